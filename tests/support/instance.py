@@ -143,10 +143,11 @@ class Instance:
 
     def processes(self):
         """Return every live process that was started for this home, its tasks' included."""
+        home = self.environment["SHIFTBOSS_HOME"]
         return [
             process
             for process in psutil.process_iter(["environ"])
-            if (process.info["environ"] or {}).get("SHIFTBOSS_HOME") == str(self.home)
+            if (process.info["environ"] or {}).get("SHIFTBOSS_HOME") == home
             and not is_gone(process)
         ]
 
