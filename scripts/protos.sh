@@ -10,7 +10,8 @@ mkdir -p protos/google/api
 cp "$site"/google/api/{annotations,http,field_behavior}.proto protos/google/api
 
 # Built aside and swapped in, so that a bad .proto leaves the old stubs in place.
-new=$(mktemp -d)
+mkdir -p .cache
+new=$(mktemp -d .cache/stubs.XXXXXX)
 trap 'rm -rf "$new"' EXIT
 # shellcheck disable=SC2086
 python -m grpc_tools.protoc -Iprotos $protos --python_out="$new" --grpc_python_out="$new" \
@@ -22,6 +23,6 @@ find "$new/shiftboss" -type d -exec touch {}/__init__.py \;
 touch "$new/shiftboss/py.typed"
 echo '"""Generated contracts. Run `make protos` to rewrite them."""' >"$new/shiftboss/__init__.py"
 mkdir -p "$out"
-rm -rf "$out/shiftboss"
+[[ ! -e $out/shiftboss ]] || mv "$out/shiftboss" "$new/old"
 mv "$new/shiftboss" "$out/"
 PYTHONPATH=$out python -P scripts/openapi.py write "$(dirname "$out")/openapi.json"

@@ -1,13 +1,15 @@
-"""The methods of AccessService that concern passkeys."""
+"""The calls that concern passkeys: those of AccessService, and those of other services."""
 
 from google.protobuf.empty_pb2 import Empty
 
 from shiftboss.access.v1 import passkey_pb2 as pb
+from shiftboss.internal.access.v1 import challenges_pb2, challenges_pb2_grpc
 from shiftboss_access.passkey_store import PasskeyRow
 from shiftboss_access.passkeys import MAX_PASSKEYS, Passkeys
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.interceptor import Context
 from shiftboss_common.requests import page_size, read_page_token, write_page_token
+from shiftboss_common.serving import Binding
 from shiftboss_common.times import from_micros, to_timestamp
 
 _LIST = "passkeys"
@@ -62,19 +64,29 @@ class PasskeyMethods:
     ) -> pb.PasskeyGrant:
         return await self._passkeys.act(lambda keys: keys.grant(request.origin, request.assertion))
 
+
+class ChallengeServicer(challenges_pb2_grpc.ChallengeServiceServicer):
+    def __init__(self, passkeys: Passkeys) -> None:
+        self._passkeys = passkeys
+
     async def CreateChallenge(
-        self, request: pb.CreateChallengeRequest, context: Context
+        self, request: challenges_pb2.CreateChallengeRequest, context: Context
     ) -> pb.Challenge:
         return await self._passkeys.act(
             lambda keys: keys.ask((_SERVICE, request.purpose), request.origin)
         )
 
     async def RedeemChallenge(
-        self, request: pb.RedeemChallengeRequest, context: Context
+        self, request: challenges_pb2.RedeemChallengeRequest, context: Context
     ) -> pb.Passkey:
         return await self._passkeys.act(
             lambda keys: _to_proto(keys.confirm((_SERVICE, request.purpose), request.assertion))
         )
+
+
+def challenge_binding(passkeys: Passkeys) -> Binding:
+    add = challenges_pb2_grpc.add_ChallengeServiceServicer_to_server
+    return Binding(ChallengeServicer(passkeys), add, challenges_pb2.DESCRIPTOR)
 
 
 def _to_proto(passkey: PasskeyRow) -> pb.Passkey:

@@ -7,6 +7,7 @@ from shiftboss.access.v1 import access_pb2, access_pb2_grpc
 from shiftboss_access.invitation_servicer import invitation_binding
 from shiftboss_access.invitations import Entrance, Invitations
 from shiftboss_access.logins import Logins
+from shiftboss_access.passkey_servicer import challenge_binding
 from shiftboss_access.passkeys import Passkeys
 from shiftboss_access.servicer import AccessServicer
 from shiftboss_access.store import MIGRATIONS
@@ -30,12 +31,14 @@ async def open_access(
     async with open_database(home.database("access"), MIGRATIONS) as database:
         tokens, entrance = Tokens(database, signer, clock), entrance or Entrance()
         invitations = Invitations(database, tokens, signer, clock, entrance)
-        servicer = AccessServicer(
-            tokens,
-            Logins(database, signer, clock, entrance.public_url),
-            Passkeys(database, clock, origins),
-        )
+        passkeys = Passkeys(database, clock, origins)
+        logins = Logins(database, signer, clock, entrance.public_url)
+        servicer = AccessServicer(tokens, logins, passkeys)
         add = access_pb2_grpc.add_AccessServiceServicer_to_server
         yield Service(
-            [Binding(servicer, add, access_pb2.DESCRIPTOR), invitation_binding(invitations)]
+            [
+                Binding(servicer, add, access_pb2.DESCRIPTOR),
+                invitation_binding(invitations),
+                challenge_binding(passkeys),
+            ]
         )

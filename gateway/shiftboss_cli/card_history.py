@@ -2,7 +2,7 @@
 
 import click
 
-from shiftboss.scheduler.v1.board_pb2 import Card, ListBlockerSetsRequest, ListMovesRequest
+from shiftboss.scheduler.v1.board_pb2 import Card, ListBlockerSetsRequest, ListCardMovesRequest
 from shiftboss.scheduler.v1.task_pb2 import TaskState
 from shiftboss_cli.cards import column_word, setbacks
 from shiftboss_cli.client import Client, pages
@@ -14,8 +14,8 @@ from shiftboss_common.text import enum_word
 
 def add_older_rows(client: Client, card: Card) -> None:
     if token := card.moves_page_token:
-        moves = ListMovesRequest(task=card.task, page_token=token)
-        for page in pages(client.board.ListMoves, moves):
+        moves = ListCardMovesRequest(task=card.task, page_token=token)
+        for page in pages(client.board.ListCardMoves, moves):
             card.moves.extend(page.moves)
     if token := card.blocker_sets_page_token:
         sets = ListBlockerSetsRequest(task=card.task, page_token=token)

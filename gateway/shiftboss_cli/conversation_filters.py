@@ -50,6 +50,7 @@ def conversation_filters(function: F) -> F:
     options = [
         click.option(
             "--project",
+            "directory",
             metavar="DIR",
             callback=_absolute,
             help="Only conversations held in this directory or below it.",

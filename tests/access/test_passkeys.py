@@ -3,8 +3,12 @@ import json
 import pytest
 
 from shiftboss.access.v1 import passkey_pb2 as pb
-from shiftboss.access.v1.access_pb2_grpc import AccessServiceStub
 from shiftboss.access.v1.roles_pb2 import ROLE_SERVICE
+from shiftboss.internal.access.v1.challenges_pb2 import (
+    CreateChallengeRequest,
+    RedeemChallengeRequest,
+)
+from shiftboss.internal.access.v1.challenges_pb2_grpc import ChallengeServiceStub
 from shiftboss_access import passkey_store, passkeys
 from shiftboss_access.origins import passkey_origins
 from tests.support.checks import refused
@@ -26,7 +30,7 @@ async def person(newcomer):
 
 @pytest.fixture
 def service(host):
-    return AccessServiceStub(host.link("access", ROLE_SERVICE).channel)
+    return ChallengeServiceStub(host.link("access", ROLE_SERVICE).channel)
 
 
 async def listed(person, **fields):
@@ -112,7 +116,7 @@ async def test_an_enrolment_begun_before_the_first_passkey_needs_a_grant_too(new
 
 
 async def test_a_passkey_vouches_for_one_at_the_other_name(person, service):
-    phone, asking = Authenticator(PUBLIC), pb.CreateChallengeRequest(purpose="x", origin=PUBLIC)
+    phone, asking = Authenticator(PUBLIC), CreateChallengeRequest(purpose="x", origin=PUBLIC)
     with refused("FAILED_PRECONDITION", "boss.example.net", LOCAL):
         await service.CreateChallenge(asking)
 
@@ -123,9 +127,9 @@ async def test_a_passkey_vouches_for_one_at_the_other_name(person, service):
     person.passkey.origin = PUBLIC
     with refused("PERMISSION_DENIED", "not enrolled for boss.example.net"):
         await service.RedeemChallenge(
-            pb.RedeemChallengeRequest(purpose="x", assertion=person.passkey.sign(options))
+            RedeemChallengeRequest(purpose="x", assertion=person.passkey.sign(options))
         )
-    request = pb.RedeemChallengeRequest(purpose="x", assertion=phone.sign(options))
+    request = RedeemChallengeRequest(purpose="x", assertion=phone.sign(options))
     assert (await service.RedeemChallenge(request)).id == enrolled.id
 
 
@@ -152,7 +156,7 @@ async def test_a_grant_is_not_in_the_database(person, home):
 
 
 async def test_an_assertion_for_anything_else_buys_no_grant(person, service):
-    request = pb.CreateChallengeRequest(purpose=f"vouch:{LOCAL}")
+    request = CreateChallengeRequest(purpose=f"vouch:{LOCAL}")
     for_a_service = person.passkey.sign((await service.CreateChallenge(request)).options_json)
 
     for assertion in (for_a_service, await sign(person, grant_origin=PUBLIC)):
@@ -160,9 +164,11 @@ async def test_an_assertion_for_anything_else_buys_no_grant(person, service):
             await grant(person, LOCAL, assertion)
 
 
-async def test_an_owner_cannot_make_the_calls_of_a_service(person):
+async def test_an_owner_cannot_make_the_calls_of_a_service(person, host):
     with refused("PERMISSION_DENIED"):
-        await person.access.CreateChallenge(pb.CreateChallengeRequest(purpose="x"))
+        await ChallengeServiceStub(host.link("access").channel).CreateChallenge(
+            CreateChallengeRequest(purpose="x")
+        )
 
 
 async def test_a_passkey_is_not_enrolled_twice(person):

@@ -129,7 +129,7 @@ async def test_bad_filters_name_their_cause(chat):
     await chat.write(put("a", note="xx"), put("b", note="xx"))
     token = (await chat.search("xx", page_size=1)).next_page_token
     for fields, words in [
-        ({"project": "app"}, "absolute path"),
+        ({"directory": "app"}, "absolute path"),
         ({"and_queries": ["x"]}, "2 to 200"),
         ({"and_queries": ["xx"] * 11}, "at most 10"),
         ({"start_time": {"seconds": 2}, "end_time": {"seconds": 1}}, "swap"),
@@ -149,7 +149,7 @@ async def test_conversations_are_listed_with_the_same_filters(chat):
         described = {"directory": directory, "agent": agent, "create_time": {"seconds": began}}
         await chat.write(put("i", note="n", at=began + 2), to=id, **described)
     for fields, ids in [
-        ({"project": "/a"}, ["ac", "ab"]),
+        ({"directory": "/a"}, ["ac", "ab"]),
         ({"agent": "y", "machine": "laptop"}, ["b", "ac"]),
         ({"machine": "attic"}, []),
         ({"id_prefix": "a"}, ["ac", "ab"]),

@@ -223,7 +223,7 @@ class World:
         choice = self.random.choice
         optional = {
             "conversation_id": choice([owner for owner, _ in self.stored] or [""]),
-            "project": choice(["/", "/app", "/app/", "/app/web"]),
+            "directory": choice(["/", "/app", "/app/", "/app/web"]),
             "agent": choice(["codex", "shell", "other"]),
             "machine": choice(["attic", "laptop"]),
             "kinds": self.random.sample(list(KINDS.values()), choice([1, 2])),
@@ -251,7 +251,7 @@ class World:
                 and request.conversation_id in ("", item.conversation)
                 and request.agent in ("", held["agent"])
                 and request.machine in ("", held["machine"])
-                and f"{held['directory']}/".startswith(request.project.rstrip("/") + "/")
+                and f"{held['directory']}/".startswith(request.directory.rstrip("/") + "/")
                 and KINDS[item.kind] in (request.kinds or KINDS.values())
                 and request.start_time.seconds <= item.at < (request.end_time.seconds or 9)
             ):

@@ -101,7 +101,7 @@ def test_the_filters_reach_the_request(terminal, tmp_path, monkeypatch):
     assert terminal.result().exit_code == 0
     assert (request.and_queries, request.agent, request.machine) == (["yy", "zz"], "codex", "attic")
     assert request.kinds == [ITEM_KIND_TOOL, ITEM_KIND_COMMAND_OUTPUT]
-    assert request.project == str(tmp_path.resolve() / "app")
+    assert request.directory == str(tmp_path.resolve() / "app")
     assert request.start_time.seconds == pytest.approx(time.time() - 7200, abs=600)
     assert request.end_time.seconds == datetime(2126, 3, 3).astimezone().timestamp()
 

@@ -168,8 +168,8 @@ def test_no_address_is_an_internal_error(owner):
     asked = {
         "/tasks": "show page archived",
         "/tasks/1/diff": "page",
-        "/search": "query page project agent machine kind also since until offset",
-        "/search?query=hello": "page project kind also since until",
+        "/search": "query page directory agent machine kind also since until offset",
+        "/search?query=hello": "page directory kind also since until",
         "/search?since=2027-01-14": "offset",
         "/conversations/stored-1/items": "before after epoch query",
         "/conversations/stored-1/item?id=a": "query id",

@@ -159,7 +159,7 @@ async def test_counts_cover_the_whole_history_and_pages_lose_no_row(rig, seed):
     assert len(card.moves) == len(card.blocker_sets) == 64
     await update(rig, "1", column=column("done"), blockers=["after the first page was read"])
     older = await pages_after(
-        rig.board.ListMoves, pb.ListMovesRequest, "moves", card.moves_page_token
+        rig.board.ListCardMoves, pb.ListCardMovesRequest, "moves", card.moves_page_token
     )
     assert [(m.from_column, m.to_column) for m in [*card.moves, *older]] == [
         (column(source), column(target)) for source, target in reversed(steps)
@@ -172,7 +172,9 @@ async def test_counts_cover_the_whole_history_and_pages_lose_no_row(rig, seed):
     )
     assert [{*map(str.lower, s.blockers)} for s in [*card.blocker_sets, *older]] == sets[:0:-1]
     with refused("INVALID_ARGUMENT", "page_token"):
-        await rig.board.ListMoves(pb.ListMovesRequest(task="2", page_token=card.moves_page_token))
+        await rig.board.ListCardMoves(
+            pb.ListCardMovesRequest(task="2", page_token=card.moves_page_token)
+        )
 
 
 @pytest.mark.parametrize("word", ["later", "future", "awaiting", "done"])

@@ -30,7 +30,7 @@ def named_task(client: Client, name: str) -> Task:
     if id := _ID.fullmatch(name):
         return get_task(client, id[1])
     for archived in (False, True):
-        for request in (ListTasksRequest(title=name), ListTasksRequest(title_part=name)):
+        for request in (ListTasksRequest(title=name), ListTasksRequest(title_contains=name)):
             request.page_size, request.newest_first = _CANDIDATES_LISTED, True
             request.show_archived = archived
             page = client.scheduler.ListTasks(request)

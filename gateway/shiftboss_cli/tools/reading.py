@@ -59,7 +59,7 @@ class Reading:
         page = self._client.scheduler.ListTasks(
             ListTasksRequest(
                 states=states,
-                title_part=title,
+                title_contains=title,
                 workspace=workspace,
                 newest_first=True,
                 page_size=_TASKS_LISTED,

@@ -63,7 +63,7 @@ async def _history(visit: Visit) -> Context:
     board, id = visit.services.board, visit.id
     card, moves, sets = await asyncio.gather(
         board.GetCard(pb.GetCardRequest(task=id)),
-        board.ListMoves(pb.ListMovesRequest(task=id, page_token=visit.text("moves"))),
+        board.ListCardMoves(pb.ListCardMovesRequest(task=id, page_token=visit.text("moves"))),
         board.ListBlockerSets(pb.ListBlockerSetsRequest(task=id, page_token=visit.text("sets"))),
     )
     return {"card": card, "moves": moves, "sets": sets}

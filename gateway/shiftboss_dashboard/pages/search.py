@@ -15,7 +15,7 @@ from shiftboss_gateway.failures import Failure
 
 _KINDS = {enum_word(ItemKind, kind): kind for kind in ItemKind.values() if kind}
 _COMMANDS = "commands"
-_FILTERS = ("project", "agent", "machine", "kind", "also", "since", "until")
+_FILTERS = ("directory", "agent", "machine", "kind", "also", "since", "until")
 
 
 async def show(visit: Visit) -> Response:
@@ -37,7 +37,7 @@ async def show(visit: Visit) -> Response:
 async def _results(visit: Visit) -> Context:
     request = SearchItemsRequest() if visit.text("query") else ListConversationsRequest()
     request.page_size, request.page_token = 50, visit.text("page")
-    for name in ("project", "agent", "machine"):
+    for name in ("directory", "agent", "machine"):
         setattr(request, name, visit.text(name).strip())
     if visit.text("since"):
         request.start_time.CopyFrom(_midnight(visit, "since"))

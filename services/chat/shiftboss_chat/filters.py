@@ -19,11 +19,11 @@ def conversation_filter(request: Request) -> tuple[list[str], Values]:
         if (value := getattr(request, name))
     }
     conditions = [f"{name} = :{name}" for name in values]
-    if request.project:
-        if not posixpath.isabs(request.project):
-            raise InvalidArgument("project is a directory; give its absolute path.")
-        values["project"] = posixpath.normpath(request.project).rstrip("/") + "/"
-        conditions.append("instr(directory || '/', :project) = 1 AND directory != ''")
+    if request.directory:
+        if not posixpath.isabs(request.directory):
+            raise InvalidArgument("The directory is relative; give its absolute path.")
+        values["top"] = posixpath.normpath(request.directory).rstrip("/") + "/"
+        conditions.append("instr(directory || '/', :top) = 1 AND directory != ''")
     return conditions, values
 
 

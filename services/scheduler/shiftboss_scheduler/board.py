@@ -19,7 +19,7 @@ _MAX_PAGE_BYTES = 2 << 20
 
 
 def whole_card(tx: Transaction, id: str) -> pb.Card:
-    moves = page_of_moves(tx, pb.ListMovesRequest(task=id))
+    moves = page_of_moves(tx, pb.ListCardMovesRequest(task=id))
     sets = page_of_blocker_sets(tx, pb.ListBlockerSetsRequest(task=id))
     card = cards.get(tx.db, id)
     card.moves.extend(moves.moves)
@@ -42,9 +42,9 @@ def page_of_cards(tx: Transaction, request: pb.ListCardsRequest) -> pb.ListCards
     return pb.ListCardsResponse(cards=page, next_page_token=token, total_size=total)
 
 
-def page_of_moves(tx: Transaction, request: pb.ListMovesRequest) -> pb.ListMovesResponse:
+def page_of_moves(tx: Transaction, request: pb.ListCardMovesRequest) -> pb.ListCardMovesResponse:
     page, token = _page_of_ledger(tx, request, "moves", cards.moves)
-    return pb.ListMovesResponse(moves=page, next_page_token=token)
+    return pb.ListCardMovesResponse(moves=page, next_page_token=token)
 
 
 def page_of_blocker_sets(
@@ -56,7 +56,7 @@ def page_of_blocker_sets(
 
 def _page_of_ledger(
     tx: Transaction,
-    request: pb.ListMovesRequest | pb.ListBlockerSetsRequest,
+    request: pb.ListCardMovesRequest | pb.ListBlockerSetsRequest,
     name: str,
     read: Callable[[Connection, str, int | None, int], Iterable[tuple[int, M]]],
 ) -> tuple[list[M], str]:

@@ -43,7 +43,7 @@ def page_of_tasks(tx: Transaction, request: ListTasksRequest) -> ListTasksRespon
     size = requests.page_size(request.page_size)
     shown = (request.show_archived, request.show_orchestrators)
     filters = (request.workspace, request.project, request.agent, *shown)
-    titles = (request.title, request.title_part)
+    titles = (request.title, request.title_contains)
     if request.by_rank and any(titles):
         raise InvalidArgument("by_rank does not go with a title; leave one of them out.")
     scope = (sorted(set(request.states)), request.newest_first, filters, titles)

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING
 import grpc
 from sqlalchemy import Connection
 
-from shiftboss.access.v1.access_pb2_grpc import AccessServiceStub
-from shiftboss.access.v1.passkey_pb2 import CreateChallengeRequest, RedeemChallengeRequest
+from shiftboss.internal.access.v1.challenges_pb2 import (
+    CreateChallengeRequest,
+    RedeemChallengeRequest,
+)
+from shiftboss.internal.access.v1.challenges_pb2_grpc import ChallengeServiceStub
 from shiftboss.scheduler.v1.rule_pb2 import Rule, RuleChallenge
 from shiftboss_common.errors import (
     FailedPrecondition,
@@ -25,7 +28,7 @@ from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.store import rules, workspaces
 
 if TYPE_CHECKING:
-    from shiftboss.access.v1.access_pb2_grpc import AccessServiceAsyncStub
+    from shiftboss.internal.access.v1.challenges_pb2_grpc import ChallengeServiceAsyncStub
 
 _CALL_SECONDS = 30
 _VERDICTS = {
@@ -108,7 +111,7 @@ class Rulebook:
         return await asyncio.shield(commit_and_tell())
 
     @contextlib.contextmanager
-    def _asking(self) -> Iterator["AccessServiceAsyncStub"]:
+    def _asking(self) -> Iterator["ChallengeServiceAsyncStub"]:
         away = Unavailable(
             "The access service, which checks passkeys, does not answer; start it with"
             " `shiftboss up -d`, and try again.",
@@ -117,7 +120,7 @@ class Rulebook:
         if self._access is None:
             raise away
         try:
-            yield AccessServiceStub(self._access.channel)
+            yield ChallengeServiceStub(self._access.channel)
         except grpc.aio.AioRpcError as error:
             if error.code() not in _VERDICTS:
                 raise away from error

@@ -39,6 +39,18 @@ async def test_the_setting_is_the_owner_s_and_outlasts_a_restart(chat, host):
     assert (await get(GetImportSettingsRequest())).keep_up
 
 
+async def test_an_update_that_sets_nothing_changes_nothing(chat, host):
+    stub = ImportServiceStub(host.link("chat").channel)
+    assert (await stub.GetImportSettings(GetImportSettingsRequest())).HasField("keep_up")
+    await set_keep_up(host.link("chat"), True)
+
+    unchanged = await stub.UpdateImportSettings(UpdateImportSettingsRequest(import_settings={}))
+    await set_keep_up(host.link("chat"), False, mask=())
+
+    assert unchanged.keep_up
+    assert not (await stub.GetImportSettings(GetImportSettingsRequest())).keep_up
+
+
 async def test_a_runner_imports_only_while_it_is_on_and_something_has_changed(chat, host, tmp_path):
     async def next_round():
         await eventually(lambda: clock.sleepers)

@@ -12,8 +12,8 @@ from shiftboss_chat.indexing import Indexer
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.guard import current_caller
 from shiftboss_common.interceptor import Context
+from shiftboss_common.masks import masked_fields
 from shiftboss_common.serving import Binding
-from shiftboss_common.text import one_line
 
 # The longest line, if each of its bytes turns into U+FFFD, and the rest of its batch.
 _MAX_BATCH_BYTES = 320 << 20
@@ -48,14 +48,10 @@ class ImportServicer(imports_pb2_grpc.ImportServiceServicer):
     async def UpdateImportSettings(
         self, request: imports_pb2.UpdateImportSettingsRequest, context: Context
     ) -> ImportSettings:
-        for name in request.update_mask.paths:
-            if name not in ("keep_up", "*"):
-                raise InvalidArgument(
-                    f'update_mask cannot hold "{one_line(name, 70)}"; use keep_up.'
-                )
-        settings = ImportSettings(keep_up=request.import_settings.keep_up)
-        await self._imports.set_settings(settings)
-        return settings
+        if masked_fields(request.import_settings, request.update_mask):
+            settings = ImportSettings(keep_up=request.import_settings.keep_up)
+            await self._imports.set_settings(settings)
+        return await self._imports.settings()
 
 
 class HistoryServicer(history_pb2_grpc.HistoryServiceServicer):

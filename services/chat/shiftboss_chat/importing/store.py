@@ -53,7 +53,9 @@ def sources_at(db: Connection, machine: str, paths: Sequence[bytes]) -> list[Sou
 
 
 def settings(db: Connection) -> ImportSettings:
-    return ImportSettings.FromString(db.execute(_SETTINGS).scalar() or b"")
+    found = ImportSettings(keep_up=False)
+    found.MergeFromString(db.execute(_SETTINGS).scalar() or b"")
+    return found
 
 
 def set_settings(db: Connection, given: ImportSettings) -> None:

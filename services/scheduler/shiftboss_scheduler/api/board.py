@@ -26,9 +26,9 @@ class BoardServicer(BoardServiceServicer):
             lambda tx, _: board.whole_card(tx, request.card.task),
         )
 
-    async def ListMoves(
-        self, request: pb.ListMovesRequest, context: Context
-    ) -> pb.ListMovesResponse:
+    async def ListCardMoves(
+        self, request: pb.ListCardMovesRequest, context: Context
+    ) -> pb.ListCardMovesResponse:
         return await self._dispatcher.look(lambda tx: board.page_of_moves(tx, request))
 
     async def ListBlockerSets(

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, Table, func, insert, or_, select
 
-from shiftboss.scheduler.v1.board_pb2 import BlockerSet, Card, ListCardsRequest, Move
+from shiftboss.scheduler.v1.board_pb2 import BlockerSet, Card, CardMove, ListCardsRequest
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, Column
 from shiftboss.scheduler.v1.pause_pb2 import Actor
 from shiftboss.scheduler.v1.task_pb2 import Task
@@ -38,7 +38,7 @@ _OFTEN = select(_n.task_id).where(
 def move(
     db: Connection, task: Task, column: Column.ValueType, actor: Actor.ValueType, now: datetime
 ) -> bool:
-    """Move the card of a task that the caller saves. Return whether it was elsewhere."""
+    """CardMove the card of a task that the caller saves. Return whether it was elsewhere."""
     if column == task.column:
         return False
     row = {"id": None, "task_id": int(task.id), "actor": actor, "create_time": to_micros(now)}
@@ -90,12 +90,12 @@ def chronic(db: Connection, workspace: str, limit: int) -> tuple[list[Card], int
     return [_card_of(row) for row in db.execute(query)], count(db, filters)
 
 
-def moves(db: Connection, id: str, past: int | None, size: int) -> Iterator[tuple[int, Move]]:
+def moves(db: Connection, id: str, past: int | None, size: int) -> Iterator[tuple[int, CardMove]]:
     """Yield rows of the ledger with their ids, newest first."""
     for row in db.execute(_newest(MOVES, id, past, size)).all():
         columns = {"from_column": row.from_column, "to_column": row.to_column}
         moved = to_timestamp(from_micros(row.create_time))
-        yield row.id, Move(**columns, actor=row.actor, create_time=moved)
+        yield row.id, CardMove(**columns, actor=row.actor, create_time=moved)
 
 
 def blocker_sets(

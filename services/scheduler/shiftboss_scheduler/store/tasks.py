@@ -290,6 +290,6 @@ def _conditions(filters: ListTasksRequest) -> list[ColumnElement[bool]]:
     states = [_t.state.in_(set(filters.states))] if filters.states else []
     shown = _SHOWN[filters.show_archived, filters.show_orchestrators]
     titled = [_t.folded_title == fold(filters.title)] if filters.title else []
-    if filters.title_part:
-        titled.append(func.instr(_t.folded_title, fold(filters.title_part)) > 0)
+    if filters.title_contains:
+        titled.append(func.instr(_t.folded_title, fold(filters.title_contains)) > 0)
     return [*states, *shown, *titled, *(_t[name] == getattr(filters, name) for name in names)]

@@ -92,16 +92,6 @@ class AccessServiceStub:
                 request_serializer=shiftboss_dot_access_dot_v1_dot_passkey__pb2.CreatePasskeyGrantRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_access_dot_v1_dot_passkey__pb2.PasskeyGrant.FromString,
                 _registered_method=True)
-        self.CreateChallenge = channel.unary_unary(
-                '/shiftboss.access.v1.AccessService/CreateChallenge',
-                request_serializer=shiftboss_dot_access_dot_v1_dot_passkey__pb2.CreateChallengeRequest.SerializeToString,
-                response_deserializer=shiftboss_dot_access_dot_v1_dot_passkey__pb2.Challenge.FromString,
-                _registered_method=True)
-        self.RedeemChallenge = channel.unary_unary(
-                '/shiftboss.access.v1.AccessService/RedeemChallenge',
-                request_serializer=shiftboss_dot_access_dot_v1_dot_passkey__pb2.RedeemChallengeRequest.SerializeToString,
-                response_deserializer=shiftboss_dot_access_dot_v1_dot_passkey__pb2.Passkey.FromString,
-                _registered_method=True)
         self.WatchRevocations = channel.unary_stream(
                 '/shiftboss.access.v1.AccessService/WatchRevocations',
                 request_serializer=shiftboss_dot_access_dot_v1_dot_access__pb2.WatchRevocationsRequest.SerializeToString,
@@ -191,22 +181,6 @@ class AccessServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def CreateChallenge(self, request, context):
-        """Returns what a passkey must sign for one act of another service's.
-        With no passkey enrolled, this and RedeemChallenge are FAILED_PRECONDITION.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def RedeemChallenge(self, request, context):
-        """Checks an assertion, spends its challenge, and returns the passkey that signed.
-        One that is not good for this purpose is PERMISSION_DENIED, and spends nothing.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
     def WatchRevocations(self, request, context):
         """Streams the ids of revoked tokens. The first message comes at once, even if it is empty.
         """
@@ -271,16 +245,6 @@ def add_AccessServiceServicer_to_server(servicer, server):
                     servicer.CreatePasskeyGrant,
                     request_deserializer=shiftboss_dot_access_dot_v1_dot_passkey__pb2.CreatePasskeyGrantRequest.FromString,
                     response_serializer=shiftboss_dot_access_dot_v1_dot_passkey__pb2.PasskeyGrant.SerializeToString,
-            ),
-            'CreateChallenge': grpc.unary_unary_rpc_method_handler(
-                    servicer.CreateChallenge,
-                    request_deserializer=shiftboss_dot_access_dot_v1_dot_passkey__pb2.CreateChallengeRequest.FromString,
-                    response_serializer=shiftboss_dot_access_dot_v1_dot_passkey__pb2.Challenge.SerializeToString,
-            ),
-            'RedeemChallenge': grpc.unary_unary_rpc_method_handler(
-                    servicer.RedeemChallenge,
-                    request_deserializer=shiftboss_dot_access_dot_v1_dot_passkey__pb2.RedeemChallengeRequest.FromString,
-                    response_serializer=shiftboss_dot_access_dot_v1_dot_passkey__pb2.Passkey.SerializeToString,
             ),
             'WatchRevocations': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchRevocations,
@@ -586,60 +550,6 @@ class AccessService:
             '/shiftboss.access.v1.AccessService/CreatePasskeyGrant',
             shiftboss_dot_access_dot_v1_dot_passkey__pb2.CreatePasskeyGrantRequest.SerializeToString,
             shiftboss_dot_access_dot_v1_dot_passkey__pb2.PasskeyGrant.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def CreateChallenge(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/shiftboss.access.v1.AccessService/CreateChallenge',
-            shiftboss_dot_access_dot_v1_dot_passkey__pb2.CreateChallengeRequest.SerializeToString,
-            shiftboss_dot_access_dot_v1_dot_passkey__pb2.Challenge.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def RedeemChallenge(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/shiftboss.access.v1.AccessService/RedeemChallenge',
-            shiftboss_dot_access_dot_v1_dot_passkey__pb2.RedeemChallengeRequest.SerializeToString,
-            shiftboss_dot_access_dot_v1_dot_passkey__pb2.Passkey.FromString,
             options,
             channel_credentials,
             insecure,

@@ -59,14 +59,6 @@ class AccessServiceStub:
     """Returns what a passkey must sign for one grant, or for one removal of a passkey."""
     CreatePasskeyGrant: _grpc.UnaryUnaryMultiCallable[_passkey_pb2.CreatePasskeyGrantRequest, _passkey_pb2.PasskeyGrant]
     """Trades a passkey's assertion for leave to enrol one more, within ten minutes."""
-    CreateChallenge: _grpc.UnaryUnaryMultiCallable[_passkey_pb2.CreateChallengeRequest, _passkey_pb2.Challenge]
-    """Returns what a passkey must sign for one act of another service's.
-    With no passkey enrolled, this and RedeemChallenge are FAILED_PRECONDITION.
-    """
-    RedeemChallenge: _grpc.UnaryUnaryMultiCallable[_passkey_pb2.RedeemChallengeRequest, _passkey_pb2.Passkey]
-    """Checks an assertion, spends its challenge, and returns the passkey that signed.
-    One that is not good for this purpose is PERMISSION_DENIED, and spends nothing.
-    """
     WatchRevocations: _grpc.UnaryStreamMultiCallable[_access_pb2.WatchRevocationsRequest, _access_pb2.WatchRevocationsResponse]
     """Streams the ids of revoked tokens. The first message comes at once, even if it is empty."""
 
@@ -99,14 +91,6 @@ class AccessServiceAsyncStub(AccessServiceStub):
     """Returns what a passkey must sign for one grant, or for one removal of a passkey."""
     CreatePasskeyGrant: _aio.UnaryUnaryMultiCallable[_passkey_pb2.CreatePasskeyGrantRequest, _passkey_pb2.PasskeyGrant]  # type: ignore[assignment]
     """Trades a passkey's assertion for leave to enrol one more, within ten minutes."""
-    CreateChallenge: _aio.UnaryUnaryMultiCallable[_passkey_pb2.CreateChallengeRequest, _passkey_pb2.Challenge]  # type: ignore[assignment]
-    """Returns what a passkey must sign for one act of another service's.
-    With no passkey enrolled, this and RedeemChallenge are FAILED_PRECONDITION.
-    """
-    RedeemChallenge: _aio.UnaryUnaryMultiCallable[_passkey_pb2.RedeemChallengeRequest, _passkey_pb2.Passkey]  # type: ignore[assignment]
-    """Checks an assertion, spends its challenge, and returns the passkey that signed.
-    One that is not good for this purpose is PERMISSION_DENIED, and spends nothing.
-    """
     WatchRevocations: _aio.UnaryStreamMultiCallable[_access_pb2.WatchRevocationsRequest, _access_pb2.WatchRevocationsResponse]  # type: ignore[assignment]
     """Streams the ids of revoked tokens. The first message comes at once, even if it is empty."""
 
@@ -202,26 +186,6 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_passkey_pb2.PasskeyGrant, _abc.Awaitable[_passkey_pb2.PasskeyGrant]]:
         """Trades a passkey's assertion for leave to enrol one more, within ten minutes."""
-
-    @_abc_1.abstractmethod
-    def CreateChallenge(
-        self,
-        request: _passkey_pb2.CreateChallengeRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_passkey_pb2.Challenge, _abc.Awaitable[_passkey_pb2.Challenge]]:
-        """Returns what a passkey must sign for one act of another service's.
-        With no passkey enrolled, this and RedeemChallenge are FAILED_PRECONDITION.
-        """
-
-    @_abc_1.abstractmethod
-    def RedeemChallenge(
-        self,
-        request: _passkey_pb2.RedeemChallengeRequest,
-        context: _ServicerContext,
-    ) -> _typing.Union[_passkey_pb2.Passkey, _abc.Awaitable[_passkey_pb2.Passkey]]:
-        """Checks an assertion, spends its challenge, and returns the passkey that signed.
-        One that is not good for this purpose is PERMISSION_DENIED, and spends nothing.
-        """
 
     @_abc_1.abstractmethod
     def WatchRevocations(

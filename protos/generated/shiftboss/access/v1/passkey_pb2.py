@@ -26,7 +26,7 @@ from google.api import field_behavior_pb2 as google_dot_api_dot_field__behavior_
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!shiftboss/access/v1/passkey.proto\x12\x13shiftboss.access.v1\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x91\x01\n\x07Passkey\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08use_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"b\n\tChallenge\x12\x14\n\x0coptions_json\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12/\n\x0b\x65xpire_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"]\n\x0cPasskeyGrant\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12/\n\x0b\x65xpire_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"<\n\x13ListPasskeysRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"p\n\x14ListPasskeysResponse\x12.\n\x08passkeys\x18\x01 \x03(\x0b\x32\x1c.shiftboss.access.v1.Passkey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0f\n\x07origins\x18\x03 \x03(\t\"k\n\x1d\x43reatePasskeyChallengeRequest\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x16\n\x0cgrant_origin\x18\x02 \x01(\tH\x00\x12\x18\n\x0e\x64\x65lete_passkey\x18\x03 \x01(\tH\x00\x42\x08\n\x06\x63hange\"J\n\x19\x43reatePasskeyGrantRequest\x12\x14\n\x06origin\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x17\n\tassertion\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\":\n\x13\x42\x65ginPasskeyRequest\x12\x14\n\x06origin\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\r\n\x05grant\x18\x02 \x01(\t\"N\n\x14\x43reatePasskeyRequest\x12\r\n\x05title\x18\x01 \x01(\t\x12\x18\n\ncredential\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\x12\r\n\x05grant\x18\x03 \x01(\t\"A\n\x14\x44\x65letePasskeyRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x17\n\tassertion\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\"?\n\x16\x43reateChallengeRequest\x12\x15\n\x07purpose\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0e\n\x06origin\x18\x02 \x01(\t\"H\n\x16RedeemChallengeRequest\x12\x15\n\x07purpose\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x17\n\tassertion\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!shiftboss/access/v1/passkey.proto\x12\x13shiftboss.access.v1\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x91\x01\n\x07Passkey\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0c\n\x04host\x18\x03 \x01(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08use_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"b\n\tChallenge\x12\x14\n\x0coptions_json\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12/\n\x0b\x65xpire_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"]\n\x0cPasskeyGrant\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0e\n\x06origin\x18\x02 \x01(\t\x12/\n\x0b\x65xpire_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"<\n\x13ListPasskeysRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"p\n\x14ListPasskeysResponse\x12.\n\x08passkeys\x18\x01 \x03(\x0b\x32\x1c.shiftboss.access.v1.Passkey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0f\n\x07origins\x18\x03 \x03(\t\"k\n\x1d\x43reatePasskeyChallengeRequest\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x16\n\x0cgrant_origin\x18\x02 \x01(\tH\x00\x12\x18\n\x0e\x64\x65lete_passkey\x18\x03 \x01(\tH\x00\x42\x08\n\x06\x63hange\"J\n\x19\x43reatePasskeyGrantRequest\x12\x14\n\x06origin\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x17\n\tassertion\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\":\n\x13\x42\x65ginPasskeyRequest\x12\x14\n\x06origin\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\r\n\x05grant\x18\x02 \x01(\t\"N\n\x14\x43reatePasskeyRequest\x12\r\n\x05title\x18\x01 \x01(\t\x12\x18\n\ncredential\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\x12\r\n\x05grant\x18\x03 \x01(\t\"A\n\x14\x44\x65letePasskeyRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x17\n\tassertion\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,12 +45,6 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DELETEPASSKEYREQUEST'].fields_by_name['id']._serialized_options = b'\342A\001\002'
   _globals['_DELETEPASSKEYREQUEST'].fields_by_name['assertion']._loaded_options = None
   _globals['_DELETEPASSKEYREQUEST'].fields_by_name['assertion']._serialized_options = b'\342A\001\002'
-  _globals['_CREATECHALLENGEREQUEST'].fields_by_name['purpose']._loaded_options = None
-  _globals['_CREATECHALLENGEREQUEST'].fields_by_name['purpose']._serialized_options = b'\342A\001\002'
-  _globals['_REDEEMCHALLENGEREQUEST'].fields_by_name['purpose']._loaded_options = None
-  _globals['_REDEEMCHALLENGEREQUEST'].fields_by_name['purpose']._serialized_options = b'\342A\001\002'
-  _globals['_REDEEMCHALLENGEREQUEST'].fields_by_name['assertion']._loaded_options = None
-  _globals['_REDEEMCHALLENGEREQUEST'].fields_by_name['assertion']._serialized_options = b'\342A\001\002'
   _globals['_PASSKEY']._serialized_start=125
   _globals['_PASSKEY']._serialized_end=270
   _globals['_CHALLENGE']._serialized_start=272
@@ -71,8 +65,4 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CREATEPASSKEYREQUEST']._serialized_end=966
   _globals['_DELETEPASSKEYREQUEST']._serialized_start=968
   _globals['_DELETEPASSKEYREQUEST']._serialized_end=1033
-  _globals['_CREATECHALLENGEREQUEST']._serialized_start=1035
-  _globals['_CREATECHALLENGEREQUEST']._serialized_end=1098
-  _globals['_REDEEMCHALLENGEREQUEST']._serialized_start=1100
-  _globals['_REDEEMCHALLENGEREQUEST']._serialized_end=1172
 # @@protoc_insertion_point(module_scope)

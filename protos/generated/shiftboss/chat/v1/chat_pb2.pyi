@@ -179,7 +179,7 @@ class ListConversationsRequest(_message.Message):
 
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    PROJECT_FIELD_NUMBER: _builtins.int
+    DIRECTORY_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
     MACHINE_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
@@ -190,7 +190,7 @@ class ListConversationsRequest(_message.Message):
     """How many to return: 100 if unset, 1,000 at most."""
     page_token: _builtins.str
     """The `next_page_token` of the page before."""
-    project: _builtins.str
+    directory: _builtins.str
     """Only those held in this directory or below it. An absolute path."""
     agent: _builtins.str
     """Only those held with this agent."""
@@ -213,7 +213,7 @@ class ListConversationsRequest(_message.Message):
         *,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
-        project: _builtins.str = ...,
+        directory: _builtins.str = ...,
         agent: _builtins.str = ...,
         machine: _builtins.str = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
@@ -223,7 +223,7 @@ class ListConversationsRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "end_time", b"end_time", "id_prefix", b"id_prefix", "machine", b"machine", "page_size", b"page_size", "page_token", b"page_token", "project", b"project", "start_time", b"start_time", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "directory", b"directory", "end_time", b"end_time", "id_prefix", b"id_prefix", "machine", b"machine", "page_size", b"page_size", "page_token", b"page_token", "start_time", b"start_time", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -511,7 +511,7 @@ class SearchItemsRequest(_message.Message):
     CONVERSATION_ID_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    PROJECT_FIELD_NUMBER: _builtins.int
+    DIRECTORY_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
     MACHINE_FIELD_NUMBER: _builtins.int
     KINDS_FIELD_NUMBER: _builtins.int
@@ -528,7 +528,7 @@ class SearchItemsRequest(_message.Message):
     """How many hits to return: 50 if unset, 200 at most."""
     page_token: _builtins.str
     """The `next_page_token` of the page before."""
-    project: _builtins.str
+    directory: _builtins.str
     """Only conversations held in this directory or below it. An absolute path."""
     agent: _builtins.str
     """Only conversations held with this agent."""
@@ -561,7 +561,7 @@ class SearchItemsRequest(_message.Message):
         conversation_id: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
-        project: _builtins.str = ...,
+        directory: _builtins.str = ...,
         agent: _builtins.str = ...,
         machine: _builtins.str = ...,
         kinds: _abc.Iterable[_item_pb2.ItemKind.ValueType] | None = ...,
@@ -573,7 +573,7 @@ class SearchItemsRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "and_queries", b"and_queries", "commands_only", b"commands_only", "conversation_id", b"conversation_id", "end_time", b"end_time", "kinds", b"kinds", "machine", b"machine", "page_size", b"page_size", "page_token", b"page_token", "project", b"project", "query", b"query", "start_time", b"start_time", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "and_queries", b"and_queries", "commands_only", b"commands_only", "conversation_id", b"conversation_id", "directory", b"directory", "end_time", b"end_time", "kinds", b"kinds", "machine", b"machine", "page_size", b"page_size", "page_token", b"page_token", "query", b"query", "start_time", b"start_time", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,7 +28,7 @@ from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mas
 from shiftboss.access.v1 import roles_pb2 as shiftboss_dot_access_dot_v1_dot_roles__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fshiftboss/chat/v1/imports.proto\x12\x11shiftboss.chat.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a google/protobuf/field_mask.proto\x1a\x1fshiftboss/access/v1/roles.proto\"!\n\x0eImportSettings\x12\x0f\n\x07keep_up\x18\x01 \x01(\x08\"\x1a\n\x18GetImportSettingsRequest\"\x90\x01\n\x1bUpdateImportSettingsRequest\x12@\n\x0fimport_settings\x18\x01 \x01(\x0b\x32!.shiftboss.chat.v1.ImportSettingsB\x04\xe2\x41\x01\x02\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"d\n\x0cImportReport\x12\x15\n\rconversations\x18\x01 \x01(\x05\x12\r\n\x05items\x18\x02 \x01(\x05\x12.\n\x07skipped\x18\x03 \x03(\x0b\x32\x1d.shiftboss.chat.v1.ImportSkip\"8\n\nImportSkip\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\x05\x12\x0e\n\x06reason\x18\x03 \x01(\t2\xb5\x02\n\rImportService\x12\x85\x01\n\x11GetImportSettings\x12+.shiftboss.chat.v1.GetImportSettingsRequest\x1a!.shiftboss.chat.v1.ImportSettings\" \xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x14\x12\x12/v1/importSettings\x12\x9b\x01\n\x14UpdateImportSettings\x12..shiftboss.chat.v1.UpdateImportSettingsRequest\x1a!.shiftboss.chat.v1.ImportSettings\"0\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02%2\x12/v1/importSettings:\x0fimport_settingsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fshiftboss/chat/v1/imports.proto\x12\x11shiftboss.chat.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a google/protobuf/field_mask.proto\x1a\x1fshiftboss/access/v1/roles.proto\"2\n\x0eImportSettings\x12\x14\n\x07keep_up\x18\x01 \x01(\x08H\x00\x88\x01\x01\x42\n\n\x08_keep_up\"\x1a\n\x18GetImportSettingsRequest\"\x90\x01\n\x1bUpdateImportSettingsRequest\x12@\n\x0fimport_settings\x18\x01 \x01(\x0b\x32!.shiftboss.chat.v1.ImportSettingsB\x04\xe2\x41\x01\x02\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"d\n\x0cImportReport\x12\x15\n\rconversations\x18\x01 \x01(\x05\x12\r\n\x05items\x18\x02 \x01(\x05\x12.\n\x07skipped\x18\x03 \x03(\x0b\x32\x1d.shiftboss.chat.v1.ImportSkip\"8\n\nImportSkip\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\x05\x12\x0e\n\x06reason\x18\x03 \x01(\t2\xb5\x02\n\rImportService\x12\x85\x01\n\x11GetImportSettings\x12+.shiftboss.chat.v1.GetImportSettingsRequest\x1a!.shiftboss.chat.v1.ImportSettings\" \xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x14\x12\x12/v1/importSettings\x12\x9b\x01\n\x14UpdateImportSettings\x12..shiftboss.chat.v1.UpdateImportSettingsRequest\x1a!.shiftboss.chat.v1.ImportSettings\"0\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02%2\x12/v1/importSettings:\x0fimport_settingsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,15 +42,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_IMPORTSERVICE'].methods_by_name['UpdateImportSettings']._loaded_options = None
   _globals['_IMPORTSERVICE'].methods_by_name['UpdateImportSettings']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002%2\022/v1/importSettings:\017import_settings'
   _globals['_IMPORTSETTINGS']._serialized_start=184
-  _globals['_IMPORTSETTINGS']._serialized_end=217
-  _globals['_GETIMPORTSETTINGSREQUEST']._serialized_start=219
-  _globals['_GETIMPORTSETTINGSREQUEST']._serialized_end=245
-  _globals['_UPDATEIMPORTSETTINGSREQUEST']._serialized_start=248
-  _globals['_UPDATEIMPORTSETTINGSREQUEST']._serialized_end=392
-  _globals['_IMPORTREPORT']._serialized_start=394
-  _globals['_IMPORTREPORT']._serialized_end=494
-  _globals['_IMPORTSKIP']._serialized_start=496
-  _globals['_IMPORTSKIP']._serialized_end=552
-  _globals['_IMPORTSERVICE']._serialized_start=555
-  _globals['_IMPORTSERVICE']._serialized_end=864
+  _globals['_IMPORTSETTINGS']._serialized_end=234
+  _globals['_GETIMPORTSETTINGSREQUEST']._serialized_start=236
+  _globals['_GETIMPORTSETTINGSREQUEST']._serialized_end=262
+  _globals['_UPDATEIMPORTSETTINGSREQUEST']._serialized_start=265
+  _globals['_UPDATEIMPORTSETTINGSREQUEST']._serialized_end=409
+  _globals['_IMPORTREPORT']._serialized_start=411
+  _globals['_IMPORTREPORT']._serialized_end=511
+  _globals['_IMPORTSKIP']._serialized_start=513
+  _globals['_IMPORTSKIP']._serialized_end=569
+  _globals['_IMPORTSERVICE']._serialized_start=572
+  _globals['_IMPORTSERVICE']._serialized_end=881
 # @@protoc_insertion_point(module_scope)

@@ -31,13 +31,15 @@ class ImportSettings(_message.Message):
     def __init__(
         self,
         *,
-        keep_up: _builtins.bool = ...,
+        keep_up: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_keep_up", b"_keep_up", "keep_up", b"keep_up"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["keep_up", b"keep_up"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_keep_up", b"_keep_up", "keep_up", b"keep_up"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__keep_up: _TypeAlias = _typing.Literal["keep_up"]  # noqa: Y015
+    _WhichOneofArgType__keep_up: _TypeAlias = _typing.Literal["_keep_up", b"_keep_up"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__keep_up) -> _WhichOneofReturnType__keep_up | None: ...
 
 Global___ImportSettings: _TypeAlias = ImportSettings  # noqa: Y015
 
@@ -72,7 +74,7 @@ class UpdateImportSettingsRequest(_message.Message):
 
     @_builtins.property
     def update_mask(self) -> _field_mask_pb2.FieldMask:
-        """The fields to change: `keep_up`. Unset changes all."""
+        """The fields to change. Unset changes those that `import_settings` sets."""
 
     def __init__(
         self,

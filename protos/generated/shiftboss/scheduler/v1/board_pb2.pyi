@@ -60,7 +60,7 @@ class Card(_message.Message):
     state: _task_pb2.TaskState.ValueType
     """Its task's state."""
     moves_page_token: _builtins.str
-    """A `page_token` of ListMoves for the older ones. Empty if there are none."""
+    """A `page_token` of ListCardMoves for the older ones. Empty if there are none."""
     blocker_sets_page_token: _builtins.str
     """A `page_token` of ListBlockerSets for the older ones. Empty if there are none."""
     @_builtins.property
@@ -74,7 +74,7 @@ class Card(_message.Message):
         """When it last moved. Unset if it never has."""
 
     @_builtins.property
-    def moves(self) -> _containers.RepeatedCompositeFieldContainer[Global___Move]:
+    def moves(self) -> _containers.RepeatedCompositeFieldContainer[Global___CardMove]:
         """Its newest 64 moves, newest first."""
 
     @_builtins.property
@@ -94,7 +94,7 @@ class Card(_message.Message):
         title: _builtins.str = ...,
         workspace: _builtins.str = ...,
         state: _task_pb2.TaskState.ValueType = ...,
-        moves: _abc.Iterable[Global___Move] | None = ...,
+        moves: _abc.Iterable[Global___CardMove] | None = ...,
         moves_page_token: _builtins.str = ...,
         blocker_sets: _abc.Iterable[Global___BlockerSet] | None = ...,
         blocker_sets_page_token: _builtins.str = ...,
@@ -108,7 +108,7 @@ class Card(_message.Message):
 Global___Card: _TypeAlias = Card  # noqa: Y015
 
 @_typing.final
-class Move(_message.Message):
+class CardMove(_message.Message):
     """One move of a card."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -141,7 +141,7 @@ class Move(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Move: _TypeAlias = Move  # noqa: Y015
+Global___CardMove: _TypeAlias = CardMove  # noqa: Y015
 
 @_typing.final
 class BlockerSet(_message.Message):
@@ -308,8 +308,8 @@ class UpdateCardRequest(_message.Message):
 Global___UpdateCardRequest: _TypeAlias = UpdateCardRequest  # noqa: Y015
 
 @_typing.final
-class ListMovesRequest(_message.Message):
-    """The request of ListMoves."""
+class ListCardMovesRequest(_message.Message):
+    """The request of ListCardMoves."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -335,10 +335,10 @@ class ListMovesRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ListMovesRequest: _TypeAlias = ListMovesRequest  # noqa: Y015
+Global___ListCardMovesRequest: _TypeAlias = ListCardMovesRequest  # noqa: Y015
 
 @_typing.final
-class ListMovesResponse(_message.Message):
+class ListCardMovesResponse(_message.Message):
     """A page of moves."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -348,13 +348,13 @@ class ListMovesResponse(_message.Message):
     next_page_token: _builtins.str
     """Fetches the next page. Empty on the last one."""
     @_builtins.property
-    def moves(self) -> _containers.RepeatedCompositeFieldContainer[Global___Move]:
+    def moves(self) -> _containers.RepeatedCompositeFieldContainer[Global___CardMove]:
         """The moves, newest first."""
 
     def __init__(
         self,
         *,
-        moves: _abc.Iterable[Global___Move] | None = ...,
+        moves: _abc.Iterable[Global___CardMove] | None = ...,
         next_page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
@@ -363,7 +363,7 @@ class ListMovesResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ListMovesResponse: _TypeAlias = ListMovesResponse  # noqa: Y015
+Global___ListCardMovesResponse: _TypeAlias = ListCardMovesResponse  # noqa: Y015
 
 @_typing.final
 class ListBlockerSetsRequest(_message.Message):

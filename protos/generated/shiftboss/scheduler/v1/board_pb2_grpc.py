@@ -50,10 +50,10 @@ class BoardServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.UpdateCardRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.Card.FromString,
                 _registered_method=True)
-        self.ListMoves = channel.unary_unary(
-                '/shiftboss.scheduler.v1.BoardService/ListMoves',
-                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.ListMovesRequest.SerializeToString,
-                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.ListMovesResponse.FromString,
+        self.ListCardMoves = channel.unary_unary(
+                '/shiftboss.scheduler.v1.BoardService/ListCardMoves',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.ListCardMovesRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.ListCardMovesResponse.FromString,
                 _registered_method=True)
         self.ListBlockerSets = channel.unary_unary(
                 '/shiftboss.scheduler.v1.BoardService/ListBlockerSets',
@@ -87,7 +87,7 @@ class BoardServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def ListMoves(self, request, context):
+    def ListCardMoves(self, request, context):
         """Lists a card's moves, newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -119,10 +119,10 @@ def add_BoardServiceServicer_to_server(servicer, server):
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.UpdateCardRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.Card.SerializeToString,
             ),
-            'ListMoves': grpc.unary_unary_rpc_method_handler(
-                    servicer.ListMoves,
-                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.ListMovesRequest.FromString,
-                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.ListMovesResponse.SerializeToString,
+            'ListCardMoves': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListCardMoves,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.ListCardMovesRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.ListCardMovesResponse.SerializeToString,
             ),
             'ListBlockerSets': grpc.unary_unary_rpc_method_handler(
                     servicer.ListBlockerSets,
@@ -223,7 +223,7 @@ class BoardService:
             _registered_method=True)
 
     @staticmethod
-    def ListMoves(request,
+    def ListCardMoves(request,
             target,
             options=(),
             channel_credentials=None,
@@ -236,9 +236,9 @@ class BoardService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/shiftboss.scheduler.v1.BoardService/ListMoves',
-            shiftboss_dot_scheduler_dot_v1_dot_board__pb2.ListMovesRequest.SerializeToString,
-            shiftboss_dot_scheduler_dot_v1_dot_board__pb2.ListMovesResponse.FromString,
+            '/shiftboss.scheduler.v1.BoardService/ListCardMoves',
+            shiftboss_dot_scheduler_dot_v1_dot_board__pb2.ListCardMovesRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_board__pb2.ListCardMovesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,7 +39,7 @@ class BoardServiceStub:
     """Lists cards, without their ledgers."""
     UpdateCard: _grpc.UnaryUnaryMultiCallable[_board_pb2.UpdateCardRequest, _board_pb2.Card]
     """Moves a card, or replaces its blockers. What changes nothing records nothing."""
-    ListMoves: _grpc.UnaryUnaryMultiCallable[_board_pb2.ListMovesRequest, _board_pb2.ListMovesResponse]
+    ListCardMoves: _grpc.UnaryUnaryMultiCallable[_board_pb2.ListCardMovesRequest, _board_pb2.ListCardMovesResponse]
     """Lists a card's moves, newest first."""
     ListBlockerSets: _grpc.UnaryUnaryMultiCallable[_board_pb2.ListBlockerSetsRequest, _board_pb2.ListBlockerSetsResponse]
     """Lists the sets of blockers that a card has had, newest first."""
@@ -55,7 +55,7 @@ class BoardServiceAsyncStub(BoardServiceStub):
     """Lists cards, without their ledgers."""
     UpdateCard: _aio.UnaryUnaryMultiCallable[_board_pb2.UpdateCardRequest, _board_pb2.Card]  # type: ignore[assignment]
     """Moves a card, or replaces its blockers. What changes nothing records nothing."""
-    ListMoves: _aio.UnaryUnaryMultiCallable[_board_pb2.ListMovesRequest, _board_pb2.ListMovesResponse]  # type: ignore[assignment]
+    ListCardMoves: _aio.UnaryUnaryMultiCallable[_board_pb2.ListCardMovesRequest, _board_pb2.ListCardMovesResponse]  # type: ignore[assignment]
     """Lists a card's moves, newest first."""
     ListBlockerSets: _aio.UnaryUnaryMultiCallable[_board_pb2.ListBlockerSetsRequest, _board_pb2.ListBlockerSetsResponse]  # type: ignore[assignment]
     """Lists the sets of blockers that a card has had, newest first."""
@@ -88,11 +88,11 @@ class BoardServiceServicer(metaclass=_abc_1.ABCMeta):
         """Moves a card, or replaces its blockers. What changes nothing records nothing."""
 
     @_abc_1.abstractmethod
-    def ListMoves(
+    def ListCardMoves(
         self,
-        request: _board_pb2.ListMovesRequest,
+        request: _board_pb2.ListCardMovesRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_board_pb2.ListMovesResponse, _abc.Awaitable[_board_pb2.ListMovesResponse]]:
+    ) -> _typing.Union[_board_pb2.ListCardMovesResponse, _abc.Awaitable[_board_pb2.ListCardMovesResponse]]:
         """Lists a card's moves, newest first."""
 
     @_abc_1.abstractmethod

@@ -160,7 +160,7 @@ class ListTasksRequest(_message.Message):
     BY_RANK_FIELD_NUMBER: _builtins.int
     SHOW_ARCHIVED_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
-    TITLE_PART_FIELD_NUMBER: _builtins.int
+    TITLE_CONTAINS_FIELD_NUMBER: _builtins.int
     SHOW_ORCHESTRATORS_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """How many to return: 100 if unset, 1,000 at most. A page of long tasks may hold fewer."""
@@ -182,7 +182,7 @@ class ListTasksRequest(_message.Message):
     """Lists archived tasks too. Without it, only those whose teardown has failed are listed."""
     title: _builtins.str
     """Lists only the tasks with this title, in any case. It does not go with `by_rank`."""
-    title_part: _builtins.str
+    title_contains: _builtins.str
     """Lists only the tasks whose title holds this text, in any case. It does not go with `by_rank`."""
     show_orchestrators: _builtins.bool
     """Lists the tasks of orchestrators too. Without it, only those that need a person are listed."""
@@ -203,12 +203,12 @@ class ListTasksRequest(_message.Message):
         by_rank: _builtins.bool = ...,
         show_archived: _builtins.bool = ...,
         title: _builtins.str = ...,
-        title_part: _builtins.str = ...,
+        title_contains: _builtins.str = ...,
         show_orchestrators: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "by_rank", b"by_rank", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "project", b"project", "show_archived", b"show_archived", "show_orchestrators", b"show_orchestrators", "states", b"states", "title", b"title", "title_part", b"title_part", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "by_rank", b"by_rank", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "project", b"project", "show_archived", b"show_archived", "show_orchestrators", b"show_orchestrators", "states", b"states", "title", b"title", "title_contains", b"title_contains", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
