@@ -1,0 +1,63 @@
+"""A full disk: telling it from other faults, naming it, and waiting it out."""
+
+import asyncio
+import contextlib
+import errno
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+from shiftboss_common.errors import ResourceExhausted, ShiftbossError
+
+T = TypeVar("T")
+
+DISK_FULL = "DISK_FULL"  # The error's reason.
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+# A write that fails gives back what it took, so a full disk seldom shows nothing free.
+_LEAST_FREE_BYTES = 1 << 20
+_LEAST_FREE_FILES = 16
+_FIRST_RETRY_SECONDS = 0.1
+_LAST_RETRY_SECONDS = 2.0
+
+
+def disk_full(path: Path | str) -> ResourceExhausted:
+    return ResourceExhausted(
+        f"The disk that holds {path} is full; free some space and try again.", reason=DISK_FULL
+    )
+
+
+def is_disk_full(error: BaseException) -> bool:
+    if isinstance(error, ShiftbossError):
+        return error.reason == DISK_FULL
+    return isinstance(error, OSError) and error.errno in NO_SPACE
+
+
+def is_full(path: Path | str) -> bool:
+    """For a fault that does not give its cause. This sees no quota."""
+    try:
+        disk = os.statvfs(path)
+    except OSError:
+        return False
+    free_blocks = disk.f_bavail if os.geteuid() else disk.f_bfree
+    # A file system that does not count blocks or files says that it has none at all.
+    return bool(
+        (disk.f_blocks and free_blocks * disk.f_frsize < _LEAST_FREE_BYTES)
+        or (disk.f_files and disk.f_favail < _LEAST_FREE_FILES)
+    )
+
+
+async def once_there_is_space(
+    attempt: Callable[[], Awaitable[T]], give_up: asyncio.Event | None = None
+) -> T:
+    """Repeat `attempt` for as long as it meets a full disk, or until `give_up` is set."""
+    delay, give_up = _FIRST_RETRY_SECONDS, give_up or asyncio.Event()
+    while True:
+        try:
+            return await attempt()
+        except (ShiftbossError, OSError) as error:
+            if give_up.is_set() or not is_disk_full(error):
+                raise
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(give_up.wait(), delay)
+        delay = min(2 * delay, _LAST_RETRY_SECONDS)
