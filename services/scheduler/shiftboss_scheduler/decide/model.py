@@ -168,6 +168,7 @@ class MachineState:
     pool: bool = False
     spill: bool = False
     trouble: Trouble | None = None
+    restarting: bool = False
 
     def is_named(self, name: str) -> bool:
         """Tasks name the server's own machine by nothing, since a host's name can change."""

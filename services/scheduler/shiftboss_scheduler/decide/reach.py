@@ -24,6 +24,11 @@ def absence(machine: MachineState) -> Wait:
 def connected(shape: Shape, machine: MachineState, world: World) -> Wait | None:
     if not machine.connected:
         return absence(machine)
+    if machine.restarting and not shape.frozen_on:
+        return Wait(
+            task_pb2.WAIT_CODE_NO_MACHINE,
+            f"the runner of {machine.name} restarts first, once its agents have ended their turns",
+        )
     if machine.trouble is None or shape.frozen_on:  # What is frozen has its pod already.
         return None
     if problem := machine.trouble.problem.rstrip("."):

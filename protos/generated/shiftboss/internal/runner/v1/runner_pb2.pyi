@@ -366,12 +366,15 @@ class Hello(_message.Message):
     RUNS_FIELD_NUMBER: _builtins.int
     LEAVING_FIELD_NUMBER: _builtins.int
     PROTOCOL_FIELD_NUMBER: _builtins.int
+    RESTARTING_FIELD_NUMBER: _builtins.int
     boot_id: _builtins.str
     """Changes whenever the machine boots."""
     leaving: _builtins.bool
     """The runner is shutting down, and starts no run that is not in `runs`."""
     protocol: _builtins.int
     """The revision of this protocol that the runner speaks. Its `machine` has its version."""
+    restarting: _builtins.bool
+    """The runner is to restart once its agents' turns are over, and wants no new run until then."""
     @_builtins.property
     def machine(self) -> _machines_pb2.Machine:
         """Its capabilities, agents and limit."""
@@ -388,10 +391,11 @@ class Hello(_message.Message):
         runs: _abc.Iterable[_builtins.str] | None = ...,
         leaving: _builtins.bool = ...,
         protocol: _builtins.int = ...,
+        restarting: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["machine", b"machine"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot_id", b"boot_id", "leaving", b"leaving", "machine", b"machine", "protocol", b"protocol", "runs", b"runs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot_id", b"boot_id", "leaving", b"leaving", "machine", b"machine", "protocol", b"protocol", "restarting", b"restarting", "runs", b"runs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
