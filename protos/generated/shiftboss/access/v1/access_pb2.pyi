@@ -42,7 +42,7 @@ class Token(_message.Message):
     secret: _builtins.str
     """The value to send as `Authorization: Bearer SECRET`. Only the call that issues it sets it."""
     device: _builtins.bool
-    """Whether it is a device's log-in, traded for a code."""
+    """Whether it is a device's log-in, traded for a code or an invitation."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was issued."""

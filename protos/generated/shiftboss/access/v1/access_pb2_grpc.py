@@ -119,6 +119,7 @@ class AccessServiceServicer:
 
     def RevokeToken(self, request, context):
         """Revokes a token, which also ends its open streams. Revoking it again changes nothing.
+        A viewer may only log out: revoke the token that it calls with, if that is a device's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

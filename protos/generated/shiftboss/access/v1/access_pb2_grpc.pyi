@@ -40,7 +40,9 @@ class AccessServiceStub:
     ListTokens: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]
     """Lists the issued tokens, oldest first, without their secrets."""
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeTokenRequest, _access_pb2.Token]
-    """Revokes a token, which also ends its open streams. Revoking it again changes nothing."""
+    """Revokes a token, which also ends its open streams. Revoking it again changes nothing.
+    A viewer may only log out: revoke the token that it calls with, if that is a device's.
+    """
     CreateLoginCode: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateLoginCodeRequest, _access_pb2.LoginCode]
     """Issues a code with which one browser logs in, within ten minutes, at /login?code=CODE."""
     RedeemLoginCode: _grpc.UnaryUnaryMultiCallable[_access_pb2.RedeemLoginCodeRequest, _access_pb2.Token]
@@ -72,7 +74,9 @@ class AccessServiceAsyncStub(AccessServiceStub):
     ListTokens: _aio.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]  # type: ignore[assignment]
     """Lists the issued tokens, oldest first, without their secrets."""
     RevokeToken: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeTokenRequest, _access_pb2.Token]  # type: ignore[assignment]
-    """Revokes a token, which also ends its open streams. Revoking it again changes nothing."""
+    """Revokes a token, which also ends its open streams. Revoking it again changes nothing.
+    A viewer may only log out: revoke the token that it calls with, if that is a device's.
+    """
     CreateLoginCode: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateLoginCodeRequest, _access_pb2.LoginCode]  # type: ignore[assignment]
     """Issues a code with which one browser logs in, within ten minutes, at /login?code=CODE."""
     RedeemLoginCode: _aio.UnaryUnaryMultiCallable[_access_pb2.RedeemLoginCodeRequest, _access_pb2.Token]  # type: ignore[assignment]
@@ -119,7 +123,9 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.RevokeTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.Token, _abc.Awaitable[_access_pb2.Token]]:
-        """Revokes a token, which also ends its open streams. Revoking it again changes nothing."""
+        """Revokes a token, which also ends its open streams. Revoking it again changes nothing.
+        A viewer may only log out: revoke the token that it calls with, if that is a device's.
+        """
 
     @_abc_1.abstractmethod
     def CreateLoginCode(

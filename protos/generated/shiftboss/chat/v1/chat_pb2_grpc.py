@@ -100,6 +100,7 @@ class ChatServiceServicer:
     def DeleteConversation(self, request, context):
         """Deletes a conversation for good. It is gone for readers at once, and the call returns when its
         text has left the database's files. Later writes to it are acknowledged and dropped.
+        Its task is not changed: the scheduler keeps that, with its title, prompt and messages.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -42,6 +42,7 @@ class ChatServiceStub:
     DeleteConversation: _grpc.UnaryUnaryMultiCallable[_chat_pb2.DeleteConversationRequest, _empty_pb2.Empty]
     """Deletes a conversation for good. It is gone for readers at once, and the call returns when its
     text has left the database's files. Later writes to it are acknowledged and dropped.
+    Its task is not changed: the scheduler keeps that, with its title, prompt and messages.
     """
     ListItems: _grpc.UnaryUnaryMultiCallable[_chat_pb2.ListItemsRequest, _chat_pb2.ListItemsResponse]
     """Returns a page of a conversation's timeline: at most 2 MiB, and at least one item if any fits
@@ -71,6 +72,7 @@ class ChatServiceAsyncStub(ChatServiceStub):
     DeleteConversation: _aio.UnaryUnaryMultiCallable[_chat_pb2.DeleteConversationRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Deletes a conversation for good. It is gone for readers at once, and the call returns when its
     text has left the database's files. Later writes to it are acknowledged and dropped.
+    Its task is not changed: the scheduler keeps that, with its title, prompt and messages.
     """
     ListItems: _aio.UnaryUnaryMultiCallable[_chat_pb2.ListItemsRequest, _chat_pb2.ListItemsResponse]  # type: ignore[assignment]
     """Returns a page of a conversation's timeline: at most 2 MiB, and at least one item if any fits
@@ -115,6 +117,7 @@ class ChatServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
         """Deletes a conversation for good. It is gone for readers at once, and the call returns when its
         text has left the database's files. Later writes to it are acknowledged and dropped.
+        Its task is not changed: the scheduler keeps that, with its title, prompt and messages.
         """
 
     @_abc_1.abstractmethod

@@ -747,6 +747,45 @@ class ControlOutcome(_message.Message):
 Global___ControlOutcome: _TypeAlias = ControlOutcome  # noqa: Y015
 
 @_typing.final
+class ReleaseQueueRequest(_message.Message):
+    """The request of ReleaseQueue."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReleaseQueueRequest: _TypeAlias = ReleaseQueueRequest  # noqa: Y015
+
+@_typing.final
+class ReleaseQueueResponse(_message.Message):
+    """The answer of ReleaseQueue."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RELEASED_FIELD_NUMBER: _builtins.int
+    released: _builtins.bool
+    """Whether the queue was held until this call."""
+    def __init__(
+        self,
+        *,
+        released: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["released", b"released"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReleaseQueueResponse: _TypeAlias = ReleaseQueueResponse  # noqa: Y015
+
+@_typing.final
 class MoveTaskRequest(_message.Message):
     """The request of MoveTask."""
 

@@ -92,6 +92,11 @@ class SchedulerServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.BatchControlTasksRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.BatchControlTasksResponse.FromString,
                 _registered_method=True)
+        self.ReleaseQueue = channel.unary_unary(
+                '/shiftboss.scheduler.v1.SchedulerService/ReleaseQueue',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ReleaseQueueRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ReleaseQueueResponse.FromString,
+                _registered_method=True)
         self.MoveTask = channel.unary_unary(
                 '/shiftboss.scheduler.v1.SchedulerService/MoveTask',
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.MoveTaskRequest.SerializeToString,
@@ -232,6 +237,14 @@ class SchedulerServiceServicer:
     def BatchControlTasks(self, request, context):
         """Cancels, retries, pauses, resumes or archives up to 200 tasks in one step, so that none starts
         in between. A task that the verb does not apply to is passed over, with the reason.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReleaseQueue(self, request, context):
+        """Lets a home that was restored from a backup start work. It lifts no task's pause.
+        On any other home it changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -382,6 +395,11 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     servicer.BatchControlTasks,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.BatchControlTasksRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.BatchControlTasksResponse.SerializeToString,
+            ),
+            'ReleaseQueue': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReleaseQueue,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ReleaseQueueRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ReleaseQueueResponse.SerializeToString,
             ),
             'MoveTask': grpc.unary_unary_rpc_method_handler(
                     servicer.MoveTask,
@@ -737,6 +755,33 @@ class SchedulerService:
             '/shiftboss.scheduler.v1.SchedulerService/BatchControlTasks',
             shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.BatchControlTasksRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.BatchControlTasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReleaseQueue(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.SchedulerService/ReleaseQueue',
+            shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ReleaseQueueRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ReleaseQueueResponse.FromString,
             options,
             channel_credentials,
             insecure,

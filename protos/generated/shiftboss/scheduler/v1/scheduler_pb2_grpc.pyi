@@ -70,6 +70,10 @@ class SchedulerServiceStub:
     """Cancels, retries, pauses, resumes or archives up to 200 tasks in one step, so that none starts
     in between. A task that the verb does not apply to is passed over, with the reason.
     """
+    ReleaseQueue: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ReleaseQueueRequest, _scheduler_pb2.ReleaseQueueResponse]
+    """Lets a home that was restored from a backup start work. It lifts no task's pause.
+    On any other home it changes nothing.
+    """
     MoveTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.MoveTaskRequest, _task_pb2.Task]
     """Has a task go on on another machine, with its branch and all that it has not committed. One that
     has not begun is only pinned there, and a running command is FAILED_PRECONDITION. From a machine
@@ -150,6 +154,10 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     BatchControlTasks: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.BatchControlTasksRequest, _scheduler_pb2.BatchControlTasksResponse]  # type: ignore[assignment]
     """Cancels, retries, pauses, resumes or archives up to 200 tasks in one step, so that none starts
     in between. A task that the verb does not apply to is passed over, with the reason.
+    """
+    ReleaseQueue: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ReleaseQueueRequest, _scheduler_pb2.ReleaseQueueResponse]  # type: ignore[assignment]
+    """Lets a home that was restored from a backup start work. It lifts no task's pause.
+    On any other home it changes nothing.
     """
     MoveTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.MoveTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Has a task go on on another machine, with its branch and all that it has not committed. One that
@@ -294,6 +302,16 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_scheduler_pb2.BatchControlTasksResponse, _abc.Awaitable[_scheduler_pb2.BatchControlTasksResponse]]:
         """Cancels, retries, pauses, resumes or archives up to 200 tasks in one step, so that none starts
         in between. A task that the verb does not apply to is passed over, with the reason.
+        """
+
+    @_abc_1.abstractmethod
+    def ReleaseQueue(
+        self,
+        request: _scheduler_pb2.ReleaseQueueRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.ReleaseQueueResponse, _abc.Awaitable[_scheduler_pb2.ReleaseQueueResponse]]:
+        """Lets a home that was restored from a backup start work. It lifts no task's pause.
+        On any other home it changes nothing.
         """
 
     @_abc_1.abstractmethod

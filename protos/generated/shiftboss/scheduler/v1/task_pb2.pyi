@@ -285,6 +285,8 @@ class _WaitCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitCode.Val
     """The machine that it runs on, or must run on, is asleep."""
     WAIT_CODE_CLUSTER: _WaitCode.ValueType  # 39
     """A pool's cluster cannot be used, or has not started the task's pod."""
+    WAIT_CODE_RESTORED: _WaitCode.ValueType  # 40
+    """The home was restored from a backup, and its queue has not been released yet."""
 
 class WaitCode(_WaitCode, metaclass=_WaitCodeEnumTypeWrapper):
     """Why a task waits. Later releases add codes."""
@@ -369,6 +371,8 @@ WAIT_CODE_ASLEEP: WaitCode.ValueType  # 38
 """The machine that it runs on, or must run on, is asleep."""
 WAIT_CODE_CLUSTER: WaitCode.ValueType  # 39
 """A pool's cluster cannot be used, or has not started the task's pod."""
+WAIT_CODE_RESTORED: WaitCode.ValueType  # 40
+"""The home was restored from a backup, and its queue has not been released yet."""
 Global___WaitCode: _TypeAlias = WaitCode  # noqa: Y015
 
 @_typing.final
@@ -635,7 +639,7 @@ class Task(_message.Message):
     """Why its repository cannot go to another machine, if that is so."""
     @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Variables to add to its environment. No call returns their values."""
+        """Variables to add to its environment. Only AttachTask returns their values."""
 
     @_builtins.property
     def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -956,9 +960,30 @@ class Attachment(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class EnvEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
+    ENV_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The `attachment_id` that it was made with."""
     @_builtins.property
@@ -969,16 +994,21 @@ class Attachment(_message.Message):
     def expire_time(self) -> _timestamp_pb2.Timestamp:
         """When the person counts as gone, unless it is renewed. It still holds, but ResumeTask ends it."""
 
+    @_builtins.property
+    def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The task's variables, for the agent's program. Only the answer to AttachTask has them."""
+
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         expire_time: _timestamp_pb2.Timestamp | None = ...,
+        env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "expire_time", b"expire_time", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "env", b"env", "expire_time", b"expire_time", "id", b"id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
