@@ -1,6 +1,7 @@
 """Looks at the engines, plans and acts, after every change and on a timer."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,6 +12,7 @@ from shiftboss.desktops.v1.desktops_pb2 import DesktopSettings
 from shiftboss_common.clock import Clock
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import Signal, keep_running
+from shiftboss_common.restored import HOLD_REASON
 from shiftboss_common.storage import Database
 from shiftboss_desktops import store
 from shiftboss_desktops.engines import Engines
@@ -33,6 +35,7 @@ class Site:
     machine: str
     boot_id: str
     settings: DesktopsSettings
+    is_held: Callable[[], bool] = bool  # Whether its home was restored, and is not released yet.
 
 
 class Reconciler:
@@ -105,6 +108,7 @@ class Reconciler:
         surveys = await self._engines.survey(providers)
         now = self._clock.now()
         refusal = self._gate.refusal(now) if self._gate else ""
+        refusal = HOLD_REASON if self._site.is_held() else refusal
 
         def work(db: Connection) -> list[Step]:
             # One that has just come, on a provider that was not surveyed, has woken the next pass.

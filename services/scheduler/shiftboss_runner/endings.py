@@ -5,6 +5,7 @@ import signal
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import task_pb2
+from shiftboss_common.restored import INTERRUPTION, RESTORED_BOOT
 from shiftboss_common.units import format_duration, format_size
 from shiftboss_runner.keeper.contract import Result
 from shiftboss_runner.profiles import SHELL
@@ -31,6 +32,8 @@ def mishap(run: Run, result: Result | None) -> RunReport | None:
     if result.get("interrupted"):
         if run.facilities.in_pod:
             return pod_stopped(run)
+        if run.spool.assignment.boot_id == RESTORED_BOOT:
+            return _interruption(run, INTERRUPTION)
         reason = f"The task was ended from outside Shiftboss, as when {machine} shuts down."
         return _interruption(run, reason)
     return None
