@@ -18,6 +18,7 @@ from pydantic_core import ErrorDetails
 
 from shiftboss_chat.settings import ChatSettings
 from shiftboss_cli.endpoints import Endpoints
+from shiftboss_cli.wiring.logs import LogSettings
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.home import Home
 from shiftboss_common.remote import Address, Remote
@@ -102,6 +103,7 @@ class ServiceAddresses(Section):
 class Config(Section):
     server: ServerSettings = ServerSettings()
     services: ServiceAddresses = ServiceAddresses()
+    log: LogSettings = LogSettings()
     load: LoadSettings = LoadSettings()
     scheduler: SchedulerSettings = SchedulerSettings()
     chat: ChatSettings = ChatSettings()

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 from shiftboss_cli import USER_ENVIRONMENT
-from shiftboss_cli.wiring.logs import log_to_standard_error
+from shiftboss_cli.wiring.logs import LogSettings, log_to_standard_error
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
 from shiftboss_common.pods import CREDENTIAL_VARIABLE, SETTINGS_FILE
@@ -27,7 +27,7 @@ def host_run(home: Home) -> bool:
         )
     settings = PodSettings.read(path.with_name(SETTINGS_FILE))
     home.create()
-    log_to_standard_error()
+    log_to_standard_error(LogSettings())
     try:
         return asyncio.run(_serve(home, server, settings))
     except* FailedPrecondition as refusals:  # The runner's task group wraps it.

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import os
 import signal
-import sys
 from collections.abc import AsyncIterator
 
 import structlog
@@ -74,8 +73,7 @@ class Process:
                     endpoints.services.pop(service, None)
             else:
                 endpoints.services.update(self.own_addresses)
-        if not sys.stderr.isatty():  # There, the command says so in its own words.
-            structlog.get_logger().info("serving", process=self.name, pid=os.getpid())
+        structlog.get_logger().info("serving", process=self.name, pid=os.getpid())
 
     async def stop_signal(self) -> int:
         return await self._signalled
@@ -95,7 +93,7 @@ class Process:
 
 @contextlib.asynccontextmanager
 async def open_process(home: Home, config: Config, name: str) -> AsyncIterator[Process]:
-    log_to_standard_error()
+    log_to_standard_error(config.log, home.path / "logs" / f"{name}.log")
     process = Process(home, config, name)
     if not process.server:
         _write_owner_token(home, process.signer)
@@ -107,7 +105,8 @@ async def open_process(home: Home, config: Config, name: str) -> AsyncIterator[P
     finally:
         for link in process._links.values():
             await link.close()
-        with editing_endpoints(home) as endpoints:
+        # This fails on a full disk, and the locks tell who runs in any case.
+        with contextlib.suppress(OSError), editing_endpoints(home) as endpoints:
             endpoints.pids.pop(name, None)
 
 

@@ -7,6 +7,8 @@ from typing import Any, cast
 
 import grpc
 
+from shiftboss_common.request_ids import REQUEST_ID_KEY, current_request_id
+
 MAX_MESSAGE_BYTES = 4 << 20
 CHANNEL_OPTIONS = (
     ("grpc.enable_http_proxy", 0),  # A proxy in the environment cannot reach our loopback.
@@ -22,7 +24,7 @@ def _dial_loopback(address: str) -> grpc.aio.Channel:
 
 
 class Link:
-    """Reaches one service, and adds a token to each call.
+    """Reaches one service, and adds a token and the present request's id to each call.
 
     The address is asked for at every call, since a server can come back on another port.
     """
@@ -58,6 +60,8 @@ class Link:
             if address not in by_address:
                 by_address[address] = getattr(self._channel_to(address), kind)(path, **codecs)
             options.setdefault("metadata", self._metadata)
+            if id := current_request_id():
+                options["metadata"] = (*(options["metadata"] or ()), (REQUEST_ID_KEY, id))
             return by_address[address](*request, **options)
 
         return call

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import grpc
@@ -10,11 +10,15 @@ from google.protobuf.descriptor import FileDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from shiftboss_common.errors import FailedPrecondition
+from shiftboss.internal.metrics.v1 import metrics_pb2_grpc
+from shiftboss.internal.metrics.v1.metrics_pb2 import ListMetricsRequest, ListMetricsResponse
+from shiftboss_common.call_log import CallLog
+from shiftboss_common.errors import FailedPrecondition, NotFound
 from shiftboss_common.guard import Guard, RunCheck
-from shiftboss_common.interceptor import CallInterceptor
+from shiftboss_common.interceptor import CallInterceptor, Context
 from shiftboss_common.links import MAX_MESSAGE_BYTES
 from shiftboss_common.loops import Loop
+from shiftboss_common.metrics import Measure
 from shiftboss_common.remote import KEEPALIVE_OPTIONS
 from shiftboss_common.wardens import Warden
 
@@ -47,6 +51,22 @@ class Service:
     loops: Sequence[Loop] = ()
     warden: Warden | None = None
     check_run: RunCheck | None = None
+    measure: Measure | None = None
+    name: str = ""  # Given by whoever puts it into a process.
+    calls: CallLog = field(default_factory=CallLog)
+
+
+class _MetricsServicer(metrics_pb2_grpc.MetricsServiceServicer):
+    def __init__(self, services: Sequence[Service]) -> None:
+        self._services = {service.name: service for service in services}
+
+    async def ListMetrics(
+        self, request: ListMetricsRequest, context: Context
+    ) -> ListMetricsResponse:
+        if (service := self._services.get(request.service)) is None:
+            raise NotFound("This process holds no such service; check [services] in config.toml.")
+        own = await service.measure() if service.measure else ()
+        return ListMetricsResponse(metrics=[*own, *service.calls.metrics(service.name)])
 
 
 @contextlib.asynccontextmanager
@@ -58,15 +78,18 @@ async def serve(
 ) -> AsyncIterator[int]:
     """Listen while the block runs, and yield the port. The caller runs the services' loops."""
     options = _NETWORK_OPTIONS if tls else _SERVER_OPTIONS
-    wardens = {
-        descriptor.full_name: service.warden
+    owners = {
+        descriptor.full_name: service
         for service in services
         for binding in service.bindings
         for descriptor in binding.file.services_by_name.values()
     }
     for service in services:
         guard.check_run = service.check_run or guard.check_run
-    server = grpc.aio.server(interceptors=[CallInterceptor(guard, wardens)], options=options)
+    wardens = {name: service.warden for name, service in owners.items()}
+    logs = {name: service.calls for name, service in owners.items()}
+    server = grpc.aio.server(interceptors=[CallInterceptor(guard, wardens, logs)], options=options)
+    metrics_pb2_grpc.add_MetricsServiceServicer_to_server(_MetricsServicer(services), server)
     names: list[str] = []
     for binding in (binding for service in services for binding in service.bindings):
         binding.add(binding.servicer, server)

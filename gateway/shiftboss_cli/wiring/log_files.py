@@ -1,0 +1,58 @@
+"""Standard error as a log: no write to it fails, and a file of the home's is kept short."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import threading
+from pathlib import Path
+
+MAX_BYTES = 10 << 20
+KEPT_FILES = 3
+
+
+class LogFile:
+    """Writes lines to a descriptor, and rotates `path` if that is where they go.
+
+    The file is copied and emptied, not renamed. Keepers and other children hold the same
+    descriptor, and after a rename their tracebacks would go to a file that is soon deleted.
+    """
+
+    def __init__(self, descriptor: int, path: Path | None, max_bytes: int = MAX_BYTES) -> None:
+        self._descriptor = descriptor
+        self._path: Path | None = None
+        self._max_bytes = self._rotate_at = max_bytes
+        self._torn = False
+        self._lock = threading.RLock()  # A warning or a signal can log in the middle of a write.
+        with contextlib.suppress(OSError):
+            if path and os.path.samestat(os.fstat(descriptor), path.stat()):
+                # Else the first write to the emptied file would land at the old offset.
+                flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+                fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | os.O_APPEND)
+                self._path = path
+
+    def write(self, line: str) -> None:
+        """A line that cannot be written, as on a full disk, is dropped."""
+        with self._lock, contextlib.suppress(OSError):
+            if self._path and (size := os.fstat(self._descriptor).st_size) >= self._rotate_at:
+                self._rotate(self._path, size)
+            data = b"\n" * self._torn + line.encode(errors="backslashreplace") + b"\n"
+            self._torn = os.write(self._descriptor, data) < len(data)
+
+    debug = info = warning = error = critical = write  # The names that structlog calls.
+
+    def _rotate(self, path: Path, size: int) -> None:
+        copy, *kept = (Path(f"{path}.{number}") for number in range(KEPT_FILES + 1))
+        try:
+            shutil.copyfile(path, copy)
+            for newer, older in reversed(list(zip([copy, *kept], kept, strict=False))):
+                with contextlib.suppress(FileNotFoundError):
+                    newer.replace(older)
+        except OSError:
+            with contextlib.suppress(OSError):
+                copy.unlink()
+            if size < 2 * self._max_bytes:  # Until then, its lines matter more than its size.
+                self._rotate_at = size + self._max_bytes // 10
+                return
+        os.ftruncate(self._descriptor, 0)
+        self._rotate_at, self._torn = self._max_bytes, False

@@ -1,0 +1,35 @@
+"""The id that one request carries through every service, and into their logs.
+
+It is not the API's `request_id` field, which makes a retry harmless.
+"""
+
+import os
+import re
+from contextvars import ContextVar
+
+REQUEST_ID_KEY = "x-request-id"  # The name of both the HTTP header and the gRPC metadata.
+
+_WELL_FORMED = re.compile(r"[A-Za-z0-9._:-]{1,128}")
+_current: ContextVar[str] = ContextVar("request_id", default="")
+
+
+def new_request_id() -> str:
+    return os.urandom(8).hex()
+
+
+def take_request_id(offered: str) -> str:
+    """Give this task and those that it starts the caller's id, or a new one if that is unfit."""
+    id = offered if _WELL_FORMED.fullmatch(offered) else new_request_id()
+    _current.set(id)
+    return id
+
+
+def current_request_id() -> str:
+    """Return the id of the request that is being served. Background work has none."""
+    return _current.get()
+
+
+def see_the_log(whose: str = "the server's") -> str:
+    """Return how the message of an internal error ends."""
+    id = _current.get()
+    return f"{whose} log has the cause{f', under the request id {id}' if id else ''}."
