@@ -10,7 +10,7 @@ from shiftboss_cli.endpoints import Endpoints
 from shiftboss_cli.membership import Standing, State
 from shiftboss_cli.options import wants_json
 from shiftboss_cli.output import remark, styled
-from shiftboss_cli.processes import RUNNER, holder
+from shiftboss_cli.processes import RUNNER, Flags, holder
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
 from shiftboss_common.remote import Remote
@@ -38,22 +38,28 @@ def start(client: Client, server: Remote, *, detach: bool) -> None:
         _tell_reception(home, server, as_json)
         remark("Ctrl-C stops it. Use another terminal for commands, or `join -d` next time.")
 
-    host(home, RUNNER, port=None, http_port=None, on_ready=on_ready)
+    host(home, RUNNER, Flags(), on_ready=on_ready)
     if (standing := Standing.read(home)).state == State.REMOVED:
         raise FailedPrecondition(standing.detail)
 
 
-def _tell_reception(home: Home, server: Remote, as_json: bool) -> None:
+def await_reception(home: Home, server: Remote) -> bool:
+    """Return whether the runner has connected. If it was turned away, that is an error."""
     deadline = time.monotonic() + _SETTLE_SECONDS
     while (standing := Standing.read(home)).state == State.UNKNOWN and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
     if standing.state in (State.REFUSED, State.REMOVED):
         raise FailedPrecondition(standing.detail)
     connected = standing.state == State.CONNECTED
+    if not connected:
+        cause = standing.detail or f"The server at {server.address} has not answered yet."
+        remark(f"{cause} The runner is up, and keeps trying.")
+    return connected
+
+
+def _tell_reception(home: Home, server: Remote, as_json: bool) -> None:
+    connected = await_reception(home, server)
     if as_json:
         click.echo(Endpoints.read(home).to_json())
     elif connected:
         click.echo(styled(f"{server.machine} is in the pool at {server.address}."))
-    if not connected:
-        cause = standing.detail or f"The server at {server.address} has not answered yet."
-        remark(f"{cause} The runner is up, and keeps trying.")

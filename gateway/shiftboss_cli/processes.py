@@ -8,13 +8,16 @@ import subprocess
 import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from shiftboss_cli import USER_ENVIRONMENT
-from shiftboss_cli.endpoints import editing_endpoints
+from shiftboss_cli.endpoints import Endpoints, editing_endpoints
+from shiftboss_cli.restarts import Order
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.home import Home
 
 SERVER, RUNNER, GATEWAY = "server", "runner", "gateway"
+SUPERVISOR = "supervisor"  # What a service manager runs.
 SERVICES = ("load", "desktops", "scheduler", "chat", "access")
 PARTS = (*SERVICES, GATEWAY)  # What the server holds, unless it runs apart.
 READY = "ready"
@@ -23,13 +26,46 @@ END_RUNS_SIGNAL = signal.SIGUSR1
 
 _STOP_SECONDS = 30
 _POLL_SECONDS = 0.02
-_MAX_LOG_BYTES = 10 << 20
+
+
+@dataclass(frozen=True)
+class Flags:
+    """What a process was started with."""
+
+    port: int | None = None
+    http_port: int | None = None
+    listen: str | None = None
+    owns_runner: bool = False  # As a foreground `up` does, which stops an idle one with itself.
+
+    def arguments(self) -> list[str]:
+        given = {"--port": self.port, "--http-port": self.http_port, "--listen": self.listen}
+        valued = [f"{flag}={value}" for flag, value in given.items() if value is not None]
+        return [*valued, *["--owns-runner"] * self.owns_runner]
+
+    def as_bound(self, name: str, endpoints: Endpoints) -> "Flags":
+        """Put the ports that were picked in place of 0. Those with no flag follow config.toml."""
+
+        def bound(given: int | None, address: str) -> int | None:
+            return int(address.rpartition(":")[2]) if given == 0 and address else given
+
+        shared = endpoints.grpc if name == SERVER else ""
+        grpc = endpoints.http if name == GATEWAY else endpoints.services.get(name, shared)
+        return replace(
+            self,
+            port=bound(self.port, grpc),
+            http_port=bound(self.http_port, endpoints.http),
+            listen=self.listen and (endpoints.listen or self.listen),
+        )
 
 
 @contextlib.contextmanager
-def claim(home: Home, name: str) -> Iterator[None]:
-    """Be the one process that runs a part of this home. The lock ends with the process."""
-    with (home.folder("locks") / name).open("a+") as lock:
+def claim(home: Home, name: str, kept: int | None = None) -> Iterator[int]:
+    """Be the one process that runs a part of this home. The lock ends with the process.
+
+    It yields the lock's descriptor, which is given as `kept` after a restart.
+    """
+    with open(home.folder("locks") / name if kept is None else kept, "ab", buffering=0) as lock:  # noqa: PTH123
+        os.set_inheritable(lock.fileno(), False)
         for _ in range(10):  # `holder` takes it for an instant.
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -37,12 +73,11 @@ def claim(home: Home, name: str) -> Iterator[None]:
             time.sleep(_POLL_SECONDS)
         else:
             raise already_running(home, name)
-        lock.truncate(0)
-        print(os.getpid(), file=lock, flush=True)
-        try:
-            yield
-        finally:
+        if kept is None:
             lock.truncate(0)
+            lock.write(f"{os.getpid()}\n".encode())
+        yield lock.fileno()
+        lock.truncate(0)  # Not after a failure, so that `crashed` can tell.
 
 
 def already_running(home: Home, name: str) -> FailedPrecondition:
@@ -80,13 +115,22 @@ def holder(home: Home, name: str) -> int | None:
     return None
 
 
+def crashed(home: Home, name: str) -> bool:
+    """Return whether a part's last process was killed or failed, rather than stopped."""
+    with contextlib.suppress(FileNotFoundError):
+        return not holder(home, name) and bool((home.path / "locks" / name).stat().st_size)
+    return False
+
+
+def command_line(*arguments: str, python: str = sys.executable) -> list[str]:
+    return [python, "-P", "-m", "shiftboss_cli", *arguments]
+
+
 def spawn(home: Home, name: str, arguments: Sequence[str] = ()) -> None:
     """Start `shiftboss serve NAME` in the background, and return once it serves."""
     log_path = home.folder("logs") / f"{name}.log"
-    if log_path.exists() and log_path.stat().st_size > _MAX_LOG_BYTES and not holder(home, name):
-        log_path.replace(f"{log_path}.1")
     verdict, theirs = os.pipe()
-    command = [sys.executable, "-P", "-m", "shiftboss_cli", "serve", name, *arguments]
+    command = command_line("serve", name, *arguments)
     with log_path.open("ab") as log, os.fdopen(verdict) as pipe:
         try:
             process = subprocess.Popen(
@@ -121,6 +165,7 @@ def stop(home: Home, name: str, number: int = signal.SIGTERM) -> None:
         return
     import psutil
 
+    Order.withdraw(home, name)  # Or one that is closing for a restart would come back.
     with contextlib.suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
         process.send_signal(number)
@@ -132,9 +177,17 @@ def stop(home: Home, name: str, number: int = signal.SIGTERM) -> None:
             time.sleep(_POLL_SECONDS)
 
 
+def stop_idle_runner(home: Home) -> bool:
+    """Return whether it was idle."""
+    if idle := not running_tasks(home):
+        stop(home, RUNNER)
+    return idle
+
+
 def forget_the_dead(home: Home) -> None:
     """Take out of endpoints.json the processes that were killed before they could."""
-    with editing_endpoints(home) as endpoints:
+    # This fails on a full disk, and the locks tell who runs in any case.
+    with contextlib.suppress(OSError), editing_endpoints(home) as endpoints:
         endpoints.pids = {
             name: pid for name, pid in endpoints.pids.items() if holder(home, name) == pid
         }

@@ -8,7 +8,8 @@ from shiftboss_cli.client import Client
 from shiftboss_cli.endpoints import Endpoints
 from shiftboss_cli.options import PORT, listen_option, pass_client, subcommand, wants_json
 from shiftboss_cli.output import remark
-from shiftboss_cli.processes import GATEWAY, PARTS, READY, RUNNER, SERVER, label
+from shiftboss_cli.processes import GATEWAY, PARTS, READY, RUNNER, SERVER, Flags, label
+from shiftboss_cli.restarts import Progress, Stage
 from shiftboss_common.errors import ShiftbossError
 
 _RUN = "run"  # What a pool's pods start. No person has a use for it, so no message names it.
@@ -26,6 +27,10 @@ class _Name(click.Choice[str]):
 @click.option("--http-port", type=PORT, help="The gateway's port.")
 @listen_option
 @click.option("--ready-fd", type=int, hidden=True)
+# The version before gives these three when it restarts, so they stay as they are.
+@click.option("--trial", is_flag=True, hidden=True)
+@click.option("--lock-fd", type=int, hidden=True)
+@click.option("--owns-runner", is_flag=True, hidden=True)
 @pass_client
 def command(
     client: Client,
@@ -34,6 +39,9 @@ def command(
     http_port: int | None,
     listen: str | None,
     ready_fd: int | None,
+    trial: bool,
+    lock_fd: int | None,
+    owns_runner: bool,
 ) -> None:
     """Run one part of Shiftboss alone, in the foreground.
 
@@ -53,6 +61,14 @@ def command(
         from shiftboss_cli.wiring.pod import host_run
 
         sys.exit(0 if host_run(client.home) else _TERMINATED)
+    if name == GATEWAY and http_port is None:
+        http_port = port
+    flags = Flags(port, http_port, listen, owns_runner)
+    if trial:
+        from shiftboss_cli.wiring.trial import try_start
+
+        try_start(client.home, name, flags)
+        return
 
     from shiftboss_cli.wiring.hosting import host
 
@@ -68,15 +84,15 @@ def command(
         tell_parent(READY)
         if as_json:
             click.echo(Endpoints.read(client.home).to_json())
-        elif ready_fd is None:
+        elif ready_fd is None and (lock_fd is None or sys.stderr.isatty()):
             remark(f"The {label(name)} is up{_where(client, name)}. Ctrl-C stops it.")
 
-    if name == GATEWAY and http_port is None:
-        http_port = port
     try:
-        host(client.home, name, port=port, http_port=http_port, listen=listen, on_ready=on_ready)
+        host(client.home, name, flags, on_ready=on_ready, lock=lock_fd)
     except (ShiftbossError, OSError) as error:
-        tell_parent(client.explain_locally(error))
+        tell_parent(cause := client.explain_locally(error))
+        if lock_fd is not None:
+            Progress(Stage.FAILED, cause=cause).tell(client.home, name)
         raise
 
 

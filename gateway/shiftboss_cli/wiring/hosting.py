@@ -3,51 +3,72 @@
 import asyncio
 from collections.abc import Callable
 
-from shiftboss_cli.membership import check_standalone
-from shiftboss_cli.processes import RUNNER, claim, forget_the_dead
+from shiftboss_cli.membership import Standing, check_standalone
+from shiftboss_cli.output import remark
+from shiftboss_cli.processes import RUNNER, Flags, claim, forget_the_dead, stop_idle_runner
+from shiftboss_cli.restarts import RESTART_SIGNAL
 from shiftboss_cli.wiring.config import load_config
 from shiftboss_cli.wiring.process import open_process
+from shiftboss_cli.wiring.restarting import Restart
+from shiftboss_common.disks import disk_full, is_full
 from shiftboss_common.home import Home
+from shiftboss_common.loops import in_background
 
 
 def host(
-    home: Home,
-    name: str,
-    *,
-    port: int | None,
-    http_port: int | None,
-    listen: str | None = None,
-    on_ready: Callable[[], None],
-    on_stop: Callable[[], None] = lambda: None,
+    home: Home, name: str, flags: Flags, *, on_ready: Callable[[], None], lock: int | None = None
 ) -> None:
-    """Both callbacks run in a thread while the process serves, so they may call it."""
+    """`on_ready` runs in a thread while the process serves, so it may call it.
+
+    `lock` is the descriptor that a process has kept through its restart.
+    """
     home.create()
+    if name != RUNNER and is_full(home.path):  # A runner is needed even then, to end runs.
+        raise disk_full(home.path)
     forget_the_dead(home)
     config = load_config(home)
     if name != RUNNER:
         check_standalone(home)
 
-    async def main() -> None:
+    async def main() -> Restart | None:
         async with open_process(home, config, name) as process:
+            restart = Restart(process, flags)
             if name == RUNNER:
                 from shiftboss_cli.wiring.runner import serve_runner
 
-                serving = serve_runner(process)
+                serving, loops = serve_runner(process, restart), []
             else:
                 from shiftboss_cli.wiring.server import serve_parts
 
-                serving = serve_parts(process, port, http_port, listen)
+                serving = serve_parts(process, flags.port, flags.http_port, flags.listen)
+                loops = [restart.at_once]
             async with serving:
+                restart.note_serving()
                 await asyncio.to_thread(on_ready)
-                await process.stop_signal()
-                await asyncio.to_thread(on_stop)
+                async with in_background(*loops):
+                    restarting = await process.stop_signal() == RESTART_SIGNAL
+                if flags.owns_runner and not restarting:
+                    await asyncio.to_thread(_take_runner_along, home)
+        return restart if restarting else None
 
-    with claim(home, name):
+    with claim(home, name, lock) as held:
         try:
-            asyncio.run(main())
+            restart = asyncio.run(main())
         except ExceptionGroup as group:
             # A task group wraps even a lone error, which the command could put in one sentence.
             error: Exception = group
             while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
                 error = error.exceptions[0]
             raise error from error.__cause__
+        if restart and (order := restart.order):
+            Standing.forget(home)
+            restart.become_new(order, held)
+
+
+def _take_runner_along(home: Home) -> None:
+    remark(
+        "Shiftboss is down."
+        if stop_idle_runner(home)
+        else "The server has stopped, and the running tasks go on; `shiftboss up` picks them up,"
+        " and `shiftboss down --force` ends them."
+    )

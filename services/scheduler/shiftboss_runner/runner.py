@@ -5,7 +5,7 @@ import contextlib
 import os
 import secrets
 import shutil
-from collections.abc import AsyncIterator, Collection, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping
 from importlib.metadata import version
 from pathlib import Path
 
@@ -28,7 +28,7 @@ from shiftboss_common.home import Home
 from shiftboss_common.links import Link
 from shiftboss_common.loops import Signal, in_background
 from shiftboss_common.protocol import REVISION
-from shiftboss_runner import conduct, fencing, inspections
+from shiftboss_runner import conduct, fencing, inspections, restarting
 from shiftboss_runner.awake import Vigil
 from shiftboss_runner.contact import Contact
 from shiftboss_runner.courier import Courier
@@ -57,6 +57,7 @@ class Runner:
         scheduler: Link,
         machine: Machine,
         group: asyncio.TaskGroup,
+        ask_for_restart: Callable[[], bool],
     ) -> None:
         self._spools = spools
         self._facilities = facilities
@@ -68,6 +69,9 @@ class Runner:
         self._asides: set[asyncio.Task[None]] = set()  # Errands and inspections.
         self._agents_found: list[str] = []
         self._leaving = False
+        self._restarting = False
+        self._ask_for_restart = ask_for_restart
+        self._driver = restarting.DriverWatch()
         self._spent = False  # Whether it is a pod's, and has had its one run.
         self._tasks_waiting = False
         self.vigil = Vigil(facilities.inherited, facilities.clock, self._has_work)
@@ -105,6 +109,17 @@ class Runner:
             except OSError as error:
                 _log.error("could not adopt a run", run=folder.name, cause=str(error))
 
+    async def wind_down(self, go_on_waiting: Callable[[list[str]], bool]) -> bool:
+        """Wait until a restart would break nothing off, and return whether that took any time."""
+        self._set_restarting(True)
+        return await restarting.until_turns_end(
+            self._runs.values, self._facilities.clock, go_on_waiting
+        )
+
+    def carry_on(self) -> None:
+        """Call off a restart."""
+        self._set_restarting(False)
+
     async def leave(self, *, end_all: bool) -> None:
         """Take no more work, and end the runs that cannot go on without a runner, or all."""
         self._leaving = True
@@ -138,6 +153,16 @@ class Runner:
             if run.keeper:
                 run.keeper.let_go()
 
+    def _set_restarting(self, wanted: bool) -> None:
+        if wanted != self._restarting:
+            self._restarting = wanted
+            self.uplink.say_hello()
+        for run in self._runs.values():
+            if wanted:
+                restarting.make_turn_the_last(run)
+            else:
+                run.takes_messages = True
+
     def _adopt(self, folder: Path) -> bool:
         if (spool := Spool.reopen(folder)) is None:
             return False
@@ -168,6 +193,7 @@ class Runner:
             boot_id=boot_id,
             runs=self._runs,
             leaving=self._leaving,
+            restarting=self._restarting,
             protocol=REVISION,
         )
 
@@ -209,6 +235,9 @@ class Runner:
             run = Run(spool, self._facilities, self._tell)
             run.earlier = fencing.of_task(self._runs.values(), run.task)
             self._hold(run, conduct.start)
+            outdated = run.task.agent != SHELL and self._driver.newly_replaced()
+            if self._restarting or (outdated and self._ask_for_restart()):
+                self._set_restarting(True)  # For this run too, which was on its way already.
 
     def _hold(self, run: Run, work: conduct.Work) -> None:
         async def see_through() -> None:
@@ -255,6 +284,7 @@ async def open_runner(
     detected: Collection[str],
     contact: Contact | None = None,
     in_pod: bool = False,
+    ask_for_restart: Callable[[], bool] = lambda: False,
 ) -> AsyncIterator[Runner]:
     """Run while the block does. Shell commands go on afterwards, for the next runner to adopt."""
     usual_slots = max(4, round(2 * cores))
@@ -284,7 +314,8 @@ async def open_runner(
             in_pod=in_pod,
         )
         async with asyncio.TaskGroup() as group:
-            runner = Runner(home.folder(SPOOLS), facilities, scheduler, machine, group)
+            spools = home.folder(SPOOLS)
+            runner = Runner(spools, facilities, scheduler, machine, group, ask_for_restart)
             runner.adopt_runs()
             vigil = [runner.vigil.run] if settings.keep_awake else []
             try:

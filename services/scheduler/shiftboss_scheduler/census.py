@@ -62,4 +62,5 @@ def _state_of(db: Connection, member: Member, reading: Reading | None) -> Machin
         pool=machine.pool,
         spill=machine.spill,
         trouble=member.trouble,
+        restarting=member.restarting,
     )

@@ -10,6 +10,7 @@ from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
 from shiftboss.scheduler.v1.task_pb2 import FAILURE_CODE_CHECK_FAILED
 from shiftboss_common.loops import in_background
 from shiftboss_common.units import MIB
+from shiftboss_runner import restarting
 from shiftboss_runner.agents import resuming
 from shiftboss_runner.agents.asking import Asker
 from shiftboss_runner.agents.checking import Checker, Verdict
@@ -59,6 +60,8 @@ class Turns:
             following = await self._what_follows()
             if isinstance(following, RunReport):
                 return following
+            if following.message and not self._run.takes_messages:
+                return restarting.suspension(between_turns=True)  # The next run opens with it.
             opening = await self._dialogue.make_room(following)
         return self._run.stop_report
 

@@ -27,6 +27,7 @@ class Policy:
     gated: bool = True
     amber_available_percent: float = 10
     settle: timedelta = timedelta(minutes=2)
+    restored: bool = False  # The home came from a backup, and nothing may start yet.
 
 
 class Basis(enum.StrEnum):
