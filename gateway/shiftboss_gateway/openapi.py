@@ -1,22 +1,17 @@
 """The OpenAPI 3.1 document, written from the contracts."""
 
 import importlib.metadata
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from shiftboss_common.text import listing
-from shiftboss_gateway.contracts import (
-    Contracts,
-    has_behavior,
-    is_object,
-    json_name,
-    proto_name,
-    roles,
-)
+from shiftboss_gateway.contracts import Contracts, has_behavior, is_object, json_name, roles
 from shiftboss_gateway.routes import Route, routes_of
 from shiftboss_gateway.schemas import Schema, Schemas, reference
 from shiftboss_gateway.transcoding import resumes
 
+_VARIABLE = re.compile(r"\{.*?\}")
 _TEXT = {"type": "string"}
 _ERROR_INFO = {
     "type": "object",
@@ -67,14 +62,19 @@ def openapi_document(contracts: Contracts) -> dict[str, Any]:
     schemas = Schemas(contracts.comments)
     paths: dict[str, dict[str, Any]] = {"/healthz": {"get": _HEALTH}}
     tags = {}
+    # OpenAPI forbids two paths that differ only in their variables' names, so the first names all.
+    names_by_shape: dict[str, list[str]] = {}
     for rpc in contracts.methods:
         service = rpc.containing_service
         for index, route in enumerate(routes_of(rpc)):
             tags[service.name] = {"name": service.name, **schemas.described(service.full_name)}
-            paths.setdefault(_path(route), {})[route.method.lower()] = {
+            shape = _VARIABLE.sub("{}", route.template)
+            names = names_by_shape.setdefault(shape, [v[-1].json_name for v in route.variables])
+            path = shape.format(*(f"{{{name}}}" for name in names))
+            paths.setdefault(path, {})[route.method.lower()] = {
                 "operationId": f"{service.name}_{rpc.name}{index + 1 if index else ''}",
                 "tags": [service.name],
-                **_operation(route, schemas),
+                **_operation(route, names, schemas),
             }
     return {
         "openapi": "3.1.0",
@@ -94,21 +94,14 @@ def openapi_document(contracts: Contracts) -> dict[str, Any]:
     }
 
 
-def _path(route: Route) -> str:
-    path = route.template
-    for variable in route.variables:
-        path = path.replace(f"{{{proto_name(variable)}}}", f"{{{json_name(variable)}}}")
-    return path
-
-
-def _operation(route: Route, schemas: Schemas) -> dict[str, Any]:
+def _operation(route: Route, variable_names: list[str], schemas: Schemas) -> dict[str, Any]:
     comment = schemas.described(route.rpc.full_name).get("description", "")
     allowed = roles(route.rpc)
     operation = {
         "description": f"{comment}\n\nNeeds the role {listing(allowed, 'or')}.".strip(),
         # Any one entry is enough, while one entry's names are all needed.
         "security": [{"bearer": [role]} for role in allowed],
-        "parameters": list(_parameters(route, schemas)),
+        "parameters": list(_parameters(route, variable_names, schemas)),
         "responses": {
             "200": _success(route, schemas),
             "default": {"$ref": "#/components/responses/Error"},
@@ -119,11 +112,14 @@ def _operation(route: Route, schemas: Schemas) -> dict[str, Any]:
     return operation
 
 
-def _parameters(route: Route, schemas: Schemas) -> Iterator[dict[str, Any]]:
+def _parameters(
+    route: Route, variable_names: list[str], schemas: Schemas
+) -> Iterator[dict[str, Any]]:
+    names = dict(zip(route.variables, variable_names, strict=True))
     for path in (*route.variables, *dict.fromkeys(route.parameters.values())):
         in_path = path in route.variables
         yield {
-            "name": json_name(path),
+            "name": names.get(path) or json_name(path),
             "in": "path" if in_path else "query",
             "required": in_path or all(has_behavior(field, "REQUIRED") for field in path),
             "schema": schemas.field(path[-1]),

@@ -30,7 +30,8 @@ def test_an_rpc_that_http_can_carry_has_routes_that_lead_to_it(rpc):
 
 @each_rpc
 def test_a_viewer_only_gets(rpc):
-    assert "viewer" not in roles(rpc) or all(route.method == "GET" for route in routes_of(rpc))
+    if "viewer" in roles(rpc) and rpc.name != "RevokeToken":  # By which it logs itself out.
+        assert all(route.method == "GET" for route in routes_of(rpc))
 
 
 def test_internal_services_are_not_served():
@@ -49,6 +50,19 @@ def test_the_document_is_valid_and_has_every_route_and_comment():
     for name in schemas.keys() - {"Error"}:
         for member in (schemas[name], *schemas[name].get("properties", {}).values()):
             assert member.get("description"), name
+
+
+def test_each_path_is_there_once_and_its_parameters_have_its_plain_names():
+    paths = openapi_document(CONTRACTS)["paths"]
+
+    assert len({re.sub(r"\{.*?\}", "", path) for path in paths}) == len(paths)
+    assert paths["/v1/tasks/{id}"].keys() == {"get", "patch"}
+    for path, operations in paths.items():
+        variables = re.findall(r"\{(.*?)\}", path)
+        assert all(map(str.isalpha, variables)) and len(set(variables)) == len(variables), path
+        for operation in operations.values():
+            parameters = operation.get("parameters", ())
+            assert [each["name"] for each in parameters if each["in"] == "path"] == variables
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +87,7 @@ def test_a_schema_carries_comments_and_field_behaviours(document):
 
 def test_an_operation_names_its_roles_and_parameters(document):
     paths = document["paths"]
-    get = paths["/v1/beds/{plant.bed.rowNumber}/plants/{id}"]["get"]
+    get = paths["/v1/beds/{rowNumber}/plants/{id}"]["get"]
     places = {parameter["name"]: parameter["in"] for parameter in get["parameters"]}
     watch = paths["/v1/plants:watch"]["get"]
 
@@ -92,4 +106,4 @@ def test_a_body_leaves_out_the_path_and_a_patch_requires_nothing(document):
 
     assert body("/v1/plants", "post") == {"$ref": "#/components/schemas/shiftboss.garden.v1.Plant"}
     assert "id" not in body("/v1/plants/{id}:water", "post")["properties"]
-    assert "required" not in body("/v1/plants/{plant.id}", "patch")
+    assert "required" not in body("/v1/plants/{id}", "patch")
