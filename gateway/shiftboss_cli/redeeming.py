@@ -15,6 +15,7 @@ from shiftboss_common.errors import FailedPrecondition, ShiftbossError, Unavaila
 from shiftboss_common.home import Home, write_private
 from shiftboss_common.invitations import read_invitation
 from shiftboss_common.remote import Remote
+from shiftboss_common.toml_files import decode_text
 
 _CALL_SECONDS = 20
 _LONGEST_INPUT = 1 << 16
@@ -24,7 +25,7 @@ _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 def invitation_in(argument: str) -> Remote:
     """A dash reads standard input, which keeps the invitation out of the list of processes."""
     if argument == "-":
-        argument = sys.stdin.buffer.read(_LONGEST_INPUT).decode(errors="replace")
+        argument = decode_text(sys.stdin.buffer.read(_LONGEST_INPUT), "The invitation")
     return read_invitation(argument)
 
 

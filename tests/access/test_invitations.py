@@ -1,4 +1,5 @@
 import asyncio
+import io
 from datetime import timedelta
 
 import pytest
@@ -10,6 +11,7 @@ from shiftboss.access.v1 import invitations_pb2 as pb
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_OWNER, ROLE_SERVICE, ROLE_VIEWER
 from shiftboss_access.invitations import LIFETIME, Entrance
 from shiftboss_access.service import open_access
+from shiftboss_cli.redeeming import invitation_in
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.invitations import read_invitation, write_invitation
 from shiftboss_common.remote import Address, Remote
@@ -141,6 +143,13 @@ async def test_an_invitation_that_could_not_work_is_refused(stub, fields):
 )
 def test_an_invitation_survives_being_pasted(pasted):
     assert read_invitation(pasted) == SERVER
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_invitation_may_be_saved_as_windows_does(monkeypatch, encoding):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(f"{TEXT}\r\n".encode(encoding))))
+
+    assert invitation_in("-") == SERVER
 
 
 @given(st.integers(0, len(TEXT) - 1), st.integers(1, 40), st.text(max_size=3))

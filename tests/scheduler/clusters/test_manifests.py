@@ -97,6 +97,10 @@ def test_the_secret_is_the_one_that_the_pod_mounts_and_goes_with_its_job():
     [
         ("spec:\n  env: [hunter2\n", "not one YAML document; mend line 3"),
         ("hunter2", "the whole must be a mapping"),
+        ("kind: Job", "kind must be Pod"),
+        ("spec: {x: !!binary hunter2=}", "JSON cannot"),
+        ("spec: {x: !!bool hunter2}", "JSON cannot"),
+        ("spec: &loop {x: *loop}", "JSON cannot"),
         ("spec:", "spec must be a mapping"),
         ("tolerations: []", 'there is no part "tolerations"'),
         ("spec: {containers: [hunter2]}", "spec.containers[0] must be a mapping"),
@@ -122,6 +126,26 @@ def test_a_wrong_template_is_named_without_its_values(text, words):
 
     assert words in str(refusal.value) and "pod.yaml" in str(refusal.value)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_template_needs_no_kind_and_a_date_in_it_is_text():
+    template = parse_template("apiVersion: v1\nmetadata: {labels: {since: 2026-03-01}}", "pod.yaml")
+
+    assert template == {"metadata": {"labels": {"since": "2026-03-01"}}}
+
+
+def test_a_container_that_shares_an_anchor_with_the_runner_gets_no_credential():
+    text = """
+    spec:
+      containers:
+        - {name: database, image: postgres, volumeMounts: &mounts [{name: cache}]}
+        - {name: runner, volumeMounts: *mounts}
+    """
+    job = job_with(parse_template(text, "pod.yaml"))
+
+    database, runner = job["spec"]["template"]["spec"]["containers"]
+    assert database["volumeMounts"] == [{"name": "cache"}]
+    assert {"cache", "shiftboss-credential"} <= {mount["name"] for mount in runner["volumeMounts"]}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -9,7 +9,11 @@ from lightkube.config.kubeconfig import SingleConfig
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text import listing, one_line, suggestion
+from shiftboss_common.toml_files import decode_text
 from shiftboss_scheduler.clusters.settings import PoolSettings
+from shiftboss_scheduler.clusters.yaml_files import parse_yaml
+
+_LISTS = ("clusters", "contexts", "users")
 
 
 def way_in(settings: PoolSettings, home: Path, environment: Mapping[str, str]) -> SingleConfig:
@@ -26,7 +30,7 @@ def way_in(settings: PoolSettings, home: Path, environment: Mapping[str, str]) -
     paths = [home / os.path.expanduser(name) for name in names]  # noqa: PTH111
     # As kubectl does, pass over the missing files of a list.
     configs = [_read(path) for path in [*filter(os.path.exists, paths)] or paths]
-    context = settings.context or configs[0].current_context
+    context = settings.context or next(filter(None, (c.current_context for c in configs)), "")
     place = listing(str(config.fname) for config in configs)
     if not context:
         raise FailedPrecondition(f"The kubeconfig {place} has no current context; set context.")
@@ -41,15 +45,20 @@ def way_in(settings: PoolSettings, home: Path, environment: Mapping[str, str]) -
 
 
 def _read(path: Path) -> KubeConfig:
+    what = f"The kubeconfig {path}"
     try:
-        return KubeConfig.from_file(path)
-    except ConfigError:
-        fault = "is missing"
+        if not path.is_file():  # Opening a named pipe would wait for ever.
+            raise FailedPrecondition(f"{what} is missing; put it there, or set kubeconfig.")
+        document = parse_yaml(decode_text(path.read_bytes(), str(path)), what) or {}
+        # kubectl writes null for an empty list.
+        document |= {name: document.get(name) or [] for name in _LISTS}
+        document["current-context"] = str(document.get("current-context") or "")
+        return KubeConfig.from_dict(document, path)
     except OSError as error:
         fault = f"cannot be read ({error.strerror})"
-    except Exception:  # Its parsers raise many kinds, and quote the file.
-        fault = "is damaged"
-    raise FailedPrecondition(f"The kubeconfig {path} {fault}; mend it, or set kubeconfig.")
+    except (AttributeError, KeyError, TypeError, ValueError):  # Their words quote the file.
+        fault = "is not a list of clusters, contexts and users as kubectl writes them"
+    raise FailedPrecondition(f"{what} {fault}; mend it, or set kubeconfig.")
 
 
 def _chosen(config: KubeConfig, context: str) -> SingleConfig:

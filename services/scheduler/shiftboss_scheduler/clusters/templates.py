@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.text import one_line
 from shiftboss_common.toml_files import decode_text
 from shiftboss_scheduler.clusters.manifests import CONTAINER, Json
+from shiftboss_scheduler.clusters.yaml_files import parse_yaml
 
 # The parts that Shiftboss adds to, which must be of the right kind. Kubernetes checks the rest.
 _CONTAINER = {
@@ -34,26 +33,19 @@ def read_template(path: Path) -> Json:
 
 
 def parse_template(text: str, name: str) -> Json:
-    try:
-        template = yaml.safe_load(text) or {}
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        line = f"; mend line {mark.line + 1}" if mark else ""
-        raise InvalidArgument(f"The pod template {name} is not one YAML document{line}.") from None
-    if isinstance(template, dict) and template.get("kind") == "Pod":
-        template = {
-            key: part for key, part in template.items() if key not in ("apiVersion", "kind")
-        }
+    template = parse_yaml(text, f"The pod template {name}") or {}
     if fault := next(_faults(template), ""):
         raise InvalidArgument(f"In the pod template {name}, {fault}.")
-    return template
+    return {key: part for key, part in template.items() if key in _OUTLINE}
 
 
 def _faults(template: Any) -> Iterator[str]:
     """Each check relies on those before it, so only the first fault may be taken."""
     yield from _misshapen(template, _OUTLINE, "")
-    for key in template.keys() - _OUTLINE:
-        yield f'there is no part "{one_line(str(key), 40)}"; write a pod\'s metadata and spec'
+    if template.get("kind") not in (None, "Pod"):
+        yield "kind must be Pod; of a Job or a Deployment, keep what is under template"
+    for key in template.keys() - {"apiVersion", "kind", *_OUTLINE}:
+        yield f'there is no part "{one_line(key, 40)}"; write a pod\'s metadata and spec'
     spec = template.get("spec", {})
     if spec.get("restartPolicy", "Never") != "Never":
         yield "restartPolicy must go, since only Shiftboss retries a task"
