@@ -8,7 +8,16 @@ import pytest
 
 from shiftboss.scheduler.v1.work_pb2 import REVIEW_STATE_MERGED, REVIEW_STATE_UNREVIEWED
 from tests.support.checks import refused
-from tests.support.repositories import add_hook, add_origin, branches, commit, files_at, git, write
+from tests.support.repositories import (
+    add_hook,
+    add_origin,
+    branches,
+    commit,
+    files_at,
+    git,
+    make_repository,
+    write,
+)
 
 slow = pytest.mark.slow
 
@@ -208,3 +217,105 @@ async def test_a_task_that_undoes_the_one_before_it_does_not_pass_for_merged(sta
     await reviewer.merge(undoing)
     assert (await stack.get(first)).changes.review_state == REVIEW_STATE_MERGED
     assert files_at(repo, "main") == {"README"}
+
+
+def squash(repo, task):
+    git(repo, "merge", "--squash", task.branch)
+    git(repo, "commit", "-qm", "Squashed")
+
+
+@pytest.mark.parametrize("more", ["true", pytest.param("touch own", marks=slow)])
+async def test_a_deletion_outlasts_the_squash_of_the_task_before(stack, reviewer, more):
+    repo = stack.make_repository()
+    first = await reviewer.done("echo 1 >debugging; echo 2 >feature")
+    follower = await reviewer.done(f"rm debugging; {more}", after=[first.id])
+    squash(repo, first)
+
+    await reviewer.refresh()
+    assert (await stack.get(follower)).changes.review_state == REVIEW_STATE_UNREVIEWED
+    await reviewer.merge(follower)
+
+    assert files_at(repo, "main") - {"own"} == {"README", "feature"}
+
+
+@slow
+async def test_a_squash_counts_down_a_chain_and_after_the_base_has_gone_on(stack, reviewer):
+    repo = stack.make_repository()
+    first = await reviewer.done(
+        "echo 1 >debugging; echo 2 >feature; echo 3 >edited; echo 4 >README"
+    )
+    second = await reviewer.done("rm debugging; echo hello >README", after=[first.id])
+    third = await reviewer.done("echo third >edited", after=[second.id])
+    commit(Path(first.worktree), {"late": "1"})
+    await reviewer.refresh()
+    squash(repo, first)
+    commit(repo, {"feature": "better\n"})
+
+    await reviewer.merge(third)
+
+    files = {name: (repo / name).read_text() for name in files_at(repo, "main")}
+    assert files == {"README": "hello\n", "feature": "better\n", "edited": "third\n", "late": "1"}
+
+
+@slow
+async def test_deleting_what_the_base_changed_after_the_squash_is_a_conflict(stack, reviewer):
+    repo = stack.make_repository()
+    first = await reviewer.done("echo 1 >debugging")
+    follower = await reviewer.done("rm debugging; touch own", after=[first.id])
+    squash(repo, first)
+    commit(repo, {"debugging": "needed\n"})
+
+    with refused("FAILED_PRECONDITION", "conflicts with main in debugging"):
+        await reviewer.merge(follower)
+
+
+@slow
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_task_after_a_squashed_one_and_its_undoer_starts_undone(stack, reviewer, order):
+    repo = stack.make_repository()
+    first = await reviewer.done("echo 1 >debugging; echo 2 >feature")
+    second = await reviewer.done("rm debugging; touch own", after=[first.id])
+    squash(repo, first)
+    await reviewer.refresh()
+
+    third = await reviewer.done("true", after=[first.id, second.id][::order])
+
+    assert files_at(repo, third.branch) == {"README", "feature", "own"}
+
+
+def add_submodule(repo, source, path):
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(source), path)
+    git(repo, "commit", "-qm", f"Add {path}")
+
+
+@slow
+async def test_a_merge_moves_the_checkouts_submodules_along(stack, reviewer, tmp_path):
+    repo, library = stack.make_repository(), make_repository(tmp_path / "library")
+    add_submodule(repo, library, "lib")
+    add_submodule(repo / "lib", library, "deep")
+    git(repo, "commit", "-qam", "Move lib")
+    add_submodule(repo, library, "upstream")
+    newer = commit(library, {"newer": "1"})
+    stack.environment["GIT_ALLOW_PROTOCOL"] = "file"
+    task = await reviewer.done("touch lib/own lib/deep/own; git -C upstream pull -q origin main")
+
+    await reviewer.merge(task)
+
+    assert (repo / "lib/own").exists() and (repo / "lib/deep/own").exists()
+    assert git(repo / "upstream", "rev-parse", "HEAD") == newer
+    assert git(repo, "status", "--porcelain") == ""
+
+
+@slow
+@pytest.mark.parametrize("change", [write, commit])
+async def test_a_submodule_with_the_users_own_work_stays(stack, reviewer, tmp_path, change):
+    repo = stack.make_repository()
+    add_submodule(repo, make_repository(tmp_path / "library"), "lib")
+    task = await reviewer.done("echo task >lib/README")
+    change(repo / "lib", {"README": "mine"})
+    before = git(repo / "lib", "rev-parse", "HEAD")
+
+    assert (await reviewer.merge(task)).changes.review_state == REVIEW_STATE_MERGED
+
+    assert git(repo / "lib", "rev-parse", "HEAD") == before
+    assert (repo / "lib/README").read_text() == "mine"

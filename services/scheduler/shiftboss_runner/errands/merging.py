@@ -1,11 +1,13 @@
 """Merges a task's branch into its base. The merge is made apart, and the base only moves to it."""
 
+from pathlib import Path
+
 from shiftboss.internal.runner.v1.errands_pb2 import Standing
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git import Git, files_named
 from shiftboss_common.text import one_line
 from shiftboss_runner.errands import surveys
-from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos import squashes, submodules, worktrees
 from shiftboss_runner.repos.places import Repos
 from shiftboss_runner.repos.work import HEADS, Conflict, Work, base_tips
 
@@ -20,7 +22,7 @@ async def merge(repos: Repos, work: Work) -> Standing:
         found = await surveys.local(repos, work)
         if found.changes.file_count and not found.changes.merge_commit:
             commit = await _merged(git, work, found.changes.head_commit)
-            await _advance(git, work, commit)
+            await _advance(git, work, commit, repos.worktree_path(work))
             found.changes.merge_commit = commit
     return found
 
@@ -35,7 +37,9 @@ async def _merged(git: Git, work: Work, head: str) -> str:
         )
     if await git.contains(head, tips[0]):
         return head
-    tree, conflicts = await git.merged_tree(tips[0], head)
+    tree, conflicts = await git.merged_tree(
+        await squashes.seen_from(git, work, tips[0], head), head
+    )
     if conflicts:
         raise Conflict(
             f"Task {task.id} conflicts with {task.base} in {files_named(conflicts)}, so nothing"
@@ -46,10 +50,13 @@ async def _merged(git: Git, work: Work, head: str) -> str:
     return await git.commit(tree, [tips[0], head], f"{subject}\n\nFrom {task.branch}.\n")
 
 
-async def _advance(git: Git, work: Work, commit: str) -> None:
+async def _advance(git: Git, work: Work, commit: str, worktree: Path) -> None:
     base = work.task.base
     if paths := [path for path, on in (await worktrees.checkouts(git)).items() if on == base]:
-        await _advance_checkout(git.at(paths[0]), work, commit)
+        checkout = git.at(paths[0])
+        before = await submodules.links(checkout)
+        await _advance_checkout(checkout, work, commit)
+        await submodules.follow(checkout, before, [worktree, work.repository])
     else:  # Unlike update-ref, this only goes forward, and refuses a branch that is being rebased.
         await git.fetch(".", f"{commit}:{HEADS}{base}")
 

@@ -8,6 +8,7 @@ from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git import Git
 from shiftboss_runner.errands import gh, origin
+from shiftboss_runner.repos import squashes
 from shiftboss_runner.repos.places import Repos
 from shiftboss_runner.repos.work import Work, base_tips
 
@@ -24,7 +25,7 @@ async def local(repos: Repos, work: Work) -> Standing:
     """Return how the work stands, by git and by what was last heard of its pull request."""
     found, git, task = await repos.standing(work), repos.git(work), work.task
     if found.changes.file_count:
-        found.changes.merge_commit = await _merge_commit(git, task.base, found.changes)
+        found.changes.merge_commit = await _merge_commit(git, work, found.changes)
         on_forge = task.pull_request.state == work_pb2.PULL_REQUEST_STATE_MERGED
         if on_forge and found.changes.head_commit == task.changes.head_commit:
             found.changes.merge_commit = task.changes.merge_commit or found.changes.merge_commit
@@ -48,8 +49,8 @@ async def take_in(git: Git, found: Standing, pull: gh.Pull, work: Work) -> None:
     found.pull_request.CopyFrom(pull.as_message(pushed))
 
 
-async def _merge_commit(git: Git, base: str, changes: Changes) -> str:
-    head, tips = changes.head_commit, await base_tips(git, base)
+async def _merge_commit(git: Git, work: Work, changes: Changes) -> str:
+    head, tips = changes.head_commit, await base_tips(git, work.task.base)
     for tip in tips:
         if await git.contains(tip, head):
             options = ("--ancestry-path", "--topo-order", "--reverse", "--parents")
@@ -58,7 +59,12 @@ async def _merge_commit(git: Git, base: str, changes: Changes) -> str:
             return head if first_parent == head else child
     for tip in tips:  # Squashed or rebased in, it has nothing left to add.
         with contextlib.suppress(FailedPrecondition):  # An old git, or no history in common.
-            if await git.merged_tree(tip, head) == (await git.tree_of(tip), []):
+            unchanged: tuple[str, list[str]] = (await git.tree_of(tip), [])
+            if await git.merged_tree(tip, head) != unchanged:
+                continue
+            # It may have something left to remove, from work that was squashed in before.
+            seen = await squashes.seen_from(git, work, tip, head)
+            if seen == tip or await git.merged_tree(seen, head) == unchanged:
                 fork = (await git("merge-base", tip, head)).text
                 # Else it never had anything to add, as when it undoes the task before it.
                 return tip if await git.tree_of(fork) != await git.tree_of(head) else ""

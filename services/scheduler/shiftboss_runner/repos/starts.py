@@ -7,6 +7,7 @@ from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git import Git, files_named
 from shiftboss_common.text import listing
+from shiftboss_runner.repos import squashes
 from shiftboss_runner.repos.work import HEADS, Conflict, Work, base_tips
 
 
@@ -35,7 +36,7 @@ async def starting_commit(
     start, *others = parts or [base]
     names = [parts.get(start, "")]
     for commit in others:
-        start = await _join(git, start, names, commit, parts[commit])
+        start = await _join(git, work, base, start, names, commit, parts[commit])
         names.append(parts[commit])
     return start
 
@@ -58,12 +59,19 @@ async def _commits_of(git: Git, predecessor: Predecessor, base: str) -> list[str
     return [base, merge or tip or base] if merged else [tip]
 
 
-async def _join(git: Git, ours: str, our_names: list[str], theirs: str, their_name: str) -> str:
+async def _join(
+    git: Git, work: Work, base: str, ours: str, our_names: list[str], theirs: str, their_name: str
+) -> str:
     if await git.contains(ours, theirs):
         return ours
     if await git.contains(theirs, ours):
         return theirs
-    tree, conflicts = await git.merged_tree(ours, theirs)
+    sides = ours, theirs
+    if theirs == base:
+        sides = ours, await squashes.seen_from(git, work, theirs, ours)
+    elif not await git.contains(theirs, base) and await git.contains(ours, base):
+        sides = await squashes.seen_from(git, work, ours, theirs), theirs
+    tree, conflicts = await git.merged_tree(*sides)
     if conflicts:
         raise Conflict(
             f"The work of {their_name} conflicts with that of {listing(our_names[-10:])} in"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from shiftboss_common.errors import ShiftbossError
@@ -64,6 +65,25 @@ async def hand_over(git: Git, checkout: Git, commit: str, refs: str) -> None:
         if mode == LINK_MODE and (inner.directory / ".git").exists() and await git.commit_of(ref):
             await inner.fetch(str(git.directory), f"{ref}:{ref}")
             await hand_over(git, inner, link, refs)
+
+
+async def follow(checkout: Git, before: Mapping[str, str], sources: Sequence[Path]) -> None:
+    """Move the user's submodules along with their links, which were at `before`.
+
+    One that they have moved themselves, or in which a change of theirs is in the way, stays.
+    `sources` are other checkouts of the same project, which may have the commits.
+    """
+    for path, commit in (await links(checkout)).items():
+        inner, others = checkout.at(path), [source / path for source in sources]
+        if before.get(path) in (None, commit) or await inner.commit_of("HEAD") != before[path]:
+            continue
+        with contextlib.suppress(ShiftbossError):  # `git status` then shows that it is behind.
+            if not await inner.commit_of(commit):
+                having = [other for other in others if await inner.at(other).commit_of(commit)]
+                await inner.fetch(str(having[0]) if having else "origin", commit)
+            deeper = await links(inner)
+            await inner("checkout", "-q", "--detach", "--no-overwrite-ignore", commit)
+            await follow(inner, deeper, others)
 
 
 async def _update(git: Git, path: str, commit: str) -> None:
