@@ -13,6 +13,7 @@ from shiftboss.scheduler.v1.approval_pb2 import APPROVAL_KIND_COMMAND, Approval
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_LATER, COLUMN_NEXT
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_ORCHESTRATOR, ACTOR_PERSON, ACTOR_SCHEDULER
 from shiftboss.scheduler.v1.rule_pb2 import Rule
+from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from shiftboss.scheduler.v1.workspaces_pb2 import (
     CreateWorkspaceRequest,
     DeleteWorkspaceRequest,
@@ -456,3 +457,28 @@ def test_nothing_that_a_task_prints_gets_out_of_its_marks(text):
     assert [re.sub('<data>"[^<]*"</data>', "_", line) for line in lines] == [
         "- Task 1 _ finished. It said last: _"
     ]
+
+
+@pytest.mark.parametrize("how", ["time", "time while down", "raised"])
+async def test_it_is_woken_once_when_the_cap_that_it_met_has_room(rig, chief, clock, how):
+    started = await chief.start(max_starts_per_hour=1)
+    await chief.begin_turn()
+    link = rig.host.link("scheduler", ROLE_ORCHESTRATOR, "default", started.token_id)
+    request = scheduler_pb2.CreateTaskRequest(task={"prompt": "fix it"})
+    task = await SchedulerServiceStub(link.channel).CreateTask(request)
+    await rig.runner.end(task.id)
+    await chief.end_turn()
+    assert "finished" in (await chief.news())[-1]
+    await rig.until(chief.id, "SUCCEEDED")
+
+    if how == "raised":
+        await chief.set(max_starts_per_hour=2)
+    elif how == "time":
+        clock.advance(3600)
+    else:
+        await while_down(rig, lambda db: clock.advance(3600))
+
+    assert await chief.news() == ["- Your cap on starts has room again."]
+    other = await rig.create()
+    await rig.runner.end(other.id)
+    assert "cap" not in "".join(await chief.news())

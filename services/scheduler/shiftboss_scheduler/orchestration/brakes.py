@@ -4,6 +4,7 @@ So a brake holds whichever call would pass it, and a refusal takes the whole cha
 """
 
 from collections.abc import Callable, Collection
+from datetime import timedelta
 from pathlib import PurePosixPath
 from typing import TypeVar
 
@@ -155,12 +156,9 @@ def _check_request_stands(before: Task, after: Task) -> None:
 
 def _count_start(reach: Reach) -> None:
     tx, orchestrator = reach.tx, reach.orchestrator
-    recent, cap = (
-        starts.recent(tx.db, orchestrator.workspace, tx.now),
-        orchestrator.max_starts_per_hour,
-    )
-    if len(recent) >= cap:
-        wait = f"wait {format_duration(recent[-cap] + starts.WINDOW - tx.now)}, or " if cap else ""
+    if (left := starts.time_until_room(tx.db, orchestrator, tx.now)) != timedelta(0):
+        cap = orchestrator.max_starts_per_hour
+        wait = f"wait {format_duration(left)}, or " if left else ""
         raise ResourceExhausted(
             f"The orchestrator has reached its cap of {counted(cap, 'start')} in any hour, so"
             f" nothing was done; {wait}ask a person to raise it with `shiftboss orchestrator set`.",

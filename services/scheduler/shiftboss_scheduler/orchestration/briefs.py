@@ -58,7 +58,7 @@ def _terms(tx: Transaction, orchestrator: Orchestrator) -> str:
             "# Your limits",
             f"You may start {counted(orchestrator.max_starts_per_hour, 'task')} in any hour, with"
             f" at most {enum_word(Access, orchestrator.access)} access. They work in"
-            f" {orchestrator.directory}.",
+            f" {orchestrator.directory}. If you meet that cap, you are told when it has room.",
             "# Your instructions",
             _quoted(orchestrator.instructions) or "There are none but the person's messages.",
             "# Standing rules",

@@ -20,8 +20,9 @@ _ROOM_CHARACTERS = 12_000
 _DETAIL_CHARACTERS = 500
 _IDS_KEPT = 50
 _ALERT = "load alerts"
+_CAP = "lifts of your cap"
 # When room runs out, lines go in this order.
-_TOPICS = ("started", "cancelled", "paused", "finished", _ALERT, "failed", "in need of input")
+_TOPICS = ("started", "cancelled", "paused", "finished", _ALERT, "failed", "in need of input", _CAP)
 
 
 @dataclass
@@ -29,13 +30,14 @@ class News:
     lines: list[tuple[str, str, str]] = field(default_factory=list)  # Topic, task and text.
     # For each topic, how many lines found no room, and the first of their tasks.
     left_out: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
+    capped: bool = False  # It was at its cap on starts when that was last looked at.
 
     @classmethod
     def load(cls, stored: str) -> "News":
         return cls(**json.loads(stored or "{}"))
 
     def dump(self) -> str:
-        return json.dumps(asdict(self)) if self.lines else ""
+        return json.dumps(asdict(self)) if self.lines or self.capped else ""
 
     def add_event(self, event: TaskEvent) -> None:
         if told := _told(event):
@@ -44,6 +46,14 @@ class News:
 
     def add_alert(self, alert: Alert) -> None:
         self._add(_ALERT, "", f"- Load alert: {as_data(alert.text, _DETAIL_CHARACTERS)}")
+
+    def note_cap(self, capped: bool) -> None:
+        """That the cap has lifted is news only until it is met again."""
+        if capped:
+            self.lines = [line for line in self.lines if line[0] != _CAP]
+        elif self.capped:
+            self._add(_CAP, "", "- Your cap on starts has room again.")
+        self.capped = capped
 
     @property
     def text(self) -> str:

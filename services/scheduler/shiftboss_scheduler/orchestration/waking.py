@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 
 from sqlalchemy import Connection
@@ -19,7 +20,7 @@ from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.notify.targets import AlertMark
 from shiftboss_scheduler.orchestration.news import KINDS, News
-from shiftboss_scheduler.store import events, messages, orchestrators, tasks
+from shiftboss_scheduler.store import events, messages, orchestrators, starts, tasks
 from shiftboss_scheduler.store.orchestrators import Inbox
 
 _READER = events.Reader((), KINDS)
@@ -27,16 +28,17 @@ _READER = events.Reader((), KINDS)
 _BREATHER_SECONDS = 0.1
 _MOST_EVENTS_READ_AGAIN = 500
 _CALL_SECONDS = 30
+_LONGEST_NAP_SECONDS = 60.0  # Timers stand still while a laptop sleeps.
 
 
 async def follow_events(dispatcher: Dispatcher) -> None:
     database = dispatcher.database
     while True:
         changed = database.changed.next()
-        if await database.read(_is_anything_due):
+        if (seconds := await dispatcher.look(_seconds_until_due)) == 0:
             await dispatcher.change(gather)
         else:
-            await changed.wait()
+            await dispatcher.clock.wait(changed, seconds)
             await asyncio.sleep(_BREATHER_SECONDS)
 
 
@@ -54,32 +56,38 @@ async def follow_alerts(dispatcher: Dispatcher, load: Link, alerted: Signal) -> 
 def gather(tx: Transaction) -> None:
     """News leaves the log, and later the inbox, in the commit that puts it in its next place."""
     for orchestrator in orchestrators.active(tx.db):
-        inbox, more = _read_on(tx.db, orchestrator.workspace)
-        if inbox.news and not more and orchestrator.state == ORCHESTRATOR_STATE_IDLE:
-            _wake(tx, orchestrator, News.load(inbox.news))
-            inbox.news = ""
+        inbox, more = _read_on(tx, orchestrator)
+        news = News.load(inbox.news)
+        if news.lines and not more and orchestrator.state == ORCHESTRATOR_STATE_IDLE:
+            _wake(tx, orchestrator, news)
+            inbox.news = News(capped=news.capped).dump()
         orchestrators.save_inbox(tx.db, orchestrator.workspace, inbox)
 
 
-def _is_anything_due(db: Connection) -> bool:
-    for orchestrator in orchestrators.active(db):
-        before = orchestrators.inbox(db, orchestrator.workspace)
-        after, more = _read_on(db, orchestrator.workspace)
+def _seconds_until_due(tx: Transaction) -> float | None:
+    """Return how soon there is something to gather, or None if only a change can bring that."""
+    waits = []
+    for orchestrator in orchestrators.active(tx.db):
+        before = orchestrators.inbox(tx.db, orchestrator.workspace)
+        after, more = _read_on(tx, orchestrator)
         far_behind = more or after.revision - before.revision > _MOST_EVENTS_READ_AGAIN
-        can_hear = after.news and orchestrator.state == ORCHESTRATOR_STATE_IDLE
+        can_hear = News.load(after.news).lines and orchestrator.state == ORCHESTRATOR_STATE_IDLE
         if far_behind or can_hear or after.news != before.news:
-            return True
-    return False
+            return 0
+        if wait := starts.time_until_room(tx.db, orchestrator, tx.now):
+            waits.append(min(wait.total_seconds(), _LONGEST_NAP_SECONDS))
+    return min(waits, default=None)
 
 
-def _read_on(db: Connection, workspace: str) -> tuple[Inbox, bool]:
+def _read_on(tx: Transaction, orchestrator: Orchestrator) -> tuple[Inbox, bool]:
     """Return the inbox with the next events in it, and whether more are waiting."""
-    inbox = orchestrators.inbox(db, workspace)
-    batch, more = _READER.batch(db, inbox.revision)
+    inbox = orchestrators.inbox(tx.db, orchestrator.workspace)
+    batch, more = _READER.batch(tx.db, inbox.revision)
     news = News.load(inbox.news)
     for event in batch.events:
-        if event.task.workspace == workspace:
+        if event.task.workspace == orchestrator.workspace:
             news.add_event(event)
+    news.note_cap(starts.time_until_room(tx.db, orchestrator, tx.now) != timedelta(0))
     return replace(inbox, revision=batch.revision, news=news.dump()), more
 
 

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, delete, insert, select
 
+from shiftboss.scheduler.v1.orchestrator_pb2 import Orchestrator
 from shiftboss_common.times import from_micros, to_micros
 from shiftboss_scheduler.store.tables import ORCHESTRATOR_STARTS
 
@@ -16,6 +17,14 @@ def recent(db: Connection, workspace: str, now: datetime) -> list[datetime]:
     """Return the times of the starts in the window, oldest first."""
     query = select(_s.time).where(_s.workspace == workspace, _s.time > to_micros(now - WINDOW))
     return [from_micros(time) for time in db.scalars(query.order_by(_s.time))]
+
+
+def time_until_room(db: Connection, orchestrator: Orchestrator, now: datetime) -> timedelta | None:
+    """Return how long until its cap allows a start, or None if that allows none at all."""
+    if not (cap := orchestrator.max_starts_per_hour):
+        return None
+    times = recent(db, orchestrator.workspace, now)
+    return times[-cap] + WINDOW - now if len(times) >= cap else timedelta(0)
 
 
 def add(db: Connection, workspace: str, now: datetime) -> None:
