@@ -185,7 +185,8 @@ def _tokens_for(
         tokens.append(new_token(ROLE_MACHINE, f"The runner on {request.machine}", now))
     if invitation.login_role:
         title = f"The command line on {request.machine}"
-        tokens.append(new_token(invitation.login_role, title, now))
+        tokens.append(login := new_token(invitation.login_role, title, now))
+        login.device = True
     for token in tokens:
         token.invitation, token.machine = invitation.id, request.machine if request.join else ""
     return tokens

@@ -45,7 +45,7 @@ class AccessServicer(PasskeyMethods, access_pb2_grpc.AccessServiceServicer):
     async def RevokeToken(
         self, request: access_pb2.RevokeTokenRequest, context: Context
     ) -> access_pb2.Token:
-        return _to_proto(await self._tokens.revoke(request.id))
+        return _to_proto(await self._tokens.revoke_for(current_caller(), request.id))
 
     async def CreateLoginCode(
         self, request: access_pb2.CreateLoginCodeRequest, context: Context

@@ -64,6 +64,10 @@ def page(db: Connection, after_seq: int, limit: int) -> list[TokenRow]:
     return _rows(db, col(TokenRow.seq) > after_seq, limit)
 
 
+def is_device(db: Connection, token_id: str) -> bool:
+    return bool(db.scalar(select(col(TokenRow.device)).where(col(TokenRow.id) == token_id)))
+
+
 def revoke(db: Connection, token_id: str, now: int) -> TokenRow | None:
     named = col(TokenRow.id) == token_id
     db.execute(

@@ -9,7 +9,7 @@ from shiftboss.access.v1.roles_pb2 import ROLE_OWNER, ROLE_VIEWER, Role
 from shiftboss_access import store
 from shiftboss_access.store import TokenRow
 from shiftboss_common.clock import Clock
-from shiftboss_common.errors import InvalidArgument, NotFound, OutOfRange
+from shiftboss_common.errors import InvalidArgument, NotFound, OutOfRange, PermissionDenied
 from shiftboss_common.loops import Signal
 from shiftboss_common.storage import Database
 from shiftboss_common.text import one_line
@@ -67,6 +67,17 @@ class Tokens:
         """Return a page, and the position to go on from if there are more."""
         rows = await self._database.read(lambda db: store.page(db, after_seq, size + 1))
         return rows[:size], rows[size - 1].seq if len(rows) > size else None
+
+    async def revoke_for(self, caller: Caller, token_id: str) -> TokenRow:
+        """A viewer may only log out. A token that is no device's may serve others too."""
+        if caller.role == ROLE_VIEWER and not (
+            token_id == caller.token_id
+            and await self._database.read(lambda db: store.is_device(db, token_id))
+        ):
+            raise PermissionDenied(
+                "The role viewer may revoke only its own device's log-in; ask an owner."
+            )
+        return await self.revoke(token_id)
 
     async def revoke(self, token_id: str) -> TokenRow:
         now = to_micros(self._clock.now())

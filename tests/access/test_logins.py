@@ -82,3 +82,16 @@ async def test_revoking_a_device_voids_the_codes_that_it_asked_for(access):
 
     with refused("UNAUTHENTICATED", "used already"):
         await redeem(access, spare)
+
+
+async def test_a_viewer_revokes_its_own_device_and_nothing_else(access):
+    own, other = [await redeem(access, await issue(access, ROLE_VIEWER)) for _ in range(2)]
+    shared = await access.CreateToken(pb.CreateTokenRequest(token={"role": ROLE_VIEWER}))
+
+    for bearer, id in ((own, other.id), (own, "unknown"), (shared, shared.id)):
+        with refused("PERMISSION_DENIED", "only its own device's"):
+            await access.RevokeToken(pb.RevokeTokenRequest(id=id), **bearing(bearer.secret))
+    await access.RevokeToken(pb.RevokeTokenRequest(id=own.id), **bearing(own.secret))
+
+    tokens = (await access.ListTokens(pb.ListTokensRequest())).tokens
+    assert [token.HasField("revoke_time") for token in tokens] == [True, False, False]

@@ -39,8 +39,8 @@ def owner(crew, stranger):
     return stranger
 
 
-def code(crew):
-    return crew.call("POST", "/v1/loginCodes", role="ROLE_OWNER")["code"]
+def code(crew, role="ROLE_OWNER"):
+    return crew.call("POST", "/v1/loginCodes", role=role)["code"]
 
 
 @pytest.mark.parametrize("path", PAGES)
@@ -72,17 +72,19 @@ def test_a_link_works_once_and_is_good_for_nothing_else(crew, stranger):
     assert "used already" in again.text and "<code>shiftboss open</code>" in again.text
 
 
-def test_logging_out_revokes_a_device_but_not_a_pasted_token(crew, owner):
-    [token] = owner.cookies.values()
-    assert owner.get("/logout").status_code == 405
-    owner.post("/logout")
-    assert not owner.cookies
-    wait_until(lambda: owner.get("/", headers={"authorization": f"Bearer {token}"}).is_error)
+@pytest.mark.parametrize("role", ["ROLE_OWNER", "ROLE_VIEWER"])
+def test_logging_out_revokes_a_device_but_not_a_pasted_token(crew, stranger, role):
+    stranger.get("/login", params={"code": code(crew, role)})
+    [token] = stranger.cookies.values()
+    assert stranger.get("/logout").status_code == 405
+    stranger.post("/logout")
+    assert not stranger.cookies
+    wait_until(lambda: stranger.get("/", headers={"authorization": f"Bearer {token}"}).is_error)
 
-    pasted = crew.call("POST", "/v1/tokens", role="ROLE_OWNER", title="script")
-    assert owner.post("/login", data={"token": "wrong"}).status_code == 401
-    assert owner.post("/login", data={"token": pasted["secret"]}).status_code == 303
-    owner.post("/logout")
+    pasted = crew.call("POST", "/v1/tokens", role=role, title="script")
+    assert stranger.post("/login", data={"token": "wrong"}).status_code == 401
+    assert stranger.post("/login", data={"token": pasted["secret"]}).status_code == 303
+    stranger.post("/logout")
     assert "revokeTime" not in crew.call("GET", "/v1/tokens")["tokens"][-1]
 
 

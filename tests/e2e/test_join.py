@@ -110,7 +110,7 @@ def test_a_log_in_has_its_role_until_it_is_ended(server, boss):
     boss("login", pool.invite(server, "--role", "viewer"))
     assert "role viewer" in boss.refusal("run", "-a", "shell", "-C", server.work, "true")
     assert "shiftboss logout" in boss.refusal("up", "-d")
-    assert "not revoked" in boss("logout").stderr
+    assert "not revoked" not in boss("logout").stderr
 
     boss("login", pool.invite(server, "--role", "owner"))
     assert "not in the pool" in boss.refusal("run", "-a", "shell", "true")
@@ -121,7 +121,7 @@ def test_a_log_in_has_its_role_until_it_is_ended(server, boss):
     assert "not revoked" not in boss("logout").stderr
 
     logins = [t for t in server.json("token", "list")["tokens"] if t["title"].endswith("laptop")]
-    assert ["revokeTime" in token for token in logins] == [False, True]
+    assert ["revokeTime" in token for token in logins] == [True, True]
     assert "not running" in boss.refusal("ps")
 
 

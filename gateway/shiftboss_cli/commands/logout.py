@@ -29,7 +29,7 @@ def command(client: Client) -> None:
         click.echo(json.dumps({"server": server.address, "revoked": not left}))
         return
     remark(f"Logged out of {server.address}.")
-    if left:  # The server is away, or it is a viewer's, which changes nothing.
+    if left:  # The server is away.
         remark(
             f"Its token is forgotten but not revoked; an owner can: shiftboss token revoke {left}"
         )

@@ -63,13 +63,15 @@ async def leave(visit: Visit) -> Response:
 
 async def _revoke_device(visit: Visit) -> None:
     """A token that was pasted in is left alone, since scripts may use it too."""
-    if not (visit.caller and visit.can_change):
+    if not visit.caller:
         return
-    access = visit.services.access
+    access, id = visit.services.access, visit.caller.token_id
     with contextlib.suppress(Failure):
-        tokens = await every(access.ListTokens, ListTokensRequest(), "tokens")
-        if any(token.device and token.id == visit.caller.token_id for token in tokens):
-            await access.RevokeToken(RevokeTokenRequest(id=visit.caller.token_id))
+        if visit.can_change:  # A viewer cannot list them, and is refused any but its device's.
+            tokens = await every(access.ListTokens, ListTokensRequest(), "tokens")
+            if not any(token.device and token.id == id for token in tokens):
+                return
+        await access.RevokeToken(RevokeTokenRequest(id=id))
 
 
 async def _pasted_token(visit: Visit) -> str:
