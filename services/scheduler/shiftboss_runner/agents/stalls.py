@@ -6,21 +6,26 @@ from shiftboss_common.units import format_duration
 from shiftboss_runner.agents.verdicts import quoting
 from shiftboss_runner.run import Run, failure
 
+# A tool may well be silent for long, but an agent may also never report that it has ended.
+_TIMES_AS_LONG_IN_A_TOOL = 8
+
 
 class StallWatch:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._limit = run.facilities.settings.stall_after
-        self._message_count = 0
+        self._last_seen = 0, False
         self._silent_since = run.facilities.clock.awake_seconds()
 
-    def look(self, message_count: int, *, excused: bool) -> RunReport | None:
+    def look(self, message_count: int, *, excused: bool, in_tool: bool = False) -> RunReport | None:
         """Return the run's ending, once the agent has been silent for too long."""
         now = self._run.facilities.clock.awake_seconds()
-        if excused or message_count != self._message_count:
-            self._message_count, self._silent_since = message_count, now
-        if now - self._silent_since < self._limit.total_seconds():
+        if excused or (message_count, in_tool) != self._last_seen:
+            self._last_seen, self._silent_since = (message_count, in_tool), now
+        times = _TIMES_AS_LONG_IN_A_TOOL if in_tool else 1
+        if now - self._silent_since < times * self._limit.total_seconds():
             return None
-        silence = f"was silent for {format_duration(self._limit)} with no tool running"
+        where = "in a tool call" if in_tool else "with no tool running"
+        silence = f"was silent for {format_duration(times * self._limit)} {where}"
         reason = quoting(f"{self._run.task.agent} {silence}", self._run.spool.end_of_output(400))
         return failure(reason, task_pb2.FAILURE_CODE_STALLED)
