@@ -23,6 +23,8 @@ PARTS = (*SERVICES, GATEWAY)  # What the server holds, unless it runs apart.
 READY = "ready"
 # The runner ends its runs before it exits on this one. On SIGTERM it leaves commands running.
 END_RUNS_SIGNAL = signal.SIGUSR1
+# The supervisor stops nothing else on this one. On SIGTERM it stops the server and an idle runner.
+STAND_DOWN_SIGNAL = signal.SIGUSR2
 
 _STOP_SECONDS = 30
 _POLL_SECONDS = 0.02
@@ -175,6 +177,10 @@ def stop(home: Home, name: str, number: int = signal.SIGTERM) -> None:
             if time.monotonic() > deadline:
                 process.kill()
             time.sleep(_POLL_SECONDS)
+
+
+def stop_supervisor(home: Home) -> None:
+    stop(home, SUPERVISOR, STAND_DOWN_SIGNAL)
 
 
 def stop_idle_runner(home: Home) -> bool:

@@ -32,7 +32,7 @@ class Order:
             return None
 
     def give(self, home: Home, name: str) -> None:
-        _path(home, name, "progress").unlink(missing_ok=True)
+        Progress.forget(home, name)
         write_private(_path(home, name, "order"), json.dumps(asdict(self)).encode())
 
     @staticmethod
@@ -65,6 +65,10 @@ class Progress:
     def tell(self, home: Home, name: str) -> None:
         with contextlib.suppress(OSError):  # On a full disk the runs matter more.
             write_private(_path(home, name, "progress"), json.dumps(asdict(self)).encode())
+
+    @staticmethod
+    def forget(home: Home, name: str) -> None:
+        _path(home, name, "progress").unlink(missing_ok=True)
 
 
 def _path(home: Home, name: str, kind: str) -> Path:

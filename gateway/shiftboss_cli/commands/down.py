@@ -36,6 +36,7 @@ def command(client: Client, force: bool) -> None:
     asking = _asking(client) if was_up and not home.membership.exists() else []
     # The runner first, while the others can still take its reports.
     if force:
+        processes.stop_supervisor(home)
         processes.stop(home, RUNNER, END_RUNS_SIGNAL)
     elif running:
         raise _refusal(running, asking)
@@ -44,6 +45,8 @@ def command(client: Client, force: bool) -> None:
         if just_started := processes.running_tasks(home):
             processes.start_if_missing(home, RUNNER)
             raise _refusal(just_started, asking)
+        processes.stop_supervisor(home)
+        processes.stop(home, RUNNER)  # It may have been bringing one back.
     desktops = _desktops_left(client, ended=running) if was_up and not client.remote else []
     for name in (SERVER, *PARTS):
         processes.stop(home, name)

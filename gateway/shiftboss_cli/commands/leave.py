@@ -30,6 +30,7 @@ def command(client: Client) -> None:
             f"This machine is still running {tasks_named(running)}; wait for that, or end it with"
             " `shiftboss down --force`."
         )
+    processes.stop_supervisor(home)
     processes.stop(home, processes.RUNNER)
     # The next server would take these runs for its own.
     if any((spools := home.path / SPOOLS).glob("*/")):

@@ -1,0 +1,1 @@
+"""The service managers that can keep a home up: systemd and launchd."""
