@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+import structlog
 
 from shiftboss.access.v1 import access_pb2, access_pb2_grpc
 from shiftboss.access.v1.roles_pb2 import (
@@ -211,3 +212,18 @@ async def test_a_follower_keeps_its_list_while_access_is_down_and_catches_up(
         await start()
         await revoke(access, late.id)
         await eventually(lambda: guard.revoked == {early.id, late.id})
+
+
+async def test_a_list_that_could_not_be_saved_is_saved_later(access, host, home):
+    token, guard = await create(access), Guard(host.signer)
+    await host.enter(in_background(follower(host, guard, home).run))
+    with structlog.testing.capture_logs() as logged:
+        (home.path / "revoked").mkdir()
+        await revoke(access, token.id)
+        await eventually(lambda: any(entry["event"] == "retrying" for entry in logged))
+    assert guard.revoked == {token.id}
+
+    (home.path / "revoked").rmdir()
+
+    await eventually((home.path / "revoked").exists)
+    assert (home.path / "revoked").read_text() == token.id

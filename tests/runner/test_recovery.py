@@ -215,14 +215,14 @@ async def test_a_spool_that_cannot_be_made_fails_only_that_task(stack):
     assert (await stack.run("true")).state == TASK_STATE_SUCCEEDED
 
 
-async def test_a_full_disk_ends_an_agent_and_not_the_runner(stack, monkeypatch):
-    def full(*_):
-        raise OSError(28, "No space left on device")
+async def test_a_failing_disk_ends_an_agent_and_not_the_runner(stack, monkeypatch):
+    def failing(*_):
+        raise OSError(5, "Input/output error")
 
-    monkeypatch.setattr(ItemLog, "append", full)
+    monkeypatch.setattr(ItemLog, "write_held", failing)
 
     task = await stack.run("say much\nwait never", "scripted")
 
-    assert "No space left on device" in task.end_reason
+    assert "Input/output error" in task.end_reason
     assert not live_tasks(stack.home)
     assert (await stack.run("true")).state == TASK_STATE_SUCCEEDED

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -42,6 +43,13 @@ class Instance:
         }
         self._started = []
         self.configure()
+
+    def launch_through(self, launcher):
+        """Put these words before every command from now on."""
+        command = shlex.join(map(str, [*launcher, self.program]))
+        self.program = self.bin.with_name("launch")
+        self.program.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        self.program.chmod(0o755)
 
     def configure(self, text="", *, load="enabled = false", machine=""):
         """Write config.toml. The gate is off unless `load` says otherwise."""

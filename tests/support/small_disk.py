@@ -65,16 +65,14 @@ class InstanceOnSmallDisk(Instance):
     """Its home is on `disk`. Its work folder is not, so tasks can record what they did."""
 
     def __init__(self, folder, size_bytes=64 * MIB, program=PROGRAM):
-        super().__init__(folder, folder / "enter")
+        super().__init__(folder, program)
         self.disk = SmallDisk(folder / "disk", size_bytes)
         self.home.joinpath("config.toml").unlink()
         self.home.rmdir()
         self.home = self.disk.outside / "shiftboss"
         self.home.mkdir()
         self.environment["SHIFTBOSS_HOME"] = str(folder / "disk" / "shiftboss")
-        command = shlex.join([*self.disk.launcher, str(program)])
-        self.program.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-        self.program.chmod(0o755)
+        self.launch_through(self.disk.launcher)
         self.configure()
 
     def close(self):

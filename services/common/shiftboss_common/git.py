@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from shiftboss_common.disks import disk_full, is_full
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text import encodable, listing, one_line
 
@@ -39,6 +41,10 @@ _SETTINGS = (
     "core.fsmonitor=false",
     "submodule.recurse=false",
     "core.quotePath=false",
+)
+# git does not always give the cause. A line that starts with "remote:" is about another's disk.
+_NO_SPACE = re.compile(
+    r"^(error|fatal): .*(No space left on device|Disk quota exceeded|Out of diskspace)$", re.M
 )
 _FIXED_DATE = "946684800 +0000"
 _FALLBACK_IDENTITY = {"NAME": "Shiftboss", "EMAIL": "shiftboss@localhost"}
@@ -93,6 +99,8 @@ async def git(
     except TimeoutError:
         late = f"`git {name}` did not finish within {timeout:g} s in {directory}."
         raise FailedPrecondition(encodable(late), reason="GIT_FAILED") from None
+    if outcome.code and (_NO_SPACE.search(outcome.stderr) or (check and is_full(directory))):
+        raise disk_full(encodable(str(directory)))
     if check and outcome.code:
         failed = f"`git {name}` failed in {directory}: {outcome.complaint}"
         raise FailedPrecondition(encodable(failed), reason="GIT_FAILED")

@@ -87,5 +87,8 @@ def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
             os.link(draft, path)
     except FileExistsError:
         pass
+    except OSError as error:
+        error.filename = error.filename or str(path)  # A failed write names no file.
+        raise
     finally:
         Path(draft).unlink(missing_ok=True)

@@ -17,6 +17,7 @@ class RevocationFollower:
         self._last_list = last_list
         if last_list.exists():
             guard.revoke(last_list.read_text().split())
+        self._saved = True
 
     async def run(self) -> None:
         await keep_running("following revocations", self._follow)
@@ -25,5 +26,8 @@ class RevocationFollower:
         async for batch in self._access.WatchRevocations(access_pb2.WatchRevocationsRequest()):
             if not self._guard.revoked.issuperset(batch.token_ids):
                 self._guard.revoke(batch.token_ids)
+                self._saved = False
+            if not self._saved:  # Also after a write that failed, as on a full disk.
                 content = "\n".join(sorted(self._guard.revoked)).encode()
                 await asyncio.to_thread(write_private, self._last_list, content)
+                self._saved = True

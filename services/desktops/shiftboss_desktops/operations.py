@@ -9,6 +9,7 @@ import structlog
 from sqlalchemy import Connection
 
 from shiftboss_common.clock import Clock
+from shiftboss_common.disks import disk_full, is_disk_full, is_full
 from shiftboss_common.storage import Database
 from shiftboss_common.text import encodable, plain
 from shiftboss_desktops import store
@@ -39,6 +40,8 @@ class Operator:
             self._engines.rest(record.provider, str(down))
             return
         except (DesktopFault, OSError) as fault:
+            if is_full(home := self._database.path.parent) or is_disk_full(fault):
+                raise disk_full(home) from fault  # No fault of the desktop's, so it is repeated.
             outcome = _failure(record.state, str(fault))
         except Exception:
             _log.exception("desktop failed", desktop=record.id)

@@ -12,10 +12,10 @@ from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
+from shiftboss_common.disks import is_disk_full
 from shiftboss_common.errors import ShiftbossError
-from shiftboss_common.loops import in_background
-from shiftboss_common.text import encodable
-from shiftboss_common.units import MIB
+from shiftboss_common.loops import in_background, keep_running
+from shiftboss_common.text import encodable, enum_word
 from shiftboss_runner import fencing, shell, side_commands, workplace
 from shiftboss_runner.endings import mishap, runner_stopped
 from shiftboss_runner.keeper import contract
@@ -29,9 +29,12 @@ _log = structlog.get_logger()
 
 
 async def start(run: Run) -> RunReport:
+    async def make_spool() -> None:
+        run.spool.create()
+
     if run.travels:  # It may be another machine's, and is set again once this one has made its own.
         run.task.worktree = ""
-    run.spool.create()
+    await run.with_space(make_spool)
     run.notice()
     if run.facilities.in_pod:
         workplace.stand_in_for_directory(run)
@@ -56,6 +59,8 @@ async def start(run: Run) -> RunReport:
 async def adopt(run: Run) -> RunReport:
     keeper = run.keeper
     assert keeper is not None
+    if run.spool.take_loss():
+        run.note("Some output is left out here: the disk was full, and then the runner stopped.")
     if saved := run.spool.saved_report():
         return saved
     run.first_port = run.facilities.port_ranges.hold(keeper.first_port)
@@ -79,13 +84,34 @@ async def adopt(run: Run) -> RunReport:
 
 
 async def see_through(run: Run, work: Work) -> None:
+    async def keep_caught_up() -> None:
+        while True:
+            await run.spool.is_behind.wait()
+            await run.catch_up()
+
+    event = "run adopted" if work is adopt else "run began"
+    _log.info(event, task=run.task.id, run=run.id, agent=run.task.agent)
+    async with in_background(functools.partial(keep_running, "spooling", keep_caught_up)):
+        await _see_to_report(run, work)
+        await run.recorded.wait()
+    if run.spool.items.held_bytes:
+        with contextlib.suppress(OSError):  # Its folder has gone.
+            await run.catch_up()
+    await run.facilities.courier.finish(run.feed)
+    run.spool.remove()
+
+
+async def _see_to_report(run: Run, work: Work) -> None:
     """Whatever goes wrong ends this run alone, with a reason."""
     try:
         report = await (_escorted(run, work) if run.travels else work(run))
     except Exception as error:
         report = RunReport()
         report.CopyFrom(run.report)  # What an agent has used and taken in still counts.
-        report.MergeFrom(failure(encodable(_reason_for(run, error))))
+        if is_disk_full(error) and run.stopping.is_set():  # It was waiting for space.
+            report.MergeFrom(run.stop_report)
+        else:
+            report.MergeFrom(failure(encodable(_reason_for(run, error))))
         with contextlib.suppress(OSError):  # Likely the same fault, which is reported already.
             if run.keeper:
                 run.keeper.order(contract.STOP)
@@ -95,7 +121,7 @@ async def see_through(run: Run, work: Work) -> None:
     await _clear_up(run, report)
     if run.keeper and run.keeper.peak_memory_bytes:
         report.peak_memory_bytes = run.keeper.peak_memory_bytes
-    with contextlib.suppress(OSError):  # On a full disk the scheduler's record has to do.
+    with contextlib.suppress(OSError):  # Then the scheduler's record has to do.
         run.spool.save_report(report)
     run.over.set()
     run.facilities.run_ended.fire()
@@ -104,10 +130,10 @@ async def see_through(run: Run, work: Work) -> None:
     run.settled.set()
     # Items first: whoever waits for the task looks at its output next.
     await run.facilities.courier.flush(run.feed)
+    state = enum_word(runner_pb2.RunState, report.state)
+    exit_code = {"exit_code": report.exit_code} if report.HasField("exit_code") else {}
+    _log.info("run ended", task=run.task.id, run=run.id, state=state, **exit_code)
     run.update(report)
-    await run.recorded.wait()
-    await run.facilities.courier.finish(run.feed)
-    run.spool.remove()
 
 
 async def _escorted(run: Run, work: Work) -> RunReport:
@@ -135,7 +161,7 @@ async def _clear_up(run: Run, report: RunReport) -> None:
     problem = await workplace.save(run) if run.work else ""
     if problem and report.state == runner_pb2.RUN_STATE_SUCCEEDED:
         # Else the tasks after it would start from a branch that lacks its work.
-        report.MergeFrom(failure(problem))
+        report.MergeFrom(run.stop_report if run.stopping.is_set() else failure(problem))
     run.add_work_to(report)
     if run.travels and not run.spool.saved_report():
         report.returned = not problem  # So far. What is not committed cannot be returned.
@@ -145,7 +171,7 @@ def _reason_for(run: Run, error: Exception) -> str:
     if isinstance(error, ShiftbossError):
         return str(error)
     machine = run.facilities.settings.name
-    _log.error("a run failed", run=run.id, exc_info=error)
+    _log.error("a run failed", task=run.task.id, run=run.id, exc_info=error)
     if isinstance(error, OSError):
         return f"The runner of {machine} could not go on with the task ({error})."
     return f"The runner of {machine} failed; its log has the cause."
@@ -154,15 +180,10 @@ def _reason_for(run: Run, error: Exception) -> str:
 def _complete_items(run: Run) -> None:
     """Close the items that were still being written, so that no follower waits for more."""
     unfinished: dict[str, Item] = {}
-    offset, log = 0, run.spool.items
-    while offset < log.size:
-        writes, offset = log.read(offset, MIB)
-        if not writes:
-            break  # Someone cut the file short.
-        for write in writes:
-            unfinished.pop(write.item.id, None)
-            if not write.item.complete:
-                unfinished[write.item.id] = write.item
+    for write in run.spool.items.all():
+        unfinished.pop(write.item.id, None)
+        if not write.item.complete:
+            unfinished[write.item.id] = write.item
     closing = []
     for item in unfinished.values():
         item.complete = True

@@ -133,7 +133,8 @@ class Launcher:
             contract.write_json(descriptors[0], contract.JOB, job)
             # Opened here and sent along, so they count as held even while they are on the way.
             for name in (contract.PULSE, contract.ORDERS):
-                os.mkfifo(folder / name, 0o600)
+                with contextlib.suppress(FileExistsError):  # From a try that met a full disk.
+                    os.mkfifo(folder / name, 0o600)
                 descriptors.append(os.open(folder / name, os.O_RDWR | os.O_NONBLOCK))
                 opened.callback(os.close, descriptors[-1])
             if self._process.poll() is not None:

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from shiftboss.chat.v1.item_pb2 import Item, Text
 from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
@@ -11,6 +12,7 @@ from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunOrder, RunReport
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss_common.clock import Clock
+from shiftboss_common.disks import once_there_is_space
 from shiftboss_common.links import Link
 from shiftboss_common.loops import Signal
 from shiftboss_common.text import encodable
@@ -28,6 +30,8 @@ from shiftboss_runner.repos.places import Repos
 from shiftboss_runner.repos.work import Work
 from shiftboss_runner.settings import MachineSettings
 from shiftboss_runner.spool import Spool
+
+T = TypeVar("T")
 
 LAST_MESSAGE_CHARACTERS = 2000
 _PAUSES = (
@@ -71,6 +75,7 @@ class Run:
         self.order = spool.assignment.order  # The latest.
         self.ordered = Signal()
         self.stopping = asyncio.Event()
+        self.takes_messages = True  # Not while the runner waits to restart.
         # How the run is to count once it has been stopped.
         self.stop_report = RunReport(state=runner_pb2.RUN_STATE_STOPPED)
         self.over = asyncio.Event()  # Nothing of it is left, and its report is in the spool.
@@ -150,23 +155,36 @@ class Run:
             first_port=self.first_port,
         )
 
+    async def with_space(self, step: Callable[[], Awaitable[T]]) -> T:
+        """Repeat a step for as long as it meets a full disk, unless the run is stopped."""
+        return await once_there_is_space(step, self.stopping)
+
+    async def catch_up(self) -> None:
+        """Return once the spool holds nothing in memory that a full disk did not take."""
+
+        async def attempt() -> None:
+            self.spool.catch_up()
+
+        await once_there_is_space(attempt)
+        self.notice()
+
     def notice(self) -> None:
         """Say that the spool has something new for chat."""
         self.facilities.courier.notice(self.feed)
 
     def log(self, writes: Iterable[ItemWrite]) -> None:
-        self.spool.items.append(writes)
+        self.spool.add_items(writes)
         self.notice()
 
     def add(self, item: Item) -> None:
         """Store a whole item of Shiftboss's own. Its place in the log makes its id."""
-        whole = self.new_item(f"own.{self.spool.items.size}")
+        whole = self.new_item(f"own.{self.spool.items.size + self.spool.items.held_bytes}")
         whole.MergeFrom(item)
         whole.complete = True
         self.log([ItemWrite(item=whole)])
 
     def note(self, *texts: str) -> None:
-        with contextlib.suppress(OSError):  # On a full disk the run matters more.
+        with contextlib.suppress(OSError):  # The run matters more.
             for text in texts:
                 self.add(Item(note=Text(text=encodable(text))))
 

@@ -45,7 +45,7 @@ class Script:
         memory_limit_bytes: int = 0,
     ) -> None:
         self.folder = folder
-        folder.mkdir(mode=0o700)
+        folder.mkdir(mode=0o700, exist_ok=True)
         variables = variables | {contract.RUN_VARIABLE: folder.name}
         job = Job(
             run=folder.name,

@@ -17,9 +17,13 @@ from shiftboss_runner.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
 async def start(run: Run) -> RunReport:
     facilities, variables = run.facilities, run.variables()
-    command = scripts.command_line(run.spool.folder, run.task.prompt, variables)
-    job = run.job(command, variables, facilities.settings.max_output)
-    run.keeper = facilities.launcher.launch(run.spool.folder, job, run.notice)
+
+    async def launch() -> Keeper:
+        command = scripts.command_line(run.spool.folder, run.task.prompt, variables)
+        job = run.job(command, variables, facilities.settings.max_output)
+        return facilities.launcher.launch(run.spool.folder, job, run.notice)
+
+    run.keeper = await run.with_space(launch)
     return await follow(run, run.keeper)
 
 

@@ -31,15 +31,21 @@ async def carry_out(
     """The command is ended if the run is stopped, or once `unless` returns."""
     facilities = run.facilities
     run.note(f"Running the {name}: {one_line(command, 500)}")
-    script = Script(
-        facilities.launcher,
-        run.spool.new_side_folder(),
-        command,
-        run.variables() | {"PWD": directory},
-        facilities.cgroups,
-        timeout_seconds=run.timeout_seconds,
-        memory_limit_bytes=run.task.memory_limit_bytes,
-    )
+    folder = run.spool.new_side_folder()
+
+    async def launch() -> Script:
+        run.spool.require_space()
+        return Script(
+            facilities.launcher,
+            folder,
+            command,
+            run.variables() | {"PWD": directory},
+            facilities.cgroups,
+            timeout_seconds=run.timeout_seconds,
+            memory_limit_bytes=run.task.memory_limit_bytes,
+        )
+
+    script = await run.with_space(launch)
     output = _Output(run, script)
 
     async def end_after(cause: Callable[[], Awaitable[object]]) -> None:

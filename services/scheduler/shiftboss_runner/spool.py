@@ -1,18 +1,22 @@
 """A run's folder on disk, which lasts until the scheduler has its end and chat has its items."""
 
+import asyncio
 import contextlib
+import io
 import os
 import shutil
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
 
 from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment, RunReport
+from shiftboss_common.disks import disk_full, is_disk_full, is_full
 from shiftboss_common.home import Home
 from shiftboss_common.text import plain
+from shiftboss_common.units import MIB
 from shiftboss_runner.keeper import contract
 
 SPOOLS = "spool"  # The folder in the home.
@@ -21,18 +25,51 @@ _REPORT = "report"
 _PROGRESS = "progress"
 _SETTLED = "settled"
 _ITEMS = "items"
+_HELD = "items.held"  # There while items are in memory only.
 _LENGTH = struct.Struct("<I")
 
 
 class Spool:
+    """Reports and items that a full disk does not take are held in memory, for `catch_up`."""
+
     def __init__(self, folder: Path, assignment: Assignment) -> None:
         self.folder = folder
         self.assignment = assignment
         self.items = ItemLog(folder / _ITEMS)
+        self.is_behind = asyncio.Event()
+        self._held: dict[str, bytes] = {}
 
     def create(self) -> None:
-        self.folder.mkdir(mode=0o700)
+        self.require_space()
+        self.folder.mkdir(mode=0o700, exist_ok=True)
         self.save_assignment()
+
+    def require_space(self) -> None:
+        """Call this before starting a program, which would fail at its first write."""
+        if is_full(self.folder.parent):
+            raise disk_full(self.folder.parent)
+
+    def add_items(self, writes: Iterable[ItemWrite]) -> None:
+        self.items.append(writes)
+        if self.items.held_bytes:
+            self.is_behind.set()
+            with contextlib.suppress(OSError):  # Most full disks still take an empty file.
+                (self.folder / _HELD).touch()
+
+    def catch_up(self) -> None:
+        """Write what is held, or raise."""
+        self.items.write_held()
+        (self.folder / _HELD).unlink(missing_ok=True)
+        for name, content in list(self._held.items()):
+            self._write(name, content)
+            del self._held[name]
+        self.is_behind.clear()
+
+    def take_loss(self) -> bool:
+        """Return, once, whether items were still held when the last runner stopped."""
+        if lost := (self.folder / _HELD).exists():
+            (self.folder / _HELD).unlink()
+        return lost
 
     def save_assignment(self) -> None:
         public = Assignment()
@@ -54,21 +91,21 @@ class Spool:
         return cls(folder, assignment) if assignment.run else None
 
     def save_report(self, report: RunReport) -> None:
-        self._write(_REPORT, report.SerializeToString())
+        self._write_or_hold(_REPORT, report.SerializeToString())
 
     def saved_report(self) -> RunReport | None:
         return self._read_report(_REPORT)
 
     def mark_settled(self) -> None:
         """Record that the run is done with its worktree, which the next may now have."""
-        (self.folder / _SETTLED).touch()
+        self._write_or_hold(_SETTLED, b"")
 
     def is_settled(self) -> bool:
         return (self.folder / _SETTLED).exists()
 
     def save_progress(self, report: RunReport) -> None:
         """Keep what the next runner must know of an agent whose process has not ended yet."""
-        self._write(_PROGRESS, report.SerializeToString())
+        self._write_or_hold(_PROGRESS, report.SerializeToString())
 
     def saved_progress(self) -> RunReport | None:
         return self._read_report(_PROGRESS)
@@ -95,6 +132,17 @@ class Spool:
         except (FileNotFoundError, DecodeError):
             return None
         return report if report.state else None
+
+    def _write_or_hold(self, name: str, content: bytes) -> None:
+        if not self.is_behind.is_set():  # Else it would overtake what is held.
+            try:
+                self._write(name, content)
+                return
+            except OSError as error:
+                if not is_disk_full(error):
+                    raise
+        self._held[name] = content
+        self.is_behind.set()
 
     def _write(self, name: str, content: bytes) -> None:
         draft = self.folder / f"{name}.new"
@@ -129,20 +177,57 @@ class ItemLog:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._size = 0
-        while path.exists() and (end := self.read(self._size, 1 << 20)[1]) > self._size:
+        self._held = bytearray()
+        while path.exists() and (end := self.read(self._size, MIB)[1]) > self._size:
             self._size = end
 
     @property
     def size(self) -> int:
+        """Of what is on disk. No more may be delivered, or a crash could reuse its versions."""
         return self._size
 
+    @property
+    def held_bytes(self) -> int:
+        return len(self._held)
+
     def append(self, writes: Iterable[ItemWrite]) -> None:
-        encoded = (write.SerializeToString() for write in writes)
-        content = b"".join(_LENGTH.pack(len(record)) + record for record in encoded)
-        with self._path.open("ab") as file:
-            file.truncate(self._size)  # Drops a record that a crash or a full disk cut short.
-            file.write(content)
-        self._size += len(content)
+        was_behind = bool(self._held)
+        for record in (write.SerializeToString() for write in writes):
+            self._held += _LENGTH.pack(len(record)) + record
+        try:
+            if not was_behind:
+                self.write_held()
+        except OSError as error:
+            if not is_disk_full(error):
+                self._held.clear()
+                raise
+
+    def write_held(self) -> None:
+        if not self._held:
+            return
+        with self._path.open("ab", buffering=0) as file:
+            file.truncate(self._size)  # Drops a record that a crash cut short.
+            written = 0
+            try:
+                while written < len(self._held):
+                    written += file.write(self._held[written:])
+            except OSError:
+                file.truncate(self._size)
+                raise
+        self._size += written
+        self._held.clear()
+
+    def all(self) -> Iterator[ItemWrite]:
+        """Yield every write, also those that are held."""
+        offset = 0
+        while offset < self._size:
+            writes, offset = self.read(offset, MIB)
+            if not writes:
+                break  # Someone cut the file short.
+            yield from writes
+        held = io.BytesIO(self._held)
+        while header := held.read(_LENGTH.size):
+            yield ItemWrite.FromString(held.read(*_LENGTH.unpack(header)))
 
     def read(self, offset: int, max_bytes: int) -> tuple[list[ItemWrite], int]:
         """Return the writes from an offset, at least one if there is any, and the next offset."""

@@ -1,7 +1,9 @@
 """Gives a run its worktree, sets that up, and saves what the run leaves in it."""
 
+import asyncio
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -9,6 +11,7 @@ import structlog
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import task_pb2, work_pb2
+from shiftboss_common.disks import is_disk_full
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.text import encodable
 from shiftboss_runner import environment, projects, side_commands
@@ -42,33 +45,19 @@ def stand_in_for_directory(run: Run) -> None:
 
 async def prepare(run: Run) -> RunReport | None:
     """Return the run's ending, if it cannot begin."""
-    repos, assignment = run.facilities.repos, run.spool.assignment
     try:
-        async with repos.turn(run.task.id):
-            if (work := await escort.fetch(run, _work_of(run))) is None:
-                return run.stop_report
-            project = projects.settings(work.repository)
-            work = run.work = await repos.ensure(work)
-            run.task.CopyFrom(work.task)
-            run.task.checkout = work_pb2.CHECKOUT_WORKTREE
-            assignment.repository = str(work.repository)
-            run.spool.save_assignment()
-            run.note(*work.notes)
-            run.work_report.standing.CopyFrom(await repos.standing(work))
-            work.directory.mkdir(parents=True, exist_ok=True)  # git keeps no empty folder.
-            await copies.copy_in(repos.git(work), work, project.copy)
-            if work.is_mirrored:
-                await escort.send_beginning(run, work)
-                await fitness.check_submodules(repos.git(work), work)
+        set_up = await run.with_space(partial(_make_worktree, run))
     except Conflict as conflict:
         return RunReport(state=runner_pb2.RUN_STATE_CONFLICTED, reason=str(conflict))
     except (ShiftbossError, OSError) as error:
+        if is_disk_full(error):
+            return run.stop_report
         reason = encodable(f"The task's worktree could not be made. {error}")
         report = failure(reason, task_pb2.FAILURE_CODE_SET_UP_FAILED)
         report.cannot_travel = isinstance(error, CannotTravel)
         return report
-    if project.set_up and not run.stopping.is_set():
-        return await _set_up(run, Path(work.task.worktree), project.set_up)
+    if set_up and not run.stopping.is_set():
+        return await _set_up(run, Path(run.task.worktree), set_up)
     return None
 
 
@@ -83,31 +72,60 @@ def recalled(run: Run) -> Work | None:
 async def put_on_branch(run: Run) -> None:
     """Have the worktree hold what the branch will, for a check to judge."""
     repos, work = run.facilities.repos, run.work
-    if work and await leftovers.is_astray(repos.git(work).at(work.task.worktree), work):
+
+    async def commit(work: Work) -> None:
         async with repos.turn(run.task.id):
             run.note(*await repos.save(work))
+
+    if work and await leftovers.is_astray(repos.git(work).at(work.task.worktree), work):
+        await run.with_space(partial(commit, work))
 
 
 async def save(run: Run) -> str:
     """Commit what the run left, and return why that failed, if it did."""
     repos, work, problem = run.facilities.repos, run.work, ""
     assert work is not None
-    async with repos.turn(run.task.id):
-        try:
+
+    async def commit() -> None:
+        async with repos.turn(run.task.id):
             try:
-                notes = await repos.save(work)
+                run.note(*await repos.save(work))
                 if not repos.has_worktree(work):
-                    notes.append("The worktree was deleted, so only what was committed is left.")
+                    run.note("The worktree was deleted, so only what was committed is left.")
             finally:
                 run.work_report.standing.CopyFrom(await repos.standing(work))
-        except Exception as error:  # Whatever it is, the run must still end.
-            _log.warning("could not save a run's work", run=run.id, exc_info=error)
-            in_pod = run.facilities.in_pod
-            fate = "is lost with its pod" if in_pod else f"stays in {work.task.worktree}"
-            problem = encodable(f"What the task left could not be committed, and {fate}. {error}")
-            notes = [problem]
-    run.note(*notes)
+
+    try:
+        await run.with_space(commit)
+    except Exception as error:  # Whatever it is, the run must still end.
+        trace = not is_disk_full(error)
+        _log.warning("could not save a run's work", run=run.id, cause=str(error), exc_info=trace)
+        fate = "is lost with its pod" if run.facilities.in_pod else f"stays in {work.task.worktree}"
+        problem = encodable(f"What the task left could not be committed, and {fate}. {error}")
+        run.note(problem)
     return problem
+
+
+async def _make_worktree(run: Run) -> str:
+    """Return the project's set-up command, if it has one and the run goes on."""
+    repos = run.facilities.repos
+    async with repos.turn(run.task.id):
+        if (work := await escort.fetch(run, _work_of(run))) is None:
+            return ""
+        project = projects.settings(work.repository)
+        work = run.work = await repos.ensure(work)
+        run.task.CopyFrom(work.task)
+        run.task.checkout = work_pb2.CHECKOUT_WORKTREE
+        run.spool.assignment.repository = str(work.repository)
+        run.note(*work.notes)
+        run.spool.save_assignment()
+        run.work_report.standing.CopyFrom(await repos.standing(work))
+        work.directory.mkdir(parents=True, exist_ok=True)  # git keeps no empty folder.
+        await copies.copy_in(repos.git(work), work, project.copy)
+        if work.is_mirrored:
+            await escort.send_beginning(run, work)
+            await fitness.check_submodules(repos.git(work), work)
+    return project.set_up
 
 
 def _work_of(run: Run) -> Work:
@@ -145,6 +163,6 @@ async def _set_up(run: Run, worktree: Path, command: str) -> RunReport | None:
         report = failure(reason, task_pb2.FAILURE_CODE_SET_UP_FAILED)
         report.last_message = ending.output[-LAST_MESSAGE_CHARACTERS:]
         return report
-    done.touch()
+    await run.with_space(partial(asyncio.to_thread, done.touch))
     await run.facilities.courier.flush(run.feed)  # Or a command's output would overtake it.
     return None

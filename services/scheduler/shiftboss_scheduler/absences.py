@@ -21,7 +21,7 @@ async def watch_absences(dispatcher: Dispatcher) -> None:
             for name, member in pool.members.items()
             if member.absence and len(pool.members) > 1
         }
-        if overdue := [name for name, seconds in left.items() if seconds <= 0]:
+        if overdue := [n for n, seconds in left.items() if seconds <= 0 and not pool.is_calling(n)]:
             for name in await dispatcher.look(partial(_unsettled, names=overdue)):
                 await dispatcher.change(partial(members.settle_absence, name=name))
         waits = (seconds if seconds > 0 else _LOOK_AGAIN_SECONDS for seconds in left.values())

@@ -29,6 +29,7 @@ class Member:
     line: Line | None = None  # Set while it may be given new runs.
     absence: Absence | None = None
     trouble: Trouble | None = None  # Set for a Kubernetes pool that is in the settings.
+    restarting: bool = False  # Its runner wants no new run, but still takes orders and errands.
 
 
 def member_named(members: Mapping[str, Member], name: str) -> Member:
@@ -83,10 +84,18 @@ class Pool:
             if name in self.members and self.members[name].line is line:
                 self.withdraw(name)
 
-    def admit(self, name: str, boot_id: str, line: Line, trouble: Trouble | None = None) -> None:
+    def admit(
+        self,
+        name: str,
+        boot_id: str,
+        line: Line,
+        trouble: Trouble | None = None,
+        *,
+        restarting: bool = False,
+    ) -> None:
         """Let a machine be given runs."""
         if (member := self.members.get(name)) and not line.closed:
-            admitted = Member(member.machine, boot_id, line, trouble=trouble)
+            admitted = Member(member.machine, boot_id, line, trouble=trouble, restarting=restarting)
             self._replace({**self.members, name: admitted})
             self._tasks_waiting = None
 
@@ -101,6 +110,10 @@ class Pool:
     def open_line(self, name: str) -> Line | None:
         member = self.members.get(name or own_name(self.members))
         return member.line if member and member.line and not member.line.closed else None
+
+    def is_calling(self, name: str) -> bool:
+        """True also while its hello cannot be recorded, as on a full disk."""
+        return name in self._lines and not self._lines[name].closed
 
     def send(self, name: str, orders: ConnectResponse) -> None:
         """Pass orders on. With no line they are dropped: the next hello brings them again."""

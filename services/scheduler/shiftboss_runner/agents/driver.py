@@ -20,10 +20,12 @@ from shiftboss_runner.agents.progress import Progress
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.session import Session
 from shiftboss_runner.agents.stalls import StallWatch
+from shiftboss_runner.agents.tool_servers import ToolServer
 from shiftboss_runner.agents.turn_taking import Turns
 from shiftboss_runner.endings import exit_words, mishap
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.keeper.contract import Job, Result
+from shiftboss_runner.keeper.output import MOST_HELD_BYTES
 from shiftboss_runner.keepers import Keeper
 from shiftboss_runner.profiles import Profile
 from shiftboss_runner.run import Run, failure
@@ -44,16 +46,29 @@ async def start(run: Run) -> RunReport:
     variables = run.variables(profile)
     job = run.job(command, variables, _MAX_STDERR_BYTES)
     pipes = Pipes()
+
+    async def launch() -> tuple[list[ToolServer], Keeper]:
+        servers = tool_servers.of_run(run.spool)
+        return servers, facilities.launcher.launch(run.spool.folder, job, run.notice, pipes.theirs)
+
     try:
-        run.keeper = facilities.launcher.launch(run.spool.folder, job, run.notice, pipes.theirs)
+        servers, run.keeper = await run.with_space(launch)
         await pipes.open()
-        return await _Drive(run, run.keeper, profile, pipes, job).to_end()
+        return await _Drive(run, run.keeper, profile, pipes, job, servers).to_end()
     finally:
         await pipes.close()
 
 
 class _Drive:
-    def __init__(self, run: Run, keeper: Keeper, profile: Profile, pipes: Pipes, job: Job) -> None:
+    def __init__(
+        self,
+        run: Run,
+        keeper: Keeper,
+        profile: Profile,
+        pipes: Pipes,
+        job: Job,
+        servers: list[ToolServer],
+    ) -> None:
         self._run = run
         self._keeper = keeper
         self._profile = profile
@@ -67,7 +82,7 @@ class _Drive:
             asker.ask,
             inherited=run.facilities.inherited,
             clock=run.facilities.clock,
-            servers=tool_servers.of_run(run.spool),
+            servers=servers,
         )
         self._progress: Progress = Progress(run, session, recorder, asker)
         talk = dialogue.Dialogue(run, job, session, recorder)
@@ -91,9 +106,11 @@ class _Drive:
             await asyncio.sleep(_TEND_SECONDS)
             self._recorder.flush()
             self._progress.tell_if_due()
-            excused = self._recorder.tool_running or self._asker.waiting
-            count = self._session.message_count
-            if stall := stalls.look(count, excused=excused or not self._turns.under_way):
+            backed_up = run.spool.items.held_bytes > MOST_HELD_BYTES  # The disk is full.
+            (self._pipes.listening.clear if backed_up else self._pipes.listening.set)()
+            excused = self._asker.waiting or backed_up or not self._turns.under_way
+            count, in_tool = self._session.message_count, self._recorder.tool_running
+            if stall := stalls.look(count, excused=excused, in_tool=in_tool):
                 run.stop(stall)
 
     async def _pause_when_due(self) -> None:

@@ -32,6 +32,8 @@ class Pipes:
         self.last_junk = ""
         self.fault = ""
         self.wants_log_in = asyncio.Event()
+        self.listening = asyncio.Event()  # While it is clear, the agent is left to wait.
+        self.listening.set()
 
     async def open(self) -> None:
         """Take up our ends, once the agent's have been sent to its keeper."""
@@ -51,6 +53,7 @@ class Pipes:
             self._writing.write(json.dumps(message).encode() + b"\n")
 
     async def receive(self) -> dict[str, Any] | None:
+        await self.listening.wait()
         while line := await self._read_line():
             await asyncio.sleep(0)  # Lets the last message be handled, and other runs be heard.
             if (message := _decode(line)) is not None:

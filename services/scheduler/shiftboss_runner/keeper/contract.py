@@ -5,9 +5,9 @@ A new runner meets the keepers of the version before it, so only ever add to thi
 
 import json
 import os
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
-JOB = "job.json"  # From the runner. The keeper deletes it, since it holds secrets.
+JOB = "job.json"  # From the runner. The keeper wipes it, since it holds secrets.
 BEGUN = "begun.json"  # Written before the command starts: without it, the command never did.
 OUTPUT = "output"
 OUTPUT_END = "output.end"  # The last of an output that was too long to keep whole.
@@ -70,9 +70,10 @@ class Result(TypedDict):
 def write_json(folder: int, name: str, content: object) -> None:
     """Write a file in an open folder, so that a reader sees all of it or none."""
     draft = f"{name}.new"
-    file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600, dir_fd=folder)
+    file = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=folder)
     with os.fdopen(file, "w") as stream:
         stream.write(json.dumps(content))
+        stream.truncate()  # Only now, or the space that a draft has would go to another.
     os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
@@ -83,7 +84,15 @@ def set_flag(folder: int, name: str, on: bool) -> None:
         os.unlink(name, dir_fd=folder)
 
 
-def take_json(folder: int, name: str) -> Any:
-    with os.fdopen(os.open(name, os.O_RDONLY, dir_fd=folder), "rb") as stream:
-        os.unlink(name, dir_fd=folder)
-        return json.loads(stream.read())
+def take_job(folder: int) -> Job:
+    """Its file becomes the draft of the result, which so has its space however full the disk."""
+    draft = f"{RESULT}.new"
+    with os.fdopen(file := os.open(JOB, os.O_RDWR, dir_fd=folder), "rb") as stream:
+        content = stream.read()
+        try:
+            os.pwrite(file, b" " * len(content), 0)
+            os.rename(JOB, draft, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:  # Some file systems need space even for that.
+            os.unlink(JOB, dir_fd=folder)
+    job: Job = json.loads(content)
+    return job

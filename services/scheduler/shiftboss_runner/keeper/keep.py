@@ -1,6 +1,7 @@
 """Starts one command, spools its output, holds it to its limits, and leaves nothing behind."""
 
 import contextlib
+import errno
 import math
 import os
 import select
@@ -19,6 +20,7 @@ _GRACE_SECONDS = 5.0
 # Lets `command > >(tee log)` and its like finish writing after the shell has gone.
 _LINGER_SECONDS = 0.25
 _POLL_SECONDS = 0.05
+_FULL_DISK_SECONDS = 0.5
 _READ_BYTES = 1 << 16
 _SAMPLING_SHARE = 0.02  # Of a core, at most, however large the run grows.
 _SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -30,15 +32,15 @@ def keep(folder: int, pulse: int, orders: int, *stdio: int) -> bool:
 
     With `stdio` the command talks to the runner, and only its standard error is spooled.
     """
-    job: Job = contract.take_json(folder, contract.JOB)
+    job = contract.take_job(folder)
     cgroups = Cgroups(job["cgroups"])
     try:
         keeper = _Keeper(job, cgroups, folder, pulse, orders)
-        keeper.start(stdio)
+        started = keeper.start(stdio)
     except OSError as error:
         result = Result(start_error=": ".join(filter(None, (error.filename, error.strerror))))
     else:
-        result = keeper.see_to_end()
+        result = keeper.see_to_end() if started else keeper.result
     cgroups.remove()
     _write_result(folder, result)
     if "status" not in result or "interrupted" in result or keeper.has_children():
@@ -56,7 +58,7 @@ def _write_result(folder: int, result: Result) -> None:
         except FileNotFoundError:
             return None  # The home was deleted, so nobody is left to tell.
         except OSError:
-            time.sleep(1)  # The disk is full, and the exit code must not be lost.
+            time.sleep(_FULL_DISK_SECONDS)  # The disk is full, and the exit code must not be lost.
 
 
 class _Keeper:
@@ -67,11 +69,12 @@ class _Keeper:
         self._folder = folder
         self._pulse = pulse
         self._orders = orders
-        self._output = CappedOutput(folder, job["max_output_bytes"])
         self._roster = Roster(folder)
         self._result = Result()  # Empty until the run is to end.
+        self._told_to_end = False
         self._gathered: bool | None = None  # Into a cgroup. None until that is tried.
         self._frozen_at: float | None = None
+        self._flagged = False
         self._time_left: float | None = None  # Set while the clock is stopped.
         self._signals, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
@@ -81,11 +84,18 @@ class _Keeper:
         self._printed, self._printing = os.pipe()
         os.set_blocking(self._printed, False)
 
-    def start(self, stdio: tuple[int, ...]) -> None:
+    @property
+    def result(self) -> Result:
+        return self._result
+
+    def start(self, stdio: tuple[int, ...]) -> bool:
+        """Return False if the run was ended while it waited for space on the disk."""
         job = self._job
         tree.inherit_orphans()
-        begun = Begun(pid=os.getpid(), cgroups=job["cgroups"], first_port=job.get("first_port", 0))
-        contract.write_json(self._folder, contract.BEGUN, begun)
+        while not self._make_files():
+            self._attend(_FULL_DISK_SECONDS)
+            if self._told_to_end:
+                return False
         stdin, stdout = stdio or (subprocess.DEVNULL, self._printing)
         with self._cgroups.entered(), first_to_be_killed():
             # Held until the end: once dropped, it would reap the process before `_reap` can.
@@ -107,6 +117,7 @@ class _Keeper:
             os.close(descriptor)
         self._beat()
         self._meter = Meter(self._cgroups, limit)
+        return True
 
     def see_to_end(self) -> Result:
         next_sample = time.monotonic() + self._meter.interval
@@ -125,6 +136,10 @@ class _Keeper:
         self._clear_up()
         while self._spool_output():
             pass
+        while not (self._output.write_end() or self._told_to_end):
+            if time.monotonic() >= self._deadline:
+                break
+            self._attend(_FULL_DISK_SECONDS)
         self._result["omitted_bytes"] = self._output.finish()
         self._result["peak_memory_bytes"] = self._meter.peak_bytes()
         return self._result
@@ -132,8 +147,28 @@ class _Keeper:
     def has_children(self) -> bool:
         return self._reap()
 
+    def _make_files(self) -> bool:
+        """Return False on a full disk."""
+        job = self._job
+        begun = Begun(pid=os.getpid(), cgroups=job["cgroups"], first_port=job.get("first_port", 0))
+        try:
+            with contextlib.ExitStack() as undo:
+                self._output = CappedOutput(self._folder, job["max_output_bytes"])
+                undo.callback(self._output.finish)
+                contract.write_json(self._folder, contract.BEGUN, begun)
+                undo.pop_all()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            return False
+        return True
+
     def _sample(self) -> float:
         """Return the seconds until the next sample."""
+        self._flag_frozen()
+        if self._output.is_behind:
+            self._output.catch_up()
+            self._beat()
         if self._gathered is None:
             self._gather()
         began = time.process_time()
@@ -189,10 +224,12 @@ class _Keeper:
             from_outside = set(os.read(self._signals, 1024)) != {signal.SIGCHLD}
             if from_outside and (not self._result or self._result.get("status") in _TERMINATED):
                 self._result["interrupted"] = True
+            self._told_to_end |= from_outside
             self._reap()
         if self._orders in ready:
             orders = os.read(self._orders, 1024)
             if contract.STOP in orders:
+                self._told_to_end = True
                 self._end_for(Result(stopped=True))
             elif orders.endswith((contract.STOP_CLOCK, contract.START_CLOCK)):
                 self._set_clock(stopped=orders.endswith(contract.STOP_CLOCK))
@@ -217,9 +254,15 @@ class _Keeper:
             self._frozen_at = None
         if not (self._gathered and self._cgroups.set_frozen(frozen)):
             (tree.halt if frozen else tree.release)(self._run)
-        with contextlib.suppress(OSError):  # The run matters more than the news of it.
-            contract.set_flag(self._folder, contract.FROZEN, frozen)
-        self._beat()
+        self._flag_frozen()
+
+    def _flag_frozen(self) -> None:
+        """If a full disk prevents it, the next sample tries again."""
+        if (frozen := self._frozen_at is not None) != self._flagged:
+            with contextlib.suppress(OSError):
+                contract.set_flag(self._folder, contract.FROZEN, frozen)
+                self._flagged = frozen
+            self._beat()
 
     def _reap(self) -> bool:
         """Collect the children that have ended, and return whether any are left."""

@@ -6,6 +6,8 @@ import os
 from shiftboss_runner.keeper import contract
 
 _LONGEST_END_BYTES = 4 << 20
+MOST_HELD_BYTES = 4 << 20  # Of one run's output, in memory while the disk is full.
+_GAP = "\n[Shiftboss: {:,} bytes of output are left out here, because the disk was full.]\n"
 
 
 def end_share(max_bytes: int) -> int:
@@ -14,38 +16,64 @@ def end_share(max_bytes: int) -> int:
 
 
 class CappedOutput:
+    """What a full disk does not take is held for `catch_up`, so the command never waits."""
+
     def __init__(self, folder: int, max_bytes: int) -> None:
         self._folder = folder
         self._file = self._create(contract.OUTPUT)
         self._end_bytes = end_share(max_bytes)
         self._room = max_bytes - self._end_bytes
+        self._held = bytearray()
+        self._dropped = 0  # From before what is held.
         self._end = bytearray()
         self._omitted = 0
 
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._held)
+
     def write(self, data: bytes) -> None:
-        while data and self._room:
-            try:
-                written = os.write(self._file, data[: self._room])
-            except OSError:
-                self._room = 0  # The disk is full. The command goes on, and its end is kept.
-                break
-            self._room -= written
-            data = data[written:]
-        self._end += data
-        if (excess := len(self._end) - self._end_bytes) > 0:
-            del self._end[:excess]
-            self._omitted += excess
+        start, rest = data[: self._room], data[self._room :]
+        self._room -= len(start)
+        self._held += start
+        self.catch_up()
+        self._dropped += _keep_last(self._held, MOST_HELD_BYTES)
+        self._end += rest
+        self._omitted += _keep_last(self._end, self._end_bytes)
+
+    def catch_up(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._dropped:
+                gap = _GAP.format(self._dropped).encode()
+                self._held[:0] = gap[os.write(self._file, gap) :]
+                self._dropped = 0
+            while self._held:
+                del self._held[: os.write(self._file, self._held)]
+
+    def write_end(self) -> bool:
+        """Return whether all that is to be kept is on disk. If not, it can be called again."""
+        self.catch_up()
+        with contextlib.suppress(OSError):
+            if self._end and not self._held:
+                if self._omitted:
+                    full, self._file = self._file, self._create(contract.OUTPUT_END)
+                    os.close(full)
+                self._held, self._end = self._end, bytearray()
+                self.catch_up()
+        return not (self._held or self._end)
 
     def finish(self) -> int:
-        """Write the end, and return how many bytes were left out."""
-        with contextlib.suppress(OSError):  # What a full disk does not take counts as left out.
-            if self._omitted:
-                full, self._file = self._file, self._create(contract.OUTPUT_END)
-                os.close(full)
-            while self._end:
-                del self._end[: os.write(self._file, self._end)]
+        """Write the end, and return how many bytes were left out, a full disk's share included."""
+        self.write_end()
         os.close(self._file)
-        return self._omitted + len(self._end)
+        return self._dropped + len(self._held) + self._omitted + len(self._end)
 
     def _create(self, name: str) -> int:
         return os.open(name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600, dir_fd=self._folder)
+
+
+def _keep_last(data: bytearray, count: int) -> int:
+    """Return how many bytes had to go."""
+    excess = max(0, len(data) - count)
+    del data[:excess]
+    return excess

@@ -114,6 +114,7 @@ def _copy(project: Path, worktree: Path, paths: set[str]) -> None:
     folder = worktrees.git_folder(worktree)
     # The list first, or a crash would leave a secret to be committed.
     with (folder / worktrees.COPIED).open("ab") as listed:
+        listed.write(b"\0")  # Ends an entry that a full disk cut short.
         listed.writelines(os.fsencode(path) + b"\0" for path in paths)
     for path in paths:
         source, target = project / path, worktree / path

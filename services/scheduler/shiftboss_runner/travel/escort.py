@@ -9,6 +9,7 @@ from pathlib import Path
 import structlog
 
 from shiftboss.internal.runner.v1 import depot_pb2
+from shiftboss_common.disks import is_disk_full
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_runner.repos import worktrees
 from shiftboss_runner.repos.work import HEADS, Work
@@ -68,11 +69,12 @@ async def return_work(run: Run, work: Work | None) -> bool:
     trip, at_home = _trip(run, work), not work.is_mirrored
     try:
         send = partial(sending.send, trip, depot_pb2.PURPOSE_LAST, with_base=at_home)
-        return await persist(send, patient=True)
+        return await run.with_space(partial(persist, send, patient=True))
     except CannotTravel:
         return False
     except Exception as error:  # Whatever it is, the run must still end.
-        _log.warning("could not return a run's work", run=run.id, exc_info=error)
+        trace = not is_disk_full(error)
+        _log.warning("could not return a run's work", run=run.id, cause=str(error), exc_info=trace)
         fate = "is lost with its pod" if run.facilities.in_pod else f"stays on {machine}"
         run.note(f"The task's work could not be sent to the server, and {fate}. {error}")
         return False

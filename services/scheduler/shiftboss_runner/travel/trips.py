@@ -48,14 +48,15 @@ def unflat(name: str) -> str:
 
 
 async def persist(attempt: Callable[[], Awaitable[T]], *, patient: bool = False) -> T:
-    """Try a few times, and if `patient`, for as long as the server is out of reach."""
+    """Try a few times, and if `patient`, for as long as the server is away or its disk full."""
     delay, failures = _FIRST_RETRY_SECONDS, itertools.count(1)
     while True:
         try:
             return await attempt()
         except grpc.aio.AioRpcError as error:
             is_down = error.code() in _LINE_DOWN
-            if not (is_down and patient) and next(failures) >= _TRIES:
+            is_full = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+            if not ((is_down or is_full) and patient) and next(failures) >= _TRIES:
                 if is_down:
                     raise Unavailable("The server is out of reach; try again.") from None
                 raise FailedPrecondition(str(error.details()), reason="DEPOT_FAILED") from None

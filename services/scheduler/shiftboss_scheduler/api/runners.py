@@ -13,6 +13,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import (
     RunReport,
 )
 from shiftboss.internal.runner.v1.runner_pb2_grpc import RunnerServiceServicer
+from shiftboss_common.disks import once_there_is_space
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.guard import current_caller
 from shiftboss_common.interceptor import Context
@@ -105,18 +106,21 @@ class RunnersServicer(RunnerServiceServicer):
         line.close()
 
     async def _record(self, name: str, line: Line, inbox: asyncio.Queue[Hello | RunReport]) -> None:
-        """The reports that arrive during one commit share the next, and its pass."""
+        """The reports that arrive during one commit share the next, and its pass.
+
+        A full disk is waited out: with its line dropped, the machine would be taken for lost.
+        """
         while True:
             heard = [await inbox.get(), *(inbox.get_nowait() for _ in range(inbox.qsize()))]
             batch: list[RunReport] = []
             for said in heard:
                 if isinstance(said, Hello):
-                    await self._hear_reports(name, batch)
-                    await self._hear_hello(name, line, said)
+                    await once_there_is_space(functools.partial(self._hear_reports, name, batch))
+                    await once_there_is_space(functools.partial(self._hear_hello, name, line, said))
                     batch = []
                 else:
                     batch.append(said)
-            await self._hear_reports(name, batch)
+            await once_there_is_space(functools.partial(self._hear_reports, name, batch))
 
     async def _hear_reports(self, name: str, batch: list[RunReport]) -> None:
         def record(tx: Transaction) -> None:
@@ -144,7 +148,7 @@ class RunnersServicer(RunnerServiceServicer):
             self._pool.withdraw(name)
         await self._dispatcher.change(record)
         if not hello.leaving:
-            self._pool.admit(name, hello.boot_id, line)
+            self._pool.admit(name, hello.boot_id, line, restarting=hello.restarting)
         await self._dispatcher.change(lambda _tx: None)
 
 
