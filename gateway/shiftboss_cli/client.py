@@ -11,10 +11,12 @@ import grpc
 
 from shiftboss_cli.endpoints import Endpoints
 from shiftboss_cli.membership import unreachable
+from shiftboss_common.disks import disk_full, is_disk_full
 from shiftboss_common.errors import InvalidArgument, ShiftbossError, Unauthenticated, Unavailable
 from shiftboss_common.home import Home
 from shiftboss_common.links import CHANNEL_OPTIONS, Link
 from shiftboss_common.remote import Remote
+from shiftboss_common.request_ids import REQUEST_ID_KEY, new_request_id, take_request_id
 from shiftboss_common.toml_files import read_toml
 
 if TYPE_CHECKING:
@@ -43,6 +45,7 @@ class Client:
         self._dial = dial or self._dial_server
         self._channels: dict[str, grpc.Channel] = {}
         self._last_called = ("", "")
+        self._request_id = new_request_id()  # One for all the calls of a command.
 
     @cached_property
     def home(self) -> Home:
@@ -128,6 +131,7 @@ class Client:
 
     def link(self, service: str) -> Link:
         """Return a way to the service for a command that runs an event loop."""
+        take_request_id(self._request_id)
         if self.remote:
             return replace(self.remote, token=self.token).link()
         return Link(lambda: self._address_of(service), self.token)
@@ -162,6 +166,8 @@ class Client:
         """Return the sentence to show for a failure in this process."""
         if not (isinstance(error, OSError) and error.strerror):
             return str(error)
+        if is_disk_full(error) and isinstance(error.filename, str | Path):
+            return str(disk_full(error.filename))
         if not isinstance(error.filename, str | Path):
             return f"{error.strerror}; mend that and try again."
         path, home = Path(error.filename), self.home.path
@@ -240,7 +246,7 @@ class Client:
 
     @property
     def _metadata(self) -> tuple[tuple[str, str], ...]:
-        return (("authorization", f"Bearer {self.token}"),)
+        return (("authorization", f"Bearer {self.token}"), (REQUEST_ID_KEY, self._request_id))
 
 
 def _explain_remote(server: Remote, error: grpc.RpcError, ours: bool) -> str:

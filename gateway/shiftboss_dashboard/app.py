@@ -13,6 +13,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.request_ids import see_the_log
 from shiftboss_dashboard.front import Front
 from shiftboss_dashboard.pages import (
     board,
@@ -115,4 +116,4 @@ def _as_failure(request: Request, error: Exception) -> Failure:
             return wrong_method(request.method, request.scope["path"], ["GET"])
         case HTTPException():
             return no_route(request.method, request.scope["path"])
-    return Failure("INTERNAL", "The page could not be drawn; the server's log has the cause.")
+    return Failure("INTERNAL", f"The page could not be drawn; {see_the_log()}")

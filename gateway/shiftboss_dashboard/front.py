@@ -11,7 +11,7 @@ from shiftboss_common.clock import Clock
 from shiftboss_common.links import Link
 from shiftboss_dashboard.site import Site, cookie_name
 
-_API_PATHS = ("/v1/", "/healthz", "/openapi.json")
+_API_PATHS = ("/v1/", "/healthz", "/metrics", "/openapi.json")
 
 
 class Front:

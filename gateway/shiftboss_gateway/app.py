@@ -1,4 +1,4 @@
-"""The gateway as an ASGI application: its own two pages, and a route for every public RPC."""
+"""The gateway as an ASGI application: its own three pages, and a route for every public RPC."""
 
 import asyncio
 import functools
@@ -13,6 +13,8 @@ from starlette.websockets import WebSocket
 
 from shiftboss_common.clock import Clock
 from shiftboss_common.links import Link
+from shiftboss_common.metrics import Measure
+from shiftboss_common.request_ids import see_the_log
 from shiftboss_gateway.contracts import Contracts
 from shiftboss_gateway.failures import Failure, no_route, wrong_method
 from shiftboss_gateway.lingering import Lingering
@@ -23,13 +25,25 @@ from shiftboss_gateway.routes import Router
 
 
 def build_app(
-    contracts: Contracts, link_to: Callable[[str], Link], clock: Clock, closing: asyncio.Event
+    contracts: Contracts,
+    link_to: Callable[[str], Link],
+    clock: Clock,
+    closing: asyncio.Event,
+    measure: Measure | None = None,
 ) -> Starlette:
-    """Return the application. Setting `closing` ends its open streams."""
+    """Return the application. Setting `closing` ends its open streams.
+
+    `measure` gives the metrics that belong to no service.
+    """
     document = functools.cache(lambda: json_line(openapi_document(contracts)))
 
     async def openapi(request: Request) -> Response:
         return json_response(document())
+
+    async def metrics(request: Request) -> Response:
+        from shiftboss_gateway.metrics import scrape  # Most homes are never scraped.
+
+        return await scrape(link_to, measure, request)
 
     async def attach(socket: WebSocket) -> None:
         from shiftboss_gateway import attaching  # Few ever do, and idle memory is scarce.
@@ -39,6 +53,7 @@ def build_app(
     app = Starlette(
         routes=[
             Route("/healthz", _health),
+            Route("/metrics", metrics),
             Route("/openapi.json", openapi),
             WebSocketRoute("/v1/desktops/{id}:attach", attach),
             WebSocketRoute("/{path:path}", _no_socket),
@@ -65,5 +80,5 @@ async def _only_get(request: Request, error: Exception) -> Response:
 
 
 async def _bug(request: Request, error: Exception) -> Response:
-    message = "The request failed inside the gateway; the server's log has the cause."
+    message = f"The request failed inside the gateway; {see_the_log()}"
     return Failure("INTERNAL", message).response()

@@ -15,9 +15,11 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from shiftboss_common.clock import SystemClock
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.links import MAX_MESSAGE_BYTES, Link
+from shiftboss_common.metrics import Measure
 from shiftboss_gateway.app import build_app
 from shiftboss_gateway.contracts import Contracts
 from shiftboss_gateway.failures import Failure
+from shiftboss_gateway.request_ids import with_request_ids
 
 _GRACE_SECONDS = 0.5
 _IDLE_CONNECTION_SECONDS = 75
@@ -29,13 +31,14 @@ async def serve_gateway(
     host: str,
     port: int,
     front: Callable[[ASGIApp, asyncio.Event], ASGIApp] = lambda app, closing: app,
+    measure: Measure | None = None,
 ) -> AsyncIterator[int]:
     """Listen while the block runs, and yield the port. `link_to("chat")` reaches that service.
 
     `front` may put an application before the gateway's, whose streams end once the event is set.
     """
     closing = asyncio.Event()
-    app = build_app(Contracts.installed(), link_to, SystemClock(), closing)
+    app = build_app(Contracts.installed(), link_to, SystemClock(), closing, measure)
     async with serve_app(front(app, closing), host, port, closing) as bound:
         yield bound
 
@@ -46,7 +49,7 @@ async def serve_app(
 ) -> AsyncIterator[int]:
     """Serve an application, and set `closing` when it is time for its streams to end."""
     config = uvicorn.Config(
-        app,
+        with_request_ids(app),
         http=_Protocol,
         ws=cast(type[asyncio.Protocol], _websocket_protocol),
         ws_max_size=MAX_MESSAGE_BYTES,

@@ -1,8 +1,10 @@
 """The server, or any one of its parts in a process of its own."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,6 +13,7 @@ import grpc
 from shiftboss.access.v1 import roles_pb2
 from shiftboss.access.v1.invitations_pb2 import RevokeMachineRequest
 from shiftboss.access.v1.invitations_pb2_grpc import InvitationServiceStub
+from shiftboss.internal.metrics.v1.metrics_pb2 import Metric
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.endpoints import Endpoints
 from shiftboss_cli.processes import GATEWAY, SERVER, claim, unclaimed
@@ -19,6 +22,7 @@ from shiftboss_cli.wiring.process import Process
 from shiftboss_common.clock import SystemClock
 from shiftboss_common.errors import Unavailable
 from shiftboss_common.guard import Guard
+from shiftboss_common.home import Home
 from shiftboss_common.links import Link
 from shiftboss_common.loops import Loop, in_background
 from shiftboss_common.revocations import RevocationFollower
@@ -70,7 +74,10 @@ async def _serve_grpc(
     guard = Guard(process.signer)
     last_list = process.home.folder("revoked") / process.name
     revocations = RevocationFollower(guard, process.link("access", _SERVICE_CALLER), last_list)
-    services = [await stack.enter_async_context(_open(process, name, listener)) for name in names]
+    services = [
+        replace(await stack.enter_async_context(_open(process, name, listener)), name=name)
+        for name in names
+    ]
 
     former = Endpoints.read(process.home).grpc
     usual = _usual_port(process, "port", former) if "scheduler" in names else 0
@@ -92,9 +99,16 @@ async def _serve_http(stack: contextlib.AsyncExitStack, process: Process, port: 
     settings, link_to = process.config.server, partial(process.link, caller=None)
     site = Site(settings.public_url, settings.novnc_directory)
     front = partial(Front, site, link_to, SystemClock())
-    serving = serve_gateway(link_to, host.strip("[]"), port, front)
+    measure = partial(_measure, process.home)
+    serving = serve_gateway(link_to, host.strip("[]"), port, front, measure)
     port = await stack.enter_async_context(serving)
     return f"http://{'localhost' if host == _LOOPBACK else host}:{port}"
+
+
+async def _measure(home: Home) -> list[Metric]:
+    from shiftboss_cli.wiring.metrics import measure_home  # Most homes are never scraped.
+
+    return await asyncio.to_thread(measure_home, home)
 
 
 def _address(process: Process, asked: int | None, usual: int) -> tuple[str, int]:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 
 from shiftboss.chat.v1 import chat_pb2, chat_pb2_grpc
@@ -12,6 +13,7 @@ from shiftboss_chat.follower import Follower
 from shiftboss_chat.importing.imports import Imports
 from shiftboss_chat.importing.servicers import import_bindings
 from shiftboss_chat.indexing import Indexer
+from shiftboss_chat.metrics import measure
 from shiftboss_chat.recorder import Recorder
 from shiftboss_chat.search.searcher import Searcher
 from shiftboss_chat.servicers import ChatServicer, IngestServicer
@@ -63,6 +65,7 @@ async def open_chat(
                 imports.run,
             ],
             warden=Confinement(database, scheduler).admit,
+            measure=partial(measure, database),
         )
         async with contextlib.aclosing(imports):
             yield service

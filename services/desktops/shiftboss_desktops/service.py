@@ -11,11 +11,13 @@ from shiftboss_common.clock import Clock
 from shiftboss_common.home import Home
 from shiftboss_common.links import Link
 from shiftboss_common.loops import Loop, keep_running
+from shiftboss_common.restored import is_held
 from shiftboss_common.serving import Binding, Service
 from shiftboss_common.storage import open_database
 from shiftboss_desktops.desktops import Desktops
 from shiftboss_desktops.engines import Engines, load_provider
 from shiftboss_desktops.gate import StartGate
+from shiftboss_desktops.metrics import measure
 from shiftboss_desktops.operations import Operator
 from shiftboss_desktops.providers.contract import Provider
 from shiftboss_desktops.reconciler import Reconciler, Site
@@ -37,7 +39,7 @@ async def open_desktops(
 ) -> AsyncIterator[Service]:
     """Without `load` there is no start gate. `providers` makes a provider from its name."""
     folder = home.path / "desktops"
-    site = Site(machine, boot_id(), settings)
+    site = Site(machine, boot_id(), settings, partial(is_held, home))
     engines = Engines(providers or partial(load_provider, folder, settings), clock)
     skills = Skills(home.path / "skills", folder / "skills")
     gate = StartGate(load, machine) if load else None
@@ -55,4 +57,4 @@ async def open_desktops(
             desktops_pb2_grpc.add_DesktopServiceServicer_to_server,
             desktops_pb2.DESCRIPTOR,
         )
-        yield Service([binding], loops)
+        yield Service([binding], loops, measure=partial(measure, database))

@@ -12,6 +12,7 @@ from shiftboss_common.home import Home
 from shiftboss_common.loops import keep_running
 from shiftboss_common.serving import Binding, Service
 from shiftboss_common.storage import open_database
+from shiftboss_load.metrics import measure
 from shiftboss_load.monitor import Monitor
 from shiftboss_load.reports import Reports
 from shiftboss_load.servicers import LoadServicer, SamplerServicer
@@ -43,4 +44,5 @@ async def open_load(home: Home, settings: LoadSettings, clock: Clock) -> AsyncIt
                 partial(keep_running, "keep the gates current", monitor.keep_gates_current),
                 partial(keep_running, "thin the load history", thinning),
             ],
+            measure=partial(measure, database, settings, clock),
         )

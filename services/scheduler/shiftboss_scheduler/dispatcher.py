@@ -1,12 +1,14 @@
 """Runs every change of the queue, and after each one a pass that starts whatever now fits."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection
 
+from shiftboss.internal.runner.v1.runner_pb2 import RunState
 from shiftboss_common.clock import Clock
 from shiftboss_common.loops import Signal
 from shiftboss_common.storage import Database
@@ -16,6 +18,7 @@ from shiftboss_scheduler.change import filing
 from shiftboss_scheduler.change.passes import Outlook, run_pass
 from shiftboss_scheduler.change.transaction import Briefer, Transaction
 from shiftboss_scheduler.decide.model import Policy
+from shiftboss_scheduler.event_log import log_steps
 from shiftboss_scheduler.pool import Pool
 
 T = TypeVar("T")
@@ -50,6 +53,7 @@ class Dispatcher:
         self.claims_changed = Signal()
         self.hauls_changed = Signal()
         self.policy = policy
+        self.ended_runs: Counter[RunState.ValueType] = Counter()
         self._briefer = briefer
         self._census = Census()
         self._woken = Signal()
@@ -128,6 +132,8 @@ class Dispatcher:
             self.pool.send(machine, orders)
         if tx.claims_changed:
             self.claims_changed.fire()
+        self.ended_runs.update(tx.ended_runs)
+        log_steps(tx.steps)
 
     def _heed(self, outlook: Outlook) -> None:
         self.pool.tell_waiting(outlook.tasks_waiting)

@@ -6,6 +6,7 @@ import secrets
 
 from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandResult
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectResponse, Findings, Inspection
+from shiftboss_common.request_ids import current_request_id
 
 _INSPECTION_SECONDS = 10
 
@@ -40,6 +41,7 @@ class Line:
         """Have the runner do an errand, however long it takes. None means that the line closed."""
         # Not counted, since the result of an errand from an earlier line can come on this one.
         id = errand.id = secrets.token_hex(8)
+        errand.request_id = current_request_id()
         self._errands[id] = asyncio.get_running_loop().create_future()
         self.outbox.put_nowait(ConnectResponse(errands=[errand]))
         try:

@@ -25,7 +25,7 @@ from shiftboss.scheduler.v1 import (
 from shiftboss_common.clock import Clock, sleep
 from shiftboss_common.home import Home
 from shiftboss_common.links import Link
-from shiftboss_common.loops import Signal, keep_running
+from shiftboss_common.loops import Loop, Signal, keep_running
 from shiftboss_common.serving import Binding, Service
 from shiftboss_common.storage import open_database
 from shiftboss_common.tokens import Signer
@@ -45,6 +45,8 @@ from shiftboss_scheduler.depot.sweeping import Sweeper
 from shiftboss_scheduler.desktops import DesktopKeeper
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.hauling import do_hauls
+from shiftboss_scheduler.holding import once_released
+from shiftboss_scheduler.metrics import measure
 from shiftboss_scheduler.notify.start import Audience, notification_loops
 from shiftboss_scheduler.orchestration import briefs, confinement, waking
 from shiftboss_scheduler.pool import Pool
@@ -83,6 +85,16 @@ async def open_scheduler(
         shelves = Shelves(home)
         sweeper = Sweeper(dispatcher, shelves)
         boards, driving = await pools.start(dispatcher, Signer.of(home)) if pools else ({}, [])
+        # These act on the world, which a restored home may not do until it is released.
+        acting: list[Loop] = [
+            partial(keep_running, "doing chores", partial(do_chores, dispatcher)),
+            partial(keep_running, "hauling code", partial(do_hauls, dispatcher)),
+            partial(keep_running, "sweeping depots", sweeper.run),
+            partial(keep_running, "watching absences", partial(watch_absences, dispatcher)),
+            partial(keep_running, "surveying branches", Reviews(dispatcher).keep_fresh),
+            *(partial(keep_running, "following desktops", keeper.run) for keeper in keepers),
+        ]
+        notifying = partial(notification_loops, audience or Audience(), database, clock, load)
         yield Service(
             bindings=[
                 Binding(
@@ -132,17 +144,12 @@ async def open_scheduler(
                 partial(keep_running, "passing alerts on", passing_alerts),
                 partial(keep_running, "waking", partial(waking.follow_events, dispatcher)),
                 partial(keep_running, "pruning events", partial(_prune_events, dispatcher)),
-                partial(keep_running, "doing chores", partial(do_chores, dispatcher)),
-                partial(keep_running, "hauling code", partial(do_hauls, dispatcher)),
-                partial(keep_running, "sweeping depots", sweeper.run),
-                partial(keep_running, "watching absences", partial(watch_absences, dispatcher)),
-                partial(keep_running, "surveying branches", Reviews(dispatcher).keep_fresh),
-                *(partial(keep_running, "following desktops", keeper.run) for keeper in keepers),
                 *driving,
-                *await notification_loops(audience or Audience(), database, clock, load),
+                *await once_released(home, dispatcher, acting, notifying),
             ],
             warden=partial(confinement.admit, dispatcher),
             check_run=pools.run_check(dispatcher, boards) if pools else None,
+            measure=partial(measure, dispatcher),
         )
 
 

@@ -9,7 +9,8 @@ from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandResult
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.links import Link
-from shiftboss_common.text import encodable
+from shiftboss_common.request_ids import see_the_log, take_request_id
+from shiftboss_common.text import encodable, enum_word
 from shiftboss_runner.errands import hauling, merging, pushing, surveys, teardowns
 from shiftboss_runner.errands.diffs import Diffs
 from shiftboss_runner.repos.places import Repos
@@ -19,6 +20,7 @@ from shiftboss_runner.travel.trips import Trip
 _log = structlog.get_logger()
 _PROBLEM_CHARACTERS = 2000
 _CLEARINGS = (errands_pb2.ERRAND_KIND_TEARDOWN, errands_pb2.ERRAND_KIND_RELEASE)
+_READS = (errands_pb2.ERRAND_KIND_SURVEY, errands_pb2.ERRAND_KIND_DIFF)
 
 
 class Desk:
@@ -31,6 +33,7 @@ class Desk:
 
     async def carry_out(self, errand: Errand) -> ErrandResult:
         result = ErrandResult(id=errand.id)
+        take_request_id(errand.request_id)
         try:
             # No await may come before this one, which takes the errand's place in the task's line.
             async with self._repos.turn(errand.task.id):
@@ -41,7 +44,8 @@ class Desk:
             result.problem = _short(f"The files of task {errand.task.id} are out of reach: {error}")
         except Exception:  # The scheduler waits for an answer, and the runs must go on.
             _log.exception("an errand failed", task=errand.task.id)
-            result.problem = "The runner failed; its log has the cause."
+            result.problem = f"The runner failed; {see_the_log('its')}"
+        _log_end(errand, result)
         return result
 
     def close(self) -> None:
@@ -95,6 +99,15 @@ def _fetches_first(errand: Errand, work: Work) -> bool:
     return work.has_repository and (
         errand.depot.fetch or errand.kind == errands_pb2.ERRAND_KIND_FETCH
     )
+
+
+def _log_end(errand: Errand, result: ErrandResult) -> None:
+    kind = enum_word(errands_pb2.ErrandKind, errand.kind)
+    if result.problem:
+        _log.info("errand refused", task=errand.task.id, kind=kind, reason=result.problem_reason)
+    else:
+        write = _log.debug if errand.kind in _READS else _log.info
+        write("errand done", task=errand.task.id, kind=kind)
 
 
 def _short(problem: str) -> str:

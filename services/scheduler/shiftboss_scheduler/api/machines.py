@@ -25,7 +25,7 @@ class MachinesServicer(MachineServiceServicer):
     ) -> pb.ListMachinesResponse:
         size = requests.page_size(request.page_size)
         [past] = requests.read_page_token(request.page_token, [str]) or [""]
-        machines = [m for m in await self._dispatcher.look(_machines) if m.name > past]
+        machines = [m for m in await self._dispatcher.look(described_machines) if m.name > past]
         more = requests.write_page_token([machines[size - 1].name]) if machines[size:] else ""
         return pb.ListMachinesResponse(machines=machines[:size], next_page_token=more)
 
@@ -55,10 +55,10 @@ class MachinesServicer(MachineServiceServicer):
 
 def _machine(tx: Transaction, name: str) -> pb.Machine:
     member_named(tx.members, name)
-    return next(machine for machine in _machines(tx) if machine.name == name)
+    return next(machine for machine in described_machines(tx) if machine.name == name)
 
 
-def _machines(tx: Transaction) -> list[pb.Machine]:
+def described_machines(tx: Transaction) -> list[pb.Machine]:
     machines = []
     for state in tx.world().machines:
         member = tx.members[state.name]

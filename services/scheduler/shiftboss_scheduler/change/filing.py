@@ -11,6 +11,7 @@ from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import board, holds, memory
 from shiftboss_scheduler.decide.memory import Likeness
 from shiftboss_scheduler.decide.model import SHELL, Basis, Shape, Wait
+from shiftboss_scheduler.event_log import Step
 from shiftboss_scheduler.store import (
     cards,
     claims,
@@ -49,6 +50,7 @@ def record(
         _move_card(tx, task, kind)
     tasks.save(tx.db, task, _place_for(tx, task), new=new)
     events.add(tx.db, kind, task, note, tx.now, approval)
+    tx.steps.append(Step(kind, task.id, task.state, task.machine))
 
 
 def reconsider(tx: Transaction, task: Task) -> None:

@@ -4,6 +4,7 @@ from shiftboss.internal.runner.v1 import errands_pb2, runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectResponse, Hello, RunOrder, RunReport
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.restored import INTERRUPTION, RESTORED_BOOT
 from shiftboss_scheduler.change import (
     agent_reports,
     filing,
@@ -95,6 +96,7 @@ def _settle_missing(tx: Transaction, run: Run, task: Task, hello: Hello) -> None
     if run.started or rebooted:
         cause = "restarted" if rebooted else "lost its record of the run"
         reason = f"{run.machine} {cause} while the task ran."
+        reason = INTERRUPTION if run.boot_id == RESTORED_BOOT else reason
         give_up(tx, run, reason, task_pb2.FAILURE_CODE_INTERRUPTED)
     elif not hello.leaving:
         # Even one that is to stop: its first assignment may be on the way at this moment.
@@ -140,6 +142,7 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
             run = runs.get(tx.db, run.id) or run
         agent_reports.leave_for_next_run(tx, run, task, report)
     runs.remove(tx.db, run)
+    tx.ended_runs.append(report.state)
     _mark_taken_off(tx, run)
     _take_figures(task, report)
     _take_work(tx, task, report)

@@ -11,6 +11,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import (
     Briefing,
     ConnectResponse,
     RunOrder,
+    RunState,
     Wish,
 )
 from shiftboss.load.v1.load_pb2 import Reading
@@ -19,6 +20,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_scheduler.census import Census
 from shiftboss_scheduler.decide.model import Policy, ProjectRules, Shape, World
+from shiftboss_scheduler.event_log import Step
 from shiftboss_scheduler.pool import Member, own_name
 from shiftboss_scheduler.store import (
     accounts,
@@ -49,6 +51,8 @@ class Transaction:
     briefer: Briefer | None = None
     # Sent only after the commit, so that no runner acts on what a crash could take back.
     orders: list[tuple[str, ConnectResponse]] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    ended_runs: list[RunState.ValueType] = field(default_factory=list)
     claims_changed: bool = False
     hauls_changed: bool = False
     saved_machines: dict[str, Machine | None] = field(default_factory=dict)

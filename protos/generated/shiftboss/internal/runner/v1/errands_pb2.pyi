@@ -93,6 +93,7 @@ class Errand(_message.Message):
     CURSOR_FIELD_NUMBER: _builtins.int
     MACHINE_FIELD_NUMBER: _builtins.int
     DEPOT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Comes back in the result."""
     kind: Global___ErrandKind.ValueType
@@ -103,6 +104,8 @@ class Errand(_message.Message):
     """For a diff, the `next_cursor` of the page before. It comes from a caller, so trust none of it."""
     machine: _builtins.str
     """The machine that is to do it."""
+    request_id: _builtins.str
+    """The id of the request that it is done for, if any, for the runner's log."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task, with its `submitter_path` and `env`, and the start of its prompt."""
@@ -126,10 +129,11 @@ class Errand(_message.Message):
         cursor: _builtins.str = ...,
         machine: _builtins.str = ...,
         depot: Global___Depot | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["depot", b"depot", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "depot", b"depot", "id", b"id", "kind", b"kind", "machine", b"machine", "predecessors", b"predecessors", "repository", b"repository", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "depot", b"depot", "id", b"id", "kind", b"kind", "machine", b"machine", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

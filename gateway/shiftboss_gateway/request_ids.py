@@ -1,0 +1,42 @@
+"""Gives each HTTP request its id, returns that, and logs how it was answered."""
+
+import logging
+from http import HTTPStatus
+
+import structlog
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from shiftboss_common.request_ids import REQUEST_ID_KEY, take_request_id
+from shiftboss_common.text import one_line
+
+_log = structlog.get_logger()
+_FIRST_MESSAGES = ("http.response.start", "websocket.accept", "websocket.http.response.start")
+
+
+def with_request_ids(app: ASGIApp) -> ASGIApp:
+    async def identified(scope: Scope, receive: Receive, send: Send) -> None:
+        id = take_request_id(Headers(scope=scope).get(REQUEST_ID_KEY, ""))
+
+        async def add_id(message: Message) -> None:
+            if message["type"] in _FIRST_MESSAGES:
+                headers = [*message.get("headers", ()), (REQUEST_ID_KEY.encode(), id.encode())]
+                message = {**message, "headers": headers}
+                _log_answer(scope, message.get("status", HTTPStatus.SWITCHING_PROTOCOLS.value))
+            await send(message)
+
+        await app(scope, receive, add_id)
+
+    return identified
+
+
+def _log_answer(scope: Scope, status: int) -> None:
+    """The query is left out, since it can hold a log-in code or what someone searched for."""
+    method, failed = scope.get("method", "GET"), status >= HTTPStatus.BAD_REQUEST
+    if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
+        level = logging.WARNING
+    else:
+        level = logging.INFO if failed or method not in ("GET", "HEAD") else logging.DEBUG
+    if _log.is_enabled_for(level):
+        facts = {"method": one_line(method, 20), "path": one_line(scope["path"], 200)}
+        _log.log(level, "request failed" if failed else "request", **facts, status=status)
