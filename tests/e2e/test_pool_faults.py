@@ -34,8 +34,8 @@ def plugin(*command):
     ("text", "words"),
     [
         (lambda: None, "is missing"),
-        (lambda: "", "is damaged"),
-        (lambda: f"users: [{SECRET}", "is damaged"),
+        (lambda: "", "has no current context"),
+        (lambda: f"users: [{SECRET}", "mend line 1"),
         (lambda: kubeconfig(**{"current-context": "wrok"}), 'no context "wrok"; did you mean'),
         (lambda: kubeconfig(**{"current-context": None}), "has no current context"),
         (lambda: kubeconfig(users=[]), "lacks its cluster or its user"),

@@ -1,8 +1,11 @@
 import itertools
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
+from shiftboss_scheduler.clusters.api import Listing
+from shiftboss_scheduler.clusters.mirror import Mirror
 from shiftboss_scheduler.clusters.sights import DELETED, Cause, Phase, Sight, sight_of
 from shiftboss_scheduler.clusters.steps import LINGER, Act, Facts, Patience, Stage, next_step
 
@@ -141,3 +144,21 @@ def test_no_run_is_started_twice_or_failed_for_an_absent_api_server():
         assert facts.stage == PLACED or act not in (Act.MAKE, Act.GIVE_BACK, Act.BACK_OFF)
         assert phase != Phase.UNKNOWN or act not in (Act.END, Act.MAKE, Act.REMOVE)
         assert facts.stage == OVER or act != Act.REMOVE
+
+
+async def test_a_refused_secret_is_why_a_pod_waits_and_a_refusal_of_the_pod_is_not():
+    class Events:
+        async def list(self, kind, fields):
+            return Listing([{"message": "pods is forbidden: exceeded quota: pods"}], "1")
+
+    mirror = Mirror(Events(), SimpleNamespace(owner="us"), lambda: None)
+    mirror.jobs["run"] = JOB | {"metadata": {"uid": "1"}}
+    await mirror.ask_why_no_pod("run")
+    assert "quota: pods" in mirror.sight("run").words
+    mirror.pods["run"] = pod({"waiting": {"reason": "ContainerCreating"}})
+    assert mirror.sight("run") == PENDING
+
+    mirror.refusals["run"] = "secrets is forbidden: denied by policy"
+
+    step = next_step(Facts(PLACED), mirror.sight("run"), PATIENCE)
+    assert (step.act, step.words) == (Act.MAKE, f"is refused: {mirror.refusals['run']}")

@@ -17,6 +17,7 @@ from lightkube.types import CascadeType
 from shiftboss_common.errors import FailedPrecondition, Unavailable
 from shiftboss_common.text import one_line
 from shiftboss_scheduler.clusters.manifests import Json
+from shiftboss_scheduler.clusters.plugins import plugin_advice, with_plugin_told
 
 # Plain mappings, so that a template can have fields that are newer than the library.
 _KINDS: Mapping[str, Any] = {
@@ -50,8 +51,9 @@ class Listing:
 
 
 class Cluster:
-    def __init__(self, client: AsyncClient, namespace: str, host: str) -> None:
+    def __init__(self, client: AsyncClient, namespace: str, host: str, advice: str) -> None:
         self._client = client
+        self._advice = advice
         self.namespace = namespace
         self.host = host
 
@@ -117,7 +119,7 @@ class Cluster:
             # Their words can hold a token, or what a log-in plugin printed.
             raise FailedPrecondition(
                 f"The log-in to {self.host} failed, or that is no API server; check the"
-                " kubeconfig's user and cluster."
+                f" kubeconfig's user and cluster.{self._advice}"
             ) from None
         except httpx2.HTTPError as error:
             cause = one_line(str(error), _MAX_CHARACTERS).rstrip(".") or "it took too long"
@@ -137,14 +139,14 @@ class Cluster:
 async def open_cluster(config: SingleConfig, namespace: str) -> AsyncIterator[Cluster]:
     try:
         host = httpx2.URL(config.cluster.server).netloc.decode()
-        client = AsyncClient(config, namespace)
+        client = AsyncClient(with_plugin_told(config), namespace)
     except (ConfigError, OSError, ValueError, httpx2.InvalidURL):
         raise FailedPrecondition(
             f'The address, a certificate or the log-in of the context "{config.context_name}"'
             " cannot be used; mend the kubeconfig."
         ) from None
     try:
-        yield Cluster(client, namespace, host)
+        yield Cluster(client, namespace, host, plugin_advice(config))
     finally:
         await client.close()
 

@@ -17,7 +17,8 @@ class Mirror:
         self.blueprint = blueprint
         self.jobs: dict[str, Json] = {}
         self.pods: dict[str, Json] = {}
-        self.refusals: dict[str, str] = {}
+        self.refusals: dict[str, str] = {}  # Of a Job or its Secret.
+        self._pod_refusals: dict[str, str] = {}
         self._last_pods: dict[str, Json] = {}  # Only a pod's last state tells why it went.
         self._kinds = {"Job": self.jobs, "Pod": self.pods}
         self._labels: Json = {OWNER_LABEL: blueprint.owner}
@@ -25,9 +26,9 @@ class Mirror:
         self._changed = changed
 
     def sight(self, run: str) -> Sight:
-        pod, refusal = self.pods.get(run), self.refusals.get(run, "")
+        pod = self.pods.get(run)
         last = pod or self._last_pods.get(run)
-        return sight_of(self.jobs.get(run), last, gone=not pod, refusal=refusal)
+        return sight_of(self.jobs.get(run), last, gone=not pod, refusal=self._refusal(run, last))
 
     async def fill(self) -> None:
         for kind in self._kinds:
@@ -43,7 +44,7 @@ class Mirror:
         jobs = (await self.cluster.list("Job", labels)).objects
         pods = (await self.cluster.list("Pod", labels)).objects
         last = pods[0] if pods else self._last_pods.get(run) or self.pods.get(run)
-        refusal = self.refusals.get(run, "")
+        refusal = self._refusal(run, last)
         return sight_of(jobs[0] if jobs else None, last, gone=not pods, refusal=refusal)
 
     async def ask_why_no_pod(self, run: str) -> None:
@@ -51,11 +52,15 @@ class Mirror:
         if (job := self.jobs.get(run)) and run not in self.pods:
             about = {"involvedObject.uid": job["metadata"]["uid"], "reason": "FailedCreate"}
             if events := (await self.cluster.list("Event", fields=about)).objects:
-                self.refusals[run] = events[-1].get("message", "").split("is forbidden: ")[-1]
+                self._pod_refusals[run] = events[-1].get("message", "").split("is forbidden: ")[-1]
 
     def forget_all_but(self, runs: set[str]) -> None:
         self.refusals = {run: why for run, why in self.refusals.items() if run in runs}
+        self._pod_refusals = {run: why for run, why in self._pod_refusals.items() if run in runs}
         self._last_pods = {run: pod for run, pod in self._last_pods.items() if run in runs}
+
+    def _refusal(self, run: str, pod: Json | None) -> str:
+        return self.refusals.get(run) or ("" if pod else self._pod_refusals.get(run, ""))
 
     async def _list(self, kind: str) -> None:
         listing = await self.cluster.list(kind, self._labels)

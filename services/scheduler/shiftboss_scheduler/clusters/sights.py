@@ -38,12 +38,14 @@ DELETED = Sight(Phase.ENDED, "was deleted from outside Shiftboss", Cause.DISRUPT
 
 
 def sight_of(job: Json | None, pod: Json | None, *, gone: bool = False, refusal: str = "") -> Sight:
-    """A pod that is `gone` is as it was last seen. `refusal` is why a Job or pod was not made."""
+    """A pod that is `gone` is as it was last seen. `refusal` is why a part was not made."""
     if pod:
-        return _of_pod(pod, gone)
-    if job and _has_ended(job):
+        sight = _of_pod(pod, gone)
+        if sight.phase != Phase.PENDING or not refusal:  # Else it waits for its Secret.
+            return sight
+    elif job and _has_ended(job):
         return DELETED
-    phase = Phase.PENDING if job else Phase.ABSENT
+    phase = Phase.PENDING if job or pod else Phase.ABSENT
     if "exceeded quota" in refusal:
         quota = refusal.partition("exceeded quota: ")[2]
         return Sight(phase, _told("is over the namespace's quota", quota), Cause.NO_ROOM)
