@@ -60,6 +60,14 @@ def test_delete_deletes_nothing_unless_every_id_names_one_conversation(terminal)
     assert terminal.result().stderr == "Deleted task-1.\n"
 
 
+def test_delete_says_what_stays_of_a_task(terminal):
+    terminal.start("conversation", "delete", "1")
+    terminal.answer("GetConversation", Conversation(id="task-1", task="1"))
+    terminal.answer("DeleteConversation", Empty())
+
+    assert "Task 1 stays in the scheduler, with its title, prompt" in terminal.result().stderr
+
+
 def test_markdown_keeps_text_inside_its_fence_and_marks_what_was_undone(terminal):
     said = Item(seq=1, undone=True, assistant={"text": "a\n````\n# out\x1b[2J\n"})
     ran = Item(seq=2, tool={"title": "[x](y)", "command": "ls", "exit_code": 2})

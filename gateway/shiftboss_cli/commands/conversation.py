@@ -10,7 +10,7 @@ from shiftboss.chat.v1 import chat_pb2
 from shiftboss_cli.client import Client
 from shiftboss_cli.conversation_filters import conversation_filters
 from shiftboss_cli.conversations import named_conversation, shown_ids
-from shiftboss_cli.options import TEXT, json_option, pass_client, subcommand, wants_json
+from shiftboss_cli.options import TEXT, command_group, pass_client, subcommand, wants_json
 from shiftboss_cli.output import local_time, print_json, remark
 from shiftboss_cli.table import print_table
 from shiftboss_common.text import one_line
@@ -80,26 +80,33 @@ def delete(client: Client, ids: tuple[str, ...], yes: bool) -> None:
     """Delete conversations for good, with their text in the index.
 
     ID is a task's, or a conversation's or its start. No import brings one back, and nothing more
-    of its task is stored. The agent's own history file is left alone.
+    of its task is stored. The task itself stays, with its title, prompt, messages and last reply,
+    and so does the agent's own history file.
     """
     doomed = {c.id: c for c in (named_conversation(client, given) for given in ids)}
     if sys.stdin.isatty() and not yes:
         for c in doomed.values():
             remark(f"{c.id}  {one_line(c.title, 60)}")
         click.confirm("Delete for good?", abort=True, err=True)
-    for conversation_id in doomed:
+    for conversation in doomed.values():
         # It takes as long as rewriting the index does.
-        request = chat_pb2.DeleteConversationRequest(id=conversation_id)
+        request = chat_pb2.DeleteConversationRequest(id=conversation.id)
         response = client.chat.DeleteConversation(request, timeout=None)
         if wants_json():
             print_json(response)
         else:
-            remark(f"Deleted {conversation_id}.")
+            remark(f"Deleted {conversation.id}.")
+        if conversation.task:
+            remark(_what_stays(conversation.task))
 
 
-@click.group(
-    "conversation", commands=[list_conversations, delete], epilog=f"\b\nExample:\n  {_LIST_EXAMPLE}"
+def _what_stays(task: str) -> str:
+    return (
+        f"Task {task} stays in the scheduler, with its title, prompt, messages and last reply, and"
+        " so do its agent's history and its commits. If a secret was in those, replace it."
+    )
+
+
+command = command_group(
+    "conversation", "List and delete conversations.", list_conversations, delete
 )
-@json_option
-def command() -> None:
-    """List and delete conversations."""
