@@ -134,19 +134,16 @@ def test_any_value_is_taken_or_refused_in_words(home, key, value):
         assert isinstance(load_config(home), Config)
 
 
-def test_the_manual_has_a_valid_example_and_every_setting_that_is_its_own(home):
+def test_the_manual_has_a_valid_example_and_every_setting(home):
     manual = MANUAL.read_text()
     home.config.write_text(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
 
     assert load_config(home).machine.name == "laptop"
-    own = [key for key in KEYS if not key.startswith(("load.", "agents.", "scheduler."))]
-    scheduling = manual + MANUAL.with_name("scheduling.md").read_text()
-    assert all(key.partition(".")[2] in scheduling for key in KEYS if key.startswith("scheduler."))
-    assert [key for key in own if f"`{key.rpartition('.')[2]}`" not in manual] == []
+    assert [key for key in KEYS if f"`{key.rpartition('.')[2]}`" not in manual] == []
 
 
 def test_the_examples_of_notification_targets_are_valid(home):
-    manual = MANUAL.with_name("notifications.md").read_text()
+    manual = MANUAL.with_name("dashboard.md").read_text()
     home.config.write_text("".join(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)))
 
     assert list(load_config(home).notifications) == ["phone", "desktop", "team"]

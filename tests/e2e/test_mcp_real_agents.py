@@ -13,7 +13,7 @@ from tests.support.real_agents import ADD, require_tool
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
-DOCS = Path(__file__).parents[2] / "docs" / "mcp.md"
+DOCS = Path(__file__).parents[2] / "docs" / "orchestrator.md"
 TOOL_NAMES = {
     "claude": "mcp__shiftboss__{}",
     "codex": "mcp__shiftboss/{}",

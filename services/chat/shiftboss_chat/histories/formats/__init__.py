@@ -1,4 +1,4 @@
-"""The formats in which agents keep their histories. `docs/history-formats.md` describes them."""
+"""The formats in which agents keep their histories. `docs/search.md` says what is kept."""
 
 from shiftboss_chat.histories.formats.claude import ClaudeFormat
 from shiftboss_chat.histories.formats.codex import CodexFormat
