@@ -47,6 +47,9 @@ TABLE = [
     ("STOPPING", {}, ["gone"], "STOPPED", None),
     ("DELETING", {}, ANY, "DELETING", "DELETE"),
     ("DELETING", {"retry_at": NOW + SECOND}, ANY, "DELETING", None),
+    ("DELETING", {"retry_at": NOW + 10 * SECOND}, ANY, "DELETING", None),
+    ("DELETING", {"retry_at": NOW + 11 * SECOND}, ANY, "DELETING", "DELETE"),  # A clock set back.
+    ("DELETING", {"retry_at": NOW + 20 * SECOND, "setbacks": 2}, ANY, "DELETING", None),
     ("FAILED", {"autostart": True}, ANY, "FAILED", None),
     ("QUEUED", {}, ["running"], "RUNNING", None),
     ("QUEUED", {}, ["stopped", "gone"], "STARTING", "START"),

@@ -102,7 +102,7 @@ def _next_step(record: Record, world: World) -> Step:
     if survey.problem or record.id in world.under_way:
         return Step(record)
     screen, gone = survey.screens.get(record.id), record.id not in survey.screens
-    due = record.retry_at is None or record.retry_at <= world.now
+    due = _is_due(record, world.now)
     match record.state:
         case State.PENDING | State.CREATING if record.made != Made.YES:
             return Step(record, Operation.CREATE)
@@ -131,6 +131,12 @@ def _next_step(record: Record, world: World) -> Step:
             made = max(record.made, Made.PARTLY)
             return Step(record.moved(State.QUEUED, queued_at=world.now, made=made))
     return Step(record)
+
+
+def _is_due(record: Record, now: datetime) -> bool:
+    # More time left than the whole wait is a clock that was set back.
+    whole = max(delay_after(record.setbacks), FIRST_DELAY)
+    return record.retry_at is None or not now < record.retry_at <= now + whole
 
 
 def _found_stopped(record: Record, now: datetime) -> Record:

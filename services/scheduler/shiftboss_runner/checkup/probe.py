@@ -68,7 +68,7 @@ def _end(process: asyncio.subprocess.Process, mark: str) -> None:
     roster = []
     if process.returncode is None:
         with contextlib.suppress(psutil.Error):
-            roster.append((process.pid, psutil.Process(process.pid).create_time()))
+            roster.append((process.pid, strays.birth(psutil.Process(process.pid))))
     strays.end(mark, None, roster)
     with contextlib.suppress(OSError):  # An orphan that has dropped the mark.
         os.killpg(process.pid, signal.SIGKILL)

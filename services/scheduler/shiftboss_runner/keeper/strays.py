@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 import time
 from collections.abc import Collection
 
@@ -24,9 +25,16 @@ class Roster:
     def update(self, pids: Collection[int]) -> None:
         if not self._listed.issuperset(pids):
             with contextlib.suppress(OSError, psutil.Error):  # The next sample tries again.
-                entries = [(p.pid, p.create_time()) for p in tree.processes(pids)]
+                entries = [(p.pid, birth(p)) for p in tree.processes(pids)]
                 contract.write_json(self._folder, contract.ROSTER, entries)
                 self._listed = set(pids)
+
+
+def birth(process: psutil.Process) -> float:
+    """Return what tells a process from a later one with its pid, however the clock is set."""
+    # Linux counts from the boot, to which psutil adds the boot's time by today's clock.
+    boot = psutil.boot_time() if sys.platform == "linux" else 0
+    return round(process.create_time() - boot, 2)
 
 
 def end(run: str, paths: CgroupPaths | None, roster: list[tuple[int, float]]) -> None:
@@ -35,7 +43,7 @@ def end(run: str, paths: CgroupPaths | None, roster: list[tuple[int, float]]) ->
     listed = []
     for pid, born in roster:
         with contextlib.suppress(psutil.Error):
-            if (process := psutil.Process(pid)).create_time() == born:
+            if birth(process := psutil.Process(pid)) == born:
                 listed.append(process)
     while listed := tree.send(_with_children([*listed, *tree.marked(run)]), signal.SIGKILL):
         time.sleep(_POLL_SECONDS)  # They may have forked meanwhile.

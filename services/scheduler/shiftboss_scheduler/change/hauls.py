@@ -37,6 +37,12 @@ def release(tx: Transaction, task: Task) -> None:
         ask(tx, task.id, task.machine, errands_pb2.ERRAND_KIND_RELEASE)
 
 
+def bring_forward(tx: Transaction) -> None:
+    """Have none wait longer than a failure puts it off."""
+    hauls.make_due_by(tx.db, tx.now + _RETRY)
+    tx.hauls_changed = True
+
+
 def refresh_errand(tx: Transaction, task: Task) -> Errand:
     return work.errand(tx, task, errands_pb2.ERRAND_KIND_SEND)
 

@@ -20,6 +20,7 @@ _BATCH_BYTES = 2 << 20
 _e = EVENTS.c
 _INSERT = Prepared(insert(EVENTS))
 _NEWEST = select(func.coalesce(func.max(_e.revision), 0))
+_NEWEST_TIME = Prepared("SELECT create_time FROM events ORDER BY revision DESC LIMIT 1")
 _BOUNDS = select(
     select(func.coalesce(func.min(_e.revision), 1)).scalar_subquery(), _NEWEST.scalar_subquery()
 )
@@ -49,6 +50,11 @@ def add(
 
 def newest_revision(db: Connection) -> int:
     return int(db.execute(_NEWEST).scalar_one())
+
+
+def newest_time(db: Connection) -> datetime | None:
+    micros = _NEWEST_TIME.value(db)
+    return None if micros is None else from_micros(micros)
 
 
 class Reader:

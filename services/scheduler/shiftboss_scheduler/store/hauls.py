@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import Connection, delete, func, select, update
 
 from shiftboss.internal.runner.v1.errands_pb2 import ErrandKind
 from shiftboss_common.prepared import Prepared
@@ -52,6 +52,11 @@ def machines_for(db: Connection, first_task: str, last_task: str) -> list[str]:
 
 def put_off(db: Connection, haul: Haul, until: datetime) -> None:
     _PUT_OFF(db, vars(haul) | {"until": to_micros(until)})
+
+
+def make_due_by(db: Connection, time: datetime) -> None:
+    micros = to_micros(time)
+    db.execute(update(HAULS).where(_h.due_time > micros).values(due_time=micros))
 
 
 def remove(db: Connection, haul: Haul) -> None:
