@@ -105,7 +105,7 @@ def restart_or_fail(tx: Transaction, run: Run, task: Task, reason: str) -> None:
         reason = f"{reason.rstrip('.')}. That made {count} crashes or stalls in a row."
         lifecycle.fail(tx, task, reason, was_running=True)
     else:
-        due = from_micros(run.start_time) + tx.policy.settings.restart_gap
+        due = min(from_micros(run.start_time), tx.now) + tx.policy.settings.restart_gap
         task.retry_time.CopyFrom(to_timestamp(due))
         task.end_reason = reason
         restart = f"Restart {count} of {_MISHAPS_IN_A_ROW - 1} follows."
