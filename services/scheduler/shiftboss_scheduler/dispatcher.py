@@ -14,7 +14,7 @@ from shiftboss_common.loops import Signal
 from shiftboss_common.storage import Database
 from shiftboss_scheduler.callers import restrained
 from shiftboss_scheduler.census import Census
-from shiftboss_scheduler.change import filing
+from shiftboss_scheduler.change import backoffs, filing
 from shiftboss_scheduler.change.passes import Outlook, run_pass
 from shiftboss_scheduler.change.transaction import Briefer, Transaction
 from shiftboss_scheduler.decide.model import Policy
@@ -71,6 +71,7 @@ class Dispatcher:
 
         def transact(db: Connection) -> Transaction:
             tx = self._transaction(db)
+            backoffs.end_if_clock_was_set_back(tx)
             work(tx)
             return tx
 
@@ -91,6 +92,7 @@ class Dispatcher:
 
         def transact(db: Connection) -> tuple[Transaction, Outlook, R]:
             tx = self._transaction(db)
+            backoffs.end_if_clock_was_set_back(tx)
             result = work(tx)
             outlook = run_pass(tx)
             if rehearsal:
