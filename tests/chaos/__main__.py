@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from tests.chaos import box, report, rules
+from tests.chaos.breaks import BREAKS
 from tests.chaos.faults import deck
 from tests.chaos.history import History
 from tests.chaos.running import run_trial
@@ -29,11 +30,21 @@ _FAULTS = sorted({name for parts in LAYOUTS.values() for name in deck(parts)})
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Check a history that was kept, and run nothing.",
 )
-def main(seed, faults, layout, only, keep, check):
+@click.option(
+    "--break",
+    "broken",
+    type=click.Choice([*BREAKS, "each"]),
+    multiple=True,
+    help="Put a bug into a copy of the code, and pass only if this rule catches it.",
+)
+def main(seed, faults, layout, only, keep, check, broken):
     if check:
         sys.exit(0 if _passes(History.read(check)) else 1)
     if lacking := box.missing():
         sys.exit(f"The fault test needs {', '.join(lacking)}; see docs/development.md.")
+    if broken:
+        caught = [_is_caught(rule, seed or 1) for rule in (BREAKS if "each" in broken else broken)]
+        sys.exit(0 if all(caught) else 1)
     seed = secrets.randbelow(1_000_000) if seed is None else seed
     layouts, failed = [layout] if layout else [*LAYOUTS], False
     for number, layout in enumerate(layouts):
@@ -52,6 +63,21 @@ def main(seed, faults, layout, only, keep, check):
             print(f'  History: {folder / HISTORY}\n  Again: make chaos ARGS="{again}"')
         failed |= not passed
     sys.exit(int(failed))
+
+
+def _is_caught(rule, seed):
+    planted, folder = BREAKS[rule], Path(tempfile.mkdtemp(prefix="chaos-break-"))
+    terms = (planted.faults, [planted.fault], planted.patience_seconds, planted.plant(folder))
+    broken = rules.check(run_trial(folder, seed, "together", *terms))
+    # Work that was given up half-way leaves things behind, whatever the code does.
+    caught = rule in broken and (rule == rules.REST or rules.REST not in broken)
+    print(f"{'Caught' if caught else 'MISSED'} by {rule!r}: {planted.bug}")
+    if caught:
+        print(f"  {broken[rule][0].splitlines()[0][:200]}", flush=True)
+        shutil.rmtree(folder)
+    else:
+        print(report.verdict(broken), f"  History: {folder / HISTORY}", sep="\n", flush=True)
+    return caught
 
 
 def _passes(history):

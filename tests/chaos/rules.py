@@ -5,6 +5,7 @@ from collections import Counter
 
 from shiftboss_common.text import fold
 
+REST = "all comes to rest"
 _TASKS = ("shell task", "agent task")
 _HOLDS_SLOT = ("starting", "running")
 _KILLED = -9
@@ -304,7 +305,7 @@ RULES = _OF_THE_SURVEY | {
     "no worktree left": _nothing_left("worktree"),
     "no desktop left": _nothing_left("desktop"),
     "no spool left": _nothing_left("spool"),
-    "all comes to rest": all_comes_to_rest,
+    REST: all_comes_to_rest,
     "no crash": no_crash,
     "the clock was shifted": clock_was_shifted,
 }
@@ -315,4 +316,4 @@ def check(history):
     surveyed = history.all("surveyed")
     rules = {name: rule for name, rule in RULES.items() if surveyed or name not in _OF_THE_SURVEY}
     broken = {name: found for name, rule in rules.items() if (found := list(rule(history)))}
-    return broken if surveyed else {"all comes to rest": ["the trial did not finish"]} | broken
+    return broken if surveyed else {REST: ["the trial did not finish"]} | broken

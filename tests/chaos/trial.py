@@ -23,6 +23,7 @@ HISTORY = "history.jsonl"
 # Then all that is under way must end. Else a later fault could undo a stall, and hide it.
 _FAULTS_BETWEEN_RESTS = 50
 _PROGRESS_SECONDS = 5
+_TIDYING_SECONDS = 30
 _MOST_MISSES = 50
 
 
@@ -128,7 +129,7 @@ class Trial:
 
     async def _survey(self):
         site, client = self._site, self._client
-        deadline = time.monotonic() + self._terms.patience_seconds
+        deadline = time.monotonic() + _TIDYING_SECONDS
         while any((left := await survey.leftovers(site, client)).values()):
             if time.monotonic() > deadline:
                 break

@@ -1,0 +1,138 @@
+"""One deliberate bug for each rule, to show that the rule can fail. They go into a copy."""
+
+import os
+import shutil
+from dataclasses import dataclass
+
+from tests.chaos.box import ROOT
+from tests.chaos.running import PATIENCE_SECONDS
+
+_SCHEDULER = "services/scheduler/shiftboss_scheduler"
+_RUNNER = "services/scheduler/shiftboss_runner"
+_DESKTOPS = "services/desktops/shiftboss_desktops"
+_COMMON = "services/common/shiftboss_common"
+
+
+@dataclass(frozen=True)
+class Break:
+    bug: str
+    path: str
+    edits: dict[str, str]
+    fault: str = "clock forward"  # The cheapest, for a bug that needs none to show.
+    faults: int = 3
+    patience_seconds: float = PATIENCE_SECONDS
+
+    def edited(self, text):
+        for old, new in self.edits.items():
+            if text.count(old) != 1:
+                raise LookupError(f"{self.path} must hold {old!r} once; update this break.")
+            text = text.replace(old, new)
+        return text
+
+    def plant(self, folder):
+        """Copy the services with the bug in them, and return the PYTHONPATH for that."""
+        copy = shutil.copytree(ROOT / "services", folder / "services")
+        (folder / self.path).write_text(self.edited((ROOT / self.path).read_text()))
+        return os.pathsep.join(
+            map(str, [*copy.iterdir(), ROOT / "gateway", ROOT / "protos/generated"])
+        )
+
+
+BREAKS = {
+    "no task lost": Break(
+        "the scheduler deletes its write-ahead log when it starts",
+        f"{_SCHEDULER}/service.py",
+        {
+            "    async with open_database(": """\
+    home.path.joinpath("scheduler.db-wal").unlink(missing_ok=True)
+    async with open_database("""
+        },
+        "kill server",
+        faults=2,
+    ),
+    "no task ended without cause": Break(
+        "a new runner gives up the commands that it should adopt",
+        f"{_RUNNER}/conduct.py",
+        {"return await shell.follow(run, keeper)": "return runner_stopped(run)"},
+        "kill runner",
+    ),
+    "no message lost": Break(
+        "a message for a task that has not ended is acknowledged and dropped",
+        f"{_SCHEDULER}/change/follow_ups.py",
+        {"    sent = to_ti": '    if not task.HasField("end_time"): return\n    sent = to_ti'},
+        faults=10,
+    ),
+    "no item lost": Break(
+        "the runner counts items as delivered before chat has answered",
+        f"{_RUNNER}/courier.py",
+        {"batch.append((feed, *found))": "batch.append((feed, *found)); feed.cursor = found[1]"},
+        "kill server",
+    ),
+    "no gap or repeat in a watch": Break(
+        "a watch of desktops resumes one event early",
+        f"{_DESKTOPS}/events.py",
+        {"    first = True\n": "    first, after = True, after and after - 1\n"},
+        faults=1,
+    ),
+    "the index equals a scan": Break(
+        "the indexer passes over each seventh item",
+        "services/chat/shiftboss_chat/trigrams.py",
+        {"WHERE {chosen} ORDER BY item": "WHERE {chosen} AND item % 7 ORDER BY item"},
+        faults=1,
+    ),
+    "no command run twice": Break(
+        "a new runner takes the runs that it finds for ones that never began",
+        f"{_RUNNER}/runner.py",
+        {"if began or rebooted or spool.saved_report():": "if rebooted:"},
+        "kill runner",
+    ),
+    "no limit exceeded": Break(
+        "a machine is full one task too late",
+        f"{_SCHEDULER}/decide/model.py",
+        {"len(self.running) >= self.max_running": "len(self.running) > self.max_running"},
+    ),
+    "no process left": Break(
+        "a keeper ends nothing that its command has left",
+        f"{_RUNNER}/keeper/keep.py",
+        {"        self._clear_up()\n": "", "    cgroups.remove()\n": ""},
+    ),
+    "no cgroup left": Break(
+        "the cgroups of a keeper that was killed are not removed",
+        f"{_RUNNER}/keeper/strays.py",
+        {"    cgroups.remove()\n": ""},
+        "kill keeper",
+        faults=6,
+    ),
+    "no worktree left": Break(
+        "a teardown moves the worktree aside, and does not delete it",
+        f"{_RUNNER}/errands/teardowns.py",
+        {"str(known))\n    await asyncio.to_thread(_delete, doomed)\n": "str(known))\n"},
+        faults=1,
+    ),
+    "no desktop left": Break(
+        "a desktop's record is deleted, and the desktop runs on",
+        f"{_DESKTOPS}/providers/local.py",
+        {"await _in_thread(self._desktop(id).delete)": "pass"},
+        faults=1,
+    ),
+    "no spool left": Break(
+        "a run's spool is never removed",
+        f"{_RUNNER}/conduct.py",
+        {"    run.spool.remove()\n": ""},
+        faults=1,
+    ),
+    "all comes to rest": Break(
+        "resuming a task lifts no pause",
+        f"{_SCHEDULER}/change/pausing.py",
+        {"        lift(tx, task, ran_out=False)\n": "        pass\n"},
+        faults=10,
+        patience_seconds=30,
+    ),
+    "no crash": Break(
+        "a server that is down counts as a bug",
+        f"{_COMMON}/loops.py",
+        {"cause = _expected_cause(error)": "cause = None"},
+        "kill server",
+        faults=1,
+    ),
+}
