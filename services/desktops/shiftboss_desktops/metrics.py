@@ -12,5 +12,5 @@ _BY_STATE = select(DESKTOPS.c.state, func.count()).group_by(DESKTOPS.c.state)
 
 
 async def measure(database: Database) -> list[Metric]:
-    counts = await database.read(lambda db: dict(db.execute(_BY_STATE).tuples().all()))
+    counts = await database.read(lambda db: dict(db.execute(_BY_STATE).all()))
     return [gauge("desktops", "Desktops.", by_enum(DesktopState, counts), "state")]

@@ -42,7 +42,7 @@ async def measure(dispatcher: Dispatcher) -> list[Metric]:
 
 
 def _tasks(tx: Transaction) -> list[Metric]:
-    states = by_enum(TaskState, dict(tx.db.execute(_BY_STATE).tuples().all()))
+    states = by_enum(TaskState, dict(tx.db.execute(_BY_STATE).all()))
     rows, now = tx.db.execute(_BY_WAIT_CODE).all(), to_micros(tx.now)
     counts = by_enum(WaitCode, {code: count for code, count, _ in rows})
     # A task that is to start later joins the queue only then.
