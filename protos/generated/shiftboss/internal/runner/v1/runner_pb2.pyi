@@ -317,6 +317,7 @@ class Handover(_message.Message):
     CONTEXT_FULL_FIELD_NUMBER: _builtins.int
     CONVERSATION_COST_USD_FIELD_NUMBER: _builtins.int
     MISHAP_COUNT_FIELD_NUMBER: _builtins.int
+    LOST_POD_COUNT_FIELD_NUMBER: _builtins.int
     HISTORY_MACHINE_FIELD_NUMBER: _builtins.int
     mid_turn: _builtins.bool
     """Whether the last turn was broken off, so that the agent has work to go on with."""
@@ -328,6 +329,8 @@ class Handover(_message.Message):
     """The running total of cost that the agent last reported for its conversation."""
     mishap_count: _builtins.int
     """How many runs in a row crashed or stalled with no turn finished."""
+    lost_pod_count: _builtins.int
+    """How many runs in a row lost their pod with no turn finished."""
     history_machine: _builtins.str
     """The machine that has the agent's own history. On any other, the agent must start afresh."""
     @_builtins.property
@@ -345,11 +348,12 @@ class Handover(_message.Message):
         context_full: _builtins.bool = ...,
         conversation_cost_usd: _builtins.float = ...,
         mishap_count: _builtins.int = ...,
+        lost_pod_count: _builtins.int = ...,
         history_machine: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "history_machine", b"history_machine", "mid_turn", b"mid_turn", "mishap_count", b"mishap_count", "plan_approved", b"plan_approved"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "history_machine", b"history_machine", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "mishap_count", b"mishap_count", "plan_approved", b"plan_approved"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
