@@ -8,6 +8,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     BatchControlTasksResponse,
     ListPausesResponse,
     ListTasksResponse,
+    ReleaseQueueResponse,
     TaskEvent,
     WatchTasksResponse,
 )
@@ -69,6 +70,7 @@ def test_cancel_goes_on_after_a_task_that_it_cannot_cancel(terminal):
 
 def test_resume_goes_by_rank_and_picks_only_what_is_paused(terminal):
     terminal.start("resume", "--all")
+    terminal.answer("ReleaseQueue", ReleaseQueueResponse())
     terminal.answer(
         "ListTasks",
         listing(

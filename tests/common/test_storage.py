@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from shiftboss_common.errors import FailedPrecondition, NotFound, ResourceExhausted
+from shiftboss_common.errors import FailedPrecondition, NotFound, ResourceExhausted, Unavailable
 from shiftboss_common.schema import migrate
 from shiftboss_common.storage import open_database
 
@@ -103,7 +103,7 @@ def test_a_newer_database_is_refused_untouched(tmp_path, migrations):
 def test_a_file_that_is_no_database_is_refused_untouched(tmp_path, migrations):
     path = tmp_path / "a.db"
     path.write_bytes(b"junk" * 1000)
-    with pytest.raises(FailedPrecondition, match="cannot be read"):
+    with pytest.raises(Unavailable, match="is damaged"):
         migrate(path, migrations)
     assert path.read_bytes() == b"junk" * 1000
 

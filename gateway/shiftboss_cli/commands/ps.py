@@ -24,6 +24,7 @@ from shiftboss_cli.tasks import (
     state_cell,
 )
 from shiftboss_cli.work import awaits_review, is_archived, work_in_brief
+from shiftboss_common.restored import RELEASE_COMMAND, is_held
 from shiftboss_common.text import counted, one_line
 from shiftboss_common.times import from_timestamp
 from shiftboss_common.units import format_duration
@@ -83,6 +84,8 @@ def command(client: Client, /, everything: bool, archived: bool, **filters: Any)
         remark('No tasks yet. Queue one with: shiftboss run -a shell "make test"')
     if hidden > 0:
         remark(f"{hidden:,} archived; `shiftboss ps --archived` lists them.")
+    if is_held(client.home) and not client.remote:  # Only a queued task gives it as its reason.
+        remark(f"This home was restored, and starts nothing until `{RELEASE_COMMAND}`.")
 
 
 def _archived_count(client: Client, filters: ListTasksRequest, listed: int) -> int:

@@ -1,9 +1,10 @@
 from typing import Any
 
+from shiftboss.scheduler.v1.scheduler_pb2 import ReleaseQueueRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_NEEDS_INPUT, TASK_STATE_PAUSED, Task
 from shiftboss_cli.client import Client
-from shiftboss_cli.options import pass_client, subcommand
-from shiftboss_cli.output import full_stop
+from shiftboss_cli.options import pass_client, subcommand, wants_json
+from shiftboss_cli.output import full_stop, print_json, remark
 from shiftboss_cli.selection import Verb, apply, in_one_step, selection_options
 from shiftboss_cli.tasks import ENDED, HOLDING, UNDER_WAY, outlook
 from shiftboss_cli.work import is_archived
@@ -17,10 +18,25 @@ def command(client: Client, /, **selection: Any) -> None:
 
     Given its id, an archived task comes back, and goes on if archiving had cancelled it. One that
     waits because branches conflict tries again.
+
+    In a home that was restored from a backup, the first --all releases the queue and lifts no
+    pause.
     """
+    narrowed = any(v not in (None, ()) for name, v in selection.items() if name != "everything")
+    if selection["everything"] and not narrowed and _release(client):
+        return
     resume = in_one_step(client, resume={})
     states = (*UNDER_WAY, TASK_STATE_NEEDS_INPUT, TASK_STATE_PAUSED)
     apply(client, Verb("resume", resume, _tell, states=states, suits=_is_held), **selection)
+
+
+def _release(client: Client) -> bool:
+    answer = client.scheduler.ReleaseQueue(ReleaseQueueRequest())
+    if answer.released and wants_json():
+        print_json(answer)
+    elif answer.released:
+        remark("The restored queue is released. Paused tasks stay so, until you resume them.")
+    return bool(answer.released)
 
 
 def _is_held(task: Task) -> bool:

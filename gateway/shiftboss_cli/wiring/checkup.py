@@ -15,12 +15,15 @@ import psutil
 from shiftboss.scheduler.v1.agents_pb2 import Account, ListAccountsRequest
 from shiftboss.scheduler.v1.machines_pb2 import ListMachinesRequest
 from shiftboss_cli import USER_ENVIRONMENT, membership
+from shiftboss_cli.backups.snapshots import databases_of
 from shiftboss_cli.client import Client
 from shiftboss_cli.output import clock_time
 from shiftboss_cli.processes import RUNNER, holder
 from shiftboss_cli.wiring.config import Config, load_config
+from shiftboss_common import damage
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.home import Home
+from shiftboss_common.restored import RELEASE_COMMAND, is_held
 from shiftboss_common.units import format_duration, format_size
 from shiftboss_load.probes import fullest_disk
 from shiftboss_load.settings import LoadSettings
@@ -36,7 +39,8 @@ _CALL_SECONDS = 10
 def check_all(client: Client, seconds: float) -> list[Finding]:
     """`seconds` is how long a program may take to answer."""
     of_server = _check_pool if client.remote else _check_services
-    findings = check_machine(client, seconds)
+    of_machine = _check_bare_server if _is_bare_server(client) else check_machine
+    findings = [*of_machine(client, seconds), *_check_databases(client.home)]
     return [*findings, *of_server(client, _holder(client.home, RUNNER)), *_check_clusters(client)]
 
 
@@ -56,6 +60,36 @@ def check_machine(client: Client, seconds: float) -> list[Finding]:
         _check_disk(home, config.load),
         of_config,
     ]
+
+
+def _is_bare_server(client: Client) -> bool:
+    """Whether it is up with other machines or pools, and has never had a runner."""
+    if client.remote or _holder(client.home, RUNNER) or not _holder(client.home, "scheduler"):
+        return False
+    with contextlib.suppress(grpc.RpcError, ShiftbossError):  # Another check says that.
+        request = ListMachinesRequest(page_size=1000)
+        machines = client.machines.ListMachines(request, timeout=_CALL_SECONDS).machines
+        return bool(machines) and not any(machine.own for machine in machines)
+    return False
+
+
+def _check_bare_server(client: Client, seconds: float) -> list[Finding]:
+    config, of_config = _read_config(client)
+    of_git = asyncio.run(check_git(Probe("/", _environment_of(None), seconds)))  # For its depots.
+    return [of_git[0], _check_disk(client.home, config.load), of_config]
+
+
+def _check_databases(home: Home) -> Iterator[Finding]:
+    for path in databases_of(home):
+        try:
+            damage.examine(path, damage.Depth.INDEXES)
+        except (ShiftbossError, OSError) as error:
+            yield Finding(path.name, "sound", State.FAULT, str(error))
+        else:
+            yield Finding(path.name, "sound", State.OK, "every page and index was read")
+    if os.path.isdir(home.path) and is_held(home):  # noqa: PTH112 - Path.is_dir can raise.
+        detail = "it was restored from a backup, and starts nothing"
+        yield Finding("queue", "released", State.NOTE, detail, f"run `{RELEASE_COMMAND}`")
 
 
 def _check_clusters(client: Client) -> list[Finding]:
@@ -140,6 +174,9 @@ def _check_services(client: Client, runner: int | None) -> Iterator[Finding]:
         return
     if runner:
         yield Finding("shiftboss", "running", State.OK, "the scheduler answers")
+    elif _is_bare_server(client):
+        detail = "the scheduler answers; it has no runner of its own, so no agent was checked"
+        yield Finding("shiftboss", "running", State.OK, detail)
     else:
         yield Finding("shiftboss", "running", State.FAULT, "this machine's runner is down", start)
     for account in accounts:

@@ -3,13 +3,14 @@
 It is a file so that every service goes by the same word, whichever of them are up.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from shiftboss_common.home import Home
 
 HOLD_FILE = "restored.json"
 RELEASE_COMMAND = "shiftboss resume --all"
-HOLD_REASON = f"this home was restored from a backup; `{RELEASE_COMMAND}` on the server releases it"
+HOLD_REASON = f"held since a restore; `{RELEASE_COMMAND}` releases the queue"
 # Stands for the boot of each run in a backup, so that a missing one never passes for one not begun.
 RESTORED_BOOT = "restored"
 INTERRUPTION = "The server was restored from a backup that was made while the task ran."
@@ -19,7 +20,11 @@ def is_held(home: Home) -> bool:
     return (home.path / HOLD_FILE).exists()
 
 
-def moved(path: str, moves: dict[str, str]) -> str:
+def release(home: Home) -> None:
+    (home.path / HOLD_FILE).unlink(missing_ok=True)
+
+
+def moved(path: str, moves: Mapping[str, str]) -> str:
     """Return where a path of the former home is now. `moves` maps folders to their new places."""
     for former, present in moves.items():
         if Path(path).is_relative_to(former):

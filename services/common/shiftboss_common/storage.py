@@ -4,15 +4,18 @@ import asyncio
 import contextlib
 import sqlite3
 import threading
+import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import structlog
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from shiftboss_common.errors import ResourceExhausted, Unavailable
+from shiftboss_common import damage
+from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import Signal, in_background
 from shiftboss_common.schema import USUAL_PAGE_BYTES, migrate
 
@@ -20,8 +23,67 @@ T = TypeVar("T")
 Work = Callable[[Connection], T]
 _Outcome = tuple[Any, BaseException | None]
 
+_log = structlog.get_logger()
 _READERS = 3
 _MAX_BATCH = 256
+
+
+class _File:
+    """What all the openings of one file in this process share. Each method blocks."""
+
+    def __init__(self, path: Path) -> None:
+        self.damage = ""  # Once there is any, nothing more is written.
+        self._path = path
+        self._note = damage.Note(path)
+        self._turn = threading.Lock()
+        self._users = 0
+        # The last connection to close folds the log into the file, unless it is this one.
+        self._last: sqlite3.Connection | None = None
+
+    def open(self, migrations: Path, page_bytes: int) -> None:
+        with self._turn:
+            if not self._users:
+                migrate(self._path, migrations, page_bytes)
+                with damage.explaining(self._path):
+                    self._last = damage.connect_to_read(self._path)
+                    self._last.execute("PRAGMA schema_version").fetchall()
+                self.damage = ""
+            self._users += 1
+
+    def note_damage(self, cause: object) -> None:
+        if not self.damage:
+            self.damage = str(cause)
+            self._note.mark_suspect()
+            _log.error("a database is damaged", path=str(self._path), cause=self.damage)
+
+    def close(self, connections: Sequence[Connection]) -> None:
+        with self._turn:
+            self._users -= 1
+            is_last = not self._users
+            if is_last and self._last and self._is_sound():
+                self._last.close()
+            for connection in connections:
+                connection.close()
+            if is_last and self._last:
+                self._last.close()
+                if not self.damage:
+                    self._note.mark_closed()
+
+    def _is_sound(self) -> bool:
+        """Through a new connection, since the others answer from their caches."""
+        try:
+            if not self.damage and damage.is_small(self._path):
+                with (
+                    damage.explaining(self._path),
+                    contextlib.closing(damage.connect_to_read(self._path)) as db,
+                ):
+                    damage.check(db, self._path, damage.Depth.PAGES)
+        except (ShiftbossError, OSError) as error:
+            self.note_damage(error)
+        return not self.damage
+
+
+_files = weakref.WeakValueDictionary[Path, _File]()
 
 
 class Database:
@@ -29,6 +91,7 @@ class Database:
 
     def __init__(self, path: Path, pragmas: Sequence[str] = ()) -> None:
         self.path = path
+        self._file = _files.setdefault(path, _File(path))
         # Fires after each commit that changed something, so a woken watcher finds the change.
         self.changed = Signal()
         self._pragmas = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", *pragmas)
@@ -77,23 +140,31 @@ class Database:
             if changed:
                 self.changed.fire()
 
+    def _prepare(self) -> None:
+        """Only a connection that can write folds the log into the file at the end."""
+        with damage.explaining(self.path):
+            self._connect()
+
     def _read(self, work: Work[T]) -> T:
-        connection, raw = self._connect()
-        raw.execute("BEGIN")
         try:
-            return work(connection)
+            connection, raw = self._connect()
+            raw.execute("BEGIN")
+            try:
+                return work(connection)
+            finally:
+                raw.rollback()
         except (sqlite3.Error, DBAPIError) as error:
             raise self._explained(error) from error
-        finally:
-            raw.rollback()
 
     def _write(self, works: list[Work[Any]]) -> tuple[list[_Outcome], bool]:
         try:
+            self._refuse_if_damaged()
             connection, raw = self._connect()
             before = raw.total_changes
             raw.execute("BEGIN IMMEDIATE")
             try:
                 outcomes = [self._attempt(work, connection, raw) for work in works]
+                self._refuse_if_damaged()
                 raw.execute("COMMIT")
             finally:
                 raw.rollback()
@@ -118,43 +189,42 @@ class Database:
     def _connect(self) -> tuple[Connection, sqlite3.Connection]:
         if not hasattr(self._local, "pair"):
             connection = self._engine.connect()
-            self._connections.append(connection)
             raw = cast(sqlite3.Connection, connection.connection.driver_connection)
-            for pragma in self._pragmas:
-                raw.execute(f"PRAGMA {pragma}")
+            try:
+                for pragma in self._pragmas:
+                    raw.execute(f"PRAGMA {pragma}")
+            except sqlite3.Error:
+                connection.close()
+                raise
+            self._connections.append(connection)
             self._local.pair = connection, raw
         return cast(tuple[Connection, sqlite3.Connection], self._local.pair)
 
     def _explained(self, error: Exception) -> Exception:
         cause = error.orig if isinstance(error, DBAPIError) else error
-        name = getattr(cause, "sqlite_errorname", "")
-        if name == "SQLITE_FULL":
-            return ResourceExhausted(
-                f"The disk that holds {self.path} is full; free some space and try again.",
-                reason="DISK_FULL",
-            )
-        if name.startswith(("SQLITE_IOERR", "SQLITE_CORRUPT", "SQLITE_READONLY", "SQLITE_BUSY")):
-            return Unavailable(
-                f"Cannot use {self.path} ({cause}); check the file and its disk.",
-                reason="STORAGE_FAILED",
-            )
-        return error
+        if damage.is_damage(cause):
+            self._file.note_damage(cause)
+        return damage.storage_failure(self.path, cause) or error
+
+    def _refuse_if_damaged(self) -> None:
+        if self._file.damage:
+            raise damage.damaged(self.path, self._file.damage)
 
     def _close(self) -> None:
         self._writer.shutdown()
         self._readers.shutdown()
-        for connection in self._connections:
-            connection.close()
+        self._file.close(self._connections)
 
 
 @contextlib.asynccontextmanager
 async def open_database(
     path: Path, migrations: Path, pragmas: Sequence[str] = (), page_bytes: int = USUAL_PAGE_BYTES
 ) -> AsyncIterator[Database]:
-    """Bring the file up to date with the migrations in a folder, and open it."""
-    await asyncio.to_thread(migrate, path, migrations, page_bytes)
+    """Check the file, bring it up to date with the migrations in a folder, and open it."""
     database = Database(path, pragmas)
+    await asyncio.to_thread(database._file.open, migrations, page_bytes)
     try:
+        await asyncio.get_running_loop().run_in_executor(database._writer, database._prepare)
         async with in_background(database._commit_batches):
             yield database
     finally:

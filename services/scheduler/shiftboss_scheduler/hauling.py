@@ -21,7 +21,7 @@ async def wait_until_sent(dispatcher: Dispatcher, ids: Sequence[str]) -> None:
     while (left := deadline - clock.awake_seconds()) > 0:
         changed = dispatcher.hauls_changed.next()
         senders = await dispatcher.database.read(lambda db: machines_for(db, ids[0], ids[-1]))
-        if not any(map(dispatcher.pool.open_line, senders)):
+        if dispatcher.policy.restored or not any(map(dispatcher.pool.open_line, senders)):
             return
         await clock.wait(changed, left)
 

@@ -5,35 +5,45 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from shiftboss_common import restored
 from shiftboss_common.home import Home
-from shiftboss_common.loops import Loop, in_background, keep_running
-from shiftboss_common.restored import is_held
+from shiftboss_common.loops import Loop, in_background
 from shiftboss_scheduler.dispatcher import Dispatcher
 
-_POLL_SECONDS = 0.2
+Notifying = Callable[[], Awaitable[list[Loop]]]
 
 
-async def once_released(
-    home: Home,
-    dispatcher: Dispatcher,
-    loops: Sequence[Loop],
-    notifying: Callable[[], Awaitable[list[Loop]]],
-) -> list[Loop]:
-    """Return these loops and the notifications', or while the home is held one that waits first.
+class Hold:
+    def __init__(self, home: Home, dispatcher: Dispatcher, notifying: Notifying) -> None:
+        """`notifying` makes the notifications' loops, which tell of all that happens after it."""
+        self._home = home
+        self._dispatcher = dispatcher
+        self._notifying = notifying
+        self._notifiers: list[Loop] = []
+        self._released = asyncio.Event()
+        self._turn = asyncio.Lock()
+        dispatcher.policy = replace(dispatcher.policy, restored=restored.is_held(home))
 
-    Call this before the scheduler serves.
-    """
-    if not is_held(home):
-        return [*loops, *await notifying()]
-    dispatcher.policy = replace(dispatcher.policy, restored=True)
+    async def loops(self, acting: Sequence[Loop]) -> list[Loop]:
+        """Return these and the notifications', or while it is held one loop that waits first."""
+        if self._dispatcher.policy.restored:
+            return [partial(self._run_once_released, acting)]
+        return [*acting, *await self._notifying()]
 
-    async def wait_and_run() -> None:
-        while is_held(home):
-            await asyncio.sleep(_POLL_SECONDS)
-        notifiers = await notifying()  # Before the first start, so that they miss none.
-        dispatcher.policy = replace(dispatcher.policy, restored=False)
-        dispatcher.wake()
-        async with in_background(*loops, *notifiers):
+    async def release(self) -> bool:
+        """Return whether it was held."""
+        dispatcher = self._dispatcher
+        async with self._turn:
+            if not dispatcher.policy.restored:
+                return False
+            self._notifiers = await self._notifying()
+            restored.release(self._home)
+            dispatcher.policy = replace(dispatcher.policy, restored=False)
+            self._released.set()
+        await dispatcher.change(lambda _tx: None)
+        return True
+
+    async def _run_once_released(self, acting: Sequence[Loop]) -> None:
+        await self._released.wait()
+        async with in_background(*acting, *self._notifiers):
             await asyncio.Event().wait()
-
-    return [partial(keep_running, "waiting to be released", wait_and_run)]

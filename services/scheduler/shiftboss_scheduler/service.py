@@ -45,7 +45,7 @@ from shiftboss_scheduler.depot.sweeping import Sweeper
 from shiftboss_scheduler.desktops import DesktopKeeper
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.hauling import do_hauls
-from shiftboss_scheduler.holding import once_released
+from shiftboss_scheduler.holding import Hold
 from shiftboss_scheduler.metrics import measure
 from shiftboss_scheduler.notify.start import Audience, notification_loops
 from shiftboss_scheduler.orchestration import briefs, confinement, waking
@@ -95,10 +95,11 @@ async def open_scheduler(
             *(partial(keep_running, "following desktops", keeper.run) for keeper in keepers),
         ]
         notifying = partial(notification_loops, audience or Audience(), database, clock, load)
+        hold = Hold(home, dispatcher, notifying)
         yield Service(
             bindings=[
                 Binding(
-                    TasksServicer(dispatcher),
+                    TasksServicer(dispatcher, hold),
                     scheduler_pb2_grpc.add_SchedulerServiceServicer_to_server,
                     scheduler_pb2.DESCRIPTOR,
                 ),
@@ -145,7 +146,7 @@ async def open_scheduler(
                 partial(keep_running, "waking", partial(waking.follow_events, dispatcher)),
                 partial(keep_running, "pruning events", partial(_prune_events, dispatcher)),
                 *driving,
-                *await once_released(home, dispatcher, acting, notifying),
+                *await hold.loops(acting),
             ],
             warden=partial(confinement.admit, dispatcher),
             check_run=pools.run_check(dispatcher, boards) if pools else None,

@@ -23,6 +23,7 @@ from shiftboss_runner.repos import (
     branches,
     copies,
     leftovers,
+    relinking,
     staging,
     standings,
     submodules,
@@ -118,6 +119,7 @@ class Repos:
                     " from it, and delete it."
                 )
             return []
+        await relinking.point_back(self.git(work), path)
         work = await self._with_branch(work)
         notes = await leftovers.save(self.git(work).at(path), work)
         notes += await copies.keep_changed(self.git(work).at(path), work)

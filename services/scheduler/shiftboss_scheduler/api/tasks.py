@@ -10,12 +10,14 @@ from shiftboss_scheduler import controls, queries
 from shiftboss_scheduler.callers import current_actor
 from shiftboss_scheduler.change import approvals, attachments, follow_ups
 from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.holding import Hold
 from shiftboss_scheduler.intake import Intake
 from shiftboss_scheduler.reviews import Reviews
 
 
 class TasksServicer(SchedulerServiceServicer):
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, hold: Hold) -> None:
+        self._hold = hold
         self._dispatcher = dispatcher
         self._intake = Intake(dispatcher)
         self._controls = controls.Controls(dispatcher)
@@ -57,6 +59,11 @@ class TasksServicer(SchedulerServiceServicer):
     async def ResumeTask(self, request: pb.ResumeTaskRequest, context: Context) -> Task:
         return await self._controls.one(request.id, controls.resume(current_actor()))
 
+    async def ReleaseQueue(
+        self, request: pb.ReleaseQueueRequest, context: Context
+    ) -> pb.ReleaseQueueResponse:
+        return pb.ReleaseQueueResponse(released=await self._hold.release())
+
     async def BatchControlTasks(
         self, request: pb.BatchControlTasksRequest, context: Context
     ) -> pb.BatchControlTasksResponse:
@@ -92,7 +99,7 @@ class TasksServicer(SchedulerServiceServicer):
         return Empty()
 
     async def AttachTask(self, request: pb.AttachTaskRequest, context: Context) -> Task:
-        return await self._controls.change(request.id, lambda tx: attachments.attach(tx, request))
+        return await self._controls.attach(request)
 
     async def DetachTask(self, request: pb.DetachTaskRequest, context: Context) -> Task:
         return await self._controls.change(request.id, lambda tx: attachments.detach(tx, request))

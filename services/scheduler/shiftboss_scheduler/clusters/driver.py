@@ -86,6 +86,8 @@ class Driver:
 
     async def _reconcile(self) -> bool:
         """Return whether there is anything that time alone could change."""
+        if self._dispatcher.policy.restored:  # The Jobs there may still be the old server's.
+            return True
         mirror, name = self._mirror, self._site.name
         ids = set(mirror.jobs) if mirror else set()
         found = await self._dispatcher.database.read(lambda db: runs.on_machine(db, name))

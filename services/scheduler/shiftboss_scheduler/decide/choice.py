@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from shiftboss.load.v1.load_pb2 import Level
 from shiftboss.scheduler.v1 import task_pb2
+from shiftboss_common.restored import HOLD_REASON
 from shiftboss_common.text import counted, enum_word
 from shiftboss_common.units import format_size
 from shiftboss_scheduler.decide import memory
@@ -15,6 +16,7 @@ from shiftboss_scheduler.decide.reach import only_machine
 _NO_MACHINE = Wait(
     task_pb2.WAIT_CODE_NO_MACHINE, "no runner has connected yet; `shiftboss up -d` starts one"
 )
+_RESTORED = Wait(task_pb2.WAIT_CODE_RESTORED, HOLD_REASON)
 _FULL_LOAD_PER_CORE = 2
 # Having the project saves a download and a first set-up, which is worth a tenth of a machine.
 _PROJECT_BONUS = 0.1
@@ -32,11 +34,16 @@ class Choice:
 
 def choose(shape: Shape, world: World, *, explain: bool) -> Choice:
     """A wait has the reason of the nearest machine, or to `explain` it that of each."""
+    if world.policy.restored:
+        return Choice(None, _RESTORED)
     only = only_machine(shape)
     machines = _candidates(only, world)
     if not machines:
         reason = f"it can run only on {only}, which is not among the machines"
-        return Choice(None, replace(_NO_MACHINE, reason=reason) if only else _NO_MACHINE)
+        if not only:
+            reason = "the server has no runner of its own; name a machine with --machine"
+        known = only or world.machines
+        return Choice(None, replace(_NO_MACHINE, reason=reason) if known else _NO_MACHINE)
     takers, refusals = canvass(shape, machines, world, everyone=explain)
     if takers:
         first = [machine for machine in takers if not machine.spill]

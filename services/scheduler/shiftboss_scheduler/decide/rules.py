@@ -28,6 +28,7 @@ HOPELESS = (
     task_pb2.WAIT_CODE_NO_AGENT,
     task_pb2.WAIT_CODE_DRAINED,
     task_pb2.WAIT_CODE_REVIEW_LIMIT,
+    task_pb2.WAIT_CODE_RESTORED,
 )
 # The desktops' own line knows no priorities, so it is kept short.
 _MOST_AWAITING_DESKTOP = 20

@@ -103,6 +103,11 @@ def get_stored(db: Connection, id: str) -> Stored:
     return Stored(decode(record, wait_code), lane)
 
 
+def mentioning(db: Connection, text: str) -> list[int]:
+    """Return the ids of the tasks that have this text in any field."""
+    return list(db.scalars(select(_t.id).where(func.instr(_t.record, text.encode()) > 0)))
+
+
 def with_inputs(db: Connection, task: Task) -> Task:
     """Return a copy that has its whole prompt, and its secrets."""
     whole = Task()

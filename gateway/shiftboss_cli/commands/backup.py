@@ -1,0 +1,32 @@
+import json
+import signal
+from pathlib import Path
+
+import click
+
+from shiftboss_cli.client import Client
+from shiftboss_cli.options import pass_client, subcommand, wants_json
+from shiftboss_cli.output import remark
+from shiftboss_common.units import format_size
+
+
+@subcommand("backup", "shiftboss backup ~/shiftboss-$(date +%F).tar.gz")
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@pass_client
+def command(client: Client, file: Path) -> None:
+    """Write the home to one new file, whether Shiftboss is up or down.
+
+    It has the databases as of one instant, the keys, the settings and the tasks' worktrees, but
+    not your repositories. Whoever can read it has the owner's token.
+    """
+    from shiftboss_cli.backups.writing import write_backup
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it clears up.
+    write_backup(client.home, file.absolute())
+    size = file.stat().st_size
+    if wants_json():
+        click.echo(json.dumps({"file": str(file.absolute()), "sizeBytes": str(size)}, indent=2))
+    else:
+        remark(f"Wrote {file} ({format_size(size)}). It holds keys and tokens; keep it private.")
+    if server := client.remote:
+        remark(f"It has nothing of the server at {server.address}; back that up on its machine.")

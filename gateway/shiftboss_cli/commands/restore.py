@@ -1,0 +1,45 @@
+import json
+import signal
+from pathlib import Path
+
+import click
+
+from shiftboss_cli.client import Client
+from shiftboss_cli.options import pass_client, subcommand, wants_json
+from shiftboss_cli.output import remark
+from shiftboss_common.restored import RELEASE_COMMAND
+from shiftboss_common.text import counted, encodable
+
+
+@subcommand("restore", "shiftboss restore shiftboss-2027-01-14.tar.gz")
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@pass_client
+def command(client: Client, file: Path) -> None:
+    """Fill an empty home from a backup, on this machine or another.
+
+    The restored home starts nothing until `shiftboss resume --all` releases it.
+    """
+    from shiftboss_cli.backups.restoring import restore_backup
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it clears up.
+    home = client.home
+    restored = restore_backup(file, home)
+    made, unknown = restored.manifest.create_time, list(map(str, restored.unknown_worktrees))
+    if wants_json():
+        facts = {"home": str(home.path), "createTime": made, "unknownWorktrees": unknown}
+        click.echo(json.dumps(facts, indent=2))
+    remark(
+        f"Restored the backup of {made} into {home.path}.\n"
+        "Start it with `shiftboss up -d`. It then starts nothing, since the old server may have"
+        " gone on after the backup.\n"
+        f"Stop that one, cancel what it has done since, and release this one with"
+        f" `{RELEASE_COMMAND}`."
+    )
+    if unknown:
+        remark(
+            f"No repository here knows {counted(len(unknown), 'worktree')}, such as"
+            f" {encodable(unknown[0])}. Before the release, copy each project with its .git folder"
+            " to the path that it had."
+        )
+    if "adapters" in restored.manifest.folders:
+        remark("The agents' adapters are in no backup; `shiftboss setup` installs them.")

@@ -1,0 +1,37 @@
+"""Fits the desktops of a backup to the home that they were restored into, where none runs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+
+from sqlalchemy import Connection
+
+from shiftboss_common.home import Home
+from shiftboss_common.restored import HOLD_REASON, moved
+from shiftboss_desktops import store
+from shiftboss_desktops.providers.guest import layout
+from shiftboss_desktops.records import Made, Record, State
+
+
+def forget_sessions(home: Home) -> None:
+    """On the same machine they may still be alive, and are the old home's."""
+    for name in (layout.LEADER, layout.READY):
+        for path in (home.path / "desktops").glob(f"[0-9]*/{name}"):
+            if not path.parent.is_symlink():
+                path.unlink()
+
+
+def settle(db: Connection, now: datetime, moves: Mapping[str, str]) -> None:
+    for before in store.all_records(db):
+        # A container that another engine lacks is then made anew, and not taken for removed.
+        made, skills = min(before.made, Made.PARTLY), moved(before.skills_directory, moves)
+        record = replace(before, made=made, skills_directory=skills)
+        store.save(db, before, _at_rest(record, now), now)
+
+
+def _at_rest(record: Record, now: datetime) -> Record:
+    if record.state == State.STARTING or (record.state == State.RUNNING and record.autostart):
+        return record.moved(State.QUEUED, HOLD_REASON, queued_at=record.queued_at or now)
+    if record.state == State.RUNNING:
+        return record.moved(State.STOPPED, "It ran when the backup was made.")
+    return record

@@ -1,0 +1,42 @@
+"""Keeps git's links between a worktree and its repository whole when the home has moved."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from shiftboss_common.git import Git
+
+POINTER = "gitdir: "
+
+
+def linked_folders(top: Path) -> Iterator[Path]:
+    """Yield each worktree and submodule at or below a folder, the inner ones first."""
+    for folder, _, files in os.walk(top, topdown=False):
+        if ".git" in files and not Path(folder, ".git").is_symlink():
+            yield Path(folder)
+
+
+def named_in(file: Path) -> Path:
+    return Path(os.fsdecode(file.read_bytes()).removeprefix(POINTER).removesuffix("\n"))
+
+
+def known_as(worktree: Path) -> Path | None:
+    """Return where its repository takes a linked worktree to be, or None if it knows of none."""
+    try:
+        its_own = worktree / named_in(worktree / ".git")
+        return Path(os.path.normpath(its_own / named_in(its_own / "gitdir"))).parent
+    except (OSError, ValueError):
+        return None
+
+
+async def point_back(git: Git, worktree: Path) -> None:
+    """Tell the repository where a worktree is now, and all that is linked inside it."""
+    if (former := known_as(worktree)) is None or former == worktree:
+        return
+    outer = (worktree / named_in(worktree / ".git")).resolve()
+    for folder in linked_folders(worktree):  # Its own link comes last, so a crash repeats all.
+        its_own = (folder / named_in(folder / ".git")).resolve()
+        if known_as(folder) == former / folder.relative_to(worktree):
+            (its_own / "gitdir").write_bytes(os.fsencode(f"{folder / '.git'}\n"))
+        elif outer in its_own.parents and its_own.is_dir():
+            await git.at("/")("config", "-f", str(its_own / "config"), "core.worktree", str(folder))

@@ -1,0 +1,55 @@
+"""Fits the scheduler's database from a backup to the home that it was restored into."""
+
+from collections.abc import Mapping
+
+from shiftboss.scheduler.v1 import scheduler_pb2
+from shiftboss_common.clock import Clock
+from shiftboss_common.restored import RESTORED_BOOT, moved
+from shiftboss_common.storage import Database
+from shiftboss_scheduler.change import filing, pods
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.decide.model import Policy
+from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.notify import sources, targets
+from shiftboss_scheduler.pool import Pool, own_name
+from shiftboss_scheduler.store import machines, runs, tasks, workspaces
+
+
+async def settle(database: Database, clock: Clock, moves: Mapping[str, str]) -> None:
+    def work(tx: Transaction) -> None:
+        _doubt_runs(tx)
+        _follow_the_home(tx, moves)
+        # What waited to be told may have been since. Each target begins anew at the release.
+        targets.keep_only(tx.db, (), sources.present(tx.db), tx.now)
+
+    pool = Pool(await database.read(machines.all_machines), clock)
+    await Dispatcher(database, pool, clock, Policy(restored=True)).note(work)
+
+
+def _doubt_runs(tx: Transaction) -> None:
+    """A run goes on if its machine still has it. If not, it may well have run since the backup."""
+    for run in runs.all_runs(tx.db):
+        if not ((member := tx.members.get(run.machine)) and member.machine.pool):
+            run.boot_id = RESTORED_BOOT
+            runs.save(tx.db, run)
+        elif not pods.give_back(tx, run.id, ""):
+            run.started = True
+            runs.save(tx.db, run)
+
+
+def _follow_the_home(tx: Transaction, moves: Mapping[str, str]) -> None:
+    """Another machine's home may have the very path that the old one had."""
+    own = ("", own_name(tx.members))
+    for project in workspaces.projects_after(tx.db, 0):
+        if project.machine in own:
+            project.directory = moved(project.directory, moves)
+            workspaces.save_project(tx.db, project)
+    for id in {id for folder in moves for id in tasks.mentioning(tx.db, folder)}:
+        task = tasks.get(tx.db, id)
+        before = task.worktree, task.directory
+        if task.machine in own:
+            task.worktree = moved(task.worktree, moves)
+        if task.origin_machine in own:
+            task.directory = moved(task.directory, moves)
+        if (task.worktree, task.directory) != before:
+            filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
