@@ -30,22 +30,9 @@ _SECTIONS = {
     "Orchestration": ("orchestrator", "rule", "passkey"),
     "Desktops": ("desktop",),
     "Conversations": ("find", "import", "export", "conversation"),
-    "This machine": (
-        "demo",
-        "up",
-        "down",
-        "open",
-        "setup",
-        "doctor",
-        "notify",
-        "load",
-        "serve",
-        "token",
-        "login",
-        "logout",
-        "mcp",
-        "completion",
-    ),
+    "Setting up": ("demo", "setup", "doctor", "open", "notify", "mcp", "completion"),
+    "Operating": ("up", "down", "restart", "service", "serve", "load", "backup", "restore"),
+    "Access": ("token", "login", "logout"),
 }
 
 

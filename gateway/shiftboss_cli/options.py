@@ -14,6 +14,7 @@ from shiftboss_common.text import plain
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 _JSON = "shiftboss.json"
+_SYNONYMS = (("list", "ls"), ("delete", "remove", "rm"))
 
 pass_client = click.make_pass_decorator(Client, ensure=True)
 
@@ -43,6 +44,14 @@ def subcommand(name: str, *examples: str) -> Callable[[Callable[..., None]], cli
     return lambda function: json_option(click.command(name, epilog=epilog)(function))
 
 
+class _Verbs(click.Group):
+    """Takes any of the usual words for listing and removing, so that nobody has to recall which."""
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        alike = next((words for words in _SYNONYMS if cmd_name in words), ())
+        return next(filter(None, map(self.commands.get, (cmd_name, *alike))), None)
+
+
 def command_group(
     name: str, summary: str, *commands: click.Command, default: click.Command | None = None
 ) -> click.Command:
@@ -53,7 +62,7 @@ def command_group(
         if default and not ctx.invoked_subcommand:
             ctx.invoke(default)
 
-    group = click.Group(
+    group = _Verbs(
         name,
         commands=commands,
         help=summary,

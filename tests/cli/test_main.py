@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -35,6 +36,24 @@ def test_help_has_an_example_and_the_json_option(terminal, path):
     assert result.exit_code == 0
     assert "--json" in usage
     assert " ".join(["shiftboss", *path]) in examples
+
+
+@pytest.mark.parametrize("path", PATHS, ids=" ".join)
+def test_no_summary_is_cut_short(terminal, path):
+    lines = terminal.run(*path, "--help", terminal_width=100).stdout.splitlines()
+
+    assert [line for line in lines if re.fullmatch(r"  [a-z]+  .*\.\.\.", line)] == []
+
+
+@pytest.mark.parametrize("words", [("list", "ls"), ("delete", "remove", "rm")])
+def test_every_group_takes_the_same_words_for_listing_and_removing(words):
+    context = click.Context(cli)
+    groups = [cli.get_command(context, name) for name, *verb in PATHS[1:] if {*verb} & {*words}]
+
+    assert len(groups) > 4
+    for group in groups:
+        [command] = {group.get_command(context, word) for word in words}
+        assert command.name in words
 
 
 @pytest.mark.parametrize(

@@ -27,10 +27,10 @@ from shiftboss_cli.output import print_json, remark
 )
 @pass_client
 def command(client: Client, with_login: bool, role: str | None, address: str) -> None:
-    """Print an invitation with which one machine joins the pool, within an hour.
+    """Print an invitation with which one machine joins the pool.
 
-    It holds the server's address and pins its certificate authority. Whoever has it can use it, so
-    pass it on as you would a password.
+    It works once, within an hour. It holds the server's address and pins its certificate
+    authority. Whoever has it can use it, so pass it on as you would a password.
     """
     wanted = Invitation(join=with_login or not role, address=address)
     if with_login or role:

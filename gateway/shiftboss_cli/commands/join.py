@@ -19,7 +19,7 @@ _DOCTOR_SECONDS = 30
 @click.option("--name", type=TEXT, help="Its name in the pool. Default: `name` under [machine].")
 @pass_client
 def command(client: Client, invitation: str | None, detach: bool, name: str | None) -> None:
-    """Add this machine to a server's pool, and run the tasks that it is given.
+    """Add this machine to a server's pool, and run tasks for it.
 
     INVITATION comes from `shiftboss invite` on the server; a dash reads it from standard input.
     From then on `join` or `up` alone starts the runner, and `down` stops it. It only dials out.

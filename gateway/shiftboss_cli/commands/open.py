@@ -19,7 +19,7 @@ from shiftboss_common.errors import FailedPrecondition
 @click.option("--no-browser", is_flag=True, help="Only print the link.")
 @pass_client
 def command(client: Client, id: str | None, phone: bool, viewer: bool, no_browser: bool) -> None:
-    """Open the dashboard, or a task's page, with a link that logs one browser in."""
+    """Open the dashboard, or a task's page, and log the browser in."""
     path = f"/tasks/{quote(get_task(client, id).id)}" if id else "/"
     public = local_address(client) if client.remote else _public_url(client)
     if phone and not public:

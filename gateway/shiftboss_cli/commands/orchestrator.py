@@ -35,14 +35,14 @@ _READERS: dict[str, Callable[[object], object]] = {
 
 
 def _setting_options(function: F) -> F:
-    for name, kind, metavar, help in (
+    for names, kind, metavar, help in (
         ("--max-starts-per-hour", click.IntRange(0, 10_000), "N", "The default is 20."),
         ("--instructions", TEXT, "TEXT", "What it is there for. A dash reads standard input."),
-        ("--directory", TEXT, "PATH", "Where its tasks work. At first, the current directory."),
+        ("-C --directory", TEXT, "PATH", "Where its tasks work. At first, the current directory."),
         ("--access", TEXT, "ask|edit|full", "Its own, and the most that it can give a task."),
         ("--model", TEXT, "NAME", "The model, as its agent names it."),
     ):
-        function = click.option(name, type=kind, metavar=metavar, help=help)(function)
+        function = click.option(*names.split(), type=kind, metavar=metavar, help=help)(function)
     return workspace_option(function)
 
 
