@@ -7,7 +7,7 @@ SHELL := bash
 PIP := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 TOOLS := python -m tests.support.programs
 
-.PHONY: run test test-full test-cluster bench lint format protos
+.PHONY: run test test-full test-cluster chaos bench lint format protos
 
 run: $(VENV)/.runtime
 	@exec scripts/tour.sh
@@ -22,6 +22,9 @@ test-full: $(VENV)/.dev
 
 test-cluster: $(VENV)/.dev
 	pytest tests/cluster -k '$(ONLY)'
+
+chaos: $(VENV)/.dev
+	python -m tests.chaos $(ARGS)
 
 bench: $(VENV)/.dev
 	python -m tests.benchmarks $(ONLY)

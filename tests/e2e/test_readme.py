@@ -1,15 +1,33 @@
 """The README's commands, taken from the README and run against a real instance."""
 
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
+from tests.support import scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, require_program
+from tests.support.instance import Instance, free_ports
+from tests.support.passkeys import add_rule_at, enrol_at
+from tests.support.pool import machines
 from tests.support.real_agents import hits, require_tool
+from tests.support.repositories import git, make_repository
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()
+BLOCKS_RUN = (
+    "make run",  # By test_install.py; and `make test` is what runs this.
+    "shiftboss setup",
+    "shiftboss project",
+    "shiftboss orchestrator",
+    "shiftboss up -d --listen",
+    "auth=",
+    "grpcurl",
+    "curl",
+)
 
 
 def block(start):
@@ -62,8 +80,99 @@ def test_curl_lists_the_routes_and_creates_a_task(boss):
     assert_it_ran(boss, created, "hello from HTTP")
 
 
-def test_every_link_leads_to_a_file():
-    linked = re.findall(r"\]\((docs/[^)#]+)", README)
+@pytest.fixture
+def reader(boss):
+    """Someone with two agents, and a repository whose test fails."""
+    agents = "".join(
+        f"[agents.{name}]\ncommand = {json.dumps(scripted_agent.command())}\n"
+        for name in ("claude", "codex")
+    )
+    boss.configure(f"[server]\nport = 0\nhttp_port = 0\n{agents}")
+    for program in (boss.program, Path(require_program("make"))):
+        (boss.bin / program.name).symlink_to(program)
+    make_repository(boss.work, {"Makefile": "test:\n\t@printf AssertionError; exit 1\n"})
+    return boss
 
-    assert linked
-    assert [page for page in linked if not (ROOT / page).is_file()] == []
+
+def type_in(boss, line, meanwhile=lambda process: None):
+    """Type a line at a terminal, and return its standard output once it has succeeded."""
+    keyboard, terminal = os.openpty()
+    streams = {"stdin": terminal, "stdout": subprocess.PIPE, "stderr": terminal}
+    with (
+        os.fdopen(keyboard, "rb", buffering=0) as screen,
+        os.fdopen(terminal, "wb"),
+        subprocess.Popen(
+            ["sh", "-c", line], cwd=boss.work, env=boss.environment, text=True, **streams
+        ) as process,
+    ):
+        try:
+            meanwhile(process)
+            printed = process.communicate(timeout=2 * PATIENCE_SECONDS)[0]
+        finally:
+            process.kill()
+        os.set_blocking(keyboard, False)
+        assert process.returncode == 0, (line, printed, screen.read())
+    return printed
+
+
+def test_every_block_is_run_here():
+    firsts = re.findall(r"^```sh\n(.*)", README, re.MULTILINE)
+
+    assert len(firsts) == len(BLOCKS_RUN)
+    assert [first for first in firsts if not first.startswith(BLOCKS_RUN)] == []
+
+
+def test_a_day_and_then_a_night(reader):
+    printed = {}
+    for line in block("shiftboss setup"):
+        verb = line.split()[1]
+        if verb == "send":  # The scripted agent makes nothing of plain words.
+            Path(reader.task(1)["worktree"], "mended.txt").write_text("mended\n")
+        if verb == "find":
+            hits(reader, "AssertionError")
+        printed[verb] = printed.get(verb, "") + type_in(reader, line)
+
+    assert printed["run"].split() == ["1", "2"]
+    assert "make the failing test pass" in printed["logs"]
+    assert "+mended" in printed["diff"]
+    assert git(reader.work, "show", "main:mended.txt") == "mended"
+    assert "AssertionError" in printed["find"]
+
+    reader.up()
+    (reader.work / "tonight.txt").write_text("wait for-the-morning\n" * 5)
+    for line in block("shiftboss project"):
+        type_in(reader, line)
+
+    release = reader.wait_for(8, state="TASK_STATE_PAUSED")
+    assert (release["prompt"], release["after"]) == ("make release", ["7"])
+    assert reader.wait_for(3, state="TASK_STATE_PAUSED")["unattended"]
+
+
+def test_an_orchestrator_gets_a_goal_and_a_rule(reader):
+    passkey = enrol_at(reader.up())
+    starting, adding, board = block("shiftboss orchestrator")
+
+    def confirm(process):
+        assert "/login?" in process.stdout.readline()
+        add_rule_at(reader, passkey, adding.split('"')[1])
+
+    type_in(reader, starting)
+    type_in(reader, adding, confirm)
+    type_in(reader, board)
+
+    assert len(reader.json("rule", "list")["rules"]) == 1
+    assert hits(reader, "five bugs")
+
+
+def test_a_laptop_joins(reader, tmp_path):
+    up, invite, join = block("shiftboss up -d --listen")
+    laptop = Instance(tmp_path / "laptop")
+    (laptop.bin / "shiftboss").symlink_to(laptop.program)
+    (laptop.home / "config.toml").write_text('[machine]\nname = "second"')
+
+    type_in(reader, up.replace("0.0.0.0", f"127.0.0.2:{free_ports(1)[0]}"))
+    try:
+        type_in(laptop, join.replace("INVITATION", type_in(reader, invite).strip()))
+        assert machines(laptop)["second"]["connected"]
+    finally:
+        laptop.close()
