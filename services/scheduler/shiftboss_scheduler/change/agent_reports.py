@@ -17,6 +17,7 @@ from shiftboss_scheduler.store.runs import Run
 
 TURNED_AWAY = (runner_pb2.RUN_STATE_LIMITED, runner_pb2.RUN_STATE_LOGGED_OUT)
 _MISHAPS_IN_A_ROW = 3
+_LOST_PODS_IN_A_ROW = 5  # An upgrade of the cluster's nodes can evict one a few times.
 _MAX_ID_CHARACTERS = 2000
 _MAX_MODEL_CHARACTERS = 200
 _MOST_TOKENS = 1 << 62
@@ -50,7 +51,7 @@ def take_in(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
             handover.history_machine = "" if member and member.machine.own else run.machine
         if report.turn_count > heard.turn_count:
             heard.turn_count = report.turn_count
-            handover.mid_turn, handover.mishap_count = False, 0
+            handover.mid_turn, handover.mishap_count, handover.lost_pod_count = False, 0, 0
             handover.ClearField("answer")
     run.heard = heard.SerializeToString()
 
@@ -110,6 +111,25 @@ def restart_or_fail(tx: Transaction, run: Run, task: Task, reason: str) -> None:
         task.end_reason = reason
         restart = f"Restart {count} of {_MISHAPS_IN_A_ROW - 1} follows."
         lifecycle.step_back(tx, task, f"{reason.rstrip('.')}. {restart}")
+
+
+def lost_its_pod(tx: Transaction, run: Run, task: Task) -> bool:
+    """Return whether a run that stopped midway was a pool's, and had no reason of ours to."""
+    member = tx.members.get(run.machine)
+    unasked = not (run.wish or task.HasField("pending_approval"))
+    return bool(member and member.machine.pool and unasked)
+
+
+def replace_pod_or_fail(tx: Transaction, task: Task, reason: str) -> None:
+    """Each new pod starts afresh, so a task that is evicted every time would spend for ever."""
+    with handovers.changing(tx.db, task.id) as handover:
+        count = handover.lost_pod_count = handover.lost_pod_count + 1
+    if count < _LOST_PODS_IN_A_ROW:
+        lifecycle.step_back(tx, task, f"{reason} The task goes on when there is room.".lstrip())
+        return
+    task.failure_code = task_pb2.FAILURE_CODE_INTERRUPTED
+    last = f"That made {count} lost pods in a row; mend the cause, and retry it."
+    lifecycle.fail(tx, task, f"{reason} {last}".lstrip(), was_running=True)
 
 
 def _count_usage(tx: Transaction, task: Task, counted: Usage, reported: Usage) -> None:

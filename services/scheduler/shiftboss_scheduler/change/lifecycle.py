@@ -153,7 +153,7 @@ def end(
     if task.agent != SHELL:
         withdraw_request(tx, task)
         with handovers.changing(tx.db, task.id) as handover:
-            handover.mid_turn, handover.mishap_count = False, 0
+            handover.mid_turn, handover.mishap_count, handover.lost_pod_count = False, 0, 0
             handover.ClearField("answer")
     close_pause(tx, task, _PAUSE_OUTCOMES[state])
     task.ClearField("relocation")
