@@ -10,7 +10,7 @@ from shiftboss.scheduler.v1 import pause_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_FAILED, TASK_STATE_SUCCEEDED
 from shiftboss_runner.agents import driver
 from tests.runner.scripts import begin, prompts, said, system_messages
-from tests.support.checks import eventually
+from tests.support.checks import PATIENCE_SECONDS, eventually
 
 LEFT_RUNNING = "update " + json.dumps(
     {"sessionUpdate": "tool_call", "toolCallId": "c", "title": "make", "status": "in_progress"}
@@ -100,6 +100,23 @@ async def test_a_tool_that_runs_long_is_no_stall(watchful, timed, clock, meanwhi
     (timed.directory / "go").touch()
 
     assert (await timed.ended(task)).run_count == 1
+
+
+async def test_a_call_that_never_ends_excuses_silence_for_four_hours(watchful, timed, clock):
+    task = await begin(timed, LEFT_RUNNING, "say waiting", "wait never")
+    await said(timed, task, "waiting")
+    (run,) = timed.runner._runs.values()
+    await looked()
+    clock.advance(4 * 3600 - 1)
+    await looked()
+    assert not run.stopping.is_set()
+
+    clock.advance(1)
+
+    await asyncio.wait_for(run.stopping.wait(), PATIENCE_SECONDS)
+    await timed.ended(task)
+    assert run.report.failure_code == task_pb2.FAILURE_CODE_STALLED
+    assert run.report.reason == "scripted was silent for 4h in a tool call."
 
 
 async def test_a_limit_parks_the_task_until_its_reset_under_its_account(unstarted):

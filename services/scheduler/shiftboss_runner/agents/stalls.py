@@ -17,7 +17,7 @@ class StallWatch:
         self._last_seen = 0, False
         self._silent_since = run.facilities.clock.awake_seconds()
 
-    def look(self, message_count: int, *, excused: bool, in_tool: bool = False) -> RunReport | None:
+    def look(self, message_count: int, *, excused: bool, in_tool: bool) -> RunReport | None:
         """Return the run's ending, once the agent has been silent for too long."""
         now = self._run.facilities.clock.awake_seconds()
         if excused or (message_count, in_tool) != self._last_seen:
