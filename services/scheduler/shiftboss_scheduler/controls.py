@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from shiftboss.scheduler.v1 import pause_pb2
 from shiftboss.scheduler.v1.pause_pb2 import Actor
 from shiftboss.scheduler.v1.scheduler_pb2 import (
+    AttachTaskRequest,
     BatchControlTasksRequest,
     BatchControlTasksResponse,
     ControlOutcome,
@@ -13,7 +14,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
-from shiftboss_scheduler.change import archive, lifecycle, pausing
+from shiftboss_scheduler.change import archive, attachments, lifecycle, pausing
 from shiftboss_scheduler.change.passes import explained
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
@@ -77,6 +78,14 @@ class Controls:
         self, id: str, work: Callable[[Transaction], None], *, revives: bool = False
     ) -> Task:
         return await self.one(id, Verb(lambda tx, _id: work(tx), revives=revives))
+
+    async def attach(self, request: AttachTaskRequest) -> Task:
+        """The one answer that has a task's variables: its caller is to run the agent."""
+        task = await self.change(request.id, lambda tx: attachments.attach(tx, request))
+        if task.env_names:
+            whole = await self._dispatcher.look(lambda tx: tasks.with_inputs(tx.db, task))
+            task.attachment.env.update(whole.env)
+        return task
 
     async def many(
         self, request: BatchControlTasksRequest, actor: Actor.ValueType
