@@ -70,7 +70,7 @@ def _is_caught(rule, seed):
     terms = (planted.faults, [planted.fault], planted.patience_seconds, planted.plant(folder))
     broken = rules.check(run_trial(folder, seed, "together", *terms))
     # Work that was given up half-way leaves things behind, whatever the code does.
-    caught = rule in broken and (rule == rules.REST or rules.REST not in broken)
+    caught = rule in broken and not (rule.endswith(" left") and rules.REST in broken)
     print(f"{'Caught' if caught else 'MISSED'} by {rule!r}: {planted.bug}")
     if caught:
         print(f"  {broken[rule][0].splitlines()[0][:200]}", flush=True)

@@ -35,22 +35,22 @@ class Client:
         self.access = AccessServiceStub(channel("access"))
 
     async def call(self, method, request):
-        """Repeat a request until it is answered. Return None if it is refused."""
+        """Repeat a request until it is answered. Return None if it is refused, or fails."""
         while True:
             try:
                 return await method(request, timeout=_CALL_SECONDS)
             except grpc.aio.AioRpcError as error:
                 if error.code() in _REFUSALS:
+                    self.record("refusal", call=type(request).__name__, text=error.details())
                     return None
                 if error.code() not in PASSING:
                     self.note_error(type(request).__name__, error)
+                    return None
             await asyncio.sleep(RETRY_SECONDS)
 
     async def change(self, operation, key, method, request, **facts):
         self.record("asked", operation=operation, key=key, **facts)
-        if (answer := await self.call(method, request)) is None:
-            self.record("refused", operation=operation, key=key, **facts)
-        else:
+        if answer := await self.call(method, request):
             self.acknowledge(operation, key, id=answer.id, **facts)
         return answer
 

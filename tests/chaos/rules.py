@@ -9,7 +9,8 @@ REST = "all comes to rest"
 _TASKS = ("shell task", "agent task")
 _HOLDS_SLOT = ("starting", "running")
 _KILLED = -9
-_TRACEBACK = re.compile(r"(?:^.*\n)?^.*Traceback \(most recent call last\).*\n(?:^ .*\n)*.*", re.M)
+_TRACEBACK_LINES = 10
+_TRACEBACK = re.compile(r"Traceback \(most recent call last\).*\n((?:[ |].*\n)*.*)")
 # What may make a task fail in each way. A command that fails by itself is judged apart.
 _CAUSES = {
     "interrupted": ("kill keeper", "kill launcher"),
@@ -235,12 +236,12 @@ def all_comes_to_rest(history):
 def no_crash(history):
     """No traceback, no internal error, and no part that ends by itself."""
     tracebacks = Counter(
-        (log.name, found.splitlines()[-1], found.partition("Traceback")[2])
+        (log.name, "\n".join(found.splitlines()[-_TRACEBACK_LINES:]))
         for log in history.all("log")
         for found in _TRACEBACK.findall(log.text)
     )
-    for (name, last, text), count in tracebacks.items():
-        yield f"{name} has {last!r} {count} times: Traceback{text}"
+    for (name, end), count in tracebacks.items():
+        yield f"{name} has {count} tracebacks that end:\n{end}"
     for (call, code, text), count in Counter(
         (error.call, error.code, error.text) for error in history.all("error")
     ).items():

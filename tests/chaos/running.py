@@ -3,7 +3,7 @@
 import json
 
 from tests.chaos import box
-from tests.chaos.history import History
+from tests.chaos.history import History, Recorder
 from tests.chaos.trial import HISTORY
 
 # Generous, since it only bounds how long a failing trial takes.
@@ -16,5 +16,5 @@ def run_trial(folder, seed, layout, faults, only=(), patience_seconds=PATIENCE_S
     terms |= {"patience_seconds": patience_seconds, "source": source}
     folder.mkdir(parents=True, exist_ok=True)
     if status := box.run("tests.chaos.trial", folder.resolve(), json.dumps(terms)):
-        raise RuntimeError(f"The trial itself failed with status {status}; see above and {folder}.")
+        Recorder(folder / HISTORY)("error", call="the trial", code=status, text="see its output")
     return History.read(folder / HISTORY)

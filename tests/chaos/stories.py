@@ -28,7 +28,7 @@ class Story:
 
     def __init__(self, key, random, site, client, watches):
         self.key = key
-        self.waits_for = "its first answer"
+        self.waits_for = "an answer"
         self._random = random
         self._site = site
         self._client = client
@@ -44,6 +44,7 @@ class Story:
         while (found := await self._client.call(method, request)) and not reached(found):
             self.waits_for = str(found)
             await asyncio.sleep(_POLL_SECONDS)
+        self.waits_for = "an answer"
         return found
 
 
@@ -61,7 +62,8 @@ class _TaskStory(Story):
         made = await self._client.change(
             operation, self.key, scheduler.CreateTask, request, workspace=task.workspace, **facts
         )
-        if not made:
+        if not made:  # As before the first runner has connected.
+            await asyncio.sleep(1)
             return
         self._id = made.id
         off = made.create_time.ToNanoseconds() / 1e9 - asked_at
