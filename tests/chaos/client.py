@@ -26,7 +26,6 @@ class Client:
             return Link(lambda: site.addresses[service], site.boss.token).channel
 
         self.record = site.record
-        self.acknowledged = 0
         self.scheduler = SchedulerServiceStub(channel("scheduler"))
         self.workspaces = WorkspaceServiceStub(channel("scheduler"))
         self.chat = ChatServiceStub(channel("chat"))
@@ -55,7 +54,6 @@ class Client:
         return answer
 
     def acknowledge(self, operation, key, **facts):
-        self.acknowledged += 1
         self.record("acknowledged", operation=operation, key=key, **facts)
 
     def note_error(self, call, error):

@@ -14,12 +14,12 @@ _HELPERS = (
     *("desktop session", "X server", "desktop program"),
 )
 _JUMP_SECONDS = (5, 90, 3600, 3 * 86400, 90 * 86400)
-_SEARCH_SECONDS = 2
+_SEARCH_SECONDS = 1.5
 
 
 def deck(parts):
     """Return each fault's name as often as it should come in one round."""
-    weights = {RUNNER: 4, SERVER: 5, "scheduler": 3, "chat": 2, "desktops": 2, "keeper": 2}
+    weights = {RUNNER: 3, SERVER: 4, "scheduler": 3, "chat": 2, "desktops": 2, "keeper": 2}
     victims = [name for name in (*parts, *_HELPERS) for _ in range(weights.get(name, 1))]
     frozen = (*parts, "launcher", "keeper", "agent", "import worker", "desktop session", "X server")
     others = ["fill disk", "clock forward", "clock back"] * 3

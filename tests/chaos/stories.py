@@ -149,10 +149,10 @@ class AgentStory(_TaskStory):
         return "agent task", {"sayings": sayings, "fails": False}
 
     def _meddlings(self):
-        return [*super()._meddlings(), *[self._send] * 8]
+        return [*super()._meddlings(), *[self._send] * 14]
 
     async def _afterwards(self):
-        if self._chance(0.3):
+        if self._chance(0.4):
             await self._send()
             await self._task_is(lambda task: task.state in ENDED)
 
@@ -211,10 +211,10 @@ class TokenStory(Story):
         token = access_pb2.Token(role=roles_pb2.ROLE_VIEWER, title=self.key)
         request = access_pb2.CreateTokenRequest(token=token, request_id=self.key)
         if made := await self._client.change("token", self.key, access.CreateToken, request):
-            await self._linger(5)
+            await self._linger(12)
             request = access_pb2.RevokeTokenRequest(id=made.id)
             await self._client.change("revoke", self.key, access.RevokeToken, request)
 
 
 # Those that are under way at any time: more than the limits let run.
-CAST = (*[ShellStory] * 5, *[AgentStory] * 3, *[DesktopStory] * 2, ImportStory, TokenStory)
+CAST = (*[ShellStory] * 5, *[AgentStory] * 4, *[DesktopStory] * 2, ImportStory, TokenStory)

@@ -22,7 +22,7 @@ from tests.chaos.watches import Watches
 HISTORY = "history.jsonl"
 # Then all that is under way must end. Else a later fault could undo a stall, and hide it.
 _FAULTS_BETWEEN_RESTS = 50
-_PROGRESS_SECONDS = 5
+_PROGRESS_SECONDS = 10
 _TIDYING_SECONDS = 30
 _MOST_MISSES = 50
 
@@ -40,7 +40,7 @@ class Terms:
 async def _within(seconds, condition):
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.15)
     return condition()
 
 
@@ -97,13 +97,16 @@ class Trial:
             print(f"{terms.layout}: at rest after {count} faults", file=sys.stderr)
 
     async def _let_work(self, pace):
-        """Mostly wait for recovery and new work. The other faults fall into a recovery."""
-        site, client = self._site, self._client
-        pause, patient, before = pace.uniform(0.1, 0.8), pace.random() < 0.75, client.acknowledged
+        """Mostly wait until a new run is at work. The other faults fall into a recovery."""
+        site, earlier = self._site, self._commands()
+        pause, patient = pace.uniform(0.1, 0.5), pace.random() < 0.7 or not earlier
         await asyncio.sleep(pause)
         if patient and not site.disk_full:
             await _within(self._terms.patience_seconds, lambda: site.up)
-            await _within(_PROGRESS_SECONDS, lambda: client.acknowledged > before)
+            await _within(_PROGRESS_SECONDS, lambda: self._commands() - earlier)
+
+    def _commands(self):
+        return {m.process for m in census.members(self._site) if m.role == "command"}
 
     async def _tell(self, part):
         while not self._resting:
