@@ -10,6 +10,7 @@ from shiftboss_gateway.values import DURATION, FIELD_MASK, TEXT_MESSAGES, TIMEST
 
 Schema = dict[str, Any]
 
+_INPUT_ONLY = "Input only: in an answer it is empty."
 _SCALARS: dict[int, Schema] = {
     FieldDescriptor.CPPTYPE_BOOL: {"type": "boolean"},
     FieldDescriptor.CPPTYPE_STRING: {"type": "string"},
@@ -56,7 +57,8 @@ class Schemas:
             if has_behavior(field, "OUTPUT_ONLY"):
                 member["readOnly"] = True
             if has_behavior(field, "INPUT_ONLY"):
-                member["writeOnly"] = True
+                # Not `writeOnly`, which would forbid the zero value that every answer prints.
+                member["description"] = f"{member.get('description', '')} {_INPUT_ONLY}".strip()
             if has_behavior(field, "REQUIRED"):
                 schema.setdefault("required", []).append(field.json_name)
             schema["properties"][field.json_name] = member

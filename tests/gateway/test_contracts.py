@@ -79,7 +79,8 @@ def test_a_schema_carries_comments_and_field_behaviours(document):
 
     assert (plant["description"], plant["required"]) == ("Something that grows.", ["commonName"])
     assert fields["commonName"] == {"type": "string", "description": "What people call it."}
-    assert (fields["age"]["readOnly"], fields["env"]["writeOnly"]) == (True, True)
+    assert fields["age"]["readOnly"] is True
+    assert "Input only" in fields["env"]["description"] and "writeOnly" not in fields["env"]
     assert fields["seedCount"]["type"] == "string"
     assert schemas["shiftboss.garden.v1.Plant.Bed"]["description"] == "Where it grows."
     assert "`LIGHT_SUN`: All day." in schemas["shiftboss.garden.v1.Light"]["description"]
