@@ -95,6 +95,23 @@ async def test_work_in_a_submodule_moves_with_its_task_and_comes_home(stack, rev
     assert "kept in your checkout of it" in "".join(await stack.texts(task, "note"))
 
 
+@slow
+async def test_work_in_a_submodule_reaches_the_tasks_after_it_anywhere(stack, reviewer, repo, join):
+    library = make_repository(repo.parent / "library")
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(library), "lib")
+    git(repo, "commit", "-qm", "Add lib")
+    stack.environment["GIT_ALLOW_PROTOCOL"] = "file"
+    for name in ("mini", "attic", "shed"):
+        await join(name)
+    task = await reviewer.done("echo new >lib/own", **ON_MINI)
+
+    for name in ("attic", "shed"):
+        task = await reviewer.done(f"cat lib/own >{name}", after=[task.id], pinned_machine=name)
+
+    await reviewer.merge(task)
+    assert [(repo / name).read_text() for name in ("attic", "shed", "lib/own")] == ["new\n"] * 3
+
+
 @pytest.mark.parametrize("heir", ["laptop", pytest.param("attic", marks=slow)])
 async def test_a_replaced_run_is_ended_and_its_work_is_set_aside(
     stack, reviewer, repo, mini, join, tmp_path, heir

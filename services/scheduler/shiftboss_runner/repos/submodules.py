@@ -19,6 +19,13 @@ async def links(git: Git) -> dict[str, str]:
     return {path: head.split(" ")[1] for head, path in found}
 
 
+async def links_in(git: Git, commit: str) -> dict[str, str]:
+    """The same for a commit. One that is not here has none."""
+    entries = (await git("ls-tree", "-r", "-d", "-z", commit, check=False)).fields
+    found = (entry.split("\t", 1) for entry in entries if entry.startswith(LINK_MODE))
+    return {path: head.split(" ")[2] for head, path in found}
+
+
 async def untouched(git: Git) -> dict[str, str]:
     """Return the links of those that are still at the commit that they were checked out at."""
     found = {}
@@ -58,11 +65,9 @@ async def fill(git: Git, original: Path, lock: asyncio.Lock) -> list[str]:
 
 async def hand_over(git: Git, checkout: Git, commit: str, refs: str) -> None:
     """Give the user's submodules the commits that came from elsewhere, which `git` holds."""
-    for entry in (await git("ls-tree", "-r", "-d", "-z", commit)).fields:
-        head, path = entry.split("\t", 1)
-        mode, _, link = head.split(" ")
+    for path, link in (await links_in(git, commit)).items():
         inner, ref = checkout.at(path), f"{refs}kept/{link}"
-        if mode == LINK_MODE and (inner.directory / ".git").exists() and await git.commit_of(ref):
+        if (inner.directory / ".git").exists() and await git.commit_of(ref):
             await inner.fetch(str(git.directory), f"{ref}:{ref}")
             await hand_over(git, inner, link, refs)
 

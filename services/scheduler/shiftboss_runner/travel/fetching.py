@@ -1,12 +1,14 @@
 """Brings from the depot all that a task needs on this machine."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from shiftboss.internal.runner.v1.depot_pb2 import ListRefsResponse
 from shiftboss.internal.runner.v1.errands_pb2 import Predecessor
+from shiftboss_runner.repos import submodules
 from shiftboss_runner.repos.work import Facts, Work
 from shiftboss_runner.travel import catching_up, mirrors, sending
-from shiftboss_runner.travel.trips import CannotTravel, Trip
+from shiftboss_runner.travel.trips import CannotTravel, Trip, flat
 
 
 async def fetch(trip: Trip, *, with_branch: bool = True) -> Work:
@@ -21,16 +23,28 @@ async def fetch(trip: Trip, *, with_branch: bool = True) -> Work:
             trip = replace(trip, work=await mirrors.refresh(trip, listed))
         refs = listed.task_refs
         await trip.download([refs[n] for n in refs if not (is_mirrored and "aside/" in n)], listed)
+    base = listed.home_refs.get(f"heads/{flat(trip.work.task.base)}", "")
+    await _bring_links(trip, [refs.get("tip") or base], listed)
     if with_branch:
         await catching_up.take_branch(trip, refs)
     if not is_mirrored:
         await catching_up.take_side_work(trip, refs)
     work = trip.work
     if trip.run and work.predecessors and not (await Facts.read(trip.git, work)).head:
-        return replace(
-            work, predecessors=[await _bring(trip, p, listed) for p in work.predecessors]
-        )
+        brought = [await _bring(trip, p, listed) for p in work.predecessors]
+        work = replace(work, predecessors=brought)
+        await _bring_links(trip, [p.changes.head_commit for p in brought], listed)
     return work
+
+
+async def _bring_links(trip: Trip, commits: Iterable[str], listed: ListRefsResponse) -> None:
+    """What earlier tasks committed in a submodule is at no URL, but the depot may have it."""
+    if not (trip.run and trip.work.is_mirrored):
+        return
+    links = [(await submodules.links_in(trip.git, commit)).values() for commit in commits]
+    if wants := set[str]().union(*links):
+        async with trip.lock:
+            await trip.download(wants, listed)
 
 
 async def _bring(trip: Trip, predecessor: Predecessor, listed: ListRefsResponse) -> Predecessor:
