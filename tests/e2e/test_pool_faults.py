@@ -84,3 +84,15 @@ def test_the_server_names_the_fault_and_the_other_machines_go_on(boss):
     boss("wait", boss.shell("true"))
     assert "set listen" in boss.task(held)["waitReason"]
     assert "set listen" in boss.logs()
+
+
+@pytest.mark.slow
+def test_a_server_with_no_runner_of_its_own_is_not_told_to_start_one(boss):
+    boss.configure(f'{POOL}kubeconfig = "way"')
+    boss.serve("server")
+
+    checks = json.loads(boss("doctor", "--json", status=1).stdout)["checks"]
+
+    assert [found["subject"] for found in checks if found["state"] == "fault"] == ["farm"]
+    assert "--machine" in boss.refusal("run", "-a", "codex", "fix it")
+    assert "--machine" in boss.task(boss.shell("true"))["waitReason"]

@@ -44,7 +44,7 @@ class Vetting:
         if findings := await self._inspect_agent(task, home, task.agent, branch):
             task.directory, task.agent = findings.directory, findings.agent
         elif not (task.directory and task.agent and (home or task.agent == SHELL)):
-            raise _no_runner(home, "the task's directory and agent")
+            raise self._no_runner(home, "the task's directory and agent")
         for agent in task.fallback_agents:
             await self._inspect_agent(task, home, agent)
         return Vetted(task, findings)
@@ -56,8 +56,21 @@ class Vetting:
         drafts.check_directory(request.directory)
         home = self._member(request.machine)
         if (findings := await self._look_at(home, request.directory)) is None:
-            raise _no_runner(home, "the project")
+            raise self._no_runner(home, "the project")
         return _stored_name(home), findings
+
+    def _no_runner(self, home: Member | None, what: str) -> FailedPrecondition:
+        runner = f"The runner of {name}" if (name := _stored_name(home)) else "The runner"
+        words = (
+            f"{runner} is not connected, so {what} cannot be found; start it with"
+            " `shiftboss up -d`."
+        )
+        if home is None and self._members:
+            words = (
+                f"The server has no runner of its own, so {what} cannot be found; name one of"
+                " `shiftboss machines` with --machine, or ask from a machine that has joined."
+            )
+        return FailedPrecondition(words, reason="NO_RUNNER")
 
     def _member(self, name: str) -> Member | None:
         try:
@@ -151,11 +164,3 @@ class Vetting:
 
 def _stored_name(home: Member | None) -> str:
     return "" if home is None or home.machine.own else home.machine.name
-
-
-def _no_runner(home: Member | None, what: str) -> FailedPrecondition:
-    runner = f"The runner of {name}" if (name := _stored_name(home)) else "The runner"
-    return FailedPrecondition(
-        f"{runner} is not connected, so {what} cannot be found; start it with `shiftboss up -d`.",
-        reason="NO_RUNNER",
-    )
