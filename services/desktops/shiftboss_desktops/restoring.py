@@ -16,8 +16,8 @@ from shiftboss_desktops.records import Made, Record, State
 def forget_sessions(home: Home) -> None:
     """On the same machine they may still be alive, and are the old home's."""
     for name in (layout.LEADER, layout.READY):
-        for path in (home.path / "desktops").glob(f"[0-9]*/{name}"):
-            if not path.parent.is_symlink():
+        for path in (home.path / "desktops").glob(f"local/*/{name}"):
+            if path.parent.resolve().is_relative_to(home.path.resolve()):
                 path.unlink()
 
 
