@@ -51,6 +51,7 @@ def at_its_workplace(client: Client, task: Task) -> Task:
 class Attachment:
     def __init__(self, client: Client, task: Task, *, after_turn: bool) -> None:
         self.task = task  # As it was last seen.
+        self.env: dict[str, str] = {}  # The task's --env, known once it is held.
         self.on_renewal: Callable[[], None] = lambda: None
         self._client = client
         self._request = AttachTaskRequest(
@@ -64,6 +65,8 @@ class Attachment:
         try:
             # Inside the `try`, since a call that was cut short may still have taken effect.
             self.task = self._client.scheduler.AttachTask(self._request)
+            self.env = dict(self.task.attachment.env)
+            self.task.attachment.ClearField("env")
             renewing.start()
             yield
         finally:

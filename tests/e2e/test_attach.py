@@ -124,7 +124,6 @@ def test_a_running_task_is_paused_talked_to_and_given_back(boss):
     id = begun(boss, "wait never", flags=["--env", "DATABASE=test", "--env", "LANG=C"])
     with Terminal(boss, id) as terminal:
         terminal.expect("Waiting for the agent")
-        terminal.expect("claude lacks DATABASE here")
         terminal.expect("ready")
         assert boss.task(id)["state"] == "TASK_STATE_PAUSED"
         assert "taken task" in boss("resume", id, status=1).stderr
@@ -132,14 +131,15 @@ def test_a_running_task_is_paused_talked_to_and_given_back(boss):
         terminal.type("\x03", "interrupted")
         terminal.type("env ANTHROPIC_API_KEY\n", "is None")
         terminal.type("env COLOUR\n", "is teal")
-        terminal.type("exit 0\n", "Added 6 items")
+        terminal.type("env DATABASE\n", "is test")
+        terminal.type("exit 0\n", "Added 8 items")
         assert terminal.status() == 0
 
     boss("wait", id)
     assert visits(boss, id) == [
         *(TAKEN, "hello", f"heard in {boss.work}"),
         *("env ANTHROPIC_API_KEY", "ANTHROPIC_API_KEY is None", "env COLOUR", "COLOUR is teal"),
-        LEFT,
+        *("env DATABASE", "DATABASE is test", LEFT),
     ]
 
 

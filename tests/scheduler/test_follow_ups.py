@@ -128,6 +128,17 @@ async def detach(rig, **fields):
     return await rig.api.DetachTask(pb.DetachTaskRequest(id="1", attachment_id="mine", **fields))
 
 
+async def test_only_the_answer_to_an_attachment_has_the_tasks_variables(rig):
+    await rig.start()
+    await rig.begin(env={"KEY": "hunter2"})
+
+    assert (await attach(rig)).attachment.env == {"KEY": "hunter2"}
+
+    listed = await rig.api.ListTasks(pb.ListTasksRequest())
+    for other in (await rig.get("1"), listed, *await rig.events(), await detach(rig)):
+        assert b"hunter2" not in other.SerializeToString()
+
+
 async def test_nothing_resumes_a_task_that_a_person_has_taken_over(rig, clock):
     await rig.start()
     await rig.begin()

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import grpc
@@ -19,7 +20,6 @@ from shiftboss_cli.tasks import ENDED, outlook
 from shiftboss_cli.wiring import visits
 from shiftboss_cli.wiring.config import Config, load_config
 from shiftboss_common.errors import FailedPrecondition, Unavailable
-from shiftboss_common.text import listing
 from shiftboss_runner import environment
 from shiftboss_runner.keeper.contract import RUN_VARIABLE
 from shiftboss_runner.profiles import SHELL, Agents
@@ -40,13 +40,14 @@ def take_over(client: Client, task: Task, *, after_turn: bool, keep_paused: bool
     config = load_config(client.home)
     _check_is_here(client, config, task)
     task = at_its_workplace(client, task)
-    _launch_for(client, config, task)  # Whatever is refused is refused before the task is paused.
+    # Whatever is refused is refused before the task is paused.
+    _launch_for(client, config, task, {})
     visits.deliver_left(client)
     attachment = Attachment(client, task, after_turn=after_turn)
     with Foreground() as foreground, attachment.held(keep_paused=keep_paused):
         attachment.await_stop()
         # While it stopped, the task may have begun a new conversation.
-        launch = _launch_for(client, config, attachment.task)
+        launch = _launch_for(client, config, attachment.task, attachment.env)
         status = _visit(client, attachment, launch, foreground)
     task = attachment.task
     state = "stays as it ended" if task.state in ENDED else "goes on"
@@ -74,11 +75,13 @@ def _check_is_here(client: Client, config: Config, task: Task) -> None:
         )
 
 
-def _launch_for(client: Client, config: Config, task: Task) -> _Launch:
+def _launch_for(client: Client, config: Config, task: Task, env: Mapping[str, str]) -> _Launch:
     _check_is_here(client, config, task)
     agents = Agents(client.home, config.agents)
     profile = agents.profiles.get(task.agent)
-    variables = environment.variables(Assignment(task=task), USER_ENVIRONMENT, profile)
+    assignment = Assignment(task=task)
+    assignment.task.env.update(env)
+    variables = environment.variables(assignment, USER_ENVIRONMENT, profile)
     del variables[RUN_VARIABLE]  # It marks the processes that a keeper ends.
     command = terminal_command(agents, task, variables)
     return _Launch(command, environment.working_directory(task.directory), variables)
@@ -93,21 +96,12 @@ def _visit(client: Client, attachment: Attachment, launch: _Launch, foreground: 
     attachment.on_renewal = visit.keep_alive
     with contextlib.closing(visit):
         try:
-            _tell_of_missing_variables(task, launch)
             tell(f"Opening {task.agent} in {launch.directory}; quit it to give the task back.")
             return foreground.run(launch.command, launch.directory, launch.environment)
         finally:
             visit.keep_alive()
             _await_first_note(client, task)
             visits.deliver(client, visit)
-
-
-def _tell_of_missing_variables(task: Task, launch: _Launch) -> None:
-    if missing := [name for name in task.env_names if name not in launch.environment]:
-        tell(
-            f"The values of --env stay with the scheduler, so {task.agent} lacks"
-            f" {listing(missing)} here; if that matters, set it in this shell and attach again."
-        )
 
 
 def _await_first_note(client: Client, task: Task) -> None:
