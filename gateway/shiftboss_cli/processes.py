@@ -27,6 +27,7 @@ END_RUNS_SIGNAL = signal.SIGUSR1
 STAND_DOWN_SIGNAL = signal.SIGUSR2
 
 _STOP_SECONDS = 30
+_START_SECONDS = 300
 _POLL_SECONDS = 0.02
 
 
@@ -161,7 +162,9 @@ def start_if_missing(home: Home, name: str) -> None:
             raise
 
 
-def stop(home: Home, name: str, number: int = signal.SIGTERM) -> None:
+def stop(
+    home: Home, name: str, number: int = signal.SIGTERM, seconds: float = _STOP_SECONDS
+) -> None:
     """Signal a part's process, and wait until it has gone. One that will not go is killed."""
     if (pid := holder(home, name)) is None:
         return
@@ -171,7 +174,7 @@ def stop(home: Home, name: str, number: int = signal.SIGTERM) -> None:
     with contextlib.suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
         process.send_signal(number)
-        deadline = time.monotonic() + _STOP_SECONDS
+        deadline = time.monotonic() + seconds
         # Its parent may be slow to reap it, and `wait` would count that time as alive.
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
             if time.monotonic() > deadline:
@@ -180,7 +183,8 @@ def stop(home: Home, name: str, number: int = signal.SIGTERM) -> None:
 
 
 def stop_supervisor(home: Home) -> None:
-    stop(home, SUPERVISOR, STAND_DOWN_SIGNAL)
+    # It first sees through a start that it has begun. Killed, it would be started again.
+    stop(home, SUPERVISOR, STAND_DOWN_SIGNAL, _START_SECONDS)
 
 
 def stop_idle_runner(home: Home) -> bool:

@@ -28,11 +28,12 @@ class Order:
         try:
             found = json.loads(_path(home, name, "order").read_bytes())
             return cls(str(found["python"]), bool(found["now"]))
-        except (FileNotFoundError, ValueError, TypeError, KeyError):
+        except (OSError, ValueError, TypeError, KeyError):
             return None
 
     def give(self, home: Home, name: str) -> None:
-        Progress.forget(home, name)
+        if not Order.read(home, name):  # Else it joins a restart that is under way.
+            Progress.forget(home, name)
         write_private(_path(home, name, "order"), json.dumps(asdict(self)).encode())
 
     @staticmethod
@@ -59,7 +60,7 @@ class Progress:
         try:
             found = json.loads(_path(home, name, "progress").read_bytes())
             return cls(Stage(found["stage"]), list(map(str, found["tasks"])), str(found["cause"]))
-        except (FileNotFoundError, ValueError, TypeError, KeyError):
+        except (OSError, ValueError, TypeError, KeyError):
             return cls()
 
     def tell(self, home: Home, name: str) -> None:

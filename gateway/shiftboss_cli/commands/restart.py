@@ -13,6 +13,7 @@ from shiftboss_cli.output import remark
 from shiftboss_cli.processes import PARTS, RUNNER, SERVER, holder, label
 from shiftboss_cli.restarts import RESTART_SIGNAL, Order, Progress, Stage
 from shiftboss_cli.tasks import tasks_named
+from shiftboss_common.disks import disk_full, is_full
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.home import Home
 
@@ -35,6 +36,8 @@ def command(client: Client, detach: bool, now: bool) -> None:
         raise FailedPrecondition(
             f"Shiftboss is not running in {home.path}; start it with `shiftboss up -d`."
         )
+    if is_full(home.path):
+        raise disk_full(home.path)
     in_task = _is_inside_a_task(home)
     order, waiting_for = Order(sys.executable, now), []
     for name in (name for name in running if name != RUNNER):

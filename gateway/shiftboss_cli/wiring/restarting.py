@@ -66,13 +66,11 @@ class Restart:
         self.go_ahead()
 
     def note_waiting(self, tasks: list[str]) -> None:
-        progress = Progress(Stage.UNDER_WAY, tasks)
-        if progress != self._told or self._signalled.is_set():  # Another command has asked.
-            self._signalled.clear()
-            self._tell(progress)
+        if tasks != self._told.tasks:
+            self._tell(Progress(Stage.UNDER_WAY, tasks))
 
     async def passes_trial(self) -> bool:
-        """Return whether the program could start. If not, the order is refused."""
+        """Return whether an order stands and its program could start. If not, it is refused."""
         if not (order := self.order):
             return False
         self._tell(Progress(Stage.UNDER_WAY))
@@ -80,7 +78,7 @@ class Restart:
             _log.error("not restarting", cause=cause)
             Order.withdraw(self._home, self._name)
             self._tell(Progress(Stage.REFUSED, cause=cause))
-        return not cause
+        return not cause and self.order is not None
 
     def go_ahead(self) -> None:
         _log.info("restarting", process=self._name)
