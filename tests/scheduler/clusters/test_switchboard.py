@@ -130,6 +130,31 @@ async def test_a_pod_that_goes_without_a_report(rig, farm, agent, code, state):
     assert await rig.states() == [state]
 
 
+async def test_an_agent_that_loses_pod_after_pod_with_no_turn_finished_fails(rig, farm):
+    id, _ = await farm.place(agent="codex")
+
+    async def evict(*, turn_count=0, reported=True):
+        run = await farm.site.dispatcher.look(lambda tx: runs.of_task(tx.db, id))
+        await (pod := farm.pod(run.id)).connect()
+        await pod.report(id, "RUNNING", turn_count=turn_count)
+        await rig.until(id, "RUNNING")
+        if reported:
+            await pod.end(id, "SUSPENDED", reason="It was evicted.")
+        else:
+            code = task_pb2.FAILURE_CODE_INTERRUPTED
+            await farm.site.dispatcher.change(lambda tx: pods.end(tx, run.id, "It went.", code))
+        [state] = await rig.states()
+        return state
+
+    states = [await evict(), await evict(turn_count=1)]
+    states += [await evict(reported=reported) for reported in (True, False, False, True)]
+
+    assert states == [*["STARTING"] * 5, "FAILED"]
+    task = await rig.get(id)
+    assert task.failure_code == task_pb2.FAILURE_CODE_INTERRUPTED
+    assert task.end_reason.startswith("It was evicted. That made 5 lost pods in a row")
+
+
 async def test_a_pool_keeps_its_name_while_it_is_in_the_settings(rig, farm):
     with refused("FAILED_PRECONDITION", "config.toml"):
         await rig.machines.DeleteMachine(DeleteMachineRequest(name="farm"))

@@ -177,6 +177,8 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
         lifecycle.step_back(tx, task, reason)
     elif task.HasField("relocation"):
         lifecycle.step_back(tx, task, reason)
+    elif agent_reports.lost_its_pod(tx, run, task):
+        agent_reports.replace_pod_or_fail(tx, task, reason)
     else:
         when = (
             "once it has an answer" if task.HasField("pending_approval") else "when there is room"
