@@ -57,7 +57,9 @@ class CallLog:
         _write(call, seconds)
 
     def metrics(self, service: str) -> list[Metric]:
-        counts = {(service, *key): count for key, count in self._counts.items()}
+        counts: dict[tuple[str, ...], float] = {
+            (service, *key): count for key, count in self._counts.items()
+        }
         timed = "How long calls took, other than streams."
         return [
             counter("rpc_calls", "Calls that have ended.", counts, "service", "method", "code"),
