@@ -1,0 +1,84 @@
+"""Stands in for the runner, so that generated tasks pass through every state and none is run."""
+
+import contextlib
+import queue
+import threading
+from pathlib import PurePath
+
+import grpc
+
+from shiftboss.internal.runner.v1 import runner_pb2
+from shiftboss.internal.runner.v1.errands_pb2 import ErrandResult
+from shiftboss.internal.runner.v1.runner_pb2 import ConnectRequest, Findings, Hello, RunReport
+from shiftboss.internal.runner.v1.runner_pb2_grpc import RunnerServiceStub
+from shiftboss.scheduler.v1.approval_pb2 import APPROVAL_KIND_COMMAND, Approval
+from shiftboss_common.protocol import REVISION
+from tests.scheduler.standings import standing
+
+AGENTS = ["scripted", "codex"]
+_FATES = ("RUNNING", "RUNNING", "SUCCEEDED", "FAILED")
+
+
+class IdleRunner:
+    def __init__(self, channel, token, directory):
+        self._directory = str(directory)
+        self._tasks = {}  # By run.
+        self._outbox = queue.SimpleQueue()
+        machine = {"max_running": 1000, "agents": AGENTS, "installed_agents": AGENTS}
+        self._say(hello=Hello(machine=machine, boot_id="boot", protocol=REVISION))
+        self._call = RunnerServiceStub(channel).Connect(
+            iter(self._outbox.get, None), metadata=[("authorization", f"Bearer {token}")]
+        )
+        self._obey(next(self._call))
+        self._listener = threading.Thread(target=self._listen)
+        self._listener.start()
+
+    @property
+    def is_connected(self):
+        return self._listener.is_alive()
+
+    def close(self):
+        self._call.cancel()
+        self._outbox.put(None)
+        self._listener.join()
+
+    def _listen(self):
+        with contextlib.suppress(grpc.RpcError):
+            for orders in self._call:
+                self._obey(orders)
+
+    def _obey(self, orders):
+        for asked in orders.inspections:
+            directory = str(PurePath(asked.directory or self._directory))
+            found = Findings(id=asked.id, directory=directory, agent=asked.agent or AGENTS[0])
+            found.repository, found.current_branch = True, "main"
+            self._say(findings=[found])
+        for errand in orders.errands:
+            done = ErrandResult(id=errand.id, standing=standing(errand.task.id, "a.txt"))
+            self._say(results=[done])
+        for given in orders.assignments:
+            self._start(given)
+        for order in orders.orders:
+            if order.wish == runner_pb2.WISH_STOP:
+                self._report(order.run, "STOPPED", order_number=order.number)
+            elif order.wish and order.run in self._tasks:
+                state = "FROZEN" if self._tasks[order.run].agent == "shell" else "SUSPENDED"
+                self._report(order.run, state, order_number=order.number)
+            else:
+                self._report(order.run, "RUNNING", order_number=order.number)
+
+    def _start(self, given):
+        task = self._tasks[given.run] = given.task
+        fate = _FATES[len(self._tasks) % len(_FATES)]
+        fields = {"standing": standing(task.id, "a.txt")} if task.base else {}
+        if task.agent != "shell":
+            fields["agent_conversation_id"] = f"talk-{task.id}"
+            if len(self._tasks) % len(_FATES) == 0:
+                fields["approval"] = Approval(id="1", kind=APPROVAL_KIND_COMMAND, command="make")
+        self._report(given.run, fate, **fields)
+
+    def _report(self, run, state, **fields):
+        self._say(reports=[RunReport(run=run, state=f"RUN_STATE_{state}", **fields)])
+
+    def _say(self, **fields):
+        self._outbox.put(ConnectRequest(**fields))

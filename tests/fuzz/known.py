@@ -1,0 +1,91 @@
+"""Values that the target would take, without which few requests would pass its first check."""
+
+import base64
+import json
+import re
+
+from tests.fuzz.idle_runner import AGENTS
+from tests.fuzz.misfits import mutated
+
+# For each kind of value, the last words of the fields that hold one.
+_FIELDS = {
+    "tasks": "task ids after cards",
+    "workspaces": "workspace",
+    "projects": "project",
+    "conversations": "conversation_id id_prefix",
+    "machines": "machine readings",
+    "passkeys": "delete_passkey",
+    "rules": "rule",
+    "agents": "agent fallback_agents accounts",
+    "directories": "directory path",
+    "origins": "origin",
+    "proofs": "assertion credential",
+    "numbers": "approval_id attachment_id messages request_id",
+}
+_KINDS = {name: kind for kind, names in _FIELDS.items() for name in names.split()}
+_LISTS = ("workspaces", "projects", "conversations", "desktops", "tokens", "passkeys")
+_WORDS = ("needle", "main", "gpu", "web", "make test", "1", "localhost:7422")
+
+
+class Known:
+    def __init__(self, target):
+        self._target = target
+        self._page_tokens = {}
+        self._values = {
+            "machines": ["laptop"],
+            "agents": ["shell", *AGENTS],
+            "directories": [str(target.boss.work), str(target.boss.work / "shop")],
+            "origins": [target.boss.endpoints["http"]],
+            "numbers": ["1", "1", "2", "3"],
+            "rules": ["1"],
+            "items": ["prompt"],
+        }
+
+    def refresh(self):
+        target = self._target
+        target.restock()
+        for name in _LISTS:
+            self._values[name] = [each["id"] for each in target.get(f"/v1/{name}")[name]] or ["1"]
+        tasks = target.get("/v1/tasks", newestFirst=True, showArchived=True)["tasks"]
+        # The newest in each state, and the first three, which really ran.
+        newest = {(t["state"], t["agent"], "archiveTime" in t): t["id"] for t in reversed(tasks)}
+        self._values["tasks"] = ["1", "2", "3", *newest.values()]
+        self._values["asking"] = [t["id"] for t in tasks if "pendingApproval" in t] or ["1"]
+
+    def note_page_token(self, rpc, token):
+        if token:
+            self._page_tokens[rpc] = token
+
+    def text(self, rpc, name, random):
+        """Return a likely value for a field, by its name or by that of its collection."""
+        if name == "page_token":
+            return _forged(self._page_tokens.get(rpc, ""), random)
+        kind = _KINDS.get(name) or _KINDS.get(name.rpartition("_")[2], name)
+        if name == "update_mask":
+            return random.choice(("", "*"))
+        if kind == "proofs":
+            return self._proof(random)
+        if kind == "tasks" and rpc in ("ApproveTask", "DenyTask"):
+            kind = "asking"
+        return random.choice(self._values.get(kind, _WORDS))
+
+    def _proof(self, random):
+        """A passkey's answer to a real challenge, which is good only for adding one rule."""
+        challenge = self._target.post("/v1/workspaces/default/ruleChallenges", text="needle")
+        proof = json.loads(self._target.passkey.sign(challenge["optionsJson"]))
+        return json.dumps(random.choice((proof, mutated(proof, random, [None]))))
+
+
+def collections_in(template):
+    """Return {"id": "tasks"} for "/v1/tasks/{id}:cancel"."""
+    return {variable: name for name, variable in re.findall(r"(\w+)/\{(.*?)\}", template)}
+
+
+def _forged(token, random):
+    """A token that is still of its list, but for another position, gets past the first check."""
+    try:
+        digest, *position = json.loads(base64.urlsafe_b64decode(token + "==="))
+    except ValueError:
+        return token
+    content = json.dumps([digest, *mutated(position, random)]).encode()
+    return random.choice((token, base64.urlsafe_b64encode(content).decode().rstrip("=")))
