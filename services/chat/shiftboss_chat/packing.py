@@ -1,12 +1,16 @@
 """An item as the columns of its row. The import worker needs this, and no storage library."""
 
+import io
 import zlib
 from typing import Any, Final
 
 from shiftboss.chat.v1.item_pb2 import Item, ItemKind
+from shiftboss_common.item_text import readable_parts
+from shiftboss_common.text import fold
 from shiftboss_common.times import from_timestamp, to_micros
 
 _OWN_COLUMNS: Final = ("id", "seq", "revision", "complete", "create_time")
+_FOLDED_AT_ONCE = 1 << 20
 
 
 def body_of(body: bytes) -> Item:
@@ -21,6 +25,16 @@ def unpacked(
     item.id, item.seq, item.revision, item.complete = item_id, seq, revision, complete
     item.create_time.FromMicroseconds(create_time)
     return item
+
+
+def folded_text(item: Item) -> bytes:
+    """Return `readable_text`, folded. In pieces, as one emoji makes a string four times as big."""
+    folded = io.BytesIO()
+    for number, (_, text) in enumerate(readable_parts(item)):
+        folded.write(b"\n" if number else b"")
+        for start in range(0, len(text), _FOLDED_AT_ONCE):
+            folded.write(fold(text[start : start + _FOLDED_AT_ONCE]).encode())
+    return folded.getvalue()
 
 
 def item_columns(item: Item) -> dict[str, Any]:

@@ -12,12 +12,10 @@ from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite, ItemWrite
 from shiftboss_chat.deletion import is_deleted
 from shiftboss_chat.drafts import Draft, check_conversation
-from shiftboss_chat.packing import item_columns
+from shiftboss_chat.packing import folded_text, item_columns
 from shiftboss_chat.rows import AnyRow, find_conversation, item_from, micros
 from shiftboss_chat.tables import bookmarks, conversations, folded_texts, items
 from shiftboss_chat.trigrams import raw
-from shiftboss_common.item_text import readable_text
-from shiftboss_common.text import fold
 
 _DESCRIPTION = (
     *("title", "task", "agent", "machine", "directory"),
@@ -131,7 +129,7 @@ def _store_items(
         db,
         conversation.key,
         [item_columns(item) | {"version": version} for item, version in changed],
-        [fold(readable_text(item)).encode() for item, _ in changed],
+        [folded_text(item) for item, _ in changed],
     )
     newest = max(conversation.update_time, *(micros(item.create_time) for item, _ in changed))
     return {"item_count": count, "revision": revision, "update_time": newest}

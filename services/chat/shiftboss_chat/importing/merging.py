@@ -16,9 +16,7 @@ from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss_chat.histories.changes import amended
 from shiftboss_chat.importing.plans import ConversationPlan
 from shiftboss_chat.importing.snapshot import Snapshot
-from shiftboss_chat.packing import item_columns
-from shiftboss_common.item_text import readable_text
-from shiftboss_common.text import fold
+from shiftboss_chat.packing import folded_text, item_columns
 
 _TEXTS = ("title", "agent", "directory", "agent_conversation_id", "model")
 _COUNTS = ("input_tokens", "output_tokens")
@@ -144,7 +142,7 @@ class Merge:
             changed=row is None or any(columns[name] != row[name] for name in shown),
             columns=columns,
             items=[item_columns(item) for item in changed],
-            folded_texts=[fold(readable_text(item)).encode() for item in changed],
+            folded_texts=[folded_text(item) for item in changed],
             replaced_revisions=replaced,
             copies=[
                 {"source": source, "reading": copy.reading, "reach": copy.reach}
