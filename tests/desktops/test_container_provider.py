@@ -161,6 +161,26 @@ async def test_what_it_did_not_make_is_left_alone_even_under_its_name(provider_w
 
 
 @on_podman
+async def test_an_image_that_it_built_goes_with_its_last_container(provider_with, podman, tmp_path):
+    def names():
+        return {tag for image in podman.client.images.list() for tag in image.tags}
+
+    await (other := ContainerProvider(tmp_path / "other", podman.settings())).create(ONE)
+    await other.delete("1")
+    podman.client.images.get(BASE_IMAGE).tag("localhost/base", "old")
+    before, earlier = names(), provider_with(base_image="localhost/base:old")
+    await earlier.create(ONE)
+    await earlier.create(dataclasses.replace(ONE, id="2"))
+    [old] = names() - before
+
+    await provider_with().start(ONE)
+    assert old in names()
+    await provider_with(base_image="localhost/base:next").delete("2")
+
+    assert names() == before
+
+
+@on_podman
 async def test_a_survey_is_one_call(provider_with, monkeypatch):
     provider = provider_with()
     await provider.start(ONE)

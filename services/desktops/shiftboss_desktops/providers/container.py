@@ -1,6 +1,7 @@
 """Desktops in containers of Docker or Podman."""
 
 import asyncio
+import contextlib
 import secrets
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -17,7 +18,7 @@ from shiftboss_desktops.providers.container_desktop import (
 )
 from shiftboss_desktops.providers.container_engine import Engine
 from shiftboss_desktops.providers.container_settings import ContainerSettings
-from shiftboss_desktops.providers.contract import Screen, Spec
+from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown, Screen, Spec
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -44,7 +45,9 @@ class ContainerProvider:
 
     async def start(self, spec: Spec) -> Screen:
         image = await self._image()
-        return await self._change(spec.id, lambda one: one.start(spec, image, self._settings))
+        screen = await self._change(spec.id, lambda one: one.start(spec, image, self._settings))
+        await self._prune()
+        return screen
 
     async def stop(self, id: str) -> None:
         await self._change(id, ContainerDesktop.stop)
@@ -52,12 +55,20 @@ class ContainerProvider:
     async def delete(self, id: str) -> None:
         await self._change(id, ContainerDesktop.delete)
         self._turns.pop(id, None)
+        await self._prune()
 
     async def _image(self) -> str:
         await self._engine.ask(lambda api: api.ping())  # Or each in line would wait in turn.
         async with self._building:
             return await self._engine.change(
-                lambda api: container_image.obtain(api, self._settings)
+                lambda api: container_image.obtain(api, self._settings, self._home)
+            )
+
+    async def _prune(self) -> None:
+        """For when a container may have gone, which was the last to hold an old image."""
+        with contextlib.suppress(DesktopFault, ProviderDown):  # The next time will do.
+            await self._engine.change(
+                lambda api: container_image.prune(api, self._settings, self._home)
             )
 
     async def _change(self, id: str, work: Callable[[ContainerDesktop], T]) -> T:

@@ -1,7 +1,9 @@
 """A desktop's image, and the files that are copied into each container."""
 
+import contextlib
 import hashlib
 import io
+import re
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,14 +18,16 @@ if TYPE_CHECKING:
     from docker import APIClient
 
 _GUEST = Path(layout.__file__).parent
+_RECIPE = _GUEST / "Containerfile"
 _BUILD_SECONDS = 1800
+_BUILDER_LABEL = "shiftboss.built-by"
+# Podman puts one of these before a name that has no registry.
+_OWN_NAME = re.compile(r"(?:localhost/|docker\.io/library/)?(shiftboss-desktop:[0-9a-f]{12})")
 
 
-def obtain(api: "APIClient", settings: ContainerSettings) -> str:
+def obtain(api: "APIClient", settings: ContainerSettings, home: str) -> str:
     """Return the image's id. Ours is built if it is missing."""
-    recipe = (_GUEST / "Containerfile").read_bytes()
-    version = hashlib.sha256(recipe + settings.base_image.encode()).hexdigest()[:12]
-    name = settings.image or f"shiftboss-desktop:{version}"
+    name = settings.image or _own_name(settings)
     if found := _id_of(api, name):
         return found
     if settings.image:
@@ -32,8 +36,9 @@ def obtain(api: "APIClient", settings: ContainerSettings) -> str:
             "or remove `image` from [desktops.container] in config.toml."
         )
     steps = api.build(
-        fileobj=io.BytesIO(recipe),
+        fileobj=io.BytesIO(_RECIPE.read_bytes()),
         tag=name,
+        labels={_BUILDER_LABEL: home},
         buildargs={"BASE_IMAGE": settings.base_image},
         forcerm=True,
         decode=True,
@@ -43,6 +48,19 @@ def obtain(api: "APIClient", settings: ContainerSettings) -> str:
     if built := _id_of(api, name):
         return built
     raise faults.with_log(f"Its image could not be built on {settings.base_image}.", log.encode())
+
+
+def prune(api: "APIClient", settings: ContainerSettings, home: str) -> None:
+    """Remove the images that this home built for an earlier recipe or base."""
+    from docker.errors import APIError
+
+    wanted = (_own_name(settings), settings.image.rpartition("/")[2])
+    for image in api.images(filters={"label": f"{_BUILDER_LABEL}={home}"}):
+        # By name, since an image that the user built on ours has its label too.
+        for tag in image["RepoTags"] or ():
+            if (own := _OWN_NAME.fullmatch(tag)) and own[1] not in wanted:
+                with contextlib.suppress(APIError):  # A container still has it.
+                    api.remove_image(tag)
 
 
 def furnish(api: "APIClient", container: str, session_files: Mapping[str, bytes]) -> None:
@@ -57,6 +75,11 @@ def furnish(api: "APIClient", container: str, session_files: Mapping[str, bytes]
             entry.size, entry.mode = len(content), mode
             tar.addfile(entry, io.BytesIO(content))
     api.put_archive(container, "/", archive.getvalue())
+
+
+def _own_name(settings: ContainerSettings) -> str:
+    version = hashlib.sha256(_RECIPE.read_bytes() + settings.base_image.encode()).hexdigest()[:12]
+    return f"shiftboss-desktop:{version}"
 
 
 def _id_of(api: "APIClient", name: str) -> str | None:
