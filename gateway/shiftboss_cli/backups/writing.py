@@ -68,7 +68,7 @@ def _write(home: Home, folder: Path, spool: Path) -> Path:
     with (
         draft.open("wb") as raw,
         gzip.GzipFile("", "wb", _COMPRESSION, raw) as packed,
-        tarfile.open(fileobj=packed, mode="w", copybufsize=_CHUNK_BYTES) as tar,
+        tarfile.TarFile(fileobj=packed, mode="w", copybufsize=_CHUNK_BYTES) as tar,
         tempfile.TemporaryFile(dir=folder) as sums,
     ):
         archive = _Archive(tar, sums)
@@ -131,7 +131,7 @@ class _Summing:
         self._name = name
         self.digest = hashlib.sha256()
 
-    def read(self, size: int, /) -> bytes:
+    def read(self, size: int = -1, /) -> bytes:
         if len(chunk := self._content.read(size)) < size:
             name = self._name.removeprefix(f"{HOME}/")
             raise Unavailable(f"{name} was cut short while it was read; try again.")

@@ -12,7 +12,7 @@ class _Loader(yaml.SafeLoader):
     """To Kubernetes, a date without quotes is text."""
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+yaml.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str, _Loader)
 
 
 def parse_yaml(text: str, what: str) -> Any:
