@@ -213,6 +213,7 @@ def test_a_server_moves_and_the_machines_that_joined_it_carry_on(boss, new, file
             "air": True,
             "attic": True,
         }
+        assert git(new.home / "worktrees" / "work" / made, "log", "--format=%s", "--", "made")
         air.release("across")
         air("wait", running)
         assert air("logs", running).stdout.count("across began") == 1
@@ -221,8 +222,6 @@ def test_a_server_moves_and_the_machines_that_joined_it_carry_on(boss, new, file
         air("wait", after)
         air("merge", after)
         assert (repo / "copy").read_text() == "there\n"
-        assert git(new.task(made)["worktree"] or repo, "status", "--porcelain") == ""
-        air("archive", made)
         wait_until(lambda: not list(new.home.glob("worktrees/*/*")))
     assert "Traceback" not in air.logs(), air.logs()
 

@@ -1,5 +1,7 @@
 """Machines that come, are drained, stay away, or are removed."""
 
+from datetime import UTC, datetime
+
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.machines_pb2 import Machine
 from shiftboss.scheduler.v1.task_pb2 import Task
@@ -9,6 +11,8 @@ from shiftboss_scheduler.change import filing, lifecycle, moves, reports
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.pool import member_named, own_name
 from shiftboss_scheduler.store import hauls, lanes, machines, runs, tasks
+
+_END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 def greet(tx: Transaction, machine: Machine) -> None:
@@ -134,11 +138,16 @@ def _refile_queue(tx: Transaction) -> None:
 def _rename(tx: Transaction, former: str, name: str) -> None:
     """Only the server's own machine can change its name, as its host's does."""
     tx.remove_machine(former)
+    for haul in hauls.due(tx.db, former, _END_OF_TIME, limit=-1):
+        hauls.add(tx.db, name, str(haul.task_id), haul.kind)
+        tx.hauls_changed = True
     hauls.forget_machine(tx.db, former)
     for run in runs.on_machine(tx.db, former):
         run.machine = name
         runs.save(tx.db, run)
-    for task in tasks.in_states(tx.db, lifecycle.UNFINISHED):
+    for task in (tasks.get(tx.db, id) for id in tasks.mentioning(tx.db, former)):
+        if task.state in lifecycle.ENDED and not (task.worktree or task.unsent_machine):
+            continue  # It has left nothing on the machine.
         fields = ("machine", "pinned_machine", "unsent_machine")
         if stale := [field for field in fields if getattr(task, field) == former]:
             for field in stale:
