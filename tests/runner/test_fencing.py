@@ -262,3 +262,24 @@ async def test_work_that_the_server_cannot_take_stays_and_says_so(
     await mini.connected()
     await reviewer.archive(task)
     await eventually(lambda: task.branch in branches(repo) and "a" in files_at(repo, task.branch))
+
+
+@slow
+@pytest.mark.parametrize("how", ["detached", "running"])
+async def test_unmerged_work_that_was_queued_in_a_mirror_comes_home(
+    stack, reviewer, repo, mini, how
+):
+    parent = await reviewer.done("touch parent", **ON_MINI)
+    fields = {"directory": parent.worktree, "parent_task": parent.id, "origin_machine": "mini"}
+    if how == "detached":
+        child = await reviewer.done("touch child", detached=True, **fields)
+    else:
+        lines = ("edit child 1", "say Begun.", "wait never")
+        await said(stack, child := await begin(stack, *lines, **fields), "Begun.")
+
+    await reviewer.torn_down(await reviewer.merge(parent))
+
+    side = f"{parent.branch}-task-{child.id}"
+    await eventually(lambda: side in branches(repo))
+    assert files_at(repo, side) - files_at(repo, "main") == {"child"}
+    assert f'"-task-{child.id}"' in await notes(stack)

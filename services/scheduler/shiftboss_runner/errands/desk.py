@@ -83,6 +83,7 @@ class Desk:
                 if (standing := await surveys.local(repos, work)).changes.head_commit:
                     result.standing.CopyFrom(standing)
             case errands_pb2.ERRAND_KIND_RELEASE:
+                await hauling.send_spawned(trip, errand.spawned_commits)
                 await hauling.release(trip)
             case _:
                 raise FailedPrecondition("The runner is older than the server; restart it.")

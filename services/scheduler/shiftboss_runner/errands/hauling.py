@@ -1,12 +1,14 @@
 """The errands that carry code to and from the depot."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from shiftboss.internal.runner.v1 import depot_pb2
+from shiftboss_common import bundles
 from shiftboss_runner.errands import teardowns
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 from shiftboss_runner.travel import fetching, sending
-from shiftboss_runner.travel.trips import Trip, persist
+from shiftboss_runner.travel.trips import Trip, ids_in, persist
 
 
 async def fetch(trip: Trip) -> Work:
@@ -31,6 +33,24 @@ async def send(trip: Trip) -> None:
         await fetch(trip)  # What a person committed here must go on top of the depot's work.
         with_work = await sending.has_unsent_work(trip)
     await persist(partial(sending.send, trip, with_base=True, with_work=with_work))
+
+
+async def send_spawned(trip: Trip, commits: Mapping[str, str]) -> None:
+    """Set aside in the depot the work of the tasks that have the mirror as their project."""
+    if not (commits and trip.work.is_mirrored and trip.work.has_repository):
+        return
+    here = await bundles.kinds(trip.git, commits.values())  # The others are of other repositories.
+    refs = {f"aside/{id}-task-{task}": id for task, id in commits.items() if id in here}
+    if refs:
+        await persist(partial(_upload, trip, refs))
+
+
+async def _upload(trip: Trip, refs: Mapping[str, str]) -> None:
+    async with trip.lock:
+        with trip.repos.scratch() as folder:
+            view, had = await bundles.view_of(trip.git, folder), ids_in(await trip.list_refs())
+            bundle = await bundles.pack(view, refs.values(), had)
+            await trip.upload(depot_pb2.Manifest(task_refs=refs), bundle)
 
 
 async def release(trip: Trip) -> None:

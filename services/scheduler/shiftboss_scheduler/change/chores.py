@@ -10,7 +10,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Chore
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import archive, filing, hauls, work
+from shiftboss_scheduler.change import archive, filing, hauls, spawns, work
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import backoff
 from shiftboss_scheduler.store import runs, tasks
@@ -67,6 +67,8 @@ def _begin_teardown(tx: Transaction, task: Task) -> bool:
         _finish_teardown(tx, task, "")
         return False
     hauls.release(tx, task)
+    if forebear := spawns.released_forebear(tx, task):  # It may have been running at that time.
+        hauls.ask(tx, forebear.id, tx.home_of(task), errands_pb2.ERRAND_KIND_RELEASE)
     if tx.home_of(task) not in tx.members:  # Its repository has left the pool.
         task.worktree = ""
         _finish_teardown(tx, task, "")

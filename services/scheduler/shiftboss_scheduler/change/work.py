@@ -9,7 +9,7 @@ from shiftboss.scheduler.v1 import scheduler_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import archive, depots, filing, lifecycle
+from shiftboss_scheduler.change import archive, depots, filing, lifecycle, spawns
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.store import reviews, runs, tasks, workspaces
@@ -40,6 +40,7 @@ def errand(tx: Transaction, task: Task, kind: ErrandKind.ValueType, machine: str
     depot, run = depots.depot_for(tx, task, machine), runs.of_task(tx.db, task.id)
     if depot and run and run.machine == machine:
         depot.fetch = False
+    is_over = kind == errands_pb2.ERRAND_KIND_RELEASE and task.HasField("archive_time")
     return Errand(
         kind=kind,
         task=whole,
@@ -47,6 +48,7 @@ def errand(tx: Transaction, task: Task, kind: ErrandKind.ValueType, machine: str
         predecessors=predecessors(tx, task),
         machine=machine,
         depot=depot,
+        spawned_commits=spawns.unmerged_commits(tx, task, machine) if is_over else None,
     )
 
 

@@ -19,6 +19,7 @@ _OF_BRANCH = re.compile(rf"tip|root|start|head|given|made/{_NAME}")
 _KEPT = re.compile(rf"(kept|unfinished)/{ID.pattern}")  # Named for their commits, so never moved.
 _AFTER = re.compile(rf"after/{ID.pattern}")
 _ASIDE = re.compile(rf"{ASIDE}{_NAME}")
+_SPAWNED = re.compile(rf"{ASIDE}({ID.pattern})-task-([0-9]{{1,18}})")
 
 
 @dataclass
@@ -39,6 +40,8 @@ def check(manifest: Manifest, rights: Rights) -> None:
             allowed = bool(id)
         elif _KEPT.fullmatch(name):
             allowed = name.endswith(f"/{id}")
+        elif id and (spawned := _SPAWNED.fullmatch(name)):
+            allowed = spawned[1] == id
         else:
             allowed = rights.at_home and bool((_AFTER if id else _ASIDE).fullmatch(name))
         refused += [] if allowed else [name]
@@ -52,6 +55,12 @@ async def plan(git: Git, manifest: Manifest, rights: Rights, before: Mapping[str
     result = Plan({name: id for name, id in sent.items() if not _OF_BRANCH.fullmatch(name)})
     tip, present = sent.get("tip", ""), before.get("tip", "")
     if not tip:
+        names = (name for name in sent if sent[name] and name not in before)
+        result.note = " ".join(
+            f"Task {spawned[2]}, which it queued on {machine}, was not merged. Its work is kept on"
+            f' a side branch, named like this task\'s with "-task-{spawned[2]}".'
+            for spawned in filter(None, map(_SPAWNED.fullmatch, names))
+        )
         return result
     as_expected = present in ("", manifest.former_tip)
     may_move = rights.moves or (rights.offers and as_expected)

@@ -26,23 +26,27 @@ from shiftboss.scheduler.v1 import task_pb2 as shiftboss_dot_scheduler_dot_v1_do
 from shiftboss.scheduler.v1 import work_pb2 as shiftboss_dot_scheduler_dot_v1_dot_work__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n*shiftboss/internal/runner/v1/errands.proto\x12\x1cshiftboss.internal.runner.v1\x1a!shiftboss/scheduler/v1/task.proto\x1a!shiftboss/scheduler/v1/work.proto\"\xb6\x02\n\x06\x45rrand\x12\n\n\x02id\x18\x01 \x01(\t\x12\x36\n\x04kind\x18\x02 \x01(\x0e\x32(.shiftboss.internal.runner.v1.ErrandKind\x12*\n\x04task\x18\x03 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x12\n\nrepository\x18\x04 \x01(\t\x12?\n\x0cpredecessors\x18\x05 \x03(\x0b\x32).shiftboss.internal.runner.v1.Predecessor\x12\x0e\n\x06\x63ursor\x18\x06 \x01(\t\x12\x0f\n\x07machine\x18\x07 \x01(\t\x12\x32\n\x05\x64\x65pot\x18\x08 \x01(\x0b\x32#.shiftboss.internal.runner.v1.Depot\x12\x12\n\nrequest_id\x18\t \x01(\t\"4\n\x05\x44\x65pot\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0f\n\x07\x61t_home\x18\x02 \x01(\x08\x12\r\n\x05\x66\x65tch\x18\x03 \x01(\x08\"\x98\x01\n\x0bPredecessor\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x30\n\x07\x63hanges\x18\x03 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\x39\n\x0cpull_request\x18\x04 \x01(\x0b\x32#.shiftboss.scheduler.v1.PullRequest\"\xb6\x01\n\x08Standing\x12\x0c\n\x04\x62\x61se\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x10\n\x08worktree\x18\x03 \x01(\t\x12\x30\n\x07\x63hanges\x18\x04 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\r\n\x05paths\x18\x05 \x03(\t\x12\x39\n\x0cpull_request\x18\x06 \x01(\x0b\x32#.shiftboss.scheduler.v1.PullRequest\"\xa1\x01\n\x0c\x45rrandResult\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x16\n\x0eproblem_reason\x18\x03 \x01(\t\x12\x38\n\x08standing\x18\x04 \x01(\x0b\x32&.shiftboss.internal.runner.v1.Standing\x12\r\n\x05patch\x18\x05 \x01(\t\x12\x13\n\x0bnext_cursor\x18\x06 \x01(\t*\xfd\x01\n\nErrandKind\x12\x1b\n\x17\x45RRAND_KIND_UNSPECIFIED\x10\x00\x12\x16\n\x12\x45RRAND_KIND_SURVEY\x10\x01\x12\x14\n\x10\x45RRAND_KIND_DIFF\x10\x02\x12\x15\n\x11\x45RRAND_KIND_MERGE\x10\x03\x12\x14\n\x10\x45RRAND_KIND_PUSH\x10\x04\x12\x18\n\x14\x45RRAND_KIND_TEARDOWN\x10\x05\x12\x17\n\x13\x45RRAND_KIND_RESTORE\x10\x06\x12\x14\n\x10\x45RRAND_KIND_SEND\x10\x07\x12\x15\n\x11\x45RRAND_KIND_FETCH\x10\x08\x12\x17\n\x13\x45RRAND_KIND_RELEASE\x10\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n*shiftboss/internal/runner/v1/errands.proto\x12\x1cshiftboss.internal.runner.v1\x1a!shiftboss/scheduler/v1/task.proto\x1a!shiftboss/scheduler/v1/work.proto\"\xc0\x03\n\x06\x45rrand\x12\n\n\x02id\x18\x01 \x01(\t\x12\x36\n\x04kind\x18\x02 \x01(\x0e\x32(.shiftboss.internal.runner.v1.ErrandKind\x12*\n\x04task\x18\x03 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x12\n\nrepository\x18\x04 \x01(\t\x12?\n\x0cpredecessors\x18\x05 \x03(\x0b\x32).shiftboss.internal.runner.v1.Predecessor\x12\x0e\n\x06\x63ursor\x18\x06 \x01(\t\x12\x0f\n\x07machine\x18\x07 \x01(\t\x12\x32\n\x05\x64\x65pot\x18\x08 \x01(\x0b\x32#.shiftboss.internal.runner.v1.Depot\x12\x12\n\nrequest_id\x18\t \x01(\t\x12Q\n\x0fspawned_commits\x18\n \x03(\x0b\x32\x38.shiftboss.internal.runner.v1.Errand.SpawnedCommitsEntry\x1a\x35\n\x13SpawnedCommitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"4\n\x05\x44\x65pot\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0f\n\x07\x61t_home\x18\x02 \x01(\x08\x12\r\n\x05\x66\x65tch\x18\x03 \x01(\x08\"\x98\x01\n\x0bPredecessor\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x30\n\x07\x63hanges\x18\x03 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\x39\n\x0cpull_request\x18\x04 \x01(\x0b\x32#.shiftboss.scheduler.v1.PullRequest\"\xb6\x01\n\x08Standing\x12\x0c\n\x04\x62\x61se\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x10\n\x08worktree\x18\x03 \x01(\t\x12\x30\n\x07\x63hanges\x18\x04 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\r\n\x05paths\x18\x05 \x03(\t\x12\x39\n\x0cpull_request\x18\x06 \x01(\x0b\x32#.shiftboss.scheduler.v1.PullRequest\"\xa1\x01\n\x0c\x45rrandResult\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x16\n\x0eproblem_reason\x18\x03 \x01(\t\x12\x38\n\x08standing\x18\x04 \x01(\x0b\x32&.shiftboss.internal.runner.v1.Standing\x12\r\n\x05patch\x18\x05 \x01(\t\x12\x13\n\x0bnext_cursor\x18\x06 \x01(\t*\xfd\x01\n\nErrandKind\x12\x1b\n\x17\x45RRAND_KIND_UNSPECIFIED\x10\x00\x12\x16\n\x12\x45RRAND_KIND_SURVEY\x10\x01\x12\x14\n\x10\x45RRAND_KIND_DIFF\x10\x02\x12\x15\n\x11\x45RRAND_KIND_MERGE\x10\x03\x12\x14\n\x10\x45RRAND_KIND_PUSH\x10\x04\x12\x18\n\x14\x45RRAND_KIND_TEARDOWN\x10\x05\x12\x17\n\x13\x45RRAND_KIND_RESTORE\x10\x06\x12\x14\n\x10\x45RRAND_KIND_SEND\x10\x07\x12\x15\n\x11\x45RRAND_KIND_FETCH\x10\x08\x12\x17\n\x13\x45RRAND_KIND_RELEASE\x10\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shiftboss.internal.runner.v1.errands_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ERRANDKIND']._serialized_start=1018
-  _globals['_ERRANDKIND']._serialized_end=1271
+  _globals['_ERRAND_SPAWNEDCOMMITSENTRY']._loaded_options = None
+  _globals['_ERRAND_SPAWNEDCOMMITSENTRY']._serialized_options = b'8\001'
+  _globals['_ERRANDKIND']._serialized_start=1156
+  _globals['_ERRANDKIND']._serialized_end=1409
   _globals['_ERRAND']._serialized_start=147
-  _globals['_ERRAND']._serialized_end=457
-  _globals['_DEPOT']._serialized_start=459
-  _globals['_DEPOT']._serialized_end=511
-  _globals['_PREDECESSOR']._serialized_start=514
-  _globals['_PREDECESSOR']._serialized_end=666
-  _globals['_STANDING']._serialized_start=669
-  _globals['_STANDING']._serialized_end=851
-  _globals['_ERRANDRESULT']._serialized_start=854
-  _globals['_ERRANDRESULT']._serialized_end=1015
+  _globals['_ERRAND']._serialized_end=595
+  _globals['_ERRAND_SPAWNEDCOMMITSENTRY']._serialized_start=542
+  _globals['_ERRAND_SPAWNEDCOMMITSENTRY']._serialized_end=595
+  _globals['_DEPOT']._serialized_start=597
+  _globals['_DEPOT']._serialized_end=649
+  _globals['_PREDECESSOR']._serialized_start=652
+  _globals['_PREDECESSOR']._serialized_end=804
+  _globals['_STANDING']._serialized_start=807
+  _globals['_STANDING']._serialized_end=989
+  _globals['_ERRANDRESULT']._serialized_start=992
+  _globals['_ERRANDRESULT']._serialized_end=1153
 # @@protoc_insertion_point(module_scope)

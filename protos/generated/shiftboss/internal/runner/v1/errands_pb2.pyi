@@ -85,6 +85,26 @@ class Errand(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SpawnedCommitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
@@ -94,6 +114,7 @@ class Errand(_message.Message):
     MACHINE_FIELD_NUMBER: _builtins.int
     DEPOT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    SPAWNED_COMMITS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Comes back in the result."""
     kind: Global___ErrandKind.ValueType
@@ -118,6 +139,12 @@ class Errand(_message.Message):
     def depot(self) -> Global___Depot:
         """Set if the task's code may be on other machines too."""
 
+    @_builtins.property
+    def spawned_commits(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For a release: the last commit of each unmerged task that was queued from inside its worktree
+        here, by that task's id. Only the mirror has those, so they are sent home as side branches.
+        """
+
     def __init__(
         self,
         *,
@@ -130,10 +157,11 @@ class Errand(_message.Message):
         machine: _builtins.str = ...,
         depot: Global___Depot | None = ...,
         request_id: _builtins.str = ...,
+        spawned_commits: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["depot", b"depot", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "depot", b"depot", "id", b"id", "kind", b"kind", "machine", b"machine", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "depot", b"depot", "id", b"id", "kind", b"kind", "machine", b"machine", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "spawned_commits", b"spawned_commits", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

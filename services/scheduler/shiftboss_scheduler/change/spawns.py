@@ -1,0 +1,39 @@
+"""Tasks that were queued from inside a worktree in a mirror, and so have the mirror as project.
+
+Nobody reviews a mirror, so their unmerged work goes home with the task that they came from.
+"""
+
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.work_pb2 import REVIEW_STATE_UNREVIEWED
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.store import runs, tasks
+
+
+def unmerged_commits(tx: Transaction, task: Task, machine: str) -> dict[str, str]:
+    """Return the last commit of each that has come to rest on a machine, by its task's id."""
+    found, generation = {}, tasks.children_of(tx.db, task.id)
+    while generation := [
+        child
+        for child in generation
+        if child.project != task.project and tx.home_of(child) == machine
+    ]:
+        for child in generation:
+            if _is_unmerged(child) and not runs.of_task(tx.db, child.id):
+                found[child.id] = child.changes.head_commit
+        generation = [below for child in generation for below in tasks.children_of(tx.db, child.id)]
+    return found
+
+
+def released_forebear(tx: Transaction, task: Task) -> Task | None:
+    """Return the archived task in whose mirror this one has unmerged work, if there may be one."""
+    forebear = task
+    while _is_unmerged(task) and forebear.parent_task:
+        forebear = tasks.get(tx.db, forebear.parent_task)
+        if forebear.project != task.project:
+            was_away = forebear.HasField("changes") and tx.home_of(forebear) != tx.home_of(task)
+            return forebear if was_away and forebear.HasField("archive_time") else None
+    return None
+
+
+def _is_unmerged(task: Task) -> bool:
+    return task.changes.review_state == REVIEW_STATE_UNREVIEWED
