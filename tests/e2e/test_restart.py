@@ -268,7 +268,7 @@ def test_an_upgrade_whose_server_refuses_the_old_runner_loses_nothing(boss):
     agent, command = at_work(boss.up()), boss.held("job")
     boss("send", agent, "say more")
     boss.wait_for(command, state=RUNNING)
-    broken = ("shiftboss_runner/agents/session.py", "import asyncio", "import asyncio, missing")
+    broken = ("shiftboss_runner/agents/session.py", "\nimport ", "\nimport missing, ")
     installed.change(*broken)
     assert "No module named 'missing'" in boss.refusal("restart")
     installed.change(broken[0], broken[2], broken[1])

@@ -1,8 +1,11 @@
 """What is settled, or refused, when a task is queued in a repository."""
 
+import grpc
 import pytest
+from structlog.testing import capture_logs
 
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
+from tests.fuzz.misfits import TEXTS
 from tests.support.checks import refused
 from tests.support.repositories import commit, git, write
 
@@ -55,3 +58,20 @@ async def test_a_bare_repositorys_worktree_is_worked_from_and_merged(stack, revi
 
     await reviewer.torn_down(await reviewer.merge(task))
     assert (checkout / "own").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("field", ["directory", "base", "branch", "submitter_path"])
+async def test_any_name_is_taken_or_refused_with_its_cause(stack, field):
+    repo = stack.make_repository({"web/a": "a"})
+    (repo / "loop").symlink_to("loop")
+    within = f"{repo}/" if field in ("directory", "submitter_path") else ""
+    texts = (*TEXTS, "loop", "web/a", ".git", ".git/refs", "web/..", "main@{1}", "refs/heads")
+    with capture_logs() as logs:
+        for text in texts:
+            try:
+                await stack.submit("hi", "scripted", **{field: within + text}, **LATER)
+            except grpc.RpcError as error:
+                assert error.code().name == "INVALID_ARGUMENT", (text[:80], error.details())
+
+    assert [entry for entry in logs if entry["log_level"] == "error"] == []
