@@ -22,7 +22,6 @@ class Chart:
     load: str  # The `points` of a polyline.
     memory: str
     starts: list[tuple[int, Task]]
-    peak_load: float
 
 
 def memory_used(reading: Reading) -> float:
@@ -48,4 +47,4 @@ def draw(history: Sequence[Reading], started: Iterable[Task], now: datetime) -> 
 
     starts = [(x, task) for task in started if 0 <= (x := x_of(task.start_time)) <= WIDTH]
     load = line(lambda reading: reading.load_per_core / max(peak, 1))
-    return Chart(span, load, line(memory_used), starts, peak)
+    return Chart(span, load, line(memory_used), starts)

@@ -12,12 +12,11 @@ from pathlib import Path
 
 from shiftboss_common.disks import disk_full, is_full
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.text import encodable, listing, one_line
+from shiftboss_common.text import encodable, one_line
 
 TIMEOUT_SECONDS = 600.0
 _GRACE_SECONDS = 2
 _QUOTED_CHARACTERS = 600
-_FILES_NAMED = 10
 # Each would point git at another repository than that of its directory, or change what a path is.
 REDIRECTIONS = frozenset(
     f"GIT_{name}"
@@ -69,12 +68,6 @@ class Outcome:
     def complaint(self) -> str:
         said = one_line(self.stderr[-_QUOTED_CHARACTERS:], _QUOTED_CHARACTERS)
         return said or f"status {self.code}"
-
-
-def files_named(paths: Sequence[str]) -> str:
-    named = [one_line(encodable(path), 120) for path in paths[:_FILES_NAMED]]
-    more = len(paths) - len(named)
-    return listing([*named, f"{more:,} more"] if more else named)
 
 
 async def git(

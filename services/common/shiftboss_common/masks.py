@@ -1,7 +1,5 @@
 """Update masks: which fields of a resource a request changes."""
 
-from collections.abc import Iterable
-
 from google.api import field_behavior_pb2
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.field_mask_pb2 import FieldMask
@@ -34,13 +32,3 @@ def masked_fields(sent: Message, mask: FieldMask) -> list[str]:
                 f'update_mask cannot hold "{one_line(name, 70)}"; {suggestion(name, writable)}'
             )
     return [name for name in names if name not in fixed]
-
-
-def copy_fields(source: Message, target: Message, names: Iterable[str]) -> None:
-    """Replace these fields whole. One that the source leaves unset is cleared."""
-    wanted, chosen = set(names), type(source)()
-    chosen.CopyFrom(source)
-    chosen.DiscardUnknownFields()
-    for field in source.DESCRIPTOR.fields:
-        (target if field.name in wanted else chosen).ClearField(field.name)
-    target.MergeFrom(chosen)

@@ -51,11 +51,6 @@ def request_id(given: str) -> str | None:
     return given or None
 
 
-def scoped_request_id(given: str, scope: str) -> str | None:
-    """Return a key that is longer than any caller's own, so that it meets none of a create's."""
-    return request_id(given) and f"{scope}: ".ljust(MAX_REQUEST_ID_CHARACTERS) + given
-
-
 def check_enums(message: Message) -> None:
     """Refuse an enum number that this version does not know, which protobuf lets through."""
     for field, value in message.ListFields():

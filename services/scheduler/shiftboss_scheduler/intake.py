@@ -16,7 +16,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common import requests
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
-from shiftboss_common.masks import copy_fields, masked_fields
+from shiftboss_common.masks import masked_fields
 from shiftboss_common.units import MIB, format_size
 from shiftboss_scheduler import drafts
 from shiftboss_scheduler.callers import current_actor
@@ -26,6 +26,7 @@ from shiftboss_scheduler.change.passes import described, explained
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.fields import copy_fields
 from shiftboss_scheduler.hauling import wait_until_sent
 from shiftboss_scheduler.store import tasks, workspaces
 from shiftboss_scheduler.vetting import Vetted, Vetting

@@ -4,11 +4,12 @@ from pathlib import Path
 
 from shiftboss.internal.runner.v1.errands_pb2 import Standing
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.git import Git, files_named
+from shiftboss_common.git import Git
 from shiftboss_common.text import one_line
 from shiftboss_runner.errands import surveys
 from shiftboss_runner.repos import squashes, submodules, worktrees
 from shiftboss_runner.repos.places import Repos
+from shiftboss_runner.repos.wording import files_named
 from shiftboss_runner.repos.work import HEADS, Conflict, Work, base_tips
 
 _SUBJECT_CHARACTERS = 72

@@ -9,11 +9,11 @@ from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, ShiftbossError
-from shiftboss_common.masks import copy_fields
 from shiftboss_common.text import one_line, suggestion
 from shiftboss_common.times import from_timestamp, to_timestamp
 from shiftboss_scheduler.change import checkouts, continuations, filing, lifecycle, projects
 from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.fields import copy_fields
 from shiftboss_scheduler.model_names import display_name
 from shiftboss_scheduler.store import claims, dependencies, runs, tasks, workspaces
 from shiftboss_scheduler.vetting import Vetted

@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 from shiftboss.scheduler.v1.agents_pb2 import Account, AgentSettings
 from shiftboss_common.errors import InvalidArgument, NotFound
-from shiftboss_common.masks import copy_fields
 from shiftboss_common.text import one_line, suggestion
 from shiftboss_scheduler.change import outages
 from shiftboss_scheduler.change.projects import check_limit
 from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.fields import copy_fields
 from shiftboss_scheduler.store import accounts, runs
 
 _FEWEST_FRESH_START_TOKENS = 50_000

@@ -7,7 +7,6 @@ from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
 from shiftboss.scheduler.v1.pause_pb2 import Actor
 from shiftboss.scheduler.v1.scheduler_pb2 import DeleteMessageRequest, SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common import requests
 from shiftboss_common.errors import (
     FailedPrecondition,
     InvalidArgument,
@@ -20,6 +19,7 @@ from shiftboss_scheduler.change import approvals, filing, lifecycle
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.drafts import MAX_PROMPT_BYTES
+from shiftboss_scheduler.request_keys import scoped_request_id
 from shiftboss_scheduler.store import messages, runs, tasks
 from shiftboss_scheduler.store.runs import Run
 
@@ -28,7 +28,7 @@ _MAX_MESSAGES = 100
 
 def send(tx: Transaction, request: SendMessageRequest, actor: Actor.ValueType) -> None:
     task = tasks.get(tx.db, request.id)
-    key = requests.scoped_request_id(request.request_id, f"send to {task.id}")
+    key = scoped_request_id(request.request_id, f"send to {task.id}")
     if tasks.ids_for_request(tx.db, key):
         return
     _check_can_send(tx, task, request.text)

@@ -10,7 +10,6 @@ from shiftboss.scheduler.v1.agents_pb2 import Account
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_ARCHIVED, ListTasksRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import Project, Workspace
 from shiftboss_common.errors import AlreadyExists, FailedPrecondition, InvalidArgument
-from shiftboss_common.masks import copy_fields
 from shiftboss_common.text import one_line
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler import drafts
@@ -18,6 +17,7 @@ from shiftboss_scheduler.change import approvals, depots, filing
 from shiftboss_scheduler.change.lifecycle import UNFINISHED
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import DEFAULT_WORKSPACE
+from shiftboss_scheduler.fields import copy_fields
 from shiftboss_scheduler.store import orchestrators, rules, tasks, workspaces
 
 _WORKSPACE_ID = re.compile("[a-z][a-z0-9-]{0,62}")

@@ -9,14 +9,14 @@ from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON, ACTOR_SCHEDULER
 from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
-from shiftboss_common import requests
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
-from shiftboss_common.masks import copy_fields
 from shiftboss_common.times import from_timestamp, to_timestamp
 from shiftboss_scheduler.change import admission, filing, follow_ups, lifecycle, projects
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
+from shiftboss_scheduler.fields import copy_fields
 from shiftboss_scheduler.model_names import display_name
+from shiftboss_scheduler.request_keys import scoped_request_id
 from shiftboss_scheduler.store import events, messages, orchestrators, runs, tasks, workspaces
 from shiftboss_scheduler.store.orchestrators import Inbox
 from shiftboss_scheduler.vetting import Vetted
@@ -190,4 +190,4 @@ def _refitted(tx: Transaction, id: str, vetted: Vetted) -> Task:
 
 
 def _key_of(request: StartOrchestratorRequest) -> str | None:
-    return requests.scoped_request_id(request.request_id, f"start {request.id}")
+    return scoped_request_id(request.request_id, f"start {request.id}")
