@@ -1,4 +1,4 @@
-"""Runs Shiftboss under faults, and checks what came of it. docs/development.md has the method."""
+"""Runs Shiftboss under faults, and checks what came of it. docs/testing.md has the method."""
 
 import secrets
 import shutil
@@ -41,7 +41,7 @@ def main(seed, faults, layout, only, keep, check, broken):
     if check:
         sys.exit(0 if _passes(History.read(check)) else 1)
     if lacking := box.missing():
-        sys.exit(f"The fault test needs {', '.join(lacking)}; see docs/development.md.")
+        sys.exit(f"The fault test needs {', '.join(lacking)}; see docs/testing.md.")
     if broken:
         caught = [_is_caught(rule, seed or 1) for rule in (BREAKS if "each" in broken else broken)]
         sys.exit(0 if all(caught) else 1)

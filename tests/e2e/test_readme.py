@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ BLOCKS_RUN = (
     "shiftboss project",
     "shiftboss orchestrator",
     "shiftboss up -d --listen",
+    "shiftboss backup",
     "auth=",
     "grpcurl",
     "curl",
@@ -162,6 +164,18 @@ def test_an_orchestrator_gets_a_goal_and_a_rule(reader):
 
     assert len(reader.json("rule", "list")["rules"]) == 1
     assert hits(reader, "five bugs")
+
+
+def test_a_backup_and_a_restart_leave_a_task_running(reader):
+    reader.up()("run", "-a", "shell", "sleep 600")
+    reader.wait_for(1, state="TASK_STATE_RUNNING")
+
+    for line in block("shiftboss backup"):
+        type_in(reader, line)
+
+    with tarfile.open(reader.work / "shiftboss.tar.gz") as backup:
+        assert "home/scheduler.db" in backup.getnames()
+    assert reader.task(1)["state"] == "TASK_STATE_RUNNING"
 
 
 def test_a_laptop_joins(reader, tmp_path):
