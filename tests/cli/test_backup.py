@@ -226,7 +226,9 @@ def test_a_file_that_is_cut_or_changed_anywhere_is_refused(old, new, file):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"words", gzip.compress(b"x"), gzip.compress(bytes(2048))]
+    "content",
+    [b"", b"words", gzip.compress(b"x"), gzip.compress(bytes(2048))],
+    ids=["empty", "text", "gzip", "empty tar"],
 )
 def test_another_kind_of_file_is_refused(new, file, content):
     file.write_bytes(content)

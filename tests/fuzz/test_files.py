@@ -107,7 +107,8 @@ def a_task_file(random):
 
 
 def _config_examples():
-    pages = (DOCS / f"{name}.md" for name in ("configuration", "notifications", "kubernetes"))
+    names = ("configuration", "agents", "dashboard", "desktops", "kubernetes")
+    pages = (DOCS / f"{name}.md" for name in names)
     blocks = (b for page in pages for b in re.findall(r"```toml\n(.*?)```", page.read_text(), re.S))
     defaults = Config().model_dump(exclude_none=True)
     written = json.dumps(defaults, default=format_duration)
