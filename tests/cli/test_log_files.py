@@ -74,8 +74,12 @@ def test_a_full_disk_loses_no_earlier_line_and_the_log_goes_on_afterwards(tmp_pa
             assert path.read_text().startswith("a" * 3000 + "\n")
             disk.free()
             log.write("whole")
+            log.write("c" * 300)  # A rotation that failed is tried again a tenth later.
+            log.write("new")
 
-        assert path.read_text() == "whole\n"
+        first, cut, *later = (disk.outside / "server.log.1").read_text().splitlines()
+        assert (first, set(cut), later) == ("a" * 3000, {"b"}, ["whole", "c" * 300])
+        assert path.read_text() == "new\n"
         assert sorted(file.name for file in disk.outside.glob("*.log*"))[1:] == ["server.log.1"]
 
 

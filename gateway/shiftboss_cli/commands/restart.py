@@ -26,7 +26,7 @@ _POLL_SECONDS = 0.02
 @click.option("--now", is_flag=True, help="Break off the agents' turns. They are resumed.")
 @pass_client
 def command(client: Client, detach: bool, now: bool) -> None:
-    """Restart with the installed version and config.toml, and leave the tasks running.
+    """Apply an upgrade or new settings, and leave the tasks running.
 
     The server restarts at once, and this machine's runner when its agents have ended their turns.
     If the new version could not start, nothing is stopped.
