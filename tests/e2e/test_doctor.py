@@ -86,7 +86,9 @@ def test_an_agent_that_hangs_leaves_no_process(boss, end):
         found = checkup(boss, "--timeout", "1s", status=1)
         assert "did not answer within 1s" in found["hangs", "starts"]["detail"]
     else:
-        doctor = boss.background("doctor")
+        # As a script's background job, which starts with SIGINT ignored.
+        boss.launch_through(["/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh"])
+        doctor = boss.background("doctor", "--timeout", "1h")
         wait_until(started.exists)
         doctor.terminate()
         assert doctor.wait() == 1

@@ -54,8 +54,12 @@ def check_machine(client: Client, seconds: float) -> list[Finding]:
     home = client.home
     config, of_config = _read_config(client)
     runner = _holder(home, RUNNER)
+    try:
+        of_programs = asyncio.run(_check_programs(home, config, _environment_of(runner), seconds))
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
     return [
-        *asyncio.run(_check_programs(home, config, _environment_of(runner), seconds)),
+        *of_programs,
         check_cgroups(config.machine.cgroups, Path("/proc", str(runner or "self"))),
         _check_disk(home, config.load),
         of_config,
@@ -136,8 +140,9 @@ async def _check_programs(
     home: Home, config: Config, inherited: dict[str, str], seconds: float
 ) -> list[Finding]:
     # The programs are in sessions of their own, so only we can end them when we are told to go.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, signal.raise_signal, signal.SIGINT)
+    if task := asyncio.current_task():
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     async with asyncio.TaskGroup() as group:
         agents = Agents(home, config.agents)
         of_agents = group.create_task(check_agents(agents, config.agents, inherited, seconds))
