@@ -13,7 +13,7 @@ run: $(VENV)/.runtime
 	@exec scripts/tour.sh
 
 test: $(VENV)/.dev
-	$(TOOLS) codex grpcurl typescript
+	$(TOOLS) codex grpcurl
 	pytest --numprocesses 2 -m "not slow"
 
 test-full: $(VENV)/.dev

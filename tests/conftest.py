@@ -1,4 +1,5 @@
 import contextlib
+import gc
 
 import pytest
 from hypothesis import settings
@@ -12,6 +13,10 @@ collect_ignore = ["cluster"]  # Those run only when they are named, as by `make 
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks all the modules and tests again.
 
 
 @pytest.fixture

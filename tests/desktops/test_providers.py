@@ -135,6 +135,7 @@ async def test_it_listens_on_loopback_only_and_shows_no_secret(provider, monkeyp
     assert in_terminal(screen, password, f"env | grep -c -e API_KEY -e {password}") == "0"
 
 
+@pytest.mark.slow
 async def test_a_stop_ends_every_program_and_keeps_the_home_for_a_changed_start(provider, tmp_path):
     screen = await provider.start(ONE)
     nap = f"9999.{uuid.uuid4().int}"
@@ -166,6 +167,7 @@ async def test_the_next_server_adopts_it_and_another_home_cannot_touch_it(provid
     assert xprop(ours, "-root")
 
 
+@pytest.mark.slow
 async def test_ten_starts_at_once_get_a_screen_each(provider):
     specs = [Spec(str(number), 320, 240, PASSWORD) for number in range(10)]
 

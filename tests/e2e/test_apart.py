@@ -113,7 +113,9 @@ def stop_chat_midway(boss, http, number):
     ("addressed", "stop_signal"),
     [
         pytest.param(True, signal.SIGKILL, id="addresses in config.toml, parts killed"),
-        pytest.param(False, signal.SIGTERM, id="endpoints.json alone, parts stopped"),
+        pytest.param(
+            False, signal.SIGTERM, id="endpoints.json alone, parts stopped", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_the_journey_with_every_part_apart(boss, addressed, stop_signal):
@@ -138,6 +140,7 @@ def test_the_journey_with_every_part_apart(boss, addressed, stop_signal):
 
 
 @pytest.mark.parametrize("part", ["chat", "scheduler"])
+@pytest.mark.slow
 def test_up_leaves_out_a_part_that_already_runs_and_restarts_it_once_it_has_died(boss, part):
     configure(boss, ANY_PORTS)
     boss.serve(part)
@@ -153,6 +156,7 @@ def test_up_leaves_out_a_part_that_already_runs_and_restarts_it_once_it_has_died
         journey_over_http(boss, http)
 
 
+@pytest.mark.slow
 def test_up_says_how_to_start_a_part_that_is_set_to_run_apart(boss):
     configure(boss, f'{ANY_PORTS}[services]\nchat = "127.0.0.1:{free_ports(1)[0]}"')
 

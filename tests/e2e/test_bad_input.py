@@ -144,6 +144,7 @@ def test_with_no_server_a_command_says_how_to_start_one(boss, leftover):
 
 
 @pytest.mark.parametrize(("flag", "detach"), [("--port", ["-d"]), ("--http-port", [])])
+@pytest.mark.slow
 def test_a_port_in_use_fails_up_and_leaves_nothing(boss, flag, detach):
     stale = {"grpc": f"127.0.0.1:{free_ports(1)[0]}", "pids": {"runner": 1}}
     (boss.home / "endpoints.json").write_text(json.dumps(stale))
@@ -155,6 +156,7 @@ def test_a_port_in_use_fails_up_and_leaves_nothing(boss, flag, detach):
     assert_nothing_is_left(boss)
 
 
+@pytest.mark.slow
 def test_a_runner_that_cannot_start_takes_the_new_server_with_it(boss):
     (boss.home / "spool").write_text("in the way")
 

@@ -75,6 +75,7 @@ def five_in_line_across_a_crash(boss):
     once(boss, "STOPPED", "RUNNING", "STOPPED", "RUNNING")
 
 
+@pytest.mark.slow
 def test_two_of_five_run_and_the_rest_start_in_order_across_a_crash(equipped):
     five_in_line_across_a_crash(equipped)
 

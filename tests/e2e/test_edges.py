@@ -124,6 +124,7 @@ def test_the_depth_of_json(http):
     assert task_count(http) == before
 
 
+@pytest.mark.slow
 def test_a_command(boss, http):
     start, end = "text='", "'; echo ${#text}"
     filling = (MIB - len(start + end)) // 2

@@ -69,6 +69,7 @@ def test_a_growing_command_is_frozen_and_a_steady_one_passed_over(confined):
     assert "short of memory" in boss("logs", growing).stdout
 
 
+@pytest.mark.slow
 def test_an_agent_is_taken_off_and_goes_on_in_its_conversation_afterwards(confined):
     boss = confined
     options = ("-a", "scripted", "--access", "full", "--memory", "20M", "-p", "background")

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.checks import wait_until
 
 
@@ -27,6 +29,7 @@ def test_a_command_hears_a_test_and_then_of_the_queue(boss):
     ]
 
 
+@pytest.mark.slow
 def test_links_lead_to_the_public_url(boss):
     heard = boss.work / "heard"
     command = json.dumps(["sh", "-c", f'echo "$SHIFTBOSS_NOTIFICATION_LINK" >> {heard}'])

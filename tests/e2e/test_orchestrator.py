@@ -59,6 +59,7 @@ def start_task(title, command, **more):
     )
 
 
+@pytest.mark.slow
 def test_it_splits_a_job_hears_the_tasks_finish_and_goes_on_from_the_digest_alone(boss_up):
     boss = boss_up
     os.mkfifo(boss.work / "gate")

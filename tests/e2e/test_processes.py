@@ -55,6 +55,7 @@ def test_up_serves_from_a_private_home_and_down_leaves_nothing(boss):
     assert "was not running" in boss("down").stderr
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_running_tasks_to_the_next_up_and_else_stops_everything(boss):
     first = up_in_the_foreground(boss)
     id = boss.held("work")
@@ -72,7 +73,14 @@ def test_ctrl_c_leaves_running_tasks_to_the_next_up_and_else_stops_everything(bo
     assert_all_down(boss)
 
 
-@pytest.mark.parametrize("killed", [(), ("server",), ("server", "runner")], ids=str)
+@pytest.mark.parametrize(
+    "killed",
+    [
+        pytest.param(killed, marks=[pytest.mark.slow] if killed else [])
+        for killed in ((), ("server",), ("server", "runner"))
+    ],
+    ids=str,
+)
 def test_down_names_running_tasks_and_force_ends_only_those(boss, killed):
     boss.configure(machine="max_running = 2")
     boss.up()
@@ -95,6 +103,7 @@ def test_down_names_running_tasks_and_force_ends_only_those(boss, killed):
     assert ["was shut down" in task["endReason"] for task in ended] == [True, True]
 
 
+@pytest.mark.slow
 def test_a_new_runner_is_not_handed_queued_tasks_only_to_end_them(boss):
     boss.up()
     boss.wait_for(boss.held("work"), state=RUNNING)
@@ -147,6 +156,7 @@ def test_a_recorded_pid_that_now_is_another_program_is_left_alone(boss):
         assert_all_down(boss)
 
 
+@pytest.mark.slow
 def test_a_long_log_is_set_aside_at_the_next_start(boss):
     log = boss.home / "logs" / "server.log"
     log.parent.mkdir()

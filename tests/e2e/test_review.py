@@ -90,6 +90,7 @@ def repository(fleet, tmp_path):
     return fleet.enter(tmp_path / "mon dépôt", {"README": "hello\n", "notes.txt": "first\n"})
 
 
+@pytest.mark.slow
 def test_twenty_agents_at_once_each_leave_their_own_work_alone(fleet, repository, tmp_path):
     def script(n):
         together = (f"run touch {tmp_path}/ready-{n}", f"wait {tmp_path}/go")
@@ -140,6 +141,7 @@ def test_work_is_reviewed_merged_and_archived_and_stays_findable(fleet, reposito
     assert git(repository, "show", f"{again.branch}:copy.txt") == "second"
 
 
+@pytest.mark.slow
 def test_a_chain_gets_stacked_pull_requests_and_nothing_is_pushed_before(fleet, repository):
     origin = add_origin(repository, repository.with_name("origin.git"))
     gh = FakeGh(fleet.boss.bin, origin)

@@ -6,10 +6,13 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+import pytest
+
 from tests.support import programs
 from tests.support.checks import require
 
 
+@pytest.mark.slow
 def test_the_example_creates_follows_and_searches(boss, tmp_path):
     try:
         node, packages = programs.installed("node"), programs.installed("typescript").parents[1]

@@ -95,6 +95,7 @@ def test_a_limit_is_waited_out_with_nobody_there(boss, tmp_path):
     assert (boss.task(id)["runCount"], (tmp_path / "awake").exists()) == (2, True)
 
 
+@pytest.mark.slow
 def test_approve_alone_goes_through_the_requests_on_a_terminal(boss, tmp_path):
     scripts = ("ask touch a", "ask touch a", "ask touch b", "ask touch c \x1b]0;; touch d\x07")
     ids = [queue(boss, script, "-C", tmp_path) for script in scripts]
