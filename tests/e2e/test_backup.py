@@ -164,7 +164,6 @@ def test_nothing_is_torn_down_told_or_woken_before_the_release(boss, new, file, 
     boss("down", "--force")
     boss("backup", file)
     new("restore", file)
-    shutil.copytree(boss.bin, new.bin, symlinks=True, dirs_exist_ok=True)
     told = heard.read_text()
 
     new.up()("archive", done)

@@ -124,7 +124,6 @@ def test_the_depth_of_json(http):
     assert task_count(http) == before
 
 
-@pytest.mark.slow
 def test_a_command(boss, http):
     start, end = "text='", "'; echo ${#text}"
     filling = (MIB - len(start + end)) // 2
@@ -142,13 +141,13 @@ def test_a_command(boss, http):
 
 
 def test_an_agents_prompt_and_message(boss, http):
-    id = boss("run", "-a", "scripted", "--access", "full", "-", input="Q" * MIB).stdout.strip()
+    id = boss("run", "-a", "scripted", "--access", "full", "-", input="Y" * MIB).stdout.strip()
     boss("wait", id)
     boss("send", id, "-", input="Z" * MIB)
     boss("wait", id)
 
     said = boss("logs", id).stdout  # The agent says each back.
-    assert (said.count("Q"), said.count("Z")) == (2 * MIB, 2 * MIB)
+    assert (said.count("Y"), said.count("Z")) == (2 * MIB, 2 * MIB)
     before = boss.task(id)
     assert "1 MiB" in boss.refusal("send", id, "-", input="Z" * (MIB + 1))
     assert_refused(http.post(f"/v1/tasks/{id}:send", json={"text": "Z" * (MIB + 1)}), 400, "1 MiB")
@@ -162,7 +161,7 @@ def test_a_query(boss, http):
     def search(characters):
         return http.get("/v1/search", params={"query": "😀" * characters})
 
-    assert [search(characters).json()["total"] for characters in (2, 200)] == [1, 1]
+    assert [search(characters).json()["total"] for characters in (2, 200)] == [100, 1]
     for characters in (0, 1, 201, 2000):
         assert_refused(search(characters), 400, "2 to 200 characters")
 
