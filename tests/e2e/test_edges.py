@@ -245,6 +245,7 @@ def test_the_queue(boss, http):
     assert "100,000" in boss.refusal("run", "-a", "shell", "true")
     assert "100,000" in boss.refusal("retry", failed)
     assert (task_count(http), boss.task(failed)["state"]) == (before, "TASK_STATE_FAILED")
-    assert last in boss("ps").stdout or "100,000" in boss("ps").stdout
+    listed = boss("ps")
+    assert f"{before - len(listed.stdout.splitlines()[1:]):,} more" in listed.stderr
     boss("cancel", last)
     boss.shell("true")
