@@ -108,7 +108,8 @@ def test_a_grpc_message(boss, http, compression):
         assert Task.FromString(create(message_of(MESSAGE_BYTES), metadata=token)).id
         before = task_count(http)
         for size in (MESSAGE_BYTES + 1, FAR_PAST_BYTES):
-            with refused("RESOURCE_EXHAUSTED", str(MESSAGE_BYTES)):
+            # The words are gRPC's, which names no size for what it had to unpack.
+            with refused("RESOURCE_EXHAUSTED", "larger than max" if compression else "4194304"):
                 create(message_of(size), metadata=token)
     assert task_count(http) == before
 

@@ -165,8 +165,8 @@ class Instance:
     def close(self):
         self("down", "--force", status=None)
         for process in self._started:
-            process.kill()
-            process.communicate()
+            with process:  # Closes its pipes, if a test has not read them to their end.
+                process.kill()
 
 
 def is_gone(process):
