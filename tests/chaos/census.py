@@ -49,10 +49,11 @@ def members(site):
 
 def running_desktops(site):
     """Count the X servers that have a session. One whose session was killed is on its way out."""
-    count = 0
-    for member in members(site):
+    count, found = 0, members(site)
+    sessions = {member.process.pid for member in found if member.role == "desktop session"}
+    for member in found:
         with contextlib.suppress(psutil.Error):
-            count += member.role == "X server" and member.process.ppid() != 1
+            count += member.role == "X server" and member.process.ppid() in sessions
     return count
 
 

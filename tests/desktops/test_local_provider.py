@@ -69,6 +69,24 @@ os.killpg(0, 9)
     assert xprop((await provider.survey())["1"], "-root")
 
 
+async def test_a_launch_that_was_cut_short_does_not_become_a_second_session(provider, monkeypatch):
+    launchers = []
+
+    def stall(command, env, **_):
+        launchers.append(subprocess.Popen(["sleep", "600"], env=env))
+        raise RuntimeError("The server is killed here.")
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+        patch.setattr(subprocess, "run", stall)
+        await provider.start(ONE)
+
+    await provider.start(ONE)
+
+    with launchers[0] as launcher:
+        launcher.terminate()
+    assert launcher.returncode == -signal.SIGKILL
+
+
 async def test_a_process_that_got_its_pid_is_neither_adopted_nor_touched(provider, folder):
     await provider.start(ONE)
     _, *when = (folder / layout.LEADER).read_text().split()

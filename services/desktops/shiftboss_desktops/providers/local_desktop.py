@@ -60,6 +60,7 @@ class LocalDesktop:
             xauthority = keys.xauthority(keys.new_cookie(), display)
             write_private(self._folder / layout.XAUTHORITY, xauthority)
             self._display.write_text(str(display))
+            self._leader.touch()  # Or `stop` would miss a session that is not on record yet.
             arguments = map(str, (self._folder, display, spec.width, spec.height))
             subprocess.run(
                 [sys.executable, "-S", "-m", "guest.on_host", *arguments],
