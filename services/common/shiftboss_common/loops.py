@@ -71,7 +71,7 @@ async def keep_running(what: str, attempt: Callable[[], Awaitable[None]]) -> Non
         except Exception as error:
             if task.cancelling():
                 raise asyncio.CancelledError from error
-            cause = _expected_cause(error)
+            cause = expected_cause(error)
             if (cause or repr(error)) != logged or began - logged_at > _REPEAT_LOG_SECONDS:
                 logged, logged_at = cause or repr(error), began
                 _log.warning("retrying", what=what, cause=logged, exc_info=cause is None)
@@ -100,7 +100,11 @@ async def in_background(*loops: Loop) -> AsyncIterator[None]:
         raise
 
 
-def _expected_cause(error: Exception) -> str | None:
+def expected_cause(error: Exception) -> str | None:
+    """Return the words for a fault from outside, or None for a bug, whose traceback is wanted."""
+    if isinstance(error, ExceptionGroup):
+        causes = [expected_cause(one) for one in error.exceptions]
+        return None if None in causes else causes[0]
     if isinstance(error, grpc.aio.AioRpcError):
         return f"{error.code().name}: {error.details()}"
     return str(error) if isinstance(error, ShiftbossError | OSError) else None

@@ -13,6 +13,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import task_pb2, work_pb2
 from shiftboss_common.disks import is_disk_full
 from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.loops import expected_cause
 from shiftboss_common.text import encodable
 from shiftboss_runner import environment, projects, side_commands
 from shiftboss_runner.endings import exit_words, mishap
@@ -98,7 +99,7 @@ async def save(run: Run) -> str:
     try:
         await run.with_space(commit)
     except Exception as error:  # Whatever it is, the run must still end.
-        trace = not is_disk_full(error)
+        trace = expected_cause(error) is None
         _log.warning("could not save a run's work", run=run.id, cause=str(error), exc_info=trace)
         fate = "is lost with its pod" if run.facilities.in_pod else f"stays in {work.task.worktree}"
         problem = encodable(f"What the task left could not be committed, and {fate}. {error}")

@@ -9,8 +9,8 @@ from pathlib import Path
 import structlog
 
 from shiftboss.internal.runner.v1 import depot_pb2
-from shiftboss_common.disks import is_disk_full
 from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.loops import expected_cause
 from shiftboss_runner.repos import worktrees
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.run import Run
@@ -73,7 +73,7 @@ async def return_work(run: Run, work: Work | None) -> bool:
     except CannotTravel:
         return False
     except Exception as error:  # Whatever it is, the run must still end.
-        trace = not is_disk_full(error)
+        trace = expected_cause(error) is None
         _log.warning("could not return a run's work", run=run.id, cause=str(error), exc_info=trace)
         fate = "is lost with its pod" if run.facilities.in_pod else f"stays on {machine}"
         run.note(f"The task's work could not be sent to the server, and {fate}. {error}")
