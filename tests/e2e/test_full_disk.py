@@ -236,11 +236,12 @@ def test_an_agent_that_says_too_much_meanwhile_waits_and_loses_nothing(small):
     assert [small.json("find", f"{n}54321")["total"] for n in (10, 17, 23)] == [1, 1, 1]
 
 
-def test_items_that_went_with_the_runner_are_said_to_be_missing(small):
+@EITHER_KIND
+def test_items_that_went_with_the_runner_are_said_to_be_missing(small, files):
     full = small.work / "full"
     id = agent(small.up(), f"wait {full}\nstream 300 0\nwait never")
     small.wait_for(id, state=RUNNING)
-    small.disk.fill()
+    small.disk.fill(files=files)
     full.touch()
     wait_until(lambda: any(small.home.glob("spool/*/items.held")))
 
@@ -249,6 +250,30 @@ def test_items_that_went_with_the_runner_are_said_to_be_missing(small):
     small.up()("wait", id)
 
     wait_until(lambda: "left out here: the disk was full" in small("logs", id).stdout)
+
+
+@pytest.mark.parametrize("messages", [[], ["say " + "long " * 2000]], ids=["end", "message"])
+def test_an_agent_neither_ends_nor_takes_a_message_while_items_are_held(roomy, small, messages):
+    pool.listen(roomy)
+    pool.join(roomy, small, "air")
+    full, done = small.work / "full", small.work / "done"
+    id = agent(small, f"wait {full}\nstream 300 0\nrun touch {done}", "--machine", "air")
+    roomy.wait_for(id, state=RUNNING)
+    for message in messages:
+        roomy("send", id, message)
+
+    small.disk.fill(files=True)
+    full.touch()
+    wait_until(done.exists)
+    assert_all_rest(small)
+    task = roomy.task(id)
+    assert (task["state"], task["queuedMessageCount"]) == (RUNNING, len(messages))
+    small.kill("runner")
+    small.disk.free()
+    small("up", "-d")
+
+    roomy("wait", id)
+    assert [text for text in texts(roomy, id, "user") if text in messages] == messages
 
 
 @EITHER_KIND

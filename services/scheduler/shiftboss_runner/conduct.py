@@ -129,6 +129,7 @@ async def _see_to_report(run: Run, work: Work) -> None:
         await _return_work(run, report)
     run.settled.set()
     # Items first: whoever waits for the task looks at its output next.
+    await run.secure_items()
     await run.facilities.courier.flush(run.feed)
     state = enum_word(runner_pb2.RunState, report.state)
     exit_code = {"exit_code": report.exit_code} if report.HasField("exit_code") else {}

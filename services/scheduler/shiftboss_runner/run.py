@@ -159,14 +159,20 @@ class Run:
         """Repeat a step for as long as it meets a full disk, unless the run is stopped."""
         return await once_there_is_space(step, self.stopping)
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, give_up: asyncio.Event | None = None) -> None:
         """Return once the spool holds nothing in memory that a full disk did not take."""
 
         async def attempt() -> None:
             self.spool.catch_up()
 
-        await once_there_is_space(attempt)
+        await once_there_is_space(attempt, give_up)
         self.notice()
+
+    async def secure_items(self) -> None:
+        """Return once every item would outlast this runner, or once the run is stopped."""
+        if self.spool.items.held_bytes:
+            with contextlib.suppress(OSError):
+                await self.catch_up(self.stopping)
 
     def notice(self) -> None:
         """Say that the spool has something new for chat."""

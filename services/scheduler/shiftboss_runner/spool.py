@@ -25,7 +25,8 @@ _REPORT = "report"
 _PROGRESS = "progress"
 _SETTLED = "settled"
 _ITEMS = "items"
-_HELD = "items.held"  # There while items are in memory only.
+# One empty file, which is renamed while items are in memory only: a full disk may take no new one.
+_WHOLE, _HELD = "items.whole", "items.held"
 _LENGTH = struct.Struct("<I")
 
 
@@ -42,6 +43,7 @@ class Spool:
     def create(self) -> None:
         self.require_space()
         self.folder.mkdir(mode=0o700, exist_ok=True)
+        (self.folder / _WHOLE).touch()
         self.save_assignment()
 
     def require_space(self) -> None:
@@ -53,13 +55,12 @@ class Spool:
         self.items.append(writes)
         if self.items.held_bytes:
             self.is_behind.set()
-            with contextlib.suppress(OSError):  # Most full disks still take an empty file.
-                (self.folder / _HELD).touch()
+            self._rename(_WHOLE, _HELD)
 
     def catch_up(self) -> None:
         """Write what is held, or raise."""
         self.items.write_held()
-        (self.folder / _HELD).unlink(missing_ok=True)
+        self._rename(_HELD, _WHOLE)
         for name, content in list(self._held.items()):
             self._write(name, content)
             del self._held[name]
@@ -67,9 +68,7 @@ class Spool:
 
     def take_loss(self) -> bool:
         """Return, once, whether items were still held when the last runner stopped."""
-        if lost := (self.folder / _HELD).exists():
-            (self.folder / _HELD).unlink()
-        return lost
+        return self._rename(_HELD, _WHOLE)
 
     def save_assignment(self) -> None:
         public = Assignment()
@@ -125,6 +124,13 @@ class Spool:
         with contextlib.suppress(OSError):
             (self.folder / _ASSIGNMENT).unlink()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _rename(self, name: str, new_name: str) -> bool:
+        try:
+            (self.folder / name).rename(self.folder / new_name)
+        except OSError:
+            return False
+        return True
 
     def _read_report(self, name: str) -> RunReport | None:
         try:

@@ -68,6 +68,10 @@ class Turns:
     async def _hold(self, opening: Opening) -> RunReport | None:
         """Hold one turn, and return the run's ending if that was it."""
         text = self._dialogue.record(opening)
+        # The scheduler forgets a message that the agent has taken in, so this is its only copy.
+        await self._run.secure_items()
+        if self._run.stopping.is_set():
+            return None
         self._asker.denials.clear()
         self._interrupted, self.under_way = False, True
         self._progress.begin_turn(opening.message.id if opening.message else "")
