@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import signal
 
 import pytest
 from hypothesis import settings
@@ -13,6 +14,11 @@ collect_ignore = ["cluster"]  # Those run only when they are named, as by `make 
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # A script's background job ignores Ctrl-C, and so would every command that a test starts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

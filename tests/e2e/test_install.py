@@ -21,12 +21,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 ROOT = Path(__file__).parents[2]
 PARTS = ("access", "load", "desktops", "scheduler", "chat", "gateway", "runner")
-# A suite that was started in the background ignores Ctrl-C, and its children would inherit that.
-HEEDING_CTRL_C = (
-    "import os, signal, sys;"
-    "signal.signal(signal.SIGINT, signal.SIG_DFL);"
-    "os.execv(sys.argv[1], sys.argv[1:])"
-)
 
 
 def run(*command, **options):
@@ -111,7 +105,7 @@ def take_the_tour(checkout):
     command = [require_program("make"), "run", f"PYTHON={Path(sys.executable).resolve()}"]
     printed = ""
     with subprocess.Popen(
-        [sys.executable, "-c", HEEDING_CTRL_C, *command],
+        command,
         cwd=checkout,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
