@@ -1,12 +1,11 @@
 """InvitationService over gRPC."""
 
-import asyncio
-
 from shiftboss.access.v1 import invitations_pb2 as pb
 from shiftboss.access.v1 import invitations_pb2_grpc
 from shiftboss_access.invitations import Invitations
 from shiftboss_common.guard import current_caller
 from shiftboss_common.interceptor import Context
+from shiftboss_common.loops import to_its_end
 from shiftboss_common.serving import Binding
 
 
@@ -33,5 +32,5 @@ class InvitationServicer(invitations_pb2_grpc.InvitationServiceServicer):
         self, request: pb.RevokeMachineRequest, context: Context
     ) -> pb.RevokeMachineResponse:
         # A caller that hangs up must not leave a machine with half of its tokens.
-        revoked = await asyncio.shield(self._invitations.revoke_machine(request.machine))
+        revoked = await to_its_end(self._invitations.revoke_machine(request.machine))
         return pb.RevokeMachineResponse(token_ids=revoked)

@@ -1,5 +1,6 @@
 """The `shiftboss` command: finds the subcommand, and turns its errors into one sentence."""
 
+import errno
 import importlib
 import sys
 from typing import Any
@@ -96,4 +97,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         # Stored text can be in any script, whatever this terminal's encoding is.
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
-    cli(prog_name="shiftboss")
+    try:
+        cli(prog_name="shiftboss")
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        sys.exit(1)  # Not even the error could be written.

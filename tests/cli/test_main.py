@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import shlex
@@ -9,7 +10,7 @@ import click
 import pytest
 
 from shiftboss_cli import commands
-from shiftboss_cli.main import cli
+from shiftboss_cli.main import cli, main
 from tests.support.checks import require_program
 from tests.support.instance import PROGRAM, Instance, free_ports
 
@@ -104,7 +105,7 @@ def test_bash_completes_commands_options_and_choices(tmp_path, typed, offered):
 
 QUICK_COMMANDS = """
 import contextlib, sys
-from shiftboss_cli.main import cli
+from shiftboss_cli.main import cli, main
 
 for line in ("--help", "run x", "ps", "show 1", "logs -f 1", "wait", "cancel 1", "find xy", "load",
              "token list", "completion fish", "pause 1", "edit 1 --heavy", "machines",
@@ -134,3 +135,15 @@ def test_quick_commands_import_no_server_code(tmp_path):
     libraries = {"sqlmodel", "sqlalchemy", "pydantic", "starlette", "uvicorn", "alembic", "acp"}
     services = {f"shiftboss_{name}" for name in ("load", "scheduler", "chat", "access", "gateway")}
     assert set(done.stdout.splitlines()[-1].split()) & (libraries | services) == set()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_an_error_that_a_full_disk_does_not_take_is_still_no_traceback(monkeypatch):
+    with Path("/dev/full").open("wb", buffering=0) as full:
+        monkeypatch.setattr(sys, "stderr", io.TextIOWrapper(full, write_through=True))
+        monkeypatch.setattr(sys, "argv", ["shiftboss", "nonsense"])
+
+        with pytest.raises(SystemExit) as ended:
+            main()
+
+    assert ended.value.code == 1

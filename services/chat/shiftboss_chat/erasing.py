@@ -11,7 +11,7 @@ from shiftboss_chat import deletion
 from shiftboss_chat.indexing import Indexer
 from shiftboss_chat.recorder import Recorder
 from shiftboss_common.clock import Clock
-from shiftboss_common.loops import Signal, keep_running
+from shiftboss_common.loops import Signal, keep_running, to_its_end
 from shiftboss_common.storage import Database
 from shiftboss_common.times import to_micros
 
@@ -45,7 +45,7 @@ class Eraser:
             await self._recorder.commit(lambda db: deletion.withdraw(db, conversation_id, now))
             self._withdrawn.fire()  # If the caller hangs up, the loop finishes the work.
 
-        await asyncio.shield(withdraw())
+        await to_its_end(withdraw())
         await self._erase()
 
     async def run(self) -> None:

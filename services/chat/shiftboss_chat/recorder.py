@@ -1,6 +1,5 @@
 """The one way in for changes to conversations, and the way out for those who follow them."""
 
-import asyncio
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence, Set
 from functools import partial
@@ -12,7 +11,7 @@ from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite
 from shiftboss_chat import approvals, timeline, writing
 from shiftboss_chat.importing.live import note_continued, note_live
 from shiftboss_common.clock import Clock
-from shiftboss_common.loops import Signal
+from shiftboss_common.loops import Signal, to_its_end
 from shiftboss_common.storage import Database
 from shiftboss_common.times import to_timestamp
 
@@ -106,4 +105,4 @@ class Recorder:
                     signal.fire()
 
         # A write goes through even if its caller hangs up, so its watchers must still be woken.
-        await asyncio.shield(commit_and_wake())
+        await to_its_end(commit_and_wake())

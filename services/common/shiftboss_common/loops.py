@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 import structlog
 
 from shiftboss_common.errors import ShiftbossError
 
+T = TypeVar("T")
 Loop = Callable[[], Coroutine[Any, Any, None]]
 
 _log = structlog.get_logger()
@@ -19,6 +20,7 @@ _LAST_RETRY_SECONDS = 1.0
 _REPEAT_LOG_SECONDS = 300
 _READ_SECONDS = 0.05
 _BURST_READS = 10
+_abandoned: set[asyncio.Task[Any]] = set()  # The event loop holds its tasks only weakly.
 
 
 class Signal:
@@ -98,6 +100,26 @@ async def in_background(*loops: Loop) -> AsyncIterator[None]:
             error = errors.exceptions[0]
             raise error from error.__cause__
         raise
+
+
+async def to_its_end(work: Coroutine[Any, Any, T]) -> T:
+    """Await work that must go on even if its caller hangs up."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        _abandoned.add(task)
+        task.add_done_callback(_forget)
+        raise
+    return task.result()
+
+
+def _forget(task: asyncio.Task[Any]) -> None:
+    _abandoned.remove(task)
+    if not task.cancelled() and isinstance(error := task.exception(), Exception):
+        cause = expected_cause(error)
+        trace = error if cause is None else None
+        _log.warning("failed after its caller left", cause=cause or repr(error), exc_info=trace)
 
 
 def expected_cause(error: Exception) -> str | None:

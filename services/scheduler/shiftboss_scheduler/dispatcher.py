@@ -1,6 +1,5 @@
 """Runs every change of the queue, and after each one a pass that starts whatever now fits."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
@@ -10,7 +9,7 @@ from sqlalchemy import Connection
 
 from shiftboss.internal.runner.v1.runner_pb2 import RunState
 from shiftboss_common.clock import Clock
-from shiftboss_common.loops import Signal
+from shiftboss_common.loops import Signal, to_its_end
 from shiftboss_common.storage import Database
 from shiftboss_scheduler.callers import restrained
 from shiftboss_scheduler.census import Census
@@ -109,7 +108,7 @@ class Dispatcher:
             return answer
 
         # The write goes through even if the caller hangs up, and so must its orders.
-        return await asyncio.shield(commit_and_send())
+        return await to_its_end(commit_and_send())
 
     def wake(self) -> None:
         """Ask for a pass, since the pool has changed."""

@@ -18,6 +18,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common import requests
 from shiftboss_common.clock import sleep
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError, Unavailable
+from shiftboss_common.loops import to_its_end
 from shiftboss_scheduler.change import archive, chores, filing, lifecycle, work
 from shiftboss_scheduler.change.passes import described
 from shiftboss_scheduler.change.transaction import Transaction
@@ -112,7 +113,7 @@ class Reviews:
             return result
 
         # The runner does it even if the caller hangs up, so it must be recorded then too.
-        _checked(await asyncio.shield(send_and_record()))
+        _checked(await to_its_end(send_and_record()))
 
     async def _send(self, errand: Errand) -> ErrandResult:
         line = self._dispatcher.pool.open_line(errand.machine)

@@ -1,6 +1,5 @@
 """Standing rules, none of which changes until the access service has checked a passkey."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Iterator
 from typing import TYPE_CHECKING
@@ -22,7 +21,7 @@ from shiftboss_common.errors import (
     Unavailable,
 )
 from shiftboss_common.links import Link
-from shiftboss_common.loops import Signal
+from shiftboss_common.loops import Signal, to_its_end
 from shiftboss_scheduler.change.rules import Change, apply, vetted
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.store import rules, workspaces
@@ -108,7 +107,7 @@ class Rulebook:
         with self._asking() as access:
             await access.RedeemChallenge(request, timeout=_CALL_SECONDS)
         # The write goes through even if the caller hangs up, and watchers must hear of it.
-        return await asyncio.shield(commit_and_tell())
+        return await to_its_end(commit_and_tell())
 
     @contextlib.contextmanager
     def _asking(self) -> Iterator["ChallengeServiceAsyncStub"]:

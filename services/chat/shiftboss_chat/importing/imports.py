@@ -14,7 +14,7 @@ from shiftboss_chat.importing.planner import Planner
 from shiftboss_chat.importing.plans import Plan
 from shiftboss_chat.recorder import Recorder
 from shiftboss_common.clock import Clock
-from shiftboss_common.loops import Signal
+from shiftboss_common.loops import Signal, to_its_end
 from shiftboss_common.storage import Database
 
 WORKER_IDLE_SECONDS = 5
@@ -50,7 +50,7 @@ class Imports:
 
     async def commit(self, machine: str, pieces: deque[bytes]) -> Receipt:
         # A caller that hangs up must not give up the turn while its write is still under way.
-        return await asyncio.shield(self._commit(machine, pieces))
+        return await to_its_end(self._commit(machine, pieces))
 
     async def settings(self) -> ImportSettings:
         return await self._database.read(store.settings)
@@ -60,7 +60,7 @@ class Imports:
             await self._database.write(partial(store.set_settings, given=settings))
             self._settings_changed.fire()
 
-        await asyncio.shield(write_and_tell())
+        await to_its_end(write_and_tell())
 
     async def watch_settings(self) -> AsyncIterator[ImportSettings]:
         sent = None

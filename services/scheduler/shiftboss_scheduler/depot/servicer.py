@@ -11,6 +11,7 @@ from shiftboss_common import bundles
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.guard import current_caller
 from shiftboss_common.interceptor import Context
+from shiftboss_common.loops import to_its_end
 from shiftboss_common.tokens import Caller
 from shiftboss_scheduler.change import filing, hauls
 from shiftboss_scheduler.change.transaction import Transaction
@@ -77,7 +78,7 @@ class DepotServicer(DepotServiceServicer):
             raise InvalidArgument("A task's refs must name commits.")
         self._sweeper.count_upload(manifest.size_bytes)
         # Shielded, so that a caller that hangs up leaves no half of its refs.
-        moved = await asyncio.shield(self._move_refs(depot, current_caller(), manifest))
+        moved = await to_its_end(self._move_refs(depot, current_caller(), manifest))
         return depot_pb2.UploadBundleResponse(moved=moved)
 
     async def _admit(self, ticket: Ticket) -> tuple[Depot, Rights]:
