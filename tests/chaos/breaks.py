@@ -40,15 +40,16 @@ class Break:
 
 BREAKS = {
     "no task lost": Break(
-        "the scheduler deletes its write-ahead log when it starts",
-        f"{_SCHEDULER}/service.py",
+        "some new tasks are taken for repeats of the request before",
+        f"{_SCHEDULER}/change/admission.py",
         {
-            "    async with open_database(": """\
-    home.path.joinpath("scheduler.db-wal").unlink(missing_ok=True)
-    async with open_database("""
+            "    if earlier := tasks.ids_for_request(tx.db, request_id):\n": """\
+    if str(request_id).endswith("2"):
+        request_id = f"{request_id[:-1]}1"
+    if earlier := tasks.ids_for_request(tx.db, request_id):
+"""
         },
-        "kill server",
-        faults=2,
+        faults=10,
     ),
     "no task ended without cause": Break(
         "a new runner gives up the commands that it should adopt",
@@ -81,15 +82,18 @@ BREAKS = {
         faults=1,
     ),
     "no command run twice": Break(
-        "a new runner takes the runs that it finds for ones that never began",
-        f"{_RUNNER}/runner.py",
-        {"if began or rebooted or spool.saved_report():": "if rebooted:"},
-        "kill runner",
+        "a command that was cut short is restarted, as an agent that crashed is",
+        f"{_SCHEDULER}/change/reports.py",
+        {"if task.failure_code in MISHAPS:": "if not task.HasField('exit_code'):"},
+        "kill keeper",
+        faults=10,
     ),
     "no limit exceeded": Break(
         "a machine is full one task too late",
         f"{_SCHEDULER}/decide/model.py",
         {"len(self.running) >= self.max_running": "len(self.running) > self.max_running"},
+        "kill runner",  # So that work piles up.
+        faults=15,
     ),
     "no process left": Break(
         "a keeper ends nothing that its command has left",
@@ -131,7 +135,7 @@ BREAKS = {
     "no crash": Break(
         "a server that is down counts as a bug",
         f"{_COMMON}/loops.py",
-        {"cause = _expected_cause(error)": "cause = None"},
+        {"exc_info=cause is None)": "exc_info=True)"},
         "kill server",
         faults=1,
     ),
