@@ -89,10 +89,9 @@ BREAKS = {
         faults=10,
     ),
     "no limit exceeded": Break(
-        "a machine is full one task too late",
-        f"{_SCHEDULER}/decide/model.py",
-        {"len(self.running) >= self.max_running": "len(self.running) > self.max_running"},
-        "kill runner",  # So that work piles up.
+        "a workspace is full one task too late",
+        f"{_SCHEDULER}/decide/rules.py",
+        {"in_workspace[shape.workspace]) < limit:": "in_workspace[shape.workspace]) <= limit:"},
         faults=15,
     ),
     "no process left": Break(
