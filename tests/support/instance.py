@@ -1,5 +1,6 @@
 """A whole Shiftboss in processes of its own, driven through its command line as a user would."""
 
+import atexit
 import contextlib
 import itertools
 import json
@@ -179,20 +180,21 @@ def is_gone(process):
 
 
 # Below the range from which the system picks for port 0, or a server could take one meanwhile.
-# Each pytest worker has a stretch of its own.
-_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-_PORTS = itertools.count(20_000 + 200 * _WORKER)
+_PORTS = itertools.count(20_000)
 
 
 def free_ports(count):
-    """Return distinct loopback ports that nothing listens on."""
+    """Return loopback ports that nothing listens on, and that no other test process is given."""
     ports = []
     while len(ports) < count:
-        with (
-            contextlib.suppress(OSError),
-            socket.create_server(("127.0.0.1", next(_PORTS))) as held,
-        ):
-            ports.append(held.getsockname()[1])
+        port = next(_PORTS)
+        with contextlib.suppress(OSError), contextlib.ExitStack() as unless_free:
+            # The same number in UDP claims the port, also while the server that has it is down.
+            claim = unless_free.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            claim.bind(("127.0.0.1", port))
+            socket.create_server(("127.0.0.1", port)).close()
+            atexit.register(unless_free.pop_all().close)
+            ports.append(port)
     return ports
 
 
