@@ -100,9 +100,18 @@ def test_an_agents_commit_comes_back(cluster, namespace, left, boss):
     wait_until(lambda: not left())
 
 
-def test_the_full_image_has_four_agents_and_claude_commits_in_it(cluster, namespace, boss):
-    cluster_images.build_with_agents(cluster.folder / "agents.tar")
-    cluster.load(cluster.folder / "agents.tar")
+# Its scope puts it before `cluster`, on whose network nothing can be downloaded.
+@pytest.fixture(scope="module")
+def full_image(shared_cluster):
+    archive = shared_cluster.folder / "agents.tar"
+    cluster_images.build_with_agents(archive)
+    return archive
+
+
+def test_the_full_image_has_four_agents_and_claude_commits_in_it(
+    full_image, cluster, namespace, boss
+):
+    cluster.load(full_image)
     model = "import sys; sys.path[0] = '/opt'; from tests.support.mock_model import main; main()"
     agent = f"""
         [agents.claude]
