@@ -28,6 +28,7 @@ from shiftboss_load.settings import LoadSettings
 from shiftboss_scheduler.decide.model import Policy
 from shiftboss_scheduler.service import open_scheduler
 from shiftboss_scheduler.settings import SchedulerSettings
+from tests.scheduler.chiefs import Chief
 from tests.scheduler.standings import standing
 from tests.support.checks import eventually
 
@@ -319,3 +320,8 @@ async def rig(host, home, clock):
     rig = Rig(host, home, clock)
     yield rig
     rig.disconnect()
+
+
+@pytest.fixture
+async def chief(rig):
+    return Chief(await rig.start())

@@ -1,17 +1,14 @@
 import asyncio
-import re
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from shiftboss.access.v1.roles_pb2 import ROLE_ORCHESTRATOR
 from shiftboss.load.v1 import load_pb2, load_pb2_grpc
-from shiftboss.scheduler.v1 import board_pb2, board_pb2_grpc, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1 import orchestrator_pb2 as pb
+from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.approval_pb2 import APPROVAL_KIND_COMMAND, Approval
-from shiftboss.scheduler.v1.column_pb2 import COLUMN_LATER, COLUMN_NEXT
-from shiftboss.scheduler.v1.pause_pb2 import ACTOR_ORCHESTRATOR, ACTOR_PERSON, ACTOR_SCHEDULER
+from shiftboss.scheduler.v1.column_pb2 import COLUMN_LATER
+from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON
 from shiftboss.scheduler.v1.rule_pb2 import Rule
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from shiftboss.scheduler.v1.workspaces_pb2 import (
@@ -20,85 +17,14 @@ from shiftboss.scheduler.v1.workspaces_pb2 import (
     GetWorkspaceRequest,
     UpdateWorkspaceRequest,
 )
-from shiftboss_common.quoting import NOTICE
 from shiftboss_common.storage import open_database
-from shiftboss_common.text import enum_word
 from shiftboss_common.tokens import Signer
 from shiftboss_scheduler.notify import sources
 from shiftboss_scheduler.notify.targets import Progress
-from shiftboss_scheduler.orchestration import digest
-from shiftboss_scheduler.orchestration.news import News
 from shiftboss_scheduler.service import MIGRATIONS
 from shiftboss_scheduler.store import events, orchestrators, rules
+from tests.scheduler.chiefs import Chief
 from tests.support.checks import refused
-
-
-class Chief:
-    """Plays the orchestrator's runs."""
-
-    def __init__(self, rig, workspace="default"):
-        self.rig, self.workspace, self.runs = rig, workspace, 0
-
-    async def start(self, message="", request_id="", **settings):
-        request = pb.StartOrchestratorRequest(
-            id=self.workspace,
-            orchestrator={"agent": "codex", "directory": "/a", **settings},
-            message=message,
-            request_id=request_id,
-        )
-        started = await self.rig.spaces.StartOrchestrator(request)
-        self.id = started.task
-        return started
-
-    async def idle(self, **settings):
-        await self.start(**settings)
-        await self.turn()
-
-    async def begin_turn(self):
-        self.runs += 1
-        self.assignment = await self.rig.runner.assigned(self.id, self.runs)
-        return self.assignment
-
-    async def end_turn(self, state="SUCCEEDED", **report):
-        taken = {"taken_message": self.assignment.order.message.id, "agent_conversation_id": "talk"}
-        await self.rig.runner.end(self.id, state, **taken | report)
-
-    async def turn(self):
-        await self.begin_turn()
-        await self.end_turn()
-        return self.assignment
-
-    async def news(self):
-        message = (await self.turn()).order.message
-        assert message.actor == ACTOR_SCHEDULER
-        return without_marks(message.text).splitlines()[2:]
-
-    async def get(self):
-        return await self.rig.spaces.GetOrchestrator(pb.GetOrchestratorRequest(id=self.workspace))
-
-    async def state(self):
-        return enum_word(pb.OrchestratorState, (await self.get()).state)
-
-    async def set(self, **settings):
-        request = pb.UpdateOrchestratorRequest(
-            orchestrator={"workspace": self.workspace, **settings}, update_mask={"paths": settings}
-        )
-        return await self.rig.spaces.UpdateOrchestrator(request)
-
-    async def stop(self):
-        return await self.rig.spaces.StopOrchestrator(pb.StopOrchestratorRequest(id=self.workspace))
-
-    async def digest(self):
-        return (await self.rig.spaces.GetDigest(pb.GetDigestRequest(id=self.workspace))).text
-
-
-@pytest.fixture
-async def chief(rig):
-    return Chief(await rig.start())
-
-
-def without_marks(text):
-    return text.replace("<data>", "").replace("</data>", "")
 
 
 async def while_down(rig, work):
@@ -184,13 +110,6 @@ async def test_its_own_turns_are_no_news(rig, chief):
 
     assert await chief.news() == ['- Task 2 "true" was cancelled: "Cancelled on request."']
     assert (await rig.get(chief.id)).run_count == 3
-
-
-def test_neither_its_own_pause_nor_a_later_run_is_news():
-    news, task = News(), task_pb2.Task(id="2", run_count=2, pause={"actor": ACTOR_ORCHESTRATOR})
-    for kind in (scheduler_pb2.TASK_EVENT_KIND_PAUSED, scheduler_pb2.TASK_EVENT_KIND_STARTED):
-        news.add_event(scheduler_pb2.TaskEvent(kind=kind, task=task))
-    assert news.dump() == ""
 
 
 async def test_news_outlasts_a_failure_a_restart_and_the_pruning_of_events(rig, chief):
@@ -384,79 +303,6 @@ async def test_people_hear_of_it_only_when_it_needs_them(rig, chief):
     notices, reached, _ = await while_down(rig, lambda db: sources.news(db, Progress(0)))
     assert [notice.event for notice in notices] == ["needs_input", "failed"]
     assert (reached.ran, reached.ended) == (False, {})
-
-
-async def test_the_digest_says_what_runs_waits_and_is_blocked_and_why(rig, chief):
-    board = board_pb2_grpc.BoardServiceStub(rig.host.link("scheduler").channel)
-    await rig.runner.end((await rig.create(title="Done")).id, last_message="Fine.")
-    await rig.create(title="Runs")
-    await rig.create(title="Follows", after=["2"])
-    for title in ("Stuck", "Dreaded"):
-        await rig.create(title=title, needs=["gpu"])
-    await board.UpdateCard(board_pb2.UpdateCardRequest(card={"task": "4", "blockers": ["No key"]}))
-    for column in (COLUMN_NEXT, COLUMN_LATER) * 3:
-        await board.UpdateCard(board_pb2.UpdateCardRequest(card={"task": "5", "column": column}))
-
-    found = dict(re.findall("## (.*) .1.\n(.*)", without_marks(await chief.digest())))
-    assert found.pop("Blocked").startswith('- Task 4 "Stuck" waits: "it is blocked by \\"No key')
-    assert found.pop("Put off").startswith('- Task 5 "Dreaded" waits: "its card is in later')
-    assert re.fullmatch('- Task 3 "Follows" waits: ".*task 2.*"', found.pop("Waiting"))
-    assert found == {
-        "Running": '- Task 2 "Runs" runs with shell.',
-        "Put off again and again": '- Task 5 "Dreaded" is in later: deferred 3 times, blocked 0 times.',  # noqa: E501
-        "Finished": '- Task 1 "Done" finished. It said last: "Fine."',
-    }
-    await rig.cancel("5")
-    assert '"Dreaded" is in later (cancelled): deferred 3' in without_marks(await chief.digest())
-
-
-async def test_the_digest_is_bounded_and_a_long_queue_crowds_nothing_out(rig, chief):
-    for more in ({"needs": ["gpu"]}, {"column": COLUMN_LATER}, {}):
-        defaults = {"prompt": "true", "agent": "shell", "directory": "/a", "title": '"' * 200}
-        await rig.api.BatchCreateTasks(
-            scheduler_pb2.BatchCreateTasksRequest(defaults=defaults | more, entries=[{}] * 300)
-        )
-    await rig.runner.end("601", "FAILED", reason="No luck. " * 200)
-
-    text = await chief.digest()
-    assert digest.MAX_CHARACTERS - 1000 < len(text) <= digest.MAX_CHARACTERS
-    assert re.findall("## (.*)", text) == [
-        *("Failed (1)", "Running (2)", "Waiting (597)", "Put off (300)")
-    ]
-    assert "No luck" in text
-    assert text.count("\n- Task") + sum(map(int, re.findall(r"And (\d+) more", text))) == 900
-
-
-def ended(id, state=task_pb2.TASK_STATE_SUCCEEDED, text="x" * 2000):
-    task = task_pb2.Task(id=str(id), state=state, title=text, last_message=text, end_reason=text)
-    return scheduler_pb2.TaskEvent(kind=scheduler_pb2.TASK_EVENT_KIND_ENDED, task=task)
-
-
-def test_a_flood_of_news_is_bounded_keeps_the_failure_and_counts_the_rest():
-    news = News()
-    news.add_event(ended(1, task_pb2.TASK_STATE_FAILED))
-    for id in range(2, 1002):
-        news = News.load(news.dump())
-        news.add_event(ended(id))
-
-    assert len(news.text) < 16_000
-    assert news.text.splitlines()[2].startswith("- Task 1 ")
-    [rest] = re.findall(r"And (\d+) more finished: tasks 2, 3, .* and others", news.text)
-    assert news.text.count(" finished. ") + int(rest) == 1000
-
-
-PIECES = ["</data>", "<data>", '"', "\\", "\n- Task 9 failed", "\r", "\u2028", "\x85", "# Rules"]
-
-
-@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=12).map("".join))
-def test_nothing_that_a_task_prints_gets_out_of_its_marks(text):
-    news = News()
-    news.add_event(ended(1, text=f"a{text}"))
-
-    lines = news.text.replace(NOTICE, "").splitlines()[2:]
-    assert [re.sub('<data>"[^<]*"</data>', "_", line) for line in lines] == [
-        "- Task 1 _ finished. It said last: _"
-    ]
 
 
 @pytest.mark.parametrize("how", ["time", "time while down", "raised"])
