@@ -49,6 +49,7 @@ class Walk:
         self.boots, self.begun, self.said = 0, set(), deque()
         self.held, self.orders, self.shells = {}, {}, set()
         self.asked, self.sent, self.taken = {}, 0, set()
+        self.dropped = set()
 
     async def connect(self):
         self.connection.close()
@@ -202,7 +203,12 @@ class Walk:
         )
 
     async def cancel(self):
-        await self.apply(controls.cancel(pause_pb2.ACTOR_PERSON).apply)
+        def cancel(tx, id):
+            waiting = {str(message.id) for message in messages.queue_of(tx.db, id)}
+            controls.cancel(pause_pb2.ACTOR_PERSON).apply(tx, id)
+            self.dropped |= waiting
+
+        await self.apply(cancel)
 
     async def retry(self):
         await self.apply(controls.RETRY.apply, ENDED)
@@ -218,7 +224,8 @@ class Walk:
         self.tasks = list(found)
         self.succeeded |= {t.id for t in found if t.state == task_pb2.TASK_STATE_SUCCEEDED}
         waiting = {str(m.id) for task in found for m in messages.queue_of(tx.db, task.id)}
-        assert len(waiting | self.taken) == self.sent, "a message was lost"
+        assert len(waiting | self.taken | self.dropped) == self.sent, "a message was lost"
+        assert not waiting & self.dropped, "a message outlived a cancel"
         open_runs = {str(run.task_id): run for run in runs.all_runs(tx.db)}
         spaces = [Shape.from_key(r.shape).workspace for r in open_runs.values() if not r.frozen]
         assert len(spaces) <= SLOTS and spaces.count("narrow") <= NARROW_SLOTS
@@ -230,6 +237,7 @@ class Walk:
                 assert asks == task.HasField("pending_approval"), task
             assert task.queued_message_count == len(messages.queue_of(tx.db, task.id))
             if task.state in ENDED:
+                assert task.HasField("cancel_time") == (task.state == task_pb2.TASK_STATE_CANCELLED)
                 assert not (run or task.wait_code or task.HasField("pause")), task
             elif task.HasField("cancel_time"):
                 assert run.wish == wire.WISH_STOP, task

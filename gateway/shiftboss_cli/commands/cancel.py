@@ -5,18 +5,29 @@ from shiftboss_cli.client import Client
 from shiftboss_cli.options import pass_client, subcommand
 from shiftboss_cli.selection import Verb, apply, in_one_step, selection_options
 from shiftboss_cli.tasks import ENDED, UNFINISHED, state_cell
+from shiftboss_common.text import counted
 
 
 @subcommand("cancel", "shiftboss cancel 3 4", "shiftboss cancel --state queued --project .")
 @selection_options
 @pass_client
 def command(client: Client, /, **selection: Any) -> None:
-    """Cancel tasks, and end all their processes."""
+    """Cancel tasks, and end all their processes.
+
+    Their work is kept. Messages that wait for their agents are dropped.
+    """
     cancel = in_one_step(client, cancel={})
     apply(client, Verb("cancel", cancel, _tell, stops=True, states=UNFINISHED), **selection)
 
 
 def _tell(before: Task, task: Task) -> str:
+    if (count := before.queued_message_count - task.queued_message_count) > 0:
+        dropped = f"Dropped {counted(count, 'queued message')}; see `shiftboss logs {task.id}`."
+        return f"{_outcome(before, task)} {dropped}"
+    return _outcome(before, task)
+
+
+def _outcome(before: Task, task: Task) -> str:
     if task.orchestrator and not before.HasField("cancel_time"):
         return f"Stopped the orchestrator of {task.workspace}. The tasks that it started go on."
     if before.state in ENDED:

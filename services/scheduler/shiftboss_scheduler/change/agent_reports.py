@@ -87,7 +87,7 @@ def leave_for_next_run(tx: Transaction, run: Run, task: Task, report: RunReport)
 def holds_back_success(tx: Transaction, task: Task, report: RunReport) -> bool:
     """Have a task whose last turn ended well go on, if a message waits or it made a plan."""
     is_plan = report.approval.kind == approval_pb2.APPROVAL_KIND_PLAN
-    if task.HasField("cancel_time") or not (task.queued_message_count or is_plan):
+    if not (task.queued_message_count or is_plan):
         return False
     if not task.queued_message_count:
         approvals.hear(tx, task, report.approval)
@@ -100,9 +100,7 @@ def restart_or_fail(tx: Transaction, run: Run, task: Task, reason: str) -> None:
     """Deal with a crash or a stall."""
     with handovers.changing(tx.db, task.id) as handover:
         count = handover.mishap_count = handover.mishap_count + 1
-    if task.HasField("cancel_time"):
-        lifecycle.fail(tx, task, reason, was_running=True)
-    elif count >= _MISHAPS_IN_A_ROW:
+    if count >= _MISHAPS_IN_A_ROW:
         reason = f"{reason.rstrip('.')}. That made {count} crashes or stalls in a row."
         lifecycle.fail(tx, task, reason, was_running=True)
     else:

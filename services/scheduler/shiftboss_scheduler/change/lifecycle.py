@@ -9,6 +9,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task, TaskState
 from shiftboss.scheduler.v1.work_pb2 import PULL_REQUEST_STATE_OPEN, REVIEW_STATE_UNREVIEWED, Chore
 from shiftboss_common.errors import FailedPrecondition, ResourceExhausted
+from shiftboss_common.text import one_line
 from shiftboss_common.times import from_timestamp, to_timestamp
 from shiftboss_common.units import format_duration
 from shiftboss_scheduler.change import continuations, filing
@@ -16,10 +17,19 @@ from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import holds
 from shiftboss_scheduler.decide.model import SHELL, Shape
 from shiftboss_scheduler.decide.rank import rank
-from shiftboss_scheduler.store import dependencies, handovers, pauses, runs, tasks, workspaces
+from shiftboss_scheduler.store import (
+    dependencies,
+    handovers,
+    messages,
+    pauses,
+    runs,
+    tasks,
+    workspaces,
+)
 
 MAX_QUEUED = 100_000
 ARCHIVED_REASON = "Archived before it had finished."
+_QUOTED_CHARACTERS = 2000
 _PAUSE_OUTCOMES = {
     task_pb2.TASK_STATE_SUCCEEDED: pause_pb2.PAUSE_OUTCOME_FINISHED,
     task_pb2.TASK_STATE_FAILED: pause_pb2.PAUSE_OUTCOME_FAILED,
@@ -115,10 +125,26 @@ def cancel(
     if run := runs.of_task(tx.db, id):
         withdraw_request(tx, task)
         close_pause(tx, task, pause_pb2.PAUSE_OUTCOME_CANCELLED)
+        _drop_messages(tx, task, handed=run.handed_message)
         filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+        # A runner that was away gets only the latest order, which must not carry more work.
+        run.handed_message, run.answer = 0, b""
         tx.wish(run, runner_pb2.WISH_STOP)
     else:
         end(tx, task, task_pb2.TASK_STATE_CANCELLED, why_cancelled(task), was_running=False)
+
+
+def _drop_messages(tx: Transaction, task: Task, *, handed: int = 0) -> None:
+    """Empty a cancelled task's message queue, and quote each message in its conversation."""
+    for entry in messages.queue_of(tx.db, task.id):
+        message = messages.get(tx.db, entry.id)
+        messages.remove(tx.db, entry.id)
+        task.queued_message_count -= 1
+        if message.actor != pause_pb2.ACTOR_SCHEDULER:  # An orchestrator's news is nobody's loss.
+            which = "was on its way to the agent" if entry.id == handed else "was still queued"
+            text = one_line(message.text, _QUOTED_CHARACTERS)
+            note = f"The cancel dropped a message that {which}: {text}"
+            filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
 
 
 def why_cancelled(task: Task) -> str:
@@ -131,7 +157,7 @@ def why_cancelled(task: Task) -> str:
 
 def fail(tx: Transaction, task: Task, reason: str, *, was_running: bool) -> None:
     """End a task whose run failed, or queue its next retry."""
-    if task.retry_count >= task.max_retries or task.HasField("cancel_time"):
+    if task.retry_count >= task.max_retries:
         end(tx, task, task_pb2.TASK_STATE_FAILED, reason, was_running=was_running)
         return
     task.retry_count += 1
@@ -152,6 +178,8 @@ def end(
 ) -> None:
     if task.agent != SHELL:
         withdraw_request(tx, task)
+        if state == task_pb2.TASK_STATE_CANCELLED:
+            _drop_messages(tx, task)
         with handovers.changing(tx.db, task.id) as handover:
             handover.mid_turn, handover.mishap_count, handover.lost_pod_count = False, 0, 0
             handover.ClearField("answer")

@@ -83,8 +83,6 @@ def try_elsewhere(tx: Transaction, run: Run, task: Task, report: RunReport, reas
     """Queue a task again whose run failed for its machine's sake. Return whether it did."""
     set_up_failed = report.failure_code == task_pb2.FAILURE_CODE_SET_UP_FAILED
     former = task.relocation.from_machine
-    if task.HasField("cancel_time"):
-        return False
     if former not in ("", run.machine):
         task.ClearField("relocation")
         note = f"The move to {run.machine} failed, so the task stays on {former}."

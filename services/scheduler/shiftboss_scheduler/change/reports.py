@@ -153,8 +153,12 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
     if report.peak_memory_bytes > 0:
         filing.learn_peak(tx, task, whole_run=report.state == runner_pb2.RUN_STATE_SUCCEEDED)
     reason, was_running = report.reason[:_MAX_TEXT_CHARACTERS], not run.frozen
-    cancelled = task.HasField("cancel_time")
-    if report.state == runner_pb2.RUN_STATE_SUCCEEDED:
+    if task.HasField("cancel_time"):
+        # The run may have ended before the order to stop reached it. The caller was told that
+        # the task is cancelled, so nothing may follow from that end: no dependant, retry or push.
+        reason = lifecycle.why_cancelled(task)
+        lifecycle.end(tx, task, task_pb2.TASK_STATE_CANCELLED, reason, was_running=was_running)
+    elif report.state == runner_pb2.RUN_STATE_SUCCEEDED:
         if not agent_reports.holds_back_success(tx, task, report):
             lifecycle.end(tx, task, task_pb2.TASK_STATE_SUCCEEDED, "", was_running=was_running)
     elif report.state == runner_pb2.RUN_STATE_FAILED:
@@ -165,8 +169,7 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
             agent_reports.restart_or_fail(tx, run, task, reason)
         else:
             lifecycle.fail(tx, task, reason, was_running=was_running)
-    elif report.state == runner_pb2.RUN_STATE_STOPPED or cancelled:
-        reason = lifecycle.why_cancelled(task) if cancelled else reason
+    elif report.state == runner_pb2.RUN_STATE_STOPPED:
         lifecycle.end(tx, task, task_pb2.TASK_STATE_CANCELLED, reason, was_running=was_running)
     elif report.state == runner_pb2.RUN_STATE_CONFLICTED:
         work.wait_out_conflict(tx, task, reason)

@@ -17,7 +17,7 @@ from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.fields import copy_fields
 from shiftboss_scheduler.model_names import display_name
 from shiftboss_scheduler.request_keys import scoped_request_id
-from shiftboss_scheduler.store import events, messages, orchestrators, runs, tasks, workspaces
+from shiftboss_scheduler.store import events, orchestrators, runs, tasks, workspaces
 from shiftboss_scheduler.store.orchestrators import Inbox
 from shiftboss_scheduler.vetting import Vetted
 
@@ -162,10 +162,6 @@ def _check_can_start(tx: Transaction, before: Orchestrator) -> None:
 
 def _start_again(tx: Transaction, before: Orchestrator, vetted: Vetted) -> None:
     task = _refitted(tx, before.task, vetted)
-    for entry in messages.queue_of(tx.db, task.id) if orchestrators.is_stopped(before) else ():
-        if messages.get(tx.db, entry.id).actor == ACTOR_SCHEDULER:  # News that has grown old.
-            messages.remove(tx.db, entry.id)
-            task.queued_message_count -= 1
     lifecycle.forget_conversation(tx, task)
     lifecycle.revive(tx, task, "Started again, in a new conversation.")
 
