@@ -11,6 +11,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from shiftboss.access.v1 import access_pb2 as _access_pb2
 from shiftboss.scheduler.v1 import approval_pb2 as _approval_pb2
 from shiftboss.scheduler.v1 import message_pb2 as _message_pb2
 from shiftboss.scheduler.v1 import pause_pb2 as _pause_pb2
@@ -770,16 +771,24 @@ class ReleaseQueueResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RELEASED_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
     released: _builtins.bool
     """Whether the queue was held until this call."""
+    @_builtins.property
+    def tokens(self) -> _containers.RepeatedCompositeFieldContainer[_access_pb2.Token]:
+        """The tokens from the backup that work again from now on, without their secrets. Revoke any that
+        was revoked after the backup.
+        """
+
     def __init__(
         self,
         *,
         released: _builtins.bool = ...,
+        tokens: _abc.Iterable[_access_pb2.Token] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["released", b"released"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["released", b"released", "tokens", b"tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -189,6 +189,8 @@ class SchedulerServiceServicer:
 
     def CancelTask(self, request, context):
         """Cancels a task. For a running one, waits up to 10 s for its processes to end.
+        Once this is accepted the task ends cancelled, however its run ends. Its work is kept, and its
+        queued messages are dropped.
         Cancelling it again changes nothing; one that has succeeded or failed is FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -47,6 +47,8 @@ class SchedulerServiceStub:
     """
     CancelTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.CancelTaskRequest, _task_pb2.Task]
     """Cancels a task. For a running one, waits up to 10 s for its processes to end.
+    Once this is accepted the task ends cancelled, however its run ends. Its work is kept, and its
+    queued messages are dropped.
     Cancelling it again changes nothing; one that has succeeded or failed is FAILED_PRECONDITION.
     """
     BatchCreateTasks: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.BatchCreateTasksRequest, _scheduler_pb2.BatchCreateTasksResponse]
@@ -132,6 +134,8 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     """
     CancelTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.CancelTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Cancels a task. For a running one, waits up to 10 s for its processes to end.
+    Once this is accepted the task ends cancelled, however its run ends. Its work is kept, and its
+    queued messages are dropped.
     Cancelling it again changes nothing; one that has succeeded or failed is FAILED_PRECONDITION.
     """
     BatchCreateTasks: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.BatchCreateTasksRequest, _scheduler_pb2.BatchCreateTasksResponse]  # type: ignore[assignment]
@@ -244,6 +248,8 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
         """Cancels a task. For a running one, waits up to 10 s for its processes to end.
+        Once this is accepted the task ends cancelled, however its run ends. Its work is kept, and its
+        queued messages are dropped.
         Cancelling it again changes nothing; one that has succeeded or failed is FAILED_PRECONDITION.
         """
 

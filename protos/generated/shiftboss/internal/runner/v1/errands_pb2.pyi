@@ -247,6 +247,7 @@ class Standing(_message.Message):
     CHANGES_FIELD_NUMBER: _builtins.int
     PATHS_FIELD_NUMBER: _builtins.int
     PULL_REQUEST_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     base: _builtins.str
     """The task's base."""
     branch: _builtins.str
@@ -265,6 +266,10 @@ class Standing(_message.Message):
     def pull_request(self) -> _work_pb2.PullRequest:
         """Its pull request, without `push`. Unset if there is no news of it."""
 
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What a person should know of how its worktree was mended, for the task's history."""
+
     def __init__(
         self,
         *,
@@ -274,10 +279,11 @@ class Standing(_message.Message):
         changes: _work_pb2.Changes | None = ...,
         paths: _abc.Iterable[_builtins.str] | None = ...,
         pull_request: _work_pb2.PullRequest | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "pull_request", b"pull_request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "branch", b"branch", "changes", b"changes", "paths", b"paths", "pull_request", b"pull_request", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "branch", b"branch", "changes", b"changes", "notes", b"notes", "paths", b"paths", "pull_request", b"pull_request", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
