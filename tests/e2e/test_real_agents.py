@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from shiftboss_runner.profiles import BUILT_IN
 from tests.support import mock_model, model_apis
 from tests.support.checks import wait_until
 from tests.support.real_agents import (
@@ -104,11 +105,11 @@ def asks_for_an_edit_and_takes_a_denial(boss, agent):
     assert not (boss.work / "unwanted.txt").exists()
 
 
-def plans_without_changing_anything(boss, agent):
+def plans_without_changing_anything(boss, agent, named=None):
     # Gemini is given no shell to try, and OpenCode's model ends its turn when it finds none.
     first = {"gemini": ["WRITE: plan.md Paint it blue."], "opencode": []}
     script = [*first.get(agent, ["RUN: touch early"]), "PLAN: Paint it blue."]
-    id = run(boss, agent, "--plan-only", "--access", "full", script=script)
+    id = run(boss, named or agent, "--plan-only", "--access", "full", script=script)
 
     plan = settled(boss, id, "NEEDS_INPUT")["pendingApproval"]
     assert (plan["kind"], plan["detail"].strip()) == ("APPROVAL_KIND_PLAN", "Paint it blue.")
@@ -163,6 +164,23 @@ def is_parked_by_a_usage_limit(boss, agent):
         until = datetime.fromisoformat(task["pause"]["until"])
         assert earliest <= until <= earliest + timedelta(minutes=5)
     boss.wait_for(run(boss, agent, script=["SAY: next"]), waitCode="WAIT_CODE_USAGE_LIMIT")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(480)
+@pytest.mark.parametrize("agent", ADD)
+def test_under_another_name_it_keeps_to_the_access(boss, agent):
+    [built_in] = (profile for profile in BUILT_IN if profile.name == agent)
+    command = [str(ADD[agent](boss)), *built_in.command[1:]]
+    boss.configure(f"[agents.second]\ncommand = {json.dumps(command)}")
+    boss.up()
+    write = f"WRITE: {boss.work}/unwanted.txt hello"
+
+    id = run(boss, "second", "--access", "ask", "--unattended", script=[write])
+
+    assert settled(boss, id, "SUCCEEDED")["lastMessage"] == mock_model.ANSWER
+    assert not (boss.work / "unwanted.txt").exists()
+    plans_without_changing_anything(boss, agent, named="second")
 
 
 @pytest.mark.slow

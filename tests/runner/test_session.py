@@ -187,6 +187,25 @@ async def test_a_turn_in_which_the_model_wrote_nothing_is_no_success(opened):
     assert (await turn).reason == "gemini got no answer from its model."
 
 
+@pytest.mark.parametrize(
+    ("usage", "counted"),
+    [
+        pytest.param({"cachedReadTokens": 5, "totalTokens": 17}, (15, 2), id="cache beside input"),
+        pytest.param({"cachedReadTokens": 5, "totalTokens": 12}, (10, 2), id="cache within input"),
+        pytest.param({"cachedWriteTokens": None}, (10, 2), id="no total"),
+        pytest.param({"inputTokens": "many"}, (0, 0), id="unreadable"),
+    ],
+)
+async def test_a_turns_tokens_are_counted_once(opened, usage, counted):
+    wire, session = await opened("claude")
+    turn = await wire.begin()
+
+    wire.end(usage={"inputTokens": 10, "outputTokens": 2, **usage})
+
+    assert await turn is None
+    assert (session.usage.input_tokens, session.usage.output_tokens) == counted
+
+
 async def test_a_running_total_of_cost_is_counted_once(opened):
     wire, session = await opened("claude", "earlier", cost=2.0)
 

@@ -55,17 +55,17 @@ def command(client: Client, yes: bool) -> None:
 def _state(agents: "Agents", profile: "Profile") -> tuple[str, str]:
     if program := agents.program(profile, os.environ.get("PATH", os.defpath)):
         return _READY, program
-    if profile.is_adapter and shutil.which(profile.name):
+    if profile.is_adapter and shutil.which(profile.like):
         return _NEEDS_ADAPTER, f"`shiftboss setup --yes` installs {profile.package}"
     if profile.is_adapter:
-        return _MISSING, f"install {profile.name}, then run this again"
+        return _MISSING, f"install {profile.like}, then run this again"
     if profile.package:
         return _MISSING, f"`npm install -g {profile.package}` installs it"
     return _MISSING, f"correct `command` under [agents.{profile.name}] in config.toml"
 
 
 def _agrees(agents: "Agents", needy: list["Profile"]) -> bool:
-    packages = listing(profile.package for profile in needy)
+    packages = listing(dict.fromkeys(profile.package for profile in needy))
     question = f"Install {packages} from npm into {agents.adapters}?"
     return sys.stdin.isatty() and click.confirm(question, default=True, err=True)
 

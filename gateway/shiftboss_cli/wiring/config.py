@@ -134,9 +134,9 @@ class Config(Section):
         for name, settings in agents.items():
             if name == SHELL:
                 raise ValueError("the name shell is taken by plain commands; choose another")
-            if name not in built_in and not settings.command:
+            if name not in built_in and not (settings.command or settings.like):
                 raise ValueError(
-                    f"{name} is not built in, so it needs a command; add one, or else"
+                    f"{name} is not built in, so it needs a command or `like`; add one, or else"
                     f" {suggestion(name, built_in)}"
                 )
         return agents

@@ -65,7 +65,7 @@ def variables(
     }
     if task.worktree and assignment.repository:
         found[_PROJECT_VARIABLE] = assignment.repository
-    if profile and profile.name == opencode.NAME:
+    if profile and profile.may_be(opencode.NAME):
         planning = task.plan_only and not assignment.handover.plan_approved
         found |= opencode.variables(found, level_of(task.access), planning=planning)
     return found

@@ -22,6 +22,12 @@ API_KEYS = (*_ANTHROPIC_KEYS, *_OPENAI_KEYS, *_GOOGLE_KEYS)
 
 Level = Literal["ask", "edit", "full"]
 
+# The fields of a profile that say how the user has set an agent up, and not how it behaves.
+_FROM_SETTINGS = (
+    *("name", "command", "package", "is_adapter"),
+    *("env", "pass_api_key", "account", "shiftboss_home"),
+)
+
 
 def level_of(access: Access.ValueType) -> Level:
     return "full" if access == ACCESS_FULL else "ask" if access == ACCESS_ASK else "edit"
@@ -31,6 +37,10 @@ def level_of(access: Access.ValueType) -> Level:
 class Profile:
     name: str
     command: Sequence[str]
+    like: str = ""  # The built-in agent that it is taken for, or "" if it is unknown.
+    # The names that it gives itself in its answer to `initialize`, in lower case and with no scope.
+    reported_names: Sequence[str] = ()
+    identified: bool = False  # Whether this process has given one of them.
     # The npm package that brings `command`, and whether that is only an adapter for the agent.
     package: str = ""
     is_adapter: bool = False
@@ -57,8 +67,21 @@ class Profile:
     # Shiftboss's own home, which a task's directory may contain.
     shiftboss_home: Path | None = None
 
+    def may_be(self, built_in: str) -> bool:
+        """Before it starts, a command from the settings could turn out to be any agent."""
+        return self.like == built_in or not self.package
+
+    def identified_as(self, reported_name: str) -> "Profile":
+        """Return the profile that fits what the agent calls itself, with the user's settings."""
+        plain_name = reported_name.rpartition("/")[2].lower()
+        known = next((p for p in BUILT_IN if plain_name in p.reported_names), None)
+        if known is None:
+            return self
+        kept = {name: getattr(self, name) for name in _FROM_SETTINGS}
+        return replace(known, identified=True, **kept)
+
     def check(self, access: Access.ValueType, plan_only: bool) -> None:
-        """Refuse what the agent has no mode for. One with no known modes is left to ask."""
+        """Refuse what the agent has no mode for. An unknown one is judged once it has started."""
         if not self.modes:
             return
         if (level := level_of(access)) not in self.modes:
@@ -76,6 +99,8 @@ BUILT_IN = (
     Profile(
         "claude",
         ["claude-agent-acp"],
+        like="claude",
+        reported_names=["claude-agent-acp", "claude-code-acp"],
         package="@agentclientprotocol/claude-agent-acp@0.101.0",
         is_adapter=True,
         log_in="run `claude` and then /login",
@@ -95,6 +120,8 @@ BUILT_IN = (
     Profile(
         "codex",
         ["codex-acp"],
+        like="codex",
+        reported_names=["codex-acp"],
         package="@agentclientprotocol/codex-acp@2.13.0",
         is_adapter=True,
         log_in="run `codex login`",
@@ -115,6 +142,8 @@ BUILT_IN = (
     Profile(
         "gemini",
         ["gemini", "--acp"],
+        like="gemini",
+        reported_names=["gemini-cli"],
         package="@google/gemini-cli",
         log_in="run `gemini` and sign in",
         log_in_without_browser="run `NO_BROWSER=1 gemini`, sign in with Google, open its link on"
@@ -135,6 +164,8 @@ BUILT_IN = (
     Profile(
         "opencode",
         ["opencode", "acp"],
+        like="opencode",
+        reported_names=["opencode"],
         package="opencode-ai",
         log_in="run `opencode auth login`",
         log_in_without_browser="run `opencode auth login`, and choose a headless method or an API"
@@ -150,14 +181,18 @@ class Agents:
 
     def __init__(self, home: Home, settings: Mapping[str, AgentSettings]) -> None:
         self.adapters = home.path / "adapters"
-        self.profiles = {p.name: replace(p, shiftboss_home=home.path) for p in BUILT_IN}
+        built_in = {p.name: replace(p, shiftboss_home=home.path) for p in BUILT_IN}
+        self.profiles = dict(built_in)
         for name, given in settings.items():
-            profile = self.profiles.get(name) or Profile(name, (), shiftboss_home=home.path)
+            profile = built_in.get(given.like or name, Profile(name, (), shiftboss_home=home.path))
             if given.command:
                 profile = replace(profile, command=given.command, package="", is_adapter=False)
+            # Variables cannot be added once the agent has started and said what it is.
+            needed = {k: v for p in BUILT_IN if profile.may_be(p.name) for k, v in p.env.items()}
             self.profiles[name] = replace(
                 profile,
-                env={**profile.env, **given.env},
+                name=name,
+                env=needed | given.env,
                 pass_api_key=given.pass_api_key,
                 account=given.account or "",
             )

@@ -6,7 +6,7 @@ import re
 import socket
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, ValidationError
 
@@ -54,6 +54,7 @@ class MachineSettings(Section):
 
 class AgentSettings(Section):
     command: list[Argument] | None = Field(default=None, min_length=1)
+    like: Literal["claude", "codex", "gemini", "opencode"] | None = None
     env: dict[Name, Argument] = {}  # noqa: RUF012
     pass_api_key: bool = False
     account: Name | None = None
@@ -81,7 +82,8 @@ class PodSettings(Section):
             "approval_timeout": f"{machine.approval_timeout.total_seconds():f}s",
             "stall_after": f"{machine.stall_after.total_seconds():f}s",
         }
-        return json.dumps({**self.model_dump(include={"agents"}), "machine": of_runs})
+        agents = self.model_dump(include={"agents"}, exclude_none=True)
+        return json.dumps({**agents, "machine": of_runs})
 
     def for_pod_of(self, pool: str) -> MachineSettings:
         """Kubernetes sets the limits, and keeps its nodes awake."""

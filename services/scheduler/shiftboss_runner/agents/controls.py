@@ -1,12 +1,14 @@
 """Sets the mode and the model of one conversation, in whichever way its agent offers."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from acp import RequestError
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text import one_line, suggestion
+from shiftboss_runner.agents import modes
+from shiftboss_runner.agents.modes import Modes, values_of
 from shiftboss_runner.agents.verdicts import AUTH_REQUIRED
 from shiftboss_runner.profiles import Level, Profile
 
@@ -16,21 +18,21 @@ _NO_MODELS = ("default", "auto", "<synthetic>")
 
 class Controls:
     def __init__(self, profile: Profile, call: Callable[..., Awaitable[Any]]) -> None:
-        self._profile = profile
+        self.profile = profile
         self._call = call
         self._options: dict[str, dict[str, Any]] = {}
         self._model_ids: list[str] = []
-        self._has_modes = False
+        self._modes = Modes()
         self.model = ""
 
     def take(self, message: object) -> None:
         """Note the choices and the model that an answer or an update names."""
-        match message:
-            case {"modes": dict()}:
-                self._has_modes = True
+        # An update of the config options repeats them, and must not hide the `modes` field.
+        if not self._modes.ids:
+            self._modes = Modes.in_message(message) or self._modes
         match message:
             case {"models": {"currentModelId": str(model), "availableModels": list(models)}}:
-                self._model_ids = list(_values(models, "modelId"))
+                self._model_ids = list(values_of(models, "modelId"))
                 self._note(model)
         match message:
             case {"configOptions": list(options)}:
@@ -49,17 +51,17 @@ class Controls:
         else:
             error = await self._try("set_model", modelId=model)
         if error:
-            offered = list(_values(option.get("options"), "value")) or self._model_ids
+            offered = list(values_of(option.get("options"), "value")) or self._model_ids
             self.model = ""
             way_out = suggestion(model, offered) if offered else "leave out --model."
             raise FailedPrecondition(
-                f'{self._profile.name} does not offer the model "{one_line(model, 100)}";'
+                f'{self.profile.name} does not offer the model "{one_line(model, 100)}";'
                 f" {one_line(way_out, 1000)}"
             )
 
     async def set_mode(self, level: Level, *, planning: bool) -> str:
         """Return the mode that it is now in. Fail if that could allow more than was asked for."""
-        profile, wanted = self._profile, "--plan-only" if planning else f"--access {level}"
+        profile, wanted = self.profile, "--plan-only" if planning else f"--access {level}"
         # Codex goes on planning in a conversation that it loads, until told otherwise.
         if profile.plan_option in self._options:
             value = "plan" if planning else "default"
@@ -67,19 +69,39 @@ class Controls:
                 "set_config_option", configId=profile.plan_option, value=value
             ):
                 raise self._cannot(wanted, value, why)
-        modes, why = profile.modes.get("plan" if planning else level, ()), ""
-        for mode in modes:
-            if not (why := await self._try("set_mode", modeId=mode)):
+        must_ask = planning or level != "full"
+        if not profile.modes:
+            if must_ask and self._modes.ids:
+                await self._make_unknown_agent_ask(wanted)
+            return ""
+        choices, why = profile.modes.get("plan" if planning else level, ()), ""
+        for mode in choices:
+            if self._modes.ids and mode not in self._modes.ids:  # Some agree to any name.
+                why = "it offers no such mode"
+            elif not (why := await self._try("set_mode", modeId=mode)):
                 return mode
         # Another program under a built-in name has only the name, and is left to ask.
-        is_other = not (profile.package or self._has_modes or "mode" in self._options)
-        if modes and not is_other and (planning or level != "full"):
-            raise self._cannot(wanted, modes[0], why)
+        if must_ask and (profile.package or profile.identified or self._modes.ids):
+            raise self._cannot(wanted, choices[0], why)
         return ""
+
+    async def _make_unknown_agent_ask(self, wanted: str) -> None:
+        name, offered = self.profile.name, self._modes
+        if not (mode := offered.asking_mode()):
+            raise FailedPrecondition(
+                f"{name} cannot be held to {wanted}, since {offered.why_unknown()}; use --access"
+                f" full with no --plan-only or, {modes.way_out(name)}."
+            )
+        if offered.option_id:
+            why = await self._try("set_config_option", configId=offered.option_id, value=mode)
+        else:
+            why = await self._try("set_mode", modeId=mode)
+        if why:
+            raise self._cannot(wanted, mode, why)
 
     def _cannot(self, wanted: str, mode: str, why: str) -> FailedPrecondition:
         return FailedPrecondition(
-            f'{self._profile.name} could not be put in its mode "{mode}" ({why}), which {wanted}'
+            f'{self.profile.name} could not be put in its mode "{mode}" ({why}), which {wanted}'
             " needs; update the agent, or use another."
         )
 
@@ -101,9 +123,3 @@ class Controls:
                 raise
             return one_line(str(error), 200).rstrip(".") or "it gave no reason"
         return ""
-
-
-def _values(entries: object, key: str) -> Iterator[str]:
-    for entry in entries if isinstance(entries, list) else ():
-        if isinstance(entry, dict):
-            yield from [str(entry[key])] if key in entry else _values(entry.get("options"), key)

@@ -28,7 +28,7 @@ class Line:
     ) -> None:
         self._connection = Connection(self._receive, pipes)
         self._pipes = pipes
-        self._profile = profile
+        self.profile = profile  # Replaced once the agent has said what it is.
         self._handle = handle
         self._servers = [server.as_parameter() for server in servers]
         self._can_close = False
@@ -45,8 +45,8 @@ class Line:
             try:
                 return await self._load_or_begin(earlier_id)
             except RequestError as error:
-                method = self._profile.api_key_method
-                has_key = any(environment.get(key) for key in self._profile.api_keys)
+                method = self.profile.api_key_method
+                has_key = any(environment.get(key) for key in self.profile.api_keys)
                 if not (error.code == AUTH_REQUIRED and method and has_key):
                     raise
                 await self._request("authenticate", methodId=method)
@@ -82,6 +82,9 @@ class Line:
             clientCapabilities={"_meta": {"terminal_output": True}},
         )
         match greeting:
+            case {"agentInfo": {"name": str(name)}}:
+                self.profile = self.profile.identified_as(name)
+        match greeting:
             case {"agentCapabilities": {"sessionCapabilities": {"close": dict()}}}:
                 self._can_close = True
         match greeting:
@@ -95,7 +98,7 @@ class Line:
 
     async def _load_or_begin(self, earlier_id: str) -> Any:
         params: dict[str, object] = {"cwd": self.directory, "mcpServers": self._servers}
-        profile = self._profile
+        profile = self.profile
         if meta := {**profile.session_meta, **(profile.server_meta if self._servers else {})}:
             params["_meta"] = meta
         if earlier_id:

@@ -1,6 +1,7 @@
 """Adds up what an agent reports having used."""
 
 import math
+from collections.abc import Mapping
 
 from acp import schema
 
@@ -8,6 +9,7 @@ from shiftboss.scheduler.v1.task_pb2 import Usage
 
 _MOST_TOKENS = 1 << 48
 _MOST_USD = 1e9
+_CACHED = ("cachedReadTokens", "cachedWriteTokens")
 
 
 class Meter:
@@ -33,10 +35,21 @@ class Meter:
             self.usage.cost_usd += total - before if total >= before else total
         self.conversation_cost_usd = total
 
-    def take_turn(self, used: schema.Usage) -> None:
-        cached = (used.cached_read_tokens or 0) + (used.cached_write_tokens or 0)
-        self.usage.input_tokens += _tokens(used.input_tokens + cached)
-        self.usage.output_tokens += _tokens(used.output_tokens)
+    def take_turn(self, answer: Mapping[str, object]) -> int | None:
+        """Count the answer to a prompt. Return how many tokens the model wrote, if it says.
+
+        The agents send `usage`, but the protocol has never settled on it and its package has no
+        such field. So it is read from the JSON.
+        """
+        match answer:
+            case {"usage": {"inputTokens": int(read), "outputTokens": int(written), **rest}}:
+                # Gemini counts cached tokens as input, and the others count them beside it.
+                if rest.get("totalTokens") != read + written:
+                    read += sum(n for key in _CACHED if isinstance(n := rest.get(key), int))
+                self.usage.input_tokens += _tokens(read)
+                self.usage.output_tokens += _tokens(written)
+                return _tokens(written)
+        return None
 
 
 def _tokens(count: int) -> int:

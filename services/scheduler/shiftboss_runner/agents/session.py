@@ -49,7 +49,6 @@ class Session:
     ) -> None:
         self._line = Line(pipes, profile, self._handle, servers)
         self._servers = servers
-        self._profile = profile
         self._recorder = recorder
         self._inherited = inherited
         self._clock = clock or SystemClock()
@@ -62,6 +61,10 @@ class Session:
         self._announced: object = None
         self.model_answered = False
         self.changed = Signal()
+
+    @property
+    def _profile(self) -> Profile:
+        return self._line.profile
 
     @property
     def id(self) -> str:
@@ -102,7 +105,9 @@ class Session:
     async def open(self, directory: str, environment: Mapping[str, str], earlier_id: str) -> None:
         """Go on in an earlier conversation if the agent can load it, or else begin a new one."""
         self._environment = environment
-        self._controls.take(await self._line.open(directory, environment, earlier_id))
+        state = await self._line.open(directory, environment, earlier_id)
+        self._controls.profile = self._profile
+        self._controls.take(state)
         if self.id != earlier_id:
             self._meter.begin_conversation()
         self._announce()
@@ -168,10 +173,9 @@ class Session:
             answer = await self._line.call("session/prompt", prompt=blocks)
         self._controls.take(answer)
         response = schema.PromptResponse.model_validate(answer)
-        if used := response.usage:
-            self._meter.take_turn(used)
-            self._turn.answered |= used.output_tokens > 0
-            self._turn.empty = not used.output_tokens
+        if (written := self._meter.take_turn(answer)) is not None:
+            self._turn.answered |= written > 0
+            self._turn.empty = not written
         return response.stop_reason
 
     def _ending(self, stop_reason: str) -> RunReport | None:
@@ -185,7 +189,7 @@ class Session:
         self._announce()
 
     async def _notice_silent_limit(self) -> None:
-        if self._profile.name == opencode.NAME:
+        if self._profile.like == opencode.NAME:
             log = Log(self._environment, self.id)
             self._turn.silent_error = await log.until_limit(self._clock, lambda: self.message_count)
             await self.cancel()

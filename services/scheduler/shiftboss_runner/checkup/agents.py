@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.text import encodable, one_line
+from shiftboss_runner.agents import modes
 from shiftboss_runner.checkup.findings import Finding, State
 from shiftboss_runner.checkup.handshake import shake_hands
 from shiftboss_runner.checkup.log_ins import LogIn, log_in_of
@@ -61,10 +62,16 @@ async def _check(
             detail = f"{handshake.failure}: {words}" if words else handshake.failure
             fix = _repair(agents, profile, program)
             return [installed, Finding(name, "starts", State.FAULT, detail, fix)]
+        profile = profile.identified_as(handshake.name)
         log_in = await log_in_of(profile, command, probe, handshake)
     how_far = "it answers" if handshake.wants_log_in else "it opens a conversation"
     starts = Finding(name, "starts", State.OK, how_far)
-    return [installed, starts, _of_log_in(profile, log_in, inherited)]
+    findings = [installed, starts, _of_log_in(profile, log_in, inherited)]
+    offered = handshake.modes
+    if not profile.like and offered and offered.ids and not offered.asking_mode():
+        detail = f"it runs only with --access full: {offered.why_unknown()}"
+        findings.append(Finding(name, "access", State.NOTE, detail, modes.way_out(name)))
+    return findings
 
 
 def _missing(profile: Profile, configured: bool, path: str) -> Finding:
@@ -73,11 +80,11 @@ def _missing(profile: Profile, configured: bool, path: str) -> Finding:
         fix = f"correct `command` under [agents.{profile.name}] in config.toml"
     elif not profile.is_adapter:
         fix = f"run `npm install -g {profile.package}`"
-    elif shutil.which(profile.name, path=path):
+    elif shutil.which(profile.like, path=path):
         detail, fix = "it lacks its adapter", "run `shiftboss setup --yes`"
     else:
-        detail = f"{profile.name} was not found"
-        fix = f"install {profile.name}, then run `shiftboss setup`"
+        detail = f"{profile.like} was not found"
+        fix = f"install {profile.like}, then run `shiftboss setup`"
     state = State.FAULT if configured else State.NOTE
     return Finding(profile.name, "installed", state, detail, fix)
 

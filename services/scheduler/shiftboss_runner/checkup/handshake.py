@@ -11,6 +11,7 @@ from typing import Any
 
 from shiftboss_common.loops import in_background
 from shiftboss_common.units import format_duration
+from shiftboss_runner.agents.modes import Modes
 from shiftboss_runner.agents.pipes import Pipes
 from shiftboss_runner.checkup.probe import Probe, end_of
 
@@ -28,6 +29,7 @@ class Handshake:
     failure: str = ""
     words: str = ""
     wants_log_in: bool = False
+    modes: Modes | None = None
 
 
 class _Refused(Exception):
@@ -72,8 +74,8 @@ async def _open_conversation(line: "_Line", directory: str, found: Handshake) ->
         case {"agentInfo": {"name": str(name), **rest}}:
             found.name, found.version = name, str(rest.get("version") or "")
     match await line.call("session/new", cwd=directory, mcpServers=[]):
-        case {"sessionId": str()}:
-            pass
+        case {"sessionId": str()} as state:
+            found.modes = Modes.in_message(state)
         case _:
             found.failure = "it opened no conversation"
 

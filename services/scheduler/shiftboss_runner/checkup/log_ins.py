@@ -35,8 +35,8 @@ async def log_in_of(
         # A run would call `authenticate` now. That stores the key, so a check must not.
         return _key_pays(keys[0]) if keys and profile.api_key_method else _LOGGED_OUT
     # By the name that it gives itself: another program might take the arguments for a prompt.
-    if ask := _WAYS.get(handshake.name.rpartition("/")[2].lower()):
-        return await ask(command, probe)
+    if (known := profile.identified_as(handshake.name)).identified:
+        return await _WAYS[known.like](command, probe)
     given = f"; it is given {listing(keys)}" if keys else ""
     return LogIn(None, f"cannot tell, though it opened a conversation{given}")
 
@@ -115,8 +115,8 @@ async def _opencode(command: Sequence[str], probe: Probe) -> LogIn:
 
 
 _WAYS: dict[str, Callable[[Sequence[str], Probe], Awaitable[LogIn]]] = {
-    "claude-agent-acp": _claude,
-    "codex-acp": _codex,
-    "gemini-cli": _gemini,
+    "claude": _claude,
+    "codex": _codex,
+    "gemini": _gemini,
     "opencode": _opencode,
 }

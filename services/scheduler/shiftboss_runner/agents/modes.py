@@ -1,0 +1,58 @@
+"""The modes that an agent offers, and which of an unknown agent's modes asks before it acts."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from shiftboss_common.text import listing, one_line
+
+_DEFAULT = "default"
+# What Claude Code, Gemini CLI and the agents modelled on them call the mode that edits unasked.
+_EDITS_UNASKED = re.compile(r"(accept|auto)[-_]?edits?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Modes:
+    ids: Sequence[str] = ()
+    option_id: str = ""  # The config option that holds them, if the agent has only that.
+
+    @classmethod
+    def in_message(cls, message: object) -> "Modes | None":
+        """Read them from a conversation's state. The protocol has two places for them."""
+        match message:
+            case {"modes": {"availableModes": [_, *_] as modes}}:
+                return cls(list(values_of(modes, "id")))
+            case {"configOptions": list(options)}:
+                for option in options:
+                    match option:
+                        case {"id": "mode" as id} | {"id": str(id), "category": "mode"}:
+                            return cls(list(values_of(option.get("options"), "value")), id)
+        return None
+
+    def asking_mode(self) -> str:
+        """Return the mode in which an unknown agent asks before it edits or runs, or "".
+
+        A name proves little: one agent's "default" asks and another's does not. But an agent that
+        has a further mode for editing unasked must ask in its default one. And one that has only
+        a default mode is like an agent with no modes at all.
+        """
+        others = [id for id in self.ids if id != _DEFAULT]
+        asks = not others or any(map(_EDITS_UNASKED.fullmatch, others))
+        return _DEFAULT if asks and _DEFAULT in self.ids else ""
+
+    def why_unknown(self) -> str:
+        named = one_line(listing(self.ids), 200)
+        return f"Shiftboss does not know which of its modes ({named}) asks before it acts"
+
+
+def way_out(agent: str) -> str:
+    return (
+        f'if it works like a built-in agent, say so under [agents.{agent}], as in like = "claude"'
+    )
+
+
+def values_of(entries: object, key: str) -> Iterator[str]:
+    """Yield a field of each choice in a list, where choices may come in groups."""
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict):
+            yield from [str(entry[key])] if key in entry else values_of(entry.get("options"), key)
