@@ -5,7 +5,6 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 from markupsafe import Markup, escape
@@ -13,7 +12,7 @@ from markupsafe import Markup, escape
 from shiftboss.chat.v1.chat_pb2 import Conversation, Hit
 from shiftboss.scheduler.v1.board_pb2 import Card
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.text import enum_word, plain
+from shiftboss_common.text import enum_value_word, plain
 from shiftboss_common.times import from_timestamp
 from shiftboss_common.units import format_duration
 
@@ -26,7 +25,7 @@ _OPENERS = ("a", "an", "the", "it", "its", "no", "all", "task", "waiting", "paus
 def word(message: Message, field: str) -> str:
     """Return an enum field's value as words: "needs input"."""
     enum: Any = message.DESCRIPTOR.fields_by_name[field].enum_type
-    return enum_word(EnumTypeWrapper(enum), getattr(message, field))
+    return enum_value_word(enum, getattr(message, field))
 
 
 def sentence(reason: str) -> Markup:

@@ -1,9 +1,12 @@
 """`shiftboss doctor`, with stand-in agents in a scratch HOME and PATH."""
 
 import json
+import signal
 
 import pytest
 
+from shiftboss_common import signals
+from tests.runner.test_plain_agents import COMMAND as PLAIN_AGENT
 from tests.support import scripted_agent
 from tests.support.checks import wait_until
 from tests.support.real_agents import ADD
@@ -55,6 +58,42 @@ def test_one_agent_is_enough_and_git_says_who_commits(boss):
     assert found["git", "identity"]["detail"] == "Ada <ada@example.com>"
 
 
+def test_a_whole_task_runs_and_an_agent_with_unknown_modes_is_pointed_out(boss):
+    boss.configure(agent("mine", [*PLAIN_AGENT, "--modes=wild,tame"]))
+
+    found = checkup(boss, status=0)
+
+    assert found["shiftboss", "whole task"]["state"] == found["sqlite", "usable"]["state"] == "ok"
+    assert "only with --access full" in found["mine", "access"]["detail"]
+    assert not list(boss.home.glob("*.db"))
+
+
+def test_a_dependency_that_breaks_every_turn_is_a_fault_with_its_cause(boss, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        "if sys.orig_argv[-3:] == ['serve', 'runner', '--json']:\n"
+        "    from acp import schema\n"
+        "    del schema.PromptResponse\n"
+    )
+    boss.environment["PYTHONPATH"] = str(tmp_path)
+    boss.configure(agent("mine", scripted_agent.command()))
+
+    found = checkup(boss, status=1)["shiftboss", "whole task"]
+
+    assert found["state"] == "fault" and "no attribute 'PromptResponse'" in found["detail"]
+
+
+@pytest.mark.parametrize("version", ["2.35.1", "2.37.1 (Apple Git-137.1)", "1.99.0"])
+def test_a_git_that_cannot_merge_is_a_fault(boss, version):
+    (boss.bin / "git").unlink()
+    (boss.bin / "git").write_text(f"#!/bin/sh\necho 'git version {version}'\n")
+    (boss.bin / "git").chmod(0o755)
+
+    found = checkup(boss, status=1)["git", "installed"]
+
+    assert found["state"] == "fault" and "merging needs 2.38 or later" in found["detail"]
+
+
 def test_agents_that_cannot_work_are_told_apart(boss):
     boss.environment["OPENAI_API_KEY"] = KEY
     (boss.bin / "garbled").write_bytes(b"\0\1")
@@ -90,7 +129,7 @@ def test_an_agent_that_hangs_leaves_no_process(boss, end):
         boss.launch_through(["/bin/sh", "-c", 'trap "" INT; exec "$@"', "sh"])
         doctor = boss.background("doctor", "--timeout", "1h")
         wait_until(started.exists)
-        doctor.terminate()
+        signals.send(doctor, signal.SIGTERM)
         assert doctor.wait() == 1
 
     assert boss.processes() == []

@@ -290,3 +290,15 @@ async def test_a_cancelled_agent_leaves_no_process_and_no_open_item(stack, monke
     assert (task.state, task.last_message) == (TASK_STATE_CANCELLED, "working")
     assert all(item.complete for item in await stack.items(task))
     assert not any(map(alive, (await stack.written("pids")).split()))
+
+
+async def test_an_internal_error_gives_its_cause_as_the_tasks_reason(stack, monkeypatch):
+    def broken(*_):
+        raise AttributeError("'PromptResponse' object has no attribute 'usage'")
+
+    monkeypatch.setattr("shiftboss_runner.agents.meter.Meter.take_turn", broken)
+
+    reason = (await stack.run("say hello", "scripted")).end_reason
+
+    assert "internal error: AttributeError: 'PromptResponse' object has no attribute" in reason
+    assert "(test_agents.py:" in reason

@@ -21,7 +21,8 @@ from shiftboss_common.units import parse_duration
 def command(client: Client, timeout: str) -> None:
     """Check the agents and this machine, and say how to mend each fault.
 
-    It starts each agent but sends no prompt, so it spends nothing. Shiftboss need not be up.
+    It starts each agent but sends no prompt, so it spends nothing. It also runs a whole task with
+    a stand-in agent, in a scratch folder. Shiftboss need not be up.
     The exit status is 1 if there is a fault.
     """
     from shiftboss_cli.wiring.checkup import check_all

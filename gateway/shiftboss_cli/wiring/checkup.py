@@ -19,6 +19,7 @@ from shiftboss_cli.backups.snapshots import databases_of
 from shiftboss_cli.client import Client
 from shiftboss_cli.output import clock_time
 from shiftboss_cli.processes import RUNNER, holder
+from shiftboss_cli.self_test import check_installation
 from shiftboss_cli.wiring.config import Config, load_config
 from shiftboss_common import damage
 from shiftboss_common.errors import ShiftbossError
@@ -29,7 +30,7 @@ from shiftboss_load.probes import fullest_disk
 from shiftboss_load.settings import LoadSettings
 from shiftboss_runner.checkup.agents import check_agents
 from shiftboss_runner.checkup.findings import Finding, State
-from shiftboss_runner.checkup.machine import check_cgroups, check_git
+from shiftboss_runner.checkup.machine import check_cgroups, check_git, check_sqlite
 from shiftboss_runner.checkup.probe import Probe
 from shiftboss_runner.profiles import BUILT_IN, Agents
 
@@ -39,8 +40,11 @@ _CALL_SECONDS = 10
 def check_all(client: Client, seconds: float) -> list[Finding]:
     """`seconds` is how long a program may take to answer."""
     of_server = _check_pool if client.remote else _check_services
-    of_machine = _check_bare_server if _is_bare_server(client) else check_machine
-    findings = [*of_machine(client, seconds), *_check_databases(client.home)]
+    if _is_bare_server(client):
+        of_machine = _check_bare_server(client, seconds)
+    else:
+        of_machine = check_machine(client, seconds, self_test=True)
+    findings = [*of_machine, *_check_databases(client.home)]
     return [*findings, *of_server(client, _holder(client.home, RUNNER)), *_check_clusters(client)]
 
 
@@ -50,12 +54,13 @@ def log_ins_without_browser(findings: list[Finding]) -> list[str]:
     return [f"  {p.name}: {p.log_in_without_browser}" for p in BUILT_IN if p.name not in fine]
 
 
-def check_machine(client: Client, seconds: float) -> list[Finding]:
+def check_machine(client: Client, seconds: float, *, self_test: bool = False) -> list[Finding]:
     home = client.home
     config, of_config = _read_config(client)
     runner = _holder(home, RUNNER)
+    inherited = _environment_of(runner)
     try:
-        of_programs = asyncio.run(_check_programs(home, config, _environment_of(runner), seconds))
+        of_programs = asyncio.run(_check_programs(home, config, inherited, seconds, self_test))
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
     return [
@@ -80,7 +85,7 @@ def _is_bare_server(client: Client) -> bool:
 def _check_bare_server(client: Client, seconds: float) -> list[Finding]:
     config, of_config = _read_config(client)
     of_git = asyncio.run(check_git(Probe("/", _environment_of(None), seconds)))  # For its depots.
-    return [of_git[0], _check_disk(client.home, config.load), of_config]
+    return [of_git[0], check_sqlite(), _check_disk(client.home, config.load), of_config]
 
 
 def _check_databases(home: Home) -> Iterator[Finding]:
@@ -137,7 +142,7 @@ def _environment_of(runner: int | None) -> dict[str, str]:
 
 
 async def _check_programs(
-    home: Home, config: Config, inherited: dict[str, str], seconds: float
+    home: Home, config: Config, inherited: dict[str, str], seconds: float, self_test: bool
 ) -> list[Finding]:
     # The programs are in sessions of their own, so only we can end them when we are told to go.
     if task := asyncio.current_task():
@@ -146,8 +151,11 @@ async def _check_programs(
     async with asyncio.TaskGroup() as group:
         agents = Agents(home, config.agents)
         of_agents = group.create_task(check_agents(agents, config.agents, inherited, seconds))
-        of_git = group.create_task(check_git(Probe("/", inherited, seconds)))
-    return [*of_agents.result(), *of_git.result()]
+        of_tools = [*await check_git(Probe("/", inherited, seconds)), check_sqlite()]
+        # With a fault in either, the self-test could only say the same less clearly.
+        if self_test and all(finding.state != State.FAULT for finding in of_tools):
+            of_tools.append(await check_installation(inherited))
+    return [*of_agents.result(), *of_tools]
 
 
 def _check_disk(home: Home, settings: LoadSettings) -> Finding:

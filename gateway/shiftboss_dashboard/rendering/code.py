@@ -2,11 +2,12 @@
 
 import functools
 from pathlib import PurePosixPath
+from typing import Any
 
 from markupsafe import Markup, escape
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, Generic, Keyword, Name, Number, String, _TokenType
+from pygments.token import Comment, Generic, Keyword, Name, Number, String
 
 # A lexer's patterns hold the interpreter while they run, and some take very long on odd input.
 # So only short texts are coloured, and only by the lexers that are used the most.
@@ -72,11 +73,11 @@ def _lexer(name: str) -> Lexer:
     return get_lexer_by_name(name)
 
 
-def _span(kind: _TokenType, text: str) -> str:
+def _span(kind: Any, text: str) -> str:
     name = _class_of(kind)
     return f'<span class="c-{name}">{escape(text)}</span>' if name and text else str(escape(text))
 
 
 @functools.cache
-def _class_of(kind: _TokenType) -> str:
+def _class_of(kind: Any) -> str:
     return next((_CLASSES[family] for family in reversed(kind.split()) if family in _CLASSES), "")

@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from shiftboss_common import damage
+from shiftboss_common import damage, sqlite_features
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.imports import without
 from shiftboss_common.text import one_line
@@ -27,6 +27,7 @@ _ALEMBIC = threading.Lock()
 
 def migrate(path: Path, migrations: Path, page_bytes: int = USUAL_PAGE_BYTES) -> None:
     """Check the file, and copy it before any change. `page_bytes` counts only for a new file."""
+    sqlite_features.require()
     known, note = _revisions(migrations), damage.Note(path)
     with note.locked():
         current = _known_revision(path, known, note.depth_due())
@@ -45,6 +46,7 @@ def migrate(path: Path, migrations: Path, page_bytes: int = USUAL_PAGE_BYTES) ->
 
 def check_schema(path: Path, migrations: Path) -> None:
     """Refuse a file that is newer or plainly damaged. Another process may have it open."""
+    sqlite_features.require()
     _known_revision(path, _revisions(migrations), damage.Depth.GLANCE)
 
 

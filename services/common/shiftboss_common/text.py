@@ -62,10 +62,16 @@ def counted(count: int, noun: str) -> str:
 
 def enum_word(enum: Any, number: int) -> str:
     """Return "queued" for TASK_STATE_QUEUED. A newer server may send a value that has no name."""
-    if number not in enum.values():
+    return enum_value_word(enum.DESCRIPTOR, number)
+
+
+def enum_value_word(descriptor: Any, number: int) -> str:
+    """The same, for an enum that is known only by its descriptor."""
+    values = descriptor.values_by_number
+    if number not in values:
         return "unknown"
-    prefix = enum.Name(0).removesuffix("UNSPECIFIED")
-    return str(enum.Name(number)).removeprefix(prefix).lower().replace("_", " ")
+    prefix = values[0].name.removesuffix("UNSPECIFIED")
+    return str(values[number].name).removeprefix(prefix).lower().replace("_", " ")
 
 
 def listing(names: Iterable[str], last: str = "and") -> str:

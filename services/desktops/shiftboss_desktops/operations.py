@@ -8,6 +8,7 @@ from datetime import datetime
 import structlog
 from sqlalchemy import Connection
 
+from shiftboss_common import internal_errors
 from shiftboss_common.clock import Clock
 from shiftboss_common.disks import disk_full, is_disk_full, is_full
 from shiftboss_common.storage import Database
@@ -43,9 +44,10 @@ class Operator:
             if is_full(home := self._database.path.parent) or is_disk_full(fault):
                 raise disk_full(home) from fault  # No fault of the desktop's, so it is repeated.
             outcome = _failure(record.state, str(fault))
-        except Exception:
+        except Exception as error:
             _log.exception("desktop failed", desktop=record.id)
-            outcome = _failure(record.state, "It failed inside Shiftboss; see the server's log.")
+            cause = internal_errors.describe(error)
+            outcome = _failure(record.state, f"It failed inside Shiftboss: {cause}.")
         now = self._clock.now()
 
         def work(db: Connection) -> None:

@@ -12,6 +12,7 @@ from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
+from shiftboss_common import internal_errors
 from shiftboss_common.disks import is_disk_full
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import in_background, keep_running
@@ -175,7 +176,7 @@ def _reason_for(run: Run, error: Exception) -> str:
     _log.error("a run failed", task=run.task.id, run=run.id, exc_info=error)
     if isinstance(error, OSError):
         return f"The runner of {machine} could not go on with the task ({error})."
-    return f"The runner of {machine} failed; its log has the cause."
+    return f"The runner of {machine} met an internal error: {internal_errors.describe(error)}."
 
 
 def _complete_items(run: Run) -> None:

@@ -1,16 +1,20 @@
-"""Checks git and cgroups."""
+"""Checks git, SQLite and cgroups."""
 
 import re
 import shutil
+import sqlite3
 import sys
 from pathlib import Path
 
+from shiftboss_common import sqlite_features
 from shiftboss_common.text import listing, one_line
 from shiftboss_runner.checkup.findings import Finding, State
 from shiftboss_runner.checkup.probe import Probe
 from shiftboss_runner.keeper import cgroups
 
 _INSTALL_GIT = "xcode-select --install" if sys.platform == "darwin" else "sudo apt install git"
+_UPGRADE_GIT = "run `brew install git`" if sys.platform == "darwin" else "install a newer git"
+_OLDEST_GIT = (2, 38)  # The first with `merge-tree --write-tree`.
 _IDENTITY = {"name": '"Your Name"', "email": "you@example.com"}
 
 
@@ -21,7 +25,12 @@ async def check_git(probe: Probe) -> list[Finding]:
         detail = "it does not run" if git else "it was not found"
         return [Finding("git", "installed", State.FAULT, detail, f"run `{_INSTALL_GIT}`")]
     git = str(Path(git).absolute())
-    installed = Finding("git", "installed", State.OK, f"{git}, version {version[1]}")
+    where = f"{git}, version {version[1]}"
+    if tuple(map(int, re.findall(r"\d+", version[1])[:2])) < _OLDEST_GIT:
+        detail = f"{where}; merging needs {'.'.join(map(str, _OLDEST_GIT))} or later"
+        fix = f"{_UPGRADE_GIT}, and see that `git --version` finds it"
+        return [Finding("git", "installed", State.FAULT, detail, fix)]
+    installed = Finding("git", "installed", State.OK, where)
     # This way git counts its variables too, and does not make up an address from the host's name.
     author = await probe.output(git, "-c", "user.useConfigOnly=true", "var", "GIT_AUTHOR_IDENT")
     if known := re.search(r"^(.+>) \d+ [+-]\d+$", author, re.MULTILINE):
@@ -30,6 +39,12 @@ async def check_git(probe: Probe) -> list[Finding]:
     detail = "it has no name and address, so commits can fail where a repository sets none"
     fix = f"run `{' && '.join(commands)}`"
     return [installed, Finding("git", "identity", State.NOTE, detail, fix)]
+
+
+def check_sqlite() -> Finding:
+    if problem := sqlite_features.problem():
+        return Finding("sqlite", "usable", State.FAULT, problem, sqlite_features.WAY_OUT)
+    return Finding("sqlite", "usable", State.OK, f"version {sqlite3.sqlite_version}")
 
 
 def check_cgroups(enabled: bool, process: Path) -> Finding:
@@ -48,7 +63,7 @@ def check_cgroups(enabled: bool, process: Path) -> Finding:
         rest = "" if "memory limits" in jobs else "; memory limits use the fallback"
         return Finding("cgroups", "usable", State.OK, f"for {listing(jobs)}{rest}")
     detail = "only for memory limits" if jobs else "the runner may not write to its own"
-    fix = "start it with `systemd-run --user --scope -p Delegate=yes shiftboss up -d`"
+    fix = "with systemd, run `loginctl enable-linger`, then `shiftboss down` and `shiftboss up -d`"
     return Finding("cgroups", "usable", State.NOTE, f"{detail}, so the fallback is used", fix)
 
 

@@ -8,6 +8,7 @@ from http import HTTPStatus
 import structlog
 
 from shiftboss.scheduler.v1 import task_pb2
+from shiftboss_common import internal_errors
 from shiftboss_common.clock import sleep
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import Pace, in_background, keep_running
@@ -71,8 +72,9 @@ class Driver:
                     self._mirror = None
         except* ShiftbossError as errors:
             self._site.set_problem(str(errors.exceptions[0]))
-        except* Exception:
-            self._site.set_problem("Following its cluster failed; the server's log has the cause.")
+        except* Exception as errors:
+            cause = internal_errors.describe(errors)
+            self._site.set_problem(f"Following its cluster failed inside Shiftboss: {cause}.")
             raise
         await sleep(self._clock, _RECONNECT_SECONDS)
 
