@@ -1,4 +1,4 @@
-"""Reads a list of tasks: one prompt a line, or TOML."""
+"""Reads a list of tasks: one prompt a line, Markdown, or TOML."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from typing import Any
 from shiftboss_cli import values
 from shiftboss_cli.output import full_stop
 from shiftboss_cli.task_options import OPTIONS, Fields, TaskOption, opposite_of
+from shiftboss_cli.task_text import TaskText
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.links import MAX_MESSAGE_BYTES
 from shiftboss_common.text import encodable, one_line, suggestion
@@ -25,9 +26,16 @@ _TOML = re.compile(
     r"^[^\S\n]*+(?:\[\[? *(?:tasks?|defaults) *\]\]?[^\S\n]*+(?:#.*)?$|tasks? *= *\[)",
     re.MULTILINE | re.IGNORECASE,
 )
-_COMMENT = re.compile("#(?![0-9])")  # "#123 is flaky" is a prompt about an issue.
-# What editors and joined files leave around a line: marks, zero-width spaces, DOS's end of file.
-_UNSEEN = "\ufeff\u200b\x1a"
+_TOML_START = re.compile(r"(?:\s*+#.*+)*+\s*+(?:\[|[\w\"-]+ *=)")
+_MARKDOWN_SUFFIXES = (".md", ".markdown", ".mdown", ".mkd", ".mdx")
+# A line that starts an item, a subheading, front matter, code or a comment.
+_MARKDOWN_SIGN = re.compile(
+    r"^(?:[^\S\n]|[\ufeff\u200b])*+"
+    r"(?:(?:[-*+]|\d{1,9}[.)]|#{2,6}|[-*+]?\[[ xX]?\])\s|[•◦▪‣●☐☑☒✅]|---|\+\+\+|```|~~~|<!--)",
+    re.MULTILINE,
+)
+# Parsing takes seconds for each 100,000 lines, and no file of 10,000 tasks needs more.
+_MAX_LINES = 200_000
 
 
 @dataclass(frozen=True)
@@ -41,15 +49,16 @@ class Entry:
 class TaskFile:
     entries: list[Entry]
     defaults: Fields = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # What became of the text that is no task.
 
 
-def read_task_file(given: str) -> TaskFile:
-    """Read a path, or standard input for a dash."""
+def read_task_file(given: str, *, commands: bool = False) -> TaskFile:
+    """Read a path, or standard input for a dash. With `commands`, its prompts go to a shell."""
     path = Path(os.path.expanduser(given))  # noqa: PTH111 - Path.expanduser can raise.
     name = "Standard input" if given == "-" else one_line(encodable(path.name), 80)
     if path.suffix.lower() in _OTHER_FORMATS:  # Else each of its lines would be run.
         raise InvalidArgument(
-            f"{name} is not a task file; use text with one prompt a line, or TOML."
+            f"{name} is not a task file; use one prompt a line, Markdown or TOML."
         )
     if given == "-":
         content = sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1)
@@ -59,31 +68,46 @@ def read_task_file(given: str) -> TaskFile:
     if len(content) > MAX_MESSAGE_BYTES:
         raise InvalidArgument(f"{name} is over {format_size(MAX_MESSAGE_BYTES)}; split it.")
     text = decode_text(content, name)
-    if path.suffix.lower() == ".toml" or _TOML.search(text):
+    declared = path.suffix.lower() in _MARKDOWN_SUFFIXES
+    markdown = declared or bool(_MARKDOWN_SIGN.search(text))
+    # Either can quote the other, so where both show, the start of the file decides.
+    if path.suffix.lower() == ".toml" or (
+        _TOML.search(text) and (not markdown or _TOML_START.match(text))
+    ):
         _check_count(name, len(_HEADER.findall(text)))  # Before parsing, which is slow.
         on_disk = given != "-" and path.is_file() and not path.is_relative_to("/dev")
         found = _Toml(text, name, path.parent if on_disk else Path()).read()
     else:
-        found = _read_lines(text, name)
+        found = _read_text(text, name, markdown=markdown, declared=declared, commands=commands)
     if not found.entries:
         raise InvalidArgument(
-            f"{name} holds no task; write one prompt a line, or [[task]] tables in TOML."
+            f"{name} holds no task, and comments, ticked and struck-out items count as none; write"
+            " one prompt a line, a Markdown list, or [[task]] tables in TOML."
         )
     return found
 
 
-def _read_lines(text: str, name: str) -> TaskFile:
-    lines = (line.strip().strip(_UNSEEN).strip() for line in text.split("\n"))
-    prompts = [(n, line) for n, line in enumerate(lines, 1) if line and not _COMMENT.match(line)]
+def _read_text(text: str, name: str, *, markdown: bool, declared: bool, commands: bool) -> TaskFile:
+    if text.count("\n") > _MAX_LINES:
+        raise InvalidArgument(f"{name} has over {_MAX_LINES:,} lines; split it.")
+    file = TaskText(text, name)
+    if markdown:
+        from shiftboss_cli.task_markdown import MarkdownTasks  # The parser is slow to import.
+
+        prompts = MarkdownTasks(file, declared=declared, commands=commands).read()
+    else:
+        prompts = file.one_prompt_a_line()
     _check_count(name, len(prompts))
     entries = []
-    for number, line in prompts:
-        source = f"{name}, line {number}"
+    for prompt in prompts:
         try:
-            entries.append(Entry({"prompt": values.prompt(line)}, source))
+            fields: Fields = {"prompt": values.prompt(prompt.text)}
         except ValueError as error:
-            raise InvalidArgument(f"{source}: bad prompt: {full_stop(error)}") from None
-    return TaskFile(entries)
+            raise file.fault(prompt.index, f"bad prompt: {full_stop(error)}") from None
+        if prompt.title:
+            fields["title"] = prompt.title
+        entries.append(Entry(fields, file.source(prompt.index)))
+    return TaskFile(entries, notes=file.notes)
 
 
 def _check_count(name: str, count: int) -> None:

@@ -34,7 +34,8 @@ from shiftboss_common.text import counted, one_line
     "path",
     type=click.Path(allow_dash=True, readable=False),
     metavar="FILE",
-    help="Queue all of a file's tasks or none: one prompt a line, or TOML. The flags are defaults.",
+    help="Queue all of a file's tasks or none: one prompt a line, Markdown or TOML. The flags are"
+    " defaults.",
 )
 @click.option("--dry-run", is_flag=True, help="Say what would start and why; queue nothing.")
 @pass_client
@@ -52,8 +53,8 @@ def command(
     if path and prompt is None:
         if "continuation" in fields:
             raise click.UsageError("--continue is for one task; put `continue` in its [[task]].")
-        file = with_conversations(client, read_task_file(path), dry_run=dry_run)
-        _queue_all(client, file, fields, dry_run)
+        file = read_task_file(path, commands=fields.get("agent") == "shell")
+        _queue_all(client, with_conversations(client, file, dry_run=dry_run), fields, dry_run)
         return
     if prompt is None or path is not None:
         raise click.UsageError("Give either a PROMPT or --from FILE.")
@@ -80,6 +81,8 @@ def _queue_one(client: Client, fields: Fields) -> None:
 def _queue_all(client: Client, file: TaskFile, fields: Fields, dry_run: bool) -> None:
     request = batch_request(client, file, fields, dry_run=dry_run)
     response = send(client.scheduler.BatchCreateTasks, request)
+    for note in file.notes:
+        remark(note)
     if wants_json():
         print_json(response)
         return
