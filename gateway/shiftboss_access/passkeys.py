@@ -95,7 +95,7 @@ class Keyring:
 
     def grant(self, goal: str, assertion: str) -> PasskeyGrant:
         self.confirm(self._granting(goal), assertion)
-        code = secrets.token_urlsafe(24)
+        code = f"shiftboss_grant_{secrets.token_urlsafe(24)}"  # Masking goes by this prefix.
         until = self._issue(code.encode(), _GRANT, goal, GRANT_LIFETIME)
         return PasskeyGrant(code=code, origin=goal, expire_time=to_timestamp(until))
 

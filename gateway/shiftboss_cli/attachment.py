@@ -52,6 +52,7 @@ class Attachment:
     def __init__(self, client: Client, task: Task, *, after_turn: bool) -> None:
         self.task = task  # As it was last seen.
         self.env: dict[str, str] = {}  # The task's --env, known once it is held.
+        self.secrets: list[str] = []
         self.on_renewal: Callable[[], None] = lambda: None
         self._client = client
         self._request = AttachTaskRequest(
@@ -66,7 +67,9 @@ class Attachment:
             # Inside the `try`, since a call that was cut short may still have taken effect.
             self.task = self._client.scheduler.AttachTask(self._request)
             self.env = dict(self.task.attachment.env)
+            self.secrets = list(self.task.attachment.secrets)
             self.task.attachment.ClearField("env")
+            self.task.attachment.ClearField("secrets")
             renewing.start()
             yield
         finally:

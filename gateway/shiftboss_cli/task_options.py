@@ -31,6 +31,9 @@ class TaskOption(NamedTuple):
         found = self.read(value)
         if self.field == "agent":
             return {"agent": found[0], "fallback_agents": found[1:]}
+        if self.field == "env" and isinstance(value, list | tuple):
+            # The server cannot tell which were passed by name alone, so it is given their values.
+            return {"env": found, "secrets": [found[name] for name in value if name in found]}
         return {self.field: found}
 
 
@@ -81,7 +84,11 @@ OPTIONS = {
     ),
     "detached": TaskOption("detached", values.switch, "", "Do not archive it with its parent."),
     "env": TaskOption(
-        "env", values.variables, "NAME[=VALUE]", "A variable; NAME alone passes yours on.", "-e"
+        "env",
+        values.variables,
+        "NAME[=VALUE]",
+        "A variable. NAME alone passes yours on, as a secret.",
+        "-e",
     ),
     "priority": TaskOption(
         "priority", values.priority, "LEVEL", "urgent, blocking, normal or background.", "-p"

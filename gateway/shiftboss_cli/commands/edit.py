@@ -28,7 +28,7 @@ from shiftboss_cli.tasks import UNDER_WAY, get_task, outlook
 from shiftboss_common.text import listing, one_line
 
 _KEYS = {option.field: key for key, option in reversed(OPTIONS.items())}
-_KEYS |= {"prompt": "prompt", "fallback_agents": "agent"}
+_KEYS |= {"prompt": "prompt", "fallback_agents": "agent", "secrets": "env"}
 _CLEARABLE = {
     key: option.field
     for key, option in OPTIONS.items()
@@ -94,7 +94,10 @@ def _has_default_title(task: Task) -> bool:
 
 def _tell(before: Task, task: Task, fields: Fields) -> str:
     def differs(field: str) -> bool:
-        if field == "env":  # No call returns the values, so any that were sent count as new.
+        if field in (
+            "env",
+            "secrets",
+        ):  # No call returns the values, so any that were sent count as new.
             return bool(before.env_names or task.env_names)
         if field in DESKTOP_FIELDS:
             was, now = before.desktop_options, task.desktop_options

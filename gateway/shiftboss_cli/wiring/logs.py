@@ -13,6 +13,7 @@ import structlog
 from structlog.typing import EventDict
 
 from shiftboss_cli.wiring.log_files import LogFile
+from shiftboss_common.masking import current_masker
 from shiftboss_common.request_ids import current_request_id
 from shiftboss_common.settings import Section
 from shiftboss_common.text import plain
@@ -38,6 +39,7 @@ def log_to_standard_error(settings: LogSettings, path: Path | None = None) -> No
             structlog.processors.TimeStamper(fmt="%Y-%m-%dT%H:%M:%S.%fZ", utc=True),
             # The plain form: a rich traceback shows local variables, which can hold secrets.
             structlog.processors.format_exc_info,
+            _mask_secrets,
             _as_json if settings.format == "json" else _as_text,
         ],
         wrapper_class=structlog.make_filtering_bound_logger("warning" if quiet else settings.level),
@@ -65,6 +67,14 @@ class _Forwarder(logging.Handler):
 def _add_request_id(_logger: object, _level: str, entry: EventDict) -> EventDict:
     if id := current_request_id():
         entry["request_id"] = id
+    return entry
+
+
+def _mask_secrets(_logger: object, _level: str, entry: EventDict) -> EventDict:
+    masker = current_masker.get()
+    for name, value in entry.items():
+        if (masked := masker.mask_excerpts(text := str(value))) != text:
+            entry[name] = masked
     return entry
 
 

@@ -92,7 +92,8 @@ def _visit(client: Client, attachment: Attachment, launch: _Launch, foreground: 
     conversation = Conversation(
         id=task.conversation_id, task=task.id, agent_conversation_id=task.agent_conversation_id
     )
-    visit = Visit.begin(client.home.folder(visits.FOLDER), conversation, launch.environment)
+    folder = client.home.folder(visits.FOLDER)
+    visit = Visit.begin(folder, conversation, launch.environment, attachment.secrets)
     attachment.on_renewal = visit.keep_alive
     with contextlib.closing(visit):
         try:

@@ -73,7 +73,7 @@ class Feed:
         return ItemWrite(
             item=Item(
                 id="prompt",
-                user=Text(text=self._task.prompt),
+                user=Text(text=self._spool.masker.mask(self._task.prompt)),
                 origin=origin_of(self._task.creator),
                 complete=True,
                 create_time=self._task.create_time,

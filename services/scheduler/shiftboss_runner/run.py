@@ -29,7 +29,7 @@ from shiftboss_runner.profiles import Agents, Profile
 from shiftboss_runner.repos.places import Repos
 from shiftboss_runner.repos.work import Work
 from shiftboss_runner.settings import MachineSettings
-from shiftboss_runner.spool import Spool
+from shiftboss_runner.spool import Spool, mask_report
 
 T = TypeVar("T")
 
@@ -122,6 +122,7 @@ class Run:
         self.report = RunReport()
         self.report.CopyFrom(report)
         self.add_work_to(self.report)
+        mask_report(self.report, self.spool.masker)
         self.report.run, self.report.order_number = self.id, self.order.number
         self._tell(self)
 
@@ -153,6 +154,7 @@ class Run:
             memory_limit_bytes=self.task.memory_limit_bytes,
             timeout_seconds=self.timeout_seconds,
             first_port=self.first_port,
+            secrets=self.spool.masker.secrets,
         )
 
     async def with_space(self, step: Callable[[], Awaitable[T]]) -> T:

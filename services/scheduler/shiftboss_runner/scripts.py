@@ -4,6 +4,7 @@ import functools
 import shutil
 from pathlib import Path
 
+from shiftboss_common.masking import current_masker
 from shiftboss_common.units import KIB
 from shiftboss_runner.keeper import cgroups, contract
 from shiftboss_runner.keeper.contract import CgroupPaths, Job
@@ -56,6 +57,7 @@ class Script:
             cgroups=cgroups.beneath(parent_cgroups, folder.name),
             memory_limit_bytes=memory_limit_bytes,
             timeout_seconds=timeout_seconds,
+            secrets=current_masker.get().secrets,
         )
         self.keeper = launcher.launch(folder, job, lambda: None)
 

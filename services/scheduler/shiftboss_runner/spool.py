@@ -15,6 +15,14 @@ from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment, RunReport
 from shiftboss_common.disks import disk_full, is_disk_full, is_full
 from shiftboss_common.home import Home
+from shiftboss_common.masking import Masker
+from shiftboss_common.task_secrets import (
+    mask_approval,
+    mask_fields,
+    mask_inputs,
+    mask_message,
+    masker_of,
+)
 from shiftboss_common.text import plain
 from shiftboss_common.units import MIB
 from shiftboss_runner.keeper import contract
@@ -36,6 +44,8 @@ class Spool:
     def __init__(self, folder: Path, assignment: Assignment) -> None:
         self.folder = folder
         self.assignment = assignment
+        # In a reopened spool it knows no values, but all that the spool holds is masked already.
+        self.masker = masker_of(assignment.task)
         self.items = ItemLog(folder / _ITEMS)
         self.is_behind = asyncio.Event()
         self._held: dict[str, bytes] = {}
@@ -52,7 +62,7 @@ class Spool:
             raise disk_full(self.folder.parent)
 
     def add_items(self, writes: Iterable[ItemWrite]) -> None:
-        self.items.append(writes)
+        self.items.append(map(self._masked, writes))
         if self.items.held_bytes:
             self.is_behind.set()
             self._rename(_WHOLE, _HELD)
@@ -74,6 +84,9 @@ class Spool:
         public = Assignment()
         public.CopyFrom(self.assignment)
         public.task.ClearField("env")
+        public.task.ClearField("secrets")
+        mask_inputs(public.task, self.masker)
+        public.handover.ClearField("answer")  # Its reason is as a person wrote it.
         if public.HasField("desktop"):
             public.desktop.ClearField("vnc_password")
         public.ClearField("briefing")  # It holds a token.
@@ -90,7 +103,7 @@ class Spool:
         return cls(folder, assignment) if assignment.run else None
 
     def save_report(self, report: RunReport) -> None:
-        self._write_or_hold(_REPORT, report.SerializeToString())
+        self._write_or_hold(_REPORT, self._for_disk(report))
 
     def saved_report(self) -> RunReport | None:
         return self._read_report(_REPORT)
@@ -104,7 +117,7 @@ class Spool:
 
     def save_progress(self, report: RunReport) -> None:
         """Keep what the next runner must know of an agent whose process has not ended yet."""
-        self._write_or_hold(_PROGRESS, report.SerializeToString())
+        self._write_or_hold(_PROGRESS, self._for_disk(report))
 
     def saved_progress(self) -> RunReport | None:
         return self._read_report(_PROGRESS)
@@ -124,6 +137,17 @@ class Spool:
         with contextlib.suppress(OSError):
             (self.folder / _ASSIGNMENT).unlink()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _masked(self, write: ItemWrite) -> ItemWrite:
+        mask_message(write.item, self.masker)
+        return write
+
+    def _for_disk(self, report: RunReport) -> bytes:
+        saved = RunReport()
+        saved.CopyFrom(report)
+        mask_report(saved, self.masker)
+        mask_approval(saved.approval, self.masker)
+        return saved.SerializeToString()
 
     def _rename(self, name: str, new_name: str) -> bool:
         try:
@@ -154,6 +178,11 @@ class Spool:
         draft = self.folder / f"{name}.new"
         draft.write_bytes(content)
         draft.replace(self.folder / name)
+
+
+def mask_report(report: RunReport, masker: Masker) -> None:
+    """Its request is left whole, for the scheduler to compare with the allowed commands."""
+    mask_fields(report, masker, ["reason", "last_message"])
 
 
 def end_of_output(folder: Path, characters: int) -> str:

@@ -8,6 +8,7 @@ from shiftboss.scheduler.v1 import task_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.masks import output_only
+from shiftboss_common.task_secrets import masker_of
 from shiftboss_common.text import one_line, plain, suggestion
 from shiftboss_common.times import from_timestamp
 from shiftboss_common.units import KIB, MIB, TIB, format_size
@@ -21,6 +22,8 @@ _MAX_PATH_BYTES = 4096
 _MAX_VARIABLES = 200
 _MAX_VARIABLE_NAME_CHARACTERS = 100
 _MAX_ENVIRONMENT_BYTES = 100 * KIB  # Linux refuses to start a program with a variable of 128.
+_MAX_SECRETS = 1000
+_MAX_SECRETS_BYTES = 512 * KIB  # Those of earlier values of `env` count too.
 _MAX_AFTER = 100
 _MAX_NEEDS = 20
 _MAX_RETRIES = 100
@@ -60,9 +63,14 @@ def draft_of(sent: Task) -> Task:
     task.needs[:] = checked_needs(task.needs)
     task.after[:] = list(dict.fromkeys(task.after))
     _check_environment(task.env, task.submitter_path)
+    _check_secrets(task.secrets)
     if len(task.title) > _MAX_TITLE_CHARACTERS:
         raise InvalidArgument(f"The title is over {_MAX_TITLE_CHARACTERS} characters; shorten it.")
-    task.title = one_line(task.title, _MAX_TITLE_CHARACTERS) or _default_title(task.prompt)
+    masker = masker_of(task)  # Before any cut, which could leave a part of a secret.
+    title = one_line(masker.mask(task.title), _MAX_TITLE_CHARACTERS)
+    task.title = title or _default_title(masker.mask(task.prompt))
+    if last_message := masker.mask(task.continuation.last_message):
+        task.continuation.last_message = last_message[-_LAST_MESSAGE_CHARACTERS:]
     return task
 
 
@@ -167,7 +175,6 @@ def _settle_agent_options(task: Task) -> None:
             )
         _check_name("conversation_id", continuation.conversation_id)
         _check_name("agent_conversation_id", continuation.agent_conversation_id)
-        continuation.last_message = continuation.last_message[-_LAST_MESSAGE_CHARACTERS:]
 
 
 def _settle_checkout(task: Task) -> None:
@@ -247,6 +254,14 @@ def _check_environment(env: Mapping[str, str], path: str) -> None:
             )
         if "\0" in value:
             raise InvalidArgument(f"The value of {name} holds a NUL, which no variable can.")
+
+
+def _check_secrets(secrets: Collection[str]) -> None:
+    if len(secrets) > _MAX_SECRETS or len("".join(secrets).encode()) > _MAX_SECRETS_BYTES:
+        raise InvalidArgument(
+            f"A task has at most {_MAX_SECRETS:,} secrets, of {format_size(_MAX_SECRETS_BYTES)}"
+            " together; queue a new one with fewer."
+        )
 
 
 def _default_title(prompt: str) -> str:

@@ -20,6 +20,8 @@ from shiftboss_common import requests
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.loops import Pace
 from shiftboss_common.storage import Database
+from shiftboss_common.task_secrets import masker_of
+from shiftboss_scheduler import secrecy
 from shiftboss_scheduler.change.passes import described, explained
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.rank import Rank, rank
@@ -34,7 +36,8 @@ _MAX_WATCHED_IDS = 1000
 def whole_task(tx: Transaction, id: str) -> Task:
     task = described(tx, id)
     if task.prompt_truncated:
-        task.prompt = tasks.with_inputs(tx.db, task).prompt
+        whole = tasks.with_inputs(tx.db, task)
+        task.prompt = masker_of(whole).mask(whole.prompt)
         task.prompt_truncated = False
     return task
 
@@ -97,7 +100,8 @@ def page_of_pauses(tx: Transaction, request: ListPausesRequest) -> ListPausesRes
 
 
 def page_of_messages(tx: Transaction, request: ListMessagesRequest) -> ListMessagesResponse:
-    size, id = requests.page_size(request.page_size), tasks.get(tx.db, request.task).id
+    size, task = requests.page_size(request.page_size), tasks.get(tx.db, request.task)
+    id, masker = task.id, secrecy.masker_for(tx.db, task)
     past = requests.read_page_token(request.page_token, [int, int], id) or [0, 0]
     places = ([int(not entry.now), entry.id] for entry in messages.queue_of(tx.db, id))
     page = ListMessagesResponse()
@@ -105,7 +109,9 @@ def page_of_messages(tx: Transaction, request: ListMessagesRequest) -> ListMessa
         if len(page.messages) == size or page.ByteSize() > _MAX_PAGE_BYTES:
             page.next_page_token = requests.write_page_token(past, id)
             break
-        page.messages.append(messages.get(tx.db, place[1]))
+        message = messages.get(tx.db, place[1])
+        message.text = masker.mask(message.text)
+        page.messages.append(message)
         past = place
     return page
 

@@ -6,8 +6,8 @@ import fcntl
 import json
 import os
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +19,8 @@ from shiftboss_chat.histories import records, visit_items
 from shiftboss_chat.histories.changes import Undo
 from shiftboss_chat.histories.formats.places import PLACE_VARIABLES, usual_places
 from shiftboss_common.home import write_private
+from shiftboss_common.masking import Masker
+from shiftboss_common.task_secrets import mask_message
 
 # After its last sign of life a visit still has the task to itself for longer than this, since an
 # attachment lasts two minutes. What its agent wrote later may be a run's, which is stored live.
@@ -35,6 +37,8 @@ class _Marker:
     earlier_ids: list[str]
     # The items in base64, from when the person left.
     said: list[str] | None = None
+    # The values to mask, until then. If `attach` is killed, another process reads the history.
+    secrets: list[str] = field(default_factory=list)
 
 
 class Visit:
@@ -47,7 +51,11 @@ class Visit:
 
     @classmethod
     def begin(
-        cls, folder: Path, conversation: Conversation, environment: Mapping[str, str]
+        cls,
+        folder: Path,
+        conversation: Conversation,
+        environment: Mapping[str, str],
+        secrets: Iterable[str] = (),
     ) -> "Visit":
         own_id = conversation.agent_conversation_id
         earlier_ids = {
@@ -60,6 +68,7 @@ class Visit:
         lock = (folder / f"{time.time_ns()}-{os.getpid()}.lock").open("ab")
         fcntl.flock(lock, fcntl.LOCK_EX)
         marker = _Marker(conversation.task, conversation.id, own_id, kept, sorted(earlier_ids))
+        marker.secrets = list(secrets)
         visit = cls(lock, marker)
         visit._save()
         return visit
@@ -91,7 +100,7 @@ class Visit:
         """Settle what was said, before a run can add to the agent's record."""
         if self._marker.said is None:
             said = [base64.b64encode(item.SerializeToString()).decode() for item in self._read()]
-            self._marker.said = said
+            self._marker.said, self._marker.secrets = said, []
             self._save()
 
     def deliver(self, chat: IngestServiceStub) -> int:
@@ -120,12 +129,13 @@ class Visit:
     def _read(self) -> list[Item]:
         marker = self._marker
         latest = self._lock_path.stat().st_mtime + _GRACE_SECONDS
-        earlier_ids = set(marker.earlier_ids)
+        earlier_ids, masker = set(marker.earlier_ids), Masker(marker.secrets)
         items: dict[str, Item] = {}
         for file in records.files_for(marker.own_id, usual_places(marker.environment)):
             for item in visit_items.added(records.changes_in(file, marker.own_id), earlier_ids):
                 if item.create_time.seconds <= latest:
                     item.id = f"visit-{item.id}"
+                    mask_message(item, masker)
                     items.setdefault(item.id, visit_items.fitted(item))
         return list(items.values())
 

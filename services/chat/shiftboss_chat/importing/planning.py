@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import TypeVar
 
 from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.internal.chat.v1.history_pb2 import Begin, Checkpoint, Entry
@@ -10,6 +11,10 @@ from shiftboss_chat.histories.changes import safe_id
 from shiftboss_chat.importing.merging import Merge, Reading
 from shiftboss_chat.importing.plans import Columns, Plan
 from shiftboss_chat.importing.snapshot import Snapshot
+from shiftboss_common.masking import TOKENS_ONLY
+from shiftboss_common.task_secrets import mask_message
+
+M = TypeVar("M", Entry, Item)
 
 # An import has no way into a task's conversation.
 _IMPORTED_ID = re.compile(r"(?!task-)\w{1,40}-[\w.:-]{1,150}", re.ASCII)
@@ -46,7 +51,7 @@ class _Planner:
         )
         met: dict[Merge, None] = {}
         for frame in frames:
-            entry = Entry.FromString(frame)
+            entry = _masked(Entry.FromString(frame), frame)
             if entry.HasField("end"):
                 if source["reader_state"] is not None:
                     source["reader_state"] = entry.end.reader_state
@@ -111,8 +116,14 @@ class _Planner:
         return self._merges[conversation_id]
 
 
+def _masked(message: M, frame: bytes) -> M:
+    if TOKENS_ONLY.may_change(frame):
+        mask_message(message, TOKENS_ONLY)
+    return message
+
+
 def _item_in(frame: bytes) -> Item:
-    item = Item.FromString(frame)
+    item = _masked(Item.FromString(frame), frame)
     if not 0 < len(item.id.encode()) <= MAX_ID_BYTES:
         item.id = safe_id(item.id)
     item.truncated = False

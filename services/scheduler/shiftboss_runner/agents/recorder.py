@@ -42,7 +42,7 @@ class _Message:
 @dataclass
 class _Call:
     item: Item
-    gathered: GatheredCall = field(default_factory=GatheredCall)
+    gathered: GatheredCall
     changed: bool = False
     flushes_to_skip: int = 0
     spoken_past: bool = False
@@ -53,6 +53,8 @@ class Recorder:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._log = CappedLog(run)
+        self._masker = run.spool.masker
+        self._masking = self._masker.stream()  # Of the message that is being written.
         self._message: _Message | None = None
         self._calls: dict[str, _Call] = {}
         self._todos: Item | None = None
@@ -75,7 +77,7 @@ class Recorder:
         self.flush()
 
     def end_turn(self) -> None:
-        self._write_message(complete=True)
+        self._end_message()
         for call in self._calls.values():
             call.spoken_past = call.left_behind = True
 
@@ -101,7 +103,7 @@ class Recorder:
 
     def close(self) -> None:
         """Mark every item complete, since nothing more will come."""
-        self._write_message(complete=True)
+        self._end_message()
         for call in self._calls.values():
             if not call.gathered.finished:
                 self._write_call(call, complete=True)
@@ -112,7 +114,10 @@ class Recorder:
         self._log.close()
 
     def _begin_item(self) -> Item:
-        self._write_message(complete=True)
+        self._end_message()
+        return self._new_item()
+
+    def _new_item(self) -> Item:
         self.item_count += 1
         return self._run.new_item(str(self.item_count))
 
@@ -120,22 +125,39 @@ class Recorder:
         if not isinstance(chunk.content, schema.TextContentBlock):
             self._take_artifact(chunk.content)
             return
-        text = chunk.content.text
+        if not chunk.content.text:
+            return
+        message = self._message
+        if not (message and (message.kind, message.message_id) == (kind, chunk.message_id)):
+            self._end_message()
+            message = self._begin_message(kind, chunk.message_id)
+            if kind == "assistant":
+                self.last_message = self.whole_last_message = ""
+        self._extend(message, self._masking.feed_text(chunk.content.text))
+
+    def _begin_message(self, kind: _Kind, message_id: str | None) -> _Message:
+        self._message = _Message(self._new_item(), kind, message_id)
+        for call in self._calls.values():
+            call.spoken_past = True
+        return self._message
+
+    def _extend(self, message: _Message, text: str) -> None:
         for start in range(0, len(text), _ITEM_CHARACTERS):
-            piece, message = text[start : start + _ITEM_CHARACTERS], self._message
-            goes_on = message and (message.kind, message.message_id) == (kind, chunk.message_id)
-            if not (message and goes_on and message.length + len(piece) <= _ITEM_CHARACTERS):
-                message = self._message = _Message(self._begin_item(), kind, chunk.message_id)
-                for call in self._calls.values():
-                    call.spoken_past = True
+            piece = text[start : start + _ITEM_CHARACTERS]
+            if message.length + len(piece) > _ITEM_CHARACTERS:
+                self._write_message(complete=True)
+                message = self._begin_message(message.kind, message.message_id)
             message.length += len(piece)
             message.unsent.append(piece)
-            if kind == "assistant":
-                self._remember(piece, goes_on=bool(goes_on))
+            if message.kind == "assistant":
+                self._remember(piece)
 
-    def _remember(self, piece: str, *, goes_on: bool) -> None:
-        if not goes_on:
-            self.last_message = self.whole_last_message = ""
+    def _end_message(self) -> None:
+        if self._message:
+            self._extend(self._message, self._masking.flush_text())
+            self._write_message(complete=True)
+
+    def _remember(self, piece: str) -> None:
         self.last_message = (self.last_message + piece)[-LAST_MESSAGE_CHARACTERS:]
         self.whole_last_message += piece[: _WHOLE_MESSAGE_CHARACTERS - len(self.whole_last_message)]
 
@@ -159,7 +181,8 @@ class Recorder:
             # Words alone may be about a call that runs, and calls alone may run side by side.
             for other in self._calls.values():
                 other.left_behind = other.spoken_past
-        call = self._calls[report.tool_call_id] = call or _Call(self._begin_item())
+        call = call or _Call(self._begin_item(), GatheredCall(self._masker))
+        self._calls[report.tool_call_id] = call
         call.gathered.take(report)
         call.changed, call.spoken_past, call.left_behind = True, False, False
         if is_new or call.gathered.finished:  # A new one takes its place in the order now.
@@ -177,16 +200,19 @@ class Recorder:
         self._todos = self._todos or self._begin_item()
         self._todos.todos.Clear()
         self._todos.todos.entries.extend(
-            Todo(text=shortened(e.content, _MAX_LABEL_BYTES), status=_TODO_STATUSES[e.status])
+            Todo(text=self._label(e.content), status=_TODO_STATUSES[e.status])
             for e in entries[:_MAX_TODOS]
         )
         self._writes.append(ItemWrite(item=self._todos))
+
+    def _label(self, text: str) -> str:
+        return shortened(self._masker.mask(text), _MAX_LABEL_BYTES)
 
     def _take_artifact(self, block: object) -> None:
         def label(*names: str) -> str:
             source = getattr(block, "resource", block)
             found = next(filter(None, (getattr(source, name, "") for name in names)), "")
-            return "" if found.startswith("data:") else shortened(found, _MAX_LABEL_BYTES)
+            return "" if found.startswith("data:") else self._label(found)
 
         item = self._begin_item()
         title = label("title", "name", "uri", "type")

@@ -7,6 +7,7 @@ from shiftboss.desktops.v1.desktops_pb2 import Desktop
 from shiftboss.internal.runner.v1.runner_pb2 import Answer, Assignment, Briefing
 from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
+from shiftboss_common.masking import MASK
 
 _INTERRUPTED = "You were interrupted, and any command that you had running was ended."
 _GO_ON = "Check how things stand, then go on where you were and finish the task."
@@ -161,6 +162,8 @@ def _answer_words(answer: Answer) -> str:
     if asked.kind == approval_pb2.APPROVAL_KIND_PLAN:
         return _PLAN_APPROVED
     what = asked.command or asked.title
+    if MASK in what:
+        what += f"\n({MASK} stands for a secret that your request had in that place.)"
     if asked.state == approval_pb2.APPROVAL_STATE_APPROVED:
         return f"This request was approved after you were stopped; make it again unchanged: {what}"
     reason = f"\nThe reason: {answer.reason}" if answer.reason else ""

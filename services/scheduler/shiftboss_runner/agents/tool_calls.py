@@ -7,6 +7,7 @@ from acp import schema
 
 from shiftboss.chat.v1 import item_pb2
 from shiftboss.chat.v1.item_pb2 import Diff, ToolCall
+from shiftboss_common.masking import TOKENS_ONLY, Masker
 from shiftboss_common.patches import patch
 from shiftboss_common.units import KIB, MIB, format_size
 
@@ -27,7 +28,11 @@ _STATUSES = {
 
 
 class GatheredCall:
-    def __init__(self) -> None:
+    """Text is masked before it is shortened, or a cut could leave a part of a secret."""
+
+    def __init__(self, masker: Masker = TOKENS_ONLY) -> None:
+        self._masker = masker
+        self._masking = masker.stream()  # Of the terminal's output.
         self._call = ToolCall()
         self._kind = ""
         self._shown = ""  # The output in the protocol's own field,
@@ -43,15 +48,15 @@ class GatheredCall:
         """Apply a report. A field that it leaves out keeps its value."""
         call = self._call
         self._kind = report.kind or self._kind
-        call.title = report.title or call.title
-        call.name = shortened(report.name or call.name or self._kind, _MAX_LABEL_BYTES)
+        call.title = self._masker.mask(report.title or "") or call.title
+        call.name = self._fitted(report.name or call.name or self._kind, _MAX_LABEL_BYTES)
         call.status = _STATUSES.get(report.status or "", call.status)
         if report.raw_input:
             self._take_input(report.raw_input)
         if report.content is not None:
             self._take_content(report.content)
         if report.raw_output is not None:
-            self._raw = shortened(_text_in(report.raw_output), MAX_OUTPUT_BYTES)
+            self._raw = self._fitted(_text_in(report.raw_output), MAX_OUTPUT_BYTES)
         self._take_terminal(report.field_meta or {})
 
     def body(self) -> ToolCall:
@@ -60,21 +65,27 @@ class GatheredCall:
         if self._kind == "execute" and not (call.command or call.input_json):
             call.command = shortened(call.title, _MAX_INPUT_BYTES)  # Gemini sends no input.
         call.title = shortened(call.title, _MAX_LABEL_BYTES)
-        call.output = self._streamed_output() or self._shown or self._raw
+        output = self._shown or self._raw
+        if not self.finished:  # Some agents send all of the output so far, wherever that ends.
+            output = self._masker.mask_start(output)
+        call.output = self._streamed_output() or output
         return call
+
+    def _fitted(self, text: str, max_bytes: int) -> str:
+        return shortened(self._masker.mask(text), max_bytes)
 
     def _take_input(self, given: Any) -> None:
         call, fields = self._call, given if isinstance(given, dict) else {}
         command, prompt = fields.get("command"), fields.get("prompt")
         call.command = call.prompt = call.input_json = ""
         if isinstance(command, str):
-            call.command = shortened(command, _MAX_INPUT_BYTES)
+            call.command = self._fitted(command, _MAX_INPUT_BYTES)
             directory = fields.get("cwd") or fields.get("workdir") or ""
-            call.directory = shortened(str(directory), _MAX_LABEL_BYTES)
+            call.directory = self._fitted(str(directory), _MAX_LABEL_BYTES)
         elif isinstance(prompt, str) and "subagent_type" in fields:
-            call.prompt = shortened(prompt, _MAX_INPUT_BYTES)
+            call.prompt = self._fitted(prompt, _MAX_INPUT_BYTES)
         else:
-            encoded = json.dumps(given, ensure_ascii=False)
+            encoded = self._masker.mask(json.dumps(given, ensure_ascii=False))
             if len(encoded.encode()) > _MAX_INPUT_BYTES:  # Cut, it is JSON only as a string.
                 encoded = json.dumps(shortened(encoded, _MAX_INPUT_BYTES // 2), ensure_ascii=False)
             call.input_json = encoded
@@ -84,22 +95,32 @@ class GatheredCall:
             part.content for part in content if isinstance(part, schema.ContentToolCallContent)
         )
         texts = (block.text for block in blocks if isinstance(block, schema.TextContentBlock))
-        self._shown = shortened("\n".join(texts), MAX_OUTPUT_BYTES)
+        self._shown = self._fitted("\n".join(texts), MAX_OUTPUT_BYTES)
         edits = [part for part in content if isinstance(part, schema.FileEditToolCallContent)]
         if edits := edits[:_MAX_DIFFS]:
             del self._call.diffs[:]
-            self._call.diffs.extend(_diff(edit, _MAX_DIFFS_BYTES // len(edits)) for edit in edits)
+            share = _MAX_DIFFS_BYTES // len(edits)
+            self._call.diffs.extend(self._diff(edit, share) for edit in edits)
+
+    def _diff(self, edit: schema.FileEditToolCallContent, max_bytes: int) -> Diff:
+        hunks = self._fitted(patch(edit.old_text or "", edit.new_text), max_bytes)
+        return Diff(path=self._fitted(edit.path, _MAX_LABEL_BYTES), patch=hunks)
 
     def _take_terminal(self, meta: dict[str, Any]) -> None:
         match meta.get("terminal_output") or meta.get("terminal_output_delta"):
             case {"data": str(data)}:
-                self._streamed += data.encode()
-                if (excess := len(self._streamed) - MAX_OUTPUT_BYTES) > 0:
-                    del self._streamed[MAX_OUTPUT_BYTES // 2 : MAX_OUTPUT_BYTES // 2 + excess]
-                    self._streamed_omitted += excess
+                self._add_streamed(self._masking.feed(data.encode()))
+        if self.finished:
+            self._add_streamed(self._masking.flush())
         match meta.get("terminal_exit"):
             case {"exit_code": int(code)} if abs(code) < 1 << 31:
                 self._call.exit_code = int(code)
+
+    def _add_streamed(self, data: bytes) -> None:
+        self._streamed += data
+        if (excess := len(self._streamed) - MAX_OUTPUT_BYTES) > 0:
+            del self._streamed[MAX_OUTPUT_BYTES // 2 : MAX_OUTPUT_BYTES // 2 + excess]
+            self._streamed_omitted += excess
 
     def _streamed_output(self) -> str:
         if not self._streamed_omitted:
@@ -139,8 +160,3 @@ def _text_in(output: Any) -> str:
         case {"content": list(blocks)} | {"result": {"content": list(blocks)}}:
             return _text_in(blocks)
     return json.dumps(output, ensure_ascii=False, indent=2) if output else ""
-
-
-def _diff(edit: schema.FileEditToolCallContent, max_bytes: int) -> Diff:
-    hunks = patch(edit.old_text or "", edit.new_text)
-    return Diff(path=shortened(edit.path, _MAX_LABEL_BYTES), patch=shortened(hunks, max_bytes))

@@ -168,7 +168,7 @@ class Turns:
     def _keep_plan(self) -> None:
         if self._dialogue.planning:
             said = self._recorder.whole_last_message
-            self._plan = self._session.plan or said
+            self._plan = self._run.spool.masker.mask(self._session.plan) or said
             if self._plan.strip() != said.strip():
                 self._recorder.add(Item(plan=Text(text=shortened(self._plan, MIB))))
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+from collections.abc import Iterable
 
+from shiftboss_common.masking import Masker
 from shiftboss_runner.keeper import contract
 
 _LONGEST_END_BYTES = 4 << 20
@@ -16,9 +18,14 @@ def end_share(max_bytes: int) -> int:
 
 
 class CappedOutput:
-    """What a full disk does not take is held for `catch_up`, so the command never waits."""
+    """What a full disk does not take is held for `catch_up`, so the command never waits.
 
-    def __init__(self, folder: int, max_bytes: int) -> None:
+    Secrets are masked here, before anything is cut or reaches the disk. The keeper outlives the
+    runner, so no restart can split one either.
+    """
+
+    def __init__(self, folder: int, max_bytes: int, secrets: Iterable[str] = ()) -> None:
+        self._masking = Masker(secrets).stream()
         self._folder = folder
         self._file = self._create(contract.OUTPUT)
         self._end_bytes = end_share(max_bytes)
@@ -33,6 +40,9 @@ class CappedOutput:
         return bool(self._held)
 
     def write(self, data: bytes) -> None:
+        self._add(self._masking.feed(data))
+
+    def _add(self, data: bytes) -> None:
         start, rest = data[: self._room], data[self._room :]
         self._room -= len(start)
         self._held += start
@@ -52,7 +62,7 @@ class CappedOutput:
 
     def write_end(self) -> bool:
         """Return whether all that is to be kept is on disk. If not, it can be called again."""
-        self.catch_up()
+        self._add(self._masking.flush())
         with contextlib.suppress(OSError):
             if self._end and not self._held:
                 if self._omitted:

@@ -7,9 +7,11 @@ from shiftboss.scheduler.v1.scheduler_pb2 import ApproveTaskRequest, DenyTaskReq
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
+from shiftboss_common.masking import MASK
+from shiftboss_common.task_secrets import mask_approval
 from shiftboss_common.text import one_line
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler import drafts
+from shiftboss_scheduler import drafts, secrecy
 from shiftboss_scheduler.change import filing, lifecycle
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.allowed import ANY_ARGUMENTS, is_allowed
@@ -28,6 +30,7 @@ def hear(tx: Transaction, task: Task, asked: Approval) -> None:
     """Answer a request if that needs no person, and else have the task wait for one."""
     task.pending_approval.CopyFrom(asked)
     approval = task.pending_approval
+    mask_approval(approval, secrecy.masker_for(tx.db, task))
     approval.state = approval_pb2.APPROVAL_STATE_PENDING
     approval.create_time.CopyFrom(to_timestamp(tx.now))
     earlier = handovers.get(tx.db, task.id).answer
@@ -37,7 +40,7 @@ def hear(tx: Transaction, task: Task, asked: Approval) -> None:
         with handovers.changing(tx.db, task.id) as handover:
             handover.ClearField("answer")
         answer(tx, task, earlier.approval.state, earlier.reason)
-    elif _is_covered(approval, workspaces.get_project(tx.db, task.project)):
+    elif _is_covered(asked, workspaces.get_project(tx.db, task.project)):
         answer(tx, task, APPROVED)
     elif task.unattended:
         note = f"Denied, since the task is unattended: {approval.title}"
@@ -61,15 +64,16 @@ def deny(tx: Transaction, request: DenyTaskRequest) -> None:
         )
     task = _asking(tx, request.id, request.approval_id)
     reason = request.reason.strip()
+    shown = secrecy.masker_for(tx.db, task).mask(reason)
     if task.pending_approval.kind != approval_pb2.APPROVAL_KIND_PLAN:
-        answer(tx, task, DENIED, reason, f"Denied: {reason}" if reason else "")
+        answer(tx, task, DENIED, reason, f"Denied: {shown}" if reason else "")
         return
     state = task.state
     denied = lifecycle.close_request(task, DENIED)
     task.state = state
     filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ANSWERED, "", denied)
     task.cancel_time.CopyFrom(to_timestamp(tx.now))
-    words = f"Its plan was dropped: {reason}" if reason else "Its plan was dropped."
+    words = f"Its plan was dropped: {shown}" if reason else "Its plan was dropped."
     lifecycle.end(tx, task, task_pb2.TASK_STATE_CANCELLED, words, was_running=False)
 
 
@@ -115,7 +119,8 @@ def _wait_for_a_person(tx: Transaction, task: Task) -> None:
 
 def _is_whole_command(approval: Approval) -> bool:
     is_command = approval.kind == approval_pb2.APPROVAL_KIND_COMMAND
-    return is_command and bool(approval.command.strip()) and not approval.truncated
+    is_whole = not (approval.truncated or MASK in approval.command)
+    return is_command and bool(approval.command.strip()) and is_whole
 
 
 def _is_covered(approval: Approval, project: Project) -> bool:
@@ -124,6 +129,12 @@ def _is_covered(approval: Approval, project: Project) -> bool:
 
 def _allow(tx: Transaction, task: Task) -> Project:
     command = task.pending_approval.command.strip(" \t\n")
+    if MASK in command:
+        raise FailedPrecondition(
+            f"What task {task.id} asks holds a secret, which the list of allowed commands would"
+            " show; approve it just once.",
+            reason="NOT_A_COMMAND",
+        )
     if not _is_whole_command(task.pending_approval):
         raise FailedPrecondition(
             f"What task {task.id} asks is no command line that can be kept; approve it just once.",

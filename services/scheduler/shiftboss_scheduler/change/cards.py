@@ -10,6 +10,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import InvalidArgument, NotFound
 from shiftboss_common.masks import masked_fields
 from shiftboss_common.text import listing, plain
+from shiftboss_scheduler import secrecy
 from shiftboss_scheduler.change import filing
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.board import distinct_blockers
@@ -36,7 +37,8 @@ def update(tx: Transaction, request: UpdateCardRequest, actor: Actor.ValueType) 
     if "column" in names and not sent.column:
         raise InvalidArgument(f"A card needs a column; use {listing(Column.keys()[1:], 'or')}.")
     column = sent.column if "column" in names else task.column
-    blockers = _checked(sent.blockers) if "blockers" in names else list(task.blockers)
+    given = map(secrecy.masker_for(tx.db, task).mask, sent.blockers)
+    blockers = _checked(given) if "blockers" in names else list(task.blockers)
     moved = cards.move(tx.db, task, column, actor, tx.now)
     if cards.set_blockers(tx.db, task, blockers, actor, tx.now) or moved:
         filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)

@@ -1,6 +1,6 @@
 """Pauses: asked for, lifted, or run out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from shiftboss.internal.runner.v1 import runner_pb2
@@ -11,6 +11,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
 from shiftboss_common.text import one_line
 from shiftboss_common.times import from_timestamp, to_timestamp
+from shiftboss_scheduler import secrecy
 from shiftboss_scheduler.change import archive, filing, lifecycle
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import ACTORS, is_attended, outranks
@@ -51,6 +52,7 @@ def terms_of(request: PauseTaskRequest, actor: Actor.ValueType, now: datetime) -
 
 def pause(tx: Transaction, id: str, terms: Terms) -> None:
     task = _open_task(tx, id, "pause", terms.actor)
+    terms = replace(terms, reason=secrecy.masker_for(tx.db, task).mask(terms.reason))
     if not set_pause(tx, task, terms):
         return
     if run := runs.of_task(tx.db, id):

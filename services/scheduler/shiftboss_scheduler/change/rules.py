@@ -12,6 +12,7 @@ from shiftboss_common.errors import (
     NotFound,
     ResourceExhausted,
 )
+from shiftboss_common.masking import TOKENS_ONLY
 from shiftboss_common.text import one_line, plain
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change.transaction import Transaction
@@ -50,7 +51,7 @@ def vetted(db: Connection, workspace: str, rule: str | None, text: str | None) -
 
 
 def normalised(text: str) -> str:
-    text = plain(text).strip()
+    text = TOKENS_ONLY.mask(plain(text)).strip()
     if not 1 <= len(text) <= MAX_CHARACTERS:
         way_out = f"this one has {len(text):,}, so shorten it" if text else "say what it is"
         raise InvalidArgument(f"A rule has 1 to {MAX_CHARACTERS:,} characters; {way_out}.")

@@ -29,7 +29,7 @@ _ITS_TO_SET = {
 # Each runs commands, chooses which are run, or reaches beyond a branch of the task's own.
 _WITH_FULL_ACCESS = {
     *("check", "max_check_retries", "env", "submitter_path", "desktop", "desktop_options"),
-    *("branch", "open_pull_request"),
+    *("secrets", "branch", "open_pull_request"),
 }
 
 

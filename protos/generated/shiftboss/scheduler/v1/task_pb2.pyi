@@ -460,6 +460,7 @@ class Task(_message.Message):
     DESKTOP_OPTIONS_FIELD_NUMBER: _builtins.int
     COLUMN_FIELD_NUMBER: _builtins.int
     ORIGIN_MACHINE_FIELD_NUMBER: _builtins.int
+    SECRETS_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     WAIT_CODE_FIELD_NUMBER: _builtins.int
     WAIT_REASON_FIELD_NUMBER: _builtins.int
@@ -507,10 +508,13 @@ class Task(_message.Message):
     UNSENT_MACHINE_FIELD_NUMBER: _builtins.int
     TRAVEL_PROBLEM_FIELD_NUMBER: _builtins.int
     PASSED_OVER_MACHINES_FIELD_NUMBER: _builtins.int
+    HAS_SECRETS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A short number that people can type."""
     prompt: _builtins.str
-    """What to do, at most 1 MiB. Only GetTask returns a long one whole; see `prompt_truncated`."""
+    """What to do, at most 1 MiB. Only GetTask returns a long one whole; see `prompt_truncated`.
+    Its agent gets it as it was sent, while every answer has its secrets masked.
+    """
     title: _builtins.str
     """Its name in lists, at most 200 characters. The default is the prompt's first line."""
     agent: _builtins.str
@@ -637,6 +641,8 @@ class Task(_message.Message):
     """The machine that has code or work of its which the server has not. Only there can it start."""
     travel_problem: _builtins.str
     """Why its repository cannot go to another machine, if that is so."""
+    has_secrets: _builtins.bool
+    """Whether it has values that are masked, from `env` or `secrets`."""
     @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Variables to add to its environment. Only AttachTask returns their values."""
@@ -674,6 +680,12 @@ class Task(_message.Message):
     @_builtins.property
     def desktop_options(self) -> Global___DesktopOptions:
         """What that desktop is to be like. Setting it sets `desktop`."""
+
+    @_builtins.property
+    def secrets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Values to mask in all that is stored of it, besides those of `env` whose names say key, token,
+        secret or password. One under 8 characters is ignored. An update only adds to them.
+        """
 
     @_builtins.property
     def usage(self) -> Global___Usage:
@@ -793,6 +805,7 @@ class Task(_message.Message):
         desktop_options: Global___DesktopOptions | None = ...,
         column: _column_pb2.Column.ValueType = ...,
         origin_machine: _builtins.str = ...,
+        secrets: _abc.Iterable[_builtins.str] | None = ...,
         state: Global___TaskState.ValueType = ...,
         wait_code: Global___WaitCode.ValueType = ...,
         wait_reason: _builtins.str = ...,
@@ -840,10 +853,11 @@ class Task(_message.Message):
         unsent_machine: _builtins.str = ...,
         travel_problem: _builtins.str = ...,
         passed_over_machines: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        has_secrets: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "archive_time", b"archive_time", "attachment", b"attachment", "cancel_time", b"cancel_time", "changes", b"changes", "check", b"check", "check_result", b"check_result", "continuation", b"continuation", "create_time", b"create_time", "desktop_options", b"desktop_options", "earliest_start_time", b"earliest_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "latest_start_time", b"latest_start_time", "max_check_retries", b"max_check_retries", "pause", b"pause", "pending_approval", b"pending_approval", "pull_request", b"pull_request", "queue_time", b"queue_time", "relocation", b"relocation", "retry_time", b"retry_time", "start_time", b"start_time", "teardown", b"teardown", "timeout", b"timeout", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "archive_time", b"archive_time", "attachment", b"attachment", "base", b"base", "blockers", b"blockers", "branch", b"branch", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "earliest_start_time", b"earliest_start_time", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "heavy", b"heavy", "id", b"id", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_only", b"plan_only", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "run_count", b"run_count", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "archive_time", b"archive_time", "attachment", b"attachment", "base", b"base", "blockers", b"blockers", "branch", b"branch", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "earliest_start_time", b"earliest_start_time", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "has_secrets", b"has_secrets", "heavy", b"heavy", "id", b"id", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_only", b"plan_only", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "run_count", b"run_count", "secrets", b"secrets", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__check: _TypeAlias = _typing.Literal["check"]  # noqa: Y015
     _WhichOneofArgType__check: _TypeAlias = _typing.Literal["_check", b"_check"]  # noqa: Y015
@@ -984,6 +998,7 @@ class Attachment(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
+    SECRETS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The `attachment_id` that it was made with."""
     @_builtins.property
@@ -998,6 +1013,10 @@ class Attachment(_message.Message):
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The task's variables, for the agent's program. Only the answer to AttachTask has them."""
 
+    @_builtins.property
+    def secrets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The values to mask in what is stored of the session. Only that answer has these too."""
+
     def __init__(
         self,
         *,
@@ -1005,10 +1024,11 @@ class Attachment(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         expire_time: _timestamp_pb2.Timestamp | None = ...,
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        secrets: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "env", b"env", "expire_time", b"expire_time", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "env", b"env", "expire_time", b"expire_time", "id", b"id", "secrets", b"secrets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,212 @@
+"""Masks secrets in text: Shiftboss's own tokens by their form, and given values by their content.
+
+Keepers import this, so it uses the standard library alone.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from urllib.parse import quote
+
+MASK = "[masked]"
+# As long as the mask, so that masking takes no text past a limit on its size.
+MIN_SECRET_CHARACTERS = len(MASK)
+
+_MASK = MASK.encode()
+_ELLIPSIS = "…".encode()
+_MIN_FRAGMENT_BYTES = 4
+
+
+class _TokenForm:
+    """A token's first characters are no secret, and stay visible.
+
+    So output that ends in one of them, as any that ends in "e" or "s" does, need not be held back.
+    """
+
+    def __init__(self, visible: bytes, fixed: bytes, rest: bytes) -> None:
+        self.visible = visible
+        self.start = visible + fixed
+        self.pattern = re.compile(re.escape(self.start) + rest)
+
+    def mask(self, token: re.Match[bytes]) -> bytes:
+        is_long_enough = len(token[0]) >= len(self.visible) + len(_MASK)
+        return self.visible + _MASK if is_long_enough else token[0]
+
+
+# Each also matches a token that was cut short, and has a longest length, which bounds a stream.
+_TOKEN_FORMS = (
+    # What `Signer` signs, for every role and log-in link: its header, then the claim "jti".
+    _TokenForm(
+        b"eyJ", b"hbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9.eyJqdGkiOi", rb"[\w-]{0,999}(\.[\w-]{0,43})?"
+    ),
+    _TokenForm(b"shiftboss1_", b"", rb"[\w-]{0,4096}"),  # An invitation.
+    _TokenForm(b"shiftboss_grant_", b"", rb"[\w-]{0,32}"),  # Leave to enrol a passkey.
+)
+
+
+class Masker:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self.secrets = sorted({s for s in secrets if len(s) >= MIN_SECRET_CHARACTERS})
+        # Tokens are masked first, so one inside a secret is already masked when that is looked for.
+        needles = {_mask_tokens(_encode(form)) for s in self.secrets for form in _spellings(s)}
+        self._needles = sorted(needles, key=lambda needle: (-len(needle), needle))
+
+    def mask(self, text: str) -> str:
+        data = _encode(text)
+        masked = self.mask_bytes(data)
+        return text if masked == data else _decode(masked)
+
+    def mask_bytes(self, data: bytes) -> bytes:
+        data = _mask_tokens(data)
+        pattern = _pattern_for(self._needles, data)
+        return pattern.sub(_MASK, data) if pattern else data
+
+    def mask_excerpts(self, text: str) -> str:
+        """Also mask the start of a secret that `one_line` has cut off with an ellipsis."""
+        *excerpts, rest = self.mask_bytes(_encode(text)).split(_ELLIPSIS)
+        return _decode(_ELLIPSIS.join([*map(self._mask_fragment, excerpts), rest]))
+
+    def mask_start(self, text: str) -> str:
+        """Mask the start of a longer text, which may end in the middle of a secret."""
+        return _decode(self._mask_fragment(self.mask_bytes(_encode(text))))
+
+    def may_change(self, data: bytes) -> bool:
+        """A quick test, which spares a walk through the fields of a serialized message."""
+        starts = (form.start for form in _TOKEN_FORMS)
+        cuts = [_ELLIPSIS] if self._needles else []
+        return any(sign in data for sign in (*starts, *self._needles, *cuts))
+
+    def stream(self) -> "MaskingStream":
+        return MaskingStream(self._needles)
+
+    def _mask_fragment(self, data: bytes) -> bytes:
+        start = min(_unfinished(self._needles, data), default=len(data))
+        return data[:start] + _MASK if len(data) - start >= _MIN_FRAGMENT_BYTES else data
+
+
+class MaskingStream:
+    """Masks text that arrives in pieces. It holds back only an end that may begin a secret."""
+
+    def __init__(self, needles: list[bytes]) -> None:
+        self._needles = needles
+        self._tokens = [_TokenStream(form) for form in _TOKEN_FORMS]
+        self._held = b""
+
+    def feed(self, data: bytes) -> bytes:
+        for tokens in self._tokens:
+            data = tokens.feed(data)
+        return self._mask_values(data, final=False)
+
+    def feed_text(self, text: str) -> str:
+        return _decode(self.feed(_encode(text)))
+
+    def flush(self) -> bytes:
+        """Return what is held. The stream can then be used for another text."""
+        data = b""
+        for tokens in self._tokens:
+            data = tokens.feed(data) + tokens.flush()
+        return self._mask_values(data, final=True)
+
+    def flush_text(self) -> str:
+        return _decode(self.flush())
+
+    def _mask_values(self, data: bytes, *, final: bool) -> bytes:
+        if not self._needles:
+            return data
+        data = self._held + data
+        unfinished = sorted(_unfinished(self._needles, data), reverse=True)
+        if final:  # A writer that was ended in the middle of a secret has still given much away.
+            unfinished = [start for start in unfinished if len(data) - start >= len(_MASK)]
+        pattern = _pattern_for(self._needles, data)
+        parts, position = [], 0
+        for secret in pattern.finditer(data) if pattern else ():
+            if unfinished and unfinished[-1] <= secret.start():
+                break
+            parts += [data[position : secret.start()], _MASK]
+            position = secret.end()
+            while unfinished and unfinished[-1] < position:
+                unfinished.pop()
+        end = unfinished[-1] if unfinished else len(data)
+        parts += [data[position:end], _MASK if final and unfinished else b""]
+        self._held = b"" if final else data[end:]
+        return b"".join(parts)
+
+
+class _TokenStream:
+    def __init__(self, form: _TokenForm) -> None:
+        self._form = form
+        self._held = b""
+        self._shown = 0  # How much of what is held has been passed on already.
+
+    def feed(self, data: bytes) -> bytes:
+        form, data, shown = self._form, self._held + data, self._shown
+        tokens = list(form.pattern.finditer(data)) if form.start in data else []
+        end = tokens[-1].end() if tokens else 0
+        if tokens and end == len(data):
+            start = tokens[-1].start()
+        else:
+            start = next((at for at in _unfinished([form.start], data) if at >= end), len(data))
+        done = form.pattern.sub(form.mask, data[:start]) if tokens else data[:start]
+        self._held = data[start:]
+        visible = self._held[: len(form.visible)]
+        self._shown = len(visible)
+        return (done + visible)[shown:]
+
+    def flush(self) -> bytes:
+        rest = self._form.pattern.sub(self._form.mask, self._held)[self._shown :]
+        self._held, self._shown = b"", 0
+        return rest
+
+
+def _mask_tokens(data: bytes) -> bytes:
+    for form in _TOKEN_FORMS:
+        if form.start in data:
+            data = form.pattern.sub(form.mask, data)
+    return data
+
+
+def _spellings(secret: str) -> set[str]:
+    """Each line counts alone too, since diffs, quotations and terminals put text between lines."""
+    parts = {secret, secret.strip(), " ".join(secret.split()), *map(str.strip, secret.splitlines())}
+    return {
+        spelling
+        for part in parts
+        if len(part) >= MIN_SECRET_CHARACTERS
+        for spelling in (
+            part,
+            json.dumps(part)[1:-1],
+            json.dumps(part, ensure_ascii=False)[1:-1],
+            *([quote(_encode(part), safe="")] if part == secret else []),
+        )
+    }
+
+
+def _pattern_for(needles: list[bytes], data: bytes) -> re.Pattern[bytes] | None:
+    """`in` is many times quicker than a pattern with alternatives, and most text has no secret."""
+    present = [needle for needle in needles if needle in data]
+    return re.compile(b"|".join(map(re.escape, present))) if present else None
+
+
+def _unfinished(needles: Iterable[bytes], data: bytes) -> Iterator[int]:
+    """Yield each offset from which the rest of the data is the start of a needle, but not all."""
+    view = memoryview(data)
+    for needle in needles:
+        offset = max(0, len(data) - len(needle) + 1)
+        while (offset := data.find(needle[0], offset)) >= 0:
+            if needle.startswith(view[offset:]):
+                yield offset
+            offset += 1
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _decode(data: bytes) -> str:
+    return data.decode(errors="surrogatepass")
+
+
+TOKENS_ONLY = Masker()
+# The masker of the run or the errand in hand, for its scripts, git's errors and its log lines.
+current_masker = ContextVar("current_masker", default=TOKENS_ONLY)
