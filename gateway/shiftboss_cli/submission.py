@@ -41,7 +41,7 @@ Request = TypeVar(
 Response = TypeVar("Response")
 
 _ATTEMPTS = 60
-_ADDED_UP = ("after", "needs")
+_ADDED_UP = ("after", "needs", "secrets")
 
 
 def single_request(client: Client, fields: Fields) -> CreateTaskRequest:
@@ -61,7 +61,9 @@ def batch_request(
     if all(entry.fields.get("directory") for entry in file.entries) and file.entries:
         defaults.setdefault("directory", file.entries[0].fields["directory"])  # None needs ours.
     shared = surroundings(client, defaults)
-    shared |= {name: defaults.pop(name) for name in ("env", "prompt") if name in defaults}
+    shared |= {
+        name: defaults.pop(name) for name in ("env", "secrets", "prompt") if name in defaults
+    }
     defaults.pop("directory", None)
     request = BatchCreateTasksRequest(
         defaults=Task(**shared),

@@ -14,6 +14,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
+from shiftboss_common.task_secrets import masker_of
 from shiftboss_scheduler.change import archive, attachments, lifecycle, pausing
 from shiftboss_scheduler.change.passes import explained
 from shiftboss_scheduler.change.transaction import Transaction
@@ -82,9 +83,10 @@ class Controls:
     async def attach(self, request: AttachTaskRequest) -> Task:
         """The one answer that has a task's variables: its caller is to run the agent."""
         task = await self.change(request.id, lambda tx: attachments.attach(tx, request))
-        if task.env_names:
+        if task.env_names or task.has_secrets:
             whole = await self._dispatcher.look(lambda tx: tasks.with_inputs(tx.db, task))
             task.attachment.env.update(whole.env)
+            task.attachment.secrets[:] = masker_of(whole).secrets
         return task
 
     async def many(
