@@ -6,6 +6,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 SHELL := bash
 PIP := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 TOOLS := python -m tests.support.programs
+STARTED_TESTS := .cache/started-tests.log
 
 .PHONY: run test test-full test-cluster chaos bench lint format protos
 
@@ -17,8 +18,9 @@ test: $(VENV)/.dev
 	pytest --numprocesses 2 -m "not slow"
 
 test-full: $(VENV)/.dev
-	$(TOOLS) claude codex gemini opencode grpcurl typescript
-	pytest --numprocesses 2
+	$(TOOLS) claude codex gemini opencode grpcurl typescript newest-python oldest-git oldest-sqlite
+	rm -f $(STARTED_TESTS)
+	tests/support/confine.sh tests/support/full_suite.sh --log-starts=$(STARTED_TESTS) -k '$(ONLY)'
 
 test-cluster: $(VENV)/.dev
 	pytest tests/cluster -k '$(ONLY)'

@@ -10,6 +10,7 @@ from tests.support.clock import FakeClock
 from tests.support.hosting import Host
 from tests.support.instance import Instance
 
+pytest_plugins = ["tests.support.safeguards"]
 collect_ignore = ["cluster"]  # Those run only when they are named, as by `make test-cluster`.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -8,6 +8,7 @@ from tests.support.checks import require
 
 
 @pytest.mark.slow
+@pytest.mark.serial
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_rule_holds_in_a_short_trial(layout, tmp_path):

@@ -22,6 +22,7 @@ def test_with_no_manager_it_can_only_print(boss):
 
 
 @pytest.mark.slow
+@pytest.mark.serial
 @pytest.mark.timeout(1200)
 def test_under_a_real_systemd(tmp_path):
     require(sys.platform == "linux" and os.geteuid() == 0, "root on Linux")

@@ -22,6 +22,15 @@ FROM_CONDA = {
     "grpcurl": "grpcurl=1.9.3",
     "pueue": "pueue=4.0.3",
     "rg": "ripgrep=15.2.0",
+    "newest-python": "python=3.15",
+    "oldest-git": "git=2.38",
+    # 3.35 will do too, but a Python that was built with a later one cannot load it.
+    "oldest-sqlite": "sqlite=3.36",
+}
+_CONDA_FILES = {
+    "newest-python": "bin/python",
+    "oldest-git": "bin/git",
+    "oldest-sqlite": "lib/libsqlite3.so.0",
 }
 _ANY_VERSION = ("node", "grpcurl")  # A benchmark's peer is always the pinned one.
 _ADAPTERS = {p.name: p.package for p in BUILT_IN}  # The very ones that `shiftboss setup` installs.
@@ -48,7 +57,7 @@ def installed(name):
         return once(package, _npm_install) / "node_modules" / program
     if name in _ANY_VERSION and (program := _on_this_machine(name)):
         return Path(program)
-    return once(FROM_CONDA[name], conda_install) / "bin" / name
+    return once(FROM_CONDA[name], conda_install) / _CONDA_FILES.get(name, f"bin/{name}")
 
 
 def _example_packages():
