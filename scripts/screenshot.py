@@ -12,6 +12,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from shiftboss_common import signals
 from tests.support.browser import chromium
 from tests.support.instance import PROGRAM
 
@@ -36,7 +37,7 @@ def main() -> None:
             time.sleep(SETTLING_SECONDS)
             Image.open(io.BytesIO(take(link))).save(PICTURE, optimize=True)
         finally:
-            demo.send_signal(signal.SIGINT)
+            signals.send(demo, signal.SIGINT)
     print(f"Saved {PICTURE}, of {PICTURE.stat().st_size // 1000} kB.")
 
 

@@ -1,10 +1,16 @@
+import ctypes
 import json
 import os
 import subprocess
+import sys
 
+import psutil
 import pytest
 
+from shiftboss_common import boot, process_identity
 from shiftboss_common.process_identity import ProcessIdentity
+from tests.support import macos
+from tests.support.checks import require
 
 
 @pytest.mark.parametrize("namespace", ["pid:[4026531836]", ""])
@@ -31,3 +37,17 @@ def test_a_process_stops_running_when_it_exits_even_if_nobody_has_reaped_it():
         assert identity.is_local()
         assert not identity.is_running()
         assert ProcessIdentity.of(child.pid) is None
+
+
+def test_on_macos_setting_the_clock_changes_no_identity(monkeypatch):
+    require(sys.platform == "linux", "Linux")
+    before = ProcessIdentity.own()
+    monkeypatch.setattr(ctypes, "CDLL", macos.library)
+    monkeypatch.setattr(boot, "_MACOS", True)
+    monkeypatch.setattr(process_identity, "_MACOS", True)
+    boot.boot_id.cache_clear()
+
+    monkeypatch.setattr(psutil, "boot_time", lambda: 12345.0)
+    monkeypatch.setattr(psutil.Process, "create_time", lambda _: 12345.0)
+
+    assert ProcessIdentity.own() == before

@@ -42,6 +42,12 @@ def socket_path():
         yield Path(folder, "socket")
 
 
+@pytest.fixture
+def no_contexts(tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text("{}")
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+
+
 def container_of(podman):
     [container] = podman.client.containers.list(all=True, filters={"label": "shiftboss.desktop=1"})
     return container
@@ -58,7 +64,7 @@ def container_of(podman):
         ("", {"DOCKER_HOST": ""}, ["/run/podman/podman.sock"], "unix:///run/podman/podman.sock"),
     ],
 )
-def test_the_engine_is_found(chosen, environment, there, expected):
+def test_the_engine_is_found(no_contexts, chosen, environment, there, expected):
     assert container_address.find(chosen, environment, lambda path: str(path) in there) == expected
 
 
@@ -66,7 +72,7 @@ def test_the_engine_is_found(chosen, environment, there, expected):
     ("environment", "words"),
     [(USER, "install Docker or Podman"), ({"DOCKER_HOST": "ssh://attic"}, "on this machine")],
 )
-def test_with_no_engine_here_it_says_what_to_do(environment, words):
+def test_with_no_engine_here_it_says_what_to_do(no_contexts, environment, words):
     with pytest.raises(ProviderDown, match=words):
         container_address.find("", environment, lambda _: False)
 

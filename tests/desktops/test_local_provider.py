@@ -9,10 +9,12 @@ import subprocess
 import sys
 import uuid
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
 
+from shiftboss_common.boot import boot_id
 from shiftboss_desktops.providers import local_displays
 from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown, Spec
 from shiftboss_desktops.providers.guest import layout
@@ -59,9 +61,10 @@ def leader_of(folder):
 async def test_it_outlives_a_server_that_is_killed_with_its_whole_group(provider, folder):
     server = f"""
 import asyncio, os, pathlib
+from shiftboss_common import signals
 from shiftboss_desktops.providers.local import LocalProvider, Spec
 asyncio.run(LocalProvider(pathlib.Path({str(folder.parent)!r})).start({ONE!r}))
-os.killpg(0, 9)
+signals.send_to_group(os.getpgrp(), 9)
 """
     done = subprocess.run([sys.executable, "-c", server], start_new_session=True)
 
@@ -98,6 +101,17 @@ async def test_a_process_that_got_its_pid_is_neither_adopted_nor_touched(provide
         assert await provider.survey() == {"1": None}
         await provider.delete("1")
         assert other.poll() is None
+
+
+async def test_a_session_that_version_0_1_0_recorded_is_adopted_and_stopped(provider, folder):
+    screen = await provider.start(ONE)
+    leader = leader_of(folder)
+    ticks = Path(f"/proc/{leader.pid}/stat").read_text().rpartition(")")[2].split()[19]
+    (folder / layout.LEADER).write_text(f"{leader.pid} {ticks} {boot_id()}")
+
+    assert await provider.survey() == {"1": screen}
+    await provider.stop("1")
+    assert is_gone(leader)
 
 
 @pytest.mark.slow

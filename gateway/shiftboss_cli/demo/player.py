@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import signal
 import subprocess
 import uuid
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from shiftboss_cli.demo.scripts import Step
 from shiftboss_cli.demo.wire import Cancelled, Message, Wire
+from shiftboss_common import signals
 
 _CHUNK = re.compile(r"(?:\S+\s*){1,4}")
 _SECONDS_PER_CHUNK = 0.15
@@ -90,7 +92,7 @@ class Player:
                     self._report(call, content=_output(printed))
                     self._wire.pause(0)
             except Cancelled:
-                process.kill()
+                signals.send(process, signal.SIGKILL)
                 raise
             call["_meta"] = {"terminal_exit": {"exit_code": process.wait()}}
             call["status"] = "failed" if process.returncode else "completed"

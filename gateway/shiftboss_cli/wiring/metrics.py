@@ -9,6 +9,7 @@ from shiftboss.internal.metrics.v1.metrics_pb2 import Metric
 from shiftboss_cli.processes import PARTS, RUNNER, SERVER, SERVICES, holder
 from shiftboss_common.home import Home
 from shiftboss_common.metrics import counter, gauge
+from shiftboss_common.process_errors import UNREADABLE
 
 
 def measure_home(home: Home) -> list[Metric]:
@@ -39,7 +40,7 @@ def _processes(home: Home) -> list[Metric]:
     cpu: dict[str, float] = {}
     starts: dict[str, float] = {}
     for pid, name in names.items():
-        with contextlib.suppress(psutil.Error):  # It has ended meanwhile.
+        with contextlib.suppress(*UNREADABLE):  # It has ended meanwhile.
             process = psutil.Process(pid)
             memory[name], files[name] = process.memory_info().rss, process.num_fds()
             cpu[name], starts[name] = sum(process.cpu_times()[:2]), process.create_time()

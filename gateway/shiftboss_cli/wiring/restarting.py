@@ -7,6 +7,7 @@ watches it, be that a shell or a service manager, has to know.
 import asyncio
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 from typing import NoReturn
@@ -18,6 +19,7 @@ from shiftboss_cli.endpoints import Endpoints, editing_endpoints
 from shiftboss_cli.processes import Flags, command_line
 from shiftboss_cli.restarts import RESTART_SIGNAL, Order, Progress, Stage
 from shiftboss_cli.wiring.process import Process
+from shiftboss_common import signals
 from shiftboss_common.home import Home
 from shiftboss_common.text import one_line
 
@@ -127,8 +129,7 @@ async def _trial(command: list[str], environment: dict[str, str]) -> str:
     except TimeoutError:
         return f"The installed Shiftboss did not load in {_TRIAL_SECONDS} s; try again."
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            trial.kill()
+        signals.send(trial, signal.SIGKILL)
         await trial.wait()
     if not trial.returncode:
         return ""

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from shiftboss_common import signals
 from shiftboss_common.disks import disk_full, is_full
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text import encodable, one_line
@@ -129,12 +130,11 @@ async def execute(
 
 async def _end(process: asyncio.subprocess.Process) -> None:
     try:
-        with contextlib.suppress(OSError, TimeoutError):
-            os.killpg(process.pid, signal.SIGTERM)  # On which git removes its lock files.
+        signals.send_to_group(process.pid, signal.SIGTERM)  # On which git removes its lock files.
+        with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
     finally:
-        with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
+        signals.send_to_group(process.pid, signal.SIGKILL)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import sys
 
 import psutil
 
+from shiftboss_common.process_errors import UNREADABLE
 from shiftboss_load.process_tree import Family
 
 _FORKED_WITHOUT_EXEC = 0x40  # Among the flags in /proc/PID/stat.
@@ -42,7 +43,7 @@ def _resident_bytes(pid: int) -> int:
     if sys.platform == "linux":
         pages = _read(pid, "statm").split()
         return max(0, int(pages[1]) - int(pages[2])) * mmap.PAGESIZE if pages else 0
-    with contextlib.suppress(psutil.Error):
+    with contextlib.suppress(*UNREADABLE):
         return psutil.Process(pid).memory_info().rss
     return 0
 

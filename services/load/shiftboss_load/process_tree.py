@@ -8,6 +8,8 @@ from collections.abc import Collection
 
 import psutil
 
+from shiftboss_common.process_errors import UNREADABLE
+
 Family = dict[int, int]  # The parent of each member, by pid.
 
 
@@ -37,7 +39,7 @@ class ProcessTree:
             if pid in same and (parent in same or parent == 0)
         }
         for pid in self._identities.keys() - self._parents.keys():
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(*UNREADABLE):
                 self._parents[pid] = psutil.Process(pid).ppid()
 
 

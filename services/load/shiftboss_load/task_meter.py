@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import psutil
 
 from shiftboss.load.v1.load_pb2 import Reading, TaskLoad
+from shiftboss_common.process_errors import UNREADABLE
 from shiftboss_load.limits import MAX_TASKS
 from shiftboss_load.process_memory import HeldMemory
 from shiftboss_load.process_tree import Family, ProcessTree
@@ -89,7 +90,7 @@ def _nearest(run: _Run, time: float) -> int:
 def _cpu_seconds(keeper: int, family: Family) -> float:
     seconds = _reaped_seconds(keeper)
     for pid in family:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(*UNREADABLE):
             times = psutil.Process(pid).cpu_times()
             # Most of a build's time is in children that have ended.
             seconds += times.user + times.system + times.children_user + times.children_system
@@ -97,7 +98,7 @@ def _cpu_seconds(keeper: int, family: Family) -> float:
 
 
 def _reaped_seconds(keeper: int) -> float:
-    with contextlib.suppress(psutil.Error):
+    with contextlib.suppress(*UNREADABLE):
         times = psutil.Process(keeper).cpu_times()
         return times.children_user + times.children_system
     return 0

@@ -2,11 +2,13 @@
 
 import asyncio
 import shutil
+import signal
 import subprocess
 from collections.abc import Callable, Mapping
 
 import structlog
 
+from shiftboss_common import signals
 from shiftboss_common.clock import Clock, sleep
 
 _log = structlog.get_logger()
@@ -71,5 +73,5 @@ class Vigil:
                     raise OSError(f"it exited with {process.returncode}")
         finally:
             process.stdin.close()
-            process.kill()
+            signals.send(process, signal.SIGKILL)
             process.wait()

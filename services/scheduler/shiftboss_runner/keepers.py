@@ -11,10 +11,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import structlog
+
 from shiftboss_common.loops import Signal
+from shiftboss_common.process_identity import ProcessIdentity
 from shiftboss_runner.keeper import contract, strays
 from shiftboss_runner.keeper.contract import Job, Result
 
+_log = structlog.get_logger()
 # On macOS the last writer's leaving a named pipe wakes no event loop, so the pipe is polled too.
 _POLLS = sys.platform != "linux"
 _POLL_SECONDS = 0.1
@@ -74,9 +78,10 @@ class Keeper:
         await self.gone.wait()
         result: Result | None = self._read(contract.RESULT)
         if result is None:
-            cgroups = (self._read(contract.BEGUN) or {}).get("cgroups")
-            roster = self._read(contract.ROSTER) or []
-            await asyncio.to_thread(strays.end, self._folder.name, cgroups, roster)
+            try:
+                await asyncio.to_thread(self._end_strays)
+            except Exception:  # What killed the keeper may strike here too, and other runs go on.
+                _log.exception("could not end a dead keeper's processes", run=self._folder.name)
         else:
             self.peak_memory_bytes = result.get("peak_memory_bytes", 0)
         return result
@@ -95,6 +100,13 @@ class Keeper:
             asyncio.get_running_loop().remove_reader(self._pulse)
             os.close(self._pulse)
             self.gone.set()
+
+    def _end_strays(self) -> None:
+        begun = self._read(contract.BEGUN) or {}
+        roster = self._read(contract.ROSTER) or []
+        if "identity" in begun and not ProcessIdentity(*begun["identity"]).is_local():
+            roster = []  # Here those pids are other processes.
+        strays.end(self._folder.name, begun.get("cgroups"), roster)
 
     def _poll(self) -> None:
         if not self.gone.is_set():

@@ -5,9 +5,8 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import PurePath
 
-import psutil
-
 from shiftboss.internal.runner.v1 import runner_pb2
+from shiftboss_common.process_errors import UNREADABLE
 from shiftboss_runner.keeper import tree
 from shiftboss_runner.run import Run
 
@@ -66,8 +65,8 @@ def is_delicate(arguments: Sequence[str]) -> bool:
 
 def _git_is_busy(run: Run) -> bool:
     keeper = run.keeper and run.keeper.pid
-    for process in tree.processes(tree.pids(keeper, run.id) if keeper else ()):
-        with contextlib.suppress(psutil.Error):
+    for process in tree.processes(tree.Tree(keeper, run.id).pids() if keeper else ()):
+        with contextlib.suppress(*UNREADABLE):
             if is_delicate(process.cmdline()):
                 return True
     return False

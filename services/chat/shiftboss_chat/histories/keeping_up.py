@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import signal
 from collections.abc import Mapping, Sequence
 
 import structlog
@@ -10,6 +11,7 @@ import structlog
 from shiftboss.internal.chat.v1.history_pb2 import WatchSettingsRequest
 from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
 from shiftboss_chat.histories.stamps import stamp_of
+from shiftboss_common import signals
 from shiftboss_common.clock import Clock, sleep
 from shiftboss_common.links import Link
 from shiftboss_common.loops import in_background, keep_running
@@ -68,7 +70,8 @@ class KeepUp:
             _, remarks = await child.communicate()
         finally:
             if child.returncode is None:
-                child.kill()  # Its checkpoints are on the server, so nothing is lost.
+                # Its checkpoints are on the server, so nothing is lost.
+                signals.send(child, signal.SIGKILL)
                 await child.wait()
         if child.returncode:
             cause = remarks.decode(errors="replace").strip().rpartition("\n")[2]

@@ -1,14 +1,15 @@
 """The server's handle on the worker process, which lives only while batches keep coming."""
 
 import asyncio
-import contextlib
 import pickle
+import signal
 import sys
 from collections import deque
 from pathlib import Path
 
 from shiftboss_chat.histories.frames import HEADER, framed
 from shiftboss_chat.importing.plans import Plan
+from shiftboss_common import signals
 from shiftboss_common.errors import InvalidArgument, Unavailable
 
 _PIPE_BUFFER_BYTES = 1 << 20
@@ -49,8 +50,7 @@ class Planner:
     async def stop(self) -> None:
         worker, self._worker = self._worker, None
         if worker is not None:
-            with contextlib.suppress(ProcessLookupError):
-                worker.kill()  # It only reads, so it has nothing to finish.
+            signals.send(worker, signal.SIGKILL)  # It only reads, so it has nothing to finish.
             await worker.communicate()
 
     async def _ask(self, pieces: deque[bytes]) -> Plan | str:

@@ -23,7 +23,7 @@ _CHANGE_SECONDS = 120
 
 class Engine:
     def __init__(self, address: str) -> None:
-        self._chosen = address
+        self._address = address
         self._version: str | None = None
 
     async def ask(self, work: "Callable[[APIClient], T]") -> T:
@@ -44,10 +44,12 @@ class Engine:
         import requests
         import urllib3
 
-        address = container_address.find(self._chosen, os.environ, os.path.exists)
+        address = container_address.find(self._address, os.environ, os.path.exists)
         try:
             with docker.APIClient(address, self._version, timeout=seconds) as api:
-                self._version = api.api_version
+                # Stay with the first engine that answers. After a `docker context use`, another
+                # would report all of our desktops as removed.
+                self._address, self._version = address, api.api_version
                 return work(api)
         except docker.errors.APIError as error:
             reason = one_line(str(error.explanation or error), 500)

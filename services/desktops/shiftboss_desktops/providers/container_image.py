@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import shiftboss_common
+from shiftboss_common import signals
 from shiftboss_desktops.providers import faults
 from shiftboss_desktops.providers.container_settings import ContainerSettings
 from shiftboss_desktops.providers.contract import DesktopFault
@@ -66,7 +68,8 @@ def prune(api: "APIClient", settings: ContainerSettings, home: str) -> None:
 def furnish(api: "APIClient", container: str, session_files: Mapping[str, bytes]) -> None:
     """Copy in our programs and the session's secrets, which thus stay out of `inspect`."""
     root, folder = Path(layout.CONTAINER_ROOT), Path(layout.CONTAINER_FOLDER)
-    files = [(root / "guest" / path.name, path.read_bytes(), 0o644) for path in _GUEST.glob("*.py")]
+    sources = [*_GUEST.glob("*.py"), Path(shiftboss_common.__file__), Path(signals.__file__)]
+    files = [(root / path.parent.name / path.name, path.read_bytes(), 0o644) for path in sources]
     files += [(folder / name, content, 0o600) for name, content in session_files.items()]
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:

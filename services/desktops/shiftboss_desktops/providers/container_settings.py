@@ -9,7 +9,7 @@ _LEAST_MEMORY = 128 * MIB
 
 
 class ContainerSettings(Section):
-    # Empty: DOCKER_HOST, or else the first of Docker's and Podman's usual sockets that is there.
+    # Empty: DOCKER_HOST, Docker's current context, or one of Docker's and Podman's usual sockets.
     engine: str = ""
     # Empty: the one that Shiftboss builds from its Containerfile, on `base_image`.
     image: str = Field(default="", pattern=r"^([A-Za-z0-9][A-Za-z0-9._:/@-]*)?$")

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pwd
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -12,14 +13,19 @@ from pathlib import Path
 
 import psutil
 
+from shiftboss_common import signals
 from shiftboss_common.home import write_private
+from shiftboss_common.process_errors import UNREADABLE
+from shiftboss_common.process_identity import ProcessIdentity, pid_namespace
 from shiftboss_desktops.providers import faults, keys, local_displays
 from shiftboss_desktops.providers.contract import DesktopFault, Screen, Spec
-from shiftboss_desktops.providers.guest import layout, processes
+from shiftboss_desktops.providers.guest import layout
 
 # Marks its programs, so that they can be found even if their session was killed.
 _MARK = "SHIFTBOSS_DESKTOP_FOLDER"
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ")
+# The session has a home of its own, so its Python might not find where we are installed.
+_COMMON_PARENT = str(Path(signals.__file__).parents[1])
 _STOP_SECONDS = 10
 _POLL_SECONDS = 0.01
 
@@ -65,7 +71,7 @@ class LocalDesktop:
             subprocess.run(
                 [sys.executable, "-S", "-m", "guest.on_host", *arguments],
                 cwd=Path(__file__).parent,
-                env=self._environment(),
+                env=self._environment() | {"PYTHONPATH": _COMMON_PARENT},
                 stdin=holder.fileno(),  # The session holds the claim for as long as it lives.
                 stdout=log,
                 stderr=log,
@@ -74,14 +80,12 @@ class LocalDesktop:
         return display
 
     def stop(self) -> None:
-        if pid := self._live_leader():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                leader = psutil.Process(pid)
-                leader.terminate()
-                leader.resume()
-                deadline = time.monotonic() + _STOP_SECONDS
-                while self._live_leader() and time.monotonic() < deadline:
-                    time.sleep(_POLL_SECONDS)
+        if leader := self._live_leader():
+            signals.send(leader, signal.SIGTERM)
+            signals.send(leader, signal.SIGCONT)
+            deadline = time.monotonic() + _STOP_SECONDS
+            while leader.is_running() and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
         if self._leader.exists():
             self._kill_marked()
             self._leader.unlink(missing_ok=True)
@@ -106,13 +110,15 @@ class LocalDesktop:
         except FileNotFoundError:
             return b""
 
-    def _live_leader(self) -> int | None:
+    def _live_leader(self) -> ProcessIdentity | None:
         try:
-            recorded = self._leader.read_text()
-            pid = int(recorded.partition(" ")[0])
+            leader = ProcessIdentity.parse(self._leader.read_text())
         except (FileNotFoundError, ValueError):
             return None
-        return pid if processes.identity(pid) == recorded else None
+        if leader and not leader.pid_namespace:  # Version 0.1.0 wrote none, and counted in ticks.
+            seconds = round(leader.start_time / os.sysconf("SC_CLK_TCK"), 2)
+            leader = leader._replace(start_time=seconds, pid_namespace=pid_namespace())
+        return leader if leader and leader.is_running() else None
 
     def _kill_marked(self) -> None:
         deadline = time.monotonic() + _STOP_SECONDS
@@ -120,14 +126,14 @@ class LocalDesktop:
             if time.monotonic() > deadline:
                 raise DesktopFault(f"Its process {marked[0].pid} does not end, even when killed.")
             for process in marked:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+                with contextlib.suppress(*UNREADABLE):
+                    signals.send(process, signal.SIGKILL)
             time.sleep(_POLL_SECONDS)
 
     def _is_marked(self, process: psutil.Process) -> bool:
         try:
             return process.environ().get(_MARK) == str(self._folder)
-        except (psutil.Error, OSError):
+        except UNREADABLE:
             return False
 
     def _environment(self) -> dict[str, str]:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from subprocess import DEVNULL
 from typing import IO, Any
 
-import psutil
-
+from shiftboss_common import signals
+from shiftboss_common.process_identity import start_time
 from shiftboss_common.text import plain
 from shiftboss_runner.keeper import strays
 from shiftboss_runner.keeper.contract import RUN_VARIABLE
@@ -51,11 +51,12 @@ class Probe:
             env={**self.environment, RUN_VARIABLE: mark},
             start_new_session=True,
         )
+        started = start_time(process.pid)
         try:
             yield process
         finally:
             # Not in a thread: this must finish even when Ctrl-C has cancelled us.
-            _end(process, mark)
+            _end(process.pid, started, mark)
             await process.wait()
 
 
@@ -64,11 +65,7 @@ def end_of(printed: IO[bytes]) -> str:
     return plain(printed.read(_OUTPUT_BYTES).decode(errors="replace")).strip()
 
 
-def _end(process: asyncio.subprocess.Process, mark: str) -> None:
-    roster = []
-    if process.returncode is None:
-        with contextlib.suppress(psutil.Error):
-            roster.append((process.pid, strays.birth(psutil.Process(process.pid))))
-    strays.end(mark, None, roster)
-    with contextlib.suppress(OSError):  # An orphan that has dropped the mark.
-        os.killpg(process.pid, signal.SIGKILL)
+def _end(pid: int, started: float | None, mark: str) -> None:
+    strays.end(mark, None, [] if started is None else [(pid, started)])
+    if start_time(pid) is None:  # Else the pid has been reused, and the group is a stranger's.
+        signals.send_to_group(pid, signal.SIGKILL)  # An orphan that has dropped the mark.

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from shiftboss_common import signals
 from shiftboss_runner.keeper import kernel
 from shiftboss_runner.keeper.contract import CgroupPaths
 
@@ -127,9 +128,9 @@ class Cgroups:
         if self.unified:
             kernel.write(f"{self.unified}/cgroup.kill", 1)
         for pid in kernel.lines(f"{self.memory}/cgroup.procs") if self.memory else ():
-            if int(pid) not in (0, os.getpid()):  # 0 is one in another namespace.
-                with contextlib.suppress(OSError):
-                    os.kill(int(pid), signal.SIGKILL)
+            # A process in another PID namespace is listed as 0.
+            if int(pid) >= signals.LOWEST_PID and int(pid) != os.getpid():
+                signals.send(int(pid), signal.SIGKILL)
 
     def remove(self) -> None:
         """Kill whatever is still inside, and remove the cgroups."""

@@ -52,6 +52,8 @@ class Job(TypedDict):
 
 class Begun(TypedDict):
     pid: int
+    # The keeper's ProcessIdentity. Its boot and PID namespace are also those of the ROSTER.
+    identity: NotRequired[tuple[int, float, str, str]]
     cgroups: NotRequired[CgroupPaths]
     first_port: NotRequired[int]  # For a runner that adopts the run.
 

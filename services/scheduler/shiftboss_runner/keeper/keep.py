@@ -9,6 +9,7 @@ import signal
 import subprocess
 import time
 
+from shiftboss_common.process_identity import ProcessIdentity
 from shiftboss_runner.keeper import contract, tree
 from shiftboss_runner.keeper.cgroups import Cgroups
 from shiftboss_runner.keeper.contract import Begun, Job, Result
@@ -64,7 +65,7 @@ def _write_result(folder: int, result: Result) -> None:
 class _Keeper:
     def __init__(self, job: Job, cgroups: Cgroups, folder: int, pulse: int, orders: int) -> None:
         self._job = job
-        self._run = job["run"]
+        self._tree = tree.Tree(os.getpid(), job["run"])
         self._cgroups = cgroups
         self._folder = folder
         self._pulse = pulse
@@ -106,8 +107,13 @@ class _Keeper:
                 stdin=stdin,
                 stdout=stdout,
                 stderr=self._printing,
-                start_new_session=True,
+                # Where orphans go to init, the run stays in the keeper's session. That finds them,
+                # and its id cannot pass to a stranger while the keeper lives.
+                start_new_session=tree.INHERITS_ORPHANS,
+                process_group=None if tree.INHERITS_ORPHANS else 0,
             )
+        if not tree.INHERITS_ORPHANS:  # If the keeper is killed, no variable may show the command.
+            self._roster.update([self._command.pid], self._tree.tracker.known)
         # Only now, since a limit that is too low must not hit the keeper.
         if (limit := job["memory_limit_bytes"]) and (self._cgroups.memory or self._gather()):
             self._cgroups.limit(limit)
@@ -150,7 +156,12 @@ class _Keeper:
     def _make_files(self) -> bool:
         """Return False on a full disk."""
         job = self._job
-        begun = Begun(pid=os.getpid(), cgroups=job["cgroups"], first_port=job.get("first_port", 0))
+        begun = Begun(
+            pid=os.getpid(),
+            identity=ProcessIdentity.own(),
+            cgroups=job["cgroups"],
+            first_port=job.get("first_port", 0),
+        )
         try:
             with contextlib.ExitStack() as undo:
                 self._output = CappedOutput(self._folder, job["max_output_bytes"])
@@ -172,19 +183,16 @@ class _Keeper:
         if self._gathered is None:
             self._gather()
         began = time.process_time()
-        pids = self._pids()
+        pids = self._tree.pids()
         self._meter.sample(pids)
         if not self._gathered:
-            self._roster.update(pids)
+            self._roster.update(pids, self._tree.tracker.known)
         if shortage := self._meter.shortage():
             self._result["out_of_memory"] = shortage
         return max(self._meter.interval, (time.process_time() - began) / _SAMPLING_SHARE)
 
-    def _pids(self) -> list[int]:
-        return tree.pids(os.getpid(), self._run)
-
     def _gather(self) -> bool:
-        self._gathered = self._gathered is not False and self._cgroups.gather(self._pids)
+        self._gathered = self._gathered is not False and self._cgroups.gather(self._tree.pids)
         return self._gathered
 
     def _end_for(self, reason: Result) -> None:
@@ -197,19 +205,19 @@ class _Keeper:
         if "status" in self._result and self._all_gone_within(_LINGER_SECONDS):
             return
         if "out_of_memory" not in self._result:  # Else they would take more meanwhile.
-            tree.send(tree.members(self._run), signal.SIGTERM)
+            tree.send(self._tree.members(), signal.SIGTERM)
             self._set_frozen(False)
             if self._all_gone_within(_GRACE_SECONDS):
                 return
         self._cgroups.kill()
         # Again and again, since they may fork meanwhile. One that `sudo` started is out of reach.
-        while tree.send(tree.members(self._run), signal.SIGKILL):
+        while tree.send(self._tree.members(), signal.SIGKILL):
             if self._all_gone_within(_POLL_SECONDS):
                 return
 
     def _all_gone_within(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
-        while self._reap() or (not tree.INHERITS_ORPHANS and tree.marked(self._run)):
+        while self._reap() or (not tree.INHERITS_ORPHANS and self._tree.pids()):
             if (left := deadline - time.monotonic()) <= 0:
                 return False
             self._attend(min(left, _POLL_SECONDS))
@@ -253,7 +261,7 @@ class _Keeper:
             self._deadline += time.monotonic() - self._frozen_at
             self._frozen_at = None
         if not (self._gathered and self._cgroups.set_frozen(frozen)):
-            (tree.halt if frozen else tree.release)(self._run)
+            (tree.halt if frozen else tree.release)(self._tree.pids)
         self._flag_frozen()
 
     def _flag_frozen(self) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 
 import psutil
 
+from shiftboss_common.process_errors import UNREADABLE
 from shiftboss_runner.keeper import kernel
 from shiftboss_runner.keeper.cgroups import Cgroups
 from shiftboss_runner.keeper.contract import Shortage
@@ -96,7 +97,7 @@ def _machine_kills() -> int:
 def _resident(pid: int) -> tuple[int, int]:
     """Return the bytes that a process holds, and those of the files that it has mapped."""
     if not _LINUX:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(*UNREADABLE):
             return psutil.Process(pid).memory_info().rss, 0
     sizes = kernel.figures(f"/proc/{pid}/status", "Rss")
     mapped = sizes.pop("RssFile", 0)

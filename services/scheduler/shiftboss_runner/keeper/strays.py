@@ -2,15 +2,14 @@
 
 import contextlib
 import signal
-import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 
-import psutil
-
+from shiftboss_common.process_identity import start_time
 from shiftboss_runner.keeper import contract, tree
 from shiftboss_runner.keeper.cgroups import Cgroups
 from shiftboss_runner.keeper.contract import CgroupPaths
+from shiftboss_runner.keeper.tracker import Tracker
 
 _POLL_SECONDS = 0.05
 
@@ -22,44 +21,21 @@ class Roster:
         self._folder = folder
         self._listed: set[int] = set()
 
-    def update(self, pids: Collection[int]) -> None:
+    def update(self, pids: Collection[int], known: Mapping[int, float]) -> None:
+        """`known` has the start times of more processes to list, which may have ended."""
         if not self._listed.issuperset(pids):
-            with contextlib.suppress(OSError, psutil.Error):  # The next sample tries again.
-                entries = [(p.pid, birth(p)) for p in tree.processes(pids)]
-                contract.write_json(self._folder, contract.ROSTER, entries)
+            live = {pid: started for pid in pids if (started := start_time(pid)) is not None}
+            with contextlib.suppress(OSError):  # The next sample tries again.
+                contract.write_json(self._folder, contract.ROSTER, [*{**live, **known}.items()])
                 self._listed = set(pids)
 
 
-def birth(process: psutil.Process) -> float:
-    """Return what tells a process from a later one with its pid, however the clock is set."""
-    # Linux counts from the boot, to which psutil adds the boot's time by today's clock.
-    boot = psutil.boot_time() if sys.platform == "linux" else 0
-    return round(process.create_time() - boot, 2)
-
-
-def end(run: str, paths: CgroupPaths | None, roster: list[tuple[int, float]]) -> None:
+def end(run: str, paths: CgroupPaths | None, roster: Iterable[tuple[int, float]]) -> None:
+    """The roster must be of this boot and this PID namespace."""
     cgroups = Cgroups(paths or CgroupPaths(unified="", memory=""))
     cgroups.kill()
-    listed = []
-    for pid, born in roster:
-        with contextlib.suppress(psutil.Error):
-            if birth(process := psutil.Process(pid)) == born:
-                listed.append(process)
-    while listed := tree.send(_with_children([*listed, *tree.marked(run)]), signal.SIGKILL):
-        time.sleep(_POLL_SECONDS)  # They may have forked meanwhile.
+    tracker = Tracker(run, roster)
+    # Stopped first, or one could fork just before it dies and leave a child that nothing leads to.
+    while tree.send(tree.halt(tracker.scan), signal.SIGKILL):
+        time.sleep(_POLL_SECONDS)
     cgroups.remove()
-
-
-def _with_children(processes: list[psutil.Process]) -> set[psutil.Process]:
-    found = set(processes)
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            found.update(process.children(recursive=True))
-    return set(filter(_lives, found))
-
-
-def _lives(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

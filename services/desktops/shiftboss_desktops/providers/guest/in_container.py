@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from shiftboss_common import signals
+
 from . import layout
 from .session import Session, display_files
 
@@ -18,7 +20,7 @@ _BY_NAME_ONLY = ("--option", "APT::Cmd::Pattern-Only=true", "--no-remove")
 def main() -> None:
     # An X server never reports to process 1, so the session has to be another.
     if session := os.fork():
-        signal.signal(signal.SIGTERM, lambda *_: os.kill(session, signal.SIGTERM))
+        signal.signal(signal.SIGTERM, lambda *_: signals.send(session, signal.SIGTERM))
         sys.exit(bool(os.waitpid(session, 0)[1]))
     width, height, *packages = sys.argv[1:]
     folder = Path(layout.CONTAINER_FOLDER)

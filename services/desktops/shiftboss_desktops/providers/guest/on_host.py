@@ -4,15 +4,18 @@ import os
 import sys
 from pathlib import Path
 
-from . import layout, processes
+from shiftboss_common.process_identity import ProcessIdentity
+
+from . import layout
 from .session import Session
 
 
 def main() -> None:
+    os.environ.pop("PYTHONPATH", None)  # It was for our imports, not for the desktop's programs.
     folder = Path(sys.argv[1])
     recorded, record = os.pipe()
     if pid := os.fork():
-        (folder / layout.LEADER).write_text(processes.identity(pid) or "")
+        (folder / layout.LEADER).write_text(str(ProcessIdentity.of(pid) or ""))
         os.write(record, b".")
         return
     os.close(record)

@@ -9,20 +9,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from shiftboss_common import signals
+
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 2.0
 _LAST_SECONDS = 6.0
-
-
-def identity(pid: int) -> str | None:
-    """Return what tells a live process from all that had or will have its pid."""
-    status = _status(pid)
-    if not status or status[0] == b"Z":
-        return None
-    # Ticks since boot, unlike a time of day, stay the same when the clock is set.
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{pid} {int(status[19])} {boot}"
 
 
 def inherit_orphans() -> None:
@@ -70,11 +62,10 @@ def end_all() -> None:
         if not (children := _children()):
             return
         for pid in children:
-            with contextlib.suppress(PermissionError):
-                if waited > _GRACE_SECONDS:
-                    os.kill(pid, signal.SIGKILL)
-                elif pid not in asked:
-                    os.kill(pid, signal.SIGTERM)
+            if waited > _GRACE_SECONDS:
+                signals.send(pid, signal.SIGKILL)
+            elif pid not in asked:
+                signals.send(pid, signal.SIGTERM)
         asked |= children
         signal.sigtimedwait([signal.SIGCHLD], 0.1)
 
