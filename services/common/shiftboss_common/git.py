@@ -13,6 +13,7 @@ from pathlib import Path
 from shiftboss_common import signals
 from shiftboss_common.disks import disk_full, is_full
 from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.masking import current_masker
 from shiftboss_common.text import encodable, one_line
 
 TIMEOUT_SECONDS = 600.0
@@ -67,7 +68,8 @@ class Outcome:
 
     @property
     def complaint(self) -> str:
-        said = one_line(self.stderr[-_QUOTED_CHARACTERS:], _QUOTED_CHARACTERS)
+        masked = current_masker.get().mask(self.stderr)  # A hook has the task's variables.
+        said = one_line(masked[-_QUOTED_CHARACTERS:], _QUOTED_CHARACTERS)
         return said or f"status {self.code}"
 
 

@@ -48,6 +48,7 @@ class Job(TypedDict):
     memory_limit_bytes: int  # 0 is none, here and below.
     timeout_seconds: float
     first_port: NotRequired[int]
+    secrets: NotRequired[list[str]]  # To mask in the output.
 
 
 class Begun(TypedDict):

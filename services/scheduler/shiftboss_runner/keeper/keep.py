@@ -164,7 +164,9 @@ class _Keeper:
         )
         try:
             with contextlib.ExitStack() as undo:
-                self._output = CappedOutput(self._folder, job["max_output_bytes"])
+                self._output = CappedOutput(
+                    self._folder, job["max_output_bytes"], job.get("secrets", ())
+                )
                 undo.callback(self._output.finish)
                 contract.write_json(self._folder, contract.BEGUN, begun)
                 undo.pop_all()
