@@ -1,8 +1,8 @@
 """A run's own cgroups: one of version 2 to freeze and kill, and one that limits memory.
 
 They lie beneath the runner's own, so its limits hold for them too. Version 2 hands the memory
-controller down only from a cgroup with no processes, or from the root, so it is often missing.
-Whatever is missing or refused, the keeper does by other means.
+controller down only from a cgroup with no processes, so a runner that has a systemd scope to itself
+moves into a leaf beside them. Whatever is missing or refused, the keeper does by other means.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from shiftboss_common import signals
 from shiftboss_runner.keeper import kernel
 from shiftboss_runner.keeper.contract import CgroupPaths
 
+RUNNER_LEAF = "shiftboss.runner"
 _PATIENCE_SECONDS = 2.0
 _POLL_SECONDS = 0.002
 
@@ -24,6 +25,8 @@ def own(proc: Path = Path("/proc/self")) -> CgroupPaths:
     """Return the cgroups of this process in which it may make others."""
     memberships = [line.split(":", 2) for line in kernel.lines(f"{proc}/cgroup")]
     inside = {name: Path(path) for _, names, path in memberships for name in names.split(",")}
+    if "" in inside and inside[""].name == RUNNER_LEAF:
+        inside[""] = inside[""].parent
     found = CgroupPaths(unified="", memory="")
     for line in kernel.lines(f"{proc}/mountinfo"):
         _, _, _, root, mount, *_, kind, _, options = line.split(" ")
