@@ -9,12 +9,15 @@ from hypothesis import strategies as st
 from shiftboss.chat.v1.item_pb2 import TOOL_STATUS_COMPLETED, ToolCall
 from shiftboss_chat.drafts import MAX_ITEM_BYTES
 from shiftboss_common import patches
+from shiftboss_common.masking import MASK, Masker
 from shiftboss_common.units import MIB
 from shiftboss_runner.agents.tool_calls import GatheredCall
 
+KEY = "qdummy-4f9a7c1e2b"
+
 
 def gathered(*reports):
-    call = GatheredCall()
+    call = GatheredCall(Masker([KEY]))
     for report in reports:
         call.take(schema.ToolCallUpdate.model_validate({"toolCallId": "c", **report}))
     return call.body()
@@ -126,3 +129,18 @@ def test_a_patch_turns_the_old_text_into_the_new(old, new, most_pairs):
         patch = patches.patch(*("".join(f"{line}\n" for line in text) for text in (old, new)))
 
     assert applied(patch, old) == new
+
+
+@pytest.mark.parametrize("cut", range(4, len(KEY)))
+def test_a_secret_that_is_split_between_reports_is_never_stored(cut):
+    start = printed(f"key {KEY[:cut]}")
+
+    assert gathered(start).output == "key "
+    assert gathered(start, printed(f"{KEY[cut:]} and"), EXITED).output == f"key {MASK} and"
+    assert gathered({"content": content(f"key {KEY[:cut]}")}).output == f"key {MASK}"
+
+
+def test_secrets_are_masked_before_a_long_output_is_cut():
+    output = gathered({"content": content(f"{KEY} " * 200_000), **DONE}).output
+
+    assert "left out" in output and not re.search("dum|e2b", output)

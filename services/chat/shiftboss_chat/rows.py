@@ -56,6 +56,7 @@ def conversation_from(row: AnyRow) -> Conversation:
         source_path=row.source_path,
         continued_conversation_id=row.continued_conversation_id,
         workspace=row.workspace,
+        has_secrets=row.has_secrets,
     )
 
 

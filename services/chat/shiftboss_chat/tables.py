@@ -44,6 +44,7 @@ class ConversationRow(Base, table=True):
     output_tokens: int = Field(sa_column_kwargs={"server_default": "0"})
     continued_conversation_id: str = Field(sa_column_kwargs={"server_default": ""})
     workspace: str = Field(sa_column_kwargs={"server_default": ""})
+    has_secrets: bool = Field(sa_column_kwargs={"server_default": "0"})
 
 
 class ItemRow(Base, table=True):

@@ -19,7 +19,7 @@ from shiftboss_chat.trigrams import raw
 
 _DESCRIPTION = (
     *("title", "task", "agent", "machine", "directory"),
-    *("agent_conversation_id", "continued_conversation_id", "workspace"),
+    *("agent_conversation_id", "continued_conversation_id", "workspace", "has_secrets"),
 )
 _IDS_PER_STATEMENT = 500
 _MAX_BOUND_BYTES = 4 << 20
@@ -84,7 +84,7 @@ def store(db: Connection, change: ConversationWrite, now: Timestamp, *, describe
     items_changed = bool(changes)
     if describe:
         for field in _DESCRIPTION:
-            if getattr(given, field) not in ("", getattr(row, field)):
+            if getattr(given, field) not in ("", False, getattr(row, field)):
                 changes[field] = getattr(given, field)
     if changes:
         db.execute(_CHANGE_CONVERSATION, {"target": row.key, **changes})

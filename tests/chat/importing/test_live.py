@@ -34,6 +34,26 @@ async def test_a_task_s_conversations_are_not_imported_but_its_subagents_are(
     assert (await chat.conversation()).agent_conversation_id == "s2"
 
 
+@pytest.mark.parametrize("import_first", [True, False])
+async def test_the_subagents_of_a_task_with_secrets_are_not_imported(
+    imports, chat, host, import_first
+):
+    subagent = Claude(isSidechain=True, agentId="a1")
+    imports.write(subagent.user("the key is dummy-4f9a7c1e"), "agent-a1.jsonl")
+    scheduler = Scheduler()
+    await serve(host, scheduler)
+    if import_first:
+        assert await imports.counts() == (1, 1)
+    scheduler.happen(TASK_EVENT_KIND_STARTED, agent_conversation_id="s1", has_secrets=True)
+    await caught_up(chat, scheduler)
+
+    assert await imports.counts() == (0, 0)
+    imports.append(subagent.says("I used dummy-4f9a7c1e"), "agent-a1.jsonl")
+    assert await imports.counts() == (0, 0)
+    assert all(each.task for each in (await chat.conversations()).conversations)
+    assert not (await chat.search("dummy-4f9a")).hits
+
+
 async def test_a_subagent_in_a_task_s_own_file_is_followed(imports, chat, host):
     scheduler = Scheduler()
     await serve(host, scheduler)

@@ -1,12 +1,13 @@
 import asyncio
 import os
 import random
+import signal
 
 import psutil
 import pytest
 import zstandard
 
-from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_SERVICE, ROLE_VIEWER
+from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_OWNER, ROLE_SERVICE, ROLE_VIEWER
 from shiftboss.chat.v1.chat_pb2 import DIRECTION_AFTER, DeleteConversationRequest
 from shiftboss.chat.v1.chat_pb2_grpc import ChatServiceStub
 from shiftboss.internal.chat.v1.history_pb2 import Begin, Checkpoint, CommitBatchRequest, Entry
@@ -14,6 +15,7 @@ from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
 from shiftboss_chat.histories import content
 from shiftboss_chat.histories.frames import framed
 from shiftboss_chat.importing.imports import WORKER_IDLE_SECONDS
+from shiftboss_common import signals
 from tests.chat.importing.histories import BEGAN, SESSION, Claude, talk
 from tests.support.checks import eventually, refused
 
@@ -266,10 +268,20 @@ async def test_the_worker_lives_only_while_imports_do_and_is_replaced_if_it_dies
     imports.write(talk("one"))
     await imports.run()
     (worker,) = workers()
-    worker.kill()
+    signals.send(worker, signal.SIGKILL)
     await eventually(lambda: not worker.is_running())
     await asyncio.gather(imports.run(imports.write(talk("one", "two"))), return_exceptions=True)
     await imports.run()
 
     assert await imports.texts() == ["one", "two"]
     await eventually(idle_for_a_while)
+
+
+async def test_our_tokens_are_masked_in_a_history(imports, chat, host):
+    token = host.token(ROLE_OWNER)
+    imports.write(talk(f"use {token}", f"I used {token}."))
+    await imports.run()
+
+    assert await imports.texts() == ["use eyJ[masked]", "I used eyJ[masked]."]
+    assert (await chat.conversation(SESSION)).title.startswith("use eyJ[masked]")
+    assert not (await chat.search(token[-43:])).hits

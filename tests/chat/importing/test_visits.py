@@ -28,9 +28,10 @@ class Machine:
         (self.user / name).parent.mkdir(parents=True, exist_ok=True)
         return self.user / name
 
-    def begin(self, own_id="s1"):
+    def begin(self, own_id="s1", secrets=()):
         conversation = Conversation(id="task-1", task="1", agent_conversation_id=own_id)
-        return Visit.begin(self.visits, conversation, {"HOME": str(self.user), "KEY": "secret"})
+        environment = {"HOME": str(self.user), "KEY": "secret"}
+        return Visit.begin(self.visits, conversation, environment, secrets)
 
     async def deliver_left(self):
         return await asyncio.to_thread(self._deliver_left)
@@ -143,3 +144,12 @@ async def test_an_item_that_is_too_large_keeps_its_start_and_its_end(machine, ch
     assert await machine.deliver_left() == [2]
     text = (await chat.item((await chat.search("start")).hits[0].item_id)).assistant.text
     assert text.startswith("start é") and text.endswith("é end") and "bytes left out]" in text
+
+
+async def test_secrets_are_masked_even_if_attach_is_killed(machine, chat, imports, host):
+    visit = machine.begin(secrets=["dummy-4f9a7c1e"])
+    machine.file(CLAUDE_LOG).write_bytes(talk("try dummy-4f9a7c1e", host.token(ROLE_OWNER)))
+    visit.close()
+
+    assert await machine.deliver_left() == [2]
+    assert await imports.texts("task-1") == ["try [masked]", "eyJ[masked]"]

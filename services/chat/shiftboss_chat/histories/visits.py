@@ -37,8 +37,8 @@ class _Marker:
     earlier_ids: list[str]
     # The items in base64, from when the person left.
     said: list[str] | None = None
-    # The values to mask, until then. If `attach` is killed, another process reads the history.
-    secrets: list[str] = field(default_factory=list)
+    # Kept only until then. If `attach` is killed, another process reads the history.
+    values_to_mask: list[str] = field(default_factory=list)
 
 
 class Visit:
@@ -68,7 +68,7 @@ class Visit:
         lock = (folder / f"{time.time_ns()}-{os.getpid()}.lock").open("ab")
         fcntl.flock(lock, fcntl.LOCK_EX)
         marker = _Marker(conversation.task, conversation.id, own_id, kept, sorted(earlier_ids))
-        marker.secrets = list(secrets)
+        marker.values_to_mask = list(secrets)
         visit = cls(lock, marker)
         visit._save()
         return visit
@@ -100,7 +100,7 @@ class Visit:
         """Settle what was said, before a run can add to the agent's record."""
         if self._marker.said is None:
             said = [base64.b64encode(item.SerializeToString()).decode() for item in self._read()]
-            self._marker.said, self._marker.secrets = said, []
+            self._marker.said, self._marker.values_to_mask = said, []
             self._save()
 
     def deliver(self, chat: IngestServiceStub) -> int:
@@ -129,7 +129,7 @@ class Visit:
     def _read(self) -> list[Item]:
         marker = self._marker
         latest = self._lock_path.stat().st_mtime + _GRACE_SECONDS
-        earlier_ids, masker = set(marker.earlier_ids), Masker(marker.secrets)
+        earlier_ids, masker = set(marker.earlier_ids), Masker(marker.values_to_mask)
         items: dict[str, Item] = {}
         for file in records.files_for(marker.own_id, usual_places(marker.environment)):
             for item in visit_items.added(records.changes_in(file, marker.own_id), earlier_ids):

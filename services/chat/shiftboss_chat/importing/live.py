@@ -1,4 +1,8 @@
-"""Which of the agents' own conversations Shiftboss stores live, and so does not import."""
+"""Which of the agents' own conversations Shiftboss stores live, and so does not import.
+
+The subagents of a task that has secrets count among them. Their histories can hold those values,
+which only the task's runner knows, so an import could not mask them.
+"""
 
 from typing import Any
 
@@ -23,6 +27,8 @@ _IMPORTED = select(conversations.c.key, conversations.c.id).where(
     _has_own_id(conversations.c.id), conversations.c.source_path != ""
 )
 _PARENT = conversations.c.parent_conversation_id
+_SUBAGENTS = select(conversations.c.id).where(bindparam("id") == _PARENT)
+_HAS_SECRETS = select(conversations.c.has_secrets).where(conversations.c.id == bindparam("id"))
 _ADOPT_SUBAGENTS = update(conversations).where(
     _PARENT > "", _has_own_id(_PARENT), ~_PARENT.startswith("task-")
 )
@@ -31,6 +37,12 @@ _ADOPT_SUBAGENTS = update(conversations).where(
 def task_holding(db: Connection, imported_id: str) -> str | None:
     """Return the id of the task's conversation that an imported one would repeat."""
     return db.execute(_HOLDER, {"own": own_id_in(imported_id)}).scalar()
+
+
+def task_with_secrets(db: Connection, imported_id: str) -> str | None:
+    """As `task_holding`, but only for a task that has secrets."""
+    holder = task_holding(db, imported_id)
+    return holder if holder and db.scalar(_HAS_SECRETS, {"id": holder}) else None
 
 
 def note_continued(db: Connection, conversation_id: str, agent_conversation_id: str) -> None:
@@ -51,4 +63,8 @@ def note_live(db: Connection, conversation_id: str, agent_conversation_id: str) 
     for row in doubles:
         clear_items(db, row.key)
         db.execute(delete(conversations).where(conversations.c.key == row.key))
-    return [row.id for row in doubles]
+    removed = [row.id for row in doubles]
+    if db.scalar(_HAS_SECRETS, {"id": conversation_id}):
+        for subagent in db.scalars(_SUBAGENTS, {"id": conversation_id}).all():
+            removed += note_live(db, conversation_id, own_id_in(subagent))
+    return removed

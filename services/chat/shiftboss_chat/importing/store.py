@@ -8,8 +8,8 @@ from sqlalchemy.dialects import sqlite
 from shiftboss.chat.v1.imports_pb2 import ImportSettings
 from shiftboss.internal.chat.v1.history_pb2 import Checkpoint, Source
 from shiftboss_chat.deletion import clear_items, is_deleted
-from shiftboss_chat.importing.live import task_holding
-from shiftboss_chat.importing.plans import ConversationPlan, Plan
+from shiftboss_chat.importing.live import note_live, task_holding, task_with_secrets
+from shiftboss_chat.importing.plans import ConversationPlan, Plan, own_id_in
 from shiftboss_chat.importing.tables import copies, import_settings, placements, sources
 from shiftboss_chat.rows import find_conversation
 from shiftboss_chat.tables import conversations
@@ -69,7 +69,11 @@ def apply(db: Connection, plan: Plan) -> bool:
     if plan.sources:
         db.execute(_PUT_SOURCE, plan.sources)
     for each in plan.conversations:
-        _write(db, each)
+        # The first is for one that has just been left out together with its parent.
+        if holder := task_holding(db, each.id) or task_with_secrets(db, each.parent_id):
+            _leave_out(db, each, holder)
+        else:
+            _write(db, each)
     return True
 
 
@@ -77,6 +81,13 @@ def _still_holds(db: Connection, plan: ConversationPlan) -> bool:
     row = find_conversation(db, plan.id)
     basis = (row.key, row.revision) if row else None
     return basis == plan.basis and not (is_deleted(db, plan.id) or task_holding(db, plan.id))
+
+
+def _leave_out(db: Connection, plan: ConversationPlan, holder: str) -> None:
+    note_live(db, holder, own_id_in(plan.id))
+    keys = [copy["source"] for copy in plan.copies]
+    db.execute(update(sources).where(sources.c.key.in_(keys)).values(reader_state=None))
+    plan.changed = False
 
 
 def _write(db: Connection, plan: ConversationPlan) -> None:

@@ -106,6 +106,7 @@ class Recorder:
         self._end_message()
         for call in self._calls.values():
             if not call.gathered.finished:
+                call.gathered.end_output()
                 self._write_call(call, complete=True)
         if self._todos:
             self._todos.complete = True

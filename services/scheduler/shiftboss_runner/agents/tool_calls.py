@@ -59,6 +59,10 @@ class GatheredCall:
             self._raw = self._fitted(_text_in(report.raw_output), MAX_OUTPUT_BYTES)
         self._take_terminal(report.field_meta or {})
 
+    def end_output(self) -> None:
+        """Take in the end that was held back in case it began a secret."""
+        self._add_streamed(self._masking.flush())
+
     def body(self) -> ToolCall:
         call = ToolCall()
         call.CopyFrom(self._call)
@@ -111,7 +115,7 @@ class GatheredCall:
             case {"data": str(data)}:
                 self._add_streamed(self._masking.feed(data.encode()))
         if self.finished:
-            self._add_streamed(self._masking.flush())
+            self.end_output()
         match meta.get("terminal_exit"):
             case {"exit_code": int(code)} if abs(code) < 1 << 31:
                 self._call.exit_code = int(code)

@@ -74,6 +74,7 @@ class Conversation(_message.Message):
     SOURCE_PATH_FIELD_NUMBER: _builtins.int
     CONTINUED_CONVERSATION_ID_FIELD_NUMBER: _builtins.int
     WORKSPACE_FIELD_NUMBER: _builtins.int
+    HAS_SECRETS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """For a task's, "task-" and the task's id. For an imported one, its agent, a dash, and the
     agent's own id for it.
@@ -110,6 +111,8 @@ class Conversation(_message.Message):
     """The id of the conversation that its task carries on."""
     workspace: _builtins.str
     """The workspace of its task."""
+    has_secrets: _builtins.bool
+    """Whether its task has secrets. Its subagents' histories are then not imported."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it began."""
@@ -140,10 +143,11 @@ class Conversation(_message.Message):
         source_path: _builtins.str = ...,
         continued_conversation_id: _builtins.str = ...,
         workspace: _builtins.str = ...,
+        has_secrets: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "continued_conversation_id", b"continued_conversation_id", "create_time", b"create_time", "directory", b"directory", "epoch", b"epoch", "id", b"id", "input_tokens", b"input_tokens", "item_count", b"item_count", "last_assistant_message", b"last_assistant_message", "machine", b"machine", "model", b"model", "output_tokens", b"output_tokens", "parent_conversation_id", b"parent_conversation_id", "source_path", b"source_path", "task", b"task", "title", b"title", "update_time", b"update_time", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "continued_conversation_id", b"continued_conversation_id", "create_time", b"create_time", "directory", b"directory", "epoch", b"epoch", "has_secrets", b"has_secrets", "id", b"id", "input_tokens", b"input_tokens", "item_count", b"item_count", "last_assistant_message", b"last_assistant_message", "machine", b"machine", "model", b"model", "output_tokens", b"output_tokens", "parent_conversation_id", b"parent_conversation_id", "source_path", b"source_path", "task", b"task", "title", b"title", "update_time", b"update_time", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
