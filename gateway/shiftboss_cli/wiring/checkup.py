@@ -24,6 +24,7 @@ from shiftboss_cli.wiring.config import Config, load_config
 from shiftboss_common import damage
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.home import Home
+from shiftboss_common.process_errors import UNREADABLE
 from shiftboss_common.restored import RELEASE_COMMAND, is_held
 from shiftboss_common.units import format_duration, format_size
 from shiftboss_load.probes import fullest_disk
@@ -136,7 +137,7 @@ def _environment_of(runner: int | None) -> dict[str, str]:
     """A run gets the runner's variables, which may be older than this shell's, and our PATH."""
     inherited = USER_ENVIRONMENT
     if runner:
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(*UNREADABLE):
             inherited = psutil.Process(runner).environ()
     return inherited | {"PATH": USER_ENVIRONMENT.get("PATH", os.defpath)}
 
