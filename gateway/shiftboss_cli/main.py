@@ -14,7 +14,7 @@ from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.text import plain, suggestion
 
 _SECTIONS = {
-    "Tasks": ("run", "ps", "show", "logs", "wait", "cancel"),
+    "Tasks": ("run", "ps", "show", "logs", "wait", "cancel", "delete"),
     "Their work": ("review", "diff", "merge", "pr", "archive", "unarchive"),
     "Agents": ("approve", "deny", "send", "messages", "attach", "account", "usage", "settings"),
     "The queue": (

@@ -111,7 +111,8 @@ def ends_of(
 
     `on_wait` gets them at first, and then any task at all whose reason to wait changes.
     """
-    kinds = [scheduler_pb2.TASK_EVENT_KIND_ENDED, *(_WAIT_EVENTS if on_wait else ())]
+    ends = (scheduler_pb2.TASK_EVENT_KIND_ENDED, scheduler_pb2.TASK_EVENT_KIND_DELETED)
+    kinds = [*ends, *(_WAIT_EVENTS if on_wait else ())]
     left = dict.fromkeys(ids)
 
     def changes() -> Iterator[list[Task]]:

@@ -222,3 +222,14 @@ def test_the_keyboard_alone_queues_approves_and_searches(crew, visitors):
     keys.type("by keys\n")
 
     expect(page.locator(".snippet mark")).to_have_text("by keys")
+
+
+def test_a_task_is_deleted_from_its_page(crew, visitors):
+    id = crew.queue("say begun", "wait never")
+    page = visitors.log_in(crew.boss, f"/tasks/{id}")
+    expect(page.locator(".assistant")).to_have_text("begun")
+
+    button(page, "Delete").click()
+
+    page.wait_for_url("**/tasks")
+    assert "was deleted" in crew.boss.refusal("show", id)

@@ -104,6 +104,7 @@ def _what_stays(task: str) -> str:
     return (
         f"Task {task} stays in the scheduler, with its title, prompt, messages and last reply, and"
         " so do its agent's history and its commits. If a secret was in those, replace it."
+        f" `shiftboss delete {task}` removes the task too."
     )
 
 

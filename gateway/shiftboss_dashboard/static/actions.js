@@ -3,6 +3,7 @@
 //   data-confirm  a question to ask first
 //   data-done     what to say afterwards, with {field} for a field of the answer
 //   data-link     where that notice leads
+//   data-leaves-for  the page to go to afterwards, if this one is then gone
 
 import { call } from "./api.js";
 import { saveDraft } from "./drafts.js";
@@ -64,6 +65,7 @@ export async function submit(form, button) {
     settle(form, body);
     if (done) toast(filled(done), { link: filled(link) });
     form.dispatchEvent(new Event("acted", { bubbles: true }));
+    if (form.dataset.leavesFor) location.assign(form.dataset.leavesFor);
   } catch (refusal) {
     form.dataset.refused = refusal.reason;
     if (problem?.isConnected) problem.textContent = refusal.message;

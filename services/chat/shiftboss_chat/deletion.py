@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, Select, String, bindparam, delete, func, insert, select, update
 
-from shiftboss_chat.rows import AnyRow, require_conversation
+from shiftboss_chat.rows import AnyRow, find_conversation, require_conversation
 from shiftboss_chat.tables import (
     conversations,
     deleted_conversations,
@@ -53,6 +53,19 @@ def withdraw(db: Connection, conversation_id: str, now: int) -> set[str]:
     """Take a conversation from readers and writers at once, ahead of its items; return its id."""
     _withdraw(db, require_conversation(db, conversation_id), tombstone=now)
     return {conversation_id}
+
+
+def withdraw_task(db: Connection, conversation_id: str, now: int) -> set[str]:
+    """Withdraw a deleted task's conversation and its subagents', if any, and return their ids."""
+    withdrawn_ids, left = set(), [conversation_id]
+    while left:
+        withdrawn_ids.add(id := left.pop())
+        if row := find_conversation(db, id):
+            _withdraw(db, row, tombstone=None)
+        db.execute(insert(deleted_conversations).prefix_with("OR IGNORE"), {"id": id, "time": now})
+        children = select(conversations.c.id).where(conversations.c.parent_conversation_id == id)
+        left += db.scalars(children)
+    return withdrawn_ids
 
 
 def some_older(db: Connection, before: int) -> Sequence[AnyRow]:

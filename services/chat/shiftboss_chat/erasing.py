@@ -1,8 +1,6 @@
 """Carries deletions through to the bytes on disk, and deletes what is past its age."""
 
 import asyncio
-import contextlib
-import sqlite3
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -10,7 +8,9 @@ from pathlib import Path
 from shiftboss_chat import deletion
 from shiftboss_chat.indexing import Indexer
 from shiftboss_chat.recorder import Recorder
+from shiftboss_common import compaction
 from shiftboss_common.clock import Clock
+from shiftboss_common.errors import NotFound
 from shiftboss_common.loops import Signal, keep_running, to_its_end
 from shiftboss_common.storage import Database
 from shiftboss_common.times import to_micros
@@ -19,7 +19,6 @@ from shiftboss_common.times import to_micros
 EXPIRY_INTERVAL = timedelta(hours=1)
 # Rebuilding a file of this size holds up other writes for about a second.
 _MOST_BYTES_REBUILT = 64 << 20
-_PAUSE_SECONDS = 0.1
 
 
 class Eraser:
@@ -45,8 +44,17 @@ class Eraser:
             await self._recorder.commit(lambda db: deletion.withdraw(db, conversation_id, now))
             self._withdrawn.fire()  # If the caller hangs up, the loop finishes the work.
 
-        await to_its_end(withdraw())
+        try:
+            await to_its_end(withdraw())
+        except NotFound:
+            # It may have just gone with its task, and the caller wants to know when its text has.
+            await self._erase()
+            raise
         await self._erase()
+
+    def wake(self) -> None:
+        """Say that conversations were withdrawn by another path."""
+        self._withdrawn.fire()
 
     async def run(self) -> None:
         await keep_running("erasing conversations", self._follow)
@@ -86,16 +94,6 @@ async def _drop_leftovers(path: Path) -> None:
     Those are in the write-ahead log, and in the unused parts of pages that the row has moved from,
     which only VACUUM reaches.
     """
-
-    def execute(statement: str, patience_seconds: float) -> list[tuple[int, ...]]:
-        connection = sqlite3.connect(path, timeout=patience_seconds, isolation_level=None)
-        with contextlib.closing(connection):
-            return connection.execute(statement).fetchall()
-
     if path.stat().st_size <= _MOST_BYTES_REBUILT:
-        await asyncio.to_thread(execute, "VACUUM", 30)
-    # Writers wait while this waits for readers, so each try is short.
-    while (await asyncio.to_thread(execute, "PRAGMA wal_checkpoint(TRUNCATE)", _PAUSE_SECONDS))[0][
-        0
-    ]:
-        await asyncio.sleep(_PAUSE_SECONDS)
+        await compaction.vacuum(path)
+    await compaction.truncate_log(path)

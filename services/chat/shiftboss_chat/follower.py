@@ -1,7 +1,8 @@
 """Follows the scheduler, to give each task a conversation with its prompt, notes and requests."""
 
 import asyncio
-from collections.abc import Sequence
+import itertools
+from collections.abc import Sequence, Set
 
 import grpc
 
@@ -12,10 +13,12 @@ from shiftboss.scheduler.v1 import scheduler_pb2, scheduler_pb2_grpc
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEvent, WatchTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_chat import approvals
+from shiftboss_chat.erasing import Eraser
 from shiftboss_chat.recorder import Recorder
 from shiftboss_common.links import Link
 from shiftboss_common.loops import in_background, keep_running
 from shiftboss_common.origins import origin_of
+from shiftboss_common.reasons import reason_of
 
 _SILENT_KINDS = (scheduler_pb2.TASK_EVENT_KIND_UNSPECIFIED, scheduler_pb2.TASK_EVENT_KIND_WAITING)
 _KINDS = [kind for kind in scheduler_pb2.TaskEventKind.values() if kind not in _SILENT_KINDS]
@@ -26,9 +29,10 @@ _CALL_SECONDS = 30
 
 
 class Follower:
-    def __init__(self, scheduler: Link, recorder: Recorder) -> None:
+    def __init__(self, scheduler: Link, recorder: Recorder, eraser: Eraser) -> None:
         self._scheduler = scheduler_pb2_grpc.SchedulerServiceStub(scheduler.channel)
         self._recorder = recorder
+        self._eraser = eraser
 
     async def run(self) -> None:
         await keep_running("following the scheduler", self._follow)
@@ -70,7 +74,9 @@ class Follower:
         page = await self._scheduler.ListTasks(request, timeout=_CALL_SECONDS)
         revision = page.revision  # The first page's: a task on it can change during the others.
         pending_ids: set[str] = set()
+        listed: set[int] = set()
         while True:
+            listed.update(int(task.id) for task in page.tasks)
             events = [_event_for(task, revision) for task in page.tasks]
             pending_ids.update(approvals.item_for(event.approval).id for event in events)
             await self._take_in(events, bookmark=False)
@@ -78,11 +84,35 @@ class Follower:
                 break
             request.page_token = page.next_page_token
             page = await self._scheduler.ListTasks(request, timeout=_CALL_SECONDS)
+        await self._take_in(await self._missed_deletions(listed), bookmark=False)
         await self._recorder.record_caught_up(pending_ids, revision)
+
+    async def _missed_deletions(self, listed: Set[int]) -> list[TaskEvent]:
+        """Only a deletion leaves a gap in the ids, and the scheduler confirms each."""
+        events, last = [], max(listed, default=0)
+        for id in itertools.filterfalse(listed.__contains__, itertools.count(1)):
+            if await self._was_deleted(str(id)):
+                task = Task(id=str(id), conversation_id=f"task-{id}")
+                events.append(TaskEvent(kind=scheduler_pb2.TASK_EVENT_KIND_DELETED, task=task))
+            elif id > last:
+                break
+        return events
+
+    async def _was_deleted(self, id: str) -> bool:
+        try:
+            await self._scheduler.GetTask(
+                scheduler_pb2.GetTaskRequest(id=id), timeout=_CALL_SECONDS
+            )
+        except grpc.aio.AioRpcError as error:
+            if error.code() != grpc.StatusCode.NOT_FOUND:
+                raise
+            return reason_of(error) == "TASK_DELETED"
+        return False
 
     async def _take_in(self, events: Sequence[TaskEvent], *, bookmark: bool = True) -> None:
         changes: list[ConversationWrite] = []
         continued: list[tuple[str, str]] = []
+        deleted: list[str] = []
         size = 0
         for event in events:
             changes.append(await self._change_for(event))
@@ -90,12 +120,16 @@ class Follower:
             # Until the task starts, the person can go on with it, and imports should follow.
             if task.HasField("continuation") and (task.run_count or task.agent_conversation_id):
                 continued.append((task.conversation_id, task.continuation.agent_conversation_id))
+            if event.kind == scheduler_pb2.TASK_EVENT_KIND_DELETED:
+                deleted.append(task.conversation_id)
             size += changes[-1].ByteSize()
             # With their prompts fetched whole, a thousand small events can be a gigabyte.
             if size >= _MAX_COMMIT_BYTES or event is events[-1]:
                 revision = event.revision if bookmark else None
-                await self._recorder.record_tasks(changes, revision, continued)
-                changes, continued, size = [], [], 0
+                await self._recorder.record_tasks(changes, revision, continued, deleted)
+                if deleted:
+                    self._eraser.wake()
+                changes, continued, deleted, size = [], [], [], 0
 
     async def _change_for(self, event: TaskEvent) -> ConversationWrite:
         change = ConversationWrite(conversation=_conversation_of(event.task))
@@ -141,6 +175,7 @@ def _conversation_of(task: Task) -> Conversation:
         machine=task.machine,
         directory=task.directory,
         workspace=task.workspace,
+        has_secrets=task.has_secrets,
         agent_conversation_id=task.agent_conversation_id,
         continued_conversation_id=task.continuation.conversation_id,
         create_time=task.create_time if task.HasField("create_time") else None,

@@ -8,12 +8,12 @@ from sqlalchemy import Connection
 
 from shiftboss.chat.v1.chat_pb2 import WatchItemsResponse
 from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite
-from shiftboss_chat import approvals, timeline, writing
+from shiftboss_chat import approvals, deletion, timeline, writing
 from shiftboss_chat.importing.live import note_continued, note_live
 from shiftboss_common.clock import Clock
 from shiftboss_common.loops import Signal, to_its_end
 from shiftboss_common.storage import Database
-from shiftboss_common.times import to_timestamp
+from shiftboss_common.times import to_micros, to_timestamp
 
 
 class Recorder:
@@ -34,10 +34,12 @@ class Recorder:
         changes: Sequence[ConversationWrite],
         revision: int | None,
         continued: Sequence[tuple[str, str]] = (),
+        deleted: Sequence[str] = (),
     ) -> None:
         """Store what the scheduler said, together with the revision to go on from, if any.
 
         `continued` pairs a task's conversation with the agent's id for the one that it carries on.
+        `deleted` has the conversations of tasks that were deleted.
         """
 
         def work(db: Connection) -> set[str]:
@@ -49,6 +51,8 @@ class Recorder:
             for given in (change.conversation for change in changes):
                 if given.agent_conversation_id:
                     changed.update(note_live(db, given.id, given.agent_conversation_id))
+            for conversation_id in deleted:
+                changed |= deletion.withdraw_task(db, conversation_id, to_micros(self._clock.now()))
             return changed
 
         await self.commit(work)

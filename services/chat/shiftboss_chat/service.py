@@ -58,7 +58,7 @@ async def open_chat(
                 *import_bindings(imports, indexer),
             ],
             loops=[
-                Follower(scheduler, recorder).run,
+                Follower(scheduler, recorder, eraser).run,
                 indexer.run,
                 eraser.run,
                 searcher.run,

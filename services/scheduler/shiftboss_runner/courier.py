@@ -37,6 +37,9 @@ class Courier:
         self._waiting[feed] = None
         self._news.set()
 
+    def discard(self, feed: Feed) -> None:
+        self._waiting.pop(feed, None)
+
     async def flush(self, feed: Feed) -> None:
         """Wait until chat has what a run said, unless chat is away or very slow."""
         self.notice(feed)
@@ -89,7 +92,8 @@ class Courier:
             self._failing = False
         for feed, _, cursor in batch:
             feed.cursor = cursor
-            self._waiting[feed] = self._waiting.pop(feed)
+            if feed in self._waiting:  # Unless it was discarded during the call.
+                self._waiting[feed] = self._waiting.pop(feed)
             self._news.set()
         self._progress.fire()
         return size > MIB // 4

@@ -12,7 +12,7 @@ from pathlib import Path
 import structlog
 
 from shiftboss.internal.runner.v1 import runner_pb2
-from shiftboss.internal.runner.v1.errands_pb2 import Errand
+from shiftboss.internal.runner.v1.errands_pb2 import ERRAND_KIND_DELETE, Errand
 from shiftboss.internal.runner.v1.runner_pb2 import (
     Assignment,
     ConnectResponse,
@@ -27,7 +27,9 @@ from shiftboss_common.clock import Clock
 from shiftboss_common.home import Home
 from shiftboss_common.links import Link
 from shiftboss_common.loops import Signal, in_background
+from shiftboss_common.masking import current_masker
 from shiftboss_common.protocol import REVISION
+from shiftboss_common.task_secrets import masker_of
 from shiftboss_runner import conduct, fencing, inspections, restarting
 from shiftboss_runner.awake import Vigil
 from shiftboss_runner.contact import Contact
@@ -38,7 +40,7 @@ from shiftboss_runner.keeper import cgroups
 from shiftboss_runner.keepers import Keeper, Launcher
 from shiftboss_runner.profiles import SHELL, Agents
 from shiftboss_runner.repos.places import Repos
-from shiftboss_runner.repos.work import is_mirrored
+from shiftboss_runner.repos.work import Work, is_mirrored
 from shiftboss_runner.run import Facilities, Run
 from shiftboss_runner.settings import AgentSettings, MachineSettings
 from shiftboss_runner.spool import SPOOLS, Spool
@@ -65,7 +67,7 @@ class Runner:
         self._group = group
         self._runs: dict[str, Run] = {}
         self._tasks: dict[Run, asyncio.Task[None]] = {}
-        self._desk = Desk(facilities.repos, scheduler, self._run_of)
+        self._desk = Desk(facilities.repos, scheduler, self._run_of, self._has_runs)
         self._asides: set[asyncio.Task[None]] = set()  # Errands and inspections.
         self._agents_found: list[str] = []
         self._leaving = False
@@ -241,6 +243,7 @@ class Runner:
 
     def _hold(self, run: Run, work: conduct.Work) -> None:
         async def see_through() -> None:
+            current_masker.set(run.spool.masker)
             await conduct.see_through(run, work)
             del self._runs[run.id], self._tasks[run]
             self.runs_changed.fire()
@@ -258,8 +261,34 @@ class Runner:
             self.uplink.answer(findings)
 
     async def _run_errand(self, errand: Errand) -> None:
+        current_masker.set(masker_of(errand.task))
+        if errand.kind == ERRAND_KIND_DELETE:
+            await self._discard_runs(errand.task)
         await fencing.see_out(fencing.outdated(self._runs.values(), errand.task))
         self.uplink.hand_in(await self._desk.carry_out(errand))
+
+    async def _discard_runs(self, task: Task) -> None:
+        """Stop a deleted task's runs, and remove their spools without waiting for chat."""
+        runs = [run for run in self._runs.values() if run.task.id == task.id]
+        await fencing.see_out(runs)
+        for run in runs:
+            if seeing_through := self._tasks.pop(run, None):
+                seeing_through.cancel()
+                del self._runs[run.id]
+                await asyncio.wait([seeing_through])
+                self._facilities.courier.discard(run.feed)
+                run.spool.remove()
+                self.runs_changed.fire()
+        self.vigil.notice()
+
+    def _has_runs(self, mirror: Work) -> bool:
+        """A task that was queued from inside a mirror has that as its project."""
+        given = (run.spool.assignment for run in self._runs.values() if not run.settled.is_set())
+        return any(
+            assignment.depot.key == mirror.depot.key
+            or assignment.repository == str(mirror.repository)
+            for assignment in given
+        )
 
     def _run_of(self, task: Task) -> str:
         return next((run.id for run in fencing.of_task(self._runs.values(), task) if run.work), "")

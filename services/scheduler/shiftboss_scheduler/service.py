@@ -39,6 +39,7 @@ from shiftboss_scheduler.api.tasks import TasksServicer
 from shiftboss_scheduler.api.workspaces import WorkspacesServicer
 from shiftboss_scheduler.chores import do_chores
 from shiftboss_scheduler.decide.model import Policy
+from shiftboss_scheduler.deleting import Deleter
 from shiftboss_scheduler.depot.servicer import DepotServicer
 from shiftboss_scheduler.depot.shelves import Shelves
 from shiftboss_scheduler.depot.sweeping import Sweeper
@@ -53,6 +54,7 @@ from shiftboss_scheduler.pool import Pool
 from shiftboss_scheduler.reviews import Reviews
 from shiftboss_scheduler.rulebook import Rulebook
 from shiftboss_scheduler.store import events, machines, orchestrators
+from shiftboss_scheduler.store.cleanups import Place
 
 if TYPE_CHECKING:
     from shiftboss_scheduler.clusters.start import Pools
@@ -84,12 +86,15 @@ async def open_scheduler(
         keepers = [DesktopKeeper(dispatcher, desktops)] if desktops else []
         shelves = Shelves(home)
         sweeper = Sweeper(dispatcher, shelves)
+        deleter = Deleter(dispatcher, shelves)
+        cleaning = partial(keep_running, "cleaning up after deletions")
         boards, driving = await pools.start(dispatcher, Signer.of(home)) if pools else ({}, [])
         # These act on the world, which a restored home may not do until it is released.
         acting: list[Loop] = [
             partial(keep_running, "doing chores", partial(do_chores, dispatcher)),
             partial(keep_running, "hauling code", partial(do_hauls, dispatcher)),
             partial(keep_running, "sweeping depots", sweeper.run),
+            partial(cleaning, partial(deleter.run, [Place.DEPOT, Place.MACHINE])),
             partial(keep_running, "watching absences", partial(watch_absences, dispatcher)),
             partial(keep_running, "surveying branches", Reviews(dispatcher).keep_fresh),
             *(partial(keep_running, "following desktops", keeper.run) for keeper in keepers),
@@ -99,7 +104,7 @@ async def open_scheduler(
         yield Service(
             bindings=[
                 Binding(
-                    TasksServicer(dispatcher, hold),
+                    TasksServicer(dispatcher, deleter, hold),
                     scheduler_pb2_grpc.add_SchedulerServiceServicer_to_server,
                     scheduler_pb2.DESCRIPTOR,
                 ),
@@ -145,6 +150,7 @@ async def open_scheduler(
                 partial(keep_running, "passing alerts on", passing_alerts),
                 partial(keep_running, "waking", partial(waking.follow_events, dispatcher)),
                 partial(keep_running, "pruning events", partial(_prune_events, dispatcher)),
+                partial(cleaning, partial(deleter.run, [Place.DATABASE])),
                 *driving,
                 *await hold.loops(acting),
             ],

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shiftboss.scheduler.v1.scheduler_pb2 import DeleteTaskRequest
 from shiftboss_common.storage import open_database
 from shiftboss_common.text import one_line
 from shiftboss_scheduler.notify import outbox
@@ -65,3 +66,19 @@ def test_any_text_fits_in_a_message_of_ntfy(text, count, event):
     body, _ = compose("id", [notice(10**17, event, title, detail)] * count).encode("text")
 
     assert len(body) < 4096
+
+
+async def test_a_deleted_task_is_in_no_notification(rig, host):
+    await rig.start(slots=0)
+    ids = [(await rig.create()).id for _ in range(2)]
+    database = (await host.enter(open_database(rig.home.database("scheduler"), MIGRATIONS))).value
+    await database.write(lambda db: outbox.add(db, "phone", map(notice, ids)))
+
+    await rig.api.DeleteTask(DeleteTaskRequest(id="1"))
+
+    def add_late_and_seal(db):
+        outbox.add(db, "phone", [notice("1")])
+        outbox.seal(db, "phone", "finished")
+        return outbox.sealed(db, "phone")
+
+    assert (await database.write(add_late_and_seal)).notices == [notice("2")]

@@ -1,5 +1,6 @@
 """Takes errands in, one at a time for each task, and turns whatever comes of one into a result."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 import structlog
@@ -9,9 +10,11 @@ from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandResult
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.links import Link
+from shiftboss_common.masking import current_masker
+from shiftboss_common.pruning import Pruner
 from shiftboss_common.request_ids import see_the_log, take_request_id
 from shiftboss_common.text import encodable, enum_word
-from shiftboss_runner.errands import hauling, merging, pushing, surveys, teardowns
+from shiftboss_runner.errands import deletions, hauling, merging, pushing, surveys, teardowns
 from shiftboss_runner.errands.diffs import Diffs
 from shiftboss_runner.repos.places import Repos
 from shiftboss_runner.repos.work import Work
@@ -24,11 +27,22 @@ _READS = (errands_pb2.ERRAND_KIND_SURVEY, errands_pb2.ERRAND_KIND_DIFF)
 
 
 class Desk:
-    def __init__(self, repos: Repos, server: Link, run_of: Callable[[Task], str]) -> None:
-        """`run_of` names the run that is under way in a task's worktree, if there is one."""
+    def __init__(
+        self,
+        repos: Repos,
+        server: Link,
+        run_of: Callable[[Task], str],
+        has_runs: Callable[[Work], bool],
+    ) -> None:
+        """`run_of` names the run that is under way in a task's worktree, if there is one.
+
+        `has_runs` tells whether any task's run is under way in a mirror.
+        """
         self._repos = repos
         self._server = server
         self._run_of = run_of
+        self._has_runs = has_runs
+        self._pruners = defaultdict[str, Pruner](Pruner)  # By depot key.
         self._diffs = Diffs(repos)
 
     async def carry_out(self, errand: Errand) -> ErrandResult:
@@ -37,7 +51,11 @@ class Desk:
         try:
             # No await may come before this one, which takes the errand's place in the task's line.
             async with self._repos.turn(errand.task.id):
-                await self._fill_in(result, errand)
+                if errand.kind == errands_pb2.ERRAND_KIND_DELETE:
+                    await self._delete(result, errand)
+                else:
+                    async with self._pruners[errand.depot.key].writing():
+                        await self._fill_in(result, errand)
         except ShiftbossError as error:
             result.problem, result.problem_reason = _short(str(error)), error.reason
         except OSError as error:
@@ -50,6 +68,12 @@ class Desk:
 
     def close(self) -> None:
         self._diffs.close()
+
+    async def _delete(self, result: ErrandResult, errand: Errand) -> None:
+        work = self._repos.work_of(errand.task, errand.repository, errand.depot)
+        result.kept.extend(map(encodable, await deletions.delete(self._repos, work)))
+        trip = Trip(self._repos, self._server, work)
+        await deletions.prune_mirror(trip, self._pruners[errand.depot.key], self._has_runs)
 
     async def _fill_in(self, result: ErrandResult, errand: Errand) -> None:
         repos = self._repos
@@ -112,4 +136,4 @@ def _log_end(errand: Errand, result: ErrandResult) -> None:
 
 
 def _short(problem: str) -> str:
-    return encodable(problem[:_PROBLEM_CHARACTERS])
+    return encodable(current_masker.get().mask_excerpts(problem)[:_PROBLEM_CHARACTERS])

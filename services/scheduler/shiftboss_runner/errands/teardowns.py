@@ -16,7 +16,7 @@ from shiftboss_runner.repos import copies, worktrees
 from shiftboss_runner.repos.places import Repos
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 
-_HOOK_SECONDS = 600
+HOOK_SECONDS = 600
 _QUOTED_CHARACTERS = 1000
 
 
@@ -44,7 +44,7 @@ async def clear_worktree(repos: Repos, work: Work) -> None:
     if repos.has_worktree(work):
         await _check_inner_worktrees(git, path)
         await _run_hook(repos, work)
-    await _remove(git, path, repos.lock(work.repository))
+    await remove_worktree(git, path, repos.lock(work.repository))
 
 
 async def restore(repos: Repos, work: Work) -> Standing:
@@ -69,7 +69,7 @@ async def _check_inner_worktrees(git: Git, path: Path) -> None:
 async def _run_hook(repos: Repos, work: Work) -> None:
     if not (command := projects.settings(work.repository).teardown):
         return
-    status, output = await repos.run_hook(work, command, _HOOK_SECONDS)
+    status, output = await repos.run_hook(work, command, HOOK_SECONDS)
     if status:
         said = f": {output[-_QUOTED_CHARACTERS:]}" if output else "."
         failed = f"The teardown command in .shiftboss.toml {exit_words(status)}{said}"
@@ -82,20 +82,20 @@ async def _run_hook(repos: Repos, work: Work) -> None:
         await git.change_refs(f"update {work.refs}kept/{left} {left}")
 
 
-async def _remove(git: Git, path: Path, lock: asyncio.Lock) -> None:
+async def remove_worktree(git: Git, path: Path, lock: asyncio.Lock) -> None:
     """It is moved first: half a worktree would be taken for work that deletes the other half."""
     doomed = path.with_name(f"{path.name}.removed")
-    await asyncio.to_thread(_delete, doomed)
+    await asyncio.to_thread(delete_folder, doomed)
     if path.is_dir():
         path.rename(doomed)
     async with lock:
         for known in await worktrees.checkouts(git):
             if known.is_relative_to(path):
                 await git("worktree", "remove", "--force", "--force", str(known))
-    await asyncio.to_thread(_delete, doomed)
+    await asyncio.to_thread(delete_folder, doomed)
 
 
-def _delete(folder: Path) -> None:
+def delete_folder(folder: Path) -> None:
     if folder.is_symlink():
         folder.unlink()
     shutil.rmtree(folder, ignore_errors=True)

@@ -15,7 +15,7 @@ from shiftboss_runner.travel.outfits import Settings
 from shiftboss_runner.travel.sending import TAGS
 from shiftboss_runner.travel.trips import CannotTravel, Trip, flat, unflat
 
-_APPLIED = "refs/shiftboss/home/"
+APPLIED = "refs/shiftboss/home/"
 _MADE = "shiftboss-mirror"
 
 
@@ -62,16 +62,16 @@ async def _make(git: Git) -> None:
 
 async def _put_outfit(trip: Trip, sent: Mapping[str, str]) -> Settings:
     git = trip.git
-    applied, settings = await git.refs(_APPLIED), await Settings.read(git, sent["settings"])
-    if stale := [n for n in ("files", "settings") if applied.get(_APPLIED + n) != sent[n]]:
+    applied, settings = await git.refs(APPLIED), await Settings.read(git, sent["settings"])
+    if stale := [n for n in ("files", "settings") if applied.get(APPLIED + n) != sent[n]]:
         if "files" in stale:
             await outfits.put_files(git, sent["files"])
         if "settings" in stale:
-            commit = applied.get(f"{_APPLIED}settings")
+            commit = applied.get(f"{APPLIED}settings")
             former = await Settings.read(git, commit) if commit else Settings()
             with trip.repos.scratch() as folder:
                 await outfits.put_settings(git, settings, former, folder)
-        await git.change_refs(*(f"update {_APPLIED}{name} {sent[name]}" for name in stale))
+        await git.change_refs(*(f"update {APPLIED}{name} {sent[name]}" for name in stale))
     return settings
 
 

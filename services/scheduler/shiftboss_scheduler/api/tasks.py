@@ -9,6 +9,7 @@ from shiftboss_common.interceptor import Context
 from shiftboss_scheduler import controls, queries
 from shiftboss_scheduler.callers import current_actor
 from shiftboss_scheduler.change import approvals, attachments, follow_ups
+from shiftboss_scheduler.deleting import Deleter
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.holding import Hold
 from shiftboss_scheduler.intake import Intake
@@ -16,7 +17,8 @@ from shiftboss_scheduler.reviews import Reviews
 
 
 class TasksServicer(SchedulerServiceServicer):
-    def __init__(self, dispatcher: Dispatcher, hold: Hold) -> None:
+    def __init__(self, dispatcher: Dispatcher, deleter: Deleter, hold: Hold) -> None:
+        self._deleter = deleter
         self._hold = hold
         self._dispatcher = dispatcher
         self._intake = Intake(dispatcher)
@@ -110,3 +112,12 @@ class TasksServicer(SchedulerServiceServicer):
     async def UnarchiveTask(self, request: pb.UnarchiveTaskRequest, context: Context) -> Task:
         task = await self._controls.one(request.id, controls.UNARCHIVE)
         return await self._reviews.restore_worktree(task)
+
+    async def DeleteTask(self, request: pb.DeleteTaskRequest, context: Context) -> Empty:
+        await self._deleter.delete(request.id)
+        return Empty()
+
+    async def GetTaskDeletion(
+        self, request: pb.GetTaskDeletionRequest, context: Context
+    ) -> pb.TaskDeletion:
+        return await self._deleter.describe(request.id)

@@ -11,6 +11,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, ShiftbossError
 from shiftboss_common.text import one_line, suggestion
 from shiftboss_common.times import from_timestamp, to_timestamp
+from shiftboss_scheduler import secrecy
 from shiftboss_scheduler.change import checkouts, continuations, filing, lifecycle, projects
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.fields import copy_fields
@@ -60,8 +61,8 @@ def create(tx: Transaction, entries: Sequence[Entry], request_id: str | None) ->
         task.id, task.conversation_id = id, f"task-{id}"
         task.create_time.CopyFrom(to_timestamp(tx.now))
         with blamed_on(entry.source):
-            task.after[:] = [_resolved(other, named, last) for other in task.after]
-            _check_parent(task, last)
+            task.after[:] = [_resolved(tx, other, named, last) for other in task.after]
+            _check_parent(tx, task, last)
             if task.column == COLUMN_DONE:
                 raise InvalidArgument("A new task cannot be done; choose another column.")
             continuations.check_free(tx, task)
@@ -116,9 +117,9 @@ def edit(tx: Transaction, id: str, vetted: Vetted, names: Collection[str]) -> No
     if not before.HasField("changes") and (CHECKOUT_FIELDS | {"agent"}) & set(names):
         copy_fields(vetted.task, task, CHECKOUT_FIELDS - {"directory"})
     if "parent_task" in names:
-        _check_parent(task, int(id) - 1)
+        _check_parent(tx, task, int(id) - 1)
     if "after" in names:
-        task.after[:] = [_resolved(other, {}, tasks.last_id(tx.db)) for other in task.after]
+        task.after[:] = [_resolved(tx, other, {}, tasks.last_id(tx.db)) for other in task.after]
         dependencies.clear(tx.db, task)
         dependencies.save(tx.db, task)
         if cycle := _cycle(_ancestry(tx, id)):
@@ -130,6 +131,7 @@ def edit(tx: Transaction, id: str, vetted: Vetted, names: Collection[str]) -> No
         if inherited and "directory" in names and "workspace" not in names:
             task.workspace = ""  # Or it would escape the limit of its new project's workspace.
         _assign_project(tx, vetted, task)
+    secrecy.keep_through_edit(Task.FromString(unchanged), task)
     if task.SerializeToString(deterministic=True) == unchanged:
         return
     if task.earliest_start_time != before.earliest_start_time:
@@ -163,10 +165,10 @@ def _assign_project(tx: Transaction, vetted: Vetted, task: Task) -> None:
         task.unsent_machine = tx.home_of(task) if filing.can_travel(task) else ""
 
 
-def _check_parent(task: Task, last_id: int) -> None:
+def _check_parent(tx: Transaction, task: Task, last_id: int) -> None:
     """A parent is older than its child, so there can be no cycle."""
     parent = task.parent_task
-    if parent and not (tasks.ID.fullmatch(parent) and int(parent) <= last_id):
+    if parent and not (tasks.exists(tx.db, parent) and int(parent) <= last_id):
         raise InvalidArgument(
             f'There is no earlier task "{one_line(parent, 70)}" to be the parent;'
             " `shiftboss ps --all` lists the ids.",
@@ -174,11 +176,11 @@ def _check_parent(task: Task, last_id: int) -> None:
         )
 
 
-def _resolved(other: str, named: Mapping[str, str], last_id: int) -> str:
-    """Return the id that an entry of `after` means. Tasks are never deleted: ids have no gaps."""
+def _resolved(tx: Transaction, other: str, named: Mapping[str, str], last_id: int) -> str:
+    """Return the id that an entry of `after` means."""
     if other in named:
         return named[other]
-    if tasks.ID.fullmatch(other) and int(other) <= last_id:
+    if tasks.exists(tx.db, other) and int(other) <= last_id:
         return other
     way_out = (
         suggestion(other, named)

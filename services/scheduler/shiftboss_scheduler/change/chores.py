@@ -46,6 +46,8 @@ def begin(tx: Transaction, under_way: Collection[str]) -> list[Errand]:
 
 
 def finish(tx: Transaction, sent: Errand, result: ErrandResult) -> None:
+    if tasks.was_deleted(tx.db, sent.task.id):
+        return
     if result.HasField("standing"):
         work.hear_from_errand(tx, sent, result.standing)
     task = tasks.get(tx.db, sent.task.id)

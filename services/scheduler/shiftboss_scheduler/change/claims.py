@@ -54,8 +54,9 @@ def compare(tx: Transaction, found: Iterable[Desktop]) -> list[Step]:
 
 def adopt(tx: Transaction, asked: Desktop, id: str) -> None:
     """Give a task the desktop that was made for it, if that is still what it wants."""
-    task = tasks.get(tx.db, asked.task)
-    if claims.get(tx.db, task.id) and _desktop_for(task) == asked:
+    if not claims.get(tx.db, asked.task):
+        return
+    if _desktop_for(task := tasks.get(tx.db, asked.task)) == asked:
         task.desktop_id = id
         filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
 

@@ -67,6 +67,8 @@ def begin(tx: Transaction, machine: str) -> Sequence[Trip]:
 def finish(tx: Transaction, trip: Trip, result: ErrandResult) -> None:
     sends = trip.errand.kind == errands_pb2.ERRAND_KIND_SEND
     for haul, run_count in trip.hauls.items():
+        if tasks.was_deleted(tx.db, str(haul.task_id)):
+            continue
         task = tasks.get(tx.db, haul.task_id)
         # Only a home's failure is final: another machine must not keep the only copy of work.
         if result.problem and not (sends and haul.machine == tx.home_of(task)):

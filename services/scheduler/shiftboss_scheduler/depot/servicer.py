@@ -68,17 +68,19 @@ class DepotServicer(DepotServiceServicer):
         manifest = (await anext(request_iterator, depot_pb2.UploadBundleRequest())).manifest
         depot, given = await self._admit(manifest.ticket)
         uploads.check(manifest, given)
-        with self._shelves.scratch() as folder:
-            pieces = (message.piece async for message in request_iterator)
-            await bundles.unpack(depot.git, pieces, manifest.size_bytes, folder)
-        await bundles.check_whole(
-            depot.git, [*manifest.home_refs.values(), *manifest.task_refs.values()]
-        )
-        if set((await bundles.kinds(depot.git, manifest.task_refs.values())).values()) - {"commit"}:
-            raise InvalidArgument("A task's refs must name commits.")
-        self._sweeper.count_upload(manifest.size_bytes)
-        # Shielded, so that a caller that hangs up leaves no half of its refs.
-        moved = await to_its_end(self._move_refs(depot, current_caller(), manifest))
+        async with depot.pruner.writing():
+            with self._shelves.scratch() as folder:
+                pieces = (message.piece async for message in request_iterator)
+                await bundles.unpack(depot.git, pieces, manifest.size_bytes, folder)
+            await bundles.check_whole(
+                depot.git, [*manifest.home_refs.values(), *manifest.task_refs.values()]
+            )
+            kinds = await bundles.kinds(depot.git, manifest.task_refs.values())
+            if set(kinds.values()) - {"commit"}:
+                raise InvalidArgument("A task's refs must name commits.")
+            self._sweeper.count_upload(manifest.size_bytes)
+            # Shielded, so that a caller that hangs up leaves no half of its refs.
+            moved = await to_its_end(self._move_refs(depot, current_caller(), manifest))
         return depot_pb2.UploadBundleResponse(moved=moved)
 
     async def _admit(self, ticket: Ticket) -> tuple[Depot, Rights]:

@@ -6,14 +6,16 @@ import os
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
 from shiftboss_common import bundles
+from shiftboss_common.branch_names import prefixes_for
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git import Git
 from shiftboss_common.home import Home
+from shiftboss_common.pruning import Pruner, prune, redact_branch_names
 
 DEPOTS = "depots"  # The folder in the home.
 HOME_REFS = "refs/home/"
@@ -38,6 +40,7 @@ class Depot:
         self.git = bundles.bare(path, Git(path, _VARIABLES))
         # Held to read refs, and from deciding who may move them until they have moved.
         self.lock = asyncio.Lock()
+        self.pruner = Pruner()
 
     async def refs(self, *prefixes: str) -> dict[str, dict[str, str]]:
         """Return the refs under each prefix, named from there."""
@@ -52,6 +55,18 @@ class Depot:
         if refs:
             orders = (f"update {ref} {id}" if id else f"delete {ref}" for ref, id in refs.items())
             await self.git.change_refs(*orders)
+
+    async def erase(self, task_ids: Iterable[str]) -> None:
+        """Remove deleted tasks' refs, and the objects that no other ref leads to."""
+        async with self.pruner.alone():
+            for id in task_ids:
+                # Its branch is among the home's too, if another task had it as its base.
+                sent = (f"{HOME_REFS}*/{quote(start, safe='')}*" for start in prefixes_for(id))
+                async with self.lock:
+                    await self.write(dict.fromkeys(await self.git.refs(task_prefix(id), *sent), ""))
+                    await redact_branch_names(self.git, f"{HOME_REFS}settings", id)
+                self.forget_guests(id)
+            await prune(self.git)
 
     def welcome(self, task_id: str, machine: str) -> None:
         """Remember that a machine had the task, since the record of its run will go."""

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, delete, func, insert, select, update
 
 from shiftboss_common.times import from_micros, to_micros
 from shiftboss_scheduler.notify.tables import OUTBOX
+from shiftboss_scheduler.store import tasks
 
 # Past this many of one event for one target, the rest are only counted.
 MOST_WAITING = 500
@@ -48,6 +49,8 @@ def add(db: Connection, target: str, notices: Iterable[Notice]) -> None:
     }
     overflow: dict[int, int] = {}
     for notice in notices:
+        if tasks.was_deleted(db, notice.facts.get("taskId", "")):  # Since its event was read.
+            continue
         count, last = by_event.get(notice.event, (0, 0))
         if count >= MOST_WAITING:
             overflow[last] = overflow.get(last, 0) + notice.occurrences
@@ -95,3 +98,7 @@ def count_failure(db: Connection, target: str, id: str) -> None:
 
 def remove(db: Connection, target: str, id: str) -> None:
     db.execute(delete(OUTBOX).where(_o.target == target, _o.notification_id == id))
+
+
+def forget_task(db: Connection, task_id: str) -> None:
+    db.execute(delete(OUTBOX).where(func.json_extract(_o.facts, "$.taskId") == task_id))

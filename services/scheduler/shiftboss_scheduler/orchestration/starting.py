@@ -10,6 +10,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
+from shiftboss_common.masking import TOKENS_ONLY
 from shiftboss_common.times import from_timestamp, to_timestamp
 from shiftboss_scheduler.change import admission, filing, follow_ups, lifecycle, projects
 from shiftboss_scheduler.change.transaction import Transaction
@@ -49,6 +50,7 @@ def merged(before: Orchestrator, sent: Orchestrator, names: Collection[str]) -> 
     if "origin_machine" in names and sent.origin_machine != before.origin_machine:
         wanted.submitter_path = ""  # And a PATH to one machine.
     copy_fields(sent, wanted, set(names) - {"workspace"})
+    wanted.instructions = TOKENS_ONLY.mask(wanted.instructions)
     if not wanted.HasField("max_starts_per_hour"):
         wanted.max_starts_per_hour = DEFAULT_STARTS_PER_HOUR
     if wanted.agent == SHELL:

@@ -43,5 +43,9 @@ def queued_followers(db: Connection, id: str) -> list[int]:
     return [follower for (follower,) in _FOLLOWERS(db, {"id": int(id)})]
 
 
+def followers(db: Connection, id: str) -> list[int]:
+    return list(db.scalars(select(_d.task_id).where(_d.after_id == int(id))))
+
+
 def after(db: Connection, id: str) -> list[str]:
     return [str(other) for other in db.scalars(_AFTER, {"id": int(id)})]

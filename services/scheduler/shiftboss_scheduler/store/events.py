@@ -1,9 +1,9 @@
 """The log of what happened to tasks, which watchers read."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from shiftboss.scheduler.v1.approval_pb2 import Approval
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEvent, TaskEventKind, WatchTasksResponse
@@ -16,6 +16,7 @@ from shiftboss_scheduler.store.tasks import decode
 
 _BATCH_EVENTS = 500
 _BATCH_BYTES = 2 << 20
+_ERASED = TaskEventKind.Value("TASK_EVENT_KIND_UNSPECIFIED")
 
 _e = EVENTS.c
 _INSERT = Prepared(insert(EVENTS))
@@ -26,7 +27,7 @@ _BOUNDS = select(
 )
 _AFTER = (
     select(EVENTS)
-    .where(_e.revision > bindparam("after"))
+    .where(_e.revision > bindparam("after"), _e.kind != _ERASED)
     .order_by(_e.revision)
     .limit(_BATCH_EVENTS)
 )
@@ -94,6 +95,21 @@ class Reader:
                 batch.revision = row.revision
                 break
         return batch, batch.revision < newest
+
+
+def erase(db: Connection, task_id: str) -> None:
+    """Blank a task's events. The rows stay, or the oldest would seem to have been pruned."""
+    blank = {"kind": _ERASED, "note": "", "record": b"", "approval": None}
+    db.execute(update(EVENTS).where(_e.task_id == int(task_id)).values(blank))
+
+
+def redact(db: Connection, text: str, edit: Callable[[Task], None]) -> None:
+    """Edit the task in each event whose copy of it has this text."""
+    having = select(_e.revision, _e.record).where(func.instr(_e.record, text.encode()) > 0)
+    for revision, record in db.execute(having).all():
+        edit(task := Task.FromString(record))
+        if (edited := task.SerializeToString()) != record:
+            db.execute(update(EVENTS).where(_e.revision == revision).values(record=edited))
 
 
 def prune(db: Connection, keep: int, cursors: Iterable[int] = ()) -> None:

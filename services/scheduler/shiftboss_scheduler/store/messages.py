@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
 from shiftboss_common.prepared import Prepared
@@ -36,6 +36,11 @@ def get(db: Connection, id: int) -> QueuedMessage:
     message = QueuedMessage.FromString(db.scalars(select(_m.record).where(_m.id == id)).one())
     message.id = str(id)
     return message
+
+
+def rewrite(db: Connection, message: QueuedMessage) -> None:
+    this = update(MESSAGES).where(_m.id == int(message.id))
+    db.execute(this.values(record=message.SerializeToString()))
 
 
 def remove(db: Connection, id: int) -> None:

@@ -41,9 +41,12 @@ def get(db: Connection, workspace: str) -> Orchestrator | None:
     return None if record is None else _decode(db, record)
 
 
+def every(db: Connection) -> list[Orchestrator]:
+    return [_decode(db, record) for (record,) in _ALL(db).fetchall()]
+
+
 def active(db: Connection) -> list[Orchestrator]:
-    found = (_decode(db, record) for (record,) in _ALL(db).fetchall())
-    return [orchestrator for orchestrator in found if not is_stopped(orchestrator)]
+    return [orchestrator for orchestrator in every(db) if not is_stopped(orchestrator)]
 
 
 def is_stopped(orchestrator: Orchestrator) -> bool:

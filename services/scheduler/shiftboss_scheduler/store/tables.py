@@ -325,6 +325,18 @@ class HaulRow(Base, table=True):
     due_time: int
 
 
+class CleanupRow(Base, table=True):
+    """A place that may still hold something of a deleted task. It has none of the task's text."""
+
+    __tablename__ = "cleanups"
+
+    task_id: int = Field(primary_key=True)
+    place: str = Field(primary_key=True)
+    name: str = Field(primary_key=True)
+    errand: bytes
+    kept: str | None  # Null while it is pending. A JSON list of what it left to the user.
+
+
 TASKS: Table = Base.metadata.tables["tasks"]
 INPUTS: Table = Base.metadata.tables["inputs"]
 RUNS: Table = Base.metadata.tables["runs"]
@@ -339,6 +351,7 @@ WORKSPACES: Table = Base.metadata.tables["workspaces"]
 PROJECTS: Table = Base.metadata.tables["projects"]
 RULES: Table = Base.metadata.tables["rules"]
 HAULS: Table = Base.metadata.tables["hauls"]
+CLEANUPS: Table = Base.metadata.tables["cleanups"]
 MESSAGES: Table = Base.metadata.tables["messages"]
 HANDOVERS: Table = Base.metadata.tables["handovers"]
 ACCOUNTS: Table = Base.metadata.tables["accounts"]

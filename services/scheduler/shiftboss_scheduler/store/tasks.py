@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
 
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.task_pb2 import (
@@ -24,10 +24,18 @@ from shiftboss.scheduler.v1.task_pb2 import (
 from shiftboss.scheduler.v1.work_pb2 import REVIEW_STATE_NO_CHANGES, REVIEW_STATE_UNREVIEWED
 from shiftboss_common.errors import NotFound
 from shiftboss_common.prepared import Prepared
+from shiftboss_common.task_secrets import mask_fields, mask_inputs, masker_of
 from shiftboss_common.text import fold
 from shiftboss_common.times import from_micros, to_micros
 from shiftboss_scheduler.decide.model import Waiter
-from shiftboss_scheduler.store.tables import INPUTS, ORCHESTRATORS, REQUESTS, TASKS
+from shiftboss_scheduler.store.tables import (
+    DEPENDENCIES,
+    HAULS,
+    INPUTS,
+    ORCHESTRATORS,
+    REQUESTS,
+    TASKS,
+)
 
 PROMPT_PREVIEW_CHARACTERS = 1000
 ID = re.compile("[1-9][0-9]{0,17}")
@@ -98,9 +106,30 @@ def get(db: Connection, id: str | int) -> Task:
 def get_stored(db: Connection, id: str) -> Stored:
     row = _GET.row(db, {"id": number_of(id)})
     if row is None:
-        raise no_task(id)
+        raise _deleted(id) if was_deleted(db, id) else no_task(id)
     record, wait_code, lane = row
     return Stored(decode(record, wait_code), lane)
+
+
+def exists(db: Connection, id: str) -> bool:
+    return bool(ID.fullmatch(id)) and _GET.row(db, {"id": int(id)}) is not None
+
+
+def was_deleted(db: Connection, id: str) -> bool:
+    """Ids are given out in order, so only a deletion leaves a gap."""
+    return bool(ID.fullmatch(id)) and int(id) <= last_id(db) and not exists(db, id)
+
+
+def remove(db: Connection, id: str) -> None:
+    """Delete a task's row and the rows that refer to it, but not its events.
+
+    Its request ids stay, so that a repeated request does not create it again.
+    """
+    for table in reversed(TASKS.metadata.sorted_tables):
+        refers = any(key.references(TASKS) for key in table.foreign_keys)
+        if refers or table in (DEPENDENCIES, HAULS):
+            db.execute(delete(table).where(table.c.task_id == int(id)))
+    db.execute(delete(TASKS).where(_t.id == int(id)))
 
 
 def mentioning(db: Connection, text: str) -> list[int]:
@@ -120,10 +149,18 @@ def with_inputs(db: Connection, task: Task) -> Task:
 def split_inputs(task: Task) -> Task:
     """Take out the prompt and the secrets, and leave in the task only what lists show."""
     inputs = Task(prompt=task.prompt, env=task.env, submitter_path=task.submitter_path)
+    masker, check = masker_of(task), task.check
+    inputs.secrets[:] = masker.secrets
+    task.has_secrets = bool(masker.secrets)
+    mask_inputs(task, masker)
+    mask_fields(task, masker, ["title"])
+    if task.check != check:
+        inputs.check = check
     task.prompt_truncated = len(task.prompt) > PROMPT_PREVIEW_CHARACTERS
     task.prompt = task.prompt[:PROMPT_PREVIEW_CHARACTERS]
     task.env_names[:] = sorted(task.env)
     task.ClearField("env")
+    task.ClearField("secrets")
     task.ClearField("submitter_path")
     return inputs
 
@@ -287,6 +324,13 @@ def decode(record: bytes, wait_code: WaitCode.ValueType) -> Task:
 def no_task(id: str) -> NotFound:
     return NotFound(
         f'There is no task "{id}"; `shiftboss ps --all` lists the ids.', reason="TASK_NOT_FOUND"
+    )
+
+
+def _deleted(id: str) -> NotFound:
+    return NotFound(
+        f"Task {id} was deleted; `shiftboss ps --all` lists those that are left.",
+        reason="TASK_DELETED",
     )
 
 

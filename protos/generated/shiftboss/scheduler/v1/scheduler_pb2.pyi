@@ -61,6 +61,10 @@ class _TaskEventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskEve
     """It was archived."""
     TASK_EVENT_KIND_UNARCHIVED: _TaskEventKind.ValueType  # 13
     """It is archived no more."""
+    TASK_EVENT_KIND_DELETED: _TaskEventKind.ValueType  # 14
+    """It was deleted, and its earlier events are no longer sent. `task` has only its ids, its
+    workspace and how it ended.
+    """
 
 class TaskEventKind(_TaskEventKind, metaclass=_TaskEventKindEnumTypeWrapper):
     """What happened to a task. Later releases add kinds."""
@@ -93,6 +97,10 @@ TASK_EVENT_KIND_ARCHIVED: TaskEventKind.ValueType  # 12
 """It was archived."""
 TASK_EVENT_KIND_UNARCHIVED: TaskEventKind.ValueType  # 13
 """It is archived no more."""
+TASK_EVENT_KIND_DELETED: TaskEventKind.ValueType  # 14
+"""It was deleted, and its earlier events are no longer sent. `task` has only its ids, its
+workspace and how it ended.
+"""
 Global___TaskEventKind: _TypeAlias = TaskEventKind  # noqa: Y015
 
 @_typing.final
@@ -1163,3 +1171,79 @@ class UnarchiveTaskRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UnarchiveTaskRequest: _TypeAlias = UnarchiveTaskRequest  # noqa: Y015
+
+@_typing.final
+class DeleteTaskRequest(_message.Message):
+    """The request of DeleteTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The task's id."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteTaskRequest: _TypeAlias = DeleteTaskRequest  # noqa: Y015
+
+@_typing.final
+class GetTaskDeletionRequest(_message.Message):
+    """The request of GetTaskDeletion."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The deleted task's id."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetTaskDeletionRequest: _TypeAlias = GetTaskDeletionRequest  # noqa: Y015
+
+@_typing.final
+class TaskDeletion(_message.Message):
+    """What is left of a deleted task. The chat service erases its conversation by itself."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PENDING_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def pending(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A sentence for each place that has yet to be cleaned, with the reason. It is tried again by
+        itself. Empty once the deletion is complete.
+        """
+
+    @_builtins.property
+    def kept(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A sentence for each thing that was left to the user, such as a branch that is checked out."""
+
+    def __init__(
+        self,
+        *,
+        pending: _abc.Iterable[_builtins.str] | None = ...,
+        kept: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kept", b"kept", "pending", b"pending"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskDeletion: _TypeAlias = TaskDeletion  # noqa: Y015

@@ -152,6 +152,16 @@ class SchedulerServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.UnarchiveTaskRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
                 _registered_method=True)
+        self.DeleteTask = channel.unary_unary(
+                '/shiftboss.scheduler.v1.SchedulerService/DeleteTask',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.DeleteTaskRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.GetTaskDeletion = channel.unary_unary(
+                '/shiftboss.scheduler.v1.SchedulerService/GetTaskDeletion',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.GetTaskDeletionRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.TaskDeletion.FromString,
+                _registered_method=True)
 
 
 class SchedulerServiceServicer:
@@ -340,6 +350,23 @@ class SchedulerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeleteTask(self, request, context):
+        """Removes a task for good, with its events, conversation, worktree and the branch that was made
+        for it. An unfinished one is cancelled first. Its id is never used again, and is NOT_FOUND with
+        the reason TASK_DELETED. While other tasks need it, this is FAILED_PRECONDITION with the reason
+        TASK_NEEDED. It waits up to 20 s for the files to go; GetTaskDeletion tells of any that are left.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTaskDeletion(self, request, context):
+        """Returns what is left of a deleted task. For one that exists it is FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SchedulerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -457,6 +484,16 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     servicer.UnarchiveTask,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.UnarchiveTaskRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
+            ),
+            'DeleteTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteTask,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.DeleteTaskRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'GetTaskDeletion': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTaskDeletion,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.GetTaskDeletionRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.TaskDeletion.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1081,6 +1118,60 @@ class SchedulerService:
             '/shiftboss.scheduler.v1.SchedulerService/UnarchiveTask',
             shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.UnarchiveTaskRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.SchedulerService/DeleteTask',
+            shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.DeleteTaskRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTaskDeletion(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.SchedulerService/GetTaskDeletion',
+            shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.GetTaskDeletionRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.TaskDeletion.FromString,
             options,
             channel_credentials,
             insecure,

@@ -116,6 +116,14 @@ class SchedulerServiceStub:
     so too. Each waits up to 30 s for a teardown that is under way, and is then FAILED_PRECONDITION
     with the reason TEARDOWN_PENDING.
     """
+    DeleteTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.DeleteTaskRequest, _empty_pb2.Empty]
+    """Removes a task for good, with its events, conversation, worktree and the branch that was made
+    for it. An unfinished one is cancelled first. Its id is never used again, and is NOT_FOUND with
+    the reason TASK_DELETED. While other tasks need it, this is FAILED_PRECONDITION with the reason
+    TASK_NEEDED. It waits up to 20 s for the files to go; GetTaskDeletion tells of any that are left.
+    """
+    GetTaskDeletion: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetTaskDeletionRequest, _scheduler_pb2.TaskDeletion]
+    """Returns what is left of a deleted task. For one that exists it is FAILED_PRECONDITION."""
 
 @_typing.type_check_only
 class SchedulerServiceAsyncStub(SchedulerServiceStub):
@@ -203,6 +211,14 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     so too. Each waits up to 30 s for a teardown that is under way, and is then FAILED_PRECONDITION
     with the reason TEARDOWN_PENDING.
     """
+    DeleteTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.DeleteTaskRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Removes a task for good, with its events, conversation, worktree and the branch that was made
+    for it. An unfinished one is cancelled first. Its id is never used again, and is NOT_FOUND with
+    the reason TASK_DELETED. While other tasks need it, this is FAILED_PRECONDITION with the reason
+    TASK_NEEDED. It waits up to 20 s for the files to go; GetTaskDeletion tells of any that are left.
+    """
+    GetTaskDeletion: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetTaskDeletionRequest, _scheduler_pb2.TaskDeletion]  # type: ignore[assignment]
+    """Returns what is left of a deleted task. For one that exists it is FAILED_PRECONDITION."""
 
 class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Keeps the queue, and starts each task when a machine has room."""
@@ -425,5 +441,25 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         so too. Each waits up to 30 s for a teardown that is under way, and is then FAILED_PRECONDITION
         with the reason TEARDOWN_PENDING.
         """
+
+    @_abc_1.abstractmethod
+    def DeleteTask(
+        self,
+        request: _scheduler_pb2.DeleteTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Removes a task for good, with its events, conversation, worktree and the branch that was made
+        for it. An unfinished one is cancelled first. Its id is never used again, and is NOT_FOUND with
+        the reason TASK_DELETED. While other tasks need it, this is FAILED_PRECONDITION with the reason
+        TASK_NEEDED. It waits up to 20 s for the files to go; GetTaskDeletion tells of any that are left.
+        """
+
+    @_abc_1.abstractmethod
+    def GetTaskDeletion(
+        self,
+        request: _scheduler_pb2.GetTaskDeletionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.TaskDeletion, _abc.Awaitable[_scheduler_pb2.TaskDeletion]]:
+        """Returns what is left of a deleted task. For one that exists it is FAILED_PRECONDITION."""
 
 def add_SchedulerServiceServicer_to_server(servicer: SchedulerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

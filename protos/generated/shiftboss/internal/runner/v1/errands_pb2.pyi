@@ -49,6 +49,10 @@ class _ErrandKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrandKind
     """At home, bring the task's branch and its side branches from the depot into the repository."""
     ERRAND_KIND_RELEASE: _ErrandKind.ValueType  # 9
     """In a mirror, remove the task's worktree and branch, once the depot has all that is in them."""
+    ERRAND_KIND_DELETE: _ErrandKind.ValueType  # 10
+    """Stop a deleted task's runs, and remove their spools, its worktree, its refs and the branches
+    that were made for it. Nothing is saved. `task` has none of the task's text.
+    """
 
 class ErrandKind(_ErrandKind, metaclass=_ErrandKindEnumTypeWrapper):
     """What an errand is to do."""
@@ -75,6 +79,10 @@ ERRAND_KIND_FETCH: ErrandKind.ValueType  # 8
 """At home, bring the task's branch and its side branches from the depot into the repository."""
 ERRAND_KIND_RELEASE: ErrandKind.ValueType  # 9
 """In a mirror, remove the task's worktree and branch, once the depot has all that is in them."""
+ERRAND_KIND_DELETE: ErrandKind.ValueType  # 10
+"""Stop a deleted task's runs, and remove their spools, its worktree, its refs and the branches
+that were made for it. Nothing is saved. `task` has none of the task's text.
+"""
 Global___ErrandKind: _TypeAlias = ErrandKind  # noqa: Y015
 
 @_typing.final
@@ -301,6 +309,7 @@ class ErrandResult(_message.Message):
     STANDING_FIELD_NUMBER: _builtins.int
     PATCH_FIELD_NUMBER: _builtins.int
     NEXT_CURSOR_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The errand's id."""
     problem: _builtins.str
@@ -315,6 +324,10 @@ class ErrandResult(_message.Message):
     def standing(self) -> Global___Standing:
         """How the work stands afterwards. A survey that could not ask `gh` has both this and a problem."""
 
+    @_builtins.property
+    def kept(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """After a deletion, a sentence for each thing that was left to the user."""
+
     def __init__(
         self,
         *,
@@ -324,10 +337,11 @@ class ErrandResult(_message.Message):
         standing: Global___Standing | None = ...,
         patch: _builtins.str = ...,
         next_cursor: _builtins.str = ...,
+        kept: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["standing", b"standing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "next_cursor", b"next_cursor", "patch", b"patch", "problem", b"problem", "problem_reason", b"problem_reason", "standing", b"standing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kept", b"kept", "next_cursor", b"next_cursor", "patch", b"patch", "problem", b"problem", "problem_reason", b"problem_reason", "standing", b"standing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

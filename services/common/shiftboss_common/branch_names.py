@@ -1,0 +1,10 @@
+"""Tells the branches that Shiftboss names from those that the user does."""
+
+
+def prefixes_for(task_id: str) -> tuple[str, str]:
+    """The second is used in a repository that has a branch named `shiftboss`."""
+    return f"shiftboss/{task_id}-", f"shiftboss-{task_id}-"
+
+
+def is_made_for(task_id: str, branch: str) -> bool:
+    return branch.startswith(prefixes_for(task_id))

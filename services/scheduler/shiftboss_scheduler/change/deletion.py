@@ -1,0 +1,150 @@
+"""Deletes a task's records, and lists in the same commit the places that have yet to be cleaned."""
+
+from functools import partial
+from pathlib import PurePosixPath
+
+from shiftboss.internal.runner.v1.errands_pb2 import ERRAND_KIND_DELETE, Depot, Errand
+from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2, work_pb2
+from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.branch_names import is_made_for
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.text import listing
+from shiftboss_scheduler.change import archive, depots, filing, lifecycle, reports
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.event_log import Step
+from shiftboss_scheduler.fields import copy_fields
+from shiftboss_scheduler.store import cleanups, dependencies, events, runs, tasks, workspaces
+from shiftboss_scheduler.store.cleanups import Cleanup, Place
+
+_IDS_NAMED = 10
+
+
+def stop(tx: Transaction, id: str) -> None:
+    """Refuse a task that may not be deleted, and else cancel it if it is unfinished."""
+    task = tasks.get(tx.db, id)
+    if task.orchestrator and not task.HasField("cancel_time"):
+        raise FailedPrecondition(
+            f"Task {id} is an orchestrator; first end it with"
+            f" `shiftboss orchestrator stop --workspace {task.workspace}`.",
+            reason="TASK_IS_ORCHESTRATOR",
+        )
+    archive.check_unattended(tx, task)
+    if needy := [other.id for other in _related(tx, task) if _needs(other, task)]:
+        more = ["others"] if needy[_IDS_NAMED:] else []
+        named = f"task{'s' * (len(needy) > 1)} {listing([*needy[:_IDS_NAMED], *more])}"
+        raise FailedPrecondition(
+            f"Task {id} is needed by {named}, to run after it or to build on its work; first"
+            f" delete, archive or merge {'those' if needy[1:] else 'that'}.",
+            reason="TASK_NEEDED",
+        )
+    if task.state not in lifecycle.ENDED:
+        lifecycle.cancel(tx, id, ACTOR_PERSON)
+
+
+def delete(tx: Transaction, id: str) -> None:
+    stop(tx, id)
+    if run := runs.of_task(tx.db, id):  # Its runner stops it on hearing that it is unknown.
+        reports.give_up(tx, run, "", task_pb2.FAILURE_CODE_INTERRUPTED)
+    task = tasks.get(tx.db, id)
+    cleanups.add(tx.db, _cleanups(tx, task))  # First: only then may its card's history go.
+    _unlink_others(tx, task)
+    events.erase(tx.db, id)
+    tasks.remove(tx.db, id)
+    kind = scheduler_pb2.TASK_EVENT_KIND_DELETED
+    events.add(tx.db, kind, _tombstone(task), "", tx.now)
+    tx.steps.append(Step(kind, id, task.state, ""))
+
+
+def _made_branch(task: Task) -> str:
+    """Return its branch if Shiftboss named that. Any other is the user's, and stays."""
+    return task.branch if is_made_for(task.id, task.branch) else ""
+
+
+def _related(tx: Transaction, task: Task) -> list[Task]:
+    """Return the tasks whose records may refer to it."""
+    ids = set(dependencies.followers(tx.db, task.id))
+    ids.update(int(child.id) for child in tasks.children_of(tx.db, task.id))
+    for name in filter(None, (_made_branch(task), task.worktree)):
+        ids.update(tasks.mentioning(tx.db, name))
+    return [tasks.get(tx.db, id) for id in sorted(ids - {int(task.id)})]
+
+
+def _needs(other: Task, task: Task) -> bool:
+    if other.HasField("archive_time"):
+        return False
+    unfinished = other.state not in lifecycle.ENDED and not other.HasField("cancel_time")
+    follows, same_project = task.id in other.after, other.project == task.project
+    in_worktree = task.worktree and PurePosixPath(other.directory).is_relative_to(task.worktree)
+    if unfinished and (in_worktree or (follows and task.state != task_pb2.TASK_STATE_SUCCEEDED)):
+        return True
+    # Merging the other would land this task's commits too, which its own diff does not show.
+    on_branch = _made_branch(task) and task.branch in (other.base, other.branch)
+    unmerged = (
+        task.HasField("changes") and task.changes.review_state != work_pb2.REVIEW_STATE_MERGED
+    )
+    may_merge = unfinished or other.changes.review_state == work_pb2.REVIEW_STATE_UNREVIEWED
+    return bool(same_project and (follows or on_branch) and unmerged and may_merge)
+
+
+def _unlink_others(tx: Transaction, task: Task) -> None:
+    others = {other.id: other for other in _related(tx, task)}
+    others |= {
+        str(id): other
+        for id in tasks.mentioning(tx.db, task.conversation_id)
+        if (other := tasks.get(tx.db, id)).continuation.conversation_id == task.conversation_id
+    }
+    for other in others.values():
+        before = other.SerializeToString(deterministic=True)
+        note = f"Task {task.id}, which it ran after, was deleted." if task.id in other.after else ""
+        other.after[:] = [id for id in other.after if id != task.id]
+        if other.parent_task == task.id:
+            other.parent_task = ""
+        _remove_text(task, other)
+        if other.SerializeToString(deterministic=True) != before:
+            dependencies.clear(tx.db, other)
+            dependencies.save(tx.db, other)
+            filing.record(tx, other, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
+    for text in filter(None, (_made_branch(task), task.conversation_id)) if others else ():
+        events.redact(tx.db, text, partial(_remove_text, task))
+
+
+def _remove_text(deleted: Task, other: Task) -> None:
+    """Take out what another task has copied: the last message, or the title in a branch's name."""
+    if other.continuation.conversation_id == deleted.conversation_id:
+        other.continuation.conversation_id = other.continuation.last_message = ""
+    if other.project == deleted.project and other.base and other.base == _made_branch(deleted):
+        other.base = deleted.base
+
+
+def _cleanups(tx: Transaction, task: Task) -> list[Cleanup]:
+    id, project = int(task.id), workspaces.get_project(tx.db, task.project)
+    found = [Cleanup(id, Place.DATABASE)]
+    if task.checkout != work_pb2.CHECKOUT_IN_PLACE:
+        found.append(Cleanup(id, Place.DEPOT, depots.depot_key(project)))
+    if not (task.machine or task.run_count):  # No runner ever had it.
+        return found
+    # A task names only its latest machine, so every machine that has had its project is asked.
+    for name, member in tx.members.items():
+        machine, at_home = member.machine, name == tx.home_of(task)
+        if not machine.pool and (at_home or task.project in machine.copied_projects):
+            errand = Errand(
+                kind=ERRAND_KIND_DELETE,
+                repository=project.directory,
+                depot=Depot(key=depots.depot_key(project), at_home=at_home),
+            )
+            names = ("id", "create_time", "checkout", "worktree", "submitter_path")
+            copy_fields(depots.as_given_to(tx, task, name), errand.task, names)
+            owner = "" if machine.own else name
+            found.append(Cleanup(id, Place.MACHINE, owner, errand.SerializeToString()))
+    return found
+
+
+def _tombstone(task: Task) -> Task:
+    """The agent's own ids let chat keep the agent's history file from being imported."""
+    left = Task(end_reason="" if task.state == task_pb2.TASK_STATE_SUCCEEDED else "It was deleted.")
+    ids = ("id", "conversation_id", "agent_conversation_id", "workspace")
+    copy_fields(task, left, (*ids, "state", "end_time", "run_count"))
+    if task.HasField("continuation"):
+        left.continuation.agent_conversation_id = task.continuation.agent_conversation_id
+    return left

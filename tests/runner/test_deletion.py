@@ -1,0 +1,188 @@
+"""A deleted task leaves nothing in any home, and takes nothing of the user's."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from shiftboss.chat.v1.chat_pb2 import GetConversationRequest
+from shiftboss.scheduler.v1 import task_pb2, work_pb2
+from shiftboss.scheduler.v1.scheduler_pb2 import DeleteTaskRequest, GetTaskDeletionRequest
+from shiftboss_common.storage import open_database
+from shiftboss_runner.spool import live_tasks
+from shiftboss_scheduler.service import MIGRATIONS
+from shiftboss_scheduler.store import events
+from tests.support.checks import eventually, refused
+from tests.support.repositories import branches, commit, git
+from tests.support.searching import files_with
+
+SECRET = "hunter2swordfish"
+LEAK = f"echo {SECRET}; echo {SECRET} >leak"
+WORKTREE = {"checkout": work_pb2.CHECKOUT_WORKTREE}
+
+
+@pytest.fixture
+def repo(stack):
+    repo = stack.make_repository()
+    git(repo, "config", "core.logAllRefUpdates", "always")
+    return repo
+
+
+async def delete(stack, task):
+    await stack.scheduler.DeleteTask(DeleteTaskRequest(id=task.id))
+    return await left_of(stack, task)
+
+
+async def left_of(stack, task):
+    return await stack.scheduler.GetTaskDeletion(GetTaskDeletionRequest(id=task.id))
+
+
+async def erased(stack, task, *other_homes):
+    """Wait until the deletion is complete, and no file of any home has the secret."""
+
+    async def is_erased():
+        if (await left_of(stack, task)).pending:
+            return False
+        homes = (stack.home, *other_homes)
+        return not any([await asyncio.to_thread(files_with, home.path, SECRET) for home in homes])
+
+    await eventually(is_erased)
+
+
+def names_with_secret(stack):
+    return {Path(file).stem for file in files_with(stack.home.path, SECRET)}
+
+
+async def test_nothing_of_a_deleted_task_is_in_the_home_or_among_the_refs(stack, reviewer, repo):
+    other = await reviewer.done("echo fine; touch fine")
+    script = f"say {SECRET}\nedit leak {SECRET}\nthink {SECRET} {'x' * 5000}"
+    task = await stack.run(script, "scripted", env={"NOTE": SECRET})
+    await stack.send(task, f"say again {SECRET}")
+    task = await stack.ended(task)
+    assert SECRET in task.branch
+    assert {"scheduler", "chat", "leak"} <= names_with_secret(stack)
+
+    left = await delete(stack, task)
+
+    assert not (left.pending or left.kept)
+    await erased(stack, task)
+    assert files_with(repo, SECRET) == []
+    assert not [path for path in repo.glob(f".git/**/shiftboss/{task.id}-*/**/*") if path.is_file()]
+    assert branches(repo) == {"main", other.branch}
+    assert task.worktree not in git(repo, "worktree", "list")
+    with refused("NOT_FOUND"):
+        await stack.chat.GetConversation(GetConversationRequest(id=task.conversation_id))
+    assert await stack.output(other) == "fine\n"
+    await reviewer.merge(other)
+
+
+async def test_a_running_task_is_stopped_and_its_spool_goes_while_chat_is_down(stack):
+    task = await stack.submit(f"echo {SECRET}; echo yes >begun; sleep 600")
+    await stack.written("begun")
+    await eventually(lambda: stack.output(task))
+    await stack.stop("chat")
+
+    assert not (await delete(stack, task)).pending
+
+    assert (stack.spools, live_tasks(stack.home)) == ([], [])
+    assert (stack.directory / "begun").exists()
+    assert names_with_secret(stack) == {"chat"}
+    await stack.start("chat")
+    await erased(stack, task)
+
+
+async def test_a_runner_that_was_down_cleans_up_after_a_restart_of_the_scheduler(stack, repo):
+    task = await stack.submit(f"{LEAK}; echo yes >{repo}/begun; sleep 600", **WORKTREE)
+    await stack.written("begun")
+    await stack.stop("runner")
+    await stack.restart("scheduler")
+
+    [pending] = (await delete(stack, task)).pending
+
+    assert "Machine laptop" in pending and "once its runner connects" in pending
+    await stack.restart("scheduler")
+    await stack.start("runner")
+    await erased(stack, task)
+    assert (live_tasks(stack.home), branches(repo)) == ([], {"main"})
+
+
+async def test_chat_finds_deletions_whose_events_are_no_longer_kept(stack):
+    first, kept, last = [await stack.run(f"echo {word}") for word in (SECRET, "fine", SECRET)]
+    await stack.stop("chat")
+    await delete(stack, first)
+    await delete(stack, last)
+    await stack.stop("scheduler")
+    async with open_database(stack.home.database("scheduler"), MIGRATIONS) as database:
+        await database.write(lambda db: events.prune(db, 1))
+
+    await stack.start("scheduler", "chat")
+
+    await erased(stack, last)
+    assert await stack.output(kept) == "fine\n"
+
+
+async def test_what_was_merged_stays(stack, reviewer, repo):
+    task = await reviewer.merge(await reviewer.done("touch a"))
+    merged = git(repo, "rev-parse", "main")
+
+    await delete(stack, task)
+
+    assert git(repo, "show-ref") == f"{merged} refs/heads/main"
+    assert (repo / "a").exists()
+
+
+async def test_a_branch_that_the_user_named_or_has_checked_out_stays(stack, reviewer, repo):
+    git(repo, "branch", "mine")
+    named, ours = await reviewer.done("touch a", branch="mine"), await reviewer.done("touch b")
+    await reviewer.archive(ours)
+    git(repo, "switch", "-q", ours.branch)
+
+    assert not (await delete(stack, named)).kept
+    left = await delete(stack, ours)
+
+    assert not left.pending and f"checked out in {repo}" in left.kept[0]
+    assert branches(repo) == {"main", "mine", ours.branch}
+    assert git(repo, "rev-parse", "mine") == named.changes.head_commit
+    assert git(repo, "status", "--porcelain") == git(repo, "for-each-ref", "refs/shiftboss") == ""
+
+
+async def test_the_teardown_runs_and_its_failure_keeps_no_file(stack, reviewer, repo):
+    commit(repo, {".shiftboss.toml": f'teardown = "touch {repo}/torn; false"'})
+    task = await reviewer.done(LEAK)
+
+    left = await delete(stack, task)
+
+    assert "teardown command" in left.kept[0]
+    assert (repo / "torn").exists() and not Path(task.worktree).exists()
+
+
+async def test_the_depot_and_a_machine_that_was_away_lose_the_commits(stack, reviewer, repo, join):
+    mini = await join("mini")
+    task = await reviewer.done(LEAK, pinned_machine="mini")
+    await eventually(lambda: task.branch in branches(repo))
+    other = await reviewer.done("touch fine", pinned_machine="mini")
+    assert any(file.endswith(".git") for file in files_with(stack.home.path, SECRET))
+    await mini.crash()
+    await stack.restart("scheduler")
+
+    [pending] = (await delete(stack, task)).pending
+
+    assert "Machine mini" in pending
+    await mini.start()
+    await erased(stack, task, mini.home)
+    assert branches(repo) == branches(mini.mirror) == {"main", other.branch}
+    git(mini.mirror, "fsck", "--strict")
+    await reviewer.merge(other)
+    assert (await reviewer.done("touch more", pinned_machine="mini")).changes.file_count == 1
+
+
+async def test_a_mirror_is_not_pruned_under_a_running_task(stack, reviewer, repo, join):
+    await join("mini")
+    task = await reviewer.done(LEAK, pinned_machine="mini")
+    busy = await stack.running(await stack.submit("sleep 600", pinned_machine="mini", **WORKTREE))
+
+    [pending] = (await delete(stack, task)).pending
+
+    assert "only while no task of its project runs there" in pending
+    assert not Path(task.worktree).exists()
+    assert (await stack.get(busy)).state == task_pb2.TASK_STATE_RUNNING
