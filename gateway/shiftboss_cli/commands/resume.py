@@ -7,6 +7,7 @@ from shiftboss_cli.options import pass_client, subcommand, wants_json
 from shiftboss_cli.output import full_stop, print_json, remark
 from shiftboss_cli.selection import Verb, apply, in_one_step, selection_options
 from shiftboss_cli.tasks import ENDED, HOLDING, UNDER_WAY, outlook
+from shiftboss_cli.token_lines import token_lines
 from shiftboss_cli.work import is_archived
 
 
@@ -19,8 +20,8 @@ def command(client: Client, /, **selection: Any) -> None:
     Given its id, an archived task comes back, and goes on if archiving had cancelled it. One that
     waits because branches conflict tries again.
 
-    In a home that was restored from a backup, the first --all releases the queue and lifts no
-    pause.
+    In a home that was restored from a backup, the first --all releases the queue, turns the
+    backup's tokens on again, and lifts no pause.
     """
     narrowed = any(v not in (None, ()) for name, v in selection.items() if name != "everything")
     if selection["everything"] and not narrowed and _release(client):
@@ -36,6 +37,11 @@ def _release(client: Client) -> bool:
         print_json(answer)
     elif answer.released:
         remark("The restored queue is released. Paused tasks stay so, until you resume them.")
+    if answer.tokens:
+        remark(
+            "These tokens work again. If you revoked one after the backup, do so again with"
+            f" `shiftboss token revoke ID`.\n{token_lines(answer.tokens)}"
+        )
     return bool(answer.released)
 
 

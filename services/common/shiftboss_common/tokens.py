@@ -10,6 +10,7 @@ from shiftboss.access.v1 import roles_pb2
 from shiftboss_common.errors import FailedPrecondition, Unauthenticated
 from shiftboss_common.home import Home, write_private
 from shiftboss_common.imports import without
+from shiftboss_common.restored_tokens import RestoredTokens
 
 with without("cryptography"):  # HS256 needs none of it.
     import jwt
@@ -17,6 +18,9 @@ with without("cryptography"):  # HS256 needs none of it.
 _ALGORITHM = "HS256"
 _KEY_BYTES = 32
 OWN_MACHINE_TOKEN_ID = "machine"
+# The scheduler checks a pod's token against its run. What is signed with no role is no token, but
+# the label of this server's Jobs, which must stay the same.
+_OUTLAST_RESTORES = (roles_pb2.ROLE_RUN, roles_pb2.ROLE_UNSPECIFIED)
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,9 @@ def claimed_caller(token: str) -> Caller | None:
 
 
 class Signer:
-    def __init__(self, key: bytes) -> None:
+    def __init__(self, key: bytes, restored: RestoredTokens | None = None) -> None:
         self._key = key
+        self._restored = restored
         # Every call brings a token, and few differ. A failed check raises, so it is not kept.
         self.verify = functools.lru_cache(maxsize=1024)(self._verify)
 
@@ -64,10 +69,12 @@ class Signer:
             raise FailedPrecondition(
                 f"{home.signing_key} is damaged; restore it, or delete it to void every token."
             )
-        return cls(key)
+        return cls(key, RestoredTokens.read(home))
 
     def sign(self, caller: Caller) -> str:
         claims = {"jti": caller.token_id, "role": caller.role, "sub": caller.subject}
+        if self._restored and caller.role not in _OUTLAST_RESTORES:
+            claims["epoch"] = self._restored.epoch
         return jwt.encode(claims, self._key, _ALGORITHM)
 
     def ticket(self, machine: str, conversation_id: str, run: str) -> bytes:
@@ -85,4 +92,7 @@ class Signer:
                 " home, or one from `shiftboss token create`.",
                 reason="TOKEN_INVALID",
             ) from None
+        restored = None if claims["role"] in _OUTLAST_RESTORES else self._restored
+        if restored and claims.get("epoch") != restored.epoch:
+            restored.check(claims["jti"])
         return Caller(claims["jti"], claims["role"], claims["sub"])

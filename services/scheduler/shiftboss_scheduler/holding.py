@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 
-from shiftboss_common import restored
+from shiftboss.access.v1.access_pb2 import Token
+from shiftboss_common import restored, restored_tokens
 from shiftboss_common.home import Home
 from shiftboss_common.loops import Loop, in_background
 from shiftboss_scheduler.dispatcher import Dispatcher
@@ -42,6 +43,10 @@ class Hold:
             self._released.set()
         await dispatcher.change(lambda _tx: None)
         return True
+
+    def tokens(self) -> list[Token]:
+        """Return the backup's tokens that the release turns on again."""
+        return [Token(**asdict(t)) for t in restored_tokens.waiting_for_release(self._home)]
 
     async def _run_once_released(self, acting: Sequence[Loop]) -> None:
         await self._released.wait()
