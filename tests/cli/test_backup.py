@@ -1,23 +1,30 @@
 """The backup's file: what goes into it, and what `restore` refuses."""
 
 import contextlib
+import errno
 import gzip
 import hashlib
 import io
 import json
 import os
+import random
+import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
 import tarfile
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
 from shiftboss_cli.backups import snapshots
-from shiftboss_cli.backups.manifest import checksum_line
+from shiftboss_cli.backups.archive import Archive
+from shiftboss_cli.backups.manifest import FORMAT, checksum_line
 from shiftboss_cli.backups.restoring import restore_backup
 from shiftboss_cli.backups.writing import write_backup
+from shiftboss_common import signals
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.home import Home
 from shiftboss_common.schema import migrate
@@ -112,6 +119,90 @@ def test_all_but_what_belongs_to_the_old_machine_comes_along(old, new, file, tmp
     subprocess.run(check, cwd=file.parent, check=True)
 
 
+def become(path, kind):
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+    KINDS[kind](path)
+
+
+KINDS = {
+    "gone": lambda path: None,
+    "file": lambda path: path.write_text("new"),
+    "folder": lambda path: write(path, {"inner": "new"}),
+    "link": lambda path: path.symlink_to("steady"),
+    "pipe": os.mkfifo,
+}
+
+
+@pytest.mark.parametrize("after", KINDS)
+@pytest.mark.parametrize("before", ["file", "folder", "link"])
+def test_an_entry_may_turn_into_anything_just_before_it_is_read(
+    old, new, file, monkeypatch, before, after
+):
+    folders = [old.path / name for name in ("worktrees/p/1", "desktops/local/1/home")]
+    for place in folders:
+        write(place, {"steady": "kept"})
+        become(place / "shifty", before)
+    take, left = Archive.take, {place / "shifty" for place in folders}
+
+    def change_and_take(archive, name, path, status):
+        if path in left:
+            left.remove(path)
+            become(path, after)
+        take(archive, name, path, status)
+
+    monkeypatch.setattr(Archive, "take", change_and_take)
+
+    write_backup(old, file)
+    restore_backup(file, new)
+
+    assert not left
+    assert [path.read_text() for path in new.path.glob("[dw]*/**/steady")] == ["kept", "kept"]
+    if after == "file" and before != "folder":
+        assert (new.path / "worktrees/p/1/shifty").read_text() == "new"
+
+
+@pytest.mark.parametrize("name", ["worktrees/p/1/out", "spool/1/out", "desktops/local/1/log"])
+def test_a_large_file_may_shrink_while_it_is_read(old, new, file, monkeypatch, name):
+    content = random.Random(0).randbytes(3 << 20)
+    write(old.path, {name: ""})
+    (path := old.path / name).write_bytes(content)
+    fstat = os.fstat
+
+    def shrink_once_measured(descriptor):
+        if os.path.samestat(status := fstat(descriptor), path.stat()):
+            os.truncate(path, 1500_000)
+        return status
+
+    monkeypatch.setattr(os, "fstat", shrink_once_measured)
+
+    write_backup(old, file)
+
+    with tarfile.open(file) as tar:
+        assert tar.extractfile(f"home/{name}").read() == content[:1500_000]
+    restore_backup(file, new)
+
+
+def test_a_tasks_file_that_may_not_be_read_is_named_and_a_key_is_never_skipped(
+    old, file, monkeypatch
+):
+    write(old.path, {"worktrees/p/1/roots": ""})
+    real_open, forbidden = os.open, {old.path / "worktrees/p/1/roots"}
+
+    def refuse(path, *arguments, **options):  # No mode keeps root out.
+        if Path(path) in forbidden:
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return real_open(path, *arguments, **options)
+
+    monkeypatch.setattr(os, "open", refuse)
+
+    assert set(write_backup(old, file)) == forbidden
+    forbidden.add(old.token)
+    with pytest.raises(PermissionError):
+        write_backup(old, file.with_name("other"))
+
+
 def test_a_backup_inside_the_home_does_not_hold_itself(old):
     write_backup(old, old.path / "backup.tar.gz")
 
@@ -161,7 +252,7 @@ def test_databases_that_are_being_written_are_taken_at_one_instant(home, tmp_pat
                 snapshots.take(home, copies, copies)
                 seen.append([count_in(copies / path.name) for path in paths])
         finally:
-            writer.kill()
+            signals.send(writer, signal.SIGKILL)
 
     assert all(a >= b >= c >= a - 1 for a, b, c in seen), seen
 
@@ -271,7 +362,7 @@ def test_wrong_checksums_are_refused(new, file):
 
 
 def test_a_newer_format_or_database_is_refused_and_a_new_field_is_not(old, new, file):
-    forge(file, manifest=MANIFEST | {"format": 2})
+    forge(file, manifest=MANIFEST | {"format": FORMAT + 1})
     assert_refused(file, new, r"newer Shiftboss \(9.9\)")
 
     with contextlib.closing(sqlite3.connect(old.database("load"))) as db, db:

@@ -208,16 +208,18 @@ def test_a_server_moves_and_the_machines_that_joined_it_carry_on(boss, new, file
             path.write_text(path.read_text().replace(address, moved))
         air("up", "-d")
 
-        assert {n: m["connected"] for n, m in pool.machines(air).items()} == {
+        wait_until(lambda: pool.machines(new)["air"]["connected"])
+        assert "restored from a backup" in air.refusal("resume", "--all")  # It is a log-in.
+        assert {n: m["connected"] for n, m in pool.machines(new).items()} == {
             "air": True,
             "attic": True,
         }
         assert git(new.home / "worktrees" / "work" / made, "log", "--format=%s", "--", "made")
         air.release("across")
-        air("wait", running)
-        assert air("logs", running).stdout.count("across began") == 1
-        air.wait_for(after, waitCode=HELD)
-        air("resume", "--all")
+        new("wait", running)
+        assert new("logs", running).stdout.count("across began") == 1
+        new.wait_for(after, waitCode=HELD)
+        assert "The command line on air" in new("resume", "--all").stderr
         air("wait", after)
         air("merge", after)
         assert (repo / "copy").read_text() == "there\n"

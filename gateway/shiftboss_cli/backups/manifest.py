@@ -11,7 +11,7 @@ MANIFEST = "shiftboss-backup.json"
 HOME = "home"
 CHECKSUMS = "SHA256SUMS"
 # Raise it only for a change that an older Shiftboss would restore wrongly. New fields need not.
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from shiftboss_cli.backups import worktrees
 from shiftboss_cli.backups.manifest import Manifest, newer
 from shiftboss_cli.backups.reading import unpack
 from shiftboss_cli.wiring import restoring
@@ -39,11 +40,13 @@ def restore_backup(file: Path, home: Home) -> Restored:
     try:
         with _staging(home) as stage:
             manifest = unpack(file, stage.path)
-            top = home.path.resolve()
-            moves = {former: str(top / name) for name, former in manifest.folders.items()}
-            _settle(file, stage, manifest, moves)
-            _check_empty(home)
-            _move_in(stage, home, manifest)
+            top, folders = home.path.resolve(), manifest.folders
+            with worktrees.destinations(home, folders) as places:
+                moves = {old: str(places.get(name, top / name)) for name, old in folders.items()}
+                _settle(file, stage, manifest, moves)
+                worktrees.move(stage, home, places)
+                _check_empty(home)
+                _move_in(stage, home, manifest)
     except (OSError, ShiftbossError) as error:
         raise disk_full(home.path) if is_disk_full(error) else error from None
     return Restored(manifest, restoring.relink(home, moves))
@@ -85,7 +88,7 @@ def _staging(home: Home) -> Iterator[Home]:
 
 def _settle(file: Path, stage: Home, manifest: Manifest, moves: dict[str, str]) -> None:
     try:
-        restoring.settle(stage, manifest.folders.get("worktrees", ""), moves)
+        restoring.settle(stage, manifest.folders, moves)
     except ShiftbossError as error:
         if error.reason == NEWER:
             raise newer(file, manifest.shiftboss_version) from None

@@ -104,5 +104,5 @@ def _link_spool(home: Home, into: Path) -> None:
 
     draft = into / ".draft"
     if (spool := home.path / contents.SPOOL).is_dir():
-        contents.walk(spool, PurePosixPath(contents.SPOOL), link)
+        contents.Walk(link).folder(spool, PurePosixPath(contents.SPOOL))
         draft.unlink(missing_ok=True)

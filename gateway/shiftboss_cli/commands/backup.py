@@ -7,6 +7,7 @@ import click
 from shiftboss_cli.client import Client
 from shiftboss_cli.options import pass_client, subcommand, wants_json
 from shiftboss_cli.output import remark
+from shiftboss_common.text import counted, encodable, one_line
 from shiftboss_common.units import format_size
 
 
@@ -17,16 +18,22 @@ def command(client: Client, file: Path) -> None:
     """Write the home to one new file, whether Shiftboss is up or down.
 
     It has the databases as of one instant, the keys, the settings and the tasks' worktrees, but
-    not your repositories. Whoever can read it has the owner's token.
+    not your repositories, nor ignored files that a project's set_up makes again. Whoever can read
+    it has the owner's token.
     """
     from shiftboss_cli.backups.writing import write_backup
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it clears up.
-    write_backup(client.home, file.absolute())
+    unreadable = write_backup(client.home, file.absolute())
     size = file.stat().st_size
     if wants_json():
         click.echo(json.dumps({"file": str(file.absolute()), "sizeBytes": str(size)}, indent=2))
     else:
         remark(f"Wrote {file} ({format_size(size)}). It holds keys and tokens; keep it private.")
+    if unreadable:
+        remark(
+            f"It lacks {counted(len(unreadable), 'path')} that you may not read, such as"
+            f" {one_line(encodable(str(unreadable[0])), 300)}."
+        )
     if server := client.remote:
         remark(f"It has nothing of the server at {server.address}; back that up on its machine.")

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import click
 
+from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE
 from shiftboss_cli.client import Client
 from shiftboss_cli.options import pass_client, subcommand, wants_json
 from shiftboss_cli.output import remark
+from shiftboss_cli.token_lines import token_lines
 from shiftboss_common.restored import RELEASE_COMMAND
+from shiftboss_common.restored_tokens import ListedToken, RestoredTokens
 from shiftboss_common.text import counted, encodable
 
 
@@ -17,7 +20,8 @@ from shiftboss_common.text import counted, encodable
 def command(client: Client, file: Path) -> None:
     """Fill an empty home from a backup, on this machine or another.
 
-    The restored home starts nothing until `shiftboss resume --all` releases it.
+    The restored home starts nothing, and takes no token but its own and its machines', until
+    `shiftboss resume --all` releases it.
     """
     from shiftboss_cli.backups.restoring import restore_backup
 
@@ -35,6 +39,8 @@ def command(client: Client, file: Path) -> None:
         f"Stop that one, cancel what it has done since, and release this one with"
         f" `{RELEASE_COMMAND}`."
     )
+    if tokens := RestoredTokens.read(home):
+        _tell_of_tokens(list(tokens.listed.values()))
     if unknown:
         remark(
             f"No repository here knows {counted(len(unknown), 'worktree')}, such as"
@@ -43,3 +49,16 @@ def command(client: Client, file: Path) -> None:
         )
     if "adapters" in restored.manifest.folders:
         remark("The agents' adapters are in no backup; `shiftboss setup` installs them.")
+
+
+def _tell_of_tokens(tokens: list[ListedToken]) -> None:
+    if machines := [token for token in tokens if token.role == ROLE_MACHINE]:
+        remark(
+            "These machines can connect at once. If you removed one after the backup, do so again"
+            f" with `shiftboss machines remove`.\n{token_lines(machines)}"
+        )
+    if others := [token for token in tokens if token.role != ROLE_MACHINE]:
+        remark(
+            "These tokens are off until the release. If you revoked one after the backup, do so"
+            f" again with `shiftboss token revoke ID`.\n{token_lines(others)}"
+        )

@@ -3,15 +3,18 @@
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.work_pb2 import Changes
+from shiftboss_common import worktree_folders
 from shiftboss_common.git import Git
 from shiftboss_common.home import Home
 from shiftboss_common.restored import RESTORED_BOOT, moved
 from shiftboss_runner.keeper import contract
-from shiftboss_runner.repos import relinking
-from shiftboss_runner.repos.places import WORKTREES
+from shiftboss_runner.repos import relinking, worktrees
+from shiftboss_runner.repos.backed_up import Record
 from shiftboss_runner.repos.work import is_mirrored
 from shiftboss_runner.spool import SPOOLS, Spool
 
@@ -50,9 +53,20 @@ def _end(folder: Path) -> None:
             os.close(descriptor)
 
 
-def point_at_repositories(home: Home, former_folder: str, moves: Mapping[str, str]) -> None:
+def mark_worktrees(home: Home, changes_of: Callable[[str], Changes]) -> None:
+    """Leave a record beside each, so that none is used before it is reconciled with its repository.
+
+    A backup of format 1 has none. The task's last known commit then stands in, and must be taken
+    now: the first survey replaces it with the repository's.
+    """
+    for worktree in _worktrees(home):
+        record, changes = Record.read(worktree) or Record(), changes_of(worktree.name)
+        head, start = record.head or changes.head_commit, record.start or changes.start_commit
+        replace(record, head=head, start=start).write(worktree)
+
+
+def point_at_repositories(top: Path, former_folder: str, moves: Mapping[str, str]) -> None:
     """A submodule's link is relative, and a mirror has moved along with its worktrees."""
-    top = home.path / WORKTREES
     for folder in relinking.linked_folders(top):
         link = folder / ".git"
         if link.read_bytes().startswith(relinking.POINTER.encode()):
@@ -62,17 +76,22 @@ def point_at_repositories(home: Home, former_folder: str, moves: Mapping[str, st
 
 
 async def point_back(home: Home, moves: Mapping[str, str]) -> list[Path]:
-    """Return the worktrees that their repositories do not know.
+    """Return the worktrees whose repositories are not here.
 
     One whose original is still there stays the old home's, until a runner first works in it.
     """
     unknown = []
-    for worktree in sorted((home.path / WORKTREES).resolve().glob("*/*/")):
-        if not (worktree.name.isdecimal() and (worktree / ".git").is_file()):
-            continue
+    for worktree in _worktrees(home):
         former = relinking.known_as(worktree)
-        if former is None or worktree not in (former, Path(moved(str(former), moves))):
+        if not worktrees.git_folder(worktree).parent.parent.is_dir():
             unknown.append(worktree)
-        elif not former.exists():
+        elif former and not former.exists() and worktree == Path(moved(str(former), moves)):
             await relinking.point_back(Git(worktree, {}), worktree)
     return unknown
+
+
+def _worktrees(home: Home) -> list[Path]:
+    found = (path for top in worktree_folders.existing(home) for path in top.glob("*/*/"))
+    # A link in the backup must not lead a write out of the home.
+    real = (path for path in found if path.name.isdecimal() and path.resolve() == path)
+    return sorted(path for path in real if (path / ".git").is_file())

@@ -1,6 +1,5 @@
 """Gives a run its worktree, sets that up, and saves what the run leaves in it."""
 
-import asyncio
 import os
 import tempfile
 from functools import partial
@@ -18,7 +17,7 @@ from shiftboss_common.text import encodable
 from shiftboss_runner import environment, projects, side_commands
 from shiftboss_runner.endings import exit_words, mishap
 from shiftboss_runner.profiles import SHELL
-from shiftboss_runner.repos import copies, leftovers, worktrees
+from shiftboss_runner.repos import copies, ignored, leftovers, worktrees
 from shiftboss_runner.repos.work import Conflict, Work, is_mirrored
 from shiftboss_runner.run import LAST_MESSAGE_CHARACTERS, Run, failure
 from shiftboss_runner.travel import escort, fitness
@@ -111,7 +110,7 @@ async def _make_worktree(run: Run) -> str:
     """Return the project's set-up command, if it has one and the run goes on."""
     repos = run.facilities.repos
     async with repos.turn(run.task.id):
-        if (work := await escort.fetch(run, _work_of(run))) is None:
+        if (work := await escort.fetch(run, await repos.recover(_work_of(run)))) is None:
             return ""
         project = projects.settings(work.repository)
         work = run.work = await repos.ensure(work)
@@ -164,6 +163,8 @@ async def _set_up(run: Run, worktree: Path, command: str) -> RunReport | None:
         report = failure(reason, task_pb2.FAILURE_CODE_SET_UP_FAILED)
         report.last_message = ending.output[-LAST_MESSAGE_CHARACTERS:]
         return report
-    await run.with_space(partial(asyncio.to_thread, done.touch))
+    assert run.work is not None
+    git = run.facilities.repos.git(run.work).at(worktree)
+    await run.with_space(partial(ignored.mark_set_up, git))
     await run.facilities.courier.flush(run.feed)  # Or a command's output would overtake it.
     return None

@@ -63,11 +63,64 @@ async def ensure(git: Git, work: Work) -> str:
     branch = work.task.branch or facts.made
     if not branch:
         return await _make(git, work)
+    changes = work.task.changes
+    if not facts.head and changes.head_commit and _is_named_for(work, branch):
+        return await revive(git, work, changes.head_commit, changes.start_commit)
     if not facts.head:
         await _take_over(git, work, branch)
     elif not await git.commit_of(f"{HEADS}{branch}"):
         await git.change_refs(f"create {HEADS}{branch} {facts.head}")
     return branch
+
+
+async def reclaim(git: Git, work: Work, facts: Facts) -> str:
+    """Return the branch of a task that was archived behind the scheduler's back, and make it."""
+    branch = facts.made or work.task.branch
+    if facts.made and await _is_anothers(git, work, branch):
+        name = await unused_name(git, branch)
+        await git.change_refs(
+            f"delete {work.refs}made/{branch}", f"create {work.refs}made/{name} {facts.root}"
+        )
+        branch = name
+    return await ensure(git, work.having(branch=branch))
+
+
+async def revive(git: Git, work: Work, head: str, start: str) -> str:
+    """Return the branch of a task that the repository has forgotten, made at `head` if need be.
+
+    Either commit may be gone too.
+    """
+    branch, start = work.task.branch, await git.commit_of(start)
+    head = await git.commit_of(head) or start or await starts.base_tip(git, work)
+    branch = branch or _wanted_name(work)
+    tips, ours = await base_tips(git, branch), _is_named_for(work, branch)
+    if tips and ours:
+        related = await git.contains(tips[0], head) or await git.contains(head, tips[0])
+        if not related or await _is_anothers(git, work, branch):
+            branch, tips = await unused_name(git, branch, work.taken_names), []
+    local = await git.commit_of(HEADS + branch)
+    # In a new clone, origin has the branch if it was pushed.
+    tip = local or (tips[0] if tips and not await git.contains(head, tips[0]) else head)
+    orders = _beginning(work, start or head, tip)
+    orders += [f"update {work.refs}made/{branch} {start or head}"] if ours else []
+    orders += [] if local else [f"create {HEADS}{branch} {tip}"]
+    await git.change_refs(*orders)
+    return branch
+
+
+def _is_named_for(work: Work, branch: str) -> bool:
+    return bool(re.match(f"shiftboss[/-]{work.task.id}-", branch))
+
+
+async def _is_anothers(git: Git, work: Work, branch: str) -> bool:
+    """Return whether a later task, with the same id in another home, was given the same name."""
+    makers = await git.refs(f"refs/shiftboss/{work.task.id}-*/made/{branch}")
+    created = (int(ref.split("/")[2].partition("-")[2], 16) for ref in makers)  # As in `Work.key`.
+    return any(time > work.task.create_time.ToMicroseconds() for time in created)
+
+
+def _wanted_name(work: Work) -> str:
+    return f"shiftboss/{work.task.id}-{slug(work.task.title) or 'task'}"
 
 
 async def restart_if_merged(git: Git, work: Work) -> bool:
@@ -92,10 +145,8 @@ async def restart_if_merged(git: Git, work: Work) -> bool:
 
 
 async def _make(git: Git, work: Work) -> str:
-    task = work.task
     start = await starts.starting_commit(git, work, work.predecessors)
-    wanted = f"shiftboss/{task.id}-{slug(task.title) or 'task'}"
-    branch = await unused_name(git, wanted, work.taken_names)
+    branch = await unused_name(git, _wanted_name(work), work.taken_names)
     # In one step, so that after a crash the branch is known as this task's, or is not there.
     await git.change_refs(
         f"create {work.refs}made/{branch} {start}",

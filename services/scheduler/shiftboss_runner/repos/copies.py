@@ -30,6 +30,12 @@ def copied(worktree: Path) -> set[str]:
     return {os.fsdecode(path) for path in listed.split(b"\0") if path}
 
 
+def add_to_list(worktree: Path, paths: Iterable[str]) -> None:
+    with (worktrees.git_folder(worktree) / worktrees.COPIED).open("ab") as listed:
+        listed.write(b"\0")  # Ends an entry that a full disk cut short.
+        listed.writelines(os.fsencode(path) + b"\0" for path in paths)
+
+
 async def copy_in(git: Git, work: Work, patterns: Sequence[str]) -> None:
     """Copy what the worktree lacks, so a file that the task has changed stays as it is."""
     worktree = Path(work.task.worktree)
@@ -111,11 +117,7 @@ def _files(path: Path, skipped: set[str]) -> Iterator[Path]:
 
 
 def _copy(project: Path, worktree: Path, paths: set[str]) -> None:
-    folder = worktrees.git_folder(worktree)
-    # The list first, or a crash would leave a secret to be committed.
-    with (folder / worktrees.COPIED).open("ab") as listed:
-        listed.write(b"\0")  # Ends an entry that a full disk cut short.
-        listed.writelines(os.fsencode(path) + b"\0" for path in paths)
+    add_to_list(worktree, paths)  # First, or a crash would leave a secret to be committed.
     for path in paths:
         source, target = project / path, worktree / path
         target.parent.mkdir(parents=True, exist_ok=True)

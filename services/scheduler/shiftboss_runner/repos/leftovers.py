@@ -70,7 +70,7 @@ async def _call_off_rebase(git: Git, work: Work, folder: Path) -> str:
     await staging.unstage_copies(git)
     tree = (await git("write-tree")).text
     left = await git.commit(tree, [await git.commit_of("HEAD")], _message(work))
-    aside = await _set_aside(git, work, left)
+    aside = await set_aside(git, work, left)
     command = "am" if (folder / "rebase-apply" / "applying").exists() else "rebase"
     await git.as_shiftboss()(command, "--abort")
     return (
@@ -93,7 +93,7 @@ async def _bring_back(git: Git, work: Work, left: str) -> str:
         if related and not conflicts:
             tip = await git.commit(tree, [tip, left], _message(work))
         else:
-            aside = await _set_aside(git, work, left)
+            aside = await set_aside(git, work, left)
             note = f"{found}, with work that conflicts with {branch}. That work is on {aside}."
     await git("update-ref", "-m", "Shiftboss", ref, tip, before)
     await git("read-tree", "--reset", "-u", tip)
@@ -101,7 +101,7 @@ async def _bring_back(git: Git, work: Work, left: str) -> str:
     return note
 
 
-async def _set_aside(git: Git, work: Work, commit: str) -> str:
+async def set_aside(git: Git, work: Work, commit: str) -> str:
     name = await branches.unused_name(git, f"{work.task.branch}-unfinished")
     await git.change_refs(
         f"create {HEADS}{name} {commit}", f"update {work.refs}unfinished/{commit} {commit}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import shutil
 import tempfile
 import uuid
@@ -13,6 +14,7 @@ from pathlib import Path
 from shiftboss.internal.runner.v1.errands_pb2 import Depot, Predecessor, Standing
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common import restored, worktree_folders
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git import REDIRECTIONS, Git
 from shiftboss_common.home import Home
@@ -23,6 +25,7 @@ from shiftboss_runner.repos import (
     branches,
     copies,
     leftovers,
+    recovery,
     relinking,
     staging,
     standings,
@@ -31,7 +34,6 @@ from shiftboss_runner.repos import (
 )
 from shiftboss_runner.repos.work import Facts, Work, is_mirrored
 
-WORKTREES = "worktrees"  # The folder in the home.
 MIRRORS = "mirrors"
 _SCRATCH = "scratch"
 
@@ -75,9 +77,20 @@ class Repos:
         return Work(task, path, predecessors, depot=depot, named_repository=repository)
 
     def worktree_path(self, work: Work) -> Path:
-        """The same for all of a task's life, since agents file their history by directory."""
-        project = branches.slug(work.repository.name) or "project"
-        return (self._home.path / WORKTREES).resolve() / project / work.task.id
+        """A worktree never moves, since agents file their history by directory."""
+        name = Path(branches.slug(work.repository.name) or "project", work.task.id)
+        inside = worktree_folders.inside(self._home) / name
+        current = worktree_folders.current(self._home) / name
+        was_inside = work.task.worktree == str(inside) or os.path.lexists(inside)
+        return inside if was_inside and not os.path.lexists(current) else current
+
+    def worktree_folders(self) -> list[Path]:
+        return worktree_folders.existing(self._home)
+
+    @property
+    def awaits_release(self) -> bool:
+        """Whether the home was restored, and its original may still be at work."""
+        return restored.is_held(self._home)
 
     def has_worktree(self, work: Work) -> bool:
         return worktrees.is_ready(self.worktree_path(work), work)
@@ -89,16 +102,29 @@ class Repos:
         path = environment.search_path(work.task, self._inherited)
         return Git(work.repository, env | {"PATH": path})
 
+    async def recover(self, work: Work) -> Work:
+        """Reconcile a restored worktree with its repository. The work may gain notes."""
+        path = self.worktree_path(work)
+        if not (work.has_repository and (record := recovery.pending(path, work))):
+            return work
+        git, lock = self.git(work), self.lock(work.repository)
+        base = await branches.settle_base(git, work, "")
+        with self.scratch() as folder:
+            work = work.having(base=base, worktree=str(path))
+            return await recovery.reconcile(git, work, record, lock, folder)
+
     async def ensure(self, work: Work) -> Work:
         """Make or mend the branch and the worktree, and return the work with both in its task."""
+        worktree_folders.prepare(self._home)
+        work = await self.recover(work)
         git, lock = self.git(work), self.lock(work.repository)
         project_base = "" if work.task.base else projects.settings(work.repository).base
         base = await branches.settle_base(git, work, project_base)
         work = work.having(base=base, worktree=str(self.worktree_path(work)))
         work = work.having(branch=await branches.ensure(git, work))
-        self._home.folder(WORKTREES)
+        notes, work = list(work.notes), replace(work, notes=())
         async with lock:
-            notes = await worktrees.register(git, work)
+            notes += await worktrees.register(git, work)
         # A person may have been in it since the last run, or that run's saving may have failed.
         try:
             notes += await self.save(work)
@@ -111,6 +137,7 @@ class Repos:
 
     async def save(self, work: Work) -> list[str]:
         """Commit what is left in the worktree, if any, and return what a person should know."""
+        work = await self.recover(replace(work, notes=()))
         path = self.worktree_path(work)
         if not self.has_worktree(work):
             if path.is_dir() and not worktrees.is_empty_or_own(path, work):
@@ -121,7 +148,7 @@ class Repos:
             return []
         await relinking.point_back(self.git(work), path)
         work = await self._with_branch(work)
-        notes = await leftovers.save(self.git(work).at(path), work)
+        notes = [*work.notes, *await leftovers.save(self.git(work).at(path), work)]
         notes += await copies.keep_changed(self.git(work).at(path), work)
         await standings.span(self.git(work), work, just_saved=True)
         return notes
@@ -135,8 +162,11 @@ class Repos:
         """Return the tree of all that is in the worktree, or "" if there is none."""
         if not self.has_worktree(work):
             return ""
+        git = self.git(work).at(self.worktree_path(work))
+        if (record := recovery.pending(git.directory, work)) and not await record.matches(git):
+            return ""  # Its files are older than its branch, and none of them would be saved.
         with self.scratch() as folder:
-            return await staging.snapshot(self.git(work).at(self.worktree_path(work)), folder)
+            return await staging.snapshot(git, folder)
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -29,6 +29,20 @@ def known_as(worktree: Path) -> Path | None:
         return None
 
 
+def is_stale_copy(worktree: Path) -> bool:
+    """Return whether the repository now takes another folder, which exists, for this worktree."""
+    if (other := known_as(worktree)) is None or known_as(other) != other:
+        return False
+    ours, theirs = (folder / named_in(folder / ".git") for folder in (worktree, other))
+    return ours.samefile(theirs) and not other.samefile(worktree)
+
+
+async def attach(git: Git, worktree: Path, entry: Path) -> None:
+    """Link a folder of files and one of git's entries for a worktree to each other."""
+    (worktree / ".git").write_bytes(os.fsencode(f"{POINTER}{entry}\n"))
+    await point_back(git, worktree)
+
+
 async def point_back(git: Git, worktree: Path) -> None:
     """Tell the repository where a worktree is now, and all that is linked inside it."""
     if (former := known_as(worktree)) is None or former == worktree:

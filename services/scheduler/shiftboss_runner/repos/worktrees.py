@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import itertools
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git import Git, Outcome
-from shiftboss_runner.repos import submodules
+from shiftboss_runner.repos import backed_up, relinking, submodules
 from shiftboss_runner.repos.work import HEADS, Work
 
 _OWNER = "shiftboss-task"
@@ -25,7 +27,25 @@ def git_folder(worktree: Path) -> Path:
 
 def is_ready(worktree: Path, work: Work) -> bool:
     """Return whether the folder is this task's worktree, and was checked out to the end."""
-    return _is_own(worktree, work) and (git_folder(worktree) / _FILLED).exists()
+    return _is_own(worktree, work) and is_filled(worktree)
+
+
+def is_filled(worktree: Path) -> bool:
+    return (git_folder(worktree) / _FILLED).exists()
+
+
+def mark_filled(worktree: Path) -> None:
+    (git_folder(worktree) / _FILLED).touch()
+
+
+async def entry_of(git: Git, work: Work) -> Path | None:
+    """Return git's own folder for the task's worktree, wherever git takes that to be."""
+    common = (await git("rev-parse", "--path-format=absolute", "--git-common-dir")).text
+    for owner in Path(common).glob(f"worktrees/*/{_OWNER}"):
+        with contextlib.suppress(OSError, ValueError):
+            if owner.read_text() == work.key:
+                return owner.parent
+    return None
 
 
 def is_empty_or_own(worktree: Path, work: Work) -> bool:
@@ -66,8 +86,10 @@ async def register(git: Git, work: Work) -> list[str]:
     path, branch = Path(work.task.worktree), work.task.branch
     if _is_own(path, work):
         return []
+    await _disown_other(git, work)
     known = await refuse_if_checked_out(git, work, branch)
     notes = await _clear_away(git, path)
+    backed_up.file_of(path).unlink(missing_ok=True)  # It was about files that are gone.
     if path in known:  # Only this entry: `prune` would take those of the user's too.
         await git("worktree", "remove", "--force", "--force", str(path), check=False)
     # git takes a full ref here for a commit to detach at, and a short one may be a tag's name too.
@@ -75,6 +97,21 @@ async def register(git: Git, work: Work) -> list[str]:
     await git.at(path)("symbolic-ref", "HEAD", f"{HEADS}{branch}")
     (git_folder(path) / _OWNER).write_text(work.key)
     return notes
+
+
+async def register_filled(git: Git, work: Work) -> None:
+    """Make a worktree of a folder that has its files already. Hold the repository's lock."""
+    path, ref = Path(work.task.worktree), f"{HEADS}{work.task.branch}"
+    await refuse_if_checked_out(git, work, work.task.branch)
+    # git adds a worktree only in an empty folder.
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f"{path.name}.") as folder:
+        await git("worktree", "add", "--no-checkout", "--detach", folder, ref)
+        await git.at(folder)("read-tree", ref)
+        await git.at(folder)("symbolic-ref", "HEAD", ref)
+        mark_filled(Path(folder))
+        entry = git_folder(Path(folder)).resolve()
+        (entry / _OWNER).write_text(work.key)
+    await relinking.attach(git, path, entry)
 
 
 async def fill(git: Git, work: Work, lock: asyncio.Lock) -> list[str]:
@@ -85,8 +122,26 @@ async def fill(git: Git, work: Work, lock: asyncio.Lock) -> list[str]:
     (git_folder(path) / "index.lock").unlink(missing_ok=True)
     await git.at(path)("reset", "-q", "--hard")
     notes = await submodules.fill(git.at(path), work.repository, lock)
-    (git_folder(path) / _FILLED).touch()
+    mark_filled(path)
     return notes
+
+
+async def _disown_other(git: Git, work: Work) -> None:
+    """Free the task's branch from a worktree that it had at another path.
+
+    That is one which the old home made after the backup that this home was restored from, or one
+    that was deleted from a folder which takes no new worktrees. Its files are left as they are.
+    """
+    if not (entry := await entry_of(git, work)):
+        return
+    other = Path(os.path.normpath(entry / relinking.named_in(entry / "gitdir"))).parent
+    if other == Path(work.task.worktree):
+        return
+    if not _is_own(other, work):
+        await asyncio.to_thread(shutil.rmtree, entry)
+        return
+    await git.at(other)("update-ref", "--no-deref", "HEAD", "HEAD", check=False)
+    (entry / _OWNER).unlink()
 
 
 def _is_own(worktree: Path, work: Work) -> bool:

@@ -8,6 +8,7 @@ from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandKind, Predece
 from shiftboss.scheduler.v1 import scheduler_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
+from shiftboss_common.task_secrets import mask_inputs, masker_of
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import archive, depots, filing, lifecycle, spawns
 from shiftboss_scheduler.change.transaction import Transaction
@@ -36,6 +37,7 @@ def errand(tx: Transaction, task: Task, kind: ErrandKind.ValueType, machine: str
     """Return an errand for a machine, which unless named is the one that has the repository."""
     machine = machine or tx.home_of(task)
     whole = depots.as_given_to(tx, task, machine)
+    mask_inputs(whole, masker_of(whole))  # An errand only quotes them, as in a pull request.
     whole.prompt = whole.prompt[:_PROMPT_START_CHARACTERS]
     depot, run = depots.depot_for(tx, task, machine), runs.of_task(tx.db, task.id)
     if depot and run and run.machine == machine:
@@ -79,6 +81,8 @@ def hear_from_errand(tx: Transaction, sent: Errand, standing: Standing) -> Task:
             task.worktree = before.worktree
     if task != before:
         filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, _news(before, task))
+    for note in standing.notes:
+        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     if task.changes != before.changes:
         lifecycle.tell_followers(tx, task)
     merged = task.changes.review_state == work_pb2.REVIEW_STATE_MERGED
