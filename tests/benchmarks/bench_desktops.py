@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import secrets
 import shutil
+import signal
 import statistics
 import subprocess
 import time
 
 from shiftboss.desktops.v1 import desktops_pb2 as pb
 from shiftboss_cli.client import Client
+from shiftboss_common import signals
 from shiftboss_common.home import Home
 from shiftboss_desktops.providers import local_displays
 from shiftboss_desktops.reconciler import PASS_SECONDS
@@ -83,7 +85,7 @@ def _by_hand(folder, environment):
     def start(command):
         quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
         process = stack.enter_context(subprocess.Popen(command, env=environment, **quiet))
-        stack.callback(process.terminate)
+        stack.callback(signals.send, process, signal.SIGTERM)
 
     def run(*command, **options):
         return subprocess.run(command, env=environment, capture_output=True, **options).stdout

@@ -3,11 +3,13 @@
 import contextlib
 import random
 import select
+import signal
 import statistics
 import subprocess
 import sys
 import time
 
+from shiftboss_common import signals
 from tests.benchmarks.report import Row, duration
 from tests.benchmarks.timing import PATIENCE_SECONDS, interleaved
 from tests.support.instance import Instance
@@ -44,7 +46,7 @@ def full_pool(folder, runners, agent):
         command = [*program, *map(str, (instance.home, runners, QUEUED, agent))]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         pool = stack.enter_context(subprocess.Popen(command, **pipes))
-        stack.callback(pool.kill)
+        stack.callback(signals.send, pool, signal.SIGKILL)
         answer()
         for _ in range(_WARM_UPS):
             trial()

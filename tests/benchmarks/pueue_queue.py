@@ -1,9 +1,11 @@
 """A scratch Pueue. Its settings are the defaults, but for where it keeps its files and socket."""
 
 import json
+import signal
 import subprocess
 import time
 
+from shiftboss_common import signals
 from tests.support import programs
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 from tests.support.instance import Instance
@@ -101,7 +103,7 @@ class Pueue:
         try:
             self._daemon.wait(PATIENCE_SECONDS)
         finally:
-            self._daemon.kill()
+            signals.send(self._daemon, signal.SIGKILL)
 
     def _run(self, *arguments, check=True):
         command = [self._client, *arguments]

@@ -3,10 +3,12 @@
 import contextlib
 import json
 import shutil
+import signal
 import subprocess
 
 import pytest
 
+from shiftboss_common import signals
 from tests.support import cluster_images
 from tests.support.checks import wait_until
 from tests.support.cluster import NODE
@@ -83,7 +85,7 @@ def port_forward(cluster):
             assert process.stdout.readline().startswith(b"Forwarding")
             yield
         finally:
-            process.terminate()
+            signals.send(process, signal.SIGTERM)
 
 
 def add_volume(cluster):

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from shiftboss_common import signals
 from shiftboss_common.boot import boot_id
 from shiftboss_desktops.providers import local_displays
 from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown, Spec
@@ -86,7 +87,7 @@ async def test_a_launch_that_was_cut_short_does_not_become_a_second_session(prov
     await provider.start(ONE)
 
     with launchers[0] as launcher:
-        launcher.terminate()
+        signals.send(launcher, signal.SIGTERM)
     assert launcher.returncode == -signal.SIGKILL
 
 
@@ -120,7 +121,7 @@ async def test_a_stop_finds_the_programs_of_a_session_that_was_killed(provider, 
     detach = "setsid -f sh -c 'echo $$; exec sleep 999 >/dev/null 2>&1'"
     stray = psutil.Process(int(in_terminal(screen, ONE.password, detach)))
 
-    leader_of(folder).kill()
+    signals.send(leader_of(folder), signal.SIGKILL)
 
     await eventually(lambda: xprop(screen, "-root") == "")
     assert await provider.survey() == {"1": None}
@@ -133,7 +134,7 @@ async def test_closing_the_terminal_leaves_the_desktop_running(provider, folder)
     screen = await provider.start(ONE)
     [terminal] = [child for child in leader_of(folder).children() if child.name() == "xterm"]
 
-    terminal.terminate()
+    signals.send(terminal, signal.SIGTERM)
 
     await eventually(lambda: not terminal.is_running())
     assert await provider.survey() == {"1": screen}

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import os
+import signal
 import socket
 import struct
 import uuid
@@ -12,6 +13,7 @@ import psutil
 import pytest
 from PIL import Image
 
+from shiftboss_common import signals
 from shiftboss_desktops.providers.container import ContainerProvider
 from shiftboss_desktops.providers.contract import DesktopFault, Spec
 from shiftboss_desktops.providers.local import LocalProvider
@@ -199,7 +201,7 @@ async def test_one_whose_x_server_is_killed_is_stopped_and_starts_again(provider
     screen = await provider.start(spec)
     [server] = running(f"-geometry {width}x333")
 
-    server.kill()
+    signals.send(server, signal.SIGKILL)
 
     while await provider.survey() != {"1": None}:
         await asyncio.sleep(0.05)

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common import signals
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
 from shiftboss_runner.profiles import Agents
@@ -170,7 +171,10 @@ def test_a_dismissed_attach_ends_the_agent_keeps_what_was_said_and_detaches(boss
         terminal.expect("ready")
         terminal.type("hello\n")
         (agent,) = terminal.process.children()
-        terminal.hang_up() if ending == "hang-up" else terminal.process.terminate()
+        if ending == "hang-up":
+            terminal.hang_up()
+        else:
+            signals.send(terminal.process, signal.SIGTERM)
         terminal.process.wait(PATIENCE_SECONDS)
 
     assert is_gone(agent)
@@ -183,7 +187,7 @@ def test_what_was_said_before_a_kill_is_added_by_the_next_attach(boss):
     with Terminal(boss, killed) as terminal:
         terminal.expect("ready")
         terminal.type("before the kill\n")
-        terminal.process.kill()
+        signals.send(terminal.process, signal.SIGKILL)
 
     with Terminal(boss, other) as terminal:
         terminal.expect(f"Added 2 items to the conversation of task {killed}.")
@@ -198,7 +202,7 @@ def test_what_was_said_before_a_kill_is_added_by_the_next_import_and_only_once(b
     with Terminal(boss, id) as terminal:
         terminal.expect("ready")
         terminal.type("left behind\n")
-        terminal.process.kill()
+        signals.send(terminal.process, signal.SIGKILL)
 
     done = boss("import", "--json")
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from PIL import Image, ImageChops
 
+from shiftboss_common import signals
 from tests.e2e.test_desktops import equipped  # noqa: F401 - A fixture.
 from tests.e2e.test_real_agents import settled
 from tests.support import scripted_agent
@@ -116,7 +117,7 @@ def test_a_person_takes_a_screenshot_and_opens_the_desktop_in_a_viewer(boss):
     assert Image.open(boss.work / "seen.png").size == (800, 600)
     with socket.create_connection(("127.0.0.1", port)) as link:
         assert link.recv(3) == b"RFB"
-        opened.send_signal(signal.SIGINT)
+        signals.send(opened, signal.SIGINT)
         remarks = opened.communicate(timeout=PATIENCE_SECONDS)[1]
     assert (opened.returncode, remarks.splitlines()[1:]) == (
         0,

@@ -10,6 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from shiftboss_cli.wiring.log_files import MAX_BYTES
+from shiftboss_common import signals
 from tests.support import repositories, scripted_agent
 from tests.support.checks import require_program, wait_until
 
@@ -131,11 +132,11 @@ def test_a_service_that_is_frozen_or_dead_hides_no_other(boss):
     chat = psutil.Process(boss.endpoints["pids"]["chat"])
     with boss.http() as http:
         whole = scrape(http)
-        chat.suspend()
+        signals.send(chat, signal.SIGSTOP)
         try:
             frozen = scrape(http)
         finally:
-            chat.resume()
+            signals.send(chat, signal.SIGCONT)
         wait_until(lambda: scrape(http)["service_up"]["chat"])
         boss.kill("chat")
         dead = scrape(http)

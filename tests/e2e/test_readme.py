@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import tarfile
 from pathlib import Path
 
 import pytest
 
+from shiftboss_common import signals
 from tests.support import scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, require_program
 from tests.support.instance import Instance, free_ports
@@ -111,7 +113,7 @@ def type_in(boss, line, meanwhile=lambda process: None):
             meanwhile(process)
             printed = process.communicate(timeout=2 * PATIENCE_SECONDS)[0]
         finally:
-            process.kill()
+            signals.send(process, signal.SIGKILL)
         os.set_blocking(keyboard, False)
         assert process.returncode == 0, (line, printed, screen.read())
     return printed

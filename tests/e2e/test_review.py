@@ -22,6 +22,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 )
 from shiftboss_cli.client import Client
 from shiftboss_cli.tasks import ENDED, get_task
+from shiftboss_common import signals
 from shiftboss_common.home import Home
 from tests.support import scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, wait_until
@@ -228,14 +229,14 @@ def test_a_crash_between_the_phases_of_archiving_loses_nothing(boss, tmp_path, v
     fleet.scheduler.SendMessage(SendMessageRequest(id=id, text="never heard"))
 
     runner = boss.endpoints["pids"]["runner"]
-    os.kill(runner, signal.SIGSTOP)  # The second phase cannot get anywhere without it.
+    signals.send(runner, signal.SIGSTOP)  # The second phase cannot get anywhere without it.
     try:
         assert fleet.scheduler.ArchiveTask(ArchiveTaskRequest(id=id)).HasField("teardown")
         for name in victims:
             boss.kill(name)
     finally:
         if "runner" not in victims:
-            os.kill(runner, signal.SIGCONT)
+            signals.send(runner, signal.SIGCONT)
     assert all(map(os.path.isdir, worktrees))
     boss.up()
 

@@ -1,4 +1,3 @@
-import os
 import signal
 import subprocess
 import sys
@@ -8,6 +7,7 @@ import pytest
 
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE
 from shiftboss.load.v1.load_pb2 import Reading
+from shiftboss_common import signals
 from shiftboss_common.loops import Signal, in_background
 from shiftboss_common.units import MIB
 from shiftboss_load.sampler import Sampler
@@ -46,7 +46,7 @@ def keeper():
     with process:
         process.stdout.readline()
         yield process
-        os.killpg(process.pid, signal.SIGKILL)
+        signals.send_to_group(process.pid, signal.SIGKILL)
 
 
 def tell(keeper, line):
@@ -111,7 +111,7 @@ def test_a_task_that_ends_while_the_machine_is_measured_holds_nothing(keeper):
     worker = psutil.Process(keeper.pid).children(recursive=True)[-1]
 
     def end_it():
-        worker.kill()
+        signals.send(worker, signal.SIGKILL)
         wait_until(lambda: not worker.is_running())
         return Reading()
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import shutil
+import signal
 import subprocess
 import sys
 from collections import defaultdict
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 from shiftboss_access.certificates import OwnCertificates, server_credentials
 from shiftboss_cli.wiring.config import Config
 from shiftboss_cli.wiring.pools import pools_of
+from shiftboss_common import signals
 from shiftboss_common.clock import SystemClock
 from shiftboss_common.pods import CREDENTIAL_VARIABLE
 from shiftboss_common.remote import Address
@@ -86,7 +88,7 @@ class Pods:
     async def close(self):
         for process in (pod.process for pod in self._started):
             if process.returncode is None:
-                process.kill()
+                signals.send(process, signal.SIGKILL)
             await process.wait()
 
     @contextlib.asynccontextmanager

@@ -14,6 +14,7 @@ from shiftboss.scheduler.v1.task_pb2 import (
     FAILURE_CODE_TIMED_OUT,
     TASK_STATE_SUCCEEDED,
 )
+from shiftboss_common import signals
 from shiftboss_common.units import MIB
 from shiftboss_runner.keeper import cgroups, contract, memory
 from shiftboss_runner.spool import live_tasks
@@ -202,7 +203,7 @@ async def test_a_killed_keeper_leaves_no_process_and_no_cgroup(either, frozen):
     if frozen:
         await stack.paused(await stack.pause(task))
 
-    os.kill(stack.runner.task_roots()[task.id], signal.SIGKILL)
+    signals.send(stack.runner.task_roots()[task.id], signal.SIGKILL)
 
     await stack.ended(task)
     assert not alive(pid) and not cgroups_of(spool.name)

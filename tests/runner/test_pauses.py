@@ -1,5 +1,4 @@
 import asyncio
-import os
 import signal
 
 import pytest
@@ -12,6 +11,7 @@ from shiftboss.scheduler.v1.task_pb2 import (
     TASK_STATE_RUNNING,
     TASK_STATE_SUCCEEDED,
 )
+from shiftboss_common import signals
 from shiftboss_runner import pausing, runner
 from shiftboss_runner.spool import live_tasks
 from tests.runner.processes import alive, python, until
@@ -273,11 +273,11 @@ async def test_an_agent_is_resumed_after_a_reboot(unstarted, monkeypatch, number
     stack = unstarted
     task = await stack.running(await interrupted(stack))
     keeper = stack.runner.task_roots()[task.id]
-    os.kill(keeper, signal.SIGSTOP)
+    signals.send(keeper, signal.SIGSTOP)
     await stack.stop("runner")
-    os.kill(keeper, number)
+    signals.send(keeper, number)
     if number == signal.SIGTERM:
-        os.kill(keeper, signal.SIGCONT)
+        signals.send(keeper, signal.SIGCONT)
     monkeypatch.setattr(runner, "boot_id", lambda: "another")
 
     await stack.start("runner")
@@ -290,7 +290,7 @@ async def test_an_agent_is_resumed_after_a_reboot(unstarted, monkeypatch, number
 async def test_an_agent_is_resumed_if_its_keeper_hears_of_a_shutdown_first(unstarted):
     task = await interrupted(unstarted)
 
-    os.kill(unstarted.runner.task_roots()[task.id], signal.SIGTERM)
+    signals.send(unstarted.runner.task_roots()[task.id], signal.SIGTERM)
 
     task = await unstarted.ended(task)
     assert (task.state, task.run_count) == (TASK_STATE_SUCCEEDED, 2)

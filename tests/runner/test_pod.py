@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -15,6 +16,7 @@ from shiftboss.internal.runner.v1.depot_pb2 import ListRefsRequest, Ticket
 from shiftboss.internal.runner.v1.depot_pb2_grpc import DepotServiceStub
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
+from shiftboss_common import signals
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.pods import CREDENTIAL_VARIABLE, SETTINGS_FILE
 from shiftboss_runner.settings import AgentSettings, MachineSettings, PodSettings
@@ -129,7 +131,7 @@ async def test_an_evicted_agent_returns_its_work_and_goes_on_in_the_next_pod(sta
     await said(stack, task, "Begun.")
     assert "+unsaved" in (await reviewer.diff(task)).patch
 
-    pod.process.terminate()
+    signals.send(pod.process, signal.SIGTERM)
     assert (await pods.exit_of(pod))[0] == 0
     (stack.user_home / "evicted").touch()
     assert (await pods.exit_of(await pods.start()))[0] == 0
@@ -152,7 +154,7 @@ async def test_what_a_killed_pod_had_committed_comes_home(stack, pods):
     [depot] = stack.home.path.glob("depots/*.git")
     await eventually(lambda: git(depot, "ls-tree", "refs/tasks/1/tip", "a", check=False))
 
-    pod.process.kill()
+    signals.send(pod.process, signal.SIGKILL)
     go.touch()  # No container takes the command along here.
     pods.show(pod.run, terminated={"exitCode": 137, "reason": "OOMKilled"})
 
@@ -187,7 +189,7 @@ async def test_as_first_process_it_ends_its_command_and_says_why(stack, pods):
     await stack.running(task)
 
     [first] = psutil.Process(pod.process.pid).children()
-    first.terminate()
+    signals.send(first, signal.SIGTERM)
     status, _ = await pods.exit_of(pod)
 
     task = await stack.get(task)
@@ -238,7 +240,7 @@ async def test_a_pod_that_is_stopped_before_its_run_gives_the_task_back(stack, p
     pod = await pods.start()
     assert b"retrying" in await asyncio.wait_for(pod.process.stderr.readline(), 60)
 
-    pod.process.terminate()
+    signals.send(pod.process, signal.SIGTERM)
 
     assert (await pods.exit_of(pod))[0] == 143
     await pods.removed(pod)

@@ -13,6 +13,7 @@ from shiftboss.scheduler.v1.task_pb2 import (
     TASK_STATE_FAILED,
     TASK_STATE_SUCCEEDED,
 )
+from shiftboss_common import signals
 from shiftboss_runner import runner
 from shiftboss_runner.spool import SPOOLS, ItemLog, live_tasks
 from tests.runner.processes import alive, until
@@ -143,7 +144,7 @@ async def test_a_task_does_not_outlive_its_keeper(stack, agent, number, reason):
     task = await stack.submit(script, agent)
     pid = await stack.written("pid")
 
-    os.kill(stack.runner.task_roots()[task.id], number)
+    signals.send(stack.runner.task_roots()[task.id], number)
 
     task = await stack.ended(task)
     assert (task.state, task.failure_code) == (TASK_STATE_FAILED, FAILURE_CODE_INTERRUPTED)
@@ -156,7 +157,7 @@ async def test_a_killed_launcher_is_replaced(stack):
     launcher = psutil.Process(stack.runner.task_roots()[task.id]).parent()
     assert launcher.ppid() == os.getpid()
 
-    launcher.kill()
+    signals.send(launcher, signal.SIGKILL)
     await eventually(lambda: not alive(launcher.pid))
 
     assert (await stack.run("echo next")).last_message == "next"
@@ -168,7 +169,7 @@ async def test_a_reboot_is_named_and_the_output_kept(stack, monkeypatch):
     task = await halfway(stack)
     keeper = stack.runner.task_roots()[task.id]
     await stack.stop("runner")
-    os.kill(keeper, signal.SIGKILL)
+    signals.send(keeper, signal.SIGKILL)
     monkeypatch.setattr(runner, "boot_id", lambda: "another")
 
     await stack.start("runner")

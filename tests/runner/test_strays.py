@@ -64,6 +64,6 @@ async def test_a_roster_from_elsewhere_ends_nothing_here(stray, tmp_path, elsewh
 def test_a_cgroup_member_from_another_namespace_is_passed_over(stray, tmp_path):
     (tmp_path / "cgroup.procs").write_text(f"0\n{stray.pid}\n")
 
-    Cgroups(contract.CgroupPaths(unified="", memory=str(tmp_path))).kill()
+    Cgroups(contract.CgroupPaths(unified="", memory=str(tmp_path))).kill_all()
 
     assert stray.wait() == -signal.SIGKILL

@@ -12,12 +12,14 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from shiftboss_common import signals
 from tests.support import cluster_images, programs
 from tests.support.container_engine import Box
 
@@ -96,7 +98,7 @@ def kubernetes():
             cluster.load(folder / "images.tar")
             yield cluster
         finally:
-            box.terminate()
+            signals.send(box, signal.SIGTERM)
             box.wait()
 
 

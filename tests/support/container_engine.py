@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import docker
 import psutil
 
+from shiftboss_common import signals
 from shiftboss_desktops.providers import guest
 from shiftboss_desktops.providers.container_settings import ContainerSettings
 from tests.support import programs
@@ -107,7 +109,7 @@ def podman():
         with contextlib.closing(engine.client):
             yield engine
     finally:
-        box.terminate()
+        signals.send(box, signal.SIGTERM)
         box.wait()
         shutil.rmtree(folder)
 

@@ -6,6 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
+from shiftboss_common import signals
 from tests.support.checks import wait_until
 from tests.support.programs import Unavailable
 
@@ -75,6 +76,7 @@ def _remove(folder):
     """End what a failed benchmark left in a group, and return whether the group has gone."""
     with contextlib.suppress(OSError):
         for pid in (folder / "cgroup.procs").read_text().split():
-            os.kill(int(pid), signal.SIGKILL)
+            if int(pid) >= signals.LOWEST_PID:  # One in another PID namespace is listed as 0.
+                signals.send(int(pid), signal.SIGKILL)
         folder.rmdir()
     return not folder.exists()

@@ -127,7 +127,7 @@ class Cgroups:
             time.sleep(_POLL_SECONDS)
         return True
 
-    def kill(self) -> None:
+    def kill_all(self) -> None:
         if self.unified:
             kernel.write(f"{self.unified}/cgroup.kill", 1)
         for pid in kernel.lines(f"{self.memory}/cgroup.procs") if self.memory else ():
@@ -139,7 +139,7 @@ class Cgroups:
         """Kill whatever is still inside, and remove the cgroups."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while not (_remove(self.unified) & _remove(self.memory)) and time.monotonic() < deadline:
-            self.kill()
+            self.kill_all()
             time.sleep(_POLL_SECONDS)
 
     def _memory_events(self) -> dict[str, int]:

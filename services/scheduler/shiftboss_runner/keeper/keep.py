@@ -211,7 +211,7 @@ class _Keeper:
             self._set_frozen(False)
             if self._all_gone_within(_GRACE_SECONDS):
                 return
-        self._cgroups.kill()
+        self._cgroups.kill_all()
         # Again and again, since they may fork meanwhile. One that `sudo` started is out of reach.
         while tree.send(self._tree.members(), signal.SIGKILL):
             if self._all_gone_within(_POLL_SECONDS):

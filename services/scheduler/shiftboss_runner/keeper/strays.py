@@ -33,7 +33,7 @@ class Roster:
 def end(run: str, paths: CgroupPaths | None, roster: Iterable[tuple[int, float]]) -> None:
     """The roster must be of this boot and this PID namespace."""
     cgroups = Cgroups(paths or CgroupPaths(unified="", memory=""))
-    cgroups.kill()
+    cgroups.kill_all()
     tracker = Tracker(run, roster)
     # Stopped first, or one could fork just before it dies and leave a child that nothing leads to.
     while tree.send(tree.halt(tracker.scan), signal.SIGKILL):
