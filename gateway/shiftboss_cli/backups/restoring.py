@@ -41,7 +41,7 @@ def restore_backup(file: Path, home: Home) -> Restored:
         with _staging(home) as stage:
             manifest = unpack(file, stage.path)
             top, folders = home.path.resolve(), manifest.folders
-            with worktrees.destinations(home, folders) as places:
+            with worktrees.destinations(stage, home, folders) as places:
                 moves = {old: str(places.get(name, top / name)) for name, old in folders.items()}
                 _settle(file, stage, manifest, moves)
                 worktrees.move(stage, home, places)

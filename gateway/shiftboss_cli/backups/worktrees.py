@@ -13,15 +13,15 @@ from shiftboss_common.worktree_folders import INSIDE, OUTSIDE
 
 
 @contextlib.contextmanager
-def destinations(home: Home, former: Mapping[str, str]) -> Iterator[dict[str, Path]]:
+def destinations(stage: Home, home: Home, former: Mapping[str, str]) -> Iterator[dict[str, Path]]:
     """Yield the new place of each of the backup's worktree folders, by its name.
 
     A folder that this makes outside the home is removed if the restore fails.
     """
     inside = worktree_folders.inside(home)
-    places = {name: inside for name in worktree_folders.NAMES if name in former}
+    places = {name: inside for name in worktree_folders.NAMES if (stage.path / name).is_dir()}
     # Those that come back to their old path stay there, where their agents' history is filed.
-    moving = [name for name in places if former[name] != str(inside)]
+    moving = [name for name in places if former.get(name) != str(inside)]
     if not (moving and (parent := worktree_folders.parent_outside(home))):
         yield places
         return
@@ -38,7 +38,7 @@ def move(stage: Home, home: Home, places: Mapping[str, Path]) -> None:
     inside = worktree_folders.inside(home)
     for name, place in places.items():
         source, target = stage.path / name, stage.path / INSIDE if place == inside else place
-        if source != target and source.is_dir():
+        if source != target:
             _merge(source, target, levels=2)
     if outside := set(places.values()) - {inside}:
         (stage.path / OUTSIDE).symlink_to(outside.pop())

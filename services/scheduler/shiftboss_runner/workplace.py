@@ -148,6 +148,9 @@ async def _set_up(run: Run, worktree: Path, command: str) -> RunReport | None:
     done, clock = worktrees.git_folder(worktree) / worktrees.SET_UP, run.facilities.clock
     if done.exists():
         return None
+    assert run.work is not None
+    git = run.facilities.repos.git(run.work).at(worktree)
+    await run.with_space(partial(ignored.before_set_up, git))
     began = clock.awake_seconds()
     ending = await side_commands.carry_out(run, "set-up", command, str(worktree), pause_wanted)
     run.set_up_seconds = clock.awake_seconds() - began
@@ -163,8 +166,6 @@ async def _set_up(run: Run, worktree: Path, command: str) -> RunReport | None:
         report = failure(reason, task_pb2.FAILURE_CODE_SET_UP_FAILED)
         report.last_message = ending.output[-LAST_MESSAGE_CHARACTERS:]
         return report
-    assert run.work is not None
-    git = run.facilities.repos.git(run.work).at(worktree)
     await run.with_space(partial(ignored.mark_set_up, git))
     await run.facilities.courier.flush(run.feed)  # Or a command's output would overtake it.
     return None

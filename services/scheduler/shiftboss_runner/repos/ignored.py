@@ -12,21 +12,28 @@ from shiftboss_runner.repos import copies, worktrees
 # An ignored file or folder that a task made is taken for build output if it is larger than this.
 _MOST_KEPT_BYTES = 4 * MIB
 _LEAST_FILE_BYTES = KIB  # So that counting stops early in a tree of many empty files.
+_BEFORE = "shiftboss-before-set-up"
 _RESTORED = "shiftboss-restored"
 
 
+async def before_set_up(git: Git) -> None:
+    """Record what is there before the first try, which set-up therefore did not make."""
+    if not (before := worktrees.git_folder(git.directory) / _BEFORE).exists():
+        _write(before, await _entries(git))
+
+
 async def mark_set_up(git: Git) -> None:
-    """Record that set-up has passed, and what it made. A new worktree had only its copies."""
+    """Record that set-up has passed, and what it made."""
     folder = worktrees.git_folder(git.directory)
-    made = await _entries(git) - _read(folder / _RESTORED)
-    _write(folder / worktrees.SET_UP, made)
+    _write(folder / worktrees.SET_UP, await _entries(git) - _read(folder / _BEFORE))
 
 
-async def mark_restored(git: Git) -> None:
-    """Have set-up run again, and not be credited with what the backup brought."""
-    folder = worktrees.git_folder(git.directory)
-    _write(folder / _RESTORED, await _entries(git))
-    (folder / worktrees.SET_UP).unlink(missing_ok=True)
+def mark_restored(worktree: Path) -> None:
+    """Have set-up run again."""
+    folder = worktrees.git_folder(worktree)
+    (folder / _RESTORED).touch()
+    for name in (_BEFORE, worktrees.SET_UP):
+        (folder / name).unlink(missing_ok=True)
 
 
 def lacks_set_up(worktree: Path) -> bool:
@@ -38,11 +45,11 @@ def lacks_set_up(worktree: Path) -> bool:
 async def reproducible(git: Git) -> set[Path]:
     """Return the files and folders to skip, in a worktree whose project has a set-up command."""
     top, folder = git.directory, worktrees.git_folder(git.directory)
-    entries = await _entries(git)
+    entries, made = await _entries(git), set[str]()
     if (folder / worktrees.SET_UP).exists():
         made = _read(folder / worktrees.SET_UP)
-    else:  # It may be running, and half of its output would mislead the next try.
-        made = entries - _read(folder / _RESTORED)
+    elif (folder / _BEFORE).exists():  # Half of its output would mislead the next try.
+        made = entries - _read(folder / _BEFORE)
     # Agents make worktrees of their own in ignored folders, and those can hold uncommitted work.
     kept = {top / path for path in copies.copied(top)} | set(await worktrees.checkouts(git))
     above_kept = {parent for path in kept for parent in path.parents}

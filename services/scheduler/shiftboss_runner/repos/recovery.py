@@ -61,7 +61,7 @@ async def reconcile(
     elif notes:
         notes += await submodules.fill(inner, work.repository, lock)
     worktrees.mark_filled(path)
-    await ignored.mark_restored(inner)
+    ignored.mark_restored(path)
     backed_up.file_of(path).unlink()
     return replace(work, notes=[*work.notes, *notes])
 
