@@ -18,6 +18,7 @@ from shiftboss_common.errors import Unauthenticated
 from shiftboss_common.home import Home, write_private
 from shiftboss_common.links import Link
 from shiftboss_common.remote import Remote
+from shiftboss_common.restored_tokens import OWNER_TOKEN_ID
 from shiftboss_common.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
 
 # Dialled while nothing says where a service is. It refuses at once, and no token leaves.
@@ -114,4 +115,4 @@ def _write_owner_token(home: Home, signer: Signer) -> None:
     with contextlib.suppress(FileNotFoundError, Unauthenticated):
         signer.verify(home.token.read_text(errors="replace").strip())
         return
-    write_private(home.token, signer.sign(Caller("owner", roles_pb2.ROLE_OWNER)).encode())
+    write_private(home.token, signer.sign(Caller(OWNER_TOKEN_ID, roles_pb2.ROLE_OWNER)).encode())
