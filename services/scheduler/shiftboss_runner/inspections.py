@@ -13,7 +13,7 @@ from shiftboss_runner.errands import pushing
 from shiftboss_runner.profiles import SHELL
 from shiftboss_runner.repos import branches, starts
 from shiftboss_runner.repos.places import Repos
-from shiftboss_runner.repos.work import Work
+from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.run import Facilities
 
 
@@ -65,12 +65,18 @@ async def _look_at_repository(repos: Repos, work: Work, top: Path, findings: Fin
             f"git ignores {findings.directory}, so a worktree would have none of it and keep none"
             " of the task's work; use --in-place."
         )
-    current = await git.at(top).current_branch()
+    # It fails unless the branch has a commit. So the usual case takes one process, which counts
+    # when a task file names thousands of repositories.
+    asked = ("rev-parse", "-q", "--verify", "--symbolic-full-name", "HEAD")
+    head = (await git.at(top)(*asked, check=False)).text
+    has_commit = head.startswith(HEADS)
+    current = head.removeprefix(HEADS) if has_commit else await git.at(top).current_branch()
     findings.current_branch = encodable(current)
     # Whether the project's own base is there shows at the start: the scheduler may know another.
-    if base := work.task.base or ("" if findings.project_base else current):
+    base = work.task.base or ("" if findings.project_base else current)
+    if base and not (has_commit and base == current):
         await starts.base_tip(git, work.having(base=encodable(base)))
-    else:
+    elif not has_commit:
         await git("rev-parse", "--git-dir")  # If git cannot work here, it says why.
     if work.task.branch:
         await branches.tip_to_take_over(git, work, work.task.branch)

@@ -1,5 +1,7 @@
 """Checks a task against its machine before it is queued. With that away, faults show later."""
 
+import asyncio
+from collections import defaultdict
 from dataclasses import dataclass
 
 from shiftboss.internal.runner.v1.runner_pb2 import Findings, Inspection
@@ -27,6 +29,7 @@ class Vetting:
         self._members = pool.members
         self._own = own_name(pool.members)
         self._found: dict[tuple[str, bytes], Findings | None] = {}
+        self._asking = defaultdict[tuple[str, bytes], asyncio.Lock](asyncio.Lock)
 
     async def task(self, sent: Task) -> Vetted:
         task = drafts.draft_of(sent)
@@ -150,8 +153,10 @@ class Vetting:
         if not (home and home.line):
             return None
         name = home.machine.name
-        if (key := (name, inspection.SerializeToString())) not in self._found:
-            self._found[key] = await home.line.inspect(Inspection.FromString(key[1]))
+        key = name, inspection.SerializeToString()
+        async with self._asking[key]:
+            if key not in self._found:
+                self._found[key] = await home.line.inspect(Inspection.FromString(key[1]))
         findings, where = self._found[key], f"On {name}: " * (len(self._members) > 1)
         if findings and findings.directory_problem:
             raise InvalidArgument(where + findings.directory_problem, reason="DIRECTORY_UNUSABLE")

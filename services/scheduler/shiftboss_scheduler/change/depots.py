@@ -7,6 +7,7 @@ from shiftboss.internal.runner.v1.errands_pb2 import Depot
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
+from shiftboss_common.errors import NotFound
 from shiftboss_scheduler.change import filing
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import tasks, workspaces
@@ -21,7 +22,11 @@ def depot_key(project: Project) -> str:
 def mirrored_in(tx: Transaction, directory: str) -> Project | None:
     """Return the project that a directory mirrors. A runner names the folder above for its key."""
     key = PurePosixPath(directory).parent.name
-    return next((p for p in workspaces.projects_after(tx.db, 0) if depot_key(p) == key), None)
+    try:
+        project = workspaces.get_project(tx.db, key.partition("x")[0])
+    except NotFound:
+        return None
+    return project if depot_key(project) == key else None
 
 
 def depot_for(tx: Transaction, task: Task, machine: str) -> Depot | None:
