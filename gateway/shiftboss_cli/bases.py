@@ -8,12 +8,12 @@ from pathlib import Path
 
 import grpc
 
-from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest
+from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest, GetTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 from shiftboss_cli.client import Client
 from shiftboss_cli.output import remark
-from shiftboss_cli.tasks import get_task, tasks_named
+from shiftboss_cli.tasks import tasks_named
 from shiftboss_common.errors import Unavailable
 from shiftboss_common.text import counted
 
@@ -46,7 +46,8 @@ def tell_bases(client: Client, request: BatchCreateTasksRequest, ids: Sequence[s
     wanted = [alike for (directory, *_), alike in kinds.items() if _is_in_repository(directory)]
     with contextlib.suppress(grpc.RpcError, Unavailable):  # They are queued, whatever comes now.
         for alike in wanted[:_MOST_KINDS]:
-            if (task := get_task(client, alike[0])).base:
+            task = client.scheduler.GetTask(GetTaskRequest(id=alike[0]), wait_for_ready=False)
+            if task.base:
                 few = len(alike) <= _IDS_NAMED
                 which = tasks_named(alike) if few else counted(len(alike), "task")
                 remark(f"The base of {which} is {task.base}, in {task.directory}.")

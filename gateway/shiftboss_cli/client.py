@@ -1,5 +1,6 @@
-"""The commands' way to the services: finds each one, and adds the token to every call."""
+"""The commands' way to the services: finds each one, adds the token, and repeats lost calls."""
 
+import copy
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,9 +12,12 @@ import grpc
 
 from shiftboss_cli.endpoints import Endpoints
 from shiftboss_cli.membership import unreachable
+from shiftboss_cli.retries import Call, Retrier, is_change, new_key
+from shiftboss_cli.rpc_errors import is_from_service
 from shiftboss_common.disks import disk_full, is_disk_full
 from shiftboss_common.errors import InvalidArgument, ShiftbossError, Unauthenticated, Unavailable
 from shiftboss_common.home import Home
+from shiftboss_common.idempotency import IDEMPOTENCY_KEY
 from shiftboss_common.links import CHANNEL_OPTIONS, Link
 from shiftboss_common.remote import Remote
 from shiftboss_common.request_ids import REQUEST_ID_KEY, new_request_id, take_request_id
@@ -34,7 +38,6 @@ if TYPE_CHECKING:
 Page = TypeVar("Page")
 
 _UNARY_TIMEOUT_SECONDS = 60  # Longer than a call waits for a teardown.
-_DETAILS = "grpc-status-details-bin"
 _TOKEN_VARIABLES = ("SHIFTBOSS_TOKEN", "SHIFTBOSS_TOKEN_FILE")
 
 
@@ -46,6 +49,7 @@ class Client:
         self._channels: dict[str, grpc.Channel] = {}
         self._last_called = ("", "")
         self._request_id = new_request_id()  # One for all the calls of a command.
+        self.retrier = Retrier()
 
     @cached_property
     def home(self) -> Home:
@@ -139,8 +143,7 @@ class Client:
     def explain(self, error: grpc.RpcError) -> str:
         """Return the sentence to show for a failed call."""
         service, address = self._last_called
-        trailers: Any = error.trailing_metadata() or ()
-        ours = _DETAILS in dict(trailers)
+        ours = is_from_service(error)
         if self.remote and (sentence := _explain_remote(self.remote, error, ours)):
             return sentence
         match None if ours else error.code():
@@ -263,17 +266,6 @@ def _explain_remote(server: Remote, error: grpc.RpcError, ours: bool) -> str:
     return ""
 
 
-def reason_of(error: grpc.RpcError) -> str:
-    """Return the reason that a service gave for programs, such as MERGE_CONFLICT."""
-    from google.rpc import error_details_pb2, status_pb2
-
-    trailers: Any = error.trailing_metadata() or ()
-    info = error_details_pb2.ErrorInfo()
-    for detail in status_pb2.Status.FromString(dict(trailers).get(_DETAILS, b"")).details:
-        detail.Unpack(info)
-    return str(info.reason)
-
-
 def pages(call: Callable[[Any], Page], request: Any) -> Iterator[Page]:
     """Yield every page of a List call."""
     request.page_size = 1000
@@ -286,18 +278,39 @@ def pages(call: Callable[[Any], Page], request: Any) -> Iterator[Page]:
 
 
 class _ServiceChannel:
-    """Stands in for a channel. Stubs use only the four methods below."""
+    """Stands in for a channel. Stubs use only the four methods below.
+
+    A call with one answer is repeated if that is lost, unless it says `wait_for_ready=False`.
+    """
 
     def __init__(self, client: Client, service: str) -> None:
         self._client = client
         self._service = service
 
     def _method(self, kind: str, path: str, **codecs: Any) -> Callable[..., Any]:
+        client, name = self._client, path.rpartition("/")[2]
+
         def call(request: Any, **options: Any) -> Any:
-            method = getattr(self._client._open(self._service), kind)(path, **codecs)
-            if kind == "unary_unary":
-                options.setdefault("timeout", _UNARY_TIMEOUT_SECONDS)
-            return method(request, metadata=self._client._metadata, **options)
+            default = _UNARY_TIMEOUT_SECONDS if kind == "unary_unary" else None
+            timeout = options.pop("timeout", default)
+            key: tuple[tuple[str, str], ...] = ()
+
+            def attempt(timeout: float | None) -> Any:
+                method = getattr(client._open(self._service), kind)(path, **codecs)
+                sent = iter(request) if kind.startswith("stream") else request
+                return method(sent, metadata=client._metadata + key, timeout=timeout, **options)
+
+            if kind.endswith("stream") or options.get("wait_for_ready") is False:
+                return attempt(timeout)
+            if kind == "stream_unary":
+                request = list(request)
+            if is_change(name, request):
+                id = new_key()
+                key = ((IDEMPOTENCY_KEY, id),)
+                if getattr(request, "request_id", None) == "":
+                    request = copy.copy(request)  # The caller may send its own again, as new.
+                    request.request_id = id
+            return client.retrier.call(Call(self._service, name, request, timeout, attempt))
 
         return call
 

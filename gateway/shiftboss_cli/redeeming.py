@@ -7,10 +7,10 @@ import grpc
 
 from shiftboss.access.v1.invitations_pb2 import RedeemInvitationRequest, RedeemInvitationResponse
 from shiftboss.access.v1.invitations_pb2_grpc import InvitationServiceStub
-from shiftboss_cli.client import reason_of
 from shiftboss_cli.membership import unreachable
 from shiftboss_cli.processes import PARTS, SERVER, holder
-from shiftboss_cli.submission import new_request_id
+from shiftboss_cli.retries import new_key
+from shiftboss_cli.rpc_errors import reason_of
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError, Unavailable
 from shiftboss_common.home import Home, write_private
 from shiftboss_common.invitations import read_invitation
@@ -35,7 +35,7 @@ def redeem(home: Home, invited: Remote, machine: str, *, join: bool) -> RedeemIn
     _check_unattached(home, invited)
     # On disk before the call, since only this id fetches an answer that was lost.
     attempt = home.path / "invitation.attempt"
-    write_private(attempt, new_request_id().encode(), replace=False)
+    write_private(attempt, new_key().encode(), replace=False)
     request = RedeemInvitationRequest(machine=machine, join=join, request_id=attempt.read_text())
     answer = _call(invited, request)
     if answer.login_token:

@@ -11,7 +11,6 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.client import Client
 from shiftboss_cli.options import wants_json
 from shiftboss_cli.output import full_stop, remark
-from shiftboss_cli.submission import new_request_id, send
 from shiftboss_cli.tasks import outlook
 from shiftboss_common.conflicts import git_steps, is_published
 from shiftboss_common.text import plain
@@ -22,8 +21,8 @@ def offer_way_out(client: Client, task: Task, *, send_back: bool) -> None:
     if task.agent == "shell":
         remark(_by_hand(task))
     elif send_back or _agrees(f"Send task {task.id} back to {what}?"):
-        request = SendBackTaskRequest(id=task.id, request_id=new_request_id())
-        task = send(client.reviews.SendBackTask, request)
+        request = SendBackTaskRequest(id=task.id)
+        task = client.reviews.SendBackTask(request)
         remark(full_stop(f"Task {task.id} is sent back to {what}, and {outlook(task)}"))
         remark(f"Then: shiftboss wait {task.id} && shiftboss merge {task.id}")
     else:

@@ -1,52 +1,31 @@
-"""Builds the requests that queue tasks, and sends each so that it counts once."""
+"""Builds the requests that queue tasks."""
 
 import os
-import time
-from collections.abc import Callable
-from typing import TypeVar
 
-import grpc
-
-from shiftboss.scheduler.v1.orchestrator_pb2 import StartOrchestratorRequest
-from shiftboss.scheduler.v1.review_pb2 import SendBackTaskRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     BatchCreateTasksRequest,
     BatchEntry,
     CreateTaskRequest,
-    SendMessageRequest,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_cli import values
 from shiftboss_cli.client import Client
 from shiftboss_cli.options import read_flag
-from shiftboss_cli.outages import RETRY_SECONDS, is_outage
-from shiftboss_cli.output import remark
 from shiftboss_cli.task_files import Entry, TaskFile
 from shiftboss_cli.task_options import BRANCH_FIELDS, Fields, nested, placed
-from shiftboss_common.errors import FailedPrecondition, InvalidArgument, Unavailable
+from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.home import Home
 from shiftboss_common.links import MAX_MESSAGE_BYTES
 from shiftboss_common.text import encodable
 from shiftboss_common.units import format_size
 
-Request = TypeVar(
-    "Request",
-    StartOrchestratorRequest,
-    SendBackTaskRequest,
-    CreateTaskRequest,
-    BatchCreateTasksRequest,
-    SendMessageRequest,
-)
-Response = TypeVar("Response")
-
-_ATTEMPTS = 60
 _ADDED_UP = ("after", "needs", "secrets")
 
 
 def single_request(client: Client, fields: Fields) -> CreateTaskRequest:
     task = Task(**surroundings(client, fields) | _caller() | nested(placed(fields)))
-    return CreateTaskRequest(task=task, request_id=new_request_id())
+    return CreateTaskRequest(task=task)
 
 
 def batch_request(
@@ -65,11 +44,7 @@ def batch_request(
         name: defaults.pop(name) for name in ("env", "secrets", "prompt") if name in defaults
     }
     defaults.pop("directory", None)
-    request = BatchCreateTasksRequest(
-        defaults=Task(**shared),
-        request_id="" if dry_run else new_request_id(),
-        validate_only=dry_run,
-    )
+    request = BatchCreateTasksRequest(defaults=Task(**shared), validate_only=dry_run)
     size = request.ByteSize()
     for entry in file.entries:
         request.entries.append(sent := _batch_entry(entry, defaults))
@@ -80,32 +55,6 @@ def batch_request(
                 " the most at once; split the file."
             )
     return request
-
-
-def new_request_id() -> str:
-    return os.urandom(16).hex()
-
-
-def send(call: Callable[[Request], Response], request: Request) -> Response:
-    """Repeat a call whose answer was lost. Its request id keeps it from queueing twice."""
-    try:
-        return call(request)
-    except grpc.RpcError as error:
-        never_sent = "failed to connect" in (error.details() or "")
-        if never_sent or not (request.request_id and is_outage(error)):
-            raise
-    remark("The scheduler went away before it answered; trying again.")
-    for _ in range(_ATTEMPTS):
-        time.sleep(RETRY_SECONDS)
-        try:
-            return call(request)
-        except (grpc.RpcError, Unavailable) as error:
-            if not is_outage(error):
-                raise
-    raise Unavailable(
-        "The scheduler has not come back, and may have queued this already; start it with"
-        " `shiftboss up -d`, and look at `shiftboss ps` before you try again."
-    )
 
 
 def _batch_entry(entry: Entry, defaults: Fields) -> BatchEntry:

@@ -69,16 +69,14 @@ def read_task_file(given: str, *, commands: bool = False) -> TaskFile:
         raise InvalidArgument(f"{name} is over {format_size(MAX_MESSAGE_BYTES)}; split it.")
     text = decode_text(content, name)
     declared = path.suffix.lower() in _MARKDOWN_SUFFIXES
-    markdown = declared or bool(_MARKDOWN_SIGN.search(text))
-    # Either can quote the other, so where both show, the start of the file decides.
-    if path.suffix.lower() == ".toml" or (
-        _TOML.search(text) and (not markdown or _TOML_START.match(text))
-    ):
+    # Markdown and TOML can each quote the other, so then the start of the file decides.
+    may_be_quoted = (declared or "```" in text) and not _TOML_START.match(text)
+    if path.suffix.lower() == ".toml" or (_TOML.search(text) and not may_be_quoted):
         _check_count(name, len(_HEADER.findall(text)))  # Before parsing, which is slow.
         on_disk = given != "-" and path.is_file() and not path.is_relative_to("/dev")
         found = _Toml(text, name, path.parent if on_disk else Path()).read()
     else:
-        found = _read_text(text, name, markdown=markdown, declared=declared, commands=commands)
+        found = _read_text(text, name, declared=declared, commands=commands)
     if not found.entries:
         raise InvalidArgument(
             f"{name} holds no task, and comments, ticked and struck-out items count as none; write"
@@ -87,11 +85,11 @@ def read_task_file(given: str, *, commands: bool = False) -> TaskFile:
     return found
 
 
-def _read_text(text: str, name: str, *, markdown: bool, declared: bool, commands: bool) -> TaskFile:
+def _read_text(text: str, name: str, *, declared: bool, commands: bool) -> TaskFile:
     if text.count("\n") > _MAX_LINES:
         raise InvalidArgument(f"{name} has over {_MAX_LINES:,} lines; split it.")
     file = TaskText(text, name)
-    if markdown:
+    if declared or _MARKDOWN_SIGN.search(text):
         from shiftboss_cli.task_markdown import MarkdownTasks  # The parser is slow to import.
 
         prompts = MarkdownTasks(file, declared=declared, commands=commands).read()

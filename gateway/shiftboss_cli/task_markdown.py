@@ -226,9 +226,9 @@ class MarkdownTasks:
         if headings[1:] and headings[0].level == 1 < min(h.level for h in headings[1:]):
             file.skip(headings.pop(0).span, "a heading")  # The title of the whole file.
         tops = [headings[0]]
-        for heading in headings[1:]:
-            if heading.level <= tops[-1].level:
-                tops.append(heading)
+        for block in headings[1:]:
+            if block.level <= tops[-1].level:
+                tops.append(block)
         introduction = range(tops[0].span.start)
         shared = [introduction] if self._text(introduction) and not self._commands else []
         what = "added to the tasks below it" if shared else "skipped text that is in no section"

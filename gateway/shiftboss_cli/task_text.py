@@ -29,7 +29,7 @@ class TaskText:
 
     def __init__(self, text: str, name: str) -> None:
         self.name = name
-        self.lines = [line.strip(_UNSEEN) for line in text.split("\n")]
+        self.lines = [line.strip(_UNSEEN).rstrip() for line in text.split("\n")]
         self._notes: list[tuple[int, str]] = []
         self._counts = Counter[str]()
 

@@ -2,12 +2,14 @@ import asyncio
 
 import pytest
 
+from shiftboss.internal.runner.v1.runner_pb2 import ConnectResponse
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     BatchControlTasksRequest,
     BatchCreateTasksRequest,
     BatchEntry,
 )
+from shiftboss.scheduler.v1.workspaces_pb2 import ListProjectsRequest
 from shiftboss_scheduler.intake import MAX_BATCH
 from tests.support.checks import refused
 
@@ -88,3 +90,23 @@ async def test_an_unknown_id_among_many_changes_nothing(rig):
     with refused("INVALID_ARGUMENT", "one of cancel"):
         await rig.api.BatchControlTasks(BatchControlTasksRequest(ids=["1"]))
     assert await rig.states() == ["QUEUED"]
+
+
+async def test_a_batch_asks_about_directories_side_by_side_and_about_each_once(rig, monkeypatch):
+    await rig.start()
+    take, held = rig.runner._take, ConnectResponse()
+
+    async def answer_only_in_threes(orders):
+        held.MergeFrom(orders)
+        if len(held.inspections) == 3:
+            await take(held)
+
+    monkeypatch.setattr(rig.runner, "_take", answer_only_in_threes)
+    rig.runner.findings.project_check = "make test"
+    tasks = [{"directory": f"/app{n % 3}", "agent": "codex", "prompt": "go"} for n in range(40)]
+
+    await rig.api.BatchCreateTasks(BatchCreateTasksRequest(entries=[{"task": t} for t in tasks]))
+
+    assert sorted(asked.directory for asked in held.inspections) == ["/app0", "/app1", "/app2"]
+    projects = (await rig.spaces.ListProjects(ListProjectsRequest())).projects
+    assert [project.file_check for project in projects] == ["make test"] * 3

@@ -147,8 +147,10 @@ async def test_only_a_finished_task_with_a_branch_and_a_runner_can_be_merged(rig
     merging = asyncio.ensure_future(merge(rig, "2"))
     await rig.runner.errand("2", "MERGE")
     rig.runner.disconnect()
-    with refused("UNAVAILABLE", "not connected"):
+    with refused("UNAVAILABLE", "may have done this already"):
         await merging
+    with refused("UNAVAILABLE", "not connected"):
+        await merge(rig, "2")
 
 
 async def test_only_what_was_asked_for_is_pushed_and_a_failed_push_is_tried_again(rig, clock):

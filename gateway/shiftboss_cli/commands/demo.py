@@ -35,6 +35,7 @@ def command(client: Client, no_browser: bool) -> None:
     remark("Starting a Shiftboss in a scratch folder…")
     with open_stage() as stage:
         client.home = stage.home
+        client.retrier.stop()  # Nothing brings this server back, and a wait would ignore Ctrl-C.
         for name in TOKEN_VARIABLES:
             os.environ.pop(name, None)  # It is for the user's own Shiftboss.
         if not signals:

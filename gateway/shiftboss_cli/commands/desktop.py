@@ -22,7 +22,6 @@ from shiftboss_cli.options import (
     wants_json,
 )
 from shiftboss_cli.output import print_json, remark
-from shiftboss_cli.submission import new_request_id
 from shiftboss_cli.table import Cell, print_table
 from shiftboss_cli.task_options import OPTIONS, Fields, desktop_fields
 from shiftboss_common.errors import FailedPrecondition
@@ -50,7 +49,7 @@ def _settings(function: F) -> F:
 def create(client: Client, /, name: str | None, **flags: Any) -> None:
     """Make a desktop, start it when there is room, and print its id."""
     wanted = Desktop(name=name or "", **_fields(flags))
-    request = pb.CreateDesktopRequest(desktop=wanted, request_id=new_request_id())
+    request = pb.CreateDesktopRequest(desktop=wanted)
     made = client.desktops.CreateDesktop(request)
     if not wants_json():
         click.echo(made.id)
@@ -95,7 +94,10 @@ def stop(client: Client, name: str) -> None:
 @pass_client
 def remove(client: Client, name: str) -> None:
     """Stop one, and remove it with its home folder."""
-    _conclude(client, client.desktops.DeleteDesktop(pb.DeleteDesktopRequest(id=name)))
+    going = client.desktops.DeleteDesktop(pb.DeleteDesktopRequest(id=name))
+    if not isinstance(going, Desktop):  # The answer was lost, and by the repeat it had gone.
+        going = Desktop(id=name, name=name, state=pb.DESKTOP_STATE_DELETING)
+    _conclude(client, going)
 
 
 @subcommand("set", "shiftboss desktop set qa --autostart --package none")

@@ -70,7 +70,11 @@ def _import(client: Client, paths: list[Path]) -> "Importer":
     deliver_left(client)
     with _progress_line() as show:
         importer = importer_for(client, show)
-        importer.run(paths or usual_places(os.environ))
+        try:
+            importer.run(paths or usual_places(os.environ))
+        except KeyboardInterrupt:
+            client.retrier.stop()  # Or the thread that sends batches would hold up the exit.
+            raise
     return importer
 
 

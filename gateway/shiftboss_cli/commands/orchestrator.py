@@ -22,7 +22,7 @@ from shiftboss_cli.options import (
     workspace_option,
 )
 from shiftboss_cli.output import full_stop, local_time, print_json, remark
-from shiftboss_cli.submission import new_request_id, send, surroundings
+from shiftboss_cli.submission import surroundings
 from shiftboss_cli.table import print_facts
 from shiftboss_cli.task_options import prompt_of
 from shiftboss_common.errors import FailedPrecondition
@@ -67,9 +67,8 @@ def start(client: Client, /, workspace: str, message: str | None, **flags: Any) 
         id=workspace,
         orchestrator=Orchestrator(**settings),
         message=prompt_of(message or "", "message"),
-        request_id=new_request_id(),
     )
-    started = send(client.workspaces.StartOrchestrator, request)
+    started = client.workspaces.StartOrchestrator(request)
     if wants_json():
         print_json(started)
         return
@@ -150,10 +149,8 @@ def set_settings(client: Client, /, workspace: str, **flags: Any) -> None:
 def send_message(client: Client, text: str, now: bool, workspace: str) -> None:
     """Tell it something. A dash as TEXT reads standard input."""
     before = _existing(client, workspace)
-    request = SendMessageRequest(
-        id=before.task, text=prompt_of(text, "message"), now=now, request_id=new_request_id()
-    )
-    task = send(client.scheduler.SendMessage, request)
+    request = SendMessageRequest(id=before.task, text=prompt_of(text, "message"), now=now)
+    task = client.scheduler.SendMessage(request)
     if wants_json():
         print_json(task)
     elif task.wait_reason:

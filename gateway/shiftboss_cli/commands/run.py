@@ -9,12 +9,16 @@ from shiftboss_cli.client import Client
 from shiftboss_cli.continuing import with_conversation, with_conversations
 from shiftboss_cli.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.output import full_stop, print_json, remark
-from shiftboss_cli.submission import batch_request, send, single_request
+from shiftboss_cli.submission import batch_request, single_request
 from shiftboss_cli.table import Cell, print_table
 from shiftboss_cli.task_files import Entry, TaskFile, read_task_file
 from shiftboss_cli.task_options import Fields, fields_of, prompt_of, task_options
 from shiftboss_cli.tasks import UNDER_WAY, outlook
 from shiftboss_common.text import counted, one_line
+
+# Each task can name a repository of its own, which git must look at, perhaps on a slow disk.
+_BATCH_SECONDS = 60
+_SECONDS_PER_TASK = 0.1
 
 
 @subcommand(
@@ -66,7 +70,7 @@ def command(
 
 
 def _queue_one(client: Client, fields: Fields) -> None:
-    task = send(client.scheduler.CreateTask, single_request(client, fields))
+    task = client.scheduler.CreateTask(single_request(client, fields))
     if wants_json():
         print_json(task)
         return
@@ -80,7 +84,8 @@ def _queue_one(client: Client, fields: Fields) -> None:
 
 def _queue_all(client: Client, file: TaskFile, fields: Fields, dry_run: bool) -> None:
     request = batch_request(client, file, fields, dry_run=dry_run)
-    response = send(client.scheduler.BatchCreateTasks, request)
+    timeout = _BATCH_SECONDS + _SECONDS_PER_TASK * len(request.entries)
+    response = client.scheduler.BatchCreateTasks(request, timeout=timeout)
     for note in file.notes:
         remark(note)
     if wants_json():

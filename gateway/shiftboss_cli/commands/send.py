@@ -6,7 +6,6 @@ from shiftboss_cli.approvals import PLAN, asks
 from shiftboss_cli.client import Client
 from shiftboss_cli.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.output import full_stop, print_json, remark
-from shiftboss_cli.submission import new_request_id, send
 from shiftboss_cli.task_options import prompt_of
 from shiftboss_cli.tasks import ENDED, HOLDING, UNDER_WAY, get_task, outlook, pause_end
 from shiftboss_cli.work import is_archived, tell_of_teardown
@@ -29,12 +28,10 @@ def command(client: Client, id: str, text: str, now: bool) -> None:
     A paused task gets it on resuming. A finished or archived one is queued again, in the same
     conversation. A dash as TEXT reads standard input.
     """
-    request = SendMessageRequest(
-        id=id, text=prompt_of(text, "message"), now=now, request_id=new_request_id()
-    )
+    request = SendMessageRequest(id=id, text=prompt_of(text, "message"), now=now)
     before = get_task(client, id)
     tell_of_teardown(before)
-    task = send(client.scheduler.SendMessage, request)
+    task = client.scheduler.SendMessage(request)
     if wants_json():
         print_json(task)
         return

@@ -9,6 +9,7 @@ from mcp.types import ToolAnnotations
 from pydantic import ValidationError
 
 from shiftboss_cli.client import Client
+from shiftboss_cli.retries import OutcomeUnknown
 from shiftboss_cli.tools.reading import Reading
 from shiftboss_cli.tools.steering import Steering
 from shiftboss_common.errors import ShiftbossError
@@ -36,13 +37,16 @@ class ToolServer(MCPServer):
         await self._check_names(name, arguments)
         given = {key: value for key, value in arguments.items() if value is not None}
         try:
-            return await super().call_tool(name, given, context)
+            with self._client.retrier.separate_command():
+                return await super().call_tool(name, given, context)
         except ToolError as error:
             match cause := error.__cause__:
                 case ValidationError():
                     answer = _faults(cause)
                 case grpc.RpcError():
                     answer = self._client.explain(cause)
+                case OutcomeUnknown():
+                    answer = f"{cause} The tools list_tasks and read_task show that too."
                 case ShiftbossError() | OSError():
                     answer = self._client.explain_locally(cause)
                 case UnicodeEncodeError():

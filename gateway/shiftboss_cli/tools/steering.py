@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Literal, TypeVar
 
+import grpc
 from google.protobuf.field_mask_pb2 import FieldMask
 from pydantic import Field
 
@@ -14,12 +15,13 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli import values
 from shiftboss_cli.approvals import PLAN, asks
 from shiftboss_cli.client import Client
-from shiftboss_cli.submission import new_request_id, send, single_request
+from shiftboss_cli.retries import OutcomeUnknown
+from shiftboss_cli.submission import single_request
 from shiftboss_cli.task_options import Fields
 from shiftboss_cli.tasks import ENDED, HOLDING, UNDER_WAY, get_task
 from shiftboss_cli.tools import wording
 from shiftboss_cli.tools.naming import TaskName, named_task
-from shiftboss_common.errors import FailedPrecondition, InvalidArgument
+from shiftboss_common.errors import FailedPrecondition, InvalidArgument, Unavailable
 from shiftboss_common.tokens import claimed_caller
 from shiftboss_common.units import parse_duration
 
@@ -92,10 +94,10 @@ class Steering:
             fields["directory"] = _read("directory", values.directory, directory)
         caller = claimed_caller(self._client.token)
         if caller and caller.role == ROLE_ORCHESTRATOR:  # The scheduler knows where it works.
-            request = pb.CreateTaskRequest(task=Task(**fields), request_id=new_request_id())
+            request = pb.CreateTaskRequest(task=Task(**fields))
         else:
             request = single_request(self._client, fields)
-        return self._tell(send(self._client.scheduler.CreateTask, request), "is created")
+        return self._tell(self._client.scheduler.CreateTask(request), "is created")
 
     def send_message(
         self,
@@ -108,10 +110,8 @@ class Steering:
         A finished task is queued again, in the same conversation. One with a plan plans again.
         """
         before = named_task(self._client, task)
-        request = pb.SendMessageRequest(
-            id=before.id, text=text, now=now, request_id=new_request_id()
-        )
-        sent = send(self._client.scheduler.SendMessage, request)
+        request = pb.SendMessageRequest(id=before.id, text=text, now=now)
+        sent = self._client.scheduler.SendMessage(request)
         if before.state in ENDED:
             return self._tell(sent, "had ended, so it is queued again with the message")
         if before.pending_approval.kind == PLAN:
@@ -203,7 +203,11 @@ class Steering:
             card=Card(task=id, **changed), update_mask=FieldMask(paths=changed)
         )
         card = self._client.board.UpdateCard(request)
-        return f"{self._tell(get_task(self._client, id))} {wording.card_words(card)}"
+        try:
+            task_words = self._tell(get_task(self._client, id))
+        except OutcomeUnknown:  # Only of this read: the card has changed.
+            task_words = f"The card of task {id} is changed."
+        return f"{task_words} {wording.card_words(card)}"
 
     def move_task(
         self,
@@ -227,7 +231,11 @@ class Steering:
         request = pb.ListTasksRequest(
             by_rank=True, workspace=task.workspace, page_size=_PLACES_COUNTED
         )
-        front = [other.id for other in self._client.scheduler.ListTasks(request).tasks]
+        try:
+            listed = self._client.scheduler.ListTasks(request, wait_for_ready=False)
+        except (grpc.RpcError, Unavailable):
+            return ""  # The change is made, and must not be reported as failed.
+        front = [other.id for other in listed.tasks]
         if task.id in front:
             return f" It is number {front.index(task.id) + 1} in its workspace's queue."
         is_long = len(front) == _PLACES_COUNTED  # Or else it has just started.

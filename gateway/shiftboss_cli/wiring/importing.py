@@ -3,22 +3,39 @@
 import contextlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import grpc
 
 from shiftboss.chat.v1.chat_pb2 import Conversation
+from shiftboss.internal.chat.v1.history_pb2 import GetSourcesRequest, GetSourcesResponse
 from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
 from shiftboss_chat.histories.importer import Importer, Progress
 from shiftboss_cli.client import Client
 from shiftboss_cli.output import remark
-from shiftboss_common.errors import InvalidArgument
+from shiftboss_cli.retries import Call
+from shiftboss_common.errors import InvalidArgument, Unavailable
 from shiftboss_common.toml_files import read_toml
 
 
 def importer_for(
     client: Client, on_progress: Callable[[Progress], None] = lambda progress: None
 ) -> Importer:
-    return Importer(HistoryServiceStub(client.channel("chat")), machine_of(client), on_progress)
+    """Return an importer that outlasts a restart. Chat must be up now."""
+    server: Any = HistoryServiceStub(client.channel("chat"))
+    stream = server.GetSources
+
+    def get_sources(request: GetSourcesRequest) -> Any:
+        def read_all(timeout: float | None) -> list[GetSourcesResponse]:
+            return list(stream(request, timeout=timeout))
+
+        return client.retrier.call(Call("chat", "GetSources", request, None, read_all))
+
+    # The client repeats no stream by itself, since it cannot know which ones end.
+    server.GetSources = get_sources
+    get_sources(GetSourcesRequest())
+    client.retrier.wait_for("chat")
+    return Importer(server, machine_of(client), on_progress)
 
 
 def import_anew(client: Client, conversation: Conversation) -> None:
@@ -27,8 +44,10 @@ def import_anew(client: Client, conversation: Conversation) -> None:
         return
     try:
         importer_for(client).run([Path(conversation.source_path)])
-    except grpc.RpcError as error:  # The agent reads its own history, so it can still go on.
-        remark(f"The stored copy of {conversation.id} may be behind. {client.explain(error)}")
+    except (grpc.RpcError, Unavailable) as error:
+        # The agent reads its own history, so it can still go on.
+        cause = client.explain(error) if isinstance(error, grpc.RpcError) else error
+        remark(f"The stored copy of {conversation.id} may be behind. {cause}")
 
 
 def machine_of(client: Client) -> str:

@@ -6,9 +6,9 @@ import contextlib
 import grpc
 import structlog
 
-from shiftboss_cli.client import reason_of
 from shiftboss_cli.membership import Standing, State, removal, unreachable
 from shiftboss_cli.processes import END_RUNS_SIGNAL
+from shiftboss_cli.rpc_errors import reason_of
 from shiftboss_cli.wiring.process import Process
 from shiftboss_common.remote import Remote
 from shiftboss_runner.contact import Contact

@@ -16,6 +16,7 @@ from shiftboss_common.call_log import Call, CallLog
 from shiftboss_common.disks import disk_full, is_disk_full
 from shiftboss_common.errors import InvalidArgument, ShiftbossError
 from shiftboss_common.guard import Guard
+from shiftboss_common.idempotency import IDEMPOTENCY_KEY, take_idempotency_key
 from shiftboss_common.request_ids import (
     REQUEST_ID_KEY,
     current_request_id,
@@ -70,6 +71,7 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
             id = take_request_id(metadata.get(REQUEST_ID_KEY, ""))
             context.set_trailing_metadata(((REQUEST_ID_KEY, id),))
             call.caller = caller = self._guard.admit(metadata.get("authorization", ""), roles, name)
+            take_idempotency_key(metadata.get(IDEMPOTENCY_KEY, ""), caller.token_id, path)
             if caller.role == roles_pb2.ROLE_ORCHESTRATOR and not warden:
                 raise unwatched(name)
             if caller.role == roles_pb2.ROLE_RUN:

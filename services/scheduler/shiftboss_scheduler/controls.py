@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from shiftboss.scheduler.v1 import pause_pb2
 from shiftboss.scheduler.v1.pause_pb2 import Actor
@@ -20,6 +21,7 @@ from shiftboss_scheduler.change.passes import explained
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.once import Once, once
 from shiftboss_scheduler.store import tasks
 
 _MAX_IDS = 200
@@ -72,7 +74,7 @@ class Controls:
         self._dispatcher = dispatcher
 
     async def one(self, id: str, verb: Verb) -> Task:
-        [task] = await self._carry_out([id], verb, lambda tx: verb.apply(tx, id))
+        [task] = await self._carry_out([id], verb, once(lambda tx: verb.apply(tx, id)))
         return task
 
     async def change(
@@ -105,11 +107,15 @@ class Controls:
                 f"Give at most {_MAX_IDS} ids, and one of cancel, retry, pause, resume and archive."
             )
         refusals: dict[str, str] = {}
+        call = Once()
+
+        def apply(tx: Transaction, id: str) -> None:
+            verb.apply(tx, id)
 
         def apply_to_each(tx: Transaction) -> None:
             for id in dict.fromkeys(request.ids):
                 try:
-                    verb.apply(tx, id)
+                    call.do(tx, partial(apply, id=id), part=id)
                 except (FailedPrecondition, PermissionDenied) as error:
                     refusals[id] = str(error)
 

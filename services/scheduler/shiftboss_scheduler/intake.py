@@ -8,6 +8,7 @@ from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     BatchCreateTasksRequest,
     BatchCreateTasksResponse,
+    BatchEntry,
     BatchOutcome,
     MoveTaskRequest,
     UpdateTaskRequest,
@@ -28,6 +29,7 @@ from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.fields import copy_fields
 from shiftboss_scheduler.hauling import wait_until_sent
+from shiftboss_scheduler.once import Once, once
 from shiftboss_scheduler.store import tasks, workspaces
 from shiftboss_scheduler.vetting import Vetted, Vetting
 
@@ -38,7 +40,8 @@ MAX_BATCH = 10_000
 _MAX_BATCH_BYTES = 64 * MIB
 _MAX_NAME_CHARACTERS = 100
 _MAX_REASON_BYTES = 300
-_VETTED_BETWEEN_YIELDS = 100
+# Enough to hide the trip to the runner, and few enough that its git processes crowd out no run.
+_VETTED_AT_ONCE = 16
 # Merging would mix their parts.
 _NOT_MERGED: Final = ("timeout", "earliest_start_time", "latest_start_time", "continuation")
 
@@ -54,11 +57,15 @@ class Intake:
         return await self._admit(vet, request_id, lambda tx, ids: described(tx, ids[0]))
 
     async def move(self, request: MoveTaskRequest) -> Task:
+        call, machine, after_turn = Once(), request.machine, request.after_turn
+
         def move_if_begun(tx: Transaction) -> bool:
+            if call.is_done(tx):
+                return True
             task = tasks.get(tx.db, request.id)
             moves.check_movable(tx, task, request.machine)
             if begun := moves.has_begun(tx, task):
-                members.move(tx, task, request.machine, after_turn=request.after_turn)
+                call.do(tx, lambda tx: members.move(tx, task, machine, after_turn=after_turn))
             return begun
 
         if await self._dispatcher.change(move_if_begun):
@@ -75,6 +82,15 @@ class Intake:
         )
 
     async def update(self, request: UpdateTaskRequest) -> Task:
+        try:
+            return await self._update(request)
+        except (InvalidArgument, FailedPrecondition):
+            # The first attempt's edit can have started the task, which then takes no edit.
+            if not await self._dispatcher.look(Once().is_done):
+                raise
+            return await self._dispatcher.look(lambda tx: described(tx, request.task.id))
+
+    async def _update(self, request: UpdateTaskRequest) -> Task:
         id, names = request.task.id, set(masked_fields(request.task, request.update_mask))
         column = request.task.column if "column" in names else None
         names.discard("column")
@@ -110,7 +126,7 @@ class Intake:
         if "agent" in names:
             names |= {"access", "fallback_agents"}  # Vetting settles them for the new agent.
         return await self._dispatcher.change_then(
-            lambda tx: admission.edit(tx, id, vetted, names), lambda tx, _: described(tx, id)
+            once(lambda tx: admission.edit(tx, id, vetted, names)), lambda tx, _: described(tx, id)
         )
 
     async def _admit(
@@ -154,24 +170,37 @@ class Intake:
                 f"With its defaults in each task the batch is over {format_size(_MAX_BATCH_BYTES)};"
                 " split it."
             )
-        vetting, entries = Vetting(self._dispatcher.pool), []
+        vetting = Vetting(self._dispatcher.pool)
         names: set[str] = set()
-        for number, sent in enumerate(request.entries, start=1):
+
+        async def vet(number: int, sent: BatchEntry) -> Entry:
             source = sent.source or (f"Entry {number}" if len(request.entries) > 1 else "")
-            task = Task()
-            task.CopyFrom(request.defaults)
-            for name in _NOT_MERGED:
-                if sent.task.HasField(name):
-                    task.ClearField(name)
-            if sent.task.agent:
-                task.ClearField("fallback_agents")
-            task.MergeFrom(sent.task)
             with blamed_on(source):
                 _check_name(sent.name, names)
-                entries.append(Entry(await vetting.task(task), sent.name, source))
-            if number % _VETTED_BETWEEN_YIELDS == 0:
-                await asyncio.sleep(0)
+                task = _with_defaults(sent.task, request.defaults)
+                return Entry(await vetting.task(task), sent.name, source)
+
+        entries: list[Entry] = []
+        while some := request.entries[len(entries) : len(entries) + _VETTED_AT_ONCE]:
+            vetted = (vet(number, sent) for number, sent in enumerate(some, len(entries) + 1))
+            # All are awaited, so that the fault to be reported is the first in the file.
+            for outcome in await asyncio.gather(*vetted, return_exceptions=True):
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                entries.append(outcome)
         return entries
+
+
+def _with_defaults(own: Task, defaults: Task) -> Task:
+    task = Task()
+    task.CopyFrom(defaults)
+    for name in _NOT_MERGED:
+        if own.HasField(name):
+            task.ClearField(name)
+    if own.agent:
+        task.ClearField("fallback_agents")
+    task.MergeFrom(own)
+    return task
 
 
 def _check_name(name: str, taken: set[str]) -> None:

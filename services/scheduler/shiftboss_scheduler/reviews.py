@@ -119,6 +119,12 @@ class Reviews:
         line = self._dispatcher.pool.open_line(errand.machine)
         if result := line and await line.send_on(errand):
             return result
+        if line:
+            raise Unavailable(
+                f"The runner of {errand.machine} went away before it answered, and may have done"
+                " this already; it is safe to try again once `shiftboss machines` shows it.",
+                reason="RUNNER_LOST",
+            )
         raise Unavailable(
             f"The runner of {errand.machine}, which has the repository, is not connected;"
             " start it there with `shiftboss up -d`.",

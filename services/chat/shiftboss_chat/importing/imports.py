@@ -9,11 +9,12 @@ from sqlalchemy import Connection
 
 from shiftboss.chat.v1.imports_pb2 import ImportSettings
 from shiftboss.internal.chat.v1.history_pb2 import Effect, Receipt, Source
-from shiftboss_chat.importing import store
+from shiftboss_chat.importing import receipts, store
 from shiftboss_chat.importing.planner import Planner
 from shiftboss_chat.importing.plans import Plan
 from shiftboss_chat.recorder import Recorder
 from shiftboss_common.clock import Clock
+from shiftboss_common.idempotency import current_idempotency_key
 from shiftboss_common.loops import Signal, to_its_end
 from shiftboss_common.storage import Database
 
@@ -49,8 +50,10 @@ class Imports:
         return await self._database.read(lambda db: store.sources_at(db, machine, paths))
 
     async def commit(self, machine: str, pieces: deque[bytes]) -> Receipt:
+        # With the size, so that an upload that was cut short cannot pass for the whole batch.
+        key = current_idempotency_key() and f"{current_idempotency_key()} {sum(map(len, pieces))}"
         # A caller that hangs up must not give up the turn while its write is still under way.
-        return await to_its_end(self._commit(machine, pieces))
+        return await to_its_end(self._commit(machine, pieces, key))
 
     async def settings(self) -> ImportSettings:
         return await self._database.read(store.settings)
@@ -70,34 +73,41 @@ class Imports:
                 yield (sent := settings)
             await changed.wait()
 
-    async def _commit(self, machine: str, pieces: deque[bytes]) -> Receipt:
+    async def _commit(self, machine: str, pieces: deque[bytes], key: str) -> Receipt:
         async with self._turn:
+            if key and (first := await self._database.read(partial(receipts.find, key=key))):
+                return first
             try:
                 plan = await self._planner.plan(machine, pieces)
-                if plan.overtaken or not await self._store(plan):
-                    return Receipt(overtaken=True)
+                return Receipt(overtaken=True) if plan.overtaken else await self._store(plan, key)
             finally:
                 self._busy.fire()
-        return Receipt(
-            effects=(
-                Effect(
-                    conversation_id=each.id,
-                    former_revision=each.basis[1] if each.basis else 0,
-                    added=len(each.items) - len(each.replaced_revisions),
-                    replaced_revisions=each.replaced_revisions,
-                )
-                for each in plan.conversations
-                if each.changed
-            )
-        )
 
-    async def _store(self, plan: Plan) -> bool:
-        stored = False
+    async def _store(self, plan: Plan, key: str) -> Receipt:
+        receipt = Receipt(overtaken=True)
 
         def work(db: Connection) -> set[str]:
-            nonlocal stored
-            stored = store.apply(db, plan)
+            nonlocal receipt
+            if store.apply(db, plan):
+                receipt = _receipt_for(plan)
+                if key:
+                    receipts.add(db, key, receipt)
             return {each.id for each in plan.conversations if each.changed}
 
         await self._recorder.commit(work)
-        return stored
+        return receipt
+
+
+def _receipt_for(plan: Plan) -> Receipt:
+    return Receipt(
+        effects=(
+            Effect(
+                conversation_id=each.id,
+                former_revision=each.basis[1] if each.basis else 0,
+                added=len(each.items) - len(each.replaced_revisions),
+                replaced_revisions=each.replaced_revisions,
+            )
+            for each in plan.conversations
+            if each.changed
+        )
+    )

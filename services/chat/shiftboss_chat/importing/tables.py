@@ -64,8 +64,17 @@ class ImportSettingsRow(Base, table=True):
     settings: bytes
 
 
+class ImportReceiptRow(Base, table=True):
+    __tablename__ = "import_receipts"
+
+    seq: int = Field(primary_key=True)
+    key: str = Field(unique=True)
+    receipt: bytes
+
+
 sources = Base.metadata.tables["sources"]
 copies = Base.metadata.tables["copies"]
 placements = Base.metadata.tables["placements"]
 live_conversations = Base.metadata.tables["live_conversations"]
+import_receipts = Base.metadata.tables["import_receipts"]
 import_settings = Base.metadata.tables["import_settings"]

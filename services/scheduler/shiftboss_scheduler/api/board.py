@@ -5,6 +5,7 @@ from shiftboss_scheduler import board
 from shiftboss_scheduler.callers import current_actor
 from shiftboss_scheduler.change import cards
 from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.once import once
 
 
 class BoardServicer(BoardServiceServicer):
@@ -22,7 +23,7 @@ class BoardServicer(BoardServiceServicer):
     async def UpdateCard(self, request: pb.UpdateCardRequest, context: Context) -> pb.Card:
         actor = current_actor()
         return await self._dispatcher.change_then(
-            lambda tx: cards.update(tx, request, actor),
+            once(lambda tx: cards.update(tx, request, actor)),
             lambda tx, _: board.whole_card(tx, request.card.task),
         )
 

@@ -10,6 +10,7 @@ from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import members
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.once import Once, once
 from shiftboss_scheduler.pool import member_named
 
 Revoke = Callable[[str], Awaitable[None]]
@@ -34,7 +35,7 @@ class MachinesServicer(MachineServiceServicer):
 
     async def DrainMachine(self, request: pb.DrainMachineRequest, context: Context) -> pb.Machine:
         return await self._dispatcher.change_then(
-            lambda tx: members.drain(tx, request.name, move=request.move),
+            once(lambda tx: members.drain(tx, request.name, move=request.move)),
             lambda tx, _: _machine(tx, request.name),
         )
 
@@ -46,10 +47,12 @@ class MachinesServicer(MachineServiceServicer):
         )
 
     async def DeleteMachine(self, request: pb.DeleteMachineRequest, context: Context) -> Empty:
+        if await self._dispatcher.look(Once().is_done):
+            return Empty()
         await self._dispatcher.look(lambda tx: members.check_removable(tx, request.name))
         if self._revoke:  # First, or it would connect again at once.
             await self._revoke(request.name)
-        await self._dispatcher.change(lambda tx: members.remove(tx, request.name))
+        await self._dispatcher.change(once(lambda tx: members.remove(tx, request.name)))
         return Empty()
 
 

@@ -14,6 +14,7 @@ from shiftboss_scheduler.api.rules import RuleMethods
 from shiftboss_scheduler.change import projects
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.once import once
 from shiftboss_scheduler.rulebook import Rulebook
 from shiftboss_scheduler.store import reviews, workspaces
 from shiftboss_scheduler.vetting import Vetting
@@ -52,7 +53,7 @@ class WorkspacesServicer(OrchestratorMethods, RuleMethods, WorkspaceServiceServi
         )
 
     async def DeleteWorkspace(self, request: pb.DeleteWorkspaceRequest, context: Context) -> Empty:
-        await self._dispatcher.change(lambda tx: projects.delete_workspace(tx, request.id))
+        await self._dispatcher.change(once(lambda tx: projects.delete_workspace(tx, request.id)))
         return Empty()
 
     async def OpenProject(self, request: pb.OpenProjectRequest, context: Context) -> pb.Project:

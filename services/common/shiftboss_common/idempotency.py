@@ -1,0 +1,22 @@
+"""The key that a client sends with every attempt at one change, so that it is made only once.
+
+It serves the calls that have no `request_id` field. A service stores it with the change.
+"""
+
+import hashlib
+from contextvars import ContextVar
+
+IDEMPOTENCY_KEY = "idempotency-key"  # The name of the gRPC metadata.
+
+_current: ContextVar[str] = ContextVar("idempotency_key", default="")
+
+
+def take_idempotency_key(offered: str, token_id: str, method: str) -> None:
+    """Hashing bounds its length, and keeps one caller's keys from matching another's."""
+    scoped = "\n".join((token_id, method, offered)).encode(errors="replace")
+    _current.set(offered and hashlib.blake2b(scoped, digest_size=16).hexdigest())
+
+
+def current_idempotency_key() -> str:
+    """Return the key of the call that is being served, or "" if it has none."""
+    return _current.get()
