@@ -13,7 +13,7 @@ import grpc
 from shiftboss_cli.endpoints import Endpoints
 from shiftboss_cli.membership import unreachable
 from shiftboss_cli.retries import Call, Retrier, is_change, new_key
-from shiftboss_cli.rpc_errors import is_from_service
+from shiftboss_cli.rpc_errors import is_from_service, reason_of
 from shiftboss_common.disks import disk_full, is_disk_full
 from shiftboss_common.errors import InvalidArgument, ShiftbossError, Unauthenticated, Unavailable
 from shiftboss_common.home import Home
@@ -258,6 +258,8 @@ def _explain_remote(server: Remote, error: grpc.RpcError, ours: bool) -> str:
             return unreachable(server, error)
         case grpc.StatusCode.UNIMPLEMENTED if not ours:
             return f"The server at {server.address} is too old for this command; upgrade it."
+        case grpc.StatusCode.UNAUTHENTICATED if reason_of(error) == "TOKEN_SUSPENDED":
+            return ""  # The server's own message has the way out.
         case grpc.StatusCode.UNAUTHENTICATED if not any(map(os.environ.get, _TOKEN_VARIABLES)):
             return (
                 f"The log-in to {server.address} has ended; give `shiftboss login` a new invitation"

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from shiftboss.internal.runner.v1 import errands_pb2
 from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandKind, ErrandResult
@@ -79,6 +81,22 @@ class Reviews:
         while True:
             await sleep(self._dispatcher.clock, _SURVEY_EVERY_SECONDS)
             await self._survey(await self._awaiting(), [])
+
+    async def survey_worktrees(self, folders: Sequence[Path]) -> None:
+        """Have the runner reconcile restored worktrees now, before a person works in one."""
+
+        def errand_for(tx: Transaction, id: int) -> Errand | None:
+            task = tasks.get(tx.db, id)
+            wanted = task.worktree and not runs.of_task(tx.db, task.id)
+            return work.errand(tx, task, errands_pb2.ERRAND_KIND_SURVEY) if wanted else None
+
+        ids = await self._dispatcher.look(
+            lambda tx: {id for folder in folders for id in tasks.mentioning(tx.db, str(folder))}
+        )
+        for id in sorted(ids):
+            with contextlib.suppress(ShiftbossError):  # Its next run or errand does it then.
+                if errand := await self._dispatcher.look(partial(errand_for, id=id)):
+                    await self._carry_out(errand)
 
     async def _awaiting(self) -> list[str]:
         ids = await self._dispatcher.look(lambda tx: reviews.awaiting(tx.db, ListReviewsRequest()))
