@@ -6,10 +6,11 @@ from dataclasses import asdict, replace
 from functools import partial
 
 from shiftboss.access.v1.access_pb2 import Token
-from shiftboss_common import restored, restored_tokens
+from shiftboss_common import restored, restored_tokens, worktree_folders
 from shiftboss_common.home import Home
 from shiftboss_common.loops import Loop, in_background
 from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.reviews import Reviews
 
 Notifying = Callable[[], Awaitable[list[Loop]]]
 
@@ -28,7 +29,9 @@ class Hold:
     async def loops(self, acting: Sequence[Loop]) -> list[Loop]:
         """Return these and the notifications', or while it is held one loop that waits first."""
         if self._dispatcher.policy.restored:
-            return [partial(self._run_once_released, acting)]
+            folders = worktree_folders.existing(self._home)
+            survey = partial(Reviews(self._dispatcher).survey_worktrees, folders)
+            return [partial(self._run_once_released, [*acting, survey])]
         return [*acting, *await self._notifying()]
 
     async def release(self) -> bool:
