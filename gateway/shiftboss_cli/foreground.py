@@ -13,6 +13,8 @@ from typing import Self
 import psutil
 
 from shiftboss_cli.output import remark
+from shiftboss_common import signals
+from shiftboss_common.process_errors import UNREADABLE
 
 _DISMISSALS = (signal.SIGHUP, signal.SIGTERM)
 _SIGNALS = (*_DISMISSALS, signal.SIGINT, signal.SIGQUIT)
@@ -62,14 +64,14 @@ class Foreground:
 
 def _end_tree(pid: int) -> None:
     """The program can be a launcher, whose child would go on writing the conversation."""
-    with contextlib.suppress(psutil.NoSuchProcess):
+    with contextlib.suppress(*UNREADABLE):
         root = psutil.Process(pid)
         alive = [root, *root.children(recursive=True)]
         begun = root.create_time()
         for number in (signal.SIGTERM, signal.SIGKILL):
             for process in alive:
-                with contextlib.suppress(psutil.Error):
-                    process.send_signal(number)
+                with contextlib.suppress(*UNREADABLE):
+                    signals.send(process, number)
             alive = _outlasting(alive)
         # A hang-up reaches the launcher too, which can go before its child has saved its work.
         _outlasting(list(_in_our_job(begun)))
@@ -77,7 +79,7 @@ def _end_tree(pid: int) -> None:
 
 def _in_our_job(since: float) -> Iterator[psutil.Process]:
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error, OSError):
+        with contextlib.suppress(*UNREADABLE):
             ours = os.getpgid(process.pid) == os.getpgrp() and process.pid != os.getpid()
             if ours and process.create_time() >= since:
                 yield process
@@ -94,5 +96,5 @@ def _outlasting(processes: list[psutil.Process]) -> list[psutil.Process]:
 def _is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
+    except UNREADABLE:
         return False

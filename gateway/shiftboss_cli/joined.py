@@ -22,15 +22,15 @@ _POLL_SECONDS = 0.02
 def start(client: Client, server: Remote, *, detach: bool) -> None:
     home, as_json = client.home, wants_json()
     if holder(home, RUNNER):
+        if processes.start_supervisor(home):
+            _tell_reception(home, server, as_json)
+            return
         raise processes.already_running(home, RUNNER)
     Standing.forget(home)
     if detach:
-        processes.start_if_missing(home, RUNNER)
-        try:
+        with processes.undone_on_failure(home, RUNNER):
+            processes.start_if_missing(home, RUNNER)
             _tell_reception(home, server, as_json)
-        except FailedPrecondition:
-            processes.stop(home, RUNNER)
-            raise
         return
     from shiftboss_cli.wiring.hosting import host
 

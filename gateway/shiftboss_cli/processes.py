@@ -9,22 +9,25 @@ import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.endpoints import Endpoints, editing_endpoints
 from shiftboss_cli.restarts import Order
+from shiftboss_cli.supervision import records
+from shiftboss_cli.supervision.watch import STAND_DOWN_SIGNAL
+from shiftboss_common import signals
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.home import Home
+from shiftboss_common.process_identity import ProcessIdentity
 
 SERVER, RUNNER, GATEWAY = "server", "runner", "gateway"
-SUPERVISOR = "supervisor"  # What a service manager runs.
+SUPERVISOR = "supervisor"
 SERVICES = ("load", "desktops", "scheduler", "chat", "access")
 PARTS = (*SERVICES, GATEWAY)  # What the server holds, unless it runs apart.
 READY = "ready"
 # The runner ends its runs before it exits on this one. On SIGTERM it leaves commands running.
 END_RUNS_SIGNAL = signal.SIGUSR1
-# The supervisor stops nothing else on this one. On SIGTERM it stops the server and an idle runner.
-STAND_DOWN_SIGNAL = signal.SIGUSR2
 
 _STOP_SECONDS = 30
 _START_SECONDS = 300
@@ -77,10 +80,28 @@ def claim(home: Home, name: str, kept: int | None = None) -> Iterator[int]:
         else:
             raise already_running(home, name)
         if kept is None:
-            lock.truncate(0)
-            lock.write(f"{os.getpid()}\n".encode())
+            sign_lock(home, name, lock.fileno())
+        else:
+            _record_identity(home, name)
         yield lock.fileno()
-        lock.truncate(0)  # Not after a failure, so that `crashed` can tell.
+        lock.truncate(0)  # Not after a failure, so that the supervisor can tell the two apart.
+
+
+def sign_lock(home: Home, name: str, lock: int) -> None:
+    """Name this process as the holder of a lock that it has."""
+    os.ftruncate(lock, 0)
+    _record_identity(home, name)
+    os.write(lock, f"{os.getpid()}\n".encode())
+
+
+def _record_identity(home: Home, name: str) -> None:
+    # Not in the lock itself, which an earlier version that is still running reads as one number.
+    with contextlib.suppress(OSError):  # A runner must start on a full disk too.
+        _identity_path(home, name).write_text(str(ProcessIdentity.own()))
+
+
+def _identity_path(home: Home, name: str) -> Path:
+    return home.path / "locks" / f"{name}.identity"
 
 
 def already_running(home: Home, name: str) -> FailedPrecondition:
@@ -118,72 +139,133 @@ def holder(home: Home, name: str) -> int | None:
     return None
 
 
-def crashed(home: Home, name: str) -> bool:
-    """Return whether a part's last process was killed or failed, rather than stopped."""
+def holder_to_signal(home: Home, name: str) -> ProcessIdentity | None:
+    """Return the process that runs a part. It is an error if its pid means nothing here."""
+    if (pid := holder(home, name)) is None:
+        return None
+    identity = None
     with contextlib.suppress(FileNotFoundError):
-        return not holder(home, name) and bool((home.path / "locks" / name).stat().st_size)
-    return False
+        identity = ProcessIdentity.parse(_identity_path(home, name).read_text(errors="replace"))
+    if not identity or identity.pid != pid:  # None was recorded, but the lock shows that it lives.
+        identity = ProcessIdentity.of(pid)
+    if identity and not identity.is_local():
+        raise FailedPrecondition(
+            f"The {label(name)} of {home.path} runs in another container or PID namespace, or on"
+            " another machine; run this command there."
+        )
+    if pid < signals.LOWEST_PID:
+        raise FailedPrecondition(
+            f"The {label(name)} is its container's first process; stop or restart the container."
+        )
+    return identity
 
 
 def command_line(*arguments: str, python: str = sys.executable) -> list[str]:
     return [python, "-P", "-m", "shiftboss_cli", *arguments]
 
 
-def spawn(home: Home, name: str, arguments: Sequence[str] = ()) -> None:
-    """Start `shiftboss serve NAME` in the background, and return once it serves."""
-    log_path = home.folder("logs") / f"{name}.log"
+def start_if_missing(home: Home, name: str, arguments: Sequence[str] = ()) -> bool:
+    """Start `shiftboss serve NAME` in the background, and return True once it serves."""
+    # One start at a time, since a command and the supervisor can both find a process missing.
+    folder = os.open(home.folder("locks"), os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        if missing := not holder(home, name):
+            _spawn(home, name, arguments)
+        return missing
+    finally:
+        os.close(folder)
+
+
+def _spawn(home: Home, name: str, arguments: Sequence[str]) -> None:
     verdict, theirs = os.pipe()
-    command = command_line("serve", name, *arguments)
-    with log_path.open("ab") as log, os.fdopen(verdict) as pipe:
+    with os.fdopen(verdict) as pipe:
         try:
-            process = subprocess.Popen(
-                [*command, "--ready-fd", str(theirs)],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd=home.path,
-                env=USER_ENVIRONMENT | {"SHIFTBOSS_HOME": str(home.path)},
-                pass_fds=[theirs],
-                start_new_session=True,
-            )
+            command = command_line("serve", name, *arguments, "--ready-fd", str(theirs))
+            process = _detach(home, name, command, pass_fds=[theirs])
         finally:
             os.close(theirs)
         if (answer := pipe.read()) != READY:
             process.wait()
-            raise ShiftbossError(answer or f"The {label(name)} failed to start; see {log_path}.")
+            log = _log_path(home, name)
+            raise ShiftbossError(answer or f"The {label(name)} failed to start; see {log}.")
 
 
-def start_if_missing(home: Home, name: str) -> None:
+def _detach(
+    home: Home, name: str, command: Sequence[str], pass_fds: Sequence[int] = ()
+) -> subprocess.Popen[bytes]:
+    from shiftboss_cli.supervision import scopes
+
+    with _log_path(home, name).open("ab") as log:
+        return subprocess.Popen(
+            [*scopes.launcher(name), *command],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=home.path,
+            env=USER_ENVIRONMENT | {"SHIFTBOSS_HOME": str(home.path)},
+            pass_fds=pass_fds,
+            start_new_session=True,
+        )
+
+
+def is_detached(home: Home, name: str) -> bool:
+    """Return whether this process was started in the background, also before a restart's exec."""
+    with contextlib.suppress(OSError):
+        log = (home.path / "logs" / f"{name}.log").stat()
+        return os.getsid(0) == os.getpid() and os.path.samestat(os.fstat(1), log)
+    return False
+
+
+def _log_path(home: Home, name: str) -> Path:
+    return home.folder("logs") / f"{name}.log"
+
+
+def start_supervisor(home: Home) -> bool:
+    """Start it if it is missing and has a process to supervise. Return whether that happened."""
+    if holder(home, SUPERVISOR) or not is_any_supervised(home):
+        return False
+    command = [sys.executable, "-P", "-m", "shiftboss_cli.supervisor", "--detach"]
+    return _detach(home, SUPERVISOR, command).wait() == 0
+
+
+def is_any_supervised(home: Home) -> bool:
+    return any(records.exists(home, name) for name in (SERVER, RUNNER, *PARTS))
+
+
+@contextlib.contextmanager
+def undone_on_failure(home: Home, name: str) -> Iterator[None]:
+    """If the block fails, stop a process that it started, and the supervisor if that is new too."""
+    new = [each for each in (SUPERVISOR, name) if not holder(home, each)]
     try:
-        if not holder(home, name):
-            spawn(home, name)
-    except ShiftbossError:
-        if not holder(home, name):  # Else another command has just started it.
-            raise
+        yield
+    except (ShiftbossError, OSError):
+        if name in new:
+            stop(home, name)
+        if SUPERVISOR in new and not is_any_supervised(home):
+            stop_supervisor(home)
+        raise
 
 
 def stop(
     home: Home, name: str, number: int = signal.SIGTERM, seconds: float = _STOP_SECONDS
 ) -> None:
     """Signal a part's process, and wait until it has gone. One that will not go is killed."""
-    if (pid := holder(home, name)) is None:
+    process = holder_to_signal(home, name)
+    records.remove(home, name)  # Or the supervisor would take a kill for a crash.
+    if process is None:
         return
-    import psutil
-
     Order.withdraw(home, name)  # Or one that is closing for a restart would come back.
-    with contextlib.suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        process.send_signal(number)
-        deadline = time.monotonic() + seconds
-        # Its parent may be slow to reap it, and `wait` would count that time as alive.
-        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-            if time.monotonic() > deadline:
-                process.kill()
-            time.sleep(_POLL_SECONDS)
+    signals.send(process, number)
+    deadline = time.monotonic() + seconds
+    while process.is_running():
+        if time.monotonic() > deadline:
+            signals.send(process, signal.SIGKILL)
+        time.sleep(_POLL_SECONDS)
 
 
 def stop_supervisor(home: Home) -> None:
-    # It first sees through a start that it has begun. Killed, it would be started again.
+    # It first sees through a start that it has begun. Killed, a service manager would restart it.
     stop(home, SUPERVISOR, STAND_DOWN_SIGNAL, _START_SECONDS)
 
 
@@ -195,11 +277,17 @@ def stop_idle_runner(home: Home) -> bool:
 
 
 def forget_the_dead(home: Home) -> None:
-    """Take out of endpoints.json the processes that were killed before they could."""
+    """Take out of endpoints.json the processes that were killed before they could.
+
+    Those that the supervisor is about to restart stay, and so the file keeps their ports.
+    """
+    supervised = holder(home, SUPERVISOR)
     # This fails on a full disk, and the locks tell who runs in any case.
     with contextlib.suppress(OSError), editing_endpoints(home) as endpoints:
         endpoints.pids = {
-            name: pid for name, pid in endpoints.pids.items() if holder(home, name) == pid
+            name: pid
+            for name, pid in endpoints.pids.items()
+            if holder(home, name) == pid or (supervised and records.exists(home, name))
         }
 
 

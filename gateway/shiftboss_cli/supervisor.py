@@ -1,8 +1,11 @@
-"""What a service manager runs: it brings a home up, and again after a crash.
+"""The supervisor, which restarts a home's background processes after a crash.
+
+A service manager runs it with no arguments, and then it first brings the home up. Otherwise the
+first background process starts it, with `--detach`. Installed services name this module, so it
+cannot move.
 
 A manager ends its service's main process at every restart. Were that the runner, each restart would
 break off the agents' turns; were it the server, nothing would bring back a runner that crashed.
-This one stays small, so it imports no gRPC and leaves the starting to `shiftboss up -d`.
 """
 
 import os
@@ -11,39 +14,68 @@ import signal
 import subprocess
 import sys
 
-import psutil  # noqa: F401 - Stopping needs it, and by then an upgrade may have replaced its files.
-
 from shiftboss_cli import USER_ENVIRONMENT, processes
-from shiftboss_cli.processes import PARTS, RUNNER, SERVER, STAND_DOWN_SIGNAL, SUPERVISOR, holder
+from shiftboss_cli.processes import PARTS, RUNNER, SERVER, SUPERVISOR, holder
 from shiftboss_cli.restarts import Progress, Stage
+from shiftboss_cli.supervision import actions, records, watch
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.home import Home
 
-_LOOK_SECONDS = 1
-_LAST_RETRY_SECONDS = 60
-_NAMES = (RUNNER, SERVER, *PARTS)
+
+def main() -> None:
+    home, detach = Home.locate(), "--detach" in sys.argv
+    signals = watch.catch_signals()
+    try:
+        home.create()
+        if not detach:
+            processes.stop_supervisor(home)  # The service takes over from that of `up -d`.
+        with processes.claim(home, SUPERVISOR) as lock:
+            _forget_earlier_crashes(home)
+            if detach:
+                _leave_parent(home, lock)
+            elif not _start_as_service(home, signals):
+                return
+            _become_watcher(home, lock, signals)
+    except (ShiftbossError, OSError) as error:
+        sys.exit(str(error))
 
 
-def supervise(home: Home, signals: int) -> None:
-    """Return once all has been stopped on purpose, so that the manager starts nothing again."""
-    owed, delay, told = True, _LOOK_SECONDS, Progress()
-    while True:
-        owed |= any(processes.crashed(home, name) for name in (RUNNER, SERVER))
-        if owed and not _is_up(home) and (cause := _bring_up()) and not _is_up(home):
-            progress, delay = Progress(Stage.FAILED, cause=cause), 2 * delay
-        elif owed or any(holder(home, name) for name in _NAMES):
-            progress, owed, delay = Progress(Stage.DONE), False, _LOOK_SECONDS
-        elif not any(processes.crashed(home, name) for name in (RUNNER, SERVER)):
-            return
-        if progress != told:
-            (told := progress).tell(home, SUPERVISOR)
-            print(progress.cause or "Shiftboss is up.", file=sys.stderr, flush=True)
-        delay = min(delay, _LAST_RETRY_SECONDS)
-        if select.select([signals], [], [], delay)[0]:
-            if STAND_DOWN_SIGNAL not in os.read(signals, 64):
-                processes.stop(home, SERVER)
-                processes.stop_idle_runner(home)
-            return
+def _forget_earlier_crashes(home: Home) -> None:
+    """What went down with no supervisor, as in a reboot, is for the command under way to start."""
+    for name in (SERVER, RUNNER, *PARTS):
+        if not holder(home, name):
+            records.remove(home, name)
+
+
+def _leave_parent(home: Home, lock: int) -> None:
+    """Go on in a child. The parent exits once the lock names that, which tells our caller."""
+    done, tell = os.pipe()
+    if os.fork():
+        os.close(tell)
+        os.read(done, 1)
+        os._exit(0)
+    processes.sign_lock(home, SUPERVISOR, lock)
+    os.close(tell)
+
+
+def _start_as_service(home: Home, signals: int) -> bool:
+    """Try until the home is up. Return False if a signal came first."""
+    failures, notified = 0, list[str]()
+    while not _is_up(home) and (cause := _bring_up()) and not _is_up(home):
+        failures += 1
+        Progress(Stage.FAILED, cause=cause).tell(home, SUPERVISOR)
+        actions.log(cause)
+        name = RUNNER if home.membership.exists() else SERVER
+        notified = actions.notify(home, name, failures, cause, notified)
+        if select.select([signals], [], [], min(2**failures, watch.LONGEST_DELAY_SECONDS))[0]:
+            _obey(home, signals)
+            return False
+    for name in (SERVER, RUNNER):  # The service also covers those that were started by hand.
+        if holder(home, name) and not records.exists(home, name):
+            records.write(home, name)
+    Progress(Stage.DONE).tell(home, SUPERVISOR)
+    actions.log("Shiftboss is up.")
+    return True
 
 
 def _is_up(home: Home) -> bool:
@@ -67,19 +99,20 @@ def _bring_up() -> str:
     return (said or "`shiftboss up -d` was killed.") if up.returncode else ""
 
 
-def main() -> None:
-    signals, wake = os.pipe()
-    os.set_blocking(wake, False)
-    signal.set_wakeup_fd(wake)
-    for number in (signal.SIGTERM, signal.SIGINT, STAND_DOWN_SIGNAL):
-        signal.signal(number, lambda *_: None)
-    home = Home.locate()
-    try:
-        home.create()
-        with processes.claim(home, SUPERVISOR):
-            supervise(home, signals)
-    except (ShiftbossError, OSError) as error:
-        sys.exit(str(error))
+def _obey(home: Home, signals: int) -> None:
+    if watch.STAND_DOWN_SIGNAL not in os.read(signals, 64):
+        actions.stop(home)
+
+
+def _become_watcher(home: Home, lock: int, signals: int) -> None:
+    """Exec the main loop, keeping the pid and the lock. Return only if a signal came first."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, watch.SIGNALS)  # Until the loop has its handlers.
+    if select.select([signals], [], [], 0)[0]:
+        _obey(home, signals)
+        return
+    os.set_inheritable(lock, True)
+    command = [sys.executable, "-I", "-S", watch.__file__, str(home.path / "locks"), str(lock)]
+    os.execve(sys.executable, command, USER_ENVIRONMENT | {"SHIFTBOSS_HOME": str(home.path)})
 
 
 if __name__ == "__main__":

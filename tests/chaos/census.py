@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import psutil
 
 from shiftboss_cli.processes import RUNNER
+from shiftboss_common.process_identity import ProcessIdentity
 
 _MARKS = ("SHIFTBOSS_HOME", "SHIFTBOSS_DESKTOP_FOLDER")
 # By a word of the command line. The first that fits counts.
@@ -25,7 +26,7 @@ _ROLES = {
 @dataclass(frozen=True)
 class Member:
     role: str
-    process: psutil.Process
+    process: ProcessIdentity
     task: str
     words: str
 
@@ -36,14 +37,14 @@ def members(site):
     home, found = site.boss.environment["SHIFTBOSS_HOME"], []
     for pid in set(psutil.pids()) - {1, os.getpid()}:
         with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
+            identity, process = ProcessIdentity.of(pid), psutil.Process(pid)
             variables, words = process.environ(), process.cmdline()
-            if any(variables.get(mark, "").startswith(home) for mark in _MARKS):
+            if identity and any(variables.get(mark, "").startswith(home) for mark in _MARKS):
                 role = parts.get(pid) or _role(words, variables)
                 if role == "keeper" and parts.get(process.ppid()) == RUNNER:
                     role = "launcher"
                 task = variables.get("SHIFTBOSS_TASK_ID", "")
-                found.append(Member(role, process, task, " ".join(words)))
+                found.append(Member(role, identity, task, " ".join(words)))
     return sorted(found, key=lambda member: member.process.pid)
 
 
@@ -53,7 +54,8 @@ def running_desktops(site):
     sessions = {member.process.pid for member in found if member.role == "desktop session"}
     for member in found:
         with contextlib.suppress(psutil.Error):
-            count += member.role == "X server" and member.process.ppid() in sessions
+            if member.role == "X server":
+                count += psutil.Process(member.process.pid).ppid() in sessions
     return count
 
 

@@ -1,12 +1,11 @@
 """The faults, and the seeded order in which they come."""
 
 import asyncio
-import contextlib
+import signal
 import time
 
-import psutil
-
 from shiftboss_cli.processes import RUNNER, SERVER
+from shiftboss_common import signals
 from tests.chaos import census
 
 _HELPERS = (
@@ -61,15 +60,11 @@ class Faults:
             return False
         # On record before its effects are.
         self._site.record("fault", name=name, pid=victim.process.pid, task=victim.task)
-        try:
-            if verb == "kill":
-                victim.process.kill()
-            else:
-                victim.process.suspend()
-                self._last(self._thaw(victim.process, seconds))
-        except psutil.NoSuchProcess:
+        if not signals.send(victim.process, signal.SIGKILL if verb == "kill" else signal.SIGSTOP):
             self._site.record("miss", name=name)
             return False
+        if verb != "kill":
+            self._last(self._thaw(victim.process, seconds))
         return True
 
     async def over(self):
@@ -90,8 +85,7 @@ class Faults:
 
     async def _thaw(self, process, seconds):
         await asyncio.sleep(seconds)
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.resume()
+        signals.send(process, signal.SIGCONT)
         self._site.record("thaw", pid=process.pid)
 
     async def _keep_full(self, seconds, *, files):

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from shiftboss_common import signals
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 from tests.support.instance import is_gone
 
@@ -27,7 +28,7 @@ def up_in_the_foreground(boss):
 
 
 def interrupt(process):
-    process.send_signal(signal.SIGINT)
+    signals.send(process, signal.SIGINT)
     remarks = process.communicate(timeout=PATIENCE_SECONDS)[1]
     assert process.returncode == 0 and "Traceback" not in remarks, remarks
     return remarks

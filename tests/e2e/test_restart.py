@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from shiftboss_common import signals
 from tests.support import pool, scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 from tests.support.instance import Instance, free_ports
@@ -202,7 +203,7 @@ def test_a_foreground_up_stays_in_its_terminal_and_a_service_apart_stays_apart(b
     id = boss.shell("echo hel''lo")
     assert "hello" in boss("logs", "-f", id).stdout
     boss("wait", id)
-    up.send_signal(signal.SIGINT)
+    signals.send(up, signal.SIGINT)
     assert "Shiftboss is down." in finish(up)
     assert list(boss.endpoints["pids"]) == ["chat"]
 
@@ -233,7 +234,7 @@ def test_restarts_leave_no_file_open_and_no_process_behind(boss):
     for _ in range(3):
         boss("restart")
 
-    wait_until(lambda: len(boss.processes()) == 3)  # With the keepers' launcher.
+    wait_until(lambda: len(boss.processes()) == 4)  # With the supervisor and the keepers' launcher.
     locks = [file.path for file in server.open_files() if file.path.endswith("locks/server")]
     assert len(locks) == 1 and not server.children()
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -13,6 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from shiftboss_common import signals
+from shiftboss_common.process_identity import ProcessIdentity
 from shiftboss_desktops.providers.guest import layout
 from tests.support import pool, scripted_agent
 from tests.support.checks import require_program, wait_until
@@ -21,6 +22,7 @@ from tests.support.instance import Instance, is_gone
 pytestmark = pytest.mark.timeout(600)
 
 CGROUPS = Path("/sys/fs/cgroup")
+LINGERING = Path("/var/lib/systemd/linger")
 RUNNING = "TASK_STATE_RUNNING"
 SETTINGS = (
     "[server]\nport = 0\nhttp_port = 0\n"
@@ -35,14 +37,15 @@ def box():
     assert "--inside" in psutil.Process(1).cmdline(), "run this only through test_service.py"
     subprocess.run(["mount", "-t", "cgroup2", "cgroup2", CGROUPS], check=True)
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/etc/systemd"], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", LINGERING.parent], check=True)
     Path("/run/systemd/system").mkdir(parents=True)
 
 
 class UserManager:
     def __init__(self, folder):
         runtime = Path(tempfile.mkdtemp(dir="/run"))
-        self._cgroup = CGROUPS / runtime.name
-        self._cgroup.mkdir()
+        self._cgroup = CGROUPS / runtime.name / "user@0.service"
+        self._cgroup.mkdir(parents=True)
         self._log = folder / "systemd.log"
         self.environment = {"HOME": str(folder / "user"), "XDG_RUNTIME_DIR": str(runtime)}
         self.log_in()
@@ -58,9 +61,10 @@ class UserManager:
                 stderr=log,
             )
         wait_until(lambda: self("is-system-running", check=False) in ("running", "degraded"))
+        self("start", "dbus.socket")  # systemd-run reaches the manager only through the bus.
 
     def log_out(self):
-        self._process.terminate()
+        signals.send(self._process, signal.SIGTERM)
         self._process.wait()
 
     def __call__(self, *arguments, check=True):
@@ -75,8 +79,22 @@ class UserManager:
     def adopt(self, boss):
         boss.environment |= self.environment
         boss.configure(SETTINGS)
-        (boss.bin / "systemctl").symlink_to(shutil.which("systemctl"))
+        for program in ("systemctl", "systemd-run"):
+            (boss.bin / program).symlink_to(shutil.which(program))
         return boss
+
+    def main_process(self, unit):
+        """MainPID is 0 while a unit is down, which as a pid would mean our own process group."""
+        pid = wait_until(lambda: int(self.show(unit, "MainPID")))
+        return ProcessIdentity.of(pid)
+
+    def open_terminal(self, boss):
+        """Run `up -d` in a scope that stays, as a terminal's does. Return the scope's name."""
+        scope = ["--user", "--scope", "--unit=terminal"]
+        script = 'sleep 600 >/dev/null 2>&1 & exec "$0" up -d'
+        command = [shutil.which("systemd-run"), *scope, "/bin/sh", "-c", script, boss.program]
+        subprocess.run(command, env=boss.environment, check=True)
+        return "terminal.scope"
 
 
 @pytest.fixture
@@ -109,6 +127,11 @@ def replacing(boss, name):
     wait_until(lambda: pid_of(boss, name) not in (before, None))
 
 
+def cgroup_of(process):
+    lines = Path(f"/proc/{process.pid}/cgroup").read_text().splitlines()
+    return next(CGROUPS / line.removeprefix("0::/") for line in lines if line.startswith("0::"))
+
+
 def at_work(boss):
     agent = boss("run", "-a", "scripted", "--access", "full", "wait go").stdout.strip()
     tasks = [agent, boss.held("job")]
@@ -132,14 +155,14 @@ def test_no_kind_of_restart_touches_a_command_an_agent_or_a_desktop(systemd, bos
     tasks, address = at_work(boss), boss.endpoints["grpc"]
     [screen] = [p for p in psutil.process_iter() if p.name() in layout.X_SERVERS]
     [cat] = wait_until(lambda: [p for p in boss.processes() if p.name() == "cat"])
-    cgroup = Path(f"/proc/{cat.pid}/cgroup")
-    wait_until(lambda: f"/{unit}/shiftboss-{tasks[1]}-" in cgroup.read_text())
+    wait_until(lambda: cgroup_of(cat).match(f"shiftboss-runner-*.scope/shiftboss-{tasks[1]}-*"))
+    assert systemd.show(unit, "OOMPolicy") == "continue"
 
     with replacing(boss, "server"):
         systemd("restart", unit)
     with replacing(boss, "server"):
-        boss.kill("server")
-    os.kill(int(systemd.show(unit, "MainPID")), signal.SIGKILL)
+        boss.crash("server")
+    signals.send(systemd.main_process(unit), signal.SIGKILL)
     wait_until(lambda: systemd.show(unit, "NRestarts") == "1")
     systemd("reload", unit)
     assert boss.json("restart", "-d")["waitingForTasks"] == tasks[:1]
@@ -151,7 +174,7 @@ def test_no_kind_of_restart_touches_a_command_an_agent_or_a_desktop(systemd, bos
     command = boss.held("again")
     boss.wait_for(command, state=RUNNING)
     with replacing(boss, "runner"):
-        boss.kill("runner")
+        boss.crash("runner")
     boss.release("again")
     assert boss.json("wait", command)["tasks"][0]["runCount"] == 1
     assert not is_gone(screen) and "running" in boss("desktop", "ls").stdout
@@ -205,11 +228,14 @@ def test_two_homes_odd_paths_a_failed_start_and_uninstalling(systemd, boss, othe
 
     assert "goes on running" in other("service", "uninstall").stderr
 
-    assert systemd("list-unit-files", "--no-legend", "shiftboss*").split()[::3] == [first]
+    assert systemd("list-unit-files", "--no-legend", "shiftboss*.service").split()[::3] == [first]
     assert systemd.show(first, "ActiveState") == "active"
     assert not is_gone(server)
+    with replacing(other, "runner"):
+        other.crash("runner")
     assert "running already" in other("service", "install").stderr
     assert pid_of(other, "server") == server.pid
+    assert other.running("supervisor") == systemd.main_process(second["name"])
 
 
 def test_a_joined_machine_keeps_its_agents_and_stays_down_once_removed(systemd, boss, other):
@@ -225,3 +251,57 @@ def test_a_joined_machine_keeps_its_agents_and_stays_down_once_removed(systemd, 
     assert boss.endpoints["pids"] == {"runner": runner}
     other("machines", "remove", "air")
     wait_until(lambda: systemd.show(unit, "ActiveState") == "inactive")
+
+
+def test_up_leaves_the_terminals_scope_for_delegated_ones(systemd, boss):
+    terminal = systemd.open_terminal(systemd.adopt(boss))
+    tasks = at_work(boss)
+    scope = cgroup_of(boss.running("runner")).parent
+    [cat] = wait_until(lambda: [p for p in boss.processes() if p.name() == "cat"])
+
+    assert [systemd.show(scope.name, name) for name in ("Delegate", "OOMPolicy")] == [
+        "yes",
+        "continue",
+    ]
+    wait_until(lambda: cgroup_of(cat).parent == scope)
+    assert (scope / "cgroup.procs").read_text() == ""  # Or no controller could be handed down.
+    systemd("stop", terminal)  # As systemd does after an out-of-memory kill in it.
+    assert_untouched(boss, tasks)
+
+    boss("restart")
+    assert cgroup_of(boss.running("runner")).parent == scope
+    with replacing(boss, "runner"):
+        boss.crash("runner")
+    assert cgroup_of(boss.running("runner")).match("shiftboss-runner-*.scope/shiftboss.runner")
+    boss("wait", boss.shell("true"))
+    boss("down")
+    wait_until(lambda: not systemd("list-units", "--all", "--no-legend", "shiftboss*"))
+
+
+def test_from_a_log_in_session_it_takes_a_scope_only_if_the_user_lingers(systemd, boss):
+    systemd.adopt(boss)("up", "-d")
+    assert cgroup_of(boss.running("runner")) == cgroup_of(psutil.Process())
+    boss("down")
+
+    with contextlib.ExitStack() as stack:
+        LINGERING.mkdir()
+        stack.callback(shutil.rmtree, LINGERING)
+        (LINGERING / "root").touch()
+        boss("up", "-d")
+        assert cgroup_of(boss.running("server")).match("shiftboss-server-*.scope")
+        boss("down")
+
+        boss("up", "-d", env=boss.environment | {"XDG_RUNTIME_DIR": str(boss.work)})  # No manager.
+        assert cgroup_of(boss.running("runner")) == cgroup_of(psutil.Process())
+
+
+def test_the_service_takes_over_from_the_supervisor_of_up(systemd, boss):
+    unit = install(systemd.adopt(boss))
+    boss("down")
+    boss("up", "-d")
+    before = boss.endpoints
+
+    systemd("start", unit)
+
+    wait_until(lambda: boss.running("supervisor") == systemd.main_process(unit))
+    assert (boss.endpoints, systemd.show(unit, "NRestarts")) == (before, "0")

@@ -16,6 +16,9 @@ from pathlib import Path
 import httpx2
 import psutil
 
+from shiftboss_cli import processes
+from shiftboss_common import signals
+from shiftboss_common.home import Home
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 
 PROGRAM = Path(sys.executable).with_name("shiftboss")
@@ -116,11 +119,20 @@ class Instance:
             trust_env=False,
         )
 
+    def running(self, name):
+        """Return the identity of one of the home's processes, or None while it is down."""
+        return processes.holder_to_signal(Home(self.home), name)
+
+    def crash(self, name, number=signal.SIGKILL):
+        """Signal one of the home's processes, and wait until it has gone. It may be restarted."""
+        process = self.running(name)
+        assert process and signals.send(process, number), f"the {name} is not running"
+        wait_until(lambda: not process.is_running())
+
     def kill(self, name, number=signal.SIGKILL):
-        """Signal one of the home's processes, and wait until it has gone."""
-        process = psutil.Process(self.endpoints["pids"][name])
-        process.send_signal(number)
-        wait_until(lambda: is_gone(process))
+        """As `crash`, but the supervisor goes first, so it stays down until a command starts it."""
+        processes.stop_supervisor(Home(self.home))
+        self.crash(name, number)
 
     def serve(self, *names):
         """Start each part in a process of its own, and return once all of them serve."""
@@ -167,7 +179,7 @@ class Instance:
         self("down", "--force", status=None)
         for process in self._started:
             with process:  # Closes its pipes, if a test has not read them to their end.
-                process.kill()
+                signals.send(process, signal.SIGKILL)
 
 
 def is_gone(process):

@@ -12,7 +12,7 @@ from shiftboss_cli import processes
 from shiftboss_cli.client import Client, pages
 from shiftboss_cli.options import pass_client, subcommand, wants_json
 from shiftboss_cli.output import remark
-from shiftboss_cli.processes import END_RUNS_SIGNAL, PARTS, RUNNER, SERVER, holder
+from shiftboss_cli.processes import END_RUNS_SIGNAL, PARTS, RUNNER, SERVER, SUPERVISOR, holder
 from shiftboss_cli.tasks import tasks_named
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.text import listing
@@ -30,7 +30,7 @@ _GOING = (desktops_pb2.DESKTOP_STATE_STOPPING, desktops_pb2.DESKTOP_STATE_DELETI
 def command(client: Client, force: bool) -> None:
     """Stop Shiftboss. Queued tasks and open requests wait for the next `up`."""
     home = client.home
-    was_up = any(holder(home, name) for name in (RUNNER, SERVER, *PARTS))
+    was_up = any(holder(home, name) for name in (RUNNER, SERVER, *PARTS, SUPERVISOR))
     running = processes.running_tasks(home)
     # Another machine's server stays up, and so do the requests that it holds.
     asking = _asking(client) if was_up and not home.membership.exists() else []
@@ -55,6 +55,7 @@ def command(client: Client, force: bool) -> None:
         # started while the scheduler was up, it would have been handed queued tasks.
         processes.start_if_missing(home, RUNNER)
         processes.stop(home, RUNNER, END_RUNS_SIGNAL)
+    processes.stop_supervisor(home)  # Any process that started meanwhile has brought a new one.
     if home.endpoints.exists():
         processes.forget_the_dead(home)
 

@@ -2,6 +2,7 @@ import click
 
 from shiftboss_cli import joined
 from shiftboss_cli.client import Client
+from shiftboss_cli.container_init import fork_if_pid_1
 from shiftboss_cli.options import TEXT, pass_client, read_flag, subcommand
 from shiftboss_cli.output import remark
 from shiftboss_cli.processes import RUNNER, holder
@@ -24,6 +25,7 @@ def command(client: Client, invitation: str | None, detach: bool, name: str | No
     INVITATION comes from `shiftboss invite` on the server; a dash reads it from standard input.
     From then on `join` or `up` alone starts the runner, and `down` stops it. It only dials out.
     """
+    fork_if_pid_1()
     if invitation is not None:
         _enrol(client, invitation, name)
     elif name is not None:

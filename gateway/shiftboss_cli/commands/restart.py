@@ -12,10 +12,13 @@ from shiftboss_cli.options import pass_client, subcommand, wants_json
 from shiftboss_cli.output import remark
 from shiftboss_cli.processes import PARTS, RUNNER, SERVER, holder, label
 from shiftboss_cli.restarts import RESTART_SIGNAL, Order, Progress, Stage
+from shiftboss_cli.supervision import records
 from shiftboss_cli.tasks import tasks_named
+from shiftboss_common import signals
 from shiftboss_common.disks import disk_full, is_full
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.home import Home
+from shiftboss_common.process_identity import ProcessIdentity
 
 _HEARING_SECONDS = 30
 _POLL_SECONDS = 0.02
@@ -36,6 +39,8 @@ def command(client: Client, detach: bool, now: bool) -> None:
         raise FailedPrecondition(
             f"Shiftboss is not running in {home.path}; start it with `shiftboss up -d`."
         )
+    for name in running:  # If one is out of reach, none is restarted.
+        processes.holder_to_signal(home, name)
     if is_full(home.path):
         raise disk_full(home.path)
     in_task = _is_inside_a_task(home)
@@ -75,16 +80,18 @@ def _start_missing_parts(client: Client) -> list[str]:
 
 
 def _start(home: Home, name: str) -> str:
-    processes.start_if_missing(home, name)
+    processes.start_if_missing(home, name, records.arguments_of(home, name) or ())
     remark(f"Started the {label(name)}, which was not running.")
     return name
 
 
 def _restart(home: Home, name: str, order: Order, *, detach: bool) -> list[str]:
     """Return the tasks that it still waits for, which only with `detach` can be any."""
+    process = processes.holder_to_signal(home, name)
+    pid = process.pid if process else None
     order.give(home, name)
-    if pid := holder(home, name):
-        os.kill(pid, RESTART_SIGNAL)
+    if process:
+        signals.send(process, RESTART_SIGNAL)
     deadline, told = time.monotonic() + _HEARING_SECONDS, list[str]()
     while True:
         # In this order, since a process that fails says why before it goes.
@@ -146,6 +153,10 @@ def _is_inside_a_task(home: Home) -> bool:
         return True
     for begun in spools.glob(f"*/**/{BEGUN}"):
         with contextlib.suppress(OSError, ValueError):  # Its run has just ended.
-            if json.loads(begun.read_bytes())["pid"] in parents:
+            keeper = json.loads(begun.read_bytes())
+            identity = keeper.get("identity")  # A keeper of 0.1.0 recorded none.
+            if keeper["pid"] in parents and (
+                not identity or ProcessIdentity(*identity).is_running()
+            ):
                 return True
     return False

@@ -5,6 +5,7 @@ import sys
 import click
 
 from shiftboss_cli.client import Client
+from shiftboss_cli.container_init import fork_if_pid_1
 from shiftboss_cli.endpoints import Endpoints
 from shiftboss_cli.options import PORT, listen_option, pass_client, subcommand, wants_json
 from shiftboss_cli.output import remark
@@ -61,6 +62,7 @@ def command(
         from shiftboss_cli.wiring.pod import host_run
 
         sys.exit(0 if host_run(client.home) else _TERMINATED)
+    fork_if_pid_1()
     if name == GATEWAY and http_port is None:
         http_port = port
     flags = Flags(port, http_port, listen, owns_runner)

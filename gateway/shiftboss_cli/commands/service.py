@@ -49,6 +49,7 @@ def uninstall(client: Client) -> None:
     if installed := manager.path.exists():
         processes.stop_supervisor(home)
         manager.remove()
+        processes.start_supervisor(home)  # What goes on running is as after `up -d`.
     if wants_json():
         click.echo(json.dumps({"name": manager.name, "removed": installed}))
     elif not installed:
@@ -77,12 +78,16 @@ def _install(client: Client, manager: Manager, text: str) -> None:
     if not client.membership:
         check_standalone(home)
     manager.check()
-    processes.stop_supervisor(home)
     was_running = _is_running(home)
     manager.path.parent.mkdir(parents=True, exist_ok=True)
     write_private(manager.path, text.encode())
     Progress.forget(home, SUPERVISOR)
-    manager.start()
+    processes.stop_supervisor(home)
+    try:
+        manager.start()
+    except FailedPrecondition:
+        processes.start_supervisor(home)
+        raise
     if cause := _await_start(home):
         raise FailedPrecondition(
             f"{manager.name} is installed and keeps trying, but Shiftboss is not up. {cause}"

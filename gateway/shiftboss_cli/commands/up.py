@@ -2,13 +2,14 @@ import click
 
 from shiftboss_cli import joined, processes, startup
 from shiftboss_cli.client import Client
+from shiftboss_cli.container_init import fork_if_pid_1
 from shiftboss_cli.endpoints import Endpoints
 from shiftboss_cli.membership import check_standalone
 from shiftboss_cli.options import PORT, listen_option, pass_client, subcommand, wants_json
 from shiftboss_cli.output import remark, styled
 from shiftboss_cli.processes import RUNNER, SERVER, Flags, holder
 from shiftboss_cli.restarts import Order
-from shiftboss_common.errors import FailedPrecondition, ShiftbossError
+from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.remote import Remote
 
 
@@ -28,8 +29,10 @@ def command(
 ) -> None:
     """Start the server and this machine's runner, or whichever is missing.
 
-    On a machine that has joined another's server, it starts only the runner.
+    What runs in the background is restarted if it crashes. On a machine that has joined another's
+    server, it starts only the runner.
     """
+    fork_if_pid_1()
     home, as_json = client.home, wants_json()
     home.create()
     if (server := Remote.read(home.membership)) and listen is None:
@@ -44,7 +47,7 @@ def command(
             "The server is up already, and cannot change where it listens; run `shiftboss down`"
             " first."
         )
-    if not missing and holder(home, RUNNER):
+    if not missing and holder(home, RUNNER) and not processes.start_supervisor(home):
         startup.mention_absent(client)
         raise processes.already_running(home, SERVER if holder(home, SERVER) else RUNNER)
     if holder(home, SERVER) or not missing:
@@ -54,13 +57,13 @@ def command(
             processes.start_if_missing(home, part)
         _start_runner(client, as_json)
     elif detach:
-        processes.spawn(home, SERVER, Flags(port, http_port, listen).arguments())
-        try:
-            _start_runner(client, as_json)
-        except (ShiftbossError, OSError):
-            if not holder(home, RUNNER):
-                processes.stop(home, SERVER)
-            raise
+        arguments = Flags(port, http_port, listen).arguments()
+        with processes.undone_on_failure(home, SERVER):
+            if started := processes.start_if_missing(home, SERVER, arguments):
+                processes.start_if_missing(home, RUNNER)
+        if arguments and not started:  # The supervisor was quicker, and used the earlier flags.
+            raise processes.already_running(home, SERVER)
+        _start_runner(client, as_json)
     else:
         from shiftboss_cli.wiring.hosting import host
 

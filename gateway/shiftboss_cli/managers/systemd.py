@@ -1,19 +1,16 @@
 """A systemd user unit."""
 
 import contextlib
-import os
-import pwd
 import re
-from pathlib import Path
 
 import platformdirs
 
 from shiftboss_cli.managers.job import STOP_SECONDS, Job, Manager, call, service_name
 from shiftboss_cli.processes import command_line
+from shiftboss_cli.supervision.scopes import lingers
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
 
-_LINGERING = Path("/var/lib/systemd/linger")
 _UNIT = """\
 # Written by `shiftboss service install`. Keep your changes in `systemctl --user edit`.
 [Unit]
@@ -28,7 +25,8 @@ ExecReload={reload}
 Restart=on-failure
 RestartSec=1
 TimeoutStopSec={stop_seconds}
-# Commands, agents and desktops are in this unit's cgroup, and outlive its main process.
+# The server and the runner get scopes of their own, unless this unit has a limit on memory or CPU.
+# Then commands, agents and desktops are in its cgroup, and must outlive its main process.
 KillMode=process
 # A task that runs out of memory must not stop the unit.
 OOMPolicy=continue
@@ -80,9 +78,8 @@ class Systemd(Manager):
 
     def advice(self) -> list[str]:
         lines = [f"After `shiftboss down`, start it with `systemctl --user start {self.name}`."]
-        with contextlib.suppress(KeyError):
-            if (_LINGERING / pwd.getpwuid(os.getuid()).pw_name).exists():
-                return lines
+        if lingers():
+            return lines
         return [
             *lines,
             "When you log out, systemd ends it and its tasks. To keep it up, and start it at boot,"

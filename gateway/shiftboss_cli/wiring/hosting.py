@@ -1,12 +1,16 @@
 """Runs one named process of a home until it is signalled."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 
+from shiftboss_cli import processes
+from shiftboss_cli.endpoints import Endpoints
 from shiftboss_cli.membership import Standing, check_standalone
 from shiftboss_cli.output import remark
 from shiftboss_cli.processes import RUNNER, Flags, claim, forget_the_dead, stop_idle_runner
 from shiftboss_cli.restarts import RESTART_SIGNAL
+from shiftboss_cli.supervision import records
 from shiftboss_cli.wiring.config import load_config
 from shiftboss_cli.wiring.process import open_process
 from shiftboss_cli.wiring.restarting import Restart
@@ -29,6 +33,7 @@ def host(
     config = load_config(home)
     if name != RUNNER:
         check_standalone(home)
+    detached = processes.is_detached(home, name)
 
     async def main() -> Restart | None:
         async with open_process(home, config, name) as process:
@@ -43,6 +48,8 @@ def host(
                 serving = serve_parts(process, flags.port, flags.http_port, flags.listen)
                 loops = [restart.at_once]
             async with serving:
+                if detached:
+                    await asyncio.to_thread(_be_supervised, home, name, flags)
                 restart.note_serving()
                 await asyncio.to_thread(on_ready)
                 async with in_background(*loops):
@@ -52,6 +59,8 @@ def host(
         return restart if restarting else None
 
     with claim(home, name, lock) as held:
+        if not detached and lock is None:
+            records.remove(home, name)  # It is that of an earlier process in the background.
         try:
             restart = asyncio.run(main())
         except ExceptionGroup as group:
@@ -63,6 +72,13 @@ def host(
         if restart and (order := restart.order):
             Standing.forget(home)
             restart.become_new(order, held)
+
+
+def _be_supervised(home: Home, name: str, flags: Flags) -> None:
+    """The supervisor is started from here, so that it has this process's environment to pass on."""
+    records.write(home, name, flags.as_bound(name, Endpoints.read(home)).arguments())
+    with contextlib.suppress(OSError):  # A runner must start on a full disk too.
+        processes.start_supervisor(home)
 
 
 def _take_runner_along(home: Home) -> None:

@@ -1,4 +1,4 @@
-"""Tries the notification targets from the command line, as the scheduler would send to them."""
+"""Sends to the notification targets at once, as the scheduler would but with no outbox."""
 
 import asyncio
 import uuid
@@ -26,11 +26,24 @@ def send_tests(targets: Mapping[str, TargetSettings], dashboard: str) -> list[Tr
     return asyncio.run(send_all())
 
 
+def send_now(targets: Mapping[str, TargetSettings], notification: Notification) -> list[Trial]:
+    async def send_all() -> list[Trial]:
+        return await asyncio.gather(*(_try(*named, notification) for named in targets.items()))
+
+    return asyncio.run(send_all())
+
+
 async def _send_test(name: str, target: TargetSettings, dashboard: str) -> Trial:
     text = f"Notifications reach {name}."
     test = Notification(str(uuid.uuid4()), "test", datetime.now(UTC), "A test from Shiftboss", text)
-    test = test.linked(dashboard)
+    return await _try(name, target, test.linked(dashboard), show_errors=True)
+
+
+async def _try(
+    name: str, target: TargetSettings, notification: Notification, *, show_errors: bool = False
+) -> Trial:
     try:
-        return Trial(name, True, await send(target, test, USER_ENVIRONMENT, show_errors=True))
+        answer = await send(target, notification, USER_ENVIRONMENT, show_errors=show_errors)
+        return Trial(name, True, answer)
     except Undelivered as why:
         return Trial(name, False, str(why))

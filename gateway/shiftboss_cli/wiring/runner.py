@@ -6,6 +6,7 @@ from functools import partial
 
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.processes import END_RUNS_SIGNAL
+from shiftboss_cli.supervision import scopes
 from shiftboss_cli.wiring.histories import keep_up
 from shiftboss_cli.wiring.process import Process
 from shiftboss_cli.wiring.restarting import Restart
@@ -15,6 +16,7 @@ from shiftboss_load.capabilities import detect_capabilities
 from shiftboss_load.probes import usable_cores
 from shiftboss_load.sampler import Sampler
 from shiftboss_runner.contact import Contact, ServerClock
+from shiftboss_runner.keeper import cgroups
 from shiftboss_runner.runner import Runner, open_runner
 
 
@@ -22,6 +24,8 @@ from shiftboss_runner.runner import Runner, open_runner
 async def serve_runner(process: Process, restart: Restart) -> AsyncIterator[None]:
     config, contact = process.config, Contact()
     clock = ServerClock(contact)
+    if config.machine.cgroups:
+        scopes.delegate_memory(cgroups.own()["unified"])
     async with open_runner(
         process.home,
         config.machine,

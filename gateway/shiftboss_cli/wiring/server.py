@@ -17,6 +17,7 @@ from shiftboss.internal.metrics.v1.metrics_pb2 import Metric
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.endpoints import Endpoints
 from shiftboss_cli.processes import GATEWAY, SERVER, claim, unclaimed
+from shiftboss_cli.supervision import records
 from shiftboss_cli.wiring.config import dashboard_address
 from shiftboss_cli.wiring.process import Process
 from shiftboss_common.clock import SystemClock
@@ -48,6 +49,7 @@ async def serve_parts(
             parts = unclaimed(home, process.config.apart)
             for part in parts:
                 stack.enter_context(claim(home, part))
+                records.remove(home, part)  # If it ran apart before, it now goes with the server.
         http = ""
         loops: list[Loop] = []
         services, listener = [part for part in parts if part != GATEWAY], None

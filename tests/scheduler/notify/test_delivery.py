@@ -7,7 +7,9 @@ import sqlite3
 import pytest
 import structlog
 
-from shiftboss.access.v1.roles_pb2 import ROLE_SERVICE
+from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_SERVICE
+from shiftboss.internal.runner.v1.runner_pb2 import ReportCrashesRequest
+from shiftboss.internal.runner.v1.runner_pb2_grpc import RunnerServiceStub
 from shiftboss.load.v1 import load_pb2, load_pb2_grpc
 from shiftboss.scheduler.v1 import agents_pb2, agents_pb2_grpc, approval_pb2, scheduler_pb2
 from shiftboss_load.service import open_load
@@ -18,6 +20,7 @@ from shiftboss_scheduler.notify.settings import TargetSettings
 from shiftboss_scheduler.notify.start import Audience
 from shiftboss_scheduler.service import open_scheduler
 from shiftboss_scheduler.settings import SchedulerSettings
+from tests.scheduler.pooled import machine, passing, vanish
 from tests.support.checks import eventually
 
 NOTHING = dict.fromkeys(("succeeded", "failed", "cancelled", "needsInput", "paused", "waiting"), 0)
@@ -323,3 +326,41 @@ async def test_each_load_alert_is_told_once_even_one_from_a_time_down(night, rig
     payloads = await hook.got(3)
     assert [(p["title"], p["count"]) for p in payloads] == [("laptop is overloaded", 1)] * 3
     assert all(f"{size} MiB" in p["text"] for size, p in zip((2, 3, 4), payloads, strict=True))
+
+
+async def test_a_lost_machine_is_told_once_for_each_loss_and_one_asleep_never(
+    night, rig, hook, other_hook
+):
+    targets = {"web": {"url": hook.url}, "other": {"url": other_hook.url, "events": ["failed"]}}
+    await night.start(**targets)
+    await vanish(rig, await rig.join("air", sleeps=True), "air")
+
+    for losses in (1, 2):
+        await vanish(rig, await rig.join("mini"), "mini")
+        async with passing(rig.clock):
+            await night.heard(hook, losses)
+        assert (await machine(rig, "mini")).lost
+        await night.delivered()
+        await night.start(**targets)
+        rig.clock.advance(3600)
+        await night.quiet()
+
+    assert [(told["event"], told["title"], told["items"]) for told in hook.payloads] == 2 * [
+        (
+            "machine_lost",
+            "mini is lost",
+            [{"machine": "mini", "detail": "mini has been away for 10m."}],
+        )
+    ]
+    assert not other_hook.requests
+
+
+async def test_a_machines_report_of_crashes_is_told_as_one_short_line(night, rig, hook):
+    await night.start(web={"url": hook.url})
+    runners = RunnerServiceStub(rig.host.link("scheduler", ROLE_MACHINE, "mini").channel)
+
+    await runners.ReportCrashes(ReportCrashesRequest(detail="It\nfailed" + 9000 * "!"))
+
+    [told] = await night.heard(hook, 1)
+    assert (told["event"], told["title"]) == ("machine_crashing", "mini keeps crashing")
+    assert told["text"].startswith("It failed!") and len(told["text"]) <= 500

@@ -5,11 +5,13 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 import structlog
+from google.protobuf.empty_pb2 import Empty
 
 from shiftboss.internal.runner.v1.runner_pb2 import (
     ConnectRequest,
     ConnectResponse,
     Hello,
+    ReportCrashesRequest,
     RunReport,
 )
 from shiftboss.internal.runner.v1.runner_pb2_grpc import RunnerServiceServicer
@@ -62,6 +64,11 @@ class RunnersServicer(RunnerServiceServicer):
                         yield stamped(orders, current_caller(), self._signer)
         finally:
             self._dispatcher.wake()
+
+    async def ReportCrashes(self, request: ReportCrashesRequest, context: Context) -> Empty:
+        name = current_caller().subject
+        await self._dispatcher.note(lambda tx: members.report_crashes(tx, name, request.detail))
+        return Empty()
 
     def _check(self, caller: Caller, hello: Hello) -> None:
         name, known = caller.subject, self._pool.members.get(caller.subject)

@@ -9,6 +9,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.units import format_duration
 from shiftboss_scheduler.change import filing, lifecycle, moves, reports
 from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.notify import machine_notices
 from shiftboss_scheduler.pool import member_named, own_name
 from shiftboss_scheduler.store import hauls, lanes, machines, runs, tasks
 
@@ -60,14 +61,20 @@ def settle_absence(tx: Transaction, name: str) -> None:
     if name not in tx.members or tx.members[name].line:
         return
     sleeps = _sleeps(tx.members[name].machine)
-    if not sleeps:
-        _set(tx, name, lost=True)
     reason = f"{name} has been away for {format_duration(tx.policy.settings.lost_after)}."
+    if not (sleeps or tx.members[name].machine.lost):
+        _set(tx, name, lost=True)
+        machine_notices.queue(tx.db, machine_notices.lost(name, reason, tx.now))
     for run in runs.on_machine(tx.db, name):
         if not sleeps or tasks.get(tx.db, run.task_id).HasField("cancel_time"):
             reports.give_up(tx, run, reason, task_pb2.FAILURE_CODE_MACHINE_LOST)
     for task in _waiting_for(tx, name):
         moves.call_off(tx, task, f"The move is called off. {reason}")
+
+
+def report_crashes(tx: Transaction, name: str, detail: str) -> None:
+    if not tx.policy.restored:
+        machine_notices.queue(tx.db, machine_notices.crashing(name, "runner", detail, tx.now))
 
 
 def move(tx: Transaction, task: Task, machine: str, *, after_turn: bool) -> None:

@@ -146,8 +146,9 @@ class Notifier:
 
     async def _try(self, bundle: Bundle) -> bool:
         """Return False if it is to be tried again."""
+        wanted = [notice for notice in bundle.notices if notice.event in self._target.events]
         notices = await self._database.read(
-            lambda db: [notice for notice in bundle.notices if sources.still_stands(db, notice)]
+            lambda db: [notice for notice in wanted if sources.still_stands(db, notice)]
         )
         try:
             if notices:

@@ -14,6 +14,7 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import TYPE_CHECKING
 
+from shiftboss_common import signals
 from shiftboss_common.home import TOKEN_VARIABLES
 from shiftboss_common.units import format_duration
 from shiftboss_scheduler.notify.settings import TargetSettings
@@ -143,8 +144,7 @@ async def _run(
             status = await process.wait()
     finally:
         if process.returncode is None:
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
+            signals.send_to_group(process.pid, signal.SIGKILL)
             await process.wait()
     if status:
         how = f"exited with {status}" if status > 0 else f"was ended by signal {-status}"

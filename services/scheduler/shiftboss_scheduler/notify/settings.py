@@ -9,7 +9,15 @@ from pydantic import Field, field_validator, model_validator
 
 from shiftboss_common.settings import Duration, Section
 
-Event = Literal["needs_input", "failed", "finished", "queue_empty", "load_alert"]
+Event = Literal[
+    "needs_input",
+    "failed",
+    "finished",
+    "queue_empty",
+    "load_alert",
+    "machine_lost",
+    "machine_crashing",
+]
 Format = Literal["json", "text", "slack"]
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")

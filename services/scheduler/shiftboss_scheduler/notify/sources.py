@@ -21,7 +21,7 @@ from shiftboss_common.times import from_timestamp
 from shiftboss_scheduler.notify import idle
 from shiftboss_scheduler.notify.outbox import Notice
 from shiftboss_scheduler.notify.targets import Progress
-from shiftboss_scheduler.store import accounts, events, tasks
+from shiftboss_scheduler.store import accounts, events, machines, tasks
 from shiftboss_scheduler.store.tables import EVENTS
 
 _log = structlog.get_logger()
@@ -82,7 +82,10 @@ def of_alert(alert: Alert) -> Notice:
 
 
 def still_stands(db: Connection, notice: Notice) -> bool:
-    """Return False for a request that has its answer, and for a log-in that works again."""
+    """Return False for a request that has its answer, and for a log-in or machine that is back."""
+    if notice.event == "machine_lost":
+        machine = machines.find(db, notice.facts["machine"])
+        return bool(machine and machine.lost)
     match notice.facts:
         case {"taskId": id, "approvalId": approval}:
             return bool(tasks.get(db, id).pending_approval.id == approval)

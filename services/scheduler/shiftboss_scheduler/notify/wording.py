@@ -22,6 +22,8 @@ _TITLES = {
     "failed": ("Task {taskId} failed", "{count:,} tasks failed"),
     "finished": ("Task {taskId} finished", "{count:,} tasks finished"),
     "load_alert": ("{machine} is overloaded", "{count:,} load alerts"),
+    "machine_lost": ("{machine} is lost", "{count:,} machines are lost"),
+    "machine_crashing": ("{machine} keeps crashing", "{count:,} machines keep crashing"),
 }
 _ENDED = ("succeeded", "failed", "cancelled")
 _TALLY = {
@@ -108,6 +110,8 @@ def _alone(event: str, item: Mapping[str, Any]) -> tuple[str, list[str]]:
 
 
 def _in_brief(item: Mapping[str, Any]) -> str:
+    if "process" in item:
+        return f"{item['machine']}: {item['detail']}"
     if "taskId" not in item:
         return str(item["detail"])
     task = f"Task {item['taskId']}"

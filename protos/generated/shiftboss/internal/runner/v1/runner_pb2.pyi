@@ -120,6 +120,28 @@ RUN_STATE_CONFLICTED: RunState.ValueType  # 10
 Global___RunState: _TypeAlias = RunState  # noqa: Y015
 
 @_typing.final
+class ReportCrashesRequest(_message.Message):
+    """The request of ReportCrashes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DETAIL_FIELD_NUMBER: _builtins.int
+    detail: _builtins.str
+    """What happened, for a person. It is cut to 500 characters."""
+    def __init__(
+        self,
+        *,
+        detail: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportCrashesRequest: _TypeAlias = ReportCrashesRequest  # noqa: Y015
+
+@_typing.final
 class ConnectRequest(_message.Message):
     """What a runner says."""
 

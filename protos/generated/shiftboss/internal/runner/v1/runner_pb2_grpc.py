@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from shiftboss.internal.runner.v1 import runner_pb2 as shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -40,6 +41,11 @@ class RunnerServiceStub:
                 request_serializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ConnectRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ConnectResponse.FromString,
                 _registered_method=True)
+        self.ReportCrashes = channel.unary_unary(
+                '/shiftboss.internal.runner.v1.RunnerService/ReportCrashes',
+                request_serializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ReportCrashesRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
 
 
 class RunnerServiceServicer:
@@ -54,6 +60,14 @@ class RunnerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReportCrashes(self, request, context):
+        """Notifies the user that the runner of the machine that the token names keeps crashing.
+        The machine's supervisor calls it, since the runner may be unable to start.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RunnerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -61,6 +75,11 @@ def add_RunnerServiceServicer_to_server(servicer, server):
                     servicer.Connect,
                     request_deserializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ConnectRequest.FromString,
                     response_serializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ConnectResponse.SerializeToString,
+            ),
+            'ReportCrashes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportCrashes,
+                    request_deserializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ReportCrashesRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -91,6 +110,33 @@ class RunnerService:
             '/shiftboss.internal.runner.v1.RunnerService/Connect',
             shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ConnectRequest.SerializeToString,
             shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ConnectResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportCrashes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.internal.runner.v1.RunnerService/ReportCrashes',
+            shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ReportCrashesRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

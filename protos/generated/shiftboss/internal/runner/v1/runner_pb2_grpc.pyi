@@ -4,6 +4,7 @@ isort:skip_file
 Internal: this package changes between releases without notice."""
 
 from collections import abc as _abc
+from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
 from shiftboss.internal.runner.v1 import runner_pb2 as _runner_pb2
 import abc as _abc_1
@@ -37,6 +38,10 @@ class RunnerServiceStub:
     """Carries orders one way and reports the other, for the machine that the token names.
     Both state how things are, so either side may repeat itself after a reconnect.
     """
+    ReportCrashes: _grpc.UnaryUnaryMultiCallable[_runner_pb2.ReportCrashesRequest, _empty_pb2.Empty]
+    """Notifies the user that the runner of the machine that the token names keeps crashing.
+    The machine's supervisor calls it, since the runner may be unable to start.
+    """
 
 @_typing.type_check_only
 class RunnerServiceAsyncStub(RunnerServiceStub):
@@ -46,6 +51,10 @@ class RunnerServiceAsyncStub(RunnerServiceStub):
     Connect: _aio.StreamStreamMultiCallable[_runner_pb2.ConnectRequest, _runner_pb2.ConnectResponse]  # type: ignore[assignment]
     """Carries orders one way and reports the other, for the machine that the token names.
     Both state how things are, so either side may repeat itself after a reconnect.
+    """
+    ReportCrashes: _aio.UnaryUnaryMultiCallable[_runner_pb2.ReportCrashesRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Notifies the user that the runner of the machine that the token names keeps crashing.
+    The machine's supervisor calls it, since the runner may be unable to start.
     """
 
 class RunnerServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -59,6 +68,16 @@ class RunnerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_runner_pb2.ConnectResponse], _abc.AsyncIterator[_runner_pb2.ConnectResponse]]:
         """Carries orders one way and reports the other, for the machine that the token names.
         Both state how things are, so either side may repeat itself after a reconnect.
+        """
+
+    @_abc_1.abstractmethod
+    def ReportCrashes(
+        self,
+        request: _runner_pb2.ReportCrashesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Notifies the user that the runner of the machine that the token names keeps crashing.
+        The machine's supervisor calls it, since the runner may be unable to start.
         """
 
 def add_RunnerServiceServicer_to_server(servicer: RunnerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
