@@ -26,6 +26,7 @@ from shiftboss_common.guard import Guard
 from shiftboss_common.home import Home
 from shiftboss_common.links import Link
 from shiftboss_common.loops import Loop, in_background
+from shiftboss_common.restored_tokens import REVOCATIONS
 from shiftboss_common.revocations import RevocationFollower
 from shiftboss_common.serving import Service, serve
 from shiftboss_common.tokens import Caller
@@ -74,7 +75,7 @@ async def _serve_grpc(
     listener: "Listener | None",
 ) -> list[Loop]:
     guard = Guard(process.signer)
-    last_list = process.home.folder("revoked") / process.name
+    last_list = process.home.folder(REVOCATIONS) / process.name
     revocations = RevocationFollower(guard, process.link("access", _SERVICE_CALLER), last_list)
     services = [
         replace(await stack.enter_async_context(_open(process, name, listener)), name=name)
