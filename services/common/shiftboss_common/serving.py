@@ -8,7 +8,6 @@ from typing import Any
 import grpc
 from google.protobuf.descriptor import FileDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from shiftboss.internal.metrics.v1 import metrics_pb2_grpc
 from shiftboss.internal.metrics.v1.metrics_pb2 import ListMetricsRequest, ListMetricsResponse
@@ -19,6 +18,7 @@ from shiftboss_common.interceptor import CallInterceptor, Context
 from shiftboss_common.links import MAX_MESSAGE_BYTES
 from shiftboss_common.loops import Loop
 from shiftboss_common.metrics import Measure
+from shiftboss_common.reflection import enable_reflection
 from shiftboss_common.remote import KEEPALIVE_OPTIONS
 from shiftboss_common.wardens import Warden
 
@@ -100,9 +100,7 @@ async def serve(
     for name in names:
         await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
     public = [name for name in names if ".internal." not in name]
-    reflection.enable_server_reflection(
-        [*public, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-    )
+    enable_reflection([*public, health.SERVICE_NAME], server)
 
     try:
         port = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
