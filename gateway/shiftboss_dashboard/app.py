@@ -35,7 +35,7 @@ _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
-    "img-src 'self' data:",  # noVNC draws through data: addresses.
+    "img-src 'self' data: blob:",  # noVNC draws through data:, and thumbnails are blobs.
     "connect-src 'self'",
     "form-action 'self'",
     "base-uri 'none'",

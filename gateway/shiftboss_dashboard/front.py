@@ -9,7 +9,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shiftboss_common.clock import Clock
 from shiftboss_common.links import Link
-from shiftboss_dashboard.site import Site, cookie_name
+from shiftboss_dashboard.old_cookies import deleting_old_cookies
+from shiftboss_dashboard.site import Site
 
 _API_PATHS = ("/v1/", "/healthz", "/metrics", "/openapi.json")
 
@@ -31,13 +32,10 @@ class Front:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = HTTPConnection(scope)
+        send = deleting_old_cookies(request, send)
         if refusal := self.site.refusal(request):
             await refusal.response()(scope, receive, send)
             return
-        token = request.cookies.get(cookie_name(request))
-        if token and "authorization" not in request.headers:
-            header = (b"authorization", f"Bearer {token}".encode(errors="replace"))
-            scope = {**scope, "headers": [*scope["headers"], header]}
         is_page = scope["type"] == "http" and not scope["path"].startswith(_API_PATHS)
         await (self._pages if is_page else self.api)(scope, receive, send)
 

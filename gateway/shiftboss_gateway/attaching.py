@@ -14,10 +14,11 @@ from shiftboss_common.links import Link
 from shiftboss_common.loops import in_background
 from shiftboss_gateway.calls import explained
 from shiftboss_gateway.failures import Failure, from_error
-from shiftboss_gateway.proxy import authorization_of
+from shiftboss_gateway.proxy import authorization_of, bearer
 
 _SERVICE = "desktops"
 _SUBPROTOCOL = "binary"
+_TOKEN_PREFIX = "bearer."
 _PIECE_BYTES = 64 << 10
 _MAX_REASON_BYTES = 123  # RFC 6455, 5.5.
 _FIRST_OWN_CODE = 4000
@@ -46,7 +47,7 @@ async def attach(link_to: Callable[[str], Link], socket: WebSocket) -> None:
 
 
 async def _carry(link: Link, socket: WebSocket) -> None:
-    metadata = (("authorization", authorization_of(socket)),)
+    metadata = (("authorization", _authorization(socket)),)
     call = desktops_pb2_grpc.DesktopServiceStub(link.channel).AttachDesktop(metadata=metadata)
     try:
         async with in_background(lambda: _pass_on(socket, call)):
@@ -59,6 +60,14 @@ async def _carry(link: Link, socket: WebSocket) -> None:
                 await socket.send_bytes(reply.data)
     finally:
         call.cancel()
+
+
+def _authorization(socket: WebSocket) -> str:
+    """A browser can set no header here, so it offers its token as a subprotocol."""
+    for offered in socket.scope.get("subprotocols", ()):
+        if offered.startswith(_TOKEN_PREFIX):
+            return bearer(offered.removeprefix(_TOKEN_PREFIX))
+    return authorization_of(socket)
 
 
 async def _pass_on(socket: WebSocket, call: _Call) -> None:

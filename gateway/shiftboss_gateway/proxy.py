@@ -72,7 +72,12 @@ class Proxy:
 def authorization_of(request: HTTPConnection) -> str:
     """Return the header to pass on. Whether its token is good is for the service to say."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not token:
+    return bearer(token if scheme.lower() == "bearer" else "")
+
+
+def bearer(token: str) -> str:
+    """Return the header for a token, unless gRPC could not carry it."""
+    if not token:
         raise Unauthenticated(
             "This request needs a token; send `Authorization: Bearer TOKEN`, with the token from"
             " the `token` file in the server's home.",

@@ -1,6 +1,8 @@
 """Who gets in, and what bad requests get, with no browser."""
 
 import asyncio
+import html
+import re
 from urllib.parse import parse_qs, urlsplit
 
 import httpx2
@@ -35,8 +37,15 @@ def stranger(crew):
 
 @pytest.fixture
 def owner(crew, stranger):
-    stranger.get("/login", params={"code": code(crew)})
+    log_in(stranger, code=code(crew))
     return stranger
+
+
+def log_in(http, **form):
+    """Do as the log-in page's script does."""
+    answer = http.post("/login", data=form).raise_for_status()
+    http.headers["authorization"] = f"Bearer {answer.json()['token']}"
+    return answer
 
 
 def code(crew, role="ROLE_OWNER"):
@@ -60,32 +69,51 @@ def test_a_page_takes_a_bearer_token_and_asks_others_to_log_in(crew, stranger, p
 def test_a_link_works_once_and_is_good_for_nothing_else(crew, stranger):
     once = code(crew)
     assert stranger.get("/v1/tasks", headers={"authorization": f"Bearer {once}"}).is_client_error
-    assert stranger.head("/login", params={"code": once}).status_code == 200  # A link's preview.
+    for preview in (stranger.head, stranger.get):  # As a chat app does with a link.
+        assert preview("/login", params={"code": once}).status_code == 200
 
-    cookie = stranger.get("/login", params={"code": once}).headers["set-cookie"]
+    answer = log_in(stranger, code=once)
 
-    assert all(flag in cookie for flag in ("HttpOnly", "SameSite=lax", "Max-Age=34560000"))
+    assert (answer.headers["cache-control"], "set-cookie" in answer.headers) == ("no-store", False)
+    again = stranger.post("/login", data={"code": once})
+    assert (again.status_code, "used already" in again.text) == (401, True)
     assert stranger.get("/v1/tasks").status_code == 200
-    stranger.cookies.clear()
-    again = stranger.get("/login", params={"code": once}, headers=HTML)
-    assert (again.status_code, "set-cookie" in again.headers) == (401, False)
-    assert "used already" in again.text and "<code>shiftboss open</code>" in again.text
 
 
 @pytest.mark.parametrize("role", ["ROLE_OWNER", "ROLE_VIEWER"])
 def test_logging_out_revokes_a_device_but_not_a_pasted_token(crew, stranger, role):
-    stranger.get("/login", params={"code": code(crew, role)})
-    [token] = stranger.cookies.values()
+    log_in(stranger, code=code(crew, role))
     assert stranger.get("/logout").status_code == 405
-    stranger.post("/logout")
-    assert not stranger.cookies
-    wait_until(lambda: stranger.get("/", headers={"authorization": f"Bearer {token}"}).is_error)
+    assert stranger.post("/logout").status_code == 204
+    wait_until(lambda: stranger.get("/").is_error)
 
     pasted = crew.call("POST", "/v1/tokens", role=role, title="script")
     assert stranger.post("/login", data={"token": "wrong"}).status_code == 401
-    assert stranger.post("/login", data={"token": pasted["secret"]}).status_code == 303
+    assert not log_in(stranger, token=pasted["secret"]).cookies
     stranger.post("/logout")
     assert "revokeTime" not in crew.call("GET", "/v1/tokens")["tokens"][-1]
+
+
+@pytest.mark.parametrize("path", [*PAGES, "/v1/tasks", "/metrics", "/desktops/1/thumbnail"])
+def test_a_cookie_lets_nobody_in_and_is_deleted(crew, stranger, path):
+    own = crew.boss.endpoints["http"]
+    names = [f"shiftboss-{urlsplit(own).port}", "shiftboss"]
+    cookie = "; ".join(f"{name}={crew.boss.token}" for name in [*names, "shiftboss-theme"])
+    headers = {"cookie": cookie, "origin": own, "sec-fetch-site": "same-origin"}
+
+    for accept in (HTML, EVENTS, {**HTML, "shiftboss-loader": "1"}):
+        answer = stranger.get(path, headers=headers | accept)
+
+        assert answer.status_code == 401
+        assert answer.headers.get_list("set-cookie") == [f"{n}=; Max-Age=0; Path=/" for n in names]
+
+
+def test_a_navigation_gets_the_same_empty_loader_at_every_address(stranger):
+    headers = {**HTML, "sec-fetch-mode": "navigate"}
+
+    answers = [stranger.get(path, headers=headers) for path in (*PAGES, "/tasks/999")]
+
+    assert {(answer.status_code, answer.text) for answer in answers} == {(200, answers[0].text)}
 
 
 @pytest.mark.parametrize(
@@ -101,7 +129,7 @@ def test_logging_out_revokes_a_device_but_not_a_pasted_token(crew, stranger, rol
 )
 def test_next_cannot_leave_the_site(crew, stranger, goal, reached):
     answer = stranger.get("/login", params={"code": code(crew), "next": goal})
-    assert answer.headers["location"] == reached
+    assert html.unescape(re.search('data-next="(.*?)"', answer.text)[1]) == reached
 
 
 @pytest.mark.parametrize(
@@ -120,7 +148,7 @@ def test_next_cannot_leave_the_site(crew, stranger, goal, reached):
     ],
     ids=str,
 )
-def test_another_site_is_refused_even_with_the_cookie(crew, owner, headers, reason):
+def test_another_site_is_refused_even_with_a_token(crew, owner, headers, reason):
     for answer in (
         owner.get("/", headers=headers),
         owner.post("/v1/tasks/1:archive", headers=headers),
@@ -156,12 +184,12 @@ def test_a_web_socket_is_only_for_this_sites_pages(crew, origin, answer):
 
 
 @pytest.mark.parametrize("proxied", [{"host": "boss.example"}, {"x-forwarded-proto": "https"}])
-def test_behind_a_proxy_the_public_name_is_known_and_the_cookie_secure(crew, stranger, proxied):
-    cookie = stranger.get(f"/login?code={code(crew)}", headers=proxied).headers["set-cookie"]
+def test_behind_a_proxy_the_public_name_is_known(crew, stranger, proxied):
+    stranger.headers.update({**proxied, "origin": PUBLIC})
 
-    assert "Secure" in cookie
-    headers = {**proxied, "origin": PUBLIC, "cookie": cookie.partition(";")[0]}
-    assert stranger.get("/v1/tasks", headers=headers).status_code == 200
+    log_in(stranger, code=code(crew))
+
+    assert stranger.get("/v1/tasks").status_code == 200
 
 
 def test_no_address_is_an_internal_error(owner):
@@ -214,7 +242,8 @@ def test_open_prints_a_viewers_link_to_a_task_at_the_public_name(crew, stranger)
     assert (link.scheme, link.netloc) == ("https", "boss.example")
     assert parse_qs(link.query)["next"] == ["/tasks/1"]
     assert done.stderr.count("█") > 100
-    page = stranger.get(f"{link.path}?{link.query}", follow_redirects=True)
+    log_in(stranger, code=parse_qs(link.query)["code"][0])
+    page = stranger.get("/tasks/1")
     assert "Read only" in page.text and "data-call" not in page.text
     assert stranger.post("/v1/tasks/1:archive").status_code == 403
     assert stranger.post("/v1/loginCodes").status_code == 403

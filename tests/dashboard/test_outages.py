@@ -51,7 +51,8 @@ def test_a_service_that_is_down_is_named_and_the_rest_works(boss, visitors):
     expect(overview.locator(f"#row-{id}")).to_be_visible()
     expect(page.locator("#outage")).to_contain_text("The chat service")
     expect(page.locator("#task-head .state")).to_have_text("Succeeded")
-    assert "The chat service" in page.request.get("/search").text()
+    with boss.http() as http:
+        assert "The chat service" in http.get("/search").text
 
     boss.serve("chat", "load")
 

@@ -56,7 +56,7 @@ def test_a_rule_is_added_changed_and_removed_with_a_passkey(boss, visitors):
     expect(shown).to_have_text(["Ask twice."])
     assert not scrolls_sideways(onlooker)
 
-    page.context.clear_cookies()
+    page.evaluate("localStorage.clear()")
     removing = boss.background("rule", "rm", "1", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     page.goto(removing.stdout.readline().strip())
     expect(page.get_by_role("heading", level=1)).to_have_text("Remove rule 1 in workspace default?")

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.slow
 TYPE_ANYWAY = """async ([id, line]) => {
     const { default: RFB } = await import("/novnc/core/rfb.js");
     const url = `ws://${location.host}/v1/desktops/${id}:attach`;
-    const session = new RFB(document.createElement("div"), url);
+    const wsProtocols = ["binary", `bearer.${localStorage.token}`];
+    const session = new RFB(document.createElement("div"), url, { wsProtocols });
     await new Promise((done) => session.addEventListener("connect", done));
     for (const character of line) session.sendKey(character.codePointAt(0));
     session.sendKey(0xff0d);

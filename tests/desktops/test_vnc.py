@@ -148,6 +148,17 @@ async def test_a_socket_closes_with_the_reason(host, rig, desktop, gateway):
     assert (code, "The desktop closed the connection" in reason) == (4503, True)
 
 
+async def test_a_browser_offers_its_token_as_a_subprotocol(host, desktop, gateway):
+    offered = ["binary", f"bearer.{host.token()}"]
+    async with websocket(gateway, PATH, subprotocols=offered) as socket:
+        assert socket.answer.subprotocol == "binary"
+        assert await Reader(socket.chunks()).read(4) == b"RFB "
+
+    for token in ("", "a.b.c", "a" * 5000):
+        async with websocket(gateway, PATH, subprotocols=["binary", f"bearer.{token}"]) as socket:
+            assert (await socket.closed())[0] == 4401
+
+
 async def test_a_socket_to_nowhere_is_refused(host, gateway):
     async with websocket(gateway, "/v1/tasks", host.token()) as socket:
         assert socket.answer.status_code == 404

@@ -1,11 +1,12 @@
 import json
 import signal
 import subprocess
-import urllib.request
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from shiftboss_common import signals
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 from tests.support.instance import Instance
 
@@ -53,10 +54,10 @@ def test_the_demo_really_runs_and_leaves_nothing(boss, tmp_path):
         demo.home, demo.environment["SHIFTBOSS_HOME"] = Path(told["home"]), told["home"]
         project = demo.home.with_name("ledger")
 
-        browser = urllib.request.build_opener(
-            urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor
-        )
-        assert browser.open(told["link"]).status == 200
+        with demo.http() as http:
+            code = parse_qs(urlsplit(told["link"]).query)["code"][0]
+            assert told["link"].startswith(f"{demo.endpoints['http']}/login?")
+            assert http.post("/login", data={"code": code}).status_code == 200
         wait_until(lambda: standings(demo) == MORNING)  # The first is merged, and so archived.
         assert demo.json("load")["readings"]
         assert all(demo.task(id)["checkResult"]["passed"] for id in (3, 4))
@@ -75,7 +76,7 @@ def test_the_demo_really_runs_and_leaves_nothing(boss, tmp_path):
         assert not (project / "legacy").exists()
         assert "Traceback" not in demo.logs()
     finally:
-        process.send_signal(signal.SIGINT)
+        signals.send(process, signal.SIGINT)
         status = process.wait(PATIENCE_SECONDS)
 
     assert status == 0

@@ -5,6 +5,7 @@ Playwright holds the thread's event loop, so a file that uses it can have no asy
 
 import contextlib
 import shutil
+from urllib.parse import urlencode, urlsplit
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -50,8 +51,8 @@ class Visitors:
             role = "ROLE_VIEWER" if viewer else "ROLE_OWNER"
             code = http.post("/v1/loginCodes", json={"role": role}).json()["code"]
         page = self.stranger(boss, **options)
-        page.request.get(f"/login?code={code}", max_redirects=0)
-        page.goto(path)
+        page.goto(f"/login?{urlencode({'code': code, 'next': path})}", wait_until="commit")
+        page.wait_for_url(lambda url: urlsplit(url).path != "/login")
         return page
 
     def stranger(self, boss, **options):
@@ -64,7 +65,7 @@ class Visitors:
         # Chromium reports a breach of the content security policy as an error on the console.
         context.on("console", lambda said: said.type == "error" and complain(said.text))
         context.on("weberror", lambda thrown: complain(f"Uncaught: {thrown.error.stack}"))
-        own = (f"{address}/", "data:")
+        own = (f"{address}/", "data:", "blob:")
         context.on("request", lambda sent: sent.url.startswith(own) or complain(f"To {sent.url}"))
         context.on("dialog", lambda asked: _answer(asked, complain))
         return context.new_page()

@@ -1,10 +1,10 @@
-"""Logging in and out."""
+"""Logging in and out. The browser keeps the token in its own storage: see static/token.js."""
 
 import contextlib
 import re
-from urllib.parse import parse_qs
+from urllib.parse import parse_qsl
 
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 
 from shiftboss.access.v1.access_pb2 import (
     ListTokensRequest,
@@ -16,6 +16,7 @@ from shiftboss_common.errors import Unauthenticated
 from shiftboss_dashboard.services import Services, every
 from shiftboss_dashboard.visit import Visit
 from shiftboss_gateway.failures import Failure, too_large, wrong_method
+from shiftboss_gateway.responses import json_line, json_response
 
 _MAX_FORM_BYTES = 16 << 10
 _TOKEN = re.compile(r"[\w.-]{1,4000}", re.ASCII)
@@ -26,39 +27,43 @@ _BROWSERS |= {"Chrome": "Chrome", "Safari": "Safari"}
 _SYSTEMS = ("iPhone", "iPad", "Android", "Windows", "Mac", "Linux")
 
 
-def ask(visit: Visit, failure: Failure | None = None) -> Response:
-    """Return the page that says how to log in."""
-    url = visit.request.url
-    goal = visit.text("next") if url.path == "/login" else f"{url.path}?{url.query}".rstrip("?")
-    problem = "" if failure is None or failure.info.reason == "TOKEN_MISSING" else str(failure)
-    return visit.page("login", {"problem": problem, "goal": goal}, 401 if failure else 200)
+def ask(visit: Visit, failure: Failure) -> Response:
+    """Answer a request for a page that came with no good token."""
+    headers = visit.request.headers
+    missing = failure.info.reason == "TOKEN_MISSING"
+    if missing and "shiftboss-loader" not in headers:  # The loader has not tried yet.
+        # Every page load begins so, and a browser would log each 401 as an error.
+        return visit.page("loader", {}, 200 if headers.get("sec-fetch-mode") == "navigate" else 401)
+    problem = "" if missing else str(failure)
+    return visit.page("login", {"problem": problem, "code": "", "goal": ""}, 401)
 
 
 async def enter(visit: Visit) -> Response:
-    """Take the code in a link, or a token that was pasted into the form."""
+    """Show the log-in page, whose script posts a link's code or a pasted token."""
     if visit.request.method == "POST":
-        token = await _pasted_token(visit)
-        await _services_of(visit, token).machines.ListMachines(ListMachinesRequest(page_size=1))
-    elif visit.request.method == "GET" and (code := visit.text("code")):
-        title = _device_name(visit.request.headers.get("user-agent", ""))
-        access = _services_of(visit, code).access
-        token = (await access.RedeemLoginCode(RedeemLoginCodeRequest(title=title))).secret
-        await _revoke_device(visit)  # The new cookie takes the place of the one that it had.
-    else:
-        return ask(visit)
-    goal = visit.text("next")
-    response = RedirectResponse(goal if _OWN_PATH.fullmatch(goal) else "/", 303)
-    visit.front.site.remember(token, visit.request, response)
-    return response
+        return json_response(json_line({"token": await _token_for(visit)}))
+    goal = visit.text("next") if _OWN_PATH.fullmatch(visit.text("next")) else "/"
+    return visit.page("login", {"problem": "", "code": visit.text("code"), "goal": goal})
 
 
 async def leave(visit: Visit) -> Response:
     if visit.request.method != "POST":
         raise wrong_method(visit.request.method, "/logout", ["POST"])
     await _revoke_device(visit)
-    response = RedirectResponse("/login", 303)
-    visit.front.site.remember("", visit.request, response)
-    return response
+    return Response(status_code=204)
+
+
+async def _token_for(visit: Visit) -> str:
+    form = await _form(visit)
+    if "code" not in form:
+        token = form.get("token", "")
+        await _services_of(visit, token).machines.ListMachines(ListMachinesRequest(page_size=1))
+        return token
+    title = _device_name(visit.request.headers.get("user-agent", ""))
+    access = _services_of(visit, form["code"]).access
+    device = await access.RedeemLoginCode(RedeemLoginCodeRequest(title=title))
+    await _revoke_device(visit)  # The new token takes the place of the one that the browser had.
+    return str(device.secret)
 
 
 async def _revoke_device(visit: Visit) -> None:
@@ -74,12 +79,12 @@ async def _revoke_device(visit: Visit) -> None:
         await access.RevokeToken(RevokeTokenRequest(id=id))
 
 
-async def _pasted_token(visit: Visit) -> str:
+async def _form(visit: Visit) -> dict[str, str]:
     body = b""
     async for chunk in visit.request.stream():
         if len(body := body + chunk) > _MAX_FORM_BYTES:
             raise too_large()
-    return "".join(parse_qs(body.decode(errors="replace")).get("token", [])).strip()
+    return {name: value.strip() for name, value in parse_qsl(body.decode(errors="replace"))}
 
 
 def _services_of(visit: Visit, token: str) -> Services:

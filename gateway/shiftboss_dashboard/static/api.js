@@ -1,5 +1,7 @@
 // Requests to the server, and streams from it that come back by themselves.
 
+import { authorization } from "./token.js";
+
 const SILENCE_MS = 40_000; // The server says something every 15 s.
 const LONGEST_RETRY_MS = 5_000;
 
@@ -16,8 +18,9 @@ export function address(path, query) {
   return `${path}?${new URLSearchParams(given)}`;
 }
 
-async function send(url, options) {
-  const response = await fetch(url, options).catch(() => {
+export async function send(url, options = {}) {
+  const headers = { ...authorization(), ...options.headers };
+  const response = await fetch(url, { ...options, headers }).catch(() => {
     throw new Refusal({ message: "Shiftboss cannot be reached. Try again when it is back." });
   });
   if (response.ok) return response;

@@ -1,6 +1,7 @@
 // A desktop's live screen. It only watches until the person takes over.
 
 import RFB from "/novnc/core/rfb.js";
+import { storedToken } from "./token.js";
 
 const RETRY_MS = 1500;
 const RETURN_KEYSYM = 0xff0d;
@@ -29,7 +30,8 @@ function show() {
 
 function connect() {
   if (!session && isRunning()) {
-    session = new RFB(screen, `${location.origin.replace("http", "ws")}/v1/desktops/${screen.dataset.id}:attach`);
+    const url = `${location.origin.replace("http", "ws")}/v1/desktops/${screen.dataset.id}:attach`;
+    session = new RFB(screen, url, { wsProtocols: ["binary", `bearer.${storedToken()}`] });
     Object.assign(session, { scaleViewport: true, background: "transparent" });
     session.addEventListener("connect", () => {
       connected = true;

@@ -1,9 +1,28 @@
-// Takes each running desktop's picture anew every few seconds.
+// Takes each running desktop's picture anew every few seconds. An <img> cannot send the token, so
+// the picture is fetched here.
+
+import { send } from "./api.js";
 
 const EVERY_MS = 4000;
+const loading = new WeakSet();
 
-setInterval(() => {
-  for (const image of document.querySelectorAll(".thumbnail img")) {
-    if (!document.hidden && image.complete) image.src = `${new URL(image.src).pathname}?at=${Date.now()}`;
+async function load(image) {
+  if (document.hidden || loading.has(image)) return;
+  loading.add(image);
+  try {
+    const picture = await (await send(image.dataset.src)).blob();
+    image.src = URL.createObjectURL(picture);
+    await image.decode();
+  } catch {
+    // The desktop has stopped or the server is away, which the page itself shows.
+  } finally {
+    URL.revokeObjectURL(image.src);
+    loading.delete(image);
   }
-}, EVERY_MS);
+}
+
+const loadAll = () => document.querySelectorAll(".thumbnail img").forEach(load);
+
+document.addEventListener("drawn", () => document.querySelectorAll(".thumbnail img:not([src])").forEach(load));
+setInterval(loadAll, EVERY_MS);
+loadAll();

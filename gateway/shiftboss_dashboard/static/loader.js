@@ -1,0 +1,25 @@
+// A browser sends no token when it navigates, so the server answers with this loader. It asks for
+// the same address again, with the token, and replaces itself with the answer.
+
+import { authorization } from "./token.js";
+
+const head = [...document.querySelectorAll("meta, title, [rel=icon]")].map((tag) => tag.outerHTML).join("");
+
+function plainPage(textContent) {
+  return head + Object.assign(document.createElement("pre"), { textContent }).outerHTML;
+}
+
+async function page() {
+  const headers = { accept: "text/html", "shiftboss-loader": "1", ...authorization() };
+  const response = await fetch(location.href, { headers });
+  const text = await response.text();
+  // Anything else, such as JSON with an agent's text in it, must not be parsed as HTML.
+  return response.headers.get("content-type").startsWith("text/html") ? text : plainPage(text);
+}
+
+// Unlike a swap of elements, writing runs the page's scripts and styles as a navigation does.
+// Opening before the fetch holds back the load event, so that the browser restores the scroll
+// position once there is something to scroll.
+document.open();
+document.write(await page().catch(() => plainPage("Shiftboss cannot be reached. Reload when it is back.")));
+document.close();

@@ -1,0 +1,38 @@
+// The log-in page: trades a link's code, or checks a pasted token, and stores the token.
+
+import { send } from "./api.js";
+import { storeToken } from "./token.js";
+
+const form = document.getElementById("login");
+const NO_STORAGE = "This browser lets the page store nothing. Allow site data for this address, and try again.";
+
+function showProblem(text) {
+  // Every second piece was between backquotes.
+  const code = (textContent) => Object.assign(document.createElement("code"), { textContent });
+  const pieces = text.split("`").map((piece, at) => (at % 2 ? code(piece) : piece));
+  document.querySelector(".problem").replaceChildren(...pieces);
+  document.getElementById("ways-in").hidden = false;
+}
+
+function goOn() {
+  if (!form.dataset.next) return location.reload(); // The form stands at the wanted page's address.
+  const goal = new URL(form.dataset.next, location.href);
+  goal.hash ||= location.hash; // It may hold a passkey's grant.
+  location.replace(goal);
+}
+
+async function logIn(fields) {
+  try {
+    const response = await send("/login", { method: "POST", body: new URLSearchParams(fields) });
+    storeToken((await response.json()).token);
+    goOn();
+  } catch (error) {
+    showProblem(error instanceof DOMException ? NO_STORAGE : error.message);
+  }
+}
+
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  logIn(new FormData(form));
+});
+if (form.dataset.code) logIn({ code: form.dataset.code });
