@@ -10,6 +10,7 @@ import grpc
 
 from shiftboss_cli.client import Client
 from shiftboss_cli.options import json_option
+from shiftboss_cli.retries import OutcomeUnknown
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.text import plain, suggestion
 
@@ -74,6 +75,9 @@ class _Commands(click.Group):
             raise click.ClickException(plain(client.explain(error))) from None
         except BrokenPipeError:
             raise  # The reader left, as `head` does; click ends quietly.
+        except OutcomeUnknown as error:
+            click.echo(f"Error: {plain(str(error))}", err=True)
+            ctx.exit(3)  # A script must not take it for a refusal, and blindly try again.
         except (ShiftbossError, OSError) as error:
             raise click.ClickException(plain(client.explain_locally(error))) from None
 

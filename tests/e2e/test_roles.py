@@ -51,7 +51,7 @@ WHO_MAY_CALL = {
         WatchRevocations RevokeMachine CreateDesktop StartDesktop StopDesktop DeleteDesktop""",
     "owner machine": "GetSources CommitBatch AwaitIndex WriteVisit",
     "service": "CreateChallenge RedeemChallenge",
-    "machine": "WatchSettings ReportSamples",
+    "machine": "WatchSettings ReportSamples ReportCrashes",
     "machine run": "Connect WriteItems ListRefs DownloadBundle UploadBundle",
     "invited": "RedeemLoginCode RedeemInvitation",
 }

@@ -1,13 +1,18 @@
 """A deleted task leaves nothing in any home, and takes nothing of the user's."""
 
 import asyncio
+import contextlib
+import sqlite3
 from pathlib import Path
 
 import pytest
 
 from shiftboss.chat.v1.chat_pb2 import GetConversationRequest
 from shiftboss.scheduler.v1 import task_pb2, work_pb2
+from shiftboss.scheduler.v1.orchestrator_pb2 import StartOrchestratorRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import DeleteTaskRequest, GetTaskDeletionRequest
+from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
+from shiftboss_common.schema import COPIES, copy_database
 from shiftboss_common.storage import open_database
 from shiftboss_runner.spool import live_tasks
 from shiftboss_scheduler.service import MIGRATIONS
@@ -186,3 +191,35 @@ async def test_a_mirror_is_not_pruned_under_a_running_task(stack, reviewer, repo
     assert "only while no task of its project runs there" in pending
     assert not Path(task.worktree).exists()
     assert (await stack.get(busy)).state == task_pb2.TASK_STATE_RUNNING
+
+
+async def test_copies_from_before_an_upgrade_go_if_they_hold_the_task(stack):
+    def copy_databases(revision):
+        for name in ("scheduler", "chat"):
+            with contextlib.closing(sqlite3.connect(stack.home.database(name))) as source:
+                copy_database(source, stack.home.folder(COPIES) / f"{name}.{revision}.db")
+
+    copy_databases("older")
+    task = await stack.run(f"echo {SECRET}")
+    copy_databases("newer")
+
+    await delete(stack, task)
+
+    await erased(stack, task)
+    left = {path.name for path in stack.home.folder(COPIES).iterdir()}
+    assert left == {"scheduler.older.db", "chat.older.db"}
+
+
+async def test_an_orchestrator_keeps_all_that_it_was_told_but_for_the_task(stack, host):
+    task, other = await stack.run(f"echo {SECRET}; false"), await stack.run("echo fine; false")
+    settings = {"agent": "scripted", "directory": str(stack.directory)}
+    request = StartOrchestratorRequest(id="default", orchestrator=settings)
+    started = await WorkspaceServiceStub(host.link("scheduler").channel).StartOrchestrator(request)
+    orchestrator = await stack.ended(task_pb2.Task(id=started.task))
+    assert SECRET in "".join(await stack.texts(orchestrator, "user"))
+
+    await delete(stack, task)
+
+    await erased(stack, task)
+    told = "".join(await stack.texts(orchestrator, "user"))
+    assert f"- Task {task.id} was deleted.\n" in told + "\n" and other.title in told

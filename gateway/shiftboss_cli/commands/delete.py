@@ -42,7 +42,7 @@ def command(client: Client, ids: tuple[str, ...], yes: bool) -> None:
     found = {id: _find(client, id) for id in ids}
     tasks = [task for task in found.values() if task]
     if tasks and not yes:
-        _confirm(tasks)
+        _confirm(client, tasks)
     from shiftboss_cli.wiring import visits  # Slow to import, and `--help` loads this file.
 
     # An `attach` that was killed leaves what was said in the home, until it has gone to chat.
@@ -71,11 +71,13 @@ def _find(client: Client, id: str) -> Task | None:
     return None
 
 
-def _confirm(tasks: Sequence[Task]) -> None:
+def _confirm(client: Client, tasks: Sequence[Task]) -> None:
     for task in tasks:
         remark(f"Task {task.id} ({state_cell(task).text}): {one_line(task.title, 60)}")
         for line in _consequences(task):
             remark(f"  {line}")
+    if copies := list(client.home.path.glob("before-upgrade/*")):
+        remark(f"A database's copy in {copies[0].parent} goes too, if it holds any of that.")
     if not sys.stdin.isatty():
         raise click.ClickException("Nothing was deleted, since there is no terminal; add --yes.")
     click.confirm(f"Delete {counted(len(tasks), 'task')} for good?", abort=True, err=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from shiftboss_chat import deletion
 from shiftboss_chat.indexing import Indexer
 from shiftboss_chat.recorder import Recorder
-from shiftboss_common import compaction
+from shiftboss_common import compaction, upgrade_copies
 from shiftboss_common.clock import Clock
 from shiftboss_common.errors import NotFound
 from shiftboss_common.loops import Signal, keep_running, to_its_end
@@ -51,6 +51,10 @@ class Eraser:
             await self._erase()
             raise
         await self._erase()
+
+    async def remove_upgrade_copies(self, conversation_id: str) -> None:
+        remove = upgrade_copies.remove_those_with
+        await asyncio.to_thread(remove, self._database.path, "conversations", [conversation_id])
 
     def wake(self) -> None:
         """Say that conversations were withdrawn by another path."""

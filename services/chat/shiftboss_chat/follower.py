@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Sequence, Set
+from functools import partial
 
 import grpc
 
@@ -10,9 +11,11 @@ from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss.chat.v1.item_pb2 import Item, Text
 from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite, ItemWrite
 from shiftboss.scheduler.v1 import scheduler_pb2, scheduler_pb2_grpc
+from shiftboss.scheduler.v1.orchestrator_pb2 import GetOrchestratorRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEvent, WatchTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_chat import approvals
+from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
+from shiftboss_chat import approvals, redaction
 from shiftboss_chat.erasing import Eraser
 from shiftboss_chat.recorder import Recorder
 from shiftboss_common.links import Link
@@ -31,6 +34,7 @@ _CALL_SECONDS = 30
 class Follower:
     def __init__(self, scheduler: Link, recorder: Recorder, eraser: Eraser) -> None:
         self._scheduler = scheduler_pb2_grpc.SchedulerServiceStub(scheduler.channel)
+        self._workspaces = WorkspaceServiceStub(scheduler.channel)
         self._recorder = recorder
         self._eraser = eraser
 
@@ -75,8 +79,10 @@ class Follower:
         revision = page.revision  # The first page's: a task on it can change during the others.
         pending_ids: set[str] = set()
         listed: set[int] = set()
+        orchestrators: list[str] = []
         while True:
             listed.update(int(task.id) for task in page.tasks)
+            orchestrators += (task.conversation_id for task in page.tasks if task.orchestrator)
             events = [_event_for(task, revision) for task in page.tasks]
             pending_ids.update(approvals.item_for(event.approval).id for event in events)
             await self._take_in(events, bookmark=False)
@@ -84,7 +90,10 @@ class Follower:
                 break
             request.page_token = page.next_page_token
             page = await self._scheduler.ListTasks(request, timeout=_CALL_SECONDS)
-        await self._take_in(await self._missed_deletions(listed), bookmark=False)
+        deletions = await self._missed_deletions(listed)
+        for deletion, orchestrator in itertools.product(deletions, orchestrators):
+            await self._redact(orchestrator, deletion.task)
+        await self._take_in(deletions, bookmark=False)
         await self._recorder.record_caught_up(pending_ids, revision)
 
     async def _missed_deletions(self, listed: Set[int]) -> list[TaskEvent]:
@@ -121,6 +130,7 @@ class Follower:
             if task.HasField("continuation") and (task.run_count or task.agent_conversation_id):
                 continued.append((task.conversation_id, task.continuation.agent_conversation_id))
             if event.kind == scheduler_pb2.TASK_EVENT_KIND_DELETED:
+                await self._remove_copies(task)
                 deleted.append(task.conversation_id)
             size += changes[-1].ByteSize()
             # With their prompts fetched whole, a thousand small events can be a gigabyte.
@@ -130,6 +140,25 @@ class Follower:
                 if deleted:
                     self._eraser.wake()
                 changes, continued, deleted, size = [], [], [], 0
+
+    async def _remove_copies(self, deleted: Task) -> None:
+        """This comes before the event's commit, so that a crash repeats it."""
+        await self._eraser.remove_upgrade_copies(deleted.conversation_id)
+        if not deleted.workspace:
+            return
+        try:
+            request = GetOrchestratorRequest(id=deleted.workspace)
+            orchestrator = await self._workspaces.GetOrchestrator(request, timeout=_CALL_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            if error.code() != grpc.StatusCode.NOT_FOUND:
+                raise
+        else:
+            await self._redact(f"task-{orchestrator.task}", deleted)
+
+    async def _redact(self, conversation_id: str, deleted: Task) -> None:
+        await self._recorder.commit(
+            partial(redaction.redact_task, conversation_id=conversation_id, task_id=deleted.id)
+        )
 
     async def _change_for(self, event: TaskEvent) -> ConversationWrite:
         change = ConversationWrite(conversation=_conversation_of(event.task))

@@ -23,6 +23,11 @@ def as_data(text: str, limit: int, *, keep_end: bool = False) -> str:
     return f'<data>"{inside}"</data>'
 
 
+def without_task(text: str, task_id: str) -> str:
+    """Redact an orchestrator's news or digest, which quotes each task on a line of its own."""
+    return re.sub(rf"(?m)^- Task {task_id} <data>.*$", f"- Task {task_id} was deleted.", text)
+
+
 def _escaped(text: str) -> str:
     def code_of(found: re.Match[str]) -> str:
         return "\\u003c" if found[0] == "<" else json.dumps(found[0])[1:-1]

@@ -101,7 +101,8 @@ class Runner:
     def disk_paths(self) -> set[Path]:
         runs = (run for run in self._runs.values() if not is_mirrored(run.spool.assignment.depot))
         running = (run.task.directory for run in runs if not run.ended)
-        return {self._spools, *(Path(directory) for directory in running if directory)}
+        own = (self._spools, *self._facilities.repos.worktree_folders())
+        return {*own, *(Path(directory) for directory in running if directory)}
 
     def adopt_runs(self) -> None:
         for folder in sorted(self._spools.iterdir()):

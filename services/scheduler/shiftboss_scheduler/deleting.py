@@ -9,7 +9,7 @@ import structlog
 
 from shiftboss.internal.runner.v1.errands_pb2 import Errand
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskDeletion
-from shiftboss_common import compaction
+from shiftboss_common import compaction, upgrade_copies
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.loops import Signal, in_background, to_its_end
 from shiftboss_scheduler.change import deletion
@@ -95,7 +95,7 @@ class Deleter:
         def delete(tx: Transaction) -> None:
             deletion.delete(tx, id)
             outbox.forget_task(tx.db, id)
-            forgetting.forget_task(tx.db, id)
+            forgetting.forget_task(tx, id)
 
         await self._dispatcher.change(partial(deletion.stop, id=id))
         # Waiting keeps its slot taken while it still runs, and counts the last of its usage.
@@ -120,8 +120,7 @@ class Deleter:
             kept: Sequence[str] | None = ()
             try:
                 if place == Place.DATABASE:
-                    await compaction.vacuum(self._database.path)
-                    await compaction.truncate_log(self._database.path)
+                    await self._clean_database([cleanup.task_id for cleanup in batch])
                 elif place == Place.MACHINE:
                     kept = await self._send(batch[0])
                 elif name in self._shelves.stocked():
@@ -137,6 +136,12 @@ class Deleter:
             for cleanup in batch:
                 await self._database.write(partial(cleanups.finish, cleanup=cleanup, kept=kept))
                 self._failures.pop(cleanup, None)
+
+    async def _clean_database(self, ids: Sequence[int]) -> None:
+        path = self._database.path
+        await asyncio.to_thread(upgrade_copies.remove_those_with, path, "tasks", ids)
+        await compaction.vacuum(path)
+        await compaction.truncate_log(path)
 
     async def _send(self, cleanup: Cleanup) -> Sequence[str] | None:
         """Return what the runner kept, or None if it has disconnected."""

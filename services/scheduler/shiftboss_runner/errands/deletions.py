@@ -1,6 +1,7 @@
 """Removes a deleted task's worktree, branches and refs. A crash can cut any step short."""
 
 import asyncio
+import contextlib
 import re
 from collections.abc import Callable
 
@@ -26,6 +27,8 @@ async def delete(repos: Repos, work: Work) -> list[str]:
     """Return what is left to the user, in sentences that have none of the task's text."""
     if work.task.checkout == CHECKOUT_IN_PLACE:
         return []
+    with contextlib.suppress(ShiftbossError):  # A restored worktree must first be git's again.
+        work = await repos.recover(work)
     git, path = repos.git(work), repos.worktree_path(work)
     kept = await _run_teardown(repos, work)
     if work.has_repository:
@@ -37,8 +40,9 @@ async def delete(repos: Repos, work: Work) -> list[str]:
         await _delete_refs(git, work.refs)
     elif not work.is_mirrored and path.exists():
         kept.append(f"{work.repository} is no git repository any more, so no branch was deleted.")
-    for folder in (path, *path.parent.glob(f"{path.name}.*")):
-        await asyncio.to_thread(teardowns.delete_folder, folder)
+    for project in (top / path.parent.name for top in repos.worktree_folders()):
+        for folder in (project / path.name, *project.glob(f"{path.name}.*")):
+            await asyncio.to_thread(teardowns.delete_folder, folder)
     return kept
 
 
@@ -62,8 +66,10 @@ async def _run_teardown(repos: Repos, work: Work) -> list[str]:
     if not (work.has_repository and repos.has_worktree(work)):
         return []
     try:
-        command = projects.settings(work.repository).teardown
-        failed = command and (await repos.run_hook(work, command, teardowns.HOOK_SECONDS))[0]
+        project = projects.settings(work.repository)
+        failed = (
+            project.teardown and (await teardowns.run_teardown_command(repos, work, project))[0]
+        )
     except ShiftbossError:
         failed = True
     left = "The teardown command in .shiftboss.toml failed, so what the set-up made may be left."

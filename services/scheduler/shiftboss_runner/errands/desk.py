@@ -14,7 +14,15 @@ from shiftboss_common.masking import current_masker
 from shiftboss_common.pruning import Pruner
 from shiftboss_common.request_ids import see_the_log, take_request_id
 from shiftboss_common.text import encodable, enum_word
-from shiftboss_runner.errands import deletions, hauling, merging, pushing, surveys, teardowns
+from shiftboss_runner.errands import (
+    deletions,
+    hauling,
+    merging,
+    pushing,
+    recovering,
+    surveys,
+    teardowns,
+)
 from shiftboss_runner.errands.diffs import Diffs
 from shiftboss_runner.repos.places import Repos
 from shiftboss_runner.repos.work import Work
@@ -78,6 +86,7 @@ class Desk:
     async def _fill_in(self, result: ErrandResult, errand: Errand) -> None:
         repos = self._repos
         work = repos.work_of(errand.task, errand.repository, errand.depot, errand.predecessors)
+        work = await recovering.recover(repos, work, errand, result)
         trip = Trip(repos, self._server, work, self._run_of(errand.task))
         if _fetches_first(errand, work):
             work = await hauling.fetch(trip)

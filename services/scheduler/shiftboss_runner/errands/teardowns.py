@@ -12,11 +12,11 @@ from shiftboss_common.git import Git
 from shiftboss_runner import projects
 from shiftboss_runner.endings import exit_words
 from shiftboss_runner.errands import surveys
-from shiftboss_runner.repos import copies, worktrees
+from shiftboss_runner.repos import copies, ignored, worktrees
 from shiftboss_runner.repos.places import Repos
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 
-HOOK_SECONDS = 600
+_HOOK_SECONDS = 600
 _QUOTED_CHARACTERS = 1000
 
 
@@ -66,10 +66,21 @@ async def _check_inner_worktrees(git: Git, path: Path) -> None:
                 )
 
 
+async def run_teardown_command(
+    repos: Repos, work: Work, project: projects.ProjectFile
+) -> tuple[int, str]:
+    """Return its status, and the end of its output."""
+    if project.set_up and ignored.lacks_set_up(repos.worktree_path(work)):
+        # The backup left out what set-up made. If this fails, the teardown may still do without.
+        await repos.run_hook(work, project.set_up, _HOOK_SECONDS)
+    return await repos.run_hook(work, project.teardown, _HOOK_SECONDS)
+
+
 async def _run_hook(repos: Repos, work: Work) -> None:
-    if not (command := projects.settings(work.repository).teardown):
+    project = projects.settings(work.repository)
+    if not project.teardown:
         return
-    status, output = await repos.run_hook(work, command, HOOK_SECONDS)
+    status, output = await run_teardown_command(repos, work, project)
     if status:
         said = f": {output[-_QUOTED_CHARACTERS:]}" if output else "."
         failed = f"The teardown command in .shiftboss.toml {exit_words(status)}{said}"

@@ -13,6 +13,7 @@ from shiftboss_scheduler.deleting import Deleter
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.holding import Hold
 from shiftboss_scheduler.intake import Intake
+from shiftboss_scheduler.once import once
 from shiftboss_scheduler.reviews import Reviews
 
 
@@ -64,7 +65,9 @@ class TasksServicer(SchedulerServiceServicer):
     async def ReleaseQueue(
         self, request: pb.ReleaseQueueRequest, context: Context
     ) -> pb.ReleaseQueueResponse:
-        return pb.ReleaseQueueResponse(released=await self._hold.release())
+        if await self._hold.release():
+            return pb.ReleaseQueueResponse(released=True, tokens=self._hold.tokens())
+        return pb.ReleaseQueueResponse()
 
     async def BatchControlTasks(
         self, request: pb.BatchControlTasksRequest, context: Context
@@ -97,7 +100,7 @@ class TasksServicer(SchedulerServiceServicer):
         return await self._dispatcher.look(lambda tx: queries.page_of_messages(tx, request))
 
     async def DeleteMessage(self, request: pb.DeleteMessageRequest, context: Context) -> Empty:
-        await self._dispatcher.change(lambda tx: follow_ups.take_back(tx, request))
+        await self._dispatcher.change(once(lambda tx: follow_ups.take_back(tx, request)))
         return Empty()
 
     async def AttachTask(self, request: pb.AttachTaskRequest, context: Context) -> Task:

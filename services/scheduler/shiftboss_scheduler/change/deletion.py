@@ -133,8 +133,9 @@ def _cleanups(tx: Transaction, task: Task) -> list[Cleanup]:
                 repository=project.directory,
                 depot=Depot(key=depots.depot_key(project), at_home=at_home),
             )
-            names = ("id", "create_time", "checkout", "worktree", "submitter_path")
+            names = ("id", "create_time", "checkout", "base", "worktree", "submitter_path")
             copy_fields(depots.as_given_to(tx, task, name), errand.task, names)
+            errand.task.branch = "" if _made_branch(task) else task.branch
             owner = "" if machine.own else name
             found.append(Cleanup(id, Place.MACHINE, owner, errand.SerializeToString()))
     return found

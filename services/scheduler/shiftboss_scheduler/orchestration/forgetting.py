@@ -1,27 +1,30 @@
-"""Takes a deleted task out of what orchestrators have yet to be told."""
-
-import re
-
-from sqlalchemy import Connection
+"""Takes a deleted task out of what orchestrators have yet to be told, or have just repeated."""
 
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_SCHEDULER
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.quoting import without_task
+from shiftboss_scheduler.change import filing
+from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.orchestration.news import News
-from shiftboss_scheduler.store import messages, orchestrators
+from shiftboss_scheduler.store import events, messages, orchestrators, tasks
 
 
-def forget_task(db: Connection, task_id: str) -> None:
-    """A task's text is quoted on one line, which starts with its id."""
+def forget_task(tx: Transaction, task_id: str) -> None:
+    def redact(task: Task) -> None:
+        task.last_message = without_task(task.last_message, task_id)
 
-    def redacted(text: str) -> str:
-        return re.sub(rf"(?m)^- Task {task_id} .*$", f"- Task {task_id} was deleted.", text)
-
-    for orchestrator in orchestrators.every(db):
+    db = tx.db
+    if every := orchestrators.every(db):
+        events.redact(db, f"- Task {task_id} <data>", redact)
+    for orchestrator in every:
+        redact(task := tasks.get(db, orchestrator.task))
+        filing.reconsider(tx, task)
         inbox = orchestrators.inbox(db, orchestrator.workspace)
         news = News.load(inbox.news)
-        news.lines = [(topic, id, redacted(text)) for topic, id, text in news.lines]
+        news.lines = [(topic, id, without_task(text, task_id)) for topic, id, text in news.lines]
         inbox.news = news.dump()
         orchestrators.save_inbox(db, orchestrator.workspace, inbox)
         for entry in messages.queue_of(db, orchestrator.task):
             if (message := messages.get(db, entry.id)).actor == ACTOR_SCHEDULER:
-                message.text = redacted(message.text)
+                message.text = without_task(message.text, task_id)
                 messages.rewrite(db, message)
