@@ -21,7 +21,7 @@ from shiftboss_cli.output import clock_time
 from shiftboss_cli.processes import RUNNER, holder
 from shiftboss_cli.self_test import check_installation
 from shiftboss_cli.wiring.config import Config, load_config
-from shiftboss_common import damage
+from shiftboss_common import damage, worktree_folders
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.home import Home
 from shiftboss_common.process_errors import UNREADABLE
@@ -33,6 +33,7 @@ from shiftboss_runner.checkup.agents import check_agents
 from shiftboss_runner.checkup.findings import Finding, State
 from shiftboss_runner.checkup.machine import check_cgroups, check_git, check_sqlite
 from shiftboss_runner.checkup.probe import Probe
+from shiftboss_runner.checkup.worktrees import check_worktrees
 from shiftboss_runner.profiles import BUILT_IN, Agents
 
 _CALL_SECONDS = 10
@@ -68,6 +69,7 @@ def check_machine(client: Client, seconds: float, *, self_test: bool = False) ->
         *of_programs,
         check_cgroups(config.machine.cgroups, Path("/proc", str(runner or "self"))),
         _check_disk(home, config.load),
+        *check_worktrees(home),
         of_config,
     ]
 
@@ -162,7 +164,8 @@ async def _check_programs(
 def _check_disk(home: Home, settings: LoadSettings) -> Finding:
     # A home that is yet to be made will be on the disk of the nearest folder above it.
     nearest = next(filter(os.path.isdir, (home.path, *home.path.parents)))
-    free, place = fullest_disk([nearest, Path(os.environ.get("PWD") or nearest)])
+    here = Path(os.environ.get("PWD") or nearest)
+    free, place = fullest_disk([nearest, here, *worktree_folders.existing(home)])
     least = format_size(settings.min_free_disk)
     detail = f"{format_size(free)} free at {place}, and min_free_disk is {least}"
     if free >= settings.min_free_disk:

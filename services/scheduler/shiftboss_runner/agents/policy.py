@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
+from shiftboss_common import worktree_folders
+from shiftboss_common.home import Home
 from shiftboss_runner.agents.requests import Request, resolved
 from shiftboss_runner.agents.tool_servers import ToolServer
 from shiftboss_runner.profiles import Level, Profile
@@ -71,12 +73,12 @@ class Policy:
         if directory not in real.parents:
             return False
         if home := self.profile.shiftboss_home:
-            home = home.resolve()
-            # A task may itself lie in the home. Moving a folder moves all that is in it.
-            if home.is_relative_to(real) or (
-                home in real.parents and home not in directory.parents
-            ):
-                return False
+            # A task may itself lie in one of these. Moving a folder moves all that is in it.
+            for own in (home.resolve(), *worktree_folders.existing(Home(home))):
+                if own.is_relative_to(real) or (
+                    own in real.parents and own not in directory.parents
+                ):
+                    return False
         # By either name, since a settings file may be a link to a plain one.
         given = directory / os.path.expanduser(path)  # noqa: PTH111 - Path's can raise.
         names = set(real.relative_to(directory).parts)
