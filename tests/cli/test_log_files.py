@@ -125,3 +125,18 @@ def test_json_has_one_object_on_each_line_from_the_level_that_is_set(path):
     bug, library, _ = map(json.loads, path.read_text().splitlines())
     assert (bug["level"], bug["exception"]) == ("error", f"ValueError: {FORGERY}")
     assert (library["logger"], library["event"]) == ("library", FORGERY)
+
+
+@pytest.mark.parametrize("format", ["text", "json"])
+def test_tokens_and_the_secrets_of_the_task_in_hand_are_masked(path, format):
+    code = """
+from shiftboss_common.masking import Masker, current_masker
+from shiftboss_common.tokens import Caller, Signer
+token, secret = Signer(b"k" * 32).sign(Caller("owner", 1)), "dummy's \\\\ value"
+logging.getLogger("library").warning("GET /login?code=%s", token)
+current_masker.set(Masker([secret]))
+log.error("failed", cause=secret, exc_info=ValueError(secret))
+"""
+    log_in_a_process(path, code, format=format)
+
+    assert path.read_text().count("[masked]") == 3 and "dummy" not in path.read_text()

@@ -30,6 +30,7 @@ def test_run_sends_the_task_and_prints_only_its_id(terminal, tmp_path, monkeypat
         access=task_pb2.ACCESS_FULL,
         directory=str(tmp_path),
         env={"A": "b=c", "FROM_HERE": "yes"},
+        secrets=["yes"],
         submitter_path="/my/bin",
     )
     assert terminal.metadata["authorization"] == "Bearer owner-token"

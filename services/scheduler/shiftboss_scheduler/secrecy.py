@@ -17,8 +17,7 @@ def masker_for(db: Connection, task: Task) -> Masker:
 def keep_through_edit(before: Task, after: Task) -> None:
     """Both have their inputs."""
     # A value that was replaced can still be in the prompt, a message or the agent's history.
-    former = secrets_of(before) - secrets_of(after)
-    after.secrets.extend(sorted(former))
+    after.secrets[:] = Masker(secrets_of(before) | secrets_of(after)).secrets
     # A caller that reads a task and sends it back has only the masked texts.
     shown = Task(prompt=before.prompt, check=before.check)
     mask_inputs(shown, masker_of(before))
