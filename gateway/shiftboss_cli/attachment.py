@@ -101,7 +101,9 @@ class Attachment:
             self.on_renewal()
             # The screen is the agent's, and a lapsed attachment still holds the task.
             with contextlib.suppress(grpc.RpcError, Unavailable, OSError):
-                self._client.scheduler.AttachTask(self._request, timeout=_CALL_SECONDS)
+                self._client.scheduler.AttachTask(
+                    self._request, timeout=_CALL_SECONDS, wait_for_ready=False
+                )
 
     def _detach(self, keep_paused: bool) -> None:
         request = DetachTaskRequest(
@@ -110,7 +112,9 @@ class Attachment:
         deadline, warned = time.monotonic() + _DETACH_PATIENCE_SECONDS, False
         while True:
             try:
-                self.task = self._client.scheduler.DetachTask(request, timeout=_CALL_SECONDS)
+                self.task = self._client.scheduler.DetachTask(
+                    request, timeout=_CALL_SECONDS, wait_for_ready=False
+                )
                 return
             except (grpc.RpcError, Unavailable) as error:
                 if not is_outage(error):
