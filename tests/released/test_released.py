@@ -13,7 +13,7 @@ RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/answers.
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
-def assert_whole(boss, text):
+def assert_whole(boss, text, *, restored=False):
     """With no runner, nothing moves on."""
     recorded = json.loads(text)
     boss.serve("server")
@@ -21,6 +21,8 @@ def assert_whole(boss, text):
         for path, expected in recorded["answers"].items():
             answer = http.get(f"/v1/{path}").raise_for_status().json()
             assert answers.without_additions(answer, expected) == expected, path
+        if restored:
+            assert len(http.post("/v1/queue:release", json={}).json()["tokens"]) == 1
         statuses = {
             name: http.get("/v1/tasks", headers={"Authorization": f"Bearer {token}"}).status_code
             for name, token in recorded["tokens"].items()
@@ -48,4 +50,4 @@ def test_its_backup_restores_whole(boss, release):
 
     text = (release / "answers.json").read_text()
     moved = text.replace(f'"worktree": "{answers.HOME}', f'"worktree": "{boss.home}')
-    assert_whole(boss, moved)
+    assert_whole(boss, moved, restored=True)
