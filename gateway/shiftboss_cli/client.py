@@ -13,12 +13,12 @@ import grpc
 from shiftboss_cli.endpoints import Endpoints
 from shiftboss_cli.membership import unreachable
 from shiftboss_cli.retries import Call, Retrier, is_change, new_key
-from shiftboss_cli.rpc_errors import is_from_service, reason_of
 from shiftboss_common.disks import disk_full, is_disk_full
 from shiftboss_common.errors import InvalidArgument, ShiftbossError, Unauthenticated, Unavailable
 from shiftboss_common.home import Home
 from shiftboss_common.idempotency import IDEMPOTENCY_KEY
 from shiftboss_common.links import CHANNEL_OPTIONS, Link
+from shiftboss_common.reasons import reason_of
 from shiftboss_common.remote import Remote
 from shiftboss_common.request_ids import REQUEST_ID_KEY, new_request_id, take_request_id
 from shiftboss_common.toml_files import read_toml
@@ -143,7 +143,7 @@ class Client:
     def explain(self, error: grpc.RpcError) -> str:
         """Return the sentence to show for a failed call."""
         service, address = self._last_called
-        ours = is_from_service(error)
+        ours = bool(reason_of(error))
         if self.remote and (sentence := _explain_remote(self.remote, error, ours)):
             return sentence
         match None if ours else error.code():

@@ -9,15 +9,16 @@ from shiftboss.access.v1.invitations_pb2 import RedeemInvitationRequest, RedeemI
 from shiftboss.access.v1.invitations_pb2_grpc import InvitationServiceStub
 from shiftboss_cli.membership import unreachable
 from shiftboss_cli.processes import PARTS, SERVER, holder
-from shiftboss_cli.retries import new_key
-from shiftboss_cli.rpc_errors import reason_of
+from shiftboss_cli.retries import Call, Retrier, new_key
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError, Unavailable
 from shiftboss_common.home import Home, write_private
 from shiftboss_common.invitations import read_invitation
+from shiftboss_common.reasons import reason_of
 from shiftboss_common.remote import Remote
 from shiftboss_common.toml_files import decode_text
 
-_CALL_SECONDS = 20
+# Over gRPC's 20 s to connect, so that a blocked port is not taken for a lost answer.
+_CALL_SECONDS = 30
 _LONGEST_INPUT = 1 << 16
 _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 
@@ -65,7 +66,13 @@ def _call(invited: Remote, request: RedeemInvitationRequest) -> RedeemInvitation
     try:
         with invited.dial() as channel:
             stub = InvitationServiceStub(channel)
-            return stub.RedeemInvitation(request, metadata=bearer, timeout=_CALL_SECONDS)
+
+            def attempt(timeout: float | None) -> RedeemInvitationResponse:
+                return stub.RedeemInvitation(request, metadata=bearer, timeout=timeout)
+
+            call = Call("access", "RedeemInvitation", request, _CALL_SECONDS, attempt)
+            answer: RedeemInvitationResponse = Retrier().call(call)
+            return answer
     except grpc.RpcError as error:
         reason = reason_of(error)
         if reason == "TOKEN_INVALID":

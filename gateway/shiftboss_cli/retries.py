@@ -16,8 +16,8 @@ from google.protobuf.empty_pb2 import Empty
 
 from shiftboss_cli.outages import RETRY_SECONDS
 from shiftboss_cli.output import remark
-from shiftboss_cli.rpc_errors import is_from_service, reason_of
 from shiftboss_common.errors import Unavailable
+from shiftboss_common.reasons import reason_of
 
 PATIENCE_SECONDS = 60  # For a service to come back.
 # A service stops work at the deadline, so a repeat with the same one would get no further.
@@ -30,6 +30,7 @@ _NEVER_CONNECTED = ("failed to connect", "errors resolving", "DNS resolution fai
 # Refusals that come before the service looks for the first attempt, and so say nothing about it.
 _INCONCLUSIVE = (_Code.UNAUTHENTICATED, _Code.UNIMPLEMENTED, _Code.UNAVAILABLE, _Code.INTERNAL)
 
+# OpenProject and RefreshReviews only bring up to date what is about to be read.
 _READS = ("Get", "List", "Search", "Await", "OpenProject", "RefreshReviews")
 # These keep no trace of what they removed, so to a repeat NOT_FOUND means that it is done.
 _DELETIONS = ("DeleteTask", "DeleteConversation", "DeleteDesktop")
@@ -80,7 +81,7 @@ def new_key() -> str:
 
 
 class Retrier:
-    """Until a command has sent a service a change, a failure there is reported at once."""
+    """A service that is down is reported at once, unless the command has sent it a change."""
 
     def __init__(self) -> None:
         self._changed: set[str] = set()
@@ -148,8 +149,8 @@ class Retrier:
 def _is_unanswered(error: Exception) -> bool:
     if not isinstance(error, grpc.RpcError):
         return True  # No server has given its address.
-    if is_from_service(error):
-        return reason_of(error) == "RUNNER_LOST"
+    if reason := reason_of(error):  # Only a service's own answer has one.
+        return reason == "RUNNER_LOST"
     return error.code() in _NO_ANSWER
 
 
@@ -171,7 +172,7 @@ def _is_not_ready(error: Exception) -> bool:
 def _why_waiting(call: Call, error: Exception, late: bool) -> str:
     if late:
         return f"The {call.service} service is slow to answer; waiting longer."
-    answered = isinstance(error, grpc.RpcError) and is_from_service(error)
+    answered = isinstance(error, grpc.RpcError) and reason_of(error)
     who = "runner" if answered else f"{call.service} service"
     return f"The connection to the {who} was lost; waiting for it to come back."
 

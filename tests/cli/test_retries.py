@@ -53,7 +53,7 @@ def test_a_command_that_cannot_find_out_says_so_and_how_to_check(terminal, failu
         terminal.fail("CreateTask", *failure)
 
     result = terminal.result()
-    assert result.exit_code and result.stdout == ""
+    assert (result.exit_code, result.stdout) == (3, "")
     assert "may or may not have taken effect" in result.stderr
     assert "`shiftboss ps --all` before you try again" in result.stderr
 

@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.machines_pb2 import DeleteMachineRequest
 from shiftboss.scheduler.v1.review_pb2 import MergeTaskRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import CreateWorkspaceRequest, DeleteWorkspaceRequest
-from shiftboss_cli.rpc_errors import reason_of
+from shiftboss_common.reasons import reason_of
 
 
 def keyed(rig, key):

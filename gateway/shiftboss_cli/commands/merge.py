@@ -7,10 +7,10 @@ from shiftboss_cli.client import Client
 from shiftboss_cli.options import TEXT, pass_client, subcommand
 from shiftboss_cli.output import remark
 from shiftboss_cli.reviewing import ERRAND_SECONDS, in_turn, tasks_by_id
-from shiftboss_cli.rpc_errors import reason_of
 from shiftboss_cli.sending_back import offer_way_out
 from shiftboss_cli.tasks import state_cell
 from shiftboss_cli.work import diff_size, is_archived, is_merged
+from shiftboss_common.reasons import reason_of
 
 
 @subcommand("merge", "shiftboss merge 3 4", "shiftboss merge 5 --send-back")

@@ -8,8 +8,8 @@ import structlog
 
 from shiftboss_cli.membership import Standing, State, removal, unreachable
 from shiftboss_cli.processes import END_RUNS_SIGNAL
-from shiftboss_cli.rpc_errors import reason_of
 from shiftboss_cli.wiring.process import Process
+from shiftboss_common.reasons import reason_of
 from shiftboss_common.remote import Remote
 from shiftboss_runner.contact import Contact
 
