@@ -23,6 +23,12 @@ _FIELDS = {
     "numbers": "approval_id attachment_id messages request_id",
 }
 _KINDS = {name: kind for kind, names in _FIELDS.items() for name in names.split()}
+_TASKS_FOR = {
+    "ApproveTask": "asking",
+    "DenyTask": "asking",
+    "DeleteTask": "deletable",
+    "GetTaskDeletion": "deleted",
+}
 _LISTS = ("workspaces", "projects", "conversations", "desktops", "tokens", "passkeys")
 _WORDS = ("needle", "main", "gpu", "web", "make test", "1", "localhost:7422")
 
@@ -51,6 +57,10 @@ class Known:
         newest = {(t["state"], t["agent"], "archiveTime" in t): t["id"] for t in reversed(tasks)}
         self._values["tasks"] = ["1", "2", "3", *newest.values()]
         self._values["asking"] = [t["id"] for t in tasks if "pendingApproval" in t] or ["1"]
+        # Deleting the first three would leave other requests no task that really ran.
+        self._values["deletable"] = [id for id in newest.values() if int(id) > 3] or ["4"]
+        ids = {int(t["id"]) for t in tasks}
+        self._values["deleted"] = [str(id) for id in range(min(ids), max(ids) + 2) if id not in ids]
 
     def note_page_token(self, rpc, token):
         if token:
@@ -65,8 +75,8 @@ class Known:
             return random.choice(("", "*"))
         if kind == "proofs":
             return self._proof(random)
-        if kind == "tasks" and rpc in ("ApproveTask", "DenyTask"):
-            kind = "asking"
+        if kind == "tasks":
+            kind = _TASKS_FOR.get(rpc, kind)
         return random.choice(self._values.get(kind, _WORDS))
 
     def _proof(self, random):

@@ -136,6 +136,17 @@ async def test_what_was_merged_stays(stack, reviewer, repo):
     assert (repo / "a").exists()
 
 
+async def test_a_name_that_another_homes_task_has_taken_since_stays(stack, reviewer, repo):
+    task = await reviewer.torn_down(await reviewer.merge(await reviewer.done("touch a")))
+    theirs = commit(repo, {"b": ""})
+    git(repo, "branch", task.branch)
+    git(repo, "update-ref", f"refs/shiftboss/{task.id}-ff/made/{task.branch}", theirs)
+
+    await delete(stack, task)
+
+    assert branches(repo) == {"main", task.branch}
+
+
 async def test_a_branch_that_the_user_named_or_has_checked_out_stays(stack, reviewer, repo):
     git(repo, "branch", "mine")
     named, ours = await reviewer.done("touch a", branch="mine"), await reviewer.done("touch b")
@@ -181,6 +192,7 @@ async def test_the_depot_and_a_machine_that_was_away_lose_the_commits(stack, rev
     assert (await reviewer.done("touch more", pinned_machine="mini")).changes.file_count == 1
 
 
+@pytest.mark.slow
 async def test_a_mirror_is_not_pruned_under_a_running_task(stack, reviewer, repo, join):
     await join("mini")
     task = await reviewer.done(LEAK, pinned_machine="mini")

@@ -78,10 +78,13 @@ async def _run_teardown(repos: Repos, work: Work) -> list[str]:
 
 async def _branches(git: Git, work: Work) -> list[str]:
     """Return the branches that Shiftboss made for the task. One that the user named is theirs."""
-    made, own = (await Facts.read(git, work)).made, await git.refs(work.refs)
+    facts, own = await Facts.read(git, work), await git.refs(work.refs)
     asides = (f"{work.refs}unfinished/", f"{work.refs}aside/")
     side_tips = {commit for ref, commit in own.items() if ref.startswith(asides)}
     heads = {ref.removeprefix(HEADS): commit for ref, commit in (await git.refs(HEADS)).items()}
+    # Once a merged branch has gone, a task of another home can have been given its name.
+    shared = len(await git.refs(f"refs/shiftboss/{work.task.id}-*/made/{facts.made}")) > 1
+    made = "" if shared and heads.get(facts.made) != facts.head else facts.made
     # A mirror may also have the branch as a copy from home, for a task that was based on it.
     copies = prefixes_for(work.task.id) if work.is_mirrored else ()
     return [
