@@ -229,6 +229,7 @@ def test_a_task_is_deleted_from_its_page(crew, visitors):
     page = visitors.log_in(crew.boss, f"/tasks/{id}")
     expect(page.locator(".assistant")).to_have_text("begun")
 
+    visitors.tolerate("status of 404")  # The page's streams may ask for the task once more.
     button(page, "Delete").click()
 
     page.wait_for_url("**/tasks")

@@ -13,6 +13,9 @@ import { toast } from "./toasts.js";
 // A form keeps its request id until it is edited, so trying again after a lost answer is safe.
 const requestIds = new WeakMap();
 
+/** Whether a call is removing what this page shows. Reloading would lose its answer. */
+export let leaving = false;
+
 function requestIdOf(form) {
   if (!requestIds.has(form)) requestIds.set(form, crypto.getRandomValues(new Uint32Array(4)).join("-"));
   return requestIds.get(form);
@@ -57,6 +60,7 @@ export async function submit(form, button) {
   const body = bodyOf(form, button);
   const problem = form.querySelector(".problem");
   form.ariaBusy = "true";
+  if (form.dataset.leavesFor) leaving = true;
   try {
     const answer = await call(url, method, method === "DELETE" ? undefined : body);
     const filled = (text) => text.replace(/\{(\w+)\}/g, (whole, name) => answer[name] ?? whole);
@@ -67,6 +71,7 @@ export async function submit(form, button) {
     form.dispatchEvent(new Event("acted", { bubbles: true }));
     if (form.dataset.leavesFor) location.assign(form.dataset.leavesFor);
   } catch (refusal) {
+    if (form.dataset.leavesFor) leaving = false;
     form.dataset.refused = refusal.reason;
     if (problem?.isConnected) problem.textContent = refusal.message;
     else toast(refusal.message, { failure: true });

@@ -1,6 +1,6 @@
 // What every page does: keep its slots up to date, send its forms, and take keys.
 
-import { edited, submit } from "./actions.js";
+import { edited, leaving, submit } from "./actions.js";
 import { Stream, tellOutage } from "./api.js";
 import { restoreDrafts } from "./drafts.js";
 import { morph } from "./morph.js";
@@ -22,7 +22,7 @@ function draw({ region, slots, problem }) {
 }
 
 function reloadIfGone({ status }) {
-  if (status === "NOT_FOUND") location.reload();
+  if (status === "NOT_FOUND" && !leaving) location.reload();
   return status === "NOT_FOUND";
 }
 
