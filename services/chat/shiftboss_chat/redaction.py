@@ -3,6 +3,7 @@
 from google.protobuf.timestamp_pb2 import Timestamp
 from sqlalchemy import Connection, insert, select
 
+from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss.chat.v1.item_pb2 import ITEM_KIND_ASSISTANT, ITEM_KIND_USER
 from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite
 from shiftboss_chat import writing
@@ -15,7 +16,7 @@ def redact_task(db: Connection, conversation_id: str, task_id: str) -> set[str]:
     """Return the orchestrator's conversation if it changed. The caller wakes the eraser."""
     if (conversation := find_conversation(db, conversation_id)) is None:
         return set()
-    change = ConversationWrite(conversation={"id": conversation_id})
+    change = ConversationWrite(conversation=Conversation(id=conversation_id))
     said = items.c.kind.in_([ITEM_KIND_USER, ITEM_KIND_ASSISTANT])
     for row in db.execute(select(items).where(items.c.conversation == conversation.key, said)):
         item = item_from(row)
