@@ -121,6 +121,7 @@ def test_a_browser_loses_its_old_cookies_at_its_first_visit(crew, visitors, neig
     assert [cookie["name"] for cookie in page.context.cookies()] == ["theme"]
 
 
+@pytest.mark.slow
 def test_a_login_holds_for_reloads_tabs_and_links_until_logging_out(crew, visitors, neighbour):
     visitors.tolerate("status of 401")
     page = visitors.log_in(crew.boss, "/settings", viewport={"width": 800, "height": 300})
@@ -177,6 +178,21 @@ def test_a_failed_logout_says_so_and_can_be_tried_again(crew, visitors):
 
     expect(heading(page)).to_have_text(LOG_IN)
     assert len(devices - live_devices(crew)) == 1
+
+
+@pytest.mark.slow
+def test_a_token_cannot_be_sent_before_the_pages_script_has_come(crew, visitors):
+    visitors.tolerate("status of 401")
+    page, held = visitors.stranger(crew.boss), []
+    page.route("**/login.js", lambda route: held.append(route))
+    with page.expect_request("**/login.js"):
+        page.goto("/settings", wait_until="commit")
+
+    expect(button(page, "Log in")).to_be_disabled()
+    held[0].continue_()
+
+    paste(page, crew.boss.token)
+    expect(heading(page)).to_have_text("Settings")
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import PHONE, button, scrolls_sideways
+from tests.support.browser import PHONE, button, follow_login_link, scrolls_sideways
 from tests.support.checks import PATIENCE_SECONDS
 from tests.support.passkeys import add_rule_at, enrol_at
 
@@ -58,7 +58,7 @@ def test_a_rule_is_added_changed_and_removed_with_a_passkey(boss, visitors):
 
     page.evaluate("localStorage.clear()")
     removing = boss.background("rule", "rm", "1", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    page.goto(removing.stdout.readline().strip())
+    follow_login_link(page, removing.stdout.readline().strip())
     expect(page.get_by_role("heading", level=1)).to_have_text("Remove rule 1 in workspace default?")
     confirm(page)
     assert "Removed rule 1" in removing.communicate(timeout=PATIENCE_SECONDS)[1]
@@ -78,7 +78,7 @@ def test_a_passkey_at_localhost_vouches_for_one_at_the_public_name(boss, visitor
     enrol(laptop, "Laptop")
     laptop.get_by_label("Address of the new passkey").select_option(public)
     button(laptop, "Add another").click()
-    phone.goto(laptop.locator(".grant a[href]").get_attribute("href"))
+    follow_login_link(phone, laptop.locator(".grant a[href]").get_attribute("href"))
     enrol(phone, "Phone")
     add_rule(phone, "From the phone.")
     confirm(phone)

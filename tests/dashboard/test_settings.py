@@ -60,7 +60,7 @@ def test_a_revoked_device_is_logged_out_at_once_and_comes_back_to_its_page(crew,
     button(phone, "Log in").click()
     expect(phone.locator(".tabs [aria-current]")).to_have_text("Failed")
     button(laptop, "Log out").click()
-    expect(laptop.get_by_role("heading")).to_have_text("Log in to Shiftboss")
+    expect(laptop.get_by_role("heading", level=1)).to_have_text("Log in to Shiftboss")
 
 
 def test_a_viewer_reads_and_searches_and_is_offered_no_change(crew, visitors, repository):

@@ -51,8 +51,7 @@ class Visitors:
             role = "ROLE_VIEWER" if viewer else "ROLE_OWNER"
             code = http.post("/v1/loginCodes", json={"role": role}).json()["code"]
         page = self.stranger(boss, **options)
-        page.goto(f"/login?{urlencode({'code': code, 'next': path})}", wait_until="commit")
-        page.wait_for_url(lambda url: urlsplit(url).path != "/login")
+        follow_login_link(page, f"/login?{urlencode({'code': code, 'next': path})}")
         return page
 
     def stranger(self, boss, **options):
@@ -86,6 +85,12 @@ def _answer(dialog, complain):
     if dialog.type != "confirm":
         complain(f"{dialog.type}: {dialog.message}")
     dialog.accept()
+
+
+def follow_login_link(page, link):
+    """Return once the page that the link leads to has run its scripts."""
+    page.goto(link, wait_until="commit")
+    page.wait_for_url(lambda url: urlsplit(url).path != "/login")
 
 
 def button(within, name):

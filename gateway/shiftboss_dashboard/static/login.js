@@ -35,4 +35,5 @@ form.addEventListener("submit", (event) => {
   event.preventDefault();
   logIn(new FormData(form));
 });
+form.querySelector("button").disabled = false; // Until now, the form would have posted to the page.
 if (form.dataset.code) logIn({ code: form.dataset.code });

@@ -4,7 +4,10 @@ import { send } from "./api.js";
 import { toast } from "./toasts.js";
 import { authorization, forgetToken, storedToken, storeToken } from "./token.js";
 
-document.getElementById("logout").addEventListener("click", async () => {
+const button = document.getElementById("logout");
+
+button.disabled = false; // Until now, a click would have been lost.
+button.addEventListener("click", async () => {
   const token = storedToken();
   // Forget it first: revoking it ends this page's stream, and the page then reloads at once.
   forgetToken();
