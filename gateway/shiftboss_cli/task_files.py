@@ -34,6 +34,7 @@ _MARKDOWN_SIGN = re.compile(
     r"(?:(?:[-*+]|\d{1,9}[.)]|#{2,6}|[-*+]?\[[ xX]?\])\s|[•◦▪‣●☐☑☒✅]|---|\+\+\+|```|~~~|<!--)",
     re.MULTILINE,
 )
+_OPEN_ITEM = re.compile(r"^(?:[-*+]|\d{1,9}[.)]) (?:\[ \] )?\w", re.MULTILINE)
 # Parsing takes seconds for each 100,000 lines, and no file of 10,000 tasks needs more.
 _MAX_LINES = 200_000
 
@@ -90,6 +91,7 @@ def _read_text(text: str, name: str, *, declared: bool, commands: bool) -> TaskF
         raise InvalidArgument(f"{name} has over {_MAX_LINES:,} lines; split it.")
     file = TaskText(text, name)
     if declared or _MARKDOWN_SIGN.search(text):
+        _check_count(name, len(_OPEN_ITEM.findall(text)))  # Before parsing, which is slow.
         from shiftboss_cli.task_markdown import MarkdownTasks  # The parser is slow to import.
 
         prompts = MarkdownTasks(file, declared=declared, commands=commands).read()
