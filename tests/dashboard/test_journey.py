@@ -2,12 +2,12 @@
 
 from playwright.sync_api import expect
 
-from tests.support.browser import button
+from tests.support.browser import button, follow_login_link
 
 
 def test_a_task_goes_from_the_form_through_an_approval_to_its_merge(crew, visitors, repository):
     page = visitors.stranger(crew.boss)
-    page.goto(crew.boss("open", "--no-browser").stdout.strip())
+    follow_login_link(page, crew.boss("open", "--no-browser").stdout.strip())
     expect(page.get_by_text("No tasks yet")).to_be_visible()
 
     page.get_by_label("Prompt").fill("say Looking **closely**\nask printf mended > notes.txt")
