@@ -1,6 +1,7 @@
 """Generated requests to a whole Shiftboss, in a network namespace that holds only loopback."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,9 @@ RPCS = Contracts.installed().methods
 
 def campaign(way, folder):
     # With process ids of its own too, so that nothing outlives a campaign that is cut short.
-    isolate = [require_program("unshare"), "--map-root-user", "--net", "--pid", "--mount-proc"]
+    isolate = [require_program("unshare"), "--net", "--pid", "--mount-proc"]
+    # Not for root: a user namespace may not mount /proc where parts of it are read-only.
+    isolate += ["--map-root-user"] if os.geteuid() else []
     isolate += ["--kill-child", "sh", "-c", f'{require_program("ip")} link set lo up && "$@"', "sh"]
     trial = subprocess.run([*isolate, "true"], capture_output=True, check=False)
     require(trial.returncode == 0, "permission to make a network namespace")
