@@ -10,6 +10,7 @@ from shiftboss_common import restored, restored_tokens, worktree_folders
 from shiftboss_common.home import Home
 from shiftboss_common.loops import Loop, in_background
 from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.once import Once
 from shiftboss_scheduler.reviews import Reviews
 
 Notifying = Callable[[], Awaitable[list[Loop]]]
@@ -36,10 +37,12 @@ class Hold:
 
     async def release(self) -> bool:
         """Return whether it was held."""
-        dispatcher = self._dispatcher
+        dispatcher, call = self._dispatcher, Once()
         async with self._turn:
             if not dispatcher.policy.restored:
-                return False
+                return await dispatcher.look(call.is_done)
+            # Noted first: if a repeat heard "not held", `resume --all` would lift every pause.
+            await dispatcher.note(lambda tx: call.do(tx, lambda _tx: None))
             self._notifiers = await self._notifying()
             restored.release(self._home)
             dispatcher.policy = replace(dispatcher.policy, restored=False)
