@@ -111,7 +111,7 @@ def _become_watcher(home: Home, lock: int, signals: int) -> None:
         _obey(home, signals)
         return
     os.set_inheritable(lock, True)
-    command = [sys.executable, "-I", "-S", watch.__file__, str(home.path / "locks"), str(lock)]
+    command = watch.command_line(str(home.path / "locks"), lock)
     os.execve(sys.executable, command, USER_ENVIRONMENT | {"SHIFTBOSS_HOME": str(home.path)})
 
 

@@ -1,22 +1,25 @@
 """The supervisor's main loop: it notices crashes, and decides when to restart.
 
-    python -I -S watch.py LOCKS_FOLDER LOCK_DESCRIPTOR
-
-This is in memory all day, so it runs as a script with only built-in modules: about 3 MB, against
+This is in memory all day, so it runs outside its package, on built-in modules: about 3 MB, against
 9 MB with Shiftboss's own. `actions.py` does all the rest, in processes that end when they are done.
 An upgrade leaves this loop running, so later versions must keep the records' format and the
 arguments of `actions.py`.
 """
 
 # pathlib and contextlib would add to its memory.
-# ruff: noqa: PTH108, PTH123, PTH208, SIM105
+# ruff: noqa: PTH108, PTH120, PTH123, PTH208, SIM105
 
 import fcntl
 import os
 import select
-import signal
 import sys
 import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal  # `signal` only adds enums to this, and they take 0.8 MB.
 
 RECORD_SUFFIX = ".supervised"
 # On this signal the supervisor ends alone. On the others it stops the server and an idle runner.
@@ -147,9 +150,15 @@ def _log(line: str) -> None:
         pass
 
 
-if __name__ == "__main__":
-    own_lock = int(sys.argv[2])
-    os.set_inheritable(own_lock, False)
-    watch(sys.argv[1], catch_signals())
-    os.ftruncate(own_lock, 0)
-    os.close(own_lock)
+def command_line(locks: str, lock: int) -> list[str]:
+    # Imported, since a script is compiled at each start and the compiler's memory would stay.
+    start = "import sys; sys.path.append(sys.argv[1]); import watch; watch.main(*sys.argv[2:])"
+    return [sys.executable, "-I", "-S", "-c", start, os.path.dirname(__file__), locks, str(lock)]
+
+
+def main(locks: str, descriptor: str) -> None:
+    lock = int(descriptor)
+    os.set_inheritable(lock, False)
+    watch(locks, catch_signals())
+    os.ftruncate(lock, 0)
+    os.close(lock)

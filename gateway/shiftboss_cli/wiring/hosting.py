@@ -12,6 +12,7 @@ from shiftboss_cli.processes import RUNNER, Flags, claim, forget_the_dead, stop_
 from shiftboss_cli.restarts import RESTART_SIGNAL
 from shiftboss_cli.supervision import records
 from shiftboss_cli.wiring.config import load_config
+from shiftboss_cli.wiring.heap import trim_heap
 from shiftboss_cli.wiring.process import open_process
 from shiftboss_cli.wiring.restarting import Restart
 from shiftboss_common.disks import disk_full, is_full
@@ -52,6 +53,7 @@ def host(
                     await asyncio.to_thread(_be_supervised, home, name, flags)
                 restart.note_serving()
                 await asyncio.to_thread(on_ready)
+                trim_heap()
                 async with in_background(*loops):
                     restarting = await process.stop_signal() == RESTART_SIGNAL
                 if flags.owns_runner and not restarting:
