@@ -8,6 +8,7 @@ from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.machines_pb2 import DeleteMachineRequest
 from shiftboss.scheduler.v1.review_pb2 import MergeTaskRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import CreateWorkspaceRequest, DeleteWorkspaceRequest
+from shiftboss_common import restored
 from shiftboss_common.reasons import reason_of
 
 
@@ -63,3 +64,11 @@ async def test_a_merge_whose_runner_leaves_says_that_it_may_be_done(rig):
     with pytest.raises(grpc.aio.AioRpcError) as failure:
         await merging
     assert reason_of(failure.value) == "RUNNER_LOST"
+
+
+async def test_a_repeated_release_still_says_that_it_released_the_queue(rig):
+    (rig.home.path / restored.HOLD_FILE).touch()
+    await rig.start()
+    release = pb.ReleaseQueueRequest()
+    answers = [await rig.api.ReleaseQueue(release, **keyed(rig, key)) for key in "aab"]
+    assert [answer.released for answer in answers] == [True, True, False]
