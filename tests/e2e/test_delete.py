@@ -1,10 +1,12 @@
 """`shiftboss delete`, on a whole Shiftboss."""
 
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from shiftboss_common import signals
 from tests.support.checks import wait_until
 from tests.support.repositories import branches, make_repository
 from tests.support.searching import files_with
@@ -44,7 +46,7 @@ def test_a_deletion_that_is_killed_halfway_is_finished_at_the_next_start(boss):
 
     with subprocess.Popen(command, env=boss.environment, stderr=subprocess.DEVNULL) as deleting:
         wait_until(begun.exists)
-        deleting.kill()
+        signals.send(deleting, signal.SIGKILL)
     boss.kill("runner")
     boss.kill("server")
     boss.up()
