@@ -114,7 +114,10 @@ def test_markdown_that_is_slow_to_draw_holds_up_no_call(crew, visitors):
     id = crew.conversation(put(str(n), assistant="*a\n" * 25_000) for n in range(2))
     with page.expect_request("**/items"):
         page.evaluate(
-            "path => void fetch(path).then(() => (window.drawn = true))",
+            """async (path) => {
+                const { send } = await import("/static/api.js");
+                send(path).then(() => (window.drawn = true));
+            }""",
             f"/conversations/{id}/items",
         )
 
