@@ -1,7 +1,6 @@
 """Generated requests to a whole Shiftboss, in a network namespace that holds only loopback."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,9 +18,7 @@ RPCS = Contracts.installed().methods
 
 def campaign(way, folder):
     # With process ids of its own too, so that nothing outlives a campaign that is cut short.
-    isolate = [require_program("unshare"), "--net", "--pid", "--mount-proc"]
-    # Not for root: a user namespace may not mount /proc where parts of it are read-only.
-    isolate += ["--map-root-user"] if os.geteuid() else []
+    isolate = [require_program("unshare"), "--map-root-user", "--net", "--pid", "--mount-proc"]
     isolate += ["--kill-child", "sh", "-c", f'{require_program("ip")} link set lo up && "$@"', "sh"]
     trial = subprocess.run([*isolate, "true"], capture_output=True, check=False)
     require(trial.returncode == 0, "permission to make a network namespace")

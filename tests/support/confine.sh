@@ -31,6 +31,11 @@ if [[ -d /sys/fs/cgroup/memory ]]; then
   echo "$MAX_PROCESSES" >/sys/fs/cgroup/pids/pids.max
 fi
 
+# Some tests mount /proc in a user namespace. The kernel allows that only while one /proc has
+# nothing mounted over it, and the box has made parts of its own read-only.
+mkdir /run/proc
+mount -t proc proc /run/proc
+
 # A real file system, since the files of a tmpfs would count as the memory of the task under test.
 # The image is sparse, and its space comes back once the box has gone.
 mkdir -p .cache /run/disk
