@@ -12,7 +12,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.support.browser import chromium
 from tests.support.instance import PROGRAM
 

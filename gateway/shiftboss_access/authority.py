@@ -11,7 +11,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home, write_private
-from shiftboss_common.remote import Address
+from shiftboss_common.rpc.remote import Address
 
 # The authority signs for one server, so machines check this name, and its address can change.
 SERVER_NAME = "shiftboss.internal"

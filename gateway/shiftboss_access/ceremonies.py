@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from shiftboss_access.origins import host_of
 from shiftboss_access.passkey_store import PasskeyRow
 from shiftboss_common.errors import PermissionDenied
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 
 if TYPE_CHECKING:
     from webauthn.helpers.structs import PublicKeyCredentialDescriptor

@@ -15,7 +15,7 @@ from shiftboss_access.authority import LIFETIME, SERVER_NAME, Authority, KeyPair
 from shiftboss_common.clock import Clock
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.home import Home
-from shiftboss_common.remote import Address, Remote
+from shiftboss_common.rpc.remote import Address, Remote
 
 _log = structlog.get_logger()
 _RENEW_AFTER = LIFETIME / 3

@@ -3,10 +3,10 @@
 from shiftboss.access.v1 import invitations_pb2 as pb
 from shiftboss.access.v1 import invitations_pb2_grpc
 from shiftboss_access.invitations import Invitations
-from shiftboss_common.guard import current_caller
-from shiftboss_common.interceptor import Context
+from shiftboss_common.auth.guard import current_caller
 from shiftboss_common.loops import to_its_end
-from shiftboss_common.serving import Binding
+from shiftboss_common.rpc.interceptor import Context
+from shiftboss_common.rpc.serving import Binding
 
 
 def invitation_binding(invitations: Invitations) -> Binding:

@@ -17,20 +17,20 @@ from shiftboss_access import invitation_store, store
 from shiftboss_access.invitation_store import InvitationRow
 from shiftboss_access.store import TokenRow
 from shiftboss_access.tokens import Tokens, new_id, new_token, vetted_role
+from shiftboss_common.auth.tokens import Caller, Signer
 from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import (
     AlreadyExists,
     FailedPrecondition,
     InvalidArgument,
     Unauthenticated,
 )
-from shiftboss_common.invitations import write_invitation
-from shiftboss_common.remote import Address, Remote
-from shiftboss_common.requests import request_id
+from shiftboss_common.rpc.invitations import write_invitation
+from shiftboss_common.rpc.remote import Address, Remote
+from shiftboss_common.rpc.requests import request_id
 from shiftboss_common.settings import checked_name
-from shiftboss_common.storage import Database
 from shiftboss_common.times import to_micros, to_timestamp
-from shiftboss_common.tokens import Caller, Signer
 
 LIFETIME = timedelta(hours=1)
 _REMEMBERED = timedelta(days=7)  # So that an answer that was lost can still be fetched.

@@ -9,11 +9,11 @@ from shiftboss.access.v1.roles_pb2 import ROLE_INVITED, ROLE_OWNER, Role
 from shiftboss_access import store
 from shiftboss_access.store import LoginCodeRow, TokenRow
 from shiftboss_access.tokens import new_id, new_token, vetted_role
+from shiftboss_common.auth.tokens import Caller, Signer
 from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import Unauthenticated
-from shiftboss_common.storage import Database
 from shiftboss_common.times import to_micros, to_timestamp
-from shiftboss_common.tokens import Caller, Signer
 
 LIFETIME = timedelta(minutes=10)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.text import listing, one_line
+from shiftboss_common.text.plain import listing, one_line
 
 _UNWRITTEN_PORTS = (("http", 80), ("https", 443))
 

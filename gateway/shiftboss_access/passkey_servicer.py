@@ -7,9 +7,9 @@ from shiftboss.internal.access.v1 import challenges_pb2, challenges_pb2_grpc
 from shiftboss_access.passkey_store import PasskeyRow
 from shiftboss_access.passkeys import MAX_PASSKEYS, Passkeys
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.interceptor import Context
-from shiftboss_common.requests import page_size, read_page_token, write_page_token
-from shiftboss_common.serving import Binding
+from shiftboss_common.rpc.interceptor import Context
+from shiftboss_common.rpc.requests import page_size, read_page_token, write_page_token
+from shiftboss_common.rpc.serving import Binding
 from shiftboss_common.times import from_micros, to_timestamp
 
 _LIST = "passkeys"

@@ -18,6 +18,7 @@ from shiftboss_access.origins import host_of, vetted_origin
 from shiftboss_access.passkey_store import PasskeyRow, TicketRow
 from shiftboss_access.tokens import new_id, vetted_title
 from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import (
     AlreadyExists,
     FailedPrecondition,
@@ -25,8 +26,7 @@ from shiftboss_common.errors import (
     PermissionDenied,
     ResourceExhausted,
 )
-from shiftboss_common.storage import Database
-from shiftboss_common.text import listing, one_line
+from shiftboss_common.text.plain import listing, one_line
 from shiftboss_common.times import to_micros, to_timestamp
 
 T = TypeVar("T")

@@ -12,11 +12,11 @@ from shiftboss_access.passkeys import Passkeys
 from shiftboss_access.servicer import AccessServicer
 from shiftboss_access.store import MIGRATIONS
 from shiftboss_access.tokens import Tokens
+from shiftboss_common.auth.tokens import Signer
 from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import open_database
 from shiftboss_common.home import Home
-from shiftboss_common.serving import Binding, Service
-from shiftboss_common.storage import open_database
-from shiftboss_common.tokens import Signer
+from shiftboss_common.rpc.serving import Binding, Service
 
 
 @contextlib.asynccontextmanager

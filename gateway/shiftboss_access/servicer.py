@@ -10,9 +10,9 @@ from shiftboss_access.passkey_servicer import PasskeyMethods
 from shiftboss_access.passkeys import Passkeys
 from shiftboss_access.store import TokenRow
 from shiftboss_access.tokens import Tokens
-from shiftboss_common.guard import current_caller
-from shiftboss_common.interceptor import Context
-from shiftboss_common.requests import page_size, read_page_token, request_id, write_page_token
+from shiftboss_common.auth.guard import current_caller
+from shiftboss_common.rpc.interceptor import Context
+from shiftboss_common.rpc.requests import page_size, read_page_token, request_id, write_page_token
 from shiftboss_common.times import from_micros, to_timestamp
 
 _LIST = "tokens"

@@ -8,13 +8,13 @@ from functools import partial
 from shiftboss.access.v1.roles_pb2 import ROLE_OWNER, ROLE_VIEWER, Role
 from shiftboss_access import store
 from shiftboss_access.store import TokenRow
+from shiftboss_common.auth.tokens import Caller, Signer
 from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import InvalidArgument, NotFound, OutOfRange, PermissionDenied
 from shiftboss_common.loops import Signal
-from shiftboss_common.storage import Database
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import to_micros
-from shiftboss_common.tokens import Caller, Signer
 
 MAX_TITLE_CHARACTERS = 200
 _BATCH = 1000

@@ -8,11 +8,11 @@ from typing import Any
 import click
 import grpc
 
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import json_option
-from shiftboss_cli.retries import OutcomeUnknown
+from shiftboss_cli.args.options import json_option
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.client.retries import OutcomeUnknown
 from shiftboss_common.errors import ShiftbossError
-from shiftboss_common.text import plain, suggestion
+from shiftboss_common.text.plain import plain, suggestion
 
 _SECTIONS = {
     "Tasks": ("run", "ps", "show", "logs", "wait", "cancel", "delete"),

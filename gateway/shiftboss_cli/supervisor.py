@@ -14,10 +14,11 @@ import signal
 import subprocess
 import sys
 
-from shiftboss_cli import USER_ENVIRONMENT, processes
-from shiftboss_cli.processes import PARTS, RUNNER, SERVER, SUPERVISOR, holder
-from shiftboss_cli.restarts import Progress, Stage
-from shiftboss_cli.supervision import actions, records, watch
+from shiftboss_cli import USER_ENVIRONMENT
+from shiftboss_cli.daemon import processes
+from shiftboss_cli.daemon.processes import PARTS, RUNNER, SERVER, SUPERVISOR, holder
+from shiftboss_cli.daemon.restarts import Progress, Stage
+from shiftboss_cli.daemon.supervision import actions, records, watch
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.home import Home
 

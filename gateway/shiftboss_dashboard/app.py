@@ -13,8 +13,9 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shiftboss_common.errors import ShiftbossError
-from shiftboss_common.request_ids import see_the_log
+from shiftboss_common.rpc.request_ids import see_the_log
 from shiftboss_dashboard.front import Front
+from shiftboss_dashboard.page_request import Visit
 from shiftboss_dashboard.pages import (
     board,
     conversations,
@@ -28,7 +29,6 @@ from shiftboss_dashboard.pages import (
     task,
     tasks,
 )
-from shiftboss_dashboard.visit import Visit
 from shiftboss_gateway.failures import Failure, from_error, no_route, wrong_method
 
 _POLICY = (

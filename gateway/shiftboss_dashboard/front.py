@@ -8,7 +8,7 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shiftboss_common.clock import Clock
-from shiftboss_common.links import Link
+from shiftboss_common.rpc.links import Link
 from shiftboss_dashboard.old_cookies import deleting_old_cookies
 from shiftboss_dashboard.site import Site
 

@@ -17,9 +17,9 @@ from shiftboss.load.v1.load_pb2 import WatchReadingsRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import WatchTasksRequest
 from shiftboss_common.clock import sleep
 from shiftboss_common.loops import Signal
+from shiftboss_dashboard.page_request import Context, Visit
 from shiftboss_dashboard.pushing import Events, Push
 from shiftboss_dashboard.rendering.threads import draw_aside
-from shiftboss_dashboard.visit import Context, Visit
 from shiftboss_gateway.failures import Failure
 
 Topic = Callable[[Visit], AsyncIterable[object]]

@@ -15,7 +15,7 @@ from shiftboss.scheduler.v1.machines_pb2_grpc import MachineServiceStub
 from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
-from shiftboss_common.links import Link
+from shiftboss_common.rpc.links import Link
 from shiftboss_gateway.calls import explained
 
 _CALL_SECONDS = 60

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
 
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 from shiftboss_gateway.failures import Failure
 
 _WAY_OUT = "if it is yours, set it as public_url under [server] in config.toml."

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import jinja2
 
-from shiftboss_common import text, units, verbatim
+from shiftboss_common.text import plain, units, verbatim
 from shiftboss_dashboard import words
 from shiftboss_dashboard.rendering import diffs, markdown
 
@@ -18,14 +18,14 @@ _environment = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
     # Escaping keeps out markup; this keeps out escape sequences and direction overrides too.
-    finalize=lambda value: text.plain(value) if type(value) is str else value,
+    finalize=lambda value: plain.plain(value) if type(value) is str else value,
 )
 _environment.filters.update(
     markdown=functools.lru_cache(32)(markdown.to_html),  # Slots are drawn again and again.
     patch=diffs.to_html,
     verbatim=verbatim.visible,
-    counted=text.counted,
-    one_line=text.one_line,
+    counted=plain.counted,
+    one_line=plain.one_line,
     size=units.format_size,
     sentence=words.sentence,
     word=words.word,

@@ -12,9 +12,9 @@ from markupsafe import Markup, escape
 from shiftboss.chat.v1.chat_pb2 import Conversation, Hit
 from shiftboss.scheduler.v1.board_pb2 import Card
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.text import enum_value_word, plain
+from shiftboss_common.text.plain import enum_value_word, plain
+from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp
-from shiftboss_common.units import format_duration
 
 PRIORITIES = ("urgent", "blocking", "normal", "background")
 COLUMNS = ("now", "next", "later", "future", "awaiting", "done")

@@ -12,9 +12,9 @@ from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
 from shiftboss_common.clock import Clock
-from shiftboss_common.links import Link
-from shiftboss_common.metrics import Measure
-from shiftboss_common.request_ids import see_the_log
+from shiftboss_common.rpc.links import Link
+from shiftboss_common.rpc.metrics import Measure
+from shiftboss_common.rpc.request_ids import see_the_log
 from shiftboss_gateway.contracts import Contracts
 from shiftboss_gateway.failures import Failure, no_route, wrong_method
 from shiftboss_gateway.lingering import Lingering

@@ -10,8 +10,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from shiftboss.desktops.v1 import desktops_pb2, desktops_pb2_grpc
 from shiftboss_common.errors import ShiftbossError
-from shiftboss_common.links import Link
 from shiftboss_common.loops import in_background
+from shiftboss_common.rpc.links import Link
 from shiftboss_gateway.calls import explained
 from shiftboss_gateway.failures import Failure, from_error
 from shiftboss_gateway.proxy import authorization_of, bearer

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import grpc
 
-from shiftboss_common.links import MAX_MESSAGE_BYTES, Link
+from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES, Link
 from shiftboss_gateway.failures import from_rpc, service_down, too_large
 from shiftboss_gateway.routes import Route
 from shiftboss_gateway.transcoding import Parts, Reply, build_request, read_reply

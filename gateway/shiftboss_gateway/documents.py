@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any, NoReturn
 
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 
 MAX_DEPTH = 100
 

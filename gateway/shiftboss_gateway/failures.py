@@ -8,8 +8,8 @@ from google.rpc import error_details_pb2, status_pb2
 from starlette.responses import Response
 
 from shiftboss_common.errors import ShiftbossError
-from shiftboss_common.links import MAX_MESSAGE_BYTES
-from shiftboss_common.text import listing, one_line
+from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES
+from shiftboss_common.text.plain import listing, one_line
 from shiftboss_gateway.responses import json_line, json_response
 
 # As google/rpc/code.proto maps them. The rest are 500.

@@ -10,8 +10,8 @@ from starlette.responses import Response
 from shiftboss.internal.metrics.v1.metrics_pb2 import ListMetricsRequest, Metric
 from shiftboss.internal.metrics.v1.metrics_pb2_grpc import MetricsServiceStub
 from shiftboss_common.errors import ShiftbossError
-from shiftboss_common.links import Link
-from shiftboss_common.metrics import Measure, gauge
+from shiftboss_common.rpc.links import Link
+from shiftboss_common.rpc.metrics import Measure, gauge
 from shiftboss_gateway.calls import explained
 from shiftboss_gateway.failures import Failure, from_error
 from shiftboss_gateway.proxy import authorization_of

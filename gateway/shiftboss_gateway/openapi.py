@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from shiftboss_common.text import listing
+from shiftboss_common.text.plain import listing
 from shiftboss_gateway.contracts import Contracts, has_behavior, is_object, json_name, roles
 from shiftboss_gateway.routes import Route, routes_of
 from shiftboss_gateway.schemas import Schema, Schemas, reference

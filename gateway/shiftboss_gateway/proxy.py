@@ -9,8 +9,8 @@ from starlette.types import Receive, Scope, Send
 
 from shiftboss_common.clock import Clock
 from shiftboss_common.errors import ShiftbossError, Unauthenticated
-from shiftboss_common.links import MAX_MESSAGE_BYTES, Link
 from shiftboss_common.loops import in_background
+from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES, Link
 from shiftboss_gateway import calls
 from shiftboss_gateway.events import send_events
 from shiftboss_gateway.failures import Failure, from_error, too_large

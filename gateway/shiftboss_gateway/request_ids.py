@@ -7,8 +7,8 @@ import structlog
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shiftboss_common.request_ids import REQUEST_ID_KEY, take_request_id
-from shiftboss_common.text import one_line
+from shiftboss_common.rpc.request_ids import REQUEST_ID_KEY, take_request_id
+from shiftboss_common.text.plain import one_line
 
 _log = structlog.get_logger()
 _FIRST_MESSAGES = ("http.response.start", "websocket.accept", "websocket.http.response.start")

@@ -14,8 +14,8 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from shiftboss_common.clock import SystemClock
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.links import MAX_MESSAGE_BYTES, Link
-from shiftboss_common.metrics import Measure
+from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES, Link
+from shiftboss_common.rpc.metrics import Measure
 from shiftboss_gateway.app import build_app
 from shiftboss_gateway.contracts import Contracts
 from shiftboss_gateway.failures import Failure

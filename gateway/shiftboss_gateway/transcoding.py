@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.text import one_line, suggestion
+from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_gateway.contracts import has_behavior, is_object, json_name, proto_name
 from shiftboss_gateway.documents import read_json
 from shiftboss_gateway.encoding import jsonable

@@ -14,7 +14,7 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.text import encodable, listing, one_line, suggestion
+from shiftboss_common.text.plain import encodable, listing, one_line, suggestion
 from shiftboss_gateway.contracts import is_map
 
 TIMESTAMP = "google.protobuf.Timestamp"

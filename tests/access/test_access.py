@@ -14,11 +14,11 @@ from shiftboss.access.v1.roles_pb2 import (
 from shiftboss_access import store
 from shiftboss_access.service import open_access
 from shiftboss_access.tokens import Tokens
+from shiftboss_common.auth.guard import Guard
+from shiftboss_common.db.storage import open_database
 from shiftboss_common.errors import Unauthenticated
-from shiftboss_common.guard import Guard
 from shiftboss_common.loops import in_background
-from shiftboss_common.revocations import RevocationFollower
-from shiftboss_common.storage import open_database
+from shiftboss_common.rpc.revocations import RevocationFollower
 from shiftboss_common.times import from_timestamp
 from tests.support.checks import assert_migrations_match, eventually, refused
 

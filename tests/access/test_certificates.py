@@ -8,12 +8,12 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from shiftboss_access.authority import LIFETIME, Authority
 from shiftboss_access.certificates import GivenCertificates, OwnCertificates, server_credentials
-from shiftboss_cli.membership import unreachable
+from shiftboss_cli.client.membership import unreachable
 from shiftboss_common.clock import SystemClock
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
-from shiftboss_common.remote import Address
-from shiftboss_common.serving import serve
+from shiftboss_common.rpc.remote import Address
+from shiftboss_common.rpc.serving import serve
 
 HOST = "127.0.0.2"
 

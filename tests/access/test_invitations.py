@@ -11,11 +11,11 @@ from shiftboss.access.v1 import invitations_pb2 as pb
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_OWNER, ROLE_SERVICE, ROLE_VIEWER
 from shiftboss_access.invitations import LIFETIME, Entrance
 from shiftboss_access.service import open_access
-from shiftboss_cli.redeeming import invitation_in
+from shiftboss_cli.daemon.redeeming import invitation_in
+from shiftboss_common.auth.tokens import claimed_caller
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.invitations import read_invitation, write_invitation
-from shiftboss_common.remote import Address, Remote
-from shiftboss_common.tokens import claimed_caller
+from shiftboss_common.rpc.invitations import read_invitation, write_invitation
+from shiftboss_common.rpc.remote import Address, Remote
 from tests.support.checks import refused
 
 PEM = "-----BEGIN CERTIFICATE-----\nAAECAwA=\n-----END CERTIFICATE-----\n"

@@ -6,9 +6,9 @@ import sqlite3
 
 from shiftboss.access.v1.roles_pb2 import ROLE_INVITED, ROLE_OWNER
 from shiftboss_access.store import MIGRATIONS
+from shiftboss_common.auth.tokens import Caller, Signer
+from shiftboss_common.db.schema import migrate
 from shiftboss_common.home import Home
-from shiftboss_common.schema import migrate
-from shiftboss_common.tokens import Caller, Signer
 from tests.support.checks import wait_until
 
 # The id, whether it is a device's, its invitation, and the revision that revoked it.

@@ -6,8 +6,8 @@ import time
 
 from shiftboss.scheduler.v1.scheduler_pb2 import ArchiveTaskRequest, CreateTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_FULL
-from shiftboss_cli.client import Client
-from shiftboss_cli.tasks import get_task
+from shiftboss_cli.actions.tasks import get_task
+from shiftboss_cli.client.client import Client
 from shiftboss_common.home import Home
 from tests.benchmarks.report import CannotRun, Row, duration
 from tests.benchmarks.timing import pause_at_random

@@ -10,9 +10,9 @@ import subprocess
 import time
 
 from shiftboss.desktops.v1 import desktops_pb2 as pb
-from shiftboss_cli.client import Client
-from shiftboss_common import signals
+from shiftboss_cli.client.client import Client
 from shiftboss_common.home import Home
+from shiftboss_common.processes import signals
 from shiftboss_desktops.providers import local_displays
 from shiftboss_desktops.reconciler import PASS_SECONDS
 from tests.benchmarks.report import CannotRun, Row, duration

@@ -5,7 +5,7 @@ import shlex
 import sys
 from dataclasses import dataclass
 
-from shiftboss_common.units import GIB, MIB
+from shiftboss_common.text.units import GIB, MIB
 from tests.benchmarks.pueue_queue import Pueue
 from tests.benchmarks.report import CannotRun, Row, duration
 from tests.benchmarks.shiftboss_queue import Shiftboss

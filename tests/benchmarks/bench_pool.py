@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.benchmarks.report import Row, duration
 from tests.benchmarks.timing import PATIENCE_SECONDS, interleaved
 from tests.support.instance import Instance

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.support import programs
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 from tests.support.instance import Instance

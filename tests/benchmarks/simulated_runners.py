@@ -27,17 +27,17 @@ from shiftboss.load.v1.load_pb2 import Reading
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
-from shiftboss_cli.endpoints import Endpoints
+from shiftboss_cli.client.endpoints import Endpoints
+from shiftboss_common.auth.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
 from shiftboss_common.clock import SystemClock
+from shiftboss_common.contracts.protocol import REVISION
 from shiftboss_common.home import Home
-from shiftboss_common.links import Link
 from shiftboss_common.loops import Signal, in_background
-from shiftboss_common.protocol import REVISION
-from shiftboss_common.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
-from shiftboss_common.units import GIB, MIB
+from shiftboss_common.rpc.links import Link
+from shiftboss_common.text.units import GIB, MIB
 from shiftboss_load.sampler import Sampler
 from shiftboss_load.settings import LoadSettings
-from tests.scheduler.standings import standing
+from tests.scheduler.branch_statuses import standing
 
 SLOTS = 4
 _RUN_BYTES = 200 * MIB

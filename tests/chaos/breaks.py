@@ -53,7 +53,7 @@ BREAKS = {
     ),
     "no task ended without cause": Break(
         "a new runner gives up the commands that it should adopt",
-        f"{_RUNNER}/conduct.py",
+        f"{_RUNNER}/runs/lifecycle.py",
         {"return await shell.follow(run, keeper)": "return runner_stopped(run)"},
         "kill runner",
     ),
@@ -65,7 +65,7 @@ BREAKS = {
     ),
     "no item lost": Break(
         "the runner counts items as delivered before chat has answered",
-        f"{_RUNNER}/courier.py",
+        f"{_RUNNER}/output/uploader.py",
         {"batch.append((feed, *found))": "batch.append((feed, *found)); feed.cursor = found[1]"},
         "kill server",
     ),
@@ -77,7 +77,7 @@ BREAKS = {
     ),
     "the index equals a scan": Break(
         "the indexer passes over each seventh item",
-        "services/chat/shiftboss_chat/trigrams.py",
+        "services/chat/shiftboss_chat/store/trigrams.py",
         {"WHERE {chosen} ORDER BY item": "WHERE {chosen} AND item % 7 ORDER BY item"},
         faults=1,
     ),
@@ -108,7 +108,7 @@ BREAKS = {
     ),
     "no worktree left": Break(
         "a teardown moves the worktree aside, and does not delete it",
-        f"{_RUNNER}/errands/teardowns.py",
+        f"{_RUNNER}/repo_ops/teardowns.py",
         {"str(known))\n    await asyncio.to_thread(_delete, doomed)\n": "str(known))\n"},
         faults=1,
     ),
@@ -120,7 +120,7 @@ BREAKS = {
     ),
     "no spool left": Break(
         "a run's spool is never removed",
-        f"{_RUNNER}/conduct.py",
+        f"{_RUNNER}/runs/lifecycle.py",
         {"    run.spool.remove()\n": ""},
         faults=1,
     ),

@@ -10,7 +10,7 @@ from shiftboss.desktops.v1.desktops_pb2_grpc import DesktopServiceStub
 from shiftboss.load.v1.load_pb2_grpc import LoadServiceStub
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
-from shiftboss_common.links import Link
+from shiftboss_common.rpc.links import Link
 
 _Code = grpc.StatusCode
 # Those that an outage explains, and those that the state of a task or a desktop does.

@@ -4,9 +4,9 @@ import asyncio
 import signal
 import time
 
-from shiftboss_cli.processes import RUNNER, SERVER
-from shiftboss_common import signals
-from tests.chaos import census
+from shiftboss_cli.daemon.processes import RUNNER, SERVER
+from shiftboss_common.processes import signals
+from tests.chaos import processes
 
 _HELPERS = (
     *("launcher", "keeper", "agent", "command", "git", "importer", "import worker"),
@@ -78,7 +78,7 @@ class Faults:
     async def _find(self, role, pick):
         deadline = time.monotonic() + _SEARCH_SECONDS
         while time.monotonic() < deadline:
-            if found := [member for member in census.members(self._site) if member.role == role]:
+            if found := [member for member in processes.members(self._site) if member.role == role]:
                 return found[int(pick * len(found))]
             await asyncio.sleep(0.1)
         return None

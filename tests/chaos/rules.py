@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from shiftboss_common.text import fold
+from shiftboss_common.text.plain import fold
 
 REST = "all comes to rest"
 _TASKS = ("shell task", "agent task")

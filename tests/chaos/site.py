@@ -6,8 +6,8 @@ import os
 import shutil
 import subprocess
 
-from shiftboss_cli.processes import PARTS, RUNNER, SERVER
-from shiftboss_common.units import MIB
+from shiftboss_cli.daemon.processes import PARTS, RUNNER, SERVER
+from shiftboss_common.text.units import MIB
 from tests.chaos.clock import ShiftedClock
 from tests.support import scripted_agent
 from tests.support.instance import CALM_LOAD

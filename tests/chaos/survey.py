@@ -8,8 +8,8 @@ from pathlib import Path
 from shiftboss.chat.v1 import chat_pb2
 from shiftboss.desktops.v1.desktops_pb2 import ListDesktopsRequest, WatchDesktopsRequest
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
-from shiftboss_common.text import enum_word
-from tests.chaos import census
+from shiftboss_common.text.plain import enum_word
+from tests.chaos import processes
 from tests.chaos.stories import WORDS
 from tests.chaos.watches import item_facts
 from tests.support.repositories import git
@@ -111,7 +111,7 @@ async def leftovers(site, client):
     listed = (await client.call(client.desktops.ListDesktops, ListDesktopsRequest())).desktops
     registered = git(site.repository, "worktree", "list").splitlines()[1:]
     return {
-        "process": [m.words for m in census.members(site) if m.role not in allowed],
+        "process": [m.words for m in processes.members(site) if m.role not in allowed],
         "cgroup": [str(path) for path in Path("/sys/fs/cgroup").glob("**/shiftboss-*")],
         "worktree": [*registered, *_names(home, "worktrees/*/*")],
         "desktop": [*(desktop.name for desktop in listed), *_names(home, "desktops/local/*")],

@@ -11,7 +11,7 @@ from pathlib import Path
 from random import Random
 
 from shiftboss.scheduler.v1.workspaces_pb2 import CreateWorkspaceRequest, Workspace
-from tests.chaos import box, census, survey
+from tests.chaos import box, processes, survey
 from tests.chaos.client import Client
 from tests.chaos.faults import Faults, deck, plan
 from tests.chaos.history import Recorder
@@ -71,8 +71,8 @@ class Trial:
         except TimeoutError:
             site.record("unrest", what="the survey", waits_for="answers")
         await site.down()
-        await _within(10, lambda: not census.members(site))
-        site.record("left", process=[member.words for member in census.members(site)])
+        await _within(10, lambda: not processes.members(site))
+        site.record("left", process=[member.words for member in processes.members(site)])
 
     async def _work_under_faults(self):
         terms, site = self._terms, self._site
@@ -106,7 +106,7 @@ class Trial:
             await _within(_PROGRESS_SECONDS, lambda: self._commands() - earlier)
 
     def _commands(self):
-        return {m.process for m in census.members(self._site) if m.role == "command"}
+        return {m.process for m in processes.members(self._site) if m.role == "command"}
 
     async def _tell(self, part):
         while not self._resting:
@@ -126,7 +126,7 @@ class Trial:
     async def _count_desktops(self):
         before = 0
         while True:
-            if (count := census.running_desktops(self._site)) != before:
+            if (count := processes.running_desktops(self._site)) != before:
                 self._site.record("screens", count=(before := count))
             await asyncio.sleep(0.5)
 

@@ -14,7 +14,7 @@ from shiftboss.chat.v1.chat_pb2 import WatchItemsRequest
 from shiftboss.desktops.v1.desktops_pb2 import WatchDesktopsRequest
 from shiftboss.load.v1.load_pb2 import WatchReadingsRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import WatchTasksRequest, WatchTasksResponse
-from shiftboss_common.item_text import readable_text
+from shiftboss_common.contracts.item_text import readable_text
 from tests.chaos.client import PASSING, RETRY_SECONDS
 
 _MESSAGES_A_CALL = 25  # Then it resumes, so that a watch is also resumed between faults.

@@ -6,7 +6,7 @@ from shiftboss.chat.v1 import item_pb2
 from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_ANSWERED as ANSWERED
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_ASKED as ASKED
-from shiftboss_chat.approvals import item_for
+from shiftboss_chat.recording.approvals import item_for
 from tests.chat.test_follower import Scheduler, caught_up, serve
 from tests.support.checks import eventually
 

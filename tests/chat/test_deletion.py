@@ -9,16 +9,16 @@ from pydantic import ValidationError
 
 from shiftboss.access.v1.roles_pb2 import ROLE_SERVICE
 from shiftboss.chat.v1 import chat_pb2, chat_pb2_grpc
-from shiftboss_chat import deletion
-from shiftboss_chat.erasing import Eraser
-from shiftboss_chat.indexing import Indexer
-from shiftboss_chat.recorder import Recorder
-from shiftboss_chat.rows import find_conversation
+from shiftboss_chat.recording.erasing import Eraser
+from shiftboss_chat.recording.recorder import Recorder
+from shiftboss_chat.search.indexing import Indexer
 from shiftboss_chat.service import MIGRATIONS, open_chat
 from shiftboss_chat.settings import ChatSettings
-from shiftboss_chat.writing import store
+from shiftboss_chat.store import deletion
+from shiftboss_chat.store.rows import find_conversation
+from shiftboss_chat.store.writing import store
+from shiftboss_common.db.storage import open_database
 from shiftboss_common.errors import OutOfRange
-from shiftboss_common.storage import open_database
 from tests.chat.harness import add, batch, put
 from tests.support.checks import eventually, refused
 

@@ -11,7 +11,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED as UPDA
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import NotFound, OutOfRange
 from shiftboss_common.loops import Signal
-from shiftboss_common.serving import Binding, Service
+from shiftboss_common.rpc.serving import Binding, Service
 from tests.chat.harness import put
 from tests.support.checks import eventually
 

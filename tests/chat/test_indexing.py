@@ -3,12 +3,12 @@ import sqlite3
 
 from sqlalchemy import MetaData, create_engine
 
-from shiftboss_chat import trigrams
-from shiftboss_chat.indexing import REST_SECONDS, Indexer
+from shiftboss_chat.search.indexing import REST_SECONDS, Indexer
 from shiftboss_chat.service import MIGRATIONS
-from shiftboss_chat.tables import Base
-from shiftboss_common.schema import migrate
-from shiftboss_common.storage import open_database
+from shiftboss_chat.store import trigrams
+from shiftboss_chat.store.tables import Base
+from shiftboss_common.db.schema import migrate
+from shiftboss_common.db.storage import open_database
 from tests.chat.harness import add, put
 from tests.support.checks import assert_migrations_match, eventually
 

@@ -1,7 +1,7 @@
 import pytest
 
 from shiftboss.chat.v1.item_pb2 import ORIGIN_PERSON
-from shiftboss_chat.drafts import MAX_ITEM_BYTES
+from shiftboss_chat.store.item_writes import MAX_ITEM_BYTES
 from shiftboss_common.times import from_timestamp
 from tests.chat.harness import add, batch, put
 from tests.support.checks import refused

@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 
 from shiftboss.chat.v1 import chat_pb2
 from shiftboss.chat.v1.item_pb2 import Item
-from shiftboss_chat import catalog, timeline
-from shiftboss_chat.packing import item_columns
-from shiftboss_chat.pages import parsable_start
 from shiftboss_chat.service import MIGRATIONS
-from shiftboss_chat.trigrams import raw
-from shiftboss_chat.writing import put_items, store
-from shiftboss_common.item_text import readable_text
-from shiftboss_common.storage import open_database
-from shiftboss_common.text import fold
+from shiftboss_chat.store import catalog, timeline
+from shiftboss_chat.store.packing import item_columns
+from shiftboss_chat.store.pages import parsable_start
+from shiftboss_chat.store.trigrams import raw
+from shiftboss_chat.store.writing import put_items, store
+from shiftboss_common.contracts.item_text import readable_text
+from shiftboss_common.db.storage import open_database
+from shiftboss_common.text.plain import fold
 from tests.chat.harness import batch, put
 
 LONG = "世" * (3 << 19) + "The End"

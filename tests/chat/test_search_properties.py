@@ -14,15 +14,15 @@ from sqlalchemy import create_engine
 
 from shiftboss.chat.v1.chat_pb2 import SearchItemsRequest
 from shiftboss.chat.v1.item_pb2 import ITEM_KIND_NOTE, ITEM_KIND_TOOL, ITEM_KIND_USER
-from shiftboss_chat import deletion, trigrams
-from shiftboss_chat.commands import folded_commands_of
-from shiftboss_chat.rows import find_conversation
 from shiftboss_chat.search import candidates, finder, order, scope
 from shiftboss_chat.search.rarity import Samples
 from shiftboss_chat.service import MIGRATIONS
-from shiftboss_chat.writing import store
-from shiftboss_common.schema import migrate
-from shiftboss_common.text import fold
+from shiftboss_chat.store import deletion, trigrams
+from shiftboss_chat.store.commands import folded_commands_of
+from shiftboss_chat.store.rows import find_conversation
+from shiftboss_chat.store.writing import store
+from shiftboss_common.db.schema import migrate
+from shiftboss_common.text.plain import fold
 from tests.chat.harness import add, batch, put
 
 LETTERS = st.sampled_from('aAiIİıσςΣßẞsſkKǅǆжЖ世😀\u0307 \n%_"') | st.characters(

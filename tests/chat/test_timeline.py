@@ -6,7 +6,7 @@ from google.protobuf.json_format import MessageToJson
 from shiftboss.chat.v1.chat_pb2 import DIRECTION_AFTER as AFTER
 from shiftboss.chat.v1.chat_pb2 import DIRECTION_BEFORE as BEFORE
 from shiftboss.chat.v1.chat_pb2 import DIRECTION_TAIL as TAIL
-from shiftboss_chat.pages import MAX_PAGE_BYTES
+from shiftboss_chat.store.pages import MAX_PAGE_BYTES
 from tests.chat.harness import add, batch, put
 from tests.support.checks import refused
 

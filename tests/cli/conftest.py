@@ -20,7 +20,7 @@ from shiftboss.scheduler.v1 import (
     scheduler_pb2,
     workspaces_pb2,
 )
-from shiftboss_cli.client import Client
+from shiftboss_cli.client.client import Client
 from shiftboss_cli.main import cli
 
 SCHEDULER = (agents_pb2, machines_pb2, review_pb2, scheduler_pb2, workspaces_pb2)

@@ -13,9 +13,9 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
-from shiftboss_cli.approvals import in_brief, in_full
-from shiftboss_cli.verbatim import quoted
-from shiftboss_common.verbatim import visible
+from shiftboss_cli.render.approvals import in_brief, in_full
+from shiftboss_cli.render.verbatim import quoted
+from shiftboss_common.text.verbatim import visible
 
 NEEDS_INPUT, RUNNING = task_pb2.TASK_STATE_NEEDS_INPUT, task_pb2.TASK_STATE_RUNNING
 

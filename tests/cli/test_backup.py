@@ -19,15 +19,15 @@ from pathlib import Path
 
 import pytest
 
-from shiftboss_cli.backups import snapshots
-from shiftboss_cli.backups.archive import Archive
-from shiftboss_cli.backups.manifest import FORMAT, checksum_line
-from shiftboss_cli.backups.restoring import restore_backup
-from shiftboss_cli.backups.writing import write_backup
-from shiftboss_common import signals
+from shiftboss_cli.daemon.backups import snapshots
+from shiftboss_cli.daemon.backups.archive import Archive
+from shiftboss_cli.daemon.backups.manifest import FORMAT, checksum_line
+from shiftboss_cli.daemon.backups.restoring import restore_backup
+from shiftboss_cli.daemon.backups.writing import write_backup
+from shiftboss_common.db.schema import migrate
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.home import Home
-from shiftboss_common.schema import migrate
+from shiftboss_common.processes import signals
 from shiftboss_load.service import MIGRATIONS
 from tests.support import damaging
 from tests.support.checks import require_program

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from shiftboss_cli.wiring.config import Config, load_config
+from shiftboss_cli.daemon.serve.config import Config, load_config
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_scheduler.notify.settings import TargetSettings
 

@@ -12,8 +12,8 @@ from shiftboss.chat.v1.item_pb2 import (
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import Continuation, Task
-from shiftboss_cli import markdown
-from shiftboss_cli.transcript import Transcript
+from shiftboss_cli.render import markdown
+from shiftboss_cli.render.transcript import Transcript
 
 RUNNING = Task(id="3", state=task_pb2.TASK_STATE_RUNNING, machine="laptop", queued_message_count=1)
 PAUSED = Task(

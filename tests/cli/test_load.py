@@ -2,7 +2,7 @@ import json
 
 from shiftboss.load.v1 import load_pb2
 from shiftboss.load.v1.load_pb2 import Gate, ListReadingsResponse, Reading, TaskLoad
-from shiftboss_common.units import GIB, MIB
+from shiftboss_common.text.units import GIB, MIB
 
 
 def reading(machine, level="GREEN", gate="OPEN", reason="", **fields):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from shiftboss_cli.wiring.log_files import KEPT_FILES, LogFile
+from shiftboss_cli.daemon.serve.log_files import KEPT_FILES, LogFile
 from tests.support.small_disk import MIB, SmallDisk
 
 FORGERY = "a\n2026-01-01T00:00:00.000000Z info    forged\r\x1b[2J\u2028b"

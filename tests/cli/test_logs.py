@@ -12,7 +12,7 @@ from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEvent, WatchTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli import conversations
+from shiftboss_cli.actions import conversations
 
 PROMPT = Item(id="prompt", seq=1, complete=True, user={"text": "make"})
 RUNNING = Task(id="1", agent="shell", state=task_pb2.TASK_STATE_RUNNING)

@@ -4,7 +4,7 @@ from shiftboss.scheduler.v1.machines_pb2 import ListMachinesResponse, Machine
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_QUEUED, TASK_STATE_RUNNING, Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
-from shiftboss_common.remote import Remote
+from shiftboss_common.rpc.remote import Remote
 
 
 @pytest.fixture

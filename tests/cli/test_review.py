@@ -16,8 +16,8 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 from shiftboss.scheduler.v1.task_pb2 import Continuation, Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE, Changes
 from shiftboss.scheduler.v1.workspaces_pb2 import Project, Workspace
-from shiftboss_cli.patches import FileChange, files_of
-from shiftboss_cli.task_options import placed
+from shiftboss_cli.args.task_options import placed
+from shiftboss_cli.render.patches import FileChange, files_of
 from tests.support.checks import require_program
 
 SOME = Changes(

@@ -7,9 +7,9 @@ from pathlib import Path
 import platformdirs
 import pytest
 
-from shiftboss_cli.managers.job import Job, service_name
-from shiftboss_cli.managers.launchd import Launchd
-from shiftboss_cli.managers.systemd import Systemd
+from shiftboss_cli.daemon.managers.job import Job, service_name
+from shiftboss_cli.daemon.managers.launchd import Launchd
+from shiftboss_cli.daemon.managers.systemd import Systemd
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.home import Home
 

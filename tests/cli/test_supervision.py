@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from shiftboss_cli.supervision import scopes
-from shiftboss_cli.supervision.watch import STABLE_SECONDS, Crashes
+from shiftboss_cli.daemon.supervision import scopes
+from shiftboss_cli.daemon.supervision.watch import STABLE_SECONDS, Crashes
 from shiftboss_runner.keeper import cgroups
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import MonkeyPatch
 
-from shiftboss_cli.table import Cell, print_table
+from shiftboss_cli.render.table import Cell, print_table
 
 
 def printed(rows, *, columns, terminal=True, **environment):

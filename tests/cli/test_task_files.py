@@ -6,7 +6,7 @@ import re
 import pytest
 
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksResponse, BatchOutcome
-from shiftboss_cli.task_files import read_task_file
+from shiftboss_cli.args.task_files.reading import read_task_file
 from shiftboss_common.errors import InvalidArgument
 
 CHECKLIST = """\

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from shiftboss.chat.v1 import item_pb2
 from shiftboss.chat.v1.item_pb2 import Item
-from shiftboss_cli.transcript import Transcript
-from shiftboss_common.text import plain
+from shiftboss_cli.render.transcript import Transcript
+from shiftboss_common.text.plain import plain
 
 
 def item(id, complete=True, **body):

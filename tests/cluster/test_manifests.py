@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.support import cluster_images
 from tests.support.checks import wait_until
 from tests.support.cluster import NODE

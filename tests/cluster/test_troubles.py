@@ -10,10 +10,10 @@ from dataclasses import replace
 import pytest
 
 from shiftboss_common.loops import in_background
-from shiftboss_scheduler.clusters.checks import checked_cluster
-from shiftboss_scheduler.clusters.manifests import Memory, job_for
-from shiftboss_scheduler.clusters.mirror import Mirror
-from shiftboss_scheduler.clusters.settings import PoolSettings
+from shiftboss_scheduler.kubernetes.checks import checked_cluster
+from shiftboss_scheduler.kubernetes.manifests import Memory, job_for
+from shiftboss_scheduler.kubernetes.object_cache import Mirror
+from shiftboss_scheduler.kubernetes.settings import PoolSettings
 from tests.support.checks import eventually, wait_until
 from tests.support.cluster_pool import POOL, SUPPORT, configure_pool, with_support
 from tests.support.forwarding import forward

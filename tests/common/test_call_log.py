@@ -5,10 +5,10 @@ import structlog
 
 from shiftboss.scheduler.v1 import scheduler_pb2, scheduler_pb2_grpc, task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import CancelTaskRequest, GetTaskRequest
-from shiftboss_common.call_log import Call, CallLog
 from shiftboss_common.errors import InvalidArgument, ResourceExhausted
-from shiftboss_common.request_ids import current_request_id
-from shiftboss_common.serving import Binding, Service
+from shiftboss_common.rpc.call_log import Call, CallLog
+from shiftboss_common.rpc.request_ids import current_request_id
+from shiftboss_common.rpc.serving import Binding, Service
 from tests.support.checks import eventually, refused
 
 FAULTS = {

@@ -10,10 +10,10 @@ import sys
 
 import pytest
 
-from shiftboss_common import damage
+from shiftboss_common.db import damage
+from shiftboss_common.db.schema import migrate
+from shiftboss_common.db.storage import open_database
 from shiftboss_common.errors import FailedPrecondition, Unavailable
-from shiftboss_common.schema import migrate
-from shiftboss_common.storage import open_database
 from tests.common.test_storage import FIRST, SECOND, add_migration, insert, notes
 from tests.support import damaging
 
@@ -201,7 +201,7 @@ def test_without_a_copy_there_is_no_migration(path, migrations):
 def test_processes_that_start_at_once_migrate_once(path, migrations):
     add_migration(migrations, SECOND, FIRST, "INSERT INTO notes VALUES ('migrated')")
     script = (
-        "import sys, pathlib, alembic.command; from shiftboss_common.schema import migrate\n"
+        "import sys, pathlib, alembic.command; from shiftboss_common.db.schema import migrate\n"
         "print(flush=True); input(); migrate(*map(pathlib.Path, sys.argv[1:]))"
     )
     command, pipe = [sys.executable, "-c", script, path, migrations], subprocess.PIPE

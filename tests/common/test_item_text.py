@@ -5,7 +5,7 @@ import pytest
 
 from shiftboss.chat.v1 import item_pb2
 from shiftboss.chat.v1.item_pb2 import Item
-from shiftboss_common.item_text import Role, readable_parts, readable_text
+from shiftboss_common.contracts.item_text import Role, readable_parts, readable_text
 
 IMAGE = base64.b64encode(bytes(range(256))).decode()
 QUESTION = {"title": "Ask", "questions": [{"text": "Which?", "answer": "This"}]}

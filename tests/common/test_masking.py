@@ -7,12 +7,12 @@ import pytest
 from shiftboss.access.v1.roles_pb2 import Role
 from shiftboss.chat.v1.item_pb2 import Diff, Item, ToolCall
 from shiftboss.scheduler.v1.approval_pb2 import Approval
-from shiftboss_common.invitations import write_invitation
-from shiftboss_common.masking import MASK, TOKENS_ONLY, Masker
-from shiftboss_common.remote import Remote
-from shiftboss_common.task_secrets import mask_approval, mask_message, names_a_secret
-from shiftboss_common.text import one_line
-from shiftboss_common.tokens import Caller, Signer
+from shiftboss_common.auth.tokens import Caller, Signer
+from shiftboss_common.contracts.task_secrets import mask_approval, mask_message, names_a_secret
+from shiftboss_common.rpc.invitations import write_invitation
+from shiftboss_common.rpc.remote import Remote
+from shiftboss_common.text.masking import MASK, TOKENS_ONLY, Masker
+from shiftboss_common.text.plain import one_line
 
 SIGNER = Signer(b"k" * 32)
 TOKEN = SIGNER.sign(Caller("owner", Role.Value("ROLE_OWNER")))

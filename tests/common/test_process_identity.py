@@ -7,8 +7,9 @@ import sys
 import psutil
 import pytest
 
-from shiftboss_common import boot, process_identity
-from shiftboss_common.process_identity import ProcessIdentity
+from shiftboss_common.processes import boot
+from shiftboss_common.processes import identity as process_identity
+from shiftboss_common.processes.identity import ProcessIdentity
 from tests.support import macos
 from tests.support.checks import require
 

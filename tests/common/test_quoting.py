@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftboss_common.quoting import as_data
+from shiftboss_common.text.quoting import as_data
 
 PIECES = ["</data>", "<data>", '"', "\\", "\n", "\u2028", "\x85", "\x1b[2J", "\ud800", "\U000e0041"]
 TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=30)).map("".join)

@@ -8,11 +8,11 @@ from grpc_status import rpc_status
 
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_VIEWER
 from shiftboss.scheduler.v1 import scheduler_pb2, scheduler_pb2_grpc, task_pb2
+from shiftboss_common.auth.guard import current_caller
+from shiftboss_common.auth.tokens import Caller, Signer
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound
-from shiftboss_common.guard import current_caller
-from shiftboss_common.requests import read_page_token, write_page_token
-from shiftboss_common.serving import Binding, Service, serve
-from shiftboss_common.tokens import Caller, Signer
+from shiftboss_common.rpc.requests import read_page_token, write_page_token
+from shiftboss_common.rpc.serving import Binding, Service, serve
 from tests.support.checks import refused
 
 

@@ -1,4 +1,4 @@
-"""Every signal goes through `shiftboss_common.signals`, which refuses a pid below 2."""
+"""Every signal goes through `shiftboss_common.processes.signals`, which refuses a pid below 2."""
 
 import ast
 from pathlib import Path
@@ -63,7 +63,7 @@ def test_other_ways_are_recognised(source, found):
 
 def test_no_signal_is_sent_another_way():
     paths = [path for folder in FOLDERS for path in (ROOT / folder).rglob("*.py")]
-    paths.remove(ROOT / "services/common/shiftboss_common/signals.py")
+    paths.remove(ROOT / "services/common/shiftboss_common/processes/signals.py")
     words = METHODS | {"_signal"}  # Parsing only the files with one of these keeps it quick.
 
     found = {
@@ -73,4 +73,4 @@ def test_no_signal_is_sent_another_way():
         for line in other_ways(source)
     }
 
-    assert not found, f"Use shiftboss_common.signals at {', '.join(sorted(found))}"
+    assert not found, f"Use shiftboss_common.processes.signals at {', '.join(sorted(found))}"

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from shiftboss_common import signals
-from shiftboss_common.process_identity import ProcessIdentity
+from shiftboss_common.processes import signals
+from shiftboss_common.processes.identity import ProcessIdentity
 
 PROBE = 0  # Delivers nothing, so these tests are harmless even if the guard is broken.
 

@@ -3,9 +3,9 @@ import sqlite3
 import pytest
 
 from shiftboss_chat.service import MIGRATIONS
-from shiftboss_common import sqlite_features
+from shiftboss_common.db import sqlite_features
+from shiftboss_common.db.schema import migrate
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.schema import migrate
 from shiftboss_runner.checkup.machine import check_sqlite
 
 

@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
+from shiftboss_common.db.schema import migrate
+from shiftboss_common.db.storage import open_database
 from shiftboss_common.errors import FailedPrecondition, NotFound, ResourceExhausted, Unavailable
-from shiftboss_common.schema import migrate
-from shiftboss_common.storage import open_database
 
 FIRST, SECOND = "20260101T0000_first", "20260102T0000_second"
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftboss_common.text import encodable, one_line, plain, suggestion
+from shiftboss_common.text.plain import encodable, one_line, plain, suggestion
 
 
 @pytest.mark.parametrize(

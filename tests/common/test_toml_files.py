@@ -1,7 +1,7 @@
 import pytest
 
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.toml_files import Lines, decode_text, parse_toml, read_toml
+from shiftboss_common.text.toml_files import Lines, decode_text, parse_toml, read_toml
 
 DOCUMENT = """\
 # [[task]] in a comment

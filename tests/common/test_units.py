@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftboss_common.units import (
+from shiftboss_common.text.units import (
     GIB,
     MIB,
     format_duration,

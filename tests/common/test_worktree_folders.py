@@ -10,7 +10,7 @@ from shiftboss_common.home import Home
 from shiftboss_runner.agents.policy import Policy, Ruling
 from shiftboss_runner.agents.requests import Request
 from shiftboss_runner.checkup.worktrees import check_worktrees
-from shiftboss_runner.profiles import Profile
+from shiftboss_runner.host.profiles import Profile
 
 
 @pytest.fixture

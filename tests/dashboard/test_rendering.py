@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shiftboss.chat.v1.item_pb2 import APPROVAL_STATE_ANSWERED, Item
-from shiftboss_common.text import fold
+from shiftboss_common.text.plain import fold
 from shiftboss_dashboard import words
 from shiftboss_dashboard.rendering import code, diffs, items, markdown
 from tests.chat.harness import Chat, put

@@ -11,7 +11,7 @@ import docker
 import pydantic
 import pytest
 
-from shiftboss_common.units import MIB
+from shiftboss_common.text.units import MIB
 from shiftboss_desktops.providers import container_address, container_engine
 from shiftboss_desktops.providers.container import ContainerProvider
 from shiftboss_desktops.providers.container_settings import ContainerSettings

@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from shiftboss_common import signals
-from shiftboss_common.boot import boot_id
+from shiftboss_common.processes import signals
+from shiftboss_common.processes.boot import boot_id
 from shiftboss_desktops.providers import local_displays
 from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown, Spec
 from shiftboss_desktops.providers.guest import layout

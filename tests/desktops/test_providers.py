@@ -13,7 +13,7 @@ import psutil
 import pytest
 from PIL import Image
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from shiftboss_desktops.providers.container import ContainerProvider
 from shiftboss_desktops.providers.contract import DesktopFault, Spec
 from shiftboss_desktops.providers.local import LocalProvider

@@ -10,7 +10,7 @@ import pytest
 
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE
 from shiftboss.internal.load.v1 import sampler_pb2, sampler_pb2_grpc
-from shiftboss_common.units import GIB
+from shiftboss_common.text.units import GIB
 from shiftboss_desktops import service
 from shiftboss_desktops.plan import FIRST_DELAY
 from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown

@@ -12,11 +12,11 @@ import psutil
 import pytest
 
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common import signals
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
-from shiftboss_runner.profiles import Agents
-from shiftboss_runner.terminals import terminal_command
+from shiftboss_common.processes import signals
+from shiftboss_runner.host.profiles import Agents
+from shiftboss_runner.host.terminals import terminal_command
 from tests.e2e import stand_in_terminal
 from tests.support import scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, wait_until

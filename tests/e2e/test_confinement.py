@@ -9,8 +9,8 @@ import pytest
 from google.protobuf import descriptor_pb2, message_factory
 
 from shiftboss.access.v1.roles_pb2 import ROLE_ORCHESTRATOR
+from shiftboss_common.auth.tokens import Caller, Signer
 from shiftboss_common.home import Home
-from shiftboss_common.tokens import Caller, Signer
 from tests.support import scripted_agent
 from tests.support.real_agents import hits
 

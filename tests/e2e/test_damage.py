@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from shiftboss_cli.processes import SERVICES
+from shiftboss_cli.daemon.processes import SERVICES
 from tests.support import damaging
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.support.checks import wait_until
 from tests.support.repositories import branches, make_repository
 from tests.support.searching import files_with

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 from tests.support.instance import Instance
 

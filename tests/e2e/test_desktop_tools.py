@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from PIL import Image, ImageChops
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.e2e.test_desktops import equipped  # noqa: F401 - A fixture.
 from tests.e2e.test_real_agents import settled
 from tests.support import scripted_agent

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.runner.test_plain_agents import COMMAND as PLAIN_AGENT
 from tests.support import scripted_agent
 from tests.support.checks import wait_until

@@ -9,7 +9,7 @@ import pytest
 
 from shiftboss.scheduler.v1.scheduler_pb2 import CreateTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.units import MIB
+from shiftboss_common.text.units import MIB
 from tests.chat.importing.histories import Claude, talk
 from tests.support import scripted_agent
 from tests.support.checks import refused, require, wait_until

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.support import installing, scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, require, require_program, wait_until
 from tests.support.installing import as_git_url, as_wheel, copy_working_tree

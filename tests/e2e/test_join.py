@@ -8,7 +8,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from shiftboss_common.invitations import read_invitation, write_invitation
+from shiftboss_common.rpc.invitations import read_invitation, write_invitation
 from tests.support import pool
 from tests.support.checks import wait_until
 from tests.support.forwarding import forward

@@ -9,8 +9,8 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from shiftboss_cli.wiring.log_files import MAX_BYTES
-from shiftboss_common import signals
+from shiftboss_cli.daemon.serve.log_files import MAX_BYTES
+from shiftboss_common.processes import signals
 from tests.support import repositories, scripted_agent
 from tests.support.checks import require_program, wait_until
 

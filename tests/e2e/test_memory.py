@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from shiftboss_common.units import GIB
+from shiftboss_common.text.units import GIB
 from tests.support import scripted_agent
 from tests.support.checks import require
 from tests.support.instance import CALM_LOAD

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from shiftboss_common.units import GIB
+from shiftboss_common.text.units import GIB
 from tests.support import network, pool, scripted_agent
 from tests.support.checks import wait_until
 from tests.support.instance import CALM_LOAD

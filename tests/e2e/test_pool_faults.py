@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from shiftboss_cli.wiring.config import load_config
-from shiftboss_cli.wiring.pools import check_pools
+from shiftboss_cli.daemon.serve.config import load_config
+from shiftboss_cli.daemon.serve.pools import check_pools
 from shiftboss_common.errors import InvalidArgument
 from tests.support.checks import wait_until
 from tests.support.instance import free_ports

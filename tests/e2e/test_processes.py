@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 from tests.support.instance import is_gone
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.support import scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, require_program
 from tests.support.instance import Instance, free_ports

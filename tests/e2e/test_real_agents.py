@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from shiftboss_runner.profiles import BUILT_IN
+from shiftboss_runner.host.profiles import BUILT_IN
 from tests.support import mock_model, model_apis
 from tests.support.checks import wait_until
 from tests.support.real_agents import (

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.support import pool, scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 from tests.support.instance import Instance, free_ports
@@ -275,8 +275,10 @@ def test_an_upgrade_whose_server_refuses_the_old_runner_loses_nothing(boss):
     installed.change(broken[0], broken[2], broken[1])
 
     installed.set_version("2.0")
-    installed.change("shiftboss_common/protocol.py", "REVISION = ", "REVISION = 1 + ")
-    installed.change("shiftboss_runner/shell.py", "The command {", "The new runner saw that it {")
+    installed.change("shiftboss_common/contracts/protocol.py", "REVISION = ", "REVISION = 1 + ")
+    installed.change(
+        "shiftboss_runner/runs/shell.py", "The command {", "The new runner saw that it {"
+    )
     installed.change("shiftboss_scheduler/decide/choice.py", '"Started"', '"Newly started"')
     restart, _ = begin_restart(boss)
     wait_until(lambda: "the server refuses this runner" in boss.logs())
@@ -298,7 +300,7 @@ def test_a_runner_restarts_by_itself_rather_than_load_half_of_an_upgrade(boss):
     installed = Installation(boss)
     boss.configure(SCRIPTED)
     boss.up()
-    installed.change("shiftboss_runner/run.py", "LAST_MESSAGE", "ADDED = 1\nLAST_MESSAGE")
+    installed.change("shiftboss_runner/runs/run.py", "LAST_MESSAGE", "ADDED = 1\nLAST_MESSAGE")
     installed.change("shiftboss_runner/agents/driver.py", "import Run,", "import ADDED, Run,")
 
     agent = boss("run", "-a", "scripted", "say hello").stdout.strip()

@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from shiftboss_cli.backups.manifest import CHECKSUMS
+from shiftboss_cli.daemon.backups.manifest import CHECKSUMS
 from tests.e2e.test_backup import AGENT, file, new  # noqa: F401
 from tests.support import pool
 from tests.support.checks import wait_until

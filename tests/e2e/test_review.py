@@ -20,10 +20,10 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     UnarchiveTaskRequest,
     WatchTasksRequest,
 )
-from shiftboss_cli.client import Client
-from shiftboss_cli.tasks import ENDED, get_task
-from shiftboss_common import signals
+from shiftboss_cli.actions.tasks import ENDED, get_task
+from shiftboss_cli.client.client import Client
 from shiftboss_common.home import Home
+from shiftboss_common.processes import signals
 from tests.support import scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 from tests.support.fake_gh import FakeGh

@@ -11,8 +11,8 @@ from grpc_status import rpc_status
 from starlette.routing import Route
 
 from shiftboss.access.v1.roles_pb2 import ROLE_OWNER, Role
+from shiftboss_common.auth.tokens import Caller, Signer
 from shiftboss_common.home import Home
-from shiftboss_common.tokens import Caller, Signer
 from shiftboss_dashboard import app as dashboard
 from shiftboss_gateway.routes import routes_of
 from tests.e2e.test_confinement import METHODS

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from shiftboss_common.masking import MASK
+from shiftboss_common.text.masking import MASK
 from tests.support import scripted_agent
 from tests.support.checks import wait_until
 from tests.support.fake_gh import FakeGh

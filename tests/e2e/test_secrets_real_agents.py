@@ -2,7 +2,7 @@
 
 import pytest
 
-from shiftboss_common.masking import MASK
+from shiftboss_common.text.masking import MASK
 from tests.support.real_agents import ADD
 
 SECRET = "qz7hv3xk9wq2mj5r"

@@ -12,10 +12,10 @@ import sys
 import psutil
 import pytest
 
-from shiftboss_cli.processes import holder
-from shiftboss_common import signals
+from shiftboss_cli.daemon.processes import holder
 from shiftboss_common.home import Home
-from shiftboss_common.process_identity import ProcessIdentity
+from shiftboss_common.processes import signals
+from shiftboss_common.processes.identity import ProcessIdentity
 from tests.e2e.test_processes import assert_all_down, interrupt, up_in_the_foreground
 from tests.support import pool
 from tests.support.checks import PATIENCE_SECONDS, require, require_program, wait_until

@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from shiftboss_common import signals
-from shiftboss_common.process_identity import ProcessIdentity
+from shiftboss_common.processes import signals
+from shiftboss_common.processes.identity import ProcessIdentity
 from shiftboss_desktops.providers.guest import layout
 from tests.support import pool, scripted_agent
 from tests.support.checks import require_program, wait_until

@@ -12,8 +12,8 @@ from shiftboss.internal.runner.v1.errands_pb2 import ErrandResult
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectRequest, Findings, Hello, RunReport
 from shiftboss.internal.runner.v1.runner_pb2_grpc import RunnerServiceStub
 from shiftboss.scheduler.v1.approval_pb2 import APPROVAL_KIND_COMMAND, Approval
-from shiftboss_common.protocol import REVISION
-from tests.scheduler.standings import standing
+from shiftboss_common.contracts.protocol import REVISION
+from tests.scheduler.branch_statuses import standing
 
 AGENTS = ["scripted", "codex"]
 _FATES = ("RUNNING", "RUNNING", "SUCCEEDED", "FAILED")

@@ -7,10 +7,10 @@ import grpc
 import psutil
 
 from shiftboss.access.v1.roles_pb2 import Role
+from shiftboss_common.auth.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
 from shiftboss_common.home import Home
-from shiftboss_common.invitations import read_invitation
-from shiftboss_common.links import CHANNEL_OPTIONS
-from shiftboss_common.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
+from shiftboss_common.rpc.invitations import read_invitation
+from shiftboss_common.rpc.links import CHANNEL_OPTIONS
 from tests.chat.importing.histories import talk
 from tests.dashboard.crew import Crew
 from tests.fuzz.idle_runner import IdleRunner

@@ -13,22 +13,28 @@ from zoneinfo import ZoneInfo
 import pytest
 import yaml
 
-from shiftboss_cli.submission import batch_request
-from shiftboss_cli.task_files import read_task_file
-from shiftboss_cli.task_options import OPTIONS
-from shiftboss_cli.when import parse_time
-from shiftboss_cli.wiring.config import Config, load_config
+from shiftboss_cli.actions.submission import batch_request
+from shiftboss_cli.args.task_files.reading import read_task_file
+from shiftboss_cli.args.task_options import OPTIONS
+from shiftboss_cli.args.when import parse_time
+from shiftboss_cli.daemon.serve.config import Config, load_config
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.home import Home
-from shiftboss_common.units import TIB, format_duration, format_size, parse_duration, parse_size
-from shiftboss_runner import projects
-from shiftboss_scheduler.clusters.kubeconfigs import way_in
-from shiftboss_scheduler.clusters.templates import read_template
-from shiftboss_scheduler.drafts import draft_of
+from shiftboss_common.text.units import (
+    TIB,
+    format_duration,
+    format_size,
+    parse_duration,
+    parse_size,
+)
+from shiftboss_runner.host import projects
+from shiftboss_scheduler.kubernetes.kubeconfigs import way_in
+from shiftboss_scheduler.kubernetes.templates import read_template
+from shiftboss_scheduler.validate.task_fields import draft_of
 from tests.fuzz.effort import time_limit, trials
 from tests.fuzz.misfits import TEXTS, damaged, mutated, spliced
-from tests.scheduler.clusters.test_kubeconfigs import KUBECONFIG, NAMED
-from tests.scheduler.clusters.test_manifests import TEMPLATE, job_with
+from tests.scheduler.kubernetes.test_kubeconfigs import KUBECONFIG, NAMED
+from tests.scheduler.kubernetes.test_manifests import TEMPLATE, job_with
 
 pytestmark = time_limit(180)
 

@@ -9,8 +9,8 @@ import pytest
 import zstandard
 from google.protobuf.json_format import MessageToJson
 
-from shiftboss_cli import markdown
-from shiftboss_common.item_text import readable_text
+from shiftboss_cli.render import markdown
+from shiftboss_common.contracts.item_text import readable_text
 from shiftboss_dashboard.rendering.items import to_html
 from tests.chat.conftest import chat  # noqa: F401
 from tests.chat.formats import made_up, test_gemini, test_opencode

@@ -12,7 +12,7 @@ import pytest
 from grpc_tools import protoc
 
 from shiftboss_common.errors import NotFound
-from shiftboss_common.serving import Binding, Service
+from shiftboss_common.rpc.serving import Binding, Service
 from shiftboss_gateway.app import build_app
 from shiftboss_gateway.contracts import Contracts
 from shiftboss_gateway.server import serve_app

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from shiftboss_common.request_ids import current_request_id
+from shiftboss_common.rpc.request_ids import current_request_id
 from shiftboss_gateway.app import build_app
 from shiftboss_gateway.server import serve_app
 

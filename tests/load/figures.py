@@ -1,5 +1,5 @@
 from shiftboss.load.v1.load_pb2 import Reading
-from shiftboss_common.units import GIB
+from shiftboss_common.text.units import GIB
 
 
 def figures(load=0.5, **changes):

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from shiftboss.load.v1.load_pb2 import LEVEL_AMBER as AMBER
 from shiftboss.load.v1.load_pb2 import LEVEL_GREEN as GREEN
 from shiftboss.load.v1.load_pb2 import LEVEL_RED as RED
-from shiftboss_common.units import GIB, MIB
+from shiftboss_common.text.units import GIB, MIB
 from shiftboss_load.levels import judge
 from shiftboss_load.settings import LoadSettings
 from tests.load.figures import figures

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from shiftboss.load.v1.load_pb2 import LEVEL_AMBER, LEVEL_GREEN, LEVEL_RED, LEVEL_UNSPECIFIED
-from shiftboss_common.units import GIB, MIB
+from shiftboss_common.text.units import GIB, MIB
 from shiftboss_load import capabilities, macos
 from shiftboss_load.probes import HostFigures, Probes, fullest_disk, usable_cores
 from tests.support.checks import require

@@ -7,9 +7,9 @@ import pytest
 
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE
 from shiftboss.load.v1.load_pb2 import Reading
-from shiftboss_common import signals
 from shiftboss_common.loops import Signal, in_background
-from shiftboss_common.units import MIB
+from shiftboss_common.processes import signals
+from shiftboss_common.text.units import MIB
 from shiftboss_load.sampler import Sampler
 from shiftboss_load.settings import LoadSettings
 from shiftboss_load.task_meter import TaskMeter

@@ -4,7 +4,7 @@ import pytest
 
 from shiftboss_runner.keeper import cgroups
 from tests.runner.elsewhere import Elsewhere
-from tests.runner.errands import Reviewer
+from tests.runner.repo_ops import Reviewer
 from tests.support.checks import require
 from tests.support.stack import Stack
 

@@ -6,7 +6,7 @@ import contextlib
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE
 from shiftboss_common.clock import SystemClock
 from shiftboss_common.home import Home
-from shiftboss_common.links import Link
+from shiftboss_common.rpc.links import Link
 from shiftboss_runner.runner import open_runner
 from shiftboss_runner.settings import AgentSettings, MachineSettings
 from tests.support.checks import eventually
@@ -102,7 +102,7 @@ class Elsewhere:
         )
 
     async def connected(self):
-        await eventually(lambda: self.runner.uplink.connected)
+        await eventually(lambda: self.runner.stream.connected)
 
     async def crash(self):
         await self._up.stop()

@@ -10,15 +10,15 @@ from collections import defaultdict
 from types import SimpleNamespace
 
 from shiftboss_access.certificates import OwnCertificates, server_credentials
-from shiftboss_cli.wiring.config import Config
-from shiftboss_cli.wiring.pools import pools_of
-from shiftboss_common import signals
+from shiftboss_cli.daemon.serve.config import Config
+from shiftboss_cli.daemon.serve.pools import pools_of
 from shiftboss_common.clock import SystemClock
-from shiftboss_common.pods import CREDENTIAL_VARIABLE
-from shiftboss_common.remote import Address
-from shiftboss_common.serving import serve
-from shiftboss_scheduler.clusters.api import Listing
-from shiftboss_scheduler.clusters.manifests import CONTAINER, RUN_LABEL, Blueprint
+from shiftboss_common.contracts.pods import CREDENTIAL_VARIABLE
+from shiftboss_common.processes import signals
+from shiftboss_common.rpc.remote import Address
+from shiftboss_common.rpc.serving import serve
+from shiftboss_scheduler.kubernetes.api import Listing
+from shiftboss_scheduler.kubernetes.manifests import CONTAINER, RUN_LABEL, Blueprint
 from tests.support.checks import eventually
 from tests.support.instance import free_ports
 

@@ -13,7 +13,7 @@ from shiftboss.scheduler.v1.task_pb2 import (
     WAIT_CODE_LOG_IN,
     Usage,
 )
-from shiftboss_common.units import KIB, MIB
+from shiftboss_common.text.units import KIB, MIB
 from shiftboss_runner.agents import dialogue, driver, pipes
 from tests.runner.processes import alive
 from tests.support import scripted_agent

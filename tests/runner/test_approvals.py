@@ -13,7 +13,7 @@ from shiftboss.scheduler.v1.task_pb2 import (
     TASK_STATE_NEEDS_INPUT,
     TASK_STATE_SUCCEEDED,
 )
-from shiftboss_common.units import KIB, MIB
+from shiftboss_common.text.units import KIB, MIB
 from tests.runner.scripts import begin, prompts, runs_gone, system_messages
 from tests.support.checks import refused
 
@@ -201,12 +201,12 @@ async def test_an_agent_that_lost_its_history_is_given_the_approved_plan(stack):
 
 
 async def test_many_large_requests_are_sent_in_messages_that_fit(stack):
-    uplink = stack.runner.uplink
+    stream = stack.runner.stream
     large = approval_pb2.Approval(command="c" * 32 * KIB, detail="d" * 32 * KIB)
     for number in range(100):
-        uplink.report(RunReport(run=str(number), approval=large))
+        stream.report(RunReport(run=str(number), approval=large))
 
-    batches = list(iter(uplink._take_reports, []))
+    batches = list(iter(stream._take_reports, []))
 
     assert sum(map(len, batches)) == 100
     assert max(sum(report.ByteSize() for report in batch) for batch in batches) < 3 * MIB

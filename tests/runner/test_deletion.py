@@ -12,9 +12,9 @@ from shiftboss.scheduler.v1 import task_pb2, work_pb2
 from shiftboss.scheduler.v1.orchestrator_pb2 import StartOrchestratorRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import DeleteTaskRequest, GetTaskDeletionRequest
 from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
-from shiftboss_common.schema import COPIES, copy_database
-from shiftboss_common.storage import open_database
-from shiftboss_runner.spool import live_tasks
+from shiftboss_common.db.schema import COPIES, copy_database
+from shiftboss_common.db.storage import open_database
+from shiftboss_runner.output.spool import live_tasks
 from shiftboss_scheduler.service import MIGRATIONS
 from shiftboss_scheduler.store import events
 from tests.support.checks import eventually, refused

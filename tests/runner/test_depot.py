@@ -9,7 +9,7 @@ from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE
 from shiftboss.internal.runner.v1 import depot_pb2
 from shiftboss.internal.runner.v1.depot_pb2 import Manifest, Ticket
 from shiftboss.internal.runner.v1.depot_pb2_grpc import DepotServiceStub
-from shiftboss_scheduler.depot import sweeping
+from shiftboss_scheduler.depot import garbage_collection
 from tests.support.checks import eventually, refused
 from tests.support.repositories import commit, git
 
@@ -107,7 +107,7 @@ async def test_the_refs_of_a_task_go_long_after_its_archive(stack, reviewer, vis
     kept = await reviewer.done("touch b", pinned_machine="mini")
     await reviewer.archive(visit.task)
     assert "refs/tasks/1/" in visit.refs
-    monkeypatch.setattr(sweeping, "KEPT_AFTER_ARCHIVE", timedelta(0))
+    monkeypatch.setattr(garbage_collection, "KEPT_AFTER_ARCHIVE", timedelta(0))
     await stack.restart("scheduler")
 
     await visit.upload("laptop")

@@ -4,8 +4,8 @@ import pytest
 
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_runner.environment import variables
-from shiftboss_runner.profiles import API_KEYS, BUILT_IN
+from shiftboss_runner.host.environment import variables
+from shiftboss_runner.host.profiles import API_KEYS, BUILT_IN
 from tests.runner.processes import until
 from tests.support import scripted_agent
 from tests.support.checks import eventually

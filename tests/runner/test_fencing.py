@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2, work_pb2
-from shiftboss_runner.spool import SPOOLS
+from shiftboss_runner.output.spool import SPOOLS
 from shiftboss_scheduler.decide.model import Policy
 from shiftboss_scheduler.settings import SchedulerSettings
 from tests.runner.elsewhere import Elsewhere
-from tests.runner.errands import Reviewer
+from tests.runner.repo_ops import Reviewer
 from tests.runner.scripts import begin, said, system_messages
 from tests.support.checks import eventually
 from tests.support.repositories import branches, files_at, git, make_repository

@@ -14,10 +14,10 @@ from shiftboss.scheduler.v1.task_pb2 import (
     FAILURE_CODE_TIMED_OUT,
     TASK_STATE_SUCCEEDED,
 )
-from shiftboss_common import signals
-from shiftboss_common.units import MIB
+from shiftboss_common.processes import signals
+from shiftboss_common.text.units import MIB
 from shiftboss_runner.keeper import cgroups, contract, memory
-from shiftboss_runner.spool import live_tasks
+from shiftboss_runner.output.spool import live_tasks
 from tests.runner.processes import alive, python, until
 from tests.support.checks import eventually, require
 

@@ -9,7 +9,7 @@ import pytest
 from shiftboss_runner.checkup.handshake import Handshake, shake_hands
 from shiftboss_runner.checkup.log_ins import log_in_of
 from shiftboss_runner.checkup.probe import Probe
-from shiftboss_runner.profiles import Profile
+from shiftboss_runner.host.profiles import Profile
 
 CLAUDE, CODEX = "@agentclientprotocol/claude-agent-acp", "@agentclientprotocol/codex-acp"
 OPENCODE_LIST = "┌  Credentials\n│\n●  Anthropic \x1b[90mapi\n│\n●  OpenAI \x1b[90moauth\n"

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from shiftboss.scheduler.v1.task_pb2 import FAILURE_CODE_INTERRUPTED, TASK_STATE_SUCCEEDED
-from shiftboss_common import signals
-from shiftboss_common.process_identity import start_time
+from shiftboss_common.processes import signals
+from shiftboss_common.processes.identity import start_time
 from shiftboss_runner.keeper import contract, strays
 from tests.support import macos
 from tests.support.checks import eventually, require

@@ -11,9 +11,10 @@ from shiftboss.scheduler.v1.task_pb2 import (
     TASK_STATE_RUNNING,
     TASK_STATE_SUCCEEDED,
 )
-from shiftboss_common import signals
-from shiftboss_runner import pausing, runner
-from shiftboss_runner.spool import live_tasks
+from shiftboss_common.processes import signals
+from shiftboss_runner import runner
+from shiftboss_runner.output.spool import live_tasks
+from shiftboss_runner.runs import pausing
 from tests.runner.processes import alive, python, until
 from tests.support import scripted_agent
 from tests.support.checks import eventually
@@ -175,7 +176,7 @@ async def test_a_turn_gets_two_hours_and_a_pause_can_be_called_off(timed, clock)
 @pytest.mark.parametrize("agent", ["shell", "scripted"])
 @pytest.mark.parametrize("end", ["the push ends", "five minutes pass", "memory is short"])
 async def test_a_pause_waits_for_a_push(timed, clock, monkeypatch, agent, end):
-    monkeypatch.setattr("shiftboss_scheduler.controls._PAUSE_WAIT_SECONDS", 0)
+    monkeypatch.setattr("shiftboss_scheduler.operations.controls._PAUSE_WAIT_SECONDS", 0)
     task = await pushing(timed, agent)
     await timed.pause(task, now=True)
     await answered(timed, 1)

@@ -8,7 +8,7 @@ import pytest
 
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_ASK, ACCESS_EDIT, TASK_STATE_SUCCEEDED
-from shiftboss_runner.profiles import BUILT_IN
+from shiftboss_runner.host.profiles import BUILT_IN
 from tests.runner import plain_agent
 from tests.runner.scripts import said, system_messages
 from tests.support.checks import eventually

@@ -16,14 +16,14 @@ from shiftboss.internal.runner.v1.depot_pb2 import ListRefsRequest, Ticket
 from shiftboss.internal.runner.v1.depot_pb2_grpc import DepotServiceStub
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
-from shiftboss_common import signals
+from shiftboss_common.contracts.pods import CREDENTIAL_VARIABLE, SETTINGS_FILE
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.pods import CREDENTIAL_VARIABLE, SETTINGS_FILE
+from shiftboss_common.processes import signals
 from shiftboss_runner.settings import AgentSettings, MachineSettings, PodSettings
-from shiftboss_scheduler.clusters import checks
+from shiftboss_scheduler.kubernetes import checks
 from tests.chat.harness import batch, put
-from tests.runner.errands import Reviewer
 from tests.runner.pods import POOL, Pods
+from tests.runner.repo_ops import Reviewer
 from tests.runner.scripts import begin, said
 from tests.support.checks import eventually, refused, require
 from tests.support.repositories import git
@@ -274,7 +274,8 @@ def test_settings_that_a_pod_cannot_read_are_not_quoted(tmp_path):
 
 
 def test_a_pod_imports_no_service():
-    code = "import sys, shiftboss_cli.commands.serve, shiftboss_cli.wiring.pod; print(*sys.modules)"
+    modules = "shiftboss_cli.commands.serve, shiftboss_cli.daemon.serve.pod"
+    code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     heavy = {"shiftboss_scheduler", "shiftboss_chat", "shiftboss_load", "sqlalchemy", "jwt", "acp"}

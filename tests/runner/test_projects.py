@@ -5,7 +5,7 @@ import pytest
 
 from shiftboss.scheduler.v1.task_pb2 import WAIT_CODE_NEEDS
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_runner import projects
+from shiftboss_runner.host import projects
 from tests.support.checks import refused, require_program
 
 

@@ -8,8 +8,8 @@ import pytest
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_ASK, ACCESS_EDIT, ACCESS_FULL, TASK_STATE_FAILED
 from shiftboss_runner.agents.modes import Modes
-from shiftboss_runner.environment import variables
-from shiftboss_runner.profiles import BUILT_IN, Agents
+from shiftboss_runner.host.environment import variables
+from shiftboss_runner.host.profiles import BUILT_IN, Agents
 from shiftboss_runner.settings import AgentSettings
 from tests.runner.test_plain_agents import COMMAND
 

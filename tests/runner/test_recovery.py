@@ -13,9 +13,9 @@ from shiftboss.scheduler.v1.task_pb2 import (
     TASK_STATE_FAILED,
     TASK_STATE_SUCCEEDED,
 )
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from shiftboss_runner import runner
-from shiftboss_runner.spool import SPOOLS, ItemLog, live_tasks
+from shiftboss_runner.output.spool import SPOOLS, ItemLog, live_tasks
 from tests.runner.processes import alive, until
 from tests.support.checks import eventually
 

@@ -9,10 +9,10 @@ import pytest
 from shiftboss.internal.runner.v1.errands_pb2 import Predecessor
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common import git as runner_git
 from shiftboss_common.errors import ShiftbossError
-from shiftboss_runner.keepers import Launcher
-from shiftboss_runner.repos.places import Repos
+from shiftboss_common.git import run as runner_git
+from shiftboss_runner.launch.keepers import Launcher
+from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work
 from tests.runner.processes import alive
 from tests.support import repositories

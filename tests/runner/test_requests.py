@@ -11,7 +11,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.agents.policy import Policy, Ruling
 from shiftboss_runner.agents.requests import Request
 from shiftboss_runner.agents.turn import Turn
-from shiftboss_runner.profiles import BUILT_IN, Profile
+from shiftboss_runner.host.profiles import BUILT_IN, Profile
 
 ROBOT = Profile("robot", ())
 CLAUDE = BUILT_IN[0]

@@ -9,16 +9,16 @@ import pytest
 
 from shiftboss.internal.runner.v1 import errands_pb2
 from shiftboss.scheduler.v1 import task_pb2
-from shiftboss_cli.backups.restoring import restore_backup
-from shiftboss_cli.backups.writing import write_backup
-from shiftboss_common import restored
+from shiftboss_cli.daemon.backups.restoring import restore_backup
+from shiftboss_cli.daemon.backups.writing import write_backup
+from shiftboss_common.contracts import restored
+from shiftboss_common.db.schema import migrate
 from shiftboss_common.home import Home
-from shiftboss_common.schema import migrate
 from shiftboss_load.service import MIGRATIONS
-from shiftboss_runner.errands.desk import Desk
+from shiftboss_runner.backups.restoring import mark_worktrees
+from shiftboss_runner.repo_ops.handler import Handler
 from shiftboss_runner.repos import ignored
-from shiftboss_runner.repos.places import Repos
-from shiftboss_runner.restoring import mark_worktrees
+from shiftboss_runner.repos.manager import Repos
 from tests.support.repositories import (
     ISOLATED,
     branches,
@@ -64,7 +64,7 @@ class Site:
     async def errand(self, kind):
         kind = errands_pb2.ErrandKind.Value(f"ERRAND_KIND_{kind}")
         errand = errands_pb2.Errand(kind=kind, task=self.task, repository=str(self.repository))
-        result = await Desk(self.repos, None, lambda _task: "", lambda _work: False).carry_out(
+        result = await Handler(self.repos, None, lambda _task: "", lambda _work: False).carry_out(
             errand
         )
         assert not result.problem

@@ -10,7 +10,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import RUN_STATE_LIMITED
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_ASK, ACCESS_EDIT, ACCESS_FULL
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.agents.session import Session
-from shiftboss_runner.profiles import BUILT_IN
+from shiftboss_runner.host.profiles import BUILT_IN
 from tests.support.checks import eventually
 
 PROFILES = {profile.name: profile for profile in BUILT_IN}

@@ -14,8 +14,8 @@ from shiftboss.scheduler.v1.task_pb2 import (
     TASK_STATE_FAILED,
     TASK_STATE_SUCCEEDED,
 )
-from shiftboss_common.units import MIB
-from shiftboss_runner import keepers
+from shiftboss_common.text.units import MIB
+from shiftboss_runner.launch import keepers
 from tests.runner.processes import alive, until
 from tests.support.checks import eventually, refused, require_program
 

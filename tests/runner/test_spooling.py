@@ -14,11 +14,11 @@ from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_chat.drafts import Draft
-from shiftboss_runner import chunks, feed
+from shiftboss_chat.store.item_writes import Draft
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.keeper.output import CappedOutput
-from shiftboss_runner.spool import ItemLog, Spool
+from shiftboss_runner.output import chunks, feed
+from shiftboss_runner.output.spool import ItemLog, Spool
 
 ATOMS = [b"a", b"long" * 4, b" ", b"\n", b"\r", b"\0", b"\xff", "é".encode(), "😀".encode() * 3]
 

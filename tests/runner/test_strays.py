@@ -6,11 +6,11 @@ import subprocess
 import psutil
 import pytest
 
-from shiftboss_common import signals
-from shiftboss_common.process_identity import ProcessIdentity
+from shiftboss_common.processes import signals
+from shiftboss_common.processes.identity import ProcessIdentity
 from shiftboss_runner.keeper import contract, strays
 from shiftboss_runner.keeper.cgroups import Cgroups
-from shiftboss_runner.keepers import Keeper
+from shiftboss_runner.launch.keepers import Keeper
 
 
 @pytest.fixture

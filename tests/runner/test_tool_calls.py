@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shiftboss.chat.v1.item_pb2 import TOOL_STATUS_COMPLETED, ToolCall
-from shiftboss_chat.drafts import MAX_ITEM_BYTES
-from shiftboss_common import patches
-from shiftboss_common.masking import MASK, Masker
-from shiftboss_common.units import MIB
+from shiftboss_chat.store.item_writes import MAX_ITEM_BYTES
+from shiftboss_common.git import patches
+from shiftboss_common.text.masking import MASK, Masker
+from shiftboss_common.text.units import MIB
 from shiftboss_runner.agents.tool_calls import GatheredCall
 
 KEY = "qdummy-4f9a7c1e2b"

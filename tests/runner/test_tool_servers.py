@@ -8,8 +8,8 @@ from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss_runner.agents import tool_servers
 from shiftboss_runner.agents.policy import Policy, Ruling
 from shiftboss_runner.agents.requests import Request
-from shiftboss_runner.profiles import Profile
-from shiftboss_runner.spool import Spool
+from shiftboss_runner.host.profiles import Profile
+from shiftboss_runner.output.spool import Spool
 
 OURS = "shiftboss-desktop"
 GRANT, ASK, DENY = Ruling.GRANT, Ruling.ASK, Ruling.DENY

@@ -20,16 +20,16 @@ from shiftboss.scheduler.v1 import (
     workspaces_pb2_grpc,
 )
 from shiftboss.scheduler.v1.machines_pb2 import Machine
-from shiftboss_common.protocol import REVISION
-from shiftboss_common.tokens import OWN_MACHINE_TOKEN_ID, Caller
-from shiftboss_common.units import GIB
+from shiftboss_common.auth.tokens import OWN_MACHINE_TOKEN_ID, Caller
+from shiftboss_common.contracts.protocol import REVISION
+from shiftboss_common.text.units import GIB
 from shiftboss_load.service import open_load
 from shiftboss_load.settings import LoadSettings
 from shiftboss_scheduler.decide.model import Policy
 from shiftboss_scheduler.service import open_scheduler
 from shiftboss_scheduler.settings import SchedulerSettings
-from tests.scheduler.chiefs import Chief
-from tests.scheduler.standings import standing
+from tests.scheduler.branch_statuses import standing
+from tests.scheduler.orchestrators import Chief
 from tests.support.checks import eventually
 
 

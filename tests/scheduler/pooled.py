@@ -6,7 +6,7 @@ import contextlib
 from shiftboss.internal.runner.v1.runner_pb2 import Findings
 from shiftboss.scheduler.v1 import machines_pb2, scheduler_pb2
 from shiftboss_common.loops import in_background
-from tests.scheduler.standings import standing
+from tests.scheduler.branch_statuses import standing
 from tests.support.checks import eventually
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from shiftboss.scheduler.v1 import scheduler_pb2 as pb
 from shiftboss.scheduler.v1 import task_pb2
-from tests.scheduler.standings import standing
+from tests.scheduler.branch_statuses import standing
 from tests.support.checks import eventually, refused
 
 

@@ -10,7 +10,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     BatchEntry,
 )
 from shiftboss.scheduler.v1.workspaces_pb2 import ListProjectsRequest
-from shiftboss_scheduler.intake import MAX_BATCH
+from shiftboss_scheduler.operations.intake import MAX_BATCH
 from tests.support.checks import refused
 
 

@@ -20,19 +20,19 @@ from shiftboss.scheduler.v1 import (
 from shiftboss.scheduler.v1.column_pb2 import Column
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON, ACTOR_SCHEDULER
 from shiftboss.scheduler.v1.work_pb2 import REVIEW_STATE_UNREVIEWED
+from shiftboss_common.db.schema import migrate
+from shiftboss_common.db.storage import open_database
 from shiftboss_common.errors import NotFound
-from shiftboss_common.schema import migrate
-from shiftboss_common.storage import open_database
-from shiftboss_common.text import enum_word
+from shiftboss_common.text.plain import enum_word
 from shiftboss_common.times import from_timestamp
-from shiftboss_scheduler import board
-from shiftboss_scheduler.change import filing
+from shiftboss_scheduler.change import saving
 from shiftboss_scheduler.decide.model import Policy
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.pool import Pool
+from shiftboss_scheduler.fleet.registry import Fleet
+from shiftboss_scheduler.operations import board
 from shiftboss_scheduler.service import MIGRATIONS
 from shiftboss_scheduler.store import cards
-from tests.scheduler.standings import standing
+from tests.scheduler.branch_statuses import standing
 from tests.support.checks import refused
 
 COLUMNS = ("now", "next", "later", "future", "awaiting", "done")
@@ -316,15 +316,15 @@ async def test_a_bad_update_is_refused_whole(rig, host):
 async def test_an_orchestrator_has_no_card(tmp_path, clock):
     def start_one(tx):
         task = task_pb2.Task(id="1", orchestrator=True, state=task_pb2.TASK_STATE_RUNNING)
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_CREATED)
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_PLACED)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_CREATED)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_PLACED)
         assert not (task.column or list(cards.moves(tx.db, "1", None, 9)))
         assert board.page_of_cards(tx, pb.ListCardsRequest()) == pb.ListCardsResponse()
         with pytest.raises(NotFound, match="has no card"):
             board.whole_card(tx, "1")
 
     async with open_database(tmp_path / "scheduler.db", MIGRATIONS) as database:
-        await Dispatcher(database, Pool([], clock), clock, Policy()).note(start_one)
+        await Dispatcher(database, Fleet([], clock), clock, Policy()).note(start_one)
 
 
 async def test_the_database_refuses_to_rewrite_a_ledger(rig, home):

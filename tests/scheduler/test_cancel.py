@@ -8,7 +8,7 @@ from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.scheduler.v1 import approval_pb2, task_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval
 from shiftboss.scheduler.v1.scheduler_pb2 import ListMessagesRequest
-from tests.scheduler.standings import standing
+from tests.scheduler.branch_statuses import standing
 
 _PLAN = Approval(id="plan", kind=approval_pb2.APPROVAL_KIND_PLAN)
 

@@ -10,7 +10,7 @@ from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.agents_pb2 import ListDailyUsageRequest
 from shiftboss.scheduler.v1.board_pb2 import UpdateCardRequest
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_LATER
-from tests.scheduler.standings import standing
+from tests.scheduler.branch_statuses import standing
 from tests.support.checks import eventually, refused
 from tests.support.searching import files_with
 

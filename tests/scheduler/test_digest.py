@@ -3,7 +3,7 @@ import re
 from shiftboss.scheduler.v1 import board_pb2, board_pb2_grpc, scheduler_pb2
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_LATER, COLUMN_NEXT
 from shiftboss_scheduler.orchestration import digest
-from tests.scheduler.chiefs import without_marks
+from tests.scheduler.orchestrators import without_marks
 
 
 async def test_the_digest_says_what_runs_waits_and_is_blocked_and_why(rig, chief):

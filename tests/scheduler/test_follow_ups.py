@@ -2,7 +2,7 @@ import pytest
 
 from shiftboss.scheduler.v1 import scheduler_pb2 as pb
 from shiftboss.scheduler.v1 import task_pb2
-from shiftboss_common.units import MIB
+from shiftboss_common.text.units import MIB
 from tests.support.checks import refused
 
 

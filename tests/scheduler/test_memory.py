@@ -3,7 +3,7 @@
 import pytest
 
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2
-from shiftboss_common.units import GIB, MIB
+from shiftboss_common.text.units import GIB, MIB
 
 SHORT = {"memory_available_bytes": 300 * MIB}
 

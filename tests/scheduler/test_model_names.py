@@ -1,6 +1,6 @@
 import pytest
 
-from shiftboss_scheduler.model_names import display_name
+from shiftboss_scheduler.validate.model_names import display_name
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import pytest
 
 from shiftboss.scheduler.v1 import machines_pb2, task_pb2
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
+from tests.scheduler.branch_statuses import standing
 from tests.scheduler.pooled import begin_on, drain, move, queue, two_machines, undrain, vanish
-from tests.scheduler.standings import standing
 from tests.support.checks import refused
 
 

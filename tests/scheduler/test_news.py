@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_ORCHESTRATOR
-from shiftboss_common.quoting import NOTICE
+from shiftboss_common.text.quoting import NOTICE
 from shiftboss_scheduler.orchestration.news import News
 
 

@@ -8,8 +8,8 @@ from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.machines_pb2 import DeleteMachineRequest
 from shiftboss.scheduler.v1.review_pb2 import MergeTaskRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import CreateWorkspaceRequest, DeleteWorkspaceRequest
-from shiftboss_common import restored
-from shiftboss_common.reasons import reason_of
+from shiftboss_common.contracts import restored
+from shiftboss_common.rpc.reasons import reason_of
 
 
 def keyed(rig, key):

@@ -17,13 +17,13 @@ from shiftboss.scheduler.v1.workspaces_pb2 import (
     GetWorkspaceRequest,
     UpdateWorkspaceRequest,
 )
-from shiftboss_common.storage import open_database
-from shiftboss_common.tokens import Signer
+from shiftboss_common.auth.tokens import Signer
+from shiftboss_common.db.storage import open_database
 from shiftboss_scheduler.notify import sources
 from shiftboss_scheduler.notify.targets import Progress
 from shiftboss_scheduler.service import MIGRATIONS
 from shiftboss_scheduler.store import events, orchestrators, rules
-from tests.scheduler.chiefs import Chief
+from tests.scheduler.orchestrators import Chief
 from tests.support.checks import refused
 
 

@@ -7,12 +7,12 @@ import pytest
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_ORCHESTRATOR, ACTOR_PERSON, ACTOR_SCHEDULER
 from shiftboss.scheduler.v1.scheduler_pb2 import PauseTaskRequest
+from shiftboss_common.db.storage import open_database
 from shiftboss_common.errors import PermissionDenied
-from shiftboss_common.storage import open_database
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.controls import Controls, pause, resume
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.pool import Pool
+from shiftboss_scheduler.fleet.registry import Fleet
+from shiftboss_scheduler.operations.controls import Controls, pause, resume
 from shiftboss_scheduler.service import MIGRATIONS
 from tests.support.checks import eventually, refused
 
@@ -180,7 +180,7 @@ async def test_nobody_lifts_or_changes_the_pause_of_a_higher_rank(rig, home, clo
     ranked = [ACTOR_SCHEDULER, ACTOR_ORCHESTRATOR, ACTOR_PERSON]
     # Over the wire every caller is a person, so this goes in one level below it.
     async with open_database(home.database("scheduler"), MIGRATIONS) as database:
-        controls = Controls(Dispatcher(database, Pool([], clock), clock, rig.policy))
+        controls = Controls(Dispatcher(database, Fleet([], clock), clock, rig.policy))
         for lower, higher in itertools.combinations(ranked, 2):
             await controls.one("1", pause(PauseTaskRequest(), lower))
             assert (

@@ -6,10 +6,10 @@ import pytest
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.scheduler.v1 import review_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
-from shiftboss_common.protocol import REVISION
+from shiftboss_common.contracts.protocol import REVISION
+from tests.scheduler.branch_statuses import standing
 from tests.scheduler.conftest import Puppet
 from tests.scheduler.pooled import begin_on, drain, passing, queue, two_machines, undrain, vanish
-from tests.scheduler.standings import standing
 from tests.support.checks import refused
 
 SET_UP_FAILED = {"failure_code": task_pb2.FAILURE_CODE_SET_UP_FAILED, "reason": "No npm."}

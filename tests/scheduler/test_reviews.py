@@ -5,8 +5,8 @@ import pytest
 from shiftboss.scheduler.v1 import review_pb2 as pb
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2, work_pb2, workspaces_pb2
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
-from shiftboss_common.conflicts import git_steps
-from tests.scheduler.standings import standing
+from shiftboss_common.contracts.conflicts import git_steps
+from tests.scheduler.branch_statuses import standing
 from tests.support.checks import eventually, refused
 
 OPEN = {"url": "https://forge.example/1", "state": work_pb2.PULL_REQUEST_STATE_OPEN}

@@ -5,7 +5,7 @@ import pytest
 from shiftboss.access.v1.roles_pb2 import ROLE_VIEWER
 from shiftboss.scheduler.v1 import machines_pb2, machines_pb2_grpc, scheduler_pb2_grpc, task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import CancelTaskRequest, ListTasksRequest
-from shiftboss_common.units import MIB
+from shiftboss_common.text.units import MIB
 from shiftboss_scheduler.change import lifecycle
 from shiftboss_scheduler.service import MIGRATIONS
 from shiftboss_scheduler.store.tables import Base

@@ -19,19 +19,20 @@ from shiftboss.scheduler.v1.machines_pb2 import Machine
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest, PauseTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Workspace
+from shiftboss_common.db.storage import open_database
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
-from shiftboss_common.storage import open_database
+from shiftboss_common.text.units import GIB
 from shiftboss_common.times import to_timestamp
-from shiftboss_common.units import GIB
-from shiftboss_scheduler import controls, drafts, queries
 from shiftboss_scheduler.change import admission, approvals, follow_ups, projects, reports
 from shiftboss_scheduler.change.lifecycle import ENDED
 from shiftboss_scheduler.decide.model import Policy, Shape
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.pool import Pool
+from shiftboss_scheduler.fleet.registry import Fleet
+from shiftboss_scheduler.operations import controls, queries
 from shiftboss_scheduler.service import MIGRATIONS
 from shiftboss_scheduler.store import messages, pauses, runs
-from shiftboss_scheduler.vetting import Vetted
+from shiftboss_scheduler.validate import task_fields
+from shiftboss_scheduler.validate.preflight import Vetted
 
 SLOTS, NARROW_SLOTS, STEPS = 2, 1, 250
 MACHINE = Machine(name="laptop", own=True, max_running=SLOTS)
@@ -41,7 +42,7 @@ ACTIVE = (task_pb2.TASK_STATE_STARTING, task_pb2.TASK_STATE_RUNNING)
 
 class Walk:
     def __init__(self, database, clock, seed):
-        self.dice, self.clock, self.pool = random.Random(seed), clock, Pool([MACHINE], clock)
+        self.dice, self.clock, self.pool = random.Random(seed), clock, Fleet([MACHINE], clock)
         self.dispatcher = Dispatcher(database, self.pool, clock, Policy())
         self.connection = contextlib.ExitStack()
         self.tasks, self.succeeded = [], set()
@@ -178,7 +179,7 @@ class Walk:
             after_any=self.dice.random() < 0.1,
             after=[choice(self.tasks).id] if self.tasks and self.dice.random() < 0.2 else [],
         )
-        return Vetted(drafts.draft_of(task), None)
+        return Vetted(task_fields.draft_of(task), None)
 
     async def create(self):
         entries = [admission.Entry(self.draft())]

@@ -13,7 +13,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import create_engine
 
-from shiftboss_common.schema import migrate
+from shiftboss_common.db.schema import migrate
 
 # Generous, since it only bounds how long a failing test takes.
 PATIENCE_SECONDS = 60

@@ -19,7 +19,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.support import cluster_images, programs
 from tests.support.container_engine import Box
 

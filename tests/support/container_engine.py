@@ -14,7 +14,7 @@ from pathlib import Path
 import docker
 import psutil
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from shiftboss_desktops.providers import guest
 from shiftboss_desktops.providers.container_settings import ContainerSettings
 from tests.support import programs

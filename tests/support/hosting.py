@@ -5,11 +5,11 @@ import contextlib
 from dataclasses import dataclass
 
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_OWNER
-from shiftboss_common.guard import Guard
-from shiftboss_common.links import Link
+from shiftboss_common.auth.guard import Guard
+from shiftboss_common.auth.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
 from shiftboss_common.loops import in_background
-from shiftboss_common.serving import serve
-from shiftboss_common.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
+from shiftboss_common.rpc.links import Link
+from shiftboss_common.rpc.serving import serve
 
 
 @dataclass

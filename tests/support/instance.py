@@ -16,9 +16,9 @@ from pathlib import Path
 import httpx2
 import psutil
 
-from shiftboss_cli import processes
-from shiftboss_common import signals
+from shiftboss_cli.daemon import processes
 from shiftboss_common.home import Home
+from shiftboss_common.processes import signals
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 
 PROGRAM = Path(sys.executable).with_name("shiftboss")

@@ -6,7 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.support.checks import wait_until
 from tests.support.programs import Unavailable
 

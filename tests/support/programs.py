@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from shiftboss_runner.profiles import BUILT_IN
+from shiftboss_runner.host.profiles import BUILT_IN
 
 TOOLS = Path(__file__).parents[2] / ".cache" / "tools"
 TYPESCRIPT_EXAMPLE = Path(__file__).parents[2] / "examples" / "typescript"

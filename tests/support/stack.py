@@ -14,9 +14,9 @@ from shiftboss.scheduler.v1.agents_pb2_grpc import AgentServiceStub
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from shiftboss_chat.service import open_chat
 from shiftboss_common.clock import SystemClock
+from shiftboss_runner.output.spool import SPOOLS, live_tasks
 from shiftboss_runner.runner import open_runner
 from shiftboss_runner.settings import AgentSettings, MachineSettings
-from shiftboss_runner.spool import SPOOLS, live_tasks
 from shiftboss_scheduler.decide.model import Policy
 from shiftboss_scheduler.service import open_scheduler
 from shiftboss_scheduler.settings import SchedulerSettings
@@ -87,7 +87,7 @@ class Stack:
             else:
                 self._up[part] = await host.enter(self._open_runner(self.runner_clock))
         if {"scheduler", "runner"} <= self._up.keys():
-            await eventually(lambda: self.runner.uplink.connected)
+            await eventually(lambda: self.runner.stream.connected)
 
     async def stop(self, part):
         """The runner goes without a word, as in a crash. For a shutdown, `runner.leave` first."""

@@ -5,11 +5,11 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1 import agents_pb2
 from shiftboss.scheduler.v1.agents_pb2 import Account, Outage
-from shiftboss_cli.client import Client, pages
-from shiftboss_cli.options import TEXT, command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.output import clock_time, full_stop, print_json, remark
-from shiftboss_cli.projects import limit_of, limit_option, limit_text, limit_words
-from shiftboss_cli.table import Cell, print_table
+from shiftboss_cli.actions.projects import limit_of, limit_option, limit_text, limit_words
+from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client, pages
+from shiftboss_cli.render.output import clock_time, full_stop, print_json, remark
+from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_common.times import from_timestamp
 
 

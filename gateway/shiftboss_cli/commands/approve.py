@@ -5,12 +5,12 @@ from functools import partial
 import click
 
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.answering import Answers, asking_tasks, request_option, show_request
-from shiftboss_cli.approvals import PLAN, can_be_kept
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import TEXT, pass_client, subcommand
-from shiftboss_cli.output import remark
-from shiftboss_cli.verbatim import on_one_line
+from shiftboss_cli.actions.answering import Answers, asking_tasks, request_option, show_request
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.approvals import PLAN, can_be_kept
+from shiftboss_cli.render.output import remark
+from shiftboss_cli.render.verbatim import on_one_line
 
 
 @subcommand("approve", "shiftboss approve 3", "shiftboss approve 3 --always", "shiftboss approve")

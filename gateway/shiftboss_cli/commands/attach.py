@@ -2,10 +2,10 @@ import os
 
 import click
 
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.output import print_json
-from shiftboss_cli.tasks import get_task
+from shiftboss_cli.actions.tasks import get_task
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import print_json
 from shiftboss_common.errors import FailedPrecondition
 
 
@@ -21,7 +21,7 @@ def command(client: Client, id: str, after_turn: bool, keep_paused: bool) -> Non
     agent opens in the task's worktree, if it has one.
     """
     # Not at the top, since `shiftboss --help` loads every command.
-    from shiftboss_cli.wiring.taking_over import take_over
+    from shiftboss_cli.actions.taking_over import take_over
 
     task = get_task(client, id)
     if not (os.isatty(0) and os.isatty(1)):

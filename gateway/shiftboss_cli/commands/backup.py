@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import pass_client, subcommand, wants_json
-from shiftboss_cli.output import remark
-from shiftboss_common.text import counted, encodable, one_line
-from shiftboss_common.units import format_size
+from shiftboss_cli.args.options import pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import remark
+from shiftboss_common.text.plain import counted, encodable, one_line
+from shiftboss_common.text.units import format_size
 
 
 @subcommand("backup", "shiftboss backup ~/shiftboss-$(date +%F).tar.gz")
@@ -21,7 +21,7 @@ def command(client: Client, file: Path) -> None:
     not your repositories, nor ignored files that a project's set_up makes again. Whoever can read
     it has the owner's token.
     """
-    from shiftboss_cli.backups.writing import write_backup
+    from shiftboss_cli.daemon.backups.writing import write_backup
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it clears up.
     unreadable = write_backup(client.home, file.absolute())

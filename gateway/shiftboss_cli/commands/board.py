@@ -11,14 +11,21 @@ from shiftboss.scheduler.v1.board_pb2 import (
 )
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, COLUMN_NEXT, COLUMN_NOW
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_QUEUED
-from shiftboss_cli import values
-from shiftboss_cli.card_history import add_older_rows, print_card
-from shiftboss_cli.cards import blocked_by, column_word, setbacks
-from shiftboss_cli.client import Client
-from shiftboss_cli.columns import every_card, print_columns
-from shiftboss_cli.options import TEXT, json_option, pass_client, read_flag, subcommand, wants_json
-from shiftboss_cli.output import full_stop, print_json, remark
-from shiftboss_cli.tasks import ENDED, UNDER_WAY, get_task, outlook
+from shiftboss_cli.actions.card_history import add_older_rows, print_card
+from shiftboss_cli.actions.columns import every_card, print_columns
+from shiftboss_cli.actions.tasks import ENDED, UNDER_WAY, get_task, outlook
+from shiftboss_cli.args import values
+from shiftboss_cli.args.options import (
+    TEXT,
+    json_option,
+    pass_client,
+    read_flag,
+    subcommand,
+    wants_json,
+)
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.cards import blocked_by, column_word, setbacks
+from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_common.errors import NotFound
 
 

@@ -3,7 +3,7 @@ import json
 import click
 from click.shell_completion import get_completion_class
 
-from shiftboss_cli.options import subcommand, wants_json
+from shiftboss_cli.args.options import subcommand, wants_json
 
 
 @subcommand(

@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from shiftboss.chat.v1 import chat_pb2
-from shiftboss_cli.client import Client
-from shiftboss_cli.conversation_filters import conversation_filters
-from shiftboss_cli.conversations import named_conversation, shown_ids
-from shiftboss_cli.options import TEXT, command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.output import local_time, print_json, remark
-from shiftboss_cli.table import print_table
-from shiftboss_common.text import one_line
+from shiftboss_cli.actions.conversations import named_conversation, shown_ids
+from shiftboss_cli.args.conversation_filters import conversation_filters
+from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import local_time, print_json, remark
+from shiftboss_cli.render.table import print_table
+from shiftboss_common.text.plain import one_line
 
 _LIST_EXAMPLE = "shiftboss conversation list --project . --since 1w"
 _MAX_PAGE = 1000

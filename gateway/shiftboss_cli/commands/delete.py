@@ -13,17 +13,17 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.outages import is_outage
-from shiftboss_cli.output import print_json, remark
-from shiftboss_cli.selection import attempt
-from shiftboss_cli.tasks import ENDED, state_cell
-from shiftboss_cli.work import is_merged
-from shiftboss_common.branch_names import is_made_for
+from shiftboss_cli.actions.selection import attempt
+from shiftboss_cli.actions.tasks import ENDED, state_cell
+from shiftboss_cli.actions.work import is_merged
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.client.outages import is_outage
+from shiftboss_cli.render.output import print_json, remark
 from shiftboss_common.errors import Unavailable
-from shiftboss_common.reasons import reason_of
-from shiftboss_common.text import counted, one_line
+from shiftboss_common.git.branch_names import is_made_for
+from shiftboss_common.rpc.reasons import reason_of
+from shiftboss_common.text.plain import counted, one_line
 
 
 @subcommand("delete", "shiftboss delete 3 4", "shiftboss delete 3 --yes")
@@ -43,10 +43,12 @@ def command(client: Client, ids: tuple[str, ...], yes: bool) -> None:
     tasks = [task for task in found.values() if task]
     if tasks and not yes:
         _confirm(client, tasks)
-    from shiftboss_cli.wiring import visits  # Slow to import, and `--help` loads this file.
+    from shiftboss_cli.actions import (
+        attach_sessions,  # Slow to import, and `--help` loads this file.
+    )
 
     # An `attach` that was killed leaves what was said in the home, until it has gone to chat.
-    visits.deliver_left(client)
+    attach_sessions.deliver_left(client)
     for id in (id for id, task in found.items() if not task):
         _report(client, id, f"Task {id} was already deleted.", len(found))
     failed = False

@@ -2,9 +2,9 @@ from functools import partial
 
 import click
 
-from shiftboss_cli.answering import Answers, request_option
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import TEXT, pass_client, subcommand
+from shiftboss_cli.actions.answering import Answers, request_option
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand
+from shiftboss_cli.client.client import Client
 
 
 @subcommand("deny", 'shiftboss deny 3 --reason "use the test database instead"')

@@ -8,10 +8,9 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.desktops.v1 import desktops_pb2 as pb
 from shiftboss.desktops.v1.desktops_pb2 import Desktop
-from shiftboss_cli import values
-from shiftboss_cli.client import Client, pages
-from shiftboss_cli.desktops import get_desktop, outlook, settled, state_cell
-from shiftboss_cli.options import (
+from shiftboss_cli.actions.desktops import get_desktop, outlook, settled, state_cell
+from shiftboss_cli.args import values
+from shiftboss_cli.args.options import (
     PORT,
     TEXT,
     F,
@@ -21,11 +20,12 @@ from shiftboss_cli.options import (
     subcommand,
     wants_json,
 )
-from shiftboss_cli.output import print_json, remark
-from shiftboss_cli.table import Cell, print_table
-from shiftboss_cli.task_options import OPTIONS, Fields, desktop_fields
+from shiftboss_cli.args.task_options import OPTIONS, Fields, desktop_fields
+from shiftboss_cli.client.client import Client, pages
+from shiftboss_cli.render.output import print_json, remark
+from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.text import counted
+from shiftboss_common.text.plain import counted
 
 _name = click.argument("name", type=TEXT)
 
@@ -193,7 +193,7 @@ command = command_group(
 
 
 def _open_in_dashboard(client: Client, desktop: Desktop, *, start_browser: bool) -> None:
-    from shiftboss_cli.browsing import hand_over, login_link, open_in_browser
+    from shiftboss_cli.actions.browsing import hand_over, login_link, open_in_browser
 
     link = login_link(client, f"/desktops/{desktop.id}")
     hand_over(link, opened=start_browser and not wants_json() and open_in_browser(link))
@@ -202,7 +202,7 @@ def _open_in_dashboard(client: Client, desktop: Desktop, *, start_browser: bool)
 def _open_in_viewer(client: Client, desktop: Desktop, port: int, *, start_viewer: bool) -> None:
     import asyncio
 
-    from shiftboss_cli.vnc_viewers import offer
+    from shiftboss_cli.actions.vnc_viewers import offer
 
     def tell(port: int, password: str) -> None:
         if wants_json():

@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 from shiftboss.scheduler.v1.review_pb2 import GetDiffRequest, TaskDiff
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.output import print_json, remark, styled
-from shiftboss_cli.patches import Part, files_of, parts_of
-from shiftboss_cli.reviewing import ERRAND_SECONDS
-from shiftboss_cli.table import Cell, print_table
-from shiftboss_cli.work import diff_size
-from shiftboss_common.verbatim import spelled_out
+from shiftboss_cli.actions.reviewing import ERRAND_SECONDS
+from shiftboss_cli.actions.work import diff_size
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import print_json, remark, styled
+from shiftboss_cli.render.patches import Part, files_of, parts_of
+from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_common.text.verbatim import spelled_out
 
 _STYLES: dict[Part, dict[str, Any]] = {
     Part.HEADER: {"bold": True},

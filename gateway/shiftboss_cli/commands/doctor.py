@@ -3,10 +3,10 @@ from dataclasses import asdict
 
 import click
 
-from shiftboss_cli.client import Client
-from shiftboss_cli.findings import print_findings
-from shiftboss_cli.options import pass_client, read_flag, subcommand, wants_json
-from shiftboss_common.units import parse_duration
+from shiftboss_cli.args.options import pass_client, read_flag, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.findings import print_findings
+from shiftboss_common.text.units import parse_duration
 
 
 @subcommand("doctor", "shiftboss doctor", "shiftboss doctor --json")
@@ -25,7 +25,7 @@ def command(client: Client, timeout: str) -> None:
     a stand-in agent, in a scratch folder. Shiftboss need not be up.
     The exit status is 1 if there is a fault.
     """
-    from shiftboss_cli.wiring.checkup import check_all
+    from shiftboss_cli.doctor.checks import check_all
 
     findings = check_all(client, read_flag("--timeout", _seconds, timeout))
     faults = [finding for finding in findings if finding.state == "fault"]

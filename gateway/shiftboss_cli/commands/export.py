@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 
 from shiftboss.chat.v1.chat_pb2 import Conversation
-from shiftboss_cli import markdown
-from shiftboss_cli.client import Client
-from shiftboss_cli.conversations import named_conversation, timeline
-from shiftboss_cli.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.output import print_json
+from shiftboss_cli.actions.conversations import named_conversation, timeline
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render import markdown
+from shiftboss_cli.render.output import print_json
 
 
 @subcommand("export", "shiftboss export 12 -o fix.md", "shiftboss export 12 --format jsonl")

@@ -8,18 +8,18 @@ import click
 
 from shiftboss.chat.v1.chat_pb2 import Hit, SearchItemsRequest, SearchItemsResponse
 from shiftboss.chat.v1.item_pb2 import ItemKind
-from shiftboss_cli.client import Client
-from shiftboss_cli.conversation_filters import conversation_filters
-from shiftboss_cli.conversations import (
+from shiftboss_cli.actions.conversations import (
     conversation_id_in,
     named_conversation,
     shown_ids,
     task_id_in,
     whole_item,
 )
-from shiftboss_cli.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.output import local_time, print_json, remark, styled
-from shiftboss_common.text import one_line, plain
+from shiftboss_cli.args.conversation_filters import conversation_filters
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import local_time, print_json, remark, styled
+from shiftboss_common.text.plain import one_line, plain
 
 _MAX_PAGE_HITS = 200
 _TITLE_CHARACTERS = 40

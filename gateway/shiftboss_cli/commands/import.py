@@ -11,11 +11,11 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.chat.v1.imports_pb2 import ImportReport, ImportSettings, UpdateImportSettingsRequest
 from shiftboss.chat.v1.imports_pb2_grpc import ImportServiceStub
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import pass_client, subcommand, wants_json
-from shiftboss_cli.output import print_json, remark
+from shiftboss_cli.args.options import pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import print_json, remark
 from shiftboss_common.errors import InvalidArgument, NotFound
-from shiftboss_common.text import counted, encodable, listing
+from shiftboss_common.text.plain import counted, encodable, listing
 
 if TYPE_CHECKING:
     from shiftboss_chat.histories.importer import Importer, Progress
@@ -64,8 +64,8 @@ def command(client: Client, paths: tuple[str, ...], keep_up: bool | None) -> Non
 def _import(client: Client, paths: list[Path]) -> "Importer":
     # Not at the top, since `shiftboss --help` loads every command.
     from shiftboss_chat.histories.formats.places import usual_places
-    from shiftboss_cli.wiring.importing import importer_for
-    from shiftboss_cli.wiring.visits import deliver_left
+    from shiftboss_cli.actions.attach_sessions import deliver_left
+    from shiftboss_cli.actions.importing import importer_for
 
     deliver_left(client)
     with _progress_line() as show:

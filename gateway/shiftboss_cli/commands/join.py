@@ -1,13 +1,13 @@
 import click
 
-from shiftboss_cli import joined
-from shiftboss_cli.client import Client
-from shiftboss_cli.container_init import fork_if_pid_1
-from shiftboss_cli.options import TEXT, pass_client, read_flag, subcommand
-from shiftboss_cli.output import remark
-from shiftboss_cli.processes import RUNNER, holder
+from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.daemon import joined
+from shiftboss_cli.daemon.container_init import fork_if_pid_1
+from shiftboss_cli.daemon.processes import RUNNER, holder
+from shiftboss_cli.render.output import remark
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.remote import Remote
+from shiftboss_common.rpc.remote import Remote
 
 _DOCTOR_SECONDS = 30
 
@@ -39,10 +39,10 @@ def command(client: Client, invitation: str | None, detach: bool, name: str | No
 
 def _enrol(client: Client, invitation: str, name: str | None) -> None:
     # Not at the top, since `shiftboss --help` loads every command.
-    from shiftboss_cli.findings import print_findings
-    from shiftboss_cli.redeeming import invitation_in, redeem
-    from shiftboss_cli.wiring.checkup import check_machine, log_ins_without_browser
-    from shiftboss_cli.wiring.config import load_config
+    from shiftboss_cli.daemon.redeeming import invitation_in, redeem
+    from shiftboss_cli.daemon.serve.config import load_config
+    from shiftboss_cli.doctor.checks import check_machine, log_ins_without_browser
+    from shiftboss_cli.render.findings import print_findings
     from shiftboss_common.settings import checked_name
 
     home, invited = client.home, invitation_in(invitation)
@@ -61,7 +61,7 @@ def _enrol(client: Client, invitation: str, name: str | None) -> None:
 
 
 def _check_idle(client: Client) -> None:
-    from shiftboss_runner.spool import SPOOLS
+    from shiftboss_runner.output.spool import SPOOLS
 
     home = client.home
     server = Remote.read(home.membership)

@@ -3,14 +3,14 @@ import time
 
 import click
 
-from shiftboss_cli import processes
-from shiftboss_cli.client import Client
-from shiftboss_cli.membership import Standing
-from shiftboss_cli.options import pass_client, subcommand, wants_json
-from shiftboss_cli.output import remark
-from shiftboss_cli.tasks import tasks_named
+from shiftboss_cli.actions.tasks import tasks_named
+from shiftboss_cli.args.options import pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.client.membership import Standing
+from shiftboss_cli.daemon import processes
+from shiftboss_cli.render.output import remark
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.remote import Remote
+from shiftboss_common.rpc.remote import Remote
 
 
 @subcommand("leave", "shiftboss leave")
@@ -20,7 +20,7 @@ def command(client: Client) -> None:
 
     `up` then starts a server of its own again. Worktrees and branches stay.
     """
-    from shiftboss_runner.spool import SPOOLS
+    from shiftboss_runner.output.spool import SPOOLS
 
     home = client.home
     if not (server := Remote.read(home.membership)):

@@ -3,10 +3,10 @@ import json
 import click
 
 from shiftboss.access.v1.roles_pb2 import Role
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import pass_client, subcommand, wants_json
-from shiftboss_cli.output import remark
-from shiftboss_common.text import enum_word
+from shiftboss_cli.args.options import pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import remark
+from shiftboss_common.text.plain import enum_word
 
 
 @subcommand("login", "shiftboss login INVITATION", "shiftboss login - < invitation.txt")
@@ -19,8 +19,8 @@ def command(client: Client, invitation: str) -> None:
     input. To queue work from directories of this machine, it must `join` too.
     """
     # Not at the top, since `shiftboss --help` loads every command.
-    from shiftboss_cli.redeeming import invitation_in, redeem
-    from shiftboss_cli.wiring.config import load_config
+    from shiftboss_cli.daemon.redeeming import invitation_in, redeem
+    from shiftboss_cli.daemon.serve.config import load_config
 
     invited = invitation_in(invitation)
     answer = redeem(client.home, invited, load_config(client.home).machine.name, join=False)

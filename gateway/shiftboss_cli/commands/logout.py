@@ -5,11 +5,11 @@ import grpc
 
 from shiftboss.access.v1.access_pb2 import RevokeTokenRequest
 from shiftboss.access.v1.access_pb2_grpc import AccessServiceStub
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import pass_client, subcommand, wants_json
-from shiftboss_cli.output import remark
+from shiftboss_cli.args.options import pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import remark
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.remote import Remote
+from shiftboss_common.rpc.remote import Remote
 
 _CALL_SECONDS = 10
 
@@ -18,7 +18,7 @@ _CALL_SECONDS = 10
 @pass_client
 def command(client: Client) -> None:
     """Revoke and forget this machine's log-in to another's server. Its runner goes on."""
-    from shiftboss_common.tokens import claimed_caller
+    from shiftboss_common.auth.tokens import claimed_caller
 
     if not (server := Remote.read(client.home.login)):
         raise FailedPrecondition("This machine is logged in to no server; there is nothing to end.")

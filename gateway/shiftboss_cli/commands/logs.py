@@ -7,11 +7,17 @@ import grpc
 from shiftboss.chat.v1.chat_pb2 import Conversation, ListItemsResponse
 from shiftboss.scheduler.v1.scheduler_pb2 import GetTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.client import Client
-from shiftboss_cli.conversations import changes, end_of, named_conversation, task_id_in, timeline
-from shiftboss_cli.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.output import print_json, remark
-from shiftboss_cli.transcript import Transcript
+from shiftboss_cli.actions.conversations import (
+    changes,
+    end_of,
+    named_conversation,
+    task_id_in,
+    timeline,
+)
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import print_json, remark
+from shiftboss_cli.render.transcript import Transcript
 from shiftboss_common.errors import NotFound
 
 

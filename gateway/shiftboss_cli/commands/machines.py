@@ -9,11 +9,11 @@ from shiftboss.scheduler.v1.machines_pb2 import (
     ListMachinesResponse,
     Machine,
 )
-from shiftboss_cli.client import Client, pages
-from shiftboss_cli.options import TEXT, command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.output import age, print_json, remark
-from shiftboss_cli.pools import mention_problems
-from shiftboss_cli.table import Cell, print_table
+from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client, pages
+from shiftboss_cli.render.output import age, print_json, remark
+from shiftboss_cli.render.pools import mention_problems
+from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_common.errors import FailedPrecondition
 
 

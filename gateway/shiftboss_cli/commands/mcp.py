@@ -1,5 +1,5 @@
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import pass_client, subcommand
+from shiftboss_cli.args.options import pass_client, subcommand
+from shiftboss_cli.client.client import Client
 
 
 @subcommand("mcp", "codex mcp add shiftboss -- shiftboss mcp")
@@ -10,6 +10,6 @@ def command(client: Client) -> None:
     It speaks the Model Context Protocol on standard input and output, and is for an agent to
     start. With a viewer's token in SHIFTBOSS_TOKEN, only the tools that read work.
     """
-    from shiftboss_cli.tools.server import ToolServer  # Too slow to import for the help.
+    from shiftboss_cli.mcp.server import ToolServer  # Too slow to import for the help.
 
     ToolServer(client).run()

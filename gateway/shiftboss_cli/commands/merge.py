@@ -3,14 +3,14 @@ import grpc
 
 from shiftboss.scheduler.v1.review_pb2 import MergeTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import TEXT, pass_client, subcommand
-from shiftboss_cli.output import remark
-from shiftboss_cli.reviewing import ERRAND_SECONDS, in_turn, tasks_by_id
-from shiftboss_cli.sending_back import offer_way_out
-from shiftboss_cli.tasks import state_cell
-from shiftboss_cli.work import diff_size, is_archived, is_merged
-from shiftboss_common.reasons import reason_of
+from shiftboss_cli.actions.reviewing import ERRAND_SECONDS, in_turn, tasks_by_id
+from shiftboss_cli.actions.sending_back import offer_way_out
+from shiftboss_cli.actions.tasks import state_cell
+from shiftboss_cli.actions.work import diff_size, is_archived, is_merged
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import remark
+from shiftboss_common.rpc.reasons import reason_of
 
 
 @subcommand("merge", "shiftboss merge 3 4", "shiftboss merge 5 --send-back")

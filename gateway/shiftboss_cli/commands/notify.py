@@ -3,11 +3,11 @@ from dataclasses import asdict
 
 import click
 
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import TEXT, command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.table import Cell, print_table
+from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_common.errors import FailedPrecondition, NotFound
-from shiftboss_common.text import one_line, suggestion
+from shiftboss_common.text.plain import one_line, suggestion
 
 _RESULTS = {True: Cell("delivered", "green"), False: Cell("failed", "red")}
 
@@ -20,8 +20,8 @@ def test(client: Client, name: str | None) -> None:
 
     Shiftboss need not be up. If it is, it takes up a change of config.toml at its next start.
     """
-    from shiftboss_cli.wiring.config import dashboard_address, load_config
-    from shiftboss_cli.wiring.notifications import send_tests
+    from shiftboss_cli.daemon.serve.config import dashboard_address, load_config
+    from shiftboss_cli.daemon.serve.notifications import send_tests
 
     config = load_config(client.home)
     targets = config.notifications

@@ -4,11 +4,17 @@ from urllib.parse import quote
 import click
 
 from shiftboss.access.v1.roles_pb2 import ROLE_OWNER, ROLE_VIEWER
-from shiftboss_cli.browsing import hand_over, link_with, local_address, login_code, open_in_browser
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.output import print_json
-from shiftboss_cli.tasks import get_task
+from shiftboss_cli.actions.browsing import (
+    hand_over,
+    link_with,
+    local_address,
+    login_code,
+    open_in_browser,
+)
+from shiftboss_cli.actions.tasks import get_task
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import print_json
 from shiftboss_common.errors import FailedPrecondition
 
 
@@ -42,7 +48,7 @@ def command(client: Client, id: str | None, phone: bool, viewer: bool, no_browse
 
 
 def _public_url(client: Client) -> str:
-    from shiftboss_cli.wiring.config import load_config
+    from shiftboss_cli.daemon.serve.config import load_config
 
     return load_config(client.home).server.public_url
 

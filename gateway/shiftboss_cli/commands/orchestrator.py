@@ -8,10 +8,9 @@ from shiftboss.scheduler.v1 import orchestrator_pb2 as pb
 from shiftboss.scheduler.v1.orchestrator_pb2 import Orchestrator
 from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Access
-from shiftboss_cli import values
-from shiftboss_cli.client import Client
-from shiftboss_cli.commands import logs
-from shiftboss_cli.options import (
+from shiftboss_cli.actions.submission import surroundings
+from shiftboss_cli.args import values
+from shiftboss_cli.args.options import (
     TEXT,
     F,
     command_group,
@@ -21,12 +20,13 @@ from shiftboss_cli.options import (
     wants_json,
     workspace_option,
 )
-from shiftboss_cli.output import full_stop, local_time, print_json, remark
-from shiftboss_cli.submission import surroundings
-from shiftboss_cli.table import print_facts
-from shiftboss_cli.task_options import prompt_of
+from shiftboss_cli.args.task_options import prompt_of
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.commands import logs
+from shiftboss_cli.render.output import full_stop, local_time, print_json, remark
+from shiftboss_cli.render.table import print_facts
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.text import enum_word, plain
+from shiftboss_common.text.plain import enum_word, plain
 
 _READERS: dict[str, Callable[[object], object]] = {
     "access": values.access,

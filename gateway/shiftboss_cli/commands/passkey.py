@@ -4,13 +4,13 @@ import click
 from google.protobuf.empty_pb2 import Empty
 
 from shiftboss.access.v1.passkey_pb2 import ListPasskeysRequest, Passkey
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.output import local_time, print_json, remark
-from shiftboss_cli.processes import holder
-from shiftboss_cli.table import print_table
+from shiftboss_cli.args.options import command_group, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.daemon.processes import holder
+from shiftboss_cli.render.output import local_time, print_json, remark
+from shiftboss_cli.render.table import print_table
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.text import counted
+from shiftboss_common.text.plain import counted
 
 
 @subcommand("list", "shiftboss passkey list")
@@ -31,7 +31,7 @@ def list_passkeys(client: Client) -> None:
 @pass_client
 def reset(client: Client) -> None:
     """Forget every passkey, after losing them. The rules stay."""
-    from shiftboss_cli.wiring.recovery import forget_passkeys
+    from shiftboss_cli.daemon.serve.recovery import forget_passkeys
 
     home = client.home
     if not home.database("access").exists():

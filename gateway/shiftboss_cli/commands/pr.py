@@ -4,10 +4,10 @@ import click
 
 from shiftboss.scheduler.v1.review_pb2 import OpenPullRequestRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import TEXT, pass_client, subcommand
-from shiftboss_cli.output import remark, styled
-from shiftboss_cli.reviewing import ERRAND_SECONDS, in_turn, tasks_by_id
+from shiftboss_cli.actions.reviewing import ERRAND_SECONDS, in_turn, tasks_by_id
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import remark, styled
 
 
 @subcommand("pr", "shiftboss pr 3", "shiftboss pr 3 4 5")

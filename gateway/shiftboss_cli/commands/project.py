@@ -5,10 +5,10 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1 import workspaces_pb2
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
-from shiftboss_cli import projects, values
-from shiftboss_cli.allowing import allow, disallow, shown_command
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import (
+from shiftboss_cli.actions import projects
+from shiftboss_cli.actions.allowing import allow, disallow, shown_command
+from shiftboss_cli.args import values
+from shiftboss_cli.args.options import (
     TEXT,
     command_group,
     pass_client,
@@ -16,8 +16,9 @@ from shiftboss_cli.options import (
     subcommand,
     wants_json,
 )
-from shiftboss_cli.output import print_json, remark
-from shiftboss_cli.table import print_facts, print_table
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import print_json, remark
+from shiftboss_cli.render.table import print_facts, print_table
 
 
 @subcommand("list", "shiftboss project list")

@@ -6,14 +6,8 @@ import click
 from shiftboss.scheduler.v1 import column_pb2, pause_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest, ListTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_PAUSED, TASK_STATE_QUEUED, Task, TaskState
-from shiftboss_cli.approvals import asks, in_brief
-from shiftboss_cli.cards import blocked_by, column_word
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import pass_client, subcommand, wants_json
-from shiftboss_cli.output import age, print_json, remark
-from shiftboss_cli.selection import filter_options, filters_of
-from shiftboss_cli.table import Cell, print_table
-from shiftboss_cli.tasks import (
+from shiftboss_cli.actions.selection import filter_options, filters_of
+from shiftboss_cli.actions.tasks import (
     ENDED,
     HOLDING,
     UNDER_WAY,
@@ -23,11 +17,17 @@ from shiftboss_cli.tasks import (
     priority_word,
     state_cell,
 )
-from shiftboss_cli.work import awaits_review, is_archived, work_in_brief
-from shiftboss_common.restored import RELEASE_COMMAND, is_held
-from shiftboss_common.text import counted, one_line
+from shiftboss_cli.actions.work import awaits_review, is_archived, work_in_brief
+from shiftboss_cli.args.options import pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.approvals import asks, in_brief
+from shiftboss_cli.render.cards import blocked_by, column_word
+from shiftboss_cli.render.output import age, print_json, remark
+from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_common.contracts.restored import RELEASE_COMMAND, is_held
+from shiftboss_common.text.plain import counted, one_line
+from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp
-from shiftboss_common.units import format_duration
 
 _ENDED_SHOWN = 10
 _WAITING_SHOWN = 50

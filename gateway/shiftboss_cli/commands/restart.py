@@ -6,19 +6,19 @@ import time
 
 import click
 
-from shiftboss_cli import joined, processes, startup
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import pass_client, subcommand, wants_json
-from shiftboss_cli.output import remark
-from shiftboss_cli.processes import PARTS, RUNNER, SERVER, holder, label
-from shiftboss_cli.restarts import RESTART_SIGNAL, Order, Progress, Stage
-from shiftboss_cli.supervision import records
-from shiftboss_cli.tasks import tasks_named
-from shiftboss_common import signals
+from shiftboss_cli.actions.tasks import tasks_named
+from shiftboss_cli.args.options import pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.daemon import joined, processes, startup
+from shiftboss_cli.daemon.processes import PARTS, RUNNER, SERVER, holder, label
+from shiftboss_cli.daemon.restarts import RESTART_SIGNAL, Order, Progress, Stage
+from shiftboss_cli.daemon.supervision import records
+from shiftboss_cli.render.output import remark
 from shiftboss_common.disks import disk_full, is_full
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.home import Home
-from shiftboss_common.process_identity import ProcessIdentity
+from shiftboss_common.processes import signals
+from shiftboss_common.processes.identity import ProcessIdentity
 
 _HEARING_SECONDS = 30
 _POLL_SECONDS = 0.02
@@ -146,7 +146,7 @@ def _is_inside_a_task(home: Home) -> bool:
     import psutil
 
     from shiftboss_runner.keeper.contract import BEGUN, RUN_VARIABLE
-    from shiftboss_runner.spool import SPOOLS
+    from shiftboss_runner.output.spool import SPOOLS
 
     spools, parents = home.path / SPOOLS, {parent.pid for parent in psutil.Process().parents()}
     if (run := os.environ.get(RUN_VARIABLE)) and (spools / run).is_dir():

@@ -5,13 +5,13 @@ from pathlib import Path
 import click
 
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import pass_client, subcommand, wants_json
-from shiftboss_cli.output import remark
-from shiftboss_cli.token_lines import token_lines
-from shiftboss_common.restored import RELEASE_COMMAND
-from shiftboss_common.restored_tokens import ListedToken, RestoredTokens
-from shiftboss_common.text import counted, encodable
+from shiftboss_cli.args.options import pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import remark
+from shiftboss_cli.render.token_lines import token_lines
+from shiftboss_common.auth.restored_tokens import ListedToken, RestoredTokens
+from shiftboss_common.contracts.restored import RELEASE_COMMAND
+from shiftboss_common.text.plain import counted, encodable
 
 
 @subcommand("restore", "shiftboss restore shiftboss-2027-01-14.tar.gz")
@@ -23,7 +23,7 @@ def command(client: Client, file: Path) -> None:
     The restored home starts nothing, and takes no token but its own and its machines', until
     `shiftboss resume --all` releases it.
     """
-    from shiftboss_cli.backups.restoring import restore_backup
+    from shiftboss_cli.daemon.backups.restoring import restore_backup
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it clears up.
     home = client.home

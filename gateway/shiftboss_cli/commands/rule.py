@@ -1,9 +1,8 @@
 import click
 
 from shiftboss.scheduler.v1.rule_pb2 import CreateRuleChallengeRequest, ListRulesRequest
-from shiftboss_cli.client import Client
-from shiftboss_cli.confirming import have_confirmed
-from shiftboss_cli.options import (
+from shiftboss_cli.actions.confirming import have_confirmed
+from shiftboss_cli.args.options import (
     TEXT,
     command_group,
     pass_client,
@@ -11,9 +10,10 @@ from shiftboss_cli.options import (
     wants_json,
     workspace_option,
 )
-from shiftboss_cli.output import print_json, remark
-from shiftboss_cli.table import print_table
-from shiftboss_common.verbatim import spelled_out
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import print_json, remark
+from shiftboss_cli.render.table import print_table
+from shiftboss_common.text.verbatim import spelled_out
 
 _ADD_EXAMPLE = 'shiftboss rule add "Never start more than two tasks in one repository."'
 _no_browser_option = click.option("--no-browser", is_flag=True, help="Only print the link.")

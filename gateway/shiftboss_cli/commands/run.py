@@ -4,17 +4,17 @@ import click
 
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchOutcome
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_EDIT
-from shiftboss_cli.bases import tell_base, tell_bases
-from shiftboss_cli.client import Client
-from shiftboss_cli.continuing import with_conversation, with_conversations
-from shiftboss_cli.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.output import full_stop, print_json, remark
-from shiftboss_cli.submission import batch_request, single_request
-from shiftboss_cli.table import Cell, print_table
-from shiftboss_cli.task_files import Entry, TaskFile, read_task_file
-from shiftboss_cli.task_options import Fields, fields_of, prompt_of, task_options
-from shiftboss_cli.tasks import UNDER_WAY, outlook
-from shiftboss_common.text import counted, one_line
+from shiftboss_cli.actions.bases import tell_base, tell_bases
+from shiftboss_cli.actions.continuing import with_conversation, with_conversations
+from shiftboss_cli.actions.submission import batch_request, single_request
+from shiftboss_cli.actions.tasks import UNDER_WAY, outlook
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
+from shiftboss_cli.args.task_files.reading import Entry, TaskFile, read_task_file
+from shiftboss_cli.args.task_options import Fields, fields_of, prompt_of, task_options
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import full_stop, print_json, remark
+from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_common.text.plain import counted, one_line
 
 # Each task can name a repository of its own, which git must look at, perhaps on a slow disk.
 _BATCH_SECONDS = 60

@@ -4,13 +4,13 @@ import sys
 
 import click
 
-from shiftboss_cli.client import Client
-from shiftboss_cli.container_init import fork_if_pid_1
-from shiftboss_cli.endpoints import Endpoints
-from shiftboss_cli.options import PORT, listen_option, pass_client, subcommand, wants_json
-from shiftboss_cli.output import remark
-from shiftboss_cli.processes import GATEWAY, PARTS, READY, RUNNER, SERVER, Flags, label
-from shiftboss_cli.restarts import Progress, Stage
+from shiftboss_cli.args.options import PORT, listen_option, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.client.endpoints import Endpoints
+from shiftboss_cli.daemon.container_init import fork_if_pid_1
+from shiftboss_cli.daemon.processes import GATEWAY, PARTS, READY, RUNNER, SERVER, Flags, label
+from shiftboss_cli.daemon.restarts import Progress, Stage
+from shiftboss_cli.render.output import remark
 from shiftboss_common.errors import ShiftbossError
 
 _RUN = "run"  # What a pool's pods start. No person has a use for it, so no message names it.
@@ -59,7 +59,7 @@ def command(
     if name == _RUN:
         # A container's first process ignores any signal for which it has no handler.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(_TERMINATED))
-        from shiftboss_cli.wiring.pod import host_run
+        from shiftboss_cli.daemon.serve.pod import host_run
 
         sys.exit(0 if host_run(client.home) else _TERMINATED)
     fork_if_pid_1()
@@ -67,12 +67,12 @@ def command(
         http_port = port
     flags = Flags(port, http_port, listen, owns_runner)
     if trial:
-        from shiftboss_cli.wiring.trial import try_start
+        from shiftboss_cli.daemon.serve.start_check import try_start
 
         try_start(client.home, name, flags)
         return
 
-    from shiftboss_cli.wiring.hosting import host
+    from shiftboss_cli.daemon.serve.hosting import host
 
     as_json = wants_json()
     waiting = [] if ready_fd is None else [ready_fd]

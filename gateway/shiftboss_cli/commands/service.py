@@ -4,19 +4,20 @@ import time
 
 import click
 
-from shiftboss_cli import USER_ENVIRONMENT, processes
-from shiftboss_cli.client import Client
-from shiftboss_cli.managers.job import Job, Manager
-from shiftboss_cli.managers.launchd import Launchd
-from shiftboss_cli.managers.systemd import Systemd
-from shiftboss_cli.membership import check_standalone
-from shiftboss_cli.options import command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.output import remark
-from shiftboss_cli.processes import RUNNER, SERVER, SUPERVISOR, holder
-from shiftboss_cli.restarts import Progress, Stage
+from shiftboss_cli import USER_ENVIRONMENT
+from shiftboss_cli.args.options import command_group, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.client.membership import check_standalone
+from shiftboss_cli.daemon import processes
+from shiftboss_cli.daemon.managers.job import Job, Manager
+from shiftboss_cli.daemon.managers.launchd import Launchd
+from shiftboss_cli.daemon.managers.systemd import Systemd
+from shiftboss_cli.daemon.processes import RUNNER, SERVER, SUPERVISOR, holder
+from shiftboss_cli.daemon.restarts import Progress, Stage
+from shiftboss_cli.render.output import remark
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home, write_private
-from shiftboss_common.text import listing
+from shiftboss_common.text.plain import listing
 
 _START_SECONDS = 120
 _POLL_SECONDS = 0.05
@@ -69,8 +70,8 @@ def _is_running(home: Home) -> bool:
 
 
 def _install(client: Client, manager: Manager, text: str) -> None:
-    from shiftboss_cli.wiring.config import load_config
-    from shiftboss_runner.profiles import API_KEYS
+    from shiftboss_cli.daemon.serve.config import load_config
+    from shiftboss_runner.host.profiles import API_KEYS
 
     home = client.home
     home.create()

@@ -5,12 +5,12 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1 import agents_pb2
 from shiftboss.scheduler.v1.agents_pb2 import AgentSettings
-from shiftboss_cli import values
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import command_group, pass_client, read_flag, subcommand, wants_json
-from shiftboss_cli.output import print_json
-from shiftboss_cli.spending import dollars
-from shiftboss_cli.table import print_table
+from shiftboss_cli.args import values
+from shiftboss_cli.args.options import command_group, pass_client, read_flag, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import print_json
+from shiftboss_cli.render.spending import dollars
+from shiftboss_cli.render.table import print_table
 
 _FLAGS = {
     "task_fresh_start_tokens": ("--task-fresh-start", values.threshold),

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 import click
 
 from shiftboss_cli import USER_ENVIRONMENT
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import pass_client, subcommand, wants_json
-from shiftboss_cli.output import remark
-from shiftboss_cli.table import Cell, print_table
+from shiftboss_cli.args.options import pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import remark
+from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.text import listing
+from shiftboss_common.text.plain import listing
 
 if TYPE_CHECKING:
-    from shiftboss_runner.profiles import Agents, Profile
+    from shiftboss_runner.host.profiles import Agents, Profile
 
 _READY, _NEEDS_ADAPTER, _MISSING = "ready", "needs adapter", "not found"
 _COLOURS = {_READY: "green", _NEEDS_ADAPTER: "yellow"}
@@ -31,8 +31,8 @@ def command(client: Client, yes: bool) -> None:
     Claude Code and Codex speak to Shiftboss through an adapter from npm. It goes into Shiftboss's
     home, and uses the log-in that you have already.
     """
-    from shiftboss_cli.wiring.config import load_config
-    from shiftboss_runner.profiles import Agents
+    from shiftboss_cli.daemon.serve.config import load_config
+    from shiftboss_runner.host.profiles import Agents
 
     agents = Agents(client.home, load_config(client.home).agents)
     profiles = list(agents.profiles.values())

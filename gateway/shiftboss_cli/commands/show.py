@@ -5,14 +5,7 @@ import click
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ListPausesRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.approvals import asks, in_full, ways_to_answer
-from shiftboss_cli.cards import column_word
-from shiftboss_cli.client import Client, pages
-from shiftboss_cli.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.output import local_time, print_json, styled
-from shiftboss_cli.spending import cost_of
-from shiftboss_cli.table import Cell, print_facts
-from shiftboss_cli.tasks import (
+from shiftboss_cli.actions.tasks import (
     ACTORS,
     ENDED,
     HOLDING,
@@ -22,10 +15,17 @@ from shiftboss_cli.tasks import (
     priority_word,
     state_cell,
 )
-from shiftboss_cli.work import check_outcome, chore_words, diff_size, pull_request_words
-from shiftboss_common.text import enum_word
+from shiftboss_cli.actions.work import check_outcome, chore_words, diff_size, pull_request_words
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client, pages
+from shiftboss_cli.render.approvals import asks, in_full, ways_to_answer
+from shiftboss_cli.render.cards import column_word
+from shiftboss_cli.render.output import local_time, print_json, styled
+from shiftboss_cli.render.spending import cost_of
+from shiftboss_cli.render.table import Cell, print_facts
+from shiftboss_common.text.plain import enum_word
+from shiftboss_common.text.units import format_duration, format_size
 from shiftboss_common.times import from_timestamp
-from shiftboss_common.units import format_duration, format_size
 
 
 @subcommand("show", "shiftboss show 1")

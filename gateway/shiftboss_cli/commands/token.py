@@ -2,11 +2,18 @@ import click
 
 from shiftboss.access.v1 import access_pb2
 from shiftboss.access.v1.roles_pb2 import Role
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import ROLES, TEXT, command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.output import local_time, print_json, remark
-from shiftboss_cli.table import Cell, print_table
-from shiftboss_common.text import enum_word
+from shiftboss_cli.args.options import (
+    ROLES,
+    TEXT,
+    command_group,
+    pass_client,
+    subcommand,
+    wants_json,
+)
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import local_time, print_json, remark
+from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_common.text.plain import enum_word
 
 _CREATE_EXAMPLE = 'shiftboss token create --role viewer --title "wall display"'
 

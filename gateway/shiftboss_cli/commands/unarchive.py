@@ -2,11 +2,11 @@ import click
 
 from shiftboss.scheduler.v1.scheduler_pb2 import UnarchiveTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_CANCELLED, Task
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import TEXT, pass_client, subcommand
-from shiftboss_cli.output import remark
-from shiftboss_cli.reviewing import ERRAND_SECONDS, in_turn, tasks_by_id
-from shiftboss_cli.work import is_archived, tell_of_teardown
+from shiftboss_cli.actions.reviewing import ERRAND_SECONDS, in_turn, tasks_by_id
+from shiftboss_cli.actions.work import is_archived, tell_of_teardown
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import remark
 
 
 @subcommand("unarchive", "shiftboss unarchive 3")

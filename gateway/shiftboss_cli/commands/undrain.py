@@ -1,9 +1,9 @@
 import click
 
 from shiftboss.scheduler.v1.machines_pb2 import UndrainMachineRequest
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.output import print_json, remark
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import print_json, remark
 
 
 @subcommand("undrain", "shiftboss undrain mini")

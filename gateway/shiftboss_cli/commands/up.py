@@ -1,16 +1,16 @@
 import click
 
-from shiftboss_cli import joined, processes, startup
-from shiftboss_cli.client import Client
-from shiftboss_cli.container_init import fork_if_pid_1
-from shiftboss_cli.endpoints import Endpoints
-from shiftboss_cli.membership import check_standalone
-from shiftboss_cli.options import PORT, listen_option, pass_client, subcommand, wants_json
-from shiftboss_cli.output import remark, styled
-from shiftboss_cli.processes import RUNNER, SERVER, Flags, holder
-from shiftboss_cli.restarts import Order
+from shiftboss_cli.args.options import PORT, listen_option, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.client.endpoints import Endpoints
+from shiftboss_cli.client.membership import check_standalone
+from shiftboss_cli.daemon import joined, processes, startup
+from shiftboss_cli.daemon.container_init import fork_if_pid_1
+from shiftboss_cli.daemon.processes import RUNNER, SERVER, Flags, holder
+from shiftboss_cli.daemon.restarts import Order
+from shiftboss_cli.render.output import remark, styled
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.remote import Remote
+from shiftboss_common.rpc.remote import Remote
 
 
 @subcommand(
@@ -65,7 +65,7 @@ def command(
             raise processes.already_running(home, SERVER)
         _start_runner(client, as_json)
     else:
-        from shiftboss_cli.wiring.hosting import host
+        from shiftboss_cli.daemon.serve.hosting import host
 
         def on_ready() -> None:
             _start_runner(client, as_json)

@@ -4,11 +4,18 @@ import click
 
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest, ListTasksResponse
-from shiftboss_cli.approvals import InputCalls
-from shiftboss_cli.client import Client
-from shiftboss_cli.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.output import full_stop, print_json, remark
-from shiftboss_cli.tasks import UNFINISHED, ends_of, get_task, list_tasks, outlook, state_cell
+from shiftboss_cli.actions.tasks import (
+    UNFINISHED,
+    ends_of,
+    get_task,
+    list_tasks,
+    outlook,
+    state_cell,
+)
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.approvals import InputCalls
+from shiftboss_cli.render.output import full_stop, print_json, remark
 
 # These last until someone acts, or until a set time.
 _LONG_WAITS = (

@@ -5,9 +5,9 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1 import workspaces_pb2
 from shiftboss.scheduler.v1.workspaces_pb2 import Workspace
-from shiftboss_cli import values
-from shiftboss_cli.client import Client, pages
-from shiftboss_cli.options import (
+from shiftboss_cli.actions.projects import limit_option, limit_text, limit_words
+from shiftboss_cli.args import values
+from shiftboss_cli.args.options import (
     TEXT,
     command_group,
     pass_client,
@@ -15,10 +15,10 @@ from shiftboss_cli.options import (
     subcommand,
     wants_json,
 )
-from shiftboss_cli.output import print_json, remark
-from shiftboss_cli.projects import limit_option, limit_text, limit_words
-from shiftboss_cli.table import print_table
-from shiftboss_common.text import counted
+from shiftboss_cli.client.client import Client, pages
+from shiftboss_cli.render.output import print_json, remark
+from shiftboss_cli.render.table import print_table
+from shiftboss_common.text.plain import counted
 
 _unreviewed_option = click.option(
     "--max-unreviewed",

@@ -10,9 +10,9 @@ from google.protobuf.json_format import ParseDict
 from shiftboss.scheduler.v1 import scheduler_pb2, workspaces_pb2
 from shiftboss.scheduler.v1.review_pb2 import MergeTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
-from shiftboss_cli.client import Client
+from shiftboss_cli.actions.tasks import get_task
+from shiftboss_cli.client.client import Client
 from shiftboss_cli.demo.scripts import AGENT, Script, scripts
-from shiftboss_cli.tasks import get_task
 
 # The long tasks queue for its slots, so what the visitor starts or approves need not wait for them.
 _BACKLOG = workspaces_pb2.Workspace(id="backlog", max_running=3)

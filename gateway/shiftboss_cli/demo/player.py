@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shiftboss_cli.demo.scripts import Step
 from shiftboss_cli.demo.wire import Cancelled, Message, Wire
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 
 _CHUNK = re.compile(r"(?:\S+\s*){1,4}")
 _SECONDS_PER_CHUNK = 0.15

@@ -15,7 +15,7 @@ from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.demo.scripts import AGENT, sample_files
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.home import Home
-from shiftboss_runner.profiles import BUILT_IN
+from shiftboss_runner.host.profiles import BUILT_IN
 
 _INHERITED = ("LANG", "LC_ALL", "TZ", "PYTHONPATH", "LD_LIBRARY_PATH")
 _CONFIG = f"""\

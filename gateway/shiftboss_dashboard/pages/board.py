@@ -8,12 +8,12 @@ from shiftboss.scheduler.v1 import board_pb2 as pb
 from shiftboss.scheduler.v1.column_pb2 import Column
 from shiftboss.scheduler.v1.workspaces_pb2 import ListWorkspacesRequest
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.text import suggestion
+from shiftboss_common.text.plain import suggestion
 from shiftboss_dashboard import regions
+from shiftboss_dashboard.page_request import Context, Visit
 from shiftboss_dashboard.pages.task import this_task
 from shiftboss_dashboard.regions import Region, live_page
 from shiftboss_dashboard.services import every
-from shiftboss_dashboard.visit import Context, Visit
 from shiftboss_dashboard.words import COLUMNS
 
 _CARDS_BESIDE_OTHERS = 20

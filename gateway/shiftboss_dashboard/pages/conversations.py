@@ -7,10 +7,10 @@ from starlette.responses import RedirectResponse, Response
 
 from shiftboss.chat.v1 import chat_pb2 as pb
 from shiftboss.chat.v1.item_pb2 import Item
+from shiftboss_dashboard.page_request import Context, Visit
 from shiftboss_dashboard.pushing import Events, Push
 from shiftboss_dashboard.rendering import items as drawing
 from shiftboss_dashboard.rendering.threads import draw_aside
-from shiftboss_dashboard.visit import Context, Visit
 from shiftboss_dashboard.words import conversation_page
 from shiftboss_gateway.failures import Failure
 from shiftboss_gateway.responses import json_line, json_response

@@ -9,9 +9,9 @@ from starlette.staticfiles import StaticFiles
 
 from shiftboss.desktops.v1 import desktops_pb2 as pb
 from shiftboss_dashboard import regions
+from shiftboss_dashboard.page_request import Context, Visit
 from shiftboss_dashboard.regions import Region, live_page
 from shiftboss_dashboard.services import every
-from shiftboss_dashboard.visit import Context, Visit
 
 _THUMBNAIL_WIDTH = 640
 _NOVNC_PLACES = ("/usr/share/novnc", "/usr/share/webapps/novnc", f"{sys.prefix}/share/novnc")

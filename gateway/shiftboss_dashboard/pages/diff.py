@@ -3,11 +3,11 @@
 from starlette.responses import Response
 
 from shiftboss.scheduler.v1.review_pb2 import GetDiffRequest
+from shiftboss_dashboard.page_request import Context, Visit
 from shiftboss_dashboard.pages import task
 from shiftboss_dashboard.regions import Region, live_page
 from shiftboss_dashboard.rendering import diffs
 from shiftboss_dashboard.rendering.threads import draw_aside
-from shiftboss_dashboard.visit import Context, Visit
 from shiftboss_gateway.failures import Failure
 
 _SECONDS_BETWEEN_DIFFS = 2

@@ -13,8 +13,8 @@ from shiftboss.access.v1.access_pb2 import (
 )
 from shiftboss.scheduler.v1.machines_pb2 import ListMachinesRequest
 from shiftboss_common.errors import Unauthenticated
+from shiftboss_dashboard.page_request import Visit
 from shiftboss_dashboard.services import Services, every
-from shiftboss_dashboard.visit import Visit
 from shiftboss_gateway.failures import Failure, too_large, wrong_method
 from shiftboss_gateway.responses import json_line, json_response
 

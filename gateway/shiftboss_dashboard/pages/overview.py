@@ -13,12 +13,12 @@ from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import ListProjectsRequest
 from shiftboss_common.times import to_timestamp
 from shiftboss_dashboard import regions
+from shiftboss_dashboard.page_request import Context, Visit
 from shiftboss_dashboard.pages import orchestrators
 from shiftboss_dashboard.pages.tasks import FILTERS
 from shiftboss_dashboard.regions import Region, live_page
 from shiftboss_dashboard.rendering import chart
 from shiftboss_dashboard.services import every
-from shiftboss_dashboard.visit import Context, Visit
 
 # However long the queue, the page reads and shows only the head of each list.
 _ROWS = 12

@@ -13,9 +13,9 @@ from shiftboss.scheduler.v1.rule_pb2 import (
 )
 from shiftboss.scheduler.v1.workspaces_pb2 import ListWorkspacesRequest
 from shiftboss_dashboard import regions
+from shiftboss_dashboard.page_request import Context, Visit
 from shiftboss_dashboard.regions import Region
 from shiftboss_dashboard.services import every
-from shiftboss_dashboard.visit import Context, Visit
 from shiftboss_gateway.failures import Failure
 
 

@@ -8,9 +8,9 @@ from starlette.responses import Response
 from shiftboss.chat.v1.chat_pb2 import ListConversationsRequest, SearchItemsRequest
 from shiftboss.chat.v1.item_pb2 import ItemKind
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.text import enum_word, suggestion
+from shiftboss_common.text.plain import enum_word, suggestion
 from shiftboss_common.times import to_timestamp
-from shiftboss_dashboard.visit import Context, Visit
+from shiftboss_dashboard.page_request import Context, Visit
 from shiftboss_gateway.failures import Failure
 
 _KINDS = {enum_word(ItemKind, kind): kind for kind in ItemKind.values() if kind}

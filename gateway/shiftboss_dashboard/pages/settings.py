@@ -7,10 +7,10 @@ from shiftboss.desktops.v1.desktops_pb2 import GetDesktopSettingsRequest
 from shiftboss.scheduler.v1.agents_pb2 import GetAgentSettingsRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import ListProjectsRequest, ListWorkspacesRequest
 from shiftboss_dashboard import regions
+from shiftboss_dashboard.page_request import Context, Visit
 from shiftboss_dashboard.pages import rules
 from shiftboss_dashboard.regions import Region, live_page
 from shiftboss_dashboard.services import every
-from shiftboss_dashboard.visit import Context, Visit
 
 
 async def show(visit: Visit) -> Response:

@@ -17,10 +17,10 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_dashboard import regions
+from shiftboss_dashboard.page_request import Context, Visit
 from shiftboss_dashboard.pages.conversations import first_page
 from shiftboss_dashboard.regions import Region, live_page
 from shiftboss_dashboard.services import every
-from shiftboss_dashboard.visit import Context, Visit
 from shiftboss_dashboard.words import has_ended
 
 

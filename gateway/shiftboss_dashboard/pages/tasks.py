@@ -6,10 +6,10 @@ from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.review_pb2 import ListReviewsRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.text import suggestion
+from shiftboss_common.text.plain import suggestion
 from shiftboss_dashboard import regions
+from shiftboss_dashboard.page_request import Context, Visit
 from shiftboss_dashboard.regions import Region, live_page
-from shiftboss_dashboard.visit import Context, Visit
 
 FILTERS: dict[str, list[task_pb2.TaskState.ValueType]] = {
     "all": [],

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup, escape
 
-from shiftboss_common.verbatim import spelled_out
+from shiftboss_common.text.verbatim import spelled_out
 from shiftboss_dashboard.rendering import code, marks
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})")

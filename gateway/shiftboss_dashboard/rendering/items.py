@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from markupsafe import Markup
 
 from shiftboss.chat.v1.item_pb2 import APPROVAL_STATE_APPROVED, ORIGIN_SYSTEM, Item
-from shiftboss_common.item_text import Part, Role, readable_parts
+from shiftboss_common.contracts.item_text import Part, Role, readable_parts
 from shiftboss_dashboard.rendering import diffs, markdown, marks
 from shiftboss_dashboard.templating import render
 

@@ -9,7 +9,7 @@ from markdown_it.token import Token
 from markdown_it.utils import EnvType, OptionsDict
 from markupsafe import Markup, escape
 
-from shiftboss_common.text import plain
+from shiftboss_common.text.plain import plain
 from shiftboss_dashboard.rendering import code, marks
 
 # Past these, parsing would take seconds from the services that share the process.

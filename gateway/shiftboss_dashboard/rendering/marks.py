@@ -5,7 +5,7 @@ import re
 
 from markupsafe import Markup, escape
 
-from shiftboss_common.text import fold
+from shiftboss_common.text.plain import fold
 
 _TAG = re.compile(r"(<[^>]*>)")
 

@@ -3,9 +3,9 @@
 from sqlalchemy import func, select
 
 from shiftboss.internal.metrics.v1.metrics_pb2 import Metric
-from shiftboss_chat.tables import conversations
-from shiftboss_common.metrics import gauge
-from shiftboss_common.storage import Database
+from shiftboss_chat.store.tables import conversations
+from shiftboss_common.db.storage import Database
+from shiftboss_common.rpc.metrics import gauge
 
 _COUNTS = select(func.count(), func.total(conversations.c.item_count))
 

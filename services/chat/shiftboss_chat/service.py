@@ -7,23 +7,23 @@ from pathlib import Path
 
 from shiftboss.chat.v1 import chat_pb2, chat_pb2_grpc
 from shiftboss.internal.chat.v1 import ingest_pb2, ingest_pb2_grpc
-from shiftboss_chat.confinement import Confinement
-from shiftboss_chat.erasing import Eraser
-from shiftboss_chat.follower import Follower
+from shiftboss_chat.api.authorization import Confinement
+from shiftboss_chat.api.servicers import ChatServicer, IngestServicer
 from shiftboss_chat.importing.imports import Imports
 from shiftboss_chat.importing.servicers import import_bindings
-from shiftboss_chat.indexing import Indexer
 from shiftboss_chat.metrics import measure
-from shiftboss_chat.recorder import Recorder
+from shiftboss_chat.recording.erasing import Eraser
+from shiftboss_chat.recording.follower import Follower
+from shiftboss_chat.recording.recorder import Recorder
+from shiftboss_chat.search.indexing import Indexer
 from shiftboss_chat.search.searcher import Searcher
-from shiftboss_chat.servicers import ChatServicer, IngestServicer
 from shiftboss_chat.settings import ChatSettings
+from shiftboss_common.auth.tokens import Signer
 from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import open_database
 from shiftboss_common.home import Home
-from shiftboss_common.links import Link
-from shiftboss_common.serving import Binding, Service
-from shiftboss_common.storage import open_database
-from shiftboss_common.tokens import Signer
+from shiftboss_common.rpc.links import Link
+from shiftboss_common.rpc.serving import Binding, Service
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 _DEFAULTS = ChatSettings()
@@ -64,7 +64,7 @@ async def open_chat(
                 searcher.run,
                 imports.run,
             ],
-            warden=Confinement(database, scheduler).admit,
+            authorizer=Confinement(database, scheduler).admit,
             measure=partial(measure, database),
         )
         async with contextlib.aclosing(imports):

@@ -3,7 +3,7 @@
 import traceback
 from pathlib import Path
 
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 
 _MAX_CHARACTERS = 400
 

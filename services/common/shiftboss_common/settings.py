@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
-from shiftboss_common.units import parse_duration, parse_size
+from shiftboss_common.text.units import parse_duration, parse_size
 
 NAME = re.compile(r"\w[\w.-]{0,63}")
 

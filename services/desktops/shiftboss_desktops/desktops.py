@@ -12,15 +12,15 @@ from sqlalchemy import Connection
 
 from shiftboss.desktops.v1.desktops_pb2 import Desktop, DesktopSettings, ListDesktopsResponse
 from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import (
     AlreadyExists,
     FailedPrecondition,
     InvalidArgument,
     ResourceExhausted,
 )
-from shiftboss_common.requests import read_page_token, write_page_token
-from shiftboss_common.storage import Database
-from shiftboss_desktops import events, store, vetting
+from shiftboss_common.rpc.requests import read_page_token, write_page_token
+from shiftboss_desktops import events, store, validation
 from shiftboss_desktops.reconciler import Reconciler, Site
 from shiftboss_desktops.records import ON_ITS_WAY, Made, Record, State, to_proto
 from shiftboss_desktops.settings import MAX_DESKTOPS
@@ -31,10 +31,10 @@ T = TypeVar("T")
 _PASSWORD_CHARACTERS = 8  # VNC reads no more.
 _PAGE_BYTES = 2 << 20
 _EDITABLE: dict[str, tuple[str, Callable[[Desktop], Any]]] = {
-    "screen_width": ("width", vetting.width_of),
-    "screen_height": ("height", vetting.height_of),
-    "enabled_packages": ("packages", vetting.packages_of),
-    "enabled_skills": ("skills", vetting.skills_of),
+    "screen_width": ("width", validation.width_of),
+    "screen_height": ("height", validation.height_of),
+    "enabled_packages": ("packages", validation.packages_of),
+    "enabled_skills": ("skills", validation.skills_of),
     "autostart": ("autostart", lambda sent: sent.autostart),
 }
 
@@ -68,7 +68,7 @@ class Desktops:
         alphabet = string.ascii_letters + string.digits
         draft = Record(
             id="",
-            name=vetting.name_of(sent),
+            name=validation.name_of(sent),
             machine=self._site.machine,
             provider=self._site.settings.provider,
             password="".join(secrets.choice(alphabet) for _ in range(_PASSWORD_CHARACTERS)),
@@ -182,7 +182,7 @@ class Desktops:
         return await self._reconciler.standing()
 
     async def set_limit(self, max_running: int | None) -> None:
-        vetting.check_limit(max_running or 0)
+        validation.check_limit(max_running or 0)
         await self._write(lambda db: store.set_max_running(db, max_running))
 
     async def _vetted(self, sent: Desktop, names: Collection[str]) -> dict[str, Any]:

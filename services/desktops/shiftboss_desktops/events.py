@@ -7,8 +7,8 @@ from functools import partial
 from sqlalchemy import Connection, func, select
 
 from shiftboss.desktops.v1.desktops_pb2 import Desktop, DesktopEvent, WatchDesktopsResponse
+from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import OutOfRange
-from shiftboss_common.storage import Database
 from shiftboss_common.times import to_timestamp
 from shiftboss_desktops.tables import EVENTS
 

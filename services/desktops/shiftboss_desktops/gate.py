@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from shiftboss.load.v1 import load_pb2, load_pb2_grpc
-from shiftboss_common.links import Link
+from shiftboss_common.rpc.links import Link
 from shiftboss_common.times import from_timestamp
 
 

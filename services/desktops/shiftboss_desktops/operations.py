@@ -10,9 +10,9 @@ from sqlalchemy import Connection
 
 from shiftboss_common import internal_errors
 from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import Database
 from shiftboss_common.disks import disk_full, is_disk_full, is_full
-from shiftboss_common.storage import Database
-from shiftboss_common.text import encodable, plain
+from shiftboss_common.text.plain import encodable, plain
 from shiftboss_desktops import store
 from shiftboss_desktops.engines import Engines
 from shiftboss_desktops.plan import Operation, delay_after, now_running

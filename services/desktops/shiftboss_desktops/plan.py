@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from shiftboss_common.units import format_duration
+from shiftboss_common.text.units import format_duration
 from shiftboss_desktops.providers.contract import Screen
 from shiftboss_desktops.records import ON_ITS_WAY, Made, Record, State, turn
 

@@ -10,10 +10,10 @@ from sqlalchemy import Connection
 
 from shiftboss.desktops.v1.desktops_pb2 import DesktopSettings
 from shiftboss_common.clock import Clock
+from shiftboss_common.contracts.restored import HOLD_REASON
+from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import Signal, keep_running
-from shiftboss_common.restored import HOLD_REASON
-from shiftboss_common.storage import Database
 from shiftboss_desktops import store
 from shiftboss_desktops.engines import Engines
 from shiftboss_desktops.gate import StartGate

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
+from shiftboss_common.contracts.restored import HOLD_REASON, moved
 from shiftboss_common.home import Home
-from shiftboss_common.restored import HOLD_REASON, moved
 from shiftboss_desktops import store
 from shiftboss_desktops.providers.guest import layout
 from shiftboss_desktops.records import Made, Record, State

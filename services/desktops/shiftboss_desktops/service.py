@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 
 from shiftboss.desktops.v1 import desktops_pb2, desktops_pb2_grpc
-from shiftboss_common.boot import boot_id
 from shiftboss_common.clock import Clock
+from shiftboss_common.contracts.restored import is_held
+from shiftboss_common.db.storage import open_database
 from shiftboss_common.home import Home
-from shiftboss_common.links import Link
 from shiftboss_common.loops import Loop, keep_running
-from shiftboss_common.restored import is_held
-from shiftboss_common.serving import Binding, Service
-from shiftboss_common.storage import open_database
+from shiftboss_common.processes.boot import boot_id
+from shiftboss_common.rpc.links import Link
+from shiftboss_common.rpc.serving import Binding, Service
 from shiftboss_desktops.desktops import Desktops
 from shiftboss_desktops.engines import Engines, load_provider
 from shiftboss_desktops.gate import StartGate

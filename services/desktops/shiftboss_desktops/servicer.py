@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator
 from shiftboss.access.v1 import roles_pb2
 from shiftboss.desktops.v1 import desktops_pb2 as pb
 from shiftboss.desktops.v1.desktops_pb2_grpc import DesktopServiceServicer
+from shiftboss_common.auth.guard import current_caller
+from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.guard import current_caller
-from shiftboss_common.interceptor import Context
-from shiftboss_common.masks import masked_fields
-from shiftboss_common.requests import page_size, request_id
-from shiftboss_common.storage import Database
+from shiftboss_common.rpc.interceptor import Context
+from shiftboss_common.rpc.requests import page_size, request_id
+from shiftboss_common.rpc.update_masks import masked_fields
 from shiftboss_desktops import events
 from shiftboss_desktops.desktops import Desktops
 

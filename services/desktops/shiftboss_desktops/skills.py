@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.text import suggestion
+from shiftboss_common.text.plain import suggestion
 from shiftboss_desktops.providers.contract import DesktopFault
 
 

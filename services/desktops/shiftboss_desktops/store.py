@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, func, select
 
 from shiftboss.desktops.v1.desktops_pb2 import Desktop
 from shiftboss_common.errors import NotFound
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_micros, to_micros
 from shiftboss_desktops import events
 from shiftboss_desktops.providers.contract import Screen

@@ -12,8 +12,8 @@ from shiftboss.load.v1.load_pb2 import (
     Gate,
     Reading,
 )
+from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp, to_timestamp
-from shiftboss_common.units import format_duration
 from shiftboss_load.machine import Machine
 from shiftboss_load.settings import LoadSettings
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shiftboss.load.v1.load_pb2 import LEVEL_AMBER, LEVEL_GREEN, LEVEL_RED, Level, Reading
-from shiftboss_common.units import format_size
+from shiftboss_common.text.units import format_size
 from shiftboss_load.settings import LoadSettings
 
 _Finding = tuple[Level.ValueType, str]

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from shiftboss.load.v1.load_pb2 import LEVEL_GREEN, LEVEL_RED, Level, Reading
+from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp, to_timestamp
-from shiftboss_common.units import format_duration
 from shiftboss_load.levels import judge
 from shiftboss_load.settings import LoadSettings
 

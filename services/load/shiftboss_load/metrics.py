@@ -3,8 +3,8 @@
 from shiftboss.internal.metrics.v1.metrics_pb2 import Metric
 from shiftboss.load.v1.load_pb2 import Level
 from shiftboss_common.clock import Clock
-from shiftboss_common.metrics import by_enum, gauge
-from shiftboss_common.storage import Database
+from shiftboss_common.db.storage import Database
+from shiftboss_common.rpc.metrics import by_enum, gauge
 from shiftboss_load import store
 from shiftboss_load.settings import LoadSettings
 

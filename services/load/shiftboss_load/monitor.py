@@ -6,13 +6,13 @@ from sqlalchemy import Connection
 
 from shiftboss.load.v1.load_pb2 import Alert, Reading
 from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import Database
 from shiftboss_common.loops import Signal
-from shiftboss_common.storage import Database
 from shiftboss_load import store
 from shiftboss_load.gate import differs, next_change, with_gate_at
 from shiftboss_load.machine import Machine, after_reading, alert_text
 from shiftboss_load.settings import LoadSettings
-from shiftboss_load.vetting import vet
+from shiftboss_load.validation import vet
 
 # A wait stands still while the machine sleeps, but gates go by the time of day.
 _LONGEST_WAIT_SECONDS = 2.0

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from shiftboss.load.v1.load_pb2 import Reading
-from shiftboss_common.text import encodable
+from shiftboss_common.text.plain import encodable
 from shiftboss_load import macos
 from shiftboss_load.cgroups import Cgroups
 from shiftboss_load.limits import MAX_DISK_BYTES

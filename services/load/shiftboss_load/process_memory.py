@@ -8,7 +8,7 @@ import sys
 
 import psutil
 
-from shiftboss_common.process_errors import UNREADABLE
+from shiftboss_common.processes.psutil_errors import UNREADABLE
 from shiftboss_load.process_tree import Family
 
 _FORKED_WITHOUT_EXEC = 0x40  # Among the flags in /proc/PID/stat.

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import psutil
 
-from shiftboss_common.process_errors import UNREADABLE
+from shiftboss_common.processes.psutil_errors import UNREADABLE
 
 Family = dict[int, int]  # The parent of each member, by pid.
 

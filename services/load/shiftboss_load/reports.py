@@ -15,13 +15,13 @@ from shiftboss.load.v1.load_pb2 import (
     WatchReadingsResponse,
 )
 from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import InvalidArgument, NotFound, OutOfRange
 from shiftboss_common.loops import Pace
-from shiftboss_common.requests import read_page_token, write_page_token
-from shiftboss_common.storage import Database
-from shiftboss_common.text import one_line, suggestion
+from shiftboss_common.rpc.requests import read_page_token, write_page_token
+from shiftboss_common.text.plain import one_line, suggestion
+from shiftboss_common.text.units import MIB
 from shiftboss_common.times import to_micros
-from shiftboss_common.units import MIB
 from shiftboss_load import store
 from shiftboss_load.gate import with_gate_at
 from shiftboss_load.limits import MAX_NAME_CHARACTERS

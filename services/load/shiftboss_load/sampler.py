@@ -11,8 +11,8 @@ import grpc
 from shiftboss.internal.load.v1 import sampler_pb2, sampler_pb2_grpc
 from shiftboss.load.v1.load_pb2 import Reading
 from shiftboss_common.clock import Clock, sleep
-from shiftboss_common.links import Link
 from shiftboss_common.loops import Signal, in_background, keep_running
+from shiftboss_common.rpc.links import Link
 from shiftboss_load import macos
 from shiftboss_load.probes import Probes, fullest_disk, measure_host
 from shiftboss_load.settings import LoadSettings

@@ -8,10 +8,10 @@ from pathlib import Path
 from shiftboss.internal.load.v1 import sampler_pb2, sampler_pb2_grpc
 from shiftboss.load.v1 import load_pb2, load_pb2_grpc
 from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import open_database
 from shiftboss_common.home import Home
 from shiftboss_common.loops import keep_running
-from shiftboss_common.serving import Binding, Service
-from shiftboss_common.storage import open_database
+from shiftboss_common.rpc.serving import Binding, Service
 from shiftboss_load.metrics import measure
 from shiftboss_load.monitor import Monitor
 from shiftboss_load.reports import Reports

@@ -6,14 +6,14 @@ import structlog
 
 from shiftboss.internal.load.v1 import sampler_pb2, sampler_pb2_grpc
 from shiftboss.load.v1 import load_pb2, load_pb2_grpc
+from shiftboss_common.auth.guard import current_caller
 from shiftboss_common.errors import PermissionDenied
-from shiftboss_common.guard import current_caller
-from shiftboss_common.interceptor import Context
-from shiftboss_common.requests import page_size
+from shiftboss_common.rpc.interceptor import Context
+from shiftboss_common.rpc.requests import page_size
 from shiftboss_common.times import from_timestamp
 from shiftboss_load.monitor import Monitor
 from shiftboss_load.reports import Reports
-from shiftboss_load.vetting import BadSample
+from shiftboss_load.validation import BadSample
 
 _log = structlog.get_logger()
 

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, field_validator, model_validator
 
 from shiftboss_common.settings import Duration, Section, Size
-from shiftboss_common.units import GIB, format_duration
+from shiftboss_common.text.units import GIB, format_duration
 
 _Figure = Annotated[float, Field(ge=0)]
 _Percent = Annotated[float, Field(ge=0, le=100)]

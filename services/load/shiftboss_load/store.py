@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, RowMapping, Select, bindparam, func, select, tuple_
 
 from shiftboss.load.v1.load_pb2 import Alert, Reading, WatchReadingsResponse
-from shiftboss_common.prepared import Prepared
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_common.times import from_micros, to_micros, to_timestamp
 from shiftboss_load.machine import LastRed, Machine
 from shiftboss_load.tables import alerts, changes, history, machines

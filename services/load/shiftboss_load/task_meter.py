@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import psutil
 
 from shiftboss.load.v1.load_pb2 import Reading, TaskLoad
-from shiftboss_common.process_errors import UNREADABLE
+from shiftboss_common.processes.psutil_errors import UNREADABLE
 from shiftboss_load.limits import MAX_TASKS
 from shiftboss_load.process_memory import HeldMemory
 from shiftboss_load.process_tree import Family, ProcessTree

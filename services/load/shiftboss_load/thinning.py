@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection, func, select
 
 from shiftboss_common.clock import Clock, sleep
-from shiftboss_common.storage import Database
+from shiftboss_common.db.storage import Database
 from shiftboss_common.times import to_micros
 from shiftboss_load.settings import LoadSettings
 from shiftboss_load.tables import alerts, changes, history, machines

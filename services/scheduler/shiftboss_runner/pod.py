@@ -7,10 +7,10 @@ import grpc
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.loops import in_background
-from shiftboss_runner.contact import Contact
-from shiftboss_runner.endings import pod_stopped
-from shiftboss_runner.run import Run
+from shiftboss_runner.connection.status import Contact
 from shiftboss_runner.runner import Runner
+from shiftboss_runner.runs.endings import pod_stopped
+from shiftboss_runner.runs.run import Run
 
 # No retry mends these: the run is over, the key has changed, or the versions differ.
 _REFUSALS = (
@@ -51,5 +51,5 @@ async def _heed_refusal(runner: Runner, contact: Contact) -> None:
     for run in runner.runs:
         run.stop()
         await run.settled.wait()
-        await run.facilities.courier.flush(run.feed)
+        await run.facilities.uploader.flush(run.feed)
     raise FailedPrecondition(f"The server refuses this pod: {refusal.details()}")

@@ -22,29 +22,29 @@ from shiftboss.internal.runner.v1.runner_pb2 import (
 )
 from shiftboss.scheduler.v1.machines_pb2 import Machine
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.boot import boot_id
 from shiftboss_common.clock import Clock
+from shiftboss_common.contracts.protocol import REVISION
+from shiftboss_common.contracts.task_secrets import masker_of
 from shiftboss_common.home import Home
-from shiftboss_common.links import Link
 from shiftboss_common.loops import Signal, in_background
-from shiftboss_common.masking import current_masker
-from shiftboss_common.protocol import REVISION
-from shiftboss_common.task_secrets import masker_of
-from shiftboss_runner import conduct, fencing, inspections, restarting
-from shiftboss_runner.awake import Vigil
-from shiftboss_runner.contact import Contact
-from shiftboss_runner.courier import Courier
-from shiftboss_runner.endings import runner_stopped
-from shiftboss_runner.errands.desk import Desk
+from shiftboss_common.processes.boot import boot_id
+from shiftboss_common.rpc.links import Link
+from shiftboss_common.text.masking import current_masker
+from shiftboss_runner.connection.status import Contact
+from shiftboss_runner.connection.stream import SchedulerStream
+from shiftboss_runner.host.profiles import SHELL, Agents
+from shiftboss_runner.host.sleep_inhibitor import SleepInhibitor
 from shiftboss_runner.keeper import cgroups
-from shiftboss_runner.keepers import Keeper, Launcher
-from shiftboss_runner.profiles import SHELL, Agents
-from shiftboss_runner.repos.places import Repos
+from shiftboss_runner.launch.keepers import Keeper, Launcher
+from shiftboss_runner.output.spool import SPOOLS, Spool
+from shiftboss_runner.output.uploader import Uploader
+from shiftboss_runner.repo_ops.handler import Handler
+from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, is_mirrored
-from shiftboss_runner.run import Facilities, Run
+from shiftboss_runner.runs import fencing, lifecycle, preflight, restarting
+from shiftboss_runner.runs.endings import runner_stopped
+from shiftboss_runner.runs.run import Facilities, Run
 from shiftboss_runner.settings import AgentSettings, MachineSettings
-from shiftboss_runner.spool import SPOOLS, Spool
-from shiftboss_runner.uplink import Uplink
 
 _log = structlog.get_logger()
 _LEAVE_SECONDS = 15
@@ -67,7 +67,7 @@ class Runner:
         self._group = group
         self._runs: dict[str, Run] = {}
         self._tasks: dict[Run, asyncio.Task[None]] = {}
-        self._desk = Desk(facilities.repos, scheduler, self._run_of, self._has_runs)
+        self._repo_ops = Handler(facilities.repos, scheduler, self._run_of, self._has_runs)
         self._asides: set[asyncio.Task[None]] = set()  # Errands and inspections.
         self._agents_found: list[str] = []
         self._leaving = False
@@ -76,10 +76,14 @@ class Runner:
         self._driver = restarting.DriverWatch()
         self._spent = False  # Whether it is a pod's, and has had its one run.
         self._tasks_waiting = False
-        self.vigil = Vigil(facilities.inherited, facilities.clock, self._has_work)
+        self.sleep_inhibitor = SleepInhibitor(
+            facilities.inherited, facilities.clock, self._has_work
+        )
         self.run_ended = facilities.run_ended  # Fired when a run's processes are gone or frozen.
         self.runs_changed = Signal()
-        self.uplink = Uplink(scheduler, self._hello, self._reports, self._obey, facilities.contact)
+        self.stream = SchedulerStream(
+            scheduler, self._hello, self._reports, self._obey, facilities.contact
+        )
 
     @property
     def runs(self) -> list[Run]:
@@ -90,7 +94,7 @@ class Runner:
         path = self._facilities.inherited.get("PATH", os.defpath)
         if (found := self._facilities.agents.installed(path)) != self._agents_found:
             self._agents_found = found
-            self.uplink.say_hello()
+            self.stream.say_hello()
         return sorted({*self._machine.capabilities, *found})
 
     def task_roots(self) -> dict[str, int]:
@@ -126,7 +130,7 @@ class Runner:
     async def leave(self, *, end_all: bool) -> None:
         """Take no more work, and end the runs that cannot go on without a runner, or all."""
         self._leaving = True
-        self.uplink.say_hello()
+        self.stream.say_hello()
         name = self._facilities.settings.name
         for run in self._runs.values():
             if end_all:
@@ -142,7 +146,7 @@ class Runner:
                 if self._asides:  # A merge may be updating the user's checkout.
                     await asyncio.wait(self._asides)
         # What cannot be handed over now stays in the spool, for the next runner.
-        if self.uplink.connected and (
+        if self.stream.connected and (
             tasks := [self._tasks[r] for r in ending if r in self._tasks]
         ):
             await asyncio.wait(tasks, timeout=_HAND_OVER_SECONDS)
@@ -150,7 +154,7 @@ class Runner:
     def let_go(self) -> None:
         for task in self._asides:
             task.cancel()
-        self._desk.close()
+        self._repo_ops.close()
         for run, task in self._tasks.items():
             task.cancel()
             if run.keeper:
@@ -159,7 +163,7 @@ class Runner:
     def _set_restarting(self, wanted: bool) -> None:
         if wanted != self._restarting:
             self._restarting = wanted
-            self.uplink.say_hello()
+            self.stream.say_hello()
         for run in self._runs.values():
             if wanted:
                 restarting.make_turn_the_last(run)
@@ -175,7 +179,7 @@ class Runner:
         rebooted = spool.assignment.boot_id != self._facilities.boot_id
         began = not keeper.gone.is_set() or keeper.pid or spool.side_folders()
         if began or rebooted or spool.saved_report():
-            self._hold(run, conduct.adopt)
+            self._hold(run, lifecycle.adopt)
             return True
         return False
 
@@ -204,14 +208,14 @@ class Runner:
         return [run.report for run in self._runs.values()]
 
     def _tell(self, run: Run) -> None:
-        self.uplink.report(run.report)
-        self.vigil.notice()
+        self.stream.report(run.report)
+        self.sleep_inhibitor.notice()
 
     def _has_work(self) -> bool:
         busy = (runner_pb2.RUN_STATE_STARTING, runner_pb2.RUN_STATE_RUNNING)
-        waiting = self._tasks_waiting and self.uplink.connected
+        waiting = self._tasks_waiting and self.stream.connected
         runs = (
-            run for run in self._runs.values() if self.uplink.connected or not run.over.is_set()
+            run for run in self._runs.values() if self.stream.connected or not run.over.is_set()
         )
         return waiting or any(run.report.state in busy for run in runs)
 
@@ -229,7 +233,7 @@ class Runner:
             self._aside(self._answer(inspection))
         if orders.HasField("tasks_waiting"):
             self._tasks_waiting = orders.tasks_waiting
-        self.vigil.notice()
+        self.sleep_inhibitor.notice()
 
     def _accept(self, assignment: Assignment) -> None:
         if assignment.run not in self._runs and not (self._leaving or self._spent):
@@ -237,15 +241,15 @@ class Runner:
             spool = Spool(self._spools / assignment.run, assignment)
             run = Run(spool, self._facilities, self._tell)
             run.earlier = fencing.of_task(self._runs.values(), run.task)
-            self._hold(run, conduct.start)
+            self._hold(run, lifecycle.start)
             outdated = run.task.agent != SHELL and self._driver.newly_replaced()
             if self._restarting or (outdated and self._ask_for_restart()):
                 self._set_restarting(True)  # For this run too, which was on its way already.
 
-    def _hold(self, run: Run, work: conduct.Work) -> None:
+    def _hold(self, run: Run, work: lifecycle.Work) -> None:
         async def see_through() -> None:
             current_masker.set(run.spool.masker)
-            await conduct.see_through(run, work)
+            await lifecycle.see_through(run, work)
             del self._runs[run.id], self._tasks[run]
             self.runs_changed.fire()
 
@@ -255,18 +259,18 @@ class Runner:
 
     async def _answer(self, inspection: Inspection) -> None:
         try:
-            findings = await inspections.inspect(inspection, self._facilities)
+            findings = await preflight.inspect(inspection, self._facilities)
         except Exception:  # The scheduler copes with silence, and the runs must go on.
             _log.exception("could not inspect a task")
         else:
-            self.uplink.answer(findings)
+            self.stream.answer(findings)
 
     async def _run_errand(self, errand: Errand) -> None:
         current_masker.set(masker_of(errand.task))
         if errand.kind == ERRAND_KIND_DELETE:
             await self._discard_runs(errand.task)
         await fencing.see_out(fencing.outdated(self._runs.values(), errand.task))
-        self.uplink.hand_in(await self._desk.carry_out(errand))
+        self.stream.hand_in(await self._repo_ops.carry_out(errand))
 
     async def _discard_runs(self, task: Task) -> None:
         """Stop a deleted task's runs, and remove their spools without waiting for chat."""
@@ -277,10 +281,10 @@ class Runner:
                 seeing_through.cancel()
                 del self._runs[run.id]
                 await asyncio.wait([seeing_through])
-                self._facilities.courier.discard(run.feed)
+                self._facilities.uploader.discard(run.feed)
                 run.spool.remove()
                 self.runs_changed.fire()
-        self.vigil.notice()
+        self.sleep_inhibitor.notice()
 
     def _has_runs(self, mirror: Work) -> bool:
         """A task that was queued from inside a mirror has that as its project."""
@@ -324,7 +328,7 @@ async def open_runner(
         sleeps=settings.sleeps,
         version=version("shiftboss"),  # Read now, since an upgrade changes what is on disk.
     )
-    courier = Courier(chat)
+    uploader = Uploader(chat)
     with contextlib.closing(Launcher()) as launcher:
         own_cgroups = cgroups.own() if settings.cgroups else None
         facilities = Facilities(
@@ -334,7 +338,7 @@ async def open_runner(
             # Each pod is a boot of its own, so a second one for a run cannot pass for the first.
             secrets.token_hex(16) if in_pod else boot_id(),
             launcher,
-            courier,
+            uploader,
             clock,
             cgroups=own_cgroups,
             run_ended=Signal(),
@@ -347,9 +351,9 @@ async def open_runner(
             spools = home.folder(SPOOLS)
             runner = Runner(spools, facilities, scheduler, machine, group, ask_for_restart)
             runner.adopt_runs()
-            vigil = [runner.vigil.run] if settings.keep_awake else []
+            sleep_inhibitor = [runner.sleep_inhibitor.run] if settings.keep_awake else []
             try:
-                async with in_background(courier.run, runner.uplink.run, *vigil):
+                async with in_background(uploader.run, runner.stream.run, *sleep_inhibitor):
                     yield runner
             finally:
                 runner.let_go()

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, ValidationError
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.settings import Duration, Section, Size, checked_name
-from shiftboss_common.units import KIB, MIB
+from shiftboss_common.text.units import KIB, MIB
 
 
 def _no_nul(text: str) -> str:

@@ -9,16 +9,16 @@ from sqlalchemy import Connection
 
 from shiftboss.internal.runner.v1.runner_pb2 import RunState
 from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import Database
 from shiftboss_common.loops import Signal, to_its_end
-from shiftboss_common.storage import Database
-from shiftboss_scheduler.callers import restrained
-from shiftboss_scheduler.census import Census
-from shiftboss_scheduler.change import backoffs, filing
+from shiftboss_scheduler.change import backoffs, saving
+from shiftboss_scheduler.change.callers import restrained
+from shiftboss_scheduler.change.event_log import log_steps
 from shiftboss_scheduler.change.passes import Outlook, run_pass
 from shiftboss_scheduler.change.transaction import Briefer, Transaction
 from shiftboss_scheduler.decide.model import Policy
-from shiftboss_scheduler.event_log import log_steps
-from shiftboss_scheduler.pool import Pool
+from shiftboss_scheduler.fleet.registry import Fleet
+from shiftboss_scheduler.fleet.state_cache import StateCache
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -40,7 +40,7 @@ class Dispatcher:
     def __init__(
         self,
         database: Database,
-        pool: Pool,
+        pool: Fleet,
         clock: Clock,
         policy: Policy,
         briefer: Briefer | None = None,
@@ -54,7 +54,7 @@ class Dispatcher:
         self.policy = policy
         self.ended_runs: Counter[RunState.ValueType] = Counter()
         self._briefer = briefer
-        self._census = Census()
+        self._state_cache = StateCache()
         self._woken = Signal()
         self._look_again: datetime | None = None
 
@@ -81,7 +81,7 @@ class Dispatcher:
         work: Callable[[Transaction], T],
         then: Callable[[Transaction, T], R],
         *,
-        rehearsal: bool = False,
+        dry_run: bool = False,
     ) -> R:
         """Make a change and the starts that it allows in one commit. `then` sees the outcome.
 
@@ -94,7 +94,7 @@ class Dispatcher:
             backoffs.end_if_clock_was_set_back(tx)
             result = work(tx)
             outlook = run_pass(tx)
-            if rehearsal:
+            if dry_run:
                 raise _Rehearsed(then(tx, result))
             return tx, outlook, then(tx, result)
 
@@ -116,7 +116,7 @@ class Dispatcher:
 
     async def run(self) -> None:
         woken = self._woken.next()
-        await self.change(filing.rebook)  # The default bookings may have changed.
+        await self.change(saving.rebook)  # The default bookings may have changed.
         while True:
             if woken.is_set() or self._seconds_to_wait() <= 0:
                 woken = self._woken.next()
@@ -152,5 +152,5 @@ class Dispatcher:
     def _transaction(self, db: Connection) -> Transaction:
         pool, now = self.pool, self.clock.now()
         return Transaction(
-            db, now, pool.members, pool.readings, self._census, self.policy, self._briefer
+            db, now, pool.members, pool.readings, self._state_cache, self.policy, self._briefer
         )

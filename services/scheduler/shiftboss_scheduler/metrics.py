@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from shiftboss.internal.metrics.v1.metrics_pb2 import Metric
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_QUEUED, TaskState, WaitCode
-from shiftboss_common.metrics import by_enum, counter, gauge
+from shiftboss_common.rpc.metrics import by_enum, counter, gauge
 from shiftboss_common.times import to_micros
 from shiftboss_scheduler.api.machines import described_machines
 from shiftboss_scheduler.change.transaction import Transaction

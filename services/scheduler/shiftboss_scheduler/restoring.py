@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 from shiftboss.scheduler.v1 import scheduler_pb2
 from shiftboss_common.clock import Clock
-from shiftboss_common.restored import RESTORED_BOOT, moved
-from shiftboss_common.storage import Database
-from shiftboss_scheduler.change import filing, pods
+from shiftboss_common.contracts.restored import RESTORED_BOOT, moved
+from shiftboss_common.db.storage import Database
+from shiftboss_scheduler.change import pods, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import Policy
 from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.fleet.registry import Fleet, own_name
 from shiftboss_scheduler.notify import sources, targets
-from shiftboss_scheduler.pool import Pool, own_name
 from shiftboss_scheduler.store import machines, runs, tasks, workspaces
 
 
@@ -22,7 +22,7 @@ async def settle(database: Database, clock: Clock, moves: Mapping[str, str]) -> 
         # What waited to be told may have been since. Each target begins anew at the release.
         targets.keep_only(tx.db, (), sources.present(tx.db), tx.now)
 
-    pool = Pool(await database.read(machines.all_machines), clock)
+    pool = Fleet(await database.read(machines.all_machines), clock)
     await Dispatcher(database, pool, clock, Policy(restored=True)).note(work)
 
 
@@ -52,4 +52,4 @@ def _follow_the_home(tx: Transaction, moves: Mapping[str, str]) -> None:
         if task.origin_machine in own:
             task.directory = moved(task.directory, moves)
         if (task.worktree, task.directory) != before:
-            filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+            saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)

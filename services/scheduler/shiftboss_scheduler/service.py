@@ -22,14 +22,13 @@ from shiftboss.scheduler.v1 import (
     workspaces_pb2,
     workspaces_pb2_grpc,
 )
+from shiftboss_common.auth.tokens import Signer
 from shiftboss_common.clock import Clock, sleep
+from shiftboss_common.db.storage import open_database
 from shiftboss_common.home import Home
-from shiftboss_common.links import Link
 from shiftboss_common.loops import Loop, Signal, keep_running
-from shiftboss_common.serving import Binding, Service
-from shiftboss_common.storage import open_database
-from shiftboss_common.tokens import Signer
-from shiftboss_scheduler.absences import watch_absences
+from shiftboss_common.rpc.links import Link
+from shiftboss_common.rpc.serving import Binding, Service
 from shiftboss_scheduler.api.agents import AgentsServicer
 from shiftboss_scheduler.api.board import BoardServicer
 from shiftboss_scheduler.api.machines import MachinesServicer, Revoke
@@ -37,27 +36,28 @@ from shiftboss_scheduler.api.reviews import ReviewsServicer
 from shiftboss_scheduler.api.runners import RunnersServicer
 from shiftboss_scheduler.api.tasks import TasksServicer
 from shiftboss_scheduler.api.workspaces import WorkspacesServicer
-from shiftboss_scheduler.chores import do_chores
 from shiftboss_scheduler.decide.model import Policy
-from shiftboss_scheduler.deleting import Deleter
+from shiftboss_scheduler.depot.garbage_collection import Sweeper
+from shiftboss_scheduler.depot.repositories import Repositories
 from shiftboss_scheduler.depot.servicer import DepotServicer
-from shiftboss_scheduler.depot.shelves import Shelves
-from shiftboss_scheduler.depot.sweeping import Sweeper
-from shiftboss_scheduler.desktops import DesktopKeeper
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.hauling import do_hauls
-from shiftboss_scheduler.holding import Hold
+from shiftboss_scheduler.fleet.registry import Fleet
+from shiftboss_scheduler.loops.cleanup import do_chores
+from shiftboss_scheduler.loops.desktops import DesktopKeeper
+from shiftboss_scheduler.loops.lost_machines import watch_absences
+from shiftboss_scheduler.loops.repo_sync import do_hauls
 from shiftboss_scheduler.metrics import measure
 from shiftboss_scheduler.notify.start import Audience, notification_loops
-from shiftboss_scheduler.orchestration import briefs, confinement, waking
-from shiftboss_scheduler.pool import Pool
-from shiftboss_scheduler.reviews import Reviews
-from shiftboss_scheduler.rulebook import Rulebook
+from shiftboss_scheduler.operations.deletion import Deleter
+from shiftboss_scheduler.operations.restore_hold import Hold
+from shiftboss_scheduler.operations.reviews import Reviews
+from shiftboss_scheduler.operations.standing_rules import StandingRules
+from shiftboss_scheduler.orchestration import authorization, briefs, waking
 from shiftboss_scheduler.store import events, machines, orchestrators
 from shiftboss_scheduler.store.cleanups import Place
 
 if TYPE_CHECKING:
-    from shiftboss_scheduler.clusters.start import Pools
+    from shiftboss_scheduler.kubernetes.start import Pools
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 # Enough for a full queue to change its wait code twice.
@@ -78,15 +78,15 @@ async def open_scheduler(
     pools: "Pools | None" = None,
 ) -> AsyncIterator[Service]:
     async with open_database(home.database("scheduler"), MIGRATIONS) as database:
-        pool = Pool(await database.read(machines.all_machines), clock)
+        pool = Fleet(await database.read(machines.all_machines), clock)
         briefer, alerted = partial(briefs.briefing, Signer.of(home)), Signal()
         dispatcher = Dispatcher(database, pool, clock, policy, briefer)
         following_load = partial(_follow_load, dispatcher, load, alerted)
         passing_alerts = partial(waking.follow_alerts, dispatcher, load, alerted)
         keepers = [DesktopKeeper(dispatcher, desktops)] if desktops else []
-        shelves = Shelves(home)
-        sweeper = Sweeper(dispatcher, shelves)
-        deleter = Deleter(dispatcher, shelves)
+        repositories = Repositories(home)
+        sweeper = Sweeper(dispatcher, repositories)
+        deleter = Deleter(dispatcher, repositories)
         cleaning = partial(keep_running, "cleaning up after deletions")
         boards, driving = await pools.start(dispatcher, Signer.of(home)) if pools else ({}, [])
         # These act on the world, which a restored home may not do until it is released.
@@ -109,7 +109,7 @@ async def open_scheduler(
                     scheduler_pb2.DESCRIPTOR,
                 ),
                 Binding(
-                    WorkspacesServicer(dispatcher, Rulebook(dispatcher, access)),
+                    WorkspacesServicer(dispatcher, StandingRules(dispatcher, access)),
                     workspaces_pb2_grpc.add_WorkspaceServiceServicer_to_server,
                     workspaces_pb2.DESCRIPTOR,
                 ),
@@ -139,7 +139,7 @@ async def open_scheduler(
                     runner_pb2.DESCRIPTOR,
                 ),
                 Binding(
-                    DepotServicer(dispatcher, shelves, sweeper),
+                    DepotServicer(dispatcher, repositories, sweeper),
                     depot_pb2_grpc.add_DepotServiceServicer_to_server,
                     depot_pb2.DESCRIPTOR,
                 ),
@@ -154,7 +154,7 @@ async def open_scheduler(
                 *driving,
                 *await hold.loops(acting),
             ],
-            warden=partial(confinement.admit, dispatcher),
+            authorizer=partial(authorization.admit, dispatcher),
             check_run=pools.run_check(dispatcher, boards) if pools else None,
             measure=partial(measure, dispatcher),
         )

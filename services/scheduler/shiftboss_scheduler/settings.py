@@ -5,7 +5,7 @@ from datetime import timedelta
 from pydantic import Field
 
 from shiftboss_common.settings import Duration, Section, Size
-from shiftboss_common.units import GIB, MIB
+from shiftboss_common.text.units import GIB, MIB
 
 # An agent's own processes after one short turn, and about 500 MiB for the commands that it runs.
 _DEFAULT_MEMORY = {"shell": 512 * MIB, "claude": 832 * MIB, "codex": 768 * MIB}

@@ -9,7 +9,7 @@ from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss_chat.histories.changes import Amend, Describe, Undo, Unknown
 from shiftboss_chat.histories.formats import DATABASE_FORMATS, DOCUMENT_FORMATS, LOG_FORMATS
 from shiftboss_chat.histories.readers import BadRecord, Log, Skipped
-from shiftboss_common.item_text import readable_text
+from shiftboss_common.contracts.item_text import readable_text
 
 NOWHERE = Path("/nonexistent/history.jsonl")
 

@@ -7,8 +7,8 @@ from shiftboss.access.v1.roles_pb2 import ROLE_OWNER
 from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
 from shiftboss_chat.histories import outbox
 from shiftboss_chat.histories.importer import Importer
-from shiftboss_common.item_text import readable_text
-from shiftboss_common.links import CHANNEL_OPTIONS
+from shiftboss_common.contracts.item_text import readable_text
+from shiftboss_common.rpc.links import CHANNEL_OPTIONS
 from tests.chat.importing.histories import SESSION
 
 

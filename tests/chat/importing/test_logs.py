@@ -15,7 +15,7 @@ from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
 from shiftboss_chat.histories import content
 from shiftboss_chat.histories.frames import framed
 from shiftboss_chat.importing.imports import WORKER_IDLE_SECONDS
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from tests.chat.importing.histories import BEGAN, SESSION, Claude, talk
 from tests.support.checks import eventually, refused
 

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from shiftboss.load.v1 import load_pb2
 from shiftboss.scheduler.v1.task_pb2 import WaitCode
+from shiftboss_common.text.units import GIB
 from shiftboss_common.times import to_timestamp
-from shiftboss_common.units import GIB
 from shiftboss_scheduler.decide.model import (
     Basis,
     MachineState,

@@ -4,7 +4,7 @@ import pytest
 
 from shiftboss.load.v1.load_pb2 import LEVEL_AMBER
 from shiftboss.scheduler.v1 import task_pb2
-from shiftboss_common.units import GIB
+from shiftboss_common.text.units import GIB
 from shiftboss_scheduler.decide.model import Basis, Mark, ProjectRules, Shape
 from tests.scheduler.decide.builders import (
     NOW,

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from shiftboss.load.v1 import load_pb2
 from shiftboss.scheduler.v1 import task_pb2
+from shiftboss_common.text.units import GIB
 from shiftboss_common.times import to_timestamp
-from shiftboss_common.units import GIB
 from shiftboss_scheduler.decide.holds import hold
 from shiftboss_scheduler.decide.model import Mark, ProjectRules, Waiter
 from shiftboss_scheduler.decide.plan import plan

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shiftboss.scheduler.v1.scheduler_pb2 import DeleteTaskRequest
-from shiftboss_common.storage import open_database
-from shiftboss_common.text import one_line
+from shiftboss_common.db.storage import open_database
+from shiftboss_common.text.plain import one_line
 from shiftboss_scheduler.notify import outbox
 from shiftboss_scheduler.notify.outbox import Notice
 from shiftboss_scheduler.notify.pacing import Pace

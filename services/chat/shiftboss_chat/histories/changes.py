@@ -87,3 +87,8 @@ def safe_id(own_id: str) -> str:
 
 def conversation_id(agent: str, own_id: str) -> str:
     return f"{agent}-{safe_id(own_id)}"
+
+
+def own_id_in(conversation_id: str) -> str:
+    """Return an imported conversation's id without its agent, which a task may call otherwise."""
+    return conversation_id.partition("-")[2]

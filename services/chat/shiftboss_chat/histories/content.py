@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, cast
 import zstandard
 
 from shiftboss_chat.histories.readers import BadRecord, Record
-from shiftboss_common.text import encodable
+from shiftboss_common.text.plain import encodable
 
 MAX_LINE_BYTES = 64 << 20
 MAX_DOCUMENT_BYTES = 100 << 20

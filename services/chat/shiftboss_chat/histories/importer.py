@@ -13,11 +13,11 @@ from typing import NamedTuple
 from shiftboss.internal.chat.v1.history_pb2 import AwaitIndexRequest, GetSourcesRequest, Source
 from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
 from shiftboss_chat.histories.content import READ_ERRORS
+from shiftboss_chat.histories.file_signatures import stamp_of
 from shiftboss_chat.histories.formats.places import history_files
 from shiftboss_chat.histories.outbox import Outbox, Overtaken
 from shiftboss_chat.histories.reading import FileReading
 from shiftboss_chat.histories.recognising import NoHistory
-from shiftboss_chat.histories.stamps import stamp_of
 from shiftboss_chat.histories.tally import Tally
 
 _PATHS_PER_CALL = 500

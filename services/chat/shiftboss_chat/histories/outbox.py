@@ -48,7 +48,7 @@ class Outbox:
         self._size = self._entries = 0
         self._source = Begin()
         self._begun_at = 0
-        self._courier = ThreadPoolExecutor(1, "import")
+        self._uploader = ThreadPoolExecutor(1, "import")
         self._travelling: Future[Receipt] | None = None
 
     def begin(self, source: Begin) -> None:
@@ -86,14 +86,14 @@ class Outbox:
         self._await_receipt()
 
     def close(self) -> None:
-        self._courier.shutdown(wait=False)
+        self._uploader.shutdown(wait=False)
 
     def _send(self) -> None:
         self._await_receipt()
         parts, size = self._parts, self._size
         self._parts, self._size, self._entries, self._begun_at = [], 0, 0, 0
         if parts:
-            self._travelling = self._courier.submit(
+            self._travelling = self._uploader.submit(
                 self._server.CommitBatch, self._pieces(parts), timeout=_COMMIT_SECONDS
             )
         if size > 4 * BATCH_BYTES:

@@ -14,10 +14,10 @@ from shiftboss.internal.chat.v1.history_pb2 import Begin, Checkpoint, Source
 from shiftboss_chat.histories import content, formats
 from shiftboss_chat.histories.changes import Change, Unknown
 from shiftboss_chat.histories.content import Mark
+from shiftboss_chat.histories.file_signatures import stamp_of
 from shiftboss_chat.histories.outbox import Outbox, encode
 from shiftboss_chat.histories.readers import BadRecord, Log, LogFormat, LogReader, Record, Skipped
 from shiftboss_chat.histories.recognising import Document, NoHistory, is_database, recognise
-from shiftboss_chat.histories.stamps import stamp_of
 from shiftboss_chat.histories.tally import Tally
 
 # What a format raises on a record whose fields are not of the types that it expects.

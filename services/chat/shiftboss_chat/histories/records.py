@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from shiftboss_chat.histories import content, formats
-from shiftboss_chat.histories.changes import Amend, Change, Put, Undo, safe_id
+from shiftboss_chat.histories.changes import Amend, Change, Put, Undo, own_id_in, safe_id
 from shiftboss_chat.histories.formats.places import history_files
 from shiftboss_chat.histories.readers import Log, LogFormat, Record, Skipped
 from shiftboss_chat.histories.reading import MISFITS, read_only_uri
 from shiftboss_chat.histories.recognising import Document, NoHistory, is_database, recognise
-from shiftboss_chat.importing.plans import own_id_in
 
 # Every agent names a conversation's file for its id. Gemini CLI uses just this much of it.
 _ID_CHARACTERS_IN_NAMES = 8

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shiftboss.chat.v1.imports_pb2 import ImportReport, ImportSkip
 from shiftboss.internal.chat.v1.history_pb2 import Receipt
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 
 _MAX_SKIPS_PER_FILE = 1000
 _MAX_REASON_CHARACTERS = 400

@@ -12,11 +12,11 @@ from shiftboss.internal.chat.v1.history_pb2 import Effect, Receipt, Source
 from shiftboss_chat.importing import receipts, store
 from shiftboss_chat.importing.planner import Planner
 from shiftboss_chat.importing.plans import Plan
-from shiftboss_chat.recorder import Recorder
+from shiftboss_chat.recording.recorder import Recorder
 from shiftboss_common.clock import Clock
-from shiftboss_common.idempotency import current_idempotency_key
+from shiftboss_common.db.storage import Database
 from shiftboss_common.loops import Signal, to_its_end
-from shiftboss_common.storage import Database
+from shiftboss_common.rpc.idempotency import current_idempotency_key
 
 WORKER_IDLE_SECONDS = 5
 

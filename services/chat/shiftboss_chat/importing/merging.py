@@ -16,7 +16,7 @@ from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss_chat.histories.changes import amended
 from shiftboss_chat.importing.plans import ConversationPlan
 from shiftboss_chat.importing.snapshot import Snapshot
-from shiftboss_chat.packing import folded_text, item_columns
+from shiftboss_chat.store.packing import folded_text, item_columns
 
 _TEXTS = ("title", "agent", "directory", "agent_conversation_id", "model")
 _COUNTS = ("input_tokens", "output_tokens")

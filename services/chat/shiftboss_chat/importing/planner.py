@@ -9,8 +9,8 @@ from pathlib import Path
 
 from shiftboss_chat.histories.frames import HEADER, framed
 from shiftboss_chat.importing.plans import Plan
-from shiftboss_common import signals
 from shiftboss_common.errors import InvalidArgument, Unavailable
+from shiftboss_common.processes import signals
 
 _PIPE_BUFFER_BYTES = 1 << 20
 

@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.internal.chat.v1.history_pb2 import Begin, Checkpoint, Entry
-from shiftboss_chat.drafts import MAX_ID_BYTES
 from shiftboss_chat.histories.changes import safe_id
 from shiftboss_chat.importing.merging import Merge, Reading
 from shiftboss_chat.importing.plans import Columns, Plan
 from shiftboss_chat.importing.snapshot import Snapshot
-from shiftboss_common.masking import TOKENS_ONLY
-from shiftboss_common.task_secrets import mask_message
+from shiftboss_chat.store.item_writes import MAX_ID_BYTES
+from shiftboss_common.contracts.task_secrets import mask_message
+from shiftboss_common.text.masking import TOKENS_ONLY
 
 M = TypeVar("M", Entry, Item)
 

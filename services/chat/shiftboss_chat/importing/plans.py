@@ -27,8 +27,3 @@ class Plan:
     sources: list[Columns] = field(default_factory=list)
     conversations: list[ConversationPlan] = field(default_factory=list)
     overtaken: bool = False
-
-
-def own_id_in(conversation_id: str) -> str:
-    """Return an imported conversation's id without its agent, which a task may call otherwise."""
-    return conversation_id.partition("-")[2]

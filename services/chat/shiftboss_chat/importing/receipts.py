@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, delete, insert, select
 
 from shiftboss.internal.chat.v1.history_pb2 import Receipt
-from shiftboss_chat.importing.tables import import_receipts
+from shiftboss_chat.store.import_tables import import_receipts
 
 _KEPT = 200
 

@@ -8,12 +8,12 @@ from shiftboss.chat.v1 import imports_pb2, imports_pb2_grpc
 from shiftboss.chat.v1.imports_pb2 import ImportSettings
 from shiftboss.internal.chat.v1 import history_pb2, history_pb2_grpc
 from shiftboss_chat.importing.imports import Imports
-from shiftboss_chat.indexing import Indexer
+from shiftboss_chat.search.indexing import Indexer
+from shiftboss_common.auth.guard import current_caller
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.guard import current_caller
-from shiftboss_common.interceptor import Context
-from shiftboss_common.masks import masked_fields
-from shiftboss_common.serving import Binding
+from shiftboss_common.rpc.interceptor import Context
+from shiftboss_common.rpc.serving import Binding
+from shiftboss_common.rpc.update_masks import masked_fields
 
 # The longest line, if each of its bytes turns into U+FFFD, and the rest of its batch.
 _MAX_BATCH_BYTES = 320 << 20

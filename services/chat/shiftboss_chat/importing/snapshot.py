@@ -7,8 +7,8 @@ import sqlite3
 from typing import Any, cast
 
 from shiftboss.chat.v1.item_pb2 import Item
-from shiftboss_chat.importing.plans import own_id_in
-from shiftboss_chat.packing import unpacked
+from shiftboss_chat.histories.changes import own_id_in
+from shiftboss_chat.store.packing import unpacked
 
 _ITEMS = "SELECT body, id, seq, revision, complete, create_time FROM items WHERE conversation = ?"
 

@@ -7,13 +7,14 @@ from sqlalchemy.dialects import sqlite
 
 from shiftboss.chat.v1.imports_pb2 import ImportSettings
 from shiftboss.internal.chat.v1.history_pb2 import Checkpoint, Source
-from shiftboss_chat.deletion import clear_items, is_deleted
-from shiftboss_chat.importing.live import note_live, task_holding, task_with_secrets
-from shiftboss_chat.importing.plans import ConversationPlan, Plan, own_id_in
-from shiftboss_chat.importing.tables import copies, import_settings, placements, sources
-from shiftboss_chat.rows import find_conversation
-from shiftboss_chat.tables import conversations
-from shiftboss_chat.writing import put_items
+from shiftboss_chat.histories.changes import own_id_in
+from shiftboss_chat.importing.plans import ConversationPlan, Plan
+from shiftboss_chat.recording.live_conversations import note_live, task_holding, task_with_secrets
+from shiftboss_chat.store.deletion import clear_items, is_deleted
+from shiftboss_chat.store.import_tables import copies, import_settings, placements, sources
+from shiftboss_chat.store.rows import find_conversation
+from shiftboss_chat.store.tables import conversations
+from shiftboss_chat.store.writing import put_items
 
 _SOURCES = select(sources).where(
     sources.c.machine == bindparam("machine"),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from shiftboss_chat.search.rarity import frequency, rarest_trigrams
 from shiftboss_chat.search.scope import Scope
-from shiftboss_chat.trigrams import Corpus
+from shiftboss_chat.store.trigrams import Corpus
 
 # A scope of this many items is read through sooner than the index is asked.
 SCANNED_ITEMS = 300

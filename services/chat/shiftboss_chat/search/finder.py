@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 from sqlalchemy import Connection
 
 from shiftboss.chat.v1.chat_pb2 import SearchItemsRequest, SearchItemsResponse
-from shiftboss_chat import trigrams
-from shiftboss_chat.commands import folded_commands_of
-from shiftboss_chat.matching import check_query
-from shiftboss_chat.pages import fill_page
-from shiftboss_chat.rows import micros
 from shiftboss_chat.search import candidates
 from shiftboss_chat.search.hits import hits_for
 from shiftboss_chat.search.order import BySeq, ByTime, Order
 from shiftboss_chat.search.rarity import Samples
 from shiftboss_chat.search.scope import Scope
 from shiftboss_chat.search.tally import Tally
+from shiftboss_chat.store import trigrams
+from shiftboss_chat.store.commands import folded_commands_of
+from shiftboss_chat.store.matching import check_query
+from shiftboss_chat.store.pages import fill_page
+from shiftboss_chat.store.rows import micros
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.requests import page_size, read_page_token, write_page_token
-from shiftboss_common.text import fold
+from shiftboss_common.rpc.requests import page_size, read_page_token, write_page_token
+from shiftboss_common.text.plain import fold
 
 MAX_TOTAL = 5000
 MAX_AND_QUERIES = 10

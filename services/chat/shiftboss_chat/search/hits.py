@@ -5,10 +5,10 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 
 from shiftboss.chat.v1.chat_pb2 import Hit, SearchItemsRequest
-from shiftboss_chat.commands import command_of
-from shiftboss_chat.matching import snippet
-from shiftboss_chat.packing import body_of
-from shiftboss_common.item_text import readable_text
+from shiftboss_chat.store.commands import command_of
+from shiftboss_chat.store.matching import snippet
+from shiftboss_chat.store.packing import body_of
+from shiftboss_common.contracts.item_text import readable_text
 
 MAX_COMMAND_CHARACTERS = 16_000
 

@@ -7,8 +7,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
-from shiftboss_chat.filters import LATEST
 from shiftboss_chat.search.scope import Scope, numbers
+from shiftboss_chat.store.filters import LATEST
 
 RUN_ITEMS = 64
 

@@ -7,9 +7,9 @@ from typing import Any
 from sqlalchemy import Connection
 
 from shiftboss.chat.v1.chat_pb2 import SearchItemsRequest
-from shiftboss_chat import trigrams
-from shiftboss_chat.filters import EARLIEST, LATEST, conversation_filter, time_range
-from shiftboss_chat.rows import require_conversation
+from shiftboss_chat.store import trigrams
+from shiftboss_chat.store.filters import EARLIEST, LATEST, conversation_filter, time_range
+from shiftboss_chat.store.rows import require_conversation
 
 # FTS5 looks at every term of an OR for each row, so past this many the marks cost more than they
 # save.

@@ -7,8 +7,8 @@ from shiftboss.chat.v1.chat_pb2 import SearchItemsRequest, SearchItemsResponse
 from shiftboss_chat.search.finder import search
 from shiftboss_chat.search.rarity import Samples
 from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import Database, open_database
 from shiftboss_common.loops import keep_running
-from shiftboss_common.storage import Database, open_database
 
 # Fewer than the database has readers, so that long searches never hold up a timeline.
 _MAX_SEARCHES = 2

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 from shiftboss_desktops.providers.contract import ProviderDown
 
 HOW_TO_START = (

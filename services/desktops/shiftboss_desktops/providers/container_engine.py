@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 from shiftboss_desktops.providers import container_address
 from shiftboss_desktops.providers.container_address import HOW_TO_START
 from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown

@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import shiftboss_common
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from shiftboss_desktops.providers import faults
 from shiftboss_desktops.providers.container_settings import ContainerSettings
 from shiftboss_desktops.providers.contract import DesktopFault
@@ -68,8 +67,10 @@ def prune(api: "APIClient", settings: ContainerSettings, home: str) -> None:
 def furnish(api: "APIClient", container: str, session_files: Mapping[str, bytes]) -> None:
     """Copy in our programs and the session's secrets, which thus stay out of `inspect`."""
     root, folder = Path(layout.CONTAINER_ROOT), Path(layout.CONTAINER_FOLDER)
-    sources = [*_GUEST.glob("*.py"), Path(shiftboss_common.__file__), Path(signals.__file__)]
-    files = [(root / path.parent.name / path.name, path.read_bytes(), 0o644) for path in sources]
+    sources = {f"{_GUEST.name}/{path.name}": path for path in _GUEST.glob("*.py")}
+    # Its parent folders need no `__init__.py` there, since Python takes them as namespace packages.
+    sources[f"{signals.__name__.replace('.', '/')}.py"] = Path(signals.__file__)
+    files = [(root / name, path.read_bytes(), 0o644) for name, path in sources.items()]
     files += [(folder / name, content, 0o600) for name, content in session_files.items()]
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:

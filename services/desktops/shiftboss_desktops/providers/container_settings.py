@@ -3,7 +3,7 @@
 from pydantic import Field, field_validator
 
 from shiftboss_common.settings import Section, Size
-from shiftboss_common.units import GIB, MIB, format_size
+from shiftboss_common.text.units import GIB, MIB, format_size
 
 _LEAST_MEMORY = 128 * MIB
 

@@ -2,7 +2,7 @@
 
 import re
 
-from shiftboss_common.text import one_line, plain
+from shiftboss_common.text.plain import one_line, plain
 from shiftboss_desktops.providers.contract import DesktopFault
 
 LOG_END_BYTES = 8192

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import psutil
 
-from shiftboss_common import signals
 from shiftboss_common.home import write_private
-from shiftboss_common.process_errors import UNREADABLE
-from shiftboss_common.process_identity import ProcessIdentity, pid_namespace
+from shiftboss_common.processes import signals
+from shiftboss_common.processes.identity import ProcessIdentity, pid_namespace
+from shiftboss_common.processes.psutil_errors import UNREADABLE
 from shiftboss_desktops.providers import faults, keys, local_displays
 from shiftboss_desktops.providers.contract import DesktopFault, Screen, Spec
 from shiftboss_desktops.providers.guest import layout
@@ -25,7 +25,7 @@ from shiftboss_desktops.providers.guest import layout
 _MARK = "SHIFTBOSS_DESKTOP_FOLDER"
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ")
 # The session has a home of its own, so its Python might not find where we are installed.
-_COMMON_PARENT = str(Path(signals.__file__).parents[1])
+_COMMON_PARENT = str(Path(signals.__file__).parents[2])
 _STOP_SECONDS = 10
 _POLL_SECONDS = 0.01
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from shiftboss_common.text import listing
+from shiftboss_common.text.plain import listing
 from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown
 from shiftboss_desktops.providers.guest import layout
 

@@ -3,7 +3,7 @@
 import re
 
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.text import one_line, suggestion
+from shiftboss_common.text.plain import one_line, suggestion
 
 _KEYS = {
     "backspace": 0xFF08,

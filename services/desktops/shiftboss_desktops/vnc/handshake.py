@@ -11,7 +11,7 @@ from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
 from cryptography.hazmat.primitives.ciphers import Cipher, modes
 
 from shiftboss_common.errors import InvalidArgument, Unauthenticated, Unavailable
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 from shiftboss_desktops.vnc.wire import PIECE_BYTES, Reader
 
 _VERSION = b"RFB 003.008\n"

@@ -6,7 +6,7 @@ import io
 from PIL import Image
 
 from shiftboss.desktops.v1 import desktops_pb2
-from shiftboss_common.units import MIB
+from shiftboss_common.text.units import MIB
 from shiftboss_desktops.vnc.client import connect
 
 _MAX_PNG_BYTES = 3 * MIB

@@ -9,10 +9,10 @@ from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import Answer, RunReport
 from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval
-from shiftboss_common.units import KIB, format_duration
+from shiftboss_common.text.units import KIB, format_duration
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.keeper import contract
-from shiftboss_runner.run import Run
+from shiftboss_runner.runs.run import Run
 
 _MAX_DETAIL_BYTES = 32 * KIB
 _FLUSH_SECONDS = 5
@@ -77,7 +77,7 @@ class Asker:
         self._recorder.flush()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_SECONDS):
-                await self._run.facilities.courier.flush(self._run.feed)
+                await self._run.facilities.uploader.flush(self._run.feed)
 
     async def _put(self, request: Approval) -> Answer | None:
         request.id = self._new_id()

@@ -4,7 +4,7 @@ from collections import deque
 
 from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss_runner.keeper.output import end_share
-from shiftboss_runner.run import Run
+from shiftboss_runner.runs.run import Run
 
 
 class CappedLog:

@@ -6,12 +6,14 @@ from enum import Enum, auto
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.work_pb2 import CheckResult
-from shiftboss_common.text import one_line
-from shiftboss_runner import projects, side_commands, workplace
+from shiftboss_common.text.plain import one_line
 from shiftboss_runner.agents import resuming
 from shiftboss_runner.agents.resuming import Opening
-from shiftboss_runner.endings import exit_words, mishap
-from shiftboss_runner.run import LAST_MESSAGE_CHARACTERS, Run, failure
+from shiftboss_runner.host import projects
+from shiftboss_runner.launch.exit_status import exit_words
+from shiftboss_runner.runs import side_commands, worktree_setup
+from shiftboss_runner.runs.endings import mishap
+from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
 _USUAL_RETRIES = 3
 
@@ -44,7 +46,7 @@ class Checker:
     async def check(self) -> Verdict | Opening | RunReport:
         """Return a verdict, the turn in which the agent is to mend its work, or the run's end."""
         run = self._run
-        await workplace.put_on_branch(run)
+        await worktree_setup.put_on_branch(run)
         directory = run.variables()["PWD"]
         ending = await side_commands.carry_out(run, "check", self.command, directory, self._moot)
         if report := await self._agent_mishap() or mishap(run, ending.result):

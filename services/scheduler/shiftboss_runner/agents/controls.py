@@ -6,11 +6,11 @@ from typing import Any
 from acp import RequestError
 
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.text import one_line, suggestion
+from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_runner.agents import modes
+from shiftboss_runner.agents.failures import AUTH_REQUIRED
 from shiftboss_runner.agents.modes import Modes, values_of
-from shiftboss_runner.agents.verdicts import AUTH_REQUIRED
-from shiftboss_runner.profiles import Level, Profile
+from shiftboss_runner.host.profiles import Level, Profile
 
 _MAX_MODEL_CHARACTERS = 200
 _NO_MODELS = ("default", "auto", "<synthetic>")

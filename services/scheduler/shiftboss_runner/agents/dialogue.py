@@ -5,13 +5,13 @@ import asyncio
 from shiftboss.chat.v1 import item_pb2
 from shiftboss.chat.v1.item_pb2 import Item, Text
 from shiftboss.scheduler.v1 import approval_pb2
-from shiftboss_common.origins import origin_of
+from shiftboss_common.contracts.origins import origin_of
 from shiftboss_runner.agents import resuming
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.resuming import Opening
 from shiftboss_runner.agents.session import Session
 from shiftboss_runner.keeper.contract import Job
-from shiftboss_runner.run import Run
+from shiftboss_runner.runs.run import Run
 
 OPEN_SECONDS = 180
 

@@ -10,10 +10,9 @@ from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import in_background
-from shiftboss_common.text import encodable
-from shiftboss_common.units import KIB
-from shiftboss_runner import environment, pausing
-from shiftboss_runner.agents import dialogue, tool_servers, verdicts
+from shiftboss_common.text.plain import encodable
+from shiftboss_common.text.units import KIB
+from shiftboss_runner.agents import dialogue, failures, tool_servers
 from shiftboss_runner.agents.asking import Asker
 from shiftboss_runner.agents.pipes import Pipes
 from shiftboss_runner.agents.progress import Progress
@@ -22,13 +21,16 @@ from shiftboss_runner.agents.session import Session
 from shiftboss_runner.agents.stalls import StallWatch
 from shiftboss_runner.agents.tool_servers import ToolServer
 from shiftboss_runner.agents.turn_taking import Turns
-from shiftboss_runner.endings import exit_words, mishap
+from shiftboss_runner.host import environment
+from shiftboss_runner.host.profiles import Profile
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.keeper.contract import Job, Result
 from shiftboss_runner.keeper.output import MOST_HELD_BYTES
-from shiftboss_runner.keepers import Keeper
-from shiftboss_runner.profiles import Profile
-from shiftboss_runner.run import Run, failure
+from shiftboss_runner.launch.exit_status import exit_words
+from shiftboss_runner.launch.keepers import Keeper
+from shiftboss_runner.runs import pausing
+from shiftboss_runner.runs.endings import mishap
+from shiftboss_runner.runs.run import Run, failure
 
 _MAX_STDERR_BYTES = 128 * KIB
 _TEND_SECONDS = 0.1
@@ -186,7 +188,7 @@ class _Drive:
 
     def _why_it_left(self, result: Result) -> RunReport:
         how = "closed its output" if result.get("stopped") else exit_words(result["status"])
-        reason = verdicts.quoting(
+        reason = failures.quoting(
             f"{self._profile.name} {self._pipes.fault or how} before it finished",
             self._run.spool.end_of_output(400) or self._pipes.last_junk,
         )

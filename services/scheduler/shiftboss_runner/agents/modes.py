@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from shiftboss_common.text import listing, one_line
+from shiftboss_common.text.plain import listing, one_line
 
 _DEFAULT = "default"
 # What Claude Code, Gemini CLI and the agents modelled on them call the mode that edits unasked.

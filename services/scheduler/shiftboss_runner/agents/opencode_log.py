@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from shiftboss_common.clock import Clock, sleep
-from shiftboss_common.units import MIB
-from shiftboss_runner.agents.verdicts import TOO_FAST, USED_UP
+from shiftboss_common.text.units import MIB
+from shiftboss_runner.agents.failures import TOO_FAST, USED_UP
 
 _LOOK_SECONDS = 1
 _RATE_LIMIT_SECONDS = 60  # For which it may wait out a rate limit by itself.

@@ -8,8 +8,8 @@ import os
 import re
 from typing import Any
 
-from shiftboss_common.text import encodable, one_line
-from shiftboss_common.units import MIB, format_size
+from shiftboss_common.text.plain import encodable, one_line
+from shiftboss_common.text.units import MIB, format_size
 
 _LONGEST_LINE_BYTES = 64 * MIB
 _BUFFER_BYTES = MIB

@@ -11,7 +11,7 @@ from shiftboss_common import worktree_folders
 from shiftboss_common.home import Home
 from shiftboss_runner.agents.requests import Request, resolved
 from shiftboss_runner.agents.tool_servers import ToolServer
-from shiftboss_runner.profiles import Level, Profile
+from shiftboss_runner.host.profiles import Level, Profile
 
 # An edit to one of these can have a command run, or widen what an agent may do.
 _SETTINGS = {

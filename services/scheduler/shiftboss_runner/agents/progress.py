@@ -5,7 +5,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss_runner.agents.asking import Asker
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.session import Session
-from shiftboss_runner.run import Run
+from shiftboss_runner.runs.run import Run
 
 # A report too large to send would hold up those of all runs.
 _MAX_NAME_CHARACTERS = 2000

@@ -8,10 +8,10 @@ from acp import schema
 from shiftboss.chat.v1 import item_pb2
 from shiftboss.chat.v1.item_pb2 import Artifact, Item, Todo
 from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
-from shiftboss_common.units import KIB
+from shiftboss_common.text.units import KIB
 from shiftboss_runner.agents.capped_log import CappedLog
 from shiftboss_runner.agents.tool_calls import GatheredCall, Report, shortened
-from shiftboss_runner.run import LAST_MESSAGE_CHARACTERS, Run
+from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run
 
 _Chunk = schema.AgentMessageChunk | schema.AgentThoughtChunk
 _Kind = Literal["assistant", "reasoning"]

@@ -13,9 +13,9 @@ from typing import Any
 
 from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval
-from shiftboss_common.patches import patch
-from shiftboss_common.text import listing, one_line
-from shiftboss_common.units import KIB
+from shiftboss_common.git.patches import patch
+from shiftboss_common.text.plain import listing, one_line
+from shiftboss_common.text.units import KIB
 
 _MAX_TEXT_BYTES = 32 * KIB
 _MAX_TITLE_CHARACTERS = 200

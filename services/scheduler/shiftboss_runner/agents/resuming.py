@@ -7,7 +7,7 @@ from shiftboss.desktops.v1.desktops_pb2 import Desktop
 from shiftboss.internal.runner.v1.runner_pb2 import Answer, Assignment, Briefing
 from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
-from shiftboss_common.masking import MASK
+from shiftboss_common.text.masking import MASK
 
 _INTERRUPTED = "You were interrupted, and any command that you had running was ended."
 _GO_ON = "Check how things stand, then go on where you were and finish the task."

@@ -14,9 +14,9 @@ from shiftboss.scheduler.v1.approval_pb2 import Approval
 from shiftboss.scheduler.v1.task_pb2 import Access, Usage
 from shiftboss_common.clock import Clock, SystemClock, sleep
 from shiftboss_common.loops import Signal, in_background
-from shiftboss_runner.agents import opencode
+from shiftboss_runner.agents.connection import Line
 from shiftboss_runner.agents.controls import Controls
-from shiftboss_runner.agents.line import Line
+from shiftboss_runner.agents.failures import Judge, tells_of_limit
 from shiftboss_runner.agents.meter import Meter
 from shiftboss_runner.agents.opencode_log import Log
 from shiftboss_runner.agents.permissions import Permissions
@@ -27,8 +27,8 @@ from shiftboss_runner.agents.requests import Request, resolved
 from shiftboss_runner.agents.reset_times import zone_named
 from shiftboss_runner.agents.tool_servers import ToolServer
 from shiftboss_runner.agents.turn import Turn
-from shiftboss_runner.agents.verdicts import Judge, tells_of_limit
-from shiftboss_runner.profiles import Profile, level_of
+from shiftboss_runner.host import opencode
+from shiftboss_runner.host.profiles import Profile, level_of
 
 _TRUST_SECONDS = 2  # The text of an error is followed by the turn's end sooner than this.
 _MOST_REMINDERS = 3

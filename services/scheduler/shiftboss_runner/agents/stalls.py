@@ -2,9 +2,9 @@
 
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import task_pb2
-from shiftboss_common.units import format_duration
-from shiftboss_runner.agents.verdicts import quoting
-from shiftboss_runner.run import Run, failure
+from shiftboss_common.text.units import format_duration
+from shiftboss_runner.agents.failures import quoting
+from shiftboss_runner.runs.run import Run, failure
 
 # A tool may well be silent for long, but an agent may also never report that it has ended.
 _TIMES_AS_LONG_IN_A_TOOL = 8

@@ -7,9 +7,9 @@ from acp import schema
 
 from shiftboss.chat.v1 import item_pb2
 from shiftboss.chat.v1.item_pb2 import Diff, ToolCall
-from shiftboss_common.masking import TOKENS_ONLY, Masker
-from shiftboss_common.patches import patch
-from shiftboss_common.units import KIB, MIB, format_size
+from shiftboss_common.git.patches import patch
+from shiftboss_common.text.masking import TOKENS_ONLY, Masker
+from shiftboss_common.text.units import KIB, MIB, format_size
 
 Report = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 

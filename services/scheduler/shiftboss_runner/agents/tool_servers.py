@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from shiftboss_common.home import write_private
 from shiftboss_runner.agents.requests import Request
-from shiftboss_runner.spool import Spool
+from shiftboss_runner.output.spool import Spool
 
 # The scheduler holds each to the orchestrator's limits, so none needs a person's approval.
 ORCHESTRATOR_TOOLS = (

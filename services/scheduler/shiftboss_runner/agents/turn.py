@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
+from shiftboss_runner.agents.failures import Judge
 from shiftboss_runner.agents.requests import Request
-from shiftboss_runner.agents.verdicts import Judge
 
 _MAX_WORDS_CHARACTERS = 200_000
 _OPEN_CALLS_KEPT = 100

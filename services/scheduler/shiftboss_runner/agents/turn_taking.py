@@ -9,8 +9,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
 from shiftboss.scheduler.v1.task_pb2 import FAILURE_CODE_CHECK_FAILED
 from shiftboss_common.loops import in_background
-from shiftboss_common.units import MIB
-from shiftboss_runner import restarting
+from shiftboss_common.text.units import MIB
 from shiftboss_runner.agents import resuming
 from shiftboss_runner.agents.asking import Asker
 from shiftboss_runner.agents.checking import Checker, Verdict
@@ -20,7 +19,8 @@ from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.resuming import Opening
 from shiftboss_runner.agents.session import Session
 from shiftboss_runner.agents.tool_calls import shortened
-from shiftboss_runner.run import LAST_MESSAGE_CHARACTERS, Run, failure
+from shiftboss_runner.runs import restarting
+from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
 _MESSAGE_SECONDS = 10
 _TAKE_IN_SECONDS = 2  # A prompt that is cancelled at once may never enter the agent's history.

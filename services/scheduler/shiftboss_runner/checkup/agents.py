@@ -9,14 +9,14 @@ from collections.abc import Collection, Mapping
 
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.text import encodable, one_line
+from shiftboss_common.text.plain import encodable, one_line
 from shiftboss_runner.agents import modes
 from shiftboss_runner.checkup.findings import Finding, State
 from shiftboss_runner.checkup.handshake import shake_hands
 from shiftboss_runner.checkup.log_ins import LogIn, log_in_of
 from shiftboss_runner.checkup.probe import Probe
-from shiftboss_runner.environment import variables
-from shiftboss_runner.profiles import Agents, Profile
+from shiftboss_runner.host.environment import variables
+from shiftboss_runner.host.profiles import Agents, Profile
 
 _STATES = {True: State.OK, False: State.FAULT, None: State.UNKNOWN}
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)

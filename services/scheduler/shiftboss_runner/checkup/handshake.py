@@ -10,7 +10,7 @@ from importlib.metadata import version
 from typing import Any
 
 from shiftboss_common.loops import in_background
-from shiftboss_common.units import format_duration
+from shiftboss_common.text.units import format_duration
 from shiftboss_runner.agents.modes import Modes
 from shiftboss_runner.agents.pipes import Pipes
 from shiftboss_runner.checkup.probe import Probe, end_of

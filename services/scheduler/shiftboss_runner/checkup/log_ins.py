@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shiftboss_common.text import listing
+from shiftboss_common.text.plain import listing
 from shiftboss_runner.checkup.handshake import Handshake
 from shiftboss_runner.checkup.probe import Probe
-from shiftboss_runner.profiles import Profile
+from shiftboss_runner.host.profiles import Profile
 
 
 @dataclass(frozen=True)

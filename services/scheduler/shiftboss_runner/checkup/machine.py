@@ -6,8 +6,8 @@ import sqlite3
 import sys
 from pathlib import Path
 
-from shiftboss_common import sqlite_features
-from shiftboss_common.text import listing, one_line
+from shiftboss_common.db import sqlite_features
+from shiftboss_common.text.plain import listing, one_line
 from shiftboss_runner.checkup.findings import Finding, State
 from shiftboss_runner.checkup.probe import Probe
 from shiftboss_runner.keeper import cgroups

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from subprocess import DEVNULL
 from typing import IO, Any
 
-from shiftboss_common import signals
-from shiftboss_common.process_identity import start_time
-from shiftboss_common.text import plain
+from shiftboss_common.processes import signals
+from shiftboss_common.processes.identity import start_time
+from shiftboss_common.text.plain import plain
 from shiftboss_runner.keeper import strays
 from shiftboss_runner.keeper.contract import RUN_VARIABLE
 

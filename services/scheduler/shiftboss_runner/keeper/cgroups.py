@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from shiftboss_runner.keeper import kernel
 from shiftboss_runner.keeper.contract import CgroupPaths
 

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import time
 
-from shiftboss_common.process_identity import ProcessIdentity
+from shiftboss_common.processes.identity import ProcessIdentity
 from shiftboss_runner.keeper import contract, tree
 from shiftboss_runner.keeper.cgroups import Cgroups
 from shiftboss_runner.keeper.contract import Begun, Job, Result

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 
 import psutil
 
-from shiftboss_common.process_errors import UNREADABLE
+from shiftboss_common.processes.psutil_errors import UNREADABLE
 from shiftboss_runner.keeper import kernel
 from shiftboss_runner.keeper.cgroups import Cgroups
 from shiftboss_runner.keeper.contract import Shortage

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterable
 
-from shiftboss_common.masking import Masker
+from shiftboss_common.text.masking import Masker
 from shiftboss_runner.keeper import contract
 
 _LONGEST_END_BYTES = 4 << 20

@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Collection, Iterable, Mapping
 
-from shiftboss_common.process_identity import start_time
+from shiftboss_common.processes.identity import start_time
 from shiftboss_runner.keeper import contract, tree
 from shiftboss_runner.keeper.cgroups import Cgroups
 from shiftboss_runner.keeper.contract import CgroupPaths

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import psutil
 
-from shiftboss_common.process_errors import UNREADABLE
-from shiftboss_common.process_identity import start_time
-from shiftboss_common.signals import LOWEST_PID
+from shiftboss_common.processes.identity import start_time
+from shiftboss_common.processes.psutil_errors import UNREADABLE
+from shiftboss_common.processes.signals import LOWEST_PID
 from shiftboss_runner.keeper.contract import RUN_VARIABLE
 
 

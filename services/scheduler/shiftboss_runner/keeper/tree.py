@@ -11,9 +11,9 @@ from pathlib import Path
 
 import psutil
 
-from shiftboss_common import signals
-from shiftboss_common.process_errors import UNREADABLE
-from shiftboss_common.process_identity import start_time
+from shiftboss_common.processes import signals
+from shiftboss_common.processes.identity import start_time
+from shiftboss_common.processes.psutil_errors import UNREADABLE
 from shiftboss_runner.keeper import kernel
 from shiftboss_runner.keeper.tracker import Tracker
 

@@ -9,7 +9,7 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from shiftboss_common.git import Git
+from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
 
 SUFFIX = ".backup"

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from shiftboss.internal.runner.v1.errands_pb2 import Predecessor
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.git import Git
+from shiftboss_common.git.run import Git
 from shiftboss_runner.repos import starts, worktrees
 from shiftboss_runner.repos.work import HEADS, ORIGIN, Facts, Work, base_tips
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.git import Git
+from shiftboss_common.git.run import Git
 from shiftboss_runner.repos import worktrees
 from shiftboss_runner.repos.work import Work
 

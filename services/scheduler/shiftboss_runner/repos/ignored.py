@@ -5,8 +5,8 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
-from shiftboss_common.git import Git
-from shiftboss_common.units import KIB, MIB
+from shiftboss_common.git.run import Git
+from shiftboss_common.text.units import KIB, MIB
 from shiftboss_runner.repos import copies, worktrees
 
 # An ignored file or folder that a task made is taken for build output if it is larger than this.

@@ -3,8 +3,8 @@
 import asyncio
 from pathlib import Path
 
-from shiftboss_common.git import Git
-from shiftboss_common.text import one_line
+from shiftboss_common.git.run import Git
+from shiftboss_common.text.plain import one_line
 from shiftboss_runner.repos import branches, staging, worktrees
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 

@@ -10,8 +10,8 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from shiftboss_common.git import Git
-from shiftboss_runner import projects
+from shiftboss_common.git.run import Git
+from shiftboss_runner.host import projects
 from shiftboss_runner.repos import (
     backed_up,
     branches,

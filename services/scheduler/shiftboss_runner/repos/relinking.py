@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from shiftboss_common.git import Git
+from shiftboss_common.git.run import Git
 
 POINTER = "gitdir: "
 

@@ -7,7 +7,7 @@ branch has removed from it.
 import os
 from collections.abc import Mapping
 
-from shiftboss_common.git import Git
+from shiftboss_common.git.run import Git
 from shiftboss_runner.repos.work import Work
 
 _TASK_TIPS = ("refs/shiftboss/*/head", "refs/shiftboss/*/kept/*")

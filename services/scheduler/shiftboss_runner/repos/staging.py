@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.git import Git
+from shiftboss_common.git.run import Git
 from shiftboss_runner.repos import copies, submodules, worktrees
 from shiftboss_runner.repos.work import Work
 

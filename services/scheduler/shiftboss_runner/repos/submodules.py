@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from shiftboss_common.errors import ShiftbossError
-from shiftboss_common.git import Git
+from shiftboss_common.git.run import Git
 
 LINK_MODE = "160000"
 _AS_GIVEN = "refs/shiftboss/as-given"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shiftboss_common.text import encodable, listing, one_line
+from shiftboss_common.text.plain import encodable, listing, one_line
 
 _FILES_NAMED = 10
 

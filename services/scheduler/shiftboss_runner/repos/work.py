@@ -7,8 +7,8 @@ from pathlib import Path
 from shiftboss.internal.runner.v1.errands_pb2 import Depot, Predecessor
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.git import Git
-from shiftboss_runner.projects import is_repository, project_directory
+from shiftboss_common.git.run import Git
+from shiftboss_runner.host.projects import is_repository, project_directory
 
 HEADS = "refs/heads/"
 ORIGIN = "refs/remotes/origin/"

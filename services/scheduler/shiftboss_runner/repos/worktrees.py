@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.git import Git, Outcome
+from shiftboss_common.git.run import Git, Outcome
 from shiftboss_runner.repos import backed_up, relinking, submodules
 from shiftboss_runner.repos.work import HEADS, Work
 

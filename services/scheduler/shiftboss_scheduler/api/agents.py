@@ -1,8 +1,8 @@
 from shiftboss.scheduler.v1 import agents_pb2 as pb
 from shiftboss.scheduler.v1.agents_pb2_grpc import AgentServiceServicer
-from shiftboss_common import requests
-from shiftboss_common.interceptor import Context
-from shiftboss_common.masks import masked_fields
+from shiftboss_common.rpc import requests
+from shiftboss_common.rpc.interceptor import Context
+from shiftboss_common.rpc.update_masks import masked_fields
 from shiftboss_scheduler.change import agents
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.store import accounts, usage

@@ -1,11 +1,11 @@
 from shiftboss.scheduler.v1 import board_pb2 as pb
 from shiftboss.scheduler.v1.board_pb2_grpc import BoardServiceServicer
-from shiftboss_common.interceptor import Context
-from shiftboss_scheduler import board
-from shiftboss_scheduler.callers import current_actor
+from shiftboss_common.rpc.interceptor import Context
 from shiftboss_scheduler.change import cards
+from shiftboss_scheduler.change.callers import current_actor
+from shiftboss_scheduler.change.idempotency import once
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.once import once
+from shiftboss_scheduler.operations import board
 
 
 class BoardServicer(BoardServiceServicer):

@@ -4,14 +4,14 @@ from google.protobuf.empty_pb2 import Empty
 
 from shiftboss.scheduler.v1 import machines_pb2 as pb
 from shiftboss.scheduler.v1.machines_pb2_grpc import MachineServiceServicer
-from shiftboss_common import requests
-from shiftboss_common.interceptor import Context
+from shiftboss_common.rpc import requests
+from shiftboss_common.rpc.interceptor import Context
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import members
+from shiftboss_scheduler.change import membership
+from shiftboss_scheduler.change.idempotency import Once, once
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.once import Once, once
-from shiftboss_scheduler.pool import member_named
+from shiftboss_scheduler.fleet.registry import member_named
 
 Revoke = Callable[[str], Awaitable[None]]
 
@@ -35,7 +35,7 @@ class MachinesServicer(MachineServiceServicer):
 
     async def DrainMachine(self, request: pb.DrainMachineRequest, context: Context) -> pb.Machine:
         return await self._dispatcher.change_then(
-            once(lambda tx: members.drain(tx, request.name, move=request.move)),
+            once(lambda tx: membership.drain(tx, request.name, move=request.move)),
             lambda tx, _: _machine(tx, request.name),
         )
 
@@ -43,16 +43,17 @@ class MachinesServicer(MachineServiceServicer):
         self, request: pb.UndrainMachineRequest, context: Context
     ) -> pb.Machine:
         return await self._dispatcher.change_then(
-            lambda tx: members.undrain(tx, request.name), lambda tx, _: _machine(tx, request.name)
+            lambda tx: membership.undrain(tx, request.name),
+            lambda tx, _: _machine(tx, request.name),
         )
 
     async def DeleteMachine(self, request: pb.DeleteMachineRequest, context: Context) -> Empty:
         if await self._dispatcher.look(Once().is_done):
             return Empty()
-        await self._dispatcher.look(lambda tx: members.check_removable(tx, request.name))
+        await self._dispatcher.look(lambda tx: membership.check_removable(tx, request.name))
         if self._revoke:  # First, or it would connect again at once.
             await self._revoke(request.name)
-        await self._dispatcher.change(once(lambda tx: members.remove(tx, request.name)))
+        await self._dispatcher.change(once(lambda tx: membership.remove(tx, request.name)))
         return Empty()
 
 

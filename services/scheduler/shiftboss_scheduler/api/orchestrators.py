@@ -1,16 +1,16 @@
 from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1 import orchestrator_pb2 as pb
-from shiftboss_common.interceptor import Context
-from shiftboss_common.masks import masked_fields
-from shiftboss_scheduler import controls
-from shiftboss_scheduler.callers import current_actor
+from shiftboss_common.rpc.interceptor import Context
+from shiftboss_common.rpc.update_masks import masked_fields
+from shiftboss_scheduler.change.callers import current_actor
 from shiftboss_scheduler.change.passes import described
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.operations import controls
 from shiftboss_scheduler.orchestration import digest, starting
 from shiftboss_scheduler.store import orchestrators, starts
-from shiftboss_scheduler.vetting import Vetted, Vetting
+from shiftboss_scheduler.validate.preflight import Preflight, Vetted
 
 
 class OrchestratorMethods:
@@ -43,7 +43,7 @@ class OrchestratorMethods:
         before = await self._present(sent.workspace)
         wanted = starting.merged(before, sent, names)
         starting.check_can_update(before, wanted)
-        vetted = await self._vet(wanted) if starting.needs_vetting(names) else None
+        vetted = await self._vet(wanted) if starting.needs_preflight(names) else None
         return await self._dispatcher.change_then(
             lambda tx: starting.update(tx, sent, names, vetted),
             lambda tx, _: _described(tx, sent.workspace),
@@ -64,7 +64,7 @@ class OrchestratorMethods:
         return await self._dispatcher.look(lambda tx: starting.present(tx, workspace))
 
     async def _vet(self, wanted: pb.Orchestrator) -> Vetted:
-        return await Vetting(self._dispatcher.pool).task(starting.task_for(wanted))
+        return await Preflight(self._dispatcher.pool).task(starting.task_for(wanted))
 
 
 def _described(tx: Transaction, workspace: str) -> pb.Orchestrator:

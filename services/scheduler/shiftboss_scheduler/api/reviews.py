@@ -2,11 +2,11 @@ from shiftboss.scheduler.v1 import review_pb2 as pb
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON
 from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceServicer
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.interceptor import Context
+from shiftboss_common.rpc.interceptor import Context
 from shiftboss_scheduler.change.sending_back import send_back
-from shiftboss_scheduler.controls import Controls
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.reviews import Reviews, page_of_reviews
+from shiftboss_scheduler.operations.controls import Controls
+from shiftboss_scheduler.operations.reviews import Reviews, page_of_reviews
 
 
 class ReviewsServicer(ReviewServiceServicer):

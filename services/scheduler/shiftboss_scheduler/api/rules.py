@@ -6,15 +6,15 @@ from collections.abc import AsyncIterator
 from google.protobuf.empty_pb2 import Empty
 
 from shiftboss.scheduler.v1 import rule_pb2 as pb
-from shiftboss_common import requests
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.interceptor import Context
+from shiftboss_common.rpc import requests
+from shiftboss_common.rpc.interceptor import Context
 from shiftboss_scheduler.change.rules import MAX_RULES
-from shiftboss_scheduler.rulebook import Rulebook
+from shiftboss_scheduler.operations.standing_rules import StandingRules
 
 
 class RuleMethods:
-    _rulebook: Rulebook
+    _rulebook: StandingRules
 
     async def ListRules(
         self, request: pb.ListRulesRequest, context: Context

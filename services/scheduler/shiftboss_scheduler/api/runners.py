@@ -15,22 +15,22 @@ from shiftboss.internal.runner.v1.runner_pb2 import (
     RunReport,
 )
 from shiftboss.internal.runner.v1.runner_pb2_grpc import RunnerServiceServicer
+from shiftboss_common.auth.guard import current_caller
+from shiftboss_common.auth.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
+from shiftboss_common.contracts.protocol import REVISION
 from shiftboss_common.disks import once_there_is_space
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
-from shiftboss_common.guard import current_caller
-from shiftboss_common.interceptor import Context
 from shiftboss_common.loops import in_background
-from shiftboss_common.protocol import REVISION
-from shiftboss_common.text import one_line
-from shiftboss_common.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
-from shiftboss_scheduler.change import members, reports
+from shiftboss_common.rpc.interceptor import Context
+from shiftboss_common.text.plain import one_line
+from shiftboss_scheduler.change import membership, reports
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.line import Line
-from shiftboss_scheduler.stamps import stamped
+from shiftboss_scheduler.fleet.connection import Line
+from shiftboss_scheduler.fleet.credentials import stamped
 
 if TYPE_CHECKING:
-    from shiftboss_scheduler.clusters.switchboard import Switchboard
+    from shiftboss_scheduler.kubernetes.router import Router
 
 _log = structlog.get_logger()
 # One more message of up to 2.3 MiB may be added to this, and all must stay under 4 MiB.
@@ -40,7 +40,7 @@ _INBOX_SIZE = 200
 
 class RunnersServicer(RunnerServiceServicer):
     def __init__(
-        self, dispatcher: Dispatcher, signer: Signer, boards: Mapping[str, "Switchboard"]
+        self, dispatcher: Dispatcher, signer: Signer, boards: Mapping[str, "Router"]
     ) -> None:
         self._boards = boards
         self._signer = signer
@@ -67,7 +67,7 @@ class RunnersServicer(RunnerServiceServicer):
 
     async def ReportCrashes(self, request: ReportCrashesRequest, context: Context) -> Empty:
         name = current_caller().subject
-        await self._dispatcher.note(lambda tx: members.report_crashes(tx, name, request.detail))
+        await self._dispatcher.note(lambda tx: membership.report_crashes(tx, name, request.detail))
         return Empty()
 
     def _check(self, caller: Caller, hello: Hello) -> None:
@@ -145,7 +145,7 @@ class RunnersServicer(RunnerServiceServicer):
         """A machine stops getting runs before its own are settled, and starts to only after."""
 
         def record(tx: Transaction) -> None:
-            members.greet(tx, hello.machine)
+            membership.greet(tx, hello.machine)
             reports.hear_hello(tx, hello)
 
         if run := current_caller().only_run:

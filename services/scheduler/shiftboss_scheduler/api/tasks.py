@@ -5,16 +5,16 @@ from google.protobuf.empty_pb2 import Empty
 from shiftboss.scheduler.v1 import scheduler_pb2 as pb
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceServicer
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.interceptor import Context
-from shiftboss_scheduler import controls, queries
-from shiftboss_scheduler.callers import current_actor
+from shiftboss_common.rpc.interceptor import Context
 from shiftboss_scheduler.change import approvals, attachments, follow_ups
-from shiftboss_scheduler.deleting import Deleter
+from shiftboss_scheduler.change.callers import current_actor
+from shiftboss_scheduler.change.idempotency import once
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.holding import Hold
-from shiftboss_scheduler.intake import Intake
-from shiftboss_scheduler.once import once
-from shiftboss_scheduler.reviews import Reviews
+from shiftboss_scheduler.operations import controls, queries
+from shiftboss_scheduler.operations.deletion import Deleter
+from shiftboss_scheduler.operations.intake import Intake
+from shiftboss_scheduler.operations.restore_hold import Hold
+from shiftboss_scheduler.operations.reviews import Reviews
 
 
 class TasksServicer(SchedulerServiceServicer):

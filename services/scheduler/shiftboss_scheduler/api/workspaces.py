@@ -6,24 +6,24 @@ from google.protobuf.empty_pb2 import Empty
 
 from shiftboss.scheduler.v1 import workspaces_pb2 as pb
 from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceServicer
-from shiftboss_common import requests
-from shiftboss_common.interceptor import Context
-from shiftboss_common.masks import masked_fields
+from shiftboss_common.rpc import requests
+from shiftboss_common.rpc.interceptor import Context
+from shiftboss_common.rpc.update_masks import masked_fields
 from shiftboss_scheduler.api.orchestrators import OrchestratorMethods
 from shiftboss_scheduler.api.rules import RuleMethods
 from shiftboss_scheduler.change import projects
+from shiftboss_scheduler.change.idempotency import once
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.once import once
-from shiftboss_scheduler.rulebook import Rulebook
+from shiftboss_scheduler.operations.standing_rules import StandingRules
 from shiftboss_scheduler.store import reviews, workspaces
-from shiftboss_scheduler.vetting import Vetting
+from shiftboss_scheduler.validate.preflight import Preflight
 
 Resource = TypeVar("Resource", pb.Workspace, pb.Project)
 
 
 class WorkspacesServicer(OrchestratorMethods, RuleMethods, WorkspaceServiceServicer):
-    def __init__(self, dispatcher: Dispatcher, rulebook: Rulebook) -> None:
+    def __init__(self, dispatcher: Dispatcher, rulebook: StandingRules) -> None:
         self._dispatcher = dispatcher
         self._rulebook = rulebook
 
@@ -57,7 +57,7 @@ class WorkspacesServicer(OrchestratorMethods, RuleMethods, WorkspaceServiceServi
         return Empty()
 
     async def OpenProject(self, request: pb.OpenProjectRequest, context: Context) -> pb.Project:
-        machine, findings = await Vetting(self._dispatcher.pool).project(request)
+        machine, findings = await Preflight(self._dispatcher.pool).project(request)
         return await self._dispatcher.change_then(
             lambda tx: projects.open_project(tx, machine, findings.directory, findings), _described
         )

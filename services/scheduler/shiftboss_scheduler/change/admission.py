@@ -9,15 +9,15 @@ from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, ShiftbossError
-from shiftboss_common.text import one_line, suggestion
+from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_common.times import from_timestamp, to_timestamp
-from shiftboss_scheduler import secrecy
-from shiftboss_scheduler.change import checkouts, continuations, filing, lifecycle, projects
+from shiftboss_scheduler.change import checkouts, continuations, lifecycle, projects, saving
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.fields import copy_fields
-from shiftboss_scheduler.model_names import display_name
 from shiftboss_scheduler.store import claims, dependencies, runs, tasks, workspaces
-from shiftboss_scheduler.vetting import Vetted
+from shiftboss_scheduler.validate import secret_values
+from shiftboss_scheduler.validate.fields import copy_fields
+from shiftboss_scheduler.validate.model_names import display_name
+from shiftboss_scheduler.validate.preflight import Vetted
 
 ALWAYS_EDITABLE = frozenset({"title", "priority", "latest_start_time"})
 _FIXED_ONCE_BEGUN = frozenset(
@@ -70,7 +70,7 @@ def create(tx: Transaction, entries: Sequence[Entry], request_id: str | None) ->
         task.model_display_name = display_name(task.model)
         lifecycle.join_queue(task, tx.now)
         inputs = tasks.split_inputs(task)
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_CREATED)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_CREATED)
         tasks.save_inputs(tx.db, id, inputs)
         dependencies.save(tx.db, task)
     if request_id:
@@ -131,7 +131,7 @@ def edit(tx: Transaction, id: str, vetted: Vetted, names: Collection[str]) -> No
         if inherited and "directory" in names and "workspace" not in names:
             task.workspace = ""  # Or it would escape the limit of its new project's workspace.
         _assign_project(tx, vetted, task)
-    secrecy.keep_through_edit(Task.FromString(unchanged), task)
+    secret_values.keep_through_edit(Task.FromString(unchanged), task)
     if task.SerializeToString(deterministic=True) == unchanged:
         return
     if task.earliest_start_time != before.earliest_start_time:
@@ -148,7 +148,7 @@ def edit(tx: Transaction, id: str, vetted: Vetted, names: Collection[str]) -> No
     if task.model != before.model:
         task.model_display_name = display_name(task.model)
     tasks.save_inputs(tx.db, id, tasks.split_inputs(task))
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
 
 
 def _assign_project(tx: Transaction, vetted: Vetted, task: Task) -> None:
@@ -162,7 +162,7 @@ def _assign_project(tx: Transaction, vetted: Vetted, task: Task) -> None:
     checkouts.settle(task, project, vetted.findings)
     if not task.HasField("changes"):
         task.travel_problem = ""
-        task.unsent_machine = tx.home_of(task) if filing.can_travel(task) else ""
+        task.unsent_machine = tx.home_of(task) if saving.can_travel(task) else ""
 
 
 def _check_parent(tx: Transaction, task: Task, last_id: int) -> None:

@@ -6,14 +6,14 @@ from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import Answer, RunReport
 from shiftboss.scheduler.v1 import approval_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task, Usage
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_micros, to_timestamp
 from shiftboss_scheduler.change import approvals, follow_ups, lifecycle, outages
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import MISHAPS
-from shiftboss_scheduler.model_names import display_name
 from shiftboss_scheduler.store import handovers, orchestrators, usage
 from shiftboss_scheduler.store.runs import Run
+from shiftboss_scheduler.validate.model_names import display_name
 
 TURNED_AWAY = (runner_pb2.RUN_STATE_LIMITED, runner_pb2.RUN_STATE_LOGGED_OUT)
 _MISHAPS_IN_A_ROW = 3

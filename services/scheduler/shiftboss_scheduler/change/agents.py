@@ -6,12 +6,12 @@ from collections.abc import Collection
 
 from shiftboss.scheduler.v1.agents_pb2 import Account, AgentSettings
 from shiftboss_common.errors import InvalidArgument, NotFound
-from shiftboss_common.text import one_line, suggestion
+from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_scheduler.change import outages
 from shiftboss_scheduler.change.projects import check_limit
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.fields import copy_fields
 from shiftboss_scheduler.store import accounts, runs
+from shiftboss_scheduler.validate.fields import copy_fields
 
 _FEWEST_FRESH_START_TOKENS = 50_000
 _MOST_FRESH_START_TOKENS = 900_000

@@ -6,16 +6,16 @@ from shiftboss.scheduler.v1.approval_pb2 import Approval, ApprovalState
 from shiftboss.scheduler.v1.scheduler_pb2 import ApproveTaskRequest, DenyTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
+from shiftboss_common.contracts.task_secrets import mask_approval
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
-from shiftboss_common.masking import MASK
-from shiftboss_common.task_secrets import mask_approval
-from shiftboss_common.text import one_line
+from shiftboss_common.text.masking import MASK
+from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler import drafts, secrecy
-from shiftboss_scheduler.change import filing, lifecycle
+from shiftboss_scheduler.change import lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.allowed import ANY_ARGUMENTS, is_allowed
 from shiftboss_scheduler.store import handovers, runs, tasks, workspaces
+from shiftboss_scheduler.validate import secret_values, task_fields
 
 APPROVED = approval_pb2.APPROVAL_STATE_APPROVED
 DENIED = approval_pb2.APPROVAL_STATE_DENIED
@@ -30,7 +30,7 @@ def hear(tx: Transaction, task: Task, asked: Approval) -> None:
     """Answer a request if that needs no person, and else have the task wait for one."""
     task.pending_approval.CopyFrom(asked)
     approval = task.pending_approval
-    mask_approval(approval, secrecy.masker_for(tx.db, task))
+    mask_approval(approval, secret_values.masker_for(tx.db, task))
     approval.state = approval_pb2.APPROVAL_STATE_PENDING
     approval.create_time.CopyFrom(to_timestamp(tx.now))
     earlier = handovers.get(tx.db, task.id).answer
@@ -64,14 +64,14 @@ def deny(tx: Transaction, request: DenyTaskRequest) -> None:
         )
     task = _asking(tx, request.id, request.approval_id)
     reason = request.reason.strip()
-    shown = secrecy.masker_for(tx.db, task).mask(reason)
+    shown = secret_values.masker_for(tx.db, task).mask(reason)
     if task.pending_approval.kind != approval_pb2.APPROVAL_KIND_PLAN:
         answer(tx, task, DENIED, reason, f"Denied: {shown}" if reason else "")
         return
     state = task.state
     denied = lifecycle.close_request(task, DENIED)
     task.state = state
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ANSWERED, "", denied)
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ANSWERED, "", denied)
     task.cancel_time.CopyFrom(to_timestamp(tx.now))
     words = f"Its plan was dropped: {shown}" if reason else "Its plan was dropped."
     lifecycle.end(tx, task, task_pb2.TASK_STATE_CANCELLED, words, was_running=False)
@@ -91,7 +91,7 @@ def answer(
         keep_for_next_run(tx, task, given, plan)
         if task.state != task_pb2.TASK_STATE_PAUSED:
             task.state = task_pb2.TASK_STATE_QUEUED  # In its old place.
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ANSWERED, note, given.approval)
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ANSWERED, note, given.approval)
 
 
 def keep_for_next_run(tx: Transaction, task: Task, given: Answer, plan: str = "") -> None:
@@ -114,7 +114,7 @@ def _wait_for_a_person(tx: Transaction, task: Task) -> None:
     asked = Approval()
     asked.CopyFrom(task.pending_approval)
     asked.detail = ""
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ASKED, "", asked)
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ASKED, "", asked)
 
 
 def _is_whole_command(approval: Approval) -> bool:
@@ -147,7 +147,7 @@ def _allow(tx: Transaction, task: Task) -> Project:
             reason="NOT_A_COMMAND",
         )
     project = workspaces.get_project(tx.db, task.project)
-    project.allowed_commands[:] = drafts.checked_commands([*project.allowed_commands, command])
+    project.allowed_commands[:] = task_fields.checked_commands([*project.allowed_commands, command])
     workspaces.save_project(tx.db, project)
     return project
 

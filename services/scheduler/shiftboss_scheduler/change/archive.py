@@ -4,7 +4,7 @@ from shiftboss.scheduler.v1 import scheduler_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import filing, lifecycle
+from shiftboss_scheduler.change import lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.decide.model import SHELL
@@ -22,13 +22,13 @@ def archive(tx: Transaction, id: str, note: str = "Archived.") -> None:
     if task.HasField("archive_time"):
         if task.teardown.HasField("retry_time"):
             task.teardown.ClearField("retry_time")
-            filing.reconsider(tx, task)
+            saving.reconsider(tx, task)
         return
     check_unattended(tx, task)
     task.ClearField("attachment")
     task.archive_time.CopyFrom(to_timestamp(tx.now))
     task.teardown.SetInParent()
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ARCHIVED, note)
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ARCHIVED, note)
     if task.state not in lifecycle.ENDED:
         lifecycle.cancel(tx, id)  # Now, or the pass in this very commit could start it.
 

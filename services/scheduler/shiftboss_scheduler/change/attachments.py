@@ -7,9 +7,9 @@ from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import AttachTaskRequest, DetachTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Attachment, Task
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
-from shiftboss_common.requests import MAX_REQUEST_ID_CHARACTERS
+from shiftboss_common.rpc.requests import MAX_REQUEST_ID_CHARACTERS
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import filing, lifecycle, pausing
+from shiftboss_scheduler.change import lifecycle, pausing, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.decide.model import SHELL
@@ -26,14 +26,14 @@ def attach(tx: Transaction, request: AttachTaskRequest) -> None:
     task, expiry = tasks.get(tx.db, request.id), to_timestamp(tx.now + _LEASE)
     if task.attachment.id == request.attachment_id:
         task.attachment.expire_time.CopyFrom(expiry)
-        filing.reconsider(tx, task)
+        saving.reconsider(tx, task)
         return
     _check_can_attach(tx, task)
     begun = to_timestamp(tx.now)
     task.attachment.CopyFrom(
         Attachment(id=request.attachment_id, create_time=begun, expire_time=expiry)
     )
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, "A person takes the task over.")
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, "A person takes the task over.")
     wish = runner_pb2.WISH_PAUSE_AFTER_TURN if request.after_turn else runner_pb2.WISH_PAUSE_SOON
     if task.pause.state in pausing.HOLDING and task.pause.actor != pause_pb2.ACTOR_SCHEDULER:
         if run := runs.of_task(tx.db, task.id):  # That pause outlasts the visit, and is hurried.
@@ -50,7 +50,7 @@ def detach(tx: Transaction, request: DetachTaskRequest) -> None:
     if not task.HasField("attachment") or task.attachment.id != request.attachment_id:
         return
     task.ClearField("attachment")
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, "The person has left.")
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, "The person has left.")
     if request.keep_paused:
         if not (task.state in lifecycle.ENDED or task.HasField("cancel_time")):
             pausing.pause(tx, task.id, pausing.Terms(pause_pb2.ACTOR_PERSON, None, ""))

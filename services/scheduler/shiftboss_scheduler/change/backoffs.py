@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2
 from shiftboss_common.times import from_timestamp, to_timestamp
-from shiftboss_scheduler.change import filing, hauls, lifecycle, pausing
+from shiftboss_scheduler.change import lifecycle, pausing, repo_sync, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import accounts, events, tasks
 
@@ -26,18 +26,18 @@ def end_if_clock_was_set_back(tx: Transaction) -> None:
             task.retry_time.CopyFrom(now)
             if task.state == task_pb2.TASK_STATE_QUEUED:
                 lifecycle.join_queue(task, tx.now)
-            filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+            saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
         if task.pause.cause == pause_pb2.PAUSE_CAUSE_MEMORY and task.pause.state in pausing.HOLDING:
             pausing.lift(tx, task, ran_out=True)
     for task in tasks.with_chores_due(tx.db, _EVER):
         chore = task.teardown if task.HasField("teardown") else task.pull_request.push
         if from_timestamp(chore.retry_time) > tx.now:
             chore.retry_time.CopyFrom(now)
-            filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+            saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
     for account in accounts.all_accounts(tx.db).values():
         for outage in account.failed_log_ins:
             if from_timestamp(outage.create_time) > tx.now:
                 outage.create_time.CopyFrom(now)
                 outage.retry_time.CopyFrom(now)
                 accounts.save(tx.db, account)
-    hauls.bring_forward(tx)
+    repo_sync.bring_forward(tx)

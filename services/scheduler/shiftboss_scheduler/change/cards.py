@@ -8,13 +8,13 @@ from shiftboss.scheduler.v1.column_pb2 import Column
 from shiftboss.scheduler.v1.pause_pb2 import Actor
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import InvalidArgument, NotFound
-from shiftboss_common.masks import masked_fields
-from shiftboss_common.text import listing, plain
-from shiftboss_scheduler import secrecy
-from shiftboss_scheduler.change import filing
+from shiftboss_common.rpc.update_masks import masked_fields
+from shiftboss_common.text.plain import listing, plain
+from shiftboss_scheduler.change import saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.board import distinct_blockers
 from shiftboss_scheduler.store import cards, tasks
+from shiftboss_scheduler.validate import secret_values
 
 _MAX_BLOCKERS = 20
 _MAX_BLOCKER_CHARACTERS = 200
@@ -37,11 +37,11 @@ def update(tx: Transaction, request: UpdateCardRequest, actor: Actor.ValueType) 
     if "column" in names and not sent.column:
         raise InvalidArgument(f"A card needs a column; use {listing(Column.keys()[1:], 'or')}.")
     column = sent.column if "column" in names else task.column
-    given = map(secrecy.masker_for(tx.db, task).mask, sent.blockers)
+    given = map(secret_values.masker_for(tx.db, task).mask, sent.blockers)
     blockers = _checked(given) if "blockers" in names else list(task.blockers)
     moved = cards.move(tx.db, task, column, actor, tx.now)
     if cards.set_blockers(tx.db, task, blockers, actor, tx.now) or moved:
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
 
 
 def _checked(sent: Iterable[str]) -> list[str]:

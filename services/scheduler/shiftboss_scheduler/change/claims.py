@@ -8,7 +8,7 @@ from shiftboss.desktops.v1 import desktops_pb2
 from shiftboss.desktops.v1.desktops_pb2 import Desktop
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_scheduler.change import filing, lifecycle
+from shiftboss_scheduler.change import lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import claims, runs, tasks
 from shiftboss_scheduler.store.claims import Claim
@@ -32,7 +32,7 @@ class Step:
 def ask(tx: Transaction, task: Task) -> None:
     claims.ask(tx.db, task.id)
     tx.claims_changed = True
-    filing.reconsider(tx, task)
+    saving.reconsider(tx, task)
 
 
 def compare(tx: Transaction, found: Iterable[Desktop]) -> list[Step]:
@@ -58,7 +58,7 @@ def adopt(tx: Transaction, asked: Desktop, id: str) -> None:
         return
     if _desktop_for(task := tasks.get(tx.db, asked.task)) == asked:
         task.desktop_id = id
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
 
 
 def refuse(tx: Transaction, task_id: str, cause: str) -> None:
@@ -71,7 +71,7 @@ def refuse(tx: Transaction, task_id: str, cause: str) -> None:
     if runs.of_task(tx.db, task_id):  # A frozen command, which could not use another display.
         task.desktop = False
         note = f"Its desktop failed, so it goes on without one. {cause}"
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     else:
         task.failure_code = task_pb2.FAILURE_CODE_DESKTOP_FAILED
         lifecycle.fail(tx, task, f"Its desktop failed. {cause}", was_running=False)
@@ -82,9 +82,9 @@ def _take_in(tx: Transaction, task: Task, claim: Claim, desktop: Desktop) -> Non
         claims.save(tx.db, task.id, Claim(True, desktop))
     if task.desktop_id != desktop.id:
         task.desktop_id = desktop.id
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
     else:
-        filing.reconsider(tx, task)
+        saving.reconsider(tx, task)
     if desktop.state == desktops_pb2.DESKTOP_STATE_FAILED:
         refuse(tx, task.id, desktop.state_message)
     elif desktop.id and task.pinned_machine not in ("", desktop.machine):

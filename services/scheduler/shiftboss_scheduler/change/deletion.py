@@ -7,15 +7,15 @@ from shiftboss.internal.runner.v1.errands_pb2 import ERRAND_KIND_DELETE, Depot, 
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.branch_names import is_made_for
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.text import listing
-from shiftboss_scheduler.change import archive, depots, filing, lifecycle, reports
+from shiftboss_common.git.branch_names import is_made_for
+from shiftboss_common.text.plain import listing
+from shiftboss_scheduler.change import archive, depots, lifecycle, reports, saving
+from shiftboss_scheduler.change.event_log import Step
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.event_log import Step
-from shiftboss_scheduler.fields import copy_fields
 from shiftboss_scheduler.store import cleanups, dependencies, events, runs, tasks, workspaces
 from shiftboss_scheduler.store.cleanups import Cleanup, Place
+from shiftboss_scheduler.validate.fields import copy_fields
 
 _IDS_NAMED = 10
 
@@ -104,7 +104,7 @@ def _unlink_others(tx: Transaction, task: Task) -> None:
         if other.SerializeToString(deterministic=True) != before:
             dependencies.clear(tx.db, other)
             dependencies.save(tx.db, other)
-            filing.record(tx, other, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
+            saving.record(tx, other, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     for text in filter(None, (_made_branch(task), task.conversation_id)) if others else ():
         events.redact(tx.db, text, partial(_remove_text, task))
 

@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_common.errors import NotFound
-from shiftboss_scheduler.change import filing
+from shiftboss_scheduler.change import saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import tasks, workspaces
 
@@ -30,7 +30,7 @@ def mirrored_in(tx: Transaction, directory: str) -> Project | None:
 
 
 def depot_for(tx: Transaction, task: Task, machine: str) -> Depot | None:
-    home, holder = tx.home_of(task), filing.unsent_on(tx, task)
+    home, holder = tx.home_of(task), saving.unsent_on(tx, task)
     stays = len(tx.members) == 1 or bool(task.travel_problem)
     if task.checkout != CHECKOUT_WORKTREE or (stays and machine == holder == home):
         return None

@@ -13,15 +13,15 @@ from shiftboss_common.errors import (
     NotFound,
     ResourceExhausted,
 )
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import approvals, filing, lifecycle
+from shiftboss_scheduler.change import approvals, lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
-from shiftboss_scheduler.drafts import MAX_PROMPT_BYTES
-from shiftboss_scheduler.request_keys import scoped_request_id
 from shiftboss_scheduler.store import messages, runs, tasks
 from shiftboss_scheduler.store.runs import Run
+from shiftboss_scheduler.validate.request_keys import scoped_request_id
+from shiftboss_scheduler.validate.task_fields import MAX_PROMPT_BYTES
 
 _MAX_MESSAGES = 100
 
@@ -86,7 +86,7 @@ def hear(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
 
 
 def _tell_of_change(tx: Transaction, task: Task) -> None:
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
     if run := runs.of_task(tx.db, task.id):
         tx.instruct(run)
 

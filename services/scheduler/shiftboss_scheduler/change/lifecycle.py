@@ -9,10 +9,10 @@ from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task, TaskState
 from shiftboss.scheduler.v1.work_pb2 import PULL_REQUEST_STATE_OPEN, REVIEW_STATE_UNREVIEWED, Chore
 from shiftboss_common.errors import FailedPrecondition, ResourceExhausted
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
+from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp, to_timestamp
-from shiftboss_common.units import format_duration
-from shiftboss_scheduler.change import continuations, filing
+from shiftboss_scheduler.change import continuations, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import holds
 from shiftboss_scheduler.decide.model import SHELL, Shape
@@ -72,13 +72,13 @@ def step_back(
         pauses.save(tx.db, task.pause)
         task.state = task_pb2.TASK_STATE_PAUSED
         note = f"{note} Paused {holds.pause_words(task.pause, tx.now).rstrip('.')}.".lstrip()
-        filing.record(tx, task, kind or scheduler_pb2.TASK_EVENT_KIND_PAUSED, note)
+        saving.record(tx, task, kind or scheduler_pb2.TASK_EVENT_KIND_PAUSED, note)
     elif task.HasField("pending_approval"):
         task.state = task_pb2.TASK_STATE_NEEDS_INPUT
-        filing.record(tx, task, kind or scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
+        saving.record(tx, task, kind or scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     else:
         task.state = task_pb2.TASK_STATE_QUEUED
-        filing.record(tx, task, kind or scheduler_pb2.TASK_EVENT_KIND_REQUEUED, note)
+        saving.record(tx, task, kind or scheduler_pb2.TASK_EVENT_KIND_REQUEUED, note)
 
 
 def close_request(task: Task, state: ApprovalState.ValueType) -> Approval:
@@ -98,7 +98,7 @@ def withdraw_request(tx: Transaction, task: Task) -> None:
         state = task.state
         approval = close_request(task, approval_pb2.APPROVAL_STATE_WITHDRAWN)
         task.state = task.state if runs.of_task(tx.db, task.id) else state
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ANSWERED, "", approval)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ANSWERED, "", approval)
 
 
 def close_pause(tx: Transaction, task: Task, outcome: pause_pb2.PauseOutcome.ValueType) -> None:
@@ -126,7 +126,7 @@ def cancel(
         withdraw_request(tx, task)
         close_pause(tx, task, pause_pb2.PAUSE_OUTCOME_CANCELLED)
         _drop_messages(tx, task, handed=run.handed_message)
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
         # A runner that was away gets only the latest order, which must not carry more work.
         run.handed_message, run.answer = 0, b""
         tx.wish(run, runner_pb2.WISH_STOP)
@@ -144,7 +144,7 @@ def _drop_messages(tx: Transaction, task: Task, *, handed: int = 0) -> None:
             which = "was on its way to the agent" if entry.id == handed else "was still queued"
             text = one_line(message.text, _QUOTED_CHARACTERS)
             note = f"The cancel dropped a message that {which}: {text}"
-            filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
+            saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
 
 
 def why_cancelled(task: Task) -> str:
@@ -194,7 +194,7 @@ def end(
     if state == task_pb2.TASK_STATE_SUCCEEDED and wants_push and has_work:
         task.pull_request.push.CopyFrom(Chore())
     task.end_time.CopyFrom(to_timestamp(tx.now))
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ENDED, reason)
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ENDED, reason)
     # Before the followers, so that this end does not release one that it has only just freed.
     if was_running and not task.orchestrator:
         _release_one(tx, task)
@@ -229,7 +229,7 @@ def revive(tx: Transaction, task: Task, note: str) -> None:
     task.ClearField("passed_over_machines")
     task.retry_count = 0
     join_queue(task, tx.now)
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_REQUEUED, note)
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_REQUEUED, note)
     tell_followers(tx, task)
 
 
@@ -261,7 +261,7 @@ def unarchive(tx: Transaction, task: Task) -> None:
     if task.HasField("archive_time"):
         task.ClearField("archive_time")
         task.ClearField("teardown")
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UNARCHIVED, "Unarchived.")
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UNARCHIVED, "Unarchived.")
 
 
 def forget_conversation(tx: Transaction, task: Task) -> None:
@@ -282,7 +282,7 @@ def tell_followers(tx: Transaction, task: Task) -> None:
         follower = tasks.get(tx.db, id)
         if follower.start_conflict:
             follower.ClearField("retry_time")
-        filing.reconsider(tx, follower)
+        saving.reconsider(tx, follower)
 
 
 def _release_one(tx: Transaction, ended: Task) -> None:
@@ -291,4 +291,4 @@ def _release_one(tx: Transaction, ended: Task) -> None:
         _, first = min(heads, key=lambda head: rank(Shape(priority=head[0]), head[1], tx.now))
         task = tasks.get(tx.db, first.task_id)
         task.released_by = ended.id
-        filing.reconsider(tx, task)
+        saving.reconsider(tx, task)

@@ -7,13 +7,13 @@ from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Relocation, Task
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_scheduler.change import filing, lifecycle
+from shiftboss_scheduler.change import lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import reach
 from shiftboss_scheduler.decide.model import SHELL, Shape, World
 from shiftboss_scheduler.decide.plan import with_project_needs
 from shiftboss_scheduler.decide.rules import FITNESS
-from shiftboss_scheduler.pool import member_named
+from shiftboss_scheduler.fleet.registry import member_named
 from shiftboss_scheduler.store import runs
 from shiftboss_scheduler.store.runs import Run
 
@@ -63,7 +63,7 @@ def call_off(tx: Transaction, task: Task, note: str) -> None:
     if not task.HasField("relocation"):
         return
     task.ClearField("relocation")
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     run = runs.of_task(tx.db, task.id)
     if run and not (task.HasField("pause") or task.HasField("cancel_time")):
         tx.wish(run, runner_pb2.WISH_UNSPECIFIED)
@@ -100,7 +100,7 @@ def try_elsewhere(tx: Transaction, run: Run, task: Task, report: RunReport, reas
 
 def could_go_elsewhere(tx: Transaction, task: Task) -> bool:
     """Return whether another machine than its latest would take a task, given room."""
-    if len(tx.members) == 1 or task.pinned_machine or task.desktop or not filing.can_travel(task):
+    if len(tx.members) == 1 or task.pinned_machine or task.desktop or not saving.can_travel(task):
         return False
     shape, world = _shape_and_world(tx, task)
     return any(
@@ -112,7 +112,7 @@ def could_go_elsewhere(tx: Transaction, task: Task) -> bool:
 
 
 def _shape_and_world(tx: Transaction, task: Task) -> tuple[Shape, World]:
-    shape = filing.shape_of(tx, task)
+    shape = saving.shape_of(tx, task)
     world = tx.world([shape])
     return with_project_needs(shape, world), world
 
@@ -124,7 +124,7 @@ def _why_bound(task: Task) -> str:
         return "its desktop is on the server's own machine."
     if task.HasField("attachment"):
         return "a person has taken it over; wait until they leave its agent."
-    if not filing.can_travel(task):
+    if not saving.can_travel(task):
         return task.travel_problem or "it works in place, and its directory cannot travel."
     return ""
 
@@ -134,7 +134,7 @@ def _begin(tx: Transaction, task: Task, machine: str, *, after_turn: bool) -> No
     task.relocation.CopyFrom(Relocation(from_machine=task.machine, to_machine=machine))
     when = " once its turn is over" if run and after_turn else ""
     note = f"Moving to {machine or 'another machine'}{when}."
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     if run:
         wish = runner_pb2.WISH_PAUSE_AFTER_TURN if after_turn else runner_pb2.WISH_PAUSE_SOON
         tx.wish(run, max(run.wish, wish))

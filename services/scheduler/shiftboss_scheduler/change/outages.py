@@ -8,7 +8,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.agents_pb2 import Account, Outage
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_micros, from_timestamp, to_timestamp
 from shiftboss_scheduler.change import lifecycle, pausing
 from shiftboss_scheduler.change.transaction import Transaction

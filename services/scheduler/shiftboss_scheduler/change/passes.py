@@ -6,13 +6,13 @@ from datetime import datetime, timedelta
 
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_scheduler.change import claims, filing, pausing, placing
+from shiftboss_scheduler.change import claims, pausing, placing, saving
 from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.decide.eviction import TakeOff, Thaw, relief
 from shiftboss_scheduler.decide.holds import attachment_words, pause_words
 from shiftboss_scheduler.decide.model import MachineState, Shape, Wait, World
 from shiftboss_scheduler.decide.plan import marks_of, plan
 from shiftboss_scheduler.decide.reach import absence
-from shiftboss_scheduler.decide.relief import TakeOff, Thaw, relief
 from shiftboss_scheduler.decide.rules import HOPELESS
 from shiftboss_scheduler.store import lanes, machines, tasks
 from shiftboss_scheduler.store.tasks import Stored
@@ -91,7 +91,7 @@ def explained(tx: Transaction, found: Iterable[Stored]) -> list[Task]:
             task.wait_reason = f"paused {pause_words(task.pause, tx.now)}"
         elif task.state == task_pb2.TASK_STATE_QUEUED:
             lane = stored.lane
-            wait = waits.get(Shape.from_key(lane)) if lane else filing.hold_on(tx, task)
+            wait = waits.get(Shape.from_key(lane)) if lane else saving.hold_on(tx, task)
             task.wait_code = wait.code if wait else task.wait_code
             task.wait_reason = wait.reason if wait else "its turn has just come"
     return [stored.task for stored in found]
@@ -117,7 +117,7 @@ def _absence_under(tx: Transaction, task: Task) -> Wait | None:
 def _end_what_ran_out(tx: Transaction) -> None:
     for task in tasks.due(tx.db, tx.now):
         if task.state == task_pb2.TASK_STATE_QUEUED:
-            filing.reconsider(tx, task)
+            saving.reconsider(tx, task)
         else:
             pausing.lift(tx, task, ran_out=True)
 
@@ -125,8 +125,8 @@ def _end_what_ran_out(tx: Transaction) -> None:
 def _release_desktops(tx: Transaction, shape: Shape) -> None:
     for lane in lanes.all_lanes(tx.db):
         for waiter in list(lane) if lane.shape == shape else ():
-            filing.release_desktop(tx, str(waiter.task_id))
-            filing.reconsider(tx, tasks.get(tx.db, waiter.task_id))
+            saving.release_desktop(tx, str(waiter.task_id))
+            saving.reconsider(tx, tasks.get(tx.db, waiter.task_id))
 
 
 def _relieve(tx: Transaction, world: World) -> bool:

@@ -9,13 +9,13 @@ from shiftboss.scheduler.v1.pause_pb2 import Actor, Pause, PauseCause
 from shiftboss.scheduler.v1.scheduler_pb2 import PauseTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_timestamp, to_timestamp
-from shiftboss_scheduler import secrecy
-from shiftboss_scheduler.change import archive, filing, lifecycle
+from shiftboss_scheduler.change import archive, lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import ACTORS, is_attended, outranks
 from shiftboss_scheduler.store import pauses, runs, tasks
+from shiftboss_scheduler.validate import secret_values
 
 _LONGEST = timedelta(days=60)
 _MAX_REASON_CHARACTERS = 500
@@ -52,7 +52,7 @@ def terms_of(request: PauseTaskRequest, actor: Actor.ValueType, now: datetime) -
 
 def pause(tx: Transaction, id: str, terms: Terms) -> None:
     task = _open_task(tx, id, "pause", terms.actor)
-    terms = replace(terms, reason=secrecy.masker_for(tx.db, task).mask(terms.reason))
+    terms = replace(terms, reason=secret_values.masker_for(tx.db, task).mask(terms.reason))
     if not set_pause(tx, task, terms):
         return
     if run := runs.of_task(tx.db, id):
@@ -62,7 +62,7 @@ def pause(tx: Transaction, id: str, terms: Terms) -> None:
     if dormant or task.state == task_pb2.TASK_STATE_QUEUED:
         lifecycle.step_back(tx, task, "")
     else:
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
 
 
 def set_pause(tx: Transaction, task: Task, terms: Terms) -> bool:
@@ -104,7 +104,7 @@ def resume(tx: Transaction, id: str, actor: Actor.ValueType) -> None:
         task.ClearField("attachment")
         if task.start_conflict:
             task.ClearField("retry_time")
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
     if task.pause.state in HOLDING:
         lift(tx, task, ran_out=False)
 
@@ -113,7 +113,7 @@ def lift(tx: Transaction, task: Task, *, ran_out: bool) -> None:
     task.pause.ran_out = ran_out
     if task.pause.state == pause_pb2.PAUSE_STATE_PAUSING:
         lifecycle.close_pause(tx, task, pause_pb2.PAUSE_OUTCOME_RESUMED)
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
         if run := runs.of_task(tx.db, task.id):
             run.for_memory = False
             tx.wish(run, runner_pb2.WISH_UNSPECIFIED)
@@ -126,7 +126,7 @@ def lift(tx: Transaction, task: Task, *, ran_out: bool) -> None:
     pauses.save(tx.db, task.pause)
     lifecycle.join_queue(task, tx.now)
     note = f"The pause {'ran out' if ran_out else 'was lifted'}, so the task is back in the queue."
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_REQUEUED, note)
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_REQUEUED, note)
 
 
 def _set_terms(pause: Pause, terms: Terms) -> None:

@@ -9,10 +9,10 @@ from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common.times import to_micros, to_timestamp
-from shiftboss_scheduler.change import depots, filing, hauls, lifecycle, work
+from shiftboss_scheduler.change import depots, lifecycle, repo_sync, saving, work
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL, Shape, Start
-from shiftboss_scheduler.pool import own_name
+from shiftboss_scheduler.fleet.registry import own_name
 from shiftboss_scheduler.store import claims, handovers, machines, messages, runs, tasks
 from shiftboss_scheduler.store.runs import Run
 
@@ -46,13 +46,13 @@ def place(tx: Transaction, start: Start) -> None:
     task.ClearField("check_result")
     task.state = task_pb2.TASK_STATE_STARTING
     if task.machine != start.machine:
-        hauls.release(tx, task)
+        repo_sync.release(tx, task)
     _note_copy(tx, task, start.machine)
     task.machine = start.machine
     task.placement_note = start.note
     task.start_time.CopyFrom(to_timestamp(tx.now))
     runs.save(tx.db, run)
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_PLACED, note)
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_PLACED, note)
     assign(tx, run, task)
 
 
@@ -86,7 +86,7 @@ def thaw(tx: Transaction, task: Task, note: str) -> None:
     tx.wish(run, runner_pb2.WISH_UNSPECIFIED)
     lifecycle.close_pause(tx, task, pause_pb2.PAUSE_OUTCOME_RESUMED)
     task.state = task_pb2.TASK_STATE_RUNNING
-    filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_PLACED, note)
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_PLACED, note)
 
 
 def _note_copy(tx: Transaction, task: Task, name: str) -> None:

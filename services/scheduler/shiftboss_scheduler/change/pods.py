@@ -3,7 +3,7 @@
 from shiftboss.internal.runner.v1 import errands_pb2, runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import Hello, RunReport
 from shiftboss.scheduler.v1 import task_pb2
-from shiftboss_scheduler.change import hauls, placing, reports
+from shiftboss_scheduler.change import placing, repo_sync, reports
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import runs, tasks
 from shiftboss_scheduler.store.runs import Run
@@ -52,7 +52,7 @@ def end(
     if (run := runs.get(tx.db, id)) is None:
         return
     if (task := tasks.get(tx.db, run.task_id)).HasField("changes"):  # It sent commits as it went.
-        hauls.ask(tx, task.id, tx.home_of(task), errands_pb2.ERRAND_KIND_FETCH)
+        repo_sync.ask(tx, task.id, tx.home_of(task), errands_pb2.ERRAND_KIND_FETCH)
     own_fault = code in (task_pb2.FAILURE_CODE_OUT_OF_MEMORY, task_pb2.FAILURE_CODE_CRASHED)
     if not own_fault or run.wish == runner_pb2.WISH_STOP:
         reports.give_up(tx, run, reason, code)

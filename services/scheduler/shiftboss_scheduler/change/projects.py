@@ -10,15 +10,15 @@ from shiftboss.scheduler.v1.agents_pb2 import Account
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_ARCHIVED, ListTasksRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import Project, Workspace
 from shiftboss_common.errors import AlreadyExists, FailedPrecondition, InvalidArgument
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler import drafts
-from shiftboss_scheduler.change import approvals, depots, filing
+from shiftboss_scheduler.change import approvals, depots, saving
 from shiftboss_scheduler.change.lifecycle import UNFINISHED
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import DEFAULT_WORKSPACE
-from shiftboss_scheduler.fields import copy_fields
 from shiftboss_scheduler.store import orchestrators, rules, tasks, workspaces
+from shiftboss_scheduler.validate import task_fields
+from shiftboss_scheduler.validate.fields import copy_fields
 
 _WORKSPACE_ID = re.compile("[a-z][a-z0-9-]{0,62}")
 _AS_AT_HOME = ("workspace", "max_running", "needs", "allowed_commands", "base", "check")
@@ -74,7 +74,7 @@ def delete_workspace(tx: Transaction, id: str) -> None:
     if stopped := orchestrators.get(tx.db, id):
         task = tasks.get(tx.db, stopped.task)
         task.archive_time.CopyFrom(to_timestamp(tx.now))
-        filing.record(tx, task, TASK_EVENT_KIND_ARCHIVED, "Archived with its workspace.")
+        saving.record(tx, task, TASK_EVENT_KIND_ARCHIVED, "Archived with its workspace.")
         orchestrators.remove(tx.db, id)
     workspaces.delete_workspace(tx.db, id)
 
@@ -108,7 +108,7 @@ def _new_project(tx: Transaction, machine: str, directory: str) -> Project:
 
 def _take_findings(project: Project, findings: Findings) -> None:
     project.repository = findings.repository
-    project.file_needs[:] = drafts.checked_needs(findings.project_needs)
+    project.file_needs[:] = task_fields.checked_needs(findings.project_needs)
     project.file_base, project.file_check = findings.project_base, findings.project_check
     project.ClearField("file_max_check_retries")
     if findings.HasField("project_max_check_retries"):
@@ -119,11 +119,11 @@ def update_project(tx: Transaction, sent: Project, names: Collection[str]) -> Pr
     project = workspaces.get_project(tx.db, sent.id)
     copy_fields(sent, project, names)
     check_limit(project)
-    project.needs[:] = drafts.checked_needs(project.needs)
+    project.needs[:] = task_fields.checked_needs(project.needs)
     project.workspace = workspaces.get_workspace(tx.db, project.workspace or DEFAULT_WORKSPACE).id
-    drafts.check_branch_name("base", project.base)
-    drafts.check_check(project.check)
-    project.allowed_commands[:] = drafts.checked_commands(project.allowed_commands)
+    task_fields.check_branch_name("base", project.base)
+    task_fields.check_check(project.check)
+    project.allowed_commands[:] = task_fields.checked_commands(project.allowed_commands)
     _save_project(tx, project)
     approvals.grant_what_is_allowed(tx, project)
     return project

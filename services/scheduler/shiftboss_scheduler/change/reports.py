@@ -4,15 +4,15 @@ from shiftboss.internal.runner.v1 import errands_pb2, runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectResponse, Hello, RunOrder, RunReport
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.restored import INTERRUPTION, RESTORED_BOOT
+from shiftboss_common.contracts.restored import INTERRUPTION, RESTORED_BOOT
 from shiftboss_scheduler.change import (
     agent_reports,
-    filing,
-    hauls,
     lifecycle,
     moves,
     outages,
     placing,
+    repo_sync,
+    saving,
     work,
 )
 from shiftboss_scheduler.change.transaction import Transaction
@@ -118,9 +118,9 @@ def _note_progress(tx: Transaction, run: Run, report: RunReport) -> None:
     runs.save(tx.db, run)
     if is_first:
         task.state = task_pb2.TASK_STATE_RUNNING
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_STARTED, moves.arrive(task, run))
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_STARTED, moves.arrive(task, run))
     elif task.SerializeToString() != before:
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
     if not run.is_shell:
         agent_reports.hear_request(tx, task, run, report)
     # A report from before the latest order may tell of a freeze that has been thawed since.
@@ -151,7 +151,7 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
     elif report.failure_code == task_pb2.FAILURE_CODE_MACHINE_LOST:
         _forgo_unsent(tx, run, task)
     if report.peak_memory_bytes > 0:
-        filing.learn_peak(tx, task, whole_run=report.state == runner_pb2.RUN_STATE_SUCCEEDED)
+        saving.learn_peak(tx, task, whole_run=report.state == runner_pb2.RUN_STATE_SUCCEEDED)
     reason, was_running = report.reason[:_MAX_TEXT_CHARACTERS], not run.frozen
     if task.HasField("cancel_time"):
         # The run may have ended before the order to stop reached it. The caller was told that
@@ -211,9 +211,9 @@ def _note_return(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
     if run.machine == (home := tx.home_of(task)):
         return
     if report.returned:
-        hauls.ask(tx, task.id, home, errands_pb2.ERRAND_KIND_FETCH)
+        repo_sync.ask(tx, task.id, home, errands_pb2.ERRAND_KIND_FETCH)
     else:
-        hauls.ask(tx, task.id, run.machine, errands_pb2.ERRAND_KIND_SEND)
+        repo_sync.ask(tx, task.id, run.machine, errands_pb2.ERRAND_KIND_SEND)
 
 
 def _forgo_unsent(tx: Transaction, run: Run, task: Task) -> None:

@@ -12,8 +12,8 @@ from shiftboss_common.errors import (
     NotFound,
     ResourceExhausted,
 )
-from shiftboss_common.masking import TOKENS_ONLY
-from shiftboss_common.text import one_line, plain
+from shiftboss_common.text.masking import TOKENS_ONLY
+from shiftboss_common.text.plain import one_line, plain
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import rules, workspaces

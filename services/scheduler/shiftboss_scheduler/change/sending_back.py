@@ -4,7 +4,7 @@ from shiftboss.scheduler.v1.pause_pb2 import Actor
 from shiftboss.scheduler.v1.review_pb2 import SendBackTaskRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.conflicts import git_steps, is_published
+from shiftboss_common.contracts.conflicts import git_steps, is_published
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_scheduler.change import follow_ups
 from shiftboss_scheduler.change.transaction import Transaction

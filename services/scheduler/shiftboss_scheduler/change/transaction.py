@@ -18,10 +18,10 @@ from shiftboss.load.v1.load_pb2 import Reading
 from shiftboss.scheduler.v1.machines_pb2 import Machine
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
-from shiftboss_scheduler.census import Census
+from shiftboss_scheduler.change.event_log import Step
 from shiftboss_scheduler.decide.model import Policy, ProjectRules, Shape, World
-from shiftboss_scheduler.event_log import Step
-from shiftboss_scheduler.pool import Member, own_name
+from shiftboss_scheduler.fleet.registry import Member, own_name
+from shiftboss_scheduler.fleet.state_cache import StateCache
 from shiftboss_scheduler.store import (
     accounts,
     claims,
@@ -46,7 +46,7 @@ class Transaction:
     now: datetime
     members: Mapping[str, Member]
     readings: Mapping[str, Reading]
-    census: Census
+    state_cache: StateCache
     policy: Policy
     briefer: Briefer | None = None
     # Sent only after the commit, so that no runner acts on what a crash could take back.
@@ -120,7 +120,7 @@ class Transaction:
         world = World(
             self.now,
             self.policy,
-            self.census.take(self.db, self.members, self.readings),
+            self.state_cache.take(self.db, self.members, self.readings),
             {space.id: space.max_running for space in spaces if space.HasField("max_running")},
             {project.id: _rules_of(project) for project in projects},
             review_limits=review_limits,

@@ -8,9 +8,9 @@ from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandKind, Predece
 from shiftboss.scheduler.v1 import scheduler_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
-from shiftboss_common.task_secrets import mask_inputs, masker_of
+from shiftboss_common.contracts.task_secrets import mask_inputs, masker_of
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import archive, depots, filing, lifecycle, spawns
+from shiftboss_scheduler.change import archive, depots, lifecycle, mirror_tasks, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.store import reviews, runs, tasks, workspaces
@@ -50,7 +50,7 @@ def errand(tx: Transaction, task: Task, kind: ErrandKind.ValueType, machine: str
         predecessors=predecessors(tx, task),
         machine=machine,
         depot=depot,
-        spawned_commits=spawns.unmerged_commits(tx, task, machine) if is_over else None,
+        spawned_commits=mirror_tasks.unmerged_commits(tx, task, machine) if is_over else None,
     )
 
 
@@ -80,9 +80,9 @@ def hear_from_errand(tx: Transaction, sent: Errand, standing: Standing) -> Task:
         if elsewhere and before.worktree:  # Its worktree is on the machine that it ran on.
             task.worktree = before.worktree
     if task != before:
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, _news(before, task))
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, _news(before, task))
     for note in standing.notes:
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     if task.changes != before.changes:
         lifecycle.tell_followers(tx, task)
     merged = task.changes.review_state == work_pb2.REVIEW_STATE_MERGED
@@ -109,7 +109,7 @@ def _hand_down_base(tx: Transaction, merged: Task) -> None:
         if goes or task.parent_task == merged.id:
             task.base = merged.base
             note = f"Its base is now {merged.base}, into which task {merged.id} was merged."
-            filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
+            saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
 
 
 def _take(tx: Transaction, task: Task, standing: Standing, changes: Changes) -> None:

@@ -5,8 +5,8 @@ from datetime import datetime, time, timedelta
 
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.agents_pb2 import Outage
+from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp
-from shiftboss_common.units import format_duration
 from shiftboss_scheduler.decide.model import MachineState, Occupant, Shape, Wait, World
 
 

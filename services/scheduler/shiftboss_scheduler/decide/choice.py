@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from shiftboss.load.v1.load_pb2 import Level
 from shiftboss.scheduler.v1 import task_pb2
-from shiftboss_common.restored import HOLD_REASON
-from shiftboss_common.text import counted, enum_word
-from shiftboss_common.units import format_size
+from shiftboss_common.contracts.restored import HOLD_REASON
+from shiftboss_common.text.plain import counted, enum_word
+from shiftboss_common.text.units import format_size
 from shiftboss_scheduler.decide import memory
-from shiftboss_scheduler.decide.canvass import canvass
+from shiftboss_scheduler.decide.candidates import canvass
 from shiftboss_scheduler.decide.model import MachineState, Shape, Wait, World
 from shiftboss_scheduler.decide.reach import only_machine
 

@@ -8,9 +8,9 @@ from shiftboss.scheduler.v1 import pause_pb2, task_pb2
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, Column
 from shiftboss.scheduler.v1.pause_pb2 import Actor, Pause
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.text import enum_word, listing, one_line
+from shiftboss_common.text.plain import enum_word, listing, one_line
+from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp
-from shiftboss_common.units import format_duration
 from shiftboss_scheduler.decide.board import PUT_OFF
 from shiftboss_scheduler.decide.model import Wait
 

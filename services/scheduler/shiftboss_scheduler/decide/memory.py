@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from shiftboss.load.v1.load_pb2 import Reading
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.units import GIB, MIB
+from shiftboss_common.text.units import GIB, MIB
 from shiftboss_scheduler.decide.model import SHELL, Basis, MachineState, Policy, Room, Shape
 
 PEAKS_KEPT = 5

@@ -1,7 +1,7 @@
 """Why a task cannot be on a machine, however much room that has."""
 
 from shiftboss.scheduler.v1 import task_pb2
-from shiftboss_common.units import format_duration
+from shiftboss_common.text.units import format_duration
 from shiftboss_scheduler.decide.model import MachineState, Shape, Wait, World
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 from shiftboss.load.v1 import load_pb2
 from shiftboss.scheduler.v1 import task_pb2
-from shiftboss_common.text import listing
+from shiftboss_common.text.plain import listing
+from shiftboss_common.text.units import format_duration, format_size
 from shiftboss_common.times import from_timestamp
-from shiftboss_common.units import format_duration, format_size
 from shiftboss_scheduler.decide import accounts, memory, reach
 from shiftboss_scheduler.decide.model import (
     SIMULATOR,

@@ -7,18 +7,18 @@ from shiftboss.internal.runner.v1 import depot_pb2, errands_pb2
 from shiftboss.internal.runner.v1.depot_pb2 import Manifest, Ticket
 from shiftboss.internal.runner.v1.depot_pb2_grpc import DepotServiceServicer
 from shiftboss.scheduler.v1 import scheduler_pb2
-from shiftboss_common import bundles
+from shiftboss_common.auth.guard import current_caller
+from shiftboss_common.auth.tokens import Caller
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_common.guard import current_caller
-from shiftboss_common.interceptor import Context
+from shiftboss_common.git import bundles
 from shiftboss_common.loops import to_its_end
-from shiftboss_common.tokens import Caller
-from shiftboss_scheduler.change import filing, hauls
+from shiftboss_common.rpc.interceptor import Context
+from shiftboss_scheduler.change import repo_sync, saving
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.depot import rights, uploads
-from shiftboss_scheduler.depot.rights import Rights
-from shiftboss_scheduler.depot.shelves import HOME_REFS, Depot, Shelves, task_prefix
-from shiftboss_scheduler.depot.sweeping import Sweeper
+from shiftboss_scheduler.depot import permissions, uploads
+from shiftboss_scheduler.depot.garbage_collection import Sweeper
+from shiftboss_scheduler.depot.permissions import Rights
+from shiftboss_scheduler.depot.repositories import HOME_REFS, Depot, Repositories, task_prefix
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.store import runs, tasks
 
@@ -27,9 +27,11 @@ _REFRESH_SECONDS = 20
 
 
 class DepotServicer(DepotServiceServicer):
-    def __init__(self, dispatcher: Dispatcher, shelves: Shelves, sweeper: Sweeper) -> None:
+    def __init__(
+        self, dispatcher: Dispatcher, repositories: Repositories, sweeper: Sweeper
+    ) -> None:
         self._dispatcher = dispatcher
-        self._shelves = shelves
+        self._repositories = repositories
         self._sweeper = sweeper
 
     async def ListRefs(
@@ -52,10 +54,10 @@ class DepotServicer(DepotServiceServicer):
     ) -> AsyncIterator[depot_pb2.DownloadBundleResponse]:
         depot, given = await self._admit(request.ticket)
         if not given.reads:
-            raise rights.refusal(given.machine)
+            raise permissions.refusal(given.machine)
         if not all(map(uploads.ID.fullmatch, (*request.wants, *request.haves))):
             raise InvalidArgument("wants and haves must be the ids of commits.")
-        with self._shelves.scratch() as folder:
+        with self._repositories.scratch() as folder:
             view = await bundles.view_of(depot.git, folder)
             if path := await bundles.pack(view, request.wants, request.haves):
                 yield depot_pb2.DownloadBundleResponse(size_bytes=path.stat().st_size)
@@ -69,7 +71,7 @@ class DepotServicer(DepotServiceServicer):
         depot, given = await self._admit(manifest.ticket)
         uploads.check(manifest, given)
         async with depot.pruner.writing():
-            with self._shelves.scratch() as folder:
+            with self._repositories.scratch() as folder:
                 pieces = (message.piece async for message in request_iterator)
                 await bundles.unpack(depot.git, pieces, manifest.size_bytes, folder)
             await bundles.check_whole(
@@ -85,20 +87,22 @@ class DepotServicer(DepotServiceServicer):
 
     async def _admit(self, ticket: Ticket) -> tuple[Depot, Rights]:
         caller = current_caller()
-        given = await self._dispatcher.look(partial(rights.of, caller=caller, ticket=ticket))
-        if not (given.reads or ticket.depot in self._shelves.stocked()):
-            raise rights.refusal(given.machine)
-        depot = await self._shelves.open(ticket.depot)
+        given = await self._dispatcher.look(partial(permissions.of, caller=caller, ticket=ticket))
+        if not (given.reads or ticket.depot in self._repositories.stocked()):
+            raise permissions.refusal(given.machine)
+        depot = await self._repositories.open(ticket.depot)
         if given.reads:
             depot.welcome(given.task.id, given.guest)
         elif not depot.was_guest(given.task.id, given.guest):
-            raise rights.refusal(given.machine)
+            raise permissions.refusal(given.machine)
         return depot, given
 
     async def _refresh(self, given: Rights) -> str:
         """Return why the repository cannot travel. After any other fault, what was sent will do."""
         if line := self._dispatcher.pool.open_line(given.task.origin_machine):
-            errand = await self._dispatcher.look(lambda tx: hauls.refresh_errand(tx, given.task))
+            errand = await self._dispatcher.look(
+                lambda tx: repo_sync.refresh_errand(tx, given.task)
+            )
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_REFRESH_SECONDS):
                     result = await line.send_on(errand)
@@ -110,7 +114,7 @@ class DepotServicer(DepotServiceServicer):
         async with depot.lock:
             # Asked again, since the run may have been replaced while its bundle came. One that
             # replaces it from here on needs this lock to read the refs, and so sees these.
-            ask = partial(rights.of, caller=caller, ticket=manifest.ticket)
+            ask = partial(permissions.of, caller=caller, ticket=manifest.ticket)
             given = await self._dispatcher.look(ask)
             own = task_prefix(given.task.id)
             before = (await depot.refs(own))[own]
@@ -134,11 +138,11 @@ def _note_sent(tx: Transaction, ticket: Ticket) -> None:
     if runs.get(tx.db, ticket.run):
         task = tasks.get(tx.db, ticket.task)
         task.unsent_machine = ""
-        filing.reconsider(tx, task)
+        saving.reconsider(tx, task)
 
 
 def _announce(tx: Transaction, id: str, note: str) -> None:
     task = tasks.get(tx.db, id)
     if note:
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
-    hauls.ask(tx, id, tx.home_of(task), errands_pb2.ERRAND_KIND_FETCH)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
+    repo_sync.ask(tx, id, tx.home_of(task), errands_pb2.ERRAND_KIND_FETCH)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from shiftboss.internal.runner.v1 import depot_pb2
 from shiftboss.internal.runner.v1.depot_pb2 import Manifest
 from shiftboss_common.errors import InvalidArgument, PermissionDenied
-from shiftboss_common.git import Git
-from shiftboss_common.text import one_line
-from shiftboss_scheduler.depot.rights import Rights
+from shiftboss_common.git.run import Git
+from shiftboss_common.text.plain import one_line
+from shiftboss_scheduler.depot.permissions import Rights
 
 ASIDE = "aside/"
 ID = re.compile(r"[0-9a-f]{40}")

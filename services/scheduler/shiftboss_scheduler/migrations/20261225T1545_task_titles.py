@@ -4,7 +4,7 @@ import sqlalchemy as sa
 from alembic import op
 
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.text import fold
+from shiftboss_common.text.plain import fold
 
 revision = "20261225T1545_task_titles"
 down_revision = "20261225T1535_board"

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 from shiftboss_scheduler.notify import outbox, targets
 from shiftboss_scheduler.notify.outbox import Notice
 

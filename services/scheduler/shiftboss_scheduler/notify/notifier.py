@@ -12,10 +12,10 @@ from sqlalchemy import Connection
 
 from shiftboss.load.v1 import load_pb2, load_pb2_grpc
 from shiftboss_common.clock import Clock, sleep
+from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import ShiftbossError
-from shiftboss_common.links import Link
 from shiftboss_common.loops import Loop, Signal, keep_running
-from shiftboss_common.storage import Database
+from shiftboss_common.rpc.links import Link
 from shiftboss_scheduler.decide.holds import backoff
 from shiftboss_scheduler.notify import outbox, sources, targets
 from shiftboss_scheduler.notify.outbox import Bundle, Notice

@@ -14,9 +14,9 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import TYPE_CHECKING
 
-from shiftboss_common import signals
 from shiftboss_common.home import TOKEN_VARIABLES
-from shiftboss_common.units import format_duration
+from shiftboss_common.processes import signals
+from shiftboss_common.text.units import format_duration
 from shiftboss_scheduler.notify.settings import TargetSettings
 from shiftboss_scheduler.notify.wording import Notification
 

@@ -16,7 +16,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     TaskEvent,
 )
 from shiftboss_common.errors import OutOfRange
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_timestamp
 from shiftboss_scheduler.notify import idle
 from shiftboss_scheduler.notify.outbox import Notice

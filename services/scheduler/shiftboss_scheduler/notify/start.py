@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from shiftboss_common.clock import Clock
-from shiftboss_common.links import Link
+from shiftboss_common.db.storage import Database
 from shiftboss_common.loops import Loop
-from shiftboss_common.storage import Database
+from shiftboss_common.rpc.links import Link
 from shiftboss_scheduler.notify import sources, targets
 from shiftboss_scheduler.notify.settings import TargetSettings
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from shiftboss_common.text import listing, one_line
+from shiftboss_common.text.plain import listing, one_line
 from shiftboss_scheduler.notify.settings import Format
 
 if TYPE_CHECKING:

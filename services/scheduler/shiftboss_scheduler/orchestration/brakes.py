@@ -17,11 +17,11 @@ from shiftboss.scheduler.v1.task_pb2 import (
     Access,
     Task,
 )
-from shiftboss_common import wardens
+from shiftboss_common.auth import scopes
+from shiftboss_common.auth.tokens import Caller
 from shiftboss_common.errors import PermissionDenied, ResourceExhausted
-from shiftboss_common.text import counted, enum_word, one_line
-from shiftboss_common.tokens import Caller
-from shiftboss_common.units import format_duration
+from shiftboss_common.text.plain import counted, enum_word, one_line
+from shiftboss_common.text.units import format_duration
 from shiftboss_scheduler.change.lifecycle import ENDED
 from shiftboss_scheduler.change.pausing import HOLDING
 from shiftboss_scheduler.change.transaction import Transaction
@@ -37,14 +37,14 @@ class Reach:
 
     def __init__(self, tx: Transaction, caller: Caller) -> None:
         found = orchestrators.get(tx.db, caller.subject)
-        wardens.check_token(caller, orchestrators.token_id(found) if found else "")
+        scopes.check_token(caller, orchestrators.token_id(found) if found else "")
         assert found is not None
         self.tx, self.caller, self.orchestrator = tx, caller, found
 
     def task(self, id: str) -> Task:
         task = tasks.get(self.tx.db, id)
         if task.workspace != self.caller.subject:
-            raise wardens.outside(self.caller, f"Task {id}")
+            raise scopes.outside(self.caller, f"Task {id}")
         return task
 
     def other_task(self, id: str) -> Task:
@@ -126,7 +126,7 @@ def _check_project(reach: Reach, task: Task, known: Collection[str]) -> None:
         project.workspace = orchestrator.workspace
         workspaces.save_project(db, project)
     if not allowed:
-        raise wardens.outside(reach.caller, f"The directory {one_line(task.directory, 200)}")
+        raise scopes.outside(reach.caller, f"The directory {one_line(task.directory, 200)}")
 
 
 def _check_pause_stands(before: Task, after: Task) -> None:

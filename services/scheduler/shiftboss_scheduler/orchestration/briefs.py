@@ -6,8 +6,8 @@ from shiftboss.access.v1.roles_pb2 import ROLE_ORCHESTRATOR
 from shiftboss.internal.runner.v1.runner_pb2 import Briefing
 from shiftboss.scheduler.v1.orchestrator_pb2 import Orchestrator
 from shiftboss.scheduler.v1.task_pb2 import Access, Task
-from shiftboss_common.text import counted, enum_word
-from shiftboss_common.tokens import Caller, Signer
+from shiftboss_common.auth.tokens import Caller, Signer
+from shiftboss_common.text.plain import counted, enum_word
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.orchestration import digest
 from shiftboss_scheduler.store import orchestrators, rules

@@ -8,8 +8,8 @@ from shiftboss.scheduler.v1.board_pb2 import Card
 from shiftboss.scheduler.v1.column_pb2 import Column
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.quoting import NOTICE, as_data
-from shiftboss_common.text import counted, enum_word
+from shiftboss_common.text.plain import counted, enum_word
+from shiftboss_common.text.quoting import NOTICE, as_data
 from shiftboss_scheduler.change.lifecycle import ENDED
 from shiftboss_scheduler.change.passes import explained
 from shiftboss_scheduler.change.transaction import Transaction

@@ -2,8 +2,8 @@
 
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_SCHEDULER
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.quoting import without_task
-from shiftboss_scheduler.change import filing
+from shiftboss_common.text.quoting import without_task
+from shiftboss_scheduler.change import saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.orchestration.news import News
 from shiftboss_scheduler.store import events, messages, orchestrators, tasks
@@ -18,7 +18,7 @@ def forget_task(tx: Transaction, task_id: str) -> None:
         events.redact(db, f"- Task {task_id} <data>", redact)
     for orchestrator in every:
         redact(task := tasks.get(db, orchestrator.task))
-        filing.reconsider(tx, task)
+        saving.reconsider(tx, task)
         inbox = orchestrators.inbox(db, orchestrator.workspace)
         news = News.load(inbox.news)
         news.lines = [(topic, id, without_task(text, task_id)) for topic, id, text in news.lines]

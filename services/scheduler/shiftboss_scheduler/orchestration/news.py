@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from shiftboss.load.v1.load_pb2 import Alert
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEvent
-from shiftboss_common.quoting import NOTICE, as_data
+from shiftboss_common.text.quoting import NOTICE, as_data
 from shiftboss_scheduler.decide.holds import ACTORS
 from shiftboss_scheduler.orchestration import wording
 

@@ -10,17 +10,17 @@ from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
-from shiftboss_common.masking import TOKENS_ONLY
+from shiftboss_common.text.masking import TOKENS_ONLY
 from shiftboss_common.times import from_timestamp, to_timestamp
-from shiftboss_scheduler.change import admission, filing, follow_ups, lifecycle, projects
+from shiftboss_scheduler.change import admission, follow_ups, lifecycle, projects, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
-from shiftboss_scheduler.fields import copy_fields
-from shiftboss_scheduler.model_names import display_name
-from shiftboss_scheduler.request_keys import scoped_request_id
 from shiftboss_scheduler.store import events, orchestrators, runs, tasks, workspaces
 from shiftboss_scheduler.store.orchestrators import Inbox
-from shiftboss_scheduler.vetting import Vetted
+from shiftboss_scheduler.validate.fields import copy_fields
+from shiftboss_scheduler.validate.model_names import display_name
+from shiftboss_scheduler.validate.preflight import Vetted
+from shiftboss_scheduler.validate.request_keys import scoped_request_id
 
 DEFAULT_STARTS_PER_HOUR = 20
 _MOST_STARTS_PER_HOUR = 10_000
@@ -123,7 +123,7 @@ def check_can_update(before: Orchestrator, wanted: Orchestrator) -> None:
         )
 
 
-def needs_vetting(names: Collection[str]) -> bool:
+def needs_preflight(names: Collection[str]) -> bool:
     return not {*_IN_ITS_TASK, "submitter_path"}.isdisjoint(names)
 
 
@@ -136,7 +136,7 @@ def update(
     if vetted:
         _settle(orchestrator, vetted)
         task = _refitted(tx, before.task, vetted)
-        filing.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
     orchestrators.save(tx.db, orchestrator)
 
 

@@ -12,8 +12,8 @@ from shiftboss.load.v1 import load_pb2, load_pb2_grpc
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
 from shiftboss.scheduler.v1.orchestrator_pb2 import ORCHESTRATOR_STATE_IDLE, Orchestrator
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_SCHEDULER
-from shiftboss_common.links import Link
 from shiftboss_common.loops import Signal
+from shiftboss_common.rpc.links import Link
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import lifecycle
 from shiftboss_scheduler.change.transaction import Transaction

@@ -3,7 +3,7 @@
 from shiftboss.scheduler.v1.approval_pb2 import APPROVAL_KIND_PLAN
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import REVIEW_STATE_UNREVIEWED
-from shiftboss_common.quoting import as_data
+from shiftboss_common.text.quoting import as_data
 
 _TITLE_CHARACTERS = 80
 

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, insert, select
 
 from shiftboss.scheduler.v1.agents_pb2 import Account, AgentSettings
-from shiftboss_common.prepared import Prepared
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_scheduler.store.tables import ACCOUNTS, SETTINGS
 
 _AGENT_SETTINGS = "agents"

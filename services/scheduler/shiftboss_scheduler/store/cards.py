@@ -10,7 +10,7 @@ from shiftboss.scheduler.v1.board_pb2 import BlockerSet, Card, CardMove, ListCar
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, Column
 from shiftboss.scheduler.v1.pause_pb2 import Actor
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.prepared import Prepared
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_common.times import from_micros, to_micros, to_timestamp
 from shiftboss_scheduler.decide import board
 from shiftboss_scheduler.store.tables import BLOCKER_SETS, CARD_TALLIES, MOVES, TASKS

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_QUEUED, Task
-from shiftboss_common.prepared import Prepared
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_scheduler.store.tables import DEPENDENCIES, TASKS
 
 _d = DEPENDENCIES.c

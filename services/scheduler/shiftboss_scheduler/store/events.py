@@ -8,8 +8,8 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select, upda
 from shiftboss.scheduler.v1.approval_pb2 import Approval
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEvent, TaskEventKind, WatchTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_common.errors import OutOfRange
-from shiftboss_common.prepared import Prepared
 from shiftboss_common.times import from_micros, to_micros, to_timestamp
 from shiftboss_scheduler.store.tables import EVENTS
 from shiftboss_scheduler.store.tasks import decode

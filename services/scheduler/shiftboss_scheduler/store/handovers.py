@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from shiftboss.internal.runner.v1.runner_pb2 import Handover
-from shiftboss_common.prepared import Prepared
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_scheduler.store.tables import HANDOVERS
 
 _OF_TASK = HANDOVERS.c.task_id == bindparam("task_id")

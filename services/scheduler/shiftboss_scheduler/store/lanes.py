@@ -10,7 +10,7 @@ from datetime import datetime
 from sqlalchemy import Connection, text
 
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_WAITING
-from shiftboss_common.prepared import Prepared
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_common.times import from_micros, to_micros
 from shiftboss_scheduler.decide.model import Shape, Waiter
 

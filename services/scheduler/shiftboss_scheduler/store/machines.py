@@ -5,10 +5,10 @@ from datetime import datetime
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from shiftboss.scheduler.v1.machines_pb2 import Machine
-from shiftboss_common.prepared import Prepared
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_common.times import from_micros, to_micros
 from shiftboss_scheduler.decide.model import Mark
-from shiftboss_scheduler.store import editions
+from shiftboss_scheduler.store import state_versions
 from shiftboss_scheduler.store.tables import MACHINES, MARKS
 
 _MARKS = Prepared(select(MARKS).where(MARKS.c.machine == bindparam("machine")))
@@ -32,7 +32,7 @@ def find(db: Connection, name: str) -> Machine | None:
 def remove(db: Connection, name: str) -> None:
     db.execute(delete(MACHINES).where(MACHINES.c.name == name))
     db.execute(delete(MARKS).where(MARKS.c.machine == name))
-    editions.renew(db, name)
+    state_versions.renew(db, name)
 
 
 def marks_on(db: Connection, machine: str) -> dict[Mark, datetime]:
@@ -41,4 +41,4 @@ def marks_on(db: Connection, machine: str) -> dict[Mark, datetime]:
 
 def set_mark(db: Connection, machine: str, mark: Mark, now: datetime) -> None:
     _SET_MARK(db, {"machine": machine, "kind": mark.value, "time": to_micros(now)})
-    editions.renew(db, machine)
+    state_versions.renew(db, machine)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
-from shiftboss_common.prepared import Prepared
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_scheduler.store.tables import MESSAGES
 
 _m = MESSAGES.c

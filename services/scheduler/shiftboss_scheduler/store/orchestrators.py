@@ -8,7 +8,7 @@ from sqlalchemy.dialects.sqlite import insert
 from shiftboss.scheduler.v1 import orchestrator_pb2, task_pb2
 from shiftboss.scheduler.v1.orchestrator_pb2 import Orchestrator, OrchestratorState
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.prepared import Prepared
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_scheduler.store import tasks
 from shiftboss_scheduler.store.tables import ORCHESTRATORS
 

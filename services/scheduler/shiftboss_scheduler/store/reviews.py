@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, insert, select, text
 from shiftboss.scheduler.v1.review_pb2 import ListReviewsRequest, Overlap
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import REVIEW_STATE_UNREVIEWED
-from shiftboss_common.prepared import Prepared
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_scheduler.store.tables import CHANGED_PATHS, TASKS
 
 _MAX_OVERLAPS = 20

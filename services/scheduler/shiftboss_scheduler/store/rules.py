@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from shiftboss.scheduler.v1.rule_pb2 import Rule
-from shiftboss_common.prepared import Prepared
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_scheduler.store.tables import RULES
 
 _c = RULES.c

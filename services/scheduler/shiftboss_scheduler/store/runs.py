@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from shiftboss.internal.runner.v1 import runner_pb2
-from shiftboss_common.prepared import Prepared
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_common.times import from_micros
 from shiftboss_scheduler.decide.model import Occupant, Shape, Waiter
-from shiftboss_scheduler.store import editions
+from shiftboss_scheduler.store import state_versions
 from shiftboss_scheduler.store.tables import RUNS
 
 _ALL = Prepared(select(RUNS))
@@ -73,9 +73,9 @@ def of_task(db: Connection, task_id: str | int) -> Run | None:
 
 def save(db: Connection, run: Run) -> None:
     _SAVE(db, vars(run))
-    editions.renew(db, run.machine)
+    state_versions.renew(db, run.machine)
 
 
 def remove(db: Connection, run: Run) -> None:
     _DELETE(db, {"id": run.id})
-    editions.renew(db, run.machine)
+    state_versions.renew(db, run.machine)

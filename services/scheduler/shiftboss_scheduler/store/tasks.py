@@ -22,10 +22,10 @@ from shiftboss.scheduler.v1.task_pb2 import (
     WaitCode,
 )
 from shiftboss.scheduler.v1.work_pb2 import REVIEW_STATE_NO_CHANGES, REVIEW_STATE_UNREVIEWED
+from shiftboss_common.contracts.task_secrets import mask_fields, mask_inputs, masker_of
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_common.errors import NotFound
-from shiftboss_common.prepared import Prepared
-from shiftboss_common.task_secrets import mask_fields, mask_inputs, masker_of
-from shiftboss_common.text import fold
+from shiftboss_common.text.plain import fold
 from shiftboss_common.times import from_micros, to_micros
 from shiftboss_scheduler.decide.model import Waiter
 from shiftboss_scheduler.store.tables import (

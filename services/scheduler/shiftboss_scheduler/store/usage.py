@@ -6,7 +6,7 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from shiftboss.scheduler.v1.agents_pb2 import DailyUsage
 from shiftboss.scheduler.v1.task_pb2 import Usage
-from shiftboss_common.prepared import Prepared
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_scheduler.store.tables import DAILY_USAGE
 
 _u = DAILY_USAGE.c

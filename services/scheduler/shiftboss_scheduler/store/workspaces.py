@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
 from shiftboss.scheduler.v1.workspaces_pb2 import Project, Workspace
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_common.errors import NotFound
-from shiftboss_common.prepared import Prepared
-from shiftboss_common.text import one_line, suggestion
+from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_scheduler.store.tables import PROJECTS, WORKSPACES
 from shiftboss_scheduler.store.tasks import ID
 

@@ -25,7 +25,7 @@ from shiftboss_chat.histories.formats.values import (
     string,
 )
 from shiftboss_chat.histories.readers import BadRecord, Log, Record
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 
 _IN_TREE = {"user", "assistant", "system", "attachment", "progress"}
 _TITLES = {

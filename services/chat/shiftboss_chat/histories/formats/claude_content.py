@@ -16,7 +16,7 @@ from shiftboss_chat.histories.formats.values import (
     without,
 )
 from shiftboss_chat.histories.readers import Record
-from shiftboss_common.units import MIB
+from shiftboss_common.text.units import MIB
 
 MEDIA = ("image", "document")
 

@@ -5,7 +5,7 @@ import re
 from shiftboss.chat.v1.item_pb2 import Diff
 from shiftboss_chat.histories.formats.values import count, first_string, mappings, strings
 from shiftboss_chat.histories.readers import Record
-from shiftboss_common.patches import lines_of, patch
+from shiftboss_common.git.patches import lines_of, patch
 
 _PATCHED_FILE = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)\n?", re.MULTILINE)
 _MOVED = "*** Move to: "

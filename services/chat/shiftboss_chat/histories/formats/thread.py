@@ -18,7 +18,7 @@ from shiftboss_chat.histories.changes import (
     safe_id,
 )
 from shiftboss_chat.histories.readers import Record
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 
 TITLE_LENGTH = 80
 COMPACTED = "The conversation was compacted."

@@ -13,7 +13,7 @@ from shiftboss_chat.histories.formats import diffs
 from shiftboss_chat.histories.formats.thread import TITLE_LENGTH, Thread, keep_newest
 from shiftboss_chat.histories.formats.values import first_string, mappings, string, strings
 from shiftboss_chat.histories.readers import Record
-from shiftboss_common.text import one_line
+from shiftboss_common.text.plain import one_line
 
 # All in lower case.
 _SHELLS = {

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from shiftboss_chat.histories.readers import Record
-from shiftboss_common.text import encodable
+from shiftboss_common.text.plain import encodable
 from shiftboss_common.times import to_micros
 
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 
 from . import layout
 from .session import Session, display_files

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from shiftboss_common.process_identity import ProcessIdentity
+from shiftboss_common.processes.identity import ProcessIdentity
 
 from . import layout
 from .session import Session

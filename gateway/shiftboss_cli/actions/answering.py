@@ -1,0 +1,133 @@
+"""Answering requests, each by its own id, and saying what follows."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import click
+
+from shiftboss.scheduler.v1 import task_pb2
+from shiftboss.scheduler.v1.scheduler_pb2 import (
+    ApproveTaskRequest,
+    DenyTaskRequest,
+    ListTasksRequest,
+)
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_cli.actions.selection import attempt
+from shiftboss_cli.actions.tasks import UNDER_WAY, get_task, list_tasks, outlook, tasks_named
+from shiftboss_cli.args.options import TEXT, F, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.approvals import COMMAND, PLAN, asks, in_full
+from shiftboss_cli.render.output import full_stop, print_json, remark
+from shiftboss_cli.render.verbatim import on_one_line
+
+_CAN_ASK = (task_pb2.TASK_STATE_NEEDS_INPUT, task_pb2.TASK_STATE_PAUSED)
+
+
+def request_option(function: F) -> F:
+    return click.option(
+        "--request",
+        type=TEXT,
+        metavar="ID",
+        help="Answer only if this request, as `show` names it, is the one that is open.",
+    )(function)
+
+
+def asking_tasks(client: Client, project: str = "") -> list[Task]:
+    request = ListTasksRequest(states=_CAN_ASK, project=project)
+    return list(filter(asks, list_tasks(client, request)))
+
+
+def answered_since(client: Client, project: str, asking: Sequence[Task]) -> list[Task]:
+    """Return those of a project's tasks that asked to run a command, and no longer do."""
+    still_open = {task.pending_approval.id for task in asking_tasks(client, project)}
+    return [
+        task
+        for task in asking
+        if task.pending_approval.kind == COMMAND and task.pending_approval.id not in still_open
+    ]
+
+
+def show_request(task: Task) -> None:
+    remark("\n".join(in_full(task, terminal=sys.stderr.isatty())))
+
+
+class Answers:
+    """Each answer names the request of the task as it was read, and so can reach no later one."""
+
+    def __init__(self, client: Client, *, several: bool) -> None:
+        self._client = client
+        self._several = several
+        self._released: set[str] = set()
+        self.refused = False
+
+    def to_each(
+        self, ids: Sequence[str], request: str | None, answer: Callable[[Task], None]
+    ) -> None:
+        """Go on after a refusal, and exit with 1 if there was one."""
+        if request is not None and len(ids) != 1:
+            raise click.UsageError("--request names one task's request; give that task's id alone.")
+        # All are read first: one answer can let another task go on to its next request.
+        found = [self._attempt(partial(get_task, self._client, id)) for id in dict.fromkeys(ids)]
+        for task in filter(None, found):
+            if not asks(task):
+                self._refuse(full_stop(f"Task {task.id} asks nothing; it {outlook(task)}"))
+            elif request not in (None, task.pending_approval.id):
+                self._refuse(
+                    f"That request is not open, and task {task.id} asks something else;"
+                    f" look at it with `shiftboss show {task.id}`."
+                )
+            elif task.pending_approval.id not in self._released:
+                if not wants_json():
+                    show_request(task)
+                answer(task)
+        if self.refused:
+            sys.exit(1)
+
+    def approve(self, task: Task, *, always: bool = False) -> None:
+        approval = task.pending_approval
+        asking = asking_tasks(self._client, task.project) if always else []
+        request = ApproveTaskRequest(id=task.id, approval_id=approval.id, always=always)
+        if not (after := self._attempt(lambda: self._client.scheduler.ApproveTask(request))):
+            return
+        lines = [f"Approved. {_what_follows(after)}"]
+        if always:
+            lines.append(f"Its project now allows: {on_one_line(approval.command)}")
+            others = [other for other in asking if other.id != task.id]
+            if released := answered_since(self._client, task.project, others):
+                self._released.update(other.pending_approval.id for other in released)
+                lines.append(f"That also answers {tasks_named([t.id for t in released])}.")
+        self._tell(after, "\n".join(lines))
+
+    def deny(self, task: Task, *, reason: str = "") -> None:
+        approval = task.pending_approval
+        request = DenyTaskRequest(id=task.id, approval_id=approval.id, reason=reason)
+        if not (after := self._attempt(lambda: self._client.scheduler.DenyTask(request))):
+            return
+        if approval.kind == PLAN:
+            self._tell(after, f"The plan is dropped, and task {task.id} is cancelled.")
+        else:
+            self._tell(after, f"Denied. {_what_follows(after, ' without it')}")
+
+    def _attempt(self, call: Callable[[], Task]) -> Task | None:
+        if isinstance(outcome := attempt(self._client, call), Task):
+            return outcome
+        self._refuse(outcome)
+        return None
+
+    def _refuse(self, why: str) -> None:
+        remark(f"Error: {why}")
+        self.refused = True
+
+    def _tell(self, task: Task, words: str) -> None:
+        if wants_json():
+            print_json(task, one_line=self._several)
+        else:
+            remark(words)
+
+
+def _what_follows(task: Task, how: str = "") -> str:
+    if task.state in UNDER_WAY:
+        return f"Task {task.id} goes on{how}."
+    again = "is queued again, and " if task.state == task_pb2.TASK_STATE_QUEUED else ""
+    return full_stop(f"Task {task.id} {again}{outlook(task)}")

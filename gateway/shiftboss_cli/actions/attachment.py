@@ -1,0 +1,130 @@
+"""A person's hold on a task: taken, renewed for as long as they stay, and given back."""
+
+import contextlib
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import grpc
+
+from shiftboss.scheduler.v1 import task_pb2
+from shiftboss.scheduler.v1.scheduler_pb2 import AttachTaskRequest, DetachTaskRequest
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.workspaces_pb2 import GetProjectRequest
+from shiftboss_cli.actions.foreground import tell
+from shiftboss_cli.actions.tasks import UNDER_WAY, get_task
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.client.outages import RETRY_SECONDS, is_outage
+from shiftboss_common.errors import FailedPrecondition, Unavailable
+
+RENEW_SECONDS = 20
+
+_CALL_SECONDS = 10
+_DETACH_PATIENCE_SECONDS = 30
+# Once it has no process, a task that needs input is paused like any other.
+_WITH_PROCESS = (*UNDER_WAY, task_pb2.TASK_STATE_NEEDS_INPUT)
+_AWAY = "The scheduler is away; waiting for it to come back."
+
+
+def at_its_workplace(client: Client, task: Task) -> Task:
+    """Return the task with the directory that its agent works in, and files its history by."""
+    if not task.HasField("changes") or task.HasField("archive_time"):
+        return task
+    if not (task.worktree and os.path.lexists(task.worktree)):
+        raise FailedPrecondition(
+            f"Task {task.id} has no worktree here just now; `shiftboss send {task.id} TEXT` has it"
+            f" made again on {task.machine}."
+        )
+    top = Path(client.workspaces.GetProject(GetProjectRequest(id=task.project)).directory)
+    asked = Path(task.directory).resolve()
+    moved = Task()
+    moved.CopyFrom(task)
+    moved.directory = str(
+        Path(task.worktree, asked.relative_to(top) if top in asked.parents else "")
+    )
+    return moved
+
+
+class Attachment:
+    def __init__(self, client: Client, task: Task, *, after_turn: bool) -> None:
+        self.task = task  # As it was last seen.
+        self.env: dict[str, str] = {}  # The task's --env, known once it is held.
+        self.secrets: list[str] = []
+        self.on_renewal: Callable[[], None] = lambda: None
+        self._client = client
+        self._request = AttachTaskRequest(
+            id=task.id, attachment_id=str(uuid.uuid4()), after_turn=after_turn
+        )
+        self._leaving = threading.Event()
+
+    @contextlib.contextmanager
+    def held(self, *, keep_paused: bool) -> Iterator[None]:
+        renewing = threading.Thread(target=self._renew, daemon=True)
+        try:
+            # Inside the `try`, since a call that was cut short may still have taken effect.
+            self.task = self._client.scheduler.AttachTask(self._request)
+            self.env = dict(self.task.attachment.env)
+            self.secrets = list(self.task.attachment.secrets)
+            self.task.attachment.ClearField("env")
+            self.task.attachment.ClearField("secrets")
+            renewing.start()
+            yield
+        finally:
+            self._leaving.set()
+            if renewing.is_alive():
+                renewing.join()  # A renewal that came after the end would begin a new attachment.
+            self._detach(keep_paused)
+
+    def await_stop(self) -> None:
+        """Return once no process of the task's has its conversation open, and find where."""
+        if self.task.state in _WITH_PROCESS:
+            what = "finish its turn" if self._request.after_turn else "stop"
+            tell(f"Waiting for the agent of task {self.task.id} to {what}; Ctrl-C gives up.")
+        warned = False
+        while self.task.state in _WITH_PROCESS:
+            time.sleep(RETRY_SECONDS)
+            try:
+                self.task, warned = get_task(self._client, self.task.id), False
+            except (grpc.RpcError, Unavailable) as error:
+                if not is_outage(error):
+                    raise
+                if not warned:
+                    tell(_AWAY)
+                warned = True
+        self.task = at_its_workplace(self._client, self.task)
+
+    def _renew(self) -> None:
+        while not self._leaving.wait(RENEW_SECONDS):
+            self.on_renewal()
+            # The screen is the agent's, and a lapsed attachment still holds the task.
+            with contextlib.suppress(grpc.RpcError, Unavailable, OSError):
+                self._client.scheduler.AttachTask(
+                    self._request, timeout=_CALL_SECONDS, wait_for_ready=False
+                )
+
+    def _detach(self, keep_paused: bool) -> None:
+        request = DetachTaskRequest(
+            id=self.task.id, attachment_id=self._request.attachment_id, keep_paused=keep_paused
+        )
+        deadline, warned = time.monotonic() + _DETACH_PATIENCE_SECONDS, False
+        while True:
+            try:
+                self.task = self._client.scheduler.DetachTask(
+                    request, timeout=_CALL_SECONDS, wait_for_ready=False
+                )
+                return
+            except (grpc.RpcError, Unavailable) as error:
+                if not is_outage(error):
+                    raise
+                if time.monotonic() > deadline:
+                    raise Unavailable(
+                        f"The scheduler is away, so task {request.id} is still held; once it is"
+                        f" back, run `shiftboss resume {request.id}`."
+                    ) from None
+                if not warned:
+                    tell(_AWAY)
+                warned = True
+                time.sleep(RETRY_SECONDS)

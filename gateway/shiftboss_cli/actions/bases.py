@@ -1,0 +1,80 @@
+"""Tells whoever queues tasks what those start from, and what they will not see."""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+import grpc
+
+from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest, GetTaskRequest
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
+from shiftboss_cli.actions.tasks import tasks_named
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import remark
+from shiftboss_common.errors import Unavailable
+from shiftboss_common.text.plain import counted
+
+_STATUS_SECONDS = 1
+_MOST_KINDS = 10
+_IDS_NAMED = 5
+
+
+def tell_base(task: Task) -> None:
+    if task.checkout != CHECKOUT_WORKTREE:
+        return
+    base = task.base or "the branch that its directory is then on"
+    if task.branch:
+        remark(f"Task {task.id} goes on with {task.branch}, in a worktree; its base is {base}.")
+        return
+    others = f" and any work of {tasks_named(task.after)}" if task.after else ""
+    remark(f"Task {task.id} starts from {base}{others}, in a worktree of its own.")
+    _warn_of_uncommitted(task)
+
+
+def tell_bases(client: Client, request: BatchCreateTasksRequest, ids: Sequence[str]) -> None:
+    """A batch's answer has no bases, so this asks for one task of each kind."""
+    kinds: dict[tuple[str, str, bool], list[str]] = {}
+    for entry, id in zip(request.entries, ids, strict=False):
+        task = entry.task
+        asked = task.checkout or task.base or task.branch or task.open_pull_request
+        if task.checkout != CHECKOUT_IN_PLACE and (asked or task.agent != "shell"):
+            directory = task.directory or request.defaults.directory
+            kinds.setdefault((directory, task.base, bool(asked)), []).append(id)
+    wanted = [alike for (directory, *_), alike in kinds.items() if _is_in_repository(directory)]
+    with contextlib.suppress(grpc.RpcError, Unavailable):  # They are queued, whatever comes now.
+        for alike in wanted[:_MOST_KINDS]:
+            task = client.scheduler.GetTask(GetTaskRequest(id=alike[0]), wait_for_ready=False)
+            if task.base:
+                few = len(alike) <= _IDS_NAMED
+                which = tasks_named(alike) if few else counted(len(alike), "task")
+                remark(f"The base of {which} is {task.base}, in {task.directory}.")
+                _warn_of_uncommitted(task)
+
+
+def _is_in_repository(directory: str) -> bool:
+    path = Path(directory)
+    return any(os.path.lexists(folder / ".git") for folder in (path, *path.parents))
+
+
+def _warn_of_uncommitted(task: Task) -> None:
+    """Say nothing where git is slow or missing: this is only a courtesy."""
+    try:
+        status = subprocess.run(
+            ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch"],
+            cwd=task.directory,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_STATUS_SECONDS,
+            check=True,
+        ).stdout.splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return
+    count = sum(not line.startswith(b"#") for line in status)
+    if count and f"# branch.head {task.base}".encode() in status:
+        remark(
+            f"Your checkout has {counted(count, 'uncommitted change')}, which no worktree gets;"
+            " commit first, or use --in-place."
+        )

@@ -1,0 +1,60 @@
+"""What the desktop commands share: waiting for a change to be done, and saying how one stands."""
+
+import time
+
+import grpc
+
+from shiftboss.desktops.v1 import desktops_pb2 as pb
+from shiftboss.desktops.v1.desktops_pb2 import Desktop
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import full_stop, remark
+from shiftboss_cli.render.table import Cell
+from shiftboss_common.text.plain import enum_word
+
+_POLL_SECONDS = 0.05
+_QUEUE_SECONDS = 1  # Each start passes through the queue, even where there is room.
+_SILENT_SECONDS = 3
+_AT_REST = (pb.DESKTOP_STATE_RUNNING, pb.DESKTOP_STATE_STOPPED, pb.DESKTOP_STATE_FAILED)
+_COLOURS = {
+    pb.DESKTOP_STATE_RUNNING: "green",
+    pb.DESKTOP_STATE_QUEUED: "yellow",
+    pb.DESKTOP_STATE_FAILED: "red",
+}
+
+
+def get_desktop(client: Client, name: str) -> Desktop:
+    return client.desktops.GetDesktop(pb.GetDesktopRequest(id=name))
+
+
+def settled(client: Client, desktop: Desktop) -> Desktop | None:
+    """Return it once it is at rest or held up, or None once it is gone."""
+    state, since, told = desktop.state, time.monotonic(), False
+    while desktop.state not in _AT_REST:
+        if desktop.state != state:
+            state, since = desktop.state, time.monotonic()
+        waited = time.monotonic() - since
+        if (desktop.state_message or state == pb.DESKTOP_STATE_QUEUED) and waited > _QUEUE_SECONDS:
+            break
+        if waited > _SILENT_SECONDS and not told:
+            told = True
+            remark(f"{outlook(desktop)} It goes on if you press Ctrl-C.")
+        time.sleep(_POLL_SECONDS)
+        try:
+            desktop = get_desktop(client, desktop.id)
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.NOT_FOUND:
+                raise
+            return None
+    return desktop
+
+
+def state_cell(desktop: Desktop) -> Cell:
+    return Cell(enum_word(pb.DesktopState, desktop.state), _COLOURS.get(desktop.state))
+
+
+def outlook(desktop: Desktop) -> str:
+    word = state_cell(desktop).text
+    how = "has failed" if desktop.state == pb.DESKTOP_STATE_FAILED else f"is {word}"
+    place = f", number {desktop.queue_position} in line" if desktop.queue_position else ""
+    why = f": {desktop.state_message}" if desktop.state_message else ""
+    return full_stop(f"Desktop {desktop.name} {how}{place}{why}")

@@ -1,0 +1,62 @@
+"""Imports histories from this machine, under the name that its runner has."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from shiftboss.chat.v1.chat_pb2 import Conversation
+from shiftboss.internal.chat.v1.history_pb2 import GetSourcesRequest, GetSourcesResponse
+from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
+from shiftboss_chat.histories.importer import Importer, Progress
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.client.retries import Call
+from shiftboss_cli.render.output import remark
+from shiftboss_common.errors import InvalidArgument, Unavailable
+from shiftboss_common.text.toml_files import read_toml
+
+
+def importer_for(
+    client: Client, on_progress: Callable[[Progress], None] = lambda progress: None
+) -> Importer:
+    """Return an importer that outlasts a restart. Chat must be up now."""
+    server: Any = HistoryServiceStub(client.channel("chat"))
+    stream = server.GetSources
+
+    def get_sources(request: GetSourcesRequest) -> Any:
+        def read_all(timeout: float | None) -> list[GetSourcesResponse]:
+            return list(stream(request, timeout=timeout))
+
+        return client.retrier.call(Call("chat", "GetSources", request, None, read_all))
+
+    # The client repeats no stream by itself, since it cannot know which ones end.
+    server.GetSources = get_sources
+    get_sources(GetSourcesRequest())
+    client.retrier.wait_for("chat")
+    return Importer(server, machine_of(client), on_progress)
+
+
+def import_anew(client: Client, conversation: Conversation) -> None:
+    """Add what has been said since the last import, if the conversation's file is here."""
+    if conversation.machine != machine_of(client):
+        return
+    try:
+        importer_for(client).run([Path(conversation.source_path)])
+    except (grpc.RpcError, Unavailable) as error:
+        # The agent reads its own history, so it can still go on.
+        cause = client.explain(error) if isinstance(error, grpc.RpcError) else error
+        remark(f"The stored copy of {conversation.id} may be behind. {cause}")
+
+
+def machine_of(client: Client) -> str:
+    """Return the name that this home's runner has, so that the two share their checkpoints."""
+    if client.membership:
+        return client.membership.machine
+    with contextlib.suppress(InvalidArgument, OSError, LookupError, TypeError):
+        if isinstance(name := read_toml(client.home.config)["machine"]["name"], str):
+            return name
+    from shiftboss_runner.settings import MachineSettings
+
+    return MachineSettings().name

@@ -1,0 +1,67 @@
+"""What the commands that act on tasks' branches share: one slow call for each, in turn."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_cli.actions.selection import attempt
+from shiftboss_cli.actions.tasks import get_task, tasks_named
+from shiftboss_cli.args.options import wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import print_json, remark
+
+# The call waits behind the task's other errands, and git may run hooks or cross a network.
+ERRAND_SECONDS = 30 * 60
+
+
+def tasks_by_id(client: Client, ids: Sequence[str]) -> list[Task]:
+    """Read them all first, so that a mistyped id changes nothing."""
+    found = (get_task(client, id) for id in dict.fromkeys(ids))
+    return list({task.id: task for task in found}.values())
+
+
+def in_turn(
+    client: Client,
+    tasks: Sequence[Task],
+    call: Callable[[Task], Task | str],
+    tell: Callable[[Task, Task], None],
+    *,
+    chained: bool = True,
+) -> None:
+    """Go on after a refusal, and exit with 1 if there was one.
+
+    `call` returns the task, or a refusal, which is empty if it has been printed already.
+    If `chained`, a task is passed over with one that it ran after, whose work it holds.
+    """
+    refused: set[str] = set()
+    for before in tasks:
+        outcome: Task | str
+        if chained and (behind := [id for id in before.after if id in refused]):
+            outcome = f"Task {before.id} is passed over, since it builds on {tasks_named(behind)}."
+        else:
+            with _not_undone_by_ctrl_c(before):
+                outcome = attempt(client, partial(call, before))
+        if isinstance(outcome, str):
+            refused.add(before.id)
+            if outcome:
+                remark(f"Error: {outcome}")
+        elif wants_json():
+            print_json(outcome, one_line=len(tasks) != 1)
+        else:
+            tell(before, outcome)
+    if refused:
+        sys.exit(1)
+
+
+@contextlib.contextmanager
+def _not_undone_by_ctrl_c(task: Task) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        remark(
+            f"\nWhat was begun for task {task.id} goes on;"
+            f" `shiftboss show {task.id}` says how it ends."
+        )
+        raise

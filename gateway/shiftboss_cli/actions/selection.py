@@ -1,0 +1,165 @@
+"""Picking tasks by id or by filter, and doing one thing to each."""
+
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import click
+import grpc
+
+from shiftboss.scheduler.v1 import task_pb2
+from shiftboss.scheduler.v1.scheduler_pb2 import (
+    BatchControlTasksRequest,
+    ControlOutcome,
+    ListTasksRequest,
+)
+from shiftboss.scheduler.v1.task_pb2 import Task, TaskState
+from shiftboss_cli.actions.tasks import UNDER_WAY, get_task, list_tasks
+from shiftboss_cli.args import values
+from shiftboss_cli.args.options import TEXT, F, read_flag, wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.client.outages import is_outage
+from shiftboss_cli.render.output import print_json, remark
+
+_STATES = {
+    name.removeprefix("TASK_STATE_").lower().replace("_", "-"): (state,)
+    for name, state in TaskState.items()
+    if state
+} | {"running": UNDER_WAY}
+_IDS_PER_CALL = 200
+
+
+def place_options(function: F) -> F:
+    project = click.option("--project", type=TEXT, metavar="DIRECTORY", help="Only this project's.")
+    workspace = click.option(
+        "-w", "--workspace", type=TEXT, metavar="NAME", help="Only this workspace's."
+    )
+    return workspace(project(function))
+
+
+def filter_options(function: F) -> F:
+    """Add the filters. Pass the keyword arguments that they bring to `filters_of`."""
+    options = (
+        click.option(
+            "--state",
+            type=TEXT,
+            multiple=True,
+            metavar="STATE,...",
+            help="Only queued, running, needs-input, paused, succeeded, failed or cancelled tasks.",
+        ),
+        click.option("--agent", type=TEXT, metavar="NAME", help="Only this agent's."),
+        place_options,
+    )
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def selection_options(function: F) -> F:
+    """Add ids, --all and the filters. Pass the keyword arguments that they bring to `apply`."""
+    everything = click.option("--all", "everything", is_flag=True, help="Every task that it can.")
+    return click.argument("ids", type=TEXT, nargs=-1)(everything(filter_options(function)))
+
+
+def filters_of(client: Client, state: tuple[str, ...], **named: str | None) -> ListTasksRequest:
+    for name, value in named.items():
+        if value == "":  # An unset shell variable must not widen the choice.
+            raise click.BadParameter("it is empty; give a name.", param_hint=f"'--{name}'")
+    request = ListTasksRequest(
+        states=read_flag("--state", _states, state) if state else (),
+        agent=named["agent"] or "",
+        workspace=named["workspace"] or "",
+    )
+    if named["project"]:
+        from shiftboss_cli.actions.projects import (
+            find_project,  # Slow to import, and seldom needed.
+        )
+
+        request.project = find_project(client, named["project"]).id
+    return request
+
+
+def _states(given: tuple[str, ...]) -> list[TaskState.ValueType]:
+    words = ",".join(given).replace("_", "-").split(",")
+    return [state for word in words for state in values.choice(word, _STATES, "a state")]
+
+
+@dataclass(frozen=True)
+class Verb:
+    name: str
+    call: Callable[[list[str]], Iterable[ControlOutcome]]
+    tell: Callable[[Task, Task], str]  # The sentence about a task, from before and after.
+    stops: bool = False  # Whether it frees room, rather than asking for some.
+    states: Collection[TaskState.ValueType] = ()  # What --all and the filters pick,
+    suits: Callable[[Task], bool] = lambda task: True  # and of those, which.
+
+
+def in_one_step(client: Client, **verb: Any) -> Callable[[list[str]], Iterable[ControlOutcome]]:
+    """Return the call that does a verb of BatchControlTasks."""
+    batch = client.scheduler.BatchControlTasks
+    return lambda ids: batch(BatchControlTasksRequest(ids=ids, **verb)).outcomes
+
+
+def apply(
+    client: Client, verb: Verb, ids: Sequence[str], everything: bool = False, **filters: Any
+) -> None:
+    """Do it to each task, go on after a refusal, and exit with 1 if there was one."""
+    filtered = everything or any(value not in (None, ()) for value in filters.values())
+    if bool(ids) == filtered:
+        raise click.UsageError(
+            "Give ids, or else --all or filters, but not both."
+            if ids
+            else f"Say which tasks to {verb.name}: give ids, --all, or a filter such as --agent."
+        )
+    if ids:
+        found = [attempt(client, partial(get_task, client, id)) for id in dict.fromkeys(ids)]
+    else:
+        found = [*_matching(client, verb, filters_of(client, **filters))]
+    refusals = [error for error in found if isinstance(error, str)]
+    for refusal in refusals:
+        remark(f"Error: {refusal}")
+    if not found:
+        remark(f"There is no {'' if everything else 'such '}task to {verb.name}; nothing changed.")
+    for before, outcome in _outcomes(verb, [task for task in found if isinstance(task, Task)]):
+        if outcome.refusal and filtered:
+            remark(outcome.refusal)  # It has moved on since it was listed.
+        elif outcome.refusal:
+            remark(f"Error: {outcome.refusal}")
+            refusals.append(outcome.refusal)
+        elif wants_json():
+            print_json(outcome.task, one_line=len(ids) != 1)
+        else:
+            remark(verb.tell(before, outcome.task))
+    if refusals:
+        sys.exit(1)
+
+
+def _matching(client: Client, verb: Verb, request: ListTasksRequest) -> list[Task]:
+    request.states[:] = [s for s in verb.states if s in request.states or not request.states]
+    listed = list_tasks(client, request) if request.states else ()
+    # A failed teardown keeps an archived task in the list, but only its id may bring it back.
+    return [task for task in listed if verb.suits(task) and not task.HasField("archive_time")]
+
+
+def _outcomes(verb: Verb, tasks: list[Task]) -> Iterator[tuple[Task, ControlOutcome]]:
+    """A pass over the queue follows each call, so with many calls their order decides what starts.
+
+    Urgent tasks ask for room first, and running ones give theirs up last.
+    """
+    tasks.sort(key=lambda t: t.state != task_pb2.TASK_STATE_QUEUED if verb.stops else t.priority)
+    for start in range(0, len(tasks), _IDS_PER_CALL):
+        some = tasks[start : start + _IDS_PER_CALL]
+        yield from zip(some, verb.call([task.id for task in some]), strict=True)
+
+
+def attempt(client: Client, call: Callable[[], Task | str]) -> Task | str:
+    """Return a refusal that is about one task, and raise one that the next would get too."""
+    try:
+        return call()
+    except grpc.RpcError as error:
+        general = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.DEADLINE_EXCEEDED)
+        if is_outage(error) or error.code() in general:
+            raise
+        return client.explain(error)

@@ -1,0 +1,99 @@
+"""Builds the requests that queue tasks."""
+
+import os
+
+from shiftboss.scheduler.v1.scheduler_pb2 import (
+    BatchCreateTasksRequest,
+    BatchEntry,
+    CreateTaskRequest,
+)
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
+from shiftboss_cli.args import values
+from shiftboss_cli.args.options import read_flag
+from shiftboss_cli.args.task_files.reading import Entry, TaskFile
+from shiftboss_cli.args.task_options import BRANCH_FIELDS, Fields, nested, placed
+from shiftboss_cli.client.client import Client
+from shiftboss_common.errors import FailedPrecondition, InvalidArgument
+from shiftboss_common.home import Home
+from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES
+from shiftboss_common.text.plain import encodable
+from shiftboss_common.text.units import format_size
+
+_ADDED_UP = ("after", "needs", "secrets")
+
+
+def single_request(client: Client, fields: Fields) -> CreateTaskRequest:
+    task = Task(**surroundings(client, fields) | _caller() | nested(placed(fields)))
+    return CreateTaskRequest(task=task)
+
+
+def batch_request(
+    client: Client, file: TaskFile, flags: Fields, *, dry_run: bool
+) -> BatchCreateTasksRequest:
+    """A task's own values beat the flags, which beat the file's defaults. Lists add up."""
+    defaults = _caller() | file.defaults | flags
+    for name in _ADDED_UP:
+        defaults[name] = [*file.defaults.get(name, ()), *flags.get(name, ())]
+    defaults["env"] = file.defaults.get("env", {}) | flags.get("env", {})
+    # The server cannot tell a task's false or 0 from unset, so it merges only what is large.
+    if all(entry.fields.get("directory") for entry in file.entries) and file.entries:
+        defaults.setdefault("directory", file.entries[0].fields["directory"])  # None needs ours.
+    shared = surroundings(client, defaults)
+    shared |= {
+        name: defaults.pop(name) for name in ("env", "secrets", "prompt") if name in defaults
+    }
+    defaults.pop("directory", None)
+    request = BatchCreateTasksRequest(defaults=Task(**shared), validate_only=dry_run)
+    size = request.ByteSize()
+    for entry in file.entries:
+        request.entries.append(sent := _batch_entry(entry, defaults))
+        size += sent.ByteSize() + 4  # With its tag and its length.
+        if size > MAX_MESSAGE_BYTES:
+            raise InvalidArgument(
+                f"{entry.source}: by here the tasks are over {format_size(MAX_MESSAGE_BYTES)},"
+                " the most at once; split the file."
+            )
+    return request
+
+
+def _batch_entry(entry: Entry, defaults: Fields) -> BatchEntry:
+    fields: Fields = {"title": entry.name} | _suiting(entry.fields, defaults) | entry.fields
+    # A default such as `after = "setup"` is meant for all the others.
+    inherited = [other for other in defaults["after"] if other != entry.name]
+    fields["after"] = [*inherited, *entry.fields.get("after", ())]
+    fields["needs"] = [*defaults["needs"], *entry.fields.get("needs", ())]
+    return BatchEntry(task=Task(**nested(placed(fields))), name=entry.name, source=entry.source)
+
+
+def _suiting(own: Fields, defaults: Fields) -> Fields:
+    """Leave out the defaults that a task's own values rule out, which are meant for the others."""
+    unsuited = [*BRANCH_FIELDS] if own.get("checkout") == CHECKOUT_IN_PLACE else []
+    unsuited += ["check"] if own.get("agent") == "shell" else []
+    unsuited += ["checkout"] if any(map(own.get, BRANCH_FIELDS)) else []
+    return {name: value for name, value in defaults.items() if name not in unsuited}
+
+
+def _caller() -> Fields:
+    """Inside a task, that task is the parent of those that it queues."""
+    id, run = os.environ.get("SHIFTBOSS_TASK_ID"), os.environ.get("SHIFTBOSS_RUN_ID")
+    # A task can start a Shiftboss of its own, where that id is another task's. The spool tells.
+    ours = id and run and os.path.lexists(Home.locate().path / "spool" / run)
+    return {"parent_task": id} if ours else {}
+
+
+def surroundings(client: Client, fields: Fields) -> Fields:
+    """Return where work is asked for: its directory, that one's machine, and the PATH there."""
+    if client.remote and not client.membership:
+        # The server may well have a directory of this name, but it would not be this one.
+        if not fields.get("directory"):
+            raise FailedPrecondition(
+                "This machine is not in the pool, so no task can have its files; name a directory"
+                " of the server's with --directory, or use `shiftboss join`."
+            )
+        return {"origin_machine": "", "directory": fields["directory"]}
+    return {
+        "origin_machine": client.machine_name,
+        "directory": fields.get("directory") or read_flag("--directory", values.directory, "."),
+        "submitter_path": encodable(os.environ.get("PATH", "")),
+    }

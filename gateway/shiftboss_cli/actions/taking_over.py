@@ -1,0 +1,118 @@
+"""Holds a task, opens its agent's own terminal interface, and stores what was said there."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import grpc
+
+from shiftboss.chat.v1.chat_pb2 import Conversation, GetConversationRequest
+from shiftboss.internal.runner.v1.runner_pb2 import Assignment
+from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_PAUSED, Task
+from shiftboss_chat.histories.attach_sessions import Visit
+from shiftboss_cli import USER_ENVIRONMENT
+from shiftboss_cli.actions import attach_sessions
+from shiftboss_cli.actions.attachment import Attachment, at_its_workplace
+from shiftboss_cli.actions.foreground import Foreground, tell
+from shiftboss_cli.actions.tasks import ENDED, outlook
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.client.outages import RETRY_SECONDS
+from shiftboss_cli.daemon.serve.config import Config, load_config
+from shiftboss_common.errors import FailedPrecondition, Unavailable
+from shiftboss_runner.host import environment
+from shiftboss_runner.host.profiles import SHELL, Agents
+from shiftboss_runner.host.terminals import terminal_command
+from shiftboss_runner.keeper.contract import RUN_VARIABLE
+
+_NOTE_PATIENCE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class _Launch:
+    command: list[str]
+    directory: str
+    environment: dict[str, str]
+
+
+def take_over(client: Client, task: Task, *, after_turn: bool, keep_paused: bool) -> Task:
+    """Return the task as it is once the person has left."""
+    config = load_config(client.home)
+    _check_is_here(client, config, task)
+    task = at_its_workplace(client, task)
+    # Whatever is refused is refused before the task is paused.
+    _launch_for(client, config, task, {})
+    attach_sessions.deliver_left(client)
+    attachment = Attachment(client, task, after_turn=after_turn)
+    with Foreground() as foreground, attachment.held(keep_paused=keep_paused):
+        attachment.await_stop()
+        # While it stopped, the task may have begun a new conversation.
+        launch = _launch_for(client, config, attachment.task, attachment.env)
+        status = _visit(client, attachment, launch, foreground)
+    task = attachment.task
+    state = "stays as it ended" if task.state in ENDED else "goes on"
+    tell(f"Task {task.id} {outlook(task) if task.state == TASK_STATE_PAUSED else state}.")
+    if status:
+        how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
+        raise FailedPrecondition(f"{task.agent} {how}; see what it printed above.")
+    return task
+
+
+def _check_is_here(client: Client, config: Config, task: Task) -> None:
+    if task.agent == SHELL:
+        raise FailedPrecondition(
+            f"Task {task.id} is a command, with no agent to talk to;"
+            f" `shiftboss logs -f {task.id}` follows it."
+        )
+    if not task.agent_conversation_id:
+        raise FailedPrecondition(
+            f"Task {task.id} has no conversation to take over yet; wait until it has started."
+        )
+    if task.machine != config.machine.name or (client.remote and not client.membership):
+        raise FailedPrecondition(
+            f"Task {task.id} ran on {task.machine}, where its agent keeps the conversation;"
+            f" run `shiftboss attach {task.id}` there."
+        )
+
+
+def _launch_for(client: Client, config: Config, task: Task, env: Mapping[str, str]) -> _Launch:
+    _check_is_here(client, config, task)
+    agents = Agents(client.home, config.agents)
+    profile = agents.profiles.get(task.agent)
+    assignment = Assignment(task=task)
+    assignment.task.env.update(env)
+    variables = environment.variables(assignment, USER_ENVIRONMENT, profile)
+    del variables[RUN_VARIABLE]  # It marks the processes that a keeper ends.
+    command = terminal_command(agents, task, variables)
+    return _Launch(command, environment.working_directory(task.directory), variables)
+
+
+def _visit(client: Client, attachment: Attachment, launch: _Launch, foreground: Foreground) -> int:
+    task = attachment.task
+    conversation = Conversation(
+        id=task.conversation_id, task=task.id, agent_conversation_id=task.agent_conversation_id
+    )
+    folder = client.home.folder(attach_sessions.FOLDER)
+    visit = Visit.begin(folder, conversation, launch.environment, attachment.secrets)
+    attachment.on_renewal = visit.keep_alive
+    with contextlib.closing(visit):
+        try:
+            tell(f"Opening {task.agent} in {launch.directory}; quit it to give the task back.")
+            return foreground.run(launch.command, launch.directory, launch.environment)
+        finally:
+            visit.keep_alive()
+            _await_first_note(client, task)
+            attach_sessions.deliver(client, visit)
+
+
+def _await_first_note(client: Client, task: Task) -> None:
+    """Give a chat service that is behind the scheduler a moment to hear of the attachment."""
+    begun = task.attachment.create_time.ToMicroseconds()
+    request = GetConversationRequest(id=task.conversation_id)
+    deadline = time.monotonic() + _NOTE_PATIENCE_SECONDS
+    with contextlib.suppress(grpc.RpcError, Unavailable):
+        while (left := deadline - time.monotonic()) > 0:
+            stored = client.chat.GetConversation(request, timeout=left)
+            if stored.update_time.ToMicroseconds() >= begun:
+                return
+            time.sleep(RETRY_SECONDS)

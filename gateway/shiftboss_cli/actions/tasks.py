@@ -1,0 +1,141 @@
+"""What the commands about tasks share."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_cli.client.client import Client, pages
+from shiftboss_cli.client.outages import through_outages
+from shiftboss_cli.render.approvals import in_brief
+from shiftboss_cli.render.output import clock_time
+from shiftboss_cli.render.table import Cell
+from shiftboss_common.text.plain import enum_word, listing
+
+ENDED = (
+    task_pb2.TASK_STATE_SUCCEEDED,
+    task_pb2.TASK_STATE_FAILED,
+    task_pb2.TASK_STATE_CANCELLED,
+)
+UNFINISHED = tuple(state for state in task_pb2.TaskState.values() if state and state not in ENDED)
+UNDER_WAY = (task_pb2.TASK_STATE_STARTING, task_pb2.TASK_STATE_RUNNING)
+HOLDING = (pause_pb2.PAUSE_STATE_PAUSING, pause_pb2.PAUSE_STATE_PAUSED)
+ACTORS = {
+    pause_pb2.ACTOR_PERSON: "a person",
+    pause_pb2.ACTOR_ORCHESTRATOR: "the orchestrator",
+    pause_pb2.ACTOR_SCHEDULER: "the scheduler",
+}
+
+_WAIT_EVENTS = (
+    scheduler_pb2.TASK_EVENT_KIND_WAITING,
+    scheduler_pb2.TASK_EVENT_KIND_UPDATED,  # An edit or a card's move can hold a task back.
+    scheduler_pb2.TASK_EVENT_KIND_PAUSED,
+    scheduler_pb2.TASK_EVENT_KIND_REQUEUED,
+    scheduler_pb2.TASK_EVENT_KIND_ASKED,
+    scheduler_pb2.TASK_EVENT_KIND_TURNED_AWAY,
+)
+_COLOURS = {
+    task_pb2.TASK_STATE_QUEUED: "yellow",
+    task_pb2.TASK_STATE_STARTING: "cyan",
+    task_pb2.TASK_STATE_RUNNING: "cyan",
+    task_pb2.TASK_STATE_NEEDS_INPUT: "bright_yellow",
+    task_pb2.TASK_STATE_PAUSED: "magenta",
+    task_pb2.TASK_STATE_SUCCEEDED: "green",
+    task_pb2.TASK_STATE_FAILED: "red",
+}
+
+
+def state_cell(task: Task) -> Cell:
+    if task.orchestrator and task.state == task_pb2.TASK_STATE_SUCCEEDED:
+        return Cell("idle", None)
+    if task.pause.state in (pause_pb2.PAUSE_STATE_PAUSING, pause_pb2.PAUSE_STATE_RESUMING):
+        word = enum_word(pause_pb2.PauseState, task.pause.state)
+        return Cell(word, _COLOURS[task_pb2.TASK_STATE_PAUSED])
+    return Cell(enum_word(task_pb2.TaskState, task.state), _COLOURS.get(task.state))
+
+
+def priority_word(task: Task) -> str:
+    return enum_word(task_pb2.Priority, task.priority or task_pb2.PRIORITY_NORMAL)
+
+
+def pause_end(pause: pause_pb2.Pause) -> str:
+    return f"until {clock_time(pause.until) if pause.HasField('until') else 'resumed'}"
+
+
+def pause_words(pause: pause_pb2.Pause) -> str:
+    """Return "by a person until 14:30: lunch"."""
+    words = f"by {ACTORS.get(pause.actor, 'someone')} {pause_end(pause)}"
+    return f"{words}: {pause.reason}" if pause.reason else words
+
+
+def move_words(task: Task) -> str:
+    """Return "moving from laptop to mini", or "" if it is not."""
+    if not task.HasField("relocation"):
+        return ""
+    move = task.relocation
+    return f"moving from {move.from_machine} to {move.to_machine or 'another machine'}"
+
+
+def outlook(task: Task) -> str:
+    """Return what a task does now, to follow its name: "waits: ..." or "runs on laptop"."""
+    if task.state == task_pb2.TASK_STATE_PAUSED:
+        return f"is paused {pause_words(task.pause)}"
+    if task.state == task_pb2.TASK_STATE_NEEDS_INPUT:
+        return in_brief(task.pending_approval)
+    if task.wait_code == task_pb2.WAIT_CODE_START_TIME:
+        return f"waits until {clock_time(task.earliest_start_time)}"
+    if task.state == task_pb2.TASK_STATE_QUEUED:
+        return f"waits: {task.wait_reason}"
+    if task.state in UNDER_WAY:
+        return f"runs on {task.machine}"
+    return f"has ended ({state_cell(task).text})"
+
+
+def tasks_named(ids: Sequence[str]) -> str:
+    return f"task{'s' * (len(ids) != 1)} {listing(ids)}"
+
+
+def get_task(client: Client, id: str) -> Task:
+    return client.scheduler.GetTask(scheduler_pb2.GetTaskRequest(id=id))
+
+
+def list_tasks(client: Client, request: scheduler_pb2.ListTasksRequest) -> Iterator[Task]:
+    """Yield the tasks of every page."""
+    for page in pages(client.scheduler.ListTasks, request):
+        yield from page.tasks
+
+
+def ends_of(
+    client: Client, ids: Collection[str], on_wait: Callable[[Task], None] | None = None
+) -> Iterator[Task]:
+    """Yield each of these tasks when it ends, and sit out any restart of the scheduler.
+
+    `on_wait` gets them at first, and then any task at all whose reason to wait changes.
+    """
+    ends = (scheduler_pb2.TASK_EVENT_KIND_ENDED, scheduler_pb2.TASK_EVENT_KIND_DELETED)
+    kinds = [*ends, *(_WAIT_EVENTS if on_wait else ())]
+    left = dict.fromkeys(ids)
+
+    def changes() -> Iterator[list[Task]]:
+        nonlocal left
+        # Watch first, then look: an end in between is seen twice rather than not at all.
+        watch = client.scheduler.WatchTasks(scheduler_pb2.WatchTasksRequest(kinds=kinds))
+        try:
+            next(watch)
+            yield []  # The scheduler is reached.
+            tasks = [get_task(client, id) for id in left]
+            left = dict.fromkeys(task.id for task in tasks)
+            yield tasks
+            for batch in watch:
+                yield [event.task for event in batch.events]
+        finally:
+            watch.cancel()
+
+    for tasks in through_outages(changes) if left else ():
+        for task in tasks:
+            if task.id in left and task.state in ENDED:
+                del left[task.id]
+                yield task
+            elif on_wait:
+                on_wait(task)
+        if not left:
+            return

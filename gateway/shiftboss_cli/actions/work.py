@@ -1,0 +1,75 @@
+"""Words for what a task has done in its repository."""
+
+from shiftboss.scheduler.v1 import work_pb2
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.work_pb2 import Changes, Chore
+from shiftboss_cli.actions.tasks import ENDED
+from shiftboss_cli.render.output import clock_time, full_stop, remark
+from shiftboss_common.text.plain import counted, enum_word
+
+
+def is_archived(task: Task) -> bool:
+    return task.HasField("archive_time")
+
+
+def is_merged(task: Task) -> bool:
+    return task.changes.review_state == work_pb2.REVIEW_STATE_MERGED
+
+
+def awaits_review(task: Task) -> bool:
+    open_states = (work_pb2.REVIEW_STATE_NO_CHANGES, work_pb2.REVIEW_STATE_UNREVIEWED)
+    return (
+        task.state in ENDED and task.changes.review_state in open_states and not is_archived(task)
+    )
+
+
+def diff_size(changes: Changes) -> str:
+    """Return "3 files +10 -2"."""
+    lines = f"+{changes.added_lines:,} -{changes.removed_lines:,}"
+    return f"{counted(changes.file_count, 'file')} {lines}"
+
+
+def work_in_brief(task: Task) -> str:
+    if not task.HasField("changes"):
+        return ""
+    return {
+        work_pb2.REVIEW_STATE_NO_CHANGES: "no changes",
+        work_pb2.REVIEW_STATE_MERGED: "merged",
+        work_pb2.REVIEW_STATE_CLOSED: "pull request closed",
+    }.get(task.changes.review_state) or diff_size(task.changes)
+
+
+def check_outcome(task: Task) -> str:
+    """Return "passed", "passed at try 2" or "failed 4 times", or nothing if it has not run."""
+    if not task.HasField("check_result"):
+        return ""
+    passed, tries = task.check_result.passed, task.check_result.attempt_count
+    if tries <= 1:
+        return "passed" if passed else "failed"
+    return f"passed at try {tries}" if passed else f"failed {tries} times"
+
+
+def pull_request_words(task: Task) -> str:
+    request, lines = task.pull_request, []
+    if request.url:
+        state = enum_word(work_pb2.PullRequestState, request.state)
+        lines.append(f"{request.url} ({state}, into {request.target_branch})")
+    if request.HasField("push"):
+        lines.append(f"push {chore_words(request.push, f'shiftboss pr {task.id}')}")
+    return "\n".join(lines)
+
+
+def chore_words(chore: Chore, retry_command: str) -> str:
+    """Return what follows a chore's name: "pending", or why it failed and what comes next."""
+    if not chore.problem:
+        return "pending"
+    way_out = f"`{retry_command}` tries again now."
+    if chore.HasField("retry_time"):
+        way_out = f"The next try is at {clock_time(chore.retry_time)}; {way_out}"
+    return f"failed: {full_stop(chore.problem)} {way_out}"
+
+
+def tell_of_teardown(task: Task) -> None:
+    """Explain the wait that a call which brings the task back is about to have."""
+    if task.HasField("teardown") and not task.teardown.HasField("retry_time"):
+        remark(f"Waiting for the teardown of task {task.id} to end.")

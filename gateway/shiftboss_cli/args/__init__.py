@@ -1,0 +1,1 @@
+"""Parses flags, arguments and task files."""

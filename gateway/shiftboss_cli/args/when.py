@@ -1,0 +1,91 @@
+"""Times, as people write them."""
+
+import re
+import unicodedata
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+
+from shiftboss_common.text.units import parse_duration
+
+_MORNING = time(9)
+_LONGEST_TEXT = 100
+_LAST_YEAR = 2199
+_DAYS_AHEAD = {"today": 0, "tomorrow": 1}
+_DAY = r"(?P<day>today|tomorrow|\d{4}[-/]\d\d?[-/]\d\d?)"
+_CLOCK = (
+    r"(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d))?)? ?(?:(?P<half>[ap])\.?m\.?)?"
+    r"|(?P<noon>noon)"
+)
+_FORMS = (rf"(?:{_DAY},? )?(?:at )?(?:{_CLOCK})", rf"(?:{_CLOCK}) {_DAY}", _DAY)
+# Checked first, since `fromisoformat` takes any character for the T, even an offset's sign.
+_ISO = r"(\d{4}-?\d\d-?\d\d[t ]\d\d:?\d\d(?::?\d\d(?:[.,]\d+)?)?) ?(z|utc|[+-]\d\d(?::?\d\d)?)?"
+
+
+def parse_time(text: str, now: datetime, zone: tzinfo | None = None) -> datetime:
+    """Return the instant that a text means to someone in `zone`, which is this machine's if None.
+
+    Raise ValueError, with the way out, if it means none, or one before `now`.
+    """
+    shown = repr(text[:_LONGEST_TEXT])
+    words = " ".join(unicodedata.normalize("NFKC", text[: _LONGEST_TEXT + 1]).lower().split())
+    if words == "now":
+        return now
+    if words.startswith(("+", "in ")):
+        return now + parse_duration(words.removeprefix("+").removeprefix("in "))
+    if re.match(r"\d\d?[-/.]\d\d?[-/.]\d", words):
+        raise ValueError(
+            f"{shown} could have the day or the month first; write the date as YYYY-MM-DD"
+        )
+    try:
+        readings = _readings(words, now.astimezone(zone).date(), zone)
+        instants = [instant for reading in readings for instant in _instants(reading)]
+    except (ValueError, OverflowError):
+        instants = []
+    if not instants or len(text) > _LONGEST_TEXT:
+        raise ValueError(
+            f"{shown} is not a time; write it like 22:30, 7am, tomorrow 07:00, +2h"
+            " or YYYY-MM-DD 07:00"
+        )
+    if (instant := next((instant for instant in instants if instant > now), None)) is None:
+        raise ValueError(f"{shown} is in the past; give a time that is still to come")
+    if instant.year > _LAST_YEAR:
+        raise ValueError(f"{shown} is after the year {_LAST_YEAR}; check the year")
+    return instant
+
+
+def _readings(words: str, today: date, zone: tzinfo | None) -> list[datetime]:
+    """Return what a clock on the wall could show at that time, earliest first."""
+    if iso := re.fullmatch(_ISO, words, re.ASCII):
+        written = datetime.fromisoformat((iso[1] + (iso[2] or "").replace("utc", "z")).upper())
+        return [written if written.tzinfo else written.replace(tzinfo=zone)]
+    words = "0:00" if words == "midnight" else words
+    found = next(filter(None, (re.fullmatch(form, words, re.ASCII) for form in _FORMS)), None)
+    if not found:
+        return []
+    day, clock = found["day"], _clock(found.groupdict())
+    if not day:
+        days = [today, today + timedelta(days=1), today + timedelta(days=2)]
+    elif day in _DAYS_AHEAD:
+        days = [today + timedelta(days=_DAYS_AHEAD[day])]
+    else:
+        days = [date(*map(int, re.split("[-/]", day)))]
+    unsaid = _MORNING if day in _DAYS_AHEAD else time(0)
+    return [datetime.combine(day, clock or unsaid, zone) for day in days]
+
+
+def _clock(parts: dict[str, str | None]) -> time | None:
+    if parts.get("noon"):
+        return time(12)
+    if not parts.get("hour"):
+        return None
+    hour, minute, second = (int(parts[name] or 0) for name in ("hour", "minute", "second"))
+    if parts["half"] and 1 <= hour <= 12:
+        return time(hour % 12 + 12 * (parts["half"] == "p"), minute, second)
+    if parts["half"] or not parts["minute"]:
+        raise ValueError("The hour fits neither clock.")
+    return time(hour, minute, second)
+
+
+def _instants(reading: datetime) -> list[datetime]:
+    """A repeated hour has two. In a skipped one, 02:30 is when the clocks show 03:30."""
+    first, second = (reading.replace(fold=fold).timestamp() for fold in (0, 1))
+    return [datetime.fromtimestamp(seconds, UTC) for seconds in (first, max(first, second))]

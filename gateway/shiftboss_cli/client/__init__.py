@@ -1,0 +1,1 @@
+"""Connects to the services, and repeats a call whose answer was lost."""

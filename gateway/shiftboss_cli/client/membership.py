@@ -1,0 +1,85 @@
+"""contact.json, where a joined machine's runner says how it stands with the server."""
+
+import json
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+
+import grpc
+
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.home import Home, write_private
+from shiftboss_common.rpc.remote import Remote
+
+_FILE = "contact.json"
+
+
+class State(StrEnum):
+    UNKNOWN = "unknown"
+    CONNECTED = "connected"
+    AWAY = "away"
+    REFUSED = "refused"
+    REMOVED = "removed"
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: State = State.UNKNOWN
+    detail: str = ""  # The cause and the way out, as a sentence.
+    clock_correction_seconds: float = 0
+
+    @classmethod
+    def read(cls, home: Home) -> "Standing":
+        """A file that is missing or damaged says nothing."""
+        try:
+            found = json.loads((home.path / _FILE).read_bytes())
+            seconds = float(found["clock_correction_seconds"])
+            return cls(State(found["state"]), str(found["detail"]), seconds)
+        except (FileNotFoundError, ValueError, TypeError, KeyError):
+            return cls()
+
+    def write(self, home: Home) -> None:
+        write_private(home.path / _FILE, json.dumps(asdict(self)).encode())
+
+    @staticmethod
+    def forget(home: Home) -> None:
+        (home.path / _FILE).unlink(missing_ok=True)
+
+
+def check_standalone(home: Home) -> None:
+    """Refuse to serve from a home whose runner or commands would go to another server."""
+    for path, command in ((home.membership, "leave"), (home.login, "logout")):
+        if server := Remote.read(path):
+            raise FailedPrecondition(
+                f"This home uses the server at {server.address}; to run one of its own, first use"
+                f" `shiftboss {command}`, or set SHIFTBOSS_HOME to another folder."
+            )
+
+
+def removal(server: Remote) -> str:
+    return (
+        f"This machine, {server.machine}, was removed from the pool at {server.address}; join again"
+        " with a new invitation, or use `shiftboss leave` to run on its own."
+    )
+
+
+def unreachable(server: Remote, error: grpc.RpcError) -> str:
+    """Say why no connection came about. gRPC tells that only in words."""
+    words = (error.details() or "").lower()
+    if any(sign in words for sign in ("certificate_verify_failed", "hostname verification")):
+        expired = "expired" in words or "not yet valid" in words
+        return (
+            f"The certificate of the server at {server.address} is not valid at this time; check"
+            " this machine's date, and the certificate's."
+            if expired
+            else f"The server at {server.address} is not the one that the invitation pins, so"
+            " nothing was sent to it; check the address, or get a new invitation from that server."
+        )
+    if "wrong_version_number" in words:
+        return (
+            f"What answers at {server.address} does not speak TLS, so nothing was sent to it; the"
+            " port must be the one that the server has for --listen."
+        )
+    return (
+        f"The server does not answer at {server.address}; check that it is up with --listen, and"
+        " that this machine can reach that address."
+    )

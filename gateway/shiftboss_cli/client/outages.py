@@ -1,0 +1,40 @@
+"""Lets a command that waits outlast a restart of the scheduler."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import grpc
+
+from shiftboss_cli.render.output import remark
+from shiftboss_common.errors import Unavailable
+
+T = TypeVar("T")
+
+RETRY_SECONDS = 0.25
+
+
+def through_outages(watch: Callable[[], Iterator[T]], *, reached: bool = False) -> Iterator[T]:
+    """Yield what a watch does, and begin it anew whenever it breaks off.
+
+    A scheduler that was never reached is not waited for.
+    """
+    warned = False
+    while True:
+        try:
+            for message in watch():
+                reached, warned = True, False
+                yield message
+        except (grpc.RpcError, Unavailable) as error:
+            if not (reached and is_outage(error)):
+                raise
+            if not warned:
+                remark("The scheduler is away; waiting for it to come back.")
+                warned = True
+        time.sleep(RETRY_SECONDS)
+
+
+def is_outage(error: Exception) -> bool:
+    """Tell whether calling again could work once the service is back."""
+    codes = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.OUT_OF_RANGE)
+    return error.code() in codes if isinstance(error, grpc.RpcError) else True

@@ -1,0 +1,1 @@
+"""Starts, stops, supervises and backs up a home's processes."""

@@ -1,0 +1,96 @@
+"""What of a home goes into a backup: all that is not named here, so nothing new is forgotten."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from shiftboss_common import worktree_folders
+from shiftboss_common.contracts.restored import HOLD_FILE
+from shiftboss_common.db.damage import NOTE_SUFFIX
+from shiftboss_common.db.schema import COPIES
+
+SPOOL = "spool"
+SCRATCH = "scratch"
+_LEFT_OUT = (
+    # Of the processes that run now.
+    *("endpoints.json", "contact.json", "locks", "logs", SCRATCH, f"depots/{SCRATCH}"),
+    # Of this machine and this copy of the home.
+    *("adapters", "lost+found", HOLD_FILE, COPIES),
+    # The snapshots stand for these.
+    *("*.db", "*.db-wal", "*.db-shm", "*.db-journal", f"*.db{NOTE_SUFFIX}", SPOOL),
+)
+_REPOSITORIES = ("depots", "mirrors")
+# git writes an object before the ref to it, and packs a ref before it drops the loose one.
+_READ_LAST = {"packed-refs": 1, "objects": 2}
+_MOST_LISTINGS = 5
+_WRITTEN_BY_TASKS = (*worktree_folders.NAMES, SPOOL, "desktops")
+# What the system says of a path that is gone, or is now of another kind than it was a moment ago.
+_CHANGED = {
+    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.EINVAL),
+    *(errno.ENXIO, errno.EOPNOTSUPP, errno.ESTALE),
+}
+
+# Takes a name in the home, its path and its status. If it raises, it must have taken nothing.
+Take = Callable[[PurePosixPath, Path, os.stat_result], None]
+
+
+@dataclass
+class Walk:
+    """Passes each entry to `take`, a folder before what is in it. Tasks may be at work."""
+
+    take: Take
+    skipped: set[Path] = field(default_factory=set)  # `take` may add to it.
+    unreadable: list[Path] = field(default_factory=list)
+
+    def folder(self, folder: Path, name: PurePosixPath) -> None:
+        done: set[str] = set()
+        for _ in range(_MOST_LISTINGS):
+            entries = {path.name for path in folder.iterdir()} - done
+            in_order = sorted(entries, key=lambda entry: (_READ_LAST.get(entry, 0), entry))
+            found = [self._visit(folder / entry, name / entry, done) for entry in in_order]
+            if all(found):  # Else it may be back, or have a new name, as after git has repacked.
+                return
+
+    def _visit(self, path: Path, name: PurePosixPath, done: set[str]) -> bool:
+        """Return False if it has gone or changed meanwhile."""
+        if path in self.skipped or _is_left_out(name):
+            return True
+        try:
+            # A link at the top is how a user keeps a part of the home on another disk.
+            real = path.resolve() if len(name.parts) == 1 else path
+            status = real.lstat()
+            if stat.S_IFMT(status.st_mode) in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK):
+                self.take(name, real, status)
+            done.add(name.name)
+            if stat.S_ISDIR(status.st_mode):
+                self.folder(real, name)
+        except PermissionError:
+            if len(name.parts) < 2 or name.parts[0] not in _WRITTEN_BY_TASKS:
+                raise
+            done.add(name.name)
+            self.unreadable.append(path)
+        except OSError as error:
+            # One with no name is from writing the backup, and must not pass for a changed file.
+            if error.errno not in _CHANGED or error.filename is None:
+                raise
+            return False
+        return True
+
+
+def is_worktree(name: PurePosixPath) -> bool:
+    return is_beside_worktrees(name) and name.name.isdecimal()
+
+
+def is_beside_worktrees(name: PurePosixPath) -> bool:
+    return len(name.parts) == 3 and name.parts[0] in worktree_folders.NAMES
+
+
+def _is_left_out(name: PurePosixPath) -> bool:
+    if name.parts[0] in _REPOSITORIES and name.suffix == ".lock":
+        return len(name.parts) > 1 and any(part.endswith(".git") for part in name.parts)
+    depth = len(name.parts) - 1
+    return depth < 2 and any(p.count("/") == depth and fnmatchcase(str(name), p) for p in _LEFT_OUT)

@@ -1,0 +1,65 @@
+"""Starts the runner of a machine that has joined a server, and says how it was received."""
+
+import time
+
+import click
+
+from shiftboss_cli.args.options import wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.client.endpoints import Endpoints
+from shiftboss_cli.client.membership import Standing, State
+from shiftboss_cli.daemon import processes
+from shiftboss_cli.daemon.processes import RUNNER, Flags, holder
+from shiftboss_cli.render.output import remark, styled
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.home import Home
+from shiftboss_common.rpc.remote import Remote
+
+_SETTLE_SECONDS = 10
+_POLL_SECONDS = 0.02
+
+
+def start(client: Client, server: Remote, *, detach: bool) -> None:
+    home, as_json = client.home, wants_json()
+    if holder(home, RUNNER):
+        if processes.start_supervisor(home):
+            _tell_reception(home, server, as_json)
+            return
+        raise processes.already_running(home, RUNNER)
+    Standing.forget(home)
+    if detach:
+        with processes.undone_on_failure(home, RUNNER):
+            processes.start_if_missing(home, RUNNER)
+            _tell_reception(home, server, as_json)
+        return
+    from shiftboss_cli.daemon.serve.hosting import host
+
+    def on_ready() -> None:
+        _tell_reception(home, server, as_json)
+        remark("Ctrl-C stops it. Use another terminal for commands, or `join -d` next time.")
+
+    host(home, RUNNER, Flags(), on_ready=on_ready)
+    if (standing := Standing.read(home)).state == State.REMOVED:
+        raise FailedPrecondition(standing.detail)
+
+
+def await_reception(home: Home, server: Remote) -> bool:
+    """Return whether the runner has connected. If it was turned away, that is an error."""
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    while (standing := Standing.read(home)).state == State.UNKNOWN and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    if standing.state in (State.REFUSED, State.REMOVED):
+        raise FailedPrecondition(standing.detail)
+    connected = standing.state == State.CONNECTED
+    if not connected:
+        cause = standing.detail or f"The server at {server.address} has not answered yet."
+        remark(f"{cause} The runner is up, and keeps trying.")
+    return connected
+
+
+def _tell_reception(home: Home, server: Remote, as_json: bool) -> None:
+    connected = await_reception(home, server)
+    if as_json:
+        click.echo(Endpoints.read(home).to_json())
+    elif connected:
+        click.echo(styled(f"{server.machine} is in the pool at {server.address}."))

@@ -1,0 +1,298 @@
+"""The processes of a home: which of them run, and starting and stopping them."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from shiftboss_cli import USER_ENVIRONMENT
+from shiftboss_cli.client.endpoints import Endpoints, editing_endpoints
+from shiftboss_cli.daemon.restarts import Order
+from shiftboss_cli.daemon.supervision import records
+from shiftboss_cli.daemon.supervision.watch import STAND_DOWN_SIGNAL
+from shiftboss_common.errors import FailedPrecondition, ShiftbossError
+from shiftboss_common.home import Home
+from shiftboss_common.processes import signals
+from shiftboss_common.processes.identity import ProcessIdentity
+
+SERVER, RUNNER, GATEWAY = "server", "runner", "gateway"
+SUPERVISOR = "supervisor"
+SERVICES = ("load", "desktops", "scheduler", "chat", "access")
+PARTS = (*SERVICES, GATEWAY)  # What the server holds, unless it runs apart.
+READY = "ready"
+# The runner ends its runs before it exits on this one. On SIGTERM it leaves commands running.
+END_RUNS_SIGNAL = signal.SIGUSR1
+
+_STOP_SECONDS = 30
+_START_SECONDS = 300
+_POLL_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Flags:
+    """What a process was started with."""
+
+    port: int | None = None
+    http_port: int | None = None
+    listen: str | None = None
+    owns_runner: bool = False  # As a foreground `up` does, which stops an idle one with itself.
+
+    def arguments(self) -> list[str]:
+        given = {"--port": self.port, "--http-port": self.http_port, "--listen": self.listen}
+        valued = [f"{flag}={value}" for flag, value in given.items() if value is not None]
+        return [*valued, *["--owns-runner"] * self.owns_runner]
+
+    def as_bound(self, name: str, endpoints: Endpoints) -> "Flags":
+        """Put the ports that were picked in place of 0. Those with no flag follow config.toml."""
+
+        def bound(given: int | None, address: str) -> int | None:
+            return int(address.rpartition(":")[2]) if given == 0 and address else given
+
+        shared = endpoints.grpc if name == SERVER else ""
+        grpc = endpoints.http if name == GATEWAY else endpoints.services.get(name, shared)
+        return replace(
+            self,
+            port=bound(self.port, grpc),
+            http_port=bound(self.http_port, endpoints.http),
+            listen=self.listen and (endpoints.listen or self.listen),
+        )
+
+
+@contextlib.contextmanager
+def claim(home: Home, name: str, kept: int | None = None) -> Iterator[int]:
+    """Be the one process that runs a part of this home. The lock ends with the process.
+
+    It yields the lock's descriptor, which is given as `kept` after a restart.
+    """
+    with open(home.folder("locks") / name if kept is None else kept, "ab", buffering=0) as lock:  # noqa: PTH123
+        os.set_inheritable(lock.fileno(), False)
+        for _ in range(10):  # `holder` takes it for an instant.
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(_POLL_SECONDS)
+        else:
+            raise already_running(home, name)
+        if kept is None:
+            sign_lock(home, name, lock.fileno())
+        else:
+            _record_identity(home, name)
+        yield lock.fileno()
+        lock.truncate(0)  # Not after a failure, so that the supervisor can tell the two apart.
+
+
+def sign_lock(home: Home, name: str, lock: int) -> None:
+    """Name this process as the holder of a lock that it has."""
+    os.ftruncate(lock, 0)
+    _record_identity(home, name)
+    os.write(lock, f"{os.getpid()}\n".encode())
+
+
+def _record_identity(home: Home, name: str) -> None:
+    # Not in the lock itself, which an earlier version that is still running reads as one number.
+    with contextlib.suppress(OSError):  # A runner must start on a full disk too.
+        _identity_path(home, name).write_text(str(ProcessIdentity.own()))
+
+
+def _identity_path(home: Home, name: str) -> Path:
+    return home.path / "locks" / f"{name}.identity"
+
+
+def already_running(home: Home, name: str) -> FailedPrecondition:
+    pid = holder(home, name)
+    if name in PARTS and pid == holder(home, SERVER):
+        return FailedPrecondition(
+            f"The {label(name)} is already running inside the server (pid {pid}); to run it"
+            " apart, use `shiftboss down`, and start it before `shiftboss up`."
+        )
+    return FailedPrecondition(
+        f"The {label(name)} of {home.path} is already running (pid {pid}); use it, stop it with"
+        " `shiftboss down`, or set SHIFTBOSS_HOME to another folder."
+    )
+
+
+def label(name: str) -> str:
+    return f"{name} service" if name in SERVICES else name
+
+
+def unclaimed(home: Home, apart: Collection[str]) -> list[str]:
+    """Return the parts that no process runs, less those that are set to run apart."""
+    return [part for part in PARTS if part not in apart and not holder(home, part)]
+
+
+def holder(home: Home, name: str) -> int | None:
+    """Return the process that runs a part, going by its lock: a recorded pid can be stale."""
+    try:
+        with (home.path / "locks" / name).open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return int(lock.read() or 0) or None
+    except FileNotFoundError:
+        pass
+    return None
+
+
+def holder_to_signal(home: Home, name: str) -> ProcessIdentity | None:
+    """Return the process that runs a part. It is an error if its pid means nothing here."""
+    if (pid := holder(home, name)) is None:
+        return None
+    identity = None
+    with contextlib.suppress(FileNotFoundError):
+        identity = ProcessIdentity.parse(_identity_path(home, name).read_text(errors="replace"))
+    if not identity or identity.pid != pid:  # None was recorded, but the lock shows that it lives.
+        identity = ProcessIdentity.of(pid)
+    if identity and not identity.is_local():
+        raise FailedPrecondition(
+            f"The {label(name)} of {home.path} runs in another container or PID namespace, or on"
+            " another machine; run this command there."
+        )
+    if pid < signals.LOWEST_PID:
+        raise FailedPrecondition(
+            f"The {label(name)} is its container's first process; stop or restart the container."
+        )
+    return identity
+
+
+def command_line(*arguments: str, python: str = sys.executable) -> list[str]:
+    return [python, "-P", "-m", "shiftboss_cli", *arguments]
+
+
+def start_if_missing(home: Home, name: str, arguments: Sequence[str] = ()) -> bool:
+    """Start `shiftboss serve NAME` in the background, and return True once it serves."""
+    # One start at a time, since a command and the supervisor can both find a process missing.
+    folder = os.open(home.folder("locks"), os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        if missing := not holder(home, name):
+            _spawn(home, name, arguments)
+        return missing
+    finally:
+        os.close(folder)
+
+
+def _spawn(home: Home, name: str, arguments: Sequence[str]) -> None:
+    verdict, theirs = os.pipe()
+    with os.fdopen(verdict) as pipe:
+        try:
+            command = command_line("serve", name, *arguments, "--ready-fd", str(theirs))
+            process = _detach(home, name, command, pass_fds=[theirs])
+        finally:
+            os.close(theirs)
+        if (answer := pipe.read()) != READY:
+            process.wait()
+            log = _log_path(home, name)
+            raise ShiftbossError(answer or f"The {label(name)} failed to start; see {log}.")
+
+
+def _detach(
+    home: Home, name: str, command: Sequence[str], pass_fds: Sequence[int] = ()
+) -> subprocess.Popen[bytes]:
+    from shiftboss_cli.daemon.supervision import scopes
+
+    with _log_path(home, name).open("ab") as log:
+        return subprocess.Popen(
+            [*scopes.launcher(name), *command],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=home.path,
+            env=USER_ENVIRONMENT | {"SHIFTBOSS_HOME": str(home.path)},
+            pass_fds=pass_fds,
+            start_new_session=True,
+        )
+
+
+def is_detached(home: Home, name: str) -> bool:
+    """Return whether this process was started in the background, also before a restart's exec."""
+    with contextlib.suppress(OSError):
+        log = (home.path / "logs" / f"{name}.log").stat()
+        return os.getsid(0) == os.getpid() and os.path.samestat(os.fstat(1), log)
+    return False
+
+
+def _log_path(home: Home, name: str) -> Path:
+    return home.folder("logs") / f"{name}.log"
+
+
+def start_supervisor(home: Home) -> bool:
+    """Start it if it is missing and has a process to supervise. Return whether that happened."""
+    if holder(home, SUPERVISOR) or not is_any_supervised(home):
+        return False
+    command = [sys.executable, "-P", "-m", "shiftboss_cli.supervisor", "--detach"]
+    return _detach(home, SUPERVISOR, command).wait() == 0
+
+
+def is_any_supervised(home: Home) -> bool:
+    return any(records.exists(home, name) for name in (SERVER, RUNNER, *PARTS))
+
+
+@contextlib.contextmanager
+def undone_on_failure(home: Home, name: str) -> Iterator[None]:
+    """If the block fails, stop a process that it started, and the supervisor if that is new too."""
+    new = [each for each in (SUPERVISOR, name) if not holder(home, each)]
+    try:
+        yield
+    except (ShiftbossError, OSError):
+        if name in new:
+            stop(home, name)
+        if SUPERVISOR in new and not is_any_supervised(home):
+            stop_supervisor(home)
+        raise
+
+
+def stop(
+    home: Home, name: str, number: int = signal.SIGTERM, seconds: float = _STOP_SECONDS
+) -> None:
+    """Signal a part's process, and wait until it has gone. One that will not go is killed."""
+    process = holder_to_signal(home, name)
+    records.remove(home, name)  # Or the supervisor would take a kill for a crash.
+    if process is None:
+        return
+    Order.withdraw(home, name)  # Or one that is closing for a restart would come back.
+    signals.send(process, number)
+    deadline = time.monotonic() + seconds
+    while process.is_running():
+        if time.monotonic() > deadline:
+            signals.send(process, signal.SIGKILL)
+        time.sleep(_POLL_SECONDS)
+
+
+def stop_supervisor(home: Home) -> None:
+    # It first sees through a start that it has begun. Killed, a service manager would restart it.
+    stop(home, SUPERVISOR, STAND_DOWN_SIGNAL, _START_SECONDS)
+
+
+def stop_idle_runner(home: Home) -> bool:
+    """Return whether it was idle."""
+    if idle := not running_tasks(home):
+        stop(home, RUNNER)
+    return idle
+
+
+def forget_the_dead(home: Home) -> None:
+    """Take out of endpoints.json the processes that were killed before they could.
+
+    Those that the supervisor is about to restart stay, and so the file keeps their ports.
+    """
+    supervised = holder(home, SUPERVISOR)
+    # This fails on a full disk, and the locks tell who runs in any case.
+    with contextlib.suppress(OSError), editing_endpoints(home) as endpoints:
+        endpoints.pids = {
+            name: pid
+            for name, pid in endpoints.pids.items()
+            if holder(home, name) == pid or (supervised and records.exists(home, name))
+        }
+
+
+def running_tasks(home: Home) -> list[str]:
+    """Return the ids of the tasks that run on this machine, whether or not anything is up."""
+    from shiftboss_runner.output.spool import live_tasks
+
+    return live_tasks(home)

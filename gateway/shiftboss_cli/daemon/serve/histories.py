@@ -1,0 +1,18 @@
+"""Lets a runner import its machine's histories, by running `shiftboss import` as that machine."""
+
+import sys
+
+from shiftboss_chat.histories.auto_import import KeepUp
+from shiftboss_cli import USER_ENVIRONMENT
+from shiftboss_cli.daemon.serve.process import Process
+from shiftboss_common.clock import Clock
+
+
+def keep_up(process: Process, clock: Clock) -> KeepUp:
+    ours = {
+        "SHIFTBOSS_HOME": str(process.home.path),
+        "SHIFTBOSS_TOKEN": process.machine_token,
+        "SHIFTBOSS_TOKEN_FILE": "",
+    }
+    command = [sys.executable, "-P", "-m", "shiftboss_cli", "import"]
+    return KeepUp(process.machine_link("chat"), clock, command, USER_ENVIRONMENT | ours)

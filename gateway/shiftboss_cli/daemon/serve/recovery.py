@@ -1,0 +1,20 @@
+"""What is done to a service's files while it is stopped."""
+
+import asyncio
+
+from shiftboss_access.passkeys import forget_all
+from shiftboss_access.store import MIGRATIONS
+from shiftboss_cli.daemon.processes import claim
+from shiftboss_common.db.storage import open_database
+from shiftboss_common.home import Home
+
+
+def forget_passkeys(home: Home) -> int:
+    """Return how many there were."""
+
+    async def forget() -> int:
+        async with open_database(home.database("access"), MIGRATIONS) as database:
+            return await database.write(forget_all)
+
+    with claim(home, "access"):
+        return asyncio.run(forget())

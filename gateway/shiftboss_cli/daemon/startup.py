@@ -1,0 +1,71 @@
+"""What the commands that start a home's processes wait for, and mention."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+
+import grpc
+
+from shiftboss.load.v1.load_pb2 import ListReadingsRequest
+from shiftboss.scheduler.v1.machines_pb2 import ListMachinesRequest, Machine
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.client.endpoints import Endpoints
+from shiftboss_cli.daemon import processes
+from shiftboss_cli.daemon.processes import holder
+from shiftboss_cli.render.output import remark
+from shiftboss_cli.render.pools import mention_problems
+from shiftboss_common.contracts.pods import CONNECTING
+from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.text.plain import listing
+
+_SETTLE_SECONDS = 10
+_POLL_SECONDS = 0.02
+
+
+def await_runner(client: Client) -> None:
+    """So that a task queued right after this can start right away."""
+    _wait_for(lambda: any(machine.own and machine.connected for machine in _machines(client)))
+    _wait_for(lambda: bool(client.load.ListReadings(ListReadingsRequest()).readings))
+
+
+def mention_what_is_amiss(client: Client) -> None:
+    mention_absent(client)
+    _mention_pools(client)
+    if not Endpoints.read(client.home).listen:
+        _mention_shut_out(client)
+
+
+def mention_absent(client: Client) -> None:
+    for part in processes.PARTS:
+        if part in client.apart and not holder(client.home, part):
+            remark(
+                f"The {processes.label(part)} is set to run apart, under [services];"
+                f" start it with `shiftboss serve {part}`."
+            )
+
+
+def _mention_shut_out(client: Client) -> None:
+    with contextlib.suppress(grpc.RpcError, ShiftbossError):
+        if others := [m.name for m in _machines(client) if not (m.own or m.pool)]:
+            remark(
+                f"It listens only on loopback, so {listing(others)} cannot connect; set listen"
+                " under [server] in config.toml, and restart it."
+            )
+
+
+def _mention_pools(client: Client) -> None:
+    _wait_for(lambda: all(machine.problem != CONNECTING for machine in _machines(client)))
+    with contextlib.suppress(grpc.RpcError, ShiftbossError):
+        mention_problems(_machines(client))
+
+
+def _machines(client: Client) -> Sequence[Machine]:
+    return client.machines.ListMachines(ListMachinesRequest(page_size=1000)).machines
+
+
+def _wait_for(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _SETTLE_SECONDS
+    # A service that runs apart may not have been started yet, which is no fault of this command.
+    with contextlib.suppress(grpc.RpcError, ShiftbossError):
+        while not condition() and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)

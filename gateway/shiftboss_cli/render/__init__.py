@@ -1,0 +1,1 @@
+"""Formats the services' answers for a terminal."""

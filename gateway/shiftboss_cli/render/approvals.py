@@ -1,0 +1,81 @@
+"""An agent's request, in words."""
+
+import shlex
+import shutil
+
+from shiftboss.scheduler.v1 import approval_pb2
+from shiftboss.scheduler.v1.approval_pb2 import Approval
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_cli.render.output import remark
+from shiftboss_cli.render.verbatim import on_one_line, quoted
+
+COMMAND, PLAN = approval_pb2.APPROVAL_KIND_COMMAND, approval_pb2.APPROVAL_KIND_PLAN
+_WISHES = {
+    COMMAND: "to run",
+    approval_pb2.APPROVAL_KIND_EDIT: "to change files",
+    PLAN: "to go on with its plan",
+}
+
+
+def asks(task: Task) -> bool:
+    return task.HasField("pending_approval")
+
+
+def can_be_kept(approval: Approval) -> bool:
+    """Tell whether `--always` applies."""
+    command = approval.command.strip()
+    whole = approval.kind == COMMAND and bool(command) and not approval.truncated
+    return whole and not command.endswith(" *")
+
+
+def in_brief(approval: Approval) -> str:
+    """Return "asks to run: npm test". An agent chooses its title freely, so a command beats it."""
+    what = "" if approval.kind == PLAN else on_one_line(approval.command or approval.title)
+    return f"asks {_wish(approval)}{': ' if what else ''}{what}"
+
+
+def in_full(task: Task, *, terminal: bool) -> list[str]:
+    approval = task.pending_approval
+    subject = "" if approval.kind == PLAN else approval.command or approval.title
+    rows = quoted(subject, wrap=terminal) if subject else []
+    if approval.detail:
+        rows += ["In detail:"] * bool(rows) + quoted(approval.detail, wrap=terminal)
+    warnings = []
+    if terminal and len(rows) > shutil.get_terminal_size().lines - 4:
+        warnings.append(f"That is {len(rows):,} rows; scroll up to read it from its start.")
+    if not approval.command.isascii():
+        warnings.append("The command has characters outside ASCII, which can look like others.")
+    if approval.truncated:
+        warnings.append(f"This is only its start; `shiftboss logs {task.id}` has more.")
+    return [f"Task {task.id} asks {_wish(approval)}:", *rows, *warnings]
+
+
+def ways_to_answer(task: Task) -> dict[str, str]:
+    """Return the command line for each answer, by its label."""
+    approval = task.pending_approval
+    target = f"{task.id} --request {shlex.quote(approval.id)}"
+    return {
+        "Yes": f"shiftboss approve {target}",
+        "Always": f"shiftboss approve {target} --always" if can_be_kept(approval) else "",
+        "No": f"shiftboss deny {target}",
+        "Another plan": f'shiftboss send {task.id} "..."' if approval.kind == PLAN else "",
+    }
+
+
+class InputCalls:
+    """Tells someone who waits for a task of each of its requests, once."""
+
+    def __init__(self) -> None:
+        self._told: set[str] = set()
+
+    def notice(self, task: Task) -> None:
+        if asks(task) and task.pending_approval.id not in self._told:
+            self._told.add(task.pending_approval.id)
+            remark(
+                f"Task {task.id} needs input, and {in_brief(task.pending_approval)}\n"
+                f"`shiftboss show {task.id}` has the request, and `approve` or `deny` answers it."
+            )
+
+
+def _wish(approval: Approval) -> str:
+    return _WISHES.get(approval.kind, "to use a tool")

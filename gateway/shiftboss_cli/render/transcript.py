@@ -1,0 +1,213 @@
+"""Prints a conversation's items, and of one that is shown again only what is new in it."""
+
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+import click
+
+from shiftboss.chat.v1.item_pb2 import (
+    APPROVAL_STATE_PENDING,
+    APPROVAL_STATE_WITHDRAWN,
+    ORIGIN_ORCHESTRATOR,
+    ORIGIN_SYSTEM,
+    TOOL_STATUS_FAILED,
+    Item,
+    Text,
+)
+from shiftboss_cli.render.output import styled
+from shiftboss_common.contracts.item_text import Role, readable_parts
+from shiftboss_common.text.plain import one_line
+
+
+class _Look(NamedTuple):
+    lead: str = ""  # Starts the first line. The others are indented as far.
+    colour: str | None = None
+    bold: bool | None = None
+    dim: bool | None = None
+
+
+class _Block(NamedTuple):
+    look: _Look
+    text: str
+    grows: bool = False  # One that does not is printed anew when it changes.
+
+
+_BARE = _Look()
+_SHELL_COMMAND = _Look("$ ", bold=True)
+_CONTINUED = _Look("* ", dim=True)
+_FAILURE = _Look("  ! ", "red")
+_UNDONE = _Look("~ ", "magenta")
+_ASKED = _Look("asks: ", "yellow", bold=True)
+_WITHDRAWN = _Look("withdrawn: ", "yellow")
+_BY_KIND = {
+    "user": _Look("> ", bold=True),
+    "reasoning": _Look("thinking: ", dim=True),
+    "plan": _Look("plan: "),
+    "note": _Look("note: ", "yellow"),
+    "error": _Look("error: ", "red"),
+}
+_BY_ORIGIN = {
+    ORIGIN_ORCHESTRATOR: _Look("orchestrator> ", bold=True),
+    ORIGIN_SYSTEM: _Look("system> ", dim=True),
+}
+_BY_ROLE = {
+    Role.TITLE: _Look("* ", "cyan", bold=True),
+    Role.PATH: _Look("  ", bold=True),
+    Role.DIFF: _Look("    "),
+    Role.COMMAND: _Look("  $ ", "cyan"),
+    Role.INPUT: _Look("  < ", "cyan"),
+    Role.OUTPUT: _Look("    ", dim=True),
+    Role.TODO_OPEN: _Look("[ ] "),
+    Role.TODO_ACTIVE: _Look("[>] ", bold=True),
+    Role.TODO_DONE: _Look("[x] ", dim=True),
+    Role.QUESTION: _Look("  ? "),
+    Role.ANSWER: _Look("  > ", bold=True),
+}
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_RECENT_ITEMS = 20
+_LINE = re.compile(r".*\n|.+")
+_UNFINISHED_ESCAPE = re.compile(r"\x1b(?:[\]PX^_][^\x07\x1b\x9c\n]*\x1b?|[ -/]*)\Z")
+
+
+class Transcript:
+    def __init__(self, *, shell: bool) -> None:
+        self.last_note = ""
+        self._shell = shell
+        self._unfinished: dict[str, Sequence[_Block]] = {}
+        # A conversation can be gigabytes, so only the last few finished items are kept whole.
+        self._recent: dict[str, Sequence[_Block]] = {}
+        self._hashes: dict[str, int] = {}
+        self._cut_off = ""  # Output that was printed, and then moved to the start of the next item.
+        self._last_id = self._last_kind = ""
+        self._last_look: _Look | None = None
+        self._mid_line = False
+
+    def show(self, item: Item) -> None:
+        self.last_note = item.note.text or self.last_note
+        blocks = self._blocks(item)
+        shown = self._unfinished.pop(item.id, None) or self._recent.pop(item.id, ())
+        if item.undone:
+            shown = ()  # The mark alone would not say what was undone.
+        if self._hashes.get(item.id) != hash(blocks):
+            for block in blocks:
+                if block not in shown:
+                    self._print(item, blocks, block, shown)
+        if item.complete and item.id == self._last_id and not item.HasField("command_output"):
+            self.end_line()  # Whatever reads the output by lines should not wait for the next item.
+        self._hashes[item.id] = hash(blocks)
+        (self._recent if item.complete else self._unfinished)[item.id] = blocks
+        if len(self._recent) > _RECENT_ITEMS:
+            del self._recent[next(iter(self._recent))]
+
+    def point_at(self, item: Item) -> None:
+        """Draw the eye to the item that is shown next."""
+        self.end_line()
+        if self._last_id:
+            click.echo()
+        click.echo(styled(f"=== #{item.seq} ===", fg="magenta", bold=True))
+        self._last_id = self._last_kind = ""
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            click.echo()
+            self._mid_line = False
+
+    def _blocks(self, item: Item) -> tuple[_Block, ...]:
+        kind = item.WhichOneof("body") or ""
+        own = _SHELL_COMMAND if self._shell and kind == "user" else _BY_KIND.get(kind, _BARE)
+        if kind == "user" and not self._shell:
+            own = _BY_ORIGIN.get(item.origin, own)
+        parts = readable_parts(item if item.complete else _without_unfinished_escape(item))
+        blocks = [
+            _Block(_BY_ROLE.get(role, own), text, role in (Role.TEXT, Role.OUTPUT))
+            for role, text in parts
+        ]
+        if item.approval.state == APPROVAL_STATE_PENDING and not item.approval.questions:
+            blocks = [block._replace(look=_ASKED) for block in blocks]
+        elif item.approval.state == APPROVAL_STATE_WITHDRAWN:
+            blocks.append(_Block(_WITHDRAWN, one_line(item.approval.title, 200) or "a request"))
+        if item.undone and blocks:
+            blocks.insert(0, _Block(_UNDONE, "undone:"))
+        if item.tool.exit_code:
+            blocks.append(_Block(_FAILURE, f"exited with {item.tool.exit_code}"))
+        elif item.tool.status == TOOL_STATUS_FAILED:
+            blocks.append(_Block(_FAILURE, "failed"))
+        return tuple(blocks)
+
+    def _print(
+        self, item: Item, blocks: Sequence[_Block], block: _Block, shown: Sequence[_Block]
+    ) -> None:
+        earlier = [old.text for old in shown if old.look == block.look and old not in blocks]
+        kind = item.WhichOneof("body") or ""
+        if kind == "command_output":
+            earlier = earlier or [self._cut_off]
+            self._cut_off = (
+                earlier[0][len(block.text) :] if earlier[0].startswith(block.text) else ""
+            )
+        start, grew = _new_part(block.text, earlier[0]) if earlier and block.grows else (0, False)
+        if start == len(block.text):
+            return
+        if item.id == self._last_id:
+            if not (grew and block.look == self._last_look):
+                self.end_line()
+        elif not kind == self._last_kind == "command_output":  # Those are cuts of one stream.
+            self.end_line()
+            if self._last_id and not self._shell:
+                click.echo()
+            if shown and kind == "tool":
+                # Tools run side by side, so say whose result this is.
+                self._write(_CONTINUED, f"{one_line(blocks[0].text, 60)} (continued)\n", True)
+        self._write(block.look, block.text[start:], start == 0 or item.id != self._last_id)
+        if not block.grows:
+            self.end_line()
+        self._last_id, self._last_kind, self._last_look = item.id, kind, block.look
+
+    def _write(self, look: _Look, text: str, with_lead: bool) -> None:
+        if look == _BARE:
+            click.echo(text, nl=False)
+        else:
+            indent = " " * len(look.lead)
+            lead = "" if self._mid_line else look.lead if with_lead else indent
+            lines = []
+            for line in _LINE.findall(text):
+                lines.append(_styled_line(look, lead, line))
+                lead = indent
+            click.echo("".join(lines), nl=False)
+        self._mid_line = not text.endswith("\n")
+
+
+def _styled_line(look: _Look, lead: str, line: str) -> str:
+    content = line.removesuffix("\n")
+    is_diff = look == _BY_ROLE[Role.DIFF]
+    colour = _DIFF_COLOURS.get(content[:1]) if is_diff else look.colour
+    visible = lead + content if content else lead.rstrip()
+    return styled(visible, fg=colour, bold=look.bold, dim=look.dim) + line[len(content) :]
+
+
+def _new_part(text: str, earlier: str) -> tuple[int, bool]:
+    """Return where to go on printing a text, and whether it only grew since its earlier state.
+
+    One that was rewritten goes on from its first changed line.
+    """
+    if text.startswith(earlier):
+        return len(earlier), True
+    if earlier.startswith(text):
+        return len(text), False
+    pairs = zip(_LINE.findall(text), _LINE.findall(earlier), strict=False)
+    return sum(len(line) for line, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)), False
+
+
+def _without_unfinished_escape(item: Item) -> Item:
+    """Hold back the start of an escape sequence, which would be printed as text and then vanish."""
+    kind = item.WhichOneof("body")
+    if kind is None:
+        return item
+    settled = Item()
+    settled.CopyFrom(item)
+    if kind == "tool":
+        settled.tool.output = _UNFINISHED_ESCAPE.sub("", item.tool.output)
+    elif isinstance(body := getattr(settled, kind), Text):
+        body.text = _UNFINISHED_ESCAPE.sub("", body.text)
+    return settled

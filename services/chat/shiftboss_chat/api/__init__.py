@@ -1,0 +1,1 @@
+"""The gRPC servicers, and the checks of who may call them."""

@@ -1,0 +1,50 @@
+"""Shows an orchestrator only the conversations of its workspace's tasks."""
+
+from typing import Any
+
+import grpc
+
+from shiftboss.scheduler.v1.orchestrator_pb2 import GetOrchestratorRequest
+from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
+from shiftboss_chat.store.rows import find_conversation
+from shiftboss_common.auth import scopes
+from shiftboss_common.auth.tokens import Caller
+from shiftboss_common.db.storage import Database
+from shiftboss_common.errors import Unavailable
+from shiftboss_common.rpc.links import Link
+from shiftboss_common.text.plain import one_line
+
+_CALL_SECONDS = 10
+
+
+class Confinement:
+    def __init__(self, database: Database, scheduler: Link) -> None:
+        self._read = database.read
+        self._workspaces = WorkspaceServiceStub(scheduler.channel)
+
+    async def admit(self, caller: Caller, method: str, request: Any) -> None:
+        """The chat service's warden."""
+        if method not in ("SearchItems", "ListItems", "GetItem"):
+            raise scopes.unwatched(method)
+        scopes.check_token(caller, await self._good_token_id(caller.subject))
+        id = request.conversation_id
+        if method == "SearchItems":
+            request.workspace = scopes.own_workspace(caller, request.workspace)
+            if not id:
+                return
+        found = await self._read(lambda db: find_conversation(db, id))
+        if found is None or found.workspace != caller.subject:
+            raise scopes.outside(caller, f'Conversation "{one_line(id, 70)}"')
+
+    async def _good_token_id(self, workspace: str) -> str:
+        """Asked at each call, so that a token is void here as soon as a stop has been answered."""
+        request = GetOrchestratorRequest(id=workspace)
+        try:
+            orchestrator = await self._workspaces.GetOrchestrator(request, timeout=_CALL_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            if error.code() == grpc.StatusCode.NOT_FOUND:
+                return ""
+            raise Unavailable(
+                "The scheduler, which vouches for an orchestrator, does not answer; try again."
+            ) from None
+        return str(orchestrator.token_id)

@@ -1,0 +1,52 @@
+"""Picks from an agent's record of a conversation what a person's visit added to it."""
+
+from collections.abc import Iterable, Iterator, Set
+
+from google.protobuf.message import Message
+
+from shiftboss.chat.v1.item_pb2 import Item, Text
+from shiftboss_chat.histories.changes import Amend, Put, Undo, amended
+from shiftboss_chat.store.item_writes import MAX_ITEM_BYTES
+
+_ROOM_BYTES = 1000  # For the words that mark a cut.
+
+
+def added(changes: Iterable[Put | Amend | Undo], earlier_ids: Set[str]) -> list[Item]:
+    """Return the items of one file that are not among the earlier ones, in their order."""
+    new: dict[str, tuple[Item, int]] = {}
+    for change in changes:
+        if isinstance(change, Undo):
+            for item, position in new.values():
+                item.undone |= position >= change.position
+        elif change.item.id in new:
+            known, position = new[change.item.id]
+            is_part = isinstance(change, Amend) or not change.item.WhichOneof("body")
+            item = amended(known, change.item) if is_part else change.item
+            item.create_time.CopyFrom(known.create_time)
+            new[item.id] = item, position
+        elif change.item.id not in earlier_ids and change.item.WhichOneof("body"):
+            new[change.item.id] = change.item, change.position
+    return [item for item, _ in new.values()]
+
+
+def fitted(item: Item) -> Item:
+    """Cut the middle out of an item's longest texts until a task's conversation can take it."""
+    for owner, name in sorted(_texts(item), key=lambda each: -len(getattr(*each))):
+        if (excess := item.ByteSize() - MAX_ITEM_BYTES) <= 0:
+            break
+        data = getattr(owner, name).encode()
+        kept = max(len(data) - excess - _ROOM_BYTES, 0) // 2
+        gap = f"\n[{len(data) - 2 * kept:,} bytes left out]\n".encode()
+        setattr(owner, name, (data[:kept] + gap + data[len(data) - kept :]).decode(errors="ignore"))
+    if item.ByteSize() > MAX_ITEM_BYTES:
+        item.note.CopyFrom(Text(text="An item that was too large to keep is left out here."))
+    return item
+
+
+def _texts(message: Message) -> Iterator[tuple[Message, str]]:
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in value if field.is_repeated else [value]:
+                yield from _texts(inner)
+        elif isinstance(value, str) and len(value) > _ROOM_BYTES:
+            yield message, field.name

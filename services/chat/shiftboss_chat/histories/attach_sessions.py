@@ -1,0 +1,144 @@
+"""A person's visit to a task's agent. It is kept on disk until chat has what was said in it."""
+
+import base64
+import contextlib
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import IO
+
+from shiftboss.chat.v1.chat_pb2 import Conversation
+from shiftboss.chat.v1.item_pb2 import Item
+from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite, WriteVisitRequest
+from shiftboss.internal.chat.v1.ingest_pb2_grpc import IngestServiceStub
+from shiftboss_chat.histories import attach_items, records
+from shiftboss_chat.histories.changes import Undo
+from shiftboss_chat.histories.formats.places import PLACE_VARIABLES, usual_places
+from shiftboss_common.contracts.task_secrets import mask_message
+from shiftboss_common.home import write_private
+from shiftboss_common.text.masking import Masker
+
+# After its last sign of life a visit still has the task to itself for longer than this, since an
+# attachment lasts two minutes. What its agent wrote later may be a run's, which is stored live.
+_GRACE_SECONDS = 90
+_REQUEST_BYTES = 512 << 10  # With one more item, that is still under the limit on a message.
+
+
+@dataclass
+class _Marker:
+    task: str
+    conversation_id: str
+    own_id: str
+    environment: dict[str, str]  # Only what tells where the agent keeps its history.
+    earlier_ids: list[str]
+    # The items in base64, from when the person left.
+    said: list[str] | None = None
+    # Kept only until then. If `attach` is killed, another process reads the history.
+    values_to_mask: list[str] = field(default_factory=list)
+
+
+class Visit:
+    """Whoever holds the lock on its file has it. That file's time is its last sign of life."""
+
+    def __init__(self, lock: IO[bytes], marker: _Marker) -> None:
+        self._lock = lock
+        self._lock_path = Path(lock.name)
+        self._marker = marker
+
+    @classmethod
+    def begin(
+        cls,
+        folder: Path,
+        conversation: Conversation,
+        environment: Mapping[str, str],
+        secrets: Iterable[str] = (),
+    ) -> "Visit":
+        own_id = conversation.agent_conversation_id
+        earlier_ids = {
+            change.item.id
+            for file in records.files_for(own_id, usual_places(environment))
+            for change in records.changes_in(file, own_id)
+            if not isinstance(change, Undo)
+        }
+        kept = {name: environment[name] for name in PLACE_VARIABLES if name in environment}
+        lock = (folder / f"{time.time_ns()}-{os.getpid()}.lock").open("ab")
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        marker = _Marker(conversation.task, conversation.id, own_id, kept, sorted(earlier_ids))
+        marker.values_to_mask = list(secrets)
+        visit = cls(lock, marker)
+        visit._save()
+        return visit
+
+    @classmethod
+    def left_in(cls, folder: Path) -> Iterator["Visit"]:
+        """Yield the visits that nobody has any more, oldest first."""
+        for path in sorted(folder.glob("*.json")):
+            with (
+                contextlib.suppress(BlockingIOError, FileNotFoundError),
+                path.with_suffix(".lock").open("rb") as lock,
+            ):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                yield cls(lock, _Marker(**json.loads(path.read_bytes())))
+
+    @property
+    def task(self) -> str:
+        return self._marker.task
+
+    @property
+    def found_record(self) -> bool:
+        return bool(self._marker.earlier_ids or self._marker.said)
+
+    def keep_alive(self) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(self._lock_path)
+
+    def end(self) -> None:
+        """Settle what was said, before a run can add to the agent's record."""
+        if self._marker.said is None:
+            said = [base64.b64encode(item.SerializeToString()).decode() for item in self._read()]
+            self._marker.said, self._marker.values_to_mask = said, []
+            self._save()
+
+    def deliver(self, chat: IngestServiceStub) -> int:
+        """Add what was said to the task's conversation, forget the visit, and count the items."""
+        self.end()
+        said = self._marker.said or []
+        request = WriteVisitRequest()
+        request.conversation.conversation.id = self._marker.conversation_id
+        request.conversation.conversation.task = self._marker.task
+        size = 0
+        for number, encoded in enumerate(said, 1):
+            item = Item.FromString(base64.b64decode(encoded))
+            request.conversation.writes.append(ItemWrite(item=item))
+            size += item.ByteSize()
+            if size >= _REQUEST_BYTES or number == len(said):
+                chat.WriteVisit(request)
+                del request.conversation.writes[:]
+                size = 0
+        self._lock_path.with_suffix(".json").unlink()
+        self._lock_path.unlink()
+        return len(said)
+
+    def close(self) -> None:
+        self._lock.close()
+
+    def _read(self) -> list[Item]:
+        marker = self._marker
+        latest = self._lock_path.stat().st_mtime + _GRACE_SECONDS
+        earlier_ids, masker = set(marker.earlier_ids), Masker(marker.values_to_mask)
+        items: dict[str, Item] = {}
+        for file in records.files_for(marker.own_id, usual_places(marker.environment)):
+            for item in attach_items.added(records.changes_in(file, marker.own_id), earlier_ids):
+                if item.create_time.seconds <= latest:
+                    item.id = f"visit-{item.id}"
+                    mask_message(item, masker)
+                    items.setdefault(item.id, attach_items.fitted(item))
+        return list(items.values())
+
+    def _save(self) -> None:
+        content = json.dumps(asdict(self._marker)).encode()
+        write_private(self._lock_path.with_suffix(".json"), content)

@@ -1,0 +1,93 @@
+"""Has a machine's histories imported as they change, for as long as the setting is on."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Mapping, Sequence
+
+import structlog
+
+from shiftboss.internal.chat.v1.history_pb2 import WatchSettingsRequest
+from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
+from shiftboss_chat.histories.file_signatures import stamp_of
+from shiftboss_common.clock import Clock, sleep
+from shiftboss_common.loops import in_background, keep_running
+from shiftboss_common.processes import signals
+from shiftboss_common.rpc.links import Link
+
+INTERVAL_SECONDS = 60
+_LOWEST_PRIORITY = 19
+
+_log = structlog.get_logger()
+
+
+class KeepUp:
+    """Only looks at sizes and times. `command` does the importing, so its memory ends with it."""
+
+    def __init__(
+        self, chat: Link, clock: Clock, command: Sequence[str], environment: Mapping[str, str]
+    ) -> None:
+        self._server = HistoryServiceStub(chat.channel)
+        self._clock = clock
+        self._command = command
+        self._environment = environment
+
+    async def run(self) -> None:
+        await keep_running("following the import settings", self._follow)
+
+    async def _follow(self) -> None:
+        stream = self._server.WatchSettings(WatchSettingsRequest())
+        try:
+            async with contextlib.AsyncExitStack() as importing:
+                async for settings in stream:
+                    await importing.aclose()
+                    if settings.keep_up:
+                        await importing.enter_async_context(in_background(self._keep_up))
+        finally:
+            stream.cancel()
+
+    async def _keep_up(self) -> None:
+        imported = 0
+        while True:
+            found = await asyncio.to_thread(_fingerprint, self._environment)
+            if found != imported and await self._import():
+                imported = found
+            await sleep(self._clock, INTERVAL_SECONDS)
+
+    async def _import(self) -> bool:
+        child = await asyncio.create_subprocess_exec(
+            *self._command,
+            env=self._environment,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.PIPE,
+            start_new_session=True,
+        )
+        try:
+            with contextlib.suppress(ProcessLookupError):
+                os.setpriority(os.PRIO_PGRP, child.pid, _LOWEST_PRIORITY)
+            _, remarks = await child.communicate()
+        finally:
+            if child.returncode is None:
+                # Its checkpoints are on the server, so nothing is lost.
+                signals.send(child, signal.SIGKILL)
+                await child.wait()
+        if child.returncode:
+            cause = remarks.decode(errors="replace").strip().rpartition("\n")[2]
+            _log.warning("import failed", status=child.returncode, cause=cause)
+        return not child.returncode
+
+
+def _fingerprint(environment: Mapping[str, str]) -> int:
+    """Return a number that changes when a history does, and is 0 if there is none."""
+    # The formats come with it, and a runner that does not keep up has no use for them.
+    from shiftboss_chat.histories.formats.places import history_files, usual_places
+
+    total = 0
+    for place in usual_places(environment):
+        with contextlib.suppress(OSError):
+            for path in history_files(place) if place.is_dir() else [place]:
+                with contextlib.suppress(OSError):
+                    total += hash((str(path), stamp_of(path)))
+    return total

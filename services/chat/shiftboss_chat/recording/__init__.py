@@ -1,0 +1,1 @@
+"""Keeps the conversations of tasks: records them as they happen, and erases them."""

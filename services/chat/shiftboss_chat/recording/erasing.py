@@ -1,0 +1,103 @@
+"""Carries deletions through to the bytes on disk, and deletes what is past its age."""
+
+import asyncio
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+from shiftboss_chat.recording.recorder import Recorder
+from shiftboss_chat.search.indexing import Indexer
+from shiftboss_chat.store import deletion
+from shiftboss_common.clock import Clock
+from shiftboss_common.db import compaction, upgrade_copies
+from shiftboss_common.db.storage import Database
+from shiftboss_common.errors import NotFound
+from shiftboss_common.loops import Signal, keep_running, to_its_end
+from shiftboss_common.times import to_micros
+
+# Every erasure rewrites the whole index, so those for age are gathered.
+EXPIRY_INTERVAL = timedelta(hours=1)
+# Rebuilding a file of this size holds up other writes for about a second.
+_MOST_BYTES_REBUILT = 64 << 20
+
+
+class Eraser:
+    def __init__(
+        self,
+        database: Database,
+        recorder: Recorder,
+        indexer: Indexer,
+        clock: Clock,
+        keep_for: timedelta | None,
+    ) -> None:
+        self._database = database
+        self._recorder = recorder
+        self._indexer = indexer
+        self._clock = clock
+        self._keep_for = keep_for
+        self._turn = asyncio.Lock()
+        self._withdrawn = Signal()
+
+    async def delete(self, conversation_id: str) -> None:
+        async def withdraw() -> None:
+            now = to_micros(self._clock.now())
+            await self._recorder.commit(lambda db: deletion.withdraw(db, conversation_id, now))
+            self._withdrawn.fire()  # If the caller hangs up, the loop finishes the work.
+
+        try:
+            await to_its_end(withdraw())
+        except NotFound:
+            # It may have just gone with its task, and the caller wants to know when its text has.
+            await self._erase()
+            raise
+        await self._erase()
+
+    async def remove_upgrade_copies(self, conversation_id: str) -> None:
+        remove = upgrade_copies.remove_those_with
+        await asyncio.to_thread(remove, self._database.path, "conversations", [conversation_id])
+
+    def wake(self) -> None:
+        """Say that conversations were withdrawn by another path."""
+        self._withdrawn.fire()
+
+    async def run(self) -> None:
+        await keep_running("erasing conversations", self._follow)
+
+    async def _follow(self) -> None:
+        while True:
+            withdrawn = self._withdrawn.next()
+            interval = None
+            if self._keep_for is not None:
+                await self._expire(self._keep_for)
+                interval = min(self._keep_for, EXPIRY_INTERVAL).total_seconds()
+            await self._erase()
+            await self._clock.wait(withdrawn, interval)
+
+    async def _expire(self, keep_for: timedelta) -> None:
+        now = self._clock.now()
+        before = to_micros(now - keep_for)
+        while await self._database.read(lambda db: deletion.some_older(db, before)):
+            await self._recorder.commit(lambda db: deletion.expire(db, before, to_micros(now)))
+
+    async def _erase(self) -> None:
+        """Finish every deletion that was begun, in steps between which other writes go on."""
+        async with self._turn:
+            keys = await self._database.read(deletion.withdrawn)
+            if not keys:
+                return
+            while await self._database.write(partial(deletion.remove_some_items, keys=keys)):
+                await self._indexer.remove_stale()
+            await self._indexer.forget_removed_text()
+            await _drop_leftovers(self._database.path)
+            await self._database.write(partial(deletion.finish, keys=keys))
+
+
+async def _drop_leftovers(path: Path) -> None:
+    """`secure_delete` overwrites a row where it lies, but not its copies elsewhere.
+
+    Those are in the write-ahead log, and in the unused parts of pages that the row has moved from,
+    which only VACUUM reaches.
+    """
+    if path.stat().st_size <= _MOST_BYTES_REBUILT:
+        await compaction.vacuum(path)
+    await compaction.truncate_log(path)

@@ -1,0 +1,69 @@
+"""Which of the agents' own conversations Shiftboss stores live, and so does not import.
+
+The subagents of a task that has secrets count among them. Their histories can hold those values,
+which only the task's runner knows, so an import could not mask them.
+"""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
+
+from shiftboss_chat.histories.changes import own_id_in, safe_id
+from shiftboss_chat.store.deletion import clear_items, is_deleted
+from shiftboss_chat.store.import_tables import live_conversations
+from shiftboss_chat.store.tables import conversations
+
+
+def _has_own_id(conversation_id: ColumnElement[Any]) -> ColumnElement[bool]:
+    return func.substr(conversation_id, func.instr(conversation_id, "-") + 1) == bindparam("own")
+
+
+_HOLDER = select(live_conversations.c.conversation_id).where(
+    live_conversations.c.own_id == bindparam("own")
+)
+_HOLD = insert(live_conversations).prefix_with("OR IGNORE")
+_IMPORTED = select(conversations.c.key, conversations.c.id).where(
+    _has_own_id(conversations.c.id), conversations.c.source_path != ""
+)
+_PARENT = conversations.c.parent_conversation_id
+_SUBAGENTS = select(conversations.c.id).where(bindparam("id") == _PARENT)
+_HAS_SECRETS = select(conversations.c.has_secrets).where(conversations.c.id == bindparam("id"))
+_ADOPT_SUBAGENTS = update(conversations).where(
+    _PARENT > "", _has_own_id(_PARENT), ~_PARENT.startswith("task-")
+)
+
+
+def task_holding(db: Connection, imported_id: str) -> str | None:
+    """Return the id of the task's conversation that an imported one would repeat."""
+    return db.execute(_HOLDER, {"own": own_id_in(imported_id)}).scalar()
+
+
+def task_with_secrets(db: Connection, imported_id: str) -> str | None:
+    """As `task_holding`, but only for a task that has secrets."""
+    holder = task_holding(db, imported_id)
+    return holder if holder and db.scalar(_HAS_SECRETS, {"id": holder}) else None
+
+
+def note_continued(db: Connection, conversation_id: str, agent_conversation_id: str) -> None:
+    """Record that a task holds the rest of a conversation. What was imported of it stays."""
+    db.execute(
+        _HOLD, {"own_id": safe_id(agent_conversation_id), "conversation_id": conversation_id}
+    )
+
+
+def note_live(db: Connection, conversation_id: str, agent_conversation_id: str) -> list[str]:
+    """Record that a task holds a conversation. Remove what an import took first; return its id."""
+    own = {"own": safe_id(agent_conversation_id)}
+    if db.execute(_HOLDER, own).first():
+        return []
+    db.execute(_HOLD, {"own_id": own["own"], "conversation_id": conversation_id})
+    db.execute(_ADOPT_SUBAGENTS, {**own, "parent_conversation_id": conversation_id})
+    doubles = [row for row in db.execute(_IMPORTED, own).all() if not is_deleted(db, row.id)]
+    for row in doubles:
+        clear_items(db, row.key)
+        db.execute(delete(conversations).where(conversations.c.key == row.key))
+    removed = [row.id for row in doubles]
+    if db.scalar(_HAS_SECRETS, {"id": conversation_id}):
+        for subagent in db.scalars(_SUBAGENTS, {"id": conversation_id}).all():
+            removed += note_live(db, conversation_id, own_id_in(subagent))
+    return removed

@@ -1,0 +1,113 @@
+"""The one way in for changes to conversations, and the way out for those who follow them."""
+
+import weakref
+from collections.abc import AsyncIterator, Callable, Sequence, Set
+from functools import partial
+
+from sqlalchemy import Connection
+
+from shiftboss.chat.v1.chat_pb2 import WatchItemsResponse
+from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite
+from shiftboss_chat.recording import approvals
+from shiftboss_chat.recording.live_conversations import note_continued, note_live
+from shiftboss_chat.store import deletion, timeline, writing
+from shiftboss_common.clock import Clock
+from shiftboss_common.db.storage import Database
+from shiftboss_common.loops import Signal, to_its_end
+from shiftboss_common.times import to_micros, to_timestamp
+
+
+class Recorder:
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self._database = database
+        self._clock = clock
+        # One for each watched conversation, so that a commit wakes only its own watchers.
+        self._signals = weakref.WeakValueDictionary[str, Signal]()
+
+    async def record_runs(self, changes: Sequence[ConversationWrite], machine: str) -> None:
+        """Store what a machine's runs said, all or nothing."""
+        for change in changes:
+            change.conversation.machine = machine
+        await self.commit(partial(self._store, changes=changes, describe=False))
+
+    async def record_tasks(
+        self,
+        changes: Sequence[ConversationWrite],
+        revision: int | None,
+        continued: Sequence[tuple[str, str]] = (),
+        deleted: Sequence[str] = (),
+    ) -> None:
+        """Store what the scheduler said, together with the revision to go on from, if any.
+
+        `continued` pairs a task's conversation with the agent's id for the one that it carries on.
+        `deleted` has the conversations of tasks that were deleted.
+        """
+
+        def work(db: Connection) -> set[str]:
+            if revision is not None:
+                writing.set_scheduler_revision(db, revision)
+            changed = self._store(db, changes, describe=True)
+            for conversation_id, agent_conversation_id in continued:
+                note_continued(db, conversation_id, agent_conversation_id)
+            for given in (change.conversation for change in changes):
+                if given.agent_conversation_id:
+                    changed.update(note_live(db, given.id, given.agent_conversation_id))
+            for conversation_id in deleted:
+                changed |= deletion.withdraw_task(db, conversation_id, to_micros(self._clock.now()))
+            return changed
+
+        await self.commit(work)
+
+    async def record_caught_up(self, pending_ids: Set[str], revision: int) -> None:
+        """End a pass over all tasks, in which only the requests with these item ids were open."""
+        closings = await self._database.read(
+            partial(approvals.closings, pending_ids=pending_ids, version=revision)
+        )
+        await self.record_tasks(closings, revision)
+
+    async def record_visit(self, change: ConversationWrite) -> None:
+        """Store what a person and a task's agent said in the agent's own program."""
+        await self.commit(partial(self._store, changes=[change], describe=False))
+
+    async def scheduler_revision(self) -> int:
+        return await self._database.read(writing.scheduler_revision)
+
+    async def watch(self, conversation_id: str, revision: int) -> AsyncIterator[WatchItemsResponse]:
+        """Yield what changed after a revision, for ever.
+
+        Each batch is read from the store when the watcher is ready for it, so a slow watcher holds
+        up no writer and piles up nothing.
+        """
+        signal = self._signals.setdefault(conversation_id, Signal())
+        first = True
+        while True:
+            changed = signal.next()
+            batch = await self._database.read(
+                partial(timeline.changes_after, conversation_id=conversation_id, revision=revision)
+            )
+            if batch.items or first:
+                yield batch
+            revision, first = batch.revision, False
+            if batch.caught_up:
+                await changed.wait()
+
+    def _store(
+        self, db: Connection, changes: Sequence[ConversationWrite], describe: bool
+    ) -> set[str]:
+        now = to_timestamp(self._clock.now())
+        return {
+            change.conversation.id
+            for change in changes
+            if writing.store(db, change, now, describe=describe)
+        }
+
+    async def commit(self, work: Callable[[Connection], set[str]]) -> None:
+        """Write, and wake the watchers of the conversations whose ids `work` returns."""
+
+        async def commit_and_wake() -> None:
+            for conversation_id in await self._database.write(work):
+                if signal := self._signals.get(conversation_id):
+                    signal.fire()
+
+        # A write goes through even if its caller hangs up, so its watchers must still be woken.
+        await to_its_end(commit_and_wake())

@@ -1,0 +1,1 @@
+"""Signed tokens, and the checks of a caller's role and workspace."""

@@ -1,0 +1,98 @@
+"""Signed bearer tokens, which each service can check without asking another."""
+
+import functools
+import hmac
+import json
+import secrets
+from dataclasses import dataclass
+
+from shiftboss.access.v1 import roles_pb2
+from shiftboss_common.auth.restored_tokens import RestoredTokens
+from shiftboss_common.errors import FailedPrecondition, Unauthenticated
+from shiftboss_common.home import Home, write_private
+from shiftboss_common.imports import without
+
+with without("cryptography"):  # HS256 needs none of it.
+    import jwt
+
+_ALGORITHM = "HS256"
+_KEY_BYTES = 32
+OWN_MACHINE_TOKEN_ID = "machine"
+# The scheduler checks a pod's token against its run. What is signed with no role is no token, but
+# the label of this server's Jobs, which must stay the same.
+_OUTLAST_RESTORES = (roles_pb2.ROLE_RUN, roles_pb2.ROLE_UNSPECIFIED)
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who a token says its bearer is."""
+
+    token_id: str
+    role: roles_pb2.Role.ValueType
+    subject: str = ""  # For a machine's token, the machine's name; for a run's, its pool's.
+
+    @property
+    def has_joined(self) -> bool:
+        """Whether it is a runner other than the server's own, which holds the signing key."""
+        is_runner = self.role in (roles_pb2.ROLE_MACHINE, roles_pb2.ROLE_RUN)
+        return is_runner and self.token_id != OWN_MACHINE_TOKEN_ID
+
+    @property
+    def only_run(self) -> str:
+        """The run that a pod's token is good for. Any other token has none."""
+        return self.token_id if self.role == roles_pb2.ROLE_RUN else ""
+
+
+def claimed_caller(token: str) -> Caller | None:
+    """Read a token without checking it: good for choosing what to show, never what to allow."""
+    try:
+        claims = jwt.decode(token, options={"verify_signature": False})
+        return Caller(claims["jti"], claims["role"], claims["sub"])
+    except (jwt.InvalidTokenError, KeyError, UnicodeError):
+        return None
+
+
+class Signer:
+    def __init__(self, key: bytes, restored: RestoredTokens | None = None) -> None:
+        self._key = key
+        self._restored = restored
+        # Every call brings a token, and few differ. A failed check raises, so it is not kept.
+        self.verify = functools.lru_cache(maxsize=1024)(self._verify)
+
+    @classmethod
+    def of(cls, home: Home) -> "Signer":
+        """Return the signer of a home, whose key is made on first use."""
+        if not home.signing_key.exists():
+            write_private(home.signing_key, secrets.token_bytes(_KEY_BYTES), replace=False)
+        key = home.signing_key.read_bytes()
+        if len(key) < _KEY_BYTES:
+            raise FailedPrecondition(
+                f"{home.signing_key} is damaged; restore it, or delete it to void every token."
+            )
+        return cls(key, RestoredTokens.read(home))
+
+    def sign(self, caller: Caller) -> str:
+        claims = {"jti": caller.token_id, "role": caller.role, "sub": caller.subject}
+        if self._restored and caller.role not in _OUTLAST_RESTORES:
+            claims["epoch"] = self._restored.epoch
+        return jwt.encode(claims, self._key, _ALGORITHM)
+
+    def ticket(self, machine: str, conversation_id: str, run: str) -> bytes:
+        """Return the proof that a machine was given a run, for services that know of no runs."""
+        # With spaces, which no token has, so that neither can pass for the other.
+        words = json.dumps(["ticket", machine, conversation_id, run]).encode()
+        return hmac.digest(self._key, words, "sha256")
+
+    def _verify(self, token: str) -> Caller:
+        try:
+            claims = jwt.decode(token, self._key, [_ALGORITHM])
+        except (jwt.InvalidTokenError, UnicodeError):
+            raise Unauthenticated(
+                "This server did not issue that token; use the one in the `token` file of its"
+                " home, or one from `shiftboss token create`.",
+                reason="TOKEN_INVALID",
+            ) from None
+        restored = None if claims["role"] in _OUTLAST_RESTORES else self._restored
+        if restored and claims.get("epoch") != restored.epoch:
+            restored.check(claims["jti"])
+        return Caller(claims["jti"], claims["role"], claims["sub"])

@@ -1,0 +1,1 @@
+"""Rules and constants on which several services must agree, beyond the protos."""

@@ -1,0 +1,68 @@
+"""Which of a task's values are secrets, and which fields of our messages are masked."""
+
+import functools
+import re
+from collections.abc import Iterable
+
+from google.protobuf.message import Message
+
+from shiftboss.scheduler.v1.approval_pb2 import Approval
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.text.masking import Masker
+
+_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# Anywhere in a word, as in APIKEY and PGPASSWORD, unless the word is one of the harmless ones.
+_SECRET_WORD = re.compile("key|token|secret|password|passwd|passphrase|^pass$")
+_HARMLESS_WORD = re.compile(
+    "(monkey|donkey|turkey|hockey|jockey|whiskey|keyboard|keymap|keyword|tokenizer)s?"
+)
+
+
+def names_a_secret(name: str) -> bool:
+    words = (word.lower() for word in _WORD.findall(name))
+    # Joined again, since odd capitals, as in PassWord, split a word.
+    kept = [word for word in words if not _HARMLESS_WORD.fullmatch(word)]
+    return any(map(_SECRET_WORD.search, (*kept, "".join(kept))))
+
+
+def secrets_of(task: Task) -> set[str]:
+    """The task must have its `env` and its `secrets`, as in an assignment."""
+    return {*task.secrets, *(value for name, value in task.env.items() if names_a_secret(name))}
+
+
+def masker_of(task: Task) -> Masker:
+    return _masker_for(frozenset(secrets_of(task)))
+
+
+_masker_for = functools.lru_cache(maxsize=16)(Masker)  # The tasks of a batch share their secrets.
+
+
+def mask_fields(message: Message, masker: Masker, names: Iterable[str]) -> None:
+    """Mask these text fields in place. A secret can be a path or a name, which others must keep."""
+    for name in names:
+        if text := getattr(message, name):
+            setattr(message, name, masker.mask_excerpts(text))
+
+
+def mask_message(message: Message, masker: Masker) -> None:
+    """Mask all the text in a message, in place, but for its `id` and the like."""
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in value if field.is_repeated else [value]:
+                mask_message(inner, masker)
+        elif isinstance(value, str) and not (field.name == "run" or field.name.endswith("id")):
+            mask_fields(message, masker, [field.name])
+
+
+def mask_inputs(task: Task, masker: Masker) -> None:
+    """Mask what a task's agent or shell must be given whole, in a copy that is for readers."""
+    task.prompt = masker.mask(task.prompt)
+    mask_fields(task, masker, ["check"])
+
+
+def mask_approval(approval: Approval, masker: Masker) -> None:
+    mask_fields(approval, masker, ["title", "command", "detail"])
+    if approval.truncated:
+        approval.command, approval.detail = map(
+            masker.mask_start, (approval.command, approval.detail)
+        )

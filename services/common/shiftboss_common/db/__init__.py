@@ -1,0 +1,1 @@
+"""SQLite: access from asyncio, migrations and integrity checks."""

@@ -1,0 +1,166 @@
+"""Finds out whether a database is sound, and changes nothing in it."""
+
+import contextlib
+import enum
+import fcntl
+import os
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+
+from shiftboss_common.db import write_ahead
+from shiftboss_common.disks import disk_full, is_full
+from shiftboss_common.errors import ShiftbossError, Unavailable
+from shiftboss_common.text.plain import one_line
+
+DAMAGED = "DATABASE_DAMAGED"
+NOTE_SUFFIX = "-note"
+# A file up to this size is read whole at every start and stop, which takes a tenth of a second.
+_SMALL_BYTES = 32 << 20
+_NOTE_BYTES = 64
+_OPEN, _SUSPECT = "open", "suspect"
+
+
+class Depth(enum.Enum):
+    GLANCE = "SELECT 'ok'"
+    PAGES = "PRAGMA quick_check(1)"
+    INDEXES = "PRAGMA integrity_check(1)"
+
+
+class Note:
+    """A file beside a database, which says that there was one, and how it was left."""
+
+    def __init__(self, database: Path) -> None:
+        self._database = database
+        self._path = Path(f"{database}{NOTE_SUFFIX}")
+
+    def read(self) -> str:
+        try:
+            return self._path.read_text(errors="replace").strip()
+        except FileNotFoundError:
+            return ""
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the one process that checks and migrates the database."""
+        with os.fdopen(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def depth_due(self) -> Depth:
+        """A large file is read whole only if it is suspect, or was changed while it was closed."""
+        try:
+            trusted = self.read() in (_OPEN, self._closed())
+            return Depth.GLANCE if trusted and not is_small(self._database) else Depth.PAGES
+        except FileNotFoundError:
+            return Depth.GLANCE
+
+    def mark_open(self) -> None:
+        self._write(_OPEN)
+
+    def mark_suspect(self) -> None:
+        self._write(_SUSPECT)
+
+    def mark_closed(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._write(self._closed())
+
+    def _closed(self) -> str:
+        status = self._database.stat()
+        return f"closed {status.st_size} {status.st_mtime_ns}"
+
+    def _write(self, state: str) -> None:
+        # In place, since the lock is on this very file, and a full disk must not blank it.
+        with contextlib.suppress(OSError), self._path.open("r+b", buffering=0) as file:
+            file.write(f"{state:{_NOTE_BYTES - 1}}\n".encode())
+
+
+def is_small(path: Path) -> bool:
+    return path.stat().st_size <= _SMALL_BYTES
+
+
+def connect_to_read(path: Path) -> sqlite3.Connection:
+    """Unlike any other connection, it does not fold the log into the file when it closes."""
+    uri = f"{path.absolute().as_uri()}?mode=ro"
+    return sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30, check_same_thread=False)
+
+
+def examine(path: Path, depth: Depth) -> str | None:
+    """Return the schema's revision, or None for a new database. Have no connection open to it."""
+    was_there = bool(Note(path).read()) or _size(Path(f"{path}-wal")) > 0
+    if not _size(path):
+        if was_there:
+            raise damaged(path, "it is empty" if path.exists() else "it is missing")
+        return None
+    if write_ahead.is_broken(path):
+        raise damaged(path, f"{path.name}-wal, which holds its latest changes, is broken")
+    if _size(path) % 512:  # No page is smaller. SQLite would fill up the last one with zeros.
+        raise damaged(path, "it ends in the middle of a page")
+    with explaining(path), contextlib.closing(connect_to_read(path)) as db:
+        revision = revision_in(db, path)
+        check(db, path, depth)
+    if revision is None and Note(path).read():
+        raise damaged(path, "it has no tables")
+    return revision
+
+
+def revision_in(db: sqlite3.Connection, path: Path) -> str | None:
+    tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
+    if not tables:
+        return None
+    query = "SELECT version_num FROM alembic_version"
+    if "alembic_version" not in tables or not (row := db.execute(query).fetchone()):
+        raise damaged(path, "it is another program's database")
+    return str(row[0])
+
+
+def check(db: sqlite3.Connection, path: Path, depth: Depth) -> None:
+    (verdict,) = db.execute(depth.value).fetchone()
+    if verdict != "ok":
+        raise damaged(path, one_line(verdict.removeprefix("*** in database main ***"), 100))
+
+
+def damaged(path: Path, cause: object) -> Unavailable:
+    return Unavailable(
+        f"{path} is damaged ({cause}) and was left untouched; restore it from a backup, or with"
+        f" Shiftboss down move every {path.name}* file away to start afresh.",
+        reason=DAMAGED,
+    )
+
+
+def is_damage(error: BaseException | None) -> bool:
+    return _name_of(error).startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
+
+def storage_failure(path: Path, error: BaseException | None) -> ShiftbossError | None:
+    """Return what to tell of an error of SQLite's, if the file or its disk is at fault."""
+    name, of_disk = _name_of(error), ("SQLITE_IOERR", "SQLITE_CANTOPEN")
+    if is_damage(error):
+        return damaged(path, error)
+    if name == "SQLITE_FULL" or (name.startswith(of_disk) and is_full(path.parent)):
+        return disk_full(path)
+    if name.startswith((*of_disk, "SQLITE_READONLY", "SQLITE_BUSY")):
+        return Unavailable(
+            f"Cannot use {path} ({error}); check the file and its disk.", reason="STORAGE_FAILED"
+        )
+    return None
+
+
+@contextlib.contextmanager
+def explaining(path: Path) -> Iterator[None]:
+    """For plain reads, in which any error that is not the disk's is the file's."""
+    try:
+        yield
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        raise storage_failure(path, error) or damaged(path, one_line(str(error), 100)) from None
+
+
+def _name_of(error: BaseException | None) -> str:
+    return getattr(error, "sqlite_errorname", None) or ""
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0

@@ -1,0 +1,144 @@
+"""Brings a database up to date. A migration's file name, which starts with its time, is its id."""
+
+import contextlib
+import os
+import re
+import sqlite3
+import threading
+from pathlib import Path
+
+from sqlalchemy import NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from shiftboss_common.db import damage, sqlite_features
+from shiftboss_common.errors import FailedPrecondition, ShiftbossError
+from shiftboss_common.imports import without
+from shiftboss_common.text.plain import one_line
+from shiftboss_common.text.units import format_size
+
+USUAL_PAGE_BYTES = 4096
+COPIES = "before-upgrade"  # The folder in the home.
+NEWER = "DATABASE_NEWER"
+_KEPT_COPIES = 2  # Of each database.
+_REVISION = re.compile(r"2\d{7}T\d{4}")
+# Alembic's context is global, so two threads that migrate at once collide.
+_ALEMBIC = threading.Lock()
+
+
+def migrate(path: Path, migrations: Path, page_bytes: int = USUAL_PAGE_BYTES) -> None:
+    """Check the file, and copy it before any change. `page_bytes` counts only for a new file."""
+    sqlite_features.require()
+    known, note = _revisions(migrations), damage.Note(path)
+    with note.locked():
+        current = _known_revision(path, known, note.depth_due())
+        if current != known[-1]:
+            if current is not None:
+                _keep_copy(path, current)
+            try:
+                with _ALEMBIC:
+                    _upgrade(path, migrations, page_bytes)
+            except (sqlite3.Error, DBAPIError) as error:
+                if failure := damage.storage_failure(path, getattr(error, "orig", error)):
+                    raise failure from None
+                raise
+        note.mark_open()
+
+
+def check_schema(path: Path, migrations: Path) -> None:
+    """Refuse a file that is newer or plainly damaged. Another process may have it open."""
+    sqlite_features.require()
+    _known_revision(path, _revisions(migrations), damage.Depth.GLANCE)
+
+
+def _revisions(migrations: Path) -> list[str]:
+    return sorted(file.stem for file in migrations.glob("2*.py"))
+
+
+def _known_revision(path: Path, known: list[str], depth: damage.Depth) -> str | None:
+    revision = damage.examine(path, depth)
+    if revision is not None and revision not in known:
+        raise _unknown(path, revision, known[-1])
+    return revision
+
+
+def _unknown(path: Path, revision: str, latest: str) -> ShiftbossError:
+    if not (_REVISION.match(revision) and revision > latest):
+        return damage.damaged(path, f"its schema, {one_line(revision, 60)}, is not this service's")
+    return FailedPrecondition(
+        f"{path} was written by a newer Shiftboss (schema {one_line(revision, 60)}) and was left"
+        " untouched; upgrade Shiftboss to open it.",
+        reason=NEWER,
+    )
+
+
+def _keep_copy(path: Path, revision: str) -> None:
+    folder = path.with_name(COPIES)
+    copy, draft = folder / f"{path.stem}.{revision}.db", folder / f"{path.stem}.draft"
+    with contextlib.closing(damage.connect_to_read(path)) as source:
+        with damage.explaining(path):
+            damage.check(source, path, damage.Depth.PAGES)
+        try:
+            folder.mkdir(mode=0o700, exist_ok=True)
+            draft.unlink(missing_ok=True)
+            copy_database(source, draft)
+            draft.replace(copy)
+            flush(folder)
+        except (OSError, sqlite3.Error) as error:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+            raise FailedPrecondition(
+                f"{path} was not upgraded, since it could not be copied to {folder} first"
+                f" ({getattr(error, 'strerror', error)}); make room there for"
+                f" {format_size(path.stat().st_size)}, and start again.",
+                reason="COPY_FAILED",
+            ) from None
+    # After a way back, the copy that was just made is not the one with the latest name.
+    others = sorted(set(folder.glob(f"{path.stem}.2*.db")) - {copy}, reverse=True)
+    for old in others[_KEPT_COPIES - 1 :]:
+        old.unlink()
+
+
+def copy_database(source: sqlite3.Connection, path: Path) -> None:
+    """Write what a connection sees, the log's commits included, to one new private file."""
+    path.touch(mode=0o600, exist_ok=False)
+    with contextlib.closing(sqlite3.connect(path)) as target:
+        target.execute("PRAGMA journal_mode = OFF")
+        source.backup(target)
+    flush(path)
+
+
+def flush(path: Path) -> None:
+    """Wait until a file, or the names in a folder, are on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _upgrade(path: Path, migrations: Path, page_bytes: int) -> None:
+    # Slow to import and large in memory, and most starts have nothing to migrate.
+    with without("pygments"):
+        from alembic import command
+        from alembic.config import Config
+
+    path.touch(mode=0o600)
+    engine = create_engine(
+        "sqlite://",
+        creator=lambda: sqlite3.connect(path, isolation_level=None),
+        poolclass=NullPool,
+    )
+    config = Config()
+    config.set_main_option("path_separator", "newline")
+    for option, folder in (
+        ("script_location", Path(__file__).with_name("alembic")),
+        ("version_locations", migrations),
+    ):
+        config.set_main_option(option, str(folder).replace("%", "%%"))
+    with engine.connect() as connection:
+        connection.exec_driver_sql(f"PRAGMA page_size = {page_bytes}")
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        config.attributes["connection"] = connection
+        command.upgrade(config, "head")
+        connection.commit()

@@ -1,0 +1,231 @@
+"""One service's SQLite file, used from the event loop without ever blocking it."""
+
+import asyncio
+import contextlib
+import sqlite3
+import threading
+import weakref
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import structlog
+from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError
+
+from shiftboss_common.db import damage
+from shiftboss_common.db.schema import USUAL_PAGE_BYTES, migrate
+from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.loops import Signal, in_background
+
+T = TypeVar("T")
+Work = Callable[[Connection], T]
+_Outcome = tuple[Any, BaseException | None]
+
+_log = structlog.get_logger()
+_READERS = 3
+_MAX_BATCH = 256
+
+
+class _File:
+    """What all the openings of one file in this process share. Each method blocks."""
+
+    def __init__(self, path: Path) -> None:
+        self.damage = ""  # Once there is any, nothing more is written.
+        self._path = path
+        self._note = damage.Note(path)
+        self._turn = threading.Lock()
+        self._users = 0
+        # The last connection to close folds the log into the file, unless it is this one.
+        self._last: sqlite3.Connection | None = None
+
+    def open(self, migrations: Path, page_bytes: int) -> None:
+        with self._turn:
+            if not self._users:
+                migrate(self._path, migrations, page_bytes)
+                with damage.explaining(self._path):
+                    self._last = damage.connect_to_read(self._path)
+                    self._last.execute("PRAGMA schema_version").fetchall()
+                self.damage = ""
+            self._users += 1
+
+    def note_damage(self, cause: object) -> None:
+        if not self.damage:
+            self.damage = str(cause)
+            self._note.mark_suspect()
+            _log.error("a database is damaged", path=str(self._path), cause=self.damage)
+
+    def close(self, connections: Sequence[Connection]) -> None:
+        with self._turn:
+            self._users -= 1
+            is_last = not self._users
+            if is_last and self._last and self._is_sound():
+                self._last.close()
+            for connection in connections:
+                connection.close()
+            if is_last and self._last:
+                self._last.close()
+                if not self.damage:
+                    self._note.mark_closed()
+
+    def _is_sound(self) -> bool:
+        """Through a new connection, since the others answer from their caches."""
+        try:
+            if not self.damage and damage.is_small(self._path):
+                with (
+                    damage.explaining(self._path),
+                    contextlib.closing(damage.connect_to_read(self._path)) as db,
+                ):
+                    damage.check(db, self._path, damage.Depth.PAGES)
+        except (ShiftbossError, OSError) as error:
+            self.note_damage(error)
+        return not self.damage
+
+
+_files = weakref.WeakValueDictionary[Path, _File]()
+
+
+class Database:
+    """Runs functions of a connection: reads side by side, and writes one after another."""
+
+    def __init__(self, path: Path, pragmas: Sequence[str] = ()) -> None:
+        self.path = path
+        self._file = _files.setdefault(path, _File(path))
+        # Fires after each commit that changed something, so a woken watcher finds the change.
+        self.changed = Signal()
+        self._pragmas = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", *pragmas)
+        # Transactions are begun by hand below: the driver's own would break the savepoints.
+        self._engine = create_engine(
+            "sqlite://",
+            creator=lambda: sqlite3.connect(path, timeout=30, check_same_thread=False),
+            isolation_level="AUTOCOMMIT",
+            poolclass=NullPool,
+            hide_parameters=True,  # They hold prompts and secrets, and errors reach the log.
+        )
+        self._local = threading.local()
+        self._connections: list[Connection] = []
+        self._writer = ThreadPoolExecutor(1, f"{path.stem}-write")
+        self._readers = ThreadPoolExecutor(_READERS, f"{path.stem}-read")
+        self._waiting: asyncio.Queue[tuple[Work[Any], asyncio.Future[Any]]] = asyncio.Queue()
+
+    async def read(self, work: Work[T]) -> T:
+        """Run `work` on one consistent snapshot."""
+        return await asyncio.get_running_loop().run_in_executor(self._readers, self._read, work)
+
+    async def write(self, work: Work[T]) -> T:
+        """Run `work` all or nothing, and return once it is on disk.
+
+        Writes that wait together share a commit. Cancelling the caller does not cancel its write.
+        """
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.put_nowait((work, done))
+        return await done
+
+    async def _commit_batches(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            batch = [await self._waiting.get()]
+            while not self._waiting.empty() and len(batch) < _MAX_BATCH:
+                batch.append(self._waiting.get_nowait())
+            works = [work for work, _ in batch]
+            outcomes, changed = await loop.run_in_executor(self._writer, self._write, works)
+            for (_, done), (result, error) in zip(batch, outcomes, strict=True):
+                if done.cancelled():
+                    continue
+                if error:
+                    done.set_exception(error)
+                else:
+                    done.set_result(result)
+            if changed:
+                self.changed.fire()
+
+    def _prepare(self) -> None:
+        """Only a connection that can write folds the log into the file at the end."""
+        with damage.explaining(self.path):
+            self._connect()
+
+    def _read(self, work: Work[T]) -> T:
+        try:
+            connection, raw = self._connect()
+            raw.execute("BEGIN")
+            try:
+                return work(connection)
+            finally:
+                raw.rollback()
+        except (sqlite3.Error, DBAPIError) as error:
+            raise self._explained(error) from error
+
+    def _write(self, works: list[Work[Any]]) -> tuple[list[_Outcome], bool]:
+        try:
+            self._refuse_if_damaged()
+            connection, raw = self._connect()
+            before = raw.total_changes
+            raw.execute("BEGIN IMMEDIATE")
+            try:
+                outcomes = [self._attempt(work, connection, raw) for work in works]
+                self._refuse_if_damaged()
+                raw.execute("COMMIT")
+            finally:
+                raw.rollback()
+        except Exception as error:
+            return [(None, self._explained(error))] * len(works), False
+        return outcomes, raw.total_changes != before
+
+    def _attempt(
+        self, work: Work[Any], connection: Connection, raw: sqlite3.Connection
+    ) -> _Outcome:
+        raw.execute("SAVEPOINT work")
+        try:
+            outcome: _Outcome = work(connection), None
+        except Exception as error:
+            if not raw.in_transaction:  # SQLite gave up on the whole batch, as on a full disk.
+                raise
+            raw.execute("ROLLBACK TO work")
+            outcome = None, self._explained(error)
+        raw.execute("RELEASE work")
+        return outcome
+
+    def _connect(self) -> tuple[Connection, sqlite3.Connection]:
+        if not hasattr(self._local, "pair"):
+            connection = self._engine.connect()
+            raw = cast(sqlite3.Connection, connection.connection.driver_connection)
+            try:
+                for pragma in self._pragmas:
+                    raw.execute(f"PRAGMA {pragma}")
+            except sqlite3.Error:
+                connection.close()
+                raise
+            self._connections.append(connection)
+            self._local.pair = connection, raw
+        return cast(tuple[Connection, sqlite3.Connection], self._local.pair)
+
+    def _explained(self, error: Exception) -> Exception:
+        cause = error.orig if isinstance(error, DBAPIError) else error
+        if damage.is_damage(cause):
+            self._file.note_damage(cause)
+        return damage.storage_failure(self.path, cause) or error
+
+    def _refuse_if_damaged(self) -> None:
+        if self._file.damage:
+            raise damage.damaged(self.path, self._file.damage)
+
+    def _close(self) -> None:
+        self._writer.shutdown()
+        self._readers.shutdown()
+        self._file.close(self._connections)
+
+
+@contextlib.asynccontextmanager
+async def open_database(
+    path: Path, migrations: Path, pragmas: Sequence[str] = (), page_bytes: int = USUAL_PAGE_BYTES
+) -> AsyncIterator[Database]:
+    """Check the file, bring it up to date with the migrations in a folder, and open it."""
+    database = Database(path, pragmas)
+    await asyncio.to_thread(database._file.open, migrations, page_bytes)
+    try:
+        await asyncio.get_running_loop().run_in_executor(database._writer, database._prepare)
+        async with in_background(database._commit_batches):
+            yield database
+    finally:
+        await asyncio.to_thread(database._close)

@@ -1,0 +1,1 @@
+"""Runs git, and handles its bundles and patches."""

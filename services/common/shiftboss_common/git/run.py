@@ -1,0 +1,226 @@
+"""Runs git so that it never asks, never outlives its caller, and stays out of the user's way."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shutil
+import signal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from shiftboss_common.disks import disk_full, is_full
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.processes import signals
+from shiftboss_common.text.masking import current_masker
+from shiftboss_common.text.plain import encodable, one_line
+
+TIMEOUT_SECONDS = 600.0
+_GRACE_SECONDS = 2
+_QUOTED_CHARACTERS = 600
+# Each would point git at another repository than that of its directory, or change what a path is.
+REDIRECTIONS = frozenset(
+    f"GIT_{name}"
+    for name in (
+        *("DIR", "WORK_TREE", "IMPLICIT_WORK_TREE", "COMMON_DIR", "INDEX_FILE", "PREFIX"),
+        *("OBJECT_DIRECTORY", "ALTERNATE_OBJECT_DIRECTORIES", "NAMESPACE", "QUARANTINE_PATH"),
+        *("GRAFT_FILE", "SHALLOW_FILE", "CONFIG", "EXTERNAL_DIFF", "DIFF_OPTS"),
+        *("LITERAL_PATHSPECS", "GLOB_PATHSPECS", "NOGLOB_PATHSPECS", "ICASE_PATHSPECS"),
+    )
+)
+_VARIABLES = {
+    "LC_ALL": "C",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "GIT_EDITOR": "true",
+    "GIT_OPTIONAL_LOCKS": "0",
+}
+_SETTINGS = (
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "core.fsmonitor=false",
+    "submodule.recurse=false",
+    "core.quotePath=false",
+)
+# git does not always give the cause. A line that starts with "remote:" is about another's disk.
+_NO_SPACE = re.compile(
+    r"^(error|fatal): .*(No space left on device|Disk quota exceeded|Out of diskspace)$", re.M
+)
+_FIXED_DATE = "946684800 +0000"
+_FALLBACK_IDENTITY = {"NAME": "Shiftboss", "EMAIL": "shiftboss@localhost"}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    code: int
+    stdout: bytes
+    stderr: str
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(self.stdout).removesuffix("\n")
+
+    @property
+    def fields(self) -> list[str]:
+        """The output of a command that was given -z."""
+        return [os.fsdecode(field) for field in self.stdout.split(b"\0") if field]
+
+    @property
+    def complaint(self) -> str:
+        masked = current_masker.get().mask(self.stderr)  # A hook has the task's variables.
+        said = one_line(masked[-_QUOTED_CHARACTERS:], _QUOTED_CHARACTERS)
+        return said or f"status {self.code}"
+
+
+async def git(
+    directory: Path | str,
+    *args: str,
+    input: bytes | None = None,
+    env: Mapping[str, str] | None = None,
+    check: bool = True,
+    timeout: float = TIMEOUT_SECONDS,
+) -> Outcome:
+    """`env` is laid over the runner's own environment."""
+    inherited = {name: value for name, value in os.environ.items() if name not in REDIRECTIONS}
+    variables = {**inherited, **(env or {}), **_VARIABLES}
+    program = shutil.which("git", path=variables.get("PATH")) or shutil.which("git")
+    if program is None:
+        raise FailedPrecondition("git is not on the PATH; install it, or use --in-place.")
+    name = next((arg for arg in args if not arg.startswith("-") and "=" not in arg), "")
+    settings = (word for setting in _SETTINGS for word in ("-c", setting))
+    command = [program, "-C", str(directory), *settings, *args]
+    try:
+        outcome = await execute(command, variables, "/", input=input, timeout=timeout)
+    except TimeoutError:
+        late = f"`git {name}` did not finish within {timeout:g} s in {directory}."
+        raise FailedPrecondition(encodable(late), reason="GIT_FAILED") from None
+    if outcome.code and (_NO_SPACE.search(outcome.stderr) or (check and is_full(directory))):
+        raise disk_full(encodable(str(directory)))
+    if check and outcome.code:
+        failed = f"`git {name}` failed in {directory}: {outcome.complaint}"
+        raise FailedPrecondition(encodable(failed), reason="GIT_FAILED")
+    return outcome
+
+
+async def execute(
+    command: Sequence[str],
+    env: Mapping[str, str],
+    directory: Path | str,
+    *,
+    input: bytes | None,
+    timeout: float,
+) -> Outcome:
+    """Raises TimeoutError, once the program and its children have been ended."""
+    process = await asyncio.create_subprocess_exec(
+        *command,
+        stdin=asyncio.subprocess.DEVNULL if input is None else asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+        env=env,
+        cwd=directory,
+        start_new_session=True,  # With no terminal, ssh cannot ask either.
+    )
+    try:
+        async with asyncio.timeout(timeout):
+            stdout, stderr = await process.communicate(input)
+    except (TimeoutError, asyncio.CancelledError):
+        await _end(process)
+        raise
+    return Outcome(await process.wait(), stdout, stderr.decode(errors="replace"))
+
+
+async def _end(process: asyncio.subprocess.Process) -> None:
+    try:
+        signals.send_to_group(process.pid, signal.SIGTERM)  # On which git removes its lock files.
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+    finally:
+        signals.send_to_group(process.pid, signal.SIGKILL)
+
+
+@dataclass(frozen=True)
+class Git:
+    """git in one directory, with a task's environment and none of the user's hooks."""
+
+    directory: Path
+    env: Mapping[str, str]
+    index: Path | None = None  # Used in place of the checkout's own.
+
+    async def __call__(
+        self, *args: str, input: bytes | None = None, check: bool = True, hooks: bool = False
+    ) -> Outcome:
+        args = args if hooks else ("-c", "core.hooksPath=/dev/null", *args)
+        # A folder that has lost its .git must not pass for a part of a repository around it.
+        env = {**self.env, "GIT_CEILING_DIRECTORIES": str(self.directory.parent)}
+        if self.index:
+            env["GIT_INDEX_FILE"] = str(self.index)
+        return await git(self.directory, *args, input=input, env=env, check=check)
+
+    def at(self, directory: Path | str) -> "Git":
+        return Git(self.directory / directory, self.env)
+
+    def using(self, **variables: str) -> "Git":
+        return replace(self, env={**self.env, **variables})
+
+    async def commit_of(self, name: str) -> str:
+        """Return the commit that a full ref or an id names, or "" if there is none."""
+        asked = ("rev-parse", "-q", "--verify", "--end-of-options", f"{name}^{{commit}}")
+        return name and (await self(*asked, check=False)).text
+
+    async def tree_of(self, commit: str) -> str:
+        return (await self("rev-parse", f"{commit}^{{tree}}")).text
+
+    async def current_branch(self) -> str:
+        ref = (await self("symbolic-ref", "-q", "HEAD", check=False)).text
+        return ref.removeprefix("refs/heads/")
+
+    async def refs(self, *prefixes: str) -> dict[str, str]:
+        listed = await self("for-each-ref", "--format=%(refname) %(objectname)", *prefixes)
+        return dict(line.split(" ") for line in listed.text.split("\n") if line)
+
+    async def change_refs(self, *orders: str) -> None:
+        """Carry out all of these orders to `git update-ref --stdin`, or none."""
+        lines = "".join(f"{order}\n" for order in orders)
+        await self("update-ref", "-m", "Shiftboss", "--stdin", input=os.fsencode(lines))
+
+    async def fetch(self, source: str, refspec: str) -> None:
+        options = ("-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+        await self("fetch", *options, source, refspec)
+
+    async def contains(self, commit: str, ancestor: str) -> bool:
+        if commit == ancestor:
+            return True
+        return not (await self("merge-base", "--is-ancestor", ancestor, commit, check=False)).code
+
+    async def merged_tree(self, ours: str, theirs: str) -> tuple[str, list[str]]:
+        """Return the tree of a merge and the paths that conflict in it. No checkout is touched."""
+        options = ("--write-tree", "--name-only", "--no-messages", "-z")
+        merge = await self("merge-tree", *options, ours, theirs, check=False)
+        if merge.code == 129:
+            raise FailedPrecondition("Merging branches needs git 2.38 or later; upgrade git.")
+        if not merge.stdout:
+            raise FailedPrecondition(f"git cannot merge them: {one_line(merge.stderr, 400)}")
+        tree, *conflicts = merge.fields
+        return tree, conflicts or ["a directory"] * merge.code
+
+    async def commit(self, tree: str, parents: list[str], message: str) -> str:
+        """Make an unsigned commit, as the user if git knows who that is."""
+        args = ["commit-tree", "--no-gpg-sign", tree, *(w for p in parents for w in ("-p", p))]
+        text = message.replace("\0", "").encode(errors="replace")
+        made = await self("-c", "user.useConfigOnly=true", *args, input=text, check=False)
+        return (await self.as_shiftboss()(*args, input=text) if made.code else made).text
+
+    def timeless(self) -> "Git":
+        """So that the same content is always the same commit."""
+        return self.using(GIT_AUTHOR_DATE=_FIXED_DATE, GIT_COMMITTER_DATE=_FIXED_DATE)
+
+    def as_shiftboss(self) -> "Git":
+        roles = ("AUTHOR", "COMMITTER")
+        return self.using(
+            **{
+                f"GIT_{r}_{part}": value
+                for r in roles
+                for part, value in _FALLBACK_IDENTITY.items()
+            }
+        )

@@ -1,0 +1,1 @@
+"""Identifies and signals other processes."""

@@ -1,0 +1,1 @@
+"""gRPC servers and clients, and what happens around every call."""

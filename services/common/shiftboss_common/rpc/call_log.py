@@ -1,0 +1,100 @@
+"""What is kept of the calls that a service has answered: their lines in the log, and a tally."""
+
+import bisect
+import itertools
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import structlog
+
+from shiftboss.access.v1 import roles_pb2
+from shiftboss.internal.metrics.v1.metrics_pb2 import Metric, Sample
+from shiftboss_common.auth.tokens import Caller
+from shiftboss_common.rpc.metrics import counter, metric
+from shiftboss_common.text.plain import enum_word, one_line
+
+_log = structlog.get_logger()
+# Reads, and what runners and importers send all day.
+_ROUTINE = (
+    *("Get", "List", "Watch", "Search", "Read", "ServerReflection"),
+    *("Await", "Commit", "Connect", "Download", "Report", "Write"),
+)
+_LEVELS_OF_TROUBLE = {"UNAVAILABLE": logging.WARNING, "RESOURCE_EXHAUSTED": logging.WARNING}
+_BUCKET_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
+
+
+@dataclass(slots=True)
+class Call:
+    """One call, filled in as it goes. Nothing that a caller wrote is here, but the id it named."""
+
+    method: str
+    caller: Caller | None = None
+    resource_id: str = ""
+    code: str = "CANCELLED"  # Unless it comes to an end of its own.
+    reason: str = ""
+    bug: Exception | None = None
+
+
+@dataclass(slots=True)
+class _Durations:
+    counts: list[int] = field(default_factory=lambda: [0] * (len(_BUCKET_SECONDS) + 1))
+    seconds: float = 0.0
+
+
+class CallLog:
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._durations: defaultdict[str, _Durations] = defaultdict(_Durations)
+
+    def add(self, call: Call, seconds: float, *, streams: bool) -> None:
+        self._counts[call.method, call.code] += 1
+        if not streams:  # A watch lasts as long as its caller likes.
+            durations = self._durations[call.method]
+            durations.counts[bisect.bisect_left(_BUCKET_SECONDS, seconds)] += 1
+            durations.seconds += seconds
+        _write(call, seconds)
+
+    def metrics(self, service: str) -> list[Metric]:
+        counts: dict[tuple[str, ...], float] = {
+            (service, *key): count for key, count in self._counts.items()
+        }
+        timed = "How long calls took, other than streams."
+        return [
+            counter("rpc_calls", "Calls that have ended.", counts, "service", "method", "code"),
+            metric("rpc_duration_seconds", "histogram", timed, self._histograms(service)),
+        ]
+
+    def _histograms(self, service: str) -> Iterator[Sample]:
+        bounds = [*map(str, _BUCKET_SECONDS), "+Inf"]
+        for method, durations in self._durations.items():
+            labels = {"service": service, "method": method}
+            for bound, count in zip(bounds, itertools.accumulate(durations.counts), strict=True):
+                yield Sample(suffix="_bucket", labels={**labels, "le": bound}, value=count)
+            yield Sample(suffix="_count", labels=labels, value=sum(durations.counts))
+            yield Sample(suffix="_sum", labels=labels, value=durations.seconds)
+
+
+def _write(call: Call, seconds: float) -> None:
+    """A refusal's message is left out, since it can quote the request."""
+    failed = call.code not in ("OK", "CANCELLED")
+    if call.code == "INTERNAL":
+        level = logging.ERROR
+    elif failed or not call.method.startswith(_ROUTINE):
+        level = _LEVELS_OF_TROUBLE.get(call.code, logging.INFO)
+    else:
+        level = logging.DEBUG
+    if not _log.is_enabled_for(level):
+        return
+    facts = {
+        "id": one_line(call.resource_id, 100),
+        "code": call.code,
+        "reason": call.reason,
+        "role": call.caller and enum_word(roles_pb2.Role, call.caller.role),
+        "token_id": call.caller and call.caller.token_id,
+        "exc_info": call.bug,
+    }
+    known = {name: value for name, value in facts.items() if value}
+    event = "call failed" if failed else "call"
+    _log.log(level, event, method=call.method, **known, seconds=round(seconds, 4))

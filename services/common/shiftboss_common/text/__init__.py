@@ -1,0 +1,1 @@
+"""Parses, formats and sanitizes text."""

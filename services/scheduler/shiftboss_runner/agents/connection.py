@@ -1,0 +1,132 @@
+"""The line to an agent's process: its calls, and the conversation that they are about."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
+
+from acp import PROTOCOL_VERSION, RequestError, schema
+from acp.connection import Connection
+
+from shiftboss_common.loops import in_background
+from shiftboss_runner.agents.failures import AUTH_REQUIRED
+from shiftboss_runner.agents.pipes import Pipes
+from shiftboss_runner.agents.tool_servers import ToolServer
+from shiftboss_runner.host.profiles import Profile
+
+_QUIET_SECONDS = 0.2
+
+
+class Line:
+    def __init__(
+        self,
+        pipes: Pipes,
+        profile: Profile,
+        handle: Callable[[str, Any, bool], Awaitable[Any]],
+        servers: Sequence[ToolServer] = (),
+    ) -> None:
+        self._connection = Connection(self._receive, pipes)
+        self._pipes = pipes
+        self.profile = profile  # Replaced once the agent has said what it is.
+        self._handle = handle
+        self._servers = [server.as_parameter() for server in servers]
+        self._can_close = False
+        self._earlier_ids: list[str] = []
+        self.directory = ""
+        self.id = ""
+        self.message_count = 0
+
+    async def open(self, directory: str, environment: Mapping[str, str], earlier_id: str) -> Any:
+        """Load the earlier conversation if the agent can, or else begin one. Return its state."""
+        self.directory = directory
+        async with in_background(self._refuse_to_log_in):
+            earlier_id = earlier_id if await self._greet() else ""
+            try:
+                return await self._load_or_begin(earlier_id)
+            except RequestError as error:
+                method = self.profile.api_key_method
+                has_key = any(environment.get(key) for key in self.profile.api_keys)
+                if not (error.code == AUTH_REQUIRED and method and has_key):
+                    raise
+                await self._request("authenticate", methodId=method)
+                return await self._load_or_begin(earlier_id)
+
+    async def begin_anew(self) -> Any:
+        if self._can_close:  # Claude keeps a process for each conversation.
+            with contextlib.suppress(RequestError):
+                await self.call("session/close")
+        self._earlier_ids.append(self.id)
+        return await self._load_or_begin("")
+
+    def has_left(self, id: str) -> bool:
+        return id != self.id and id in self._earlier_ids
+
+    async def call(self, method: str, **params: object) -> Any:
+        return await self._request(method, sessionId=self.id, **params)
+
+    async def cancel(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            await self._connection.send_notification("session/cancel", {"sessionId": self.id})
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def _greet(self) -> bool:
+        """Return whether the agent can load a conversation."""
+        greeting = await self._request(
+            "initialize",
+            protocolVersion=PROTOCOL_VERSION,
+            clientInfo={"name": "shiftboss", "version": version("shiftboss")},
+            # Has Codex and Claude send a command's exit code along with its output.
+            clientCapabilities={"_meta": {"terminal_output": True}},
+        )
+        match greeting:
+            case {"agentInfo": {"name": str(name)}}:
+                self.profile = self.profile.identified_as(name)
+        match greeting:
+            case {"agentCapabilities": {"sessionCapabilities": {"close": dict()}}}:
+                self._can_close = True
+        match greeting:
+            case {"agentCapabilities": {"loadSession": True}}:
+                return True
+        return False
+
+    async def _refuse_to_log_in(self) -> None:
+        await self._pipes.wants_log_in.wait()
+        raise RequestError(AUTH_REQUIRED, "it waits for a log-in in a browser")
+
+    async def _load_or_begin(self, earlier_id: str) -> Any:
+        params: dict[str, object] = {"cwd": self.directory, "mcpServers": self._servers}
+        profile = self.profile
+        if meta := {**profile.session_meta, **(profile.server_meta if self._servers else {})}:
+            params["_meta"] = meta
+        if earlier_id:
+            try:
+                state = await self._request("session/load", sessionId=earlier_id, **params)
+            except RequestError as error:
+                if error.code == AUTH_REQUIRED:
+                    raise
+            else:
+                await self._until_quiet()
+                self.id = earlier_id
+                return state
+        state = await self._request("session/new", **params)
+        self.id = schema.NewSessionResponse.model_validate(state).session_id
+        return state
+
+    async def _until_quiet(self) -> None:
+        """An agent may answer a load before its replay is over, which must not pass for news."""
+        seen = None
+        while seen != self.message_count:
+            seen = self.message_count
+            await asyncio.sleep(_QUIET_SECONDS)
+
+    async def _request(self, method: str, **params: object) -> Any:
+        answer = await self._connection.send_request(method, params)
+        self.message_count += 1
+        return answer
+
+    async def _receive(self, method: str, params: Any, is_notification: bool) -> Any:
+        self.message_count += 1
+        return await self._handle(method, params, is_notification)

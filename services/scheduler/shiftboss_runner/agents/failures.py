@@ -1,0 +1,153 @@
+"""Tells apart the ways in which an agent's turn can fail, and says which in its own words."""
+
+import contextlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+
+from acp import RequestError
+
+from shiftboss.internal.runner.v1 import runner_pb2
+from shiftboss.internal.runner.v1.runner_pb2 import RunReport
+from shiftboss.scheduler.v1 import task_pb2
+from shiftboss_common.text.plain import one_line
+from shiftboss_runner.agents.reset_times import from_epoch, reset_time
+from shiftboss_runner.host.profiles import Profile
+
+AUTH_REQUIRED = -32000
+
+_MAX_QUOTE_CHARACTERS = 600
+_STOP_REASONS = {
+    "max_tokens": "reached its limit of tokens",
+    "max_turn_requests": "reached its limit of steps for one turn",
+    "refusal": "refused to go on",
+    "cancelled": "broke off its turn",
+}
+# The fields in which Claude, Codex and OpenCode name an error. Gemini's code is the HTTP status.
+_SIGN_FIELDS = ("errorKind", "codexErrorInfo", "errorName")
+_LIMIT_SIGNS = {"429", "rate_limit", "billing_error", "usageLimitExceeded"}
+_CONTEXT_SIGNS = {"contextWindowExceeded", "ContextOverflowError"}
+_LOG_IN_SIGNS = {str(AUTH_REQUIRED), "401", "authentication_failed", "ProviderAuthError"}
+
+USED_UP = re.compile(
+    r"usage.limit|hit your [\w -]*limit|(exceeded|exhausted) [\w ]*quota|quota (exceeded|exhausted)"
+    r"|credit balance is too low|insufficient.(quota|credits|balance)",
+    re.IGNORECASE,
+)
+TOO_FAST = re.compile(r"rate.limit|too many requests|(status:? |\()429\b", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"prompt is too long|context.(window|length|limit)|input token count.{0,40} exceeds",
+    re.IGNORECASE,
+)
+_BAD_KEY = re.compile(
+    r"(invalid|incorrect|missing) (x-)?api.key|api.key (is )?(not valid|invalid|missing|expired)"
+    r"|401 unauthorized|invalid bearer token|token (has )?expired"
+    r"|authentication (required|failed)|failed to authenticate|not (logged|signed) in|run /login",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Judge:
+    profile: Profile
+    now: datetime
+    zone: tzinfo | None  # The agent's, if that is not the machine's.
+    inherited: Mapping[str, str]
+    announced_reset: float | None = None  # In seconds since the epoch.
+
+    def after_error(self, error: RequestError) -> RunReport:
+        data = error.data if isinstance(error.data, dict) else {}
+        words = _words_of(error)
+        signs = {str(error.code), *(str(data.get(name)) for name in _SIGN_FIELDS)}
+        if _is_about_a_limit(words):  # The code of a log-in is also JSON-RPC's for any error.
+            signs.discard(str(AUTH_REQUIRED))
+        return self.after_words("failed", words, signs)
+
+    def after_words(self, what: str, words: str, signs: set[str] | None = None) -> RunReport:
+        """Judge the words of an error. Never pass a model's: it may well talk about limits."""
+        name, words, signs = self.profile.name, one_line(words, 4000), signs or set()
+        if signs & _LIMIT_SIGNS:
+            return self._limited(words)
+        if signs & _LOG_IN_SIGNS or _BAD_KEY.search(words):
+            return self._logged_out(words)
+        if signs & _CONTEXT_SIGNS or _TOO_LONG.search(words):
+            reason = quoting(f"{name} ran out of context", words)
+            return _failed(reason, task_pb2.FAILURE_CODE_CONTEXT_FULL)
+        if _is_about_a_limit(words):
+            return self._limited(words)
+        return _failed(quoting(f"{name} {what}", words))
+
+    def after_stop(self, stop_reason: str, last_words: str) -> RunReport | None:
+        """Return None for a turn that ended well."""
+        if not (what := _STOP_REASONS.get(stop_reason)):
+            return None
+        code = task_pb2.FAILURE_CODE_ERROR
+        if stop_reason == "refusal":
+            code = task_pb2.FAILURE_CODE_REFUSED
+        elif (
+            stop_reason == "max_tokens" and not last_words
+        ):  # So it was not its answer that was long.
+            code = task_pb2.FAILURE_CODE_CONTEXT_FULL
+        return _failed(quoting(f"{self.profile.name} {what}", last_words), code)
+
+    def _limited(self, words: str) -> RunReport:
+        reason = quoting(f"{self.profile.name} hit a usage limit", words)
+        report = RunReport(state=runner_pb2.RUN_STATE_LIMITED, reason=reason)
+        announced = from_epoch(self.announced_reset or 0, self.now)
+        if when := announced or reset_time(words, self.now, self.zone):
+            report.reset_time.FromDatetime(when)
+        return report
+
+    def _logged_out(self, words: str) -> RunReport:
+        profile, name = self.profile, self.profile.name
+        way_out = profile.log_in or "log in with its own command"
+        withheld = [key for key in profile.api_keys if self.inherited.get(key)]
+        if withheld and not profile.pass_api_key:
+            way_out += (
+                f", or let it bill {withheld[0]} with pass_api_key = true under [agents.{name}]"
+            )
+        reason = f"{name} is not logged in ({one_line(words, 200).rstrip('.')}); {way_out}."
+        return RunReport(state=runner_pb2.RUN_STATE_LOGGED_OUT, reason=reason)
+
+
+def quoting(statement: str, words: str) -> str:
+    quote = one_line(words, _MAX_QUOTE_CHARACTERS)
+    return f"{statement}: {quote}" if quote else f"{statement}."
+
+
+def tells_of_limit(text: str, error: RequestError) -> bool:
+    """Return whether an agent's text only says what the error of a limit does."""
+    return _is_about_a_limit(text) or one_line(text, 4000) in one_line(_words_of(error), 4000)
+
+
+def _is_about_a_limit(words: str) -> bool:
+    return bool(USED_UP.search(words) or TOO_FAST.search(words))
+
+
+def _words_of(error: RequestError) -> str:
+    match error.data:
+        case {"message": str(more)} | {"details": str(more)} | str(more) if more:
+            more = _unwrapped(more)
+        case _:
+            more = ""
+    message = _unwrapped(str(error))
+    if more and (message == "Internal error" or message in more):
+        return more
+    return message if more in message else f"{message}: {more}"
+
+
+def _unwrapped(words: str) -> str:
+    """Leave out the protocol's name for an error, and the JSON that Gemini passes on."""
+    with contextlib.suppress(ValueError, RecursionError):
+        match json.loads(words):
+            case {"error": {"message": str(message)}}:
+                return message
+    return words.removeprefix("Internal error: ")
+
+
+def _failed(
+    reason: str, code: task_pb2.FailureCode.ValueType = task_pb2.FAILURE_CODE_ERROR
+) -> RunReport:
+    return RunReport(state=runner_pb2.RUN_STATE_FAILED, reason=reason, failure_code=code)

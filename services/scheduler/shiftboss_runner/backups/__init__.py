@@ -1,0 +1,1 @@
+"""The runner's part of a backup and of a restore."""

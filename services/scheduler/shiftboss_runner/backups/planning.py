@@ -1,0 +1,51 @@
+"""Tells a backup what to record about a worktree, and which of its files it can do without."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.git.run import Git
+from shiftboss_runner.host import projects
+from shiftboss_runner.repos import backed_up, copies, ignored, relinking, worktrees
+from shiftboss_runner.repos.backed_up import Record
+
+
+@dataclass(frozen=True)
+class WorktreePlan:
+    record: Record
+    skipped: set[Path]
+
+    def record_file(self, worktree: Path, *, whole: bool) -> tuple[str, bytes]:
+        """Return the name and content of the file that goes beside it in the backup."""
+        record = replace(self.record, current=self.record.current and whole)
+        return backed_up.file_of(worktree).name, record.to_json()
+
+
+def is_record(path: Path) -> bool:
+    return path.suffix == backed_up.SUFFIX
+
+
+def plan(worktree: Path) -> WorktreePlan:
+    """Call this before reading its files: a commit in between then makes them count as outdated."""
+    if record := Record.read(worktree):  # It was restored itself, and has not been used since.
+        return WorktreePlan(record, set())
+    if relinking.is_stale_copy(worktree):
+        return WorktreePlan(Record(current=False), set())
+    with contextlib.suppress(ShiftbossError, OSError):  # With no help from git, take all of it.
+        return asyncio.run(_plan(Git(worktree, {})))
+    return WorktreePlan(Record(), set())
+
+
+async def _plan(git: Git) -> WorktreePlan:
+    worktree = git.directory
+    filled = worktrees.is_filled(worktree)
+    head, merging = await backed_up.heads(git)
+    if not head:
+        return WorktreePlan(Record(), set())
+    record = Record(head, merging, copied=sorted(copies.copied(worktree)), current=filled)
+    with contextlib.suppress(ShiftbossError):  # Such as a mistake in .shiftboss.toml.
+        if projects.settings(projects.project_directory(str(worktree))).set_up:
+            return WorktreePlan(record, await ignored.reproducible(git))
+    return WorktreePlan(record, set())

@@ -1,0 +1,1 @@
+"""The runner's stream to the scheduler, and its status."""

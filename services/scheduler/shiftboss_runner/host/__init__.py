@@ -1,0 +1,1 @@
+"""This machine: its agents' profiles, projects, ports and environment."""

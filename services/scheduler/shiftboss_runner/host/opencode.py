@@ -1,0 +1,48 @@
+"""Tells OpenCode what to ask for, which it has no mode for."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_runner.host.profiles import Level
+
+NAME = "opencode"
+
+# It never passes on a request of a subagent ("task"), which then waits for ever.
+_FULL = {"external_directory": "allow", "doom_loop": "allow"}
+_ASKING = {
+    **dict.fromkeys(("edit", "bash", "webfetch", "websearch"), "ask"),
+    "shiftboss-*": "ask",  # The tools of our own MCP servers.
+    "task": "deny",
+}
+_PLANNING = {**_ASKING, "edit": "deny", "bash": "deny"}
+
+
+def variables(given: Mapping[str, str], level: Level, *, planning: bool) -> dict[str, str]:
+    """Return settings that outrank its files, laid over any that the same variables hold."""
+    rules = _PLANNING if planning else _FULL if level == "full" else _ASKING
+    config = {
+        # A rule for one of its agents outranks the general ones, which its subagents follow.
+        "agent": {"plan" if planning else "build": {"permission": rules}},
+        "experimental": {"continue_loop_on_deny": True},  # Else a denial ends its turn, as if done.
+    }
+    ours = {"OPENCODE_PERMISSION": rules, "OPENCODE_CONFIG_CONTENT": config}
+    return {name: json.dumps(_over(_parsed(name, given), value)) for name, value in ours.items()}
+
+
+def _parsed(name: str, given: Mapping[str, str]) -> object:
+    try:
+        return json.loads(given.get(name) or "{}")
+    except (ValueError, RecursionError):
+        raise FailedPrecondition(
+            f"{name} is not plain JSON, so the task's access cannot be added to it; correct it."
+        ) from None
+
+
+def _over(theirs: Any, ours: Any) -> Any:
+    if not (isinstance(theirs, dict) and isinstance(ours, dict)):
+        return ours
+    # Ours go last, since the last rule that matches decides.
+    kept = {key: value for key, value in theirs.items() if key not in ours}
+    return kept | {key: _over(theirs.get(key), value) for key, value in ours.items()}

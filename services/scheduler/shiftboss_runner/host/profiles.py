@@ -1,0 +1,234 @@
+"""What Shiftboss knows of each coding agent: how to find it, start it, and get it logged in."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from shiftboss.scheduler.v1.task_pb2 import ACCESS_ASK, ACCESS_FULL, Access
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.home import Home
+from shiftboss_common.text.plain import listing, suggestion
+from shiftboss_runner.settings import AgentSettings
+
+SHELL = "shell"
+
+_ANTHROPIC_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+_OPENAI_KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY")
+_GOOGLE_KEYS = ("GEMINI_API_KEY", "GOOGLE_API_KEY")
+API_KEYS = (*_ANTHROPIC_KEYS, *_OPENAI_KEYS, *_GOOGLE_KEYS)
+
+Level = Literal["ask", "edit", "full"]
+
+# The fields of a profile that say how the user has set an agent up, and not how it behaves.
+_FROM_SETTINGS = (
+    *("name", "command", "package", "is_adapter"),
+    *("env", "pass_api_key", "account", "shiftboss_home"),
+)
+
+
+def level_of(access: Access.ValueType) -> Level:
+    return "full" if access == ACCESS_FULL else "ask" if access == ACCESS_ASK else "edit"
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    command: Sequence[str]
+    like: str = ""  # The built-in agent that it is taken for, or "" if it is unknown.
+    # The names that it gives itself in its answer to `initialize`, in lower case and with no scope.
+    reported_names: Sequence[str] = ()
+    identified: bool = False  # Whether this process has given one of them.
+    # The npm package that brings `command`, and whether that is only an adapter for the agent.
+    package: str = ""
+    is_adapter: bool = False
+    log_in: str = ""
+    log_in_without_browser: str = ""
+    api_keys: Sequence[str] = API_KEYS
+    pass_api_key: bool = False
+    account: str = ""  # Empty for the default, which is named after the agent.
+    # The `authenticate` method of an agent that does not take a key from the environment unasked.
+    api_key_method: str = ""
+    # Its modes for each level and for "plan", best first. A later one only asks for more.
+    modes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # The mode in which it edits unasked, so that an edit which it still asks for is no plain one.
+    edit_mode: str = ""
+    # The option that is "plan" or "default", for an agent in which planning is not a mode.
+    plan_option: str = ""
+    # The `_meta` of each request that opens a conversation.
+    session_meta: Mapping[str, object] = field(default_factory=dict)
+    # What is added to that if it is given MCP servers.
+    server_meta: Mapping[str, object] = field(default_factory=dict)
+    # Whether a command's title is the command line itself, and its only copy.
+    title_is_command: bool = False
+    env: Mapping[str, str] = field(default_factory=dict)
+    # Shiftboss's own home, which a task's directory may contain.
+    shiftboss_home: Path | None = None
+
+    def may_be(self, built_in: str) -> bool:
+        """Before it starts, a command from the settings could turn out to be any agent."""
+        return self.like == built_in or not self.package
+
+    def identified_as(self, reported_name: str) -> "Profile":
+        """Return the profile that fits what the agent calls itself, with the user's settings."""
+        plain_name = reported_name.rpartition("/")[2].lower()
+        known = next((p for p in BUILT_IN if plain_name in p.reported_names), None)
+        if known is None:
+            return self
+        kept = {name: getattr(self, name) for name in _FROM_SETTINGS}
+        return replace(known, identified=True, **kept)
+
+    def check(self, access: Access.ValueType, plan_only: bool) -> None:
+        """Refuse what the agent has no mode for. An unknown one is judged once it has started."""
+        if not self.modes:
+            return
+        if (level := level_of(access)) not in self.modes:
+            others = listing((other for other in self.modes if other != "plan"), "or")
+            raise FailedPrecondition(
+                f"{self.name} cannot keep to --access {level}; use {others}, or another agent."
+            )
+        if plan_only and "plan" not in self.modes:
+            raise FailedPrecondition(
+                f"{self.name} cannot keep to --plan-only; use --access ask, or another agent."
+            )
+
+
+BUILT_IN = (
+    Profile(
+        "claude",
+        ["claude-agent-acp"],
+        like="claude",
+        reported_names=["claude-agent-acp", "claude-code-acp"],
+        package="@agentclientprotocol/claude-agent-acp@0.101.0",
+        is_adapter=True,
+        log_in="run `claude` and then /login",
+        log_in_without_browser="run `claude auth login`, open its link on any device, and paste"
+        " the code back",
+        api_keys=_ANTHROPIC_KEYS,
+        modes={
+            "ask": ["default"],
+            "edit": ["acceptEdits", "default"],
+            "full": ["bypassPermissions", "default"],  # Root is not offered the first.
+            "plan": ["plan"],
+        },
+        edit_mode="acceptEdits",
+        # Else a model decides which commands run while it plans, and nobody is asked.
+        session_meta={"claudeCode": {"options": {"settings": {"useAutoModeDuringPlan": False}}}},
+    ),
+    Profile(
+        "codex",
+        ["codex-acp"],
+        like="codex",
+        reported_names=["codex-acp"],
+        package="@agentclientprotocol/codex-acp@2.13.0",
+        is_adapter=True,
+        log_in="run `codex login`",
+        log_in_without_browser="run `codex login --device-auth`, and enter its code on any device",
+        api_keys=_OPENAI_KEYS,
+        api_key_method="api-key",
+        modes={
+            "ask": ["read-only"],
+            "edit": ["workspace-write"],
+            "full": ["agent-full-access"],
+            "plan": ["read-only"],  # Its own way to plan runs whatever the sandbox lets through.
+        },
+        edit_mode="workspace-write",
+        plan_option="collaboration_mode",
+        # Else its first turn begins without the tools of an MCP server that is slow to start.
+        server_meta={"mcpStartupAwaitTimeoutMs": 30_000},
+    ),
+    Profile(
+        "gemini",
+        ["gemini", "--acp"],
+        like="gemini",
+        reported_names=["gemini-cli"],
+        package="@google/gemini-cli",
+        log_in="run `gemini` and sign in",
+        log_in_without_browser="run `NO_BROWSER=1 gemini`, sign in with Google, open its link on"
+        " any device, and paste the code back",
+        api_keys=_GOOGLE_KEYS,
+        modes={
+            "ask": ["default"],
+            "edit": ["default"],  # In autoEdit it changes its own settings, and fetches, unasked.
+            "full": ["yolo", "default"],
+            "plan": ["plan"],
+        },
+        title_is_command=True,
+        env={
+            "GEMINI_CLI_TRUST_WORKSPACE": "true",  # Else it has no yolo mode.
+            "NO_BROWSER": "1",  # Else it opens one, and waits, once its log-in has lapsed.
+        },
+    ),
+    Profile(
+        "opencode",
+        ["opencode", "acp"],
+        like="opencode",
+        reported_names=["opencode"],
+        package="opencode-ai",
+        log_in="run `opencode auth login`",
+        log_in_without_browser="run `opencode auth login`, and choose a headless method or an API"
+        " key",
+        # What it asks for is set through its environment.
+        modes={"ask": ["build"], "edit": ["build"], "full": ["build"], "plan": ["plan"]},
+    ),
+)
+
+
+class Agents:
+    """The agents of one machine: the built-in ones, as the settings change and add to them."""
+
+    def __init__(self, home: Home, settings: Mapping[str, AgentSettings]) -> None:
+        self.adapters = home.path / "adapters"
+        built_in = {p.name: replace(p, shiftboss_home=home.path) for p in BUILT_IN}
+        self.profiles = dict(built_in)
+        for name, given in settings.items():
+            profile = built_in.get(given.like or name, Profile(name, (), shiftboss_home=home.path))
+            if given.command:
+                profile = replace(profile, command=given.command, package="", is_adapter=False)
+            # Variables cannot be added once the agent has started and said what it is.
+            needed = {k: v for p in BUILT_IN if profile.may_be(p.name) for k, v in p.env.items()}
+            self.profiles[name] = replace(
+                profile,
+                name=name,
+                env=needed | given.env,
+                pass_api_key=given.pass_api_key,
+                account=given.account or "",
+            )
+
+    def installed(self, path: str) -> list[str]:
+        return [name for name, profile in self.profiles.items() if self.program(profile, path)]
+
+    def program(self, profile: Profile, path: str) -> str | None:
+        """Find an agent's program in a PATH, or among the adapters that `setup` installed."""
+        # A relative entry would be read against the runner's directory, not the task's.
+        folders = [folder for folder in path.split(os.pathsep) if folder.startswith("/")]
+        folders.append(str(self.adapters / "node_modules" / ".bin"))
+        wanted = profile.command[0]
+        found = shutil.which(os.path.expanduser(wanted), path=os.pathsep.join(folders))  # noqa: PTH111
+        return found and str(Path(found).absolute())
+
+    def resolve(self, name: str, path: str) -> tuple[Profile, list[str]]:
+        """Return an agent's profile and command line, or say why it cannot start."""
+        if not name:
+            name = next(iter(self.installed(path)), "")
+        if not name:
+            raise FailedPrecondition(
+                "No coding agent is installed; run `shiftboss setup`, or use `-a shell` for a"
+                " plain command."
+            )
+        if name not in self.profiles:
+            way_out = suggestion(name, [SHELL, *self.profiles])
+            raise FailedPrecondition(f'There is no agent "{name}"; {way_out}')
+        profile = self.profiles[name]
+        if program := self.program(profile, path):
+            return profile, [program, *profile.command[1:]]
+        way_out = (
+            "run `shiftboss setup`"
+            if profile.package
+            else f"correct `command` under [agents.{name}] in config.toml"
+        )
+        raise FailedPrecondition(
+            f"The agent {name} is not installed ({profile.command[0]} was not found); {way_out}."
+        )

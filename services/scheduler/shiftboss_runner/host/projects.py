@@ -1,0 +1,145 @@
+"""Finds the project that a directory is in, and reads its .shiftboss.toml."""
+
+import contextlib
+import os
+import re
+from dataclasses import dataclass, field, fields
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from shiftboss_common.errors import InvalidArgument
+from shiftboss_common.settings import NAME
+from shiftboss_common.text.plain import one_line, suggestion
+from shiftboss_common.text.toml_files import Lines, decode_text, read_toml
+
+FILE = ".shiftboss.toml"
+_BRANCH = re.compile(r"(?!-)[^\x00-\x20\x7f~^:?*\[\\]{1,255}")
+_MAX_NEEDS = 20
+_MAX_CHECK_RETRIES = 20
+_MAX_COMMAND_CHARACTERS = 10_000
+_MAX_POINTER_BYTES = 8192
+
+
+@dataclass(frozen=True)
+class ProjectFile:
+    needs: list[str] = field(default_factory=list)
+    base: str = ""
+    check: str = ""
+    max_check_retries: int | None = None
+    copy: list[str] = field(default_factory=list)  # Globs, relative to the project.
+    set_up: str = ""
+    teardown: str = ""
+    copies_travel: bool = False
+
+
+def project_directory(directory: str) -> Path:
+    return locate(directory)[1]
+
+
+def locate(directory: str) -> tuple[Path | None, Path]:
+    """Return the top of the directory's checkout, if any, and its project.
+
+    Starting git for this would slow every new task.
+    """
+    start = Path(os.path.realpath(directory))
+    for folder in (start, *start.parents):
+        with contextlib.suppress(OSError, ValueError):  # Not ours to read, or not git's.
+            git = folder / ".git"
+            if (git / "HEAD").exists():
+                return folder, folder
+            if own := _pointer(git, "gitdir: "):
+                # Only a linked worktree has this. A submodule is a project of its own.
+                if (common := _pointer(own / "commondir")) is None:
+                    return folder, folder
+                return folder, common.parent if common.name == ".git" else common
+    return None, start
+
+
+def is_repository(project: Path) -> bool:
+    """The project of a bare repository's worktree is that repository."""
+    return (project / ".git").exists() or (project / "objects" / "pack").is_dir()
+
+
+def settings(project: Path) -> ProjectFile:
+    path = project / FILE
+    try:
+        if not path.exists():
+            return ProjectFile()
+        if not path.is_file():  # Opening a named pipe would wait for ever.
+            raise InvalidArgument(f"{path} is not a regular file; remove or replace it.")
+        table = read_toml(path)
+        for key, value in table.items():
+            if problem := _problem(key, value):
+                line = Lines(decode_text(path.read_bytes(), str(path))).of(key)
+                raise InvalidArgument(f"{path}, line {line}: {problem}")
+    except OSError as error:
+        raise InvalidArgument(
+            f"{path} cannot be read ({error.strerror}); let the runner's user read it."
+        ) from None
+    return ProjectFile(**{**table, "needs": sorted(set(table.get("needs", ())))})
+
+
+def _problem(key: str, value: Any) -> str | None:
+    match key:
+        case "needs":
+            return _needs_problem(value)
+        case "copy":
+            return _copy_problem(value)
+        case "copies_travel":
+            if not isinstance(value, bool):
+                return "copies_travel must be true or false, without quotes."
+        case "base":
+            if not (isinstance(value, str) and _BRANCH.fullmatch(value)):
+                return 'base must be the name of a branch; write it like base = "main".'
+        case "max_check_retries":
+            if type(value) is not int or not 0 <= value <= _MAX_CHECK_RETRIES:
+                return f"max_check_retries must be a whole number from 0 to {_MAX_CHECK_RETRIES}."
+        case "check" | "set_up" | "teardown":
+            if not isinstance(value, str) or "\0" in value:
+                return f'{key} must be a shell command; write it like {key} = "make {key}".'
+            if len(value) > _MAX_COMMAND_CHARACTERS:
+                return f"{key} is over {_MAX_COMMAND_CHARACTERS:,} characters; put it in a script."
+        case _:
+            known = [setting.name for setting in fields(ProjectFile)]
+            return f'there is no setting "{one_line(key, 70)}"; {suggestion(key, known)}'
+    return None
+
+
+def _needs_problem(value: Any) -> str | None:
+    if not _is_texts(value):
+        return 'needs must be a list of capabilities; write it like needs = ["gpu"].'
+    if len(set(value)) > _MAX_NEEDS:
+        return f"needs has more than {_MAX_NEEDS} capabilities; name fewer."
+    for name in value:
+        if not NAME.fullmatch(name):
+            return f'needs cannot hold "{one_line(name, 70)}"; a capability is one word, like gpu.'
+    return None
+
+
+def _copy_problem(value: Any) -> str | None:
+    if not _is_texts(value):
+        return 'copy must be a list of files or patterns; write it like copy = [".env"].'
+    for pattern in value:
+        path = PurePosixPath(pattern)
+        outside = path.is_absolute() or pattern.startswith("~/") or {"..", ".git"} & {*path.parts}
+        if outside or not path.parts or "\0" in pattern:
+            return (
+                f'copy cannot hold "{one_line(pattern, 70)}"; name files of the project, from its'
+                ' top, like "config/*.local".'
+            )
+    return None
+
+
+def _is_texts(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(entry, str) for entry in value)
+
+
+def _pointer(path: Path, prefix: str = "") -> Path | None:
+    """Return the directory that one of git's one-line files names."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        line = os.fsdecode(file.readline(_MAX_POINTER_BYTES)).rstrip("\r\n")
+    if not line.startswith(prefix):
+        return None
+    return Path(os.path.realpath(path.parent / line.removeprefix(prefix)))

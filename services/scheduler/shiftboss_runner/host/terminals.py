@@ -1,0 +1,86 @@
+"""How each agent's own terminal interface is opened on one of its conversations."""
+
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.text.plain import listing, one_line
+from shiftboss_runner.host.profiles import BUILT_IN, Agents
+
+# The id is the agent's own word, and goes on a command line.
+_PLAIN_ID = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
+_HELP_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class _Terminal:
+    program: str
+    resume: str  # What comes before the conversation's id.
+    # What makes the program that Shiftboss drives pass the rest on to the terminal interface.
+    pass_through: Sequence[str] = ()
+    # A flag that only newer versions know, so it is given if their help names it.
+    newer_flag: str = ""
+
+
+_TERMINALS = {
+    "claude": _Terminal("claude", "--resume", ["--cli"]),
+    # Its background server would have another environment, and keep the conversation open.
+    "codex": _Terminal("codex", "resume", ["cli"], newer_flag="--no-daemon"),
+    "gemini": _Terminal("gemini", "--resume"),
+    "opencode": _Terminal("opencode", "--session"),
+}
+
+
+def terminal_command(agents: Agents, task: Task, env: Mapping[str, str]) -> list[str]:
+    """Return the command line that opens a task's conversation, or say why there is none."""
+    if task.agent not in _TERMINALS:
+        raise FailedPrecondition(
+            f"Shiftboss can open the terminal interface of {listing(_TERMINALS)}, but not of"
+            f" {task.agent}; talk to it with `shiftboss send {task.id}`."
+        )
+    if not _PLAIN_ID.fullmatch(task.agent_conversation_id):
+        raise FailedPrecondition(
+            f'{task.agent} calls the conversation "{one_line(task.agent_conversation_id, 70)}",'
+            f" which is not safe on a command line; talk to it with `shiftboss send {task.id}`."
+        )
+    terminal = _TERMINALS[task.agent]
+    command = [*_program(agents, task.agent, env["PATH"]), terminal.resume]
+    knows_flag = terminal.newer_flag and terminal.newer_flag in _help_of(command, env)
+    flags = [terminal.newer_flag] if knows_flag else []
+    if task.model:  # Joined to its flag, it cannot be read as another.
+        flags.append(f"--model={task.model}")
+    return [*command, task.agent_conversation_id, *flags]
+
+
+def _program(agents: Agents, name: str, path: str) -> list[str]:
+    terminal, profile = _TERMINALS[name], agents.profiles[name]
+    if own := agents.program(replace(profile, command=[terminal.program]), path):
+        return [own]
+    usual = next(each for each in BUILT_IN if each.name == name)
+    # The settings can name any program, and only the usual one is known to pass arguments on.
+    is_usual = Path(profile.command[0]).name == usual.command[0]
+    if driven := agents.program(profile if is_usual else usual, path):
+        return [driven, *terminal.pass_through]
+    raise FailedPrecondition(
+        f"The program {terminal.program} was not found; put it on your PATH, or run"
+        " `shiftboss setup`."
+    )
+
+
+def _help_of(command: Sequence[str], env: Mapping[str, str]) -> str:
+    try:
+        done = subprocess.run(
+            [*command, "--help"],
+            env=env,
+            input=b"",
+            capture_output=True,
+            timeout=_HELP_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return ""
+    return done.stdout.decode(errors="replace")

@@ -1,0 +1,1 @@
+"""Spools a run's output on disk, and uploads it to the chat service."""

@@ -1,0 +1,284 @@
+"""A run's folder on disk, which lasts until the scheduler has its end and chat has its items."""
+
+import asyncio
+import contextlib
+import io
+import os
+import shutil
+import struct
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
+from shiftboss.internal.runner.v1.runner_pb2 import Assignment, RunReport
+from shiftboss_common.contracts.task_secrets import (
+    mask_approval,
+    mask_fields,
+    mask_inputs,
+    mask_message,
+    masker_of,
+)
+from shiftboss_common.disks import disk_full, is_disk_full, is_full
+from shiftboss_common.home import Home
+from shiftboss_common.text.masking import Masker
+from shiftboss_common.text.plain import plain
+from shiftboss_common.text.units import MIB
+from shiftboss_runner.keeper import contract
+
+SPOOLS = "spool"  # The folder in the home.
+_ASSIGNMENT = "assignment"
+_REPORT = "report"
+_PROGRESS = "progress"
+_SETTLED = "settled"
+_ITEMS = "items"
+# One empty file, which is renamed while items are in memory only: a full disk may take no new one.
+_WHOLE, _HELD = "items.whole", "items.held"
+_LENGTH = struct.Struct("<I")
+
+
+class Spool:
+    """Reports and items that a full disk does not take are held in memory, for `catch_up`."""
+
+    def __init__(self, folder: Path, assignment: Assignment) -> None:
+        self.folder = folder
+        self.assignment = assignment
+        # In a reopened spool it knows no values, but all that the spool holds is masked already.
+        self.masker = masker_of(assignment.task)
+        self.items = ItemLog(folder / _ITEMS)
+        self.is_behind = asyncio.Event()
+        self._held: dict[str, bytes] = {}
+
+    def create(self) -> None:
+        self.require_space()
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        (self.folder / _WHOLE).touch()
+        self.save_assignment()
+
+    def require_space(self) -> None:
+        """Call this before starting a program, which would fail at its first write."""
+        if is_full(self.folder.parent):
+            raise disk_full(self.folder.parent)
+
+    def add_items(self, writes: Iterable[ItemWrite]) -> None:
+        self.items.append(map(self._masked, writes))
+        if self.items.held_bytes:
+            self.is_behind.set()
+            self._rename(_WHOLE, _HELD)
+
+    def catch_up(self) -> None:
+        """Write what is held, or raise."""
+        self.items.write_held()
+        self._rename(_HELD, _WHOLE)
+        for name, content in list(self._held.items()):
+            self._write(name, content)
+            del self._held[name]
+        self.is_behind.clear()
+
+    def take_loss(self) -> bool:
+        """Return, once, whether items were still held when the last runner stopped."""
+        return self._rename(_HELD, _WHOLE)
+
+    def save_assignment(self) -> None:
+        public = Assignment()
+        public.CopyFrom(self.assignment)
+        public.task.ClearField("env")
+        public.task.ClearField("secrets")
+        mask_inputs(public.task, self.masker)
+        public.handover.ClearField("answer")  # Its reason is as a person wrote it.
+        if public.HasField("desktop"):
+            public.desktop.ClearField("vnc_password")
+        public.ClearField("briefing")  # It holds a token.
+        public.ClearField("order")  # It can hold a message, and whoever adopts the run needs none.
+        self._write(_ASSIGNMENT, public.SerializeToString())
+
+    @classmethod
+    def reopen(cls, folder: Path) -> "Spool | None":
+        """Return None for a folder that a crash left before it was filled."""
+        try:
+            assignment = Assignment.FromString((folder / _ASSIGNMENT).read_bytes())
+        except (FileNotFoundError, DecodeError):
+            return None
+        return cls(folder, assignment) if assignment.run else None
+
+    def save_report(self, report: RunReport) -> None:
+        self._write_or_hold(_REPORT, self._for_disk(report))
+
+    def saved_report(self) -> RunReport | None:
+        return self._read_report(_REPORT)
+
+    def mark_settled(self) -> None:
+        """Record that the run is done with its worktree, which the next may now have."""
+        self._write_or_hold(_SETTLED, b"")
+
+    def is_settled(self) -> bool:
+        return (self.folder / _SETTLED).exists()
+
+    def save_progress(self, report: RunReport) -> None:
+        """Keep what the next runner must know of an agent whose process has not ended yet."""
+        self._write_or_hold(_PROGRESS, self._for_disk(report))
+
+    def saved_progress(self) -> RunReport | None:
+        return self._read_report(_PROGRESS)
+
+    def end_of_output(self, characters: int) -> str:
+        return end_of_output(self.folder, characters)
+
+    def side_folders(self) -> list[Path]:
+        """Return the folders of the run's set-up and checks."""
+        return sorted(self.folder.glob(f"{self.assignment.run}-*"))
+
+    def new_side_folder(self) -> Path:
+        return self.folder / f"{self.assignment.run}-{len(self.side_folders()) + 1}"
+
+    def remove(self) -> None:
+        # This one first: what a crash leaves of the folder must not pass for a run to start.
+        with contextlib.suppress(OSError):
+            (self.folder / _ASSIGNMENT).unlink()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _masked(self, write: ItemWrite) -> ItemWrite:
+        mask_message(write.item, self.masker)
+        return write
+
+    def _for_disk(self, report: RunReport) -> bytes:
+        saved = RunReport()
+        saved.CopyFrom(report)
+        mask_report(saved, self.masker)
+        mask_approval(saved.approval, self.masker)
+        return saved.SerializeToString()
+
+    def _rename(self, name: str, new_name: str) -> bool:
+        try:
+            (self.folder / name).rename(self.folder / new_name)
+        except OSError:
+            return False
+        return True
+
+    def _read_report(self, name: str) -> RunReport | None:
+        try:
+            report = RunReport.FromString((self.folder / name).read_bytes())
+        except (FileNotFoundError, DecodeError):
+            return None
+        return report if report.state else None
+
+    def _write_or_hold(self, name: str, content: bytes) -> None:
+        if not self.is_behind.is_set():  # Else it would overtake what is held.
+            try:
+                self._write(name, content)
+                return
+            except OSError as error:
+                if not is_disk_full(error):
+                    raise
+        self._held[name] = content
+        self.is_behind.set()
+
+    def _write(self, name: str, content: bytes) -> None:
+        draft = self.folder / f"{name}.new"
+        draft.write_bytes(content)
+        draft.replace(self.folder / name)
+
+
+def mask_report(report: RunReport, masker: Masker) -> None:
+    """Its request is left whole, for the scheduler to compare with the allowed commands."""
+    mask_fields(report, masker, ["reason", "last_message"])
+
+
+def end_of_output(folder: Path, characters: int) -> str:
+    for name in (contract.OUTPUT_END, contract.OUTPUT):
+        path = folder / name
+        if path.exists() and (size := path.stat().st_size):
+            with path.open("rb") as file:
+                file.seek(max(0, size - 4 * characters))
+                return plain(file.read().decode(errors="replace")).strip()[-characters:]
+    return ""
+
+
+def live_tasks(home: Home) -> list[str]:
+    """Return the ids of the tasks whose keeper is alive."""
+    ids, spools = set(), home.path / SPOOLS
+    for orders in spools.glob(f"*/**/{contract.ORDERS}"):
+        with contextlib.suppress(OSError):  # A pipe with no reader cannot be opened like this.
+            os.close(os.open(orders, os.O_WRONLY | os.O_NONBLOCK))
+            folder = spools / orders.relative_to(spools).parts[0]
+            ids.add(Assignment.FromString((folder / _ASSIGNMENT).read_bytes()).task.id)
+    return sorted(ids, key=int)
+
+
+class ItemLog:
+    """Writes for the chat service, in order. A write's place in the file is its version."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._size = 0
+        self._held = bytearray()
+        while path.exists() and (end := self.read(self._size, MIB)[1]) > self._size:
+            self._size = end
+
+    @property
+    def size(self) -> int:
+        """Of what is on disk. No more may be delivered, or a crash could reuse its versions."""
+        return self._size
+
+    @property
+    def held_bytes(self) -> int:
+        return len(self._held)
+
+    def append(self, writes: Iterable[ItemWrite]) -> None:
+        was_behind = bool(self._held)
+        for record in (write.SerializeToString() for write in writes):
+            self._held += _LENGTH.pack(len(record)) + record
+        try:
+            if not was_behind:
+                self.write_held()
+        except OSError as error:
+            if not is_disk_full(error):
+                self._held.clear()
+                raise
+
+    def write_held(self) -> None:
+        if not self._held:
+            return
+        with self._path.open("ab", buffering=0) as file:
+            file.truncate(self._size)  # Drops a record that a crash cut short.
+            written = 0
+            try:
+                while written < len(self._held):
+                    written += file.write(self._held[written:])
+            except OSError:
+                file.truncate(self._size)
+                raise
+        self._size += written
+        self._held.clear()
+
+    def all(self) -> Iterator[ItemWrite]:
+        """Yield every write, also those that are held."""
+        offset = 0
+        while offset < self._size:
+            writes, offset = self.read(offset, MIB)
+            if not writes:
+                break  # Someone cut the file short.
+            yield from writes
+        held = io.BytesIO(self._held)
+        while header := held.read(_LENGTH.size):
+            yield ItemWrite.FromString(held.read(*_LENGTH.unpack(header)))
+
+    def read(self, offset: int, max_bytes: int) -> tuple[list[ItemWrite], int]:
+        """Return the writes from an offset, at least one if there is any, and the next offset."""
+        writes: list[ItemWrite] = []
+        limit = offset + max_bytes
+        with self._path.open("rb") as file:
+            file.seek(offset)
+            while len(header := file.read(_LENGTH.size)) == _LENGTH.size:
+                (length,) = _LENGTH.unpack(header)
+                end = offset + _LENGTH.size + length
+                if (writes and end > limit) or not 0 < length == len(record := file.read(length)):
+                    break
+                try:
+                    write = ItemWrite.FromString(record)
+                except DecodeError:
+                    break
+                write.version = offset = end
+                writes.append(write)
+        return writes, offset

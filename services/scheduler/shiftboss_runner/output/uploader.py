@@ -1,0 +1,137 @@
+"""Carries the items of all runs from their spools to the chat service."""
+
+import asyncio
+import contextlib
+import errno
+
+import grpc
+import structlog
+
+from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite, WriteItemsRequest
+from shiftboss.internal.chat.v1.ingest_pb2_grpc import IngestServiceStub
+from shiftboss_common.loops import Signal, keep_running
+from shiftboss_common.rpc.links import Link
+from shiftboss_common.text.units import MIB
+from shiftboss_runner.output.feed import Cursor, Feed
+
+_log = structlog.get_logger()
+_REQUEST_BYTES = 3 * MIB
+# Often enough to look live, and seldom enough that a chatty run costs few commits.
+_GAP_SECONDS = 0.1
+_CALL_SECONDS = 60
+_FLUSH_SECONDS = 30
+_REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.PERMISSION_DENIED)
+_PASSING_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+
+
+class Uploader:
+    def __init__(self, chat: Link) -> None:
+        self._chat = IngestServiceStub(chat.channel)
+        self._waiting: dict[Feed, None] = {}  # In turn, so that a flood holds up no other run.
+        self._news = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._progress = Signal()
+        self._failing = False
+
+    def notice(self, feed: Feed) -> None:
+        self._waiting[feed] = None
+        self._news.set()
+
+    def discard(self, feed: Feed) -> None:
+        self._waiting.pop(feed, None)
+
+    async def flush(self, feed: Feed) -> None:
+        """Wait until chat has what a run said, unless chat is away or very slow."""
+        self.notice(feed)
+        with contextlib.suppress(TimeoutError, OSError):
+            async with asyncio.timeout(_FLUSH_SECONDS):
+                while feed in self._waiting and feed.behind and not self._failing:
+                    self._hurry.set()
+                    await self._progress.next().wait()
+
+    async def finish(self, feed: Feed) -> None:
+        """Wait, for however long, until chat has everything."""
+        self.notice(feed)
+        while feed in self._waiting:
+            await self._progress.next().wait()
+
+    async def run(self) -> None:
+        await keep_running("delivering items", self._deliver)
+
+    async def _deliver(self) -> None:
+        while True:
+            self._news.clear()
+            self._hurry.clear()
+            try:
+                while await self._deliver_batch():
+                    pass
+            except Exception:
+                self._failing = True
+                raise
+            finally:
+                self._progress.fire()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_GAP_SECONDS):
+                    await self._hurry.wait()
+            await self._news.wait()
+
+    async def _deliver_batch(self) -> bool:
+        """Make one call, and return whether a backlog remains that is worth another at once."""
+        batch: list[tuple[Feed, ConversationWrite, Cursor]] = []
+        size = 0
+        for feed in list(self._waiting):
+            if (found := _next_batch(feed)) is None:
+                del self._waiting[feed]
+                continue
+            size += found[0].ByteSize()
+            if batch and size > _REQUEST_BYTES:
+                break
+            batch.append((feed, *found))
+        if batch:
+            await self._write([write for _, write, _ in batch])
+            self._failing = False
+        for feed, _, cursor in batch:
+            feed.cursor = cursor
+            if feed in self._waiting:  # Unless it was discarded during the call.
+                self._waiting[feed] = self._waiting.pop(feed)
+            self._news.set()
+        self._progress.fire()
+        return size > MIB // 4
+
+    async def _write(self, writes: list[ConversationWrite]) -> None:
+        try:
+            await self._chat.WriteItems(
+                WriteItemsRequest(conversations=writes), timeout=_CALL_SECONDS
+            )
+        except grpc.aio.AioRpcError as error:
+            if error.code() not in _REFUSALS:
+                raise
+            # It would be refused for ever, so find the one bad item and go on without it.
+            singles = [
+                ConversationWrite(
+                    conversation=write.conversation,
+                    run=write.run,
+                    ticket=write.ticket,
+                    writes=[one],
+                )
+                for write in writes
+                for one in write.writes
+            ]
+            if len(singles) == 1:
+                _log.error(
+                    "dropped an item", item=singles[0].writes[0].item.id, cause=error.details()
+                )
+                return
+            for single in singles:
+                await self._write([single])
+
+
+def _next_batch(feed: Feed) -> tuple[ConversationWrite, Cursor] | None:
+    try:
+        return feed.next_batch()
+    except OSError as error:
+        if error.errno in _PASSING_ERRORS:
+            raise
+        # One spool that was deleted or damaged must not hold up the items of every other run.
+        _log.error("could not read a run's spool", cause=str(error))
+        return None

@@ -1,0 +1,93 @@
+"""A task's work as a diff, in pages that all show it as it was at the first."""
+
+import asyncio
+import codecs
+import os
+import re
+import secrets
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from shiftboss.internal.runner.v1.errands_pb2 import ErrandResult, Standing
+from shiftboss.scheduler.v1.work_pb2 import Changes
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.text.units import MIB
+from shiftboss_runner.repos import branch_status
+from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.work import Work
+
+PAGE_BYTES = MIB
+_MOST_KEPT = 16
+_KEPT_SECONDS = 3600  # A person may be reading it in a pager.
+# A cursor only names a diff that is kept here, so a made-up one reads nothing else.
+_CURSOR = re.compile(r"([0-9a-f]{32}) ([0-9]{1,15})")
+
+
+@dataclass(frozen=True)
+class _Kept:
+    owner: str
+    file: BinaryIO  # It has no name, so it goes with the runner, however that ends.
+    expiry: asyncio.TimerHandle
+
+
+class Diffs:
+    def __init__(self, repos: Repos) -> None:
+        self._repos = repos
+        self._kept: dict[str, _Kept] = {}
+
+    async def page(self, work: Work, cursor: str) -> ErrandResult:
+        if cursor:
+            return self._page(*self._place_of(work, cursor))
+        standing, file = await self._write(work)
+        name = secrets.token_hex(16)
+        expiry = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget, name)
+        self._kept[name] = _Kept(work.key, file, expiry)
+        first = self._page(name, 0)
+        first.standing.changes.CopyFrom(standing.changes)
+        if not first.next_cursor:
+            self._forget(name)
+        elif len(self._kept) > _MOST_KEPT:
+            self._forget(next(iter(self._kept)))
+        return first
+
+    def close(self) -> None:
+        for name in list(self._kept):
+            self._forget(name)
+
+    async def _write(self, work: Work) -> tuple[Standing, BinaryIO]:
+        git, known = self._repos.git(work), work.task.changes
+        start, head = await branch_status.span(git, work)
+        end = await self._repos.snapshot(work) or head
+        if known.merge_commit and await git.tree_of(start) == await git.tree_of(end):
+            # Its worktree was made anew from the base, and the work to show is what was merged.
+            start, head, end = known.start_commit, known.head_commit, known.head_commit
+        standing = Standing(changes=Changes(start_commit=start, head_commit=head))
+        await branch_status.count(git, standing, start, end)
+        with self._repos.scratch() as folder:
+            options = ("-r", "--patch", "--find-renames", f"--output={folder / 'patch'}")
+            await git("diff-tree", *options, start, end)
+            return standing, (folder / "patch").open("rb")
+
+    def _place_of(self, work: Work, cursor: str) -> tuple[str, int]:
+        match = _CURSOR.fullmatch(cursor)
+        if match and (kept := self._kept.get(match[1])) and kept.owner == work.key:
+            return match[1], int(match[2])
+        raise FailedPrecondition(
+            "The rest of that diff is not kept any more; ask for it again from its start.",
+            reason="DIFF_EXPIRED",
+        )
+
+    def _page(self, name: str, offset: int) -> ErrandResult:
+        descriptor = self._kept[name].file.fileno()
+        left = os.fstat(descriptor).st_size - offset
+        for size in (PAGE_BYTES, PAGE_BYTES // 3):  # Each byte that is not UTF-8 becomes three.
+            data, last = os.pread(descriptor, size, offset), left <= size
+            text, used = codecs.utf_8_decode(data, "replace", last)
+            if len(text.encode()) <= PAGE_BYTES:
+                break
+        return ErrandResult(patch=text, next_cursor="" if last else f"{name} {offset + used}")
+
+    def _forget(self, name: str) -> None:
+        kept = self._kept.pop(name)
+        kept.expiry.cancel()
+        kept.file.close()

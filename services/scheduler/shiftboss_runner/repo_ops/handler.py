@@ -1,0 +1,148 @@
+"""Takes errands in, one at a time for each task, and turns whatever comes of one into a result."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import structlog
+
+from shiftboss.internal.runner.v1 import errands_pb2
+from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandResult
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.errors import FailedPrecondition, ShiftbossError
+from shiftboss_common.git.pruning import Pruner
+from shiftboss_common.rpc.links import Link
+from shiftboss_common.rpc.request_ids import see_the_log, take_request_id
+from shiftboss_common.text.masking import current_masker
+from shiftboss_common.text.plain import encodable, enum_word
+from shiftboss_runner.repo_ops import (
+    deletions,
+    merge_status,
+    merging,
+    pushing,
+    recovering,
+    syncing,
+    teardowns,
+)
+from shiftboss_runner.repo_ops.diffs import Diffs
+from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.work import Work
+from shiftboss_runner.sync.transfers import Trip
+
+_log = structlog.get_logger()
+_PROBLEM_CHARACTERS = 2000
+_CLEARINGS = (errands_pb2.ERRAND_KIND_TEARDOWN, errands_pb2.ERRAND_KIND_RELEASE)
+_READS = (errands_pb2.ERRAND_KIND_SURVEY, errands_pb2.ERRAND_KIND_DIFF)
+
+
+class Handler:
+    def __init__(
+        self,
+        repos: Repos,
+        server: Link,
+        run_of: Callable[[Task], str],
+        has_runs: Callable[[Work], bool],
+    ) -> None:
+        """`run_of` names the run that is under way in a task's worktree, if there is one.
+
+        `has_runs` tells whether any task's run is under way in a mirror.
+        """
+        self._repos = repos
+        self._server = server
+        self._run_of = run_of
+        self._has_runs = has_runs
+        self._pruners = defaultdict[str, Pruner](Pruner)  # By depot key.
+        self._diffs = Diffs(repos)
+
+    async def carry_out(self, errand: Errand) -> ErrandResult:
+        result = ErrandResult(id=errand.id)
+        take_request_id(errand.request_id)
+        try:
+            # No await may come before this one, which takes the errand's place in the task's line.
+            async with self._repos.turn(errand.task.id):
+                if errand.kind == errands_pb2.ERRAND_KIND_DELETE:
+                    await self._delete(result, errand)
+                else:
+                    async with self._pruners[errand.depot.key].writing():
+                        await self._fill_in(result, errand)
+        except ShiftbossError as error:
+            result.problem, result.problem_reason = _short(str(error)), error.reason
+        except OSError as error:
+            result.problem = _short(f"The files of task {errand.task.id} are out of reach: {error}")
+        except Exception:  # The scheduler waits for an answer, and the runs must go on.
+            _log.exception("an errand failed", task=errand.task.id)
+            result.problem = f"The runner failed; {see_the_log('its')}"
+        _log_end(errand, result)
+        return result
+
+    def close(self) -> None:
+        self._diffs.close()
+
+    async def _delete(self, result: ErrandResult, errand: Errand) -> None:
+        work = self._repos.work_of(errand.task, errand.repository, errand.depot)
+        result.kept.extend(map(encodable, await deletions.delete(self._repos, work)))
+        trip = Trip(self._repos, self._server, work)
+        await deletions.prune_mirror(trip, self._pruners[errand.depot.key], self._has_runs)
+
+    async def _fill_in(self, result: ErrandResult, errand: Errand) -> None:
+        repos = self._repos
+        work = repos.work_of(errand.task, errand.repository, errand.depot, errand.predecessors)
+        work = await recovering.recover(repos, work, errand, result)
+        trip = Trip(repos, self._server, work, self._run_of(errand.task))
+        if _fetches_first(errand, work):
+            work = await syncing.fetch(trip)
+        if errand.kind not in _CLEARINGS and not work.has_repository:
+            raise FailedPrecondition(
+                f"{work.repository}, which has the branch of task {work.task.id}, is no git"
+                " repository any more; put it back, or archive the task.",
+                reason="NO_REPOSITORY",
+            )
+        match errand.kind:
+            case errands_pb2.ERRAND_KIND_SURVEY:
+                await merge_status.survey(repos, work, result.standing)
+            case errands_pb2.ERRAND_KIND_DIFF:
+                result.MergeFrom(await self._diffs.page(work, errand.cursor))
+            case errands_pb2.ERRAND_KIND_MERGE:
+                result.standing.CopyFrom(await merging.merge(repos, work))
+            case errands_pb2.ERRAND_KIND_PUSH:
+                result.standing.CopyFrom(await pushing.push(repos, work))
+            case errands_pb2.ERRAND_KIND_TEARDOWN:
+                if standing := await teardowns.tear_down(repos, work):
+                    result.standing.CopyFrom(standing)
+            case errands_pb2.ERRAND_KIND_RESTORE:
+                result.standing.CopyFrom(await teardowns.restore(repos, work))
+            case errands_pb2.ERRAND_KIND_SEND:
+                await syncing.send(trip)
+            case errands_pb2.ERRAND_KIND_FETCH:
+                if (standing := await merge_status.local(repos, work)).changes.head_commit:
+                    result.standing.CopyFrom(standing)
+            case errands_pb2.ERRAND_KIND_RELEASE:
+                await syncing.send_spawned(trip, errand.spawned_commits)
+                await syncing.release(trip)
+            case _:
+                raise FailedPrecondition("The runner is older than the server; restart it.")
+
+
+def _fetches_first(errand: Errand, work: Work) -> bool:
+    if errand.cursor or errand.kind in (
+        errands_pb2.ERRAND_KIND_SEND,
+        errands_pb2.ERRAND_KIND_RELEASE,
+    ):
+        return False
+    if work.is_mirrored:
+        return True
+    return work.has_repository and (
+        errand.depot.fetch or errand.kind == errands_pb2.ERRAND_KIND_FETCH
+    )
+
+
+def _log_end(errand: Errand, result: ErrandResult) -> None:
+    kind = enum_word(errands_pb2.ErrandKind, errand.kind)
+    if result.problem:
+        _log.info("errand refused", task=errand.task.id, kind=kind, reason=result.problem_reason)
+    else:
+        write = _log.debug if errand.kind in _READS else _log.info
+        write("errand done", task=errand.task.id, kind=kind)
+
+
+def _short(problem: str) -> str:
+    return encodable(current_masker.get().mask_excerpts(problem)[:_PROBLEM_CHARACTERS])

@@ -1,0 +1,71 @@
+"""Finds out whether a task's work has been merged: here, by hand, or as a pull request."""
+
+import contextlib
+
+from shiftboss.internal.runner.v1.errands_pb2 import Standing
+from shiftboss.scheduler.v1 import work_pb2
+from shiftboss.scheduler.v1.work_pb2 import Changes
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.git.run import Git
+from shiftboss_runner.repo_ops import gh, origin
+from shiftboss_runner.repos import squashes
+from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.work import Work, base_tips
+
+
+async def survey(repos: Repos, work: Work, found: Standing) -> None:
+    """Fill in `found`, which has what git knows even if `gh` then fails."""
+    found.CopyFrom(await local(repos, work))
+    if work.task.pull_request.url:
+        git = repos.git(work)
+        await take_in(git, found, await gh.view(git, work.task.pull_request.url), work)
+
+
+async def local(repos: Repos, work: Work) -> Standing:
+    """Return how the work stands, by git and by what was last heard of its pull request."""
+    found, git, task = await repos.standing(work), repos.git(work), work.task
+    if found.changes.file_count:
+        found.changes.merge_commit = await _merge_commit(git, work, found.changes)
+        on_forge = task.pull_request.state == work_pb2.PULL_REQUEST_STATE_MERGED
+        if on_forge and found.changes.head_commit == task.changes.head_commit:
+            found.changes.merge_commit = task.changes.merge_commit or found.changes.merge_commit
+    return found
+
+
+async def take_in(git: Git, found: Standing, pull: gh.Pull, work: Work) -> None:
+    """Add the news of the task's pull request."""
+    head, pushed = found.changes.head_commit, work.task.pull_request.pushed_commit
+    if pull.state == work_pb2.PULL_REQUEST_STATE_MERGED:
+        if not await git.commit_of(pull.merge_commit):
+            await origin.try_to_fetch(git, pull.target)  # For the tasks that start from it.
+        # What came after the merge was never reviewed, whether it was pushed or not.
+        if await git.commit_of(pull.head_commit):
+            if await git.contains(pull.head_commit, head):
+                pushed = head
+            elif await git.contains(head, pull.head_commit):
+                pushed = pull.head_commit
+        if pushed == head:
+            found.changes.merge_commit = pull.merge_commit or head
+    found.pull_request.CopyFrom(pull.as_message(pushed))
+
+
+async def _merge_commit(git: Git, work: Work, changes: Changes) -> str:
+    head, tips = changes.head_commit, await base_tips(git, work.task.base)
+    for tip in tips:
+        if await git.contains(tip, head):
+            options = ("--ancestry-path", "--topo-order", "--reverse", "--parents")
+            after = await git("rev-list", *options, f"{head}..{tip}")
+            child, first_parent, *_ = after.text.partition("\n")[0].split() or [head, head]
+            return head if first_parent == head else child
+    for tip in tips:  # Squashed or rebased in, it has nothing left to add.
+        with contextlib.suppress(FailedPrecondition):  # An old git, or no history in common.
+            unchanged: tuple[str, list[str]] = (await git.tree_of(tip), [])
+            if await git.merged_tree(tip, head) != unchanged:
+                continue
+            # It may have something left to remove, from work that was squashed in before.
+            seen = await squashes.seen_from(git, work, tip, head)
+            if seen == tip or await git.merged_tree(seen, head) == unchanged:
+                fork = (await git("merge-base", tip, head)).text
+                # Else it never had anything to add, as when it undoes the task before it.
+                return tip if await git.tree_of(fork) != await git.tree_of(head) else ""
+    return ""

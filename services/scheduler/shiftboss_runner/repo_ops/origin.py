@@ -1,0 +1,61 @@
+"""The remote that branches are pushed to."""
+
+import contextlib
+import re
+
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.git.run import Git
+from shiftboss_runner.repos.work import HEADS
+
+_OWNER = re.compile(r"[:/]([\w.-]+)/[^/]+/?$")
+
+
+async def check(git: Git) -> None:
+    if "origin" not in await _remotes(git):
+        raise FailedPrecondition(
+            f"{git.directory} has no remote named origin to push to; add one with"
+            " `git remote add origin URL`, or use `shiftboss merge`.",
+            reason="NO_REMOTE",
+        )
+
+
+async def fork_owner(git: Git) -> str:
+    """Return whose fork origin is, or "". Beside an `upstream`, `gh` too takes it for one."""
+    if "upstream" not in await _remotes(git):
+        return ""
+    found = _OWNER.search((await git("remote", "get-url", "--push", "origin")).text)
+    return found[1] if found else ""
+
+
+async def tips(git: Git, *branches: str) -> dict[str, str]:
+    """Ask for the tips of those of the branches that it has."""
+    listed = await git("ls-remote", "origin", *(f"{HEADS}{branch}" for branch in branches))
+    pairs = (line.split("\t") for line in listed.text.split("\n") if line)
+    return {ref.removeprefix(HEADS): commit for commit, ref in pairs}
+
+
+async def try_to_fetch(git: Git, branch: str) -> None:
+    with contextlib.suppress(FailedPrecondition):
+        await git.fetch("origin", f"+{HEADS}{branch}:refs/remotes/origin/{branch}")
+
+
+async def push(git: Git, branch: str) -> None:
+    """With the user's hooks, since `pre-push` guards what leaves, and uploads for Git LFS."""
+    options = ("--porcelain", "--no-force", "--no-follow-tags", "--no-recurse-submodules")
+    refspec = f"{HEADS}{branch}:{HEADS}{branch}"
+    done = await git("push", *options, "origin", refspec, check=False, hooks=True)
+    if "\t[rejected]" in done.text:
+        raise FailedPrecondition(
+            f"{branch} on origin has commits that the task's branch lacks, and Shiftboss never"
+            f" forces a push; run `git pull --no-rebase origin {branch}` in its worktree, or have"
+            " its agent do so.",
+            reason="PUSH_REJECTED",
+        )
+    if done.code:
+        raise FailedPrecondition(
+            f"{branch} could not be pushed to origin: {done.complaint}", reason="PUSH_FAILED"
+        )
+
+
+async def _remotes(git: Git) -> list[str]:
+    return (await git("remote")).text.split("\n")

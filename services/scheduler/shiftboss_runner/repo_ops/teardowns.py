@@ -1,0 +1,124 @@
+"""Takes an archived task's worktree away, and gives it back."""
+
+import asyncio
+import os
+import shutil
+import stat
+from pathlib import Path
+
+from shiftboss.internal.runner.v1.errands_pb2 import Standing
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.git.run import Git
+from shiftboss_runner.host import projects
+from shiftboss_runner.launch.exit_status import exit_words
+from shiftboss_runner.repo_ops import merge_status
+from shiftboss_runner.repos import copies, ignored, worktrees
+from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.work import HEADS, Facts, Work
+
+_HOOK_SECONDS = 600
+_QUOTED_CHARACTERS = 1000
+
+
+async def tear_down(repos: Repos, work: Work) -> Standing | None:
+    """Each step can be cut short by a crash, and repeated. None means that it never had work."""
+    git, task = repos.git(work), work.task
+    await repos.save(work)
+    if not work.has_repository:
+        standing = Standing(base=task.base, branch=task.branch, changes=task.changes)
+        return standing if task.HasField("changes") else None
+    await clear_worktree(repos, work)
+    if not (facts := await Facts.read(git, work)).head:
+        return None
+    found = await merge_status.local(repos, work)
+    changes = found.changes
+    begun_anew = task.changes.merge_commit and changes.start_commit == changes.head_commit
+    if found.branch == facts.made and (changes.merge_commit or begun_anew):
+        await _delete_branch(git, work, found)
+    return found
+
+
+async def clear_worktree(repos: Repos, work: Work) -> None:
+    """Run the project's teardown in a worktree that has been saved, and remove it."""
+    git, path = repos.git(work), repos.worktree_path(work)
+    if repos.has_worktree(work):
+        await _check_inner_worktrees(git, path)
+        await _run_hook(repos, work)
+    await remove_worktree(git, path, repos.lock(work.repository))
+
+
+async def restore(repos: Repos, work: Work) -> Standing:
+    work = await repos.ensure(work)
+    await copies.copy_in(repos.git(work), work, projects.settings(work.repository).copy)
+    return await merge_status.local(repos, work)
+
+
+async def _check_inner_worktrees(git: Git, path: Path) -> None:
+    """Agents make worktrees of their own in ignored folders, where no saving reaches."""
+    for inner in await worktrees.checkouts(git):
+        if path in inner.parents and inner.is_dir():
+            unsaved = await git.at(inner)("status", "--porcelain", "--untracked-files=normal")
+            adrift = await git.at(inner)("rev-list", "-1", "HEAD", "--not", "--glob=refs/*")
+            if unsaved.text or adrift.text:
+                raise FailedPrecondition(
+                    f"{inner} is a worktree inside the task's, with work that is on no branch;"
+                    " commit that to one, or delete the folder."
+                )
+
+
+async def run_teardown_command(
+    repos: Repos, work: Work, project: projects.ProjectFile
+) -> tuple[int, str]:
+    """Return its status, and the end of its output."""
+    if project.set_up and ignored.lacks_set_up(repos.worktree_path(work)):
+        # The backup left out what set-up made. If this fails, the teardown may still do without.
+        await repos.run_hook(work, project.set_up, _HOOK_SECONDS)
+    return await repos.run_hook(work, project.teardown, _HOOK_SECONDS)
+
+
+async def _run_hook(repos: Repos, work: Work) -> None:
+    project = projects.settings(work.repository)
+    if not project.teardown:
+        return
+    status, output = await run_teardown_command(repos, work, project)
+    if status:
+        said = f": {output[-_QUOTED_CHARACTERS:]}" if output else "."
+        failed = f"The teardown command in .shiftboss.toml {exit_words(status)}{said}"
+        raise FailedPrecondition(failed, reason="TEARDOWN_FAILED")
+    # What it changed is not the task's work, but a person may have saved a file meanwhile.
+    git = repos.git(work)
+    head, tree = (await Facts.read(git, work)).head, await repos.snapshot(work)
+    if tree and tree != await git.tree_of(head):
+        left = await git.commit(tree, [head], "What the worktree held after its teardown\n")
+        await git.change_refs(f"update {work.refs}kept/{left} {left}")
+
+
+async def remove_worktree(git: Git, path: Path, lock: asyncio.Lock) -> None:
+    """It is moved first: half a worktree would be taken for work that deletes the other half."""
+    doomed = path.with_name(f"{path.name}.removed")
+    await asyncio.to_thread(delete_folder, doomed)
+    if path.is_dir():
+        path.rename(doomed)
+    async with lock:
+        for known in await worktrees.checkouts(git):
+            if known.is_relative_to(path):
+                await git("worktree", "remove", "--force", "--force", str(known))
+    await asyncio.to_thread(delete_folder, doomed)
+
+
+def delete_folder(folder: Path) -> None:
+    if folder.is_symlink():
+        folder.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # Some tools, such as Go's, make their folders read-only.
+        for parent, names, _ in os.walk(folder):
+            for inner in (Path(parent, name) for name in (".", *names)):
+                if not inner.is_symlink():
+                    inner.chmod(stat.S_IRWXU)
+        shutil.rmtree(folder)
+
+
+async def _delete_branch(git: Git, work: Work, found: Standing) -> None:
+    ref, head = f"{HEADS}{found.branch}", found.changes.head_commit
+    if await git.commit_of(ref) and found.branch not in (await worktrees.checkouts(git)).values():
+        await git.change_refs(f"update {work.refs}head {head}", f"delete {ref} {head}")

@@ -1,0 +1,73 @@
+"""Works out what a task has changed, and from which commit that is counted."""
+
+from shiftboss.internal.runner.v1.errands_pb2 import Standing
+from shiftboss_common.git.run import Git
+from shiftboss_common.text.plain import encodable
+from shiftboss_common.text.units import KIB
+from shiftboss_runner.repos.work import HEADS, Facts, Work, base_tips
+
+_MAX_PATHS = 1000
+_MAX_PATH_BYTES = 100 * KIB
+
+
+async def standing(git: Git, work: Work, worktree: str) -> Standing:
+    found = Standing(base=work.task.base, branch=work.task.branch, worktree=worktree)
+    found.notes.extend(work.notes)
+    start, head = await span(git, work)
+    found.changes.start_commit, found.changes.head_commit = start, head
+    if start != head:
+        await count(git, found, start, head)
+    return found
+
+
+async def count(git: Git, found: Standing, start: str, end: str) -> None:
+    """Fill in the size and the paths of what differs between two commits or trees."""
+    changes = found.changes
+    options = ("-r", "--numstat", "--find-renames", "-z")
+    fields, room = iter((await git("diff-tree", *options, start, end)).fields), _MAX_PATH_BYTES
+    for field in fields:
+        added, removed, path = field.split("\t", 2)
+        changes.file_count += 1
+        if added != "-":  # Else it is binary.
+            changes.added_lines += int(added)
+            changes.removed_lines += int(removed)
+        for name in map(encodable, [path] if path else [next(fields), next(fields)]):
+            room -= len(name.encode())
+            if room >= 0 and len(found.paths) < _MAX_PATHS:
+                found.paths.append(name)
+
+
+async def span(git: Git, work: Work, *, just_saved: bool = False) -> tuple[str, str]:
+    """Return the commits between which the task's changes lie, and keep them in git."""
+    facts, task = await Facts.read(git, work), work.task
+    head = await git.commit_of(f"{HEADS}{task.branch}") or facts.head
+    if not facts.head:
+        return (task.changes.start_commit, task.changes.head_commit) if not head else (head, head)
+    if head == facts.head:
+        return facts.start, head
+    bases = await base_tips(git, task.base)
+    shared = (await git("merge-base", head, *bases, check=False)).text if bases else ""
+    if shared != head:
+        start = await _start(git, facts.root, shared, head)
+    elif just_saved and facts.start == facts.head:
+        start = head  # With nothing of its own, it only caught up with the base.
+    else:
+        return facts.start, head  # It was merged, and the base now hides where it began.
+    await git.change_refs(f"update {work.refs}start {start}", f"update {work.refs}head {head}")
+    return start, head
+
+
+async def _start(git: Git, root: str, shared: str, head: str) -> str:
+    """`shared` is the last commit that the branch has in common with its base."""
+    if not shared or shared == root:
+        return root
+    if await git.contains(shared, root) or not await git.contains(head, root):
+        return shared
+    if await git.contains(root, shared):
+        return root
+    # It began at its predecessors' work, and has merged a newer base. Neither is its own.
+    tree, conflicts = await git.merged_tree(root, shared)
+    if conflicts:
+        return shared
+    fixed = git.as_shiftboss().timeless()
+    return await fixed.commit(tree, [root, shared], "What a task's changes are counted from\n")

@@ -1,0 +1,202 @@
+"""Where tasks' worktrees lie, whose turn it is in them, and what can be done with one."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from shiftboss.internal.runner.v1.errands_pb2 import Depot, Predecessor, Standing
+from shiftboss.internal.runner.v1.runner_pb2 import Assignment
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common import worktree_folders
+from shiftboss_common.contracts import restored
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.git.run import REDIRECTIONS, Git
+from shiftboss_common.home import Home
+from shiftboss_runner.host import environment, projects
+from shiftboss_runner.keeper.contract import CgroupPaths
+from shiftboss_runner.launch import scripts
+from shiftboss_runner.launch.keepers import Launcher
+from shiftboss_runner.repos import (
+    branch_status,
+    branches,
+    copies,
+    leftovers,
+    recovery,
+    relinking,
+    staging,
+    submodules,
+    worktrees,
+)
+from shiftboss_runner.repos.work import Facts, Work, is_mirrored
+
+MIRRORS = "mirrors"
+_SCRATCH = "scratch"
+
+
+class Repos:
+    """Hold the task's `turn` for `ensure`, `save` and `standing`, and never the `lock`."""
+
+    def __init__(
+        self,
+        home: Home,
+        inherited: Mapping[str, str],
+        launcher: Launcher,
+        cgroups: CgroupPaths | None = None,
+    ) -> None:
+        self._home = home
+        self._inherited = inherited
+        self._launcher = launcher
+        self._cgroups = cgroups
+        self._locks = weakref.WeakValueDictionary[str | Path, asyncio.Lock]()
+
+    @contextlib.asynccontextmanager
+    async def turn(self, task_id: str) -> AsyncIterator[None]:
+        """First come, first served."""
+        async with self._locks.setdefault(task_id, asyncio.Lock()):
+            yield
+
+    def lock(self, repository: Path | str) -> asyncio.Lock:
+        """For the short steps that would trip over git's locks, such as adding a worktree."""
+        return self._locks.setdefault(Path(repository), asyncio.Lock())
+
+    def work_of(
+        self, task: Task, repository: str, depot: Depot, predecessors: Sequence[Predecessor] = ()
+    ) -> Work:
+        """On any machine but its own, a project is in a mirror with the like of its name."""
+        path = Path(repository)
+        if is_mirrored(depot):
+            if not depot.key.isalnum():
+                raise FailedPrecondition("The server named no proper depot; upgrade it.")
+            name = branches.slug(path.name) or "project"
+            path = (self._home.path / MIRRORS).resolve() / depot.key / name
+        return Work(task, path, predecessors, depot=depot, named_repository=repository)
+
+    def worktree_path(self, work: Work) -> Path:
+        """A worktree never moves, since agents file their history by directory."""
+        name = Path(branches.slug(work.repository.name) or "project", work.task.id)
+        inside = worktree_folders.inside(self._home) / name
+        current = worktree_folders.current(self._home) / name
+        was_inside = work.task.worktree == str(inside) or os.path.lexists(inside)
+        return inside if was_inside and not os.path.lexists(current) else current
+
+    def worktree_folders(self) -> list[Path]:
+        return worktree_folders.existing(self._home)
+
+    @property
+    def awaits_release(self) -> bool:
+        """Whether the home was restored, and its original may still be at work."""
+        return restored.is_held(self._home)
+
+    def has_worktree(self, work: Work) -> bool:
+        return worktrees.is_ready(self.worktree_path(work), work)
+
+    def git(self, work: Work) -> Git:
+        """Return git in the repository, with the PATH on which the user has filters like LFS."""
+        given = {**self._inherited, **work.task.env}
+        env = {name: value for name, value in given.items() if name not in REDIRECTIONS}
+        path = environment.search_path(work.task, self._inherited)
+        return Git(work.repository, env | {"PATH": path})
+
+    async def recover(self, work: Work) -> Work:
+        """Reconcile a restored worktree with its repository. The work may gain notes."""
+        path = self.worktree_path(work)
+        if not (work.has_repository and (record := recovery.pending(path, work))):
+            return work
+        git, lock = self.git(work), self.lock(work.repository)
+        base = await branches.settle_base(git, work, "")
+        with self.scratch() as folder:
+            work = work.having(base=base, worktree=str(path))
+            return await recovery.reconcile(git, work, record, lock, folder)
+
+    async def ensure(self, work: Work) -> Work:
+        """Make or mend the branch and the worktree, and return the work with both in its task."""
+        worktree_folders.prepare(self._home)
+        work = await self.recover(work)
+        git, lock = self.git(work), self.lock(work.repository)
+        project_base = "" if work.task.base else projects.settings(work.repository).base
+        base = await branches.settle_base(git, work, project_base)
+        work = work.having(base=base, worktree=str(self.worktree_path(work)))
+        work = work.having(branch=await branches.ensure(git, work))
+        notes, work = list(work.notes), replace(work, notes=())
+        async with lock:
+            notes += await worktrees.register(git, work)
+        # A person may have been in it since the last run, or that run's saving may have failed.
+        try:
+            notes += await self.save(work)
+        except FailedPrecondition as error:  # The agent may be the one to mend it.
+            notes.append(f"What was left in the worktree could not be committed. {error}")
+        notes += await worktrees.fill(git, work, lock)
+        if await branches.restart_if_merged(git, work):
+            notes += await submodules.fill(git.at(work.task.worktree), work.repository, lock)
+        return replace(work, notes=notes)
+
+    async def save(self, work: Work) -> list[str]:
+        """Commit what is left in the worktree, if any, and return what a person should know."""
+        work = await self.recover(replace(work, notes=()))
+        path = self.worktree_path(work)
+        if not self.has_worktree(work):
+            if path.is_dir() and not worktrees.is_empty_or_own(path, work):
+                raise FailedPrecondition(
+                    f"git does not know {path} as the task's worktree any more; take what you need"
+                    " from it, and delete it."
+                )
+            return []
+        await relinking.point_back(self.git(work), path)
+        work = await self._with_branch(work)
+        notes = [*work.notes, *await leftovers.save(self.git(work).at(path), work)]
+        notes += await copies.keep_changed(self.git(work).at(path), work)
+        await branch_status.span(self.git(work), work, just_saved=True)
+        return notes
+
+    async def standing(self, work: Work) -> Standing:
+        """Return how the committed work stands, without `merge_commit` and `pull_request`."""
+        worktree = str(self.worktree_path(work)) if self.has_worktree(work) else ""
+        return await branch_status.standing(self.git(work), await self._with_branch(work), worktree)
+
+    async def snapshot(self, work: Work) -> str:
+        """Return the tree of all that is in the worktree, or "" if there is none."""
+        if not self.has_worktree(work):
+            return ""
+        git = self.git(work).at(self.worktree_path(work))
+        if (record := recovery.pending(git.directory, work)) and not await record.matches(git):
+            return ""  # Its files are older than its branch, and none of them would be saved.
+        with self.scratch() as folder:
+            return await staging.snapshot(git, folder)
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """In the home, since /tmp may be memory."""
+        with tempfile.TemporaryDirectory(dir=self._home.folder(_SCRATCH).resolve()) as folder:
+            yield Path(folder)
+
+    async def run_hook(self, work: Work, command: str, timeout: float) -> tuple[int, str]:
+        """Run a command at the top of the worktree. Return its status and its output's end."""
+        work = work.having(worktree=str(self.worktree_path(work)))
+        assignment = Assignment(task=work.task, repository=str(work.repository))
+        variables = environment.variables(assignment, self._inherited, directory=work.task.worktree)
+        folder = self._home.folder(_SCRATCH) / uuid.uuid4().hex
+        script = scripts.Script(
+            self._launcher, folder, command, variables, self._cgroups, timeout_seconds=timeout
+        )
+        try:
+            result = await script.keeper.result() or {}
+            output = script.end_of_output(2000)
+            if result.get("timed_out"):
+                return 124, f"{output}\n(It was ended after {timeout:g} s.)".lstrip()
+            return result.get("status", 1), result.get("start_error", output)
+        finally:
+            script.abandon()
+            shutil.rmtree(folder, ignore_errors=True)
+
+    async def _with_branch(self, work: Work) -> Work:
+        """The scheduler hears of a branch only once the run that made it has begun or ended."""
+        if work.task.branch:
+            return work
+        return work.having(branch=(await Facts.read(self.git(work), work)).made)

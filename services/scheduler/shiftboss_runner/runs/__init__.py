@@ -1,0 +1,1 @@
+"""One run's life, from its start or adoption to its report."""

@@ -1,0 +1,24 @@
+"""Keeps a run that the scheduler has given up on from meeting what comes after it."""
+
+from collections.abc import Iterable
+
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_runner.runs.run import Run
+
+
+def of_task(runs: Iterable[Run], task: Task) -> list[Run]:
+    """Return the task's runs that are not yet done with its files."""
+    return [run for run in runs if run.task.id == task.id and not run.settled.is_set()]
+
+
+def outdated(runs: Iterable[Run], task: Task) -> list[Run]:
+    """An errand can be older than a run, so only a later run or the task's end tells."""
+    last = task.run_count if task.HasField("end_time") else task.run_count - 1
+    return [run for run in of_task(runs, task) if run.task.run_count <= last]
+
+
+async def see_out(runs: list[Run]) -> None:
+    for run in runs:
+        run.stop()
+    for run in runs:
+        await run.settled.wait()

@@ -1,0 +1,195 @@
+"""Sees one run from its start, or its adoption, until its spool can go."""
+
+import asyncio
+import contextlib
+import functools
+import importlib
+from collections.abc import Awaitable, Callable
+
+import structlog
+
+from shiftboss.chat.v1.item_pb2 import Item
+from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
+from shiftboss.internal.runner.v1 import runner_pb2
+from shiftboss.internal.runner.v1.runner_pb2 import RunReport
+from shiftboss_common import internal_errors
+from shiftboss_common.disks import is_disk_full
+from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.loops import in_background, keep_running
+from shiftboss_common.text.plain import encodable, enum_word
+from shiftboss_runner.host.profiles import SHELL
+from shiftboss_runner.keeper import contract
+from shiftboss_runner.runs import fencing, repo_sync, shell, side_commands, worktree_setup
+from shiftboss_runner.runs.endings import mishap, runner_stopped
+from shiftboss_runner.runs.run import Run, failure
+
+Work = Callable[[Run], Awaitable[RunReport]]
+
+_log = structlog.get_logger()
+
+
+async def start(run: Run) -> RunReport:
+    async def make_spool() -> None:
+        run.spool.create()
+
+    if run.travels:  # It may be another machine's, and is set again once this one has made its own.
+        run.task.worktree = ""
+    await run.with_space(make_spool)
+    run.notice()
+    if run.facilities.in_pod:
+        worktree_setup.stand_in_for_directory(run)
+    await fencing.see_out(run.earlier)  # With none, this lets nothing else run first.
+    run.earlier = []
+    if run.stopping.is_set():
+        return run.stop_report
+    run.first_port = run.facilities.port_ranges.take()
+    # No await may come before this one, which takes the run's place among the task's errands.
+    if worktree_setup.is_wanted(run) and (ending := await worktree_setup.prepare(run)):
+        return ending
+    if run.stopping.is_set():
+        return run.stop_report
+    if run.task.agent == SHELL:
+        return await shell.start(run)
+    # The protocol's package takes a second to import and much memory, and many days need neither.
+    driver = await asyncio.to_thread(importlib.import_module, "shiftboss_runner.agents.driver")
+    report: RunReport = await driver.start(run)
+    return report
+
+
+async def adopt(run: Run) -> RunReport:
+    keeper = run.keeper
+    assert keeper is not None
+    if run.spool.take_loss():
+        run.note("Some output is left out here: the disk was full, and then the runner stopped.")
+    if saved := run.spool.saved_report():
+        return saved
+    run.first_port = run.facilities.port_ranges.hold(keeper.first_port)
+    run.work = worktree_setup.recalled(run)
+    rebooted = run.spool.assignment.boot_id != run.facilities.boot_id
+    if keeper.gone.is_set() and not (keeper.pid or rebooted):
+        reason = "The runner stopped while the task's worktree was being set up."
+        return RunReport(state=runner_pb2.RUN_STATE_SUSPENDED, reason=reason)
+    if run.task.agent == SHELL:
+        return await shell.follow(run, keeper)
+    # An agent's pipes went with the runner before this one.
+    keeper.order(contract.STOP)
+    result = await keeper.result()
+    _complete_items(run)
+    report = run.spool.saved_progress() or RunReport(state=runner_pb2.RUN_STATE_RUNNING)
+    if report.state == runner_pb2.RUN_STATE_RUNNING:  # Else its turn was over already.
+        # A keeper that is missing within one boot went the same way as its runner.
+        cause = mishap(run, result) if result or rebooted else None
+        report.MergeFrom(cause or runner_stopped(run))
+    return report
+
+
+async def see_through(run: Run, work: Work) -> None:
+    async def keep_caught_up() -> None:
+        while True:
+            await run.spool.is_behind.wait()
+            await run.catch_up()
+
+    event = "run adopted" if work is adopt else "run began"
+    _log.info(event, task=run.task.id, run=run.id, agent=run.task.agent)
+    async with in_background(functools.partial(keep_running, "spooling", keep_caught_up)):
+        await _see_to_report(run, work)
+        await run.recorded.wait()
+    if run.spool.items.held_bytes:
+        with contextlib.suppress(OSError):  # Its folder has gone.
+            await run.catch_up()
+    await run.facilities.uploader.finish(run.feed)
+    run.spool.remove()
+
+
+async def _see_to_report(run: Run, work: Work) -> None:
+    """Whatever goes wrong ends this run alone, with a reason."""
+    try:
+        report = await (_escorted(run, work) if run.travels else work(run))
+    except Exception as error:
+        report = RunReport()
+        report.CopyFrom(run.report)  # What an agent has used and taken in still counts.
+        if is_disk_full(error) and run.stopping.is_set():  # It was waiting for space.
+            report.MergeFrom(run.stop_report)
+        else:
+            report.MergeFrom(failure(encodable(_reason_for(run, error))))
+        with contextlib.suppress(OSError):  # Likely the same fault, which is reported already.
+            if run.keeper:
+                run.keeper.order(contract.STOP)
+                await run.keeper.result()
+            _complete_items(run)
+    run.feed.output_final = True
+    await _clear_up(run, report)
+    if run.keeper and run.keeper.peak_memory_bytes:
+        report.peak_memory_bytes = run.keeper.peak_memory_bytes
+    with contextlib.suppress(OSError):  # Then the scheduler's record has to do.
+        run.spool.save_report(report)
+    run.over.set()
+    run.facilities.run_ended.fire()
+    if run.travels and not run.spool.is_settled():
+        await _return_work(run, report)
+    run.settled.set()
+    # Items first: whoever waits for the task looks at its output next.
+    await run.secure_items()
+    await run.facilities.uploader.flush(run.feed)
+    state = enum_word(runner_pb2.RunState, report.state)
+    exit_code = {"exit_code": report.exit_code} if report.HasField("exit_code") else {}
+    _log.info("run ended", task=run.task.id, run=run.id, state=state, **exit_code)
+    run.update(report)
+
+
+async def _escorted(run: Run, work: Work) -> RunReport:
+    async with in_background(functools.partial(repo_sync.follow, run)):
+        return await work(run)
+
+
+async def _return_work(run: Run, report: RunReport) -> None:
+    """A runner that stops before this is done leaves it to the next, with the saved report."""
+    returned = await repo_sync.return_work(run, run.work or worktree_setup.recalled(run))
+    if run.facilities.in_pod and not returned and report.state == runner_pb2.RUN_STATE_SUCCEEDED:
+        # Else the tasks after it would start from a branch that lacks its work.
+        report.MergeFrom(failure("The task's latest work could not be sent to the server."))
+    report.returned = returned and report.returned
+    with contextlib.suppress(OSError):
+        run.spool.save_report(report)
+        run.spool.mark_settled()
+
+
+async def _clear_up(run: Run, report: RunReport) -> None:
+    if run.work or run.task.agent != SHELL:
+        with contextlib.suppress(OSError):
+            await side_commands.end_all(run)
+    run.facilities.port_ranges.release(run.first_port)
+    problem = await worktree_setup.save(run) if run.work else ""
+    if problem and report.state == runner_pb2.RUN_STATE_SUCCEEDED:
+        # Else the tasks after it would start from a branch that lacks its work.
+        report.MergeFrom(run.stop_report if run.stopping.is_set() else failure(problem))
+    run.add_work_to(report)
+    if run.travels and not run.spool.saved_report():
+        report.returned = not problem  # So far. What is not committed cannot be returned.
+
+
+def _reason_for(run: Run, error: Exception) -> str:
+    if isinstance(error, ShiftbossError):
+        return str(error)
+    machine = run.facilities.settings.name
+    _log.error("a run failed", task=run.task.id, run=run.id, exc_info=error)
+    if isinstance(error, OSError):
+        return f"The runner of {machine} could not go on with the task ({error})."
+    return f"The runner of {machine} met an internal error: {internal_errors.describe(error)}."
+
+
+def _complete_items(run: Run) -> None:
+    """Close the items that were still being written, so that no follower waits for more."""
+    unfinished: dict[str, Item] = {}
+    for write in run.spool.items.all():
+        unfinished.pop(write.item.id, None)
+        if not write.item.complete:
+            unfinished[write.item.id] = write.item
+    closing = []
+    for item in unfinished.values():
+        item.complete = True
+        if streamed := item.WhichOneof("body") in ("assistant", "reasoning"):
+            getattr(item, str(item.WhichOneof("body"))).text = ""
+        closing.append(ItemWrite(item=item, append=streamed))
+    if closing:
+        run.log(closing)

@@ -1,0 +1,99 @@
+"""Looks at a task's directory, repository and agent, so that a fault is refused at once."""
+
+import asyncio
+from pathlib import Path
+
+from shiftboss.internal.runner.v1.runner_pb2 import Findings, Inspection
+from shiftboss.scheduler.v1 import work_pb2
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.errors import FailedPrecondition, ShiftbossError
+from shiftboss_common.text.plain import encodable
+from shiftboss_runner.host import environment, projects
+from shiftboss_runner.host.profiles import SHELL
+from shiftboss_runner.repo_ops import pushing
+from shiftboss_runner.repos import branches, starts
+from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.work import HEADS, Work
+from shiftboss_runner.runs.run import Facilities
+
+
+async def inspect(inspection: Inspection, facilities: Facilities) -> Findings:
+    findings = Findings(id=inspection.id, agent=inspection.agent)
+    task = Task(submitter_path=inspection.path, base=inspection.base, branch=inspection.branch)
+    try:
+        # In threads, since a directory on a network disk can hang.
+        top = await asyncio.to_thread(_look_at_directory, inspection, findings)
+        if top and _wants_worktree(inspection):
+            work = Work(task, Path(findings.project_directory))
+            await _look_at_repository(facilities.repos, work, top, findings)
+            if inspection.open_pull_request:
+                await pushing.check_possible(facilities.repos.git(work))
+    except ShiftbossError as error:
+        findings.directory_problem = encodable(str(error))
+    if inspection.agent != SHELL:
+        path = environment.search_path(task, facilities.inherited)
+        await asyncio.to_thread(_look_at_agent, inspection, facilities, path, findings)
+    return findings
+
+
+def _wants_worktree(inspection: Inspection) -> bool:
+    if inspection.checkout:
+        return inspection.checkout == work_pb2.CHECKOUT_WORKTREE
+    return inspection.agent != SHELL
+
+
+def _look_at_directory(inspection: Inspection, findings: Findings) -> Path | None:
+    """Return the top of the checkout that the directory is in, if it is in one."""
+    directory = environment.working_directory(inspection.directory)
+    top, project = projects.locate(directory)
+    findings.directory = encodable(directory)
+    findings.project_directory = encodable(str(project))
+    findings.repository = top is not None
+    file = projects.settings(project)
+    findings.project_needs.extend(file.needs)
+    findings.project_base, findings.project_check = file.base, file.check
+    if file.max_check_retries is not None:
+        findings.project_max_check_retries = file.max_check_retries
+    return top
+
+
+async def _look_at_repository(repos: Repos, work: Work, top: Path, findings: Findings) -> None:
+    git = repos.git(work)
+    inside = Path(findings.directory).resolve().relative_to(top)
+    if inside.parts and not (await git.at(top)("check-ignore", f"./{inside}", check=False)).code:
+        raise FailedPrecondition(
+            f"git ignores {findings.directory}, so a worktree would have none of it and keep none"
+            " of the task's work; use --in-place."
+        )
+    # It fails unless the branch has a commit. So the usual case takes one process, which counts
+    # when a task file names thousands of repositories.
+    asked = ("rev-parse", "-q", "--verify", "--symbolic-full-name", "HEAD")
+    head = (await git.at(top)(*asked, check=False)).text
+    has_commit = head.startswith(HEADS)
+    current = head.removeprefix(HEADS) if has_commit else await git.at(top).current_branch()
+    findings.current_branch = encodable(current)
+    # Whether the project's own base is there shows at the start: the scheduler may know another.
+    base = work.task.base or ("" if findings.project_base else current)
+    if base and not (has_commit and base == current):
+        await starts.base_tip(git, work.having(base=encodable(base)))
+    elif not has_commit:
+        await git("rev-parse", "--git-dir")  # If git cannot work here, it says why.
+    if work.task.branch:
+        await branches.tip_to_take_over(git, work, work.task.branch)
+    # With links resolved too, so that another machine can tell where in the project it is.
+    findings.directory = encodable(str(work.repository / inside))
+
+
+def _look_at_agent(
+    inspection: Inspection, facilities: Facilities, path: str, findings: Findings
+) -> None:
+    try:
+        profile, _ = facilities.agents.resolve(inspection.agent, path)
+    except ShiftbossError as error:
+        findings.agent_problem = str(error)
+        return
+    findings.agent = profile.name
+    try:
+        profile.check(inspection.access, inspection.plan_only)
+    except ShiftbossError as error:
+        findings.access_problem = str(error)

@@ -1,0 +1,118 @@
+"""A run's dealings with the depot: before it starts, while it goes, and before it reports."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from shiftboss.internal.runner.v1 import depot_pb2
+from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.loops import expected_cause
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.work import HEADS, Work
+from shiftboss_runner.runs.run import Run
+from shiftboss_runner.sync import fetching, sending
+from shiftboss_runner.sync.transfers import CannotTravel, Trip, persist
+
+_log = structlog.get_logger()
+_LOOK_SECONDS = 0.5
+_RETRY_SECONDS = 30
+
+
+async def fetch(run: Run, work: Work) -> Work | None:
+    """Return None if the run was stopped meanwhile."""
+    if not (work.depot.key and await _may_lack_work(run, work)):
+        return work
+    return await _unless_stopped(
+        run, persist(partial(fetching.fetch, _trip(run, work)), patient=True)
+    )
+
+
+async def send_beginning(run: Run, work: Work) -> None:
+    """Once the scheduler knows of a branch, any machine must be able to go on with it."""
+    with contextlib.suppress(ShiftbossError):  # It is sent again as the run goes.
+        await persist(partial(sending.send, _trip(run, work)))
+
+
+async def follow(run: Run) -> None:
+    """Send the branch whenever it has moved, so that little is lost with the machine.
+
+    At home the first time can be a whole history, for which the run does not wait.
+    """
+    while run.work is None:
+        await asyncio.sleep(_LOOK_SECONDS / 10)
+    trip, seen, lacks_base = _trip(run, run.work), None, not run.work.is_mirrored
+    while True:
+        try:
+            if (state := _state_on_disk(run.work)) != seen:
+                if lacks_base or await sending.has_unsent_work(trip):
+                    send = partial(sending.send, trip, with_base=lacks_base)
+                    if not await persist(send, patient=True):
+                        return  # The run has been replaced.
+                seen, lacks_base = state, False
+            await asyncio.sleep(_LOOK_SECONDS)
+        except CannotTravel:
+            return
+        except Exception as error:  # Whatever it is, the run must go on.
+            _log.warning("could not send a run's work", run=run.id, cause=str(error))
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def return_work(run: Run, work: Work | None) -> bool:
+    """Return whether the depot has all of the task's work. This waits for the line to be up."""
+    machine = run.facilities.settings.name
+    if work is None:  # It made nothing.
+        return run.task.unsent_machine != machine
+    trip, at_home = _trip(run, work), not work.is_mirrored
+    try:
+        send = partial(sending.send, trip, depot_pb2.PURPOSE_LAST, with_base=at_home)
+        return await run.with_space(partial(persist, send, patient=True))
+    except CannotTravel:
+        return False
+    except Exception as error:  # Whatever it is, the run must still end.
+        trace = expected_cause(error) is None
+        _log.warning("could not return a run's work", run=run.id, cause=str(error), exc_info=trace)
+        fate = "is lost with its pod" if run.facilities.in_pod else f"stays on {machine}"
+        run.note(f"The task's work could not be sent to the server, and {fate}. {error}")
+        return False
+
+
+async def _may_lack_work(run: Run, work: Work) -> bool:
+    if work.is_mirrored or work.depot.fetch:
+        return True
+    git = run.facilities.repos.git(work)
+    return not all([await sending.has_come_home(git, before) for before in work.predecessors])
+
+
+def _trip(run: Run, work: Work) -> Trip:
+    return Trip(run.facilities.repos, run.facilities.server, work, run.id)
+
+
+def _state_on_disk(work: Work) -> list[tuple[int, int]]:
+    """Changes when the branch moves. Starting git to ask would cost every run much."""
+    folder, found = _git_folder(work.repository), []
+    for name in (HEADS + work.task.branch, "packed-refs", "reftable/tables.list"):
+        with contextlib.suppress(OSError):
+            status = (folder / name).stat()
+            found.append((status.st_ino, status.st_mtime_ns))
+    return found
+
+
+def _git_folder(repository: Path) -> Path:
+    if (repository / ".git").is_file():
+        return worktrees.git_folder(repository)
+    return repository / ".git" if (repository / ".git").exists() else repository
+
+
+async def _unless_stopped(run: Run, job: Coroutine[None, None, Work]) -> Work | None:
+    working, stopping = asyncio.create_task(job), asyncio.create_task(run.stopping.wait())
+    try:
+        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        stopping.cancel()
+        working.cancel()
+        await asyncio.wait([working])
+    return None if working.cancelled() else working.result()

@@ -1,0 +1,217 @@
+"""One run as the runner holds it, and what a driver needs in order to carry it out."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from shiftboss.chat.v1.item_pb2 import Item, Text
+from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
+from shiftboss.internal.runner.v1 import runner_pb2
+from shiftboss.internal.runner.v1.runner_pb2 import RunOrder, RunReport
+from shiftboss.scheduler.v1 import task_pb2
+from shiftboss_common.clock import Clock
+from shiftboss_common.disks import once_there_is_space
+from shiftboss_common.loops import Signal
+from shiftboss_common.rpc.links import Link
+from shiftboss_common.text.plain import encodable
+from shiftboss_common.text.units import format_size
+from shiftboss_common.times import to_timestamp
+from shiftboss_runner.connection.status import Contact
+from shiftboss_runner.host import environment, ports
+from shiftboss_runner.host.profiles import Agents, Profile
+from shiftboss_runner.keeper import cgroups
+from shiftboss_runner.keeper.contract import CgroupPaths, Job
+from shiftboss_runner.launch.keepers import Keeper, Launcher
+from shiftboss_runner.output.feed import Feed
+from shiftboss_runner.output.spool import Spool, mask_report
+from shiftboss_runner.output.uploader import Uploader
+from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.work import Work
+from shiftboss_runner.settings import MachineSettings
+
+T = TypeVar("T")
+
+LAST_MESSAGE_CHARACTERS = 2000
+_PAUSES = (
+    runner_pb2.WISH_PAUSE_AFTER_TURN,
+    runner_pb2.WISH_PAUSE_SOON,
+    runner_pb2.WISH_PAUSE_AT_ONCE,
+)
+
+
+@dataclass(frozen=True)
+class Facilities:
+    settings: MachineSettings
+    agents: Agents
+    inherited: Mapping[str, str]
+    boot_id: str
+    launcher: Launcher
+    uploader: Uploader
+    clock: Clock
+    cgroups: CgroupPaths | None
+    run_ended: Signal
+    repos: Repos
+    server: Link  # To the scheduler's depots.
+    port_ranges: ports.Ports = field(default_factory=ports.Ports)
+    contact: Contact = field(default_factory=Contact)
+    in_pod: bool = False  # If so, nothing here is older than the run, and nothing outlasts it.
+
+
+class Run:
+    def __init__(self, spool: Spool, facilities: Facilities, tell: Callable[["Run"], None]) -> None:
+        self.id = spool.assignment.run
+        self.task = spool.assignment.task
+        self.spool = spool
+        self.facilities = facilities
+        self.feed = Feed(spool, facilities.contact)
+        self.keeper: Keeper | None = None
+        self.work: Work | None = None  # Set once it has a worktree.
+        self.first_port = 0
+        self.set_up_seconds = 0.0
+        self.work_report = RunReport()  # The standing and the check's result, for every report.
+        self.report = RunReport(run=self.id, state=runner_pb2.RUN_STATE_STARTING)
+        self.order = spool.assignment.order  # The latest.
+        self.ordered = Signal()
+        self.stopping = asyncio.Event()
+        self.takes_messages = True  # Not while the runner waits to restart.
+        # How the run is to count once it has been stopped.
+        self.stop_report = RunReport(state=runner_pb2.RUN_STATE_STOPPED)
+        self.over = asyncio.Event()  # Nothing of it is left, and its report is in the spool.
+        self.settled = asyncio.Event()  # Its work has also gone to the depot, if it is to.
+        self.earlier: list[Run] = []  # The runs of its task here that it replaces.
+        self.recorded = asyncio.Event()
+        self._tell = tell
+
+    @property
+    def ended(self) -> bool:
+        return self.report.state not in (
+            runner_pb2.RUN_STATE_STARTING,
+            runner_pb2.RUN_STATE_RUNNING,
+            runner_pb2.RUN_STATE_FROZEN,
+        )
+
+    @property
+    def travels(self) -> bool:
+        return self.spool.assignment.HasField("depot")
+
+    @property
+    def pause_wanted(self) -> bool:
+        return self.order.wish in _PAUSES
+
+    @property
+    def timeout_seconds(self) -> float:
+        timeout = self.task.timeout.ToNanoseconds() / 1e9
+        return timeout and max(timeout - self.set_up_seconds, 0.001)
+
+    def obey(self, order: RunOrder) -> None:
+        if order.wish == runner_pb2.WISH_STOP:
+            self.stop()
+        if order.number > self.order.number:
+            self.order = order
+            self.ordered.fire()
+
+    def stop(self, report: RunReport | None = None) -> None:
+        if not self.stopping.is_set():
+            self.stop_report = report or self.stop_report
+            self.stopping.set()
+
+    def update(self, report: RunReport) -> None:
+        """Replace the report, and pass it on to the scheduler."""
+        self.report = RunReport()
+        self.report.CopyFrom(report)
+        self.add_work_to(self.report)
+        mask_report(self.report, self.spool.masker)
+        self.report.run, self.report.order_number = self.id, self.order.number
+        self._tell(self)
+
+    def add_work_to(self, report: RunReport) -> None:
+        for field_, value in self.work_report.ListFields():
+            getattr(report, field_.name).CopyFrom(value)
+
+    def acknowledge(self) -> None:
+        """Answer the latest order, unless a report has."""
+        if self.report.order_number != self.order.number:
+            self.update(self.report)
+
+    def variables(self, profile: Profile | None = None) -> dict[str, str]:
+        directory = str(self.work.directory) if self.work else ""
+        inherited = self.facilities.inherited
+        found = environment.variables(
+            self.spool.assignment, inherited, profile, directory=directory
+        )
+        return ports.variables(self.first_port) | found
+
+    def job(self, command: list[str], variables: dict[str, str], max_output_bytes: int) -> Job:
+        return Job(
+            run=self.id,
+            command=command,
+            directory=variables["PWD"],
+            environment=variables,
+            max_output_bytes=max_output_bytes,
+            cgroups=cgroups.beneath(self.facilities.cgroups, self.id),
+            memory_limit_bytes=self.task.memory_limit_bytes,
+            timeout_seconds=self.timeout_seconds,
+            first_port=self.first_port,
+            secrets=self.spool.masker.secrets,
+        )
+
+    async def with_space(self, step: Callable[[], Awaitable[T]]) -> T:
+        """Repeat a step for as long as it meets a full disk, unless the run is stopped."""
+        return await once_there_is_space(step, self.stopping)
+
+    async def catch_up(self, give_up: asyncio.Event | None = None) -> None:
+        """Return once the spool holds nothing in memory that a full disk did not take."""
+
+        async def attempt() -> None:
+            self.spool.catch_up()
+
+        await once_there_is_space(attempt, give_up)
+        self.notice()
+
+    async def secure_items(self) -> None:
+        """Return once every item would outlast this runner, or once the run is stopped."""
+        if self.spool.items.held_bytes:
+            with contextlib.suppress(OSError):
+                await self.catch_up(self.stopping)
+
+    def notice(self) -> None:
+        """Say that the spool has something new for chat."""
+        self.facilities.uploader.notice(self.feed)
+
+    def log(self, writes: Iterable[ItemWrite]) -> None:
+        self.spool.add_items(writes)
+        self.notice()
+
+    def add(self, item: Item) -> None:
+        """Store a whole item of Shiftboss's own. Its place in the log makes its id."""
+        whole = self.new_item(f"own.{self.spool.items.size + self.spool.items.held_bytes}")
+        whole.MergeFrom(item)
+        whole.complete = True
+        self.log([ItemWrite(item=whole)])
+
+    def note(self, *texts: str) -> None:
+        with contextlib.suppress(OSError):  # The run matters more.
+            for text in texts:
+                self.add(Item(note=Text(text=encodable(text))))
+
+    def new_item(self, name: str) -> Item:
+        now = to_timestamp(self.facilities.clock.now())
+        return Item(id=f"{self.id}.{name}", run=self.id, create_time=now)
+
+    def omission_note(self, omitted_bytes: int) -> ItemWrite:
+        limit = format_size(self.facilities.settings.max_output)
+        text = (
+            f"{format_size(omitted_bytes)} of output is left out here. A run keeps {limit}"
+            " (max_output under [machine]), or less if the disk fills up."
+        )
+        note = self.new_item("omitted")
+        note.MergeFrom(Item(note=Text(text=text), complete=True))
+        return ItemWrite(item=note)
+
+
+def failure(
+    reason: str, code: task_pb2.FailureCode.ValueType = task_pb2.FAILURE_CODE_ERROR
+) -> RunReport:
+    return RunReport(state=runner_pb2.RUN_STATE_FAILED, reason=reason, failure_code=code)

@@ -1,0 +1,97 @@
+"""The driver of shell tasks."""
+
+import functools
+
+from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
+from shiftboss.internal.runner.v1 import runner_pb2
+from shiftboss.internal.runner.v1.runner_pb2 import RunReport
+from shiftboss_common.loops import in_background
+from shiftboss_runner.keeper import contract
+from shiftboss_runner.keeper.contract import Result
+from shiftboss_runner.launch import scripts
+from shiftboss_runner.launch.exit_status import exit_words
+from shiftboss_runner.launch.keepers import Keeper
+from shiftboss_runner.output.chunks import chunks
+from shiftboss_runner.runs import pausing
+from shiftboss_runner.runs.endings import mishap
+from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
+
+
+async def start(run: Run) -> RunReport:
+    facilities, variables = run.facilities, run.variables()
+
+    async def launch() -> Keeper:
+        command = scripts.command_line(run.spool.folder, run.task.prompt, variables)
+        job = run.job(command, variables, facilities.settings.max_output)
+        return facilities.launcher.launch(run.spool.folder, job, run.notice)
+
+    run.keeper = await run.with_space(launch)
+    return await follow(run, run.keeper)
+
+
+async def follow(run: Run, keeper: Keeper) -> RunReport:
+    """See a command to its end, whichever runner started it."""
+
+    async def relay_stop() -> None:
+        await run.stopping.wait()
+        keeper.order(contract.STOP)
+
+    async with in_background(relay_stop, functools.partial(_freeze_and_thaw, run, keeper)):
+        result = await keeper.result()
+    run.feed.output_final = True
+    if result and result.get("omitted_bytes"):
+        _log_end_of_output(run, result["omitted_bytes"])
+    report = _report(run, result)
+    report.last_message = run.spool.end_of_output(LAST_MESSAGE_CHARACTERS)
+    return report
+
+
+async def _freeze_and_thaw(run: Run, keeper: Keeper) -> None:
+    if not await keeper.begun():
+        return
+    frozen = keeper.frozen  # A command that another runner froze stays so until there is an order.
+    while not run.stopping.is_set():
+        ordered = run.ordered.next()
+        if run.order.number:
+            frozen = frozen and run.pause_wanted
+            await keeper.set_frozen(frozen)
+            if ordered.is_set():
+                continue  # A report must not tell of one order under the number of the next.
+        if frozen:
+            run.update(RunReport(state=runner_pb2.RUN_STATE_FROZEN))
+            run.facilities.run_ended.fire()
+            await ordered.wait()
+        else:
+            run.update(RunReport(state=runner_pb2.RUN_STATE_RUNNING))
+            await pausing.until_due(run)
+            frozen = True
+
+
+def _report(run: Run, result: Result | None) -> RunReport:
+    if report := mishap(run, result):
+        if result and "out_of_memory" in result and result.get("status"):
+            report.exit_code = _exit_code(result["status"])
+        return report
+    assert result is not None
+    if result.get("stopped"):
+        return run.stop_report
+    status = result["status"]
+    if status == 0:
+        return RunReport(state=runner_pb2.RUN_STATE_SUCCEEDED, exit_code=0)
+    report = failure(f"The command {exit_words(status)}.")
+    report.exit_code = _exit_code(status)
+    return report
+
+
+def _exit_code(status: int) -> int:
+    return status if status >= 0 else 128 - status
+
+
+def _log_end_of_output(run: Run, omitted_bytes: int) -> None:
+    writes = [run.omission_note(omitted_bytes)]
+    end = run.spool.folder / contract.OUTPUT_END
+    for chunk in chunks(end.read_bytes() if end.exists() else b"", final=True):
+        item = run.new_item(f"end.{chunk.start}")
+        item.command_output.text, item.complete = chunk.text, True
+        writes.append(ItemWrite(item=item))
+    run.log(writes)

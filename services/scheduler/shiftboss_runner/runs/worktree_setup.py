@@ -1,0 +1,173 @@
+"""Gives a run its worktree, sets that up, and saves what the run leaves in it."""
+
+import os
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from shiftboss.internal.runner.v1 import runner_pb2
+from shiftboss.internal.runner.v1.runner_pb2 import RunReport
+from shiftboss.scheduler.v1 import task_pb2, work_pb2
+from shiftboss_common.disks import is_disk_full
+from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.loops import expected_cause
+from shiftboss_common.text.plain import encodable
+from shiftboss_runner.host import environment, projects
+from shiftboss_runner.host.profiles import SHELL
+from shiftboss_runner.launch.exit_status import exit_words
+from shiftboss_runner.repos import copies, ignored, leftovers, worktrees
+from shiftboss_runner.repos.work import Conflict, Work, is_mirrored
+from shiftboss_runner.runs import repo_sync, side_commands
+from shiftboss_runner.runs.endings import mishap
+from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
+from shiftboss_runner.sync import eligibility
+from shiftboss_runner.sync.transfers import CannotTravel
+
+_log = structlog.get_logger()
+_QUOTED_CHARACTERS = 1000
+
+
+def is_wanted(run: Run) -> bool:
+    if run.task.checkout or run.task.agent == SHELL:
+        return run.task.checkout == work_pb2.CHECKOUT_WORKTREE
+    # It was queued while no runner could look.
+    return is_mirrored(run.spool.assignment.depot) or projects.is_repository(_project(run))
+
+
+def stand_in_for_directory(run: Run) -> None:
+    """A pod has only the directories of its image and its volumes, which nobody could look at."""
+    wanted = run.task.directory or Path.home()
+    if not (run.travels or os.access(wanted, os.X_OK)):
+        run.task.directory = tempfile.mkdtemp(prefix="work-", dir=run.spool.folder.parents[1])
+        run.task.checkout = work_pb2.CHECKOUT_IN_PLACE
+        run.note(f"The pod has no {wanted}, so the task starts in an empty directory.")
+
+
+async def prepare(run: Run) -> RunReport | None:
+    """Return the run's ending, if it cannot begin."""
+    try:
+        set_up = await run.with_space(partial(_make_worktree, run))
+    except Conflict as conflict:
+        return RunReport(state=runner_pb2.RUN_STATE_CONFLICTED, reason=str(conflict))
+    except (ShiftbossError, OSError) as error:
+        if is_disk_full(error):
+            return run.stop_report
+        reason = encodable(f"The task's worktree could not be made. {error}")
+        report = failure(reason, task_pb2.FAILURE_CODE_SET_UP_FAILED)
+        report.cannot_travel = isinstance(error, CannotTravel)
+        return report
+    if set_up and not run.stopping.is_set():
+        return await _set_up(run, Path(run.task.worktree), set_up)
+    return None
+
+
+def recalled(run: Run) -> Work | None:
+    """Return the work of a run that another runner started, if it had a worktree."""
+    assignment = run.spool.assignment
+    if run.task.checkout == work_pb2.CHECKOUT_WORKTREE and run.task.worktree:
+        return run.facilities.repos.work_of(run.task, assignment.repository, assignment.depot)
+    return None
+
+
+async def put_on_branch(run: Run) -> None:
+    """Have the worktree hold what the branch will, for a check to judge."""
+    repos, work = run.facilities.repos, run.work
+
+    async def commit(work: Work) -> None:
+        async with repos.turn(run.task.id):
+            run.note(*await repos.save(work))
+
+    if work and await leftovers.is_astray(repos.git(work).at(work.task.worktree), work):
+        await run.with_space(partial(commit, work))
+
+
+async def save(run: Run) -> str:
+    """Commit what the run left, and return why that failed, if it did."""
+    repos, work, problem = run.facilities.repos, run.work, ""
+    assert work is not None
+
+    async def commit() -> None:
+        async with repos.turn(run.task.id):
+            try:
+                run.note(*await repos.save(work))
+                if not repos.has_worktree(work):
+                    run.note("The worktree was deleted, so only what was committed is left.")
+            finally:
+                run.work_report.standing.CopyFrom(await repos.standing(work))
+
+    try:
+        await run.with_space(commit)
+    except Exception as error:  # Whatever it is, the run must still end.
+        trace = expected_cause(error) is None
+        _log.warning("could not save a run's work", run=run.id, cause=str(error), exc_info=trace)
+        fate = "is lost with its pod" if run.facilities.in_pod else f"stays in {work.task.worktree}"
+        problem = encodable(f"What the task left could not be committed, and {fate}. {error}")
+        run.note(problem)
+    return problem
+
+
+async def _make_worktree(run: Run) -> str:
+    """Return the project's set-up command, if it has one and the run goes on."""
+    repos = run.facilities.repos
+    async with repos.turn(run.task.id):
+        if (work := await repo_sync.fetch(run, await repos.recover(_work_of(run)))) is None:
+            return ""
+        project = projects.settings(work.repository)
+        work = run.work = await repos.ensure(work)
+        run.task.CopyFrom(work.task)
+        run.task.checkout = work_pb2.CHECKOUT_WORKTREE
+        run.spool.assignment.repository = str(work.repository)
+        run.note(*work.notes)
+        run.spool.save_assignment()
+        run.work_report.standing.CopyFrom(await repos.standing(work))
+        work.directory.mkdir(parents=True, exist_ok=True)  # git keeps no empty folder.
+        await copies.copy_in(repos.git(work), work, project.copy)
+        if work.is_mirrored:
+            await repo_sync.send_beginning(run, work)
+            await eligibility.check_submodules(repos.git(work), work)
+    return project.set_up
+
+
+def _work_of(run: Run) -> Work:
+    assignment = run.spool.assignment
+    named, depot = assignment.repository or run.task.directory, assignment.depot
+    repository = named if is_mirrored(depot) else environment.working_directory(named)
+    return run.facilities.repos.work_of(run.task, repository, depot, assignment.predecessors)
+
+
+def _project(run: Run) -> Path:
+    directory = run.spool.assignment.repository or run.task.directory
+    return projects.project_directory(environment.working_directory(directory))
+
+
+async def _set_up(run: Run, worktree: Path, command: str) -> RunReport | None:
+    async def pause_wanted() -> None:
+        while not run.pause_wanted:
+            await run.ordered.next().wait()
+
+    done, clock = worktrees.git_folder(worktree) / worktrees.SET_UP, run.facilities.clock
+    if done.exists():
+        return None
+    assert run.work is not None
+    git = run.facilities.repos.git(run.work).at(worktree)
+    await run.with_space(partial(ignored.before_set_up, git))
+    began = clock.awake_seconds()
+    ending = await side_commands.carry_out(run, "set-up", command, str(worktree), pause_wanted)
+    run.set_up_seconds = clock.awake_seconds() - began
+    if report := mishap(run, ending.result):
+        return report
+    assert ending.result is not None
+    if ending.result.get("stopped"):
+        paused = RunReport(state=runner_pb2.RUN_STATE_SUSPENDED)
+        return run.stop_report if run.stopping.is_set() else paused
+    if status := ending.result["status"]:
+        said = f": {ending.output[-_QUOTED_CHARACTERS:]}" if ending.output else "."
+        reason = f"The set_up command in .shiftboss.toml {exit_words(status)}{said}"
+        report = failure(reason, task_pb2.FAILURE_CODE_SET_UP_FAILED)
+        report.last_message = ending.output[-LAST_MESSAGE_CHARACTERS:]
+        return report
+    await run.with_space(partial(ignored.mark_set_up, git))
+    await run.facilities.uploader.flush(run.feed)  # Or a command's output would overtake it.
+    return None

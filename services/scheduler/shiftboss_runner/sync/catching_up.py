@@ -1,0 +1,129 @@
+"""Brings a task's branch here level with the depot's. No commit of either side is lost."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from shiftboss.internal.runner.v1 import depot_pb2
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.git.run import Git
+from shiftboss_runner.repos import branches, submodules, worktrees
+from shiftboss_runner.repos.work import HEADS, Work
+from shiftboss_runner.sync import sending
+from shiftboss_runner.sync.sending import SYNCED
+from shiftboss_runner.sync.transfers import Trip, unflat
+
+_FACTS = ("root", "start", "head", "given")
+_MADE = "made/"
+_ASIDE = "aside/"
+
+
+def made_name(refs: Mapping[str, str]) -> str:
+    return next((unflat(n.removeprefix(_MADE)) for n in refs if n.startswith(_MADE)), "")
+
+
+async def take_branch(trip: Trip, refs: Mapping[str, str]) -> None:
+    """`refs` are the depot's for the task, and their commits are here. Hold the task's turn."""
+    own = await trip.own_refs()
+    if not (theirs := refs.get("tip")) or theirs == own.get(SYNCED):
+        return
+    made = made_name(refs)
+    work = trip.work.having(branch=trip.work.task.branch or made)
+    trip, git, ref = replace(trip, work=work), trip.git, HEADS + work.task.branch
+    await trip.repos.save(work)
+    ours = await git.commit_of(ref)
+    if "head" in own:
+        common = own.get(SYNCED) or refs.get("given") or own.get("root", "")
+    else:
+        common = ours if work.is_mirrored else _check_is_its_own(work, refs, ours)
+    tip = await _settle(trip, ours, theirs, common)
+    if ours and ours != tip:
+        await _move_checkout(trip, ours, tip)
+    facts = {name: "" for name in own if name.startswith(_MADE)}
+    facts |= {name: refs[name] for name in _FACTS if name in refs} | {SYNCED: theirs}
+    if made:
+        facts[_MADE + made] = refs["root"]
+    if (former := ours or own.get("head")) and not await git.contains(tip, former):
+        facts[f"former/{former}"] = former
+    await git.change_refs(
+        # A checkout of the user's has moved its branch already.
+        f"update {ref} {tip} {tip if await git.commit_of(ref) == tip else ours}",
+        *(
+            f"update {work.refs}{n} {id}" if id else f"delete {work.refs}{n}"
+            for n, id in facts.items()
+        ),
+    )
+
+
+async def take_side_work(trip: Trip, refs: Mapping[str, str]) -> None:
+    """At home, make a branch of each, once, so that one which the user deletes stays gone."""
+    git, work, own = trip.git, trip.work, await trip.own_refs()
+    branch = work.task.branch or made_name(refs) or f"shiftboss/{work.task.id}"
+    for name, id in refs.items():
+        if name in own or not name.startswith(("kept/", "unfinished/", _ASIDE)):
+            continue
+        orders = [f"create {work.refs}{name} {id}"]
+        if not name.startswith("kept/"):
+            suffix = name.partition("-")[2] or "unfinished"
+            free = await branches.unused_name(git, f"{branch}-{suffix}")
+            orders.append(f"create {HEADS}{free} {id}")
+        await git.change_refs(*orders)
+    if "tip" in refs and any(name.startswith("kept/") for name in refs):
+        await submodules.hand_over(git, git, refs["tip"], work.refs)
+    if collected := {name: "" for name in refs if name.startswith(_ASIDE)}:
+        await trip.upload(depot_pb2.Manifest(task_refs=collected))
+
+
+def _check_is_its_own(work: Work, refs: Mapping[str, str], ours: str) -> str:
+    """For a task that has not worked here: return where a user's branch was when it was given."""
+    task = work.task
+    if (ours and "given" not in refs) or task.branch == task.base:
+        raise FailedPrecondition(
+            f"Task {task.id} made the branch {task.branch} on another machine, and"
+            f" {work.repository} has one of that name; rename yours with `git branch -m`."
+        )
+    return refs.get("given", "")
+
+
+async def _settle(trip: Trip, ours: str, theirs: str, common: str) -> str:
+    """Return the new tip. `common` is where the two sides last agreed."""
+    git = trip.git
+    if ours in ("", common) or await git.contains(theirs, ours):
+        return theirs
+    if await git.contains(ours, theirs):
+        return ours
+    # At home it is a person's commit. Work that either side rewrote would come back in a merge.
+    only_added = common and await git.contains(ours, common) and await git.contains(theirs, common)
+    if only_added and not trip.work.is_mirrored:
+        tree, conflicts = await git.merged_tree(theirs, ours)
+        if not conflicts:
+            return await git.commit(tree, [theirs, ours], "Merge the work from another machine\n")
+    if await sending.tip_of(git, trip.work):
+        await sending.send(trip, depot_pb2.PURPOSE_ASIDE)
+    else:  # A branch of the user's, which the task has had only elsewhere.
+        await _keep_as_branch(git, trip.work, ours)
+    return theirs
+
+
+async def _keep_as_branch(git: Git, work: Work, commit: str) -> None:
+    if not await git.refs(f"--points-at={commit}", f"{HEADS}{work.task.branch}-earlier*"):
+        name = await branches.unused_name(git, f"{work.task.branch}-earlier")
+        await git.change_refs(f"create {HEADS}{name} {commit}")
+
+
+async def _move_checkout(trip: Trip, ours: str, tip: str) -> None:
+    git, work = trip.git, trip.work
+    own = trip.repos.worktree_path(work)
+    if trip.repos.has_worktree(work):  # All in it has been saved.
+        await git.at(own)("read-tree", "--reset", "-u", tip)
+        await submodules.fill(git.at(own), work.repository, trip.repos.lock(work.repository))
+        return
+    for path, branch in (await worktrees.checkouts(git)).items():
+        if branch != work.task.branch or path == own or not path.is_dir():
+            continue
+        can_move = not work.is_mirrored and await git.contains(tip, ours)
+        if not can_move or (await worktrees.fast_forward(git.at(path), branch, tip)).code:
+            raise FailedPrecondition(
+                f"Task {work.task.id} has new work on {branch}, which is checked out in {path} and"
+                " cannot be moved forward there; switch to another branch, and try again.",
+                reason="UNCOMMITTED_CHANGES",
+            )

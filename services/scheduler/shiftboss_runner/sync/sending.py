@@ -1,0 +1,111 @@
+"""Sends the depot what it lacks: a task's own work, and from home all that it starts from."""
+
+from shiftboss.internal.runner.v1 import depot_pb2
+from shiftboss.internal.runner.v1.depot_pb2 import Manifest, Purpose
+from shiftboss.internal.runner.v1.errands_pb2 import Predecessor
+from shiftboss.scheduler.v1 import work_pb2
+from shiftboss_common.git import bundles
+from shiftboss_common.git.run import Git
+from shiftboss_runner.host import projects
+from shiftboss_runner.repos import branches, starts
+from shiftboss_runner.repos.work import HEADS, ORIGIN, Facts, Work
+from shiftboss_runner.sync import eligibility, local_files
+from shiftboss_runner.sync.transfers import Trip, flat, ids_in
+
+SYNCED = "synced"  # Among a task's refs: the last tip here that the depot has dealt with.
+TAGS = "refs/tags/"
+_SHARED = ("root", "start", "head", "given", "kept", "unfinished")
+_MOST_TAGS = 200
+
+
+async def send(
+    trip: Trip,
+    purpose: Purpose.ValueType = depot_pb2.PURPOSE_UNSPECIFIED,
+    *,
+    with_base: bool = False,
+    with_work: bool = True,
+) -> bool:
+    """Return whether the task's branch in the depot is now as it is here."""
+    git = trip.git
+    async with trip.lock:
+        manifest = Manifest(purpose=purpose)
+        if with_work:
+            await _add_work(trip, manifest)
+        with trip.repos.scratch() as folder:
+            view = await bundles.view_of(git, folder)
+            if with_base:
+                await _add_base(git, view, trip.work, manifest)
+            listed = await trip.list_refs()
+            for name, id in list(manifest.home_refs.items()):
+                if listed.home_refs.get(name, "") == id:
+                    del manifest.home_refs[name]
+            if not (wants := [*manifest.home_refs.values(), *manifest.task_refs.values()]):
+                return False
+            moved = await trip.upload(manifest, await bundles.pack(view, wants, ids_in(listed)))
+        if (moved or purpose) and (tip := manifest.task_refs.get("tip")):
+            await git.change_refs(f"update {trip.work.refs}{SYNCED} {tip}")
+    return moved
+
+
+async def tip_of(git: Git, work: Work) -> str:
+    """Return where the task's branch is here, or was last. Empty if it has had none here."""
+    facts = await Facts.read(git, work)
+    branch = work.task.branch or facts.made
+    return facts.head and (await git.commit_of(HEADS + branch) or facts.head)
+
+
+async def has_unsent_work(trip: Trip) -> bool:
+    return await tip_of(trip.git, trip.work) != (await trip.own_refs()).get(SYNCED, "")
+
+
+async def has_come_home(git: Git, predecessor: Predecessor) -> bool:
+    """Return whether its branch here is as new as the work that the scheduler knows of."""
+    seen = await git.refs(*(f"refs/shiftboss/{predecessor.task}-*/{n}" for n in ("head", SYNCED)))
+    return predecessor.changes.head_commit in seen.values()
+
+
+async def _add_work(trip: Trip, manifest: Manifest) -> None:
+    if not (tip := await tip_of(trip.git, trip.work)):
+        return
+    own = await trip.own_refs()
+    manifest.task_refs["tip"], manifest.former_tip = tip, own.get(SYNCED, "")
+    for name, id in own.items():
+        kind, _, rest = name.partition("/")
+        if kind == "made":
+            manifest.task_refs[f"made/{flat(rest)}"] = id
+        elif kind in _SHARED:
+            manifest.task_refs[name] = id
+
+
+async def _add_base(git: Git, view: Git, work: Work, manifest: Manifest) -> None:
+    task = work.task
+    base = await branches.settle_base(git, work, projects.settings(work.repository).base)
+    tips = [await starts.base_tip(git, work.having(base=base))]
+    # Once a task has taken a branch over, that goes as its work.
+    names = [base] if task.HasField("changes") or not task.branch else [base, task.branch]
+    found = await git.refs(*(prefix + name for name in names for prefix in (HEADS, ORIGIN)))
+    for name in names:
+        manifest.home_refs[f"heads/{flat(name)}"] = found.get(HEADS + name, "")
+        manifest.home_refs[f"origin/{flat(name)}"] = found.get(ORIGIN + name, "")
+    await eligibility.check_repository(
+        git, [*tips, *filter(None, [found.get(HEADS + task.branch)])]
+    )
+    # For `git describe`, from which builds take their version.
+    newest = (f"--merged={tips[0]}", "--sort=-creatordate", f"--count={_MOST_TAGS}")
+    for name, id in (await git.refs(*newest, TAGS)).items():
+        manifest.home_refs[f"tags/{flat(name.removeprefix(TAGS))}"] = id
+    manifest.home_refs.update(await local_files.pack(git, view, work))
+    for predecessor in work.predecessors:
+        manifest.task_refs.update(await _refs_of(git, predecessor))
+
+
+async def _refs_of(git: Git, predecessor: Predecessor) -> dict[str, str]:
+    """Each is named for the commit that the scheduler knows. A person may have added to that."""
+    changes, refs = predecessor.changes, {}
+    if merge := await git.commit_of(changes.merge_commit):
+        refs[f"after/{merge}"] = merge
+    if await has_come_home(git, predecessor):
+        merged = changes.review_state == work_pb2.REVIEW_STATE_MERGED
+        tip = "" if merged else await git.commit_of(HEADS + predecessor.branch)
+        refs[f"after/{changes.head_commit}"] = tip or changes.head_commit
+    return refs

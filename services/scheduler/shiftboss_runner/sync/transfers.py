@@ -1,0 +1,144 @@
+"""The runner's end of the line to a depot."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote, unquote_to_bytes
+
+import grpc
+
+from shiftboss.internal.runner.v1 import depot_pb2
+from shiftboss.internal.runner.v1.depot_pb2 import ListRefsResponse, Manifest, Ticket
+from shiftboss.internal.runner.v1.depot_pb2_grpc import DepotServiceStub
+from shiftboss_common.errors import FailedPrecondition, ShiftbossError, Unavailable
+from shiftboss_common.git import bundles
+from shiftboss_common.git.run import Git
+from shiftboss_common.rpc.links import Link
+from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.work import HEADS, Work
+
+T = TypeVar("T")
+
+_TRIES = 3
+_FIRST_RETRY_SECONDS = 0.1
+_LONGEST_RETRY_SECONDS = 2.0
+_MOST_HAVES = 500
+_LINE_DOWN = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
+class CannotTravel(FailedPrecondition):
+    """The task can only run on its project's own machine."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, reason="CANNOT_TRAVEL")
+
+
+def flat(name: str) -> str:
+    """With no slash in a name, a depot can hold both `a` and a later `a/b`."""
+    return quote(os.fsencode(name), safe="")
+
+
+def unflat(name: str) -> str:
+    return os.fsdecode(unquote_to_bytes(name))
+
+
+async def persist(attempt: Callable[[], Awaitable[T]], *, patient: bool = False) -> T:
+    """Try a few times, and if `patient`, for as long as the server is away or its disk full."""
+    delay, failures = _FIRST_RETRY_SECONDS, itertools.count(1)
+    while True:
+        try:
+            return await attempt()
+        except grpc.aio.AioRpcError as error:
+            is_down = error.code() in _LINE_DOWN
+            is_full = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+            if not ((is_down or is_full) and patient) and next(failures) >= _TRIES:
+                if is_down:
+                    raise Unavailable("The server is out of reach; try again.") from None
+                raise FailedPrecondition(str(error.details()), reason="DEPOT_FAILED") from None
+        except CannotTravel:
+            raise
+        except ShiftbossError:
+            if next(failures) >= _TRIES:
+                raise
+        await asyncio.sleep(delay)
+        delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
+
+
+@dataclass(frozen=True)
+class Trip:
+    """One task's dealings with its depot, for a run or, without one, for an errand."""
+
+    repos: Repos
+    server: Link
+    work: Work
+    run: str = ""
+
+    @property
+    def git(self) -> Git:
+        return self.repos.git(self.work)
+
+    @property
+    def lock(self) -> asyncio.Lock:
+        """Held from listing refs until they are acted on, so that nothing goes twice or back."""
+        return self.repos.lock(self.work.repository / "depot")
+
+    async def own_refs(self) -> dict[str, str]:
+        found = await self.git.refs(self.work.refs)
+        return {name.removeprefix(self.work.refs): id for name, id in found.items()}
+
+    async def list_refs(self, *, refresh: bool = False) -> ListRefsResponse:
+        request = depot_pb2.ListRefsRequest(ticket=self._ticket, refresh=refresh)
+        listed: ListRefsResponse = await DepotServiceStub(self.server.channel).ListRefs(request)
+        return listed
+
+    async def download(self, wants: Collection[str], listed: ListRefsResponse) -> set[str]:
+        """Bring what this repository lacks of these, and return those that are then here."""
+        git = self.git
+        known = await bundles.kinds(git, [*wants, *ids_in(listed)])
+        if missing := set(filter(None, wants)) - known.keys():
+            newest = ("--format=%(objectname)", "--sort=-committerdate", f"--count={_MOST_HAVES}")
+            tips = await git("for-each-ref", *newest, HEADS, "refs/remotes/", self.work.refs)
+            request = depot_pb2.DownloadBundleRequest(
+                ticket=self._ticket, wants=missing, haves={*known, *tips.text.split()}
+            )
+            call = DepotServiceStub(self.server.channel).DownloadBundle(request)
+            try:
+                messages = aiter(call)
+                size = (await anext(messages, depot_pb2.DownloadBundleResponse())).size_bytes
+                with self.repos.scratch() as folder:
+                    await bundles.unpack(git, (m.piece async for m in messages), size, folder)
+            finally:
+                call.cancel()
+            known = await bundles.kinds(git, wants)
+            await bundles.check_whole(git, known)
+        return known.keys() & wants
+
+    async def upload(self, manifest: Manifest, bundle: Path | None = None) -> bool:
+        """Return whether the task's branch in the depot moved to the tip that was sent."""
+        manifest.ticket.CopyFrom(self._ticket)
+        manifest.size_bytes = bundle.stat().st_size if bundle else 0
+        call = DepotServiceStub(self.server.channel).UploadBundle()
+        try:
+            with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):  # `call` says why.
+                await call.write(depot_pb2.UploadBundleRequest(manifest=manifest))
+                if bundle:
+                    async for piece in bundles.pieces(bundle):
+                        await call.write(depot_pb2.UploadBundleRequest(piece=piece))
+                await call.done_writing()
+            answer: depot_pb2.UploadBundleResponse = await call
+            return answer.moved
+        finally:
+            call.cancel()
+
+    @property
+    def _ticket(self) -> Ticket:
+        return Ticket(depot=self.work.depot.key, task=self.work.task.id, run=self.run)
+
+
+def ids_in(listed: ListRefsResponse) -> set[str]:
+    return {*listed.home_refs.values(), *listed.task_refs.values(), *listed.other_commits}

@@ -1,0 +1,113 @@
+"""The records of the errands that carry a task's code to the server, home, and off a machine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+from shiftboss.internal.runner.v1 import errands_pb2
+from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandKind, ErrandResult
+from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_scheduler.change import saving, work
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.store import runs, sync_jobs, tasks
+from shiftboss_scheduler.store.sync_jobs import Haul
+
+_AT_ONCE = 1000
+_RETRY = timedelta(minutes=1)
+
+
+@dataclass(frozen=True)
+class Trip:
+    """One errand, and the hauls that it stands for, each with its task's count of runs."""
+
+    errand: Errand
+    hauls: dict[Haul, int]
+
+
+def ask(tx: Transaction, task_id: str, machine: str, kind: ErrandKind.ValueType) -> None:
+    if machine in tx.members:
+        sync_jobs.add(tx.db, machine, task_id, kind)
+        tx.hauls_changed = True
+
+
+def release(tx: Transaction, task: Task) -> None:
+    """Have the machine of a task's latest run give up its worktree, unless that is its home."""
+    if task.HasField("changes") and task.machine != tx.home_of(task):
+        ask(tx, task.id, task.machine, errands_pb2.ERRAND_KIND_RELEASE)
+
+
+def bring_forward(tx: Transaction) -> None:
+    """Have none wait longer than a failure puts it off."""
+    sync_jobs.make_due_by(tx.db, tx.now + _RETRY)
+    tx.hauls_changed = True
+
+
+def refresh_errand(tx: Transaction, task: Task) -> Errand:
+    return work.errand(tx, task, errands_pb2.ERRAND_KIND_SEND)
+
+
+def begin(tx: Transaction, machine: str) -> Sequence[Trip]:
+    """Return a machine's next trips, and drop the hauls that events have overtaken."""
+    trips: dict[object, Trip] = {}
+    for haul in sync_jobs.due(tx.db, machine, tx.now, _AT_ONCE):
+        task = tasks.get(tx.db, haul.task_id)
+        if not _is_wanted(tx, haul, task):
+            sync_jobs.remove(tx.db, haul)
+            continue
+        # New tasks with one base need the same commits.
+        is_new = haul.kind == errands_pb2.ERRAND_KIND_SEND and not (task.run_count or task.after)
+        key = (task.project, task.base, task.branch) if is_new else haul
+        if key not in trips:
+            trips[key] = Trip(work.errand(tx, task, haul.kind, machine), {})
+        trips[key].hauls[haul] = task.run_count
+    return list(trips.values())
+
+
+def finish(tx: Transaction, trip: Trip, result: ErrandResult) -> None:
+    sends = trip.errand.kind == errands_pb2.ERRAND_KIND_SEND
+    for haul, run_count in trip.hauls.items():
+        if tasks.was_deleted(tx.db, str(haul.task_id)):
+            continue
+        task = tasks.get(tx.db, haul.task_id)
+        # Only a home's failure is final: another machine must not keep the only copy of work.
+        if result.problem and not (sends and haul.machine == tx.home_of(task)):
+            sync_jobs.put_off(tx.db, haul, tx.now + _RETRY)
+        else:
+            sync_jobs.remove(tx.db, haul)
+        if sends and _is_wanted(tx, haul, task):
+            if task.run_count == run_count and _needs_the_same(task, trip.errand.task):
+                _hear_of_sending(tx, task, haul.machine, result.problem)
+            else:
+                ask(tx, task.id, haul.machine, haul.kind)
+
+
+def _needs_the_same(task: Task, sent: Task) -> bool:
+    return all(
+        getattr(task, name) == getattr(sent, name)
+        for name in ("project", "base", "branch", "after")
+    )
+
+
+def _hear_of_sending(tx: Transaction, task: Task, machine: str, problem: str) -> None:
+    if not problem:
+        task.unsent_machine = ""
+        saving.reconsider(tx, task)
+        if machine != tx.home_of(task):
+            ask(tx, task.id, tx.home_of(task), errands_pb2.ERRAND_KIND_FETCH)
+        return
+    at_home = machine == tx.home_of(task)
+    if at_home or task.HasField("relocation"):
+        task.travel_problem = problem if at_home else ""
+        task.ClearField("relocation")
+        saving.record(tx, task, TASK_EVENT_KIND_UPDATED, f"It stays on {machine}. {problem}")
+
+
+def _is_wanted(tx: Transaction, haul: Haul, task: Task) -> bool:
+    run = runs.of_task(tx.db, task.id)
+    if haul.kind == errands_pb2.ERRAND_KIND_SEND:  # The end of a run asks anew, if need be.
+        return not run and saving.can_travel(task) and saving.unsent_on(tx, task) == haul.machine
+    if haul.kind == errands_pb2.ERRAND_KIND_RELEASE:
+        has_left = task.HasField("archive_time") or task.machine != haul.machine
+        return has_left and not (run and run.machine == haul.machine)
+    return True

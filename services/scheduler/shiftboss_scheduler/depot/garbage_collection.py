@@ -1,0 +1,65 @@
+"""Drops the refs of tasks that are long archived, and has git tidy the depots."""
+
+import asyncio
+from datetime import timedelta
+from functools import partial
+
+from shiftboss_common.errors import NotFound
+from shiftboss_common.times import from_timestamp
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.depot.repositories import Depot, Repositories, task_prefix
+from shiftboss_scheduler.depot.uploads import ASIDE
+from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.store import tasks
+
+# Long enough for a machine that was away to hand in what it still has.
+KEPT_AFTER_ARCHIVE = timedelta(days=30)
+_SWEEP_SECONDS = 6 * 3600
+_BUNDLES_BETWEEN_SWEEPS = 200  # Each is a pack, and many packs slow git.
+
+
+class Sweeper:
+    def __init__(self, dispatcher: Dispatcher, repositories: Repositories) -> None:
+        self._dispatcher = dispatcher
+        self._repositories = repositories
+        self._bundles = _BUNDLES_BETWEEN_SWEEPS
+        self._due = asyncio.Event()
+
+    def count_upload(self, size_bytes: int) -> None:
+        self._bundles += bool(size_bytes)
+        if self._bundles >= _BUNDLES_BETWEEN_SWEEPS:
+            self._due.set()
+
+    async def run(self) -> None:
+        while True:
+            # With no depot there is no timer. The first upload makes one due.
+            timer = _SWEEP_SECONDS if self._repositories.stocked() else None
+            await self._dispatcher.clock.wait(self._due, timer)
+            self._due.clear()
+            self._bundles = 0
+            for key in self._repositories.stocked():
+                await self._sweep(await self._repositories.open(key))
+
+    async def _sweep(self, depot: Depot) -> None:
+        for id in await depot.task_ids():
+            async with depot.lock:
+                if await self._dispatcher.look(partial(_is_gone, id=id)):
+                    own = task_prefix(id)
+                    # A side branch stays until the project's machine says that it has it.
+                    names = (n for n in (await depot.refs(own))[own] if not n.startswith(ASIDE))
+                    await depot.write({own + name: "" for name in names})
+                    depot.forget_guests(id)
+        await depot.git("-c", "gc.auto=6700", "-c", "gc.autoDetach=false", "gc", "--auto", "-q")
+
+
+def _is_gone(tx: Transaction, id: str) -> bool:
+    """The teardown has brought its work home by then."""
+    try:
+        task = tasks.get(tx.db, id)
+    except NotFound:  # The database was restored from before it, so these may be all that is left.
+        return False
+    if not task.HasField("archive_time") or task.HasField("teardown"):
+        return False
+    if tx.home_of(task) not in tx.members:  # Its home has left the pool, with no teardown.
+        return False
+    return tx.now - from_timestamp(task.archive_time) >= KEPT_AFTER_ARCHIVE

@@ -1,0 +1,133 @@
+"""The depots on disk. Only this process writes them, so its own locks are enough."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.git import bundles
+from shiftboss_common.git.branch_names import prefixes_for
+from shiftboss_common.git.pruning import Pruner, prune, redact_branch_names
+from shiftboss_common.git.run import Git
+from shiftboss_common.home import Home
+
+DEPOTS = "depots"  # The folder in the home.
+HOME_REFS = "refs/home/"
+_TASK_REFS = "refs/tasks/"
+_GUESTS = "shiftboss-guests"
+# None of the user's settings, and every write on disk before it is acknowledged.
+_VARIABLES = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_CONFIG_COUNT": "1",
+    "GIT_CONFIG_KEY_0": "core.fsync",
+    "GIT_CONFIG_VALUE_0": "all",
+}
+
+
+def task_prefix(task_id: str) -> str:
+    return f"{_TASK_REFS}{task_id}/"
+
+
+class Depot:
+    def __init__(self, path: Path) -> None:
+        self.git = bundles.bare(path, Git(path, _VARIABLES))
+        # Held to read refs, and from deciding who may move them until they have moved.
+        self.lock = asyncio.Lock()
+        self.pruner = Pruner()
+
+    async def refs(self, *prefixes: str) -> dict[str, dict[str, str]]:
+        """Return the refs under each prefix, named from there."""
+        found = await self.git.refs(*prefixes)
+        return {
+            prefix: {n.removeprefix(prefix): id for n, id in found.items() if n.startswith(prefix)}
+            for prefix in prefixes
+        }
+
+    async def write(self, refs: Mapping[str, str]) -> None:
+        """An empty value deletes its ref."""
+        if refs:
+            orders = (f"update {ref} {id}" if id else f"delete {ref}" for ref, id in refs.items())
+            await self.git.change_refs(*orders)
+
+    async def erase(self, task_ids: Iterable[str]) -> None:
+        """Remove deleted tasks' refs, and the objects that no other ref leads to."""
+        async with self.pruner.alone():
+            for id in task_ids:
+                # Its branch is among the home's too, if another task had it as its base.
+                sent = (f"{HOME_REFS}*/{quote(start, safe='')}*" for start in prefixes_for(id))
+                async with self.lock:
+                    await self.write(dict.fromkeys(await self.git.refs(task_prefix(id), *sent), ""))
+                    await redact_branch_names(self.git, f"{HOME_REFS}settings", id)
+                self.forget_guests(id)
+            await prune(self.git)
+
+    def welcome(self, task_id: str, machine: str) -> None:
+        """Remember that a machine had the task, since the record of its run will go."""
+        mark = self._mark(task_id, machine)
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+
+    def was_guest(self, task_id: str, machine: str) -> bool:
+        return self._mark(task_id, machine).exists()
+
+    async def task_ids(self) -> set[str]:
+        return {ref.split("/")[2] for ref in await self.git.refs(_TASK_REFS)}
+
+    def forget_guests(self, task_id: str) -> None:
+        shutil.rmtree(self.git.directory / _GUESTS / task_id, ignore_errors=True)
+
+    def _mark(self, task_id: str, machine: str) -> Path:
+        return self.git.directory / _GUESTS / task_id / f"on-{quote(machine, safe='')}"
+
+
+class Repositories:
+    def __init__(self, home: Home) -> None:
+        self._folder = home.path.resolve() / DEPOTS
+        self._scratch = self._folder / "scratch"
+        self._open: dict[str, Depot] = {}
+        self._opening = defaultdict[str, asyncio.Lock](asyncio.Lock)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def stocked(self) -> list[str]:
+        """Return the keys of the depots that there are."""
+        return sorted(path.stem for path in self._folder.glob("*.git"))
+
+    async def open(self, key: str) -> Depot:
+        """Return a depot, made if it is missing. The key must be a project's."""
+        path = self._folder / f"{key}.git"
+        async with self._opening[key]:
+            if not path.exists():
+                await self._make(path)
+            if key not in self._open:
+                await asyncio.to_thread(_clear_after_crash, path)
+                self._open[key] = Depot(path)
+        return self._open[key]
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        self._scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
+
+    async def _make(self, path: Path) -> None:
+        if not shutil.which("git"):
+            raise FailedPrecondition(
+                "The server needs git to pass code between machines; install it there."
+            )
+        with self.scratch() as folder:
+            (draft := folder / "draft").mkdir()
+            await Depot(draft).git("init", "-q", "--bare", "--template=")
+            draft.rename(path)
+
+
+def _clear_after_crash(path: Path) -> None:
+    for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*"):
+        for left in path.glob(pattern):
+            left.unlink(missing_ok=True)

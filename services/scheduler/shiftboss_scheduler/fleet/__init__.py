@@ -1,0 +1,1 @@
+"""The machines, their connections and their cached state."""

@@ -1,0 +1,67 @@
+"""One runner's open stream, and the questions that are out on it."""
+
+import asyncio
+import itertools
+import secrets
+
+from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandResult
+from shiftboss.internal.runner.v1.runner_pb2 import ConnectResponse, Findings, Inspection
+from shiftboss_common.rpc.request_ids import current_request_id
+
+_INSPECTION_SECONDS = 10
+
+
+class Line:
+    def __init__(self) -> None:
+        self.outbox: asyncio.Queue[ConnectResponse | None] = asyncio.Queue()
+        self._ids = itertools.count(1)
+        self.closed = False
+        self._told_waiting: bool | None = None
+        self._asked: dict[int, asyncio.Future[Findings | None]] = {}
+        self._errands: dict[str, asyncio.Future[ErrandResult | None]] = {}
+
+    async def inspect(self, inspection: Inspection) -> Findings | None:
+        """Ask the runner. None means that it did not answer."""
+        id = inspection.id = next(self._ids)
+        self._asked[id] = asyncio.get_running_loop().create_future()
+        self.outbox.put_nowait(ConnectResponse(inspections=[inspection]))
+        try:
+            async with asyncio.timeout(_INSPECTION_SECONDS):
+                return await self._asked[id]
+        except TimeoutError:
+            return None
+        finally:
+            del self._asked[id]
+
+    def answer(self, id: int, findings: Findings | None) -> None:
+        if (asked := self._asked.get(id)) and not asked.done():
+            asked.set_result(findings)
+
+    async def send_on(self, errand: Errand) -> ErrandResult | None:
+        """Have the runner do an errand, however long it takes. None means that the line closed."""
+        # Not counted, since the result of an errand from an earlier line can come on this one.
+        id = errand.id = secrets.token_hex(8)
+        errand.request_id = current_request_id()
+        self._errands[id] = asyncio.get_running_loop().create_future()
+        self.outbox.put_nowait(ConnectResponse(errands=[errand]))
+        try:
+            return await self._errands[id]
+        finally:
+            del self._errands[id]
+
+    def take_result(self, id: str, result: ErrandResult | None) -> None:
+        if (waiting := self._errands.get(id)) and not waiting.done():
+            waiting.set_result(result)
+
+    def tell_waiting(self, waiting: bool) -> None:
+        if waiting != self._told_waiting:
+            self._told_waiting = waiting
+            self.outbox.put_nowait(ConnectResponse(tasks_waiting=waiting))
+
+    def close(self) -> None:
+        self.closed = True
+        self.outbox.put_nowait(None)
+        for errand in self._errands:
+            self.take_result(errand, None)
+        for id in self._asked:
+            self.answer(id, None)

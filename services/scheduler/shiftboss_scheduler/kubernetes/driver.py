@@ -1,0 +1,205 @@
+"""Holds a pool's runs against its Jobs, and takes the steps that bring the two together."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from http import HTTPStatus
+
+import structlog
+
+from shiftboss.scheduler.v1 import task_pb2
+from shiftboss_common import internal_errors
+from shiftboss_common.clock import sleep
+from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.loops import Pace, in_background, keep_running
+from shiftboss_common.text.units import format_size
+from shiftboss_scheduler.change import pods
+from shiftboss_scheduler.decide.model import Setback, Shape
+from shiftboss_scheduler.kubernetes import manifests
+from shiftboss_scheduler.kubernetes.api import Cluster, Refused
+from shiftboss_scheduler.kubernetes.manifests import RUNNER_BYTES, Blueprint, Json, Memory
+from shiftboss_scheduler.kubernetes.object_cache import Mirror
+from shiftboss_scheduler.kubernetes.pod_status import Cause, Phase, PodStatus
+from shiftboss_scheduler.kubernetes.pool_machine import Site
+from shiftboss_scheduler.kubernetes.steps import Act, Facts, Patience, Stage, Step, next_step
+from shiftboss_scheduler.store import runs
+from shiftboss_scheduler.store.runs import Run
+
+Opener = Callable[[], AbstractAsyncContextManager[tuple[Cluster, Blueprint]]]
+
+_log = structlog.get_logger()
+_LOOK_AGAIN_SECONDS = 2.0
+_RECONNECT_SECONDS = 5.0
+_UNKNOWN = PodStatus(Phase.UNKNOWN, "waits for the cluster's API server")
+_FAILURES = {
+    Cause.OUT_OF_MEMORY: task_pb2.FAILURE_CODE_OUT_OF_MEMORY,
+    Cause.DISRUPTED: task_pb2.FAILURE_CODE_INTERRUPTED,
+    Cause.EXITED: task_pb2.FAILURE_CODE_CRASHED,
+}
+
+
+class Driver:
+    """What it keeps in memory only saves work: after a restart, each step can be taken again."""
+
+    def __init__(self, site: Site, opener: Opener, secrets_of: Callable[[str], Json]) -> None:
+        self._site = site
+        self._board = site.board
+        self._dispatcher = site.dispatcher
+        self._clock = site.dispatcher.clock
+        self._opener = opener
+        self._secrets_of = secrets_of
+        self._mirror: Mirror | None = None  # Set while the cluster can be used.
+        self._furnished: set[str] = set()
+        self._asked: dict[str, float] = {}
+        lost_after = site.dispatcher.policy.settings.lost_after
+        self._patience = Patience(site.settings.pending_timeout, lost_after)
+
+    async def run(self) -> None:
+        self._board.phase_of = self._phase_of
+        async with in_background(partial(keep_running, "following a cluster", self._follow)):
+            await keep_running("driving a pool", self._drive)
+
+    async def _follow(self) -> None:
+        try:
+            async with self._opener() as (cluster, blueprint):
+                mirror = Mirror(cluster, blueprint, self._board.changed.fire)
+                try:
+                    await mirror.fill()
+                    self._mirror = mirror
+                    self._site.set_problem("")
+                    await mirror.follow()
+                finally:
+                    self._mirror = None
+        except* ShiftbossError as errors:
+            self._site.set_problem(str(errors.exceptions[0]))
+        except* Exception as errors:
+            cause = internal_errors.describe(errors)
+            self._site.set_problem(f"Following its cluster failed inside Shiftboss: {cause}.")
+            raise
+        await sleep(self._clock, _RECONNECT_SECONDS)
+
+    async def _drive(self) -> None:
+        pace = Pace()
+        while True:
+            changed = self._board.changed.next()
+            busy = await self._reconcile()
+            await self._clock.wait(changed, _LOOK_AGAIN_SECONDS if busy else None)
+            await pace.keep()
+
+    async def _reconcile(self) -> bool:
+        """Return whether there is anything that time alone could change."""
+        if self._dispatcher.policy.restored:  # The Jobs there may still be the old server's.
+            return True
+        mirror, name = self._mirror, self._site.name
+        ids = set(mirror.jobs) if mirror else set()
+        found = await self._dispatcher.database.read(lambda db: runs.on_machine(db, name))
+        records = {run.id: run for run in sorted(found, key=lambda run: run.start_time)}
+        sights = {id: mirror.pod_status(id) if mirror else _UNKNOWN for id in (*records, *ids)}
+        disrupted = (id for id in records if sights[id].cause == Cause.DISRUPTED)
+        self._board.disruptions, delays = {id: sights[id].words for id in disrupted}, {}
+        for id, pod_status in sights.items():
+            run = records.get(id)
+            step = self._step(id, run, pod_status if mirror else _UNKNOWN)
+            try:
+                await self._take(step, id, run, mirror)
+            except ShiftbossError as error:  # The next pass tries again.
+                step = Step(Act.WAIT, f"{_UNKNOWN.words}: {str(error).rstrip('.')}")
+                mirror = mirror if isinstance(error, Refused) else None
+                _log.warning("a pool's step failed", pool=name, run=id, cause=str(error))
+            if run and step.words and step.act in (Act.WAIT, Act.MAKE) and not run.started:
+                delays[str(run.task_id)] = f"its pod in {name} {step.words}"
+        self._site.set_delays(delays)
+        ids |= records.keys()
+        self._furnished &= ids
+        self._asked = {id: time for id, time in self._asked.items() if id in ids}
+        self._board.forget_all_but(ids)
+        if mirror:
+            mirror.forget_all_but(ids)
+        return bool(ids)
+
+    def _phase_of(self, id: str) -> Phase:
+        return self._mirror.pod_status(id).phase if self._mirror else Phase.UNKNOWN
+
+    def _step(self, id: str, run: Run | None, pod_status: PodStatus) -> Step:
+        stage = Stage.OVER
+        if run:
+            stage = Stage.HANDED_OVER if pods.is_handed_over(run) else Stage.PLACED
+        facts = Facts(
+            stage,
+            furnished=id in self._furnished,
+            withdrawn=bool(run and run.wish),
+            connected=self._board.is_connected(id),
+            silence=self._board.silence(id),
+        )
+        return next_step(facts, pod_status, self._patience)
+
+    async def _take(self, step: Step, id: str, run: Run | None, mirror: Mirror | None) -> None:
+        if mirror and step.act in (Act.END, Act.BACK_OFF, Act.GIVE_BACK) and step.words:
+            pod_status = await mirror.looked_at_afresh(id)
+            # Read second: a pod that has come and gone during this pass did not fail to start.
+            run = await self._dispatcher.database.read(lambda db: runs.get(db, id))
+            step = self._step(id, run, pod_status)
+        if run and step.act == Act.END:
+            await self._end(run, step)
+        elif run and step.act in (Act.GIVE_BACK, Act.BACK_OFF):
+            if await self._give_back(run, step) and mirror:
+                await self._remove(id, mirror)
+        elif mirror and step.act == Act.REMOVE:
+            await self._remove(id, mirror)
+        elif mirror and run and step.act == Act.MAKE and self._may_ask(id, first_time=True):
+            await self._make(run, mirror)
+        elif mirror and run and not pods.is_handed_over(run) and self._may_ask(id):
+            await mirror.ask_why_no_pod(id)
+
+    def _may_ask(self, id: str, *, first_time: bool = False) -> bool:
+        """Every event brings a pass, which must not bring a call for each run that waits."""
+        now, last = self._clock.awake_seconds(), self._asked.get(id)
+        due = first_time if last is None else now - last >= _LOOK_AGAIN_SECONDS
+        if due or last is None:
+            self._asked[id] = now
+        return due
+
+    async def _make(self, run: Run, mirror: Mirror) -> None:
+        """The names come from the run's id, so Kubernetes itself refuses to make one twice."""
+        cluster, blueprint, id = mirror.cluster, mirror.blueprint, run.id
+        try:
+            job = mirror.jobs.get(id) or await cluster.create(
+                manifests.job_for(blueprint, id, self._memory_of(run))
+            )
+            uid = job["metadata"]["uid"]
+            mirror.jobs.setdefault(id, job)
+            await cluster.create(manifests.secret_for(blueprint, id, uid, self._secrets_of(id)))
+        except Refused as refused:
+            if refused.http_status != HTTPStatus.CONFLICT or "already exists" not in str(refused):
+                mirror.refusals[id] = str(refused)
+                return
+            if id not in mirror.jobs:  # The watch will bring it.
+                return
+        mirror.refusals.pop(id, None)
+        self._furnished.add(id)
+
+    async def _give_back(self, run: Run, step: Step) -> bool:
+        name = self._site.name
+        if step.act == Act.BACK_OFF:  # First, or the same commit would place it here again.
+            least = Shape.from_key(run.shape).booking if step.cause == Cause.NO_ROOM else 0
+            until = self._clock.now() + self._site.settings.pending_backoff
+            self._site.set_back(Setback(least, until, f"the last pod in {name} {step.words}"))
+        note = step.words and f"Its pod in {name} {step.words}. The task is back in the queue."
+        return await self._dispatcher.change(partial(pods.give_back, id=run.id, note=note))
+
+    async def _end(self, run: Run, step: Step) -> None:
+        reason, peak = f"Its pod in {self._site.name} {step.words}.", 0
+        if step.cause == Cause.OUT_OF_MEMORY:
+            peak = self._memory_of(run).limit - RUNNER_BYTES
+            flag = "--memory-limit" if Shape.from_key(run.shape).memory_limit else "--memory"
+            reason += f" The task could use {format_size(peak)}; give it more with {flag}."
+        code = _FAILURES.get(step.cause, task_pb2.FAILURE_CODE_MACHINE_LOST)
+        await self._dispatcher.change(lambda tx: pods.end(tx, run.id, reason, code, peak))
+
+    async def _remove(self, id: str, mirror: Mirror) -> None:
+        if job := mirror.jobs.get(id):
+            await mirror.cluster.delete_job(job["metadata"]["name"])
+            mirror.jobs.pop(id, None)
+
+    def _memory_of(self, run: Run) -> Memory:
+        return manifests.memory_for(Shape.from_key(run.shape), self._dispatcher.policy.settings)

@@ -1,0 +1,153 @@
+"""Stands at the runner's end of a pool's line, and passes each order on to its run's pod."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from datetime import timedelta
+from functools import partial
+
+from shiftboss.internal.runner.v1 import errands_pb2, runner_pb2
+from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandResult
+from shiftboss.internal.runner.v1.runner_pb2 import (
+    ConnectResponse,
+    Findings,
+    Hello,
+    Inspection,
+    RunReport,
+)
+from shiftboss.scheduler.v1.task_pb2 import FAILURE_CODE_INTERRUPTED
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.loops import Signal
+from shiftboss_scheduler.change import pods, work
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.decide.model import SHELL
+from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.fleet.connection import Line
+from shiftboss_scheduler.kubernetes.pod_status import Phase
+from shiftboss_scheduler.store import runs
+
+# A pod keeps nothing after its run, so there is never anything to send or to clear away.
+_NEEDLESS = (errands_pb2.ERRAND_KIND_SEND, errands_pb2.ERRAND_KIND_RELEASE)
+
+
+class Router:
+    def __init__(self, name: str, dispatcher: Dispatcher) -> None:
+        self.changed = Signal()
+        self.disruptions: Mapping[str, str] = {}  # What the cluster says of pods that it ends.
+        self.phase_of: Callable[[str], Phase] = lambda _run: Phase.UNKNOWN  # The driver's to set.
+        self._name = name
+        self._dispatcher = dispatcher
+        self._lines: dict[str, Line] = {}
+        self._heard: dict[str, float] = {}
+        self._relaying = asyncio.Event()
+
+    async def check(self, run: str, hello: Hello) -> None:
+        """A pod that is refused exits. One that still holds its run has yet to hear of its end."""
+        await self._relaying.wait()  # Until then, the answer to its hello would be dropped.
+        if run not in hello.runs and not await self._dispatcher.look(
+            lambda tx: runs.get(tx.db, run)
+        ):
+            raise FailedPrecondition(f"The run {run} is over.", reason="RUN_OVER")
+
+    def is_connected(self, run: str) -> bool:
+        return run in self._lines
+
+    def silence(self, run: str) -> timedelta:
+        now = self._dispatcher.clock.awake_seconds()
+        return timedelta(seconds=now - self._heard.setdefault(run, now))
+
+    def forget_all_but(self, ids: set[str]) -> None:
+        self._heard = {run: time for run, time in self._heard.items() if run in ids}
+
+    @contextlib.contextmanager
+    def line_to(self, run: str) -> Iterator[Line]:
+        """Hold a pod's line. A newer one replaces it, as a machine's does."""
+        if former := self._lines.get(run):
+            former.close()
+        line = self._lines[run] = Line()
+        try:
+            yield line
+        finally:
+            line.close()
+            if self._lines.get(run) is line:
+                del self._lines[run]
+                self._heard[run] = self._dispatcher.clock.awake_seconds()
+            self.changed.fire()
+
+    async def greet(self, run: str, line: Line, hello: Hello) -> None:
+        if await self._dispatcher.change(partial(pods.hear_hello, id=run, hello=hello)):
+            line.tell_waiting(False)  # A runner counts itself as connected once it hears anything.
+        else:
+            line.close()
+        self.changed.fire()
+
+    def explained(self, report: RunReport) -> RunReport:
+        """A pod is told to stop, but not why."""
+        suspended = report.state == runner_pb2.RUN_STATE_SUSPENDED
+        stopped = suspended or report.failure_code == FAILURE_CODE_INTERRUPTED
+        if stopped and (words := self.disruptions.get(report.run)):
+            report.reason = f"Its pod in {self._name} {words}."
+        return report
+
+    async def relay(self, line: Line) -> None:
+        self._relaying.set()
+        try:
+            await self._relay(line)
+        finally:
+            self._relaying.clear()
+            for pod in self._lines.values():
+                pod.close()
+
+    async def _relay(self, line: Line) -> None:
+        async with asyncio.TaskGroup() as group:
+            while orders := await line.outbox.get():
+                for errand in orders.errands:
+                    group.create_task(self._see_to(errand, line))
+                for asked in orders.inspections:
+                    line.answer(asked.id, self._findings(asked))
+                # The one that comes with the placing names no boot. Its pod's hello brings another.
+                for assignment in (given for given in orders.assignments if given.boot_id):
+                    self._pass_on(assignment.run, ConnectResponse(assignments=[assignment]))
+                for order in orders.orders:
+                    self._pass_on(order.run, ConnectResponse(orders=[order]))
+                for run in orders.recorded_runs:
+                    self._pass_on(run, ConnectResponse(recorded_runs=[run]))
+                self.changed.fire()
+
+    def _findings(self, asked: Inspection) -> Findings:
+        """There is no pod to ask yet, so only what the pool's settings say is known."""
+        installed = self._dispatcher.pool.members[self._name].machine.installed_agents
+        found = Findings(directory=asked.directory, agent=asked.agent or next(iter(installed), ""))
+        if found.agent not in (SHELL, *installed):
+            found.agent_problem = (
+                f"Its image has no {asked.agent or 'agent'}, by `agents` under"
+                f" [pools.{self._name}]; name another with -a, or use `-a shell`."
+            )
+        return found
+
+    def _pass_on(self, run: str, orders: ConnectResponse) -> None:
+        if line := self._lines.get(run):
+            line.outbox.put_nowait(orders)
+
+    async def _see_to(self, errand: Errand, line: Line) -> None:
+        id, result = errand.id, None
+        if errand.kind in _NEEDLESS:
+            result = ErrandResult()
+        elif errand.kind == errands_pb2.ERRAND_KIND_DIFF:
+            result = await self._diff(errand)
+        problem = f"Task {errand.task.id} has no pod in {self._name} that could do this now."
+        line.take_result(id, ErrandResult(problem=problem) if result is None else result)
+
+    async def _diff(self, errand: Errand) -> ErrandResult | None:
+        """With no pod at work, the task's home has all that has come back."""
+
+        def choices(tx: Transaction) -> tuple[str, Errand]:
+            run = runs.of_task(tx.db, errand.task.id)
+            return run.id if run and run.started else "", work.errand(tx, errand.task, errand.kind)
+
+        run, for_home = await self._dispatcher.look(choices)
+        if pod := self._lines.get(run):
+            return await pod.send_on(errand)
+        for_home.cursor = errand.cursor
+        home = self._dispatcher.pool.open_line(for_home.machine)
+        return await home.send_on(for_home) if home and for_home.machine != self._name else None

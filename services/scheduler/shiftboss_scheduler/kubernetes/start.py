@@ -1,0 +1,133 @@
+"""Puts the pools together. Kubernetes' library is an extra, so all here works without it."""
+
+import asyncio
+import hashlib
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+import structlog
+
+from shiftboss.access.v1.roles_pb2 import ROLE_RUN, ROLE_UNSPECIFIED
+from shiftboss.scheduler.v1.machines_pb2 import Machine
+from shiftboss_common.auth.guard import RunCheck
+from shiftboss_common.auth.tokens import Caller, Signer
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.loops import Loop, in_background, keep_running
+from shiftboss_common.rpc.remote import Address, Remote
+from shiftboss_scheduler.change import membership
+from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.kubernetes.credentials import check_run
+from shiftboss_scheduler.kubernetes.manifests import Json, secret_contents
+from shiftboss_scheduler.kubernetes.pool_machine import Site
+from shiftboss_scheduler.kubernetes.router import Router
+from shiftboss_scheduler.kubernetes.settings import PoolSettings
+
+_log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Pools:
+    """The pools of the settings, and what they need to know of the server."""
+
+    settings: Mapping[str, PoolSettings]
+    home: Path
+    environment: Mapping[str, str]
+    agents: Sequence[str]
+    accounts: Mapping[str, str]
+    pod_settings: str
+    remote: Callable[[Address | None], Remote] | None  # None if the server does not listen.
+
+    async def start(
+        self, dispatcher: Dispatcher, signer: Signer
+    ) -> tuple[dict[str, Router], list[Loop]]:
+        """Make each pool a member, before any call is served. Its loop does the rest."""
+        sites = []
+        for name, settings in self.settings.items():
+            if (known := dispatcher.pool.members.get(name)) and not known.machine.pool:
+                _log.error("a pool cannot be used", pool=name, cause=name_taken(name))
+            else:
+                sites.append(Site(name, settings, dispatcher))
+                await self._enrol(sites[-1])
+        attempts = [partial(self._run, site, signer) for site in sites]
+        loops: list[Loop] = [partial(keep_running, "running a pool", run) for run in attempts]
+        return {site.name: site.board for site in sites}, loops
+
+    def run_check(self, dispatcher: Dispatcher, boards: Mapping[str, Router]) -> RunCheck:
+        return partial(check_run, dispatcher, boards)
+
+    async def _enrol(self, site: Site) -> None:
+        installed = self.agents if site.settings.agents is None else site.settings.agents
+        machine = Machine(
+            name=site.name,
+            pool=True,
+            spill=site.settings.spill,
+            max_running=site.settings.max_running,
+            capabilities=sorted({"linux", *site.settings.capabilities, *installed}),
+            agents=list(dict.fromkeys([*installed, *self.agents])),
+            installed_agents=installed,
+            accounts=self.accounts,
+            version=version("shiftboss"),
+        )
+        await site.dispatcher.note(lambda tx: membership.greet(tx, machine))
+
+    async def _run(self, site: Site, signer: Signer) -> None:
+        pool = site.dispatcher.pool
+        with pool.line_to(site.name) as line:
+            pool.admit(site.name, "", line, site.trouble)
+            site.dispatcher.wake()
+            async with in_background(partial(self._drive, site, signer)):
+                await site.board.relay(line)
+
+    async def _drive(self, site: Site, signer: Signer) -> None:
+        try:
+            check_extra()
+            self._server_for(site)
+        except FailedPrecondition as error:
+            site.set_problem(str(error))
+            return
+        # It takes a good part of a second, in which the other machines are to be served.
+        await asyncio.to_thread(importlib.import_module, "shiftboss_scheduler.kubernetes.checks")
+        from shiftboss_scheduler.kubernetes.checks import checked_cluster
+        from shiftboss_scheduler.kubernetes.driver import Driver
+
+        def secrets_of(run: str) -> Json:
+            token = signer.sign(Caller(run, ROLE_RUN, site.name))
+            credential = replace(self._server_for(site), token=token, machine=site.name)
+            return secret_contents(credential, self.pod_settings)
+
+        mark = signer.sign(Caller("", ROLE_UNSPECIFIED, site.name))
+        owner = hashlib.sha256(mark.encode()).hexdigest()[:16]
+        terms = (site.name, owner, site.settings, self.home, self.environment)
+        await Driver(site, partial(checked_cluster, *terms), secrets_of).run()
+
+    def _server_for(self, site: Site) -> Remote:
+        if self.remote is None:
+            raise FailedPrecondition(
+                "The server listens only on loopback, where no pod can reach it; set listen under"
+                " [server] in config.toml, and restart it."
+            )
+        asked = site.settings.server_address
+        remote = self.remote(Address.parse(asked) if asked else None)
+        ip = Address.parse(remote.address).ip
+        if not asked and ip and ip.is_loopback:
+            raise FailedPrecondition(
+                f"No pod can reach the server at {remote.address}; listen on another address, or"
+                " set the pool's server_address."
+            )
+        return remote
+
+
+def name_taken(name: str) -> str:
+    return f"A machine is named {name} too; rename the pool in config.toml."
+
+
+def check_extra() -> None:
+    if not find_spec("lightkube"):
+        raise FailedPrecondition(
+            "Shiftboss was installed without Kubernetes; install it again as shiftboss[kubernetes]."
+        )

@@ -1,0 +1,88 @@
+"""Decides the next step for a run, from its record, its pod's line, and what the cluster shows."""
+
+import enum
+from dataclasses import dataclass
+from datetime import timedelta
+
+from shiftboss_common.text.units import format_duration
+from shiftboss_scheduler.kubernetes.pod_status import DELETED, Cause, Phase, PodStatus
+
+# How long a pod whose run is over has to connect again, and deliver what it still holds.
+LINGER = timedelta(minutes=1)
+_NOT_THROUGH = "runs, but has not reached the server"
+
+
+class Stage(enum.Enum):
+    PLACED = enum.auto()  # No pod has been given the run, so it is safe to give back.
+    HANDED_OVER = enum.auto()
+    OVER = enum.auto()  # It has no record any more.
+
+
+@dataclass(frozen=True)
+class Facts:
+    stage: Stage
+    furnished: bool = False  # This server has made its Job and its Secret.
+    withdrawn: bool = False  # Its task is to stop, pause or move.
+    connected: bool = False
+    silence: timedelta = timedelta(0)  # Since its pod was last heard, or else it was first seen.
+
+
+@dataclass(frozen=True)
+class Patience:
+    pending: timedelta
+    lost: timedelta
+
+
+class Act(enum.Enum):
+    WAIT = enum.auto()
+    MAKE = enum.auto()
+    GIVE_BACK = enum.auto()
+    BACK_OFF = enum.auto()  # Give it back, and take none like it for a while.
+    END = enum.auto()
+    REMOVE = enum.auto()
+
+
+@dataclass(frozen=True)
+class Step:
+    act: Act
+    words: str = ""  # Follows "its pod".
+    cause: Cause = Cause.NONE
+
+
+def next_step(facts: Facts, pod_status: PodStatus, patience: Patience) -> Step:
+    if facts.stage == Stage.OVER:
+        return _after_the_run(facts, pod_status)
+    if facts.connected:  # Its runner knows more than Kubernetes does, and says so itself.
+        return Step(Act.WAIT)
+    if facts.stage == Stage.PLACED:
+        return _before_the_run(facts, pod_status, patience)
+    if pod_status.phase == Phase.ABSENT:
+        pod_status = DELETED
+    if pod_status.phase == Phase.ENDED:
+        return Step(Act.END, pod_status.words, pod_status.cause)
+    if pod_status.phase != Phase.UNKNOWN and facts.silence >= patience.lost:
+        return Step(Act.END, f"has been silent for {format_duration(patience.lost)}")
+    return Step(Act.WAIT)
+
+
+def _before_the_run(facts: Facts, pod_status: PodStatus, patience: Patience) -> Step:
+    if facts.withdrawn:
+        return Step(Act.GIVE_BACK)
+    if pod_status.phase == Phase.ABSENT and facts.furnished:
+        pod_status = DELETED
+    if pod_status.cause == Cause.DISRUPTED:
+        return Step(Act.GIVE_BACK, pod_status.words)
+    if pod_status.phase == Phase.ENDED:
+        return Step(Act.BACK_OFF, pod_status.words, pod_status.cause)
+    words = pod_status.words or (_NOT_THROUGH if pod_status.phase == Phase.RUNNING else "")
+    if facts.silence >= patience.pending:
+        slow = f"did not start in {format_duration(patience.pending)}"
+        return Step(Act.BACK_OFF, words or slow, pod_status.cause)
+    can_make = pod_status.phase in (Phase.ABSENT, Phase.PENDING) and not facts.furnished
+    return Step(Act.MAKE if can_make else Act.WAIT, words or "is starting")
+
+
+def _after_the_run(facts: Facts, pod_status: PodStatus) -> Step:
+    delivering = facts.connected or (pod_status.phase == Phase.RUNNING and facts.silence < LINGER)
+    beyond_reach = pod_status.phase in (Phase.UNKNOWN, Phase.ABSENT)
+    return Step(Act.WAIT if delivering or beyond_reach else Act.REMOVE)

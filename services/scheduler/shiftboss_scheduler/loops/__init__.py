@@ -1,0 +1,1 @@
+"""Background work: clean-up, repository sync, lost machines and desktops."""

@@ -1,0 +1,32 @@
+"""Notices the machines that stay away. The scheduler's own time down or asleep does not count."""
+
+from functools import partial
+
+from shiftboss_scheduler.change import membership
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.dispatcher import Dispatcher
+
+# A task on a sleeping machine may be cancelled at any time, which then has to be settled here.
+_LOOK_AGAIN_SECONDS = 10.0
+
+
+async def watch_absences(dispatcher: Dispatcher) -> None:
+    pool, clock = dispatcher.pool, dispatcher.clock
+    patience = dispatcher.policy.settings.lost_after.total_seconds()
+    while True:
+        changed = pool.changed.next()
+        # Alone, the server's own machine loses nothing: its next runner adopts what still runs.
+        left = {
+            name: member.absence.awake_seconds + patience - clock.awake_seconds()
+            for name, member in pool.members.items()
+            if member.absence and len(pool.members) > 1
+        }
+        if overdue := [n for n, seconds in left.items() if seconds <= 0 and not pool.is_calling(n)]:
+            for name in await dispatcher.look(partial(_unsettled, names=overdue)):
+                await dispatcher.change(partial(membership.settle_absence, name=name))
+        waits = (seconds if seconds > 0 else _LOOK_AGAIN_SECONDS for seconds in left.values())
+        await clock.wait(changed, min(waits, default=None))
+
+
+def _unsettled(tx: Transaction, names: list[str]) -> list[str]:
+    return [name for name in names if name in tx.members and membership.needs_settling(tx, name)]

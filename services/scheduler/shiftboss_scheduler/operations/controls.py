@@ -1,0 +1,168 @@
+"""The verbs of tasks, such as cancel and pause, for one task or many at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from shiftboss.scheduler.v1 import pause_pb2
+from shiftboss.scheduler.v1.pause_pb2 import Actor
+from shiftboss.scheduler.v1.scheduler_pb2 import (
+    AttachTaskRequest,
+    BatchControlTasksRequest,
+    BatchControlTasksResponse,
+    ControlOutcome,
+    PauseTaskRequest,
+)
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_secrets import masker_of
+from shiftboss_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
+from shiftboss_scheduler.change import archive, attachments, lifecycle, pausing
+from shiftboss_scheduler.change.idempotency import Once, once
+from shiftboss_scheduler.change.passes import explained
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.decide.model import SHELL
+from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.store import tasks
+
+_MAX_IDS = 200
+_CANCEL_WAIT_SECONDS = 10
+_PAUSE_WAIT_SECONDS = 3
+_TEARDOWN_WAIT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Verb:
+    # It refuses a task before it changes anything, so that a batch can go on with the next.
+    apply: Callable[[Transaction, str], None]
+    # Whether the runner has yet to do its part, and how long the answer waits for that.
+    pending: Callable[[Task], bool] = lambda _task: False
+    patience_seconds: float = 0
+    revives: bool = False  # It brings a task back from the archive.
+
+
+RETRY = Verb(lifecycle.retry, revives=True)
+ARCHIVE = Verb(archive.archive)
+UNARCHIVE = Verb(lambda tx, id: lifecycle.unarchive(tx, tasks.get(tx.db, id)), revives=True)
+
+
+def cancel(actor: Actor.ValueType) -> Verb:
+    return Verb(
+        lambda tx, id: lifecycle.cancel(tx, id, actor),
+        lambda task: task.state not in lifecycle.ENDED,
+        _CANCEL_WAIT_SECONDS,
+    )
+
+
+def pause(request: PauseTaskRequest, actor: Actor.ValueType) -> Verb:
+    def about_to_stop(task: Task) -> bool:
+        quick = request.now or task.agent == SHELL
+        return quick and task.pause.state == pause_pb2.PAUSE_STATE_PAUSING
+
+    return Verb(
+        lambda tx, id: pausing.pause(tx, id, pausing.terms_of(request, actor, tx.now)),
+        about_to_stop,
+        _PAUSE_WAIT_SECONDS,
+    )
+
+
+def resume(actor: Actor.ValueType) -> Verb:
+    return Verb(lambda tx, id: pausing.resume(tx, id, actor), revives=True)
+
+
+class Controls:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+
+    async def one(self, id: str, verb: Verb) -> Task:
+        [task] = await self._carry_out([id], verb, once(lambda tx: verb.apply(tx, id)))
+        return task
+
+    async def change(
+        self, id: str, work: Callable[[Transaction], None], *, revives: bool = False
+    ) -> Task:
+        return await self.one(id, Verb(lambda tx, _id: work(tx), revives=revives))
+
+    async def attach(self, request: AttachTaskRequest) -> Task:
+        """The one answer that has a task's variables: its caller is to run the agent."""
+        task = await self.change(request.id, lambda tx: attachments.attach(tx, request))
+        if task.env_names or task.has_secrets:
+            whole = await self._dispatcher.look(lambda tx: tasks.with_inputs(tx.db, task))
+            task.attachment.env.update(whole.env)
+            task.attachment.secrets[:] = masker_of(whole).secrets
+        return task
+
+    async def many(
+        self, request: BatchControlTasksRequest, actor: Actor.ValueType
+    ) -> BatchControlTasksResponse:
+        verbs = {
+            "cancel": cancel(actor),
+            "retry": RETRY,
+            "pause": pause(request.pause, actor),
+            "resume": resume(actor),
+            "archive": ARCHIVE,
+        }
+        verb = verbs.get(request.WhichOneof("verb") or "")
+        if verb is None or len(request.ids) > _MAX_IDS:
+            raise InvalidArgument(
+                f"Give at most {_MAX_IDS} ids, and one of cancel, retry, pause, resume and archive."
+            )
+        refusals: dict[str, str] = {}
+        call = Once()
+
+        def apply(tx: Transaction, id: str) -> None:
+            verb.apply(tx, id)
+
+        def apply_to_each(tx: Transaction) -> None:
+            for id in dict.fromkeys(request.ids):
+                try:
+                    call.do(tx, partial(apply, id=id), part=id)
+                except (FailedPrecondition, PermissionDenied) as error:
+                    refusals[id] = str(error)
+
+        response = BatchControlTasksResponse()
+        for task in await self._carry_out(request.ids, verb, apply_to_each):
+            for bulky in ("prompt", "last_message", "env_names", "continuation", "check_result"):
+                task.ClearField(bulky)
+            task.ClearField("blockers")
+            if task.HasField("pending_approval"):
+                task.pending_approval.command = task.pending_approval.detail = ""
+            response.outcomes.append(ControlOutcome(task=task, refusal=refusals.get(task.id, "")))
+        return response
+
+    async def _carry_out(
+        self, ids: Sequence[str], verb: Verb, work: Callable[[Transaction], None]
+    ) -> list[Task]:
+        """Make the change, and give the runners a moment, so that the answer can show it."""
+
+        def describe(tx: Transaction, _result: None = None) -> list[Task]:
+            return explained(tx, (tasks.get_stored(tx.db, id) for id in ids))
+
+        def awaited(task: Task) -> bool:
+            member = dispatcher.pool.members.get(task.machine)
+            return bool(member and member.line and verb.pending(task))
+
+        dispatcher, clock = self._dispatcher, self._dispatcher.clock
+        if verb.revives:
+            await self._wait_for_teardowns(ids)
+        changed = dispatcher.database.changed.next()
+        found = await dispatcher.change_then(work, describe)
+        deadline = clock.awake_seconds() + verb.patience_seconds
+        while any(map(awaited, found)) and (left := deadline - clock.awake_seconds()) > 0:
+            await clock.wait(changed, left)
+            changed = dispatcher.database.changed.next()
+            found = await dispatcher.look(describe)
+        return found
+
+    async def _wait_for_teardowns(self, ids: Sequence[str]) -> None:
+        """The verb itself refuses a task whose teardown is still pending after this."""
+
+        def pending(tx: Transaction) -> bool:
+            return any(lifecycle.is_being_torn_down(tasks.get(tx.db, id)) for id in ids)
+
+        dispatcher, clock = self._dispatcher, self._dispatcher.clock
+        deadline = clock.awake_seconds() + _TEARDOWN_WAIT_SECONDS
+        while True:
+            changed = dispatcher.database.changed.next()
+            if not await dispatcher.look(pending) or clock.awake_seconds() >= deadline:
+                return
+            await clock.wait(changed, deadline - clock.awake_seconds())

@@ -1,0 +1,232 @@
+"""Creating and editing tasks, which takes a word with the runner before the transaction."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Final, TypeVar
+
+from shiftboss.scheduler.v1 import task_pb2
+from shiftboss.scheduler.v1.scheduler_pb2 import (
+    BatchCreateTasksRequest,
+    BatchCreateTasksResponse,
+    BatchEntry,
+    BatchOutcome,
+    MoveTaskRequest,
+    UpdateTaskRequest,
+)
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
+from shiftboss_common.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
+from shiftboss_common.rpc import requests
+from shiftboss_common.rpc.update_masks import masked_fields
+from shiftboss_common.text.units import MIB, format_size
+from shiftboss_scheduler.change import admission, checkouts, membership, moves
+from shiftboss_scheduler.change.admission import Entry, blamed_on
+from shiftboss_scheduler.change.callers import current_actor
+from shiftboss_scheduler.change.idempotency import Once, once
+from shiftboss_scheduler.change.passes import described, explained
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.decide.model import SHELL
+from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.loops.repo_sync import wait_until_sent
+from shiftboss_scheduler.store import tasks, workspaces
+from shiftboss_scheduler.validate import task_fields
+from shiftboss_scheduler.validate.fields import copy_fields
+from shiftboss_scheduler.validate.preflight import Preflight, Vetted
+
+T = TypeVar("T")
+
+MAX_BATCH = 10_000
+# With the defaults copied into each task, a small request could otherwise fill the memory.
+_MAX_BATCH_BYTES = 64 * MIB
+_MAX_NAME_CHARACTERS = 100
+_MAX_REASON_BYTES = 300
+# Enough to hide the trip to the runner, and few enough that its git processes crowd out no run.
+_VETTED_AT_ONCE = 16
+# Merging would mix their parts.
+_NOT_MERGED: Final = ("timeout", "earliest_start_time", "latest_start_time", "continuation")
+
+
+class Intake:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+
+    async def create(self, sent: Task, request_id: str) -> Task:
+        async def vet() -> list[Entry]:
+            return [Entry(await Preflight(self._dispatcher.pool).task(sent))]
+
+        return await self._admit(vet, request_id, lambda tx, ids: described(tx, ids[0]))
+
+    async def move(self, request: MoveTaskRequest) -> Task:
+        call, machine, after_turn = Once(), request.machine, request.after_turn
+
+        def move_if_begun(tx: Transaction) -> bool:
+            if call.is_done(tx):
+                return True
+            task = tasks.get(tx.db, request.id)
+            moves.check_movable(tx, task, request.machine)
+            if begun := moves.has_begun(tx, task):
+                call.do(tx, lambda tx: membership.move(tx, task, machine, after_turn=after_turn))
+            return begun
+
+        if await self._dispatcher.change(move_if_begun):
+            return await self._dispatcher.look(lambda tx: described(tx, request.id))
+        pinned = Task(id=request.id, pinned_machine=request.machine)
+        return await self.update(UpdateTaskRequest(task=pinned))
+
+    async def create_batch(self, request: BatchCreateTasksRequest) -> BatchCreateTasksResponse:
+        return await self._admit(
+            lambda: self._vet_batch(request),
+            request.request_id,
+            _outcomes,
+            dry_run=request.validate_only,
+        )
+
+    async def update(self, request: UpdateTaskRequest) -> Task:
+        try:
+            return await self._update(request)
+        except (InvalidArgument, FailedPrecondition):
+            # The first attempt's edit can have started the task, which then takes no edit.
+            if not await self._dispatcher.look(Once().is_done):
+                raise
+            return await self._dispatcher.look(lambda tx: described(tx, request.task.id))
+
+    async def _update(self, request: UpdateTaskRequest) -> Task:
+        id, names = request.task.id, set(masked_fields(request.task, request.update_mask))
+        column = request.task.column if "column" in names else None
+        names.discard("column")
+
+        def merged(tx: Transaction) -> Task:
+            task = tasks.with_inputs(tx.db, tasks.get(tx.db, id))
+            if column and column != task.column:
+                raise InvalidArgument(
+                    "UpdateTask cannot move a card; use UpdateCard, or `shiftboss board move`."
+                )
+            admission.check_editable(tx, task, names)
+            if task.agent == SHELL:
+                task.ClearField("access")  # Its full access was never granted by anyone.
+            if not task.HasField("changes"):
+                moved = "directory" in names and request.task.directory != task.directory
+                agent = request.task.agent if "agent" in names else task.agent
+                project = workspaces.get_project(tx.db, task.project)
+                checkouts.unsettle(task, project, moved=moved, new_agent=agent)
+                if "checkout" in names and request.task.checkout == CHECKOUT_IN_PLACE:
+                    task.base = task.branch = ""
+            if "desktop" in names and not request.task.desktop:
+                task.ClearField("desktop_options")
+            copy_fields(request.task, task, names)
+            return task
+
+        task = await self._dispatcher.look(merged)
+        if names <= admission.ALWAYS_EDITABLE:  # These must work with the directory gone too.
+            vetted = Vetted(task_fields.draft_of(task), None)
+        else:
+            vetted = await Preflight(self._dispatcher.pool).task(task)
+        if names & {"desktop", "desktop_options"}:
+            names |= {"desktop", "desktop_options"}
+        if "agent" in names:
+            names |= {"access", "fallback_agents"}  # Vetting settles them for the new agent.
+        return await self._dispatcher.change_then(
+            once(lambda tx: admission.edit(tx, id, vetted, names)), lambda tx, _: described(tx, id)
+        )
+
+    async def _admit(
+        self,
+        vet: Callable[[], Awaitable[Sequence[Entry]]],
+        given_id: str,
+        answer: Callable[[Transaction, list[str]], T],
+        *,
+        dry_run: bool = False,
+    ) -> T:
+        request_id = requests.request_id(given_id)
+        try:
+            entries = await vet()
+        except (InvalidArgument, FailedPrecondition):
+            # A repeat gets the first answer, even if its directory has gone since.
+            ids = await self._dispatcher.look(lambda tx: tasks.ids_for_request(tx.db, request_id))
+            if not ids:
+                raise
+            return await self._dispatcher.look(lambda tx: answer(tx, ids))
+        for entry in entries:
+            entry.vetted.task.creator = current_actor()
+
+        def create_and_answer(tx: Transaction, ids: list[str]) -> tuple[T, list[str]]:
+            return answer(tx, ids), ids if tx.hauls_changed else []
+
+        answered, being_sent = await self._dispatcher.change_then(
+            lambda tx: admission.create(tx, entries, request_id),
+            create_and_answer,
+            dry_run=dry_run,
+        )
+        if dry_run or not being_sent:
+            return answered
+        await wait_until_sent(self._dispatcher, being_sent)
+        return await self._dispatcher.look(lambda tx: answer(tx, being_sent))
+
+    async def _vet_batch(self, request: BatchCreateTasksRequest) -> list[Entry]:
+        if not 0 < len(request.entries) <= MAX_BATCH:
+            raise InvalidArgument(f"A batch holds 1 to {MAX_BATCH:,} tasks; split a longer one.")
+        if request.defaults.ByteSize() * len(request.entries) > _MAX_BATCH_BYTES:
+            raise ResourceExhausted(
+                f"With its defaults in each task the batch is over {format_size(_MAX_BATCH_BYTES)};"
+                " split it."
+            )
+        vetting = Preflight(self._dispatcher.pool)
+        names: set[str] = set()
+
+        async def vet(number: int, sent: BatchEntry) -> Entry:
+            source = sent.source or (f"Entry {number}" if len(request.entries) > 1 else "")
+            with blamed_on(source):
+                _check_name(sent.name, names)
+                task = _with_defaults(sent.task, request.defaults)
+                return Entry(await vetting.task(task), sent.name, source)
+
+        entries: list[Entry] = []
+        while some := request.entries[len(entries) : len(entries) + _VETTED_AT_ONCE]:
+            vetted = (vet(number, sent) for number, sent in enumerate(some, len(entries) + 1))
+            # All are awaited, so that the fault to be reported is the first in the file.
+            for outcome in await asyncio.gather(*vetted, return_exceptions=True):
+                if isinstance(outcome, BaseException):
+                    raise outcome
+                entries.append(outcome)
+        return entries
+
+
+def _with_defaults(own: Task, defaults: Task) -> Task:
+    task = Task()
+    task.CopyFrom(defaults)
+    for name in _NOT_MERGED:
+        if own.HasField(name):
+            task.ClearField(name)
+    if own.agent:
+        task.ClearField("fallback_agents")
+    task.MergeFrom(own)
+    return task
+
+
+def _check_name(name: str, taken: set[str]) -> None:
+    if name.isdigit() or len(name) > _MAX_NAME_CHARACTERS:
+        raise InvalidArgument(
+            f"name cannot be a number, which would be a task's id, or over {_MAX_NAME_CHARACTERS}"
+            " characters; choose another."
+        )
+    if name in taken:
+        raise InvalidArgument(f'Two tasks have the name "{name}"; rename one.')
+    if name:
+        taken.add(name)
+
+
+def _outcomes(tx: Transaction, ids: list[str]) -> BatchCreateTasksResponse:
+    response = BatchCreateTasksResponse()
+    for task in explained(tx, (tasks.get_stored(tx.db, id) for id in ids)):
+        waits = task.wait_code != task_pb2.WAIT_CODE_UNSPECIFIED
+        reason = (task.wait_reason if waits else task.placement_note).encode()[:_MAX_REASON_BYTES]
+        response.outcomes.append(
+            BatchOutcome(
+                id=task.id,
+                state=task.state,
+                machine=task.machine,
+                wait_code=task.wait_code,
+                reason=reason.decode(errors="ignore"),
+            )
+        )
+    return response

@@ -1,0 +1,233 @@
+"""Reviewing a task's work, which takes an errand to the runner that has its repository."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from shiftboss.internal.runner.v1 import errands_pb2
+from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandKind, ErrandResult
+from shiftboss.scheduler.v1 import work_pb2
+from shiftboss.scheduler.v1.review_pb2 import (
+    GetDiffRequest,
+    ListReviewsRequest,
+    ListReviewsResponse,
+    Review,
+    TaskDiff,
+)
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.clock import sleep
+from shiftboss_common.errors import FailedPrecondition, ShiftbossError, Unavailable
+from shiftboss_common.loops import to_its_end
+from shiftboss_common.rpc import requests
+from shiftboss_scheduler.change import archive, cleanup, lifecycle, saving, work
+from shiftboss_scheduler.change.passes import described
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.store import reviews, runs, tasks, workspaces
+
+_MAX_PAGE_BYTES = 2 << 20
+_MAX_PROBLEMS = 20
+_SURVEYS_AT_ONCE = 4
+_SURVEY_EVERY_SECONDS = 5 * 60
+_REFRESH_SECONDS = 20
+
+
+class Reviews:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+
+    async def diff(self, request: GetDiffRequest) -> TaskDiff:
+        errand = await self._errand(request.id, errands_pb2.ERRAND_KIND_DIFF)
+        [errand.cursor] = requests.read_page_token(request.page_token, [str], request.id) or [""]
+        result = _checked(await self._send(errand))
+        more = result.next_cursor and requests.write_page_token([result.next_cursor], request.id)
+        changes = result.standing.changes if result.HasField("standing") else None
+        if changes is not None:
+            changes.review_state = errand.task.changes.review_state
+            changes.merge_commit = errand.task.changes.merge_commit
+        return TaskDiff(patch=result.patch, next_page_token=more, changes=changes)
+
+    async def merge(self, id: str) -> Task:
+        errand = await self._errand(id, errands_pb2.ERRAND_KIND_MERGE)
+        was_merged = errand.task.changes.review_state == work_pb2.REVIEW_STATE_MERGED
+        if errand.task.worktree or not was_merged:
+            await self._carry_out(errand)
+            await self._survey(await self._dispatcher.look(partial(_merged_along, id=id)), [])
+        return await self._describe(id)
+
+    async def open_pull_request(self, id: str) -> Task:
+        await self._carry_out(await self._errand(id, errands_pb2.ERRAND_KIND_PUSH))
+        return await self._describe(id)
+
+    async def restore_worktree(self, task: Task) -> Task:
+        """Give an unarchived task its worktree back. If that fails, its next run does."""
+        if task.HasField("changes") and not task.worktree and task.state in lifecycle.ENDED:
+            with contextlib.suppress(ShiftbossError):
+                await self._carry_out(await self._errand(task.id, errands_pb2.ERRAND_KIND_RESTORE))
+        return await self._describe(task.id)
+
+    async def refresh(self) -> list[str]:
+        problems: list[str] = []
+        try:
+            async with asyncio.timeout(_REFRESH_SECONDS):
+                await self._survey(await self._awaiting(), problems)
+        except TimeoutError:
+            problems.insert(0, f"Not all tasks could be looked at in {_REFRESH_SECONDS} s.")
+        return list(dict.fromkeys(problems))[:_MAX_PROBLEMS]
+
+    async def keep_fresh(self) -> None:
+        while True:
+            await sleep(self._dispatcher.clock, _SURVEY_EVERY_SECONDS)
+            await self._survey(await self._awaiting(), [])
+
+    async def survey_worktrees(self, folders: Sequence[Path]) -> None:
+        """Have the runner reconcile restored worktrees now, before a person works in one."""
+
+        def errand_for(tx: Transaction, id: int) -> Errand | None:
+            task = tasks.get(tx.db, id)
+            wanted = task.worktree and not runs.of_task(tx.db, task.id)
+            return work.errand(tx, task, errands_pb2.ERRAND_KIND_SURVEY) if wanted else None
+
+        ids = await self._dispatcher.look(
+            lambda tx: {id for folder in folders for id in tasks.mentioning(tx.db, str(folder))}
+        )
+        for id in sorted(ids):
+            with contextlib.suppress(ShiftbossError):  # Its next run or errand does it then.
+                if errand := await self._dispatcher.look(partial(errand_for, id=id)):
+                    await self._carry_out(errand)
+
+    async def _awaiting(self) -> list[str]:
+        ids = await self._dispatcher.look(lambda tx: reviews.awaiting(tx.db, ListReviewsRequest()))
+        return [str(id) for id in ids]
+
+    async def _survey(self, ids: list[str], problems: list[str]) -> None:
+        left = iter(ids)
+
+        async def take_turns() -> None:
+            for id in left:
+                try:
+                    if errand := await self._dispatcher.look(partial(_survey_of, id=id)):
+                        await self._carry_out(errand)
+                except ShiftbossError as error:
+                    problems.append(str(error))
+
+        await asyncio.gather(*(take_turns() for _ in range(_SURVEYS_AT_ONCE)))
+
+    async def _errand(self, id: str, kind: ErrandKind.ValueType) -> Errand:
+        return await self._dispatcher.look(lambda tx: _checked_errand(tx, id, kind))
+
+    async def _carry_out(self, errand: Errand) -> None:
+        def record(tx: Transaction, result: ErrandResult) -> None:
+            if errand.kind == errands_pb2.ERRAND_KIND_PUSH and not result.problem:
+                cleanup.finish(tx, errand, result)
+            elif result.HasField("standing"):
+                work.hear_from_errand(tx, errand, result.standing)
+
+        async def send_and_record() -> ErrandResult:
+            result = await self._send(errand)
+            await self._dispatcher.change(partial(record, result=result))
+            return result
+
+        # The runner does it even if the caller hangs up, so it must be recorded then too.
+        _checked(await to_its_end(send_and_record()))
+
+    async def _send(self, errand: Errand) -> ErrandResult:
+        line = self._dispatcher.pool.open_line(errand.machine)
+        if result := line and await line.send_on(errand):
+            return result
+        if line:
+            raise Unavailable(
+                f"The runner of {errand.machine} went away before it answered, and may have done"
+                " this already; it is safe to try again once `shiftboss machines` shows it.",
+                reason="RUNNER_LOST",
+            )
+        raise Unavailable(
+            f"The runner of {errand.machine}, which has the repository, is not connected;"
+            " start it there with `shiftboss up -d`.",
+            reason="NO_RUNNER",
+        )
+
+    async def _describe(self, id: str) -> Task:
+        return await self._dispatcher.look(lambda tx: described(tx, id))
+
+
+def page_of_reviews(tx: Transaction, request: ListReviewsRequest) -> ListReviewsResponse:
+    size, scope = requests.page_size(request.page_size), (request.workspace, request.project)
+    [past] = requests.read_page_token(request.page_token, [int], scope) or [0]
+    if request.workspace:
+        workspaces.get_workspace(tx.db, request.workspace)  # A mistyped name is no empty list.
+    page, room = ListReviewsResponse(), _MAX_PAGE_BYTES
+    for id in (id for id in reviews.awaiting(tx.db, request) if id > past):
+        if len(page.reviews) == size or room < 0:
+            page.next_page_token = requests.write_page_token([past], scope)
+            break
+        task, past = tasks.get(tx.db, id), id
+        page.reviews.append(Review(task=task, overlaps=reviews.overlaps(tx.db, task)))
+        room -= page.reviews[-1].ByteSize()
+    return page
+
+
+def _merged_along(tx: Transaction, id: str) -> list[str]:
+    """Return the tasks before this one, however far back, whose work its branch held too."""
+    found: dict[str, None] = {}
+    left = [id]
+    while left:
+        for before in work.predecessors(tx, tasks.get(tx.db, left.pop())):
+            if before.task not in found and not before.changes.merge_commit:
+                found[before.task] = None
+                left.append(before.task)
+    return list(found)
+
+
+def _survey_of(tx: Transaction, id: str) -> Errand | None:
+    task = tasks.get(tx.db, id)
+    wanted = tasks.awaits_review(task) and not (
+        task.HasField("attachment") or _is_stranded(tx, task)
+    )
+    return work.errand(tx, task, errands_pb2.ERRAND_KIND_SURVEY) if wanted else None
+
+
+def _checked_errand(tx: Transaction, id: str, kind: ErrandKind.ValueType) -> Errand:
+    task = tasks.get(tx.db, id)
+    if task.checkout == work_pb2.CHECKOUT_IN_PLACE:
+        raise FailedPrecondition(
+            f"Task {id} works in place, so it has no branch; look at {task.directory} itself.",
+            reason="NO_BRANCH",
+        )
+    if not task.HasField("changes"):
+        raise FailedPrecondition(
+            f"Task {id} {lifecycle.state_words(task)}, and has no branch, since it has not begun.",
+            reason="NO_BRANCH",
+        )
+    if kind != errands_pb2.ERRAND_KIND_DIFF:
+        archive.check_unattended(tx, task)
+        if task.state not in lifecycle.ENDED:
+            raise FailedPrecondition(
+                f"Task {id} {lifecycle.state_words(task)}; wait for its end, or cancel it.",
+                reason="TASK_NOT_FINISHED",
+            )
+        if _is_stranded(tx, task):
+            raise FailedPrecondition(
+                f"The latest work of task {id} is still on {task.unsent_machine}; try again once"
+                " that machine has sent it.",
+                reason="WORK_NOT_RETURNED",
+            )
+        return work.errand(tx, task, kind)
+    # The freshest diff is where the task runs, and any other machine has what came back.
+    away_from_home = runs.of_task(tx.db, id) or _is_stranded(tx, task)
+    home = tx.home_of(task)
+    names = (task.machine, home) if away_from_home else (home, task.machine)
+    connected = (name for name in names if name in tx.members and tx.members[name].line)
+    return work.errand(tx, task, kind, next(connected, home))
+
+
+def _is_stranded(tx: Transaction, task: Task) -> bool:
+    return saving.unsent_on(tx, task) not in ("", tx.home_of(task))
+
+
+def _checked(result: ErrandResult) -> ErrandResult:
+    if result.problem:
+        raise FailedPrecondition(result.problem, reason=result.problem_reason or "GIT_FAILED")
+    return result

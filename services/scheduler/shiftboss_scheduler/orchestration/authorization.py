@@ -1,0 +1,144 @@
+"""What an orchestrator may ask of the scheduler. `brakes` judges what then comes of it."""
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from pathlib import PurePosixPath
+from typing import Any
+
+from shiftboss.scheduler.v1 import scheduler_pb2 as pb
+from shiftboss.scheduler.v1.task_pb2 import ACCESS_EDIT, ACCESS_FULL, Task
+from shiftboss_common.auth import scopes
+from shiftboss_common.auth.tokens import Caller
+from shiftboss_common.errors import InvalidArgument, PermissionDenied
+from shiftboss_common.rpc import requests
+from shiftboss_common.rpc.update_masks import masked_fields, output_only
+from shiftboss_scheduler.change import callers
+from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.orchestration.brakes import Reach, braked
+from shiftboss_scheduler.store import tasks
+
+# Lists of what is allowed, so that a new field is refused until someone has thought about it.
+_ITS_TO_SET = {
+    *("prompt", "title", "agent", "fallback_agents", "model", "access", "plan_only", "unattended"),
+    *("directory", "checkout", "base", "workspace", "parent_task", "detached", "column"),
+    *("priority", "after", "after_any", "earliest_start_time", "latest_start_time", "timeout"),
+    *("needs", "pinned_machine", "heavy", "memory_bytes", "memory_limit_bytes"),
+    *output_only(Task.DESCRIPTOR),
+}
+# Each runs commands, chooses which are run, or reaches beyond a branch of the task's own.
+_WITH_FULL_ACCESS = {
+    *("check", "max_check_retries", "env", "submitter_path", "desktop", "desktop_options"),
+    *("secrets", "branch", "open_pull_request"),
+}
+
+
+async def admit(dispatcher: Dispatcher, caller: Caller, method: str, request: Any) -> None:
+    """The scheduler's warden."""
+    if method not in _CALLS:
+        raise scopes.unwatched(method)
+    field, check = _CALLS[method]
+    id = attrgetter(field)(request) if field else None
+    await dispatcher.look(lambda tx: check(Reach(tx, caller), request, id))
+    callers.restrain(partial(braked, caller, id))
+
+
+def _anything(reach: Reach, request: Any, id: None) -> None:
+    """Machines belong to no workspace."""
+
+
+def _list(reach: Reach, request: pb.ListTasksRequest, id: None) -> None:
+    request.workspace = scopes.own_workspace(reach.caller, request.workspace)
+
+
+def _read(reach: Reach, request: Any, id: str) -> None:
+    reach.task(id)
+
+
+def _hold(reach: Reach, request: Any, id: str) -> None:
+    reach.other_task(id)
+
+
+def _drive(reach: Reach, request: Any, id: str) -> None:
+    """Whoever tells a task what to do, or has it go on, has the use of its access."""
+    reach.check_access(reach.other_task(id))
+
+
+def _update(reach: Reach, request: pb.UpdateTaskRequest, id: str) -> None:
+    reach.other_task(id)
+    if others := set(masked_fields(request.task, request.update_mask)) - {"priority"}:
+        raise _not_its_to_set(min(others))
+
+
+def _approve(reach: Reach, request: pb.ApproveTaskRequest, id: str) -> None:
+    _drive(reach, request, id)
+    if request.always:
+        raise _not_its_to_set("always")
+
+
+def _send(reach: Reach, request: pb.SendMessageRequest, id: str) -> None:
+    _drive(reach, request, id)
+    request.request_id = _own_key(reach, request.request_id)
+
+
+def _create(reach: Reach, request: pb.CreateTaskRequest, id: None) -> None:
+    task, orchestrator = request.task, reach.orchestrator
+    _check_fields(task, orchestrator.access == ACCESS_FULL)
+    task.workspace = scopes.own_workspace(reach.caller, task.workspace)
+    for other in [*task.after, *{task.parent_task} - {"", orchestrator.task}]:
+        reach.other_task(other)
+    if task.parent_task not in ("", orchestrator.task):
+        raise _not_its_to_set("parent_task")
+    if ".." in PurePosixPath(task.directory).parts:
+        raise InvalidArgument('directory holds ".."; give its path without that.')
+    # Detached, so that nothing which is done to the orchestrator ends its tasks.
+    task.parent_task, task.detached = orchestrator.task, True
+    task.agent = task.agent or orchestrator.agent
+    task.access = task.access or min(ACCESS_EDIT, orchestrator.access)
+    task.directory = task.directory or orchestrator.directory
+    task.submitter_path = task.submitter_path or orchestrator.submitter_path
+    task.origin_machine = tasks.get(reach.tx.db, orchestrator.task).origin_machine
+    reach.check_access(task, "The task")
+    request.request_id = _own_key(reach, request.request_id)
+
+
+def _check_fields(task: Task, has_full_access: bool) -> None:
+    for name in sorted({field.name for field, _ in task.ListFields()} - _ITS_TO_SET):
+        if name not in _WITH_FULL_ACCESS:
+            raise _not_its_to_set(name)
+        if not has_full_access:
+            raise PermissionDenied(
+                f"Setting {name} takes full access, which the orchestrator lacks; leave it out.",
+                reason="MORE_ACCESS",
+            )
+
+
+def _own_key(reach: Reach, given: str) -> str:
+    """With the key of someone else's call, it would get that call's answer."""
+    key = requests.request_id(given)
+    return hashlib.sha256(f"{reach.caller.subject} {key}".encode()).hexdigest() if key else ""
+
+
+def _not_its_to_set(name: str) -> PermissionDenied:
+    return PermissionDenied(
+        f"An orchestrator may not set {name}; leave it out.", reason="FOR_A_PERSON"
+    )
+
+
+# For each method, the field that names its task, and its check.
+_CALLS: dict[str, tuple[str, Callable[[Reach, Any, Any], None]]] = {
+    "ListMachines": ("", _anything),
+    "ListTasks": ("", _list),
+    "GetTask": ("id", _read),
+    "GetCard": ("task", _read),
+    "CreateTask": ("", _create),
+    "UpdateTask": ("task.id", _update),
+    "UpdateCard": ("card.task", _hold),
+    "CancelTask": ("id", _hold),
+    "PauseTask": ("id", _hold),
+    "ResumeTask": ("id", _drive),
+    "MoveTask": ("id", _drive),
+    "SendMessage": ("id", _send),
+    "ApproveTask": ("id", _approve),
+}

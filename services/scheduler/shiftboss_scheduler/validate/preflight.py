@@ -1,0 +1,171 @@
+"""Checks a task against its machine before it is queued. With that away, faults show later."""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass
+
+from shiftboss.internal.runner.v1.runner_pb2 import Findings, Inspection
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
+from shiftboss.scheduler.v1.workspaces_pb2 import OpenProjectRequest
+from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound
+from shiftboss_scheduler.decide.model import SHELL
+from shiftboss_scheduler.fleet.registry import Fleet, Member, member_named, own_name
+from shiftboss_scheduler.validate import task_fields
+
+_AGENT_MISSING = ("AGENT_NOT_INSTALLED", "AGENT_UNKNOWN")
+
+
+@dataclass(frozen=True)
+class Vetted:
+    task: Task
+    findings: Findings | None  # None if the runner was away.
+
+
+class Preflight:
+    """Lives for one request, in which it asks each runner each question once."""
+
+    def __init__(self, pool: Fleet) -> None:
+        self._members = pool.members
+        self._own = own_name(pool.members)
+        self._found: dict[tuple[str, bytes], Findings | None] = {}
+        self._asking = defaultdict[tuple[str, bytes], asyncio.Lock](asyncio.Lock)
+
+    async def task(self, sent: Task) -> Vetted:
+        task = task_fields.draft_of(sent)
+        if task.HasField("continuation"):  # Only its own machine has that conversation.
+            task.origin_machine = task.pinned_machine or task.origin_machine
+        home = self._member(task.origin_machine)
+        pinned = self._member(task.pinned_machine) if task.pinned_machine else home
+        if pinned is not home and not await self._would_travel(task, home):
+            home, task.submitter_path = pinned, ""
+        task.origin_machine = _stored_name(home)
+        if task.desktop:
+            await self._check_reaches_desktops(task, home)
+        # Once a task has its branch, that is rightly checked out already.
+        branch = "" if sent.HasField("changes") and sent.id else task.branch
+        if findings := await self._inspect_agent(task, home, task.agent, branch):
+            task.directory, task.agent = findings.directory, findings.agent
+        elif not (task.directory and task.agent and (home or task.agent == SHELL)):
+            raise self._no_runner(home, "the task's directory and agent")
+        for agent in task.fallback_agents:
+            await self._inspect_agent(task, home, agent)
+        return Vetted(task, findings)
+
+    async def project(self, request: OpenProjectRequest) -> tuple[str, Findings]:
+        """Return the machine as a project names it, and what is in the directory."""
+        if not request.directory:
+            raise InvalidArgument("directory is empty; give the absolute path of the project.")
+        task_fields.check_directory(request.directory)
+        home = self._member(request.machine)
+        if (findings := await self._look_at(home, request.directory)) is None:
+            raise self._no_runner(home, "the project")
+        return _stored_name(home), findings
+
+    def _no_runner(self, home: Member | None, what: str) -> FailedPrecondition:
+        runner = f"The runner of {name}" if (name := _stored_name(home)) else "The runner"
+        words = (
+            f"{runner} is not connected, so {what} cannot be found; start it with"
+            " `shiftboss up -d`."
+        )
+        if home is None and self._members:
+            words = (
+                f"The server has no runner of its own, so {what} cannot be found; name one of"
+                " `shiftboss machines` with --machine, or ask from a machine that has joined."
+            )
+        return FailedPrecondition(words, reason="NO_RUNNER")
+
+    def _member(self, name: str) -> Member | None:
+        try:
+            return member_named(self._members, name or self._own) if name or self._own else None
+        except NotFound as error:
+            raise InvalidArgument(str(error), reason=error.reason) from None
+
+    async def _would_travel(self, task: Task, home: Member | None) -> bool:
+        if task.checkout:
+            return task.checkout == CHECKOUT_WORKTREE
+        try:
+            findings = await self._look_at(home, task.directory)
+        except InvalidArgument:
+            return False
+        return bool(findings and findings.repository)
+
+    async def _check_reaches_desktops(self, task: Task, home: Member | None) -> None:
+        if task.pinned_machine not in ("", self._own):
+            cause = f"is pinned to {task.pinned_machine}; leave the pin out"
+        elif task.origin_machine and not await self._would_travel(task, home):
+            cause = (
+                f"has a directory that cannot leave {task.origin_machine}; give it a worktree, or"
+                " queue it on the server"
+            )
+        else:
+            return
+        raise InvalidArgument(
+            f"Only the server's own machine has desktops, and the task {cause}.",
+            reason="NO_DESKTOPS",
+        )
+
+    async def _inspect_agent(
+        self, task: Task, home: Member | None, agent: str, branch: str = ""
+    ) -> Findings | None:
+        """A task that can travel needs its agent on some machine only."""
+        inspection = Inspection(
+            directory=task.directory,
+            agent=agent,
+            path=task.env.get("PATH", task.submitter_path),
+            access=task.access,
+            plan_only=task.plan_only,
+            checkout=task.checkout,
+            base=task.base,
+            branch=branch,
+            open_pull_request=task.open_pull_request,
+        )
+        try:
+            if home:
+                task_fields.check_agent(agent, home.machine.agents)
+            return await self._inspect(home, inspection)
+        except (InvalidArgument, FailedPrecondition) as error:
+            elsewhere = self._installed_elsewhere(agent, home)
+            if not (error.reason in _AGENT_MISSING and elsewhere):
+                raise
+            if not await self._would_travel(task, home):
+                raise
+        inspection.MergeFrom(Inspection(agent=SHELL, checkout=CHECKOUT_WORKTREE))
+        inspection.plan_only = False
+        if (found := await self._inspect(home, inspection)) is None:
+            return None
+        findings = Findings()
+        findings.CopyFrom(found)
+        findings.agent = elsewhere
+        return findings
+
+    def _installed_elsewhere(self, agent: str, home: Member | None) -> str:
+        """Return the agent if another machine has it, or for no agent the first that one has."""
+        others = (member.machine for member in self._members.values() if member is not home)
+        installed = (name for m in others for name in m.agents if name in m.installed_agents)
+        return next((name for name in installed if agent in ("", name)), "")
+
+    async def _look_at(self, home: Member | None, directory: str) -> Findings | None:
+        inspection = Inspection(directory=directory, agent=SHELL, checkout=CHECKOUT_IN_PLACE)
+        return await self._inspect(home, inspection)
+
+    async def _inspect(self, home: Member | None, inspection: Inspection) -> Findings | None:
+        if not (home and home.line):
+            return None
+        name = home.machine.name
+        key = name, inspection.SerializeToString()
+        async with self._asking[key]:
+            if key not in self._found:
+                self._found[key] = await home.line.inspect(Inspection.FromString(key[1]))
+        findings, where = self._found[key], f"On {name}: " * (len(self._members) > 1)
+        if findings and findings.directory_problem:
+            raise InvalidArgument(where + findings.directory_problem, reason="DIRECTORY_UNUSABLE")
+        if findings and findings.agent_problem:
+            raise FailedPrecondition(where + findings.agent_problem, reason="AGENT_NOT_INSTALLED")
+        if findings and findings.access_problem:
+            raise InvalidArgument(findings.access_problem, reason="ACCESS_NOT_HONOURED")
+        return findings
+
+
+def _stored_name(home: Member | None) -> str:
+    return "" if home is None or home.machine.own else home.machine.name
