@@ -39,7 +39,7 @@ def test_a_place_has_its_line_whatever_strings_and_comments_hold(place, line):
     assert Lines(DOCUMENT).of(*place) == line
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_text_is_decoded_by_its_mark(encoding):
     assert decode_text("\ufeffé\r\n三\r".encode(encoding), "It") == "é\n三\n"
 
@@ -50,6 +50,13 @@ def test_text_is_decoded_by_its_mark(encoding):
 def test_other_encodings_are_refused_with_the_line(content, line):
     with pytest.raises(InvalidArgument, match=f"It, line {line}, is not UTF-8"):
         decode_text(content, "It")
+
+
+@pytest.mark.parametrize("encoding", ["utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("mark", ["\ufeff", ""])
+def test_utf_32_is_refused(encoding, mark):
+    with pytest.raises(InvalidArgument, match=r"It, line 1, is not .* text; save it as UTF-8"):
+        decode_text(f"{mark}a = 1\n".encode(encoding), "It")
 
 
 def test_a_missing_file_says_nothing(tmp_path):

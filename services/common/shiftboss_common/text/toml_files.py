@@ -1,6 +1,5 @@
 """Reads text and TOML in whatever way an editor saved them. Callers check what they say."""
 
-import codecs
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -8,17 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from shiftboss_common.errors import InvalidArgument
+from shiftboss_common.text.decoding import encoding_of
 
 Place = tuple[str | int, ...]  # Such as ("task", 2, "prompt").
 
 _MAX_BYTES = 1 << 20
-# UTF-32's marks come first, because one of them begins with one of UTF-16's.
-_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "UTF-32",
-    codecs.BOM_UTF32_BE: "UTF-32",
-    codecs.BOM_UTF16_LE: "UTF-16",
-    codecs.BOM_UTF16_BE: "UTF-16",
-}
 # What gives valid TOML its shape. Strings and comments are here to hide what is in them.
 _TOKEN = "|".join(
     (
@@ -45,14 +38,18 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def decode_text(content: bytes, name: str) -> str:
-    """Return UTF-8, or what a byte order mark says, with every line ending in a line feed."""
-    encoding = next((e for mark, e in _ENCODINGS.items() if content.startswith(mark)), "UTF-8")
+    """Decode UTF-8, or UTF-16 with a byte order mark, and turn every line ending into a line feed.
+
+    Any other content raises InvalidArgument, whose message gives `name` and the first bad line.
+    """
+    encoding = encoding_of(content)
     try:
         text = _with_line_feeds(content.decode(encoding)).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         before = _with_line_feeds(content[: error.start].decode(encoding, "replace"))
     else:
-        # UTF-16 without a mark can pass for UTF-8 that is full of these.
+        # Wider encodings, such as UTF-16 without its mark, can decode without an error. The NUL
+        # characters in the result reveal them.
         before, null, _ = text.partition("\0")
         if not null:
             return text
