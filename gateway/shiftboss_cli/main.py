@@ -74,10 +74,10 @@ class _Commands(click.Group):
         except grpc.RpcError as error:
             raise click.ClickException(plain(client.explain(error))) from None
         except BrokenPipeError:
-            raise  # The reader left, as `head` does; click ends quietly.
+            raise  # The reader closed the pipe, as `head` does; click exits quietly.
         except OutcomeUnknown as error:
             click.echo(f"Error: {plain(str(error))}", err=True)
-            ctx.exit(3)  # A script must not take it for a refusal, and blindly try again.
+            ctx.exit(3)  # A distinct status, so that scripts do not retry it like a refusal.
         except (ShiftbossError, OSError) as error:
             raise click.ClickException(plain(client.explain_locally(error))) from None
 
@@ -99,7 +99,7 @@ def cli() -> None:
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
-        # Stored text can be in any script, whatever this terminal's encoding is.
+        # Stored text can hold characters that this terminal's encoding lacks.
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         cli(prog_name="shiftboss")

@@ -1,11 +1,12 @@
 """The supervisor, which restarts a home's background processes after a crash.
 
-A service manager runs it with no arguments, and then it first brings the home up. Otherwise the
-first background process starts it, with `--detach`. Installed services name this module, so it
-cannot move.
+A service manager runs it with no arguments, and it then starts the home first. Otherwise the first
+background process starts it, with `--detach`. Installed services name this module, so it cannot
+move.
 
-A manager ends its service's main process at every restart. Were that the runner, each restart would
-break off the agents' turns; were it the server, nothing would bring back a runner that crashed.
+A service manager ends its main process whenever it restarts the service. With the runner as the
+main process, each restart would interrupt the agents' turns. With the server, nothing would restart
+a crashed runner. So the supervisor is the main process.
 """
 
 import os
@@ -29,7 +30,7 @@ def main() -> None:
     try:
         home.create()
         if not detach:
-            processes.stop_supervisor(home)  # The service takes over from that of `up -d`.
+            processes.stop_supervisor(home)  # Replace any supervisor that `up -d` started.
         with processes.claim(home, SUPERVISOR) as lock:
             _forget_earlier_crashes(home)
             if detach:
@@ -42,14 +43,17 @@ def main() -> None:
 
 
 def _forget_earlier_crashes(home: Home) -> None:
-    """What went down with no supervisor, as in a reboot, is for the command under way to start."""
+    """Delete the records of processes that died unsupervised, as in a reboot.
+
+    The command that is running now decides whether to start them.
+    """
     for name in (SERVER, RUNNER, *PARTS):
         if not holder(home, name):
             records.remove(home, name)
 
 
 def _leave_parent(home: Home, lock: int) -> None:
-    """Go on in a child. The parent exits once the lock names that, which tells our caller."""
+    """Continue in a forked child. The parent exits once the lock holds the child's pid."""
     done, tell = os.pipe()
     if os.fork():
         os.close(tell)
@@ -60,7 +64,7 @@ def _leave_parent(home: Home, lock: int) -> None:
 
 
 def _start_as_service(home: Home, signals: int) -> bool:
-    """Try until the home is up. Return False if a signal came first."""
+    """Retry until the home is up. Return False if a signal came first."""
     failures, notified = 0, list[str]()
     while not _is_up(home) and (cause := _bring_up()) and not _is_up(home):
         failures += 1
@@ -71,7 +75,7 @@ def _start_as_service(home: Home, signals: int) -> bool:
         if select.select([signals], [], [], min(2**failures, watch.LONGEST_DELAY_SECONDS))[0]:
             _obey(home, signals)
             return False
-    for name in (SERVER, RUNNER):  # The service also covers those that were started by hand.
+    for name in (SERVER, RUNNER):  # Also supervise processes that were started by hand.
         if holder(home, name) and not records.exists(home, name):
             records.write(home, name)
     Progress(Stage.DONE).tell(home, SUPERVISOR)
@@ -85,7 +89,7 @@ def _is_up(home: Home) -> bool:
 
 
 def _bring_up() -> str:
-    """Return why that failed, if it did."""
+    """Run `shiftboss up -d`. Return why it failed, or "" on success."""
     try:
         up = subprocess.run(
             processes.command_line("up", "-d"),
@@ -107,7 +111,8 @@ def _obey(home: Home, signals: int) -> None:
 
 def _become_watcher(home: Home, lock: int, signals: int) -> None:
     """Exec the main loop, keeping the pid and the lock. Return only if a signal came first."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, watch.SIGNALS)  # Until the loop has its handlers.
+    # Blocked until the loop has its handlers.
+    signal.pthread_sigmask(signal.SIG_BLOCK, watch.SIGNALS)
     if select.select([signals], [], [], 0)[0]:
         _obey(home, signals)
         return

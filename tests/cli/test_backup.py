@@ -55,7 +55,7 @@ def file(tmp_path):
 
 
 def forge(file, *entries, manifest=MANIFEST, summed=None):
-    """Write a backup of (name, content) and (name, type, target), with checksums that match."""
+    """Write a backup of (name, content) and (name, type, target) entries, with valid checksums."""
     sums = b""
     with tarfile.open(file, "w:gz") as tar:
 
@@ -113,7 +113,7 @@ def test_all_but_what_belongs_to_the_old_machine_comes_along(old, new, file, tmp
     assert (new.config.is_symlink(), new.config.read_text()) == (False, "# mine")
     assert [path.stat().st_mode & 0o777 for path in (file, new.path)] == [0o600, 0o700]
     assert list(file.parent.iterdir()) == [file]
-    # The usual tools read it too.
+    # Standard tools can read the backup too.
     subprocess.run([require_program("tar"), "xzf", file], cwd=file.parent, check=True)
     check = [require_program("sha256sum"), "--quiet", "--strict", "-c", "SHA256SUMS"]
     subprocess.run(check, cwd=file.parent, check=True)
@@ -190,7 +190,7 @@ def test_a_tasks_file_that_may_not_be_read_is_named_and_a_key_is_never_skipped(
     write(old.path, {"worktrees/p/1/roots": ""})
     real_open, forbidden = os.open, {old.path / "worktrees/p/1/roots"}
 
-    def refuse(path, *arguments, **options):  # No mode keeps root out.
+    def refuse(path, *arguments, **options):  # File modes do not stop root, so simulate the error.
         if Path(path) in forbidden:
             raise PermissionError(errno.EACCES, "Permission denied", path)
         return real_open(path, *arguments, **options)
@@ -229,7 +229,7 @@ def test_a_large_file_goes_through_in_little_memory(old, new, file):
 
 @pytest.mark.slow
 def test_databases_that_are_being_written_are_taken_at_one_instant(home, tmp_path):
-    """Each count is raised in turn, so at no instant is a later one ahead, or two behind."""
+    """The counters are incremented in turn, so in a snapshot a later one is 0 or 1 behind."""
     paths = [home.database(name) for name in "abc"]
     for path in paths:
         with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:

@@ -51,7 +51,8 @@ def test_delete_deletes_nothing_unless_every_id_names_one_conversation(terminal)
     assert "codex-a and codex-b; give more" in terminal.result().stderr
 
     terminal.start("conversation", "delete", "task-1")
-    terminal.fail("GetConversation", "NOT_FOUND", "No such.")  # And task-12 is not looked for.
+    # There must be no prefix search, which could find task-12.
+    terminal.fail("GetConversation", "NOT_FOUND", "No such.")
     assert terminal.result().stderr == "Error: No such.\n"
 
     terminal.start("conversation", "delete", "1")

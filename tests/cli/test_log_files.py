@@ -30,7 +30,7 @@ log, text = structlog.get_logger(), {FORGERY!r}
 
 
 def test_the_newest_lines_are_kept_in_order_in_a_few_short_files(path):
-    with path.open("wb") as file:  # Not for appending, as with `2>` in a shell.
+    with path.open("wb") as file:  # Opened without O_APPEND, as by `2>` in a shell.
         log = LogFile(file.fileno(), path, max_bytes=100)
         for number in range(95):
             log.write(f"line {number:04}")
@@ -74,7 +74,7 @@ def test_a_full_disk_loses_no_earlier_line_and_the_log_goes_on_afterwards(tmp_pa
             assert path.read_text().startswith("a" * 3000 + "\n")
             disk.free()
             log.write("whole")
-            log.write("c" * 300)  # A rotation that failed is tried again a tenth later.
+            log.write("c" * 300)  # A failed rotation is retried after another tenth of the limit.
             log.write("new")
 
         first, cut, *later = (disk.outside / "server.log.1").read_text().splitlines()

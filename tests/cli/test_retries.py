@@ -1,4 +1,4 @@
-"""What a command does and says when no answer comes."""
+"""How a command retries, and what it prints, when a call gets no response."""
 
 import pytest
 

@@ -1,1 +1,1 @@
-"""What several commands share: the calls that they make, and what they then say."""
+"""Steps that several commands share: calls to the services, and the messages about them."""

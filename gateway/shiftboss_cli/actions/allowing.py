@@ -72,7 +72,7 @@ def disallow(client: Client, words: tuple[str, ...], directory: str) -> None:
 
 
 def _line(words: tuple[str, ...]) -> str:
-    if len(words) > 1:  # The shell may have made file names of a *.
+    if len(words) > 1:  # The shell may have expanded a * into file names.
         raise click.UsageError('Put the whole command in quotes, as in "pytest *".')
     return words[0].strip(" \t\n")
 

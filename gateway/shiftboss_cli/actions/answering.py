@@ -1,4 +1,4 @@
-"""Answering requests, each by its own id, and saying what follows."""
+"""Approves or denies tasks' approval requests by id, and reports the result."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -39,7 +39,7 @@ def asking_tasks(client: Client, project: str = "") -> list[Task]:
 
 
 def answered_since(client: Client, project: str, asking: Sequence[Task]) -> list[Task]:
-    """Return those of a project's tasks that asked to run a command, and no longer do."""
+    """Return the tasks in `asking` whose request to run a command has since been answered."""
     still_open = {task.pending_approval.id for task in asking_tasks(client, project)}
     return [
         task
@@ -53,7 +53,10 @@ def show_request(task: Task) -> None:
 
 
 class Answers:
-    """Each answer names the request of the task as it was read, and so can reach no later one."""
+    """Approves and denies requests, and records whether any answer was refused.
+
+    Each answer carries the id of the request that was read, so it cannot apply to a later request.
+    """
 
     def __init__(self, client: Client, *, several: bool) -> None:
         self._client = client
@@ -64,10 +67,10 @@ class Answers:
     def to_each(
         self, ids: Sequence[str], request: str | None, answer: Callable[[Task], None]
     ) -> None:
-        """Go on after a refusal, and exit with 1 if there was one."""
+        """Answer each task's request. Continue after a refusal, and exit with 1 if any occurred."""
         if request is not None and len(ids) != 1:
             raise click.UsageError("--request names one task's request; give that task's id alone.")
-        # All are read first: one answer can let another task go on to its next request.
+        # Read all tasks first, because one answer can let another task reach its next request.
         found = [self._attempt(partial(get_task, self._client, id)) for id in dict.fromkeys(ids)]
         for task in filter(None, found):
             if not asks(task):

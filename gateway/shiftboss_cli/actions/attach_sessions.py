@@ -1,4 +1,4 @@
-"""Gets what was said in agents' own terminal interfaces to the chat service."""
+"""Uploads the conversation of an `attach` session to the chat service."""
 
 import sqlite3
 
@@ -17,7 +17,7 @@ FOLDER = "visits"
 
 
 def deliver(client: Client, visit: Visit) -> None:
-    """A failure is only remarked on, since the visit stays on disk for the next try."""
+    """Upload a session. A failure only prints a warning, since the session stays on disk."""
     try:
         count = visit.deliver(IngestServiceStub(client.channel("chat")))
     except (grpc.RpcError, Unavailable, sqlite3.Error, *READ_ERRORS) as error:
@@ -34,6 +34,6 @@ def deliver(client: Client, visit: Visit) -> None:
 
 
 def deliver_left(client: Client) -> None:
-    """Deliver the visits of an `attach` that was killed, or could not reach chat."""
+    """Upload the sessions left by any `attach` that was killed or could not reach chat."""
     for visit in Visit.left_in(client.home.path / FOLDER):
         deliver(client, visit)

@@ -1,4 +1,4 @@
-"""A person's hold on a task: taken, renewed for as long as they stay, and given back."""
+"""The lease on a task during `attach`: acquires it, renews it periodically, and releases it."""
 
 import contextlib
 import os
@@ -24,13 +24,16 @@ RENEW_SECONDS = 20
 
 _CALL_SECONDS = 10
 _DETACH_PATIENCE_SECONDS = 30
-# Once it has no process, a task that needs input is paused like any other.
+# A task that needs input has a process: once the process has ended, the task's state is paused.
 _WITH_PROCESS = (*UNDER_WAY, task_pb2.TASK_STATE_NEEDS_INPUT)
 _AWAY = "The scheduler is away; waiting for it to come back."
 
 
 def at_its_workplace(client: Client, task: Task) -> Task:
-    """Return the task with the directory that its agent works in, and files its history by."""
+    """Return the task with `directory` set to its agent's actual working directory.
+
+    That is inside the worktree, if the task has one. Agents store their history by that path.
+    """
     if not task.HasField("changes") or task.HasField("archive_time"):
         return task
     if not (task.worktree and os.path.lexists(task.worktree)):
@@ -50,8 +53,8 @@ def at_its_workplace(client: Client, task: Task) -> Task:
 
 class Attachment:
     def __init__(self, client: Client, task: Task, *, after_turn: bool) -> None:
-        self.task = task  # As it was last seen.
-        self.env: dict[str, str] = {}  # The task's --env, known once it is held.
+        self.task = task  # The latest state received.
+        self.env: dict[str, str] = {}  # The task's --env, filled in once attached.
         self.secrets: list[str] = []
         self.on_renewal: Callable[[], None] = lambda: None
         self._client = client
@@ -64,7 +67,7 @@ class Attachment:
     def held(self, *, keep_paused: bool) -> Iterator[None]:
         renewing = threading.Thread(target=self._renew, daemon=True)
         try:
-            # Inside the `try`, since a call that was cut short may still have taken effect.
+            # Inside the `try`, since an interrupted call may still have taken effect.
             self.task = self._client.scheduler.AttachTask(self._request)
             self.env = dict(self.task.attachment.env)
             self.secrets = list(self.task.attachment.secrets)
@@ -75,11 +78,11 @@ class Attachment:
         finally:
             self._leaving.set()
             if renewing.is_alive():
-                renewing.join()  # A renewal that came after the end would begin a new attachment.
+                renewing.join()  # A renewal after the detach would start a new attachment.
             self._detach(keep_paused)
 
     def await_stop(self) -> None:
-        """Return once no process of the task's has its conversation open, and find where."""
+        """Wait until the task's agent has stopped, then resolve its working directory."""
         if self.task.state in _WITH_PROCESS:
             what = "finish its turn" if self._request.after_turn else "stop"
             tell(f"Waiting for the agent of task {self.task.id} to {what}; Ctrl-C gives up.")
@@ -99,7 +102,7 @@ class Attachment:
     def _renew(self) -> None:
         while not self._leaving.wait(RENEW_SECONDS):
             self.on_renewal()
-            # The screen is the agent's, and a lapsed attachment still holds the task.
+            # Ignore errors: the agent owns the screen, and an expired lease still holds the task.
             with contextlib.suppress(grpc.RpcError, Unavailable, OSError):
                 self._client.scheduler.AttachTask(
                     self._request, timeout=_CALL_SECONDS, wait_for_ready=False

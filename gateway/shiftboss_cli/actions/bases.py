@@ -1,4 +1,4 @@
-"""Tells whoever queues tasks what those start from, and what they will not see."""
+"""Tells the user which branch new tasks start from, and warns of uncommitted changes."""
 
 import contextlib
 import os
@@ -35,7 +35,7 @@ def tell_base(task: Task) -> None:
 
 
 def tell_bases(client: Client, request: BatchCreateTasksRequest, ids: Sequence[str]) -> None:
-    """A batch's answer has no bases, so this asks for one task of each kind."""
+    """Print the bases of a batch. Its response has none, so fetch one task of each kind."""
     kinds: dict[tuple[str, str, bool], list[str]] = {}
     for entry, id in zip(request.entries, ids, strict=False):
         task = entry.task
@@ -44,7 +44,8 @@ def tell_bases(client: Client, request: BatchCreateTasksRequest, ids: Sequence[s
             directory = task.directory or request.defaults.directory
             kinds.setdefault((directory, task.base, bool(asked)), []).append(id)
     wanted = [alike for (directory, *_), alike in kinds.items() if _is_in_repository(directory)]
-    with contextlib.suppress(grpc.RpcError, Unavailable):  # They are queued, whatever comes now.
+    # The tasks are queued even if this fails.
+    with contextlib.suppress(grpc.RpcError, Unavailable):
         for alike in wanted[:_MOST_KINDS]:
             task = client.scheduler.GetTask(GetTaskRequest(id=alike[0]), wait_for_ready=False)
             if task.base:
@@ -60,7 +61,7 @@ def _is_in_repository(directory: str) -> bool:
 
 
 def _warn_of_uncommitted(task: Task) -> None:
-    """Say nothing where git is slow or missing: this is only a courtesy."""
+    """Warn that worktrees do not get uncommitted changes. Skip that if git is slow or missing."""
     try:
         status = subprocess.run(
             ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch"],

@@ -1,4 +1,4 @@
-"""Gets a browser into the dashboard."""
+"""Creates login links for the dashboard, and opens them in a browser."""
 
 import json
 import os
@@ -27,9 +27,9 @@ def link_with(code: LoginCode, address: str, path: str = "/") -> str:
 
 
 def local_address(client: Client) -> str:
-    """Return where a browser on this machine finds the dashboard."""
+    """Return the dashboard's address for a browser on this machine."""
     if client.remote:
-        # A code that nobody uses costs nothing, and comes with the address.
+        # A login code carries the public URL, and an unused code is harmless.
         if address := login_code(client, ROLE_VIEWER).public_url:
             return address
         raise FailedPrecondition(
@@ -53,7 +53,7 @@ def hand_over(link: str, *, opened: bool) -> None:
 
 
 def open_in_browser(url: str) -> bool:
-    # With no screen, Python would start a text browser, which would use the link up.
+    # With no display, Python would start a text browser, which would consume the one-time link.
     has_screen = sys.platform == "darwin" or any(
         os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
     )

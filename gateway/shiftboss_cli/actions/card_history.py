@@ -1,4 +1,4 @@
-"""Prints one card, with its two ledgers."""
+"""Prints one card, with its history of moves and blockers."""
 
 import click
 

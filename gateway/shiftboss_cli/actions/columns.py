@@ -47,7 +47,7 @@ def _column(
         return every_card(client, request)
     request.page_size = _SHOWN
     page = client.board.ListCards(request)
-    if page.next_page_token and not request.chronic:  # A long column must not hide these.
+    if page.next_page_token and not request.chronic:  # Show chronic cards even in a long column.
         request.chronic, shown = True, {card.task for card in page.cards}
         page.cards.extend(c for c in client.board.ListCards(request).cards if c.task not in shown)
     return page

@@ -1,4 +1,4 @@
-"""Sends a person to the dashboard to confirm a change of the rules, and waits until it is made."""
+"""Sends the user to the dashboard to confirm a rule change, and waits for the confirmation."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -22,13 +22,13 @@ from shiftboss_cli.client.outages import through_outages
 from shiftboss_cli.render.output import remark
 from shiftboss_common.errors import FailedPrecondition
 
-_WAIT_MINUTES = 10  # As long as the link works.
+_WAIT_MINUTES = 10  # The lifetime of the login link.
 
 
 def have_confirmed(client: Client, change: CreateRuleChallengeRequest, *, browser: bool) -> Rule:
-    """Return the rule that was added, changed or removed."""
+    """Ask the user to confirm a change, and return the rule that was added, changed or removed."""
     before = client.workspaces.ListRules(ListRulesRequest(id=change.id)).rules
-    # The page takes a challenge of its own. This one tells now of what would be refused there.
+    # The page creates its own challenge. This one only validates the change, to fail early.
     vetted = client.workspaces.CreateRuleChallenge(change)
     change.text = vetted.text
     if vetted.text == vetted.previous_text:

@@ -1,4 +1,4 @@
-"""Turns `--continue CONVERSATION` into the fields of a task that carries it on."""
+"""Turns `--continue CONVERSATION` into the fields of a task that continues that conversation."""
 
 import os
 from dataclasses import replace
@@ -17,18 +17,22 @@ _LAST_MESSAGE_CHARACTERS = 2000
 
 
 def with_conversation(client: Client, fields: Fields, *, dry_run: bool = False) -> Fields:
-    """Replace a conversation's id with what is known of it. Its directory and machine give way."""
+    """Replace the conversation id in `fields` with a `Continuation`, and set the agent.
+
+    The conversation's directory and machine are defaults, which `fields` overrides.
+    """
     if not (given := fields.get("continuation")):
         return fields
     if task_id := task_id_in(given):
         raise _belongs_to(task_id)
     found = named_conversation(client, given)
     if renew := bool(found.source_path and not (found.task or dry_run)):
-        # Not at the top, since every `run` would wait for it.
+        # Imported here, so that it does not slow down every `run`.
         from shiftboss_cli.actions.importing import import_anew
 
         import_anew(client, found)
-    if renew or found.id != given:  # One that came from a list has no last message.
+    # A match by prefix comes from a list call, which omits the last message.
+    if renew or found.id != given:
         found = named_conversation(client, found.id)
     if found.task:
         raise _belongs_to(found.task)
@@ -77,7 +81,7 @@ def with_conversations(client: Client, file: TaskFile, *, dry_run: bool) -> Task
 
 
 def _is_elsewhere(client: Client, found: Conversation) -> bool:
-    """Tell whether its directory is another machine's, which then checks it."""
+    """Return whether the conversation's directory is on another machine, which will check it."""
     from shiftboss_cli.actions.importing import machine_of
 
     return bool(found.directory and found.machine) and found.machine != machine_of(client)

@@ -1,4 +1,4 @@
-"""What the commands about conversations share: naming one, reading it, and following it."""
+"""Helpers to look up, read and follow a conversation."""
 
 import re
 import sys
@@ -22,16 +22,16 @@ from shiftboss_common.errors import FailedPrecondition, InvalidArgument, Unavail
 from shiftboss_common.text.plain import listing
 
 _OF_A_TASK = re.compile("(?:task-)?([0-9]+)")
-# An agent's name and enough of its own id to hold the millisecond, where that id starts with one.
+# The agent's name, and a prefix of the agent's id that covers any millisecond timestamp in it.
 _ENOUGH_OF_AN_ID = re.compile(r"\w+-(?:ses_[0-9a-f]{12}|[0-9a-f-]{13})")
 _SHOWN_MATCHES = 3
 _MAX_PAGE_ITEMS = 1000
-# How long runners take to notice that chat is back, and to deliver what they kept meanwhile.
+# How long runners take to notice that chat is back, and to upload the output that they buffered.
 _DELIVERY_SECONDS = 3.0
 
 
 def task_id_in(given: str) -> str | None:
-    """Return the task that an id names, whether it is the task's own or its conversation's."""
+    """Return the task id in "12" or "task-12", or None for any other id."""
     found = _OF_A_TASK.fullmatch(given)
     return found[1] if found else None
 
@@ -42,19 +42,19 @@ def conversation_id_in(given: str) -> str:
 
 
 def shown_ids(ids: Iterable[str]) -> dict[str, str]:
-    """Return how to print each id: on a terminal by its start, which commands take too."""
+    """Map each id to its printed form: on a terminal, a prefix that commands also accept."""
     starts = {id: found[0] if (found := _ENOUGH_OF_AN_ID.match(id)) else id for id in ids}
     uses, terminal = Counter(starts.values()), sys.stdout.isatty()
     return {id: start if terminal and uses[start] == 1 else id for id, start in starts.items()}
 
 
 def named_conversation(client: Client, given: str) -> chat_pb2.Conversation:
-    """Return the conversation with this id, this task's, or the only one whose id starts so."""
+    """Return the conversation with this id, task id or unique id prefix."""
     request = chat_pb2.GetConversationRequest(id=conversation_id_in(given))
     try:
         return client.chat.GetConversation(request)
     except grpc.RpcError as error:
-        # "task-1" must never come to mean "task-12".
+        # No prefix matching for task ids: "task-1" must never match "task-12".
         if error.code() != grpc.StatusCode.NOT_FOUND or task_id_in(given) or not given:
             raise
         matches = client.chat.ListConversations(
@@ -73,7 +73,7 @@ def named_conversation(client: Client, given: str) -> chat_pb2.Conversation:
 def timeline(
     client: Client, conversation_id: str, first: int = 1, last: int = sys.maxsize
 ) -> Iterator[chat_pb2.ListItemsResponse]:
-    """Yield the pages from one seq to another, with each item whole."""
+    """Yield the pages of items from seq `first` to `last`, with truncated items fetched in full."""
     seq, epoch = first - 1, 0
     while True:
         page = client.chat.ListItems(
@@ -98,7 +98,7 @@ def timeline(
 
 
 def end_of(client: Client, task: Task) -> Future[Task]:
-    """Return the task as it will be when it has ended, and say meanwhile if it needs input."""
+    """Return a future for the ended task. Until then, report each of its requests for input."""
     end, calls = Future[Task](), InputCalls()
 
     def notice(changed: Task) -> None:
@@ -122,11 +122,11 @@ def end_of(client: Client, task: Task) -> Future[Task]:
 def changes(
     client: Client, conversation_id: str, revision: int, end: Future[Task]
 ) -> Iterator[chat_pb2.WatchItemsResponse]:
-    """Yield what changes after a revision, up to `end`, and sit out any restart of chat."""
+    """Yield the changes after a revision until `end` is done. Reconnect if chat restarts."""
     away = False
     delivered_at = 0.0
     while True:
-        # Only a watch that began after the end is sure to have all that came before it.
+        # Only a watch that started after the task ended is sure to include all of its items.
         ended = end.done()
         final = ended and not away and time.monotonic() >= delivered_at
         try:

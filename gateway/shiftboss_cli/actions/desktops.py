@@ -1,4 +1,4 @@
-"""What the desktop commands share: waiting for a change to be done, and saying how one stands."""
+"""Helpers for the desktop commands: waiting for a state change, and describing a state."""
 
 import time
 
@@ -27,7 +27,7 @@ def get_desktop(client: Client, name: str) -> Desktop:
 
 
 def settled(client: Client, desktop: Desktop) -> Desktop | None:
-    """Return it once it is at rest or held up, or None once it is gone."""
+    """Poll until the desktop is in a stable state or is blocked. Return None if it was deleted."""
     state, since, told = desktop.state, time.monotonic(), False
     while desktop.state not in _AT_REST:
         if desktop.state != state:

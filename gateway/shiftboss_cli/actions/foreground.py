@@ -1,4 +1,4 @@
-"""Lends this process's terminal to another program, and outlives the terminal if need be."""
+"""Runs another program on this process's terminal, and cleans up even after a hang-up."""
 
 import contextlib
 import os
@@ -23,17 +23,20 @@ _POLL_SECONDS = 0.05
 
 
 def tell(text: str) -> None:
-    """Make a remark, unless the terminal has gone."""
+    """Print a message to standard error, ignoring the error if the terminal is closed."""
     with contextlib.suppress(OSError):
         remark(text)
 
 
 class Foreground:
-    """Inside it, a signal leaves through every `finally`, and none cuts that clearing up short."""
+    """A context in which the first signal raises SystemExit, and later signals are ignored.
+
+    Every `finally` block therefore runs, and a second signal cannot interrupt the clean-up.
+    """
 
     def __enter__(self) -> Self:
         self._obeyed: Collection[int] = _SIGNALS
-        # A handler, unlike SIG_IGN, is not passed on to the program.
+        # Use a handler, because the child would inherit SIG_IGN.
         self._handlers = {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
         return self
 
@@ -44,17 +47,19 @@ class Foreground:
     def run(self, command: Sequence[str], directory: str, env: Mapping[str, str]) -> int:
         """Return the program's exit status, or minus the signal that ended it."""
         modes = termios.tcgetattr(0)
-        self._obeyed = _DISMISSALS  # It shares our process group, so the keyboard reaches both.
+        # Ignore Ctrl-C: the child shares our process group, so we receive it too.
+        self._obeyed = _DISMISSALS
         program = subprocess.Popen(command, cwd=directory, env=env)
         try:
             return program.wait()
         finally:
-            self._obeyed = ()  # People quit an agent by pressing Ctrl-C until it goes.
+            self._obeyed = ()  # Users often press Ctrl-C repeatedly to quit an agent.
             if program.returncode is None:
                 _end_tree(program.pid)
                 program.wait()
             with contextlib.suppress(termios.error):
-                termios.tcsetattr(0, termios.TCSANOW, modes)  # A crash leaves it raw.
+                # A crash leaves the terminal in raw mode.
+                termios.tcsetattr(0, termios.TCSANOW, modes)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if number in self._obeyed:
@@ -63,7 +68,10 @@ class Foreground:
 
 
 def _end_tree(pid: int) -> None:
-    """The program can be a launcher, whose child would go on writing the conversation."""
+    """End a process and its descendants.
+
+    The process may be a launcher, whose child would otherwise keep writing the conversation.
+    """
     with contextlib.suppress(*UNREADABLE):
         root = psutil.Process(pid)
         alive = [root, *root.children(recursive=True)]
@@ -73,7 +81,7 @@ def _end_tree(pid: int) -> None:
                 with contextlib.suppress(*UNREADABLE):
                     signals.send(process, number)
             alive = _outlasting(alive)
-        # A hang-up reaches the launcher too, which can go before its child has saved its work.
+        # SIGHUP also reaches the launcher, which can exit before its child has saved its work.
         _outlasting(list(_in_our_job(begun)))
 
 
@@ -86,7 +94,7 @@ def _in_our_job(since: float) -> Iterator[psutil.Process]:
 
 
 def _outlasting(processes: list[psutil.Process]) -> list[psutil.Process]:
-    """Give processes a while to end, and return those that have not."""
+    """Wait up to the grace period for processes to exit, and return those still alive."""
     deadline = time.monotonic() + _GRACE_SECONDS
     while (processes := list(filter(_is_alive, processes))) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""Imports histories from this machine, under the name that its runner has."""
+"""Imports agents' histories from this machine, under its runner's machine name."""
 
 import contextlib
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from shiftboss_common.text.toml_files import read_toml
 def importer_for(
     client: Client, on_progress: Callable[[Progress], None] = lambda progress: None
 ) -> Importer:
-    """Return an importer that outlasts a restart. Chat must be up now."""
+    """Return an importer that retries across a restart of chat. Chat must be up now."""
     server: Any = HistoryServiceStub(client.channel("chat"))
     stream = server.GetSources
 
@@ -31,7 +31,7 @@ def importer_for(
 
         return client.retrier.call(Call("chat", "GetSources", request, None, read_all))
 
-    # The client repeats no stream by itself, since it cannot know which ones end.
+    # The client never retries a stream, since it cannot know which streams are finite.
     server.GetSources = get_sources
     get_sources(GetSourcesRequest())
     client.retrier.wait_for("chat")
@@ -39,19 +39,19 @@ def importer_for(
 
 
 def import_anew(client: Client, conversation: Conversation) -> None:
-    """Add what has been said since the last import, if the conversation's file is here."""
+    """Import the conversation's new items, if its history file is on this machine."""
     if conversation.machine != machine_of(client):
         return
     try:
         importer_for(client).run([Path(conversation.source_path)])
     except (grpc.RpcError, Unavailable) as error:
-        # The agent reads its own history, so it can still go on.
+        # Only warn: the agent reads its own history, so it can still continue.
         cause = client.explain(error) if isinstance(error, grpc.RpcError) else error
         remark(f"The stored copy of {conversation.id} may be behind. {cause}")
 
 
 def machine_of(client: Client) -> str:
-    """Return the name that this home's runner has, so that the two share their checkpoints."""
+    """Return the machine name of this home's runner, so that imports share its checkpoints."""
     if client.membership:
         return client.membership.machine
     with contextlib.suppress(InvalidArgument, OSError, LookupError, TypeError):

@@ -1,4 +1,4 @@
-"""What the commands about workspaces, projects and accounts share."""
+"""Helpers for the commands about workspaces, projects and accounts."""
 
 import os
 
@@ -33,7 +33,7 @@ def limit_text(group: Workspace | Project | Account) -> str:
 
 
 def limit_words(group: Workspace | Project | Account) -> str:
-    """Return "runs at most 2 tasks at once", and what that means for those that run."""
+    """Return "runs at most 2 tasks at once", with a note if more than that are running."""
     if not group.HasField("max_running"):
         return "has no limit"
     most, running = group.max_running, group.running_count
@@ -61,7 +61,8 @@ def find_project(client: Client, given: str) -> Project:
     try:
         return client.workspaces.OpenProject(request)
     except grpc.RpcError as error:
-        # Opening takes an owner's token, a runner, and a directory that is still there.
+        # OpenProject needs an owner's token, a runner, and a directory that still exists. Without
+        # those, look among the known projects.
         known = [] if is_outage(error) else list_projects(client)
         here = (p for p in known if p.machine == request.machine or not request.machine)
         if project := next((p for p in here if p.directory == directory), None):

@@ -1,4 +1,4 @@
-"""What the commands that act on tasks' branches share: one slow call for each, in turn."""
+"""Runs a slow repository operation for each of several tasks, one task at a time."""
 
 import contextlib
 import sys
@@ -12,12 +12,12 @@ from shiftboss_cli.args.options import wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
 
-# The call waits behind the task's other errands, and git may run hooks or cross a network.
+# The call waits for the task's other repository operations, and git may run hooks or use a network.
 ERRAND_SECONDS = 30 * 60
 
 
 def tasks_by_id(client: Client, ids: Sequence[str]) -> list[Task]:
-    """Read them all first, so that a mistyped id changes nothing."""
+    """Fetch all the tasks up front, so that a mistyped id fails before anything has changed."""
     found = (get_task(client, id) for id in dict.fromkeys(ids))
     return list({task.id: task for task in found}.values())
 
@@ -30,10 +30,11 @@ def in_turn(
     *,
     chained: bool = True,
 ) -> None:
-    """Go on after a refusal, and exit with 1 if there was one.
+    """Run `call` for each task. Continue after a refusal, and exit with 1 if any occurred.
 
-    `call` returns the task, or a refusal, which is empty if it has been printed already.
-    If `chained`, a task is passed over with one that it ran after, whose work it holds.
+    `call` returns the task, or an error message, which is empty if it has been printed already. If
+    `chained`, a task is skipped when one of its `after` tasks was refused, because its branch
+    contains that task's work.
     """
     refused: set[str] = set()
     for before in tasks:

@@ -1,4 +1,4 @@
-"""Picking tasks by id or by filter, and doing one thing to each."""
+"""Selects tasks by id or by filter, and applies one operation to each."""
 
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -40,7 +40,7 @@ def place_options(function: F) -> F:
 
 
 def filter_options(function: F) -> F:
-    """Add the filters. Pass the keyword arguments that they bring to `filters_of`."""
+    """Add the filter options. Pass the resulting keyword arguments to `filters_of`."""
     options = (
         click.option(
             "--state",
@@ -58,14 +58,14 @@ def filter_options(function: F) -> F:
 
 
 def selection_options(function: F) -> F:
-    """Add ids, --all and the filters. Pass the keyword arguments that they bring to `apply`."""
+    """Add ids, --all and the filters. Pass the resulting keyword arguments to `apply`."""
     everything = click.option("--all", "everything", is_flag=True, help="Every task that it can.")
     return click.argument("ids", type=TEXT, nargs=-1)(everything(filter_options(function)))
 
 
 def filters_of(client: Client, state: tuple[str, ...], **named: str | None) -> ListTasksRequest:
     for name, value in named.items():
-        if value == "":  # An unset shell variable must not widen the choice.
+        if value == "":  # An unset shell variable must not widen the selection.
             raise click.BadParameter("it is empty; give a name.", param_hint=f"'--{name}'")
     request = ListTasksRequest(
         states=read_flag("--state", _states, state) if state else (),
@@ -90,14 +90,14 @@ def _states(given: tuple[str, ...]) -> list[TaskState.ValueType]:
 class Verb:
     name: str
     call: Callable[[list[str]], Iterable[ControlOutcome]]
-    tell: Callable[[Task, Task], str]  # The sentence about a task, from before and after.
-    stops: bool = False  # Whether it frees room, rather than asking for some.
-    states: Collection[TaskState.ValueType] = ()  # What --all and the filters pick,
-    suits: Callable[[Task], bool] = lambda task: True  # and of those, which.
+    tell: Callable[[Task, Task], str]  # Builds the message from the task before and after.
+    stops: bool = False  # True if the operation frees capacity, False if it needs capacity.
+    states: Collection[TaskState.ValueType] = ()  # The states that --all and the filters select.
+    suits: Callable[[Task], bool] = lambda task: True  # A further filter on the selected tasks.
 
 
 def in_one_step(client: Client, **verb: Any) -> Callable[[list[str]], Iterable[ControlOutcome]]:
-    """Return the call that does a verb of BatchControlTasks."""
+    """Return a function that applies one verb of BatchControlTasks to a list of ids."""
     batch = client.scheduler.BatchControlTasks
     return lambda ids: batch(BatchControlTasksRequest(ids=ids, **verb)).outcomes
 
@@ -105,7 +105,7 @@ def in_one_step(client: Client, **verb: Any) -> Callable[[list[str]], Iterable[C
 def apply(
     client: Client, verb: Verb, ids: Sequence[str], everything: bool = False, **filters: Any
 ) -> None:
-    """Do it to each task, go on after a refusal, and exit with 1 if there was one."""
+    """Apply the verb to each task. Continue after a refusal, and exit with 1 if any occurred."""
     filtered = everything or any(value not in (None, ()) for value in filters.values())
     if bool(ids) == filtered:
         raise click.UsageError(
@@ -124,7 +124,7 @@ def apply(
         remark(f"There is no {'' if everything else 'such '}task to {verb.name}; nothing changed.")
     for before, outcome in _outcomes(verb, [task for task in found if isinstance(task, Task)]):
         if outcome.refusal and filtered:
-            remark(outcome.refusal)  # It has moved on since it was listed.
+            remark(outcome.refusal)  # Not an error: its state changed after it was listed.
         elif outcome.refusal:
             remark(f"Error: {outcome.refusal}")
             refusals.append(outcome.refusal)
@@ -139,14 +139,16 @@ def apply(
 def _matching(client: Client, verb: Verb, request: ListTasksRequest) -> list[Task]:
     request.states[:] = [s for s in verb.states if s in request.states or not request.states]
     listed = list_tasks(client, request) if request.states else ()
-    # A failed teardown keeps an archived task in the list, but only its id may bring it back.
+    # An archived task whose teardown failed is still listed, but must only be selected by id.
     return [task for task in listed if verb.suits(task) and not task.HasField("archive_time")]
 
 
 def _outcomes(verb: Verb, tasks: list[Task]) -> Iterator[tuple[Task, ControlOutcome]]:
-    """A pass over the queue follows each call, so with many calls their order decides what starts.
+    """Apply the verb in batches, and yield each task with its outcome.
 
-    Urgent tasks ask for room first, and running ones give theirs up last.
+    The scheduler plans after each call, so the order decides which tasks start. A verb that needs
+    capacity takes urgent tasks first. A verb that frees capacity takes queued tasks first, so that
+    none of them starts in a freed slot.
     """
     tasks.sort(key=lambda t: t.state != task_pb2.TASK_STATE_QUEUED if verb.stops else t.priority)
     for start in range(0, len(tasks), _IDS_PER_CALL):
@@ -155,7 +157,10 @@ def _outcomes(verb: Verb, tasks: list[Task]) -> Iterator[tuple[Task, ControlOutc
 
 
 def attempt(client: Client, call: Callable[[], Task | str]) -> Task | str:
-    """Return a refusal that is about one task, and raise one that the next would get too."""
+    """Return the call's result, or its error message if the error concerns only this task.
+
+    Errors that the next task would get too, such as an outage, are raised.
+    """
     try:
         return call()
     except grpc.RpcError as error:

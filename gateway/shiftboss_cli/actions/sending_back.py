@@ -1,4 +1,4 @@
-"""What follows a merge that conflicts: the task's agent, or a person, brings in the base."""
+"""Handles a merge conflict: sends the task back to its agent, or prints the manual steps."""
 
 import shlex
 import sys
@@ -32,7 +32,7 @@ def offer_way_out(client: Client, task: Task, *, send_back: bool) -> None:
 def _agrees(question: str) -> bool:
     if wants_json() or not (sys.stdin.isatty() and sys.stderr.isatty()):
         return False
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # A key pressed during the merge is no answer.
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Discard keys pressed during the merge.
     return click.confirm(plain(question), err=True)
 
 

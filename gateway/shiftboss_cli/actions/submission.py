@@ -31,14 +31,20 @@ def single_request(client: Client, fields: Fields) -> CreateTaskRequest:
 def batch_request(
     client: Client, file: TaskFile, flags: Fields, *, dry_run: bool
 ) -> BatchCreateTasksRequest:
-    """A task's own values beat the flags, which beat the file's defaults. Lists add up."""
+    """Build the request for a task file.
+
+    A task's own values override the flags, which override the file's defaults. The lists in
+    `after`, `needs` and `secrets` are concatenated.
+    """
     defaults = _caller() | file.defaults | flags
     for name in _ADDED_UP:
         defaults[name] = [*file.defaults.get(name, ()), *flags.get(name, ())]
     defaults["env"] = file.defaults.get("env", {}) | flags.get("env", {})
-    # The server cannot tell a task's false or 0 from unset, so it merges only what is large.
+    # The server cannot tell a task's false or 0 from unset. So most defaults are merged here, and
+    # only the large ones are left for the server to merge.
     if all(entry.fields.get("directory") for entry in file.entries) and file.entries:
-        defaults.setdefault("directory", file.entries[0].fields["directory"])  # None needs ours.
+        # No task needs the current directory.
+        defaults.setdefault("directory", file.entries[0].fields["directory"])
     shared = surroundings(client, defaults)
     shared |= {
         name: defaults.pop(name) for name in ("env", "secrets", "prompt") if name in defaults
@@ -48,7 +54,7 @@ def batch_request(
     size = request.ByteSize()
     for entry in file.entries:
         request.entries.append(sent := _batch_entry(entry, defaults))
-        size += sent.ByteSize() + 4  # With its tag and its length.
+        size += sent.ByteSize() + 4  # Allow for the field's tag and length prefix.
         if size > MAX_MESSAGE_BYTES:
             raise InvalidArgument(
                 f"{entry.source}: by here the tasks are over {format_size(MAX_MESSAGE_BYTES)},"
@@ -59,7 +65,7 @@ def batch_request(
 
 def _batch_entry(entry: Entry, defaults: Fields) -> BatchEntry:
     fields: Fields = {"title": entry.name} | _suiting(entry.fields, defaults) | entry.fields
-    # A default such as `after = "setup"` is meant for all the others.
+    # A default such as `after = "setup"` applies to every task except "setup" itself.
     inherited = [other for other in defaults["after"] if other != entry.name]
     fields["after"] = [*inherited, *entry.fields.get("after", ())]
     fields["needs"] = [*defaults["needs"], *entry.fields.get("needs", ())]
@@ -67,7 +73,7 @@ def _batch_entry(entry: Entry, defaults: Fields) -> BatchEntry:
 
 
 def _suiting(own: Fields, defaults: Fields) -> Fields:
-    """Leave out the defaults that a task's own values rule out, which are meant for the others."""
+    """Return the defaults without those that conflict with the task's own values."""
     unsuited = [*BRANCH_FIELDS] if own.get("checkout") == CHECKOUT_IN_PLACE else []
     unsuited += ["check"] if own.get("agent") == "shell" else []
     unsuited += ["checkout"] if any(map(own.get, BRANCH_FIELDS)) else []
@@ -75,17 +81,18 @@ def _suiting(own: Fields, defaults: Fields) -> Fields:
 
 
 def _caller() -> Fields:
-    """Inside a task, that task is the parent of those that it queues."""
+    """Return the `parent_task` field if this command runs inside a task of this home."""
     id, run = os.environ.get("SHIFTBOSS_TASK_ID"), os.environ.get("SHIFTBOSS_RUN_ID")
-    # A task can start a Shiftboss of its own, where that id is another task's. The spool tells.
+    # A task can start a second Shiftboss, where the same id means another task. So check that the
+    # run is in this home's spool.
     ours = id and run and os.path.lexists(Home.locate().path / "spool" / run)
     return {"parent_task": id} if ours else {}
 
 
 def surroundings(client: Client, fields: Fields) -> Fields:
-    """Return where work is asked for: its directory, that one's machine, and the PATH there."""
+    """Return the fields for a task's origin: the directory, its machine, and the caller's PATH."""
     if client.remote and not client.membership:
-        # The server may well have a directory of this name, but it would not be this one.
+        # A directory with the same path on the server would hold different files.
         if not fields.get("directory"):
             raise FailedPrecondition(
                 "This machine is not in the pool, so no task can have its files; name a directory"

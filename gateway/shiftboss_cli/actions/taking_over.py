@@ -1,4 +1,4 @@
-"""Holds a task, opens its agent's own terminal interface, and stores what was said there."""
+"""Implements `attach`: pauses a task, opens its agent's own interface, and stores what was said."""
 
 import contextlib
 import time
@@ -36,17 +36,17 @@ class _Launch:
 
 
 def take_over(client: Client, task: Task, *, after_turn: bool, keep_paused: bool) -> Task:
-    """Return the task as it is once the person has left."""
+    """Run the attach session, and return the task's state after the user has quit the agent."""
     config = load_config(client.home)
     _check_is_here(client, config, task)
     task = at_its_workplace(client, task)
-    # Whatever is refused is refused before the task is paused.
+    # Validate first, so that a refusal does not leave the task paused.
     _launch_for(client, config, task, {})
     attach_sessions.deliver_left(client)
     attachment = Attachment(client, task, after_turn=after_turn)
     with Foreground() as foreground, attachment.held(keep_paused=keep_paused):
         attachment.await_stop()
-        # While it stopped, the task may have begun a new conversation.
+        # Build the command again: the task may have begun a new conversation while stopping.
         launch = _launch_for(client, config, attachment.task, attachment.env)
         status = _visit(client, attachment, launch, foreground)
     task = attachment.task
@@ -82,7 +82,7 @@ def _launch_for(client: Client, config: Config, task: Task, env: Mapping[str, st
     assignment = Assignment(task=task)
     assignment.task.env.update(env)
     variables = environment.variables(assignment, USER_ENVIRONMENT, profile)
-    del variables[RUN_VARIABLE]  # It marks the processes that a keeper ends.
+    del variables[RUN_VARIABLE]  # A keeper kills the processes that have this variable.
     command = terminal_command(agents, task, variables)
     return _Launch(command, environment.working_directory(task.directory), variables)
 
@@ -106,7 +106,7 @@ def _visit(client: Client, attachment: Attachment, launch: _Launch, foreground: 
 
 
 def _await_first_note(client: Client, task: Task) -> None:
-    """Give a chat service that is behind the scheduler a moment to hear of the attachment."""
+    """Wait briefly for chat, which can lag behind the scheduler, to record the attachment."""
     begun = task.attachment.create_time.ToMicroseconds()
     request = GetConversationRequest(id=task.conversation_id)
     deadline = time.monotonic() + _NOTE_PATIENCE_SECONDS

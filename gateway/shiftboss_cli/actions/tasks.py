@@ -1,4 +1,4 @@
-"""What the commands about tasks share."""
+"""Helpers to fetch, describe and wait for tasks."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 
@@ -76,7 +76,7 @@ def move_words(task: Task) -> str:
 
 
 def outlook(task: Task) -> str:
-    """Return what a task does now, to follow its name: "waits: ..." or "runs on laptop"."""
+    """Describe a task's status, to follow its name: "waits: ..." or "runs on laptop"."""
     if task.state == task_pb2.TASK_STATE_PAUSED:
         return f"is paused {pause_words(task.pause)}"
     if task.state == task_pb2.TASK_STATE_NEEDS_INPUT:
@@ -107,9 +107,10 @@ def list_tasks(client: Client, request: scheduler_pb2.ListTasksRequest) -> Itera
 def ends_of(
     client: Client, ids: Collection[str], on_wait: Callable[[Task], None] | None = None
 ) -> Iterator[Task]:
-    """Yield each of these tasks when it ends, and sit out any restart of the scheduler.
+    """Yield each of these tasks when it ends. Reconnect if the scheduler restarts.
 
-    `on_wait` gets them at first, and then any task at all whose reason to wait changes.
+    `on_wait` is called with each unfinished one of them at the start, and later with any task,
+    awaited or not, whose wait reason changes.
     """
     ends = (scheduler_pb2.TASK_EVENT_KIND_ENDED, scheduler_pb2.TASK_EVENT_KIND_DELETED)
     kinds = [*ends, *(_WAIT_EVENTS if on_wait else ())]
@@ -117,11 +118,11 @@ def ends_of(
 
     def changes() -> Iterator[list[Task]]:
         nonlocal left
-        # Watch first, then look: an end in between is seen twice rather than not at all.
+        # Watch before fetching, so that a task that ends in between is seen twice, not missed.
         watch = client.scheduler.WatchTasks(scheduler_pb2.WatchTasksRequest(kinds=kinds))
         try:
             next(watch)
-            yield []  # The scheduler is reached.
+            yield []  # Tells `through_outages` that the scheduler was reached.
             tasks = [get_task(client, id) for id in left]
             left = dict.fromkeys(task.id for task in tasks)
             yield tasks

@@ -1,4 +1,4 @@
-"""Offers a desktop to a VNC viewer of this machine, on a loopback port of this process."""
+"""Proxies a desktop to a local VNC viewer, through a loopback port of this process."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ from shiftboss_common.rpc.links import Link
 from shiftboss_desktops.vnc import handshake
 from shiftboss_desktops.vnc.wire import Reader
 
-_PASSWORD_CHARACTERS = 8  # VNC looks at no more.
+_PASSWORD_CHARACTERS = 8  # VNC ignores any further characters.
 _GREETING_SECONDS = 300  # A person may be typing the password.
 _VIEWERS = {
     "xtigervncviewer": ["-RemoteResize=0", "127.0.0.1::{port}"],
@@ -35,8 +35,8 @@ _VIEWERS = {
 async def offer(
     link: Link, id: str, port: int, tell: Callable[[int, str], None], *, start_viewer: bool
 ) -> None:
-    """Serve until the viewer that this started has ended, or else until cancelled."""
-    # Other users of this machine can reach its loopback too.
+    """Serve until the viewer that this function started exits, or else until cancelled."""
+    # Require a password, since other users of this machine can reach loopback too.
     alphabet = string.ascii_letters + string.digits
     password = "".join(secrets.choice(alphabet) for _ in range(_PASSWORD_CHARACTERS))
 
@@ -69,7 +69,7 @@ async def offer(
 
 
 async def _view(port: int, password: str) -> bool:
-    """Run the user's viewer, and return whether the user has closed it."""
+    """Run the user's VNC viewer. Return True if it ran until the user closed it."""
     if sys.platform == "darwin":  # Screen Sharing, which outlives this command.
         await asyncio.to_thread(subprocess.run, ["open", f"vnc://127.0.0.1:{port}"], check=False)
         return False
@@ -80,7 +80,7 @@ async def _view(port: int, password: str) -> bool:
     viewer = await asyncio.create_subprocess_exec(
         name,
         *(argument.format(port=port) for argument in _VIEWERS[name]),
-        env={**os.environ, "VNC_PASSWORD": password},  # TigerVNC's then does not ask.
+        env={**os.environ, "VNC_PASSWORD": password},  # Stops TigerVNC from prompting.
         stdout=sys.stderr,
     )
     return await viewer.wait() == 0
@@ -97,14 +97,15 @@ async def _carry(
     async with asyncio.timeout(_GREETING_SECONDS):
         async for data in handshake.greet(viewer, password):
             writer.write(data)
-    call = cast(Any, desktops).AttachDesktop()  # Its declared type knows only blocking channels.
+    # The stub's type hints cover only blocking channels.
+    call = cast(Any, desktops).AttachDesktop()
 
     async def replies() -> AsyncIterator[bytes]:
         async for reply in call:
             yield reply.data
 
     async def send(**fields: str | bytes) -> None:
-        # A write to a call that has ended says little; the read beside it gets the status.
+        # A write to a finished call gives a vague error; the concurrent read gets the real status.
         with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
             await call.write(AttachDesktopRequest(**fields))  # type: ignore[arg-type]
 

@@ -1,4 +1,4 @@
-"""Words for what a task has done in its repository."""
+"""Formats a task's work in its repository: changes, check, pull request and teardown."""
 
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
@@ -60,7 +60,7 @@ def pull_request_words(task: Task) -> str:
 
 
 def chore_words(chore: Chore, retry_command: str) -> str:
-    """Return what follows a chore's name: "pending", or why it failed and what comes next."""
+    """Describe a push or teardown: "pending", or why it failed and when it is retried."""
     if not chore.problem:
         return "pending"
     way_out = f"`{retry_command}` tries again now."
@@ -70,6 +70,6 @@ def chore_words(chore: Chore, retry_command: str) -> str:
 
 
 def tell_of_teardown(task: Task) -> None:
-    """Explain the wait that a call which brings the task back is about to have."""
+    """Tell the user if unarchiving the task must first wait for its teardown."""
     if task.HasField("teardown") and not task.teardown.HasField("retry_time"):
         remark(f"Waiting for the teardown of task {task.id} to end.")

@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class _When(click.ParamType[Timestamp]):
-    """A time ago, or a local date or time. A range that ends with a date includes that day."""
+    """A duration ago, or a local date or time. A range that ends with a date includes that day."""
 
     name = "when"
 
@@ -41,7 +41,7 @@ def _ago(value: str) -> datetime:
 
 
 def _absolute(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
-    # It need not exist: it may be gone, or on another machine.
+    # The directory need not exist: it may have been deleted, or be on another machine.
     return TEXT.convert(str(Path(value).resolve()), param, ctx) if value else None
 
 

@@ -1,4 +1,4 @@
-"""What the commands' definitions share."""
+"""Shared click options, parameter types and decorators for commands."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -45,7 +45,7 @@ def subcommand(name: str, *examples: str) -> Callable[[Callable[..., None]], cli
 
 
 class _Verbs(click.Group):
-    """Takes any of the usual words for listing and removing, so that nobody has to recall which."""
+    """A command group that accepts synonyms: list and ls; delete, remove and rm."""
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         alike = next((words for words in _SYNONYMS if cmd_name in words), ())
@@ -74,7 +74,7 @@ def command_group(
 
 
 def read_flag(name: str, read: Callable[[Any], T], given: object) -> T:
-    """Return a flag's value. A ValueError from `read` is wrong usage."""
+    """Parse a flag's value with `read`, and turn a ValueError into a usage error."""
     try:
         return read(given)
     except ValueError as error:
@@ -82,7 +82,7 @@ def read_flag(name: str, read: Callable[[Any], T], given: object) -> T:
 
 
 class _Text(click.ParamType[str]):
-    """An argument that goes into a request, which can hold only valid Unicode."""
+    """A string argument that must be valid Unicode, because protobuf strings require that."""
 
     name = "text"
 
@@ -107,7 +107,7 @@ def listen_option(function: F) -> F:
 
 
 def workspace_option(function: F) -> F:
-    """For a command that is about one workspace."""
+    """Add --workspace, for a command that acts on one workspace."""
     return click.option(
         *("-w", "--workspace"),
         type=TEXT,

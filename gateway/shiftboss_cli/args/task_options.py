@@ -1,4 +1,4 @@
-"""What can be said about a task: each is a flag of `run` and `edit`, and a key in a task file."""
+"""A task's options. Each is a flag of `run` and `edit`, and a key in a task file."""
 
 import sys
 from collections.abc import Callable, Collection, Mapping
@@ -15,8 +15,9 @@ from shiftboss_common.text.toml_files import decode_text
 
 Fields = dict[str, Any]  # Arguments for `Task`. None leaves a field unset.
 
-BRANCH_FIELDS = ("base", "branch", "open_pull_request")  # Each asks for a worktree.
-DESKTOP_FIELDS = ("screen", "enabled_packages", "enabled_skills")  # `nested` gathers them.
+BRANCH_FIELDS = ("base", "branch", "open_pull_request")  # Each implies a worktree.
+# `nested` moves these into `desktop_options`.
+DESKTOP_FIELDS = ("screen", "enabled_packages", "enabled_skills")
 
 
 class TaskOption(NamedTuple):
@@ -32,7 +33,8 @@ class TaskOption(NamedTuple):
         if self.field == "agent":
             return {"agent": found[0], "fallback_agents": found[1:]}
         if self.field == "env" and isinstance(value, list | tuple):
-            # The server cannot tell which were passed by name alone, so it is given their values.
+            # A variable passed by name alone is a secret. The server cannot tell which those were,
+            # so their values are listed in `secrets`.
             return {"env": found, "secrets": [found[name] for name in value if name in found]}
         return {self.field: found}
 
@@ -146,7 +148,7 @@ OPTIONS = {
 
 
 def task_options(function: F, without: Collection[str] = ()) -> F:
-    """Add the flags. Pass the keyword arguments that they bring to `fields_of`."""
+    """Add the task flags. Pass the resulting keyword arguments to `fields_of`."""
     for key, option in reversed(OPTIONS.items()):
         if key in without:
             continue
@@ -178,14 +180,17 @@ def opposite_of(key: str) -> str | None:
 
 
 def placed(fields: Fields) -> Fields:
-    """Keep a task that carries a conversation on in its directory, by which agents find it."""
+    """Default a task that continues a conversation to working in place.
+
+    Agents look conversations up by working directory, which a worktree would change.
+    """
     if fields.get("continuation") and not any(map(fields.get, ("checkout", *BRANCH_FIELDS))):
         return fields | {"checkout": CHECKOUT_IN_PLACE}
     return fields
 
 
 def nested(fields: Fields, earlier: DesktopOptions | None = None) -> Fields:
-    """Turn what is said of the desktop into `desktop_options`, laid over the earlier ones."""
+    """Move the desktop fields into `desktop_options`, merged over the `earlier` options."""
     rest = {name: value for name, value in fields.items() if name not in DESKTOP_FIELDS}
     said = desktop_fields({name: fields[name] for name in DESKTOP_FIELDS if name in fields})
     if not (said and fields.get("desktop", True)):

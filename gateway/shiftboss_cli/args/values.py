@@ -1,4 +1,4 @@
-"""Reads the value of a flag or of a key in a task file. A bad one is a ValueError."""
+"""Parsers for the values of flags and of keys in task files. Invalid input raises ValueError."""
 
 import os
 import re
@@ -85,7 +85,7 @@ def check_retries(value: object) -> int:
 
 
 def check(value: object) -> str:
-    """An unset shell variable must not turn the project's check off."""
+    """Read a check command. Reject "", so that an unset shell variable cannot disable the check."""
     if not text(value).strip():
         raise ValueError("it is empty; give a command, or use no-check")
     return text(value)
@@ -140,7 +140,7 @@ def size(value: object) -> int | None:
 
 
 def screen(value: object) -> tuple[int, int]:
-    """Read a width and a height. Their limits are for the desktops service to say."""
+    """Read a width and a height. The desktops service enforces their limits."""
     found = re.fullmatch(
         r"([1-9][0-9]{0,5})\s*[x×*]\s*([1-9][0-9]{0,5})", text(value).strip().lower()
     )
@@ -164,7 +164,7 @@ def instant(value: object) -> datetime | None:
 
 
 def name(value: object) -> str:
-    """Return one form for all that look the same: accents and spaces have several."""
+    """Normalize Unicode and whitespace, so that names that look the same compare equal."""
     return " ".join(unicodedata.normalize("NFC", text(value)).split())
 
 
@@ -178,7 +178,7 @@ def names(value: object) -> list[str]:
     if any(type(item) not in (str, int) for item in items):
         raise ValueError('it must be a name or a list of them, like ["a", "b"]')
     found = [name(str(item)) for item in items]
-    # Such as `--after "$id"` when the command that was to set it failed.
+    # This happens with `--after "$id"` when the command that should have set `id` failed.
     if "" in found:
         raise ValueError(f"it holds an empty name; remove that, or write {NONE}")
     return [] if found == [NONE] else found
@@ -191,14 +191,14 @@ def agents(value: object) -> list[str]:
 
 
 def reference(value: object) -> str:
-    """Read the name of something. An unset shell variable must not pass for no choice at all."""
+    """Read a name. Reject "", so that an unset shell variable is not taken for an omitted flag."""
     if not (found := text(value).strip()):
         raise ValueError("it is empty; give a name, or leave it out")
     return found
 
 
 def variables(value: object) -> dict[str, str]:
-    """Read a table, or a list of NAME=VALUE. A NAME alone has the value that it has here."""
+    """Read a table, or a list of NAME=VALUE. A bare NAME takes its value from the environment."""
     if isinstance(value, dict):
         for key, content in value.items():
             if type(content) not in (str, int):

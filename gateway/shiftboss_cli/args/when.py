@@ -1,4 +1,4 @@
-"""Times, as people write them."""
+"""Parses times such as "22:30", "tomorrow 7am" and "+2h"."""
 
 import re
 import unicodedata
@@ -16,14 +16,14 @@ _CLOCK = (
     r"|(?P<noon>noon)"
 )
 _FORMS = (rf"(?:{_DAY},? )?(?:at )?(?:{_CLOCK})", rf"(?:{_CLOCK}) {_DAY}", _DAY)
-# Checked first, since `fromisoformat` takes any character for the T, even an offset's sign.
+# Match this before `fromisoformat`, which accepts any character for the T, even an offset's sign.
 _ISO = r"(\d{4}-?\d\d-?\d\d[t ]\d\d:?\d\d(?::?\d\d(?:[.,]\d+)?)?) ?(z|utc|[+-]\d\d(?::?\d\d)?)?"
 
 
 def parse_time(text: str, now: datetime, zone: tzinfo | None = None) -> datetime:
-    """Return the instant that a text means to someone in `zone`, which is this machine's if None.
+    """Parse a time in `zone`, or in this machine's zone if that is None.
 
-    Raise ValueError, with the way out, if it means none, or one before `now`.
+    Raise ValueError, with a hint, if the text is not a time or is before `now`.
     """
     shown = repr(text[:_LONGEST_TEXT])
     words = " ".join(unicodedata.normalize("NFKC", text[: _LONGEST_TEXT + 1]).lower().split())
@@ -53,7 +53,7 @@ def parse_time(text: str, now: datetime, zone: tzinfo | None = None) -> datetime
 
 
 def _readings(words: str, today: date, zone: tzinfo | None) -> list[datetime]:
-    """Return what a clock on the wall could show at that time, earliest first."""
+    """Return the wall-clock times that the text could mean, earliest first."""
     if iso := re.fullmatch(_ISO, words, re.ASCII):
         written = datetime.fromisoformat((iso[1] + (iso[2] or "").replace("utc", "z")).upper())
         return [written if written.tzinfo else written.replace(tzinfo=zone)]
@@ -86,6 +86,9 @@ def _clock(parts: dict[str, str | None]) -> time | None:
 
 
 def _instants(reading: datetime) -> list[datetime]:
-    """A repeated hour has two. In a skipped one, 02:30 is when the clocks show 03:30."""
+    """Return the UTC instants of a wall-clock time, allowing for daylight saving.
+
+    A time in a repeated hour has two instants. In a skipped hour, 02:30 is treated as 03:30.
+    """
     first, second = (reading.replace(fold=fold).timestamp() for fold in (0, 1))
     return [datetime.fromtimestamp(seconds, UTC) for seconds in (first, max(first, second))]

@@ -1,1 +1,1 @@
-"""Connects to the services, and repeats a call whose answer was lost."""
+"""Connects to the services, and retries calls whose response was lost."""

@@ -1,4 +1,4 @@
-"""The commands' way to the services: finds each one, adds the token, and repeats lost calls."""
+"""The CLI's gRPC client: locates each service, adds the token, and retries lost calls."""
 
 import copy
 import os
@@ -42,13 +42,13 @@ _TOKEN_VARIABLES = ("SHIFTBOSS_TOKEN", "SHIFTBOSS_TOKEN_FILE")
 
 
 class Client:
-    """Each stub is imported on first use. A stub goes on working if its server changes port."""
+    """Stubs for all services, imported on first use. They keep working if a port changes."""
 
     def __init__(self, dial: Callable[[str], grpc.Channel] | None = None) -> None:
         self._dial = dial or self._dial_server
         self._channels: dict[str, grpc.Channel] = {}
         self._last_called = ("", "")
-        self._request_id = new_request_id()  # One for all the calls of a command.
+        self._request_id = new_request_id()  # Shared by all the calls of one command.
         self.retrier = Retrier()
 
     @cached_property
@@ -62,12 +62,12 @@ class Client:
 
     @cached_property
     def remote(self) -> Remote | None:
-        """The server that the commands go to, if that is another machine's."""
+        """The server that commands go to, or None if it is on this machine."""
         return Remote.read(self.home.login) or self.membership
 
     @property
     def machine_name(self) -> str:
-        """Whose directories the commands name. It is empty for the server's own machine."""
+        """The machine that paths in commands refer to, or "" on the server's own machine."""
         return self.membership.machine if self.membership else ""
 
     @cached_property
@@ -134,7 +134,7 @@ class Client:
         return cast(grpc.Channel, _ServiceChannel(self, service))
 
     def link(self, service: str) -> Link:
-        """Return a way to the service for a command that runs an event loop."""
+        """Return an asyncio connection to the service, for a command that runs an event loop."""
         take_request_id(self._request_id)
         if self.remote:
             return replace(self.remote, token=self.token).link()
@@ -215,12 +215,15 @@ class Client:
             services = read_toml(self.home.config).get("services", {})
             return {name: value for name, value in services.items() if isinstance(value, str)}
         except (InvalidArgument, OSError, AttributeError):
-            # A half-edited file must not lock the user out of a server that is running.
+            # A half-edited config.toml must not lock the user out of a running server.
             return {}
 
     @cached_property
     def token(self) -> str:
-        """A variable that is set never falls back on the home's token, which may do more."""
+        """The token for calls: from the environment, or else the log-in, or else the home.
+
+        An invalid variable is an error. Falling back on the home's token could grant more rights.
+        """
         if path := os.environ.get("SHIFTBOSS_TOKEN_FILE"):
             token = Path(path).read_text("utf-8-sig", "replace")
             fault = f"{path} does not hold a token; correct it, or unset SHIFTBOSS_TOKEN_FILE."
@@ -259,7 +262,7 @@ def _explain_remote(server: Remote, error: grpc.RpcError, ours: bool) -> str:
         case grpc.StatusCode.UNIMPLEMENTED if not ours:
             return f"The server at {server.address} is too old for this command; upgrade it."
         case grpc.StatusCode.UNAUTHENTICATED if reason_of(error) == "TOKEN_SUSPENDED":
-            return ""  # The server's own message has the way out.
+            return ""  # The server's own message says what to do.
         case grpc.StatusCode.UNAUTHENTICATED if not any(map(os.environ.get, _TOKEN_VARIABLES)):
             return (
                 f"The log-in to {server.address} has ended; give `shiftboss login` a new invitation"
@@ -280,9 +283,10 @@ def pages(call: Callable[[Any], Page], request: Any) -> Iterator[Page]:
 
 
 class _ServiceChannel:
-    """Stands in for a channel. Stubs use only the four methods below.
+    """A channel proxy. It implements only the four methods that generated stubs use.
 
-    A call with one answer is repeated if that is lost, unless it says `wait_for_ready=False`.
+    A call with a unary response is retried if that is lost, unless `wait_for_ready=False` is
+    passed.
     """
 
     def __init__(self, client: Client, service: str) -> None:
@@ -310,7 +314,7 @@ class _ServiceChannel:
                 id = new_key()
                 key = ((IDEMPOTENCY_KEY, id),)
                 if getattr(request, "request_id", None) == "":
-                    request = copy.copy(request)  # The caller may send its own again, as new.
+                    request = copy.copy(request)  # The caller may reuse its request for a new call.
                     request.request_id = id
             return client.retrier.call(Call(self._service, name, request, timeout, attempt))
 

@@ -1,4 +1,4 @@
-"""endpoints.json, where the processes of a home say how to reach them."""
+"""Reads and writes endpoints.json, where a home's processes publish their addresses."""
 
 import contextlib
 import fcntl
@@ -11,9 +11,12 @@ from shiftboss_common.home import Home, write_private
 
 @dataclass
 class Endpoints:
-    """Addresses outlast their process, so that callers find it down rather than unknown."""
+    """The content of endpoints.json.
 
-    grpc: str = ""  # The scheduler's, and that of each service which shares its port.
+    An address stays after its process exits, so that callers see the service as down, not unknown.
+    """
+
+    grpc: str = ""  # The address of the scheduler, and of the services that share its port.
     http: str = ""
     pids: dict[str, int] = field(default_factory=dict)
     services: dict[str, str] = field(default_factory=dict)  # Those with a port of their own.
@@ -21,7 +24,7 @@ class Endpoints:
 
     @classmethod
     def read(cls, home: Home) -> "Endpoints":
-        """A file that is missing or damaged says nothing."""
+        """Read the file. If it is missing or damaged, return empty endpoints."""
         try:
             found = json.loads(home.endpoints.read_bytes())
             return cls(
@@ -35,7 +38,7 @@ class Endpoints:
             return cls()
 
     def address_of(self, service: str, configured: Mapping[str, str]) -> str:
-        """Return where a service listens, or "" if nothing says."""
+        """Return a service's address, or "" if it is unknown."""
         shared = "" if "scheduler" in self.services else self.grpc
         return configured.get(service) or self.services.get(service) or shared
 
@@ -49,7 +52,7 @@ class Endpoints:
 
 @contextlib.contextmanager
 def editing_endpoints(home: Home) -> Iterator[Endpoints]:
-    """Change the file, one process at a time. It is removed when it names no process."""
+    """Edit endpoints.json under a lock. The file is removed once it lists no process."""
     with (home.folder("locks") / "endpoints").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         endpoints = Endpoints.read(home)

@@ -1,4 +1,4 @@
-"""contact.json, where a joined machine's runner says how it stands with the server."""
+"""Reads and writes contact.json, where a joined machine's runner records its connection status."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -24,12 +24,12 @@ class State(StrEnum):
 @dataclass(frozen=True)
 class Standing:
     state: State = State.UNKNOWN
-    detail: str = ""  # The cause and the way out, as a sentence.
+    detail: str = ""  # A sentence with the cause and the remedy.
     clock_correction_seconds: float = 0
 
     @classmethod
     def read(cls, home: Home) -> "Standing":
-        """A file that is missing or damaged says nothing."""
+        """Read the file. If it is missing or damaged, return the unknown state."""
         try:
             found = json.loads((home.path / _FILE).read_bytes())
             seconds = float(found["clock_correction_seconds"])
@@ -46,7 +46,7 @@ class Standing:
 
 
 def check_standalone(home: Home) -> None:
-    """Refuse to serve from a home whose runner or commands would go to another server."""
+    """Raise an error if this home has joined, or is logged in to, another server."""
     for path, command in ((home.membership, "leave"), (home.login, "logout")):
         if server := Remote.read(path):
             raise FailedPrecondition(
@@ -63,7 +63,7 @@ def removal(server: Remote) -> str:
 
 
 def unreachable(server: Remote, error: grpc.RpcError) -> str:
-    """Say why no connection came about. gRPC tells that only in words."""
+    """Explain a failed connection. gRPC gives the cause only in the error's text."""
     words = (error.details() or "").lower()
     if any(sign in words for sign in ("certificate_verify_failed", "hostname verification")):
         expired = "expired" in words or "not yet valid" in words

@@ -1,4 +1,4 @@
-"""Lets a command that waits outlast a restart of the scheduler."""
+"""Reconnects a waiting command's watch when the scheduler restarts."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -15,9 +15,9 @@ RETRY_SECONDS = 0.25
 
 
 def through_outages(watch: Callable[[], Iterator[T]], *, reached: bool = False) -> Iterator[T]:
-    """Yield what a watch does, and begin it anew whenever it breaks off.
+    """Yield a watch's messages, and restart the watch whenever it is interrupted.
 
-    A scheduler that was never reached is not waited for.
+    If the scheduler was never reached, raise the error instead of waiting.
     """
     warned = False
     while True:
@@ -35,6 +35,6 @@ def through_outages(watch: Callable[[], Iterator[T]], *, reached: bool = False) 
 
 
 def is_outage(error: Exception) -> bool:
-    """Tell whether calling again could work once the service is back."""
+    """Return whether a retry could succeed once the service is back."""
     codes = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.OUT_OF_RANGE)
     return error.code() in codes if isinstance(error, grpc.RpcError) else True

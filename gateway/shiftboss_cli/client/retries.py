@@ -1,6 +1,6 @@
-"""Repeats a call whose answer was lost, until the command knows what became of it.
+"""Retries a call whose response was lost, until its outcome is known.
 
-Every attempt at a change carries the same key, so the service makes the change once.
+Every attempt at a change carries the same idempotency key, so the service applies it once.
 """
 
 import contextlib
@@ -19,22 +19,23 @@ from shiftboss_cli.render.output import remark
 from shiftboss_common.errors import Unavailable
 from shiftboss_common.rpc.reasons import reason_of
 
-PATIENCE_SECONDS = 60  # For a service to come back.
-# A service stops work at the deadline, so a repeat with the same one would get no further.
+PATIENCE_SECONDS = 60  # How long to wait for a service to come back.
+# The deadline after a timeout. A service stops work at the deadline, so a retry needs a longer one.
 LONG_DEADLINE_SECONDS = 600
 
 _Code = grpc.StatusCode
 # What gRPC itself reports when a connection breaks or a deadline passes.
 _NO_ANSWER = (_Code.UNAVAILABLE, _Code.CANCELLED, _Code.DEADLINE_EXCEEDED, _Code.UNKNOWN)
 _NEVER_CONNECTED = ("failed to connect", "errors resolving", "DNS resolution failed")
-# Refusals that come before the service looks for the first attempt, and so say nothing about it.
+# Errors raised before the service looks up the idempotency key. They leave the outcome of the first
+# attempt unknown.
 _INCONCLUSIVE = (_Code.UNAUTHENTICATED, _Code.UNIMPLEMENTED, _Code.UNAVAILABLE, _Code.INTERNAL)
 
-# OpenProject and RefreshReviews only bring up to date what is about to be read.
+# OpenProject and RefreshReviews count as reads: they only refresh data that is about to be read.
 _READS = ("Get", "List", "Search", "Await", "OpenProject", "RefreshReviews")
-# These keep no trace of what they removed, so to a repeat NOT_FOUND means that it is done.
+# These keep no record of the deletion, so NOT_FOUND on a retry means that the first attempt worked.
 _DELETIONS = ("DeleteTask", "DeleteConversation", "DeleteDesktop")
-# By a word in the method's name, the command that shows whether the change was made.
+# Maps part of a method's name to the command that shows whether the change was made.
 _CHECKS = {
     "Token": "token list",
     "Conversation": "conversation list",
@@ -60,7 +61,7 @@ _changed_in_block: ContextVar[set[str]] = ContextVar("changed_in_block")
 
 
 class OutcomeUnknown(Unavailable):
-    """The service stayed away, so the command may have done all, some or none of its work."""
+    """The service did not come back, so the command may have done all, some or none of its work."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Call:
     method: str
     request: Any
     timeout: float | None
-    attempt: Callable[[float | None], Any]  # Takes the timeout.
+    attempt: Callable[[float | None], Any]  # Makes one attempt, with the given timeout.
 
 
 def is_change(method: str, request: Any) -> bool:
@@ -81,7 +82,7 @@ def new_key() -> str:
 
 
 class Retrier:
-    """A service that is down is reported at once, unless the command has sent it a change."""
+    """Retries calls. A service that is down fails at once, unless the command has changed it."""
 
     def __init__(self) -> None:
         self._changed: set[str] = set()
@@ -89,7 +90,7 @@ class Retrier:
 
     @contextlib.contextmanager
     def separate_command(self) -> Iterator[None]:
-        """For a process that carries out many commands, some of them at the same time."""
+        """Treat the block as its own command, in a process that runs many, possibly at once."""
         token = _changed_in_block.set(set())
         try:
             yield
@@ -97,11 +98,11 @@ class Retrier:
             _changed_in_block.reset(token)
 
     def wait_for(self, service: str) -> None:
-        """From now on, wait for this service if it is away."""
+        """From now on, retry calls to this service while it is down."""
         _changed_in_block.get(self._changed).add(service)
 
     def stop(self) -> None:
-        """Wait for no service from now on, in any thread."""
+        """Stop retrying, for all services and in all threads."""
         self._stopped.set()
 
     def call(self, call: Call) -> Any:
@@ -148,14 +149,17 @@ class Retrier:
 
 def _is_unanswered(error: Exception) -> bool:
     if not isinstance(error, grpc.RpcError):
-        return True  # No server has given its address.
-    if reason := reason_of(error):  # Only a service's own answer has one.
+        return True  # No server has published its address.
+    if reason := reason_of(error):  # Only an error from a service has a reason.
         return reason == "RUNNER_LOST"
     return error.code() in _NO_ANSWER
 
 
 def _may_have_arrived(error: Exception) -> bool:
-    """Only in its words does gRPC tell a connection that failed from one that broke."""
+    """Return whether the request may have reached the service.
+
+    Only the error's text distinguishes a connection that never opened from one that broke.
+    """
     return (
         isinstance(error, grpc.RpcError)
         and _is_unanswered(error)

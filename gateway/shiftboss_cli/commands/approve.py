@@ -39,7 +39,7 @@ def command(client: Client, ids: tuple[str, ...], always: bool, request: str | N
 def _go_through(client: Client, answers: Answers) -> None:
     seen: set[str] = set()
     while True:
-        # Listed anew each time, since one "always" can settle many.
+        # List again each time, since one "always" can answer many requests.
         asking = asking_tasks(client)
         if not (unseen := [task for task in asking if task.pending_approval.id not in seen]):
             break
@@ -64,7 +64,7 @@ def _choice(task: Task) -> str:
     words = ["yes", "no", *["always"] * can_be_kept(approval), "skip", "quit"]
     menu = ", ".join(f"[{word[0]}]{word[1:]}" for word in words)
     question = "Go on? No cancels the task." if approval.kind == PLAN else "Allow it?"
-    # A key pressed before this request was on the screen is no answer to it.
+    # Discard keys that were pressed before this request was shown.
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     while True:
         typed = _typed(f"{question} {menu}").lower() or "skip"

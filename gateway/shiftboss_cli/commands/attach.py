@@ -20,7 +20,7 @@ def command(client: Client, id: str, after_turn: bool, keep_paused: bool) -> Non
     The task is paused until you quit the agent, and what was said joins its conversation. The
     agent opens in the task's worktree, if it has one.
     """
-    # Not at the top, since `shiftboss --help` loads every command.
+    # Imported here, since `shiftboss --help` loads every command.
     from shiftboss_cli.actions.taking_over import take_over
 
     task = get_task(client, id)

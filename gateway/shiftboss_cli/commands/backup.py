@@ -23,7 +23,7 @@ def command(client: Client, file: Path) -> None:
     """
     from shiftboss_cli.daemon.backups.writing import write_backup
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it clears up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up on SIGTERM, as on Ctrl-C.
     unreadable = write_backup(client.home, file.absolute())
     size = file.stat().st_size
     if wants_json():

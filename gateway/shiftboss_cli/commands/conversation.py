@@ -63,7 +63,7 @@ def _print(conversations: Sequence[chat_pb2.Conversation]) -> None:
         "TITLE": [c.title for c in conversations],
     }
     if sys.stdout.isatty() and shutil.get_terminal_size().columns < _WIDE_COLUMNS:
-        # The title is what tells one from another, so the rest makes room for it.
+        # On a narrow terminal, make room for the title, which identifies a conversation best.
         del columns["AGENT"], columns["ITEMS"]
         columns["BEGAN"] = [time.partition(" ")[0] for time in columns["BEGAN"]]
         columns["DIRECTORY"] = [PurePath(path).name or path for path in columns["DIRECTORY"]]
@@ -89,7 +89,7 @@ def delete(client: Client, ids: tuple[str, ...], yes: bool) -> None:
             remark(f"{c.id}  {one_line(c.title, 60)}")
         click.confirm("Delete for good?", abort=True, err=True)
     for conversation in doomed.values():
-        # It takes as long as rewriting the index does.
+        # No timeout, since the search index has to be rewritten.
         request = chat_pb2.DeleteConversationRequest(id=conversation.id)
         response = client.chat.DeleteConversation(request, timeout=None)
         if wants_json():

@@ -47,7 +47,7 @@ def command(client: Client, ids: tuple[str, ...], yes: bool) -> None:
         attach_sessions,  # Slow to import, and `--help` loads this file.
     )
 
-    # An `attach` that was killed leaves what was said in the home, until it has gone to chat.
+    # A killed `attach` leaves its conversation in the home until that is uploaded to chat.
     attach_sessions.deliver_left(client)
     for id in (id for id, task in found.items() if not task):
         _report(client, id, f"Task {id} was already deleted.", len(found))
@@ -64,7 +64,7 @@ def command(client: Client, ids: tuple[str, ...], yes: bool) -> None:
 
 
 def _find(client: Client, id: str) -> Task | None:
-    """A mistyped id stops the command before anything is deleted."""
+    """Return the task, or None if it is already deleted. An unknown id raises an error."""
     try:
         return client.scheduler.GetTask(GetTaskRequest(id=id))
     except grpc.RpcError as error:
@@ -106,14 +106,18 @@ def _consequences(task: Task) -> Iterator[str]:
 
 
 def _dependants_first(tasks: Sequence[Task]) -> list[Task]:
-    """The scheduler refuses a task that another needs. Only `after` can name a newer task."""
+    """Order tasks so that dependants are deleted before the tasks that they need.
+
+    The scheduler refuses to delete a task that another needs. Newest first is enough, except for
+    `after`, which can name a newer task.
+    """
     by_id = {task.id: task for task in sorted(tasks, key=lambda task: int(task.id))}
     before = {id: [other for other in task.after if other in by_id] for id, task in by_id.items()}
     return [by_id[id] for id in graphlib.TopologicalSorter(before).static_order()][::-1]
 
 
 def _delete(client: Client, task: Task) -> str:
-    """Return the refusal, if there is one."""
+    """Delete a task. Return the error message if that is refused, or else ""."""
 
     def call() -> str:
         client.scheduler.DeleteTask(DeleteTaskRequest(id=task.id))
@@ -123,7 +127,10 @@ def _delete(client: Client, task: Task) -> str:
 
 
 def _erase_conversation(client: Client, task: Task) -> None:
-    """Chat does this by itself. Asking it too tells when the text has left the disk."""
+    """Delete the task's conversation, and wait until its text is off the disk.
+
+    Chat would delete it anyway, but only a direct call tells us when that has finished.
+    """
     try:
         request = DeleteConversationRequest(id=task.conversation_id)
         client.chat.DeleteConversation(request, timeout=None)

@@ -28,16 +28,16 @@ def command(client: Client, no_browser: bool) -> None:
     from shiftboss_cli.demo.morning import Morning
     from shiftboss_cli.demo.stage import open_stage
 
-    # Only noted, since an exception could break off a start or the clearing up, and leave a server.
+    # Only record signals. An exception could interrupt start-up or clean-up, and leak a server.
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: signals.append(number))
     remark("Starting a Shiftboss in a scratch folder…")
     with open_stage() as stage:
         client.home = stage.home
-        client.retrier.stop()  # Nothing brings this server back, and a wait would ignore Ctrl-C.
+        client.retrier.stop()  # Nothing restarts this server, and retries would ignore Ctrl-C.
         for name in TOKEN_VARIABLES:
-            os.environ.pop(name, None)  # It is for the user's own Shiftboss.
+            os.environ.pop(name, None)  # That token is for the user's own Shiftboss.
         if not signals:
             morning = Morning(client, stage.project)
             morning.queue()

@@ -95,7 +95,8 @@ def stop(client: Client, name: str) -> None:
 def remove(client: Client, name: str) -> None:
     """Stop one, and remove it with its home folder."""
     going = client.desktops.DeleteDesktop(pb.DeleteDesktopRequest(id=name))
-    if not isinstance(going, Desktop):  # The answer was lost, and by the repeat it had gone.
+    # The response was lost, and the retry found the desktop gone.
+    if not isinstance(going, Desktop):
         going = Desktop(id=name, name=name, state=pb.DESKTOP_STATE_DELETING)
     _conclude(client, going)
 

@@ -39,9 +39,9 @@ def command(client: Client, force: bool) -> None:
     home = client.home
     was_up = any(holder(home, name) for name in (RUNNER, SERVER, *PARTS, SUPERVISOR))
     running = processes.running_tasks(home)
-    # Another machine's server stays up, and so do the requests that it holds.
+    # A joined machine's server stays up, and so do its approval requests.
     asking = _asking(client) if was_up and not home.membership.exists() else []
-    # The runner first, while the others can still take its reports.
+    # Stop the runner first, while the services can still receive its reports.
     if force:
         processes.stop_supervisor(home)
         processes.stop(home, RUNNER, END_RUNS_SIGNAL)
@@ -53,16 +53,17 @@ def command(client: Client, force: bool) -> None:
             processes.start_if_missing(home, RUNNER)
             raise _refusal(just_started, asking)
         processes.stop_supervisor(home)
-        processes.stop(home, RUNNER)  # It may have been bringing one back.
+        processes.stop(home, RUNNER)  # The supervisor may have been restarting the runner.
     desktops = _desktops_left(client, ended=running) if was_up and not client.remote else []
     for name in (SERVER, *PARTS):
         processes.stop(home, name)
     if force and processes.running_tasks(home):
-        # Their runner had died, and only a runner can end them and record how. Had it been
-        # started while the scheduler was up, it would have been handed queued tasks.
+        # The tasks' runner had died, and only a runner can end them and record the result. Start
+        # one only now: with the scheduler up, it would have been given queued tasks.
         processes.start_if_missing(home, RUNNER)
         processes.stop(home, RUNNER, END_RUNS_SIGNAL)
-    processes.stop_supervisor(home)  # Any process that started meanwhile has brought a new one.
+    # A process that started meanwhile has started a new supervisor.
+    processes.stop_supervisor(home)
     if home.endpoints.exists():
         processes.forget_the_dead(home)
 
@@ -82,7 +83,7 @@ def command(client: Client, force: bool) -> None:
 
 
 def _asking(client: Client) -> list[str]:
-    """Return the tasks that need input, if the scheduler says: a broken one must still stop."""
+    """Return the ids of tasks that need input. Ignore errors, so a broken server can be stopped."""
     request = ListTasksRequest(states=[TASK_STATE_NEEDS_INPUT])
     try:
         return [t.id for t in client.scheduler.ListTasks(request, timeout=_PATIENCE_SECONDS).tasks]
@@ -91,7 +92,7 @@ def _asking(client: Client) -> list[str]:
 
 
 def _desktops_left(client: Client, ended: list[str]) -> list[str]:
-    """Name those that run, once the server has removed those of the ended tasks."""
+    """Wait for the ended tasks' desktops to be removed, and return the names of those still up."""
     deadline = time.monotonic() + _REMOVAL_SECONDS
     while True:
         try:
@@ -99,7 +100,7 @@ def _desktops_left(client: Client, ended: list[str]) -> list[str]:
             found = [d for p in pages(call, desktops_pb2.ListDesktopsRequest()) for d in p.desktops]
         except (grpc.RpcError, ShiftbossError, OSError):
             return []
-        # One with a message is held up, as by an engine that is down.
+        # A desktop with a state message is blocked, for example because its engine is down.
         going = [d for d in found if d.task in ended or d.state in _GOING]
         if all(d.state_message for d in going) or time.monotonic() > deadline:
             return [d.name for d in found if d.state in _UP]

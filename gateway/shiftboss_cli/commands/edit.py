@@ -43,7 +43,7 @@ _CLEARABLE = {
 )
 @click.argument("id", type=TEXT)
 @click.option("--prompt", type=TEXT, help="The new prompt. A dash reads standard input.")
-@partial(task_options, without=["column"])  # `board move` does that.
+@partial(task_options, without=["column"])  # `board move` changes the column.
 @click.option(
     "--clear",
     type=TEXT,
@@ -73,7 +73,8 @@ def command(
     if "prompt" in fields and "title" not in fields and _has_default_title(before):
         mask.paths.append("title")
     if any(map(fields.get, BRANCH_FIELDS)) and before.checkout != CHECKOUT_WORKTREE:
-        mask.paths.append("checkout")  # Cleared, so that these get it a worktree, as with `run`.
+        # Clear it, so that the branch flags imply a worktree, as in `run`.
+        mask.paths.append("checkout")
     request = UpdateTaskRequest(task=Task(id=id, **sent), update_mask=mask)
     task = client.scheduler.UpdateTask(request)
     if wants_json():
@@ -97,12 +98,12 @@ def _tell(before: Task, task: Task, fields: Fields) -> str:
         if field in (
             "env",
             "secrets",
-        ):  # No call returns the values, so any that were sent count as new.
+        ):  # No call returns the values, so any that were sent count as changed.
             return bool(before.env_names or task.env_names)
         if field in DESKTOP_FIELDS:
             was, now = before.desktop_options, task.desktop_options
             return any(getattr(was, f) != getattr(now, f) for f in desktop_fields({field: None}))
-        # The answer holds only the start of a long prompt.
+        # The response holds only the start of a long prompt.
         value = fields[field] if field == "prompt" else getattr(task, field)
         return bool(getattr(before, field) != value)
 

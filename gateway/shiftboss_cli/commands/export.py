@@ -39,7 +39,7 @@ def command(client: Client, id: str, form: str | None, output: Path | None) -> N
     if output is None:
         _print(client, conversation, as_lines)
         return
-    # The file is opened last, so that a broken connection leaves it as it was.
+    # Open the output file last, so that a broken connection leaves it unchanged.
     with tempfile.TemporaryFile("w+", encoding="utf-8") as draft:
         with contextlib.redirect_stdout(draft):
             _print(client, conversation, as_lines)

@@ -124,7 +124,7 @@ def _search(client: Client, request: SearchItemsRequest, limit: int) -> SearchIt
 
 
 def _comment(hit: Hit, place: str) -> str:
-    """On one line whatever the directory's name is, so that pasting it runs nothing."""
+    """Return a shell comment about the hit. It is always one line, so pasting it runs nothing."""
     facts = [hit.directory, local_time(hit.create_time), f"{place} #{hit.seq}"]
     facts += ["undone"] * hit.undone
     return styled("# " + "  ".join(one_line(fact, 4096) for fact in facts if fact), dim=True)

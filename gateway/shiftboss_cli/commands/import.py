@@ -62,7 +62,7 @@ def command(client: Client, paths: tuple[str, ...], keep_up: bool | None) -> Non
 
 
 def _import(client: Client, paths: list[Path]) -> "Importer":
-    # Not at the top, since `shiftboss --help` loads every command.
+    # Imported here, since `shiftboss --help` loads every command.
     from shiftboss_chat.histories.formats.places import usual_places
     from shiftboss_cli.actions.attach_sessions import deliver_left
     from shiftboss_cli.actions.importing import importer_for
@@ -73,7 +73,7 @@ def _import(client: Client, paths: list[Path]) -> "Importer":
         try:
             importer.run(paths or usual_places(os.environ))
         except KeyboardInterrupt:
-            client.retrier.stop()  # Or the thread that sends batches would hold up the exit.
+            client.retrier.stop()  # Otherwise the thread that sends batches would delay the exit.
             raise
     return importer
 

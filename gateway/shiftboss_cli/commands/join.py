@@ -38,7 +38,7 @@ def command(client: Client, invitation: str | None, detach: bool, name: str | No
 
 
 def _enrol(client: Client, invitation: str, name: str | None) -> None:
-    # Not at the top, since `shiftboss --help` loads every command.
+    # Imported here, since `shiftboss --help` loads every command.
     from shiftboss_cli.daemon.redeeming import invitation_in, redeem
     from shiftboss_cli.daemon.serve.config import load_config
     from shiftboss_cli.doctor.checks import check_machine, log_ins_without_browser
@@ -46,7 +46,8 @@ def _enrol(client: Client, invitation: str, name: str | None) -> None:
     from shiftboss_common.settings import checked_name
 
     home, invited = client.home, invitation_in(invitation)
-    usual = load_config(home).machine.name  # A bad config.toml is refused before anything is spent.
+    # Reject a bad config.toml before using up the invitation.
+    usual = load_config(home).machine.name
     name = usual if name is None else read_flag("--name", checked_name, name)
     _check_idle(client)
     answer = redeem(home, invited, name, join=True)
@@ -70,7 +71,7 @@ def _check_idle(client: Client) -> None:
             f"This machine is in the pool at {server.address} already, as {server.machine};"
             " to join anew, first run `shiftboss down`."
         )
-    # They would be reported to a server that gives the same ids to other tasks.
+    # Existing runs would be reported to the new server, where their ids mean other tasks.
     if not server and (holder(home, RUNNER) or any((home.path / SPOOLS).glob("*/"))):
         raise FailedPrecondition(
             f"Shiftboss is running in {home.path}, or has runs there that it has not stored; let"

@@ -32,7 +32,7 @@ def command(client: Client) -> None:
         )
     processes.stop_supervisor(home)
     processes.stop(home, processes.RUNNER)
-    # The next server would take these runs for its own.
+    # Move the spool aside, or the next server would mistake these runs for its own.
     if any((spools := home.path / SPOOLS).glob("*/")):
         kept = spools.rename(f"{spools}-{time.strftime('%Y%m%dT%H%M%S')}")
         remark(f"The output that the server never got is in {kept}.")

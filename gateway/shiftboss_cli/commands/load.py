@@ -70,7 +70,7 @@ def _level(reading: Reading) -> Cell:
 
 
 def _explain(reading: Reading) -> list[str]:
-    """Return the cause of the level and the reason for a closed gate, with nothing said twice."""
+    """Return the cause of the level and the reason for a closed gate, without duplicates."""
     cause = f"{reading.machine} is {_level(reading).text}: {reading.cause}" if reading.cause else ""
     sentences = {
         load_pb2.GATE_STATE_RED: [cause],

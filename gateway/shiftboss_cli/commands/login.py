@@ -18,7 +18,7 @@ def command(client: Client, invitation: str) -> None:
     INVITATION comes from `shiftboss invite --role owner` there; a dash reads it from standard
     input. To queue work from directories of this machine, it must `join` too.
     """
-    # Not at the top, since `shiftboss --help` loads every command.
+    # Imported here, since `shiftboss --help` loads every command.
     from shiftboss_cli.daemon.redeeming import invitation_in, redeem
     from shiftboss_cli.daemon.serve.config import load_config
 

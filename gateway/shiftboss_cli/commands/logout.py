@@ -29,14 +29,14 @@ def command(client: Client) -> None:
         click.echo(json.dumps({"server": server.address, "revoked": not left}))
         return
     remark(f"Logged out of {server.address}.")
-    if left:  # The server is away.
+    if left:  # The server could not be reached.
         remark(
             f"Its token is forgotten but not revoked; an owner can: shiftboss token revoke {left}"
         )
 
 
 def _revoke(server: Remote, id: str) -> bool:
-    """With the log-in's own token, whatever SHIFTBOSS_TOKEN holds."""
+    """Revoke the log-in using its own token, ignoring SHIFTBOSS_TOKEN. Return True on success."""
     bearer = (("authorization", f"Bearer {server.token}"),)
     try:
         with server.dial() as channel:

@@ -109,7 +109,10 @@ def _joined(pages: Iterator[ListItemsResponse]) -> ListItemsResponse:
 def _show(
     pages: Iterator[ListItemsResponse], transcript: Transcript, around: int | None = None
 ) -> int:
-    """Return the first page's revision, since its items can change while the others are read."""
+    """Print the pages, and return the revision from which to watch.
+
+    That is the first page's revision, since its items can change while later pages are read.
+    """
     revision = 0
     for page in pages:
         revision = revision or page.revision
@@ -127,7 +130,7 @@ def _follow(
     end: Future[Task],
     transcript: Transcript,
 ) -> None:
-    # A watch sends items in the order of their last change, so the past is read from the pages.
+    # A watch sends items in the order of their last change, so read the history from the pages.
     revision = 0 if wants_json() else _show(pages, transcript)
     for batch in changes(client, conversation_id, revision, end):
         if not wants_json():

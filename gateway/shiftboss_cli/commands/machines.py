@@ -63,7 +63,10 @@ command = command_group(
 
 
 def _revoke(client: Client, name: str) -> bool:
-    """The scheduler does not know a machine that joined but has never connected."""
+    """Revoke a machine's tokens, and return whether it had any.
+
+    This covers a machine that joined but never connected, which the scheduler does not know.
+    """
     stub = InvitationServiceStub(client.channel("access"))
     return bool(stub.RevokeMachine(RevokeMachineRequest(machine=name)).token_ids)
 

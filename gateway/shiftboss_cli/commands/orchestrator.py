@@ -59,7 +59,7 @@ def start(client: Client, /, workspace: str, message: str | None, **flags: Any) 
     if message == flags["instructions"] == "-":
         raise click.UsageError("Standard input can hold the message or the instructions, not both.")
     settings, before = _settings(flags), _get(client, workspace)
-    if before.origin_machine == client.machine_name:  # Elsewhere, this PATH would be of no use.
+    if before.origin_machine == client.machine_name:  # This machine's PATH is of no use on another.
         settings = {"directory": before.directory} | settings
     if "directory" in settings or not before.directory:
         settings |= surroundings(client, settings)

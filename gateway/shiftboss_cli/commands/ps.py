@@ -84,7 +84,8 @@ def command(client: Client, /, everything: bool, archived: bool, **filters: Any)
         remark('No tasks yet. Queue one with: shiftboss run -a shell "make test"')
     if hidden > 0:
         remark(f"{hidden:,} archived; `shiftboss ps --archived` lists them.")
-    if is_held(client.home) and not client.remote:  # Only a queued task gives it as its reason.
+    # Otherwise only a queued task's wait reason would show this.
+    if is_held(client.home) and not client.remote:
         remark(f"This home was restored, and starts nothing until `{RELEASE_COMMAND}`.")
 
 
@@ -107,7 +108,7 @@ def _page(
 
 
 def _overview(client: Client, filters: ListTasksRequest) -> tuple[list[Task], int]:
-    # In the order that tasks move, so that one which moves meanwhile is seen twice, not missed.
+    # Query in lifecycle order, so that a task that changes state is seen twice, not missed.
     pages = [
         _page(client, filters, [TASK_STATE_QUEUED], _WAITING_SHOWN),
         _page(client, filters, UNDER_WAY, 1000),
@@ -121,7 +122,7 @@ def _overview(client: Client, filters: ListTasksRequest) -> tuple[list[Task], in
 
 
 def _in_order(tasks: list[Task]) -> list[Task]:
-    """Sort by state and id, but leave the queued tasks in the order that they came in."""
+    """Sort by state and id, but keep the queued tasks in their given order."""
 
     def place(task: Task) -> tuple[int, int]:
         if asks(task):
@@ -203,7 +204,7 @@ def _work(task: Task) -> list[str]:
 
 
 def _card(task: Task) -> str:
-    """Return what is unusual about its card, unless that is the reason why it waits."""
+    """Return a note if the card is deferred or blocked, unless the wait reason says so already."""
     if task.wait_code in (task_pb2.WAIT_CODE_DEFERRED, task_pb2.WAIT_CODE_BLOCKED):
         return ""
     if task.column in _PUT_OFF:
@@ -217,7 +218,7 @@ def _request(task: Task) -> str:
 
 def _note(task: Task) -> str:
     if task.state == task_pb2.TASK_STATE_NEEDS_INPUT:
-        return ""  # Its request says it all.
+        return ""  # The note about its request is enough.
     if task.wait_code == task_pb2.WAIT_CODE_ATTACHED:
         return task.wait_reason
     if task.pause.state in HOLDING:

@@ -39,7 +39,7 @@ def command(client: Client, detach: bool, now: bool) -> None:
         raise FailedPrecondition(
             f"Shiftboss is not running in {home.path}; start it with `shiftboss up -d`."
         )
-    for name in running:  # If one is out of reach, none is restarted.
+    for name in running:  # Fail before restarting any process if one cannot be signalled.
         processes.holder_to_signal(home, name)
     if is_full(home.path):
         raise disk_full(home.path)
@@ -47,10 +47,10 @@ def command(client: Client, detach: bool, now: bool) -> None:
     order, waiting_for = Order(sys.executable, now), []
     for name in (name for name in running if name != RUNNER):
         _restart(home, name, order, detach=False)
-    # What a task starts ends with it.
+    # Start nothing from inside a task, since those processes would end with the task.
     started = [] if in_task or client.membership else _start_missing_parts(client)
     if RUNNER in running:
-        # A task that waited would be waiting for the end of its own turn.
+        # Inside a task, do not wait: the runner waits for that task's turn, so both would hang.
         waiting_for = _restart(home, RUNNER, order, detach=detach or in_task)
     elif not in_task:
         started.append(_start(home, RUNNER))
@@ -86,7 +86,7 @@ def _start(home: Home, name: str) -> str:
 
 
 def _restart(home: Home, name: str, order: Order, *, detach: bool) -> list[str]:
-    """Return the tasks that it still waits for, which only with `detach` can be any."""
+    """Restart one process. With `detach`, return the ids of the tasks that it still waits for."""
     process = processes.holder_to_signal(home, name)
     pid = process.pid if process else None
     order.give(home, name)
@@ -94,7 +94,7 @@ def _restart(home: Home, name: str, order: Order, *, detach: bool) -> list[str]:
         signals.send(process, RESTART_SIGNAL)
     deadline, told = time.monotonic() + _HEARING_SECONDS, list[str]()
     while True:
-        # In this order, since a process that fails says why before it goes.
+        # Check the lock first, since a failing process writes its cause before it exits.
         gone, progress = holder(home, name) != pid or not pid, Progress.read(home, name)
         if progress.stage == Stage.DONE:
             remark(f"Restarted the {label(name)}.")
@@ -142,7 +142,11 @@ def _mention_wait(tasks: list[str], *, first: bool, detach: bool) -> None:
 
 
 def _is_inside_a_task(home: Home) -> bool:
-    """An agent may hide its variables from a command, and a sandbox its parents."""
+    """Return whether this command runs inside one of the home's tasks.
+
+    Both the environment and the parent processes are checked, since an agent may hide the variables
+    and a sandbox may hide the parents.
+    """
     import psutil
 
     from shiftboss_runner.keeper.contract import BEGUN, RUN_VARIABLE
@@ -152,9 +156,9 @@ def _is_inside_a_task(home: Home) -> bool:
     if (run := os.environ.get(RUN_VARIABLE)) and (spools / run).is_dir():
         return True
     for begun in spools.glob(f"*/**/{BEGUN}"):
-        with contextlib.suppress(OSError, ValueError):  # Its run has just ended.
+        with contextlib.suppress(OSError, ValueError):  # The run has just ended.
             keeper = json.loads(begun.read_bytes())
-            identity = keeper.get("identity")  # A keeper of 0.1.0 recorded none.
+            identity = keeper.get("identity")  # A keeper of version 0.1.0 records no identity.
             if keeper["pid"] in parents and (
                 not identity or ProcessIdentity(*identity).is_running()
             ):

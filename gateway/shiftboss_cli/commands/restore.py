@@ -25,7 +25,7 @@ def command(client: Client, file: Path) -> None:
     """
     from shiftboss_cli.daemon.backups.restoring import restore_backup
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it clears up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up on SIGTERM, as on Ctrl-C.
     home = client.home
     restored = restore_backup(file, home)
     made, unknown = restored.manifest.create_time, list(map(str, restored.unknown_worktrees))

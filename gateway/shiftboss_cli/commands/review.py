@@ -58,7 +58,7 @@ def _refresh(client: Client) -> Sequence[str]:
     except grpc.RpcError as error:
         if error.code() != grpc.StatusCode.PERMISSION_DENIED:
             raise
-        return ()  # A viewer sees what was last found.
+        return ()  # A viewer cannot refresh, and sees the last known state.
 
 
 def _facts(review: Review) -> dict[str, str | Cell]:
@@ -78,7 +78,7 @@ def _facts(review: Review) -> dict[str, str | Cell]:
 
 
 def _shared(overlaps: Sequence[Overlap]) -> str:
-    """One line for each set of files, since many tasks tend to share the same one."""
+    """Return one line for each set of shared files, since many tasks often share the same set."""
     sharers: dict[str, list[str]] = {}
     for overlap in overlaps:
         paths = [one_line(path, 200) for path in overlap.paths[:_PATHS_SHOWN]]
@@ -89,7 +89,10 @@ def _shared(overlaps: Sequence[Overlap]) -> str:
 
 
 def _message(task: Task) -> str:
-    """That of a task that changed nothing is all there is to review, so it stays whole."""
+    """Return the task's last message, shortened unless the task changed no files.
+
+    With no changes, the message is all that there is to review.
+    """
     lines = [line for line in plain(task.last_message).split("\n") if line.strip()]
     if not task.changes.file_count or len(lines) <= _MESSAGE_LINES + 1:
         return "\n".join(lines)

@@ -16,7 +16,7 @@ from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_common.text.plain import counted, one_line
 
-# Each task can name a repository of its own, which git must look at, perhaps on a slow disk.
+# Each task can name its own repository, which git must inspect, perhaps on a slow disk.
 _BATCH_SECONDS = 60
 _SECONDS_PER_TASK = 0.1
 

@@ -13,7 +13,7 @@ from shiftboss_cli.daemon.restarts import Progress, Stage
 from shiftboss_cli.render.output import remark
 from shiftboss_common.errors import ShiftbossError
 
-_RUN = "run"  # What a pool's pods start. No person has a use for it, so no message names it.
+_RUN = "run"  # The entry point of a Kubernetes pool's pods. It is hidden from help and errors.
 _TERMINATED = 128 + signal.SIGTERM
 
 
@@ -28,7 +28,7 @@ class _Name(click.Choice[str]):
 @click.option("--http-port", type=PORT, help="The gateway's port.")
 @listen_option
 @click.option("--ready-fd", type=int, hidden=True)
-# The version before gives these three when it restarts, so they stay as they are.
+# A running process of an older version passes these three when it restarts. Do not change them.
 @click.option("--trial", is_flag=True, hidden=True)
 @click.option("--lock-fd", type=int, hidden=True)
 @click.option("--owns-runner", is_flag=True, hidden=True)

@@ -50,7 +50,7 @@ def uninstall(client: Client) -> None:
     if installed := manager.path.exists():
         processes.stop_supervisor(home)
         manager.remove()
-        processes.start_supervisor(home)  # What goes on running is as after `up -d`.
+        processes.start_supervisor(home)  # Supervise what keeps running, as after `up -d`.
     if wants_json():
         click.echo(json.dumps({"name": manager.name, "removed": installed}))
     elif not installed:
@@ -110,7 +110,7 @@ def _install(client: Client, manager: Manager, text: str) -> None:
 
 
 def _await_start(home: Home) -> str:
-    """Return why the home is not up, if it is not."""
+    """Wait for the supervisor's report. Return why start-up failed, or "" on success."""
     deadline = time.monotonic() + _START_SECONDS
     while (progress := Progress.read(home, SUPERVISOR)).stage == Stage.UNHEARD:
         if time.monotonic() > deadline:

@@ -81,6 +81,6 @@ def _install(agents: "Agents", needy: list["Profile"]) -> None:
     options = ["--save-exact", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
     packages = [profile.package for profile in needy]
     install = [npm, "install", "--prefix", str(agents.adapters), *options, *packages]
-    # To standard error, so that standard output holds only the answer.
+    # Send npm's output to standard error, so that standard output holds only the result.
     if subprocess.run(install, env=USER_ENVIRONMENT, stdout=2, check=False).returncode:
         raise FailedPrecondition("npm failed, as it says above; mend that and run this again.")

@@ -39,7 +39,8 @@ def command(
         joined.start(client, server, detach=detach)
         return
     check_standalone(home)
-    if holder(home, SERVER) and Order.read(home, SERVER):  # Its parts would seem to be missing.
+    # During a restart, the server's parts would appear to be missing.
+    if holder(home, SERVER) and Order.read(home, SERVER):
         raise FailedPrecondition("The server is restarting; wait a moment, and try again.")
     missing = processes.unclaimed(home, client.apart)
     if listen and (holder(home, SERVER) or not missing):
@@ -53,7 +54,7 @@ def command(
     if holder(home, SERVER) or not missing:
         if (port, http_port) != (None, None):
             remark("The server is up already, and keeps its ports.")
-        for part in missing:  # It ran apart, so the server did not take it on.
+        for part in missing:  # It ran in its own process, so the server does not include it.
             processes.start_if_missing(home, part)
         _start_runner(client, as_json)
     elif detach:
@@ -61,7 +62,7 @@ def command(
         with processes.undone_on_failure(home, SERVER):
             if started := processes.start_if_missing(home, SERVER, arguments):
                 processes.start_if_missing(home, RUNNER)
-        if arguments and not started:  # The supervisor was quicker, and used the earlier flags.
+        if arguments and not started:  # The supervisor started it first, with the previous flags.
             raise processes.already_running(home, SERVER)
         _start_runner(client, as_json)
     else:

@@ -61,7 +61,7 @@ def command(client: Client, ids: tuple[str, ...]) -> None:
 
 
 class _Holdups:
-    """Tells of long waits: those of the awaited tasks, and of all that they run after."""
+    """Reports long waits of the awaited tasks, and of all the tasks that they depend on."""
 
     def __init__(self, client: Client, ids: tuple[str, ...]) -> None:
         self._client = client

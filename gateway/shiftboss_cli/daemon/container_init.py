@@ -1,4 +1,4 @@
-"""Keeps Shiftboss from being a container's first process, which no command of ours may signal."""
+"""A minimal init process for containers, since Shiftboss's commands refuse to signal pid 1."""
 
 import os
 import signal
@@ -9,9 +9,10 @@ _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1)
 
 
 def fork_if_pid_1() -> None:
-    """Return in a child, and leave pid 1 to forward signals and reap orphans.
+    """If this is pid 1, fork and return in the child.
 
-    Call this before any thread or gRPC channel exists.
+    The parent stays to forward signals and reap orphans. Call this before any thread or gRPC
+    channel exists.
     """
     if os.getpid() != 1 or not (child := os.fork()):
         return

@@ -1,4 +1,4 @@
-"""Starts the runner of a machine that has joined a server, and says how it was received."""
+"""Starts the runner of a machine that has joined a server, and reports whether it connected."""
 
 import time
 
@@ -44,7 +44,7 @@ def start(client: Client, server: Remote, *, detach: bool) -> None:
 
 
 def await_reception(home: Home, server: Remote) -> bool:
-    """Return whether the runner has connected. If it was turned away, that is an error."""
+    """Wait for the runner to connect, and return whether it did. Raise if the server refused it."""
     deadline = time.monotonic() + _SETTLE_SECONDS
     while (standing := Standing.read(home)).state == State.UNKNOWN and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""The processes of a home: which of them run, and starting and stopping them."""
+"""Finds, starts and stops a home's processes."""
 
 import contextlib
 import fcntl
@@ -24,9 +24,9 @@ from shiftboss_common.processes.identity import ProcessIdentity
 SERVER, RUNNER, GATEWAY = "server", "runner", "gateway"
 SUPERVISOR = "supervisor"
 SERVICES = ("load", "desktops", "scheduler", "chat", "access")
-PARTS = (*SERVICES, GATEWAY)  # What the server holds, unless it runs apart.
+PARTS = (*SERVICES, GATEWAY)  # The parts of the server. Each can also run in its own process.
 READY = "ready"
-# The runner ends its runs before it exits on this one. On SIGTERM it leaves commands running.
+# On this signal the runner ends its runs before it exits. On SIGTERM it leaves commands running.
 END_RUNS_SIGNAL = signal.SIGUSR1
 
 _STOP_SECONDS = 30
@@ -36,12 +36,12 @@ _POLL_SECONDS = 0.02
 
 @dataclass(frozen=True)
 class Flags:
-    """What a process was started with."""
+    """The command-line flags that a process was started with."""
 
     port: int | None = None
     http_port: int | None = None
     listen: str | None = None
-    owns_runner: bool = False  # As a foreground `up` does, which stops an idle one with itself.
+    owns_runner: bool = False  # Set by a foreground `up`, which stops an idle runner when it exits.
 
     def arguments(self) -> list[str]:
         given = {"--port": self.port, "--http-port": self.http_port, "--listen": self.listen}
@@ -49,7 +49,7 @@ class Flags:
         return [*valued, *["--owns-runner"] * self.owns_runner]
 
     def as_bound(self, name: str, endpoints: Endpoints) -> "Flags":
-        """Put the ports that were picked in place of 0. Those with no flag follow config.toml."""
+        """Return the flags with each port 0 replaced by the bound port. Unset flags stay unset."""
 
         def bound(given: int | None, address: str) -> int | None:
             return int(address.rpartition(":")[2]) if given == 0 and address else given
@@ -66,13 +66,14 @@ class Flags:
 
 @contextlib.contextmanager
 def claim(home: Home, name: str, kept: int | None = None) -> Iterator[int]:
-    """Be the one process that runs a part of this home. The lock ends with the process.
+    """Hold the lock that makes this the only process to run a part of the home.
 
-    It yields the lock's descriptor, which is given as `kept` after a restart.
+    Yields the lock's descriptor, which is passed back as `kept` after a restart. The kernel
+    releases the lock when the process exits.
     """
     with open(home.folder("locks") / name if kept is None else kept, "ab", buffering=0) as lock:  # noqa: PTH123
         os.set_inheritable(lock.fileno(), False)
-        for _ in range(10):  # `holder` takes it for an instant.
+        for _ in range(10):  # Retry, since `holder` takes the lock briefly.
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
@@ -84,18 +85,18 @@ def claim(home: Home, name: str, kept: int | None = None) -> Iterator[int]:
         else:
             _record_identity(home, name)
         yield lock.fileno()
-        lock.truncate(0)  # Not after a failure, so that the supervisor can tell the two apart.
+        lock.truncate(0)  # Only on a clean exit: the supervisor treats a non-empty lock as a crash.
 
 
 def sign_lock(home: Home, name: str, lock: int) -> None:
-    """Name this process as the holder of a lock that it has."""
+    """Record this process's pid and identity as the holder of a lock that it has acquired."""
     os.ftruncate(lock, 0)
     _record_identity(home, name)
     os.write(lock, f"{os.getpid()}\n".encode())
 
 
 def _record_identity(home: Home, name: str) -> None:
-    # Not in the lock itself, which an earlier version that is still running reads as one number.
+    # Use a separate file, since an older version that is still running parses the lock as a pid.
     with contextlib.suppress(OSError):  # A runner must start on a full disk too.
         _identity_path(home, name).write_text(str(ProcessIdentity.own()))
 
@@ -122,12 +123,12 @@ def label(name: str) -> str:
 
 
 def unclaimed(home: Home, apart: Collection[str]) -> list[str]:
-    """Return the parts that no process runs, less those that are set to run apart."""
+    """Return the parts that no process runs, except those configured to run separately."""
     return [part for part in PARTS if part not in apart and not holder(home, part)]
 
 
 def holder(home: Home, name: str) -> int | None:
-    """Return the process that runs a part, going by its lock: a recorded pid can be stale."""
+    """Return the pid that holds a part's lock, or None. A recorded pid alone could be stale."""
     try:
         with (home.path / "locks" / name).open() as lock:
             try:
@@ -140,13 +141,14 @@ def holder(home: Home, name: str) -> int | None:
 
 
 def holder_to_signal(home: Home, name: str) -> ProcessIdentity | None:
-    """Return the process that runs a part. It is an error if its pid means nothing here."""
+    """Return the process that runs a part. Raise an error if it cannot be signalled from here."""
     if (pid := holder(home, name)) is None:
         return None
     identity = None
     with contextlib.suppress(FileNotFoundError):
         identity = ProcessIdentity.parse(_identity_path(home, name).read_text(errors="replace"))
-    if not identity or identity.pid != pid:  # None was recorded, but the lock shows that it lives.
+    # No identity was recorded, but the lock shows that it is alive.
+    if not identity or identity.pid != pid:
         identity = ProcessIdentity.of(pid)
     if identity and not identity.is_local():
         raise FailedPrecondition(
@@ -222,7 +224,7 @@ def _log_path(home: Home, name: str) -> Path:
 
 
 def start_supervisor(home: Home) -> bool:
-    """Start it if it is missing and has a process to supervise. Return whether that happened."""
+    """Start the supervisor if it is missing and needed. Return whether it was started."""
     if holder(home, SUPERVISOR) or not is_any_supervised(home):
         return False
     command = [sys.executable, "-P", "-m", "shiftboss_cli.supervisor", "--detach"]
@@ -235,7 +237,7 @@ def is_any_supervised(home: Home) -> bool:
 
 @contextlib.contextmanager
 def undone_on_failure(home: Home, name: str) -> Iterator[None]:
-    """If the block fails, stop a process that it started, and the supervisor if that is new too."""
+    """If the block fails, stop the process that it started, and the supervisor if that is new."""
     new = [each for each in (SUPERVISOR, name) if not holder(home, each)]
     try:
         yield
@@ -250,12 +252,12 @@ def undone_on_failure(home: Home, name: str) -> Iterator[None]:
 def stop(
     home: Home, name: str, number: int = signal.SIGTERM, seconds: float = _STOP_SECONDS
 ) -> None:
-    """Signal a part's process, and wait until it has gone. One that will not go is killed."""
+    """Signal a part's process, and wait for it to exit. Kill it after `seconds`."""
     process = holder_to_signal(home, name)
-    records.remove(home, name)  # Or the supervisor would take a kill for a crash.
+    records.remove(home, name)  # Otherwise the supervisor would treat a kill as a crash.
     if process is None:
         return
-    Order.withdraw(home, name)  # Or one that is closing for a restart would come back.
+    Order.withdraw(home, name)  # Otherwise a process that is restarting would come back.
     signals.send(process, number)
     deadline = time.monotonic() + seconds
     while process.is_running():
@@ -265,24 +267,25 @@ def stop(
 
 
 def stop_supervisor(home: Home) -> None:
-    # It first sees through a start that it has begun. Killed, a service manager would restart it.
+    # Allow time for it to finish a start in progress. If killed, a service manager would restart
+    # it.
     stop(home, SUPERVISOR, STAND_DOWN_SIGNAL, _START_SECONDS)
 
 
 def stop_idle_runner(home: Home) -> bool:
-    """Return whether it was idle."""
+    """Stop the runner if it has no running tasks, and return whether it had none."""
     if idle := not running_tasks(home):
         stop(home, RUNNER)
     return idle
 
 
 def forget_the_dead(home: Home) -> None:
-    """Take out of endpoints.json the processes that were killed before they could.
+    """Remove from endpoints.json the processes that were killed before they could do so.
 
-    Those that the supervisor is about to restart stay, and so the file keeps their ports.
+    Those that the supervisor is about to restart stay, so that the file keeps their ports.
     """
     supervised = holder(home, SUPERVISOR)
-    # This fails on a full disk, and the locks tell who runs in any case.
+    # Ignore a full disk: the locks show which processes run in any case.
     with contextlib.suppress(OSError), editing_endpoints(home) as endpoints:
         endpoints.pids = {
             name: pid

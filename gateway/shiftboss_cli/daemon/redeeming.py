@@ -1,4 +1,4 @@
-"""Trades an invitation for this home's credentials, for `join` and `login`."""
+"""Exchanges an invitation for this home's credentials, for `join` and `login`."""
 
 import sys
 from dataclasses import replace
@@ -17,24 +17,24 @@ from shiftboss_common.rpc.reasons import reason_of
 from shiftboss_common.rpc.remote import Remote
 from shiftboss_common.text.toml_files import decode_text
 
-# Over gRPC's 20 s to connect, so that a blocked port is not taken for a lost answer.
+# Longer than gRPC's 20 s connect timeout, so that a blocked port is not taken for a lost response.
 _CALL_SECONDS = 30
 _LONGEST_INPUT = 1 << 16
 _NO_ANSWER = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 
 def invitation_in(argument: str) -> Remote:
-    """A dash reads standard input, which keeps the invitation out of the list of processes."""
+    """Parse an invitation. A dash reads standard input, which keeps it out of the process list."""
     if argument == "-":
         argument = decode_text(sys.stdin.buffer.read(_LONGEST_INPUT), "The invitation")
     return read_invitation(argument)
 
 
 def redeem(home: Home, invited: Remote, machine: str, *, join: bool) -> RedeemInvitationResponse:
-    """Store what comes back. Whatever fails, the same command can be run again."""
+    """Redeem the invitation and store the credentials. After any failure it is safe to repeat."""
     home.create()
     _check_unattached(home, invited)
-    # On disk before the call, since only this id fetches an answer that was lost.
+    # Store the request id before the call, since only the same id can fetch a lost response.
     attempt = home.path / "invitation.attempt"
     write_private(attempt, new_key().encode(), replace=False)
     request = RedeemInvitationRequest(machine=machine, join=join, request_id=attempt.read_text())

@@ -1,6 +1,6 @@
-"""What `shiftboss restart` and a running process say to each other, through two small files.
+"""The two files through which `shiftboss restart` and a running process communicate.
 
-The command is of the new version and the process of the old, so only ever add to this.
+The command may be of a newer version than the process, so only add to these formats.
 """
 
 import contextlib
@@ -12,15 +12,16 @@ from pathlib import Path
 
 from shiftboss_common.home import Home, write_private
 
-# It only says to look for an order. A process that is starting, and has no handler yet, ignores it.
+# Tells a process to read its order file. SIGURG is ignored by default, so it is harmless to a
+# process that is still starting and has no handler.
 RESTART_SIGNAL = signal.SIGURG
 
 
 @dataclass(frozen=True)
 class Order:
-    """It stands until a new process serves, and taking it away calls the restart off."""
+    """A request to restart. It stays until the new process serves; deleting it cancels it."""
 
-    python: str  # The one that has the code to run.
+    python: str  # The interpreter in which the new version is installed.
     now: bool = False
 
     @classmethod
@@ -32,7 +33,7 @@ class Order:
             return None
 
     def give(self, home: Home, name: str) -> None:
-        if not Order.read(home, name):  # Else it joins a restart that is under way.
+        if not Order.read(home, name):  # Otherwise a restart is in progress, so keep its progress.
             Progress.forget(home, name)
         write_private(_path(home, name, "order"), json.dumps(asdict(self)).encode())
 
@@ -44,15 +45,15 @@ class Order:
 class Stage(StrEnum):
     UNHEARD = "unheard"
     UNDER_WAY = "under way"
-    REFUSED = "refused"  # The old process goes on.
-    FAILED = "failed"  # The old one has gone, and the new one did not start.
+    REFUSED = "refused"  # The old process keeps running.
+    FAILED = "failed"  # The old process has exited, and the new one did not start.
     DONE = "done"
 
 
 @dataclass(frozen=True)
 class Progress:
     stage: Stage = Stage.UNHEARD
-    tasks: list[str] = field(default_factory=list)  # Those that a runner waits for.
+    tasks: list[str] = field(default_factory=list)  # The tasks that a runner waits for.
     cause: str = ""
 
     @classmethod
@@ -64,7 +65,7 @@ class Progress:
             return cls()
 
     def tell(self, home: Home, name: str) -> None:
-        with contextlib.suppress(OSError):  # On a full disk the runs matter more.
+        with contextlib.suppress(OSError):  # A full disk must not stop the process and its runs.
             write_private(_path(home, name, "progress"), json.dumps(asdict(self)).encode())
 
     @staticmethod

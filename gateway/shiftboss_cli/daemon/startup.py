@@ -1,4 +1,4 @@
-"""What the commands that start a home's processes wait for, and mention."""
+"""Readiness waits and warnings for the commands that start a home's processes."""
 
 import contextlib
 import time
@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.02
 
 
 def await_runner(client: Client) -> None:
-    """So that a task queued right after this can start right away."""
+    """Wait for the runner and its first load reading, so that a new task can start at once."""
     _wait_for(lambda: any(machine.own and machine.connected for machine in _machines(client)))
     _wait_for(lambda: bool(client.load.ListReadings(ListReadingsRequest()).readings))
 
@@ -65,7 +65,7 @@ def _machines(client: Client) -> Sequence[Machine]:
 
 def _wait_for(condition: Callable[[], bool]) -> None:
     deadline = time.monotonic() + _SETTLE_SECONDS
-    # A service that runs apart may not have been started yet, which is no fault of this command.
+    # Ignore errors: a service that runs separately may not have been started yet.
     with contextlib.suppress(grpc.RpcError, ShiftbossError):
         while not condition() and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)

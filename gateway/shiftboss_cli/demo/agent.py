@@ -14,7 +14,7 @@ from shiftboss_cli.demo.player import Denied, Player
 from shiftboss_cli.demo.scripts import Script, Step, scripts
 from shiftboss_cli.demo.wire import Cancelled, Message, Wire
 
-# How Shiftboss's own words to an agent begin.
+# Prefixes of the messages that Shiftboss itself sends to an agent.
 _ONLY_PLAN = "Only plan for now"
 _REMARKS = (_ONLY_PLAN, "Your plan is approved", "You were interrupted", "This request was")
 _DENIAL = "This request was denied"
@@ -26,11 +26,11 @@ _DENIED = "That was denied, so I have stopped here. Send me a message to go on."
 
 @dataclass
 class Memory:
-    """A conversation, as kept between the processes that hold it."""
+    """A conversation's state, which is saved so that a later agent process can resume it."""
 
     begun: bool = False
     script: Script = field(default_factory=dict)
-    steps: list[Step] = field(default_factory=list)  # Those that are left to play.
+    steps: list[Step] = field(default_factory=list)  # The steps that remain.
     planned: bool = False
 
 
@@ -88,7 +88,8 @@ class Agent:
             except Denied:
                 steps[:] = [{"say": _DENIED, "delay": 0}]
             self._save()
-        memory.script["brisk"] = False  # From here on, somebody is watching.
+        # Play later turns at normal speed, since the user is watching.
+        memory.script["brisk"] = False
         self._save()
 
     def _plan(self) -> list[Step]:
@@ -99,7 +100,7 @@ class Agent:
         return steps
 
     def _write_down(self, words: str) -> list[Step]:
-        """Return the steps for words that no script foresees."""
+        """Return the steps for a prompt that has no script: they save it to a note file."""
         if not Path.cwd().is_relative_to(self._folder):
             return [{"say": f"{_WHAT_I_AM} I change nothing outside the demo's own folder."}]
         note = Path("notes", f"task-{os.environ['SHIFTBOSS_TASK_ID']}.md")

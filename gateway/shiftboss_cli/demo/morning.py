@@ -1,4 +1,4 @@
-"""Queues the sample tasks, and does to them what a person would have done by now."""
+"""Queues the demo's sample tasks, and pauses or merges some of them as a user would."""
 
 import contextlib
 from datetime import UTC, datetime, timedelta
@@ -14,7 +14,7 @@ from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.demo.scripts import AGENT, Script, scripts
 
-# The long tasks queue for its slots, so what the visitor starts or approves need not wait for them.
+# The long tasks run in this workspace, so that they do not delay what the user starts or approves.
 _BACKLOG = workspaces_pb2.Workspace(id="backlog", max_running=3)
 _ALLOWED = ("python3 *", "git grep *", "git log *", "git diff *", "ls *")
 
@@ -42,7 +42,7 @@ class Morning:
             if task.HasField("end_time"):
                 self._to_merge.remove(task.id)
             if task.state == TASK_STATE_SUCCEEDED:
-                with contextlib.suppress(grpc.RpcError):  # The visitor may have been quicker.
+                with contextlib.suppress(grpc.RpcError):  # The user may have merged it first.
                     self._client.reviews.MergeTask(MergeTaskRequest(id=task.id))
 
     def _queue(self, script: Script) -> str:

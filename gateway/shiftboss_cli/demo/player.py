@@ -64,7 +64,7 @@ class Player:
     def _edit(self, path: Path, old: str | None, new: str) -> None:
         before = path.read_text("utf-8") if path.exists() else None
         if before is not None and new in before:
-            return  # A retry finds the work of the run before it.
+            return  # An earlier run of this task already made the edit.
         after = before.replace(old, new, 1) if before and old else new
         diff = {"type": "diff", "path": str(path.absolute()), "oldText": before, "newText": after}
         with self._call(f"Edit {path}", "edit", {"path": str(path)}, content=[diff]):
@@ -99,7 +99,7 @@ class Player:
 
     @contextlib.contextmanager
     def _call(self, title: str, kind: str, given: Message, **fields: object) -> Iterator[Message]:
-        """Ask for a tool call, and report its end with whatever the caller has added to it."""
+        """Request permission for a tool call and yield it. Then report it, with added fields."""
         call: Message = {"toolCallId": str(uuid.uuid4()), **fields}
         asked = {**call, "title": title, "kind": kind, "rawInput": given}
         self._wire.update("tool_call", **asked, status="pending")
@@ -109,7 +109,7 @@ class Player:
         self._report(call, status="in_progress")
         try:
             yield call
-        except OSError as error:  # A merge may have taken its file away.
+        except OSError as error:  # A merge may have removed the file.
             call |= {"status": "failed", "content": _output(str(error))}
         self._report(call, **{"status": "completed", **call})
 

@@ -27,7 +27,7 @@ def sample_files() -> dict[str, str]:
 
 
 def scripts() -> dict[str, Script]:
-    """Return them in the order in which they are queued, by their file's name less its number."""
+    """Return the scripts in queueing order, keyed by file name without the number."""
     paths = sorted((_HERE / "tasks").glob("*.toml"))
     return {path.stem.partition("-")[2]: _read(path) for path in paths}
 

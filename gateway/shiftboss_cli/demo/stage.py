@@ -1,4 +1,4 @@
-"""A running Shiftboss and a sample repository, in a folder that holds all they know of a user."""
+"""The demo's scratch environment: a running Shiftboss, a sample repository and a temporary HOME."""
 
 import contextlib
 import json
@@ -70,7 +70,7 @@ class Stage:
         self._run(sys.executable, "-P", "-m", "shiftboss_cli", *arguments)
 
     def _configure(self) -> None:
-        # The user's own agents may be on the PATH, and the first of them would be the default.
+        # Disable the built-in agents. One on the user's PATH would otherwise be the default.
         commands = {profile.name: ["not-part-of-the-demo"] for profile in BUILT_IN}
         commands[AGENT] = [sys.executable, "-P", "-m", "shiftboss_cli.demo.agent", str(self.folder)]
         tables = (
@@ -87,7 +87,7 @@ class Stage:
             capture_output=True,
             cwd=self.folder,
             env=self._environment,
-            start_new_session=True,  # Out of Ctrl-C's reach.
+            start_new_session=True,  # So that Ctrl-C does not reach the command.
         )
         if done.returncode:
             raise ShiftbossError(

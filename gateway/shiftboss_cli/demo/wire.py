@@ -1,4 +1,4 @@
-"""The stand-in's end of the Agent Client Protocol.
+"""A minimal agent side of the Agent Client Protocol, for the stand-in agent.
 
 The protocol's library takes a second to import, and the demo starts ten agents at once.
 """
@@ -21,7 +21,7 @@ _OPTIONS = [
 
 
 class Cancelled(Exception):
-    """The client broke the turn off."""
+    """The client cancelled the turn."""
 
 
 class Wire:
@@ -64,6 +64,7 @@ class Wire:
                 self._answers.put(message)
             elif "id" in message:
                 if message["method"] == "session/prompt":
-                    self._cancelled.clear()  # Here, so that a cancel right behind it counts.
+                    # Clear on receipt, so that a cancel that follows at once is not lost.
+                    self._cancelled.clear()
                 self._requests.put(message)
         os._exit(0)

@@ -1,4 +1,4 @@
-"""All the checks of `shiftboss doctor`: the machine's, and those of a Shiftboss that is up."""
+"""The checks of `shiftboss doctor`, for the machine and for a running Shiftboss."""
 
 import asyncio
 import contextlib
@@ -42,7 +42,7 @@ _CALL_SECONDS = 10
 
 
 def check_all(client: Client, seconds: float) -> list[Finding]:
-    """`seconds` is how long a program may take to answer."""
+    """Run every check. `seconds` is how long a program may take to answer."""
     of_server = _check_pool if client.remote else _check_services
     if _is_bare_server(client):
         of_machine = _check_bare_server(client, seconds)
@@ -77,10 +77,10 @@ def check_machine(client: Client, seconds: float, *, self_test: bool = False) ->
 
 
 def _is_bare_server(client: Client) -> bool:
-    """Whether it is up with other machines or pools, and has never had a runner."""
+    """Return whether the server is up with other machines or pools, and never had a runner."""
     if client.remote or _holder(client.home, RUNNER) or not _holder(client.home, "scheduler"):
         return False
-    with contextlib.suppress(grpc.RpcError, ShiftbossError):  # Another check says that.
+    with contextlib.suppress(grpc.RpcError, ShiftbossError):  # Another check reports this.
         request = ListMachinesRequest(page_size=1000)
         machines = client.machines.ListMachines(request, timeout=_CALL_SECONDS).machines
         return bool(machines) and not any(machine.own for machine in machines)
@@ -89,7 +89,8 @@ def _is_bare_server(client: Client) -> bool:
 
 def _check_bare_server(client: Client, seconds: float) -> list[Finding]:
     config, of_config = _read_config(client)
-    of_git = asyncio.run(check_git(Probe("/", _environment_of(None), seconds)))  # For its depots.
+    # The depots need git.
+    of_git = asyncio.run(check_git(Probe("/", _environment_of(None), seconds)))
     return [of_git[0], check_sqlite(), _check_disk(client.home, config.load), of_config]
 
 
@@ -109,7 +110,7 @@ def _check_databases(home: Home) -> Iterator[Finding]:
 def _check_clusters(client: Client) -> list[Finding]:
     config, machines = _read_config(client)[0], []
     if client.remote or config.pools:
-        with contextlib.suppress(grpc.RpcError, ShiftbossError):  # Another check says that.
+        with contextlib.suppress(grpc.RpcError, ShiftbossError):  # Another check reports this.
             request = ListMachinesRequest(page_size=1000)
             machines = list(client.machines.ListMachines(request, timeout=_CALL_SECONDS).machines)
     if client.remote or not config.pools:
@@ -132,13 +133,13 @@ def _read_config(client: Client) -> tuple[Config, Finding]:
 
 
 def _holder(home: Home, name: str) -> int | None:
-    with contextlib.suppress(OSError):  # A home that cannot be read shows with its config.toml.
+    with contextlib.suppress(OSError):  # The config.toml check reports an unreadable home.
         return holder(home, name)
     return None
 
 
 def _environment_of(runner: int | None) -> dict[str, str]:
-    """A run gets the runner's variables, which may be older than this shell's, and our PATH."""
+    """Return the environment that a run would get: the runner's, with this shell's PATH."""
     inherited = USER_ENVIRONMENT
     if runner:
         with contextlib.suppress(*UNREADABLE):
@@ -149,7 +150,7 @@ def _environment_of(runner: int | None) -> dict[str, str]:
 async def _check_programs(
     home: Home, config: Config, inherited: dict[str, str], seconds: float, self_test: bool
 ) -> list[Finding]:
-    # The programs are in sessions of their own, so only we can end them when we are told to go.
+    # The programs run in their own sessions, so on a signal this process has to end them.
     if task := asyncio.current_task():
         for number in (signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
@@ -157,14 +158,14 @@ async def _check_programs(
         agents = Agents(home, config.agents)
         of_agents = group.create_task(check_agents(agents, config.agents, inherited, seconds))
         of_tools = [*await check_git(Probe("/", inherited, seconds)), check_sqlite()]
-        # With a fault in either, the self-test could only say the same less clearly.
+        # If git or SQLite is faulty, the self-test would only report the same fault less clearly.
         if self_test and all(finding.state != State.FAULT for finding in of_tools):
             of_tools.append(await check_installation(inherited))
     return [*of_agents.result(), *of_tools]
 
 
 def _check_disk(home: Home, settings: LoadSettings) -> Finding:
-    # A home that is yet to be made will be on the disk of the nearest folder above it.
+    # If the home does not exist yet, check the disk of its nearest existing parent.
     nearest = next(filter(os.path.isdir, (home.path, *home.path.parents)))
     here = Path(os.environ.get("PWD") or nearest)
     free, place = fullest_disk([nearest, here, *worktree_folders.existing(home)])
@@ -203,7 +204,7 @@ def _check_services(client: Client, runner: int | None) -> Iterator[Finding]:
 
 
 def _check_pool(client: Client, runner: int | None) -> Iterator[Finding]:
-    """For a home whose server is on another machine."""
+    """Check the connection of a home whose server is on another machine."""
     if server := client.membership:
         standing = membership.Standing.read(client.home)
         if standing.state == membership.State.CONNECTED and runner:

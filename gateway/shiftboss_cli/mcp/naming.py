@@ -1,4 +1,4 @@
-"""Finds the task that an id or a title means."""
+"""Looks a task up by id or title."""
 
 import re
 from typing import Annotated
@@ -24,7 +24,7 @@ _CANDIDATES_LISTED = 10
 
 
 def named_task(client: Client, name: str) -> Task:
-    """A whole title beats a part of one, and a listed task an archived one."""
+    """Find a task. Unarchived tasks match before archived ones, and whole titles before parts."""
     if not (name := " ".join(name.split())):
         raise InvalidArgument("The task's name is empty; give its id or its title.")
     if id := _ID.fullmatch(name):

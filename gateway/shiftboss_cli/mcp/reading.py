@@ -1,4 +1,4 @@
-"""The tools that change nothing."""
+"""The read-only MCP tools."""
 
 from typing import Annotated, Literal
 
@@ -128,7 +128,7 @@ class Reading:
         return wording.section("The end of its conversation:", lines)
 
     def _hit(self, hit: chat_pb2.Hit) -> str:
-        """A snippet is too short for a model to learn anything from."""
+        """Format a hit with an excerpt of its item, since the snippet is too short for a model."""
         request = chat_pb2.GetItemRequest(conversation_id=hit.conversation_id, id=hit.item_id)
         text = readable_text(self._client.chat.GetItem(request))
         snippet = hit.snippet

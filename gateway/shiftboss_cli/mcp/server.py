@@ -1,4 +1,4 @@
-"""Offers the tools, and turns every failure into an answer that a model can act on."""
+"""The MCP server: registers the tools, and turns failures into messages that a model can act on."""
 
 from typing import Any
 
@@ -56,7 +56,7 @@ class ToolServer(MCPServer):
             raise ToolError(plain(answer)) from None
 
     async def _check_names(self, name: str, arguments: dict[str, Any]) -> None:
-        """The library passes over an argument that it does not know, such as a misspelt `after`."""
+        """Reject unknown tools and arguments. The library would ignore a misspelt `after`."""
         tools = {tool.name: tool.input_schema["properties"] for tool in await self.list_tools()}
         if name not in tools:
             raise ToolError(f'There is no tool "{one_line(name, 60)}"; {suggestion(name, tools)}')

@@ -1,4 +1,4 @@
-"""The tools that queue and steer tasks. What a token may do is for the services to say."""
+"""The MCP tools that queue and control tasks. The services enforce the token's permissions."""
 
 from collections.abc import Callable
 from typing import Annotated, Literal, TypeVar
@@ -93,7 +93,8 @@ class Steering:
         if directory:
             fields["directory"] = _read("directory", values.directory, directory)
         caller = claimed_caller(self._client.token)
-        if caller and caller.role == ROLE_ORCHESTRATOR:  # The scheduler knows where it works.
+        # The scheduler knows the orchestrator's directory.
+        if caller and caller.role == ROLE_ORCHESTRATOR:
             request = pb.CreateTaskRequest(task=Task(**fields))
         else:
             request = single_request(self._client, fields)
@@ -205,7 +206,7 @@ class Steering:
         card = self._client.board.UpdateCard(request)
         try:
             task_words = self._tell(get_task(self._client, id))
-        except OutcomeUnknown:  # Only of this read: the card has changed.
+        except OutcomeUnknown:  # Only this read failed; the card was changed.
             task_words = f"The card of task {id} is changed."
         return f"{task_words} {wording.card_words(card)}"
 
@@ -234,11 +235,11 @@ class Steering:
         try:
             listed = self._client.scheduler.ListTasks(request, wait_for_ready=False)
         except (grpc.RpcError, Unavailable):
-            return ""  # The change is made, and must not be reported as failed.
+            return ""  # The change succeeded, and must not be reported as failed.
         front = [other.id for other in listed.tasks]
         if task.id in front:
             return f" It is number {front.index(task.id) + 1} in its workspace's queue."
-        is_long = len(front) == _PLACES_COUNTED  # Or else it has just started.
+        is_long = len(front) == _PLACES_COUNTED  # With a shorter queue, the task has just started.
         return f" At least {len(front)} tasks of its workspace are before it." if is_long else ""
 
 

@@ -1,4 +1,4 @@
-"""Tasks and cards in words for a model. Whatever a task could have written is marked as data."""
+"""Describes tasks and cards for a model. Text that a task could have written is marked as data."""
 
 from collections.abc import Iterable, Sequence
 
@@ -34,7 +34,7 @@ def row(task: Task) -> str:
 
 
 def standing(task: Task) -> str:
-    """Return what a task does now, to follow its name."""
+    """Describe a task's status, as a phrase to follow its name."""
     if task.state in ENDED:
         return _ending(task)
     if task.HasField("cancel_time"):

@@ -1,4 +1,4 @@
-"""An agent's request, in words."""
+"""Formats an agent's approval request."""
 
 import shlex
 import shutil
@@ -22,14 +22,14 @@ def asks(task: Task) -> bool:
 
 
 def can_be_kept(approval: Approval) -> bool:
-    """Tell whether `--always` applies."""
+    """Return whether `--always` applies to the request."""
     command = approval.command.strip()
     whole = approval.kind == COMMAND and bool(command) and not approval.truncated
     return whole and not command.endswith(" *")
 
 
 def in_brief(approval: Approval) -> str:
-    """Return "asks to run: npm test". An agent chooses its title freely, so a command beats it."""
+    """Return "asks to run: npm test". Prefer the command, since an agent can choose any title."""
     what = "" if approval.kind == PLAN else on_one_line(approval.command or approval.title)
     return f"asks {_wish(approval)}{': ' if what else ''}{what}"
 
@@ -63,7 +63,7 @@ def ways_to_answer(task: Task) -> dict[str, str]:
 
 
 class InputCalls:
-    """Tells someone who waits for a task of each of its requests, once."""
+    """Prints each approval request once, for a user who is waiting for a task."""
 
     def __init__(self) -> None:
         self._told: set[str] = set()

@@ -1,4 +1,4 @@
-"""How the commands put a card."""
+"""Formats a board card's column, deferrals and blockers."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ def column_word(column: Column.ValueType) -> str:
 
 
 def setbacks(card: Card) -> str:
-    """Return "deferred 3 times, blocked 1 time", or nothing if it never was either."""
+    """Return "deferred 3 times, blocked 1 time", or "" if neither has happened."""
     counts = {"deferred": card.deferral_count, "blocked": card.blocked_count}
     words = ", ".join(f"{what} {counted(n, 'time')}" for what, n in counts.items() if n)
     return f"put off again and again: {words}" if card.chronic else words

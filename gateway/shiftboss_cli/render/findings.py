@@ -22,7 +22,7 @@ def print_findings(findings: Sequence["Finding"], *, err: bool = False) -> None:
     rows = [(f.subject, f.check, Cell(f.state, _COLOURS.get(f.state)), f.detail) for f in findings]
     with contextlib.redirect_stdout(sys.stderr if err else sys.stdout):
         print_table(["WHAT", "CHECK", "RESULT", "DETAIL"], rows, wrap="DETAIL")
-        # Apart from the table, whose wrapping would break a command that is to be copied.
+        # Print fixes outside the table, whose wrapping would break a command meant for copying.
         for heading, found in (("If you want to:", hints), ("To mend the faults:", faults)):
             if found:
                 click.echo(f"\n{styled(heading, bold=True)}")

@@ -1,4 +1,4 @@
-"""A conversation as Markdown, in which nothing that was said can become markup."""
+"""Formats a conversation as Markdown, escaped so that its content cannot become markup."""
 
 import re
 
@@ -53,7 +53,7 @@ def _inline(text: str) -> str:
 
 
 def _fenced(text: str, language: str) -> str:
-    """Only a run of backticks as long as its own ends a fence."""
+    """Put text in a code fence that is longer than any run of backticks in the text."""
     fence = "`" * (max(map(len, _BACKTICKS.findall(text)), default=2) + 1)
     body = text.removesuffix("\n")
     return f"{fence}{language}\n{body}\n{fence}"

@@ -1,4 +1,4 @@
-"""Printing: data on standard output, remarks on standard error, and colour only on a terminal."""
+"""Printing: data on standard output, messages on standard error, and colour only on a terminal."""
 
 import os
 import re
@@ -32,12 +32,12 @@ def remark(text: str) -> None:
 
 
 def full_stop(text: object) -> str:
-    """End a sentence whose last words came from elsewhere, and may have ended it."""
+    """Add a full stop, unless the text already ends with a sentence's punctuation."""
     return f"{text}{'' if str(text).endswith(('.', '?', '!')) else '.'}"
 
 
 def print_json(message: Message, *, one_line: bool = False) -> None:
-    """Print a response as the HTTP gateway would. A stream takes one line for each."""
+    """Print a response as the HTTP gateway would. Use `one_line` for the messages of a stream."""
     from google.protobuf.json_format import MessageToJson
 
     text = MessageToJson(
@@ -54,7 +54,7 @@ def local_time(timestamp: Timestamp) -> str:
 
 
 def clock_time(timestamp: Timestamp) -> str:
-    """Return a time to come as one would say it: "22:30", "tomorrow 09:00" or with its date."""
+    """Format a future time as "22:30", "tomorrow 09:00", or with its date."""
     then = from_timestamp(timestamp).astimezone()
     days = (then.date() - datetime.now(UTC).astimezone().date()).days
     return then.strftime({0: "%H:%M", 1: "tomorrow %H:%M"}.get(days, "%Y-%m-%d %H:%M"))

@@ -1,4 +1,4 @@
-"""What commands say of Kubernetes pools."""
+"""Prints the problems of Kubernetes pools."""
 
 from collections.abc import Iterable
 

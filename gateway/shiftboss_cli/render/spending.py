@@ -1,4 +1,4 @@
-"""Tokens and cost, in words."""
+"""Formats token counts and costs."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ def dollars(amount: float) -> str:
 
 
 def cost_of(*usages: Usage | DailyUsage) -> str:
-    """Return the sum of what was reported, or nothing: an unknown cost is not a cost of 0."""
+    """Return the sum of the reported costs, or "" if there are none: unknown is not 0."""
     costs = [usage.cost_usd for usage in usages if usage.HasField("cost_usd")]
     return dollars(sum(costs)) if costs else ""
 

@@ -73,7 +73,7 @@ def print_facts(facts: Mapping[str, str | Cell]) -> None:
         text, colour = value if isinstance(value, Cell) else (value, None)
         lines = plain(text).strip("\n").split("\n")
         if sys.stdout.isatty():
-            # Wrapping is quadratic, and a line that fills the screen is past helping.
+            # Wrapping takes quadratic time, and does not help a line that fills the screen.
             fitted = (_wrap(line, room) if len(line) < 2000 else [line] for line in lines)
             lines = [part for parts in fitted for part in parts]
         if text := f"\n{'':{_LABEL_WIDTH}}".join(lines):
@@ -86,7 +86,7 @@ def _clean(cell: str | Cell) -> Cell:
 
 
 def _narrow(widths: list[int], flexible: list[int], columns: int) -> None:
-    """Take the excess from whichever flexible column is widest."""
+    """Shrink the widest flexible column repeatedly, until the table fits."""
     excess = sum(widths) + len(_GAP) * (len(widths) - 1) - columns
     while excess > 0 and flexible:
         widest = max(flexible, key=widths.__getitem__)
@@ -99,7 +99,7 @@ def _narrow(widths: list[int], flexible: list[int], columns: int) -> None:
 def _width(text: str) -> int:
     if text.isascii() or _ONE_COLUMN_EACH.fullmatch(text):
         return len(text)
-    import wcwidth  # Slow to import, and most tables do without.
+    import wcwidth  # Slow to import, and most tables do not need it.
 
     return wcwidth.width(text)
 

@@ -1,4 +1,4 @@
-"""Names tokens in a message, one a line."""
+"""Formats a list of tokens, one per line."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Prints a conversation's items, and of one that is shown again only what is new in it."""
+"""Prints a conversation's items. When an item is updated, only its new part is printed."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from shiftboss_common.text.plain import one_line
 
 
 class _Look(NamedTuple):
-    lead: str = ""  # Starts the first line. The others are indented as far.
+    lead: str = ""  # The prefix of the first line. Later lines are indented by its width.
     colour: str | None = None
     bold: bool | None = None
     dim: bool | None = None
@@ -31,7 +31,7 @@ class _Look(NamedTuple):
 class _Block(NamedTuple):
     look: _Look
     text: str
-    grows: bool = False  # One that does not is printed anew when it changes.
+    grows: bool = False  # Whether text is appended. Other blocks are reprinted when they change.
 
 
 _BARE = _Look()
@@ -79,7 +79,8 @@ class Transcript:
         # A conversation can be gigabytes, so only the last few finished items are kept whole.
         self._recent: dict[str, Sequence[_Block]] = {}
         self._hashes: dict[str, int] = {}
-        self._cut_off = ""  # Output that was printed, and then moved to the start of the next item.
+        # Output that was printed, but has since moved to the start of the next item.
+        self._cut_off = ""
         self._last_id = self._last_kind = ""
         self._last_look: _Look | None = None
         self._mid_line = False
@@ -89,20 +90,20 @@ class Transcript:
         blocks = self._blocks(item)
         shown = self._unfinished.pop(item.id, None) or self._recent.pop(item.id, ())
         if item.undone:
-            shown = ()  # The mark alone would not say what was undone.
+            shown = ()  # Reprint the item, since the marker alone would not show what was undone.
         if self._hashes.get(item.id) != hash(blocks):
             for block in blocks:
                 if block not in shown:
                     self._print(item, blocks, block, shown)
         if item.complete and item.id == self._last_id and not item.HasField("command_output"):
-            self.end_line()  # Whatever reads the output by lines should not wait for the next item.
+            self.end_line()  # A line-buffered reader should not have to wait for the next item.
         self._hashes[item.id] = hash(blocks)
         (self._recent if item.complete else self._unfinished)[item.id] = blocks
         if len(self._recent) > _RECENT_ITEMS:
             del self._recent[next(iter(self._recent))]
 
     def point_at(self, item: Item) -> None:
-        """Draw the eye to the item that is shown next."""
+        """Print a marker before the item that is shown next."""
         self.end_line()
         if self._last_id:
             click.echo()
@@ -152,12 +153,12 @@ class Transcript:
         if item.id == self._last_id:
             if not (grew and block.look == self._last_look):
                 self.end_line()
-        elif not kind == self._last_kind == "command_output":  # Those are cuts of one stream.
+        elif not kind == self._last_kind == "command_output":  # Consecutive outputs are one stream.
             self.end_line()
             if self._last_id and not self._shell:
                 click.echo()
             if shown and kind == "tool":
-                # Tools run side by side, so say whose result this is.
+                # Tools run concurrently, so say which tool this result belongs to.
                 self._write(_CONTINUED, f"{one_line(blocks[0].text, 60)} (continued)\n", True)
         self._write(block.look, block.text[start:], start == 0 or item.id != self._last_id)
         if not block.grows:
@@ -187,9 +188,9 @@ def _styled_line(look: _Look, lead: str, line: str) -> str:
 
 
 def _new_part(text: str, earlier: str) -> tuple[int, bool]:
-    """Return where to go on printing a text, and whether it only grew since its earlier state.
+    """Return the offset from which to print `text`, and whether it only extends `earlier`.
 
-    One that was rewritten goes on from its first changed line.
+    Text that was rewritten is printed from its first changed line.
     """
     if text.startswith(earlier):
         return len(earlier), True
@@ -200,7 +201,7 @@ def _new_part(text: str, earlier: str) -> tuple[int, bool]:
 
 
 def _without_unfinished_escape(item: Item) -> Item:
-    """Hold back the start of an escape sequence, which would be printed as text and then vanish."""
+    """Strip an incomplete escape sequence at the end, which would otherwise print as text."""
     kind = item.WhichOneof("body")
     if kind is None:
         return item

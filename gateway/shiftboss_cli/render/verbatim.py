@@ -1,4 +1,4 @@
-"""Lays out, for a terminal, text that a person is asked to vouch for."""
+"""Formats text that the user is asked to approve, with its invisible characters made visible."""
 
 import shutil
 import textwrap
@@ -16,7 +16,7 @@ def on_one_line(text: str, limit: int = 160) -> str:
 
 
 def quoted(text: str, *, wrap: bool) -> list[str]:
-    """Return rows behind a margin, so that none can pass for the words of Shiftboss itself."""
+    """Return the text's rows with a margin, so that none can be mistaken for Shiftboss's output."""
     room = max(shutil.get_terminal_size().columns - len(_FIRST_ROW), _NARROWEST)
     rows: list[str] = []
     for line in visible(text).strip("\n").split("\n"):

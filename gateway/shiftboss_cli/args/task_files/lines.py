@@ -1,4 +1,4 @@
-"""A task file as lines of text: the prompts found in it, and an account of all the other lines."""
+"""A task file as lines of text: its prompts, and notes on how the other lines were treated."""
 
 import re
 from collections import Counter
@@ -11,7 +11,7 @@ from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.text.plain import counted, one_line
 
 COMMENT = re.compile("#(?![0-9])")  # "#123 is flaky" is a prompt about an issue.
-# What editors and joined files leave around a line: marks, zero-width spaces, DOS's end of file.
+# Invisible characters from editors or concatenated files: BOM, zero-width space, DOS end-of-file.
 _UNSEEN = "\ufeff\u200b\x1a"
 _NOTES_PER_KIND = 10
 _QUOTED_CHARACTERS = 60
@@ -19,13 +19,13 @@ _QUOTED_CHARACTERS = 60
 
 @dataclass(frozen=True)
 class Prompt:
-    index: int  # Of its first line.
+    index: int  # The index of the prompt's first line.
     text: str
     title: str = ""
 
 
 class TaskText:
-    """Lines are indexed from 0, and a line that is skipped is left blank, so the rest stay put."""
+    """A task file's lines, indexed from 0. A skipped line is blanked, so indexes stay valid."""
 
     def __init__(self, text: str, name: str) -> None:
         self.name = name
@@ -44,7 +44,7 @@ class TaskText:
         self.lines[span.start : span.stop] = [""] * len(span)
 
     def note(self, span: range, what: str, text: str = "") -> None:
-        """Record for the user what became of some lines."""
+        """Record a note that tells the user how these lines were treated."""
         filled = [index for index in span if self.lines[index].strip()]
         if not filled:
             return

@@ -1,6 +1,6 @@
 """Finds the tasks in Markdown: its open top-level items or, with no list, its sections.
 
-The parser only says which lines form which block. Prompts are cut from the lines as written.
+The parser only maps lines to blocks. Prompts are taken from the source lines, as written.
 """
 
 import re
@@ -18,14 +18,14 @@ from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.text.units import format_size
 
-# Without `reference`, a link's definition is a paragraph, and so is accounted for like any text.
+# With `reference` disabled, a link definition is a paragraph, so it is reported like other text.
 _PARSER = MarkdownIt("commonmark", {"maxNesting": 100}).disable(["inline", "reference"])
 _ITEM, _HEADING, _PARAGRAPH = "list_item_open", "heading_open", "paragraph_open"
 _TITLE_CHARACTERS = 80
 
 _FRONT_MATTER_KEY = re.compile(r"[\w\"' -]+[:=]")
 _HTML_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
-# How notes apps and hurried people write an item: another bullet, an odd space, or only a box.
+# Non-standard list markers, as from notes apps: other bullets, unusual spaces, or a bare checkbox.
 _LOOSE_MARKER = re.compile(r"[•◦▪‣●]\s*|[-*+][\xa0\u3000]|[-*+]?(?=\[[ xX]?\]\s|[☐☑☒✅])")
 _MARKER = re.compile(r"\s*(?:[-*+]|\d+[.)])\s*")
 _OPEN_BOX = re.compile(r"(?:\[\s?\](?![(\[])|☐)\s*")
@@ -40,13 +40,13 @@ class _Block:
 
     kind: str
     span: range
-    level: int = 0  # Of a heading.
+    level: int = 0  # The heading level, if this is a heading.
     heading: str = ""
 
 
 class MarkdownTasks:
     def __init__(self, file: TaskText, *, declared: bool, commands: bool) -> None:
-        """`declared`: the file's name says Markdown. `commands`: the prompts go to a shell."""
+        """Set `declared` for a Markdown file name, and `commands` if prompts go to a shell."""
         self._file = file
         self._declared = declared
         self._commands = commands
@@ -58,7 +58,7 @@ class MarkdownTasks:
         has_front_matter = self._skip_front_matter()
         tokens = self._parse()
         if self._tidy(tokens):
-            tokens = self._parse()  # A comment can have cut an item in two.
+            tokens = self._parse()  # A comment may have split an item in two.
         blocks = _blocks(tokens)
         if any(block.kind == _ITEM for block in blocks):
             if not (self._declared or has_front_matter):
@@ -93,12 +93,12 @@ class MarkdownTasks:
         end = next(ends, start)
         inside = (line for line in lines[start + 1 : end] if line and not line.startswith("#"))
         if not _FRONT_MATTER_KEY.match(next(inside, "")):
-            return False  # These are horizontal rules.
+            return False  # Not front matter, but horizontal rules.
         self._file.skip(range(start, end + 1), "front matter")
         return True
 
     def _tidy(self, tokens: Sequence[Token]) -> bool:
-        """Outside code, remove comments and mend items' markers. Return whether any changed."""
+        """Outside code, remove comments and normalize list markers. Return whether any changed."""
         file = self._file
         before = list(file.lines)
         for token in tokens:
@@ -110,7 +110,8 @@ class MarkdownTasks:
                 if COMMENT.match(line) and not (self._declared or line.lstrip("#")[:1].isspace()):
                     file.skip(one, "a comment")
                     continue
-                # One in the middle of a sentence is more likely what the sentence is about.
+                # Remove only a trailing comment. One inside a sentence is probably part of the
+                # prompt.
                 if line.endswith("-->") and (start := line.rfind("<!--")) >= 0:
                     file.note(one, "skipped a comment", line[start:])
                     file.lines[index] = line = line[:start].rstrip()
@@ -129,7 +130,7 @@ class MarkdownTasks:
         self._file.lines[span.start : span.stop] = [line.rstrip() for line in left.split("\n")]
 
     def _refuse_prompts_beside_list(self, blocks: Sequence[_Block]) -> None:
-        """In a plain file, a bare line that touches an item may as well be a prompt of its own."""
+        """Reject an unindented line next to a list item, since it could be a separate prompt."""
         lines = self._file.lines
         bare = [
             block.span[-1]
@@ -154,7 +155,7 @@ class MarkdownTasks:
 
     def _items(self, blocks: Sequence[_Block]) -> list[Prompt]:
         prompts = []
-        # The text above an item: in its own section, and in those that this is a part of.
+        # The text that precedes an item, by heading level: in its own and in enclosing sections.
         above: dict[int, list[range]] = {0: []}
         used: dict[range, None] = {}
         level, after_item = 0, False
@@ -166,7 +167,8 @@ class MarkdownTasks:
                 self._file.skip(block.span, "a heading")
             elif block.kind != _ITEM:
                 if after_item:
-                    del above[level][-1:]  # It introduced the list before, as "Backend:" does.
+                    # That text introduced the previous list, as in "Backend:".
+                    del above[level][-1:]
                 above[level].append(block.span)
             elif text := self._open(block.span, self._item_text(block.span), "item"):
                 shared = [] if self._commands else [s for spans in above.values() for s in spans]
@@ -188,7 +190,7 @@ class MarkdownTasks:
         return "\n".join([first[marker.end() :], *(indent.sub("", line) for line in rest)]).strip()
 
     def _open(self, span: range, text: str, noun: str) -> str:
-        """Return the text without its checkbox, or nothing if it is done or dropped."""
+        """Return the text without its checkbox, or "" if it is ticked, struck out or empty."""
         if box := _OPEN_BOX.match(text):
             text = text[box.end() :]
         if _TICKED_BOX.match(text):
@@ -202,7 +204,7 @@ class MarkdownTasks:
         return ""
 
     def _has_sections(self, blocks: Sequence[_Block], declared: bool) -> bool:
-        """Tell headings over prose from comments over prompts, which look much the same."""
+        """Return whether lines that start with # are section headings, rather than comments."""
         levels = {block.level for block in blocks if block.kind == _HEADING}
         if not levels or any(block.kind == "fence" for block in blocks):
             return bool(levels)
@@ -249,10 +251,10 @@ class MarkdownTasks:
         return prompts
 
     def _prompt(self, index: int, text: str, shared: Sequence[range], title: str = "") -> Prompt:
-        # A shell would take backticks as an order to run the command's output.
+        # Strip the backticks, which a shell would treat as command substitution.
         if self._commands and (code := _ONLY_CODE.fullmatch(text)):
             text = code[2] or code[3] or ""
-        if shared:  # Or every task would be named after the same first line.
+        if shared:  # Otherwise every task's title would be the first line of the shared text.
             title = title or text.partition("\n")[0]
         text = "\n\n".join([*map(self._text, shared), text])
         self._room -= len(text)

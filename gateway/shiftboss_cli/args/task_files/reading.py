@@ -50,14 +50,15 @@ class Entry:
 class TaskFile:
     entries: list[Entry]
     defaults: Fields = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)  # What became of the text that is no task.
+    notes: list[str] = field(default_factory=list)  # Tell the user how non-task text was treated.
 
 
 def read_task_file(given: str, *, commands: bool = False) -> TaskFile:
     """Read a path, or standard input for a dash. With `commands`, its prompts go to a shell."""
     path = Path(os.path.expanduser(given))  # noqa: PTH111 - Path.expanduser can raise.
     name = "Standard input" if given == "-" else one_line(encodable(path.name), 80)
-    if path.suffix.lower() in _OTHER_FORMATS:  # Else each of its lines would be run.
+    # Otherwise each line of the file would become a task.
+    if path.suffix.lower() in _OTHER_FORMATS:
         raise InvalidArgument(
             f"{name} is not a task file; use one prompt a line, Markdown or TOML."
         )
@@ -70,7 +71,7 @@ def read_task_file(given: str, *, commands: bool = False) -> TaskFile:
         raise InvalidArgument(f"{name} is over {format_size(MAX_MESSAGE_BYTES)}; split it.")
     text = decode_text(content, name)
     declared = path.suffix.lower() in _MARKDOWN_SUFFIXES
-    # Markdown and TOML can each quote the other, so then the start of the file decides.
+    # Markdown and TOML can each quote the other, so in doubt the start of the file decides.
     may_be_quoted = (declared or "```" in text) and not _TOML_START.match(text)
     if path.suffix.lower() == ".toml" or (_TOML.search(text) and not may_be_quoted):
         _check_count(name, len(_HEADER.findall(text)))  # Before parsing, which is slow.

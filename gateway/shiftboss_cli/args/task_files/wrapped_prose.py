@@ -7,7 +7,8 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-# Editors wrap within these columns. A line further short of the longest was ended by its writer.
+# The usual widths at which editors wrap. A line that is more than _RAGGED_COLUMNS shorter than the
+# longest line was ended on purpose.
 _WRAP_COLUMNS = range(40, 121)
 _RAGGED_COLUMNS = 15
 _HANGING_INDENT = 2
@@ -42,7 +43,7 @@ def first_continuation(paragraph: Sequence[str]) -> int | None:
             return index
         if ends_sentence(above) or not line[0].islower():
             continue
-        # From here on a sentence may run on, but the two may also be prompts in different styles.
+        # The remaining cases are ambiguous: a wrapped sentence, or two prompts in different styles.
         written_in_sentences = lines[0][:1].isupper() or _has_full_stop(above)
         hangs = _indent(paragraph[index]) - _indent(paragraph[index - 1]) >= _HANGING_INDENT
         fills_line = width in _WRAP_COLUMNS and len(above) >= width - _RAGGED_COLUMNS

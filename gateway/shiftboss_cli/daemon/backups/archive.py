@@ -1,4 +1,4 @@
-"""Adds entries to a backup's tar file, and keeps their checksums."""
+"""Adds entries to a backup's tar file, and records their checksums."""
 
 import errno
 import hashlib
@@ -33,7 +33,7 @@ class Archive:
             entry.type, entry.linkname = tarfile.SYMTYPE, str(path.readlink())
             self._add(entry, None)
         else:
-            # tar states a size before the content, and only a copy is sure to keep its size.
+            # A tar header gives the size before the content, so copy the file to fix its size.
             with tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY, dir=self._scratch) as copy:
                 _copy(path, copy)
                 entry.size = copy.tell()
@@ -75,8 +75,8 @@ class _Summing:
 
 
 def _copy(path: Path, target: IO[bytes]) -> None:
-    """Copy no more than it had at the start, since a file can grow as fast as it is read."""
-    # By now it may be a named pipe, which would block, or a link to anywhere.
+    """Copy a file up to its initial size, since it can grow as fast as it is read."""
+    # The path may have been replaced by a named pipe, which would block, or by a symlink.
     flags = os.O_NONBLOCK | os.O_NOFOLLOW
     with open(path, "rb", opener=lambda name, mode: os.open(name, mode | flags)) as file:
         status = os.fstat(file.fileno())

@@ -1,4 +1,4 @@
-"""What of a home goes into a backup: all that is not named here, so nothing new is forgotten."""
+"""Selects a home's files for a backup. Only exclusions are listed, so new files are included."""
 
 import errno
 import os
@@ -16,31 +16,33 @@ from shiftboss_common.db.schema import COPIES
 SPOOL = "spool"
 SCRATCH = "scratch"
 _LEFT_OUT = (
-    # Of the processes that run now.
+    # State of the running processes.
     *("endpoints.json", "contact.json", "locks", "logs", SCRATCH, f"depots/{SCRATCH}"),
-    # Of this machine and this copy of the home.
+    # Specific to this machine, or to this copy of the home.
     *("adapters", "lost+found", HOLD_FILE, COPIES),
-    # The snapshots stand for these.
+    # Backed up separately, as snapshots.
     *("*.db", "*.db-wal", "*.db-shm", "*.db-journal", f"*.db{NOTE_SUFFIX}", SPOOL),
 )
 _REPOSITORIES = ("depots", "mirrors")
-# git writes an object before the ref to it, and packs a ref before it drops the loose one.
+# git writes an object before the ref to it, and packs a ref before it drops the loose one. So read
+# loose refs, then packed refs, then objects.
 _READ_LAST = {"packed-refs": 1, "objects": 2}
 _MOST_LISTINGS = 5
 _WRITTEN_BY_TASKS = (*worktree_folders.NAMES, SPOOL, "desktops")
-# What the system says of a path that is gone, or is now of another kind than it was a moment ago.
+# The errors for a path that was deleted, or changed its file type, during the walk.
 _CHANGED = {
     *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.EINVAL),
     *(errno.ENXIO, errno.EOPNOTSUPP, errno.ESTALE),
 }
 
-# Takes a name in the home, its path and its status. If it raises, it must have taken nothing.
+# Adds an entry, given its name in the home, its path and its stat. If it raises, it must add
+# nothing.
 Take = Callable[[PurePosixPath, Path, os.stat_result], None]
 
 
 @dataclass
 class Walk:
-    """Passes each entry to `take`, a folder before what is in it. Tasks may be at work."""
+    """Passes each entry to `take`, a folder before its contents. Files may change meanwhile."""
 
     take: Take
     skipped: set[Path] = field(default_factory=set)  # `take` may add to it.
@@ -52,15 +54,16 @@ class Walk:
             entries = {path.name for path in folder.iterdir()} - done
             in_order = sorted(entries, key=lambda entry: (_READ_LAST.get(entry, 0), entry))
             found = [self._visit(folder / entry, name / entry, done) for entry in in_order]
-            if all(found):  # Else it may be back, or have a new name, as after git has repacked.
+            # Otherwise list again: an entry may be back or renamed, as after a git repack.
+            if all(found):
                 return
 
     def _visit(self, path: Path, name: PurePosixPath, done: set[str]) -> bool:
-        """Return False if it has gone or changed meanwhile."""
+        """Add one entry, recursively. Return False if it was deleted or changed meanwhile."""
         if path in self.skipped or _is_left_out(name):
             return True
         try:
-            # A link at the top is how a user keeps a part of the home on another disk.
+            # Follow top-level symlinks, with which users keep part of the home on another disk.
             real = path.resolve() if len(name.parts) == 1 else path
             status = real.lstat()
             if stat.S_IFMT(status.st_mode) in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK):
@@ -74,7 +77,7 @@ class Walk:
             done.add(name.name)
             self.unreadable.append(path)
         except OSError as error:
-            # One with no name is from writing the backup, and must not pass for a changed file.
+            # An error with no filename comes from writing the backup, not from a changed file.
             if error.errno not in _CHANGED or error.filename is None:
                 raise
             return False

@@ -1,4 +1,4 @@
-"""The first entry of a backup, which says what it is. The last one has the checksums."""
+"""The manifest, which is a backup's first entry, and the checksum list, which is its last."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from shiftboss_common.text.plain import one_line
 MANIFEST = "shiftboss-backup.json"
 HOME = "home"
 CHECKSUMS = "SHA256SUMS"
-# Raise it only for a change that an older Shiftboss would restore wrongly. New fields need not.
+# Increase this only for a change that an older Shiftboss would restore wrongly, not for new fields.
 FORMAT = 2
 
 
@@ -18,7 +18,7 @@ FORMAT = 2
 class Manifest:
     shiftboss_version: str
     create_time: str
-    # Where each folder at the top of the home really was, since stored paths lead into them.
+    # The real path of each top-level folder of the home, used to rewrite stored paths on restore.
     folders: dict[str, str]
     format: int = FORMAT
 
@@ -27,7 +27,7 @@ class Manifest:
 
     @classmethod
     def parse(cls, content: bytes, file: object) -> "Manifest":
-        """Raises ValueError if it is none."""
+        """Parse a manifest. Raise ValueError if it is invalid."""
         try:
             found = json.loads(content)
             made_by = one_line(str(found["shiftboss_version"]), 40)
@@ -49,7 +49,7 @@ def newer(file: object, version: str) -> FailedPrecondition:
 
 
 def checksum_line(digest: str, name: str) -> bytes:
-    """As `sha256sum` writes it."""
+    """Return a line in the format of `sha256sum`."""
     escaped = name.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
     mark = "\\" if escaped != name else ""
     return os.fsencode(f"{mark}{digest}  {escaped}\n")

@@ -24,7 +24,7 @@ _CLASHES = (errno.EEXIST, errno.ENOTDIR, errno.ENOENT, errno.ENAMETOOLONG, errno
 class _Entry(tarfile.TarInfo):
     @classmethod
     def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
-        """tarfile reads an extended header whole, however long that says it is."""
+        """Reject oversized extended headers, which tarfile would read into memory in full."""
         entry = super().frombuf(buf, encoding, errors)
         if entry.type not in _KINDS and entry.size > _MOST_HEADER_BYTES:
             raise ValueError("a header is too long")
@@ -32,7 +32,7 @@ class _Entry(tarfile.TarInfo):
 
 
 def unpack(file: Path, folder: Path) -> Manifest:
-    """After an error the folder holds whatever came before it."""
+    """Unpack and verify a backup. After an error, the folder keeps what was unpacked so far."""
     manifest = None
     try:
         with (
@@ -45,7 +45,7 @@ def unpack(file: Path, folder: Path) -> Manifest:
             content = _content_of(tar, first).read()
             manifest = Manifest.parse(content, file)
             _unpack_home(tar, folder.resolve(), hashlib.sha256(content).hexdigest())
-            while packed.read(_CHUNK_BYTES):  # At its end, gzip checks all that it has given.
+            while packed.read(_CHUNK_BYTES):  # gzip verifies its CRC only at the end of the stream.
                 pass
     except EOFError:
         raise _refusal(file, "is cut short") from None
@@ -76,12 +76,12 @@ def _unpack_home(tar: tarfile.TarFile, folder: Path, manifest_digest: str) -> No
 
 
 def _place(tar: tarfile.TarFile, entry: tarfile.TarInfo, folder: Path) -> str:
-    """Return a file's checksum."""
+    """Extract one entry. Return its checksum, or "" for a folder or a symlink."""
     top, *parts = entry.name.split("/")
     path = folder.joinpath(*parts)
     if top != HOME or {"", ".", ".."} & set(parts) or Path(os.path.realpath(path)) != path:
         raise ValueError(f"{entry.name} would land outside the home")
-    # Shiftboss writes to what is at the top and in the spool, and would follow a link there.
+    # Reject symlinks at the top level and in the spool: Shiftboss writes there, and follows them.
     misplaced = entry.issym() and (len(parts) < 2 or parts[0] == SPOOL)
     if entry.type not in _KINDS or entry.issparse() or misplaced:
         raise ValueError(f"{entry.name} is of a kind that no backup has there")

@@ -1,4 +1,4 @@
-"""Makes a home of a backup, whole or not at all."""
+"""Restores a home from a backup, completely or not at all."""
 
 import contextlib
 import fcntl
@@ -20,9 +20,9 @@ from shiftboss_common.errors import FailedPrecondition, InvalidArgument, Shiftbo
 from shiftboss_common.home import Home, write_private
 from shiftboss_common.text.plain import encodable, one_line
 
-# Inside the home, which may be a disk of its own.
+# The staging folder is inside the home, which may be a separate file system.
 _STAGE = ".restoring"
-# A command that found nothing up leaves the first, and a new disk has the second.
+# These may exist in an empty home: any command can create `locks`, and a new disk has `lost+found`.
 _NOT_CONTENT = ("locks", "lost+found", _STAGE)
 
 
@@ -61,7 +61,7 @@ def _check_empty(home: Home) -> None:
 
 @contextlib.contextmanager
 def _staging(home: Home) -> Iterator[Home]:
-    """Afterwards the stage is gone, and so is each folder that was made for it and is empty."""
+    """Lock the home and yield a staging folder. Then remove it, and empty folders made for it."""
     made = list(itertools.takewhile(lambda p: not p.exists(), (home.path, *home.path.parents)))
     stage = Home(home.path / _STAGE)
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -74,7 +74,7 @@ def _staging(home: Home) -> Iterator[Home]:
             f"Another restore into {home.path} is under way; wait for it."
         ) from None
     try:
-        shutil.rmtree(stage.path, ignore_errors=True)  # That of a restore that was killed.
+        shutil.rmtree(stage.path, ignore_errors=True)  # Left by a restore that was killed.
         stage.path.mkdir(mode=0o700)
         yield stage
     finally:
@@ -97,7 +97,8 @@ def _settle(file: Path, stage: Home, manifest: Manifest, moves: dict[str, str]) 
                 f"In {file}, {cause}, so nothing was restored; use another backup."
             ) from None
         raise
-    shutil.rmtree(stage.path / COPIES, ignore_errors=True)  # The backup is the way back.
+    # The backup already serves as the pre-upgrade copy.
+    shutil.rmtree(stage.path / COPIES, ignore_errors=True)
 
 
 def _move_in(stage: Home, home: Home, manifest: Manifest) -> None:
@@ -105,7 +106,7 @@ def _move_in(stage: Home, home: Home, manifest: Manifest) -> None:
     for path in entries:
         flush(path)
     home.create()
-    # First, so that not even a home that a power cut has left half made starts anything.
+    # Write the hold file first, so that a home left incomplete by a power cut starts no task.
     write_private(home.path / HOLD_FILE, manifest.to_json())
     for path in entries:
         path.rename(home.path / path.name)

@@ -1,4 +1,4 @@
-"""Has each service fit its part of a backup to the new home."""
+"""Has each service adapt its restored data to the new home."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,7 @@ _MIGRATIONS = {
 
 
 def settle(home: Home, former_folders: Mapping[str, str], moves: Mapping[str, str]) -> None:
-    """This changes nothing outside the folder, which need not be in its final place yet."""
+    """Migrate and adapt the data in `home`, which may be a staging folder. Change nothing else."""
 
     async def settle_all() -> None:
         clock = SystemClock()
@@ -64,7 +64,7 @@ def settle(home: Home, former_folders: Mapping[str, str], moves: Mapping[str, st
 
 
 def relink(home: Home, moves: Mapping[str, str]) -> list[Path]:
-    """Return the worktrees whose repositories are not here."""
+    """Link repositories to the restored worktrees. Return those whose repository is missing."""
     return asyncio.run(runner_restoring.point_back(home, moves))
 
 
@@ -77,7 +77,8 @@ async def _settle_tokens(home: Home, database: Database | None) -> None:
 
 
 async def _settle_runner(home: Home, database: Database | None, moves: Mapping[str, str]) -> None:
-    if database is None or home.membership.exists():  # Its runs are another server's.
+    # This machine's runs belong to another server.
+    if database is None or home.membership.exists():
         runner_restoring.settle_spool(home, lambda _task: True, moves)
         runner_restoring.mark_worktrees(home, lambda _id: Changes())
     else:

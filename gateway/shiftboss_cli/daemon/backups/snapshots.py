@@ -1,8 +1,9 @@
-"""Takes all of a home's databases as they are at one instant, and the spool around it.
+"""Takes a snapshot of all of a home's databases at one instant, together with the spool.
 
-With a moment between them, chat could know a task that the scheduler does not, or the scheduler
-have a task's end while chat lacks its output. The spool is linked before that instant, since a
-folder goes once it is delivered, and again after, for the folders and files that are new.
+If they were copied at different times, chat could know a task that the scheduler does not, or the
+scheduler could have a task's end while chat lacks its output. The spool is hard-linked before that
+instant, since a run's folder is deleted once it is delivered, and again afterwards, to add new
+folders and files.
 """
 
 import contextlib
@@ -24,14 +25,14 @@ _PATIENCE_SECONDS = 30
 
 
 def databases_of(home: Home) -> list[Path]:
-    """Return those that are there, and those that should be."""
+    """Return the paths of the home's databases, including any that should exist but are missing."""
     noted = home.path.glob(f"*.db{damage.NOTE_SUFFIX}")
     expected = (Path(str(note).removesuffix(damage.NOTE_SUFFIX)) for note in noted)
     return sorted({*home.path.glob("*.db"), *expected})
 
 
 def take(home: Home, copies: Path, spool: Path) -> None:
-    """Put a checked copy of each database into one folder, and the spool into the other."""
+    """Put a verified copy of each database into `copies`, and the spool into `spool`."""
     paths = [path for path in databases_of(home) if damage.examine(path, damage.Depth.GLANCE)]
     with contextlib.ExitStack() as stack:
 
@@ -46,9 +47,9 @@ def take(home: Home, copies: Path, spool: Path) -> None:
         _link_spool(home, spool)
         for path, reader in readers.items():
             _copy(path, reader, copies / path.name)
-            reader.close()  # Until then its log can only grow.
+            reader.close()  # An open reader keeps the write-ahead log from being truncated.
     for path in paths:
-        # A connection that can write leaves no log beside the copy.
+        # Use a writable connection, which removes the write-ahead log when it closes.
         with damage.explaining(path), contextlib.closing(sqlite3.connect(copies / path.name)) as db:
             damage.check(db, path, damage.Depth.INDEXES)
 
@@ -56,7 +57,10 @@ def take(home: Home, copies: Path, spool: Path) -> None:
 def _begin_together(
     readers: Mapping[Path, sqlite3.Connection], watchers: Mapping[Path, sqlite3.Connection]
 ) -> None:
-    """Begin to read each, again and again until nothing was committed meanwhile. Nobody waits."""
+    """Start a read transaction on every database at the same logical instant.
+
+    This retries until no commit happened while they were being started, so it blocks no writer.
+    """
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         for reader in readers.values():
@@ -88,7 +92,7 @@ def _copy(path: Path, reader: sqlite3.Connection, copy: Path) -> None:
 
 
 def _link_spool(home: Home, into: Path) -> None:
-    """A link keeps a file that is deleted, and has what is added to it later."""
+    """Hard-link the spool's files. A link survives deletion, and includes later appends."""
 
     def link(name: PurePosixPath, path: Path, status: os.stat_result) -> None:
         target = into / name.relative_to(contents.SPOOL)
@@ -98,7 +102,7 @@ def _link_spool(home: Home, into: Path) -> None:
             draft.unlink(missing_ok=True)
             try:
                 os.link(path, draft)
-            except OSError:  # Another disk, or one that has no links.
+            except OSError:  # Another file system, or one without hard links.
                 shutil.copy2(path, draft)
             draft.replace(target)
 

@@ -20,7 +20,7 @@ def destinations(stage: Home, home: Home, former: Mapping[str, str]) -> Iterator
     """
     inside = worktree_folders.inside(home)
     places = {name: inside for name in worktree_folders.NAMES if (stage.path / name).is_dir()}
-    # Those that come back to their old path stay there, where their agents' history is filed.
+    # Worktrees that return to their old path stay there, since agents store history by path.
     moving = [name for name in places if former.get(name) != str(inside)]
     if not (moving and (parent := worktree_folders.parent_outside(home))):
         yield places
@@ -34,7 +34,7 @@ def destinations(stage: Home, home: Home, former: Mapping[str, str]) -> Iterator
 
 
 def move(stage: Home, home: Home, places: Mapping[str, Path]) -> None:
-    """Those that will be inside the home stay in the stage, and move in with it."""
+    """Move the worktrees to their places. Those for inside the home stay in the staging folder."""
     inside = worktree_folders.inside(home)
     for name, place in places.items():
         source, target = stage.path / name, stage.path / INSIDE if place == inside else place
@@ -45,7 +45,7 @@ def move(stage: Home, home: Home, places: Mapping[str, Path]) -> None:
 
 
 def _merge(source: Path, target: Path, levels: int) -> None:
-    """Both of the backup's folders can have the same project."""
+    """Merge `source` into `target`, since both worktree folders can hold the same project."""
     if levels and source.is_dir() and not (source.is_symlink() or target.is_symlink()):
         target.mkdir(mode=0o700, exist_ok=True)
         for entry in list(source.iterdir()):

@@ -1,4 +1,4 @@
-"""Writes a backup, whole or not at all."""
+"""Writes a backup, completely or not at all."""
 
 import contextlib
 import gzip
@@ -24,7 +24,7 @@ _COMPRESSION = 1  # Higher levels take several times as long, and save a tenth.
 
 
 def write_backup(home: Home, file: Path) -> list[Path]:
-    """Return the tasks' files that were left out since this user may not read them."""
+    """Write the backup. Return the tasks' files that were skipped for lack of read permission."""
     if os.path.lexists(file):
         raise _taken(file)
     if not file.parent.is_dir():
@@ -49,7 +49,10 @@ def write_backup(home: Home, file: Path) -> list[Path]:
 
 @contextlib.contextmanager
 def _place_for_spool(home: Home, fallback: Path) -> Iterator[Path]:
-    """Links need the home's own disk, but a home that is full must be backed up too."""
+    """Yield a temporary folder for the spool's snapshot.
+
+    Hard links need the home's own file system. If that is full, use `fallback`.
+    """
     try:
         place = tempfile.TemporaryDirectory(dir=home.folder(contents.SCRATCH), prefix="backup-")
     except OSError:
@@ -87,12 +90,12 @@ def _write(home: Home, draft: Path, spool: Path) -> list[Path]:
 
 
 def _take_home(archive: Archive, top: Path, own_folder: Path) -> list[Path]:
-    """Return what could not be read."""
+    """Add the home's remaining files, and return the paths that could not be read."""
     plans: list[tuple[PurePosixPath, Path, os.stat_result, planning.WorktreePlan]] = []
 
     def take(name: PurePosixPath, path: Path, status: os.stat_result) -> None:
         if contents.is_beside_worktrees(name) and planning.is_record(path):
-            return  # It is written anew below.
+            return  # A fresh record is written below.
         archive.take(name, path, status)
         if contents.is_worktree(name) and stat.S_ISDIR(status.st_mode):
             plans.append((name, path, status, plan := planning.plan(path)))
@@ -101,7 +104,7 @@ def _take_home(archive: Archive, top: Path, own_folder: Path) -> list[Path]:
     walk = contents.Walk(take, {own_folder})
     walk.folder(top, PurePosixPath())
     for name, path, status, plan in plans:
-        # Files that are missing from the backup must not pass for files that the task deleted.
+        # Files missing from the backup must not be mistaken for files that the task deleted.
         whole = _is_still(path, status) and not any(path in p.parents for p in walk.unreadable)
         file_name, content = plan.record_file(path, whole=whole)
         archive.add_own(str(HOME / name.with_name(file_name)), content)
@@ -120,7 +123,7 @@ def _publish(draft: Path, file: Path) -> None:
         os.link(draft, file)
     except FileExistsError:
         raise _taken(file) from None
-    except OSError:  # Such as FAT, which has no links.
+    except OSError:  # A file system without hard links, such as FAT.
         file.touch(mode=0o600, exist_ok=False)
         draft.replace(file)
     flush(file.parent)

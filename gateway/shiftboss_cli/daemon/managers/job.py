@@ -1,4 +1,4 @@
-"""What a service manager is to run, and what each kind of manager must be able to do with it."""
+"""The job that a service manager runs, and the interface that each manager implements."""
 
 import hashlib
 import os
@@ -15,7 +15,8 @@ from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.home import Home
 from shiftboss_common.text.plain import one_line
 
-# Where programs, settings and log-ins are found. None can hold a secret, as a proxy's address can.
+# The variables that locate programs, settings and log-ins. Variables that can hold a secret, such
+# as a proxy's address, are left out.
 _CARRIED = (
     *("HOME", "LANG", "LC_ALL", "TZ", "PYTHONPATH"),
     *("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"),
@@ -24,7 +25,7 @@ _CARRIED = (
 )
 _UNWRITABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 _CALL_SECONDS = 120
-STOP_SECONDS = 90  # The server and then the runner get 30 each.
+STOP_SECONDS = 90  # The server and then the runner get 30 seconds each.
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Job:
         folders = environment.get("PATH", os.defpath).split(os.pathsep)
         carried = {
             "SHIFTBOSS_HOME": str(home.path),
-            # A relative entry would mean another folder there.
+            # Drop relative entries, since the service has another working directory.
             "PATH": os.pathsep.join(dict.fromkeys(f for f in folders if f.startswith("/"))),
             **{name: environment[name] for name in _CARRIED if environment.get(name)},
         }
@@ -51,7 +52,7 @@ class Job:
 
 
 def service_name(home: Home) -> str:
-    """Each home has its own, which is the same by whichever path it is reached."""
+    """Return a service name that is unique to the home's resolved path."""
     path = home.path.resolve()
     if path == platformdirs.user_data_path("shiftboss").resolve():
         return "shiftboss"
@@ -60,24 +61,24 @@ def service_name(home: Home) -> str:
 
 
 class Manager(ABC):
-    name: str  # The service's, as the manager's own commands take it.
+    name: str  # The service's name in the manager's own commands.
     path: Path
 
     @abstractmethod
     def text(self, job: Job) -> str:
-        """Return the file's content."""
+        """Return the content of the service file."""
 
     @abstractmethod
     def check(self) -> None:
-        """Raise an error if the manager is not there for this user."""
+        """Raise an error if the manager is not available to this user."""
 
     @abstractmethod
     def start(self) -> None:
-        """Have it read the file, start the job now or again, and at each log-in."""
+        """Load the service file, start or restart the job, and enable it at log-in."""
 
     @abstractmethod
     def remove(self) -> None:
-        """Have it forget the job, and delete the file."""
+        """Unregister the job, and delete the service file."""
 
     @abstractmethod
     def advice(self) -> list[str]:

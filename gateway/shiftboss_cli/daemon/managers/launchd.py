@@ -31,7 +31,7 @@ class Launchd(Manager):
             "KeepAlive": {"SuccessfulExit": False},  # `shiftboss down` ends it with 0.
             "AbandonProcessGroup": True,
             "ExitTimeOut": STOP_SECONDS,
-            "ProcessType": "Interactive",  # Any other throttles the tasks' processor and disk.
+            "ProcessType": "Interactive",  # Other types throttle the tasks' CPU and disk use.
             "StandardErrorPath": str(self._home.path / "logs" / f"{SUPERVISOR}.log"),
         }
         return plistlib.dumps(settings, sort_keys=False).decode()
@@ -64,7 +64,7 @@ class Launchd(Manager):
     def _unload(self) -> None:
         with contextlib.suppress(FailedPrecondition):  # It is not loaded, or is slow to stop.
             call("launchctl", "bootout", self._target)
-        # It cannot be loaded again until it has gone, which is when `print` fails.
+        # The job cannot be loaded again until it has unloaded, which is when `print` fails.
         deadline = time.monotonic() + STOP_SECONDS
         with contextlib.suppress(FailedPrecondition):
             while time.monotonic() < deadline:

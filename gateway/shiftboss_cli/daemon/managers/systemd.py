@@ -62,13 +62,13 @@ class Systemd(Manager):
             ) from None
 
     def start(self) -> None:
-        # By its path, since the manager may have another XDG_CONFIG_HOME than this shell.
+        # Enable by path, since systemd may have another XDG_CONFIG_HOME than this shell.
         _systemctl("enable", str(self.path))
         _systemctl("daemon-reload")
         _systemctl("restart", self.name)
 
     def remove(self) -> None:
-        # With no manager to be reached, deleting the files does it all.
+        # If systemd cannot be reached, deleting the files is enough.
         with contextlib.suppress(FailedPrecondition):
             _systemctl("disable", "--now", self.name)
         for path in (self.path.with_name("default.target.wants") / self.name, self.path):
@@ -92,7 +92,7 @@ def _systemctl(*arguments: str) -> None:
 
 
 def _command(*words: str) -> str:
-    # systemd refuses a program whose path has a quote or a backslash, and unescapes no $ in it.
+    # systemd rejects a program path with a quote or a backslash, and does not unescape $ in it.
     if re.search(r"""["'\\$]""", words[0]):
         words = ("/bin/sh", "-c", 'exec "$@"', "sh", *words)
     return " ".join(_quoted(word.replace("$", "$$")) for word in words)

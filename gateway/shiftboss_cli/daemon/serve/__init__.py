@@ -1,4 +1,4 @@
-"""Puts services into processes. Only the commands that start one import this."""
+"""Assembles services into processes. Only the commands that start a process import this."""
 
 from shiftboss_common.imports import without
 

@@ -1,4 +1,4 @@
-"""All of config.toml, checked. Each package declares its own table."""
+"""Loads and validates config.toml. Each package declares its own table."""
 
 import ipaddress
 import re
@@ -58,7 +58,7 @@ def _loopback_address(address: str) -> str:
 
 
 def _origin(url: str) -> str:
-    """Write it as a browser would in its Origin header."""
+    """Normalize a URL to the form of a browser's Origin header."""
     found = re.fullmatch(r"(https?)://([a-z0-9._-]+|\[[0-9a-f:]+\])(:\d{1,5})?/?", url.lower())
     if url and not found:
         raise ValueError('write it like "https://boss.example.net", with no path')
@@ -149,19 +149,20 @@ def load_config(home: Home) -> Config:
         sentence = _describe(invalid.errors()[0])
         stop = "" if sentence.endswith((".", "?")) else "."
         raise InvalidArgument(f"{home.config}: {sentence}{stop}") from None
-    if server := Remote.read(home.membership):  # The name that it joined with is for good.
+    # A joined machine keeps the name that it joined with.
+    if server := Remote.read(home.membership):
         machine = config.machine.model_copy(update={"name": server.machine})
         return config.model_copy(update={"machine": machine})
     return config
 
 
 def dashboard_address(home: Home, config: Config) -> str:
-    """Return where a person finds the dashboard, or "" while that is not known."""
+    """Return the dashboard's address for users, or "" if it is not known yet."""
     return config.server.public_url or Endpoints.read(home).http
 
 
 def _describe(error: ErrorDetails) -> str:
-    """Say what is wrong, and never echo the value: it may be a secret in the wrong place."""
+    """Describe a validation error. Never echo the value: it may be a misplaced secret."""
     path = [part for part in error["loc"] if isinstance(part, str) and part != "[key]"]
     key = ".".join(path)
     if error["type"] == "extra_forbidden":

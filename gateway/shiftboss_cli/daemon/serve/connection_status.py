@@ -20,12 +20,12 @@ async def keep_standing(process: Process, server: Remote, contact: Contact) -> N
         changed = contact.changed.next()
         standing = _standing(server, contact)
         if standing != written:
-            with contextlib.suppress(OSError):  # On a full disk the runs matter more.
+            with contextlib.suppress(OSError):  # A full disk must not stop the runs.
                 await asyncio.to_thread(standing.write, process.home)
                 written = standing
         if standing.state == State.REMOVED:
             structlog.get_logger().error("stopping", cause=standing.detail)
-            # The server has given its runs up, and may have started them elsewhere.
+            # The server treats this machine's runs as lost, and may have restarted them elsewhere.
             process.stop(END_RUNS_SIGNAL)
             return
         await changed.wait()

@@ -1,4 +1,4 @@
-"""Gives back to the system the memory that a process needed only to start."""
+"""Returns to the operating system the memory that a process needed only to start."""
 
 import ctypes
 import gc

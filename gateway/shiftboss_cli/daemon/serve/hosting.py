@@ -23,9 +23,10 @@ from shiftboss_common.loops import in_background
 def host(
     home: Home, name: str, flags: Flags, *, on_ready: Callable[[], None], lock: int | None = None
 ) -> None:
-    """`on_ready` runs in a thread while the process serves, so it may call it.
+    """Run the process until it is stopped, or exec the new version on a restart.
 
-    `lock` is the descriptor that a process has kept through its restart.
+    `on_ready` runs in a thread while the process serves, so it may call the process's services.
+    `lock` is the lock descriptor that was inherited across a restart.
     """
     home.create()
     if name != RUNNER and is_full(home.path):  # A runner is needed even then, to end runs.
@@ -62,11 +63,11 @@ def host(
 
     with claim(home, name, lock) as held:
         if not detached and lock is None:
-            records.remove(home, name)  # It is that of an earlier process in the background.
+            records.remove(home, name)  # Any record is from an earlier background process.
         try:
             restart = asyncio.run(main())
         except ExceptionGroup as group:
-            # A task group wraps even a lone error, which the command could put in one sentence.
+            # Unwrap a task group's single error, so that the command can print it as one line.
             error: Exception = group
             while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
                 error = error.exceptions[0]
@@ -77,7 +78,7 @@ def host(
 
 
 def _be_supervised(home: Home, name: str, flags: Flags) -> None:
-    """The supervisor is started from here, so that it has this process's environment to pass on."""
+    """Write the supervision record, and start the supervisor with this process's environment."""
     records.write(home, name, flags.as_bound(name, Endpoints.read(home)).arguments())
     with contextlib.suppress(OSError):  # A runner must start on a full disk too.
         processes.start_supervisor(home)

@@ -32,7 +32,7 @@ class Listener:
     def __init__(
         self, home: Home, settings: ServerSettings, address: str, names: Sequence[str]
     ) -> None:
-        """`names` are the services that this process holds."""
+        """`names` are the services that this process runs."""
         if apart := [name for name in SERVICES if name not in names]:
             raise FailedPrecondition(
                 f"Other machines reach every service at one port, so {listing(apart)} cannot run"
@@ -41,7 +41,7 @@ class Listener:
         self.bound = Address.parse(address).or_port(USUAL_PORT)
         self._advertised = Address.parse(settings.advertise) if settings.advertise else None
         self._certificates = _certificates(home, settings, self._address(None))
-        self.remote(None)  # A certificate that no machine would accept is refused now.
+        self.remote(None)  # Fail now if no machine would accept the certificate.
 
     def remote(self, asked: Address | None) -> Remote:
         return self._certificates.remote(self._address(asked))
@@ -71,7 +71,7 @@ def _certificates(home: Home, settings: ServerSettings, address: Address) -> Cer
 
 
 def _outward_host() -> str:
-    """Guess where other machines find this one: its first address, or else its name."""
+    """Guess this machine's external address: its first usable IPv4 address, or its host name."""
     states = psutil.net_if_stats()
     for name, addresses in psutil.net_if_addrs().items():
         if name in states and states[name].isup and not name.startswith(_INWARD):

@@ -1,4 +1,4 @@
-"""Standard error as a log: no write to it fails, and a file of the home's is kept short."""
+"""A log writer for standard error, which ignores write errors and rotates the home's log files."""
 
 import contextlib
 import fcntl
@@ -12,9 +12,9 @@ KEPT_FILES = 3
 
 
 class LogFile:
-    """Writes lines to a descriptor, and rotates `path` if that is where they go.
+    """Writes lines to a descriptor, and rotates `path` if the descriptor refers to that file.
 
-    The file is copied and emptied, not renamed. Keepers and other children hold the same
+    The file is copied and truncated, not renamed. Keepers and other children hold the same
     descriptor, and after a rename their tracebacks would go to a file that is soon deleted.
     """
 
@@ -26,13 +26,13 @@ class LogFile:
         self._lock = threading.RLock()  # A warning or a signal can log in the middle of a write.
         with contextlib.suppress(OSError):
             if path and os.path.samestat(os.fstat(descriptor), path.stat()):
-                # Else the first write to the emptied file would land at the old offset.
+                # Without O_APPEND, the first write after truncation would use the old offset.
                 flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
                 fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | os.O_APPEND)
                 self._path = path
 
     def write(self, line: str) -> None:
-        """A line that cannot be written, as on a full disk, is dropped."""
+        """Write a line, or drop it if that fails, as on a full disk."""
         with self._lock, contextlib.suppress(OSError):
             if self._path and (size := os.fstat(self._descriptor).st_size) >= self._rotate_at:
                 self._rotate(self._path, size)
@@ -51,7 +51,8 @@ class LogFile:
         except OSError:
             with contextlib.suppress(OSError):
                 copy.unlink()
-            if size < 2 * self._max_bytes:  # Until then, its lines matter more than its size.
+            # Keep the lines and retry later, up to twice the size limit.
+            if size < 2 * self._max_bytes:
                 self._rotate_at = size + self._max_bytes // 10
                 return
         os.ftruncate(self._descriptor, 0)

@@ -1,4 +1,4 @@
-"""How every long-running process logs."""
+"""Configures logging for every long-running process."""
 
 import faulthandler
 import json
@@ -28,8 +28,8 @@ class LogSettings(Section):
 
 
 def log_to_standard_error(settings: LogSettings, path: Path | None = None) -> None:
-    """If standard error is the file at `path`, that is rotated."""
-    # A terminal is for the command's own words, unless config.toml asks for more.
+    """Send all logs to standard error, and rotate it if it is the file at `path`."""
+    # On a terminal, log only warnings and errors, unless config.toml sets a level.
     quiet = os.isatty(_STANDARD_ERROR) and "level" not in settings.model_fields_set
     file = LogFile(_STANDARD_ERROR, path)
     structlog.configure(
@@ -53,7 +53,7 @@ def log_to_standard_error(settings: LogSettings, path: Path | None = None) -> No
 
 
 class _Forwarder(logging.Handler):
-    """Gives the lines of asyncio, uvicorn and other libraries the form of our own."""
+    """Forwards standard-library log records, as from asyncio and uvicorn, to structlog."""
 
     def emit(self, record: logging.LogRecord) -> None:
         level = logging.ERROR if record.levelno >= logging.ERROR else logging.WARNING
@@ -84,7 +84,7 @@ def _as_json(_logger: object, _level: str, entry: EventDict) -> str:
 
 
 def _as_text(_logger: object, _level: str, entry: EventDict) -> str:
-    """Only a line of ours starts at the margin, whatever a value or an exception has in it."""
+    """Format an entry as text, escaped and indented so that no value can forge a log line."""
     event, traceback = str(entry.pop("event")), entry.pop("exception", "")
     words = [entry.pop("timestamp"), f"{entry.pop('level'):7}"]
     words.append(event if event.isprintable() else repr(event))

@@ -1,4 +1,4 @@
-"""The metrics of a home's processes and files, which can be taken while a service is down."""
+"""Metrics of a home's processes and files, which are available even while a service is down."""
 
 import contextlib
 from importlib.metadata import version
@@ -33,14 +33,14 @@ def _database_sizes(home: Home) -> dict[str, float]:
 
 
 def _processes(home: Home) -> list[Metric]:
-    # The server holds the locks of its parts too, and its own name comes last and so wins.
+    # The server also holds its parts' locks. SERVER comes last, so its pid gets that name.
     names = {pid: name for name in (*PARTS, RUNNER, SERVER) if (pid := holder(home, name))}
     memory: dict[str, float] = {}
     files: dict[str, float] = {}
     cpu: dict[str, float] = {}
     starts: dict[str, float] = {}
     for pid, name in names.items():
-        with contextlib.suppress(*UNREADABLE):  # It has ended meanwhile.
+        with contextlib.suppress(*UNREADABLE):  # The process has exited meanwhile.
             process = psutil.Process(pid)
             memory[name], files[name] = process.memory_info().rss, process.num_fds()
             cpu[name], starts[name] = sum(process.cpu_times()[:2]), process.create_time()

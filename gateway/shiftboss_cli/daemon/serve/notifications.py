@@ -1,4 +1,4 @@
-"""Sends to the notification targets at once, as the scheduler would but with no outbox."""
+"""Sends notifications directly to their targets, bypassing the scheduler's outbox."""
 
 import asyncio
 import uuid

@@ -1,4 +1,4 @@
-"""The process of a pod. Every run waits for it to start, so it imports only the runner."""
+"""The main process of a Kubernetes pod. It imports only the runner, so that runs start quickly."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ from shiftboss_runner.settings import PodSettings
 
 
 def host_run(home: Home) -> bool:
-    """Return whether the run was seen through, which it is unless a signal comes before it."""
+    """Execute the pod's one run. Return False if a signal arrived before the run did."""
     path = Path(os.environ.get(CREDENTIAL_VARIABLE, ""))
     if not (path.is_file() and (server := Remote.read(path))):
         raise FailedPrecondition(

@@ -31,7 +31,7 @@ def pools_of(
 
 
 def check_pools(home: Home, config: Config, machines: Iterable[Machine]) -> list[Finding]:
-    """Ask each cluster afresh. `machines` adds what only a server that is up can know."""
+    """Check each pool's cluster. `machines` adds the problems that only a running server knows."""
     known = {machine.name: machine for machine in machines}
 
     async def check_all() -> list[Finding]:

@@ -1,4 +1,4 @@
-"""What every long-running process needs: its log, its tokens, its links and its signals."""
+"""The state of a long-running process: its log, tokens, service connections and signals."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ from shiftboss_common.home import Home, write_private
 from shiftboss_common.rpc.links import Link
 from shiftboss_common.rpc.remote import Remote
 
-# Dialled while nothing says where a service is. It refuses at once, and no token leaves.
+# The address of a service that has published none. It refuses at once, so no token is sent.
 _NOWHERE = "unix:/dev/null"
 
 
@@ -30,7 +30,7 @@ class Process:
         self.home = home
         self.config = config
         self.name = name
-        self.server = Remote.read(home.membership)  # Set on a machine that has joined one.
+        self.server = Remote.read(home.membership)  # Set if this machine has joined a server.
         self.own_addresses: dict[str, str] = {}
         self._apart = config.apart
         self._links: dict[tuple[str, Caller | None], Link] = {}
@@ -47,7 +47,7 @@ class Process:
         return self._links[service, caller]
 
     def machine_link(self, service: str) -> Link:
-        """Return a link that speaks for this machine. Those to another machine are all one."""
+        """Return a link with this machine's token. A remote server's services share one link."""
         if not self.server:
             return self.link(service, self._own_machine)
         if (SERVER, None) not in self._links:
@@ -80,7 +80,7 @@ class Process:
         return await self._signalled
 
     def stop(self, number: int) -> None:
-        """Act as on this signal."""
+        """Stop as if this signal had been received."""
         if not self._signalled.done():
             self._signalled.set_result(number)
 
@@ -99,14 +99,15 @@ async def open_process(home: Home, config: Config, name: str) -> AsyncIterator[P
     if not process.server:
         _write_owner_token(home, process.signer)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, END_RUNS_SIGNAL):
-        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # For `nohup`.
+        # Respect `nohup`.
+        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:
             asyncio.get_running_loop().add_signal_handler(number, process.stop, number)
     try:
         yield process
     finally:
         for link in process._links.values():
             await link.close()
-        # This fails on a full disk, and the locks tell who runs in any case.
+        # Ignore a full disk: the locks show which processes run in any case.
         with contextlib.suppress(OSError), editing_endpoints(home) as endpoints:
             endpoints.pids.pop(name, None)
 

@@ -1,4 +1,4 @@
-"""What is done to a service's files while it is stopped."""
+"""Offline changes to a service's database, made while the service is stopped."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from shiftboss_common.home import Home
 
 
 def forget_passkeys(home: Home) -> int:
-    """Return how many there were."""
+    """Delete all passkeys, and return how many there were."""
 
     async def forget() -> int:
         async with open_database(home.database("access"), MIGRATIONS) as database:

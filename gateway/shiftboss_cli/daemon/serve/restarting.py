@@ -1,7 +1,7 @@
-"""A process's side of `shiftboss restart`: it tries the installed program, and then becomes it.
+"""A process's side of `shiftboss restart`: it checks the installed program, and then execs it.
 
-By `exec` it keeps its pid, its lock, its terminal, its environment and its cgroup. So nothing that
-watches it, be that a shell or a service manager, has to know.
+With `exec` the process keeps its pid, lock, terminal, environment and cgroup. A shell or service
+manager that watches it therefore notices nothing.
 """
 
 import asyncio
@@ -43,13 +43,13 @@ class Restart:
         return Order.read(self._home, self._name)
 
     def note_serving(self) -> None:
-        """This process is as new as any order that stands could ask for."""
+        """Mark any pending restart order as done, since this process has only just started."""
         if self.order:
             Order.withdraw(self._home, self._name)
             self._tell(Progress(Stage.DONE))
 
     def order_own(self) -> bool:
-        """Return whether an order now stands."""
+        """Request a restart of this process. Return whether an order is now pending."""
         with contextlib.suppress(OSError):
             if not self.order:
                 Order(sys.executable).give(self._home, self._name)
@@ -62,7 +62,7 @@ class Restart:
             self._signalled.clear()
 
     async def at_once(self) -> None:
-        """The loop of a process that has nothing to wait for."""
+        """Restart as soon as an order passes the start check. For processes with no runs."""
         while not await self.passes_trial():
             await self.ordered()
         self.go_ahead()
@@ -72,7 +72,7 @@ class Restart:
             self._tell(Progress(Stage.UNDER_WAY, tasks))
 
     async def passes_trial(self) -> bool:
-        """Return whether an order stands and its program could start. If not, it is refused."""
+        """Return whether an order is pending and its program can start. Refuse it if not."""
         if not (order := self.order):
             return False
         self._tell(Progress(Stage.UNDER_WAY))
@@ -88,9 +88,9 @@ class Restart:
         self._process.stop(RESTART_SIGNAL)
 
     def become_new(self, order: Order, lock: int) -> NoReturn:
-        """Call this once all is closed."""
+        """Replace this process with the installed program. Call this once everything is closed."""
         with contextlib.suppress(OSError), editing_endpoints(self._home) as endpoints:
-            if not endpoints.pids:  # Then the file went, and the ports with it.
+            if not endpoints.pids:  # The file was removed, so restore the ports.
                 vars(endpoints).update(vars(self._endpoints), pids={})
             endpoints.pids[self._name] = os.getpid()
         command = self._command(order, f"--lock-fd={lock}")
@@ -113,7 +113,7 @@ def _environment(home: Home) -> dict[str, str]:
 
 
 async def _trial(command: list[str], environment: dict[str, str]) -> str:
-    """Return why the program cannot start, or nothing."""
+    """Run the start check. Return why the program cannot start, or "" if it can."""
     try:
         trial = await asyncio.create_subprocess_exec(
             *command,

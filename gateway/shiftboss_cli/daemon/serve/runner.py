@@ -1,4 +1,4 @@
-"""The runner's process, which holds the sampler too."""
+"""The runner's process, which also runs the load sampler."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -67,7 +67,8 @@ async def _restart_between_turns(runner: Runner, restart: Restart) -> None:
         await restart.ordered()
         if await restart.passes_trial():
             waited = await runner.wind_down(go_on_waiting)
-            # That can take hours, in which the program or config.toml may have changed again.
+            # Waiting can take hours, in which the program or config.toml may change, so check
+            # again.
             if await restart.passes_trial() if waited else restart.order:
                 restart.go_ahead()
                 return

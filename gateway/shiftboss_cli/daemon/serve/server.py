@@ -43,14 +43,14 @@ _SERVICE_CALLER = Caller("service", roles_pb2.ROLE_SERVICE)
 async def serve_parts(
     process: Process, port: int | None, http_port: int | None, listen: str | None
 ) -> AsyncIterator[None]:
-    """Serve the part that the process is named for. The server is all that do not run apart."""
+    """Serve the process's part. The server serves every part that does not run separately."""
     home, name, parts = process.home, process.name, [process.name]
     async with contextlib.AsyncExitStack() as stack:
         if name == SERVER:
             parts = unclaimed(home, process.config.apart)
             for part in parts:
                 stack.enter_context(claim(home, part))
-                records.remove(home, part)  # If it ran apart before, it now goes with the server.
+                records.remove(home, part)  # If the part ran separately, stop supervising it.
         http = ""
         loops: list[Loop] = []
         services, listener = [part for part in parts if part != GATEWAY], None
@@ -120,7 +120,7 @@ def _address(process: Process, asked: int | None, usual: int) -> tuple[str, int]
 
 
 def _usual_port(process: Process, setting: str, former: str) -> int:
-    """In a home that is half up, that is the one it had before, unless config.toml names one."""
+    """Return the port set in config.toml, or else the one in endpoints.json, or else the default."""
     settings = process.config.server
     port: int = getattr(settings, setting)
     named = port and setting in settings.model_fields_set
@@ -142,7 +142,7 @@ async def _revoke_machine(access: Link, name: str) -> None:
 def _open(
     process: Process, name: str, listener: "Listener | None"
 ) -> AbstractAsyncContextManager[Service]:
-    """Each import waits until here, so that a service alone carries no other in memory."""
+    """Open a service. Imports are lazy, so that a process loads only its own services."""
     home, config, clock = process.home, process.config, SystemClock()
     if name == "load":
         from shiftboss_load.service import open_load

@@ -1,4 +1,4 @@
-"""Finds what would keep a process from starting, while the one before it still serves."""
+"""The check before a restart (`serve --trial`), which runs while the old process still serves."""
 
 import errno
 import importlib
@@ -12,7 +12,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
 from shiftboss_common.rpc.remote import Address
 
-# Each service's module that names its migrations.
+# The module that defines each service's MIGRATIONS.
 _SERVICE_MODULES = {
     "load": "shiftboss_load.service",
     "desktops": "shiftboss_desktops.service",
@@ -36,7 +36,11 @@ _LOOPBACK = "127.0.0.1"
 
 
 def try_start(home: Home, name: str, flags: Flags) -> None:
-    """The runner restarts last, so each process before it tries all the code and every database."""
+    """Raise an error if the named process could not start.
+
+    The runner restarts last. Every other process checks all the code and every database, so that a
+    problem is found before anything has restarted.
+    """
     if is_full(home.path):
         raise disk_full(home.path)
     config = load_config(home)
@@ -72,7 +76,7 @@ def _parts_of(home: Home, config: Config, name: str) -> list[str]:
 
 
 def _check_free(home: Home, address: Address) -> None:
-    """Only a port that config.toml has newly named can be another program's."""
+    """Raise an error if the port is unavailable, unless this home's processes already hold it."""
     endpoints = Endpoints.read(home)
     held = (endpoints.grpc, endpoints.http, endpoints.listen, *endpoints.services.values())
     if any(each.endswith(f":{address.port}") for each in held):

@@ -18,7 +18,7 @@ CRASHES_TO_NOTIFY = 3
 
 
 def restart(home: Home, name: str, crashes: int, notified: list[str]) -> list[str]:
-    """Return who has been told that it keeps crashing, those in `notified` included."""
+    """Restart a crashed process. Return `notified` plus the targets newly told of its crashes."""
     if (arguments := records.arguments_of(home, name)) is None:
         return notified
     try:

@@ -1,4 +1,4 @@
-"""Tells the user that a process keeps crashing."""
+"""Notifies the user that a process keeps crashing."""
 
 import asyncio
 import uuid
@@ -27,7 +27,7 @@ _CALL_SECONDS = 10
 def report_crashes(
     home: Home, process: str, detail: str, notified: Collection[str]
 ) -> tuple[list[str], list[str]]:
-    """Tell those who are not in `notified`. Return who was reached, and why others were not."""
+    """Notify the targets not in `notified`. Return those reached, and the errors of the others."""
     try:
         if not (server := Remote.read(home.membership)):
             return _tell_targets(home, process, detail, notified)
@@ -42,7 +42,7 @@ def report_crashes(
 
 
 async def _tell_server(server: Remote, detail: str) -> None:
-    """A machine that has joined a server has no targets of its own."""
+    """Report to the server, since a joined machine has no notification targets of its own."""
     link = server.link()
     try:
         request = ReportCrashesRequest(detail=detail)
@@ -54,7 +54,7 @@ async def _tell_server(server: Remote, detail: str) -> None:
 def _tell_targets(
     home: Home, process: str, detail: str, notified: Collection[str]
 ) -> tuple[list[str], list[str]]:
-    """Not through the scheduler's outbox, since the scheduler may be what is down."""
+    """Notify the targets directly, since the scheduler and its outbox may be down."""
     if restored.is_held(home):
         return [], []
     config = _config(home)
@@ -73,7 +73,7 @@ def _tell_targets(
 
 
 def _config(home: Home) -> Config:
-    """A mistake in config.toml may be why nothing starts, so use the tables that are valid."""
+    """Load the valid tables of config.toml, since an invalid one may be causing the crashes."""
     try:
         return load_config(home)
     except InvalidArgument:
@@ -86,4 +86,4 @@ def _config(home: Home) -> Config:
     try:
         return Config.model_validate(tables)
     except ValidationError:
-        return load_config(home)  # For its error, which repeats no secret.
+        return load_config(home)  # Raises an error that echoes no secret.

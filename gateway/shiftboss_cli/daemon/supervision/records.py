@@ -14,7 +14,7 @@ from shiftboss_common.home import Home, write_private
 
 
 def write(home: Home, name: str, arguments: Sequence[str] = ()) -> None:
-    # A runner must start on a full disk too. After a crash, its earlier record is still there.
+    # A runner must start on a full disk too. After a crash, its earlier record still exists.
     with contextlib.suppress(OSError):
         write_private(_path(home, name), os.fsencode("\0".join([sys.executable, *arguments])))
 

@@ -23,9 +23,9 @@ _PROBE_SECONDS = 10
 
 
 def launcher(name: str) -> list[str]:
-    """Return the words to put before a command so that it runs in a new scope, or none."""
+    """Return the command prefix that runs a program in a new scope, or [] to use no scope."""
     program = shutil.which("systemd-run")
-    # What a task starts stays in the task's cgroup, and ends with it.
+    # A process started by a task must stay in the task's cgroup, and end with the task.
     if not program or RUN_VARIABLE in USER_ENVIRONMENT:
         return []
     if would_end_at_log_out() or is_limited(cgroups.own()["unified"]):
@@ -44,10 +44,10 @@ def launcher(name: str) -> list[str]:
 
 
 def would_end_at_log_out() -> bool:
-    """Return whether a scope would be shorter-lived than this process's own cgroup.
+    """Return whether a new scope would end at log-out, while this process's cgroup would not.
 
-    What is started over SSH outlives the log-out in its session. The user's manager does not,
-    unless it lingers.
+    A process started over SSH survives the log-out in its session's scope. The user's systemd
+    manager does not, unless lingering is enabled.
     """
     managed = f"/user@{os.getuid()}.service/" in kernel.read("/proc/self/cgroup")
     return not (managed or lingers())
@@ -81,7 +81,7 @@ def delegate_memory(cgroup: str) -> None:
 
 
 def _systemd_run(program: str, name: str) -> list[str]:
-    # A new name each time, since the scope of a runner that crashed lasts as long as its tasks.
+    # Use a new name each time, since a crashed runner's scope lasts as long as its tasks do.
     return [
         *(program, "--user", "--scope", "--quiet", "--collect", "--property=Delegate=yes"),
         f"--unit=shiftboss-{name}-{secrets.token_hex(4)}",

@@ -1,9 +1,9 @@
-"""The supervisor's main loop: it notices crashes, and decides when to restart.
+"""The supervisor's main loop: it detects crashes, and decides when to restart.
 
-This is in memory all day, so it runs outside its package, on built-in modules: about 3 MB, against
-9 MB with Shiftboss's own. `actions.py` does all the rest, in processes that end when they are done.
-An upgrade leaves this loop running, so later versions must keep the records' format and the
-arguments of `actions.py`.
+This process is always running, so it is imported outside its package and uses only built-in
+modules: about 3 MB, against 9 MB with Shiftboss's own. `actions.py` does everything else, in
+short-lived processes. An upgrade leaves this loop running, so later versions must keep the records'
+format and the arguments of `actions.py`.
 """
 
 # pathlib and contextlib would add to its memory.
@@ -22,7 +22,7 @@ else:
     import _signal as signal  # `signal` only adds enums to this, and they take 0.8 MB.
 
 RECORD_SUFFIX = ".supervised"
-# On this signal the supervisor ends alone. On the others it stops the server and an idle runner.
+# On this signal only the supervisor exits. The others also stop the server and an idle runner.
 STAND_DOWN_SIGNAL = signal.SIGUSR2
 SIGNALS = (signal.SIGTERM, signal.SIGINT, STAND_DOWN_SIGNAL)
 STABLE_SECONDS = 600
@@ -35,12 +35,12 @@ class Crashes:
 
     def __init__(self) -> None:
         self.count = 0
-        self.notified = ""  # Who has been told of them, as `actions.py` printed it.
+        self.notified = ""  # The targets already notified, as `actions.py` printed them.
         self._restarted_at = 0.0
         self._due_at: float | None = None
 
     def is_restart_due(self, now: float) -> bool:
-        """Call this whenever the process is found down. The delays are 0, 1, 2, 4... seconds."""
+        """Call when the process is down. Return whether its delay (0, 1, 2, 4... s) is over."""
         if self._due_at is None:
             if now - self._restarted_at >= STABLE_SECONDS:
                 self.count, self.notified = 0, ""
@@ -68,7 +68,7 @@ def catch_signals() -> int:
 
 
 def watch(locks: str, signals: int) -> None:
-    """Return on a signal, or once every supervised process has been stopped on purpose."""
+    """Supervise until a signal arrives, or every supervised process was stopped on purpose."""
     crashes: dict[str, Crashes] = {}
     while (names := _supervised(locks)) or not _may_exit(locks):
         for name in names:
@@ -90,13 +90,18 @@ def _supervised(locks: str) -> list[str]:
         records = [name for name in os.listdir(locks) if name.endswith(RECORD_SUFFIX)]
     except FileNotFoundError:
         return []
-    # The server goes after the parts that run apart, or it would take them on. The runner needs it.
+    # Start separate parts before the server, which would otherwise run them itself. Start the
+    # runner last, since it needs the server.
     names = (record.removesuffix(RECORD_SUFFIX) for record in records)
     return sorted(names, key=lambda name: (name == "runner", name == "server"))
 
 
 def _may_exit(locks: str) -> bool:
-    """Keep `processes.start_if_missing` waiting until we are gone, or it would rely on us."""
+    """Return whether nothing is left to supervise. If so, keep the start lock until exit.
+
+    The lock blocks `processes.start_if_missing`, whose new process would otherwise rely on a
+    supervisor that is about to exit.
+    """
     try:
         folder = os.open(locks, os.O_RDONLY)
     except FileNotFoundError:
@@ -112,7 +117,7 @@ def _may_exit(locks: str) -> bool:
 
 
 def _python_if_crashed(lock_path: str) -> str:
-    """Return the Python that ran a process, if it crashed. Drop the record of one that stopped."""
+    """Return the interpreter of a crashed process, or "". Delete the record after a clean exit."""
     try:
         with open(lock_path, "ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -151,7 +156,7 @@ def _log(line: str) -> None:
 
 
 def command_line(locks: str, lock: int) -> list[str]:
-    # Imported, since a script is compiled at each start and the compiler's memory would stay.
+    # Import the module: a script is compiled at each start, and the compiler's memory stays in use.
     start = "import sys; sys.path.append(sys.argv[1]); import watch; watch.main(*sys.argv[2:])"
     return [sys.executable, "-I", "-S", "-c", start, os.path.dirname(__file__), locks, str(lock)]
 

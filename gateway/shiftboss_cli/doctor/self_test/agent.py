@@ -29,7 +29,7 @@ def serve(wire: Wire) -> None:
     for request in wire.requests():
         if request["method"] == "session/prompt":
             wire.send(id=request["id"], result=_take_turn(wire))
-        else:  # One answer does for `initialize` and `session/new`.
+        else:  # The same result serves `initialize` and `session/new`.
             wire.send(id=request["id"], result={"protocolVersion": 1, "sessionId": wire.session})
 
 

@@ -57,11 +57,12 @@ def _serving(part: str) -> Iterator[None]:
                 sys.exit(f"the {part} did not start: {cause}")
             yield
         finally:
-            signals.send(process, signal.SIGKILL)  # All that it holds is thrown away.
+            # Its data is temporary, so no clean stop is needed.
+            signals.send(process, signal.SIGKILL)
 
 
 def _wait_until(condition: Callable[[], bool]) -> None:
-    """Give up in silence, since the next step then fails with the cause."""
+    """Poll for a condition. Return silently on timeout: the next step then reports the cause."""
     deadline = time.monotonic() + _WAIT_SECONDS
     while not condition() and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
