@@ -21,7 +21,7 @@ def path(tmp_path):
 def log_in_a_process(path, code, **settings):
     setup = f"""
 import logging, os, pathlib, structlog, warnings
-from shiftboss_cli.wiring.logs import LogSettings, log_to_standard_error
+from shiftboss_cli.daemon.serve.logs import LogSettings, log_to_standard_error
 log_to_standard_error(LogSettings(**{settings!r}), pathlib.Path({str(path)!r}))
 log, text = structlog.get_logger(), {FORGERY!r}
 """
