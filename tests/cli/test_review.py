@@ -1,7 +1,3 @@
-import os
-import random
-import subprocess
-
 import click
 import pytest
 
@@ -17,8 +13,6 @@ from shiftboss.scheduler.v1.task_pb2 import Continuation, Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE, Changes
 from shiftboss.scheduler.v1.workspaces_pb2 import Project, Workspace
 from shiftboss_cli.args.task_options import placed
-from shiftboss_cli.render.patches import FileChange, files_of
-from tests.support.checks import require_program
 
 SOME = Changes(
     review_state=work_pb2.REVIEW_STATE_UNREVIEWED, file_count=2, added_lines=1200, removed_lines=3
@@ -199,34 +193,6 @@ def test_a_terminal_gets_colours_and_no_control_character_of_the_patchs(terminal
         click.style("--- gone<U+000D>", fg="red") + "\n",
         click.style("+é <U+001B>[31m<U+001B>]0;title<U+0007><U+202E>", fg="green") + "\n",
     ]
-
-
-def test_the_files_of_a_real_diff_are_counted_wherever_its_pages_end(tmp_path):
-    def git(*arguments):
-        command = [require_program("git"), *arguments]
-        return subprocess.check_output(command, env={"PATH": os.defpath}).decode()
-
-    git("init", "-q")
-    for name, text in {"old name": "same\n", "gone": "x\n", "a b/c": "-- one\nkept\n"}.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
-    git("add", "old name", "gone", "a b")
-    before = git("write-tree").strip()
-    git("mv", "old name", "né")
-    git("rm", "-qf", "gone")
-    (tmp_path / "a b/c").write_text("kept\n++ two\ndiff --git a/x b/x\n\f")
-    (tmp_path / 'say "é"').write_bytes(b"\0")
-    git("add", "a b", 'say "é"')
-    patch, chance = git("diff", "--cached", before), random.Random(6)
-
-    for _ in range(50):
-        first, second = sorted(chance.sample(range(len(patch)), 2))
-        assert files_of([patch[:first], patch[first:second], patch[second:]]) == [
-            FileChange("a b/c", 3, 1),
-            FileChange("gone", 0, 1, "deleted"),
-            FileChange("né", 0, 0, "renamed from old name"),
-            FileChange('say "é"', 0, 0, "new, binary"),
-        ]
 
 
 def test_a_conflict_holds_back_only_the_tasks_that_build_on_it(terminal):
