@@ -31,7 +31,7 @@ def reviewer(stack, host):
 
 @pytest.fixture(params=[True, False], ids=["cgroups", "fallback"])
 async def either(request, unstarted):
-    """A stack for each way of holding a run's processes."""
+    """A stack for each way of tracking a run's processes: with cgroups, and without."""
     require(sys.platform == "linux", "Linux")
     if request.param:
         require(cgroups.own()["unified"], "permission to make cgroups")
@@ -42,7 +42,7 @@ async def either(request, unstarted):
 
 @pytest.fixture
 async def timed(unstarted, clock):
-    """A stack whose runner goes by `clock`."""
+    """A stack whose runner uses `clock`."""
     unstarted.runner_clock = clock
     await unstarted.start()
     return unstarted
@@ -50,7 +50,7 @@ async def timed(unstarted, clock):
 
 @pytest.fixture
 async def join(stack, host, tmp_path):
-    """Adds a machine to the stack's pool."""
+    """Adds a machine to the stack's fleet."""
     joined = []
 
     async def join(name):

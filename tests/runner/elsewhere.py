@@ -1,4 +1,4 @@
-"""More machines for a stack: real runners, each with its own files and a line that can be cut."""
+"""More machines for a stack: real runners, each with its own files and a breakable connection."""
 
 import asyncio
 import contextlib
@@ -13,11 +13,11 @@ from tests.support.checks import eventually
 
 
 class Wire:
-    """Passes connections on to a service, and counts what it is sent."""
+    """A TCP proxy to a service, which counts the bytes that it is sent."""
 
     def __init__(self, target):
         self.sent_bytes = self.received_bytes = 0
-        self.cut_after_bytes = None  # Once, when so many more have been sent.
+        self.cut_after_bytes = None  # Disconnect once, after this many more bytes.
         self._target = target
         self._is_cut = False
         self._writers = set()

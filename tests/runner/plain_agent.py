@@ -76,7 +76,7 @@ def answer(method, params):
     if {"session/set_mode": "--modes", "session/set_config_option": "--mode-option"}.get(
         method
     ) in FLAGS:
-        state["mode"] = params.get("modeId") or params["value"]  # It agrees to any name.
+        state["mode"] = params.get("modeId") or params["value"]  # Accept any mode name.
         return {"result": {}}
     if method == "session/prompt":
         return play(params["sessionId"], params["prompt"][0]["text"])

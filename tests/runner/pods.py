@@ -72,7 +72,7 @@ class Pods:
         return self._started[-1]
 
     async def exit_of(self, pod):
-        """Return its status and what it logged, and only then let the driver see it end."""
+        """Return a pod's exit status and log, and only then tell the driver that it has ended."""
         _, logged = await asyncio.wait_for(pod.process.communicate(), 60)
         assert b"Traceback" not in logged, logged.decode()
         self.show(pod.run, terminated={"exitCode": pod.process.returncode})

@@ -32,7 +32,7 @@ class Reviewer:
         )
 
     async def archive(self, task):
-        """Return the task once its teardown is over, or has failed anew."""
+        """Archive a task, and return it once its teardown has finished or failed again."""
         request = scheduler_pb2.ArchiveTaskRequest(id=task.id)
         failures = (await self.stack.scheduler.ArchiveTask(request)).teardown.failure_count
         return await self.once(

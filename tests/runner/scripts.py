@@ -1,4 +1,4 @@
-"""Gives the scripted agent its lines, and reads what came of them."""
+"""Helpers that give the scripted agent its script, and read the results."""
 
 import json
 

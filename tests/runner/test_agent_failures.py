@@ -1,4 +1,4 @@
-"""How a turn's end is judged. The errors are those that the real agents sent."""
+"""How a turn's failure is classified. The errors are those that the real agents sent."""
 
 import json
 import random

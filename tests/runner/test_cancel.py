@@ -1,4 +1,4 @@
-"""A cancel that crosses the end of a real run."""
+"""A cancellation that races with the end of a real run."""
 
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import CancelTaskRequest

@@ -1,4 +1,4 @@
-"""A deleted task leaves nothing in any home, and takes nothing of the user's."""
+"""Deleting a task removes all of its data from every home, and none of the user's files."""
 
 import asyncio
 import contextlib

@@ -78,7 +78,7 @@ async def test_a_machine_reaches_and_writes_only_what_is_its_own(visit):
     with refused("INVALID_ARGUMENT", "not the id of a commit"):
         await visit.upload("laptop", home_refs={"files": "--all"})
 
-    # Its run is over, and the project's machine has not seen the tip that it would replace.
+    # The run is over, and the project's machine has not seen the tip that it would replace.
     assert not (await visit.upload("mini", bundle, task_refs={"tip": tip})).moved
     assert not (await visit.upload("laptop", bundle, task_refs={"tip": tip})).moved
     assert visit.refs == before

@@ -1,4 +1,4 @@
-"""Moves, cut lines and lost machines: no work is lost, and only one run of a task counts."""
+"""Moves, disconnects and lost machines: no work is lost, and only one run of a task counts."""
 
 from pathlib import Path
 
@@ -250,7 +250,7 @@ async def test_work_that_the_server_cannot_take_stays_and_says_so(
     task = await stack.submit(command, checkout=work_pb2.CHECKOUT_WORKTREE, **ON_MINI)
     await stack.running(task)
     [depot] = stack.home.path.glob("depots/*.git")
-    (depot / f"refs/tasks/{task.id}/tip.lock").touch()  # As a server that was killed leaves it.
+    (depot / f"refs/tasks/{task.id}/tip.lock").touch()  # A stale lock from a killed server.
     go.touch()
 
     task = await stack.ended(task)

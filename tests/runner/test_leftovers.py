@@ -1,4 +1,4 @@
-"""However a run ends, what it left is on its branch."""
+"""However a run ends, its uncommitted files are committed to its branch."""
 
 import pytest
 

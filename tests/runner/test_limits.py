@@ -1,4 +1,4 @@
-"""A run's memory, its timeout, and its hold on its processes."""
+"""A run's memory limit, its timeout, and the tracking of its processes."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""Real keepers that believe they are on macOS: no orphan comes to them, and psutil tells less."""
+"""Real keepers on a simulated macOS: they inherit no orphans, and psutil reports less."""
 
 import signal
 import subprocess

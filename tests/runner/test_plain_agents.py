@@ -1,4 +1,4 @@
-"""Agents that speak only the least of the protocol, under their own name or a built-in one."""
+"""Agents that implement a minimum of the protocol, under their own name or a built-in one."""
 
 import asyncio
 import json

@@ -155,7 +155,7 @@ async def test_what_a_killed_pod_had_committed_comes_home(stack, pods):
     await eventually(lambda: git(depot, "ls-tree", "refs/tasks/1/tip", "a", check=False))
 
     signals.send(pod.process, signal.SIGKILL)
-    go.touch()  # No container takes the command along here.
+    go.touch()  # There is no container whose end would kill the command.
     pods.show(pod.run, terminated={"exitCode": 137, "reason": "OOMKilled"})
 
     assert (await stack.ended(task)).failure_code == task_pb2.FAILURE_CODE_OUT_OF_MEMORY

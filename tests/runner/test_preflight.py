@@ -1,4 +1,4 @@
-"""What is settled, or refused, when a task is queued in a repository."""
+"""What is resolved, or refused, when a task is queued in a repository."""
 
 import grpc
 import pytest

@@ -169,7 +169,7 @@ async def test_a_survey_without_gh_says_so_and_what_git_knows(stack, reviewer, g
 @pytest.mark.parametrize("command", fake_gh.FLAGS)
 def test_the_stand_in_knows_only_what_the_real_gh_documents(command, tmp_path):
     def real(*arguments):
-        # With no log-in, and a home of its own, it has nobody to call.
+        # With no log-in and an empty home, `gh` has no server to call.
         env = {"HOME": str(tmp_path), "GH_NO_UPDATE_NOTIFIER": "1"}
         words = [require_program("gh"), *arguments]
         return subprocess.run(words, env=env, cwd=tmp_path, capture_output=True, text=True)

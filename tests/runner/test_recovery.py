@@ -1,4 +1,4 @@
-"""Any part may go away in the middle of a run."""
+"""Recovery when any component stops in the middle of a run."""
 
 import os
 import shutil

@@ -274,5 +274,5 @@ async def test_git_is_ended_with_its_children_when_its_time_is_up(repo):
         await runner_git.git(
             repo, "-c", "alias.slow=!sleep 600 & echo $! > pid; wait", "slow", timeout=1
         )
-    if (repo / "pid").exists():  # A busy machine may not have come so far.
+    if (repo / "pid").exists():  # On a busy machine the file may not be written yet.
         await eventually(lambda: not alive((repo / "pid").read_text()))

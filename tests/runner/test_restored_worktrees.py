@@ -1,4 +1,4 @@
-"""A restored worktree meets a repository that has gone on since the backup."""
+"""Reconciling a restored worktree with a repository that has changed since the backup."""
 
 import asyncio
 import random
@@ -33,7 +33,7 @@ BRANCH = "shiftboss/1-work"
 
 
 class Site:
-    """A home's side of git, with the record of task 1 as its scheduler would keep it."""
+    """One home's worktrees, with the record of task 1 as its scheduler would keep it."""
 
     def __init__(self, home, repository, task=None):
         self.home, self.repository = home, repository
@@ -79,7 +79,7 @@ class Site:
         return file, Site(self.home, self.repository, self.task).task
 
     async def restore(self, backup, name="new"):
-        """With the name None, this home is lost, and the backup comes back in its place."""
+        """Restore a backup into a new home or, if `name` is None, in place of this one."""
         (file, task), home = backup, Home(self.home.path.with_name(name or self.home.path.name))
         shutil.rmtree(home.path, ignore_errors=True)
         assert (await asyncio.to_thread(restore_backup, file, home)).unknown_worktrees == []

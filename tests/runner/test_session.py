@@ -22,7 +22,7 @@ COMMAND = {"toolCallId": "1", "kind": "execute", "rawInput": {"command": "make"}
 
 
 class Wire:
-    """It agrees to all but a mode in `refused`, and leaves prompts for the test to answer."""
+    """A fake agent that accepts any mode not in `refused`. The test answers its prompts."""
 
     def __init__(self):
         self.sent, self.refused, self.asked = [], set(), []
@@ -122,7 +122,7 @@ async def test_an_answer_is_never_a_lasting_rule(opened, verdict, option):
     assert await wire.request(COMMAND) == option
     wire.end("cancelled")
 
-    # Only after a denial is it no failure that the agent breaks off.
+    # An agent that cancels its own turn has failed, unless a request was denied.
     assert (await turn is None) == session.broke_off == (not verdict)
 
 

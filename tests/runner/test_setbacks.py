@@ -43,7 +43,7 @@ async def test_three_crashes_in_a_row_fail_the_task_with_its_last_words(stack, l
 
 
 async def looked():
-    """Let the stall watch look at least once."""
+    """Let the stall watch poll at least once."""
     await asyncio.sleep(3 * driver._TEND_SECONDS)
 
 

@@ -106,7 +106,8 @@ async def test_past_the_limit_the_start_and_the_end_are_kept(unstarted):
 
 
 async def test_what_a_command_leaves_behind_is_ended(stack):
-    variables = {} if sys.platform == "linux" else None  # Elsewhere they are what marks a process.
+    # Elsewhere a variable marks the run's processes.
+    variables = {} if sys.platform == "linux" else None
     child = f"Popen(['{stack.bin}/sleep', '600'], start_new_session=True, env={variables})"
     script = shlex.join([sys.executable, "-c", f"from subprocess import *; print({child}.pid)"])
 

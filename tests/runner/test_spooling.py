@@ -1,4 +1,4 @@
-"""Properties of the way from a command's bytes to items, with the sizes made small."""
+"""Property tests of turning a command's bytes into items, with small size limits."""
 
 import contextlib
 import os
@@ -42,7 +42,7 @@ def small_sizes():
 
 
 def stored(pieces, crashes=()):
-    """Return what chat makes of output that comes in pieces, with a new runner after some."""
+    """Return what chat stores for output in pieces, with a runner restart after some pieces."""
     drafts = {}
     with small_sizes() as folder:
         spool = Spool(folder, Assignment(run="r", task=Task(agent="shell")))

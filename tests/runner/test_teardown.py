@@ -1,4 +1,4 @@
-"""An archived task's worktree goes and comes back, and no work goes with it."""
+"""Removing and restoring an archived task's worktree loses no work."""
 
 import shutil
 from pathlib import Path

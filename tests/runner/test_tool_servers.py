@@ -41,7 +41,7 @@ def spool(tmp_path):
 
 
 def rulings(spool, call):
-    """Return those at ask, at edit, and while planning."""
+    """Return the rulings with `ask` access, with `edit` access, and while planning."""
     servers = tool_servers.of_run(spool)
     return [
         Policy(Profile("robot", ()), level, planning, "", servers).rule(Request(call, Path("/")))

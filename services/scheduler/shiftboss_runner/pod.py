@@ -1,4 +1,4 @@
-"""Holds a runner to the one run that its pod was made for."""
+"""Limits a pod's runner to the single run that the pod was created for."""
 
 import asyncio
 import functools
@@ -12,7 +12,7 @@ from shiftboss_runner.runner import Runner
 from shiftboss_runner.runs.endings import pod_stopped
 from shiftboss_runner.runs.run import Run
 
-# No retry mends these: the run is over, the key has changed, or the versions differ.
+# Retrying cannot fix these: the run is over, the key has changed, or the versions differ.
 _REFUSALS = (
     grpc.StatusCode.UNAUTHENTICATED,
     grpc.StatusCode.PERMISSION_DENIED,
@@ -21,9 +21,9 @@ _REFUSALS = (
 
 
 async def see_one_run_through(runner: Runner, contact: Contact, terminated: asyncio.Event) -> bool:
-    """Return once the server has all of the run, or False if told to stop before it came.
+    """Return True once the server has all of the run, or False if terminated before it arrived.
 
-    Nothing outlasts a pod, so this waits for a server that is away, until Kubernetes kills it.
+    A pod keeps no data, so this waits for an unreachable server until Kubernetes kills the pod.
     """
 
     async def notice_termination() -> None:
@@ -47,7 +47,7 @@ async def see_one_run_through(runner: Runner, contact: Contact, terminated: asyn
 async def _heed_refusal(runner: Runner, contact: Contact) -> None:
     while not ((refusal := contact.failure) and refusal.code() in _REFUSALS):
         await contact.changed.next().wait()
-    # It may have been started elsewhere. Its work is still offered, for a side branch.
+    # The task may have restarted elsewhere. This run's work is still uploaded, for a side branch.
     for run in runner.runs:
         run.stop()
         await run.settled.wait()

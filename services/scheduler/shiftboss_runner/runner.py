@@ -1,4 +1,4 @@
-"""Holds a machine's runs, and keeps the scheduler told of them."""
+"""The runner: manages a machine's runs, applies the scheduler's orders, and reports back."""
 
 import asyncio
 import contextlib
@@ -68,13 +68,13 @@ class Runner:
         self._runs: dict[str, Run] = {}
         self._tasks: dict[Run, asyncio.Task[None]] = {}
         self._repo_ops = Handler(facilities.repos, scheduler, self._run_of, self._has_runs)
-        self._asides: set[asyncio.Task[None]] = set()  # Errands and inspections.
+        self._asides: set[asyncio.Task[None]] = set()  # Repository operations and inspections.
         self._agents_found: list[str] = []
         self._leaving = False
         self._restarting = False
         self._ask_for_restart = ask_for_restart
         self._driver = restarting.DriverWatch()
-        self._spent = False  # Whether it is a pod's, and has had its one run.
+        self._spent = False  # Whether this is a pod's runner that has accepted its single run.
         self._tasks_waiting = False
         self.sleep_inhibitor = SleepInhibitor(
             facilities.inherited, facilities.clock, self._has_work
@@ -90,7 +90,7 @@ class Runner:
         return list(self._runs.values())
 
     def capabilities(self) -> list[str]:
-        """Return what the machine has. Agents are looked for anew, as they come and go."""
+        """Return the machine's capabilities. Agents are looked up each time, as they can change."""
         path = self._facilities.inherited.get("PATH", os.defpath)
         if (found := self._facilities.agents.installed(path)) != self._agents_found:
             self._agents_found = found
@@ -117,14 +117,14 @@ class Runner:
                 _log.error("could not adopt a run", run=folder.name, cause=str(error))
 
     async def wind_down(self, go_on_waiting: Callable[[list[str]], bool]) -> bool:
-        """Wait until a restart would break nothing off, and return whether that took any time."""
+        """Wait until a restart would interrupt nothing, and return whether there was a wait."""
         self._set_restarting(True)
         return await restarting.until_turns_end(
             self._runs.values, self._facilities.clock, go_on_waiting
         )
 
     def carry_on(self) -> None:
-        """Call off a restart."""
+        """Cancel a pending restart."""
         self._set_restarting(False)
 
     async def leave(self, *, end_all: bool) -> None:
@@ -244,7 +244,7 @@ class Runner:
             self._hold(run, lifecycle.start)
             outdated = run.task.agent != SHELL and self._driver.newly_replaced()
             if self._restarting or (outdated and self._ask_for_restart()):
-                self._set_restarting(True)  # For this run too, which was on its way already.
+                self._set_restarting(True)  # Applies to this run too, which was already assigned.
 
     def _hold(self, run: Run, work: lifecycle.Work) -> None:
         async def see_through() -> None:
@@ -260,7 +260,7 @@ class Runner:
     async def _answer(self, inspection: Inspection) -> None:
         try:
             findings = await preflight.inspect(inspection, self._facilities)
-        except Exception:  # The scheduler copes with silence, and the runs must go on.
+        except Exception:  # The scheduler handles a missing answer, and the runs must continue.
             _log.exception("could not inspect a task")
         else:
             self.stream.answer(findings)
@@ -287,7 +287,7 @@ class Runner:
         self.sleep_inhibitor.notice()
 
     def _has_runs(self, mirror: Work) -> bool:
-        """A task that was queued from inside a mirror has that as its project."""
+        """Return whether a run is using the mirror, either as a mirror or as its task's project."""
         given = (run.spool.assignment for run in self._runs.values() if not run.settled.is_set())
         return any(
             assignment.depot.key == mirror.depot.key
@@ -320,7 +320,7 @@ async def open_runner(
     in_pod: bool = False,
     ask_for_restart: Callable[[], bool] = lambda: False,
 ) -> AsyncIterator[Runner]:
-    """Run while the block does. Shell commands go on afterwards, for the next runner to adopt."""
+    """Run a runner during the block. Shell commands continue, for the next runner to adopt."""
     usual_slots = max(4, round(2 * cores))
     machine = Machine(
         max_running=usual_slots if settings.max_running is None else settings.max_running,
@@ -335,7 +335,8 @@ async def open_runner(
             settings,
             Agents(home, agents),
             inherited,
-            # Each pod is a boot of its own, so a second one for a run cannot pass for the first.
+            # Each pod gets its own boot id, so that a run's second pod is not mistaken for its
+            # first.
             secrets.token_hex(16) if in_pod else boot_id(),
             launcher,
             uploader,

@@ -31,7 +31,7 @@ def _has_battery() -> bool:
 
     with contextlib.suppress(
         AttributeError, OSError, NotImplementedError
-    ):  # Not every system tells.
+    ):  # Not every system reports this.
         return psutil.sensors_battery() is not None
     return False
 
@@ -61,7 +61,7 @@ class AgentSettings(Section):
 
 
 class PodSettings(Section):
-    """What a pod takes over from the server's config.toml, and finds beside its credential."""
+    """A pod's settings from the server's config.toml, stored with its credential."""
 
     machine: MachineSettings = Field(default_factory=MachineSettings)
     agents: dict[Name, AgentSettings] = {}  # noqa: RUF012
@@ -86,7 +86,7 @@ class PodSettings(Section):
         return json.dumps({**agents, "machine": of_runs})
 
     def for_pod_of(self, pool: str) -> MachineSettings:
-        """Kubernetes sets the limits, and keeps its nodes awake."""
+        """Return the machine settings for a pod. Kubernetes sets limits and keeps nodes awake."""
         own = {"name": pool, "max_running": 1, "capabilities": []}
         off = dict.fromkeys(("cgroups", "keep_awake", "sleeps"), False)
         return self.machine.model_copy(update=own | off)

@@ -1,4 +1,4 @@
-"""Puts an agent's requests to the scheduler, one at a time, and waits for the answers."""
+"""Sends an agent's approval requests to the scheduler, one at a time, and awaits the answers."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from shiftboss_runner.runs.run import Run
 
 _MAX_DETAIL_BYTES = 32 * KIB
 _FLUSH_SECONDS = 5
-_OWN_ANSWER_SECONDS = 2  # In which the scheduler answers what needs no person.
+_OWN_ANSWER_SECONDS = 2  # The scheduler answers automatically approved requests within this time.
 
 
 class Asker:
@@ -28,7 +28,7 @@ class Asker:
         self._one_at_a_time = asyncio.Lock()
         self._items_at_denial = 0
         self.pending: Approval | None = None
-        self.denials: list[Answer] = []  # Of which the agent has heard only the "no".
+        self.denials: list[Answer] = []  # Denials whose reasons the agent has not been told yet.
 
     @property
     def waiting(self) -> bool:
@@ -40,12 +40,13 @@ class Asker:
         return bool(self.denials) and self._items_at_denial == self._recorder.item_count
 
     async def ask(self, request: Approval) -> bool:
-        """Return whether it is granted. Cancelling the call takes the request back."""
+        """Return whether the request is granted. Cancelling the call withdraws the request."""
         async with self._one_at_a_time:
             await self._show_what_led_to_it()
             answer = None if self._run.stopping.is_set() else await self._put(request)
             if answer is None:
-                # Until the turn is cancelled. A "no" would stay in the agent's history.
+                # Block until the turn is cancelled, since a denial would stay in the agent's
+                # history.
                 await asyncio.Event().wait()
                 return False
         if answer.approval.state == approval_pb2.APPROVAL_STATE_DENIED:
@@ -85,7 +86,7 @@ class Asker:
         try:
             return await self._answer_to(request.id)
         finally:
-            if not self._run.stopping.is_set():  # Else the request outlives the run.
+            if not self._run.stopping.is_set():  # A stopping run leaves its request pending.
                 self._set_pending(None)
 
     def _set_pending(self, request: Approval | None) -> None:
@@ -95,10 +96,10 @@ class Asker:
         self._on_change()
 
     async def _answer_to(self, id: str) -> Answer | None:
-        """Return None if the run is to stop first."""
+        """Wait for the answer to a request. Return None if the run has to stop first."""
         run, clock = self._run, self._run.facilities.clock
         timeout, asked_at = run.facilities.settings.approval_timeout, clock.awake_seconds()
-        # A turn that a pause lets finish is not ended by a request that is allowed anyway.
+        # While a pause waits for the turn to finish, allow time for an automatic approval.
         grace = _OWN_ANSWER_SECONDS if run.pause_wanted else 0
         while not run.stopping.is_set():
             ordered, order = run.ordered.next(), run.order

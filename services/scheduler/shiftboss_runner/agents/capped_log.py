@@ -1,4 +1,4 @@
-"""Holds an agent's items to the limit on a run's output, by keeping the start and the end."""
+"""Enforces the run's output limit on an agent's items, by keeping the start and the end."""
 
 from collections import deque
 
@@ -8,14 +8,18 @@ from shiftboss_runner.runs.run import Run
 
 
 class CappedLog:
-    """An item that began before the limit was reached is kept whole, as each has a limit too."""
+    """Passes items to the run's log until the limit, and then buffers only the latest ones.
+
+    An item that began before the limit was reached is kept whole, since each item has a size limit
+    of its own.
+    """
 
     def __init__(self, run: Run) -> None:
         self._run = run
         limit = run.facilities.settings.max_output
         self._end_room = end_share(limit)
         self._start_room = limit - self._end_room
-        self._unfinished: dict[str, int] = {}  # The stored size of each, by its id.
+        self._unfinished: dict[str, int] = {}  # Bytes stored so far, by item id.
         self._end: deque[ItemWrite] = deque()
         self._omitted = 0
 
@@ -44,7 +48,7 @@ class CappedLog:
 
     def _hold_back(self, write: ItemWrite) -> None:
         if not (write.append or write.item.complete):
-            return  # Its last write will hold all of it.
+            return  # The item's final write will contain all of it.
         self._end.append(write)
         self._end_room -= write.ByteSize()
         # The latest item stays whole: its last write can be empty, and only mark it complete.

@@ -1,4 +1,4 @@
-"""Runs a task's check when its agent is done, and decides what follows from it."""
+"""Runs a task's check command when its agent is done, and decides what happens next."""
 
 import asyncio
 from enum import Enum, auto
@@ -20,18 +20,19 @@ _USUAL_RETRIES = 3
 
 class Verdict(Enum):
     PASSED = auto()
-    CUT_SHORT = auto()  # For a message that cannot wait.
+    CUT_SHORT = auto()  # Interrupted by an urgent message.
 
 
 class Checker:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._attempts = 0
-        self._failures = 0  # Since a person last had a say.
+        self._failures = 0  # Since the last message to the agent.
         task = run.task
         self.command = task.check
         self._retries = task.max_check_retries
-        if not task.HasField("check"):  # It was queued while no runner could read the project.
+        # The task was queued while no runner could read the project file.
+        if not task.HasField("check"):
             top = run.work.repository if run.work else projects.project_directory(task.directory)
             project = projects.settings(top)
             self.command = project.check
@@ -40,11 +41,11 @@ class Checker:
                 self._retries = _USUAL_RETRIES if given is None else given
 
     def renew_tries(self) -> None:
-        """A message has come, and what it asks for gets all the tries again."""
+        """Reset the count of failed checks, so that a new message gets all the retries."""
         self._failures = 0
 
     async def check(self) -> Verdict | Opening | RunReport:
-        """Return a verdict, the turn in which the agent is to mend its work, or the run's end."""
+        """Run the check. Return a verdict, a turn that asks for a fix, or a final report."""
         run = self._run
         await worktree_setup.put_on_branch(run)
         directory = run.variables()["PWD"]
@@ -69,7 +70,7 @@ class Checker:
         return failure(reason, task_pb2.FAILURE_CODE_CHECK_FAILED)
 
     async def _moot(self) -> None:
-        """Return once the check's answer no longer matters."""
+        """Return once the check's result is irrelevant: on an interrupt, or an abnormal exit."""
         run = self._run
         assert run.keeper is not None
         while not (run.order.interrupt or await self._agent_mishap()):
@@ -82,7 +83,10 @@ class Checker:
                     wait.cancel()
 
     async def _agent_mishap(self) -> RunReport | None:
-        """The agent's keeper holds the run's timeout, whose clock goes on during a check."""
+        """Return the report for an agent whose process ended abnormally, if it did.
+
+        The agent's keeper enforces the run's timeout, which keeps counting during a check.
+        """
         keeper = self._run.keeper
         if keeper and keeper.gone.is_set():
             return mishap(self._run, await keeper.result())

@@ -1,4 +1,4 @@
-"""The line to an agent's process: its calls, and the conversation that they are about."""
+"""The JSON-RPC connection to an agent's process, and its current conversation."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ class Line:
     ) -> None:
         self._connection = Connection(self._receive, pipes)
         self._pipes = pipes
-        self.profile = profile  # Replaced once the agent has said what it is.
+        self.profile = profile  # Replaced once the agent has reported its name.
         self._handle = handle
         self._servers = [server.as_parameter() for server in servers]
         self._can_close = False
@@ -38,7 +38,7 @@ class Line:
         self.message_count = 0
 
     async def open(self, directory: str, environment: Mapping[str, str], earlier_id: str) -> Any:
-        """Load the earlier conversation if the agent can, or else begin one. Return its state."""
+        """Load the earlier conversation if possible, or else begin a new one. Return its state."""
         self.directory = directory
         async with in_background(self._refuse_to_log_in):
             earlier_id = earlier_id if await self._greet() else ""
@@ -73,12 +73,12 @@ class Line:
         await self._connection.close()
 
     async def _greet(self) -> bool:
-        """Return whether the agent can load a conversation."""
+        """Send `initialize`, and return whether the agent can load a conversation."""
         greeting = await self._request(
             "initialize",
             protocolVersion=PROTOCOL_VERSION,
             clientInfo={"name": "shiftboss", "version": version("shiftboss")},
-            # Has Codex and Claude send a command's exit code along with its output.
+            # Makes Codex and Claude send a command's exit code along with its output.
             clientCapabilities={"_meta": {"terminal_output": True}},
         )
         match greeting:
@@ -116,7 +116,11 @@ class Line:
         return state
 
     async def _until_quiet(self) -> None:
-        """An agent may answer a load before its replay is over, which must not pass for news."""
+        """Wait until the agent stops sending messages.
+
+        An agent may answer `session/load` before it has finished replaying the history, and the
+        replay must not be recorded as new output.
+        """
         seen = None
         while seen != self.message_count:
             seen = self.message_count

@@ -26,7 +26,7 @@ class Controls:
         self.model = ""
 
     def take(self, message: object) -> None:
-        """Note the choices and the model that an answer or an update names."""
+        """Record the modes, options and model named in a response or an update."""
         # An update of the config options repeats them, and must not hide the `modes` field.
         if not self._modes.ids:
             self._modes = Modes.in_message(message) or self._modes
@@ -60,7 +60,7 @@ class Controls:
             )
 
     async def set_mode(self, level: Level, *, planning: bool) -> str:
-        """Return the mode that it is now in. Fail if that could allow more than was asked for."""
+        """Set the agent's mode and return it. Raise if the agent could exceed the access level."""
         profile, wanted = self.profile, "--plan-only" if planning else f"--access {level}"
         # Codex goes on planning in a conversation that it loads, until told otherwise.
         if profile.plan_option in self._options:
@@ -76,11 +76,12 @@ class Controls:
             return ""
         choices, why = profile.modes.get("plan" if planning else level, ()), ""
         for mode in choices:
-            if self._modes.ids and mode not in self._modes.ids:  # Some agree to any name.
+            if self._modes.ids and mode not in self._modes.ids:  # Some agents accept any mode name.
                 why = "it offers no such mode"
             elif not (why := await self._try("set_mode", modeId=mode)):
                 return mode
-        # Another program under a built-in name has only the name, and is left to ask.
+        # A different program configured under a built-in agent's name may have no modes. It is
+        # allowed to run, and is expected to ask for permission by itself.
         if must_ask and (profile.package or profile.identified or self._modes.ids):
             raise self._cannot(wanted, choices[0], why)
         return ""
@@ -115,7 +116,7 @@ class Controls:
             self.model = one_line(model, _MAX_MODEL_CHARACTERS)
 
     async def _try(self, method: str, **params: object) -> str:
-        """Return why the agent refused, or nothing."""
+        """Call a session method. Return the agent's reason for refusing, or "" on success."""
         try:
             self.take(await self._call(f"session/{method}", **params))
         except RequestError as error:

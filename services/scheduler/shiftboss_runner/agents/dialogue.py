@@ -1,4 +1,4 @@
-"""Opens a run's conversation, and gives it each turn's text, in a new one if it has grown large."""
+"""Opens a run's conversation, prepares each turn's text, and replaces an oversized conversation."""
 
 import asyncio
 
@@ -27,7 +27,7 @@ class Dialogue:
         self.planning = run.task.plan_only and not self._handover.plan_approved
 
     async def open(self) -> Opening:
-        """Load the agent's conversation or begin one, and return the run's first opening."""
+        """Load the agent's conversation or begin one, and return the opening of the first turn."""
         run, task, session = self._run, self._run.task, self._session
         opening = resuming.of_run(run.spool.assignment)
         earlier_id = task.agent_conversation_id or task.continuation.agent_conversation_id
@@ -62,7 +62,7 @@ class Dialogue:
         return resuming.briefed(opening, briefing) if task.orchestrator else opening
 
     async def make_room(self, opening: Opening) -> Opening:
-        """Begin a new conversation if it is time to, and return the opening that then fits."""
+        """Begin a new conversation if the context is too large, and adapt the opening to it."""
         tokens = self._session.usage.context_tokens or self._loaded_tokens
         # An orchestrator's briefing is current only at the start of its run.
         if self._run.task.orchestrator or not self._is_over(tokens):
@@ -74,7 +74,7 @@ class Dialogue:
         return resuming.afresh(opening, self._run.task.prompt, tokens, self._recorder.last_message)
 
     def record(self, opening: Opening) -> str:
-        """Store all of an opening but the task's prompt, and return the text for the agent."""
+        """Record the opening, except for the task's prompt, and return the text for the agent."""
         if self.planning:
             opening = resuming.for_planning(opening)
         opening = resuming.with_desktop(opening, self._run.spool.assignment.desktop)
@@ -84,7 +84,7 @@ class Dialogue:
             self._recorder.add(Item(user=Text(text=words), origin=item_pb2.ORIGIN_SYSTEM))
         if message := opening.message:
             origin = origin_of(message.actor)
-            # With this id, a message that a later run gives again is still one item.
+            # The fixed id prevents a duplicate item if a later run delivers the message again.
             id = f"message-{message.id}"
             self._recorder.add(Item(id=id, user=Text(text=message.text), origin=origin))
         return opening.text

@@ -1,4 +1,4 @@
-"""Carries out an agent's run: start its process, hold its turns, and end the process."""
+"""Drives an agent's run: starts its process, runs its turns, and ends the process."""
 
 import asyncio
 
@@ -34,10 +34,10 @@ from shiftboss_runner.runs.run import Run, failure
 
 _MAX_STDERR_BYTES = 128 * KIB
 _TEND_SECONDS = 0.1
-_TURN_SECONDS = 2 * 60 * 60  # For which a pause lets a turn go on.
+_TURN_SECONDS = 2 * 60 * 60  # How long a pause waits for the current turn.
 _CANCEL_SECONDS = 2
-_DRAIN_SECONDS = 30  # To take in what it wrote before it went.
-_EXIT_SECONDS = 3  # After its input ends, for it to write its own history.
+_DRAIN_SECONDS = 30  # For reading the remaining output of an agent that has exited.
+_EXIT_SECONDS = 3  # For the agent to save its history after its input is closed.
 
 
 async def start(run: Run) -> RunReport:
@@ -117,7 +117,8 @@ class _Drive:
 
     async def _pause_when_due(self) -> None:
         run = self._run
-        while not (self._progress.begun or run.pause_wanted):  # No turn has begun to finish.
+        # Before the first turn, a pause takes effect at once.
+        while not (self._progress.begun or run.pause_wanted):
             run.acknowledge()
             await run.ordered.next().wait()
         if self._progress.begun:
@@ -125,7 +126,7 @@ class _Drive:
         run.stop(RunReport(state=runner_pb2.RUN_STATE_SUSPENDED))
 
     async def _turns_or_stop(self) -> RunReport | None:
-        """Return how the run ended, or None if the agent left without saying."""
+        """Return the run's final report, or None if the agent's connection closed first."""
         async with asyncio.TaskGroup() as group:
             turn = group.create_task(self._converse())
             stop = group.create_task(self._run.stopping.wait())
@@ -142,7 +143,11 @@ class _Drive:
         return self._run.stop_report
 
     async def _close_once_alone(self) -> None:
-        """The agent's output does not end by itself if its keeper is killed, or it is held open."""
+        """Close the session a while after the keeper has exited.
+
+        The agent's output never reaches end-of-file if its keeper was killed, or if another process
+        holds the pipe open.
+        """
         await self._keeper.result()
         await asyncio.sleep(_DRAIN_SECONDS)
         await self._session.close()

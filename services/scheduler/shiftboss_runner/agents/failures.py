@@ -1,4 +1,4 @@
-"""Tells apart the ways in which an agent's turn can fail, and says which in its own words."""
+"""Classifies the failures of an agent's turn, and builds reports that quote its error."""
 
 import contextlib
 import json
@@ -53,7 +53,7 @@ _BAD_KEY = re.compile(
 class Judge:
     profile: Profile
     now: datetime
-    zone: tzinfo | None  # The agent's, if that is not the machine's.
+    zone: tzinfo | None  # The agent's time zone, or None for the machine's.
     inherited: Mapping[str, str]
     announced_reset: float | None = None  # In seconds since the epoch.
 
@@ -61,12 +61,12 @@ class Judge:
         data = error.data if isinstance(error.data, dict) else {}
         words = _words_of(error)
         signs = {str(error.code), *(str(data.get(name)) for name in _SIGN_FIELDS)}
-        if _is_about_a_limit(words):  # The code of a log-in is also JSON-RPC's for any error.
+        if _is_about_a_limit(words):  # AUTH_REQUIRED is also JSON-RPC's generic server error code.
             signs.discard(str(AUTH_REQUIRED))
         return self.after_words("failed", words, signs)
 
     def after_words(self, what: str, words: str, signs: set[str] | None = None) -> RunReport:
-        """Judge the words of an error. Never pass a model's: it may well talk about limits."""
+        """Classify an error message. Never pass model output, which may mention limits too."""
         name, words, signs = self.profile.name, one_line(words, 4000), signs or set()
         if signs & _LIMIT_SIGNS:
             return self._limited(words)
@@ -80,7 +80,7 @@ class Judge:
         return _failed(quoting(f"{name} {what}", words))
 
     def after_stop(self, stop_reason: str, last_words: str) -> RunReport | None:
-        """Return None for a turn that ended well."""
+        """Classify a turn's stop reason. Return None if the turn ended normally."""
         if not (what := _STOP_REASONS.get(stop_reason)):
             return None
         code = task_pb2.FAILURE_CODE_ERROR
@@ -88,7 +88,7 @@ class Judge:
             code = task_pb2.FAILURE_CODE_REFUSED
         elif (
             stop_reason == "max_tokens" and not last_words
-        ):  # So it was not its answer that was long.
+        ):  # With no answer, the limit that was reached is the context's.
             code = task_pb2.FAILURE_CODE_CONTEXT_FULL
         return _failed(quoting(f"{self.profile.name} {what}", last_words), code)
 
@@ -118,7 +118,7 @@ def quoting(statement: str, words: str) -> str:
 
 
 def tells_of_limit(text: str, error: RequestError) -> bool:
-    """Return whether an agent's text only says what the error of a limit does."""
+    """Return whether an agent's text merely repeats a usage limit error."""
     return _is_about_a_limit(text) or one_line(text, 4000) in one_line(_words_of(error), 4000)
 
 
@@ -139,7 +139,7 @@ def _words_of(error: RequestError) -> str:
 
 
 def _unwrapped(words: str) -> str:
-    """Leave out the protocol's name for an error, and the JSON that Gemini passes on."""
+    """Strip the "Internal error" prefix, or the JSON wrapper that Gemini passes on."""
     with contextlib.suppress(ValueError, RecursionError):
         match json.loads(words):
             case {"error": {"message": str(message)}}:

@@ -1,4 +1,4 @@
-"""Adds up what an agent reports having used."""
+"""Adds up the tokens and the cost that an agent reports."""
 
 import math
 from collections.abc import Mapping
@@ -28,22 +28,22 @@ class Meter:
         cost = update.cost
         if not (cost and cost.currency == "USD" and math.isfinite(cost.amount)):
             return
-        # It is a running total, which Claude and OpenCode keep when they load a conversation.
-        # One that falls has begun again.
+        # The cost is a running total, which Claude and OpenCode keep when they load a conversation.
+        # A lower total means that the count has restarted.
         total, before = min(max(cost.amount, 0), _MOST_USD), self.conversation_cost_usd or 0
         if is_news:
             self.usage.cost_usd += total - before if total >= before else total
         self.conversation_cost_usd = total
 
     def take_turn(self, answer: Mapping[str, object]) -> int | None:
-        """Count the answer to a prompt. Return how many tokens the model wrote, if it says.
+        """Add the usage in a prompt's response. Return its output tokens, or None if unreported.
 
-        The agents send `usage`, but the protocol has never settled on it and its package has no
-        such field. So it is read from the JSON.
+        Agents send `usage`, but the field is not a stable part of the protocol and the `acp`
+        package lacks it, so it is read from the raw JSON.
         """
         match answer:
             case {"usage": {"inputTokens": int(read), "outputTokens": int(written), **rest}}:
-                # Gemini counts cached tokens as input, and the others count them beside it.
+                # Gemini includes cached tokens in the input count; the others list them separately.
                 if rest.get("totalTokens") != read + written:
                     read += sum(n for key in _CACHED if isinstance(n := rest.get(key), int))
                 self.usage.input_tokens += _tokens(read)

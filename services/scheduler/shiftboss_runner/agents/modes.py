@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from shiftboss_common.text.plain import listing, one_line
 
 _DEFAULT = "default"
-# What Claude Code, Gemini CLI and the agents modelled on them call the mode that edits unasked.
+# The name that Claude Code, Gemini CLI and similar agents give the mode that edits without asking.
 _EDITS_UNASKED = re.compile(r"(accept|auto)[-_]?edits?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Modes:
     ids: Sequence[str] = ()
-    option_id: str = ""  # The config option that holds them, if the agent has only that.
+    # The config option that lists the modes, if the agent has no `modes` field.
+    option_id: str = ""
 
     @classmethod
     def in_message(cls, message: object) -> "Modes | None":
-        """Read them from a conversation's state. The protocol has two places for them."""
+        """Read the modes from a conversation's state: from `modes`, or else a config option."""
         match message:
             case {"modes": {"availableModes": [_, *_] as modes}}:
                 return cls(list(values_of(modes, "id")))
@@ -32,9 +33,9 @@ class Modes:
     def asking_mode(self) -> str:
         """Return the mode in which an unknown agent asks before it edits or runs, or "".
 
-        A name proves little: one agent's "default" asks and another's does not. But an agent that
-        has a further mode for editing unasked must ask in its default one. And one that has only
-        a default mode is like an agent with no modes at all.
+        The name alone proves little: "default" asks in one agent and not in another. But an agent
+        with a separate mode for editing without asking must ask in its default mode. An agent with
+        only a default mode is treated like an agent with no modes.
         """
         others = [id for id in self.ids if id != _DEFAULT]
         asks = not others or any(map(_EDITS_UNASKED.fullmatch, others))

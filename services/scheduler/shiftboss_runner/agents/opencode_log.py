@@ -1,4 +1,4 @@
-"""OpenCode sleeps through a usage limit without a word, except in its log."""
+"""Detects usage limits in OpenCode's log file, since OpenCode waits them out silently."""
 
 import os
 import re
@@ -10,12 +10,12 @@ from shiftboss_common.text.units import MIB
 from shiftboss_runner.agents.failures import TOO_FAST, USED_UP
 
 _LOOK_SECONDS = 1
-_RATE_LIMIT_SECONDS = 60  # For which it may wait out a rate limit by itself.
+_RATE_LIMIT_SECONDS = 60  # How long OpenCode may retry a rate limit by itself.
 _MODEL_ERROR = re.compile(r'message="stream error".* small=false .*error\.error="(?:\w+: )?(.*)"')
 
 
 class Log:
-    """Its log from now on, which all its processes share."""
+    """Follows OpenCode's log from its current end. All OpenCode processes share the file."""
 
     def __init__(self, environment: Mapping[str, str], conversation_id: str) -> None:
         self._mark = f" session.id={conversation_id} "
@@ -26,7 +26,7 @@ class Log:
         self._new_lines()
 
     async def until_limit(self, clock: Clock, message_count: Callable[[], int]) -> str:
-        """Return the words of a limit that it has met, and is not about to get past."""
+        """Wait for a used-up quota or a persistent rate limit, and return the error message."""
         error, heard, since = "", message_count(), 0.0
         while True:
             await sleep(clock, _LOOK_SECONDS)
@@ -45,7 +45,7 @@ class Log:
             with self._path.open("rb") as log:
                 size = log.seek(0, os.SEEK_END)
                 start = size if self._offset is None else self._offset
-                start = log.seek(start if start <= size else 0)  # It may have been cut.
+                start = log.seek(start if start <= size else 0)  # The log may have been truncated.
                 read = log.read(MIB)
         except OSError:
             start, read = 0, b""

@@ -1,4 +1,4 @@
-"""Answers an agent's requests for permission: by the policy, or else by asking."""
+"""Answers an agent's permission requests from the policy, or else by asking the scheduler."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -22,7 +22,7 @@ class Permissions:
     async def answer(
         self, turn: Turn, request: Request, options: Sequence[schema.PermissionOption]
     ) -> Mapping[str, str]:
-        """Return the protocol's outcome, and note in the turn what came of the request."""
+        """Return the protocol's outcome for a request, and record the decision in the turn."""
         if turn.cancelled:
             return _CANCELLED
         ruling = self.policy.rule(request)
@@ -60,5 +60,5 @@ class Permissions:
             await asyncio.wait([asking])
         finally:
             self._pending.remove(asking)
-            asking.cancel()  # The agent may take its request back.
+            asking.cancel()  # The agent may have withdrawn its request.
         return None if asking.cancelled() else asking.result()

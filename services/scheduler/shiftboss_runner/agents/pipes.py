@@ -1,4 +1,4 @@
-"""The JSON lines between the runner and an agent's process."""
+"""Exchanges JSON lines with an agent's process over its standard input and output."""
 
 import asyncio
 import contextlib
@@ -14,12 +14,15 @@ from shiftboss_common.text.units import MIB, format_size
 _LONGEST_LINE_BYTES = 64 * MIB
 _BUFFER_BYTES = MIB
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
-# Gemini CLI, once its log-in has lapsed, prints where to get a new one and waits for a code.
+# When its log-in has expired, Gemini CLI prints this address and waits for a code.
 _LOG_IN_ADDRESS = "https://accounts.google.com/"
 
 
 class Pipes:
-    """A transport for the `acp` package. Its own has no limit on a line, and answers junk."""
+    """A transport for the `acp` package.
+
+    The package's own transport has no limit on a line's length, and replies to invalid lines.
+    """
 
     def __init__(self) -> None:
         with contextlib.ExitStack() as opened:
@@ -32,11 +35,12 @@ class Pipes:
         self.last_junk = ""
         self.fault = ""
         self.wants_log_in = asyncio.Event()
-        self.listening = asyncio.Event()  # While it is clear, the agent is left to wait.
+        # Cleared to stop reading, which applies backpressure to the agent.
+        self.listening = asyncio.Event()
         self.listening.set()
 
     async def open(self) -> None:
-        """Take up our ends, once the agent's have been sent to its keeper."""
+        """Connect the runner's ends of the pipes, once the agent's ends are with its keeper."""
         for end in self._their_ends:
             end.close()
         loop = asyncio.get_running_loop()
@@ -48,14 +52,15 @@ class Pipes:
         self._opened.callback(self._drop_input)
 
     async def send(self, message: dict[str, Any]) -> None:
-        # An agent that has gone shows as the end of its output, after whatever it still said.
+        # An agent's exit is detected by the reader, at the end of the agent's remaining output.
         if not self._writing.is_closing():
             self._writing.write(json.dumps(message).encode() + b"\n")
 
     async def receive(self) -> dict[str, Any] | None:
         await self.listening.wait()
         while line := await self._read_line():
-            await asyncio.sleep(0)  # Lets the last message be handled, and other runs be heard.
+            # Yield, so that the previous message and other runs are handled.
+            await asyncio.sleep(0)
             if (message := _decode(line)) is not None:
                 return message
             self.last_junk = one_line(line[:2000], 200) or self.last_junk
@@ -67,7 +72,7 @@ class Pipes:
         self._writing.close()
 
     async def close(self) -> None:
-        """Close whatever is open, however far `open` came."""
+        """Close whatever is open, even if `open` did not finish."""
         self._opened.close()
 
     def _drop_input(self) -> None:

@@ -1,4 +1,4 @@
-"""Decides which of an agent's requests its access covers."""
+"""Decides which of an agent's permission requests the task's access level covers."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from shiftboss_runner.agents.requests import Request, resolved
 from shiftboss_runner.agents.tool_servers import ToolServer
 from shiftboss_runner.host.profiles import Level, Profile
 
-# An edit to one of these can have a command run, or widen what an agent may do.
+# Editing one of these files can make a command run, or widen an agent's permissions.
 _SETTINGS = {
     *(".git", ".config", ".shiftboss.toml", ".agents", ".mcp.json", ".claude", ".claude.json"),
     *(".codex", ".gemini", ".opencode", "opencode.json", "opencode.jsonc"),
@@ -32,7 +32,7 @@ class Policy:
     profile: Profile
     level: Level = "ask"
     planning: bool = False
-    mode: str = ""  # The agent's own.
+    mode: str = ""  # The agent's own name for its current mode.
     servers: Sequence[ToolServer] = ()
 
     def rule(self, request: Request) -> Ruling:
@@ -43,7 +43,8 @@ class Policy:
         if self.level == "full":
             return Ruling.GRANT
         if request.kind == "switch_mode" and self.mode:
-            return Ruling.GRANT  # It chose to plan first, and goes on in the mode that asks most.
+            # The agent chose to plan first, and continues in its strictest mode.
+            return Ruling.GRANT
         agent_judged = bool(self.mode) and self.mode == self.profile.edit_mode
         if self.level == "edit" and not agent_judged and (paths := self._edited(request)):
             plain = all(self._is_plain(request.directory, path) for path in paths)
@@ -51,7 +52,8 @@ class Policy:
         return Ruling.ASK
 
     def after_granting(self, request: Request) -> "Policy":
-        if request.kind == "switch_mode" and self.mode:  # It will now ask for plain edits too.
+        # The agent will now ask before ordinary edits too.
+        if request.kind == "switch_mode" and self.mode:
             return replace(self, mode=self.profile.modes.get("ask", [self.mode])[0])
         return self
 
@@ -63,7 +65,7 @@ class Policy:
         )
 
     def _edited(self, request: Request) -> list[str]:
-        # Else an agent that never names its files could edit only with full access.
+        # Use the title, or an agent that never lists its files could edit only with full access.
         if request.kind == "edit" and request.has_only_title and not self.mode:
             return [word for word in _WORD.findall(request.title) if word != "."]
         return request.paths if request.is_edit else []
@@ -73,13 +75,14 @@ class Policy:
         if directory not in real.parents:
             return False
         if home := self.profile.shiftboss_home:
-            # A task may itself lie in one of these. Moving a folder moves all that is in it.
+            # Protect Shiftboss's own folders, except one that contains the task's directory. Their
+            # ancestors are protected too, since moving a folder moves its contents.
             for own in (home.resolve(), *worktree_folders.existing(Home(home))):
                 if own.is_relative_to(real) or (
                     own in real.parents and own not in directory.parents
                 ):
                     return False
-        # By either name, since a settings file may be a link to a plain one.
+        # Check both the given and the resolved path, since a settings file may be a symlink.
         given = directory / os.path.expanduser(path)  # noqa: PTH111 - Path's can raise.
         names = set(real.relative_to(directory).parts)
         for folder in given.parents:  # The directory itself may be named through a link.

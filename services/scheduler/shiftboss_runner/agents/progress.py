@@ -1,4 +1,4 @@
-"""Keeps the scheduler, and any runner that adopts the run, told of how far an agent has come."""
+"""Reports an agent's progress to the scheduler, and saves it for a runner that adopts the run."""
 
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
@@ -7,7 +7,7 @@ from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.session import Session
 from shiftboss_runner.runs.run import Run
 
-# A report too large to send would hold up those of all runs.
+# A report that is too large to send would block the reports of all runs.
 _MAX_NAME_CHARACTERS = 2000
 _FIGURES_SECONDS = 3  # Each report with new figures is an event that the scheduler stores.
 
@@ -18,7 +18,8 @@ class Progress:
         self._session = session
         self._recorder = recorder
         self._asker = asker
-        self._conversation_id = ""  # Only once it has been told something, and so can be resumed.
+        # Set at the first prompt, since only then can the conversation be resumed.
+        self._conversation_id = ""
         self._told_at = 0.0
         self._closed = False
         self._given_message = ""
@@ -39,11 +40,12 @@ class Progress:
         self._conversation_id = self._session.id[:_MAX_NAME_CHARACTERS]
         self.between_turns = False
         self.tell()
-        # Only now, since until the prompt is sent `answered_this_turn` is that of the last turn.
+        # Set after the report: until the prompt is sent, `answered_this_turn` describes the last
+        # turn.
         self._given_message = message_id
 
     def end_turn(self) -> None:
-        """Count the turn's message as taken in."""
+        """Mark the turn's message as received by the agent."""
         self._taken_message = self._given_message or self._taken_message
         self._given_message = ""
 
@@ -66,7 +68,7 @@ class Progress:
             self.tell()
 
     def close(self, success: RunReport | None) -> None:
-        """Report no more until the end. A success is saved, so that no crash has it resumed."""
+        """Stop sending progress. Save a success, so that the run is not resumed after a crash."""
         self._closed = True
         if success:
             self._run.spool.save_progress(self.final(success))

@@ -1,4 +1,4 @@
-"""Turns an agent's stream of updates into items: chunks make one, and so does a tool call."""
+"""Turns an agent's stream of updates into items: one for each message and each tool call."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -54,22 +54,26 @@ class Recorder:
         self._run = run
         self._log = CappedLog(run)
         self._masker = run.spool.masker
-        self._masking = self._masker.stream()  # Of the message that is being written.
+        self._masking = self._masker.stream()  # For the message that is being written.
         self._message: _Message | None = None
         self._calls: dict[str, _Call] = {}
         self._todos: Item | None = None
         self._writes: list[ItemWrite] = []
         self.item_count = 0
-        self.last_message = ""  # Its end,
-        self.whole_last_message = ""  # and its start, which is all of any but the longest.
+        self.last_message = ""  # The end of the last message.
+        # Its start, which is the whole of all but the longest messages.
+        self.whole_last_message = ""
 
     @property
     def tool_running(self) -> bool:
-        """An agent may never finish a call, so those that it has gone on from do not count."""
+        """Whether a tool call is in progress.
+
+        An agent may never report a call's end, so calls that it has moved on from do not count.
+        """
         return any(not (c.left_behind or c.gathered.finished) for c in self._calls.values())
 
     def add(self, item: Item) -> None:
-        """Store a whole item that is not from the agent's stream, in its place among those."""
+        """Store a complete item from outside the agent's stream, in order with its items."""
         write = ItemWrite(item=self._begin_item())
         write.item.MergeFrom(item)
         write.item.complete = True
@@ -177,16 +181,18 @@ class Recorder:
         call = self._calls.get(report.tool_call_id)
         if is_new := call is None:
             finished = [id for id, other in self._calls.items() if other.gathered.finished]
-            for id in finished[:-_FINISHED_CALLS_KEPT]:  # A few stay, for a late report.
+            for id in finished[:-_FINISHED_CALLS_KEPT]:  # Keep a few, in case of a late update.
                 del self._calls[id]
-            # Words alone may be about a call that runs, and calls alone may run side by side.
+            # An open call counts as abandoned only after both a message and a new call: a message
+            # alone may describe a running call, and calls may run in parallel.
             for other in self._calls.values():
                 other.left_behind = other.spoken_past
         call = call or _Call(self._begin_item(), GatheredCall(self._masker))
         self._calls[report.tool_call_id] = call
         call.gathered.take(report)
         call.changed, call.spoken_past, call.left_behind = True, False, False
-        if is_new or call.gathered.finished:  # A new one takes its place in the order now.
+        # Write a new call at once, to fix its position in the conversation.
+        if is_new or call.gathered.finished:
             self._write_call(call, complete=call.gathered.finished)
 
     def _write_call(self, call: _Call, *, complete: bool) -> None:

@@ -1,4 +1,4 @@
-"""Reads what an agent asks permission for, and puts it as a person would want to see it."""
+"""Parses an agent's permission request, and builds the approval that a person sees."""
 
 import hashlib
 import json
@@ -26,14 +26,15 @@ _FREE_TEXT = ("description", "justification", "reason")
 _FOLDER_KEYS = ("cwd", "workdir", "dir_path", "directory")
 _SHELL = r"(?:/bin/|/usr/bin/)?(?:ba|z)?sh"
 _WRAPPED = re.compile(rf"{_SHELL} -l?c '([^']*)'")
-# Empty, a tool's name, a sentence (macOS finds a program in any case), or cut short.
+# Titles that are not commands: empty, a tool's name, a sentence, or truncated. A sentence needs its
+# own rule, since macOS finds programs case-insensitively.
 _NO_COMMAND = re.compile(rf"^$|^{_SHELL}(?: command| tool)?$|^[A-Z]|…|\.\.\.$|\x00")
 _GEMINI_FOLDER = re.compile(r"\[in (.*?)\](?: \(|$| \[background\]$)")
 
 
 @dataclass(frozen=True)
 class Request:
-    """A tool call, as all the reports about it describe it."""
+    """A tool call that needs permission, merged from all the updates about it."""
 
     call: Mapping[str, Any]
     directory: Path
@@ -113,7 +114,10 @@ class Request:
         return [p for p in parts if isinstance(p, dict)] if isinstance(parts, list) else []
 
     def _command(self) -> str:
-        """Return the whole command line or nothing, since a project's list may allow it unseen."""
+        """Return the complete command line, or "" if it is not known for certain.
+
+        A partial one is unsafe, since the project's allow list may approve it with nobody looking.
+        """
         match self.input:
             case {"env": more} if more:
                 return ""
@@ -134,7 +138,11 @@ class Request:
         return line
 
     def _is_titled_with_command(self) -> bool:
-        """A title such as "Run command" or "bash" stands for all commands, and may not be kept."""
+        """Return whether the title is the command line.
+
+        A generic title such as "Run command" or "bash" must not be remembered as an allowed
+        command, since it would then match every command.
+        """
         if self.title_is_command:
             return True
         program = self.title.partition(" ")[0]
@@ -160,7 +168,7 @@ class Request:
         return "".join(diffs)
 
     def _name(self, path: str) -> str:
-        """Name the file that would really change, wherever links lead."""
+        """Return the display name of the file that would change, with symlinks resolved."""
         real = resolved(self.directory, path)
         name = real.relative_to(self.directory) if real.is_relative_to(self.directory) else real
         return str(name) if str(name).isprintable() else json.dumps(str(name))

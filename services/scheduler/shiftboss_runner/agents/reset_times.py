@@ -1,4 +1,4 @@
-"""Reads when a usage limit resets from an agent's words."""
+"""Parses the time at which a usage limit resets from an agent's error message."""
 
 import contextlib
 import re
@@ -25,13 +25,13 @@ _ISO_TIME = re.compile(
     re.IGNORECASE,
 )
 _EPOCH = re.compile(r"limit reached\|(\d{10})\b")
-# A time is given to the minute, so one that has just gone by does not mean tomorrow's.
+# Times are given to the minute, so a time that has just passed does not mean tomorrow.
 _JUST_NOW = timedelta(minutes=10)
-_FURTHEST = timedelta(days=40)  # No plan counts in more than a month.
+_FURTHEST = timedelta(days=40)  # No subscription has a limit period of more than a month.
 
 
 def reset_time(words: str, now: datetime, zone: tzinfo | None) -> datetime | None:
-    """Return the time that the words give, if it is to come. `zone` is None for the machine's."""
+    """Return the future reset time in a message, if any. A `zone` of None means local time."""
     with contextlib.suppress(ValueError, OverflowError):
         if found := _EPOCH.search(words):
             return from_epoch(int(found[1]), now)
@@ -64,7 +64,7 @@ def _next(found: re.Match[str], now: datetime, zone: tzinfo | None) -> float:
     hour = int(found["hour"])
     if half := found["half"]:
         hour = hour % 12 + (12 if half.lower() == "pm" else 0)
-    # With no zone this is naive, so that the machine's offset is that of the day in question.
+    # With no zone the datetime is naive, so the local UTC offset of the target day applies.
     today = now.astimezone(zone).replace(
         hour=hour, minute=int(found["minute"] or 0), second=0, microsecond=0, tzinfo=zone
     )

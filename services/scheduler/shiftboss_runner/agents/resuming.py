@@ -1,4 +1,4 @@
-"""What an agent is told at the start of a turn: its prompt, a message, an answer, or to go on."""
+"""Builds the text that opens a turn: the prompt, a message, an answer, or a request to go on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -50,7 +50,7 @@ class Opening:
     brief: str = ""  # The task's prompt, in a conversation that lacks it.
     remarks: Sequence[str] = ()
     message: QueuedMessage | None = None
-    note: str = ""  # For people only.
+    note: str = ""  # Shown to people, and not sent to the agent.
 
     @property
     def text(self) -> str:
@@ -59,12 +59,12 @@ class Opening:
 
     @property
     def own_words(self) -> str:
-        """All that no person wrote."""
+        """The parts of the text that Shiftboss wrote."""
         return _paragraphs(self.preface, *self.remarks)
 
 
 def of_run(assignment: Assignment) -> Opening:
-    """Return a run's opening, for an agent that remembers all that went before."""
+    """Return a run's first opening, assuming that the agent still has its conversation."""
     task, handover = assignment.task, assignment.handover
     message = assignment.order.message if assignment.order.message.id else None
     if not task.agent_conversation_id:
@@ -97,7 +97,10 @@ def for_planning(opening: Opening) -> Opening:
 
 
 def with_desktop(opening: Opening, desktop: Desktop) -> Opening:
-    """Tell a new conversation of it. Agents seek skills only in the user's home and checkout."""
+    """Describe the task's desktop and skills to a new conversation.
+
+    The skills are listed because agents look for them only in the user's home and the checkout.
+    """
     if not (opening.brief and desktop.display):
         return opening
     folders = [f"- {desktop.skills_directory}/{name}" for name in desktop.enabled_skills]
@@ -120,7 +123,8 @@ def moved(opening: Opening, assignment: Assignment, *, same_pool: bool = False) 
 def _retold(opening: Opening, assignment: Assignment, why: str) -> Opening:
     task = assignment.task
     begun = bool(task.agent_conversation_id)
-    plan = assignment.handover.answer.approval.detail  # Of a last message, only the end is kept.
+    # Preferred, since `last_message` holds only the end of a message.
+    plan = assignment.handover.answer.approval.detail
     last_message = plan or task.last_message or task.continuation.last_message
     given = "the prompt and its last message" if last_message else "the prompt"
     note = f"{task.agent} {why}, so it starts afresh with {given}."
@@ -141,7 +145,7 @@ def afresh(opening: Opening, brief: str, context_tokens: int, last_message: str)
 
 
 def briefed(opening: Opening, briefing: Briefing) -> Opening:
-    """Give an orchestrator its whole brief in a new conversation, and else what has changed."""
+    """Add an orchestrator's whole brief in a new conversation, and otherwise only the changes."""
     told = [briefing.brief, _CURRENT] if opening.brief else [briefing.changes]
     return replace(opening, remarks=[*filter(None, told), *opening.remarks])
 

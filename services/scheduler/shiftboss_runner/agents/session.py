@@ -1,4 +1,4 @@
-"""Runs an agent's turns over the Agent Client Protocol, and hears what it says in them."""
+"""Runs an agent's turns over the Agent Client Protocol, and handles its updates and requests."""
 
 import contextlib
 import os
@@ -30,7 +30,7 @@ from shiftboss_runner.agents.turn import Turn
 from shiftboss_runner.host import opencode
 from shiftboss_runner.host.profiles import Profile, level_of
 
-_TRUST_SECONDS = 2  # The text of an error is followed by the turn's end sooner than this.
+_TRUST_SECONDS = 2  # An error that is sent as text ends the turn within this time.
 _MOST_REMINDERS = 3
 _ONLY_PLAN = "That was refused, since you may change nothing yet. Finish the plan without it."
 
@@ -57,7 +57,8 @@ class Session:
         self._meter = Meter()
         self._turn = Turn()
         self._environment: Mapping[str, str] = {}
-        self._recording = False  # Before a prompt comes only a replay, or chatter about the set-up.
+        # Updates before a prompt are only replayed history or set-up notices.
+        self._recording = False
         self._announced: object = None
         self.model_answered = False
         self.changed = Signal()
@@ -103,7 +104,7 @@ class Session:
         return self._turn.plan
 
     async def open(self, directory: str, environment: Mapping[str, str], earlier_id: str) -> None:
-        """Go on in an earlier conversation if the agent can load it, or else begin a new one."""
+        """Resume an earlier conversation if the agent can load it, or else begin a new one."""
         self._environment = environment
         state = await self._line.open(directory, environment, earlier_id)
         self._controls.profile = self._profile
@@ -131,7 +132,7 @@ class Session:
         self._announce()
 
     async def prompt(self, text: str) -> RunReport | None:
-        """Run one turn. Return how the run ends, or None if it need not."""
+        """Run one turn. Return the run's final report, or None if the run can continue."""
         self._recording = True
         turn = self._turn = Turn()
         self._announce()
@@ -147,9 +148,10 @@ class Session:
             ending = self.ending_for(error)
             if ending.state == RUN_STATE_LIMITED and not tells_of_limit(turn.first_words, error):
                 turn.trust_words()
-            # Some agents answer a cancel with an error. A limit or a log-in is still worth knowing.
+            # Some agents answer a cancel with an error. Usage limits and log-outs are still
+            # reported.
             return self._ending("cancelled") if turn.cancelled and ending.failure_code else ending
-        except BaseException:  # Its process is gone, or about to be, so no error is to come.
+        except BaseException:  # The agent is exiting, so no error response will follow.
             turn.trust_words()
             raise
         finally:
@@ -201,7 +203,7 @@ class Session:
 
     async def _handle(self, method: str, params: Any, is_notification: bool) -> Any:
         if method == "session/update":
-            with contextlib.suppress(ValidationError):  # A kind of update newer than we are.
+            with contextlib.suppress(ValidationError):  # Ignore unknown kinds of update.
                 self._take(schema.SessionNotification.model_validate(params), params["update"])
         elif method == "session/request_permission":
             return await self._answer(
@@ -219,7 +221,8 @@ class Session:
             self._meter.take_update(notification.update, is_news=self._recording)
         if self._recording:
             self._turn.take(raw)
-            # An agent fails the call whose request is cancelled, though nobody has said no.
+            # An agent reports a call as failed when its request is cancelled, though nobody denied
+            # it.
             call_id = getattr(notification.update, "tool_call_id", None)
             if not (self._turn.cancelled and call_id in self._turn.unanswered):
                 self._recorder.take(notification.update)
@@ -235,11 +238,13 @@ class Session:
         path = self._environment.get("PATH", "")
         asked = Request(call, directory, self._profile.title_is_command, path)
         outcome = await self._permissions.answer(turn, asked, request.options)
-        if asked.id in turn.refused:  # If the agent left it open, it would excuse any silence.
+        # Close the call, since an open one would delay stall detection.
+        if asked.id in turn.refused:
             turn.refused.discard(asked.id)
             self._recorder.take(schema.ToolCallUpdate(tool_call_id=asked.id, status="failed"))
         if turn.handed_in and not turn.cancelled:
-            await self.cancel()  # Else it takes the refusal as a wish for a better plan.
+            # Otherwise the agent takes the refusal as a request for a better plan.
+            await self.cancel()
         return {"outcome": outcome}
 
     def _announce(self) -> None:

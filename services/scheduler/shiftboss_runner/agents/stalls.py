@@ -1,4 +1,4 @@
-"""Notices an agent that has fallen silent with nothing to wait for."""
+"""Detects a stalled agent: one that sends nothing, although it is not waiting for anything."""
 
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import task_pb2
@@ -6,7 +6,8 @@ from shiftboss_common.text.units import format_duration
 from shiftboss_runner.agents.failures import quoting
 from shiftboss_runner.runs.run import Run, failure
 
-# A tool may well be silent for long, but an agent may also never report that it has ended.
+# A tool may be silent for a long time. It still has a limit, since an agent may never report its
+# end.
 _TIMES_AS_LONG_IN_A_TOOL = 8
 
 
@@ -18,7 +19,7 @@ class StallWatch:
         self._silent_since = run.facilities.clock.awake_seconds()
 
     def look(self, message_count: int, *, excused: bool, in_tool: bool) -> RunReport | None:
-        """Return the run's ending, once the agent has been silent for too long."""
+        """Return a failure report if the agent has been silent for too long."""
         now = self._run.facilities.clock.awake_seconds()
         if excused or (message_count, in_tool) != self._last_seen:
             self._last_seen, self._silent_since = (message_count, in_tool), now

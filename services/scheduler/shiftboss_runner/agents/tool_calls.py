@@ -1,4 +1,4 @@
-"""Gathers the reports about one tool call into one body, whichever way the agent words them."""
+"""Merges the updates about one tool call into one item body, across the agents' formats."""
 
 import json
 from typing import Any
@@ -28,16 +28,19 @@ _STATUSES = {
 
 
 class GatheredCall:
-    """Text is masked before it is shortened, or a cut could leave a part of a secret."""
+    """The accumulated state of one tool call.
+
+    Text is masked before it is shortened, since a cut could leave part of a secret unmasked.
+    """
 
     def __init__(self, masker: Masker = TOKENS_ONLY) -> None:
         self._masker = masker
-        self._masking = masker.stream()  # Of the terminal's output.
+        self._masking = masker.stream()  # For the terminal's output.
         self._call = ToolCall()
         self._kind = ""
-        self._shown = ""  # The output in the protocol's own field,
-        self._raw = ""  # in the agent's free-form one,
-        self._streamed = bytearray()  # and in the terminal extension of Codex and Claude.
+        self._shown = ""  # Output from the protocol's `content` field.
+        self._raw = ""  # Output from the agent's free-form `rawOutput` field.
+        self._streamed = bytearray()  # Output from the terminal extension of Codex and Claude.
         self._streamed_omitted = 0
 
     @property
@@ -60,7 +63,7 @@ class GatheredCall:
         self._take_terminal(report.field_meta or {})
 
     def end_output(self) -> None:
-        """Take in the end that was held back in case it began a secret."""
+        """Flush the output that the masker held back as the possible start of a secret."""
         self._add_streamed(self._masking.flush())
 
     def body(self) -> ToolCall:
@@ -70,7 +73,8 @@ class GatheredCall:
             call.command = shortened(call.title, _MAX_INPUT_BYTES)  # Gemini sends no input.
         call.title = shortened(call.title, _MAX_LABEL_BYTES)
         output = self._shown or self._raw
-        if not self.finished:  # Some agents send all of the output so far, wherever that ends.
+        # Some agents resend all output so far, which may end inside a secret.
+        if not self.finished:
             output = self._masker.mask_start(output)
         call.output = self._streamed_output() or output
         return call
@@ -90,7 +94,8 @@ class GatheredCall:
             call.prompt = self._fitted(prompt, _MAX_INPUT_BYTES)
         else:
             encoded = self._masker.mask(json.dumps(given, ensure_ascii=False))
-            if len(encoded.encode()) > _MAX_INPUT_BYTES:  # Cut, it is JSON only as a string.
+            # Truncated JSON is invalid, so store it as a string.
+            if len(encoded.encode()) > _MAX_INPUT_BYTES:
                 encoded = json.dumps(shortened(encoded, _MAX_INPUT_BYTES // 2), ensure_ascii=False)
             call.input_json = encoded
 
@@ -134,7 +139,7 @@ class GatheredCall:
 
 
 def shortened(text: str, max_bytes: int) -> str:
-    """Keep the start and the end of a text that is too long, and say what is between them."""
+    """Shorten a text to its start and its end, with a note of how much was left out."""
     if len(text) * 4 <= max_bytes or len(encoded := text.encode()) <= max_bytes:
         return text
     half = max_bytes // 2

@@ -8,13 +8,13 @@ from shiftboss_common.home import write_private
 from shiftboss_runner.agents.requests import Request
 from shiftboss_runner.output.spool import Spool
 
-# The scheduler holds each to the orchestrator's limits, so none needs a person's approval.
+# The scheduler enforces the orchestrator's limits on these tools, so they need no approval.
 ORCHESTRATOR_TOOLS = (
     *("list_tasks", "read_task", "start_task", "send_message", "approve_plan", "drop_task"),
     *("set_priority", "pause_task", "resume_task", "update_card", "search", "machines"),
     "move_task",
 )
-# Neither the task's directory nor its variables may bring modules of their own.
+# The flags keep Python from importing modules from the task's directory or PYTHONPATH.
 _PYTHON_MODULE = (sys.executable, "-E", "-P", "-m")
 
 
@@ -22,10 +22,10 @@ _PYTHON_MODULE = (sys.executable, "-E", "-P", "-m")
 class ToolServer:
     """A program that the agent starts, and talks to on its standard input and output."""
 
-    name: str  # It starts with "shiftboss-", by which OpenCode is told to ask.
+    name: str  # Must start with "shiftboss-", which OpenCode's permission rules match.
     command: Sequence[str]
-    harmless: Sequence[str] = ()  # Its tools that any access covers,
-    acting: Sequence[str] = ()  # and those that `edit` covers.
+    harmless: Sequence[str] = ()  # Tools allowed at every access level.
+    acting: Sequence[str] = ()  # Tools allowed with `edit` access or more.
     variables: Mapping[str, str] = field(default_factory=dict)
 
     def as_parameter(self) -> dict[str, object]:
@@ -34,7 +34,10 @@ class ToolServer:
         return {"name": self.name, "command": program, "args": arguments, "env": env}
 
     def tool_in(self, request: Request) -> str | None:
-        """Return which of its tools a request is for, by what the model cannot word itself."""
+        """Return which of this server's tools a request calls, if any.
+
+        Only fields that the model cannot choose are used.
+        """
         match request.call:
             case {"_meta": {"gemini-cli": {"mcp": {"server_name": server, "tool_name": tool}}}}:
                 return str(tool) if server == self.name else None
@@ -66,7 +69,7 @@ def _tasks(spool: Spool) -> ToolServer:
 
 
 def _desktop(spool: Spool) -> ToolServer:
-    # In a file, since anyone can read a process's arguments and agents log its variables.
+    # Passed in a file, since anyone can read a process's arguments, and agents log its environment.
     path = spool.folder / "desktop"
     write_private(path, spool.assignment.desktop.SerializeToString())
     return ToolServer(

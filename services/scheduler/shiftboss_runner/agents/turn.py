@@ -1,4 +1,4 @@
-"""What an agent has said in one turn, as far as it bears on how the turn is judged."""
+"""The state of one turn, gathered from the agent's updates, which decides the turn's outcome."""
 
 import asyncio
 import re
@@ -15,30 +15,31 @@ _CALL_FIELDS = ("toolCallId", "kind", "name", "title", "rawInput", "content", "l
 _GEMINI_RETRIES = ("[Retry ", "_[Stream interrupted")
 _GEMINI_PLAN = "Requesting plan approval for: "
 _CODEX_GIVES_UP = "exceeded retry limit, last status: "
-# How Codex, Claude and Gemini begin remarks of their own, which belong to no message.
+# The prefixes of status notices that Codex, Claude and Gemini send outside any message.
 _NOTICE = re.compile(r"(Config w|W)arning: |\*\*[^*\n]+\*\*|\*Context compacted|\[MODE_UPDATE\]")
 
 
 @dataclass
 class Turn:
     answered: bool = False
-    # Its first text that is no notice. That is not yet an answer, since errors come as text too.
+    # The first text that is not a notice. It does not prove that the model answered, since errors
+    # arrive as text too.
     first_words: str = ""
     spoke: asyncio.Event = field(default_factory=asyncio.Event)
-    words: str = ""  # Its last message,
-    fresh_words: bool = False  # and whether no tool call has followed that.
-    gave_up: bool = False  # Codex ends its turn as usual then.
-    empty: bool = False  # Whether it reported that the model wrote no token.
-    silent_error: str = ""  # One that it keeps to its log, and waits out.
+    words: str = ""  # The agent's last message.
+    fresh_words: bool = False  # Whether no tool call has followed that message.
+    gave_up: bool = False  # Codex hit an error, after which it ends its turn as if all were well.
+    empty: bool = False  # Whether the agent reported zero output tokens.
+    silent_error: str = ""  # An error that the agent only logs, and waits out.
     announced_reset: float | None = None
     cancelled: bool = False
     denied: bool = False
     kept_from_changing: bool = False
-    handed_in: str | None = None  # Its plan.
+    handed_in: str | None = None  # The plan that the agent submitted.
     unanswered: set[str] = field(default_factory=set)  # The ids of tool calls.
     refused: set[str] = field(default_factory=set)
-    broke_off: bool = False  # Known once it has ended,
-    plan: str = ""  # as is this.
+    broke_off: bool = False  # Set when the turn ends.
+    plan: str = ""  # Set when the turn ends.
     _message_id: object = None
     _last_written: tuple[str, str] = ("", "")
     _calls: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -63,12 +64,12 @@ class Turn:
                 self.announced_reset = when if isinstance(when, int | float) else None
 
     def take_call(self, report: dict[Any, Any]) -> dict[str, Any]:
-        """Return all that is known of a tool call. A request may hold little but its id."""
+        """Merge an update into its tool call, and return that. A request may have only an id."""
         id = str(report.get("toolCallId"))
         is_new = report.get("title") and id not in self._calls
         call = self._calls.setdefault(id, {})
         call |= {name: report[name] for name in _CALL_FIELDS if report.get(name)}
-        # An agent compacts its context unasked, and reports that as thinking.
+        # Agents compact their context by themselves, and report that as a "think" call.
         if is_new and call.get("kind") != "think":
             self.answered, self.fresh_words = True, False
         match report:
@@ -81,7 +82,7 @@ class Turn:
         return call
 
     def ending(self, stop_reason: str, judge: Judge, *, planning: bool) -> RunReport | None:
-        """Return how the run ends with this turn, or None if it need not."""
+        """Return the run's final report if this turn ends the run, or else None."""
         if self.silent_error:
             return judge.after_words("failed", self.silent_error)
         if self.handed_in:
@@ -114,7 +115,7 @@ class Turn:
             self.spoke.set()
 
     def plan_in(self, request: Request) -> str | None:
-        """Return the plan, if this is a request to leave off planning and carry it out."""
+        """Return the plan if the request asks to stop planning and start work, or else None."""
         if request.kind == "switch_mode":
             return str(request.input.get("plan") or request.text or self.words)
         if request.kind == "other" and request.title.startswith(_GEMINI_PLAN):

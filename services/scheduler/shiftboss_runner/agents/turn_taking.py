@@ -1,4 +1,4 @@
-"""Holds a run's turns, one after another, until the work is done or cannot go on."""
+"""Runs an agent's turns, one after another, until the work is done or cannot continue."""
 
 import asyncio
 import contextlib
@@ -45,7 +45,7 @@ class Turns:
         self._progress = progress
         self._dialogue = dialogue
         self._checker = Checker(run)
-        self._interrupted = False  # Of the latest turn.
+        self._interrupted = False  # Whether the latest turn was interrupted.
         self._nudges = 0
         self._plan = ""
         self.under_way = False
@@ -66,9 +66,10 @@ class Turns:
         return self._run.stop_report
 
     async def _hold(self, opening: Opening) -> RunReport | None:
-        """Hold one turn, and return the run's ending if that was it."""
+        """Run one turn. Return the run's final report if the turn ends the run."""
         text = self._dialogue.record(opening)
-        # The scheduler forgets a message that the agent has taken in, so this is its only copy.
+        # The scheduler drops a message once the agent has received it, so the item is its only
+        # copy.
         await self._run.secure_items()
         if self._run.stopping.is_set():
             return None
@@ -114,7 +115,7 @@ class Turns:
         if run.pause_wanted or run.order.interrupt:
             return RunReport(state=runner_pb2.RUN_STATE_SUSPENDED)
         if not (self._interrupted or (denials and not run.task.unattended)):
-            self._nudges += 1  # No person has a hand in these, to put an end to them.
+            self._nudges += 1  # Count only automatic nudges, since no person would stop that loop.
         if self._nudges > _MOST_NUDGES:
             return failure(
                 f"{run.task.agent} stopped at a denied request {self._nudges} times in a row; allow"
@@ -123,13 +124,17 @@ class Turns:
         return resuming.to_go_on(denials)
 
     async def _once_checked(self) -> Opening | RunReport:
-        """No run succeeds but through here, so none does whose last work was not checked."""
+        """Run the task's check, and return the next turn's opening or the run's final report.
+
+        Every success goes through this method, so no run succeeds with unchecked work.
+        """
         if self._dialogue.planning or not self._checker.command:
             return self._success()
-        # From here on there is work left, and a run that is broken off must be followed by one.
+        # Work remains from here on, so a run that is interrupted must be followed by another.
         self._progress.between_turns = False
         self._progress.tell()
-        self._recorder.flush()  # Or the check's notes would overtake the agent's last words.
+        # Otherwise the check's notes would precede the agent's last message.
+        self._recorder.flush()
         outcome = await self._checker.check()
         last_try = (
             isinstance(outcome, RunReport) and outcome.failure_code == FAILURE_CODE_CHECK_FAILED
@@ -145,7 +150,11 @@ class Turns:
         return self._success() if outcome is Verdict.PASSED else outcome
 
     def _needs_a_nudge(self) -> bool:
-        """A denial has no words in the protocol, and some agents take it for an order to stop."""
+        """Return whether the agent must be prompted to continue.
+
+        The protocol cannot carry a denial's reason, and some agents treat a denial as an order to
+        stop.
+        """
         asker, session = self._asker, self._session
         if not self._run.task.unattended and any(denial.reason for denial in asker.denials):
             return True

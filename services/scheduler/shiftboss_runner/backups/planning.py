@@ -1,4 +1,4 @@
-"""Tells a backup what to record about a worktree, and which of its files it can do without."""
+"""Decides what a backup records about a worktree, and which of its files the backup skips."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ class WorktreePlan:
     skipped: set[Path]
 
     def record_file(self, worktree: Path, *, whole: bool) -> tuple[str, bytes]:
-        """Return the name and content of the file that goes beside it in the backup."""
+        """Return the name and content of the record file that is stored beside the worktree."""
         record = replace(self.record, current=self.record.current and whole)
         return backed_up.file_of(worktree).name, record.to_json()
 
@@ -28,12 +28,16 @@ def is_record(path: Path) -> bool:
 
 
 def plan(worktree: Path) -> WorktreePlan:
-    """Call this before reading its files: a commit in between then makes them count as outdated."""
-    if record := Record.read(worktree):  # It was restored itself, and has not been used since.
+    """Plan the backup of a worktree.
+
+    Call this before reading the worktree's files, so that a commit in between marks them as
+    outdated.
+    """
+    if record := Record.read(worktree):  # The worktree was restored, and has not been used since.
         return WorktreePlan(record, set())
     if relinking.is_stale_copy(worktree):
         return WorktreePlan(Record(current=False), set())
-    with contextlib.suppress(ShiftbossError, OSError):  # With no help from git, take all of it.
+    with contextlib.suppress(ShiftbossError, OSError):  # If git fails, back up every file.
         return asyncio.run(_plan(Git(worktree, {})))
     return WorktreePlan(Record(), set())
 

@@ -1,4 +1,4 @@
-"""Fits the spool and the worktrees of a backup to the home that they were restored into."""
+"""Adapts the spool and the worktrees of a backup to the home that they were restored into."""
 
 import os
 import shutil
@@ -22,10 +22,10 @@ _OF_PROCESSES = (contract.JOB, contract.BEGUN, contract.ROSTER, contract.FROZEN)
 
 
 def settle_spool(home: Home, was_placed: Callable[[Task], bool], moves: Mapping[str, str]) -> None:
-    """Leave each run as one that has ended, with its output still to be delivered."""
+    """Mark each spooled run as ended, and keep its undelivered output."""
     for folder in (home.path / SPOOLS).glob("*/"):
         spool = Spool.reopen(folder)
-        # The spool is read a moment after the databases, and may have a run that they have not.
+        # The spool is backed up just after the databases, so it may have a run that they lack.
         if spool is None or not was_placed(spool.assignment.task):
             shutil.rmtree(folder)
             continue
@@ -33,7 +33,8 @@ def settle_spool(home: Home, was_placed: Callable[[Task], bool], moves: Mapping[
             _end(kept)
         given = spool.assignment
         given.boot_id = RESTORED_BOOT
-        # The user's repository is left alone until the release. The next run commits what is left.
+        # The user's repository must not change until the restored home is released, so the next run
+        # commits any uncommitted work.
         given.task.worktree = moved(given.task.worktree, moves) if is_mirrored(given.depot) else ""
         spool.save_assignment()
         if (report := spool.saved_report()) and report.standing.worktree:
@@ -42,7 +43,10 @@ def settle_spool(home: Home, was_placed: Callable[[Task], bool], moves: Mapping[
 
 
 def _end(folder: Path) -> None:
-    """With no result the runner would hunt for the run's processes, which are the old home's."""
+    """Remove a run's process files, and write an "interrupted" result if it has none.
+
+    Without a result, the runner would kill the run's processes, which belong to the old home.
+    """
     for name in _OF_PROCESSES:
         (folder / name).unlink(missing_ok=True)
     if not (result := folder / contract.RESULT).is_file() or not result.stat().st_size:
@@ -54,10 +58,10 @@ def _end(folder: Path) -> None:
 
 
 def mark_worktrees(home: Home, changes_of: Callable[[str], Changes]) -> None:
-    """Leave a record beside each, so that none is used before it is reconciled with its repository.
+    """Write a record beside each worktree, so that it is reconciled before its next use.
 
-    A backup of format 1 has none. The task's last known commit then stands in, and must be taken
-    now: the first survey replaces it with the repository's.
+    A backup of format 1 has no records, so the task's last known commit is used. That commit must
+    be read now, because the first status check replaces it with the repository's.
     """
     for worktree in _worktrees(home):
         record, changes = Record.read(worktree) or Record(), changes_of(worktree.name)
@@ -66,7 +70,10 @@ def mark_worktrees(home: Home, changes_of: Callable[[str], Changes]) -> None:
 
 
 def point_at_repositories(top: Path, former_folder: str, moves: Mapping[str, str]) -> None:
-    """A submodule's link is relative, and a mirror has moved along with its worktrees."""
+    """Rewrite the `.git` files under `top` with their repositories' current absolute paths.
+
+    A submodule's link is relative, and a mirror has moved along with its worktrees.
+    """
     for folder in relinking.linked_folders(top):
         link = folder / ".git"
         if link.read_bytes().startswith(relinking.POINTER.encode()):
@@ -76,9 +83,10 @@ def point_at_repositories(top: Path, former_folder: str, moves: Mapping[str, str
 
 
 async def point_back(home: Home, moves: Mapping[str, str]) -> list[Path]:
-    """Return the worktrees whose repositories are not here.
+    """Point repositories at the restored worktrees. Return those with no repository here.
 
-    One whose original is still there stays the old home's, until a runner first works in it.
+    If the original worktree still exists, git keeps pointing at it until a runner first uses the
+    restored copy.
     """
     unknown = []
     for worktree in _worktrees(home):
@@ -92,6 +100,6 @@ async def point_back(home: Home, moves: Mapping[str, str]) -> list[Path]:
 
 def _worktrees(home: Home) -> list[Path]:
     found = (path for top in worktree_folders.existing(home) for path in top.glob("*/*/"))
-    # A link in the backup must not lead a write out of the home.
+    # A symlink in the backup must not redirect a write to outside the home.
     real = (path for path in found if path.name.isdecimal() and path.resolve() == path)
     return sorted(path for path in real if (path / ".git").is_file())

@@ -1,1 +1,1 @@
-"""The checks of `shiftboss doctor`: whether this machine can run tasks, and how to mend it."""
+"""The checks of `shiftboss doctor`: whether this machine can run tasks, and how to fix it."""

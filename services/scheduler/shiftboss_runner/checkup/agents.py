@@ -27,7 +27,10 @@ _QUOTED_CHARACTERS = 300
 async def check_agents(
     agents: Agents, configured: Collection[str], inherited: Mapping[str, str], seconds: float
 ) -> list[Finding]:
-    """`inherited` is the runner's environment, with the PATH of whoever queues tasks."""
+    """Check all agents concurrently.
+
+    `inherited` is the runner's environment, with the PATH of the user who queues tasks.
+    """
     path = inherited["PATH"]
     checks = [
         _check(agents, profile, profile.name in configured, inherited, seconds)
@@ -51,7 +54,7 @@ async def _check(
     command = [program, *profile.command[1:]]
     with tempfile.TemporaryDirectory(prefix="shiftboss-", ignore_cleanup_errors=True) as scratch:
         as_a_run = variables(Assignment(task=Task(directory=scratch)), inherited, profile)
-        # Else an agent whose log-in has lapsed may open a browser for a new one.
+        # Otherwise an agent whose log-in has expired may open a browser.
         probe = Probe(scratch, as_a_run | {"NO_BROWSER": "1"}, seconds)
         handshake = await shake_hands(probe, command)
         version = one_line(handshake.version, 40)
@@ -109,7 +112,7 @@ def _of_log_in(profile: Profile, log_in: LogIn, inherited: Mapping[str, str]) ->
 
 
 def _quote(words: str, environment: Mapping[str, str], profile: Profile) -> str:
-    """Return the end of an agent's words, less the secrets that it was given."""
+    """Return the last error line of an agent's output, or its last line, with secrets hidden."""
     secrets = [value for name, value in environment.items() if _SECRET_NAME.search(name)]
     for secret in sorted([*secrets, *profile.env.values()], key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:

@@ -1,4 +1,4 @@
-"""What a check has to say."""
+"""The result of one check."""
 
 from dataclasses import dataclass
 from enum import StrEnum

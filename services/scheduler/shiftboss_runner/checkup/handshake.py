@@ -1,4 +1,4 @@
-"""Starts an agent as far as an empty conversation. It sends no prompt, and so spends nothing."""
+"""Starts an agent and opens an empty conversation. No prompt is sent, so this costs nothing."""
 
 import asyncio
 import contextlib
@@ -22,10 +22,10 @@ _METHOD_NOT_FOUND = -32601
 
 @dataclass
 class Handshake:
-    # As the agent gives them.
+    # As reported by the agent.
     name: str = ""
     version: str = ""
-    # Why it does not start, and its own words about that.
+    # Why the agent does not start, and its own error text.
     failure: str = ""
     words: str = ""
     wants_log_in: bool = False
@@ -81,7 +81,7 @@ async def _open_conversation(line: "_Line", directory: str, found: Handshake) ->
 
 
 class _Line:
-    """Two calls need none of the `acp` package, which is slow to import and logs to the screen."""
+    """A minimal JSON-RPC client. The `acp` package is slow to import, and logs to the terminal."""
 
     def __init__(self) -> None:
         self.pipes = Pipes()

@@ -1,6 +1,6 @@
-"""Whether an agent is logged in, and what pays. Each agent has to be asked in its own way.
+"""Finds out whether an agent is logged in, and how it is billed. Each agent needs its own method.
 
-Nothing of an agent's answer is passed on but known words, since some print part of a key.
+Only recognised values from an agent's output are passed on, since some agents print part of a key.
 """
 
 import json
@@ -17,7 +17,7 @@ from shiftboss_runner.host.profiles import Profile
 
 @dataclass(frozen=True)
 class LogIn:
-    works: bool | None  # None if there is no telling.
+    works: bool | None  # None if unknown.
     detail: str
 
 
@@ -32,9 +32,10 @@ async def log_in_of(
 ) -> LogIn:
     keys = [key for key in profile.api_keys if probe.environment.get(key)]
     if handshake.wants_log_in:
-        # A run would call `authenticate` now. That stores the key, so a check must not.
+        # A run would call `authenticate` here. That stores the key, so a check must not call it.
         return _key_pays(keys[0]) if keys and profile.api_key_method else _LOGGED_OUT
-    # By the name that it gives itself: another program might take the arguments for a prompt.
+    # Go by the name that the agent reports, since another program might treat the arguments as a
+    # prompt.
     if (known := profile.identified_as(handshake.name)).identified:
         return await _WAYS[known.like](command, probe)
     given = f"; it is given {listing(keys)}" if keys else ""
@@ -47,7 +48,7 @@ def _key_pays(source: object = "") -> LogIn:
 
 
 async def _claude(command: Sequence[str], probe: Probe) -> LogIn:
-    """It opens a conversation whether or not it is logged in."""
+    """Ask `auth status`, since Claude opens a conversation even when it is logged out."""
     printed = await probe.output(*command, "--cli", "auth", "status", "--json")
     try:
         status, _ = json.JSONDecoder().raw_decode(printed, printed.index("{"))
@@ -59,7 +60,7 @@ async def _claude(command: Sequence[str], probe: Probe) -> LogIn:
         case {"authMethod": "third_party"}:
             return LogIn(None, "a cloud account pays; cannot tell whether it is logged in")
         case {"loggedIn": True} if probe.environment.get("ANTHROPIC_AUTH_TOKEN"):
-            return _key_pays("ANTHROPIC_AUTH_TOKEN")  # Which it reports as a subscriber's token.
+            return _key_pays("ANTHROPIC_AUTH_TOKEN")  # Claude reports this as a subscription token.
         case {"apiKeySource": str(source)}:
             return _key_pays(source)
         case {"authMethod": "claude.ai" | "oauth_token"}:
@@ -79,13 +80,13 @@ async def _codex(command: Sequence[str], probe: Probe) -> LogIn:
 
 
 async def _gemini(command: Sequence[str], probe: Probe) -> LogIn:
-    """It has no status command, but opens a conversation only with credentials."""
+    """Read Gemini's settings. It has no status command, but needs credentials to start."""
     folder = probe.environment.get("GEMINI_CLI_HOME") or probe.environment.get("HOME", "")
     try:
         settings = Path(folder, ".gemini", "settings.json").read_text("utf-8", "replace")
     except OSError:
         settings = ""
-    # It allows comments in the file, which no JSON parser here does.
+    # Gemini allows comments in this file, so the `json` module cannot parse it.
     chosen = re.search(r'^(?!\s*//).*"selectedType"\s*:\s*"([\w-]+)"', settings, re.MULTILINE)
     usual = "gateway" if probe.environment.get("GOOGLE_GEMINI_BASE_URL") else "gemini-api-key"
     match chosen[1] if chosen else usual:
@@ -98,7 +99,7 @@ async def _gemini(command: Sequence[str], probe: Probe) -> LogIn:
 
 
 async def _opencode(command: Sequence[str], probe: Probe) -> LogIn:
-    """It has credentials for each provider, and the model decides which of them pay."""
+    """List OpenCode's credentials. Each provider has its own, and the model selects one."""
     if command[-1] != "acp":
         return LogIn(None, "cannot tell, though it opened a conversation")
     printed = await probe.output(*command[:-1], "auth", "list")

@@ -31,7 +31,8 @@ async def check_git(probe: Probe) -> list[Finding]:
         fix = f"{_UPGRADE_GIT}, and see that `git --version` finds it"
         return [Finding("git", "installed", State.FAULT, detail, fix)]
     installed = Finding("git", "installed", State.OK, where)
-    # This way git counts its variables too, and does not make up an address from the host's name.
+    # `git var` also reads git's environment variables, and useConfigOnly stops it from guessing an
+    # address from the host name.
     author = await probe.output(git, "-c", "user.useConfigOnly=true", "var", "GIT_AUTHOR_IDENT")
     if known := re.search(r"^(.+>) \d+ [+-]\d+$", author, re.MULTILINE):
         return [installed, Finding("git", "identity", State.OK, one_line(known[1], 200))]
@@ -48,7 +49,7 @@ def check_sqlite() -> Finding:
 
 
 def check_cgroups(enabled: bool, process: Path) -> Finding:
-    """`process` is the folder in /proc of the runner, or of a process in its place."""
+    """Check that cgroups are usable. `process` is the /proc folder of the runner or a stand-in."""
     if sys.platform != "linux":
         return Finding("cgroups", "usable", State.NOTE, "only Linux has them; the fallback is used")
     if not enabled:

@@ -1,4 +1,4 @@
-"""Runs a program briefly, to ask it something, and leaves none of its processes behind."""
+"""Runs a program briefly for its output, and kills all of its processes afterwards."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ class Probe:
     seconds: float
 
     async def output(self, *command: str) -> str:
-        """Return all that a command prints, or nothing if it cannot run or takes too long."""
+        """Return the end of a command's output, or "" if it cannot run or times out."""
         with contextlib.suppress(OSError), tempfile.TemporaryFile() as printed:
             async with (
                 self.started(command, DEVNULL, printed, printed) as process,
@@ -67,5 +67,6 @@ def end_of(printed: IO[bytes]) -> str:
 
 def _end(pid: int, started: float | None, mark: str) -> None:
     strays.end(mark, None, [] if started is None else [(pid, started)])
-    if start_time(pid) is None:  # Else the pid has been reused, and the group is a stranger's.
-        signals.send_to_group(pid, signal.SIGKILL)  # An orphan that has dropped the mark.
+    if start_time(pid) is None:  # Otherwise the pid has been reused, and the group is unrelated.
+        # Kills orphans that cleared the marker variable.
+        signals.send_to_group(pid, signal.SIGKILL)

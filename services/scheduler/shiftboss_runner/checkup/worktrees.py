@@ -8,7 +8,7 @@ from shiftboss_runner.checkup.findings import Finding, State
 
 
 def check_worktrees(home: Home) -> list[Finding]:
-    """Say nothing in the usual case, in which they are in the home."""
+    """Check the worktrees' path. Report nothing if the default, in the home, is usable."""
     folder = worktree_folders.current(home)
     if not worktree_folders.needs_quoting(worktree_folders.inside(home)):
         return []

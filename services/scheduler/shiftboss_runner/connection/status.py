@@ -1,4 +1,4 @@
-"""How the runner stands with the scheduler, and how far their clocks are apart."""
+"""The status of the connection to the scheduler, and the offset between the two clocks."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -9,7 +9,8 @@ from shiftboss_common.clock import SystemClock
 from shiftboss_common.loops import Signal
 from shiftboss_common.times import from_timestamp
 
-# A message can be this late on a line that holds, so a smaller gap says nothing of the clocks.
+# A message can be this late on a healthy connection, so a smaller offset is not taken for clock
+# skew.
 _LONGEST_DELAY = timedelta(seconds=30)
 
 
@@ -37,10 +38,10 @@ class Contact:
 
 
 class ServerClock(SystemClock):
-    """Tells the server's time of day.
+    """A clock that is corrected to the server's time of day.
 
-    Shifting times when they are sent would not do: an agent says "in two hours" by this machine's
-    clock, but "at 15:00" by the true one.
+    Correcting timestamps as they are sent would be wrong: an agent's "in two hours" is relative to
+    this machine's clock, but its "at 15:00" is absolute.
     """
 
     def __init__(self, contact: Contact) -> None:

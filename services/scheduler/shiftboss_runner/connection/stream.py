@@ -1,4 +1,4 @@
-"""The runner's stream to the scheduler, which it reopens for as long as it lives."""
+"""The runner's stream to the scheduler, which reconnects whenever it breaks."""
 
 import asyncio
 import functools
@@ -28,7 +28,7 @@ _REPORT_BYTES_AT_ONCE = 2 * MIB
 
 
 class SchedulerStream:
-    """Queues nothing across a break: each new stream starts by saying how all things stand."""
+    """Queues nothing across a disconnect: each new stream starts by sending the full state."""
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class SchedulerStream:
         finally:
             self._contact.lose(failure)
             call.cancel()
-        if failure:  # Only an upgrade mends it, so it is said once and seldom tried.
+        if failure:  # Only an upgrade fixes a refusal, so log it once and retry slowly.
             if failure.details() != self._refusal:
                 self._refusal = failure.details()
                 _log.error("the server refuses this runner", cause=self._refusal)

@@ -1,4 +1,4 @@
-"""What a task finds around it: its variables and its directory."""
+"""A task's environment variables and working directory."""
 
 import os
 from collections.abc import Mapping
@@ -41,15 +41,18 @@ def variables(
     *,
     directory: str = "",
 ) -> dict[str, str]:
-    """Return a run's environment. An inherited API key would be billed, so an agent must ask."""
+    """Return a run's environment.
+
+    Inherited API keys would be billed, so an agent gets them only with `pass_api_key`.
+    """
     task = assignment.task
     withheld = {*TOKEN_VARIABLES, "OLDPWD", _PROJECT_VARIABLE, *ports.VARIABLES}
     if task.worktree:
-        withheld |= REDIRECTIONS  # They would lead its git back to the user's checkout.
+        withheld |= REDIRECTIONS  # These would point the task's git at the user's checkout.
     desktop = assignment.desktop
     screen = {"DISPLAY": desktop.display, "XAUTHORITY": desktop.xauthority}
     if desktop.display:
-        withheld |= _WAYLAND  # They would have its windows open on the user's own screen.
+        withheld |= _WAYLAND  # These would open the task's windows on the user's own screen.
     if profile:
         withheld |= set(API_KEYS) - set(profile.api_keys if profile.pass_api_key else ())
     found = {

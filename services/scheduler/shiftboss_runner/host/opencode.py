@@ -1,4 +1,4 @@
-"""Tells OpenCode what to ask for, which it has no mode for."""
+"""Sets OpenCode's permission rules through its environment, since it has no modes for them."""
 
 import json
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from shiftboss_runner.host.profiles import Level
 
 NAME = "opencode"
 
-# It never passes on a request of a subagent ("task"), which then waits for ever.
+# OpenCode never forwards the permission requests of a subagent ("task"), which would then hang.
 _FULL = {"external_directory": "allow", "doom_loop": "allow"}
 _ASKING = {
     **dict.fromkeys(("edit", "bash", "webfetch", "websearch"), "ask"),
@@ -20,10 +20,10 @@ _PLANNING = {**_ASKING, "edit": "deny", "bash": "deny"}
 
 
 def variables(given: Mapping[str, str], level: Level, *, planning: bool) -> dict[str, str]:
-    """Return settings that outrank its files, laid over any that the same variables hold."""
+    """Return variables that override OpenCode's config files, merged over their given values."""
     rules = _PLANNING if planning else _FULL if level == "full" else _ASKING
     config = {
-        # A rule for one of its agents outranks the general ones, which its subagents follow.
+        # A rule for one OpenCode agent overrides the general rules, which subagents follow.
         "agent": {"plan" if planning else "build": {"permission": rules}},
         "experimental": {"continue_loop_on_deny": True},  # Else a denial ends its turn, as if done.
     }

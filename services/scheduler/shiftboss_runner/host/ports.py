@@ -7,7 +7,7 @@ from shiftboss_runner.keeper import kernel
 
 COUNT = 10
 VARIABLES = ("SHIFTBOSS_PORT", "SHIFTBOSS_PORT_COUNT")
-_USUAL = range(20_000, 32_768)  # Above most servers' ports, below those that the kernel hands out.
+_USUAL = range(20_000, 32_768)  # Above most servers' ports, and below the ephemeral range.
 
 
 def variables(first_port: int) -> dict[str, str]:
@@ -19,7 +19,8 @@ class Ports:
         span = span or _below_ephemeral()
         self._firsts = range(span.start, span.stop - COUNT + 1, COUNT)
         self._held: set[int] = set()
-        # In rotation, so that a range rests after use, and from anywhere, for two homes' sake.
+        # Ranges are used in rotation, so that none is reused at once. The random start makes a
+        # collision between two homes on one machine unlikely.
         self._next = random.randrange(len(self._firsts))
 
     def take(self) -> int:

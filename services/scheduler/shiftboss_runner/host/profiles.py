@@ -1,4 +1,4 @@
-"""What Shiftboss knows of each coding agent: how to find it, start it, and get it logged in."""
+"""Profiles of the coding agents: how to find, start and log in to each."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ API_KEYS = (*_ANTHROPIC_KEYS, *_OPENAI_KEYS, *_GOOGLE_KEYS)
 
 Level = Literal["ask", "edit", "full"]
 
-# The fields of a profile that say how the user has set an agent up, and not how it behaves.
+# The profile fields that come from the user's settings, as opposed to the agent's behaviour.
 _FROM_SETTINGS = (
     *("name", "command", "package", "is_adapter"),
     *("env", "pass_api_key", "account", "shiftboss_home"),
@@ -37,10 +37,10 @@ def level_of(access: Access.ValueType) -> Level:
 class Profile:
     name: str
     command: Sequence[str]
-    like: str = ""  # The built-in agent that it is taken for, or "" if it is unknown.
-    # The names that it gives itself in its answer to `initialize`, in lower case and with no scope.
+    like: str = ""  # The built-in agent whose behaviour it shares, or "" if unknown.
+    # The names that the agent reports in `initialize`, in lower case and without an npm scope.
     reported_names: Sequence[str] = ()
-    identified: bool = False  # Whether this process has given one of them.
+    identified: bool = False  # Whether the running process has reported one of those names.
     # The npm package that brings `command`, and whether that is only an adapter for the agent.
     package: str = ""
     is_adapter: bool = False
@@ -49,30 +49,33 @@ class Profile:
     api_keys: Sequence[str] = API_KEYS
     pass_api_key: bool = False
     account: str = ""  # Empty for the default, which is named after the agent.
-    # The `authenticate` method of an agent that does not take a key from the environment unasked.
+    # The `authenticate` method, for an agent that does not read a key from the environment by
+    # itself.
     api_key_method: str = ""
-    # Its modes for each level and for "plan", best first. A later one only asks for more.
+    # The agent's modes for each level and for "plan", best first. Later ones ask permission more
+    # often.
     modes: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    # The mode in which it edits unasked, so that an edit which it still asks for is no plain one.
+    # The mode in which the agent edits without asking. An edit that it still asks about is not
+    # routine.
     edit_mode: str = ""
     # The option that is "plan" or "default", for an agent in which planning is not a mode.
     plan_option: str = ""
     # The `_meta` of each request that opens a conversation.
     session_meta: Mapping[str, object] = field(default_factory=dict)
-    # What is added to that if it is given MCP servers.
+    # Added to `session_meta` if the agent is given MCP servers.
     server_meta: Mapping[str, object] = field(default_factory=dict)
-    # Whether a command's title is the command line itself, and its only copy.
+    # Whether a tool call's title is the command line, which the agent sends nowhere else.
     title_is_command: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
     # Shiftboss's own home, which a task's directory may contain.
     shiftboss_home: Path | None = None
 
     def may_be(self, built_in: str) -> bool:
-        """Before it starts, a command from the settings could turn out to be any agent."""
+        """Return whether this could be the given built-in agent. A custom command could be any."""
         return self.like == built_in or not self.package
 
     def identified_as(self, reported_name: str) -> "Profile":
-        """Return the profile that fits what the agent calls itself, with the user's settings."""
+        """Return the built-in profile for the reported name, with the user's settings kept."""
         plain_name = reported_name.rpartition("/")[2].lower()
         known = next((p for p in BUILT_IN if plain_name in p.reported_names), None)
         if known is None:
@@ -81,7 +84,7 @@ class Profile:
         return replace(known, identified=True, **kept)
 
     def check(self, access: Access.ValueType, plan_only: bool) -> None:
-        """Refuse what the agent has no mode for. An unknown one is judged once it has started."""
+        """Raise if the agent has no mode for the access. Unknown agents are checked at start."""
         if not self.modes:
             return
         if (level := level_of(access)) not in self.modes:
@@ -132,7 +135,8 @@ BUILT_IN = (
             "ask": ["read-only"],
             "edit": ["workspace-write"],
             "full": ["agent-full-access"],
-            "plan": ["read-only"],  # Its own way to plan runs whatever the sandbox lets through.
+            # Codex's own plan mode runs any command that its sandbox allows.
+            "plan": ["read-only"],
         },
         edit_mode="workspace-write",
         plan_option="collaboration_mode",
@@ -151,14 +155,16 @@ BUILT_IN = (
         api_keys=_GOOGLE_KEYS,
         modes={
             "ask": ["default"],
-            "edit": ["default"],  # In autoEdit it changes its own settings, and fetches, unasked.
+            # In autoEdit, Gemini edits its own settings and fetches URLs without asking.
+            "edit": ["default"],
             "full": ["yolo", "default"],
             "plan": ["plan"],
         },
         title_is_command=True,
         env={
             "GEMINI_CLI_TRUST_WORKSPACE": "true",  # Else it has no yolo mode.
-            "NO_BROWSER": "1",  # Else it opens one, and waits, once its log-in has lapsed.
+            # Otherwise Gemini opens a browser and waits when its log-in has expired.
+            "NO_BROWSER": "1",
         },
     ),
     Profile(
@@ -170,14 +176,14 @@ BUILT_IN = (
         log_in="run `opencode auth login`",
         log_in_without_browser="run `opencode auth login`, and choose a headless method or an API"
         " key",
-        # What it asks for is set through its environment.
+        # OpenCode's permissions are set through its environment; see `host.opencode`.
         modes={"ask": ["build"], "edit": ["build"], "full": ["build"], "plan": ["plan"]},
     ),
 )
 
 
 class Agents:
-    """The agents of one machine: the built-in ones, as the settings change and add to them."""
+    """The agents of one machine: the built-in profiles, changed and extended by the settings."""
 
     def __init__(self, home: Home, settings: Mapping[str, AgentSettings]) -> None:
         self.adapters = home.path / "adapters"
@@ -187,7 +193,8 @@ class Agents:
             profile = built_in.get(given.like or name, Profile(name, (), shiftboss_home=home.path))
             if given.command:
                 profile = replace(profile, command=given.command, package="", is_adapter=False)
-            # Variables cannot be added once the agent has started and said what it is.
+            # Set the variables of every agent that this could be, since none can be added after it
+            # starts.
             needed = {k: v for p in BUILT_IN if profile.may_be(p.name) for k, v in p.env.items()}
             self.profiles[name] = replace(
                 profile,
@@ -210,7 +217,7 @@ class Agents:
         return found and str(Path(found).absolute())
 
     def resolve(self, name: str, path: str) -> tuple[Profile, list[str]]:
-        """Return an agent's profile and command line, or say why it cannot start."""
+        """Return an agent's profile and command line, or raise with why it cannot start."""
         if not name:
             name = next(iter(self.installed(path)), "")
         if not name:

@@ -39,16 +39,16 @@ def project_directory(directory: str) -> Path:
 def locate(directory: str) -> tuple[Path | None, Path]:
     """Return the top of the directory's checkout, if any, and its project.
 
-    Starting git for this would slow every new task.
+    This reads git's files directly, since starting git would slow every new task.
     """
     start = Path(os.path.realpath(directory))
     for folder in (start, *start.parents):
-        with contextlib.suppress(OSError, ValueError):  # Not ours to read, or not git's.
+        with contextlib.suppress(OSError, ValueError):  # Unreadable, or not git's format.
             git = folder / ".git"
             if (git / "HEAD").exists():
                 return folder, folder
             if own := _pointer(git, "gitdir: "):
-                # Only a linked worktree has this. A submodule is a project of its own.
+                # Only a linked worktree has `commondir`. A submodule is a project of its own.
                 if (common := _pointer(own / "commondir")) is None:
                     return folder, folder
                 return folder, common.parent if common.name == ".git" else common
@@ -56,7 +56,7 @@ def locate(directory: str) -> tuple[Path | None, Path]:
 
 
 def is_repository(project: Path) -> bool:
-    """The project of a bare repository's worktree is that repository."""
+    """Return whether a project is a git repository, including a bare one with worktrees."""
     return (project / ".git").exists() or (project / "objects" / "pack").is_dir()
 
 

@@ -1,4 +1,4 @@
-"""Keeps the machine from idle sleep while there is work, through the system's own program."""
+"""Prevents idle sleep while there is work, with `systemd-inhibit` or `caffeinate`."""
 
 import asyncio
 import shutil
@@ -16,8 +16,8 @@ _PROGRAMS = {
     "systemd-inhibit": ("--what=idle", "--who=Shiftboss", "--why=Tasks are running or waiting"),
     "caffeinate": ("-i",),
 }
-# Each holds for as long as its command runs. This one ends with its input: with the runner,
-# however that ends.
+# Both programs inhibit sleep while their command runs. This command exits when its input closes,
+# and so whenever the runner exits, even by a crash.
 _UNTIL_INPUT_ENDS = ("/bin/sh", "-c", "read line")
 _LINGER_SECONDS = 30  # So that a stream of short tasks shares one process.
 _RETRY_SECONDS = 600
@@ -33,7 +33,7 @@ class SleepInhibitor:
         self._worked = asyncio.Event()
 
     def notice(self) -> None:
-        """Say that there may be work now."""
+        """Start inhibiting sleep if there is work now."""
         if not self._worked.is_set() and self._has_work():
             self._worked.set()
 

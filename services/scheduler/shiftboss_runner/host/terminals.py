@@ -1,4 +1,4 @@
-"""How each agent's own terminal interface is opened on one of its conversations."""
+"""Builds the command that opens a conversation in the agent's own terminal interface."""
 
 import re
 import subprocess
@@ -11,7 +11,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import listing, one_line
 from shiftboss_runner.host.profiles import BUILT_IN, Agents
 
-# The id is the agent's own word, and goes on a command line.
+# The agent chooses the conversation's id, which goes on a command line and so must be validated.
 _PLAIN_ID = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
 _HELP_SECONDS = 30
 
@@ -20,15 +20,15 @@ _HELP_SECONDS = 30
 class _Terminal:
     program: str
     resume: str  # What comes before the conversation's id.
-    # What makes the program that Shiftboss drives pass the rest on to the terminal interface.
+    # The arguments that make the ACP adapter forward the rest to the terminal interface.
     pass_through: Sequence[str] = ()
-    # A flag that only newer versions know, so it is given if their help names it.
+    # A flag that only newer versions accept, so it is passed only if `--help` lists it.
     newer_flag: str = ""
 
 
 _TERMINALS = {
     "claude": _Terminal("claude", "--resume", ["--cli"]),
-    # Its background server would have another environment, and keep the conversation open.
+    # Codex's daemon would have a different environment, and would keep the conversation open.
     "codex": _Terminal("codex", "resume", ["cli"], newer_flag="--no-daemon"),
     "gemini": _Terminal("gemini", "--resume"),
     "opencode": _Terminal("opencode", "--session"),
@@ -36,7 +36,7 @@ _TERMINALS = {
 
 
 def terminal_command(agents: Agents, task: Task, env: Mapping[str, str]) -> list[str]:
-    """Return the command line that opens a task's conversation, or say why there is none."""
+    """Return the command line that opens a task's conversation, or raise if there is none."""
     if task.agent not in _TERMINALS:
         raise FailedPrecondition(
             f"Shiftboss can open the terminal interface of {listing(_TERMINALS)}, but not of"
@@ -51,7 +51,7 @@ def terminal_command(agents: Agents, task: Task, env: Mapping[str, str]) -> list
     command = [*_program(agents, task.agent, env["PATH"]), terminal.resume]
     knows_flag = terminal.newer_flag and terminal.newer_flag in _help_of(command, env)
     flags = [terminal.newer_flag] if knows_flag else []
-    if task.model:  # Joined to its flag, it cannot be read as another.
+    if task.model:  # With "=", the model's name cannot be parsed as another flag.
         flags.append(f"--model={task.model}")
     return [*command, task.agent_conversation_id, *flags]
 

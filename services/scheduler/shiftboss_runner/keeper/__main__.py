@@ -1,7 +1,7 @@
-"""The launcher: finds a keeper for each set of descriptors that arrives on standard input.
+"""The launcher: passes each set of descriptors that arrives on standard input to a keeper.
 
-A forked Python pays for every page that it touches, which is most of the cost of a short command.
-So a keeper whose run was short stays for a moment, and takes the next.
+A forked Python copies every page that it touches, which is most of the cost of a short command. So
+a keeper whose run was short stays alive for a moment, and is reused for the next run.
 """
 
 import contextlib
@@ -23,7 +23,8 @@ _IDLE_SECONDS = 2.0
 class _Launcher:
     def __init__(self) -> None:
         self._requests = socket.socket(fileno=0)
-        # The line to each keeper. One says a byte on it when it is free, and ends when it closes.
+        # A socket to each keeper. A keeper sends a byte when it is free, and exits when its socket
+        # closes.
         self._busy: dict[int, socket.socket] = {}
         self._free: list[socket.socket] = []
         self._poll = select.poll()
@@ -42,7 +43,8 @@ class _Launcher:
                 try:
                     self._hand_over(descriptors)
                 except OSError:
-                    traceback.print_exc()  # The runner sees the pulse end, and fails that one run.
+                    # The runner sees the PULSE pipe close, and fails only that run.
+                    traceback.print_exc()
                 for descriptor in descriptors:
                     os.close(descriptor)
 
@@ -91,7 +93,7 @@ def _keep_runs(line: socket.socket) -> None:
         if not keep(*descriptors) or time.monotonic() - began > _SHORT_RUN_SECONDS:
             return
         try:
-            line.send(b".")  # Before the pulse ends, so that the run that follows finds it free.
+            line.send(b".")  # Before PULSE closes, so that the next run finds this keeper free.
         except OSError:
             return
         _close_all_but_stdio()

@@ -1,8 +1,9 @@
 """A run's own cgroups: one of version 2 to freeze and kill, and one that limits memory.
 
-They lie beneath the runner's own, so its limits hold for them too. Version 2 hands the memory
-controller down only from a cgroup with no processes, so a runner that has a systemd scope to itself
-moves into a leaf beside them. Whatever is missing or refused, the keeper does by other means.
+They are children of the runner's cgroups, so the runner's limits apply to them too. Version 2
+delegates the memory controller only from a cgroup with no processes, so a runner with its own
+systemd scope moves into a sibling leaf. If a cgroup feature is missing or refused, the keeper uses
+a fallback.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ _POLL_SECONDS = 0.002
 
 
 def own(proc: Path = Path("/proc/self")) -> CgroupPaths:
-    """Return the cgroups of this process in which it may make others."""
+    """Return the cgroups of this process in which it may create child cgroups."""
     memberships = [line.split(":", 2) for line in kernel.lines(f"{proc}/cgroup")]
     inside = {name: Path(path) for _, names, path in memberships for name in names.split(",")}
     if "" in inside and inside[""].name == RUNNER_LEAF:
@@ -56,7 +57,7 @@ def beneath(parents: CgroupPaths | None, run: str) -> CgroupPaths:
 
 
 class Cgroups:
-    """Either path is empty if the run has no such cgroup."""
+    """The cgroups of one run. A path is empty if the run has no such cgroup."""
 
     def __init__(self, paths: CgroupPaths) -> None:
         self.unified = paths["unified"]
@@ -65,7 +66,7 @@ class Cgroups:
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        """Have what this process starts meanwhile begin in the memory cgroup of version 1."""
+        """Put the processes that are started inside this block in the version 1 memory cgroup."""
         # A thread that moves only itself waits for no grace period; see `gather`.
         if not (self.memory and _make(self.memory) and kernel.write(f"{self.memory}/tasks", 0)):
             _remove(self.memory)
@@ -77,15 +78,16 @@ class Cgroups:
                 kernel.write(f"{self.memory}/../tasks", 0)
 
     def gather(self, tree: Callable[[], Iterable[int]]) -> bool:
-        """Move the run's processes into its cgroup of version 2, and return whether all went.
+        """Move the run's processes into its version 2 cgroup, and return whether all were moved.
 
-        A move waits some 10 ms for an RCU grace period, and starting a process inside takes a
-        whole fork. Either is much for a short command, so that ends before it is moved.
+        A move waits about 10 ms for an RCU grace period, and starting a process inside the cgroup
+        needs a full fork. Both are costly for a short command, so the move is delayed until such a
+        command would have ended.
         """
         if not (self.unified and _make(self.unified)):
             return False
         outside, moved = _unified_cgroup("self"), set[int]()
-        # Again and again, since they may fork meanwhile.
+        # Repeat, since the processes may fork meanwhile.
         while left := {pid for pid in tree() if _unified_cgroup(pid) == outside} - moved:
             for pid in left:
                 went = kernel.write(f"{self.unified}/cgroup.procs", pid)
@@ -116,10 +118,11 @@ class Cgroups:
         return bool(self._memory_events().get("oom"))
 
     def set_frozen(self, frozen: bool) -> bool:
-        """Return whether there is a cgroup to do it."""
+        """Freeze or thaw the run. Return False if there is no cgroup that can."""
         if not (self.unified and kernel.write(f"{self.unified}/cgroup.freeze", int(frozen))):
             return False
-        # One that is stuck in the kernel runs no code of its own, and freezes once it is out.
+        # The wait is limited: a process stuck in the kernel runs no user code, and freezes when it
+        # returns.
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while frozen and time.monotonic() < deadline:
             if kernel.figures(f"{self.unified}/cgroup.events").get("frozen", 1):
@@ -159,13 +162,13 @@ def _make(path: str) -> bool:
 
 
 def _remove(path: str) -> bool:
-    """Return whether a cgroup is gone."""
+    """Try to remove a cgroup, and return whether it is gone."""
     try:
         os.rmdir(path)  # noqa: PTH106 - To pathlib, an empty path is the working directory.
     except FileNotFoundError:
         pass
     except OSError:
-        for inner, _, _ in os.walk(path, topdown=False):  # The run may have made its own.
+        for inner, _, _ in os.walk(path, topdown=False):  # The run may have created child cgroups.
             with contextlib.suppress(OSError):
                 Path(inner).rmdir()
         return False

@@ -1,6 +1,6 @@
-"""What a runner and a keeper say to each other, all through the run's spool folder.
+"""The protocol between a runner and a keeper, which communicate through the run's spool folder.
 
-A new runner meets the keepers of the version before it, so only ever add to this.
+An upgraded runner adopts the keepers of the previous version, so only ever add to this protocol.
 """
 
 import json
@@ -11,28 +11,29 @@ JOB = "job.json"  # From the runner. The keeper wipes it, since it holds secrets
 BEGUN = "begun.json"  # Written before the command starts: without it, the command never did.
 OUTPUT = "output"
 OUTPUT_END = "output.end"  # The last of an output that was too long to keep whole.
-FROZEN = "frozen"  # There for as long as all of the run is frozen.
+FROZEN = "frozen"  # Exists while all of the run's processes are frozen.
 ROSTER = "roster.json"  # The pid and start time of each process of a run that has no cgroup.
-RESULT = "result.json"  # Written once nothing of the run is left.
+RESULT = "result.json"  # Written once all of the run's processes are gone.
 
-# Two named pipes. The keeper holds both open, so the end of PULSE is the end of the keeper:
-# unlike a pid, that cannot be mistaken after a restart.
+# Two named pipes. The keeper holds both open, so end-of-file on PULSE means that it has exited.
+# Unlike a pid, that stays reliable after a restart.
 PULSE = "pulse"  # A byte whenever there is something new in the folder.
 ORDERS = "orders"
 STOP = b"S"
 FREEZE = b"F"
 THAW = b"T"
-STOP_CLOCK = b"W"  # That of the timeout, while an agent waits for an answer.
+STOP_CLOCK = b"W"  # Pauses the timeout, while an agent waits for an approval.
 START_CLOCK = b"G"
 
-# In the environment of all that a run starts, to find what a killed keeper leaves behind.
+# Set in the environment of all of a run's processes, so that they can be found if the keeper is
+# killed.
 RUN_VARIABLE = "SHIFTBOSS_RUN_ID"
 
-Shortage = Literal["limit", "machine"]  # The run's own limit, or anything around it.
+Shortage = Literal["limit", "machine"]  # Whether the run hit its own memory limit, or an outer one.
 
 
 class CgroupPaths(TypedDict):
-    """Each is empty where there is none."""
+    """The paths of a pair of cgroups. A path is empty if there is no such cgroup."""
 
     unified: str
     memory: str  # Of version 1.
@@ -45,7 +46,7 @@ class Job(TypedDict):
     environment: dict[str, str]
     max_output_bytes: int
     cgroups: CgroupPaths
-    memory_limit_bytes: int  # 0 is none, here and below.
+    memory_limit_bytes: int  # 0 means no limit, here and for the timeout.
     timeout_seconds: float
     first_port: NotRequired[int]
     secrets: NotRequired[list[str]]  # To mask in the output.
@@ -76,7 +77,8 @@ def write_json(folder: int, name: str, content: object) -> None:
     file = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=folder)
     with os.fdopen(file, "w") as stream:
         stream.write(json.dumps(content))
-        stream.truncate()  # Only now, or the space that a draft has would go to another.
+        # Truncate last, or a full disk could lose the space that the draft reserves.
+        stream.truncate()
     os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
@@ -88,7 +90,10 @@ def set_flag(folder: int, name: str, on: bool) -> None:
 
 
 def take_job(folder: int) -> Job:
-    """Its file becomes the draft of the result, which so has its space however full the disk."""
+    """Read the job, and wipe its file.
+
+    The file is reused as the draft of the result, which reserves space in case the disk fills up.
+    """
     draft = f"{RESULT}.new"
     with os.fdopen(file := os.open(JOB, os.O_RDWR, dir_fd=folder), "rb") as stream:
         content = stream.read()

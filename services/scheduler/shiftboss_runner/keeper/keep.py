@@ -1,4 +1,4 @@
-"""Starts one command, spools its output, holds it to its limits, and leaves nothing behind."""
+"""Starts one command, spools its output, enforces its limits, and ends all of its processes."""
 
 import contextlib
 import errno
@@ -23,13 +23,13 @@ _LINGER_SECONDS = 0.25
 _POLL_SECONDS = 0.05
 _FULL_DISK_SECONDS = 0.5
 _READ_BYTES = 1 << 16
-_SAMPLING_SHARE = 0.02  # Of a core, at most, however large the run grows.
+_SAMPLING_SHARE = 0.02  # The most of one core that sampling may use, however large the run.
 _SIGNALS = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _TERMINATED = (-signal.SIGTERM, 128 + signal.SIGTERM)
 
 
 def keep(folder: int, pulse: int, orders: int, *stdio: int) -> bool:
-    """See one run to its end, and return whether this process is fit to keep another.
+    """Supervise one run to its end, and return whether this process can be reused for another.
 
     With `stdio` the command talks to the runner, and only its standard error is spooled.
     """
@@ -57,7 +57,7 @@ def _write_result(folder: int, result: Result) -> None:
         try:
             return contract.write_json(folder, contract.RESULT, result)
         except FileNotFoundError:
-            return None  # The home was deleted, so nobody is left to tell.
+            return None  # The home was deleted, so nobody will read the result.
         except OSError:
             time.sleep(_FULL_DISK_SECONDS)  # The disk is full, and the exit code must not be lost.
 
@@ -73,7 +73,8 @@ class _Keeper:
         self._roster = Roster(folder)
         self._result = Result()  # Empty until the run is to end.
         self._told_to_end = False
-        self._gathered: bool | None = None  # Into a cgroup. None until that is tried.
+        # Whether the run is in its version 2 cgroup. None until that is tried.
+        self._gathered: bool | None = None
         self._frozen_at: float | None = None
         self._flagged = False
         self._time_left: float | None = None  # Set while the clock is stopped.
@@ -99,7 +100,7 @@ class _Keeper:
                 return False
         stdin, stdout = stdio or (subprocess.DEVNULL, self._printing)
         with self._cgroups.entered(), first_to_be_killed():
-            # Held until the end: once dropped, it would reap the process before `_reap` can.
+            # Keep the reference: a discarded Popen would reap the process before `_reap` can.
             self._command = subprocess.Popen(
                 job["command"],
                 cwd=job["directory"],
@@ -107,14 +108,17 @@ class _Keeper:
                 stdin=stdin,
                 stdout=stdout,
                 stderr=self._printing,
-                # Where orphans go to init, the run stays in the keeper's session. That finds them,
-                # and its id cannot pass to a stranger while the keeper lives.
+                # Without a subreaper, the run stays in the keeper's session. The session identifies
+                # its orphans, and its id cannot be reused while the keeper lives.
                 start_new_session=tree.INHERITS_ORPHANS,
                 process_group=None if tree.INHERITS_ORPHANS else 0,
             )
-        if not tree.INHERITS_ORPHANS:  # If the keeper is killed, no variable may show the command.
+        # Record the pid now, since the command's environment may be unreadable if the keeper is
+        # killed.
+        if not tree.INHERITS_ORPHANS:
             self._roster.update([self._command.pid], self._tree.tracker.known)
-        # Only now, since a limit that is too low must not hit the keeper.
+        # Set the limit after the keeper has left the cgroup, so that a low limit cannot kill the
+        # keeper.
         if (limit := job["memory_limit_bytes"]) and (self._cgroups.memory or self._gather()):
             self._cgroups.limit(limit)
         # This clock stands still while the machine sleeps.
@@ -198,7 +202,7 @@ class _Keeper:
         return self._gathered
 
     def _end_for(self, reason: Result) -> None:
-        self._reap()  # A command that has just finished keeps its own end.
+        self._reap()  # A command that has just exited keeps its own result.
         self._result = self._result or reason
 
     def _clear_up(self) -> None:
@@ -206,13 +210,15 @@ class _Keeper:
             self._attend(_LINGER_SECONDS)  # In a shutdown, the keeper's own signal comes next.
         if "status" in self._result and self._all_gone_within(_LINGER_SECONDS):
             return
-        if "out_of_memory" not in self._result:  # Else they would take more meanwhile.
+        # After running out of memory, a grace period would let them use more.
+        if "out_of_memory" not in self._result:
             tree.send(self._tree.members(), signal.SIGTERM)
             self._set_frozen(False)
             if self._all_gone_within(_GRACE_SECONDS):
                 return
         self._cgroups.kill_all()
-        # Again and again, since they may fork meanwhile. One that `sudo` started is out of reach.
+        # Repeat, since the processes may fork meanwhile. A process started by `sudo` cannot be
+        # signalled.
         while tree.send(self._tree.members(), signal.SIGKILL):
             if self._all_gone_within(_POLL_SECONDS):
                 return
@@ -267,7 +273,7 @@ class _Keeper:
         self._flag_frozen()
 
     def _flag_frozen(self) -> None:
-        """If a full disk prevents it, the next sample tries again."""
+        """Update the FROZEN file. If a full disk prevents that, the next sample tries again."""
         if (frozen := self._frozen_at is not None) != self._flagged:
             with contextlib.suppress(OSError):
                 contract.set_flag(self._folder, contract.FROZEN, frozen)

@@ -20,7 +20,7 @@ def lines(path: str) -> list[str]:
 
 
 def write(path: str, value: int) -> bool:
-    """Return whether the kernel took it."""
+    """Write a value, and return whether the kernel accepted it."""
     try:
         file = os.open(path, os.O_WRONLY)
         try:

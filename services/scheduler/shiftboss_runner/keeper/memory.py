@@ -1,4 +1,4 @@
-"""Measures what a run's processes hold, and notices when it has run out of memory."""
+"""Measures the memory of a run's processes, and detects when the run is out of memory."""
 
 import contextlib
 import resource
@@ -28,7 +28,7 @@ _OOM_SCORE = int(kernel.read(_OOM_SCORE_FILE) or 0)
 
 @contextlib.contextmanager
 def first_to_be_killed() -> Iterator[None]:
-    """Have the kernel take what this process starts meanwhile before it takes Shiftboss."""
+    """Make the OOM killer prefer the processes started inside this block to Shiftboss's own."""
     kernel.write(_OOM_SCORE_FILE, min(_OOM_SCORE + _OOM_SCORE_RISE, 1000))
     try:
         yield
@@ -42,14 +42,14 @@ class Meter:
         self._limit = limit_bytes
         self._most_held = 0
         self._largest_reaped = 0
-        self._most_mapped = 0  # The files in one process's memory, which are only cache.
+        self._most_mapped = 0  # The most file-backed memory in one process, which is only cache.
         self._began = time.monotonic()
         self._machine_kills: deque[int] = deque(maxlen=2)  # At the last two samples.
         self._count_machine_kills()
 
     @property
     def interval(self) -> float:
-        """The seconds until the next sample: few while it is young, or has a limit to keep."""
+        """The seconds until the next sample: short while the run is young, or if it has a limit."""
         age = 0 if self._limit else time.monotonic() - self._began
         return min(max(age / 10, 0.1), 1.0)
 
@@ -58,7 +58,8 @@ class Meter:
         self._most_mapped = max([self._most_mapped, *(mapped for _, mapped in sizes.values())])
         held = sum(own for own, _ in sizes.values())
         if held > self._most_held and len(sizes) > 1:
-            # Forked processes share pages. To count those once is slow, so only a record gets it.
+            # Forked processes share pages. Counting those once is slow, so do it only for a new
+            # peak.
             held = sum(_share(pid, own) for pid, (own, _) in sizes.items())
         self._most_held = max(self._most_held, held)
         self._count_machine_kills()
@@ -67,7 +68,7 @@ class Meter:
         self._largest_reaped = max(self._largest_reaped, usage.ru_maxrss * _MAXRSS_UNIT)
 
     def shortage(self, status: int | None = None) -> Shortage | None:
-        """Return what it ran out of, if anything. `status` is the command's, if that has ended."""
+        """Return which memory limit the run hit, if any. Pass `status` once the command exits."""
         if self._cgroups.oom_kills():
             return "limit" if self._cgroups.met_own_limit(self._limit) else "machine"
         if not self._cgroups.enforces_limit and 0 < self._limit < self._most_held:
@@ -77,7 +78,10 @@ class Meter:
         return None
 
     def peak_bytes(self) -> int:
-        """Samples miss a spike, but the kernel knows the peak of the largest process."""
+        """Return the run's peak memory.
+
+        Samples can miss a spike, so the kernel's peak for the largest process is used too.
+        """
         largest = self._largest_reaped
         # The command began as a copy of the keeper, so a peak of about that size says nothing.
         if largest <= resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT + 2 * _MIB:
@@ -95,7 +99,7 @@ def _machine_kills() -> int:
 
 
 def _resident(pid: int) -> tuple[int, int]:
-    """Return the bytes that a process holds, and those of the files that it has mapped."""
+    """Return a process's resident bytes: those that are not file-backed, and those that are."""
     if not _LINUX:
         with contextlib.suppress(*UNREADABLE):
             return psutil.Process(pid).memory_info().rss, 0
@@ -105,6 +109,6 @@ def _resident(pid: int) -> tuple[int, int]:
 
 
 def _share(pid: int, held: int) -> int:
-    """Return a process's part of what it holds together with others."""
+    """Return a process's proportional set size (PSS), which splits shared pages among users."""
     sizes = kernel.figures(f"/proc/{pid}/smaps_rollup", "Pss_Anon", "Pss_Shmem")
     return min(held, sum(sizes.values()) * _KIB if sizes else _resident(pid)[0])

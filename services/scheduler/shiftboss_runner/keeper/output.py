@@ -13,15 +13,15 @@ _GAP = "\n[Shiftboss: {:,} bytes of output are left out here, because the disk w
 
 
 def end_share(max_bytes: int) -> int:
-    """Return how much of the limit goes to the end, which waits in memory until the run is over."""
+    """Return the share of the limit for the output's end, which is buffered until the run ends."""
     return min(max_bytes // 2, _LONGEST_END_BYTES)
 
 
 class CappedOutput:
-    """What a full disk does not take is held for `catch_up`, so the command never waits.
+    """A command's output file. On a full disk it buffers for `catch_up`, and never blocks.
 
     Secrets are masked here, before anything is cut or reaches the disk. The keeper outlives the
-    runner, so no restart can split one either.
+    runner, so a restart of the runner cannot split a secret either.
     """
 
     def __init__(self, folder: int, max_bytes: int, secrets: Iterable[str] = ()) -> None:
@@ -31,7 +31,7 @@ class CappedOutput:
         self._end_bytes = end_share(max_bytes)
         self._room = max_bytes - self._end_bytes
         self._held = bytearray()
-        self._dropped = 0  # From before what is held.
+        self._dropped = 0  # Bytes lost to a full disk, which came before `_held`.
         self._end = bytearray()
         self._omitted = 0
 
@@ -61,7 +61,7 @@ class CappedOutput:
                 del self._held[: os.write(self._file, self._held)]
 
     def write_end(self) -> bool:
-        """Return whether all that is to be kept is on disk. If not, it can be called again."""
+        """Write the buffered end, and return whether all is on disk. If not, call this again."""
         self._add(self._masking.flush())
         with contextlib.suppress(OSError):
             if self._end and not self._held:
@@ -83,7 +83,7 @@ class CappedOutput:
 
 
 def _keep_last(data: bytearray, count: int) -> int:
-    """Return how many bytes had to go."""
+    """Trim `data` to its last `count` bytes, and return how many were removed."""
     excess = max(0, len(data) - count)
     del data[:excess]
     return excess

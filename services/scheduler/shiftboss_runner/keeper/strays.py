@@ -1,4 +1,4 @@
-"""Ends what a killed keeper leaves behind: by its cgroups, its roster, and the environment."""
+"""Kills the processes that a killed keeper leaves, found by cgroup, roster and environment."""
 
 import contextlib
 import signal
@@ -15,14 +15,14 @@ _POLL_SECONDS = 0.05
 
 
 class Roster:
-    """Writes down a run's processes, since one may have dropped the variable that marks it."""
+    """Records a run's processes in a file, since a process may clear the variable that marks it."""
 
     def __init__(self, folder: int) -> None:
         self._folder = folder
         self._listed: set[int] = set()
 
     def update(self, pids: Collection[int], known: Mapping[int, float]) -> None:
-        """`known` has the start times of more processes to list, which may have ended."""
+        """Rewrite the file if a pid is new. `known` adds processes that may have ended."""
         if not self._listed.issuperset(pids):
             live = {pid: started for pid in pids if (started := start_time(pid)) is not None}
             with contextlib.suppress(OSError):  # The next sample tries again.
@@ -31,11 +31,11 @@ class Roster:
 
 
 def end(run: str, paths: CgroupPaths | None, roster: Iterable[tuple[int, float]]) -> None:
-    """The roster must be of this boot and this PID namespace."""
+    """Kill all of a run's processes. The roster must be from this boot and PID namespace."""
     cgroups = Cgroups(paths or CgroupPaths(unified="", memory=""))
     cgroups.kill_all()
     tracker = Tracker(run, roster)
-    # Stopped first, or one could fork just before it dies and leave a child that nothing leads to.
+    # Stop them first, or a process could fork just before it dies and leave an untraceable child.
     while tree.send(tree.halt(tracker.scan), signal.SIGKILL):
         time.sleep(_POLL_SECONDS)
     cgroups.remove()

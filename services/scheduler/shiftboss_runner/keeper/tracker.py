@@ -48,9 +48,9 @@ def members(table: Mapping[int, Row], known: Mapping[int, float]) -> set[int]:
     found = {pid for pid, row in table.items() if row.marked or known.get(pid) == row.start_time}
     ended = known.keys() - table.keys()
     while True:
-        # A session's id is the pid of the process that started it, and is free for reuse once the
-        # session is empty. So it counts only while it holds a process that is known to be ours.
-        # That alone would not do: `open` has launchd start a marked process in launchd's session.
+        # A session's id is the pid of its leader, and can be reused once the session is empty. So a
+        # session counts only while it holds a known member. Its leader must also be a present or
+        # former member, since `open` makes launchd start a marked process in launchd's session.
         sessions = {table[pid].session for pid in found} & (found | ended)
         more = {pid for pid, row in table.items() if row.parent in found or row.session in sessions}
         if more <= found:

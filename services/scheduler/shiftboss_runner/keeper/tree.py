@@ -41,11 +41,12 @@ class Tree:
         self.tracker = Tracker(run, [] if started is None else [(keeper, started)])
 
     def pids(self) -> list[int]:
-        """Return each before its children."""
+        """Return the run's pids, each parent before its children."""
         if not _LISTS_CHILDREN:
             return [pid for pid in self.tracker.scan() if pid != self._keeper]
         found = [self._keeper]
-        for pid in found:  # It grows on the way. psutil would read every process of the machine.
+        # The list grows during the loop. psutil would read every process on the machine.
+        for pid in found:
             with contextlib.suppress(OSError):
                 for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
                     found += map(int, kernel.read(f"/proc/{pid}/task/{thread}/children").split())
@@ -64,17 +65,17 @@ def processes(pids: Iterable[int]) -> list[psutil.Process]:
 
 
 def send(processes: Iterable[psutil.Process], number: int) -> list[psutil.Process]:
-    """Signal processes, and return those that it reached."""
+    """Signal processes, and return those that received the signal."""
     reached = []
     for process in processes:
-        with contextlib.suppress(*UNREADABLE):  # From the check that its pid was not reused.
+        with contextlib.suppress(*UNREADABLE):  # psutil's check for pid reuse can raise these.
             if signals.send(process, number):
                 reached.append(process)
     return reached
 
 
 def halt(pids: Callable[[], Iterable[int]]) -> list[psutil.Process]:
-    """Stop processes until none runs that could have started another, and return them."""
+    """Send SIGSTOP until every process is stopped, including new forks, and return them."""
     deadline = time.monotonic() + _HALT_SECONDS
     still: set[psutil.Process] = set()
     while True:

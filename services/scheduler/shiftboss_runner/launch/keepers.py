@@ -19,7 +19,7 @@ from shiftboss_runner.keeper import contract, strays
 from shiftboss_runner.keeper.contract import Job, Result
 
 _log = structlog.get_logger()
-# On macOS the last writer's leaving a named pipe wakes no event loop, so the pipe is polled too.
+# On macOS the event loop is not woken when a named pipe's last writer closes, so poll the pipe too.
 _POLLS = sys.platform != "linux"
 _POLL_SECONDS = 0.1
 
@@ -34,7 +34,7 @@ class Keeper:
         self._spoke = asyncio.Event()
         self._beat = Signal()
         self.gone = asyncio.Event()
-        self.peak_memory_bytes = 0  # Known once its result is.
+        self.peak_memory_bytes = 0  # Set by `result`.
         try:
             self._pulse = os.open(folder / contract.PULSE, os.O_RDONLY | os.O_NONBLOCK)
         except FileNotFoundError:
@@ -42,11 +42,11 @@ class Keeper:
             self.gone.set()
             return
         asyncio.get_running_loop().add_reader(self._pulse, self._listen)
-        self._poll()  # A pipe whose writer left before we came never turns readable.
+        self._poll()  # A pipe whose writer closed before it was opened here never becomes readable.
 
     @property
     def pid(self) -> int | None:
-        """The keeper's process, from just before the command starts."""
+        """The keeper's pid, which is known from just before the command starts."""
         if self._pid is None and (begun := self._read(contract.BEGUN)):
             self._pid = begun["pid"]
         return self._pid
@@ -62,7 +62,7 @@ class Keeper:
         return (self._folder / contract.FROZEN).exists()
 
     async def set_frozen(self, frozen: bool) -> None:
-        """Wait until it is so, which it never is if the run ends first."""
+        """Order a freeze or a thaw, and wait for it. This never returns if the run ends first."""
         self.order(contract.FREEZE if frozen else contract.THAW)
         while self.frozen != frozen:
             await self._beat.next().wait()
@@ -74,20 +74,21 @@ class Keeper:
         return not self.gone.is_set()
 
     async def result(self) -> Result | None:
-        """Wait until nothing of the run is left. None means that the keeper was killed."""
+        """Wait until the run's processes are gone. Return None if the keeper was killed."""
         await self.gone.wait()
         result: Result | None = self._read(contract.RESULT)
         if result is None:
             try:
                 await asyncio.to_thread(self._end_strays)
-            except Exception:  # What killed the keeper may strike here too, and other runs go on.
+            except Exception:
+                # What killed the keeper may fail this too, and other runs must continue.
                 _log.exception("could not end a dead keeper's processes", run=self._folder.name)
         else:
             self.peak_memory_bytes = result.get("peak_memory_bytes", 0)
         return result
 
     def order(self, order: bytes) -> None:
-        with contextlib.suppress(OSError):  # It has gone already.
+        with contextlib.suppress(OSError):  # The keeper has already exited.
             pipe = os.open(self._folder / contract.ORDERS, os.O_WRONLY | os.O_NONBLOCK)
             try:
                 os.write(pipe, order)
@@ -105,7 +106,7 @@ class Keeper:
         begun = self._read(contract.BEGUN) or {}
         roster = self._read(contract.ROSTER) or []
         if "identity" in begun and not ProcessIdentity(*begun["identity"]).is_local():
-            roster = []  # Here those pids are other processes.
+            roster = []  # After a reboot or in another namespace, those pids are other processes.
         strays.end(self._folder.name, begun.get("cgroups"), roster)
 
     def _poll(self) -> None:
@@ -143,9 +144,11 @@ class Launcher:
             descriptors = [os.open(folder, os.O_RDONLY)]
             opened.callback(os.close, descriptors[0])
             contract.write_json(descriptors[0], contract.JOB, job)
-            # Opened here and sent along, so they count as held even while they are on the way.
+            # Open the pipes here and pass them on, so that they have a holder even while in
+            # transit.
             for name in (contract.PULSE, contract.ORDERS):
-                with contextlib.suppress(FileExistsError):  # From a try that met a full disk.
+                # Left by an attempt that hit a full disk.
+                with contextlib.suppress(FileExistsError):
                     os.mkfifo(folder / name, 0o600)
                 descriptors.append(os.open(folder / name, os.O_RDWR | os.O_NONBLOCK))
                 opened.callback(os.close, descriptors[-1])

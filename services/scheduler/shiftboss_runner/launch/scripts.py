@@ -16,7 +16,10 @@ _COMMAND_FILE = "SHIFTBOSS_COMMAND_FILE"
 
 
 def command_line(folder: Path, command: str, variables: dict[str, str]) -> list[str]:
-    """The command goes in a file: it can be too long for an argument, and `ps` shows those."""
+    """Write a command to a file, add its path to `variables`, and return the argv that runs it.
+
+    As an argument the command could be too long, and would be visible in `ps`.
+    """
     path = folder / "command"
     path.write_bytes(command.encode())
     variables[_COMMAND_FILE] = str(path)
@@ -32,7 +35,7 @@ def _shell() -> list[str]:
 
 
 class Script:
-    """A command with a new folder of its own, whose name marks its processes. It runs in $PWD."""
+    """A shell command that runs in $PWD, with its own folder, whose name marks its processes."""
 
     def __init__(
         self,
@@ -65,6 +68,6 @@ class Script:
         return end_of_output(self.folder, characters)
 
     def abandon(self) -> None:
-        """End it if it still runs, without waiting for that."""
+        """Tell the keeper to stop the command, without waiting for it to end."""
         self.keeper.order(contract.STOP)
         self.keeper.let_go()

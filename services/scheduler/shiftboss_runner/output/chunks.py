@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 USUAL_BYTES = 64 << 10
-LONGEST_BYTES = 512 << 10  # Thrice this, for bytes that all become U+FFFD, still fits a page.
+# Still fits a page if every byte decodes to U+FFFD, which triples the size.
+LONGEST_BYTES = 512 << 10
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ _OUTPUT_BATCH_BYTES = LONGEST_BYTES + (64 << 10)
 
 @dataclass(frozen=True)
 class Cursor:
-    """How far chat has acknowledged. It starts at nothing after a crash; chat skips repeats."""
+    """How much of a spool chat has acknowledged. A crash resets it, and chat skips duplicates."""
 
     prompt_sent: bool = False
     open_chunk: int = 0  # Where the output's unfinished item starts.
@@ -82,7 +82,7 @@ class Feed:
 
     def _output_behind(self) -> bool:
         if self._task.agent != SHELL:
-            return False  # An agent's is only its standard error.
+            return False  # An agent's output file holds only its standard error.
         try:
             size = self._output.stat().st_size
         except FileNotFoundError:
@@ -108,7 +108,8 @@ class Feed:
             )
             item.create_time.FromNanoseconds(status.st_mtime_ns)
             item.create_time.seconds += round(self._contact.clock_correction.total_seconds())
-            # A chunk that is closed can be shorter than it was while open, and must still win.
+            # A complete chunk can be shorter than its last partial version, and must still replace
+            # it.
             version = LONGEST_BYTES + 1 if chunk.complete else chunk.end - chunk.start
             writes.append(ItemWrite(item=item, version=version))
             open_chunk = base + (chunk.end if chunk.complete else chunk.start)

@@ -33,18 +33,19 @@ _REPORT = "report"
 _PROGRESS = "progress"
 _SETTLED = "settled"
 _ITEMS = "items"
-# One empty file, which is renamed while items are in memory only: a full disk may take no new one.
+# An empty marker file, which is renamed while items are only in memory. A rename is used because a
+# full disk may refuse a new file.
 _WHOLE, _HELD = "items.whole", "items.held"
 _LENGTH = struct.Struct("<I")
 
 
 class Spool:
-    """Reports and items that a full disk does not take are held in memory, for `catch_up`."""
+    """A run's folder. On a full disk, reports and items are held in memory until `catch_up`."""
 
     def __init__(self, folder: Path, assignment: Assignment) -> None:
         self.folder = folder
         self.assignment = assignment
-        # In a reopened spool it knows no values, but all that the spool holds is masked already.
+        # A reopened spool's masker knows no secrets, but the spool's contents are already masked.
         self.masker = masker_of(assignment.task)
         self.items = ItemLog(folder / _ITEMS)
         self.is_behind = asyncio.Event()
@@ -57,7 +58,7 @@ class Spool:
         self.save_assignment()
 
     def require_space(self) -> None:
-        """Call this before starting a program, which would fail at its first write."""
+        """Raise if the disk is full. Call this before starting a program that must write."""
         if is_full(self.folder.parent):
             raise disk_full(self.folder.parent)
 
@@ -68,7 +69,7 @@ class Spool:
             self._rename(_WHOLE, _HELD)
 
     def catch_up(self) -> None:
-        """Write what is held, or raise."""
+        """Write everything that is held in memory. Raises OSError if the disk is still full."""
         self.items.write_held()
         self._rename(_HELD, _WHOLE)
         for name, content in list(self._held.items()):
@@ -77,7 +78,7 @@ class Spool:
         self.is_behind.clear()
 
     def take_loss(self) -> bool:
-        """Return, once, whether items were still held when the last runner stopped."""
+        """Return whether the last runner stopped with unwritten items, and clear that marker."""
         return self._rename(_HELD, _WHOLE)
 
     def save_assignment(self) -> None:
@@ -86,7 +87,7 @@ class Spool:
         public.task.ClearField("env")
         public.task.ClearField("secrets")
         mask_inputs(public.task, self.masker)
-        public.handover.ClearField("answer")  # Its reason is as a person wrote it.
+        public.handover.ClearField("answer")  # Its reason is unmasked text from a person.
         if public.HasField("desktop"):
             public.desktop.ClearField("vnc_password")
         public.ClearField("briefing")  # It holds a token.
@@ -95,7 +96,7 @@ class Spool:
 
     @classmethod
     def reopen(cls, folder: Path) -> "Spool | None":
-        """Return None for a folder that a crash left before it was filled."""
+        """Open an existing spool. Return None if a crash left it without an assignment."""
         try:
             assignment = Assignment.FromString((folder / _ASSIGNMENT).read_bytes())
         except (FileNotFoundError, DecodeError):
@@ -116,7 +117,7 @@ class Spool:
         return (self.folder / _SETTLED).exists()
 
     def save_progress(self, report: RunReport) -> None:
-        """Keep what the next runner must know of an agent whose process has not ended yet."""
+        """Save the progress of a running agent, for a runner that adopts the run."""
         self._write_or_hold(_PROGRESS, self._for_disk(report))
 
     def saved_progress(self) -> RunReport | None:
@@ -133,7 +134,7 @@ class Spool:
         return self.folder / f"{self.assignment.run}-{len(self.side_folders()) + 1}"
 
     def remove(self) -> None:
-        # This one first: what a crash leaves of the folder must not pass for a run to start.
+        # Remove the assignment first, so that a half-deleted folder is never adopted as a run.
         with contextlib.suppress(OSError):
             (self.folder / _ASSIGNMENT).unlink()
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -164,7 +165,7 @@ class Spool:
         return report if report.state else None
 
     def _write_or_hold(self, name: str, content: bytes) -> None:
-        if not self.is_behind.is_set():  # Else it would overtake what is held.
+        if not self.is_behind.is_set():  # Otherwise this write would overtake those that are held.
             try:
                 self._write(name, content)
                 return
@@ -181,7 +182,7 @@ class Spool:
 
 
 def mask_report(report: RunReport, masker: Masker) -> None:
-    """Its request is left whole, for the scheduler to compare with the allowed commands."""
+    """Mask a report's text, except its approval: the scheduler needs the real command."""
     mask_fields(report, masker, ["reason", "last_message"])
 
 
@@ -207,7 +208,7 @@ def live_tasks(home: Home) -> list[str]:
 
 
 class ItemLog:
-    """Writes for the chat service, in order. A write's place in the file is its version."""
+    """An append-only file of writes for the chat service. A write's end offset is its version."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -218,7 +219,7 @@ class ItemLog:
 
     @property
     def size(self) -> int:
-        """Of what is on disk. No more may be delivered, or a crash could reuse its versions."""
+        """The bytes on disk. Only these may be uploaded, or versions could repeat after a crash."""
         return self._size
 
     @property

@@ -1,4 +1,4 @@
-"""Carries the items of all runs from their spools to the chat service."""
+"""Uploads the items of all runs from their spools to the chat service."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,8 @@ _PASSING_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 class Uploader:
     def __init__(self, chat: Link) -> None:
         self._chat = IngestServiceStub(chat.channel)
-        self._waiting: dict[Feed, None] = {}  # In turn, so that a flood holds up no other run.
+        # Served round-robin, so that one noisy run delays no other.
+        self._waiting: dict[Feed, None] = {}
         self._news = asyncio.Event()
         self._hurry = asyncio.Event()
         self._progress = Signal()
@@ -41,7 +42,7 @@ class Uploader:
         self._waiting.pop(feed, None)
 
     async def flush(self, feed: Feed) -> None:
-        """Wait until chat has what a run said, unless chat is away or very slow."""
+        """Wait until chat has a run's items. Give up if chat is down or very slow."""
         self.notice(feed)
         with contextlib.suppress(TimeoutError, OSError):
             async with asyncio.timeout(_FLUSH_SECONDS):
@@ -50,7 +51,7 @@ class Uploader:
                     await self._progress.next().wait()
 
     async def finish(self, feed: Feed) -> None:
-        """Wait, for however long, until chat has everything."""
+        """Wait, with no time limit, until chat has all of a run's items."""
         self.notice(feed)
         while feed in self._waiting:
             await self._progress.next().wait()
@@ -76,7 +77,7 @@ class Uploader:
             await self._news.wait()
 
     async def _deliver_batch(self) -> bool:
-        """Make one call, and return whether a backlog remains that is worth another at once."""
+        """Upload one batch, and return whether it was large enough to send the next at once."""
         batch: list[tuple[Feed, ConversationWrite, Cursor]] = []
         size = 0
         for feed in list(self._waiting):
@@ -106,7 +107,7 @@ class Uploader:
         except grpc.aio.AioRpcError as error:
             if error.code() not in _REFUSALS:
                 raise
-            # It would be refused for ever, so find the one bad item and go on without it.
+            # A retry would be refused too, so send the items singly and drop only the bad ones.
             singles = [
                 ConversationWrite(
                     conversation=write.conversation,

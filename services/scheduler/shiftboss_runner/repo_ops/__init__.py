@@ -1,1 +1,1 @@
-"""What the scheduler asks to be done in a task's repository. `desk.Desk` is the way in."""
+"""The repository operations that the scheduler requests. The entry point is `handler.Handler`."""

@@ -1,4 +1,4 @@
-"""Removes a deleted task's worktree, branches and refs. A crash can cut any step short."""
+"""Removes a deleted task's worktree, branches and refs. Each step can be repeated after a crash."""
 
 import asyncio
 import contextlib
@@ -24,10 +24,10 @@ _CHECKED_OUT = re.compile("(?:checked out|used by worktree) at '(.*)'")
 
 
 async def delete(repos: Repos, work: Work) -> list[str]:
-    """Return what is left to the user, in sentences that have none of the task's text."""
+    """Delete a task's work. Return notes on what was kept, which quote none of the task's text."""
     if work.task.checkout == CHECKOUT_IN_PLACE:
         return []
-    with contextlib.suppress(ShiftbossError):  # A restored worktree must first be git's again.
+    with contextlib.suppress(ShiftbossError):  # A restored worktree must be relinked to git first.
         work = await repos.recover(work)
     git, path = repos.git(work), repos.worktree_path(work)
     kept = await _run_teardown(repos, work)
@@ -36,7 +36,7 @@ async def delete(repos: Repos, work: Work) -> list[str]:
         async with repos.lock(work.repository):
             for branch in await _branches(git, work):
                 kept += await _delete_branch(git, branch)
-        # Last, since they are what tells which branches are the task's.
+        # Last, since the refs identify the task's branches.
         await _delete_refs(git, work.refs)
     elif not work.is_mirrored and path.exists():
         kept.append(f"{work.repository} is no git repository any more, so no branch was deleted.")
@@ -47,7 +47,7 @@ async def delete(repos: Repos, work: Work) -> list[str]:
 
 
 async def prune_mirror(trip: Trip, pruner: Pruner, has_runs: Callable[[Work], bool]) -> None:
-    """A mirror is ours, so the task's commits go too. The user's repository is left to git."""
+    """Prune a deleted task's commits from a mirror. The user's own repository is never pruned."""
     if not (trip.work.is_mirrored and trip.work.has_repository):
         return
     # A run that begins from here on waits for this lock, since it fetches first.
@@ -62,7 +62,7 @@ async def prune_mirror(trip: Trip, pruner: Pruner, has_runs: Callable[[Work], bo
 
 
 async def _run_teardown(repos: Repos, work: Work) -> list[str]:
-    """Let the project free what its set-up made. A failure must not keep the task's files."""
+    """Run the project's teardown command. A failure returns a note, and the deletion goes on."""
     if not (work.has_repository and repos.has_worktree(work)):
         return []
     try:
@@ -82,7 +82,7 @@ async def _branches(git: Git, work: Work) -> list[str]:
     asides = (f"{work.refs}unfinished/", f"{work.refs}aside/")
     side_tips = {commit for ref, commit in own.items() if ref.startswith(asides)}
     heads = {ref.removeprefix(HEADS): commit for ref, commit in (await git.refs(HEADS)).items()}
-    # Once a merged branch has gone, a task of another home can have been given its name.
+    # After a merged branch is deleted, a task of another home may have reused its name.
     shared = len(await git.refs(f"refs/shiftboss/{work.task.id}-*/made/{facts.made}")) > 1
     made = "" if shared and heads.get(facts.made) != facts.head else facts.made
     # A mirror may also have the branch as a copy from home, for a task that was based on it.
@@ -97,7 +97,11 @@ async def _branches(git: Git, work: Work) -> list[str]:
 
 
 async def _delete_branch(git: Git, branch: str) -> list[str]:
-    """`git branch` also removes its reflog and settings, and spares one that is being rebased."""
+    """Delete a branch, or return a note if it is checked out.
+
+    `git branch -D` also removes its reflog and settings, and refuses a branch that is being
+    rebased.
+    """
     done = await git("branch", "-q", "-D", "--", branch, check=False)
     if found := _CHECKED_OUT.search(done.stderr):
         return [
@@ -110,7 +114,7 @@ async def _delete_branch(git: Git, branch: str) -> list[str]:
 
 
 async def _delete_refs(git: Git, prefix: str) -> None:
-    """The checkouts of submodules keep a task's commits under the same prefix."""
+    """Delete the refs under a prefix, here and in the checkouts of submodules."""
     for path in await submodules.links(git):
         if ((inner := git.at(path)).directory / ".git").exists():
             await _delete_refs(inner, prefix)

@@ -1,4 +1,4 @@
-"""A task's work as a diff, in pages that all show it as it was at the first."""
+"""Serves a task's diff in pages, all from one snapshot that is taken for the first page."""
 
 import asyncio
 import codecs
@@ -19,14 +19,14 @@ from shiftboss_runner.repos.work import Work
 PAGE_BYTES = MIB
 _MOST_KEPT = 16
 _KEPT_SECONDS = 3600  # A person may be reading it in a pager.
-# A cursor only names a diff that is kept here, so a made-up one reads nothing else.
+# A cursor only names a cached diff, so a forged cursor cannot read any other file.
 _CURSOR = re.compile(r"([0-9a-f]{32}) ([0-9]{1,15})")
 
 
 @dataclass(frozen=True)
 class _Kept:
     owner: str
-    file: BinaryIO  # It has no name, so it goes with the runner, however that ends.
+    file: BinaryIO  # Unlinked, so it disappears when the runner exits, even by a crash.
     expiry: asyncio.TimerHandle
 
 
@@ -59,7 +59,7 @@ class Diffs:
         start, head = await branch_status.span(git, work)
         end = await self._repos.snapshot(work) or head
         if known.merge_commit and await git.tree_of(start) == await git.tree_of(end):
-            # Its worktree was made anew from the base, and the work to show is what was merged.
+            # The worktree was recreated from the base after a merge, so show the merged work.
             start, head, end = known.start_commit, known.head_commit, known.head_commit
         standing = Standing(changes=Changes(start_commit=start, head_commit=head))
         await branch_status.count(git, standing, start, end)

@@ -1,4 +1,4 @@
-"""Every call to the user's `gh`."""
+"""All calls to the user's GitHub CLI, `gh`."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Takes errands in, one at a time for each task, and turns whatever comes of one into a result."""
+"""Runs repository operations, one at a time for each task, and turns each outcome into a result."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -42,9 +42,10 @@ class Handler:
         run_of: Callable[[Task], str],
         has_runs: Callable[[Work], bool],
     ) -> None:
-        """`run_of` names the run that is under way in a task's worktree, if there is one.
+        """Create a handler.
 
-        `has_runs` tells whether any task's run is under way in a mirror.
+        `run_of` returns the id of the active run in a task's worktree, or "". `has_runs` returns
+        whether any task has an active run in a mirror.
         """
         self._repos = repos
         self._server = server
@@ -57,7 +58,7 @@ class Handler:
         result = ErrandResult(id=errand.id)
         take_request_id(errand.request_id)
         try:
-            # No await may come before this one, which takes the errand's place in the task's line.
+            # No await may precede this one, which fixes the order of the task's operations.
             async with self._repos.turn(errand.task.id):
                 if errand.kind == errands_pb2.ERRAND_KIND_DELETE:
                     await self._delete(result, errand)

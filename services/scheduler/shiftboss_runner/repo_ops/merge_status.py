@@ -14,7 +14,7 @@ from shiftboss_runner.repos.work import Work, base_tips
 
 
 async def survey(repos: Repos, work: Work, found: Standing) -> None:
-    """Fill in `found`, which has what git knows even if `gh` then fails."""
+    """Fill in the branch status `found`. It keeps git's results even if `gh` then fails."""
     found.CopyFrom(await local(repos, work))
     if work.task.pull_request.url:
         git = repos.git(work)
@@ -22,7 +22,7 @@ async def survey(repos: Repos, work: Work, found: Standing) -> None:
 
 
 async def local(repos: Repos, work: Work) -> Standing:
-    """Return how the work stands, by git and by what was last heard of its pull request."""
+    """Return the branch status, from git and the last known state of the pull request."""
     found, git, task = await repos.standing(work), repos.git(work), work.task
     if found.changes.file_count:
         found.changes.merge_commit = await _merge_commit(git, work, found.changes)
@@ -33,7 +33,7 @@ async def local(repos: Repos, work: Work) -> Standing:
 
 
 async def take_in(git: Git, found: Standing, pull: gh.Pull, work: Work) -> None:
-    """Add the news of the task's pull request."""
+    """Update the branch status `found` with the current state of the task's pull request."""
     head, pushed = found.changes.head_commit, work.task.pull_request.pushed_commit
     if pull.state == work_pb2.PULL_REQUEST_STATE_MERGED:
         if not await git.commit_of(pull.merge_commit):
@@ -57,15 +57,16 @@ async def _merge_commit(git: Git, work: Work, changes: Changes) -> str:
             after = await git("rev-list", *options, f"{head}..{tip}")
             child, first_parent, *_ = after.text.partition("\n")[0].split() or [head, head]
             return head if first_parent == head else child
-    for tip in tips:  # Squashed or rebased in, it has nothing left to add.
+    for tip in tips:  # After a squash or rebase merge, merging the branch again changes nothing.
         with contextlib.suppress(FailedPrecondition):  # An old git, or no history in common.
             unchanged: tuple[str, list[str]] = (await git.tree_of(tip), [])
             if await git.merged_tree(tip, head) != unchanged:
                 continue
-            # It may have something left to remove, from work that was squashed in before.
+            # The branch may still remove something from work that was squashed in earlier.
             seen = await squashes.seen_from(git, work, tip, head)
             if seen == tip or await git.merged_tree(seen, head) == unchanged:
                 fork = (await git("merge-base", tip, head)).text
-                # Else it never had anything to add, as when it undoes the task before it.
+                # A branch with no net change, such as one that undoes its predecessor, is not
+                # merged.
                 return tip if await git.tree_of(fork) != await git.tree_of(head) else ""
     return ""

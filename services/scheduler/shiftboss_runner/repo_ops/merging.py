@@ -1,4 +1,4 @@
-"""Merges a task's branch into its base. The merge is made apart, and the base only moves to it."""
+"""Merges a task's branch into its base: builds the commit first, then fast-forwards the base."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ _SUBJECT_CHARACTERS = 72
 async def merge(repos: Repos, work: Work) -> Standing:
     git, task = repos.git(work), work.task
     await repos.save(work)
-    # A lock of the base's own, since updating a checkout can take long.
+    # Lock only the base branch, since updating a checkout can take long.
     async with repos.lock(work.repository / HEADS / task.base):
         found = await merge_status.local(repos, work)
         if found.changes.file_count and not found.changes.merge_commit:

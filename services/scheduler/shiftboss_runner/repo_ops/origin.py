@@ -20,7 +20,7 @@ async def check(git: Git) -> None:
 
 
 async def fork_owner(git: Git) -> str:
-    """Return whose fork origin is, or "". Beside an `upstream`, `gh` too takes it for one."""
+    """Return the owner of origin if it is a fork, or "". As in `gh`, a fork has an `upstream`."""
     if "upstream" not in await _remotes(git):
         return ""
     found = _OWNER.search((await git("remote", "get-url", "--push", "origin")).text)
@@ -28,7 +28,7 @@ async def fork_owner(git: Git) -> str:
 
 
 async def tips(git: Git, *branches: str) -> dict[str, str]:
-    """Ask for the tips of those of the branches that it has."""
+    """Return the tips on origin of those of the branches that exist there."""
     listed = await git("ls-remote", "origin", *(f"{HEADS}{branch}" for branch in branches))
     pairs = (line.split("\t") for line in listed.text.split("\n") if line)
     return {ref.removeprefix(HEADS): commit for commit, ref in pairs}
@@ -40,7 +40,7 @@ async def try_to_fetch(git: Git, branch: str) -> None:
 
 
 async def push(git: Git, branch: str) -> None:
-    """With the user's hooks, since `pre-push` guards what leaves, and uploads for Git LFS."""
+    """Push a branch with the user's hooks, since `pre-push` may run checks or upload LFS files."""
     options = ("--porcelain", "--no-force", "--no-follow-tags", "--no-recurse-submodules")
     refspec = f"{HEADS}{branch}:{HEADS}{branch}"
     done = await git("push", *options, "origin", refspec, check=False, hooks=True)

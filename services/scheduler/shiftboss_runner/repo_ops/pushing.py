@@ -23,7 +23,10 @@ async def check_possible(git: Git) -> None:
 
 
 async def push(repos: Repos, work: Work) -> Standing:
-    """All that can be refused without pushing is, so that a refusal publishes nothing."""
+    """Push the branch, and open a pull request if needed.
+
+    Every check that can run before the push does, so that a refusal publishes nothing.
+    """
     git, task = repos.git(work), work.task
     await check_possible(git)
     await repos.save(work)
@@ -36,11 +39,11 @@ async def push(repos: Repos, work: Work) -> Standing:
     owner, target = await origin.fork_owner(git), ""
     if not (pull and pull.is_open):
         _check_has_work(task, found)
-        # A person or the agent may have opened one, or a crash may have lost its address.
+        # A person or the agent may have opened a pull request, or a crash may have lost its URL.
         pull = await gh.find_open(git, task.branch, from_fork=bool(owner))
     await branches.ensure(git, work)  # It may have been deleted by hand.
     if not pull:
-        # A fork's branches are not where its pull requests go, so they cannot be stacked.
+        # A pull request cannot target a branch of the fork, so a fork's cannot be stacked.
         target = task.base if owner else await _target(git, work)
         await _join_merged_past(git, work)
     await origin.push(git, task.branch)
@@ -57,7 +60,7 @@ async def push(repos: Repos, work: Work) -> Standing:
 
 
 def description(task: Task) -> str:
-    """A command's output is left out: nobody wrote it to be published."""
+    """Return the pull request's body. Shell output is left out, as nobody wrote it to be published."""
     parts = [] if task.agent == SHELL else [plain(task.last_message).strip()]
     if task.HasField("check_result"):
         parts += [f"Its check {'passed' if task.check_result.passed else 'failed'}:"]
@@ -67,7 +70,7 @@ def description(task: Task) -> str:
 
 
 def _fenced(text: str) -> str:
-    """So that it stays text, which mentions nobody and closes no issue."""
+    """Put text in a code block, so that it cannot mention a user or close an issue."""
     text = plain(text).strip()
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"
@@ -86,7 +89,7 @@ def _check_has_work(task: Task, found: Standing) -> None:
 
 
 async def _target(git: Git, work: Work) -> str:
-    """Return the branch of the open pull request that holds all before the task, or its base."""
+    """Return the target branch: an open predecessor's that contains all the others, or the base."""
     below = {
         before.branch: before.pull_request.pushed_commit
         for before in work.predecessors
@@ -106,9 +109,10 @@ async def _target(git: Git, work: Work) -> str:
 
 
 async def _join_merged_past(git: Git, work: Work) -> None:
-    """A task that went on after a squash merge has left its old branch behind on origin.
+    """Make the branch's old tip on origin a parent of the new work, without changing any file.
 
-    Taking that for a parent, and nothing from it, lets the new work be pushed without force.
+    A task that continued after a squash merge left that tip behind. With it as a parent, the new
+    work can be pushed without force.
     """
     branch = work.task.branch
     if not (past := (await git.refs(f"{work.refs}kept/")).values()):

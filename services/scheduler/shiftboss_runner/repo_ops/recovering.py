@@ -1,4 +1,4 @@
-"""Has an errand reconcile a restored worktree with its repository, before it does its own work."""
+"""Reconciles a restored worktree with its repository before a repository operation runs."""
 
 from shiftboss.internal.runner.v1 import errands_pb2
 from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandResult
@@ -8,13 +8,17 @@ from shiftboss_runner.repos.work import Work
 
 
 async def recover(repos: Repos, work: Work, errand: Errand, result: ErrandResult) -> Work:
-    """Looking at a task changes nothing before the release, since the old home may be at work."""
+    """Reconcile the worktree if needed, and return the updated work.
+
+    A diff never does. Nor does a status check before the restored home is released, since the old
+    home may still be in use.
+    """
     only_looks = errand.kind == errands_pb2.ERRAND_KIND_DIFF or (
         errand.kind == errands_pb2.ERRAND_KIND_SURVEY and repos.awaits_release
     )
     if only_looks:
         return work
     recovered = await repos.recover(work)
-    if recovered is not work:  # The scheduler must hear of it even if the errand then fails.
+    if recovered is not work:  # Report the new status even if the operation then fails.
         result.standing.CopyFrom(await merge_status.local(repos, recovered))
     return recovered

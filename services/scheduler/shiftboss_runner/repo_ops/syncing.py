@@ -1,4 +1,4 @@
-"""The errands that carry code to and from the depot."""
+"""The repository operations that transfer code to and from the depot."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -12,7 +12,7 @@ from shiftboss_runner.sync.transfers import Trip, ids_in, persist
 
 
 async def fetch(trip: Trip) -> Work:
-    """A run that is under way here has the task's branch, and then only side work is brought."""
+    """Fetch a task's work. If a run here is using the branch, fetch only the side branches."""
     if trip.run and trip.work.is_mirrored:
         return trip.work
     errand = Trip(trip.repos, trip.server, trip.work)
@@ -36,10 +36,11 @@ async def send(trip: Trip) -> None:
 
 
 async def send_spawned(trip: Trip, commits: Mapping[str, str]) -> None:
-    """Set aside in the depot the work of the tasks that have the mirror as their project."""
+    """Upload, as side branches, the work of tasks that have this mirror as their project."""
     if not (commits and trip.work.is_mirrored and trip.work.has_repository):
         return
-    here = await bundles.kinds(trip.git, commits.values())  # The others are of other repositories.
+    # The other commits are in other repositories.
+    here = await bundles.kinds(trip.git, commits.values())
     refs = {f"aside/{id}-task-{task}": id for task, id in commits.items() if id in here}
     if refs:
         await persist(partial(_upload, trip, refs))
@@ -54,7 +55,10 @@ async def _upload(trip: Trip, refs: Mapping[str, str]) -> None:
 
 
 async def release(trip: Trip) -> None:
-    """Each step can be cut short by a crash, and repeated."""
+    """Upload a task's unsent work, then remove its worktree and branch from the mirror.
+
+    Every step can be repeated after a crash.
+    """
     git, work = trip.git, trip.work
     if trip.run or not (work.is_mirrored and work.has_repository):
         return

@@ -1,4 +1,4 @@
-"""Takes an archived task's worktree away, and gives it back."""
+"""Removes an archived task's worktree, and restores it on request."""
 
 import asyncio
 import os
@@ -21,7 +21,10 @@ _QUOTED_CHARACTERS = 1000
 
 
 async def tear_down(repos: Repos, work: Work) -> Standing | None:
-    """Each step can be cut short by a crash, and repeated. None means that it never had work."""
+    """Save and remove a task's worktree. Return its branch status, or None if it has no work.
+
+    Every step can be repeated after a crash.
+    """
     git, task = repos.git(work), work.task
     await repos.save(work)
     if not work.has_repository:
@@ -54,7 +57,10 @@ async def restore(repos: Repos, work: Work) -> Standing:
 
 
 async def _check_inner_worktrees(git: Git, path: Path) -> None:
-    """Agents make worktrees of their own in ignored folders, where no saving reaches."""
+    """Raise if a nested worktree has work that is on no branch.
+
+    Agents create their own worktrees in ignored folders, which Shiftboss does not commit.
+    """
     for inner in await worktrees.checkouts(git):
         if path in inner.parents and inner.is_dir():
             unsaved = await git.at(inner)("status", "--porcelain", "--untracked-files=normal")
@@ -69,9 +75,9 @@ async def _check_inner_worktrees(git: Git, path: Path) -> None:
 async def run_teardown_command(
     repos: Repos, work: Work, project: projects.ProjectFile
 ) -> tuple[int, str]:
-    """Return its status, and the end of its output."""
+    """Run the teardown command, and return its exit status and the end of its output."""
     if project.set_up and ignored.lacks_set_up(repos.worktree_path(work)):
-        # The backup left out what set-up made. If this fails, the teardown may still do without.
+        # The backup skipped the set-up's output. If set-up fails, the teardown may still succeed.
         await repos.run_hook(work, project.set_up, _HOOK_SECONDS)
     return await repos.run_hook(work, project.teardown, _HOOK_SECONDS)
 
@@ -85,7 +91,8 @@ async def _run_hook(repos: Repos, work: Work) -> None:
         said = f": {output[-_QUOTED_CHARACTERS:]}" if output else "."
         failed = f"The teardown command in .shiftboss.toml {exit_words(status)}{said}"
         raise FailedPrecondition(failed, reason="TEARDOWN_FAILED")
-    # What it changed is not the task's work, but a person may have saved a file meanwhile.
+    # The teardown's changes are not the task's work. Keep them under a ref, in case a person saved
+    # a file meanwhile.
     git = repos.git(work)
     head, tree = (await Facts.read(git, work)).head, await repos.snapshot(work)
     if tree and tree != await git.tree_of(head):
@@ -94,7 +101,10 @@ async def _run_hook(repos: Repos, work: Work) -> None:
 
 
 async def remove_worktree(git: Git, path: Path, lock: asyncio.Lock) -> None:
-    """It is moved first: half a worktree would be taken for work that deletes the other half."""
+    """Delete a worktree and git's entries for it.
+
+    The folder is renamed first, or a half-deleted worktree would later be committed as deletions.
+    """
     doomed = path.with_name(f"{path.name}.removed")
     await asyncio.to_thread(delete_folder, doomed)
     if path.is_dir():

@@ -1,1 +1,1 @@
-"""Tasks' branches and worktrees. `places.Repos` is the way in."""
+"""Tasks' branches and worktrees. The entry point is `manager.Repos`."""

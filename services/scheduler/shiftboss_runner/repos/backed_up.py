@@ -21,7 +21,7 @@ class Record:
     merging: str = ""  # MERGE_HEAD.
     start: str = ""  # The commit that the task's changes were counted from.
     copied: list[str] | None = None  # None if they are not known.
-    # False if the files must not pass for uncommitted work, as when some were being removed.
+    # False if the files must not be treated as uncommitted work, as when some were being removed.
     current: bool = True
 
     @classmethod
@@ -40,7 +40,7 @@ class Record:
         write_private(file_of(worktree), self.to_json())
 
     async def matches(self, git: Git) -> bool:
-        """Return whether git, in the worktree, is still where it was at the backup."""
+        """Return whether the worktree's HEAD and MERGE_HEAD are unchanged since the backup."""
         return self.current and bool(self.head) and await heads(git) == (self.head, self.merging)
 
 

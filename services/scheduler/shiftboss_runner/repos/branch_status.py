@@ -1,4 +1,4 @@
-"""Works out what a task has changed, and from which commit that is counted."""
+"""Computes a task's branch status: what it changed, and from which commit that is counted."""
 
 from shiftboss.internal.runner.v1.errands_pb2 import Standing
 from shiftboss_common.git.run import Git
@@ -38,7 +38,7 @@ async def count(git: Git, found: Standing, start: str, end: str) -> None:
 
 
 async def span(git: Git, work: Work, *, just_saved: bool = False) -> tuple[str, str]:
-    """Return the commits between which the task's changes lie, and keep them in git."""
+    """Return the start and head commits of the task's changes, and record them in its refs."""
     facts, task = await Facts.read(git, work), work.task
     head = await git.commit_of(f"{HEADS}{task.branch}") or facts.head
     if not facts.head:
@@ -50,22 +50,23 @@ async def span(git: Git, work: Work, *, just_saved: bool = False) -> tuple[str, 
     if shared != head:
         start = await _start(git, facts.root, shared, head)
     elif just_saved and facts.start == facts.head:
-        start = head  # With nothing of its own, it only caught up with the base.
+        start = head  # The branch has no commits of its own, and only caught up with the base.
     else:
-        return facts.start, head  # It was merged, and the base now hides where it began.
+        # The branch was merged, so the merge base is no guide to its start.
+        return facts.start, head
     await git.change_refs(f"update {work.refs}start {start}", f"update {work.refs}head {head}")
     return start, head
 
 
 async def _start(git: Git, root: str, shared: str, head: str) -> str:
-    """`shared` is the last commit that the branch has in common with its base."""
+    """Return the commit to count changes from. `shared` is the merge base of branch and base."""
     if not shared or shared == root:
         return root
     if await git.contains(shared, root) or not await git.contains(head, root):
         return shared
     if await git.contains(root, shared):
         return root
-    # It began at its predecessors' work, and has merged a newer base. Neither is its own.
+    # The branch began at its predecessors' work, and has merged a newer base. Exclude both.
     tree, conflicts = await git.merged_tree(root, shared)
     if conflicts:
         return shared

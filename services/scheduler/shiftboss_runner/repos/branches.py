@@ -26,7 +26,10 @@ def slug(title: str) -> str:
 
 
 def free_name(wanted: str, branches: Collection[str]) -> str:
-    """A branch is a file, so `a` rules out `a/b`, and on some disks `A` too."""
+    """Return `wanted`, or a variant that collides with none of `branches`.
+
+    Git stores a branch as a file, so `a` rules out `a/b`, and on some file systems `A` too.
+    """
     taken = {name.casefold() for name in branches}
     if wanted.partition("/")[0].casefold() in taken:
         wanted = wanted.replace("/", "-")
@@ -36,7 +39,7 @@ def free_name(wanted: str, branches: Collection[str]) -> str:
 
 
 async def unused_name(git: Git, wanted: str, taken: Collection[str] = ()) -> str:
-    """Names on origin count too, since the branch may be pushed there."""
+    """Return a branch name that is free both here and on origin, where it may be pushed."""
     names = (ref.removeprefix(HEADS).removeprefix(ORIGIN) for ref in await git.refs(HEADS, ORIGIN))
     return free_name(wanted, [*names, *taken])
 
@@ -44,7 +47,7 @@ async def unused_name(git: Git, wanted: str, taken: Collection[str] = ()) -> str
 async def settle_base(git: Git, work: Work, project_base: str) -> str:
     base = work.task.base or project_base or await git.current_branch()
     if not base:
-        await git("rev-parse", "--git-dir")  # If the fault is another, git names it.
+        await git("rev-parse", "--git-dir")  # If the cause is a different one, git raises with it.
         raise FailedPrecondition(
             f"{work.repository} is on no branch (HEAD is detached), so the task has nothing to be"
             " merged into; name a branch with --base, or use --in-place."
@@ -58,7 +61,7 @@ async def settle_base(git: Git, work: Work, project_base: str) -> str:
 
 
 async def ensure(git: Git, work: Work) -> str:
-    """Return the name of the task's branch, which then exists."""
+    """Create the task's branch if it does not exist, and return its name."""
     facts = await Facts.read(git, work)
     branch = work.task.branch or facts.made
     if not branch:
@@ -74,7 +77,7 @@ async def ensure(git: Git, work: Work) -> str:
 
 
 async def reclaim(git: Git, work: Work, facts: Facts) -> str:
-    """Return the branch of a task that was archived behind the scheduler's back, and make it."""
+    """Recreate and return the branch of a task that was archived after the restored backup."""
     branch = facts.made or work.task.branch
     if facts.made and await _is_anothers(git, work, branch):
         name = await unused_name(git, branch)
@@ -86,9 +89,9 @@ async def reclaim(git: Git, work: Work, facts: Facts) -> str:
 
 
 async def revive(git: Git, work: Work, head: str, start: str) -> str:
-    """Return the branch of a task that the repository has forgotten, made at `head` if need be.
+    """Return the branch of a task that has no refs here, and create it at `head` if needed.
 
-    Either commit may be gone too.
+    The commits `head` and `start` may be missing too.
     """
     branch, start = work.task.branch, await git.commit_of(start)
     head = await git.commit_of(head) or start or await starts.base_tip(git, work)
@@ -130,7 +133,7 @@ async def restart_if_merged(git: Git, work: Work) -> bool:
         return False
     facts, tip = await Facts.read(git, work), await git.commit_of(ref)
     if tip not in (task.changes.head_commit, facts.root):
-        return False  # It has new work, of which the scheduler has not heard.
+        return False  # The branch has new work that the scheduler does not know about.
     itself = Predecessor(task=task.id, changes=task.changes, pull_request=task.pull_request)
     start = await starts.starting_commit(git, work, [itself])
     if not (facts.made or await git.contains(start, tip)):
@@ -147,7 +150,7 @@ async def restart_if_merged(git: Git, work: Work) -> bool:
 async def _make(git: Git, work: Work) -> str:
     start = await starts.starting_commit(git, work, work.predecessors)
     branch = await unused_name(git, _wanted_name(work), work.taken_names)
-    # In one step, so that after a crash the branch is known as this task's, or is not there.
+    # One transaction, so that a crash never leaves the branch without the ref that marks its owner.
     await git.change_refs(
         f"create {work.refs}made/{branch} {start}",
         f"create {HEADS}{branch} {start}",

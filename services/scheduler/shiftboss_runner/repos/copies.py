@@ -1,4 +1,4 @@
-"""Copies into a worktree the files that git does not bring: local settings, and those asked for."""
+"""Copies untracked files into a worktree: agents' local settings, and the project's `copy` list."""
 
 import asyncio
 import filecmp
@@ -18,7 +18,7 @@ _AGENT_SETTINGS = (
     *("GEMINI.md", ".geminiignore", ".gemini"),
     *("opencode.json", "opencode.jsonc", ".opencode"),
 )
-_NOT_SETTINGS = {"node_modules", "worktrees"}  # What agents keep among them, and make again.
+_NOT_SETTINGS = {"node_modules", "worktrees"}  # Generated folders inside agents' settings.
 
 
 def copied(worktree: Path) -> set[str]:
@@ -37,10 +37,10 @@ def add_to_list(worktree: Path, paths: Iterable[str]) -> None:
 
 
 async def copy_in(git: Git, work: Work, patterns: Sequence[str]) -> None:
-    """Copy what the worktree lacks, so a file that the task has changed stays as it is."""
+    """Copy only the files that the worktree lacks, so that the task's changes are kept."""
     worktree = Path(work.task.worktree)
     if wanted := await asyncio.to_thread(_wanted, work, patterns):
-        # A tracked file that the worktree lacks is one that its branch does not have.
+        # Skip tracked files: if the worktree lacks one, the task's branch does not have it.
         for checkout in (git, git.at(worktree)):
             wanted -= set((await checkout("ls-files", "-z")).fields)
         await asyncio.to_thread(_copy, work.repository, worktree, wanted)
@@ -61,7 +61,10 @@ async def all_of(git: Git, patterns: Sequence[str]) -> set[str]:
 
 
 async def keep_changed(git: Git, work: Work) -> list[str]:
-    """A change to a copy that git does not ignore is work, so it must outlast the worktree."""
+    """Save changed copies that git does not ignore beside the worktree, and return notes.
+
+    Such a change is the task's work but is not committed, so it must outlast the worktree.
+    """
     worktree, notes = git.directory, []
     if not (paths := copied(worktree)):
         return []
@@ -117,7 +120,8 @@ def _files(path: Path, skipped: set[str]) -> Iterator[Path]:
 
 
 def _copy(project: Path, worktree: Path, paths: set[str]) -> None:
-    add_to_list(worktree, paths)  # First, or a crash would leave a secret to be committed.
+    # List them first, or a crash could leave a copied secret to be committed.
+    add_to_list(worktree, paths)
     for path in paths:
         source, target = project / path, worktree / path
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -128,5 +132,6 @@ def _copy(project: Path, worktree: Path, paths: set[str]) -> None:
         try:
             shutil.copy2(source, target)
         except OSError:
-            target.unlink(missing_ok=True)  # Half a file would pass for the whole next time.
+            # The next attempt would mistake a partial file for a complete one.
+            target.unlink(missing_ok=True)
             raise

@@ -1,4 +1,4 @@
-"""Tells which of a worktree's ignored files set-up can make again, so a backup can skip them."""
+"""Finds the ignored files that a worktree's set-up can recreate, so that a backup can skip them."""
 
 import itertools
 import os
@@ -17,7 +17,7 @@ _RESTORED = "shiftboss-restored"
 
 
 async def before_set_up(git: Git) -> None:
-    """Record what is there before the first try, which set-up therefore did not make."""
+    """Record the ignored files that exist before the first set-up, and so are not its output."""
     if not (before := worktrees.git_folder(git.directory) / _BEFORE).exists():
         _write(before, await _entries(git))
 
@@ -29,7 +29,7 @@ async def mark_set_up(git: Git) -> None:
 
 
 def mark_restored(worktree: Path) -> None:
-    """Have set-up run again."""
+    """Mark a worktree as restored, so that its set-up runs again."""
     folder = worktrees.git_folder(worktree)
     (folder / _RESTORED).touch()
     for name in (_BEFORE, worktrees.SET_UP):
@@ -37,7 +37,7 @@ def mark_restored(worktree: Path) -> None:
 
 
 def lacks_set_up(worktree: Path) -> bool:
-    """Return whether it was restored, and has not been set up since."""
+    """Return whether a worktree was restored, and has not been set up since."""
     folder = worktrees.git_folder(worktree)
     return (folder / _RESTORED).exists() and not (folder / worktrees.SET_UP).exists()
 
@@ -48,7 +48,8 @@ async def reproducible(git: Git) -> set[Path]:
     entries, made = await _entries(git), set[str]()
     if (folder / worktrees.SET_UP).exists():
         made = _read(folder / worktrees.SET_UP)
-    elif (folder / _BEFORE).exists():  # Half of its output would mislead the next try.
+    elif (folder / _BEFORE).exists():
+        # Set-up is unfinished, and partial output would mislead the next attempt.
         made = entries - _read(folder / _BEFORE)
     # Agents make worktrees of their own in ignored folders, and those can hold uncommitted work.
     kept = {top / path for path in copies.copied(top)} | set(await worktrees.checkouts(git))

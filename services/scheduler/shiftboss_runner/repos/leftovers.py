@@ -55,7 +55,10 @@ def _message(work: Work) -> str:
 
 
 async def _break_stale_locks(*locks: Path) -> None:
-    """The run's processes are gone, so only a passing git, such as an editor's, can hold one."""
+    """Wait briefly for git's lock files to go, and then delete them.
+
+    The run's processes are gone, so only a short-lived git, such as an editor's, can hold one.
+    """
     for _ in range(round(_LOCK_SECONDS / _POLL_SECONDS)):
         if not any(lock.exists() for lock in locks):
             return
@@ -65,7 +68,10 @@ async def _break_stale_locks(*locks: Path) -> None:
 
 
 async def _call_off_rebase(git: Git, work: Work, folder: Path) -> str:
-    """Halfway through, the files lack the commits yet to be replayed, so they are not the work."""
+    """Save an unfinished rebase on a side branch, abort it, and return a note.
+
+    In mid-rebase the files lack the commits yet to be replayed, so they are not the task's work.
+    """
     await git("add", "--update")  # New files outlast the abort, and are committed after it.
     await staging.unstage_copies(git)
     tree = (await git("write-tree")).text
@@ -79,7 +85,10 @@ async def _call_off_rebase(git: Git, work: Work, folder: Path) -> str:
 
 
 async def _bring_back(git: Git, work: Work, left: str) -> str:
-    """The branch that the worktree is on may be the user's, so that one is never moved."""
+    """Bring work left on another branch or a detached HEAD to the task's branch. Return a note.
+
+    The other branch may be the user's, so it is never moved.
+    """
     branch, ref = work.task.branch, f"{HEADS}{work.task.branch}"
     found = f"The worktree was left on {await git.current_branch() or 'no branch'}"
     note = f"{found}, so its work was brought to {branch}."

@@ -1,4 +1,4 @@
-"""Where tasks' worktrees lie, whose turn it is in them, and what can be done with one."""
+"""Locates tasks' worktrees, serialises access to them, and creates and saves them."""
 
 import asyncio
 import contextlib
@@ -41,7 +41,11 @@ _SCRATCH = "scratch"
 
 
 class Repos:
-    """Hold the task's `turn` for `ensure`, `save` and `standing`, and never the `lock`."""
+    """The repositories and worktrees of this machine.
+
+    Callers of `ensure`, `save` and `branch_status` must hold the task's `task_lock`, and must not
+    hold the repository's `lock`.
+    """
 
     def __init__(
         self,
@@ -58,18 +62,18 @@ class Repos:
 
     @contextlib.asynccontextmanager
     async def turn(self, task_id: str) -> AsyncIterator[None]:
-        """First come, first served."""
+        """Hold the task's lock, which is granted in the order of the requests."""
         async with self._locks.setdefault(task_id, asyncio.Lock()):
             yield
 
     def lock(self, repository: Path | str) -> asyncio.Lock:
-        """For the short steps that would trip over git's locks, such as adding a worktree."""
+        """Return the lock for short steps that would collide in git, such as adding a worktree."""
         return self._locks.setdefault(Path(repository), asyncio.Lock())
 
     def work_of(
         self, task: Task, repository: str, depot: Depot, predecessors: Sequence[Predecessor] = ()
     ) -> Work:
-        """On any machine but its own, a project is in a mirror with the like of its name."""
+        """Return a task's `Work`. Away from the project's own machine, it is in a mirror."""
         path = Path(repository)
         if is_mirrored(depot):
             if not depot.key.isalnum():
@@ -79,7 +83,7 @@ class Repos:
         return Work(task, path, predecessors, depot=depot, named_repository=repository)
 
     def worktree_path(self, work: Work) -> Path:
-        """A worktree never moves, since agents file their history by directory."""
+        """Return a task's worktree path. It never changes, as agents key history by directory."""
         name = Path(branches.slug(work.repository.name) or "project", work.task.id)
         inside = worktree_folders.inside(self._home) / name
         current = worktree_folders.current(self._home) / name
@@ -91,14 +95,14 @@ class Repos:
 
     @property
     def awaits_release(self) -> bool:
-        """Whether the home was restored, and its original may still be at work."""
+        """Whether the home was restored and not yet released, so the original may be in use."""
         return restored.is_held(self._home)
 
     def has_worktree(self, work: Work) -> bool:
         return worktrees.is_ready(self.worktree_path(work), work)
 
     def git(self, work: Work) -> Git:
-        """Return git in the repository, with the PATH on which the user has filters like LFS."""
+        """Return a `Git` for the repository, with the user's PATH for filters such as LFS."""
         given = {**self._inherited, **work.task.env}
         env = {name: value for name, value in given.items() if name not in REDIRECTIONS}
         path = environment.search_path(work.task, self._inherited)
@@ -116,7 +120,7 @@ class Repos:
             return await recovery.reconcile(git, work, record, lock, folder)
 
     async def ensure(self, work: Work) -> Work:
-        """Make or mend the branch and the worktree, and return the work with both in its task."""
+        """Create or repair the branch and the worktree. Return the work with both in its task."""
         worktree_folders.prepare(self._home)
         work = await self.recover(work)
         git, lock = self.git(work), self.lock(work.repository)
@@ -127,10 +131,11 @@ class Repos:
         notes, work = list(work.notes), replace(work, notes=())
         async with lock:
             notes += await worktrees.register(git, work)
-        # A person may have been in it since the last run, or that run's saving may have failed.
+        # A person may have edited the worktree since the last run, or that run's commit may have
+        # failed.
         try:
             notes += await self.save(work)
-        except FailedPrecondition as error:  # The agent may be the one to mend it.
+        except FailedPrecondition as error:  # Continue, since the agent may be able to fix it.
             notes.append(f"What was left in the worktree could not be committed. {error}")
         notes += await worktrees.fill(git, work, lock)
         if await branches.restart_if_merged(git, work):
@@ -156,7 +161,7 @@ class Repos:
         return notes
 
     async def standing(self, work: Work) -> Standing:
-        """Return how the committed work stands, without `merge_commit` and `pull_request`."""
+        """Return the status of the committed work, without `merge_commit` and `pull_request`."""
         worktree = str(self.worktree_path(work)) if self.has_worktree(work) else ""
         return await branch_status.standing(self.git(work), await self._with_branch(work), worktree)
 
@@ -172,7 +177,7 @@ class Repos:
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        """In the home, since /tmp may be memory."""
+        """Yield a temporary folder. It is in the home, since /tmp may be backed by memory."""
         with tempfile.TemporaryDirectory(dir=self._home.folder(_SCRATCH).resolve()) as folder:
             yield Path(folder)
 
@@ -196,7 +201,10 @@ class Repos:
             shutil.rmtree(folder, ignore_errors=True)
 
     async def _with_branch(self, work: Work) -> Work:
-        """The scheduler hears of a branch only once the run that made it has begun or ended."""
+        """Fill in the task's branch from its refs, if the task does not name one.
+
+        The scheduler learns of a branch only once the run that created it has begun or ended.
+        """
         if work.task.branch:
             return work
         return work.having(branch=(await Facts.read(self.git(work), work)).made)

@@ -36,7 +36,8 @@ def pending(worktree: Path, work: Work) -> Record | None:
     if record := Record.read(worktree):
         return record
     if worktrees.is_ready(worktree, work) and relinking.is_stale_copy(worktree):
-        return Record(current=False)  # The original, after a restored copy has taken over.
+        # This is the original worktree, and a restored copy has replaced it.
+        return Record(current=False)
     return None
 
 
@@ -67,9 +68,13 @@ async def reconcile(
 
 
 async def _register_again(git: Git, work: Work, record: Record) -> tuple[Work, Record]:
-    """The task was archived or deleted after the backup, or its repository was cloned anew."""
+    """Register a worktree that git has no entry for.
+
+    The task was archived or deleted after the backup, or its repository was cloned again.
+    """
     path, facts = Path(work.task.worktree), await Facts.read(git, work)
-    if facts.head:  # It went on without these files, so even at the same commit they are outdated.
+    # The task continued without these files, so they are outdated even at the same commit.
+    if facts.head:
         record = replace(record, current=False)
         branch = await branches.reclaim(git, work, facts)
     else:
@@ -83,7 +88,10 @@ async def _register_again(git: Git, work: Work, record: Record) -> tuple[Work, R
 
 
 async def _list_copies(git: Git, work: Work, record: Record) -> None:
-    """The list may have gone with git's entry, and without it the copies would be committed."""
+    """Restore the list of copied files, without which they would be committed.
+
+    The list is lost if git's entry for the worktree was removed.
+    """
     path, copied = Path(work.task.worktree), record.copied
     if copied is None:
         possible = await copies.all_of(git, projects.settings(work.repository).copy)
@@ -92,7 +100,10 @@ async def _list_copies(git: Git, work: Work, record: Record) -> None:
 
 
 def _move_broken_submodules(worktree: Path, links: dict[str, str]) -> list[str]:
-    """One that was cloned from its URL had its history in git's entry for the worktree."""
+    """Move aside the submodules whose git folder is gone, and return notes.
+
+    A submodule cloned from its URL had its history in git's entry for the worktree.
+    """
     notes = []
     for name in links:
         folder, kept = worktree / name, worktree.with_name(f"{worktree.name}.copies") / name

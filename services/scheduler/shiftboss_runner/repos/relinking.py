@@ -1,4 +1,4 @@
-"""Keeps git's links between a worktree and its repository whole when the home has moved."""
+"""Repairs git's links between a worktree and its repository after the home has moved."""
 
 import os
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ def named_in(file: Path) -> Path:
 
 
 def known_as(worktree: Path) -> Path | None:
-    """Return where its repository takes a linked worktree to be, or None if it knows of none."""
+    """Return the path that the repository has on record for a linked worktree, if any."""
     try:
         its_own = worktree / named_in(worktree / ".git")
         return Path(os.path.normpath(its_own / named_in(its_own / "gitdir"))).parent
@@ -30,7 +30,7 @@ def known_as(worktree: Path) -> Path | None:
 
 
 def is_stale_copy(worktree: Path) -> bool:
-    """Return whether the repository now takes another folder, which exists, for this worktree."""
+    """Return whether the repository's entry for this worktree points to another live folder."""
     if (other := known_as(worktree)) is None or known_as(other) != other:
         return False
     ours, theirs = (folder / named_in(folder / ".git") for folder in (worktree, other))
@@ -44,11 +44,12 @@ async def attach(git: Git, worktree: Path, entry: Path) -> None:
 
 
 async def point_back(git: Git, worktree: Path) -> None:
-    """Tell the repository where a worktree is now, and all that is linked inside it."""
+    """Record a worktree's new path in its repository, and those of the checkouts nested in it."""
     if (former := known_as(worktree)) is None or former == worktree:
         return
     outer = (worktree / named_in(worktree / ".git")).resolve()
-    for folder in linked_folders(worktree):  # Its own link comes last, so a crash repeats all.
+    # The worktree's own link comes last, so all is repeated after a crash.
+    for folder in linked_folders(worktree):
         its_own = (folder / named_in(folder / ".git")).resolve()
         if known_as(folder) == former / folder.relative_to(worktree):
             (its_own / "gitdir").write_bytes(os.fsencode(f"{folder / '.git'}\n"))

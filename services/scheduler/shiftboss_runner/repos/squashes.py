@@ -1,4 +1,4 @@
-"""Finds the tasks under a branch whose work a base has taken without their commits.
+"""Finds the work of earlier tasks that a branch builds on, and that was squashed into its base.
 
 Git would merge such a branch as if that work were new on both sides, and so keep whatever the
 branch has removed from it.
@@ -15,9 +15,10 @@ _MOST_COMMITS_TRIED = 20
 
 
 async def seen_from(git: Git, work: Work, tip: str, head: str) -> str:
-    """Return what to merge `head` with: a base's `tip`, with the squashed work as its parents."""
-    squashed: dict[str, str] = {}  # Each with a commit of the base that has its work.
-    for predecessor in work.predecessors:  # A forge may have changed it on the way.
+    """Return the commit to merge `head` with: the base's `tip`, plus squashed work as parents."""
+    squashed: dict[str, str] = {}  # Maps a squashed tip to a commit of the base that has its work.
+    # Trust the recorded merge, since a forge may have altered the content.
+    for predecessor in work.predecessors:
         theirs, merge = predecessor.changes.head_commit, predecessor.changes.merge_commit
         if merge and await git.commit_of(theirs) and await git.contains(tip, merge):
             squashed[theirs] = merge
@@ -25,7 +26,8 @@ async def seen_from(git: Git, work: Work, tip: str, head: str) -> str:
     for theirs in relatives:
         if found := await _squash_of(git, theirs, tip, squashed):
             squashed[theirs] = found
-    # One that only removes from a sibling's work passes for squashed until that is known to be.
+    # A task that only removes part of a sibling's work looks squashed until the sibling is known to
+    # be squashed, so check each again.
     for theirs in [c for c in relatives if c in squashed] if len(squashed) > 1 else []:
         others = {c: at for c, at in squashed.items() if not await git.contains(c, theirs)}
         if not await _squash_of(git, theirs, tip, others):
@@ -34,7 +36,7 @@ async def seen_from(git: Git, work: Work, tip: str, head: str) -> str:
 
 
 async def _relatives(git: Git, work: Work, tip: str, head: str) -> list[str]:
-    """Return the tips of the other tasks that share unmerged commits with it, oldest first."""
+    """Return the tips of other tasks that share unmerged commits with `head`, oldest first."""
     listed = await git("rev-list", "--parents", f"{tip}..{head}")
     parents = {commit: rest for commit, *rest in map(str.split, listed.text.splitlines())}
     if not (firsts := [c for c in parents if parents.keys().isdisjoint(parents[c])]):
@@ -65,7 +67,10 @@ async def _squash_of(git: Git, theirs: str, tip: str, squashed: Mapping[str, str
 
 
 async def _with_parents(git: Git, commit: str, squashed: Mapping[str, str]) -> str:
-    """Whatever this makes is in no ref, so git collects it by itself."""
+    """Return `commit` with the squashed tips that it contains as extra parents.
+
+    The new commit is in no ref, so git's garbage collection removes it.
+    """
     if not (had := [theirs for theirs, at in squashed.items() if await git.contains(commit, at)]):
         return commit
     tree = await git.tree_of(commit)

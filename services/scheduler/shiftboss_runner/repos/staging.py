@@ -19,7 +19,8 @@ async def stage(git: Git, *, left_out: Collection[str] | None = None) -> list[st
     `git add` would record only a pointer to such a repository, so its files are taken instead.
     """
     left_out = copies.copied(git.directory) if left_out is None else left_out
-    # A merge or a rebase moves a link and not its checkout, so staging that would undo the move.
+    # A merge or a rebase updates a submodule's gitlink but not its checkout, so staging the
+    # checkout would undo the update.
     links = await submodules.untouched(git)
     await git("add", "--update")
     if entries := [
@@ -39,7 +40,7 @@ async def snapshot(git: Git, scratch: Path) -> str:
     """Return the tree that saving would commit. The worktree's files and index stay as they are."""
     index = scratch / "index"
     with contextlib.suppress(FileNotFoundError):
-        # With its time, by which git knows which of its entries it may trust.
+        # Keep the mtime, which git uses to decide which index entries it can trust.
         shutil.copy2(worktrees.git_folder(git.directory) / "index", index)
     git = replace(git, index=index)
     try:
@@ -50,7 +51,7 @@ async def snapshot(git: Git, scratch: Path) -> str:
 
 
 async def unstage_copies(git: Git) -> None:
-    """The agent may have staged them."""
+    """Unstage any copied files that the agent has staged."""
     if copied := copies.copied(git.directory):
         added = await git(
             "diff", "--cached", "--name-only", "--no-renames", "--diff-filter=A", "-z"
@@ -60,7 +61,7 @@ async def unstage_copies(git: Git) -> None:
 
 
 async def commit_submodules(git: Git, original: Git, work: Work, message: str) -> list[str]:
-    """Commit what is left in each, and keep its commits beyond the worktree. Return notes."""
+    """Commit what is left in each submodule, keep its commits in `original`, and return notes."""
     notes = []
     for path in await submodules.links(git):
         inner = git.at(path)

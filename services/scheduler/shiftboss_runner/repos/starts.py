@@ -28,7 +28,10 @@ async def base_tip(git: Git, work: Work) -> str:
 async def starting_commit(
     git: Git, work: Work, predecessors: Sequence[Predecessor], *, onto: str = ""
 ) -> str:
-    """Raises Conflict. Whatever this makes is in no ref, so git collects it by itself."""
+    """Return the commit that the task starts from. Raise Conflict if the merge conflicts.
+
+    A merge commit made here is in no ref, so git's garbage collection removes it if it is unused.
+    """
     base = await base_tip(git, work)
     parts = {onto: work.task.branch} if onto else {}
     for predecessor in predecessors:

@@ -13,21 +13,21 @@ _AS_GIVEN = "refs/shiftboss/as-given"
 
 
 async def links(git: Git) -> dict[str, str]:
-    """Return the path and commit of each repository that the index points to."""
+    """Return the path and commit of each submodule link (gitlink) in the index."""
     entries = (await git("ls-files", "--stage", "-z")).fields
     found = (entry.split("\t", 1) for entry in entries if entry.startswith(LINK_MODE))
     return {path: head.split(" ")[1] for head, path in found}
 
 
 async def links_in(git: Git, commit: str) -> dict[str, str]:
-    """The same for a commit. One that is not here has none."""
+    """Return the submodule links in a commit, or none if the commit is missing."""
     entries = (await git("ls-tree", "-r", "-d", "-z", commit, check=False)).fields
     found = (entry.split("\t", 1) for entry in entries if entry.startswith(LINK_MODE))
     return {path: head.split(" ")[2] for head, path in found}
 
 
 async def untouched(git: Git) -> dict[str, str]:
-    """Return the links of those that are still at the commit that they were checked out at."""
+    """Return the links of the submodules whose HEAD has not moved since their checkout."""
     found = {}
     for path, commit in (
         await links(git) if (git.directory / ".gitmodules").exists() else {}
@@ -43,7 +43,7 @@ async def is_checked_out(inner: Git) -> bool:
 
 
 async def fill(git: Git, original: Path, lock: asyncio.Lock) -> list[str]:
-    """Return a note for each that stays empty: the task may well not need it."""
+    """Check out the submodules. A failure only returns a note, as the task may not need them."""
     notes: list[str] = []
     if not (git.directory / ".gitmodules").exists():
         return notes
@@ -64,7 +64,7 @@ async def fill(git: Git, original: Path, lock: asyncio.Lock) -> list[str]:
 
 
 async def hand_over(git: Git, checkout: Git, commit: str, refs: str) -> None:
-    """Give the user's submodules the commits that came from elsewhere, which `git` holds."""
+    """Fetch into the user's submodules the commits from other machines, which `git` holds."""
     for path, link in (await links_in(git, commit)).items():
         inner, ref = checkout.at(path), f"{refs}kept/{link}"
         if (inner.directory / ".git").exists() and await git.commit_of(ref):
@@ -73,9 +73,9 @@ async def hand_over(git: Git, checkout: Git, commit: str, refs: str) -> None:
 
 
 async def follow(checkout: Git, before: Mapping[str, str], sources: Sequence[Path]) -> None:
-    """Move the user's submodules along with their links, which were at `before`.
+    """Update the user's submodules to their new links. `before` holds the old links.
 
-    One that they have moved themselves, or in which a change of theirs is in the way, stays.
+    A submodule is left alone if the user has moved it, or if a local change is in the way.
     `sources` are other checkouts of the same project, which may have the commits.
     """
     for path, commit in (await links(checkout)).items():
@@ -95,7 +95,8 @@ async def _update(git: Git, path: str, commit: str) -> None:
     try:
         await git("submodule", "update", "--init", "--recursive", "--checkout", "--", path)
     except ShiftbossError:
-        # What the task committed in it on another machine came with its branch, and is at no URL.
+        # Submodule commits made on another machine came with the task's branch, and are on no
+        # remote.
         ours = git.at(path)
         if not ((ours.directory / ".git").exists() and await git.commit_of(commit)):
             raise

@@ -1,4 +1,4 @@
-"""How a message names files."""
+"""Formats a list of files for a message."""
 
 from collections.abc import Sequence
 

@@ -23,14 +23,17 @@ class Work:
     task: Task
     repository: Path
     predecessors: Sequence[Predecessor] = ()
-    notes: Sequence[str] = ()  # What a person should know of how its worktree was made.
-    depot: Depot = field(default_factory=Depot)  # It has a key if the task's code travels.
-    named_repository: str = ""  # As the scheduler has it, which is a path at the project's home.
-    inside: str = ""  # In a mirror, the task's directory from the top.
-    taken_names: Sequence[str] = ()  # In a mirror, those of branches at home.
+    notes: Sequence[str] = ()  # Notes for the user on how the worktree was prepared.
+    # Has a key if the task's code is synced between machines.
+    depot: Depot = field(default_factory=Depot)
+    # The scheduler's path for it, which is on the project's own machine.
+    named_repository: str = ""
+    inside: str = ""  # In a mirror: the task's directory, relative to the repository's top.
+    # In a mirror: the branch names in use on the project's own machine.
+    taken_names: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        # A project that was made while its runner was away may name a folder inside.
+        # A project that was registered while its runner was offline may name a subfolder.
         if not self.is_mirrored:
             object.__setattr__(self, "repository", project_directory(str(self.repository)))
 
@@ -44,17 +47,17 @@ class Work:
 
     @property
     def key(self) -> str:
-        """Tells the task from one with the same id in another home."""
+        """A key that distinguishes the task from one with the same id in another home."""
         return f"{self.task.id}-{self.task.create_time.ToMicroseconds():x}"
 
     @property
     def refs(self) -> str:
-        """The prefix of the refs that hold its facts."""
+        """The prefix of the task's own refs; see `Facts`."""
         return f"refs/shiftboss/{self.key}/"
 
     @property
     def directory(self) -> Path:
-        """The like of the task's directory in its worktree."""
+        """The directory in the worktree that corresponds to the task's directory."""
         if self.is_mirrored:
             return Path(self.task.worktree, self.inside)
         asked = Path(self.task.directory or self.repository).resolve()
@@ -71,10 +74,10 @@ class Work:
 
 @dataclass(frozen=True)
 class Facts:
-    """Each is empty until the task has had a branch. They outlast the branch."""
+    """What a task's refs record. Fields are empty until it has a branch, and outlast the branch."""
 
     root: str  # The commit that the branch began at.
-    start: str  # The one that its changes are counted from, which moves when it is rebased.
+    start: str  # The commit that changes are counted from, which moves on a rebase.
     head: str  # The branch's tip, as last seen.
     made: str  # The branch's name, if Shiftboss chose it. Any other is the user's.
 

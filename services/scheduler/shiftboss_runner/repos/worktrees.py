@@ -1,4 +1,4 @@
-"""Makes and mends a task's worktree. What is known of one is kept in git's own folder for it."""
+"""Creates and repairs a task's worktree. Marker files in its git folder record its state."""
 
 import asyncio
 import contextlib
@@ -20,13 +20,13 @@ COPIED = "shiftboss-copied"
 
 
 def git_folder(worktree: Path) -> Path:
-    """Raises OSError if the folder is no linked worktree."""
+    """Return a linked worktree's git folder. Raise OSError if it is not a linked worktree."""
     pointer = os.fsdecode((worktree / ".git").read_bytes())
     return worktree / pointer.removeprefix("gitdir: ").removesuffix("\n")
 
 
 def is_ready(worktree: Path, work: Work) -> bool:
-    """Return whether the folder is this task's worktree, and was checked out to the end."""
+    """Return whether the folder is this task's worktree, and is completely checked out."""
     return _is_own(worktree, work) and is_filled(worktree)
 
 
@@ -39,7 +39,7 @@ def mark_filled(worktree: Path) -> None:
 
 
 async def entry_of(git: Git, work: Work) -> Path | None:
-    """Return git's own folder for the task's worktree, wherever git takes that to be."""
+    """Return the git folder of the task's worktree, whatever path git has on record for it."""
     common = (await git("rev-parse", "--path-format=absolute", "--git-common-dir")).text
     for owner in Path(common).glob(f"worktrees/*/{_OWNER}"):
         with contextlib.suppress(OSError, ValueError):
@@ -63,7 +63,7 @@ async def checkouts(git: Git) -> dict[Path, str]:
 
 
 async def refuse_if_checked_out(git: Git, work: Work, branch: str) -> set[Path]:
-    """Return the paths of the repository's worktrees."""
+    """Raise if the branch is checked out elsewhere. Return the paths of all the worktrees."""
     known = await checkouts(git)
     for path, its_branch in known.items():
         if its_branch == branch and path != Path(work.task.worktree):
@@ -75,8 +75,8 @@ async def refuse_if_checked_out(git: Git, work: Work, branch: str) -> set[Path]:
 
 
 async def fast_forward(git: Git, branch: str, commit: str) -> Outcome:
-    """Move a checkout of the user's, unless that would overwrite something of theirs."""
-    # Left alone, git overwrites ignored files, and the user's settings can make it stash or squash.
+    """Fast-forward a checkout of the user's, unless that would overwrite any of their files."""
+    # By default git overwrites ignored files, and the user's settings can make it stash or squash.
     plainly = ("-c", f"branch.{branch}.mergeOptions=", "merge", "-q", "--ff-only")
     return await git(*plainly, "--no-autostash", "--no-overwrite-ignore", commit, check=False)
 
@@ -89,10 +89,11 @@ async def register(git: Git, work: Work) -> list[str]:
     await _disown_other(git, work)
     known = await refuse_if_checked_out(git, work, branch)
     notes = await _clear_away(git, path)
-    backed_up.file_of(path).unlink(missing_ok=True)  # It was about files that are gone.
-    if path in known:  # Only this entry: `prune` would take those of the user's too.
+    backed_up.file_of(path).unlink(missing_ok=True)  # The record describes files that are gone.
+    if path in known:  # Remove only this entry, since `prune` would remove the user's too.
         await git("worktree", "remove", "--force", "--force", str(path), check=False)
-    # git takes a full ref here for a commit to detach at, and a short one may be a tag's name too.
+    # Set the branch separately: `worktree add` detaches at a full ref, and a short name may match a
+    # tag.
     await git("worktree", "add", "--no-checkout", "--detach", str(path), f"{HEADS}{branch}")
     await git.at(path)("symbolic-ref", "HEAD", f"{HEADS}{branch}")
     (git_folder(path) / _OWNER).write_text(work.key)
@@ -127,10 +128,10 @@ async def fill(git: Git, work: Work, lock: asyncio.Lock) -> list[str]:
 
 
 async def _disown_other(git: Git, work: Work) -> None:
-    """Free the task's branch from a worktree that it had at another path.
+    """Release the task's branch from a worktree that the task had at another path.
 
-    That is one which the old home made after the backup that this home was restored from, or one
-    that was deleted from a folder which takes no new worktrees. Its files are left as they are.
+    Either the old home created that worktree after the backup that this home was restored from, or
+    it was deleted from a folder that gets no new worktrees. Its files are left as they are.
     """
     if not (entry := await entry_of(git, work)):
         return
@@ -152,7 +153,7 @@ def _is_own(worktree: Path, work: Work) -> bool:
 
 
 async def _clear_away(git: Git, path: Path) -> list[str]:
-    """Free the path. What lies there may be all that is left of some work, so it is only moved."""
+    """Free the path. Its contents may be the only copy of some work, so they are moved aside."""
     with contextlib.suppress(OSError):
         if os.listdir(path) == [".git"]:  # noqa: PTH208
             (path / ".git").unlink()

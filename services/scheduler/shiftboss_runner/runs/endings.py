@@ -1,4 +1,4 @@
-"""Puts into words how a process ended."""
+"""Builds the reports for runs that end abnormally."""
 
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
@@ -11,7 +11,7 @@ from shiftboss_runner.runs.run import Run, failure
 
 
 def mishap(run: Run, result: Result | None) -> RunReport | None:
-    """Return how a run ended, if that was neither its own doing nor an order."""
+    """Return the report for a run that neither exited by itself nor was told to stop, or None."""
     machine = run.facilities.settings.name
     if result is None:
         if run.spool.assignment.boot_id != run.facilities.boot_id:
@@ -47,7 +47,7 @@ def pod_stopped(run: Run) -> RunReport:
 
 
 def _interruption(run: Run, reason: str) -> RunReport:
-    """An agent can go on where it was, while a command could only run a second time."""
+    """Suspend an agent, which can resume, or fail a shell command, which could only start over."""
     if run.task.agent == SHELL:
         return failure(reason, task_pb2.FAILURE_CODE_INTERRUPTED)
     return RunReport(state=runner_pb2.RUN_STATE_SUSPENDED, reason=reason)

@@ -1,4 +1,4 @@
-"""Keeps a run that the scheduler has given up on from meeting what comes after it."""
+"""Fencing: stops a task's stale runs before a new run or a repository operation starts."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,11 @@ def of_task(runs: Iterable[Run], task: Task) -> list[Run]:
 
 
 def outdated(runs: Iterable[Run], task: Task) -> list[Run]:
-    """An errand can be older than a run, so only a later run or the task's end tells."""
+    """Return the task's stale runs, according to a repository operation's copy of the task.
+
+    That copy can be older than a run, so a run is stale only if the copy shows a later run or the
+    task's end.
+    """
     last = task.run_count if task.HasField("end_time") else task.run_count - 1
     return [run for run in of_task(runs, task) if run.task.run_count <= last]
 

@@ -1,4 +1,4 @@
-"""Sees one run from its start, or its adoption, until its spool can go."""
+"""The lifecycle of one run, from its start or adoption until its spool is removed."""
 
 import asyncio
 import contextlib
@@ -32,25 +32,29 @@ async def start(run: Run) -> RunReport:
     async def make_spool() -> None:
         run.spool.create()
 
-    if run.travels:  # It may be another machine's, and is set again once this one has made its own.
+    # The path may be another machine's. It is set again when the worktree is created here.
+    if run.travels:
         run.task.worktree = ""
     await run.with_space(make_spool)
     run.notice()
     if run.facilities.in_pod:
         worktree_setup.stand_in_for_directory(run)
-    await fencing.see_out(run.earlier)  # With none, this lets nothing else run first.
+    # With no earlier runs, this does not yield to the event loop.
+    await fencing.see_out(run.earlier)
     run.earlier = []
     if run.stopping.is_set():
         return run.stop_report
     run.first_port = run.facilities.port_ranges.take()
-    # No await may come before this one, which takes the run's place among the task's errands.
+    # No await may precede this one, which fixes the run's order among the task's repository
+    # operations.
     if worktree_setup.is_wanted(run) and (ending := await worktree_setup.prepare(run)):
         return ending
     if run.stopping.is_set():
         return run.stop_report
     if run.task.agent == SHELL:
         return await shell.start(run)
-    # The protocol's package takes a second to import and much memory, and many days need neither.
+    # Imported on demand: `acp` takes a second and much memory, and a runner may never start an
+    # agent.
     driver = await asyncio.to_thread(importlib.import_module, "shiftboss_runner.agents.driver")
     report: RunReport = await driver.start(run)
     return report
@@ -71,13 +75,13 @@ async def adopt(run: Run) -> RunReport:
         return RunReport(state=runner_pb2.RUN_STATE_SUSPENDED, reason=reason)
     if run.task.agent == SHELL:
         return await shell.follow(run, keeper)
-    # An agent's pipes went with the runner before this one.
+    # An agent cannot be adopted, since its pipes closed with the previous runner.
     keeper.order(contract.STOP)
     result = await keeper.result()
     _complete_items(run)
     report = run.spool.saved_progress() or RunReport(state=runner_pb2.RUN_STATE_RUNNING)
     if report.state == runner_pb2.RUN_STATE_RUNNING:  # Else its turn was over already.
-        # A keeper that is missing within one boot went the same way as its runner.
+        # Without a reboot, a keeper that left no result was killed along with its runner.
         cause = mishap(run, result) if result or rebooted else None
         report.MergeFrom(cause or runner_stopped(run))
     return report
@@ -102,12 +106,12 @@ async def see_through(run: Run, work: Work) -> None:
 
 
 async def _see_to_report(run: Run, work: Work) -> None:
-    """Whatever goes wrong ends this run alone, with a reason."""
+    """Execute the run, save its work, and report. Any exception fails only this run."""
     try:
         report = await (_escorted(run, work) if run.travels else work(run))
     except Exception as error:
         report = RunReport()
-        report.CopyFrom(run.report)  # What an agent has used and taken in still counts.
+        report.CopyFrom(run.report)  # Keep the agent's usage and the messages that it received.
         if is_disk_full(error) and run.stopping.is_set():  # It was waiting for space.
             report.MergeFrom(run.stop_report)
         else:
@@ -121,14 +125,14 @@ async def _see_to_report(run: Run, work: Work) -> None:
     await _clear_up(run, report)
     if run.keeper and run.keeper.peak_memory_bytes:
         report.peak_memory_bytes = run.keeper.peak_memory_bytes
-    with contextlib.suppress(OSError):  # Then the scheduler's record has to do.
+    with contextlib.suppress(OSError):  # If this fails, the scheduler's record has to suffice.
         run.spool.save_report(report)
     run.over.set()
     run.facilities.run_ended.fire()
     if run.travels and not run.spool.is_settled():
         await _return_work(run, report)
     run.settled.set()
-    # Items first: whoever waits for the task looks at its output next.
+    # Upload items before the report, since whoever waits for the task reads its output next.
     await run.secure_items()
     await run.facilities.uploader.flush(run.feed)
     state = enum_word(runner_pb2.RunState, report.state)
@@ -143,7 +147,7 @@ async def _escorted(run: Run, work: Work) -> RunReport:
 
 
 async def _return_work(run: Run, report: RunReport) -> None:
-    """A runner that stops before this is done leaves it to the next, with the saved report."""
+    """Upload the run's work. If the runner stops first, the next resumes from the saved report."""
     returned = await repo_sync.return_work(run, run.work or worktree_setup.recalled(run))
     if run.facilities.in_pod and not returned and report.state == runner_pb2.RUN_STATE_SUCCEEDED:
         # Else the tasks after it would start from a branch that lacks its work.
@@ -165,7 +169,8 @@ async def _clear_up(run: Run, report: RunReport) -> None:
         report.MergeFrom(run.stop_report if run.stopping.is_set() else failure(problem))
     run.add_work_to(report)
     if run.travels and not run.spool.saved_report():
-        report.returned = not problem  # So far. What is not committed cannot be returned.
+        # Provisional until the upload. Uncommitted work cannot be uploaded.
+        report.returned = not problem
 
 
 def _reason_for(run: Run, error: Exception) -> str:

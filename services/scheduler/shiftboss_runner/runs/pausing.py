@@ -1,4 +1,4 @@
-"""Decides when a pause that was ordered takes hold."""
+"""Decides when a requested pause takes effect."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ _OPTIONS_WITH_A_VALUE = (
 
 
 async def until_due(run: Run, *, turn_seconds: float = 0) -> None:
-    """Return when it is time to pause, and meanwhile answer each order that comes."""
+    """Return when it is time to pause, and acknowledge each order until then."""
     clock = run.facilities.clock
     asked_at = due_at = None
     while True:
@@ -54,7 +54,7 @@ def is_delicate(arguments: Sequence[str]) -> bool:
     """Return whether a command line is that of a git push, merge or rebase."""
     words = iter(arguments)
     if PurePath(next(words, "")).name != "git" and not next(words, "").endswith("/git"):
-        return False  # The second is where a wrapper script shows, behind its interpreter.
+        return False  # A wrapper script named git is the second argument, after its interpreter.
     for word in words:
         if word in _OPTIONS_WITH_A_VALUE:
             next(words, None)

@@ -1,4 +1,4 @@
-"""Looks at a task's directory, repository and agent, so that a fault is refused at once."""
+"""Checks a new task's directory, repository and agent, so that a bad task is refused at once."""
 
 import asyncio
 from pathlib import Path
@@ -65,14 +65,15 @@ async def _look_at_repository(repos: Repos, work: Work, top: Path, findings: Fin
             f"git ignores {findings.directory}, so a worktree would have none of it and keep none"
             " of the task's work; use --in-place."
         )
-    # It fails unless the branch has a commit. So the usual case takes one process, which counts
-    # when a task file names thousands of repositories.
+    # This command fails unless the branch has a commit, so the usual case needs only one process.
+    # That matters when a task file names thousands of repositories.
     asked = ("rev-parse", "-q", "--verify", "--symbolic-full-name", "HEAD")
     head = (await git.at(top)(*asked, check=False)).text
     has_commit = head.startswith(HEADS)
     current = head.removeprefix(HEADS) if has_commit else await git.at(top).current_branch()
     findings.current_branch = encodable(current)
-    # Whether the project's own base is there shows at the start: the scheduler may know another.
+    # The project file's base is checked only when the task starts, since the scheduler may override
+    # it.
     base = work.task.base or ("" if findings.project_base else current)
     if base and not (has_commit and base == current):
         await starts.base_tip(git, work.having(base=encodable(base)))
@@ -80,7 +81,7 @@ async def _look_at_repository(repos: Repos, work: Work, top: Path, findings: Fin
         await git("rev-parse", "--git-dir")  # If git cannot work here, it says why.
     if work.task.branch:
         await branches.tip_to_take_over(git, work, work.task.branch)
-    # With links resolved too, so that another machine can tell where in the project it is.
+    # Resolve symlinks, so that another machine can locate the directory within the project.
     findings.directory = encodable(str(work.repository / inside))
 
 

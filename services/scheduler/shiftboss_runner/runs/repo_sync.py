@@ -1,4 +1,4 @@
-"""A run's dealings with the depot: before it starts, while it goes, and before it reports."""
+"""Syncs a run's code with the depot: before it starts, while it runs, and before it reports."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ _RETRY_SECONDS = 30
 
 
 async def fetch(run: Run, work: Work) -> Work | None:
-    """Return None if the run was stopped meanwhile."""
+    """Fetch what the run needs from the depot. Return None if the run was stopped meanwhile."""
     if not (work.depot.key and await _may_lack_work(run, work)):
         return work
     return await _unless_stopped(
@@ -32,15 +32,16 @@ async def fetch(run: Run, work: Work) -> Work | None:
 
 
 async def send_beginning(run: Run, work: Work) -> None:
-    """Once the scheduler knows of a branch, any machine must be able to go on with it."""
+    """Upload a new branch, so that any machine can continue it once the scheduler knows of it."""
     with contextlib.suppress(ShiftbossError):  # It is sent again as the run goes.
         await persist(partial(sending.send, _trip(run, work)))
 
 
 async def follow(run: Run) -> None:
-    """Send the branch whenever it has moved, so that little is lost with the machine.
+    """Upload the branch whenever it moves, so that little is lost if the machine fails.
 
-    At home the first time can be a whole history, for which the run does not wait.
+    On the project's own machine the first upload can be the whole history, so the run does not wait
+    for it.
     """
     while run.work is None:
         await asyncio.sleep(_LOOK_SECONDS / 10)
@@ -62,9 +63,9 @@ async def follow(run: Run) -> None:
 
 
 async def return_work(run: Run, work: Work | None) -> bool:
-    """Return whether the depot has all of the task's work. This waits for the line to be up."""
+    """Upload the final work, and return whether the depot has it all. Waits for the server."""
     machine = run.facilities.settings.name
-    if work is None:  # It made nothing.
+    if work is None:  # The run had no worktree.
         return run.task.unsent_machine != machine
     trip, at_home = _trip(run, work), not work.is_mirrored
     try:
@@ -92,7 +93,7 @@ def _trip(run: Run, work: Work) -> Trip:
 
 
 def _state_on_disk(work: Work) -> list[tuple[int, int]]:
-    """Changes when the branch moves. Starting git to ask would cost every run much."""
+    """Return a value that changes when the branch moves. Polling with git would cost too much."""
     folder, found = _git_folder(work.repository), []
     for name in (HEADS + work.task.branch, "packed-refs", "reftable/tables.list"):
         with contextlib.suppress(OSError):

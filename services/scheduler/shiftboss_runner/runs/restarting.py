@@ -1,4 +1,4 @@
-"""What a runner that is to restart waits for. Commands outlive it, and agents do not."""
+"""Waits until a runner can restart safely. Shell commands survive a restart, but agents do not."""
 
 import asyncio
 import sys
@@ -12,7 +12,7 @@ from shiftboss_runner.host.profiles import SHELL
 from shiftboss_runner.runs.run import Run
 
 _TURN_SECONDS = 2 * 60 * 60  # As for a pause.
-_ANSWER_SECONDS = 2  # In which the scheduler answers what needs no person.
+_ANSWER_SECONDS = 2  # The scheduler answers automatically approved requests within this time.
 _POLL_SECONDS = 0.05
 _DRIVER = "shiftboss_runner.agents.driver"
 
@@ -34,7 +34,11 @@ def make_turn_the_last(run: Run) -> None:
 async def until_turns_end(
     runs: Callable[[], Iterable[Run]], clock: Clock, go_on_waiting: Callable[[list[str]], bool]
 ) -> bool:
-    """Return whether there were any. `go_on_waiting` is asked throughout, with the tasks' ids."""
+    """Wait until no run needs this runner, and return whether any did.
+
+    `go_on_waiting` is called repeatedly with the busy tasks' ids, and returns False to end the
+    wait.
+    """
     began = quiet_since = clock.awake_seconds()
     requests: list[str] = []
     while busy := [run for run in runs() if _needs_its_runner(run)]:
@@ -60,13 +64,13 @@ def _needs_its_runner(run: Run) -> bool:
 
 
 class DriverWatch:
-    """The agents' driver is loaded for the first agent, which may come after an upgrade."""
+    """Detects an upgrade on disk that precedes the on-demand import of the agent driver."""
 
     def __init__(self) -> None:
         self._stamp = _driver_stamp()
 
     def newly_replaced(self) -> bool:
-        """Return whether loading it now would mix two versions, once for each change."""
+        """Return whether importing the driver would mix two versions. True once for each change."""
         if _DRIVER in sys.modules:
             return False
         before, self._stamp = self._stamp, _driver_stamp()

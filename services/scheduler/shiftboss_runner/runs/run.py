@@ -1,4 +1,4 @@
-"""One run as the runner holds it, and what a driver needs in order to carry it out."""
+"""The state of one run, and the shared context that a driver needs to execute it."""
 
 import asyncio
 import contextlib
@@ -56,7 +56,7 @@ class Facilities:
     server: Link  # To the scheduler's depots.
     port_ranges: ports.Ports = field(default_factory=ports.Ports)
     contact: Contact = field(default_factory=Contact)
-    in_pod: bool = False  # If so, nothing here is older than the run, and nothing outlasts it.
+    in_pod: bool = False  # In a pod, no local state predates or outlasts the run.
 
 
 class Run:
@@ -70,17 +70,21 @@ class Run:
         self.work: Work | None = None  # Set once it has a worktree.
         self.first_port = 0
         self.set_up_seconds = 0.0
-        self.work_report = RunReport()  # The standing and the check's result, for every report.
+        # The branch status and the check's result, added to every report.
+        self.work_report = RunReport()
         self.report = RunReport(run=self.id, state=runner_pb2.RUN_STATE_STARTING)
         self.order = spool.assignment.order  # The latest.
         self.ordered = Signal()
         self.stopping = asyncio.Event()
         self.takes_messages = True  # Not while the runner waits to restart.
-        # How the run is to count once it has been stopped.
+        # The report to send if the run is stopped.
         self.stop_report = RunReport(state=runner_pb2.RUN_STATE_STOPPED)
-        self.over = asyncio.Event()  # Nothing of it is left, and its report is in the spool.
-        self.settled = asyncio.Event()  # Its work has also gone to the depot, if it is to.
-        self.earlier: list[Run] = []  # The runs of its task here that it replaces.
+        # Set when its processes are gone and its report is in the spool.
+        self.over = asyncio.Event()
+        # Set when its work has also been uploaded, if that is required.
+        self.settled = asyncio.Event()
+        # The task's earlier runs on this machine, which this run replaces.
+        self.earlier: list[Run] = []
         self.recorded = asyncio.Event()
         self._tell = tell
 
@@ -131,7 +135,7 @@ class Run:
             getattr(report, field_.name).CopyFrom(value)
 
     def acknowledge(self) -> None:
-        """Answer the latest order, unless a report has."""
+        """Acknowledge the latest order, unless a report already has."""
         if self.report.order_number != self.order.number:
             self.update(self.report)
 
@@ -158,11 +162,11 @@ class Run:
         )
 
     async def with_space(self, step: Callable[[], Awaitable[T]]) -> T:
-        """Repeat a step for as long as it meets a full disk, unless the run is stopped."""
+        """Retry a step for as long as the disk is full, unless the run is stopped."""
         return await once_there_is_space(step, self.stopping)
 
     async def catch_up(self, give_up: asyncio.Event | None = None) -> None:
-        """Return once the spool holds nothing in memory that a full disk did not take."""
+        """Wait until the spool has written all that it held in memory because of a full disk."""
 
         async def attempt() -> None:
             self.spool.catch_up()
@@ -171,13 +175,13 @@ class Run:
         self.notice()
 
     async def secure_items(self) -> None:
-        """Return once every item would outlast this runner, or once the run is stopped."""
+        """Wait until every item is on disk, or until the run is stopped."""
         if self.spool.items.held_bytes:
             with contextlib.suppress(OSError):
                 await self.catch_up(self.stopping)
 
     def notice(self) -> None:
-        """Say that the spool has something new for chat."""
+        """Tell the uploader that the spool has something new."""
         self.facilities.uploader.notice(self.feed)
 
     def log(self, writes: Iterable[ItemWrite]) -> None:
@@ -185,14 +189,14 @@ class Run:
         self.notice()
 
     def add(self, item: Item) -> None:
-        """Store a whole item of Shiftboss's own. Its place in the log makes its id."""
+        """Store a complete item written by Shiftboss. Its id comes from its offset in the log."""
         whole = self.new_item(f"own.{self.spool.items.size + self.spool.items.held_bytes}")
         whole.MergeFrom(item)
         whole.complete = True
         self.log([ItemWrite(item=whole)])
 
     def note(self, *texts: str) -> None:
-        with contextlib.suppress(OSError):  # The run matters more.
+        with contextlib.suppress(OSError):  # A note that cannot be written must not fail the run.
             for text in texts:
                 self.add(Item(note=Text(text=encodable(text))))
 

@@ -30,7 +30,7 @@ async def start(run: Run) -> RunReport:
 
 
 async def follow(run: Run, keeper: Keeper) -> RunReport:
-    """See a command to its end, whichever runner started it."""
+    """Follow a command until it ends, whichever runner started it."""
 
     async def relay_stop() -> None:
         await run.stopping.wait()
@@ -49,14 +49,15 @@ async def follow(run: Run, keeper: Keeper) -> RunReport:
 async def _freeze_and_thaw(run: Run, keeper: Keeper) -> None:
     if not await keeper.begun():
         return
-    frozen = keeper.frozen  # A command that another runner froze stays so until there is an order.
+    # A command frozen by an earlier runner stays frozen until an order arrives.
+    frozen = keeper.frozen
     while not run.stopping.is_set():
         ordered = run.ordered.next()
         if run.order.number:
             frozen = frozen and run.pause_wanted
             await keeper.set_frozen(frozen)
             if ordered.is_set():
-                continue  # A report must not tell of one order under the number of the next.
+                continue  # Do not report the result of one order under the next order's number.
         if frozen:
             run.update(RunReport(state=runner_pb2.RUN_STATE_FROZEN))
             run.facilities.run_ended.fire()

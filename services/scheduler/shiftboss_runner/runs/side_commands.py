@@ -1,4 +1,4 @@
-"""Runs a set-up or a check for a run: held like the run's own processes, with its output shown."""
+"""Runs a set-up or check command under its own keeper, and logs its output to the conversation."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -22,13 +22,13 @@ _OUTPUT_CHARACTERS = 8000
 @dataclass(frozen=True)
 class Ending:
     result: Result | None
-    output: str  # Its end.
+    output: str  # The end of the output.
 
 
 async def carry_out(
     run: Run, name: str, command: str, directory: str, unless: Callable[[], Awaitable[object]]
 ) -> Ending:
-    """The command is ended if the run is stopped, or once `unless` returns."""
+    """Run a command to its end. It is stopped if the run is stopped, or once `unless` returns."""
     facilities = run.facilities
     run.note(f"Running the {name}: {one_line(command, 500)}")
     folder = run.spool.new_side_folder()
@@ -64,7 +64,7 @@ async def carry_out(
 
 
 async def end_all(run: Run) -> None:
-    """Wait until nothing is left of any, whichever runner started it."""
+    """Stop all of the run's side commands and wait for them, whichever runner started them."""
     for folder in run.spool.side_folders():
         keeper = Keeper(folder, lambda: None)
         try:

@@ -32,12 +32,15 @@ _QUOTED_CHARACTERS = 1000
 def is_wanted(run: Run) -> bool:
     if run.task.checkout or run.task.agent == SHELL:
         return run.task.checkout == work_pb2.CHECKOUT_WORKTREE
-    # It was queued while no runner could look.
+    # The task was queued while no runner could inspect its directory.
     return is_mirrored(run.spool.assignment.depot) or projects.is_repository(_project(run))
 
 
 def stand_in_for_directory(run: Run) -> None:
-    """A pod has only the directories of its image and its volumes, which nobody could look at."""
+    """Give the task an empty directory if the pod lacks its own.
+
+    A pod has only the directories of its image and volumes, which cannot be checked in advance.
+    """
     wanted = run.task.directory or Path.home()
     if not (run.travels or os.access(wanted, os.X_OK)):
         run.task.directory = tempfile.mkdtemp(prefix="work-", dir=run.spool.folder.parents[1])
@@ -46,7 +49,7 @@ def stand_in_for_directory(run: Run) -> None:
 
 
 async def prepare(run: Run) -> RunReport | None:
-    """Return the run's ending, if it cannot begin."""
+    """Create and set up the worktree. Return the run's final report if the run cannot begin."""
     try:
         set_up = await run.with_space(partial(_make_worktree, run))
     except Conflict as conflict:
@@ -72,7 +75,7 @@ def recalled(run: Run) -> Work | None:
 
 
 async def put_on_branch(run: Run) -> None:
-    """Have the worktree hold what the branch will, for a check to judge."""
+    """Return the worktree to the task's branch if it has left it, so that a check tests that."""
     repos, work = run.facilities.repos, run.work
 
     async def commit(work: Work) -> None:
@@ -109,7 +112,7 @@ async def save(run: Run) -> str:
 
 
 async def _make_worktree(run: Run) -> str:
-    """Return the project's set-up command, if it has one and the run goes on."""
+    """Create the worktree. Return the set-up command, or "" if there is none or the run stopped."""
     repos = run.facilities.repos
     async with repos.turn(run.task.id):
         if (work := await repo_sync.fetch(run, await repos.recover(_work_of(run)))) is None:
@@ -169,5 +172,6 @@ async def _set_up(run: Run, worktree: Path, command: str) -> RunReport | None:
         report.last_message = ending.output[-LAST_MESSAGE_CHARACTERS:]
         return report
     await run.with_space(partial(ignored.mark_set_up, git))
-    await run.facilities.uploader.flush(run.feed)  # Or a command's output would overtake it.
+    # Otherwise a shell task's output could precede the set-up's.
+    await run.facilities.uploader.flush(run.feed)
     return None

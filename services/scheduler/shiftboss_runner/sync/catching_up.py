@@ -1,4 +1,4 @@
-"""Brings a task's branch here level with the depot's. No commit of either side is lost."""
+"""Updates a task's local branch from the depot's, without losing a commit of either side."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,7 +22,10 @@ def made_name(refs: Mapping[str, str]) -> str:
 
 
 async def take_branch(trip: Trip, refs: Mapping[str, str]) -> None:
-    """`refs` are the depot's for the task, and their commits are here. Hold the task's turn."""
+    """Update the task's branch and refs from `refs`, which are the depot's for the task.
+
+    Their commits must have been downloaded, and the caller must hold the task's lock.
+    """
     own = await trip.own_refs()
     if not (theirs := refs.get("tip")) or theirs == own.get(SYNCED):
         return
@@ -55,7 +58,7 @@ async def take_branch(trip: Trip, refs: Mapping[str, str]) -> None:
 
 
 async def take_side_work(trip: Trip, refs: Mapping[str, str]) -> None:
-    """At home, make a branch of each, once, so that one which the user deletes stays gone."""
+    """Create a branch for each piece of side work, only once, so that a deleted one stays gone."""
     git, work, own = trip.git, trip.work, await trip.own_refs()
     branch = work.task.branch or made_name(refs) or f"shiftboss/{work.task.id}"
     for name, id in refs.items():
@@ -74,7 +77,10 @@ async def take_side_work(trip: Trip, refs: Mapping[str, str]) -> None:
 
 
 def _check_is_its_own(work: Work, refs: Mapping[str, str], ours: str) -> str:
-    """For a task that has not worked here: return where a user's branch was when it was given."""
+    """Return the tip that a user's branch had when it was given to a task that never ran here.
+
+    Raise if the local branch of that name is not the task's.
+    """
     task = work.task
     if (ours and "given" not in refs) or task.branch == task.base:
         raise FailedPrecondition(
@@ -91,7 +97,8 @@ async def _settle(trip: Trip, ours: str, theirs: str, common: str) -> str:
         return theirs
     if await git.contains(ours, theirs):
         return ours
-    # At home it is a person's commit. Work that either side rewrote would come back in a merge.
+    # On the project's own machine the local commits are a person's, so merge them. Do that only if
+    # neither side rewrote history, since a merge would bring the rewritten work back.
     only_added = common and await git.contains(ours, common) and await git.contains(theirs, common)
     if only_added and not trip.work.is_mirrored:
         tree, conflicts = await git.merged_tree(theirs, ours)
@@ -99,7 +106,7 @@ async def _settle(trip: Trip, ours: str, theirs: str, common: str) -> str:
             return await git.commit(tree, [theirs, ours], "Merge the work from another machine\n")
     if await sending.tip_of(git, trip.work):
         await sending.send(trip, depot_pb2.PURPOSE_ASIDE)
-    else:  # A branch of the user's, which the task has had only elsewhere.
+    else:  # A branch of the user's, on which the task has worked only on other machines.
         await _keep_as_branch(git, trip.work, ours)
     return theirs
 
@@ -113,7 +120,7 @@ async def _keep_as_branch(git: Git, work: Work, commit: str) -> None:
 async def _move_checkout(trip: Trip, ours: str, tip: str) -> None:
     git, work = trip.git, trip.work
     own = trip.repos.worktree_path(work)
-    if trip.repos.has_worktree(work):  # All in it has been saved.
+    if trip.repos.has_worktree(work):  # Everything in the worktree has been committed.
         await git.at(own)("read-tree", "--reset", "-u", tip)
         await submodules.fill(git.at(own), work.repository, trip.repos.lock(work.repository))
         return

@@ -1,4 +1,4 @@
-"""Says why a repository cannot go to another machine: its commits are not all that it needs."""
+"""Checks that a repository can be synced: its commits must be all that another machine needs."""
 
 import re
 
@@ -38,7 +38,10 @@ async def check_repository(git: Git, commits: list[str]) -> None:
 
 
 async def check_submodules(git: Git, work: Work) -> None:
-    """At home one may stay empty, but there the user's checkout could have supplied it."""
+    """Raise if a submodule could not be checked out in a mirror's worktree.
+
+    The project's own machine may be able to supply it from the user's checkout.
+    """
     inner = git.at(work.task.worktree)
     if (inner.directory / ".gitmodules").exists():
         for path in await submodules.links(inner):

@@ -1,4 +1,4 @@
-"""Brings from the depot all that a task needs on this machine."""
+"""Fetches from the depot all that a task needs on this machine."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,9 +12,10 @@ from shiftboss_runner.sync.transfers import CannotTravel, Trip, flat
 
 
 async def fetch(trip: Trip, *, with_branch: bool = True) -> Work:
-    """Return the work as it is to be done here. Hold the task's turn."""
+    """Fetch a task's code, and return the work adapted to this machine. Hold the task's lock."""
     is_mirrored = trip.work.is_mirrored
-    # The wait for its home is outside the lock, so the refs are then asked for again.
+    # A refresh waits for the project's own machine, so it runs outside the lock, and the refs are
+    # listed again inside it.
     if trip.run and is_mirrored and (why := (await trip.list_refs(refresh=True)).travel_problem):
         raise CannotTravel(why)
     async with trip.lock:
@@ -38,7 +39,7 @@ async def fetch(trip: Trip, *, with_branch: bool = True) -> Work:
 
 
 async def _bring_links(trip: Trip, commits: Iterable[str], listed: ListRefsResponse) -> None:
-    """What earlier tasks committed in a submodule is at no URL, but the depot may have it."""
+    """Download the submodule commits that earlier tasks made, which only the depot may have."""
     if not (trip.run and trip.work.is_mirrored):
         return
     links = [(await submodules.links_in(trip.git, commit)).values() for commit in commits]
@@ -48,7 +49,7 @@ async def _bring_links(trip: Trip, commits: Iterable[str], listed: ListRefsRespo
 
 
 async def _bring(trip: Trip, predecessor: Predecessor, listed: ListRefsResponse) -> Predecessor:
-    """Return it with a commit for its branch, which may be missing or out of date here."""
+    """Fetch a predecessor's work. Return it by commit, since its branch may be stale here."""
     changes, is_mirrored = predecessor.changes, trip.work.is_mirrored
     if not is_mirrored and await sending.has_come_home(trip.git, predecessor):
         return predecessor

@@ -1,6 +1,7 @@
-"""What a project needs that is in none of its commits: git's settings, and untracked files.
+"""Syncs what a project needs besides its commits: git's settings, and untracked files.
 
-Each goes as a commit that is made apart, so no secret enters the user's own repository.
+Each is sent as a commit that is made in a temporary repository, so that no secret enters the user's
+own.
 """
 
 import asyncio
@@ -32,17 +33,17 @@ class Settings:
     hooks: dict[str, str] = field(default_factory=dict)
     base: str = ""  # For a task that names none.
     inside: str = ""  # The project's directory, from the top of its repository.
-    taken_names: list[str] = field(default_factory=list)  # That a new branch must not have.
+    taken_names: list[str] = field(default_factory=list)  # Names that a new branch must avoid.
 
     @classmethod
     async def read(cls, git: Git, commit: str) -> "Settings":
         message = (await git("cat-file", "commit", commit)).text.partition("\n\n")[2]
-        known = cls.__dataclass_fields__  # Its home may have a newer Shiftboss.
+        known = cls.__dataclass_fields__  # The project's own machine may run a newer Shiftboss.
         return cls(**{k: v for k, v in json.loads(message).items() if k in known})
 
 
 def without_credentials(url: str) -> str:
-    """Return "" for a URL in which they cannot be told from the rest."""
+    """Remove the credentials from a URL. Return "" if they cannot be separated safely."""
     if match := _URL.fullmatch(url):
         scheme, user, rest = match.groups("")
         # Over HTTP a token often stands in the user's place.
@@ -67,7 +68,10 @@ async def pack(git: Git, view: Git, work: Work) -> dict[str, str]:
 
 
 async def put_files(git: Git, commit: str) -> None:
-    """With an index of their own they stay untracked, and those that are sent no more go."""
+    """Check out the local files in a mirror.
+
+    A separate index keeps them untracked, and removes those that are missing from `commit`.
+    """
     own = Git(git.directory, git.env, git.directory / ".git/shiftboss-files")
     (git.directory / ".git/shiftboss-files.lock").unlink(missing_ok=True)
     await own("-c", "core.autocrlf=false", "read-tree", "--reset", "-u", commit)
@@ -110,7 +114,7 @@ async def _tree(view: Git, project: Path, paths: set[str]) -> str:
 
 
 def _sizes(project: Path, paths: set[str]) -> dict[str, int]:
-    """A link goes as the file that it leads to, which the other machine may not have."""
+    """Return each file's size. Symlinks are followed, as another machine may lack the target."""
     files = (path for path in sorted(paths) if "\n" not in path and (project / path).is_file())
     return {path: (project / path).stat().st_size for path in files}
 
@@ -118,7 +122,8 @@ def _sizes(project: Path, paths: set[str]) -> dict[str, int]:
 async def _settings(git: Git, work: Work, project_base: str) -> Settings:
     wanted = r"^(user\.(name|email)|core\.(hookspath|excludesfile)|remote\.(origin|upstream)\.url)$"
     asked = ("config", "-z", "--type=path", "--get-regexp", wanted)
-    found = await git(*asked, check=False, hooks=True)  # Without, their path is not the user's.
+    # Without `hooks`, core.hooksPath would be overridden.
+    found = await git(*asked, check=False, hooks=True)
     given = dict(entry.partition("\n")[::2] for entry in found.fields)
     config = {key: value for key, value in given.items() if key.startswith("user.")}
     for remote in (name for name in _REMOTES if f"remote.{name}.url" in given):
@@ -127,7 +132,7 @@ async def _settings(git: Git, work: Work, project_base: str) -> Settings:
             config[f"remote.{remote}.fetch"] = f"+{HEADS}*:refs/remotes/{remote}/*"
     common = work.repository / (await git("rev-parse", "--git-common-dir")).text
     hooks = Path(given.get("core.hookspath") or common / "hooks")
-    if not hooks.is_absolute():  # They are in each worktree.
+    if not hooks.is_absolute():  # A relative hooks folder is part of each worktree.
         config["core.hooksPath"] = str(hooks)
     user = Path(git.env.get("XDG_CONFIG_HOME") or Path(git.env.get("HOME", "/"), ".config"))
     lists = (given.get("core.excludesfile") or user / "git/ignore", common / "info/exclude")

@@ -1,4 +1,4 @@
-"""A project on another machine than its own: a repository that holds what its home has sent."""
+"""Mirrors: copies of a project's repository on machines other than its own."""
 
 import contextlib
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _MADE = "shiftboss-mirror"
 
 
 async def refresh(trip: Trip, listed: ListRefsResponse) -> Work:
-    """Make the mirror as its home last was, and return the work as it is there. Hold the lock."""
+    """Update the mirror from the depot, and return the work adapted to it. Hold the sync lock."""
     git, work, sent = trip.git, trip.work, listed.home_refs
     if not {"files", "settings"} <= sent.keys():
         raise CannotTravel("The project's code has not reached the server.")
@@ -52,7 +52,7 @@ async def refresh(trip: Trip, listed: ListRefsResponse) -> Work:
 
 
 async def _make(git: Git) -> None:
-    """Its HEAD is on no branch that exists, so that every branch is free for a worktree."""
+    """Create the mirror if needed. HEAD names an unborn branch, so all are free for worktrees."""
     if not (git.directory / ".git" / _MADE).exists():
         git.directory.mkdir(parents=True, exist_ok=True)
         await git("init", "-q", "--template=", "--object-format=sha1", "-b", "mirror.of.shiftboss")
@@ -76,13 +76,14 @@ async def _put_outfit(trip: Trip, sent: Mapping[str, str]) -> Settings:
 
 
 async def _put_refs(git: Git, wanted: Mapping[str, str]) -> None:
-    """An empty value deletes. A branch that has a worktree here is a task's, and is left alone."""
+    """Set refs, deleting those with an empty value. Checked-out branches are tasks', and stay."""
     present = await git.refs(HEADS, ORIGIN, TAGS) if wanted else {}
     if not (changes := {ref: id for ref, id in wanted.items() if present.get(ref, "") != id}):
         return
     in_use = {HEADS + branch for branch in (await worktrees.checkouts(git)).values()}
     made = [ref for ref, id in changes.items() if id and ref not in in_use]
-    # `a` and `a/b` cannot both be, so one that is in the way is gone at home.
+    # `a` and `a/b` cannot both exist, so a ref that is in the way was deleted on the project's own
+    # machine.
     gone = {ref for ref, id in changes.items() if not id} | {
         old
         for old in present

@@ -1,4 +1,4 @@
-"""Sends the depot what it lacks: a task's own work, and from home all that it starts from."""
+"""Uploads what the depot lacks: a task's work and, from the project's own machine, its base."""
 
 from shiftboss.internal.runner.v1 import depot_pb2
 from shiftboss.internal.runner.v1.depot_pb2 import Manifest, Purpose
@@ -12,7 +12,7 @@ from shiftboss_runner.repos.work import HEADS, ORIGIN, Facts, Work
 from shiftboss_runner.sync import eligibility, local_files
 from shiftboss_runner.sync.transfers import Trip, flat, ids_in
 
-SYNCED = "synced"  # Among a task's refs: the last tip here that the depot has dealt with.
+SYNCED = "synced"  # A task's ref for the last local tip that the depot has processed.
 TAGS = "refs/tags/"
 _SHARED = ("root", "start", "head", "given", "kept", "unfinished")
 _MOST_TAGS = 200
@@ -25,7 +25,7 @@ async def send(
     with_base: bool = False,
     with_work: bool = True,
 ) -> bool:
-    """Return whether the task's branch in the depot is now as it is here."""
+    """Upload, and return whether the task's branch in the depot now matches the local one."""
     git = trip.git
     async with trip.lock:
         manifest = Manifest(purpose=purpose)
@@ -48,7 +48,7 @@ async def send(
 
 
 async def tip_of(git: Git, work: Work) -> str:
-    """Return where the task's branch is here, or was last. Empty if it has had none here."""
+    """Return the current or last local tip of the task's branch, or "" if it never had one here."""
     facts = await Facts.read(git, work)
     branch = work.task.branch or facts.made
     return facts.head and (await git.commit_of(HEADS + branch) or facts.head)
@@ -59,7 +59,7 @@ async def has_unsent_work(trip: Trip) -> bool:
 
 
 async def has_come_home(git: Git, predecessor: Predecessor) -> bool:
-    """Return whether its branch here is as new as the work that the scheduler knows of."""
+    """Return whether the predecessor's latest work, as the scheduler knows it, has arrived here."""
     seen = await git.refs(*(f"refs/shiftboss/{predecessor.task}-*/{n}" for n in ("head", SYNCED)))
     return predecessor.changes.head_commit in seen.values()
 
@@ -81,7 +81,7 @@ async def _add_base(git: Git, view: Git, work: Work, manifest: Manifest) -> None
     task = work.task
     base = await branches.settle_base(git, work, projects.settings(work.repository).base)
     tips = [await starts.base_tip(git, work.having(base=base))]
-    # Once a task has taken a branch over, that goes as its work.
+    # Once a task has taken over a branch, the branch is sent as the task's work.
     names = [base] if task.HasField("changes") or not task.branch else [base, task.branch]
     found = await git.refs(*(prefix + name for name in names for prefix in (HEADS, ORIGIN)))
     for name in names:
@@ -100,7 +100,11 @@ async def _add_base(git: Git, view: Git, work: Work, manifest: Manifest) -> None
 
 
 async def _refs_of(git: Git, predecessor: Predecessor) -> dict[str, str]:
-    """Each is named for the commit that the scheduler knows. A person may have added to that."""
+    """Return the refs to upload for a predecessor.
+
+    Each is named after the commit that the scheduler knows, but includes any commits that a person
+    added.
+    """
     changes, refs = predecessor.changes, {}
     if merge := await git.commit_of(changes.merge_commit):
         refs[f"after/{merge}"] = merge

@@ -1,4 +1,4 @@
-"""The runner's end of the line to a depot."""
+"""The runner's client for a depot: lists refs, and downloads and uploads bundles."""
 
 import asyncio
 import contextlib
@@ -39,7 +39,7 @@ class CannotTravel(FailedPrecondition):
 
 
 def flat(name: str) -> str:
-    """With no slash in a name, a depot can hold both `a` and a later `a/b`."""
+    """Percent-encode a ref name, so that a depot can hold both `a` and a later `a/b`."""
     return quote(os.fsencode(name), safe="")
 
 
@@ -48,7 +48,7 @@ def unflat(name: str) -> str:
 
 
 async def persist(attempt: Callable[[], Awaitable[T]], *, patient: bool = False) -> T:
-    """Try a few times, and if `patient`, for as long as the server is away or its disk full."""
+    """Retry a few times or, if `patient`, for as long as the server is down or its disk is full."""
     delay, failures = _FIRST_RETRY_SECONDS, itertools.count(1)
     while True:
         try:
@@ -71,7 +71,7 @@ async def persist(attempt: Callable[[], Awaitable[T]], *, patient: bool = False)
 
 @dataclass(frozen=True)
 class Trip:
-    """One task's dealings with its depot, for a run or, without one, for an errand."""
+    """One task's transfers to and from its depot, for a run or for a repository operation."""
 
     repos: Repos
     server: Link
@@ -84,7 +84,7 @@ class Trip:
 
     @property
     def lock(self) -> asyncio.Lock:
-        """Held from listing refs until they are acted on, so that nothing goes twice or back."""
+        """The sync lock, held from listing refs to using them, so none is resent or rolled back."""
         return self.repos.lock(self.work.repository / "depot")
 
     async def own_refs(self) -> dict[str, str]:
@@ -97,7 +97,7 @@ class Trip:
         return listed
 
     async def download(self, wants: Collection[str], listed: ListRefsResponse) -> set[str]:
-        """Bring what this repository lacks of these, and return those that are then here."""
+        """Download the wanted commits that are missing, and return those that are now present."""
         git = self.git
         known = await bundles.kinds(git, [*wants, *ids_in(listed)])
         if missing := set(filter(None, wants)) - known.keys():
@@ -119,12 +119,13 @@ class Trip:
         return known.keys() & wants
 
     async def upload(self, manifest: Manifest, bundle: Path | None = None) -> bool:
-        """Return whether the task's branch in the depot moved to the tip that was sent."""
+        """Upload a bundle, and return whether the task's branch in the depot moved to its tip."""
         manifest.ticket.CopyFrom(self._ticket)
         manifest.size_bytes = bundle.stat().st_size if bundle else 0
         call = DepotServiceStub(self.server.channel).UploadBundle()
         try:
-            with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):  # `call` says why.
+            # Awaiting `call` raises the real error.
+            with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):
                 await call.write(depot_pb2.UploadBundleRequest(manifest=manifest))
                 if bundle:
                     async for piece in bundles.pieces(bundle):
