@@ -13,11 +13,12 @@ import grpc
 from shiftboss.chat.v1 import chat_pb2
 from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.tasks import ENDED, ends_of
+from shiftboss_cli.actions.tasks import ends_of
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.outages import RETRY_SECONDS, is_outage
 from shiftboss_cli.render.approvals import InputCalls
 from shiftboss_cli.render.output import remark
+from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, Unavailable
 from shiftboss_common.text.plain import listing
 

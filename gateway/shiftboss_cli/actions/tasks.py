@@ -9,15 +9,9 @@ from shiftboss_cli.client.outages import through_outages
 from shiftboss_cli.render.approvals import in_brief
 from shiftboss_cli.render.output import clock_time
 from shiftboss_cli.render.table import Cell
+from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY
 from shiftboss_common.text.plain import enum_word, listing
 
-ENDED = (
-    task_pb2.TASK_STATE_SUCCEEDED,
-    task_pb2.TASK_STATE_FAILED,
-    task_pb2.TASK_STATE_CANCELLED,
-)
-UNFINISHED = tuple(state for state in task_pb2.TaskState.values() if state and state not in ENDED)
-UNDER_WAY = (task_pb2.TASK_STATE_STARTING, task_pb2.TASK_STATE_RUNNING)
 HOLDING = (pause_pb2.PAUSE_STATE_PAUSING, pause_pb2.PAUSE_STATE_PAUSED)
 ACTORS = {
     pause_pb2.ACTOR_PERSON: "a person",

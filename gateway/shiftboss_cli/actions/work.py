@@ -3,24 +3,8 @@
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes, Chore
-from shiftboss_cli.actions.tasks import ENDED
 from shiftboss_cli.render.output import clock_time, full_stop, remark
 from shiftboss_common.text.plain import counted, enum_word
-
-
-def is_archived(task: Task) -> bool:
-    return task.HasField("archive_time")
-
-
-def is_merged(task: Task) -> bool:
-    return task.changes.review_state == work_pb2.REVIEW_STATE_MERGED
-
-
-def awaits_review(task: Task) -> bool:
-    open_states = (work_pb2.REVIEW_STATE_NO_CHANGES, work_pb2.REVIEW_STATE_UNREVIEWED)
-    return (
-        task.state in ENDED and task.changes.review_state in open_states and not is_archived(task)
-    )
 
 
 def diff_size(changes: Changes) -> str:

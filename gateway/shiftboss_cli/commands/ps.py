@@ -8,16 +8,14 @@ from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest, ListTasksResp
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_PAUSED, TASK_STATE_QUEUED, Task, TaskState
 from shiftboss_cli.actions.selection import filter_options, filters_of
 from shiftboss_cli.actions.tasks import (
-    ENDED,
     HOLDING,
-    UNDER_WAY,
     list_tasks,
     move_words,
     pause_words,
     priority_word,
     state_cell,
 )
-from shiftboss_cli.actions.work import awaits_review, is_archived, work_in_brief
+from shiftboss_cli.actions.work import work_in_brief
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import asks, in_brief
@@ -25,6 +23,14 @@ from shiftboss_cli.render.cards import blocked_by, column_word
 from shiftboss_cli.render.output import age, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_common.contracts.restored import RELEASE_COMMAND, is_held
+from shiftboss_common.contracts.task_states import (
+    CARD_WAITS,
+    ENDED,
+    TIMED_WAITS,
+    UNDER_WAY,
+    awaits_review,
+    is_archived,
+)
 from shiftboss_common.text.plain import counted, one_line
 from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp
@@ -174,7 +180,7 @@ def _time(task: Task) -> str:
     if task.state == TASK_STATE_PAUSED:
         return age(task.pause.create_time)
     if task.state == TASK_STATE_QUEUED:
-        to_come = task.wait_code in (task_pb2.WAIT_CODE_START_TIME, task_pb2.WAIT_CODE_BACKOFF)
+        to_come = task.wait_code in TIMED_WAITS
         return "" if to_come else age(task.queue_time)
     if not task.HasField("start_time"):
         return ""
@@ -205,7 +211,7 @@ def _work(task: Task) -> list[str]:
 
 def _card(task: Task) -> str:
     """Return a note if the card is deferred or blocked, unless the wait reason says so already."""
-    if task.wait_code in (task_pb2.WAIT_CODE_DEFERRED, task_pb2.WAIT_CODE_BLOCKED):
+    if task.wait_code in CARD_WAITS:
         return ""
     if task.column in _PUT_OFF:
         return f"its card is in {column_word(task.column)}"

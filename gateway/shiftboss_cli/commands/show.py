@@ -7,7 +7,6 @@ from shiftboss.scheduler.v1.scheduler_pb2 import ListPausesRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.tasks import (
     ACTORS,
-    ENDED,
     HOLDING,
     get_task,
     move_words,
@@ -23,6 +22,7 @@ from shiftboss_cli.render.cards import column_word
 from shiftboss_cli.render.output import local_time, print_json, styled
 from shiftboss_cli.render.spending import cost_of
 from shiftboss_cli.render.table import Cell, print_facts
+from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.text.plain import enum_word
 from shiftboss_common.text.units import format_duration, format_size
 from shiftboss_common.times import from_timestamp

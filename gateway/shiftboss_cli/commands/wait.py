@@ -4,38 +4,12 @@ import click
 
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest, ListTasksResponse
-from shiftboss_cli.actions.tasks import (
-    UNFINISHED,
-    ends_of,
-    get_task,
-    list_tasks,
-    outlook,
-    state_cell,
-)
+from shiftboss_cli.actions.tasks import ends_of, get_task, list_tasks, outlook, state_cell
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import InputCalls
 from shiftboss_cli.render.output import full_stop, print_json, remark
-
-# These last until someone acts, or until a set time.
-_LONG_WAITS = (
-    task_pb2.WAIT_CODE_NO_MACHINE,
-    task_pb2.WAIT_CODE_TOO_LARGE,
-    task_pb2.WAIT_CODE_NEEDS,
-    task_pb2.WAIT_CODE_DEPENDENCY_FAILED,
-    task_pb2.WAIT_CODE_AFTER_ANY,
-    task_pb2.WAIT_CODE_START_TIME,
-    task_pb2.WAIT_CODE_PAUSED,
-    task_pb2.WAIT_CODE_USAGE_LIMIT,
-    task_pb2.WAIT_CODE_LOG_IN,
-    task_pb2.WAIT_CODE_COST_CAP,
-    task_pb2.WAIT_CODE_TOO_LATE,
-    task_pb2.WAIT_CODE_ATTACHED,
-    task_pb2.WAIT_CODE_CONFLICT,
-    task_pb2.WAIT_CODE_REVIEW_LIMIT,
-    task_pb2.WAIT_CODE_DEFERRED,
-    task_pb2.WAIT_CODE_BLOCKED,
-)
+from shiftboss_common.contracts.task_states import LONG_WAITS, UNFINISHED
 
 
 @subcommand("wait", "shiftboss wait 1 2 && git push", "shiftboss wait")
@@ -74,10 +48,10 @@ class _Holdups:
         while unseen:
             task = unseen.pop()
             self._calls.notice(task)
-            if task.wait_code in _LONG_WAITS and (task.id, task.wait_code) not in self._told:
+            if task.wait_code in LONG_WAITS and (task.id, task.wait_code) not in self._told:
                 # An event does not carry the reason.
                 task = task if task.wait_reason else get_task(self._client, task.id)
-                if task.wait_code in _LONG_WAITS:
+                if task.wait_code in LONG_WAITS:
                     self._told.add((task.id, task.wait_code))
                     remark(full_stop(f"Task {task.id} {outlook(task)}"))
             if task.state in UNFINISHED:

@@ -13,7 +13,7 @@ from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.board_pb2 import Card, UpdateCardRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.submission import single_request
-from shiftboss_cli.actions.tasks import ENDED, HOLDING, UNDER_WAY, get_task
+from shiftboss_cli.actions.tasks import HOLDING, get_task
 from shiftboss_cli.args import values
 from shiftboss_cli.args.task_options import Fields
 from shiftboss_cli.client.client import Client
@@ -22,6 +22,7 @@ from shiftboss_cli.mcp import wording
 from shiftboss_cli.mcp.naming import TaskName, named_task
 from shiftboss_cli.render.approvals import PLAN, asks
 from shiftboss_common.auth.tokens import claimed_caller
+from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY, UNRANKED_WAITS
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, Unavailable
 from shiftboss_common.text.units import parse_duration
 
@@ -29,14 +30,6 @@ T = TypeVar("T")
 Priority = Literal["urgent", "blocking", "normal", "background"]
 
 _PLACES_COUNTED = 100
-# The waits that free room would not end, in which a place in the queue says nothing.
-_OUT_OF_LINE = {
-    task_pb2.WaitCode.Value(f"WAIT_CODE_{name}")
-    for name in (
-        *("DEPENDENCY", "DEPENDENCY_FAILED", "AFTER_ANY", "START_TIME", "TOO_LATE", "BACKOFF"),
-        *("DEFERRED", "BLOCKED", "ATTACHED", "CONFLICT", "DESKTOP", "NEEDS", "TOO_LARGE"),
-    )
-}
 
 
 class Steering:
@@ -227,7 +220,7 @@ class Steering:
         return f"{wording.name_of(task)} {f'{change}. It {now}' if change else now}"
 
     def _place(self, task: Task) -> str:
-        if task.state != task_pb2.TASK_STATE_QUEUED or task.wait_code in _OUT_OF_LINE:
+        if task.state != task_pb2.TASK_STATE_QUEUED or task.wait_code in UNRANKED_WAITS:
             return ""
         request = pb.ListTasksRequest(
             by_rank=True, workspace=task.workspace, page_size=_PLACES_COUNTED

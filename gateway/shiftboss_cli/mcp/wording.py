@@ -6,22 +6,21 @@ from shiftboss.scheduler.v1 import pause_pb2, task_pb2
 from shiftboss.scheduler.v1.board_pb2 import Card
 from shiftboss.scheduler.v1.column_pb2 import Column
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.tasks import ACTORS, ENDED, HOLDING, UNDER_WAY, pause_end, priority_word
-from shiftboss_cli.actions.work import awaits_review, check_outcome, is_archived, work_in_brief
+from shiftboss_cli.actions.tasks import ACTORS, HOLDING, pause_end, priority_word
+from shiftboss_cli.actions.work import check_outcome, work_in_brief
 from shiftboss_cli.render.approvals import PLAN, asks
 from shiftboss_cli.render.output import local_time
+from shiftboss_common.contracts.task_states import (
+    ENDED,
+    QUOTING_WAITS,
+    UNDER_WAY,
+    awaits_review,
+    is_archived,
+)
 from shiftboss_common.text.plain import counted, enum_word, one_line
 from shiftboss_common.text.quoting import as_data
 
 _LEDGER_ROWS = 10
-# The waits whose reason holds what a task, an agent or a repository said.
-_QUOTING_WAITS = (
-    task_pb2.WAIT_CODE_CONFLICT,
-    task_pb2.WAIT_CODE_DESKTOP,
-    task_pb2.WAIT_CODE_LOG_IN,
-    task_pb2.WAIT_CODE_USAGE_LIMIT,
-    task_pb2.WAIT_CODE_NEEDS,
-)
 
 
 def name_of(task: Task) -> str:
@@ -130,7 +129,7 @@ def _wait(task: Task) -> str:
         )
     if task.wait_code == task_pb2.WAIT_CODE_BLOCKED:
         return f"it is blocked by {_blockers(task.blockers, 300)}, until update_card clears that"
-    if task.wait_code in _QUOTING_WAITS:
+    if task.wait_code in QUOTING_WAITS:
         return as_data(task.wait_reason, 300)
     return one_line(task.wait_reason, 300).rstrip(".")
 
