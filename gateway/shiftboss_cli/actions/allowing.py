@@ -8,10 +8,10 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from shiftboss.scheduler.v1.workspaces_pb2 import Project, UpdateProjectRequest
 from shiftboss_cli.actions.answering import answered_since, asking_tasks
 from shiftboss_cli.actions.projects import find_project, short_directory
-from shiftboss_cli.actions.tasks import tasks_named
 from shiftboss_cli.args.options import TEXT, F, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
+from shiftboss_cli.render.tasks import tasks_named
 from shiftboss_cli.render.verbatim import on_one_line
 from shiftboss_common.errors import NotFound
 

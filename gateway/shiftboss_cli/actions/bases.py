@@ -11,9 +11,9 @@ import grpc
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest, GetTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
-from shiftboss_cli.actions.tasks import tasks_named
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
+from shiftboss_cli.render.tasks import tasks_named
 from shiftboss_common.errors import Unavailable
 from shiftboss_common.text.plain import counted
 

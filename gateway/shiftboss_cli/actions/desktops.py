@@ -1,4 +1,4 @@
-"""Helpers for the desktop commands: waiting for a state change, and describing a state."""
+"""Fetches a desktop, and waits for its state to settle."""
 
 import time
 
@@ -7,19 +7,13 @@ import grpc
 from shiftboss.desktops.v1 import desktops_pb2 as pb
 from shiftboss.desktops.v1.desktops_pb2 import Desktop
 from shiftboss_cli.client.client import Client
-from shiftboss_cli.render.output import full_stop, remark
-from shiftboss_cli.render.table import Cell
-from shiftboss_common.text.plain import enum_word
+from shiftboss_cli.render.desktops import outlook
+from shiftboss_cli.render.output import remark
 
 _POLL_SECONDS = 0.05
 _QUEUE_SECONDS = 1  # Each start passes through the queue, even where there is room.
 _SILENT_SECONDS = 3
 _AT_REST = (pb.DESKTOP_STATE_RUNNING, pb.DESKTOP_STATE_STOPPED, pb.DESKTOP_STATE_FAILED)
-_COLOURS = {
-    pb.DESKTOP_STATE_RUNNING: "green",
-    pb.DESKTOP_STATE_QUEUED: "yellow",
-    pb.DESKTOP_STATE_FAILED: "red",
-}
 
 
 def get_desktop(client: Client, name: str) -> Desktop:
@@ -46,15 +40,3 @@ def settled(client: Client, desktop: Desktop) -> Desktop | None:
                 raise
             return None
     return desktop
-
-
-def state_cell(desktop: Desktop) -> Cell:
-    return Cell(enum_word(pb.DesktopState, desktop.state), _COLOURS.get(desktop.state))
-
-
-def outlook(desktop: Desktop) -> str:
-    word = state_cell(desktop).text
-    how = "has failed" if desktop.state == pb.DESKTOP_STATE_FAILED else f"is {word}"
-    place = f", number {desktop.queue_position} in line" if desktop.queue_position else ""
-    why = f": {desktop.state_message}" if desktop.state_message else ""
-    return full_stop(f"Desktop {desktop.name} {how}{place}{why}")

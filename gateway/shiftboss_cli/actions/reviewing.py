@@ -7,10 +7,11 @@ from functools import partial
 
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import attempt
-from shiftboss_cli.actions.tasks import get_task, tasks_named
+from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
+from shiftboss_cli.render.tasks import tasks_named
 
 # The call waits for the task's other repository operations, and git may run hooks or use a network.
 ERRAND_SECONDS = 30 * 60

@@ -8,10 +8,10 @@ import click
 
 from shiftboss.scheduler.v1.review_pb2 import SendBackTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.tasks import outlook
 from shiftboss_cli.args.options import wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, remark
+from shiftboss_cli.render.tasks import outlook
 from shiftboss_common.contracts.conflicts import git_steps, is_published
 from shiftboss_common.text.plain import plain
 

@@ -15,10 +15,10 @@ from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.actions import attach_sessions
 from shiftboss_cli.actions.attachment import Attachment, at_its_workplace
 from shiftboss_cli.actions.foreground import Foreground, tell
-from shiftboss_cli.actions.tasks import outlook
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.outages import RETRY_SECONDS
 from shiftboss_cli.daemon.serve.config import Config, load_config
+from shiftboss_cli.render.tasks import outlook
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition, Unavailable
 from shiftboss_runner.host import environment

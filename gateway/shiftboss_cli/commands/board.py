@@ -11,9 +11,8 @@ from shiftboss.scheduler.v1.board_pb2 import (
 )
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, COLUMN_NEXT, COLUMN_NOW
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_QUEUED
-from shiftboss_cli.actions.card_history import add_older_rows, print_card
-from shiftboss_cli.actions.columns import every_card, print_columns
-from shiftboss_cli.actions.tasks import get_task, outlook
+from shiftboss_cli.actions.board import add_older_rows, every_card, print_columns
+from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args import values
 from shiftboss_cli.args.options import (
     TEXT,
@@ -24,8 +23,9 @@ from shiftboss_cli.args.options import (
     wants_json,
 )
 from shiftboss_cli.client.client import Client
-from shiftboss_cli.render.cards import blocked_by, column_word, setbacks
+from shiftboss_cli.render.cards import blocked_by, column_word, print_card, setbacks
 from shiftboss_cli.render.output import full_stop, print_json, remark
+from shiftboss_cli.render.tasks import outlook
 from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY
 from shiftboss_common.errors import NotFound
 

@@ -2,9 +2,9 @@ from typing import Any
 
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, in_one_step, selection_options
-from shiftboss_cli.actions.tasks import state_cell
 from shiftboss_cli.args.options import pass_client, subcommand
 from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.tasks import state_cell
 from shiftboss_common.contracts.task_states import ENDED, UNFINISHED
 from shiftboss_common.text.plain import counted
 

@@ -8,7 +8,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.desktops.v1 import desktops_pb2 as pb
 from shiftboss.desktops.v1.desktops_pb2 import Desktop
-from shiftboss_cli.actions.desktops import get_desktop, outlook, settled, state_cell
+from shiftboss_cli.actions.desktops import get_desktop, settled
 from shiftboss_cli.args import values
 from shiftboss_cli.args.options import (
     PORT,
@@ -22,6 +22,7 @@ from shiftboss_cli.args.options import (
 )
 from shiftboss_cli.args.task_options import OPTIONS, Fields, desktop_fields
 from shiftboss_cli.client.client import Client, pages
+from shiftboss_cli.render.desktops import outlook, state_cell
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_common.errors import FailedPrecondition

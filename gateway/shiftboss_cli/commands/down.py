@@ -8,7 +8,6 @@ import grpc
 from shiftboss.desktops.v1 import desktops_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_NEEDS_INPUT
-from shiftboss_cli.actions.tasks import tasks_named
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.daemon import processes
@@ -21,6 +20,7 @@ from shiftboss_cli.daemon.processes import (
     holder,
 )
 from shiftboss_cli.render.output import remark
+from shiftboss_cli.render.tasks import tasks_named
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.text.plain import listing
 

@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import UpdateTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_cli.actions.continuing import with_conversation
-from shiftboss_cli.actions.tasks import get_task, outlook
+from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args import values
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand, wants_json
 from shiftboss_cli.args.task_options import (
@@ -25,6 +25,7 @@ from shiftboss_cli.args.task_options import (
 )
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
+from shiftboss_cli.render.tasks import outlook
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.text.plain import listing, one_line
 

@@ -5,11 +5,11 @@ from shiftboss.scheduler.v1.review_pb2 import MergeTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
 from shiftboss_cli.actions.reviewing import ERRAND_SECONDS, in_turn, tasks_by_id
 from shiftboss_cli.actions.sending_back import offer_way_out
-from shiftboss_cli.actions.tasks import state_cell
-from shiftboss_cli.actions.work import diff_size
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
+from shiftboss_cli.render.tasks import state_cell
+from shiftboss_cli.render.work import diff_size
 from shiftboss_common.contracts.task_states import is_archived, is_merged
 from shiftboss_common.rpc.reasons import reason_of
 

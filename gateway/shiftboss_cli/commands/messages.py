@@ -5,11 +5,11 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     ListMessagesRequest,
     ListMessagesResponse,
 )
-from shiftboss_cli.actions.tasks import ACTORS
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import local_time, print_json, remark
 from shiftboss_cli.render.table import print_table
+from shiftboss_cli.render.tasks import ACTORS
 from shiftboss_common.text.plain import one_line
 
 _SHOWN_CHARACTERS = 500

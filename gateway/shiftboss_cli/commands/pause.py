@@ -7,11 +7,11 @@ from shiftboss.scheduler.v1 import pause_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import PauseTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, in_one_step, selection_options
-from shiftboss_cli.actions.tasks import outlook, pause_end
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand
 from shiftboss_cli.args.when import parse_time
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import asks
+from shiftboss_cli.render.tasks import outlook, pause_end
 from shiftboss_common.contracts.task_states import UNDER_WAY, UNFINISHED
 from shiftboss_common.text.units import parse_duration
 

@@ -4,11 +4,11 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from shiftboss.scheduler.v1.scheduler_pb2 import ControlOutcome, UpdateTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, attempt
-from shiftboss_cli.actions.tasks import outlook, priority_word
 from shiftboss_cli.args import values
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop
+from shiftboss_cli.render.tasks import outlook, priority_word
 from shiftboss_common.contracts.task_states import UNDER_WAY
 
 

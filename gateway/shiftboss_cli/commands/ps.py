@@ -7,21 +7,15 @@ from shiftboss.scheduler.v1 import column_pb2, pause_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest, ListTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_PAUSED, TASK_STATE_QUEUED, Task, TaskState
 from shiftboss_cli.actions.selection import filter_options, filters_of
-from shiftboss_cli.actions.tasks import (
-    HOLDING,
-    list_tasks,
-    move_words,
-    pause_words,
-    priority_word,
-    state_cell,
-)
-from shiftboss_cli.actions.work import work_in_brief
+from shiftboss_cli.actions.tasks import list_tasks
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import asks, in_brief
 from shiftboss_cli.render.cards import blocked_by, column_word
 from shiftboss_cli.render.output import age, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_cli.render.tasks import HOLDING, move_words, pause_words, priority_word, state_cell
+from shiftboss_cli.render.work import work_in_brief
 from shiftboss_common.contracts.restored import RELEASE_COMMAND, is_held
 from shiftboss_common.contracts.task_states import (
     CARD_WAITS,

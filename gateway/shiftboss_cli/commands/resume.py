@@ -3,10 +3,10 @@ from typing import Any
 from shiftboss.scheduler.v1.scheduler_pb2 import ReleaseQueueRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_NEEDS_INPUT, TASK_STATE_PAUSED, Task
 from shiftboss_cli.actions.selection import Verb, apply, in_one_step, selection_options
-from shiftboss_cli.actions.tasks import HOLDING, outlook
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
+from shiftboss_cli.render.tasks import HOLDING, outlook
 from shiftboss_cli.render.token_lines import token_lines
 from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY, is_archived
 

@@ -2,10 +2,10 @@ from typing import Any
 
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FAILED, Task
 from shiftboss_cli.actions.selection import Verb, apply, in_one_step, selection_options
-from shiftboss_cli.actions.tasks import outlook
 from shiftboss_cli.args.options import pass_client, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop
+from shiftboss_cli.render.tasks import outlook
 
 
 @subcommand("retry", "shiftboss retry 3", "shiftboss retry --state failed")

@@ -12,12 +12,12 @@ from shiftboss.scheduler.v1.review_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import filters_of, place_options
-from shiftboss_cli.actions.tasks import state_cell, tasks_named
-from shiftboss_cli.actions.work import check_outcome, diff_size, pull_request_words
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import print_json, remark, styled
 from shiftboss_cli.render.table import Cell, print_facts
+from shiftboss_cli.render.tasks import state_cell, tasks_named
+from shiftboss_cli.render.work import check_outcome, diff_size, pull_request_words
 from shiftboss_common.text.plain import counted, one_line, plain
 
 _PROBLEMS_SHOWN = 3

@@ -7,13 +7,13 @@ from shiftboss.scheduler.v1.task_pb2 import ACCESS_EDIT
 from shiftboss_cli.actions.bases import tell_base, tell_bases
 from shiftboss_cli.actions.continuing import with_conversation, with_conversations
 from shiftboss_cli.actions.submission import batch_request, single_request
-from shiftboss_cli.actions.tasks import outlook
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile, read_task_file
 from shiftboss_cli.args.task_options import Fields, fields_of, prompt_of, task_options
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_cli.render.tasks import outlook
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.text.plain import counted, one_line
 

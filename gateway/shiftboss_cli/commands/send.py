@@ -2,13 +2,14 @@ import click
 
 from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.tasks import HOLDING, get_task, outlook, pause_end
-from shiftboss_cli.actions.work import tell_of_teardown
+from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.args.task_options import prompt_of
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import PLAN, asks
 from shiftboss_cli.render.output import full_stop, print_json, remark
+from shiftboss_cli.render.tasks import HOLDING, outlook, pause_end
+from shiftboss_cli.render.work import tell_of_teardown
 from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY, is_archived
 from shiftboss_common.text.plain import counted
 

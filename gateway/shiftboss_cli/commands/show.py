@@ -5,16 +5,7 @@ import click
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ListPausesRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.tasks import (
-    ACTORS,
-    HOLDING,
-    get_task,
-    move_words,
-    pause_end,
-    priority_word,
-    state_cell,
-)
-from shiftboss_cli.actions.work import check_outcome, chore_words, diff_size, pull_request_words
+from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.approvals import asks, in_full, ways_to_answer
@@ -22,6 +13,15 @@ from shiftboss_cli.render.cards import column_word
 from shiftboss_cli.render.output import local_time, print_json, styled
 from shiftboss_cli.render.spending import cost_of
 from shiftboss_cli.render.table import Cell, print_facts
+from shiftboss_cli.render.tasks import (
+    ACTORS,
+    HOLDING,
+    move_words,
+    pause_end,
+    priority_word,
+    state_cell,
+)
+from shiftboss_cli.render.work import check_outcome, chore_words, diff_size, pull_request_words
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.text.plain import enum_word
 from shiftboss_common.text.units import format_duration, format_size

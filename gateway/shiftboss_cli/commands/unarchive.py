@@ -3,10 +3,10 @@ import click
 from shiftboss.scheduler.v1.scheduler_pb2 import UnarchiveTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_CANCELLED, Task
 from shiftboss_cli.actions.reviewing import ERRAND_SECONDS, in_turn, tasks_by_id
-from shiftboss_cli.actions.work import tell_of_teardown
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
+from shiftboss_cli.render.work import tell_of_teardown
 from shiftboss_common.contracts.task_states import is_archived
 
 

@@ -4,11 +4,12 @@ import click
 
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest, ListTasksResponse
-from shiftboss_cli.actions.tasks import ends_of, get_task, list_tasks, outlook, state_cell
+from shiftboss_cli.actions.tasks import ends_of, get_task, list_tasks
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import InputCalls
 from shiftboss_cli.render.output import full_stop, print_json, remark
+from shiftboss_cli.render.tasks import outlook, state_cell
 from shiftboss_common.contracts.task_states import LONG_WAITS, UNFINISHED
 
 

@@ -13,7 +13,7 @@ from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.board_pb2 import Card, UpdateCardRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.submission import single_request
-from shiftboss_cli.actions.tasks import HOLDING, get_task
+from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args import values
 from shiftboss_cli.args.task_options import Fields
 from shiftboss_cli.client.client import Client
@@ -21,6 +21,7 @@ from shiftboss_cli.client.retries import OutcomeUnknown
 from shiftboss_cli.mcp import wording
 from shiftboss_cli.mcp.naming import TaskName, named_task
 from shiftboss_cli.render.approvals import PLAN, asks
+from shiftboss_cli.render.tasks import HOLDING
 from shiftboss_common.auth.tokens import claimed_caller
 from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY, UNRANKED_WAITS
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, Unavailable

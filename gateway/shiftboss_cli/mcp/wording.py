@@ -6,10 +6,10 @@ from shiftboss.scheduler.v1 import pause_pb2, task_pb2
 from shiftboss.scheduler.v1.board_pb2 import Card
 from shiftboss.scheduler.v1.column_pb2 import Column
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.tasks import ACTORS, HOLDING, pause_end, priority_word
-from shiftboss_cli.actions.work import check_outcome, work_in_brief
 from shiftboss_cli.render.approvals import PLAN, asks
 from shiftboss_cli.render.output import local_time
+from shiftboss_cli.render.tasks import ACTORS, HOLDING, pause_end, priority_word
+from shiftboss_cli.render.work import check_outcome, work_in_brief
 from shiftboss_common.contracts.task_states import (
     ENDED,
     QUOTING_WAITS,

@@ -1,14 +1,20 @@
-"""Reads and prints the columns of the board."""
+"""Reads the board's cards and their history, and prints its columns."""
 
-from shiftboss.scheduler.v1.board_pb2 import Card, ListCardsRequest, ListCardsResponse
+from shiftboss.scheduler.v1.board_pb2 import (
+    Card,
+    ListBlockerSetsRequest,
+    ListCardMovesRequest,
+    ListCardsRequest,
+    ListCardsResponse,
+)
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, COLUMN_NOW, Column
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.tasks import state_cell
 from shiftboss_cli.args import values
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.cards import blocked_by, column_word, setbacks
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_cli.render.tasks import state_cell
 
 _SHOWN = 10
 _NEWEST_FIRST = (COLUMN_NOW, COLUMN_DONE)
@@ -17,6 +23,18 @@ _NEWEST_FIRST = (COLUMN_NOW, COLUMN_DONE)
 def every_card(client: Client, filters: ListCardsRequest) -> ListCardsResponse:
     found = [card for page in pages(client.board.ListCards, filters) for card in page.cards]
     return ListCardsResponse(cards=found, total_size=len(found))
+
+
+def add_older_rows(client: Client, card: Card) -> None:
+    if token := card.moves_page_token:
+        moves = ListCardMovesRequest(task=card.task, page_token=token)
+        for page in pages(client.board.ListCardMoves, moves):
+            card.moves.extend(page.moves)
+    if token := card.blocker_sets_page_token:
+        sets = ListBlockerSetsRequest(task=card.task, page_token=token)
+        for older in pages(client.board.ListBlockerSets, sets):
+            card.blocker_sets.extend(older.blocker_sets)
+    card.moves_page_token = card.blocker_sets_page_token = ""
 
 
 def print_columns(client: Client, filters: ListCardsRequest, *, whole: bool) -> None:
