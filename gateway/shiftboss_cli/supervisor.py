@@ -59,7 +59,7 @@ def _leave_parent(home: Home, lock: int) -> None:
         os.close(tell)
         os.read(done, 1)
         os._exit(0)
-    processes.sign_lock(home, SUPERVISOR, lock)
+    processes.record_lock_holder(home, SUPERVISOR, lock)
     os.close(tell)
 
 
@@ -68,17 +68,17 @@ def _start_as_service(home: Home, signals: int) -> bool:
     failures, notified = 0, list[str]()
     while not _is_up(home) and (cause := _bring_up()) and not _is_up(home):
         failures += 1
-        Progress(Stage.FAILED, cause=cause).tell(home, SUPERVISOR)
+        Progress(Stage.FAILED, cause=cause).write(home, SUPERVISOR)
         actions.log(cause)
         name = RUNNER if home.membership.exists() else SERVER
         notified = actions.notify(home, name, failures, cause, notified)
         if select.select([signals], [], [], min(2**failures, watch.LONGEST_DELAY_SECONDS))[0]:
-            _obey(home, signals)
+            _handle_signal(home, signals)
             return False
     for name in (SERVER, RUNNER):  # Also supervise processes that were started by hand.
         if holder(home, name) and not records.exists(home, name):
             records.write(home, name)
-    Progress(Stage.DONE).tell(home, SUPERVISOR)
+    Progress(Stage.DONE).write(home, SUPERVISOR)
     actions.log("Shiftboss is up.")
     return True
 
@@ -100,11 +100,13 @@ def _bring_up() -> str:
         )
     except OSError as error:
         return f"{sys.executable} cannot be run ({error.strerror}); install Shiftboss again."
-    said = up.stderr.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("Error: ")
-    return (said or "`shiftboss up -d` was killed.") if up.returncode else ""
+    last_line = (
+        up.stderr.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("Error: ")
+    )
+    return (last_line or "`shiftboss up -d` was killed.") if up.returncode else ""
 
 
-def _obey(home: Home, signals: int) -> None:
+def _handle_signal(home: Home, signals: int) -> None:
     if watch.STAND_DOWN_SIGNAL not in os.read(signals, 64):
         actions.stop(home)
 
@@ -114,7 +116,7 @@ def _become_watcher(home: Home, lock: int, signals: int) -> None:
     # Blocked until the loop has its handlers.
     signal.pthread_sigmask(signal.SIG_BLOCK, watch.SIGNALS)
     if select.select([signals], [], [], 0)[0]:
-        _obey(home, signals)
+        _handle_signal(home, signals)
         return
     os.set_inheritable(lock, True)
     command = watch.command_line(str(home.path / "locks"), lock)

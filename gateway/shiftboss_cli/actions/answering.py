@@ -19,7 +19,7 @@ from shiftboss_cli.args.options import TEXT, F, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import COMMAND, PLAN, asks, in_full
 from shiftboss_cli.render.output import full_stop, print_json, remark
-from shiftboss_cli.render.tasks import outlook, tasks_named
+from shiftboss_cli.render.tasks import describe_status, tasks_named
 from shiftboss_cli.render.verbatim import on_one_line
 from shiftboss_common.contracts.task_states import UNDER_WAY
 
@@ -76,7 +76,7 @@ class Answers:
         found = [self._attempt(partial(get_task, self._client, id)) for id in dict.fromkeys(ids)]
         for task in filter(None, found):
             if not asks(task):
-                self._refuse(full_stop(f"Task {task.id} asks nothing; it {outlook(task)}"))
+                self._refuse(full_stop(f"Task {task.id} asks nothing; it {describe_status(task)}"))
             elif request not in (None, task.pending_approval.id):
                 self._refuse(
                     f"That request is not open, and task {task.id} asks something else;"
@@ -102,7 +102,7 @@ class Answers:
             if released := answered_since(self._client, task.project, others):
                 self._released.update(other.pending_approval.id for other in released)
                 lines.append(f"That also answers {tasks_named([t.id for t in released])}.")
-        self._tell(after, "\n".join(lines))
+        self._print_result(after, "\n".join(lines))
 
     def deny(self, task: Task, *, reason: str = "") -> None:
         approval = task.pending_approval
@@ -110,9 +110,9 @@ class Answers:
         if not (after := self._attempt(lambda: self._client.scheduler.DenyTask(request))):
             return
         if approval.kind == PLAN:
-            self._tell(after, f"The plan is dropped, and task {task.id} is cancelled.")
+            self._print_result(after, f"The plan is dropped, and task {task.id} is cancelled.")
         else:
-            self._tell(after, f"Denied. {_what_follows(after, ' without it')}")
+            self._print_result(after, f"Denied. {_what_follows(after, ' without it')}")
 
     def _attempt(self, call: Callable[[], Task]) -> Task | None:
         if isinstance(outcome := attempt(self._client, call), Task):
@@ -124,15 +124,15 @@ class Answers:
         remark(f"Error: {why}")
         self.refused = True
 
-    def _tell(self, task: Task, words: str) -> None:
+    def _print_result(self, task: Task, message: str) -> None:
         if wants_json():
             print_json(task, one_line=self._several)
         else:
-            remark(words)
+            remark(message)
 
 
 def _what_follows(task: Task, how: str = "") -> str:
     if task.state in UNDER_WAY:
         return f"Task {task.id} goes on{how}."
     again = "is queued again, and " if task.state == task_pb2.TASK_STATE_QUEUED else ""
-    return full_stop(f"Task {task.id} {again}{outlook(task)}")
+    return full_stop(f"Task {task.id} {again}{describe_status(task)}")

@@ -7,7 +7,7 @@ import grpc
 from shiftboss.internal.chat.v1.ingest_pb2_grpc import IngestServiceStub
 from shiftboss_chat.histories.attach_sessions import Visit
 from shiftboss_chat.histories.content import READ_ERRORS
-from shiftboss_cli.actions.foreground import tell
+from shiftboss_cli.actions.foreground import safe_remark
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop
 from shiftboss_common.errors import Unavailable
@@ -16,24 +16,26 @@ from shiftboss_common.text.plain import counted
 FOLDER = "visits"
 
 
-def deliver(client: Client, visit: Visit) -> None:
+def deliver(client: Client, session: Visit) -> None:
     """Upload a session. A failure only prints a warning, since the session stays on disk."""
     try:
-        count = visit.deliver(IngestServiceStub(client.channel("chat")))
+        count = session.deliver(IngestServiceStub(client.channel("chat")))
     except (grpc.RpcError, Unavailable, sqlite3.Error, *READ_ERRORS) as error:
         cause = client.explain(error) if isinstance(error, grpc.RpcError) else full_stop(error)
-        tell(
-            f"What was said in task {visit.task} is not stored yet. {cause}"
+        safe_remark(
+            f"What was said in task {session.task} is not stored yet. {cause}"
             " The next `shiftboss import` or `shiftboss attach` adds it."
         )
         return
     if count:
-        tell(f"Added {counted(count, 'item')} to the conversation of task {visit.task}.")
-    elif not visit.found_record:
-        tell(f"Found no history of task {visit.task} in its agent's usual place, so added nothing.")
+        safe_remark(f"Added {counted(count, 'item')} to the conversation of task {session.task}.")
+    elif not session.found_record:
+        safe_remark(
+            f"Found no history of task {session.task} in its agent's usual place, so added nothing."
+        )
 
 
-def deliver_left(client: Client) -> None:
+def deliver_abandoned(client: Client) -> None:
     """Upload the sessions left by any `attach` that was killed or could not reach chat."""
-    for visit in Visit.left_in(client.home.path / FOLDER):
-        deliver(client, visit)
+    for session in Visit.left_in(client.home.path / FOLDER):
+        deliver(client, session)

@@ -14,7 +14,7 @@ from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import AttachTaskRequest, DetachTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import GetProjectRequest
-from shiftboss_cli.actions.foreground import tell
+from shiftboss_cli.actions.foreground import safe_remark
 from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.outages import RETRY_SECONDS, is_outage
@@ -24,13 +24,13 @@ from shiftboss_common.errors import FailedPrecondition, Unavailable
 RENEW_SECONDS = 20
 
 _CALL_SECONDS = 10
-_DETACH_PATIENCE_SECONDS = 30
+_DETACH_TIMEOUT_SECONDS = 30
 # A task that needs input has a process: once the process has ended, the task's state is paused.
 _WITH_PROCESS = (*UNDER_WAY, task_pb2.TASK_STATE_NEEDS_INPUT)
 _AWAY = "The scheduler is away; waiting for it to come back."
 
 
-def at_its_workplace(client: Client, task: Task) -> Task:
+def with_working_directory(client: Client, task: Task) -> Task:
     """Return the task with `directory` set to its agent's actual working directory.
 
     That is inside the worktree, if the task has one. Agents store their history by that path.
@@ -86,7 +86,7 @@ class Attachment:
         """Wait until the task's agent has stopped, then resolve its working directory."""
         if self.task.state in _WITH_PROCESS:
             what = "finish its turn" if self._request.after_turn else "stop"
-            tell(f"Waiting for the agent of task {self.task.id} to {what}; Ctrl-C gives up.")
+            safe_remark(f"Waiting for the agent of task {self.task.id} to {what}; Ctrl-C gives up.")
         warned = False
         while self.task.state in _WITH_PROCESS:
             time.sleep(RETRY_SECONDS)
@@ -96,9 +96,9 @@ class Attachment:
                 if not is_outage(error):
                     raise
                 if not warned:
-                    tell(_AWAY)
+                    safe_remark(_AWAY)
                 warned = True
-        self.task = at_its_workplace(self._client, self.task)
+        self.task = with_working_directory(self._client, self.task)
 
     def _renew(self) -> None:
         while not self._leaving.wait(RENEW_SECONDS):
@@ -113,7 +113,7 @@ class Attachment:
         request = DetachTaskRequest(
             id=self.task.id, attachment_id=self._request.attachment_id, keep_paused=keep_paused
         )
-        deadline, warned = time.monotonic() + _DETACH_PATIENCE_SECONDS, False
+        deadline, warned = time.monotonic() + _DETACH_TIMEOUT_SECONDS, False
         while True:
             try:
                 self.task = self._client.scheduler.DetachTask(
@@ -129,6 +129,6 @@ class Attachment:
                         f" back, run `shiftboss resume {request.id}`."
                     ) from None
                 if not warned:
-                    tell(_AWAY)
+                    safe_remark(_AWAY)
                 warned = True
                 time.sleep(RETRY_SECONDS)

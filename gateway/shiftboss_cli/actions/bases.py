@@ -22,7 +22,7 @@ _MOST_KINDS = 10
 _IDS_NAMED = 5
 
 
-def tell_base(task: Task) -> None:
+def report_base(task: Task) -> None:
     if task.checkout != CHECKOUT_WORKTREE:
         return
     base = task.base or "the branch that its directory is then on"
@@ -34,7 +34,7 @@ def tell_base(task: Task) -> None:
     _warn_of_uncommitted(task)
 
 
-def tell_bases(client: Client, request: BatchCreateTasksRequest, ids: Sequence[str]) -> None:
+def report_bases(client: Client, request: BatchCreateTasksRequest, ids: Sequence[str]) -> None:
     """Print the bases of a batch. Its response has none, so fetch one task of each kind."""
     kinds: dict[tuple[str, str, bool], list[str]] = {}
     for entry, id in zip(request.entries, ids, strict=False):

@@ -11,7 +11,7 @@ from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, COLUMN_NOW, Column
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.args import values
 from shiftboss_cli.client.client import Client, pages
-from shiftboss_cli.render.cards import blocked_by, column_word, setbacks
+from shiftboss_cli.render.cards import blocked_by, column_word, describe_delays
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_cli.render.tasks import state_cell
@@ -72,6 +72,6 @@ def _column(
 
 
 def _cells(card: Card) -> list[str | Cell]:
-    note = "; ".join(filter(None, (setbacks(card), blocked_by(card.blockers))))
+    note = "; ".join(filter(None, (describe_delays(card), blocked_by(card.blockers))))
     state = state_cell(Task(state=card.state))
     return [card.task, state, card.title, Cell(note, "red" if card.chronic else None)]

@@ -47,7 +47,7 @@ def login_link(client: Client, path: str = "/") -> str:
     return link_with(login_code(client), local_address(client), path)
 
 
-def hand_over(link: str, *, opened: bool) -> None:
+def print_link(link: str, *, opened: bool) -> None:
     click.echo(json.dumps({"link": link}) if wants_json() else link)
     remark("Opened it in your browser." if opened else "The link works once, within ten minutes.")
 

@@ -25,15 +25,17 @@ from shiftboss_common.errors import FailedPrecondition
 _WAIT_MINUTES = 10  # The lifetime of the login link.
 
 
-def have_confirmed(client: Client, change: CreateRuleChallengeRequest, *, browser: bool) -> Rule:
+def await_confirmation(
+    client: Client, change: CreateRuleChallengeRequest, *, browser: bool
+) -> Rule:
     """Ask the user to confirm a change, and return the rule that was added, changed or removed."""
     before = client.workspaces.ListRules(ListRulesRequest(id=change.id)).rules
     # The page creates its own challenge. This one only validates the change, to fail early.
-    vetted = client.workspaces.CreateRuleChallenge(change)
-    change.text = vetted.text
-    if vetted.text == vetted.previous_text:
+    challenge = client.workspaces.CreateRuleChallenge(change)
+    change.text = challenge.text
+    if challenge.text == challenge.previous_text:
         raise FailedPrecondition(f"Rule {change.rule} says that already; nothing changed.")
-    _show_link(client, change, vetted.origin, browser)
+    _show_link(client, change, challenge.origin, browser)
     deadline = time.monotonic() + _WAIT_MINUTES * 60
     states = through_outages(partial(_rules_until, client, change.id, deadline), reached=True)
     return next(filter(None, (_outcome(change, before, now) for now in states)))
@@ -65,13 +67,13 @@ def _show_link(
     code, path = login_code(client), f"/workspaces/{change.id}/rules/confirm?{query}"
     opened = browser and open_in_browser(link_with(code, origin, path))
     if not opened:  # The browser is then likely on another machine.
-        origin = _farthest_origin(client) or origin
+        origin = _remote_origin(client) or origin
     click.echo(link_with(code, origin, path), err=wants_json())
     where = "in your browser" if opened else "at this link, which works once"
     remark(f"Confirm it with your passkey {where}. Waiting…")
 
 
-def _farthest_origin(client: Client) -> str:
+def _remote_origin(client: Client) -> str:
     found = client.access.ListPasskeys(ListPasskeysRequest())
     hosts = {passkey.host for passkey in found.passkeys}
     return next((at for at in reversed(found.origins) if urlsplit(at).hostname in hosts), "")

@@ -28,9 +28,9 @@ def with_conversation(client: Client, fields: Fields, *, dry_run: bool = False) 
     found = named_conversation(client, given)
     if renew := bool(found.source_path and not (found.task or dry_run)):
         # Imported here, so that it does not slow down every `run`.
-        from shiftboss_cli.actions.importing import import_anew
+        from shiftboss_cli.actions.importing import reimport
 
-        import_anew(client, found)
+        reimport(client, found)
     # A match by prefix comes from a list call, which omits the last message.
     if renew or found.id != given:
         found = named_conversation(client, found.id)

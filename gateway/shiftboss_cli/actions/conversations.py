@@ -13,10 +13,10 @@ import grpc
 from shiftboss.chat.v1 import chat_pb2
 from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.tasks import ends_of
+from shiftboss_cli.actions.tasks import await_ends
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.outages import RETRY_SECONDS, is_outage
-from shiftboss_cli.render.approvals import InputCalls
+from shiftboss_cli.render.approvals import ApprovalReporter
 from shiftboss_cli.render.output import remark
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, Unavailable
@@ -100,7 +100,7 @@ def timeline(
 
 def end_of(client: Client, task: Task) -> Future[Task]:
     """Return a future for the ended task. Until then, report each of its requests for input."""
-    end, calls = Future[Task](), InputCalls()
+    end, calls = Future[Task](), ApprovalReporter()
 
     def notice(changed: Task) -> None:
         if changed.id == task.id:
@@ -108,7 +108,7 @@ def end_of(client: Client, task: Task) -> Future[Task]:
 
     def wait() -> None:
         try:
-            (ended,) = ends_of(client, [task.id], notice)
+            (ended,) = await_ends(client, [task.id], notice)
             end.set_result(ended)
         except Exception as error:
             end.set_exception(error)

@@ -7,7 +7,7 @@ import grpc
 from shiftboss.desktops.v1 import desktops_pb2 as pb
 from shiftboss.desktops.v1.desktops_pb2 import Desktop
 from shiftboss_cli.client.client import Client
-from shiftboss_cli.render.desktops import outlook
+from shiftboss_cli.render.desktops import describe_status
 from shiftboss_cli.render.output import remark
 
 _POLL_SECONDS = 0.05
@@ -31,7 +31,7 @@ def settled(client: Client, desktop: Desktop) -> Desktop | None:
             break
         if waited > _SILENT_SECONDS and not told:
             told = True
-            remark(f"{outlook(desktop)} It goes on if you press Ctrl-C.")
+            remark(f"{describe_status(desktop)} It goes on if you press Ctrl-C.")
         time.sleep(_POLL_SECONDS)
         try:
             desktop = get_desktop(client, desktop.id)

@@ -16,13 +16,13 @@ from shiftboss_cli.render.output import remark
 from shiftboss_common.processes import signals
 from shiftboss_common.processes.psutil_errors import UNREADABLE
 
-_DISMISSALS = (signal.SIGHUP, signal.SIGTERM)
-_SIGNALS = (*_DISMISSALS, signal.SIGINT, signal.SIGQUIT)
+_TERMINATING_SIGNALS = (signal.SIGHUP, signal.SIGTERM)
+_SIGNALS = (*_TERMINATING_SIGNALS, signal.SIGINT, signal.SIGQUIT)
 _GRACE_SECONDS = 5
 _POLL_SECONDS = 0.05
 
 
-def tell(text: str) -> None:
+def safe_remark(text: str) -> None:
     """Print a message to standard error, ignoring the error if the terminal is closed."""
     with contextlib.suppress(OSError):
         remark(text)
@@ -35,7 +35,7 @@ class Foreground:
     """
 
     def __enter__(self) -> Self:
-        self._obeyed: Collection[int] = _SIGNALS
+        self._handled: Collection[int] = _SIGNALS
         # Use a handler, because the child would inherit SIG_IGN.
         self._handlers = {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
         return self
@@ -48,12 +48,12 @@ class Foreground:
         """Return the program's exit status, or minus the signal that ended it."""
         modes = termios.tcgetattr(0)
         # Ignore Ctrl-C: the child shares our process group, so we receive it too.
-        self._obeyed = _DISMISSALS
+        self._handled = _TERMINATING_SIGNALS
         program = subprocess.Popen(command, cwd=directory, env=env)
         try:
             return program.wait()
         finally:
-            self._obeyed = ()  # Users often press Ctrl-C repeatedly to quit an agent.
+            self._handled = ()  # Users often press Ctrl-C repeatedly to quit an agent.
             if program.returncode is None:
                 _end_tree(program.pid)
                 program.wait()
@@ -62,8 +62,8 @@ class Foreground:
                 termios.tcsetattr(0, termios.TCSANOW, modes)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        if number in self._obeyed:
-            self._obeyed = ()
+        if number in self._handled:
+            self._handled = ()
             raise SystemExit(128 + number)
 
 
@@ -80,9 +80,9 @@ def _end_tree(pid: int) -> None:
             for process in alive:
                 with contextlib.suppress(*UNREADABLE):
                     signals.send(process, number)
-            alive = _outlasting(alive)
+            alive = _survivors(alive)
         # SIGHUP also reaches the launcher, which can exit before its child has saved its work.
-        _outlasting(list(_in_our_job(begun)))
+        _survivors(list(_in_our_job(begun)))
 
 
 def _in_our_job(since: float) -> Iterator[psutil.Process]:
@@ -93,7 +93,7 @@ def _in_our_job(since: float) -> Iterator[psutil.Process]:
                 yield process
 
 
-def _outlasting(processes: list[psutil.Process]) -> list[psutil.Process]:
+def _survivors(processes: list[psutil.Process]) -> list[psutil.Process]:
     """Wait up to the grace period for processes to exit, and return those still alive."""
     deadline = time.monotonic() + _GRACE_SECONDS
     while (processes := list(filter(_is_alive, processes))) and time.monotonic() < deadline:

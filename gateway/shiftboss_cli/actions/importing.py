@@ -38,7 +38,7 @@ def importer_for(
     return Importer(server, machine_of(client), on_progress)
 
 
-def import_anew(client: Client, conversation: Conversation) -> None:
+def reimport(client: Client, conversation: Conversation) -> None:
     """Import the conversation's new items, if its history file is on this machine."""
     if conversation.machine != machine_of(client):
         return

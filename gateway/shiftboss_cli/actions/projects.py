@@ -32,13 +32,13 @@ def limit_text(group: Workspace | Project | Account) -> str:
     return str(group.max_running) if group.HasField("max_running") else values.NONE
 
 
-def limit_words(group: Workspace | Project | Account) -> str:
+def describe_limit(group: Workspace | Project | Account) -> str:
     """Return "runs at most 2 tasks at once", with a note if more than that are running."""
     if not group.HasField("max_running"):
         return "has no limit"
     most, running = group.max_running, group.running_count
-    words = f"runs at most {counted(most, 'task')} at once" if most else "starts no task"
-    return f"{words}; what runs now ({running}) goes on" if running > most else words
+    text = f"runs at most {counted(most, 'task')} at once" if most else "starts no task"
+    return f"{text}; what runs now ({running}) goes on" if running > most else text
 
 
 def short_directory(project: Project) -> str:

@@ -14,7 +14,7 @@ from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.tasks import tasks_named
 
 # The call waits for the task's other repository operations, and git may run hooks or use a network.
-ERRAND_SECONDS = 30 * 60
+REPO_OPERATION_SECONDS = 30 * 60
 
 
 def tasks_by_id(client: Client, ids: Sequence[str]) -> list[Task]:
@@ -23,11 +23,11 @@ def tasks_by_id(client: Client, ids: Sequence[str]) -> list[Task]:
     return list({task.id: task for task in found}.values())
 
 
-def in_turn(
+def apply_sequentially(
     client: Client,
     tasks: Sequence[Task],
     call: Callable[[Task], Task | str],
-    tell: Callable[[Task, Task], None],
+    report: Callable[[Task, Task], None],
     *,
     chained: bool = True,
 ) -> None:
@@ -43,7 +43,7 @@ def in_turn(
         if chained and (behind := [id for id in before.after if id in refused]):
             outcome = f"Task {before.id} is passed over, since it builds on {tasks_named(behind)}."
         else:
-            with _not_undone_by_ctrl_c(before):
+            with _warn_on_interrupt(before):
                 outcome = attempt(client, partial(call, before))
         if isinstance(outcome, str):
             refused.add(before.id)
@@ -52,13 +52,13 @@ def in_turn(
         elif wants_json():
             print_json(outcome, one_line=len(tasks) != 1)
         else:
-            tell(before, outcome)
+            report(before, outcome)
     if refused:
         sys.exit(1)
 
 
 @contextlib.contextmanager
-def _not_undone_by_ctrl_c(task: Task) -> Iterator[None]:
+def _warn_on_interrupt(task: Task) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:

@@ -91,13 +91,13 @@ def _states(given: tuple[str, ...]) -> list[TaskState.ValueType]:
 class Verb:
     name: str
     call: Callable[[list[str]], Iterable[ControlOutcome]]
-    tell: Callable[[Task, Task], str]  # Builds the message from the task before and after.
+    describe: Callable[[Task, Task], str]  # Builds the message from the task before and after.
     stops: bool = False  # True if the operation frees capacity, False if it needs capacity.
     states: Collection[TaskState.ValueType] = ()  # The states that --all and the filters select.
-    suits: Callable[[Task], bool] = lambda task: True  # A further filter on the selected tasks.
+    matches: Callable[[Task], bool] = lambda task: True  # A further filter on the selected tasks.
 
 
-def in_one_step(client: Client, **verb: Any) -> Callable[[list[str]], Iterable[ControlOutcome]]:
+def batch_control(client: Client, **verb: Any) -> Callable[[list[str]], Iterable[ControlOutcome]]:
     """Return a function that applies one verb of BatchControlTasks to a list of ids."""
     batch = client.scheduler.BatchControlTasks
     return lambda ids: batch(BatchControlTasksRequest(ids=ids, **verb)).outcomes
@@ -132,7 +132,7 @@ def apply(
         elif wants_json():
             print_json(outcome.task, one_line=len(ids) != 1)
         else:
-            remark(verb.tell(before, outcome.task))
+            remark(verb.describe(before, outcome.task))
     if refusals:
         sys.exit(1)
 
@@ -141,7 +141,7 @@ def _matching(client: Client, verb: Verb, request: ListTasksRequest) -> list[Tas
     request.states[:] = [s for s in verb.states if s in request.states or not request.states]
     listed = list_tasks(client, request) if request.states else ()
     # An archived task whose teardown failed is still listed, but must only be selected by id.
-    return [task for task in listed if verb.suits(task) and not task.HasField("archive_time")]
+    return [task for task in listed if verb.matches(task) and not task.HasField("archive_time")]
 
 
 def _outcomes(verb: Verb, tasks: list[Task]) -> Iterator[tuple[Task, ControlOutcome]]:

@@ -11,19 +11,19 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.args.options import wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, remark
-from shiftboss_cli.render.tasks import outlook
+from shiftboss_cli.render.tasks import describe_status
 from shiftboss_common.contracts.conflicts import git_steps, is_published
 from shiftboss_common.text.plain import plain
 
 
-def offer_way_out(client: Client, task: Task, *, send_back: bool) -> None:
+def handle_conflict(client: Client, task: Task, *, send_back: bool) -> None:
     what = f"merge {task.base}" if is_published(task) else f"rebase on {task.base}"
     if task.agent == "shell":
         remark(_by_hand(task))
     elif send_back or _agrees(f"Send task {task.id} back to {what}?"):
         request = SendBackTaskRequest(id=task.id)
         task = client.reviews.SendBackTask(request)
-        remark(full_stop(f"Task {task.id} is sent back to {what}, and {outlook(task)}"))
+        remark(full_stop(f"Task {task.id} is sent back to {what}, and {describe_status(task)}"))
         remark(f"Then: shiftboss wait {task.id} && shiftboss merge {task.id}")
     else:
         remark(f"To have its agent {what}: shiftboss merge {task.id} --send-back")

@@ -20,11 +20,11 @@ from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES
 from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import format_size
 
-_ADDED_UP = ("after", "needs", "secrets")
+_CONCATENATED = ("after", "needs", "secrets")
 
 
 def single_request(client: Client, fields: Fields) -> CreateTaskRequest:
-    task = Task(**surroundings(client, fields) | _caller() | nested(placed(fields)))
+    task = Task(**origin_fields(client, fields) | _caller() | nested(placed(fields)))
     return CreateTaskRequest(task=task)
 
 
@@ -37,7 +37,7 @@ def batch_request(
     `after`, `needs` and `secrets` are concatenated.
     """
     defaults = _caller() | file.defaults | flags
-    for name in _ADDED_UP:
+    for name in _CONCATENATED:
         defaults[name] = [*file.defaults.get(name, ()), *flags.get(name, ())]
     defaults["env"] = file.defaults.get("env", {}) | flags.get("env", {})
     # The server cannot tell a task's false or 0 from unset. So most defaults are merged here, and
@@ -45,7 +45,7 @@ def batch_request(
     if all(entry.fields.get("directory") for entry in file.entries) and file.entries:
         # No task needs the current directory.
         defaults.setdefault("directory", file.entries[0].fields["directory"])
-    shared = surroundings(client, defaults)
+    shared = origin_fields(client, defaults)
     shared |= {
         name: defaults.pop(name) for name in ("env", "secrets", "prompt") if name in defaults
     }
@@ -64,7 +64,9 @@ def batch_request(
 
 
 def _batch_entry(entry: Entry, defaults: Fields) -> BatchEntry:
-    fields: Fields = {"title": entry.name} | _suiting(entry.fields, defaults) | entry.fields
+    fields: Fields = (
+        {"title": entry.name} | _applicable_defaults(entry.fields, defaults) | entry.fields
+    )
     # A default such as `after = "setup"` applies to every task except "setup" itself.
     inherited = [other for other in defaults["after"] if other != entry.name]
     fields["after"] = [*inherited, *entry.fields.get("after", ())]
@@ -72,12 +74,12 @@ def _batch_entry(entry: Entry, defaults: Fields) -> BatchEntry:
     return BatchEntry(task=Task(**nested(placed(fields))), name=entry.name, source=entry.source)
 
 
-def _suiting(own: Fields, defaults: Fields) -> Fields:
+def _applicable_defaults(own: Fields, defaults: Fields) -> Fields:
     """Return the defaults without those that conflict with the task's own values."""
-    unsuited = [*BRANCH_FIELDS] if own.get("checkout") == CHECKOUT_IN_PLACE else []
-    unsuited += ["check"] if own.get("agent") == "shell" else []
-    unsuited += ["checkout"] if any(map(own.get, BRANCH_FIELDS)) else []
-    return {name: value for name, value in defaults.items() if name not in unsuited}
+    excluded = [*BRANCH_FIELDS] if own.get("checkout") == CHECKOUT_IN_PLACE else []
+    excluded += ["check"] if own.get("agent") == "shell" else []
+    excluded += ["checkout"] if any(map(own.get, BRANCH_FIELDS)) else []
+    return {name: value for name, value in defaults.items() if name not in excluded}
 
 
 def _caller() -> Fields:
@@ -89,7 +91,7 @@ def _caller() -> Fields:
     return {"parent_task": id} if ours else {}
 
 
-def surroundings(client: Client, fields: Fields) -> Fields:
+def origin_fields(client: Client, fields: Fields) -> Fields:
     """Return the fields for a task's origin: the directory, its machine, and the caller's PATH."""
     if client.remote and not client.membership:
         # A directory with the same path on the server would hold different files.

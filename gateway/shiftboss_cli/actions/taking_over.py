@@ -13,12 +13,12 @@ from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_PAUSED, Task
 from shiftboss_chat.histories.attach_sessions import Visit
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.actions import attach_sessions
-from shiftboss_cli.actions.attachment import Attachment, at_its_workplace
-from shiftboss_cli.actions.foreground import Foreground, tell
+from shiftboss_cli.actions.attachment import Attachment, with_working_directory
+from shiftboss_cli.actions.foreground import Foreground, safe_remark
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.outages import RETRY_SECONDS
 from shiftboss_cli.daemon.serve.config import Config, load_config
-from shiftboss_cli.render.tasks import outlook
+from shiftboss_cli.render.tasks import describe_status
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition, Unavailable
 from shiftboss_runner.host import environment
@@ -26,7 +26,7 @@ from shiftboss_runner.host.profiles import SHELL, Agents
 from shiftboss_runner.host.terminals import terminal_command
 from shiftboss_runner.keeper.contract import RUN_VARIABLE
 
-_NOTE_PATIENCE_SECONDS = 5
+_NOTE_TIMEOUT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -40,19 +40,21 @@ def take_over(client: Client, task: Task, *, after_turn: bool, keep_paused: bool
     """Run the attach session, and return the task's state after the user has quit the agent."""
     config = load_config(client.home)
     _check_is_here(client, config, task)
-    task = at_its_workplace(client, task)
+    task = with_working_directory(client, task)
     # Validate first, so that a refusal does not leave the task paused.
     _launch_for(client, config, task, {})
-    attach_sessions.deliver_left(client)
+    attach_sessions.deliver_abandoned(client)
     attachment = Attachment(client, task, after_turn=after_turn)
     with Foreground() as foreground, attachment.held(keep_paused=keep_paused):
         attachment.await_stop()
         # Build the command again: the task may have begun a new conversation while stopping.
         launch = _launch_for(client, config, attachment.task, attachment.env)
-        status = _visit(client, attachment, launch, foreground)
+        status = _run_session(client, attachment, launch, foreground)
     task = attachment.task
     state = "stays as it ended" if task.state in ENDED else "goes on"
-    tell(f"Task {task.id} {outlook(task) if task.state == TASK_STATE_PAUSED else state}.")
+    safe_remark(
+        f"Task {task.id} {describe_status(task) if task.state == TASK_STATE_PAUSED else state}."
+    )
     if status:
         how = f"exited with status {status}" if status > 0 else f"was ended by signal {-status}"
         raise FailedPrecondition(f"{task.agent} {how}; see what it printed above.")
@@ -88,29 +90,33 @@ def _launch_for(client: Client, config: Config, task: Task, env: Mapping[str, st
     return _Launch(command, environment.working_directory(task.directory), variables)
 
 
-def _visit(client: Client, attachment: Attachment, launch: _Launch, foreground: Foreground) -> int:
+def _run_session(
+    client: Client, attachment: Attachment, launch: _Launch, foreground: Foreground
+) -> int:
     task = attachment.task
     conversation = Conversation(
         id=task.conversation_id, task=task.id, agent_conversation_id=task.agent_conversation_id
     )
     folder = client.home.folder(attach_sessions.FOLDER)
-    visit = Visit.begin(folder, conversation, launch.environment, attachment.secrets)
-    attachment.on_renewal = visit.keep_alive
-    with contextlib.closing(visit):
+    session = Visit.begin(folder, conversation, launch.environment, attachment.secrets)
+    attachment.on_renewal = session.keep_alive
+    with contextlib.closing(session):
         try:
-            tell(f"Opening {task.agent} in {launch.directory}; quit it to give the task back.")
+            safe_remark(
+                f"Opening {task.agent} in {launch.directory}; quit it to give the task back."
+            )
             return foreground.run(launch.command, launch.directory, launch.environment)
         finally:
-            visit.keep_alive()
+            session.keep_alive()
             _await_first_note(client, task)
-            attach_sessions.deliver(client, visit)
+            attach_sessions.deliver(client, session)
 
 
 def _await_first_note(client: Client, task: Task) -> None:
     """Wait briefly for chat, which can lag behind the scheduler, to record the attachment."""
     begun = task.attachment.create_time.ToMicroseconds()
     request = GetConversationRequest(id=task.conversation_id)
-    deadline = time.monotonic() + _NOTE_PATIENCE_SECONDS
+    deadline = time.monotonic() + _NOTE_TIMEOUT_SECONDS
     with contextlib.suppress(grpc.RpcError, Unavailable):
         while (left := deadline - time.monotonic()) > 0:
             stored = client.chat.GetConversation(request, timeout=left)

@@ -28,7 +28,7 @@ def list_tasks(client: Client, request: scheduler_pb2.ListTasksRequest) -> Itera
         yield from page.tasks
 
 
-def ends_of(
+def await_ends(
     client: Client, ids: Collection[str], on_wait: Callable[[Task], None] | None = None
 ) -> Iterator[Task]:
     """Yield each of these tasks when it ends. Reconnect if the scheduler restarts.

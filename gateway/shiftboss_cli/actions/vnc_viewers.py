@@ -33,7 +33,7 @@ _VIEWERS = {
 
 
 async def offer(
-    link: Link, id: str, port: int, tell: Callable[[int, str], None], *, start_viewer: bool
+    link: Link, id: str, port: int, on_listening: Callable[[int, str], None], *, start_viewer: bool
 ) -> None:
     """Serve until the viewer that this function started exits, or else until cancelled."""
     # Require a password, since other users of this machine can reach loopback too.
@@ -42,7 +42,7 @@ async def offer(
 
     async def serve(stream: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            await _carry(DesktopServiceStub(link.channel), id, password, stream, writer)
+            await _proxy(DesktopServiceStub(link.channel), id, password, stream, writer)
         except* (OSError, EOFError, asyncio.CancelledError):
             pass
         except* (grpc.aio.AioRpcError, ShiftbossError) as errors:
@@ -59,7 +59,7 @@ async def offer(
         ) from None
     try:
         port = server.sockets[0].getsockname()[1]
-        tell(port, password)
+        on_listening(port, password)
         if not (start_viewer and await _view(port, password)):
             remark("Give a VNC viewer this address and password. Both last until Ctrl-C.")
             await asyncio.Event().wait()
@@ -86,7 +86,7 @@ async def _view(port: int, password: str) -> bool:
     return await viewer.wait() == 0
 
 
-async def _carry(
+async def _proxy(
     desktops: DesktopServiceStub,
     id: str,
     password: str,
@@ -109,7 +109,7 @@ async def _carry(
         with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
             await call.write(AttachDesktopRequest(**fields))  # type: ignore[arg-type]
 
-    async def pass_on() -> None:
+    async def forward_input() -> None:
         while data := await viewer.some():
             await send(data=data)
         await call.done_writing()
@@ -119,7 +119,7 @@ async def _carry(
         desktop = Reader(replies())
         async for data in handshake.log_in(desktop):
             await send(data=data)
-        async with in_background(pass_on):
+        async with in_background(forward_input):
             while data := await desktop.some():
                 writer.write(data)
                 await writer.drain()

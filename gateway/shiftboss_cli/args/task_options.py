@@ -192,17 +192,17 @@ def placed(fields: Fields) -> Fields:
 def nested(fields: Fields, earlier: DesktopOptions | None = None) -> Fields:
     """Move the desktop fields into `desktop_options`, merged over the `earlier` options."""
     rest = {name: value for name, value in fields.items() if name not in DESKTOP_FIELDS}
-    said = desktop_fields({name: fields[name] for name in DESKTOP_FIELDS if name in fields})
-    if not (said and fields.get("desktop", True)):
+    given = desktop_fields({name: fields[name] for name in DESKTOP_FIELDS if name in fields})
+    if not (given and fields.get("desktop", True)):
         return rest
     kept = {field.name: value for field, value in earlier.ListFields()} if earlier else {}
-    options = DesktopOptions(**kept | said)
+    options = DesktopOptions(**kept | given)
     return rest | {"desktop_options": options if options.ByteSize() else None}
 
 
-def desktop_fields(said: Fields) -> Fields:
+def desktop_fields(given: Fields) -> Fields:
     """Return arguments for `Desktop` or `DesktopOptions`, where a screen is two fields."""
-    fields = dict(said)
+    fields = dict(given)
     if "screen" in fields:
         fields["screen_width"], fields["screen_height"] = fields.pop("screen") or (0, 0)
     return fields

@@ -26,18 +26,18 @@ def parse_time(text: str, now: datetime, zone: tzinfo | None = None) -> datetime
     Raise ValueError, with a hint, if the text is not a time or is before `now`.
     """
     shown = repr(text[:_LONGEST_TEXT])
-    words = " ".join(unicodedata.normalize("NFKC", text[: _LONGEST_TEXT + 1]).lower().split())
-    if words == "now":
+    normalized = " ".join(unicodedata.normalize("NFKC", text[: _LONGEST_TEXT + 1]).lower().split())
+    if normalized == "now":
         return now
-    if words.startswith(("+", "in ")):
-        return now + parse_duration(words.removeprefix("+").removeprefix("in "))
-    if re.match(r"\d\d?[-/.]\d\d?[-/.]\d", words):
+    if normalized.startswith(("+", "in ")):
+        return now + parse_duration(normalized.removeprefix("+").removeprefix("in "))
+    if re.match(r"\d\d?[-/.]\d\d?[-/.]\d", normalized):
         raise ValueError(
             f"{shown} could have the day or the month first; write the date as YYYY-MM-DD"
         )
     try:
-        readings = _readings(words, now.astimezone(zone).date(), zone)
-        instants = [instant for reading in readings for instant in _instants(reading)]
+        wall_times = _wall_clock_times(normalized, now.astimezone(zone).date(), zone)
+        instants = [instant for wall_time in wall_times for instant in _instants(wall_time)]
     except (ValueError, OverflowError):
         instants = []
     if not instants or len(text) > _LONGEST_TEXT:
@@ -52,13 +52,13 @@ def parse_time(text: str, now: datetime, zone: tzinfo | None = None) -> datetime
     return instant
 
 
-def _readings(words: str, today: date, zone: tzinfo | None) -> list[datetime]:
+def _wall_clock_times(normalized: str, today: date, zone: tzinfo | None) -> list[datetime]:
     """Return the wall-clock times that the text could mean, earliest first."""
-    if iso := re.fullmatch(_ISO, words, re.ASCII):
+    if iso := re.fullmatch(_ISO, normalized, re.ASCII):
         written = datetime.fromisoformat((iso[1] + (iso[2] or "").replace("utc", "z")).upper())
         return [written if written.tzinfo else written.replace(tzinfo=zone)]
-    words = "0:00" if words == "midnight" else words
-    found = next(filter(None, (re.fullmatch(form, words, re.ASCII) for form in _FORMS)), None)
+    normalized = "0:00" if normalized == "midnight" else normalized
+    found = next(filter(None, (re.fullmatch(form, normalized, re.ASCII) for form in _FORMS)), None)
     if not found:
         return []
     day, clock = found["day"], _clock(found.groupdict())
@@ -68,8 +68,8 @@ def _readings(words: str, today: date, zone: tzinfo | None) -> list[datetime]:
         days = [today + timedelta(days=_DAYS_AHEAD[day])]
     else:
         days = [date(*map(int, re.split("[-/]", day)))]
-    unsaid = _MORNING if day in _DAYS_AHEAD else time(0)
-    return [datetime.combine(day, clock or unsaid, zone) for day in days]
+    default_time = _MORNING if day in _DAYS_AHEAD else time(0)
+    return [datetime.combine(day, clock or default_time, zone) for day in days]
 
 
 def _clock(parts: dict[str, str | None]) -> time | None:
@@ -85,10 +85,10 @@ def _clock(parts: dict[str, str | None]) -> time | None:
     return time(hour, minute, second)
 
 
-def _instants(reading: datetime) -> list[datetime]:
+def _instants(wall_time: datetime) -> list[datetime]:
     """Return the UTC instants of a wall-clock time, allowing for daylight saving.
 
     A time in a repeated hour has two instants. In a skipped hour, 02:30 is treated as 03:30.
     """
-    first, second = (reading.replace(fold=fold).timestamp() for fold in (0, 1))
+    first, second = (wall_time.replace(fold=fold).timestamp() for fold in (0, 1))
     return [datetime.fromtimestamp(seconds, UTC) for seconds in (first, max(first, second))]

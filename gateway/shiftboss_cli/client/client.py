@@ -226,14 +226,14 @@ class Client:
         """
         if path := os.environ.get("SHIFTBOSS_TOKEN_FILE"):
             token = Path(path).read_text("utf-8-sig", "replace")
-            fault = f"{path} does not hold a token; correct it, or unset SHIFTBOSS_TOKEN_FILE."
+            problem = f"{path} does not hold a token; correct it, or unset SHIFTBOSS_TOKEN_FILE."
         elif token := os.environ.get("SHIFTBOSS_TOKEN", ""):
-            fault = (
+            problem = (
                 "SHIFTBOSS_TOKEN does not hold a token; correct it, or unset it to use the home's."
             )
         elif self.remote:
             token = "" if self.remote is self.membership else self.remote.token
-            fault = (
+            problem = (
                 f"This machine runs tasks for {self.remote.address}, but its commands are not"
                 " logged in; give `shiftboss login` an invitation from `shiftboss invite --role"
                 " owner` on the server, or set SHIFTBOSS_TOKEN."
@@ -241,13 +241,13 @@ class Client:
         else:
             if self.home.token.exists():
                 token = self.home.token.read_text("utf-8-sig", "replace")
-            fault = (
+            problem = (
                 f"There is no usable token in {self.home.token}; set SHIFTBOSS_TOKEN, or"
                 " restart the server, which writes the file anew."
             )
         token = token.strip()
         if not (token and token.isascii() and token.isprintable() and len(token) < 4096):
-            raise Unauthenticated(fault)
+            raise Unauthenticated(problem)
         return token
 
     @property

@@ -22,13 +22,13 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True)
-class Standing:
+class ConnectionStatus:
     state: State = State.UNKNOWN
     detail: str = ""  # A sentence with the cause and the remedy.
     clock_correction_seconds: float = 0
 
     @classmethod
-    def read(cls, home: Home) -> "Standing":
+    def read(cls, home: Home) -> "ConnectionStatus":
         """Read the file. If it is missing or damaged, return the unknown state."""
         try:
             found = json.loads((home.path / _FILE).read_bytes())
@@ -55,7 +55,7 @@ def check_standalone(home: Home) -> None:
             )
 
 
-def removal(server: Remote) -> str:
+def removal_message(server: Remote) -> str:
     return (
         f"This machine, {server.machine}, was removed from the pool at {server.address}; join again"
         " with a new invitation, or use `shiftboss leave` to run on its own."
@@ -64,9 +64,9 @@ def removal(server: Remote) -> str:
 
 def unreachable(server: Remote, error: grpc.RpcError) -> str:
     """Explain a failed connection. gRPC gives the cause only in the error's text."""
-    words = (error.details() or "").lower()
-    if any(sign in words for sign in ("certificate_verify_failed", "hostname verification")):
-        expired = "expired" in words or "not yet valid" in words
+    details = (error.details() or "").lower()
+    if any(sign in details for sign in ("certificate_verify_failed", "hostname verification")):
+        expired = "expired" in details or "not yet valid" in details
         return (
             f"The certificate of the server at {server.address} is not valid at this time; check"
             " this machine's date, and the certificate's."
@@ -74,7 +74,7 @@ def unreachable(server: Remote, error: grpc.RpcError) -> str:
             else f"The server at {server.address} is not the one that the invitation pins, so"
             " nothing was sent to it; check the address, or get a new invitation from that server."
         )
-    if "wrong_version_number" in words:
+    if "wrong_version_number" in details:
         return (
             f"What answers at {server.address} does not speak TLS, so nothing was sent to it; the"
             " port must be the one that the server has for --listen."

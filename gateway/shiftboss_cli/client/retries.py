@@ -130,16 +130,16 @@ class Retrier:
                 in_doubt |= change and _may_have_arrived(error)
                 late = code == _Code.DEADLINE_EXCEEDED
                 # After a restart, the scheduler is back a moment before its runner.
-                passing = _is_unanswered(error) or (waits and _is_not_ready(error))
-                if not (passing and (in_doubt or committed)):
+                transient = _is_unanswered(error) or (waits and _is_not_ready(error))
+                if not (transient and (in_doubt or committed)):
                     if in_doubt and code in _INCONCLUSIVE:
                         raise _unknown(call, in_doubt) from error
                     raise
                 if not waits:
                     remark(_why_waiting(call, error, late))
                 waits += 1
-                out_of_patience = waits * RETRY_SECONDS > PATIENCE_SECONDS or (late and timed_out)
-                if out_of_patience or self._stopped.wait(RETRY_SECONDS):
+                exhausted = waits * RETRY_SECONDS > PATIENCE_SECONDS or (late and timed_out)
+                if exhausted or self._stopped.wait(RETRY_SECONDS):
                     if code == _Code.FAILED_PRECONDITION:
                         raise
                     raise _unknown(call, in_doubt) from error
@@ -163,7 +163,7 @@ def _may_have_arrived(error: Exception) -> bool:
     return (
         isinstance(error, grpc.RpcError)
         and _is_unanswered(error)
-        and not any(words in (error.details() or "") for words in _NEVER_CONNECTED)
+        and not any(phrase in (error.details() or "") for phrase in _NEVER_CONNECTED)
     )
 
 

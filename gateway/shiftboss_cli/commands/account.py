@@ -5,7 +5,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1 import agents_pb2
 from shiftboss.scheduler.v1.agents_pb2 import Account, Outage
-from shiftboss_cli.actions.projects import limit_of, limit_option, limit_text, limit_words
+from shiftboss_cli.actions.projects import describe_limit, limit_of, limit_option, limit_text
 from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import clock_time, full_stop, print_json, remark
@@ -47,7 +47,7 @@ def set_limit(client: Client, id: str, max_running: str | None) -> None:
     elif limit_text(before) == limit_text(after):
         remark(f"Account {id} is already like that; nothing changed.")
     else:
-        remark(f"Account {id} now {limit_words(after)}.")
+        remark(f"Account {id} now {describe_limit(after)}.")
 
 
 @subcommand("resume", "shiftboss account resume claude")

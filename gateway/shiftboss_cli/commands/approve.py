@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.answering import Answers, asking_tasks, request_option, show_request
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
 from shiftboss_cli.client.client import Client
-from shiftboss_cli.render.approvals import PLAN, can_be_kept
+from shiftboss_cli.render.approvals import PLAN, can_always_allow
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.verbatim import on_one_line
 
@@ -61,7 +61,7 @@ def _go_through(client: Client, answers: Answers) -> None:
 
 def _choice(task: Task) -> str:
     approval = task.pending_approval
-    words = ["yes", "no", *["always"] * can_be_kept(approval), "skip", "quit"]
+    words = ["yes", "no", *["always"] * can_always_allow(approval), "skip", "quit"]
     menu = ", ".join(f"[{word[0]}]{word[1:]}" for word in words)
     question = "Go on? No cancels the task." if approval.kind == PLAN else "Allow it?"
     # Discard keys that were pressed before this request was shown.

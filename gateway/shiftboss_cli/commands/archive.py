@@ -1,7 +1,7 @@
 from typing import Any
 
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.selection import Verb, apply, in_one_step, selection_options
+from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import pass_client, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_common.contracts.task_states import ENDED, UNFINISHED, is_archived, is_merged
@@ -18,11 +18,13 @@ def command(client: Client, /, **selection: Any) -> None:
     pick only finished tasks, unless --state says otherwise.
     """
     states = (*ENDED, *UNFINISHED) if selection["state"] else ENDED
-    archive = in_one_step(client, archive={})
-    apply(client, Verb("archive", archive, _tell, stops=True, states=states), **selection)
+    archive = batch_control(client, archive={})
+    apply(
+        client, Verb("archive", archive, _describe_result, stops=True, states=states), **selection
+    )
 
 
-def _tell(before: Task, task: Task) -> str:
+def _describe_result(before: Task, task: Task) -> str:
     if before.teardown.problem:
         return f"Task {task.id} was already archived; its teardown is tried again."
     if is_archived(before):

@@ -23,9 +23,9 @@ from shiftboss_cli.args.options import (
     wants_json,
 )
 from shiftboss_cli.client.client import Client
-from shiftboss_cli.render.cards import blocked_by, column_word, print_card, setbacks
+from shiftboss_cli.render.cards import blocked_by, column_word, describe_delays, print_card
 from shiftboss_cli.render.output import full_stop, print_json, remark
-from shiftboss_cli.render.tasks import outlook
+from shiftboss_cli.render.tasks import describe_status
 from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY
 from shiftboss_common.errors import NotFound
 
@@ -140,7 +140,7 @@ def _change(client: Client, id: str, news: str = "", **fields: Any) -> None:
     if consequence := _consequence(client, card):
         remark(full_stop(consequence))
     if card.chronic:
-        remark(f"It is {setbacks(card)}.")
+        remark(f"It is {describe_delays(card)}.")
 
 
 def _consequence(client: Client, card: Card) -> str:
@@ -151,4 +151,4 @@ def _consequence(client: Client, card: Card) -> str:
         return f"It stays queued, and does not start; `shiftboss cancel {card.task}` ends it"
     if card.state in UNDER_WAY and held:
         return f"It goes on running; `shiftboss pause {card.task}` stops it for now"
-    return f"It {outlook(get_task(client, card.task))}"
+    return f"It {describe_status(get_task(client, card.task))}"

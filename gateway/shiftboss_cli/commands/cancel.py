@@ -1,7 +1,7 @@
 from typing import Any
 
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.selection import Verb, apply, in_one_step, selection_options
+from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import pass_client, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.tasks import state_cell
@@ -17,11 +17,13 @@ def command(client: Client, /, **selection: Any) -> None:
 
     Their work is kept. Messages that wait for their agents are dropped.
     """
-    cancel = in_one_step(client, cancel={})
-    apply(client, Verb("cancel", cancel, _tell, stops=True, states=UNFINISHED), **selection)
+    cancel = batch_control(client, cancel={})
+    apply(
+        client, Verb("cancel", cancel, _describe_result, stops=True, states=UNFINISHED), **selection
+    )
 
 
-def _tell(before: Task, task: Task) -> str:
+def _describe_result(before: Task, task: Task) -> str:
     if (count := before.queued_message_count - task.queued_message_count) > 0:
         dropped = f"Dropped {counted(count, 'queued message')}; see `shiftboss logs {task.id}`."
         return f"{_outcome(before, task)} {dropped}"

@@ -83,12 +83,12 @@ def delete(client: Client, ids: tuple[str, ...], yes: bool) -> None:
     of its task is stored. The task itself stays, with its title, prompt, messages and last reply,
     and so does the agent's own history file.
     """
-    doomed = {c.id: c for c in (named_conversation(client, given) for given in ids)}
+    selected = {c.id: c for c in (named_conversation(client, given) for given in ids)}
     if sys.stdin.isatty() and not yes:
-        for c in doomed.values():
+        for c in selected.values():
             remark(f"{c.id}  {one_line(c.title, 60)}")
         click.confirm("Delete for good?", abort=True, err=True)
-    for conversation in doomed.values():
+    for conversation in selected.values():
         # No timeout, since the search index has to be rewritten.
         request = chat_pb2.DeleteConversationRequest(id=conversation.id)
         response = client.chat.DeleteConversation(request, timeout=None)

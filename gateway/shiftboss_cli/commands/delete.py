@@ -48,7 +48,7 @@ def command(client: Client, ids: tuple[str, ...], yes: bool) -> None:
     )
 
     # A killed `attach` leaves its conversation in the home until that is uploaded to chat.
-    attach_sessions.deliver_left(client)
+    attach_sessions.deliver_abandoned(client)
     for id in (id for id, task in found.items() if not task):
         _report(client, id, f"Task {id} was already deleted.", len(found))
     failed = False

@@ -25,25 +25,25 @@ def command(client: Client, no_browser: bool) -> None:
     It runs in a scratch folder, which Ctrl-C removes. The agent is a stand-in that follows a
     script; its edits, commands, checks and merges are real.
     """
-    from shiftboss_cli.demo.morning import Morning
-    from shiftboss_cli.demo.stage import open_stage
+    from shiftboss_cli.demo.environment import open_environment
+    from shiftboss_cli.demo.sample_tasks import SampleTasks
 
     # Only record signals. An exception could interrupt start-up or clean-up, and leak a server.
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: signals.append(number))
     remark("Starting a Shiftboss in a scratch folder…")
-    with open_stage() as stage:
-        client.home = stage.home
+    with open_environment() as environment:
+        client.home = environment.home
         client.retrier.stop()  # Nothing restarts this server, and retries would ignore Ctrl-C.
         for name in TOKEN_VARIABLES:
             os.environ.pop(name, None)  # That token is for the user's own Shiftboss.
         if not signals:
-            morning = Morning(client, stage.project)
-            morning.queue()
+            samples = SampleTasks(client, environment.project)
+            samples.queue()
             _invite(client, no_browser)
-        while not signals and holder(stage.home, SERVER):
-            morning.merge_what_is_due()
+        while not signals and holder(environment.home, SERVER):
+            samples.merge_what_is_due()
             time.sleep(_POLL_SECONDS)
     remark("The demo has ended, and its folder is removed.")
 

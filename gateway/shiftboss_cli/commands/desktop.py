@@ -22,7 +22,7 @@ from shiftboss_cli.args.options import (
 )
 from shiftboss_cli.args.task_options import OPTIONS, Fields, desktop_fields
 from shiftboss_cli.client.client import Client, pages
-from shiftboss_cli.render.desktops import outlook, state_cell
+from shiftboss_cli.render.desktops import describe_status, state_cell
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_common.errors import FailedPrecondition
@@ -54,7 +54,7 @@ def create(client: Client, /, name: str | None, **flags: Any) -> None:
     made = client.desktops.CreateDesktop(request)
     if not wants_json():
         click.echo(made.id)
-    _conclude(client, made, starting=True)
+    _await_and_report(client, made, starting=True)
 
 
 @subcommand("ls", "shiftboss desktop ls")
@@ -71,7 +71,7 @@ def list_desktops(client: Client) -> None:
         print_table(headers, [_row(desktop) for desktop in desktops], wrap="WHY")
     else:
         remark("There are no desktops; make one with `shiftboss desktop create`.")
-    _tell_settings(client.desktops.GetDesktopSettings(pb.GetDesktopSettingsRequest()))
+    _print_settings(client.desktops.GetDesktopSettings(pb.GetDesktopSettingsRequest()))
 
 
 @subcommand("start", "shiftboss desktop start qa")
@@ -79,7 +79,9 @@ def list_desktops(client: Client) -> None:
 @pass_client
 def start(client: Client, name: str) -> None:
     """Start one, or queue it if there is no room."""
-    _conclude(client, client.desktops.StartDesktop(pb.StartDesktopRequest(id=name)), starting=True)
+    _await_and_report(
+        client, client.desktops.StartDesktop(pb.StartDesktopRequest(id=name)), starting=True
+    )
 
 
 @subcommand("stop", "shiftboss desktop stop qa")
@@ -87,7 +89,7 @@ def start(client: Client, name: str) -> None:
 @pass_client
 def stop(client: Client, name: str) -> None:
     """Stop one, or take it out of the queue. Its home folder stays."""
-    _conclude(client, client.desktops.StopDesktop(pb.StopDesktopRequest(id=name)))
+    _await_and_report(client, client.desktops.StopDesktop(pb.StopDesktopRequest(id=name)))
 
 
 @subcommand("rm", "shiftboss desktop rm qa")
@@ -99,7 +101,7 @@ def remove(client: Client, name: str) -> None:
     # The response was lost, and the retry found the desktop gone.
     if not isinstance(going, Desktop):
         going = Desktop(id=name, name=name, state=pb.DESKTOP_STATE_DELETING)
-    _conclude(client, going)
+    _await_and_report(client, going)
 
 
 @subcommand("set", "shiftboss desktop set qa --autostart --package none")
@@ -137,7 +139,7 @@ def limit(client: Client, count: str | None) -> None:
     if wants_json():
         print_json(settings)
     else:
-        _tell_settings(settings)
+        _print_settings(settings)
 
 
 @subcommand("screenshot", "shiftboss desktop screenshot qa -o login.png")
@@ -179,8 +181,8 @@ def open_desktop(client: Client, name: str, vnc: bool, port: int | None, no_view
     desktop = get_desktop(client, name)
     if desktop.state != pb.DESKTOP_STATE_RUNNING:
         idle = desktop.state in (pb.DESKTOP_STATE_STOPPED, pb.DESKTOP_STATE_FAILED)
-        way_out = f"Run `shiftboss desktop start {desktop.name}`." if idle else "Try again later."
-        raise FailedPrecondition(f"{outlook(desktop)} {way_out}")
+        remedy = f"Run `shiftboss desktop start {desktop.name}`." if idle else "Try again later."
+        raise FailedPrecondition(f"{describe_status(desktop)} {remedy}")
     if vnc:
         _open_in_viewer(client, desktop, port or 0, start_viewer=not no_viewer)
     else:
@@ -195,10 +197,10 @@ command = command_group(
 
 
 def _open_in_dashboard(client: Client, desktop: Desktop, *, start_browser: bool) -> None:
-    from shiftboss_cli.actions.browsing import hand_over, login_link, open_in_browser
+    from shiftboss_cli.actions.browsing import login_link, open_in_browser, print_link
 
     link = login_link(client, f"/desktops/{desktop.id}")
-    hand_over(link, opened=start_browser and not wants_json() and open_in_browser(link))
+    print_link(link, opened=start_browser and not wants_json() and open_in_browser(link))
 
 
 def _open_in_viewer(client: Client, desktop: Desktop, port: int, *, start_viewer: bool) -> None:
@@ -206,7 +208,7 @@ def _open_in_viewer(client: Client, desktop: Desktop, port: int, *, start_viewer
 
     from shiftboss_cli.actions.vnc_viewers import offer
 
-    def tell(port: int, password: str) -> None:
+    def print_address(port: int, password: str) -> None:
         if wants_json():
             desktop.vnc_port, desktop.vnc_password = port, password
             print_json(desktop, one_line=True)
@@ -215,15 +217,15 @@ def _open_in_viewer(client: Client, desktop: Desktop, port: int, *, start_viewer
 
     link = client.link("desktops")
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(offer(link, desktop.id, port, tell, start_viewer=start_viewer))
+        asyncio.run(offer(link, desktop.id, port, print_address, start_viewer=start_viewer))
 
 
 def _fields(flags: dict[str, Any]) -> Fields:
-    said: Fields = {} if flags["autostart"] is None else {"autostart": flags["autostart"]}
+    given: Fields = {} if flags["autostart"] is None else {"autostart": flags["autostart"]}
     for key in ("screen", "package", "skill"):
         if flags[key] not in (None, ()):
-            said |= read_flag(f"--{key}", OPTIONS[key].fields, flags[key])
-    return desktop_fields(said)
+            given |= read_flag(f"--{key}", OPTIONS[key].fields, flags[key])
+    return desktop_fields(given)
 
 
 def _limit(given: str) -> int | None:
@@ -232,14 +234,14 @@ def _limit(given: str) -> int | None:
     return None if word == "default" else values.limit(word)
 
 
-def _conclude(client: Client, changed: Desktop, *, starting: bool = False) -> None:
+def _await_and_report(client: Client, changed: Desktop, *, starting: bool = False) -> None:
     desktop = settled(client, changed)
     if wants_json():
         print_json(desktop or changed)
     if starting and desktop and desktop.state == pb.DESKTOP_STATE_FAILED:
-        raise FailedPrecondition(outlook(desktop))
+        raise FailedPrecondition(describe_status(desktop))
     if not wants_json():
-        remark(outlook(desktop) if desktop else f"Desktop {changed.name} is removed.")
+        remark(describe_status(desktop) if desktop else f"Desktop {changed.name} is removed.")
 
 
 def _row(desktop: Desktop) -> list[str | Cell]:
@@ -249,7 +251,7 @@ def _row(desktop: Desktop) -> list[str | Cell]:
     return [desktop.id, desktop.name, state_cell(desktop), size, desktop.task, why]
 
 
-def _tell_settings(settings: pb.DesktopSettings) -> None:
+def _print_settings(settings: pb.DesktopSettings) -> None:
     running = counted(settings.running_count, f"{settings.provider} desktop")
     remark(f"{running} running, of at most {settings.max_running:,}.")
     if settings.provider_problem:

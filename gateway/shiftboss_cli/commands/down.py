@@ -24,7 +24,7 @@ from shiftboss_cli.render.tasks import tasks_named
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.text.plain import listing
 
-_PATIENCE_SECONDS = 2
+_TIMEOUT_SECONDS = 2
 _REMOVAL_SECONDS = 20
 _POLL_SECONDS = 0.05
 _UP = [desktops_pb2.DesktopState.Value(f"DESKTOP_STATE_{s}") for s in ("STARTING", "RUNNING")]
@@ -65,7 +65,7 @@ def command(client: Client, force: bool) -> None:
     # A process that started meanwhile has started a new supervisor.
     processes.stop_supervisor(home)
     if home.endpoints.exists():
-        processes.forget_the_dead(home)
+        processes.prune_endpoints(home)
 
     if wants_json():
         click.echo(json.dumps({"endedTasks": running, "runningDesktops": desktops}))
@@ -86,7 +86,7 @@ def _asking(client: Client) -> list[str]:
     """Return the ids of tasks that need input. Ignore errors, so a broken server can be stopped."""
     request = ListTasksRequest(states=[TASK_STATE_NEEDS_INPUT])
     try:
-        return [t.id for t in client.scheduler.ListTasks(request, timeout=_PATIENCE_SECONDS).tasks]
+        return [t.id for t in client.scheduler.ListTasks(request, timeout=_TIMEOUT_SECONDS).tasks]
     except (grpc.RpcError, ShiftbossError, OSError):
         return []
 
@@ -96,7 +96,7 @@ def _desktops_left(client: Client, ended: list[str]) -> list[str]:
     deadline = time.monotonic() + _REMOVAL_SECONDS
     while True:
         try:
-            call = partial(client.desktops.ListDesktops, timeout=_PATIENCE_SECONDS)
+            call = partial(client.desktops.ListDesktops, timeout=_TIMEOUT_SECONDS)
             found = [d for p in pages(call, desktops_pb2.ListDesktopsRequest()) for d in p.desktops]
         except (grpc.RpcError, ShiftbossError, OSError):
             return []

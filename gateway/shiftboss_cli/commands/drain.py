@@ -19,5 +19,5 @@ def command(client: Client, machine: str, move: bool) -> None:
         return
     remark(f"Nothing new starts on {drained.name} until `shiftboss undrain {drained.name}`.")
     if drained.running_count:
-        fate = "Agents move as their turns end" if move else "--move would move its agents"
-        remark(f"It still runs {counted(drained.running_count, 'task')}. {fate}.")
+        hint = "Agents move as their turns end" if move else "--move would move its agents"
+        remark(f"It still runs {counted(drained.running_count, 'task')}. {hint}.")

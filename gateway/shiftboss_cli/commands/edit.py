@@ -25,7 +25,7 @@ from shiftboss_cli.args.task_options import (
 )
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
-from shiftboss_cli.render.tasks import outlook
+from shiftboss_cli.render.tasks import describe_status
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.text.plain import listing, one_line
 
@@ -82,7 +82,7 @@ def command(
     if wants_json():
         print_json(task)
     else:
-        remark(_tell(before, task, fields))
+        remark(_describe_result(before, task, fields))
 
 
 def _cleared(given: tuple[str, ...]) -> Fields:
@@ -95,7 +95,7 @@ def _has_default_title(task: Task) -> bool:
     return task.title == one_line(first_line, len(task.title) if task.title[-1:] == "…" else 200)
 
 
-def _tell(before: Task, task: Task, fields: Fields) -> str:
+def _describe_result(before: Task, task: Task, fields: Fields) -> str:
     def differs(field: str) -> bool:
         if field in (
             "env",
@@ -120,5 +120,5 @@ def _tell(before: Task, task: Task, fields: Fields) -> str:
     if "--priority" in changed and before.state in UNDER_WAY:
         lines.append("It is running, so its priority only matters after a pause.")
     else:
-        lines.append(full_stop(f"It {outlook(task)}"))
+        lines.append(full_stop(f"It {describe_status(task)}"))
     return "\n".join(lines)

@@ -64,10 +64,10 @@ def command(client: Client, paths: tuple[str, ...], keep_up: bool | None) -> Non
 def _import(client: Client, paths: list[Path]) -> "Importer":
     # Imported here, since `shiftboss --help` loads every command.
     from shiftboss_chat.histories.formats.places import usual_places
-    from shiftboss_cli.actions.attach_sessions import deliver_left
+    from shiftboss_cli.actions.attach_sessions import deliver_abandoned
     from shiftboss_cli.actions.importing import importer_for
 
-    deliver_left(client)
+    deliver_abandoned(client)
     with _progress_line() as show:
         importer = importer_for(client, show)
         try:

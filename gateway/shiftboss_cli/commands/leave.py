@@ -5,7 +5,7 @@ import click
 
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.membership import Standing
+from shiftboss_cli.client.membership import ConnectionStatus
 from shiftboss_cli.daemon import processes
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.tasks import tasks_named
@@ -37,7 +37,7 @@ def command(client: Client) -> None:
         kept = spools.rename(f"{spools}-{time.strftime('%Y%m%dT%H%M%S')}")
         remark(f"The output that the server never got is in {kept}.")
     home.membership.unlink()
-    Standing.forget(home)
+    ConnectionStatus.forget(home)
     if wants_json():
         click.echo(json.dumps({"server": server.address, "machine": server.machine}))
         return

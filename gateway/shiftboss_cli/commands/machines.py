@@ -12,7 +12,7 @@ from shiftboss.scheduler.v1.machines_pb2 import (
 from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import age, print_json, remark
-from shiftboss_cli.render.pools import mention_problems
+from shiftboss_cli.render.pools import report_pool_problems
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_common.errors import FailedPrecondition
 
@@ -30,7 +30,7 @@ def list_machines(client: Client) -> None:
     else:
         headers = ["MACHINE", "STATE", "SLOTS TAKEN", "VERSION", "CAPABILITIES"]
         print_table(headers, [*map(_row, machines)], cut=["MACHINE"], wrap="CAPABILITIES")
-        mention_problems(machines)
+        report_pool_problems(machines)
 
 
 @subcommand("remove", "shiftboss machines remove mini")

@@ -3,8 +3,8 @@ import grpc
 
 from shiftboss.scheduler.v1.review_pb2 import MergeTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
-from shiftboss_cli.actions.reviewing import ERRAND_SECONDS, in_turn, tasks_by_id
-from shiftboss_cli.actions.sending_back import offer_way_out
+from shiftboss_cli.actions.reviewing import REPO_OPERATION_SECONDS, apply_sequentially, tasks_by_id
+from shiftboss_cli.actions.sending_back import handle_conflict
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
@@ -27,18 +27,20 @@ def command(client: Client, ids: tuple[str, ...], send_back: bool) -> None:
 
     def merge(task: Task) -> Task | str:
         try:
-            return client.reviews.MergeTask(MergeTaskRequest(id=task.id), timeout=ERRAND_SECONDS)
+            return client.reviews.MergeTask(
+                MergeTaskRequest(id=task.id), timeout=REPO_OPERATION_SECONDS
+            )
         except grpc.RpcError as error:
             if reason_of(error) != "MERGE_CONFLICT":
                 raise
             remark(f"Error: {client.explain(error)}")
-        offer_way_out(client, task, send_back=send_back)
+        handle_conflict(client, task, send_back=send_back)
         return ""
 
-    in_turn(client, tasks_by_id(client, ids), merge, _tell)
+    apply_sequentially(client, tasks_by_id(client, ids), merge, _print_result)
 
 
-def _tell(before: Task, task: Task) -> None:
+def _print_result(before: Task, task: Task) -> None:
     name = f"Task {task.id}"
     if is_merged(before) and before.changes == task.changes:
         remark(f"{name} was already merged into {task.base}; nothing changed.")

@@ -4,7 +4,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import MoveTaskRequest
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
-from shiftboss_cli.render.tasks import move_words, outlook
+from shiftboss_cli.render.tasks import describe_move, describe_status
 
 
 @subcommand("move", "shiftboss move 12 mini", "shiftboss move 12 mini --after-turn")
@@ -22,7 +22,7 @@ def command(client: Client, id: str, machine: str, after_turn: bool) -> None:
     task = client.scheduler.MoveTask(request)
     if wants_json():
         print_json(task)
-    elif words := move_words(task):
-        remark(f"Task {task.id} is {words}; `shiftboss show {task.id}` tells how that goes.")
+    elif text := describe_move(task):
+        remark(f"Task {task.id} is {text}; `shiftboss show {task.id}` tells how that goes.")
     else:
-        remark(full_stop(f"Task {task.id} is pinned to {machine}, and {outlook(task)}"))
+        remark(full_stop(f"Task {task.id} is pinned to {machine}, and {describe_status(task)}"))

@@ -33,13 +33,13 @@ def test(client: Client, name: str | None) -> None:
     if name is not None and name not in targets:
         raise NotFound(f'There is no target "{one_line(name, 70)}"; {suggestion(name, targets)}')
     chosen = targets if name is None else {name: targets[name]}
-    trials = send_tests(chosen, dashboard_address(client.home, config))
+    results = send_tests(chosen, dashboard_address(client.home, config))
     if wants_json():
-        click.echo(json.dumps({"targets": [asdict(trial) for trial in trials]}, indent=2))
+        click.echo(json.dumps({"targets": [asdict(result) for result in results]}, indent=2))
     else:
-        rows = [(trial.name, _RESULTS[trial.delivered], trial.detail) for trial in trials]
+        rows = [(result.name, _RESULTS[result.delivered], result.detail) for result in results]
         print_table(["TARGET", "RESULT", "DETAIL"], rows, wrap="DETAIL")
-    if not all(trial.delivered for trial in trials):
+    if not all(result.delivered for result in results):
         raise click.exceptions.Exit(1)
 
 

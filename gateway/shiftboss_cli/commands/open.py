@@ -5,11 +5,11 @@ import click
 
 from shiftboss.access.v1.roles_pb2 import ROLE_OWNER, ROLE_VIEWER
 from shiftboss_cli.actions.browsing import (
-    hand_over,
     link_with,
     local_address,
     login_code,
     open_in_browser,
+    print_link,
 )
 from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
@@ -44,7 +44,7 @@ def command(client: Client, id: str | None, phone: bool, viewer: bool, no_browse
         link = link_with(code, public, path)
     if phone:
         _show_qr_code(link)
-    hand_over(link, opened=opened)
+    print_link(link, opened=opened)
 
 
 def _public_url(client: Client) -> str:

@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1 import orchestrator_pb2 as pb
 from shiftboss.scheduler.v1.orchestrator_pb2 import Orchestrator
 from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Access
-from shiftboss_cli.actions.submission import surroundings
+from shiftboss_cli.actions.submission import origin_fields
 from shiftboss_cli.args import values
 from shiftboss_cli.args.options import (
     TEXT,
@@ -62,7 +62,7 @@ def start(client: Client, /, workspace: str, message: str | None, **flags: Any) 
     if before.origin_machine == client.machine_name:  # This machine's PATH is of no use on another.
         settings = {"directory": before.directory} | settings
     if "directory" in settings or not before.directory:
-        settings |= surroundings(client, settings)
+        settings |= origin_fields(client, settings)
     request = pb.StartOrchestratorRequest(
         id=workspace,
         orchestrator=Orchestrator(**settings),

@@ -6,12 +6,12 @@ import click
 from shiftboss.scheduler.v1 import pause_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import PauseTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.selection import Verb, apply, in_one_step, selection_options
+from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand
 from shiftboss_cli.args.when import parse_time
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import asks
-from shiftboss_cli.render.tasks import outlook, pause_end
+from shiftboss_cli.render.tasks import describe_status, pause_end
 from shiftboss_common.contracts.task_states import UNDER_WAY, UNFINISHED
 from shiftboss_common.text.units import parse_duration
 
@@ -54,14 +54,14 @@ def command(
     elif until is not None:
         end = read_flag("--until", _until, until)
 
-    pause = in_one_step(client, pause=PauseTaskRequest(now=now, reason=reason, **end))
+    pause = batch_control(client, pause=PauseTaskRequest(now=now, reason=reason, **end))
 
-    def suits(task: Task) -> bool:
+    def matches(task: Task) -> bool:
         paused = task.pause.state == pause_pb2.PAUSE_STATE_PAUSED
         theirs = paused and task.pause.actor == pause_pb2.ACTOR_PERSON
         return not task.HasField("cancel_time") and (bool(selection["state"]) or not theirs)
 
-    verb = Verb("pause", pause, _tell, stops=True, states=UNFINISHED, suits=suits)
+    verb = Verb("pause", pause, _describe_result, stops=True, states=UNFINISHED, matches=matches)
     apply(client, verb, **selection)
 
 
@@ -86,10 +86,10 @@ def _check_length(length: timedelta) -> None:
         )
 
 
-def _tell(before: Task, task: Task) -> str:
+def _describe_result(before: Task, task: Task) -> str:
     name, end, shell = f"Task {task.id}", pause_end(task.pause), task.agent == "shell"
     if not task.HasField("pause"):
-        return f"{name} {outlook(task)}, so it is not paused."
+        return f"{name} {describe_status(task)}, so it is not paused."
     paused = task.pause.state == pause_pb2.PAUSE_STATE_PAUSED
     if _terms(before.pause) == _terms(task.pause):
         return f"{name} is already {'paused' if paused else 'pausing'} {end}; nothing changed."

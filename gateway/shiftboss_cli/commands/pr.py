@@ -4,7 +4,7 @@ import click
 
 from shiftboss.scheduler.v1.review_pb2 import OpenPullRequestRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.reviewing import ERRAND_SECONDS, in_turn, tasks_by_id
+from shiftboss_cli.actions.reviewing import REPO_OPERATION_SECONDS, apply_sequentially, tasks_by_id
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark, styled
@@ -22,9 +22,9 @@ def command(client: Client, ids: tuple[str, ...]) -> None:
 
     def push(task: Task) -> Task:
         request = OpenPullRequestRequest(id=task.id)
-        return client.reviews.OpenPullRequest(request, timeout=ERRAND_SECONDS)
+        return client.reviews.OpenPullRequest(request, timeout=REPO_OPERATION_SECONDS)
 
-    in_turn(client, _predecessors_first(tasks_by_id(client, ids)), push, _tell)
+    apply_sequentially(client, _predecessors_first(tasks_by_id(client, ids)), push, _print_result)
 
 
 def _predecessors_first(tasks: list[Task]) -> list[Task]:
@@ -33,7 +33,7 @@ def _predecessors_first(tasks: list[Task]) -> list[Task]:
     return [by_id[id] for id in order if id in by_id]
 
 
-def _tell(before: Task, task: Task) -> None:
+def _print_result(before: Task, task: Task) -> None:
     old, new = before.pull_request, task.pull_request
     if new.url != old.url:
         remark(f"Task {task.id} has a draft pull request, into {new.target_branch}.")

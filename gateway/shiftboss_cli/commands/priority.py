@@ -8,7 +8,7 @@ from shiftboss_cli.args import values
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop
-from shiftboss_cli.render.tasks import outlook, priority_word
+from shiftboss_cli.render.tasks import describe_status, priority_word
 from shiftboss_common.contracts.task_states import UNDER_WAY
 
 
@@ -31,13 +31,13 @@ def command(client: Client, words: tuple[str, ...]) -> None:
             else ControlOutcome(task=answer)
         )
 
-    apply(client, Verb("rank", lambda ids: map(rank, ids), _tell), words[:-1])
+    apply(client, Verb("rank", lambda ids: map(rank, ids), _describe_result), words[:-1])
 
 
-def _tell(before: Task, task: Task) -> str:
+def _describe_result(before: Task, task: Task) -> str:
     level = priority_word(task)
     if before.priority == task.priority:
         return f"Task {task.id} is already {level}; nothing changed."
     if before.state in UNDER_WAY:
         return f"Task {task.id} is now {level}; it is running, so that only matters after a pause."
-    return full_stop(f"Task {task.id} is now {level}, and {outlook(task)}")
+    return full_stop(f"Task {task.id} is now {level}, and {describe_status(task)}")

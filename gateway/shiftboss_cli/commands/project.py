@@ -139,7 +139,7 @@ def set_project(
         return
     changes = []
     if projects.limit_text(before) != projects.limit_text(after):
-        changes.append(f"now {projects.limit_words(after)}")
+        changes.append(f"now {projects.describe_limit(after)}")
     if before.needs != after.needs:
         changes.append(f"now needs {_needs(after) or 'nothing'}")
     if before.workspace != after.workspace:

@@ -14,7 +14,13 @@ from shiftboss_cli.render.approvals import asks, in_brief
 from shiftboss_cli.render.cards import blocked_by, column_word
 from shiftboss_cli.render.output import age, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
-from shiftboss_cli.render.tasks import HOLDING, move_words, pause_words, priority_word, state_cell
+from shiftboss_cli.render.tasks import (
+    HOLDING,
+    describe_move,
+    describe_pause,
+    priority_word,
+    state_cell,
+)
 from shiftboss_cli.render.work import work_in_brief
 from shiftboss_common.contracts.restored import RELEASE_COMMAND, is_held
 from shiftboss_common.contracts.task_states import (
@@ -152,7 +158,7 @@ def _print(tasks: list[Task]) -> None:
                         _messages(task),
                         *_work(task),
                         _note(task),
-                        move_words(task),
+                        describe_move(task),
                         _card(task),
                         _request(task),
                     ),
@@ -224,7 +230,7 @@ def _note(task: Task) -> str:
     if task.pause.state in HOLDING:
         finishing = task.pause.state == pause_pb2.PAUSE_STATE_PAUSING and not task.pause.now
         after_turn = "after its turn, " if finishing and task.agent != "shell" else ""
-        return after_turn + pause_words(task.pause)
+        return after_turn + describe_pause(task.pause)
     if task.wait_reason or task.state in ENDED:
         return task.wait_reason or task.end_reason
     return f"{'being cancelled ' if task.HasField('cancel_time') else ''}on {task.machine}"

@@ -20,7 +20,7 @@ from shiftboss_common.home import Home
 from shiftboss_common.processes import signals
 from shiftboss_common.processes.identity import ProcessIdentity
 
-_HEARING_SECONDS = 30
+_ACKNOWLEDGE_SECONDS = 30
 _POLL_SECONDS = 0.02
 
 
@@ -57,10 +57,10 @@ def command(client: Client, detach: bool, now: bool) -> None:
 
     if server := client.membership:
         if not waiting_for:
-            joined.await_reception(home, server)
+            joined.await_connection(home, server)
     else:
         startup.await_runner(client)
-        startup.mention_what_is_amiss(client)
+        startup.report_problems(client)
     if wants_json():
         restarted = [name for name in running if name != RUNNER or not waiting_for]
         facts = {"restarted": restarted, "started": started, "waitingForTasks": waiting_for}
@@ -89,17 +89,17 @@ def _restart(home: Home, name: str, order: Order, *, detach: bool) -> list[str]:
     """Restart one process. With `detach`, return the ids of the tasks that it still waits for."""
     process = processes.holder_to_signal(home, name)
     pid = process.pid if process else None
-    order.give(home, name)
+    order.write(home, name)
     if process:
         signals.send(process, RESTART_SIGNAL)
-    deadline, told = time.monotonic() + _HEARING_SECONDS, list[str]()
+    deadline, told = time.monotonic() + _ACKNOWLEDGE_SECONDS, list[str]()
     while True:
         # Check the lock first, since a failing process writes its cause before it exits.
         gone, progress = holder(home, name) != pid or not pid, Progress.read(home, name)
         if progress.stage == Stage.DONE:
             remark(f"Restarted the {label(name)}.")
             return []
-        if progress.stage == Stage.UNHEARD and time.monotonic() > deadline:
+        if progress.stage == Stage.PENDING and time.monotonic() > deadline:
             Order.withdraw(home, name)
             raise ShiftbossError(
                 f"The {label(name)} (pid {pid}) does not answer; use `shiftboss down` and"
@@ -107,7 +107,7 @@ def _restart(home: Home, name: str, order: Order, *, detach: bool) -> list[str]:
             )
         _check(home, name, progress, gone)
         if progress.tasks and progress.tasks != told and not order.now:
-            _mention_wait(progress.tasks, first=not told, detach=detach)
+            _report_wait(progress.tasks, first=not told, detach=detach)
             told = progress.tasks
             if detach:
                 return told
@@ -129,7 +129,7 @@ def _check(home: Home, name: str, progress: Progress, gone: bool) -> None:
         )
 
 
-def _mention_wait(tasks: list[str], *, first: bool, detach: bool) -> None:
+def _report_wait(tasks: list[str], *, first: bool, detach: bool) -> None:
     if not first:
         remark(f"Still waiting for {tasks_named(tasks)}.")
         return

@@ -40,7 +40,7 @@ def command(client: Client, file: Path) -> None:
         f" `{RELEASE_COMMAND}`."
     )
     if tokens := RestoredTokens.read(home):
-        _tell_of_tokens(list(tokens.listed.values()))
+        _report_tokens(list(tokens.listed.values()))
     if unknown:
         remark(
             f"No repository here knows {counted(len(unknown), 'worktree')}, such as"
@@ -51,7 +51,7 @@ def command(client: Client, file: Path) -> None:
         remark("The agents' adapters are in no backup; `shiftboss setup` installs them.")
 
 
-def _tell_of_tokens(tokens: list[ListedToken]) -> None:
+def _report_tokens(tokens: list[ListedToken]) -> None:
     if machines := [token for token in tokens if token.role == ROLE_MACHINE]:
         remark(
             "These machines can connect at once. If you removed one after the backup, do so again"

@@ -2,11 +2,11 @@ from typing import Any
 
 from shiftboss.scheduler.v1.scheduler_pb2 import ReleaseQueueRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_NEEDS_INPUT, TASK_STATE_PAUSED, Task
-from shiftboss_cli.actions.selection import Verb, apply, in_one_step, selection_options
+from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
-from shiftboss_cli.render.tasks import HOLDING, outlook
+from shiftboss_cli.render.tasks import HOLDING, describe_status
 from shiftboss_cli.render.token_lines import token_lines
 from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY, is_archived
 
@@ -26,9 +26,13 @@ def command(client: Client, /, **selection: Any) -> None:
     narrowed = any(v not in (None, ()) for name, v in selection.items() if name != "everything")
     if selection["everything"] and not narrowed and _release(client):
         return
-    resume = in_one_step(client, resume={})
+    resume = batch_control(client, resume={})
     states = (*UNDER_WAY, TASK_STATE_NEEDS_INPUT, TASK_STATE_PAUSED)
-    apply(client, Verb("resume", resume, _tell, states=states, suits=_is_held), **selection)
+    apply(
+        client,
+        Verb("resume", resume, _describe_result, states=states, matches=_is_held),
+        **selection,
+    )
 
 
 def _release(client: Client) -> bool:
@@ -49,11 +53,11 @@ def _is_held(task: Task) -> bool:
     return task.pause.state in HOLDING
 
 
-def _tell(before: Task, task: Task) -> str:
+def _describe_result(before: Task, task: Task) -> str:
     if is_archived(before) and task.state in ENDED:
-        return f"Task {task.id} is back from the archive, and {outlook(task)}."
+        return f"Task {task.id} is back from the archive, and {describe_status(task)}."
     if before.start_conflict and not _is_held(before):
-        return full_stop(f"Task {task.id} tries its start again, and {outlook(task)}")
+        return full_stop(f"Task {task.id} tries its start again, and {describe_status(task)}")
     if not (_is_held(before) or before.HasField("attachment") or before.state in ENDED):
         return f"Task {task.id} is not paused; nothing changed."
-    return full_stop(f"Task {task.id} is resumed, and {outlook(task)}")
+    return full_stop(f"Task {task.id} is resumed, and {describe_status(task)}")

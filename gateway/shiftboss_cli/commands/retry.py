@@ -1,11 +1,11 @@
 from typing import Any
 
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FAILED, Task
-from shiftboss_cli.actions.selection import Verb, apply, in_one_step, selection_options
+from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import pass_client, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop
-from shiftboss_cli.render.tasks import outlook
+from shiftboss_cli.render.tasks import describe_status
 
 
 @subcommand("retry", "shiftboss retry 3", "shiftboss retry --state failed")
@@ -16,10 +16,10 @@ def command(client: Client, /, **selection: Any) -> None:
 
     Each keeps its id, so tasks that run after it go on if it succeeds. An agent starts afresh.
     """
-    retry = in_one_step(client, retry={})
+    retry = batch_control(client, retry={})
     states = (TASK_STATE_FAILED, TASK_STATE_CANCELLED)
-    apply(client, Verb("retry", retry, _tell, states=states), **selection)
+    apply(client, Verb("retry", retry, _describe_result, states=states), **selection)
 
 
-def _tell(_before: Task, task: Task) -> str:
-    return full_stop(f"Task {task.id} is retried, and {outlook(task)}")
+def _describe_result(_before: Task, task: Task) -> str:
+    return full_stop(f"Task {task.id} is retried, and {describe_status(task)}")

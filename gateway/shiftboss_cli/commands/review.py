@@ -17,7 +17,7 @@ from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import print_json, remark, styled
 from shiftboss_cli.render.table import Cell, print_facts
 from shiftboss_cli.render.tasks import state_cell, tasks_named
-from shiftboss_cli.render.work import check_outcome, diff_size, pull_request_words
+from shiftboss_cli.render.work import check_outcome, describe_pull_request, diff_size
 from shiftboss_common.text.plain import counted, one_line, plain
 
 _PROBLEMS_SHOWN = 3
@@ -71,7 +71,7 @@ def _facts(review: Review) -> dict[str, str | Cell]:
         "Changes": changes,
         "After": ", ".join(task.after),
         "Check": Cell(check_outcome(task), None if task.check_result.passed else "red"),
-        "Pull request": pull_request_words(task),
+        "Pull request": describe_pull_request(task),
         "Shares": _shared(review.overlaps),
         "Last message": _message(task),
     }
@@ -112,8 +112,8 @@ def _what_next(tasks: Sequence[Task]) -> str:
         f"pr {id}": "opens a pull request",
     }
     steps = steps if changed else {}
-    if talker := next((task.id for task in tasks if task.agent != "shell"), None):
-        steps[f"send {talker} TEXT"] = "answers, or asks for more"
+    if agent_task := next((task.id for task in tasks if task.agent != "shell"), None):
+        steps[f"send {agent_task} TEXT"] = "answers, or asks for more"
     steps[f"archive {id}"] = "puts it away"
     width = max(map(len, steps))
     lines = (f"\n  shiftboss {step:{width}}  # {what}" for step, what in steps.items())

@@ -1,7 +1,7 @@
 import click
 
 from shiftboss.scheduler.v1.rule_pb2 import CreateRuleChallengeRequest, ListRulesRequest
-from shiftboss_cli.actions.confirming import have_confirmed
+from shiftboss_cli.actions.confirming import await_confirmation
 from shiftboss_cli.args.options import (
     TEXT,
     command_group,
@@ -77,7 +77,7 @@ command = command_group(
 def _change(
     client: Client, change: CreateRuleChallengeRequest, done: str, no_browser: bool
 ) -> None:
-    rule = have_confirmed(client, change, browser=not no_browser)
+    rule = await_confirmation(client, change, browser=not no_browser)
     if wants_json():
         print_json(rule)
     else:

@@ -4,7 +4,7 @@ import click
 
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchOutcome
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_EDIT
-from shiftboss_cli.actions.bases import tell_base, tell_bases
+from shiftboss_cli.actions.bases import report_base, report_bases
 from shiftboss_cli.actions.continuing import with_conversation, with_conversations
 from shiftboss_cli.actions.submission import batch_request, single_request
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
@@ -13,7 +13,7 @@ from shiftboss_cli.args.task_options import Fields, fields_of, prompt_of, task_o
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
-from shiftboss_cli.render.tasks import outlook
+from shiftboss_cli.render.tasks import describe_status
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.text.plain import counted, one_line
 
@@ -76,11 +76,11 @@ def _queue_one(client: Client, fields: Fields) -> None:
         print_json(task)
         return
     click.echo(task.id)
-    tell_base(task)
+    report_base(task)
     if task.desktop and task.access == ACCESS_EDIT:
         remark("It can run any command in its desktop's terminal unasked; --access ask stops that.")
     if task.wait_reason:
-        remark(full_stop(f"Task {task.id} {outlook(task)}"))
+        remark(full_stop(f"Task {task.id} {describe_status(task)}"))
 
 
 def _queue_all(client: Client, file: TaskFile, fields: Fields, dry_run: bool) -> None:
@@ -98,18 +98,18 @@ def _queue_all(client: Client, file: TaskFile, fields: Fields, dry_run: bool) ->
     if not dry_run:
         click.echo("\n".join(outcome.id for outcome in outcomes))
         remark(f"Queued {count}: {started:,} started, {len(outcomes) - started:,} waiting.")
-        tell_bases(client, request, [outcome.id for outcome in outcomes])
+        report_bases(client, request, [outcome.id for outcome in outcomes])
         return
     rows: list[list[str | Cell]] = []
     for outcome, entry in zip(outcomes, request.entries, strict=True):
         title = entry.task.title or entry.task.prompt or request.defaults.prompt
         why = outcome.reason.removeprefix(f"Started on {outcome.machine}: ").removesuffix(".")
-        rows.append([outcome.id, _fate(outcome), one_line(title, 200), why])
+        rows.append([outcome.id, _predicted_state(outcome), one_line(title, 200), why])
     print_table(["ID", "WOULD", "TITLE", "WHY"], rows, cut=["TITLE"], wrap="WHY")
     remark(f"Nothing was queued. Of {count}, {started:,} would start now.")
 
 
-def _fate(outcome: BatchOutcome) -> Cell:
+def _predicted_state(outcome: BatchOutcome) -> Cell:
     if outcome.state in UNDER_WAY:
         return Cell(f"start on {outcome.machine}", "green")
     return Cell("wait", "yellow")

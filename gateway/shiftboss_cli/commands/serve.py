@@ -94,7 +94,7 @@ def command(
     except (ShiftbossError, OSError) as error:
         tell_parent(cause := client.explain_locally(error))
         if lock_fd is not None:
-            Progress(Stage.FAILED, cause=cause).tell(client.home, name)
+            Progress(Stage.FAILED, cause=cause).write(client.home, name)
         raise
 
 

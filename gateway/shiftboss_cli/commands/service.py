@@ -112,7 +112,7 @@ def _install(client: Client, manager: Manager, text: str) -> None:
 def _await_start(home: Home) -> str:
     """Wait for the supervisor's report. Return why start-up failed, or "" on success."""
     deadline = time.monotonic() + _START_SECONDS
-    while (progress := Progress.read(home, SUPERVISOR)).stage == Stage.UNHEARD:
+    while (progress := Progress.read(home, SUPERVISOR)).stage == Stage.PENDING:
         if time.monotonic() > deadline:
             return "The service manager's log has the cause."
         time.sleep(_POLL_SECONDS)

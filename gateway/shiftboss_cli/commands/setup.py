@@ -36,10 +36,12 @@ def command(client: Client, yes: bool) -> None:
 
     agents = Agents(client.home, load_config(client.home).agents)
     profiles = list(agents.profiles.values())
-    needy = [profile for profile in profiles if _state(agents, profile)[0] == _NEEDS_ADAPTER]
-    if needy and (yes or _agrees(agents, needy)):
+    missing_adapters = [
+        profile for profile in profiles if _state(agents, profile)[0] == _NEEDS_ADAPTER
+    ]
+    if missing_adapters and (yes or _agrees(agents, missing_adapters)):
         client.home.create()
-        _install(agents, needy)
+        _install(agents, missing_adapters)
     rows = [(profile.name, *_state(agents, profile)) for profile in profiles]
     if wants_json():
         found = [dict(zip(("name", "state", "note"), row, strict=True)) for row in rows]
@@ -64,22 +66,22 @@ def _state(agents: "Agents", profile: "Profile") -> tuple[str, str]:
     return _MISSING, f"correct `command` under [agents.{profile.name}] in config.toml"
 
 
-def _agrees(agents: "Agents", needy: list["Profile"]) -> bool:
-    packages = listing(dict.fromkeys(profile.package for profile in needy))
+def _agrees(agents: "Agents", missing_adapters: list["Profile"]) -> bool:
+    packages = listing(dict.fromkeys(profile.package for profile in missing_adapters))
     question = f"Install {packages} from npm into {agents.adapters}?"
     return sys.stdin.isatty() and click.confirm(question, default=True, err=True)
 
 
-def _install(agents: "Agents", needy: list["Profile"]) -> None:
+def _install(agents: "Agents", missing_adapters: list["Profile"]) -> None:
     npm = shutil.which("npm")
     if npm is None:
         raise FailedPrecondition(
             "The adapters come from npm, which was not found; install Node.js 22 or later."
         )
-    remark(f"Installing the adapter for {listing(profile.name for profile in needy)}…")
+    remark(f"Installing the adapter for {listing(profile.name for profile in missing_adapters)}…")
     agents.adapters.mkdir(exist_ok=True)
     options = ["--save-exact", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
-    packages = [profile.package for profile in needy]
+    packages = [profile.package for profile in missing_adapters]
     install = [npm, "install", "--prefix", str(agents.adapters), *options, *packages]
     # Send npm's output to standard error, so that standard output holds only the result.
     if subprocess.run(install, env=USER_ENVIRONMENT, stdout=2, check=False).returncode:

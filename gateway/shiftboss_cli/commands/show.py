@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client, pages
-from shiftboss_cli.render.approvals import asks, in_full, ways_to_answer
+from shiftboss_cli.render.approvals import answer_commands, asks, in_full
 from shiftboss_cli.render.cards import column_word
 from shiftboss_cli.render.output import local_time, print_json, styled
 from shiftboss_cli.render.spending import cost_of
@@ -16,12 +16,17 @@ from shiftboss_cli.render.table import Cell, print_facts
 from shiftboss_cli.render.tasks import (
     ACTORS,
     HOLDING,
-    move_words,
+    describe_move,
     pause_end,
     priority_word,
     state_cell,
 )
-from shiftboss_cli.render.work import check_outcome, chore_words, diff_size, pull_request_words
+from shiftboss_cli.render.work import (
+    check_outcome,
+    describe_pending_operation,
+    describe_pull_request,
+    diff_size,
+)
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.text.plain import enum_word
 from shiftboss_common.text.units import format_duration, format_size
@@ -43,7 +48,7 @@ def command(client: Client, id: str) -> None:
     print_facts(_facts(task, pauses))
     if asks(task):  # Last, where a long prompt cannot push it off the screen.
         click.echo("\n".join(["", *in_full(task, terminal=sys.stdout.isatty()), ""]))
-        print_facts(ways_to_answer(task))
+        print_facts(answer_commands(task))
 
 
 def _facts(task: Task, pauses: list[pause_pb2.Pause]) -> dict[str, str | Cell]:
@@ -81,7 +86,7 @@ def _facts(task: Task, pauses: list[pause_pb2.Pause]) -> dict[str, str | Cell]:
         "Changes": _changes(task),
         "Check": _check(task),
         "Check output": "" if task.check_result.passed else task.check_result.output,
-        "Pull request": pull_request_words(task)
+        "Pull request": describe_pull_request(task)
         or "once it succeeds with changes" * task.open_pull_request,
         "Parent": task.parent_task and task.parent_task + ", detached" * task.detached,
         "Workspace": task.workspace,
@@ -103,7 +108,7 @@ def _facts(task: Task, pauses: list[pause_pb2.Pause]) -> dict[str, str | Cell]:
         "Next retry": when("retry_time"),
         "Runs": str(task.run_count) if task.run_count > 1 else "",
         "Placement": task.placement_note,
-        "Move": move_words(task),
+        "Move": describe_move(task),
         "Cannot travel": task.travel_problem,
         "Passed over": "\n".join(
             f"{m}: {why}" for m, why in sorted(task.passed_over_machines.items())
@@ -128,8 +133,8 @@ def _access(task: Task) -> str:
 def _teardown(task: Task) -> str | Cell:
     if not task.HasField("teardown"):
         return ""
-    words = chore_words(task.teardown, f"shiftboss archive {task.id}")
-    return Cell(words, "red") if task.teardown.problem else words
+    text = describe_pending_operation(task.teardown, f"shiftboss archive {task.id}")
+    return Cell(text, "red") if task.teardown.problem else text
 
 
 def _changes(task: Task) -> str:

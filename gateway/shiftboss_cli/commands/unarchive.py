@@ -2,11 +2,11 @@ import click
 
 from shiftboss.scheduler.v1.scheduler_pb2 import UnarchiveTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_CANCELLED, Task
-from shiftboss_cli.actions.reviewing import ERRAND_SECONDS, in_turn, tasks_by_id
+from shiftboss_cli.actions.reviewing import REPO_OPERATION_SECONDS, apply_sequentially, tasks_by_id
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
-from shiftboss_cli.render.work import tell_of_teardown
+from shiftboss_cli.render.work import report_teardown_wait
 from shiftboss_common.contracts.task_states import is_archived
 
 
@@ -21,14 +21,14 @@ def command(client: Client, ids: tuple[str, ...]) -> None:
     """
 
     def unarchive(task: Task) -> Task:
-        tell_of_teardown(task)
+        report_teardown_wait(task)
         request = UnarchiveTaskRequest(id=task.id)
-        return client.scheduler.UnarchiveTask(request, timeout=ERRAND_SECONDS)
+        return client.scheduler.UnarchiveTask(request, timeout=REPO_OPERATION_SECONDS)
 
-    in_turn(client, tasks_by_id(client, ids), unarchive, _tell, chained=False)
+    apply_sequentially(client, tasks_by_id(client, ids), unarchive, _print_result, chained=False)
 
 
-def _tell(before: Task, task: Task) -> None:
+def _print_result(before: Task, task: Task) -> None:
     if not is_archived(before) and before.worktree == task.worktree:
         remark(f"Task {task.id} is not archived; nothing changed.")
         return

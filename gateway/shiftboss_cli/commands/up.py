@@ -49,7 +49,7 @@ def command(
             " first."
         )
     if not missing and holder(home, RUNNER) and not processes.start_supervisor(home):
-        startup.mention_absent(client)
+        startup.report_missing_parts(client)
         raise processes.already_running(home, SERVER if holder(home, SERVER) else RUNNER)
     if holder(home, SERVER) or not missing:
         if (port, http_port) != (None, None):
@@ -59,7 +59,7 @@ def command(
         _start_runner(client, as_json)
     elif detach:
         arguments = Flags(port, http_port, listen).arguments()
-        with processes.undone_on_failure(home, SERVER):
+        with processes.stop_on_failure(home, SERVER):
             if started := processes.start_if_missing(home, SERVER, arguments):
                 processes.start_if_missing(home, RUNNER)
         if arguments and not started:  # The supervisor started it first, with the previous flags.
@@ -90,4 +90,4 @@ def _start_runner(client: Client, as_json: bool) -> None:
         }
         lines = (f"  {label}  {value}" for label, value in facts.items() if value)
         click.echo(styled("\n".join(["Shiftboss is up.", *lines])))
-    startup.mention_what_is_amiss(client)
+    startup.report_problems(client)

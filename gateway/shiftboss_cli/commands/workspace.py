@@ -5,7 +5,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1 import workspaces_pb2
 from shiftboss.scheduler.v1.workspaces_pb2 import Workspace
-from shiftboss_cli.actions.projects import limit_option, limit_text, limit_words
+from shiftboss_cli.actions.projects import describe_limit, limit_option, limit_text
 from shiftboss_cli.args import values
 from shiftboss_cli.args.options import (
     TEXT,
@@ -45,9 +45,9 @@ def create(client: Client, /, name: str, **limits: str | None) -> None:
     elif existed:
         remark(f"Workspace {name} already exists; nothing changed.")
     else:
-        remark(f"Made workspace {name}, which {limit_words(made)}.")
+        remark(f"Made workspace {name}, which {describe_limit(made)}.")
         if made.HasField("max_unreviewed"):
-            remark(f"It {_review_words(made)}.")
+            remark(f"It {_describe_review_limit(made)}.")
 
 
 @subcommand("list", "shiftboss workspace list")
@@ -81,9 +81,9 @@ def set_limit(client: Client, /, name: str, **limits: str | None) -> None:
         return
     changes = []
     if limit_text(before) != limit_text(after):
-        changes.append(f"now {limit_words(after)}")
-    if _review_words(before) != _review_words(after):
-        changes.append(f"now {_review_words(after)}")
+        changes.append(f"now {describe_limit(after)}")
+    if _describe_review_limit(before) != _describe_review_limit(after):
+        changes.append(f"now {_describe_review_limit(after)}")
     for change in changes or ["is already like that; nothing changed"]:
         remark(f"Workspace {name} {change}.")
 
@@ -123,7 +123,7 @@ def _unreviewed(workspace: Workspace) -> str:
     return f"{workspace.unreviewed_count}{f' of {workspace.max_unreviewed}' * capped}"
 
 
-def _review_words(workspace: Workspace) -> str:
+def _describe_review_limit(workspace: Workspace) -> str:
     if not workspace.HasField("max_unreviewed"):
         return "has no cap on unreviewed tasks"
     return f"holds new worktrees back at {counted(workspace.max_unreviewed, 'unreviewed task')}"

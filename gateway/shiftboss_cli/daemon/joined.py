@@ -7,7 +7,7 @@ import click
 from shiftboss_cli.args.options import wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.endpoints import Endpoints
-from shiftboss_cli.client.membership import Standing, State
+from shiftboss_cli.client.membership import ConnectionStatus, State
 from shiftboss_cli.daemon import processes
 from shiftboss_cli.daemon.processes import RUNNER, Flags, holder
 from shiftboss_cli.render.output import remark, styled
@@ -23,42 +23,44 @@ def start(client: Client, server: Remote, *, detach: bool) -> None:
     home, as_json = client.home, wants_json()
     if holder(home, RUNNER):
         if processes.start_supervisor(home):
-            _tell_reception(home, server, as_json)
+            _report_connection(home, server, as_json)
             return
         raise processes.already_running(home, RUNNER)
-    Standing.forget(home)
+    ConnectionStatus.forget(home)
     if detach:
-        with processes.undone_on_failure(home, RUNNER):
+        with processes.stop_on_failure(home, RUNNER):
             processes.start_if_missing(home, RUNNER)
-            _tell_reception(home, server, as_json)
+            _report_connection(home, server, as_json)
         return
     from shiftboss_cli.daemon.serve.hosting import host
 
     def on_ready() -> None:
-        _tell_reception(home, server, as_json)
+        _report_connection(home, server, as_json)
         remark("Ctrl-C stops it. Use another terminal for commands, or `join -d` next time.")
 
     host(home, RUNNER, Flags(), on_ready=on_ready)
-    if (standing := Standing.read(home)).state == State.REMOVED:
-        raise FailedPrecondition(standing.detail)
+    if (status := ConnectionStatus.read(home)).state == State.REMOVED:
+        raise FailedPrecondition(status.detail)
 
 
-def await_reception(home: Home, server: Remote) -> bool:
+def await_connection(home: Home, server: Remote) -> bool:
     """Wait for the runner to connect, and return whether it did. Raise if the server refused it."""
     deadline = time.monotonic() + _SETTLE_SECONDS
-    while (standing := Standing.read(home)).state == State.UNKNOWN and time.monotonic() < deadline:
+    while (
+        status := ConnectionStatus.read(home)
+    ).state == State.UNKNOWN and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-    if standing.state in (State.REFUSED, State.REMOVED):
-        raise FailedPrecondition(standing.detail)
-    connected = standing.state == State.CONNECTED
+    if status.state in (State.REFUSED, State.REMOVED):
+        raise FailedPrecondition(status.detail)
+    connected = status.state == State.CONNECTED
     if not connected:
-        cause = standing.detail or f"The server at {server.address} has not answered yet."
+        cause = status.detail or f"The server at {server.address} has not answered yet."
         remark(f"{cause} The runner is up, and keeps trying.")
     return connected
 
 
-def _tell_reception(home: Home, server: Remote, as_json: bool) -> None:
-    connected = await_reception(home, server)
+def _report_connection(home: Home, server: Remote, as_json: bool) -> None:
+    connected = await_connection(home, server)
     if as_json:
         click.echo(Endpoints.read(home).to_json())
     elif connected:

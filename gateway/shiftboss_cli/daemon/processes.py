@@ -81,14 +81,14 @@ def claim(home: Home, name: str, kept: int | None = None) -> Iterator[int]:
         else:
             raise already_running(home, name)
         if kept is None:
-            sign_lock(home, name, lock.fileno())
+            record_lock_holder(home, name, lock.fileno())
         else:
             _record_identity(home, name)
         yield lock.fileno()
         lock.truncate(0)  # Only on a clean exit: the supervisor treats a non-empty lock as a crash.
 
 
-def sign_lock(home: Home, name: str, lock: int) -> None:
+def record_lock_holder(home: Home, name: str, lock: int) -> None:
     """Record this process's pid and identity as the holder of a lock that it has acquired."""
     os.ftruncate(lock, 0)
     _record_identity(home, name)
@@ -236,7 +236,7 @@ def is_any_supervised(home: Home) -> bool:
 
 
 @contextlib.contextmanager
-def undone_on_failure(home: Home, name: str) -> Iterator[None]:
+def stop_on_failure(home: Home, name: str) -> Iterator[None]:
     """If the block fails, stop the process that it started, and the supervisor if that is new."""
     new = [each for each in (SUPERVISOR, name) if not holder(home, each)]
     try:
@@ -279,7 +279,7 @@ def stop_idle_runner(home: Home) -> bool:
     return idle
 
 
-def forget_the_dead(home: Home) -> None:
+def prune_endpoints(home: Home) -> None:
     """Remove from endpoints.json the processes that were killed before they could do so.
 
     Those that the supervisor is about to restart stay, so that the file keeps their ports.

@@ -32,7 +32,7 @@ class Order:
         except (OSError, ValueError, TypeError, KeyError):
             return None
 
-    def give(self, home: Home, name: str) -> None:
+    def write(self, home: Home, name: str) -> None:
         if not Order.read(home, name):  # Otherwise a restart is in progress, so keep its progress.
             Progress.forget(home, name)
         write_private(_path(home, name, "order"), json.dumps(asdict(self)).encode())
@@ -43,7 +43,7 @@ class Order:
 
 
 class Stage(StrEnum):
-    UNHEARD = "unheard"
+    PENDING = "unheard"
     UNDER_WAY = "under way"
     REFUSED = "refused"  # The old process keeps running.
     FAILED = "failed"  # The old process has exited, and the new one did not start.
@@ -52,7 +52,7 @@ class Stage(StrEnum):
 
 @dataclass(frozen=True)
 class Progress:
-    stage: Stage = Stage.UNHEARD
+    stage: Stage = Stage.PENDING
     tasks: list[str] = field(default_factory=list)  # The tasks that a runner waits for.
     cause: str = ""
 
@@ -64,7 +64,7 @@ class Progress:
         except (OSError, ValueError, TypeError, KeyError):
             return cls()
 
-    def tell(self, home: Home, name: str) -> None:
+    def write(self, home: Home, name: str) -> None:
         with contextlib.suppress(OSError):  # A full disk must not stop the process and its runs.
             write_private(_path(home, name, "progress"), json.dumps(asdict(self)).encode())
 

@@ -13,7 +13,7 @@ from shiftboss_cli.client.endpoints import Endpoints
 from shiftboss_cli.daemon import processes
 from shiftboss_cli.daemon.processes import holder
 from shiftboss_cli.render.output import remark
-from shiftboss_cli.render.pools import mention_problems
+from shiftboss_cli.render.pools import report_pool_problems
 from shiftboss_common.contracts.pods import CONNECTING
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.text.plain import listing
@@ -28,14 +28,14 @@ def await_runner(client: Client) -> None:
     _wait_for(lambda: bool(client.load.ListReadings(ListReadingsRequest()).readings))
 
 
-def mention_what_is_amiss(client: Client) -> None:
-    mention_absent(client)
-    _mention_pools(client)
+def report_problems(client: Client) -> None:
+    report_missing_parts(client)
+    _report_pools(client)
     if not Endpoints.read(client.home).listen:
-        _mention_shut_out(client)
+        _report_unreachable(client)
 
 
-def mention_absent(client: Client) -> None:
+def report_missing_parts(client: Client) -> None:
     for part in processes.PARTS:
         if part in client.apart and not holder(client.home, part):
             remark(
@@ -44,7 +44,7 @@ def mention_absent(client: Client) -> None:
             )
 
 
-def _mention_shut_out(client: Client) -> None:
+def _report_unreachable(client: Client) -> None:
     with contextlib.suppress(grpc.RpcError, ShiftbossError):
         if others := [m.name for m in _machines(client) if not (m.own or m.pool)]:
             remark(
@@ -53,10 +53,10 @@ def _mention_shut_out(client: Client) -> None:
             )
 
 
-def _mention_pools(client: Client) -> None:
+def _report_pools(client: Client) -> None:
     _wait_for(lambda: all(machine.problem != CONNECTING for machine in _machines(client)))
     with contextlib.suppress(grpc.RpcError, ShiftbossError):
-        mention_problems(_machines(client))
+        report_pool_problems(_machines(client))
 
 
 def _machines(client: Client) -> Sequence[Machine]:

@@ -10,13 +10,13 @@ import uuid
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from shiftboss_cli.demo.connection import AcpConnection, Cancelled, Message
 from shiftboss_cli.demo.player import Denied, Player
 from shiftboss_cli.demo.scripts import Script, Step, scripts
-from shiftboss_cli.demo.wire import Cancelled, Message, Wire
 
 # Prefixes of the messages that Shiftboss itself sends to an agent.
 _ONLY_PLAN = "Only plan for now"
-_REMARKS = (_ONLY_PLAN, "Your plan is approved", "You were interrupted", "This request was")
+_SYSTEM_PREFIXES = (_ONLY_PLAN, "Your plan is approved", "You were interrupted", "This request was")
 _DENIAL = "This request was denied"
 
 _WHAT_I_AM = "I am the demo's **stand-in**: I follow a script, and no model reads what you write."
@@ -25,7 +25,7 @@ _DENIED = "That was denied, so I have stopped here. Send me a message to go on."
 
 
 @dataclass
-class Memory:
+class SessionState:
     """A conversation's state, which is saved so that a later agent process can resume it."""
 
     begun: bool = False
@@ -35,19 +35,19 @@ class Memory:
 
 
 class Agent:
-    def __init__(self, folder: Path, wire: Wire) -> None:
+    def __init__(self, folder: Path, connection: AcpConnection) -> None:
         self._folder = folder
-        self._wire = wire
-        self._memory = Memory()
+        self._connection = connection
+        self._state = SessionState()
 
     def serve(self) -> None:
-        for request in self._wire.requests():
+        for request in self._connection.requests():
             result = self._answer(request["method"], request.get("params", {}))
             if result is None:
                 error = {"code": -32601, "message": "Method not found"}
-                self._wire.send(id=request["id"], error=error)
+                self._connection.send(id=request["id"], error=error)
             else:
-                self._wire.send(id=request["id"], result=result)
+                self._connection.send(id=request["id"], result=result)
 
     def _answer(self, method: str, params: Message) -> Message | None:
         match method:
@@ -55,10 +55,10 @@ class Agent:
                 return {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}}
             case "session/new" | "session/load":
                 os.chdir(params["cwd"])
-                self._wire.session = params.get("sessionId") or str(uuid.uuid4())
+                self._connection.session = params.get("sessionId") or str(uuid.uuid4())
                 kept = json.loads(self._path.read_text()) if self._path.exists() else {}
-                self._memory = Memory(**kept)
-                return {"sessionId": self._wire.session}
+                self._state = SessionState(**kept)
+                return {"sessionId": self._connection.session}
             case "session/prompt":
                 try:
                     self._take_turn("\n".join(part.get("text", "") for part in params["prompt"]))
@@ -68,19 +68,21 @@ class Agent:
         return None
 
     def _take_turn(self, text: str) -> None:
-        memory = self._memory
-        words = "\n\n".join(part for part in text.split("\n\n") if not part.startswith(_REMARKS))
-        if not memory.begun:
+        state = self._state
+        prompt = "\n\n".join(
+            part for part in text.split("\n\n") if not part.startswith(_SYSTEM_PREFIXES)
+        )
+        if not state.begun:
             fitting = (script for script in scripts().values() if script["task"]["prompt"] in text)
-            memory.begun, memory.script = True, next(fitting, {})
-            memory.steps = memory.script.pop("steps", None) or self._write_down(words)
+            state.begun, state.script = True, next(fitting, {})
+            state.steps = state.script.pop("steps", None) or self._write_down(prompt)
         elif _DENIAL in text:
-            memory.steps = [{"say": _DENIED, "delay": 0}]
-        elif words and not text.startswith(_ONLY_PLAN):
-            memory.steps += memory.script.pop("again", None) or self._write_down(words)
+            state.steps = [{"say": _DENIED, "delay": 0}]
+        elif prompt and not text.startswith(_ONLY_PLAN):
+            state.steps += state.script.pop("again", None) or self._write_down(prompt)
         self._save()
-        steps = self._plan() if text.startswith(_ONLY_PLAN) else memory.steps
-        player = Player(self._wire, memory.script.get("todos", []), brisk=self._is_brisk)
+        steps = self._plan() if text.startswith(_ONLY_PLAN) else state.steps
+        player = Player(self._connection, state.script.get("todos", []), brisk=self._is_brisk)
         while steps:
             try:
                 player.play(steps[0])
@@ -89,17 +91,17 @@ class Agent:
                 steps[:] = [{"say": _DENIED, "delay": 0}]
             self._save()
         # Play later turns at normal speed, since the user is watching.
-        memory.script["brisk"] = False
+        state.script["brisk"] = False
         self._save()
 
     def _plan(self) -> list[Step]:
-        steps: list[Step] = list(self._memory.script.get("planning", [{"say": _NO_PLAN}]))
-        if self._memory.planned and "planning" in self._memory.script:
+        steps: list[Step] = list(self._state.script.get("planning", [{"say": _NO_PLAN}]))
+        if self._state.planned and "planning" in self._state.script:
             steps = [{"say": f"{_WHAT_I_AM} So the plan stands.\n\n{steps[-1]['say']}"}]
-        self._memory.planned = True
+        self._state.planned = True
         return steps
 
-    def _write_down(self, words: str) -> list[Step]:
+    def _write_down(self, prompt: str) -> list[Step]:
         """Return the steps for a prompt that has no script: they save it to a note file."""
         if not Path.cwd().is_relative_to(self._folder):
             return [{"say": f"{_WHAT_I_AM} I change nothing outside the demo's own folder."}]
@@ -108,23 +110,23 @@ class Agent:
         outcome = f"So I wrote it down in `{note}`, where a real agent would have done the work."
         return [
             {"think": "No script covers this, so the honest thing is to keep it.", "delay": 0.5},
-            {"edit": str(note), "new": f"{earlier}\n{words.strip()}\n", "delay": 1},
+            {"edit": str(note), "new": f"{earlier}\n{prompt.strip()}\n", "delay": 1},
             {"say": f"{_WHAT_I_AM} {outcome}", "delay": 1},
         ]
 
     @property
     def _is_brisk(self) -> bool:
-        return bool(self._memory.script.get("brisk"))
+        return bool(self._state.script.get("brisk"))
 
     @property
     def _path(self) -> Path:
-        return Path.home() / f".stand-in-{self._wire.session}.json"
+        return Path.home() / f".stand-in-{self._connection.session}.json"
 
     def _save(self) -> None:
         draft = self._path.with_suffix(".new")
-        draft.write_text(json.dumps(asdict(self._memory)))
+        draft.write_text(json.dumps(asdict(self._state)))
         draft.replace(self._path)
 
 
 if __name__ == "__main__":
-    Agent(Path(sys.argv[1]), Wire()).serve()
+    Agent(Path(sys.argv[1]), AcpConnection()).serve()

@@ -8,8 +8,8 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+from shiftboss_cli.demo.connection import AcpConnection, Cancelled, Message
 from shiftboss_cli.demo.scripts import Step
-from shiftboss_cli.demo.wire import Cancelled, Message, Wire
 from shiftboss_common.processes import signals
 
 _CHUNK = re.compile(r"(?:\S+\s*){1,4}")
@@ -23,13 +23,13 @@ class Denied(Exception):
 
 
 class Player:
-    def __init__(self, wire: Wire, todos: list[str], *, brisk: bool) -> None:
-        self._wire = wire
+    def __init__(self, connection: AcpConnection, todos: list[str], *, brisk: bool) -> None:
+        self._connection = connection
         self._todos = todos
         self._pace = _BRISK if brisk else 1
 
     def play(self, step: Step) -> None:
-        self._wire.pause(step.get("delay", _SECONDS_PER_STEP) * self._pace)
+        self._connection.pause(step.get("delay", _SECONDS_PER_STEP) * self._pace)
         match step:
             case {"say": text}:
                 self._stream("agent_message_chunk", text)
@@ -50,8 +50,10 @@ class Player:
     def _stream(self, kind: str, text: str) -> None:
         message = str(uuid.uuid4())
         for chunk in _CHUNK.findall(text.strip()):
-            self._wire.update(kind, messageId=message, content={"type": "text", "text": chunk})
-            self._wire.pause(_SECONDS_PER_CHUNK * self._pace)
+            self._connection.update(
+                kind, messageId=message, content={"type": "text", "text": chunk}
+            )
+            self._connection.pause(_SECONDS_PER_CHUNK * self._pace)
 
     def _list_todos(self, done: int) -> None:
         states = ["completed"] * done + ["in_progress"] + ["pending"] * len(self._todos)
@@ -59,7 +61,7 @@ class Player:
             {"content": todo, "priority": "medium", "status": state}
             for todo, state in zip(self._todos, states, strict=False)
         ]
-        self._wire.update("plan", entries=entries)
+        self._connection.update("plan", entries=entries)
 
     def _edit(self, path: Path, old: str | None, new: str) -> None:
         before = path.read_text("utf-8") if path.exists() else None
@@ -90,7 +92,7 @@ class Player:
                 for row in process.stdout:
                     printed += row
                     self._report(call, content=_output(printed))
-                    self._wire.pause(0)
+                    self._connection.pause(0)
             except Cancelled:
                 signals.send(process, signal.SIGKILL)
                 raise
@@ -102,8 +104,8 @@ class Player:
         """Request permission for a tool call and yield it. Then report it, with added fields."""
         call: Message = {"toolCallId": str(uuid.uuid4()), **fields}
         asked = {**call, "title": title, "kind": kind, "rawInput": given}
-        self._wire.update("tool_call", **asked, status="pending")
-        if kind != "read" and not self._wire.permitted(asked):
+        self._connection.update("tool_call", **asked, status="pending")
+        if kind != "read" and not self._connection.permitted(asked):
             self._report(call, status="failed")
             raise Denied
         self._report(call, status="in_progress")
@@ -114,7 +116,7 @@ class Player:
         self._report(call, **{"status": "completed", **call})
 
     def _report(self, call: Message, /, **fields: object) -> None:
-        self._wire.update("tool_call_update", **{"toolCallId": call["toolCallId"], **fields})
+        self._connection.update("tool_call_update", **{"toolCallId": call["toolCallId"], **fields})
 
 
 def _output(text: str) -> list[Message]:

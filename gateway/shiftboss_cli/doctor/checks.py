@@ -43,7 +43,7 @@ _CALL_SECONDS = 10
 
 def check_all(client: Client, seconds: float) -> list[Finding]:
     """Run every check. `seconds` is how long a program may take to answer."""
-    of_server = _check_pool if client.remote else _check_services
+    of_server = _check_remote_server if client.remote else _check_services
     if _is_bare_server(client):
         of_machine = _check_bare_server(client, seconds)
     else:
@@ -203,20 +203,20 @@ def _check_services(client: Client, runner: int | None) -> Iterator[Finding]:
         yield from _outages_of(account)
 
 
-def _check_pool(client: Client, runner: int | None) -> Iterator[Finding]:
+def _check_remote_server(client: Client, runner: int | None) -> Iterator[Finding]:
     """Check the connection of a home whose server is on another machine."""
     if server := client.membership:
-        standing = membership.Standing.read(client.home)
-        if standing.state == membership.State.CONNECTED and runner:
+        status = membership.ConnectionStatus.read(client.home)
+        if status.state == membership.State.CONNECTED and runner:
             detail = f"connected to {server.address} as {server.machine}"
             yield Finding("runner", "in the pool", State.OK, detail)
-        elif runner or standing.state == membership.State.REMOVED:
-            detail = standing.detail or f"{server.address} has not answered yet"
+        elif runner or status.state == membership.State.REMOVED:
+            detail = status.detail or f"{server.address} has not answered yet"
             log = f"see {client.home.path / 'logs' / 'runner.log'}"
             yield Finding("runner", "in the pool", State.FAULT, detail, log)
         else:
             yield Finding("runner", "running", State.NOTE, "it is down", "run `shiftboss up -d`")
-        if seconds := standing.clock_correction_seconds:
+        if seconds := status.clock_correction_seconds:
             gap = format_duration(timedelta(seconds=round(abs(seconds), -1)))
             detail = (
                 f"{gap} {'behind' if seconds > 0 else 'ahead of'} the server's, whose time is used"

@@ -42,7 +42,7 @@ _ITEMS_SHOWN = 6
 _CHARACTERS_BEFORE_A_MATCH = 200
 
 
-class Reading:
+class ReadTools:
     def __init__(self, client: Client) -> None:
         self._client = client
 
@@ -75,10 +75,10 @@ class Reading:
     def read_task(self, task: TaskName) -> str:
         """Read one task: its state, prompt, plan, last words, and its card with its history."""
         found = named_task(self._client, task)
-        lines = [f"{wording.name_of(found)} {wording.standing(found)}.", *wording.details(found)]
+        lines = [f"{wording.name_of(found)} {wording.status_of(found)}.", *wording.details(found)]
         if not found.orchestrator:
             card = self._client.board.GetCard(GetCardRequest(task=found.id))
-            lines += [wording.card_words(card), *wording.card_history(card)]
+            lines += [wording.describe_card(card), *wording.card_history(card)]
         return "\n".join([*lines, *self._end_of_conversation(found)])
 
     def search(

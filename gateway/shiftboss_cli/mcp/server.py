@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.retries import OutcomeUnknown
-from shiftboss_cli.mcp.reading import Reading
-from shiftboss_cli.mcp.steering import Steering
+from shiftboss_cli.mcp.reading import ReadTools
+from shiftboss_cli.mcp.steering import ControlTools
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.text.plain import one_line, plain, suggestion
 from shiftboss_common.text.quoting import NOTICE
@@ -27,11 +27,13 @@ class ToolServer(MCPServer):
     def __init__(self, client: Client) -> None:
         super().__init__("shiftboss", instructions=_INSTRUCTIONS, log_level="WARNING")
         self._client = client
-        for group in (Reading(client), Steering(client)):
-            hints = ToolAnnotations(read_only_hint=isinstance(group, Reading))
+        for group in (ReadTools(client), ControlTools(client)):
+            hints = ToolAnnotations(read_only_hint=isinstance(group, ReadTools))
             for tool in (getattr(group, name) for name in vars(type(group)) if name[0] != "_"):
-                words = " ".join(tool.__doc__.split())
-                self.add_tool(tool, description=words, annotations=hints, structured_output=False)
+                description = " ".join(tool.__doc__.split())
+                self.add_tool(
+                    tool, description=description, annotations=hints, structured_output=False
+                )
 
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
         await self._check_names(name, arguments)
@@ -61,8 +63,8 @@ class ToolServer(MCPServer):
         if name not in tools:
             raise ToolError(f'There is no tool "{one_line(name, 60)}"; {suggestion(name, tools)}')
         if unknown := min(arguments.keys() - tools[name].keys(), default=None):
-            way_out = suggestion(unknown, tools[name]) if tools[name] else "it takes none."
-            raise ToolError(f'{name} has no argument "{one_line(unknown, 60)}"; {way_out}')
+            remedy = suggestion(unknown, tools[name]) if tools[name] else "it takes none."
+            raise ToolError(f'{name} has no argument "{one_line(unknown, 60)}"; {remedy}')
 
 
 def _faults(error: ValidationError) -> str:

@@ -33,7 +33,7 @@ Priority = Literal["urgent", "blocking", "normal", "background"]
 _PLACES_COUNTED = 100
 
 
-class Steering:
+class ControlTools:
     def __init__(self, client: Client) -> None:
         self._client = client
 
@@ -92,7 +92,7 @@ class Steering:
             request = pb.CreateTaskRequest(task=Task(**fields))
         else:
             request = single_request(self._client, fields)
-        return self._tell(self._client.scheduler.CreateTask(request), "is created")
+        return self._describe(self._client.scheduler.CreateTask(request), "is created")
 
     def send_message(
         self,
@@ -108,13 +108,13 @@ class Steering:
         request = pb.SendMessageRequest(id=before.id, text=text, now=now)
         sent = self._client.scheduler.SendMessage(request)
         if before.state in ENDED:
-            return self._tell(sent, "had ended, so it is queued again with the message")
+            return self._describe(sent, "had ended, so it is queued again with the message")
         if before.pending_approval.kind == PLAN:
-            return self._tell(sent, "will take the message and plan again")
+            return self._describe(sent, "will take the message and plan again")
         if sent.state in UNDER_WAY:
             when = "at once" if now else "at the end of its turn"
-            return self._tell(sent, f"gets the message {when}")
-        return self._tell(sent, "gets the message once it goes on")
+            return self._describe(sent, f"gets the message {when}")
+        return self._describe(sent, "gets the message once it goes on")
 
     def approve_plan(
         self,
@@ -128,19 +128,21 @@ class Steering:
         if found.pending_approval.kind != PLAN:
             rest = ", which no tool can do" if asks(found) else ""
             raise FailedPrecondition(
-                f"Task {found.id} has no plan to approve. It {wording.standing(found)}{rest}."
+                f"Task {found.id} has no plan to approve. It {wording.status_of(found)}{rest}."
             )
         request = pb.ApproveTaskRequest(
             id=found.id, approval_id=plan_id or found.pending_approval.id
         )
-        return self._tell(self._client.scheduler.ApproveTask(request), "will carry out its plan")
+        return self._describe(
+            self._client.scheduler.ApproveTask(request), "will carry out its plan"
+        )
 
     def drop_task(self, task: TaskName) -> str:
         """Cancel a task, and end its processes. Its branch and its conversation are kept."""
         request = pb.CancelTaskRequest(id=named_task(self._client, task).id)
         dropped = self._client.scheduler.CancelTask(request)
         return (
-            f"{wording.name_of(dropped)} {wording.standing(dropped)}."
+            f"{wording.name_of(dropped)} {wording.status_of(dropped)}."
             " Any task that runs after it waits until it is dropped too."
         )
 
@@ -150,7 +152,7 @@ class Steering:
             task=Task(id=named_task(self._client, task).id, priority=values.priority(priority)),
             update_mask=FieldMask(paths=["priority"]),
         )
-        return self._tell(self._client.scheduler.UpdateTask(request), f"is now {priority}")
+        return self._describe(self._client.scheduler.UpdateTask(request), f"is now {priority}")
 
     def pause_task(
         self,
@@ -167,14 +169,14 @@ class Steering:
             request.duration.FromTimedelta(_read("duration", parse_duration, duration))
         request.id = named_task(self._client, task).id
         paused = self._client.scheduler.PauseTask(request)
-        return f"{wording.name_of(paused)} {wording.standing(paused)}."
+        return f"{wording.name_of(paused)} {wording.status_of(paused)}."
 
     def resume_task(self, task: TaskName) -> str:
         """Lift a task's pause. It then waits for room like any other."""
         before = named_task(self._client, task)
         resumed = self._client.scheduler.ResumeTask(pb.ResumeTaskRequest(id=before.id))
         held = before.pause.state in HOLDING or before.state in ENDED
-        return self._tell(resumed, "is resumed" if held else "was not paused")
+        return self._describe(resumed, "is resumed" if held else "was not paused")
 
     def update_card(
         self,
@@ -199,10 +201,10 @@ class Steering:
         )
         card = self._client.board.UpdateCard(request)
         try:
-            task_words = self._tell(get_task(self._client, id))
+            task_text = self._describe(get_task(self._client, id))
         except OutcomeUnknown:  # Only this read failed; the card was changed.
-            task_words = f"The card of task {id} is changed."
-        return f"{task_words} {wording.card_words(card)}"
+            task_text = f"The card of task {id} is changed."
+        return f"{task_text} {wording.describe_card(card)}"
 
     def move_task(
         self,
@@ -214,10 +216,10 @@ class Steering:
         request = pb.MoveTaskRequest(
             id=named_task(self._client, task).id, machine=machine, after_turn=after_turn
         )
-        return self._tell(self._client.scheduler.MoveTask(request), f"goes to {machine}")
+        return self._describe(self._client.scheduler.MoveTask(request), f"goes to {machine}")
 
-    def _tell(self, task: Task, change: str = "") -> str:
-        now = f"{wording.standing(task)}.{self._place(task)}"
+    def _describe(self, task: Task, change: str = "") -> str:
+        now = f"{wording.status_of(task)}.{self._place(task)}"
         return f"{wording.name_of(task)} {f'{change}. It {now}' if change else now}"
 
     def _place(self, task: Task) -> str:

@@ -20,7 +20,7 @@ from shiftboss_common.contracts.task_states import (
 from shiftboss_common.text.plain import counted, enum_word, one_line
 from shiftboss_common.text.quoting import as_data
 
-_LEDGER_ROWS = 10
+_HISTORY_ROWS = 10
 
 
 def name_of(task: Task) -> str:
@@ -29,10 +29,10 @@ def name_of(task: Task) -> str:
 
 def row(task: Task) -> str:
     facts = f"{task.agent}, {priority_word(task)}, workspace {task.workspace}"
-    return f"- {name_of(task)} ({facts}) {standing(task)}."
+    return f"- {name_of(task)} ({facts}) {status_of(task)}."
 
 
-def standing(task: Task) -> str:
+def status_of(task: Task) -> str:
     """Describe a task's status, as a phrase to follow its name."""
     if task.state in ENDED:
         return _ending(task)
@@ -73,28 +73,28 @@ def details(task: Task) -> list[str]:
     return [f"{label}: {value}" for label, value in facts.items() if value]
 
 
-def card_words(card: Card) -> str:
+def describe_card(card: Card) -> str:
     blocked = f"is blocked by {_blockers(card.blockers)}" if card.blockers else "has no blocker"
-    words = f"Its card is in {enum_word(Column, card.column)}, and {blocked}."
+    text = f"Its card is in {enum_word(Column, card.column)}, and {blocked}."
     if card.deferral_count or card.blocked_count:
-        words += (
+        text += (
             f" It was deferred {counted(card.deferral_count, 'time')}"
             f" and blocked {counted(card.blocked_count, 'time')}"
             f"{', so it is put off again and again' if card.chronic else ''}."
         )
-    return words
+    return text
 
 
 def card_history(card: Card) -> list[str]:
     moves = [
         f"- {local_time(move.create_time)}: {_who(move.actor)} moved it from"
         f" {enum_word(Column, move.from_column)} to {enum_word(Column, move.to_column)}."
-        for move in card.moves[:_LEDGER_ROWS]
+        for move in card.moves[:_HISTORY_ROWS]
     ]
     sets = [
         f"- {local_time(recorded.create_time)}: {_who(recorded.actor)} "
         + (f"set {_blockers(recorded.blockers, 300)}." if recorded.blockers else "cleared them.")
-        for recorded in card.blocker_sets[:_LEDGER_ROWS]
+        for recorded in card.blocker_sets[:_HISTORY_ROWS]
     ]
     return [*section("Its latest moves:", moves), *section("Its latest blockers:", sets)]
 
@@ -104,15 +104,15 @@ def section(heading: str, lines: Sequence[str]) -> list[str]:
 
 
 def _ending(task: Task) -> str:
-    words = {
+    text = {
         task_pb2.TASK_STATE_SUCCEEDED: "has succeeded",
         task_pb2.TASK_STATE_FAILED: "has failed",
     }.get(task.state, "is cancelled")
     if is_archived(task):
-        words += " and is archived"
+        text += " and is archived"
     elif awaits_review(task) and task.changes.file_count:
-        words += ", and its work waits for a person's review"
-    return f"{words}: {as_data(task.end_reason, 300)}" if task.end_reason else words
+        text += ", and its work waits for a person's review"
+    return f"{text}: {as_data(task.end_reason, 300)}" if task.end_reason else text
 
 
 def _pause(pause: pause_pb2.Pause) -> str:

@@ -10,7 +10,7 @@ from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.verbatim import on_one_line, quoted
 
 COMMAND, PLAN = approval_pb2.APPROVAL_KIND_COMMAND, approval_pb2.APPROVAL_KIND_PLAN
-_WISHES = {
+_ACTIONS = {
     COMMAND: "to run",
     approval_pb2.APPROVAL_KIND_EDIT: "to change files",
     PLAN: "to go on with its plan",
@@ -21,7 +21,7 @@ def asks(task: Task) -> bool:
     return task.HasField("pending_approval")
 
 
-def can_be_kept(approval: Approval) -> bool:
+def can_always_allow(approval: Approval) -> bool:
     """Return whether `--always` applies to the request."""
     command = approval.command.strip()
     whole = approval.kind == COMMAND and bool(command) and not approval.truncated
@@ -31,7 +31,7 @@ def can_be_kept(approval: Approval) -> bool:
 def in_brief(approval: Approval) -> str:
     """Return "asks to run: npm test". Prefer the command, since an agent can choose any title."""
     what = "" if approval.kind == PLAN else on_one_line(approval.command or approval.title)
-    return f"asks {_wish(approval)}{': ' if what else ''}{what}"
+    return f"asks {_action_of(approval)}{': ' if what else ''}{what}"
 
 
 def in_full(task: Task, *, terminal: bool) -> list[str]:
@@ -47,22 +47,22 @@ def in_full(task: Task, *, terminal: bool) -> list[str]:
         warnings.append("The command has characters outside ASCII, which can look like others.")
     if approval.truncated:
         warnings.append(f"This is only its start; `shiftboss logs {task.id}` has more.")
-    return [f"Task {task.id} asks {_wish(approval)}:", *rows, *warnings]
+    return [f"Task {task.id} asks {_action_of(approval)}:", *rows, *warnings]
 
 
-def ways_to_answer(task: Task) -> dict[str, str]:
+def answer_commands(task: Task) -> dict[str, str]:
     """Return the command line for each answer, by its label."""
     approval = task.pending_approval
     target = f"{task.id} --request {shlex.quote(approval.id)}"
     return {
         "Yes": f"shiftboss approve {target}",
-        "Always": f"shiftboss approve {target} --always" if can_be_kept(approval) else "",
+        "Always": f"shiftboss approve {target} --always" if can_always_allow(approval) else "",
         "No": f"shiftboss deny {target}",
         "Another plan": f'shiftboss send {task.id} "..."' if approval.kind == PLAN else "",
     }
 
 
-class InputCalls:
+class ApprovalReporter:
     """Prints each approval request once, for a user who is waiting for a task."""
 
     def __init__(self) -> None:
@@ -77,5 +77,5 @@ class InputCalls:
             )
 
 
-def _wish(approval: Approval) -> str:
-    return _WISHES.get(approval.kind, "to use a tool")
+def _action_of(approval: Approval) -> str:
+    return _ACTIONS.get(approval.kind, "to use a tool")

@@ -17,11 +17,11 @@ def column_word(column: Column.ValueType) -> str:
     return enum_word(Column, column)
 
 
-def setbacks(card: Card) -> str:
+def describe_delays(card: Card) -> str:
     """Return "deferred 3 times, blocked 1 time", or "" if neither has happened."""
     counts = {"deferred": card.deferral_count, "blocked": card.blocked_count}
-    words = ", ".join(f"{what} {counted(n, 'time')}" for what, n in counts.items() if n)
-    return f"put off again and again: {words}" if card.chronic else words
+    text = ", ".join(f"{what} {counted(n, 'time')}" for what, n in counts.items() if n)
+    return f"put off again and again: {text}" if card.chronic else text
 
 
 def blocked_by(blockers: Sequence[str]) -> str:
@@ -35,7 +35,7 @@ def print_card(card: Card) -> None:
             "Column": column_word(card.column),
             "State": enum_word(TaskState, card.state),
             "Blockers": "\n".join(card.blockers),
-            "History": Cell(setbacks(card), "red" if card.chronic else None),
+            "History": Cell(describe_delays(card), "red" if card.chronic else None),
         }
     )
     moves = [

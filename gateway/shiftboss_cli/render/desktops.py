@@ -17,7 +17,7 @@ def state_cell(desktop: Desktop) -> Cell:
     return Cell(enum_word(pb.DesktopState, desktop.state), _COLOURS.get(desktop.state))
 
 
-def outlook(desktop: Desktop) -> str:
+def describe_status(desktop: Desktop) -> str:
     word = state_cell(desktop).text
     how = "has failed" if desktop.state == pb.DESKTOP_STATE_FAILED else f"is {word}"
     place = f", number {desktop.queue_position} in line" if desktop.queue_position else ""

@@ -44,13 +44,13 @@ def pause_end(pause: pause_pb2.Pause) -> str:
     return f"until {clock_time(pause.until) if pause.HasField('until') else 'resumed'}"
 
 
-def pause_words(pause: pause_pb2.Pause) -> str:
+def describe_pause(pause: pause_pb2.Pause) -> str:
     """Return "by a person until 14:30: lunch"."""
-    words = f"by {ACTORS.get(pause.actor, 'someone')} {pause_end(pause)}"
-    return f"{words}: {pause.reason}" if pause.reason else words
+    text = f"by {ACTORS.get(pause.actor, 'someone')} {pause_end(pause)}"
+    return f"{text}: {pause.reason}" if pause.reason else text
 
 
-def move_words(task: Task) -> str:
+def describe_move(task: Task) -> str:
     """Return "moving from laptop to mini", or "" if it is not."""
     if not task.HasField("relocation"):
         return ""
@@ -58,10 +58,10 @@ def move_words(task: Task) -> str:
     return f"moving from {move.from_machine} to {move.to_machine or 'another machine'}"
 
 
-def outlook(task: Task) -> str:
+def describe_status(task: Task) -> str:
     """Describe a task's status, to follow its name: "waits: ..." or "runs on laptop"."""
     if task.state == task_pb2.TASK_STATE_PAUSED:
-        return f"is paused {pause_words(task.pause)}"
+        return f"is paused {describe_pause(task.pause)}"
     if task.state == task_pb2.TASK_STATE_NEEDS_INPUT:
         return in_brief(task.pending_approval)
     if task.wait_code == task_pb2.WAIT_CODE_START_TIME:

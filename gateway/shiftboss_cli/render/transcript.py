@@ -21,7 +21,7 @@ from shiftboss_common.contracts.item_text import Role, readable_parts
 from shiftboss_common.text.plain import one_line
 
 
-class _Look(NamedTuple):
+class _Style(NamedTuple):
     lead: str = ""  # The prefix of the first line. Later lines are indented by its width.
     colour: str | None = None
     bold: bool | None = None
@@ -29,41 +29,41 @@ class _Look(NamedTuple):
 
 
 class _Block(NamedTuple):
-    look: _Look
+    style: _Style
     text: str
     grows: bool = False  # Whether text is appended. Other blocks are reprinted when they change.
 
 
-_BARE = _Look()
-_SHELL_COMMAND = _Look("$ ", bold=True)
-_CONTINUED = _Look("* ", dim=True)
-_FAILURE = _Look("  ! ", "red")
-_UNDONE = _Look("~ ", "magenta")
-_ASKED = _Look("asks: ", "yellow", bold=True)
-_WITHDRAWN = _Look("withdrawn: ", "yellow")
+_BARE = _Style()
+_SHELL_COMMAND = _Style("$ ", bold=True)
+_CONTINUED = _Style("* ", dim=True)
+_FAILURE = _Style("  ! ", "red")
+_UNDONE = _Style("~ ", "magenta")
+_ASKED = _Style("asks: ", "yellow", bold=True)
+_WITHDRAWN = _Style("withdrawn: ", "yellow")
 _BY_KIND = {
-    "user": _Look("> ", bold=True),
-    "reasoning": _Look("thinking: ", dim=True),
-    "plan": _Look("plan: "),
-    "note": _Look("note: ", "yellow"),
-    "error": _Look("error: ", "red"),
+    "user": _Style("> ", bold=True),
+    "reasoning": _Style("thinking: ", dim=True),
+    "plan": _Style("plan: "),
+    "note": _Style("note: ", "yellow"),
+    "error": _Style("error: ", "red"),
 }
 _BY_ORIGIN = {
-    ORIGIN_ORCHESTRATOR: _Look("orchestrator> ", bold=True),
-    ORIGIN_SYSTEM: _Look("system> ", dim=True),
+    ORIGIN_ORCHESTRATOR: _Style("orchestrator> ", bold=True),
+    ORIGIN_SYSTEM: _Style("system> ", dim=True),
 }
 _BY_ROLE = {
-    Role.TITLE: _Look("* ", "cyan", bold=True),
-    Role.PATH: _Look("  ", bold=True),
-    Role.DIFF: _Look("    "),
-    Role.COMMAND: _Look("  $ ", "cyan"),
-    Role.INPUT: _Look("  < ", "cyan"),
-    Role.OUTPUT: _Look("    ", dim=True),
-    Role.TODO_OPEN: _Look("[ ] "),
-    Role.TODO_ACTIVE: _Look("[>] ", bold=True),
-    Role.TODO_DONE: _Look("[x] ", dim=True),
-    Role.QUESTION: _Look("  ? "),
-    Role.ANSWER: _Look("  > ", bold=True),
+    Role.TITLE: _Style("* ", "cyan", bold=True),
+    Role.PATH: _Style("  ", bold=True),
+    Role.DIFF: _Style("    "),
+    Role.COMMAND: _Style("  $ ", "cyan"),
+    Role.INPUT: _Style("  < ", "cyan"),
+    Role.OUTPUT: _Style("    ", dim=True),
+    Role.TODO_OPEN: _Style("[ ] "),
+    Role.TODO_ACTIVE: _Style("[>] ", bold=True),
+    Role.TODO_DONE: _Style("[x] ", dim=True),
+    Role.QUESTION: _Style("  ? "),
+    Role.ANSWER: _Style("  > ", bold=True),
 }
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _RECENT_ITEMS = 20
@@ -82,7 +82,7 @@ class Transcript:
         # Output that was printed, but has since moved to the start of the next item.
         self._cut_off = ""
         self._last_id = self._last_kind = ""
-        self._last_look: _Look | None = None
+        self._last_style: _Style | None = None
         self._mid_line = False
 
     def show(self, item: Item) -> None:
@@ -126,7 +126,7 @@ class Transcript:
             for role, text in parts
         ]
         if item.approval.state == APPROVAL_STATE_PENDING and not item.approval.questions:
-            blocks = [block._replace(look=_ASKED) for block in blocks]
+            blocks = [block._replace(style=_ASKED) for block in blocks]
         elif item.approval.state == APPROVAL_STATE_WITHDRAWN:
             blocks.append(_Block(_WITHDRAWN, one_line(item.approval.title, 200) or "a request"))
         if item.undone and blocks:
@@ -140,7 +140,7 @@ class Transcript:
     def _print(
         self, item: Item, blocks: Sequence[_Block], block: _Block, shown: Sequence[_Block]
     ) -> None:
-        earlier = [old.text for old in shown if old.look == block.look and old not in blocks]
+        earlier = [old.text for old in shown if old.style == block.style and old not in blocks]
         kind = item.WhichOneof("body") or ""
         if kind == "command_output":
             earlier = earlier or [self._cut_off]
@@ -151,7 +151,7 @@ class Transcript:
         if start == len(block.text):
             return
         if item.id == self._last_id:
-            if not (grew and block.look == self._last_look):
+            if not (grew and block.style == self._last_style):
                 self.end_line()
         elif not kind == self._last_kind == "command_output":  # Consecutive outputs are one stream.
             self.end_line()
@@ -160,31 +160,31 @@ class Transcript:
             if shown and kind == "tool":
                 # Tools run concurrently, so say which tool this result belongs to.
                 self._write(_CONTINUED, f"{one_line(blocks[0].text, 60)} (continued)\n", True)
-        self._write(block.look, block.text[start:], start == 0 or item.id != self._last_id)
+        self._write(block.style, block.text[start:], start == 0 or item.id != self._last_id)
         if not block.grows:
             self.end_line()
-        self._last_id, self._last_kind, self._last_look = item.id, kind, block.look
+        self._last_id, self._last_kind, self._last_style = item.id, kind, block.style
 
-    def _write(self, look: _Look, text: str, with_lead: bool) -> None:
-        if look == _BARE:
+    def _write(self, style: _Style, text: str, with_lead: bool) -> None:
+        if style == _BARE:
             click.echo(text, nl=False)
         else:
-            indent = " " * len(look.lead)
-            lead = "" if self._mid_line else look.lead if with_lead else indent
+            indent = " " * len(style.lead)
+            lead = "" if self._mid_line else style.lead if with_lead else indent
             lines = []
             for line in _LINE.findall(text):
-                lines.append(_styled_line(look, lead, line))
+                lines.append(_styled_line(style, lead, line))
                 lead = indent
             click.echo("".join(lines), nl=False)
         self._mid_line = not text.endswith("\n")
 
 
-def _styled_line(look: _Look, lead: str, line: str) -> str:
+def _styled_line(style: _Style, lead: str, line: str) -> str:
     content = line.removesuffix("\n")
-    is_diff = look == _BY_ROLE[Role.DIFF]
-    colour = _DIFF_COLOURS.get(content[:1]) if is_diff else look.colour
+    is_diff = style == _BY_ROLE[Role.DIFF]
+    colour = _DIFF_COLOURS.get(content[:1]) if is_diff else style.colour
     visible = lead + content if content else lead.rstrip()
-    return styled(visible, fg=colour, bold=look.bold, dim=look.dim) + line[len(content) :]
+    return styled(visible, fg=colour, bold=style.bold, dim=style.dim) + line[len(content) :]
 
 
 def _new_part(text: str, earlier: str) -> tuple[int, bool]:

@@ -33,27 +33,27 @@ def check_outcome(task: Task) -> str:
     return f"passed at try {tries}" if passed else f"failed {tries} times"
 
 
-def pull_request_words(task: Task) -> str:
+def describe_pull_request(task: Task) -> str:
     request, lines = task.pull_request, []
     if request.url:
         state = enum_word(work_pb2.PullRequestState, request.state)
         lines.append(f"{request.url} ({state}, into {request.target_branch})")
     if request.HasField("push"):
-        lines.append(f"push {chore_words(request.push, f'shiftboss pr {task.id}')}")
+        lines.append(f"push {describe_pending_operation(request.push, f'shiftboss pr {task.id}')}")
     return "\n".join(lines)
 
 
-def chore_words(chore: Chore, retry_command: str) -> str:
+def describe_pending_operation(chore: Chore, retry_command: str) -> str:
     """Describe a push or teardown: "pending", or why it failed and when it is retried."""
     if not chore.problem:
         return "pending"
-    way_out = f"`{retry_command}` tries again now."
+    remedy = f"`{retry_command}` tries again now."
     if chore.HasField("retry_time"):
-        way_out = f"The next try is at {clock_time(chore.retry_time)}; {way_out}"
-    return f"failed: {full_stop(chore.problem)} {way_out}"
+        remedy = f"The next try is at {clock_time(chore.retry_time)}; {remedy}"
+    return f"failed: {full_stop(chore.problem)} {remedy}"
 
 
-def tell_of_teardown(task: Task) -> None:
+def report_teardown_wait(task: Task) -> None:
     """Tell the user if unarchiving the task must first wait for its teardown."""
     if task.HasField("teardown") and not task.teardown.HasField("retry_time"):
         remark(f"Waiting for the teardown of task {task.id} to end.")

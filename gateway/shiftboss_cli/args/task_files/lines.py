@@ -12,7 +12,7 @@ from shiftboss_common.text.plain import counted, one_line
 
 COMMENT = re.compile("#(?![0-9])")  # "#123 is flaky" is a prompt about an issue.
 # Invisible characters from editors or concatenated files: BOM, zero-width space, DOS end-of-file.
-_UNSEEN = "\ufeff\u200b\x1a"
+_INVISIBLE = "\ufeff\u200b\x1a"
 _NOTES_PER_KIND = 10
 _QUOTED_CHARACTERS = 60
 
@@ -29,15 +29,15 @@ class TaskText:
 
     def __init__(self, text: str, name: str) -> None:
         self.name = name
-        self.lines = [line.strip(_UNSEEN).rstrip() for line in text.split("\n")]
+        self.lines = [line.strip(_INVISIBLE).rstrip() for line in text.split("\n")]
         self._notes: list[tuple[int, str]] = []
         self._counts = Counter[str]()
 
     def source(self, index: int) -> str:
         return f"{self.name}, line {index + 1}"
 
-    def fault(self, index: int, words: str) -> InvalidArgument:
-        return InvalidArgument(f"{self.source(index)}: {words}")
+    def error_at(self, index: int, message: str) -> InvalidArgument:
+        return InvalidArgument(f"{self.source(index)}: {message}")
 
     def skip(self, span: range, kind: str) -> None:
         self.note(span, f"skipped {kind}")
@@ -71,7 +71,7 @@ class TaskText:
 
     def one_prompt_a_line(self) -> list[Prompt]:
         if (index := self.first_wrapped_line()) is not None:
-            raise self.fault(
+            raise self.error_at(
                 index,
                 "this reads as the rest of the line above, but each line would be a task. For tasks"
                 ' of several lines, start each with "- " and indent its other lines; if these are'
@@ -91,4 +91,4 @@ class TaskText:
 
 
 def _bare(line: str) -> str:
-    return line.strip().strip(_UNSEEN).strip()
+    return line.strip().strip(_INVISIBLE).strip()

@@ -50,7 +50,7 @@ class MarkdownTasks:
         self._file = file
         self._declared = declared
         self._commands = commands
-        self._room = MAX_MESSAGE_BYTES
+        self._bytes_left = MAX_MESSAGE_BYTES
 
     def read(self) -> list[Prompt]:
         file = self._file
@@ -68,7 +68,7 @@ class MarkdownTasks:
             return self._sections(blocks)
         for block in blocks:
             if block.kind == "fence":
-                raise file.fault(
+                raise file.error_at(
                     block.span.start,
                     "this code belongs to no task; start each task with a heading, or with"
                     ' "- " and indent its other lines.',
@@ -146,7 +146,7 @@ class MarkdownTasks:
             if lines[index][:1].strip() and not first_continuation(lines[index - 1 : index + 1])
         ]
         if bare:
-            raise self._file.fault(
+            raise self._file.error_at(
                 min(bare),
                 "it is unclear whether this line beside a list is a task. If so, start it with"
                 ' "- "; if it belongs to the item above, indent it; if it is for all the items'
@@ -257,10 +257,10 @@ class MarkdownTasks:
         if shared:  # Otherwise every task's title would be the first line of the shared text.
             title = title or text.partition("\n")[0]
         text = "\n\n".join([*map(self._text, shared), text])
-        self._room -= len(text)
-        if self._room < 0:
+        self._bytes_left -= len(text)
+        if self._bytes_left < 0:
             most = format_size(MAX_MESSAGE_BYTES)
-            raise self._file.fault(
+            raise self._file.error_at(
                 index, f"with the text above them the tasks are over {most}; split the file."
             )
         return Prompt(index, text, one_line(title, _TITLE_CHARACTERS))

@@ -106,7 +106,7 @@ def _read_text(text: str, name: str, *, declared: bool, commands: bool) -> TaskF
         try:
             fields: Fields = {"prompt": values.prompt(prompt.text)}
         except ValueError as error:
-            raise file.fault(prompt.index, f"bad prompt: {full_stop(error)}") from None
+            raise file.error_at(prompt.index, f"bad prompt: {full_stop(error)}") from None
         if prompt.title:
             fields["title"] = prompt.title
         entries.append(Entry(fields, file.source(prompt.index)))
@@ -140,22 +140,22 @@ class _Toml:
     def read(self) -> TaskFile:
         for key in self._document:
             if key not in (*_LISTS, "defaults"):
-                way_out = (
+                remedy = (
                     "put it under [defaults] or a [[task]]."
                     if key.replace("_", "-") in self._options
                     else suggestion(key.lower(), ("task", "defaults"))
                 )
-                raise self._fault((key,), f'"{one_line(key, 60)}" has no place here; {way_out}')
+                raise self._error_at((key,), f'"{one_line(key, 60)}" has no place here; {remedy}')
         defaults = self._fields(("defaults",), self._document.get("defaults", {}))
         for key in ("name", "continue"):
             if self._options[key].field in defaults:
-                raise self._fault(
+                raise self._error_at(
                     ("defaults", key), f"{key} is one task's own; move it to a [[task]]."
                 )
         places: list[tuple[str, int]] = []
         for key in _LISTS:
             if not isinstance(tables := self._document.get(key, []), list):
-                raise self._fault((key,), f"a task's table has two brackets; write [[{key}]].")
+                raise self._error_at((key,), f"a task's table has two brackets; write [[{key}]].")
             places += [(key, n) for n in range(len(tables))]
         _check_count(self._name, len(places))
         places.sort(key=lambda place: self._lines.of(*place))
@@ -164,34 +164,36 @@ class _Toml:
     def _entry(self, place: tuple[str, int], defaults: Fields) -> Entry:
         fields = self._fields(place, self._document[place[0]][place[1]])
         if "prompt" not in fields and "prompt" not in defaults:
-            raise self._fault(place, 'the task has no prompt; add prompt = "...".')
+            raise self._error_at(place, 'the task has no prompt; add prompt = "...".')
         name = fields.pop("name", "")
         return Entry(fields, self._source(place), name)
 
     def _fields(self, place: Place, table: Any) -> Fields:
         if not isinstance(table, dict):
             header = "[defaults]" if place[0] == "defaults" else f"[[{place[0]}]]"
-            raise self._fault(place, f"{place[0]} must be a table of keys; write {header}.")
+            raise self._error_at(place, f"{place[0]} must be a table of keys; write {header}.")
         fields: Fields = {}
         for key, value in table.items():
             if (flag := key.replace("_", "-")) not in self._options:
-                way_out = suggestion(flag.lower(), self._options)
-                raise self._fault(
-                    (*place, key), f'there is no key "{one_line(key, 60)}"; {way_out}'
+                remedy = suggestion(flag.lower(), self._options)
+                raise self._error_at(
+                    (*place, key), f'there is no key "{one_line(key, 60)}"; {remedy}'
                 )
             option = self._options[flag]
             if option.field in fields and (other := opposite_of(flag)):
-                raise self._fault((*place, key), f"a task takes {other} or {flag} once; keep one.")
+                raise self._error_at(
+                    (*place, key), f"a task takes {other} or {flag} once; keep one."
+                )
             if option.field in fields:
-                raise self._fault((*place, key), f"{key} is there in two spellings; remove one.")
+                raise self._error_at((*place, key), f"{key} is there in two spellings; remove one.")
             try:
                 fields |= option.fields(value)
             except ValueError as error:
-                raise self._fault((*place, key), f"bad {key}: {full_stop(error)}") from None
+                raise self._error_at((*place, key), f"bad {key}: {full_stop(error)}") from None
         return fields
 
     def _source(self, place: Place) -> str:
         return f"{self._name}, line {self._lines.of(*place)}"
 
-    def _fault(self, place: Place, words: str) -> InvalidArgument:
-        return InvalidArgument(f"{self._source(place)}: {words}")
+    def _error_at(self, place: Place, message: str) -> InvalidArgument:
+        return InvalidArgument(f"{self._source(place)}: {message}")

@@ -53,18 +53,18 @@ class Archive:
     def finish(self) -> None:
         entry = _own_entry(CHECKSUMS, self._sums.tell())
         self._sums.seek(0)
-        self._add(entry, _Summing(self._sums))
+        self._add(entry, _HashingReader(self._sums))
 
     def _add_file(self, entry: tarfile.TarInfo, content: IO[bytes]) -> None:
-        self._add(entry, summing := _Summing(content))
-        self._sums.write(checksum_line(summing.digest.hexdigest(), entry.name))
+        self._add(entry, reader := _HashingReader(content))
+        self._sums.write(checksum_line(reader.digest.hexdigest(), entry.name))
 
-    def _add(self, entry: tarfile.TarInfo, content: "_Summing | None") -> None:
+    def _add(self, entry: tarfile.TarInfo, content: "_HashingReader | None") -> None:
         self._tar.addfile(entry, content)
         self._tar.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
 
 
-class _Summing:
+class _HashingReader:
     def __init__(self, content: IO[bytes]) -> None:
         self._content = content
         self.digest = hashlib.sha256()

@@ -53,12 +53,12 @@ class Walk:
         for _ in range(_MOST_LISTINGS):
             entries = {path.name for path in folder.iterdir()} - done
             in_order = sorted(entries, key=lambda entry: (_READ_LAST.get(entry, 0), entry))
-            found = [self._visit(folder / entry, name / entry, done) for entry in in_order]
+            found = [self._add_entry(folder / entry, name / entry, done) for entry in in_order]
             # Otherwise list again: an entry may be back or renamed, as after a git repack.
             if all(found):
                 return
 
-    def _visit(self, path: Path, name: PurePosixPath, done: set[str]) -> bool:
+    def _add_entry(self, path: Path, name: PurePosixPath, done: set[str]) -> bool:
         """Add one entry, recursively. Return False if it was deleted or changed meanwhile."""
         if path in self.skipped or _is_left_out(name):
             return True

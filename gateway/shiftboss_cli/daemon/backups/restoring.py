@@ -21,9 +21,9 @@ from shiftboss_common.home import Home, write_private
 from shiftboss_common.text.plain import encodable, one_line
 
 # The staging folder is inside the home, which may be a separate file system.
-_STAGE = ".restoring"
+_STAGING_FOLDER = ".restoring"
 # These may exist in an empty home: any command can create `locks`, and a new disk has `lost+found`.
-_NOT_CONTENT = ("locks", "lost+found", _STAGE)
+_NOT_CONTENT = ("locks", "lost+found", _STAGING_FOLDER)
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,15 @@ def restore_backup(file: Path, home: Home) -> Restored:
         raise InvalidArgument(f"There is no file {file}; name one that `shiftboss backup` wrote.")
     _check_empty(home)
     try:
-        with _staging(home) as stage:
-            manifest = unpack(file, stage.path)
+        with _staging(home) as staging:
+            manifest = unpack(file, staging.path)
             top, folders = home.path.resolve(), manifest.folders
-            with worktrees.destinations(stage, home, folders) as places:
+            with worktrees.destinations(staging, home, folders) as places:
                 moves = {old: str(places.get(name, top / name)) for name, old in folders.items()}
-                _settle(file, stage, manifest, moves)
-                worktrees.move(stage, home, places)
+                _settle(file, staging, manifest, moves)
+                worktrees.move(staging, home, places)
                 _check_empty(home)
-                _move_in(stage, home, manifest)
+                _move_in(staging, home, manifest)
     except (OSError, ShiftbossError) as error:
         raise disk_full(home.path) if is_disk_full(error) else error from None
     return Restored(manifest, service_data.relink(home, moves))
@@ -63,7 +63,7 @@ def _check_empty(home: Home) -> None:
 def _staging(home: Home) -> Iterator[Home]:
     """Lock the home and yield a staging folder. Then remove it, and empty folders made for it."""
     made = list(itertools.takewhile(lambda p: not p.exists(), (home.path, *home.path.parents)))
-    stage = Home(home.path / _STAGE)
+    staging = Home(home.path / _STAGING_FOLDER)
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor = os.open(home.path, os.O_RDONLY)
     try:
@@ -74,35 +74,37 @@ def _staging(home: Home) -> Iterator[Home]:
             f"Another restore into {home.path} is under way; wait for it."
         ) from None
     try:
-        shutil.rmtree(stage.path, ignore_errors=True)  # Left by a restore that was killed.
-        stage.path.mkdir(mode=0o700)
-        yield stage
+        shutil.rmtree(staging.path, ignore_errors=True)  # Left by a restore that was killed.
+        staging.path.mkdir(mode=0o700)
+        yield staging
     finally:
-        shutil.rmtree(stage.path, ignore_errors=True)
+        shutil.rmtree(staging.path, ignore_errors=True)
         with contextlib.suppress(OSError):
             for folder in made:
                 folder.rmdir()
         os.close(descriptor)
 
 
-def _settle(file: Path, stage: Home, manifest: Manifest, moves: dict[str, str]) -> None:
+def _settle(file: Path, staging: Home, manifest: Manifest, moves: dict[str, str]) -> None:
     try:
-        service_data.settle(stage, manifest.folders, moves)
+        service_data.settle(staging, manifest.folders, moves)
     except ShiftbossError as error:
         if error.reason == NEWER:
             raise newer(file, manifest.shiftboss_version) from None
         if error.reason == DAMAGED:
-            cause = str(error).partition(" and was left")[0].removeprefix(f"{stage.path}/")
+            cause = str(error).partition(" and was left")[0].removeprefix(f"{staging.path}/")
             raise InvalidArgument(
                 f"In {file}, {cause}, so nothing was restored; use another backup."
             ) from None
         raise
     # The backup already serves as the pre-upgrade copy.
-    shutil.rmtree(stage.path / COPIES, ignore_errors=True)
+    shutil.rmtree(staging.path / COPIES, ignore_errors=True)
 
 
-def _move_in(stage: Home, home: Home, manifest: Manifest) -> None:
-    entries = [path for path in stage.path.iterdir() if path.name not in (*_NOT_CONTENT, HOLD_FILE)]
+def _move_in(staging: Home, home: Home, manifest: Manifest) -> None:
+    entries = [
+        path for path in staging.path.iterdir() if path.name not in (*_NOT_CONTENT, HOLD_FILE)
+    ]
     for path in entries:
         flush(path)
     home.create()

@@ -21,7 +21,7 @@ from shiftboss_common.db.schema import copy_database
 from shiftboss_common.errors import Unavailable
 from shiftboss_common.home import Home
 
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 def databases_of(home: Home) -> list[Path]:
@@ -61,7 +61,7 @@ def _begin_together(
 
     This retries until no commit happened while they were being started, so it blocks no writer.
     """
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         for reader in readers.values():
             reader.rollback()

@@ -13,13 +13,13 @@ from shiftboss_common.worktree_folders import INSIDE, OUTSIDE
 
 
 @contextlib.contextmanager
-def destinations(stage: Home, home: Home, former: Mapping[str, str]) -> Iterator[dict[str, Path]]:
+def destinations(staging: Home, home: Home, former: Mapping[str, str]) -> Iterator[dict[str, Path]]:
     """Yield the new place of each of the backup's worktree folders, by its name.
 
     A folder that this makes outside the home is removed if the restore fails.
     """
     inside = worktree_folders.inside(home)
-    places = {name: inside for name in worktree_folders.NAMES if (stage.path / name).is_dir()}
+    places = {name: inside for name in worktree_folders.NAMES if (staging.path / name).is_dir()}
     # Worktrees that return to their old path stay there, since agents store history by path.
     moving = [name for name in places if former.get(name) != str(inside)]
     if not (moving and (parent := worktree_folders.parent_outside(home))):
@@ -33,15 +33,15 @@ def destinations(stage: Home, home: Home, former: Mapping[str, str]) -> Iterator
         raise
 
 
-def move(stage: Home, home: Home, places: Mapping[str, Path]) -> None:
+def move(staging: Home, home: Home, places: Mapping[str, Path]) -> None:
     """Move the worktrees to their places. Those for inside the home stay in the staging folder."""
     inside = worktree_folders.inside(home)
     for name, place in places.items():
-        source, target = stage.path / name, stage.path / INSIDE if place == inside else place
+        source, target = staging.path / name, staging.path / INSIDE if place == inside else place
         if source != target:
             _merge(source, target, levels=2)
     if outside := set(places.values()) - {inside}:
-        (stage.path / OUTSIDE).symlink_to(outside.pop())
+        (staging.path / OUTSIDE).symlink_to(outside.pop())
 
 
 def _merge(source: Path, target: Path, levels: int) -> None:

@@ -99,5 +99,5 @@ def call(*command: str) -> None:
     except subprocess.TimeoutExpired:
         raise FailedPrecondition(f"`{' '.join(command)}` did not return.") from None
     if done.returncode:
-        said = one_line(done.stderr.decode(errors="replace"), 300).rstrip(".")
-        raise FailedPrecondition(f"`{' '.join(command)}` failed ({said or done.returncode}).")
+        stderr = one_line(done.stderr.decode(errors="replace"), 300).rstrip(".")
+        raise FailedPrecondition(f"`{' '.join(command)}` failed ({stderr or done.returncode}).")

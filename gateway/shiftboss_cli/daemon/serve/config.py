@@ -166,7 +166,7 @@ def _describe(error: ErrorDetails) -> str:
     path = [part for part in error["loc"] if isinstance(part, str) and part != "[key]"]
     key = ".".join(path)
     if error["type"] == "extra_forbidden":
-        return f"there is no setting {key}; {_way_out(path)}"
+        return f"there is no setting {key}; {_remedy(path)}"
     if error["type"] == "missing":
         return f"{key} is missing; add it"
     entry = "each entry of " if isinstance(error["loc"][-1], int) else ""
@@ -180,7 +180,7 @@ def _describe(error: ErrorDetails) -> str:
     return f"{key}: {message.removeprefix('Value error, ')}"
 
 
-def _way_out(path: list[str]) -> str:
+def _remedy(path: list[str]) -> str:
     *tables, key = path
     if tables == ["desktops", "container"]:
         return suggestion(key, ContainerSettings.model_fields)

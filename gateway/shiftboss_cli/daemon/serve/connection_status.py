@@ -6,7 +6,7 @@ import contextlib
 import grpc
 import structlog
 
-from shiftboss_cli.client.membership import Standing, State, removal, unreachable
+from shiftboss_cli.client.membership import ConnectionStatus, State, removal_message, unreachable
 from shiftboss_cli.daemon.processes import END_RUNS_SIGNAL
 from shiftboss_cli.daemon.serve.process import Process
 from shiftboss_common.rpc.reasons import reason_of
@@ -14,34 +14,34 @@ from shiftboss_common.rpc.remote import Remote
 from shiftboss_runner.connection.status import Contact
 
 
-async def keep_standing(process: Process, server: Remote, contact: Contact) -> None:
-    written = Standing()
+async def track_connection_status(process: Process, server: Remote, contact: Contact) -> None:
+    written = ConnectionStatus()
     while True:
         changed = contact.changed.next()
-        standing = _standing(server, contact)
-        if standing != written:
+        status = _status_of(server, contact)
+        if status != written:
             with contextlib.suppress(OSError):  # A full disk must not stop the runs.
-                await asyncio.to_thread(standing.write, process.home)
-                written = standing
-        if standing.state == State.REMOVED:
-            structlog.get_logger().error("stopping", cause=standing.detail)
+                await asyncio.to_thread(status.write, process.home)
+                written = status
+        if status.state == State.REMOVED:
+            structlog.get_logger().error("stopping", cause=status.detail)
             # The server treats this machine's runs as lost, and may have restarted them elsewhere.
             process.stop(END_RUNS_SIGNAL)
             return
         await changed.wait()
 
 
-def _standing(server: Remote, contact: Contact) -> Standing:
+def _status_of(server: Remote, contact: Contact) -> ConnectionStatus:
     if contact.made:
-        return Standing(State.CONNECTED, "", contact.clock_correction.total_seconds())
+        return ConnectionStatus(State.CONNECTED, "", contact.clock_correction.total_seconds())
     if not (error := contact.failure):
-        return Standing()
+        return ConnectionStatus()
     match error.code():
         case grpc.StatusCode.UNAUTHENTICATED if reason_of(error) == "TOKEN_REVOKED":
-            return Standing(State.REMOVED, removal(server))
+            return ConnectionStatus(State.REMOVED, removal_message(server))
         case grpc.StatusCode.UNAUTHENTICATED:
             unknown = f"The server at {server.address} no longer knows this machine's credential"
-            return Standing(State.REFUSED, f"{unknown}; join again with a new invitation.")
+            return ConnectionStatus(State.REFUSED, f"{unknown}; join again with a new invitation.")
         case grpc.StatusCode.FAILED_PRECONDITION:
-            return Standing(State.REFUSED, error.details() or "")
-    return Standing(State.AWAY, unreachable(server, error))
+            return ConnectionStatus(State.REFUSED, error.details() or "")
+    return ConnectionStatus(State.AWAY, unreachable(server, error))

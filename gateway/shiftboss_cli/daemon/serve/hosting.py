@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import Callable
 
 from shiftboss_cli.client.endpoints import Endpoints
-from shiftboss_cli.client.membership import Standing, check_standalone
+from shiftboss_cli.client.membership import ConnectionStatus, check_standalone
 from shiftboss_cli.daemon import processes
-from shiftboss_cli.daemon.processes import RUNNER, Flags, claim, forget_the_dead, stop_idle_runner
+from shiftboss_cli.daemon.processes import RUNNER, Flags, claim, prune_endpoints, stop_idle_runner
 from shiftboss_cli.daemon.restarts import RESTART_SIGNAL
 from shiftboss_cli.daemon.serve.config import load_config
 from shiftboss_cli.daemon.serve.heap import trim_heap
@@ -31,7 +31,7 @@ def host(
     home.create()
     if name != RUNNER and is_full(home.path):  # A runner is needed even then, to end runs.
         raise disk_full(home.path)
-    forget_the_dead(home)
+    prune_endpoints(home)
     config = load_config(home)
     if name != RUNNER:
         check_standalone(home)
@@ -51,14 +51,14 @@ def host(
                 loops = [restart.at_once]
             async with serving:
                 if detached:
-                    await asyncio.to_thread(_be_supervised, home, name, flags)
+                    await asyncio.to_thread(_register_with_supervisor, home, name, flags)
                 restart.note_serving()
                 await asyncio.to_thread(on_ready)
                 trim_heap()
                 async with in_background(*loops):
                     restarting = await process.stop_signal() == RESTART_SIGNAL
                 if flags.owns_runner and not restarting:
-                    await asyncio.to_thread(_take_runner_along, home)
+                    await asyncio.to_thread(_stop_runner_if_idle, home)
         return restart if restarting else None
 
     with claim(home, name, lock) as held:
@@ -73,18 +73,18 @@ def host(
                 error = error.exceptions[0]
             raise error from error.__cause__
         if restart and (order := restart.order):
-            Standing.forget(home)
-            restart.become_new(order, held)
+            ConnectionStatus.forget(home)
+            restart.exec_new_version(order, held)
 
 
-def _be_supervised(home: Home, name: str, flags: Flags) -> None:
+def _register_with_supervisor(home: Home, name: str, flags: Flags) -> None:
     """Write the supervision record, and start the supervisor with this process's environment."""
     records.write(home, name, flags.as_bound(name, Endpoints.read(home)).arguments())
     with contextlib.suppress(OSError):  # A runner must start on a full disk too.
         processes.start_supervisor(home)
 
 
-def _take_runner_along(home: Home) -> None:
+def _stop_runner_if_idle(home: Home) -> None:
     remark(
         "Shiftboss is down."
         if stop_idle_runner(home)

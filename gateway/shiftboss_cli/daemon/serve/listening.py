@@ -25,7 +25,7 @@ from shiftboss_common.rpc.serving import Service, serve
 from shiftboss_common.text.plain import listing
 
 # Interfaces that lead only to this machine's own containers and virtual machines.
-_INWARD = ("docker", "br-", "bridge", "cni", "lxc", "lxd", "podman", "virbr", "vmnet")
+_VIRTUAL_INTERFACES = ("docker", "br-", "bridge", "cni", "lxc", "lxd", "podman", "virbr", "vmnet")
 
 
 class Listener:
@@ -54,7 +54,7 @@ class Listener:
             yield
 
     def _address(self, asked: Address | None) -> Address:
-        host = _outward_host() if self.bound.is_wildcard else self.bound.host
+        host = _external_host() if self.bound.is_wildcard else self.bound.host
         usual = (self._advertised or Address(host)).or_port(self.bound.port or USUAL_PORT)
         return asked.or_port(usual.port or USUAL_PORT) if asked else usual
 
@@ -70,11 +70,11 @@ def _certificates(home: Home, settings: ServerSettings, address: Address) -> Cer
     return GivenCertificates(chain, key, authority, SystemClock())
 
 
-def _outward_host() -> str:
+def _external_host() -> str:
     """Guess this machine's external address: its first usable IPv4 address, or its host name."""
     states = psutil.net_if_stats()
     for name, addresses in psutil.net_if_addrs().items():
-        if name in states and states[name].isup and not name.startswith(_INWARD):
+        if name in states and states[name].isup and not name.startswith(_VIRTUAL_INTERFACES):
             for found in (each.address for each in addresses if each.family == socket.AF_INET):
                 if not ((ip := ipaddress.ip_address(found)).is_loopback or ip.is_link_local):
                     return found

@@ -24,7 +24,7 @@ from shiftboss_common.processes import signals
 from shiftboss_common.text.plain import one_line
 
 _log = structlog.get_logger()
-_TRIAL_SECONDS = 180
+_START_CHECK_SECONDS = 180
 _CAUSE_CHARACTERS = 1000
 
 
@@ -34,7 +34,7 @@ class Restart:
         self._home, self._name = process.home, process.name
         self._flags = flags
         self._endpoints = Endpoints()
-        self._told = Progress()
+        self._reported = Progress()
         self._signalled = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(RESTART_SIGNAL, self._signalled.set)
 
@@ -46,13 +46,13 @@ class Restart:
         """Mark any pending restart order as done, since this process has only just started."""
         if self.order:
             Order.withdraw(self._home, self._name)
-            self._tell(Progress(Stage.DONE))
+            self._report(Progress(Stage.DONE))
 
-    def order_own(self) -> bool:
+    def request_restart(self) -> bool:
         """Request a restart of this process. Return whether an order is now pending."""
         with contextlib.suppress(OSError):
             if not self.order:
-                Order(sys.executable).give(self._home, self._name)
+                Order(sys.executable).write(self._home, self._name)
                 self._signalled.set()
         return bool(self.order)
 
@@ -63,31 +63,33 @@ class Restart:
 
     async def at_once(self) -> None:
         """Restart as soon as an order passes the start check. For processes with no runs."""
-        while not await self.passes_trial():
+        while not await self.passes_start_check():
             await self.ordered()
-        self.go_ahead()
+        self.begin()
 
     def note_waiting(self, tasks: list[str]) -> None:
-        if tasks != self._told.tasks:
-            self._tell(Progress(Stage.UNDER_WAY, tasks))
+        if tasks != self._reported.tasks:
+            self._report(Progress(Stage.UNDER_WAY, tasks))
 
-    async def passes_trial(self) -> bool:
+    async def passes_start_check(self) -> bool:
         """Return whether an order is pending and its program can start. Refuse it if not."""
         if not (order := self.order):
             return False
-        self._tell(Progress(Stage.UNDER_WAY))
-        if cause := await _trial(self._command(order, "--trial"), _environment(self._home)):
+        self._report(Progress(Stage.UNDER_WAY))
+        if cause := await _run_start_check(
+            self._command(order, "--trial"), _environment(self._home)
+        ):
             _log.error("not restarting", cause=cause)
             Order.withdraw(self._home, self._name)
-            self._tell(Progress(Stage.REFUSED, cause=cause))
+            self._report(Progress(Stage.REFUSED, cause=cause))
         return not cause and self.order is not None
 
-    def go_ahead(self) -> None:
+    def begin(self) -> None:
         _log.info("restarting", process=self._name)
         self._endpoints = Endpoints.read(self._home)
         self._process.stop(RESTART_SIGNAL)
 
-    def become_new(self, order: Order, lock: int) -> NoReturn:
+    def exec_new_version(self, order: Order, lock: int) -> NoReturn:
         """Replace this process with the installed program. Call this once everything is closed."""
         with contextlib.suppress(OSError), editing_endpoints(self._home) as endpoints:
             if not endpoints.pids:  # The file was removed, so restore the ports.
@@ -103,19 +105,19 @@ class Restart:
         flags = self._flags.as_bound(self._name, Endpoints.read(self._home))
         return command_line("serve", self._name, *flags.arguments(), mode, python=order.python)
 
-    def _tell(self, progress: Progress) -> None:
-        self._told = progress
-        progress.tell(self._home, self._name)
+    def _report(self, progress: Progress) -> None:
+        self._reported = progress
+        progress.write(self._home, self._name)
 
 
 def _environment(home: Home) -> dict[str, str]:
     return USER_ENVIRONMENT | {"SHIFTBOSS_HOME": str(home.path)}
 
 
-async def _trial(command: list[str], environment: dict[str, str]) -> str:
+async def _run_start_check(command: list[str], environment: dict[str, str]) -> str:
     """Run the start check. Return why the program cannot start, or "" if it can."""
     try:
-        trial = await asyncio.create_subprocess_exec(
+        check = await asyncio.create_subprocess_exec(
             *command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -125,15 +127,15 @@ async def _trial(command: list[str], environment: dict[str, str]) -> str:
     except OSError as error:
         return f"{command[0]} cannot be run ({error.strerror}); install Shiftboss again."
     try:
-        _, said = await asyncio.wait_for(trial.communicate(), _TRIAL_SECONDS)
+        _, stderr = await asyncio.wait_for(check.communicate(), _START_CHECK_SECONDS)
     except TimeoutError:
-        return f"The installed Shiftboss did not load in {_TRIAL_SECONDS} s; try again."
+        return f"The installed Shiftboss did not load in {_START_CHECK_SECONDS} s; try again."
     finally:
-        signals.send(trial, signal.SIGKILL)
-        await trial.wait()
-    if not trial.returncode:
+        signals.send(check, signal.SIGKILL)
+        await check.wait()
+    if not check.returncode:
         return ""
-    lines = said.decode(errors="replace").strip().splitlines() or [f"status {trial.returncode}"]
+    lines = stderr.decode(errors="replace").strip().splitlines() or [f"status {check.returncode}"]
     last = one_line(lines[-1], _CAUSE_CHARACTERS)
     if last.startswith("Error: "):
         return last.removeprefix("Error: ")

@@ -6,7 +6,7 @@ from functools import partial
 
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.daemon.processes import END_RUNS_SIGNAL
-from shiftboss_cli.daemon.serve.connection_status import keep_standing
+from shiftboss_cli.daemon.serve.connection_status import track_connection_status
 from shiftboss_cli.daemon.serve.histories import keep_up
 from shiftboss_cli.daemon.serve.process import Process
 from shiftboss_cli.daemon.serve.restarting import Restart
@@ -37,7 +37,7 @@ async def serve_runner(process: Process, restart: Restart) -> AsyncIterator[None
         cores=usable_cores(),
         detected=detect_capabilities(),
         contact=contact,
-        ask_for_restart=restart.order_own,
+        ask_for_restart=restart.request_restart,
     ) as runner:
         sampler = Sampler(
             process.machine_link("load"),
@@ -51,7 +51,7 @@ async def serve_runner(process: Process, restart: Restart) -> AsyncIterator[None
         loops: list[Loop] = [sampler.run, keep_up(process, clock).run]
         loops.append(partial(_restart_between_turns, runner, restart))
         if process.server:
-            loops.append(partial(keep_standing, process, process.server, contact))
+            loops.append(partial(track_connection_status, process, process.server, contact))
         process.announce()
         async with in_background(*loops):
             yield
@@ -65,11 +65,11 @@ async def _restart_between_turns(runner: Runner, restart: Restart) -> None:
 
     while True:
         await restart.ordered()
-        if await restart.passes_trial():
+        if await restart.passes_start_check():
             waited = await runner.wind_down(go_on_waiting)
             # Waiting can take hours, in which the program or config.toml may change, so check
             # again.
-            if await restart.passes_trial() if waited else restart.order:
-                restart.go_ahead()
+            if await restart.passes_start_check() if waited else restart.order:
+                restart.begin()
                 return
         runner.carry_on()

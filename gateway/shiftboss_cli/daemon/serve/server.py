@@ -120,7 +120,7 @@ def _address(process: Process, asked: int | None, usual: int) -> tuple[str, int]
 
 
 def _usual_port(process: Process, setting: str, former: str) -> int:
-    """Return the port set in config.toml, or else the one in endpoints.json, or else the default."""
+    """Return the port from config.toml, or else from endpoints.json, or else the default."""
     settings = process.config.server
     port: int = getattr(settings, setting)
     named = port and setting in settings.model_fields_set

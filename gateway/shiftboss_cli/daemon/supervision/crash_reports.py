@@ -65,10 +65,10 @@ def _tell_targets(
         if notice.event in target.events and name not in notified
     }
     notification = compose(str(uuid.uuid4()), [notice]).linked(dashboard_address(home, config))
-    trials = send_now(targets, notification)
+    results = send_now(targets, notification)
     return (
-        [trial.name for trial in trials if trial.delivered],
-        [f"{trial.name}: {trial.detail}." for trial in trials if not trial.delivered],
+        [result.name for result in results if result.delivered],
+        [f"{result.name}: {result.detail}." for result in results if not result.delivered],
     )
 
 

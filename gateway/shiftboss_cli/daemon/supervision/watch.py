@@ -76,8 +76,8 @@ def watch(locks: str, signals: int) -> None:
             if not (python := _python_if_crashed(f"{locks}/{name}")):
                 history.note_running(time.monotonic())
             elif history.is_restart_due(time.monotonic()):
-                said = _act(python, "restart", name, str(history.count), history.notified)
-                history.notified = said or history.notified
+                printed = _act(python, "restart", name, str(history.count), history.notified)
+                history.notified = printed or history.notified
                 history.note_restart(time.monotonic())
         if select.select([signals], [], [], _POLL_SECONDS)[0]:
             if STAND_DOWN_SIGNAL not in os.read(signals, 64):
@@ -143,9 +143,9 @@ def _act(python: str, *arguments: str) -> str:
             return ""
         finally:
             os.close(theirs)
-        said = output.read()
+        printed = output.read()
     os.waitpid(pid, 0)
-    return os.fsdecode(said).strip()
+    return os.fsdecode(printed).strip()
 
 
 def _log(line: str) -> None:

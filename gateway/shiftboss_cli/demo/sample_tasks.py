@@ -19,7 +19,7 @@ _BACKLOG = workspaces_pb2.Workspace(id="backlog", max_running=3)
 _ALLOWED = ("python3 *", "git grep *", "git log *", "git diff *", "ls *")
 
 
-class Morning:
+class SampleTasks:
     def __init__(self, client: Client, project: Path) -> None:
         self._client = client
         self._project = project

@@ -24,7 +24,7 @@ class Cancelled(Exception):
     """The client cancelled the turn."""
 
 
-class Wire:
+class AcpConnection:
     def __init__(self) -> None:
         self.session = ""
         self._cancelled = threading.Event()

@@ -39,12 +39,12 @@ shell = "32MiB"
 """
 
 
-class Stage:
+class DemoEnvironment:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.home = Home(folder / "shiftboss")
         self.project = folder / "ledger"
-        self._environment = {
+        self._variables = {
             **{name: USER_ENVIRONMENT[name] for name in _INHERITED if name in USER_ENVIRONMENT},
             "SHIFTBOSS_HOME": str(self.home.path),
             "HOME": str(folder / "user"),
@@ -86,7 +86,7 @@ class Stage:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             cwd=self.folder,
-            env=self._environment,
+            env=self._variables,
             start_new_session=True,  # So that Ctrl-C does not reach the command.
         )
         if done.returncode:
@@ -96,14 +96,14 @@ class Stage:
 
 
 @contextlib.contextmanager
-def open_stage() -> Iterator[Stage]:
+def open_environment() -> Iterator[DemoEnvironment]:
     if not shutil.which("git"):
         raise FailedPrecondition("The demo's tasks work in a git repository; install git.")
     with tempfile.TemporaryDirectory(prefix="shiftboss-demo-") as folder:
-        stage = Stage(Path(folder).resolve())
-        stage.build()
+        environment = DemoEnvironment(Path(folder).resolve())
+        environment.build()
         try:
-            stage.shiftboss("up", "-d")
-            yield stage
+            environment.shiftboss("up", "-d")
+            yield environment
         finally:
-            stage.shiftboss("down", "--force")
+            environment.shiftboss("down", "--force")
