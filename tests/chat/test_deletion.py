@@ -103,7 +103,7 @@ async def test_a_deletion_that_was_cut_short_is_finished_at_the_next_start(chat,
     await chat.write(put("a", note="private"))
     await chat.stop()
     async with open_database(home.database("chat"), MIGRATIONS) as database:
-        await database.write(lambda db: deletion.withdraw(db, "task-1", 0))
+        await database.write(lambda db: deletion.mark_deleted(db, "task-1", 0))
     await chat.start()
     assert not (await chat.search("private")).hits
     await eventually(lambda: not on_disk(home, "private"))

@@ -202,7 +202,7 @@ class World:
 
     def delete(self, db):
         if row := self.forget():
-            deletion.withdraw(db, row.id, 0)
+            deletion.mark_deleted(db, row.id, 0)
             db.exec_driver_sql("DELETE FROM deleted_conversations")  # So that it can begin again.
 
     def clear(self, db):
@@ -210,9 +210,9 @@ class World:
             deletion.clear_items(db, row.key)
 
     def erase(self, db):
-        while deletion.remove_some_items(db, deletion.withdrawn(db)):
+        while deletion.remove_some_items(db, deletion.pending_erasures(db)):
             pass
-        deletion.finish(db, deletion.withdrawn(db))
+        deletion.finish(db, deletion.pending_erasures(db))
 
     def forget(self):
         owner = self.random.choice("xyz")
@@ -315,7 +315,7 @@ def test_the_index_ends_up_empty_when_everything_is_deleted(empty_database, rand
     with a_world(empty_database, random) as world:
         for owner in CONVERSATIONS:
             if find_conversation(world.db, owner):
-                deletion.withdraw(world.db, owner, 0)
+                deletion.mark_deleted(world.db, owner, 0)
         world.erase(world.db)
         index_all(world.db)
         for table in (*trigrams.TEXTS, *trigrams.COMMANDS, "index_entries"):

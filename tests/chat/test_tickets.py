@@ -40,9 +40,9 @@ async def test_it_writes_nothing_else(host, chat, mini, given, run):
     assert not (await chat.conversations()).conversations
 
 
-async def test_it_adds_no_visit_to_another_machines_conversation(chat, mini):
+async def test_it_adds_no_attach_session_to_another_machines_conversation(chat, mini):
     await chat.write(put("a", assistant="hello"))
 
-    visit = ingest_pb2.WriteVisitRequest(conversation=batch("task-1", put("b", user="hi")))
+    request = ingest_pb2.WriteVisitRequest(conversation=batch("task-1", put("b", user="hi")))
     with refused("PERMISSION_DENIED"):
-        await mini.WriteVisit(visit)
+        await mini.WriteVisit(request)

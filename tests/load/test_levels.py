@@ -7,7 +7,7 @@ from shiftboss.load.v1.load_pb2 import LEVEL_AMBER as AMBER
 from shiftboss.load.v1.load_pb2 import LEVEL_GREEN as GREEN
 from shiftboss.load.v1.load_pb2 import LEVEL_RED as RED
 from shiftboss_common.text.units import GIB, MIB
-from shiftboss_load.levels import judge
+from shiftboss_load.levels import classify
 from shiftboss_load.settings import LoadSettings
 from tests.load.figures import figures
 
@@ -31,7 +31,7 @@ DEFAULTS = LoadSettings()
     ],
 )
 def test_load_leaves_a_level_lower_than_it_enters(before, load, expected):
-    assert judge(figures(load), before, DEFAULTS).level == expected
+    assert classify(figures(load), before, DEFAULTS).level == expected
 
 
 @pytest.mark.parametrize(
@@ -56,28 +56,28 @@ def test_load_leaves_a_level_lower_than_it_enters(before, load, expected):
     ],
 )
 def test_each_figure_has_its_level_and_its_words(field, value, level, cause):
-    verdict = judge(figures(**{field: value}), GREEN, DEFAULTS)
-    assert (verdict.level, verdict.cause) == (level, cause)
-    assert verdict.memory_level == (level if "memory" in field else GREEN)
+    result = classify(figures(**{field: value}), GREEN, DEFAULTS)
+    assert (result.level, result.cause) == (level, cause)
+    assert result.memory_level == (level if "memory" in field else GREEN)
 
 
 def test_red_figures_come_first_and_do_not_hold_the_load_at_red():
-    verdict = judge(figures(2.8, cpu_pressure=95), GREEN, DEFAULTS)
-    assert verdict.cause == "95% CPU pressure, 2.8 load per core"
-    assert verdict.red_cause == "95% CPU pressure"
-    assert judge(figures(2.8), verdict.load_level, DEFAULTS).level == AMBER
+    result = classify(figures(2.8, cpu_pressure=95), GREEN, DEFAULTS)
+    assert result.cause == "95% CPU pressure, 2.8 load per core"
+    assert result.red_cause == "95% CPU pressure"
+    assert classify(figures(2.8), result.load_level, DEFAULTS).level == AMBER
 
 
-def test_a_machine_without_pressure_figures_is_not_judged_by_them():
+def test_a_machine_without_pressure_figures_is_not_classified_by_them():
     strict = LoadSettings(amber_cpu_pressure=0, amber_memory_pressure=0, red_memory_pressure_full=0)
-    assert judge(figures(), GREEN, strict).level == GREEN
+    assert classify(figures(), GREEN, strict).level == GREEN
 
 
 @given(st.floats(0, 5), st.floats(0, 5), st.sampled_from([GREEN, AMBER, RED]))
 def test_more_load_is_never_better_and_a_steady_load_never_flaps(one, other, before):
-    low, high = (judge(figures(load), before, DEFAULTS).level for load in sorted([one, other]))
+    low, high = (classify(figures(load), before, DEFAULTS).level for load in sorted([one, other]))
     assert low <= high
-    assert judge(figures(min(one, other)), low, DEFAULTS).level == low
+    assert classify(figures(min(one, other)), low, DEFAULTS).level == low
 
 
 @pytest.mark.parametrize(

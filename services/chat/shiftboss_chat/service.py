@@ -7,13 +7,13 @@ from pathlib import Path
 
 from shiftboss.chat.v1 import chat_pb2, chat_pb2_grpc
 from shiftboss.internal.chat.v1 import ingest_pb2, ingest_pb2_grpc
-from shiftboss_chat.api.authorization import Confinement
+from shiftboss_chat.api.authorization import OrchestratorAuthorizer
 from shiftboss_chat.api.servicers import ChatServicer, IngestServicer
 from shiftboss_chat.importing.imports import Imports
 from shiftboss_chat.importing.servicers import import_bindings
 from shiftboss_chat.metrics import measure
 from shiftboss_chat.recording.erasing import Eraser
-from shiftboss_chat.recording.follower import Follower
+from shiftboss_chat.recording.follower import SchedulerFollower
 from shiftboss_chat.recording.recorder import Recorder
 from shiftboss_chat.search.indexing import Indexer
 from shiftboss_chat.search.searcher import Searcher
@@ -58,13 +58,13 @@ async def open_chat(
                 *import_bindings(imports, indexer),
             ],
             loops=[
-                Follower(scheduler, recorder, eraser).run,
+                SchedulerFollower(scheduler, recorder, eraser).run,
                 indexer.run,
                 eraser.run,
                 searcher.run,
                 imports.run,
             ],
-            authorizer=Confinement(database, scheduler).admit,
+            authorizer=OrchestratorAuthorizer(database, scheduler).authorize,
             measure=partial(measure, database),
         )
         async with contextlib.aclosing(imports):

@@ -39,13 +39,13 @@ class Cgroups:
     def __init__(self, root: Path) -> None:
         self._membership = root / "proc/self/cgroup"
         self._mounts = _find_mounts(root)
-        self._lineages: dict[tuple[str, str], list[Path]] = {}
+        self._cached_folders: dict[tuple[str, str], list[Path]] = {}
 
     def memory_limits(self, host_bytes: int) -> list[MemoryLimit]:
         """Return the limits below the host's memory, on this process's group and its parents."""
         read = _memory_v1 if "memory" in self._mounts else _memory_v2
         limits = []
-        for group in self._lineage("memory"):
+        for group in self._group_and_parents("memory"):
             with contextlib.suppress(*_UNREADABLE):
                 if limit := read(group, host_bytes):
                     limits.append(limit)
@@ -55,22 +55,24 @@ class Cgroups:
         """Return the tightest quota on this process's group and its parents, if any binds."""
         read = _cores_v1 if "cpu" in self._mounts else _cores_v2
         limits = []
-        for group in self._lineage("cpu"):
+        for group in self._group_and_parents("cpu"):
             with contextlib.suppress(*_UNREADABLE):
                 if 0 < (cores := read(group)) < host_cores:
                     limits.append(CpuLimit(group, cores))
         return min(limits, key=lambda limit: limit.cores, default=None)
 
-    def _lineage(self, controller: str) -> list[Path]:
+    def _group_and_parents(self, controller: str) -> list[Path]:
         hierarchy = controller if controller in self._mounts else _UNIFIED
         if hierarchy not in self._mounts:
             return []
         for line in _lines(self._membership):
             _, controllers, group = line.split(":", 2)
             if hierarchy in controllers.split(","):
-                if (hierarchy, group) not in self._lineages:
-                    self._lineages[hierarchy, group] = _folders(self._mounts[hierarchy], group)
-                return self._lineages[hierarchy, group]
+                if (hierarchy, group) not in self._cached_folders:
+                    self._cached_folders[hierarchy, group] = _folders(
+                        self._mounts[hierarchy], group
+                    )
+                return self._cached_folders[hierarchy, group]
         return []
 
 

@@ -21,12 +21,12 @@ from shiftboss_load.settings import LoadSettings
 def gate_at(now: datetime, machine: Machine, settings: LoadSettings) -> Gate:
     if not settings.enabled:
         return Gate(state=GATE_STATE_OPEN)
-    stale_time = machine.heard_at + settings.stale_after
+    stale_time = machine.reported_at + settings.stale_after
     gate = Gate(state=GATE_STATE_OPEN, stale_time=to_timestamp(stale_time))
     red = machine.last_red
     if now >= stale_time:
         gate.state = GATE_STATE_STALE
-        silence = format_duration(now - machine.heard_at)
+        silence = format_duration(now - machine.reported_at)
         gate.reason = f"{machine.name} has sent no reading for {silence}"
     elif red and machine.is_red:
         gate.state, gate.cause = GATE_STATE_RED, red.cause

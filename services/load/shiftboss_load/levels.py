@@ -11,7 +11,7 @@ _Finding = tuple[Level.ValueType, str]
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Classification:
     level: Level.ValueType
     cause: str  # Every amber or red figure, worst first.
     red_cause: str  # The red ones alone.
@@ -19,14 +19,16 @@ class Verdict:
     memory_level: Level.ValueType  # The worst level of the memory figures alone.
 
 
-def judge(reading: Reading, load_level_before: Level.ValueType, settings: LoadSettings) -> Verdict:
+def classify(
+    reading: Reading, load_level_before: Level.ValueType, settings: LoadSettings
+) -> Classification:
     load_level = _load_level(reading.load_per_core, load_level_before, settings)
     figures = [(load_level, f"{reading.load_per_core:.1f} load per core")]
     memory = list(_memory_figures(reading, settings))
     figures += [*_cpu_figures(reading, settings), *memory, *_disk_figures(reading, settings)]
     red = [figure for level, figure in figures if level == LEVEL_RED]
     amber = [figure for level, figure in figures if level == LEVEL_AMBER]
-    return Verdict(
+    return Classification(
         level=_level(amber=bool(amber), red=bool(red)),
         cause=", ".join(red + amber),
         red_cause=", ".join(red),

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from shiftboss.load.v1.load_pb2 import LEVEL_GREEN, LEVEL_RED, Level, Reading
 from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp, to_timestamp
-from shiftboss_load.levels import judge
+from shiftboss_load.levels import classify
 from shiftboss_load.settings import LoadSettings
 
 
@@ -28,7 +28,7 @@ class Machine:
         return self.reading.machine
 
     @property
-    def heard_at(self) -> datetime:
+    def reported_at(self) -> datetime:
         return from_timestamp(self.reading.create_time)
 
     @property
@@ -45,29 +45,29 @@ def after_reading(
     settings: LoadSettings,
 ) -> Machine:
     """Return the machine once it has sent these figures. Its reading has no gate yet."""
-    verdict = judge(figures, before.load_level if before else LEVEL_GREEN, settings)
+    result = classify(figures, before.load_level if before else LEVEL_GREEN, settings)
     reading = Reading(
         machine=name,
         create_time=to_timestamp(now),
-        level=verdict.level,
-        cause=verdict.cause,
-        memory_level=verdict.memory_level,
+        level=result.level,
+        cause=result.cause,
+        memory_level=result.memory_level,
     )
     reading.MergeFrom(figures)
 
     last_red = before.last_red if before else None
     red_for = timedelta(0)
-    if verdict.level == LEVEL_RED:
-        last_red = LastRed(now, verdict.red_cause)
+    if result.level == LEVEL_RED:
+        last_red = LastRed(now, result.red_cause)
         if before and before.is_red:
-            gap = now - before.heard_at
+            gap = now - before.reported_at
             # Nobody saw a machine that went stale, or one whose server slept, stay red.
             seen = timedelta(0) if gap >= settings.stale_after else awake_since_last
             red_for = before.red_for + seen
     elif last_red and last_red.time > now:
         # The clock was set back, which must not make the settling any longer.
         last_red = LastRed(now, last_red.cause)
-    return Machine(reading, verdict.load_level, last_red, red_for)
+    return Machine(reading, result.load_level, last_red, red_for)
 
 
 def alert_text(machine: Machine, settings: LoadSettings) -> str | None:

@@ -19,7 +19,7 @@ _FIELDS = {
 async def measure(database: Database, settings: LoadSettings, clock: Clock) -> list[Metric]:
     """A stale reading is left out, or a machine that has gone would seem to stay as it was."""
     machines = await database.read(lambda db: list(store.machines_by_name(db)))
-    readings = [m.reading for m in machines if clock.now() < m.heard_at + settings.stale_after]
+    readings = [m.reading for m in machines if clock.now() < m.reported_at + settings.stale_after]
     levels: dict[tuple[str, ...], float] = {
         (reading.machine, level): value
         for reading in readings

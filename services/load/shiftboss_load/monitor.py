@@ -12,7 +12,7 @@ from shiftboss_load import store
 from shiftboss_load.gate import differs, next_change, with_gate_at
 from shiftboss_load.machine import Machine, after_reading, alert_text
 from shiftboss_load.settings import LoadSettings
-from shiftboss_load.validation import vet
+from shiftboss_load.validation import validate_sample
 
 # A wait stands still while the machine sleeps, but gates go by the time of day.
 _LONGEST_WAIT_SECONDS = 2.0
@@ -23,24 +23,30 @@ class Monitor:
         self._database = database
         self._settings = settings
         self._clock = clock
-        self._heard_awake_seconds: dict[str, float] = {}
+        self._reported_awake_seconds: dict[str, float] = {}
         # No gate changes by itself before this. It may be early, which costs one idle review.
-        self._review_time: datetime | None = None
-        self._review_moved = Signal()
+        self._refresh_time: datetime | None = None
+        self._refresh_moved = Signal()
 
     async def record(self, name: str, sample: Reading) -> None:
         """Judge and store a machine's sample. Raise BadSample if it is no reading."""
-        figures, now, awake = vet(sample), self._clock.now(), self._clock.awake_seconds()
-        since_last = timedelta(seconds=awake - self._heard_awake_seconds.get(name, awake))
-        self._heard_awake_seconds[name] = awake
+        figures, now, awake = (
+            validate_sample(sample),
+            self._clock.now(),
+            self._clock.awake_seconds(),
+        )
+        since_last = timedelta(seconds=awake - self._reported_awake_seconds.get(name, awake))
+        self._reported_awake_seconds[name] = awake
 
         def work(db: Connection) -> datetime | None:
             before = store.get_machine(db, name)
             machine = after_reading(before, name, figures, now, since_last, self._settings)
             machine = with_gate_at(now, machine, self._settings)
             was_red = before is not None and before.is_red
-            news = self._update_alert(db, machine, now) if was_red or machine.is_red else []
-            store.publish(db, machine, now, news)
+            changed_alerts = (
+                self._update_alert(db, machine, now) if was_red or machine.is_red else []
+            )
+            store.publish(db, machine, now, changed_alerts)
             store.add_to_history(db, machine)
             return next_change(machine.reading.gate)
 
@@ -50,9 +56,9 @@ class Monitor:
         try:
             due = await self._database.write(work)
         finally:
-            self._review_by(due)
+            self._schedule_refresh(due)
 
-    async def review_gates(self) -> None:
+    async def refresh_gates(self) -> None:
         """Tell watchers of each gate that is no longer as they last heard."""
         now = self._clock.now()
 
@@ -65,24 +71,24 @@ class Monitor:
                 due.append(next_change(machine.reading.gate))
             return min(filter(None, due), default=None)
 
-        self._review_time = None
-        self._review_by(await self._database.write(work))
+        self._refresh_time = None
+        self._schedule_refresh(await self._database.write(work))
 
     async def keep_gates_current(self) -> None:
-        await self.review_gates()
+        await self.refresh_gates()
         while True:
-            moved = self._review_moved.next()
-            if self._review_time is None:
+            moved = self._refresh_moved.next()
+            if self._refresh_time is None:
                 await self._clock.wait(moved, None)
-            elif (left := (self._review_time - self._clock.now()).total_seconds()) > 0:
+            elif (left := (self._refresh_time - self._clock.now()).total_seconds()) > 0:
                 await self._clock.wait(moved, min(left, _LONGEST_WAIT_SECONDS))
             else:
-                await self.review_gates()
+                await self.refresh_gates()
 
-    def _review_by(self, time: datetime | None) -> None:
-        if time and (self._review_time is None or time < self._review_time):
-            self._review_time = time
-            self._review_moved.fire()
+    def _schedule_refresh(self, time: datetime | None) -> None:
+        if time and (self._refresh_time is None or time < self._refresh_time):
+            self._refresh_time = time
+            self._refresh_moved.fire()
 
     def _update_alert(self, db: Connection, machine: Machine, now: datetime) -> list[Alert]:
         alert = store.open_alert(db, machine.name)

@@ -30,7 +30,7 @@ class HeldMemory:
             for pid, resident in self._resident.items()
         }
 
-    def throughout(self) -> int:
+    def held_throughout(self) -> int:
         """Return what it has held all along: neither what it took since, nor what it gave back."""
         return sum(
             max(0, self._own[pid] - max(0, before - _resident_bytes(pid)))

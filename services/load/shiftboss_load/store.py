@@ -42,9 +42,11 @@ def machines_by_revision(db: Connection) -> list[tuple[int, Machine]]:
     return [(row["revision"], _machine(row)) for row in _rows(db, query)]
 
 
-def publish(db: Connection, machine: Machine, now: datetime, news: Sequence[Alert] = ()) -> None:
+def publish(
+    db: Connection, machine: Machine, now: datetime, changed_alerts: Sequence[Alert] = ()
+) -> None:
     """Save a machine, with the change that tells watchers of it."""
-    change = WatchReadingsResponse(readings=[machine.reading], alerts=news)
+    change = WatchReadingsResponse(readings=[machine.reading], alerts=changed_alerts)
     row = {"revision": None, "create_time": to_micros(now), "change": change.SerializeToString()}
     added = _ADD_CHANGE(db, row)
     red = machine.last_red
@@ -53,7 +55,7 @@ def publish(db: Connection, machine: Machine, now: datetime, news: Sequence[Aler
         {
             "name": machine.name,
             "revision": added.lastrowid,
-            "heard_time": to_micros(machine.heard_at),
+            "heard_time": to_micros(machine.reported_at),
             "reading": machine.reading.SerializeToString(),
             "load_level": machine.load_level,
             "last_red_time": to_micros(red.time) if red else None,
@@ -80,7 +82,7 @@ def add_to_history(db: Connection, machine: Machine) -> None:
         {
             "id": None,
             "machine": machine.name,
-            "create_time": to_micros(machine.heard_at),
+            "create_time": to_micros(machine.reported_at),
             "level": machine.reading.level,
             "reading": machine.reading.SerializeToString(),
         },

@@ -52,7 +52,7 @@ class TaskMeter:
         reading = measure_machine()
         loads = []
         for (task, keeper), run in self._runs.items():
-            memory = held[keeper].throughout()
+            memory = held[keeper].held_throughout()
             loads.append(
                 TaskLoad(
                     task=task,

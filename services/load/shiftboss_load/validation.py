@@ -17,7 +17,7 @@ class BadSample(Exception):
         self.field = field
 
 
-def vet(sample: Reading) -> Reading:
+def validate_sample(sample: Reading) -> Reading:
     """Return a reading that holds only the sample's figures, with its text plain and bounded."""
     for field, value, least, most in _ranges(sample):
         if not least <= value <= most:  # A NaN fails every comparison.

@@ -18,7 +18,7 @@ LOGS = {
     "codex": (made_up.codex, test_codex.CASES, made_up.said("user", "the end")),
     "gemini": (made_up.gemini, test_gemini.CASES, made_up.asked("last", "the end")),
 }
-MISFITS = [
+WRONG_VALUES = [
     None,
     True,
     -1,
@@ -54,7 +54,7 @@ def mutated(records, random):
     records = json.loads(json.dumps(records))
     found = [slot for record in records for slot in slots(record)]
     for holder, key in random.sample(found, min(len(found), random.randint(1, 8))):
-        holder[key] = copy.deepcopy(random.choice(MISFITS))
+        holder[key] = copy.deepcopy(random.choice(WRONG_VALUES))
     return records
 
 

@@ -3,7 +3,7 @@ import sys
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_VIEWER
 from shiftboss.chat.v1.imports_pb2 import GetImportSettingsRequest, UpdateImportSettingsRequest
 from shiftboss.chat.v1.imports_pb2_grpc import ImportServiceStub
-from shiftboss_chat.histories.auto_import import INTERVAL_SECONDS, KeepUp
+from shiftboss_chat.histories.auto_import import INTERVAL_SECONDS, AutoImporter
 from shiftboss_common.loops import in_background
 from tests.support.checks import eventually, refused
 from tests.support.clock import FakeClock
@@ -63,8 +63,10 @@ async def test_a_runner_imports_only_while_it_is_on_and_something_has_changed(ch
     history.write_text("one")
     clock, runs = CountingClock(), tmp_path / "runs"
     command = [sys.executable, "-c", f"open({str(runs)!r}, 'a').write('x')"]
-    keep_up = KeepUp(host.link("chat", ROLE_MACHINE), clock, command, {"HOME": str(tmp_path)})
-    async with in_background(keep_up.run):
+    importer = AutoImporter(
+        host.link("chat", ROLE_MACHINE), clock, command, {"HOME": str(tmp_path)}
+    )
+    async with in_background(importer.run):
         await set_keep_up(host.link("chat"), True)
         await next_round()
         assert runs.read_text() == "x"

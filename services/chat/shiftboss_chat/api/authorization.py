@@ -17,16 +17,16 @@ from shiftboss_common.text.plain import one_line
 _CALL_SECONDS = 10
 
 
-class Confinement:
+class OrchestratorAuthorizer:
     def __init__(self, database: Database, scheduler: Link) -> None:
         self._read = database.read
         self._workspaces = WorkspaceServiceStub(scheduler.channel)
 
-    async def admit(self, caller: Caller, method: str, request: Any) -> None:
+    async def authorize(self, caller: Caller, method: str, request: Any) -> None:
         """The chat service's warden."""
         if method not in ("SearchItems", "ListItems", "GetItem"):
             raise scopes.unwatched(method)
-        scopes.check_token(caller, await self._good_token_id(caller.subject))
+        scopes.check_token(caller, await self._current_token_id(caller.subject))
         id = request.conversation_id
         if method == "SearchItems":
             request.workspace = scopes.own_workspace(caller, request.workspace)
@@ -36,7 +36,7 @@ class Confinement:
         if found is None or found.workspace != caller.subject:
             raise scopes.outside(caller, f'Conversation "{one_line(id, 70)}"')
 
-    async def _good_token_id(self, workspace: str) -> str:
+    async def _current_token_id(self, workspace: str) -> str:
         """Asked at each call, so that a token is void here as soon as a stop has been answered."""
         request = GetOrchestratorRequest(id=workspace)
         try:

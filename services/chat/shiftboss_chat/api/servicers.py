@@ -93,6 +93,6 @@ class IngestServicer(ingest_pb2_grpc.IngestServiceServicer):
         if (caller := current_caller()).has_joined:
             id = request.conversation.conversation.id
             stored = await self._read(lambda db: catalog.get_conversation(db, id))
-            tickets.check_visit(caller.subject, stored)
-        await self._recorder.record_visit(request.conversation)
+            tickets.check_attach_session(caller.subject, stored)
+        await self._recorder.record_attach_session(request.conversation)
         return ingest_pb2.WriteVisitResponse()

@@ -17,7 +17,7 @@ def check_ticket(signer: Signer, caller: Caller, change: ConversationWrite) -> N
         raise _not_given(caller.subject)
 
 
-def check_visit(machine: str, stored: Conversation) -> None:
+def check_attach_session(machine: str, stored: Conversation) -> None:
     if stored.machine != machine:
         raise _not_given(machine)
 

@@ -8,10 +8,10 @@ from shiftboss.chat.v1.item_pb2 import Item, Text
 from shiftboss_chat.histories.changes import Amend, Put, Undo, amended
 from shiftboss_chat.store.item_writes import MAX_ITEM_BYTES
 
-_ROOM_BYTES = 1000  # For the words that mark a cut.
+_CUT_NOTICE_BYTES = 1000  # For the words that mark a cut.
 
 
-def added(changes: Iterable[Put | Amend | Undo], earlier_ids: Set[str]) -> list[Item]:
+def new_items(changes: Iterable[Put | Amend | Undo], earlier_ids: Set[str]) -> list[Item]:
     """Return the items of one file that are not among the earlier ones, in their order."""
     new: dict[str, tuple[Item, int]] = {}
     for change in changes:
@@ -29,13 +29,13 @@ def added(changes: Iterable[Put | Amend | Undo], earlier_ids: Set[str]) -> list[
     return [item for item, _ in new.values()]
 
 
-def fitted(item: Item) -> Item:
+def truncated_to_fit(item: Item) -> Item:
     """Cut the middle out of an item's longest texts until a task's conversation can take it."""
     for owner, name in sorted(_texts(item), key=lambda each: -len(getattr(*each))):
         if (excess := item.ByteSize() - MAX_ITEM_BYTES) <= 0:
             break
         data = getattr(owner, name).encode()
-        kept = max(len(data) - excess - _ROOM_BYTES, 0) // 2
+        kept = max(len(data) - excess - _CUT_NOTICE_BYTES, 0) // 2
         gap = f"\n[{len(data) - 2 * kept:,} bytes left out]\n".encode()
         setattr(owner, name, (data[:kept] + gap + data[len(data) - kept :]).decode(errors="ignore"))
     if item.ByteSize() > MAX_ITEM_BYTES:
@@ -48,5 +48,5 @@ def _texts(message: Message) -> Iterator[tuple[Message, str]]:
         if field.message_type:
             for inner in value if field.is_repeated else [value]:
                 yield from _texts(inner)
-        elif isinstance(value, str) and len(value) > _ROOM_BYTES:
+        elif isinstance(value, str) and len(value) > _CUT_NOTICE_BYTES:
             yield message, field.name

@@ -29,7 +29,7 @@ _REQUEST_BYTES = 512 << 10  # With one more item, that is still under the limit 
 
 
 @dataclass
-class _Marker:
+class _SessionState:
     task: str
     conversation_id: str
     own_id: str
@@ -41,13 +41,13 @@ class _Marker:
     values_to_mask: list[str] = field(default_factory=list)
 
 
-class Visit:
+class AttachSession:
     """Whoever holds the lock on its file has it. That file's time is its last sign of life."""
 
-    def __init__(self, lock: IO[bytes], marker: _Marker) -> None:
+    def __init__(self, lock: IO[bytes], state: _SessionState) -> None:
         self._lock = lock
         self._lock_path = Path(lock.name)
-        self._marker = marker
+        self._state = state
 
     @classmethod
     def begin(
@@ -56,7 +56,7 @@ class Visit:
         conversation: Conversation,
         environment: Mapping[str, str],
         secrets: Iterable[str] = (),
-    ) -> "Visit":
+    ) -> "AttachSession":
         own_id = conversation.agent_conversation_id
         earlier_ids = {
             change.item.id
@@ -67,14 +67,14 @@ class Visit:
         kept = {name: environment[name] for name in PLACE_VARIABLES if name in environment}
         lock = (folder / f"{time.time_ns()}-{os.getpid()}.lock").open("ab")
         fcntl.flock(lock, fcntl.LOCK_EX)
-        marker = _Marker(conversation.task, conversation.id, own_id, kept, sorted(earlier_ids))
-        marker.values_to_mask = list(secrets)
-        visit = cls(lock, marker)
-        visit._save()
-        return visit
+        state = _SessionState(conversation.task, conversation.id, own_id, kept, sorted(earlier_ids))
+        state.values_to_mask = list(secrets)
+        session = cls(lock, state)
+        session._save()
+        return session
 
     @classmethod
-    def left_in(cls, folder: Path) -> Iterator["Visit"]:
+    def abandoned_in(cls, folder: Path) -> Iterator["AttachSession"]:
         """Yield the visits that nobody has any more, oldest first."""
         for path in sorted(folder.glob("*.json")):
             with (
@@ -82,15 +82,15 @@ class Visit:
                 path.with_suffix(".lock").open("rb") as lock,
             ):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                yield cls(lock, _Marker(**json.loads(path.read_bytes())))
+                yield cls(lock, _SessionState(**json.loads(path.read_bytes())))
 
     @property
     def task(self) -> str:
-        return self._marker.task
+        return self._state.task
 
     @property
-    def found_record(self) -> bool:
-        return bool(self._marker.earlier_ids or self._marker.said)
+    def found_history(self) -> bool:
+        return bool(self._state.earlier_ids or self._state.said)
 
     def keep_alive(self) -> None:
         with contextlib.suppress(OSError):
@@ -98,18 +98,18 @@ class Visit:
 
     def end(self) -> None:
         """Settle what was said, before a run can add to the agent's record."""
-        if self._marker.said is None:
+        if self._state.said is None:
             said = [base64.b64encode(item.SerializeToString()).decode() for item in self._read()]
-            self._marker.said, self._marker.values_to_mask = said, []
+            self._state.said, self._state.values_to_mask = said, []
             self._save()
 
     def deliver(self, chat: IngestServiceStub) -> int:
         """Add what was said to the task's conversation, forget the visit, and count the items."""
         self.end()
-        said = self._marker.said or []
+        said = self._state.said or []
         request = WriteVisitRequest()
-        request.conversation.conversation.id = self._marker.conversation_id
-        request.conversation.conversation.task = self._marker.task
+        request.conversation.conversation.id = self._state.conversation_id
+        request.conversation.conversation.task = self._state.task
         size = 0
         for number, encoded in enumerate(said, 1):
             item = Item.FromString(base64.b64decode(encoded))
@@ -127,18 +127,18 @@ class Visit:
         self._lock.close()
 
     def _read(self) -> list[Item]:
-        marker = self._marker
+        state = self._state
         latest = self._lock_path.stat().st_mtime + _GRACE_SECONDS
-        earlier_ids, masker = set(marker.earlier_ids), Masker(marker.values_to_mask)
+        earlier_ids, masker = set(state.earlier_ids), Masker(state.values_to_mask)
         items: dict[str, Item] = {}
-        for file in records.files_for(marker.own_id, usual_places(marker.environment)):
-            for item in attach_items.added(records.changes_in(file, marker.own_id), earlier_ids):
+        for file in records.files_for(state.own_id, usual_places(state.environment)):
+            for item in attach_items.new_items(records.changes_in(file, state.own_id), earlier_ids):
                 if item.create_time.seconds <= latest:
                     item.id = f"visit-{item.id}"
                     mask_message(item, masker)
-                    items.setdefault(item.id, attach_items.fitted(item))
+                    items.setdefault(item.id, attach_items.truncated_to_fit(item))
         return list(items.values())
 
     def _save(self) -> None:
-        content = json.dumps(asdict(self._marker)).encode()
+        content = json.dumps(asdict(self._state)).encode()
         write_private(self._lock_path.with_suffix(".json"), content)

@@ -10,7 +10,7 @@ import structlog
 
 from shiftboss.internal.chat.v1.history_pb2 import WatchSettingsRequest
 from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
-from shiftboss_chat.histories.file_signatures import stamp_of
+from shiftboss_chat.histories.file_signatures import file_signature
 from shiftboss_common.clock import Clock, sleep
 from shiftboss_common.loops import in_background, keep_running
 from shiftboss_common.processes import signals
@@ -22,7 +22,7 @@ _LOWEST_PRIORITY = 19
 _log = structlog.get_logger()
 
 
-class KeepUp:
+class AutoImporter:
     """Only looks at sizes and times. `command` does the importing, so its memory ends with it."""
 
     def __init__(
@@ -43,11 +43,11 @@ class KeepUp:
                 async for settings in stream:
                     await importing.aclose()
                     if settings.keep_up:
-                        await importing.enter_async_context(in_background(self._keep_up))
+                        await importing.enter_async_context(in_background(self._import_on_change))
         finally:
             stream.cancel()
 
-    async def _keep_up(self) -> None:
+    async def _import_on_change(self) -> None:
         imported = 0
         while True:
             found = await asyncio.to_thread(_fingerprint, self._environment)
@@ -67,14 +67,14 @@ class KeepUp:
         try:
             with contextlib.suppress(ProcessLookupError):
                 os.setpriority(os.PRIO_PGRP, child.pid, _LOWEST_PRIORITY)
-            _, remarks = await child.communicate()
+            _, stderr_output = await child.communicate()
         finally:
             if child.returncode is None:
                 # Its checkpoints are on the server, so nothing is lost.
                 signals.send(child, signal.SIGKILL)
                 await child.wait()
         if child.returncode:
-            cause = remarks.decode(errors="replace").strip().rpartition("\n")[2]
+            cause = stderr_output.decode(errors="replace").strip().rpartition("\n")[2]
             _log.warning("import failed", status=child.returncode, cause=cause)
         return not child.returncode
 
@@ -89,5 +89,5 @@ def _fingerprint(environment: Mapping[str, str]) -> int:
         with contextlib.suppress(OSError):
             for path in history_files(place) if place.is_dir() else [place]:
                 with contextlib.suppress(OSError):
-                    total += hash((str(path), stamp_of(path)))
+                    total += hash((str(path), file_signature(path)))
     return total

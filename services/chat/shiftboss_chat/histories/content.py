@@ -30,7 +30,7 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _DECODER = json.JSONDecoder(strict=False)  # Takes a raw control character in a string.
 
 
-class _Recoded(io.RawIOBase):
+class _Utf16AsUtf8(io.RawIOBase):
     """UTF-16, as PowerShell's `>` writes it, read as UTF-8."""
 
     def __init__(self, stream: BinaryIO) -> None:
@@ -58,12 +58,12 @@ def open_content(path: Path) -> Iterator[BinaryIO]:
             unpacked = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
             stream = io.BufferedReader(cast(Any, unpacked), 64 << 10)
         if stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            stream = io.BufferedReader(_Recoded(stream), 64 << 10)
+            stream = io.BufferedReader(_Utf16AsUtf8(stream), 64 << 10)
         yield stream
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
+class LogCursor:
     """A place in a log, with what tells whether all before it is still the same."""
 
     offset: int = 0
@@ -75,8 +75,8 @@ class Mark:
 class Line:
     """A line is a record, or has a fault, or is blank."""
 
-    start: Mark
-    end: Mark
+    start: LogCursor
+    end: LogCursor
     record: Record | None = None
     fault: str = ""
 
@@ -93,17 +93,17 @@ class Line:
         return self.end.offset - self.start.offset - self.ended > MAX_LINE_BYTES
 
 
-def skip_to(stream: BinaryIO, mark: Mark) -> bool:
+def skip_to(stream: BinaryIO, cursor: LogCursor) -> bool:
     """Read up to a mark, and return whether the bytes are the ones that it was made from."""
-    left, checksum = mark.offset, 0
+    left, checksum = cursor.offset, 0
     while left and (chunk := stream.read(min(left, _CHUNK_BYTES))):
         left, checksum = left - len(chunk), zlib.crc32(chunk, checksum)
-    return not left and checksum == mark.checksum
+    return not left and checksum == cursor.checksum
 
 
-def lines(stream: BinaryIO, start: Mark, holding: bytes = b"") -> Iterator[Line]:
+def lines(stream: BinaryIO, start: LogCursor, containing: bytes = b"") -> Iterator[Line]:
     """Yield the lines from a mark that the stream is at. Only those `holding` bytes are parsed."""
-    while line := _next_line(stream, start, holding):
+    while line := _next_line(stream, start, containing):
         start = line.end
         yield line
         if not line.ended:
@@ -112,18 +112,18 @@ def lines(stream: BinaryIO, start: Mark, holding: bytes = b"") -> Iterator[Line]
 
 
 def records(
-    path: Path, holding: bytes = b"", before: int | None = None
+    path: Path, containing: bytes = b"", before: int | None = None
 ) -> Iterator[tuple[int, Record]]:
     """Yield the offset and the record of each line that holds these bytes, up to an offset."""
     with open_content(path) as stream:
-        for line in lines(stream, Mark(), holding):
+        for line in lines(stream, LogCursor(), containing):
             if before is not None and line.start.offset >= before:
                 return
             if line.record is not None:
                 yield line.start.offset, line.record
 
 
-def _next_line(stream: BinaryIO, start: Mark, holding: bytes) -> Line | None:
+def _next_line(stream: BinaryIO, start: LogCursor, containing: bytes) -> Line | None:
     data = bytearray()
     size, checksum, ended = 0, start.checksum, False
     while not ended and (chunk := stream.readline(_CHUNK_BYTES)):
@@ -134,17 +134,17 @@ def _next_line(stream: BinaryIO, start: Mark, holding: bytes) -> Line | None:
             data += chunk
     if not size:
         return None
-    line = Line(start, Mark(start.offset + size, start.lines + ended, checksum))
+    line = Line(start, LogCursor(start.offset + size, start.lines + ended, checksum))
     if line.too_long:
         line.fault = f"The line is over the limit of {MAX_LINE_BYTES >> 20} MiB."
-    elif holding in data:
+    elif containing in data:
         text = data.decode(errors="replace")
         del data
         try:
             if text := text.strip(_PADDING):
                 line.record = _parse(text)
         except json.JSONDecodeError as error:
-            line.fault = f"The line is not valid JSON: {_complaint(error)}."
+            line.fault = f"The line is not valid JSON: {_describe_json_error(error)}."
         except BadRecord as error:
             line.fault = f"The line {error}."
     return line
@@ -169,10 +169,12 @@ def document(stream: BinaryIO) -> Record | None:
         if error.msg == "Extra data":
             return None
         line = error.lineno + start[0].count(b"\n")
-        raise BadRecord(f"is not valid JSON at line {line}: {_complaint(error)}") from None
+        raise BadRecord(
+            f"is not valid JSON at line {line}: {_describe_json_error(error)}"
+        ) from None
 
 
-def _complaint(error: json.JSONDecodeError) -> str:
+def _describe_json_error(error: json.JSONDecodeError) -> str:
     what = error.msg.removesuffix(" at")
     return f"{what[0].lower()}{what[1:]} at column {error.colno}"
 
@@ -182,7 +184,7 @@ def _parse(text: str) -> Record:
         value = _DECODER.decode(text)
         if not isinstance(value, dict):
             raise BadRecord("is JSON, but not an object")
-        return cast(Record, _mended(value)) if _SURROGATE_ESCAPE.search(text) else value
+        return cast(Record, _without_surrogates(value)) if _SURROGATE_ESCAPE.search(text) else value
     except RecursionError:
         raise BadRecord("is nested too deeply") from None
     except (BadRecord, json.JSONDecodeError):
@@ -191,12 +193,12 @@ def _parse(text: str) -> Record:
         raise BadRecord("holds a number with too many digits") from None
 
 
-def _mended(value: object) -> object:
+def _without_surrogates(value: object) -> object:
     """Return a parsed value without lone surrogates."""
     if isinstance(value, str):
         return encodable(value)
     if isinstance(value, dict):
-        return {encodable(key): _mended(inner) for key, inner in value.items()}
+        return {encodable(key): _without_surrogates(inner) for key, inner in value.items()}
     if isinstance(value, Iterable):
-        return [_mended(inner) for inner in value]
+        return [_without_surrogates(inner) for inner in value]
     return value

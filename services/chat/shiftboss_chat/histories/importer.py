@@ -13,10 +13,10 @@ from typing import NamedTuple
 from shiftboss.internal.chat.v1.history_pb2 import AwaitIndexRequest, GetSourcesRequest, Source
 from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
 from shiftboss_chat.histories.content import READ_ERRORS
-from shiftboss_chat.histories.file_signatures import stamp_of
+from shiftboss_chat.histories.file_signatures import file_signature
 from shiftboss_chat.histories.formats.places import history_files
 from shiftboss_chat.histories.outbox import Outbox, Overtaken
-from shiftboss_chat.histories.reading import FileReading
+from shiftboss_chat.histories.reading import FileReader
 from shiftboss_chat.histories.recognising import NoHistory
 from shiftboss_chat.histories.tally import Tally
 
@@ -112,12 +112,12 @@ class Importer:
             self._on_progress(Progress(reached, self._total_bytes, self.tally.items))
 
         try:
-            stamp = stamp_of(file.real_path)
-            if "" in known and known[""].checkpoint.stamp == stamp:
+            signature = file_signature(file.real_path)
+            if "" in known and known[""].checkpoint.stamp == signature:
                 self.tally.histories.add(file.path)
                 return
-            FileReading(
-                file.path, file.real_path, stamp, known, outbox, self.tally, on_offset
+            FileReader(
+                file.path, file.real_path, signature, known, outbox, self.tally, on_offset
             ).run()
         except NoHistory as error:
             self.tally.skip(file.path, 0, str(error))

@@ -49,7 +49,7 @@ class Outbox:
         self._source = Begin()
         self._begun_at = 0
         self._uploader = ThreadPoolExecutor(1, "import")
-        self._travelling: Future[Receipt] | None = None
+        self._in_flight: Future[Receipt] | None = None
 
     def begin(self, source: Begin) -> None:
         """Start on a source's changes. They count only once `end` has given their checkpoint."""
@@ -93,15 +93,15 @@ class Outbox:
         parts, size = self._parts, self._size
         self._parts, self._size, self._entries, self._begun_at = [], 0, 0, 0
         if parts:
-            self._travelling = self._uploader.submit(
+            self._in_flight = self._uploader.submit(
                 self._server.CommitBatch, self._pieces(parts), timeout=_COMMIT_SECONDS
             )
         if size > 4 * BATCH_BYTES:
             self._await_receipt()  # Two very long items at once would double the memory.
 
     def _await_receipt(self) -> None:
-        if self._travelling is not None:
-            receipt, self._travelling = self._travelling.result(), None
+        if self._in_flight is not None:
+            receipt, self._in_flight = self._in_flight.result(), None
             if receipt.overtaken:
                 raise Overtaken
             self._tally.stored(receipt)

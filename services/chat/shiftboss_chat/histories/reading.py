@@ -13,23 +13,30 @@ from typing import BinaryIO
 from shiftboss.internal.chat.v1.history_pb2 import Begin, Checkpoint, Source
 from shiftboss_chat.histories import content, formats
 from shiftboss_chat.histories.changes import Change, Unknown
-from shiftboss_chat.histories.content import Mark
-from shiftboss_chat.histories.file_signatures import stamp_of
+from shiftboss_chat.histories.content import LogCursor
+from shiftboss_chat.histories.file_signatures import file_signature
 from shiftboss_chat.histories.outbox import Outbox, encode
 from shiftboss_chat.histories.readers import BadRecord, Log, LogFormat, LogReader, Record, Skipped
 from shiftboss_chat.histories.recognising import Document, NoHistory, is_database, recognise
 from shiftboss_chat.histories.tally import Tally
 
 # What a format raises on a record whose fields are not of the types that it expects.
-MISFITS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+RECORD_ERRORS = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
 _WAL_MODE_AT, _WAL_MODE = 18, b"\x02"
 
 
 @dataclass
-class FileReading:
+class FileReader:
     path: Path  # As the user knows it.
     real_path: Path
-    stamp: str  # Taken before reading, so that a change during it shows next time.
+    signature: str  # Taken before reading, so that a change during it shows next time.
     known: Mapping[str, Source]  # By part.
     outbox: Outbox
     tally: Tally
@@ -42,60 +49,62 @@ class FileReading:
         elif isinstance(found := recognise(self.real_path), Document):
             self.tally.histories.add(self.path)
             changes = partial(found.format.read, found.content, self.real_path)
-            self._read_whole("", changes, lambda: self.stamp)
+            self._read_whole("", changes, lambda: self.signature)
         else:
             self.tally.histories.add(self.path)
             self._read_log(found)
 
     def _read_log(self, log_format: LogFormat) -> None:
         last = self._source("").checkpoint
-        mark = Mark(last.offset, last.lines, last.checksum)
+        cursor = LogCursor(last.offset, last.lines, last.checksum)
         log = Log(self.real_path, self._look_back)
         with content.open_content(self.real_path) as stream:
-            if mark.offset and content.skip_to(stream, mark):
+            if cursor.offset and content.skip_to(stream, cursor):
                 try:
                     reader = log_format.reader(log, json.loads(last.reader_state))
-                except MISFITS:
-                    reader = self._replayed(log_format.reader(log, None), mark)
-                self._read_lines(reader, stream, mark, last.reading)
+                except RECORD_ERRORS:
+                    reader = self._replayed(log_format.reader(log, None), cursor)
+                self._read_lines(reader, stream, cursor, last.reading)
                 return
         with content.open_content(self.real_path) as stream:
-            self._read_lines(log_format.reader(log, None), stream, Mark(), last.reading + 1)
+            self._read_lines(log_format.reader(log, None), stream, LogCursor(), last.reading + 1)
 
-    def _replayed(self, reader: LogReader, mark: Mark) -> LogReader:
+    def _replayed(self, reader: LogReader, cursor: LogCursor) -> LogReader:
         """Bring a new reader to a mark whose state was not kept, or is another version's."""
-        for offset, record in content.records(self.real_path, before=mark.offset):
+        for offset, record in content.records(self.real_path, before=cursor.offset):
             self._offset = offset
-            with contextlib.suppress(*MISFITS):
+            with contextlib.suppress(*RECORD_ERRORS):
                 list(reader.read(record, offset))
         return reader
 
-    def _look_back(self, holding: bytes) -> Iterator[tuple[int, Record]]:
-        return content.records(self.real_path, holding, before=self._offset)
+    def _look_back(self, containing: bytes) -> Iterator[tuple[int, Record]]:
+        return content.records(self.real_path, containing, before=self._offset)
 
-    def _read_lines(self, reader: LogReader, stream: BinaryIO, mark: Mark, reading: int) -> None:
+    def _read_lines(
+        self, reader: LogReader, stream: BinaryIO, cursor: LogCursor, reading: int
+    ) -> None:
         self._begin("", reading, whole=False)
-        stamp = self.stamp
-        for line in self._readable(content.lines(stream, mark)):
+        signature = self.signature
+        for line in self._readable(content.lines(stream, cursor)):
             if line is None:
-                stamp = ""
+                signature = ""
                 break
             if line.too_long or (line.fault and line.ended):
                 self.tally.skip(self.path, line.number, line.fault)
             if line.fault and not line.ended:
                 break  # It is still being written.
             if line.record is not None:
-                self._offset = mark.offset
-                changes = partial(reader.read, line.record, mark.offset)
+                self._offset = cursor.offset
+                changes = partial(reader.read, line.record, cursor.offset)
                 for encoded in self._encoded(changes, line.number):
                     self.outbox.add(encoded)
                     del encoded  # Else a long item stays in memory while the server stores it.
                 del changes
-            mark, line.record = line.end, None
+            cursor, line.record = line.end, None
             if self.outbox.full:
-                self.outbox.cut(_checkpoint(reading, mark, reader))
-                self.on_offset(mark.offset)
-        self.outbox.end(_checkpoint(reading, mark, reader, stamp))
+                self.outbox.cut(_checkpoint(reading, cursor, reader))
+                self.on_offset(cursor.offset)
+        self.outbox.end(_checkpoint(reading, cursor, reader, signature))
 
     def _readable(self, lines: Iterator[content.Line]) -> Iterator[content.Line | None]:
         """Yield None where a file turns out damaged, so that what came before is kept."""
@@ -114,24 +123,28 @@ class FileReading:
                 raise NoHistory
             self.tally.histories.add(self.path)
 
-            def if_steady(stamp: str) -> str:
+            def if_unchanged(signature: str) -> str:
                 """With no lock, what was read while the agent wrote has to be read again."""
-                return "" if unlocked and stamp_of(self.real_path) != self.stamp else stamp
+                return (
+                    ""
+                    if unlocked and file_signature(self.real_path) != self.signature
+                    else signature
+                )
 
             for own_id, version in found.versions(db).items():
-                stamp = f"at {version}"
-                if own_id and self._source(own_id).checkpoint.stamp != stamp:
+                signature = f"at {version}"
+                if own_id and self._source(own_id).checkpoint.stamp != signature:
                     db.execute("BEGIN")
                     changes = partial(found.read, db, own_id)
-                    self._read_whole(own_id, changes, partial(if_steady, stamp))
+                    self._read_whole(own_id, changes, partial(if_unchanged, signature))
                     db.execute("ROLLBACK")
-        self._read_whole("", tuple, lambda: self.stamp)
+        self._read_whole("", tuple, lambda: self.signature)
 
     def _read_whole(
         self,
         part: str,
         changes: Callable[[], Iterable[Change | Skipped]],
-        stamp: Callable[[], str],
+        signature: Callable[[], str],
     ) -> None:
         reading = self._source(part).checkpoint.reading + 1
         self._begin(part, reading, whole=True)
@@ -141,7 +154,7 @@ class FileReading:
             if self.outbox.full:
                 self.outbox.cut(Checkpoint(reading=reading))
         # A stamp also says that the items which did not come are gone from the source.
-        self.outbox.end(Checkpoint(reading=reading, stamp="" if failures else stamp()))
+        self.outbox.end(Checkpoint(reading=reading, stamp="" if failures else signature()))
 
     def _encoded(
         self,
@@ -157,7 +170,7 @@ class FileReading:
                     self.tally.skip(self.path, line, _sentence(change.reason))
                 else:
                     yield encode(change)
-        except MISFITS as error:
+        except RECORD_ERRORS as error:
             how = f"a record is not as its type requires ({type(error).__name__}: {error})"
             reason = str(error) if isinstance(error, BadRecord) else how
             self.tally.skip(self.path, line, _sentence(reason))
@@ -179,13 +192,15 @@ class FileReading:
         )
 
 
-def _checkpoint(reading: int, mark: Mark, reader: LogReader, stamp: str = "") -> Checkpoint:
+def _checkpoint(
+    reading: int, cursor: LogCursor, reader: LogReader, signature: str = ""
+) -> Checkpoint:
     return Checkpoint(
         reading=reading,
-        stamp=stamp,
-        offset=mark.offset,
-        lines=mark.lines,
-        checksum=mark.checksum,
+        stamp=signature,
+        offset=cursor.offset,
+        lines=cursor.lines,
+        checksum=cursor.checksum,
         reader_state=json.dumps(reader.state()),
     )
 

@@ -63,7 +63,7 @@ def _first_records(path: Path) -> tuple[list[Record], bool]:
     records: list[Record] = []
     size, blank = 0, True
     with content.open_content(path) as stream:
-        for line in itertools.islice(content.lines(stream, content.Mark()), _FIRST_LINES):
+        for line in itertools.islice(content.lines(stream, content.LogCursor()), _FIRST_LINES):
             blank = blank and line.record is None and not line.fault
             if line.record is not None:
                 records.append(line.record)

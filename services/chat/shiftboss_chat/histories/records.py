@@ -9,7 +9,7 @@ from shiftboss_chat.histories import content, formats
 from shiftboss_chat.histories.changes import Amend, Change, Put, Undo, own_id_in, safe_id
 from shiftboss_chat.histories.formats.places import history_files
 from shiftboss_chat.histories.readers import Log, LogFormat, Record, Skipped
-from shiftboss_chat.histories.reading import MISFITS, read_only_uri
+from shiftboss_chat.histories.reading import RECORD_ERRORS, read_only_uri
 from shiftboss_chat.histories.recognising import Document, NoHistory, is_database, recognise
 
 # Every agent names a conversation's file for its id. Gemini CLI uses just this much of it.
@@ -30,7 +30,7 @@ def files_for(own_id: str, places: Iterable[Path]) -> list[Path]:
 def changes_in(file: Path, own_id: str) -> Iterator[Put | Amend | Undo]:
     """Yield what a file holds of a conversation. A record that makes no sense is passed over."""
     wanted = safe_id(own_id)
-    with contextlib.suppress(NoHistory, *MISFITS):
+    with contextlib.suppress(NoHistory, *RECORD_ERRORS):
         for change in _changes(file, own_id):
             if (
                 isinstance(change, Put | Amend | Undo)
@@ -57,10 +57,10 @@ def _changes(file: Path, own_id: str) -> Iterator[Change | Skipped]:
 def _log_changes(file: Path, log_format: LogFormat) -> Iterator[Change]:
     offset = 0
 
-    def look_back(holding: bytes) -> Iterator[tuple[int, Record]]:
-        return content.records(file, holding, before=offset)
+    def look_back(containing: bytes) -> Iterator[tuple[int, Record]]:
+        return content.records(file, containing, before=offset)
 
     reader = log_format.reader(Log(file, look_back), None)
     for offset, record in content.records(file):
-        with contextlib.suppress(*MISFITS):
+        with contextlib.suppress(*RECORD_ERRORS):
             yield from reader.read(record, offset)

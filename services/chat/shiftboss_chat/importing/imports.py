@@ -10,8 +10,8 @@ from sqlalchemy import Connection
 from shiftboss.chat.v1.imports_pb2 import ImportSettings
 from shiftboss.internal.chat.v1.history_pb2 import Effect, Receipt, Source
 from shiftboss_chat.importing import receipts, store
-from shiftboss_chat.importing.planner import Planner
 from shiftboss_chat.importing.plans import Plan
+from shiftboss_chat.importing.worker_process import WorkerProcess
 from shiftboss_chat.recording.recorder import Recorder
 from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
@@ -26,9 +26,9 @@ class Imports:
         self._database = database
         self._recorder = recorder
         self._clock = clock
-        self._planner = Planner(database.path)
+        self._worker = WorkerProcess(database.path)
         # Held from planning until the commit, so that a plan sees every batch before it.
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._busy = Signal()
         self._settings_changed = Signal()
 
@@ -36,15 +36,15 @@ class Imports:
         """End the worker whenever it has been idle for a while."""
         while True:
             busy = self._busy.next()
-            patience = WORKER_IDLE_SECONDS if self._planner.running else None
-            if not await self._clock.wait(busy, patience):
-                async with self._turn:
+            timeout = WORKER_IDLE_SECONDS if self._worker.running else None
+            if not await self._clock.wait(busy, timeout):
+                async with self._lock:
                     if not busy.is_set():
-                        await self._planner.stop()
+                        await self._worker.stop()
 
     async def aclose(self) -> None:
-        async with self._turn:
-            await self._planner.stop()
+        async with self._lock:
+            await self._worker.stop()
 
     async def sources(self, machine: str, paths: Sequence[bytes]) -> list[Source]:
         return await self._database.read(lambda db: store.sources_at(db, machine, paths))
@@ -59,11 +59,11 @@ class Imports:
         return await self._database.read(store.settings)
 
     async def set_settings(self, settings: ImportSettings) -> None:
-        async def write_and_tell() -> None:
+        async def write_and_notify() -> None:
             await self._database.write(partial(store.set_settings, given=settings))
             self._settings_changed.fire()
 
-        await to_its_end(write_and_tell())
+        await to_its_end(write_and_notify())
 
     async def watch_settings(self) -> AsyncIterator[ImportSettings]:
         sent = None
@@ -74,11 +74,11 @@ class Imports:
             await changed.wait()
 
     async def _commit(self, machine: str, pieces: deque[bytes], key: str) -> Receipt:
-        async with self._turn:
+        async with self._lock:
             if key and (first := await self._database.read(partial(receipts.find, key=key))):
                 return first
             try:
-                plan = await self._planner.plan(machine, pieces)
+                plan = await self._worker.plan(machine, pieces)
                 return Receipt(overtaken=True) if plan.overtaken else await self._store(plan, key)
             finally:
                 self._busy.fire()

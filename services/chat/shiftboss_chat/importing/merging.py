@@ -67,17 +67,17 @@ class Merge:
         self._stored: dict[str, Item] = {}  # As they were, those that have been replaced.
 
     def describe(self, reading: Reading, given: Conversation) -> None:
-        level = self._is_level(self._copy(reading))
+        up_to_date = self._is_up_to_date(self._copy(reading))
         for name in _TEXTS:
-            if (text := getattr(given, name)) and (level or not self._description[name]):
+            if (text := getattr(given, name)) and (up_to_date or not self._description[name]):
                 self._description[name] = text[:_MAX_TEXT_CHARACTERS]
         for name in _COUNTS:
-            if (count := getattr(given, name)) > (0 if level else self._description[name]):
+            if (count := getattr(given, name)) > (0 if up_to_date else self._description[name]):
                 self._description[name] = count
         if given.parent_conversation_id not in ("", self._id):
             self._parent_id = given.parent_conversation_id[:_MAX_TEXT_CHARACTERS]
         if (began := _micros(given.create_time)) is not None:
-            self._began_by(began)
+            self._lower_start_time(began)
 
     def put(self, reading: Reading, item: Item, position: int, *, amend: bool) -> None:
         copy = self._copy(reading)
@@ -91,7 +91,7 @@ class Merge:
                 item = amended(known, item)
             item.seq, item.revision = known.seq, known.revision
             item.create_time.CopyFrom(known.create_time)
-            if self._is_level(copy):
+            if self._is_up_to_date(copy):
                 self._replace(known, item)
             else:
                 item.undone = known.undone
@@ -99,18 +99,18 @@ class Merge:
                     self._replace(known, item)
         copy.placed.setdefault(item.seq, position)
         copy.reach = max(copy.reach, item.seq)
-        if self._is_level(copy):
+        if self._is_up_to_date(copy):
             self._description.update(machine=reading.machine, source_path=reading.path)
 
     def undo(self, reading: Reading, position: int) -> None:
-        if self._is_level(self._copy(reading)):
+        if self._is_up_to_date(self._copy(reading)):
             for seq, (number, placed) in self._placements(reading).items():
                 if number == reading.number and placed >= position:
                     self._mark_undone(seq)
 
     def undo_missing(self, reading: Reading) -> None:
         """A source that is rewritten whole shows a rewind by having lost the items."""
-        if self._is_level(self._copy(reading)):
+        if self._is_up_to_date(self._copy(reading)):
             for seq, (number, _) in self._placements(reading).items():
                 if number != reading.number:
                     self._mark_undone(seq)
@@ -164,13 +164,13 @@ class Merge:
             row = self._snapshot.copy(self._key, reading.source) if self._key else None
             copy = _Copy(*row) if row else _Copy(reading.number, reach=0)
         if copy.reading != reading.number:
-            if not reading.whole and self._is_level(copy):
+            if not reading.whole and self._is_up_to_date(copy):
                 self._start_epoch()
             copy = _Copy(reading.number, copy.reach if reading.whole else 0)
         self._copies[reading.source] = copy
         return copy
 
-    def _is_level(self, copy: _Copy) -> bool:
+    def _is_up_to_date(self, copy: _Copy) -> bool:
         return copy.reach >= self._count
 
     def _start_epoch(self) -> None:
@@ -200,7 +200,7 @@ class Merge:
         times = (_micros(item.create_time), self._last, self._first, self._write_time)
         time = next(each for each in times if each is not None)
         item.create_time.FromMicroseconds(time)
-        self._began_by(time)
+        self._lower_start_time(time)
         self._last = time if self._last is None else max(self._last, time)
         self._count += 1
         item.seq, item.revision = self._count, 0
@@ -219,7 +219,7 @@ class Merge:
         if known is not None and not known.undone:
             self._replace(known, amended(known, Item(undone=True)))
 
-    def _began_by(self, time: int) -> None:
+    def _lower_start_time(self, time: int) -> None:
         self._first = time if self._first is None else min(self._first, time)
 
 

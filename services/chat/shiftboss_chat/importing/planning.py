@@ -49,7 +49,7 @@ class _Planner:
         reading = Reading(
             source["key"], begin.reading, begin.whole, self._machine, path, begin.write_time
         )
-        met: dict[Merge, None] = {}
+        touched: dict[Merge, None] = {}
         for frame in frames:
             entry = _masked(Entry.FromString(frame), frame)
             if entry.HasField("end"):
@@ -57,10 +57,10 @@ class _Planner:
                     source["reader_state"] = entry.end.reader_state
                 entry.end.ClearField("reader_state")
                 source.update(version=begin.version + 1, checkpoint=entry.end.SerializeToString())
-                self._finish(reading, entry.end, met)
+                self._finish(reading, entry.end, touched)
                 return True
             if merge := self._apply(reading, entry, frames):
-                met[merge] = None
+                touched[merge] = None
             else:
                 source["reader_state"] = None
         raise ValueError("a source has no checkpoint")
@@ -86,10 +86,10 @@ class _Planner:
                 raise ValueError("a step is out of place")
         return merge
 
-    def _finish(self, reading: Reading, checkpoint: Checkpoint, met: dict[Merge, None]) -> None:
+    def _finish(self, reading: Reading, checkpoint: Checkpoint, touched: dict[Merge, None]) -> None:
         if reading.whole and checkpoint.stamp:
             earlier = self._snapshot.conversations_in(reading.source, reading.number)
-            for merge in dict.fromkeys([*met, *filter(None, map(self._merge, earlier))]):
+            for merge in dict.fromkeys([*touched, *filter(None, map(self._merge, earlier))]):
                 merge.undo_missing(reading)
 
     def _source(self, begin: Begin) -> Columns:

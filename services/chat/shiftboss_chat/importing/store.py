@@ -9,7 +9,11 @@ from shiftboss.chat.v1.imports_pb2 import ImportSettings
 from shiftboss.internal.chat.v1.history_pb2 import Checkpoint, Source
 from shiftboss_chat.histories.changes import own_id_in
 from shiftboss_chat.importing.plans import ConversationPlan, Plan
-from shiftboss_chat.recording.live_conversations import note_live, task_holding, task_with_secrets
+from shiftboss_chat.recording.live_conversations import (
+    owning_conversation_with_secrets,
+    owning_task_conversation,
+    record_live,
+)
 from shiftboss_chat.store.deletion import clear_items, is_deleted
 from shiftboss_chat.store.import_tables import copies, import_settings, placements, sources
 from shiftboss_chat.store.rows import find_conversation
@@ -65,27 +69,31 @@ def set_settings(db: Connection, given: ImportSettings) -> None:
 
 def apply(db: Connection, plan: Plan) -> bool:
     """Write a plan, unless one of its conversations has changed since the worker looked."""
-    if not all(_still_holds(db, each) for each in plan.conversations):
+    if not all(_is_current(db, each) for each in plan.conversations):
         return False
     if plan.sources:
         db.execute(_PUT_SOURCE, plan.sources)
     for each in plan.conversations:
         # The first is for one that has just been left out together with its parent.
-        if holder := task_holding(db, each.id) or task_with_secrets(db, each.parent_id):
+        if holder := owning_task_conversation(db, each.id) or owning_conversation_with_secrets(
+            db, each.parent_id
+        ):
             _leave_out(db, each, holder)
         else:
             _write(db, each)
     return True
 
 
-def _still_holds(db: Connection, plan: ConversationPlan) -> bool:
+def _is_current(db: Connection, plan: ConversationPlan) -> bool:
     row = find_conversation(db, plan.id)
     basis = (row.key, row.revision) if row else None
-    return basis == plan.basis and not (is_deleted(db, plan.id) or task_holding(db, plan.id))
+    return basis == plan.basis and not (
+        is_deleted(db, plan.id) or owning_task_conversation(db, plan.id)
+    )
 
 
 def _leave_out(db: Connection, plan: ConversationPlan, holder: str) -> None:
-    note_live(db, holder, own_id_in(plan.id))
+    record_live(db, holder, own_id_in(plan.id))
     keys = [copy["source"] for copy in plan.copies]
     db.execute(update(sources).where(sources.c.key.in_(keys)).values(reader_state=None))
     plan.changed = False
@@ -94,7 +102,9 @@ def _leave_out(db: Connection, plan: ConversationPlan, holder: str) -> None:
 def _write(db: Connection, plan: ConversationPlan) -> None:
     columns = dict(plan.columns)
     if plan.parent_id:
-        columns["parent_conversation_id"] = task_holding(db, plan.parent_id) or plan.parent_id
+        columns["parent_conversation_id"] = (
+            owning_task_conversation(db, plan.parent_id) or plan.parent_id
+        )
     if plan.basis is None:
         fixed = {"id": plan.id, "task": "", "epoch": 1}
         key = db.execute(_ADD_CONVERSATION, columns | fixed).scalar_one()

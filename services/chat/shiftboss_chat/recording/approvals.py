@@ -38,7 +38,7 @@ def item_for(approval: Approval) -> Item:
     )
 
 
-def closings(db: Connection, pending_ids: Set[str], version: int) -> list[ConversationWrite]:
+def closing_writes(db: Connection, pending_ids: Set[str], version: int) -> list[ConversationWrite]:
     """Return writes that close the other open requests, with no state: their answers are lost."""
     changes = []
     for row in db.execute(_OPEN):

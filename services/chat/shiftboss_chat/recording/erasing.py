@@ -35,17 +35,17 @@ class Eraser:
         self._indexer = indexer
         self._clock = clock
         self._keep_for = keep_for
-        self._turn = asyncio.Lock()
-        self._withdrawn = Signal()
+        self._lock = asyncio.Lock()
+        self._erasure_requested = Signal()
 
     async def delete(self, conversation_id: str) -> None:
-        async def withdraw() -> None:
+        async def mark_deleted() -> None:
             now = to_micros(self._clock.now())
-            await self._recorder.commit(lambda db: deletion.withdraw(db, conversation_id, now))
-            self._withdrawn.fire()  # If the caller hangs up, the loop finishes the work.
+            await self._recorder.commit(lambda db: deletion.mark_deleted(db, conversation_id, now))
+            self._erasure_requested.fire()  # If the caller hangs up, the loop finishes the work.
 
         try:
-            await to_its_end(withdraw())
+            await to_its_end(mark_deleted())
         except NotFound:
             # It may have just gone with its task, and the caller wants to know when its text has.
             await self._erase()
@@ -58,31 +58,31 @@ class Eraser:
 
     def wake(self) -> None:
         """Say that conversations were withdrawn by another path."""
-        self._withdrawn.fire()
+        self._erasure_requested.fire()
 
     async def run(self) -> None:
         await keep_running("erasing conversations", self._follow)
 
     async def _follow(self) -> None:
         while True:
-            withdrawn = self._withdrawn.next()
+            requested = self._erasure_requested.next()
             interval = None
             if self._keep_for is not None:
                 await self._expire(self._keep_for)
                 interval = min(self._keep_for, EXPIRY_INTERVAL).total_seconds()
             await self._erase()
-            await self._clock.wait(withdrawn, interval)
+            await self._clock.wait(requested, interval)
 
     async def _expire(self, keep_for: timedelta) -> None:
         now = self._clock.now()
         before = to_micros(now - keep_for)
-        while await self._database.read(lambda db: deletion.some_older(db, before)):
+        while await self._database.read(lambda db: deletion.expired_batch(db, before)):
             await self._recorder.commit(lambda db: deletion.expire(db, before, to_micros(now)))
 
     async def _erase(self) -> None:
         """Finish every deletion that was begun, in steps between which other writes go on."""
-        async with self._turn:
-            keys = await self._database.read(deletion.withdrawn)
+        async with self._lock:
+            keys = await self._database.read(deletion.pending_erasures)
             if not keys:
                 return
             while await self._database.write(partial(deletion.remove_some_items, keys=keys)):

@@ -31,7 +31,7 @@ _MAX_COMMIT_BYTES = 4 << 20
 _CALL_SECONDS = 30
 
 
-class Follower:
+class SchedulerFollower:
     def __init__(self, scheduler: Link, recorder: Recorder, eraser: Eraser) -> None:
         self._scheduler = scheduler_pb2_grpc.SchedulerServiceStub(scheduler.channel)
         self._workspaces = WorkspaceServiceStub(scheduler.channel)
@@ -47,30 +47,32 @@ class Follower:
         except grpc.aio.AioRpcError as error:
             if error.code() != grpc.StatusCode.OUT_OF_RANGE:
                 raise
-            await self._take_in_all_tasks()
+            await self._resync_from_task_list()
 
     async def _watch(self) -> None:
         # Messages that arrive during one commit share the next.
         waiting = asyncio.Queue[WatchTasksResponse](_MAX_WAITING_MESSAGES)
 
-        async def take_in() -> None:
+        async def record_batches() -> None:
             while True:
                 messages = [await waiting.get()]
                 messages += (waiting.get_nowait() for _ in range(waiting.qsize()))
-                await self._take_in([event for message in messages for event in message.events])
+                await self._record_events(
+                    [event for message in messages for event in message.events]
+                )
 
         revision = await self._recorder.scheduler_revision()
         stream = self._scheduler.WatchTasks(
             scheduler_pb2.WatchTasksRequest(after_revision=revision, kinds=_KINDS)
         )
         try:
-            async with in_background(take_in):
+            async with in_background(record_batches):
                 async for message in stream:
                     await waiting.put(message)
         finally:
             stream.cancel()
 
-    async def _take_in_all_tasks(self) -> None:
+    async def _resync_from_task_list(self) -> None:
         """Catch up from the list of tasks, when the events that were missed are no longer kept."""
         request = scheduler_pb2.ListTasksRequest(
             page_size=1000, show_archived=True, show_orchestrators=True
@@ -85,7 +87,7 @@ class Follower:
             orchestrators += (task.conversation_id for task in page.tasks if task.orchestrator)
             events = [_event_for(task, revision) for task in page.tasks]
             pending_ids.update(approvals.item_for(event.approval).id for event in events)
-            await self._take_in(events, bookmark=False)
+            await self._record_events(events, bookmark=False)
             if not page.next_page_token:
                 break
             request.page_token = page.next_page_token
@@ -93,7 +95,7 @@ class Follower:
         deletions = await self._missed_deletions(listed)
         for deletion, orchestrator in itertools.product(deletions, orchestrators):
             await self._redact(orchestrator, deletion.task)
-        await self._take_in(deletions, bookmark=False)
+        await self._record_events(deletions, bookmark=False)
         await self._recorder.record_caught_up(pending_ids, revision)
 
     async def _missed_deletions(self, listed: Set[int]) -> list[TaskEvent]:
@@ -118,7 +120,7 @@ class Follower:
             return reason_of(error) == "TASK_DELETED"
         return False
 
-    async def _take_in(self, events: Sequence[TaskEvent], *, bookmark: bool = True) -> None:
+    async def _record_events(self, events: Sequence[TaskEvent], *, bookmark: bool = True) -> None:
         changes: list[ConversationWrite] = []
         continued: list[tuple[str, str]] = []
         deleted: list[str] = []

@@ -33,37 +33,37 @@ _ADOPT_SUBAGENTS = update(conversations).where(
 )
 
 
-def task_holding(db: Connection, imported_id: str) -> str | None:
+def owning_task_conversation(db: Connection, imported_id: str) -> str | None:
     """Return the id of the task's conversation that an imported one would repeat."""
     return db.execute(_HOLDER, {"own": own_id_in(imported_id)}).scalar()
 
 
-def task_with_secrets(db: Connection, imported_id: str) -> str | None:
+def owning_conversation_with_secrets(db: Connection, imported_id: str) -> str | None:
     """As `task_holding`, but only for a task that has secrets."""
-    holder = task_holding(db, imported_id)
+    holder = owning_task_conversation(db, imported_id)
     return holder if holder and db.scalar(_HAS_SECRETS, {"id": holder}) else None
 
 
-def note_continued(db: Connection, conversation_id: str, agent_conversation_id: str) -> None:
+def record_continued(db: Connection, conversation_id: str, agent_conversation_id: str) -> None:
     """Record that a task holds the rest of a conversation. What was imported of it stays."""
     db.execute(
         _HOLD, {"own_id": safe_id(agent_conversation_id), "conversation_id": conversation_id}
     )
 
 
-def note_live(db: Connection, conversation_id: str, agent_conversation_id: str) -> list[str]:
+def record_live(db: Connection, conversation_id: str, agent_conversation_id: str) -> list[str]:
     """Record that a task holds a conversation. Remove what an import took first; return its id."""
     own = {"own": safe_id(agent_conversation_id)}
     if db.execute(_HOLDER, own).first():
         return []
     db.execute(_HOLD, {"own_id": own["own"], "conversation_id": conversation_id})
     db.execute(_ADOPT_SUBAGENTS, {**own, "parent_conversation_id": conversation_id})
-    doubles = [row for row in db.execute(_IMPORTED, own).all() if not is_deleted(db, row.id)]
-    for row in doubles:
+    duplicates = [row for row in db.execute(_IMPORTED, own).all() if not is_deleted(db, row.id)]
+    for row in duplicates:
         clear_items(db, row.key)
         db.execute(delete(conversations).where(conversations.c.key == row.key))
-    removed = [row.id for row in doubles]
+    removed = [row.id for row in duplicates]
     if db.scalar(_HAS_SECRETS, {"id": conversation_id}):
         for subagent in db.scalars(_SUBAGENTS, {"id": conversation_id}).all():
-            removed += note_live(db, conversation_id, own_id_in(subagent))
+            removed += record_live(db, conversation_id, own_id_in(subagent))
     return removed

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from shiftboss.chat.v1.chat_pb2 import WatchItemsResponse
 from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite
 from shiftboss_chat.recording import approvals
-from shiftboss_chat.recording.live_conversations import note_continued, note_live
+from shiftboss_chat.recording.live_conversations import record_continued, record_live
 from shiftboss_chat.store import deletion, timeline, writing
 from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
@@ -48,24 +48,26 @@ class Recorder:
                 writing.set_scheduler_revision(db, revision)
             changed = self._store(db, changes, describe=True)
             for conversation_id, agent_conversation_id in continued:
-                note_continued(db, conversation_id, agent_conversation_id)
+                record_continued(db, conversation_id, agent_conversation_id)
             for given in (change.conversation for change in changes):
                 if given.agent_conversation_id:
-                    changed.update(note_live(db, given.id, given.agent_conversation_id))
+                    changed.update(record_live(db, given.id, given.agent_conversation_id))
             for conversation_id in deleted:
-                changed |= deletion.withdraw_task(db, conversation_id, to_micros(self._clock.now()))
+                changed |= deletion.mark_task_deleted(
+                    db, conversation_id, to_micros(self._clock.now())
+                )
             return changed
 
         await self.commit(work)
 
     async def record_caught_up(self, pending_ids: Set[str], revision: int) -> None:
         """End a pass over all tasks, in which only the requests with these item ids were open."""
-        closings = await self._database.read(
-            partial(approvals.closings, pending_ids=pending_ids, version=revision)
+        closing_writes = await self._database.read(
+            partial(approvals.closing_writes, pending_ids=pending_ids, version=revision)
         )
-        await self.record_tasks(closings, revision)
+        await self.record_tasks(closing_writes, revision)
 
-    async def record_visit(self, change: ConversationWrite) -> None:
+    async def record_attach_session(self, change: ConversationWrite) -> None:
         """Store what a person and a task's agent said in the agent's own program."""
         await self.commit(partial(self._store, changes=[change], describe=False))
 

@@ -6,11 +6,11 @@ from sqlalchemy import Connection
 
 from shiftboss.chat.v1.chat_pb2 import SearchItemsRequest, SearchItemsResponse
 from shiftboss_chat.search import candidates
+from shiftboss_chat.search.counting import MatchCounter
 from shiftboss_chat.search.hits import hits_for
 from shiftboss_chat.search.order import BySeq, ByTime, Order
 from shiftboss_chat.search.rarity import Samples
 from shiftboss_chat.search.scope import Scope
-from shiftboss_chat.search.tally import Tally
 from shiftboss_chat.store import trigrams
 from shiftboss_chat.store.commands import folded_commands_of
 from shiftboss_chat.store.matching import check_query
@@ -42,19 +42,19 @@ def search(db: Connection, request: SearchItemsRequest, samples: Samples) -> Sea
         return SearchItemsResponse()
 
     corpus = trigrams.COMMANDS if request.commands_only else trigrams.TEXTS
-    tally = Tally(scope.sql, corpus.texts, texts)
+    counter = MatchCounter(scope.sql, corpus.texts, texts)
 
     def lists() -> Iterator[list[int]]:
         waiting = candidates.waiting(scope)
         if request.commands_only:  # Only the indexer copies commands out of their items.
-            tally.take(folded_commands_of(db, waiting))
+            counter.take(folded_commands_of(db, waiting))
         yield waiting
         yield from candidates.indexed(scope, corpus, texts, samples.of(scope.sql, corpus.texts))
 
-    keys = _find(lists(), tally, order, size + 1)
-    hits = fill_page(hits_for(scope.sql, request, keys[:size], tally.counts))
+    keys = _find(lists(), counter, order, size + 1)
+    hits = fill_page(hits_for(scope.sql, request, keys[:size], counter.counts))
     response = SearchItemsResponse(
-        hits=hits, total=min(tally.total, MAX_TOTAL), capped=tally.total > MAX_TOTAL
+        hits=hits, total=min(counter.total, MAX_TOTAL), capped=counter.total > MAX_TOTAL
     )
     if len(hits) < len(keys):
         last = hits[-1]
@@ -64,41 +64,43 @@ def search(db: Connection, request: SearchItemsRequest, samples: Samples) -> Sea
     return response
 
 
-def _find(lists: Iterator[list[int]], tally: Tally, order: Order, wanted: int) -> list[int]:
+def _find(
+    lists: Iterator[list[int]], counter: MatchCounter, order: Order, wanted: int
+) -> list[int]:
     """Count the candidates' matches until they pass the cap, and return the first few in order."""
     listed: list[int] = []
     for keys in lists:
         listed += keys
-        if _count_past_cap(keys, tally):
+        if _count_past_cap(keys, counter):
             break
     else:
-        return _first(list(tally.counts), tally, order, wanted)
+        return _first(list(counter.counts), counter, order, wanted)
 
     for window in SCANNED_WINDOWS:
-        if len(found := _first(order.newest(window), tally, order, wanted)) == wanted:
+        if len(found := _first(order.newest(window), counter, order, wanted)) == wanted:
             return found
     every = set(listed).union(*lists)
     recent = every.intersection(order.newest(NARROWED_WINDOW))
-    if len(found := _first(sorted(recent), tally, order, wanted)) == wanted:
+    if len(found := _first(sorted(recent), counter, order, wanted)) == wanted:
         return found
-    return _first(sorted(every), tally, order, wanted)
+    return _first(sorted(every), counter, order, wanted)
 
 
-def _count_past_cap(keys: Sequence[int], tally: Tally) -> bool:
+def _count_past_cap(keys: Sequence[int], counter: MatchCounter) -> bool:
     for start in range(0, len(keys), READ_ITEMS):
-        tally.read(keys[start : start + READ_ITEMS])
-        if tally.total > MAX_TOTAL:
+        counter.read(keys[start : start + READ_ITEMS])
+        if counter.total > MAX_TOTAL:
             return True
     return False
 
 
-def _first(keys: Sequence[int], tally: Tally, order: Order, wanted: int) -> list[int]:
+def _first(keys: Sequence[int], counter: MatchCounter, order: Order, wanted: int) -> list[int]:
     found: list[int] = []
     for run in order.runs(keys) if keys else ():
         for start in range(0, len(run), READ_ITEMS):
             some = run[start : start + READ_ITEMS]
-            tally.read(some)
-            found += (key for key in some if key in tally.counts)
+            counter.read(some)
+            found += (key for key in some if key in counter.counts)
             if len(found) >= wanted:
                 return found[:wanted]
     return found

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from shiftboss_chat.store import trigrams
 from shiftboss_chat.store.commands import folded_commands_of
-from shiftboss_chat.store.trigrams import Waiting
+from shiftboss_chat.store.trigrams import PendingEntry
 from shiftboss_common.clock import Clock, sleep
 from shiftboss_common.db.storage import Database
 from shiftboss_common.loops import keep_running
@@ -21,7 +21,7 @@ class Indexer:
     def __init__(self, database: Database, clock: Clock) -> None:
         self._database = database
         self._clock = clock
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def run(self) -> None:
         await keep_running("indexing", self._follow)
@@ -31,14 +31,14 @@ class Indexer:
         await self._sweep(None)
 
     async def remove_stale(self) -> None:
-        async with self._turn:
+        async with self._lock:
             await self._remove_stale()
 
     async def forget_removed_text(self) -> None:
         """Return once the index has no trace of text that was changed or deleted before this."""
         # A removal only adds markers, which name the trigrams too. Both go when the oldest
         # segment is merged, and a new segment meanwhile would start that merge again.
-        async with self._turn:
+        async with self._lock:
             await self._remove_stale()
             for index in trigrams.INDEXES:
                 while await self._database.write(partial(trigrams.merge, index=index)):
@@ -61,7 +61,7 @@ class Indexer:
         left_out: set[int] = set()
         after = 0
         while True:
-            async with self._turn:
+            async with self._lock:
                 await self._remove_stale()
                 waiting = await self._database.read(partial(trigrams.waiting, after=after))
                 count = trigrams.batch_size(entry.size for entry in waiting)
@@ -77,7 +77,7 @@ class Indexer:
                 return left_out
             after = waiting[count - 1].item
 
-    async def _add(self, batch: list[Waiting]) -> bool:
+    async def _add(self, batch: list[PendingEntry]) -> bool:
         def read_commands(db: Connection) -> dict[int, str]:
             return folded_commands_of(db, [entry.item for entry in batch if not entry.slices])
 

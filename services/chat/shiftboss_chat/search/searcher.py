@@ -22,12 +22,12 @@ class Searcher:
         self._plain = self._database = database
         self._migrations = migrations
         self._clock = clock
-        self._turns = asyncio.Semaphore(_MAX_SEARCHES)
+        self._slots = asyncio.Semaphore(_MAX_SEARCHES)
         self._searched = asyncio.Event()
         self._samples = Samples()
 
     async def search(self, request: SearchItemsRequest) -> SearchItemsResponse:
-        async with self._turns:
+        async with self._slots:
             found = await self._database.read(lambda db: search(db, request, self._samples))
         self._searched.set()
         return found

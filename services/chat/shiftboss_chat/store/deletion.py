@@ -49,40 +49,40 @@ def clear_items(db: Connection, conversation_key: int) -> None:
     )
 
 
-def withdraw(db: Connection, conversation_id: str, now: int) -> set[str]:
+def mark_deleted(db: Connection, conversation_id: str, now: int) -> set[str]:
     """Take a conversation from readers and writers at once, ahead of its items; return its id."""
-    _withdraw(db, require_conversation(db, conversation_id), tombstone=now)
+    _mark_deleted(db, require_conversation(db, conversation_id), tombstone=now)
     return {conversation_id}
 
 
-def withdraw_task(db: Connection, conversation_id: str, now: int) -> set[str]:
+def mark_task_deleted(db: Connection, conversation_id: str, now: int) -> set[str]:
     """Withdraw a deleted task's conversation and its subagents', if any, and return their ids."""
-    withdrawn_ids, left = set(), [conversation_id]
+    deleted_ids, left = set(), [conversation_id]
     while left:
-        withdrawn_ids.add(id := left.pop())
+        deleted_ids.add(id := left.pop())
         if row := find_conversation(db, id):
-            _withdraw(db, row, tombstone=None)
+            _mark_deleted(db, row, tombstone=None)
         db.execute(insert(deleted_conversations).prefix_with("OR IGNORE"), {"id": id, "time": now})
         children = select(conversations.c.id).where(conversations.c.parent_conversation_id == id)
         left += db.scalars(children)
-    return withdrawn_ids
+    return deleted_ids
 
 
-def some_older(db: Connection, before: int) -> Sequence[AnyRow]:
+def expired_batch(db: Connection, before: int) -> Sequence[AnyRow]:
     old = select(conversations).where(conversations.c.update_time < before, IS_PRESENT)
     return db.execute(old.limit(_EXPIRED_PER_STEP)).all()
 
 
 def expire(db: Connection, before: int, now: int) -> set[str]:
     """Withdraw some conversations that have had no new item since a time, and return their ids."""
-    rows = some_older(db, before)
+    rows = expired_batch(db, before)
     for row in rows:
         # A task can still run, or run again, and nobody asked to lose what it says then.
-        _withdraw(db, row, tombstone=None if row.task else now)
+        _mark_deleted(db, row, tombstone=None if row.task else now)
     return {row.id for row in rows}
 
 
-def withdrawn(db: Connection) -> Sequence[int]:
+def pending_erasures(db: Connection) -> Sequence[int]:
     return db.execute(select(erasures)).scalars().all()
 
 
@@ -105,7 +105,7 @@ def finish(db: Connection, keys: Sequence[int]) -> None:
     db.execute(delete(conversations).where(conversations.c.key.in_(_listed(keys))))
 
 
-def _withdraw(db: Connection, row: AnyRow, tombstone: int | None) -> None:
+def _mark_deleted(db: Connection, row: AnyRow, tombstone: int | None) -> None:
     if tombstone is not None:
         db.execute(insert(deleted_conversations), {"id": row.id, "time": tombstone})
     db.execute(insert(erasures), {"conversation": row.key})

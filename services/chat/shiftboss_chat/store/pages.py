@@ -28,7 +28,7 @@ def fill_page(candidates: Iterable[M]) -> list[M]:
     page: list[M] = []
     room = _MAX_OTHER_BYTES
     for candidate in candidates:
-        room -= _weight(candidate)
+        room -= _estimated_bytes(candidate)
         if page and room < 0:
             break
         page.append(candidate)
@@ -38,7 +38,9 @@ def fill_page(candidates: Iterable[M]) -> list[M]:
 def abridged(item: Item) -> Item:
     """Return the item, with a body that is too long for a page cut down to its start."""
     kind = str(item.WhichOneof("body"))
-    if item.truncated or _weight(item) > (_MAX_TOOL_BYTES if kind == "tool" else _MAX_OTHER_BYTES):
+    if item.truncated or _estimated_bytes(item) > (
+        _MAX_TOOL_BYTES if kind == "tool" else _MAX_OTHER_BYTES
+    ):
         if kind == "tool" and len(item.tool.input_json) > _PREVIEW_CHARACTERS // 2:
             item.tool.input_json = ""  # The start of a JSON text is not JSON.
         _cut(getattr(item, kind), _PREVIEW_CHARACTERS)
@@ -95,7 +97,7 @@ def _cut(message: Message, room: int) -> int:
     return room
 
 
-def _weight(message: Message) -> int:
+def _estimated_bytes(message: Message) -> int:
     data = message.SerializeToString()
     short_escapes = len(data) - len(data.translate(None, _SHORT_ESCAPES))
     long_escapes = len(data) - len(data.translate(None, _LONG_ESCAPES))

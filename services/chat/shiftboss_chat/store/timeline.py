@@ -55,7 +55,7 @@ _CHANGED = _PAGE.where(items.c.revision > bindparam("cursor")).order_by(items.c.
 
 
 def get_item(db: Connection, conversation_id: str, item_id: str) -> Item:
-    item = _up_to_a_message(db, _require_item(db, _BY_ID, conversation_id, item_id))
+    item = _item_within_message_limit(db, _require_item(db, _BY_ID, conversation_id, item_id))
     return abridged(item) if item.truncated else item
 
 
@@ -144,10 +144,10 @@ def changes_after(db: Connection, conversation_id: str, revision: int) -> WatchI
 
 def _page(db: Connection, statement: Executable, **parameters: Any) -> list[Item]:
     with db.execute(statement, parameters) as rows:
-        return fill_page(abridged(_up_to_a_message(db, row)) for row in rows)
+        return fill_page(abridged(_item_within_message_limit(db, row)) for row in rows)
 
 
-def _up_to_a_message(db: Connection, row: AnyRow) -> Item:
+def _item_within_message_limit(db: Connection, row: AnyRow) -> Item:
     """Return a row's item. Of one too large for a message, only the start is read and inflated."""
     if row.body is not None:
         return item_from(row)

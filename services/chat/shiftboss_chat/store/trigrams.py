@@ -32,7 +32,7 @@ COMMANDS = Corpus("folded_commands", "command_index", "command_trigrams")
 INDEXES = (TEXTS.search_index, COMMANDS.search_index)
 
 
-class Waiting(NamedTuple):
+class PendingEntry(NamedTuple):
     """An item that is not wholly indexed."""
 
     item: int
@@ -79,7 +79,7 @@ def _long_slice(
         return blob.read(SLICE_BYTES + _TRIGRAM_BYTES)
 
 
-def waiting(db: Connection, after: int) -> list[Waiting]:
+def waiting(db: Connection, after: int) -> list[PendingEntry]:
     """Return the next items by key that wait for the index."""
     (rows,) = raw(db).execute(
         """SELECT json_group_array(json_array(item, stamp, slices, size, complete)) FROM (
@@ -88,7 +88,7 @@ def waiting(db: Connection, after: int) -> list[Waiting]:
             WHERE stamp IS NOT NULL AND item > ? ORDER BY item LIMIT ?)""",
         (after, BATCH_ITEMS),
     )
-    return sorted(map(Waiting._make, json.loads(rows[0])))
+    return sorted(map(PendingEntry._make, json.loads(rows[0])))
 
 
 def batch_size(sizes: Iterable[int]) -> int:
@@ -102,7 +102,7 @@ def batch_size(sizes: Iterable[int]) -> int:
     return count
 
 
-def add_slices(db: Connection, batch: Sequence[Waiting], commands: dict[int, str]) -> bool:
+def add_slices(db: Connection, batch: Sequence[PendingEntry], commands: dict[int, str]) -> bool:
     """Index the next slice of each item that is as it was read. Return whether any has more."""
     sql = raw(db)
     # Removing an item's stale trigrams afterwards would take the new ones with them.

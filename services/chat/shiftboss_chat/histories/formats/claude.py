@@ -35,7 +35,7 @@ _TITLES = {
 }
 _BOOKKEEPING = {"file-history-snapshot", "queue-operation", "last-prompt", "permission-mode"}
 # More of it, under names that do not show a file to be Claude Code's.
-_QUIET = {
+_IGNORED = {
     *("api-request", "api-request-blob", "api-request-shape"),
     *("atis-latch", "cost-state", "mode", "tools-used"),
 }
@@ -75,16 +75,16 @@ class ClaudeReader:
     def read(self, record: Record, offset: int) -> list[Change]:
         kind = string(record.get("type"))
         if kind not in _IN_TREE:
-            return self._read_aside(kind, record)
+            return self._read_metadata(kind, record)
         blocks = _blocks(record) if kind in ("user", "assistant") else []
         branch = self._tree.branch_of(record)
         thread = branch.thread
         thread.move_to(offset, instant(record.get("timestamp")))
         key = string(record.get("uuid")) or f"@{offset}"
         if not thread.directory:
-            thread.work_in(string(record.get("cwd")))
+            thread.set_directory(string(record.get("cwd")))
         if self._early_title and not thread.parent_own_id:
-            thread.name(self._early_title["text"], TitleSource(self._early_title["source"]))
+            thread.set_title(self._early_title["text"], TitleSource(self._early_title["source"]))
             self._early_title = None
         link = self._link(thread, blocks) if thread.parent_own_id and not thread.described else []
         if kind == "assistant":
@@ -95,23 +95,23 @@ class ClaudeReader:
             _read_system(thread, key, record)
         elif (attached := mapping(record.get("attachment"))).get("type") == "queued_command":
             self._read_input(thread, key, record, _as_blocks(attached.get("prompt")))
-        branch.grow(record)
-        return thread.take() + link
+        branch.add_record(record)
+        return thread.take_changes() + link
 
-    def _read_aside(self, kind: str, record: Record) -> list[Change]:
+    def _read_metadata(self, kind: str, record: Record) -> list[Change]:
         if kind in _TITLES:
             name, source = _TITLES[kind]
             title = one_line(string(record.get(name)), TITLE_LENGTH)
             if thread := self._tree.session:
-                thread.name(title, source)
-                return thread.take()
+                thread.set_title(title, source)
+                return thread.take_changes()
             if title and (not self._early_title or source >= self._early_title["source"]):
                 self._early_title = {"text": title, "source": source}
         elif kind not in _BOOKKEEPING:
             # It may be the next prompt's parent, which would otherwise cost a search.
             if "uuid" in record and self._tree.session:
-                self._tree.branch_of(record).grow(record)
-            return [] if kind in _QUIET else [unknown(kind)]
+                self._tree.branch_of(record).add_record(record)
+            return [] if kind in _IGNORED else [unknown(kind)]
         return []
 
     def _link(self, subagent: Thread, blocks: list[Record]) -> list[Change]:
@@ -123,26 +123,26 @@ class ClaudeReader:
             return []
         del self._delegated[key]
         parent.amend(key, Item(tool=ToolCall(subagent_conversation_id=subagent.id)))
-        return parent.take()
+        return parent.take_changes()
 
     def _read_reply(self, thread: Thread, key: str, record: Record, blocks: list[Record]) -> None:
         message = record["message"]
         if record.get("isApiErrorMessage") is True:
-            thread.say(key, "error", _text(blocks))
+            thread.add_text(key, "error", _text(blocks))
             return
         if (model := string(message.get("model"))) == "<synthetic>":
             if (text := _text(blocks)) != "No response requested.":
-                thread.say(key, "error" if text.startswith("API Error") else "note", text)
+                thread.add_text(key, "error" if text.startswith("API Error") else "note", text)
             return
-        thread.use_model(model)
+        thread.set_model(model)
         if usage := mapping(message.get("usage")):
             reply = string(message.get("id")) or key
-            thread.count(reply, count(usage, *_SENT), count(usage, "output_tokens"))
+            thread.count_tokens(reply, count(usage, *_SENT), count(usage, "output_tokens"))
         for index, block in enumerate(blocks):
             block_key = f"{key}.{index}" if index else key
             kind = block.get("type")
             if kind == "text":
-                thread.say(block_key, "assistant", string(block.get("text")))
+                thread.add_text(block_key, "assistant", string(block.get("text")))
             elif kind in _CALLS:
                 call = _call(block, record, block_key)
                 self._calls.begin(thread, call)
@@ -150,7 +150,7 @@ class ClaudeReader:
                     self._delegated[call.key] = item_id(prompt)
                     keep_newest(self._delegated, _PROMPTS_REMEMBERED)
             elif kind == "thinking":
-                thread.say(block_key, "reasoning", string(block.get("thinking")))
+                thread.add_text(block_key, "reasoning", string(block.get("thinking")))
             elif kind in content.MEDIA:
                 thread.put(block_key, content.media(block))
             elif "tool_use_id" in block:  # The result of a tool that the API ran itself.
@@ -159,23 +159,23 @@ class ClaudeReader:
                 thread.unknown(kind, "block")
 
     def _read_user(self, branch: Branch, key: str, record: Record, blocks: list[Record]) -> None:
-        thread, said = branch.thread, []
+        thread, inputs = branch.thread, []
         details = mapping(record.get("toolUseResult")) if len(blocks) == 1 else {}
         for index, block in enumerate(blocks):
             if block.get("type") == "tool_result":
                 self._read_result(thread, f"{key}.result{index}", block, details)
             else:
-                said.append(block)
-        if not said:
+                inputs.append(block)
+        if not inputs:
             return
         if record.get("isCompactSummary") is True:
-            thread.say(key, "note", _text(said))
+            thread.add_text(key, "note", _text(inputs))
             return
-        alone = len(said) == len(blocks) and not thread.parent_own_id
+        alone = len(inputs) == len(blocks) and not thread.parent_own_id
         if alone and (position := branch.rewound_to(record, self._log)) is not None:
             thread.undo(position)
             branch.begin_turn(thread.position)
-        if record.get("isMeta") is not True and self._read_input(thread, key, record, said):
+        if record.get("isMeta") is not True and self._read_input(thread, key, record, inputs):
             branch.begin_turn(thread.position)
 
     def _read_input(self, thread: Thread, key: str, record: Record, blocks: list[Record]) -> bool:
@@ -254,14 +254,14 @@ def _call(block: Record, record: Record, fallback_key: str) -> Call:
 def _read_system(thread: Thread, key: str, record: Record) -> None:
     subtype, text = record.get("subtype"), string(record.get("content"))
     if subtype == "compact_boundary":
-        thread.say(key, "note", COMPACTED)
+        thread.add_text(key, "note", COMPACTED)
     elif subtype == "local_command" and text.lstrip().startswith("<"):
         content.put_text(thread, key, text)
     elif subtype == "api_error" or record.get("level") == "error":
         error = mapping(record.get("error"))
         while isinstance(error.get("error"), dict):
             error = error["error"]
-        told = text or string(error.get("message")) or (as_json(error) if error else "")
-        thread.say(key, "error", told)
+        description = text or string(error.get("message")) or (as_json(error) if error else "")
+        thread.add_text(key, "error", description)
     elif subtype or record.get("level") == "warning":  # The rest announce hooks.
-        thread.say(key, "note", text)
+        thread.add_text(key, "note", text)

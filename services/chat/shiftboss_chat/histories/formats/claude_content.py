@@ -38,18 +38,18 @@ def put_text(thread: Thread, key: str, text: str) -> bool:
         arguments = inside(text, "command-args")
         command = f"/{name.removeprefix('/')} {arguments}".strip()
         if arguments:
-            thread.name(command, TitleSource.COMMAND)
-        thread.say(key, "note", command)
+            thread.set_title(command, TitleSource.COMMAND)
+        thread.add_text(key, "note", command)
         return True
     if start.startswith("<local-command-"):
-        thread.say(key, "note", _streams(text, "local-command"))
+        thread.add_text(key, "note", _streams(text, "local-command"))
     elif start.startswith("<task-notification>"):
-        told = (inside(text, tag).strip() for tag in ("summary", "result"))
-        thread.say(key, "note", "\n\n".join(filter(None, told)))
+        parts = (inside(text, tag).strip() for tag in ("summary", "result"))
+        thread.add_text(key, "note", "\n\n".join(filter(None, parts)))
     elif start.startswith("[Request interrupted by user"):
-        thread.say(key, "note", INTERRUPTED)
+        thread.add_text(key, "note", INTERRUPTED)
     else:
-        thread.prompt(key, text)
+        thread.add_prompt(key, text)
         return bool(start)
     return False
 

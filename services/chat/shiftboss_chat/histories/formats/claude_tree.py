@@ -21,7 +21,7 @@ class Branch:
     # Whether any record has named its parent. Until one has, a null parent means nothing.
     linked: bool = False
 
-    def grow(self, record: Record) -> None:
+    def add_record(self, record: Record) -> None:
         self.tips.append(string(record.get("uuid")))
         del self.tips[:-_TIPS_REMEMBERED]
         if record.get("parentUuid"):

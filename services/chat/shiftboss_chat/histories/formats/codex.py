@@ -35,14 +35,14 @@ _CONTEXT = (
 )
 _IMAGE_FRAME = re.compile(r"<image( name=[^\n]*)?>|</image>")
 # Events that repeat an item, or say nothing to a reader.
-_QUIET_EVENT = re.compile(
+_IGNORED_EVENT = re.compile(
     r"user_message|agent_message|agent_reasoning.*|(task|turn|item|undo)_(started|completed?)"
     r"|context_compacted|(entered|exited)_review_mode|view_image_tool_call|.*_(begin|end)"
     r"|thread_settings_applied"
 )
 # A usage record says what the token_count event after it does.
-_QUIET_RECORDS = ("session_meta", "world_state", "token_usage_record")
-_QUIET_ITEMS = ("ghost_snapshot", "compaction", "compaction_summary")
+_IGNORED_RECORDS = ("session_meta", "world_state", "token_usage_record")
+_IGNORED_ITEMS = ("ghost_snapshot", "compaction", "compaction_summary")
 _TURNS_REMEMBERED = 256
 
 
@@ -100,13 +100,13 @@ class CodexReader:
         elif kind == "event_msg":
             self._read_event(thread, key, payload)
         elif kind == "turn_context":
-            self._work_in(thread, string(payload.get("cwd")))
-            thread.use_model(string(payload.get("model")))
+            self._set_directory(thread, string(payload.get("cwd")))
+            thread.set_model(string(payload.get("model")))
         elif kind == "compacted":
-            thread.say(key, "note", f"{COMPACTED}\n\n{string(payload.get('message'))}".strip())
-        elif kind not in _QUIET_RECORDS:
+            thread.add_text(key, "note", f"{COMPACTED}\n\n{string(payload.get('message'))}".strip())
+        elif kind not in _IGNORED_RECORDS:
             thread.unknown(kind)
-        return thread.take()
+        return thread.take_changes()
 
     def _begin(self, header: Record) -> Thread:
         # The file's name ends in the id too, so a broken first line loses only itself.
@@ -116,19 +116,21 @@ class CodexReader:
         parent = string(header.get("parent_thread_id")) or string(spawn.get("parent_thread_id"))
         self._thread = thread = Thread(AGENT, own_id, parent)
         thread.move_to(0, instant(header.get("timestamp")))
-        self._work_in(thread, string(header.get("cwd")))
+        self._set_directory(thread, string(header.get("cwd")))
         return thread
 
-    def _work_in(self, thread: Thread, directory: str) -> None:
+    def _set_directory(self, thread: Thread, directory: str) -> None:
         self._directory = directory or self._directory
-        thread.work_in(directory)
+        thread.set_directory(directory)
 
     def _read_item(self, thread: Thread, key: str, item: Record) -> None:
         kind = item.get("type")
         if kind == "message":
             self._read_message(thread, key, item)
         elif kind == "reasoning":
-            thread.say(key, "reasoning", _text(item.get("summary")) or _text(item.get("content")))
+            thread.add_text(
+                key, "reasoning", _text(item.get("summary")) or _text(item.get("content"))
+            )
         elif kind in codex_calls.CALLS:
             self._calls.begin(thread, codex_calls.call_in(item, key, self._directory))
         elif kind in codex_calls.OUTPUTS:
@@ -140,7 +142,7 @@ class CodexReader:
             put_call(thread, Call(key, "web_search", action), Result(failed=failed))
         elif kind == "image_generation_call":
             thread.put(key, artifact(string(item.get("revised_prompt"))))
-        elif kind not in _QUIET_ITEMS and "record_type" not in item:
+        elif kind not in _IGNORED_ITEMS and "record_type" not in item:
             thread.unknown(kind, "response_item")
 
     def _read_message(self, thread: Thread, key: str, message: Record) -> None:
@@ -149,9 +151,9 @@ class CodexReader:
             raise BadRecord("The message's content is neither text nor a list of blocks.")
         if role == "assistant":
             text = _text(content)
-            thread.say(key, "assistant", without(text, "proposed_plan"))
+            thread.add_text(key, "assistant", without(text, "proposed_plan"))
             if "</proposed_plan>" in text:
-                thread.say(f"{key}.plan", "plan", inside(text, "proposed_plan").strip())
+                thread.add_text(f"{key}.plan", "plan", inside(text, "proposed_plan").strip())
         elif role == "user":
             blocks = [{"text": content}] if isinstance(content, str) else mappings(content)
             self._read_input(thread, key, blocks)
@@ -161,36 +163,36 @@ class CodexReader:
             thread.unknown(role, "role")
 
     def _read_input(self, thread: Thread, key: str, blocks: list[Record]) -> None:
-        words, images = [], []
+        typed, images = [], []
         for index, block in enumerate(blocks):
             if block.get("type") == "input_image":
                 images.append(artifact(uri=string(block.get("image_url"))))
             elif "text" not in block:
                 thread.unknown(block.get("type"), "block")
-            elif text := self._persons_words(thread, f"{key}.{index}", string(block["text"])):
-                words.append(text)
-        thread.prompt(key, "\n".join(words))
+            elif text := self._typed_text(thread, f"{key}.{index}", string(block["text"])):
+                typed.append(text)
+        thread.add_prompt(key, "\n".join(typed))
         for index, image in enumerate(images):
             thread.put(f"{key}.file{index}", image)
-        if words or images:
+        if typed or images:
             self._turns = [*self._turns[1 - _TURNS_REMEMBERED :], thread.position]
             self._interrupted = False
 
-    def _persons_words(self, thread: Thread, key: str, text: str) -> str:
+    def _typed_text(self, thread: Thread, key: str, text: str) -> str:
         """Return what the person typed, and put anything else as what it is."""
         start = text[:100].lstrip()
         if start.startswith("# Context from my IDE setup:"):
             return text.partition("## My request for Codex:")[2].strip()
         if start.startswith("<environment_context>"):
-            self._work_in(thread, inside(text, "cwd"))
+            self._set_directory(thread, inside(text, "cwd"))
         elif start.startswith("<turn_aborted>"):
             self._interrupt(thread, key)
         elif start.startswith("<user_shell_command>"):
             call = Call(key, "shell", {"command": inside(text, "command").strip()}, self._directory)
-            told = text.partition("<result>")[2].rpartition("</result>")[0]
-            put_call(thread, call, codex_calls.of_text(told.strip("\n")))
+            output = text.partition("<result>")[2].rpartition("</result>")[0]
+            put_call(thread, call, codex_calls.of_text(output.strip("\n")))
         elif start.startswith("<subagent_notification>"):
-            thread.say(key, "note", inside(text, "subagent_notification").strip())
+            thread.add_text(key, "note", inside(text, "subagent_notification").strip())
         elif not start.startswith(_CONTEXT) and not _IMAGE_FRAME.fullmatch(text):
             return text
         return ""
@@ -199,7 +201,9 @@ class CodexReader:
         kind = string(event.get("type"))
         if kind == "token_count":
             totals = mapping(mapping(event.get("info")).get("total_token_usage"))
-            thread.count("all", count(totals, "input_tokens"), count(totals, "output_tokens"))
+            thread.count_tokens(
+                "all", count(totals, "input_tokens"), count(totals, "output_tokens")
+            )
         elif kind == "thread_rolled_back":
             if (turns := count(event, "num_turns")) and self._turns:
                 thread.undo(self._turns[-turns:][0])
@@ -207,17 +211,17 @@ class CodexReader:
         elif kind == "turn_aborted":
             self._interrupt(thread, key)
         elif kind == "thread_name_updated":
-            thread.name(string(event.get("thread_name")), TitleSource.PERSON)
+            thread.set_title(string(event.get("thread_name")), TitleSource.PERSON)
         elif kind in ("error", "stream_error"):
-            thread.say(key, "error", string(event.get("message")))
+            thread.add_text(key, "error", string(event.get("message")))
         elif kind == "warning":
-            thread.say(key, "note", string(event.get("message")))
-        elif not _QUIET_EVENT.fullmatch(kind):
+            thread.add_text(key, "note", string(event.get("message")))
+        elif not _IGNORED_EVENT.fullmatch(kind):
             thread.unknown(kind, "event_msg")
 
     def _interrupt(self, thread: Thread, key: str) -> None:
         if not self._interrupted:
-            thread.say(key, "note", INTERRUPTED)
+            thread.add_text(key, "note", INTERRUPTED)
         self._interrupted = True
 
     def _find_call(self, key: str) -> Call | None:

@@ -28,7 +28,7 @@ class GeminiDocumentFormat:
         thread = _begin(document, path)
         for index, message in enumerate(mappings(document.get("messages"))):
             put_message(thread, message, index)
-        yield from thread.take()
+        yield from thread.take_changes()
 
 
 class GeminiLogFormat:
@@ -66,14 +66,14 @@ class GeminiReader:
         elif "$set" in record or _is_header(record):
             if not isinstance(fields := record.get("$set", record), dict):
                 raise BadRecord("$set is not an object.")
-            thread.name(string(fields.get("summary")), TitleSource.AGENT)
+            thread.set_title(string(fields.get("summary")), TitleSource.AGENT)
             if messages := mappings(fields.get("messages")):
                 self._read_list(thread, messages, offset)
         elif "$patch" not in record:  # A patch changes what the model sees, not what was said.
             put_message(thread, record, offset)
             if record.get("type") in ("user", "gemini"):
                 self._newest = string(record.get("id"))
-        return thread.take()
+        return thread.take_changes()
 
     def _read_list(self, thread: Thread, messages: list[Record], offset: int) -> None:
         """Take what is new in a list that replaces the messages. Those that it drops are kept."""
@@ -144,8 +144,8 @@ def _begin(header: Record, path: Path) -> Thread:
     nested = folder.name != "chats" and folder.parent.name == "chats"
     thread = Thread(AGENT, own_id, folder.name if nested else "")
     thread.move_to(0, instant(header.get("startTime")))
-    thread.name(string(header.get("summary")), TitleSource.AGENT)
-    thread.work_in(_project_root(folder.parent.parent if nested else folder.parent))
+    thread.set_title(string(header.get("summary")), TitleSource.AGENT)
+    thread.set_directory(_project_root(folder.parent.parent if nested else folder.parent))
     return thread
 
 

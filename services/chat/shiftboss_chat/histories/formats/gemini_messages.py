@@ -46,7 +46,7 @@ def put_message(thread: Thread, message: Record, position: int) -> None:
     elif kind == "gemini":
         _put_reply(thread, key, message)
     elif kind in ("info", "warning", "error"):
-        thread.say(key, "error" if kind == "error" else "note", text_of(message))
+        thread.add_text(key, "error" if kind == "error" else "note", text_of(message))
     else:
         thread.unknown(kind, "message")
         return
@@ -64,7 +64,9 @@ def put_summary(thread: Thread, message: Record, position: int) -> None:
     thread.move_to(position, instant(message.get("timestamp")))
     text = text_of(message)
     summary = (inside(text, "state_snapshot") or text).strip()
-    thread.say(string(message.get("id")) or f"@{position}", "note", f"{COMPACTED}\n\n{summary}")
+    thread.add_text(
+        string(message.get("id")) or f"@{position}", "note", f"{COMPACTED}\n\n{summary}"
+    )
 
 
 def is_summary(message: Record) -> bool:
@@ -92,7 +94,7 @@ def _attachment(part: Record) -> Item | None:
 def _put_input(thread: Thread, key: str, message: Record) -> None:
     text = text_of(message)
     if text.startswith("<session_context>") and (workspace := _WORKSPACE.search(text)):
-        thread.work_in(workspace[1])
+        thread.set_directory(workspace[1])
     if is_summary(message):
         put_summary(thread, message, thread.position)
     elif text.startswith(_SHELL_COMMAND):
@@ -105,29 +107,29 @@ def _put_input(thread: Thread, key: str, message: Record) -> None:
         if _REFERENCED_FILES in text:
             text = text.partition(_REFERENCED_FILES)[0].rstrip()
         if not text.lstrip().startswith(_CONTEXT):
-            thread.prompt(key, text)
+            thread.add_prompt(key, text)
 
 
 def _put_reply(thread: Thread, key: str, message: Record) -> None:
-    thread.use_model(string(message.get("model")))
+    thread.set_model(string(message.get("model")))
     tokens = mapping(message.get("tokens"))
-    thread.count(key, count(tokens, "input", "tool"), count(tokens, "output", "thoughts"))
+    thread.count_tokens(key, count(tokens, "input", "tool"), count(tokens, "output", "thoughts"))
     thoughts = (
         "\n".join(filter(None, (string(thought.get(name)) for name in ("subject", "description"))))
         for thought in mappings(message.get("thoughts"))
     )
-    thread.say(f"{key}.thoughts", "reasoning", "\n\n".join(thoughts))
+    thread.add_text(f"{key}.thoughts", "reasoning", "\n\n".join(thoughts))
     if (text := text_of(message)) != ACKNOWLEDGEMENT:
-        thread.say(key, "assistant", text)
-    for index, made in enumerate(mappings(message.get("toolCalls"))):
-        name, arguments = string(made.get("name")), mapping(made.get("args"))
+        thread.add_text(key, "assistant", text)
+    for index, tool_call in enumerate(mappings(message.get("toolCalls"))):
+        name, arguments = string(tool_call.get("name")), mapping(tool_call.get("args"))
         call = Call(f"{key}.call{index}", name, arguments, thread.directory)
-        thread.move_to(thread.position, instant(made.get("timestamp")))
-        put_call(thread, call, _result(made, call))
+        thread.move_to(thread.position, instant(tool_call.get("timestamp")))
+        put_call(thread, call, _result(tool_call, call))
 
 
-def _result(made: Record, call: Call) -> Result | None:
-    status, parts = made.get("status"), _parts(made.get("result"))
+def _result(tool_call: Record, call: Call) -> Result | None:
+    status, parts = tool_call.get("status"), _parts(tool_call.get("result"))
     if not parts and status not in ("success", "error", "cancelled"):
         return None
     result = Result(failed=status in ("error", "cancelled"))
@@ -138,14 +140,14 @@ def _result(made: Record, call: Call) -> Result | None:
         nested += _parts(given.get("parts"))
         result.failed |= bool(response.get("error"))
         if response.keys() & {"output", "error"}:
-            said = (response.get(name) for name in ("output", "error"))
-            texts += [each if isinstance(each, str) else as_json(each) for each in said if each]
+            values = (response.get(name) for name in ("output", "error"))
+            texts += [each if isinstance(each, str) else as_json(each) for each in values if each]
         else:
             texts.append(as_json(response) if response else string(part.get("text")))
-    display = made.get("resultDisplay")
+    display = tool_call.get("resultDisplay")
     result.output = "\n".join(filter(None, texts)) or string(display)
     result.attachments = [item for part in parts + nested if (item := _attachment(part))]
-    result.subagent_own_id = string(made.get("agentId"))
+    result.subagent_own_id = string(tool_call.get("agentId"))
     path = diffs.path_in(call.arguments) or first_string(mapping(display), "filePath", "fileName")
     result.diffs = diffs.of_unified(path, string(mapping(display).get("fileDiff")))
     if call.name == "run_shell_command":

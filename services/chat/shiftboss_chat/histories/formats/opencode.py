@@ -70,7 +70,7 @@ class OpenCodeDatabaseFormat:
 
     def versions(self, db: sqlite3.Connection) -> Mapping[str, str]:
         """A part can change while its session's row does not, so all three tables count."""
-        marks = {
+        versions = {
             own_id: f"{updated}:{revert}"
             for own_id, updated, revert in db.execute(
                 "SELECT id, time_updated, hex(revert) FROM session ORDER BY id"
@@ -84,9 +84,9 @@ class OpenCodeDatabaseFormat:
                 f"SELECT session_id, count(*), total({change} % 1000000007)"
                 f" FROM {table} GROUP BY session_id"
             ):
-                if own_id in marks:
-                    marks[own_id] += f":{rows}:{total:.0f}"
-        return marks
+                if own_id in versions:
+                    versions[own_id] += f":{rows}:{total:.0f}"
+        return versions
 
     def read(self, db: sqlite3.Connection, own_id: str) -> Iterator[Change | Skipped]:
         created = "time_created" if "time_created" in _columns(db, "session") else "NULL"

@@ -32,7 +32,7 @@ Message = tuple[Record, list[Record]]
 
 _PLACEHOLDER_TITLE = re.compile(r"(New|Child) session - \d{4}-\d\d-\d\dT[\d:.]+Z")
 # An `agent` is a mention within the prompt's text.
-_QUIET_PARTS = ("step-start", "step-finish", "patch", "snapshot", "agent")
+_IGNORED_PARTS = ("step-start", "step-finish", "patch", "snapshot", "agent")
 _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"', re.DOTALL)
 
 
@@ -40,9 +40,9 @@ def read_session(session: Record, messages: Iterable[Message]) -> Iterator[Chang
     """Take a session as an export words it, and each message with its parts, in order."""
     thread = Thread(AGENT, string(session.get("id")), string(session.get("parentID")))
     thread.move_to(0, instant(mapping(session.get("time")).get("created")))
-    thread.work_in(string(session.get("directory")))
+    thread.set_directory(string(session.get("directory")))
     if not _PLACEHOLDER_TITLE.fullmatch(title := string(session.get("title"))):
-        thread.name(title, TitleSource.AGENT)
+        thread.set_title(title, TitleSource.AGENT)
     revert = mapping(session.get("revert"))
     reverted_id, reverted_at = first_string(revert, "partID", "messageID"), None
     for message, parts in messages:
@@ -51,14 +51,14 @@ def read_session(session: Record, messages: Iterable[Message]) -> Iterator[Chang
             if reverted_id and record.get("id") == reverted_id:
                 reverted_at = thread.position
             if record is message:
-                _note_usage(thread, message)
+                _record_usage(thread, message)
             else:
                 _put_part(thread, message, record)
         _put_error(thread, f"{_key(thread, message)}.error", mapping(message.get("error")))
-        yield from thread.take()
+        yield from thread.take_changes()
     if reverted_at is not None:
         thread.undo(reverted_at)
-    yield from thread.take()
+    yield from thread.take_changes()
 
 
 def _key(thread: Thread, record: Record) -> str:
@@ -70,16 +70,16 @@ def _time_of(record: Record) -> int:
     return instant(time.get("created") or time.get("start"))
 
 
-def _note_usage(thread: Thread, message: Record) -> None:
-    thread.work_in(string(mapping(message.get("path")).get("cwd")))
-    thread.use_model(string(message.get("modelID")))
+def _record_usage(thread: Thread, message: Record) -> None:
+    thread.set_directory(string(mapping(message.get("path")).get("cwd")))
+    thread.set_model(string(message.get("modelID")))
     tokens = mapping(message.get("tokens"))
     sent = count(tokens, "input") + count(mapping(tokens.get("cache")), "read", "write")
     written = count(tokens, "output", "reasoning")
     # Some providers count reasoning within the output too. The total gives that away.
     if count(tokens, "total") == sent + count(tokens, "output"):
         written = count(tokens, "output")
-    thread.count(_key(thread, message), sent, written)
+    thread.count_tokens(_key(thread, message), sent, written)
 
 
 def _put_part(thread: Thread, message: Record, part: Record) -> None:
@@ -88,11 +88,11 @@ def _put_part(thread: Thread, message: Record, part: Record) -> None:
         if part.get("synthetic") or part.get("ignored"):
             return
         if message.get("role") == "user":
-            thread.prompt(key, _unquoted(text))
+            thread.add_prompt(key, _unquoted(text))
         else:
-            thread.say(key, "note" if message.get("summary") is True else "assistant", text)
+            thread.add_text(key, "note" if message.get("summary") is True else "assistant", text)
     elif kind == "reasoning":
-        thread.say(key, "reasoning", text)
+        thread.add_text(key, "reasoning", text)
     elif kind == "tool":
         state = mapping(part.get("state"))
         directory = string(mapping(message.get("path")).get("cwd")) or thread.directory
@@ -101,13 +101,13 @@ def _put_part(thread: Thread, message: Record, part: Record) -> None:
     elif kind == "file":
         thread.put(key, _file(part))
     elif kind == "compaction":
-        thread.say(key, "note", COMPACTED)
+        thread.add_text(key, "note", COMPACTED)
     elif kind == "subtask":  # Its prompt is in the tool call that follows.
         command = string(part.get("command"))
-        thread.say(key, "note", f"/{command}" if command else string(part.get("description")))
+        thread.add_text(key, "note", f"/{command}" if command else string(part.get("description")))
     elif kind == "retry":
         _put_error(thread, key, mapping(part.get("error")))
-    elif kind not in _QUIET_PARTS:
+    elif kind not in _IGNORED_PARTS:
         thread.unknown(kind, "part")
 
 
@@ -124,9 +124,9 @@ def _file(part: Record) -> Item:
 def _put_error(thread: Thread, key: str, error: Record) -> None:
     name = string(error.get("name"))
     if name == "MessageAbortedError":
-        thread.say(key, "note", INTERRUPTED)
+        thread.add_text(key, "note", INTERRUPTED)
     else:
-        thread.say(key, "error", string(mapping(error.get("data")).get("message")) or name)
+        thread.add_text(key, "error", string(mapping(error.get("data")).get("message")) or name)
 
 
 def _result(state: Record, call: Call) -> Result | None:

@@ -94,7 +94,7 @@ class Thread:
         saved = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
         return saved | {"counted": dict(self.counted)}
 
-    def take(self) -> list[Change]:
+    def take_changes(self) -> list[Change]:
         if self._stale and self.described:
             self._describe()
         changes, self._changes = self._changes, []
@@ -106,16 +106,16 @@ class Thread:
             self.time = time
             self.began = self.began or time
 
-    def work_in(self, directory: str) -> None:
+    def set_directory(self, directory: str) -> None:
         """The first directory names the project. An agent wanders from it."""
         if directory and not self.directory:
             self.directory, self._stale = directory, True
 
-    def use_model(self, model: str) -> None:
+    def set_model(self, model: str) -> None:
         if model and model != self.model:
             self.model, self._stale = model, True
 
-    def name(self, text: str, source: TitleSource) -> None:
+    def set_title(self, text: str, source: TitleSource) -> None:
         """Of prompts and commands the first counts, and of real titles the last."""
         if source < self.title_source or source == self.title_source <= TitleSource.PROMPT:
             return
@@ -123,7 +123,7 @@ class Thread:
             self._stale |= title != self.title
             self.title, self.title_source = title, source
 
-    def count(self, reply: str, sent: int, written: int) -> None:
+    def count_tokens(self, reply: str, sent: int, written: int) -> None:
         """Add a reply's tokens. If it is reported again, its largest figures count, once."""
         had_sent, had_written = self.counted.get(reply, (0, 0))
         if sent > had_sent or written > had_written:
@@ -134,14 +134,14 @@ class Thread:
             keep_newest(self.counted, _REPLIES_REMEMBERED)
             self._stale = True
 
-    def prompt(self, key: str, text: str) -> None:
+    def add_prompt(self, key: str, text: str) -> None:
         if text and not text.isspace():
-            self.name(text, TitleSource.PROMPT)
+            self.set_title(text, TitleSource.PROMPT)
             item = Item(origin=ORIGIN_TASK if self.parent_own_id else ORIGIN_PERSON)
             item.user.text = text
             self.put(key, item)
 
-    def say(self, key: str, kind: TextKind, text: str) -> None:
+    def add_text(self, key: str, kind: TextKind, text: str) -> None:
         if text and not text.isspace():
             item = Item()
             getattr(item, kind).text = text

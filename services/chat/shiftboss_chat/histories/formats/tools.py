@@ -105,7 +105,7 @@ def put_call(thread: Thread, call: Call, result: Result | None, time: int = 0) -
     item = None
     if kind in _TODOS and not failed:
         if result is None:
-            thread.say(f"{call.key}.why", "assistant", string(arguments.get("explanation")))
+            thread.add_text(f"{call.key}.why", "assistant", string(arguments.get("explanation")))
         item = _todos(arguments)
     elif kind in _PLANS and (plan := string(arguments.get("plan"))):
         item = Item(plan=item_pb2.Text(text=plan))
@@ -119,7 +119,7 @@ def put_call(thread: Thread, call: Call, result: Result | None, time: int = 0) -
     thread.put(call.key, item, time)
     if result:
         if failed and item.HasField("plan"):  # It holds the person's objection.
-            thread.say(f"{call.key}.no", "note", result.output)
+            thread.add_text(f"{call.key}.no", "note", result.output)
         _put_attachments(thread, call.key, result)
 
 
@@ -209,9 +209,11 @@ def _put_attachments(thread: Thread, key: str, result: Result) -> None:
 
 
 def _todos(arguments: Record) -> Item | None:
-    unsaid = item_pb2.TODO_STATUS_UNSPECIFIED
+    unspecified = item_pb2.TODO_STATUS_UNSPECIFIED
     entries = [
-        item_pb2.Todo(text=text, status=_TODO_STATUSES.get(string(entry.get("status")), unsaid))
+        item_pb2.Todo(
+            text=text, status=_TODO_STATUSES.get(string(entry.get("status")), unspecified)
+        )
         for entry in mappings(arguments.get("todos") or arguments.get("plan"))
         if (text := first_string(entry, "content", "step", "description"))
     ]

@@ -15,16 +15,16 @@ from shiftboss_common.processes import signals
 _PIPE_BUFFER_BYTES = 1 << 20
 
 
-class Planner:
+class WorkerProcess:
     """It serves one caller at a time."""
 
     def __init__(self, database: Path) -> None:
         self._database = database
-        self._worker: asyncio.subprocess.Process | None = None
+        self._process: asyncio.subprocess.Process | None = None
 
     @property
     def running(self) -> bool:
-        return self._worker is not None
+        return self._process is not None
 
     async def plan(self, machine: str, pieces: deque[bytes]) -> Plan:
         """It empties `pieces`, so that a long batch and its plan are not in memory together."""
@@ -48,21 +48,21 @@ class Planner:
         return answer
 
     async def stop(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker is not None:
-            signals.send(worker, signal.SIGKILL)  # It only reads, so it has nothing to finish.
-            await worker.communicate()
+        process, self._process = self._process, None
+        if process is not None:
+            signals.send(process, signal.SIGKILL)  # It only reads, so it has nothing to finish.
+            await process.communicate()
 
     async def _ask(self, pieces: deque[bytes]) -> Plan | str:
-        if self._worker is None or self._worker.returncode is not None:
-            self._worker = await asyncio.create_subprocess_exec(
+        if self._process is None or self._process.returncode is not None:
+            self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-P", "-m", f"{__package__}.worker", self._database),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 limit=_PIPE_BUFFER_BYTES,
                 start_new_session=True,  # Ctrl-C is for the server, which then ends it.
             )
-        requests, answers = self._worker.stdin, self._worker.stdout
+        requests, answers = self._process.stdin, self._process.stdout
         assert requests and answers
         requests.write(HEADER.pack(sum(map(len, pieces))))
         while pieces:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from stringzilla import contains, count  # type: ignore[import-not-found]
 
 
-class Tally:
+class MatchCounter:
     """One search's counts, so that no text is read twice."""
 
     def __init__(self, sql: sqlite3.Connection, table: str, texts: Sequence[str]) -> None:
