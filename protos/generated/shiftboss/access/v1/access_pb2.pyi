@@ -34,7 +34,7 @@ class Token(_message.Message):
     REVOKE_TIME_FIELD_NUMBER: _builtins.int
     DEVICE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """Names the token in lists. It is no secret."""
+    """Identifies the token in lists. It is not secret."""
     role: _roles_pb2.Role.ValueType
     """What it may do: ROLE_OWNER or ROLE_VIEWER."""
     title: _builtins.str
@@ -161,7 +161,7 @@ class CreateTokenRequest(_message.Message):
     TOKEN_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
-    """A key of the caller's, at most 128 characters. Repeating it returns the first token."""
+    """A key that the caller chooses, at most 128 characters. Repeating it returns the first token."""
     @_builtins.property
     def token(self) -> Global___Token:
         """The token to issue."""

@@ -176,7 +176,7 @@ class AccessServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CreatePasskeyGrant(self, request, context):
-        """Trades a passkey's assertion for leave to enrol one more, within ten minutes.
+        """Exchanges a passkey's assertion for a grant to enrol one more passkey within ten minutes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

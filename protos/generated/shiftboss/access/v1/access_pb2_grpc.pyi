@@ -60,7 +60,7 @@ class AccessServiceStub:
     CreatePasskeyChallenge: _grpc.UnaryUnaryMultiCallable[_passkey_pb2.CreatePasskeyChallengeRequest, _passkey_pb2.Challenge]
     """Returns what a passkey must sign for one grant, or for one removal of a passkey."""
     CreatePasskeyGrant: _grpc.UnaryUnaryMultiCallable[_passkey_pb2.CreatePasskeyGrantRequest, _passkey_pb2.PasskeyGrant]
-    """Trades a passkey's assertion for leave to enrol one more, within ten minutes."""
+    """Exchanges a passkey's assertion for a grant to enrol one more passkey within ten minutes."""
     WatchRevocations: _grpc.UnaryStreamMultiCallable[_access_pb2.WatchRevocationsRequest, _access_pb2.WatchRevocationsResponse]
     """Streams the ids of revoked tokens. The first message comes at once, even if it is empty."""
 
@@ -94,7 +94,7 @@ class AccessServiceAsyncStub(AccessServiceStub):
     CreatePasskeyChallenge: _aio.UnaryUnaryMultiCallable[_passkey_pb2.CreatePasskeyChallengeRequest, _passkey_pb2.Challenge]  # type: ignore[assignment]
     """Returns what a passkey must sign for one grant, or for one removal of a passkey."""
     CreatePasskeyGrant: _aio.UnaryUnaryMultiCallable[_passkey_pb2.CreatePasskeyGrantRequest, _passkey_pb2.PasskeyGrant]  # type: ignore[assignment]
-    """Trades a passkey's assertion for leave to enrol one more, within ten minutes."""
+    """Exchanges a passkey's assertion for a grant to enrol one more passkey within ten minutes."""
     WatchRevocations: _aio.UnaryStreamMultiCallable[_access_pb2.WatchRevocationsRequest, _access_pb2.WatchRevocationsResponse]  # type: ignore[assignment]
     """Streams the ids of revoked tokens. The first message comes at once, even if it is empty."""
 
@@ -191,7 +191,7 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _passkey_pb2.CreatePasskeyGrantRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_passkey_pb2.PasskeyGrant, _abc.Awaitable[_passkey_pb2.PasskeyGrant]]:
-        """Trades a passkey's assertion for leave to enrol one more, within ten minutes."""
+        """Exchanges a passkey's assertion for a grant to enrol one more passkey within ten minutes."""
 
     @_abc_1.abstractmethod
     def WatchRevocations(

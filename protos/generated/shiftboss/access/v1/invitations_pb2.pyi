@@ -32,7 +32,7 @@ class Invitation(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     join: _builtins.bool
-    """Whether the machine may join the pool, and run tasks."""
+    """Whether the machine may join the fleet, and run tasks."""
     login_role: _roles_pb2.Role.ValueType
     """The role with which its command line is logged in: ROLE_OWNER, ROLE_VIEWER, or unset for none."""
     address: _builtins.str
@@ -96,7 +96,7 @@ class RedeemInvitationRequest(_message.Message):
     machine: _builtins.str
     """The machine's name."""
     join: _builtins.bool
-    """Whether it joins the pool. Otherwise it only logs in."""
+    """Whether the machine joins the fleet. Otherwise it only logs in."""
     request_id: _builtins.str
     """A key of the caller's that nobody can guess, at most 128 characters. Repeating it returns the
     first answer.

@@ -75,7 +75,7 @@ class InvitationServiceServicer:
 
     def RevokeMachine(self, request, context):
         """Revokes a machine's token and the log-in that came with it, ends their streams, and frees its
-        name. DeleteMachine does this too, and also sees to the machine's tasks.
+        name. DeleteMachine does this too, and also counts the machine's runs as lost.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -44,7 +44,7 @@ class InvitationServiceStub:
     """
     RevokeMachine: _grpc.UnaryUnaryMultiCallable[_invitations_pb2.RevokeMachineRequest, _invitations_pb2.RevokeMachineResponse]
     """Revokes a machine's token and the log-in that came with it, ends their streams, and frees its
-    name. DeleteMachine does this too, and also sees to the machine's tasks.
+    name. DeleteMachine does this too, and also counts the machine's runs as lost.
     """
 
 @_typing.type_check_only
@@ -63,7 +63,7 @@ class InvitationServiceAsyncStub(InvitationServiceStub):
     """
     RevokeMachine: _aio.UnaryUnaryMultiCallable[_invitations_pb2.RevokeMachineRequest, _invitations_pb2.RevokeMachineResponse]  # type: ignore[assignment]
     """Revokes a machine's token and the log-in that came with it, ends their streams, and frees its
-    name. DeleteMachine does this too, and also sees to the machine's tasks.
+    name. DeleteMachine does this too, and also counts the machine's runs as lost.
     """
 
 class InvitationServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -97,7 +97,7 @@ class InvitationServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_invitations_pb2.RevokeMachineResponse, _abc.Awaitable[_invitations_pb2.RevokeMachineResponse]]:
         """Revokes a machine's token and the log-in that came with it, ends their streams, and frees its
-        name. DeleteMachine does this too, and also sees to the machine's tasks.
+        name. DeleteMachine does this too, and also counts the machine's runs as lost.
         """
 
 def add_InvitationServiceServicer_to_server(servicer: InvitationServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

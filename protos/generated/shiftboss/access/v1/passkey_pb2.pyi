@@ -63,7 +63,7 @@ Global___Passkey: _TypeAlias = Passkey  # noqa: Y015
 
 @_typing.final
 class Challenge(_message.Message):
-    """What a browser is to hand to an authenticator. It is good once."""
+    """What a browser passes to an authenticator. It can be used once."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

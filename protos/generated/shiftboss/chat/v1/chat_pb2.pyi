@@ -84,7 +84,7 @@ class Conversation(_message.Message):
     item_count: _builtins.int
     """How many items it has."""
     epoch: _builtins.int
-    """Changes when its items are numbered anew, which voids every `seq` from before."""
+    """Changes when the items are renumbered, which invalidates every earlier `seq`."""
     task: _builtins.str
     """The id of its task."""
     agent: _builtins.str
@@ -98,7 +98,7 @@ class Conversation(_message.Message):
     agent_conversation_id: _builtins.str
     """The agent's own id for it."""
     parent_conversation_id: _builtins.str
-    """The id of the conversation whose subagent held this one."""
+    """For a subagent's conversation, the id of the conversation that started the subagent."""
     model: _builtins.str
     """The model that last answered, as an imported history names it."""
     input_tokens: _builtins.int
@@ -108,7 +108,7 @@ class Conversation(_message.Message):
     source_path: _builtins.str
     """The file that it was imported from, on `machine`."""
     continued_conversation_id: _builtins.str
-    """The id of the conversation that its task carries on."""
+    """The id of the conversation that its task continues."""
     workspace: _builtins.str
     """The workspace of its task."""
     has_secrets: _builtins.bool
@@ -340,9 +340,9 @@ class ListItemsResponse(_message.Message):
     has_newer: _builtins.bool
     """Whether there are items after this page."""
     cursor_reset: _builtins.bool
-    """Whether the cursor was void, so that this page is the tail."""
+    """Whether the cursor was no longer valid, so that this page has the newest items instead."""
     revision: _builtins.int
-    """Pass it to WatchItems to hear of every later change."""
+    """Pass it to WatchItems to receive every later change."""
     @_builtins.property
     def items(self) -> _containers.RepeatedCompositeFieldContainer[_item_pb2.Item]:
         """The items, by rising `seq`."""
@@ -556,7 +556,9 @@ class SearchItemsRequest(_message.Message):
 
     @_builtins.property
     def and_queries(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Up to 10 further texts, each like `query`, that an item must hold too. They are not counted."""
+        """Up to 10 more texts, each like `query`, that an item must also contain. Their matches are not
+        counted.
+        """
 
     def __init__(
         self,
@@ -596,7 +598,7 @@ class SearchItemsResponse(_message.Message):
     total: _builtins.int
     """The matches on all pages together, counted up to 5,000."""
     capped: _builtins.bool
-    """Whether there are more matches than `total`. Paging reaches them all the same."""
+    """Whether there are more matches than `total`. Paging still reaches all of them."""
     next_page_token: _builtins.str
     """Fetches the next page. Empty on the last one."""
     @_builtins.property

@@ -27,7 +27,9 @@ class ImportSettings(_message.Message):
 
     KEEP_UP_FIELD_NUMBER: _builtins.int
     keep_up: _builtins.bool
-    """Whether every runner goes on importing from its machine's usual places. Off at first."""
+    """Whether every runner keeps importing from its machine's default history folders. Off by
+    default.
+    """
     def __init__(
         self,
         *,

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ImportServiceStub:
-    """Decides whether runners import their machines' agent histories by themselves.
+    """Controls whether runners import their machines' agent histories automatically.
     """
 
     def __init__(self, channel):
@@ -48,7 +48,7 @@ class ImportServiceStub:
 
 
 class ImportServiceServicer:
-    """Decides whether runners import their machines' agent histories by themselves.
+    """Controls whether runners import their machines' agent histories automatically.
     """
 
     def GetImportSettings(self, request, context):
@@ -87,7 +87,7 @@ def add_ImportServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ImportService:
-    """Decides whether runners import their machines' agent histories by themselves.
+    """Controls whether runners import their machines' agent histories automatically.
     """
 
     @staticmethod

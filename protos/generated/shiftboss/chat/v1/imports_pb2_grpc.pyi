@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ImportServiceStub:
-    """Decides whether runners import their machines' agent histories by themselves."""
+    """Controls whether runners import their machines' agent histories automatically."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -40,7 +40,7 @@ class ImportServiceStub:
 
 @_typing.type_check_only
 class ImportServiceAsyncStub(ImportServiceStub):
-    """Decides whether runners import their machines' agent histories by themselves."""
+    """Controls whether runners import their machines' agent histories automatically."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetImportSettings: _aio.UnaryUnaryMultiCallable[_imports_pb2.GetImportSettingsRequest, _imports_pb2.ImportSettings]  # type: ignore[assignment]
@@ -49,7 +49,7 @@ class ImportServiceAsyncStub(ImportServiceStub):
     """Changes the import settings. Every runner that is connected hears of it at once."""
 
 class ImportServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Decides whether runners import their machines' agent histories by themselves."""
+    """Controls whether runners import their machines' agent histories automatically."""
 
     @_abc_1.abstractmethod
     def GetImportSettings(

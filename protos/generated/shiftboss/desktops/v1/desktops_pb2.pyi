@@ -136,7 +136,9 @@ class Desktop(_message.Message):
     """The folder on its machine that holds a copy of each of its skills. Empty if it has none."""
     @_builtins.property
     def enabled_packages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Up to 100 Debian packages. A container gets them installed; a local desktop needs them there."""
+        """Up to 100 Debian packages. They are installed in a container desktop. For a local desktop they
+        must be installed already.
+        """
 
     @_builtins.property
     def enabled_skills(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -198,8 +200,8 @@ class DesktopSettings(_message.Message):
     PROVIDER_FIELD_NUMBER: _builtins.int
     PROVIDER_PROBLEM_FIELD_NUMBER: _builtins.int
     max_running: _builtins.int
-    """How many may run at once. It starts as `max_running` under `[desktops]`; clearing it goes back
-    to that.
+    """How many desktops may run at once. The default is `max_running` under `[desktops]`, and
+    clearing the field restores that default.
     """
     running_count: _builtins.int
     """How many run, or are starting."""
@@ -234,7 +236,7 @@ class CreateDesktopRequest(_message.Message):
     DESKTOP_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
-    """A key of the caller's, at most 128 characters. Repeating it returns the first desktop."""
+    """A key that the caller chooses, at most 128 characters. Repeating it returns the first desktop."""
     @_builtins.property
     def desktop(self) -> Global___Desktop:
         """The desktop to make."""
@@ -313,7 +315,7 @@ class ListDesktopsResponse(_message.Message):
     next_page_token: _builtins.str
     """Fetches the next page. Empty on the last one."""
     revision: _builtins.int
-    """Pass it to WatchDesktops to hear of every later change."""
+    """Pass it to WatchDesktops to receive every later change."""
     @_builtins.property
     def desktops(self) -> _containers.RepeatedCompositeFieldContainer[Global___Desktop]:
         """The desktops, oldest first."""

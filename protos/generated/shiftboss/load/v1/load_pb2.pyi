@@ -63,7 +63,7 @@ class _GateStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_GateState.V
     GATE_STATE_SETTLING: _GateState.ValueType  # 3
     """Closed: the machine was red a short while ago."""
     GATE_STATE_STALE: _GateState.ValueType  # 4
-    """Closed: the latest reading is too old to go by."""
+    """Closed: the latest reading is too old to rely on."""
 
 class GateState(_GateState, metaclass=_GateStateEnumTypeWrapper):
     """Whether a machine may start work, and why not."""
@@ -77,13 +77,13 @@ GATE_STATE_RED: GateState.ValueType  # 2
 GATE_STATE_SETTLING: GateState.ValueType  # 3
 """Closed: the machine was red a short while ago."""
 GATE_STATE_STALE: GateState.ValueType  # 4
-"""Closed: the latest reading is too old to go by."""
+"""Closed: the latest reading is too old to rely on."""
 Global___GateState: _TypeAlias = GateState  # noqa: Y015
 
 @_typing.final
 class Reading(_message.Message):
-    """One sample of a machine's load, and what the load service makes of it.
-    In a container the figures are those of the container's limits.
+    """One sample of a machine's load, with the level and gate that the load service derives from it. In
+    a container the figures are relative to the container's limits.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -114,8 +114,8 @@ class Reading(_message.Message):
     cause: _builtins.str
     """The figures behind an amber or red level, worst first, such as "3.4 load per core"."""
     load_per_core: _builtins.float
-    """The one-minute load average over the host's cores. Both count the whole host, even in a
-    container, whose own want of cores shows in `cpu_pressure`.
+    """The one-minute load average divided by the host's cores. Both cover the whole host, even in a
+    container. A container's own CPU shortage shows in `cpu_pressure`.
     """
     cores: _builtins.float
     """The cores that tasks can use. A container can have a fraction of one."""
@@ -126,7 +126,7 @@ class Reading(_message.Message):
     memory_pressure_full: _builtins.float
     """The percentage of the last 10 s in which every process waited for memory. Linux only."""
     kernel_memory_level: Global___Level.ValueType
-    """The kernel's own verdict on memory: normal, warning or critical. macOS only."""
+    """The kernel's memory pressure level: normal, warning or critical. macOS only."""
     memory_total_bytes: _builtins.int
     """The memory that tasks can use."""
     memory_available_bytes: _builtins.int
@@ -251,8 +251,8 @@ class Gate(_message.Message):
     reason: _builtins.str
     """A sentence for people, such as "laptop is red: 3.4 load per core". Empty while open."""
     cause: _builtins.str
-    """The figures of the red that closes the gate, such as "3.4 load per core".
-    Set only while red or settling.
+    """The figures that made the machine red, such as "3.4 load per core". Set only while red or
+    settling.
     """
     @_builtins.property
     def open_time(self) -> _timestamp_pb2.Timestamp:
@@ -281,7 +281,7 @@ Global___Gate: _TypeAlias = Gate  # noqa: Y015
 
 @_typing.final
 class Alert(_message.Message):
-    """A machine that stayed red. One stretch of red raises one alert."""
+    """Reports a machine that stayed red. Each continuous red period raises one alert."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -302,7 +302,7 @@ class Alert(_message.Message):
 
     @_builtins.property
     def end_time(self) -> _timestamp_pb2.Timestamp:
-        """When the stretch of red ended. Unset while it lasts."""
+        """When the red period ended. Unset while it lasts."""
 
     def __init__(
         self,
@@ -359,7 +359,7 @@ class ListReadingsResponse(_message.Message):
     next_page_token: _builtins.str
     """Fetches the next page. Empty on the last one."""
     revision: _builtins.int
-    """Pass it to WatchReadings to hear of every later change."""
+    """Pass it to WatchReadings to receive every later change."""
     @_builtins.property
     def readings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reading]:
         """One for each machine, with its gate as it is now."""

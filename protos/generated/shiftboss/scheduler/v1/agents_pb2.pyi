@@ -22,7 +22,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Account(_message.Message):
-    """What a vendor's usage limit applies to. Each agent has one of its own name, shared by all
+    """What a vendor's usage limit applies to. Each agent has an account named after it, shared by all
     machines, unless `account` under its `[agents.NAME]` names another.
     """
 
@@ -46,11 +46,13 @@ class Account(_message.Message):
 
     @_builtins.property
     def usage_limit(self) -> Global___Outage:
-        """The usage limit that it has hit, until a task has got through again."""
+        """The usage limit that the account has hit. Set until a task reaches the model again."""
 
     @_builtins.property
     def failed_log_ins(self) -> _containers.RepeatedCompositeFieldContainer[Global___Outage]:
-        """Where an agent of it is not logged in, until a task has got through again."""
+        """The machines on which one of its agents is not logged in. Each is listed until a task reaches
+        the model there again.
+        """
 
     def __init__(
         self,
@@ -74,7 +76,9 @@ Global___Account: _TypeAlias = Account  # noqa: Y015
 
 @_typing.final
 class Outage(_message.Message):
-    """A time in which an agent cannot work. From `retry_time` on, one task at a time tries it."""
+    """A period in which an agent cannot work. From `retry_time` on, one task at a time tests whether
+    the outage is over.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -89,7 +93,7 @@ class Outage(_message.Message):
     machine: _builtins.str
     """The machine that it was met on."""
     reason: _builtins.str
-    """What happened, with the agent's own words."""
+    """What happened, including the agent's own message."""
     attempt_count: _builtins.int
     """How many tries in a row have met it."""
     @_builtins.property

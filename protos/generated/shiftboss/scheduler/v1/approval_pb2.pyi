@@ -84,7 +84,7 @@ Global___ApprovalState: _TypeAlias = ApprovalState  # noqa: Y015
 
 @_typing.final
 class Approval(_message.Message):
-    """Something that an agent asks before it goes on."""
+    """A request for permission, which an agent waits on before it continues."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

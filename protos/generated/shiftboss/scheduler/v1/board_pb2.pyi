@@ -50,7 +50,7 @@ class Card(_message.Message):
     deferral_count: _builtins.int
     """How often it was ever moved from now or next to later, future or awaiting."""
     blocked_count: _builtins.int
-    """How many of its sets of blockers were ever recorded that were not empty."""
+    """How many non-empty sets of blockers were ever recorded for it."""
     chronic: _builtins.bool
     """Whether it is put off again and again: deferred or blocked three times or more, and not done."""
     title: _builtins.str
@@ -65,7 +65,7 @@ class Card(_message.Message):
     """A `page_token` of ListBlockerSets for the older ones. Empty if there are none."""
     @_builtins.property
     def blockers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What stands in its way: up to 20 texts of up to 200 characters. A queued task that has one
+        """What blocks the task: up to 20 texts of up to 200 characters. A queued task that has a blocker
         does not start.
         """
 

@@ -67,7 +67,7 @@ class BoardServiceServicer:
     """
 
     def GetCard(self, request, context):
-        """Returns a task's card, with the newest rows of its two ledgers.
+        """Returns a task's card, with its most recent moves and sets of blockers.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -81,7 +81,7 @@ class BoardServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UpdateCard(self, request, context):
-        """Moves a card, or replaces its blockers. What changes nothing records nothing.
+        """Moves a card, or replaces its blockers. An update that changes nothing is not recorded.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -34,11 +34,11 @@ class BoardServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> BoardServiceAsyncStub: ...
     GetCard: _grpc.UnaryUnaryMultiCallable[_board_pb2.GetCardRequest, _board_pb2.Card]
-    """Returns a task's card, with the newest rows of its two ledgers."""
+    """Returns a task's card, with its most recent moves and sets of blockers."""
     ListCards: _grpc.UnaryUnaryMultiCallable[_board_pb2.ListCardsRequest, _board_pb2.ListCardsResponse]
     """Lists cards, without their ledgers."""
     UpdateCard: _grpc.UnaryUnaryMultiCallable[_board_pb2.UpdateCardRequest, _board_pb2.Card]
-    """Moves a card, or replaces its blockers. What changes nothing records nothing."""
+    """Moves a card, or replaces its blockers. An update that changes nothing is not recorded."""
     ListCardMoves: _grpc.UnaryUnaryMultiCallable[_board_pb2.ListCardMovesRequest, _board_pb2.ListCardMovesResponse]
     """Lists a card's moves, newest first."""
     ListBlockerSets: _grpc.UnaryUnaryMultiCallable[_board_pb2.ListBlockerSetsRequest, _board_pb2.ListBlockerSetsResponse]
@@ -50,11 +50,11 @@ class BoardServiceAsyncStub(BoardServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetCard: _aio.UnaryUnaryMultiCallable[_board_pb2.GetCardRequest, _board_pb2.Card]  # type: ignore[assignment]
-    """Returns a task's card, with the newest rows of its two ledgers."""
+    """Returns a task's card, with its most recent moves and sets of blockers."""
     ListCards: _aio.UnaryUnaryMultiCallable[_board_pb2.ListCardsRequest, _board_pb2.ListCardsResponse]  # type: ignore[assignment]
     """Lists cards, without their ledgers."""
     UpdateCard: _aio.UnaryUnaryMultiCallable[_board_pb2.UpdateCardRequest, _board_pb2.Card]  # type: ignore[assignment]
-    """Moves a card, or replaces its blockers. What changes nothing records nothing."""
+    """Moves a card, or replaces its blockers. An update that changes nothing is not recorded."""
     ListCardMoves: _aio.UnaryUnaryMultiCallable[_board_pb2.ListCardMovesRequest, _board_pb2.ListCardMovesResponse]  # type: ignore[assignment]
     """Lists a card's moves, newest first."""
     ListBlockerSets: _aio.UnaryUnaryMultiCallable[_board_pb2.ListBlockerSetsRequest, _board_pb2.ListBlockerSetsResponse]  # type: ignore[assignment]
@@ -69,7 +69,7 @@ class BoardServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _board_pb2.GetCardRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_board_pb2.Card, _abc.Awaitable[_board_pb2.Card]]:
-        """Returns a task's card, with the newest rows of its two ledgers."""
+        """Returns a task's card, with its most recent moves and sets of blockers."""
 
     @_abc_1.abstractmethod
     def ListCards(
@@ -85,7 +85,7 @@ class BoardServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _board_pb2.UpdateCardRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_board_pb2.Card, _abc.Awaitable[_board_pb2.Card]]:
-        """Moves a card, or replaces its blockers. What changes nothing records nothing."""
+        """Moves a card, or replaces its blockers. An update that changes nothing is not recorded."""
 
     @_abc_1.abstractmethod
     def ListCardMoves(

@@ -79,11 +79,11 @@ class Machine(_message.Message):
     drained: _builtins.bool
     """Whether it is drained: nothing new starts on it."""
     sleeps: _builtins.bool
-    """Whether it is taken to be asleep when it is away, so that it keeps its tasks."""
+    """Whether the machine is assumed to be asleep while disconnected, so that it keeps its tasks."""
     version: _builtins.str
     """The version of Shiftboss that its runner has."""
     lost: _builtins.bool
-    """Whether it has been away for so long that its runs were given up."""
+    """Whether it has been disconnected for so long that its runs were counted as lost."""
     pool: _builtins.bool
     """Whether it is a Kubernetes pool, which runs each task in a pod and has no readings."""
     spill: _builtins.bool
@@ -104,7 +104,7 @@ class Machine(_message.Message):
 
     @_builtins.property
     def accounts(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """The account of each agent that does not use the one of its own name."""
+        """The account of each agent whose account is not named after the agent."""
 
     @_builtins.property
     def installed_agents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -112,7 +112,7 @@ class Machine(_message.Message):
 
     @_builtins.property
     def away_time(self) -> _timestamp_pb2.Timestamp:
-        """Since when the scheduler has been without its runner. Unset while that is connected."""
+        """When its runner disconnected. Unset while the runner is connected."""
 
     @_builtins.property
     def copied_projects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -237,7 +237,7 @@ class DrainMachineRequest(_message.Message):
     name: _builtins.str
     """The machine's name."""
     move: _builtins.bool
-    """Also has its agents go on elsewhere when their present turn ends."""
+    """Also moves its agents to other machines when their current turn ends."""
     def __init__(
         self,
         *,

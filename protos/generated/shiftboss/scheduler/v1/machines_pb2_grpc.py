@@ -89,7 +89,7 @@ class MachineServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UndrainMachine(self, request, context):
-        """Lets tasks start on a machine again, and calls off the moves of its drain that have not begun.
+        """Lets tasks start on a machine again, and cancels the drain's moves that have not begun.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

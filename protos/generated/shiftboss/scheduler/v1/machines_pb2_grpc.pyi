@@ -41,7 +41,7 @@ class MachineServiceStub:
     DrainMachine: _grpc.UnaryUnaryMultiCallable[_machines_pb2.DrainMachineRequest, _machines_pb2.Machine]
     """Stops new starts on a machine. What runs there goes on."""
     UndrainMachine: _grpc.UnaryUnaryMultiCallable[_machines_pb2.UndrainMachineRequest, _machines_pb2.Machine]
-    """Lets tasks start on a machine again, and calls off the moves of its drain that have not begun."""
+    """Lets tasks start on a machine again, and cancels the drain's moves that have not begun."""
     DeleteMachine: _grpc.UnaryUnaryMultiCallable[_machines_pb2.DeleteMachineRequest, _empty_pb2.Empty]
     """Revokes a machine's credential, ends its streams, and counts its runs as lost.
     The server's own machine cannot be removed.
@@ -59,7 +59,7 @@ class MachineServiceAsyncStub(MachineServiceStub):
     DrainMachine: _aio.UnaryUnaryMultiCallable[_machines_pb2.DrainMachineRequest, _machines_pb2.Machine]  # type: ignore[assignment]
     """Stops new starts on a machine. What runs there goes on."""
     UndrainMachine: _aio.UnaryUnaryMultiCallable[_machines_pb2.UndrainMachineRequest, _machines_pb2.Machine]  # type: ignore[assignment]
-    """Lets tasks start on a machine again, and calls off the moves of its drain that have not begun."""
+    """Lets tasks start on a machine again, and cancels the drain's moves that have not begun."""
     DeleteMachine: _aio.UnaryUnaryMultiCallable[_machines_pb2.DeleteMachineRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Revokes a machine's credential, ends its streams, and counts its runs as lost.
     The server's own machine cannot be removed.
@@ -98,7 +98,7 @@ class MachineServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _machines_pb2.UndrainMachineRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_machines_pb2.Machine, _abc.Awaitable[_machines_pb2.Machine]]:
-        """Lets tasks start on a machine again, and calls off the moves of its drain that have not begun."""
+        """Lets tasks start on a machine again, and cancels the drain's moves that have not begun."""
 
     @_abc_1.abstractmethod
     def DeleteMachine(

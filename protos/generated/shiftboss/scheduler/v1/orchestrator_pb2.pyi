@@ -29,7 +29,7 @@ class _OrchestratorStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Orc
     ORCHESTRATOR_STATE_UNSPECIFIED: _OrchestratorState.ValueType  # 0
     """No state. No orchestrator has it."""
     ORCHESTRATOR_STATE_STOPPED: _OrchestratorState.ValueType  # 1
-    """It was never started, or was stopped. Its token is void."""
+    """It was never started, or was stopped. Its token is invalid."""
     ORCHESTRATOR_STATE_IDLE: _OrchestratorState.ValueType  # 2
     """It has nothing to do, and costs nothing. An event or a message wakes it."""
     ORCHESTRATOR_STATE_WORKING: _OrchestratorState.ValueType  # 3
@@ -40,12 +40,12 @@ class _OrchestratorStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Orc
     """Its last turn failed. Events are kept for it until a message or a start wakes it."""
 
 class OrchestratorState(_OrchestratorState, metaclass=_OrchestratorStateEnumTypeWrapper):
-    """Where an orchestrator stands. Later releases add states."""
+    """The state of an orchestrator. Later releases add states."""
 
 ORCHESTRATOR_STATE_UNSPECIFIED: OrchestratorState.ValueType  # 0
 """No state. No orchestrator has it."""
 ORCHESTRATOR_STATE_STOPPED: OrchestratorState.ValueType  # 1
-"""It was never started, or was stopped. Its token is void."""
+"""It was never started, or was stopped. Its token is invalid."""
 ORCHESTRATOR_STATE_IDLE: OrchestratorState.ValueType  # 2
 """It has nothing to do, and costs nothing. An event or a message wakes it."""
 ORCHESTRATOR_STATE_WORKING: OrchestratorState.ValueType  # 3
@@ -90,7 +90,7 @@ class Orchestrator(_message.Message):
     default is the home folder of the runner's user.
     """
     instructions: _builtins.str
-    """What it is there for, in at most 20,000 characters. It is part of every brief."""
+    """The orchestrator's purpose, in at most 20,000 characters. It is part of every brief."""
     max_starts_per_hour: _builtins.int
     """How many tasks it may start in any hour. The default is 20."""
     submitter_path: _builtins.str
@@ -108,7 +108,7 @@ class Orchestrator(_message.Message):
     recent_start_count: _builtins.int
     """How many tasks it has started in the last hour."""
     token_id: _builtins.str
-    """The id of its token, which is no secret. Any other of its tokens is void."""
+    """The id of its current token, which is not secret. All its other tokens are invalid."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When it was last started."""
@@ -206,10 +206,10 @@ class StartOrchestratorRequest(_message.Message):
     message: _builtins.str
     """A first message for it, at most 1 MiB."""
     request_id: _builtins.str
-    """A key of the caller's, at most 128 characters. Repeating it does nothing more."""
+    """A key that the caller chooses, at most 128 characters. Repeating it does nothing more."""
     @_builtins.property
     def orchestrator(self) -> Global___Orchestrator:
-        """What it is to be. A field that is unset stays as it was when it last ran."""
+        """The orchestrator's settings. A field that is unset keeps its value from the last start."""
 
     def __init__(
         self,

@@ -164,7 +164,7 @@ class Pause(_message.Message):
     state: Global___PauseState.ValueType
     """Where it stands."""
     actor: Global___Actor.ValueType
-    """Whose it is. Nobody changes or lifts the pause of a higher rank."""
+    """Who made the pause. An actor cannot change or lift a pause that a higher-ranked actor made."""
     reason: _builtins.str
     """Why, in the actor's words."""
     now: _builtins.bool
@@ -172,7 +172,7 @@ class Pause(_message.Message):
     interrupted: _builtins.bool
     """Whether it stopped the task in the middle of its work."""
     ran_out: _builtins.bool
-    """Whether it was lifted by running out, which raises the task's rank."""
+    """Whether the pause ended by expiring, which raises the task's rank."""
     outcome: Global___PauseOutcome.ValueType
     """How it ended."""
     cause: Global___PauseCause.ValueType

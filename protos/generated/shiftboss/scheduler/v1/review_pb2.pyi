@@ -170,7 +170,7 @@ class RefreshReviewsResponse(_message.Message):
     PROBLEMS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def problems(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Up to 20 sentences on what could not be looked at."""
+        """Up to 20 sentences on what could not be refreshed."""
 
     def __init__(
         self,
@@ -213,7 +213,7 @@ Global___GetDiffRequest: _TypeAlias = GetDiffRequest  # noqa: Y015
 
 @_typing.final
 class TaskDiff(_message.Message):
-    """A page of a task's diff. All pages show the work as it was at the first."""
+    """A page of a task's diff. All pages show the work as it was when the first page was read."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -278,7 +278,7 @@ class SendBackTaskRequest(_message.Message):
     id: _builtins.str
     """The task's id."""
     request_id: _builtins.str
-    """A key of the caller's, at most 128 characters. Repeating it sends nothing more."""
+    """A key that the caller chooses, at most 128 characters. Repeating it sends nothing more."""
     def __init__(
         self,
         *,

@@ -27,8 +27,8 @@ if _version_not_supported:
 
 
 class ReviewServiceStub:
-    """Brings the work of tasks with a worktree before a person, and into its base.
-    Whatever touches a repository is UNAVAILABLE while the runner of its machine is away.
+    """Lists, diffs, merges and pushes the work of tasks that have a worktree. A method that touches a
+    repository is UNAVAILABLE while the runner of that machine is disconnected.
     """
 
     def __init__(self, channel):
@@ -70,8 +70,8 @@ class ReviewServiceStub:
 
 
 class ReviewServiceServicer:
-    """Brings the work of tasks with a worktree before a person, and into its base.
-    Whatever touches a repository is UNAVAILABLE while the runner of its machine is away.
+    """Lists, diffs, merges and pushes the work of tasks that have a worktree. A method that touches a
+    repository is UNAVAILABLE while the runner of that machine is disconnected.
     """
 
     def ListReviews(self, request, context):
@@ -82,8 +82,8 @@ class ReviewServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RefreshReviews(self, request, context):
-        """Looks now at those tasks' branches and pull requests, as happens every five minutes anyway.
-        It returns after 20 s at the latest.
+        """Refreshes those tasks' branch and pull request status now, which otherwise happens every five
+        minutes. It returns after 20 s at the latest.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -162,8 +162,8 @@ def add_ReviewServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ReviewService:
-    """Brings the work of tasks with a worktree before a person, and into its base.
-    Whatever touches a repository is UNAVAILABLE while the runner of its machine is away.
+    """Lists, diffs, merges and pushes the work of tasks that have a worktree. A method that touches a
+    repository is UNAVAILABLE while the runner of that machine is disconnected.
     """
 
     @staticmethod

@@ -28,8 +28,8 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ReviewServiceStub:
-    """Brings the work of tasks with a worktree before a person, and into its base.
-    Whatever touches a repository is UNAVAILABLE while the runner of its machine is away.
+    """Lists, diffs, merges and pushes the work of tasks that have a worktree. A method that touches a
+    repository is UNAVAILABLE while the runner of that machine is disconnected.
     """
 
     @_typing.overload
@@ -39,8 +39,8 @@ class ReviewServiceStub:
     ListReviews: _grpc.UnaryUnaryMultiCallable[_review_pb2.ListReviewsRequest, _review_pb2.ListReviewsResponse]
     """Lists the finished tasks that are unreviewed or changed nothing, oldest first."""
     RefreshReviews: _grpc.UnaryUnaryMultiCallable[_review_pb2.RefreshReviewsRequest, _review_pb2.RefreshReviewsResponse]
-    """Looks now at those tasks' branches and pull requests, as happens every five minutes anyway.
-    It returns after 20 s at the latest.
+    """Refreshes those tasks' branch and pull request status now, which otherwise happens every five
+    minutes. It returns after 20 s at the latest.
     """
     GetDiff: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetDiffRequest, _review_pb2.TaskDiff]
     """Returns all of a task's work as a diff, with what it has not committed yet."""
@@ -59,16 +59,16 @@ class ReviewServiceStub:
 
 @_typing.type_check_only
 class ReviewServiceAsyncStub(ReviewServiceStub):
-    """Brings the work of tasks with a worktree before a person, and into its base.
-    Whatever touches a repository is UNAVAILABLE while the runner of its machine is away.
+    """Lists, diffs, merges and pushes the work of tasks that have a worktree. A method that touches a
+    repository is UNAVAILABLE while the runner of that machine is disconnected.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListReviews: _aio.UnaryUnaryMultiCallable[_review_pb2.ListReviewsRequest, _review_pb2.ListReviewsResponse]  # type: ignore[assignment]
     """Lists the finished tasks that are unreviewed or changed nothing, oldest first."""
     RefreshReviews: _aio.UnaryUnaryMultiCallable[_review_pb2.RefreshReviewsRequest, _review_pb2.RefreshReviewsResponse]  # type: ignore[assignment]
-    """Looks now at those tasks' branches and pull requests, as happens every five minutes anyway.
-    It returns after 20 s at the latest.
+    """Refreshes those tasks' branch and pull request status now, which otherwise happens every five
+    minutes. It returns after 20 s at the latest.
     """
     GetDiff: _aio.UnaryUnaryMultiCallable[_review_pb2.GetDiffRequest, _review_pb2.TaskDiff]  # type: ignore[assignment]
     """Returns all of a task's work as a diff, with what it has not committed yet."""
@@ -86,8 +86,8 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     """
 
 class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Brings the work of tasks with a worktree before a person, and into its base.
-    Whatever touches a repository is UNAVAILABLE while the runner of its machine is away.
+    """Lists, diffs, merges and pushes the work of tasks that have a worktree. A method that touches a
+    repository is UNAVAILABLE while the runner of that machine is disconnected.
     """
 
     @_abc_1.abstractmethod
@@ -104,8 +104,8 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _review_pb2.RefreshReviewsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_review_pb2.RefreshReviewsResponse, _abc.Awaitable[_review_pb2.RefreshReviewsResponse]]:
-        """Looks now at those tasks' branches and pull requests, as happens every five minutes anyway.
-        It returns after 20 s at the latest.
+        """Refreshes those tasks' branch and pull request status now, which otherwise happens every five
+        minutes. It returns after 20 s at the latest.
         """
 
     @_abc_1.abstractmethod

@@ -21,7 +21,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Rule(_message.Message):
-    """A person's standing word to a workspace's orchestrator. A workspace has up to 200."""
+    """A standing instruction from a person to a workspace's orchestrator. A workspace has up to 200."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -80,7 +80,7 @@ class CreateRuleRequest(_message.Message):
     of a WebAuthn PublicKeyCredential.
     """
     request_id: _builtins.str
-    """A key of the caller's, at most 128 characters. Repeating it returns the first rule."""
+    """A key that the caller chooses, at most 128 characters. Repeating it returns the first rule."""
     def __init__(
         self,
         *,
@@ -207,7 +207,7 @@ class ListRulesResponse(_message.Message):
     next_page_token: _builtins.str
     """Fetches the next page. Empty on the last one."""
     revision: _builtins.int
-    """Pass it to WatchRules to hear of every later change."""
+    """Pass it to WatchRules to receive every later change."""
     @_builtins.property
     def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rule]:
         """The rules, oldest first."""
@@ -238,7 +238,9 @@ class WatchRulesRequest(_message.Message):
     id: _builtins.str
     """The workspace's id."""
     after_revision: _builtins.int
-    """The revision that the caller has. The first message comes at once, and says if it is news."""
+    """The revision that the caller has. The first message comes at once, and says whether the rules
+    have changed since.
+    """
     def __init__(
         self,
         *,
@@ -327,7 +329,7 @@ Global___CreateRuleChallengeRequest: _TypeAlias = CreateRuleChallengeRequest  # 
 
 @_typing.final
 class RuleChallenge(_message.Message):
-    """What a passkey must sign for one change of one rule. It is good once."""
+    """What a passkey must sign for one change of one rule. It can be used once."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -343,7 +345,7 @@ class RuleChallenge(_message.Message):
     text: _builtins.str
     """What the rule would say, without control characters and outer spaces. Empty for a removal."""
     previous_text: _builtins.str
-    """What it says now, which is signed too. Empty for a new rule."""
+    """The rule's current text, which is signed too. Empty for a new rule."""
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp:
         """When it stops being good."""

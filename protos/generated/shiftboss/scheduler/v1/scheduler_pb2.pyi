@@ -112,7 +112,7 @@ class CreateTaskRequest(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
-    """A key of the caller's, at most 128 characters. Repeating it returns the first task."""
+    """A key that the caller chooses, at most 128 characters. Repeating it returns the first task."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task to queue."""
@@ -184,15 +184,17 @@ class ListTasksRequest(_message.Message):
     agent: _builtins.str
     """Lists only the tasks of this agent."""
     by_rank: _builtins.bool
-    """Lists the front of the queue: only queued tasks, the first-ranked first, and last those that
-    free room would not start. There is no next page, since ranks change by the minute.
+    """Lists the front of the queue: only queued tasks, highest rank first. Tasks that would not start
+    even with free capacity come last. There is no next page, since ranks change every minute.
     """
     show_archived: _builtins.bool
     """Lists archived tasks too. Without it, only those whose teardown has failed are listed."""
     title: _builtins.str
-    """Lists only the tasks with this title, in any case. It does not go with `by_rank`."""
+    """Lists only the tasks with this title, ignoring case. It cannot be combined with `by_rank`."""
     title_contains: _builtins.str
-    """Lists only the tasks whose title holds this text, in any case. It does not go with `by_rank`."""
+    """Lists only the tasks whose title contains this text, ignoring case. It cannot be combined with
+    `by_rank`.
+    """
     show_orchestrators: _builtins.bool
     """Lists the tasks of orchestrators too. Without it, only those that need a person are listed."""
     @_builtins.property
@@ -236,7 +238,7 @@ class ListTasksResponse(_message.Message):
     next_page_token: _builtins.str
     """Fetches the next page. Empty on the last one."""
     revision: _builtins.int
-    """Pass it to WatchTasks to hear of every later change."""
+    """Pass it to WatchTasks to receive every later change."""
     total_size: _builtins.int
     """How many tasks match, on all pages together."""
     @_builtins.property
@@ -342,7 +344,7 @@ class TaskEvent(_message.Message):
     kind: Global___TaskEventKind.ValueType
     """What happened."""
     note: _builtins.str
-    """A sentence for the task's conversation, if the event is worth one."""
+    """A sentence to add to the task's conversation. Empty for an event that needs none."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task just after it."""
@@ -406,7 +408,7 @@ class BatchCreateTasksRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
-    """A key of the caller's, at most 128 characters. Repeating it returns the first tasks."""
+    """A key that the caller chooses, at most 128 characters. Repeating it returns the first tasks."""
     validate_only: _builtins.bool
     """Says what would start, where and why, and queues nothing."""
     @_builtins.property
@@ -415,7 +417,7 @@ class BatchCreateTasksRequest(_message.Message):
 
     @_builtins.property
     def defaults(self) -> _task_pb2.Task:
-        """Values for the fields that an entry leaves unset. Lists and `env` are added together."""
+        """Values for the fields that an entry leaves unset. Lists and `env` are merged with the entry's."""
 
     def __init__(
         self,
@@ -491,7 +493,9 @@ Global___BatchCreateTasksResponse: _TypeAlias = BatchCreateTasksResponse  # noqa
 
 @_typing.final
 class BatchOutcome(_message.Message):
-    """What became of one task of a batch. It is brief, so that the largest batch's answer fits."""
+    """The outcome for one task of a batch. It is kept short, so that the response to the largest batch
+    fits in one message.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -736,7 +740,7 @@ class ControlOutcome(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
     refusal: _builtins.str
-    """Why it was passed over, as a sentence. Empty if it was not."""
+    """Why the task was skipped, as a sentence. Empty if it was not."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task afterwards, without `prompt`, `last_message`, `env_names` and other long fields."""
@@ -967,7 +971,7 @@ class SendMessageRequest(_message.Message):
     now: _builtins.bool
     """Interrupts the agent's turn, withdraws its pending request, and goes before other messages."""
     request_id: _builtins.str
-    """A key of the caller's, at most 128 characters. Repeating it sends nothing more."""
+    """A key that the caller chooses, at most 128 characters. Repeating it sends nothing more."""
     def __init__(
         self,
         *,
@@ -1080,7 +1084,9 @@ class AttachTaskRequest(_message.Message):
     id: _builtins.str
     """The task's id."""
     attachment_id: _builtins.str
-    """A key of the caller's, at most 128 characters. While another's holds, the call is refused."""
+    """A key that the caller chooses, at most 128 characters. The call is refused while the task has
+    an attachment with a different key.
+    """
     after_turn: _builtins.bool
     """Lets a running agent finish its turn first."""
     def __init__(
@@ -1226,8 +1232,8 @@ class TaskDeletion(_message.Message):
     KEPT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def pending(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """A sentence for each place that has yet to be cleaned, with the reason. It is tried again by
-        itself. Empty once the deletion is complete.
+        """A sentence for each place that has not been cleaned yet, with the reason. The clean-up is
+        retried automatically. Empty once the deletion is complete.
         """
 
     @_builtins.property

@@ -198,10 +198,10 @@ class SchedulerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CancelTask(self, request, context):
-        """Cancels a task. For a running one, waits up to 10 s for its processes to end.
-        Once this is accepted the task ends cancelled, however its run ends. Its work is kept, and its
-        queued messages are dropped.
-        Cancelling it again changes nothing; one that has succeeded or failed is FAILED_PRECONDITION.
+        """Cancels a task. For a running task, waits up to 10 s for its processes to end. Once the call is
+        accepted the task ends as cancelled, however its run ends. Its work is kept, and its queued
+        messages are dropped. Cancelling it again changes nothing. A task that has succeeded or failed
+        is FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -230,25 +230,25 @@ class SchedulerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def PauseTask(self, request, context):
-        """Pauses a task, or changes its pause. A running one keeps its state until it has stopped;
-        if that is a matter of moments, this waits for it.
+        """Pauses a task, or changes its pause. A running task keeps its state until it has stopped. The
+        call waits for that if it will take only a moment.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ResumeTask(self, request, context):
-        """Lifts a task's pause, after which it waits for room like any other.
-        On an unfinished task that is not paused it changes nothing, but tries a start that met a
-        conflict again. A task that its archiving cancelled goes on where it was.
+        """Lifts a task's pause, after which the task waits for room like any other. For an unfinished
+        task that is not paused, it only retries a start that failed on a branch conflict. A task that
+        was cancelled by being archived continues where it stopped.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def BatchControlTasks(self, request, context):
-        """Cancels, retries, pauses, resumes or archives up to 200 tasks in one step, so that none starts
-        in between. A task that the verb does not apply to is passed over, with the reason.
+        """Cancels, retries, pauses, resumes or archives up to 200 tasks in one transaction, so that none
+        starts in between. A task that the verb does not apply to is skipped, with the reason.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -263,9 +263,9 @@ class SchedulerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def MoveTask(self, request, context):
-        """Has a task go on on another machine, with its branch and all that it has not committed. One that
-        has not begun is only pinned there, and a running command is FAILED_PRECONDITION. From a machine
-        that is away, an agent goes on from the last commit that came back.
+        """Moves a task to another machine, with its branch and its uncommitted changes. A task that has
+        not begun is only pinned to that machine, and a running command is FAILED_PRECONDITION. If the
+        old machine is disconnected, an agent continues from the last commit that reached the server.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -310,7 +310,7 @@ class SchedulerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteMessage(self, request, context):
-        """Takes a message back. One that is on its way to the agent is FAILED_PRECONDITION.
+        """Withdraws a queued message. One that is already being delivered is FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -351,10 +351,11 @@ class SchedulerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteTask(self, request, context):
-        """Removes a task for good, with its events, conversation, worktree and the branch that was made
-        for it. An unfinished one is cancelled first. Its id is never used again, and is NOT_FOUND with
-        the reason TASK_DELETED. While other tasks need it, this is FAILED_PRECONDITION with the reason
-        TASK_NEEDED. It waits up to 20 s for the files to go; GetTaskDeletion tells of any that are left.
+        """Deletes a task permanently, with its events, conversation, worktree and the branch that was
+        made for it. An unfinished task is cancelled first. Its id is never used again, and is
+        NOT_FOUND with the reason TASK_DELETED. While other tasks need it, this is FAILED_PRECONDITION
+        with the reason TASK_NEEDED. The call waits up to 20 s for the files to be removed;
+        GetTaskDeletion lists any that are left.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -46,10 +46,10 @@ class SchedulerServiceStub:
     A revision that is no longer kept is OUT_OF_RANGE: list again, and watch from the list's.
     """
     CancelTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.CancelTaskRequest, _task_pb2.Task]
-    """Cancels a task. For a running one, waits up to 10 s for its processes to end.
-    Once this is accepted the task ends cancelled, however its run ends. Its work is kept, and its
-    queued messages are dropped.
-    Cancelling it again changes nothing; one that has succeeded or failed is FAILED_PRECONDITION.
+    """Cancels a task. For a running task, waits up to 10 s for its processes to end. Once the call is
+    accepted the task ends as cancelled, however its run ends. Its work is kept, and its queued
+    messages are dropped. Cancelling it again changes nothing. A task that has succeeded or failed
+    is FAILED_PRECONDITION.
     """
     BatchCreateTasks: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.BatchCreateTasksRequest, _scheduler_pb2.BatchCreateTasksResponse]
     """Queues up to 10,000 tasks, all or none."""
@@ -60,26 +60,26 @@ class SchedulerServiceStub:
     RetryTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.RetryTaskRequest, _task_pb2.Task]
     """Queues a failed or cancelled task again, with all its retries. An agent starts afresh."""
     PauseTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.PauseTaskRequest, _task_pb2.Task]
-    """Pauses a task, or changes its pause. A running one keeps its state until it has stopped;
-    if that is a matter of moments, this waits for it.
+    """Pauses a task, or changes its pause. A running task keeps its state until it has stopped. The
+    call waits for that if it will take only a moment.
     """
     ResumeTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ResumeTaskRequest, _task_pb2.Task]
-    """Lifts a task's pause, after which it waits for room like any other.
-    On an unfinished task that is not paused it changes nothing, but tries a start that met a
-    conflict again. A task that its archiving cancelled goes on where it was.
+    """Lifts a task's pause, after which the task waits for room like any other. For an unfinished
+    task that is not paused, it only retries a start that failed on a branch conflict. A task that
+    was cancelled by being archived continues where it stopped.
     """
     BatchControlTasks: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.BatchControlTasksRequest, _scheduler_pb2.BatchControlTasksResponse]
-    """Cancels, retries, pauses, resumes or archives up to 200 tasks in one step, so that none starts
-    in between. A task that the verb does not apply to is passed over, with the reason.
+    """Cancels, retries, pauses, resumes or archives up to 200 tasks in one transaction, so that none
+    starts in between. A task that the verb does not apply to is skipped, with the reason.
     """
     ReleaseQueue: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ReleaseQueueRequest, _scheduler_pb2.ReleaseQueueResponse]
     """Lets a home that was restored from a backup start work. It lifts no task's pause.
     On any other home it changes nothing.
     """
     MoveTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.MoveTaskRequest, _task_pb2.Task]
-    """Has a task go on on another machine, with its branch and all that it has not committed. One that
-    has not begun is only pinned there, and a running command is FAILED_PRECONDITION. From a machine
-    that is away, an agent goes on from the last commit that came back.
+    """Moves a task to another machine, with its branch and its uncommitted changes. A task that has
+    not begun is only pinned to that machine, and a running command is FAILED_PRECONDITION. If the
+    old machine is disconnected, an agent continues from the last commit that reached the server.
     """
     ListPauses: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListPausesRequest, _scheduler_pb2.ListPausesResponse]
     """Lists a task's pauses, oldest first."""
@@ -98,7 +98,7 @@ class SchedulerServiceStub:
     ListMessages: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListMessagesRequest, _scheduler_pb2.ListMessagesResponse]
     """Lists the messages that wait for a task's agent, in the order that it will get them."""
     DeleteMessage: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.DeleteMessageRequest, _empty_pb2.Empty]
-    """Takes a message back. One that is on its way to the agent is FAILED_PRECONDITION."""
+    """Withdraws a queued message. One that is already being delivered is FAILED_PRECONDITION."""
     AttachTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.AttachTaskRequest, _task_pb2.Task]
     """Pauses an agent's task and holds it, so that a person can open its conversation in the agent's
     own program once the task is no longer starting or running. Repeat it within a minute, for as
@@ -117,10 +117,11 @@ class SchedulerServiceStub:
     with the reason TEARDOWN_PENDING.
     """
     DeleteTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.DeleteTaskRequest, _empty_pb2.Empty]
-    """Removes a task for good, with its events, conversation, worktree and the branch that was made
-    for it. An unfinished one is cancelled first. Its id is never used again, and is NOT_FOUND with
-    the reason TASK_DELETED. While other tasks need it, this is FAILED_PRECONDITION with the reason
-    TASK_NEEDED. It waits up to 20 s for the files to go; GetTaskDeletion tells of any that are left.
+    """Deletes a task permanently, with its events, conversation, worktree and the branch that was
+    made for it. An unfinished task is cancelled first. Its id is never used again, and is
+    NOT_FOUND with the reason TASK_DELETED. While other tasks need it, this is FAILED_PRECONDITION
+    with the reason TASK_NEEDED. The call waits up to 20 s for the files to be removed;
+    GetTaskDeletion lists any that are left.
     """
     GetTaskDeletion: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetTaskDeletionRequest, _scheduler_pb2.TaskDeletion]
     """Returns what is left of a deleted task. For one that exists it is FAILED_PRECONDITION."""
@@ -141,10 +142,10 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     A revision that is no longer kept is OUT_OF_RANGE: list again, and watch from the list's.
     """
     CancelTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.CancelTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
-    """Cancels a task. For a running one, waits up to 10 s for its processes to end.
-    Once this is accepted the task ends cancelled, however its run ends. Its work is kept, and its
-    queued messages are dropped.
-    Cancelling it again changes nothing; one that has succeeded or failed is FAILED_PRECONDITION.
+    """Cancels a task. For a running task, waits up to 10 s for its processes to end. Once the call is
+    accepted the task ends as cancelled, however its run ends. Its work is kept, and its queued
+    messages are dropped. Cancelling it again changes nothing. A task that has succeeded or failed
+    is FAILED_PRECONDITION.
     """
     BatchCreateTasks: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.BatchCreateTasksRequest, _scheduler_pb2.BatchCreateTasksResponse]  # type: ignore[assignment]
     """Queues up to 10,000 tasks, all or none."""
@@ -155,26 +156,26 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     RetryTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.RetryTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Queues a failed or cancelled task again, with all its retries. An agent starts afresh."""
     PauseTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.PauseTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
-    """Pauses a task, or changes its pause. A running one keeps its state until it has stopped;
-    if that is a matter of moments, this waits for it.
+    """Pauses a task, or changes its pause. A running task keeps its state until it has stopped. The
+    call waits for that if it will take only a moment.
     """
     ResumeTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ResumeTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
-    """Lifts a task's pause, after which it waits for room like any other.
-    On an unfinished task that is not paused it changes nothing, but tries a start that met a
-    conflict again. A task that its archiving cancelled goes on where it was.
+    """Lifts a task's pause, after which the task waits for room like any other. For an unfinished
+    task that is not paused, it only retries a start that failed on a branch conflict. A task that
+    was cancelled by being archived continues where it stopped.
     """
     BatchControlTasks: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.BatchControlTasksRequest, _scheduler_pb2.BatchControlTasksResponse]  # type: ignore[assignment]
-    """Cancels, retries, pauses, resumes or archives up to 200 tasks in one step, so that none starts
-    in between. A task that the verb does not apply to is passed over, with the reason.
+    """Cancels, retries, pauses, resumes or archives up to 200 tasks in one transaction, so that none
+    starts in between. A task that the verb does not apply to is skipped, with the reason.
     """
     ReleaseQueue: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ReleaseQueueRequest, _scheduler_pb2.ReleaseQueueResponse]  # type: ignore[assignment]
     """Lets a home that was restored from a backup start work. It lifts no task's pause.
     On any other home it changes nothing.
     """
     MoveTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.MoveTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
-    """Has a task go on on another machine, with its branch and all that it has not committed. One that
-    has not begun is only pinned there, and a running command is FAILED_PRECONDITION. From a machine
-    that is away, an agent goes on from the last commit that came back.
+    """Moves a task to another machine, with its branch and its uncommitted changes. A task that has
+    not begun is only pinned to that machine, and a running command is FAILED_PRECONDITION. If the
+    old machine is disconnected, an agent continues from the last commit that reached the server.
     """
     ListPauses: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListPausesRequest, _scheduler_pb2.ListPausesResponse]  # type: ignore[assignment]
     """Lists a task's pauses, oldest first."""
@@ -193,7 +194,7 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     ListMessages: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListMessagesRequest, _scheduler_pb2.ListMessagesResponse]  # type: ignore[assignment]
     """Lists the messages that wait for a task's agent, in the order that it will get them."""
     DeleteMessage: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.DeleteMessageRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """Takes a message back. One that is on its way to the agent is FAILED_PRECONDITION."""
+    """Withdraws a queued message. One that is already being delivered is FAILED_PRECONDITION."""
     AttachTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.AttachTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Pauses an agent's task and holds it, so that a person can open its conversation in the agent's
     own program once the task is no longer starting or running. Repeat it within a minute, for as
@@ -212,10 +213,11 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     with the reason TEARDOWN_PENDING.
     """
     DeleteTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.DeleteTaskRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """Removes a task for good, with its events, conversation, worktree and the branch that was made
-    for it. An unfinished one is cancelled first. Its id is never used again, and is NOT_FOUND with
-    the reason TASK_DELETED. While other tasks need it, this is FAILED_PRECONDITION with the reason
-    TASK_NEEDED. It waits up to 20 s for the files to go; GetTaskDeletion tells of any that are left.
+    """Deletes a task permanently, with its events, conversation, worktree and the branch that was
+    made for it. An unfinished task is cancelled first. Its id is never used again, and is
+    NOT_FOUND with the reason TASK_DELETED. While other tasks need it, this is FAILED_PRECONDITION
+    with the reason TASK_NEEDED. The call waits up to 20 s for the files to be removed;
+    GetTaskDeletion lists any that are left.
     """
     GetTaskDeletion: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetTaskDeletionRequest, _scheduler_pb2.TaskDeletion]  # type: ignore[assignment]
     """Returns what is left of a deleted task. For one that exists it is FAILED_PRECONDITION."""
@@ -263,10 +265,10 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.CancelTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
-        """Cancels a task. For a running one, waits up to 10 s for its processes to end.
-        Once this is accepted the task ends cancelled, however its run ends. Its work is kept, and its
-        queued messages are dropped.
-        Cancelling it again changes nothing; one that has succeeded or failed is FAILED_PRECONDITION.
+        """Cancels a task. For a running task, waits up to 10 s for its processes to end. Once the call is
+        accepted the task ends as cancelled, however its run ends. Its work is kept, and its queued
+        messages are dropped. Cancelling it again changes nothing. A task that has succeeded or failed
+        is FAILED_PRECONDITION.
         """
 
     @_abc_1.abstractmethod
@@ -301,8 +303,8 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.PauseTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
-        """Pauses a task, or changes its pause. A running one keeps its state until it has stopped;
-        if that is a matter of moments, this waits for it.
+        """Pauses a task, or changes its pause. A running task keeps its state until it has stopped. The
+        call waits for that if it will take only a moment.
         """
 
     @_abc_1.abstractmethod
@@ -311,9 +313,9 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.ResumeTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
-        """Lifts a task's pause, after which it waits for room like any other.
-        On an unfinished task that is not paused it changes nothing, but tries a start that met a
-        conflict again. A task that its archiving cancelled goes on where it was.
+        """Lifts a task's pause, after which the task waits for room like any other. For an unfinished
+        task that is not paused, it only retries a start that failed on a branch conflict. A task that
+        was cancelled by being archived continues where it stopped.
         """
 
     @_abc_1.abstractmethod
@@ -322,8 +324,8 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.BatchControlTasksRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.BatchControlTasksResponse, _abc.Awaitable[_scheduler_pb2.BatchControlTasksResponse]]:
-        """Cancels, retries, pauses, resumes or archives up to 200 tasks in one step, so that none starts
-        in between. A task that the verb does not apply to is passed over, with the reason.
+        """Cancels, retries, pauses, resumes or archives up to 200 tasks in one transaction, so that none
+        starts in between. A task that the verb does not apply to is skipped, with the reason.
         """
 
     @_abc_1.abstractmethod
@@ -342,9 +344,9 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.MoveTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
-        """Has a task go on on another machine, with its branch and all that it has not committed. One that
-        has not begun is only pinned there, and a running command is FAILED_PRECONDITION. From a machine
-        that is away, an agent goes on from the last commit that came back.
+        """Moves a task to another machine, with its branch and its uncommitted changes. A task that has
+        not begun is only pinned to that machine, and a running command is FAILED_PRECONDITION. If the
+        old machine is disconnected, an agent continues from the last commit that reached the server.
         """
 
     @_abc_1.abstractmethod
@@ -399,7 +401,7 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.DeleteMessageRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """Takes a message back. One that is on its way to the agent is FAILED_PRECONDITION."""
+        """Withdraws a queued message. One that is already being delivered is FAILED_PRECONDITION."""
 
     @_abc_1.abstractmethod
     def AttachTask(
@@ -448,10 +450,11 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.DeleteTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """Removes a task for good, with its events, conversation, worktree and the branch that was made
-        for it. An unfinished one is cancelled first. Its id is never used again, and is NOT_FOUND with
-        the reason TASK_DELETED. While other tasks need it, this is FAILED_PRECONDITION with the reason
-        TASK_NEEDED. It waits up to 20 s for the files to go; GetTaskDeletion tells of any that are left.
+        """Deletes a task permanently, with its events, conversation, worktree and the branch that was
+        made for it. An unfinished task is cancelled first. Its id is never used again, and is
+        NOT_FOUND with the reason TASK_DELETED. While other tasks need it, this is FAILED_PRECONDITION
+        with the reason TASK_NEEDED. The call waits up to 20 s for the files to be removed;
+        GetTaskDeletion lists any that are left.
         """
 
     @_abc_1.abstractmethod

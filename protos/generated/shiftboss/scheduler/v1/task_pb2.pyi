@@ -122,11 +122,11 @@ class _FailureCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureCo
     FAILURE_CODE_OUT_OF_MEMORY: _FailureCode.ValueType  # 3
     """It passed its `memory_limit_bytes`, or the machine ran out of memory."""
     FAILURE_CODE_INTERRUPTED: _FailureCode.ValueType  # 4
-    """Something outside it ended it, such as a reboot."""
+    """Something external ended it, such as a reboot."""
     FAILURE_CODE_CRASHED: _FailureCode.ValueType  # 5
-    """Its agent's process ended by itself in the middle of its work."""
+    """Its agent's process exited unexpectedly in the middle of its work."""
     FAILURE_CODE_STALLED: _FailureCode.ValueType  # 6
-    """Its agent fell silent with no tool running."""
+    """Its agent sent nothing for too long while no tool was running."""
     FAILURE_CODE_CONTEXT_FULL: _FailureCode.ValueType  # 7
     """Its conversation no longer fits the model's context."""
     FAILURE_CODE_REFUSED: _FailureCode.ValueType  # 8
@@ -138,7 +138,7 @@ class _FailureCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureCo
     FAILURE_CODE_DESKTOP_FAILED: _FailureCode.ValueType  # 11
     """Its desktop could not be made or started."""
     FAILURE_CODE_MACHINE_LOST: _FailureCode.ValueType  # 12
-    """Its machine stayed away, or was removed, while it ran."""
+    """Its machine stayed disconnected, or was removed, while it ran."""
 
 class FailureCode(_FailureCode, metaclass=_FailureCodeEnumTypeWrapper):
     """How a task failed. Later releases add codes."""
@@ -152,11 +152,11 @@ FAILURE_CODE_TIMED_OUT: FailureCode.ValueType  # 2
 FAILURE_CODE_OUT_OF_MEMORY: FailureCode.ValueType  # 3
 """It passed its `memory_limit_bytes`, or the machine ran out of memory."""
 FAILURE_CODE_INTERRUPTED: FailureCode.ValueType  # 4
-"""Something outside it ended it, such as a reboot."""
+"""Something external ended it, such as a reboot."""
 FAILURE_CODE_CRASHED: FailureCode.ValueType  # 5
-"""Its agent's process ended by itself in the middle of its work."""
+"""Its agent's process exited unexpectedly in the middle of its work."""
 FAILURE_CODE_STALLED: FailureCode.ValueType  # 6
-"""Its agent fell silent with no tool running."""
+"""Its agent sent nothing for too long while no tool was running."""
 FAILURE_CODE_CONTEXT_FULL: FailureCode.ValueType  # 7
 """Its conversation no longer fits the model's context."""
 FAILURE_CODE_REFUSED: FailureCode.ValueType  # 8
@@ -168,7 +168,7 @@ FAILURE_CODE_CHECK_FAILED: FailureCode.ValueType  # 10
 FAILURE_CODE_DESKTOP_FAILED: FailureCode.ValueType  # 11
 """Its desktop could not be made or started."""
 FAILURE_CODE_MACHINE_LOST: FailureCode.ValueType  # 12
-"""Its machine stayed away, or was removed, while it ran."""
+"""Its machine stayed disconnected, or was removed, while it ran."""
 Global___FailureCode: _TypeAlias = FailureCode  # noqa: Y015
 
 class _Access:
@@ -212,7 +212,7 @@ class _WaitCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitCode.Val
     WAIT_CODE_NO_READING: _WaitCode.ValueType  # 2
     """The machine has not reported its load yet."""
     WAIT_CODE_STALE_READING: _WaitCode.ValueType  # 3
-    """The machine's latest reading is too old to go by."""
+    """The machine's latest reading is too old to rely on."""
     WAIT_CODE_MACHINE_RED: _WaitCode.ValueType  # 4
     """The machine is overloaded."""
     WAIT_CODE_SETTLING: _WaitCode.ValueType  # 5
@@ -226,9 +226,9 @@ class _WaitCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitCode.Val
     WAIT_CODE_TOO_LARGE: _WaitCode.ValueType  # 9
     """Its booking is more than any machine can ever give."""
     WAIT_CODE_RESERVED: _WaitCode.ValueType  # 10
-    """The room is kept for a task of higher rank."""
+    """The free capacity is reserved for a task of higher rank."""
     WAIT_CODE_THAW_FIRST: _WaitCode.ValueType  # 11
-    """Tasks that were frozen for memory go on first."""
+    """Tasks that were frozen for lack of memory must resume first."""
     WAIT_CODE_NEEDS: _WaitCode.ValueType  # 12
     """No machine has a capability that it needs."""
     WAIT_CODE_WORKSPACE_LIMIT: _WaitCode.ValueType  # 13
@@ -238,13 +238,13 @@ class _WaitCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitCode.Val
     WAIT_CODE_HEAVY_LIMIT: _WaitCode.ValueType  # 15
     """The machine has as many heavy tasks as it may."""
     WAIT_CODE_START_GAP: _WaitCode.ValueType  # 16
-    """The last start on the machine was too short a while ago."""
+    """The minimum gap since the last start on the machine has not passed."""
     WAIT_CODE_DEPENDENCY: _WaitCode.ValueType  # 17
     """A task in `after` has not ended yet."""
     WAIT_CODE_DEPENDENCY_FAILED: _WaitCode.ValueType  # 18
     """A task in `after` failed or was cancelled."""
     WAIT_CODE_AFTER_ANY: _WaitCode.ValueType  # 19
-    """No running task of its workspace has ended for it yet."""
+    """It has `after_any`, and no task of its workspace has ended and released it yet."""
     WAIT_CODE_START_TIME: _WaitCode.ValueType  # 20
     """Its `earliest_start_time` has not come."""
     WAIT_CODE_BACKOFF: _WaitCode.ValueType  # 21
@@ -298,7 +298,7 @@ WAIT_CODE_NO_MACHINE: WaitCode.ValueType  # 1
 WAIT_CODE_NO_READING: WaitCode.ValueType  # 2
 """The machine has not reported its load yet."""
 WAIT_CODE_STALE_READING: WaitCode.ValueType  # 3
-"""The machine's latest reading is too old to go by."""
+"""The machine's latest reading is too old to rely on."""
 WAIT_CODE_MACHINE_RED: WaitCode.ValueType  # 4
 """The machine is overloaded."""
 WAIT_CODE_SETTLING: WaitCode.ValueType  # 5
@@ -312,9 +312,9 @@ WAIT_CODE_NO_MEMORY: WaitCode.ValueType  # 8
 WAIT_CODE_TOO_LARGE: WaitCode.ValueType  # 9
 """Its booking is more than any machine can ever give."""
 WAIT_CODE_RESERVED: WaitCode.ValueType  # 10
-"""The room is kept for a task of higher rank."""
+"""The free capacity is reserved for a task of higher rank."""
 WAIT_CODE_THAW_FIRST: WaitCode.ValueType  # 11
-"""Tasks that were frozen for memory go on first."""
+"""Tasks that were frozen for lack of memory must resume first."""
 WAIT_CODE_NEEDS: WaitCode.ValueType  # 12
 """No machine has a capability that it needs."""
 WAIT_CODE_WORKSPACE_LIMIT: WaitCode.ValueType  # 13
@@ -324,13 +324,13 @@ WAIT_CODE_PROJECT_LIMIT: WaitCode.ValueType  # 14
 WAIT_CODE_HEAVY_LIMIT: WaitCode.ValueType  # 15
 """The machine has as many heavy tasks as it may."""
 WAIT_CODE_START_GAP: WaitCode.ValueType  # 16
-"""The last start on the machine was too short a while ago."""
+"""The minimum gap since the last start on the machine has not passed."""
 WAIT_CODE_DEPENDENCY: WaitCode.ValueType  # 17
 """A task in `after` has not ended yet."""
 WAIT_CODE_DEPENDENCY_FAILED: WaitCode.ValueType  # 18
 """A task in `after` failed or was cancelled."""
 WAIT_CODE_AFTER_ANY: WaitCode.ValueType  # 19
-"""No running task of its workspace has ended for it yet."""
+"""It has `after_any`, and no task of its workspace has ended and released it yet."""
 WAIT_CODE_START_TIME: WaitCode.ValueType  # 20
 """Its `earliest_start_time` has not come."""
 WAIT_CODE_BACKOFF: WaitCode.ValueType  # 21
@@ -512,8 +512,8 @@ class Task(_message.Message):
     id: _builtins.str
     """A short number that people can type."""
     prompt: _builtins.str
-    """What to do, at most 1 MiB. Only GetTask returns a long one whole; see `prompt_truncated`.
-    Its agent gets it as it was sent, while every answer has its secrets masked.
+    """What to do, at most 1 MiB. Only GetTask returns a long prompt in full; see `prompt_truncated`.
+    The agent gets the prompt as it was sent, but secrets in it are masked in every response.
     """
     title: _builtins.str
     """Its name in lists, at most 200 characters. The default is the prompt's first line."""
@@ -522,29 +522,35 @@ class Task(_message.Message):
     The default is the first of those coding agents that is installed.
     """
     directory: _builtins.str
-    """The absolute path that it works in, or whose like in its worktree it does. The default is the
-    home directory of the runner's user.
+    """The absolute path that the task works in. A task with a worktree works in the corresponding
+    directory of that worktree. The default is the home directory of the runner's user.
     """
     access: Global___Access.ValueType
     """What the agent may do without asking. The default is to edit. A shell task has full access."""
     submitter_path: _builtins.str
     """The submitter's PATH, which the task gets when it runs on the submitter's machine."""
     skip_queue: _builtins.bool
-    """Starts it whatever the load and the limits. That holds for its first run only."""
+    """Starts the task regardless of load and limits. This applies to its first run only."""
     priority: Global___Priority.ValueType
     """How soon it should start. The default is normal."""
     after_any: _builtins.bool
-    """Holds it until a running task of its workspace ends, in any way. Each end releases one task."""
+    """Holds the task until a running task of its workspace ends, with any result. Each task that ends
+    releases one waiting task.
+    """
     memory_bytes: _builtins.int
-    """The memory to book for it. Unset books what like tasks peaked at, or its agent's default."""
+    """The memory to book for the task. If unset, the booking is the peak memory of similar tasks, or
+    its agent's default.
+    """
     memory_limit_bytes: _builtins.int
-    """The memory at which it is ended. Unset is no limit."""
+    """The task is stopped when it uses this much memory. Unset is no limit."""
     heavy: _builtins.bool
-    """Counts it against the machine's limit on heavy tasks. So does a need of "simulator"."""
+    """Counts the task against the machine's limit on heavy tasks. A task that needs "simulator"
+    counts too.
+    """
     workspace: _builtins.str
     """The workspace whose limit it counts against. The default is its project's."""
     max_retries: _builtins.int
-    """How often to run it again by itself after it fails, at most 100."""
+    """How many times to retry the task automatically after it fails, at most 100."""
     model: _builtins.str
     """The model, as its agent names it. The default is the agent's own."""
     plan_only: _builtins.bool
@@ -554,30 +560,36 @@ class Task(_message.Message):
     pinned_machine: _builtins.str
     """The only machine that it may run on."""
     checkout: _work_pb2.Checkout.ValueType
-    """Whether it gets a worktree. The default is settled when it is queued."""
+    """Whether the task gets a worktree. The default is resolved when the task is queued."""
     base: _builtins.str
-    """The branch that its worktree starts from, and that it is merged into. The default is its
-    project's, or else the one that its directory is on when it is queued.
+    """The branch that the task's worktree starts from, and that its work is merged into. The default
+    is the project's base, or else the branch checked out in `directory` when the task is queued.
     """
     branch: _builtins.str
-    """An existing branch to go on with. Unset, it gets a new one when it starts, which is put here."""
+    """An existing branch to continue. If unset, the task gets a new branch when it starts, and this
+    field is set to its name.
+    """
     check: _builtins.str
-    """A shell command that must pass once its agent is done. Unset is its project's; empty is none."""
+    """A shell command that must pass once the agent is done. If unset, the project's check applies.
+    Empty means no check.
+    """
     max_check_retries: _builtins.int
-    """How often a failed check goes back to the agent, at most 20. Unset is its project's, or 3."""
+    """How many times a failed check is sent back to the agent, at most 20. If unset, the project's
+    value applies, or else 3.
+    """
     open_pull_request: _builtins.bool
     """Pushes its branch and opens a draft pull request once it has succeeded."""
     parent_task: _builtins.str
-    """The id of the task that spawned it, with which it is archived."""
+    """The id of the task that spawned this one. Archiving the parent archives this task too."""
     detached: _builtins.bool
     """Keeps it from being archived with its parent."""
     desktop: _builtins.bool
-    """Gives it a desktop: its DISPLAY, and for an agent tools to see and work the screen."""
+    """Gives the task a desktop: a DISPLAY, and for an agent, tools to see and control the screen."""
     column: _column_pb2.Column.ValueType
     """The column of its card: next, unless it is created with another. UpdateCard moves it."""
     origin_machine: _builtins.str
-    """The machine that it comes from, and that has `directory`. Empty is the server's own.
-    For a task that works in place on its `pinned_machine`, it becomes that one.
+    """The machine that the task was submitted from, which has `directory`. Empty is the server's own
+    machine. For a task that works in place on its `pinned_machine`, this becomes that machine.
     """
     state: Global___TaskState.ValueType
     """Where it stands."""
@@ -616,17 +628,17 @@ class Task(_message.Message):
     peak_memory_bytes: _builtins.int
     """The most memory that it held at once, in its latest attempt."""
     failure_code: Global___FailureCode.ValueType
-    """How it failed, for programs. Unspecified unless it has failed, or waits to be retried."""
+    """How the task failed, for programs. Unspecified unless it has failed, or waits to be retried."""
     queued_message_count: _builtins.int
     """How many messages wait for its agent. ListMessages has them."""
     account: _builtins.str
     """The account of its latest run."""
     model_display_name: _builtins.str
-    """The model that its agent says it uses, or else `model`, as people say it: "Opus 5.5"."""
+    """The readable name of the model that the agent reports, or else of `model`, such as "Opus 5.5"."""
     worktree: _builtins.str
     """The path of its worktree on `machine`, while it has one."""
     start_conflict: _builtins.str
-    """How the branches that it is to start from conflict, while they do."""
+    """Describes the conflict between the branches that the task must start from, while there is one."""
     desktop_id: _builtins.str
     """The id of its desktop in the desktops service, while it has one."""
     orchestrator: _builtins.bool
@@ -636,11 +648,15 @@ class Task(_message.Message):
     creator: _pause_pb2.Actor.ValueType
     """Who queued it. An orchestrator's own task is the scheduler's."""
     canceller: _pause_pb2.Actor.ValueType
-    """Who cancelled it. Unset if nobody has, or if that came of something else, such as archiving."""
+    """Who cancelled the task. Unset if nobody has, or if the cancellation was a side effect, such as
+    of archiving.
+    """
     unsent_machine: _builtins.str
-    """The machine that has code or work of its which the server has not. Only there can it start."""
+    """The machine that has code or work of the task that the server does not have yet. The task can
+    start only on that machine.
+    """
     travel_problem: _builtins.str
-    """Why its repository cannot go to another machine, if that is so."""
+    """Why the task's repository cannot be synced to another machine. Empty if it can."""
     has_secrets: _builtins.bool
     """Whether it has values that are masked, from `env` or `secrets`."""
     @_builtins.property
@@ -665,8 +681,8 @@ class Task(_message.Message):
 
     @_builtins.property
     def fallback_agents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Up to 8 other agents. Until it has begun, it takes the first that is free, `agent` before
-        these. The one that it takes becomes `agent`, and the rest stay here.
+        """Up to 8 other agents. Until its conversation has begun, the task takes the first agent that is
+        free, trying `agent` first. The chosen agent becomes `agent`, and the rest stay in this list.
         """
 
     @_builtins.property
@@ -675,16 +691,19 @@ class Task(_message.Message):
 
     @_builtins.property
     def continuation(self) -> Global___Continuation:
-        """A conversation from outside Shiftboss that it carries on, with `prompt` as the next message."""
+        """A conversation from outside Shiftboss that the task continues, with `prompt` as the next
+        message.
+        """
 
     @_builtins.property
     def desktop_options(self) -> Global___DesktopOptions:
-        """What that desktop is to be like. Setting it sets `desktop`."""
+        """The options of that desktop. Setting this field also sets `desktop`."""
 
     @_builtins.property
     def secrets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Values to mask in all that is stored of it, besides those of `env` whose names say key, token,
-        secret or password. One under 8 characters is ignored. An update only adds to them.
+        """Values to mask in everything that is stored about the task, in addition to the `env` values
+        whose names contain key, token, secret or password. A value under 8 characters is ignored. An
+        update can only add values.
         """
 
     @_builtins.property
@@ -717,7 +736,7 @@ class Task(_message.Message):
 
     @_builtins.property
     def queue_time(self) -> _timestamp_pb2.Timestamp:
-        """When its present wait began, or begins. Its rank rises from then."""
+        """When the task's current wait began, or will begin. Its rank rises from that time."""
 
     @_builtins.property
     def retry_time(self) -> _timestamp_pb2.Timestamp:
@@ -725,7 +744,7 @@ class Task(_message.Message):
 
     @_builtins.property
     def pending_approval(self) -> _approval_pb2.Approval:
-        """What it asks, while it needs input. A pause keeps the request open."""
+        """The agent's open request, while the task needs input. A pause keeps the request open."""
 
     @_builtins.property
     def attachment(self) -> Global___Attachment:
@@ -737,7 +756,7 @@ class Task(_message.Message):
 
     @_builtins.property
     def check_result(self) -> _work_pb2.CheckResult:
-        """How its check went in its latest run. Unset if that did not come so far."""
+        """The result of the check in the latest run. Unset if that run did not reach the check."""
 
     @_builtins.property
     def pull_request(self) -> _work_pb2.PullRequest:
@@ -749,7 +768,9 @@ class Task(_message.Message):
 
     @_builtins.property
     def teardown(self) -> _work_pb2.Chore:
-        """Set from its archiving until its process, its messages, its children and its worktree are gone."""
+        """Set from when the task is archived until its process, messages, children and worktree have been
+        cleaned up.
+        """
 
     @_builtins.property
     def blockers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -902,7 +923,7 @@ Global___Relocation: _TypeAlias = Relocation  # noqa: Y015
 
 @_typing.final
 class DesktopOptions(_message.Message):
-    """What a task's desktop is to be like. Each is as in the desktops service's Desktop."""
+    """The options of a task's desktop. Each field is as in the desktops service's Desktop."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -940,7 +961,7 @@ Global___DesktopOptions: _TypeAlias = DesktopOptions  # noqa: Y015
 
 @_typing.final
 class Continuation(_message.Message):
-    """A conversation that a task carries on. GetConversation has these values."""
+    """A conversation that a task continues. GetConversation returns these values."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -952,7 +973,9 @@ class Continuation(_message.Message):
     agent_conversation_id: _builtins.str
     """The agent's own id for it."""
     last_message: _builtins.str
-    """The agent's last message, for an agent that cannot load it. The last 2,000 characters count."""
+    """The agent's last message, for an agent that cannot load the conversation. Only the last 2,000
+    characters are used.
+    """
     def __init__(
         self,
         *,
@@ -970,7 +993,9 @@ Global___Continuation: _TypeAlias = Continuation  # noqa: Y015
 
 @_typing.final
 class Attachment(_message.Message):
-    """A person's hold on a task, in which they talk to its agent themselves. Nothing starts the task."""
+    """A session in which a person has taken over a task and talks to its agent directly. The task does
+    not start while it has an attachment.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1007,7 +1032,9 @@ class Attachment(_message.Message):
 
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp:
-        """When the person counts as gone, unless it is renewed. It still holds, but ResumeTask ends it."""
+        """When the person counts as disconnected, unless the attachment is renewed. An expired attachment
+        still holds the task, but ResumeTask ends it.
+        """
 
     @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -1015,7 +1042,7 @@ class Attachment(_message.Message):
 
     @_builtins.property
     def secrets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The values to mask in what is stored of the session. Only that answer has these too."""
+        """The values to mask in the stored session. Only the response to AttachTask has them."""
 
     def __init__(
         self,

@@ -60,7 +60,7 @@ class _ReviewStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReviewSta
     """Its pull request was closed."""
 
 class ReviewState(_ReviewState, metaclass=_ReviewStateEnumTypeWrapper):
-    """Where a task's changes stand with a person. Later releases add states."""
+    """The review state of a task's changes. Later releases add states."""
 
 REVIEW_STATE_UNSPECIFIED: ReviewState.ValueType  # 0
 """The task has no branch."""
@@ -128,7 +128,7 @@ class Changes(_message.Message):
     removed_lines: _builtins.int
     """How many lines were removed."""
     merge_commit: _builtins.str
-    """The commit with which the base took them in, once they are merged."""
+    """The commit that brought the changes into the base, once they are merged."""
     def __init__(
         self,
         *,
@@ -220,7 +220,7 @@ Global___PullRequest: _TypeAlias = PullRequest  # noqa: Y015
 
 @_typing.final
 class Chore(_message.Message):
-    """Something that Shiftboss has yet to do for a task, in the background."""
+    """A pending background operation on a task's repository: a teardown or a push."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

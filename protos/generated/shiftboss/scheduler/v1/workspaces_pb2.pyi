@@ -126,9 +126,9 @@ class Project(_message.Message):
     running_count: _builtins.int
     """How many of its tasks run."""
     base: _builtins.str
-    """The `base` of its new tasks, set by hand. It counts before the file's."""
+    """The `base` of its new tasks, set by hand. It overrides the one in .shiftboss.toml."""
     check: _builtins.str
-    """The `check` of its new agent tasks, set by hand. It counts before the file's."""
+    """The `check` of its new agent tasks, set by hand. It overrides the one in .shiftboss.toml."""
     file_base: _builtins.str
     """The `base` in its .shiftboss.toml."""
     file_check: _builtins.str
@@ -141,7 +141,7 @@ class Project(_message.Message):
     """The machine that has `directory`. Empty is the server's own."""
     @_builtins.property
     def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Capabilities that all its tasks need, set by hand. If there are any, the file's do not count."""
+        """Capabilities that all its tasks need, set by hand. If there are any, `file_needs` is ignored."""
 
     @_builtins.property
     def file_needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

@@ -180,8 +180,8 @@ class WorkspaceServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def OpenProject(self, request, context):
-        """Returns the project that a directory is in, with its .shiftboss.toml read anew.
-        It is made if this is its first use, as it would be by a task.
+        """Returns the project that contains a directory, and rereads its .shiftboss.toml. The project is
+        created on first use, as it would be by queueing a task.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -260,7 +260,7 @@ class WorkspaceServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def StartOrchestrator(self, request, context):
-        """Gives a workspace its orchestrator, or has a stopped or failed one go on.
+        """Starts a workspace's orchestrator, or restarts one that has stopped or failed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -274,14 +274,14 @@ class WorkspaceServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def StopOrchestrator(self, request, context):
-        """Ends an orchestrator and voids its token. The tasks that it started go on.
+        """Stops an orchestrator and invalidates its token. The tasks that it started continue.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetDigest(self, request, context):
-        """Returns where things stand in a workspace, as its orchestrator is told.
+        """Returns the summary of a workspace's state that its orchestrator is given.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -47,8 +47,8 @@ class WorkspaceServiceStub:
     DeleteWorkspace: _grpc.UnaryUnaryMultiCallable[_workspaces_pb2.DeleteWorkspaceRequest, _empty_pb2.Empty]
     """Deletes a workspace that has no project, rule or unfinished task. `default` cannot be deleted."""
     OpenProject: _grpc.UnaryUnaryMultiCallable[_workspaces_pb2.OpenProjectRequest, _workspaces_pb2.Project]
-    """Returns the project that a directory is in, with its .shiftboss.toml read anew.
-    It is made if this is its first use, as it would be by a task.
+    """Returns the project that contains a directory, and rereads its .shiftboss.toml. The project is
+    created on first use, as it would be by queueing a task.
     """
     GetProject: _grpc.UnaryUnaryMultiCallable[_workspaces_pb2.GetProjectRequest, _workspaces_pb2.Project]
     """Returns one project."""
@@ -75,13 +75,13 @@ class WorkspaceServiceStub:
     GetOrchestrator: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetOrchestratorRequest, _orchestrator_pb2.Orchestrator]
     """Returns a workspace's orchestrator, which is stopped if it never had one."""
     StartOrchestrator: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.StartOrchestratorRequest, _orchestrator_pb2.Orchestrator]
-    """Gives a workspace its orchestrator, or has a stopped or failed one go on."""
+    """Starts a workspace's orchestrator, or restarts one that has stopped or failed."""
     UpdateOrchestrator: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.UpdateOrchestratorRequest, _orchestrator_pb2.Orchestrator]
     """Changes an orchestrator's instructions, model, access, directory or cap, from its next turn."""
     StopOrchestrator: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.StopOrchestratorRequest, _orchestrator_pb2.Orchestrator]
-    """Ends an orchestrator and voids its token. The tasks that it started go on."""
+    """Stops an orchestrator and invalidates its token. The tasks that it started continue."""
     GetDigest: _grpc.UnaryUnaryMultiCallable[_orchestrator_pb2.GetDigestRequest, _orchestrator_pb2.Digest]
-    """Returns where things stand in a workspace, as its orchestrator is told."""
+    """Returns the summary of a workspace's state that its orchestrator is given."""
 
 @_typing.type_check_only
 class WorkspaceServiceAsyncStub(WorkspaceServiceStub):
@@ -99,8 +99,8 @@ class WorkspaceServiceAsyncStub(WorkspaceServiceStub):
     DeleteWorkspace: _aio.UnaryUnaryMultiCallable[_workspaces_pb2.DeleteWorkspaceRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Deletes a workspace that has no project, rule or unfinished task. `default` cannot be deleted."""
     OpenProject: _aio.UnaryUnaryMultiCallable[_workspaces_pb2.OpenProjectRequest, _workspaces_pb2.Project]  # type: ignore[assignment]
-    """Returns the project that a directory is in, with its .shiftboss.toml read anew.
-    It is made if this is its first use, as it would be by a task.
+    """Returns the project that contains a directory, and rereads its .shiftboss.toml. The project is
+    created on first use, as it would be by queueing a task.
     """
     GetProject: _aio.UnaryUnaryMultiCallable[_workspaces_pb2.GetProjectRequest, _workspaces_pb2.Project]  # type: ignore[assignment]
     """Returns one project."""
@@ -127,13 +127,13 @@ class WorkspaceServiceAsyncStub(WorkspaceServiceStub):
     GetOrchestrator: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetOrchestratorRequest, _orchestrator_pb2.Orchestrator]  # type: ignore[assignment]
     """Returns a workspace's orchestrator, which is stopped if it never had one."""
     StartOrchestrator: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.StartOrchestratorRequest, _orchestrator_pb2.Orchestrator]  # type: ignore[assignment]
-    """Gives a workspace its orchestrator, or has a stopped or failed one go on."""
+    """Starts a workspace's orchestrator, or restarts one that has stopped or failed."""
     UpdateOrchestrator: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.UpdateOrchestratorRequest, _orchestrator_pb2.Orchestrator]  # type: ignore[assignment]
     """Changes an orchestrator's instructions, model, access, directory or cap, from its next turn."""
     StopOrchestrator: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.StopOrchestratorRequest, _orchestrator_pb2.Orchestrator]  # type: ignore[assignment]
-    """Ends an orchestrator and voids its token. The tasks that it started go on."""
+    """Stops an orchestrator and invalidates its token. The tasks that it started continue."""
     GetDigest: _aio.UnaryUnaryMultiCallable[_orchestrator_pb2.GetDigestRequest, _orchestrator_pb2.Digest]  # type: ignore[assignment]
-    """Returns where things stand in a workspace, as its orchestrator is told."""
+    """Returns the summary of a workspace's state that its orchestrator is given."""
 
 class WorkspaceServiceServicer(metaclass=_abc_1.ABCMeta):
     """Keeps the workspaces, with their limits, rules and orchestrators, and the projects."""
@@ -184,8 +184,8 @@ class WorkspaceServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _workspaces_pb2.OpenProjectRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_workspaces_pb2.Project, _abc.Awaitable[_workspaces_pb2.Project]]:
-        """Returns the project that a directory is in, with its .shiftboss.toml read anew.
-        It is made if this is its first use, as it would be by a task.
+        """Returns the project that contains a directory, and rereads its .shiftboss.toml. The project is
+        created on first use, as it would be by queueing a task.
         """
 
     @_abc_1.abstractmethod
@@ -278,7 +278,7 @@ class WorkspaceServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.StartOrchestratorRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_orchestrator_pb2.Orchestrator, _abc.Awaitable[_orchestrator_pb2.Orchestrator]]:
-        """Gives a workspace its orchestrator, or has a stopped or failed one go on."""
+        """Starts a workspace's orchestrator, or restarts one that has stopped or failed."""
 
     @_abc_1.abstractmethod
     def UpdateOrchestrator(
@@ -294,7 +294,7 @@ class WorkspaceServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.StopOrchestratorRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_orchestrator_pb2.Orchestrator, _abc.Awaitable[_orchestrator_pb2.Orchestrator]]:
-        """Ends an orchestrator and voids its token. The tasks that it started go on."""
+        """Stops an orchestrator and invalidates its token. The tasks that it started continue."""
 
     @_abc_1.abstractmethod
     def GetDigest(
@@ -302,6 +302,6 @@ class WorkspaceServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _orchestrator_pb2.GetDigestRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_orchestrator_pb2.Digest, _abc.Awaitable[_orchestrator_pb2.Digest]]:
-        """Returns where things stand in a workspace, as its orchestrator is told."""
+        """Returns the summary of a workspace's state that its orchestrator is given."""
 
 def add_WorkspaceServiceServicer_to_server(servicer: WorkspaceServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

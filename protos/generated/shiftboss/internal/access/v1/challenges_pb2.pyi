@@ -25,7 +25,7 @@ class CreateChallengeRequest(_message.Message):
     PURPOSE_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
     purpose: _builtins.str
-    """Says exactly what is to be confirmed, in a form of the calling service's own."""
+    """Exactly what is to be confirmed, in a format that the calling service chooses."""
     origin: _builtins.str
     """The origin of the page that will answer. The default is the first that has a passkey."""
     def __init__(

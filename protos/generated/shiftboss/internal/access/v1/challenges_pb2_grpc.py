@@ -61,8 +61,8 @@ class ChallengeServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RedeemChallenge(self, request, context):
-        """Checks an assertion, spends its challenge, and returns the passkey that signed.
-        One that is not good for this purpose is PERMISSION_DENIED, and spends nothing.
+        """Checks an assertion, uses up its challenge, and returns the passkey that signed. An assertion
+        that is not valid for this purpose is PERMISSION_DENIED, and leaves the challenge unused.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -39,8 +39,8 @@ class ChallengeServiceStub:
     With no passkey enrolled, this and RedeemChallenge are FAILED_PRECONDITION.
     """
     RedeemChallenge: _grpc.UnaryUnaryMultiCallable[_challenges_pb2.RedeemChallengeRequest, _passkey_pb2.Passkey]
-    """Checks an assertion, spends its challenge, and returns the passkey that signed.
-    One that is not good for this purpose is PERMISSION_DENIED, and spends nothing.
+    """Checks an assertion, uses up its challenge, and returns the passkey that signed. An assertion
+    that is not valid for this purpose is PERMISSION_DENIED, and leaves the challenge unused.
     """
 
 @_typing.type_check_only
@@ -53,8 +53,8 @@ class ChallengeServiceAsyncStub(ChallengeServiceStub):
     With no passkey enrolled, this and RedeemChallenge are FAILED_PRECONDITION.
     """
     RedeemChallenge: _aio.UnaryUnaryMultiCallable[_challenges_pb2.RedeemChallengeRequest, _passkey_pb2.Passkey]  # type: ignore[assignment]
-    """Checks an assertion, spends its challenge, and returns the passkey that signed.
-    One that is not good for this purpose is PERMISSION_DENIED, and spends nothing.
+    """Checks an assertion, uses up its challenge, and returns the passkey that signed. An assertion
+    that is not valid for this purpose is PERMISSION_DENIED, and leaves the challenge unused.
     """
 
 class ChallengeServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -76,8 +76,8 @@ class ChallengeServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _challenges_pb2.RedeemChallengeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_passkey_pb2.Passkey, _abc.Awaitable[_passkey_pb2.Passkey]]:
-        """Checks an assertion, spends its challenge, and returns the passkey that signed.
-        One that is not good for this purpose is PERMISSION_DENIED, and spends nothing.
+        """Checks an assertion, uses up its challenge, and returns the passkey that signed. An assertion
+        that is not valid for this purpose is PERMISSION_DENIED, and leaves the challenge unused.
         """
 
 def add_ChallengeServiceServicer_to_server(servicer: ChallengeServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -68,9 +68,11 @@ class Checkpoint(_message.Message):
     CHECKSUM_FIELD_NUMBER: _builtins.int
     READER_STATE_FIELD_NUMBER: _builtins.int
     reading: _builtins.int
-    """Rises whenever the source is read from its start."""
+    """A counter that rises whenever the source is read again from its start."""
     stamp: _builtins.str
-    """Its size, times and the like, once it has been read to its end. While they hold, it is not read."""
+    """The file's size, times and similar metadata, once it has been read to its end. The file is not
+    read again while they are unchanged.
+    """
     offset: _builtins.int
     """How many bytes of a log have been read, after unpacking."""
     lines: _builtins.int
@@ -151,7 +153,7 @@ Global___GetSourcesResponse: _TypeAlias = GetSourcesResponse  # noqa: Y015
 
 @_typing.final
 class CommitBatchRequest(_message.Message):
-    """A stretch of a batch, which can be larger than a message."""
+    """One chunk of a batch. A whole batch can be larger than a gRPC message."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -160,8 +162,8 @@ class CommitBatchRequest(_message.Message):
     machine: _builtins.str
     """The machine that has the files. A machine's token overrides it."""
     data: _builtins.bytes
-    """Joined, these are frames of a four-byte length and a message. Each is an Entry, but that a
-    `put` or an `amend` is followed by its Item.
+    """The chunks, concatenated, are frames of a four-byte length and a message. Each message is an
+    Entry, except that a `put` or an `amend` is followed by its Item.
     """
     def __init__(
         self,
@@ -179,7 +181,7 @@ Global___CommitBatchRequest: _TypeAlias = CommitBatchRequest  # noqa: Y015
 
 @_typing.final
 class Entry(_message.Message):
-    """One step of a batch. The changes from a source stand between a `begin` and an `end`."""
+    """One step of a batch. The changes from a source come between a `begin` and an `end`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -256,7 +258,7 @@ class Begin(_message.Message):
     whole: _builtins.bool
     """Whether every reading gives all of the source's items, as a document's does."""
     write_time: _builtins.int
-    """When the file was last written, in microseconds: the time of a history that has none."""
+    """When the file was last written, in microseconds. Used for a history with no times of its own."""
     def __init__(
         self,
         *,
@@ -310,7 +312,9 @@ class Receipt(_message.Message):
     OVERTAKEN_FIELD_NUMBER: _builtins.int
     EFFECTS_FIELD_NUMBER: _builtins.int
     overtaken: _builtins.bool
-    """Whether another importer had moved one of its sources on, so that nothing was stored."""
+    """Whether another importer had already advanced one of the batch's sources, so that nothing was
+    stored.
+    """
     @_builtins.property
     def effects(self) -> _containers.RepeatedCompositeFieldContainer[Global___Effect]:
         """The conversations that it added or changed."""
@@ -347,7 +351,7 @@ class Effect(_message.Message):
     """How many items were added."""
     @_builtins.property
     def replaced_revisions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The revision that each changed item had. With it, an import counts no item twice."""
+        """The previous revision of each changed item, so that an import counts no item twice."""
 
     def __init__(
         self,

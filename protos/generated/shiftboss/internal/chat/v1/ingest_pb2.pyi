@@ -92,7 +92,7 @@ class ItemWrite(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     APPEND_FIELD_NUMBER: _builtins.int
     version: _builtins.int
-    """A change counts only if this is above the version of the item's last write."""
+    """A write is applied only if this is above the version of the item's last write."""
     append: _builtins.bool
     """Adds the item's text, or its tool's output, to what is stored, and sets `complete`.
     Otherwise the whole body is replaced.

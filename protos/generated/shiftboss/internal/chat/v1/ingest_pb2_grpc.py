@@ -59,8 +59,8 @@ class IngestServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def WriteVisit(self, request, context):
-        """Stores what a person and a task's agent said in the agent's own program. Repeating it changes
-        nothing.
+        """Stores an attach session: what a person and a task's agent said in the agent's own program.
+        Repeating it changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,8 +36,8 @@ class IngestServiceStub:
     WriteItems: _grpc.UnaryUnaryMultiCallable[_ingest_pb2.WriteItemsRequest, _ingest_pb2.WriteItemsResponse]
     """Stores items. When it returns they are on disk and findable. Repeating it changes nothing."""
     WriteVisit: _grpc.UnaryUnaryMultiCallable[_ingest_pb2.WriteVisitRequest, _ingest_pb2.WriteVisitResponse]
-    """Stores what a person and a task's agent said in the agent's own program. Repeating it changes
-    nothing.
+    """Stores an attach session: what a person and a task's agent said in the agent's own program.
+    Repeating it changes nothing.
     """
 
 @_typing.type_check_only
@@ -48,8 +48,8 @@ class IngestServiceAsyncStub(IngestServiceStub):
     WriteItems: _aio.UnaryUnaryMultiCallable[_ingest_pb2.WriteItemsRequest, _ingest_pb2.WriteItemsResponse]  # type: ignore[assignment]
     """Stores items. When it returns they are on disk and findable. Repeating it changes nothing."""
     WriteVisit: _aio.UnaryUnaryMultiCallable[_ingest_pb2.WriteVisitRequest, _ingest_pb2.WriteVisitResponse]  # type: ignore[assignment]
-    """Stores what a person and a task's agent said in the agent's own program. Repeating it changes
-    nothing.
+    """Stores an attach session: what a person and a task's agent said in the agent's own program.
+    Repeating it changes nothing.
     """
 
 class IngestServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -69,8 +69,8 @@ class IngestServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _ingest_pb2.WriteVisitRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_ingest_pb2.WriteVisitResponse, _abc.Awaitable[_ingest_pb2.WriteVisitResponse]]:
-        """Stores what a person and a task's agent said in the agent's own program. Repeating it changes
-        nothing.
+        """Stores an attach session: what a person and a task's agent said in the agent's own program.
+        Repeating it changes nothing.
         """
 
 def add_IngestServiceServicer_to_server(servicer: IngestServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -135,7 +135,7 @@ class Sample(_message.Message):
     """The value."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """What tells it from the metric's other values."""
+        """The labels that distinguish this value from the metric's other values."""
 
     def __init__(
         self,

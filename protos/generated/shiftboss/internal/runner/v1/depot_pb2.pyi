@@ -26,21 +26,25 @@ class _Purpose:
 class _PurposeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Purpose.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     PURPOSE_UNSPECIFIED: _Purpose.ValueType  # 0
-    """It moves the task's branch if the sender may do that, and else it is declined."""
+    """Moves the task's branch if the sender may do that. Otherwise the upload is declined."""
     PURPOSE_LAST: _Purpose.ValueType  # 1
-    """The sender's last word: if it may not move the task's branch, it is set aside."""
+    """The sender's final upload. If it may not move the task's branch, it is kept under an `aside`
+    ref.
+    """
     PURPOSE_ASIDE: _Purpose.ValueType  # 2
-    """It is set aside, since the task's branch has gone another way."""
+    """The upload is kept under an `aside` ref, because the task's branch has diverged from it."""
 
 class Purpose(_Purpose, metaclass=_PurposeEnumTypeWrapper):
     """What is to become of a tip."""
 
 PURPOSE_UNSPECIFIED: Purpose.ValueType  # 0
-"""It moves the task's branch if the sender may do that, and else it is declined."""
+"""Moves the task's branch if the sender may do that. Otherwise the upload is declined."""
 PURPOSE_LAST: Purpose.ValueType  # 1
-"""The sender's last word: if it may not move the task's branch, it is set aside."""
+"""The sender's final upload. If it may not move the task's branch, it is kept under an `aside`
+ref.
+"""
 PURPOSE_ASIDE: Purpose.ValueType  # 2
-"""It is set aside, since the task's branch has gone another way."""
+"""The upload is kept under an `aside` ref, because the task's branch has diverged from it."""
 Global___Purpose: _TypeAlias = Purpose  # noqa: Y015
 
 @_typing.final
@@ -57,7 +61,7 @@ class Ticket(_message.Message):
     task: _builtins.str
     """The id of a task of its project."""
     run: _builtins.str
-    """The run that it speaks for. Empty in an errand."""
+    """The run on whose behalf the call is made. Empty in a repository operation."""
     def __init__(
         self,
         *,
@@ -82,7 +86,9 @@ class ListRefsRequest(_message.Message):
     TICKET_FIELD_NUMBER: _builtins.int
     REFRESH_FIELD_NUMBER: _builtins.int
     refresh: _builtins.bool
-    """For a run that begins: have the project's machine send the latest first, if it is there."""
+    """For a run that is starting: first have the project's machine send its latest commits, if that
+    machine is connected.
+    """
     @_builtins.property
     def ticket(self) -> Global___Ticket:
         """Who asks."""
@@ -152,14 +158,16 @@ class ListRefsResponse(_message.Message):
     OTHER_COMMITS_FIELD_NUMBER: _builtins.int
     TRAVEL_PROBLEM_FIELD_NUMBER: _builtins.int
     travel_problem: _builtins.str
-    """Why the repository cannot travel, if the refresh showed that."""
+    """Why the repository cannot be synced to other machines, if the refresh found that."""
     @_builtins.property
     def home_refs(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """What its home sent: `files`, `settings`, `heads/NAME`, `origin/NAME` and `tags/NAME`."""
+        """The refs that the project's home sent: `files`, `settings`, `heads/NAME`, `origin/NAME` and
+        `tags/NAME`.
+        """
 
     @_builtins.property
     def task_refs(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """The task's: `tip`, the facts about its branch, `after/COMMIT` and `aside/COMMIT-SUFFIX`."""
+        """The task's refs: `tip`, the facts about its branch, `after/COMMIT` and `aside/COMMIT-SUFFIX`."""
 
     @_builtins.property
     def other_commits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -196,11 +204,11 @@ class DownloadBundleRequest(_message.Message):
 
     @_builtins.property
     def wants(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The commits and tags to send. Those that the depot lacks are passed over."""
+        """The commits and tags to send. Those that the depot lacks are skipped."""
 
     @_builtins.property
     def haves(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Those that the machine has, with all their history."""
+        """The commits and tags that the machine already has, with all their history."""
 
     def __init__(
         self,

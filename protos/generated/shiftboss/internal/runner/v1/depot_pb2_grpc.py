@@ -26,8 +26,9 @@ if _version_not_supported:
 
 
 class DepotServiceStub:
-    """The server's bare copies of repositories, through which commits go between machines.
-    Refs travel in the messages, and bundles carry only the objects that the other side lacks.
+    """The server's bare copies of repositories, through which commits go between machines. Refs are
+    sent in the messages, and bundles carry only the objects that the other side lacks. A project's
+    "home" is the machine that has the user's repository.
     """
 
     def __init__(self, channel):
@@ -54,8 +55,9 @@ class DepotServiceStub:
 
 
 class DepotServiceServicer:
-    """The server's bare copies of repositories, through which commits go between machines.
-    Refs travel in the messages, and bundles carry only the objects that the other side lacks.
+    """The server's bare copies of repositories, through which commits go between machines. Refs are
+    sent in the messages, and bundles carry only the objects that the other side lacks. A project's
+    "home" is the machine that has the user's repository.
     """
 
     def ListRefs(self, request, context):
@@ -73,7 +75,8 @@ class DepotServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UploadBundle(self, request_iterator, context):
-        """Takes a git bundle in pieces. No ref moves until all that it leads to is in the depot.
+        """Receives a git bundle in pieces. No ref moves until every object that it reaches is in the
+        depot.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -106,8 +109,9 @@ def add_DepotServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class DepotService:
-    """The server's bare copies of repositories, through which commits go between machines.
-    Refs travel in the messages, and bundles carry only the objects that the other side lacks.
+    """The server's bare copies of repositories, through which commits go between machines. Refs are
+    sent in the messages, and bundles carry only the objects that the other side lacks. A project's
+    "home" is the machine that has the user's repository.
     """
 
     @staticmethod

@@ -27,8 +27,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class DepotServiceStub:
-    """The server's bare copies of repositories, through which commits go between machines.
-    Refs travel in the messages, and bundles carry only the objects that the other side lacks.
+    """The server's bare copies of repositories, through which commits go between machines. Refs are
+    sent in the messages, and bundles carry only the objects that the other side lacks. A project's
+    "home" is the machine that has the user's repository.
     """
 
     @_typing.overload
@@ -40,12 +41,15 @@ class DepotServiceStub:
     DownloadBundle: _grpc.UnaryStreamMultiCallable[_depot_pb2.DownloadBundleRequest, _depot_pb2.DownloadBundleResponse]
     """Returns a git bundle in pieces, or nothing if nothing is missing."""
     UploadBundle: _grpc.StreamUnaryMultiCallable[_depot_pb2.UploadBundleRequest, _depot_pb2.UploadBundleResponse]
-    """Takes a git bundle in pieces. No ref moves until all that it leads to is in the depot."""
+    """Receives a git bundle in pieces. No ref moves until every object that it reaches is in the
+    depot.
+    """
 
 @_typing.type_check_only
 class DepotServiceAsyncStub(DepotServiceStub):
-    """The server's bare copies of repositories, through which commits go between machines.
-    Refs travel in the messages, and bundles carry only the objects that the other side lacks.
+    """The server's bare copies of repositories, through which commits go between machines. Refs are
+    sent in the messages, and bundles carry only the objects that the other side lacks. A project's
+    "home" is the machine that has the user's repository.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -54,11 +58,14 @@ class DepotServiceAsyncStub(DepotServiceStub):
     DownloadBundle: _aio.UnaryStreamMultiCallable[_depot_pb2.DownloadBundleRequest, _depot_pb2.DownloadBundleResponse]  # type: ignore[assignment]
     """Returns a git bundle in pieces, or nothing if nothing is missing."""
     UploadBundle: _aio.StreamUnaryMultiCallable[_depot_pb2.UploadBundleRequest, _depot_pb2.UploadBundleResponse]  # type: ignore[assignment]
-    """Takes a git bundle in pieces. No ref moves until all that it leads to is in the depot."""
+    """Receives a git bundle in pieces. No ref moves until every object that it reaches is in the
+    depot.
+    """
 
 class DepotServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The server's bare copies of repositories, through which commits go between machines.
-    Refs travel in the messages, and bundles carry only the objects that the other side lacks.
+    """The server's bare copies of repositories, through which commits go between machines. Refs are
+    sent in the messages, and bundles carry only the objects that the other side lacks. A project's
+    "home" is the machine that has the user's repository.
     """
 
     @_abc_1.abstractmethod
@@ -83,6 +90,8 @@ class DepotServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_depot_pb2.UploadBundleRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_depot_pb2.UploadBundleResponse, _abc.Awaitable[_depot_pb2.UploadBundleResponse]]:
-        """Takes a git bundle in pieces. No ref moves until all that it leads to is in the depot."""
+        """Receives a git bundle in pieces. No ref moves until every object that it reaches is in the
+        depot.
+        """
 
 def add_DepotServiceServicer_to_server(servicer: DepotServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

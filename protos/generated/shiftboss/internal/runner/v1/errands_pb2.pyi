@@ -30,7 +30,7 @@ class _ErrandKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrandKind
     ERRAND_KIND_UNSPECIFIED: _ErrandKind.ValueType  # 0
     """Nothing."""
     ERRAND_KIND_SURVEY: _ErrandKind.ValueType  # 1
-    """Say how the branch and the pull request stand. Commit nothing."""
+    """Report the status of the branch and the pull request. Commit nothing."""
     ERRAND_KIND_DIFF: _ErrandKind.ValueType  # 2
     """Return a page of the diff. The task may be running, so change neither its files nor its index."""
     ERRAND_KIND_MERGE: _ErrandKind.ValueType  # 3
@@ -42,11 +42,11 @@ class _ErrandKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrandKind
     ERRAND_KIND_RESTORE: _ErrandKind.ValueType  # 6
     """Make the worktree again. The project's set-up waits for the next run."""
     ERRAND_KIND_SEND: _ErrandKind.ValueType  # 7
-    """Send the depot what it lacks for the task to run elsewhere: from home its base, its `branch`
-    and its predecessors' work, and from any machine its own work.
+    """Send the depot what it lacks for the task to run elsewhere. The project's machine sends the
+    task's base, its `branch` and its predecessors' work. Any machine sends the task's own work.
     """
     ERRAND_KIND_FETCH: _ErrandKind.ValueType  # 8
-    """At home, bring the task's branch and its side branches from the depot into the repository."""
+    """On the project's machine, fetch the task's branch and its side branches from the depot."""
     ERRAND_KIND_RELEASE: _ErrandKind.ValueType  # 9
     """In a mirror, remove the task's worktree and branch, once the depot has all that is in them."""
     ERRAND_KIND_DELETE: _ErrandKind.ValueType  # 10
@@ -60,7 +60,7 @@ class ErrandKind(_ErrandKind, metaclass=_ErrandKindEnumTypeWrapper):
 ERRAND_KIND_UNSPECIFIED: ErrandKind.ValueType  # 0
 """Nothing."""
 ERRAND_KIND_SURVEY: ErrandKind.ValueType  # 1
-"""Say how the branch and the pull request stand. Commit nothing."""
+"""Report the status of the branch and the pull request. Commit nothing."""
 ERRAND_KIND_DIFF: ErrandKind.ValueType  # 2
 """Return a page of the diff. The task may be running, so change neither its files nor its index."""
 ERRAND_KIND_MERGE: ErrandKind.ValueType  # 3
@@ -72,11 +72,11 @@ ERRAND_KIND_TEARDOWN: ErrandKind.ValueType  # 5
 ERRAND_KIND_RESTORE: ErrandKind.ValueType  # 6
 """Make the worktree again. The project's set-up waits for the next run."""
 ERRAND_KIND_SEND: ErrandKind.ValueType  # 7
-"""Send the depot what it lacks for the task to run elsewhere: from home its base, its `branch`
-and its predecessors' work, and from any machine its own work.
+"""Send the depot what it lacks for the task to run elsewhere. The project's machine sends the
+task's base, its `branch` and its predecessors' work. Any machine sends the task's own work.
 """
 ERRAND_KIND_FETCH: ErrandKind.ValueType  # 8
-"""At home, bring the task's branch and its side branches from the depot into the repository."""
+"""On the project's machine, fetch the task's branch and its side branches from the depot."""
 ERRAND_KIND_RELEASE: ErrandKind.ValueType  # 9
 """In a mirror, remove the task's worktree and branch, once the depot has all that is in them."""
 ERRAND_KIND_DELETE: ErrandKind.ValueType  # 10
@@ -87,8 +87,9 @@ Global___ErrandKind: _TypeAlias = ErrandKind  # noqa: Y015
 
 @_typing.final
 class Errand(_message.Message):
-    """Something to do in a task's repository. A runner does one task's errands, and the preparing and
-    saving of its runs, one at a time and in the order in which they came. Any may be repeated.
+    """A repository operation: something for a runner to do in a task's repository. A runner does one
+    task's operations, and the preparing and saving of its runs, one at a time and in the order of
+    arrival. Every operation is safe to repeat.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -134,7 +135,7 @@ class Errand(_message.Message):
     machine: _builtins.str
     """The machine that is to do it."""
     request_id: _builtins.str
-    """The id of the request that it is done for, if any, for the runner's log."""
+    """The id of the request that caused the operation, if any, for the runner's log."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task, with its `submitter_path` and `env`, and the start of its prompt."""
@@ -149,8 +150,9 @@ class Errand(_message.Message):
 
     @_builtins.property
     def spawned_commits(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """For a release: the last commit of each unmerged task that was queued from inside its worktree
-        here, by that task's id. Only the mirror has those, so they are sent home as side branches.
+        """For a release: the last commit of each unmerged task that was queued from inside this task's
+        worktree on this machine, by task id. Only the mirror has those commits, so they are sent to
+        the project's machine as side branches.
         """
 
     def __init__(
@@ -207,7 +209,7 @@ Global___Depot: _TypeAlias = Depot  # noqa: Y015
 
 @_typing.final
 class Predecessor(_message.Message):
-    """A task that another of its repository runs after."""
+    """A task in the same repository that another task runs after."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -245,7 +247,9 @@ Global___Predecessor: _TypeAlias = Predecessor  # noqa: Y015
 
 @_typing.final
 class Standing(_message.Message):
-    """How a task's work stands in its repository. All of it replaces what the scheduler had."""
+    """A task's branch status: the state of its work in its repository. It replaces the whole status
+    that the scheduler had.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -276,7 +280,7 @@ class Standing(_message.Message):
 
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What a person should know of how its worktree was mended, for the task's history."""
+        """Notes on repairs to the worktree that a person should know of, for the task's history."""
 
     def __init__(
         self,
@@ -322,7 +326,7 @@ class ErrandResult(_message.Message):
     """Fetches the diff's next page. Empty on the last one."""
     @_builtins.property
     def standing(self) -> Global___Standing:
-        """How the work stands afterwards. A survey that could not ask `gh` has both this and a problem."""
+        """The branch status afterwards. A survey that could not ask `gh` has both this and a problem."""
 
     @_builtins.property
     def kept(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

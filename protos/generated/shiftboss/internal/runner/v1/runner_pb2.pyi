@@ -34,9 +34,11 @@ class _Wish:
 class _WishEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Wish.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     WISH_UNSPECIFIED: _Wish.ValueType  # 0
-    """Go on: thaw, or call off a pause that has not taken hold."""
+    """Keep running: thaw, or cancel a pause that has not taken effect."""
     WISH_PAUSE_AFTER_TURN: _Wish.ValueType  # 1
-    """Let an agent finish its turn, for two hours at most; then, and for a command, as PAUSE_SOON."""
+    """Let an agent finish its turn, for two hours at most, and then act as for PAUSE_SOON. For a
+    command, this is the same as PAUSE_SOON.
+    """
     WISH_PAUSE_SOON: _Wish.ValueType  # 2
     """Pause once no git push, merge or rebase runs, or after five minutes."""
     WISH_PAUSE_AT_ONCE: _Wish.ValueType  # 3
@@ -45,12 +47,14 @@ class _WishEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Wish.ValueType],
     """End it, frozen or not."""
 
 class Wish(_Wish, metaclass=_WishEnumTypeWrapper):
-    """What is wanted of a run. To pause is to freeze a command, or to end an agent's process."""
+    """The desired state of a run. Pausing freezes a command, and ends an agent's process."""
 
 WISH_UNSPECIFIED: Wish.ValueType  # 0
-"""Go on: thaw, or call off a pause that has not taken hold."""
+"""Keep running: thaw, or cancel a pause that has not taken effect."""
 WISH_PAUSE_AFTER_TURN: Wish.ValueType  # 1
-"""Let an agent finish its turn, for two hours at most; then, and for a command, as PAUSE_SOON."""
+"""Let an agent finish its turn, for two hours at most, and then act as for PAUSE_SOON. For a
+command, this is the same as PAUSE_SOON.
+"""
 WISH_PAUSE_SOON: Wish.ValueType  # 2
 """Pause once no git push, merge or rebase runs, or after five minutes."""
 WISH_PAUSE_AT_ONCE: Wish.ValueType  # 3
@@ -72,21 +76,22 @@ class _RunStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RunState.Val
     RUN_STATE_RUNNING: _RunState.ValueType  # 2
     """Its process runs."""
     RUN_STATE_SUCCEEDED: _RunState.ValueType  # 3
-    """It did its work, and nothing of it is left."""
+    """It succeeded, and none of its processes is left."""
     RUN_STATE_FAILED: _RunState.ValueType  # 4
     """It failed, and nothing of it is left."""
     RUN_STATE_STOPPED: _RunState.ValueType  # 5
-    """It was ended on request, and nothing of it is left."""
+    """It was stopped on request, and none of its processes is left."""
     RUN_STATE_FROZEN: _RunState.ValueType  # 6
     """A command's processes are frozen. The run has not ended."""
     RUN_STATE_SUSPENDED: _RunState.ValueType  # 7
-    """An agent was ended before its turn was over: by a pause, for want of an answer, or because its
-    runner or its machine went away. Nothing of it is left, and a later run can go on.
+    """An agent was stopped before its turn was over: by a pause, because a request went unanswered,
+    or because its runner or its machine went away. None of its processes is left, and a later run
+    can continue the work.
     """
     RUN_STATE_LIMITED: _RunState.ValueType  # 8
-    """An agent met a usage limit. Nothing of it is left."""
+    """An agent hit a usage limit. None of its processes is left."""
     RUN_STATE_LOGGED_OUT: _RunState.ValueType  # 9
-    """An agent is not logged in. Nothing of it is left."""
+    """An agent is not logged in. None of its processes is left."""
     RUN_STATE_CONFLICTED: _RunState.ValueType  # 10
     """The branches that it is to start from conflict. Nothing was made, and nothing ran."""
 
@@ -100,21 +105,22 @@ RUN_STATE_STARTING: RunState.ValueType  # 1
 RUN_STATE_RUNNING: RunState.ValueType  # 2
 """Its process runs."""
 RUN_STATE_SUCCEEDED: RunState.ValueType  # 3
-"""It did its work, and nothing of it is left."""
+"""It succeeded, and none of its processes is left."""
 RUN_STATE_FAILED: RunState.ValueType  # 4
 """It failed, and nothing of it is left."""
 RUN_STATE_STOPPED: RunState.ValueType  # 5
-"""It was ended on request, and nothing of it is left."""
+"""It was stopped on request, and none of its processes is left."""
 RUN_STATE_FROZEN: RunState.ValueType  # 6
 """A command's processes are frozen. The run has not ended."""
 RUN_STATE_SUSPENDED: RunState.ValueType  # 7
-"""An agent was ended before its turn was over: by a pause, for want of an answer, or because its
-runner or its machine went away. Nothing of it is left, and a later run can go on.
+"""An agent was stopped before its turn was over: by a pause, because a request went unanswered,
+or because its runner or its machine went away. None of its processes is left, and a later run
+can continue the work.
 """
 RUN_STATE_LIMITED: RunState.ValueType  # 8
-"""An agent met a usage limit. Nothing of it is left."""
+"""An agent hit a usage limit. None of its processes is left."""
 RUN_STATE_LOGGED_OUT: RunState.ValueType  # 9
-"""An agent is not logged in. Nothing of it is left."""
+"""An agent is not logged in. None of its processes is left."""
 RUN_STATE_CONFLICTED: RunState.ValueType  # 10
 """The branches that it is to start from conflict. Nothing was made, and nothing ran."""
 Global___RunState: _TypeAlias = RunState  # noqa: Y015
@@ -197,14 +203,16 @@ class ConnectResponse(_message.Message):
     ERRANDS_FIELD_NUMBER: _builtins.int
     SEND_TIME_FIELD_NUMBER: _builtins.int
     tasks_waiting: _builtins.bool
-    """Whether any task waits to start by itself. Set after a hello, and whenever it changes."""
+    """Whether any queued task will start without a person's action. Set after a hello, and whenever
+    it changes.
+    """
     @_builtins.property
     def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]:
         """Runs to start. One that the runner holds already is not started again."""
 
     @_builtins.property
     def orders(self) -> _containers.RepeatedCompositeFieldContainer[Global___RunOrder]:
-        """What is wanted of runs. One that an order has not reached is wanted running."""
+        """The desired state of runs. A run that has had no order should be running."""
 
     @_builtins.property
     def recorded_runs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -212,11 +220,11 @@ class ConnectResponse(_message.Message):
 
     @_builtins.property
     def inspections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Inspection]:
-        """Questions about tasks that are being created."""
+        """Preflight checks of tasks that are being created."""
 
     @_builtins.property
     def errands(self) -> _containers.RepeatedCompositeFieldContainer[_errands_pb2.Errand]:
-        """Things to do in repositories. They come before this message's assignments."""
+        """Repository operations. They are handled before this message's assignments."""
 
     @_builtins.property
     def send_time(self) -> _timestamp_pb2.Timestamp:
@@ -245,7 +253,7 @@ Global___ConnectResponse: _TypeAlias = ConnectResponse  # noqa: Y015
 
 @_typing.final
 class RunOrder(_message.Message):
-    """All that is wanted of a run at present. It replaces any order before it."""
+    """The whole desired state of a run. It replaces every earlier order."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -262,7 +270,9 @@ class RunOrder(_message.Message):
     wish: Global___Wish.ValueType
     """What is wanted."""
     number: _builtins.int
-    """Rises with each change. The runner answers each, but for a stop, with a report that has it."""
+    """Rises with each change. The runner acknowledges each order, except a stop, with a report that
+    has this number.
+    """
     messages_waiting: _builtins.bool
     """Whether a message waits. If so, an agent whose turn is over reports `between_turns` and waits
     a little for `message`. A run that ends without it is followed by another.
@@ -329,7 +339,7 @@ Global___Answer: _TypeAlias = Answer  # noqa: Y015
 
 @_typing.final
 class Handover(_message.Message):
-    """What an agent's runs so far leave for its next one."""
+    """The state that an agent's earlier runs pass on to its next run."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -342,7 +352,7 @@ class Handover(_message.Message):
     LOST_POD_COUNT_FIELD_NUMBER: _builtins.int
     HISTORY_MACHINE_FIELD_NUMBER: _builtins.int
     mid_turn: _builtins.bool
-    """Whether the last turn was broken off, so that the agent has work to go on with."""
+    """Whether the last turn was interrupted, so that the agent has work to continue."""
     plan_approved: _builtins.bool
     """Whether a `plan_only` task may now do the work."""
     context_full: _builtins.bool
@@ -357,8 +367,8 @@ class Handover(_message.Message):
     """The machine that has the agent's own history. On any other, the agent must start afresh."""
     @_builtins.property
     def answer(self) -> Global___Answer:
-        """The answer to a request that the agent has not heard, since its process had ended, or to a
-        plan. The scheduler repeats it when the agent repeats the request.
+        """An answer that the agent has not received: to a request whose process had ended, or to a plan.
+        The scheduler repeats the answer when the agent repeats the request.
         """
 
     def __init__(
@@ -453,7 +463,7 @@ class Assignment(_message.Message):
     unspecified, or that has a worktree and no `base`, was queued while its runner was away.
     """
     ticket: _builtins.bytes
-    """Shows the chat service that this machine was given this run."""
+    """Proves to the chat service that this machine was assigned this run."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task, with its whole prompt and its `env`. If it has an `agent_conversation_id`, the
@@ -586,8 +596,9 @@ class RunReport(_message.Message):
     between_turns: _builtins.bool
     """Whether the agent's turn is over, and it waits for a message."""
     taken_message: _builtins.str
-    """The id of the last message that the agent has taken in: its model has answered since, or the
-    turn ended well or was cut short for another. Any other is given again in the next run.
+    """The id of the last message that the agent has consumed: its model has answered since, or the
+    turn succeeded or was interrupted for another message. A message that was not consumed is
+    delivered again in the next run.
     """
     turn_count: _builtins.int
     """How many turns have ended well."""
@@ -600,7 +611,9 @@ class RunReport(_message.Message):
     returned: _builtins.bool
     """At its end, whether the depot has all of its work."""
     cannot_travel: _builtins.bool
-    """In a failed set-up, whether what the repository needs (LFS, submodules) cannot be had here."""
+    """After a failed set-up, whether the cause is that something the repository needs (LFS,
+    submodules) is unavailable on this machine.
+    """
     @_builtins.property
     def usage(self) -> _task_pb2.Usage:
         """What the agent has used in this run so far."""
@@ -618,7 +631,9 @@ class RunReport(_message.Message):
 
     @_builtins.property
     def standing(self) -> _errands_pb2.Standing:
-        """For a run in a worktree, how the work stood when it began, and at its end how it was left."""
+        """For a run in a worktree, the branch status: at first from the run's start, and in the last
+        report from its end.
+        """
 
     @_builtins.property
     def check_result(self) -> _work_pb2.CheckResult:
@@ -667,7 +682,7 @@ Global___RunReport: _TypeAlias = RunReport  # noqa: Y015
 
 @_typing.final
 class Inspection(_message.Message):
-    """Asks whether a task could run as written."""
+    """A preflight check: asks whether a task could run as written."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -745,8 +760,9 @@ class Findings(_message.Message):
     id: _builtins.int
     """The inspection's id."""
     directory: _builtins.str
-    """The directory that the task would work in. For a task with a worktree, its like in the
-    project's directory, since a linked worktree that it was queued from may go.
+    """The directory that the task would work in. For a task with a worktree, this is the
+    corresponding directory under the project's own, since a linked worktree that the task was
+    queued from may be removed.
     """
     agent: _builtins.str
     """The agent that would do it."""

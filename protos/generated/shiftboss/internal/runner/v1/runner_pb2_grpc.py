@@ -27,7 +27,7 @@ if _version_not_supported:
 
 
 class RunnerServiceStub:
-    """The scheduler's end of the line to each runner.
+    """The scheduler's end of the connection to each runner.
     """
 
     def __init__(self, channel):
@@ -49,12 +49,12 @@ class RunnerServiceStub:
 
 
 class RunnerServiceServicer:
-    """The scheduler's end of the line to each runner.
+    """The scheduler's end of the connection to each runner.
     """
 
     def Connect(self, request_iterator, context):
-        """Carries orders one way and reports the other, for the machine that the token names.
-        Both state how things are, so either side may repeat itself after a reconnect.
+        """Carries orders one way and reports the other, for the machine that the token names. Both
+        describe state and not changes, so either side may repeat them after a reconnect.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -90,7 +90,7 @@ def add_RunnerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class RunnerService:
-    """The scheduler's end of the line to each runner.
+    """The scheduler's end of the connection to each runner.
     """
 
     @staticmethod

@@ -28,15 +28,15 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class RunnerServiceStub:
-    """The scheduler's end of the line to each runner."""
+    """The scheduler's end of the connection to each runner."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> RunnerServiceAsyncStub: ...
     Connect: _grpc.StreamStreamMultiCallable[_runner_pb2.ConnectRequest, _runner_pb2.ConnectResponse]
-    """Carries orders one way and reports the other, for the machine that the token names.
-    Both state how things are, so either side may repeat itself after a reconnect.
+    """Carries orders one way and reports the other, for the machine that the token names. Both
+    describe state and not changes, so either side may repeat them after a reconnect.
     """
     ReportCrashes: _grpc.UnaryUnaryMultiCallable[_runner_pb2.ReportCrashesRequest, _empty_pb2.Empty]
     """Notifies the user that the runner of the machine that the token names keeps crashing.
@@ -45,12 +45,12 @@ class RunnerServiceStub:
 
 @_typing.type_check_only
 class RunnerServiceAsyncStub(RunnerServiceStub):
-    """The scheduler's end of the line to each runner."""
+    """The scheduler's end of the connection to each runner."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Connect: _aio.StreamStreamMultiCallable[_runner_pb2.ConnectRequest, _runner_pb2.ConnectResponse]  # type: ignore[assignment]
-    """Carries orders one way and reports the other, for the machine that the token names.
-    Both state how things are, so either side may repeat itself after a reconnect.
+    """Carries orders one way and reports the other, for the machine that the token names. Both
+    describe state and not changes, so either side may repeat them after a reconnect.
     """
     ReportCrashes: _aio.UnaryUnaryMultiCallable[_runner_pb2.ReportCrashesRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Notifies the user that the runner of the machine that the token names keeps crashing.
@@ -58,7 +58,7 @@ class RunnerServiceAsyncStub(RunnerServiceStub):
     """
 
 class RunnerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The scheduler's end of the line to each runner."""
+    """The scheduler's end of the connection to each runner."""
 
     @_abc_1.abstractmethod
     def Connect(
@@ -66,8 +66,8 @@ class RunnerServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_runner_pb2.ConnectRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_runner_pb2.ConnectResponse], _abc.AsyncIterator[_runner_pb2.ConnectResponse]]:
-        """Carries orders one way and reports the other, for the machine that the token names.
-        Both state how things are, so either side may repeat itself after a reconnect.
+        """Carries orders one way and reports the other, for the machine that the token names. Both
+        describe state and not changes, so either side may repeat them after a reconnect.
         """
 
     @_abc_1.abstractmethod
