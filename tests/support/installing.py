@@ -7,7 +7,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from tests.support.checks import require_program
+from tests.support.checks import require, require_program
 from tests.support.repositories import git
 
 ROOT = Path(__file__).parents[2]
@@ -38,7 +38,7 @@ def copy_working_tree(target):
 def as_wheel(folder):
     source = copy_working_tree(folder / "source")
     run(*_PIP, "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, source)
-    shutil.rmtree(source)  # Nothing may lean on it.
+    shutil.rmtree(source)  # The installed copy must work without its source.
     (wheel,) = folder.glob("*.whl")
     return wheel.as_uri()
 
@@ -50,11 +50,29 @@ def as_git_url(folder):
     return f"git+{source.as_uri()}"
 
 
-def install(url, venv, python=sys.executable, *, lowest=False):
+def export_commit(commit, target):
+    """Write the files of a commit from this repository's history into `target`."""
+    present = git(ROOT, "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}", check=False)
+    require(present, f"a clone whose history has the commit {commit}")
+    git(ROOT, "archive", "--output", target / "source.tar", commit)
+    run("tar", "--extract", "--file", "source.tar", cwd=target)
+    return target
+
+
+def install(url, venv, python=sys.executable, *, lowest=False, constraints=None):
     """Install into a new virtual environment with pip, as pipx does, and return the program."""
     floors = (re.match(r"([\w-]+)>=([\d.]+)", requirement) for requirement in requirements())
     pins = [f"{floor[1]}=={floor[2]}" for floor in floors if floor and lowest]
     run(python, "-m", "venv", "--without-pip", venv)
-    pip = (*_PIP, "--python", venv / "bin/python")
-    run(*pip, "install", "--quiet", f"shiftboss[kubernetes] @ {url}", *pins, cwd=venv)
+    _pip_install(url, venv, *pins, *(["--constraint", constraints] if constraints else []))
     return venv / "bin/shiftboss"
+
+
+def install_over(url, venv):
+    """Replace the Shiftboss in a virtual environment, as `pipx install --force` does."""
+    _pip_install(url, venv, "--force-reinstall")
+
+
+def _pip_install(url, venv, *arguments):
+    pip = (*_PIP, "--python", venv / "bin/python")
+    run(*pip, "install", "--quiet", f"shiftboss[kubernetes] @ {url}", *arguments, cwd=venv)
