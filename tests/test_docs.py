@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its commands exist."""
+"""The manual's links resolve, and the commands and source files that it names exist."""
 
 import re
 import shlex
@@ -10,6 +10,7 @@ import click
 import pytest
 from markdown_it import MarkdownIt
 
+from shiftboss.scheduler.v1.task_pb2 import WaitCode
 from shiftboss_cli.main import cli
 
 ROOT = Path(__file__).parents[1]
@@ -17,6 +18,14 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SOURCES = ("deploy", "gateway", "protos/shiftboss", "scripts", "services", "tests")
 SOURCE_SUFFIXES = {".py", ".proto", ".sh", ".yaml", ".html", ".js", ".Containerfile"}
 OPERATORS = set("();<>|&")
+ARCHITECTURE = ROOT / "docs/architecture.md"
+DEVELOPER_PAGES = [
+    ROOT / f"docs/{name}.md"
+    for name in ("architecture", "development", "testing", "api", "performance")
+]
+# These look like source paths, but are in a home, a user's project or an agent's history, or
+# are made by `make protos`.
+NOT_SOURCES = {"locks/", "spool/", "refs/shiftboss/", "storage/", "protos/google", "buf.gen.yaml"}
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -95,6 +104,33 @@ def mistakes(line):
     return [word for arguments in calls(line) if (word := unknown_word(arguments))]
 
 
+def source_paths(page):
+    """Yield the inline code that names a source file or folder, unless it has a placeholder."""
+    for token in tokens(page):
+        text = token.content
+        if token.type != "code_inline" or not re.fullmatch(r"[a-z_][a-z0-9_./-]*", text):
+            continue
+        is_nested = "/" in text and text.startswith((*SOURCES, "protos/", "shiftboss_"))
+        if is_nested or text.endswith("/") or Path(text).suffix in SOURCE_SUFFIXES:
+            yield text
+
+
+@cache
+def source_tree():
+    return [path for top in (*SOURCES, "protos") for path in (ROOT / top).rglob("*")]
+
+
+def sources_named(text):
+    """Return the files and folders whose path ends with `text`."""
+    # A folder that has only a bytecode cache left does not count.
+    return [
+        path
+        for path in {ROOT / text, *source_tree()}
+        if path.as_posix().endswith(f"/{text.rstrip('/')}")
+        and (path.is_file() or any(child.name != "__pycache__" for child in path.glob("*")))
+    ]
+
+
 @each_page
 def test_every_link_and_anchor_resolves(page):
     assert [link for link in links(page) if not resolves(link, page)] == []
@@ -117,6 +153,26 @@ def test_every_page_that_the_source_names_exists():
 
     assert named
     assert [link for link in named if not resolves(link, ROOT / "README.md")] == []
+
+
+@pytest.mark.parametrize("page", DEVELOPER_PAGES, ids=lambda page: page.name)
+def test_every_source_path_in_the_developers_pages_exists(page):
+    named = set(source_paths(page)) - NOT_SOURCES
+
+    assert named or page != ARCHITECTURE
+    assert sorted(text for text in named if not sources_named(text)) == []
+
+
+def test_the_architecture_page_names_the_file_behind_every_wait_code():
+    rows = re.findall(r"^\| `(\S+\.py)` \|.*\|(.*`[A-Z_]+`) \|$", ARCHITECTURE.read_text(), re.M)
+    listed = [
+        (f"WAIT_CODE_{name}", sources_named(file)[0])
+        for file, names in rows
+        for name in re.findall(r"`([A-Z_]+)`", names)
+    ]
+
+    assert {code for code, _ in listed} == set(WaitCode.keys()) - {"WAIT_CODE_UNSPECIFIED"}
+    assert [(code, file) for code, file in listed if code not in file.read_text()] == []
 
 
 @each_page
