@@ -35,7 +35,7 @@ BLOCKS_RUN = (
 
 
 def block(start):
-    """Return the commands of the one shell block that starts so."""
+    """Return the commands of the one shell block that starts with this text."""
     (found,) = re.findall(rf"^```sh\n({start}.*?)^```", README, re.DOTALL | re.MULTILINE)
     return found.replace("\\\n", "").splitlines()
 
@@ -130,7 +130,7 @@ def test_a_day_and_then_a_night(reader):
     printed = {}
     for line in block("shiftboss setup"):
         verb = line.split()[1]
-        if verb == "send":  # The scripted agent makes nothing of plain words.
+        if verb == "send":  # The scripted agent understands only its directives.
             Path(reader.task(1)["worktree"], "mended.txt").write_text("mended\n")
         if verb == "find":
             hits(reader, "AssertionError")
@@ -143,7 +143,7 @@ def test_a_day_and_then_a_night(reader):
     assert "AssertionError" in printed["find"]
 
     reader.up()
-    (reader.work / "tonight.txt").write_text("wait for-the-morning\n" * 5)
+    (reader.work / "tonight.md").write_text("wait for-the-morning\n" * 5)
     for line in block("shiftboss project"):
         type_in(reader, line)
 

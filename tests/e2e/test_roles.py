@@ -18,7 +18,7 @@ from shiftboss_gateway.routes import routes_of
 from tests.e2e.test_confinement import METHODS
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 
-# Written out, and not read from the contracts, so that no role changes without a second look.
+# Written out, and not read from the contracts, so that a change of roles must be made twice.
 WHO_MAY_CALL = {
     "owner": """
         CreateToken ListTokens CreateLoginCode CreateInvitation ListPasskeys BeginPasskey
@@ -64,7 +64,7 @@ BAD_TOKENS = {
     "revoked": "TOKEN_REVOKED",
 }
 OPEN_PATHS = {"/healthz": 200, "/openapi.json": 200, "/login": 200, "/static/": 404, "/logout": 405}
-# A request is decoded only once its caller is let in, so this one tells that and changes nothing.
+# A request is decoded only after authorization, so this one tests that and changes nothing.
 MALFORMED = b"\xff"
 
 
@@ -150,7 +150,7 @@ def test_each_route_turns_away_whom_its_rpc_does(boss, tokens, caller):
 @pytest.mark.parametrize("caller", ["none", "garbled"])
 def test_every_other_path_needs_a_token_but_for_a_few(boss, tokens, caller):
     with mock.patch.object(dashboard, "Starlette") as application:
-        dashboard.build_pages(front=None)
+        dashboard.build_pages(None)
     pages = [r.path for r in application.call_args.kwargs["routes"] if isinstance(r, Route)]
     paths = {*map(filled_in, pages), "/metrics", *OPEN_PATHS} - {"/novnc/1"}  # Public code.
 
