@@ -24,7 +24,7 @@ COPY . .
 RUN /opt/shiftboss/bin/pip install --no-cache-dir --no-deps . \
  && ln -s /opt/shiftboss/bin/shiftboss /usr/local/bin/
 
-# A number, or Kubernetes cannot tell that it is not root.
+# A numeric user, or Kubernetes cannot verify that it is not root.
 USER 10001:10001
 WORKDIR /home/shiftboss
 ENTRYPOINT ["tini", "--"]

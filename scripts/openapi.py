@@ -38,7 +38,7 @@ def _contract(document: Any) -> dict[str, Any]:
 
 
 def _bare(node: Any, key: str = "") -> Any:
-    """Leave the prose out, and key each list by its members, whose order means nothing."""
+    """Drop the descriptions, and key each list by its members, whose order does not matter."""
     if isinstance(node, list) and key == "parameters":
         return {parameter["name"]: _bare(parameter) for parameter in node}
     if isinstance(node, list) and key in _SETS:
@@ -98,7 +98,7 @@ def _write(path: str) -> None:
 
 
 def main(arguments: list[str]) -> str | None:
-    """Return why it fails, if it does."""
+    """Run a subcommand, and return the reason if it fails."""
     match arguments:
         case ["write", path]:
             try:

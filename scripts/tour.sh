@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export SHIFTBOSS_HOME=$PWD/.home
-unset SHIFTBOSS_TOKEN # It would be another home's.
+unset SHIFTBOSS_TOKEN # It would belong to another home.
 
 announce() {
   local line='$' word
@@ -102,5 +102,5 @@ Ctrl-C stops it.
 END
 up=$(<"$SHIFTBOSS_HOME/endpoints.json")
 while [[ $(cat "$SHIFTBOSS_HOME/endpoints.json" 2>/dev/null) == "$up" ]]; do sleep 1; done
-trap - EXIT # Someone else stopped it, and what runs there now is theirs.
+trap - EXIT # Someone else stopped the tour's instance, so leave what runs there now alone.
 echo "Shiftboss was stopped from elsewhere."

@@ -5,7 +5,8 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: restricted
 ---
-# Apart from the server, so that no pod that it makes can mount its volume or use its account.
+# Separate from the server's namespace, so that no run's pod can mount the server's volume or use
+# its service account.
 apiVersion: v1
 kind: Namespace
 metadata:

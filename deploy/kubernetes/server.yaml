@@ -27,11 +27,11 @@ spec:
         app.kubernetes.io/name: shiftboss
     spec:
       serviceAccountName: shiftboss
-      enableServiceLinks: false # They would be variables that begin with SHIFTBOSS_.
+      enableServiceLinks: false # They would add variables that begin with SHIFTBOSS_.
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
-        fsGroupChangePolicy: OnRootMismatch # Else each start opens the keys to the group.
+        fsGroupChangePolicy: OnRootMismatch # Otherwise each start makes the keys group-readable.
         seccompProfile:
           type: RuntimeDefault
       containers:

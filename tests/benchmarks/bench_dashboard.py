@@ -32,7 +32,7 @@ SHOWN = """async ([selector, text]) => {
 
 
 def items(count):
-    """They are numbered from the end, so that every conversation ends with the same ones."""
+    """Make items numbered from the end, so that every conversation ends with the same ones."""
     for left in reversed(range(count)):
         call = {"tool": {"command": f"make {left}", "output": "ok\n" * 40}}
         turn = (
@@ -63,7 +63,7 @@ def instance(folder, browser, item_count, task_count):
             entries = [entry] * min(BATCH, task_count - done)
             crew.call("POST", "/v1/tasks:batchCreate", entries=entries)
         with boss.http() as http:
-            # Each task gets its conversation a moment later, which no trial should meet.
+            # Each task's conversation is created a moment later, which must not overlap a trial.
             wait_until(lambda: http.get(f"/v1/conversations/task-{task_count}").is_success)
             crew.write("task-1", items(item_count))
             yield http, v.log_in(boss)

@@ -31,7 +31,7 @@ _REST_SECONDS = 4  # Long enough for the server to drop its memory map of the da
 
 
 class Corpus:
-    """Claude Code histories cut from the standard library, for the trigrams of real text."""
+    """Claude Code histories made of standard library source, so the trigrams are realistic."""
 
     def __init__(self, folder, items):
         self.folder = folder

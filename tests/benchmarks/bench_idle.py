@@ -28,9 +28,10 @@ def cpu_seconds(processes):
 
 
 def megabytes(processes):
-    """Return the PSS as if nothing else were running, and as the kernel gives it.
+    """Return the PSS as if nothing else were running, and as the kernel reports it.
 
-    The kernel's figure flatters: this very process takes a share of Python's and gRPC's files.
+    The kernel's figure is too low, because the benchmark's process shares Python's and gRPC's
+    files.
     """
     anonymous, kernels, files = 0, 0, defaultdict(int)
     for process in processes:

@@ -48,7 +48,7 @@ def run_pueue(folder, slots, count):
 
 
 def pueue_at_its_best(folder):
-    """Go up with one wave of tasks until a kill, then down until all the tasks get through."""
+    """Raise the parallelism until a task is killed, then lower it until all the tasks succeed."""
     tries = itertools.count(LIMIT_BYTES // HELD_BYTES - 1)
     too_many = next(n for n in tries if not run_pueue(folder, n, n).clean)
     for slots in range(too_many - 1, 0, -1):

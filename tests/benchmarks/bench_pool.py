@@ -24,7 +24,7 @@ _REST_SECONDS = (0.05, 0.15)
 
 @contextlib.contextmanager
 def full_pool(folder, runners, agent):
-    """Yield a trial on a server of its own, whose runners are all full."""
+    """Yield a trial on a separate server, whose runners have no free slot."""
 
     def answer():
         if not select.select([pool.stdout], [], [], PATIENCE_SECONDS)[0]:

@@ -125,7 +125,7 @@ def measure(folder):
     early, late = figures
     yield growth("Memory (PSS)", early.megabytes, late.megabytes, " MB")
     yield growth("Open files", early.open_files, late.open_files)
-    # Minutes lie between the two, so a command that does not change gives the machine's drift.
+    # The two measurements are minutes apart, so an unchanging command measures the drift.
     expected = early.ps_seconds * late.floor_seconds / early.floor_seconds
     yield Row(
         f"`shiftboss ps` after {LATE:,} tasks",

@@ -46,7 +46,7 @@ _SETTINGS = LoadSettings()
 
 
 class SimulatedSampler(Sampler):
-    """The real sampler, but for its figures."""
+    """The real sampler, with made-up figures."""
 
     def __init__(self, link, runs, run_ended):
         unused = {"capabilities": set, "task_roots": dict, "disk_paths": set}
@@ -77,7 +77,7 @@ class SimulatedRunner:
 
     async def run(self):
         async with in_background(self._speak, self._listen):
-            # Real machines do not keep in step.
+            # Real machines are not synchronised.
             await asyncio.sleep(random.uniform(0, _SETTINGS.sample_interval.total_seconds()))
             await self._sampler.run()
 
@@ -128,7 +128,7 @@ class SimulatedRunner:
 
 
 async def until(condition):
-    """Wait for as long as it takes: the benchmark keeps the deadline."""
+    """Wait with no timeout: the benchmark's own process enforces the deadline."""
     while not condition():
         await asyncio.sleep(_POLL_SECONDS)
 
@@ -150,7 +150,7 @@ async def connected_pool(home, size):
 
 
 async def fill(runners, owner, task, queued):
-    """Take every slot, queue this many more, and wait until the server has digested them."""
+    """Fill every slot, queue this many more tasks, and wait until the server has processed them."""
     scheduler, chat = SchedulerServiceStub(owner), ChatServiceStub(owner)
     for count in (len(runners) * SLOTS, queued):
         request = scheduler_pb2.BatchCreateTasksRequest(defaults=task, entries=[{}] * count)

@@ -1,4 +1,4 @@
-"""The means of timing, which are the same for every tool."""
+"""Timing helpers, which are the same for every tool."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ _PUEUE_TICK_SECONDS = 0.3
 
 
 def interleaved(rounds, trial, *sides):
-    """Return the results of each side's trials. The sides take turns, and turns at going first."""
+    """Return the results of each side's trials. The sides alternate, as does which goes first."""
     results = [[] for _ in sides]
     turns = list(zip(sides, results, strict=True))
     for _ in range(rounds):
@@ -36,12 +36,12 @@ def medians(results):
 
 
 def pause_at_random():
-    """Let a tool come to rest, and meet any phase of Pueue's tick as often as any other."""
+    """Sleep a random time, so that a tool goes idle and no phase of Pueue's tick is favoured."""
     time.sleep(0.05 + random.uniform(0, _PUEUE_TICK_SECONDS))
 
 
 def wait_until_drained(tool):
-    """Ask ever less often, so that asking neither slows a tool nor adds over 2% to a long time."""
+    """Poll at growing intervals, to neither slow a tool nor add over 2% to a long time."""
     began = time.perf_counter()
     while left := tool.unfinished():
         waited = time.perf_counter() - began
@@ -118,7 +118,7 @@ class Stamps(Fifo):
 
 
 class Turnstile(Fifo):
-    """Keeps each task that runs `command` until it is let through."""
+    """Blocks each task that runs `command` until it is released."""
 
     def __init__(self, path):
         super().__init__(path)

@@ -1,4 +1,4 @@
-"""Runs Shiftboss under faults, and checks what came of it. docs/testing.md has the method."""
+"""Runs Shiftboss under faults, and checks the outcome. docs/testing.md has the method."""
 
 import secrets
 import shutil
@@ -69,7 +69,7 @@ def _is_caught(rule, seed):
     planted, folder = BREAKS[rule], Path(tempfile.mkdtemp(prefix="chaos-break-"))
     terms = (planted.faults, [planted.fault], planted.patience_seconds, planted.plant(folder))
     broken = rules.check(run_trial(folder, seed, "together", *terms))
-    # Work that was given up half-way leaves things behind, whatever the code does.
+    # Work that was abandoned half-way leaves things behind, even if the code is correct.
     caught = rule in broken and not (rule.endswith(" left") and rules.REST in broken)
     print(f"{'Caught' if caught else 'MISSED'} by {rule!r}: {planted.bug}")
     if caught:

@@ -25,7 +25,7 @@ def run(module, *arguments):
 
 
 def settle_in(*needed):
-    """Refuse to go on outside a box. Hide /tmp, where X servers keep locks, but for `needed`."""
+    """Exit unless inside a box. Hide /tmp, where X servers keep locks, except for `needed`."""
     first = Path("/proc/1/cmdline").read_text().split("\0")
     if os.getppid() != 1 or first[1:3] != [str(_SCRIPT), "--inside"]:
         sys.exit("A trial kills processes, so it runs only in a box; use `python -m tests.chaos`.")

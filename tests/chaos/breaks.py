@@ -1,4 +1,4 @@
-"""One deliberate bug for each rule, to show that the rule can fail. They go into a copy."""
+"""One deliberate bug for each rule, to show that the rule can fail. Each is planted in a copy."""
 
 import os
 import shutil
@@ -18,7 +18,7 @@ class Break:
     bug: str
     path: str
     edits: dict[str, str]
-    fault: str = "clock forward"  # The cheapest, for a bug that needs none to show.
+    fault: str = "clock forward"  # The cheapest fault, for a bug that shows without any.
     faults: int = 3
     patience_seconds: float = PATIENCE_SECONDS
 

@@ -13,7 +13,7 @@ from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
 from shiftboss_common.rpc.links import Link
 
 _Code = grpc.StatusCode
-# Those that an outage explains, and those that the state of a task or a desktop does.
+# Statuses that an outage explains, and statuses that a task's or a desktop's state explains.
 PASSING = (_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.RESOURCE_EXHAUSTED)
 _REFUSALS = (_Code.FAILED_PRECONDITION, _Code.NOT_FOUND)
 _CALL_SECONDS = 40

@@ -1,4 +1,4 @@
-"""A time of day that only the home's processes see, and that can be set."""
+"""A settable wall clock that only the home's processes see."""
 
 import struct
 import subprocess

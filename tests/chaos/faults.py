@@ -31,7 +31,7 @@ def plan(names, random):
 
 
 class Faults:
-    """A freeze and a full disk last for a while, so that other faults fall into them."""
+    """Injects faults. A freeze and a full disk last a while, so other faults overlap them."""
 
     def __init__(self, site, random):
         self._site = site
@@ -39,9 +39,9 @@ class Faults:
         self._lasting = set()
 
     async def inflict(self, name):
-        """Return whether it happened: a process of that kind may not be there to hit."""
+        """Inject a fault, and return whether it happened: its target process may not exist."""
         verb, _, target = name.partition(" ")
-        # All are drawn whatever happens, so that a seed gives the same plan on any machine.
+        # Always draw every random value, so that a seed gives the same plan on any machine.
         seconds, pick = self._random.uniform(0.5, 4), self._random.random()
         match verb:
             case "clock":
@@ -58,7 +58,7 @@ class Faults:
                 return True
         if not (victim := await self._find(target, pick)):
             return False
-        # On record before its effects are.
+        # Record the fault before its effects can be recorded.
         self._site.record("fault", name=name, pid=victim.process.pid, task=victim.task)
         if not signals.send(victim.process, signal.SIGKILL if verb == "kill" else signal.SIGSTOP):
             self._site.record("miss", name=name)

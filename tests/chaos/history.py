@@ -1,6 +1,6 @@
 """What happened in a trial: one file of JSON lines, to which the tasks append too.
 
-So a record's place orders it among all the others, and no clock has to be trusted.
+A record's position in the file orders it among the others, so no clock has to be trusted.
 """
 
 import json
@@ -37,7 +37,7 @@ class History:
         return [record for record in self._by_kind[kind] if wanted.items() <= vars(record).items()]
 
     def by(self, field, kind, /, **wanted):
-        """Return the same, in a list for each value of a field."""
+        """Return the records that `all` returns, grouped by the value of a field."""
         groups = defaultdict(list)
         for record in self.all(kind, **wanted):
             groups[getattr(record, field)].append(record)

@@ -1,4 +1,4 @@
-"""Tells what each process in the box is to the home."""
+"""Classifies the processes in the box by their role in the home."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from shiftboss_cli.daemon.processes import RUNNER
 from shiftboss_common.processes.identity import ProcessIdentity
 
 _MARKS = ("SHIFTBOSS_HOME", "SHIFTBOSS_DESKTOP_FOLDER")
-# By a word of the command line. The first that fits counts.
+# Each kind is recognised by a word in the command line. The first match wins.
 _ROLES = {
     "shiftboss_runner.keeper": "keeper",
     "shiftboss_chat.importing.worker": "import worker",
@@ -49,7 +49,7 @@ def members(site):
 
 
 def running_desktops(site):
-    """Count the X servers that have a session. One whose session was killed is on its way out."""
+    """Count the X servers that have a session. A server whose session was killed is exiting."""
     count, found = 0, members(site)
     sessions = {member.process.pid for member in found if member.role == "desktop session"}
     for member in found:

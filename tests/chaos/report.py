@@ -1,4 +1,4 @@
-"""Puts a trial's history into words."""
+"""Formats a trial's history as a report."""
 
 import textwrap
 from collections import Counter
@@ -9,7 +9,7 @@ _SHOWN = 5
 
 
 def summary(history):
-    """Say how much really happened, since a trial in which little did proves little."""
+    """Summarise how much really happened, since a trial in which little happened proves little."""
     terms = history.all("terms")[0]
     faults = Counter(fault.name for fault in history.all("fault"))
     faults -= Counter(miss.name for miss in history.all("miss"))

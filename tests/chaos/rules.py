@@ -1,4 +1,4 @@
-"""The checker. Each rule is a pure function of a history, and yields what breaks it."""
+"""The checker. Each rule is a pure function of a history, and yields its violations."""
 
 import re
 from collections import Counter
@@ -11,7 +11,8 @@ _HOLDS_SLOT = ("starting", "running")
 _KILLED = -9
 _TRACEBACK_LINES = 10
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\).*\n((?:[ |].*\n)*.*)")
-# What may make a task fail in each way. A command that fails by itself is judged apart.
+# The faults that can explain each kind of failure. A command that fails by itself is checked
+# separately.
 _CAUSES = {
     "interrupted": ("kill keeper", "kill launcher"),
     "crashed": ("kill agent", "kill keeper"),
@@ -27,7 +28,7 @@ _CAUSES = {
 
 
 def no_task_lost(history):
-    """Each one that was acknowledged is there once, with what was done to it and what it made."""
+    """Each acknowledged task is stored once, with the changes made to it and the work it did."""
     stored, deeds = history.by("key", "task"), history.by("key", "deed")
     events = history.by("key", "event")
     for made in _tasks(history):
@@ -52,7 +53,7 @@ def no_task_lost(history):
 
 
 def no_task_ended_without_cause(history):
-    """One that fails met a fault that can do that, and one that is cancelled was asked to be."""
+    """A failed task met a fault that explains it, and a cancelled task was asked to cancel."""
     asked, faults = history.by("key", "asked"), history.all("fault")
     over = {story.key: story.place for story in history.all("told")}
     made = {task.key: task for task in _tasks(history)}
@@ -77,7 +78,7 @@ def no_task_ended_without_cause(history):
 
 
 def no_message_lost(history):
-    """Each reached the agent and is stored once, or still waits, unless its task was given up."""
+    """Each message was delivered and stored once, or is still queued, or its task was given up."""
     prompts = "\n".join(prompt.text for prompt in history.all("prompt"))
     tasks, asked, items = history.by("key", "task"), history.by("key", "asked"), _items(history)
     for message in history.all("acknowledged", operation="message"):
@@ -96,7 +97,7 @@ def no_message_lost(history):
 
 
 def no_item_lost(history):
-    """What was imported, shown to a watcher, or put out by a run that nothing broke, is stored."""
+    """Every item that was imported, sent to a watcher, or output by an intact run is stored."""
     items, events = _items(history), history.by("key", "event", kind="ended")
     for key, imports in history.by("key", "acknowledged", operation="import").items():
         found = [item["text"].split()[2] for item in items.get(f"claude-{key}", ())]
@@ -139,7 +140,7 @@ def no_command_run_twice(history):
 
 
 def no_limit_exceeded(history):
-    """Neither by the scheduler's own events, nor by what really ran."""
+    """No limit is exceeded, according to either the scheduler's events or what really ran."""
     limits = history.all("terms")[0].limits
     workspaces = {made.key: made.workspace for made in _tasks(history)}
     by_events = [(e.place, e.key, e.key, e.state in _HOLDS_SLOT) for e in history.all("event")]
@@ -157,7 +158,11 @@ def no_limit_exceeded(history):
 
 
 def _real_steps(history):
-    """A run holds a slot from its first deed to its last. Once paused, only at each deed."""
+    """Work out when each run really held a slot.
+
+    A run holds one from its first recorded action to its last. Once paused, it holds one only at
+    each action.
+    """
     pauses = history.by("key", "asked", operation="pause")
     for run, deeds in history.by("run", "deed").items():
         key = deeds[0].key
@@ -169,7 +174,7 @@ def _real_steps(history):
 
 
 def no_gap_or_repeat_in_a_watch(history):
-    """What a watcher heard through every outage is what one reading at the end gives."""
+    """What a watcher received across all outages equals one read of the log at the end."""
     heard, items = history.by("watch", "heard"), _items(history)
     for watch, messages in list(heard.items()):
         entries = _entries(messages)
@@ -194,7 +199,7 @@ def no_gap_or_repeat_in_a_watch(history):
             yield f"the revocation of {token.key} was heard {revoked.count(token.id)} times"
     jumps = [jump.place for jump in history.all("fault", name="clock forward")]
     for refusal in history.all("out of range"):
-        # Readings are kept by their age, which a jump of the clock adds to.
+        # Readings expire by age, and a jump of the clock makes them older.
         if not (refusal.watch == "readings" and jumps and jumps[0] < refusal.place):
             yield f"the watch of {refusal.watch} could not resume: {refusal.text}"
 
@@ -252,7 +257,7 @@ def no_crash(history):
 
 
 def clock_was_shifted(history):
-    """The trial's own rule: the tasks that were made under a shifted clock bear its time."""
+    """Check the trial itself: tasks created under a shifted clock carry the shifted time."""
     shifted = [seen for seen in history.all("clock") if abs(seen.shift) > 1000]
     if len(shifted) >= 10 and not any(abs(seen.off_seconds) < 100 for seen in shifted):
         yield "the scheduler does not see the shifted clock"
@@ -275,7 +280,7 @@ def _given_up(changes):
 
 
 def _start_of_outage(history, place):
-    """Return where the disk was filled, if it is full at this place, and else the place."""
+    """Return the position at which the disk was filled, if it is full here, or else this one."""
     fills = [fill.place for fill in history.all("fault", name="fill disk") if fill.place < place]
     freed = sum(space.place < place for space in history.all("space"))
     return fills[-1] if len(fills) > freed else place
@@ -289,7 +294,7 @@ def _began_on_full_disk(history, exit):
     return any(first <= fill.place < exit.place for fill in history.all("fault", name="fill disk"))
 
 
-# These need the survey. Without it, all that they could say is that everything is lost.
+# These rules need the final survey. Without it they would report everything as lost.
 _OF_THE_SURVEY = {
     "no task lost": no_task_lost,
     "no task ended without cause": no_task_ended_without_cause,
@@ -313,7 +318,7 @@ RULES = _OF_THE_SURVEY | {
 
 
 def check(history):
-    """Return what breaks each rule that is broken."""
+    """Return the violations of each rule that has any."""
     surveyed = history.all("surveyed")
     rules = {name: rule for name, rule in RULES.items() if surveyed or name not in _OF_THE_SURVEY}
     broken = {name: found for name, rule in rules.items() if (found := list(rule(history)))}

@@ -1,4 +1,4 @@
-"""The Shiftboss on trial: its home on a small disk, its clock, and the processes that serve it."""
+"""The Shiftboss under test: its home on a small disk, its clock, and its processes."""
 
 import asyncio
 import json
@@ -86,7 +86,7 @@ class Site:
             await asyncio.sleep(_RESTART_SECONDS)
 
     async def command(self, *arguments):
-        """Return whether a command succeeded, and what it complained of."""
+        """Run a command, and return whether it succeeded, and its error output."""
         process = await self._start(*arguments, stderr=subprocess.PIPE)
         _, complaint = await process.communicate()
         if b"Traceback" in complaint:

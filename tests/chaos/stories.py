@@ -1,4 +1,4 @@
-"""The work: each story follows one task, desktop, history or token from its start to its end."""
+"""The workload: each story follows one task, desktop, history or token from start to end."""
 
 import asyncio
 import time
@@ -24,7 +24,10 @@ _AT_REST = [
 
 
 class Story:
-    """`key` is in all that it makes. `waits_for` says where it is, should it get stuck."""
+    """One scenario.
+
+    Everything it creates contains `key`, and `waits_for` shows where it is stuck.
+    """
 
     def __init__(self, key, random, site, client, watches):
         self.key = key
@@ -62,7 +65,7 @@ class _TaskStory(Story):
         made = await self._client.change(
             operation, self.key, scheduler.CreateTask, request, workspace=task.workspace, **facts
         )
-        if not made:  # As before the first runner has connected.
+        if not made:  # For example, before the first runner has connected.
             await asyncio.sleep(1)
             return
         self._id = made.id
@@ -189,7 +192,7 @@ class DesktopStory(Story):
 
 class ImportStory(Story):
     async def tell(self):
-        """A history grows, and is imported each time."""
+        """Append to a history file several times, and import it after each."""
         claude, path, count = Claude(self.key), self._site.boss.work / f"{self.key}.jsonl", 0
         for _ in range(self._random.choice((1, 2, 3))):
             with path.open("ab") as file:
@@ -216,5 +219,5 @@ class TokenStory(Story):
             await self._client.change("revoke", self.key, access.RevokeToken, request)
 
 
-# Those that are under way at any time: more than the limits let run.
+# How many stories run at once: more than the limits allow to run.
 CAST = (*[ShellStory] * 5, *[AgentStory] * 4, *[DesktopStory] * 2, ImportStory, TokenStory)

@@ -1,4 +1,4 @@
-"""Records how things stand once the faults are over: what is stored, found and left."""
+"""Records the final state once the faults are over: what is stored, searchable and left behind."""
 
 import json
 import subprocess
@@ -84,7 +84,7 @@ async def conversations(site, client):
 
 
 async def searches(site, client, keys):
-    """Each item has its story's key, or else words that many share."""
+    """Record searches for the stories' keys, and for words that many items share."""
     for query in (*_COMMON_QUERIES, *keys):
         request = chat_pb2.SearchItemsRequest(query=query, page_size=200)
         pages = client.pages(client.chat.SearchItems, request)
@@ -93,7 +93,7 @@ async def searches(site, client, keys):
 
 
 async def watches(client, watched):
-    """Let each watch hear what it has not yet, and then read its whole log afresh."""
+    """Let each watch catch up, and then read its whole log again from the start."""
     tasks = await client.call(client.scheduler.ListTasks, scheduler_pb2.ListTasksRequest())
     desktops = await client.call(client.desktops.ListDesktops, ListDesktopsRequest())
     newest = {"tasks": tasks.revision, "desktops": desktops.revision, "revocations": 0}
@@ -106,7 +106,7 @@ async def watches(client, watched):
 
 
 async def leftovers(site, client):
-    """Return what no task or desktop is there to account for any more, by its kind."""
+    """Return the leftovers that belong to no task or desktop, by kind."""
     home, allowed = site.boss.home, (*site.parts, "launcher")
     listed = (await client.call(client.desktops.ListDesktops, ListDesktopsRequest())).desktops
     registered = git(site.repository, "worktree", "list").splitlines()[1:]

@@ -1,4 +1,4 @@
-"""The edges of what the checker excuses. breaks.py shows that it catches real bugs."""
+"""Boundary cases of what the checker tolerates. breaks.py shows that it catches real bugs."""
 
 import pytest
 

@@ -1,3 +1,5 @@
+"""Short fault trials pass, and the planted bugs still apply to the source."""
+
 import pytest
 
 from tests.chaos import box, report, rules

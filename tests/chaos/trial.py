@@ -1,4 +1,4 @@
-"""One trial, inside its box: work and faults side by side, then rest, then the survey."""
+"""One trial, inside its box: work and faults concurrently, then quiescence, then the survey."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from tests.chaos.stories import CAST, ImportStory
 from tests.chaos.watches import Watches
 
 HISTORY = "history.jsonl"
-# Then all that is under way must end. Else a later fault could undo a stall, and hide it.
+# After this many faults all work must finish, or a later fault could clear a stall and hide it.
 _FAULTS_BETWEEN_RESTS = 50
 _PROGRESS_SECONDS = 10
 _TIDYING_SECONDS = 30
@@ -97,7 +97,7 @@ class Trial:
             print(f"{terms.layout}: at rest after {count} faults", file=sys.stderr)
 
     async def _let_work(self, pace):
-        """Mostly wait until a new run is at work. The other faults fall into a recovery."""
+        """Usually wait until a new run is working. The remaining faults land during a recovery."""
         site, earlier = self._site, self._commands()
         pause, patient = pace.uniform(0.1, 0.5), pace.random() < 0.7 or not earlier
         await asyncio.sleep(pause)
@@ -138,7 +138,7 @@ class Trial:
                 break
             await asyncio.sleep(0.5)
         site.record("left", **left)
-        # An import returns once all is indexed, so that the searches go by the index alone.
+        # An import returns once everything is indexed, so the searches use the index alone.
         await self._story(ImportStory, "last").tell()
         await survey.tasks(site, client)
         await survey.desktops(site, client)

@@ -17,7 +17,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import WatchTasksRequest, WatchTasksRe
 from shiftboss_common.contracts.item_text import readable_text
 from tests.chaos.client import PASSING, RETRY_SECONDS
 
-_MESSAGES_A_CALL = 25  # Then it resumes, so that a watch is also resumed between faults.
+_MESSAGES_A_CALL = 25  # Then it reconnects, to test resuming between faults too.
 
 
 def digest(message):
@@ -65,7 +65,7 @@ class Watch:
             await asyncio.sleep(RETRY_SECONDS)
 
     def anew(self):
-        """Return a watch of the same, from the start."""
+        """Return a new watch of the same stream, from its start."""
         return Watch(f"{self.name} anew", self._client, self._call, self._entries)
 
     def _take(self, message):

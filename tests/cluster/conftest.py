@@ -1,3 +1,5 @@
+"""Fixtures for the tests on a real Kubernetes."""
+
 import contextlib
 import uuid
 

@@ -1,4 +1,4 @@
-"""A pool that is set up wrongly is named, with no secret, and the other machines go on."""
+"""A misconfigured pool is reported without leaking a secret, and other machines keep working."""
 
 import re
 

@@ -31,7 +31,7 @@ def test_twenty_tasks_run_once_each_though_the_server_is_killed_midway(
     wait_until(lambda: len(checkpoint.calls) == 4)
     assert len(left("jobs")) == 4
     boss.kill("server")
-    checkpoint.open()  # These four end with nobody to tell.
+    checkpoint.open()  # These four end while the server is down.
     boss.up()
     for count in range(5, 11):
         wait_until(lambda count=count: len(checkpoint.calls) >= count)

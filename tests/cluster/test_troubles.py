@@ -182,7 +182,7 @@ def test_a_restarted_server_adopts_its_jobs_and_removes_only_its_orphans(
 
 
 class Gate:
-    """Passes connections on to the API server while it is open."""
+    """Forwards connections to the API server while the gate is open."""
 
     def __init__(self, target):
         self._target, self._ends, self.port = target, [], 0

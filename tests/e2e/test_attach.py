@@ -33,7 +33,7 @@ command = {SCRIPTED}
 [agents.other]
 command = {SCRIPTED}
 """
-# Makes the terminal the program's own, as a login does.
+# Makes the terminal the program's controlling terminal, as a login does.
 LOG_IN = "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"
 
 
@@ -106,7 +106,7 @@ def begun(boss, prompt, agent="claude", flags=()):
 
 
 def visits(boss, id):
-    """Return the messages from the first taking over to the last leaving, and those two notes."""
+    """Return the messages from the first attach to the last detach, and the notes of those two."""
 
     def texts():
         items = list(map(json.loads, boss("export", id, "--json").stdout.splitlines()))

@@ -32,7 +32,10 @@ def answer_first_questions(boss, agent):
 
 
 def own_replies(boss, own_id):
-    """The screen cannot tell a reply from the prompt, which some agents repeat as a title."""
+    """Return the agent's replies.
+
+    On screen a reply looks like the prompt, which some agents repeat as a title.
+    """
     files = records.files_for(own_id, usual_places(boss.environment))
     changes = (change for file in files for change in records.changes_in(file, own_id))
     return [change.item.assistant.text for change in changes if isinstance(change, Put)]
@@ -54,7 +57,7 @@ def window(boss, *arguments):
     def enter(text):
         tmux("send-keys", "-l", text)
         expect(text)
-        time.sleep(1)  # These programs take an Enter straight after text for part of a paste.
+        time.sleep(1)  # These programs treat an Enter straight after text as part of a paste.
         tmux("send-keys", "Enter")
 
     command = f"{shlex.join([str(boss.program), *arguments])}; cat"

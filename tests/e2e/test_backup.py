@@ -1,4 +1,4 @@
-"""A backup of a Shiftboss at work, and its life in another home."""
+"""A backup of a running Shiftboss, and its restore into another home."""
 
 import contextlib
 import json

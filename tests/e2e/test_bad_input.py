@@ -18,7 +18,7 @@ AGENT = ("--access", "full", "hello")
 
 @pytest.fixture(scope="module")
 def live(shared_boss):
-    """It is up, from a config.toml as Windows saves one."""
+    """A running instance, whose config.toml is encoded as Windows saves it."""
     shared_boss.configure(
         f"[agents.scripted]\ncommand = {json.dumps(scripted_agent.command())}\n"
         f"[agents.stranger]\ncommand = {json.dumps(scripted_agent.command('--logged-out'))}\n",

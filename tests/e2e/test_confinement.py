@@ -15,7 +15,7 @@ from tests.support import scripted_agent
 from tests.support.real_agents import hits
 
 OURS, THEIRS = "1", "2"
-# All that it may call, each with a request that is about another workspace.
+# Every method that an orchestrator may call, each with a request about another workspace.
 OUTSIDE = {
     "CreateTask": {"task": {"prompt": "x", "after": [THEIRS]}},
     "GetTask": {"id": THEIRS},

@@ -30,7 +30,7 @@ def configure(boss, address):
 
 @pytest.fixture
 def engine(podman, tmp_path):
-    """It has the image, whose build can take longer than a journey's patience."""
+    """An engine with the image already built, since a build can outlast a test's timeouts."""
     provider = ContainerProvider(tmp_path / "first use", podman.settings())
     asyncio.run(provider.create(Spec("1", 640, 480, "unused")))
     asyncio.run(provider.delete("1"))

@@ -14,7 +14,7 @@ SLOTS, LINES = 3, 2000
 
 
 def command(number):
-    """It writes to a ledger of its own accord, which is what the records are checked against."""
+    """Return a command that logs its own runs, so that the records can be checked against it."""
     return (
         f"echo +{number} >> ledger; seq 1 {LINES // 2}; sleep 0.{number % 3};"
         f" seq {LINES // 2 + 1} {LINES}; echo -{number} >> ledger; exit {number % 4}"

@@ -1,4 +1,4 @@
-"""Each service's database goes bad, at rest and at work."""
+"""Each service's database is corrupted, while the service is stopped and while it runs."""
 
 import json
 

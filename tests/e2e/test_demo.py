@@ -1,3 +1,5 @@
+"""`shiftboss demo`, from its start to its clean-up."""
+
 import json
 import signal
 import subprocess

@@ -30,7 +30,7 @@ TOOL_NAMES = {
 
 @pytest.fixture
 def prepared(boss, monkeypatch):
-    """Whatever config.toml says, it names the scripted agent. The user's own screen is Wayland."""
+    """Always name the scripted agent in config.toml, and pretend that the user runs Wayland."""
     agent = f"[agents.scripted]\ncommand = {json.dumps(scripted_agent.command())}\n"
     configure = boss.configure
     monkeypatch.setattr(boss, "configure", lambda text: configure(text + agent))

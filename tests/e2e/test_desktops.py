@@ -30,7 +30,7 @@ def once(boss, *states):
 
 @contextlib.contextmanager
 def removing_desktops(boss):
-    """They outlive `down`."""
+    """Remove the desktops afterwards, since they outlive `down`."""
     try:
         yield
     finally:

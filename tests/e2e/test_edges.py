@@ -20,7 +20,7 @@ from tests.support.programs import Unavailable
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 CAP_BYTES = 640 * MIB  # For the server, the runner, the tasks and the commands together.
-FAR_PAST_BYTES = CAP_BYTES + 64 * MIB  # Whatever tried to hold this would be killed.
+FAR_PAST_BYTES = CAP_BYTES + 64 * MIB  # A process that buffered this much would be killed.
 MESSAGE_BYTES = 4 * MIB
 SHELL_TASK = {"agent": "shell", "prompt": "true"}
 
@@ -79,7 +79,7 @@ def message_of(size):
 
 
 def printed(boss, *arguments):
-    """As bytes, and with no limit on how long it takes."""
+    """Return a command's output as bytes, with no timeout."""
     process = boss.background(*arguments, stdout=subprocess.PIPE, encoding=None)
     output = process.communicate()[0]
     assert process.returncode == 0
@@ -108,7 +108,7 @@ def test_a_grpc_message(boss, http, compression):
         assert Task.FromString(create(message_of(MESSAGE_BYTES), metadata=token)).id
         before = task_count(http)
         for size in (MESSAGE_BYTES + 1, FAR_PAST_BYTES):
-            # The words are gRPC's, which names no size for what it had to unpack.
+            # The message is gRPC's own, which gives no size for a decompressed request.
             with refused("RESOURCE_EXHAUSTED", "larger than max" if compression else "4194304"):
                 create(message_of(size), metadata=token)
     assert task_count(http) == before
@@ -226,7 +226,7 @@ def test_the_output_of_a_run(boss, over):
 
 
 def test_the_queue(boss, http):
-    """It comes last, since the queue stays."""
+    """This test comes last, since it leaves the queue full."""
 
     def add(count):
         batch = {"defaults": SHELL_TASK, "entries": [{"task": {}}] * count}

@@ -1,3 +1,5 @@
+"""`shiftboss import`, against a real instance."""
+
 import json
 import os
 import pty

@@ -27,7 +27,8 @@ PARTS = ("access", "load", "desktops", "scheduler", "chat", "gateway", "runner")
 NOBODY = 65534
 MOCK_SCRIPT = "WRITE: made.txt hello\nRUN: echo answer-$((6 * 7))"
 STAND_IN_SCRIPT = "edit made.txt hello\\n\nrun echo answer-$((6 * 7))\nusage 10 5 15"
-# Most modules are loaded only by the command that needs them. A warning is tomorrow's failure.
+# Most modules are loaded only by the command that needs them. A deprecation warning fails the test,
+# since it announces a future break.
 IMPORT_EVERYTHING = """
 import importlib, importlib.metadata, warnings
 warnings.filterwarnings("error", category=DeprecationWarning, module="shiftboss")
@@ -67,7 +68,7 @@ def start_apart(boss):
 
 
 def whole_journey(boss, agent="codex", *, script=MOCK_SCRIPT, start=Instance.up):
-    """Take an agent's task through to its merge, and touch what else leans on a dependency."""
+    """Take an agent's task through to its merge, and exercise what else uses a dependency."""
     boss("doctor")
     start(boss)
 

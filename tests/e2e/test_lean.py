@@ -1,3 +1,5 @@
+"""An idle Shiftboss loads no library that it does not use."""
+
 import psutil
 
 

@@ -58,7 +58,7 @@ def tools(boss):
 
 @pytest.fixture
 def full(boss):
-    """Nothing starts meanwhile, and what was queued is cancelled afterwards."""
+    """Keep tasks from starting during the test, and cancel the queued ones afterwards."""
     with boss.http() as http:
         limit = "/v1/workspaces/default?updateMask=maxRunning"
         http.patch(limit, json={"maxRunning": 0}).raise_for_status()

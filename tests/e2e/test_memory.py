@@ -32,7 +32,7 @@ while not os.path.exists(until):
 
 
 def hog(at_once, step, until):
-    """Take some MiB at once, and some more every tenth of a second, until a file exists."""
+    """Return a command that takes some MiB, and more every 0.1 s, until a file exists."""
     return shlex.join([sys.executable, "-S", "-c", HOG, str(at_once), str(step), until])
 
 

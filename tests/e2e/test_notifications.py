@@ -1,3 +1,5 @@
+"""Notifications, from a real instance."""
+
 import json
 
 import pytest

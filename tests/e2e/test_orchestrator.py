@@ -142,7 +142,7 @@ def news_in(boss):
 def read(path):
     try:
         return path.read_bytes()
-    except FileNotFoundError:  # A run's folder goes when it will.
+    except FileNotFoundError:  # A run's folder can be removed at any moment.
         return b""
 
 

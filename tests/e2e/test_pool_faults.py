@@ -1,4 +1,4 @@
-"""Pools that cannot be used, which takes no cluster to show."""
+"""Pools that cannot be used. These tests need no cluster."""
 
 import json
 

@@ -56,7 +56,7 @@ def run(boss, agent, *options, script):
 
 
 def fetched(boss, id):
-    """Over HTTP, since a command in a loop would take the processor from the agent."""
+    """Fetch over HTTP, since running the CLI in a loop would take CPU time from the agent."""
     url = f"{boss.endpoints['http']}/v1/tasks/{id}"
     request = urllib.request.Request(url, headers={"Authorization": f"Bearer {boss.token}"})
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
@@ -64,7 +64,7 @@ def fetched(boss, id):
 
 
 def settled(boss, id, state):
-    """Return the task once it is no longer on its way, and check where it has come to."""
+    """Return the task once it has stopped starting or running, and check its state."""
 
     def probe():
         time.sleep(0.1)
@@ -160,7 +160,7 @@ def is_parked_by_a_usage_limit(boss, agent):
 
     task = settled(boss, id, "PAUSED")
     assert "limit" in task["waitReason"]
-    if agent != "opencode":  # It tells nobody when.
+    if agent != "opencode":  # OpenCode does not report the reset time.
         until = datetime.fromisoformat(task["pause"]["until"])
         assert earliest <= until <= earliest + timedelta(minutes=5)
     boss.wait_for(run(boss, agent, script=["SAY: next"]), waitCode="WAIT_CODE_USAGE_LIMIT")

@@ -12,7 +12,7 @@ from tests.support.repositories import ISOLATED, git, make_repository
 
 pytestmark = pytest.mark.slow
 
-# The mock model does what the lines of its latest prompt say, so this output is its way out.
+# The mock model follows the lines of its latest prompt, so the check's output tells it the fix.
 CHECK = """\
 test -e mended.txt && exit
 echo "mended.txt is missing: fault-$((6 * 7))"

@@ -1,4 +1,4 @@
-"""A restored home meets what happened after its backup: commits, revocations and new tokens."""
+"""A restored home copes with what happened after its backup: commits, revocations, new tokens."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Dummy secrets go in by every way, and are looked for in the home's files and a viewer's reads."""
+"""Dummy secrets enter by every route, and must not appear in the home or in a viewer's reads."""
 
 import json
 import os
@@ -48,7 +48,7 @@ def read_by_a_viewer(boss, id):
 
 
 def stored(boss):
-    """Yield all that the home holds, but for what a task's agent or shell is still to be given."""
+    """Yield all that the home stores, except the inputs that a run must still be given."""
     for path in [*boss.home.glob("logs/*"), *boss.home.glob("chat.db*")]:
         yield path.read_bytes()
     with closing(sqlite3.connect(boss.home / "chat.db")) as db:

@@ -43,5 +43,5 @@ def test_work_survives_a_sleeping_home_and_a_killed_server(boss, tmp_path):
 
 
 def _ended(boss, id):
-    """The upload can be over between two looks."""
+    """Tell whether the run's spool has gone. The upload can finish between two polls."""
     return not list(boss.home.glob(f"spool/{id}-*"))

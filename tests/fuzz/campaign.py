@@ -32,7 +32,7 @@ class Tally:
 
 
 def read_back(target, tally):
-    """Whatever was taken must not break the pages, lists and commands that show it."""
+    """Check that the accepted input breaks none of the pages, lists and commands that show it."""
     paths, page = [*_PAGES, *(f"/v1/{name}" for name in _LISTS.split())], {}
     while page.get("nextPageToken") != "":
         page = target.get("/v1/tasks", showArchived=True, pageToken=page.get("nextPageToken", ""))

@@ -1,4 +1,4 @@
-"""Values that the target would take, without which few requests would pass its first check."""
+"""Valid values for the target. Without them, few requests would pass the first validation."""
 
 import base64
 import json
@@ -80,7 +80,7 @@ class Known:
         return random.choice(self._values.get(kind, _WORDS))
 
     def _proof(self, random):
-        """A passkey's answer to a real challenge, which is good only for adding one rule."""
+        """Return a passkey's assertion for a real challenge, valid only for adding one rule."""
         challenge = self._target.post("/v1/workspaces/default/ruleChallenges", text="needle")
         proof = json.loads(self._target.passkey.sign(challenge["optionsJson"]))
         return json.dumps(random.choice((proof, mutated(proof, random, [None]))))
@@ -92,7 +92,7 @@ def collections_in(template):
 
 
 def _forged(token, random):
-    """A token that is still of its list, but for another position, gets past the first check."""
+    """Return a page token for the same list but another position, which passes the first check."""
     try:
         digest, *position = json.loads(base64.urlsafe_b64decode(token + "==="))
     except ValueError:

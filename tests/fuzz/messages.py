@@ -1,4 +1,4 @@
-"""Requests made from the descriptors, each a mixture of likely values and misfits."""
+"""Requests made from the descriptors, each a mixture of plausible and awkward values."""
 
 import time
 
@@ -9,7 +9,7 @@ from shiftboss_gateway.routes import routes_of
 from tests.fuzz.known import collections_in
 from tests.fuzz.misfits import FLOATS, INTEGERS, TEXTS, spliced
 
-_FIELDS_SET = 2.5  # On average, of those that are optional. With more, one is always refused.
+_FIELDS_SET = 2.5  # The mean number of optional fields set. With more, one is always refused.
 
 
 class Maker:

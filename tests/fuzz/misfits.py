@@ -1,4 +1,4 @@
-"""Values that programs tend to trip over, and ways to work them into good input."""
+"""Values that programs often mishandle, and ways to mix them into valid input."""
 
 import copy
 

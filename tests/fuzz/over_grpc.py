@@ -32,7 +32,7 @@ def send_all(target, known, tally):
 
 
 def _call(target, rpc, role, content):
-    """Of a stream, only the first reply is read. Each must send one at once."""
+    """Make one call. Only a stream's first reply is read, which must come at once."""
     replies = target.channel.stream_stream(f"/{rpc.containing_service.full_name}/{rpc.name}")(
         iter([content]),
         metadata=[("authorization", f"Bearer {target.token(role, rpc.name)}")],

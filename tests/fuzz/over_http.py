@@ -1,4 +1,4 @@
-"""Has schemathesis make requests from the served OpenAPI document, and judge the answers."""
+"""Has schemathesis make requests from the served OpenAPI document, and check the responses."""
 
 import json
 import re
@@ -62,7 +62,7 @@ def send_all(target, known, tally):
 
 
 def _cases(operation):
-    """All are made first, since hypothesis cannot replay an example against a changing server."""
+    """Generate all cases first: hypothesis cannot replay an example against a changing server."""
     cases = []
     for mode, count in _EXAMPLES.items():
 
@@ -81,12 +81,13 @@ def _cases(operation):
         try:
             collect()
         except (hypothesis.errors.Unsatisfiable, SkipTest):
-            assert mode == GenerationMode.NEGATIVE  # It takes nothing that could be wrong.
+            # The operation has no input that could be invalid.
+            assert mode == GenerationMode.NEGATIVE
     return cases
 
 
 def _ground(case, likely, random):
-    """Put real ids in most requests. Thin some out, or their first bad field hides the rest."""
+    """Put real ids in most requests. Drop fields from some, or the first bad one hides the rest."""
     for variable, collection in collections_in(case.path).items():
         if random.random() < 0.85:
             case.path_parameters[variable] = quote(likely(collection), safe="")
@@ -129,7 +130,7 @@ def _fault(case, response, role, document):
 
 
 def _event_fault(case, response, document):
-    """A watch never ends, so only its first event is held against the document."""
+    """Check a watch's first event against the document. Only the first, as a watch never ends."""
     lines = response.iter_lines(chunk_size=None)
     data = next(line for line in lines if line.startswith(b"data: ")).removeprefix(b"data: ")
     stream = case.operation.definition.raw["responses"]["200"]["content"]["text/event-stream"]

@@ -49,7 +49,7 @@ class Target:
             assert runner.is_connected and self.boss.endpoints["pids"]["server"] == server
 
     def token(self, role, rpc=""):
-        """No list has the owner's or the service's, so no request can revoke them."""
+        """Return a token that no list shows, so that no generated request can revoke it."""
         id, subject = "fuzzer", ""
         if role == "machine":
             id, subject = OWN_MACHINE_TOKEN_ID, "laptop"
@@ -68,7 +68,10 @@ class Target:
         return self.http.post(path, json=body).json()
 
     def restock(self):
-        """Replace what requests use up. Whatever is still there, or now forbidden, is refused."""
+        """Recreate what requests use up.
+
+        Errors for what still exists, or is forbidden, are expected.
+        """
         for agent in ("shell", "scripted", "scripted"):
             self.post("/v1/tasks", prompt="needle", agent=agent, directory=str(self.boss.work))
         held = self.post("/v1/tasks", prompt="held", agent="scripted", column="COLUMN_LATER")

@@ -1,4 +1,4 @@
-"""Mutations of the files and values that people write. Each is taken, or refused in words."""
+"""Mutations of the files and values that people write. Each is accepted, or clearly refused."""
 
 import contextlib
 import json
@@ -130,7 +130,7 @@ def a_config(random):
 
 
 def submit(path):
-    """Go as far as the scheduler's checks. Carrying a conversation on would need a server."""
+    """Run the input as far as the scheduler's validation. `continue` would need a server."""
     file = read_task_file(str(path))
     if not any("continuation" in entry.fields for entry in file.entries):
         client = SimpleNamespace(remote=None, machine_name="laptop")

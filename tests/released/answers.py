@@ -1,10 +1,10 @@
-"""What the public API says of a home, and how a later version's answers are held against that."""
+"""Records the public API's responses for a home, and compares a later version's with them."""
 
 from tests.support.instance import Instance
 
 FOLDER = "/srv/ada"  # Where each release's home was made.
 HOME = f"{FOLDER}/shiftboss"
-# These tell of the moment and of the machine, and not of what is stored.
+# These fields depend on the time and the machine, and not on what is stored.
 _PASSING = (
     "waitCode",
     "waitReason",
@@ -46,7 +46,7 @@ def record(boss: Instance):
 
 
 def without_additions(answer, recorded):
-    """Return an answer less the fields that the recorded one does not have."""
+    """Return a response without the fields that the recorded response lacks."""
     if isinstance(answer, dict) and isinstance(recorded, dict):
         return {k: without_additions(v, recorded[k]) for k, v in answer.items() if k in recorded}
     if isinstance(answer, list) and isinstance(recorded, list) and len(answer) == len(recorded):

@@ -1,4 +1,4 @@
-"""Each release's home opens whole, and its backup restores. Never change a released one."""
+"""Each release's home opens intact, and its backup restores. Never change a released fixture."""
 
 import json
 import shutil
@@ -14,7 +14,7 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: f
 
 
 def assert_whole(boss, text, *, restored=False):
-    """With no runner, nothing moves on."""
+    """Compare the responses with the recorded ones. No runner is up, so no task changes state."""
     recorded = json.loads(text)
     boss.serve("server")
     with boss.http() as http:

@@ -1,4 +1,4 @@
-"""The system's Chromium, which reaches loopback only. A page's complaints fail its test.
+"""The system's Chromium, restricted to loopback. An error on a page's console fails the test.
 
 Playwright holds the thread's event loop, so a file that uses it can have no async tests.
 """
@@ -46,7 +46,7 @@ class Visitors:
         self._tolerated = []
 
     def log_in(self, boss, path="/", *, viewer=False, **options):
-        """Return a page that came in by a one-time link. The options are Playwright's."""
+        """Return a page that is logged in through a one-time link. The options are Playwright's."""
         with boss.http() as http:
             role = "ROLE_VIEWER" if viewer else "ROLE_OWNER"
             code = http.post("/v1/loginCodes", json={"role": role}).json()["code"]
@@ -70,7 +70,7 @@ class Visitors:
         return context.new_page()
 
     def tolerate(self, *pieces):
-        """Expect complaints that hold one of these, such as "status of 400" or "net::ERR_"."""
+        """Allow console errors that contain one of these, such as "status of 400"."""
         self._tolerated += pieces
 
     def close(self):
@@ -81,7 +81,7 @@ class Visitors:
 
 
 def _answer(dialog, complain):
-    """The pages ask for confirmation. Any other dialog is a script that should not have run."""
+    """Accept confirmation dialogs. Any other dialog comes from a script that must not run."""
     if dialog.type != "confirm":
         complain(f"{dialog.type}: {dialog.message}")
     dialog.accept()

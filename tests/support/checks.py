@@ -41,7 +41,7 @@ def wait_until(probe):
 
 @contextlib.contextmanager
 def refused(status, *words):
-    """Expect an RPC to fail with this status name, and a message that holds these words."""
+    """Expect an RPC to fail with this status name, and a message that contains these words."""
     with pytest.raises(grpc.RpcError) as caught:
         yield
     assert caught.value.code().name == status, caught.value.details()
@@ -50,7 +50,7 @@ def refused(status, *words):
 
 
 def require(present, what):
-    """Skip the test for want of `what`. In CI nothing may be skipped, so there it fails."""
+    """Skip the test because `what` is missing. In CI nothing may be skipped, so there it fails."""
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 

@@ -37,7 +37,7 @@ class FakeClock:
         return len(self._sleepers)
 
     def advance(self, seconds, *, asleep=False):
-        """Let time pass and wake the sleepers. Time asleep moves only the time of day."""
+        """Advance time and wake the sleepers. Time spent suspended moves only the wall clock."""
         if isinstance(seconds, timedelta):
             seconds = seconds.total_seconds()
         self._now += timedelta(seconds=seconds)

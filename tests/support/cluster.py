@@ -90,7 +90,7 @@ def kubernetes():
                 stderr=log,
             )
         try:
-            while not (folder / "ready").exists():  # The script gives up by itself.
+            while not (folder / "ready").exists():  # The script has its own timeout.
                 assert box.poll() is None, (folder / "log").read_text()
                 time.sleep(0.1)
             cluster = Cluster(folder, box, path)

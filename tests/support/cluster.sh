@@ -82,7 +82,7 @@ start_control_plane() {
     --root-ca-file "$STATE/tls.crt" --service-account-private-key-file "$STATE/accounts.key" \
     --flex-volume-plugin-dir "$STATE/volume-plugins"
   start kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0
-  # The zeros keep it from setting machine-wide values.
+  # The zeros stop kube-proxy from setting machine-wide values.
   start kube-proxy --kubeconfig "$KUBECONFIG" --hostname-override "$NODE" --oom-score-adj 0 \
     --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
 }

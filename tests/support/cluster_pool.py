@@ -1,4 +1,4 @@
-"""A Shiftboss whose pool is the tests' cluster, and a way to see and hold what runs in its pods."""
+"""A Shiftboss whose pool is the tests' cluster, and a way to observe and block its pods' tasks."""
 
 import json
 import socket
@@ -43,7 +43,7 @@ def with_support(cluster, namespace):
 
 
 class Checkpoint:
-    """Notes each command that calls from a pod, and keeps it until it is let go."""
+    """Records each command that connects from a pod, and blocks the command until released."""
 
     def __init__(self):
         self._listener = socket.create_server((HOST, 0))
@@ -61,7 +61,7 @@ class Checkpoint:
         return [name for name, _ in self.calls]
 
     def open(self):
-        """Let those go that wait, and all that come."""
+        """Release the commands that are waiting, and all later ones."""
         with self._lock:
             self._open = True
             while self._held:

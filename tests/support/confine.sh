@@ -46,7 +46,7 @@ mount -o loop,discard "$image" /run/disk
 rm "$image"
 for folder in /tmp /var/tmp; do
   install -d -m 1777 "/run/disk$folder"
-  if [[ $PWD == "$folder"/* ]]; then # The checkout must stay in sight.
+  if [[ $PWD == "$folder"/* ]]; then # Keep the checkout visible under the new mount.
     mkdir -p "/run/disk$PWD"
     mount --rbind "$PWD" "/run/disk$PWD"
   fi

@@ -54,7 +54,7 @@ podman system service --time=0 "unix://$PWD/socket"
 
 
 class Box:
-    """What `box.sh` has made, once its command runs."""
+    """The namespaces that `box.sh` has made, once its command is running."""
 
     def __init__(self, process):
         # Below the box's script are `unshare`, and then the box's first process.

@@ -1,4 +1,4 @@
-"""The ways in which a database goes bad."""
+"""Ways to corrupt a database file."""
 
 import contextlib
 import sqlite3
@@ -42,7 +42,7 @@ def overwrite(path, offset, content):
 
 
 def contents_of(path):
-    """Return the file and its log. An empty log says no more than none."""
+    """Return the database file and its write-ahead log. An empty log counts as a missing one."""
     files = (path, path.with_name(f"{path.name}-wal"))
     return [file.read_bytes() if file.exists() else b"" for file in files]
 

@@ -16,7 +16,11 @@ from tests.support.checks import eventually
 
 
 class MemoryProvider:
-    """Change `screens` to act behind the service's back. `errors` are raised by method name."""
+    """A provider whose desktops exist only in memory.
+
+    Change `screens` to simulate changes made outside the service. `errors` maps a method's name to
+    the error that it raises.
+    """
 
     name = "memory"
 
@@ -45,7 +49,7 @@ class MemoryProvider:
         self.screens[id] = Screen(5900 + display, f":{display}", f"/desktops/{id}/xauthority")
 
     async def survey(self):
-        screens = dict(self.screens)  # So that a survey that is held goes out of date.
+        screens = dict(self.screens)  # A copy, so that a blocked survey returns stale data.
         await self._enter("survey")
         return screens
 
@@ -95,7 +99,7 @@ class DesktopsRig:
         return DesktopServiceStub(self.host.link("desktops", role).channel)
 
     async def up(self, *, gated=False, **settings):
-        """Start the service, or start it again with whatever it was doing cut short."""
+        """Start the service. If it is running, interrupt it and start it again."""
         await self.down()
         self._settings |= settings
         opening = open_desktops(
@@ -168,4 +172,5 @@ class DesktopsRig:
     async def tick(self, seconds=PASS_SECONDS):
         """Move the clock, and return after a pass that began later."""
         self.clock.advance(seconds)
-        await self.limit((await self.settings()).max_running)  # A change answers after its pass.
+        # An update returns only after a pass.
+        await self.limit((await self.settings()).max_running)

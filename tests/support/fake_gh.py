@@ -1,6 +1,7 @@
 """A stand-in for GitHub's `gh`, over a bare repository. It keeps its pull requests in a file.
 
-It knows a part of the real one's manual, and refuses all else. A slow test holds that part to it.
+It implements a subset of the real commands and flags, and refuses the rest. A slow test checks that
+subset against the real program's manual.
 """
 
 import argparse
@@ -47,7 +48,7 @@ class FakeGh:
 
     @property
     def pull_requests(self):
-        """Each has the keys of JSON_FIELDS. The first has the number 1."""
+        """Return the pull requests, numbered from 1. Each has the keys of JSON_FIELDS."""
         with _opened(self._file) as state:
             return state["pulls"]
 
@@ -65,7 +66,7 @@ class FakeGh:
             state["pulls"][number - 1]["state"] = "CLOSED"
 
     def merge(self, number, squash=False):
-        """Merge it in the remote, as GitHub's button does, and return the new commit."""
+        """Merge a pull request in the remote, as GitHub does, and return the new commit."""
         with _opened(self._file) as state:
             pull = state["pulls"][number - 1]
             base, head = _tip(state, pull["baseRefName"]), pull["headRefOid"]

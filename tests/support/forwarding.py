@@ -1,4 +1,4 @@
-"""Passes connections on, as into or out of a real agent's network namespace."""
+"""Forwards connections, for example into or out of a real agent's network namespace."""
 
 import contextlib
 import socket

@@ -14,7 +14,7 @@ from shiftboss_common.rpc.serving import serve
 
 @dataclass
 class Entered:
-    """A context manager held open by a task of its own, so that any task can leave it."""
+    """A context manager held open by its own asyncio task, so that any task can exit it."""
 
     value: object
     _task: asyncio.Task
@@ -36,7 +36,7 @@ class Host:
         self._links = []
 
     def token(self, role=ROLE_OWNER, subject="", id=""):
-        """The machine named laptop is the server's own."""
+        """Return a signed token. The machine named laptop is the server's own."""
         if (role, subject, id) == (ROLE_MACHINE, "laptop", ""):
             id = OWN_MACHINE_TOKEN_ID
         return self.signer.sign(Caller(id or f"test-{role}-{subject}", role, subject))

@@ -22,12 +22,12 @@ from shiftboss_common.processes import signals
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 
 PROGRAM = Path(sys.executable).with_name("shiftboss")
-# All that tasks find on their PATH.
+# The only programs that tasks find on their PATH.
 TOOLS = "bash cat env git head mkfifo printf rm seq setsid sh sleep touch tr true yes".split()  # noqa: SIM905
 
 
 class Instance:
-    """It has a scratch HOME and PATH, so it finds no agent, log-in or history of the user's."""
+    """A Shiftboss with a scratch HOME and PATH, so it finds no real agent, log-in or history."""
 
     def __init__(self, folder, program=PROGRAM):
         self.program = program
@@ -49,7 +49,7 @@ class Instance:
         self.configure()
 
     def launch_through(self, launcher):
-        """Put these words before every command from now on."""
+        """Prefix every later command with `launcher`."""
         command = shlex.join(map(str, [*launcher, self.program]))
         self.program = self.bin.with_name("launch")
         self.program.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
@@ -79,7 +79,7 @@ class Instance:
         return done
 
     def background(self, *arguments, **options):
-        """Start a command that goes on. It is ended with the instance."""
+        """Start a command in the background. It is killed when the instance is closed."""
         options = {"cwd": self.work, "env": self.environment, "encoding": "utf-8", **options}
         process = subprocess.Popen([self.program, *map(str, arguments)], **options)
         self._started.append(process)
@@ -130,7 +130,7 @@ class Instance:
         wait_until(lambda: not process.is_running())
 
     def kill(self, name, number=signal.SIGKILL):
-        """As `crash`, but the supervisor goes first, so it stays down until a command starts it."""
+        """Like `crash`, but stop the supervisor first, so that the process is not restarted."""
         processes.stop_supervisor(Home(self.home))
         self.crash(name, number)
 
@@ -158,7 +158,8 @@ class Instance:
         """Run a command that must fail with one line, and return that line."""
         done = self(*arguments, status=status, **options)
         assert done.stdout == ""
-        [line] = done.stderr.splitlines()[-1 if status == 2 else 0 :]  # After the usage.
+        # A usage error prints the usage first.
+        [line] = done.stderr.splitlines()[-1 if status == 2 else 0 :]
         assert line.startswith("Error: ") and line.endswith((".", "?")), line
         return line
 
@@ -191,7 +192,7 @@ def is_gone(process):
         return True
 
 
-# Below the range from which the system picks for port 0, or a server could take one meanwhile.
+# Below the ephemeral port range, or a server that binds port 0 could take one of these ports.
 _PORTS = itertools.count(20_000)
 
 
@@ -201,7 +202,7 @@ def free_ports(count):
     while len(ports) < count:
         port = next(_PORTS)
         with contextlib.suppress(OSError), contextlib.ExitStack() as unless_free:
-            # The same number in UDP claims the port, also while the server that has it is down.
+            # Binding the same UDP port reserves the number, even while its TCP server is down.
             claim = unless_free.enter_context(socket.socket(type=socket.SOCK_DGRAM))
             claim.bind(("127.0.0.1", port))
             socket.create_server(("127.0.0.1", port)).close()
@@ -210,7 +211,7 @@ def free_ports(count):
     return ports
 
 
-# Thresholds under [load] that a busy test machine cannot reach. Only the disk's is left.
+# Thresholds under [load] that a busy test machine cannot reach. Only the disk's keeps its default.
 CALM_LOAD = """
 sample_interval = "50ms"
 amber_load_per_core = 9000

@@ -1,4 +1,4 @@
-"""A proxy before a Shiftboss's gRPC port that drops the connection in place of an answer."""
+"""A proxy for a Shiftboss's gRPC port that drops the connection instead of sending a response."""
 
 import contextlib
 import json
@@ -55,7 +55,7 @@ class LossyProxy:
     def _requests(self, near, far, losing):
         with contextlib.suppress(OSError):
             while data := near.recv(1 << 16):
-                # gRPC spells out a method's path the first time that a connection uses it.
+                # gRPC sends a method's path as plain text the first time that a connection uses it.
                 if self._method and self._method in data:
                     self._method = None
                     losing.set()

@@ -1,4 +1,4 @@
-"""Imitates on Linux what macOS tells, and hides, about processes."""
+"""Imitates on Linux the process information that macOS provides, and what it withholds."""
 
 import ctypes
 import os
@@ -25,7 +25,7 @@ class _BsdInfo(ctypes.Structure):
 
 
 class LibSystem:
-    """Answers with Linux's own figures, so that it agrees with a process that imitates nothing."""
+    """A fake libSystem that returns Linux's figures, so it agrees with unpatched processes."""
 
     def sysctlbyname(self, name, value, size, new_value, new_size):
         if name != b"kern.bootsessionuuid":
@@ -57,7 +57,7 @@ def environ(process):
 
 
 def imitate_in_keepers(monkeypatch, folder):
-    """Affect the keepers of runners that start from now on, and this process's psutil."""
+    """Apply the imitation to this process's psutil, and to keepers of runners started later."""
     folder.mkdir()
     (folder / "sitecustomize.py").write_text(
         f"import runpy\nrunpy.run_path({__file__!r}, run_name='sitecustomize')\n"

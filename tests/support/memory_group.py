@@ -25,7 +25,7 @@ class MemoryGroup:
         self._limit_bytes = limit_bytes
         self._alarm = None
         self._alarms = 0
-        # Put before a command, this runs it inside.
+        # A command prefix that runs the command inside the cgroup.
         self.launcher = ["/bin/sh", "-c", 'echo $$ > "$0" && exec "$@"']
         self.launcher.append(self._folder / "cgroup.procs")
 
@@ -63,7 +63,11 @@ class MemoryGroup:
         return kills or self._alarms
 
     def _listen_for_alarms(self):
-        """Version 1 counts a kill only in the victim's own group, which may be a passing child."""
+        """Listen for out-of-memory events.
+
+        Cgroup version 1 counts a kill only in the victim's own group, which may be a short-lived
+        child.
+        """
         self._alarm = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         with (self._folder / "memory.oom_control").open() as control:
             self._write("cgroup.event_control", f"{self._alarm} {control.fileno()}")

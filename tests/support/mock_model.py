@@ -123,7 +123,7 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(text.encode())
 
     def log_message(self, *_):
-        """Standard error is the agent's, and Shiftboss quotes it when a run fails."""
+        """Log nothing: standard error is the agent's, and Shiftboss quotes it when a run fails."""
 
 
 def frame(event):

@@ -1,4 +1,4 @@
-"""As much of each vendor's model API as its agent needs: how to read a request, and to answer."""
+"""The part of each vendor's model API that its agent needs: parsing requests, and responding."""
 
 import json
 import time
@@ -12,7 +12,7 @@ LIMIT_WORDS = "Mock usage limit reached."
 
 @dataclass
 class Move:
-    """What the model does: it calls `tool` if one is named, and else says `text`."""
+    """One response of the model: a call of `tool` if one is named, or else the message `text`."""
 
     text: str = ""
     tool: str = ""

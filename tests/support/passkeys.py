@@ -20,7 +20,7 @@ PRESENT, VERIFIED, _ATTESTED = 0x01, 0x04, 0x40
 
 
 class Authenticator:
-    """Answers as a browser at `origin` would. One that does not count is like a synced passkey."""
+    """Answers as a browser at `origin` would. With no counter, it acts like a synced passkey."""
 
     def __init__(self, origin=LOCAL, *, counts=True):
         self.origin = origin
@@ -65,9 +65,9 @@ class Authenticator:
 
 
 class Person:
-    """Has the only passkey of services in the test's own process.
+    """A user who holds the only passkey of services that run in the test's own process.
 
-    The rig and the stack give their scheduler the link to the access service that this needs.
+    This needs the scheduler's link to the access service, which the rig and the stack provide.
     """
 
     def __init__(self, host):

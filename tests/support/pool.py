@@ -1,4 +1,4 @@
-"""Several `Instance`s as one pool, over real TLS on a loopback address."""
+"""Several `Instance`s as one fleet, over real TLS on a loopback address."""
 
 from tests.support.instance import free_ports
 
@@ -19,7 +19,7 @@ def invite(server, *options):
 
 
 def join(server, member, name, *, login=True):
-    """Return the member once the scheduler has it. With `login`, its commands work too."""
+    """Join a machine, and return it once the scheduler lists it. `login` also logs its CLI in."""
     member("join", "-d", "--name", name, invite(server, *["--with-login"] * login))
     return member
 

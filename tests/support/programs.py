@@ -74,7 +74,10 @@ def _example_packages():
 
 
 def _on_this_machine(name):
-    """Any grpcurl will do, and a Node.js that is new enough and has npm. An agent never does."""
+    """Return a usable copy of the tool that is already on this machine, if there is one.
+
+    Any grpcurl will do, as will a recent Node.js with npm. An installed agent is never used.
+    """
     program = shutil.which(name)
     if program and name == "node":
         version = subprocess.check_output([program, "--version"], text=True)
@@ -84,7 +87,7 @@ def _on_this_machine(name):
 
 
 def once(package, install):
-    """Install into a folder named for the package, unless that was done. Others wait their turn."""
+    """Install into a folder named for the package, unless already done. Other callers wait."""
     folder = TOOLS / package.rpartition("/")[2].replace("=", "@")
     done = folder / ".installed"
     TOOLS.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Real coding agents for an `Instance`, shut in with a mock model and no other network."""
+"""Real coding agents for an `Instance`, isolated with a mock model and no other network."""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""Scratch git repositories, which no configuration of the user's or the machine's reaches."""
+"""Scratch git repositories, isolated from the user's and the machine's git configuration."""
 
 import os
 import subprocess

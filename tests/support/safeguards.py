@@ -1,4 +1,4 @@
-"""A pytest plugin that keeps the slow tests from harming the machine, and shows which one did."""
+"""A pytest plugin that runs slow tests only when confined, and logs each test before it starts."""
 
 import os
 from datetime import UTC, datetime
@@ -29,4 +29,4 @@ def pytest_runtest_setup(item):
     if path := item.config.getoption("--log-starts"):
         with (item.config.rootpath / path).open("a") as log:
             print(f"{datetime.now(UTC):%H:%M:%S} {item.nodeid}", file=log, flush=True)
-            os.fsync(log.fileno())  # It must outlast a machine that goes down.
+            os.fsync(log.fileno())  # The log must survive a crash of the machine.

@@ -12,7 +12,7 @@ _VNCDO = Path(sys.executable).with_name("vncdo")
 
 
 def vncdo(port, password, *steps):
-    """Log in and take the steps. The result has the client's exit status and complaints."""
+    """Log in and run the steps. The result has the client's exit status and error output."""
     command = [_VNCDO, "--server", f"127.0.0.1::{port}", "--delay", "0", "--password", password]
     return subprocess.run(
         [*command, *map(str, steps)],

@@ -56,7 +56,7 @@ import time
 import uuid
 from pathlib import Path
 
-# Those of all four built-in agents, so that it can stand in for any.
+# The modes of all four built-in agents, so that this agent can stand in for any of them.
 MODES = (
     *("default", "acceptEdits", "bypassPermissions", "plan"),
     *("read-only", "workspace-write", "agent-full-access"),
@@ -132,7 +132,7 @@ class Agent:
                 self.answers.put(message)
             elif "id" in message:
                 if message["method"] == "session/prompt":
-                    self.cancelled.clear()  # Here, so that a cancel right behind it counts.
+                    self.cancelled.clear()  # Cleared here, so that an immediate cancel is not lost.
                 self.requests.put(message)
         os._exit(0)
 

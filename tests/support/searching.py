@@ -18,7 +18,7 @@ for path in Path(folder).rglob("*"):
 
 
 def files_with(folder, secret):
-    """Return the files that have it in their name or content, and the repositories that do."""
+    """Return the files whose name or content has the secret, and the repositories that have it."""
     search = [sys.executable, "-S", "-c", _SEARCH, folder, secret]
     found = subprocess.run(search, capture_output=True, text=True, check=True).stdout.splitlines()
     for repository in (*folder.glob("depots/*.git"), *folder.glob("mirrors/*/*/.git")):

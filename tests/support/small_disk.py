@@ -16,7 +16,10 @@ _FILES = 4096
 
 
 class SmallDisk:
-    """It lies over `folder` for commands that follow `launcher`. Others find it at `outside`."""
+    """A tmpfs mounted over `folder` for commands run through `launcher`.
+
+    Other processes reach it at `outside`.
+    """
 
     def __init__(self, folder, size_bytes=64 * MIB):
         require(os.geteuid() == 0, "root, to mount a disk")
@@ -57,12 +60,12 @@ class SmallDisk:
             path.unlink()
 
     def close(self):
-        """The disk goes with the last process that sees it."""
+        """Release the disk. It is unmounted when the last process that sees it exits."""
         self._holder.communicate()
 
 
 class InstanceOnSmallDisk(Instance):
-    """Its home is on `disk`. Its work folder is not, so tasks can record what they did."""
+    """An instance whose home is on `disk`. Its work folder is not, so tasks can still write."""
 
     def __init__(self, folder, size_bytes=64 * MIB, program=PROGRAM):
         super().__init__(folder, program)
@@ -76,7 +79,7 @@ class InstanceOnSmallDisk(Instance):
         self.configure()
 
     def close(self):
-        """The home goes with the disk, so its logs are kept in `last_logs`."""
+        """Close the instance, and keep its logs in `last_logs`, since the home is discarded."""
         try:
             self.disk.free()
             super().close()

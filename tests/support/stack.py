@@ -90,7 +90,7 @@ class Stack:
             await eventually(lambda: self.runner.stream.connected)
 
     async def stop(self, part):
-        """The runner goes without a word, as in a crash. For a shutdown, `runner.leave` first."""
+        """Stop parts abruptly, as in a crash. For a clean shutdown, call `runner.leave` first."""
         await self._up.pop(part).stop()
 
     async def restart(self, part):

@@ -38,7 +38,7 @@ class WebSocket:
 
 @contextlib.asynccontextmanager
 async def websocket(port, path, token=None, subprotocols=(), origin=None):
-    """Yield a socket whose `answer` is the server's to the handshake."""
+    """Yield a socket whose `answer` is the server's response to the handshake."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     try:
         socket = WebSocket(reader, writer)
