@@ -10,8 +10,8 @@ from shiftboss.scheduler.v1.board_pb2 import GetCardRequest
 from shiftboss.scheduler.v1.board_pb2_grpc import BoardServiceStub
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
-from shiftboss_cli.actions.tasks import UNFINISHED
 from shiftboss_cli.client.endpoints import Endpoints
+from shiftboss_common.contracts.task_states import UNFINISHED
 from shiftboss_common.home import Home
 from shiftboss_common.rpc.links import CHANNEL_OPTIONS
 from tests.support.instance import Instance

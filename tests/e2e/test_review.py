@@ -20,8 +20,9 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     UnarchiveTaskRequest,
     WatchTasksRequest,
 )
-from shiftboss_cli.actions.tasks import ENDED, get_task
+from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.client.client import Client
+from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.home import Home
 from shiftboss_common.processes import signals
 from tests.support import scripted_agent
