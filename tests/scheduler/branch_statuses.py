@@ -1,4 +1,4 @@
-"""What a runner says of a task's work."""
+"""Builds the branch statuses that a runner reports."""
 
 from shiftboss.internal.runner.v1.errands_pb2 import Standing
 

@@ -96,7 +96,7 @@ class Puppet:
         await eventually(lambda: set(runs) <= set(self.recorded))
 
     async def wished(self, task_id, wish):
-        """Return the latest order for the task's run, once it has this wish."""
+        """Return the latest order for the task's run, once it has this desired state."""
         run, wish = await self.run_of(task_id), runner_pb2.Wish.Value(f"WISH_{wish}")
         await eventually(lambda: run in self.orders and self.orders[run].wish == wish)
         return self.orders[run]

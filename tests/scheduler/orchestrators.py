@@ -1,3 +1,5 @@
+"""Helpers for tests of orchestrators."""
+
 from shiftboss.scheduler.v1 import orchestrator_pb2 as pb
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_SCHEDULER
 from shiftboss_common.text.plain import enum_word

@@ -1,4 +1,4 @@
-"""Steps of tests with several machines."""
+"""Helpers for tests with several machines."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from tests.support.checks import eventually
 
 
 async def two_machines(rig, *, home_slots=0, **connection):
-    """The laptop has the repository, and unless it is given slots the work goes to the mini."""
+    """Start a laptop with the repository, and a mini. The laptop has no slots by default."""
     await rig.start(slots=home_slots, installed_agents=["codex"])
     rig.runner.findings.MergeFrom(Findings(repository=True, current_branch="main"))
     return await rig.join("mini", **connection)

@@ -1,3 +1,5 @@
+"""Accounts, usage limits, failed log-ins and agents' restarts."""
+
 from datetime import timedelta
 
 import pytest

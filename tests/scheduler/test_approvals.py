@@ -1,3 +1,5 @@
+"""Agents' approval requests, and their answers."""
+
 import pytest
 
 from shiftboss.scheduler.v1 import approval_pb2, scheduler_pb2, task_pb2, workspaces_pb2

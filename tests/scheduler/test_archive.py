@@ -1,3 +1,5 @@
+"""Archiving and teardown."""
+
 import asyncio
 
 import pytest

@@ -1,3 +1,5 @@
+"""Creating tasks in batches."""
+
 import asyncio
 
 import pytest

@@ -1,3 +1,5 @@
+"""The board: cards, columns and blockers."""
+
 import asyncio
 import contextlib
 import itertools

@@ -13,7 +13,7 @@ CRASH = {"failure_code": task_pb2.FAILURE_CODE_CRASHED, "model_answered": True}
 
 async def set_back(rig, clock):
     clock.advance(-DAY, asleep=True)
-    await rig.create(needs=["gpu"])  # Any change is an occasion to notice.
+    await rig.create(needs=["gpu"])  # Any change makes the scheduler check the clock.
 
 
 @pytest.mark.parametrize("while_down", [False, True])

@@ -1,3 +1,5 @@
+"""The digest of a workspace."""
+
 import re
 
 from shiftboss.scheduler.v1 import board_pb2, board_pb2_grpc, scheduler_pb2

@@ -1,3 +1,5 @@
+"""Follow-up messages for agents."""
+
 import pytest
 
 from shiftboss.scheduler.v1 import scheduler_pb2 as pb

@@ -1,3 +1,5 @@
+"""The load gate."""
+
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_WAITING
 from shiftboss.scheduler.v1.task_pb2 import WaitCode
 from tests.support.checks import eventually

@@ -1,3 +1,5 @@
+"""Machines that disconnect or are lost."""
+
 import asyncio
 
 from shiftboss.scheduler.v1 import machines_pb2, task_pb2

@@ -1,3 +1,5 @@
+"""The scheduler's metrics."""
+
 from datetime import timedelta
 
 import structlog

@@ -1,3 +1,5 @@
+"""Display names of models."""
+
 import pytest
 
 from shiftboss_scheduler.validate.model_names import display_name

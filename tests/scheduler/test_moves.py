@@ -1,3 +1,5 @@
+"""Moving tasks between machines, and draining."""
+
 import pytest
 
 from shiftboss.scheduler.v1 import machines_pb2, task_pb2

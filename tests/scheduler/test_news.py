@@ -1,3 +1,5 @@
+"""An orchestrator's news."""
+
 import re
 
 from hypothesis import given

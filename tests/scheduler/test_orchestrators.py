@@ -1,3 +1,5 @@
+"""Starting, waking and stopping orchestrators."""
+
 import asyncio
 
 import pytest
@@ -28,7 +30,7 @@ from tests.support.checks import refused
 
 
 async def while_down(rig, work):
-    """Work on the database between two lives of the scheduler."""
+    """Work on the database while the scheduler is stopped."""
     await rig.stop_scheduler()
     async with open_database(rig.home.database("scheduler"), MIGRATIONS) as database:
         result = await database.write(work)

@@ -98,7 +98,8 @@ async def test_a_start_time_holds_a_task_and_keeps_the_machine_awake(rig, clock)
 async def test_a_task_that_is_days_away_lets_the_machine_sleep_until_the_day_before(rig, clock):
     await rig.start()
     await rig.create(earliest_start_time=to_timestamp(clock.now() + timedelta(days=3)))
-    await rig.runner.end((await rig.create()).id)  # Any word of the first has come by now.
+    # Any message about the first task has arrived by now.
+    await rig.runner.end((await rig.create()).id)
     assert rig.runner.tasks_waiting is False
     clock.advance(timedelta(days=2))
     await eventually(lambda: rig.runner.tasks_waiting)

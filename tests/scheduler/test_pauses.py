@@ -1,3 +1,5 @@
+"""Pausing and resuming tasks."""
+
 import asyncio
 import itertools
 from datetime import timedelta
@@ -105,7 +107,7 @@ async def test_a_late_report_of_an_earlier_freeze_frees_no_slot(rig, clock):
     pausing = asyncio.create_task(rig.pause("1"))
     await eventually(lambda: [order.number for order in rig.runner.orders.values()] == [3])
     await rig.runner.report("1", "FROZEN", order_number=1)
-    await rig.runner.end((await rig.create()).id)  # Reports are heard in order.
+    await rig.runner.end((await rig.create()).id)  # Reports are handled in order.
     assert await rig.states() == ["RUNNING", "SUCCEEDED"]
     await rig.runner.freeze("1")
     assert (await pausing).state == task_pb2.TASK_STATE_PAUSED

@@ -1,3 +1,5 @@
+"""Placing tasks on several machines."""
+
 import asyncio
 from collections import Counter
 

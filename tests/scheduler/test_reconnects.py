@@ -1,4 +1,4 @@
-"""What the scheduler makes of a runner that comes back."""
+"""How the scheduler handles a runner that reconnects."""
 
 import pytest
 

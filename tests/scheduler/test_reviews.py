@@ -1,3 +1,5 @@
+"""Reviews, merges and pull requests."""
+
 import asyncio
 
 import pytest

@@ -1,3 +1,5 @@
+"""Standing rules."""
+
 import asyncio
 import json
 from datetime import timedelta

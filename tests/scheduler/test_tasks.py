@@ -1,3 +1,5 @@
+"""Creating, listing and ending tasks."""
+
 import asyncio
 
 import pytest

@@ -1,3 +1,5 @@
+"""Watching tasks' events."""
+
 import asyncio
 
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind, WatchTasksRequest

@@ -1,3 +1,5 @@
+"""Workspaces and projects."""
+
 from shiftboss.scheduler.v1 import workspaces_pb2 as pb
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from tests.support.checks import refused

@@ -1,4 +1,4 @@
-"""Runs every change of the queue, and after each one a pass that starts whatever now fits."""
+"""Runs every change of the queue, followed by a scheduling pass that starts whatever now fits."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -23,19 +23,22 @@ from shiftboss_scheduler.fleet.state_cache import StateCache
 T = TypeVar("T")
 R = TypeVar("R")
 
-# Timers stand still while a laptop sleeps, so no wait for a time of day is longer than this.
+# Timers stop while a laptop sleeps, so a wait for a wall-clock time is cut into steps this long.
 _LONGEST_NAP_SECONDS = 5.0
 
 
 class _Rehearsed(Exception):
-    """Rolls a transaction back, and carries its answer out."""
+    """Raised to roll back a dry run's transaction. It carries the result."""
 
     def __init__(self, answer: Any) -> None:
         self.answer = answer
 
 
 class Dispatcher:
-    """Keeps nothing of the queue, so a restart or a missed event needs no special path."""
+    """Runs the scheduler's transactions, and sends their orders after the commit.
+
+    It keeps none of the queue in memory, so a restart or a missed event needs no special path.
+    """
 
     def __init__(
         self,
@@ -65,7 +68,7 @@ class Dispatcher:
         return await self.change_then(work, lambda _tx, result: result)
 
     async def note(self, work: Callable[[Transaction], None]) -> None:
-        """Make a change that frees no room and moves no deadline, and so needs no pass."""
+        """Make a change with no scheduling pass. It must free no capacity and move no deadline."""
         work = restrained(work)
 
         def transact(db: Connection) -> Transaction:
@@ -83,9 +86,9 @@ class Dispatcher:
         *,
         dry_run: bool = False,
     ) -> R:
-        """Make a change and the starts that it allows in one commit. `then` sees the outcome.
+        """Make a change, and the starts that it allows, in one commit. Return what `then` returns.
 
-        A rehearsal does all the same, and takes it back.
+        `then` runs after the scheduling pass. A dry run does the same work, and rolls it back.
         """
         work = restrained(work)
 
@@ -107,11 +110,11 @@ class Dispatcher:
             self._heed(outlook)
             return answer
 
-        # The write goes through even if the caller hangs up, and so must its orders.
+        # The write is committed even if the caller disconnects, so its orders must be sent too.
         return await to_its_end(commit_and_send())
 
     def wake(self) -> None:
-        """Ask for a pass, since the pool has changed."""
+        """Request a scheduling pass, as when the fleet has changed."""
         self._woken.fire()
 
     async def run(self) -> None:

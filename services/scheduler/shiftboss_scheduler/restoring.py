@@ -1,4 +1,4 @@
-"""Fits the scheduler's database from a backup to the home that it was restored into."""
+"""Adapts the scheduler's database from a backup to the home that it was restored into."""
 
 from collections.abc import Mapping
 
@@ -19,7 +19,8 @@ async def settle(database: Database, clock: Clock, moves: Mapping[str, str]) -> 
     def work(tx: Transaction) -> None:
         _doubt_runs(tx)
         _follow_the_home(tx, moves)
-        # What waited to be told may have been since. Each target begins anew at the release.
+        # Pending notifications may have been sent since the backup. Each target starts anew at the
+        # release.
         targets.keep_only(tx.db, (), sources.present(tx.db), tx.now)
 
     pool = Fleet(await database.read(machines.all_machines), clock)
@@ -27,7 +28,10 @@ async def settle(database: Database, clock: Clock, moves: Mapping[str, str]) -> 
 
 
 def _doubt_runs(tx: Transaction) -> None:
-    """A run goes on if its machine still has it. If not, it may well have run since the backup."""
+    """Mark each run as possibly started, since it may have run after the backup was made.
+
+    A run continues if its machine still has it. A pool's run that no pod has taken is requeued.
+    """
     for run in runs.all_runs(tx.db):
         if not ((member := tx.members.get(run.machine)) and member.machine.pool):
             run.boot_id = RESTORED_BOOT
@@ -38,7 +42,11 @@ def _doubt_runs(tx: Transaction) -> None:
 
 
 def _follow_the_home(tx: Transaction, moves: Mapping[str, str]) -> None:
-    """Another machine's home may have the very path that the old one had."""
+    """Rewrite the paths that moved with the home.
+
+    Only those on the server's own machine change, since another machine's home may have the same
+    path as the old one.
+    """
     own = ("", own_name(tx.members))
     for project in workspaces.projects_after(tx.db, 0):
         if project.machine in own:

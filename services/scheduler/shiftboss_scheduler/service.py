@@ -1,4 +1,4 @@
-"""Puts the scheduler together."""
+"""Assembles the scheduler: its servicers and its background loops."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -89,7 +89,8 @@ async def open_scheduler(
         deleter = Deleter(dispatcher, repositories)
         cleaning = partial(keep_running, "cleaning up after deletions")
         boards, driving = await pools.start(dispatcher, Signer.of(home)) if pools else ({}, [])
-        # These act on the world, which a restored home may not do until it is released.
+        # These loops have effects outside the database, so a restored home holds them until its
+        # release.
         acting: list[Loop] = [
             partial(keep_running, "doing chores", partial(do_chores, dispatcher)),
             partial(keep_running, "hauling code", partial(do_hauls, dispatcher)),

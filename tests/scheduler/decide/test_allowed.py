@@ -1,3 +1,5 @@
+"""Which command lines a project's allowed commands cover."""
+
 import random
 import subprocess
 

@@ -1,3 +1,5 @@
+"""Which task is evicted when a machine is short of memory."""
+
 import pytest
 
 from shiftboss.load.v1.load_pb2 import LEVEL_RED

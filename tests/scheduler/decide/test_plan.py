@@ -1,3 +1,5 @@
+"""Which tasks a plan starts, and why the others wait."""
+
 from datetime import timedelta
 
 import pytest

@@ -1,3 +1,5 @@
+"""Loading a pool's kubeconfig."""
+
 import pytest
 
 from shiftboss_common.errors import ShiftbossError

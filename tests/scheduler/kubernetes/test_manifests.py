@@ -1,3 +1,5 @@
+"""The Job and the Secret of a run, and the pod template."""
+
 import copy
 import json
 

@@ -1,3 +1,5 @@
+"""Placing tasks in a pool."""
+
 from datetime import timedelta
 
 import pytest

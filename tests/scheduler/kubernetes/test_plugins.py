@@ -13,7 +13,7 @@ from shiftboss_scheduler.kubernetes.kubeconfigs import way_in
 from shiftboss_scheduler.kubernetes.settings import PoolSettings
 
 GROUP = "client.authentication.k8s.io"
-# Its token is the version that it was asked in.
+# The plugin returns the protocol version that it was called with as its token.
 PLUGIN = """
 import json, os
 asked = json.loads(os.environ["KUBERNETES_EXEC_INFO"])

@@ -1,3 +1,5 @@
+"""A pod's status, and the next step for its run."""
+
 import itertools
 from datetime import timedelta
 from types import SimpleNamespace

@@ -1,3 +1,5 @@
+"""Fixtures for the notification tests."""
+
 import pytest
 
 from tests.scheduler.notify.hooks import Hook

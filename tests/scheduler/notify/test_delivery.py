@@ -74,7 +74,7 @@ class Night:
         await eventually(lambda: not self.stored("SELECT count(*) FROM outbox"))
 
     async def quiet(self):
-        """Give a "queue empty" that should not come every chance to."""
+        """Allow time for a "queue empty" notification, so that a test can assert that none came."""
         await self.delivered()
         for _ in range(5):
             await asyncio.sleep(0.05)

@@ -1,4 +1,4 @@
-"""Bursts, and the words that come of them."""
+"""Bursts of notices, and the text of their notifications."""
 
 from datetime import UTC, datetime
 

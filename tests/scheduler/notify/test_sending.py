@@ -1,3 +1,5 @@
+"""Sending a notification to a webhook or a command."""
+
 import asyncio
 import json
 import logging

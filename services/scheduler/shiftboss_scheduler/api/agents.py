@@ -1,3 +1,5 @@
+"""The gRPC servicer for accounts, daily usage and agent settings."""
+
 from shiftboss.scheduler.v1 import agents_pb2 as pb
 from shiftboss.scheduler.v1.agents_pb2_grpc import AgentServiceServicer
 from shiftboss_common.rpc import requests

@@ -1,3 +1,5 @@
+"""The gRPC servicer for the board."""
+
 from shiftboss.scheduler.v1 import board_pb2 as pb
 from shiftboss.scheduler.v1.board_pb2_grpc import BoardServiceServicer
 from shiftboss_common.rpc.interceptor import Context

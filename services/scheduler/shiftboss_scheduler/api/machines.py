@@ -1,3 +1,5 @@
+"""The gRPC servicer for machines."""
+
 from collections.abc import Awaitable, Callable
 
 from google.protobuf.empty_pb2 import Empty
@@ -51,7 +53,7 @@ class MachinesServicer(MachineServiceServicer):
         if await self._dispatcher.look(Once().is_done):
             return Empty()
         await self._dispatcher.look(lambda tx: membership.check_removable(tx, request.name))
-        if self._revoke:  # First, or it would connect again at once.
+        if self._revoke:  # Revoke the token first, or the runner would reconnect at once.
             await self._revoke(request.name)
         await self._dispatcher.change(once(lambda tx: membership.remove(tx, request.name)))
         return Empty()

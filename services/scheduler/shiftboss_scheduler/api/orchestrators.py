@@ -1,3 +1,5 @@
+"""The gRPC methods for orchestrators."""
+
 from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1 import orchestrator_pb2 as pb

@@ -1,3 +1,5 @@
+"""The gRPC servicer for reviews, diffs, merges and pull requests."""
+
 from shiftboss.scheduler.v1 import review_pb2 as pb
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON
 from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceServicer

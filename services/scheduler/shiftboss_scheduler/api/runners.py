@@ -1,3 +1,5 @@
+"""The gRPC servicer for the runners' streams: orders go out, and reports come in."""
+
 import asyncio
 import functools
 from collections.abc import AsyncIterator, Mapping
@@ -106,16 +108,18 @@ class RunnersServicer(RunnerServiceServicer):
                     for report in message.reports:
                         await inbox.put(report)
         except ShiftbossError as error:
-            # The runner connects again and repeats itself, so nothing is lost.
+            # The runner reconnects and sends everything again, so nothing is lost.
             _log.warning("dropped a runner's stream", machine=name, cause=str(error))
         except Exception:
             _log.exception("dropped a runner's stream", machine=name)
         line.close()
 
     async def _record(self, name: str, line: Line, inbox: asyncio.Queue[Hello | RunReport]) -> None:
-        """The reports that arrive during one commit share the next, and its pass.
+        """Store the hellos and reports from `inbox`, in order.
 
-        A full disk is waited out: with its line dropped, the machine would be taken for lost.
+        Reports that arrive during one commit share the next commit and its scheduling pass. On a
+        full disk this waits for space, since dropping the connection would make the machine count
+        as lost.
         """
         while True:
             heard = [await inbox.get(), *(inbox.get_nowait() for _ in range(inbox.qsize()))]
@@ -142,7 +146,11 @@ class RunnersServicer(RunnerServiceServicer):
             await self._dispatcher.note(record)
 
     async def _hear_hello(self, name: str, line: Line, hello: Hello) -> None:
-        """A machine stops getting runs before its own are settled, and starts to only after."""
+        """Record a hello, and reconcile the machine's runs with it.
+
+        A machine that is leaving stops getting new runs before that. Any other starts getting them
+        only afterwards.
+        """
 
         def record(tx: Transaction) -> None:
             membership.greet(tx, hello.machine)
@@ -162,7 +170,7 @@ class RunnersServicer(RunnerServiceServicer):
 async def _as_said_by(
     caller: Caller, first: ConnectRequest, rest: AsyncIterator[ConnectRequest]
 ) -> AsyncIterator[ConnectRequest]:
-    """A machine is who its token says, whatever its hello does."""
+    """Yield the messages, with the machine's identity in each hello taken from its token."""
     message: ConnectRequest | None = first
     while message is not None:
         if message.HasField("hello"):
@@ -175,7 +183,7 @@ async def _as_said_by(
 
 
 async def _next_batch(line: Line) -> ConnectResponse | None:
-    """Return all the orders that wait, as one message, or None once the line is closed."""
+    """Return all the pending orders as one message, or None once the connection is closed."""
     batch = ConnectResponse()
     while orders := await line.outbox.get():
         batch.MergeFrom(orders)

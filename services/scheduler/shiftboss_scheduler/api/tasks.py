@@ -1,3 +1,5 @@
+"""The gRPC servicer for tasks."""
+
 from collections.abc import AsyncIterator
 
 from google.protobuf.empty_pb2 import Empty

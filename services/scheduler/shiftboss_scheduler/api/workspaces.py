@@ -1,3 +1,5 @@
+"""The gRPC servicer for workspaces and projects."""
+
 import itertools
 from collections.abc import Iterable
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""Takes new tasks into the queue, and changes those that are in it."""
+"""Adds new tasks to the queue, and edits existing ones."""
 
 import contextlib
 import graphlib
@@ -24,7 +24,7 @@ _FIXED_ONCE_BEGUN = frozenset(
     {"prompt", "agent", "directory", "plan_only", "pinned_machine", "continuation"}
 )
 _FIXED_WITH_A_BRANCH = frozenset({"directory", "origin_machine", "checkout", "base", "branch"})
-# What is settled together, from the project and from each other.
+# These fields are resolved together, from the project and from each other.
 CHECKOUT_FIELDS = _FIXED_WITH_A_BRANCH | {"check", "max_check_retries", "open_pull_request"}
 
 
@@ -37,7 +37,7 @@ class Entry:
 
 @contextlib.contextmanager
 def blamed_on(source: str) -> Iterator[None]:
-    """Start any error's message with where the task came from."""
+    """Prefix the message of any error with the task's source, such as a line of a batch file."""
     try:
         yield
     except ShiftbossError as error:
@@ -106,14 +106,18 @@ def check_editable(tx: Transaction, task: Task, names: Collection[str]) -> None:
 
 
 def edit(tx: Transaction, id: str, vetted: Vetted, names: Collection[str]) -> None:
-    """Take the named fields from a vetted copy. The task may have moved on since that was made."""
+    """Copy the named fields from a validated copy into the stored task.
+
+    The task's state may have changed since the validation, so it is checked again.
+    """
     before = tasks.get(tx.db, id)
     check_editable(tx, before, names)
     task = tasks.with_inputs(tx.db, before)
     unchanged = task.SerializeToString(deterministic=True)
     copy_fields(vetted.task, task, names)
     if vetted.task.origin_machine != before.origin_machine and "pinned_machine" in names:
-        names = {*names, "origin_machine"}  # It works in place, and so on the machine of its pin.
+        # An in-place task's directory is on the machine that it is pinned to.
+        names = {*names, "origin_machine"}
     if not before.HasField("changes") and (CHECKOUT_FIELDS | {"agent"}) & set(names):
         copy_fields(vetted.task, task, CHECKOUT_FIELDS - {"directory"})
     if "parent_task" in names:
@@ -129,7 +133,8 @@ def edit(tx: Transaction, id: str, vetted: Vetted, names: Collection[str]) -> No
     if (CHECKOUT_FIELDS | {"agent", "workspace"}) & set(names):
         inherited = before.workspace == workspaces.get_project(tx.db, before.project).workspace
         if inherited and "directory" in names and "workspace" not in names:
-            task.workspace = ""  # Or it would escape the limit of its new project's workspace.
+            # Inherit the new project's workspace, or the task would escape that workspace's limit.
+            task.workspace = ""
         _assign_project(tx, vetted, task)
     secret_values.keep_through_edit(Task.FromString(unchanged), task)
     if task.SerializeToString(deterministic=True) == unchanged:
@@ -166,7 +171,7 @@ def _assign_project(tx: Transaction, vetted: Vetted, task: Task) -> None:
 
 
 def _check_parent(tx: Transaction, task: Task, last_id: int) -> None:
-    """A parent is older than its child, so there can be no cycle."""
+    """Require the parent to be older than its child, which rules out cycles."""
     parent = task.parent_task
     if parent and not (tasks.exists(tx.db, parent) and int(parent) <= last_id):
         raise InvalidArgument(
@@ -204,7 +209,7 @@ def _ancestry(tx: Transaction, id: str) -> dict[str, list[str]]:
 
 
 def _cycle(after: Mapping[str, Collection[str]]) -> list[str]:
-    """Return the members of a cycle, each after the next, or nothing if there is none."""
+    """Return the tasks of a cycle, each of which runs after the next, or [] if there is none."""
     try:
         graphlib.TopologicalSorter(after).prepare()
     except graphlib.CycleError as error:

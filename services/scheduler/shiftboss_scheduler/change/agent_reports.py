@@ -1,4 +1,4 @@
-"""What only an agent's reports hold: its usage, its requests, its turns and its mishaps."""
+"""Handles the agent-only parts of run reports: usage, approval requests, turns and crashes."""
 
 import math
 
@@ -17,14 +17,17 @@ from shiftboss_scheduler.validate.model_names import display_name
 
 TURNED_AWAY = (runner_pb2.RUN_STATE_LIMITED, runner_pb2.RUN_STATE_LOGGED_OUT)
 _MISHAPS_IN_A_ROW = 3
-_LOST_PODS_IN_A_ROW = 5  # An upgrade of the cluster's nodes can evict one a few times.
+_LOST_PODS_IN_A_ROW = 5  # An upgrade of the cluster's nodes can evict a task's pod a few times.
 _MAX_ID_CHARACTERS = 2000
 _MAX_MODEL_CHARACTERS = 200
 _MOST_TOKENS = 1 << 62
 
 
 def take_in(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
-    """Bring a run and its task up to date with all but the request. The caller saves both."""
+    """Update a run and its task from a report, except for the approval request.
+
+    The caller saves both.
+    """
     heard = RunReport.FromString(run.heard)
     task.agent_conversation_id = (
         report.agent_conversation_id[:_MAX_ID_CHARACTERS] or task.agent_conversation_id
@@ -40,7 +43,7 @@ def take_in(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
         if task.orchestrator:
             orchestrators.confirm_terms(tx.db, task.workspace)
     if answered and report.agent_conversation_id not in ("", heard.agent_conversation_id):
-        # The size of the conversation before would have this one thrown away as well.
+        # This is a new conversation. Keeping the old one's size would trigger another fresh start.
         task.usage.context_tokens = report.usage.context_tokens
     with handovers.changing(tx.db, task.id) as handover:
         if report.HasField("conversation_cost_usd"):
@@ -57,7 +60,7 @@ def take_in(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
 
 
 def hear_request(tx: Transaction, task: Task, run: Run, report: RunReport) -> None:
-    """Open the request that a report is the first to name, and drop one that it no longer does."""
+    """Open an approval request that is new in a report, and withdraw one that the report lacks."""
     known = (task.pending_approval.id, Answer.FromString(run.answer).approval.id)
     if report.approval.id != task.pending_approval.id:
         lifecycle.withdraw_request(tx, task)
@@ -66,12 +69,13 @@ def hear_request(tx: Transaction, task: Task, run: Run, report: RunReport) -> No
 
 
 def leave_for_next_run(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
-    """Note how far a run that has ended came."""
+    """Record an ended run's progress in the handover for the task's next run."""
     heard = RunReport.FromString(run.heard)
     setback = report.state in TURNED_AWAY or report.failure_code in MISHAPS
     with handovers.changing(tx.db, task.id) as handover:
         if setback and not (heard.model_answered or heard.agent_conversation_id):
-            task.agent_conversation_id = ""  # It has done nothing, so any agent can begin anew.
+            # The agent has done nothing yet, so any of the task's agents can start afresh.
+            task.agent_conversation_id = ""
         elif report.state == runner_pb2.RUN_STATE_SUCCEEDED:
             handover.mid_turn = False
         elif task.agent_conversation_id and not (report.between_turns or run.handed_message):
@@ -85,7 +89,10 @@ def leave_for_next_run(tx: Transaction, run: Run, task: Task, report: RunReport)
 
 
 def holds_back_success(tx: Transaction, task: Task, report: RunReport) -> bool:
-    """Have a task whose last turn ended well go on, if a message waits or it made a plan."""
+    """Keep a task open after a successful turn, if it has a queued message or has made a plan.
+
+    Return whether it was kept open.
+    """
     is_plan = report.approval.kind == approval_pb2.APPROVAL_KIND_PLAN
     if not (task.queued_message_count or is_plan):
         return False
@@ -97,7 +104,7 @@ def holds_back_success(tx: Transaction, task: Task, report: RunReport) -> bool:
 
 
 def restart_or_fail(tx: Transaction, run: Run, task: Task, reason: str) -> None:
-    """Deal with a crash or a stall."""
+    """Schedule a restart after a crash or a stall, or fail the task after too many in a row."""
     with handovers.changing(tx.db, task.id) as handover:
         count = handover.mishap_count = handover.mishap_count + 1
     if count >= _MISHAPS_IN_A_ROW:
@@ -112,14 +119,18 @@ def restart_or_fail(tx: Transaction, run: Run, task: Task, reason: str) -> None:
 
 
 def lost_its_pod(tx: Transaction, run: Run, task: Task) -> bool:
-    """Return whether a run that stopped midway was a pool's, and had no reason of ours to."""
+    """Return whether a suspended run was in a pool, and stopped without being told to."""
     member = tx.members.get(run.machine)
     unasked = not (run.wish or task.HasField("pending_approval"))
     return bool(member and member.machine.pool and unasked)
 
 
 def replace_pod_or_fail(tx: Transaction, task: Task, reason: str) -> None:
-    """Each new pod starts afresh, so a task that is evicted every time would spend for ever."""
+    """Requeue a task that lost its pod, or fail it after too many lost pods in a row.
+
+    Each new pod starts afresh, so without a limit a task that is always evicted would spend for
+    ever.
+    """
     with handovers.changing(tx.db, task.id) as handover:
         count = handover.lost_pod_count = handover.lost_pod_count + 1
     if count < _LOST_PODS_IN_A_ROW:
@@ -131,7 +142,7 @@ def replace_pod_or_fail(tx: Transaction, task: Task, reason: str) -> None:
 
 
 def _count_usage(tx: Transaction, task: Task, counted: Usage, reported: Usage) -> None:
-    """Add what is new in a run's running total, and move `counted` up to it."""
+    """Add the increase in a run's total usage to the task and the day, and update `counted`."""
     new = Usage(
         input_tokens=max(reported.input_tokens - counted.input_tokens, 0),
         output_tokens=max(reported.output_tokens - counted.output_tokens, 0),

@@ -1,4 +1,4 @@
-"""The rules of accounts, and of the settings common to all agents."""
+"""Reads and updates accounts, and the settings common to all agents."""
 
 import math
 from collections import defaultdict

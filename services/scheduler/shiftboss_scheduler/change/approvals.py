@@ -1,4 +1,4 @@
-"""Agents' requests, and their answers: by a person, or by what a person has said before."""
+"""Agents' approval requests, answered by a person or automatically from earlier decisions."""
 
 from shiftboss.internal.runner.v1.runner_pb2 import Answer
 from shiftboss.scheduler.v1 import approval_pb2, scheduler_pb2, task_pb2
@@ -27,7 +27,7 @@ _UNATTENDED = (
 
 
 def hear(tx: Transaction, task: Task, asked: Approval) -> None:
-    """Answer a request if that needs no person, and else have the task wait for one."""
+    """Answer a request automatically if possible, and otherwise make the task wait for a person."""
     task.pending_approval.CopyFrom(asked)
     approval = task.pending_approval
     mask_approval(approval, secret_values.masker_for(tx.db, task))
@@ -90,7 +90,7 @@ def answer(
     else:
         keep_for_next_run(tx, task, given, plan)
         if task.state != task_pb2.TASK_STATE_PAUSED:
-            task.state = task_pb2.TASK_STATE_QUEUED  # In its old place.
+            task.state = task_pb2.TASK_STATE_QUEUED  # The task keeps its position in the queue.
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ANSWERED, note, given.approval)
 
 
@@ -98,7 +98,8 @@ def keep_for_next_run(tx: Transaction, task: Task, given: Answer, plan: str = ""
     if given.approval.state in (APPROVED, DENIED):
         with handovers.changing(tx.db, task.id) as handover:
             handover.answer.CopyFrom(given)
-            handover.answer.approval.detail = plan  # For an agent that has lost its history.
+            # Keep the plan's text, in case the agent has lost its history.
+            handover.answer.approval.detail = plan
             handover.plan_approved |= given.approval.kind == approval_pb2.APPROVAL_KIND_PLAN
 
 

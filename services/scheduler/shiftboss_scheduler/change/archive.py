@@ -1,4 +1,4 @@
-"""Archiving, in two phases: the mark that a caller waits for, and the teardown after it."""
+"""Archiving, in two phases: marking the task, and then its teardown in the background."""
 
 from shiftboss.scheduler.v1 import scheduler_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
@@ -13,7 +13,8 @@ from shiftboss_scheduler.store import messages, tasks
 
 def archive(tx: Transaction, id: str, note: str = "Archived.") -> None:
     task = tasks.get(tx.db, id)
-    if task.orchestrator:  # It would take along every task that it ever started.
+    if task.orchestrator:
+        # Archiving an orchestrator would also archive every task that it ever started.
         raise FailedPrecondition(
             f"Task {id} is an orchestrator, which is never archived; end it with"
             f" `shiftboss orchestrator stop --workspace {task.workspace}`.",
@@ -30,7 +31,8 @@ def archive(tx: Transaction, id: str, note: str = "Archived.") -> None:
     task.teardown.SetInParent()
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ARCHIVED, note)
     if task.state not in lifecycle.ENDED:
-        lifecycle.cancel(tx, id)  # Now, or the pass in this very commit could start it.
+        # Cancel now, or the scheduling pass in this same commit could start the task.
+        lifecycle.cancel(tx, id)
 
 
 def check_unattended(tx: Transaction, task: Task) -> None:
@@ -42,7 +44,10 @@ def check_unattended(tx: Transaction, task: Task) -> None:
 
 
 def clear_away(tx: Transaction, task: Task) -> None:
-    """Do the part of a teardown that needs no runner, for a task that the caller saves."""
+    """Drop a task's messages and archive its children: the part of a teardown without a runner.
+
+    The caller saves the task.
+    """
     for message in messages.queue_of(tx.db, task.id):
         messages.remove(tx.db, message.id)
     task.queued_message_count = 0
@@ -52,9 +57,9 @@ def clear_away(tx: Transaction, task: Task) -> None:
 
 
 def resume(tx: Transaction, task: Task) -> bool:
-    """Bring a task back from the archive, and go on with it if that cut it short."""
+    """Unarchive a task, and requeue it if archiving cancelled it. Return whether it changed."""
     lifecycle.check_can_unarchive(task)
-    # A command that has begun could only run a second time, which takes a retry.
+    # A command that has started cannot be continued, only run again, which needs `retry`.
     can_go_on = task.agent != SHELL or not task.run_count
     if task.end_reason == lifecycle.ARCHIVED_REASON and can_go_on:
         lifecycle.check_queue_has_room(tx, 1)

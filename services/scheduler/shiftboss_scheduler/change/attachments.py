@@ -1,4 +1,4 @@
-"""A person takes a task over, and gives it back."""
+"""Attaching and detaching: a person takes over a task's agent, and later gives it back."""
 
 from datetime import timedelta
 
@@ -36,7 +36,8 @@ def attach(tx: Transaction, request: AttachTaskRequest) -> None:
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, "A person takes the task over.")
     wish = runner_pb2.WISH_PAUSE_AFTER_TURN if request.after_turn else runner_pb2.WISH_PAUSE_SOON
     if task.pause.state in pausing.HOLDING and task.pause.actor != pause_pb2.ACTOR_SCHEDULER:
-        if run := runs.of_task(tx.db, task.id):  # That pause outlasts the visit, and is hurried.
+        if run := runs.of_task(tx.db, task.id):
+            # The existing pause outlasts the attach session, and only takes effect sooner.
             tx.wish(run, max(run.wish, wish))
     elif not (task.state in lifecycle.ENDED or task.HasField("cancel_time")):
         terms = pausing.Terms(

@@ -1,6 +1,6 @@
-"""Ends the scheduler's own waits when the clock is set back, which would add its step to each.
+"""Ends the scheduler's back-offs when the clock is set back, which would lengthen each of them.
 
-A time that a person or a provider named is a time of day, and stays as it is.
+A time that a person or a provider gave is a wall-clock time, and stays as it is.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -16,7 +16,10 @@ _EVER = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 def end_if_clock_was_set_back(tx: Transaction) -> None:
-    """Call it first in a transaction, since it goes by the time of the newest event."""
+    """End all back-offs if the clock is earlier than the newest event.
+
+    Call this first in a transaction, before any event is added.
+    """
     newest = events.newest_time(tx.db)
     if newest is None or newest - tx.now < _SMALLEST_STEP:
         return

@@ -1,4 +1,4 @@
-"""Who is calling, and what their changes are held to."""
+"""The current caller, and the guard that checks each change that the caller makes."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -11,19 +11,19 @@ from shiftboss_common.auth.guard import current_caller
 from shiftboss_scheduler.change.transaction import Transaction
 
 T = TypeVar("T")
-# Does a change's work, and raises if it should not have been done.
+# Wraps a change: runs its work, and raises if the result is not allowed.
 Restraint = Callable[[Callable[[Transaction], Any], Transaction], Any]
 
 _restraint: ContextVar[Restraint | None] = ContextVar("restraint", default=None)
 
 
 def current_actor() -> Actor.ValueType:
-    """Return who acts in the call that is being served. A transaction's thread cannot ask."""
+    """Return the actor of the current call. This does not work on a database thread."""
     return ACTOR_ORCHESTRATOR if current_caller().role == ROLE_ORCHESTRATOR else ACTOR_PERSON
 
 
 def restrain(restraint: Restraint) -> None:
-    """Have every change that the present call makes go through this."""
+    """Make every change in the current call go through `guard`."""
     _restraint.set(restraint)
 
 

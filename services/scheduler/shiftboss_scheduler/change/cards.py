@@ -1,4 +1,4 @@
-"""What someone does to a card. The scheduler's own moves are in `filing`."""
+"""A caller's changes to a card. The scheduler's automatic moves are in `saving`."""
 
 from collections.abc import Iterable
 

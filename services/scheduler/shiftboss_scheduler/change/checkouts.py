@@ -1,4 +1,4 @@
-"""Settles where a new task works, from what it asks and what its project is."""
+"""Resolves a task's checkout, base and check, from its own fields and its project's defaults."""
 
 from shiftboss.internal.runner.v1.runner_pb2 import Findings
 from shiftboss.scheduler.v1.task_pb2 import Task
@@ -11,7 +11,11 @@ _DEFAULT_CHECK_RETRIES = 3
 
 
 def settle(task: Task, project: Project, findings: Findings | None) -> None:
-    """Without findings, what only the repository can say is left for the runner at the start."""
+    """Fill in the task's checkout, base and check.
+
+    Without `findings`, whatever depends on the repository is left for the runner to resolve when
+    the task starts.
+    """
     if task.agent != SHELL:
         _settle_check(task, project)
     if not task.checkout and (findings or project.repository):
@@ -41,7 +45,7 @@ def settle(task: Task, project: Project, findings: Findings | None) -> None:
 
 
 def unsettle(task: Task, project: Project, *, moved: bool, new_agent: str) -> None:
-    """Clear what was settled from a directory or an agent that is about to change."""
+    """Clear the defaults that came from a directory or an agent that is about to change."""
     flips = (task.agent == SHELL) != (new_agent == SHELL)
     by_default = task.checkout == (
         CHECKOUT_WORKTREE if project.repository and task.agent != SHELL else CHECKOUT_IN_PLACE

@@ -1,4 +1,4 @@
-"""Tasks' claims on desktops, held against the desktops that there are."""
+"""Reconciles tasks' claims on desktops with the desktops that exist."""
 
 import enum
 from collections.abc import Iterable
@@ -36,8 +36,8 @@ def ask(tx: Transaction, task: Task) -> None:
 
 
 def compare(tx: Transaction, found: Iterable[Desktop]) -> list[Step]:
-    """Tell the tasks how their desktops stand, and return what to ask of the desktops service."""
-    # By its id, so that one left from before an edit or a retry does not pass for the task's.
+    """Update the tasks from their desktops, and return the calls for the desktops service."""
+    # Match by id, so that a desktop from before an edit or a retry is not taken for the task's.
     unclaimed = {d.id: d for d in found if d.state != desktops_pb2.DESKTOP_STATE_DELETING}
     steps = []
     for id, claim in claims.all_claims(tx.db).items():
@@ -53,7 +53,7 @@ def compare(tx: Transaction, found: Iterable[Desktop]) -> list[Step]:
 
 
 def adopt(tx: Transaction, asked: Desktop, id: str) -> None:
-    """Give a task the desktop that was made for it, if that is still what it wants."""
+    """Assign a newly created desktop to its task, if the task still wants such a desktop."""
     if not claims.get(tx.db, asked.task):
         return
     if _desktop_for(task := tasks.get(tx.db, asked.task)) == asked:
@@ -62,13 +62,14 @@ def adopt(tx: Transaction, asked: Desktop, id: str) -> None:
 
 
 def refuse(tx: Transaction, task_id: str, cause: str) -> None:
-    """Fail a task whose desktop cannot be had, unless it has moved on."""
+    """Fail a queued task whose desktop cannot be provided. Do nothing if it is not queued."""
     task = tasks.get(tx.db, task_id)
     if task.state != task_pb2.TASK_STATE_QUEUED:
         return
-    claims.remove(tx.db, task_id)  # So that its next start gets a new one.
+    claims.remove(tx.db, task_id)  # The task's next start then gets a new desktop.
     task.desktop_id, tx.claims_changed = "", True
-    if runs.of_task(tx.db, task_id):  # A frozen command, which could not use another display.
+    if runs.of_task(tx.db, task_id):
+        # This is a frozen command, which cannot switch to another display.
         task.desktop = False
         note = f"Its desktop failed, so it goes on without one. {cause}"
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
@@ -96,7 +97,7 @@ def _take_in(tx: Transaction, task: Task, claim: Claim, desktop: Desktop) -> Non
 def _verb_for(task: Task, claim: Claim, desktop: Desktop) -> Verb | None:
     if not claim.wanted:
         if desktop.state == desktops_pb2.DESKTOP_STATE_FAILED:
-            return Verb.DELETE  # Or the old failure would fail the task when it goes on.
+            return Verb.DELETE  # Otherwise the old failure would fail the task when it resumes.
         return Verb.STOP if desktop.id and desktop.state not in _DOWN else None
     if task.state != task_pb2.TASK_STATE_QUEUED:
         return None  # A desktop that a person stops under a running task stays stopped.

@@ -1,4 +1,4 @@
-"""The records of what is done for a task in the background: its teardown, and its push."""
+"""The state of a task's background jobs: its teardown, and its push to a pull request."""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -21,20 +21,20 @@ _MOST_PUSHES = 6
 
 
 def ready(tx: Transaction, under_way: Collection[str]) -> list[str]:
-    """Return the tasks whose chore can begin."""
+    """Return the ids of the tasks whose background job can start."""
     due = {task.id: task for task in tasks.with_chores_due(tx.db, tx.now)}
     return [
         id
         for id, task in due.items()
         if id not in under_way
         and not runs.of_task(tx.db, id)
-        # A pull request is stacked on that of the task before it, which must be there first.
+        # A pull request is stacked on that of the task's dependency, which must be pushed first.
         and (task.HasField("teardown") or due.keys().isdisjoint(task.after))
     ]
 
 
 def begin(tx: Transaction, under_way: Collection[str]) -> list[Errand]:
-    """Do what needs no runner, and return the errands for the rest."""
+    """Do the steps that need no runner, and return the repository operations for the rest."""
     errands = []
     for task in (tasks.get(tx.db, id) for id in ready(tx, under_way)):
         if task.HasField("teardown"):
@@ -58,7 +58,7 @@ def finish(tx: Transaction, sent: Errand, result: ErrandResult) -> None:
 
 
 def _begin_teardown(tx: Transaction, task: Task) -> bool:
-    """Return whether a worktree may be left to remove."""
+    """Start a teardown, and return whether a runner may still have to remove a worktree."""
     task.teardown.ClearField("retry_time")
     try:
         archive.clear_away(tx, task)
@@ -71,9 +71,10 @@ def _begin_teardown(tx: Transaction, task: Task) -> bool:
     repo_sync.release(tx, task)
     if forebear := mirror_tasks.released_forebear(
         tx, task
-    ):  # It may have been running at that time.
+    ):  # This task may have been running when its ancestor's worktree was released.
         repo_sync.ask(tx, forebear.id, tx.home_of(task), errands_pb2.ERRAND_KIND_RELEASE)
-    if tx.home_of(task) not in tx.members:  # Its repository has left the pool.
+    if tx.home_of(task) not in tx.members:
+        # The machine with the task's repository has left the fleet.
         task.worktree = ""
         _finish_teardown(tx, task, "")
         return False
@@ -102,7 +103,7 @@ def _finish_push(tx: Transaction, task: Task, problem: str) -> None:
 
 
 def _note_failure(tx: Transaction, chore: Chore, problem: str, what: str) -> str:
-    """Set the next try, and return a note unless the problem is the same as last time."""
+    """Schedule the next attempt, and return a note unless the problem is the same as last time."""
     note = "" if problem == chore.problem else f"{what} failed, and will be tried again. {problem}"
     chore.problem = problem
     chore.failure_count += 1

@@ -1,4 +1,4 @@
-"""Keeps two tasks from carrying on one conversation at once: both would write to its history."""
+"""Keeps two tasks from continuing one conversation at once: both would write to its history."""
 
 from collections.abc import Iterable
 
@@ -31,7 +31,7 @@ def check_free(tx: Transaction, task: Task) -> None:
 
 
 def _waiting_for(tx: Transaction, id: str, unfinished: Iterable[Task]) -> set[str]:
-    """Return a task, and those that cannot start before it has succeeded."""
+    """Return the given id, and the ids of the tasks that cannot start until that task succeeds."""
     found = {id}
     for other in unfinished:
         if not found.isdisjoint(other.after) and not runs.of_task(tx.db, other.id):

@@ -1,4 +1,4 @@
-"""Deletes a task's records, and lists in the same commit the places that have yet to be cleaned."""
+"""Deletes a task's records, and in the same commit records the places that still need cleaning."""
 
 from functools import partial
 from pathlib import PurePosixPath
@@ -21,7 +21,7 @@ _IDS_NAMED = 10
 
 
 def stop(tx: Transaction, id: str) -> None:
-    """Refuse a task that may not be deleted, and else cancel it if it is unfinished."""
+    """Check that a task may be deleted, and cancel it if it is unfinished."""
     task = tasks.get(tx.db, id)
     if task.orchestrator and not task.HasField("cancel_time"):
         raise FailedPrecondition(
@@ -44,10 +44,12 @@ def stop(tx: Transaction, id: str) -> None:
 
 def delete(tx: Transaction, id: str) -> None:
     stop(tx, id)
-    if run := runs.of_task(tx.db, id):  # Its runner stops it on hearing that it is unknown.
+    if run := runs.of_task(tx.db, id):
+        # The runner stops the run when it learns that the scheduler does not know it.
         reports.give_up(tx, run, "", task_pb2.FAILURE_CODE_INTERRUPTED)
     task = tasks.get(tx.db, id)
-    cleanups.add(tx.db, _cleanups(tx, task))  # First: only then may its card's history go.
+    # This comes first: the card's history can be deleted only once these rows exist.
+    cleanups.add(tx.db, _cleanups(tx, task))
     _unlink_others(tx, task)
     events.erase(tx.db, id)
     tasks.remove(tx.db, id)
@@ -57,12 +59,12 @@ def delete(tx: Transaction, id: str) -> None:
 
 
 def _made_branch(task: Task) -> str:
-    """Return its branch if Shiftboss named that. Any other is the user's, and stays."""
+    """Return the task's branch if Shiftboss named it. Any other is the user's, and is kept."""
     return task.branch if is_made_for(task.id, task.branch) else ""
 
 
 def _related(tx: Transaction, task: Task) -> list[Task]:
-    """Return the tasks whose records may refer to it."""
+    """Return the other tasks whose records may refer to `task`."""
     ids = set(dependencies.followers(tx.db, task.id))
     ids.update(int(child.id) for child in tasks.children_of(tx.db, task.id))
     for name in filter(None, (_made_branch(task), task.worktree)):
@@ -110,7 +112,7 @@ def _unlink_others(tx: Transaction, task: Task) -> None:
 
 
 def _remove_text(deleted: Task, other: Task) -> None:
-    """Take out what another task has copied: the last message, or the title in a branch's name."""
+    """Remove what `other` copied from the deleted task: its last message, or its branch's name."""
     if other.continuation.conversation_id == deleted.conversation_id:
         other.continuation.conversation_id = other.continuation.last_message = ""
     if other.project == deleted.project and other.base and other.base == _made_branch(deleted):
@@ -124,7 +126,7 @@ def _cleanups(tx: Transaction, task: Task) -> list[Cleanup]:
         found.append(Cleanup(id, Place.DEPOT, depots.depot_key(project)))
     if not (task.machine or task.run_count):  # No runner ever had it.
         return found
-    # A task names only its latest machine, so every machine that has had its project is asked.
+    # A task records only its latest machine, so ask every machine that has had its project.
     for name, member in tx.members.items():
         machine, at_home = member.machine, name == tx.home_of(task)
         if not machine.pool and (at_home or task.project in machine.copied_projects):
@@ -142,7 +144,11 @@ def _cleanups(tx: Transaction, task: Task) -> list[Cleanup]:
 
 
 def _tombstone(task: Task) -> Task:
-    """The agent's own ids let chat keep the agent's history file from being imported."""
+    """Return the stub of a deleted task for its last event.
+
+    It keeps the agent's conversation ids, so that chat can refuse to import the agent's history
+    file.
+    """
     left = Task(end_reason="" if task.state == task_pb2.TASK_STATE_SUCCEEDED else "It was deleted.")
     ids = ("id", "conversation_id", "agent_conversation_id", "workspace")
     copy_fields(task, left, (*ids, "state", "end_time", "run_count"))

@@ -1,4 +1,4 @@
-"""Whether a machine's work on a task goes through the server's copy of its repository."""
+"""Decides whether a machine's work on a task goes through a depot, the server's repository copy."""
 
 import hashlib
 from pathlib import PurePosixPath
@@ -14,13 +14,19 @@ from shiftboss_scheduler.store import tasks, workspaces
 
 
 def depot_key(project: Project) -> str:
-    """The digest keeps a mirror made for another server from passing for this project's."""
+    """Return the key of a project's depot.
+
+    The hash keeps a mirror that was made for another server from being mistaken for this project's.
+    """
     place = f"{project.machine}:{project.directory}".encode()
     return f"{project.id}x{hashlib.blake2b(place, digest_size=6).hexdigest()}"
 
 
 def mirrored_in(tx: Transaction, directory: str) -> Project | None:
-    """Return the project that a directory mirrors. A runner names the folder above for its key."""
+    """Return the project that a directory is a mirror of, if any.
+
+    A runner names a mirror's parent folder after the depot's key.
+    """
     key = PurePosixPath(directory).parent.name
     try:
         project = workspaces.get_project(tx.db, key.partition("x")[0])
@@ -39,7 +45,10 @@ def depot_for(tx: Transaction, task: Task, machine: str) -> Depot | None:
 
 
 def as_given_to(tx: Transaction, task: Task, machine: str) -> Task:
-    """Return a task with its inputs. The submitter's PATH is good only where it was submitted."""
+    """Return a task with its inputs, to send to a machine.
+
+    The submitter's PATH is left out unless the task was submitted on that machine.
+    """
     whole = tasks.with_inputs(tx.db, task)
     if machine != tx.home_of(task):
         whole.ClearField("submitter_path")

@@ -1,4 +1,4 @@
-"""The lines that follow a task through the server's log. They hold none of its text."""
+"""Writes tasks' state changes to the server's log, without any of the tasks' text."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from shiftboss.scheduler.v1.task_pb2 import TaskState
 from shiftboss_common.text.plain import enum_word
 
 _log = structlog.get_logger()
-# Cancelling a full queue must neither hold up the server nor push all else out of the log.
+# Cancelling a full queue must neither stall the server nor flood the log.
 _MOST_LINES = 1000
 
 
@@ -23,7 +23,7 @@ class Step(NamedTuple):
 
 
 def log_steps(steps: Sequence[Step]) -> None:
-    """Call it after the commit, so that the log tells of nothing that was taken back."""
+    """Log the steps. Call this after the commit, so that nothing rolled back is logged."""
     steps = [step for step in steps if step.kind != scheduler_pb2.TASK_EVENT_KIND_UPDATED]
     for kind, task, state, machine in steps[:_MOST_LINES]:
         where = {"machine": machine} if machine else {}

@@ -1,4 +1,4 @@
-"""Messages for agents: sent, taken back, handed over and taken in."""
+"""Follow-up messages for agents: queueing, removal, delivery and acknowledgement."""
 
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
@@ -71,7 +71,7 @@ def take_back(tx: Transaction, request: DeleteMessageRequest) -> None:
 
 
 def hear(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
-    """Drop the message that the agent has taken in, and hand it the next if it waits for one."""
+    """Remove the message that the agent has acknowledged, and deliver the next if it is ready."""
     before = run.handed_message
     if report.taken_message == str(run.handed_message):
         messages.remove(tx.db, run.handed_message)

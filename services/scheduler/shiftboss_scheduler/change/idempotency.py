@@ -1,4 +1,4 @@
-"""Makes a call's change once, however often a client that lost the answer repeats the call."""
+"""Applies a call's change only once, even if a client that lost the response repeats the call."""
 
 from collections.abc import Callable
 
@@ -8,10 +8,11 @@ from shiftboss_scheduler.store import applied_changes
 
 
 class Once:
-    """Create it in the call, since a transaction's thread cannot see the call's key.
+    """Applies a change at most once for the current call's idempotency key.
 
-    A repeat skips the change, and answers with the present state. A refusal is not remembered.
-    `part` tells apart the changes of a call that makes several, such as one for each task.
+    Create it in the call, since a database thread cannot see the key. A repeated call skips the
+    change, and responds with the current state. A change that raises is not recorded. `part`
+    distinguishes the changes of a call that makes several, such as one for each task.
     """
 
     def __init__(self) -> None:
@@ -28,6 +29,6 @@ class Once:
 
 
 def once(work: Callable[[Transaction], object]) -> Callable[[Transaction], None]:
-    """Return the work of a call that makes one change, and checks nothing beforehand."""
+    """Make `work` idempotent, for a call that makes one change and checks nothing beforehand."""
     call = Once()
     return lambda tx: call.do(tx, work)

@@ -1,4 +1,4 @@
-"""The moves of a task from one state to the next."""
+"""A task's state transitions."""
 
 from datetime import datetime
 
@@ -66,7 +66,7 @@ def join_queue(task: Task, since: datetime) -> None:
 def step_back(
     tx: Transaction, task: Task, note: str, kind: TaskEventKind.ValueType | None = None
 ) -> None:
-    """Take a task that has stopped unfinished into its pause, or else back to its old place."""
+    """Move a task that stopped unfinished to PAUSED, NEEDS_INPUT or its old queue position."""
     if task.pause.state == pause_pb2.PAUSE_STATE_PAUSING:
         task.pause.state = pause_pb2.PAUSE_STATE_PAUSED
         pauses.save(tx.db, task.pause)
@@ -82,7 +82,7 @@ def step_back(
 
 
 def close_request(task: Task, state: ApprovalState.ValueType) -> Approval:
-    """Take the pending request off a task, and return it as events and answers carry it."""
+    """Remove a task's pending approval request, and return it for an event or an answer."""
     approval = Approval()
     approval.CopyFrom(task.pending_approval)
     approval.state, approval.detail = state, ""
@@ -93,7 +93,7 @@ def close_request(task: Task, state: ApprovalState.ValueType) -> Approval:
 
 
 def withdraw_request(tx: Transaction, task: Task) -> None:
-    """Drop the request of a task whose next state the caller is about to record."""
+    """Withdraw a task's pending approval request. The caller then records the task's next state."""
     if task.HasField("pending_approval"):
         state = task.state
         approval = close_request(task, approval_pb2.APPROVAL_STATE_WITHDRAWN)
@@ -114,7 +114,8 @@ def cancel(
 ) -> None:
     task = tasks.get(tx.db, id)
     over = task.state in (task_pb2.TASK_STATE_SUCCEEDED, task_pb2.TASK_STATE_FAILED)
-    if over and not task.orchestrator:  # Its task ends with each turn, and a cancel is its stop.
+    # An orchestrator's task ends after each turn, and cancelling that task stops the orchestrator.
+    if over and not task.orchestrator:
         raise FailedPrecondition(
             f"Task {id} {state_words(task)}, so there is nothing to cancel.", reason="TASK_ENDED"
         )
@@ -127,7 +128,7 @@ def cancel(
         close_pause(tx, task, pause_pb2.PAUSE_OUTCOME_CANCELLED)
         _drop_messages(tx, task, handed=run.handed_message)
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
-        # A runner that was away gets only the latest order, which must not carry more work.
+        # A runner that reconnects gets only the latest order, which must not carry more work.
         run.handed_message, run.answer = 0, b""
         tx.wish(run, runner_pb2.WISH_STOP)
     else:
@@ -140,7 +141,8 @@ def _drop_messages(tx: Transaction, task: Task, *, handed: int = 0) -> None:
         message = messages.get(tx.db, entry.id)
         messages.remove(tx.db, entry.id)
         task.queued_message_count -= 1
-        if message.actor != pause_pb2.ACTOR_SCHEDULER:  # An orchestrator's news is nobody's loss.
+        if message.actor != pause_pb2.ACTOR_SCHEDULER:
+            # The scheduler's own news for an orchestrator is not worth quoting.
             which = "was on its way to the agent" if entry.id == handed else "was still queued"
             text = one_line(message.text, _QUOTED_CHARACTERS)
             note = f"The cancel dropped a message that {which}: {text}"
@@ -167,7 +169,7 @@ def fail(tx: Transaction, task: Task, reason: str, *, was_running: bool) -> None
     delay = holds.backoff(task.retry_count, settings.retry_backoff, settings.max_retry_backoff)
     task.retry_time.CopyFrom(to_timestamp(tx.now + delay))
     join_queue(task, tx.now + delay)
-    if task.pause.state == pause_pb2.PAUSE_STATE_PAUSED:  # It was killed while frozen.
+    if task.pause.state == pause_pb2.PAUSE_STATE_PAUSED:  # The command was killed while frozen.
         task.pause.state = pause_pb2.PAUSE_STATE_PAUSING
     retry = f"Retry {task.retry_count} of {task.max_retries} follows in {format_duration(delay)}."
     step_back(tx, task, f"{reason} {retry}")
@@ -195,7 +197,8 @@ def end(
         task.pull_request.push.CopyFrom(Chore())
     task.end_time.CopyFrom(to_timestamp(tx.now))
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ENDED, reason)
-    # Before the followers, so that this end does not release one that it has only just freed.
+    # Do this before updating the dependents. Otherwise one end could both satisfy a task's `after`
+    # and release its `after_any`.
     if was_running and not task.orchestrator:
         _release_one(tx, task)
     tell_followers(tx, task)
@@ -219,7 +222,7 @@ def revive(tx: Transaction, task: Task, note: str) -> None:
     """Queue a task that had ended."""
     continuations.check_free(tx, task)
     unarchive(tx, task)
-    if task.pull_request.HasField("push"):  # The next success pushes all of it.
+    if task.pull_request.HasField("push"):  # The task's next success pushes everything.
         task.pull_request.ClearField("push")
     if workspaces.find_workspace(tx.db, task.workspace) is None:
         task.workspace = workspaces.get_project(tx.db, task.project).workspace
@@ -243,7 +246,7 @@ def check_not_stopped(task: Task) -> None:
 
 
 def is_being_torn_down(task: Task) -> bool:
-    """A teardown that failed and waits for its next try can be called off."""
+    """Return whether a teardown is in progress. One that waits for a retry can be cancelled."""
     return task.HasField("teardown") and not task.teardown.HasField("retry_time")
 
 
@@ -265,7 +268,7 @@ def unarchive(tx: Transaction, task: Task) -> None:
 
 
 def forget_conversation(tx: Transaction, task: Task) -> None:
-    """Have the task's agent begin with the prompt again."""
+    """Make the task's next run start a new conversation from the prompt."""
     if task.agent != SHELL:
         task.agent_conversation_id = ""
         task.usage.context_tokens = 0
@@ -286,7 +289,10 @@ def tell_followers(tx: Transaction, task: Task) -> None:
 
 
 def _release_one(tx: Transaction, ended: Task) -> None:
-    """The end and its release are one commit, so no crash can repeat or lose the release."""
+    """Release the highest-ranked task that waits for any task of the workspace to end.
+
+    The end and the release are one commit, so no crash can repeat or lose the release.
+    """
     if heads := tasks.after_any_heads(tx.db, ended.workspace):
         _, first = min(heads, key=lambda head: rank(Shape(priority=head[0]), head[1], tx.now))
         task = tasks.get(tx.db, first.task_id)

@@ -1,4 +1,4 @@
-"""Machines that come, are drained, stay away, or are removed."""
+"""Changes to the fleet: machines that connect, are drained, stay disconnected, or are removed."""
 
 from datetime import UTC, datetime
 
@@ -17,7 +17,7 @@ _END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 def greet(tx: Transaction, machine: Machine) -> None:
-    """Save what a machine says of itself, beside what only the scheduler knows of it."""
+    """Save a machine's description of itself, keeping the fields that only the scheduler sets."""
     former_name = own_name(tx.members) if machine.own else machine.name
     former = machines.find(tx.db, former_name) or Machine()
     machine.drained, machine.copied_projects[:] = former.drained, former.copied_projects
@@ -28,7 +28,7 @@ def greet(tx: Transaction, machine: Machine) -> None:
     if former.name not in ("", machine.name):
         _rename(tx, former.name, machine.name)
     elif was_alone and len(tx.members) > 1:
-        _refile_queue(tx)  # Their code has had nowhere to go so far.
+        _refile_queue(tx)  # With a single machine, no sync jobs were created for the queued tasks.
 
 
 def drain(tx: Transaction, name: str, *, move: bool) -> None:
@@ -57,7 +57,10 @@ def needs_settling(tx: Transaction, name: str) -> bool:
 
 
 def settle_absence(tx: Transaction, name: str) -> None:
-    """Give up the runs of a machine that has been away too long. One that sleeps keeps them."""
+    """Abandon the runs of a machine that has been disconnected too long.
+
+    A machine that is set to sleep keeps its runs, unless their tasks were cancelled.
+    """
     if name not in tx.members or tx.members[name].line:
         return
     sleeps = _sleeps(tx.members[name].machine)
@@ -78,7 +81,7 @@ def report_crashes(tx: Transaction, name: str, detail: str) -> None:
 
 
 def move(tx: Transaction, task: Task, machine: str, *, after_turn: bool) -> None:
-    """Move a task that has begun. Nothing can be heard of a run whose machine is away."""
+    """Move a task that has started. If its machine is disconnected, its run is abandoned."""
     moves.move(tx, task, machine, after_turn=after_turn)
     run = runs.of_task(tx.db, task.id)
     if run and run.machine != machine and not tx.members[run.machine].line:
@@ -124,7 +127,7 @@ def _set(tx: Transaction, name: str, **flags: bool) -> None:
 
 
 def _on_the_move(tx: Transaction) -> list[Task]:
-    """Some are still in their turn, or paused, and so in no lane."""
+    """Return the tasks with a pending move, including running and paused ones."""
     unfinished = tasks.in_states(tx.db, lifecycle.UNFINISHED)
     return [task for task in unfinished if task.HasField("relocation")]
 
@@ -143,7 +146,7 @@ def _refile_queue(tx: Transaction) -> None:
 
 
 def _rename(tx: Transaction, former: str, name: str) -> None:
-    """Only the server's own machine can change its name, as its host's does."""
+    """Rename a machine. Only the server's own machine can be renamed, as when its host is."""
     tx.remove_machine(former)
     for haul in sync_jobs.due(tx.db, former, _END_OF_TIME, limit=-1):
         sync_jobs.add(tx.db, name, str(haul.task_id), haul.kind)
@@ -154,7 +157,7 @@ def _rename(tx: Transaction, former: str, name: str) -> None:
         runs.save(tx.db, run)
     for task in (tasks.get(tx.db, id) for id in tasks.mentioning(tx.db, former)):
         if task.state in lifecycle.ENDED and not (task.worktree or task.unsent_machine):
-            continue  # It has left nothing on the machine.
+            continue  # The task has left nothing on the machine.
         fields = ("machine", "pinned_machine", "unsent_machine")
         if stale := [field for field in fields if getattr(task, field) == former]:
             for field in stale:

@@ -1,6 +1,7 @@
-"""Tasks that were queued from inside a worktree in a mirror, and so have the mirror as project.
+"""Tasks that were queued from a worktree in a mirror, and so have the mirror as their project.
 
-Nobody reviews a mirror, so their unmerged work goes home with the task that they came from.
+Nobody reviews a mirror, so their unmerged work is sent to the home machine together with the work
+of the task that spawned them.
 """
 
 from shiftboss.scheduler.v1.task_pb2 import Task
@@ -10,7 +11,7 @@ from shiftboss_scheduler.store import runs, tasks
 
 
 def unmerged_commits(tx: Transaction, task: Task, machine: str) -> dict[str, str]:
-    """Return the last commit of each that has come to rest on a machine, by its task's id."""
+    """Return the head commit of each unmerged descendant on `machine` without a run, by task id."""
     found, generation = {}, tasks.children_of(tx.db, task.id)
     while generation := [
         child
@@ -25,7 +26,7 @@ def unmerged_commits(tx: Transaction, task: Task, machine: str) -> dict[str, str
 
 
 def released_forebear(tx: Transaction, task: Task) -> Task | None:
-    """Return the archived task in whose mirror this one has unmerged work, if there may be one."""
+    """Return the archived ancestor in whose mirror `task` may have unmerged work, if any."""
     forebear = task
     while _is_unmerged(task) and forebear.parent_task:
         forebear = tasks.get(tx.db, forebear.parent_task)

@@ -1,4 +1,4 @@
-"""Moves of a task from one machine to another: asked for, made, or called off."""
+"""Moves of a task from one machine to another: requesting, completing and cancelling them."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ from shiftboss_scheduler.store.runs import Run
 
 
 def has_begun(tx: Transaction, task: Task) -> bool:
-    """One that has not is moved by pinning it anew."""
+    """Return whether the task has a run or a conversation. If not, a move only changes its pin."""
     return bool(task.agent_conversation_id or runs.of_task(tx.db, task.id))
 
 
@@ -34,7 +34,7 @@ def check_movable(tx: Transaction, task: Task, machine: str) -> None:
 
 
 def move(tx: Transaction, task: Task, machine: str, *, after_turn: bool) -> None:
-    """Ask for the move of a task that has begun."""
+    """Request the move of a task that has started."""
     if machine == task.machine:
         call_off(tx, task, "The move is called off.")
         return
@@ -53,7 +53,7 @@ def move(tx: Transaction, task: Task, machine: str, *, after_turn: bool) -> None
 
 
 def move_off(tx: Transaction, task: Task) -> None:
-    """Have an agent go on elsewhere after its turn, if it can."""
+    """Move an agent's task to any other machine after its current turn, if that is possible."""
     free = not (_why_bound(task) or task.HasField("relocation") or task.HasField("cancel_time"))
     if free and could_go_elsewhere(tx, task):
         _begin(tx, task, "", after_turn=True)
@@ -70,7 +70,10 @@ def call_off(tx: Transaction, task: Task, note: str) -> None:
 
 
 def arrive(task: Task, run: Run) -> str:
-    """End the move of a task whose run has started, and return a note. The caller saves it."""
+    """Complete the move of a task whose run has started, and return a note.
+
+    The caller saves the task.
+    """
     former = task.relocation.from_machine
     if former in ("", run.machine):
         return ""
@@ -80,7 +83,7 @@ def arrive(task: Task, run: Run) -> str:
 
 
 def try_elsewhere(tx: Transaction, run: Run, task: Task, report: RunReport, reason: str) -> bool:
-    """Queue a task again whose run failed for its machine's sake. Return whether it did."""
+    """Requeue a task whose run failed because of its machine. Return whether it was requeued."""
     set_up_failed = report.failure_code == task_pb2.FAILURE_CODE_SET_UP_FAILED
     former = task.relocation.from_machine
     if former not in ("", run.machine):
@@ -99,7 +102,7 @@ def try_elsewhere(tx: Transaction, run: Run, task: Task, report: RunReport, reas
 
 
 def could_go_elsewhere(tx: Transaction, task: Task) -> bool:
-    """Return whether another machine than its latest would take a task, given room."""
+    """Return whether a machine other than the task's latest could take it, given free capacity."""
     if len(tx.members) == 1 or task.pinned_machine or task.desktop or not saving.can_travel(task):
         return False
     shape, world = _shape_and_world(tx, task)

@@ -1,4 +1,4 @@
-"""Usage limits and failed log-ins: met, waited out, and found to be over."""
+"""Account outages (usage limits and failed log-ins): recording, retrying and clearing them."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -25,7 +25,7 @@ _MAX_REASON_CHARACTERS = 500
 
 
 def turn_away(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
-    """Hold the account's tasks, and have this one wait with them."""
+    """Record the outage that a run reported, and make its task wait with the account's others."""
     account = accounts.get(tx.db, task.account)
     limited = report.state == runner_pb2.RUN_STATE_LIMITED
     if limited:
@@ -33,7 +33,7 @@ def turn_away(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
     else:
         outage = next(_failed_log_ins(account, run, task), None) or account.failed_log_ins.add()
         first_wait = _LOG_IN_BACKOFF
-    # Runs from before the outage meet it one after another, which is all one try.
+    # Runs that started before the outage hit it one after another, and count as one attempt.
     if is_trial(outage, from_micros(run.start_time)):
         outage.attempt_count += 1
         wait = backoff(outage.attempt_count, first_wait, max(first_wait, _LONGEST_BACKOFF))
@@ -56,7 +56,7 @@ def turn_away(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
 
 
 def got_through(tx: Transaction, run: Run, task: Task) -> None:
-    """End the outages that this run was started to try."""
+    """Clear the outages for which this run was the trial, since the model has answered it."""
     account, started = accounts.get(tx.db, task.account), from_micros(run.start_time)
     before = account.SerializeToString()
     if is_trial(account.usage_limit, started):

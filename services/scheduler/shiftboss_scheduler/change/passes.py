@@ -1,4 +1,4 @@
-"""One pass over the queue: end the holds that ran out, relieve memory, and start what fits."""
+"""One scheduling pass: end expired holds, evict tasks for memory, and start what fits."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -19,13 +19,13 @@ from shiftboss_scheduler.store.tasks import Stored
 
 # A machine is kept awake for a task that is due tonight, but not for one that is due next month.
 _AWAKE_AHEAD = timedelta(days=1)
-# These last for hours, in which another task can use the desktop.
+# These waits last for hours, during which another task can use the desktop.
 _LONG_WAITS = (*HOPELESS, task_pb2.WAIT_CODE_USAGE_LIMIT, task_pb2.WAIT_CODE_COST_CAP)
 
 
 @dataclass(frozen=True)
 class Outlook:
-    look_again: datetime | None  # When time alone next changes something.
+    look_again: datetime | None  # The next time at which a pass is needed even without an event.
     tasks_waiting: bool
     chores_due: bool
 
@@ -72,7 +72,7 @@ def run_pass(tx: Transaction) -> Outlook:
 
 
 def explained(tx: Transaction, found: Iterable[Stored]) -> list[Task]:
-    """Return the tasks, each waiting one with its reason in today's figures."""
+    """Return the tasks, with a freshly computed `wait_reason` on each one that waits."""
     found = list(found)
     asked = {Shape.from_key(key) for key in {stored.lane for stored in found} if key}
     queue = {lane.shape: lane for lane in lanes.all_lanes(tx.db)} if asked else {}
@@ -130,7 +130,7 @@ def _release_desktops(tx: Transaction, shape: Shape) -> None:
 
 
 def _relieve(tx: Transaction, world: World) -> bool:
-    """Return whether anything was done."""
+    """Evict or thaw tasks on machines that are short of memory. Return whether any was."""
     steps = [step for machine in world.machines if (step := relief(machine, world))]
     for step in steps:
         match step:

@@ -1,4 +1,4 @@
-"""Pauses: asked for, lifted, or run out."""
+"""Pausing and resuming tasks, and the expiry of pauses."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -57,7 +57,7 @@ def pause(tx: Transaction, id: str, terms: Terms) -> None:
         return
     if run := runs.of_task(tx.db, id):
         run.for_memory = terms.actor == pause_pb2.ACTOR_SCHEDULER
-        tx.wish(run, max(run.wish, terms.wish))  # The wishes are numbered by their haste.
+        tx.wish(run, max(run.wish, terms.wish))  # A higher number is a more urgent desired state.
     dormant = task.state == task_pb2.TASK_STATE_NEEDS_INPUT and not run
     if dormant or task.state == task_pb2.TASK_STATE_QUEUED:
         lifecycle.step_back(tx, task, "")
@@ -66,7 +66,7 @@ def pause(tx: Transaction, id: str, terms: Terms) -> None:
 
 
 def set_pause(tx: Transaction, task: Task, terms: Terms) -> bool:
-    """Begin or change the pause of a task that the caller saves. Return whether it changed."""
+    """Start or update a task's pause, and return whether it changed. The caller saves the task."""
     if task.pause.state == pause_pb2.PAUSE_STATE_RESUMING:
         lifecycle.close_pause(tx, task, pause_pb2.PAUSE_OUTCOME_RESUMED)
     before = task.pause.SerializeToString()
@@ -80,9 +80,10 @@ def set_pause(tx: Transaction, task: Task, terms: Terms) -> bool:
 
 
 def take_off(tx: Transaction, id: str, reason: str) -> None:
-    """Pause a running task this instant, for want of memory."""
+    """Pause a running task immediately, because its machine is short of memory."""
     task, run = tasks.get(tx.db, id), runs.of_task(tx.db, id)
-    if run and task.HasField("pause"):  # Someone else's, which is only hurried.
+    if run and task.HasField("pause"):
+        # Someone else's pause is pending. Keep it, and make it take effect at once.
         tx.wish(run, runner_pb2.WISH_PAUSE_AT_ONCE)
         return
     until, wish = tx.now + tx.policy.settle, runner_pb2.WISH_PAUSE_AT_ONCE

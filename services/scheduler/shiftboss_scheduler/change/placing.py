@@ -1,4 +1,4 @@
-"""Gives a task its machine, and its run all that it starts with."""
+"""Places a task on its machine: creates the run, and sends the assignment to the runner."""
 
 import secrets
 from dataclasses import replace
@@ -26,7 +26,7 @@ def place(tx: Transaction, start: Start) -> None:
         task.ClearField("peak_memory_bytes")
     task.run_count += 1
     run = Run(
-        # The random part keeps a spool left by another database from passing for this run.
+        # The random part keeps a spool left by another database from being mistaken for this run's.
         f"{task.id}-{task.run_count}-{secrets.token_hex(3)}",
         start.waiter.task_id,
         start.machine,
@@ -98,7 +98,7 @@ def _note_copy(tx: Transaction, task: Task, name: str) -> None:
 
 
 def _take_agent(tx: Transaction, task: Task, start: Start) -> str:
-    """Return a note if it is not the one that the task asks for first."""
+    """Set the task's agent and account. Return a note if a fallback agent was chosen."""
     first, chosen = task.agent, start.shape.agent
     task.fallback_agents[:] = [name for name in (first, *task.fallback_agents) if name != chosen]
     task.agent = chosen
@@ -112,7 +112,7 @@ def _opening_message(tx: Transaction, task: Task) -> int:
         return 0
     message = messages.get(tx.db, messages.queue_of(tx.db, task.id)[0].id)
     handover = handovers.get(tx.db, task.id)
-    # What someone writes to a task that they have paused is meant for the moment it goes on.
+    # A message that someone sent during their pause is meant to be read as the task resumes.
     held = task.pause.actor in (pause_pb2.ACTOR_PERSON, pause_pb2.ACTOR_ORCHESTRATOR) and (
         message.create_time.ToMicroseconds() >= task.pause.create_time.ToMicroseconds()
     )

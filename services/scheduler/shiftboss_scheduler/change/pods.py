@@ -1,4 +1,4 @@
-"""The runs of a pool, each of which has a pod to itself."""
+"""Changes to the runs of a Kubernetes pool, each of which has its own pod."""
 
 from shiftboss.internal.runner.v1 import errands_pb2, runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import Hello, RunReport
@@ -10,12 +10,15 @@ from shiftboss_scheduler.store.runs import Run
 
 
 def is_handed_over(run: Run) -> bool:
-    """A run is placed with no boot, and gets its pod's in the commit that assigns it."""
+    """Return whether a pod has been assigned the run.
+
+    A pool's run is placed without a boot id, and gets its pod's in the commit that assigns it.
+    """
     return bool(run.boot_id)
 
 
 def hear_hello(tx: Transaction, id: str, hello: Hello) -> bool:
-    """Return whether the pod has anything to do."""
+    """Handle a pod's hello, and return whether the pod has anything to do."""
     run = runs.get(tx.db, id)
     if run is None:
         return id in hello.runs
@@ -37,7 +40,7 @@ def hear_hello(tx: Transaction, id: str, hello: Hello) -> bool:
 
 
 def give_back(tx: Transaction, id: str, note: str) -> bool:
-    """Return whether it was done, which it is not if a pod has taken the run meanwhile."""
+    """Return a run's task to the queue. Return False if the run is gone or a pod has taken it."""
     run = runs.get(tx.db, id)
     if run is None or is_handed_over(run):
         return False
@@ -48,10 +51,15 @@ def give_back(tx: Transaction, id: str, note: str) -> bool:
 def end(
     tx: Transaction, id: str, reason: str, code: task_pb2.FailureCode.ValueType, peak: int = 0
 ) -> None:
-    """End a run whose pod went without a report. An agent goes on, unless the fault was its own."""
+    """End a run whose pod disappeared without a report.
+
+    An agent's task resumes, unless it crashed or ran out of memory, which is handled as a failed
+    run.
+    """
     if (run := runs.get(tx.db, id)) is None:
         return
-    if (task := tasks.get(tx.db, run.task_id)).HasField("changes"):  # It sent commits as it went.
+    if (task := tasks.get(tx.db, run.task_id)).HasField("changes"):
+        # The pod uploaded commits while it ran.
         repo_sync.ask(tx, task.id, tx.home_of(task), errands_pb2.ERRAND_KIND_FETCH)
     own_fault = code in (task_pb2.FAILURE_CODE_OUT_OF_MEMORY, task_pb2.FAILURE_CODE_CRASHED)
     if not own_fault or run.wish == runner_pb2.WISH_STOP:

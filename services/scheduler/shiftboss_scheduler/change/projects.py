@@ -1,4 +1,4 @@
-"""The rules of workspaces and projects."""
+"""Creates, updates and deletes workspaces and projects."""
 
 import re
 from collections.abc import Collection
@@ -60,7 +60,7 @@ def delete_workspace(tx: Transaction, id: str) -> None:
             f"Workspace {id} has an orchestrator; `shiftboss orchestrator stop --workspace {id}`"
             " ends it."
         )
-    if rules.of_workspace(tx.db, id):  # Or a token alone could be rid of them.
+    if rules.of_workspace(tx.db, id):  # Otherwise a token could remove the rules without a passkey.
         raise FailedPrecondition(
             f"Workspace {id} has standing rules; remove them first, with"
             f" `shiftboss rule rm -w {id}` and your passkey."
@@ -82,10 +82,11 @@ def delete_workspace(tx: Transaction, id: str) -> None:
 def open_project(
     tx: Transaction, machine: str, directory: str, findings: Findings | None
 ) -> Project:
-    """Return the project of a directory, made if need be, with what the runner read in it."""
+    """Return a directory's project, creating it if needed and updating it from `findings`."""
     if findings:
         candidates = [findings.project_directory or directory]
-    else:  # With nobody to look for the repository, the nearest known project is the best guess.
+    else:
+        # No runner could look for the repository, so the nearest known project is the best guess.
         candidates = [directory, *map(str, PurePosixPath(directory).parents)]
     known = (workspaces.project_at(tx.db, machine, candidate) for candidate in candidates)
     project = next(filter(None, known), None)
@@ -99,7 +100,10 @@ def open_project(
 
 
 def _new_project(tx: Transaction, machine: str, directory: str) -> Project:
-    """What a task queues from a mirror must not escape its project's workspace or check."""
+    """Return a new project. A mirror inherits the settings of the original project.
+
+    Otherwise a task queued from a mirror would escape its project's workspace and check.
+    """
     project = Project(machine=machine, directory=directory, workspace=DEFAULT_WORKSPACE)
     if original := depots.mirrored_in(tx, directory):
         copy_fields(original, project, _AS_AT_HOME)

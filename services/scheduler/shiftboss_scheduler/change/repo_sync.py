@@ -1,4 +1,4 @@
-"""The records of the errands that carry a task's code to the server, home, and off a machine."""
+"""Sync jobs, which send a task's code to the server, fetch it home, or release a worktree."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _RETRY = timedelta(minutes=1)
 
 @dataclass(frozen=True)
 class Trip:
-    """One errand, and the hauls that it stands for, each with its task's count of runs."""
+    """One repository operation, and the sync jobs it serves, each with its task's run count."""
 
     errand: Errand
     hauls: dict[Haul, int]
@@ -32,13 +32,13 @@ def ask(tx: Transaction, task_id: str, machine: str, kind: ErrandKind.ValueType)
 
 
 def release(tx: Transaction, task: Task) -> None:
-    """Have the machine of a task's latest run give up its worktree, unless that is its home."""
+    """Ask the machine of a task's latest run to release its worktree, unless it is the home."""
     if task.HasField("changes") and task.machine != tx.home_of(task):
         ask(tx, task.id, task.machine, errands_pb2.ERRAND_KIND_RELEASE)
 
 
 def bring_forward(tx: Transaction) -> None:
-    """Have none wait longer than a failure puts it off."""
+    """Cap the delay of pending retries at one minute."""
     sync_jobs.make_due_by(tx.db, tx.now + _RETRY)
     tx.hauls_changed = True
 
@@ -48,14 +48,14 @@ def refresh_errand(tx: Transaction, task: Task) -> Errand:
 
 
 def begin(tx: Transaction, machine: str) -> Sequence[Trip]:
-    """Return a machine's next trips, and drop the hauls that events have overtaken."""
+    """Return a machine's next transfers, and drop the sync jobs that are obsolete."""
     trips: dict[object, Trip] = {}
     for haul in sync_jobs.due(tx.db, machine, tx.now, _AT_ONCE):
         task = tasks.get(tx.db, haul.task_id)
         if not _is_wanted(tx, haul, task):
             sync_jobs.remove(tx.db, haul)
             continue
-        # New tasks with one base need the same commits.
+        # New tasks with the same base need the same commits, so they share a transfer.
         is_new = haul.kind == errands_pb2.ERRAND_KIND_SEND and not (task.run_count or task.after)
         key = (task.project, task.base, task.branch) if is_new else haul
         if key not in trips:
@@ -70,7 +70,8 @@ def finish(tx: Transaction, trip: Trip, result: ErrandResult) -> None:
         if tasks.was_deleted(tx.db, str(haul.task_id)):
             continue
         task = tasks.get(tx.db, haul.task_id)
-        # Only a home's failure is final: another machine must not keep the only copy of work.
+        # Only a failed send from the home machine is final. The rest are retried, since another
+        # machine must not keep the only copy of the work.
         if result.problem and not (sends and haul.machine == tx.home_of(task)):
             sync_jobs.put_off(tx.db, haul, tx.now + _RETRY)
         else:
@@ -105,7 +106,8 @@ def _hear_of_sending(tx: Transaction, task: Task, machine: str, problem: str) ->
 
 def _is_wanted(tx: Transaction, haul: Haul, task: Task) -> bool:
     run = runs.of_task(tx.db, task.id)
-    if haul.kind == errands_pb2.ERRAND_KIND_SEND:  # The end of a run asks anew, if need be.
+    # During a run nothing is sent. The run's end adds a new job if one is needed.
+    if haul.kind == errands_pb2.ERRAND_KIND_SEND:
         return not run and saving.can_travel(task) and saving.unsent_on(tx, task) == haul.machine
     if haul.kind == errands_pb2.ERRAND_KIND_RELEASE:
         has_left = task.HasField("archive_time") or task.machine != haul.machine

@@ -1,4 +1,4 @@
-"""Brings the records in line with what a runner says. Hearing a thing twice changes nothing."""
+"""Updates runs and tasks from a runner's reports. Handling a report twice changes nothing."""
 
 from shiftboss.internal.runner.v1 import errands_pb2, runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectResponse, Hello, RunOrder, RunReport
@@ -33,7 +33,7 @@ _ENDS = (
 
 
 def hear_hello(tx: Transaction, hello: Hello) -> None:
-    """Repeat the orders that the runner may have missed, and settle the runs that it lacks."""
+    """Resend the orders that the runner may have missed, and resolve the runs that it lacks."""
     held = set(hello.runs)
     for run in runs.on_machine(tx.db, hello.machine.name):
         if run.id not in held:
@@ -43,7 +43,7 @@ def hear_hello(tx: Transaction, hello: Hello) -> None:
 
 
 def give_up(tx: Transaction, run: Run, reason: str, code: task_pb2.FailureCode.ValueType) -> None:
-    """End a run of which no more will be heard. Whatever its machine says later changes nothing."""
+    """End a run for which no more reports are expected. Any later report of it is ignored."""
     lost = RunReport(
         state=runner_pb2.RUN_STATE_FAILED if run.is_shell else runner_pb2.RUN_STATE_SUSPENDED,
         reason=reason,
@@ -56,7 +56,7 @@ def give_up(tx: Transaction, run: Run, reason: str, code: task_pb2.FailureCode.V
 
 
 def take_back(tx: Transaction, run: Run, note: str) -> None:
-    """Undo the placing of a run that never began."""
+    """Undo the placement of a run that never started."""
     task = tasks.get(tx.db, run.task_id)
     runs.remove(tx.db, run)
     task.run_count -= 1
@@ -70,7 +70,10 @@ def take_back(tx: Transaction, run: Run, note: str) -> None:
 
 
 def frees_room(report: RunReport) -> bool:
-    """A model's answer can end an outage, which lets the account's other tasks start."""
+    """Return whether a report may let other tasks start, and so needs a scheduling pass.
+
+    A model's answer counts, since it can end an outage of the account.
+    """
     return report.state in (*_ENDS, runner_pb2.RUN_STATE_FROZEN) or report.model_answered
 
 
@@ -90,8 +93,8 @@ def hear_report(tx: Transaction, machine: str, report: RunReport) -> None:
 
 
 def _settle_missing(tx: Transaction, run: Run, task: Task, hello: Hello) -> None:
-    # A runner puts a run in its spool before it starts it, but does not wait for the disk. So
-    # within one boot a missing run never began, while after a power cut it may have.
+    # A runner writes a run to its spool before starting it, but does not sync the write. So within
+    # one boot a missing run never started, while after a power cut it may have.
     rebooted = run.boot_id != hello.boot_id
     if run.started or rebooted:
         cause = "restarted" if rebooted else "lost its record of the run"
@@ -99,7 +102,7 @@ def _settle_missing(tx: Transaction, run: Run, task: Task, hello: Hello) -> None
         reason = INTERRUPTION if run.boot_id == RESTORED_BOOT else reason
         give_up(tx, run, reason, task_pb2.FAILURE_CODE_INTERRUPTED)
     elif not hello.leaving:
-        # Even one that is to stop: its first assignment may be on the way at this moment.
+        # Assign even a run that is to stop: its first assignment may still be in flight.
         placing.assign(tx, run, task)
         if run.order_number:
             tx.wish(run, run.wish)
@@ -112,7 +115,8 @@ def _note_progress(tx: Transaction, run: Run, report: RunReport) -> None:
     before, is_first = task.SerializeToString(), not run.started
     run.started = True
     _take_work(tx, task, report)
-    task.checkout = task.checkout or work_pb2.CHECKOUT_IN_PLACE  # It found no repository.
+    # No checkout by now means that the runner found no repository.
+    task.checkout = task.checkout or work_pb2.CHECKOUT_IN_PLACE
     if not run.is_shell:
         agent_reports.take_in(tx, run, task, report)
     runs.save(tx.db, run)
@@ -123,7 +127,7 @@ def _note_progress(tx: Transaction, run: Run, report: RunReport) -> None:
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
     if not run.is_shell:
         agent_reports.hear_request(tx, task, run, report)
-    # A report from before the latest order may tell of a freeze that has been thawed since.
+    # A report from before the latest order may describe a freeze that has been thawed since.
     frozen = report.state == runner_pb2.RUN_STATE_FROZEN and report.order_number == run.order_number
     if frozen and task.pause.state == pause_pb2.PAUSE_STATE_PAUSING:
         run.frozen = task.pause.interrupted = True
@@ -137,7 +141,8 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
     if not run.is_shell:
         agent_reports.take_in(tx, run, task, report)
         if report.state == runner_pb2.RUN_STATE_SUSPENDED and report.HasField("approval"):
-            runs.save(tx.db, run)  # A request that came and timed out while the line was down.
+            # The approval request was made, and timed out, while the runner was disconnected.
+            runs.save(tx.db, run)
             agent_reports.hear_request(tx, task, run, report)
             run = runs.get(tx.db, run.id) or run
         agent_reports.leave_for_next_run(tx, run, task, report)
@@ -154,8 +159,8 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
         saving.learn_peak(tx, task, whole_run=report.state == runner_pb2.RUN_STATE_SUCCEEDED)
     reason, was_running = report.reason[:_MAX_TEXT_CHARACTERS], not run.frozen
     if task.HasField("cancel_time"):
-        # The run may have ended before the order to stop reached it. The caller was told that
-        # the task is cancelled, so nothing may follow from that end: no dependant, retry or push.
+        # The run may have ended before the order to stop reached it. The caller was told that the
+        # task is cancelled, so that end must start no dependent task, retry or push.
         reason = lifecycle.why_cancelled(task)
         lifecycle.end(tx, task, task_pb2.TASK_STATE_CANCELLED, reason, was_running=was_running)
     elif report.state == runner_pb2.RUN_STATE_SUCCEEDED:
@@ -206,7 +211,7 @@ def _take_work(tx: Transaction, task: Task, report: RunReport) -> None:
 
 
 def _note_return(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
-    """Have work that was done away from home brought there."""
+    """Queue the sync job that brings work done on another machine to the task's home."""
     task.unsent_machine = "" if report.returned else run.machine
     if run.machine == (home := tx.home_of(task)):
         return
@@ -217,7 +222,10 @@ def _note_return(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
 
 
 def _forgo_unsent(tx: Transaction, run: Run, task: Task) -> None:
-    """Go on from what the server has. Only a home can hold code that the task cannot do without."""
+    """Give up a lost machine's unsent work, so that the task resumes from what the server has.
+
+    The home machine is exempt, since the task cannot run without the code that it holds.
+    """
     if task.unsent_machine == run.machine != tx.home_of(task):
         task.unsent_machine = ""
 

@@ -1,4 +1,4 @@
-"""One change of a workspace's standing rules: vetting it, and making it."""
+"""Validates and applies one change of a workspace's standing rules."""
 
 import json
 from dataclasses import astuple, dataclass
@@ -24,12 +24,12 @@ MAX_RULES = 200
 
 @dataclass(frozen=True)
 class Change:
-    """All that a person is shown, and so all that the passkey signs."""
+    """A change to a rule, exactly as a person is shown it and as the passkey signs it."""
 
     workspace: str
-    rule: str | None  # None is a new one.
+    rule: str | None  # None for a new rule.
     before: str | None
-    after: str | None  # None removes it.
+    after: str | None  # None to remove the rule.
 
     @property
     def purpose(self) -> str:
@@ -37,7 +37,7 @@ class Change:
 
 
 def vetted(db: Connection, workspace: str, rule: str | None, text: str | None) -> Change:
-    """Return the change that a request would make now. Challenge and change both come by here."""
+    """Return the change that a request would make now, for both the challenge and the write."""
     after = None if text is None else normalised(text)
     workspaces.get_workspace(db, workspace)
     if rule is not None:

@@ -1,4 +1,4 @@
-"""Saves a task where the queue will find it: in a lane, under a hold, or nowhere."""
+"""Saves a task, and works out its place in the queue: in a lane, under a hold, or not queued."""
 
 from shiftboss.internal.runner.v1.errands_pb2 import ERRAND_KIND_SEND
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2
@@ -40,7 +40,7 @@ def record(
     note: str = "",
     approval: Approval | None = None,
 ) -> None:
-    """Save a task together with the event that tells of the change."""
+    """Save a task together with an event for the change."""
     new = kind == scheduler_pb2.TASK_EVENT_KIND_CREATED
     if task.orchestrator:
         task.ClearField("column")
@@ -54,7 +54,7 @@ def record(
 
 
 def reconsider(tx: Transaction, task: Task) -> None:
-    """Save a task whose hold may have changed. That is an event only if its code does."""
+    """Save a task whose hold may have changed. Add an event only if it has a new wait code."""
     before = task.wait_code
     tasks.save(tx.db, task, _place_for(tx, task))
     if task.wait_code not in (before, task_pb2.WAIT_CODE_UNSPECIFIED):
@@ -72,19 +72,22 @@ def can_travel(task: Task) -> bool:
 
 
 def unsent_on(tx: Transaction, task: Task) -> str:
-    """A machine that was removed or renamed since leaves only the task's home to ask."""
+    """Return the machine that has code of the task's which the server lacks, or "".
+
+    If that machine has been removed or renamed, return the task's home.
+    """
     known = not task.unsent_machine or task.unsent_machine in tx.members
     return task.unsent_machine if known else tx.home_of(task)
 
 
 def release_desktop(tx: Transaction, task_id: str) -> None:
-    """Have a task's desktop stopped. The task asks for it again when it could next start."""
+    """Ask for a task's desktop to be stopped. The task claims it again when it could next start."""
     claims.save(tx.db, task_id, Claim(wanted=False))
     tx.claims_changed = True
 
 
 def learn_peak(tx: Transaction, task: Task, *, whole_run: bool) -> None:
-    """Remember a run's peak, and book anew the queued tasks that are like it."""
+    """Record a run's peak memory, and update the bookings of similar queued tasks."""
     if task.orchestrator:
         return
     likeness = Likeness.of(task)
@@ -105,14 +108,14 @@ def learn_peak(tx: Transaction, task: Task, *, whole_run: bool) -> None:
 
 
 def rebook(tx: Transaction, prefix: str = "") -> None:
-    """Bring up to date the estimates of the queued tasks whose likeness starts so."""
+    """Recompute the bookings of the queued tasks whose likeness key starts with `prefix`."""
     for kin, key, shape in lanes.alike(tx.db, prefix):
         if (fresh := _estimated(tx, shape, Likeness.from_key(key))) != shape:
             lanes.move(tx.db, kin, shape, fresh)
 
 
 def _move_card(tx: Transaction, task: Task, kind: TaskEventKind.ValueType) -> None:
-    """Make the move that an event calls for, in a task that is about to be saved."""
+    """Move a task's card to the column that an event calls for. The caller saves the task."""
     revived = (
         kind == scheduler_pb2.TASK_EVENT_KIND_REQUEUED
         and task.column == COLUMN_DONE
@@ -123,7 +126,10 @@ def _move_card(tx: Transaction, task: Task, kind: TaskEventKind.ValueType) -> No
 
 
 def _place_for(tx: Transaction, task: Task) -> Place:
-    """Also sets the wait code, unless the task goes into a lane, whose code the next pass sets."""
+    """Return the task's place in the queue, and set its wait code.
+
+    A task that goes into a lane gets its wait code from the next scheduling pass.
+    """
     claim = _settle_claim(tx, task) if task.desktop else None
     if task.state != task_pb2.TASK_STATE_QUEUED or task.HasField("cancel_time"):
         task.wait_code = _CODES_OF_STATES.get(task.state, task_pb2.WAIT_CODE_UNSPECIFIED)
@@ -134,12 +140,15 @@ def _place_for(tx: Transaction, task: Task) -> Place:
     if hold := hold_on(tx, task):
         task.wait_code = hold.code
         return Place(wake_time=hold.until)
-    if task.wait_code in holds.CODES:  # Or a second end in this commit would release it again.
+    # Clear the old hold's code, or a second end in this commit would release an `after_any` task
+    # again.
+    if task.wait_code in holds.CODES:
         task.wait_code = task_pb2.WAIT_CODE_UNSPECIFIED
     shape, wake_time = shape_of(tx, task, claim), holds.last_start(task)
     if shape.frozen_on:
         return Place(shape.key, None, wake_time)
-    if task.orchestrator:  # It builds nothing, so the peaks of its project's tasks say nothing.
+    if task.orchestrator:
+        # An orchestrator builds nothing, so the peaks of its project's tasks do not apply.
         usual = memory.booked_at(shape, tx.policy.settings.memory_for(task.agent), Basis.DEFAULT)
         return Place(usual.key, None, wake_time)
     if task.memory_bytes:
@@ -150,7 +159,7 @@ def _place_for(tx: Transaction, task: Task) -> Place:
 
 
 def shape_of(tx: Transaction, task: Task, claim: Claim | None = None) -> Shape:
-    """Return all that decides where a task may start, but for its booking."""
+    """Return everything that decides where a task may start, except its booking."""
     run = runs.of_task(tx.db, task.id) if task.run_count else None
     move, begun = task.relocation, bool(task.agent_conversation_id)
     desktop_machine = claim.desktop.machine if claim else ""
@@ -183,7 +192,10 @@ def shape_of(tx: Transaction, task: Task, claim: Claim | None = None) -> Shape:
 
 
 def _settle_claim(tx: Transaction, task: Task) -> Claim | None:
-    """Give up the desktop of a task that has ended, and stop that of one that cannot use it now."""
+    """Update a task's desktop claim, and return it unless it was given up.
+
+    An ended task loses its claim. The desktop of a task that cannot use it now is stopped.
+    """
     if (claim := claims.get(tx.db, task.id)) is None:
         return None
     if task.HasField("end_time"):

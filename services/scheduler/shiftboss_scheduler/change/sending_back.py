@@ -1,4 +1,4 @@
-"""Has a task's agent resolve the conflict that keeps its branch from being merged."""
+"""Asks a task's agent to resolve the conflict that keeps its branch from being merged."""
 
 from shiftboss.scheduler.v1.pause_pb2 import Actor
 from shiftboss.scheduler.v1.review_pb2 import SendBackTaskRequest

@@ -1,4 +1,4 @@
-"""One look at, or change of, the scheduler's state."""
+"""The context of one read or change of the scheduler's state."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -34,13 +34,14 @@ from shiftboss_scheduler.store import (
 )
 from shiftboss_scheduler.store.runs import Run
 
-# Writes what an orchestrator's run begins with, which takes the signing key and a whole plan.
+# Builds the briefing for an orchestrator's run. It is injected, since it needs the signing key and
+# a full scheduling plan.
 Briefer = Callable[["Transaction", Task], Briefing]
 
 
 @dataclass
 class Transaction:
-    """The database, the time and the pool, as they stand. It lives on a database thread."""
+    """A snapshot of the database, the time and the fleet. It is used on a database thread."""
 
     db: Connection
     now: datetime
@@ -49,14 +50,14 @@ class Transaction:
     state_cache: StateCache
     policy: Policy
     briefer: Briefer | None = None
-    # Sent only after the commit, so that no runner acts on what a crash could take back.
+    # Sent only after the commit, so that no runner acts on a change that a crash could undo.
     orders: list[tuple[str, ConnectResponse]] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     ended_runs: list[RunState.ValueType] = field(default_factory=list)
     claims_changed: bool = False
     hauls_changed: bool = False
     saved_machines: dict[str, Machine | None] = field(default_factory=dict)
-    _own_name: str | None = None  # Finding it takes a walk through the pool.
+    _own_name: str | None = None  # Cached, since finding it scans the fleet.
 
     @property
     def today(self) -> date:
@@ -83,7 +84,7 @@ class Transaction:
         self.orders.append((machine, orders))
 
     def wish(self, run: Run, wish: Wish.ValueType) -> None:
-        """Save a run with what is now wanted of it, and tell its runner."""
+        """Save a run with its desired state, and send the order to its runner."""
         if wish != run.wish:
             run.wish = wish
             run.order_number += 1
@@ -91,7 +92,7 @@ class Transaction:
         self.tell(run.machine, ConnectResponse(orders=[self.order_for(run)]))
 
     def instruct(self, run: Run) -> None:
-        """Save a run for which something other than the wish has changed, and tell its runner."""
+        """Save a run whose order changed in something other than the desired state, and send it."""
         run.order_number += 1
         self.wish(run, run.wish)
 
@@ -113,7 +114,7 @@ class Transaction:
         return order
 
     def world(self, shapes: Collection[Shape] = ()) -> World:
-        """Return the machines, and the workspaces, projects and accounts of these shapes."""
+        """Return the planner's input: the machines, and the limits that apply to these shapes."""
         spaces = [workspaces.get_workspace(self.db, id) for id in {s.workspace for s in shapes}]
         review_limits = {s.id: s.max_unreviewed for s in spaces if s.HasField("max_unreviewed")}
         projects = (workspaces.get_project(self.db, id) for id in {s.project for s in shapes})

@@ -1,4 +1,4 @@
-"""A task's work in its repository: what a runner is told of it, and what it says of it."""
+"""A task's work in git: builds repository operations, and records the branch status reported."""
 
 import re
 from datetime import timedelta
@@ -15,7 +15,7 @@ from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.store import reviews, runs, tasks, workspaces
 
-# Someone may mend the branches by hand, which nothing announces.
+# A person may fix the branches by hand, which causes no event, so the start is retried.
 _CONFLICT_RETRY = timedelta(minutes=2)
 _PROMPT_START_CHARACTERS = 10_000
 _PULL_REQUEST_ENDS = (work_pb2.PULL_REQUEST_STATE_MERGED, work_pb2.PULL_REQUEST_STATE_CLOSED)
@@ -34,10 +34,11 @@ def predecessors(tx: Transaction, task: Task) -> list[Predecessor]:
 
 
 def errand(tx: Transaction, task: Task, kind: ErrandKind.ValueType, machine: str = "") -> Errand:
-    """Return an errand for a machine, which unless named is the one that has the repository."""
+    """Return a repository operation for `machine`, by default the one that has the repository."""
     machine = machine or tx.home_of(task)
     whole = depots.as_given_to(tx, task, machine)
-    mask_inputs(whole, masker_of(whole))  # An errand only quotes them, as in a pull request.
+    # A repository operation only quotes the inputs, as in a pull request.
+    mask_inputs(whole, masker_of(whole))
     whole.prompt = whole.prompt[:_PROMPT_START_CHARACTERS]
     depot, run = depots.depot_for(tx, task, machine), runs.of_task(tx.db, task.id)
     if depot and run and run.machine == machine:
@@ -55,29 +56,32 @@ def errand(tx: Transaction, task: Task, kind: ErrandKind.ValueType, machine: str
 
 
 def hear_from_run(tx: Transaction, task: Task, standing: Standing) -> None:
-    """Take in how a run found or left the work, for a task that the caller saves."""
+    """Update a task from the branch status in a run's report. The caller saves the task."""
     if not task.checkout:
         task.unsent_machine = task.machine
     task.checkout, task.start_conflict = work_pb2.CHECKOUT_WORKTREE, ""
-    if task.pull_request.state in _PULL_REQUEST_ENDS:  # What the task does now is new work.
+    if task.pull_request.state in _PULL_REQUEST_ENDS:
+        # The old pull request has ended, so what the task does now is new work.
         task.ClearField("pull_request")
     _take(tx, task, standing, standing.changes)
 
 
 def hear_from_errand(tx: Transaction, sent: Errand, standing: Standing) -> Task:
-    """Take in what an errand found, and archive a task that it shows to be merged."""
+    """Update a task from the branch status that an operation found, and archive it if merged."""
     task = tasks.get(tx.db, sent.task.id)
     before = Task()
     before.CopyFrom(task)
-    if task.run_count != sent.task.run_count:  # A run has begun since, and will say more.
+    if task.run_count != sent.task.run_count:
+        # A newer run has started, and will report a newer status.
         _take_pull_request(task, standing)
     else:
-        # A merged task's branch is gone or made anew, and its changes are still those it had.
+        # A merged task's branch is deleted or recreated, so keep the changes that were merged.
         was_merged = before.changes.review_state == work_pb2.REVIEW_STATE_MERGED
         keeps = was_merged and not standing.changes.file_count
         _take(tx, task, standing, before.changes if keeps else standing.changes)
         elsewhere = sent.machine != task.machine and not task.HasField("archive_time")
-        if elsewhere and before.worktree:  # Its worktree is on the machine that it ran on.
+        if elsewhere and before.worktree:
+            # The worktree is on the machine that the task ran on, not on the one that reported.
             task.worktree = before.worktree
     if task != before:
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, _news(before, task))
@@ -102,8 +106,12 @@ def wait_out_conflict(tx: Transaction, task: Task, reason: str) -> None:
 
 
 def _hand_down_base(tx: Transaction, merged: Task) -> None:
-    """Its branch is about to go. Tasks that were merged into it need a base too, if revived."""
-    # A branch of the user's own stays, and so is still the base of a task that named it.
+    """Give the tasks that are based on a merged task's branch that task's own base.
+
+    The branch is about to be deleted. Tasks already merged into it need a base too, in case they
+    are queued again.
+    """
+    # A branch of the user's own is kept, and so remains the base of a task that named it.
     goes = re.match(f"shiftboss[/-]{merged.id}-", merged.branch)
     for task in tasks.based_on(tx.db, merged.project, merged.branch):
         if goes or task.parent_task == merged.id:
@@ -113,7 +121,8 @@ def _hand_down_base(tx: Transaction, merged: Task) -> None:
 
 
 def _take(tx: Transaction, task: Task, standing: Standing, changes: Changes) -> None:
-    task.base = task.base or standing.base  # It may have been handed down since the runner had it.
+    # Keep the stored base, which may have changed since the runner was sent the task.
+    task.base = task.base or standing.base
     task.branch, task.worktree = standing.branch, standing.worktree
     _take_pull_request(task, standing)
     task.changes.CopyFrom(changes)
@@ -132,7 +141,8 @@ def _review_state(task: Task) -> work_pb2.ReviewState.ValueType:
     pull = task.pull_request
     if pull.state == work_pb2.PULL_REQUEST_STATE_CLOSED:
         return work_pb2.REVIEW_STATE_CLOSED
-    has_all = pull.pushed_commit in ("", task.changes.head_commit)  # Else the rest is unreviewed.
+    # If not, the commits since the push are unreviewed.
+    has_all = pull.pushed_commit in ("", task.changes.head_commit)
     if pull.state == work_pb2.PULL_REQUEST_STATE_MERGED and has_all:
         return work_pb2.REVIEW_STATE_MERGED
     changed = task.changes.file_count

@@ -56,7 +56,7 @@ RULES = (*OUTAGES, account_has_room)
 
 
 def is_trial(outage: Outage, start_time: datetime) -> bool:
-    """Return whether a run that started then can show that the outage is over."""
+    """Return whether a run that started at `start_time` can show that the outage is over."""
     return start_time >= from_timestamp(outage.retry_time)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 ANY_ARGUMENTS = " *"
 
-# Only what cannot start another program or write a file: no substitution, redirection or escape.
+# Only words that cannot start a program or write a file: no substitution, redirection or escape.
 _WORD = r"""(?:[\w@%+=:,./*?\[\]~^-]|'[^']*'|"[^"$`\\!]*")++"""
 _SEPARATORS = ("&&", "||", ";", "|")
 _JOIN_STREAMS = "2>&1"
@@ -29,7 +29,7 @@ def is_plain(line: str) -> bool:
 
 
 def _commands(line: str) -> list[list[str]]:
-    """Return the words of each command, quotes and all, or nothing if the line has more."""
+    """Return each command's words with their quotes, or [] if the line has other shell syntax."""
     commands: list[list[str]] = [[]]
     position = 0
     while position < len(line):

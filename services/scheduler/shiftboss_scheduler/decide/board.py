@@ -22,9 +22,9 @@ CHRONIC_COUNT = 3
 
 
 def column_after(task: Task, kind: TaskEventKind.ValueType, *, revived: bool) -> Column.ValueType:
-    """Return where an event leaves a task's card. A task that is merged is archived by that.
+    """Return the column of a task's card after an event. A merge counts through its archive event.
 
-    It goes by events and not by states, so that a card which someone has moved stays there.
+    This goes by events and not by states, so that a card which someone has moved stays there.
     """
     match kind:
         case scheduler_pb2.TASK_EVENT_KIND_PLACED:
@@ -47,7 +47,7 @@ def is_chronic(column: Column.ValueType, deferral_count: int, blocked_count: int
 
 
 def distinct_blockers(texts: Iterable[str]) -> dict[str, str]:
-    """Return the first spelling of each blocker, under the key by which blockers are equal."""
+    """Return the first spelling of each blocker, keyed by its case-folded text."""
     distinct: dict[str, str] = {}
     for text in filter(None, map(str.strip, texts)):
         distinct.setdefault(text.casefold(), text)

@@ -1,4 +1,4 @@
-"""Puts a task to the machines, and to no more of them than it takes to decide."""
+"""Finds the machines that can take a task, checking no more of them than necessary."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,9 +17,9 @@ class Refusal(NamedTuple):
 def canvass(
     shape: Shape, machines: Sequence[MachineState], world: World, *, everyone: bool
 ) -> tuple[list[MachineState], list[Refusal]]:
-    """Return all the machines that would take the task, and refusals with the nearest first.
+    """Return the machines that can take the task, and the refusals, most rules passed first.
 
-    Unless `everyone` is asked, refusals that cannot be the nearest may be left out.
+    Unless `everyone` is set, refusals that cannot come first may be left out.
     """
     rules = rules_for(shape)
     takers: list[MachineState] = []
@@ -45,7 +45,7 @@ def canvass(
 def _tiers(
     rules: Sequence[Rule], shape: Shape, machines: Sequence[MachineState], world: World
 ) -> list[tuple[int, Sequence[MachineState]]]:
-    """Group the machines by the most rules that each could pass, highest first."""
+    """Group the machines by the greatest number of rules that each could pass, highest first."""
     tiers: list[tuple[int, Sequence[MachineState]]] = []
     if slot_free in rules:
         tiers.append((rules.index(slot_free), [m for m in machines if m.full]))

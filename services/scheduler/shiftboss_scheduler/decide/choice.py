@@ -25,15 +25,19 @@ _REASONS_GIVEN = 8
 
 @dataclass(frozen=True)
 class Choice:
-    """The machine that takes the task, or with a `wait` the one that came nearest, if any."""
+    """The machine that takes the task or, if `wait` is set, the one that passed most rules."""
 
     machine: MachineState | None
     wait: Wait | None = None
-    why: str = ""  # Of a start, for its note.
+    why: str = ""  # Why this machine was chosen, for the placement note.
 
 
 def choose(shape: Shape, world: World, *, explain: bool) -> Choice:
-    """A wait has the reason of the nearest machine, or to `explain` it that of each."""
+    """Choose a machine for a task, or return why it must wait.
+
+    The reason is that of the machine that passed most rules, or with `explain` that of every
+    machine.
+    """
     if world.policy.restored:
         return Choice(None, _RESTORED)
     only = only_machine(shape)
@@ -62,7 +66,7 @@ def choose(shape: Shape, world: World, *, explain: bool) -> Choice:
 
 
 def headroom(machine: MachineState, world: World) -> float:
-    """Return the mean of the shares of its slots, its memory and its cores that are free."""
+    """Return the mean of the free fractions of a machine's slots, memory and cores."""
     shares = [1 - len(machine.running) / max(machine.max_running, 1)]
     room = memory.room(machine, world.policy)
     if machine.reading and room:

@@ -1,4 +1,4 @@
-"""Decides what to do about a machine that has run short of memory in spite of the bookings."""
+"""Decides which task to evict from a machine that is short of memory in spite of the bookings."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -33,7 +33,7 @@ def relief(machine: MachineState, world: World) -> TakeOff | Thaw | None:
     if not machine.connected:
         return None
     if not machine.running:
-        # Frozen tasks keep their memory, so the gate might never open unless one of them ends.
+        # Frozen tasks keep their memory, so the gate might never open unless one of them finishes.
         frozen = [o for o in machine.taken_off if not o.going]
         return Thaw(min(frozen, key=by_rank).waiter.task_id) if frozen else None
     reading = machine.reading
@@ -52,7 +52,7 @@ def _calls_for_a_take_off(machine: MachineState, reading: Reading, world: World)
     if any(occupant.going for occupant in machine.running):
         return False
     amber_line = reading.memory_total_bytes * world.policy.amber_available_percent / 100
-    # One at a time: the next only on a reading that shows what the last one did.
+    # Evict one task at a time, and the next only on a reading that reflects the last eviction.
     present = {str(occupant.waiter.task_id) for occupant in machine.occupants}
     given_back = sum(load.memory_bytes for id, load in machine.loads.items() if id not in present)
     lag = _PRESSURE_LAG if reading.memory_available_bytes > amber_line else timedelta(0)
@@ -64,7 +64,8 @@ def _calls_for_a_take_off(machine: MachineState, reading: Reading, world: World)
 def _would_help(occupant: Occupant, machine: MachineState) -> bool:
     if not occupant.is_shell:
         return True
-    # Freezing gives no memory back, it only stops growth. And the last one would thaw at once.
+    # Freezing a command frees no memory, and only stops its growth. The last running command would
+    # be thawed again at once.
     load = machine.loads.get(str(occupant.waiter.task_id))
     growing = load is not None and load.memory_growth_bytes >= _GROWING_BYTES
     return growing and len(machine.running) > 1

@@ -1,4 +1,4 @@
-"""What holds one task back, whatever room the machines have."""
+"""Holds: the reasons for waiting that come from the task itself, and not from the machines."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -42,7 +42,7 @@ ACTORS = {
 
 
 def hold(task: Task, after: Mapping[str, int], now: datetime) -> Wait | None:
-    """Return why a queued task may not start yet. `after` has the state of each task it follows."""
+    """Return why a queued task may not start yet. `after` has the state of each dependency."""
     if task.HasField("attachment"):
         return Wait(task_pb2.WAIT_CODE_ATTACHED, attachment_words(task, now))
     if by_card := _card_wait(task):
@@ -74,7 +74,7 @@ def hold(task: Task, after: Mapping[str, int], now: datetime) -> Wait | None:
         cause = one_line(task.end_reason, _CAUSE_CHARACTERS).rstrip(".")
         reason = f"{what} comes in {format_duration(due - now)}{': ' if cause else ''}{cause}"
         return Wait(task_pb2.WAIT_CODE_BACKOFF, reason, due)
-    # Last, so that an end is never spent on a task that could not use it.
+    # This comes last, so that a release is never spent on a task that has another hold.
     if task.after_any and not task.released_by:
         return Wait(
             task_pb2.WAIT_CODE_AFTER_ANY,
@@ -109,7 +109,7 @@ def attachment_words(task: Task, now: datetime) -> str:
 
 
 def backoff(count: int, first: timedelta, longest: timedelta) -> timedelta:
-    """Return the wait before a further try, which doubles each time."""
+    """Return the delay before the next attempt, which doubles each time up to `longest`."""
     seconds = first.total_seconds() * 2.0 ** min(count - 1, 100)
     return timedelta(seconds=min(seconds, longest.total_seconds()))
 
@@ -119,7 +119,7 @@ def outranks(one: Actor.ValueType, other: Actor.ValueType) -> bool:
 
 
 def pause_end(pause: Pause) -> datetime | None:
-    """Return when a pause that still holds will run out."""
+    """Return when an active pause expires, or None if it is not active or has no end."""
     holds = pause.state in (pause_pb2.PAUSE_STATE_PAUSING, pause_pb2.PAUSE_STATE_PAUSED)
     return from_timestamp(pause.until) if holds and pause.HasField("until") else None
 

@@ -15,7 +15,11 @@ PEAKS_KEPT = 5
 
 @dataclass(frozen=True)
 class Likeness:
-    """What makes tasks alike: one project and agent, and for commands the same but for numbers."""
+    """The key by which tasks share memory estimates.
+
+    Tasks are alike if they have the same project and agent. Commands must also be the same apart
+    from numbers.
+    """
 
     project: str
     agent: str
@@ -40,7 +44,7 @@ class Likeness:
 
     @property
     def family_key(self) -> str:
-        """The key of all commands that run the same program. It starts each one's own key."""
+        """The key shared by all commands that run the same program. It is a prefix of `key`."""
         return f"{self.project}/{self.agent}/{self.program}/"
 
 
@@ -50,7 +54,7 @@ def estimate(
     """Return the booking of a task that declares none."""
     if own := peaks.get(likeness.key):
         return _rounded(max(own)), Basis.LEARNED
-    # `make test` says little about `make lint`, so relatives can only raise the default.
+    # `make test` says little about `make lint`, so the family's peaks can only raise the default.
     default = policy.settings.memory_for(likeness.agent)
     relatives = _rounded(max(peaks.get(likeness.family_key) or [0]))
     return (relatives, Basis.LEARNED) if relatives > default else (default, Basis.DEFAULT)
@@ -61,7 +65,7 @@ def booked_at(shape: Shape, amount: int, basis: Basis) -> Shape:
 
 
 def booking(shape: Shape, policy: Policy) -> int:
-    """With the gate off, nothing is held back on a mere default."""
+    """Return the memory to book. With the load gate off, a default booking counts as 0."""
     return shape.booking if policy.gated or shape.basis != Basis.DEFAULT else 0
 
 
@@ -89,8 +93,9 @@ def room(machine: MachineState, policy: Policy) -> Room | None:
 def _room(machine: MachineState, reading: Reading, policy: Policy) -> Room:
     total, used = reading.memory_total_bytes, machine.loads
     amber_line = int(total * policy.amber_available_percent / 100)
-    # The reading's own tasks are added back and today's are taken off, so a run that has ended
-    # since is free at once, and memory that a run has taken is not counted again as booked.
+    # Add back the memory of the tasks in the reading, and subtract that of the current runs. So a
+    # run that has ended since the reading frees its memory at once, and memory that a run already
+    # uses is not counted again as booked.
     empty = min(total, reading.memory_available_bytes + sum(t.memory_bytes for t in used.values()))
     held = {True: 0, False: 0}
     for occupant in machine.occupants:

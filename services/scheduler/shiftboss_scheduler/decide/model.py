@@ -1,4 +1,4 @@
-"""What the decisions are made from, and what they return."""
+"""The inputs and the results of scheduling decisions."""
 
 import enum
 import functools
@@ -21,7 +21,7 @@ DEFAULT_WORKSPACE = "default"
 
 @dataclass(frozen=True)
 class Policy:
-    """The scheduler's settings, and the few of the load service's that it must agree with."""
+    """The scheduler's settings, and the load service's settings that it must agree with."""
 
     settings: SchedulerSettings = field(default_factory=SchedulerSettings)
     gated: bool = True
@@ -40,9 +40,9 @@ class Basis(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Shape:
-    """All that decides where a task may start. Tasks of one shape are judged once.
+    """Everything that decides where a task may start. Tasks of one shape are evaluated once.
 
-    It is stored as its `key`, so a field may be added but keeps its name and its default.
+    It is stored as its `key`, so fields may be added, but never renamed or given another default.
     """
 
     priority: Priority.ValueType = PRIORITY_NORMAL
@@ -57,19 +57,19 @@ class Shape:
     memory_limit: int = 0
     frozen_on: str = ""  # The machine of a frozen command that waits to be thawed.
     pinned_to: str = ""
-    home: str = ""  # The machine that has its directory. Empty is the server's own.
-    travels: bool = False  # It can run on other machines than that.
-    unsent_on: str = ""  # The machine that has code of its which the server lacks.
-    history_on: str | None = None  # Where its agent's own history is, named as `home` is.
+    home: str = ""  # The machine that has the task's directory. "" is the server's own.
+    travels: bool = False  # The task can run on machines other than `home`.
+    unsent_on: str = ""  # The machine that has code which the server lacks.
+    history_on: str | None = None  # The machine with the agent's history, named like `home`.
     moving: bool = False
     passed_over: tuple[str, ...] = ()
-    agents: tuple[str, ...] = ()  # Those that may do it, best first. None for a command.
-    begun: bool = False  # It has a conversation to go on with.
-    parked: bool = False  # A usage limit stopped it.
-    lacks_desktop: bool = False  # It is to ask for one when it could otherwise start.
+    agents: tuple[str, ...] = ()  # The agents that may run it, best first. Empty for a command.
+    begun: bool = False  # The task has a conversation to resume.
+    parked: bool = False  # The task was paused by a usage limit.
+    lacks_desktop: bool = False  # The task claims a desktop once it could otherwise start.
     holds_desktop: bool = False
-    adds_review: bool = False  # It has yet to begin work that a person must review.
-    orchestrator: bool = False  # It takes memory, but no slot.
+    adds_review: bool = False  # Starting the task adds work that a person must review.
+    orchestrator: bool = False  # An orchestrator takes memory, but no slot.
 
     @functools.cached_property
     def key(self) -> str:
@@ -104,15 +104,15 @@ class Waiter:
 
 @dataclass(frozen=True)
 class Occupant:
-    """A run on a machine. Its shape is the one that it started with, its project's needs added."""
+    """A run on a machine. `shape` is the one that it started with, plus its project's needs."""
 
     waiter: Waiter
     shape: Shape
     start_time: datetime
     is_shell: bool = True
     frozen: bool = False
-    for_memory: bool = False  # The scheduler took it off, or is doing so.
-    going: bool = False  # It has been told to stop or to pause this instant.
+    for_memory: bool = False  # The scheduler has evicted the run, or is doing so.
+    going: bool = False  # The run has been told to stop, or to pause immediately.
 
 
 class Mark(enum.StrEnum):
@@ -131,7 +131,7 @@ class Room:
 
 @dataclass(frozen=True)
 class Setback:
-    """A pod that did not start, after which its pool takes none like it for a while."""
+    """A back-off after a pod failed to start: until it ends, the pool takes no pod as large."""
 
     least_booking: int
     until: datetime
@@ -144,12 +144,16 @@ class Trouble:
 
     problem: str = ""  # Set while its cluster cannot be used at all.
     setbacks: Sequence[Setback] = ()
-    delays: Mapping[str, str] = field(default_factory=dict)  # By the id of the task that waits.
+    # Why each pod has not started, by task id.
+    delays: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class MachineState:
-    """It serves pass after pass until the machine changes, so what follows from it is kept."""
+    """A machine as the planner sees it.
+
+    An instance is reused across passes until the machine changes, so derived values are cached.
+    """
 
     name: str
     max_running: int
@@ -172,7 +176,10 @@ class MachineState:
     restarting: bool = False
 
     def is_named(self, name: str) -> bool:
-        """Tasks name the server's own machine by nothing, since a host's name can change."""
+        """Return whether `name` means this machine.
+
+        "" means the server's own machine, whose host name can change.
+        """
         return self.name == name if name else self.own
 
     @property
@@ -203,7 +210,7 @@ class MachineState:
 
     @functools.cached_property
     def rooms(self) -> dict[tuple[bool, float], Room]:
-        """The answers of `memory.room`, by what of the policy they depend on."""
+        """The cache of `memory.room`, keyed by the policy settings that it depends on."""
         return {}
 
     @functools.cached_property
@@ -264,7 +271,7 @@ class World:
         return self._by_account.get(id, ())
 
     def account(self, machine: MachineState, agent: str) -> Account | None:
-        """Return None for one that has never had a limit or an outage."""
+        """Return the agent's account, or None if it has never had a limit or an outage."""
         return self.accounts.get(machine.account_of(agent))
 
     def project(self, shape: Shape) -> ProjectRules:
@@ -279,8 +286,8 @@ class World:
 class Wait:
     code: WaitCode.ValueType
     reason: str
-    until: datetime | None = None  # When time alone may change the answer.
-    reserves: bool = False  # It lacks only room, which running tasks will give back.
+    until: datetime | None = None  # When the wait may end without any event.
+    reserves: bool = False  # The task lacks only memory that running tasks will free.
 
 
 @dataclass(frozen=True)
@@ -295,4 +302,4 @@ class Start:
 class Plan:
     starts: Sequence[Start]
     waits: Mapping[Shape, Wait]  # Why each lane's remaining tasks wait.
-    desktop_askers: Sequence[Waiter] = ()  # They take no room until their desktop runs.
+    desktop_askers: Sequence[Waiter] = ()  # These take no capacity until their desktop runs.

@@ -18,17 +18,17 @@ from shiftboss_scheduler.decide.model import (
 )
 from shiftboss_scheduler.decide.rank import Rank, rank
 
-# Whether it can wait, its rank, the number of its lane, and the task.
+# A lane's first task: False if it was evicted, its rank, the lane's index, and the task.
 _Head = tuple[bool, Rank, int, Waiter]
 
 
 def plan(
     lanes: Mapping[Shape, Iterable[Waiter]], world: World, explain: Collection[Shape] = ()
 ) -> Plan:
-    """Go through the waiters by rank. Each lane must yield its own oldest first.
+    """Plan the starts, going through the tasks by rank. Each lane must yield its oldest task first.
 
-    A start only ever takes room away, so a lane whose first task must wait is read no further.
-    Only the lanes to `explain` get the reason of every machine.
+    A start only ever uses up capacity, so a lane whose first task must wait is read no further.
+    Only the lanes in `explain` get every machine's reason.
     """
     shapes = list(lanes)
     waiters = [iter(lanes[shape]) for shape in shapes]
@@ -67,7 +67,7 @@ def plan(
 
 
 def marks_of(start: Start, world: World) -> list[Mark]:
-    """Return the gaps that a start begins."""
+    """Return the marks that a start sets on its machine, from which start gaps are measured."""
     if start.shape.frozen_on or start.shape.orchestrator:
         return []
     heavy = [Mark.HEAVY_START] if start.shape.is_heavy else []
@@ -75,7 +75,7 @@ def marks_of(start: Start, world: World) -> list[Mark]:
 
 
 def _is_owed_a_turn(shape: Shape, world: World) -> bool:
-    """Return whether a usage limit has held up work that was under way."""
+    """Return whether a usage limit has interrupted work that was under way."""
     if shape.parked or not (shape.begun and world.accounts):
         return shape.parked
     accounts = (world.account(machine, shape.agent) for machine in world.machines)
@@ -83,7 +83,7 @@ def _is_owed_a_turn(shape: Shape, world: World) -> bool:
 
 
 def _next_head(heads: list[_Head], shapes: Sequence[Shape], owed: set[int]) -> _Head:
-    """Take the first-ranked, unless a task that is owed a turn wants the same agent."""
+    """Pop the highest-ranked task, unless one interrupted by a usage limit wants the same agent."""
     if owed and (first := heads[0][2]) not in owed:
         before = [h for h in heads if h[2] in owed and shapes[h[2]].agent in shapes[first].agents]
         if before:
@@ -94,7 +94,10 @@ def _next_head(heads: list[_Head], shapes: Sequence[Shape], owed: set[int]) -> _
 
 
 def _choose_agent(shape: Shape, world: World, *, explain: bool) -> tuple[Shape, Choice]:
-    """Place a task with the first of its agents that is free, which the shape then has alone."""
+    """Choose a machine for the first of a task's agents that can start.
+
+    On success, the returned shape has only that agent.
+    """
     if len(shape.agents) < 2:
         return shape, choose(shape, world, explain=explain)
     refusals: list[tuple[MachineState | None, Wait]] = []

@@ -15,12 +15,12 @@ _POINTS = {
 }
 _MOST_POINTS_FOR_WAITING = 150
 _POINTS_FOR_A_PAUSE_RUN_OUT = 150
-# Scores are kept as the waiting time that they are worth, which is exact, so ties are real ties.
+# Scores are kept as the equivalent waiting time, which is exact, so rounding breaks no tie.
 _POINT = timedelta(minutes=2)
 
 
 def rank(shape: Shape, waiter: Waiter, now: datetime) -> Rank:
-    """Return a key that sorts the first-ranked task first. Ties go to the oldest."""
+    """Return a key that sorts the highest-ranked task first. Ties go to the oldest."""
     points = _POINTS[shape.priority] + _POINTS_FOR_A_PAUSE_RUN_OUT * shape.pause_ran_out
     waited = min(max(now - waiter.queue_time, timedelta(0)), _MOST_POINTS_FOR_WAITING * _POINT)
     return -(points * _POINT + waited), waiter.queue_time, waiter.task_id

@@ -1,4 +1,4 @@
-"""Why a task cannot be on a machine, however much room that has."""
+"""The rules that exclude a machine for a task, however much free capacity the machine has."""
 
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss_common.text.units import format_duration
@@ -6,7 +6,7 @@ from shiftboss_scheduler.decide.model import MachineState, Shape, Wait, World
 
 
 def only_machine(shape: Shape) -> str | None:
-    """Return the name of the one machine that may take a task, if there is no choice."""
+    """Return the only machine that may take a task ("" for the server's own), or None for any."""
     return shape.frozen_on or shape.pinned_to or (None if shape.travels else shape.home)
 
 
@@ -29,7 +29,7 @@ def connected(shape: Shape, machine: MachineState, world: World) -> Wait | None:
             task_pb2.WAIT_CODE_NO_MACHINE,
             f"the runner of {machine.name} restarts first, once its agents have ended their turns",
         )
-    if machine.trouble is None or shape.frozen_on:  # What is frozen has its pod already.
+    if machine.trouble is None or shape.frozen_on:  # A frozen command already has its pod.
         return None
     if problem := machine.trouble.problem.rstrip("."):
         return Wait(task_pb2.WAIT_CODE_CLUSTER, f"{machine.name} can start nothing. {problem}")
@@ -51,7 +51,8 @@ def not_drained(shape: Shape, machine: MachineState, world: World) -> Wait | Non
 def has_agent(shape: Shape, machine: MachineState, world: World) -> Wait | None:
     if not shape.agents or shape.agent in machine.installed_agents:
         return None
-    # At home the agent was looked for on the submitter's PATH, which the runner's list ignores.
+    # On the home machine the agent was looked up on the submitter's PATH, which the runner's list
+    # ignores.
     if machine.is_named(shape.home) and (
         only_machine(shape) is not None
         or not any(shape.agent in other.installed_agents for other in world.machines)
@@ -73,11 +74,12 @@ def not_passed_over(shape: Shape, machine: MachineState, world: World) -> Wait |
 
 
 def near_its_history(shape: Shape, machine: MachineState, world: World) -> Wait | None:
-    """An agent goes on where it remembers its conversation, as long as it ever can."""
+    """Keep an agent on the machine that has its history, unless that machine can never take it."""
     if shape.history_on is None or shape.pinned_to or machine.is_named(shape.history_on):
         return None
     former = world.machine(shape.history_on)
-    if not shape.travels or not former or former.pool:  # That history went with its pod.
+    # In a pool, the history was lost with the pod.
+    if not shape.travels or not former or former.pool:
         return None
     if former.drained or former.lost or former.name in shape.passed_over:
         return None
@@ -95,7 +97,8 @@ def has_code(shape: Shape, machine: MachineState, world: World) -> Wait | None:
         )
     if not shape.unsent_on:
         return None
-    # Even at home a new task waits for its code to be sent, or every task would start there.
+    # A new task waits for its code to be sent even on its home machine, or every task would start
+    # there.
     has_a_choice = only_machine(shape) is None and len(world.machines) > 1 and not shape.begun
     if machine.name == shape.unsent_on and not has_a_choice:
         return None

@@ -1,4 +1,4 @@
-"""Why a machine cannot take a task. Each rule knows one reason."""
+"""The rules for why a machine cannot take a task. Each rule checks one reason."""
 
 from collections.abc import Callable, Sequence
 
@@ -30,7 +30,7 @@ HOPELESS = (
     task_pb2.WAIT_CODE_REVIEW_LIMIT,
     task_pb2.WAIT_CODE_RESTORED,
 )
-# The desktops' own line knows no priorities, so it is kept short.
+# The desktops service's queue has no priorities, so it is kept short.
 _MOST_AWAITING_DESKTOP = 20
 _STARTS_ON_AMBER = (task_pb2.PRIORITY_URGENT, task_pb2.PRIORITY_BLOCKING)
 
@@ -59,7 +59,7 @@ def could_fit(shape: Shape, machine: MachineState, world: World) -> Wait | None:
 
 
 def is_stale(machine: MachineState, world: World) -> bool:
-    # Checked here too, because a load service that is down cannot say that it has gone quiet.
+    # Checked here too, because a load service that is down cannot mark its readings as stale.
     if machine.stale_time and world.now >= machine.stale_time:
         return True
     return machine.reading is not None and machine.reading.gate.state == load_pb2.GATE_STATE_STALE
@@ -144,7 +144,7 @@ def heavy_has_room(shape: Shape, machine: MachineState, world: World) -> Wait | 
     booted_by = [o.start_time + settings.heavy_boot for o in simulating]
     booting = [time for time in booted_by if time > world.now]
     booted = machine.reading.booted_simulators if machine.reading else 0
-    # A simulator that a task booted is that task, and counts once.
+    # A simulator that a task booted counts once together with that task.
     count = len(heavy) - len(simulating) + max(len(simulating), booted + len(booting))
     if count < settings.max_heavy:
         return None
@@ -163,7 +163,7 @@ def gap_kept(shape: Shape, machine: MachineState, world: World) -> Wait | None:
     gaps = {Mark.HEAVY_START: settings.heavy_gap} if shape.is_heavy else {}
     for mark, gap in (gaps | {Mark.START: settings.start_gap}).items():
         last = machine.marks.get(mark)
-        # A mark in the future is a clock that was set back, and must not hold tasks for hours.
+        # A mark in the future means that the clock was set back, and must not hold tasks for hours.
         if last and last <= world.now < last + gap:
             return Wait(
                 task_pb2.WAIT_CODE_START_GAP,
@@ -177,7 +177,7 @@ def gap_kept(shape: Shape, machine: MachineState, world: World) -> Wait | None:
 def slot_free(shape: Shape, machine: MachineState, world: World) -> Wait | None:
     if not machine.full:
         return None
-    # A slot that comes free goes to the first-ranked task anyway, so it needs no reserving.
+    # A freed slot goes to the highest-ranked task anyway, so it needs no reservation.
     return Wait(
         task_pb2.WAIT_CODE_NO_SLOT,
         f"{machine.name} is full: {len(machine.running)} of {machine.max_running} slots in use",
@@ -217,7 +217,7 @@ def desktop_line_short(shape: Shape, machine: MachineState, world: World) -> Wai
     )
 
 
-# What a machine must be for a task, before any question of when.
+# Whether a machine is eligible for a task at all, whatever its load.
 FITNESS: Sequence[Rule] = (
     reach.has_desktops,
     reach.has_agent,
@@ -237,16 +237,21 @@ def rules_for(shape: Shape) -> Sequence[Rule]:
 
 
 def _rules_of_room(shape: Shape) -> Sequence[Rule]:
-    """The more lasting causes come first, since the first one found is the one that users see."""
+    """Return the rules for a shape, in order.
+
+    The longest-lasting causes come first, since users see the first rule that fails.
+    """
     if shape.skip_queue:
         return (*FITNESS, reach.connected, reach.has_code)
     if shape.orchestrator:
-        # It starts on an overloaded machine too, or it could never act on a load alert.
+        # An orchestrator starts on an overloaded machine too, or it could never act on a load
+        # alert.
         return (needs_met, reach.connected, *accounts.OUTAGES, memory_free)
     account = accounts.RULES if shape.agents else ()
     limits = (reach.connected, *account, gate_open, workspace_has_room, project_has_room)
     if shape.frozen_on:
-        # It has its memory already, and a reservation may be waiting for just that to come back.
+        # A frozen command already has its memory, and a reservation may be waiting for it to
+        # finish.
         return (*limits, slot_free)
     pacing = (none_frozen_for_memory, heavy_has_room, gap_kept)
     lasting = (reach.near_its_history, *FITNESS, could_fit, reviews_keep_up)

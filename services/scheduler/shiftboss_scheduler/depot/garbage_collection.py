@@ -1,4 +1,4 @@
-"""Drops the refs of tasks that are long archived, and has git tidy the depots."""
+"""Deletes the refs of tasks that were archived long ago, and runs `git gc` on the depots."""
 
 import asyncio
 from datetime import timedelta
@@ -12,7 +12,7 @@ from shiftboss_scheduler.depot.uploads import ASIDE
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.store import tasks
 
-# Long enough for a machine that was away to hand in what it still has.
+# Long enough for a machine that was disconnected to upload the work that it still has.
 KEPT_AFTER_ARCHIVE = timedelta(days=30)
 _SWEEP_SECONDS = 6 * 3600
 _BUNDLES_BETWEEN_SWEEPS = 200  # Each is a pack, and many packs slow git.
@@ -32,7 +32,7 @@ class Sweeper:
 
     async def run(self) -> None:
         while True:
-            # With no depot there is no timer. The first upload makes one due.
+            # With no depot there is no timer. The first upload triggers a sweep.
             timer = _SWEEP_SECONDS if self._repositories.stocked() else None
             await self._dispatcher.clock.wait(self._due, timer)
             self._due.clear()
@@ -45,7 +45,7 @@ class Sweeper:
             async with depot.lock:
                 if await self._dispatcher.look(partial(_is_gone, id=id)):
                     own = task_prefix(id)
-                    # A side branch stays until the project's machine says that it has it.
+                    # A side branch is kept until the project's machine confirms that it has it.
                     names = (n for n in (await depot.refs(own))[own] if not n.startswith(ASIDE))
                     await depot.write({own + name: "" for name in names})
                     depot.forget_guests(id)
@@ -53,13 +53,16 @@ class Sweeper:
 
 
 def _is_gone(tx: Transaction, id: str) -> bool:
-    """The teardown has brought its work home by then."""
+    """Return whether a task's refs can be deleted: it is torn down, and long archived."""
     try:
         task = tasks.get(tx.db, id)
-    except NotFound:  # The database was restored from before it, so these may be all that is left.
+    except NotFound:
+        # The database was restored from before this task, so its refs may be the only copy of its
+        # work.
         return False
     if not task.HasField("archive_time") or task.HasField("teardown"):
         return False
-    if tx.home_of(task) not in tx.members:  # Its home has left the pool, with no teardown.
+    if tx.home_of(task) not in tx.members:
+        # The task's home has left the fleet, so no teardown fetched its work.
         return False
     return tx.now - from_timestamp(task.archive_time) >= KEPT_AFTER_ARCHIVE

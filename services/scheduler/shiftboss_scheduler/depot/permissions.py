@@ -16,11 +16,12 @@ class Rights:
     task: Task
     machine: str
     at_home: bool
-    reads: bool  # Without this, it may at most hand in the work of a run that was replaced.
-    moves: bool  # Whether it may move the task's branch.
-    # Whether it may move it from where it last saw it, as for a commit that a person made at home.
+    reads: bool  # Without this, the machine may at most upload the work of a replaced run.
+    moves: bool  # The machine may move the task's branch.
+    # The machine may move the branch only from the tip that it last saw, as for a commit that a
+    # person made on the home machine.
     offers: bool
-    guest: str  # The name under which the depot remembers that it had the task.
+    guest: str  # The name under which the depot records that this caller had the task.
 
 
 def of(tx: Transaction, caller: Caller, ticket: Ticket) -> Rights:
@@ -37,7 +38,7 @@ def of(tx: Transaction, caller: Caller, ticket: Ticket) -> Rights:
         return Rights(task, machine, False, is_current, is_current, offers=False, guest=own)
     has_run = run is not None and run.machine == machine
     is_current = run is not None and has_run and run.id == ticket.run
-    # A run that has not started is still taking the branch as it finds it.
+    # A run that has not started yet will use the branch as it then finds it.
     at_rest = run is None or not run.started
     is_unsent = machine == saving.unsent_on(tx, task)
     return Rights(

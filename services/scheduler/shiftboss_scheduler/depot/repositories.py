@@ -21,7 +21,7 @@ DEPOTS = "depots"  # The folder in the home.
 HOME_REFS = "refs/home/"
 _TASK_REFS = "refs/tasks/"
 _GUESTS = "shiftboss-guests"
-# None of the user's settings, and every write on disk before it is acknowledged.
+# Ignore the user's git settings, and sync every write to disk before it is acknowledged.
 _VARIABLES = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -38,12 +38,12 @@ def task_prefix(task_id: str) -> str:
 class Depot:
     def __init__(self, path: Path) -> None:
         self.git = bundles.bare(path, Git(path, _VARIABLES))
-        # Held to read refs, and from deciding who may move them until they have moved.
+        # Held while reading refs, and from the permission check for an update until it is written.
         self.lock = asyncio.Lock()
         self.pruner = Pruner()
 
     async def refs(self, *prefixes: str) -> dict[str, dict[str, str]]:
-        """Return the refs under each prefix, named from there."""
+        """Return the refs under each prefix, with the prefix removed from their names."""
         found = await self.git.refs(*prefixes)
         return {
             prefix: {n.removeprefix(prefix): id for n, id in found.items() if n.startswith(prefix)}
@@ -51,7 +51,7 @@ class Depot:
         }
 
     async def write(self, refs: Mapping[str, str]) -> None:
-        """An empty value deletes its ref."""
+        """Update refs. An empty value deletes its ref."""
         if refs:
             orders = (f"update {ref} {id}" if id else f"delete {ref}" for ref, id in refs.items())
             await self.git.change_refs(*orders)
@@ -60,7 +60,7 @@ class Depot:
         """Remove deleted tasks' refs, and the objects that no other ref leads to."""
         async with self.pruner.alone():
             for id in task_ids:
-                # Its branch is among the home's too, if another task had it as its base.
+                # The task's branch is also among the home's refs, if it was another task's base.
                 sent = (f"{HOME_REFS}*/{quote(start, safe='')}*" for start in prefixes_for(id))
                 async with self.lock:
                     await self.write(dict.fromkeys(await self.git.refs(task_prefix(id), *sent), ""))
@@ -69,7 +69,7 @@ class Depot:
             await prune(self.git)
 
     def welcome(self, task_id: str, machine: str) -> None:
-        """Remember that a machine had the task, since the record of its run will go."""
+        """Record that a machine had the task, since a run's record is deleted at its end."""
         mark = self._mark(task_id, machine)
         mark.parent.mkdir(parents=True, exist_ok=True)
         mark.touch()
@@ -96,11 +96,11 @@ class Repositories:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def stocked(self) -> list[str]:
-        """Return the keys of the depots that there are."""
+        """Return the keys of the existing depots."""
         return sorted(path.stem for path in self._folder.glob("*.git"))
 
     async def open(self, key: str) -> Depot:
-        """Return a depot, made if it is missing. The key must be a project's."""
+        """Return a depot, creating it if it is missing. The key must be a project's."""
         path = self._folder / f"{key}.git"
         async with self._opening[key]:
             if not path.exists():

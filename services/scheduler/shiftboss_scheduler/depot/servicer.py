@@ -1,3 +1,5 @@
+"""The gRPC servicer through which runners list, download and upload a depot's refs."""
+
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
@@ -81,7 +83,8 @@ class DepotServicer(DepotServiceServicer):
             if set(kinds.values()) - {"commit"}:
                 raise InvalidArgument("A task's refs must name commits.")
             self._sweeper.count_upload(manifest.size_bytes)
-            # Shielded, so that a caller that hangs up leaves no half of its refs.
+            # Shielded from cancellation, so that a caller's disconnect cannot leave half of the
+            # refs moved.
             moved = await to_its_end(self._move_refs(depot, current_caller(), manifest))
         return depot_pb2.UploadBundleResponse(moved=moved)
 
@@ -98,7 +101,10 @@ class DepotServicer(DepotServiceServicer):
         return depot, given
 
     async def _refresh(self, given: Rights) -> str:
-        """Return why the repository cannot travel. After any other fault, what was sent will do."""
+        """Ask the task's home to send its latest code, and return why it cannot travel, or "".
+
+        Any other failure is ignored, and the code that was sent earlier is used.
+        """
         if line := self._dispatcher.pool.open_line(given.task.origin_machine):
             errand = await self._dispatcher.look(
                 lambda tx: repo_sync.refresh_errand(tx, given.task)
@@ -112,17 +118,18 @@ class DepotServicer(DepotServiceServicer):
 
     async def _move_refs(self, depot: Depot, caller: Caller, manifest: Manifest) -> bool:
         async with depot.lock:
-            # Asked again, since the run may have been replaced while its bundle came. One that
-            # replaces it from here on needs this lock to read the refs, and so sees these.
+            # Check again, since the run may have been replaced during the upload. A run that
+            # replaces it from now on needs this lock to read the refs, and so sees this update.
             ask = partial(permissions.of, caller=caller, ticket=manifest.ticket)
             given = await self._dispatcher.look(ask)
             own = task_prefix(given.task.id)
             before = (await depot.refs(own))[own]
             plan = await uploads.plan(depot.git, manifest, given, before)
             changes = {name: id for name, id in plan.task_refs.items() if before.get(name) != id}
-            # After a run the scheduler has its work fetched, but it knows of no other upload.
+            # The end of a run queues a fetch of its work. Any other upload must queue its own.
             if plan.note or (changes and not (given.at_home or manifest.ticket.run)):
-                # First: after a crash the upload is repeated, and would then change nothing.
+                # Do this before writing the refs. After a crash the upload is repeated, and with
+                # the refs already written it would find no change to announce.
                 await self._dispatcher.change(partial(_announce, id=given.task.id, note=plan.note))
             await depot.write(
                 {own + name: id for name, id in changes.items()}
@@ -134,7 +141,7 @@ class DepotServicer(DepotServiceServicer):
 
 
 def _note_sent(tx: Transaction, ticket: Ticket) -> None:
-    """A run that began before its code was sent has sent it, so the task could go on elsewhere."""
+    """Record that a run has uploaded the task's code, so that the task could run elsewhere."""
     if runs.get(tx.db, ticket.run):
         task = tasks.get(tx.db, ticket.task)
         task.unsent_machine = ""

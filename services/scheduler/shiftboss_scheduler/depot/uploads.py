@@ -1,4 +1,4 @@
-"""Decides which refs an upload changes. Whatever loses to another tip is set aside, never lost."""
+"""Decides which refs an upload changes. A tip that loses to another is kept on a side branch."""
 
 import re
 from collections.abc import Mapping
@@ -16,7 +16,8 @@ ID = re.compile(r"[0-9a-f]{40}")
 _NAME = r"[A-Za-z0-9_%.-]+"
 _OF_HOME = re.compile(rf"files|settings|(heads|origin|tags)/{_NAME}")
 _OF_BRANCH = re.compile(rf"tip|root|start|head|given|made/{_NAME}")
-_KEPT = re.compile(rf"(kept|unfinished)/{ID.pattern}")  # Named for their commits, so never moved.
+# These refs are named after their commits, and so never move.
+_KEPT = re.compile(rf"(kept|unfinished)/{ID.pattern}")
 _AFTER = re.compile(rf"after/{ID.pattern}")
 _ASIDE = re.compile(rf"{ASIDE}{_NAME}")
 _SPAWNED = re.compile(rf"{ASIDE}({ID.pattern})-task-([0-9]{{1,18}})")
@@ -30,7 +31,7 @@ class Plan:
 
 
 def check(manifest: Manifest, rights: Rights) -> None:
-    """Refuse what is not the sender's to write, before its bundle is read."""
+    """Refuse refs that the sender may not write, before its bundle is read."""
     for id in (*manifest.home_refs.values(), *manifest.task_refs.values(), manifest.former_tip):
         if id and not ID.fullmatch(id):
             raise InvalidArgument(f'"{one_line(id, 70)}" is not the id of a commit.')
@@ -50,7 +51,7 @@ def check(manifest: Manifest, rights: Rights) -> None:
 
 
 async def plan(git: Git, manifest: Manifest, rights: Rights, before: Mapping[str, str]) -> Plan:
-    """`before` has the task's refs as they stand."""
+    """Return the ref changes for an upload. `before` has the task's current refs."""
     sent, machine = manifest.task_refs, rights.machine
     result = Plan({name: id for name, id in sent.items() if not _OF_BRANCH.fullmatch(name)})
     tip, present = sent.get("tip", ""), before.get("tip", "")

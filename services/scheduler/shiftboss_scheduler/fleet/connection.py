@@ -1,4 +1,4 @@
-"""One runner's open stream, and the questions that are out on it."""
+"""One runner's open stream, and the requests on it that await a response."""
 
 import asyncio
 import itertools
@@ -21,7 +21,7 @@ class Line:
         self._errands: dict[str, asyncio.Future[ErrandResult | None]] = {}
 
     async def inspect(self, inspection: Inspection) -> Findings | None:
-        """Ask the runner. None means that it did not answer."""
+        """Send an inspection to the runner. Return its findings, or None if it did not answer."""
         id = inspection.id = next(self._ids)
         self._asked[id] = asyncio.get_running_loop().create_future()
         self.outbox.put_nowait(ConnectResponse(inspections=[inspection]))
@@ -38,8 +38,12 @@ class Line:
             asked.set_result(findings)
 
     async def send_on(self, errand: Errand) -> ErrandResult | None:
-        """Have the runner do an errand, however long it takes. None means that the line closed."""
-        # Not counted, since the result of an errand from an earlier line can come on this one.
+        """Send a repository operation, and wait for its result with no timeout.
+
+        Return None if the connection closes first.
+        """
+        # The id is random and not a counter, since a result from an earlier connection can arrive
+        # on this one.
         id = errand.id = secrets.token_hex(8)
         errand.request_id = current_request_id()
         self._errands[id] = asyncio.get_running_loop().create_future()

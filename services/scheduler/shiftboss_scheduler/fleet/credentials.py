@@ -1,11 +1,11 @@
-"""What orders carry when they go to a machine other than the server's own."""
+"""Adds credentials to the orders for machines other than the server's own."""
 
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectResponse
 from shiftboss_common.auth.tokens import Caller, Signer
 
 
 def stamped(orders: ConnectResponse, machine: Caller, signer: Signer) -> ConnectResponse:
-    """Add the time, since its clock may be off, and for each run a ticket to show to chat."""
+    """Add the server's time, as the machine's clock may be off, and a chat ticket for each run."""
     if machine.has_joined:
         orders.send_time.GetCurrentTime()
         for given in orders.assignments:

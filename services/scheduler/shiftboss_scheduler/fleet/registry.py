@@ -1,4 +1,4 @@
-"""What is known of the machines right now: who is connected, and their latest readings."""
+"""The fleet's in-memory state: which machines are connected, and their latest readings."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,17 +19,19 @@ from shiftboss_scheduler.fleet.connection import Line
 @dataclass(frozen=True)
 class Absence:
     time: datetime
-    awake_seconds: float  # What a loss is counted from, so that the server's own sleep is not.
+    # A machine's loss is timed from this, so that the server's own sleep does not count.
+    awake_seconds: float
 
 
 @dataclass(frozen=True)
 class Member:
     machine: Machine
     boot_id: str = ""
-    line: Line | None = None  # Set while it may be given new runs.
+    line: Line | None = None  # Set while the machine may be given new runs.
     absence: Absence | None = None
     trouble: Trouble | None = None  # Set for a Kubernetes pool that is in the settings.
-    restarting: bool = False  # Its runner wants no new run, but still takes orders and errands.
+    # The runner wants no new run, but still takes orders and repository operations.
+    restarting: bool = False
 
 
 def member_named(members: Mapping[str, Member], name: str) -> Member:
@@ -42,12 +44,15 @@ def member_named(members: Mapping[str, Member], name: str) -> Member:
 
 
 def own_name(members: Mapping[str, Member]) -> str:
-    """Return the name of the server's own machine, or nothing until its runner has said hello."""
+    """Return the name of the server's own machine, or "" until its runner has said hello."""
     return next((name for name, member in members.items() if member.machine.own), "")
 
 
 class Fleet:
-    """Database threads read `members` and `readings`, so they are replaced, never changed."""
+    """All the machines, with their connections and readings.
+
+    Database threads read `machines` and `readings`, so both are replaced and never mutated.
+    """
 
     def __init__(self, remembered: Iterable[Machine], clock: Clock) -> None:
         self._clock = clock
@@ -59,7 +64,7 @@ class Fleet:
         self.note({machine.name: machine for machine in remembered})
 
     def note(self, records: Mapping[str, Machine | None]) -> None:
-        """Take in the records that were saved, or with None removed."""
+        """Apply the machine records that a transaction saved. None means a removed machine."""
         members = dict(self.members)
         for name, machine in records.items():
             if machine is not None:
@@ -71,7 +76,10 @@ class Fleet:
 
     @contextlib.contextmanager
     def line_to(self, name: str) -> Iterator[Line]:
-        """Hold a machine's line. A newer one replaces it: the old stream may be dead unnoticed."""
+        """Register a machine's connection for the block.
+
+        A newer connection replaces an older one, whose stream may have died unnoticed.
+        """
         if former := self._lines.get(name):
             former.close()
         line = self._lines[name] = Line()
@@ -112,11 +120,11 @@ class Fleet:
         return member.line if member and member.line and not member.line.closed else None
 
     def is_calling(self, name: str) -> bool:
-        """True also while its hello cannot be recorded, as on a full disk."""
+        """Return whether a stream is open, even if a full disk keeps its hello unrecorded."""
         return name in self._lines and not self._lines[name].closed
 
     def send(self, name: str, orders: ConnectResponse) -> None:
-        """Pass orders on. With no line they are dropped: the next hello brings them again."""
+        """Send orders to a machine. If it is disconnected, they are resent at its next hello."""
         if line := self._lines.get(name):
             line.outbox.put_nowait(orders)
 

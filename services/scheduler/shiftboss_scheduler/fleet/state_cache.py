@@ -1,4 +1,4 @@
-"""Puts the machines' states together, anew only for those that have changed."""
+"""Builds the machines' states for the planner, rebuilding only those that have changed."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -19,9 +19,10 @@ class _Entry(NamedTuple):
 
 
 class StateCache:
-    """An entry is checked against all that it was made from, so nobody has to say when it is old.
+    """A cache that compares each entry with its inputs, and so needs no explicit invalidation.
 
-    That holds for a thread on an earlier snapshot too, and after a rollback.
+    One input is a version token, which every write of a machine's runs or marks replaces. So the
+    cache is also correct for a thread on an earlier snapshot, and after a rollback.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""The calls to a cluster's API server, which raise only errors that are fit to show."""
+"""The calls to a cluster's API server. The errors that they raise are safe to show to users."""
 
 import asyncio
 import contextlib
@@ -29,7 +29,7 @@ _KINDS: Mapping[str, Any] = {
         "authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews"
     ),
 }
-# A connection that died in silence would else be watched for ever.
+# Without a timeout, a connection that died silently would be watched for ever.
 _WATCH_SECONDS = 300
 _PAGE_SIZE = 500
 _MAX_CHARACTERS = 400
@@ -37,7 +37,7 @@ _QUOTED_VALUE = re.compile(r'^[^:]*(: "(?:[^"\\]|\\.)*"|: [-\d.]+)(?=:|$)')
 
 
 class Refused(FailedPrecondition):
-    """The API server has understood, and will not."""
+    """The API server understood the request and rejected it."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -58,7 +58,7 @@ class Cluster:
         self.host = host
 
     async def create(self, manifest: Json, *, dry_run: bool = False) -> Json:
-        # The library's own `create` lets the server drop a misspelt field without a word.
+        # The library's own `create` lets the server silently drop a misspelt field.
         params = {"fieldValidation": "Strict", "dryRun": "All" if dry_run else None}
         with self._translated():
             made: Json = await self._client._client.request(
@@ -92,7 +92,7 @@ class Cluster:
 
     async def delete_job(self, name: str) -> None:
         try:
-            with self._translated():  # With no cascade, its pod would stay.
+            with self._translated():  # Without a cascade, the Job's pod would stay.
                 await self._client.delete(_KINDS["Job"], name, cascade=CascadeType.BACKGROUND)
         except Refused as refused:
             if refused.http_status != HTTPStatus.NOT_FOUND:
@@ -116,7 +116,7 @@ class Cluster:
         except (httpx2.LocalProtocolError, ConfigError, KeyError, ValueError, OSError) as error:
             if isinstance(error, TimeoutError):
                 raise
-            # Their words can hold a token, or what a log-in plugin printed.
+            # These errors' messages can contain a token, or the output of a log-in plugin.
             raise FailedPrecondition(
                 f"The log-in to {self.host} failed, or that is no API server; check the"
                 f" kubeconfig's user and cluster.{self._advice}"
@@ -152,7 +152,7 @@ async def open_cluster(config: SingleConfig, namespace: str) -> AsyncIterator[Cl
 
 
 def _without_values(error: ApiError) -> str:
-    """A complaint about a field quotes its value, which may be a secret from the template."""
+    """Return an API error's message without field values, which may be the template's secrets."""
     status = error.status
     causes = status.details.causes if status.details and status.reason == "Invalid" else None
     complaints = [f"{cause.field}: {_complaint(cause.message or '')}" for cause in causes or ()]

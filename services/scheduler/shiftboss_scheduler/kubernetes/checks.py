@@ -1,4 +1,4 @@
-"""Opens a pool's cluster, and finds what would keep its Jobs from being made."""
+"""Connects to a pool's cluster, and checks that Jobs can be created there."""
 
 import asyncio
 import contextlib
@@ -65,7 +65,8 @@ async def _rehearse(cluster: Cluster, blueprint: Blueprint, template: Path | Non
                 f"There is no namespace {cluster.namespace} on {cluster.host}; create it, or name"
                 " another."
             ) from None
-        if "exceeded quota" not in str(refused):  # That passes, and is each task's wait reason.
+        # A full quota is temporary, and is shown as each task's wait reason.
+        if "exceeded quota" not in str(refused):
             way_out = f"; mend the pod template {template}" if template else ""
             raise FailedPrecondition(
                 f"Kubernetes refuses the pool's Jobs: {refused}{way_out}."

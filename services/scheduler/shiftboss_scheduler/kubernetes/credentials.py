@@ -1,4 +1,4 @@
-"""A pod's token is good while its run is, and then for as long as the pod is still delivering."""
+"""Checks a pod's token, which is valid during its run and while the pod still delivers output."""
 
 from collections.abc import Mapping
 
@@ -17,7 +17,8 @@ async def check_run(dispatcher: Dispatcher, boards: Mapping[str, Router], pod: C
     if await dispatcher.database.read(lambda db: runs.get(db, pod.only_run)):
         return
     phase = board.phase_of(pod.only_run)
-    if phase == Phase.UNKNOWN:  # The pod holds on to what it has, and tries again.
+    if phase == Phase.UNKNOWN:  # The pod keeps its undelivered output, and tries again.
         raise Unavailable(f"The cluster of {pod.subject} does not answer; try again.")
-    if phase not in (Phase.PENDING, Phase.RUNNING):  # A watch can be late to see it run.
+    # PENDING counts, since the watch may not have seen the pod start yet.
+    if phase not in (Phase.PENDING, Phase.RUNNING):
         raise run_over(pod)

@@ -1,4 +1,4 @@
-"""Holds a pool's runs against its Jobs, and takes the steps that bring the two together."""
+"""Reconciles a pool's runs with its Kubernetes Jobs."""
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
@@ -39,7 +39,10 @@ _FAILURES = {
 
 
 class Driver:
-    """What it keeps in memory only saves work: after a restart, each step can be taken again."""
+    """The reconcile loop of one pool.
+
+    Its in-memory state only saves work: after a restart, each step can safely be repeated.
+    """
 
     def __init__(self, site: Site, opener: Opener, secrets_of: Callable[[str], Json]) -> None:
         self._site = site
@@ -87,8 +90,9 @@ class Driver:
             await pace.keep()
 
     async def _reconcile(self) -> bool:
-        """Return whether there is anything that time alone could change."""
-        if self._dispatcher.policy.restored:  # The Jobs there may still be the old server's.
+        """Take the next step for each run and Job. Return whether to look again after a delay."""
+        if self._dispatcher.policy.restored:
+            # After a restore, the Jobs in the cluster may still belong to the old server.
             return True
         mirror, name = self._mirror, self._site.name
         ids = set(mirror.jobs) if mirror else set()
@@ -136,7 +140,8 @@ class Driver:
     async def _take(self, step: Step, id: str, run: Run | None, mirror: Mirror | None) -> None:
         if mirror and step.act in (Act.END, Act.BACK_OFF, Act.GIVE_BACK) and step.words:
             pod_status = await mirror.looked_at_afresh(id)
-            # Read second: a pod that has come and gone during this pass did not fail to start.
+            # Read the run after the pod: a pod that ran and ended during this pass did not fail to
+            # start.
             run = await self._dispatcher.database.read(lambda db: runs.get(db, id))
             step = self._step(id, run, pod_status)
         if run and step.act == Act.END:
@@ -152,7 +157,10 @@ class Driver:
             await mirror.ask_why_no_pod(id)
 
     def _may_ask(self, id: str, *, first_time: bool = False) -> bool:
-        """Every event brings a pass, which must not bring a call for each run that waits."""
+        """Return whether an API call for this run is due.
+
+        Every event triggers a pass, so the calls for waiting runs are rate-limited.
+        """
         now, last = self._clock.awake_seconds(), self._asked.get(id)
         due = first_time if last is None else now - last >= _LOOK_AGAIN_SECONDS
         if due or last is None:
@@ -160,7 +168,10 @@ class Driver:
         return due
 
     async def _make(self, run: Run, mirror: Mirror) -> None:
-        """The names come from the run's id, so Kubernetes itself refuses to make one twice."""
+        """Create a run's Job and Secret.
+
+        They are named after the run, so Kubernetes itself refuses duplicates.
+        """
         cluster, blueprint, id = mirror.cluster, mirror.blueprint, run.id
         try:
             job = mirror.jobs.get(id) or await cluster.create(
@@ -173,14 +184,15 @@ class Driver:
             if refused.http_status != HTTPStatus.CONFLICT or "already exists" not in str(refused):
                 mirror.refusals[id] = str(refused)
                 return
-            if id not in mirror.jobs:  # The watch will bring it.
+            if id not in mirror.jobs:  # The Job exists, and the watch will report it.
                 return
         mirror.refusals.pop(id, None)
         self._furnished.add(id)
 
     async def _give_back(self, run: Run, step: Step) -> bool:
         name = self._site.name
-        if step.act == Act.BACK_OFF:  # First, or the same commit would place it here again.
+        if step.act == Act.BACK_OFF:
+            # Start the back-off first, or the same commit would place the task in this pool again.
             least = Shape.from_key(run.shape).booking if step.cause == Cause.NO_ROOM else 0
             until = self._clock.now() + self._site.settings.pending_backoff
             self._site.set_back(Setback(least, until, f"the last pod in {name} {step.words}"))

@@ -1,4 +1,4 @@
-"""Finds a pool's way into its cluster. No message repeats what a kubeconfig holds."""
+"""Loads the kubeconfig for a pool's cluster. No error message quotes the file's secrets."""
 
 import os
 from collections.abc import Mapping
@@ -56,7 +56,8 @@ def _read(path: Path) -> KubeConfig:
         return KubeConfig.from_dict(document, path)
     except OSError as error:
         fault = f"cannot be read ({error.strerror})"
-    except (AttributeError, KeyError, TypeError, ValueError):  # Their words quote the file.
+    except (AttributeError, KeyError, TypeError, ValueError):
+        # These errors' messages quote the file.
         fault = "is not a list of clusters, contexts and users as kubectl writes them"
     raise FailedPrecondition(f"{what} {fault}; mend it, or set kubeconfig.")
 

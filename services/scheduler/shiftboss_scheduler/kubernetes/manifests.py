@@ -17,13 +17,13 @@ Json = dict[str, Any]
 CONTAINER = "runner"
 OWNER_LABEL = "shiftboss/owner"
 RUN_LABEL = "shiftboss/run"
-# For the runner, its keeper and git, which no booking counts.
+# Extra memory for the runner, its keeper and git, which no booking counts.
 RUNNER_BYTES = 256 * MIB
 _HOME = "/var/lib/shiftboss"
 _SECRETS = "/var/run/shiftboss"
 _CREDENTIAL = "credential.json"
 _GRACE_SECONDS = 120
-# Only for a server that never comes back: one that does removes its Jobs itself.
+# This matters only if the server never comes back. Otherwise the server removes its Jobs.
 _KEPT_SECONDS = 7 * 24 * 3600
 
 
@@ -44,7 +44,10 @@ class Memory:
 
 
 def memory_for(shape: Shape, settings: SchedulerSettings) -> Memory:
-    """Passing the limit is fatal, so a mere estimate gets room to be wrong."""
+    """Return a pod's memory request and limit.
+
+    Exceeding the limit kills the pod, so a learned estimate gets a margin.
+    """
     limit = shape.booking
     if shape.basis == Basis.LEARNED:
         limit = max(2 * shape.booking, settings.memory_for(shape.agent))
@@ -59,7 +62,7 @@ def job_for(blueprint: Blueprint, run: str, memory: Memory) -> Json:
     labels, pod = _labels(blueprint, run), copy.deepcopy(blueprint.template)
     metadata, spec = pod.setdefault("metadata", {}), pod.setdefault("spec", {})
     metadata.setdefault("labels", {}).update(labels)
-    # A Service named shiftboss would else set variables that begin as Shiftboss's own do.
+    # Otherwise a Service named shiftboss would set variables that clash with Shiftboss's own.
     spec.setdefault("enableServiceLinks", False)
     spec.setdefault("terminationGracePeriodSeconds", _GRACE_SECONDS)
     spec.update(restartPolicy="Never", automountServiceAccountToken=False)
@@ -85,7 +88,10 @@ def job_for(blueprint: Blueprint, run: str, memory: Memory) -> Json:
 
 
 def secret_for(blueprint: Blueprint, run: str, job_uid: str, contents: Json) -> Json:
-    """The Job owns it, so it goes with the Job, and the server needs no right to read Secrets."""
+    """Return a run's Secret.
+
+    The Job owns it, so it is deleted with the Job, and the server needs no right to read Secrets.
+    """
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name_of(run), "uid": job_uid}
     return {
         "apiVersion": "v1",

@@ -1,4 +1,4 @@
-"""A pool's Jobs and pods as last seen, kept fresh by watches."""
+"""A cache of a pool's Jobs and pods, kept up to date by watches."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,16 +10,17 @@ from shiftboss_scheduler.kubernetes.pod_status import PodStatus, pod_status_of
 
 
 class Mirror:
-    """All is kept by the id of its run."""
+    """The last seen Jobs and pods of a pool, keyed by run id."""
 
     def __init__(self, cluster: Cluster, blueprint: Blueprint, changed: Callable[[], None]) -> None:
         self.cluster = cluster
         self.blueprint = blueprint
         self.jobs: dict[str, Json] = {}
         self.pods: dict[str, Json] = {}
-        self.refusals: dict[str, str] = {}  # Of a Job or its Secret.
+        self.refusals: dict[str, str] = {}  # Why a Job or its Secret was refused.
         self._pod_refusals: dict[str, str] = {}
-        self._last_pods: dict[str, Json] = {}  # Only a pod's last state tells why it went.
+        # Deleted pods, whose last state is the only record of why they ended.
+        self._last_pods: dict[str, Json] = {}
         self._kinds = {"Job": self.jobs, "Pod": self.pods}
         self._labels: Json = {OWNER_LABEL: blueprint.owner}
         self._versions: dict[str, str] = {}
@@ -41,7 +42,7 @@ class Mirror:
             await self._follow("Pod")
 
     async def looked_at_afresh(self, run: str) -> PodStatus:
-        """Either watch can lag, which must end no run."""
+        """Read a pod's status from the API server, since a lagging watch must end no run."""
         labels = self._labels | {RUN_LABEL: run}
         jobs = (await self.cluster.list("Job", labels)).objects
         pods = (await self.cluster.list("Pod", labels)).objects
@@ -50,7 +51,7 @@ class Mirror:
         return pod_status_of(jobs[0] if jobs else None, last, gone=not pods, refusal=refusal)
 
     async def ask_why_no_pod(self, run: str) -> None:
-        """A Job whose pod is refused, as by a quota, says so only in an event."""
+        """Record why a Job has no pod. A refusal, as by a quota, shows only in an event."""
         if (job := self.jobs.get(run)) and run not in self.pods:
             about = {"involvedObject.uid": job["metadata"]["uid"], "reason": "FailedCreate"}
             if events := (await self.cluster.list("Event", fields=about)).objects:

@@ -1,4 +1,4 @@
-"""Has a kubeconfig's log-in plugin asked in the version of the protocol that it names."""
+"""Makes a kubeconfig's log-in plugin get the protocol version that the kubeconfig names."""
 
 import json
 from copy import copy
@@ -14,7 +14,10 @@ _VERSIONS = [f"{_GROUP}/{version}" for version in ("v1", "v1beta1", "v1alpha1")]
 
 
 def with_plugin_told(config: SingleConfig) -> SingleConfig:
-    """The library refuses v1, whose answers are the same, and tells a plugin nothing."""
+    """Return a config whose exec plugin gets KUBERNETES_EXEC_INFO, which the library does not set.
+
+    The library also rejects v1, so it is told v1beta1, whose responses are the same.
+    """
     if not (config.user and config.user.exec):
         return config
     user, plugin = copy(config.user), copy(config.user.exec)
@@ -31,7 +34,7 @@ def with_plugin_told(config: SingleConfig) -> SingleConfig:
 
 
 def plugin_advice(config: SingleConfig) -> str:
-    """Return a sentence to follow a failed log-in, or "" if no plugin has a part in it."""
+    """Return advice to add to a log-in error, or "" if the config has no plugin."""
     if not (config.user and config.user.exec):
         return ""
     name = one_line(config.user.exec.command, 200)

@@ -1,4 +1,4 @@
-"""What a run's Job and pod show, in Shiftboss's words."""
+"""Summarises a run's Job and pod as a phase, a cause and a description."""
 
 import enum
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ _USUAL_WAITS = ("ContainerCreating", "PodInitializing", "")
 
 
 class Phase(enum.Enum):
-    UNKNOWN = enum.auto()  # The API server is away.
+    UNKNOWN = enum.auto()  # The API server is unreachable.
     ABSENT = enum.auto()
     PENDING = enum.auto()
     RUNNING = enum.auto()
@@ -23,14 +23,14 @@ class Cause(enum.Enum):
     NONE = enum.auto()
     NO_ROOM = enum.auto()  # A smaller pod might start.
     OUT_OF_MEMORY = enum.auto()
-    DISRUPTED = enum.auto()  # It was evicted or deleted.
+    DISRUPTED = enum.auto()  # The pod was evicted or deleted.
     EXITED = enum.auto()
 
 
 @dataclass(frozen=True)
 class PodStatus:
     phase: Phase
-    words: str = ""  # Follows "its pod".
+    words: str = ""  # Completes a sentence that starts with "its pod".
     cause: Cause = Cause.NONE
 
 
@@ -40,10 +40,15 @@ DELETED = PodStatus(Phase.ENDED, "was deleted from outside Shiftboss", Cause.DIS
 def pod_status_of(
     job: Json | None, pod: Json | None, *, gone: bool = False, refusal: str = ""
 ) -> PodStatus:
-    """A pod that is `gone` is as it was last seen. `refusal` is why a part was not made."""
+    """Return the status of a run's pod.
+
+    With `gone`, `pod` is the last seen state of a deleted pod. `refusal` is why the Job, the Secret
+    or the pod could not be created.
+    """
     if pod:
         pod_status = _of_pod(pod, gone)
-        if pod_status.phase != Phase.PENDING or not refusal:  # Else it waits for its Secret.
+        # A pending pod with a refusal is waiting for the Secret that was refused.
+        if pod_status.phase != Phase.PENDING or not refusal:
             return pod_status
     elif job and _has_ended(job):
         return DELETED
@@ -51,7 +56,7 @@ def pod_status_of(
     if "exceeded quota" in refusal:
         quota = refusal.partition("exceeded quota: ")[2]
         return PodStatus(phase, _told("is over the namespace's quota", quota), Cause.NO_ROOM)
-    if "usage per" in refusal:  # The words of a LimitRange.
+    if "usage per" in refusal:  # This is how a LimitRange words its refusal.
         return PodStatus(phase, _told("is refused", refusal), Cause.NO_ROOM)
     return PodStatus(phase, _told("is refused", refusal) if refusal else "")
 
@@ -72,7 +77,7 @@ def _of_pod(pod: Json, gone: bool) -> PodStatus:
         return PodStatus(Phase.ENDED, words, Cause.EXITED)
     if over:
         words = _told("failed", status.get("message") or status.get("reason", ""))
-        no_room = status.get("reason", "").startswith("OutOf")  # Its node turned it away.
+        no_room = status.get("reason", "").startswith("OutOf")  # The node rejected the pod.
         return PodStatus(Phase.ENDED, words, Cause.NO_ROOM if no_room else Cause.EXITED)
     return PodStatus(Phase.RUNNING) if "running" in state else _of_pending(status)
 

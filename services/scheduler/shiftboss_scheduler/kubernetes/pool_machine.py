@@ -1,4 +1,4 @@
-"""A pool's place among the machines, which it keeps whether or not its cluster answers."""
+"""A pool's entry in the fleet, which it keeps whether or not its cluster is reachable."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Stands at the runner's end of a pool's line, and passes each order on to its run's pod."""
+"""Acts as the runner on a pool's connection, and forwards each order to its run's pod."""
 
 import asyncio
 import contextlib
@@ -26,15 +26,15 @@ from shiftboss_scheduler.fleet.connection import Line
 from shiftboss_scheduler.kubernetes.pod_status import Phase
 from shiftboss_scheduler.store import runs
 
-# A pod keeps nothing after its run, so there is never anything to send or to clear away.
+# A pod keeps nothing after its run, so there is never anything to send or release.
 _NEEDLESS = (errands_pb2.ERRAND_KIND_SEND, errands_pb2.ERRAND_KIND_RELEASE)
 
 
 class Router:
     def __init__(self, name: str, dispatcher: Dispatcher) -> None:
         self.changed = Signal()
-        self.disruptions: Mapping[str, str] = {}  # What the cluster says of pods that it ends.
-        self.phase_of: Callable[[str], Phase] = lambda _run: Phase.UNKNOWN  # The driver's to set.
+        self.disruptions: Mapping[str, str] = {}  # Why the cluster is ending each pod, by run id.
+        self.phase_of: Callable[[str], Phase] = lambda _run: Phase.UNKNOWN  # The driver sets this.
         self._name = name
         self._dispatcher = dispatcher
         self._lines: dict[str, Line] = {}
@@ -42,8 +42,13 @@ class Router:
         self._relaying = asyncio.Event()
 
     async def check(self, run: str, hello: Hello) -> None:
-        """A pod that is refused exits. One that still holds its run has yet to hear of its end."""
-        await self._relaying.wait()  # Until then, the answer to its hello would be dropped.
+        """Refuse a pod whose run is over, which makes the pod exit.
+
+        A pod that still holds its run is let in, since it has yet to be told that its end is
+        recorded.
+        """
+        # Until the relay runs, the response to the pod's hello would be dropped.
+        await self._relaying.wait()
         if run not in hello.runs and not await self._dispatcher.look(
             lambda tx: runs.get(tx.db, run)
         ):
@@ -61,7 +66,7 @@ class Router:
 
     @contextlib.contextmanager
     def line_to(self, run: str) -> Iterator[Line]:
-        """Hold a pod's line. A newer one replaces it, as a machine's does."""
+        """Register a pod's connection for the block. A newer connection replaces an older one."""
         if former := self._lines.get(run):
             former.close()
         line = self._lines[run] = Line()
@@ -76,13 +81,14 @@ class Router:
 
     async def greet(self, run: str, line: Line, hello: Hello) -> None:
         if await self._dispatcher.change(partial(pods.hear_hello, id=run, hello=hello)):
-            line.tell_waiting(False)  # A runner counts itself as connected once it hears anything.
+            # A runner counts itself as connected once it receives any message.
+            line.tell_waiting(False)
         else:
             line.close()
         self.changed.fire()
 
     def explained(self, report: RunReport) -> RunReport:
-        """A pod is told to stop, but not why."""
+        """Add the cluster's reason to a disrupted pod's report, as the pod does not know it."""
         suspended = report.state == runner_pb2.RUN_STATE_SUSPENDED
         stopped = suspended or report.failure_code == FAILURE_CODE_INTERRUPTED
         if stopped and (words := self.disruptions.get(report.run)):
@@ -105,7 +111,8 @@ class Router:
                     group.create_task(self._see_to(errand, line))
                 for asked in orders.inspections:
                     line.answer(asked.id, self._findings(asked))
-                # The one that comes with the placing names no boot. Its pod's hello brings another.
+                # The assignment sent at placement has no boot id, and is dropped. The pod's hello
+                # causes another.
                 for assignment in (given for given in orders.assignments if given.boot_id):
                     self._pass_on(assignment.run, ConnectResponse(assignments=[assignment]))
                 for order in orders.orders:
@@ -115,7 +122,7 @@ class Router:
                 self.changed.fire()
 
     def _findings(self, asked: Inspection) -> Findings:
-        """There is no pod to ask yet, so only what the pool's settings say is known."""
+        """Answer an inspection from the pool's settings alone, since there is no pod to ask yet."""
         installed = self._dispatcher.pool.members[self._name].machine.installed_agents
         found = Findings(directory=asked.directory, agent=asked.agent or next(iter(installed), ""))
         if found.agent not in (SHELL, *installed):
@@ -139,7 +146,7 @@ class Router:
         line.take_result(id, ErrandResult(problem=problem) if result is None else result)
 
     async def _diff(self, errand: Errand) -> ErrandResult | None:
-        """With no pod at work, the task's home has all that has come back."""
+        """Get a diff from the task's pod or, if none is running, from the task's home."""
 
         def choices(tx: Transaction) -> tuple[str, Errand]:
             run = runs.of_task(tx.db, errand.task.id)

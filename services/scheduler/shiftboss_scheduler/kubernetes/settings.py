@@ -44,7 +44,8 @@ class PoolSettings(Section):
 
     @model_validator(mode="after")
     def _names_one_cluster(self) -> "PoolSettings":
-        # Never the usual kubeconfig's current context, which changes under a running server.
+        # Never default to the usual kubeconfig's current context, which can change while the server
+        # runs.
         if self.in_cluster == bool(self.context or self.kubeconfig):
             raise ValueError("give it either in_cluster = true, or a context or a kubeconfig")
         return self

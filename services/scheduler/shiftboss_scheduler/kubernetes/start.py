@@ -1,4 +1,4 @@
-"""Puts the pools together. Kubernetes' library is an extra, so all here works without it."""
+"""Starts the pools. The Kubernetes library is optional, so this module imports without it."""
 
 import asyncio
 import hashlib
@@ -32,7 +32,7 @@ _log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class Pools:
-    """The pools of the settings, and what they need to know of the server."""
+    """The configured pools, and what they need to know about the server."""
 
     settings: Mapping[str, PoolSettings]
     home: Path
@@ -45,7 +45,7 @@ class Pools:
     async def start(
         self, dispatcher: Dispatcher, signer: Signer
     ) -> tuple[dict[str, Router], list[Loop]]:
-        """Make each pool a member, before any call is served. Its loop does the rest."""
+        """Add each pool to the fleet, and return the routers and loops. Call it before serving."""
         sites = []
         for name, settings in self.settings.items():
             if (known := dispatcher.pool.members.get(name)) and not known.machine.pool:
@@ -90,7 +90,7 @@ class Pools:
         except FailedPrecondition as error:
             site.set_problem(str(error))
             return
-        # It takes a good part of a second, in which the other machines are to be served.
+        # The import takes a good part of a second, which must not block the event loop.
         await asyncio.to_thread(importlib.import_module, "shiftboss_scheduler.kubernetes.checks")
         from shiftboss_scheduler.kubernetes.checks import checked_cluster
         from shiftboss_scheduler.kubernetes.driver import Driver

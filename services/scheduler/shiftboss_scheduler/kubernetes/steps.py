@@ -1,4 +1,4 @@
-"""Decides the next step for a run, from its record, its pod's line, and what the cluster shows."""
+"""Decides the next step for a run, from its record, its pod's connection and its pod's status."""
 
 import enum
 from dataclasses import dataclass
@@ -7,24 +7,25 @@ from datetime import timedelta
 from shiftboss_common.text.units import format_duration
 from shiftboss_scheduler.kubernetes.pod_status import DELETED, Cause, Phase, PodStatus
 
-# How long a pod whose run is over has to connect again, and deliver what it still holds.
+# How long a pod whose run is over has to reconnect and deliver its remaining output.
 LINGER = timedelta(minutes=1)
 _NOT_THROUGH = "runs, but has not reached the server"
 
 
 class Stage(enum.Enum):
-    PLACED = enum.auto()  # No pod has been given the run, so it is safe to give back.
+    PLACED = enum.auto()  # No pod has been given the run, so it is safe to requeue.
     HANDED_OVER = enum.auto()
-    OVER = enum.auto()  # It has no record any more.
+    OVER = enum.auto()  # The run's record has been removed.
 
 
 @dataclass(frozen=True)
 class Facts:
     stage: Stage
-    furnished: bool = False  # This server has made its Job and its Secret.
-    withdrawn: bool = False  # Its task is to stop, pause or move.
+    furnished: bool = False  # This server has created the run's Job and Secret.
+    withdrawn: bool = False  # The run's task is to stop, pause or move.
     connected: bool = False
-    silence: timedelta = timedelta(0)  # Since its pod was last heard, or else it was first seen.
+    # The time since the pod was last heard from, or else since the run was first seen.
+    silence: timedelta = timedelta(0)
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Act(enum.Enum):
     WAIT = enum.auto()
     MAKE = enum.auto()
     GIVE_BACK = enum.auto()
-    BACK_OFF = enum.auto()  # Give it back, and take none like it for a while.
+    BACK_OFF = enum.auto()  # Requeue the run, and take no similar one for a while.
     END = enum.auto()
     REMOVE = enum.auto()
 
@@ -45,14 +46,14 @@ class Act(enum.Enum):
 @dataclass(frozen=True)
 class Step:
     act: Act
-    words: str = ""  # Follows "its pod".
+    words: str = ""  # Completes a sentence that starts with "its pod".
     cause: Cause = Cause.NONE
 
 
 def next_step(facts: Facts, pod_status: PodStatus, patience: Patience) -> Step:
     if facts.stage == Stage.OVER:
         return _after_the_run(facts, pod_status)
-    if facts.connected:  # Its runner knows more than Kubernetes does, and says so itself.
+    if facts.connected:  # The pod's runner knows more than Kubernetes does, and reports it itself.
         return Step(Act.WAIT)
     if facts.stage == Stage.PLACED:
         return _before_the_run(facts, pod_status, patience)

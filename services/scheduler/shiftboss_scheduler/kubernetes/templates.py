@@ -10,7 +10,7 @@ from shiftboss_common.text.toml_files import decode_text
 from shiftboss_scheduler.kubernetes.manifests import CONTAINER, Json
 from shiftboss_scheduler.kubernetes.yaml_files import parse_yaml
 
-# The parts that Shiftboss adds to, which must be of the right kind. Kubernetes checks the rest.
+# The parts that Shiftboss adds to, which must have the right type. Kubernetes checks the rest.
 _CONTAINER = {
     "env": [],
     "volumeMounts": [],
@@ -40,7 +40,7 @@ def parse_template(text: str, name: str) -> Json:
 
 
 def _faults(template: Any) -> Iterator[str]:
-    """Each check relies on those before it, so only the first fault may be taken."""
+    """Yield a template's faults. Take only the first: each check relies on the earlier ones."""
     yield from _misshapen(template, _OUTLINE, "")
     if template.get("kind") not in (None, "Pod"):
         yield "kind must be Pod; of a Job or a Deployment, keep what is under template"

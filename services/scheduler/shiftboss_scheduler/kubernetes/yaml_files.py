@@ -9,7 +9,7 @@ from shiftboss_common.errors import InvalidArgument
 
 
 class _Loader(yaml.SafeLoader):
-    """To Kubernetes, a date without quotes is text."""
+    """A loader that reads an unquoted date as a string, as Kubernetes does."""
 
 
 yaml.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str, _Loader)
@@ -17,7 +17,8 @@ yaml.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str, 
 
 def parse_yaml(text: str, what: str) -> Any:
     try:
-        # Through JSON, so that an alias is a copy: what is added in one place stays there.
+        # A round trip through JSON copies aliases, so that editing one place does not change
+        # another.
         return json.loads(json.dumps(yaml.load(text, _Loader), allow_nan=False))
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)

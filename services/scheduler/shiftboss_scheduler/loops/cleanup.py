@@ -1,4 +1,4 @@
-"""Has the runners do the teardowns and pushes that are due. Their records are the only state."""
+"""Sends the due teardowns and pushes to the runners. All their state is in the database."""
 
 import asyncio
 from functools import partial
@@ -14,9 +14,10 @@ async def do_chores(dispatcher: Dispatcher) -> None:
     async def carry_out(errand: Errand) -> None:
         pool, result = dispatcher.pool, None
         if line := pool.open_line(errand.machine):
-            result = await line.send_on(errand)  # With the line dropped, it is simply repeated.
+            # If the connection drops, the operation is simply repeated.
+            result = await line.send_on(errand)
         else:
-            # What is to be done may have changed by the machine's return, so it is begun anew.
+            # Wait for the machine, and then start over, since the job may have changed meanwhile.
             while errand.machine in pool.members and not pool.open_line(errand.machine):
                 await pool.changed.next().wait()
             if errand.machine not in pool.members:

@@ -1,4 +1,4 @@
-"""Keeps the desktops of tasks in line with their claims."""
+"""Reconciles tasks' desktops with their claims."""
 
 from collections.abc import AsyncIterator
 from functools import partial
@@ -23,7 +23,7 @@ _REFUSALS = (
 
 
 class DesktopKeeper:
-    """One loop lists, records and acts, so no task starts on a desktop that it has just stopped."""
+    """Lists, records and acts in one loop, so no task starts on a desktop that was just stopped."""
 
     def __init__(self, dispatcher: Dispatcher, desktops: Link) -> None:
         self._dispatcher = dispatcher

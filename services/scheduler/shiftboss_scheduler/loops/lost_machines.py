@@ -1,4 +1,4 @@
-"""Notices the machines that stay away. The scheduler's own time down or asleep does not count."""
+"""Detects machines that stay disconnected, not counting time that the server is down or asleep."""
 
 from functools import partial
 
@@ -6,7 +6,7 @@ from shiftboss_scheduler.change import membership
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
 
-# A task on a sleeping machine may be cancelled at any time, which then has to be settled here.
+# A task on a sleeping machine may be cancelled at any time, and this loop must then end its run.
 _LOOK_AGAIN_SECONDS = 10.0
 
 
@@ -15,7 +15,7 @@ async def watch_absences(dispatcher: Dispatcher) -> None:
     patience = dispatcher.policy.settings.lost_after.total_seconds()
     while True:
         changed = pool.changed.next()
-        # Alone, the server's own machine loses nothing: its next runner adopts what still runs.
+        # A single machine is never marked as lost: its next runner adopts the runs that are left.
         left = {
             name: member.absence.awake_seconds + patience - clock.awake_seconds()
             for name, member in pool.members.items()

@@ -1,4 +1,4 @@
-"""Has each connected machine do the hauls that are due. Their records are the only state."""
+"""Runs the due sync jobs on each connected machine. All their state is in the database."""
 
 import asyncio
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _SENDING_SECONDS = 40
 
 
 async def wait_until_sent(dispatcher: Dispatcher, ids: Sequence[str]) -> None:
-    """Give new tasks' code time to reach the server, so that who queued them can shut the lid."""
+    """Wait a while for new tasks' code to reach the server, so the submitter can go offline."""
     clock = dispatcher.clock
     deadline = clock.awake_seconds() + _SENDING_SECONDS
     while (left := deadline - clock.awake_seconds()) > 0:

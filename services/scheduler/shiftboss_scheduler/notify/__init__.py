@@ -1,1 +1,1 @@
-"""Tells people what needs them: from the event log, through an outbox, to each target."""
+"""Notifications: from the event log, through an outbox, to each target."""

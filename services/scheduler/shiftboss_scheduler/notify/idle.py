@@ -1,4 +1,4 @@
-"""Whether the queue has run dry: nothing runs, and nothing is about to."""
+"""Whether the queue is idle: nothing runs, and nothing is about to."""
 
 from sqlalchemy import Connection, func, select
 
@@ -31,7 +31,8 @@ _LEFT = {
 }
 
 _t = TASKS.c
-# An agent that has just asked still has its run, so a prompt answer makes no "queue empty".
+# An agent that has just asked for approval still has its run, so a quick answer causes no "queue
+# empty".
 _A_RUN = select(RUNS.c.id).where(~RUNS.c.frozen).limit(1)
 _A_STARTER = (
     select(_t.id).where(_t.state == task_pb2.TASK_STATE_QUEUED, _t.wait_code.in_(_PASSING)).limit(1)

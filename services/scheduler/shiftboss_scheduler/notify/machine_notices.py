@@ -21,6 +21,6 @@ def crashing(machine: str, process: str, detail: str, now: datetime) -> Notice:
 
 
 def queue(db: Connection, notice: Notice) -> None:
-    """Add it for every target. A target that does not want its event drops it unsent."""
+    """Add a notice to every target's outbox. Targets that do not want it drop it unsent."""
     for target in targets.names(db):
         outbox.add(db, target, [notice])

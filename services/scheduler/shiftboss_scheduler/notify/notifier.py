@@ -1,4 +1,4 @@
-"""The loops of one target. It shares none with another, so it can hold up only itself."""
+"""The loops of one notification target. Targets share no loop, so a slow one delays only itself."""
 
 import asyncio
 import contextlib
@@ -29,7 +29,7 @@ _log = structlog.get_logger()
 MOST_TRIES = 20
 _FIRST_BACKOFF = timedelta(seconds=5)
 _LONGEST_BACKOFF = timedelta(minutes=15)
-# Spares a busy scheduler a further commit for each of its own.
+# Batches events, so that a busy scheduler does not get an extra commit for each of its own.
 _BREATHER_SECONDS = 0.1
 # A script that queues short tasks one by one empties the queue after each.
 QUIET_SECONDS = 3
@@ -93,7 +93,8 @@ class Notifier:
         targets.save_progress(db, self._name, reached)
 
     async def _follow_alerts(self, load: Link) -> None:
-        # The stream only says when to look, so alerts from a time apart need no other path.
+        # The stream only triggers a listing, so alerts raised while disconnected need no special
+        # path.
         stub, looked = load_pb2_grpc.LoadServiceStub(load.channel), False
         async for batch in stub.WatchReadings(load_pb2.WatchReadingsRequest()):
             if batch.alerts or not looked:
@@ -133,7 +134,8 @@ class Notifier:
                 )
 
     async def _settle(self, bundle: Bundle) -> None:
-        # With the disk full the removal fails again and again, which must not send it each time.
+        # On a full disk the removal keeps failing, which must not resend the notification each
+        # time.
         if bundle.id != self._settled_id and not await self._try(bundle):
             counting = partial(outbox.count_failure, target=self._name, id=bundle.id)
             wait = backoff(bundle.failures + 1, _FIRST_BACKOFF, _LONGEST_BACKOFF)
@@ -145,7 +147,7 @@ class Notifier:
             await self._database.write(partial(outbox.remove, target=self._name, id=bundle.id))
 
     async def _try(self, bundle: Bundle) -> bool:
-        """Return False if it is to be tried again."""
+        """Try to send a bundle. Return False if it should be retried."""
         wanted = [notice for notice in bundle.notices if notice.event in self._target.events]
         notices = await self._database.read(
             lambda db: [notice for notice in wanted if sources.still_stands(db, notice)]

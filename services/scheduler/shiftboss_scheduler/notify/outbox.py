@@ -49,7 +49,8 @@ def add(db: Connection, target: str, notices: Iterable[Notice]) -> None:
     }
     overflow: dict[int, int] = {}
     for notice in notices:
-        if tasks.was_deleted(db, notice.facts.get("taskId", "")):  # Since its event was read.
+        if tasks.was_deleted(db, notice.facts.get("taskId", "")):
+            # The task may have been deleted since its event was read.
             continue
         count, last = by_event.get(notice.event, (0, 0))
         if count >= MOST_WAITING:
@@ -69,13 +70,13 @@ def add(db: Connection, target: str, notices: Iterable[Notice]) -> None:
 
 
 def waiting_events(db: Connection, target: str) -> list[str]:
-    """Return the events that wait for a first try, the one that has waited longest first."""
+    """Return the events that have notices with no attempt yet, the longest-waiting first."""
     query = select(_o.event).where(_o.target == target, _o.notification_id.is_(None))
     return list(db.scalars(query.group_by(_o.event).order_by(func.min(_o.id))))
 
 
 def seal(db: Connection, target: str, event: str) -> None:
-    """Make a bundle of all that waits of an event. Its id is on disk before anyone sees it."""
+    """Bundle all the waiting notices of an event. The bundle's id is stored before it is sent."""
     waiting = _o.target == target, _o.notification_id.is_(None), _o.event == event
     db.execute(update(OUTBOX).where(*waiting).values(notification_id=str(uuid.uuid4())))
 

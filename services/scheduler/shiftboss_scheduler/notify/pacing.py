@@ -1,4 +1,4 @@
-"""How often a target may be disturbed. What must wait meanwhile goes out together."""
+"""Rate-limits a target's notifications. Notices that have to wait are sent together."""
 
 from collections.abc import Sequence
 
@@ -15,13 +15,13 @@ class Pace:
         self._full_at: dict[str, float] = {}
 
     def wait(self, events: Sequence[str], now: float) -> float:
-        """Return the seconds until one of these may go, which takes those before it along."""
+        """Return the seconds until any of these events may be sent, with those before it."""
         due = (self._full_at.get(event, now) - (_AT_ONCE - 1) * _gap(event) for event in events)
         return max(min(due) - now, 0)
 
     def spend(self, event: str, now: float) -> None:
         full_at = max(self._full_at.get(event, now), now) + _gap(event)
-        # One that was taken along runs up no debt.
+        # An event that was sent early, along with another, does not overdraw its bucket.
         self._full_at[event] = min(full_at, now + _AT_ONCE * _gap(event))
 
 

@@ -1,4 +1,4 @@
-"""One try at giving a notification to a webhook or a command."""
+"""One attempt to send a notification to a webhook or a command."""
 
 import asyncio
 import contextlib
@@ -23,12 +23,12 @@ from shiftboss_scheduler.notify.wording import Notification
 if TYPE_CHECKING:
     import httpx2
 
-# These refuse the notification itself. Any other status can pass, or be mended in config.toml.
+# These reject the notification itself. Any other status may be temporary, or fixed in config.toml.
 _FINAL_STATUSES = (400, 413, 422)
 
 
 class Undelivered(Exception):
-    """Says why in words of our own, since a library's or a server's may repeat a secret."""
+    """A failed delivery, with our own message: a library's or a server's may contain a secret."""
 
     def __init__(self, cause: str, *, final: bool = False) -> None:
         super().__init__(cause)
@@ -42,7 +42,10 @@ async def send(
     *,
     show_errors: bool = False,
 ) -> str:
-    """Return how the target took it. `show_errors` lets a command write to standard error."""
+    """Send a notification, and return a description of the response.
+
+    `show_errors` lets a command write to standard error.
+    """
     try:
         if target.command:
             return await _run(target, target.command, notification, inherited, show_errors)
@@ -63,7 +66,7 @@ async def _post(target: TargetSettings, notification: Notification) -> str:
         async with (
             await asyncio.to_thread(_http_client) as client,
             asyncio.timeout(target.timeout.total_seconds()),
-            # As a stream, so that an answer of any length is never read.
+            # Streamed, so that the response's body, which can be of any length, is never read.
             client.stream("POST", target.url or "", content=body, headers=encoded) as response,
         ):
             status = response.status_code
@@ -83,10 +86,11 @@ async def _post(target: TargetSettings, notification: Notification) -> str:
 
 
 def _http_client() -> "httpx2.AsyncClient":
-    """The import and the certificates take long enough to stall the scheduler's event loop."""
+    """Create a client. Call this in a thread: the import and the certificates are slow to load."""
     import httpx2
 
-    logging.getLogger("httpx2").setLevel(logging.WARNING)  # It logs each address.
+    # The library logs each URL, which is a secret.
+    logging.getLogger("httpx2").setLevel(logging.WARNING)
     return httpx2.AsyncClient(timeout=None, follow_redirects=False)
 
 
@@ -120,7 +124,7 @@ async def _run(
     for part in ("id", "event", "title", "text", "link"):
         variables[f"SHIFTBOSS_NOTIFICATION_{part.upper()}"] = getattr(notification, part)
     try:
-        # A file, since a pipe would have us wait for a command that does not read it.
+        # A file, since writing to a pipe would block on a command that does not read it.
         with tempfile.TemporaryFile() as body:
             body.write(notification.encode(target.format or "text")[0])
             body.seek(0)

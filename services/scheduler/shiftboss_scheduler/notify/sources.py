@@ -1,4 +1,4 @@
-"""Finds what is worth telling, in the event log and in the state of the queue."""
+"""Derives notices from the event log and from the state of the queue."""
 
 import copy
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ _ENDS = {
 
 
 def present(db: Connection) -> Progress:
-    """Return the progress of a target that has heard of everything so far."""
+    """Return the progress of a target that is up to date with everything so far."""
     return Progress(events.newest_revision(db), [list(place) for place in _failed_log_ins(db)])
 
 
@@ -58,7 +58,7 @@ def news(db: Connection, before: Progress) -> tuple[list[Notice], Progress, bool
         if event.kind == TASK_EVENT_KIND_ENDED:
             how = _ENDS[event.task.state]
             reached.ended[how] = reached.ended.get(how, 0) + 1
-    # Log-ins go by the present state, which changes only together with an event.
+    # Failed log-ins are read from the current state, which changes only together with an event.
     if more or reached.revision == before.revision:
         return notices, reached, more
     outages = _failed_log_ins(db)
@@ -82,7 +82,7 @@ def of_alert(alert: Alert) -> Notice:
 
 
 def still_stands(db: Connection, notice: Notice) -> bool:
-    """Return False for a request that has its answer, and for a log-in or machine that is back."""
+    """Return False for an answered request, and for a log-in or a machine that has recovered."""
     if notice.event == "machine_lost":
         machine = machines.find(db, notice.facts["machine"])
         return bool(machine and machine.lost)
@@ -112,7 +112,7 @@ def _of_event(event: TaskEvent) -> Iterator[Notice]:
         reason = one_line(task.end_reason, _DETAIL_CHARACTERS)
         yield Notice("failed", time, facts | {"detail": reason})
     elif task.state == task_pb2.TASK_STATE_SUCCEEDED:
-        # Not its last message: a task's output should not leave the machine unasked.
+        # Omit the last message: a task's output should not leave the machine unasked.
         yield Notice("finished", time, facts | {"detail": ""})
 
 
@@ -123,7 +123,10 @@ def _of_failed_log_in(account: str, outage: Outage) -> Notice:
 
 
 def _failed_log_ins(db: Connection) -> dict[tuple[str, str, str], Outage]:
-    """An account keeps one outage however many tasks and tries meet it, unlike the event log."""
+    """Return the failed log-ins, by account, machine and agent.
+
+    Unlike the event log, an account has one outage however many tasks and attempts hit it.
+    """
     return {
         (account.id, outage.machine, outage.agent): outage
         for account in accounts.all_accounts(db).values()

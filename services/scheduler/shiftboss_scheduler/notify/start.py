@@ -1,4 +1,4 @@
-"""Brings the stored targets in line with config.toml, and makes their loops."""
+"""Syncs the stored targets with config.toml, and creates their loops."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from shiftboss_scheduler.notify.settings import TargetSettings
 @dataclass(frozen=True)
 class Audience:
     targets: Mapping[str, TargetSettings] = field(default_factory=dict)
-    # What their commands inherit.
+    # The environment that the targets' commands inherit.
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)
     # The dashboard's address, or "". It is asked for each time, since the gateway may move.
     dashboard: Callable[[], str] = str
@@ -23,7 +23,7 @@ class Audience:
 async def notification_loops(
     audience: Audience, database: Database, clock: Clock, load: Link
 ) -> list[Loop]:
-    """Call this before the scheduler serves, so that a new target misses nothing."""
+    """Return the targets' loops. Call this before serving, so that a new target misses nothing."""
     wanted, now = list(audience.targets), clock.now()
     if await database.read(targets.names) != set(wanted):
         await database.write(lambda db: targets.keep_only(db, wanted, sources.present(db), now))

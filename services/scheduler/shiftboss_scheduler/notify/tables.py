@@ -9,7 +9,7 @@ from shiftboss_scheduler.store.tables import Base
 
 
 class TargetRow(Base, table=True):
-    """How far a target has come. Its address is a secret, and stays in config.toml."""
+    """A target's progress. Its address is a secret, and stays in config.toml."""
 
     __tablename__ = "notification_targets"
 

@@ -17,7 +17,7 @@ _t = TARGETS.c
 @dataclass
 class Progress:
     revision: int
-    # The failed log-ins that it knows of, each as its account, machine and agent.
+    # The failed log-ins already notified, each as its account, machine and agent.
     log_ins: list[list[str]] = field(default_factory=list)
     # Since the queue was last empty: whether anything ran, and how many tasks ended in each way.
     ran: bool = False
@@ -31,7 +31,10 @@ class AlertMark:
     time: int
 
     def precedes(self, alert: Alert) -> bool:
-        """Ids start over in a new load.db, and a clock can be set back, so either will do."""
+        """Return whether an alert is newer than this mark, by either its id or its time.
+
+        Ids start over in a new load.db, and a clock can be set back, so neither is enough alone.
+        """
         time = alert.create_time.ToMicroseconds()
         return time >= self.since and (int(alert.id) > self.id or time > self.time)
 
@@ -41,7 +44,7 @@ def names(db: Connection) -> set[str]:
 
 
 def keep_only(db: Connection, wanted: Collection[str], start: Progress, now: datetime) -> None:
-    """Forget the other targets, and have the new ones begin at `start`."""
+    """Delete the targets that are not `wanted`, and add the new ones with the progress `start`."""
     db.execute(delete(TARGETS).where(_t.name.not_in(wanted)))
     db.execute(delete(OUTBOX).where(OUTBOX.c.target.not_in(wanted)))
     row = {"create_time": to_micros(now), "progress": json.dumps(asdict(start))}

@@ -1,4 +1,4 @@
-"""Puts notices into words, and into the forms that targets take."""
+"""Composes a notification's text from notices, and encodes it in a target's format."""
 
 import html
 import json
@@ -48,7 +48,7 @@ class Notification:
     link: str = ""
 
     def linked(self, dashboard: str) -> "Notification":
-        """Add the page of each item's task, and of the whole: its one task's, or the overview."""
+        """Add dashboard links: one for each item, and one to the only task or the overview."""
         if not dashboard:
             return self
         pages = [f"/tasks/{item['taskId']}" if "taskId" in item else "/" for item in self.items]
@@ -79,7 +79,7 @@ class Notification:
 
 
 def compose(id: str, notices: Sequence["Notice"]) -> Notification:
-    """Make one notification of notices of one event."""
+    """Combine notices of the same event into one notification."""
     event, time = notices[-1].event, notices[-1].time
     items = [notice.facts for notice in notices]
     if event == "queue_empty":

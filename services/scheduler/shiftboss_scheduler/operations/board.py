@@ -36,7 +36,8 @@ def page_of_cards(tx: Transaction, request: pb.ListCardsRequest) -> pb.ListCards
     [past] = requests.read_page_token(request.page_token, [int], scope) or [None]
     found = cards.page(tx.db, request, past=past, size=size + 1)
     if request.workspace and not found:
-        workspaces.get_workspace(tx.db, request.workspace)  # A mistyped name is no empty list.
+        # A mistyped name must give an error, not an empty list.
+        workspaces.get_workspace(tx.db, request.workspace)
     page, token = _cut(((int(card.task), card) for card in found), size, scope)
     total = cards.count(tx.db, request)
     return pb.ListCardsResponse(cards=page, next_page_token=token, total_size=total)

@@ -1,4 +1,4 @@
-"""The verbs of tasks, such as cancel and pause, for one task or many at a time."""
+"""Actions on tasks, such as cancel and pause, for one task or many at a time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -32,12 +32,12 @@ _TEARDOWN_WAIT_SECONDS = 30
 
 @dataclass(frozen=True)
 class Verb:
-    # It refuses a task before it changes anything, so that a batch can go on with the next.
+    # It must refuse a task before changing anything, so that a batch can go on with the next.
     apply: Callable[[Transaction, str], None]
-    # Whether the runner has yet to do its part, and how long the answer waits for that.
+    # Whether the runner has yet to do its part, and how long the response waits for that.
     pending: Callable[[Task], bool] = lambda _task: False
     patience_seconds: float = 0
-    revives: bool = False  # It brings a task back from the archive.
+    revives: bool = False  # The action unarchives the task.
 
 
 RETRY = Verb(lifecycle.retry, revives=True)
@@ -83,7 +83,10 @@ class Controls:
         return await self.one(id, Verb(lambda tx, _id: work(tx), revives=revives))
 
     async def attach(self, request: AttachTaskRequest) -> Task:
-        """The one answer that has a task's variables: its caller is to run the agent."""
+        """Attach to a task.
+
+        This is the only response with a task's variables, which the caller needs to run the agent.
+        """
         task = await self.change(request.id, lambda tx: attachments.attach(tx, request))
         if task.env_names or task.has_secrets:
             whole = await self._dispatcher.look(lambda tx: tasks.with_inputs(tx.db, task))
@@ -132,7 +135,7 @@ class Controls:
     async def _carry_out(
         self, ids: Sequence[str], verb: Verb, work: Callable[[Transaction], None]
     ) -> list[Task]:
-        """Make the change, and give the runners a moment, so that the answer can show it."""
+        """Make the change, and wait briefly for the runners, so the response shows the result."""
 
         def describe(tx: Transaction, _result: None = None) -> list[Task]:
             return explained(tx, (tasks.get_stored(tx.db, id) for id in ids))
@@ -154,7 +157,7 @@ class Controls:
         return found
 
     async def _wait_for_teardowns(self, ids: Sequence[str]) -> None:
-        """The verb itself refuses a task whose teardown is still pending after this."""
+        """Wait a while for pending teardowns. The action refuses a task that still has one."""
 
         def pending(tx: Transaction) -> bool:
             return any(lifecycle.is_being_torn_down(tasks.get(tx.db, id)) for id in ids)

@@ -1,4 +1,4 @@
-"""Deletes tasks, and cleans each place that held something of one until that has worked."""
+"""Deletes tasks, and retries the clean-up of each place that held their data until it succeeds."""
 
 import asyncio
 from collections import defaultdict
@@ -35,11 +35,12 @@ class Deleter:
         self._clock = dispatcher.clock
         self._repositories = repositories
         self._changed = Signal()
-        # Why each last failed, and when. Not stored, since git's errors can quote the task.
+        # The error and time of each last failure. Not stored, since git's errors can quote the
+        # task.
         self._failures: dict[Cleanup, tuple[str, float]] = {}
 
     async def delete(self, id: str) -> None:
-        # A caller that hangs up must not leave the task only cancelled.
+        # A caller that disconnects must not leave the task cancelled but not deleted.
         await to_its_end(self._stop_and_delete(id))
 
         def is_settled(tx: Transaction) -> bool:
@@ -61,7 +62,10 @@ class Deleter:
         return await self._dispatcher.look(read)
 
     async def run(self, places: Collection[Place]) -> None:
-        """Each machine and depot has a worker of its own, so a slow one holds up no other."""
+        """Run the pending clean-ups.
+
+        Each machine and depot has its own worker, so that a slow one delays no other.
+        """
         busy: set[tuple[Place, str]] = set()
 
         async def notice_machines() -> None:
@@ -76,7 +80,8 @@ class Deleter:
 
         async with in_background(notice_machines), asyncio.TaskGroup() as group:
             while True:
-                # Taken before the read, which may still list what a worker is about to finish.
+                # Copy `busy` before the read, which may still list what a worker is about to
+                # finish.
                 woken, skipped = self._changed.next(), set(busy)
                 batches = defaultdict[tuple[Place, str], list[Cleanup]](list)
                 for cleanup in await self._database.read(cleanups.pending):
@@ -98,7 +103,7 @@ class Deleter:
             forgetting.forget_task(tx, id)
 
         await self._dispatcher.change(partial(deletion.stop, id=id))
-        # Waiting keeps its slot taken while it still runs, and counts the last of its usage.
+        # Waiting keeps the task's slot taken while it still runs, and counts the last of its usage.
         await self._wait_until(has_stopped, self._database.changed, _STOP_WAIT_SECONDS)
         await self._dispatcher.change(delete)
         self._changed.fire()
@@ -114,7 +119,7 @@ class Deleter:
             await self._clock.wait(changed, left)
 
     async def _clean(self, due: Sequence[Cleanup]) -> None:
-        """The tasks in one database or depot share a rewrite of it."""
+        """Run the clean-ups of one place. Tasks in a database or a depot share one rewrite."""
         place, name = due[0].place, due[0].name
         for batch in ([one] for one in due) if place == Place.MACHINE else [list(due)]:
             kept: Sequence[str] | None = ()
@@ -144,7 +149,7 @@ class Deleter:
         await compaction.truncate_log(path)
 
     async def _send(self, cleanup: Cleanup) -> Sequence[str] | None:
-        """Return what the runner kept, or None if it has disconnected."""
+        """Send a clean-up to its runner. Return what was kept, or None if it is disconnected."""
         errand = Errand.FromString(cleanup.errand)
         errand.machine = self._machine_of(cleanup)
         line = self._dispatcher.pool.open_line(errand.machine)

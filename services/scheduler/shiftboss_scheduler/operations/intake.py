@@ -1,4 +1,4 @@
-"""Creating and editing tasks, which takes a word with the runner before the transaction."""
+"""Creates, edits and moves tasks, with a preflight check on the runner before the transaction."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -40,9 +40,9 @@ MAX_BATCH = 10_000
 _MAX_BATCH_BYTES = 64 * MIB
 _MAX_NAME_CHARACTERS = 100
 _MAX_REASON_BYTES = 300
-# Enough to hide the trip to the runner, and few enough that its git processes crowd out no run.
+# Enough to hide the round trip to the runner, and few enough that its git processes slow no run.
 _VETTED_AT_ONCE = 16
-# Merging would mix their parts.
+# An entry replaces these defaults whole, since a protobuf merge would mix their subfields.
 _NOT_MERGED: Final = ("timeout", "earliest_start_time", "latest_start_time", "continuation")
 
 
@@ -85,7 +85,8 @@ class Intake:
         try:
             return await self._update(request)
         except (InvalidArgument, FailedPrecondition):
-            # The first attempt's edit can have started the task, which then takes no edit.
+            # On a repeated call, the first attempt's edit may have started the task, which then
+            # refuses edits.
             if not await self._dispatcher.look(Once().is_done):
                 raise
             return await self._dispatcher.look(lambda tx: described(tx, request.task.id))
@@ -103,7 +104,8 @@ class Intake:
                 )
             admission.check_editable(tx, task, names)
             if task.agent == SHELL:
-                task.ClearField("access")  # Its full access was never granted by anyone.
+                # A shell task's full access is implicit, and must not carry over to an agent.
+                task.ClearField("access")
             if not task.HasField("changes"):
                 moved = "directory" in names and request.task.directory != task.directory
                 agent = request.task.agent if "agent" in names else task.agent
@@ -117,14 +119,15 @@ class Intake:
             return task
 
         task = await self._dispatcher.look(merged)
-        if names <= admission.ALWAYS_EDITABLE:  # These must work with the directory gone too.
+        if names <= admission.ALWAYS_EDITABLE:
+            # These edits must work even if the directory is gone.
             vetted = Vetted(task_fields.draft_of(task), None)
         else:
             vetted = await Preflight(self._dispatcher.pool).task(task)
         if names & {"desktop", "desktop_options"}:
             names |= {"desktop", "desktop_options"}
         if "agent" in names:
-            names |= {"access", "fallback_agents"}  # Vetting settles them for the new agent.
+            names |= {"access", "fallback_agents"}  # Validation resolves these for the new agent.
         return await self._dispatcher.change_then(
             once(lambda tx: admission.edit(tx, id, vetted, names)), lambda tx, _: described(tx, id)
         )
@@ -141,7 +144,7 @@ class Intake:
         try:
             entries = await vet()
         except (InvalidArgument, FailedPrecondition):
-            # A repeat gets the first answer, even if its directory has gone since.
+            # A repeated request gets the first response, even if its directory has gone since.
             ids = await self._dispatcher.look(lambda tx: tasks.ids_for_request(tx.db, request_id))
             if not ids:
                 raise
@@ -183,7 +186,7 @@ class Intake:
         entries: list[Entry] = []
         while some := request.entries[len(entries) : len(entries) + _VETTED_AT_ONCE]:
             vetted = (vet(number, sent) for number, sent in enumerate(some, len(entries) + 1))
-            # All are awaited, so that the fault to be reported is the first in the file.
+            # Await them all, so that the error reported is the first in the file.
             for outcome in await asyncio.gather(*vetted, return_exceptions=True):
                 if isinstance(outcome, BaseException):
                     raise outcome

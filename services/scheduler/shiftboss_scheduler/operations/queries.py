@@ -57,7 +57,8 @@ def page_of_tasks(tx: Transaction, request: ListTasksRequest) -> ListTasksRespon
     else:
         found = tasks.page(tx.db, request, past=past, size=size + 1)
     if request.workspace and not found:
-        workspaces.get_workspace(tx.db, request.workspace)  # A mistyped name is no empty list.
+        # A mistyped name must give an error, not an empty list.
+        workspaces.get_workspace(tx.db, request.workspace)
     page = ListTasksResponse(
         revision=events.newest_revision(tx.db), total_size=tasks.count(tx.db, request)
     )
@@ -119,7 +120,7 @@ def page_of_messages(tx: Transaction, request: ListMessagesRequest) -> ListMessa
 async def watch(
     database: Database, request: WatchTasksRequest
 ) -> AsyncIterator[WatchTasksResponse]:
-    """Each batch is read when the watcher is ready for it, so a slow one holds no memory."""
+    """Yield batches of events. Each is read on demand, so a slow watcher holds no memory."""
     if len(request.ids) > _MAX_WATCHED_IDS:
         raise InvalidArgument(f"A watch takes at most {_MAX_WATCHED_IDS:,} ids; leave them out.")
     reader = events.Reader([tasks.number_of(id) for id in request.ids], set(request.kinds))

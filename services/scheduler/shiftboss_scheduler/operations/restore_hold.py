@@ -1,4 +1,4 @@
-"""Keeps the scheduler of a restored home from acting on the world until it is released."""
+"""Keeps the scheduler of a restored home from acting on anything outside until it is released."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -20,7 +20,7 @@ Notifying = Callable[[], Awaitable[list[Loop]]]
 
 class Hold:
     def __init__(self, home: Home, dispatcher: Dispatcher, notifying: Notifying) -> None:
-        """`notifying` makes the notifications' loops, which tell of all that happens after it."""
+        """`notifying` creates the notification loops, which report everything after that call."""
         self._home = home
         self._dispatcher = dispatcher
         self._notifying = notifying
@@ -30,7 +30,7 @@ class Hold:
         dispatcher.policy = replace(dispatcher.policy, restored=restored.is_held(home))
 
     async def loops(self, acting: Sequence[Loop]) -> list[Loop]:
-        """Return these and the notifications', or while it is held one loop that waits first."""
+        """Return `acting` and the notification loops or, while held, a loop that defers them."""
         if self._dispatcher.policy.restored:
             folders = worktree_folders.existing(self._home)
             survey = partial(Reviews(self._dispatcher).survey_worktrees, folders)
@@ -38,12 +38,13 @@ class Hold:
         return [*acting, *await self._notifying()]
 
     async def release(self) -> bool:
-        """Return whether it was held."""
+        """Release the hold, and return whether there was one."""
         dispatcher, call = self._dispatcher, Once()
         async with self._turn:
             if not dispatcher.policy.restored:
                 return await dispatcher.look(call.is_done)
-            # Noted first: if a repeat heard "not held", `resume --all` would lift every pause.
+            # Record the call first: if a retry got "not held", `resume --all` would lift every
+            # pause.
             await dispatcher.note(lambda tx: call.do(tx, lambda _tx: None))
             self._notifiers = await self._notifying()
             restored.release(self._home)

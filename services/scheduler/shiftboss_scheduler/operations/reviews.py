@@ -1,4 +1,4 @@
-"""Reviewing a task's work, which takes an errand to the runner that has its repository."""
+"""Diffs, merges and pull requests, each a repository operation sent to a runner."""
 
 import asyncio
 import contextlib
@@ -62,7 +62,7 @@ class Reviews:
         return await self._describe(id)
 
     async def restore_worktree(self, task: Task) -> Task:
-        """Give an unarchived task its worktree back. If that fails, its next run does."""
+        """Restore an unarchived task's worktree. If that fails, the task's next run restores it."""
         if task.HasField("changes") and not task.worktree and task.state in lifecycle.ENDED:
             with contextlib.suppress(ShiftbossError):
                 await self._carry_out(await self._errand(task.id, errands_pb2.ERRAND_KIND_RESTORE))
@@ -94,7 +94,8 @@ class Reviews:
             lambda tx: {id for folder in folders for id in tasks.mentioning(tx.db, str(folder))}
         )
         for id in sorted(ids):
-            with contextlib.suppress(ShiftbossError):  # Its next run or errand does it then.
+            with contextlib.suppress(ShiftbossError):
+                # On failure, the task's next run or repository operation reconciles the worktree.
                 if errand := await self._dispatcher.look(partial(errand_for, id=id)):
                     await self._carry_out(errand)
 
@@ -130,7 +131,8 @@ class Reviews:
             await self._dispatcher.change(partial(record, result=result))
             return result
 
-        # The runner does it even if the caller hangs up, so it must be recorded then too.
+        # The runner does the operation even if the caller disconnects, so it must still be
+        # recorded.
         _checked(await to_its_end(send_and_record()))
 
     async def _send(self, errand: Errand) -> ErrandResult:
@@ -157,7 +159,8 @@ def page_of_reviews(tx: Transaction, request: ListReviewsRequest) -> ListReviews
     size, scope = requests.page_size(request.page_size), (request.workspace, request.project)
     [past] = requests.read_page_token(request.page_token, [int], scope) or [0]
     if request.workspace:
-        workspaces.get_workspace(tx.db, request.workspace)  # A mistyped name is no empty list.
+        # A mistyped name must give an error, not an empty list.
+        workspaces.get_workspace(tx.db, request.workspace)
     page, room = ListReviewsResponse(), _MAX_PAGE_BYTES
     for id in (id for id in reviews.awaiting(tx.db, request) if id > past):
         if len(page.reviews) == size or room < 0:
@@ -170,7 +173,7 @@ def page_of_reviews(tx: Transaction, request: ListReviewsRequest) -> ListReviews
 
 
 def _merged_along(tx: Transaction, id: str) -> list[str]:
-    """Return the tasks before this one, however far back, whose work its branch held too."""
+    """Return the task's unmerged dependencies, direct or not, whose work its branch contained."""
     found: dict[str, None] = {}
     left = [id]
     while left:
@@ -215,7 +218,7 @@ def _checked_errand(tx: Transaction, id: str, kind: ErrandKind.ValueType) -> Err
                 reason="WORK_NOT_RETURNED",
             )
         return work.errand(tx, task, kind)
-    # The freshest diff is where the task runs, and any other machine has what came back.
+    # The freshest diff is on the machine where the task runs. Others have only the returned work.
     away_from_home = runs.of_task(tx.db, id) or _is_stranded(tx, task)
     home = tx.home_of(task)
     names = (task.machine, home) if away_from_home else (home, task.machine)

@@ -91,7 +91,7 @@ class StandingRules:
         return await self._make(await self._vetted(workspace, None, text), assertion, request_id)
 
     async def change(self, workspace: str, rule: str, text: str | None, assertion: str) -> Rule:
-        """With no text, the rule is removed."""
+        """Change a rule's text, or remove the rule if `text` is None."""
         return await self._make(await self._vetted(workspace, rule, text), assertion, None)
 
     async def _vetted(self, workspace: str, rule: str | None, text: str | None) -> Change:
@@ -106,7 +106,7 @@ class StandingRules:
         request = RedeemChallengeRequest(purpose=change.purpose, assertion=assertion)
         with self._asking() as access:
             await access.RedeemChallenge(request, timeout=_CALL_SECONDS)
-        # The write goes through even if the caller hangs up, and watchers must hear of it.
+        # The write is committed even if the caller disconnects, so watchers must still be woken.
         return await to_its_end(commit_and_tell())
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""What an orchestrator may ask of the scheduler. `brakes` judges what then comes of it."""
+"""Authorizes an orchestrator's calls to the scheduler. `brakes` then checks their effects."""
 
 import hashlib
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.orchestration.brakes import Reach, braked
 from shiftboss_scheduler.store import tasks
 
-# Lists of what is allowed, so that a new field is refused until someone has thought about it.
+# These are allowlists, so that a new field is refused until someone has thought about it.
 _ITS_TO_SET = {
     *("prompt", "title", "agent", "fallback_agents", "model", "access", "plan_only", "unattended"),
     *("directory", "checkout", "base", "workspace", "parent_task", "detached", "column"),
@@ -27,7 +27,7 @@ _ITS_TO_SET = {
     *("needs", "pinned_machine", "heavy", "memory_bytes", "memory_limit_bytes"),
     *output_only(Task.DESCRIPTOR),
 }
-# Each runs commands, chooses which are run, or reaches beyond a branch of the task's own.
+# Each of these runs commands, chooses which are run, or reaches beyond the task's own branch.
 _WITH_FULL_ACCESS = {
     *("check", "max_check_retries", "env", "submitter_path", "desktop", "desktop_options"),
     *("secrets", "branch", "open_pull_request"),
@@ -35,7 +35,7 @@ _WITH_FULL_ACCESS = {
 
 
 async def admit(dispatcher: Dispatcher, caller: Caller, method: str, request: Any) -> None:
-    """The scheduler's warden."""
+    """Authorize an orchestrator's call, and make its changes go through `brakes`."""
     if method not in _CALLS:
         raise scopes.unwatched(method)
     field, check = _CALLS[method]
@@ -45,7 +45,7 @@ async def admit(dispatcher: Dispatcher, caller: Caller, method: str, request: An
 
 
 def _anything(reach: Reach, request: Any, id: None) -> None:
-    """Machines belong to no workspace."""
+    """Allow the call, since machines belong to no workspace."""
 
 
 def _list(reach: Reach, request: pb.ListTasksRequest, id: None) -> None:
@@ -61,7 +61,7 @@ def _hold(reach: Reach, request: Any, id: str) -> None:
 
 
 def _drive(reach: Reach, request: Any, id: str) -> None:
-    """Whoever tells a task what to do, or has it go on, has the use of its access."""
+    """Require the orchestrator to have the task's access, which instructing or resuming it uses."""
     reach.check_access(reach.other_task(id))
 
 
@@ -115,7 +115,7 @@ def _check_fields(task: Task, has_full_access: bool) -> None:
 
 
 def _own_key(reach: Reach, given: str) -> str:
-    """With the key of someone else's call, it would get that call's answer."""
+    """Scope a request id to the orchestrator, so that it cannot get another caller's response."""
     key = requests.request_id(given)
     return hashlib.sha256(f"{reach.caller.subject} {key}".encode()).hexdigest() if key else ""
 

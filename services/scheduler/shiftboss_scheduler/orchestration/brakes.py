@@ -1,6 +1,6 @@
-"""Judges each change that an orchestrator makes by its outcome, inside its transaction.
+"""Checks the effects of each change that an orchestrator makes, inside its transaction.
 
-So a brake holds whichever call would pass it, and a refusal takes the whole change back.
+So a limit holds whichever call would exceed it, and a refusal rolls back the whole change.
 """
 
 from collections.abc import Callable, Collection
@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 
 class Reach:
-    """What the orchestrator behind a token can reach. There is none once the token is void."""
+    """The tasks that an orchestrator's token may act on. A revoked token raises an error."""
 
     def __init__(self, tx: Transaction, caller: Caller) -> None:
         found = orchestrators.get(tx.db, caller.subject)
@@ -69,7 +69,10 @@ class Reach:
 
 
 def braked(caller: Caller, id: str | None, work: Callable[[Transaction], T], tx: Transaction) -> T:
-    """Do the work of a call that is about the task with this id, or else that creates tasks."""
+    """Run an orchestrator's change, and raise if its effects are not allowed.
+
+    `id` is the task that the call is about, or None for a call that creates tasks.
+    """
     reach, last_id = Reach(tx, caller), tasks.last_id(tx.db)
     before = None if id is None else reach.other_task(id)
     known = () if before else {project.id for project in workspaces.projects_after(tx.db, 0)}
@@ -78,7 +81,7 @@ def braked(caller: Caller, id: str | None, work: Callable[[Transaction], T], tx:
     for task in created:
         _check_project(reach, task, known)
         reach.check_access(task)
-        if not _holds(task):  # One that is put off counts when it is let go.
+        if not _holds(task):  # A deferred task counts as a start when it is released.
             _count_start(reach)
     if before:
         after = reach.task(before.id)
@@ -107,7 +110,10 @@ def _is_let_go(before: Task, after: Task) -> bool:
 
 
 def _plans_again(before: Task, after: Task) -> bool:
-    """Each new plan wakes the orchestrator, so uncounted the two could go on for ever."""
+    """Return whether a message asks for a new plan, which counts as a start.
+
+    Each plan wakes the orchestrator, so without a count the two could loop for ever.
+    """
     has_plan = before.pending_approval.kind == APPROVAL_KIND_PLAN
     return has_plan and after.queued_message_count > before.queued_message_count
 
@@ -116,11 +122,11 @@ def _check_project(reach: Reach, task: Task, known: Collection[str]) -> None:
     db, orchestrator = reach.tx.db, reach.orchestrator
     project = workspaces.get_project(db, task.project)
     if project.id in known:
-        # A person chose its own directory, whichever workspace that is in.
+        # A person chose the orchestrator's own directory, whichever workspace that is in.
         is_its_own = project.id == tasks.get(db, orchestrator.task).project
         allowed = is_its_own or project.workspace == orchestrator.workspace
     else:
-        # To edit in any directory is more than to edit in its own.
+        # A directory outside the orchestrator's own needs full access.
         is_below = PurePosixPath(project.directory).is_relative_to(orchestrator.directory)
         allowed = is_below or orchestrator.access == ACCESS_FULL
         project.workspace = orchestrator.workspace

@@ -1,4 +1,4 @@
-"""What an orchestrator is told of its job. It is written anew for each run, and never stored."""
+"""An orchestrator's brief. It is built anew for each run, and never stored."""
 
 import hashlib
 
@@ -71,5 +71,8 @@ def _terms(tx: Transaction, orchestrator: Orchestrator) -> str:
 
 
 def _quoted(instructions: str) -> str:
-    """They take no passkey, so no line of theirs may pass for a heading or a rule."""
+    """Quote the instructions.
+
+    Changing them needs no passkey, so none of their lines may look like a heading or a rule.
+    """
     return "\n".join(f"> {line}" for line in instructions.splitlines())

@@ -19,7 +19,7 @@ from shiftboss_scheduler.store import cards, reviews, tasks, workspaces
 MAX_CHARACTERS = 8000
 _MOST_LINES = 30
 _DETAIL_CHARACTERS = 160
-_FRAME_CHARACTERS = 80  # A section's heading, and its line for the rest.
+_FRAME_CHARACTERS = 80  # For a section's heading and its "And N more" line.
 _QUEUED = [task_pb2.TASK_STATE_QUEUED]
 _STUCK = (task_pb2.WAIT_CODE_BLOCKED, task_pb2.WAIT_CODE_DEPENDENCY_FAILED)
 _PUT_OFF = (task_pb2.WAIT_CODE_DEFERRED,)
@@ -81,7 +81,7 @@ def _head(tx: Transaction, id: str) -> str:
 
 
 def _fitted(sections: Sequence[Section], room: int) -> Iterable[str]:
-    """Give out the room a line to each in turn, so that no long section crowds out another."""
+    """Yield the sections within `room`, giving each a line in turn so that none is crowded out."""
     room -= _FRAME_CHARACTERS * len(sections)
     kept: list[list[str]] = [[] for _ in sections]
     for place in range(_MOST_LINES):
@@ -99,14 +99,16 @@ def _waits(task: Task, limit: int) -> str:
 
 
 def _blockers(task: Task) -> str:
-    if not task.blockers or task.wait_code == task_pb2.WAIT_CODE_BLOCKED:  # Its reason has them.
+    if not task.blockers or task.wait_code == task_pb2.WAIT_CODE_BLOCKED:
+        # A blocked task's wait reason already lists its blockers.
         return ""
     return f" Its blockers: {as_data('; '.join(task.blockers), _DETAIL_CHARACTERS)}"
 
 
 def _chronic(card: Card) -> str:
     where = enum_word(Column, card.column)
-    if card.state in ENDED:  # Or it would pass for work that is still to come.
+    if card.state in ENDED:
+        # Without its state, an ended task would look like work that is still to come.
         where += f" ({enum_word(task_pb2.TaskState, card.state)})"
     return (
         f"- {named(card.task, card.title)} is in {where}: deferred"

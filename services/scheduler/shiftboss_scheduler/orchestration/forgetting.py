@@ -1,4 +1,4 @@
-"""Takes a deleted task out of what orchestrators have yet to be told, or have just repeated."""
+"""Removes a deleted task's text from orchestrators' pending news, messages and last replies."""
 
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_SCHEDULER
 from shiftboss.scheduler.v1.task_pb2 import Task

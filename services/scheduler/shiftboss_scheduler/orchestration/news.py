@@ -1,4 +1,4 @@
-"""What an orchestrator has yet to be told, in a size that does not depend on how much happened."""
+"""An orchestrator's pending news, limited in size however much has happened."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -21,16 +21,16 @@ _DETAIL_CHARACTERS = 500
 _IDS_KEPT = 50
 _ALERT = "load alerts"
 _CAP = "lifts of your cap"
-# When room runs out, lines go in this order.
+# When the news is too long, lines are dropped in this order.
 _TOPICS = ("started", "cancelled", "paused", "finished", _ALERT, "failed", "in need of input", _CAP)
 
 
 @dataclass
 class News:
     lines: list[tuple[str, str, str]] = field(default_factory=list)  # Topic, task and text.
-    # For each topic, how many lines found no room, and the first of their tasks.
+    # For each topic, the number of dropped lines, and the first ids of their tasks.
     left_out: dict[str, tuple[int, list[str]]] = field(default_factory=dict)
-    capped: bool = False  # It was at its cap on starts when that was last looked at.
+    capped: bool = False  # The orchestrator was at its cap on starts at the last check.
 
     @classmethod
     def load(cls, stored: str) -> "News":
@@ -48,7 +48,7 @@ class News:
         self._add(_ALERT, "", f"- Load alert: {as_data(alert.text, _DETAIL_CHARACTERS)}")
 
     def note_cap(self, capped: bool) -> None:
-        """That the cap has lifted is news only until it is met again."""
+        """Add a line when the cap on starts has room again, and drop it if the cap is hit again."""
         if capped:
             self.lines = [line for line in self.lines if line[0] != _CAP]
         elif self.capped:
@@ -74,7 +74,10 @@ class News:
 
 
 def _told(event: TaskEvent) -> tuple[str, str] | None:
-    """Return an event's topic and words, if it is news. Its own pauses and cancels are not."""
+    """Return an event's topic and text, or None if it is not news.
+
+    The orchestrator's own pauses and cancels are not news.
+    """
     task = event.task
     if task.orchestrator:
         return None

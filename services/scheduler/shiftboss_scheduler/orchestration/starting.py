@@ -48,7 +48,7 @@ def merged(before: Orchestrator, sent: Orchestrator, names: Collection[str]) -> 
     if "agent" in names and sent.agent != before.agent:
         wanted.model = ""  # A model belongs to one agent.
     if "origin_machine" in names and sent.origin_machine != before.origin_machine:
-        wanted.submitter_path = ""  # And a PATH to one machine.
+        wanted.submitter_path = ""  # A PATH belongs to one machine.
     copy_fields(sent, wanted, set(names) - {"workspace"})
     wanted.instructions = TOKENS_ONLY.mask(wanted.instructions)
     if not wanted.HasField("max_starts_per_hour"):
@@ -91,7 +91,7 @@ def start(
     _check_can_start(tx, before)
     orchestrator = merged(before, request.orchestrator, names)
     _settle(orchestrator, vetted)
-    # The time is in its token's id, which must be a new one even if the clock was set back.
+    # The start time is part of the token's id, which must be new even if the clock was set back.
     earliest = from_timestamp(before.start_time) + timedelta(microseconds=1)
     orchestrator.start_time.CopyFrom(to_timestamp(max(tx.now, earliest)))
     if before.task:
@@ -100,7 +100,8 @@ def start(
         vetted.task.orchestrator, vetted.task.creator = True, ACTOR_SCHEDULER
         [orchestrator.task] = admission.create(tx, [admission.Entry(vetted)], None)
     orchestrators.save(tx.db, orchestrator)
-    if orchestrators.is_stopped(before):  # What happened meanwhile is in the digest.
+    if orchestrators.is_stopped(before):
+        # Skip the events from while it was stopped, which the digest covers.
         orchestrators.save_inbox(tx.db, request.id, Inbox(events.newest_revision(tx.db)))
     if request.message:
         first = SendMessageRequest(id=orchestrator.task, text=request.message)
@@ -169,13 +170,13 @@ def _start_again(tx: Transaction, before: Orchestrator, vetted: Vetted) -> None:
 
 
 def _settle(orchestrator: Orchestrator, vetted: Vetted) -> None:
-    """Take the defaults that its machine has filled in."""
+    """Copy into the orchestrator the defaults that the preflight check filled in."""
     for name in _IN_ITS_TASK:
         setattr(orchestrator, name, getattr(vetted.task, name))
 
 
 def _refitted(tx: Transaction, id: str, vetted: Vetted) -> Task:
-    """Return its task with the new settings, for the caller to save."""
+    """Return the orchestrator's task with the new settings, for the caller to save."""
     task = tasks.get(tx.db, id)
     if (task.agent, task.model) != (vetted.task.agent, vetted.task.model):
         task.model_display_name = display_name(vetted.task.model)

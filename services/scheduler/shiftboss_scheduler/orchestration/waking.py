@@ -1,4 +1,4 @@
-"""Gathers each orchestrator's news, and wakes it with them once its turn is over."""
+"""Collects each orchestrator's news, and wakes the orchestrator with it between turns."""
 
 import asyncio
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from shiftboss_scheduler.store import events, messages, orchestrators, starts, t
 from shiftboss_scheduler.store.orchestrators import Inbox
 
 _READER = events.Reader((), KINDS)
-# Spares a busy scheduler a further commit for each of its own.
+# Batches events, so that a busy scheduler does not get an extra commit for each of its own.
 _BREATHER_SECONDS = 0.1
 _MOST_EVENTS_READ_AGAIN = 500
 _CALL_SECONDS = 30
@@ -43,7 +43,10 @@ async def follow_events(dispatcher: Dispatcher) -> None:
 
 
 async def follow_alerts(dispatcher: Dispatcher, load: Link, alerted: Signal) -> None:
-    """The signal only says when to look, so alerts from a time apart need no other path."""
+    """Add load alerts to the orchestrators' news.
+
+    The signal only triggers a listing, so alerts raised while disconnected need no special path.
+    """
     stub = load_pb2_grpc.LoadServiceStub(load.channel)
     while True:
         woken = alerted.next()
@@ -54,7 +57,10 @@ async def follow_alerts(dispatcher: Dispatcher, load: Link, alerted: Signal) -> 
 
 
 def gather(tx: Transaction) -> None:
-    """News leaves the log, and later the inbox, in the commit that puts it in its next place."""
+    """Move new events into each inbox, and an idle orchestrator's inbox into a message.
+
+    Each move is in the commit that advances the cursor or clears the inbox, so no news is lost.
+    """
     for orchestrator in orchestrators.active(tx.db):
         inbox, more = _read_on(tx, orchestrator)
         news = News.load(inbox.news)
@@ -65,7 +71,7 @@ def gather(tx: Transaction) -> None:
 
 
 def _seconds_until_due(tx: Transaction) -> float | None:
-    """Return how soon there is something to gather, or None if only a change can bring that."""
+    """Return the seconds until there is news to gather, or None if only a change can bring any."""
     waits = []
     for orchestrator in orchestrators.active(tx.db):
         before = orchestrators.inbox(tx.db, orchestrator.workspace)

@@ -1,4 +1,4 @@
-"""How the news and the digest speak of tasks. All that a task wrote is marked as data."""
+"""The phrases about tasks in the news and the digest. All that a task wrote is marked as data."""
 
 from shiftboss.scheduler.v1.approval_pb2 import APPROVAL_KIND_PLAN
 from shiftboss.scheduler.v1.task_pb2 import Task

@@ -14,7 +14,7 @@ _SETTINGS = Prepared(select(SETTINGS.c.record).where(SETTINGS.c.name == _AGENT_S
 
 
 def all_accounts(db: Connection) -> dict[str, Account]:
-    """Return those that were ever given a limit, or met an outage."""
+    """Return the stored accounts: those that ever had a limit or an outage."""
     return {id: Account.FromString(record) for id, record in _ALL(db)}
 
 

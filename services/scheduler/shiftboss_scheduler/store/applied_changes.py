@@ -5,8 +5,8 @@ from sqlmodel import Field
 
 from shiftboss_scheduler.store.tables import Base
 
-# As many as the queue holds, so that a `cancel --all` does not push out another caller's key
-# before that one has tried again.
+# As many as the queue holds, so that a `cancel --all` does not push out another caller's key before
+# that caller has retried.
 _KEPT = 100_000
 
 

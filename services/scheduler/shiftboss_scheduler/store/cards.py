@@ -1,4 +1,4 @@
-"""The board: two ledgers, and their tallies. A card's column and blockers are in its task."""
+"""The board's ledgers of moves and blockers, and their counts. Current values are in the task."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -38,7 +38,7 @@ _OFTEN = select(_n.task_id).where(
 def move(
     db: Connection, task: Task, column: Column.ValueType, actor: Actor.ValueType, now: datetime
 ) -> bool:
-    """CardMove the card of a task that the caller saves. Return whether it was elsewhere."""
+    """Move a task's card, and return whether its column changed. The caller saves the task."""
     if column == task.column:
         return False
     row = {"id": None, "task_id": int(task.id), "actor": actor, "create_time": to_micros(now)}
@@ -52,7 +52,7 @@ def move(
 def set_blockers(
     db: Connection, task: Task, blockers: list[str], actor: Actor.ValueType, now: datetime
 ) -> bool:
-    """Replace the blockers of a task that the caller saves. Return whether they were others."""
+    """Replace a task's blockers, and return whether they changed. The caller saves the task."""
     if board.distinct_blockers(blockers).keys() == board.distinct_blockers(task.blockers).keys():
         return False
     recorded = BlockerSet(blockers=blockers, actor=actor, create_time=to_timestamp(now))
@@ -83,7 +83,7 @@ def count(db: Connection, filters: ListCardsRequest) -> int:
 
 
 def chronic(db: Connection, workspace: str, limit: int) -> tuple[list[Card], int]:
-    """Return the cards that are put off most often, and how many chronic ones there are in all."""
+    """Return the cards that are deferred or blocked most often, and the total of chronic cards."""
     filters = ListCardsRequest(workspace=workspace, chronic=True)
     worst_first = (_n.deferral_count + _n.blocked_count).desc()
     query = _CARD.where(*_conditions(filters)).order_by(worst_first, _t.id).limit(limit)

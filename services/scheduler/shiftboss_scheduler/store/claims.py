@@ -12,8 +12,9 @@ _c = DESKTOP_CLAIMS.c
 
 @dataclass(frozen=True)
 class Claim:
-    wanted: bool  # Whether the desktop is to run. If not, it is kept for later.
-    desktop: Desktop = field(default_factory=Desktop)  # As last seen since it was wanted.
+    wanted: bool  # Whether the desktop should run. If not, it is stopped and kept for later.
+    # The desktop as last seen since it was wanted.
+    desktop: Desktop = field(default_factory=Desktop)
 
     @property
     def ready(self) -> bool:
@@ -31,7 +32,7 @@ def all_claims(db: Connection) -> dict[str, Claim]:
 
 
 def ask(db: Connection, task_id: str) -> None:
-    """Claims are met in the order in which they were made, which is that of their rank."""
+    """Add a claim. Claims are served in the order in which they were made, which is by rank."""
     turn = db.scalar(select(func.coalesce(func.max(_c.turn), 0))) or 0
     row = {"task_id": int(task_id), "turn": turn + 1, "wanted": True, "record": b""}
     db.execute(insert(DESKTOP_CLAIMS).prefix_with("OR REPLACE"), row)

@@ -1,4 +1,4 @@
-"""The places that may still hold something of a deleted task."""
+"""Pending clean-ups: the places that may still hold data of a deleted task."""
 
 import enum
 import json
@@ -23,7 +23,7 @@ class Place(enum.StrEnum):
 class Cleanup:
     task_id: int
     place: Place
-    # A depot's key, or a machine's name. The server's own has none, since it can be renamed.
+    # A depot's key, or a machine's name. "" is the server's own machine, which can be renamed.
     name: str = ""
     errand: bytes = b""
 

@@ -98,13 +98,13 @@ class Reader:
 
 
 def erase(db: Connection, task_id: str) -> None:
-    """Blank a task's events. The rows stay, or the oldest would seem to have been pruned."""
+    """Blank a task's events. The rows stay, or watchers would take the oldest as pruned."""
     blank = {"kind": _ERASED, "note": "", "record": b"", "approval": None}
     db.execute(update(EVENTS).where(_e.task_id == int(task_id)).values(blank))
 
 
 def redact(db: Connection, text: str, edit: Callable[[Task], None]) -> None:
-    """Edit the task in each event whose copy of it has this text."""
+    """Apply `edit` to the copy of the task in each event that contains `text`."""
     having = select(_e.revision, _e.record).where(func.instr(_e.record, text.encode()) > 0)
     for revision, record in db.execute(having).all():
         edit(task := Task.FromString(record))

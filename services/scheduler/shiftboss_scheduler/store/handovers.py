@@ -1,4 +1,4 @@
-"""What each agent's runs so far leave for its next one."""
+"""Handovers: the state that an agent's runs pass on to the task's next run."""
 
 import contextlib
 from collections.abc import Iterator

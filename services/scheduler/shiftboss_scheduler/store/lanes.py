@@ -1,6 +1,6 @@
 """The queue, read as lanes: tasks of one shape, which all get the same answer from a machine.
 
-Reading them costs by the number of lanes, not by the length of the queue.
+The cost of reading them grows with the number of lanes, not with the length of the queue.
 """
 
 from collections.abc import Iterator
@@ -45,7 +45,8 @@ _ANNOUNCE = Prepared(f"""
 """)
 _SET_CODE = Prepared(f"UPDATE tasks SET wait_code = :code WHERE id IN ({_DIFFERING})")
 _STARTING_SO = "likeness >= :prefix AND likeness < :prefix || char(1114111) AND lane IS NOT NULL"
-# What a task is booked by: its own peaks, or else its family's, whose key lacks the last digest.
+# The key of the peaks that a task's booking comes from: its own if there are any, or else its
+# family's, which lacks the last digest.
 _KIN = """coalesce(
     (SELECT likeness FROM peaks WHERE peaks.likeness = tasks.likeness),
     rtrim(likeness, '0123456789abcdef')
@@ -61,7 +62,7 @@ _MOVE = text(f"""
 
 @dataclass(frozen=True)
 class StoredLane:
-    """Yields its waiters oldest first, and reads only as many as are taken."""
+    """A lane that yields its tasks oldest first, and reads them from the database lazily."""
 
     db: Connection
     key: str
@@ -94,9 +95,9 @@ def all_lanes(db: Connection) -> list[StoredLane]:
 
 
 def alike(db: Connection, prefix: str) -> list[tuple[str, str, Shape]]:
-    """Group the tasks whose likeness starts so, by their lane and the peaks that book them.
+    """Group the tasks whose likeness starts with `prefix`, by lane and by their booking's peaks.
 
-    Return for each group the key of those peaks, the likeness of one member, and the lane.
+    Return for each group the key of those peaks, the likeness of one task, and the lane's shape.
     """
     rows = db.execute(_ALIKE, {"prefix": prefix})
     return [(kin, likeness, Shape.from_key(key)) for kin, likeness, key in rows]

@@ -1,4 +1,4 @@
-"""What each machine last said of itself, and when things last happened on it."""
+"""The machines' records, and their marks: the times of the last start and the last eviction."""
 
 from datetime import datetime
 

@@ -1,4 +1,4 @@
-"""The orchestrators of workspaces, and what each has yet to be told."""
+"""The orchestrators of workspaces, and their inboxes of pending news."""
 
 from dataclasses import dataclass
 
@@ -27,7 +27,7 @@ _STATES = {
 
 @dataclass
 class Inbox:
-    """How far an orchestrator has read, and what it has yet to be told of that."""
+    """An orchestrator's position in the events and the alerts, and its undelivered news."""
 
     revision: int = 0
     alert_id: int = 0
@@ -36,7 +36,7 @@ class Inbox:
 
 
 def get(db: Connection, workspace: str) -> Orchestrator | None:
-    """Return its settings, its task and its state, or None if the workspace never had one."""
+    """Return a workspace's orchestrator with its current state, or None if it never had one."""
     record = _GET.value(db, {"workspace": workspace})
     return None if record is None else _decode(db, record)
 
@@ -54,7 +54,7 @@ def is_stopped(orchestrator: Orchestrator) -> bool:
 
 
 def token_id(orchestrator: Orchestrator) -> str:
-    """Return the id of the one token that is good: another for each start, and "" once stopped."""
+    """Return the id of the only valid token. It changes with each start, and is "" once stopped."""
     started = orchestrator.start_time.ToMicroseconds()
     return "" if is_stopped(orchestrator) else f"orchestrator-{orchestrator.task}-{started}"
 
@@ -83,9 +83,9 @@ def save_inbox(db: Connection, workspace: str, changed: Inbox) -> None:
 
 
 def offer_terms(db: Connection, workspace: str, terms: str) -> bool:
-    """Note the terms that a run begins with, and return whether its model has yet to read them."""
+    """Record the digest of a new run's terms, and return whether the model has yet to read them."""
     mine = _o.workspace == workspace
-    # After an offer that may or may not have been read, nothing is known for sure.
+    # If the last offer was never confirmed, it is unknown which terms the model has read.
     offered, known = db.execute(select(_o.offered_terms, _o.known_terms).where(mine)).one()
     known = known if known == offered else ""
     db.execute(update(ORCHESTRATORS).where(mine).values(offered_terms=terms, known_terms=known))
@@ -104,7 +104,7 @@ def _decode(db: Connection, record: bytes) -> Orchestrator:
 
 
 def _state_of(task: Task) -> OrchestratorState.ValueType:
-    """It has no state of its own, so a cancel of its task is a stop and the two cannot differ."""
+    """Derive an orchestrator's state from its task, so that the two cannot disagree."""
     if task.HasField("cancel_time"):
         return orchestrator_pb2.ORCHESTRATOR_STATE_STOPPED
     return _STATES.get(task.state, orchestrator_pb2.ORCHESTRATOR_STATE_WAITING)

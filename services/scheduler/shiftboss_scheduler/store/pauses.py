@@ -1,4 +1,4 @@
-"""Every pause of every task. The one that has not ended is in its task's record as well."""
+"""Every pause of every task. A task's current pause is also in the task's own record."""
 
 from sqlalchemy import Connection, insert, select, update
 

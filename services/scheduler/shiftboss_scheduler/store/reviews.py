@@ -1,4 +1,4 @@
-"""The tasks that await a person, and the files that they changed."""
+"""The tasks that await review, and the files that they changed."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -28,14 +28,14 @@ _SHARED = text(f"""
 
 
 def awaiting(db: Connection, filters: ListReviewsRequest) -> list[int]:
-    """Return the ids, oldest first."""
+    """Return the ids of the tasks that await review, oldest first."""
     names = [name for name in ("workspace", "project") if getattr(filters, name)]
     conditions = (_t[name] == getattr(filters, name) for name in names)
     return sorted(db.scalars(select(_t.id).where(_t.review_state > 0, *conditions)))
 
 
 def unreviewed_counts(db: Connection) -> Counter[str]:
-    """Return how many each workspace has."""
+    """Return the number of unreviewed tasks in each workspace."""
     return Counter(dict(_UNREVIEWED(db).fetchall()))
 
 

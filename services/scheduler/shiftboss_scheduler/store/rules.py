@@ -12,7 +12,7 @@ _REVISION = Prepared(select(func.max(_c.revision)).where(_c.workspace == bindpar
 
 
 def of_workspace(db: Connection, workspace: str) -> list[Rule]:
-    """Return the rules that stand, oldest first."""
+    """Return the rules that have not been removed, oldest first."""
     standing = _RECORDS.where(_c.workspace == workspace, ~_c.removed).order_by(_c.id)
     return [_rule(*row) for row in db.execute(standing)]
 

@@ -21,7 +21,7 @@ _DELETE = Prepared(delete(RUNS).where(RUNS.c.id == bindparam("id")))
 
 @dataclass
 class Run:
-    """A row, with its columns in order."""
+    """A row of the `runs` table. The fields are its columns, in order."""
 
     id: str
     task_id: int
@@ -37,7 +37,8 @@ class Run:
     frozen: bool = False
     for_memory: bool = False
     handed_message: int = 0  # The id of the message that is on its way to the agent.
-    heard: bytes = b""  # Of an agent's last RunReport, what the next one is compared with.
+    # The parts of the agent's last RunReport that the next one is compared with.
+    heard: bytes = b""
     answer: bytes = b""  # The Answer to the agent's latest request.
 
     def occupant(self) -> Occupant:

@@ -1,4 +1,4 @@
-"""When each workspace's orchestrator started tasks, as far back as its cap looks."""
+"""The times at which each orchestrator started tasks, within the window of its hourly cap."""
 
 from datetime import datetime, timedelta
 
@@ -20,7 +20,7 @@ def recent(db: Connection, workspace: str, now: datetime) -> list[datetime]:
 
 
 def time_until_room(db: Connection, orchestrator: Orchestrator, now: datetime) -> timedelta | None:
-    """Return how long until its cap allows a start, or None if that allows none at all."""
+    """Return how long until the orchestrator's cap allows a start, or None if the cap is 0."""
     if not (cap := orchestrator.max_starts_per_hour):
         return None
     times = recent(db, orchestrator.workspace, now)

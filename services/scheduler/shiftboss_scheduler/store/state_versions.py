@@ -1,4 +1,4 @@
-"""A number for each machine that changes whenever its runs or marks do."""
+"""A version token for each machine, which changes whenever its runs or marks do."""
 
 import json
 
@@ -6,11 +6,11 @@ from sqlalchemy import Connection
 
 from shiftboss_common.db.prepared import Prepared
 
-# Random and not counted, since a count that was rolled back would come again for other rows.
+# Random and not a counter, since a rolled-back count would be reused for different rows.
 _RENEW = Prepared("""
     INSERT INTO editions VALUES (:machine, random()) ON CONFLICT DO UPDATE SET number = random()
 """)
-# As one row, since the driver gives up the interpreter's lock for each.
+# Fetched as one row, since the driver releases the GIL for each row.
 _ALL = Prepared("SELECT json_group_object(machine, number) FROM editions")
 
 

@@ -1,4 +1,4 @@
-"""The errands that are yet to carry tasks' code between machines."""
+"""Sync jobs: the pending repository operations that carry tasks' code between machines."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -33,7 +33,7 @@ def add(db: Connection, machine: str, task_id: str, kind: int, *, again: bool = 
 
 
 def due_times(db: Connection) -> dict[str, datetime]:
-    """Return when each machine's first one is due."""
+    """Return when each machine's first job is due."""
     firsts = select(_h.machine, func.min(_h.due_time)).group_by(_h.machine)
     return {machine: from_micros(time) for machine, time in db.execute(firsts)}
 
@@ -45,7 +45,7 @@ def due(db: Connection, machine: str, now: datetime, limit: int) -> list[Haul]:
 
 
 def machines_for(db: Connection, first_task: str, last_task: str) -> list[str]:
-    """Return the machines that have hauls for a range of tasks."""
+    """Return the machines that have sync jobs for a range of tasks."""
     between = _h.task_id.between(int(first_task), int(last_task))
     return list(db.scalars(select(_h.machine).where(between).distinct()))
 

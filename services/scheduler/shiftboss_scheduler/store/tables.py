@@ -1,7 +1,7 @@
 """The scheduler's tables.
 
-A resource is stored as its protobuf message, in `record`, whose wire format is stable already.
-The other columns are what queries go by. Times are microseconds since 1970.
+A resource is stored in `record` as its protobuf message, whose wire format is already stable. The
+other columns exist for queries. Times are microseconds since 1970.
 """
 
 from typing import Any
@@ -47,17 +47,17 @@ class TaskRow(Base, table=True):
     # The key of the peaks that a task in a lane is booked by, unless it declares its memory.
     likeness: str | None
     queue_time: int
-    # When its hold or its pause runs out.
+    # When the task's hold or pause expires.
     wake_time: int | None
     priority: int
     workspace: str
     project: str
     agent: str
     record: bytes
-    hidden: bool  # Archived, or an orchestrator, with nothing in it for a person to do.
-    review_state: int | None  # Set while it awaits a person.
+    hidden: bool  # Archived, or an orchestrator, and in no need of a person's attention.
+    review_state: int | None  # Set while the task awaits review.
     parent_id: int | None
-    chore_time: int | None  # When its teardown or its push is due.
+    chore_time: int | None  # When the task's teardown or push is due.
     folded_title: str = Field(sa_column_kwargs={"server_default": ""})
     board_column: int  # 0 if it has no card.
 
@@ -112,7 +112,7 @@ class DesktopClaimRow(Base, table=True):
 
 
 class InputRow(Base, table=True):
-    """The large and the secret parts of a task, which lists and events do without."""
+    """The large and the secret parts of a task, which lists and events leave out."""
 
     __tablename__ = "inputs"
 
@@ -233,7 +233,7 @@ class MachineRow(Base, table=True):
 
 
 class MarkRow(Base, table=True):
-    """When something last happened on a machine, for the rules that keep a gap."""
+    """When something last happened on a machine, for the rules that enforce a gap in time."""
 
     __tablename__ = "marks"
 
@@ -243,7 +243,7 @@ class MarkRow(Base, table=True):
 
 
 class EditionRow(Base, table=True):
-    """A number that changes whenever a machine's runs or marks do."""
+    """A version token that changes whenever a machine's runs or marks do."""
 
     __tablename__ = "editions"
 
@@ -266,14 +266,14 @@ class WorkspaceRow(Base, table=True):
 
 
 class RuleRow(Base, table=True):
-    """A removed rule keeps its row, so that neither its id nor a revision comes twice."""
+    """A standing rule. A removed rule keeps its row, so that no id or revision is reused."""
 
     __tablename__ = "rules"
     __table_args__: Any = (Index("rules_by_workspace", "workspace", "revision"),)
 
     id: int = Field(primary_key=True)
     workspace: str
-    revision: int  # That of the workspace's rules, as of this one's last change.
+    revision: int  # The revision of the workspace's rules at this rule's last change.
     removed: bool
     request_id: str | None
     record: bytes
@@ -285,12 +285,13 @@ class OrchestratorRow(Base, table=True):
     workspace: str = Field(primary_key=True)
     task_id: int = Field(foreign_key="tasks.id")
     record: bytes
-    # How far it has read the events and the load alerts, and what of them it has yet to be told.
+    # The orchestrator's position in the events and the load alerts, and its undelivered news.
     revision: int
     alert_id: int
     alert_time: int
     news: str
-    # Digests of its instructions and rules: as its latest run has them, and as its model has read.
+    # Digests of the instructions and rules: those given to the latest run, and those that the model
+    # has read.
     offered_terms: str
     known_terms: str
 
@@ -314,19 +315,20 @@ class ProjectRow(Base, table=True):
 
 
 class HaulRow(Base, table=True):
-    """An errand that carries a task's code to or from a machine, and is yet to be done."""
+    """A pending repository operation that carries a task's code to or from a machine."""
 
     __tablename__ = "hauls"
 
     machine: str = Field(primary_key=True)
     task_id: int = Field(primary_key=True)
     kind: int = Field(primary_key=True)
-    number: int  # Rises when it is asked for again, so that one under way does not count for that.
+    # Incremented on a repeated request, so that a transfer already in progress does not satisfy it.
+    number: int
     due_time: int
 
 
 class CleanupRow(Base, table=True):
-    """A place that may still hold something of a deleted task. It has none of the task's text."""
+    """A place that may still hold data of a deleted task. The row has none of the task's text."""
 
     __tablename__ = "cleanups"
 
@@ -334,7 +336,7 @@ class CleanupRow(Base, table=True):
     place: str = Field(primary_key=True)
     name: str = Field(primary_key=True)
     errand: bytes
-    kept: str | None  # Null while it is pending. A JSON list of what it left to the user.
+    kept: str | None  # Null while pending. Afterwards, a JSON list of what was kept for the user.
 
 
 TASKS: Table = Base.metadata.tables["tasks"]

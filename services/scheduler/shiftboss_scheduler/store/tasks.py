@@ -54,7 +54,7 @@ _INSERT_INPUTS = Prepared(insert(INPUTS).prefix_with("OR REPLACE"))
 _GET_INPUTS = Prepared(select(INPUTS.c.record).where(INPUTS.c.task_id == bindparam("id")))
 _GET_REQUEST = select(REQUESTS).where(REQUESTS.c.id == bindparam("id"))
 _OF_ORCHESTRATOR = _t.id.in_(select(ORCHESTRATORS.c.task_id))
-# By whether archived tasks are wanted, and whether those of orchestrators are.
+# Keyed by whether to show archived tasks, and whether to show orchestrators' tasks.
 _SHOWN: dict[tuple[bool, bool], list[ColumnElement[bool]]] = {
     (False, False): [_t.hidden.is_(False)],
     (False, True): [_t.hidden.is_(False) | _OF_ORCHESTRATOR],
@@ -86,7 +86,7 @@ class Stored:
 
 @dataclass(frozen=True)
 class Place:
-    """Where the queue's queries find a task."""
+    """The columns by which the queue's queries find a task."""
 
     lane: str | None = None
     likeness: str | None = None
@@ -116,7 +116,7 @@ def exists(db: Connection, id: str) -> bool:
 
 
 def was_deleted(db: Connection, id: str) -> bool:
-    """Ids are given out in order, so only a deletion leaves a gap."""
+    """Return whether the task was deleted. Ids are consecutive, so only a deletion leaves a gap."""
     return bool(ID.fullmatch(id)) and int(id) <= last_id(db) and not exists(db, id)
 
 
@@ -147,7 +147,7 @@ def with_inputs(db: Connection, task: Task) -> Task:
 
 
 def split_inputs(task: Task) -> Task:
-    """Take out the prompt and the secrets, and leave in the task only what lists show."""
+    """Move the prompt and the secrets into the returned inputs, leaving only what lists show."""
     inputs = Task(prompt=task.prompt, env=task.env, submitter_path=task.submitter_path)
     masker, check = masker_of(task), task.check
     inputs.secrets[:] = masker.secrets
@@ -231,7 +231,7 @@ def children_of(db: Connection, id: str) -> list[Task]:
 
 
 def based_on(db: Connection, project: str, branch: str) -> list[Task]:
-    # The base has no column, so the records that name the branch anywhere are sifted.
+    # The base has no column, so find the records that contain the branch's name, and filter them.
     named = _where(db, (_t.project == project) & (func.instr(_t.record, branch.encode()) > 0))
     return [task for task in named if task.base == branch]
 
@@ -262,7 +262,7 @@ def after_any_heads(db: Connection, workspace: str) -> list[tuple[Priority.Value
 
 
 def more_queued_than(db: Connection, limit: int) -> bool:
-    # Counting takes time with a long queue, and the span of its ids nearly always settles it.
+    # Counting a long queue is slow, and the range of its ids is nearly always enough to answer.
     span = _QUEUED_SPAN.value(db) or 0
     return span > limit and count(db, ListTasksRequest(states=[TASK_STATE_QUEUED])) > limit
 

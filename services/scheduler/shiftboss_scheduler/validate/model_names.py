@@ -1,4 +1,4 @@
-"""Models, as people call them."""
+"""Display names for models' ids."""
 
 import re
 

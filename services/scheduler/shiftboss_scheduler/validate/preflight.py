@@ -1,4 +1,4 @@
-"""Checks a task against its machine before it is queued. With that away, faults show later."""
+"""Checks a task on its machine before it is queued. If that is disconnected, errors show later."""
 
 import asyncio
 from collections import defaultdict
@@ -19,11 +19,11 @@ _AGENT_MISSING = ("AGENT_NOT_INSTALLED", "AGENT_UNKNOWN")
 @dataclass(frozen=True)
 class Vetted:
     task: Task
-    findings: Findings | None  # None if the runner was away.
+    findings: Findings | None  # None if the runner was not connected.
 
 
 class Preflight:
-    """Lives for one request, in which it asks each runner each question once."""
+    """The preflight checks of one request. Each distinct inspection is sent to a runner once."""
 
     def __init__(self, pool: Fleet) -> None:
         self._members = pool.members
@@ -33,7 +33,8 @@ class Preflight:
 
     async def task(self, sent: Task) -> Vetted:
         task = task_fields.draft_of(sent)
-        if task.HasField("continuation"):  # Only its own machine has that conversation.
+        if task.HasField("continuation"):
+            # Only the machine that the conversation ran on has its history.
             task.origin_machine = task.pinned_machine or task.origin_machine
         home = self._member(task.origin_machine)
         pinned = self._member(task.pinned_machine) if task.pinned_machine else home
@@ -42,7 +43,7 @@ class Preflight:
         task.origin_machine = _stored_name(home)
         if task.desktop:
             await self._check_reaches_desktops(task, home)
-        # Once a task has its branch, that is rightly checked out already.
+        # A task that already has its branch has it checked out, which is no error.
         branch = "" if sent.HasField("changes") and sent.id else task.branch
         if findings := await self._inspect_agent(task, home, task.agent, branch):
             task.directory, task.agent = findings.directory, findings.agent
@@ -53,7 +54,7 @@ class Preflight:
         return Vetted(task, findings)
 
     async def project(self, request: OpenProjectRequest) -> tuple[str, Findings]:
-        """Return the machine as a project names it, and what is in the directory."""
+        """Return the machine's name as a project stores it, and the findings in the directory."""
         if not request.directory:
             raise InvalidArgument("directory is empty; give the absolute path of the project.")
         task_fields.check_directory(request.directory)
@@ -108,7 +109,10 @@ class Preflight:
     async def _inspect_agent(
         self, task: Task, home: Member | None, agent: str, branch: str = ""
     ) -> Findings | None:
-        """A task that can travel needs its agent on some machine only."""
+        """Inspect the task's directory and agent on its home machine.
+
+        For a task that can travel, it is enough that some other machine has the agent.
+        """
         inspection = Inspection(
             directory=task.directory,
             agent=agent,
@@ -140,7 +144,10 @@ class Preflight:
         return findings
 
     def _installed_elsewhere(self, agent: str, home: Member | None) -> str:
-        """Return the agent if another machine has it, or for no agent the first that one has."""
+        """Return `agent` if another machine has it, or "".
+
+        If `agent` is empty, return the first agent that another machine has.
+        """
         others = (member.machine for member in self._members.values() if member is not home)
         installed = (name for m in others for name in m.agents if name in m.installed_agents)
         return next((name for name in installed if agent in ("", name)), "")

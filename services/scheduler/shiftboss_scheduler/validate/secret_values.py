@@ -1,4 +1,4 @@
-"""Keeps a task's secrets out of all that is stored for readers."""
+"""Keeps a task's secrets out of everything that is stored for readers."""
 
 from sqlalchemy import Connection
 
@@ -9,13 +9,13 @@ from shiftboss_scheduler.store import tasks
 
 
 def masker_for(db: Connection, task: Task) -> Masker:
-    """Return the masker of a task as it is stored, without its inputs."""
-    has_any = task.has_secrets or task.env_names  # Tasks from 0.1.0 have only the second.
+    """Return the masker for a stored task, loading its inputs if it has secrets."""
+    has_any = task.has_secrets or task.env_names  # Tasks stored by 0.1.0 have only `env_names`.
     return masker_of(tasks.with_inputs(db, task)) if has_any else TOKENS_ONLY
 
 
 def keep_through_edit(before: Task, after: Task) -> None:
-    """Both have their inputs."""
+    """Keep the secrets of `before` in its edited copy `after`. Both must include their inputs."""
     # A value that was replaced can still be in the prompt, a message or the agent's history.
     after.secrets[:] = Masker(secrets_of(before) | secrets_of(after)).secrets
     # A caller that reads a task and sends it back has only the masked texts.

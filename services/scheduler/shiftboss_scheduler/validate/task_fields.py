@@ -1,4 +1,4 @@
-"""Turns what a caller sent into a task that may be stored, or says what is wrong with it."""
+"""Validates and normalises the fields of a task that a caller sent."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -21,9 +21,9 @@ _DEFAULT_TITLE_CHARACTERS = 80
 _MAX_PATH_BYTES = 4096
 _MAX_VARIABLES = 200
 _MAX_VARIABLE_NAME_CHARACTERS = 100
-_MAX_ENVIRONMENT_BYTES = 100 * KIB  # Linux refuses to start a program with a variable of 128.
+_MAX_ENVIRONMENT_BYTES = 100 * KIB  # Linux refuses to start a program with a variable of 128 KiB.
 _MAX_SECRETS = 1000
-_MAX_SECRETS_BYTES = 512 * KIB  # Those of earlier values of `env` count too.
+_MAX_SECRETS_BYTES = 512 * KIB  # The secrets from earlier values of `env` count too.
 _MAX_AFTER = 100
 _MAX_NEEDS = 20
 _MAX_RETRIES = 100
@@ -44,7 +44,7 @@ _OUTPUT_ONLY = output_only(Task.DESCRIPTOR)
 
 
 def draft_of(sent: Task) -> Task:
-    """Check all that can be checked without asking a machine."""
+    """Return a normalised copy, after all the checks that need no machine."""
     task = Task()
     task.CopyFrom(sent)
     task.DiscardUnknownFields()
@@ -66,7 +66,7 @@ def draft_of(sent: Task) -> Task:
     _check_secrets(task.secrets)
     if len(task.title) > _MAX_TITLE_CHARACTERS:
         raise InvalidArgument(f"The title is over {_MAX_TITLE_CHARACTERS} characters; shorten it.")
-    masker = masker_of(task)  # Before any cut, which could leave a part of a secret.
+    masker = masker_of(task)  # Mask before truncating, which could leave a part of a secret.
     title = one_line(masker.mask(task.title), _MAX_TITLE_CHARACTERS)
     task.title = title or _default_title(masker.mask(task.prompt))
     if last_message := masker.mask(task.continuation.last_message):
@@ -196,7 +196,7 @@ def _settle_checkout(task: Task) -> None:
 
 
 def check_branch_name(field: str, name: str) -> None:
-    """Refuse what git would, so that it is refused with the runner away too."""
+    """Refuse a branch name that git would refuse, without needing a runner."""
     _check_name(field, name)
     if _NOT_IN_A_BRANCH.search(name) or name in ("@", "HEAD"):
         raise InvalidArgument(f'{field} cannot be "{name}", which git allows for no branch.')
@@ -211,7 +211,7 @@ def check_check(command: str) -> None:
 
 
 def _check_name(field: str, name: str) -> None:
-    """These can become a program's argument, where a leading dash would make an option."""
+    """Check a name that can become a program's argument, where a leading dash makes an option."""
     if len(name) > _MAX_NAME_CHARACTERS or not name.isprintable() or name.startswith("-"):
         raise InvalidArgument(
             f"{field} must be up to {_MAX_NAME_CHARACTERS} printable characters, and cannot start"
