@@ -10,7 +10,7 @@ import threading
 import time
 
 from shiftboss.load.v1.load_pb2 import LEVEL_GREEN
-from shiftboss_load.levels import judge
+from shiftboss_load.levels import classify
 from shiftboss_load.probes import Probes, fullest_disk, measure_host
 from shiftboss_load.settings import LoadSettings
 from tests.benchmarks.report import CannotRun
@@ -68,7 +68,7 @@ def wait_for_calm():
     while True:
         reading = Probes().measure(measure_host())
         reading.disk_free_bytes, reading.disk_path = fullest_disk([])
-        verdict = judge(reading, level, LoadSettings())
+        verdict = classify(reading, level, LoadSettings())
         if verdict.level == LEVEL_GREEN:
             return
         if time.monotonic() > deadline:
