@@ -1,4 +1,4 @@
-"""Runners that speak the real protocol and run nothing, and the process that holds a pool of them.
+"""Runners that speak the real protocol and run nothing, and a process that holds a fleet of them.
 
 Usage: python -m tests.benchmarks.simulated_runners HOME RUNNERS QUEUED AGENT
 

@@ -158,7 +158,7 @@ def test_both_ends_notice_a_line_that_has_gone_silent(server, boss):
     cut = False
 
     class Line(socket.socket):
-        """A proxy that, once cut, silently drops all data and never closes the connection."""
+        """A socket that, once cut, silently drops all data and never closes the connection."""
 
         def sendall(self, data):
             return None if cut else super().sendall(data)

@@ -7,15 +7,15 @@ model does. It makes one call for each, in order, and then says "Done."
     ESCALATE: COMMAND  the same, but ask Codex to run it outside its sandbox
     WRITE: PATH TEXT   make a file with the agent's own tool
     CALL: TOOL JSON    call any tool; Codex has an MCP server's as NAMESPACE/NAME
-    PLAN: TEXT         hand in a plan in the way that the agent teaches its model
+    PLAN: TEXT         submit a plan in the way that the agent instructs its model to
     SAY: TEXT          end with this text
-    REFUSE:            end as a model does that will not go on
+    REFUSE:            end with a model's refusal
 
 In what Shiftboss quotes, such as a check's output, a directive counts only after "HINT ".
-It never repeats a command's output, so a test that finds that output found the agent's own report.
+The model never repeats a command's output, so any such output came from the agent's own report.
 Each request is added to FOLDER/requests.jsonl. While FOLDER/fault holds "limit", "rate", "key" or
-"context", every request gets that error. If FOLDER/vnc is a socket, DISPLAY's VNC port leads there,
-and port N does to FOLDER/port-N.
+"context", every request gets that error. If FOLDER/vnc is a socket, DISPLAY's VNC port is forwarded
+to it. Likewise, port N is forwarded to FOLDER/port-N.
 """
 
 import contextlib

@@ -2,7 +2,7 @@
 
 Run it with `command()`. It keeps each conversation's prompts under `$HOME/.scripted-agent`, so that
 `session/load` works. A script has one directive on each line; any other line is said back. So a
-turn that Shiftboss words ("go on…") is echoed and ends well, unless `later` or `always` adds to it.
+prompt from Shiftboss ("go on…") is echoed and ends well, unless `later` or `always` adds to it.
 
     say A|B|C         say a text, in chunks that end at each "|"
     think A|B|C       the same, as reasoning

@@ -55,7 +55,7 @@ class _ErrandKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrandKind
     """
 
 class ErrandKind(_ErrandKind, metaclass=_ErrandKindEnumTypeWrapper):
-    """What an errand is to do."""
+    """The kind of a repository operation."""
 
 ERRAND_KIND_UNSPECIFIED: ErrandKind.ValueType  # 0
 """Nothing."""
@@ -303,7 +303,7 @@ Global___Standing: _TypeAlias = Standing  # noqa: Y015
 
 @_typing.final
 class ErrandResult(_message.Message):
-    """What came of an errand."""
+    """The result of a repository operation."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -315,7 +315,7 @@ class ErrandResult(_message.Message):
     NEXT_CURSOR_FIELD_NUMBER: _builtins.int
     KEPT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
-    """The errand's id."""
+    """The operation's id."""
     problem: _builtins.str
     """Why it failed, and the way out, in at most 2,000 characters. Empty if it did not."""
     problem_reason: _builtins.str

@@ -171,7 +171,7 @@ class ConnectRequest(_message.Message):
 
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[_errands_pb2.ErrandResult]:
-        """What came of errands."""
+        """The results of repository operations."""
 
     def __init__(
         self,
