@@ -23,7 +23,7 @@ _REST_SECONDS = (0.05, 0.15)
 
 
 @contextlib.contextmanager
-def full_pool(folder, runners, agent):
+def full_fleet(folder, runners, agent):
     """Yield a trial on a separate server, whose runners have no free slot."""
 
     def answer():
@@ -56,8 +56,8 @@ def full_pool(folder, runners, agent):
 def measure(folder):
     for agent, kind in (("codex", "agents' tasks"), ("shell", "commands")):
         with (
-            full_pool(folder / f"{agent}-one", 1, agent) as alone,
-            full_pool(folder / f"{agent}-many", RUNNERS, agent) as pooled,
+            full_fleet(folder / f"{agent}-one", 1, agent) as alone,
+            full_fleet(folder / f"{agent}-many", RUNNERS, agent) as pooled,
         ):
             results = interleaved(TRIALS, lambda trial: trial(), alone, pooled)
         one, many = map(statistics.median, results)

@@ -134,7 +134,7 @@ async def until(condition):
 
 
 @contextlib.asynccontextmanager
-async def connected_pool(home, size):
+async def connected_fleet(home, size):
     """Yield the runners, the first of them the server's own, and the owner's channel."""
     address, signer = Endpoints.read(home).address_of("scheduler", {}), Signer.of(home)
     names = [f"machine-{number:03}" for number in reversed(range(size))]
@@ -167,7 +167,7 @@ async def fill(runners, owner, task, queued):
 
 async def main(home, size, queued, agent):
     task = task_pb2.Task(prompt="make", agent=agent, directory="/code", checkout=CHECKOUT_WORKTREE)
-    async with connected_pool(Home(Path(home)), int(size)) as (runners, owner):
+    async with connected_fleet(Home(Path(home)), int(size)) as (runners, owner):
         await fill(runners, owner, task, int(queued))
         scheduler = SchedulerServiceStub(owner)
         print("full", flush=True)

@@ -24,7 +24,7 @@ _ROLES = {
 
 
 @dataclass(frozen=True)
-class Member:
+class HomeProcess:
     role: str
     process: ProcessIdentity
     task: str
@@ -44,7 +44,7 @@ def members(site):
                 if role == "keeper" and parts.get(process.ppid()) == RUNNER:
                     role = "launcher"
                 task = variables.get("SHIFTBOSS_TASK_ID", "")
-                found.append(Member(role, identity, task, " ".join(words)))
+                found.append(HomeProcess(role, identity, task, " ".join(words)))
     return sorted(found, key=lambda member: member.process.pid)
 
 

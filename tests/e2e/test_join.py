@@ -157,7 +157,7 @@ def test_both_ends_notice_a_line_that_has_gone_silent(server, boss):
     host, _, port = server.endpoints["listen"].rpartition(":")
     cut = False
 
-    class Line(socket.socket):
+    class CuttableSocket(socket.socket):
         """A socket that, once cut, silently drops all data and never closes the connection."""
 
         def sendall(self, data):
@@ -174,7 +174,7 @@ def test_both_ends_notice_a_line_that_has_gone_silent(server, boss):
             super().shutdown(how)
 
     def connect():
-        return Line(fileno=socket.create_connection((host, int(port))).detach())
+        return CuttableSocket(fileno=socket.create_connection((host, int(port))).detach())
 
     with socket.create_server(("127.0.0.4", 0)) as gateway:
         forward(gateway, connect)

@@ -20,7 +20,7 @@ RUNNING = "TASK_STATE_RUNNING"
 
 
 @contextlib.contextmanager
-def pool_of(folder, machines, *, launchers=None, lost_after="10m"):
+def fleet_of(folder, machines, *, launchers=None, lost_after="10m"):
     """The first machine has the repository, and the log-in."""
     launchers = dict.fromkeys(machines, ()) | (launchers or {})
     with network.hosts(folder, launchers) as (server, home, *others):
@@ -50,7 +50,7 @@ def said(home, id):
 
 
 def test_an_agents_commit_on_another_machine_merges_at_home(tmp_path):
-    with pool_of(tmp_path, {"air": "max_running = 0", "mini": ""}) as (_, air, _mini):
+    with fleet_of(tmp_path, {"air": "max_running = 0", "mini": ""}) as (_, air, _mini):
         id = start(
             air, "edit a.txt made", "run git add a.txt && git commit -qm Add", "edit b.txt left"
         )
@@ -71,7 +71,7 @@ def test_sixty_tasks_spread_by_load_and_needs(tmp_path):
     machines = {"air": slots, "gpu": f'{slots}capabilities = ["cuda"]', "small": slots}
     with (
         MemoryGroup("small", 1 * GIB) as small,
-        pool_of(tmp_path, machines, launchers={"small": small.launcher}) as (_, air, *_others),
+        fleet_of(tmp_path, machines, launchers={"small": small.launcher}) as (_, air, *_others),
     ):
         options = ("run", "-a", "shell", "--worktree", "--memory", "600MiB", "--from", "-")
         command = 'sleep 1; echo "task $SHIFTBOSS_TASK_ID" | tr a-z A-Z >out; cat out\n'
@@ -96,7 +96,7 @@ def test_sixty_tasks_spread_by_load_and_needs(tmp_path):
 @pytest.mark.timeout(600)
 def test_a_partition_loses_nothing_and_only_one_run_counts(tmp_path):
     machines, gate = {"air": "max_running = 0", "mini": "", "rented": ""}, tmp_path / "gate"
-    with pool_of(tmp_path, machines, lost_after="5s") as (server, air, mini, rented):
+    with fleet_of(tmp_path, machines, lost_after="5s") as (server, air, mini, rented):
         air("drain", "rented")
         on_mini = (
             "edit early.txt 1",
@@ -135,7 +135,7 @@ def test_a_partition_loses_nothing_and_only_one_run_counts(tmp_path):
 @pytest.mark.timeout(600)
 def test_a_short_cut_a_killed_runner_and_a_drain_lose_no_task_and_no_output(tmp_path):
     machines = {"air": "max_running = 0", "mini": "", "rented": ""}
-    with pool_of(tmp_path, machines) as (_, air, mini, _rented):
+    with fleet_of(tmp_path, machines) as (_, air, mini, _rented):
         air("drain", "rented")
         for name in "abc":
             os.mkfifo(tmp_path / name)
