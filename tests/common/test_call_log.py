@@ -19,7 +19,7 @@ FAULTS = {
 
 
 class Relay(scheduler_pb2_grpc.SchedulerServiceServicer):
-    """A cancel calls the far service, which answers with the id that it sees."""
+    """Its cancel method calls a second service, which replies with the request id that it got."""
 
     def __init__(self, far):
         self._far = scheduler_pb2_grpc.SchedulerServiceStub(far.channel)

@@ -37,7 +37,7 @@ async def path(tmp_path, migrations):
 
 @pytest.fixture
 def crashed(path, tmp_path):
-    """A copy as a kill leaves it, with five commits of one frame each in its log."""
+    """A database as a killed process leaves it, with five one-frame commits in its log."""
     (folder := tmp_path / "crashed").mkdir()
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
         for number in range(5):
@@ -107,7 +107,7 @@ def test_a_log_is_not_thrown_away_with_its_missing_database(crashed, migrations)
 @pytest.mark.parametrize(("torn_bytes", "last"), [(0, "4"), (100, "3")])
 def test_what_a_kill_or_a_power_cut_leaves_is_no_damage(crashed, migrations, torn_bytes, last):
     os.truncate(crashed.with_name("a.db-wal"), 32 + 5 * FRAME_BYTES - torn_bytes)
-    if torn_bytes:  # The index hears of a commit only once that is on disk.
+    if torn_bytes:  # The index records a commit only once the commit is on disk.
         crashed.with_name("a.db-shm").unlink()
 
     migrate(crashed, migrations)

@@ -11,7 +11,7 @@ FUNCTIONS = {
     "os": {"kill", "killpg"},
     "signal": {"pthread_kill", "pidfd_send_signal", "raise_signal"},
 }
-# Those of subprocess, asyncio and psutil take no arguments, unlike ours of the same names.
+# The methods of subprocess, asyncio and psutil take no arguments, unlike ours of the same names.
 METHODS = {"kill", "terminate", "suspend", "resume"}
 PROGRAMS = {"kill", "pkill", "killall"}
 
@@ -34,7 +34,8 @@ def sends(node, given_arguments):
             return True
         case ast.Call(ast.Attribute(_, name), [], []):
             return name in METHODS
-        case ast.Attribute(_, "kill" | "terminate"):  # Handed on, as to `ExitStack.callback`.
+        # Passed as a callback, as to `ExitStack.callback`.
+        case ast.Attribute(_, "kill" | "terminate"):
             return node not in given_arguments
         case ast.Call(_, [ast.List([ast.Constant(program), *_]), *_]):
             return program in PROGRAMS

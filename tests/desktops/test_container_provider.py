@@ -24,7 +24,7 @@ USER = {"HOME": "/h", "XDG_RUNTIME_DIR": "/r"}
 
 
 def on_podman(test):
-    """The first of these builds the image."""
+    """The first test to use this builds the image."""
     return pytest.mark.slow(pytest.mark.timeout(900)(test))
 
 

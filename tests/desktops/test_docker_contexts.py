@@ -28,7 +28,7 @@ class FakeClient(contextlib.AbstractContextManager):
 
 
 def write_config(folder, current):
-    """As `docker context create` and `docker context use` write it."""
+    """Write a context as `docker context create` and `docker context use` do."""
     for name, host in HOSTS.items():
         meta = folder / "contexts" / "meta" / hashlib.sha256(name.encode()).hexdigest()
         meta.mkdir(parents=True)

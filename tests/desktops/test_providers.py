@@ -22,7 +22,7 @@ from tests.support.screens import in_terminal, vncdo, xprop
 
 PASSWORD = "k7Qp2xVw"
 ONE = Spec("1", 800, 600, PASSWORD)
-# The first of these builds the image.
+# The first container test builds the image.
 CONTAINER = pytest.param("container", marks=[pytest.mark.slow, pytest.mark.timeout(900)])
 
 

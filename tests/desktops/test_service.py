@@ -1,4 +1,4 @@
-"""What callers send, and what they are shown."""
+"""The validation of requests, and the content of replies and events."""
 
 import pytest
 

@@ -12,10 +12,10 @@ class Clock(Protocol):
         """Return the time of day, in UTC."""
 
     def awake_seconds(self) -> float:
-        """Return a count that only rises, and stands still while the machine sleeps."""
+        """Return monotonic seconds, which do not advance while the machine is suspended."""
 
     async def wait(self, event: asyncio.Event, seconds: float | None) -> bool:
-        """Wait for the event, for at most `seconds` awake. Return whether it is set."""
+        """Wait for the event, for at most `seconds` of awake time. Return whether it is set."""
 
 
 class SystemClock:

@@ -1,4 +1,4 @@
-"""A full disk: telling it from other faults, naming it, and waiting it out."""
+"""Detects a full disk, reports it, and retries until there is space."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 DISK_FULL = "DISK_FULL"  # The error's reason.
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
-# A write that fails gives back what it took, so a full disk seldom shows nothing free.
+# A failed write frees the space that it took, so a full disk seldom reports exactly zero free.
 _LEAST_FREE_BYTES = 1 << 20
 _LEAST_FREE_FILES = 16
 _FIRST_RETRY_SECONDS = 0.1
@@ -34,13 +34,16 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def is_full(path: Path | str) -> bool:
-    """For a fault that does not give its cause. This sees no quota."""
+    """Return whether the disk that holds a path is nearly full. Quotas are not detected.
+
+    Use this to explain an error that does not state its cause.
+    """
     try:
         disk = os.statvfs(path)
     except OSError:
         return False
     free_blocks = disk.f_bavail if os.geteuid() else disk.f_bfree
-    # A file system that does not count blocks or files says that it has none at all.
+    # A file system that does not count blocks or files reports a total of zero.
     return bool(
         (disk.f_blocks and free_blocks * disk.f_frsize < _LEAST_FREE_BYTES)
         or (disk.f_files and disk.f_favail < _LEAST_FREE_FILES)
@@ -50,7 +53,7 @@ def is_full(path: Path | str) -> bool:
 async def once_there_is_space(
     attempt: Callable[[], Awaitable[T]], give_up: asyncio.Event | None = None
 ) -> T:
-    """Repeat `attempt` for as long as it meets a full disk, or until `give_up` is set."""
+    """Retry `attempt` while it fails on a full disk, or until `give_up` is set."""
     delay, give_up = _FIRST_RETRY_SECONDS, give_up or asyncio.Event()
     while True:
         try:

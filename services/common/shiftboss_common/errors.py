@@ -1,4 +1,4 @@
-"""The errors that users see. Each message names the cause and the way out."""
+"""The errors that users see. Each message gives the cause and how to fix it."""
 
 from typing import ClassVar
 

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-# Either gives commands a token in place of the home's.
+# Either variable gives the CLI a token to use instead of the home's.
 TOKEN_VARIABLES = ("SHIFTBOSS_TOKEN_FILE", "SHIFTBOSS_TOKEN")
 
 
@@ -48,7 +48,7 @@ class Home:
 
     @property
     def login(self) -> Path:
-        """The commands' credential, for a server on another machine."""
+        """The CLI's credential for a server on another machine."""
         return self.path / "login.json"
 
     @property
@@ -71,7 +71,7 @@ class Home:
 
 
 def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
-    """Write a file that only its owner can read, whole or not at all.
+    """Atomically write a file that only its owner can read.
 
     Without `replace` the first of several writers wins, and the rest change nothing.
     """
@@ -88,7 +88,8 @@ def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
     except FileExistsError:
         pass
     except OSError as error:
-        error.filename = error.filename or str(path)  # A failed write names no file.
+        # The error of a failed write has no file name.
+        error.filename = error.filename or str(path)
         raise
     finally:
         Path(draft).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Keeps a library from loading another that it can do without."""
+"""Stops a library from importing an optional dependency."""
 
 import contextlib
 import sys
@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def without(*packages: str) -> Iterator[None]:
-    """Have the imports in the block find these packages missing, unless they are loaded already.
+    """Make these packages fail to import inside the block, unless they are already loaded.
 
-    Some libraries load whatever optional package is installed, at several megabytes each in a
-    process that stays up.
+    Some libraries import every optional package that is installed, and each costs a long-running
+    process several megabytes.
     """
     hidden = [name for name in packages if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]

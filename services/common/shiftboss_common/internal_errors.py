@@ -1,4 +1,4 @@
-"""Describes an unexpected exception in one line, for the task or the desktop that it ended."""
+"""Describes an unexpected exception in one line, for the message of a failed task or desktop."""
 
 import traceback
 from pathlib import Path
@@ -9,8 +9,8 @@ _MAX_CHARACTERS = 400
 
 
 def describe(error: BaseException) -> str:
-    """Return its type, its message and the line that raised it: enough for a bug report."""
-    while isinstance(error, BaseExceptionGroup):  # Its own message says only that a task failed.
+    """Return an error's type, its message and the line that raised it: enough for a bug report."""
+    while isinstance(error, BaseExceptionGroup):  # A group's message says only that a task failed.
         error = error.exceptions[0]
     text = one_line(traceback.format_exception_only(error)[0], _MAX_CHARACTERS)
     frames = traceback.extract_tb(error.__traceback__)

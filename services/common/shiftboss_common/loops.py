@@ -24,9 +24,10 @@ _abandoned: set[asyncio.Task[Any]] = set()  # The event loop holds its tasks onl
 
 
 class Signal:
-    """Tells any number of waiters that something changed.
+    """Notifies any number of waiters that something changed.
 
-    Take `next()` before looking at the state, then wait for it: a change in between is not lost.
+    Call `next()` before reading the state, then wait on the event that it returned. A change
+    between the two steps is then not lost.
     """
 
     def __init__(self) -> None:
@@ -41,7 +42,7 @@ class Signal:
 
 
 class Pace:
-    """Lets a watcher hear a short burst at once, and a long one in fewer, larger batches."""
+    """Rate-limits a watcher's reads: a short burst passes at once, and a long one is batched."""
 
     def __init__(self) -> None:
         self._due = 0.0
@@ -54,9 +55,9 @@ class Pace:
 
 
 async def keep_running(what: str, attempt: Callable[[], Awaitable[None]]) -> None:
-    """Call `attempt` again whenever it ends or fails, until cancelled.
+    """Call `attempt` again, with backoff, whenever it returns or raises, until cancelled.
 
-    A service that is down or a disk that is full must not take the process with it.
+    A service that is down or a disk that is full must not end the process.
     """
     task = asyncio.current_task()
     assert task is not None
@@ -85,7 +86,7 @@ async def keep_running(what: str, attempt: Callable[[], Awaitable[None]]) -> Non
 
 @contextlib.asynccontextmanager
 async def in_background(*loops: Loop) -> AsyncIterator[None]:
-    """Run the loops while the block runs. One that fails ends the block."""
+    """Run the loops while the block runs. If a loop fails, cancel the block and raise its error."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(loop()) for loop in loops]
@@ -103,7 +104,7 @@ async def in_background(*loops: Loop) -> AsyncIterator[None]:
 
 
 async def to_its_end(work: Coroutine[Any, Any, T]) -> T:
-    """Await work that must go on even if its caller hangs up."""
+    """Await work that continues even if the caller is cancelled."""
     task = asyncio.create_task(work)
     try:
         await asyncio.wait([task])
@@ -123,7 +124,7 @@ def _forget(task: asyncio.Task[Any]) -> None:
 
 
 def expected_cause(error: Exception) -> str | None:
-    """Return the words for a fault from outside, or None for a bug, whose traceback is wanted."""
+    """Describe an expected external failure. Return None for a bug, which needs a traceback."""
     if isinstance(error, ExceptionGroup):
         causes = [expected_cause(one) for one in error.exceptions]
         return None if None in causes else causes[0]

@@ -20,7 +20,7 @@ NAMES = (INSIDE, OUTSIDE)
 # On macOS every user can make a folder here, and nothing cleans it. Linux has no such place:
 # /var/tmp loses its old files one by one, and Shiftboss would commit that as a task's work.
 SHARED = Path("/Users/Shared")
-_SPECIAL = re.compile(r"""[\s'"`\\$#%:;&|()<>*?\[\]]""")  # To make, or to the shell.
+_SPECIAL = re.compile(r"""[\s'"`\\$#%:;&|()<>*?\[\]]""")  # Special to `make` or to a shell.
 
 
 def needs_quoting(path: Path) -> bool:
@@ -28,7 +28,7 @@ def needs_quoting(path: Path) -> bool:
 
 
 def inside(home: Home) -> Path:
-    """The user may have made it a link to another disk."""
+    """Return the real path of the home's own folder, which may be a link to another disk."""
     return Path(os.path.realpath(home.path / INSIDE))
 
 
@@ -52,7 +52,7 @@ def prepare(home: Home) -> Path:
 
 
 def parent_outside(home: Home) -> Path | None:
-    """Return where a folder outside the home would be made, if one is needed and can be had."""
+    """Return the parent for a folder outside the home, or None if none is needed or possible."""
     if not needs_quoting(inside(home)):
         return None
     parents = (Path(os.path.realpath(path)) for path in (os.path.expanduser("~"), SHARED))  # noqa: PTH111
@@ -71,7 +71,10 @@ def make_outside(home: Home, parent: Path) -> Path:
 
 
 def _outside(home: Home) -> Path | None:
-    """If it was deleted from a shared place, another user may have made one of the same name."""
+    """Return the folder outside the home, if it exists and this user owns it.
+
+    If it was deleted from a shared location, another user may have created one of the same name.
+    """
     with contextlib.suppress(OSError):
         folder = home.path / (home.path / OUTSIDE).readlink()
         if folder.lstat().st_uid == os.geteuid():

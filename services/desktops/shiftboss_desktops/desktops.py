@@ -1,4 +1,4 @@
-"""What callers can ask of desktops. A change only records the wish; the reconciler acts on it."""
+"""The requests on desktops. A change only records the desired state; the reconciler acts on it."""
 
 import asyncio
 import secrets
@@ -28,7 +28,7 @@ from shiftboss_desktops.skills import Skills
 
 T = TypeVar("T")
 
-_PASSWORD_CHARACTERS = 8  # VNC reads no more.
+_PASSWORD_CHARACTERS = 8  # VNC ignores any further characters.
 _PAGE_BYTES = 2 << 20
 _EDITABLE: dict[str, tuple[str, Callable[[Desktop], Any]]] = {
     "screen_width": ("width", validation.width_of),
@@ -40,7 +40,7 @@ _EDITABLE: dict[str, tuple[str, Callable[[Desktop], Any]]] = {
 
 
 class Desktops:
-    """Those of its answers that are one desktop hold its password."""
+    """Serves requests on desktops. A method that returns one desktop includes its password."""
 
     def __init__(
         self, database: Database, reconciler: Reconciler, skills: Skills, site: Site, clock: Clock
@@ -52,7 +52,10 @@ class Desktops:
         self._clock = clock
 
     async def follow_config(self) -> None:
-        """A desktop stays with the provider that has its home folder, if it has one yet."""
+        """Apply the configured machine name and provider to the stored desktops.
+
+        A desktop that has been created keeps its provider, which holds its home folder.
+        """
         site, now = self._site, self._clock.now()
 
         def work(db: Connection) -> None:
@@ -157,7 +160,7 @@ class Desktops:
         def halt(db: Connection, record: Record, now: datetime) -> Record:
             if record.state == State.FAILED:
                 return record
-            # Even a queued one may be running by now, and only its engine knows.
+            # Even a queued desktop may be running by now, and only its provider knows.
             still = record.made == Made.NO or record.state == State.STOPPED
             state = State.STOPPED if still else State.STOPPING
             return record.moved(state, stopped_in_boot=self._site.boot_id)
@@ -170,7 +173,7 @@ class Desktops:
         def work(db: Connection) -> Desktop:
             record = store.get(db, id)
             going = record.moved(State.DELETING, setbacks=0)
-            if record.made == Made.NO:  # So it can go even with no provider.
+            if record.made == Made.NO:  # Nothing was created, so no provider is needed.
                 store.remove(db, going, now)
             else:
                 store.save(db, record, going, now)
@@ -209,7 +212,10 @@ class Desktops:
         return await self._acted_on(work)
 
     async def _acted_on(self, work: Callable[[Connection], Desktop]) -> Desktop:
-        """Answer after the reconciler's pass, which says whether it starts or why it waits."""
+        """Write a change, and return the desktop as it is after the reconciler's next pass.
+
+        The reply then shows whether the desktop is starting, or why it waits.
+        """
         written = await self._write(work)
 
         def latest(db: Connection) -> Desktop:
@@ -221,7 +227,7 @@ class Desktops:
         try:
             result = await self._database.write(work)
         except asyncio.CancelledError:
-            self._reconciler.wake()  # The write goes on without its caller.
+            self._reconciler.wake()  # The write commits even though its caller was cancelled.
             raise
         await self._reconciler.catch_up()
         return result

@@ -1,4 +1,4 @@
-"""The providers that desktops are on, each loaded when it is first needed."""
+"""Loads each provider when it is first needed, and lists its desktops."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -40,7 +40,10 @@ class Engines:
         return {name: await self._survey(name) for name in set(names)}
 
     def rest(self, name: str, problem: str) -> None:
-        """Leave a provider alone for a while. It may list its desktops, yet be unable to act."""
+        """Treat a provider as down for a few seconds.
+
+        This applies even if it can still list its desktops, since it may be unable to act on them.
+        """
         self._resting[name] = problem, self._clock.awake_seconds() + REST_SECONDS
 
     async def _survey(self, name: str) -> Survey:

@@ -13,7 +13,7 @@ from shiftboss_common.times import to_timestamp
 from shiftboss_desktops.tables import EVENTS
 
 KEPT = 10_000
-# With the longest lists of packages and skills, this many still fit in one message.
+# This many events fit in one gRPC message, even with the longest lists of packages and skills.
 _BATCH = 100
 _revision = EVENTS.c.revision
 
@@ -29,7 +29,10 @@ def newest_revision(db: Connection) -> int:
 
 
 async def watch(database: Database, after: int | None) -> AsyncIterator[WatchDesktopsResponse]:
-    """Each batch is read when the watcher is ready for it. None means from now on."""
+    """Yield the events after a revision, or only new events if `after` is None.
+
+    Each batch is read when the watcher is ready for it.
+    """
     first = True
     while True:
         changed = database.changed.next()

@@ -13,7 +13,8 @@ class StartGate:
         self._stub = load_pb2_grpc.LoadServiceStub(load.channel)
         self._machine = machine
         self._gate: load_pb2.Gate | None = None
-        # The figures with which it closed. Each later reading would be an event for every waiter.
+        # The cause at the gate's last change of state. Updating it with each reading would write an
+        # event for every queued desktop.
         self._cause = ""
 
     def refusal(self, now: datetime) -> str:
@@ -21,7 +22,7 @@ class StartGate:
         name, gate = self._machine, self._gate
         if gate is None:
             return f"{name} has not reported its load yet"
-        # Checked here too, because a load service that is down cannot say that it has gone quiet.
+        # Staleness is checked here too, since a load service that is down cannot report it.
         overdue = gate.HasField("stale_time") and now >= from_timestamp(gate.stale_time)
         if overdue or gate.state == load_pb2.GATE_STATE_STALE:
             return f"{name} has stopped reporting its load"

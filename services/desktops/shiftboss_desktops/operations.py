@@ -1,4 +1,4 @@
-"""Has a provider do one operation, and records how it went."""
+"""Runs one operation on a provider, and records the result."""
 
 import asyncio
 from collections.abc import Callable
@@ -23,7 +23,8 @@ from shiftboss_desktops.skills import Skills
 _log = structlog.get_logger()
 _MAX_MESSAGE_CHARACTERS = 4000
 
-# From the record as it is by then, which a caller may have changed. None removes it.
+# Computes the new record from the latest one, which a caller may have changed during the operation.
+# Returning None removes the record.
 Outcome = Callable[[Record, datetime], Record | None]
 
 
@@ -42,7 +43,7 @@ class Operator:
             return
         except (DesktopFault, OSError) as fault:
             if is_full(home := self._database.path.parent) or is_disk_full(fault):
-                raise disk_full(home) from fault  # No fault of the desktop's, so it is repeated.
+                raise disk_full(home) from fault  # The desktop is not at fault: retry later.
             outcome = _failure(record.state, str(fault))
         except Exception as error:
             _log.exception("desktop failed", desktop=record.id)
@@ -67,7 +68,8 @@ class Operator:
                 return lambda latest, now: replace(latest, made=Made.YES)
             case Operation.START:
                 skills = await asyncio.to_thread(self._skills.install, record.id, record.skills)
-                await provider.create(record.spec)  # It may have failed or been removed before.
+                # An earlier create may have failed, or the desktop may have been removed since.
+                await provider.create(record.spec)
                 screen = await provider.start(record.spec)
 
                 def started(latest: Record, now: datetime) -> Record:
@@ -91,7 +93,8 @@ def _stopped(latest: Record, now: datetime) -> Record:
 
 def _failure(state: State, cause: str) -> Outcome:
     message = plain(encodable(cause)).strip()
-    if len(message) > _MAX_MESSAGE_CHARACTERS:  # It begins with the cause, and ends with the log.
+    # Keep the cause at the start and the log at the end.
+    if len(message) > _MAX_MESSAGE_CHARACTERS:
         half = _MAX_MESSAGE_CHARACTERS // 2
         message = f"{message[:half]}…{message[-half:]}"
 

@@ -24,7 +24,7 @@ class Operation(enum.Enum):
 
 @dataclass(frozen=True)
 class Survey:
-    """What one provider has, by id, or else why it cannot say."""
+    """One provider's desktops by id, or the problem that keeps it from listing them."""
 
     screens: Mapping[str, Screen | None] = field(default_factory=dict)
     problem: str = ""
@@ -36,7 +36,8 @@ class World:
     boot_id: str
     max_running: int
     surveys: Mapping[str, Survey]  # By provider.
-    # Those under way when the surveys began, of whose desktops a survey may be out of date.
+    # The operations that were in progress when the listings began. A listing may be out of date for
+    # their desktops.
     under_way: Mapping[str, Operation] = field(default_factory=dict)
     gate_refusal: str = ""
 
@@ -48,14 +49,15 @@ class Step:
 
 
 def plan(records: Sequence[Record], world: World) -> list[Step]:
-    """Return one step for each record, in the order of the line."""
+    """Return one step for each record, in queue order."""
     room = world.max_running - running_count(records, world.surveys, world.under_way)
     creating = sum(under_way == Operation.CREATE for under_way in world.under_way.values())
     steps = []
     for step in sorted((_next_step(record, world) for record in records), key=_turn_of):
         record = step.record
         if not record.problem and record.state in (State.PENDING, State.CREATING):
-            room -= 1  # Or one that was asked for later, and made sooner, would pass it.
+            # Reserve a slot, or a later desktop that is created faster would overtake it.
+            room -= 1
             if step.operation and (creating := creating + 1) <= MOST_CREATING:
                 step = Step(record.moved(State.CREATING, made=Made.PARTLY), step.operation)
             else:
@@ -74,7 +76,10 @@ def plan(records: Sequence[Record], world: World) -> list[Step]:
 def running_count(
     records: Sequence[Record], surveys: Mapping[str, Survey], under_way: Mapping[str, Operation]
 ) -> int:
-    """Count what the engines run or are starting. For a silent one, the last word stands."""
+    """Count the desktops that are running or starting.
+
+    For a provider that is down, the states in the records are used.
+    """
     running = {id for survey in surveys.values() for id, up in survey.screens.items() if up}
     running |= {id for id, operation in under_way.items() if operation == Operation.START}
     maybe_up = (State.STARTING, State.RUNNING, State.STOPPING, State.DELETING)
@@ -83,7 +88,7 @@ def running_count(
 
 
 def delay_after(setbacks: int) -> timedelta:
-    """The first try comes with the next pass, and each later one after twice the wait."""
+    """Return the retry delay: none at first, then 10 seconds, doubling up to 5 minutes."""
     return (
         min(FIRST_DELAY * (1 << min(setbacks - 1, 10)), LONGEST_DELAY) if setbacks else timedelta()
     )
@@ -96,7 +101,7 @@ def now_running(record: Record, screen: Screen, now: datetime) -> Record:
 
 
 def _next_step(record: Record, world: World) -> Step:
-    """What is to be made or started still has to wait for its turn."""
+    """Return a desktop's next step, ignoring the limits, which `plan` applies afterwards."""
     survey = world.surveys[record.provider]
     record = replace(record, problem=survey.problem)
     if survey.problem or record.id in world.under_way:
@@ -134,7 +139,7 @@ def _next_step(record: Record, world: World) -> Step:
 
 
 def _is_due(record: Record, now: datetime) -> bool:
-    # More time left than the whole wait is a clock that was set back.
+    # If more time remains than the full delay, the clock was set back, so the retry is due.
     whole = max(delay_after(record.setbacks), FIRST_DELAY)
     return record.retry_at is None or not now < record.retry_at <= now + whole
 

@@ -1,4 +1,4 @@
-"""Looks at the engines, plans and acts, after every change and on a timer."""
+"""The reconcile loop: lists the providers' desktops, plans and acts, on changes and on a timer."""
 
 import asyncio
 from collections.abc import Callable
@@ -39,7 +39,7 @@ class Site:
 
 
 class Reconciler:
-    """Only a pass begins an operation, and passes come one at a time, so the limit holds."""
+    """Only a pass starts an operation, and passes never overlap, so `max_running` is respected."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Reconciler:
         self._woken.fire()
 
     async def catch_up(self) -> None:
-        """Wait for a pass that sees all changes so far, but not for an engine that hangs."""
+        """Wait for a pass that sees all changes so far, with a timeout in case a provider hangs."""
         done = self._next_pass_done
         self.wake()
         await self._clock.wait(done, _ANSWER_SECONDS)
@@ -82,7 +82,7 @@ class Reconciler:
         )
 
     async def run(self) -> None:
-        # Outside the retries, so that a pass that fails cuts no operation short.
+        # The task group is outside the retry loop, so that a failed pass cancels no operation.
         async with asyncio.TaskGroup() as operations:
             await keep_running("reconciling desktops", partial(self._keep_passing, operations))
 
@@ -102,7 +102,8 @@ class Reconciler:
 
     async def _pass(self) -> list[Step]:
         under_way = dict(self._under_way)
-        # As a write, so that it comes after that of a caller who woke us and left.
+        # This read is queued as a write, so that it follows the write of a caller that woke the
+        # reconciler and was cancelled.
         if not (providers := await self._database.write(store.providers)):
             return []
         surveys = await self._engines.survey(providers)
@@ -111,7 +112,8 @@ class Reconciler:
         refusal = HOLD_REASON if self._site.is_held() else refusal
 
         def work(db: Connection) -> list[Step]:
-            # One that has just come, on a provider that was not surveyed, has woken the next pass.
+            # Skip a new desktop whose provider was not listed. Its creation has already triggered
+            # the next pass.
             records = {r.id: r for r in store.all_records(db) if r.provider in surveys}
             limit = store.max_running(db, self._site.settings.max_running)
             world = World(now, self._site.boot_id, limit, surveys, under_way, refusal)
@@ -125,7 +127,7 @@ class Reconciler:
     async def _perform(self, operation: Operation, record: Record) -> None:
         try:
             await self._operator.perform(operation, record)
-        except ShiftbossError as error:  # As on a full disk. The timer's pass repeats it.
+        except ShiftbossError as error:  # For example, a full disk. The next timed pass retries.
             _log.warning("could not record a step", desktop=record.id, cause=str(error))
         else:
             self.wake()

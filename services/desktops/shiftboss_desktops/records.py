@@ -1,4 +1,4 @@
-"""What is kept of a desktop, and how callers see it."""
+"""A desktop's stored record, and its conversion to the API's message."""
 
 import enum
 from dataclasses import dataclass, replace
@@ -22,12 +22,12 @@ class State(enum.IntEnum):
     DELETING = pb.DESKTOP_STATE_DELETING
 
 
-# A desktop keeps its place in line from the request until it runs.
+# The states between a start request and running. A desktop keeps its queue position through them.
 ON_ITS_WAY = (State.PENDING, State.CREATING, State.QUEUED, State.STARTING)
 
 
 class Made(enum.IntEnum):
-    """How much its provider has of a desktop. Only one that was whole can have gone missing."""
+    """How far the provider has created a desktop. Only a complete one can be reported missing."""
 
     NO = 0
     PARTLY = 1
@@ -51,14 +51,14 @@ class Record:
 
     state: State = State.PENDING
     message: str = ""
-    problem: str = ""  # Its provider's. It hides `message` only while it lasts.
+    problem: str = ""  # The provider's problem. While set, it is shown instead of `message`.
     made: Made = Made.NO
     screen: Screen | None = None
     skills_directory: str = ""
     queued_at: datetime | None = None
     started_at: datetime | None = None
-    stopped_in_boot: str = ""  # The boot of its machine in which its user stopped it.
-    setbacks: int = 0
+    stopped_in_boot: str = ""  # The id of the boot during which the user stopped the desktop.
+    setbacks: int = 0  # Recent unexpected stops or failed deletions, which set the retry delay.
     retry_at: datetime | None = None
 
     @property
@@ -66,7 +66,7 @@ class Record:
         return Spec(self.id, self.width, self.height, self.password, self.packages)
 
     def moved(self, state: State, message: str = "", **changes: Any) -> Self:
-        """Return it in another state, without what belonged only to the last one."""
+        """Return a copy in another state, with the fields of the previous state cleared."""
         left: dict[str, Any] = {"screen": None, "retry_at": None}
         if state not in ON_ITS_WAY:
             left["queued_at"] = None
@@ -74,12 +74,12 @@ class Record:
 
 
 def turn(queued_at: datetime | None, id: str) -> tuple[bool, int, int]:
-    """Order the line: oldest first, and one with no time at the back."""
+    """Return the queue's sort key: oldest first, and desktops with no queue time last."""
     return queued_at is None, to_micros(queued_at) if queued_at else 0, int(id)
 
 
 def to_proto(record: Record, position: int = 0) -> pb.Desktop:
-    """The password is left out."""
+    """Return the API's message for a record, without the password."""
     queued_at = record.queued_at if record.state == State.QUEUED else None
     failed = record.state == State.FAILED
     desktop = pb.Desktop(

@@ -1,4 +1,4 @@
-"""Fits the desktops of a backup to the home that they were restored into, where none runs."""
+"""Adjusts the desktops of a backup to the restored home, in which none is running."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +14,10 @@ from shiftboss_desktops.records import Made, Record, State
 
 
 def forget_sessions(home: Home) -> None:
-    """On the same machine they may still be alive, and are the old home's."""
+    """Remove the restored records of local sessions.
+
+    On the same machine those sessions may still be running, and they belong to the old home.
+    """
     for name in (layout.LEADER, layout.READY):
         for path in (home.path / "desktops").glob(f"local/*/{name}"):
             if path.parent.resolve().is_relative_to(home.path.resolve()):
@@ -23,7 +26,8 @@ def forget_sessions(home: Home) -> None:
 
 def settle(db: Connection, now: datetime, moves: Mapping[str, str]) -> None:
     for before in store.all_records(db):
-        # A container that another engine lacks is then made anew, and not taken for removed.
+        # If this engine lacks the container, it is then created again instead of reported as
+        # removed.
         made, skills = min(before.made, Made.PARTLY), moved(before.skills_directory, moves)
         record = replace(before, made=made, skills_directory=skills)
         store.save(db, before, _at_rest(record, now), now)

@@ -37,7 +37,7 @@ async def open_desktops(
     load: Link | None = None,
     providers: Callable[[str], Provider] | None = None,
 ) -> AsyncIterator[Service]:
-    """Without `load` there is no start gate. `providers` makes a provider from its name."""
+    """Open the service. Without `load` there is no start gate. `providers` builds one by name."""
     folder = home.path / "desktops"
     site = Site(machine, boot_id(), settings, partial(is_held, home))
     engines = Engines(providers or partial(load_provider, folder, settings), clock)

@@ -1,4 +1,4 @@
-"""Gives each desktop its own copy of its skills, which an agent cannot spoil for the others."""
+"""Gives each desktop its own copy of its skills, so that an agent's edits affect no other."""
 
 import shutil
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from shiftboss_desktops.providers.contract import DesktopFault
 
 @dataclass(frozen=True)
 class Skills:
-    """Every method blocks."""
+    """The folder of skills, and the folder of each desktop's copies. Every method blocks."""
 
     source: Path
     copies: Path
@@ -22,13 +22,16 @@ class Skills:
             raise InvalidArgument(complaint)
 
     def install(self, id: str, names: Sequence[str]) -> str:
-        """Return the folder that holds a fresh copy of each, or "" for none."""
+        """Copy the named skills afresh for a desktop.
+
+        Return their folder, or "" if none is named.
+        """
         if complaint := self._missing(names):
             raise DesktopFault(complaint)
         self.remove(id)
         for name in names:
             try:
-                # Links stay links: followed, one could lead to a whole disk, or in a circle.
+                # Symbolic links are not followed: one could lead to a whole disk, or form a loop.
                 shutil.copytree(self.source / name, self.copies / id / name, symlinks=True)
             except shutil.Error as errors:
                 cause = errors.args[0][0][2]

@@ -59,7 +59,7 @@ def count(db: Connection) -> int:
 
 
 def add(db: Connection, draft: Record, request_id: str | None) -> Record:
-    """Give a desktop its id, and a name if it has none."""
+    """Insert a desktop, and return it with its id and, if it had no name, a generated one."""
     id = db.execute(DESKTOPS.insert(), _row(draft) | {"request_id": request_id}).lastrowid
     name, copies = draft.name or f"desktop-{id}", 1
     while not draft.name and find(db, name):
@@ -94,7 +94,7 @@ def positions(db: Connection) -> dict[str, int]:
 
 
 def back_of_line(db: Connection, now: datetime) -> datetime:
-    """Return a time behind every waiter's, even if the clock has been set back."""
+    """Return a queue time later than every queued desktop's, even if the clock was set back."""
     times = filter(None, map(_time, db.scalars(select(_c.queue_time))))
     return max([now, *(time + timedelta(microseconds=1) for time in times)])
 
@@ -149,7 +149,10 @@ def _row(record: Record) -> dict[str, Any]:
 
 
 def _time(micros: Any) -> datetime | None:
-    """SQLite lets a column hold anything, and one damaged time must not stop the whole line."""
+    """Convert a time column, or return None if it is empty or invalid.
+
+    SQLite lets a column hold any type, and one corrupt time must not block the whole queue.
+    """
     try:
         return from_micros(micros)
     except (TypeError, OverflowError):

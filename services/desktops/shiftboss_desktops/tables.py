@@ -10,7 +10,7 @@ class Base(SQLModel, registry=registry()):
 
 class DesktopRow(Base, table=True):
     __tablename__ = "desktops"
-    # Providers name what they make after the id, so none is given twice.
+    # Providers name their resources after the id, so an id is never reused.
     __table_args__ = ({"sqlite_autoincrement": True},)
 
     id: int = Field(primary_key=True)
@@ -23,7 +23,7 @@ class DesktopRow(Base, table=True):
     width: int
     height: int
     autostart: bool
-    packages: str  # Names with spaces between them, as are the skills.
+    packages: str  # Space-separated names, as in `skills`.
     skills: str
     task: str
 
@@ -43,7 +43,7 @@ class DesktopRow(Base, table=True):
 
 
 class EventRow(Base, table=True):
-    """What watchers are sent. The revisions that are kept have no holes."""
+    """An event for watchers. The stored revisions have no gaps."""
 
     __tablename__ = "events"
 

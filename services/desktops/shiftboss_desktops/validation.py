@@ -9,7 +9,7 @@ from shiftboss_common.text.plain import one_line
 from shiftboss_desktops.settings import MAX_DESKTOPS
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,62}")
-# Debian's rule, less a last dash, which apt reads as "remove it".
+# Debian's rule for names, except for a trailing dash, which apt reads as "remove this package".
 _PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]")
 _SKILL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _MAX_LISTED = 100

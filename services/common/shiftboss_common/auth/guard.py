@@ -10,7 +10,7 @@ from shiftboss_common.auth.tokens import Caller, Signer
 from shiftboss_common.errors import PermissionDenied, Unauthenticated
 from shiftboss_common.text.plain import listing
 
-# Raises unless a pod's token is still good, which only the scheduler knows.
+# Raises unless a pod's token is still valid, which only the scheduler knows.
 RunCheck = Callable[[Caller], Awaitable[None]]
 
 _caller: ContextVar[Caller] = ContextVar("caller")
@@ -23,13 +23,16 @@ def current_caller() -> Caller:
 
 class Guard:
     def __init__(self, signer: Signer) -> None:
-        self.check_run: RunCheck | None = None  # With none, no pod's token is good.
+        self.check_run: RunCheck | None = None  # If None, every pod's token is refused.
         self._signer = signer
         self._revoked: set[str] = set()
         self._calls: dict[asyncio.Task[object], str] = {}
 
     def admit(self, authorization: str, roles: Collection[int], method: str) -> Caller:
-        """Return the caller behind an `authorization` header, if it has one of the roles."""
+        """Return the caller that an `authorization` header names.
+
+        Raise unless it has a role in `roles`.
+        """
         scheme, _, token = authorization.strip().partition(" ")
         if scheme.lower() != "bearer" or not token:
             raise Unauthenticated(
@@ -52,7 +55,10 @@ class Guard:
         return caller
 
     async def admit_run(self, caller: Caller) -> None:
-        """A server that pods can reach holds every service, so one check serves them all."""
+        """Raise unless a pod's token is still valid.
+
+        A server that pods can reach runs every service, so the scheduler's check serves them all.
+        """
         if self.check_run is None:
             raise run_over(caller)
         await self.check_run(caller)

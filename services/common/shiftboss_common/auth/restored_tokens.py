@@ -1,8 +1,9 @@
-"""Which tokens from before a restore a restored home takes.
+"""Decides which tokens issued before a restore are still accepted.
 
-Its signing key is the old server's, which may have issued and revoked tokens after the backup. So
-each restore starts a new epoch, which every later token names. An older token works only if the
-backup lists it, and, unless it is a machine's, only once the owner has released the home.
+A restored home has the old server's signing key, and that server may have issued and revoked tokens
+after the backup. So each restore starts a new epoch, which every later token carries as a claim. An
+older token works only if the backup lists it. Unless it is a machine's token, the owner must also
+have released the restore hold.
 """
 
 import json
@@ -16,7 +17,7 @@ from shiftboss_common.errors import FailedPrecondition, Unauthenticated
 from shiftboss_common.home import Home, write_private
 
 FILE = "restored-tokens.json"
-OWNER_TOKEN_ID = "owner"  # That of the home's own `token` file.
+OWNER_TOKEN_ID = "owner"  # The id of the token in the home's own `token` file.
 REVOCATIONS = "revoked"  # The folder in which each process keeps the ids of revoked tokens.
 SUSPENDED = "TOKEN_SUSPENDED"
 
@@ -37,7 +38,7 @@ class RestoredTokens:
 
     @classmethod
     def read(cls, home: Home) -> "RestoredTokens | None":
-        """Return None for a home that was never restored."""
+        """Read the home's list of restored tokens. Return None if it was never restored."""
         path = home.path / FILE
         try:
             found = json.loads(path.read_bytes())
@@ -74,7 +75,10 @@ def begin_epoch(home: Home, active: Iterable[ListedToken]) -> None:
 
 
 def waiting_for_release(home: Home) -> list[ListedToken]:
-    """Return those that a release turns on. This needs no service, since access may be down."""
+    """Return the tokens that start to work when the restore hold is released.
+
+    This reads only files, since the access service may be down.
+    """
     restored = RestoredTokens.read(home)
     lists = (home.path / REVOCATIONS).glob("[!.]*")
     revoked = {id for path in lists for id in path.read_text().split()}

@@ -1,4 +1,7 @@
-"""Keeps an orchestrator to its workspace. A service that has no warden takes none of its calls."""
+"""Restricts an orchestrator to its workspace.
+
+A service without an `Authorizer` refuses every call from an orchestrator.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -7,7 +10,8 @@ from shiftboss_common.auth.tokens import Caller
 from shiftboss_common.errors import PermissionDenied, Unauthenticated
 from shiftboss_common.text.plain import one_line
 
-# Sees each call of an orchestrator's first, by its method's name. It refuses it, or narrows it.
+# Called with the caller, the method's name and the request before each call of an orchestrator is
+# served. It raises to refuse the call, and may edit the request to restrict it to the workspace.
 Authorizer = Callable[[Caller, str, Any], Awaitable[None]]
 
 
@@ -21,7 +25,7 @@ def check_token(caller: Caller, good_token_id: str) -> None:
 
 
 def own_workspace(caller: Caller, asked: str) -> str:
-    """Return the workspace that a request is to be narrowed to."""
+    """Return the orchestrator's workspace. Raise if the request asks for another."""
     if asked not in ("", caller.subject):
         raise outside(caller, f'Workspace "{one_line(asked, 70)}"')
     return caller.subject

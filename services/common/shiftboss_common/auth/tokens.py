@@ -18,33 +18,36 @@ with without("cryptography"):  # HS256 needs none of it.
 _ALGORITHM = "HS256"
 _KEY_BYTES = 32
 OWN_MACHINE_TOKEN_ID = "machine"
-# The scheduler checks a pod's token against its run. What is signed with no role is no token, but
-# the label of this server's Jobs, which must stay the same.
+# These roles carry no epoch. The scheduler checks a pod's token against its run. A value signed
+# with no role is not a token but the label of this server's Jobs, which must not change.
 _OUTLAST_RESTORES = (roles_pb2.ROLE_RUN, roles_pb2.ROLE_UNSPECIFIED)
 
 
 @dataclass(frozen=True)
 class Caller:
-    """Who a token says its bearer is."""
+    """The identity that a token carries."""
 
     token_id: str
     role: roles_pb2.Role.ValueType
-    subject: str = ""  # For a machine's token, the machine's name; for a run's, its pool's.
+    subject: str = ""  # The machine's name in a machine's token, or the pool's in a run's token.
 
     @property
     def has_joined(self) -> bool:
-        """Whether it is a runner other than the server's own, which holds the signing key."""
+        """Whether the caller is a remote runner or a pod.
+
+        The server's own runner does not count: it holds the signing key.
+        """
         is_runner = self.role in (roles_pb2.ROLE_MACHINE, roles_pb2.ROLE_RUN)
         return is_runner and self.token_id != OWN_MACHINE_TOKEN_ID
 
     @property
     def only_run(self) -> str:
-        """The run that a pod's token is good for. Any other token has none."""
+        """The id of the run that a pod's token is limited to, or "" for any other token."""
         return self.token_id if self.role == roles_pb2.ROLE_RUN else ""
 
 
 def claimed_caller(token: str) -> Caller | None:
-    """Read a token without checking it: good for choosing what to show, never what to allow."""
+    """Read a token without verifying it. Use the result for display, never for authorization."""
     try:
         claims = jwt.decode(token, options={"verify_signature": False})
         return Caller(claims["jti"], claims["role"], claims["sub"])
@@ -56,7 +59,7 @@ class Signer:
     def __init__(self, key: bytes, restored: RestoredTokens | None = None) -> None:
         self._key = key
         self._restored = restored
-        # Every call brings a token, and few differ. A failed check raises, so it is not kept.
+        # Most calls repeat one of a few tokens. A failed check raises, so it is not cached.
         self.verify = functools.lru_cache(maxsize=1024)(self._verify)
 
     @classmethod
@@ -78,8 +81,12 @@ class Signer:
         return jwt.encode(claims, self._key, _ALGORITHM)
 
     def ticket(self, machine: str, conversation_id: str, run: str) -> bytes:
-        """Return the proof that a machine was given a run, for services that know of no runs."""
-        # With spaces, which no token has, so that neither can pass for the other.
+        """Return a signature which proves that a run was assigned to a machine.
+
+        It lets a service that stores no runs, such as chat, check the assignment.
+        """
+        # The signed text contains spaces and a token never does, so a ticket's signature cannot be
+        # used as a token's, or the reverse.
         words = json.dumps(["ticket", machine, conversation_id, run]).encode()
         return hmac.digest(self._key, words, "sha256")
 

@@ -1,4 +1,4 @@
-"""What a reader sees in an opened item. Search, its counts and every display go by this alone."""
+"""The readable text of an expanded item. Search, match counts and every display use only this."""
 
 import enum
 import json
@@ -10,12 +10,12 @@ from shiftboss.chat.v1 import item_pb2
 from shiftboss_common.text.plain import encodable, plain
 
 _DATA_URI = re.compile(r"data:[\w.+/-]{0,100};base64,[A-Za-z0-9+/]+=*")
-# Mixed case and digits tell it from a long word, a hash or a rule drawn with one letter.
+# Requiring mixed case and digits excludes a long word, a hash, or one letter repeated as a divider.
 _BASE64 = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*[0-9])[A-Za-z0-9+/]{256,}={0,2}")
 
 
 class Role(enum.Enum):
-    """What a part is, so that a display can style it."""
+    """The kind of a part, by which a display styles it."""
 
     TEXT = enum.auto()
     TITLE = enum.auto()
@@ -43,7 +43,7 @@ _TODO_ROLES = {
 
 
 def readable_parts(item: item_pb2.Item) -> list[Part]:
-    """Return an item's pieces of text in reading order. None is empty or has a control sequence."""
+    """Return an item's non-empty pieces of text in reading order, without control sequences."""
     return [Part(role, text) for role, raw in _raw_parts(item) if (text := plain(raw))]
 
 
@@ -70,7 +70,7 @@ def _raw_parts(item: item_pb2.Item) -> Iterator[tuple[Role, str]]:
 
 
 def _tool_parts(tool: item_pb2.ToolCall) -> Iterator[tuple[Role, str]]:
-    # Many agents name a call after its command, which a reader should not get twice.
+    # Many agents use the command as the call's title. Do not show that text twice.
     if tool.diffs or tool.title != tool.command:
         yield Role.TITLE, tool.title
     if tool.diffs:
@@ -86,7 +86,7 @@ def _tool_parts(tool: item_pb2.ToolCall) -> Iterator[tuple[Role, str]]:
 
 
 def _approval_parts(approval: item_pb2.Approval) -> Iterator[tuple[Role, str]]:
-    # A permission that was given or refused has no text: its tool call says the same.
+    # A granted or denied permission has no text, since its tool call shows the same information.
     if approval.state in (item_pb2.APPROVAL_STATE_PENDING, item_pb2.APPROVAL_STATE_ANSWERED):
         yield Role.TITLE, approval.title
         for question in approval.questions:

@@ -1,4 +1,7 @@
-"""Who a conversation's message is from, on which the runner and the chat service must agree."""
+"""Maps a scheduler actor to a message's origin.
+
+The runner and the chat service must agree on it.
+"""
 
 from shiftboss.chat.v1.item_pb2 import ORIGIN_ORCHESTRATOR, ORIGIN_PERSON, ORIGIN_SYSTEM, Origin
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_ORCHESTRATOR, ACTOR_SCHEDULER, Actor

@@ -1,8 +1,9 @@
-"""What a pool and the pods that it makes agree on."""
+"""Constants shared by a Kubernetes pool and the pods that it creates."""
 
-# Names the file that holds the pod's `Remote`.
+# This environment variable gives the path of the file that holds the pod's `Remote`.
 CREDENTIAL_VARIABLE = "SHIFTBOSS_RUN_CREDENTIAL"
-# In the same folder, if at all: `PodSettings.to_json()`, with the server's `[agents]`.
+# An optional file beside the credential. It holds `PodSettings.to_json()`, which includes the
+# server's `[agents]`.
 SETTINGS_FILE = "settings.json"
 # A pool's `problem` until its first checks are over.
 CONNECTING = "It has not reached its cluster yet."

@@ -1,4 +1,4 @@
-"""What a runner and its server must agree on."""
+"""The version of the protocol between a runner and its server."""
 
-# Raise it with any change of the internal contracts that the other side would get wrong.
+# Increase this with any change to the internal protos that an older peer would misinterpret.
 REVISION = 1

@@ -1,6 +1,6 @@
-"""A restored home starts nothing for as long as a file in it says so.
+"""The restore hold: a restored home starts no work while `HOLD_FILE` exists in it.
 
-It is a file so that every service goes by the same word, whichever of them are up.
+The hold is a file so that all services see the same state, whichever of them are running.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,8 @@ from shiftboss_common.home import Home
 HOLD_FILE = "restored.json"
 RELEASE_COMMAND = "shiftboss resume --all"
 HOLD_REASON = f"held since a restore; `{RELEASE_COMMAND}` releases the queue"
-# Stands for the boot of each run in a backup, so that a missing one never passes for one not begun.
+# Replaces the boot id of each run in a backup. A run that is missing after the restore is then
+# never mistaken for a run that has not started.
 RESTORED_BOOT = "restored"
 INTERRUPTION = "The server was restored from a backup that was made while the task ran."
 
@@ -25,7 +26,7 @@ def release(home: Home) -> None:
 
 
 def moved(path: str, moves: Mapping[str, str]) -> str:
-    """Return where a path of the former home is now. `moves` maps folders to their new places."""
+    """Translate a path of the old home. `moves` maps old folders to their new locations."""
     for former, present in moves.items():
         if Path(path).is_relative_to(former):
             return str(present / Path(path).relative_to(former))

@@ -11,7 +11,8 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.text.masking import Masker
 
 _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-# Anywhere in a word, as in APIKEY and PGPASSWORD, unless the word is one of the harmless ones.
+# Matches anywhere in a word, as in APIKEY and PGPASSWORD. Words that match `_HARMLESS_WORD` are
+# removed first.
 _SECRET_WORD = re.compile("key|token|secret|password|passwd|passphrase|^pass$")
 _HARMLESS_WORD = re.compile(
     "(monkey|donkey|turkey|hockey|jockey|whiskey|keyboard|keymap|keyword|tokenizer)s?"
@@ -20,13 +21,13 @@ _HARMLESS_WORD = re.compile(
 
 def names_a_secret(name: str) -> bool:
     words = (word.lower() for word in _WORD.findall(name))
-    # Joined again, since odd capitals, as in PassWord, split a word.
+    # The words are also searched joined together, since odd capitals, as in PassWord, split a word.
     kept = [word for word in words if not _HARMLESS_WORD.fullmatch(word)]
     return any(map(_SECRET_WORD.search, (*kept, "".join(kept))))
 
 
 def secrets_of(task: Task) -> set[str]:
-    """The task must have its `env` and its `secrets`, as in an assignment."""
+    """Return a task's secret values. Its `env` and `secrets` must be set, as in an assignment."""
     return {*task.secrets, *(value for name, value in task.env.items() if names_a_secret(name))}
 
 
@@ -38,14 +39,17 @@ _masker_for = functools.lru_cache(maxsize=16)(Masker)  # The tasks of a batch sh
 
 
 def mask_fields(message: Message, masker: Masker, names: Iterable[str]) -> None:
-    """Mask these text fields in place. A secret can be a path or a name, which others must keep."""
+    """Mask only the named text fields, in place.
+
+    A secret may equal a path or a name, which must stay intact in the other fields.
+    """
     for name in names:
         if text := getattr(message, name):
             setattr(message, name, masker.mask_excerpts(text))
 
 
 def mask_message(message: Message, masker: Masker) -> None:
-    """Mask all the text in a message, in place, but for its `id` and the like."""
+    """Mask a message's text fields recursively and in place, except for `run` and the ids."""
     for field, value in message.ListFields():
         if field.message_type:
             for inner in value if field.is_repeated else [value]:
@@ -55,7 +59,10 @@ def mask_message(message: Message, masker: Masker) -> None:
 
 
 def mask_inputs(task: Task, masker: Masker) -> None:
-    """Mask what a task's agent or shell must be given whole, in a copy that is for readers."""
+    """Mask a task's prompt and check in place.
+
+    Use this only on a copy meant for display: the agent and the shell need the real values.
+    """
     task.prompt = masker.mask(task.prompt)
     mask_fields(task, masker, ["check"])
 

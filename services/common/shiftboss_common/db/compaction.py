@@ -13,13 +13,13 @@ _PAUSE_SECONDS = 0.1
 
 
 async def vacuum(path: Path) -> None:
-    """Rebuild the file, which alone clears the unused parts of pages. Writers wait meanwhile."""
+    """Rebuild the file, blocking writers. Only this clears the unused parts of its pages."""
     await asyncio.to_thread(_execute, path, "VACUUM", _BUSY_SECONDS)
 
 
 async def truncate_log(path: Path) -> None:
     """Empty the write-ahead log, which holds earlier versions of pages."""
-    # Writers wait while this waits for readers, so each try is short.
+    # A checkpoint blocks writers while it waits for readers, so each attempt is kept short.
     statement = "PRAGMA wal_checkpoint(TRUNCATE)"
     while (await asyncio.to_thread(_execute, path, statement, _PAUSE_SECONDS))[0][0]:
         await asyncio.sleep(_PAUSE_SECONDS)

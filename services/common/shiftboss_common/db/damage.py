@@ -1,4 +1,4 @@
-"""Finds out whether a database is sound, and changes nothing in it."""
+"""Checks a database for corruption, without modifying it."""
 
 import contextlib
 import enum
@@ -15,7 +15,8 @@ from shiftboss_common.text.plain import one_line
 
 DAMAGED = "DATABASE_DAMAGED"
 NOTE_SUFFIX = "-note"
-# A file up to this size is read whole at every start and stop, which takes a tenth of a second.
+# A file up to this size is checked in full at every start and stop, which takes a tenth of a
+# second.
 _SMALL_BYTES = 32 << 20
 _NOTE_BYTES = 64
 _OPEN, _SUSPECT = "open", "suspect"
@@ -28,7 +29,10 @@ class Depth(enum.Enum):
 
 
 class Note:
-    """A file beside a database, which says that there was one, and how it was left."""
+    """A marker file beside a database, which records that it exists and how it was last left.
+
+    The state is "open", "suspect", or "closed" with the database's size and modification time.
+    """
 
     def __init__(self, database: Path) -> None:
         self._database = database
@@ -42,13 +46,17 @@ class Note:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the one process that checks and migrates the database."""
+        """Hold the exclusive lock under which a process checks and migrates the database."""
         with os.fdopen(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
     def depth_due(self) -> Depth:
-        """A large file is read whole only if it is suspect, or was changed while it was closed."""
+        """Return how thoroughly to check the database before opening it.
+
+        A small file is always read in full. A large one is read in full unless it is marked open,
+        or is marked closed and has not changed since.
+        """
         try:
             trusted = self.read() in (_OPEN, self._closed())
             return Depth.GLANCE if trusted and not is_small(self._database) else Depth.PAGES
@@ -70,7 +78,8 @@ class Note:
         return f"closed {status.st_size} {status.st_mtime_ns}"
 
     def _write(self, state: str) -> None:
-        # In place, since the lock is on this very file, and a full disk must not blank it.
+        # Overwrite in place: the lock is held on this file, and a full disk must not leave it
+        # empty.
         with contextlib.suppress(OSError), self._path.open("r+b", buffering=0) as file:
             file.write(f"{state:{_NOTE_BYTES - 1}}\n".encode())
 
@@ -80,13 +89,16 @@ def is_small(path: Path) -> bool:
 
 
 def connect_to_read(path: Path) -> sqlite3.Connection:
-    """Unlike any other connection, it does not fold the log into the file when it closes."""
+    """Open a read-only connection, which never checkpoints the write-ahead log when it closes."""
     uri = f"{path.absolute().as_uri()}?mode=ro"
     return sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30, check_same_thread=False)
 
 
 def examine(path: Path, depth: Depth) -> str | None:
-    """Return the schema's revision, or None for a new database. Have no connection open to it."""
+    """Check a database, and return its schema's revision, or None if it is new.
+
+    This process must have no connection open to the database.
+    """
     was_there = bool(Note(path).read()) or _size(Path(f"{path}-wal")) > 0
     if not _size(path):
         if was_there:
@@ -94,7 +106,8 @@ def examine(path: Path, depth: Depth) -> str | None:
         return None
     if write_ahead.is_broken(path):
         raise damaged(path, f"{path.name}-wal, which holds its latest changes, is broken")
-    if _size(path) % 512:  # No page is smaller. SQLite would fill up the last one with zeros.
+    # 512 bytes is the smallest page size. SQLite would pad a truncated last page with zeros.
+    if _size(path) % 512:
         raise damaged(path, "it ends in the middle of a page")
     with explaining(path), contextlib.closing(connect_to_read(path)) as db:
         revision = revision_in(db, path)
@@ -133,7 +146,7 @@ def is_damage(error: BaseException | None) -> bool:
 
 
 def storage_failure(path: Path, error: BaseException | None) -> ShiftbossError | None:
-    """Return what to tell of an error of SQLite's, if the file or its disk is at fault."""
+    """Translate an SQLite error for users if the file or its disk caused it. Else return None."""
     name, of_disk = _name_of(error), ("SQLITE_IOERR", "SQLITE_CANTOPEN")
     if is_damage(error):
         return damaged(path, error)
@@ -148,7 +161,7 @@ def storage_failure(path: Path, error: BaseException | None) -> ShiftbossError |
 
 @contextlib.contextmanager
 def explaining(path: Path) -> Iterator[None]:
-    """For plain reads, in which any error that is not the disk's is the file's."""
+    """Translate the errors of a simple read: any that the disk did not cause means corruption."""
     try:
         yield
     except (sqlite3.Error, UnicodeDecodeError) as error:

@@ -1,4 +1,4 @@
-"""Statements for the paths that every start, and every reading, takes."""
+"""Precompiled statements for the hot paths: starting a run, and storing a load reading."""
 
 import sqlite3
 from collections.abc import Mapping
@@ -9,10 +9,10 @@ from sqlalchemy.dialects import sqlite
 
 
 class Prepared:
-    """A Core statement that is compiled once, and run straight on the driver.
+    """A SQLAlchemy Core statement that is compiled once, and executed directly by the driver.
 
-    A start takes some thirty small statements, and executing one through SQLAlchemy costs several
-    times what SQLite does. Rows are plain tuples, in which a boolean is 0 or 1.
+    Starting a run takes about thirty small statements, and executing one through SQLAlchemy costs
+    several times as much as SQLite's own work. Rows are plain tuples, in which a boolean is 0 or 1.
     """
 
     def __init__(self, statement: ClauseElement | str) -> None:

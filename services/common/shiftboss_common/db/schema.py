@@ -1,4 +1,4 @@
-"""Brings a database up to date. A migration's file name, which starts with its time, is its id."""
+"""Migrates a database. A migration's id is its file name, which starts with a UTC time."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ from shiftboss_common.text.plain import one_line
 from shiftboss_common.text.units import format_size
 
 USUAL_PAGE_BYTES = 4096
-COPIES = "before-upgrade"  # The folder in the home.
+COPIES = "before-upgrade"  # The folder in the home that holds the copies made before migrations.
 NEWER = "DATABASE_NEWER"
 _KEPT_COPIES = 2  # Of each database.
 _REVISION = re.compile(r"2\d{7}T\d{4}")
@@ -26,7 +26,10 @@ _ALEMBIC = threading.Lock()
 
 
 def migrate(path: Path, migrations: Path, page_bytes: int = USUAL_PAGE_BYTES) -> None:
-    """Check the file, and copy it before any change. `page_bytes` counts only for a new file."""
+    """Check a database and apply pending migrations, after saving a copy of it.
+
+    `page_bytes` applies only to a new file.
+    """
     sqlite_features.require()
     known, note = _revisions(migrations), damage.Note(path)
     with note.locked():
@@ -45,7 +48,7 @@ def migrate(path: Path, migrations: Path, page_bytes: int = USUAL_PAGE_BYTES) ->
 
 
 def check_schema(path: Path, migrations: Path) -> None:
-    """Refuse a file that is newer or plainly damaged. Another process may have it open."""
+    """Raise if a file has a newer schema or obvious damage. Another process may have it open."""
     sqlite_features.require()
     _known_revision(path, _revisions(migrations), damage.Depth.GLANCE)
 
@@ -92,14 +95,14 @@ def _keep_copy(path: Path, revision: str) -> None:
                 f" {format_size(path.stat().st_size)}, and start again.",
                 reason="COPY_FAILED",
             ) from None
-    # After a way back, the copy that was just made is not the one with the latest name.
+    # Always keep the new copy. After a downgrade, its name does not sort last.
     others = sorted(set(folder.glob(f"{path.stem}.2*.db")) - {copy}, reverse=True)
     for old in others[_KEPT_COPIES - 1 :]:
         old.unlink()
 
 
 def copy_database(source: sqlite3.Connection, path: Path) -> None:
-    """Write what a connection sees, the log's commits included, to one new private file."""
+    """Copy a database, including the commits in its write-ahead log, to a new private file."""
     path.touch(mode=0o600, exist_ok=False)
     with contextlib.closing(sqlite3.connect(path)) as target:
         target.execute("PRAGMA journal_mode = OFF")
@@ -108,7 +111,7 @@ def copy_database(source: sqlite3.Connection, path: Path) -> None:
 
 
 def flush(path: Path) -> None:
-    """Wait until a file, or the names in a folder, are on disk."""
+    """Flush a file's content, or a folder's entries, to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -117,7 +120,7 @@ def flush(path: Path) -> None:
 
 
 def _upgrade(path: Path, migrations: Path, page_bytes: int) -> None:
-    # Slow to import and large in memory, and most starts have nothing to migrate.
+    # Alembic is slow to import and uses much memory, and most starts have nothing to migrate.
     with without("pygments"):
         from alembic import command
         from alembic.config import Config

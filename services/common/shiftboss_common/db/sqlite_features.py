@@ -1,4 +1,4 @@
-"""Checks that the SQLite which Python was built with can do all that the services ask of it."""
+"""Checks that Python's SQLite has every feature that the services need."""
 
 import contextlib
 import sqlite3
@@ -18,7 +18,7 @@ _OPTIONAL_FEATURES = {
 
 
 def problem() -> str:
-    """Return why this SQLite will not do, or "" if it will."""
+    """Return why this SQLite is unsuitable, or "" if it is suitable."""
     named = f"Python's SQLite, version {sqlite3.sqlite_version},"
     if sqlite3.sqlite_version_info < OLDEST_VERSION:
         return f"{named} is older than {'.'.join(map(str, OLDEST_VERSION))}"

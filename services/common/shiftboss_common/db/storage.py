@@ -29,15 +29,16 @@ _MAX_BATCH = 256
 
 
 class _File:
-    """What all the openings of one file in this process share. Each method blocks."""
+    """The state shared by every `Database` of one file in this process. Each method blocks."""
 
     def __init__(self, path: Path) -> None:
-        self.damage = ""  # Once there is any, nothing more is written.
+        self.damage = ""  # The cause of any corruption found. Once set, writes are refused.
         self._path = path
         self._note = damage.Note(path)
         self._turn = threading.Lock()
         self._users = 0
-        # The last connection to close folds the log into the file, unless it is this one.
+        # SQLite checkpoints the log when the last connection closes, unless that connection is
+        # read-only. Closing this read-only one last therefore leaves a damaged file untouched.
         self._last: sqlite3.Connection | None = None
 
     def open(self, migrations: Path, page_bytes: int) -> None:
@@ -70,7 +71,10 @@ class _File:
                     self._note.mark_closed()
 
     def _is_sound(self) -> bool:
-        """Through a new connection, since the others answer from their caches."""
+        """Return whether no corruption is known, after checking the file if it is small.
+
+        The check uses a new connection, since the open ones would answer from their page caches.
+        """
         try:
             if not self.damage and damage.is_small(self._path):
                 with (
@@ -87,7 +91,7 @@ _files = weakref.WeakValueDictionary[Path, _File]()
 
 
 class Database:
-    """Runs functions of a connection: reads side by side, and writes one after another."""
+    """Runs functions that take a connection: reads concurrently, and writes one at a time."""
 
     def __init__(self, path: Path, pragmas: Sequence[str] = ()) -> None:
         self.path = path
@@ -95,7 +99,8 @@ class Database:
         # Fires after each commit that changed something, so a woken watcher finds the change.
         self.changed = Signal()
         self._pragmas = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", *pragmas)
-        # Transactions are begun by hand below: the driver's own would break the savepoints.
+        # Transactions are begun explicitly below. The driver's implicit ones would break
+        # savepoints.
         self._engine = create_engine(
             "sqlite://",
             creator=lambda: sqlite3.connect(path, timeout=30, check_same_thread=False),
@@ -114,9 +119,10 @@ class Database:
         return await asyncio.get_running_loop().run_in_executor(self._readers, self._read, work)
 
     async def write(self, work: Work[T]) -> T:
-        """Run `work` all or nothing, and return once it is on disk.
+        """Run `work` atomically, and return once its changes are on disk.
 
-        Writes that wait together share a commit. Cancelling the caller does not cancel its write.
+        Writes that are queued together share a commit. Cancelling the caller does not cancel its
+        write.
         """
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.put_nowait((work, done))
@@ -141,7 +147,7 @@ class Database:
                 self.changed.fire()
 
     def _prepare(self) -> None:
-        """Only a connection that can write folds the log into the file at the end."""
+        """Open the writer's connection, which is needed to checkpoint the log on close."""
         with damage.explaining(self.path):
             self._connect()
 
@@ -179,7 +185,7 @@ class Database:
         try:
             outcome: _Outcome = work(connection), None
         except Exception as error:
-            if not raw.in_transaction:  # SQLite gave up on the whole batch, as on a full disk.
+            if not raw.in_transaction:  # SQLite rolled back the whole batch, as on a full disk.
                 raise
             raw.execute("ROLLBACK TO work")
             outcome = None, self._explained(error)

@@ -1,4 +1,4 @@
-"""Removes the copies of a database, from before its upgrades, that hold something deleted."""
+"""Removes the pre-upgrade copies of a database that still hold deleted rows."""
 
 import contextlib
 import sqlite3
@@ -9,7 +9,10 @@ from shiftboss_common.db.schema import COPIES
 
 
 def remove_those_with(database: Path, table: str, ids: Collection[str | int]) -> None:
-    """A copy has an older schema, which this version cannot edit, so it goes whole. This blocks."""
+    """Delete each copy whose `table` has one of these ids. This blocks.
+
+    A copy has an older schema, which this version cannot edit, so the whole file is deleted.
+    """
     for copy in database.with_name(COPIES).glob(f"{database.stem}.*"):
         if _may_have(copy, table, ids):
             copy.unlink()
@@ -20,5 +23,5 @@ def _may_have(copy: Path, table: str, ids: Collection[str | int]) -> bool:
         with contextlib.closing(sqlite3.connect(f"{copy.as_uri()}?immutable=1", uri=True)) as db:
             query = f"SELECT 1 FROM {table} WHERE id = ?"
             return any(db.execute(query, [id]).fetchone() for id in ids)
-    except sqlite3.DatabaseError:  # A draft that a crash cut short.
+    except sqlite3.DatabaseError:  # An incomplete copy, left by a crash.
         return True

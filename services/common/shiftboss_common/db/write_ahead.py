@@ -1,7 +1,7 @@
-"""Tells a damaged write-ahead log from one that a crash cut short.
+"""Distinguishes a corrupt write-ahead log from one that a crash truncated.
 
-SQLite takes both for the second: it drops all after the first bad frame, without a word.
-The format is at https://www.sqlite.org/fileformat2.html#the_write_ahead_log.
+SQLite treats both as truncated: it silently drops everything after the first bad frame. The format
+is at https://www.sqlite.org/fileformat2.html#the_write_ahead_log.
 """
 
 import struct
@@ -13,7 +13,7 @@ from typing import BinaryIO
 _HEADER = struct.Struct(">IIII8sII")
 _FRAME = struct.Struct(">II8sII")
 _WORDS = {0x377F0682: "<II", 0x377F0683: ">II"}
-# Summing takes 30 ms for each MiB. Frames past this are judged by their headers alone.
+# Checksums take 30 ms for each MiB, so past this size only the frames' headers are checked.
 _SUMMED_BYTES = 8 << 20
 _Sum = tuple[int, int]
 
@@ -29,7 +29,8 @@ def is_broken(database: Path) -> bool:
 
     Closing the `-shm` file drops this process's locks on it, so call this with no connection open.
     """
-    # Another process may be writing the log, which never looks broken in the same place twice.
+    # Scan twice. A log that another process is writing can look broken, but never in the same place
+    # both times.
     return (found := _find_break(database)) is not None and found == _find_break(database)
 
 
@@ -52,7 +53,7 @@ def _find_break(database: Path) -> _Break | None:
 
 
 def _scan(log: BinaryIO, words: str, page_bytes: int, salt: bytes, total: _Sum) -> tuple[int, int]:
-    """Return how many frames are sound, and how many commits follow the first that is not."""
+    """Return the number of valid frames, and the number of commits after the first invalid one."""
     sound, later_commits, broken, size = 0, 0, False, _FRAME.size + page_bytes
     while len(frame := log.read(size)) == size:
         _, commits, its_salt, *stored = _FRAME.unpack_from(frame)
@@ -67,7 +68,7 @@ def _scan(log: BinaryIO, words: str, page_bytes: int, salt: bytes, total: _Sum) 
 
 
 def _index_of(database: Path) -> tuple[bytes, int]:
-    """Return the log's salt and the number of its committed frames, as its index has them."""
+    """Return the log's salt and its number of committed frames, according to the `-shm` index."""
     try:
         with Path(f"{database}-shm").open("rb") as index:
             first, second = index.read(48), index.read(48)

@@ -1,4 +1,7 @@
-"""Git bundles that carry only objects. Refs travel beside them, and move once those are in."""
+"""Git bundles that carry only objects.
+
+Refs are sent separately, and are updated once the objects have been unpacked.
+"""
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterable
@@ -12,7 +15,10 @@ PIECE_BYTES = 512 * KIB
 
 
 def bare(path: Path, like: Git) -> Git:
-    """Named outright, since `safe.bareRepository` can forbid git to find it."""
+    """Return a `Git` for a bare repository, with the environment of `like`.
+
+    GIT_DIR is set because `safe.bareRepository` can forbid git to discover the repository.
+    """
     return like.at(path).using(GIT_DIR=str(path))
 
 
@@ -26,7 +32,7 @@ async def kinds(git: Git, ids: Iterable[str]) -> dict[str, str]:
 
 
 async def view_of(git: Git, scratch: Path) -> Git:
-    """Return a new repository that reads another's objects, so that nothing is written to that."""
+    """Create a scratch repository that borrows the objects of `git`, which stays unmodified."""
     objects = git.directory / (await git("rev-parse", "--git-path", "objects")).text
     view = bare(scratch / "view", git)
     view.directory.mkdir()
@@ -36,7 +42,10 @@ async def view_of(git: Git, scratch: Path) -> Git:
 
 
 async def pack(view: Git, wants: Collection[str], haves: Collection[str]) -> Path | None:
-    """Bundle what leads to `wants` and not to `haves`, if anything. Unknown ids are passed over."""
+    """Bundle the objects reachable from `wants` but not from `haves`, ignoring unknown ids.
+
+    Return the bundle's path, or None if there are no such objects.
+    """
     if not (wants := set(wants) - set(haves)):
         return None
     known = await kinds(view, [*wants, *haves])
@@ -72,7 +81,7 @@ async def unpack(git: Git, given: AsyncIterable[bytes], size_bytes: int, scratch
 
 
 async def check_whole(git: Git, ids: Iterable[str]) -> None:
-    """Raise unless the repository has all that these lead to."""
+    """Raise unless the repository has every object reachable from these ids."""
     if asked := set(filter(None, ids)):
         walk = ("rev-list", "--objects", "--quiet", "--stdin", "--not", "--all")
         if (done := await git(*walk, input=_lines(asked), check=False)).code:

@@ -2,12 +2,15 @@
 
 import difflib
 
-# Matching lines takes quadratic time, during which a process would attend to nothing else.
+# Matching lines takes quadratic time, and blocks the process meanwhile.
 _MOST_LINE_PAIRS = 2000 * 2000
 
 
 def patch(old_text: str, new_text: str, context: int = 3) -> str:
-    """Past the limit, all from the first changed line to the last is shown as replaced."""
+    """Return the hunks of a unified diff between two texts.
+
+    If the changed region is too large to match line by line, all of it is shown as replaced.
+    """
     old, new = lines_of(old_text), lines_of(new_text)
     head = _shared(old, new)
     tail = _shared(old[head:][::-1], new[head:][::-1])

@@ -11,7 +11,10 @@ from shiftboss_common.loops import Signal
 
 
 class Pruner:
-    """Pruning would also take objects that have just arrived and have no ref yet, so it waits."""
+    """A readers-writer lock that keeps pruning from running while objects are being added.
+
+    Pruning would delete objects that have just arrived and have no ref yet.
+    """
 
     def __init__(self) -> None:
         self._writers = 0
@@ -20,7 +23,7 @@ class Pruner:
 
     @contextlib.asynccontextmanager
     async def writing(self) -> AsyncIterator[None]:
-        """Hold this from adding objects until refs name them. Many can hold it at once."""
+        """Hold the shared lock, from adding objects until refs point to them."""
         async with self._pruning:
             self._writers += 1
         try:
@@ -31,7 +34,10 @@ class Pruner:
 
     @contextlib.asynccontextmanager
     async def alone(self) -> AsyncIterator[None]:
-        """Wait for a moment with no writer, so that a slow one holds up no other."""
+        """Hold the exclusive lock, once there is no writer.
+
+        New writers may enter during the wait, so a slow writer does not delay the others.
+        """
         while True:
             left = self._writer_left.next()
             async with self._pruning:
@@ -42,7 +48,7 @@ class Pruner:
 
 
 async def redact_branch_names(git: Git, ref: str, task_id: str) -> None:
-    """Cut the title off a task's branches, where the commit of a project's settings lists them."""
+    """Remove a task's title from its branch names in the project-settings commit at `ref`."""
     if commit := await git.commit_of(ref):
         text = (await git("cat-file", "commit", commit)).stdout
         for prefix in prefixes_for(task_id):

@@ -1,4 +1,4 @@
-"""Runs git so that it never asks, never outlives its caller, and stays out of the user's way."""
+"""Runs git without prompts, optional locks or background work, and ends it with its caller."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,8 @@ from shiftboss_common.text.plain import encodable, one_line
 TIMEOUT_SECONDS = 600.0
 _GRACE_SECONDS = 2
 _QUOTED_CHARACTERS = 600
-# Each would point git at another repository than that of its directory, or change what a path is.
+# Variables that would point git at a repository other than its directory's, or change how it reads
+# paths.
 REDIRECTIONS = frozenset(
     f"GIT_{name}"
     for name in (
@@ -43,7 +44,8 @@ _SETTINGS = (
     "submodule.recurse=false",
     "core.quotePath=false",
 )
-# git does not always give the cause. A line that starts with "remote:" is about another's disk.
+# git does not always report a full disk. Lines that start with "remote:" do not match, since they
+# are about another machine's disk.
 _NO_SPACE = re.compile(
     r"^(error|fatal): .*(No space left on device|Disk quota exceeded|Out of diskspace)$", re.M
 )
@@ -63,12 +65,12 @@ class Outcome:
 
     @property
     def fields(self) -> list[str]:
-        """The output of a command that was given -z."""
+        """The NUL-separated fields that a command prints when given -z."""
         return [os.fsdecode(field) for field in self.stdout.split(b"\0") if field]
 
     @property
     def complaint(self) -> str:
-        masked = current_masker.get().mask(self.stderr)  # A hook has the task's variables.
+        masked = current_masker.get().mask(self.stderr)  # A hook can print the task's secrets.
         said = one_line(masked[-_QUOTED_CHARACTERS:], _QUOTED_CHARACTERS)
         return said or f"status {self.code}"
 
@@ -81,7 +83,7 @@ async def git(
     check: bool = True,
     timeout: float = TIMEOUT_SECONDS,
 ) -> Outcome:
-    """`env` is laid over the runner's own environment."""
+    """Run git in a directory, with `env` added to this process's environment."""
     inherited = {name: value for name, value in os.environ.items() if name not in REDIRECTIONS}
     variables = {**inherited, **(env or {}), **_VARIABLES}
     program = shutil.which("git", path=variables.get("PATH")) or shutil.which("git")
@@ -111,7 +113,7 @@ async def execute(
     input: bytes | None,
     timeout: float,
 ) -> Outcome:
-    """Raises TimeoutError, once the program and its children have been ended."""
+    """Run a program. On a timeout, end it and its children, and then raise TimeoutError."""
     process = await asyncio.create_subprocess_exec(
         *command,
         stdin=asyncio.subprocess.DEVNULL if input is None else asyncio.subprocess.PIPE,
@@ -119,7 +121,7 @@ async def execute(
         stderr=asyncio.subprocess.PIPE,
         env=env,
         cwd=directory,
-        start_new_session=True,  # With no terminal, ssh cannot ask either.
+        start_new_session=True,  # Without a terminal, ssh cannot prompt either.
     )
     try:
         async with asyncio.timeout(timeout):
@@ -132,7 +134,7 @@ async def execute(
 
 async def _end(process: asyncio.subprocess.Process) -> None:
     try:
-        signals.send_to_group(process.pid, signal.SIGTERM)  # On which git removes its lock files.
+        signals.send_to_group(process.pid, signal.SIGTERM)  # git removes its lock files on SIGTERM.
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
     finally:
@@ -141,7 +143,7 @@ async def _end(process: asyncio.subprocess.Process) -> None:
 
 @dataclass(frozen=True)
 class Git:
-    """git in one directory, with a task's environment and none of the user's hooks."""
+    """Runs git in one directory, with a task's environment and by default without hooks."""
 
     directory: Path
     env: Mapping[str, str]
@@ -151,7 +153,7 @@ class Git:
         self, *args: str, input: bytes | None = None, check: bool = True, hooks: bool = False
     ) -> Outcome:
         args = args if hooks else ("-c", "core.hooksPath=/dev/null", *args)
-        # A folder that has lost its .git must not pass for a part of a repository around it.
+        # If the folder has lost its .git, git must not fall back to a repository that encloses it.
         env = {**self.env, "GIT_CEILING_DIRECTORIES": str(self.directory.parent)}
         if self.index:
             env["GIT_INDEX_FILE"] = str(self.index)
@@ -180,7 +182,7 @@ class Git:
         return dict(line.split(" ") for line in listed.text.split("\n") if line)
 
     async def change_refs(self, *orders: str) -> None:
-        """Carry out all of these orders to `git update-ref --stdin`, or none."""
+        """Apply these `git update-ref --stdin` commands atomically."""
         lines = "".join(f"{order}\n" for order in orders)
         await self("update-ref", "-m", "Shiftboss", "--stdin", input=os.fsencode(lines))
 
@@ -212,7 +214,7 @@ class Git:
         return (await self.as_shiftboss()(*args, input=text) if made.code else made).text
 
     def timeless(self) -> "Git":
-        """So that the same content is always the same commit."""
+        """Return a `Git` with fixed commit dates, so that equal content gives equal commit ids."""
         return self.using(GIT_AUTHOR_DATE=_FIXED_DATE, GIT_COMMITTER_DATE=_FIXED_DATE)
 
     def as_shiftboss(self) -> "Git":

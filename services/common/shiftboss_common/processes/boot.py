@@ -1,4 +1,4 @@
-"""Tells one boot of this machine from the next."""
+"""Identifies the current boot of this machine."""
 
 import ctypes
 import functools
@@ -13,7 +13,7 @@ _MACOS = sys.platform == "darwin"
 def boot_id() -> str:
     if not _MACOS:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    # Not the boot time, which macOS moves whenever the clock is set.
+    # The boot time is no substitute: macOS changes it whenever the clock is set.
     uuid = ctypes.create_string_buffer(64)
     size = ctypes.c_size_t(len(uuid))
     system = ctypes.CDLL(None, use_errno=True)

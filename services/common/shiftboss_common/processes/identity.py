@@ -1,4 +1,4 @@
-"""What to store in place of a bare pid, which may mean another process by the time it is read.
+"""A process identity that is safe to store, unlike a bare pid, which can be reused.
 
 Keepers and desktop containers load this module too, so it imports only the standard library.
 """
@@ -18,7 +18,10 @@ _BSD_INFO = struct.Struct("=120xQQ")
 
 
 class ProcessIdentity(NamedTuple):
-    """In JSON it is a list, and `ProcessIdentity(*that_list)` reads it back."""
+    """A pid, with the facts that distinguish its process from a later one with the same pid.
+
+    In JSON it is a list, and `ProcessIdentity(*that_list)` reads it back.
+    """
 
     pid: int
     start_time: float
@@ -49,11 +52,11 @@ class ProcessIdentity(NamedTuple):
         return " ".join(map(str, self)).strip()
 
     def is_local(self) -> bool:
-        """Return whether its pid has a meaning here: in this boot, and in this PID namespace."""
+        """Return whether the identity is from this boot and this PID namespace."""
         return (self.boot_id, self.pid_namespace) == (boot_id(), pid_namespace())
 
     def is_running(self) -> bool:
-        """Return whether it is local and alive. A zombie is not alive."""
+        """Return whether the process is local and alive. A zombie is not alive."""
         return self.is_local() and start_time(self.pid) == self.start_time
 
 
@@ -86,7 +89,7 @@ def _linux_start_time(pid: int) -> float | None:
 
 
 def _macos_start_time(pid: int) -> float | None:
-    """The call fails for a zombie, and for a process of another user."""
+    """Return a process's start time, or None if it is gone, a zombie, or another user's."""
     info = ctypes.create_string_buffer(_BSD_INFO.size)
     system = ctypes.CDLL(None)
     if system.proc_pidinfo(pid, _PROC_PIDTBSDINFO, ctypes.c_uint64(0), info, len(info)) <= 0:

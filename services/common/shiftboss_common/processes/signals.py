@@ -1,4 +1,4 @@
-"""Sends every signal that Shiftboss and its tests send.
+"""The only module through which Shiftboss and its tests send signals.
 
 Keepers and desktop containers load this module too, so it imports only the standard library.
 """

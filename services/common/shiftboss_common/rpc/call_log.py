@@ -1,4 +1,4 @@
-"""What is kept of the calls that a service has answered: their lines in the log, and a tally."""
+"""Logs the calls that a service has answered, and counts them for its metrics."""
 
 import bisect
 import itertools
@@ -16,7 +16,8 @@ from shiftboss_common.rpc.metrics import counter, metric
 from shiftboss_common.text.plain import enum_word, one_line
 
 _log = structlog.get_logger()
-# Reads, and what runners and importers send all day.
+# Prefixes of the methods whose successful calls are logged only at debug level: reads, and the
+# constant traffic of runners and importers.
 _ROUTINE = (
     *("Get", "List", "Watch", "Search", "Read", "ServerReflection"),
     *("Await", "Commit", "Connect", "Download", "Report", "Write"),
@@ -27,12 +28,12 @@ _BUCKET_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
 
 @dataclass(slots=True)
 class Call:
-    """One call, filled in as it goes. Nothing that a caller wrote is here, but the id it named."""
+    """The record of one call. It holds nothing from the request except the resource's id."""
 
     method: str
     caller: Caller | None = None
     resource_id: str = ""
-    code: str = "CANCELLED"  # Unless it comes to an end of its own.
+    code: str = "CANCELLED"  # Replaced when the call succeeds or fails.
     reason: str = ""
     bug: Exception | None = None
 
@@ -50,7 +51,7 @@ class CallLog:
 
     def add(self, call: Call, seconds: float, *, streams: bool) -> None:
         self._counts[call.method, call.code] += 1
-        if not streams:  # A watch lasts as long as its caller likes.
+        if not streams:  # A stream's duration depends on its client, so it is not measured.
             durations = self._durations[call.method]
             durations.counts[bisect.bisect_left(_BUCKET_SECONDS, seconds)] += 1
             durations.seconds += seconds
@@ -77,7 +78,7 @@ class CallLog:
 
 
 def _write(call: Call, seconds: float) -> None:
-    """A refusal's message is left out, since it can quote the request."""
+    """Log a call. An error's message is left out, since it can quote the request."""
     failed = call.code not in ("OK", "CANCELLED")
     if call.code == "INTERNAL":
         level = logging.ERROR

@@ -1,6 +1,6 @@
-"""The key that a client sends with every attempt at one change, so that it is made only once.
+"""Idempotency keys: a client sends the same key with each retry, so a change is applied once.
 
-It serves the calls that have no `request_id` field. A service stores it with the change.
+They serve the calls that have no `request_id` field. A service stores the key with the change.
 """
 
 import hashlib
@@ -12,7 +12,10 @@ _current: ContextVar[str] = ContextVar("idempotency_key", default="")
 
 
 def take_idempotency_key(offered: str, token_id: str, method: str) -> None:
-    """Hashing bounds its length, and keeps one caller's keys from matching another's."""
+    """Set the current call's key to a hash of the client's key, the token's id and the method.
+
+    Hashing bounds the key's length, and keeps one caller's keys from matching another's.
+    """
     scoped = "\n".join((token_id, method, offered)).encode(errors="replace")
     _current.set(offered and hashlib.blake2b(scoped, digest_size=16).hexdigest())
 

@@ -1,4 +1,4 @@
-"""What happens around every RPC: its id, the token check, errors turned into statuses, the log."""
+"""Wraps every RPC: sets its request id, checks its token, maps errors to statuses, and logs it."""
 
 import contextlib
 import functools
@@ -41,7 +41,7 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
         authorizers: Mapping[str, Authorizer | None],
         logs: Mapping[str, CallLog],
     ) -> None:
-        """Both maps go by the full name of a gRPC service."""
+        """Both mappings are keyed by the full name of a gRPC service."""
         self._guard = guard
         self._authorizers = authorizers
         self._logs = logs
@@ -65,9 +65,10 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
             for streams in (handler.request_streaming, handler.response_streaming)
         )
         behaviour = getattr(handler, kind)
-        # A warden sees only a call's start, and a stream could outlast what it then allowed.
+        # Streams get no authorizer, so orchestrators cannot open them: an authorizer checks only
+        # the start of a call, and a stream could outlast that permission.
         authorizer = self._authorizers.get(path.split("/")[1]) if kind == "unary_unary" else None
-        log = self._logs.get(path.split("/")[1]) or CallLog()  # Reflection is no service's own.
+        log = self._logs.get(path.split("/")[1]) or CallLog()  # Reflection belongs to no service.
 
         async def admit(call: Call, context: Context) -> Caller:
             metadata = cast(dict[str, str], dict(context.invocation_metadata() or ()))
@@ -118,7 +119,8 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
                 caller = await admit(call, context)
                 async with contextlib.aclosing(behaviour(read(request), context)) as replies:
                     while True:
-                        # Not around the write: after one is cut short, no status can be sent.
+                        # The write is outside this block: no status can be sent after a cancelled
+                        # write.
                         with self._guard.until_revoked(caller):
                             reply = await anext(replies, None)
                         if reply is None:
@@ -126,7 +128,7 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
                             return
                         await context.write(reply)
             except grpc.aio.InternalError:
-                return  # The client left while we wrote.
+                return  # The client disconnected during a write.
             except Exception as error:
                 await _abort(context, error, call)
             finally:
@@ -161,7 +163,8 @@ async def _abort(context: Context, error: Exception, call: Call) -> NoReturn:
     call.code, call.reason = error.status, error.reason
     message = encodable(str(error)).encode()
     if len(message) > _MAX_MESSAGE_BYTES:
-        # The middle is the caller's own long value; the cause and the way out are at the ends.
+        # Cut the middle, which quotes the caller's long value. The cause and the fix are at the
+        # ends.
         half = _MAX_MESSAGE_BYTES // 2
         message = message[:half] + "…".encode() + message[-half:]
     code = grpc.StatusCode[error.status]

@@ -1,4 +1,4 @@
-"""An invitation as one word, which survives being pasted into a shell or wrapped by a mailer."""
+"""Encodes an invitation as one word, which survives pasting into a shell and line wrapping."""
 
 import base64
 import re
@@ -13,7 +13,7 @@ _CHECKSUM_BYTES = 4
 
 
 def write_invitation(server: Remote) -> str:
-    """`server` has the invitation's code as its token, and at most one certificate."""
+    """Encode an invitation. `server` has its code as the token, and at most one certificate."""
     authority = ssl.PEM_cert_to_DER_cert(server.authority) if server.authority else b""
     words = (server.address, server.server_name, server.token)
     content = b"\0".join([*map(str.encode, words), authority])
@@ -21,7 +21,7 @@ def write_invitation(server: Remote) -> str:
 
 
 def read_invitation(text: str) -> Remote:
-    """No message repeats the text, since it is a secret."""
+    """Decode an invitation. Error messages never quote the text, since it is a secret."""
     text = re.sub(r"[\s\ufeff]", "", text).strip("\"'`")
     if not text.startswith(_PREFIX):
         raise InvalidArgument(

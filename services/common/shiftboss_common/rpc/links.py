@@ -1,4 +1,4 @@
-"""The client's end of a line to another service."""
+"""A client's connection to another service."""
 
 import asyncio
 from collections.abc import Callable
@@ -24,9 +24,9 @@ def _dial_loopback(address: str) -> grpc.aio.Channel:
 
 
 class Link:
-    """Reaches one service, and adds a token and the present request's id to each call.
+    """A channel to one service, which adds a token and the current request id to each call.
 
-    The address is asked for at every call, since a server can come back on another port.
+    The address is looked up at every call, since a server can restart on another port.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Link:
 
     @property
     def channel(self) -> grpc.aio.Channel:
-        """Return what a generated stub takes. Stubs use only the four methods below."""
+        """Return this link as a channel for a generated stub, which uses only four methods."""
         return cast(grpc.aio.Channel, self)
 
     @property

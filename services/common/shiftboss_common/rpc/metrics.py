@@ -1,4 +1,4 @@
-"""How a service states its metrics."""
+"""Builds the metrics that a service reports."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from shiftboss.internal.metrics.v1.metrics_pb2 import Metric, Sample
 from shiftboss_common.text.plain import enum_word
 
 Measure = Callable[[], Awaitable[Sequence[Metric]]]
-# By one label's value, or by a tuple with one for each label.
+# Keyed by the value of the only label, or by a tuple with a value for each label.
 Values = Mapping[str, float] | Mapping[tuple[str, ...], float]
 
 
@@ -24,7 +24,7 @@ def metric(name: str, type: str, help: str, samples: Iterable[Sample]) -> Metric
 
 
 def by_enum(enum: Any, values: Mapping[int, float]) -> dict[str, float]:
-    """Return a value under each word of an enum, so that none comes and goes."""
+    """Key the values by enum name, with 0 for the missing ones, so that no series disappears."""
     return {
         enum_word(enum, number).replace(" ", "_"): values.get(number, 0)
         for number in enum.values()

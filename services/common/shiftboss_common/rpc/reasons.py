@@ -1,4 +1,4 @@
-"""Reads the reason for programs out of another service's error."""
+"""Reads the machine-readable reason from another service's error."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ DETAILS_KEY = "grpc-status-details-bin"
 
 
 def reason_of(error: grpc.RpcError) -> str:
-    """Return the reason that a service gave for programs, such as MERGE_CONFLICT."""
+    """Return the `ErrorInfo.reason` of an error, such as MERGE_CONFLICT."""
     from google.rpc import error_details_pb2, status_pb2
 
     trailers: Any = error.trailing_metadata() or ()

@@ -1,4 +1,4 @@
-"""A server on another machine: where it is, how to recognise it, and who we are to it."""
+"""A server on another machine: its address, its certificate authority, and our token for it."""
 
 import ipaddress
 import json
@@ -49,7 +49,7 @@ class Address:
 
     @classmethod
     def to_dial(cls, text: str) -> "Address":
-        """As `parse`, but refuse what can only be listened on."""
+        """Like `parse`, but refuse a wildcard host or port 0, which only a listener can use."""
         address = cls.parse(text)
         if address.is_wildcard or address.port == 0:
             raise ValueError(f"no machine can dial {address}; give this one's own name or address")
@@ -76,13 +76,13 @@ class Address:
 
 @dataclass(frozen=True)
 class Remote:
-    """All that a runner or a command needs to reach the server. It is a secret, for its token."""
+    """What a runner or the CLI needs to reach the server. It holds a token, so keep it secret."""
 
     address: str
     authority: str = ""  # The only certificates to trust, as PEM. Empty trusts the public ones.
     server_name: str = ""  # The name in the server's certificate, if not the address's host.
     token: str = field(default="", repr=False)
-    machine: str = ""  # Our name there.
+    machine: str = ""  # This machine's name on the server.
 
     @classmethod
     def read(cls, path: Path) -> "Remote | None":
@@ -104,12 +104,15 @@ class Remote:
         write_private(path, f"{json.dumps(asdict(self), indent=2)}\n".encode())
 
     def is_same_server(self, other: "Remote") -> bool:
-        """An authority of Shiftboss's own signs for one server, wherever that moves."""
+        """Return whether both name the same server, by its authority and its certificate's name.
+
+        A Shiftboss certificate authority signs for only one server, even if its address changes.
+        """
         ours = (self.authority, self.server_name or self.address)
         return ours == (other.authority, other.server_name or other.address)
 
     def dial(self) -> grpc.Channel:
-        """Nothing is sent on it before the server has shown a certificate from the authority."""
+        """Open a TLS channel, which sends nothing until the server's certificate is verified."""
         return grpc.secure_channel(*self._way())
 
     def link(self) -> Link:
@@ -122,7 +125,7 @@ class Remote:
         if self.server_name:
             options.append(("grpc.ssl_target_name_override", self.server_name))
         trusted = grpc.ssl_channel_credentials(self.authority.encode() or None)
-        # With the scheme, or a host named "unix" would be taken for a socket.
+        # Without the scheme, gRPC would read a host named "unix" as a Unix socket.
         return f"dns:///{self.address}", trusted, options
 
 

@@ -1,6 +1,6 @@
-"""The id that one request carries through every service, and into their logs.
+"""The id that traces one request through every service and its log.
 
-It is not the API's `request_id` field, which makes a retry harmless.
+It is not the API's `request_id` field, which makes a retry idempotent.
 """
 
 import os
@@ -18,7 +18,10 @@ def new_request_id() -> str:
 
 
 def take_request_id(offered: str) -> str:
-    """Give this task and those that it starts the caller's id, or a new one if that is unfit."""
+    """Set and return the request id of this asyncio task and of the tasks that it starts.
+
+    The id is `offered` if that is well formed, and otherwise a new one.
+    """
     id = offered if _WELL_FORMED.fullmatch(offered) else new_request_id()
     _current.set(id)
     return id
@@ -30,6 +33,6 @@ def current_request_id() -> str:
 
 
 def see_the_log(whose: str = "the server's") -> str:
-    """Return how the message of an internal error ends."""
+    """Return the end of an internal error's message, which points to the log."""
     id = _current.get()
     return f"{whose} log has the cause{f', under the request id {id}' if id else ''}."

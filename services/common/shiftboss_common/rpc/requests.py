@@ -21,7 +21,7 @@ def page_size(asked: int, *, default: int = 100, most: int = 1000) -> int:
 
 
 def write_page_token(position: Sequence[int | str], scope: object = "") -> str:
-    """Return an opaque token for a position in the list that `scope`, its filters, describes."""
+    """Return an opaque token for a position in a list. `scope` holds the list's filters."""
     content = json.dumps([_digest(scope), *position], separators=(",", ":"))
     return base64.urlsafe_b64encode(content.encode()).decode().rstrip("=")
 

@@ -1,4 +1,4 @@
-"""Keeps a guard's list of revoked tokens current, and on disk for when access is down."""
+"""Keeps a guard's revoked tokens current, and on disk in case the access service is down."""
 
 import asyncio
 from pathlib import Path
@@ -27,7 +27,7 @@ class RevocationFollower:
             if not self._guard.revoked.issuperset(batch.token_ids):
                 self._guard.revoke(batch.token_ids)
                 self._saved = False
-            if not self._saved:  # Also after a write that failed, as on a full disk.
+            if not self._saved:  # This also retries a write that failed, as on a full disk.
                 content = "\n".join(sorted(self._guard.revoked)).encode()
                 await asyncio.to_thread(write_private, self._last_list, content)
                 self._saved = True

@@ -26,11 +26,13 @@ _SERVER_OPTIONS = (
     ("grpc.so_reuseport", 0),  # Else a second server silently shares the port.
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
 )
-# Not on loopback, where nothing is cut off, and a command may be suspended for as long as it likes.
+# Keepalive is only for network listeners. Loopback connections are never silently dropped, and a
+# local command may stay suspended for any length of time.
 _NETWORK_OPTIONS = (
     *_SERVER_OPTIONS,
     *KEEPALIVE_OPTIONS,
-    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),  # Else it hangs up on those who ping.
+    # Without this, the server disconnects clients that send keepalive pings.
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
 )
 
 
@@ -45,14 +47,14 @@ class Binding:
 
 @dataclass(frozen=True)
 class Service:
-    """What one package brings to a process: servicers, and loops to run beside them."""
+    """One service's servicers, and the background loops that run beside them."""
 
     bindings: Sequence[Binding]
     loops: Sequence[Loop] = ()
     authorizer: Authorizer | None = None
     check_run: RunCheck | None = None
     measure: Measure | None = None
-    name: str = ""  # Given by whoever puts it into a process.
+    name: str = ""  # Set by the code that assembles the process.
     calls: CallLog = field(default_factory=CallLog)
 
 

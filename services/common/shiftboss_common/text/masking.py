@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from urllib.parse import quote
 
 MASK = "[masked]"
-# As long as the mask, so that masking takes no text past a limit on its size.
+# No shorter than the mask, so that masking never pushes a text over a size limit.
 MIN_SECRET_CHARACTERS = len(MASK)
 
 _MASK = MASK.encode()
@@ -19,9 +19,10 @@ _MIN_FRAGMENT_BYTES = 4
 
 
 class _TokenForm:
-    """A token's first characters are no secret, and stay visible.
+    """The format of one kind of token. Its first characters are not secret, and stay visible.
 
-    So output that ends in one of them, as any that ends in "e" or "s" does, need not be held back.
+    A stream therefore need not hold back output that ends in those characters, such as any that
+    ends in "e" or "s".
     """
 
     def __init__(self, visible: bytes, fixed: bytes, rest: bytes) -> None:
@@ -34,14 +35,15 @@ class _TokenForm:
         return self.visible + _MASK if is_long_enough else token[0]
 
 
-# Each also matches a token that was cut short, and has a longest length, which bounds a stream.
+# Each pattern also matches a truncated token, and has a maximum length, which bounds how much a
+# stream buffers.
 _TOKEN_FORMS = (
     # What `Signer` signs, for every role and log-in link: its header, then the claim "jti".
     _TokenForm(
         b"eyJ", b"hbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9.eyJqdGkiOi", rb"[\w-]{0,999}(\.[\w-]{0,43})?"
     ),
     _TokenForm(b"shiftboss1_", b"", rb"[\w-]{0,4096}"),  # An invitation.
-    _TokenForm(b"shiftboss_grant_", b"", rb"[\w-]{0,32}"),  # Leave to enrol a passkey.
+    _TokenForm(b"shiftboss_grant_", b"", rb"[\w-]{0,32}"),  # A grant to enrol a passkey.
 )
 
 
@@ -72,7 +74,10 @@ class Masker:
         return _decode(self._mask_fragment(self.mask_bytes(_encode(text))))
 
     def may_change(self, data: bytes) -> bool:
-        """A quick test, which spares a walk through the fields of a serialized message."""
+        """Return whether masking could change the data.
+
+        This quick test on a serialized message avoids walking through its fields.
+        """
         starts = (form.start for form in _TOKEN_FORMS)
         cuts = [_ELLIPSIS] if self._needles else []
         return any(sign in data for sign in (*starts, *self._needles, *cuts))
@@ -86,7 +91,7 @@ class Masker:
 
 
 class MaskingStream:
-    """Masks text that arrives in pieces. It holds back only an end that may begin a secret."""
+    """Masks text that arrives in chunks. It buffers only a suffix that may begin a secret."""
 
     def __init__(self, needles: list[bytes]) -> None:
         self._needles = needles
@@ -102,7 +107,7 @@ class MaskingStream:
         return _decode(self.feed(_encode(text)))
 
     def flush(self) -> bytes:
-        """Return what is held. The stream can then be used for another text."""
+        """Return the buffered text, masked. The stream can then be used for another text."""
         data = b""
         for tokens in self._tokens:
             data = tokens.feed(data) + tokens.flush()
@@ -116,7 +121,7 @@ class MaskingStream:
             return data
         data = self._held + data
         unfinished = sorted(_unfinished(self._needles, data), reverse=True)
-        if final:  # A writer that was ended in the middle of a secret has still given much away.
+        if final:  # Output that stops partway through a secret may still reveal most of it.
             unfinished = [start for start in unfinished if len(data) - start >= len(_MASK)]
         pattern = _pattern_for(self._needles, data)
         parts, position = [], 0
@@ -137,7 +142,7 @@ class _TokenStream:
     def __init__(self, form: _TokenForm) -> None:
         self._form = form
         self._held = b""
-        self._shown = 0  # How much of what is held has been passed on already.
+        self._shown = 0  # How many bytes of `_held` have already been returned.
 
     def feed(self, data: bytes) -> bytes:
         form, data, shown = self._form, self._held + data, self._shown
@@ -167,7 +172,11 @@ def _mask_tokens(data: bytes) -> bytes:
 
 
 def _spellings(secret: str) -> set[str]:
-    """Each line counts alone too, since diffs, quotations and terminals put text between lines."""
+    """Return the forms in which a secret may appear: plain, JSON-escaped and URL-encoded.
+
+    Each of its lines also counts alone, since diffs, quotations and terminals put text between
+    lines.
+    """
     parts = {secret, secret.strip(), " ".join(secret.split()), *map(str.strip, secret.splitlines())}
     return {
         spelling
@@ -183,13 +192,16 @@ def _spellings(secret: str) -> set[str]:
 
 
 def _pattern_for(needles: list[bytes], data: bytes) -> re.Pattern[bytes] | None:
-    """`in` is many times quicker than a pattern with alternatives, and most text has no secret."""
+    """Return a pattern for the needles that occur in the data, or None if none does.
+
+    `in` is many times faster than a pattern with alternatives, and most text has no secret.
+    """
     present = [needle for needle in needles if needle in data]
     return re.compile(b"|".join(map(re.escape, present))) if present else None
 
 
 def _unfinished(needles: Iterable[bytes], data: bytes) -> Iterator[int]:
-    """Yield each offset from which the rest of the data is the start of a needle, but not all."""
+    """Yield each offset at which the rest of the data is a proper prefix of a needle."""
     view = memoryview(data)
     for needle in needles:
         offset = max(0, len(data) - len(needle) + 1)
@@ -208,5 +220,6 @@ def _decode(data: bytes) -> str:
 
 
 TOKENS_ONLY = Masker()
-# The masker of the run or the errand in hand, for its scripts, git's errors and its log lines.
+# The masker of the current run or repository operation. It is applied to script output, git's
+# errors and log lines.
 current_masker = ContextVar("current_masker", default=TOKENS_ONLY)

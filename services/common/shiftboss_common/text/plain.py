@@ -1,4 +1,4 @@
-"""Making other people's text safe to store and to show."""
+"""Makes untrusted text safe to store and to show, and formats names and counts for messages."""
 
 import difflib
 import re
@@ -14,13 +14,13 @@ _ESCAPE_SEQUENCE = re.compile(
     """,
     re.VERBOSE,
 )
-# Direction overrides count as controls: they make a line read as something that it is not.
+# Bidirectional overrides count as control characters, since they can disguise what a line says.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _HARMLESS = b"\t\n" + bytes(range(0x20, 0x7F))
 _CARRIAGE_RETURN = re.compile(r"\r+\n?")
 _NAMES_LISTED = 20
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# The small letters that share their capital with another, as the final sigma does.
+# Lowercase letters that share their capital with another letter, as the final sigma does.
 _SECOND_FORMS = re.compile("[µıſ\u0345ςϐϑϕϖϰϱϵ\u1c80-\u1c88ẛ\u1fbe]")
 
 
@@ -48,7 +48,7 @@ def encodable(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """Remove case, one character to one, so that an offset in the result is one in the text."""
+    """Fold case without changing the length, so that offsets in the result fit the original."""
     if text.isascii():
         return text.lower()
     # İ is the only letter that `lower` turns into two characters.
@@ -66,7 +66,7 @@ def enum_word(enum: Any, number: int) -> str:
 
 
 def enum_value_word(descriptor: Any, number: int) -> str:
-    """The same, for an enum that is known only by its descriptor."""
+    """Like `enum_word`, for an enum that is known only by its descriptor."""
     values = descriptor.values_by_number
     if number not in values:
         return "unknown"
@@ -81,7 +81,7 @@ def listing(names: Iterable[str], last: str = "and") -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """Return the way out for a name that is not among the known ones."""
+    """Return a hint for an unknown name: the closest known name, or else a list of them."""
     names = sorted(known)
     if close := difflib.get_close_matches(word[:100], names, n=1):
         return f'did you mean "{close[0]}"?'

@@ -1,4 +1,7 @@
-"""Reads text and TOML in whatever way an editor saved them. Callers check what they say."""
+"""Decodes text files and parses TOML, with errors that name the line.
+
+Callers validate the values.
+"""
 
 import re
 import unicodedata
@@ -12,7 +15,7 @@ from shiftboss_common.text.decoding import encoding_of
 Place = tuple[str | int, ...]  # Such as ("task", 2, "prompt").
 
 _MAX_BYTES = 1 << 20
-# What gives valid TOML its shape. Strings and comments are here to hide what is in them.
+# TOML's structural tokens. Strings and comments are matched so that their content is skipped.
 _TOKEN = "|".join(
     (
         r'"""(?:[^"\\]|\\.|"(?!""))*+"{3,5}',
@@ -26,7 +29,7 @@ _TOKEN = "|".join(
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Return what a file of at most 1 MiB says. A missing one says nothing."""
+    """Parse a TOML file of at most 1 MiB. A missing file gives an empty table."""
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_BYTES + 1)
@@ -97,7 +100,7 @@ class Lines:
                 table = place
 
     def of(self, *place: str | int) -> int:
-        """Return the line of this place, or else of the nearest that holds it."""
+        """Return the line of a key path, or else that of its nearest ancestor."""
         while place and place not in self._lines:
             place = place[:-1]
         return self._lines.get(place, 1)
@@ -133,7 +136,10 @@ def _with_line_feeds(text: str) -> str:
 
 
 def _way_out(text: str, complaint: str) -> str:
-    """Text pasted from a web page brings spaces and quotes that only look like TOML's."""
+    """Return advice for a syntax error, naming the character at fault if it is not ASCII.
+
+    Text pasted from a web page often has spaces and quotes that only look like TOML's.
+    """
     if place := re.search(r"line (\d+), column (\d+)\)$", complaint):
         culprit = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
         if not culprit.isascii():

@@ -25,7 +25,7 @@ _LARGEST_BYTES = 1024 * TIB
 
 
 def parse_duration(text: str) -> timedelta:
-    """Read "90s", "1h30m" or "2 days". Raise ValueError, with the way out, for anything else."""
+    """Parse "90s", "1h30m" or "2 days". Raise ValueError, with examples, for anything else."""
     plain = text.strip().lower()
     if plain == "0":
         return timedelta(0)

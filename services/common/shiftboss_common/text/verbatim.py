@@ -1,11 +1,11 @@
-"""Shows text that a person is asked to vouch for, so that no part of it can hide.
+"""Displays text that a person must approve, so that no part of it is hidden.
 
-`plain` will not do here: it drops escape sequences, and a shell would still run what they hold.
+`plain` is unsuitable here: it drops escape sequences, but a shell would still run their content.
 """
 
 import re
 
-# Printable by Unicode's account, but drawn as nothing: fillers, joiners and variation selectors.
+# Characters that count as printable but are invisible: fillers, joiners and variation selectors.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
     "\U000e0100-\U000e01ef]"
@@ -16,12 +16,12 @@ _EMPTY_LINES = re.compile(r"\n(?: *\n){4,}")
 
 
 def spelled_out(text: str) -> str:
-    """Name each character that would not be seen."""
+    """Replace each invisible character with its code point, such as <U+200B>."""
     return _UNUSUAL.sub(_shown, text)
 
 
 def visible(text: str) -> str:
-    """Spell the text out, and count padding instead of printing it."""
+    """Apply `spelled_out`, and replace long runs of spaces or empty lines with their count."""
     text = spelled_out(text).expandtabs(4)
     text = _EMPTY_LINES.sub(_counted_lines, text)
     return _SPACES.sub(lambda found: f" <{len(found[0]):,} spaces> ", text)

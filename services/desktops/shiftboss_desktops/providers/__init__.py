@@ -1,1 +1,1 @@
-"""The things that run desktops."""
+"""The providers that run desktops: local processes, or containers."""

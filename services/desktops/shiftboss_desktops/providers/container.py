@@ -58,15 +58,17 @@ class ContainerProvider:
         await self._prune()
 
     async def _image(self) -> str:
-        await self._engine.ask(lambda api: api.ping())  # Or each in line would wait in turn.
+        # Fail before taking the lock, or the callers would wait for a dead engine one after
+        # another.
+        await self._engine.ask(lambda api: api.ping())
         async with self._building:
             return await self._engine.change(
                 lambda api: container_image.obtain(api, self._settings, self._home)
             )
 
     async def _prune(self) -> None:
-        """For when a container may have gone, which was the last to hold an old image."""
-        with contextlib.suppress(DesktopFault, ProviderDown):  # The next time will do.
+        """Remove outdated images. Call this after the last container using one may have gone."""
+        with contextlib.suppress(DesktopFault, ProviderDown):  # A later call tries again.
             await self._engine.change(
                 lambda api: container_image.prune(api, self._settings, self._home)
             )
@@ -89,7 +91,10 @@ class ContainerProvider:
 
     @cached_property
     def _home(self) -> str:
-        """The label of this home's containers. Unlike its path, this survives a move."""
+        """The random label of this home's containers.
+
+        Unlike the home's path, it survives a move.
+        """
         path = self._folder / "label"
         if not path.exists():
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)

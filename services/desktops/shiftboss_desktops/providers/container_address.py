@@ -1,4 +1,4 @@
-"""Where this machine's container engine listens."""
+"""Finds the socket of this machine's container engine."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -25,7 +25,7 @@ def find(chosen: str, environment: Mapping[str, str], exists: Callable[[Path], b
                 f"machine. {HOW_TO_START}"
             )
         return address
-    # A context of another machine is no use to desktops, but an engine here still is.
+    # Desktops cannot use a context on another machine, so in that case look for a local engine.
     if (address := _context_address(environment.get("DOCKER_CONTEXT"))).startswith(_SCHEME):
         return address
     home, runtime = environment.get("HOME"), environment.get("XDG_RUNTIME_DIR")
@@ -44,7 +44,7 @@ def find(chosen: str, environment: Mapping[str, str], exists: Callable[[Path], b
 
 
 def _context_address(name: str | None) -> str:
-    """Return the engine of a Docker context, or of the current one. The default one names none."""
+    """Return the engine address of the named or current Docker context, or "" for the default."""
     from docker import ContextAPI
 
     try:

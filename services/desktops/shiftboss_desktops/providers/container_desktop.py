@@ -28,7 +28,7 @@ _X_PORT = layout.X_PORTS + layout.CONTAINER_DISPLAY
 _HOST_NAME = "desktop"
 _PORT_TAKEN = re.compile("address already in use|port is already allocated")
 _POLL_SECONDS = 0.1
-_START_MINUTES = 30  # Its packages are installed in this time.
+_START_MINUTES = 30  # This includes installing the desktop's packages.
 _STOP_SECONDS = 10
 
 
@@ -97,7 +97,10 @@ class ContainerDesktop:
             self._api.unpause(container["Id"])
 
     def _prepare(self, spec: Spec, image: str, settings: ContainerSettings) -> str:
-        """Return a stopped container that fits, with new keys. One that does not is replaced."""
+        """Return the id of a stopped container that matches the spec, with new credentials.
+
+        An existing container that does not match is replaced.
+        """
         arguments = [str(spec.width), str(spec.height), *spec.packages]
         described = json.dumps([image, arguments, settings.memory, settings.cpus])
         shape = hashlib.sha256(described.encode()).hexdigest()[:12]
@@ -167,7 +170,7 @@ class ContainerDesktop:
             chunks, status = self._api.get_archive(id, f"{layout.CONTAINER_FOLDER}/{layout.READY}")
         except APIError:
             return False
-        list(chunks)  # Podman holds the container's lock until they are read.
+        list(chunks)  # Podman holds the container's lock until the chunks are read.
         return bool(status and status["size"])
 
 

@@ -1,4 +1,4 @@
-"""Calls to Docker or Podman, off the event loop, with their errors in our words."""
+"""Calls Docker or Podman off the event loop, and translates their errors."""
 
 import asyncio
 import os
@@ -27,15 +27,15 @@ class Engine:
         self._version: str | None = None
 
     async def ask(self, work: "Callable[[APIClient], T]") -> T:
-        """Do something that a sound engine answers at once."""
+        """Make a quick call, with a short timeout. Any failure is raised as ProviderDown."""
         try:
             return await _in_thread(lambda: self._call(work, ANSWER_SECONDS))
         except DesktopFault as fault:
-            self._version = None  # An upgrade may have dropped the one that we agreed on.
+            self._version = None  # An upgraded engine may lack the negotiated API version.
             raise ProviderDown(str(fault)) from fault
 
     async def change(self, work: "Callable[[APIClient], T]") -> T:
-        """Do something that may take long, unless the engine does not answer at all."""
+        """Make a slow call, after a ping that fails quickly if the engine is down."""
         await self.ask(lambda api: api.ping())
         return await _in_thread(lambda: self._call(work, _CHANGE_SECONDS))
 
@@ -79,7 +79,10 @@ def _down(address: str, error: BaseException) -> ProviderDown:
 
 
 async def _in_thread(work: Callable[[], T]) -> T:
-    """Unlike asyncio's own threads, this one cannot hold up the server's exit or other work."""
+    """Run `work` in a daemon thread of its own.
+
+    Unlike a thread of asyncio's pool, it cannot delay other work or the server's exit.
+    """
     result: Future[T] = Future()
 
     def run() -> None:

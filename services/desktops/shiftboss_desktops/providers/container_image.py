@@ -27,7 +27,7 @@ _OWN_NAME = re.compile(r"(?:localhost/|docker\.io/library/)?(shiftboss-desktop:[
 
 
 def obtain(api: "APIClient", settings: ContainerSettings, home: str) -> str:
-    """Return the image's id. Ours is built if it is missing."""
+    """Return the image's id. Shiftboss's own image is built if it is missing."""
     name = settings.image or _own_name(settings)
     if found := _id_of(api, name):
         return found
@@ -57,18 +57,22 @@ def prune(api: "APIClient", settings: ContainerSettings, home: str) -> None:
 
     wanted = (_own_name(settings), settings.image.rpartition("/")[2])
     for image in api.images(filters={"label": f"{_BUILDER_LABEL}={home}"}):
-        # By name, since an image that the user built on ours has its label too.
+        # Match the name too, since an image that the user built on ours inherits the label.
         for tag in image["RepoTags"] or ():
             if (own := _OWN_NAME.fullmatch(tag)) and own[1] not in wanted:
-                with contextlib.suppress(APIError):  # A container still has it.
+                with contextlib.suppress(APIError):  # A container still uses the image.
                     api.remove_image(tag)
 
 
 def furnish(api: "APIClient", container: str, session_files: Mapping[str, bytes]) -> None:
-    """Copy in our programs and the session's secrets, which thus stay out of `inspect`."""
+    """Copy the guest programs and the session's secrets into a container.
+
+    Secrets that are passed as files do not appear in `docker inspect`.
+    """
     root, folder = Path(layout.CONTAINER_ROOT), Path(layout.CONTAINER_FOLDER)
     sources = {f"{_GUEST.name}/{path.name}": path for path in _GUEST.glob("*.py")}
-    # Its parent folders need no `__init__.py` there, since Python takes them as namespace packages.
+    # The module's parent folders need no `__init__.py` in the container, since Python treats them
+    # as namespace packages.
     sources[f"{signals.__name__.replace('.', '/')}.py"] = Path(signals.__file__)
     files = [(root / name, path.read_bytes(), 0o644) for name, path in sources.items()]
     files += [(folder / name, content, 0o600) for name, content in session_files.items()]

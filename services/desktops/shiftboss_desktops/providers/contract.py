@@ -1,4 +1,4 @@
-"""What the reconciler needs of whatever runs desktops."""
+"""The interface between the reconciler and a provider of desktops."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,12 +10,15 @@ class ProviderDown(Exception):
 
 
 class DesktopFault(Exception):
-    """One desktop could not be made, started or removed. The message ends with its log's end."""
+    """One desktop could not be created, started or removed.
+
+    The message ends with its log's tail.
+    """
 
 
 @dataclass(frozen=True)
 class Spec:
-    """What a desktop is to be. The service has checked every value."""
+    """The desired configuration of a desktop. The service has validated every value."""
 
     id: str
     width: int
@@ -34,21 +37,24 @@ class Screen:
 
 
 class Provider(Protocol):
-    """It knows only the desktops of its own home. Any call may be repeated after a crash."""
+    """Runs the desktops of one home. Every method is idempotent, since a crash may repeat it."""
 
     name: str
 
     async def survey(self) -> Mapping[str, Screen | None]:
-        """Return all by id, in one call to the engine: None if stopped, absent if gone."""
+        """List the desktops by id, in one call to the engine. A stopped desktop maps to None."""
 
     async def create(self, spec: Spec) -> None:
-        """Make the desktop, stopped, unless it is there."""
+        """Create the desktop without starting it, unless it already exists."""
 
     async def start(self, spec: Spec) -> Screen:
-        """Start it as `spec` now has it, and return once it is usable. A fault stops it."""
+        """Start the desktop as `spec` describes, and return once it is usable.
+
+        Stop it on failure.
+        """
 
     async def stop(self, id: str) -> None:
-        """End all its programs, and keep its home folder."""
+        """End all the desktop's programs, and keep its home folder."""
 
     async def delete(self, id: str) -> None:
-        """Stop it, and remove all that it has."""
+        """Stop the desktop, and remove all its data."""

@@ -17,7 +17,7 @@ def with_log(what: str, log: bytes) -> DesktopFault:
 
 
 def checked(id: str) -> str:
-    """Return an id that is safe in a path: a wrong one must never decide what is removed."""
+    """Return the id, or raise if it is unsafe in a path, where it decides what is removed."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,99}", id):
         raise DesktopFault(f"{id[:100]!r} is not a desktop's id.")
     return id

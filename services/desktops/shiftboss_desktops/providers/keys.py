@@ -1,4 +1,4 @@
-"""The files by which a desktop's X server lets clients in."""
+"""Builds the VNC password file and the X authority file of a desktop."""
 
 import secrets
 import socket
@@ -14,7 +14,8 @@ def password_file(password: str) -> bytes:
     from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
     from cryptography.hazmat.primitives.ciphers import Cipher, modes
 
-    cipher = Cipher(TripleDES(_PASSWORD_FILE_KEY * 3), modes.ECB())  # One key thrice is DES.
+    # Triple DES with one key three times is DES.
+    cipher = Cipher(TripleDES(_PASSWORD_FILE_KEY * 3), modes.ECB())
     return cipher.encryptor().update(password.encode()[:8].ljust(8, b"\0"))
 
 

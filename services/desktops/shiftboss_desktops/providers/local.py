@@ -1,4 +1,4 @@
-"""Desktops that are this machine's own programs: TigerVNC, Openbox and xterm."""
+"""Desktops that run directly on this machine, with TigerVNC, Openbox and xterm."""
 
 import asyncio
 import os
@@ -82,7 +82,7 @@ class LocalProvider:
 
 
 async def _usable(desktop: LocalDesktop) -> Screen | None:
-    """Wait until its session is ready or has ended, which it does if it takes too long."""
+    """Return the screen once the session is ready, or None if it ends, as it does on a timeout."""
     while (screen := desktop.screen()) and not desktop.is_ready():
         await asyncio.sleep(_POLL_SECONDS)
     return screen

@@ -21,10 +21,11 @@ from shiftboss_desktops.providers import faults, keys, local_displays
 from shiftboss_desktops.providers.contract import DesktopFault, Screen, Spec
 from shiftboss_desktops.providers.guest import layout
 
-# Marks its programs, so that they can be found even if their session was killed.
+# This variable marks a desktop's programs, so that they can be found even if their session was
+# killed.
 _MARK = "SHIFTBOSS_DESKTOP_FOLDER"
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ")
-# The session has a home of its own, so its Python might not find where we are installed.
+# The session has its own $HOME, so its Python might not find where Shiftboss is installed.
 _COMMON_PARENT = str(Path(signals.__file__).parents[2])
 _STOP_SECONDS = 10
 _POLL_SECONDS = 0.01
@@ -58,7 +59,7 @@ class LocalDesktop:
         return (self._folder / layout.READY).exists()
 
     def launch(self, spec: Spec, displays: Iterable[int]) -> int:
-        """Start its session on the first of the displays that is free, and return that."""
+        """Start the session on the first free display among `displays`, and return its number."""
         self.stop()
         (self._folder / layout.READY).unlink(missing_ok=True)
         write_private(self._folder / layout.PASSWORD, keys.password_file(spec.password))
@@ -66,7 +67,8 @@ class LocalDesktop:
             xauthority = keys.xauthority(keys.new_cookie(), display)
             write_private(self._folder / layout.XAUTHORITY, xauthority)
             self._display.write_text(str(display))
-            self._leader.touch()  # Or `stop` would miss a session that is not on record yet.
+            # Otherwise `stop` would miss a session whose pid is not recorded yet.
+            self._leader.touch()
             arguments = map(str, (self._folder, display, spec.width, spec.height))
             subprocess.run(
                 [sys.executable, "-S", "-m", "guest.on_host", *arguments],
@@ -115,7 +117,8 @@ class LocalDesktop:
             leader = ProcessIdentity.parse(self._leader.read_text())
         except (FileNotFoundError, ValueError):
             return None
-        if leader and not leader.pid_namespace:  # Version 0.1.0 wrote none, and counted in ticks.
+        # Version 0.1.0 stored no namespace, and gave the start time in clock ticks.
+        if leader and not leader.pid_namespace:
             seconds = round(leader.start_time / os.sysconf("SC_CLK_TCK"), 2)
             leader = leader._replace(start_time=seconds, pid_namespace=pid_namespace())
         return leader if leader and leader.is_running() else None

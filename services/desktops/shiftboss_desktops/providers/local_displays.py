@@ -15,15 +15,19 @@ DISPLAYS = range(20, 1000)
 
 
 def by_preference(own: int | None, others: Collection[int | None]) -> list[int]:
-    """A frozen command keeps its DISPLAY, so a stopped desktop's number is the last to be given."""
+    """Order the displays: the desktop's own first, and those of other desktops last.
+
+    A paused command keeps its DISPLAY, so a stopped desktop should get the same number again.
+    """
     return sorted(DISPLAYS, key=lambda display: (display != own, display in others))
 
 
 @contextlib.contextmanager
 def claim(displays: Iterable[int]) -> Iterator[tuple[int, socket.socket]]:
-    """Yield the first free one, and a socket that keeps every Shiftboss off it while it is open.
+    """Yield the first free display, and a socket that reserves it for as long as it is open.
 
-    The socket is abstract, so the claim is atomic, spans users, and ends with its holder.
+    The socket is in the abstract namespace, so the reservation is atomic, applies to every user's
+    Shiftboss, and ends with the process that holds it.
     """
     for display in displays:
         with socket.socket(socket.AF_UNIX) as holder:
@@ -51,7 +55,7 @@ def _is_unused(family: socket.AddressFamily, address: str | tuple[str, int]) -> 
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             return _binds(probe, address)
     except OSError:
-        return family == socket.AF_INET6  # It is turned off here.
+        return family == socket.AF_INET6  # IPv6 is disabled on this machine.
 
 
 def _binds(holder: socket.socket, address: str | tuple[str, int]) -> bool:

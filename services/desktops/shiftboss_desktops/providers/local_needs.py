@@ -53,7 +53,7 @@ def check_packages(packages: Sequence[str]) -> None:
 
 
 def _installed() -> set[str]:
-    """Return the installed packages, with the names that they stand in for."""
+    """Return the names of the installed packages, and of the virtual packages that they provide."""
     form = "${db:Status-Status} ${Package} ${Package}:${Architecture} ${Provides}\n"
     found = subprocess.run(
         ["dpkg-query", "--show", "--showformat", form], capture_output=True, text=True

@@ -1,1 +1,1 @@
-"""An agent's tools to see and work a desktop, as an MCP server on standard input and output."""
+"""An MCP server, on standard input and output, with which an agent sees and controls a desktop."""

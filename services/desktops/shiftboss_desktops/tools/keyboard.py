@@ -10,9 +10,9 @@ from shiftboss_desktops.vnc import messages
 from shiftboss_desktops.vnc.client import Client
 
 _UNTYPABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_PASTE = (keys.NAMED["shift"], keys.NAMED["insert"])  # Terminals know it too, unlike Ctrl+V.
+_PASTE = (keys.NAMED["shift"], keys.NAMED["insert"])  # Unlike Ctrl+V, it works in terminals.
 _PASTE_LOOKS, _LOOK_SECONDS = 150, 0.02
-_PASTE_SECONDS = 0.15  # For a program to take in what it asked for, before the next key comes.
+_PASTE_SECONDS = 0.15  # Time for a program to process the pasted text before the next key.
 
 
 async def press(client: Client, chord: Sequence[int]) -> None:
@@ -23,10 +23,10 @@ async def press(client: Client, chord: Sequence[int]) -> None:
 
 
 async def type_text(client: Client, text: str) -> bool:
-    """Return whether each character is sure to have reached the program.
+    """Type text, and return whether every character is certain to have reached the program.
 
-    What the keyboard has no keys for is pasted: TigerVNC gives each such character a spare key
-    for good, and drops it without a word once the few that there are have been used.
+    Lines with characters beyond ASCII are pasted. TigerVNC permanently maps each character that has
+    no key to a spare key, and silently drops such characters once its few spare keys are used up.
     """
     text = text.replace("\r\n", "\n")
     if found := _UNTYPABLE.search(text):

@@ -53,7 +53,8 @@ def chord(text: str) -> list[int]:
             ' such as "enter" or "ctrl+shift+t".'
         )
     if len(names) > 1 and len(names[-1]) == 1 and names[-1].isascii():
-        # The server adds or lifts Shift to get just this letter, and "Ctrl+C" means no Shift.
+        # The server presses or releases Shift to produce exactly this letter, and "Ctrl+C" does not
+        # mean that Shift is held.
         shifted = "shift" in map(str.lower, names)
         names[-1] = names[-1].upper() if shifted else names[-1].lower()
     return [_of_name(name) for name in names]

@@ -47,7 +47,7 @@ class _Tools:
     def __init__(self, port: int, password: str) -> None:
         self._port = port
         self._password = password
-        self._turn = asyncio.Lock()  # Agents make calls side by side, and their keys would mix.
+        self._turn = asyncio.Lock()  # Agents make concurrent calls, whose keys would interleave.
 
     async def screenshot(
         self,
@@ -116,7 +116,7 @@ class _Tools:
         async with self._connected() as (client, view):
             (left, top), (right, bottom) = view.on_screen(x, y), view.on_screen(to_x, to_y)
             await client.send(pointer(left, top))
-            # Programs take a press for a drag only once they have seen the pointer move.
+            # Programs recognize a drag only after they have seen the pointer move.
             for step in range(_DRAG_STEPS + 1):
                 across = left + (right - left) * step // _DRAG_STEPS
                 down = top + (bottom - top) * step // _DRAG_STEPS
@@ -127,7 +127,7 @@ class _Tools:
 
     @contextlib.asynccontextmanager
     async def _connected(self, after: float = 0) -> AsyncIterator[tuple[Client, View]]:
-        """Each call connects anew, so it has the present size, and leaves no key down."""
+        """Connect for one call, so that it sees the current screen size and leaves no key down."""
         try:
             async with self._turn:
                 await asyncio.sleep(after)

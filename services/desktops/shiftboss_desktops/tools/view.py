@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from shiftboss_common.errors import InvalidArgument
 
-# A model's API shrinks a larger picture unasked, and the model then aims beside its target.
+# A model's API silently shrinks a larger picture, and the model's clicks then miss their targets.
 _MAX_SIDE = 1568
 _MAX_PIXELS = 1_150_000
 
@@ -21,7 +21,7 @@ class View:
         return max(1, int(width * scale)), max(1, int(height * scale))
 
     def on_screen(self, x: int, y: int) -> tuple[int, int]:
-        """Return the screen's pixel at the middle of this one of the picture."""
+        """Convert a position in the screenshot to the screen's pixel at its centre."""
         width, height = self.size
         if not (0 <= x < width and 0 <= y < height):
             raise InvalidArgument(

@@ -51,10 +51,13 @@ class Client:
     async def send(self, *events: bytes) -> None:
         """Send messages, and return once the desktop has handled them."""
         self._writer.write(b"".join(events))
-        await self._fetch(1, 1)  # It answers in order.
+        await self._fetch(1, 1)  # The server handles messages in order.
 
     async def offer(self, text: str) -> None:
-        """Put a line on the clipboard while this client lives. `send` serves whoever asks."""
+        """Offer a line on the clipboard for as long as this client is connected.
+
+        The server's requests for the text are answered during later calls of `send`.
+        """
         self._offered, self.offer_taken = text.encode() + b"\0", False
         actions = _CAPABILITIES | _REQUEST | _NOTIFY | _PROVIDE
         await self.send(

@@ -1,4 +1,4 @@
-"""Both sides of what comes before a session: the version, the password and ClientInit."""
+"""Both sides of the RFB handshake: the version, authentication and ClientInit."""
 
 import asyncio
 import contextlib
@@ -37,7 +37,7 @@ async def logged_in(port: int, password: str) -> AsyncIterator[tuple[Reader, asy
 
 @contextlib.asynccontextmanager
 async def answering(seconds: float | None) -> AsyncIterator[None]:
-    """Explain a desktop that goes away, or does not answer in time."""
+    """Turn a timeout or a lost connection in the block into an `unreachable` error."""
     try:
         async with asyncio.timeout(seconds):
             yield
@@ -62,7 +62,10 @@ async def chunks_of(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
 
 
 async def greet(client: Reader, password: str = "") -> AsyncIterator[bytes]:
-    """Yield a server's side, up to the client's ClientInit. With no password, anyone may enter."""
+    """Yield the server's messages of the handshake, and read up to the client's ClientInit.
+
+    Without a password, every client is accepted.
+    """
     yield _VERSION
     version = await client.read(len(_VERSION))
     if not version.startswith(b"RFB 003."):
@@ -87,10 +90,10 @@ async def greet(client: Reader, password: str = "") -> AsyncIterator[bytes]:
 
 
 async def log_in(server: Reader, password: str = "") -> AsyncIterator[bytes]:
-    """Yield a client's side, up to its ClientInit."""
+    """Yield the client's messages of the handshake, up to its ClientInit."""
     version = await server.read(len(_VERSION))
     if version == b"RFB 003.003\n" and await server.unpack("I") == (0,):
-        # This is how TigerVNC turns everyone away for a while, after too many wrong passwords.
+        # This is how TigerVNC refuses all clients for a while after too many wrong passwords.
         raise await _refusal(server)
     if not version.startswith(b"RFB ") or version < _VERSION:
         raise unreachable("does not speak RFB 3.8")
@@ -116,7 +119,7 @@ async def _refusal(server: Reader) -> Unavailable:
 
 
 def _answer(challenge: bytes, password: str) -> bytes:
-    # The RFC leaves out that each byte of the key is mirrored (erratum 4951).
+    # The RFC omits that the bits of each key byte are reversed (erratum 4951).
     key = bytes(int(f"{byte:08b}"[::-1], 2) for byte in password.encode()[:8].ljust(8, b"\0"))
     # Triple DES with one key three times is DES.
     return Cipher(TripleDES(key * 3), modes.ECB()).encryptor().update(challenge)

@@ -24,7 +24,7 @@ def set_encodings(encodings: Sequence[int]) -> bytes:
 
 
 def update_request(width: int, height: int) -> bytes:
-    """Ask for all of the area at the top left, whether it has changed or not."""
+    """Return a request for a full, non-incremental update of the area at the top left."""
     return struct.pack("!B5xHH", Kind.UPDATE_REQUEST, width, height)
 
 
@@ -37,5 +37,5 @@ def pointer(x: int, y: int, buttons: int = 0) -> bytes:
 
 
 def clipboard(flags: int, body: bytes = b"") -> bytes:
-    """Return a message of the extended clipboard, which a negative length tells from the plain."""
+    """Return an extended clipboard message, which is marked by a negative length."""
     return struct.pack("!B3xiI", Kind.CUT_TEXT, -4 - len(body), flags) + body

@@ -1,4 +1,4 @@
-"""Carries a VNC session between a caller that has no password and a desktop that wants one."""
+"""Relays a VNC session between a caller that has no password and a desktop that requires one."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from shiftboss_desktops.vnc.wire import Reader
 async def relay(
     port: int, password: str, incoming: AsyncIterator[bytes], *, view_only: bool
 ) -> AsyncGenerator[bytes]:
-    """Yield the server's side until `incoming` ends. Neither side is read ahead of the other."""
+    """Yield the server's bytes until `incoming` ends, with backpressure in both directions."""
     client = Reader(incoming)
     async with handshake.logged_in(port, password) as (server, writer):
         try:
@@ -40,7 +40,7 @@ async def _received(server: Reader) -> bytes:
 
 
 async def _send(client: Reader, writer: asyncio.StreamWriter, view_only: bool) -> bool:
-    """Pass on what the client sends. Return whether it was the client that ended."""
+    """Forward the client's bytes. Return whether the client, not the desktop, ended the stream."""
     try:
         with contextlib.suppress(EOFError):
             while data := await (next_harmless(client) if view_only else client.some()):
@@ -51,4 +51,4 @@ async def _send(client: Reader, writer: asyncio.StreamWriter, view_only: bool) -
         return False
     finally:
         with contextlib.suppress(OSError):
-            writer.write_eof()  # The desktop takes in what it was sent, and then closes.
+            writer.write_eof()  # The desktop reads what remains, and then closes.

@@ -1,4 +1,4 @@
-"""Lets through only those of a client's messages that change nothing on the desktop."""
+"""Filters a view-only client's messages, dropping those that would change the desktop."""
 
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_desktops.vnc.messages import Kind, set_encodings
@@ -17,7 +17,10 @@ _QEMU_KEY, _QEMU_KEY_BYTES = b"\0", 10
 
 
 async def next_harmless(client: Reader) -> bytes:
-    """Return the next such message. It is whole, so the desktop cannot read it as another."""
+    """Return the next message that changes nothing on the desktop.
+
+    Only whole messages are returned, so the desktop cannot parse their bytes as other messages.
+    """
     while True:
         start = await client.read(1)
         match kind := start[0]:
@@ -40,7 +43,7 @@ async def next_harmless(client: Reader) -> bytes:
                 await client.skip(screens * _SCREEN_BYTES)
             case Kind.QEMU if await client.read(1) == _QEMU_KEY:
                 await client.skip(_QEMU_KEY_BYTES)
-            case _:  # Nothing tells where it ends and the next begins.
+            case _:  # An unknown message has an unknown length, so it cannot be skipped.
                 raise InvalidArgument(
                     f"The VNC client sent a message of the unknown type {kind}; with a viewer's"
                     " token, use a client such as noVNC or TigerVNC.",

@@ -8,7 +8,7 @@ PIECE_BYTES = 64 << 10
 
 
 class Reader:
-    """Holds no more than what was asked for and one chunk. A read past the end is an EOFError."""
+    """Buffers at most the requested bytes and one chunk. Reading past the end raises EOFError."""
 
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
         self._chunks = chunks
@@ -32,7 +32,7 @@ class Reader:
             size -= len(await self.read(min(size, PIECE_BYTES)))
 
     async def some(self) -> bytes:
-        """Return whatever comes next, or nothing at the end."""
+        """Return the next available bytes, or no bytes at the end of the stream."""
         try:
             return await self.read(1) + await self.read(min(len(self._held), PIECE_BYTES))
         except EOFError:

@@ -1,5 +1,6 @@
-"""What runs inside a desktop, here or in a container.
+"""The code that runs inside a desktop, on the host or in a container.
 
-It may import only the standard library and `shiftboss_common.processes.signals`, which is copied in
-with it. `on_host` never runs in a container, so it may import that whole package.
+It may import only the standard library and `shiftboss_common.processes.signals`, which is copied
+into containers with it. `on_host` never runs in a container, so it may import all of
+`shiftboss_common.processes`.
 """

@@ -18,7 +18,7 @@ _BY_NAME_ONLY = ("--option", "APT::Cmd::Pattern-Only=true", "--no-remove")
 
 
 def main() -> None:
-    # An X server never reports to process 1, so the session has to be another.
+    # An X server never sends its ready signal to process 1, so the session runs in a child.
     if session := os.fork():
         signal.signal(signal.SIGTERM, lambda *_: signals.send(session, signal.SIGTERM))
         sys.exit(bool(os.waitpid(session, 0)[1]))

@@ -11,7 +11,7 @@ from .session import Session
 
 
 def main() -> None:
-    os.environ.pop("PYTHONPATH", None)  # It was for our imports, not for the desktop's programs.
+    os.environ.pop("PYTHONPATH", None)  # Keep it from the desktop's programs.
     folder = Path(sys.argv[1])
     recorded, record = os.pipe()
     if pid := os.fork():
@@ -19,7 +19,9 @@ def main() -> None:
         os.write(record, b".")
         return
     os.close(record)
-    if os.read(recorded, 1):  # A session that is not on record could never be stopped.
+    # Wait until the parent has written the leader file, without which the session could never be
+    # stopped.
+    if os.read(recorded, 1):
         Session(folder, *map(int, sys.argv[2:])).run("-localhost", "-nolisten", "tcp")
 
 

@@ -1,4 +1,4 @@
-"""Starts a session's programs, and ends all that came of them."""
+"""Starts a session's programs, and ends them and all their descendants."""
 
 import contextlib
 import ctypes
@@ -22,7 +22,7 @@ def inherit_orphans() -> None:
 
 
 def fork(work: Callable[[], object]) -> int:
-    """Do `work` in a child, which is told to end if this process is killed."""
+    """Run `work` in a child process, which gets SIGTERM if this process dies. Return its pid."""
     if pid := os.fork():
         return pid
     try:

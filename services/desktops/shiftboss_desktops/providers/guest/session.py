@@ -1,4 +1,4 @@
-"""A desktop's session: it starts the programs, says when they are ready, and outlives them all."""
+"""A desktop's session: it starts the programs, reports when they are ready, and ends them."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ class Session:
         self._needed: dict[int, str] = {}
 
     def run(self, *listening: str) -> None:
-        """Return when told to stop or when the X server has ended, with no program left."""
+        """Run until told to stop or until the X server exits, then end every remaining program."""
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         processes.inherit_orphans()
         os.chdir(Path.home())
@@ -65,7 +65,7 @@ class Session:
         return pid
 
     def _await(self, child: int | None = None) -> None:
-        """Wait for a child to end, or without one for the newest program to report."""
+        """Wait for `child` to exit, or by default for the newest program to send SIGUSR1."""
         deadline = time.monotonic() + _START_SECONDS
         while found := signal.sigtimedwait(_SIGNALS, max(0, deadline - time.monotonic())):
             ended = self._take(found.si_signo)
@@ -112,7 +112,7 @@ class Session:
         ]
 
     def _free_display(self, server: int) -> None:
-        """Remove what our X server leaves if it is killed, which would keep its number taken."""
+        """Remove the lock and socket of a killed X server, which would keep its display in use."""
         lock, socket = display_files(self._display)
         try:
             if int(lock.read_text()) == server:
