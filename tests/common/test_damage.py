@@ -145,14 +145,14 @@ def test_a_sound_database_is_one_file_once_it_is_closed(path):
 
 def test_a_large_file_is_read_whole_only_when_there_is_cause(path, migrations, monkeypatch):
     monkeypatch.setattr(damage, "_SMALL_BYTES", 0)
-    note = damage.Note(path)
-    assert note.depth_due() == damage.Depth.GLANCE
-    note.mark_open()
-    assert note.depth_due() == damage.Depth.GLANCE
-    note.mark_suspect()
-    assert note.depth_due() == damage.Depth.PAGES
+    marker = damage.StateMarker(path)
+    assert marker.required_depth() == damage.Depth.GLANCE
+    marker.mark_open()
+    assert marker.required_depth() == damage.Depth.GLANCE
+    marker.mark_suspect()
+    assert marker.required_depth() == damage.Depth.PAGES
 
-    note.mark_closed()
+    marker.mark_closed()
     damaging.zeroed_in_the_middle(path)
     os.utime(path, (1, 1))
 

@@ -8,7 +8,7 @@ from shiftboss.access.v1.roles_pb2 import Role
 from shiftboss.chat.v1.item_pb2 import Diff, Item, ToolCall
 from shiftboss.scheduler.v1.approval_pb2 import Approval
 from shiftboss_common.auth.tokens import Caller, Signer
-from shiftboss_common.contracts.task_secrets import mask_approval, mask_message, names_a_secret
+from shiftboss_common.contracts.task_secrets import is_secret_name, mask_approval, mask_message
 from shiftboss_common.rpc.invitations import write_invitation
 from shiftboss_common.rpc.remote import Remote
 from shiftboss_common.text.masking import MASK, TOKENS_ONLY, Masker
@@ -60,14 +60,14 @@ def test_what_is_masked(text, expected):
     " PGPASSWORD PassWord DB_PASS KEYFILE".split(),
 )
 def test_names_that_say_secret(name):
-    assert names_a_secret(name)
+    assert is_secret_name(name)
 
 
 @pytest.mark.parametrize(
     "name", ["MONKEY", "chaosMonkey", "KEYBOARD_LAYOUT", "TOKENIZERS_PARALLELISM", "BYPASS", "CI"]
 )
 def test_names_that_do_not(name):
-    assert not names_a_secret(name)
+    assert not is_secret_name(name)
 
 
 @pytest.mark.parametrize("seed", range(300))

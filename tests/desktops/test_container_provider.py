@@ -69,11 +69,11 @@ def test_the_engine_is_found(no_contexts, chosen, environment, there, expected):
 
 
 @pytest.mark.parametrize(
-    ("environment", "words"),
+    ("environment", "message"),
     [(USER, "install Docker or Podman"), ({"DOCKER_HOST": "ssh://attic"}, "on this machine")],
 )
-def test_with_no_engine_here_it_says_what_to_do(no_contexts, environment, words):
-    with pytest.raises(ProviderDown, match=words):
+def test_with_no_engine_here_it_says_what_to_do(no_contexts, environment, message):
+    with pytest.raises(ProviderDown, match=message):
         container_address.find("", environment, lambda _: False)
 
 
@@ -88,10 +88,10 @@ def test_a_bad_setting_is_refused(setting):
 
 
 @pytest.mark.parametrize(
-    ("listens", "words"), [(False, "No container engine listens"), (True, "does not answer")]
+    ("listens", "message"), [(False, "No container engine listens"), (True, "does not answer")]
 )
 async def test_an_engine_that_is_missing_or_hangs_is_down(
-    socket_path, tmp_path, monkeypatch, listens, words
+    socket_path, tmp_path, monkeypatch, listens, message
 ):
     monkeypatch.setattr(container_engine, "ANSWER_SECONDS", 0.1)
     provider = ContainerProvider(tmp_path, ContainerSettings(engine=f"unix://{socket_path}"))
@@ -104,7 +104,7 @@ async def test_an_engine_that_is_missing_or_hangs_is_down(
         errors = await asyncio.gather(*calls, provider.delete("2"), return_exceptions=True)
 
     for error in errors:
-        assert isinstance(error, ProviderDown) and words in str(error), repr(error)
+        assert isinstance(error, ProviderDown) and message in str(error), repr(error)
         assert str(socket_path) in str(error)
 
 
@@ -204,7 +204,7 @@ async def test_a_survey_is_one_call(provider_with, monkeypatch):
 
 @on_podman
 @pytest.mark.parametrize(
-    ("setting", "words"),
+    ("setting", "message"),
     [
         ({"image": "localhost/missing:1"}, "no image localhost/missing:1. Pull or build it"),
         ({"image": BASE_IMAGE}, "python3"),
@@ -212,6 +212,6 @@ async def test_a_survey_is_one_call(provider_with, monkeypatch):
     ],
     ids=["missing", "unfit", "unbuildable"],
 )
-async def test_an_image_that_will_not_do_is_a_fault(provider_with, setting, words):
-    with pytest.raises(DesktopFault, match=words):
+async def test_an_image_that_will_not_do_is_a_fault(provider_with, setting, message):
+    with pytest.raises(DesktopFault, match=message):
         await provider_with(**setting).start(ONE)

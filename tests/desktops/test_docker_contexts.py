@@ -85,8 +85,8 @@ def test_a_damaged_context_is_named(find, tmp_path):
 async def test_a_change_of_context_does_not_part_a_server_from_its_desktops(find, monkeypatch):
     monkeypatch.setattr("docker.APIClient", FakeClient)
     engine = Engine("")
-    assert find({}) == await engine.ask(lambda api: api.address) == HOSTS["colima"]
+    assert find({}) == await engine.quick_call(lambda api: api.address) == HOSTS["colima"]
 
     assert find({"DOCKER_CONTEXT": "other"}) == HOSTS["other"]
 
-    assert await engine.ask(lambda api: api.address) == HOSTS["colima"]
+    assert await engine.quick_call(lambda api: api.address) == HOSTS["colima"]

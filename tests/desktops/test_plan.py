@@ -3,13 +3,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from shiftboss_desktops.plan import (
-    MOST_CREATING,
-    STEADY_AFTER,
+from shiftboss_desktops.lifecycle.plan import (
+    MAX_CREATING,
+    STABLE_AFTER,
     Operation,
+    Snapshot,
     Step,
     Survey,
-    World,
     plan,
 )
 from shiftboss_desktops.providers.contract import Screen
@@ -27,12 +27,12 @@ def desktop(state, id=1, **fields):
     return replace(record, **{"state": State[state], "made": Made.YES, **fields})
 
 
-def world(screens, *, limit=1, problem="", **fields):
-    return World(NOW, "this boot", limit, {"local": Survey(screens, problem)}, **fields)
+def snapshot(screens, *, limit=1, problem="", **fields):
+    return Snapshot(NOW, "this boot", limit, {"local": Survey(screens, problem)}, **fields)
 
 
-def outcomes(records, world):
-    steps = plan(records, world)
+def outcomes(records, snapshot):
+    steps = plan(records, snapshot)
     return {
         int(s.record.id): (s.record.state.name, s.operation and s.operation.name) for s in steps
     }
@@ -72,12 +72,12 @@ TABLE = [
     ("record", "engine", "expected"),
     [
         pytest.param(desktop(state, **fields), e, (then, work), id=" ".join([state, *fields, e]))
-        for state, fields, engines, then, work in TABLE
-        for e in engines
+        for state, fields, registry, then, work in TABLE
+        for e in registry
     ],
 )
 def test_each_record_and_report_has_its_step(record, engine, expected):
-    assert outcomes([record], world(ENGINE[engine])) == {1: expected}
+    assert outcomes([record], snapshot(ENGINE[engine])) == {1: expected}
 
 
 @pytest.mark.parametrize("state", [state.name for state in State])
@@ -85,14 +85,16 @@ def test_nothing_changes_during_an_operation_or_while_the_provider_is_down(state
     record = desktop(state, autostart=True)
 
     for screens in ENGINE.values():
-        assert plan([record], world(screens, under_way={"1": Operation.STOP})) == [Step(record)]
-    assert plan([record], world({}, problem="Start it.")) == [
+        assert plan([record], snapshot(screens, in_progress={"1": Operation.STOP})) == [
+            Step(record)
+        ]
+    assert plan([record], snapshot({}, problem="Start it.")) == [
         Step(replace(record, problem="Start it."))
     ]
 
 
 def test_a_restart_by_hand_brings_its_new_port():
-    [step] = plan([desktop("RUNNING", screen=Screen(1, ":1", ""))], world({"1": SCREEN}))
+    [step] = plan([desktop("RUNNING", screen=Screen(1, ":1", ""))], snapshot({"1": SCREEN}))
 
     assert step.record.screen == SCREEN
 
@@ -109,7 +111,7 @@ def test_a_restart_by_hand_brings_its_new_port():
 def test_a_waiter_keeps_its_time_and_is_told_why(state, conditions, reason):
     waiter = desktop(state, queued_at=NOW - SECOND)
 
-    [step] = plan([waiter], world({"1": None, "with no record": SCREEN}, **conditions))
+    [step] = plan([waiter], snapshot({"1": None, "with no record": SCREEN}, **conditions))
 
     assert step == Step(replace(waiter, state=State.QUEUED, message=reason))
 
@@ -120,7 +122,7 @@ def test_the_oldest_start_first_and_one_with_no_time_last():
     records.append(desktop("STOPPED", 4, autostart=True))
 
     def started(limit):
-        found = outcomes(records, world(dict.fromkeys("1234"), limit=limit))
+        found = outcomes(records, snapshot(dict.fromkeys("1234"), limit=limit))
         return [id for id, (_, operation) in found.items() if operation]
 
     assert [started(limit) for limit in range(1, 5)] == [[3], [3, 2], [3, 2, 4], [3, 2, 4, 1]]
@@ -132,7 +134,7 @@ def test_the_oldest_start_first_and_one_with_no_time_last():
 def test_one_that_is_on_its_way_up_holds_its_room(state, operation):
     records = [desktop(state, 1, queued_at=NOW - SECOND), desktop("QUEUED", 2, queued_at=NOW)]
 
-    found = outcomes(records, world({"2": None}, under_way={"1": operation}))
+    found = outcomes(records, snapshot({"2": None}, in_progress={"1": operation}))
 
     assert found[2] == ("QUEUED", None)
 
@@ -141,16 +143,16 @@ def test_a_desktop_on_a_silent_engine_still_counts():
     records = [desktop("RUNNING", 1, provider="container"), desktop("QUEUED", 2)]
     surveys = {"container": Survey(problem="Start it."), "local": Survey({"2": None})}
 
-    assert outcomes(records, World(NOW, "", 1, surveys))[2] == ("QUEUED", None)
+    assert outcomes(records, Snapshot(NOW, "", 1, surveys))[2] == ("QUEUED", None)
 
 
 def test_only_a_few_are_made_at_once():
     records = [desktop("PENDING", id, made=Made.NO, queued_at=NOW) for id in range(1, 11)]
 
-    steps = plan(records, world({}))
+    steps = plan(records, snapshot({}))
 
-    assert [step.operation for step in steps[:MOST_CREATING]] == [Operation.CREATE] * MOST_CREATING
-    assert steps[MOST_CREATING:] == [Step(record) for record in records[MOST_CREATING:]]
+    assert [step.operation for step in steps[:MAX_CREATING]] == [Operation.CREATE] * MAX_CREATING
+    assert steps[MAX_CREATING:] == [Step(record) for record in records[MAX_CREATING:]]
 
 
 @pytest.mark.parametrize(
@@ -158,14 +160,14 @@ def test_only_a_few_are_made_at_once():
     [
         (0, SECOND, 0),
         (1, SECOND, 10),
-        (3, STEADY_AFTER - SECOND, 40),
-        (3, STEADY_AFTER, 0),
+        (3, STABLE_AFTER - SECOND, 40),
+        (3, STABLE_AFTER, 0),
         (5000, SECOND, 300),
     ],
 )
 def test_autostart_backs_off_from_a_desktop_that_keeps_stopping(setbacks, ran_for, seconds):
     record = desktop("RUNNING", autostart=True, setbacks=setbacks, started_at=NOW - ran_for)
 
-    [step] = plan([record], world({"1": None}))
+    [step] = plan([record], snapshot({"1": None}))
 
     assert step.record.retry_at == NOW + seconds * SECOND

@@ -12,7 +12,7 @@ from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE
 from shiftboss.internal.load.v1 import sampler_pb2, sampler_pb2_grpc
 from shiftboss_common.text.units import GIB
 from shiftboss_desktops import service
-from shiftboss_desktops.plan import FIRST_DELAY
+from shiftboss_desktops.lifecycle.plan import FIRST_DELAY
 from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown
 from shiftboss_desktops.reconciler import PASS_SECONDS
 from shiftboss_desktops.records import State

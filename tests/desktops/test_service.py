@@ -4,11 +4,12 @@ import pytest
 
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_SERVICE, ROLE_VIEWER
 from shiftboss.desktops.v1 import desktops_pb2 as pb
-from shiftboss_desktops import desktops, events
+from shiftboss_desktops.api import desktops
 from shiftboss_desktops.providers.contract import Spec
 from shiftboss_desktops.records import State
 from shiftboss_desktops.service import MIGRATIONS
-from shiftboss_desktops.tables import Base
+from shiftboss_desktops.store import events
+from shiftboss_desktops.store.tables import Base
 from tests.support.checks import assert_migrations_match, refused
 from tests.support.desktops import DesktopsRig
 
@@ -60,8 +61,8 @@ async def test_bad_values_are_refused_and_nothing_is_made(desks, skill):
         *(({"screen_height": n}, "200 to 4,320") for n in (199, 4321)),
         ({"task": "1"}, "Only the scheduler"),
     ]
-    for fields, words in cases:
-        with refused("INVALID_ARGUMENT", words):
+    for fields, message in cases:
+        with refused("INVALID_ARGUMENT", message):
             await desks.create(**fields)
     for limit in (-1, 1001):
         with refused("INVALID_ARGUMENT", "0 to 1,000"):

@@ -17,7 +17,7 @@ from shiftboss_desktops.tools import keys
 from shiftboss_desktops.tools.view import View
 from shiftboss_desktops.vnc import handshake
 from shiftboss_desktops.vnc.screenshots import fitted, screenshot
-from shiftboss_desktops.vnc.watching import next_harmless
+from shiftboss_desktops.vnc.view_only import next_view_only_message
 from shiftboss_desktops.vnc.wire import Reader
 
 
@@ -30,7 +30,7 @@ async def let_through(chunks):
     client, passed = Reader(stream(chunks)), []
     try:
         while True:
-            passed.append(await next_harmless(client))
+            passed.append(await next_view_only_message(client))
     except EOFError:
         return passed
 

@@ -15,10 +15,10 @@ T = TypeVar("T")
 DISK_FULL = "DISK_FULL"  # The error's reason.
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 # A failed write frees the space that it took, so a full disk seldom reports exactly zero free.
-_LEAST_FREE_BYTES = 1 << 20
-_LEAST_FREE_FILES = 16
+_MIN_FREE_BYTES = 1 << 20
+_MIN_FREE_FILES = 16
 _FIRST_RETRY_SECONDS = 0.1
-_LAST_RETRY_SECONDS = 2.0
+_MAX_RETRY_SECONDS = 2.0
 
 
 def disk_full(path: Path | str) -> ResourceExhausted:
@@ -45,8 +45,8 @@ def is_full(path: Path | str) -> bool:
     free_blocks = disk.f_bavail if os.geteuid() else disk.f_bfree
     # A file system that does not count blocks or files reports a total of zero.
     return bool(
-        (disk.f_blocks and free_blocks * disk.f_frsize < _LEAST_FREE_BYTES)
-        or (disk.f_files and disk.f_favail < _LEAST_FREE_FILES)
+        (disk.f_blocks and free_blocks * disk.f_frsize < _MIN_FREE_BYTES)
+        or (disk.f_files and disk.f_favail < _MIN_FREE_FILES)
     )
 
 
@@ -63,4 +63,4 @@ async def once_there_is_space(
                 raise
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(give_up.wait(), delay)
-        delay = min(2 * delay, _LAST_RETRY_SECONDS)
+        delay = min(2 * delay, _MAX_RETRY_SECONDS)

@@ -16,7 +16,7 @@ Loop = Callable[[], Coroutine[Any, Any, None]]
 
 _log = structlog.get_logger()
 _FIRST_RETRY_SECONDS = 0.05
-_LAST_RETRY_SECONDS = 1.0
+_MAX_RETRY_SECONDS = 1.0
 _REPEAT_LOG_SECONDS = 300
 _READ_SECONDS = 0.05
 _BURST_READS = 10
@@ -78,10 +78,10 @@ async def keep_running(what: str, attempt: Callable[[], Awaitable[None]]) -> Non
             if (cause or repr(error)) != logged or began - logged_at > _REPEAT_LOG_SECONDS:
                 logged, logged_at = cause or repr(error), began
                 _log.warning("retrying", what=what, cause=logged, exc_info=cause is None)
-        if time.monotonic() - began > _LAST_RETRY_SECONDS:
+        if time.monotonic() - began > _MAX_RETRY_SECONDS:
             delay = _FIRST_RETRY_SECONDS
         await asyncio.sleep(delay)
-        delay = min(delay * 2, _LAST_RETRY_SECONDS)
+        delay = min(delay * 2, _MAX_RETRY_SECONDS)
 
 
 @contextlib.asynccontextmanager

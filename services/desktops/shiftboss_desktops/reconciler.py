@@ -14,13 +14,13 @@ from shiftboss_common.contracts.restored import HOLD_REASON
 from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import Signal, keep_running
-from shiftboss_desktops import store
-from shiftboss_desktops.engines import Engines
-from shiftboss_desktops.gate import StartGate
-from shiftboss_desktops.operations import Operator
-from shiftboss_desktops.plan import Operation, Step, World, plan, running_count
+from shiftboss_desktops.lifecycle.gate import StartGate
+from shiftboss_desktops.lifecycle.operations import Executor
+from shiftboss_desktops.lifecycle.plan import Operation, Snapshot, Step, plan, running_count
+from shiftboss_desktops.lifecycle.registry import ProviderRegistry
 from shiftboss_desktops.records import Record
 from shiftboss_desktops.settings import DesktopsSettings
+from shiftboss_desktops.store import queries
 
 PASS_SECONDS = 5
 _ANSWER_SECONDS = 2
@@ -29,7 +29,7 @@ _log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Site:
+class Host:
     """The machine that the service runs on."""
 
     machine: str
@@ -44,19 +44,19 @@ class Reconciler:
     def __init__(
         self,
         database: Database,
-        engines: Engines,
-        operator: Operator,
+        registry: ProviderRegistry,
+        executor: Executor,
         gate: StartGate | None,
-        site: Site,
+        host: Host,
         clock: Clock,
     ) -> None:
         self._database = database
-        self._engines = engines
-        self._operator = operator
+        self._registry = registry
+        self._executor = executor
         self._gate = gate
-        self._site = site
+        self._host = host
         self._clock = clock
-        self._under_way: dict[str, Operation] = {}
+        self._in_progress: dict[str, Operation] = {}
         self._woken = Signal()
         self._next_pass_done = asyncio.Event()
 
@@ -69,14 +69,16 @@ class Reconciler:
         self.wake()
         await self._clock.wait(done, _ANSWER_SECONDS)
 
-    async def standing(self) -> DesktopSettings:
-        settings, under_way = self._site.settings, dict(self._under_way)
-        records = await self._database.read(store.all_records)
-        surveys = await self._engines.survey([settings.provider, *(r.provider for r in records)])
-        limit = await self._database.read(partial(store.max_running, default=settings.max_running))
+    async def current_settings(self) -> DesktopSettings:
+        settings, in_progress = self._host.settings, dict(self._in_progress)
+        records = await self._database.read(queries.all_records)
+        surveys = await self._registry.survey([settings.provider, *(r.provider for r in records)])
+        limit = await self._database.read(
+            partial(queries.max_running, default=settings.max_running)
+        )
         return DesktopSettings(
             max_running=limit,
-            running_count=running_count(records, surveys, under_way),
+            running_count=running_count(records, surveys, in_progress),
             provider=settings.provider,
             provider_problem=surveys[settings.provider].problem,
         )
@@ -84,9 +86,9 @@ class Reconciler:
     async def run(self) -> None:
         # The task group is outside the retry loop, so that a failed pass cancels no operation.
         async with asyncio.TaskGroup() as operations:
-            await keep_running("reconciling desktops", partial(self._keep_passing, operations))
+            await keep_running("reconciling desktops", partial(self._run_passes, operations))
 
-    async def _keep_passing(self, operations: asyncio.TaskGroup) -> None:
+    async def _run_passes(self, operations: asyncio.TaskGroup) -> None:
         while True:
             woken, done = self._woken.next(), self._next_pass_done
             self._next_pass_done = asyncio.Event()
@@ -96,40 +98,40 @@ class Reconciler:
                 done.set()
             for step in steps:
                 if step.operation:
-                    self._under_way[step.record.id] = step.operation
+                    self._in_progress[step.record.id] = step.operation
                     operations.create_task(self._perform(step.operation, step.record))
             await self._clock.wait(woken, PASS_SECONDS if steps else None)
 
     async def _pass(self) -> list[Step]:
-        under_way = dict(self._under_way)
+        in_progress = dict(self._in_progress)
         # This read is queued as a write, so that it follows the write of a caller that woke the
         # reconciler and was cancelled.
-        if not (providers := await self._database.write(store.providers)):
+        if not (providers := await self._database.write(queries.providers)):
             return []
-        surveys = await self._engines.survey(providers)
+        surveys = await self._registry.survey(providers)
         now = self._clock.now()
         refusal = self._gate.refusal(now) if self._gate else ""
-        refusal = HOLD_REASON if self._site.is_held() else refusal
+        refusal = HOLD_REASON if self._host.is_held() else refusal
 
         def work(db: Connection) -> list[Step]:
             # Skip a new desktop whose provider was not listed. Its creation has already triggered
             # the next pass.
-            records = {r.id: r for r in store.all_records(db) if r.provider in surveys}
-            limit = store.max_running(db, self._site.settings.max_running)
-            world = World(now, self._site.boot_id, limit, surveys, under_way, refusal)
-            steps = plan(list(records.values()), world)
+            records = {r.id: r for r in queries.all_records(db) if r.provider in surveys}
+            limit = queries.max_running(db, self._host.settings.max_running)
+            snapshot = Snapshot(now, self._host.boot_id, limit, surveys, in_progress, refusal)
+            steps = plan(list(records.values()), snapshot)
             for step in steps:
-                store.save(db, records[step.record.id], step.record, now)
+                queries.save(db, records[step.record.id], step.record, now)
             return steps
 
         return await self._database.write(work)
 
     async def _perform(self, operation: Operation, record: Record) -> None:
         try:
-            await self._operator.perform(operation, record)
+            await self._executor.perform(operation, record)
         except ShiftbossError as error:  # For example, a full disk. The next timed pass retries.
             _log.warning("could not record a step", desktop=record.id, cause=str(error))
         else:
             self.wake()
         finally:
-            del self._under_way[record.id]
+            del self._in_progress[record.id]

@@ -23,7 +23,7 @@ class State(enum.IntEnum):
 
 
 # The states between a start request and running. A desktop keeps its queue position through them.
-ON_ITS_WAY = (State.PENDING, State.CREATING, State.QUEUED, State.STARTING)
+STARTUP_STATES = (State.PENDING, State.CREATING, State.QUEUED, State.STARTING)
 
 
 class Made(enum.IntEnum):
@@ -65,15 +65,15 @@ class Record:
     def spec(self) -> Spec:
         return Spec(self.id, self.width, self.height, self.password, self.packages)
 
-    def moved(self, state: State, message: str = "", **changes: Any) -> Self:
+    def with_state(self, state: State, message: str = "", **changes: Any) -> Self:
         """Return a copy in another state, with the fields of the previous state cleared."""
         left: dict[str, Any] = {"screen": None, "retry_at": None}
-        if state not in ON_ITS_WAY:
+        if state not in STARTUP_STATES:
             left["queued_at"] = None
         return replace(self, state=state, message=message, **left | changes)
 
 
-def turn(queued_at: datetime | None, id: str) -> tuple[bool, int, int]:
+def queue_key(queued_at: datetime | None, id: str) -> tuple[bool, int, int]:
     """Return the queue's sort key: oldest first, and desktops with no queue time last."""
     return queued_at is None, to_micros(queued_at) if queued_at else 0, int(id)
 

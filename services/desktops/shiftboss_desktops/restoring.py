@@ -8,9 +8,9 @@ from sqlalchemy import Connection
 
 from shiftboss_common.contracts.restored import HOLD_REASON, moved
 from shiftboss_common.home import Home
-from shiftboss_desktops import store
 from shiftboss_desktops.providers.guest import layout
 from shiftboss_desktops.records import Made, Record, State
+from shiftboss_desktops.store import queries
 
 
 def forget_sessions(home: Home) -> None:
@@ -25,17 +25,17 @@ def forget_sessions(home: Home) -> None:
 
 
 def settle(db: Connection, now: datetime, moves: Mapping[str, str]) -> None:
-    for before in store.all_records(db):
+    for before in queries.all_records(db):
         # If this engine lacks the container, it is then created again instead of reported as
         # removed.
         made, skills = min(before.made, Made.PARTLY), moved(before.skills_directory, moves)
         record = replace(before, made=made, skills_directory=skills)
-        store.save(db, before, _at_rest(record, now), now)
+        queries.save(db, before, _not_running(record, now), now)
 
 
-def _at_rest(record: Record, now: datetime) -> Record:
+def _not_running(record: Record, now: datetime) -> Record:
     if record.state == State.STARTING or (record.state == State.RUNNING and record.autostart):
-        return record.moved(State.QUEUED, HOLD_REASON, queued_at=record.queued_at or now)
+        return record.with_state(State.QUEUED, HOLD_REASON, queued_at=record.queued_at or now)
     if record.state == State.RUNNING:
-        return record.moved(State.STOPPED, "It ran when the backup was made.")
+        return record.with_state(State.STOPPED, "It ran when the backup was made.")
     return record

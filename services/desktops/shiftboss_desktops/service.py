@@ -14,16 +14,16 @@ from shiftboss_common.loops import Loop, keep_running
 from shiftboss_common.processes.boot import boot_id
 from shiftboss_common.rpc.links import Link
 from shiftboss_common.rpc.serving import Binding, Service
-from shiftboss_desktops.desktops import Desktops
-from shiftboss_desktops.engines import Engines, load_provider
-from shiftboss_desktops.gate import StartGate
+from shiftboss_desktops.api.desktops import Desktops
+from shiftboss_desktops.api.servicer import DesktopsServicer
+from shiftboss_desktops.lifecycle.gate import StartGate
+from shiftboss_desktops.lifecycle.operations import Executor
+from shiftboss_desktops.lifecycle.registry import ProviderRegistry, load_provider
+from shiftboss_desktops.lifecycle.skills import Skills
 from shiftboss_desktops.metrics import measure
-from shiftboss_desktops.operations import Operator
 from shiftboss_desktops.providers.contract import Provider
-from shiftboss_desktops.reconciler import Reconciler, Site
-from shiftboss_desktops.servicer import DesktopsServicer
+from shiftboss_desktops.reconciler import Host, Reconciler
 from shiftboss_desktops.settings import DesktopsSettings
-from shiftboss_desktops.skills import Skills
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 
@@ -39,15 +39,15 @@ async def open_desktops(
 ) -> AsyncIterator[Service]:
     """Open the service. Without `load` there is no start gate. `providers` builds one by name."""
     folder = home.path / "desktops"
-    site = Site(machine, boot_id(), settings, partial(is_held, home))
-    engines = Engines(providers or partial(load_provider, folder, settings), clock)
+    host = Host(machine, boot_id(), settings, partial(is_held, home))
+    registry = ProviderRegistry(providers or partial(load_provider, folder, settings), clock)
     skills = Skills(home.path / "skills", folder / "skills")
     gate = StartGate(load, machine) if load else None
     async with open_database(home.database("desktops"), MIGRATIONS) as database:
-        operator = Operator(database, engines, skills, clock)
-        reconciler = Reconciler(database, engines, operator, gate, site, clock)
-        desktops = Desktops(database, reconciler, skills, site, clock)
-        await desktops.follow_config()
+        executor = Executor(database, registry, skills, clock)
+        reconciler = Reconciler(database, registry, executor, gate, host, clock)
+        desktops = Desktops(database, reconciler, skills, host, clock)
+        await desktops.apply_config()
         loops: list[Loop] = [reconciler.run]
         if gate:
             following = partial(gate.follow, clock.now, reconciler.wake)

@@ -45,16 +45,15 @@ class Guard:
             raise _revoked()
         if caller.role not in roles:
             allowed = listing(map(_role_name, roles), "or")
-            way_out = f"it needs the role {allowed}" if roles else "no role may"
+            hint = f"it needs the role {allowed}" if roles else "no role may"
             raise PermissionDenied(
-                f"A token with the role {_role_name(caller.role)} may not call {method};"
-                f" {way_out}.",
+                f"A token with the role {_role_name(caller.role)} may not call {method}; {hint}.",
                 reason="ROLE_NOT_ALLOWED",
             )
         _caller.set(caller)
         return caller
 
-    async def admit_run(self, caller: Caller) -> None:
+    async def verify_run(self, caller: Caller) -> None:
         """Raise unless a pod's token is still valid.
 
         A server that pods can reach runs every service, so the scheduler's check serves them all.

@@ -20,7 +20,7 @@ _KEY_BYTES = 32
 OWN_MACHINE_TOKEN_ID = "machine"
 # These roles carry no epoch. The scheduler checks a pod's token against its run. A value signed
 # with no role is not a token but the label of this server's Jobs, which must not change.
-_OUTLAST_RESTORES = (roles_pb2.ROLE_RUN, roles_pb2.ROLE_UNSPECIFIED)
+_ROLES_WITHOUT_EPOCH = (roles_pb2.ROLE_RUN, roles_pb2.ROLE_UNSPECIFIED)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Signer:
 
     def sign(self, caller: Caller) -> str:
         claims = {"jti": caller.token_id, "role": caller.role, "sub": caller.subject}
-        if self._restored and caller.role not in _OUTLAST_RESTORES:
+        if self._restored and caller.role not in _ROLES_WITHOUT_EPOCH:
             claims["epoch"] = self._restored.epoch
         return jwt.encode(claims, self._key, _ALGORITHM)
 
@@ -87,8 +87,8 @@ class Signer:
         """
         # The signed text contains spaces and a token never does, so a ticket's signature cannot be
         # used as a token's, or the reverse.
-        words = json.dumps(["ticket", machine, conversation_id, run]).encode()
-        return hmac.digest(self._key, words, "sha256")
+        payload = json.dumps(["ticket", machine, conversation_id, run]).encode()
+        return hmac.digest(self._key, payload, "sha256")
 
     def _verify(self, token: str) -> Caller:
         try:
@@ -99,7 +99,7 @@ class Signer:
                 " home, or one from `shiftboss token create`.",
                 reason="TOKEN_INVALID",
             ) from None
-        restored = None if claims["role"] in _OUTLAST_RESTORES else self._restored
+        restored = None if claims["role"] in _ROLES_WITHOUT_EPOCH else self._restored
         if restored and claims.get("epoch") != restored.epoch:
             restored.check(claims["jti"])
         return Caller(claims["jti"], claims["role"], claims["sub"])

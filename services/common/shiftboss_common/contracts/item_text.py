@@ -81,7 +81,7 @@ def _tool_parts(tool: item_pb2.ToolCall) -> Iterator[tuple[Role, str]]:
     if tool.command:
         yield Role.COMMAND, tool.command
     else:
-        yield Role.INPUT, tool.prompt or _laid_out(tool.input_json)
+        yield Role.INPUT, tool.prompt or _input_text(tool.input_json)
     yield Role.OUTPUT, tool.output
 
 
@@ -94,7 +94,7 @@ def _approval_parts(approval: item_pb2.Approval) -> Iterator[tuple[Role, str]]:
             yield Role.ANSWER, question.answer
 
 
-def _laid_out(input_json: str) -> str:
+def _input_text(input_json: str) -> str:
     """Return the strings and numbers in a tool's input, one to a line, without their names."""
     try:
         parsed = json.loads(input_json, parse_int=str, parse_float=str, parse_constant=str)

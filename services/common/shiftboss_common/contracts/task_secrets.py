@@ -19,7 +19,7 @@ _HARMLESS_WORD = re.compile(
 )
 
 
-def names_a_secret(name: str) -> bool:
+def is_secret_name(name: str) -> bool:
     words = (word.lower() for word in _WORD.findall(name))
     # The words are also searched joined together, since odd capitals, as in PassWord, split a word.
     kept = [word for word in words if not _HARMLESS_WORD.fullmatch(word)]
@@ -28,7 +28,7 @@ def names_a_secret(name: str) -> bool:
 
 def secrets_of(task: Task) -> set[str]:
     """Return a task's secret values. Its `env` and `secrets` must be set, as in an assignment."""
-    return {*task.secrets, *(value for name, value in task.env.items() if names_a_secret(name))}
+    return {*task.secrets, *(value for name, value in task.env.items() if is_secret_name(name))}
 
 
 def masker_of(task: Task) -> Masker:

@@ -18,7 +18,7 @@ NOTE_SUFFIX = "-note"
 # A file up to this size is checked in full at every start and stop, which takes a tenth of a
 # second.
 _SMALL_BYTES = 32 << 20
-_NOTE_BYTES = 64
+_MARKER_BYTES = 64
 _OPEN, _SUSPECT = "open", "suspect"
 
 
@@ -28,7 +28,7 @@ class Depth(enum.Enum):
     INDEXES = "PRAGMA integrity_check(1)"
 
 
-class Note:
+class StateMarker:
     """A marker file beside a database, which records that it exists and how it was last left.
 
     The state is "open", "suspect", or "closed" with the database's size and modification time.
@@ -51,7 +51,7 @@ class Note:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
-    def depth_due(self) -> Depth:
+    def required_depth(self) -> Depth:
         """Return how thoroughly to check the database before opening it.
 
         A small file is always read in full. A large one is read in full unless it is marked open,
@@ -81,7 +81,7 @@ class Note:
         # Overwrite in place: the lock is held on this file, and a full disk must not leave it
         # empty.
         with contextlib.suppress(OSError), self._path.open("r+b", buffering=0) as file:
-            file.write(f"{state:{_NOTE_BYTES - 1}}\n".encode())
+            file.write(f"{state:{_MARKER_BYTES - 1}}\n".encode())
 
 
 def is_small(path: Path) -> bool:
@@ -99,9 +99,9 @@ def examine(path: Path, depth: Depth) -> str | None:
 
     This process must have no connection open to the database.
     """
-    was_there = bool(Note(path).read()) or _size(Path(f"{path}-wal")) > 0
+    existed = bool(StateMarker(path).read()) or _size(Path(f"{path}-wal")) > 0
     if not _size(path):
-        if was_there:
+        if existed:
             raise damaged(path, "it is empty" if path.exists() else "it is missing")
         return None
     if write_ahead.is_broken(path):
@@ -112,7 +112,7 @@ def examine(path: Path, depth: Depth) -> str | None:
     with explaining(path), contextlib.closing(connect_to_read(path)) as db:
         revision = revision_in(db, path)
         check(db, path, depth)
-    if revision is None and Note(path).read():
+    if revision is None and StateMarker(path).read():
         raise damaged(path, "it has no tables")
     return revision
 
@@ -128,9 +128,9 @@ def revision_in(db: sqlite3.Connection, path: Path) -> str | None:
 
 
 def check(db: sqlite3.Connection, path: Path, depth: Depth) -> None:
-    (verdict,) = db.execute(depth.value).fetchone()
-    if verdict != "ok":
-        raise damaged(path, one_line(verdict.removeprefix("*** in database main ***"), 100))
+    (result,) = db.execute(depth.value).fetchone()
+    if result != "ok":
+        raise damaged(path, one_line(result.removeprefix("*** in database main ***"), 100))
 
 
 def damaged(path: Path, cause: object) -> Unavailable:
@@ -147,12 +147,12 @@ def is_damage(error: BaseException | None) -> bool:
 
 def storage_failure(path: Path, error: BaseException | None) -> ShiftbossError | None:
     """Translate an SQLite error for users if the file or its disk caused it. Else return None."""
-    name, of_disk = _name_of(error), ("SQLITE_IOERR", "SQLITE_CANTOPEN")
+    name, disk_errors = _name_of(error), ("SQLITE_IOERR", "SQLITE_CANTOPEN")
     if is_damage(error):
         return damaged(path, error)
-    if name == "SQLITE_FULL" or (name.startswith(of_disk) and is_full(path.parent)):
+    if name == "SQLITE_FULL" or (name.startswith(disk_errors) and is_full(path.parent)):
         return disk_full(path)
-    if name.startswith((*of_disk, "SQLITE_READONLY", "SQLITE_BUSY")):
+    if name.startswith((*disk_errors, "SQLITE_READONLY", "SQLITE_BUSY")):
         return Unavailable(
             f"Cannot use {path} ({error}); check the file and its disk.", reason="STORAGE_FAILED"
         )

@@ -16,7 +16,7 @@ from shiftboss_common.imports import without
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.text.units import format_size
 
-USUAL_PAGE_BYTES = 4096
+DEFAULT_PAGE_BYTES = 4096
 COPIES = "before-upgrade"  # The folder in the home that holds the copies made before migrations.
 NEWER = "DATABASE_NEWER"
 _KEPT_COPIES = 2  # Of each database.
@@ -25,15 +25,15 @@ _REVISION = re.compile(r"2\d{7}T\d{4}")
 _ALEMBIC = threading.Lock()
 
 
-def migrate(path: Path, migrations: Path, page_bytes: int = USUAL_PAGE_BYTES) -> None:
+def migrate(path: Path, migrations: Path, page_bytes: int = DEFAULT_PAGE_BYTES) -> None:
     """Check a database and apply pending migrations, after saving a copy of it.
 
     `page_bytes` applies only to a new file.
     """
     sqlite_features.require()
-    known, note = _revisions(migrations), damage.Note(path)
-    with note.locked():
-        current = _known_revision(path, known, note.depth_due())
+    known, marker = _revisions(migrations), damage.StateMarker(path)
+    with marker.locked():
+        current = _known_revision(path, known, marker.required_depth())
         if current != known[-1]:
             if current is not None:
                 _keep_copy(path, current)
@@ -44,7 +44,7 @@ def migrate(path: Path, migrations: Path, page_bytes: int = USUAL_PAGE_BYTES) ->
                 if failure := damage.storage_failure(path, getattr(error, "orig", error)):
                     raise failure from None
                 raise
-        note.mark_open()
+        marker.mark_open()
 
 
 def check_schema(path: Path, migrations: Path) -> None:

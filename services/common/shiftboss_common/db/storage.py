@@ -15,7 +15,7 @@ from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from shiftboss_common.db import damage
-from shiftboss_common.db.schema import USUAL_PAGE_BYTES, migrate
+from shiftboss_common.db.schema import DEFAULT_PAGE_BYTES, migrate
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import Signal, in_background
 
@@ -34,43 +34,43 @@ class _File:
     def __init__(self, path: Path) -> None:
         self.damage = ""  # The cause of any corruption found. Once set, writes are refused.
         self._path = path
-        self._note = damage.Note(path)
-        self._turn = threading.Lock()
+        self._marker = damage.StateMarker(path)
+        self._lock = threading.Lock()
         self._users = 0
         # SQLite checkpoints the log when the last connection closes, unless that connection is
         # read-only. Closing this read-only one last therefore leaves a damaged file untouched.
-        self._last: sqlite3.Connection | None = None
+        self._read_only: sqlite3.Connection | None = None
 
     def open(self, migrations: Path, page_bytes: int) -> None:
-        with self._turn:
+        with self._lock:
             if not self._users:
                 migrate(self._path, migrations, page_bytes)
                 with damage.explaining(self._path):
-                    self._last = damage.connect_to_read(self._path)
-                    self._last.execute("PRAGMA schema_version").fetchall()
+                    self._read_only = damage.connect_to_read(self._path)
+                    self._read_only.execute("PRAGMA schema_version").fetchall()
                 self.damage = ""
             self._users += 1
 
-    def note_damage(self, cause: object) -> None:
+    def record_damage(self, cause: object) -> None:
         if not self.damage:
             self.damage = str(cause)
-            self._note.mark_suspect()
+            self._marker.mark_suspect()
             _log.error("a database is damaged", path=str(self._path), cause=self.damage)
 
     def close(self, connections: Sequence[Connection]) -> None:
-        with self._turn:
+        with self._lock:
             self._users -= 1
             is_last = not self._users
-            if is_last and self._last and self._is_sound():
-                self._last.close()
+            if is_last and self._read_only and self._is_intact():
+                self._read_only.close()
             for connection in connections:
                 connection.close()
-            if is_last and self._last:
-                self._last.close()
+            if is_last and self._read_only:
+                self._read_only.close()
                 if not self.damage:
-                    self._note.mark_closed()
+                    self._marker.mark_closed()
 
-    def _is_sound(self) -> bool:
+    def _is_intact(self) -> bool:
         """Return whether no corruption is known, after checking the file if it is small.
 
         The check uses a new connection, since the open ones would answer from their page caches.
@@ -83,7 +83,7 @@ class _File:
                 ):
                     damage.check(db, self._path, damage.Depth.PAGES)
         except (ShiftbossError, OSError) as error:
-            self.note_damage(error)
+            self.record_damage(error)
         return not self.damage
 
 
@@ -160,7 +160,7 @@ class Database:
             finally:
                 raw.rollback()
         except (sqlite3.Error, DBAPIError) as error:
-            raise self._explained(error) from error
+            raise self._translated(error) from error
 
     def _write(self, works: list[Work[Any]]) -> tuple[list[_Outcome], bool]:
         try:
@@ -175,7 +175,7 @@ class Database:
             finally:
                 raw.rollback()
         except Exception as error:
-            return [(None, self._explained(error))] * len(works), False
+            return [(None, self._translated(error))] * len(works), False
         return outcomes, raw.total_changes != before
 
     def _attempt(
@@ -188,7 +188,7 @@ class Database:
             if not raw.in_transaction:  # SQLite rolled back the whole batch, as on a full disk.
                 raise
             raw.execute("ROLLBACK TO work")
-            outcome = None, self._explained(error)
+            outcome = None, self._translated(error)
         raw.execute("RELEASE work")
         return outcome
 
@@ -206,10 +206,10 @@ class Database:
             self._local.pair = connection, raw
         return cast(tuple[Connection, sqlite3.Connection], self._local.pair)
 
-    def _explained(self, error: Exception) -> Exception:
+    def _translated(self, error: Exception) -> Exception:
         cause = error.orig if isinstance(error, DBAPIError) else error
         if damage.is_damage(cause):
-            self._file.note_damage(cause)
+            self._file.record_damage(cause)
         return damage.storage_failure(self.path, cause) or error
 
     def _refuse_if_damaged(self) -> None:
@@ -224,7 +224,7 @@ class Database:
 
 @contextlib.asynccontextmanager
 async def open_database(
-    path: Path, migrations: Path, pragmas: Sequence[str] = (), page_bytes: int = USUAL_PAGE_BYTES
+    path: Path, migrations: Path, pragmas: Sequence[str] = (), page_bytes: int = DEFAULT_PAGE_BYTES
 ) -> AsyncIterator[Database]:
     """Check the file, bring it up to date with the migrations in a folder, and open it."""
     database = Database(path, pragmas)

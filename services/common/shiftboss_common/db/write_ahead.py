@@ -12,10 +12,10 @@ from typing import BinaryIO
 
 _HEADER = struct.Struct(">IIII8sII")
 _FRAME = struct.Struct(">II8sII")
-_WORDS = {0x377F0682: "<II", 0x377F0683: ">II"}
+_CHECKSUM_FORMATS = {0x377F0682: "<II", 0x377F0683: ">II"}
 # Checksums take 30 ms for each MiB, so past this size only the frames' headers are checked.
-_SUMMED_BYTES = 8 << 20
-_Sum = tuple[int, int]
+_CHECKSUMMED_BYTES = 8 << 20
+_Checksum = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -42,29 +42,38 @@ def _find_break(database: Path) -> _Break | None:
             if not log.peek(1):
                 return None
             magic, _, page_bytes, _, salt, *stored = _HEADER.unpack(header)
-            if magic not in _WORDS or list(_summed(_WORDS[magic], header[:24], (0, 0))) != stored:
+            if (
+                magic not in _CHECKSUM_FORMATS
+                or list(_checksum(_CHECKSUM_FORMATS[magic], header[:24], (0, 0))) != stored
+            ):
                 return _Break(salt, 0)
-            sound, later_commits = _scan(log, _WORDS[magic], page_bytes, salt, tuple(stored))
+            valid, later_commits = _scan(
+                log, _CHECKSUM_FORMATS[magic], page_bytes, salt, tuple(stored)
+            )
     except FileNotFoundError:
         return None
     # A power cut can tear the last commit, but each one before it was flushed first.
-    lost = later_commits > 1 or (indexed_salt == salt and indexed_frames > sound)
-    return _Break(salt, sound + 1) if lost else None
+    lost = later_commits > 1 or (indexed_salt == salt and indexed_frames > valid)
+    return _Break(salt, valid + 1) if lost else None
 
 
-def _scan(log: BinaryIO, words: str, page_bytes: int, salt: bytes, total: _Sum) -> tuple[int, int]:
+def _scan(
+    log: BinaryIO, checksum_format: str, page_bytes: int, salt: bytes, total: _Checksum
+) -> tuple[int, int]:
     """Return the number of valid frames, and the number of commits after the first invalid one."""
-    sound, later_commits, broken, size = 0, 0, False, _FRAME.size + page_bytes
+    valid, later_commits, broken, size = 0, 0, False, _FRAME.size + page_bytes
     while len(frame := log.read(size)) == size:
-        _, commits, its_salt, *stored = _FRAME.unpack_from(frame)
-        good = its_salt == salt
-        if good and (broken or sound * size < _SUMMED_BYTES):
-            good = list(_summed(words, frame[:8] + frame[_FRAME.size :], total)) == stored
+        _, commits, frame_salt, *stored = _FRAME.unpack_from(frame)
+        good = frame_salt == salt
+        if good and (broken or valid * size < _CHECKSUMMED_BYTES):
+            good = (
+                list(_checksum(checksum_format, frame[:8] + frame[_FRAME.size :], total)) == stored
+            )
         broken |= not good
-        sound += not broken
+        valid += not broken
         later_commits += bool(broken and good and commits)
         total = stored[0], stored[1]
-    return sound, later_commits
+    return valid, later_commits
 
 
 def _index_of(database: Path) -> tuple[bytes, int]:
@@ -77,9 +86,9 @@ def _index_of(database: Path) -> tuple[bytes, int]:
     return (first[32:40], int.from_bytes(first[16:20], sys.byteorder) if first == second else 0)
 
 
-def _summed(words: str, data: bytes, before: _Sum) -> _Sum:
+def _checksum(checksum_format: str, data: bytes, before: _Checksum) -> _Checksum:
     first, second = before
-    for one, other in struct.iter_unpack(words, data):
+    for one, other in struct.iter_unpack(checksum_format, data):
         first = (first + one + second) & 0xFFFFFFFF
         second = (second + other + first) & 0xFFFFFFFF
     return first, second

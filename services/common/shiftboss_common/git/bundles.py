@@ -11,7 +11,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.units import KIB
 
-PIECE_BYTES = 512 * KIB
+CHUNK_BYTES = 512 * KIB
 
 
 def bare(path: Path, like: Git) -> Git:
@@ -62,16 +62,16 @@ async def pack(view: Git, wants: Collection[str], haves: Collection[str]) -> Pat
 
 async def pieces(path: Path) -> AsyncIterator[bytes]:
     with path.open("rb") as file:
-        while piece := await asyncio.to_thread(file.read, PIECE_BYTES):
-            yield piece
+        while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):
+            yield chunk
 
 
 async def unpack(git: Git, given: AsyncIterable[bytes], size_bytes: int, scratch: Path) -> None:
     """Add a bundle's objects to a repository, or raise and add none."""
     path = scratch / "bundle"
     with path.open("wb") as file:
-        async for piece in given:
-            await asyncio.to_thread(file.write, piece)
+        async for chunk in given:
+            await asyncio.to_thread(file.write, chunk)
             if file.tell() > size_bytes:
                 break
         if file.tell() != size_bytes:
@@ -95,5 +95,5 @@ def _bad_bundle(why: str) -> FailedPrecondition:
     )
 
 
-def _lines(words: Iterable[str]) -> bytes:
-    return "".join(f"{word}\n" for word in words).encode()
+def _lines(values: Iterable[str]) -> bytes:
+    return "".join(f"{value}\n" for value in values).encode()

@@ -71,8 +71,8 @@ class Outcome:
     @property
     def complaint(self) -> str:
         masked = current_masker.get().mask(self.stderr)  # A hook can print the task's secrets.
-        said = one_line(masked[-_QUOTED_CHARACTERS:], _QUOTED_CHARACTERS)
-        return said or f"status {self.code}"
+        message = one_line(masked[-_QUOTED_CHARACTERS:], _QUOTED_CHARACTERS)
+        return message or f"status {self.code}"
 
 
 async def git(
@@ -127,12 +127,12 @@ async def execute(
         async with asyncio.timeout(timeout):
             stdout, stderr = await process.communicate(input)
     except (TimeoutError, asyncio.CancelledError):
-        await _end(process)
+        await _terminate(process)
         raise
     return Outcome(await process.wait(), stdout, stderr.decode(errors="replace"))
 
 
-async def _end(process: asyncio.subprocess.Process) -> None:
+async def _terminate(process: asyncio.subprocess.Process) -> None:
     try:
         signals.send_to_group(process.pid, signal.SIGTERM)  # git removes its lock files on SIGTERM.
         with contextlib.suppress(TimeoutError):
@@ -181,9 +181,9 @@ class Git:
         listed = await self("for-each-ref", "--format=%(refname) %(objectname)", *prefixes)
         return dict(line.split(" ") for line in listed.text.split("\n") if line)
 
-    async def change_refs(self, *orders: str) -> None:
+    async def change_refs(self, *commands: str) -> None:
         """Apply these `git update-ref --stdin` commands atomically."""
-        lines = "".join(f"{order}\n" for order in orders)
+        lines = "".join(f"{command_line}\n" for command_line in commands)
         await self("update-ref", "-m", "Shiftboss", "--stdin", input=os.fsencode(lines))
 
     async def fetch(self, source: str, refspec: str) -> None:

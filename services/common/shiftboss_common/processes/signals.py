@@ -16,7 +16,7 @@ class UnsafePid(ValueError):
 
 
 @runtime_checkable
-class Checkable(Protocol):
+class VerifiableProcess(Protocol):
     """A `psutil.Process` or a `ProcessIdentity`, which can tell that its pid has been reused."""
 
     @property
@@ -37,7 +37,7 @@ class Child(Protocol):
     def send_signal(self, number: int, /) -> None: ...
 
 
-def send(target: int | Checkable | Child, number: int) -> bool:
+def send(target: int | VerifiableProcess | Child, number: int) -> bool:
     """Signal a process. Return False if it has ended, or belongs to another user.
 
     Pass a bare pid only if it cannot have been reused, like that of a child not yet reaped.
@@ -46,7 +46,7 @@ def send(target: int | Checkable | Child, number: int) -> bool:
     try:
         if isinstance(target, int):
             os.kill(pid, number)
-        elif isinstance(target, Checkable):
+        elif isinstance(target, VerifiableProcess):
             if not target.is_running():
                 return False
             os.kill(pid, number)

@@ -22,7 +22,7 @@ _ROUTINE = (
     *("Get", "List", "Watch", "Search", "Read", "ServerReflection"),
     *("Await", "Commit", "Connect", "Download", "Report", "Write"),
 )
-_LEVELS_OF_TROUBLE = {"UNAVAILABLE": logging.WARNING, "RESOURCE_EXHAUSTED": logging.WARNING}
+_LEVELS_BY_CODE = {"UNAVAILABLE": logging.WARNING, "RESOURCE_EXHAUSTED": logging.WARNING}
 _BUCKET_SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
 
 
@@ -83,12 +83,12 @@ def _write(call: Call, seconds: float) -> None:
     if call.code == "INTERNAL":
         level = logging.ERROR
     elif failed or not call.method.startswith(_ROUTINE):
-        level = _LEVELS_OF_TROUBLE.get(call.code, logging.INFO)
+        level = _LEVELS_BY_CODE.get(call.code, logging.INFO)
     else:
         level = logging.DEBUG
     if not _log.is_enabled_for(level):
         return
-    facts = {
+    fields = {
         "id": one_line(call.resource_id, 100),
         "code": call.code,
         "reason": call.reason,
@@ -96,6 +96,6 @@ def _write(call: Call, seconds: float) -> None:
         "token_id": call.caller and call.caller.token_id,
         "exc_info": call.bug,
     }
-    known = {name: value for name, value in facts.items() if value}
+    known = {name: value for name, value in fields.items() if value}
     event = "call failed" if failed else "call"
     _log.log(level, event, method=call.method, **known, seconds=round(seconds, 4))

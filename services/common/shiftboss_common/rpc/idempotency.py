@@ -11,7 +11,7 @@ IDEMPOTENCY_KEY = "idempotency-key"  # The name of the gRPC metadata.
 _current: ContextVar[str] = ContextVar("idempotency_key", default="")
 
 
-def take_idempotency_key(offered: str, token_id: str, method: str) -> None:
+def set_idempotency_key(offered: str, token_id: str, method: str) -> None:
     """Set the current call's key to a hash of the client's key, the token's id and the method.
 
     Hashing bounds the key's length, and keeps one caller's keys from matching another's.

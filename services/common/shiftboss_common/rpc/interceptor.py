@@ -18,7 +18,7 @@ from shiftboss_common.auth.tokens import Caller
 from shiftboss_common.disks import disk_full, is_disk_full
 from shiftboss_common.errors import InvalidArgument, ShiftbossError
 from shiftboss_common.rpc.call_log import Call, CallLog
-from shiftboss_common.rpc.idempotency import IDEMPOTENCY_KEY, take_idempotency_key
+from shiftboss_common.rpc.idempotency import IDEMPOTENCY_KEY, set_idempotency_key
 from shiftboss_common.rpc.request_ids import (
     REQUEST_ID_KEY,
     current_request_id,
@@ -75,11 +75,11 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
             id = take_request_id(metadata.get(REQUEST_ID_KEY, ""))
             context.set_trailing_metadata(((REQUEST_ID_KEY, id),))
             call.caller = caller = self._guard.admit(metadata.get("authorization", ""), roles, name)
-            take_idempotency_key(metadata.get(IDEMPOTENCY_KEY, ""), caller.token_id, path)
+            set_idempotency_key(metadata.get(IDEMPOTENCY_KEY, ""), caller.token_id, path)
             if caller.role == roles_pb2.ROLE_ORCHESTRATOR and not authorizer:
                 raise unwatched(name)
             if caller.role == roles_pb2.ROLE_RUN:
-                await self._guard.admit_run(caller)
+                await self._guard.verify_run(caller)
             return caller
 
         def decode(data: bytes) -> Any:

@@ -15,8 +15,8 @@ _CHECKSUM_BYTES = 4
 def write_invitation(server: Remote) -> str:
     """Encode an invitation. `server` has its code as the token, and at most one certificate."""
     authority = ssl.PEM_cert_to_DER_cert(server.authority) if server.authority else b""
-    words = (server.address, server.server_name, server.token)
-    content = b"\0".join([*map(str.encode, words), authority])
+    fields = (server.address, server.server_name, server.token)
+    content = b"\0".join([*map(str.encode, fields), authority])
     return _PREFIX + base64.urlsafe_b64encode(_checksum(content) + content).decode().rstrip("=")
 
 

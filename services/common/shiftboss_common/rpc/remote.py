@@ -113,14 +113,18 @@ class Remote:
 
     def dial(self) -> grpc.Channel:
         """Open a TLS channel, which sends nothing until the server's certificate is verified."""
-        return grpc.secure_channel(*self._way())
+        return grpc.secure_channel(*self._channel_arguments())
 
     def link(self) -> Link:
         return Link(
-            lambda: self.address, self.token, lambda _: grpc.aio.secure_channel(*self._way())
+            lambda: self.address,
+            self.token,
+            lambda _: grpc.aio.secure_channel(*self._channel_arguments()),
         )
 
-    def _way(self) -> tuple[str, grpc.ChannelCredentials, list[tuple[str, int | str]]]:
+    def _channel_arguments(
+        self,
+    ) -> tuple[str, grpc.ChannelCredentials, list[tuple[str, int | str]]]:
         options: list[tuple[str, int | str]] = [*CHANNEL_OPTIONS, *KEEPALIVE_OPTIONS]
         if self.server_name:
             options.append(("grpc.ssl_target_name_override", self.server_name))

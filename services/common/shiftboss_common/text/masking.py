@@ -18,7 +18,7 @@ _ELLIPSIS = "…".encode()
 _MIN_FRAGMENT_BYTES = 4
 
 
-class _TokenForm:
+class _TokenFormat:
     """The format of one kind of token. Its first characters are not secret, and stay visible.
 
     A stream therefore need not hold back output that ends in those characters, such as any that
@@ -37,13 +37,13 @@ class _TokenForm:
 
 # Each pattern also matches a truncated token, and has a maximum length, which bounds how much a
 # stream buffers.
-_TOKEN_FORMS = (
+_TOKEN_FORMATS = (
     # What `Signer` signs, for every role and log-in link: its header, then the claim "jti".
-    _TokenForm(
+    _TokenFormat(
         b"eyJ", b"hbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9.eyJqdGkiOi", rb"[\w-]{0,999}(\.[\w-]{0,43})?"
     ),
-    _TokenForm(b"shiftboss1_", b"", rb"[\w-]{0,4096}"),  # An invitation.
-    _TokenForm(b"shiftboss_grant_", b"", rb"[\w-]{0,32}"),  # A grant to enrol a passkey.
+    _TokenFormat(b"shiftboss1_", b"", rb"[\w-]{0,4096}"),  # An invitation.
+    _TokenFormat(b"shiftboss_grant_", b"", rb"[\w-]{0,32}"),  # A grant to enrol a passkey.
 )
 
 
@@ -78,7 +78,7 @@ class Masker:
 
         This quick test on a serialized message avoids walking through its fields.
         """
-        starts = (form.start for form in _TOKEN_FORMS)
+        starts = (form.start for form in _TOKEN_FORMATS)
         cuts = [_ELLIPSIS] if self._needles else []
         return any(sign in data for sign in (*starts, *self._needles, *cuts))
 
@@ -86,7 +86,7 @@ class Masker:
         return MaskingStream(self._needles)
 
     def _mask_fragment(self, data: bytes) -> bytes:
-        start = min(_unfinished(self._needles, data), default=len(data))
+        start = min(_partial_matches(self._needles, data), default=len(data))
         return data[:start] + _MASK if len(data) - start >= _MIN_FRAGMENT_BYTES else data
 
 
@@ -95,8 +95,8 @@ class MaskingStream:
 
     def __init__(self, needles: list[bytes]) -> None:
         self._needles = needles
-        self._tokens = [_TokenStream(form) for form in _TOKEN_FORMS]
-        self._held = b""
+        self._tokens = [_TokenStream(form) for form in _TOKEN_FORMATS]
+        self._buffer = b""
 
     def feed(self, data: bytes) -> bytes:
         for tokens in self._tokens:
@@ -119,8 +119,8 @@ class MaskingStream:
     def _mask_values(self, data: bytes, *, final: bool) -> bytes:
         if not self._needles:
             return data
-        data = self._held + data
-        unfinished = sorted(_unfinished(self._needles, data), reverse=True)
+        data = self._buffer + data
+        unfinished = sorted(_partial_matches(self._needles, data), reverse=True)
         if final:  # Output that stops partway through a secret may still reveal most of it.
             unfinished = [start for start in unfinished if len(data) - start >= len(_MASK)]
         pattern = _pattern_for(self._needles, data)
@@ -134,38 +134,40 @@ class MaskingStream:
                 unfinished.pop()
         end = unfinished[-1] if unfinished else len(data)
         parts += [data[position:end], _MASK if final and unfinished else b""]
-        self._held = b"" if final else data[end:]
+        self._buffer = b"" if final else data[end:]
         return b"".join(parts)
 
 
 class _TokenStream:
-    def __init__(self, form: _TokenForm) -> None:
+    def __init__(self, form: _TokenFormat) -> None:
         self._form = form
-        self._held = b""
-        self._shown = 0  # How many bytes of `_held` have already been returned.
+        self._buffer = b""
+        self._shown = 0  # How many bytes of `_buffer` have already been returned.
 
     def feed(self, data: bytes) -> bytes:
-        form, data, shown = self._form, self._held + data, self._shown
+        form, data, shown = self._form, self._buffer + data, self._shown
         tokens = list(form.pattern.finditer(data)) if form.start in data else []
         end = tokens[-1].end() if tokens else 0
         if tokens and end == len(data):
             start = tokens[-1].start()
         else:
-            start = next((at for at in _unfinished([form.start], data) if at >= end), len(data))
+            start = next(
+                (at for at in _partial_matches([form.start], data) if at >= end), len(data)
+            )
         done = form.pattern.sub(form.mask, data[:start]) if tokens else data[:start]
-        self._held = data[start:]
-        visible = self._held[: len(form.visible)]
+        self._buffer = data[start:]
+        visible = self._buffer[: len(form.visible)]
         self._shown = len(visible)
         return (done + visible)[shown:]
 
     def flush(self) -> bytes:
-        rest = self._form.pattern.sub(self._form.mask, self._held)[self._shown :]
-        self._held, self._shown = b"", 0
+        rest = self._form.pattern.sub(self._form.mask, self._buffer)[self._shown :]
+        self._buffer, self._shown = b"", 0
         return rest
 
 
 def _mask_tokens(data: bytes) -> bytes:
-    for form in _TOKEN_FORMS:
+    for form in _TOKEN_FORMATS:
         if form.start in data:
             data = form.pattern.sub(form.mask, data)
     return data
@@ -200,7 +202,7 @@ def _pattern_for(needles: list[bytes], data: bytes) -> re.Pattern[bytes] | None:
     return re.compile(b"|".join(map(re.escape, present))) if present else None
 
 
-def _unfinished(needles: Iterable[bytes], data: bytes) -> Iterator[int]:
+def _partial_matches(needles: Iterable[bytes], data: bytes) -> Iterator[int]:
     """Yield each offset at which the rest of the data is a proper prefix of a needle."""
     view = memoryview(data)
     for needle in needles:

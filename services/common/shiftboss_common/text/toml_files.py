@@ -66,8 +66,8 @@ def parse_toml(text: str, name: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        way_out = _way_out(text, str(error))
-        raise InvalidArgument(f"{name} is not valid TOML: {error}; {way_out}.") from None
+        hint = _hint(text, str(error))
+        raise InvalidArgument(f"{name} is not valid TOML: {error}; {hint}.") from None
     except (RecursionError, ValueError):
         raise InvalidArgument(
             f"{name} holds a value that is too long or nested too deeply; remove it."
@@ -135,12 +135,12 @@ def _with_line_feeds(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _way_out(text: str, complaint: str) -> str:
+def _hint(text: str, error_message: str) -> str:
     """Return advice for a syntax error, naming the character at fault if it is not ASCII.
 
     Text pasted from a web page often has spaces and quotes that only look like TOML's.
     """
-    if place := re.search(r"line (\d+), column (\d+)\)$", complaint):
+    if place := re.search(r"line (\d+), column (\d+)\)$", error_message):
         culprit = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
         if not culprit.isascii():
             name = unicodedata.name(culprit, "character").lower()

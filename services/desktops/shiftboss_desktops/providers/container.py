@@ -34,10 +34,10 @@ class ContainerProvider:
         self._settings = settings
         self._engine = Engine(settings.engine)
         self._building = asyncio.Lock()
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def survey(self) -> Mapping[str, Screen | None]:
-        return await self._engine.ask(self._survey)
+        return await self._engine.quick_call(self._survey)
 
     async def create(self, spec: Spec) -> None:
         image = await self._image()
@@ -54,28 +54,28 @@ class ContainerProvider:
 
     async def delete(self, id: str) -> None:
         await self._change(id, ContainerDesktop.delete)
-        self._turns.pop(id, None)
+        self._locks.pop(id, None)
         await self._prune()
 
     async def _image(self) -> str:
         # Fail before taking the lock, or the callers would wait for a dead engine one after
         # another.
-        await self._engine.ask(lambda api: api.ping())
+        await self._engine.quick_call(lambda api: api.ping())
         async with self._building:
-            return await self._engine.change(
+            return await self._engine.slow_call(
                 lambda api: container_image.obtain(api, self._settings, self._home)
             )
 
     async def _prune(self) -> None:
         """Remove outdated images. Call this after the last container using one may have gone."""
         with contextlib.suppress(DesktopFault, ProviderDown):  # A later call tries again.
-            await self._engine.change(
+            await self._engine.slow_call(
                 lambda api: container_image.prune(api, self._settings, self._home)
             )
 
     async def _change(self, id: str, work: Callable[[ContainerDesktop], T]) -> T:
-        async with self._turns[faults.checked(id)]:
-            return await self._engine.change(lambda api: work(self._desktop(api, id)))
+        async with self._locks[faults.checked(id)]:
+            return await self._engine.slow_call(lambda api: work(self._desktop(api, id)))
 
     def _survey(self, api: "APIClient") -> dict[str, Screen | None]:
         return {

@@ -22,7 +22,7 @@ Listed = Mapping[str, Any]
 
 HOME_LABEL = "shiftboss.home"
 DESKTOP_LABEL = "shiftboss.desktop"
-_SHAPE_LABEL = "shiftboss.shape"
+_CONFIG_HASH_LABEL = "shiftboss.shape"
 _VNC_PORT = layout.VNC_PORTS + layout.CONTAINER_DISPLAY
 _X_PORT = layout.X_PORTS + layout.CONTAINER_DISPLAY
 _HOST_NAME = "desktop"
@@ -55,7 +55,7 @@ class ContainerDesktop:
         from docker.errors import APIError
 
         if (container := self._find()) and _is_up(container):
-            self._thaw(container)
+            self._unpause(container)
             return self._await_ready(container["Id"])
         id = self._prepare(spec, image, settings)
         try:
@@ -70,7 +70,7 @@ class ContainerDesktop:
 
     def stop(self) -> None:
         if (container := self._find()) and _is_up(container):
-            self._thaw(container)
+            self._unpause(container)
             self._api.stop(container["Id"], timeout=_STOP_SECONDS)
 
     def delete(self) -> None:
@@ -89,10 +89,10 @@ class ContainerDesktop:
         found = self._api.containers(all=True, filters={"label": labels})
         return next(filter(self._is_ours, found), None)
 
-    def _is_ours(self, thing: Listed) -> bool:
-        return self._labels.items() <= (thing["Labels"] or {}).items()
+    def _is_ours(self, resource: Listed) -> bool:
+        return self._labels.items() <= (resource["Labels"] or {}).items()
 
-    def _thaw(self, container: Listed) -> None:
+    def _unpause(self, container: Listed) -> None:
         if container["State"] == "paused":
             self._api.unpause(container["Id"])
 
@@ -103,12 +103,12 @@ class ContainerDesktop:
         """
         arguments = [str(spec.width), str(spec.height), *spec.packages]
         described = json.dumps([image, arguments, settings.memory, settings.cpus])
-        shape = hashlib.sha256(described.encode()).hexdigest()[:12]
+        config_hash = hashlib.sha256(described.encode()).hexdigest()[:12]
         container = self._find()
-        if container and container["Labels"].get(_SHAPE_LABEL) != shape:
+        if container and container["Labels"].get(_CONFIG_HASH_LABEL) != config_hash:
             self._api.remove_container(container["Id"], force=True)
             container = None
-        id = container["Id"] if container else self._make(image, arguments, settings, shape)
+        id = container["Id"] if container else self._make(image, arguments, settings, config_hash)
         cookie = keys.new_cookie()
         write_private(self._xauthority, keys.xauthority(cookie))
         files = {
@@ -116,11 +116,11 @@ class ContainerDesktop:
             layout.XAUTHORITY: keys.xauthority(cookie, layout.CONTAINER_DISPLAY, _HOST_NAME),
             layout.READY: b"",
         }
-        container_image.furnish(self._api, id, files)
+        container_image.copy_files(self._api, id, files)
         return str(id)
 
     def _make(
-        self, image: str, arguments: list[str], settings: ContainerSettings, shape: str
+        self, image: str, arguments: list[str], settings: ContainerSettings, config_hash: str
     ) -> str:
         if not self._is_ours(self._api.create_volume(self._name, labels=self._labels)):
             raise DesktopFault(f"Shiftboss did not make the volume {self._name}. Remove it.")
@@ -133,7 +133,7 @@ class ContainerDesktop:
             working_dir=layout.CONTAINER_ROOT,
             user="root",
             hostname=_HOST_NAME,
-            labels=self._labels | {_SHAPE_LABEL: shape},
+            labels=self._labels | {_CONFIG_HASH_LABEL: config_hash},
             ports=ports,
             host_config=self._api.create_host_config(
                 binds=[f"{self._name}:{layout.CONTAINER_HOME}"],

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 ANSWER_SECONDS = 5
-_CHANGE_SECONDS = 120
+_SLOW_CALL_SECONDS = 120
 
 
 class Engine:
@@ -26,7 +26,7 @@ class Engine:
         self._address = address
         self._version: str | None = None
 
-    async def ask(self, work: "Callable[[APIClient], T]") -> T:
+    async def quick_call(self, work: "Callable[[APIClient], T]") -> T:
         """Make a quick call, with a short timeout. Any failure is raised as ProviderDown."""
         try:
             return await _in_thread(lambda: self._call(work, ANSWER_SECONDS))
@@ -34,10 +34,10 @@ class Engine:
             self._version = None  # An upgraded engine may lack the negotiated API version.
             raise ProviderDown(str(fault)) from fault
 
-    async def change(self, work: "Callable[[APIClient], T]") -> T:
+    async def slow_call(self, work: "Callable[[APIClient], T]") -> T:
         """Make a slow call, after a ping that fails quickly if the engine is down."""
-        await self.ask(lambda api: api.ping())
-        return await _in_thread(lambda: self._call(work, _CHANGE_SECONDS))
+        await self.quick_call(lambda api: api.ping())
+        return await _in_thread(lambda: self._call(work, _SLOW_CALL_SECONDS))
 
     def _call(self, work: "Callable[[APIClient], T]", seconds: int) -> T:
         import docker.errors

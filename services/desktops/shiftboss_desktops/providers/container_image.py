@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from docker import APIClient
 
 _GUEST = Path(layout.__file__).parent
-_RECIPE = _GUEST / "Containerfile"
+_CONTAINERFILE = _GUEST / "Containerfile"
 _BUILD_SECONDS = 1800
 _BUILDER_LABEL = "shiftboss.built-by"
 # Podman puts one of these before a name that has no registry.
@@ -37,7 +37,7 @@ def obtain(api: "APIClient", settings: ContainerSettings, home: str) -> str:
             "or remove `image` from [desktops.container] in config.toml."
         )
     steps = api.build(
-        fileobj=io.BytesIO(_RECIPE.read_bytes()),
+        fileobj=io.BytesIO(_CONTAINERFILE.read_bytes()),
         tag=name,
         labels={_BUILDER_LABEL: home},
         buildargs={"BASE_IMAGE": settings.base_image},
@@ -64,7 +64,7 @@ def prune(api: "APIClient", settings: ContainerSettings, home: str) -> None:
                     api.remove_image(tag)
 
 
-def furnish(api: "APIClient", container: str, session_files: Mapping[str, bytes]) -> None:
+def copy_files(api: "APIClient", container: str, session_files: Mapping[str, bytes]) -> None:
     """Copy the guest programs and the session's secrets into a container.
 
     Secrets that are passed as files do not appear in `docker inspect`.
@@ -86,7 +86,9 @@ def furnish(api: "APIClient", container: str, session_files: Mapping[str, bytes]
 
 
 def _own_name(settings: ContainerSettings) -> str:
-    version = hashlib.sha256(_RECIPE.read_bytes() + settings.base_image.encode()).hexdigest()[:12]
+    version = hashlib.sha256(
+        _CONTAINERFILE.read_bytes() + settings.base_image.encode()
+    ).hexdigest()[:12]
     return f"shiftboss-desktop:{version}"
 
 

@@ -5,7 +5,7 @@ from pydantic import Field, field_validator
 from shiftboss_common.settings import Section, Size
 from shiftboss_common.text.units import GIB, MIB, format_size
 
-_LEAST_MEMORY = 128 * MIB
+_MIN_MEMORY = 128 * MIB
 
 
 class ContainerSettings(Section):
@@ -30,6 +30,6 @@ class ContainerSettings(Section):
     @field_validator("memory")
     @classmethod
     def _holds_a_desktop(cls, memory: int) -> int:
-        if memory < _LEAST_MEMORY:
-            raise ValueError(f"a desktop needs at least {format_size(_LEAST_MEMORY)}")
+        if memory < _MIN_MEMORY:
+            raise ValueError(f"a desktop needs at least {format_size(_MIN_MEMORY)}")
         return memory

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from shiftboss_desktops.providers import faults, local_displays, local_needs
+from shiftboss_desktops.providers import faults, local_displays, local_requirements
 from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown, Screen, Spec
 from shiftboss_desktops.providers.local_desktop import LocalDesktop
 
@@ -24,7 +24,7 @@ class LocalProvider:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def survey(self) -> Mapping[str, Screen | None]:
         try:
@@ -33,16 +33,16 @@ class LocalProvider:
             raise ProviderDown(f"The desktops' folder cannot be read: {error}") from error
 
     async def create(self, spec: Spec) -> None:
-        local_needs.check_programs()
+        local_requirements.check_programs()
         await _in_thread(self._desktop(spec.id).create)
 
     async def start(self, spec: Spec) -> Screen:
         await self.create(spec)
         desktop = self._desktop(spec.id)
-        async with self._turns[spec.id]:
+        async with self._locks[spec.id]:
             if screen := await _usable(desktop):
                 return screen
-            await _in_thread(local_needs.check_packages, spec.packages)
+            await _in_thread(local_requirements.check_packages, spec.packages)
             displays = await _in_thread(self._displays_for, desktop)
             for _ in range(_ATTEMPTS):
                 displays.remove(await _in_thread(desktop.launch, spec, displays))
@@ -55,24 +55,24 @@ class LocalProvider:
             raise faults.with_log("It ended while it was starting.", desktop.log_end())
 
     async def stop(self, id: str) -> None:
-        async with self._turns[id]:
+        async with self._locks[id]:
             await _in_thread(self._desktop(id).stop)
 
     async def delete(self, id: str) -> None:
-        async with self._turns[id]:
+        async with self._locks[id]:
             await _in_thread(self._desktop(id).delete)
-        self._turns.pop(id, None)
+        self._locks.pop(id, None)
 
     def _desktop(self, id: str) -> LocalDesktop:
         return LocalDesktop(self._folder / faults.checked(id))
 
     def _survey(self) -> dict[str, Screen | None]:
-        local_needs.check_programs()
+        local_requirements.check_programs()
         return {id: desktop.screen() for id, desktop in self._all().items()}
 
     def _displays_for(self, desktop: LocalDesktop) -> list[int]:
-        spoken_for = {other.last_display() for other in self._all().values()}
-        return local_displays.by_preference(desktop.last_display(), spoken_for)
+        reserved = {other.last_display() for other in self._all().values()}
+        return local_displays.by_preference(desktop.last_display(), reserved)
 
     def _all(self) -> dict[str, LocalDesktop]:
         if not self._folder.exists():

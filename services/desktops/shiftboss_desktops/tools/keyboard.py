@@ -11,7 +11,7 @@ from shiftboss_desktops.vnc.client import Client
 
 _UNTYPABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _PASTE = (keys.NAMED["shift"], keys.NAMED["insert"])  # Unlike Ctrl+V, it works in terminals.
-_PASTE_LOOKS, _LOOK_SECONDS = 150, 0.02
+_PASTE_POLLS, _POLL_SECONDS = 150, 0.02
 _PASTE_SECONDS = 0.15  # Time for a program to process the pasted text before the next key.
 
 
@@ -46,11 +46,11 @@ async def type_text(client: Client, text: str) -> bool:
 async def _paste(client: Client, line: str) -> bool:
     await client.offer(line)
     await press(client, _PASTE)
-    for _ in range(_PASTE_LOOKS):
+    for _ in range(_PASTE_POLLS):
         if client.offer_taken:
             await asyncio.sleep(_PASTE_SECONDS)
             await client.send()
             return True
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_POLL_SECONDS)
         await client.send()
     return False

@@ -65,7 +65,7 @@ def _of_name(name: str) -> int:
         return of_character(name)
     if keysym := NAMED.get(re.sub(r"_[lr]$|[ _-]", "", name.lower())):
         return keysym
-    way_out = suggestion(name.lower(), (names.split()[0] for names in _KEYS))
+    hint = suggestion(name.lower(), (names.split()[0] for names in _KEYS))
     raise InvalidArgument(
-        f'There is no key "{one_line(name, 40)}"; {way_out} For text, use the tool `type`.'
+        f'There is no key "{one_line(name, 40)}"; {hint} For text, use the tool `type`.'
     )

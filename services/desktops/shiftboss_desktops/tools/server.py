@@ -47,7 +47,7 @@ class _Tools:
     def __init__(self, port: int, password: str) -> None:
         self._port = port
         self._password = password
-        self._turn = asyncio.Lock()  # Agents make concurrent calls, whose keys would interleave.
+        self._lock = asyncio.Lock()  # Agents make concurrent calls, whose keys would interleave.
 
     async def screenshot(
         self,
@@ -129,7 +129,7 @@ class _Tools:
     async def _connected(self, after: float = 0) -> AsyncIterator[tuple[Client, View]]:
         """Connect for one call, so that it sees the current screen size and leaves no key down."""
         try:
-            async with self._turn:
+            async with self._lock:
                 await asyncio.sleep(after)
                 async with connect(self._port, self._password) as client:
                     yield client, View(client.width, client.height)

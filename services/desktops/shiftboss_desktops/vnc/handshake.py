@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, modes
 
 from shiftboss_common.errors import InvalidArgument, Unauthenticated, Unavailable
 from shiftboss_common.text.plain import one_line
-from shiftboss_desktops.vnc.wire import PIECE_BYTES, Reader
+from shiftboss_desktops.vnc.wire import CHUNK_BYTES, Reader
 
 _VERSION = b"RFB 003.008\n"
 _VERSION_3_7 = b"RFB 003.007\n"
@@ -57,7 +57,7 @@ def unreachable(problem: str) -> Unavailable:
 
 
 async def chunks_of(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
-    while chunk := await stream.read(PIECE_BYTES):
+    while chunk := await stream.read(CHUNK_BYTES):
         yield chunk
 
 

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 
 from shiftboss_desktops.vnc import handshake
-from shiftboss_desktops.vnc.watching import next_harmless
+from shiftboss_desktops.vnc.view_only import next_view_only_message
 from shiftboss_desktops.vnc.wire import Reader
 
 
@@ -43,7 +43,7 @@ async def _send(client: Reader, writer: asyncio.StreamWriter, view_only: bool) -
     """Forward the client's bytes. Return whether the client, not the desktop, ended the stream."""
     try:
         with contextlib.suppress(EOFError):
-            while data := await (next_harmless(client) if view_only else client.some()):
+            while data := await (next_view_only_message(client) if view_only else client.some()):
                 writer.write(data)
                 await writer.drain()
         return True

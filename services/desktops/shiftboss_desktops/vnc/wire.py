@@ -4,7 +4,7 @@ import struct
 from collections.abc import AsyncIterator
 from typing import Any
 
-PIECE_BYTES = 64 << 10
+CHUNK_BYTES = 64 << 10
 
 
 class Reader:
@@ -12,15 +12,15 @@ class Reader:
 
     def __init__(self, chunks: AsyncIterator[bytes]) -> None:
         self._chunks = chunks
-        self._held = bytearray()
+        self._buffer = bytearray()
 
     async def read(self, size: int) -> bytes:
-        while len(self._held) < size:
+        while len(self._buffer) < size:
             if (chunk := await anext(self._chunks, None)) is None:
                 raise EOFError
-            self._held += chunk
-        data = bytes(self._held[:size])
-        del self._held[:size]
+            self._buffer += chunk
+        data = bytes(self._buffer[:size])
+        del self._buffer[:size]
         return data
 
     async def unpack(self, layout: str) -> tuple[Any, ...]:
@@ -29,11 +29,11 @@ class Reader:
 
     async def skip(self, size: int) -> None:
         while size:
-            size -= len(await self.read(min(size, PIECE_BYTES)))
+            size -= len(await self.read(min(size, CHUNK_BYTES)))
 
     async def some(self) -> bytes:
         """Return the next available bytes, or no bytes at the end of the stream."""
         try:
-            return await self.read(1) + await self.read(min(len(self._held), PIECE_BYTES))
+            return await self.read(1) + await self.read(min(len(self._buffer), CHUNK_BYTES))
         except EOFError:
             return b""

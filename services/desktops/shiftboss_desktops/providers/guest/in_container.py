@@ -47,12 +47,12 @@ def _install(packages: list[str]) -> None:
     _INSTALLED.touch()
 
 
-def _become_user(*belongings: Path) -> None:
+def _become_user(*owned_paths: Path) -> None:
     try:
         user = pwd.getpwnam(layout.CONTAINER_USER)
     except KeyError:
         sys.exit(f"The image has no user named {layout.CONTAINER_USER}. Add one to it.")
-    for path in belongings:
+    for path in owned_paths:
         os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
     os.initgroups(user.pw_name, user.pw_gid)
     os.setgid(user.pw_gid)

@@ -17,7 +17,7 @@ _GRACE_SECONDS = 2.0
 _LAST_SECONDS = 6.0
 
 
-def inherit_orphans() -> None:
+def become_subreaper() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 

@@ -30,7 +30,7 @@ class Session:
     def run(self, *listening: str) -> None:
         """Run until told to stop or until the X server exits, then end every remaining program."""
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
-        processes.inherit_orphans()
+        processes.become_subreaper()
         os.chdir(Path.home())
         os.environ["DISPLAY"] = f":{self._display}"
         os.environ["XAUTHORITY"] = str(self._folder / layout.XAUTHORITY)
@@ -40,18 +40,18 @@ class Session:
         server = self._start(*self._server_command(), *listening)
         signal.signal(signal.SIGUSR1, signal.SIG_DFL)
         try:
-            self._furnish()
+            self._start_programs()
             (self._folder / layout.READY).write_text("ready")
             self._needed = {server: self._needed[server]}  # People may close the others.
             while True:
-                self._take(signal.sigwait(_SIGNALS))
+                self._handle_signal(signal.sigwait(_SIGNALS))
         except _Ended as why:
             print(why, file=sys.stderr, flush=True)
         finally:
             processes.end_all()
             self._free_display(server)
 
-    def _furnish(self) -> None:
+    def _start_programs(self) -> None:
         self._await()
         report = f"/bin/sh -c 'kill -USR1 {os.getpid()}'"
         self._start("openbox", "--sm-disable", "--startup", report)
@@ -68,13 +68,13 @@ class Session:
         """Wait for `child` to exit, or by default for the newest program to send SIGUSR1."""
         deadline = time.monotonic() + _START_SECONDS
         while found := signal.sigtimedwait(_SIGNALS, max(0, deadline - time.monotonic())):
-            ended = self._take(found.si_signo)
+            ended = self._handle_signal(found.si_signo)
             if child in ended if child else found.si_signo == signal.SIGUSR1:
                 return
         *_, newest = self._needed.values()
         raise _Ended(f"{newest} was not ready after {_START_SECONDS} seconds.")
 
-    def _take(self, number: int) -> dict[int, int]:
+    def _handle_signal(self, number: int) -> dict[int, int]:
         """Act on a signal, and return the children that have ended."""
         if number not in (signal.SIGCHLD, signal.SIGUSR1):
             raise _Ended("The desktop was told to stop.")

@@ -7,12 +7,12 @@ from datetime import datetime, timedelta
 
 from shiftboss_common.text.units import format_duration
 from shiftboss_desktops.providers.contract import Screen
-from shiftboss_desktops.records import ON_ITS_WAY, Made, Record, State, turn
+from shiftboss_desktops.records import STARTUP_STATES, Made, Record, State, queue_key
 
 FIRST_DELAY = timedelta(seconds=10)
-LONGEST_DELAY = timedelta(minutes=5)
-STEADY_AFTER = timedelta(minutes=10)
-MOST_CREATING = 4
+MAX_DELAY = timedelta(minutes=5)
+STABLE_AFTER = timedelta(minutes=10)
+MAX_CREATING = 4
 
 
 class Operation(enum.Enum):
@@ -31,14 +31,14 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class World:
+class Snapshot:
     now: datetime
     boot_id: str
     max_running: int
     surveys: Mapping[str, Survey]  # By provider.
     # The operations that were in progress when the listings began. A listing may be out of date for
     # their desktops.
-    under_way: Mapping[str, Operation] = field(default_factory=dict)
+    in_progress: Mapping[str, Operation] = field(default_factory=dict)
     gate_refusal: str = ""
 
 
@@ -48,73 +48,76 @@ class Step:
     operation: Operation | None = None
 
 
-def plan(records: Sequence[Record], world: World) -> list[Step]:
+def plan(records: Sequence[Record], snapshot: Snapshot) -> list[Step]:
     """Return one step for each record, in queue order."""
-    room = world.max_running - running_count(records, world.surveys, world.under_way)
-    creating = sum(under_way == Operation.CREATE for under_way in world.under_way.values())
+    free_slots = snapshot.max_running - running_count(
+        records, snapshot.surveys, snapshot.in_progress
+    )
+    creating = sum(in_progress == Operation.CREATE for in_progress in snapshot.in_progress.values())
     steps = []
-    for step in sorted((_next_step(record, world) for record in records), key=_turn_of):
+    for step in sorted((_next_step(record, snapshot) for record in records), key=_queue_key_of):
         record = step.record
         if not record.problem and record.state in (State.PENDING, State.CREATING):
             # Reserve a slot, or a later desktop that is created faster would overtake it.
-            room -= 1
-            if step.operation and (creating := creating + 1) <= MOST_CREATING:
-                step = Step(record.moved(State.CREATING, made=Made.PARTLY), step.operation)
+            free_slots -= 1
+            if step.operation and (creating := creating + 1) <= MAX_CREATING:
+                step = Step(record.with_state(State.CREATING, made=Made.PARTLY), step.operation)
             else:
                 step = Step(record)
         elif not record.problem and record.state == State.QUEUED:
-            if record.id in world.under_way:
-                room -= not world.surveys[record.provider].screens.get(record.id)
-            elif room > 0 and not world.gate_refusal:
-                step, room = Step(record.moved(State.STARTING), Operation.START), room - 1
+            if record.id in snapshot.in_progress:
+                free_slots -= not snapshot.surveys[record.provider].screens.get(record.id)
+            elif free_slots > 0 and not snapshot.gate_refusal:
+                step, free_slots = (
+                    Step(record.with_state(State.STARTING), Operation.START),
+                    free_slots - 1,
+                )
             else:
-                step = Step(replace(record, message=_why_queued(record, world, room)))
+                step = Step(replace(record, message=_why_queued(record, snapshot, free_slots)))
         steps.append(step)
     return steps
 
 
 def running_count(
-    records: Sequence[Record], surveys: Mapping[str, Survey], under_way: Mapping[str, Operation]
+    records: Sequence[Record], surveys: Mapping[str, Survey], in_progress: Mapping[str, Operation]
 ) -> int:
     """Count the desktops that are running or starting.
 
     For a provider that is down, the states in the records are used.
     """
     running = {id for survey in surveys.values() for id, up in survey.screens.items() if up}
-    running |= {id for id, operation in under_way.items() if operation == Operation.START}
+    running |= {id for id, operation in in_progress.items() if operation == Operation.START}
     maybe_up = (State.STARTING, State.RUNNING, State.STOPPING, State.DELETING)
     running |= {r.id for r in records if surveys[r.provider].problem and r.state in maybe_up}
     return len(running)
 
 
-def delay_after(setbacks: int) -> timedelta:
+def retry_delay(setbacks: int) -> timedelta:
     """Return the retry delay: none at first, then 10 seconds, doubling up to 5 minutes."""
-    return (
-        min(FIRST_DELAY * (1 << min(setbacks - 1, 10)), LONGEST_DELAY) if setbacks else timedelta()
-    )
+    return min(FIRST_DELAY * (1 << min(setbacks - 1, 10)), MAX_DELAY) if setbacks else timedelta()
 
 
-def now_running(record: Record, screen: Screen, now: datetime) -> Record:
-    return record.moved(
+def as_running(record: Record, screen: Screen, now: datetime) -> Record:
+    return record.with_state(
         State.RUNNING, screen=screen, started_at=now, made=Made.YES, stopped_in_boot=""
     )
 
 
-def _next_step(record: Record, world: World) -> Step:
+def _next_step(record: Record, snapshot: Snapshot) -> Step:
     """Return a desktop's next step, ignoring the limits, which `plan` applies afterwards."""
-    survey = world.surveys[record.provider]
+    survey = snapshot.surveys[record.provider]
     record = replace(record, problem=survey.problem)
-    if survey.problem or record.id in world.under_way:
+    if survey.problem or record.id in snapshot.in_progress:
         return Step(record)
     screen, gone = survey.screens.get(record.id), record.id not in survey.screens
-    due = _is_due(record, world.now)
+    due = _is_due(record, snapshot.now)
     match record.state:
         case State.PENDING | State.CREATING if record.made != Made.YES:
             return Step(record, Operation.CREATE)
         case State.STARTING if screen:
             return Step(record, Operation.START)  # Its screen is up, but maybe not its programs.
         case State.STOPPING if gone:
-            return Step(record.moved(State.STOPPED))
+            return Step(record.with_state(State.STOPPED))
         case State.STOPPING:
             return Step(record, Operation.STOP)
         case State.DELETING if due:
@@ -124,43 +127,45 @@ def _next_step(record: Record, world: World) -> Step:
         case State.RUNNING if screen:
             return Step(replace(record, screen=screen))  # A restart by hand can move its port.
         case _ if screen:
-            return Step(now_running(record, screen, world.now))
-        case state if state in ON_ITS_WAY:
-            return Step(record.moved(State.QUEUED, record.message))
+            return Step(as_running(record, screen, snapshot.now))
+        case state if state in STARTUP_STATES:
+            return Step(record.with_state(State.QUEUED, record.message))
         case _ if gone and record.made == Made.YES:
-            way_out = f"`shiftboss desktop start {record.name}` makes it anew"
-            return Step(record.moved(State.FAILED, f"It was removed outside Shiftboss; {way_out}."))
+            hint = f"`shiftboss desktop start {record.name}` makes it anew"
+            return Step(
+                record.with_state(State.FAILED, f"It was removed outside Shiftboss; {hint}.")
+            )
         case State.RUNNING:
-            return Step(_found_stopped(record, world.now))
-        case _ if record.autostart and due and record.stopped_in_boot != world.boot_id:
+            return Step(_found_stopped(record, snapshot.now))
+        case _ if record.autostart and due and record.stopped_in_boot != snapshot.boot_id:
             made = max(record.made, Made.PARTLY)
-            return Step(record.moved(State.QUEUED, queued_at=world.now, made=made))
+            return Step(record.with_state(State.QUEUED, queued_at=snapshot.now, made=made))
     return Step(record)
 
 
 def _is_due(record: Record, now: datetime) -> bool:
     # If more time remains than the full delay, the clock was set back, so the retry is due.
-    whole = max(delay_after(record.setbacks), FIRST_DELAY)
-    return record.retry_at is None or not now < record.retry_at <= now + whole
+    full_delay = max(retry_delay(record.setbacks), FIRST_DELAY)
+    return record.retry_at is None or not now < record.retry_at <= now + full_delay
 
 
 def _found_stopped(record: Record, now: datetime) -> Record:
     if not record.autostart:
-        return record.moved(State.STOPPED, "It stopped outside Shiftboss.")
-    steady = record.started_at is not None and now - record.started_at >= STEADY_AFTER
-    setbacks = 0 if steady else record.setbacks
-    delay = delay_after(setbacks)
+        return record.with_state(State.STOPPED, "It stopped outside Shiftboss.")
+    stable = record.started_at is not None and now - record.started_at >= STABLE_AFTER
+    setbacks = 0 if stable else record.setbacks
+    delay = retry_delay(setbacks)
     when = f"after {format_duration(delay)}" if delay else "shortly"
     message = f"It stopped outside Shiftboss, and autostart queues it again {when}."
-    return record.moved(State.STOPPED, message, setbacks=setbacks + 1, retry_at=now + delay)
+    return record.with_state(State.STOPPED, message, setbacks=setbacks + 1, retry_at=now + delay)
 
 
-def _why_queued(record: Record, world: World, room: int) -> str:
-    if room > 0:
-        return world.gate_refusal
-    limit = world.max_running
+def _why_queued(record: Record, snapshot: Snapshot, free_slots: int) -> str:
+    if free_slots > 0:
+        return snapshot.gate_refusal
+    limit = snapshot.max_running
     return f"{record.machine} is at its limit of {limit} running desktop{'s' * (limit != 1)}"
 
 
-def _turn_of(step: Step) -> tuple[bool, int, int]:
-    return turn(step.record.queued_at, step.record.id)
+def _queue_key_of(step: Step) -> tuple[bool, int, int]:
+    return queue_key(step.record.queued_at, step.record.id)

@@ -10,7 +10,7 @@ from shiftboss.desktops.v1.desktops_pb2 import Desktop, DesktopEvent, WatchDeskt
 from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import OutOfRange
 from shiftboss_common.times import to_timestamp
-from shiftboss_desktops.tables import EVENTS
+from shiftboss_desktops.store.tables import EVENTS
 
 KEPT = 10_000
 # This many events fit in one gRPC message, even with the longest lists of packages and skills.

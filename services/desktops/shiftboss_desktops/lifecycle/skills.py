@@ -18,16 +18,16 @@ class Skills:
     copies: Path
 
     def check(self, names: Sequence[str]) -> None:
-        if complaint := self._missing(names):
-            raise InvalidArgument(complaint)
+        if problem := self._missing(names):
+            raise InvalidArgument(problem)
 
     def install(self, id: str, names: Sequence[str]) -> str:
         """Copy the named skills afresh for a desktop.
 
         Return their folder, or "" if none is named.
         """
-        if complaint := self._missing(names):
-            raise DesktopFault(complaint)
+        if problem := self._missing(names):
+            raise DesktopFault(problem)
         self.remove(id)
         for name in names:
             try:
@@ -50,6 +50,6 @@ class Skills:
         for name in names:
             if not (self.source / name).is_dir():
                 known = [path.name for path in self.source.glob("[!.]*") if path.is_dir()]
-                way_out = suggestion(name, known) if known else "put its folder there."
-                return f'There is no skill "{name}" in {self.source}; {way_out}'
+                hint = suggestion(name, known) if known else "put its folder there."
+                return f'There is no skill "{name}" in {self.source}; {hint}'
         return ""

@@ -13,12 +13,12 @@ from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
 from shiftboss_common.disks import disk_full, is_disk_full, is_full
 from shiftboss_common.text.plain import encodable, plain
-from shiftboss_desktops import store
-from shiftboss_desktops.engines import Engines
-from shiftboss_desktops.plan import Operation, delay_after, now_running
+from shiftboss_desktops.lifecycle.plan import Operation, as_running, retry_delay
+from shiftboss_desktops.lifecycle.registry import ProviderRegistry
+from shiftboss_desktops.lifecycle.skills import Skills
 from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown
 from shiftboss_desktops.records import Made, Record, State
-from shiftboss_desktops.skills import Skills
+from shiftboss_desktops.store import queries
 
 _log = structlog.get_logger()
 _MAX_MESSAGE_CHARACTERS = 4000
@@ -28,10 +28,12 @@ _MAX_MESSAGE_CHARACTERS = 4000
 Outcome = Callable[[Record, datetime], Record | None]
 
 
-class Operator:
-    def __init__(self, database: Database, engines: Engines, skills: Skills, clock: Clock) -> None:
+class Executor:
+    def __init__(
+        self, database: Database, registry: ProviderRegistry, skills: Skills, clock: Clock
+    ) -> None:
         self._database = database
-        self._engines = engines
+        self._registry = registry
         self._skills = skills
         self._clock = clock
 
@@ -39,7 +41,7 @@ class Operator:
         try:
             outcome = await self._attempt(operation, record)
         except ProviderDown as down:
-            self._engines.rest(record.provider, str(down))
+            self._registry.mark_down(record.provider, str(down))
             return
         except (DesktopFault, OSError) as fault:
             if is_full(home := self._database.path.parent) or is_disk_full(fault):
@@ -52,16 +54,16 @@ class Operator:
         now = self._clock.now()
 
         def work(db: Connection) -> None:
-            before = store.get(db, record.id)
+            before = queries.get(db, record.id)
             if after := outcome(before, now):
-                store.save(db, before, after, now)
+                queries.save(db, before, after, now)
             else:
-                store.remove(db, before, now)
+                queries.remove(db, before, now)
 
         await self._database.write(work)
 
     async def _attempt(self, operation: Operation, record: Record) -> Outcome:
-        provider = await self._engines.provider(record.provider)
+        provider = await self._registry.provider(record.provider)
         match operation:
             case Operation.CREATE:
                 await provider.create(record.spec)
@@ -75,7 +77,7 @@ class Operator:
                 def started(latest: Record, now: datetime) -> Record:
                     latest = replace(latest, made=Made.YES, skills_directory=skills)
                     wanted = latest.state == State.STARTING
-                    return now_running(latest, screen, now) if wanted else latest
+                    return as_running(latest, screen, now) if wanted else latest
 
                 return started
             case Operation.STOP:
@@ -88,7 +90,7 @@ class Operator:
 
 
 def _stopped(latest: Record, now: datetime) -> Record:
-    return latest.moved(State.STOPPED) if latest.state == State.STOPPING else latest
+    return latest.with_state(State.STOPPED) if latest.state == State.STOPPING else latest
 
 
 def _failure(state: State, cause: str) -> Outcome:
@@ -102,9 +104,9 @@ def _failure(state: State, cause: str) -> Outcome:
         if latest.state != state:
             return latest
         if state != State.DELETING:
-            return latest.moved(State.FAILED, message)
+            return latest.with_state(State.FAILED, message)
         setbacks = latest.setbacks + 1
-        again = now + delay_after(setbacks)
-        return latest.moved(state, message, setbacks=setbacks, retry_at=again)
+        again = now + retry_delay(setbacks)
+        return latest.with_state(state, message, setbacks=setbacks, retry_at=again)
 
     return failed

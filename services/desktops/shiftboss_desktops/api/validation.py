@@ -33,13 +33,13 @@ def height_of(sent: Desktop) -> int:
 
 
 def packages_of(sent: Desktop) -> tuple[str, ...]:
-    way_out = "use a Debian package's name, such as firefox-esr"
-    return _listed("package", sent.enabled_packages, _PACKAGE, way_out)
+    hint = "use a Debian package's name, such as firefox-esr"
+    return _listed("package", sent.enabled_packages, _PACKAGE, hint)
 
 
 def skills_of(sent: Desktop) -> tuple[str, ...]:
-    way_out = "use a folder's name, of up to 64 letters, digits, dots, dashes and underscores"
-    return _listed("skill", sent.enabled_skills, _SKILL, way_out)
+    hint = "use a folder's name, of up to 64 letters, digits, dots, dashes and underscores"
+    return _listed("skill", sent.enabled_skills, _SKILL, hint)
 
 
 def check_limit(max_running: int) -> None:
@@ -47,21 +47,21 @@ def check_limit(max_running: int) -> None:
         raise InvalidArgument(f"max_running cannot be {max_running:,}; use 0 to {MAX_DESKTOPS:,}.")
 
 
-def _pixels(side: str, pixels: int, least: int, most: int) -> int:
-    if not least <= pixels <= most:
+def _pixels(side: str, pixels: int, minimum: int, maximum: int) -> int:
+    if not minimum <= pixels <= maximum:
         raise InvalidArgument(
-            f"A screen's {side} cannot be {pixels:,}; use {least:,} to {most:,} pixels."
+            f"A screen's {side} cannot be {pixels:,}; use {minimum:,} to {maximum:,} pixels."
         )
     return pixels
 
 
-def _listed(kind: str, sent: Sequence[str], rule: re.Pattern[str], way_out: str) -> tuple[str, ...]:
+def _listed(kind: str, sent: Sequence[str], rule: re.Pattern[str], hint: str) -> tuple[str, ...]:
     names = tuple(dict.fromkeys(sent))
     if len(names) > _MAX_LISTED:
         raise InvalidArgument(f"A desktop takes at most {_MAX_LISTED} {kind}s; name fewer.")
     for name in names:
         if not rule.fullmatch(name):
-            raise InvalidArgument(f"{_quoted(name)} cannot name a {kind}; {way_out}.")
+            raise InvalidArgument(f"{_quoted(name)} cannot name a {kind}; {hint}.")
     return names
 
 

@@ -12,8 +12,8 @@ from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_common.rpc.requests import page_size, request_id
 from shiftboss_common.rpc.update_masks import masked_fields
-from shiftboss_desktops import events
-from shiftboss_desktops.desktops import Desktops
+from shiftboss_desktops.api.desktops import Desktops
+from shiftboss_desktops.store import events
 
 
 class DesktopsServicer(DesktopServiceServicer):
@@ -30,7 +30,7 @@ class DesktopsServicer(DesktopServiceServicer):
 
     async def GetDesktop(self, request: pb.GetDesktopRequest, context: Context) -> pb.Desktop:
         desktop = await self._desktops.get(request.id)
-        if _only_views():
+        if _is_view_only():
             desktop.ClearField("vnc_password")
         return desktop
 
@@ -83,7 +83,7 @@ class DesktopsServicer(DesktopServiceServicer):
                 yield request.data
 
         outgoing = relay(
-            desktop.vnc_port, desktop.vnc_password, incoming(), view_only=_only_views()
+            desktop.vnc_port, desktop.vnc_password, incoming(), view_only=_is_view_only()
         )
         async with contextlib.aclosing(outgoing):
             async for data in outgoing:
@@ -105,5 +105,5 @@ class DesktopsServicer(DesktopServiceServicer):
         return await self._desktops.settings()
 
 
-def _only_views() -> bool:
+def _is_view_only() -> bool:
     return current_caller().role not in (roles_pb2.ROLE_OWNER, roles_pb2.ROLE_SERVICE)

@@ -16,7 +16,7 @@ _SCREEN_BYTES = 16
 _QEMU_KEY, _QEMU_KEY_BYTES = b"\0", 10
 
 
-async def next_harmless(client: Reader) -> bytes:
+async def next_view_only_message(client: Reader) -> bytes:
     """Return the next message that changes nothing on the desktop.
 
     Only whole messages are returned, so the desktop cannot parse their bytes as other messages.

@@ -11,15 +11,15 @@ from shiftboss.desktops.v1.desktops_pb2 import Desktop
 from shiftboss_common.errors import NotFound
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_micros, to_micros
-from shiftboss_desktops import events
 from shiftboss_desktops.providers.contract import Screen
-from shiftboss_desktops.records import Made, Record, State, to_proto, turn
-from shiftboss_desktops.tables import DESKTOPS, LIMITS
+from shiftboss_desktops.records import Made, Record, State, queue_key, to_proto
+from shiftboss_desktops.store import events
+from shiftboss_desktops.store.tables import DESKTOPS, LIMITS
 
 _c = DESKTOPS.c
 _ID = re.compile(r"[1-9][0-9]{0,17}")
 _MAX_RUNNING = "max_running"
-_AS_THEY_ARE = (
+_PLAIN_COLUMNS = (
     *("name", "machine", "provider", "password", "width", "height", "autostart", "task"),
     *("message", "problem", "skills_directory", "stopped_in_boot", "setbacks"),
 )
@@ -46,7 +46,7 @@ def get(db: Connection, id_or_name: str) -> Record:
     )
 
 
-def of_request(db: Connection, request_id: str) -> Record | None:
+def find_by_request_id(db: Connection, request_id: str) -> Record | None:
     return next(iter(_where(db, _c.request_id == request_id)), None)
 
 
@@ -75,7 +75,7 @@ def save(db: Connection, before: Record | None, record: Record, now: datetime) -
     if record != before:
         db.execute(DESKTOPS.update().where(_c.id == int(record.id)), _row(record))
         if before is None or to_proto(record) != to_proto(before):
-            events.add(db, shown(db, record), now)
+            events.add(db, to_proto_with_position(db, record), now)
 
 
 def remove(db: Connection, record: Record, now: datetime) -> None:
@@ -83,17 +83,17 @@ def remove(db: Connection, record: Record, now: datetime) -> None:
     events.add(db, to_proto(record), now, deleted=True)
 
 
-def shown(db: Connection, record: Record) -> Desktop:
+def to_proto_with_position(db: Connection, record: Record) -> Desktop:
     return to_proto(record, positions(db)[record.id] if record.state == State.QUEUED else 0)
 
 
 def positions(db: Connection) -> dict[str, int]:
     rows = db.execute(select(_c.id, _c.queue_time).where(_c.state == State.QUEUED)).all()
-    line = sorted(rows, key=lambda row: turn(_time(row.queue_time), row.id))
-    return {str(row.id): place for place, row in enumerate(line, start=1)}
+    queue = sorted(rows, key=lambda row: queue_key(_time(row.queue_time), row.id))
+    return {str(row.id): position for position, row in enumerate(queue, start=1)}
 
 
-def back_of_line(db: Connection, now: datetime) -> datetime:
+def next_queue_time(db: Connection, now: datetime) -> datetime:
     """Return a queue time later than every queued desktop's, even if the clock was set back."""
     times = filter(None, map(_time, db.scalars(select(_c.queue_time))))
     return max([now, *(time + timedelta(microseconds=1) for time in times)])
@@ -116,7 +116,7 @@ def _where(db: Connection, condition: ColumnElement[bool]) -> list[Record]:
 
 
 def _record(row: RowMapping) -> Record:
-    fields = {name: row[name] for name in _AS_THEY_ARE}
+    fields = {name: row[name] for name in _PLAIN_COLUMNS}
     fields |= {name: _time(row[column]) for name, column in _TIMES.items()}
     screen = Screen(row["vnc_port"], row["display"], row["xauthority"])
     return Record(
@@ -135,7 +135,7 @@ def _row(record: Record) -> dict[str, Any]:
     screen = record.screen or Screen(0, "", "")
     times = {column: getattr(record, name) for name, column in _TIMES.items()}
     return {
-        **{name: getattr(record, name) for name in _AS_THEY_ARE},
+        **{name: getattr(record, name) for name in _PLAIN_COLUMNS},
         **{column: time and to_micros(time) for column, time in times.items()},
         "create_time": to_micros(record.created_at),
         "packages": " ".join(record.packages),

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from shiftboss_common.clock import Clock
-from shiftboss_desktops.plan import Survey
+from shiftboss_desktops.lifecycle.plan import Survey
 from shiftboss_desktops.providers.contract import Provider, ProviderDown
 from shiftboss_desktops.settings import DesktopsSettings
 
-REST_SECONDS = 4
+DOWN_SECONDS = 4
 
 
 def load_provider(folder: Path, settings: DesktopsSettings, name: str) -> Provider:
@@ -24,12 +24,12 @@ def load_provider(folder: Path, settings: DesktopsSettings, name: str) -> Provid
     return LocalProvider(own)
 
 
-class Engines:
+class ProviderRegistry:
     def __init__(self, load: Callable[[str], Provider], clock: Clock) -> None:
         self._load = load
         self._clock = clock
         self._providers: dict[str, Provider] = {}
-        self._resting: dict[str, tuple[str, float]] = {}
+        self._down: dict[str, tuple[str, float]] = {}
 
     async def provider(self, name: str) -> Provider:
         if name not in self._providers:
@@ -39,15 +39,15 @@ class Engines:
     async def survey(self, names: Iterable[str]) -> dict[str, Survey]:
         return {name: await self._survey(name) for name in set(names)}
 
-    def rest(self, name: str, problem: str) -> None:
+    def mark_down(self, name: str, problem: str) -> None:
         """Treat a provider as down for a few seconds.
 
         This applies even if it can still list its desktops, since it may be unable to act on them.
         """
-        self._resting[name] = problem, self._clock.awake_seconds() + REST_SECONDS
+        self._down[name] = problem, self._clock.awake_seconds() + DOWN_SECONDS
 
     async def _survey(self, name: str) -> Survey:
-        problem, until = self._resting.get(name, ("", 0))
+        problem, until = self._down.get(name, ("", 0))
         if problem and self._clock.awake_seconds() < until:
             return Survey(problem=problem)
         try:

@@ -20,11 +20,12 @@ from shiftboss_common.errors import (
     ResourceExhausted,
 )
 from shiftboss_common.rpc.requests import read_page_token, write_page_token
-from shiftboss_desktops import events, store, validation
-from shiftboss_desktops.reconciler import Reconciler, Site
-from shiftboss_desktops.records import ON_ITS_WAY, Made, Record, State, to_proto
+from shiftboss_desktops.api import validation
+from shiftboss_desktops.lifecycle.skills import Skills
+from shiftboss_desktops.reconciler import Host, Reconciler
+from shiftboss_desktops.records import STARTUP_STATES, Made, Record, State, to_proto
 from shiftboss_desktops.settings import MAX_DESKTOPS
-from shiftboss_desktops.skills import Skills
+from shiftboss_desktops.store import events, queries
 
 T = TypeVar("T")
 
@@ -43,26 +44,26 @@ class Desktops:
     """Serves requests on desktops. A method that returns one desktop includes its password."""
 
     def __init__(
-        self, database: Database, reconciler: Reconciler, skills: Skills, site: Site, clock: Clock
+        self, database: Database, reconciler: Reconciler, skills: Skills, host: Host, clock: Clock
     ) -> None:
         self._database = database
         self._reconciler = reconciler
         self._skills = skills
-        self._site = site
+        self._host = host
         self._clock = clock
 
-    async def follow_config(self) -> None:
+    async def apply_config(self) -> None:
         """Apply the configured machine name and provider to the stored desktops.
 
         A desktop that has been created keeps its provider, which holds its home folder.
         """
-        site, now = self._site, self._clock.now()
+        host, now = self._host, self._clock.now()
 
         def work(db: Connection) -> None:
-            for record in store.all_records(db):
-                provider = site.settings.provider if record.made == Made.NO else record.provider
-                store.save(
-                    db, record, replace(record, machine=site.machine, provider=provider), now
+            for record in queries.all_records(db):
+                provider = host.settings.provider if record.made == Made.NO else record.provider
+                queries.save(
+                    db, record, replace(record, machine=host.machine, provider=provider), now
                 )
 
         await self._database.write(work)
@@ -72,42 +73,42 @@ class Desktops:
         draft = Record(
             id="",
             name=validation.name_of(sent),
-            machine=self._site.machine,
-            provider=self._site.settings.provider,
+            machine=self._host.machine,
+            provider=self._host.settings.provider,
             password="".join(secrets.choice(alphabet) for _ in range(_PASSWORD_CHARACTERS)),
             created_at=self._clock.now(),
             task=sent.task,
-            **await self._vetted(sent, _EDITABLE),
+            **await self._validated(sent, _EDITABLE),
         )
 
         def work(db: Connection) -> Desktop:
-            if request_id and (first := store.of_request(db, request_id)):
-                return _whole(db, first)
-            if draft.name and store.find(db, draft.name):
+            if request_id and (first := queries.find_by_request_id(db, request_id)):
+                return _with_password(db, first)
+            if draft.name and queries.find(db, draft.name):
                 raise AlreadyExists(
                     f'There is a desktop "{draft.name}" already; start it, or choose another name.'
                 )
-            if store.count(db) >= MAX_DESKTOPS:
+            if queries.count(db) >= MAX_DESKTOPS:
                 raise ResourceExhausted(
                     f"There are {MAX_DESKTOPS:,} desktops, which is the limit; remove some with"
                     " `shiftboss desktop rm`."
                 )
-            in_line = replace(draft, queued_at=store.back_of_line(db, draft.created_at))
-            return _whole(db, store.add(db, in_line, request_id))
+            queued = replace(draft, queued_at=queries.next_queue_time(db, draft.created_at))
+            return _with_password(db, queries.add(db, queued, request_id))
 
-        return await self._acted_on(work)
+        return await self._write_and_reconcile(work)
 
     async def get(self, id: str) -> Desktop:
-        return await self._database.read(lambda db: _whole(db, store.get(db, id)))
+        return await self._database.read(lambda db: _with_password(db, queries.get(db, id)))
 
     async def running(self, id: str) -> Desktop:
         desktop = await self.get(id)
         if (state := State(desktop.state)) != State.RUNNING:
-            on_its_way = state in ON_ITS_WAY
+            starting_up = state in STARTUP_STATES
             start = f"start it with `shiftboss desktop start {desktop.name}`"
             raise FailedPrecondition(
                 f"Desktop {desktop.name} is {state.name.lower()}, so it has no"
-                f" screen; {'wait until it runs' if on_its_way else start}.",
+                f" screen; {'wait until it runs' if starting_up else start}.",
                 reason="DESKTOP_NOT_RUNNING",
             )
         return desktop
@@ -117,8 +118,8 @@ class Desktops:
 
         def work(db: Connection) -> ListDesktopsResponse:
             page, used = ListDesktopsResponse(revision=events.newest_revision(db)), 0
-            positions = store.positions(db)
-            for record in store.all_records(db, after_id):
+            positions = queries.positions(db)
+            for record in queries.all_records(db, after_id):
                 if len(page.desktops) == size or used > _PAGE_BYTES:
                     page.next_page_token = write_page_token([int(page.desktops[-1].id)])
                     break
@@ -129,7 +130,7 @@ class Desktops:
         return await self._database.read(work)
 
     async def update(self, sent: Desktop, names: Collection[str]) -> Desktop:
-        values = await self._vetted(sent, names)
+        values = await self._validated(sent, names)
 
         def edit(db: Connection, record: Record, now: datetime) -> Record:
             for name in ("name", "task"):
@@ -146,13 +147,13 @@ class Desktops:
 
     async def start(self, id: str) -> Desktop:
         def queue(db: Connection, record: Record, now: datetime) -> Record:
-            if record.state in (*ON_ITS_WAY, State.RUNNING):
+            if record.state in (*STARTUP_STATES, State.RUNNING):
                 return record
             fresh = replace(record, stopped_in_boot="", setbacks=0)
-            queued_at = store.back_of_line(db, now)
+            queued_at = queries.next_queue_time(db, now)
             if record.made == Made.NO:
-                return fresh.moved(State.PENDING, queued_at=queued_at)
-            return fresh.moved(State.QUEUED, "it waits for its turn", queued_at=queued_at)
+                return fresh.with_state(State.PENDING, queued_at=queued_at)
+            return fresh.with_state(State.QUEUED, "it waits for its turn", queued_at=queued_at)
 
         return await self._change(id, queue)
 
@@ -161,9 +162,9 @@ class Desktops:
             if record.state == State.FAILED:
                 return record
             # Even a queued desktop may be running by now, and only its provider knows.
-            still = record.made == Made.NO or record.state == State.STOPPED
-            state = State.STOPPED if still else State.STOPPING
-            return record.moved(state, stopped_in_boot=self._site.boot_id)
+            is_down = record.made == Made.NO or record.state == State.STOPPED
+            state = State.STOPPED if is_down else State.STOPPING
+            return record.with_state(state, stopped_in_boot=self._host.boot_id)
 
         return await self._change(id, halt)
 
@@ -171,24 +172,24 @@ class Desktops:
         now = self._clock.now()
 
         def work(db: Connection) -> Desktop:
-            record = store.get(db, id)
-            going = record.moved(State.DELETING, setbacks=0)
+            record = queries.get(db, id)
+            deleting = record.with_state(State.DELETING, setbacks=0)
             if record.made == Made.NO:  # Nothing was created, so no provider is needed.
-                store.remove(db, going, now)
+                queries.remove(db, deleting, now)
             else:
-                store.save(db, record, going, now)
-            return _whole(db, going)
+                queries.save(db, record, deleting, now)
+            return _with_password(db, deleting)
 
-        return await self._acted_on(work)
+        return await self._write_and_reconcile(work)
 
     async def settings(self) -> DesktopSettings:
-        return await self._reconciler.standing()
+        return await self._reconciler.current_settings()
 
     async def set_limit(self, max_running: int | None) -> None:
         validation.check_limit(max_running or 0)
-        await self._write(lambda db: store.set_max_running(db, max_running))
+        await self._write(lambda db: queries.set_max_running(db, max_running))
 
-    async def _vetted(self, sent: Desktop, names: Collection[str]) -> dict[str, Any]:
+    async def _validated(self, sent: Desktop, names: Collection[str]) -> dict[str, Any]:
         values = {field: read(sent) for name, (field, read) in _EDITABLE.items() if name in names}
         if values.get("skills"):
             await asyncio.to_thread(self._skills.check, values["skills"])
@@ -200,18 +201,18 @@ class Desktops:
         now = self._clock.now()
 
         def work(db: Connection) -> Desktop:
-            before = store.get(db, id)
+            before = queries.get(db, id)
             if before.state == State.DELETING:
                 raise FailedPrecondition(
                     f"Desktop {before.name} is being removed; create another.",
                     reason="DESKTOP_DELETING",
                 )
-            store.save(db, before, after := change(db, before, now), now)
-            return _whole(db, after)
+            queries.save(db, before, after := change(db, before, now), now)
+            return _with_password(db, after)
 
-        return await self._acted_on(work)
+        return await self._write_and_reconcile(work)
 
-    async def _acted_on(self, work: Callable[[Connection], Desktop]) -> Desktop:
+    async def _write_and_reconcile(self, work: Callable[[Connection], Desktop]) -> Desktop:
         """Write a change, and return the desktop as it is after the reconciler's next pass.
 
         The reply then shows whether the desktop is starting, or why it waits.
@@ -219,7 +220,9 @@ class Desktops:
         written = await self._write(work)
 
         def latest(db: Connection) -> Desktop:
-            return _whole(db, record) if (record := store.find(db, written.id)) else written
+            return (
+                _with_password(db, record) if (record := queries.find(db, written.id)) else written
+            )
 
         return await self._database.read(latest)
 
@@ -233,7 +236,7 @@ class Desktops:
         return result
 
 
-def _whole(db: Connection, record: Record) -> Desktop:
-    desktop = store.shown(db, record)
+def _with_password(db: Connection, record: Record) -> Desktop:
+    desktop = queries.to_proto_with_position(db, record)
     desktop.vnc_password = record.password
     return desktop

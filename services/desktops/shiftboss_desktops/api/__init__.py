@@ -1,0 +1,1 @@
+"""The RPCs, the requests behind them, and the validation of their input."""

@@ -1,0 +1,1 @@
+"""What the reconciler uses to plan and run the operations on desktops."""

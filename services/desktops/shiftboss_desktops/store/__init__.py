@@ -1,0 +1,1 @@
+"""The tables of desktops.db, and the queries on them."""
