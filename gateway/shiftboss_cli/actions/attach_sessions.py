@@ -5,7 +5,7 @@ import sqlite3
 import grpc
 
 from shiftboss.internal.chat.v1.ingest_pb2_grpc import IngestServiceStub
-from shiftboss_chat.histories.attach_sessions import Visit
+from shiftboss_chat.histories.attach_sessions import AttachSession
 from shiftboss_chat.histories.content import READ_ERRORS
 from shiftboss_cli.actions.foreground import safe_remark
 from shiftboss_cli.client.client import Client
@@ -16,7 +16,7 @@ from shiftboss_common.text.plain import counted
 FOLDER = "visits"
 
 
-def deliver(client: Client, session: Visit) -> None:
+def deliver(client: Client, session: AttachSession) -> None:
     """Upload a session. A failure only prints a warning, since the session stays on disk."""
     try:
         count = session.deliver(IngestServiceStub(client.channel("chat")))
@@ -29,7 +29,7 @@ def deliver(client: Client, session: Visit) -> None:
         return
     if count:
         safe_remark(f"Added {counted(count, 'item')} to the conversation of task {session.task}.")
-    elif not session.found_record:
+    elif not session.found_history:
         safe_remark(
             f"Found no history of task {session.task} in its agent's usual place, so added nothing."
         )
@@ -37,5 +37,5 @@ def deliver(client: Client, session: Visit) -> None:
 
 def deliver_abandoned(client: Client) -> None:
     """Upload the sessions left by any `attach` that was killed or could not reach chat."""
-    for session in Visit.left_in(client.home.path / FOLDER):
+    for session in AttachSession.abandoned_in(client.home.path / FOLDER):
         deliver(client, session)

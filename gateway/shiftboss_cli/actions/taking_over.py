@@ -10,7 +10,7 @@ import grpc
 from shiftboss.chat.v1.chat_pb2 import Conversation, GetConversationRequest
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_PAUSED, Task
-from shiftboss_chat.histories.attach_sessions import Visit
+from shiftboss_chat.histories.attach_sessions import AttachSession
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.actions import attach_sessions
 from shiftboss_cli.actions.attachment import Attachment, with_working_directory
@@ -98,7 +98,7 @@ def _run_session(
         id=task.conversation_id, task=task.id, agent_conversation_id=task.agent_conversation_id
     )
     folder = client.home.folder(attach_sessions.FOLDER)
-    session = Visit.begin(folder, conversation, launch.environment, attachment.secrets)
+    session = AttachSession.begin(folder, conversation, launch.environment, attachment.secrets)
     attachment.on_renewal = session.keep_alive
     with contextlib.closing(session):
         try:

@@ -7,7 +7,7 @@ from functools import partial
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.daemon.processes import END_RUNS_SIGNAL
 from shiftboss_cli.daemon.serve.connection_status import track_connection_status
-from shiftboss_cli.daemon.serve.histories import keep_up
+from shiftboss_cli.daemon.serve.histories import auto_importer
 from shiftboss_cli.daemon.serve.process import Process
 from shiftboss_cli.daemon.serve.restarting import Restart
 from shiftboss_cli.daemon.supervision import scopes
@@ -48,7 +48,7 @@ async def serve_runner(process: Process, restart: Restart) -> AsyncIterator[None
             disk_paths=runner.disk_paths,
             run_ended=runner.run_ended,
         )
-        loops: list[Loop] = [sampler.run, keep_up(process, clock).run]
+        loops: list[Loop] = [sampler.run, auto_importer(process, clock).run]
         loops.append(partial(_restart_between_turns, runner, restart))
         if process.server:
             loops.append(partial(track_connection_status, process, process.server, contact))
