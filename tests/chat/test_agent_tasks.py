@@ -1,4 +1,4 @@
-"""What the scheduler says of agents: their requests, and the conversations that they hold."""
+"""Scheduler events about agents: their approval requests, and their conversations' ids."""
 
 import pytest
 

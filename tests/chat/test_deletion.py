@@ -22,8 +22,8 @@ from shiftboss_common.errors import OutOfRange
 from tests.chat.harness import add, batch, put
 from tests.support.checks import eventually, refused
 
-# The index keeps three characters at a time, and shares their start with the three before. No
-# other text has this one, so any trigram that leads up to it has it whole.
+# The index stores trigrams with prefix compression. No other text has this character, so a trigram
+# that leads up to it is stored with the character whole.
 SECRET = "𝄞"
 
 

@@ -59,7 +59,7 @@ async def test_caught_up_takes_in_everything_however_long(chat, home, clock):
 
 
 async def test_each_slice_enters_and_leaves_the_index_once(chat, home, clock):
-    """A step is offered twice when a caller hangs up while its write is under way."""
+    """An indexing step can be repeated, when a caller cancels during its write."""
     command = "abc" + "x" * (trigrams.SLICE_BYTES - 4) + "世界の針" + "y" * trigrams.SLICE_BYTES
     await chat.write(put("long", tool={"command": command + "end"}))
     await chat.stop()

@@ -1,4 +1,4 @@
-"""Holds search, on a real database, equal to a plain scan that shares no code with its folding."""
+"""Compares search on a real database with a plain scan that shares no case-folding code."""
 
 import contextlib
 import re
@@ -57,7 +57,7 @@ def search(db, request):
 
 
 def index_a_step(db):
-    """Do what the indexer does at once, and return whether anything waited."""
+    """Run one step of the indexer, and return whether any item was pending."""
     waiting = trigrams.waiting(db, after=0)
     step = waiting[: trigrams.batch_size(entry.size for entry in waiting)]
     commands = folded_commands_of(db, [entry.item for entry in step if not entry.slices])
@@ -151,7 +151,7 @@ CONVERSATIONS = {
 }
 KINDS = {"user": ITEM_KIND_USER, "note": ITEM_KIND_NOTE, "tool": ITEM_KIND_TOOL}
 WORDS = ["ab", "aB", "b", "a", '"', "*", "-", " AND ", "NEAR(", "é", "世界", "😀", "^", ":"]
-# Low values send a dozen items down the paths that are there for a million.
+# Low limits make a dozen items exercise the code paths meant for a million.
 THRESHOLDS = {
     (candidates, "SCANNED_ITEMS"): [0, 0, 2],
     (candidates, "BOUNDED_ITEMS"): [3, 100],
@@ -169,7 +169,7 @@ Stored = namedtuple("Stored", "conversation id at kind text command arrival")
 
 
 class World:
-    """A database, and beside it a plain list of what a reader should find there."""
+    """A database, with a plain list as the model of what a reader should find in it."""
 
     def __init__(self, db, random):
         self.db, self.random = db, random

@@ -3,7 +3,7 @@ from shiftboss_common.text.units import GIB
 
 
 def figures(load=0.5, **changes):
-    """Return a sample of a calm machine, but for the changes."""
+    """Return a sample of a lightly loaded machine, with the given fields overridden."""
     calm = {
         "load_per_core": load,
         "cores": 4,

@@ -95,7 +95,7 @@ async def test_large_readings_are_split_to_fit_the_message_limit(load):
     assert len(listed[0].readings[0].tasks) == 1000
     assert sum(len(page.readings) for page in await pages(lambda **r: load.history("m0", **r))) == 9
 
-    # Cut off after the first part of the snapshot, a client still hears of every machine.
+    # A client that is disconnected after the snapshot's first part still receives every machine.
     first = await load.watch().read()
     heard = [reading.machine for reading in first.readings]
     assert len(heard) < len(names)

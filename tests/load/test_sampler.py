@@ -58,7 +58,7 @@ def tell(keeper, line):
 
 @pytest.fixture
 def measure(keeper):
-    """Measure the worker at a time. It runs `meanwhile` just as the machine is measured."""
+    """Measure the worker at a given time. It runs `meanwhile` while the machine is measured."""
     require(sys.platform == "linux", "Linux")
     meter = TaskMeter(LoadSettings())
     return lambda now, meanwhile="": meter.measure(

@@ -29,7 +29,7 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 _DEFAULTS = ChatSettings()
 # Whatever is deleted is overwritten, which not every build of SQLite does by itself.
 _PRAGMAS = ("secure_delete = ON",)
-# Most texts then lie in one page, which makes searching and importing quicker.
+# With this page size most texts fit in one page, which speeds up searching and importing.
 _PAGE_BYTES = 16 << 10
 
 

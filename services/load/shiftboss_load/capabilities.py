@@ -1,4 +1,4 @@
-"""What this machine has that a task may need."""
+"""Detects the capabilities of this machine that a task may require."""
 
 import platform
 import shutil
@@ -12,7 +12,7 @@ _GPU_DEVICES = ("nvidia[0-9]*", "kfd", "dxg")
 
 
 def detect_capabilities() -> set[str]:
-    """Look at files and the PATH. No daemon is asked, so one that hangs delays no start."""
+    """Detect capabilities from files and the PATH. No daemon is asked, since one could hang."""
     found = mac_capabilities(platform.machine()) if sys.platform == "darwin" else set()
     if sys.platform == "linux":
         found |= linux_capabilities(Path("/dev"))

@@ -34,7 +34,7 @@ class _Mount:
 
 
 class Cgroups:
-    """Reads afresh each time: limits change, and a process can be moved to another group."""
+    """Reads the limits on every call, since they can change and the process can change groups."""
 
     def __init__(self, root: Path) -> None:
         self._membership = root / "proc/self/cgroup"
@@ -52,7 +52,7 @@ class Cgroups:
         return limits
 
     def cpu_limit(self, host_cores: int) -> CpuLimit | None:
-        """Return the tightest quota on this process's group and its parents, if any binds."""
+        """Return the lowest quota on this process's group and its parents, if under host_cores."""
         read = _cores_v1 if "cpu" in self._mounts else _cores_v2
         limits = []
         for group in self._group_and_parents("cpu"):
@@ -108,8 +108,8 @@ def _memory_v1(group: Path, host_bytes: int) -> MemoryLimit | None:
     if limit >= host_bytes:
         return None
     reclaimable = stat["total_active_file"] + stat["total_inactive_file"]
-    # Version 1 does not break kernel memory down. When it is large it is the cache of file
-    # names, which only pressure frees: counted as used, it could keep an idle machine red.
+    # Version 1 does not break kernel memory down. When it is large it is mostly the dentry cache,
+    # which only memory pressure frees. Counting it as used could keep an idle machine red.
     with contextlib.suppress(OSError):
         reclaimable += _number(group / "memory.kmem.usage_in_bytes")
     return _memory_limit(group, limit, _number(group / "memory.usage_in_bytes") - reclaimable)

@@ -1,4 +1,4 @@
-"""Judges a reading's figures: green, amber or red."""
+"""Classifies a reading as green, amber or red."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Classification:
     level: Level.ValueType
     cause: str  # Every amber or red figure, worst first.
     red_cause: str  # The red ones alone.
-    load_level: Level.ValueType  # The level of the load average, for the next reading to start at.
+    load_level: Level.ValueType  # The load average's level, for the next reading's hysteresis.
     memory_level: Level.ValueType  # The worst level of the memory figures alone.
 
 
@@ -38,7 +38,8 @@ def classify(
 
 
 def _load_level(load: float, before: Level.ValueType, settings: LoadSettings) -> Level.ValueType:
-    # A level is left lower than it is entered, or a load near the line would flap the gate.
+    # Hysteresis: the threshold for leaving a level is lower than that for entering it, so that a
+    # load near the threshold does not make the gate flap.
     red = settings.red_load_per_core_until if before == LEVEL_RED else settings.red_load_per_core
     amber = (
         settings.amber_load_per_core_until

@@ -1,4 +1,4 @@
-"""The most that a reading can hold. The sampler keeps within it, and the service checks it."""
+"""Upper bounds on a reading's fields. The sampler keeps within them, and the service checks."""
 
 MAX_CORES = 1 << 16
 MAX_LOAD_PER_CORE = 100_000

@@ -18,10 +18,10 @@ class LastRed:
 
 @dataclass(frozen=True)
 class Machine:
-    reading: Reading  # The latest one, with the gate that watchers last heard of.
+    reading: Reading  # The latest reading, with the gate that was last sent to watchers.
     load_level: Level.ValueType
     last_red: LastRed | None
-    red_for: timedelta  # How long the present stretch of red was seen to last.
+    red_for: timedelta  # How long the machine has been observed to be red without a break.
 
     @property
     def name(self) -> str:
@@ -44,7 +44,7 @@ def after_reading(
     awake_since_last: timedelta,
     settings: LoadSettings,
 ) -> Machine:
-    """Return the machine once it has sent these figures. Its reading has no gate yet."""
+    """Return the machine's state after these figures. Its reading has no gate yet."""
     result = classify(figures, before.load_level if before else LEVEL_GREEN, settings)
     reading = Reading(
         machine=name,
@@ -61,7 +61,7 @@ def after_reading(
         last_red = LastRed(now, result.red_cause)
         if before and before.is_red:
             gap = now - before.reported_at
-            # Nobody saw a machine that went stale, or one whose server slept, stay red.
+            # Count only observed time: not while the machine was stale or the server was asleep.
             seen = timedelta(0) if gap >= settings.stale_after else awake_since_last
             red_for = before.red_for + seen
     elif last_red and last_red.time > now:
@@ -71,7 +71,7 @@ def after_reading(
 
 
 def alert_text(machine: Machine, settings: LoadSettings) -> str | None:
-    """Return what to say of a machine that has been red for too long, else None."""
+    """Return the alert's text if the machine has been red for too long, else None."""
     too_long = machine.is_red and machine.red_for >= settings.alert_after
     if not (settings.enabled and too_long and machine.last_red):
         return None

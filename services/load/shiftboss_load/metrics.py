@@ -17,7 +17,10 @@ _FIELDS = {
 
 
 async def measure(database: Database, settings: LoadSettings, clock: Clock) -> list[Metric]:
-    """A stale reading is left out, or a machine that has gone would seem to stay as it was."""
+    """Return gauges of the latest readings.
+
+    Stale readings are left out, or a machine that has gone would keep showing its last figures.
+    """
     machines = await database.read(lambda db: list(store.machines_by_name(db)))
     readings = [m.reading for m in machines if clock.now() < m.reported_at + settings.stale_after]
     levels: dict[tuple[str, ...], float] = {

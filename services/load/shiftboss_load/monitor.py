@@ -1,4 +1,4 @@
-"""Records readings, and the changes that time alone makes to a gate."""
+"""Records readings, and updates the gates that change with the passage of time."""
 
 from datetime import datetime, timedelta
 
@@ -14,7 +14,8 @@ from shiftboss_load.machine import Machine, after_reading, alert_text
 from shiftboss_load.settings import LoadSettings
 from shiftboss_load.validation import validate_sample
 
-# A wait stands still while the machine sleeps, but gates go by the time of day.
+# Timers stop while the server's machine is suspended, but gates follow the wall clock, so waits are
+# kept short.
 _LONGEST_WAIT_SECONDS = 2.0
 
 
@@ -24,12 +25,13 @@ class Monitor:
         self._settings = settings
         self._clock = clock
         self._reported_awake_seconds: dict[str, float] = {}
-        # No gate changes by itself before this. It may be early, which costs one idle review.
+        # No gate changes with time before this. It may be too early, which costs one needless
+        # refresh.
         self._refresh_time: datetime | None = None
         self._refresh_moved = Signal()
 
     async def record(self, name: str, sample: Reading) -> None:
-        """Judge and store a machine's sample. Raise BadSample if it is no reading."""
+        """Classify and store a machine's sample. Raise BadSample if it is invalid."""
         figures, now, awake = (
             validate_sample(sample),
             self._clock.now(),
@@ -50,8 +52,8 @@ class Monitor:
             store.add_to_history(db, machine)
             return next_change(machine.reading.gate)
 
-        # A write goes on when its stream is cancelled, and a review is then all that can tell
-        # when the new gate changes.
+        # If the stream is cancelled, the write still completes but its result is lost. An immediate
+        # refresh then finds out when the new gate changes.
         due: datetime | None = now
         try:
             due = await self._database.write(work)
@@ -59,7 +61,7 @@ class Monitor:
             self._schedule_refresh(due)
 
     async def refresh_gates(self) -> None:
-        """Tell watchers of each gate that is no longer as they last heard."""
+        """Recompute every gate, and publish those that have changed."""
         now = self._clock.now()
 
         def work(db: Connection) -> datetime | None:

@@ -53,11 +53,12 @@ class Probes:
     def measure(self, host: HostFigures) -> Reading:
         cpu_limit = self._cgroups.cpu_limit(host.allowed_cores)
         memory_limits = self._cgroups.memory_limits(host.memory_total_bytes)
-        # Siblings use up a parent's limit too, so the least room need not be under the least limit.
+        # Sibling groups share a parent's limit, so the group with the least available memory need
+        # not be the one with the lowest limit.
         fullest = min(memory_limits, key=lambda limit: limit.available_bytes, default=None)
         memory_pressure = self._pressure("memory", fullest.group if fullest else None)
         reading = Reading(
-            # The load average counts the whole host. Over a container's own cores, it would
+            # The load average covers the whole host. Dividing it by a container's own cores would
             # keep a small container on a large host red for ever.
             load_per_core=host.load / host.cores,
             cores=cpu_limit.cores if cpu_limit else host.allowed_cores,
@@ -93,7 +94,7 @@ def fullest_disk(directories: Iterable[Path]) -> tuple[int, str]:
 def _free_space(directories: Iterable[Path]) -> list[tuple[int, str]]:
     disks = []
     for directory in directories:
-        with contextlib.suppress(OSError):  # It has vanished, and nothing writes there now.
+        with contextlib.suppress(OSError):  # A directory that is gone is not written to.
             disk = os.statvfs(directory)
             # Read-only and virtual file systems have no room, yet no task can fill them.
             if disk.f_blocks and not disk.f_flag & os.ST_RDONLY:

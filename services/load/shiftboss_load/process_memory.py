@@ -1,4 +1,4 @@
-"""Measures the memory that comes back when a family of processes ends."""
+"""Measures the memory that would be freed if a family of processes ended."""
 
 import contextlib
 import mmap
@@ -12,17 +12,18 @@ from shiftboss_common.processes.psutil_errors import UNREADABLE
 from shiftboss_load.process_tree import Family
 
 _FORKED_WITHOUT_EXEC = 0x40  # Among the flags in /proc/PID/stat.
-# Before Linux 5.3 there is only the share of all pages, those of files included.
+# Before Linux 5.3 there is only Pss, which includes file-backed pages.
 _SHARES = [re.compile(rb"^%b: +(\d+) kB" % name, re.MULTILINE) for name in (b"Pss_Anon", b"Pss")]
 
 
 class HeldMemory:
-    """A family's memory, measured on creation and again by `throughout`."""
+    """A family's memory, measured on creation and again by `held_throughout`."""
 
     def __init__(self, family: Family) -> None:
         self._resident = {pid: _resident_bytes(pid) for pid in family}
-        # Splitting pages among their users takes a walk over all of them. Only a fork that has
-        # not run another program shares any, with its parent, so only those two pay for it.
+        # Computing a proportional share (PSS) walks all of a process's pages. Only a fork that has
+        # not called exec shares anonymous pages, with its parent, so only those two are measured
+        # that way.
         forks = {pid for pid in family if _is_fork(pid)}
         sharers = forks | {family[pid] for pid in forks}
         self._own = {
@@ -31,7 +32,7 @@ class HeldMemory:
         }
 
     def held_throughout(self) -> int:
-        """Return what it has held all along: neither what it took since, nor what it gave back."""
+        """Return the bytes held at both measurements, excluding any gained or freed since."""
         return sum(
             max(0, self._own[pid] - max(0, before - _resident_bytes(pid)))
             for pid, before in self._resident.items()
@@ -39,7 +40,7 @@ class HeldMemory:
 
 
 def _resident_bytes(pid: int) -> int:
-    """On Linux this leaves out the pages of files, which already count as available."""
+    """Return the resident size. On Linux, exclude file-backed pages, which count as available."""
     if sys.platform == "linux":
         pages = _read(pid, "statm").split()
         return max(0, int(pages[1]) - int(pages[2])) * mmap.PAGESIZE if pages else 0
@@ -62,7 +63,7 @@ def _share(pid: int, resident: int) -> int:
 
 
 def _read(pid: int, name: str) -> bytes:
-    """Return nothing if the process has gone, or there is no /proc. `open` costs twice as much."""
+    """Read /proc/PID/NAME, or return b"" if it is missing. The built-in `open` is twice as slow."""
     try:
         descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
         try:

@@ -14,7 +14,7 @@ Family = dict[int, int]  # The parent of each member, by pid.
 
 
 class ProcessTree:
-    """Remembers parents between scans: one changes only when the old one ends."""
+    """Caches each process's parent between scans, since it changes only when the parent exits."""
 
     def __init__(self) -> None:
         self._identities: dict[int, object] = {}
@@ -44,7 +44,7 @@ class ProcessTree:
 
 
 def _identities() -> dict[int, object]:
-    """Return, for each pid, something that differs once another process has that pid."""
+    """Return, for each pid, a value that changes when the pid is reused."""
     if sys.platform == "linux":
         with os.scandir("/proc") as entries:
             return {int(entry.name): entry.inode() for entry in entries if entry.name.isdigit()}

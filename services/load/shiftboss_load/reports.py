@@ -1,4 +1,4 @@
-"""Answers what clients ask: the latest readings, their changes, the history and alerts."""
+"""Answers clients' queries: the latest readings, their changes, the history and alerts."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import datetime
@@ -107,9 +107,10 @@ class Reports:
                 await pace.keep()
 
     def _snapshot(self, db: Connection) -> Iterator[WatchReadingsResponse]:
-        """Yield each machine's latest reading, in as many messages as that takes.
+        """Yield each machine's latest reading, in as many messages as needed.
 
-        They go by revision, so a client cut off between two messages can resume like any other.
+        They are in revision order, so a client that is disconnected between two messages can resume
+        from its last revision as usual.
         """
         left = [(at, self._as_of_now(machine)) for at, machine in store.machines_by_revision(db)]
         more = True

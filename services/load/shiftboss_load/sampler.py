@@ -22,9 +22,11 @@ _LEAST_GAP_SECONDS = 0.25
 
 
 class Sampler:
-    """The three functions are called on the event loop before each reading.
+    """Measures this machine, and sends the readings.
 
-    `task_roots` maps a task's id to a process whose descendants, but not itself, are the task.
+    `capabilities`, `task_roots` and `disk_paths` are called on the event loop before each reading.
+    `task_roots` maps a task's id to a pid. That process's descendants count as the task, and the
+    process itself does not.
     """
 
     def __init__(
@@ -47,7 +49,7 @@ class Sampler:
         self._run_ended = run_ended
         self._probes = Probes()
         self._task_meter = TaskMeter(settings)
-        # Counting them costs too much for every reading.
+        # Counting simulators is too slow to do for every reading.
         self._simulators_counted_at = -math.inf
         self._booted_simulators = 0
 
@@ -59,7 +61,7 @@ class Sampler:
         call = self._service.ReportSamples()
 
         async def keep_sending() -> None:
-            # Either means that the call has ended. Its status, awaited below, says why.
+            # Either error means that the call has ended. Its status, awaited below, says why.
             with contextlib.suppress(asyncio.InvalidStateError, grpc.aio.AioRpcError):
                 while True:
                     began, run_ended = self._clock.awake_seconds(), self._run_ended.next()

@@ -45,7 +45,7 @@ def machines_by_revision(db: Connection) -> list[tuple[int, Machine]]:
 def publish(
     db: Connection, machine: Machine, now: datetime, changed_alerts: Sequence[Alert] = ()
 ) -> None:
-    """Save a machine, with the change that tells watchers of it."""
+    """Save a machine, and add the change that is sent to watchers."""
     change = WatchReadingsResponse(readings=[machine.reading], alerts=changed_alerts)
     row = {"revision": None, "create_time": to_micros(now), "change": change.SerializeToString()}
     added = _ADD_CHANGE(db, row)
@@ -92,7 +92,7 @@ def add_to_history(db: Connection, machine: Machine) -> None:
 def past_readings(
     db: Connection, machine: str, after: Sequence[int], end_micros: int
 ) -> Iterator[tuple[tuple[int, int], Reading]]:
-    """Yield the readings after a position, which is a time and an id, each with its own."""
+    """Yield (position, reading) for the readings after a position, which is (time, id)."""
     query = (
         select(history)
         .where(
@@ -129,7 +129,7 @@ def alerts_newest_first(db: Connection, before_id: int | None) -> Iterator[Alert
 
 
 def _rows(db: Connection, query: Select[Any], **values: object) -> Iterator[RowMapping]:
-    """Fetch rows as they are asked for, so that a full page ends the work."""
+    """Fetch rows lazily, so that no more are read once a page is full."""
     with db.execute(query, values) as result:
         yield from result.mappings()
 

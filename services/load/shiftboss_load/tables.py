@@ -13,7 +13,7 @@ class MachineRow(Base, table=True):
     __tablename__ = "machines"
 
     name: str = Field(primary_key=True)
-    revision: int  # Of the change that last told watchers of it.
+    revision: int  # The revision of this machine's latest change.
     heard_time: int
     reading: bytes
     load_level: int
@@ -35,7 +35,7 @@ class HistoryRow(Base, table=True):
 
 class AlertRow(Base, table=True):
     __tablename__ = "alerts"
-    # An id is never given twice, even once every alert has been forgotten.
+    # AUTOINCREMENT, so that ids are not reused even after every alert has been deleted.
     __table_args__ = (
         Index("alerts_by_end", "machine", "end_time"),
         {"sqlite_autoincrement": True},

@@ -34,13 +34,15 @@ class TaskMeter:
     def measure(
         self, keepers: Mapping[str, int], now: float, measure_machine: Callable[[], Reading]
     ) -> Reading:
-        """Return the machine's reading with the use of each keeper's descendants, most first.
+        """Return the machine's reading with each keeper's task load, largest memory first.
 
-        The scheduler adds the tasks' memory to the available memory. So a task is given only what
-        it held both before and after the machine was measured, and no byte is in both figures.
+        The scheduler adds the tasks' memory to the available memory. So a task is charged only the
+        memory that it held both before and after the machine was measured, and no byte is in both
+        figures.
         """
         families = self._tree.descendants(keepers.values())
-        # A keeper may have kept short runs before, whose time is not this one's.
+        # A keeper may have run earlier short runs, so start from the CPU time that its finished
+        # children have already used.
         self._runs = {
             key: self._runs.get(key)
             or _Run(deque([(now - self._growth_seconds, 0)]), _reaped_seconds(key[1]))
@@ -75,7 +77,8 @@ class TaskMeter:
             before, run.cpu_seconds = run.cpu_seconds, _cpu_seconds(keeper, families[keeper])
             if last is not None:
                 cores = (run.cpu_seconds - before) / (now - last)
-                # A process that leaves the tree takes its time along; an adopted run brings some.
+                # Clamped, because the total drops when a process leaves the tree, and jumps when a
+                # run is adopted.
                 run.cpu_cores = min(max(cores, 0), os.cpu_count() or 1)
 
 

@@ -1,4 +1,4 @@
-"""Keeps load.db small: older readings are kept further apart, and the oldest not at all."""
+"""Keeps load.db small by downsampling older readings and deleting the oldest."""
 
 import functools
 from datetime import datetime, timedelta
@@ -25,7 +25,7 @@ async def keep_thinning(database: Database, settings: LoadSettings, clock: Clock
 
 async def thin(database: Database, settings: LoadSettings, now: datetime) -> None:
     names = await database.read(lambda db: db.execute(select(machines.c.name)).scalars().all())
-    # One write for each machine, so that new readings get their turn in between.
+    # One transaction for each machine, so that new readings can be written in between.
     for name in names:
         await database.write(functools.partial(_thin_machine, name, settings, now))
     await database.write(functools.partial(_drop_old_changes, now))
@@ -46,7 +46,7 @@ def _thin_machine(name: str, settings: LoadSettings, now: datetime, db: Connecti
     db.execute(history.delete().where(its_readings, history.c.create_time < oldest))
     db.execute(alerts.delete().where(its_alerts, alerts.c.end_time < oldest))
     for age, seconds in _SPACING:
-        # The worst reading of a span stands for it, so a short red is still there days later.
+        # Keep the worst reading of each interval, so that a short red spell still shows days later.
         rank = func.row_number().over(
             partition_by=history.c.create_time // (seconds * 1_000_000),
             order_by=(history.c.level.desc(), history.c.id),
@@ -62,8 +62,8 @@ def _thin_machine(name: str, settings: LoadSettings, now: datetime, db: Connecti
 
 
 def _drop_old_changes(now: datetime, db: Connection) -> None:
-    # By revision, so that a clock that was set back leaves no hole. The last of the old ones
-    # stays: the next revision is counted from the highest in the table.
+    # Delete by revision, so that a clock that was set back leaves no gap. Keep the last old change,
+    # since the next revision is counted from the highest in the table.
     last_old = select(func.max(changes.c.revision)).where(
         changes.c.create_time < to_micros(now - _KEEP_CHANGES)
     )

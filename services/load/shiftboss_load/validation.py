@@ -1,4 +1,4 @@
-"""Checks a sample before anything goes by it. It comes from another process, or machine."""
+"""Validates a sample before it is used, since it comes from another process or machine."""
 
 from collections.abc import Iterator
 

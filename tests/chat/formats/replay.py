@@ -1,4 +1,4 @@
-"""Applies a format's changes as the contract words them, and checks that they keep to it."""
+"""A reference implementation that applies a format's changes, and checks their contract."""
 
 import json
 import re
@@ -104,7 +104,7 @@ def format_of(records):
 
 def read_log(records, path=NOWHERE):
     changes, _ = log_changes(format_of(records), records, path)
-    # Every case of every table is a test of the saved state too.
+    # Each table case also tests resuming from the saved state.
     assert log_changes(format_of(records), records, path, range(len(records)))[0] == changes
     return Replay(changes)
 

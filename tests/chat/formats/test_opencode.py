@@ -95,7 +95,7 @@ def db():
 
 
 def store(db, export):
-    """Rows go in backwards, so that their order comes from their times and ids."""
+    """Insert rows in reverse, so that the reader must order them by time and id."""
     info, session = export["info"], export["info"]["id"]
     row = (info.get("parentID"), info["directory"], info["title"], json.dumps(info.get("revert")))
     db.execute(

@@ -12,7 +12,7 @@ from shiftboss_chat.histories.formats import DOCUMENT_FORMATS, LOG_FORMATS
 from tests.chat.formats import made_up, test_claude, test_codex, test_gemini, test_opencode
 from tests.chat.formats.replay import NOWHERE, Replay, format_of, log_changes, read_log
 
-# For each agent: what makes a log of records, its table, and a prompt that must come through.
+# For each agent: a function that builds a log, its table of cases, and a prompt that must survive.
 LOGS = {
     "claude": (made_up.claude, test_claude.CASES, made_up.user("the end", uuid="last")),
     "codex": (made_up.codex, test_codex.CASES, made_up.said("user", "the end")),

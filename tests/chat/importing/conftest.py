@@ -38,7 +38,7 @@ class Imports:
         return self.write(content, name, "ab")
 
     def blocking(self, *paths, role=ROLE_OWNER, machine="laptop", commit=None):
-        """`commit` stands between the importer and each call of CommitBatch."""
+        """Run an import. `commit` intercepts each call of CommitBatch."""
         with grpc.insecure_channel(self._address.address, CHANNEL_OPTIONS) as channel:
             server = Server(channel, self._host.token(role, "attic"))
             if commit:

@@ -14,7 +14,7 @@ def _time(number):
 
 
 class Claude:
-    """Each method returns one line, which follows the one made before it."""
+    """Builds a Claude Code log. Each method returns one line, a child of the previous line."""
 
     def __init__(self, session="s1", prefix="u", **fields):
         self._fields = {"sessionId": session, "cwd": "/src/app", **fields}

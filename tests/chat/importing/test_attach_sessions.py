@@ -1,4 +1,4 @@
-"""What a person said in an agent's own program joins the task's conversation."""
+"""The items of an attach session are added to the task's conversation."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""Shows an orchestrator only the conversations of its workspace's tasks."""
+"""Restricts an orchestrator to the conversations of its own workspace's tasks."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class OrchestratorAuthorizer:
         self._workspaces = WorkspaceServiceStub(scheduler.channel)
 
     async def authorize(self, caller: Caller, method: str, request: Any) -> None:
-        """The chat service's warden."""
+        """Raise unless the orchestrator may make this call. Limit a search to its workspace."""
         if method not in ("SearchItems", "ListItems", "GetItem"):
             raise scopes.unwatched(method)
         scopes.check_token(caller, await self._current_token_id(caller.subject))
@@ -37,7 +37,11 @@ class OrchestratorAuthorizer:
             raise scopes.outside(caller, f'Conversation "{one_line(id, 70)}"')
 
     async def _current_token_id(self, workspace: str) -> str:
-        """Asked at each call, so that a token is void here as soon as a stop has been answered."""
+        """Return the id of the orchestrator's valid token, or "" if there is no orchestrator.
+
+        The scheduler is asked on every call, so the token is invalid here as soon as a request to
+        stop the orchestrator has returned.
+        """
         request = GetOrchestratorRequest(id=workspace)
         try:
             orchestrator = await self._workspaces.GetOrchestrator(request, timeout=_CALL_SECONDS)

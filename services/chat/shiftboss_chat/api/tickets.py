@@ -1,4 +1,4 @@
-"""Holds a machine that has joined to the conversations of the runs that it was given."""
+"""Restricts a joined machine's writes to the conversations of the runs assigned to it."""
 
 import hmac
 
@@ -9,7 +9,11 @@ from shiftboss_common.errors import PermissionDenied
 
 
 def check_ticket(signer: Signer, caller: Caller, change: ConversationWrite) -> None:
-    """The scheduler signed it, so this works while that is down, or ahead of its events."""
+    """Raise unless the write has a valid ticket for this machine, conversation and run.
+
+    The scheduler signs the ticket, so the check works while the scheduler is down, and before chat
+    has received its events about the run.
+    """
     run = caller.only_run or change.run
     ticket = signer.ticket(caller.subject, change.conversation.id, run)
     runs = {write.item.run for write in change.writes}

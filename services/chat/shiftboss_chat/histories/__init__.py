@@ -1,1 +1,1 @@
-"""Reads the histories that agents keep. It runs on their machine, and imports no storage code."""
+"""Reads agents' history files. It runs on the agents' machine, and imports no storage code."""

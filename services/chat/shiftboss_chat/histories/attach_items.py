@@ -1,4 +1,4 @@
-"""Picks from an agent's record of a conversation what a person's visit added to it."""
+"""Extracts from an agent's history the items that an attach session added."""
 
 from collections.abc import Iterable, Iterator, Set
 
@@ -8,11 +8,11 @@ from shiftboss.chat.v1.item_pb2 import Item, Text
 from shiftboss_chat.histories.changes import Amend, Put, Undo, amended
 from shiftboss_chat.store.item_writes import MAX_ITEM_BYTES
 
-_CUT_NOTICE_BYTES = 1000  # For the words that mark a cut.
+_CUT_NOTICE_BYTES = 1000  # Room for the notice that says how much was cut.
 
 
 def new_items(changes: Iterable[Put | Amend | Undo], earlier_ids: Set[str]) -> list[Item]:
-    """Return the items of one file that are not among the earlier ones, in their order."""
+    """Return, in order, the items of one file whose ids are not in `earlier_ids`."""
     new: dict[str, tuple[Item, int]] = {}
     for change in changes:
         if isinstance(change, Undo):
@@ -30,7 +30,7 @@ def new_items(changes: Iterable[Put | Amend | Undo], earlier_ids: Set[str]) -> l
 
 
 def truncated_to_fit(item: Item) -> Item:
-    """Cut the middle out of an item's longest texts until a task's conversation can take it."""
+    """Cut the middle out of an item's longest texts until the item is within the size limit."""
     for owner, name in sorted(_texts(item), key=lambda each: -len(getattr(*each))):
         if (excess := item.ByteSize() - MAX_ITEM_BYTES) <= 0:
             break

@@ -1,4 +1,7 @@
-"""A person's visit to a task's agent. It is kept on disk until chat has what was said in it."""
+"""An attach session: a person talks to a task's agent in the agent's own program.
+
+The session's state is kept on disk until the chat service has stored what was said.
+"""
 
 import base64
 import contextlib
@@ -22,10 +25,11 @@ from shiftboss_common.contracts.task_secrets import mask_message
 from shiftboss_common.home import write_private
 from shiftboss_common.text.masking import Masker
 
-# After its last sign of life a visit still has the task to itself for longer than this, since an
-# attachment lasts two minutes. What its agent wrote later may be a run's, which is stored live.
+# Items written later than this after the session's last heartbeat are ignored: they may belong to a
+# run, whose items are stored live. An attachment lasts two minutes, so no run can start within the
+# grace period.
 _GRACE_SECONDS = 90
-_REQUEST_BYTES = 512 << 10  # With one more item, that is still under the limit on a message.
+_REQUEST_BYTES = 512 << 10  # With one more item, a request is still under the gRPC message limit.
 
 
 @dataclass
@@ -33,16 +37,17 @@ class _SessionState:
     task: str
     conversation_id: str
     own_id: str
-    environment: dict[str, str]  # Only what tells where the agent keeps its history.
+    environment: dict[str, str]  # Only the variables that locate the agent's history.
     earlier_ids: list[str]
-    # The items in base64, from when the person left.
+    # The session's items in base64. None until the session has ended.
     said: list[str] | None = None
-    # Kept only until then. If `attach` is killed, another process reads the history.
+    # Secrets, kept only until the session ends. They are saved because, if `attach` is killed,
+    # another process reads the history and has to mask them.
     values_to_mask: list[str] = field(default_factory=list)
 
 
 class AttachSession:
-    """Whoever holds the lock on its file has it. That file's time is its last sign of life."""
+    """A session is owned by the process that holds its lock file, whose mtime is the heartbeat."""
 
     def __init__(self, lock: IO[bytes], state: _SessionState) -> None:
         self._lock = lock
@@ -75,7 +80,7 @@ class AttachSession:
 
     @classmethod
     def abandoned_in(cls, folder: Path) -> Iterator["AttachSession"]:
-        """Yield the visits that nobody has any more, oldest first."""
+        """Yield the sessions that no process holds locked, oldest first."""
         for path in sorted(folder.glob("*.json")):
             with (
                 contextlib.suppress(BlockingIOError, FileNotFoundError),
@@ -97,14 +102,17 @@ class AttachSession:
             os.utime(self._lock_path)
 
     def end(self) -> None:
-        """Settle what was said, before a run can add to the agent's record."""
+        """Read and save the session's items, before a run can add to the agent's history."""
         if self._state.said is None:
             said = [base64.b64encode(item.SerializeToString()).decode() for item in self._read()]
             self._state.said, self._state.values_to_mask = said, []
             self._save()
 
     def deliver(self, chat: IngestServiceStub) -> int:
-        """Add what was said to the task's conversation, forget the visit, and count the items."""
+        """Send the items to the task's conversation and delete the session's files.
+
+        Return the number of items.
+        """
         self.end()
         said = self._state.said or []
         request = WriteVisitRequest()

@@ -1,4 +1,4 @@
-"""Has a machine's histories imported as they change, for as long as the setting is on."""
+"""Imports a machine's histories whenever they change, while the `keep_up` setting is on."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,10 @@ _log = structlog.get_logger()
 
 
 class AutoImporter:
-    """Only looks at sizes and times. `command` does the importing, so its memory ends with it."""
+    """Polls the files' sizes and times, and runs `command` to import when they change.
+
+    The import is a separate process so that its memory is freed when it ends.
+    """
 
     def __init__(
         self, chat: Link, clock: Clock, command: Sequence[str], environment: Mapping[str, str]
@@ -81,7 +84,7 @@ class AutoImporter:
 
 def _fingerprint(environment: Mapping[str, str]) -> int:
     """Return a number that changes when a history does, and is 0 if there is none."""
-    # The formats come with it, and a runner that does not keep up has no use for them.
+    # Imported late: it loads all the formats, which a runner with the setting off does not need.
     from shiftboss_chat.histories.formats.places import history_files, usual_places
 
     total = 0

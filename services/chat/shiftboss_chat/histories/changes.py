@@ -1,6 +1,6 @@
-"""What a history format makes of its records: changes to conversations, in order.
+"""The changes to conversations that a history format produces from its records, in order.
 
-Each names its conversation by the id from `conversation_id`.
+Each change names its conversation by the id that `conversation_id` returns.
 """
 
 import hashlib
@@ -29,7 +29,7 @@ class Put:
 
     conversation_id: str
     item: Item
-    # Never falls from one new item of a conversation to the next. `Undo` goes by it.
+    # Never decreases from one new item of a conversation to the next. `Undo` selects items by it.
     position: int
 
 
@@ -37,7 +37,7 @@ class Put:
 class Amend:
     """Merges fields into an earlier item, such as a result into its tool call.
 
-    If the history never had that item, this one is put as it is.
+    If the history has no earlier item with this id, the item is added as it is.
     """
 
     conversation_id: str
@@ -64,12 +64,12 @@ Change = Describe | Put | Amend | Undo | Unknown
 
 
 def amended(known: Item, addition: Item) -> Item:
-    """Merge so that doing it twice is the same as once, and nothing that is there is lost."""
+    """Return `known` with `addition` merged in. This is idempotent, and clears no field."""
     item = Item()
     item.CopyFrom(known)
     kind = addition.WhichOneof("body")
     if kind and kind != known.WhichOneof("body"):
-        addition.ClearField(kind)  # Such as the receipt for a call that is shown as a to-do list.
+        addition.ClearField(kind)  # Such as the result of a call that is shown as a to-do list.
     elif kind:
         for described, _ in getattr(addition, kind).ListFields():
             if described.is_repeated:
@@ -90,5 +90,8 @@ def conversation_id(agent: str, own_id: str) -> str:
 
 
 def own_id_in(conversation_id: str) -> str:
-    """Return an imported conversation's id without its agent, which a task may call otherwise."""
+    """Return an imported conversation's id without the agent prefix.
+
+    A task may know the same agent by another name.
+    """
     return conversation_id.partition("-")[2]

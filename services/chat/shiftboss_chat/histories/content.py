@@ -1,4 +1,4 @@
-"""Gets JSON out of a file, however it was packed, encoded or damaged on its way."""
+"""Reads JSON from a file that may be compressed, in UTF-16, or partly damaged."""
 
 import codecs
 import contextlib
@@ -27,11 +27,11 @@ _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _PADDING = "\ufeff\0 \t\r\n"
 _DOCUMENT_START = re.compile(rb"(?:\xef\xbb\xbf|\s)*(?:Exporting session:[^\n]*\n\s*)?(?=\{)")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
-_DECODER = json.JSONDecoder(strict=False)  # Takes a raw control character in a string.
+_DECODER = json.JSONDecoder(strict=False)  # Accepts raw control characters in strings.
 
 
 class _Utf16AsUtf8(io.RawIOBase):
-    """UTF-16, as PowerShell's `>` writes it, read as UTF-8."""
+    """Transcodes a UTF-16 stream, such as PowerShell's `>` writes, to UTF-8."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self._stream = stream
@@ -51,7 +51,7 @@ class _Utf16AsUtf8(io.RawIOBase):
 
 @contextlib.contextmanager
 def open_content(path: Path) -> Iterator[BinaryIO]:
-    """Open a file for reading as UTF-8, unpacked. What is yielded may not be able to seek."""
+    """Open a file as a decompressed stream of UTF-8. The stream may not be seekable."""
     with path.open("rb", buffering=64 << 10) as file:
         stream = cast("io.BufferedReader[Any]", file)
         if stream.peek(4).startswith(_ZSTD_MAGIC):
@@ -64,7 +64,7 @@ def open_content(path: Path) -> Iterator[BinaryIO]:
 
 @dataclass(frozen=True, slots=True)
 class LogCursor:
-    """A place in a log, with what tells whether all before it is still the same."""
+    """A position in a log, with a checksum that shows whether the bytes before it have changed."""
 
     offset: int = 0
     lines: int = 0
@@ -73,7 +73,7 @@ class LogCursor:
 
 @dataclass(slots=True)
 class Line:
-    """A line is a record, or has a fault, or is blank."""
+    """One line of a log. It has a record, or a `fault` that says why not, or is blank."""
 
     start: LogCursor
     end: LogCursor
@@ -94,7 +94,7 @@ class Line:
 
 
 def skip_to(stream: BinaryIO, cursor: LogCursor) -> bool:
-    """Read up to a mark, and return whether the bytes are the ones that it was made from."""
+    """Read up to a cursor, and return whether the bytes before it still match its checksum."""
     left, checksum = cursor.offset, 0
     while left and (chunk := stream.read(min(left, _CHUNK_BYTES))):
         left, checksum = left - len(chunk), zlib.crc32(chunk, checksum)
@@ -102,19 +102,19 @@ def skip_to(stream: BinaryIO, cursor: LogCursor) -> bool:
 
 
 def lines(stream: BinaryIO, start: LogCursor, containing: bytes = b"") -> Iterator[Line]:
-    """Yield the lines from a mark that the stream is at. Only those `holding` bytes are parsed."""
+    """Yield lines from `start`, where the stream must be. Parse only those with `containing`."""
     while line := _next_line(stream, start, containing):
         start = line.end
         yield line
         if not line.ended:
-            return  # What is written meanwhile is the rest of that line, not a new one.
+            return  # Anything appended meanwhile is the rest of this line, not a new line.
         line.record = None  # Else two long lines are in memory at once.
 
 
 def records(
     path: Path, containing: bytes = b"", before: int | None = None
 ) -> Iterator[tuple[int, Record]]:
-    """Yield the offset and the record of each line that holds these bytes, up to an offset."""
+    """Yield the offset and record of each line that contains these bytes, up to an offset."""
     with open_content(path) as stream:
         for line in lines(stream, LogCursor(), containing):
             if before is not None and line.start.offset >= before:
@@ -151,7 +151,7 @@ def _next_line(stream: BinaryIO, start: LogCursor, containing: bytes) -> Line | 
 
 
 def document(stream: BinaryIO) -> Record | None:
-    """Return the one JSON object that is all of a file, or None if it does not start like one."""
+    """Parse a whole file as one JSON object. Return None if it is not a single object."""
     data = bytearray(stream.read(_CHUNK_BYTES))
     if not (start := _DOCUMENT_START.match(bytes(data))):
         return None

@@ -1,4 +1,4 @@
-"""Byte strings in a row, each after its length. Unlike a list in a message, they need no copy."""
+"""Length-prefixed byte strings. Unlike a repeated protobuf field, they need no copying."""
 
 import struct
 from collections.abc import Iterator

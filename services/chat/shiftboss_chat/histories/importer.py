@@ -1,4 +1,4 @@
-"""Imports files and folders: finds what has changed since last time, and has it read."""
+"""Imports files and folders: finds the files that changed since the last import and reads them."""
 
 import contextlib
 import os
@@ -39,7 +39,7 @@ class _File:
 
 
 class Importer:
-    """One import. What it has done so far is in `tally`, also after it is interrupted."""
+    """One import. `tally` holds its results so far, even after an interruption."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Importer:
         files = list({file.real_path: file for file in found}.values())
         self._total_bytes = sum(file.size for file in files)
         while not self._import(files):
-            time.sleep(_YIELD_SECONDS)  # The other importer is doing this one's work.
+            time.sleep(_YIELD_SECONDS)  # Another importer is importing the same files.
         self._on_progress(Progress(self._total_bytes, self._total_bytes, self.tally.items, True))
         self._server.AwaitIndex(AwaitIndexRequest(), timeout=None)
 
@@ -69,11 +69,11 @@ class Importer:
             if stat.S_ISREG(status.st_mode):
                 yield _File(path, path.resolve(), status.st_size)
             elif stat.S_ISDIR(status.st_mode):
-                os.scandir(path).close()  # Raises why, for a folder that cannot be listed.
+                os.scandir(path).close()  # Raises the cause if the folder cannot be listed.
                 for inner in history_files(path) if named else ():
                     yield from self._files_at(inner, named=False)
             else:
-                # Opening it could block, and it has no place to go on from next time.
+                # Opening it could block, and a later import could not resume from an offset in it.
                 kind = "a pipe (FIFO)" if stat.S_ISFIFO(status.st_mode) else "no regular file"
                 self.tally.skip(path, 0, f"It is {kind}; save the history and import that file.")
         except (FileNotFoundError, NotADirectoryError):
@@ -84,7 +84,7 @@ class Importer:
             self._unreadable(path, error)
 
     def _import(self, files: Sequence[_File]) -> bool:
-        """Return False if another importer got in between, so that checkpoints are out of date."""
+        """Import the files. Return False if another importer made our checkpoints stale."""
         outbox, done = Outbox(self._server, self._machine, self.tally), 0
         with contextlib.closing(outbox), contextlib.suppress(Overtaken):
             for file, known in self._with_sources(files):

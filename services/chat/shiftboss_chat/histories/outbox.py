@@ -1,4 +1,4 @@
-"""Sends changes to the server in batches. One travels while the next is being read."""
+"""Sends changes to the server in batches. One batch uploads while the next is being read."""
 
 import io
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from shiftboss_chat.histories.changes import Amend, Describe, Put, Undo
 from shiftboss_chat.histories.frames import framed
 from shiftboss_chat.histories.tally import Tally
 
-# A batch is one transaction on the server, which live writes wait behind.
+# A batch is one transaction on the server, and live writes have to wait for it.
 BATCH_BYTES = 2 << 20
 BATCH_ENTRIES = 2000
 _PIECE_BYTES = 1 << 20
@@ -25,7 +25,7 @@ _COMMIT_SECONDS = 600
 
 
 class Overtaken(Exception):
-    """Another importer has moved a source on, and what was read since the last batch is void."""
+    """Another importer advanced a source's checkpoint, so the uncommitted changes are invalid."""
 
 
 def encode(change: Describe | Put | Amend | Undo) -> list[bytes]:
@@ -52,7 +52,7 @@ class Outbox:
         self._in_flight: Future[Receipt] | None = None
 
     def begin(self, source: Begin) -> None:
-        """Start on a source's changes. They count only once `end` has given their checkpoint."""
+        """Start a source's changes. They are sent only after `end` adds their checkpoint."""
         self._source, self._begun_at = source, len(self._parts)
         self.add([*framed(Entry(begin=source).SerializeToString())])
 
@@ -73,7 +73,7 @@ class Outbox:
             self._send()
 
     def cut(self, checkpoint: Checkpoint) -> None:
-        """End the batch in the middle of a source, and go on with it in the next."""
+        """End the batch in the middle of a source, and continue that source in the next batch."""
         self.end(checkpoint)
         self.begin(self._source)
 

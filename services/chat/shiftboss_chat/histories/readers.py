@@ -1,4 +1,4 @@
-"""What the importer asks of a history format. There are three kinds of source."""
+"""The interfaces of the three kinds of history format: logs, documents and databases."""
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ Record = dict[str, Any]
 
 
 class BadRecord(ValueError):
-    """A record is not as its type requires. The message says how; only that record is lost."""
+    """A record is malformed. The message says how. Only that record is skipped."""
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,13 @@ class Log:
 
 
 class LogReader(Protocol):
-    """Reading a log in parts, with `state` carried over, gives what reading it whole does."""
+    """A resumable reader: stopping and resuming from `state` does not alter the changes."""
 
     def read(self, record: Record, offset: int) -> Iterable[Change]:
-        """Take the line that starts at this byte. If it raises, the reader is still usable."""
+        """Return the changes for the line at this offset. After an error the reader still works."""
 
     def state(self) -> Record:
-        """Return JSON from which a new reader goes on. Its size does not grow with the log."""
+        """Return JSON from which a new reader can resume. Its size does not grow with the log."""
 
 
 class LogFormat(Protocol):
@@ -48,7 +48,7 @@ class DocumentFormat(Protocol):
     def recognises(self, document: Record) -> bool: ...
 
     def read(self, document: Record, path: Path) -> Iterable[Change]:
-        """Items keep their ids from one version of the file to the next."""
+        """Return a document's changes. Item ids are stable across versions of the file."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class DatabaseFormat(Protocol):
     def recognises(self, db: sqlite3.Connection) -> bool: ...
 
     def versions(self, db: sqlite3.Connection) -> Mapping[str, str]:
-        """Return, by the agent's id for each conversation, a mark that changes when it does."""
+        """Map the agent's id for each conversation to a string that changes when it changes."""
 
     def read(self, db: sqlite3.Connection, own_id: str) -> Iterable[Change | Skipped]:
         """Read one conversation whole. Items keep their ids from one reading to the next."""

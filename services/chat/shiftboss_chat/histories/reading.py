@@ -34,14 +34,14 @@ _WAL_MODE_AT, _WAL_MODE = 18, b"\x02"
 
 @dataclass
 class FileReader:
-    path: Path  # As the user knows it.
+    path: Path  # The path as the user gave it, for messages.
     real_path: Path
-    signature: str  # Taken before reading, so that a change during it shows next time.
-    known: Mapping[str, Source]  # By part.
+    signature: str  # Taken before reading, so the next import notices a change made meanwhile.
+    known: Mapping[str, Source]  # The server's checkpoints, keyed by `Source.part`.
     outbox: Outbox
     tally: Tally
     on_offset: Callable[[int], None]
-    _offset: int = 0  # Of the line that a log's reader is at.
+    _offset: int = 0  # The offset of the log line that is being read.
 
     def run(self) -> None:
         if is_database(self.real_path):
@@ -70,7 +70,10 @@ class FileReader:
             self._read_lines(log_format.reader(log, None), stream, LogCursor(), last.reading + 1)
 
     def _replayed(self, reader: LogReader, cursor: LogCursor) -> LogReader:
-        """Bring a new reader to a mark whose state was not kept, or is another version's."""
+        """Rebuild a reader's state by replaying the log up to a cursor.
+
+        This is needed when the server did not keep the state, or another version saved it.
+        """
         for offset, record in content.records(self.real_path, before=cursor.offset):
             self._offset = offset
             with contextlib.suppress(*RECORD_ERRORS):
@@ -107,7 +110,7 @@ class FileReader:
         self.outbox.end(_checkpoint(reading, cursor, reader, signature))
 
     def _readable(self, lines: Iterator[content.Line]) -> Iterator[content.Line | None]:
-        """Yield None where a file turns out damaged, so that what came before is kept."""
+        """Yield the lines, then None if reading fails, so that the earlier lines are kept."""
         try:
             yield from lines
         except content.READ_ERRORS as error:
@@ -124,7 +127,7 @@ class FileReader:
             self.tally.histories.add(self.path)
 
             def if_unchanged(signature: str) -> str:
-                """With no lock, what was read while the agent wrote has to be read again."""
+                """Return the signature, or "" to force a reread if an unlocked file changed."""
                 return (
                     ""
                     if unlocked and file_signature(self.real_path) != self.signature
@@ -153,7 +156,8 @@ class FileReader:
             self.outbox.add(encoded)
             if self.outbox.full:
                 self.outbox.cut(Checkpoint(reading=reading))
-        # A stamp also says that the items which did not come are gone from the source.
+        # A checkpoint with a stamp also tells the server that the items which were not sent are
+        # gone from the source.
         self.outbox.end(Checkpoint(reading=reading, stamp="" if failures else signature()))
 
     def _encoded(
@@ -210,11 +214,12 @@ def _sentence(reason: str) -> str:
 
 
 def read_only_uri(path: Path) -> tuple[str, bool]:
-    """Return how to open a database without writing beside it, and whether that takes no lock."""
+    """Return a URI that opens a database without creating files, and whether it takes no lock."""
     uri = f"{path.as_uri()}?mode=ro"
     with path.open("rb") as file:
         in_wal_mode = file.read(_WAL_MODE_AT + 1)[_WAL_MODE_AT:] == _WAL_MODE
     if in_wal_mode and not Path(f"{path}-wal").exists():
-        # Nobody has it open. Even a reader would create a log and its index, and leave them.
+        # No process has the database open. Without `immutable`, even a reader would create the -wal
+        # and -shm files and leave them behind.
         return f"{uri}&immutable=1", True
     return uri + ("&readonly_shm=1" if Path(f"{path}-shm").exists() else ""), False

@@ -33,7 +33,7 @@ def recognise(path: Path) -> Document | LogFormat:
     records, blank = _first_records(path)
     if blank:
         raise NoHistory("it is empty")
-    # A document on one line can pass for the header of a log.
+    # Try documents first: a one-line document can look like the header of a log.
     if len(records) == 1 and (found := _as_document(records[0])):
         return found
     for log_format in formats.LOG_FORMATS if records else ():

@@ -1,4 +1,4 @@
-"""Finds and reads an agent's own record of one conversation, with no server."""
+"""Finds and reads an agent's history of one conversation, without a server."""
 
 import contextlib
 import sqlite3
@@ -12,7 +12,8 @@ from shiftboss_chat.histories.readers import Log, LogFormat, Record, Skipped
 from shiftboss_chat.histories.reading import RECORD_ERRORS, read_only_uri
 from shiftboss_chat.histories.recognising import Document, NoHistory, is_database, recognise
 
-# Every agent names a conversation's file for its id. Gemini CLI uses just this much of it.
+# Every agent puts a conversation's id in its file's name. Gemini CLI uses only this many
+# characters.
 _ID_CHARACTERS_IN_NAMES = 8
 
 
@@ -28,7 +29,7 @@ def files_for(own_id: str, places: Iterable[Path]) -> list[Path]:
 
 
 def changes_in(file: Path, own_id: str) -> Iterator[Put | Amend | Undo]:
-    """Yield what a file holds of a conversation. A record that makes no sense is passed over."""
+    """Yield one conversation's changes from a file. Malformed records are skipped."""
     wanted = safe_id(own_id)
     with contextlib.suppress(NoHistory, *RECORD_ERRORS):
         for change in _changes(file, own_id):

@@ -16,9 +16,10 @@ _MAX_TYPE_CHARACTERS = 80
 class Tally:
     def __init__(self) -> None:
         self.items = 0
-        self.histories: set[Path] = set()  # The files that are one, changed or not.
+        self.histories: set[Path] = set()  # The files recognised as histories, changed or not.
         self._first_revisions: dict[str, int] = {}
-        # Keyed, since a stretch is read twice when another importer gets in between.
+        # Dictionaries remove duplicates: lines are read twice after a conflict with another
+        # importer.
         self._skips: dict[Path, dict[tuple[int, str], None]] = {}
         self._unlisted = Counter[Path]()
         self._unknown: dict[Path, dict[str, tuple[int, int, int]]] = {}

@@ -1,4 +1,4 @@
-"""Takes in importers' batches, one at a time, and keeps the import settings."""
+"""Commits importers' batches one at a time, and stores the import settings."""
 
 import asyncio
 from collections import deque
@@ -50,9 +50,9 @@ class Imports:
         return await self._database.read(lambda db: store.sources_at(db, machine, paths))
 
     async def commit(self, machine: str, pieces: deque[bytes]) -> Receipt:
-        # With the size, so that an upload that was cut short cannot pass for the whole batch.
+        # The key includes the size, so that a truncated upload is not mistaken for the whole batch.
         key = current_idempotency_key() and f"{current_idempotency_key()} {sum(map(len, pieces))}"
-        # A caller that hangs up must not give up the turn while its write is still under way.
+        # If the caller cancels, the lock must stay held until the write has finished.
         return await to_its_end(self._commit(machine, pieces, key))
 
     async def settings(self) -> ImportSettings:

@@ -1,9 +1,9 @@
-"""One imported conversation while a batch of changes is applied to it, in memory.
+"""Applies a batch of changes to one imported conversation, in memory.
 
-Several files can hold the same conversation: one that was moved, a backup, or a document that went
-on as a log. Each is a *copy*, and items are matched by id. A copy that has met the conversation's
-newest item is *level*, and has its way. One that is behind is retelling what is known already, so
-it can add to an item but never takes anything back.
+Several files can hold the same conversation: a file that was moved, a backup, or a document that
+was continued as a log. Each is a *copy*, and items are matched by id. A copy that contains the
+conversation's newest item is *up to date*, and its changes always apply. A copy that is behind
+repeats what is already stored, so it can add to an item but never remove or undo anything.
 """
 
 from dataclasses import dataclass, field
@@ -40,9 +40,10 @@ class Reading:
 @dataclass
 class _Copy:
     reading: int
-    reach: int  # The highest seq that it has met.
+    reach: int  # The highest seq that this copy contains.
     placed: dict[int, int] = field(default_factory=dict)  # The position of each seq in this batch.
-    earlier: dict[int, tuple[int, int]] | None = None  # The stored ones, once they are needed.
+    # The stored placements, loaded when first needed.
+    earlier: dict[int, tuple[int, int]] | None = None
 
 
 class Merge:
@@ -50,7 +51,8 @@ class Merge:
         self._snapshot = snapshot
         self._id = conversation_id
         self._row = row = snapshot.conversation(conversation_id)
-        self._key: int | None = row["key"] if row else None  # None while no stored item counts.
+        # None if the conversation is new, or has begun a new epoch.
+        self._key: int | None = row["key"] if row else None
         self._count: int = row["item_count"] if row else 0
         self._description: dict[str, Any] = {
             name: row[name] if row else type(getattr(Conversation(), name))()
@@ -64,7 +66,7 @@ class Merge:
         self._copies: dict[int, _Copy] = {}
         self._items: dict[str, Item] = {}
         self._ids: dict[int, str] = {}
-        self._stored: dict[str, Item] = {}  # As they were, those that have been replaced.
+        self._stored: dict[str, Item] = {}  # The stored versions of the replaced items.
 
     def describe(self, reading: Reading, given: Conversation) -> None:
         up_to_date = self._is_up_to_date(self._copy(reading))
@@ -109,7 +111,10 @@ class Merge:
                     self._mark_undone(seq)
 
     def undo_missing(self, reading: Reading) -> None:
-        """A source that is rewritten whole shows a rewind by having lost the items."""
+        """Mark as undone the items that an earlier reading had and this one lacks.
+
+        That is how a rewind appears in a source that is rewritten whole.
+        """
         if self._is_up_to_date(self._copy(reading)):
             for seq, (number, _) in self._placements(reading).items():
                 if number != reading.number:
@@ -196,7 +201,7 @@ class Merge:
         return self._snapshot.item(self._key, item_id)
 
     def _add(self, item: Item) -> None:
-        # An item with no time is as old as what came before it.
+        # An item without a time gets the latest time so far.
         times = (_micros(item.create_time), self._last, self._first, self._write_time)
         time = next(each for each in times if each is not None)
         item.create_time.FromMicroseconds(time)
@@ -224,7 +229,7 @@ class Merge:
 
 
 def _micros(time: Timestamp) -> int | None:
-    """Return None for a time that is unset, or that no calendar has."""
+    """Return a time in microseconds, or None if it is unset or out of range."""
     if not time.seconds or time.seconds not in _SECONDS:
         return None
     return time.seconds * 1_000_000 + time.nanos % 1_000_000_000 // 1000

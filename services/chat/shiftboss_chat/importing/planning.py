@@ -16,12 +16,12 @@ from shiftboss_common.text.masking import TOKENS_ONLY
 
 M = TypeVar("M", Entry, Item)
 
-# An import has no way into a task's conversation.
+# The pattern excludes tasks' ids, so an import cannot write to a task's conversation.
 _IMPORTED_ID = re.compile(r"(?!task-)\w{1,40}-[\w.:-]{1,150}", re.ASCII)
 
 
 def plan_batch(snapshot: Snapshot, machine: str, frames: Iterator[bytes]) -> Plan:
-    """A batch that breaks the protocol is a ValueError or a DecodeError."""
+    """Return a batch's plan. Raise ValueError or DecodeError if the batch is malformed."""
     planner = _Planner(snapshot, machine)
     for frame in frames:
         entry = Entry.FromString(frame)

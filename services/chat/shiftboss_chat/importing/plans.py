@@ -1,4 +1,4 @@
-"""What the worker makes of a batch: rows that are ready to be written."""
+"""The worker's output for a batch: rows that are ready to be written."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,11 +9,11 @@ Columns = dict[str, Any]
 @dataclass
 class ConversationPlan:
     id: str
-    # The key and the revision that it was planned on, or None if there was no such conversation.
+    # The conversation's key and revision when it was planned, or None if it did not exist.
     basis: tuple[int, int] | None
-    parent_id: str  # As the history names it.
+    parent_id: str  # The id as the history gives it.
     new_epoch: bool
-    changed: bool  # For a reader, which another copy of the same history does not bring about.
+    changed: bool  # Whether readers see a change. Importing another copy of a history makes none.
     columns: Columns
     items: list[Columns]
     folded_texts: list[bytes]

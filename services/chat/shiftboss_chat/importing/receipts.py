@@ -1,4 +1,4 @@
-"""The receipts of the latest batches, for an importer that lost one and sends its batch again."""
+"""Keeps the latest batches' receipts, so that a retried batch gets its original answer."""
 
 from sqlalchemy import Connection, delete, insert, select
 

@@ -1,6 +1,6 @@
-"""What the worker reads of the chat database.
+"""The worker's read-only queries of the chat database.
 
-It is plain SQL, since the table classes would add a second to the start of every import.
+They are plain SQL, since loading the table classes would add a second to every import.
 """
 
 import sqlite3
@@ -26,7 +26,7 @@ class Snapshot:
         return int(self._db.execute("SELECT coalesce(max(key), 0) FROM sources").fetchone()[0])
 
     def is_unwanted(self, conversation_id: str) -> bool:
-        """Tell whether it was deleted, or is stored live as a task's."""
+        """Return whether a conversation was deleted, or is stored live as a task's."""
         query = (
             "SELECT 1 FROM deleted_conversations WHERE id = ?"
             " UNION ALL SELECT 1 FROM live_conversations WHERE own_id = ?"

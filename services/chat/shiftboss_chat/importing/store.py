@@ -68,13 +68,13 @@ def set_settings(db: Connection, given: ImportSettings) -> None:
 
 
 def apply(db: Connection, plan: Plan) -> bool:
-    """Write a plan, unless one of its conversations has changed since the worker looked."""
+    """Write a plan. Return False, writing nothing, if a conversation changed since planning."""
     if not all(_is_current(db, each) for each in plan.conversations):
         return False
     if plan.sources:
         db.execute(_PUT_SOURCE, plan.sources)
     for each in plan.conversations:
-        # The first is for one that has just been left out together with its parent.
+        # The first check catches a subagent that was left out with its parent earlier in this loop.
         if holder := owning_task_conversation(db, each.id) or owning_conversation_with_secrets(
             db, each.parent_id
         ):

@@ -19,13 +19,16 @@ _NICENESS = 5
 
 
 def main(database: Path, requests: BinaryIO, answers: BinaryIO) -> None:
-    """A request is a frame of frames: the machine's name, and then the batch."""
+    """Answer requests until end of input.
+
+    A request is one frame that contains further frames: the machine's name, then the batch.
+    """
     os.nice(_NICENESS)
     uri = f"{database.absolute().as_uri()}?mode=ro"
     with contextlib.closing(sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30)) as db:
         while len(header := requests.read(HEADER.size)) == HEADER.size:
             (size,) = HEADER.unpack(header)
-            # The plan has no name, so that it is gone before the server takes in its copy.
+            # The plan is not bound to a variable, so it is freed before the server loads its copy.
             answer = pickle.dumps(_answer(db, requests, size), pickle.HIGHEST_PROTOCOL)
             answers.writelines(framed(answer))
             answers.flush()
@@ -43,7 +46,7 @@ def _answer(db: sqlite3.Connection, requests: BinaryIO, size: int) -> Plan | str
     finally:
         db.execute("ROLLBACK")
         with contextlib.suppress(ValueError):
-            for _ in batch:  # The next request starts after what is left of this one.
+            for _ in batch:  # Drain the rest of this request, to reach the next one.
                 pass
 
 

@@ -1,4 +1,4 @@
-"""The server's handle on the worker process, which lives only while batches keep coming."""
+"""The server's handle on the worker process, which runs only while batches keep arriving."""
 
 import asyncio
 import pickle
@@ -16,7 +16,7 @@ _PIPE_BUFFER_BYTES = 1 << 20
 
 
 class WorkerProcess:
-    """It serves one caller at a time."""
+    """Starts the worker on demand and sends it batches. Not safe for concurrent callers."""
 
     def __init__(self, database: Path) -> None:
         self._database = database
@@ -27,7 +27,10 @@ class WorkerProcess:
         return self._process is not None
 
     async def plan(self, machine: str, pieces: deque[bytes]) -> Plan:
-        """It empties `pieces`, so that a long batch and its plan are not in memory together."""
+        """Return the plan for a batch.
+
+        This empties `pieces`, so that a large batch and its plan are not in memory together.
+        """
         pieces.appendleft(b"".join(framed(machine.encode())))
         try:
             answer = await self._ask(pieces)

@@ -1,4 +1,4 @@
-"""The items that stand for agents' requests, one for each."""
+"""Represents each of an agent's approval requests as an item."""
 
 from collections.abc import Set
 
@@ -39,7 +39,10 @@ def item_for(approval: Approval) -> Item:
 
 
 def closing_writes(db: Connection, pending_ids: Set[str], version: int) -> list[ConversationWrite]:
-    """Return writes that close the other open requests, with no state: their answers are lost."""
+    """Return writes that close every open request that is not in `pending_ids`.
+
+    Their state becomes unspecified, since the events with their answers are lost.
+    """
     changes = []
     for row in db.execute(_OPEN):
         if row.id not in pending_ids:
@@ -55,7 +58,10 @@ def closing_writes(db: Connection, pending_ids: Set[str], version: int) -> list[
 
 
 def _title(approval: Approval) -> str:
-    """A request's own title is cut to a line, and may only describe its command."""
+    """Return a title that includes the whole command.
+
+    A request's own title is cut to one line, and may only describe the command.
+    """
     title, command = approval.title, approval.command.strip()
     if command in title:
         return title

@@ -1,4 +1,4 @@
-"""Carries deletions through to the bytes on disk, and deletes what is past its age."""
+"""Erases deleted conversations from disk, and deletes those older than `keep_for`."""
 
 import asyncio
 from datetime import timedelta
@@ -15,7 +15,7 @@ from shiftboss_common.errors import NotFound
 from shiftboss_common.loops import Signal, keep_running, to_its_end
 from shiftboss_common.times import to_micros
 
-# Every erasure rewrites the whole index, so those for age are gathered.
+# Every erasure rewrites the whole index, so expired conversations are erased in batches.
 EXPIRY_INTERVAL = timedelta(hours=1)
 # Rebuilding a file of this size holds up other writes for about a second.
 _MOST_BYTES_REBUILT = 64 << 20
@@ -42,12 +42,13 @@ class Eraser:
         async def mark_deleted() -> None:
             now = to_micros(self._clock.now())
             await self._recorder.commit(lambda db: deletion.mark_deleted(db, conversation_id, now))
-            self._erasure_requested.fire()  # If the caller hangs up, the loop finishes the work.
+            self._erasure_requested.fire()  # If the caller cancels, the loop finishes erasing.
 
         try:
             await to_its_end(mark_deleted())
         except NotFound:
-            # It may have just gone with its task, and the caller wants to know when its text has.
+            # The conversation may just have been deleted with its task. The caller still expects
+            # its text to be erased when this call ends.
             await self._erase()
             raise
         await self._erase()
@@ -57,7 +58,7 @@ class Eraser:
         await asyncio.to_thread(remove, self._database.path, "conversations", [conversation_id])
 
     def wake(self) -> None:
-        """Say that conversations were withdrawn by another path."""
+        """Wake the loop to erase conversations that other code has marked as deleted."""
         self._erasure_requested.fire()
 
     async def run(self) -> None:
@@ -80,7 +81,7 @@ class Eraser:
             await self._recorder.commit(lambda db: deletion.expire(db, before, to_micros(now)))
 
     async def _erase(self) -> None:
-        """Finish every deletion that was begun, in steps between which other writes go on."""
+        """Erase all conversations marked as deleted, in steps that let other writes through."""
         async with self._lock:
             keys = await self._database.read(deletion.pending_erasures)
             if not keys:
@@ -93,10 +94,10 @@ class Eraser:
 
 
 async def _drop_leftovers(path: Path) -> None:
-    """`secure_delete` overwrites a row where it lies, but not its copies elsewhere.
+    """Remove the copies of deleted rows that `secure_delete` does not overwrite.
 
-    Those are in the write-ahead log, and in the unused parts of pages that the row has moved from,
-    which only VACUUM reaches.
+    They are in the write-ahead log, and in the unused parts of pages that a row has moved from,
+    which only VACUUM clears.
     """
     if path.stat().st_size <= _MOST_BYTES_REBUILT:
         await compaction.vacuum(path)

@@ -78,7 +78,8 @@ class SchedulerFollower:
             page_size=1000, show_archived=True, show_orchestrators=True
         )
         page = await self._scheduler.ListTasks(request, timeout=_CALL_SECONDS)
-        revision = page.revision  # The first page's: a task on it can change during the others.
+        # Use the first page's revision: its tasks can change while later pages are fetched.
+        revision = page.revision
         pending_ids: set[str] = set()
         listed: set[int] = set()
         orchestrators: list[str] = []
@@ -99,7 +100,10 @@ class SchedulerFollower:
         await self._recorder.record_caught_up(pending_ids, revision)
 
     async def _missed_deletions(self, listed: Set[int]) -> list[TaskEvent]:
-        """Only a deletion leaves a gap in the ids, and the scheduler confirms each."""
+        """Return an event for each deleted task.
+
+        Only a deletion leaves a gap in the ids. Each gap is confirmed with the scheduler.
+        """
         events, last = [], max(listed, default=0)
         for id in itertools.filterfalse(listed.__contains__, itertools.count(1)):
             if await self._was_deleted(str(id)):
@@ -128,7 +132,8 @@ class SchedulerFollower:
         for event in events:
             changes.append(await self._change_for(event))
             task = event.task
-            # Until the task starts, the person can go on with it, and imports should follow.
+            # Until the task starts, the person can still continue the original conversation, so
+            # imports must keep updating it.
             if task.HasField("continuation") and (task.run_count or task.agent_conversation_id):
                 continued.append((task.conversation_id, task.continuation.agent_conversation_id))
             if event.kind == scheduler_pb2.TASK_EVENT_KIND_DELETED:
@@ -144,7 +149,10 @@ class SchedulerFollower:
                 changes, continued, deleted, size = [], [], [], 0
 
     async def _remove_copies(self, deleted: Task) -> None:
-        """This comes before the event's commit, so that a crash repeats it."""
+        """Remove a task's text from upgrade backups and its orchestrator's conversation.
+
+        This runs before the event is committed, so it is repeated after a crash.
+        """
         await self._eraser.remove_upgrade_copies(deleted.conversation_id)
         if not deleted.workspace:
             return
@@ -166,7 +174,7 @@ class SchedulerFollower:
         change = ConversationWrite(conversation=_conversation_of(event.task))
         if event.kind in _PROMPT_KINDS:
             task = await self._with_whole_prompt(event.task)
-            # The start of a prompt is better than none, but must not replace all of it.
+            # Version 0 stores a truncated prompt only if no prompt is stored yet.
             version = 0 if task.prompt_truncated else event.revision
             change.writes.append(ItemWrite(item=_prompt_of(task), version=version))
         if event.HasField("approval"):
@@ -214,7 +222,11 @@ def _conversation_of(task: Task) -> Conversation:
 
 
 def _prompt_of(task: Task) -> Item:
-    """The runner writes an item with this id too, so the prompt is first whoever comes first."""
+    """Return the item for a task's prompt.
+
+    The runner writes an item with the same id, so the prompt is the first item whichever write
+    arrives first.
+    """
     return Item(
         id="prompt",
         user=Text(text=task.prompt),

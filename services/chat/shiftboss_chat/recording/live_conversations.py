@@ -1,6 +1,6 @@
-"""Which of the agents' own conversations Shiftboss stores live, and so does not import.
+"""Tracks the agents' conversations that are stored live as tasks', and so are not imported.
 
-The subagents of a task that has secrets count among them. Their histories can hold those values,
+They include the subagents of a task that has secrets. A subagent's history can contain the secrets,
 which only the task's runner knows, so an import could not mask them.
 """
 
@@ -34,25 +34,25 @@ _ADOPT_SUBAGENTS = update(conversations).where(
 
 
 def owning_task_conversation(db: Connection, imported_id: str) -> str | None:
-    """Return the id of the task's conversation that an imported one would repeat."""
+    """Return the id of the task's conversation that an imported one would duplicate, if any."""
     return db.execute(_HOLDER, {"own": own_id_in(imported_id)}).scalar()
 
 
 def owning_conversation_with_secrets(db: Connection, imported_id: str) -> str | None:
-    """As `task_holding`, but only for a task that has secrets."""
+    """Like `owning_task_conversation`, but only for a task that has secrets."""
     holder = owning_task_conversation(db, imported_id)
     return holder if holder and db.scalar(_HAS_SECRETS, {"id": holder}) else None
 
 
 def record_continued(db: Connection, conversation_id: str, agent_conversation_id: str) -> None:
-    """Record that a task holds the rest of a conversation. What was imported of it stays."""
+    """Record that a task continues a conversation. The part already imported is kept."""
     db.execute(
         _HOLD, {"own_id": safe_id(agent_conversation_id), "conversation_id": conversation_id}
     )
 
 
 def record_live(db: Connection, conversation_id: str, agent_conversation_id: str) -> list[str]:
-    """Record that a task holds a conversation. Remove what an import took first; return its id."""
+    """Record that a task owns a conversation. Remove imported duplicates, and return their ids."""
     own = {"own": safe_id(agent_conversation_id)}
     if db.execute(_HOLDER, own).first():
         return []

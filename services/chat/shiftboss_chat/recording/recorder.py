@@ -1,4 +1,4 @@
-"""The one way in for changes to conversations, and the way out for those who follow them."""
+"""Commits changes to conversations, and streams them to watchers."""
 
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence, Set
@@ -25,7 +25,7 @@ class Recorder:
         self._signals = weakref.WeakValueDictionary[str, Signal]()
 
     async def record_runs(self, changes: Sequence[ConversationWrite], machine: str) -> None:
-        """Store what a machine's runs said, all or nothing."""
+        """Store the writes of a machine's runs, in one transaction."""
         for change in changes:
             change.conversation.machine = machine
         await self.commit(partial(self._store, changes=changes, describe=False))
@@ -37,10 +37,10 @@ class Recorder:
         continued: Sequence[tuple[str, str]] = (),
         deleted: Sequence[str] = (),
     ) -> None:
-        """Store what the scheduler said, together with the revision to go on from, if any.
+        """Store changes from the scheduler's events, with the revision to resume from, if any.
 
-        `continued` pairs a task's conversation with the agent's id for the one that it carries on.
-        `deleted` has the conversations of tasks that were deleted.
+        `continued` pairs a task's conversation with the agent's id for the conversation that it
+        continues. `deleted` lists the conversations of deleted tasks.
         """
 
         def work(db: Connection) -> set[str]:
@@ -61,24 +61,24 @@ class Recorder:
         await self.commit(work)
 
     async def record_caught_up(self, pending_ids: Set[str], revision: int) -> None:
-        """End a pass over all tasks, in which only the requests with these item ids were open."""
+        """Finish a resync from the task list. Close the requests not in `pending_ids`."""
         closing_writes = await self._database.read(
             partial(approvals.closing_writes, pending_ids=pending_ids, version=revision)
         )
         await self.record_tasks(closing_writes, revision)
 
     async def record_attach_session(self, change: ConversationWrite) -> None:
-        """Store what a person and a task's agent said in the agent's own program."""
+        """Store the items of an attach session."""
         await self.commit(partial(self._store, changes=[change], describe=False))
 
     async def scheduler_revision(self) -> int:
         return await self._database.read(writing.scheduler_revision)
 
     async def watch(self, conversation_id: str, revision: int) -> AsyncIterator[WatchItemsResponse]:
-        """Yield what changed after a revision, for ever.
+        """Yield the changes after a revision, without end.
 
-        Each batch is read from the store when the watcher is ready for it, so a slow watcher holds
-        up no writer and piles up nothing.
+        Each batch is read from the store when the watcher is ready for it, so a slow watcher blocks
+        no writer and needs no buffer.
         """
         signal = self._signals.setdefault(conversation_id, Signal())
         first = True
@@ -111,5 +111,5 @@ class Recorder:
                 if signal := self._signals.get(conversation_id):
                     signal.fire()
 
-        # A write goes through even if its caller hangs up, so its watchers must still be woken.
+        # A write completes even if its caller cancels, so its watchers must still be woken.
         await to_its_end(commit_and_wake())

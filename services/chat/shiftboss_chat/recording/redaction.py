@@ -1,4 +1,4 @@
-"""Takes a deleted task out of what an orchestrator was told, or repeated word for word."""
+"""Redacts a deleted task's text from an orchestrator's prompts, and from replies that quote it."""
 
 from google.protobuf.timestamp_pb2 import Timestamp
 from sqlalchemy import Connection, insert, select
@@ -13,7 +13,7 @@ from shiftboss_common.text.quoting import without_task
 
 
 def redact_task(db: Connection, conversation_id: str, task_id: str) -> set[str]:
-    """Return the orchestrator's conversation if it changed. The caller wakes the eraser."""
+    """Redact a task. Return the conversation's id if it changed; the caller wakes the eraser."""
     if (conversation := find_conversation(db, conversation_id)) is None:
         return set()
     change = ConversationWrite(conversation=Conversation(id=conversation_id))

@@ -1,1 +1,1 @@
-"""Finds the items that hold a piece of text. The index only narrows; the folded copy decides."""
+"""Substring search. The index gives candidates, which are checked against case-folded text."""

@@ -6,11 +6,12 @@ from shiftboss_chat.search.rarity import frequency, rarest_trigrams
 from shiftboss_chat.search.scope import Scope
 from shiftboss_chat.store.trigrams import Corpus
 
-# A scope of this many items is read through sooner than the index is asked.
+# Up to this many items in scope, scanning them is faster than querying the index.
 SCANNED_ITEMS = 300
-# Up to this many items in scope, it pays to learn between which keys they lie.
+# Up to this many items in scope, it is worth finding their key range to bound the index query.
 BOUNDED_ITEMS = 30_000
-# Two characters that are this frequent reach the cap of the total soonest in a scan.
+# For a two-character query this frequent, a scan reaches the cap on the total sooner than the
+# index.
 COMMON_PAIR = 1 / 1000
 FIRST_FETCH = 1024
 # FTS5 reads these two noncharacters as U+FFFD.
@@ -26,9 +27,9 @@ def waiting(scope: Scope) -> list[int]:
 def indexed(
     scope: Scope, corpus: Corpus, texts: Sequence[str], sample: bytes
 ) -> Iterator[list[int]]:
-    """Yield lists that together have each indexed item that holds all the texts.
+    """Yield batches of candidate keys, which cover every indexed item containing all the texts.
 
-    Little is asked for at first, since a common text needs only enough to pass the cap.
+    The first batches are small, since a common text needs only enough matches to pass the cap.
     """
     scan = f"SELECT item FROM {corpus.texts}"
     first, last = 0, 1 << 62

@@ -1,4 +1,4 @@
-"""Decides which candidates match, and how often, from their folded copies."""
+"""Counts the matches in candidates' case-folded texts."""
 
 import json
 import sqlite3
@@ -11,7 +11,7 @@ class MatchCounter:
     """One search's counts, so that no text is read twice."""
 
     def __init__(self, sql: sqlite3.Connection, table: str, texts: Sequence[str]) -> None:
-        self.counts: dict[int, int] = {}  # Of the items that match.
+        self.counts: dict[int, int] = {}  # The number of matches in each matching item.
         self.total = 0
         self._seen: set[int] = set()
         self._sql = sql
@@ -19,7 +19,7 @@ class MatchCounter:
         self._needle, *self._others = (text.encode() for text in texts)
 
     def read(self, keys: Iterable[int]) -> None:
-        """Count the matches in those of these items that have not been looked at."""
+        """Count the matches in the given items, skipping those already counted."""
         if new := set(keys) - self._seen:
             self._seen |= new
             self._count(self._sql.execute(self._query, (json.dumps(sorted(new)),)))

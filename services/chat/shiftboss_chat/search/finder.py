@@ -22,8 +22,9 @@ from shiftboss_common.text.plain import fold
 
 MAX_TOTAL = 5000
 MAX_AND_QUERIES = 10
-# A common text is looked for among this many of the newest items: first in all of them, then in
-# those that are candidates. Only if they do not fill the page are all the candidates sorted.
+# A common text is first looked for among the newest items: by scanning each of SCANNED_WINDOWS,
+# then among the candidates within NARROWED_WINDOW. All the candidates are sorted only if those do
+# not fill the page.
 SCANNED_WINDOWS = (256, 1024)
 NARROWED_WINDOW = 16_384
 READ_ITEMS = 128
@@ -38,7 +39,7 @@ def search(db: Connection, request: SearchItemsRequest, samples: Samples) -> Sea
     ordering = ByTime if scope.within is None else BySeq
     token_scope = _without_paging(request)
     order = ordering(scope, read_page_token(request.page_token, ordering.POSITION, token_scope))
-    if any("\0" in text for text in texts):  # No readable text has one, and FTS5 stops at it.
+    if any("\0" in text for text in texts):  # No stored text has a NUL, and FTS5 stops at one.
         return SearchItemsResponse()
 
     corpus = trigrams.COMMANDS if request.commands_only else trigrams.TEXTS

@@ -1,4 +1,4 @@
-"""Makes the hits of a page. These are the only items whose text a search decodes."""
+"""Builds the hits of a page. These are the only items whose text a search decodes."""
 
 import json
 import sqlite3

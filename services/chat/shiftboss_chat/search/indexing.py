@@ -1,4 +1,4 @@
-"""Keeps the search index close behind the writes."""
+"""Updates the search index in the background, shortly after each write."""
 
 import asyncio
 from functools import partial
@@ -12,8 +12,8 @@ from shiftboss_common.clock import Clock, sleep
 from shiftboss_common.db.storage import Database
 from shiftboss_common.loops import keep_running
 
-# Writes that come this close together are indexed together, and an unfinished item is indexed
-# once it has stayed the same for as long. Until then a search scans them.
+# Writes this close together are indexed in one pass, and an unfinished item is indexed once it has
+# not changed for this long. Until then, searches scan the items.
 REST_SECONDS = 2.0
 
 
@@ -36,8 +36,9 @@ class Indexer:
 
     async def forget_removed_text(self) -> None:
         """Return once the index has no trace of text that was changed or deleted before this."""
-        # A removal only adds markers, which name the trigrams too. Both go when the oldest
-        # segment is merged, and a new segment meanwhile would start that merge again.
+        # An FTS5 delete only adds tombstones, which contain the trigrams too. Both disappear when
+        # the oldest segment is merged. The lock is held because a new segment would restart that
+        # merge.
         async with self._lock:
             await self._remove_stale()
             for index in trigrams.INDEXES:
@@ -54,9 +55,10 @@ class Indexer:
             await sleep(self._clock, REST_SECONDS)
 
     async def _sweep(self, quiet: set[int] | None) -> set[int]:
-        """Index what waits, and return the stamps of the unfinished items that were left out.
+        """Index the pending items, and return the stamps of the unfinished ones that were skipped.
 
-        Those whose stamps are in `quiet` are not left out, and with None no item is.
+        An unfinished item is indexed only if its stamp is in `quiet`, which means that it has not
+        changed since the last pass. With None, every item is indexed.
         """
         left_out: set[int] = set()
         after = 0

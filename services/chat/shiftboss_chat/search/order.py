@@ -1,6 +1,6 @@
-"""Newest first: by seq within a conversation, and by time, id and key across them.
+"""Orders results newest first: by seq within a conversation, and by time, id and key across them.
 
-None of these ever changes, so a page token keeps its place while other items come and go.
+These values never change, so a page token stays valid while items are added and removed.
 """
 
 import json
@@ -17,14 +17,14 @@ class Order(Protocol):
     """The items after a page token's position."""
 
     def newest(self, count: int) -> list[int]:
-        """Return, in any order, those in scope among the first `count` or more of all items."""
+        """Take at least the newest `count` items, and return those in scope, in any order."""
 
     def runs(self, keys: Sequence[int]) -> Iterator[list[int]]:
-        """Yield those of these items that come after the position, in order, a few at a time."""
+        """Sort the given items that come after the position, and yield them in small batches."""
 
 
 class BySeq:
-    """Items are added at the end and take the next key, so their keys rise with their seqs."""
+    """Orders one conversation's items. Items are only appended, so keys rise with seqs."""
 
     POSITION = (int,)
 
@@ -53,7 +53,7 @@ class ByTime:
         )
 
     def newest(self, count: int) -> list[int]:
-        # Items of one time are taken all or none, since only their ids can order them.
+        # Items with equal times are included all or none, since only their ids order them.
         query = f"""SELECT key AS item FROM items WHERE create_time <= :top
             AND create_time >= coalesce((
                 SELECT create_time FROM items WHERE create_time BETWEEN :start AND :top
@@ -65,7 +65,8 @@ class ByTime:
         if len(keys) <= RUN_ITEMS:
             yield self._exactly(keys)
             return
-        # The rows of `items` are wide and slow to reach, so they only settle each run's order.
+        # Rows of `items` are wide and slow to read, so sort by the times in `index_entries`, and
+        # use `items` only for the exact order within each batch.
         times, found = self._scope.row(
             """SELECT group_concat(create_time), group_concat(item)
             FROM json_each(:keys) CROSS JOIN index_entries ON item = value

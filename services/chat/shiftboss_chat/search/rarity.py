@@ -1,4 +1,4 @@
-"""Guesses how common a piece of text is from a sample. It can mislead only a plan, not a result."""
+"""Estimates a text's frequency from a sample. A bad estimate affects speed, never results."""
 
 import sqlite3
 from collections.abc import Sequence
@@ -8,13 +8,13 @@ import stringzilla  # type: ignore[import-not-found]
 _ITEMS = 192
 _ITEM_BYTES = 2048
 _FEWEST_TRIGRAMS, _MOST_TRIGRAMS = 5, 8
-# Trigrams that overlap in the query mostly come together in text too, so the second says little.
+# Trigrams that overlap in the query mostly occur together, so the second rules out few more items.
 _OVERLAP_PENALTY = 6.0
 _RARE_TRIGRAM = 1 / 20_000
 
 
 class Samples:
-    """Asking the index how many items hold each trigram would take longer than the search."""
+    """Cached samples of the texts, since counting trigrams in the index is too slow."""
 
     def __init__(self) -> None:
         self._drawn: dict[str, tuple[int, bytes]] = {}
@@ -36,7 +36,7 @@ class Samples:
 
 
 def frequency(sample: bytes, piece: str) -> float:
-    """Return how often a piece occurs in each byte of text."""
+    """Return a piece's occurrences per byte of the sample."""
     return int(stringzilla.count(sample, piece.encode())) / (len(sample) or 1)
 
 

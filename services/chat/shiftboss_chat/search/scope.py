@@ -17,7 +17,7 @@ MAX_MARKS = 64
 
 
 class Scope:
-    """A request's filters as SQL conditions, which hold on `items` and `index_entries` alike."""
+    """A request's filters as SQL conditions, valid on both `items` and `index_entries`."""
 
     def __init__(self, db: Connection, request: SearchItemsRequest) -> None:
         self.sql = trigrams.raw(db)
@@ -27,7 +27,7 @@ class Scope:
         self.within: int | None = None
         # The conditions for which `items` has an index.
         self.narrowing: list[str] = []
-        # An item in scope has one mark of each list in the index.
+        # Lists of marks (see `store.trigrams`). An item in scope has one mark from each list.
         self.marks: list[list[str]] = []
         self.marks_conversations = False
 
@@ -56,7 +56,7 @@ class Scope:
         self.narrowing.append(f"conversation IN ({chosen})")
 
     def row(self, query: str, **values: object) -> Sequence[Any]:
-        """Return a query's only row. Each row costs a wait for the interpreter's lock."""
+        """Return a query's only row. Callers aggregate, as each row costs a wait for the GIL."""
         row: Sequence[Any] = self.sql.execute(query, {**self._values, **values}).fetchall()[0]
         return row
 
@@ -65,7 +65,7 @@ class Scope:
         return numbers(self.row(f"SELECT group_concat(item) FROM ({query})", **values)[0])
 
     def limit(self, query: str) -> str:
-        """Return a query for those of another's items that are in scope."""
+        """Wrap a query so that it returns only the items in scope."""
         if not self.conditions:
             return query
         return f"""SELECT item FROM ({query}) CROSS JOIN index_entries USING (item)

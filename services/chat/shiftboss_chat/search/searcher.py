@@ -1,4 +1,4 @@
-"""Runs searches, through a memory map of the database while they keep coming."""
+"""Runs searches, and memory-maps the database for as long as searches keep arriving."""
 
 import asyncio
 from pathlib import Path
@@ -38,7 +38,8 @@ class Searcher:
     async def _map_while_busy(self) -> None:
         await self._searched.wait()
         self._searched.clear()
-        # A write ends the map too, or searches during an import would map all that it adds.
+        # A write also ends the mapping. Otherwise searches during an import would map everything
+        # that the import adds.
         written = self._plain.changed.next()
         async with open_database(self._plain.path, self._migrations, _MAPPED) as self._database:
             try:

@@ -1,4 +1,4 @@
-"""Reads conversations as wholes: one by its id, or a list of them."""
+"""Reads conversations without their items: one by its id, or a list."""
 
 from sqlalchemy import Connection, bindparam, func, select, text, tuple_
 
@@ -61,7 +61,7 @@ def list_conversations(
 
 
 def _last_assistant_message(db: Connection, conversation: int) -> str:
-    """Join the last run of assistant items. Of one too long for a reply, return the end."""
+    """Join the last consecutive assistant items. If the text is too long, return its end."""
     pieces: list[bytes] = []
     size, expected_seq = 0, None
     with db.execute(_ASSISTANT_ITEMS, {"conversation": conversation}) as rows:

@@ -1,4 +1,4 @@
-"""Which items ran a command, and what it was."""
+"""Extracts the shell commands that items ran."""
 
 import json
 import zlib

@@ -1,4 +1,4 @@
-"""Removes conversations and their text."""
+"""Deletes conversations in two steps: marks one as deleted at once, then erases it in batches."""
 
 import json
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def is_deleted(db: Connection, conversation_id: str) -> bool:
 
 
 def clear_items(db: Connection, conversation_key: int) -> None:
-    """Empty a conversation and begin its next epoch. The caller wakes its followers.
+    """Empty a conversation and begin its next epoch. The caller wakes its watchers.
 
     This sets its `epoch`, `item_count` and `revision`, so read its row again afterwards.
     """
@@ -50,13 +50,13 @@ def clear_items(db: Connection, conversation_key: int) -> None:
 
 
 def mark_deleted(db: Connection, conversation_id: str, now: int) -> set[str]:
-    """Take a conversation from readers and writers at once, ahead of its items; return its id."""
+    """Hide a conversation from readers and writers, and return its id. Items are erased later."""
     _mark_deleted(db, require_conversation(db, conversation_id), tombstone=now)
     return {conversation_id}
 
 
 def mark_task_deleted(db: Connection, conversation_id: str, now: int) -> set[str]:
-    """Withdraw a deleted task's conversation and its subagents', if any, and return their ids."""
+    """Mark a task's conversation and its subagents' as deleted, and return their ids."""
     deleted_ids, left = set(), [conversation_id]
     while left:
         deleted_ids.add(id := left.pop())
@@ -74,10 +74,11 @@ def expired_batch(db: Connection, before: int) -> Sequence[AnyRow]:
 
 
 def expire(db: Connection, before: int, now: int) -> set[str]:
-    """Withdraw some conversations that have had no new item since a time, and return their ids."""
+    """Mark as deleted a batch of conversations last updated before a time. Return their ids."""
     rows = expired_batch(db, before)
     for row in rows:
-        # A task can still run, or run again, and nobody asked to lose what it says then.
+        # A task's conversation gets no tombstone: the task can still run, and its new items must be
+        # stored.
         _mark_deleted(db, row, tombstone=None if row.task else now)
     return {row.id for row in rows}
 
@@ -87,7 +88,7 @@ def pending_erasures(db: Connection) -> Sequence[int]:
 
 
 def remove_some_items(db: Connection, keys: Sequence[int]) -> bool:
-    """Remove a step's worth of these conversations' items. Return whether there were any."""
+    """Remove one batch of these conversations' items. Return whether there were any."""
     sizes = db.execute(
         select(items.c.key, func.length(items.c.body) + func.length(folded_texts.c.text))
         .outerjoin_from(items, folded_texts)
@@ -100,7 +101,7 @@ def remove_some_items(db: Connection, keys: Sequence[int]) -> bool:
 
 
 def finish(db: Connection, keys: Sequence[int]) -> None:
-    """Let go of these conversations' keys, which new ones may then take."""
+    """Delete the rows of erased conversations, after which their keys can be reused."""
     db.execute(delete(erasures).where(erasures.c.conversation.in_(_listed(keys))))
     db.execute(delete(conversations).where(conversations.c.key.in_(_listed(keys))))
 
@@ -109,7 +110,8 @@ def _mark_deleted(db: Connection, row: AnyRow, tombstone: int | None) -> None:
     if tombstone is not None:
         db.execute(insert(deleted_conversations), {"id": row.id, "time": tombstone})
     db.execute(insert(erasures), {"conversation": row.key})
-    # The row has to stay while it has items. No request can name an id that is a blob.
+    # The row must stay while it has items, so blank it and give it a blob as its id, which no
+    # request can name.
     blank = dict.fromkeys(_DESCRIPTION, "") | {"id": func.randomblob(16)}
     db.execute(update(conversations).where(conversations.c.key == row.key).values(blank))
 

@@ -18,13 +18,13 @@ class SourceRow(Base, table=True):
     part: str
     version: int
     checkpoint: bytes
-    # It can quote the history, so it is null for good once the source holds a conversation that
-    # is deleted or is a task's. Triggers see to that.
+    # The state can quote the history, so triggers set it to null permanently once the source holds
+    # a conversation that is deleted or is a task's.
     reader_state: str | None
 
 
 class CopyRow(Base, table=True):
-    """That a source holds a conversation, and the highest seq that it has met."""
+    """Records that a source holds a conversation, and the highest seq that the source contains."""
 
     __tablename__ = "copies"
     __table_args__ = (Index("copies_by_source", "source"),)
@@ -36,7 +36,7 @@ class CopyRow(Base, table=True):
 
 
 class PlacementRow(Base, table=True):
-    """Where a source first had an item, which is what its rewinds go by."""
+    """The position at which a source first had an item. Rewinds select items by it."""
 
     __tablename__ = "placements"
     __table_args__ = ({"sqlite_with_rowid": False},)
@@ -49,7 +49,7 @@ class PlacementRow(Base, table=True):
 
 
 class LiveConversationRow(Base, table=True):
-    """An agent's conversation that is stored as a task's. It outlasts the task's, if deleted."""
+    """An agent's conversation that is stored as a task's. The row survives that one's deletion."""
 
     __tablename__ = "live_conversations"
 

@@ -37,7 +37,7 @@ def snippet(text: str, query: str) -> Snippet:
 
 
 def _first_match(text: str, folded_query: str) -> int:
-    # In pieces, since one character outside ASCII makes folding ten times slower.
+    # Fold in pieces, since a single non-ASCII character makes folding a string ten times slower.
     for start in range(0, len(text), _FOLDED_AT_ONCE):
         piece = fold(text[start : start + _FOLDED_AT_ONCE + len(folded_query)])
         if (found := piece.find(folded_query)) >= 0:

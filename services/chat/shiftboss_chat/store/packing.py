@@ -1,4 +1,4 @@
-"""An item as the columns of its row. The import worker needs this, and no storage library."""
+"""Converts items to and from columns. It loads no storage library, for the import worker's sake."""
 
 import io
 import zlib
@@ -28,7 +28,10 @@ def unpacked(
 
 
 def folded_text(item: Item) -> bytes:
-    """Return `readable_text`, folded. In pieces, as one emoji makes a string four times as big."""
+    """Return `readable_text`, case-folded, in UTF-8.
+
+    It is folded in pieces, since a single emoji makes a Python string four times as large.
+    """
     folded = io.BytesIO()
     for number, (_, text) in enumerate(readable_parts(item)):
         folded.write(b"\n" if number else b"")
@@ -38,7 +41,10 @@ def folded_text(item: Item) -> bytes:
 
 
 def item_columns(item: Item) -> dict[str, Any]:
-    """The item is as it was afterwards. It is not copied, since it can be very long."""
+    """Return the columns of an item's row.
+
+    The item can be very long, so it is changed and restored instead of being copied.
+    """
     own = Item(**{column: getattr(item, column) for column in _OWN_COLUMNS})
     for column in _OWN_COLUMNS:
         item.ClearField(column)
@@ -51,7 +57,7 @@ def item_columns(item: Item) -> dict[str, Any]:
         "complete": item.complete,
         "create_time": to_micros(from_timestamp(item.create_time)),
         "kind": ItemKind.Value(f"ITEM_KIND_{item.WhichOneof('body')}".upper()),
-        # Deflating makes room for the folded copy. An unfinished item is rewritten many times
-        # a second, so it is only wrapped.
+        # Compression offsets the space that the folded copy takes. An unfinished item is rewritten
+        # many times a second, so it is stored at level 0, uncompressed.
         "body": zlib.compress(rest, level=1 if item.complete else 0),
     }

@@ -45,13 +45,13 @@ def abridged(item: Item) -> Item:
             item.tool.input_json = ""  # The start of a JSON text is not JSON.
         _cut(getattr(item, kind), _PREVIEW_CHARACTERS)
         item.truncated = True
-        # A message holds on to the memory of what was cut from it, and a page has many.
+        # A message keeps the memory of the text that was cut from it, so return a fresh copy.
         return Item.FromString(item.SerializeToString())
     return item
 
 
 def parsable_start(data: bytes, descriptor: Any) -> bytes:
-    """Mend a serialized message that was cut off, keeping what is there of its last field."""
+    """Repair a truncated serialized message, keeping the part of its last field that is there."""
     start = 0
     try:
         while True:

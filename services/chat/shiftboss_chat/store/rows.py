@@ -1,4 +1,4 @@
-"""Between the database's rows and the contract's messages."""
+"""Looks up conversations' rows, and converts rows to protobuf messages."""
 
 from typing import Any
 

@@ -34,7 +34,7 @@ class ConversationRow(Base, table=True):
     revision: int
     create_time: int
     update_time: int
-    # A follower whose revision is below this one holds items of an earlier epoch.
+    # A watcher whose revision is below this one has items of an earlier epoch.
     epoch_revision: int = Field(sa_column_kwargs={"server_default": "0"})
     agent_conversation_id: str = Field(sa_column_kwargs={"server_default": ""})
     parent_conversation_id: str = Field(sa_column_kwargs={"server_default": ""})
@@ -57,7 +57,7 @@ class ItemRow(Base, table=True):
         Index("assistant_items", "conversation", "seq", sqlite_where=IS_ASSISTANT),
     )
 
-    # Counts up without gaps, which keeps small whatever lists items by key.
+    # Dense, which keeps the index and other lists of keys small.
     key: int = Field(primary_key=True)
     conversation: int = Field(foreign_key="conversations.key")
     seq: int
@@ -81,7 +81,7 @@ class FoldedTextRow(Base, table=True):
 
 
 class FoldedCommandRow(Base, table=True):
-    """The same for the command that an item ran. The indexer writes it."""
+    """The case-folded command that an item ran. The indexer writes it."""
 
     __tablename__ = "folded_commands"
 
@@ -100,11 +100,12 @@ class IndexEntryRow(Base, table=True):
     kind: int
     create_time: int
     slices: int  # How many slices of its text the index holds.
-    stamp: int | None  # Drawn anew at each change, and null once all of it is indexed.
+    # A version token, replaced at each change. Null once the item is fully indexed.
+    stamp: int | None
 
 
 class StaleEntryRow(Base, table=True):
-    """An item as it was indexed before a change. FTS5 forgets only text that it is shown again."""
+    """An item as it was indexed before a change. FTS5 needs the old text in order to delete it."""
 
     __tablename__ = "stale_entries"
 
@@ -117,7 +118,7 @@ class StaleEntryRow(Base, table=True):
 
 
 class DeletedConversationRow(Base, table=True):
-    """Keeps a late write or another import from bringing a conversation back."""
+    """A tombstone, which stops a late write or an import from recreating a conversation."""
 
     __tablename__ = "deleted_conversations"
 
@@ -134,7 +135,7 @@ class ErasureRow(Base, table=True):
 
 
 class BookmarkRow(Base, table=True):
-    """How far the events of another service have been taken in."""
+    """The revision up to which another service's events have been recorded."""
 
     __tablename__ = "bookmarks"
 

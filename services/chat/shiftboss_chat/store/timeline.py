@@ -1,4 +1,4 @@
-"""Reads one conversation's items: by place, by id, or by when they changed."""
+"""Reads one conversation's items: by position, by id, or by revision."""
 
 import json
 import re
@@ -60,7 +60,7 @@ def get_item(db: Connection, conversation_id: str, item_id: str) -> Item:
 
 
 def item_in_pieces(db: Connection, conversation_id: str, item_id: str) -> Iterator[str]:
-    """Return an item's JSON in pieces, which no longer need the database."""
+    """Return an item's JSON in pieces. The iterator does not use the database."""
     item = item_from(_require_item(db, _WHOLE_BY_ID, conversation_id, item_id))
     content = MessageToDict(item, always_print_fields_with_no_presence=True)
     text = json.dumps(content, ensure_ascii=False)
@@ -87,7 +87,7 @@ def list_items(db: Connection, request: ListItemsRequest) -> ListItemsResponse:
     cursor_reset = request.epoch not in (0, conversation.epoch)
     direction = DIRECTION_TAIL if cursor_reset else request.direction
 
-    # The page holds the seqs between these two, and neither of them.
+    # The page holds the seqs strictly between `below` and `above`.
     if direction == DIRECTION_AFTER:
         below = min(request.seq, count)
         page = _page(db, _AFTER, conversation=conversation.key, cursor=below, limit=size)
@@ -148,7 +148,7 @@ def _page(db: Connection, statement: Executable, **parameters: Any) -> list[Item
 
 
 def _item_within_message_limit(db: Connection, row: AnyRow) -> Item:
-    """Return a row's item. Of one too large for a message, only the start is read and inflated."""
+    """Return a row's item. If it is too large for a gRPC message, read only its start."""
     if row.body is not None:
         return item_from(row)
     inflater, data = zlib.decompressobj(), bytearray()

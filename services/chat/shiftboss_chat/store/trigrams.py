@@ -1,7 +1,8 @@
-"""What the two FTS5 tables hold, and the steps that change them. Each step is a short write.
+"""The two FTS5 trigram indexes, and the steps that update them. Each step is a short write.
 
-An item is indexed under its key, a slice at a time, with marks for its kind and conversation.
-One statement takes a whole batch, so SQLite does the work without the interpreter's lock.
+An item is indexed under its key, one slice of text at a time. Each slice ends in *marks*:
+artificial trigrams that encode the item's kind and conversation, so that the index can filter by
+them. One statement handles a whole batch, so SQLite does the work without holding the GIL.
 """
 
 import json
@@ -11,7 +12,8 @@ from typing import NamedTuple, cast
 
 from sqlalchemy import Connection
 
-SLICE_BYTES = 1 << 20  # Part of the stored format: text leaves the index as it was cut to enter.
+# Part of the stored format: deleting text from the index needs the same slices that were inserted.
+SLICE_BYTES = 1 << 20
 BATCH_BYTES = 512 << 10
 BATCH_ITEMS = 1000
 _TRIGRAM_BYTES = 12  # Slices overlap by this much, so each trigram is whole in one.
@@ -55,9 +57,10 @@ def conversation_mark(key: int) -> str:
 
 
 def _document(text: str, number: str) -> str:
-    """Return SQL for a slice and its marks, which let its last two characters start a trigram.
+    """Return an SQL expression for a slice followed by its marks.
 
-    The parameter `slice` is what `_long_slice` returned.
+    The marks also let the slice's last two characters each start a trigram. The SQL parameter
+    `slice` is the result of `_long_slice`.
     """
     cut = f"substr({text}, ({number}) * {SLICE_BYTES} + 1, {SLICE_BYTES + _TRIGRAM_BYTES})"
     return f"""
@@ -70,7 +73,10 @@ def _document(text: str, number: str) -> str:
 def _long_slice(
     sql: sqlite3.Connection, table: str, column: str, item: int, number: int
 ) -> bytes | None:
-    """Read a slice of a text that has several. SQL's `substr` would load all of it for each."""
+    """Return one slice of a text, or None if the text has only one.
+
+    It is read as a blob, since SQL's `substr` would load the whole text for each slice.
+    """
     is_long = f"SELECT 1 FROM {table} WHERE item = ? AND length({column}) > {SLICE_BYTES}"
     if not sql.execute(is_long, (item,)).fetchall():
         return None
@@ -80,7 +86,7 @@ def _long_slice(
 
 
 def waiting(db: Connection, after: int) -> list[PendingEntry]:
-    """Return the next items by key that wait for the index."""
+    """Return the next items, in key order, that are not fully indexed."""
     (rows,) = raw(db).execute(
         """SELECT json_group_array(json_array(item, stamp, slices, size, complete)) FROM (
             SELECT item, stamp, slices, length(text) AS size, complete
@@ -92,7 +98,7 @@ def waiting(db: Connection, after: int) -> list[PendingEntry]:
 
 
 def batch_size(sizes: Iterable[int]) -> int:
-    """Return how many texts of these sizes make one step. One of several slices goes alone."""
+    """Return how many texts of these sizes fit in one step. A multi-slice text gets its own."""
     count = total = 0
     for size in sizes:
         total += size
@@ -103,9 +109,9 @@ def batch_size(sizes: Iterable[int]) -> int:
 
 
 def add_slices(db: Connection, batch: Sequence[PendingEntry], commands: dict[int, str]) -> bool:
-    """Index the next slice of each item that is as it was read. Return whether any has more."""
+    """Index the next slice of each item that is unchanged. Return whether any has more."""
     sql = raw(db)
-    # Removing an item's stale trigrams afterwards would take the new ones with them.
+    # Skip items that have a stale entry: removing that later would remove the new trigrams too.
     ((keys,),) = sql.execute(
         """SELECT json_group_array(item) FROM json_each(?) CROSS JOIN index_entries
         ON item = json_extract(value, '$[0]') AND stamp = json_extract(value, '$[1]')
@@ -172,7 +178,7 @@ def remove_stale(db: Connection) -> None:
 
 
 def merge(db: Connection, index: str) -> bool:
-    """Do a part of merging an index into one segment. Return whether there was any to do."""
+    """Do one step of merging an index into one segment. Return whether there was work to do."""
     sql = raw(db)
     before = sql.total_changes
     sql.execute(f"INSERT INTO {index} ({index}, rank) VALUES ('merge', {-_MERGE_PAGES})")

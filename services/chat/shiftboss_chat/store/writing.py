@@ -42,7 +42,7 @@ _PUT_ITEM = insert(items).on_conflict_do_update(
 _SET_VERSION = update(items).where(
     items.c.conversation == bindparam("target"), items.c.seq == bindparam("target_seq")
 )
-# An upsert, since OR REPLACE would pass by the triggers that keep the index current.
+# An upsert, since OR REPLACE would bypass the triggers that keep the index current.
 _PUT_FOLDED_TEXT = (
     insert(folded_texts)
     .from_select(
@@ -70,9 +70,10 @@ def set_scheduler_revision(db: Connection, revision: int) -> None:
 
 
 def store(db: Connection, change: ConversationWrite, now: Timestamp, *, describe: bool) -> bool:
-    """Apply writes to a conversation, made if it is missing. Return whether any item changed.
+    """Apply writes to a conversation, creating it if needed. Return whether any item changed.
 
-    With `describe`, a conversation that exists takes the title and the like that are given.
+    With `describe`, the given title and other descriptive fields also update an existing
+    conversation.
     """
     given = change.conversation
     check_conversation(given)
@@ -101,7 +102,7 @@ def _add_conversation(db: Connection, given: Conversation, now: Timestamp) -> An
 def _store_items(
     db: Connection, conversation: AnyRow, writes: Sequence[ItemWrite], now: Timestamp
 ) -> dict[str, Any]:
-    """Return the columns of the conversation that have to change with its items."""
+    """Store the items, and return the conversation's columns that must be updated to match."""
     drafts = _drafts(db, conversation, list(dict.fromkeys(write.item.id for write in writes)))
     versions_before = {item_id: draft.version for item_id, draft in drafts.items()}
     for write in writes:
@@ -119,7 +120,8 @@ def _store_items(
                 item.seq = count
             changed.append((item, draft.version))
         elif draft.version != versions_before[item_id]:
-            # Watchers need not hear of it, but a late write from before it must still lose.
+            # Nothing changed for watchers, but save the version so that a late, older write is
+            # still ignored.
             where = {"target": conversation.key, "target_seq": item.seq}
             db.execute(_SET_VERSION, {**where, "version": draft.version})
     if not changed:
@@ -164,7 +166,7 @@ def put_items(
 
 
 def _put_long_text(db: Connection, item: int, text: bytes) -> None:
-    """Write it in place. As a parameter it would be in memory several times over."""
+    """Write a text through a blob handle. As a parameter it would be copied several times."""
     db.execute(delete(folded_texts).where(folded_texts.c.item == item))
     db.execute(insert(folded_texts).values(item=item, text=func.zeroblob(len(text))))
     with raw(db).blobopen(folded_texts.name, "text", item) as blob:

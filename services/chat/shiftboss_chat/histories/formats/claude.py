@@ -34,7 +34,7 @@ _TITLES = {
     "custom-title": ("customTitle", TitleSource.PERSON),
 }
 _BOOKKEEPING = {"file-history-snapshot", "queue-operation", "last-prompt", "permission-mode"}
-# More of it, under names that do not show a file to be Claude Code's.
+# More bookkeeping records. Their names are too generic to identify a file as Claude Code's.
 _IGNORED = {
     *("api-request", "api-request-blob", "api-request-shape"),
     *("atis-latch", "cost-state", "mode", "tools-used"),
@@ -59,7 +59,7 @@ class ClaudeReader:
         self._calls = OpenCalls(state.get("calls"), self._find_call)
         # A title can come before the first record that names the session.
         self._early_title: Record | None = state.get("early_title")
-        # By call, the digest of a prompt whose subagent has not appeared in this file.
+        # Maps a call's key to the digest of its prompt, until its subagent appears in this file.
         self._delegated: dict[str, str] = dict(state.get("delegated", {}))
         self._shell_key: str = state.get("shell_key", "")
 
@@ -108,14 +108,18 @@ class ClaudeReader:
             if title and (not self._early_title or source >= self._early_title["source"]):
                 self._early_title = {"text": title, "source": source}
         elif kind not in _BOOKKEEPING:
-            # It may be the next prompt's parent, which would otherwise cost a search.
+            # Remember the record: it may be the next prompt's parent, and looking up a parent that
+            # is not remembered means reading the log again.
             if "uuid" in record and self._tree.session:
                 self._tree.branch_of(record).add_record(record)
             return [] if kind in _IGNORED else [unknown(kind)]
         return []
 
     def _link(self, subagent: Thread, blocks: list[Record]) -> list[Change]:
-        """Only its prompt ties a subagent in its parent's file to the call that started it."""
+        """Link a subagent that is logged in its parent's file to the call that started it.
+
+        The prompt is all that the two have in common, so they are matched by its digest.
+        """
         digest = item_id(_text(blocks))
         key = next((key for key, prompt in self._delegated.items() if prompt == digest), None)
         parent = self._tree.thread(subagent.parent_own_id)

@@ -1,4 +1,4 @@
-"""What Claude Code's records with the user's role hold, which is seldom the person's words."""
+"""Reads Claude Code's user-role records, most of which the person did not type."""
 
 import re
 from pathlib import Path
@@ -30,7 +30,10 @@ _MAX_SAVED_OUTPUT_BYTES = 64 * MIB
 
 
 def put_text(thread: Thread, key: str, text: str) -> bool:
-    """Put text as what it is. Return whether it begins a turn: a prompt or a slash command."""
+    """Add the text as a prompt or a note, depending on its tags.
+
+    Return whether it begins a turn, as a prompt or a slash command does.
+    """
     text = without(text, *_CONTEXT)
     start = text[:100].lstrip()
     if start.startswith(("<command-name>", "<command-message>")):
@@ -94,7 +97,7 @@ def _streams(text: str, prefix: str) -> str:
 
 
 def _without_last_reminders(output: str) -> str:
-    """Reminders are appended. One further up is a part of what the tool found."""
+    """Strip the system reminders at the end. Any earlier one is part of the tool's output."""
     end = len(output)
     while output.endswith(("</system-reminder>", "</system-reminder>\n"), 0, end):
         start = output.rfind("\n<system-reminder>", 0, end)
@@ -105,7 +108,10 @@ def _without_last_reminders(output: str) -> str:
 
 
 def _saved_output(stub: str, log_path: Path) -> str:
-    """The stub's own path is not followed, since a history must not choose what is read."""
+    """Return the full output that Claude Code saved to a file in place of `stub`, or "".
+
+    Only the file's name is taken from the stub, since a history must not choose which path is read.
+    """
     if not (name := _SAVED_OUTPUT.search(stub, 0, 5000)):
         return ""
     folder = log_path.parent

@@ -1,4 +1,4 @@
-"""Follows the tree of Claude Code's records: whose each one is, and where the person went back."""
+"""Tracks the tree of Claude Code's records, to find each one's thread and to detect rewinds."""
 
 from dataclasses import dataclass, field
 
@@ -32,10 +32,10 @@ class Branch:
         self.tips.clear()
 
     def rewound_to(self, record: Record, log: Log) -> int | None:
-        """Return the position from which this record replaces the conversation, if it does.
+        """Return the position that this record rewinds the conversation to, or None.
 
-        Parallel tool calls branch the tree too, but within a turn. Only a parent from before the
-        last prompt is a rewind.
+        Parallel tool calls also branch the tree, but within a turn. Only a record whose parent
+        precedes the last prompt is a rewind.
         """
         parent = record.get("parentUuid", "")
         if parent in self.tips or self.turn_offset < 0:
@@ -46,7 +46,7 @@ class Branch:
             offset = _offset_of(string(parent), log)
             position = offset + 1 if offset is not None and offset < self.turn_offset else None
         if position is None or _offset_of(string(record.get("uuid")), log) is not None:
-            return None  # A record that is only written again undoes nothing.
+            return None  # A repeat of an earlier record is not a rewind.
         return position
 
 
@@ -59,7 +59,7 @@ class Tree:
         }
 
     def state(self) -> Record:
-        # Pairs, because their order decides which is forgotten first.
+        # A list of pairs, because the order decides which branch is evicted first.
         branches = [
             [
                 own_id,
@@ -93,16 +93,19 @@ class Tree:
         if branch is None:
             branch = Branch(Thread(AGENT, own_id, session if own_id != session else ""))
             self._branches[own_id] = branch
-            if session in self._branches:  # It outlives any number of subagents.
+            if session in self._branches:  # Move the session last, so subagents never evict it.
                 self._branches[session] = self._branches.pop(session)
             keep_newest(self._branches, _BRANCHES_REMEMBERED)
         return branch
 
     def _inline_id(self, record: Record) -> str:
-        """An early subagent has no id, so it goes by the uuid of its first record."""
+        """Return an id for a subagent that has none: the uuid of its first record.
+
+        Early versions of Claude Code gave subagents no id.
+        """
         if parent := first_string(record, "parentUuid", "logicalParentUuid"):
             subagents = [b for b in reversed(self._branches.values()) if b.thread.parent_own_id]
-            # A parent that is not found was on a broken line. The newest is the best guess.
+            # If the parent is not found, its line was damaged. Guess the newest subagent.
             for branch in [b for b in subagents if parent in b.tips] or subagents:
                 return branch.thread.own_id
         return string(record.get("uuid"))

@@ -1,4 +1,7 @@
-"""Codex's rollouts. All three generations hold the same items; the first has no wrapper."""
+"""Codex's session logs ("rollouts").
+
+All three versions of the format hold the same items. The first has no wrapper around them.
+"""
 
 import re
 from collections.abc import Sequence
@@ -40,7 +43,7 @@ _IGNORED_EVENT = re.compile(
     r"|context_compacted|(entered|exited)_review_mode|view_image_tool_call|.*_(begin|end)"
     r"|thread_settings_applied"
 )
-# A usage record says what the token_count event after it does.
+# A token_usage_record repeats the token_count event that follows it.
 _IGNORED_RECORDS = ("session_meta", "world_state", "token_usage_record")
 _IGNORED_ITEMS = ("ghost_snapshot", "compaction", "compaction_summary")
 _TURNS_REMEMBERED = 256
@@ -63,7 +66,7 @@ class CodexReader:
         self._thread = Thread(**state["thread"]) if state.get("thread") else None
         self._calls = OpenCalls(state.get("calls"), self._find_call)
         self._directory: str = state.get("directory", "")
-        # The offsets of the newest prompts that stand.
+        # The offsets of the newest prompts that have not been rolled back.
         self._turns: list[int] = list(state.get("turns", ()))
         # An interruption is written twice, as an event and as a message, or as either alone.
         self._interrupted: bool = state.get("interrupted", False)
@@ -91,8 +94,8 @@ class CodexReader:
         # Only the first header is this thread's. A fork replays its parent's.
         thread = self._thread or self._begin(payload if kind == "session_meta" else {})
         thread.move_to(offset, instant(record.get("timestamp")))
-        # Not the offset, which a copy saved with other line ends does not keep. With the time in
-        # it, the key tells apart the items of two rollouts of one thread.
+        # The key uses the record's number, since its offset changes in a copy with other line
+        # endings. The time distinguishes the items of two rollouts of one thread.
         self._records += 1
         key = f"{self._records}@{thread.time}"
         if kind == "response_item":
@@ -109,7 +112,7 @@ class CodexReader:
         return thread.take_changes()
 
     def _begin(self, header: Record) -> Thread:
-        # The file's name ends in the id too, so a broken first line loses only itself.
+        # The file's name also ends in the id, so a damaged header does not lose the conversation.
         named = re.search(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", self._log.path.name)
         own_id = string(header.get("id")) or (named[0] if named else safe_id(str(self._log.path)))
         spawn = mapping(mapping(mapping(header.get("source")).get("subagent")).get("thread_spawn"))
@@ -179,7 +182,7 @@ class CodexReader:
             self._interrupted = False
 
     def _typed_text(self, thread: Thread, key: str, text: str) -> str:
-        """Return what the person typed, and put anything else as what it is."""
+        """Return the text that the person typed, or "". Handle text that Codex injected."""
         start = text[:100].lstrip()
         if start.startswith("# Context from my IDE setup:"):
             return text.partition("## My request for Codex:")[2].strip()

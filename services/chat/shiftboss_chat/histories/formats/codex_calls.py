@@ -23,7 +23,7 @@ _HEADER = re.compile(
     r"|Process (?:exited|running) with .*\n){1,8}Output:(?:\n|\Z)"
 )
 _EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d{1,9})$", re.MULTILINE)
-# An output has no field that says so.
+# An output has no failure flag, so failures are recognised by these prefixes.
 _FAILURES = (
     *("apply_patch verification failed", "patch rejected", "exec command rejected"),
     *("failed to parse function arguments", "failed in sandbox", "execution error"),

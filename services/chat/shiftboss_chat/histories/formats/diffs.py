@@ -1,4 +1,4 @@
-"""Turns each way of writing an edit down into the hunks of a unified diff."""
+"""Converts the agents' various edit formats to the hunks of a unified diff."""
 
 import re
 
@@ -63,5 +63,5 @@ def _diff(path: str, hunks: str) -> list[Diff]:
 
 
 def _between(old_text: str, new_text: str) -> str:
-    # The agent chose every line as context, so all stay findable.
+    # Keep every line as context, so that search finds all the text that the agent quoted.
     return patch(old_text, new_text, context=old_text.count("\n") + 1)

@@ -44,7 +44,11 @@ class GeminiLogFormat:
 
 
 class GeminiReader:
-    """A message in a list is at its line's offset plus its index, which is short of the next."""
+    """Reads a Gemini CLI log.
+
+    The position of a message in a list is its line's offset plus its index, which is always less
+    than the next line's offset.
+    """
 
     def __init__(self, log: Log, state: Record) -> None:
         self._log = log
@@ -76,7 +80,7 @@ class GeminiReader:
         return thread.take_changes()
 
     def _read_list(self, thread: Thread, messages: list[Record], offset: int) -> None:
-        """Take what is new in a list that replaces the messages. Those that it drops are kept."""
+        """Add the new messages of a list that replaces the history. Keep those that it omits."""
         ids = [string(message.get("id")) for message in messages]
         fresh: Sequence[int] = range(len(messages))
         if self._newest and self._newest in ids:
@@ -98,7 +102,7 @@ class GeminiReader:
             yield from enumerate(_listed(record) or [record], offset)
 
     def _position_of(self, message_id: str) -> int:
-        """An id that is not known rewinds everything."""
+        """Return a message's position. An unknown id gives 0, which rewinds everything."""
         for offset, record in self._log.look_back(message_id.encode()):
             if record.get("id") == message_id:
                 return offset
@@ -110,7 +114,10 @@ class GeminiReader:
         return 0
 
     def _original_position(self, copies: list[Record], before: int) -> int | None:
-        """Find what the first is a copy of. People repeat themselves, so count from the end."""
+        """Return the position of the message that `copies[0]` is a copy of, if there is one.
+
+        The same text can occur several times, so occurrences are counted from the end.
+        """
         text = text_of(copies[0])
         repeats = sum(text_of(copy) == text for copy in copies)
         offsets = {
@@ -138,7 +145,8 @@ def _summary_index(messages: list[Record]) -> int | None:
 
 
 def _begin(header: Record, path: Path) -> Thread:
-    # A broken header must lose only itself, and the file's name has just a part of the id.
+    # If the header is damaged, derive an id from the path: the file's name has only part of the
+    # real id.
     own_id = string(header.get("sessionId")) or safe_id(str(path))
     folder = path.parent
     nested = folder.name != "chats" and folder.parent.name == "chats"

@@ -158,7 +158,7 @@ def _result(tool_call: Record, call: Call) -> Result | None:
 
 
 def _unframe(result: Result, command: str) -> None:
-    """Take a command's output out of the report that the model was given."""
+    """Strip the header and footer that Gemini CLI puts around a command's output."""
     text = result.output
     if text.startswith("<untrusted_context>\n"):
         text = text.removeprefix("<untrusted_context>\n").removesuffix("\n</untrusted_context>")

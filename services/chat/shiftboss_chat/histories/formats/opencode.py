@@ -18,7 +18,7 @@ _COLUMNS = {
     "message": {"id", "session_id", "time_created", "data"},
     "part": {"id", "message_id", "session_id", "data"},
 }
-# As bytes, so that text that is not UTF-8 costs only the characters concerned.
+# Read as bytes, so that invalid UTF-8 loses only the invalid characters and not the row.
 _MESSAGES = """SELECT id, time_created, CAST(data AS BLOB) FROM message WHERE session_id = ?
     ORDER BY time_created, id"""
 _PARTS = "SELECT id, CAST(data AS BLOB) FROM part WHERE message_id = ? ORDER BY id"
@@ -69,7 +69,10 @@ class OpenCodeDatabaseFormat:
         return all(columns <= _columns(db, table) for table, columns in _COLUMNS.items())
 
     def versions(self, db: sqlite3.Connection) -> Mapping[str, str]:
-        """A part can change while its session's row does not, so all three tables count."""
+        """Return a version for each session, computed from all three tables.
+
+        A part can change while its session's row does not.
+        """
         versions = {
             own_id: f"{updated}:{revert}"
             for own_id, updated, revert in db.execute(
@@ -79,7 +82,7 @@ class OpenCodeDatabaseFormat:
         }
         for table in ("message", "part"):
             change = "time_updated" if "time_updated" in _columns(db, table) else "length(data)"
-            # A sum of whole times would be too large to stay exact.
+            # Without the modulus, the sum of timestamps would be too large for an exact float.
             for own_id, rows, total in db.execute(
                 f"SELECT session_id, count(*), total({change} % 1000000007)"
                 f" FROM {table} GROUP BY session_id"

@@ -37,7 +37,7 @@ _QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"', re.DOTALL)
 
 
 def read_session(session: Record, messages: Iterable[Message]) -> Iterator[Change]:
-    """Take a session as an export words it, and each message with its parts, in order."""
+    """Yield the changes for a session in export form, given its messages and parts in order."""
     thread = Thread(AGENT, string(session.get("id")), string(session.get("parentID")))
     thread.move_to(0, instant(mapping(session.get("time")).get("created")))
     thread.set_directory(string(session.get("directory")))
@@ -76,7 +76,7 @@ def _record_usage(thread: Thread, message: Record) -> None:
     tokens = mapping(message.get("tokens"))
     sent = count(tokens, "input") + count(mapping(tokens.get("cache")), "read", "write")
     written = count(tokens, "output", "reasoning")
-    # Some providers count reasoning within the output too. The total gives that away.
+    # Some providers include reasoning in the output count, which the total reveals.
     if count(tokens, "total") == sent + count(tokens, "output"):
         written = count(tokens, "output")
     thread.count_tokens(_key(thread, message), sent, written)
@@ -112,7 +112,7 @@ def _put_part(thread: Thread, message: Record, part: Record) -> None:
 
 
 def _unquoted(prompt: str) -> str:
-    """`opencode run` puts quotes round an argument that has a space in it."""
+    """Remove the quotes that `opencode run` puts around an argument with a space in it."""
     quoted = _QUOTED.fullmatch(prompt)
     return quoted[1].replace('\\"', '"') if quoted and " " in prompt else prompt
 

@@ -1,4 +1,4 @@
-"""Finds history files by their names alone. Credentials lie beside them, so nothing is opened."""
+"""Finds history files by name, opening none, since credentials are stored beside them."""
 
 import fnmatch
 import os
@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 
-# All that `usual_places` reads of an environment.
+# The only environment variables that `usual_places` reads.
 PLACE_VARIABLES = ("HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_DATA_HOME")
 
 _DATABASES = "opencode*.db"
@@ -24,7 +24,7 @@ _SKIPPED_FOLDERS = {".git", "node_modules", "tool-results"}
 
 
 def usual_places(environment: Mapping[str, str]) -> list[Path]:
-    """Return the files and folders that hold the agents' histories, as far as they exist."""
+    """Return the agents' default history files and folders, those that exist."""
 
     def folder(variable: str, in_home: str) -> list[Path]:
         if moved := environment.get(variable):
@@ -36,7 +36,7 @@ def usual_places(environment: Mapping[str, str]) -> list[Path]:
         places += [home / "sessions", home / "archived_sessions"]
     places += [home / ".gemini" / "tmp" for home in folder("GEMINI_CLI_HOME", "")]
     for data in folder("XDG_DATA_HOME", ".local/share"):
-        # The database took over from the older store, so it has the last word on a session.
+        # The database replaced the older store, so it is read last and its sessions win.
         places += [data / "opencode/storage/session", *sorted(data.glob(f"opencode/{_DATABASES}"))]
     # Unlike Path.exists, this does not raise for a folder that may not be entered.
     return [place for place in places if os.path.exists(place)]  # noqa: PTH110
@@ -58,7 +58,7 @@ def history_files(folder: Path) -> Iterator[Path]:
     only = _history_names(Path(os.path.abspath(folder)), entries.keys())  # noqa: PTH100
     for name in sorted(entries) if only is None else filter(entries.__contains__, only):
         path = folder / name
-        # Following every link could go round in circles, or out of the folder.
+        # Following every symlink could loop, or lead out of the folder.
         if _is_folder(entries[name], follow_links=only is not None):
             if name not in _SKIPPED_FOLDERS:
                 yield from history_files(path)
@@ -67,7 +67,7 @@ def history_files(folder: Path) -> Iterator[Path]:
 
 
 def _history_names(folder: Path, names: Set[str]) -> list[str] | None:
-    """If this is a folder of an agent's own, return the only entries that can hold history."""
+    """If this is an agent's data folder, return the only entries that can hold history."""
     if folder.name == ".claude" or (
         "projects" in names and names & {".credentials.json", ".claude.json", "history.jsonl"}
     ):
@@ -107,7 +107,10 @@ def _is_superseded(name: str, names: Set[str]) -> bool:
 
 
 def _is_plain(path: Path) -> bool:
-    """Tell a file from a pipe, which would block its reader, and from a link to something else."""
+    """Return whether a path is a regular file, or a symlink to one named like a history.
+
+    Opening a pipe would block.
+    """
     try:
         return path.is_file() and (not path.is_symlink() or _is_candidate(path.resolve().name))
     except OSError:

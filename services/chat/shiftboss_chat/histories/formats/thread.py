@@ -1,4 +1,4 @@
-"""One conversation as it is being read: the part of the work that all formats share."""
+"""Builds the changes for one conversation. All the formats share this code."""
 
 import enum
 import hashlib
@@ -65,7 +65,10 @@ def artifact(title: str = "", mime_type: str = "", uri: str = "") -> Item:
 
 @dataclass(slots=True)
 class Thread:
-    """Gathers changes until they are taken. A conversation with no item is never described."""
+    """Collects one conversation's changes until `take_changes` is called.
+
+    A conversation that has no item produces no `Describe`.
+    """
 
     agent: str
     own_id: str
@@ -90,7 +93,7 @@ class Thread:
         self.id = conversation_id(self.agent, self.own_id)
 
     def state(self) -> Record:
-        """Return the arguments that make this thread again, once its changes are taken."""
+        """Return constructor arguments that restore this thread. Take its changes first."""
         saved = {each.name: getattr(self, each.name) for each in fields(self) if each.init}
         return saved | {"counted": dict(self.counted)}
 
@@ -107,7 +110,7 @@ class Thread:
             self.began = self.began or time
 
     def set_directory(self, directory: str) -> None:
-        """The first directory names the project. An agent wanders from it."""
+        """Keep only the first directory: it is the project's, and the agent may move later."""
         if directory and not self.directory:
             self.directory, self._stale = directory, True
 
@@ -116,7 +119,10 @@ class Thread:
             self.model, self._stale = model, True
 
     def set_title(self, text: str, source: TitleSource) -> None:
-        """Of prompts and commands the first counts, and of real titles the last."""
+        """Set the title, unless the current one has a better source.
+
+        Among prompts, or commands, the first wins. Among explicit titles, the last wins.
+        """
         if source < self.title_source or source == self.title_source <= TitleSource.PROMPT:
             return
         if title := one_line(text.lstrip(), TITLE_LENGTH):
@@ -124,7 +130,7 @@ class Thread:
             self.title, self.title_source = title, source
 
     def count_tokens(self, reply: str, sent: int, written: int) -> None:
-        """Add a reply's tokens. If it is reported again, its largest figures count, once."""
+        """Add a reply's tokens. A reply reported twice counts once, at its largest figures."""
         had_sent, had_written = self.counted.get(reply, (0, 0))
         if sent > had_sent or written > had_written:
             sent, written = max(sent, had_sent), max(written, had_written)
@@ -152,7 +158,7 @@ class Thread:
         self._changes.append(Put(self.id, item, self.position))
 
     def amend(self, key: str, item: Item, time: int = 0) -> None:
-        """Leave out the time if the item is known to be there, so that it keeps its own."""
+        """Merge fields into an item. Omit `time` if the item exists, so it keeps its own."""
         self._prepare(key, item, time)
         self._changes.append(Amend(self.id, item, self.position))
 

@@ -1,4 +1,4 @@
-"""Makes items of tool calls. The agents' tools differ in little but their names."""
+"""Converts tool calls to items. The agents' tools differ in little but their names."""
 
 import json
 import re
@@ -26,7 +26,7 @@ _PATCHES = {"apply_patch", "patch"}
 _TODOS = {"todowrite", "write_todos", "update_plan"}
 _PLANS = {"exitplanmode", "exit_plan_mode"}
 _QUESTIONS = {"askuserquestion", "request_user_input", "ask_user", "question"}
-# The result of any other call only adds to its item.
+# The result of these calls can change the item's form. Any other result only adds to the item.
 _RESHAPED_BY_RESULT = _EDITS | _PATCHES | _TODOS | _PLANS | _QUESTIONS
 
 _TODO_STATUSES = {
@@ -56,9 +56,9 @@ class Result:
     failed: bool = False
     exit_code: int | None = None
     subagent_own_id: str = ""
-    # The agent's own account of an edit, which has the file's real line numbers.
+    # The diffs that the agent reported, which have the file's real line numbers.
     diffs: Sequence[Diff] = ()
-    # By each question's text, its id or its index.
+    # Keyed by each question's text, id or index.
     answers: Record | None = None
     attachments: Sequence[Item] = ()
 
@@ -71,7 +71,8 @@ class OpenCalls:
     """Pairs calls with results that come in later records."""
 
     def __init__(self, state: Record | None, find: Callable[[str], Call | None]) -> None:
-        # A call's input can be huge, so it stays out of the state, and is found in the log again.
+        # A call's input can be huge, so it is not saved in the state. `find` reads it from the log
+        # again.
         self._open: dict[str, tuple[int, bool]] = dict(state or {})
         self._calls: dict[str, Call] = {}
         self._find = find
@@ -118,7 +119,7 @@ def put_call(thread: Thread, call: Call, result: Result | None, time: int = 0) -
             _add_result(item.tool, result, thread.agent)
     thread.put(call.key, item, time)
     if result:
-        if failed and item.HasField("plan"):  # It holds the person's objection.
+        if failed and item.HasField("plan"):  # The output is why the person rejected the plan.
             thread.add_text(f"{call.key}.no", "note", result.output)
         _put_attachments(thread, call.key, result)
 
@@ -143,7 +144,7 @@ def command_line(command: object) -> str:
 def as_json(value: object) -> str:
     try:
         return _BASE64.sub("", json.dumps(value, ensure_ascii=False, separators=(",", ":")))
-    except RecursionError:  # It was parsed from a shallower stack.
+    except RecursionError:  # The value was parsed with more stack to spare than there is here.
         return ""
 
 
@@ -157,7 +158,8 @@ def _add_input(tool: ToolCall, call: Call, result: Result | None) -> None:
     ):
         tool.command = command
         tool.directory = _directory(call)
-        # A title that is the whole command is not shown twice, but a part of it would be.
+        # Use a short command as its own title. Displays omit a title that equals the command, but
+        # would repeat a shortened one.
         if not title and len(command) <= TITLE_LENGTH and command.isprintable():
             tool.title = command
             return
@@ -168,7 +170,8 @@ def _add_input(tool: ToolCall, call: Call, result: Result | None) -> None:
         path = diffs.path_in(arguments) or (changes[0].path if len(changes) == 1 else "")
         subject = path.rpartition("/")[2] or first_string(arguments, "pattern", "query", "url")
         title = f"{call.name} {subject}"
-        # Diffs hide the output, which for an edit that failed is what a reader needs.
+        # Displays show diffs in place of the output, and a failed edit's output is what a reader
+        # needs.
         if changes and not (result and result.went_wrong):
             tool.diffs.extend(changes)
         elif arguments:

@@ -1,4 +1,4 @@
-"""Reads JSON that promises nothing. A value of the wrong type counts as one that is missing."""
+"""Tolerant accessors for unvalidated JSON. A value of the wrong type is treated as missing."""
 
 import json
 import re
@@ -55,7 +55,7 @@ def exit_status(value: object) -> int | None:
 
 
 def instant(value: object) -> int:
-    """Return an ISO 8601 time, or one in milliseconds, in microseconds since 1970. 0 is none."""
+    """Convert an ISO 8601 time, or milliseconds, to microseconds since 1970. 0 if invalid."""
     micros: float = 0
     if isinstance(value, str):
         try:
@@ -69,7 +69,7 @@ def instant(value: object) -> int:
 
 
 def parsed(text: str) -> Any:
-    """Parse JSON that the importer has not seen, such as a string's. None if it is broken."""
+    """Parse JSON that is embedded in a string or a column. Return None if it is invalid."""
     try:
         value = json.loads(text)
         if _ESCAPED_SURROGATE.search(text):
@@ -80,12 +80,12 @@ def parsed(text: str) -> Any:
 
 
 def inside(text: str, tag: str) -> str:
-    """Return what the first element with this tag holds."""
+    """Return the content of the first element with this tag."""
     return text.partition(f"<{tag}>")[2].partition(f"</{tag}>")[0]
 
 
 def without(text: str, *tags: str) -> str:
-    """Remove the elements with these tags. One that is never closed was typed, so it stays."""
+    """Remove the elements with these tags. An unclosed tag was typed by a person, so it stays."""
     for tag in tags:
         opening = f"<{tag}>"
         if opening in text:
