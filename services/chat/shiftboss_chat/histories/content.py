@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, cast
 import zstandard
 
 from shiftboss_chat.histories.readers import BadRecord, Record
+from shiftboss_common.text.decoding import encoding_of
 from shiftboss_common.text.plain import encodable
 
 MAX_LINE_BYTES = 64 << 20
@@ -57,7 +58,7 @@ def open_content(path: Path) -> Iterator[BinaryIO]:
         if stream.peek(4).startswith(_ZSTD_MAGIC):
             unpacked = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
             stream = io.BufferedReader(cast(Any, unpacked), 64 << 10)
-        if stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        if encoding_of(stream.peek(2)) == "UTF-16":
             stream = io.BufferedReader(_Utf16AsUtf8(stream), 64 << 10)
         yield stream
 
