@@ -71,7 +71,7 @@ BREAKS = {
     ),
     "no gap or repeat in a watch": Break(
         "a watch of desktops resumes one event early",
-        f"{_DESKTOPS}/events.py",
+        f"{_DESKTOPS}/store/events.py",
         {"    first = True\n": "    first, after = True, after and after - 1\n"},
         faults=1,
     ),
