@@ -11,13 +11,13 @@ from acp import RequestError
 
 from shiftboss.internal.runner.v1.runner_pb2 import RunState
 from shiftboss.scheduler.v1.task_pb2 import FailureCode
-from shiftboss_runner.agents.failures import Judge
+from shiftboss_runner.agents.failures import FailureClassifier
 from shiftboss_runner.agents.reset_times import reset_time
 from shiftboss_runner.host.profiles import Profile
 
 NOW = datetime(2026, 12, 25, 12, 6, 38, tzinfo=UTC)
 BERLIN = ZoneInfo("Europe/Berlin")
-JUDGE = Judge(Profile("robot", ()), NOW, UTC, {})
+CLASSIFIER = FailureClassifier(Profile("robot", ()), NOW, UTC, {})
 
 
 def at(text):
@@ -130,7 +130,7 @@ CODEX_LIMIT = {"message": "Try again at 1:06 PM.", "codexErrorInfo": "usageLimit
     ],
 )
 def test_errors_are_told_apart_and_quoted(code, message, data, expected, quoted):
-    report = JUDGE.after_error(RequestError(code, message, data))
+    report = CLASSIFIER.classify_error(RequestError(code, message, data))
 
     assert outcome(report) == expected
     assert quoted in report.reason
@@ -145,13 +145,13 @@ def test_errors_are_told_apart_and_quoted(code, message, data, expected, quoted)
     ],
 )
 def test_what_codex_says_on_giving_up_is_judged_as_an_error(words, expected):
-    assert outcome(JUDGE.after_words("gave up", words)) == expected
+    assert outcome(CLASSIFIER.classify_message("gave up", words)) == expected
 
 
 def test_an_announced_reset_time_goes_before_the_one_in_the_words():
-    judge = Judge(JUDGE.profile, NOW, UTC, {}, announced_reset=1798203998)
+    classifier = FailureClassifier(CLASSIFIER.profile, NOW, UTC, {}, announced_reset=1798203998)
 
-    report = judge.after_error(RequestError(INTERNAL, "Internal error", CODEX_LIMIT))
+    report = classifier.classify_error(RequestError(INTERNAL, "Internal error", CODEX_LIMIT))
 
     assert report.reset_time.seconds == 1798203998
 
@@ -167,6 +167,6 @@ def test_an_announced_reset_time_goes_before_the_one_in_the_words():
     ],
 )
 def test_a_stop_is_judged_by_its_reason(reason, words, expected):
-    report = JUDGE.after_stop(reason, words)
+    report = CLASSIFIER.classify_stop(reason, words)
 
     assert (report and outcome(report)) == expected

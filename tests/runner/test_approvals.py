@@ -25,7 +25,7 @@ async def asking(stack, *lines, **fields):
 
 
 async def test_a_level_that_the_agent_has_no_mode_for_is_refused_by_name(stack):
-    profiles = stack.runner._facilities.agents.profiles
+    profiles = stack.runner._context.agents.profiles
     profiles["scripted"] = replace(profiles["scripted"], modes={"full": ["yolo"]})
 
     with refused("INVALID_ARGUMENT", "scripted cannot keep to --access ask"):

@@ -14,7 +14,7 @@ from tests.support.checks import eventually, refused
 from tests.support.repositories import commit, git
 
 
-class Visit:
+class DepotClient:
     """A task that has ended on mini, and a further commit that the depot lacks."""
 
     def __init__(self, stack, host, task, bundle):
@@ -43,29 +43,29 @@ class Visit:
 
 
 @pytest.fixture
-async def visit(stack, host, reviewer, join, tmp_path):
+async def client(stack, host, reviewer, join, tmp_path):
     stack.make_repository()
     await join("mini")
     task = await reviewer.done("touch a", pinned_machine="mini")
-    return Visit(stack, host, task, tmp_path / "bundle")
+    return DepotClient(stack, host, task, tmp_path / "bundle")
 
 
-async def test_a_machine_reaches_and_writes_only_what_is_its_own(visit):
-    before, tip, bundle = visit.refs, visit.tip, visit.bundle
+async def test_a_machine_reaches_and_writes_only_what_is_its_own(client):
+    before, tip, bundle = client.refs, client.tip, client.bundle
     strangers = [
-        ("attic", visit.ticket),
-        ("mini", Ticket(depot="../scheduler", task=visit.task.id)),
-        ("mini", Ticket(depot=visit.depot.stem, task="2")),
+        ("attic", client.ticket),
+        ("mini", Ticket(depot="../scheduler", task=client.task.id)),
+        ("mini", Ticket(depot=client.depot.stem, task="2")),
         ("mini", Ticket()),
     ]
     for machine, ticket in strangers:
         with refused("PERMISSION_DENIED", "no such task"):
-            await visit.stub(machine).ListRefs(depot_pb2.ListRefsRequest(ticket=ticket))
+            await client.stub(machine).ListRefs(depot_pb2.ListRefsRequest(ticket=ticket))
         with refused("PERMISSION_DENIED", "no such task"):
             request = depot_pb2.DownloadBundleRequest(ticket=ticket, wants=[tip])
-            await visit.stub(machine).DownloadBundle(request).read()
+            await client.stub(machine).DownloadBundle(request).read()
         with refused("PERMISSION_DENIED", "no such task"):
-            await visit.upload(machine, ticket=ticket)
+            await client.upload(machine, ticket=ticket)
     for refs in (
         {"home_refs": {"heads/main": tip}},
         {"task_refs": {f"after/{tip}": tip}},
@@ -74,19 +74,19 @@ async def test_a_machine_reaches_and_writes_only_what_is_its_own(visit):
         {"task_refs": {"aside/any": ""}},
     ):
         with refused("PERMISSION_DENIED", "mini may not write"):
-            await visit.upload("mini", **refs)
+            await client.upload("mini", **refs)
     with refused("INVALID_ARGUMENT", "not the id of a commit"):
-        await visit.upload("laptop", home_refs={"files": "--all"})
+        await client.upload("laptop", home_refs={"files": "--all"})
 
     # The run is over, and the project's machine has not seen the tip that it would replace.
-    assert not (await visit.upload("mini", bundle, task_refs={"tip": tip})).moved
-    assert not (await visit.upload("laptop", bundle, task_refs={"tip": tip})).moved
-    assert visit.refs == before
+    assert not (await client.upload("mini", bundle, task_refs={"tip": tip})).moved
+    assert not (await client.upload("laptop", bundle, task_refs={"tip": tip})).moved
+    assert client.refs == before
 
 
-async def test_a_damaged_bundle_changes_nothing(visit):
-    before, whole, chance = visit.refs, visit.bundle, random.Random(7)
-    main = {"home_refs": {"heads/main": visit.tip}}
+async def test_a_damaged_bundle_changes_nothing(client):
+    before, whole, chance = client.refs, client.bundle, random.Random(7)
+    main = {"home_refs": {"heads/main": client.tip}}
     flipped = bytearray(whole)
     flipped[-30] ^= 1
     cuts = [whole[:size] for size in (0, *chance.sample(range(1, len(whole)), 4), len(whole) - 1)]
@@ -94,24 +94,24 @@ async def test_a_damaged_bundle_changes_nothing(visit):
     for bundle in (*cuts, bytes(flipped)):
         for size in {len(bundle), len(whole)}:
             with refused("FAILED_PRECONDITION", "did not arrive whole"):
-                await visit.upload("laptop", bundle, size_bytes=size, **main)
+                await client.upload("laptop", bundle, size_bytes=size, **main)
 
-    assert visit.refs == before
-    await visit.upload("laptop", whole, **main)
-    assert git(visit.depot, "rev-parse", "refs/home/heads/main") == visit.tip
-    assert not git(visit.depot, "fsck", "--no-dangling")
+    assert client.refs == before
+    await client.upload("laptop", whole, **main)
+    assert git(client.depot, "rev-parse", "refs/home/heads/main") == client.tip
+    assert not git(client.depot, "fsck", "--no-dangling")
 
 
 @pytest.mark.slow
-async def test_the_refs_of_a_task_go_long_after_its_archive(stack, reviewer, visit, monkeypatch):
+async def test_the_refs_of_a_task_go_long_after_its_archive(stack, reviewer, client, monkeypatch):
     kept = await reviewer.done("touch b", pinned_machine="mini")
-    await reviewer.archive(visit.task)
-    assert "refs/tasks/1/" in visit.refs
+    await reviewer.archive(client.task)
+    assert "refs/tasks/1/" in client.refs
     monkeypatch.setattr(garbage_collection, "KEPT_AFTER_ARCHIVE", timedelta(0))
     await stack.restart("scheduler")
 
-    await visit.upload("laptop")
+    await client.upload("laptop")
 
-    await eventually(lambda: "refs/tasks/1/" not in visit.refs)
-    assert f"refs/tasks/{kept.id}/tip" in visit.refs
-    assert "b/a" in (await reviewer.diff(visit.task)).patch
+    await eventually(lambda: "refs/tasks/1/" not in client.refs)
+    assert f"refs/tasks/{kept.id}/tip" in client.refs
+    assert "b/a" in (await reviewer.diff(client.task)).patch

@@ -37,7 +37,7 @@ async def test_an_adopted_command_runs_once_keeps_its_ports_and_is_saved(stack):
     port = int(await stack.written("port"))
 
     await stack.restart("runner")
-    ranges = stack.runner._facilities.port_ranges
+    ranges = stack.runner._context.port_ranges
     assert port not in set(iter(ranges.take, 0))
     (repo / "go").touch()
     task = await stack.ended(task)

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from shiftboss_runner.checkup.handshake import Handshake, shake_hands
+from shiftboss_runner.checkup.handshake import Handshake, perform_handshake
 from shiftboss_runner.checkup.log_ins import log_in_of
 from shiftboss_runner.checkup.probe import Probe
 from shiftboss_runner.host.profiles import Profile
@@ -73,6 +73,6 @@ async def test_geminis_settings_decide_whether_its_key_pays(tmp_path, settings, 
 async def test_an_agent_that_waits_for_a_log_in_code_is_logged_out(tmp_path):
     command = ["sh", "-c", "echo https://accounts.google.com/o/oauth2/v2/auth; sleep 600"]
 
-    handshake = await shake_hands(probe(tmp_path), command)
+    handshake = await perform_handshake(probe(tmp_path), command)
 
     assert handshake.wants_log_in and not handshake.failure

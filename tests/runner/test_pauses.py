@@ -118,7 +118,7 @@ async def test_the_last_of_many_quick_orders_holds(either):
 
 @pytest.mark.parametrize(("agent", "script"), [("shell", until("go")), ("scripted", "wait go")])
 async def test_an_order_may_come_together_with_its_run(unstarted, monkeypatch, agent, script):
-    stack, held, obey = unstarted, ConnectResponse(), runner.Runner._obey
+    stack, held, obey = unstarted, ConnectResponse(), runner.Runner._apply_orders
 
     def obey_once_paused(self, orders):
         if orders.assignments and not held.orders:
@@ -129,7 +129,7 @@ async def test_an_order_may_come_together_with_its_run(unstarted, monkeypatch, a
         else:
             obey(self, orders)
 
-    monkeypatch.setattr(runner.Runner, "_obey", obey_once_paused)
+    monkeypatch.setattr(runner.Runner, "_apply_orders", obey_once_paused)
     await stack.start()
     task = await stack.submit(script, agent)
 
@@ -215,7 +215,7 @@ async def test_a_pause_waits_for_a_push(timed, clock, monkeypatch, agent, end):
     ],
 )
 def test_only_a_push_a_merge_or_a_rebase_is_waited_for(line, delicate):
-    assert pausing.is_delicate(line.split()) == delicate
+    assert pausing.is_uninterruptible(line.split()) == delicate
 
 
 async def interrupted(stack, *flags):

@@ -51,11 +51,11 @@ async def saved_paths(repos, work):
     await repos.save(work)
     assert git(work.task.worktree, "status", "--porcelain") == ""
     assert git(work.task.worktree, "branch", "--show-current") == work.task.branch
-    return set((await repos.standing(work)).paths)
+    return set((await repos.branch_status(work)).paths)
 
 
 async def as_predecessor(repos, work, **changes):
-    found = (await repos.standing(work)).changes
+    found = (await repos.branch_status(work)).changes
     found.MergeFrom(work_pb2.Changes(**changes))
     return Predecessor(task=work.task.id, branch=work.task.branch, changes=found)
 
@@ -104,7 +104,7 @@ async def test_a_base_may_be_on_origin_alone_and_share_its_name_with_a_tag(repos
 
     work = await repos.ensure(asked(repo, base="next"))
 
-    assert (await repos.standing(work)).changes.start_commit == tip
+    assert (await repos.branch_status(work)).changes.start_commit == tip
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,7 @@ async def test_a_submodule_that_the_base_moved_is_not_moved_back(repos, repo):
     await repos.save(work)
 
     assert git(repo, "rev-parse", f"{work.task.branch}:lib") == newer
-    assert (await repos.standing(work)).paths == ["own"]
+    assert (await repos.branch_status(work)).paths == ["own"]
 
 
 @pytest.mark.usefixtures("with_submodule")
@@ -225,9 +225,9 @@ async def test_the_changes_outlast_a_merge_and_the_branch(repos, repo, work, tre
     git(repo, "worktree", "remove", str(tree))
     git(repo, "branch", "-d", work.task.branch)
 
-    standing = await repos.standing(work)
+    status = await repos.branch_status(work)
 
-    assert (standing.paths, standing.worktree) == (["own"], "")
+    assert (status.paths, status.worktree) == (["own"], "")
 
 
 @pytest.mark.parametrize("pulled", [True, False], ids=["in the base", "merged on the forge"])

@@ -54,17 +54,17 @@ class Site:
         work = await self.repos.ensure(self.work)
         write(self.worktree, files or {})
         await self.repos.save(work)
-        self._hear(await self.repos.standing(work))
+        self._hear(await self.repos.branch_status(work))
 
     async def set_up(self, files):
         await ignored.before_set_up(inside := self.repos.git(self.work).at(self.worktree))
         write(self.worktree, files)
         await ignored.mark_set_up(inside)
 
-    async def errand(self, kind):
+    async def operate(self, kind):
         kind = errands_pb2.ErrandKind.Value(f"ERRAND_KIND_{kind}")
         errand = errands_pb2.Errand(kind=kind, task=self.task, repository=str(self.repository))
-        result = await Handler(self.repos, None, lambda _task: "", lambda _work: False).carry_out(
+        result = await Handler(self.repos, None, lambda _task: "", lambda _work: False).handle(
             errand
         )
         assert not result.problem
@@ -86,9 +86,9 @@ class Site:
         mark_worktrees(home, lambda _id: task.changes)  # As from the scheduler's database.
         return Site(home, self.repository, task)
 
-    def _hear(self, standing):
-        self.task.base, self.task.branch = standing.base, standing.branch
-        self.task.changes.CopyFrom(standing.changes)
+    def _hear(self, status):
+        self.task.base, self.task.branch = status.base, status.branch
+        self.task.changes.CopyFrom(status.changes)
 
 
 @pytest.fixture
@@ -122,12 +122,12 @@ async def test_later_commits_win_and_uncommitted_work_gets_a_branch(old, repo, p
     (old.worktree / "draft").unlink()
     await old.run({"first": "2", "second": ""})
     for kind in since:
-        await old.errand(kind)
+        await old.operate(kind)
     new = await old.restore(backup, place)
 
-    shown = (await new.errand("DIFF")).patch
-    merged = await new.errand("MERGE")
-    await new.errand("TEARDOWN")
+    shown = (await new.operate("DIFF")).patch
+    merged = await new.operate("MERGE")
+    await new.operate("TEARDOWN")
 
     assert "b/second" in shown and "draft" not in shown
     assert work_in(repo) == {"first", "second"} and (repo / "first").read_text() == "2"
@@ -143,7 +143,7 @@ async def test_uncommitted_work_that_was_committed_since_gets_no_branch(old, rep
     backup = await old.back_up()
     await old.run({"second": ""})
 
-    await (await old.restore(backup)).errand("MERGE")
+    await (await old.restore(backup)).operate("MERGE")
 
     assert work_in(repo) == {"first", "draft", "second"} and branches(repo) == {"main", BRANCH}
 
@@ -153,7 +153,7 @@ async def test_a_merge_that_was_begun_since_does_not_undo_the_base(old, repo):
     commit(repo, {"theirs": ""})
     git(old.worktree, "merge", "--no-commit", "main")
 
-    await (await old.restore(backup)).errand("MERGE")
+    await (await old.restore(backup)).operate("MERGE")
 
     assert work_in(repo) == {"first", "theirs"}
 
@@ -164,7 +164,7 @@ async def test_a_file_that_is_no_longer_ignored_does_not_come_back(old, repo):
     (old.worktree / "out").unlink()
     await old.run({".gitignore": ""})
 
-    await (await old.restore(backup)).errand("MERGE")
+    await (await old.restore(backup)).operate("MERGE")
 
     assert work_in(repo) == {"first"}
 
@@ -172,23 +172,23 @@ async def test_a_file_that_is_no_longer_ignored_does_not_come_back(old, repo):
 @pytest.mark.parametrize("collected", [False, True])
 async def test_a_deleted_task_comes_back_with_its_work_and_without_its_copies(old, repo, collected):
     write(repo, {"CLAUDE.local.md": "private"})
-    await old.errand("RESTORE")
+    await old.operate("RESTORE")
     write(old.worktree, {"draft": ""})
     backup = await old.back_up()
-    await old.errand("DELETE")
+    await old.operate("DELETE")
     commit(repo, {"theirs": ""})
     if collected:
         collect_garbage(repo)
 
-    await (await old.restore(backup)).errand("MERGE")
+    await (await old.restore(backup)).operate("MERGE")
 
     assert work_in(repo) == {"first", "draft", "theirs"}
 
 
 async def test_a_task_that_was_archived_before_the_backup_and_deleted_since_goes_on(old, repo):
-    await old.errand("TEARDOWN")
+    await old.operate("TEARDOWN")
     backup = await old.back_up()
-    await old.errand("DELETE")
+    await old.operate("DELETE")
     new = await old.restore(backup)
 
     await new.run({"second": ""})
@@ -200,16 +200,16 @@ async def test_a_task_that_was_archived_before_the_backup_and_deleted_since_goes
 async def test_a_branch_name_that_another_task_has_now_is_left_to_it(old, repo, tmp_path, fate):
     backup = await old.back_up()
     if fate == "merged":
-        await old.errand("MERGE")
-    await old.errand("TEARDOWN" if fate == "merged" else "DELETE")
+        await old.operate("MERGE")
+    await old.operate("TEARDOWN" if fate == "merged" else "DELETE")
     other = Site(Home(tmp_path / "other"), repo)
     other.home.create()
     other.task.create_time.seconds = 2
     await other.run({"foreign": ""})
     new = await old.restore(backup)
 
-    await new.errand("MERGE")
-    await new.errand("TEARDOWN")
+    await new.operate("MERGE")
+    await new.operate("TEARDOWN")
 
     assert work_in(repo) == {"first"}
     assert other.task.branch == BRANCH and "foreign" in work_in(repo, BRANCH)
@@ -234,7 +234,7 @@ async def test_tasks_that_began_after_the_backup_do_not_block_their_ids(old, rep
 async def test_a_restored_task_can_be_deleted_while_the_old_home_has_its_worktree(old, repo):
     new = await old.restore(await old.back_up())
 
-    assert not (await new.errand("DELETE")).kept
+    assert not (await new.operate("DELETE")).kept
 
     assert branches(repo) == {"main"} and not list(new.home.path.glob("worktrees/*/*"))
 
@@ -242,8 +242,8 @@ async def test_a_restored_task_can_be_deleted_while_the_old_home_has_its_worktre
 async def test_the_old_home_does_not_undo_the_restored_ones_work_either(old, repo):
     await (await old.restore(await old.back_up())).run({"second": ""})
 
-    await old.errand("SURVEY")
-    await old.errand("MERGE")
+    await old.operate("SURVEY")
+    await old.operate("MERGE")
 
     assert work_in(repo) == {"first", "second"}
 
@@ -253,11 +253,11 @@ async def test_looking_changes_nothing_until_the_release(old, repo):
     await old.run({"second": ""})
     new = await old.restore(backup)
 
-    await new.errand("SURVEY")
+    await new.operate("SURVEY")
     assert str(old.worktree) in git(repo, "worktree", "list")
     again = await new.restore(await new.back_up(), "newer")
     restored.release(again.home)
-    await again.errand("SURVEY")
+    await again.operate("SURVEY")
 
     assert (again.worktree / "second").exists()
     assert git(again.worktree, "status", "--porcelain") == ""
@@ -280,7 +280,7 @@ async def test_a_submodule_follows_the_repository(home, repo, tmp_path, cloned_f
     await old.run({"lib/second": ""})
     link = git(repo, "rev-parse", f"{BRANCH}:lib")
     if archived:
-        await old.errand("TEARDOWN")
+        await old.operate("TEARDOWN")
     new = await old.restore(backup, None)
 
     await new.run()
@@ -300,15 +300,15 @@ async def test_whatever_happens_around_restores_no_commit_is_undone(old, repo, s
                 await site.run({f"file{n}": ""})
                 expected.add(f"file{n}")
             case "archive":
-                await site.errand("TEARDOWN")
+                await site.operate("TEARDOWN")
             case "merge":
-                await site.errand("MERGE")
+                await site.operate("MERGE")
             case "back up":
                 backups.append(await site.back_up())
             case "restore":
                 site = await site.restore(backups[-1], chance.choice([None, f"home{n}"]))
 
-    await site.errand("MERGE")
+    await site.operate("MERGE")
 
     assert work_in(repo) == expected
 
@@ -324,7 +324,7 @@ async def test_a_backup_skips_what_set_up_makes_and_keeps_what_nothing_does(old,
     write(repo, {".shiftboss.toml": 'set_up = "true"\ncopy = [".env", "deps/key"]'})
     write(repo, {".env": "", "deps/key": ""})
     await old.run({".gitignore": ignores})
-    await old.errand("RESTORE")
+    await old.operate("RESTORE")
     await old.set_up({"vendor/code": "", "stamp": ""})
     write(old.worktree, {"deps/package/code": "x" * (5 << 20)})
     large = "x" * (5 << 20)

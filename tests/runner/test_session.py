@@ -123,7 +123,7 @@ async def test_an_answer_is_never_a_lasting_rule(opened, verdict, option):
     wire.end("cancelled")
 
     # An agent that cancels its own turn has failed, unless a request was denied.
-    assert (await turn is None) == session.broke_off == (not verdict)
+    assert (await turn is None) == session.ended_early == (not verdict)
 
 
 async def test_a_cancel_withdraws_the_open_request(opened):
@@ -138,7 +138,7 @@ async def test_a_cancel_withdraws_the_open_request(opened):
     assert wire.verdict.cancelled()
     wire.end("cancelled")
     assert await turn is None
-    assert session.broke_off
+    assert session.ended_early
 
 
 async def test_planning_goes_on_past_a_denial_and_ends_with_the_plan(opened):

@@ -44,12 +44,12 @@ async def test_three_crashes_in_a_row_fail_the_task_with_its_last_words(stack, l
 
 async def looked():
     """Let the stall watch poll at least once."""
-    await asyncio.sleep(3 * driver._TEND_SECONDS)
+    await asyncio.sleep(3 * driver._MONITOR_SECONDS)
 
 
 @pytest.fixture
 def watchful(monkeypatch):
-    monkeypatch.setattr(driver, "_TEND_SECONDS", 0.01)
+    monkeypatch.setattr(driver, "_MONITOR_SECONDS", 0.01)
 
 
 async def test_half_an_hour_awake_of_silence_is_a_stall(watchful, timed, clock):

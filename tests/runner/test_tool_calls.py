@@ -11,13 +11,13 @@ from shiftboss_chat.store.item_writes import MAX_ITEM_BYTES
 from shiftboss_common.git import patches
 from shiftboss_common.text.masking import MASK, Masker
 from shiftboss_common.text.units import MIB
-from shiftboss_runner.agents.tool_calls import GatheredCall
+from shiftboss_runner.agents.tool_calls import ToolCallState
 
 KEY = "qdummy-4f9a7c1e2b"
 
 
 def gathered(*reports):
-    call = GatheredCall(Masker([KEY]))
+    call = ToolCallState(Masker([KEY]))
     for report in reports:
         call.take(schema.ToolCallUpdate.model_validate({"toolCallId": "c", **report}))
     return call.body()

@@ -31,7 +31,9 @@ async def see_one_run_through(runner: Runner, contact: Contact, terminated: asyn
         runner.runs_changed.fire()
 
     run: Run | None = None
-    async with in_background(notice_termination, functools.partial(_heed_refusal, runner, contact)):
+    async with in_background(
+        notice_termination, functools.partial(_stop_on_refusal, runner, contact)
+    ):
         while True:
             changed = runner.runs_changed.next()
             if run and run not in runner.runs:
@@ -44,12 +46,12 @@ async def see_one_run_through(runner: Runner, contact: Contact, terminated: asyn
             await changed.wait()
 
 
-async def _heed_refusal(runner: Runner, contact: Contact) -> None:
+async def _stop_on_refusal(runner: Runner, contact: Contact) -> None:
     while not ((refusal := contact.failure) and refusal.code() in _REFUSALS):
         await contact.changed.next().wait()
     # The task may have restarted elsewhere. This run's work is still uploaded, for a side branch.
     for run in runner.runs:
         run.stop()
         await run.settled.wait()
-        await run.facilities.uploader.flush(run.feed)
+        await run.context.uploader.flush(run.feed)
     raise FailedPrecondition(f"The server refuses this pod: {refusal.details()}")

@@ -43,7 +43,7 @@ from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, is_mirrored
 from shiftboss_runner.runs import fencing, lifecycle, preflight, restarting
 from shiftboss_runner.runs.endings import runner_stopped
-from shiftboss_runner.runs.run import Facilities, Run
+from shiftboss_runner.runs.run import Run, RunContext
 from shiftboss_runner.settings import AgentSettings, MachineSettings
 
 _log = structlog.get_logger()
@@ -55,34 +55,36 @@ class Runner:
     def __init__(
         self,
         spools: Path,
-        facilities: Facilities,
+        context: RunContext,
         scheduler: Link,
         machine: Machine,
         group: asyncio.TaskGroup,
         ask_for_restart: Callable[[], bool],
     ) -> None:
         self._spools = spools
-        self._facilities = facilities
+        self._context = context
         self._machine = machine
         self._group = group
         self._runs: dict[str, Run] = {}
         self._tasks: dict[Run, asyncio.Task[None]] = {}
-        self._repo_ops = Handler(facilities.repos, scheduler, self._run_of, self._has_runs)
-        self._asides: set[asyncio.Task[None]] = set()  # Repository operations and inspections.
+        self._repo_ops = Handler(context.repos, scheduler, self._run_of, self._has_runs)
+        self._background_tasks: set[asyncio.Task[None]] = (
+            set()
+        )  # Repository operations and inspections.
         self._agents_found: list[str] = []
         self._leaving = False
         self._restarting = False
         self._ask_for_restart = ask_for_restart
         self._driver = restarting.DriverWatch()
-        self._spent = False  # Whether this is a pod's runner that has accepted its single run.
-        self._tasks_waiting = False
-        self.sleep_inhibitor = SleepInhibitor(
-            facilities.inherited, facilities.clock, self._has_work
+        self._has_had_pod_run = (
+            False  # Whether this is a pod's runner that has accepted its single run.
         )
-        self.run_ended = facilities.run_ended  # Fired when a run's processes are gone or frozen.
+        self._tasks_waiting = False
+        self.sleep_inhibitor = SleepInhibitor(context.inherited, context.clock, self._has_work)
+        self.run_ended = context.run_ended  # Fired when a run's processes are gone or frozen.
         self.runs_changed = Signal()
         self.stream = SchedulerStream(
-            scheduler, self._hello, self._reports, self._obey, facilities.contact
+            scheduler, self._hello, self._reports, self._apply_orders, context.contact
         )
 
     @property
@@ -91,8 +93,8 @@ class Runner:
 
     def capabilities(self) -> list[str]:
         """Return the machine's capabilities. Agents are looked up each time, as they can change."""
-        path = self._facilities.inherited.get("PATH", os.defpath)
-        if (found := self._facilities.agents.installed(path)) != self._agents_found:
+        path = self._context.inherited.get("PATH", os.defpath)
+        if (found := self._context.agents.installed(path)) != self._agents_found:
             self._agents_found = found
             self.stream.say_hello()
         return sorted({*self._machine.capabilities, *found})
@@ -105,7 +107,7 @@ class Runner:
     def disk_paths(self) -> set[Path]:
         runs = (run for run in self._runs.values() if not is_mirrored(run.spool.assignment.depot))
         running = (run.task.directory for run in runs if not run.ended)
-        own = (self._spools, *self._facilities.repos.worktree_folders())
+        own = (self._spools, *self._context.repos.worktree_folders())
         return {*own, *(Path(directory) for directory in running if directory)}
 
     def adopt_runs(self) -> None:
@@ -120,7 +122,7 @@ class Runner:
         """Wait until a restart would interrupt nothing, and return whether there was a wait."""
         self._set_restarting(True)
         return await restarting.until_turns_end(
-            self._runs.values, self._facilities.clock, go_on_waiting
+            self._runs.values, self._context.clock, go_on_waiting
         )
 
     def carry_on(self) -> None:
@@ -131,7 +133,7 @@ class Runner:
         """Take no more work, and end the runs that cannot go on without a runner, or all."""
         self._leaving = True
         self.stream.say_hello()
-        name = self._facilities.settings.name
+        name = self._context.settings.name
         for run in self._runs.values():
             if end_all:
                 reason = f"Ended because Shiftboss was shut down on {name}."
@@ -143,22 +145,22 @@ class Runner:
             async with asyncio.timeout(_LEAVE_SECONDS):
                 for run in ending:
                     await run.over.wait()
-                if self._asides:  # A merge may be updating the user's checkout.
-                    await asyncio.wait(self._asides)
+                if self._background_tasks:  # A merge may be updating the user's checkout.
+                    await asyncio.wait(self._background_tasks)
         # What cannot be handed over now stays in the spool, for the next runner.
         if self.stream.connected and (
             tasks := [self._tasks[r] for r in ending if r in self._tasks]
         ):
             await asyncio.wait(tasks, timeout=_HAND_OVER_SECONDS)
 
-    def let_go(self) -> None:
-        for task in self._asides:
+    def detach(self) -> None:
+        for task in self._background_tasks:
             task.cancel()
         self._repo_ops.close()
         for run, task in self._tasks.items():
             task.cancel()
             if run.keeper:
-                run.keeper.let_go()
+                run.keeper.detach()
 
     def _set_restarting(self, wanted: bool) -> None:
         if wanted != self._restarting:
@@ -166,25 +168,25 @@ class Runner:
             self.stream.say_hello()
         for run in self._runs.values():
             if wanted:
-                restarting.make_turn_the_last(run)
+                restarting.stop_after_turn(run)
             else:
                 run.takes_messages = True
 
     def _adopt(self, folder: Path) -> bool:
         if (spool := Spool.reopen(folder)) is None:
             return False
-        run = Run(spool, self._facilities, self._tell)
+        run = Run(spool, self._context, self._send_report)
         keeper = run.keeper = Keeper(folder, run.notice)
         # After a power cut, a missing file is no proof that the command never began.
-        rebooted = spool.assignment.boot_id != self._facilities.boot_id
+        rebooted = spool.assignment.boot_id != self._context.boot_id
         began = not keeper.gone.is_set() or keeper.pid or spool.side_folders()
         if began or rebooted or spool.saved_report():
-            self._hold(run, lifecycle.adopt)
+            self._add_run(run, lifecycle.adopt)
             return True
         return False
 
     def _hello(self) -> Hello:
-        profiles = self._facilities.agents.profiles
+        profiles = self._context.agents.profiles
         machine = Machine(
             max_running=self._machine.max_running,
             capabilities=self.capabilities(),
@@ -194,7 +196,7 @@ class Runner:
             installed_agents=self._agents_found,
             accounts={name: p.account for name, p in profiles.items() if p.account},
         )
-        boot_id = self._facilities.boot_id
+        boot_id = self._context.boot_id
         return Hello(
             machine=machine,
             boot_id=boot_id,
@@ -207,7 +209,7 @@ class Runner:
     def _reports(self) -> list[RunReport]:
         return [run.report for run in self._runs.values()]
 
-    def _tell(self, run: Run) -> None:
+    def _send_report(self, run: Run) -> None:
         self.stream.report(run.report)
         self.sleep_inhibitor.notice()
 
@@ -219,69 +221,69 @@ class Runner:
         )
         return waiting or any(run.report.state in busy for run in runs)
 
-    def _obey(self, orders: ConnectResponse) -> None:
+    def _apply_orders(self, orders: ConnectResponse) -> None:
         for errand in orders.errands:
-            self._aside(self._run_errand(errand))
+            self._start_in_background(self._run_repo_op(errand))
         for assignment in orders.assignments:
             self._accept(assignment)
         for order in orders.orders:
             if run := self._runs.get(order.run):
-                run.obey(order)
+                run.apply_order(order)
         for id in self._runs.keys() & orders.recorded_runs:
             self._runs[id].recorded.set()
         for inspection in orders.inspections:
-            self._aside(self._answer(inspection))
+            self._start_in_background(self._answer(inspection))
         if orders.HasField("tasks_waiting"):
             self._tasks_waiting = orders.tasks_waiting
         self.sleep_inhibitor.notice()
 
     def _accept(self, assignment: Assignment) -> None:
-        if assignment.run not in self._runs and not (self._leaving or self._spent):
-            self._spent = self._facilities.in_pod
+        if assignment.run not in self._runs and not (self._leaving or self._has_had_pod_run):
+            self._has_had_pod_run = self._context.in_pod
             spool = Spool(self._spools / assignment.run, assignment)
-            run = Run(spool, self._facilities, self._tell)
+            run = Run(spool, self._context, self._send_report)
             run.earlier = fencing.of_task(self._runs.values(), run.task)
-            self._hold(run, lifecycle.start)
+            self._add_run(run, lifecycle.start)
             outdated = run.task.agent != SHELL and self._driver.newly_replaced()
             if self._restarting or (outdated and self._ask_for_restart()):
                 self._set_restarting(True)  # Applies to this run too, which was already assigned.
 
-    def _hold(self, run: Run, work: lifecycle.Work) -> None:
-        async def see_through() -> None:
+    def _add_run(self, run: Run, entry: lifecycle.Entry) -> None:
+        async def run_and_forget() -> None:
             current_masker.set(run.spool.masker)
-            await lifecycle.see_through(run, work)
+            await lifecycle.run_to_end(run, entry)
             del self._runs[run.id], self._tasks[run]
             self.runs_changed.fire()
 
         self._runs[run.id] = run
-        self._tasks[run] = self._group.create_task(see_through())
+        self._tasks[run] = self._group.create_task(run_and_forget())
         self.runs_changed.fire()
 
     async def _answer(self, inspection: Inspection) -> None:
         try:
-            findings = await preflight.inspect(inspection, self._facilities)
+            findings = await preflight.inspect(inspection, self._context)
         except Exception:  # The scheduler handles a missing answer, and the runs must continue.
             _log.exception("could not inspect a task")
         else:
             self.stream.answer(findings)
 
-    async def _run_errand(self, errand: Errand) -> None:
+    async def _run_repo_op(self, errand: Errand) -> None:
         current_masker.set(masker_of(errand.task))
         if errand.kind == ERRAND_KIND_DELETE:
             await self._discard_runs(errand.task)
-        await fencing.see_out(fencing.outdated(self._runs.values(), errand.task))
-        self.stream.hand_in(await self._repo_ops.carry_out(errand))
+        await fencing.stop_and_wait(fencing.outdated(self._runs.values(), errand.task))
+        self.stream.send_result(await self._repo_ops.handle(errand))
 
     async def _discard_runs(self, task: Task) -> None:
         """Stop a deleted task's runs, and remove their spools without waiting for chat."""
         runs = [run for run in self._runs.values() if run.task.id == task.id]
-        await fencing.see_out(runs)
+        await fencing.stop_and_wait(runs)
         for run in runs:
-            if seeing_through := self._tasks.pop(run, None):
-                seeing_through.cancel()
+            if lifecycle_task := self._tasks.pop(run, None):
+                lifecycle_task.cancel()
                 del self._runs[run.id]
-                await asyncio.wait([seeing_through])
-                self._facilities.uploader.discard(run.feed)
+                await asyncio.wait([lifecycle_task])
+                self._context.uploader.discard(run.feed)
                 run.spool.remove()
                 self.runs_changed.fire()
         self.sleep_inhibitor.notice()
@@ -298,10 +300,10 @@ class Runner:
     def _run_of(self, task: Task) -> str:
         return next((run.id for run in fencing.of_task(self._runs.values(), task) if run.work), "")
 
-    def _aside(self, job: Coroutine[None, None, None]) -> None:
+    def _start_in_background(self, job: Coroutine[None, None, None]) -> None:
         task = self._group.create_task(job)
-        self._asides.add(task)
-        task.add_done_callback(self._asides.discard)
+        self._background_tasks.add(task)
+        task.add_done_callback(self._background_tasks.discard)
 
 
 @contextlib.asynccontextmanager
@@ -331,7 +333,7 @@ async def open_runner(
     uploader = Uploader(chat)
     with contextlib.closing(Launcher()) as launcher:
         own_cgroups = cgroups.own() if settings.cgroups else None
-        facilities = Facilities(
+        context = RunContext(
             settings,
             Agents(home, agents),
             inherited,
@@ -350,11 +352,11 @@ async def open_runner(
         )
         async with asyncio.TaskGroup() as group:
             spools = home.folder(SPOOLS)
-            runner = Runner(spools, facilities, scheduler, machine, group, ask_for_restart)
+            runner = Runner(spools, context, scheduler, machine, group, ask_for_restart)
             runner.adopt_runs()
             sleep_inhibitor = [runner.sleep_inhibitor.run] if settings.keep_awake else []
             try:
                 async with in_background(uploader.run, runner.stream.run, *sleep_inhibitor):
                     yield runner
             finally:
-                runner.let_go()
+                runner.detach()

@@ -16,7 +16,7 @@ from shiftboss_runner.runs.run import Run
 
 _MAX_DETAIL_BYTES = 32 * KIB
 _FLUSH_SECONDS = 5
-_OWN_ANSWER_SECONDS = 2  # The scheduler answers automatically approved requests within this time.
+_AUTO_ANSWER_SECONDS = 2  # The scheduler answers automatically approved requests within this time.
 
 
 class Asker:
@@ -42,8 +42,8 @@ class Asker:
     async def ask(self, request: Approval) -> bool:
         """Return whether the request is granted. Cancelling the call withdraws the request."""
         async with self._one_at_a_time:
-            await self._show_what_led_to_it()
-            answer = None if self._run.stopping.is_set() else await self._put(request)
+            await self._upload_preceding_items()
+            answer = None if self._run.stopping.is_set() else await self._send_and_wait(request)
             if answer is None:
                 # Block until the turn is cancelled, since a denial would stay in the agent's
                 # history.
@@ -64,7 +64,7 @@ class Asker:
             truncated=len(encoded) > _MAX_DETAIL_BYTES,
         )
 
-    def unheard(self) -> Approval | None:
+    def undelivered_request(self) -> Approval | None:
         """Return the request whose answer the scheduler should keep for the next run."""
         latest = self._run.order.answer
         untold = latest.reason and latest in self.denials and not self._run.task.unattended
@@ -74,13 +74,13 @@ class Asker:
         task = self._run.task
         return f"{task.id}.{task.run_count}.{next(self._numbers)}"
 
-    async def _show_what_led_to_it(self) -> None:
+    async def _upload_preceding_items(self) -> None:
         self._recorder.flush()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_SECONDS):
-                await self._run.facilities.uploader.flush(self._run.feed)
+                await self._run.context.uploader.flush(self._run.feed)
 
-    async def _put(self, request: Approval) -> Answer | None:
+    async def _send_and_wait(self, request: Approval) -> Answer | None:
         request.id = self._new_id()
         self._set_pending(request)
         try:
@@ -97,17 +97,17 @@ class Asker:
 
     async def _answer_to(self, id: str) -> Answer | None:
         """Wait for the answer to a request. Return None if the run has to stop first."""
-        run, clock = self._run, self._run.facilities.clock
-        timeout, asked_at = run.facilities.settings.approval_timeout, clock.awake_seconds()
+        run, clock = self._run, self._run.context.clock
+        timeout, asked_at = run.context.settings.approval_timeout, clock.awake_seconds()
         # While a pause waits for the turn to finish, allow time for an automatic approval.
-        grace = _OWN_ANSWER_SECONDS if run.pause_wanted else 0
+        grace = _AUTO_ANSWER_SECONDS if run.pause_wanted else 0
         while not run.stopping.is_set():
             ordered, order = run.ordered.next(), run.order
             withdrawn = order.answer.approval.state == approval_pb2.APPROVAL_STATE_WITHDRAWN
             if order.answer.approval.id == id and not (withdrawn and order.interrupt):
                 return order.answer
-            patience = grace if run.pause_wanted else timeout.total_seconds()
-            if (left := asked_at + patience - clock.awake_seconds()) > 0:
+            limit = grace if run.pause_wanted else timeout.total_seconds()
+            if (left := asked_at + limit - clock.awake_seconds()) > 0:
                 await clock.wait(ordered, left)
                 continue
             late = f"No answer came within {format_duration(timeout)}, so the agent was ended."

@@ -16,7 +16,7 @@ class CappedLog:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        limit = run.facilities.settings.max_output
+        limit = run.context.settings.max_output
         self._end_room = end_share(limit)
         self._start_room = limit - self._end_room
         self._unfinished: dict[str, int] = {}  # Bytes stored so far, by item id.

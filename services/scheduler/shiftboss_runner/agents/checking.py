@@ -10,12 +10,12 @@ from shiftboss_common.text.plain import one_line
 from shiftboss_runner.agents import resuming
 from shiftboss_runner.agents.resuming import Opening
 from shiftboss_runner.host import projects
-from shiftboss_runner.launch.exit_status import exit_words
+from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.runs import side_commands, worktree_setup
-from shiftboss_runner.runs.endings import mishap
+from shiftboss_runner.runs.endings import abnormal_end
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
-_USUAL_RETRIES = 3
+_DEFAULT_RETRIES = 3
 
 
 class Verdict(Enum):
@@ -38,9 +38,9 @@ class Checker:
             self.command = project.check
             if not task.HasField("max_check_retries"):
                 given = project.max_check_retries
-                self._retries = _USUAL_RETRIES if given is None else given
+                self._retries = _DEFAULT_RETRIES if given is None else given
 
-    def renew_tries(self) -> None:
+    def reset_retries(self) -> None:
         """Reset the count of failed checks, so that a new message gets all the retries."""
         self._failures = 0
 
@@ -49,8 +49,10 @@ class Checker:
         run = self._run
         await worktree_setup.put_on_branch(run)
         directory = run.variables()["PWD"]
-        ending = await side_commands.carry_out(run, "check", self.command, directory, self._moot)
-        if report := await self._agent_mishap() or mishap(run, ending.result):
+        ending = await side_commands.execute(
+            run, "check", self.command, directory, self._until_irrelevant
+        )
+        if report := await self._agent_abnormal_end() or abnormal_end(run, ending.result):
             return report
         assert ending.result is not None
         if ending.result.get("stopped"):
@@ -64,16 +66,16 @@ class Checker:
             return Verdict.PASSED
         self._failures += 1
         if self._failures <= self._retries:
-            return resuming.after_failed_check(self.command, exit_words(status), ending.output)
+            return resuming.after_failed_check(self.command, describe_exit(status), ending.output)
         tries = f", after {self._failures} tries" if self._failures > 1 else ""
-        reason = f"The check `{one_line(self.command, 200)}` {exit_words(status)}{tries}."
+        reason = f"The check `{one_line(self.command, 200)}` {describe_exit(status)}{tries}."
         return failure(reason, task_pb2.FAILURE_CODE_CHECK_FAILED)
 
-    async def _moot(self) -> None:
+    async def _until_irrelevant(self) -> None:
         """Return once the check's result is irrelevant: on an interrupt, or an abnormal exit."""
         run = self._run
         assert run.keeper is not None
-        while not (run.order.interrupt or await self._agent_mishap()):
+        while not (run.order.interrupt or await self._agent_abnormal_end()):
             events = [run.ordered.next(), *([] if run.keeper.gone.is_set() else [run.keeper.gone])]
             waits = [asyncio.create_task(event.wait()) for event in events]
             try:
@@ -82,12 +84,12 @@ class Checker:
                 for wait in waits:
                     wait.cancel()
 
-    async def _agent_mishap(self) -> RunReport | None:
+    async def _agent_abnormal_end(self) -> RunReport | None:
         """Return the report for an agent whose process ended abnormally, if it did.
 
         The agent's keeper enforces the run's timeout, which keeps counting during a check.
         """
         keeper = self._run.keeper
         if keeper and keeper.gone.is_set():
-            return mishap(self._run, await keeper.result())
+            return abnormal_end(self._run, await keeper.result())
         return None

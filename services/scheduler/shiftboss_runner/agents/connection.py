@@ -18,7 +18,7 @@ from shiftboss_runner.host.profiles import Profile
 _QUIET_SECONDS = 0.2
 
 
-class Line:
+class AgentConnection:
     def __init__(
         self,
         pipes: Pipes,
@@ -26,7 +26,7 @@ class Line:
         handle: Callable[[str, Any, bool], Awaitable[Any]],
         servers: Sequence[ToolServer] = (),
     ) -> None:
-        self._connection = Connection(self._receive, pipes)
+        self._rpc = Connection(self._receive, pipes)
         self._pipes = pipes
         self.profile = profile  # Replaced once the agent has reported its name.
         self._handle = handle
@@ -41,7 +41,7 @@ class Line:
         """Load the earlier conversation if possible, or else begin a new one. Return its state."""
         self.directory = directory
         async with in_background(self._refuse_to_log_in):
-            earlier_id = earlier_id if await self._greet() else ""
+            earlier_id = earlier_id if await self._initialize() else ""
             try:
                 return await self._load_or_begin(earlier_id)
             except RequestError as error:
@@ -59,7 +59,7 @@ class Line:
         self._earlier_ids.append(self.id)
         return await self._load_or_begin("")
 
-    def has_left(self, id: str) -> bool:
+    def is_replaced(self, id: str) -> bool:
         return id != self.id and id in self._earlier_ids
 
     async def call(self, method: str, **params: object) -> Any:
@@ -67,27 +67,27 @@ class Line:
 
     async def cancel(self) -> None:
         with contextlib.suppress(ConnectionError):
-            await self._connection.send_notification("session/cancel", {"sessionId": self.id})
+            await self._rpc.send_notification("session/cancel", {"sessionId": self.id})
 
     async def close(self) -> None:
-        await self._connection.close()
+        await self._rpc.close()
 
-    async def _greet(self) -> bool:
+    async def _initialize(self) -> bool:
         """Send `initialize`, and return whether the agent can load a conversation."""
-        greeting = await self._request(
+        response = await self._request(
             "initialize",
             protocolVersion=PROTOCOL_VERSION,
             clientInfo={"name": "shiftboss", "version": version("shiftboss")},
             # Makes Codex and Claude send a command's exit code along with its output.
             clientCapabilities={"_meta": {"terminal_output": True}},
         )
-        match greeting:
+        match response:
             case {"agentInfo": {"name": str(name)}}:
                 self.profile = self.profile.identified_as(name)
-        match greeting:
+        match response:
             case {"agentCapabilities": {"sessionCapabilities": {"close": dict()}}}:
                 self._can_close = True
-        match greeting:
+        match response:
             case {"agentCapabilities": {"loadSession": True}}:
                 return True
         return False
@@ -127,7 +127,7 @@ class Line:
             await asyncio.sleep(_QUIET_SECONDS)
 
     async def _request(self, method: str, **params: object) -> Any:
-        answer = await self._connection.send_request(method, params)
+        answer = await self._rpc.send_request(method, params)
         self.message_count += 1
         return answer
 

@@ -36,8 +36,8 @@ class Dialogue:
         plan_is_new = self._handover.answer.approval.kind == approval_pb2.APPROVAL_KIND_PLAN
         outgrown = self._handover.context_full or (self._is_over(tokens) and not plan_is_new)
         former = self._handover.history_machine
-        is_here = former == run.facilities.settings.name
-        if earlier_id and former and (run.facilities.in_pod or not is_here):
+        is_here = former == run.context.settings.name
+        if earlier_id and former and (run.context.in_pod or not is_here):
             earlier_id = ""
             opening = resuming.moved(opening, run.spool.assignment, same_pool=is_here)
         elif task.agent_conversation_id and outgrown:
@@ -80,8 +80,8 @@ class Dialogue:
         opening = resuming.with_desktop(opening, self._run.spool.assignment.desktop)
         if opening.note:
             self._recorder.add(Item(note=Text(text=opening.note)))
-        if words := opening.own_words:
-            self._recorder.add(Item(user=Text(text=words), origin=item_pb2.ORIGIN_SYSTEM))
+        if system_text := opening.system_text:
+            self._recorder.add(Item(user=Text(text=system_text), origin=item_pb2.ORIGIN_SYSTEM))
         if message := opening.message:
             origin = origin_of(message.actor)
             # The fixed id prevents a duplicate item if a later run delivers the message again.

@@ -26,14 +26,14 @@ from shiftboss_runner.host.profiles import Profile
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.keeper.contract import Job, Result
 from shiftboss_runner.keeper.output import MOST_HELD_BYTES
-from shiftboss_runner.launch.exit_status import exit_words
+from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Keeper
 from shiftboss_runner.runs import pausing
-from shiftboss_runner.runs.endings import mishap
+from shiftboss_runner.runs.endings import abnormal_end
 from shiftboss_runner.runs.run import Run, failure
 
 _MAX_STDERR_BYTES = 128 * KIB
-_TEND_SECONDS = 0.1
+_MONITOR_SECONDS = 0.1
 _TURN_SECONDS = 2 * 60 * 60  # How long a pause waits for the current turn.
 _CANCEL_SECONDS = 2
 _DRAIN_SECONDS = 30  # For reading the remaining output of an agent that has exited.
@@ -41,9 +41,9 @@ _EXIT_SECONDS = 3  # For the agent to save its history after its input is closed
 
 
 async def start(run: Run) -> RunReport:
-    facilities = run.facilities
-    path = environment.search_path(run.task, facilities.inherited)
-    profile, command = facilities.agents.resolve(run.task.agent, path)
+    context = run.context
+    path = environment.search_path(run.task, context.inherited)
+    profile, command = context.agents.resolve(run.task.agent, path)
     profile.check(run.task.access, run.task.plan_only)
     variables = run.variables(profile)
     job = run.job(command, variables, _MAX_STDERR_BYTES)
@@ -51,17 +51,17 @@ async def start(run: Run) -> RunReport:
 
     async def launch() -> tuple[list[ToolServer], Keeper]:
         servers = tool_servers.of_run(run.spool)
-        return servers, facilities.launcher.launch(run.spool.folder, job, run.notice, pipes.theirs)
+        return servers, context.launcher.launch(run.spool.folder, job, run.notice, pipes.theirs)
 
     try:
         servers, run.keeper = await run.with_space(launch)
         await pipes.open()
-        return await _Drive(run, run.keeper, profile, pipes, job, servers).to_end()
+        return await _Driver(run, run.keeper, profile, pipes, job, servers).to_end()
     finally:
         await pipes.close()
 
 
-class _Drive:
+class _Driver:
     def __init__(
         self,
         run: Run,
@@ -76,14 +76,14 @@ class _Drive:
         self._profile = profile
         self._pipes = pipes
         recorder = self._recorder = Recorder(run)
-        asker = self._asker = Asker(run, recorder, on_change=lambda: self._progress.tell())
+        asker = self._asker = Asker(run, recorder, on_change=lambda: self._progress.report())
         session = self._session = Session(
             pipes,
             profile,
             recorder,
             asker.ask,
-            inherited=run.facilities.inherited,
-            clock=run.facilities.clock,
+            inherited=run.context.inherited,
+            clock=run.context.clock,
             servers=servers,
         )
         self._progress: Progress = Progress(run, session, recorder, asker)
@@ -92,7 +92,7 @@ class _Drive:
 
     async def to_end(self) -> RunReport:
         try:
-            async with in_background(self._tend, self._pause_when_due):
+            async with in_background(self._monitor, self._pause_when_due):
                 report = await self._turns_or_stop()
                 succeeded = report and report.state == runner_pb2.RUN_STATE_SUCCEEDED
                 self._progress.close(report if succeeded else None)
@@ -100,19 +100,19 @@ class _Drive:
         finally:
             await self._session.close()
         self._recorder.close()
-        return self._progress.final(self._verdict(report, result))
+        return self._progress.final(self._final_report(report, result))
 
-    async def _tend(self) -> None:
+    async def _monitor(self) -> None:
         run, stalls = self._run, StallWatch(self._run)
         while True:
-            await asyncio.sleep(_TEND_SECONDS)
+            await asyncio.sleep(_MONITOR_SECONDS)
             self._recorder.flush()
-            self._progress.tell_if_due()
+            self._progress.report_if_due()
             backed_up = run.spool.items.held_bytes > MOST_HELD_BYTES  # The disk is full.
             (self._pipes.listening.clear if backed_up else self._pipes.listening.set)()
             excused = self._asker.waiting or backed_up or not self._turns.under_way
             count, in_tool = self._session.message_count, self._recorder.tool_running
-            if stall := stalls.look(count, excused=excused, in_tool=in_tool):
+            if stall := stalls.check(count, excused=excused, in_tool=in_tool):
                 run.stop(stall)
 
     async def _pause_when_due(self) -> None:
@@ -130,7 +130,7 @@ class _Drive:
         async with asyncio.TaskGroup() as group:
             turn = group.create_task(self._converse())
             stop = group.create_task(self._run.stopping.wait())
-            lost = group.create_task(self._close_once_alone())
+            lost = group.create_task(self._close_after_keeper_exits())
             await asyncio.wait([turn, stop], return_when=asyncio.FIRST_COMPLETED)
             stop.cancel()
             lost.cancel()
@@ -138,11 +138,13 @@ class _Drive:
                 return turn.result()
             if self._session.id:
                 await self._session.cancel()
-                await asyncio.wait([turn], timeout=0 if self._hurried else _CANCEL_SECONDS)
+                await asyncio.wait(
+                    [turn], timeout=0 if self._must_pause_at_once else _CANCEL_SECONDS
+                )
             turn.cancel()
         return self._run.stop_report
 
-    async def _close_once_alone(self) -> None:
+    async def _close_after_keeper_exits(self) -> None:
         """Close the session a while after the keeper has exited.
 
         The agent's output never reaches end-of-file if its keeper was killed, or if another process
@@ -173,29 +175,29 @@ class _Drive:
     async def _end_process(self) -> Result | None:
         self._pipes.end_input()
         resumable = self._run.stop_report.state == runner_pb2.RUN_STATE_SUSPENDED
-        if not self._run.stopping.is_set() or (resumable and not self._hurried):
-            await self._run.facilities.clock.wait(self._keeper.gone, _EXIT_SECONDS)
+        if not self._run.stopping.is_set() or (resumable and not self._must_pause_at_once):
+            await self._run.context.clock.wait(self._keeper.gone, _EXIT_SECONDS)
         self._keeper.order(contract.STOP)
         return await self._keeper.result()
 
     @property
-    def _hurried(self) -> bool:
+    def _must_pause_at_once(self) -> bool:
         return self._run.order.wish == runner_pb2.WISH_PAUSE_AT_ONCE
 
-    def _verdict(self, report: RunReport | None, result: Result | None) -> RunReport:
+    def _final_report(self, report: RunReport | None, result: Result | None) -> RunReport:
         if report and report.state != runner_pb2.RUN_STATE_FAILED:
             return report
         # An agent that is being ended may still answer, with an error that hides the cause.
-        if cause := mishap(self._run, result):
+        if cause := abnormal_end(self._run, result):
             return cause
         assert result is not None
-        return report or self._why_it_left(result)
+        return report or self._exit_report(result)
 
-    def _why_it_left(self, result: Result) -> RunReport:
-        how = "closed its output" if result.get("stopped") else exit_words(result["status"])
+    def _exit_report(self, result: Result) -> RunReport:
+        how = "closed its output" if result.get("stopped") else describe_exit(result["status"])
         reason = failures.quoting(
             f"{self._profile.name} {self._pipes.fault or how} before it finished",
-            self._run.spool.end_of_output(400) or self._pipes.last_junk,
+            self._run.spool.end_of_output(400) or self._pipes.last_invalid_line,
         )
         # A restart would only break the protocol again.
         code = task_pb2.FAILURE_CODE_ERROR if self._pipes.fault else task_pb2.FAILURE_CODE_CRASHED

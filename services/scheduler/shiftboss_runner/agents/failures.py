@@ -26,10 +26,10 @@ _STOP_REASONS = {
     "cancelled": "broke off its turn",
 }
 # The fields in which Claude, Codex and OpenCode name an error. Gemini's code is the HTTP status.
-_SIGN_FIELDS = ("errorKind", "codexErrorInfo", "errorName")
-_LIMIT_SIGNS = {"429", "rate_limit", "billing_error", "usageLimitExceeded"}
-_CONTEXT_SIGNS = {"contextWindowExceeded", "ContextOverflowError"}
-_LOG_IN_SIGNS = {str(AUTH_REQUIRED), "401", "authentication_failed", "ProviderAuthError"}
+_CODE_FIELDS = ("errorKind", "codexErrorInfo", "errorName")
+_LIMIT_CODES = {"429", "rate_limit", "billing_error", "usageLimitExceeded"}
+_CONTEXT_CODES = {"contextWindowExceeded", "ContextOverflowError"}
+_LOG_IN_CODES = {str(AUTH_REQUIRED), "401", "authentication_failed", "ProviderAuthError"}
 
 USED_UP = re.compile(
     r"usage.limit|hit your [\w -]*limit|(exceeded|exhausted) [\w ]*quota|quota (exceeded|exhausted)"
@@ -50,36 +50,36 @@ _BAD_KEY = re.compile(
 
 
 @dataclass(frozen=True)
-class Judge:
+class FailureClassifier:
     profile: Profile
     now: datetime
     zone: tzinfo | None  # The agent's time zone, or None for the machine's.
     inherited: Mapping[str, str]
     announced_reset: float | None = None  # In seconds since the epoch.
 
-    def after_error(self, error: RequestError) -> RunReport:
+    def classify_error(self, error: RequestError) -> RunReport:
         data = error.data if isinstance(error.data, dict) else {}
-        words = _words_of(error)
-        signs = {str(error.code), *(str(data.get(name)) for name in _SIGN_FIELDS)}
-        if _is_about_a_limit(words):  # AUTH_REQUIRED is also JSON-RPC's generic server error code.
-            signs.discard(str(AUTH_REQUIRED))
-        return self.after_words("failed", words, signs)
+        text = _message_of(error)
+        codes = {str(error.code), *(str(data.get(name)) for name in _CODE_FIELDS)}
+        if _is_about_a_limit(text):  # AUTH_REQUIRED is also JSON-RPC's generic server error code.
+            codes.discard(str(AUTH_REQUIRED))
+        return self.classify_message("failed", text, codes)
 
-    def after_words(self, what: str, words: str, signs: set[str] | None = None) -> RunReport:
+    def classify_message(self, what: str, text: str, codes: set[str] | None = None) -> RunReport:
         """Classify an error message. Never pass model output, which may mention limits too."""
-        name, words, signs = self.profile.name, one_line(words, 4000), signs or set()
-        if signs & _LIMIT_SIGNS:
-            return self._limited(words)
-        if signs & _LOG_IN_SIGNS or _BAD_KEY.search(words):
-            return self._logged_out(words)
-        if signs & _CONTEXT_SIGNS or _TOO_LONG.search(words):
-            reason = quoting(f"{name} ran out of context", words)
+        name, text, codes = self.profile.name, one_line(text, 4000), codes or set()
+        if codes & _LIMIT_CODES:
+            return self._limited(text)
+        if codes & _LOG_IN_CODES or _BAD_KEY.search(text):
+            return self._logged_out(text)
+        if codes & _CONTEXT_CODES or _TOO_LONG.search(text):
+            reason = quoting(f"{name} ran out of context", text)
             return _failed(reason, task_pb2.FAILURE_CODE_CONTEXT_FULL)
-        if _is_about_a_limit(words):
-            return self._limited(words)
-        return _failed(quoting(f"{name} {what}", words))
+        if _is_about_a_limit(text):
+            return self._limited(text)
+        return _failed(quoting(f"{name} {what}", text))
 
-    def after_stop(self, stop_reason: str, last_words: str) -> RunReport | None:
+    def classify_stop(self, stop_reason: str, last_message: str) -> RunReport | None:
         """Classify a turn's stop reason. Return None if the turn ended normally."""
         if not (what := _STOP_REASONS.get(stop_reason)):
             return None
@@ -87,20 +87,20 @@ class Judge:
         if stop_reason == "refusal":
             code = task_pb2.FAILURE_CODE_REFUSED
         elif (
-            stop_reason == "max_tokens" and not last_words
+            stop_reason == "max_tokens" and not last_message
         ):  # With no answer, the limit that was reached is the context's.
             code = task_pb2.FAILURE_CODE_CONTEXT_FULL
-        return _failed(quoting(f"{self.profile.name} {what}", last_words), code)
+        return _failed(quoting(f"{self.profile.name} {what}", last_message), code)
 
-    def _limited(self, words: str) -> RunReport:
-        reason = quoting(f"{self.profile.name} hit a usage limit", words)
+    def _limited(self, text: str) -> RunReport:
+        reason = quoting(f"{self.profile.name} hit a usage limit", text)
         report = RunReport(state=runner_pb2.RUN_STATE_LIMITED, reason=reason)
         announced = from_epoch(self.announced_reset or 0, self.now)
-        if when := announced or reset_time(words, self.now, self.zone):
+        if when := announced or reset_time(text, self.now, self.zone):
             report.reset_time.FromDatetime(when)
         return report
 
-    def _logged_out(self, words: str) -> RunReport:
+    def _logged_out(self, text: str) -> RunReport:
         profile, name = self.profile, self.profile.name
         way_out = profile.log_in or "log in with its own command"
         withheld = [key for key in profile.api_keys if self.inherited.get(key)]
@@ -108,25 +108,25 @@ class Judge:
             way_out += (
                 f", or let it bill {withheld[0]} with pass_api_key = true under [agents.{name}]"
             )
-        reason = f"{name} is not logged in ({one_line(words, 200).rstrip('.')}); {way_out}."
+        reason = f"{name} is not logged in ({one_line(text, 200).rstrip('.')}); {way_out}."
         return RunReport(state=runner_pb2.RUN_STATE_LOGGED_OUT, reason=reason)
 
 
-def quoting(statement: str, words: str) -> str:
-    quote = one_line(words, _MAX_QUOTE_CHARACTERS)
+def quoting(statement: str, text: str) -> str:
+    quote = one_line(text, _MAX_QUOTE_CHARACTERS)
     return f"{statement}: {quote}" if quote else f"{statement}."
 
 
-def tells_of_limit(text: str, error: RequestError) -> bool:
+def repeats_limit_error(text: str, error: RequestError) -> bool:
     """Return whether an agent's text merely repeats a usage limit error."""
-    return _is_about_a_limit(text) or one_line(text, 4000) in one_line(_words_of(error), 4000)
+    return _is_about_a_limit(text) or one_line(text, 4000) in one_line(_message_of(error), 4000)
 
 
-def _is_about_a_limit(words: str) -> bool:
-    return bool(USED_UP.search(words) or TOO_FAST.search(words))
+def _is_about_a_limit(text: str) -> bool:
+    return bool(USED_UP.search(text) or TOO_FAST.search(text))
 
 
-def _words_of(error: RequestError) -> str:
+def _message_of(error: RequestError) -> str:
     match error.data:
         case {"message": str(more)} | {"details": str(more)} | str(more) if more:
             more = _unwrapped(more)
@@ -138,13 +138,13 @@ def _words_of(error: RequestError) -> str:
     return message if more in message else f"{message}: {more}"
 
 
-def _unwrapped(words: str) -> str:
+def _unwrapped(text: str) -> str:
     """Strip the "Internal error" prefix, or the JSON wrapper that Gemini passes on."""
     with contextlib.suppress(ValueError, RecursionError):
-        match json.loads(words):
+        match json.loads(text):
             case {"error": {"message": str(message)}}:
                 return message
-    return words.removeprefix("Internal error: ")
+    return text.removeprefix("Internal error: ")
 
 
 def _failed(

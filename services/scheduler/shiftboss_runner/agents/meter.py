@@ -22,7 +22,7 @@ class Meter:
         if self.conversation_cost_usd is not None:
             self.conversation_cost_usd = 0
 
-    def take_update(self, update: schema.UsageUpdate, *, is_news: bool) -> None:
+    def take_update(self, update: schema.UsageUpdate, *, is_live: bool) -> None:
         # OpenCode reports an empty context after a turn that failed.
         self.usage.context_tokens = _tokens(update.used) or self.usage.context_tokens
         cost = update.cost
@@ -31,7 +31,7 @@ class Meter:
         # The cost is a running total, which Claude and OpenCode keep when they load a conversation.
         # A lower total means that the count has restarted.
         total, before = min(max(cost.amount, 0), _MOST_USD), self.conversation_cost_usd or 0
-        if is_news:
+        if is_live:
             self.usage.cost_usd += total - before if total >= before else total
         self.conversation_cost_usd = total
 

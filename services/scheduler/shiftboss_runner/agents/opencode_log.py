@@ -9,7 +9,7 @@ from shiftboss_common.clock import Clock, sleep
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.agents.failures import TOO_FAST, USED_UP
 
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 _RATE_LIMIT_SECONDS = 60  # How long OpenCode may retry a rate limit by itself.
 _MODEL_ERROR = re.compile(r'message="stream error".* small=false .*error\.error="(?:\w+: )?(.*)"')
 
@@ -29,7 +29,7 @@ class Log:
         """Wait for a used-up quota or a persistent rate limit, and return the error message."""
         error, heard, since = "", message_count(), 0.0
         while True:
-            await sleep(clock, _LOOK_SECONDS)
+            await sleep(clock, _POLL_SECONDS)
             if heard != message_count():
                 error, heard = "", message_count()
             since = since if error else clock.awake_seconds()

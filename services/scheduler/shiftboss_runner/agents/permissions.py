@@ -28,8 +28,8 @@ class Permissions:
         ruling = self.policy.rule(request)
         granted: bool | None = ruling is Ruling.GRANT
         if ruling is Ruling.DENY:
-            turn.handed_in = turn.plan_in(request) or turn.handed_in
-            turn.kept_from_changing = True
+            turn.submitted_plan = turn.plan_in(request) or turn.submitted_plan
+            turn.change_denied = True
         elif ruling is Ruling.ASK:
             turn.unanswered.add(request.id)
             granted = await self._unless_withdrawn(request.approval())

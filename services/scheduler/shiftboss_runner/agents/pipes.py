@@ -32,7 +32,7 @@ class Pipes:
         self._their_ends = (their_stdin, their_stdout)
         self.theirs = (their_stdin.fileno(), their_stdout.fileno())
         self._reader = asyncio.StreamReader(_BUFFER_BYTES)
-        self.last_junk = ""
+        self.last_invalid_line = ""
         self.fault = ""
         self.wants_log_in = asyncio.Event()
         # Cleared to stop reading, which applies backpressure to the agent.
@@ -63,7 +63,7 @@ class Pipes:
             await asyncio.sleep(0)
             if (message := _decode(line)) is not None:
                 return message
-            self.last_junk = one_line(line[:2000], 200) or self.last_junk
+            self.last_invalid_line = one_line(line[:2000], 200) or self.last_invalid_line
             if _LOG_IN_ADDRESS in line:
                 self.wants_log_in.set()
         return None

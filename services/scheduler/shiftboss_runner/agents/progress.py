@@ -20,7 +20,7 @@ class Progress:
         self._asker = asker
         # Set at the first prompt, since only then can the conversation be resumed.
         self._conversation_id = ""
-        self._told_at = 0.0
+        self._reported_at = 0.0
         self._closed = False
         self._given_message = ""
         self._taken_message = ""
@@ -39,7 +39,7 @@ class Progress:
     def begin_turn(self, message_id: str) -> None:
         self._conversation_id = self._session.id[:_MAX_NAME_CHARACTERS]
         self.between_turns = False
-        self.tell()
+        self.report()
         # Set after the report: until the prompt is sent, `answered_this_turn` describes the last
         # turn.
         self._given_message = message_id
@@ -49,23 +49,28 @@ class Progress:
         self._taken_message = self._given_message or self._taken_message
         self._given_message = ""
 
-    def tell(self) -> None:
+    def report(self) -> None:
         if self.begun and not self._closed:
             report = self._running()
             self._run.spool.save_progress(report)
             self._run.update(report)
-            self._told_at = self._run.facilities.clock.awake_seconds()
+            self._reported_at = self._run.context.clock.awake_seconds()
 
-    def tell_if_due(self) -> None:
-        told, session = self._run.report, self._session
+    def report_if_due(self) -> None:
+        reported, session = self._run.report, self._session
         urgent = (
-            told.model_answered != session.model_answered
-            or told.taken_message != self.taken_message
+            reported.model_answered != session.model_answered
+            or reported.taken_message != self.taken_message
         )
-        changed = told.usage != session.usage or told.model != session.model[:_MAX_NAME_CHARACTERS]
-        rested = self._run.facilities.clock.awake_seconds() >= self._told_at + _FIGURES_SECONDS
-        if urgent or (changed and rested):
-            self.tell()
+        changed = (
+            reported.usage != session.usage
+            or reported.model != session.model[:_MAX_NAME_CHARACTERS]
+        )
+        interval_passed = (
+            self._run.context.clock.awake_seconds() >= self._reported_at + _FIGURES_SECONDS
+        )
+        if urgent or (changed and interval_passed):
+            self.report()
 
     def close(self, success: RunReport | None) -> None:
         """Stop sending progress. Save a success, so that the run is not resumed after a crash."""
@@ -75,7 +80,9 @@ class Progress:
 
     def final(self, ending: RunReport) -> RunReport:
         report = self._figures()
-        if ending.state != runner_pb2.RUN_STATE_SUCCEEDED and (asked := self._asker.unheard()):
+        if ending.state != runner_pb2.RUN_STATE_SUCCEEDED and (
+            asked := self._asker.undelivered_request()
+        ):
             report.approval.CopyFrom(asked)
         report.MergeFrom(ending)
         self._run.add_work_to(report)

@@ -10,7 +10,7 @@ from shiftboss.chat.v1.item_pb2 import Artifact, Item, Todo
 from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss_common.text.units import KIB
 from shiftboss_runner.agents.capped_log import CappedLog
-from shiftboss_runner.agents.tool_calls import GatheredCall, Report, shortened
+from shiftboss_runner.agents.tool_calls import Report, ToolCallState, shortened
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run
 
 _Chunk = schema.AgentMessageChunk | schema.AgentThoughtChunk
@@ -42,11 +42,11 @@ class _Message:
 @dataclass
 class _Call:
     item: Item
-    gathered: GatheredCall
+    gathered: ToolCallState
     changed: bool = False
     flushes_to_skip: int = 0
-    spoken_past: bool = False
-    left_behind: bool = False
+    followed_by_message: bool = False  # Or by the end of the turn.
+    abandoned: bool = False
 
 
 class Recorder:
@@ -70,7 +70,7 @@ class Recorder:
 
         An agent may never report a call's end, so calls that it has moved on from do not count.
         """
-        return any(not (c.left_behind or c.gathered.finished) for c in self._calls.values())
+        return any(not (c.abandoned or c.gathered.finished) for c in self._calls.values())
 
     def add(self, item: Item) -> None:
         """Store a complete item from outside the agent's stream, in order with its items."""
@@ -83,7 +83,7 @@ class Recorder:
     def end_turn(self) -> None:
         self._end_message()
         for call in self._calls.values():
-            call.spoken_past = call.left_behind = True
+            call.followed_by_message = call.abandoned = True
 
     def take(self, update: object) -> None:
         match update:
@@ -143,7 +143,7 @@ class Recorder:
     def _begin_message(self, kind: _Kind, message_id: str | None) -> _Message:
         self._message = _Message(self._new_item(), kind, message_id)
         for call in self._calls.values():
-            call.spoken_past = True
+            call.followed_by_message = True
         return self._message
 
     def _extend(self, message: _Message, text: str) -> None:
@@ -186,11 +186,11 @@ class Recorder:
             # An open call counts as abandoned only after both a message and a new call: a message
             # alone may describe a running call, and calls may run in parallel.
             for other in self._calls.values():
-                other.left_behind = other.spoken_past
-        call = call or _Call(self._begin_item(), GatheredCall(self._masker))
+                other.abandoned = other.followed_by_message
+        call = call or _Call(self._begin_item(), ToolCallState(self._masker))
         self._calls[report.tool_call_id] = call
         call.gathered.take(report)
-        call.changed, call.spoken_past, call.left_behind = True, False, False
+        call.changed, call.followed_by_message, call.abandoned = True, False, False
         # Write a new call at once, to fix its position in the conversation.
         if is_new or call.gathered.finished:
             self._write_call(call, complete=call.gathered.finished)

@@ -30,18 +30,18 @@ _JUST_NOW = timedelta(minutes=10)
 _FURTHEST = timedelta(days=40)  # No subscription has a limit period of more than a month.
 
 
-def reset_time(words: str, now: datetime, zone: tzinfo | None) -> datetime | None:
+def reset_time(text: str, now: datetime, zone: tzinfo | None) -> datetime | None:
     """Return the future reset time in a message, if any. A `zone` of None means local time."""
     with contextlib.suppress(ValueError, OverflowError):
-        if found := _EPOCH.search(words):
+        if found := _EPOCH.search(text):
             return from_epoch(int(found[1]), now)
-        if found := _ISO_TIME.search(words):
+        if found := _ISO_TIME.search(text):
             return from_epoch(datetime.fromisoformat(found[1]).timestamp(), now)
-        if found := _DELAY.search(words):
+        if found := _DELAY.search(text):
             parts = re.findall(_PART, found[1].lower())
             seconds = sum(float(n) * _SECONDS.get(unit, _SECONDS[unit[0]]) for n, unit in parts)
             return from_epoch(now.timestamp() + seconds, now)
-        if found := _CLOCK_TIME.search(words):
+        if found := _CLOCK_TIME.search(text):
             if found["zone"] and not (zone := zone_named(found["zone"])):
                 return None
             return from_epoch(_next(found, now, UTC if found["utc"] else zone), now)

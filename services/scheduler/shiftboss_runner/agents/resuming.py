@@ -35,7 +35,7 @@ _SKILLS = (
 )
 _CURRENT = "Your brief and the digest above are current; carry on from them."
 _PLAN_APPROVED = "Your plan is approved. Carry it out now."
-_MEND_IT = (
+_FIX_IT = (
     "The task is done only when the check passes. Mend the cause, without weakening the check, and"
     " end your turn; it then runs again."
 )
@@ -58,7 +58,7 @@ class Opening:
         return _paragraphs(self.preface, self.brief, *self.remarks, message)
 
     @property
-    def own_words(self) -> str:
+    def system_text(self) -> str:
         """The parts of the text that Shiftboss wrote."""
         return _paragraphs(self.preface, *self.remarks)
 
@@ -71,25 +71,25 @@ def of_run(assignment: Assignment) -> Opening:
         return Opening(brief=task.prompt, message=message)
     remarks = []
     if handover.HasField("answer"):
-        remarks.append(_answer_words(handover.answer))
+        remarks.append(_describe_answer(handover.answer))
     if handover.mid_turn or not (remarks or message):
         remarks.append(f"{_INTERRUPTED} {_MESSAGE_FIRST if message else _GO_ON}")
     return Opening(remarks=remarks, message=message)
 
 
 def of_message(message: QueuedMessage, denials: Sequence[Answer]) -> Opening:
-    return Opening(remarks=[_answer_words(denial) for denial in denials], message=message)
+    return Opening(remarks=[_describe_answer(denial) for denial in denials], message=message)
 
 
 def to_go_on(denials: Sequence[Answer]) -> Opening:
     """Return the opening after a turn that left its work unfinished."""
-    words = [_answer_words(denial) for denial in denials]
-    return Opening(remarks=[*words, _WITHOUT_IT if denials else _GO_ON])
+    text = [_describe_answer(denial) for denial in denials]
+    return Opening(remarks=[*text, _WITHOUT_IT if denials else _GO_ON])
 
 
 def after_failed_check(command: str, how: str, output: str) -> Opening:
     said = f"The end of its output:\n\n{_quoted(output)}" if output else "It printed nothing."
-    return Opening(remarks=[f"This check {how}:\n\n{_quoted(command)}", said, _MEND_IT])
+    return Opening(remarks=[f"This check {how}:\n\n{_quoted(command)}", said, _FIX_IT])
 
 
 def for_planning(opening: Opening) -> Opening:
@@ -110,17 +110,17 @@ def with_desktop(opening: Opening, desktop: Desktop) -> Opening:
 
 def without_history(opening: Opening, assignment: Assignment) -> Opening:
     """Adapt a run's opening to an agent that could not load its conversation."""
-    return _retold(opening, assignment, "could not load its earlier conversation")
+    return _for_new_conversation(opening, assignment, "could not load its earlier conversation")
 
 
 def moved(opening: Opening, assignment: Assignment, *, same_pool: bool = False) -> Opening:
     """Adapt a run's opening to an agent whose own history is on another machine."""
     why = f"has its earlier conversation on {assignment.handover.history_machine}"
-    retold = _retold(opening, assignment, "is in a new pod" if same_pool else why)
-    return replace(retold, remarks=[retold.remarks[0], _MOVED, *retold.remarks[1:]])
+    adapted = _for_new_conversation(opening, assignment, "is in a new pod" if same_pool else why)
+    return replace(adapted, remarks=[adapted.remarks[0], _MOVED, *adapted.remarks[1:]])
 
 
-def _retold(opening: Opening, assignment: Assignment, why: str) -> Opening:
+def _for_new_conversation(opening: Opening, assignment: Assignment, why: str) -> Opening:
     task = assignment.task
     begun = bool(task.agent_conversation_id)
     # Preferred, since `last_message` holds only the end of a message.
@@ -161,7 +161,7 @@ def growth(context_tokens: int) -> str:
     return f"grew to {context_tokens:,} tokens" if context_tokens else "grew too large"
 
 
-def _answer_words(answer: Answer) -> str:
+def _describe_answer(answer: Answer) -> str:
     asked = answer.approval
     if asked.kind == approval_pb2.APPROVAL_KIND_PLAN:
         return _PLAN_APPROVED
@@ -174,8 +174,8 @@ def _answer_words(answer: Answer) -> str:
     return f"This request was denied: {what}{reason}"
 
 
-def _with_last(words: str, last_message: str) -> str:
-    return f"{words} Your last message was:\n\n{last_message}" if last_message else words
+def _with_last(text: str, last_message: str) -> str:
+    return f"{text} Your last message was:\n\n{last_message}" if last_message else text
 
 
 def _quoted(text: str) -> str:

@@ -14,9 +14,9 @@ from shiftboss.scheduler.v1.approval_pb2 import Approval
 from shiftboss.scheduler.v1.task_pb2 import Access, Usage
 from shiftboss_common.clock import Clock, SystemClock, sleep
 from shiftboss_common.loops import Signal, in_background
-from shiftboss_runner.agents.connection import Line
+from shiftboss_runner.agents.connection import AgentConnection
 from shiftboss_runner.agents.controls import Controls
-from shiftboss_runner.agents.failures import Judge, tells_of_limit
+from shiftboss_runner.agents.failures import FailureClassifier, repeats_limit_error
 from shiftboss_runner.agents.meter import Meter
 from shiftboss_runner.agents.opencode_log import Log
 from shiftboss_runner.agents.permissions import Permissions
@@ -47,12 +47,12 @@ class Session:
         clock: Clock | None = None,
         servers: Sequence[ToolServer] = (),
     ) -> None:
-        self._line = Line(pipes, profile, self._handle, servers)
+        self._connection = AgentConnection(pipes, profile, self._handle, servers)
         self._servers = servers
         self._recorder = recorder
         self._inherited = inherited
         self._clock = clock or SystemClock()
-        self._controls = Controls(profile, self._line.call)
+        self._controls = Controls(profile, self._connection.call)
         self._permissions = Permissions(Policy(profile), ask)
         self._meter = Meter()
         self._turn = Turn()
@@ -65,15 +65,15 @@ class Session:
 
     @property
     def _profile(self) -> Profile:
-        return self._line.profile
+        return self._connection.profile
 
     @property
     def id(self) -> str:
-        return self._line.id
+        return self._connection.id
 
     @property
     def message_count(self) -> int:
-        return self._line.message_count
+        return self._connection.message_count
 
     @property
     def usage(self) -> Usage:
@@ -96,8 +96,8 @@ class Session:
         return self._turn.answered
 
     @property
-    def broke_off(self) -> bool:
-        return self._turn.broke_off
+    def ended_early(self) -> bool:
+        return self._turn.ended_early
 
     @property
     def plan(self) -> str:
@@ -106,7 +106,7 @@ class Session:
     async def open(self, directory: str, environment: Mapping[str, str], earlier_id: str) -> None:
         """Resume an earlier conversation if the agent can load it, or else begin a new one."""
         self._environment = environment
-        state = await self._line.open(directory, environment, earlier_id)
+        state = await self._connection.open(directory, environment, earlier_id)
         self._controls.profile = self._profile
         self._controls.take(state)
         if self.id != earlier_id:
@@ -116,7 +116,7 @@ class Session:
     async def begin_anew(self) -> None:
         """Begin another conversation in the same process."""
         self._recording = False
-        self._controls.take(await self._line.begin_anew())
+        self._controls.take(await self._connection.begin_anew())
         self._meter.begin_conversation()
         self._announce()
 
@@ -139,40 +139,42 @@ class Session:
         try:
             stop_reason = await self._until_stop(text)
             for _ in range(_MOST_REMINDERS):  # Codex ends its turn at any denial.
-                if stop_reason != "cancelled" or turn.cancelled or not turn.kept_from_changing:
+                if stop_reason != "cancelled" or turn.cancelled or not turn.change_denied:
                     break
-                turn.kept_from_changing = False
+                turn.change_denied = False
                 stop_reason = await self._until_stop(_ONLY_PLAN)
             return self._ending(stop_reason)
         except RequestError as error:
             ending = self.ending_for(error)
-            if ending.state == RUN_STATE_LIMITED and not tells_of_limit(turn.first_words, error):
-                turn.trust_words()
+            if ending.state == RUN_STATE_LIMITED and not repeats_limit_error(
+                turn.first_text, error
+            ):
+                turn.count_text_as_answer()
             # Some agents answer a cancel with an error. Usage limits and log-outs are still
             # reported.
             return self._ending("cancelled") if turn.cancelled and ending.failure_code else ending
         except BaseException:  # The agent is exiting, so no error response will follow.
-            turn.trust_words()
+            turn.count_text_as_answer()
             raise
         finally:
             self._permissions.withdraw()
             self._announce()
 
     def ending_for(self, error: RequestError) -> RunReport:
-        return self._judge().after_error(error)
+        return self._classifier().classify_error(error)
 
     async def cancel(self) -> None:
         self._turn.cancelled = True
-        await self._line.cancel()
+        await self._connection.cancel()
         self._permissions.withdraw()
 
     async def close(self) -> None:
-        await self._line.close()
+        await self._connection.close()
 
     async def _until_stop(self, text: str) -> str:
-        async with in_background(self._notice_silent_limit, self._trust_words_that_stand):
+        async with in_background(self._notice_silent_limit, self._count_text_after_delay):
             blocks = [{"type": "text", "text": text}]
-            answer = await self._line.call("session/prompt", prompt=blocks)
+            answer = await self._connection.call("session/prompt", prompt=blocks)
         self._controls.take(answer)
         response = schema.PromptResponse.model_validate(answer)
         if (written := self._meter.take_turn(answer)) is not None:
@@ -182,12 +184,12 @@ class Session:
 
     def _ending(self, stop_reason: str) -> RunReport | None:
         planning = self._permissions.policy.planning
-        return self._turn.ending(stop_reason, self._judge(), planning=planning)
+        return self._turn.ending(stop_reason, self._classifier(), planning=planning)
 
-    async def _trust_words_that_stand(self) -> None:
+    async def _count_text_after_delay(self) -> None:
         await self._turn.spoke.wait()
         await sleep(self._clock, _TRUST_SECONDS)
-        self._turn.trust_words()
+        self._turn.count_text_as_answer()
         self._announce()
 
     async def _notice_silent_limit(self) -> None:
@@ -196,10 +198,10 @@ class Session:
             self._turn.silent_error = await log.until_limit(self._clock, lambda: self.message_count)
             await self.cancel()
 
-    def _judge(self) -> Judge:
+    def _classifier(self) -> FailureClassifier:
         zone = zone_named(name) if (name := self._environment.get("TZ")) else None
         reset = self._turn.announced_reset
-        return Judge(self._profile, self._clock.now(), zone, self._inherited, reset)
+        return FailureClassifier(self._profile, self._clock.now(), zone, self._inherited, reset)
 
     async def _handle(self, method: str, params: Any, is_notification: bool) -> Any:
         if method == "session/update":
@@ -214,11 +216,11 @@ class Session:
         return None
 
     def _take(self, notification: schema.SessionNotification, raw: object) -> None:
-        if self._line.has_left(notification.session_id):
+        if self._connection.is_replaced(notification.session_id):
             return
         self._controls.take(raw)
         if isinstance(notification.update, schema.UsageUpdate):
-            self._meter.take_update(notification.update, is_news=self._recording)
+            self._meter.take_update(notification.update, is_live=self._recording)
         if self._recording:
             self._turn.take(raw)
             # An agent reports a call as failed when its request is cancelled, though nobody denied
@@ -234,7 +236,7 @@ class Session:
         call = turn.take_call(raw["toolCall"])
         turn.answered |= self._recording
         self._announce()
-        directory = resolved(Path(self._line.directory), "")
+        directory = resolved(Path(self._connection.directory), "")
         path = self._environment.get("PATH", "")
         asked = Request(call, directory, self._profile.title_is_command, path)
         outcome = await self._permissions.answer(turn, asked, request.options)
@@ -242,7 +244,7 @@ class Session:
         if asked.id in turn.refused:
             turn.refused.discard(asked.id)
             self._recorder.take(schema.ToolCallUpdate(tool_call_id=asked.id, status="failed"))
-        if turn.handed_in and not turn.cancelled:
+        if turn.submitted_plan and not turn.cancelled:
             # Otherwise the agent takes the refusal as a request for a better plan.
             await self.cancel()
         return {"outcome": outcome}

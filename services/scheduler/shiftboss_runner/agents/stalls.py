@@ -14,13 +14,13 @@ _TIMES_AS_LONG_IN_A_TOOL = 8
 class StallWatch:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._limit = run.facilities.settings.stall_after
+        self._limit = run.context.settings.stall_after
         self._last_seen = 0, False
-        self._silent_since = run.facilities.clock.awake_seconds()
+        self._silent_since = run.context.clock.awake_seconds()
 
-    def look(self, message_count: int, *, excused: bool, in_tool: bool) -> RunReport | None:
+    def check(self, message_count: int, *, excused: bool, in_tool: bool) -> RunReport | None:
         """Return a failure report if the agent has been silent for too long."""
-        now = self._run.facilities.clock.awake_seconds()
+        now = self._run.context.clock.awake_seconds()
         if excused or (message_count, in_tool) != self._last_seen:
             self._last_seen, self._silent_since = (message_count, in_tool), now
         times = _TIMES_AS_LONG_IN_A_TOOL if in_tool else 1

@@ -27,7 +27,7 @@ _STATUSES = {
 }
 
 
-class GatheredCall:
+class ToolCallState:
     """The accumulated state of one tool call.
 
     Text is masked before it is shortened, since a cut could leave part of a secret unmasked.

@@ -53,11 +53,11 @@ class Turns:
     async def to_end(self) -> RunReport:
         opening = await self._dialogue.open()
         while not self._run.stopping.is_set():
-            if ending := await self._hold(opening):
+            if ending := await self._run_turn(opening):
                 return ending
             if self._run.stopping.is_set():
                 break
-            following = await self._what_follows()
+            following = await self._next_step()
             if isinstance(following, RunReport):
                 return following
             if following.message and not self._run.takes_messages:
@@ -65,25 +65,25 @@ class Turns:
             opening = await self._dialogue.make_room(following)
         return self._run.stop_report
 
-    async def _hold(self, opening: Opening) -> RunReport | None:
+    async def _run_turn(self, opening: Opening) -> RunReport | None:
         """Run one turn. Return the run's final report if the turn ends the run."""
         text = self._dialogue.record(opening)
         # The scheduler drops a message once the agent has received it, so the item is its only
         # copy.
-        await self._run.secure_items()
+        await self._run.persist_items()
         if self._run.stopping.is_set():
             return None
         self._asker.denials.clear()
         self._interrupted, self.under_way = False, True
         self._progress.begin_turn(opening.message.id if opening.message else "")
         try:
-            async with in_background(self._interrupt_when_told):
+            async with in_background(self._interrupt_on_order):
                 return await self._session.prompt(text)
         finally:
             self.under_way = False
             self._recorder.end_turn()
 
-    async def _interrupt_when_told(self) -> None:
+    async def _interrupt_on_order(self) -> None:
         run, session = self._run, self._session
         taken_in_at = asyncio.get_running_loop().time() + _TAKE_IN_SECONDS
         while not run.order.interrupt:
@@ -99,7 +99,7 @@ class Turns:
         reason = f"{run.task.agent} did not break off its turn for a message, so it was ended."
         run.stop(RunReport(state=runner_pb2.RUN_STATE_SUSPENDED, reason=reason, between_turns=True))
 
-    async def _what_follows(self) -> Opening | RunReport:
+    async def _next_step(self) -> Opening | RunReport:
         run, denials = self._run, self._asker.denials
         self._progress.end_turn()
         unfinished = self._interrupted or self._needs_a_nudge()
@@ -132,7 +132,7 @@ class Turns:
             return self._success()
         # Work remains from here on, so a run that is interrupted must be followed by another.
         self._progress.between_turns = False
-        self._progress.tell()
+        self._progress.report()
         # Otherwise the check's notes would precede the agent's last message.
         self._recorder.flush()
         outcome = await self._checker.check()
@@ -158,18 +158,18 @@ class Turns:
         asker, session = self._asker, self._session
         if not self._run.task.unattended and any(denial.reason for denial in asker.denials):
             return True
-        return session.broke_off or asker.stopped_at_denial
+        return session.ended_early or asker.stopped_at_denial
 
     async def _next_message(self) -> QueuedMessage | None:
-        run, clock, progress = self._run, self._run.facilities.clock, self._progress
+        run, clock, progress = self._run, self._run.context.clock, self._progress
         deadline = clock.awake_seconds() + _MESSAGE_SECONDS
         while run.order.messages_waiting and not (run.pause_wanted or run.stopping.is_set()):
             if run.order.message.id not in ("", progress.taken_message):
-                self._checker.renew_tries()
+                self._checker.reset_retries()
                 return run.order.message
             if not progress.between_turns:
                 progress.between_turns = True
-                progress.tell()
+                progress.report()
             if not await clock.wait(run.ordered.next(), deadline - clock.awake_seconds()):
                 break
         return None

@@ -18,7 +18,7 @@ from shiftboss_runner.repos import relinking, worktrees
 from shiftboss_runner.repos.backed_up import Record
 from shiftboss_runner.repos.work import is_mirrored
 
-_OF_PROCESSES = (contract.JOB, contract.BEGUN, contract.ROSTER, contract.FROZEN)
+_PROCESS_FILES = (contract.JOB, contract.BEGUN, contract.ROSTER, contract.FROZEN)
 
 
 def settle_spool(home: Home, was_placed: Callable[[Task], bool], moves: Mapping[str, str]) -> None:
@@ -47,7 +47,7 @@ def _end(folder: Path) -> None:
 
     Without a result, the runner would kill the run's processes, which belong to the old home.
     """
-    for name in _OF_PROCESSES:
+    for name in _PROCESS_FILES:
         (folder / name).unlink(missing_ok=True)
     if not (result := folder / contract.RESULT).is_file() or not result.stat().st_size:
         descriptor = os.open(folder, os.O_RDONLY)

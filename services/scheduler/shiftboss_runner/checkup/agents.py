@@ -12,7 +12,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.text.plain import encodable, one_line
 from shiftboss_runner.agents import modes
 from shiftboss_runner.checkup.findings import Finding, State
-from shiftboss_runner.checkup.handshake import shake_hands
+from shiftboss_runner.checkup.handshake import perform_handshake
 from shiftboss_runner.checkup.log_ins import LogIn, log_in_of
 from shiftboss_runner.checkup.probe import Probe
 from shiftboss_runner.host.environment import variables
@@ -56,13 +56,13 @@ async def _check(
         as_a_run = variables(Assignment(task=Task(directory=scratch)), inherited, profile)
         # Otherwise an agent whose log-in has expired may open a browser.
         probe = Probe(scratch, as_a_run | {"NO_BROWSER": "1"}, seconds)
-        handshake = await shake_hands(probe, command)
+        handshake = await perform_handshake(probe, command)
         version = one_line(handshake.version, 40)
         where = f"{encodable(program)}, {f'version {version}' if version else 'version unknown'}"
         installed = Finding(name, "installed", State.OK, where)
         if handshake.failure:
-            words = _quote(handshake.words, as_a_run, profile)
-            detail = f"{handshake.failure}: {words}" if words else handshake.failure
+            error_text = _quote(handshake.error_text, as_a_run, profile)
+            detail = f"{handshake.failure}: {error_text}" if error_text else handshake.failure
             fix = _repair(agents, profile, program)
             return [installed, Finding(name, "starts", State.FAULT, detail, fix)]
         profile = profile.identified_as(handshake.name)
@@ -111,12 +111,12 @@ def _of_log_in(profile: Profile, log_in: LogIn, inherited: Mapping[str, str]) ->
     return Finding(profile.name, "log-in", _STATES[log_in.works], log_in.detail, fix)
 
 
-def _quote(words: str, environment: Mapping[str, str], profile: Profile) -> str:
+def _quote(error_text: str, environment: Mapping[str, str], profile: Profile) -> str:
     """Return the last error line of an agent's output, or its last line, with secrets hidden."""
     secrets = [value for name, value in environment.items() if _SECRET_NAME.search(name)]
     for secret in sorted([*secrets, *profile.env.values()], key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
-            words = words.replace(secret, "[hidden]")
+            error_text = error_text.replace(secret, "[hidden]")
     # Node.js prints the error first, and then its stack and its own version.
-    errors = [line for line in words.splitlines() if re.match(r"\s*\w*error\b", line, re.I)]
-    return one_line((errors or words.splitlines() or [""])[-1], _QUOTED_CHARACTERS)
+    errors = [line for line in error_text.splitlines() if re.match(r"\s*\w*error\b", line, re.I)]
+    return one_line((errors or error_text.splitlines() or [""])[-1], _QUOTED_CHARACTERS)

@@ -27,7 +27,7 @@ class Handshake:
     version: str = ""
     # Why the agent does not start, and its own error text.
     failure: str = ""
-    words: str = ""
+    error_text: str = ""
     wants_log_in: bool = False
     modes: Modes | None = None
 
@@ -37,50 +37,50 @@ class _Refused(Exception):
         self.method, self.error = method, error
 
 
-async def shake_hands(probe: Probe, command: Sequence[str]) -> Handshake:
+async def perform_handshake(probe: Probe, command: Sequence[str]) -> Handshake:
     found = Handshake()
     with tempfile.TemporaryFile() as errors:
-        async with contextlib.aclosing(_Line()) as line:
+        async with contextlib.aclosing(_Connection()) as connection:
             try:
                 async with (
-                    probe.started(command, *line.pipes.theirs, errors),
+                    probe.started(command, *connection.pipes.theirs, errors),
                     asyncio.timeout(probe.seconds),
-                    in_background(line.refuse_to_log_in),
+                    in_background(connection.refuse_to_log_in),
                 ):
-                    await _open_conversation(line, probe.directory, found)
+                    await _open_conversation(connection, probe.directory, found)
             except _Refused as refused:
                 found.wants_log_in = refused.error.get("code") == _AUTH_REQUIRED
                 found.failure = "" if found.wants_log_in else f"it refused {refused.method}"
-                found.words = str(refused.error.get("message", ""))
+                found.error_text = str(refused.error.get("message", ""))
             except TimeoutError:
                 limit = format_duration(timedelta(seconds=probe.seconds))
                 found.failure = f"it did not answer within {limit}"
             except EOFError:
-                found.failure = f"it {line.pipes.fault or 'ended before it answered'}"
+                found.failure = f"it {connection.pipes.fault or 'ended before it answered'}"
             except OSError as error:
                 found.failure = f"it cannot be run ({error.strerror})"
-            if found.failure and not found.words:
-                found.words = end_of(errors) or line.pipes.last_junk
+            if found.failure and not found.error_text:
+                found.error_text = end_of(errors) or connection.pipes.last_invalid_line
     return found
 
 
-async def _open_conversation(line: "_Line", directory: str, found: Handshake) -> None:
-    await line.pipes.open()
+async def _open_conversation(connection: "_Connection", directory: str, found: Handshake) -> None:
+    await connection.pipes.open()
     client = {"name": "shiftboss", "version": version("shiftboss")}
-    greeting = await line.call(
+    response = await connection.call(
         "initialize", protocolVersion=_PROTOCOL_VERSION, clientInfo=client, clientCapabilities={}
     )
-    match greeting:
+    match response:
         case {"agentInfo": {"name": str(name), **rest}}:
             found.name, found.version = name, str(rest.get("version") or "")
-    match await line.call("session/new", cwd=directory, mcpServers=[]):
+    match await connection.call("session/new", cwd=directory, mcpServers=[]):
         case {"sessionId": str()} as state:
             found.modes = Modes.in_message(state)
         case _:
             found.failure = "it opened no conversation"
 
 
-class _Line:
+class _Connection:
     """A minimal JSON-RPC client. The `acp` package is slow to import, and logs to the terminal."""
 
     def __init__(self) -> None:

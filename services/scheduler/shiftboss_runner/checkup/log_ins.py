@@ -37,7 +37,7 @@ async def log_in_of(
     # Go by the name that the agent reports, since another program might treat the arguments as a
     # prompt.
     if (known := profile.identified_as(handshake.name)).identified:
-        return await _WAYS[known.like](command, probe)
+        return await _CHECKS[known.like](command, probe)
     given = f"; it is given {listing(keys)}" if keys else ""
     return LogIn(None, f"cannot tell, though it opened a conversation{given}")
 
@@ -115,7 +115,7 @@ async def _opencode(command: Sequence[str], probe: Probe) -> LogIn:
     return LogIn(None, "cannot tell: it has no log-in, but may use a free model or opencode.json")
 
 
-_WAYS: dict[str, Callable[[Sequence[str], Probe], Awaitable[LogIn]]] = {
+_CHECKS: dict[str, Callable[[Sequence[str], Probe], Awaitable[LogIn]]] = {
     "claude": _claude,
     "codex": _codex,
     "gemini": _gemini,

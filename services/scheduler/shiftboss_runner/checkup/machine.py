@@ -58,7 +58,7 @@ def check_cgroups(enabled: bool, process: Path) -> Finding:
         return Finding("cgroups", "usable", State.NOTE, detail, fix)
     own = cgroups.own(process)
     jobs = ["freezing", "killing"] if own["unified"] else []
-    if own["memory"] or (own["unified"] and _hands_down_memory(own["unified"])):
+    if own["memory"] or (own["unified"] and _delegates_memory(own["unified"])):
         jobs.append("memory limits")
     if own["unified"]:
         rest = "" if "memory limits" in jobs else "; memory limits use the fallback"
@@ -68,7 +68,7 @@ def check_cgroups(enabled: bool, process: Path) -> Finding:
     return Finding("cgroups", "usable", State.NOTE, f"{detail}, so the fallback is used", fix)
 
 
-def _hands_down_memory(cgroup: str) -> bool:
+def _delegates_memory(cgroup: str) -> bool:
     try:
         return "memory" in Path(cgroup, "cgroup.subtree_control").read_text().split()
     except OSError:

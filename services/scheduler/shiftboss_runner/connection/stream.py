@@ -35,20 +35,20 @@ class SchedulerStream:
         scheduler: Link,
         hello: Callable[[], Hello],
         all_reports: Callable[[], Iterable[RunReport]],
-        obey: Callable[[ConnectResponse], None],
+        apply_orders: Callable[[ConnectResponse], None],
         contact: Contact,
     ) -> None:
         self._contact = contact
         self._scheduler = RunnerServiceStub(scheduler.channel)
         self._hello = hello
         self._all_reports = all_reports
-        self._obey = obey
+        self._apply_orders = apply_orders
         self._refusal: str | None = None
         self._hello_due = True
         self._reports: dict[str, RunReport] = {}
         self._findings: list[Findings] = []
         self._results: list[ErrandResult] = []
-        self._news = asyncio.Event()
+        self._wake = asyncio.Event()
 
     @property
     def connected(self) -> bool:
@@ -56,34 +56,34 @@ class SchedulerStream:
 
     def say_hello(self) -> None:
         self._hello_due = True
-        self._news.set()
+        self._wake.set()
 
     def report(self, report: RunReport) -> None:
         self._reports[report.run] = report
-        self._news.set()
+        self._wake.set()
 
     def answer(self, findings: Findings) -> None:
         self._findings.append(findings)
-        self._news.set()
+        self._wake.set()
 
-    def hand_in(self, result: ErrandResult) -> None:
+    def send_result(self, result: ErrandResult) -> None:
         self._results.append(result)
-        self._news.set()
+        self._wake.set()
 
     async def run(self) -> None:
-        await keep_running("talking to the scheduler", self._talk)
+        await keep_running("talking to the scheduler", self._connect)
 
-    async def _talk(self) -> None:
+    async def _connect(self) -> None:
         self._reports = {report.run: report for report in self._all_reports()}
         self._findings, self._results = [], []
         self.say_hello()
         call, failure = self._scheduler.Connect(), None
         try:
-            async with in_background(functools.partial(self._speak, call)):
+            async with in_background(functools.partial(self._send_loop, call)):
                 async for orders in call:
                     self._refusal = None
                     self._contact.hear(orders)
-                    self._obey(orders)
+                    self._apply_orders(orders)
         except grpc.aio.AioRpcError as error:
             failure = error
             if error.code() != grpc.StatusCode.FAILED_PRECONDITION:
@@ -106,11 +106,11 @@ class SchedulerStream:
                 break
         return reports
 
-    async def _speak(
+    async def _send_loop(
         self, call: grpc.aio.StreamStreamCall[ConnectRequest, ConnectResponse]
     ) -> None:
         while True:
-            await self._news.wait()
+            await self._wake.wait()
             hello = self._hello() if self._hello_due else None
             self._hello_due = False
             reports = self._take_reports()
@@ -119,7 +119,7 @@ class SchedulerStream:
             if self._results:  # One at a time, since each can hold a page of a diff.
                 message.results.append(self._results.pop(0))
             if not (self._reports or self._results):
-                self._news.clear()
+                self._wake.clear()
             try:
                 await call.write(message)
             except (grpc.RpcError, asyncio.InvalidStateError):

@@ -36,7 +36,7 @@ class _Launcher:
             while self._free and not ready:
                 self._free.pop().close()
             for descriptor in self._busy.keys() & ready:
-                self._hear_from(descriptor)
+                self._read_from_keeper(descriptor)
             if self._requests.fileno() in ready:
                 if not (descriptors := _receive(self._requests)):
                     return
@@ -48,28 +48,28 @@ class _Launcher:
                 for descriptor in descriptors:
                     os.close(descriptor)
 
-    def _hear_from(self, descriptor: int) -> None:
+    def _read_from_keeper(self, descriptor: int) -> None:
         self._poll.unregister(descriptor)
-        line = self._busy.pop(descriptor)
+        channel = self._busy.pop(descriptor)
         with contextlib.suppress(OSError):
-            if line.recv(1):
-                self._free.append(line)
+            if channel.recv(1):
+                self._free.append(channel)
                 return
-        line.close()
+        channel.close()
 
     def _hand_over(self, descriptors: list[int]) -> None:
         while True:
             reused = bool(self._free)
-            line = self._free.pop() if reused else self._fork()
+            channel = self._free.pop() if reused else self._fork()
             try:
-                socket.send_fds(line, [b"."], descriptors)
+                socket.send_fds(channel, [b"."], descriptors)
                 break
             except OSError:
-                line.close()
+                channel.close()
                 if not reused:
                     raise
-        self._busy[line.fileno()] = line
-        self._poll.register(line, select.POLLIN)
+        self._busy[channel.fileno()] = channel
+        self._poll.register(channel, select.POLLIN)
 
     def _fork(self) -> socket.socket:
         ours, theirs = socket.socketpair()
@@ -86,22 +86,22 @@ class _Launcher:
         return ours
 
 
-def _keep_runs(line: socket.socket) -> None:
+def _keep_runs(channel: socket.socket) -> None:
     _close_all_but_stdio()
-    while descriptors := _receive(line):
+    while descriptors := _receive(channel):
         began = time.monotonic()
         if not keep(*descriptors) or time.monotonic() - began > _SHORT_RUN_SECONDS:
             return
         try:
-            line.send(b".")  # Before PULSE closes, so that the next run finds this keeper free.
+            channel.send(b".")  # Before PULSE closes, so that the next run finds this keeper free.
         except OSError:
             return
         _close_all_but_stdio()
 
 
-def _receive(line: socket.socket) -> list[int]:
+def _receive(channel: socket.socket) -> list[int]:
     with contextlib.suppress(ConnectionError):
-        return socket.recv_fds(line, 1, _MOST_DESCRIPTORS)[1]
+        return socket.recv_fds(channel, 1, _MOST_DESCRIPTORS)[1]
     return []
 
 

@@ -18,7 +18,7 @@ from shiftboss_runner.keeper import kernel
 from shiftboss_runner.keeper.contract import CgroupPaths
 
 RUNNER_LEAF = "shiftboss.runner"
-_PATIENCE_SECONDS = 2.0
+_TIMEOUT_SECONDS = 2.0
 _POLL_SECONDS = 0.002
 
 
@@ -123,7 +123,7 @@ class Cgroups:
             return False
         # The wait is limited: a process stuck in the kernel runs no user code, and freezes when it
         # returns.
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while frozen and time.monotonic() < deadline:
             if kernel.figures(f"{self.unified}/cgroup.events").get("frozen", 1):
                 break
@@ -140,7 +140,7 @@ class Cgroups:
 
     def remove(self) -> None:
         """Kill whatever is still inside, and remove the cgroups."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
         while not (_remove(self.unified) & _remove(self.memory)) and time.monotonic() < deadline:
             self.kill_all()
             time.sleep(_POLL_SECONDS)

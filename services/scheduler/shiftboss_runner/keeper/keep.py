@@ -41,7 +41,7 @@ def keep(folder: int, pulse: int, orders: int, *stdio: int) -> bool:
     except OSError as error:
         result = Result(start_error=": ".join(filter(None, (error.filename, error.strerror))))
     else:
-        result = keeper.see_to_end() if started else keeper.result
+        result = keeper.run_to_end() if started else keeper.result
     cgroups.remove()
     _write_result(folder, result)
     if "status" not in result or "interrupted" in result or keeper.has_children():
@@ -95,7 +95,7 @@ class _Keeper:
         job = self._job
         tree.inherit_orphans()
         while not self._make_files():
-            self._attend(_FULL_DISK_SECONDS)
+            self._handle_events(_FULL_DISK_SECONDS)
             if self._told_to_end:
                 return False
         stdin, stdout = stdio or (subprocess.DEVNULL, self._printing)
@@ -129,7 +129,7 @@ class _Keeper:
         self._meter = Meter(self._cgroups, limit)
         return True
 
-    def see_to_end(self) -> Result:
+    def run_to_end(self) -> Result:
         next_sample = time.monotonic() + self._meter.interval
         while not self._result:
             now = time.monotonic()
@@ -139,7 +139,7 @@ class _Keeper:
             elif now >= next_sample:
                 next_sample = now + self._sample()
             else:
-                self._attend(min(deadline, next_sample) - now)
+                self._handle_events(min(deadline, next_sample) - now)
         status = self._result.get("status")
         if status is not None and (shortage := self._meter.shortage(status)):
             self._result["out_of_memory"] = shortage
@@ -149,7 +149,7 @@ class _Keeper:
         while not (self._output.write_end() or self._told_to_end):
             if time.monotonic() >= self._deadline:
                 break
-            self._attend(_FULL_DISK_SECONDS)
+            self._handle_events(_FULL_DISK_SECONDS)
         self._result["omitted_bytes"] = self._output.finish()
         self._result["peak_memory_bytes"] = self._meter.peak_bytes()
         return self._result
@@ -207,7 +207,9 @@ class _Keeper:
 
     def _clear_up(self) -> None:
         if self._result.get("status") in _TERMINATED:
-            self._attend(_LINGER_SECONDS)  # In a shutdown, the keeper's own signal comes next.
+            self._handle_events(
+                _LINGER_SECONDS
+            )  # In a shutdown, the keeper's own signal comes next.
         if "status" in self._result and self._all_gone_within(_LINGER_SECONDS):
             return
         # After running out of memory, a grace period would let them use more.
@@ -228,10 +230,10 @@ class _Keeper:
         while self._reap() or (not tree.INHERITS_ORPHANS and self._tree.pids()):
             if (left := deadline - time.monotonic()) <= 0:
                 return False
-            self._attend(min(left, _POLL_SECONDS))
+            self._handle_events(min(left, _POLL_SECONDS))
         return True
 
-    def _attend(self, timeout: float) -> None:
+    def _handle_events(self, timeout: float) -> None:
         """Wait for output, an order or a signal, and deal with it."""
         ready, _, _ = select.select([self._printed, self._orders, self._signals], [], [], timeout)
         if self._printed in ready:

@@ -3,7 +3,7 @@
 import signal
 
 
-def exit_words(status: int) -> str:
+def describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with {status}"
     try:

@@ -27,18 +27,18 @@ _POLL_SECONDS = 0.1
 class Keeper:
     """The keeper of a spool folder, alive or not."""
 
-    def __init__(self, folder: Path, on_news: Callable[[], None]) -> None:
+    def __init__(self, folder: Path, on_change: Callable[[], None]) -> None:
         self._folder = folder
-        self._on_news = on_news
+        self._on_change = on_change
         self._pid: int | None = None
-        self._spoke = asyncio.Event()
+        self._pulsed = asyncio.Event()
         self._beat = Signal()
         self.gone = asyncio.Event()
         self.peak_memory_bytes = 0  # Set by `result`.
         try:
             self._pulse = os.open(folder / contract.PULSE, os.O_RDONLY | os.O_NONBLOCK)
         except FileNotFoundError:
-            self._spoke.set()
+            self._pulsed.set()
             self.gone.set()
             return
         asyncio.get_running_loop().add_reader(self._pulse, self._listen)
@@ -70,7 +70,7 @@ class Keeper:
     async def begun(self) -> bool:
         """Wait until the command has started, and return whether it still runs."""
         if self.pid is None:
-            await self._spoke.wait()
+            await self._pulsed.wait()
         return not self.gone.is_set()
 
     async def result(self) -> Result | None:
@@ -95,7 +95,7 @@ class Keeper:
             finally:
                 os.close(pipe)
 
-    def let_go(self) -> None:
+    def detach(self) -> None:
         """Stop listening. A keeper that is alive carries on, for the next runner to find."""
         if not self.gone.is_set():
             asyncio.get_running_loop().remove_reader(self._pulse)
@@ -118,13 +118,13 @@ class Keeper:
     def _listen(self) -> None:
         try:
             while os.read(self._pulse, 1 << 16):
-                self._spoke.set()
+                self._pulsed.set()
         except BlockingIOError:
             self._beat.fire()
-            self._on_news()
+            self._on_change()
         else:
-            self._spoke.set()
-            self.let_go()
+            self._pulsed.set()
+            self.detach()
 
     def _read(self, name: str) -> Any:
         try:
@@ -138,7 +138,7 @@ class Launcher:
         self._start()
 
     def launch(
-        self, folder: Path, job: Job, on_news: Callable[[], None], stdio: Sequence[int] = ()
+        self, folder: Path, job: Job, on_change: Callable[[], None], stdio: Sequence[int] = ()
     ) -> Keeper:
         with contextlib.ExitStack() as opened:
             descriptors = [os.open(folder, os.O_RDONLY)]
@@ -156,7 +156,7 @@ class Launcher:
                 self._requests.close()
                 self._start()
             socket.send_fds(self._requests, [b"."], [*descriptors, *stdio])
-            return Keeper(folder, on_news)
+            return Keeper(folder, on_change)
 
     def close(self) -> None:
         self._requests.close()

@@ -70,4 +70,4 @@ class Script:
     def abandon(self) -> None:
         """Tell the keeper to stop the command, without waiting for it to end."""
         self.keeper.order(contract.STOP)
-        self.keeper.let_go()
+        self.keeper.detach()

@@ -77,7 +77,7 @@ class Spool:
             del self._held[name]
         self.is_behind.clear()
 
-    def take_loss(self) -> bool:
+    def take_loss_marker(self) -> bool:
         """Return whether the last runner stopped with unwritten items, and clear that marker."""
         return self._rename(_HELD, _WHOLE)
 

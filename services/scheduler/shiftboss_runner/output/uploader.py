@@ -21,7 +21,7 @@ _GAP_SECONDS = 0.1
 _CALL_SECONDS = 60
 _FLUSH_SECONDS = 30
 _REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.PERMISSION_DENIED)
-_PASSING_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_TRANSIENT_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 class Uploader:
@@ -29,14 +29,14 @@ class Uploader:
         self._chat = IngestServiceStub(chat.channel)
         # Served round-robin, so that one noisy run delays no other.
         self._waiting: dict[Feed, None] = {}
-        self._news = asyncio.Event()
+        self._wake = asyncio.Event()
         self._hurry = asyncio.Event()
         self._progress = Signal()
         self._failing = False
 
     def notice(self, feed: Feed) -> None:
         self._waiting[feed] = None
-        self._news.set()
+        self._wake.set()
 
     def discard(self, feed: Feed) -> None:
         self._waiting.pop(feed, None)
@@ -61,7 +61,7 @@ class Uploader:
 
     async def _deliver(self) -> None:
         while True:
-            self._news.clear()
+            self._wake.clear()
             self._hurry.clear()
             try:
                 while await self._deliver_batch():
@@ -74,7 +74,7 @@ class Uploader:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_GAP_SECONDS):
                     await self._hurry.wait()
-            await self._news.wait()
+            await self._wake.wait()
 
     async def _deliver_batch(self) -> bool:
         """Upload one batch, and return whether it was large enough to send the next at once."""
@@ -95,7 +95,7 @@ class Uploader:
             feed.cursor = cursor
             if feed in self._waiting:  # Unless it was discarded during the call.
                 self._waiting[feed] = self._waiting.pop(feed)
-            self._news.set()
+            self._wake.set()
         self._progress.fire()
         return size > MIB // 4
 
@@ -131,7 +131,7 @@ def _next_batch(feed: Feed) -> tuple[ConversationWrite, Cursor] | None:
     try:
         return feed.next_batch()
     except OSError as error:
-        if error.errno in _PASSING_ERRORS:
+        if error.errno in _TRANSIENT_ERRORS:
             raise
         # One spool that was deleted or damaged must not hold up the items of every other run.
         _log.error("could not read a run's spool", cause=str(error))

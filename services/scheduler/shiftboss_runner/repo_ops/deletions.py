@@ -16,7 +16,7 @@ from shiftboss_runner.repos import submodules
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 from shiftboss_runner.sync import mirrors
-from shiftboss_runner.sync.transfers import Trip
+from shiftboss_runner.sync.transfers import Transfer
 
 # Not "-task-N": such a branch holds the work of another task, which this one queued.
 _SIDE_BRANCH = re.compile(r".*-(unfinished|earlier|from-[\w-]+)(-\d+)?")
@@ -46,19 +46,21 @@ async def delete(repos: Repos, work: Work) -> list[str]:
     return kept
 
 
-async def prune_mirror(trip: Trip, pruner: Pruner, has_runs: Callable[[Work], bool]) -> None:
+async def prune_mirror(
+    transfer: Transfer, pruner: Pruner, has_runs: Callable[[Work], bool]
+) -> None:
     """Prune a deleted task's commits from a mirror. The user's own repository is never pruned."""
-    if not (trip.work.is_mirrored and trip.work.has_repository):
+    if not (transfer.work.is_mirrored and transfer.work.has_repository):
         return
     # A run that begins from here on waits for this lock, since it fetches first.
-    async with pruner.alone(), trip.lock:
-        if has_runs(trip.work):
+    async with pruner.alone(), transfer.lock:
+        if has_runs(transfer.work):
             raise FailedPrecondition(
                 "Its commits can be pruned only while no task of its project runs there.",
                 reason="MIRROR_IN_USE",
             )
-        await redact_branch_names(trip.git, f"{mirrors.APPLIED}settings", trip.work.task.id)
-        await prune(trip.git)
+        await redact_branch_names(transfer.git, f"{mirrors.APPLIED}settings", transfer.work.task.id)
+        await prune(transfer.git)
 
 
 async def _run_teardown(repos: Repos, work: Work) -> list[str]:

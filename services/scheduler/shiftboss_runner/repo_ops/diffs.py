@@ -38,12 +38,12 @@ class Diffs:
     async def page(self, work: Work, cursor: str) -> ErrandResult:
         if cursor:
             return self._page(*self._place_of(work, cursor))
-        standing, file = await self._write(work)
+        status, file = await self._write(work)
         name = secrets.token_hex(16)
         expiry = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget, name)
         self._kept[name] = _Kept(work.key, file, expiry)
         first = self._page(name, 0)
-        first.standing.changes.CopyFrom(standing.changes)
+        first.standing.changes.CopyFrom(status.changes)
         if not first.next_cursor:
             self._forget(name)
         elif len(self._kept) > _MOST_KEPT:
@@ -61,12 +61,12 @@ class Diffs:
         if known.merge_commit and await git.tree_of(start) == await git.tree_of(end):
             # The worktree was recreated from the base after a merge, so show the merged work.
             start, head, end = known.start_commit, known.head_commit, known.head_commit
-        standing = Standing(changes=Changes(start_commit=start, head_commit=head))
-        await branch_status.count(git, standing, start, end)
+        status = Standing(changes=Changes(start_commit=start, head_commit=head))
+        await branch_status.count(git, status, start, end)
         with self._repos.scratch() as folder:
             options = ("-r", "--patch", "--find-renames", f"--output={folder / 'patch'}")
             await git("diff-tree", *options, start, end)
-            return standing, (folder / "patch").open("rb")
+            return status, (folder / "patch").open("rb")
 
     def _place_of(self, work: Work, cursor: str) -> tuple[str, int]:
         match = _CURSOR.fullmatch(cursor)

@@ -26,11 +26,11 @@ from shiftboss_runner.repo_ops import (
 from shiftboss_runner.repo_ops.diffs import Diffs
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work
-from shiftboss_runner.sync.transfers import Trip
+from shiftboss_runner.sync.transfers import Transfer
 
 _log = structlog.get_logger()
 _PROBLEM_CHARACTERS = 2000
-_CLEARINGS = (errands_pb2.ERRAND_KIND_TEARDOWN, errands_pb2.ERRAND_KIND_RELEASE)
+_REMOVALS = (errands_pb2.ERRAND_KIND_TEARDOWN, errands_pb2.ERRAND_KIND_RELEASE)
 _READS = (errands_pb2.ERRAND_KIND_SURVEY, errands_pb2.ERRAND_KIND_DIFF)
 
 
@@ -54,12 +54,12 @@ class Handler:
         self._pruners = defaultdict[str, Pruner](Pruner)  # By depot key.
         self._diffs = Diffs(repos)
 
-    async def carry_out(self, errand: Errand) -> ErrandResult:
+    async def handle(self, errand: Errand) -> ErrandResult:
         result = ErrandResult(id=errand.id)
         take_request_id(errand.request_id)
         try:
             # No await may precede this one, which fixes the order of the task's operations.
-            async with self._repos.turn(errand.task.id):
+            async with self._repos.task_lock(errand.task.id):
                 if errand.kind == errands_pb2.ERRAND_KIND_DELETE:
                     await self._delete(result, errand)
                 else:
@@ -81,17 +81,17 @@ class Handler:
     async def _delete(self, result: ErrandResult, errand: Errand) -> None:
         work = self._repos.work_of(errand.task, errand.repository, errand.depot)
         result.kept.extend(map(encodable, await deletions.delete(self._repos, work)))
-        trip = Trip(self._repos, self._server, work)
-        await deletions.prune_mirror(trip, self._pruners[errand.depot.key], self._has_runs)
+        transfer = Transfer(self._repos, self._server, work)
+        await deletions.prune_mirror(transfer, self._pruners[errand.depot.key], self._has_runs)
 
     async def _fill_in(self, result: ErrandResult, errand: Errand) -> None:
         repos = self._repos
         work = repos.work_of(errand.task, errand.repository, errand.depot, errand.predecessors)
         work = await recovering.recover(repos, work, errand, result)
-        trip = Trip(repos, self._server, work, self._run_of(errand.task))
+        transfer = Transfer(repos, self._server, work, self._run_of(errand.task))
         if _fetches_first(errand, work):
-            work = await syncing.fetch(trip)
-        if errand.kind not in _CLEARINGS and not work.has_repository:
+            work = await syncing.fetch(transfer)
+        if errand.kind not in _REMOVALS and not work.has_repository:
             raise FailedPrecondition(
                 f"{work.repository}, which has the branch of task {work.task.id}, is no git"
                 " repository any more; put it back, or archive the task.",
@@ -107,18 +107,18 @@ class Handler:
             case errands_pb2.ERRAND_KIND_PUSH:
                 result.standing.CopyFrom(await pushing.push(repos, work))
             case errands_pb2.ERRAND_KIND_TEARDOWN:
-                if standing := await teardowns.tear_down(repos, work):
-                    result.standing.CopyFrom(standing)
+                if status := await teardowns.tear_down(repos, work):
+                    result.standing.CopyFrom(status)
             case errands_pb2.ERRAND_KIND_RESTORE:
                 result.standing.CopyFrom(await teardowns.restore(repos, work))
             case errands_pb2.ERRAND_KIND_SEND:
-                await syncing.send(trip)
+                await syncing.send(transfer)
             case errands_pb2.ERRAND_KIND_FETCH:
-                if (standing := await merge_status.local(repos, work)).changes.head_commit:
-                    result.standing.CopyFrom(standing)
+                if (status := await merge_status.local(repos, work)).changes.head_commit:
+                    result.standing.CopyFrom(status)
             case errands_pb2.ERRAND_KIND_RELEASE:
-                await syncing.send_spawned(trip, errand.spawned_commits)
-                await syncing.release(trip)
+                await syncing.send_spawned(transfer, errand.spawned_commits)
+                await syncing.release(transfer)
             case _:
                 raise FailedPrecondition("The runner is older than the server; restart it.")
 

@@ -18,12 +18,12 @@ async def survey(repos: Repos, work: Work, found: Standing) -> None:
     found.CopyFrom(await local(repos, work))
     if work.task.pull_request.url:
         git = repos.git(work)
-        await take_in(git, found, await gh.view(git, work.task.pull_request.url), work)
+        await apply_pull_request(git, found, await gh.view(git, work.task.pull_request.url), work)
 
 
 async def local(repos: Repos, work: Work) -> Standing:
     """Return the branch status, from git and the last known state of the pull request."""
-    found, git, task = await repos.standing(work), repos.git(work), work.task
+    found, git, task = await repos.branch_status(work), repos.git(work), work.task
     if found.changes.file_count:
         found.changes.merge_commit = await _merge_commit(git, work, found.changes)
         on_forge = task.pull_request.state == work_pb2.PULL_REQUEST_STATE_MERGED
@@ -32,7 +32,7 @@ async def local(repos: Repos, work: Work) -> Standing:
     return found
 
 
-async def take_in(git: Git, found: Standing, pull: gh.Pull, work: Work) -> None:
+async def apply_pull_request(git: Git, found: Standing, pull: gh.Pull, work: Work) -> None:
     """Update the branch status `found` with the current state of the task's pull request."""
     head, pushed = found.changes.head_commit, work.task.pull_request.pushed_commit
     if pull.state == work_pb2.PULL_REQUEST_STATE_MERGED:
@@ -63,7 +63,7 @@ async def _merge_commit(git: Git, work: Work, changes: Changes) -> str:
             if await git.merged_tree(tip, head) != unchanged:
                 continue
             # The branch may still remove something from work that was squashed in earlier.
-            seen = await squashes.seen_from(git, work, tip, head)
+            seen = await squashes.with_squashed_parents(git, work, tip, head)
             if seen == tip or await git.merged_tree(seen, head) == unchanged:
                 fork = (await git("merge-base", tip, head)).text
                 # A branch with no net change, such as one that undoes its predecessor, is not

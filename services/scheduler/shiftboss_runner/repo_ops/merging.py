@@ -39,7 +39,7 @@ async def _merged(git: Git, work: Work, head: str) -> str:
     if await git.contains(head, tips[0]):
         return head
     tree, conflicts = await git.merged_tree(
-        await squashes.seen_from(git, work, tips[0], head), head
+        await squashes.with_squashed_parents(git, work, tips[0], head), head
     )
     if conflicts:
         raise Conflict(

@@ -33,7 +33,7 @@ async def push(repos: Repos, work: Work) -> Standing:
     found = await merge_status.local(repos, work)
     pull = await gh.view(git, task.pull_request.url) if task.pull_request.url else None
     if pull:
-        await merge_status.take_in(git, found, pull, work)
+        await merge_status.apply_pull_request(git, found, pull, work)
         if found.changes.merge_commit:
             return found
     owner, target = await origin.fork_owner(git), ""
@@ -60,7 +60,7 @@ async def push(repos: Repos, work: Work) -> Standing:
 
 
 def description(task: Task) -> str:
-    """Return the pull request's body. Shell output is left out, as nobody wrote it to be published."""
+    """Return the pull request's body. Shell output is omitted: it is not meant for publishing."""
     parts = [] if task.agent == SHELL else [plain(task.last_message).strip()]
     if task.HasField("check_result"):
         parts += [f"Its check {'passed' if task.check_result.passed else 'failed'}:"]

@@ -10,7 +10,7 @@ from shiftboss.internal.runner.v1.errands_pb2 import Standing
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import projects
-from shiftboss_runner.launch.exit_status import exit_words
+from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.repo_ops import merge_status
 from shiftboss_runner.repos import copies, ignored, worktrees
 from shiftboss_runner.repos.manager import Repos
@@ -28,8 +28,8 @@ async def tear_down(repos: Repos, work: Work) -> Standing | None:
     git, task = repos.git(work), work.task
     await repos.save(work)
     if not work.has_repository:
-        standing = Standing(base=task.base, branch=task.branch, changes=task.changes)
-        return standing if task.HasField("changes") else None
+        status = Standing(base=task.base, branch=task.branch, changes=task.changes)
+        return status if task.HasField("changes") else None
     await clear_worktree(repos, work)
     if not (facts := await Facts.read(git, work)).head:
         return None
@@ -89,7 +89,7 @@ async def _run_hook(repos: Repos, work: Work) -> None:
     status, output = await run_teardown_command(repos, work, project)
     if status:
         said = f": {output[-_QUOTED_CHARACTERS:]}" if output else "."
-        failed = f"The teardown command in .shiftboss.toml {exit_words(status)}{said}"
+        failed = f"The teardown command in .shiftboss.toml {describe_exit(status)}{said}"
         raise FailedPrecondition(failed, reason="TEARDOWN_FAILED")
     # The teardown's changes are not the task's work. Keep them under a ref, in case a person saved
     # a file meanwhile.

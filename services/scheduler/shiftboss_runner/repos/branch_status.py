@@ -10,7 +10,7 @@ _MAX_PATHS = 1000
 _MAX_PATH_BYTES = 100 * KIB
 
 
-async def standing(git: Git, work: Work, worktree: str) -> Standing:
+async def compute(git: Git, work: Work, worktree: str) -> Standing:
     found = Standing(base=work.task.base, branch=work.task.branch, worktree=worktree)
     found.notes.extend(work.notes)
     start, head = await span(git, work)

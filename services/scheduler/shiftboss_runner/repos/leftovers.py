@@ -14,7 +14,7 @@ _POLL_SECONDS = 0.05
 _HALF_DONE = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
 
 
-async def is_astray(git: Git, work: Work) -> bool:
+async def is_off_branch(git: Git, work: Work) -> bool:
     """Return whether saving would change the worktree's files."""
     return await git.current_branch() != work.task.branch
 
@@ -26,7 +26,7 @@ async def save(git: Git, work: Work) -> list[str]:
     await _break_stale_locks(folder / "index.lock", folder / "HEAD.lock")
     notes = await staging.commit_submodules(git, original, work, _message(work))
     if (folder / "rebase-merge").exists() or (folder / "rebase-apply").exists():
-        notes.append(await _call_off_rebase(git, work, folder))
+        notes.append(await _abort_rebase(git, work, folder))
     head = await git.commit_of("HEAD")
     half_done = [name for name in _HALF_DONE if (folder / name).exists()]
     merging = (folder / "MERGE_HEAD").read_text().split() if "MERGE_HEAD" in half_done else []
@@ -36,7 +36,7 @@ async def save(git: Git, work: Work) -> list[str]:
     left, tree = head, (await git("write-tree")).text
     if not head or merging or tree != await git.tree_of(head):
         left = await git.commit(tree, list(filter(None, [head, *merging])), _message(work))
-    if await is_astray(git, work):
+    if await is_off_branch(git, work):
         notes.append(await _bring_back(git, work, left))
     elif left != head:
         await git("update-ref", "-m", "Shiftboss", ref, left, head)
@@ -67,7 +67,7 @@ async def _break_stale_locks(*locks: Path) -> None:
         lock.unlink(missing_ok=True)
 
 
-async def _call_off_rebase(git: Git, work: Work, folder: Path) -> str:
+async def _abort_rebase(git: Git, work: Work, folder: Path) -> str:
     """Save an unfinished rebase on a side branch, abort it, and return a note.
 
     In mid-rebase the files lack the commits yet to be replayed, so they are not the task's work.

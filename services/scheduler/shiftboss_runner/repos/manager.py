@@ -61,7 +61,7 @@ class Repos:
         self._locks = weakref.WeakValueDictionary[str | Path, asyncio.Lock]()
 
     @contextlib.asynccontextmanager
-    async def turn(self, task_id: str) -> AsyncIterator[None]:
+    async def task_lock(self, task_id: str) -> AsyncIterator[None]:
         """Hold the task's lock, which is granted in the order of the requests."""
         async with self._locks.setdefault(task_id, asyncio.Lock()):
             yield
@@ -160,10 +160,10 @@ class Repos:
         await branch_status.span(self.git(work), work, just_saved=True)
         return notes
 
-    async def standing(self, work: Work) -> Standing:
+    async def branch_status(self, work: Work) -> Standing:
         """Return the status of the committed work, without `merge_commit` and `pull_request`."""
         worktree = str(self.worktree_path(work)) if self.has_worktree(work) else ""
-        return await branch_status.standing(self.git(work), await self._with_branch(work), worktree)
+        return await branch_status.compute(self.git(work), await self._with_branch(work), worktree)
 
     async def snapshot(self, work: Work) -> str:
         """Return the tree of all that is in the worktree, or "" if there is none."""

@@ -14,7 +14,7 @@ _TASK_TIPS = ("refs/shiftboss/*/head", "refs/shiftboss/*/kept/*")
 _MOST_COMMITS_TRIED = 20
 
 
-async def seen_from(git: Git, work: Work, tip: str, head: str) -> str:
+async def with_squashed_parents(git: Git, work: Work, tip: str, head: str) -> str:
     """Return the commit to merge `head` with: the base's `tip`, plus squashed work as parents."""
     squashed: dict[str, str] = {}  # Maps a squashed tip to a commit of the base that has its work.
     # Trust the recorded merge, since a forge may have altered the content.

@@ -67,16 +67,20 @@ async def commit_submodules(git: Git, original: Git, work: Work, message: str) -
         inner = git.at(path)
         if not ((inner.directory / ".git").exists() and (head := await inner.commit_of("HEAD"))):
             continue
-        keeper = original.at(path) if (original.directory / path / ".git").exists() else original
-        notes += await commit_submodules(inner, keeper, work, message)
+        destination = (
+            original.at(path) if (original.directory / path / ".git").exists() else original
+        )
+        notes += await commit_submodules(inner, destination, work, message)
         await stage(
             inner, left_out={p.removeprefix(f"{path}/") for p in copies.copied(git.directory)}
         )
         if (tree := (await inner("write-tree")).text) != await inner.tree_of(head):
             head = await inner.commit(tree, [head], message)
             await inner("update-ref", "HEAD", head)
-        if not await keeper.commit_of(head) and await keep_history(inner, keeper, work.refs):
-            place = "your checkout of it" if work.is_mirrored else keeper.directory
+        if not await destination.commit_of(head) and await keep_history(
+            inner, destination, work.refs
+        ):
+            place = "your checkout of it" if work.is_mirrored else destination.directory
             notes.append(
                 f"The submodule {path} has work of its own, which is kept in {place} as"
                 f" {work.refs}kept/{head}. Push it from there before you share the task's branch."
@@ -84,12 +88,12 @@ async def commit_submodules(git: Git, original: Git, work: Work, message: str) -
     return notes
 
 
-async def keep_history(inner: Git, keeper: Git, refs: str) -> bool:
+async def keep_history(inner: Git, destination: Git, refs: str) -> bool:
     """Fetch the commits of an inner repository, unless its remotes have them all."""
     head = await inner.commit_of("HEAD")
     if not (head and (await inner("rev-list", "-1", head, "--not", "--remotes")).text):
         return False
-    await keeper.fetch(str(inner.directory), f"HEAD:{refs}kept/{head}")
+    await destination.fetch(str(inner.directory), f"HEAD:{refs}kept/{head}")
     return True
 
 

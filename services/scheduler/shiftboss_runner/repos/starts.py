@@ -72,9 +72,9 @@ async def _join(
         return theirs
     sides = ours, theirs
     if theirs == base:
-        sides = ours, await squashes.seen_from(git, work, theirs, ours)
+        sides = ours, await squashes.with_squashed_parents(git, work, theirs, ours)
     elif not await git.contains(theirs, base) and await git.contains(ours, base):
-        sides = await squashes.seen_from(git, work, ours, theirs), theirs
+        sides = await squashes.with_squashed_parents(git, work, ours, theirs), theirs
     tree, conflicts = await git.merged_tree(*sides)
     if conflicts:
         raise Conflict(

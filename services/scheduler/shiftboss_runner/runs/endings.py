@@ -10,25 +10,25 @@ from shiftboss_runner.keeper.contract import Result
 from shiftboss_runner.runs.run import Run, failure
 
 
-def mishap(run: Run, result: Result | None) -> RunReport | None:
+def abnormal_end(run: Run, result: Result | None) -> RunReport | None:
     """Return the report for a run that neither exited by itself nor was told to stop, or None."""
-    machine = run.facilities.settings.name
+    machine = run.context.settings.name
     if result is None:
-        if run.spool.assignment.boot_id != run.facilities.boot_id:
+        if run.spool.assignment.boot_id != run.context.boot_id:
             return _interruption(run, f"{machine} restarted while the task ran.")
         reason = "The process that watched over the task was killed, so the task was ended."
         return failure(reason, task_pb2.FAILURE_CODE_INTERRUPTED)
     if "start_error" in result:
         return failure(f"The task could not start ({result['start_error']}).")
     if "out_of_memory" in result:
-        return failure(_memory_words(run, result), task_pb2.FAILURE_CODE_OUT_OF_MEMORY)
+        return failure(_memory_reason(run, result), task_pb2.FAILURE_CODE_OUT_OF_MEMORY)
     if result.get("timed_out"):
         timeout = run.task.timeout.ToTimedelta()
         figure = format_duration(timeout) if timeout.seconds >= 60 or timeout.days else ""
         reason = f"The task ran past its timeout of {figure or f'{timeout.total_seconds():g}s'}."
         return failure(reason, task_pb2.FAILURE_CODE_TIMED_OUT)
     if result.get("interrupted"):
-        if run.facilities.in_pod:
+        if run.context.in_pod:
             return pod_stopped(run)
         if run.spool.assignment.boot_id == RESTORED_BOOT:
             return _interruption(run, INTERRUPTION)
@@ -42,7 +42,7 @@ def runner_stopped(run: Run) -> RunReport:
 
 
 def pod_stopped(run: Run) -> RunReport:
-    pool = run.facilities.settings.name
+    pool = run.context.settings.name
     return _interruption(run, f"Its pod in {pool} was deleted or evicted while the task ran.")
 
 
@@ -53,14 +53,14 @@ def _interruption(run: Run, reason: str) -> RunReport:
     return RunReport(state=runner_pb2.RUN_STATE_SUSPENDED, reason=reason)
 
 
-def _memory_words(run: Run, result: Result) -> str:
+def _memory_reason(run: Run, result: Result) -> str:
     if result["out_of_memory"] == "limit":
         limit = format_size(run.task.memory_limit_bytes)
         return f"The task ran out of memory at its limit of {limit}; raise --memory-limit."
-    if run.facilities.in_pod:
+    if run.context.in_pod:
         flag = "--memory-limit" if run.task.memory_limit_bytes else "--memory"
-        return f"Its pod in {run.facilities.settings.name} ran out of memory; raise {flag}."
+        return f"Its pod in {run.context.settings.name} ran out of memory; raise {flag}."
     return (
-        f"{run.facilities.settings.name} ran out of memory, and the kernel killed a process of the"
+        f"{run.context.settings.name} ran out of memory, and the kernel killed a process of the"
         " task; book what it needs with --memory."
     )

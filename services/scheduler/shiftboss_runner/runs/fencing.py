@@ -21,7 +21,7 @@ def outdated(runs: Iterable[Run], task: Task) -> list[Run]:
     return [run for run in of_task(runs, task) if run.task.run_count <= last]
 
 
-async def see_out(runs: list[Run]) -> None:
+async def stop_and_wait(runs: list[Run]) -> None:
     for run in runs:
         run.stop()
     for run in runs:

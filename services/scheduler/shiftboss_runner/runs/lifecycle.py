@@ -20,10 +20,10 @@ from shiftboss_common.text.plain import encodable, enum_word
 from shiftboss_runner.host.profiles import SHELL
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.runs import fencing, repo_sync, shell, side_commands, worktree_setup
-from shiftboss_runner.runs.endings import mishap, runner_stopped
+from shiftboss_runner.runs.endings import abnormal_end, runner_stopped
 from shiftboss_runner.runs.run import Run, failure
 
-Work = Callable[[Run], Awaitable[RunReport]]
+Entry = Callable[[Run], Awaitable[RunReport]]  # `start` or `adopt`.
 
 _log = structlog.get_logger()
 
@@ -37,14 +37,14 @@ async def start(run: Run) -> RunReport:
         run.task.worktree = ""
     await run.with_space(make_spool)
     run.notice()
-    if run.facilities.in_pod:
-        worktree_setup.stand_in_for_directory(run)
+    if run.context.in_pod:
+        worktree_setup.ensure_pod_directory(run)
     # With no earlier runs, this does not yield to the event loop.
-    await fencing.see_out(run.earlier)
+    await fencing.stop_and_wait(run.earlier)
     run.earlier = []
     if run.stopping.is_set():
         return run.stop_report
-    run.first_port = run.facilities.port_ranges.take()
+    run.first_port = run.context.port_ranges.take()
     # No await may precede this one, which fixes the run's order among the task's repository
     # operations.
     if worktree_setup.is_wanted(run) and (ending := await worktree_setup.prepare(run)):
@@ -63,13 +63,13 @@ async def start(run: Run) -> RunReport:
 async def adopt(run: Run) -> RunReport:
     keeper = run.keeper
     assert keeper is not None
-    if run.spool.take_loss():
+    if run.spool.take_loss_marker():
         run.note("Some output is left out here: the disk was full, and then the runner stopped.")
     if saved := run.spool.saved_report():
         return saved
-    run.first_port = run.facilities.port_ranges.hold(keeper.first_port)
-    run.work = worktree_setup.recalled(run)
-    rebooted = run.spool.assignment.boot_id != run.facilities.boot_id
+    run.first_port = run.context.port_ranges.hold(keeper.first_port)
+    run.work = worktree_setup.adopted_work(run)
+    rebooted = run.spool.assignment.boot_id != run.context.boot_id
     if keeper.gone.is_set() and not (keeper.pid or rebooted):
         reason = "The runner stopped while the task's worktree was being set up."
         return RunReport(state=runner_pb2.RUN_STATE_SUSPENDED, reason=reason)
@@ -82,33 +82,33 @@ async def adopt(run: Run) -> RunReport:
     report = run.spool.saved_progress() or RunReport(state=runner_pb2.RUN_STATE_RUNNING)
     if report.state == runner_pb2.RUN_STATE_RUNNING:  # Else its turn was over already.
         # Without a reboot, a keeper that left no result was killed along with its runner.
-        cause = mishap(run, result) if result or rebooted else None
+        cause = abnormal_end(run, result) if result or rebooted else None
         report.MergeFrom(cause or runner_stopped(run))
     return report
 
 
-async def see_through(run: Run, work: Work) -> None:
+async def run_to_end(run: Run, entry: Entry) -> None:
     async def keep_caught_up() -> None:
         while True:
             await run.spool.is_behind.wait()
             await run.catch_up()
 
-    event = "run adopted" if work is adopt else "run began"
+    event = "run adopted" if entry is adopt else "run began"
     _log.info(event, task=run.task.id, run=run.id, agent=run.task.agent)
     async with in_background(functools.partial(keep_running, "spooling", keep_caught_up)):
-        await _see_to_report(run, work)
+        await _execute_and_report(run, entry)
         await run.recorded.wait()
     if run.spool.items.held_bytes:
         with contextlib.suppress(OSError):  # Its folder has gone.
             await run.catch_up()
-    await run.facilities.uploader.finish(run.feed)
+    await run.context.uploader.finish(run.feed)
     run.spool.remove()
 
 
-async def _see_to_report(run: Run, work: Work) -> None:
+async def _execute_and_report(run: Run, entry: Entry) -> None:
     """Execute the run, save its work, and report. Any exception fails only this run."""
     try:
-        report = await (_escorted(run, work) if run.travels else work(run))
+        report = await (_with_sync(run, entry) if run.travels else entry(run))
     except Exception as error:
         report = RunReport()
         report.CopyFrom(run.report)  # Keep the agent's usage and the messages that it received.
@@ -122,34 +122,34 @@ async def _see_to_report(run: Run, work: Work) -> None:
                 await run.keeper.result()
             _complete_items(run)
     run.feed.output_final = True
-    await _clear_up(run, report)
+    await _clean_up(run, report)
     if run.keeper and run.keeper.peak_memory_bytes:
         report.peak_memory_bytes = run.keeper.peak_memory_bytes
     with contextlib.suppress(OSError):  # If this fails, the scheduler's record has to suffice.
         run.spool.save_report(report)
     run.over.set()
-    run.facilities.run_ended.fire()
+    run.context.run_ended.fire()
     if run.travels and not run.spool.is_settled():
-        await _return_work(run, report)
+        await _send_final_work(run, report)
     run.settled.set()
     # Upload items before the report, since whoever waits for the task reads its output next.
-    await run.secure_items()
-    await run.facilities.uploader.flush(run.feed)
+    await run.persist_items()
+    await run.context.uploader.flush(run.feed)
     state = enum_word(runner_pb2.RunState, report.state)
     exit_code = {"exit_code": report.exit_code} if report.HasField("exit_code") else {}
     _log.info("run ended", task=run.task.id, run=run.id, state=state, **exit_code)
     run.update(report)
 
 
-async def _escorted(run: Run, work: Work) -> RunReport:
+async def _with_sync(run: Run, entry: Entry) -> RunReport:
     async with in_background(functools.partial(repo_sync.follow, run)):
-        return await work(run)
+        return await entry(run)
 
 
-async def _return_work(run: Run, report: RunReport) -> None:
+async def _send_final_work(run: Run, report: RunReport) -> None:
     """Upload the run's work. If the runner stops first, the next resumes from the saved report."""
-    returned = await repo_sync.return_work(run, run.work or worktree_setup.recalled(run))
-    if run.facilities.in_pod and not returned and report.state == runner_pb2.RUN_STATE_SUCCEEDED:
+    returned = await repo_sync.send_final_work(run, run.work or worktree_setup.adopted_work(run))
+    if run.context.in_pod and not returned and report.state == runner_pb2.RUN_STATE_SUCCEEDED:
         # Else the tasks after it would start from a branch that lacks its work.
         report.MergeFrom(failure("The task's latest work could not be sent to the server."))
     report.returned = returned and report.returned
@@ -158,11 +158,11 @@ async def _return_work(run: Run, report: RunReport) -> None:
         run.spool.mark_settled()
 
 
-async def _clear_up(run: Run, report: RunReport) -> None:
+async def _clean_up(run: Run, report: RunReport) -> None:
     if run.work or run.task.agent != SHELL:
         with contextlib.suppress(OSError):
             await side_commands.end_all(run)
-    run.facilities.port_ranges.release(run.first_port)
+    run.context.port_ranges.release(run.first_port)
     problem = await worktree_setup.save(run) if run.work else ""
     if problem and report.state == runner_pb2.RUN_STATE_SUCCEEDED:
         # Else the tasks after it would start from a branch that lacks its work.
@@ -176,7 +176,7 @@ async def _clear_up(run: Run, report: RunReport) -> None:
 def _reason_for(run: Run, error: Exception) -> str:
     if isinstance(error, ShiftbossError):
         return str(error)
-    machine = run.facilities.settings.name
+    machine = run.context.settings.name
     _log.error("a run failed", task=run.task.id, run=run.id, exc_info=error)
     if isinstance(error, OSError):
         return f"The runner of {machine} could not go on with the task ({error})."

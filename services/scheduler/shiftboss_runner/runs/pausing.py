@@ -12,7 +12,7 @@ from shiftboss_runner.runs.run import Run
 
 _GIT_SECONDS = 5 * 60
 _GIT_POLL_SECONDS = 0.25
-_DELICATE = ("push", "merge", "rebase")
+_UNINTERRUPTIBLE = ("push", "merge", "rebase")
 _OPTIONS_WITH_A_VALUE = (
     "-C",
     "-c",
@@ -27,7 +27,7 @@ _OPTIONS_WITH_A_VALUE = (
 
 async def until_due(run: Run, *, turn_seconds: float = 0) -> None:
     """Return when it is time to pause, and acknowledge each order until then."""
-    clock = run.facilities.clock
+    clock = run.context.clock
     asked_at = due_at = None
     while True:
         ordered, wish, now = run.ordered.next(), run.order.wish, clock.awake_seconds()
@@ -50,7 +50,7 @@ async def until_due(run: Run, *, turn_seconds: float = 0) -> None:
         await clock.wait(ordered, wait)
 
 
-def is_delicate(arguments: Sequence[str]) -> bool:
+def is_uninterruptible(arguments: Sequence[str]) -> bool:
     """Return whether a command line is that of a git push, merge or rebase."""
     words = iter(arguments)
     if PurePath(next(words, "")).name != "git" and not next(words, "").endswith("/git"):
@@ -59,7 +59,7 @@ def is_delicate(arguments: Sequence[str]) -> bool:
         if word in _OPTIONS_WITH_A_VALUE:
             next(words, None)
         elif not word.startswith("-"):
-            return word in _DELICATE
+            return word in _UNINTERRUPTIBLE
     return False
 
 
@@ -67,6 +67,6 @@ def _git_is_busy(run: Run) -> bool:
     keeper = run.keeper and run.keeper.pid
     for process in tree.processes(tree.Tree(keeper, run.id).pids() if keeper else ()):
         with contextlib.suppress(*UNREADABLE):
-            if is_delicate(process.cmdline()):
+            if is_uninterruptible(process.cmdline()):
                 return True
     return False

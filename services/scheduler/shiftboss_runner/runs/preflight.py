@@ -14,10 +14,10 @@ from shiftboss_runner.repo_ops import pushing
 from shiftboss_runner.repos import branches, starts
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Work
-from shiftboss_runner.runs.run import Facilities
+from shiftboss_runner.runs.run import RunContext
 
 
-async def inspect(inspection: Inspection, facilities: Facilities) -> Findings:
+async def inspect(inspection: Inspection, context: RunContext) -> Findings:
     findings = Findings(id=inspection.id, agent=inspection.agent)
     task = Task(submitter_path=inspection.path, base=inspection.base, branch=inspection.branch)
     try:
@@ -25,14 +25,14 @@ async def inspect(inspection: Inspection, facilities: Facilities) -> Findings:
         top = await asyncio.to_thread(_look_at_directory, inspection, findings)
         if top and _wants_worktree(inspection):
             work = Work(task, Path(findings.project_directory))
-            await _look_at_repository(facilities.repos, work, top, findings)
+            await _look_at_repository(context.repos, work, top, findings)
             if inspection.open_pull_request:
-                await pushing.check_possible(facilities.repos.git(work))
+                await pushing.check_possible(context.repos.git(work))
     except ShiftbossError as error:
         findings.directory_problem = encodable(str(error))
     if inspection.agent != SHELL:
-        path = environment.search_path(task, facilities.inherited)
-        await asyncio.to_thread(_look_at_agent, inspection, facilities, path, findings)
+        path = environment.search_path(task, context.inherited)
+        await asyncio.to_thread(_look_at_agent, inspection, context, path, findings)
     return findings
 
 
@@ -86,10 +86,10 @@ async def _look_at_repository(repos: Repos, work: Work, top: Path, findings: Fin
 
 
 def _look_at_agent(
-    inspection: Inspection, facilities: Facilities, path: str, findings: Findings
+    inspection: Inspection, context: RunContext, path: str, findings: Findings
 ) -> None:
     try:
-        profile, _ = facilities.agents.resolve(inspection.agent, path)
+        profile, _ = context.agents.resolve(inspection.agent, path)
     except ShiftbossError as error:
         findings.agent_problem = str(error)
         return

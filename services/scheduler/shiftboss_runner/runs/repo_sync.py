@@ -15,10 +15,10 @@ from shiftboss_runner.repos import worktrees
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.runs.run import Run
 from shiftboss_runner.sync import fetching, sending
-from shiftboss_runner.sync.transfers import CannotTravel, Trip, persist
+from shiftboss_runner.sync.transfers import CannotTravel, Transfer, with_retries
 
 _log = structlog.get_logger()
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _RETRY_SECONDS = 30
 
 
@@ -27,14 +27,14 @@ async def fetch(run: Run, work: Work) -> Work | None:
     if not (work.depot.key and await _may_lack_work(run, work)):
         return work
     return await _unless_stopped(
-        run, persist(partial(fetching.fetch, _trip(run, work)), patient=True)
+        run, with_retries(partial(fetching.fetch, _transfer(run, work)), wait_for_server=True)
     )
 
 
-async def send_beginning(run: Run, work: Work) -> None:
+async def send_new_branch(run: Run, work: Work) -> None:
     """Upload a new branch, so that any machine can continue it once the scheduler knows of it."""
     with contextlib.suppress(ShiftbossError):  # It is sent again as the run goes.
-        await persist(partial(sending.send, _trip(run, work)))
+        await with_retries(partial(sending.send, _transfer(run, work)))
 
 
 async def follow(run: Run) -> None:
@@ -44,17 +44,17 @@ async def follow(run: Run) -> None:
     for it.
     """
     while run.work is None:
-        await asyncio.sleep(_LOOK_SECONDS / 10)
-    trip, seen, lacks_base = _trip(run, run.work), None, not run.work.is_mirrored
+        await asyncio.sleep(_POLL_SECONDS / 10)
+    transfer, seen, lacks_base = _transfer(run, run.work), None, not run.work.is_mirrored
     while True:
         try:
             if (state := _state_on_disk(run.work)) != seen:
-                if lacks_base or await sending.has_unsent_work(trip):
-                    send = partial(sending.send, trip, with_base=lacks_base)
-                    if not await persist(send, patient=True):
+                if lacks_base or await sending.has_unsent_work(transfer):
+                    send = partial(sending.send, transfer, with_base=lacks_base)
+                    if not await with_retries(send, wait_for_server=True):
                         return  # The run has been replaced.
                 seen, lacks_base = state, False
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
         except CannotTravel:
             return
         except Exception as error:  # Whatever it is, the run must go on.
@@ -62,21 +62,21 @@ async def follow(run: Run) -> None:
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def return_work(run: Run, work: Work | None) -> bool:
+async def send_final_work(run: Run, work: Work | None) -> bool:
     """Upload the final work, and return whether the depot has it all. Waits for the server."""
-    machine = run.facilities.settings.name
+    machine = run.context.settings.name
     if work is None:  # The run had no worktree.
         return run.task.unsent_machine != machine
-    trip, at_home = _trip(run, work), not work.is_mirrored
+    transfer, at_home = _transfer(run, work), not work.is_mirrored
     try:
-        send = partial(sending.send, trip, depot_pb2.PURPOSE_LAST, with_base=at_home)
-        return await run.with_space(partial(persist, send, patient=True))
+        send = partial(sending.send, transfer, depot_pb2.PURPOSE_LAST, with_base=at_home)
+        return await run.with_space(partial(with_retries, send, wait_for_server=True))
     except CannotTravel:
         return False
     except Exception as error:  # Whatever it is, the run must still end.
         trace = expected_cause(error) is None
         _log.warning("could not return a run's work", run=run.id, cause=str(error), exc_info=trace)
-        fate = "is lost with its pod" if run.facilities.in_pod else f"stays on {machine}"
+        fate = "is lost with its pod" if run.context.in_pod else f"stays on {machine}"
         run.note(f"The task's work could not be sent to the server, and {fate}. {error}")
         return False
 
@@ -84,12 +84,12 @@ async def return_work(run: Run, work: Work | None) -> bool:
 async def _may_lack_work(run: Run, work: Work) -> bool:
     if work.is_mirrored or work.depot.fetch:
         return True
-    git = run.facilities.repos.git(work)
-    return not all([await sending.has_come_home(git, before) for before in work.predecessors])
+    git = run.context.repos.git(work)
+    return not all([await sending.has_arrived(git, before) for before in work.predecessors])
 
 
-def _trip(run: Run, work: Work) -> Trip:
-    return Trip(run.facilities.repos, run.facilities.server, work, run.id)
+def _transfer(run: Run, work: Work) -> Transfer:
+    return Transfer(run.context.repos, run.context.server, work, run.id)
 
 
 def _state_on_disk(work: Work) -> list[tuple[int, int]]:

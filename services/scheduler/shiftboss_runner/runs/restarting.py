@@ -25,7 +25,7 @@ def suspension(*, between_turns: bool = False) -> RunReport:
     )
 
 
-def make_turn_the_last(run: Run) -> None:
+def stop_after_turn(run: Run) -> None:
     run.takes_messages = False
     if run.task.agent != SHELL and run.report.state == runner_pb2.RUN_STATE_STARTING:
         run.stop(suspension(between_turns=True))

@@ -42,7 +42,9 @@ _PAUSES = (
 
 
 @dataclass(frozen=True)
-class Facilities:
+class RunContext:
+    """The settings and services that all runs of one runner share."""
+
     settings: MachineSettings
     agents: Agents
     inherited: Mapping[str, str]
@@ -60,12 +62,14 @@ class Facilities:
 
 
 class Run:
-    def __init__(self, spool: Spool, facilities: Facilities, tell: Callable[["Run"], None]) -> None:
+    def __init__(
+        self, spool: Spool, context: RunContext, on_report: Callable[["Run"], None]
+    ) -> None:
         self.id = spool.assignment.run
         self.task = spool.assignment.task
         self.spool = spool
-        self.facilities = facilities
-        self.feed = Feed(spool, facilities.contact)
+        self.context = context
+        self.feed = Feed(spool, context.contact)
         self.keeper: Keeper | None = None
         self.work: Work | None = None  # Set once it has a worktree.
         self.first_port = 0
@@ -86,7 +90,7 @@ class Run:
         # The task's earlier runs on this machine, which this run replaces.
         self.earlier: list[Run] = []
         self.recorded = asyncio.Event()
-        self._tell = tell
+        self._on_report = on_report
 
     @property
     def ended(self) -> bool:
@@ -109,7 +113,7 @@ class Run:
         timeout = self.task.timeout.ToNanoseconds() / 1e9
         return timeout and max(timeout - self.set_up_seconds, 0.001)
 
-    def obey(self, order: RunOrder) -> None:
+    def apply_order(self, order: RunOrder) -> None:
         if order.wish == runner_pb2.WISH_STOP:
             self.stop()
         if order.number > self.order.number:
@@ -128,7 +132,7 @@ class Run:
         self.add_work_to(self.report)
         mask_report(self.report, self.spool.masker)
         self.report.run, self.report.order_number = self.id, self.order.number
-        self._tell(self)
+        self._on_report(self)
 
     def add_work_to(self, report: RunReport) -> None:
         for field_, value in self.work_report.ListFields():
@@ -141,7 +145,7 @@ class Run:
 
     def variables(self, profile: Profile | None = None) -> dict[str, str]:
         directory = str(self.work.directory) if self.work else ""
-        inherited = self.facilities.inherited
+        inherited = self.context.inherited
         found = environment.variables(
             self.spool.assignment, inherited, profile, directory=directory
         )
@@ -154,7 +158,7 @@ class Run:
             directory=variables["PWD"],
             environment=variables,
             max_output_bytes=max_output_bytes,
-            cgroups=cgroups.beneath(self.facilities.cgroups, self.id),
+            cgroups=cgroups.beneath(self.context.cgroups, self.id),
             memory_limit_bytes=self.task.memory_limit_bytes,
             timeout_seconds=self.timeout_seconds,
             first_port=self.first_port,
@@ -174,7 +178,7 @@ class Run:
         await once_there_is_space(attempt, give_up)
         self.notice()
 
-    async def secure_items(self) -> None:
+    async def persist_items(self) -> None:
         """Wait until every item is on disk, or until the run is stopped."""
         if self.spool.items.held_bytes:
             with contextlib.suppress(OSError):
@@ -182,7 +186,7 @@ class Run:
 
     def notice(self) -> None:
         """Tell the uploader that the spool has something new."""
-        self.facilities.uploader.notice(self.feed)
+        self.context.uploader.notice(self.feed)
 
     def log(self, writes: Iterable[ItemWrite]) -> None:
         self.spool.add_items(writes)
@@ -201,11 +205,11 @@ class Run:
                 self.add(Item(note=Text(text=encodable(text))))
 
     def new_item(self, name: str) -> Item:
-        now = to_timestamp(self.facilities.clock.now())
+        now = to_timestamp(self.context.clock.now())
         return Item(id=f"{self.id}.{name}", run=self.id, create_time=now)
 
     def omission_note(self, omitted_bytes: int) -> ItemWrite:
-        limit = format_size(self.facilities.settings.max_output)
+        limit = format_size(self.context.settings.max_output)
         text = (
             f"{format_size(omitted_bytes)} of output is left out here. A run keeps {limit}"
             " (max_output under [machine]), or less if the disk fills up."

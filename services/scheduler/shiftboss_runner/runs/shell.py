@@ -9,21 +9,21 @@ from shiftboss_common.loops import in_background
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.keeper.contract import Result
 from shiftboss_runner.launch import scripts
-from shiftboss_runner.launch.exit_status import exit_words
+from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Keeper
 from shiftboss_runner.output.chunks import chunks
 from shiftboss_runner.runs import pausing
-from shiftboss_runner.runs.endings import mishap
+from shiftboss_runner.runs.endings import abnormal_end
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
 
 async def start(run: Run) -> RunReport:
-    facilities, variables = run.facilities, run.variables()
+    context, variables = run.context, run.variables()
 
     async def launch() -> Keeper:
         command = scripts.command_line(run.spool.folder, run.task.prompt, variables)
-        job = run.job(command, variables, facilities.settings.max_output)
-        return facilities.launcher.launch(run.spool.folder, job, run.notice)
+        job = run.job(command, variables, context.settings.max_output)
+        return context.launcher.launch(run.spool.folder, job, run.notice)
 
     run.keeper = await run.with_space(launch)
     return await follow(run, run.keeper)
@@ -60,7 +60,7 @@ async def _freeze_and_thaw(run: Run, keeper: Keeper) -> None:
                 continue  # Do not report the result of one order under the next order's number.
         if frozen:
             run.update(RunReport(state=runner_pb2.RUN_STATE_FROZEN))
-            run.facilities.run_ended.fire()
+            run.context.run_ended.fire()
             await ordered.wait()
         else:
             run.update(RunReport(state=runner_pb2.RUN_STATE_RUNNING))
@@ -69,7 +69,7 @@ async def _freeze_and_thaw(run: Run, keeper: Keeper) -> None:
 
 
 def _report(run: Run, result: Result | None) -> RunReport:
-    if report := mishap(run, result):
+    if report := abnormal_end(run, result):
         if result and "out_of_memory" in result and result.get("status"):
             report.exit_code = _exit_code(result["status"])
         return report
@@ -79,7 +79,7 @@ def _report(run: Run, result: Result | None) -> RunReport:
     status = result["status"]
     if status == 0:
         return RunReport(state=runner_pb2.RUN_STATE_SUCCEEDED, exit_code=0)
-    report = failure(f"The command {exit_words(status)}.")
+    report = failure(f"The command {describe_exit(status)}.")
     report.exit_code = _exit_code(status)
     return report
 

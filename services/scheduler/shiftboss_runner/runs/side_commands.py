@@ -25,22 +25,22 @@ class Ending:
     output: str  # The end of the output.
 
 
-async def carry_out(
+async def execute(
     run: Run, name: str, command: str, directory: str, unless: Callable[[], Awaitable[object]]
 ) -> Ending:
     """Run a command to its end. It is stopped if the run is stopped, or once `unless` returns."""
-    facilities = run.facilities
+    context = run.context
     run.note(f"Running the {name}: {one_line(command, 500)}")
     folder = run.spool.new_side_folder()
 
     async def launch() -> Script:
         run.spool.require_space()
         return Script(
-            facilities.launcher,
+            context.launcher,
             folder,
             command,
             run.variables() | {"PWD": directory},
-            facilities.cgroups,
+            context.cgroups,
             timeout_seconds=run.timeout_seconds,
             memory_limit_bytes=run.task.memory_limit_bytes,
         )
@@ -71,7 +71,7 @@ async def end_all(run: Run) -> None:
             keeper.order(contract.STOP)
             await keeper.result()
         finally:
-            keeper.let_go()
+            keeper.detach()
 
 
 class _Output:

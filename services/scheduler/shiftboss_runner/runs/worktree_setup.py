@@ -16,11 +16,11 @@ from shiftboss_common.loops import expected_cause
 from shiftboss_common.text.plain import encodable
 from shiftboss_runner.host import environment, projects
 from shiftboss_runner.host.profiles import SHELL
-from shiftboss_runner.launch.exit_status import exit_words
+from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.repos import copies, ignored, leftovers, worktrees
 from shiftboss_runner.repos.work import Conflict, Work, is_mirrored
 from shiftboss_runner.runs import repo_sync, side_commands
-from shiftboss_runner.runs.endings import mishap
+from shiftboss_runner.runs.endings import abnormal_end
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 from shiftboss_runner.sync import eligibility
 from shiftboss_runner.sync.transfers import CannotTravel
@@ -36,7 +36,7 @@ def is_wanted(run: Run) -> bool:
     return is_mirrored(run.spool.assignment.depot) or projects.is_repository(_project(run))
 
 
-def stand_in_for_directory(run: Run) -> None:
+def ensure_pod_directory(run: Run) -> None:
     """Give the task an empty directory if the pod lacks its own.
 
     A pod has only the directories of its image and volumes, which cannot be checked in advance.
@@ -66,46 +66,46 @@ async def prepare(run: Run) -> RunReport | None:
     return None
 
 
-def recalled(run: Run) -> Work | None:
+def adopted_work(run: Run) -> Work | None:
     """Return the work of a run that another runner started, if it had a worktree."""
     assignment = run.spool.assignment
     if run.task.checkout == work_pb2.CHECKOUT_WORKTREE and run.task.worktree:
-        return run.facilities.repos.work_of(run.task, assignment.repository, assignment.depot)
+        return run.context.repos.work_of(run.task, assignment.repository, assignment.depot)
     return None
 
 
 async def put_on_branch(run: Run) -> None:
     """Return the worktree to the task's branch if it has left it, so that a check tests that."""
-    repos, work = run.facilities.repos, run.work
+    repos, work = run.context.repos, run.work
 
     async def commit(work: Work) -> None:
-        async with repos.turn(run.task.id):
+        async with repos.task_lock(run.task.id):
             run.note(*await repos.save(work))
 
-    if work and await leftovers.is_astray(repos.git(work).at(work.task.worktree), work):
+    if work and await leftovers.is_off_branch(repos.git(work).at(work.task.worktree), work):
         await run.with_space(partial(commit, work))
 
 
 async def save(run: Run) -> str:
     """Commit what the run left, and return why that failed, if it did."""
-    repos, work, problem = run.facilities.repos, run.work, ""
+    repos, work, problem = run.context.repos, run.work, ""
     assert work is not None
 
     async def commit() -> None:
-        async with repos.turn(run.task.id):
+        async with repos.task_lock(run.task.id):
             try:
                 run.note(*await repos.save(work))
                 if not repos.has_worktree(work):
                     run.note("The worktree was deleted, so only what was committed is left.")
             finally:
-                run.work_report.standing.CopyFrom(await repos.standing(work))
+                run.work_report.standing.CopyFrom(await repos.branch_status(work))
 
     try:
         await run.with_space(commit)
     except Exception as error:  # Whatever it is, the run must still end.
         trace = expected_cause(error) is None
         _log.warning("could not save a run's work", run=run.id, cause=str(error), exc_info=trace)
-        fate = "is lost with its pod" if run.facilities.in_pod else f"stays in {work.task.worktree}"
+        fate = "is lost with its pod" if run.context.in_pod else f"stays in {work.task.worktree}"
         problem = encodable(f"What the task left could not be committed, and {fate}. {error}")
         run.note(problem)
     return problem
@@ -113,8 +113,8 @@ async def save(run: Run) -> str:
 
 async def _make_worktree(run: Run) -> str:
     """Create the worktree. Return the set-up command, or "" if there is none or the run stopped."""
-    repos = run.facilities.repos
-    async with repos.turn(run.task.id):
+    repos = run.context.repos
+    async with repos.task_lock(run.task.id):
         if (work := await repo_sync.fetch(run, await repos.recover(_work_of(run)))) is None:
             return ""
         project = projects.settings(work.repository)
@@ -124,11 +124,11 @@ async def _make_worktree(run: Run) -> str:
         run.spool.assignment.repository = str(work.repository)
         run.note(*work.notes)
         run.spool.save_assignment()
-        run.work_report.standing.CopyFrom(await repos.standing(work))
+        run.work_report.standing.CopyFrom(await repos.branch_status(work))
         work.directory.mkdir(parents=True, exist_ok=True)  # git keeps no empty folder.
         await copies.copy_in(repos.git(work), work, project.copy)
         if work.is_mirrored:
-            await repo_sync.send_beginning(run, work)
+            await repo_sync.send_new_branch(run, work)
             await eligibility.check_submodules(repos.git(work), work)
     return project.set_up
 
@@ -137,7 +137,7 @@ def _work_of(run: Run) -> Work:
     assignment = run.spool.assignment
     named, depot = assignment.repository or run.task.directory, assignment.depot
     repository = named if is_mirrored(depot) else environment.working_directory(named)
-    return run.facilities.repos.work_of(run.task, repository, depot, assignment.predecessors)
+    return run.context.repos.work_of(run.task, repository, depot, assignment.predecessors)
 
 
 def _project(run: Run) -> Path:
@@ -150,16 +150,16 @@ async def _set_up(run: Run, worktree: Path, command: str) -> RunReport | None:
         while not run.pause_wanted:
             await run.ordered.next().wait()
 
-    done, clock = worktrees.git_folder(worktree) / worktrees.SET_UP, run.facilities.clock
+    done, clock = worktrees.git_folder(worktree) / worktrees.SET_UP, run.context.clock
     if done.exists():
         return None
     assert run.work is not None
-    git = run.facilities.repos.git(run.work).at(worktree)
+    git = run.context.repos.git(run.work).at(worktree)
     await run.with_space(partial(ignored.before_set_up, git))
     began = clock.awake_seconds()
-    ending = await side_commands.carry_out(run, "set-up", command, str(worktree), pause_wanted)
+    ending = await side_commands.execute(run, "set-up", command, str(worktree), pause_wanted)
     run.set_up_seconds = clock.awake_seconds() - began
-    if report := mishap(run, ending.result):
+    if report := abnormal_end(run, ending.result):
         return report
     assert ending.result is not None
     if ending.result.get("stopped"):
@@ -167,11 +167,11 @@ async def _set_up(run: Run, worktree: Path, command: str) -> RunReport | None:
         return run.stop_report if run.stopping.is_set() else paused
     if status := ending.result["status"]:
         said = f": {ending.output[-_QUOTED_CHARACTERS:]}" if ending.output else "."
-        reason = f"The set_up command in .shiftboss.toml {exit_words(status)}{said}"
+        reason = f"The set_up command in .shiftboss.toml {describe_exit(status)}{said}"
         report = failure(reason, task_pb2.FAILURE_CODE_SET_UP_FAILED)
         report.last_message = ending.output[-LAST_MESSAGE_CHARACTERS:]
         return report
     await run.with_space(partial(ignored.mark_set_up, git))
     # Otherwise a shell task's output could precede the set-up's.
-    await run.facilities.uploader.flush(run.feed)
+    await run.context.uploader.flush(run.feed)
     return None

@@ -10,7 +10,7 @@ from shiftboss_runner.repos import branches, submodules, worktrees
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.sync import sending
 from shiftboss_runner.sync.sending import SYNCED
-from shiftboss_runner.sync.transfers import Trip, unflat
+from shiftboss_runner.sync.transfers import Transfer, unflat
 
 _FACTS = ("root", "start", "head", "given")
 _MADE = "made/"
@@ -21,26 +21,26 @@ def made_name(refs: Mapping[str, str]) -> str:
     return next((unflat(n.removeprefix(_MADE)) for n in refs if n.startswith(_MADE)), "")
 
 
-async def take_branch(trip: Trip, refs: Mapping[str, str]) -> None:
+async def take_branch(transfer: Transfer, refs: Mapping[str, str]) -> None:
     """Update the task's branch and refs from `refs`, which are the depot's for the task.
 
     Their commits must have been downloaded, and the caller must hold the task's lock.
     """
-    own = await trip.own_refs()
+    own = await transfer.own_refs()
     if not (theirs := refs.get("tip")) or theirs == own.get(SYNCED):
         return
     made = made_name(refs)
-    work = trip.work.having(branch=trip.work.task.branch or made)
-    trip, git, ref = replace(trip, work=work), trip.git, HEADS + work.task.branch
-    await trip.repos.save(work)
+    work = transfer.work.having(branch=transfer.work.task.branch or made)
+    transfer, git, ref = replace(transfer, work=work), transfer.git, HEADS + work.task.branch
+    await transfer.repos.save(work)
     ours = await git.commit_of(ref)
     if "head" in own:
         common = own.get(SYNCED) or refs.get("given") or own.get("root", "")
     else:
         common = ours if work.is_mirrored else _check_is_its_own(work, refs, ours)
-    tip = await _settle(trip, ours, theirs, common)
+    tip = await _settle(transfer, ours, theirs, common)
     if ours and ours != tip:
-        await _move_checkout(trip, ours, tip)
+        await _move_checkout(transfer, ours, tip)
     facts = {name: "" for name in own if name.startswith(_MADE)}
     facts |= {name: refs[name] for name in _FACTS if name in refs} | {SYNCED: theirs}
     if made:
@@ -57,9 +57,9 @@ async def take_branch(trip: Trip, refs: Mapping[str, str]) -> None:
     )
 
 
-async def take_side_work(trip: Trip, refs: Mapping[str, str]) -> None:
+async def take_side_work(transfer: Transfer, refs: Mapping[str, str]) -> None:
     """Create a branch for each piece of side work, only once, so that a deleted one stays gone."""
-    git, work, own = trip.git, trip.work, await trip.own_refs()
+    git, work, own = transfer.git, transfer.work, await transfer.own_refs()
     branch = work.task.branch or made_name(refs) or f"shiftboss/{work.task.id}"
     for name, id in refs.items():
         if name in own or not name.startswith(("kept/", "unfinished/", _ASIDE)):
@@ -73,7 +73,7 @@ async def take_side_work(trip: Trip, refs: Mapping[str, str]) -> None:
     if "tip" in refs and any(name.startswith("kept/") for name in refs):
         await submodules.hand_over(git, git, refs["tip"], work.refs)
     if collected := {name: "" for name in refs if name.startswith(_ASIDE)}:
-        await trip.upload(depot_pb2.Manifest(task_refs=collected))
+        await transfer.upload(depot_pb2.Manifest(task_refs=collected))
 
 
 def _check_is_its_own(work: Work, refs: Mapping[str, str], ours: str) -> str:
@@ -90,9 +90,9 @@ def _check_is_its_own(work: Work, refs: Mapping[str, str], ours: str) -> str:
     return refs.get("given", "")
 
 
-async def _settle(trip: Trip, ours: str, theirs: str, common: str) -> str:
+async def _settle(transfer: Transfer, ours: str, theirs: str, common: str) -> str:
     """Return the new tip. `common` is where the two sides last agreed."""
-    git = trip.git
+    git = transfer.git
     if ours in ("", common) or await git.contains(theirs, ours):
         return theirs
     if await git.contains(ours, theirs):
@@ -100,14 +100,14 @@ async def _settle(trip: Trip, ours: str, theirs: str, common: str) -> str:
     # On the project's own machine the local commits are a person's, so merge them. Do that only if
     # neither side rewrote history, since a merge would bring the rewritten work back.
     only_added = common and await git.contains(ours, common) and await git.contains(theirs, common)
-    if only_added and not trip.work.is_mirrored:
+    if only_added and not transfer.work.is_mirrored:
         tree, conflicts = await git.merged_tree(theirs, ours)
         if not conflicts:
             return await git.commit(tree, [theirs, ours], "Merge the work from another machine\n")
-    if await sending.tip_of(git, trip.work):
-        await sending.send(trip, depot_pb2.PURPOSE_ASIDE)
+    if await sending.tip_of(git, transfer.work):
+        await sending.send(transfer, depot_pb2.PURPOSE_ASIDE)
     else:  # A branch of the user's, on which the task has worked only on other machines.
-        await _keep_as_branch(git, trip.work, ours)
+        await _keep_as_branch(git, transfer.work, ours)
     return theirs
 
 
@@ -117,12 +117,12 @@ async def _keep_as_branch(git: Git, work: Work, commit: str) -> None:
         await git.change_refs(f"create {HEADS}{name} {commit}")
 
 
-async def _move_checkout(trip: Trip, ours: str, tip: str) -> None:
-    git, work = trip.git, trip.work
-    own = trip.repos.worktree_path(work)
-    if trip.repos.has_worktree(work):  # Everything in the worktree has been committed.
+async def _move_checkout(transfer: Transfer, ours: str, tip: str) -> None:
+    git, work = transfer.git, transfer.work
+    own = transfer.repos.worktree_path(work)
+    if transfer.repos.has_worktree(work):  # Everything in the worktree has been committed.
         await git.at(own)("read-tree", "--reset", "-u", tip)
-        await submodules.fill(git.at(own), work.repository, trip.repos.lock(work.repository))
+        await submodules.fill(git.at(own), work.repository, transfer.repos.lock(work.repository))
         return
     for path, branch in (await worktrees.checkouts(git)).items():
         if branch != work.task.branch or path == own or not path.is_dir():

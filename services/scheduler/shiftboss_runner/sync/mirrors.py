@@ -13,22 +13,22 @@ from shiftboss_runner.repos.work import HEADS, ORIGIN, Work
 from shiftboss_runner.sync import local_files
 from shiftboss_runner.sync.local_files import Settings
 from shiftboss_runner.sync.sending import TAGS
-from shiftboss_runner.sync.transfers import CannotTravel, Trip, flat, unflat
+from shiftboss_runner.sync.transfers import CannotTravel, Transfer, flat, unflat
 
 APPLIED = "refs/shiftboss/home/"
 _MADE = "shiftboss-mirror"
 
 
-async def refresh(trip: Trip, listed: ListRefsResponse) -> Work:
+async def refresh(transfer: Transfer, listed: ListRefsResponse) -> Work:
     """Update the mirror from the depot, and return the work adapted to it. Hold the sync lock."""
-    git, work, sent = trip.git, trip.work, listed.home_refs
+    git, work, sent = transfer.git, transfer.work, listed.home_refs
     if not {"files", "settings"} <= sent.keys():
         raise CannotTravel("The project's code has not reached the server.")
     await _make(git)
-    await trip.download([sent["files"], sent["settings"]], listed)
-    settings = await _put_outfit(trip, sent)
+    await transfer.download([sent["files"], sent["settings"]], listed)
+    settings = await _put_local_files(transfer, sent)
     task, base = work.task, work.task.base or settings.base
-    is_begun = "tip" in listed.task_refs or "head" in await trip.own_refs()
+    is_begun = "tip" in listed.task_refs or "head" in await transfer.own_refs()
     names = [base] if is_begun or not task.branch else [base, task.branch]
     refs = {
         prefix + name: sent.get(f"{kind}/{flat(name)}", "")
@@ -43,7 +43,7 @@ async def refresh(trip: Trip, listed: ListRefsResponse) -> Work:
             raise CannotTravel(f"The branch {task.branch} has not reached the server.")
         refs[f"{work.refs}given"] = tips[task.branch]
     tags = {TAGS + unflat(n[len("tags/") :]): id for n, id in sent.items() if n.startswith("tags/")}
-    await trip.download([*refs.values(), *tags.values()], listed)
+    await transfer.download([*refs.values(), *tags.values()], listed)
     await _put_refs(git, refs)
     with contextlib.suppress(FailedPrecondition):  # No task should fail for a tag.
         await _put_refs(git, tags)
@@ -60,8 +60,8 @@ async def _make(git: Git) -> None:
         (git.directory / ".git" / _MADE).touch()
 
 
-async def _put_outfit(trip: Trip, sent: Mapping[str, str]) -> Settings:
-    git = trip.git
+async def _put_local_files(transfer: Transfer, sent: Mapping[str, str]) -> Settings:
+    git = transfer.git
     applied, settings = await git.refs(APPLIED), await Settings.read(git, sent["settings"])
     if stale := [n for n in ("files", "settings") if applied.get(APPLIED + n) != sent[n]]:
         if "files" in stale:
@@ -69,7 +69,7 @@ async def _put_outfit(trip: Trip, sent: Mapping[str, str]) -> Settings:
         if "settings" in stale:
             commit = applied.get(f"{APPLIED}settings")
             former = await Settings.read(git, commit) if commit else Settings()
-            with trip.repos.scratch() as folder:
+            with transfer.repos.scratch() as folder:
                 await local_files.put_settings(git, settings, former, folder)
         await git.change_refs(*(f"update {APPLIED}{name} {sent[name]}" for name in stale))
     return settings

@@ -10,7 +10,7 @@ from shiftboss_runner.host import projects
 from shiftboss_runner.repos import branches, starts
 from shiftboss_runner.repos.work import HEADS, ORIGIN, Facts, Work
 from shiftboss_runner.sync import eligibility, local_files
-from shiftboss_runner.sync.transfers import Trip, flat, ids_in
+from shiftboss_runner.sync.transfers import Transfer, flat, ids_in
 
 SYNCED = "synced"  # A task's ref for the last local tip that the depot has processed.
 TAGS = "refs/tags/"
@@ -19,31 +19,31 @@ _MOST_TAGS = 200
 
 
 async def send(
-    trip: Trip,
+    transfer: Transfer,
     purpose: Purpose.ValueType = depot_pb2.PURPOSE_UNSPECIFIED,
     *,
     with_base: bool = False,
     with_work: bool = True,
 ) -> bool:
     """Upload, and return whether the task's branch in the depot now matches the local one."""
-    git = trip.git
-    async with trip.lock:
+    git = transfer.git
+    async with transfer.lock:
         manifest = Manifest(purpose=purpose)
         if with_work:
-            await _add_work(trip, manifest)
-        with trip.repos.scratch() as folder:
+            await _add_work(transfer, manifest)
+        with transfer.repos.scratch() as folder:
             view = await bundles.view_of(git, folder)
             if with_base:
-                await _add_base(git, view, trip.work, manifest)
-            listed = await trip.list_refs()
+                await _add_base(git, view, transfer.work, manifest)
+            listed = await transfer.list_refs()
             for name, id in list(manifest.home_refs.items()):
                 if listed.home_refs.get(name, "") == id:
                     del manifest.home_refs[name]
             if not (wants := [*manifest.home_refs.values(), *manifest.task_refs.values()]):
                 return False
-            moved = await trip.upload(manifest, await bundles.pack(view, wants, ids_in(listed)))
+            moved = await transfer.upload(manifest, await bundles.pack(view, wants, ids_in(listed)))
         if (moved or purpose) and (tip := manifest.task_refs.get("tip")):
-            await git.change_refs(f"update {trip.work.refs}{SYNCED} {tip}")
+            await git.change_refs(f"update {transfer.work.refs}{SYNCED} {tip}")
     return moved
 
 
@@ -54,20 +54,20 @@ async def tip_of(git: Git, work: Work) -> str:
     return facts.head and (await git.commit_of(HEADS + branch) or facts.head)
 
 
-async def has_unsent_work(trip: Trip) -> bool:
-    return await tip_of(trip.git, trip.work) != (await trip.own_refs()).get(SYNCED, "")
+async def has_unsent_work(transfer: Transfer) -> bool:
+    return await tip_of(transfer.git, transfer.work) != (await transfer.own_refs()).get(SYNCED, "")
 
 
-async def has_come_home(git: Git, predecessor: Predecessor) -> bool:
+async def has_arrived(git: Git, predecessor: Predecessor) -> bool:
     """Return whether the predecessor's latest work, as the scheduler knows it, has arrived here."""
     seen = await git.refs(*(f"refs/shiftboss/{predecessor.task}-*/{n}" for n in ("head", SYNCED)))
     return predecessor.changes.head_commit in seen.values()
 
 
-async def _add_work(trip: Trip, manifest: Manifest) -> None:
-    if not (tip := await tip_of(trip.git, trip.work)):
+async def _add_work(transfer: Transfer, manifest: Manifest) -> None:
+    if not (tip := await tip_of(transfer.git, transfer.work)):
         return
-    own = await trip.own_refs()
+    own = await transfer.own_refs()
     manifest.task_refs["tip"], manifest.former_tip = tip, own.get(SYNCED, "")
     for name, id in own.items():
         kind, _, rest = name.partition("/")
@@ -108,7 +108,7 @@ async def _refs_of(git: Git, predecessor: Predecessor) -> dict[str, str]:
     changes, refs = predecessor.changes, {}
     if merge := await git.commit_of(changes.merge_commit):
         refs[f"after/{merge}"] = merge
-    if await has_come_home(git, predecessor):
+    if await has_arrived(git, predecessor):
         merged = changes.review_state == work_pb2.REVIEW_STATE_MERGED
         tip = "" if merged else await git.commit_of(HEADS + predecessor.branch)
         refs[f"after/{changes.head_commit}"] = tip or changes.head_commit

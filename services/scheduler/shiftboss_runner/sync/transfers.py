@@ -28,7 +28,7 @@ _TRIES = 3
 _FIRST_RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 2.0
 _MOST_HAVES = 500
-_LINE_DOWN = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+_CONNECTION_DOWN = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
 class CannotTravel(FailedPrecondition):
@@ -47,16 +47,16 @@ def unflat(name: str) -> str:
     return os.fsdecode(unquote_to_bytes(name))
 
 
-async def persist(attempt: Callable[[], Awaitable[T]], *, patient: bool = False) -> T:
-    """Retry a few times or, if `patient`, for as long as the server is down or its disk is full."""
+async def with_retries(attempt: Callable[[], Awaitable[T]], *, wait_for_server: bool = False) -> T:
+    """Retry a few times or, if `wait_for_server`, for as long as it is down or its disk is full."""
     delay, failures = _FIRST_RETRY_SECONDS, itertools.count(1)
     while True:
         try:
             return await attempt()
         except grpc.aio.AioRpcError as error:
-            is_down = error.code() in _LINE_DOWN
+            is_down = error.code() in _CONNECTION_DOWN
             is_full = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
-            if not ((is_down or is_full) and patient) and next(failures) >= _TRIES:
+            if not ((is_down or is_full) and wait_for_server) and next(failures) >= _TRIES:
                 if is_down:
                     raise Unavailable("The server is out of reach; try again.") from None
                 raise FailedPrecondition(str(error.details()), reason="DEPOT_FAILED") from None
@@ -70,7 +70,7 @@ async def persist(attempt: Callable[[], Awaitable[T]], *, patient: bool = False)
 
 
 @dataclass(frozen=True)
-class Trip:
+class Transfer:
     """One task's transfers to and from its depot, for a run or for a repository operation."""
 
     repos: Repos
