@@ -19,7 +19,6 @@ from shiftboss_runner.repo_ops import (
     merge_status,
     merging,
     pushing,
-    recovering,
     syncing,
     teardowns,
 )
@@ -87,7 +86,7 @@ class Handler:
     async def _fill_in(self, result: ErrandResult, errand: Errand) -> None:
         repos = self._repos
         work = repos.work_of(errand.task, errand.repository, errand.depot, errand.predecessors)
-        work = await recovering.recover(repos, work, errand, result)
+        work = await _recover(repos, work, errand, result)
         transfer = Transfer(repos, self._server, work, self._run_of(errand.task))
         if _fetches_first(errand, work):
             work = await syncing.fetch(transfer)
@@ -121,6 +120,23 @@ class Handler:
                 await syncing.release(transfer)
             case _:
                 raise FailedPrecondition("The runner is older than the server; restart it.")
+
+
+async def _recover(repos: Repos, work: Work, errand: Errand, result: ErrandResult) -> Work:
+    """Reconcile a restored worktree with its repository, and return the updated work.
+
+    A diff never does. Nor does a status check before the restored home is released, since the old
+    home may still be in use.
+    """
+    only_looks = errand.kind == errands_pb2.ERRAND_KIND_DIFF or (
+        errand.kind == errands_pb2.ERRAND_KIND_SURVEY and repos.awaits_release
+    )
+    if only_looks:
+        return work
+    recovered = await repos.recover(work)
+    if recovered is not work:  # Report the new status even if the operation then fails.
+        result.standing.CopyFrom(await merge_status.local(repos, recovered))
+    return recovered
 
 
 def _fetches_first(errand: Errand, work: Work) -> bool:
