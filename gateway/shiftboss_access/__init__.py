@@ -1,1 +1,1 @@
-"""The access service: issues and revokes tokens."""
+"""The access service: tokens, log-in codes, invitations, passkeys and TLS certificates."""

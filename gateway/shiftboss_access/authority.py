@@ -13,11 +13,12 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home, write_private
 from shiftboss_common.rpc.remote import Address
 
-# The authority signs for one server, so machines check this name, and its address can change.
+# Machines verify this fixed name, so the server's address can change. That is safe because the
+# authority signs for only one server.
 SERVER_NAME = "shiftboss.internal"
 LIFETIME = timedelta(days=90)
 _AUTHORITY_LIFETIME = timedelta(days=50 * 365)
-_SLOW_CLOCKS = timedelta(days=30)  # A certificate is good from this long before it was made.
+_SLOW_CLOCKS = timedelta(days=30)  # Certificates are backdated, for machines with slow clocks.
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Authority:
         return authority
 
     def issue(self, address: Address, now: datetime) -> KeyPair:
-        """It names the address too, for clients such as grpcurl."""
+        """Issue a server certificate for SERVER_NAME, and for the address, which grpcurl checks."""
         key = ec.generate_private_key(ec.SECP256R1())
         host = x509.IPAddress(address.ip) if address.ip else x509.DNSName(address.host)
         signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())

@@ -1,4 +1,7 @@
-"""WebAuthn's two ceremonies. The library is heavy, so each function imports it when called."""
+"""WebAuthn's two ceremonies: registration and authentication.
+
+The `webauthn` library is heavy, so each function imports it when called.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -30,7 +33,7 @@ def creation_options(challenge: bytes, origin: str, enrolled: Sequence[PasskeyRo
     import webauthn
     from webauthn.helpers import structs
 
-    # The user's id is left to chance: with a fixed one, an authenticator would overwrite the
+    # The library picks a random user id. With a fixed id, an authenticator would overwrite the
     # passkey of another Shiftboss on localhost.
     options = webauthn.generate_registration_options(
         rp_id=host_of(origin),
@@ -51,7 +54,8 @@ def request_options(challenge: bytes, origin: str, enrolled: Sequence[PasskeyRow
     import webauthn
     from webauthn.helpers import structs
 
-    # A touch would not do: people touch a key that blinks, whichever program made it blink.
+    # Require user verification (a PIN or biometrics), not just presence: people touch a blinking
+    # security key without knowing which program asked.
     options = webauthn.generate_authentication_options(
         rp_id=host_of(origin),
         challenge=challenge,
@@ -63,7 +67,7 @@ def request_options(challenge: bytes, origin: str, enrolled: Sequence[PasskeyRow
 
 
 def claims_of(answer: str, *, enrolling: bool = False) -> tuple[bytes, bytes]:
-    """Return the challenge and the credential id that an answer names, both unchecked."""
+    """Return the challenge and the credential id in an authenticator's response, unverified."""
     from webauthn import helpers
 
     if not answer:
@@ -81,7 +85,7 @@ def claims_of(answer: str, *, enrolling: bool = False) -> tuple[bytes, bytes]:
 
 
 def verify_creation(answer: str, challenge: bytes, origin: str) -> tuple[bytes, bytes, int]:
-    """Return the new credential's id, its public key and its sign count."""
+    """Verify a registration, and return the credential's id, public key and sign count."""
     import webauthn
 
     with _refusing():
@@ -96,7 +100,7 @@ def verify_creation(answer: str, challenge: bytes, origin: str) -> tuple[bytes, 
 
 
 def verify_assertion(answer: str, challenge: bytes, origin: str, passkey: PasskeyRow) -> int:
-    """Return the passkey's new sign count."""
+    """Verify an assertion, and return the passkey's new sign count."""
     import webauthn
 
     with _refusing():
@@ -126,5 +130,5 @@ def _refusing() -> Iterator[None]:
     except WebAuthnException as error:
         cause = one_line(str(error), 200).rstrip(".")
         raise refusal(f"it does not pass the check ({cause})") from None
-    except Exception:  # On a malformed answer, the library lets its parsers' own errors through.
+    except Exception:  # On malformed input, the library raises its parsers' own errors.
         raise refusal("it is malformed") from None

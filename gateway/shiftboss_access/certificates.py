@@ -1,4 +1,4 @@
-"""What the server shows to other machines: a certificate of its own making, or the user's."""
+"""The server's TLS certificate: either issued by its own authority, or provided by the user."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -23,10 +23,10 @@ _RENEW_AFTER = LIFETIME / 3
 
 class Certificates(Protocol):
     def current(self) -> KeyPair:
-        """Return what to show in the next handshake."""
+        """Return the key and the certificate chain for the next handshake."""
 
     def remote(self, address: Address) -> Remote:
-        """Return how a machine that dials this address is to recognise the server."""
+        """Return what a machine needs to verify the server at this address."""
 
 
 class OwnCertificates:
@@ -34,7 +34,7 @@ class OwnCertificates:
         self._authority = Authority.of(home, clock.now())
         self._address = address
         self._clock = clock
-        self._issued: tuple[datetime, KeyPair] | None = None  # Its key is never on disk.
+        self._issued: tuple[datetime, KeyPair] | None = None  # The key is never on disk.
 
     def current(self) -> KeyPair:
         now = self._clock.now()
@@ -48,7 +48,7 @@ class OwnCertificates:
 
 @dataclass(frozen=True)
 class GivenCertificates:
-    """The files are read for each handshake, so whatever renews them needs no restart."""
+    """The user's certificate files. Each handshake reads them, so a renewal needs no restart."""
 
     chain: Path
     key: Path
@@ -97,7 +97,7 @@ class GivenCertificates:
 
 
 def server_credentials(certificates: Certificates) -> grpc.ServerCredentials:
-    """Open connections keep the certificate that they began with."""
+    """Return credentials that pick up renewals. Open connections keep their certificate."""
     shown, complaint = certificates.current(), ""
 
     def renewed() -> grpc.ServerCertificateConfiguration | None:
@@ -110,7 +110,7 @@ def server_credentials(certificates: Certificates) -> grpc.ServerCredentials:
             return None
         return None if shown == former else _configuration(shown)
 
-    # None keeps the certificate, as gRPC documents and its type stubs leave out.
+    # gRPC documents that returning None keeps the certificate, but its type stubs omit that.
     return grpc.dynamic_ssl_server_credentials(_configuration(shown), renewed)  # type: ignore[arg-type]
 
 

@@ -31,6 +31,6 @@ class InvitationServicer(invitations_pb2_grpc.InvitationServiceServicer):
     async def RevokeMachine(
         self, request: pb.RevokeMachineRequest, context: Context
     ) -> pb.RevokeMachineResponse:
-        # A caller that hangs up must not leave a machine with half of its tokens.
+        # Shielded, so that a caller's disconnect cannot leave some of the tokens unrevoked.
         revoked = await to_its_end(self._invitations.revoke_machine(request.machine))
         return pb.RevokeMachineResponse(token_ids=revoked)

@@ -1,4 +1,4 @@
-"""The table of invitations, and the tokens that they were traded for."""
+"""The table of invitations, and queries for the tokens that were issued for them."""
 
 from sqlalchemy import Connection, delete, insert, select, update
 from sqlmodel import Field, col
@@ -12,9 +12,9 @@ class InvitationRow(Base, table=True):
     id: str = Field(primary_key=True)
     joins: bool
     login_role: int
-    issuer: str  # The id of the token that asked for it.
+    issuer: str  # The id of the token that created the invitation.
     expire_time: int
-    attempt: str | None = None  # A hash of the id of the request that spent it.
+    attempt: str | None = None  # A hash of the id of the request that redeemed it.
 
 
 def add(db: Connection, invitation: InvitationRow, forget_before: int) -> None:
@@ -36,7 +36,7 @@ def traded_for(db: Connection, id: str) -> list[TokenRow]:
 
 
 def tokens_of_machines(db: Connection) -> list[TokenRow]:
-    """Return the tokens that machines got by joining, and that still work."""
+    """Return the unrevoked tokens that machines received by joining."""
     return tokens_where(db, (col(TokenRow.machine) != "") & col(TokenRow.revoke_time).is_(None))
 
 

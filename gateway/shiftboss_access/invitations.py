@@ -33,22 +33,24 @@ from shiftboss_common.settings import checked_name
 from shiftboss_common.times import to_micros, to_timestamp
 
 LIFETIME = timedelta(hours=1)
-_REMEMBERED = timedelta(days=7)  # So that an answer that was lost can still be fetched.
+# Rows are kept this long after expiry, so that a client that lost the response can retry.
+_REMEMBERED = timedelta(days=7)
 _ANOTHER = "get a new one by running `shiftboss invite` on the server."
 
 
 @dataclass(frozen=True)
 class Entrance:
-    """The server as other machines meet it."""
+    """The server's name and addresses, for invitations and log-in links."""
 
     own_machine: str = ""
-    # Takes the address that is asked for, if any. None for a server that is only on loopback.
+    # Returns how to reach the server, at the requested address if there is one. None if the server
+    # listens only on loopback.
     remote: Callable[[Address | None], Remote] | None = None
     public_url: str = ""
 
 
 class Invitations:
-    """As with a log-in code, the secret in an invitation is a signed token."""
+    """Issues and redeems invitations. Like a log-in code, an invitation holds a signed token."""
 
     def __init__(
         self, database: Database, tokens: Tokens, signer: Signer, clock: Clock, entrance: Entrance
@@ -88,7 +90,8 @@ class Invitations:
             checked_name(request.machine)
         except ValueError as error:
             raise InvalidArgument(f"{error}.") from None
-        # With the invitation, the id is as good as the tokens, and the database holds no secret.
+        # Only a hash is stored: the request id and the invitation together can fetch the tokens
+        # again, and the database must hold no secret.
         attempt = hashlib.sha256((request_id(request.request_id) or new_id()).encode()).hexdigest()
         now = self._clock.now()
 
@@ -116,7 +119,7 @@ class Invitations:
 
     async def revoke_machine(self, name: str) -> list[str]:
         held = await self._database.read(invitation_store.tokens_of_machines)
-        # The log-in last: its bearer may be the caller, whose call ends with it.
+        # Revoke the log-in token last: it may be the caller's, and revoking it ends the call.
         mine = sorted((t for t in held if t.machine == name), key=lambda t: t.role != ROLE_MACHINE)
         return [(await self._tokens.revoke(token.id)).id for token in mine]
 
@@ -135,7 +138,7 @@ class Invitations:
         return self._entrance.remote(asked)
 
     def _check_free(self, db: Connection, name: str) -> None:
-        """Names that differ only in case would be taken for each other."""
+        """Raise if a machine has this name. Case is ignored, to avoid confusable names."""
         joined = (
             t.machine for t in invitation_store.tokens_of_machines(db) if t.role == ROLE_MACHINE
         )
@@ -154,6 +157,7 @@ class Invitations:
 
 
 def _traded_before(db: Connection, invitation: InvitationRow, attempt: str) -> list[TokenRow]:
+    """Return the same tokens to a retry of the request that redeemed the invitation, or raise."""
     tokens = invitation_store.traded_for(db, invitation.id)
     if invitation.attempt != attempt or any(token.revoke_time for token in tokens):
         message = f"That invitation was used already, and each works once; {_ANOTHER}"

@@ -19,7 +19,10 @@ LIFETIME = timedelta(minutes=10)
 
 
 class Logins:
-    """A code is itself a signed token, so the gateway needs none of its own to redeem one."""
+    """Issues and redeems log-in codes.
+
+    A code is itself a signed token, so the gateway needs no token of its own to redeem one.
+    """
 
     def __init__(self, database: Database, signer: Signer, clock: Clock, public_url: str) -> None:
         self._database = database

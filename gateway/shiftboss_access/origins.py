@@ -1,4 +1,4 @@
-"""The pages at which passkeys work. A caller may choose among them, and never add one."""
+"""The web origins at which passkeys work. A caller may choose one, but cannot add one."""
 
 import ipaddress
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ _UNWRITTEN_PORTS = (("http", 80), ("https", 443))
 
 
 def passkey_origins(gateway: str, public_url: str) -> list[str]:
-    """Return localhost at the gateway's port, and the public address if browsers would agree."""
+    """Return localhost at the gateway's port, and `public_url` if browsers allow passkeys there."""
     parts = urlsplit(gateway)
     port = "" if (parts.scheme, parts.port) in _UNWRITTEN_PORTS else f":{parts.port}"
     local = [f"{parts.scheme}://localhost{port}"] if gateway else []

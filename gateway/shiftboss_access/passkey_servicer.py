@@ -1,4 +1,4 @@
-"""The calls that concern passkeys: those of AccessService, and those of other services."""
+"""The passkey RPCs: those of AccessService, and the ChallengeService for other services."""
 
 from google.protobuf.empty_pb2 import Empty
 
@@ -13,7 +13,8 @@ from shiftboss_common.rpc.serving import Binding
 from shiftboss_common.times import from_micros, to_timestamp
 
 _LIST = "passkeys"
-# Keeps what other services have signed apart from what changes the passkeys themselves.
+# The kind of purpose for other services' challenges. It keeps an assertion for one of those from
+# authorizing a change to the passkeys themselves.
 _SERVICE = "service"
 
 

@@ -1,4 +1,4 @@
-"""The tables of passkeys and of what is open for them to answer. They hold no secret."""
+"""The tables of passkeys, and of their pending challenges and grants. They hold no secret."""
 
 from sqlalchemy import Connection, delete, insert, select, update
 from sqlmodel import Field, col
@@ -23,12 +23,12 @@ class PasskeyRow(Base, table=True):
 
 
 class TicketRow(Base, table=True):
-    """A challenge or a grant: a random value that is good once, for one purpose at one origin."""
+    """A challenge or a grant: a single-use random value, for one purpose at one origin."""
 
     __tablename__ = "passkey_tickets"
 
-    digest: bytes = Field(primary_key=True)  # Of the value.
-    purpose: bytes  # Its digest too.
+    digest: bytes = Field(primary_key=True)  # The SHA-256 of the value.
+    purpose: bytes  # The SHA-256 of the purpose.
     origin: str
     expire_time: int
 
@@ -48,7 +48,7 @@ def note_use(db: Connection, passkey: PasskeyRow) -> None:
 
 
 def remove_passkeys(db: Connection, ids: list[str]) -> None:
-    """What was begun goes too, since one of them may have vouched for it."""
+    """Delete the passkeys, and every ticket, since a deleted passkey may have authorized some."""
     db.execute(delete(PasskeyRow).where(col(PasskeyRow.id).in_(ids)))
     db.execute(delete(TicketRow))
 
@@ -61,7 +61,7 @@ def add_ticket(db: Connection, ticket: TicketRow, now: int) -> None:
 
 
 def ticket(db: Connection, digest: bytes, now: int) -> TicketRow | None:
-    """Return a ticket that is still good."""
+    """Return the ticket with this digest, unless it has expired."""
     good = (col(TicketRow.digest) == digest) & (col(TicketRow.expire_time) > now)
     row = db.execute(select(TicketRow).where(good)).mappings().first()
     return TicketRow(**row) if row else None

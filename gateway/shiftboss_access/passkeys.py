@@ -1,6 +1,7 @@
-"""Enrols and removes passkeys, and checks what they sign.
+"""Enrols and removes passkeys, and verifies their assertions.
 
-Each act is one transaction, so a refusal spends nothing and a challenge is never spent twice.
+Each operation is one transaction, so a rejected request consumes no challenge or grant, and none is
+consumed twice.
 """
 
 import hashlib
@@ -30,7 +31,7 @@ from shiftboss_common.text.plain import listing, one_line
 from shiftboss_common.times import to_micros, to_timestamp
 
 T = TypeVar("T")
-Purpose = tuple[str, str]  # A kind of act, and what it is done to.
+Purpose = tuple[str, str]  # The kind of operation, and its target.
 
 GRANT_LIFETIME = timedelta(minutes=10)
 MAX_PASSKEYS = 50
@@ -57,7 +58,7 @@ class Passkeys:
 
 
 class Keyring:
-    """The passkeys as they stand in one transaction."""
+    """The operations on passkeys, within one database transaction."""
 
     def __init__(self, db: Connection, now: datetime, origins: Sequence[str]) -> None:
         self._db = db
@@ -72,7 +73,8 @@ class Keyring:
     def enrol(self, title: str, answer: str, grant: str) -> PasskeyRow:
         challenge, _ = ceremonies.claims_of(answer, enrolling=True)
         origin = self._spend(challenge, _ENROLMENT)
-        # Asked again, or a challenge taken while there was no passkey would outlast the first.
+        # Check again. Otherwise a challenge that was issued while no passkey existed could still
+        # enrol one without a grant after the first is enrolled.
         if leave := self._leave_to_enrol(origin, grant):
             passkey_store.spend(self._db, leave)
         credential_id, public_key, count = ceremonies.verify_creation(answer, challenge, origin)
@@ -95,7 +97,8 @@ class Keyring:
 
     def grant(self, goal: str, assertion: str) -> PasskeyGrant:
         self.confirm(self._granting(goal), assertion)
-        code = f"shiftboss_grant_{secrets.token_urlsafe(24)}"  # Masking goes by this prefix.
+        # Secret masking recognizes a grant by this prefix.
+        code = f"shiftboss_grant_{secrets.token_urlsafe(24)}"
         until = self._issue(code.encode(), _GRANT, goal, GRANT_LIFETIME)
         return PasskeyGrant(code=code, origin=goal, expire_time=to_timestamp(until))
 
@@ -125,7 +128,7 @@ class Keyring:
         return self._challenge(purpose, origin or usable[0], ceremonies.request_options)
 
     def confirm(self, purpose: Purpose, assertion: str) -> PasskeyRow:
-        """Spend the challenge that an assertion answers, and return the passkey that signed."""
+        """Verify an assertion, consume its challenge, and return the passkey that signed."""
         self._require_any()
         challenge, credential_id = ceremonies.claims_of(assertion)
         origin = self._spend(challenge, purpose)
@@ -166,6 +169,7 @@ class Keyring:
         return "remove", id
 
     def _leave_to_enrol(self, origin: str, grant: str) -> TicketRow | None:
+        """Check that enrolment is allowed, and return the grant. The first passkey needs none."""
         if len(self._passkeys) >= MAX_PASSKEYS:
             raise ResourceExhausted(f"There can be {MAX_PASSKEYS} passkeys; remove one first.")
         if not self._passkeys:
@@ -202,7 +206,7 @@ class Keyring:
         return passkey_store.ticket(self._db, hashlib.sha256(value).digest(), to_micros(self._now))
 
     def _spend(self, challenge: bytes, purpose: Purpose) -> str:
-        """Return the origin that the challenge was issued for."""
+        """Consume a challenge, and return the origin that it was issued for."""
         ticket = self._ticket(challenge)
         if ticket is None or ticket.origin not in self._origins:
             raise refusal("its challenge was used already, has expired or is not this server's")
@@ -213,7 +217,7 @@ class Keyring:
 
 
 def forget_all(db: Connection) -> int:
-    """Remove every passkey, and return how many there were. No RPC leads here."""
+    """Remove every passkey, and return how many there were. No RPC calls this."""
     ids = [passkey.id for passkey in passkey_store.passkeys(db)]
     passkey_store.remove_passkeys(db, ids)
     return len(ids)

@@ -1,4 +1,4 @@
-"""Puts the access service together."""
+"""Assembles the access service."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -27,7 +27,7 @@ async def open_access(
     origins: Callable[[], Sequence[str]] = tuple,
     entrance: Entrance | None = None,
 ) -> AsyncIterator[Service]:
-    """`origins` returns those at which passkeys work."""
+    """Open the database and yield the service. `origins` returns the origins for passkeys."""
     async with open_database(home.database("access"), MIGRATIONS) as database:
         tokens, entrance = Tokens(database, signer, clock), entrance or Entrance()
         invitations = Invitations(database, tokens, signer, clock, entrance)

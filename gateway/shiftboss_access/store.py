@@ -25,7 +25,7 @@ class TokenRow(Base, table=True):
     revoke_time: int | None = None
     revoke_revision: int | None = Field(default=None, unique=True)
     device: bool = Field(default=False, sa_column_kwargs={"server_default": "0"})
-    # The invitation that it was traded for, and the machine that joined with that.
+    # The invitation that the token was issued for, and the machine that joined with it.
     invitation: str = Field(default="", sa_column_kwargs={"server_default": ""})
     machine: str = Field(default="", sa_column_kwargs={"server_default": ""})
 
@@ -35,7 +35,7 @@ class LoginCodeRow(Base, table=True):
 
     id: str = Field(primary_key=True)
     role: int
-    issuer: str  # The id of the token that asked for it.
+    issuer: str  # The id of the token that created the code.
     expire_time: int
 
 
@@ -45,7 +45,7 @@ def add_code(db: Connection, code: LoginCodeRow, now: int) -> None:
 
 
 def use_code(db: Connection, code_id: str, now: int) -> int | None:
-    """Remove a code that is still good, and return its role."""
+    """Delete an unexpired code and return its role, or None if there is no such code."""
     good = delete(LoginCodeRow).where(
         col(LoginCodeRow.id) == code_id, col(LoginCodeRow.expire_time) > now
     )
@@ -53,7 +53,7 @@ def use_code(db: Connection, code_id: str, now: int) -> int | None:
 
 
 def add(db: Connection, token: TokenRow) -> TokenRow:
-    """Store the token, unless its request made one already. Return the stored one."""
+    """Store and return the token. For a repeated request id, return the earlier token instead."""
     if token.request_id and (first := _rows(db, col(TokenRow.request_id) == token.request_id, 1)):
         return first[0]
     db.execute(insert(TokenRow).values(token.model_dump()))

@@ -30,7 +30,11 @@ def vetted_role(role: int) -> int:
 
 
 def new_id() -> str:
-    """It is random, not counted: services remember a revoked id even if this database is lost."""
+    """Return a random id.
+
+    A counter could repeat an id after this database is lost, while the services still remember that
+    id as revoked.
+    """
     return secrets.token_hex(6)
 
 
@@ -64,12 +68,15 @@ class Tokens:
         return self._signer.sign(Caller(token.id, Role.ValueType(token.role), token.machine))
 
     async def page(self, after_seq: int, size: int) -> tuple[list[TokenRow], int | None]:
-        """Return a page, and the position to go on from if there are more."""
+        """Return a page, and the cursor of the next page if there is one."""
         rows = await self._database.read(lambda db: store.page(db, after_seq, size + 1))
         return rows[:size], rows[size - 1].seq if len(rows) > size else None
 
     async def revoke_for(self, caller: Caller, token_id: str) -> TokenRow:
-        """A viewer may only log out. A token that is no device's may serve others too."""
+        """Revoke a token on a caller's behalf.
+
+        A viewer may revoke only its own device token. Any other kind of token may be shared.
+        """
         if caller.role == ROLE_VIEWER and not (
             token_id == caller.token_id
             and await self._database.read(lambda db: store.is_device(db, token_id))
@@ -119,9 +126,10 @@ class Tokens:
             self._progress.fire()
 
     async def _until_sent(self, revision: int) -> None:
-        """Let the services hear first, or the token could outlive the answer that it is revoked.
+        """Wait until every watching service has been sent this revision.
 
-        The wait is short, so that a watcher that has stopped reading holds nobody up.
+        Otherwise the token could still work after RevokeToken has returned. The wait has a short
+        timeout, so that a watcher that has stopped reading does not block the caller.
         """
         deadline = self._clock.awake_seconds() + _DELIVERY_SECONDS
         while any(sent < revision for sent in self._sent.values()):

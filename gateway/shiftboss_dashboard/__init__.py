@@ -1,1 +1,1 @@
-"""The web pages: a client of the gRPC API like any other."""
+"""The web dashboard, which is an ordinary client of the gRPC API."""

@@ -1,4 +1,4 @@
-"""The pages' routes, their headers, and what is shown when one fails."""
+"""The dashboard's routes, response headers and error pages."""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -80,7 +80,7 @@ def build_pages(front: Front) -> ASGIApp:
     async def with_headers(scope: Scope, receive: Receive, send: Send) -> None:
         async def add_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                # Files are checked each time, so that an upgrade never mixes old and new.
+                # Browsers revalidate static files, so that an upgrade never mixes versions.
                 keeping = "no-cache" if scope["path"].startswith(_FILE_PATHS) else "no-store"
                 MutableHeaders(scope=message).update({**_HEADERS, "cache-control": keeping})
             await send(message)

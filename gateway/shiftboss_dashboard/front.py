@@ -1,4 +1,4 @@
-"""Stands before the gateway: checks who is asking, and parts the pages from the API."""
+"""Middleware that checks a request's host and origin, and routes it to the pages or the API."""
 
 import asyncio
 from collections.abc import Callable
@@ -41,7 +41,7 @@ class Front:
 
     @cached_property
     def _pages(self) -> ASGIApp:
-        """A server that nobody opens in a browser carries no templates in memory."""
+        """Build the pages on first use, so that a server with no browsers loads no templates."""
         from shiftboss_dashboard.app import build_pages
 
         return build_pages(self)

@@ -1,4 +1,4 @@
-"""Deletes the cookies of Shiftboss 0.1.0, which hold a token and go to every port of the host."""
+"""Deletes the cookies of Shiftboss 0.1.0: they hold a token, and go to every port of the host."""
 
 import re
 
@@ -6,7 +6,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.types import Message, Send
 
-# With any port's number, since the server may have moved to another port since.
+# Any port number matches, since the server's port may have changed.
 _NAME = re.compile(r"shiftboss(-[0-9]{1,5})?")
 
 

@@ -32,7 +32,7 @@ class Visit:
 
     @property
     def can_change(self) -> bool:
-        """This only hides buttons. The services decide what a token may do."""
+        """Whether to show the controls that change things. The services enforce the roles."""
         return self.caller is not None and self.caller.role == ROLE_OWNER
 
     @property

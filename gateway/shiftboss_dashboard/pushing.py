@@ -1,4 +1,4 @@
-"""A response that stays open, and pushes events to a page."""
+"""A response that streams server-sent events to a page."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
@@ -22,12 +22,12 @@ Source = Callable[[Push], Coroutine[Any, Any, None]]
 
 
 class Events(Response):
-    """Runs the sources for as long as the page listens. A source's `Failure` ends the stream."""
+    """Runs the sources until the client disconnects. A source's `Failure` ends the stream."""
 
     def __init__(self, front: Front, *sources: Source) -> None:
         self._front = front
         self._sources = sources
-        # With room for one, a page that reads slowly slows its sources and takes no memory.
+        # Backpressure: a slow client blocks the sources, and events do not pile up in memory.
         self._outbox: asyncio.Queue[Reply | Failure] = asyncio.Queue(maxsize=1)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -42,7 +42,7 @@ class Events(Response):
                 await send_events(self._replies(), send, self._front.clock, self._front.closing)
         except* ClientDisconnect:
             pass
-        except* Failure as failures:  # It came before the first event.
+        except* Failure as failures:  # Raised before the first event was sent.
             failure = failures.exceptions[0]
             assert isinstance(failure, Failure)
             await failure.response()(scope, receive, send)

@@ -1,7 +1,7 @@
-"""The parts of a page that keep themselves up to date.
+"""Regions: the parts of a page that update live.
 
-An event only wakes a region, which then reads the present state and is drawn anew. So a page that
-was cut off needs no special path: it gets every region again.
+Regions are level-triggered: an event only wakes a region, which reads the current state and renders
+again. So reconnecting needs no special case: the page receives every region again.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ from shiftboss_gateway.failures import Failure
 Topic = Callable[[Visit], AsyncIterable[object]]
 
 _RETRY_SECONDS = 1
-_REDRAW_SECONDS = 10  # For what has no stream, such as settings.
+_REDRAW_SECONDS = 10  # Also refresh periodically, for data with no stream, such as settings.
 _OUTAGES = ("UNAVAILABLE", "DEADLINE_EXCEEDED")
 
 
@@ -34,7 +34,7 @@ def tasks(visit: Visit) -> AsyncIterable[object]:
 
 
 def readings(visit: Visit) -> AsyncIterable[object]:
-    """Wait reasons hold a machine's figures, so their regions follow this too."""
+    """Watch load readings. Regions with wait reasons follow this, since those quote the load."""
     return visit.services.load.WatchReadings(WatchReadingsRequest())
 
 
@@ -44,7 +44,10 @@ def desktops(visit: Visit) -> AsyncIterable[object]:
 
 @dataclass(frozen=True)
 class Region:
-    """Each slot is an element's id, and has a template of that name in `slots/`."""
+    """A part of a page that is loaded and rendered again when a stream in `follows` has an event.
+
+    Each slot is the id of an element, and has a template of the same name in `slots/`.
+    """
 
     slots: tuple[str, ...]
     load: Callable[[Visit], Awaitable[Context]]
@@ -52,7 +55,7 @@ class Region:
     pace_seconds: float = 0.4
 
     async def draw(self, visit: Visit) -> tuple[dict[str, str], str]:
-        """Return the slots, or none and the reason if a service is down."""
+        """Return each slot's HTML and "", or, if a service is down, no slots and the error."""
         try:
             context = await self.load(visit)
         except Failure as failure:
@@ -68,7 +71,7 @@ class Region:
 async def live_page(
     visit: Visit, template: str, regions: Sequence[Region], context: Context | None = None
 ) -> Response:
-    """Return the page, or to a request for events the changes of its regions."""
+    """Return the page, or a stream of its regions' updates if the request asks for events."""
     if visit.wants_events:
         return _changes(visit, regions)
     drawn = await asyncio.gather(*(region.draw(visit) for region in regions))

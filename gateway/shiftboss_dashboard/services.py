@@ -1,4 +1,4 @@
-"""The services, called with the visitor's own token."""
+"""Stubs for the services, which send the token of the page's user."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, cast
@@ -22,7 +22,7 @@ _CALL_SECONDS = 60
 
 
 class Services:
-    """A call that fails raises the gateway's `Failure`."""
+    """One stub per gRPC service. A call that fails raises the gateway's `Failure`."""
 
     def __init__(self, link_to: Callable[[str], Link], authorization: str) -> None:
         def channel(service: str) -> grpc.aio.Channel:
@@ -82,4 +82,4 @@ class _Channel:
         return replies
 
     def stream_stream(self, path: str, **codecs: Any) -> None:
-        """Stubs ask for every method, but a browser makes such calls through the gateway."""
+        """Unused, but stubs require it. Browsers make bidirectional calls through the gateway."""

@@ -1,4 +1,4 @@
-"""Where the dashboard is served, and whose requests it therefore takes."""
+"""The dashboard's address, and the Host and Origin checks that follow from it."""
 
 import ipaddress
 from dataclasses import dataclass
@@ -14,11 +14,14 @@ _WAY_OUT = "if it is yours, set it as public_url under [server] in config.toml."
 
 @dataclass(frozen=True)
 class Site:
-    public_url: str = ""  # As a browser writes an origin.
+    public_url: str = ""  # Normalized as in a browser's Origin header.
     novnc_directory: str = ""
 
     def refusal(self, request: HTTPConnection) -> Failure | None:
-        """Keep other sites out: they can make a browser send requests to loopback."""
+        """Return the error for an unknown Host or a foreign Origin, or None.
+
+        Other websites can make a browser send requests to loopback.
+        """
         host = request.headers.get("host")
         if host is not None and not self._knows(_host_name(host), request):
             message = f'This server is not known as "{one_line(host, 100)}"; {_WAY_OUT}'
@@ -48,6 +51,6 @@ def _host_name(host: str) -> str:
 
 
 def _is_embedded_elsewhere(request: HTTPConnection) -> bool:
-    """A picture or a script on another site's page is fetched with no Origin header."""
+    """Return whether another site embeds this URL. Images and scripts send no Origin header."""
     foreign = request.headers.get("sec-fetch-site") in ("same-site", "cross-site")
     return foreign and request.headers.get("sec-fetch-dest") != "document"

@@ -1,4 +1,4 @@
-"""The templates, and what they may call."""
+"""The Jinja environment, with the filters and functions that templates may call."""
 
 import functools
 import shlex
@@ -17,11 +17,12 @@ _environment = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
-    # Escaping keeps out markup; this keeps out escape sequences and direction overrides too.
+    # Autoescaping neutralizes markup. This also handles terminal escape sequences and Unicode
+    # direction overrides.
     finalize=lambda value: plain.plain(value) if type(value) is str else value,
 )
 _environment.filters.update(
-    markdown=functools.lru_cache(32)(markdown.to_html),  # Slots are drawn again and again.
+    markdown=functools.lru_cache(32)(markdown.to_html),  # Slots are rendered repeatedly.
     patch=diffs.to_html,
     verbatim=verbatim.visible,
     counted=plain.counted,

@@ -1,4 +1,4 @@
-"""How the pages put the services' values."""
+"""Formats the services' values for the pages."""
 
 import re
 from pathlib import PurePosixPath
@@ -23,14 +23,14 @@ _OPENERS = ("a", "an", "the", "it", "its", "no", "all", "task", "waiting", "paus
 
 
 def word(message: Message, field: str) -> str:
-    """Return an enum field's value as words: "needs input"."""
+    """Return an enum field's value as text, such as "needs input"."""
     enum: Any = message.DESCRIPTOR.fields_by_name[field].enum_type
     return enum_value_word(enum, getattr(message, field))
 
 
 def sentence(reason: str) -> Markup:
-    """Return a service's words, with what they have in backquotes as code."""
-    if reason.partition(" ")[0] in _OPENERS:  # Others may be a machine's name.
+    """Return a service's message as an HTML sentence, with backquoted text as <code>."""
+    if reason.partition(" ")[0] in _OPENERS:  # Any other first word may be a machine's name.
         reason = reason[0].upper() + reason[1:]
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(plain(reason)))))
 
@@ -80,7 +80,7 @@ def can_merge(task: Task) -> bool:
 
 
 def after_move(card: Card, column: str) -> str:
-    """Return what a move leaves as it is, to follow the words that tell of the move."""
+    """Return a suffix for the "Moved" notice, if the move does not affect the task's state."""
     if column in ("now", "next"):
         return ""
     if word(card, "state") == "queued":

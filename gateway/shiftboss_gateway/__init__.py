@@ -1,1 +1,1 @@
-"""The HTTP gateway: every public RPC as a route, read from the descriptors."""
+"""The HTTP gateway, which serves each public RPC at the route that its descriptor declares."""

@@ -1,4 +1,4 @@
-"""The gateway as an ASGI application: its own three pages, and a route for every public RPC."""
+"""The gateway's ASGI application: health, metrics, OpenAPI, and a route for each public RPC."""
 
 import asyncio
 import functools
@@ -33,7 +33,7 @@ def build_app(
 ) -> Starlette:
     """Return the application. Setting `closing` ends its open streams.
 
-    `measure` gives the metrics that belong to no service.
+    `measure` returns the metrics that belong to no service.
     """
     document = functools.cache(lambda: json_line(openapi_document(contracts)))
 
@@ -41,12 +41,14 @@ def build_app(
         return json_response(document())
 
     async def metrics(request: Request) -> Response:
-        from shiftboss_gateway.metrics import scrape  # Most homes are never scraped.
+        # Imported lazily, since most servers are never scraped.
+        from shiftboss_gateway.metrics import scrape
 
         return await scrape(link_to, measure, request)
 
     async def attach(socket: WebSocket) -> None:
-        from shiftboss_gateway import attaching  # Few ever do, and idle memory is scarce.
+        # Imported lazily, since few clients attach and an idle server should stay small.
+        from shiftboss_gateway import attaching
 
         await attaching.attach(link_to, socket)
 
@@ -62,7 +64,8 @@ def build_app(
         exception_handlers={405: _only_get, Exception: _bug},
     )
     app.router.redirect_slashes = False
-    # Starlette matches the decoded path, in which an id's own "/" or ":" would pick the route.
+    # The RPCs have their own router. Starlette's matches the decoded path, in which a "/" or ":"
+    # inside an id would select the wrong route.
     app.router.default = Proxy(Router(contracts.methods), link_to, clock, closing)
     return app
 

@@ -1,4 +1,4 @@
-"""Carries AttachDesktop over a WebSocket, for VNC clients in a browser."""
+"""Bridges the AttachDesktop stream to a WebSocket, for VNC clients in a browser."""
 
 import asyncio
 import contextlib
@@ -29,8 +29,11 @@ _Call: TypeAlias = """grpc.aio.StreamStreamCall[
 
 
 async def attach(link_to: Callable[[str], Link], socket: WebSocket) -> None:
-    """A failure closes the socket with 4000 plus its HTTP status, and its message."""
-    # Accepted even to be refused, since a browser shows a page nothing of a failed handshake.
+    """Relay VNC traffic between the WebSocket and the desktops service.
+
+    On an error, the close code is 4000 plus the HTTP status, and the close reason is the message.
+    """
+    # Accept before checking anything: a browser does not tell a page why a handshake failed.
     offered = _SUBPROTOCOL in socket.scope.get("subprotocols", ())
     await socket.accept(_SUBPROTOCOL if offered else None)
     with contextlib.suppress(WebSocketDisconnect):
@@ -56,14 +59,17 @@ async def _carry(link: Link, socket: WebSocket) -> None:
                     reply = await call.read()
                 if not isinstance(reply, desktops_pb2.AttachDesktopResponse):
                     return
-                # This waits while the client is behind, and so the service is not read meanwhile.
+                # Backpressure: this blocks while the client is behind, so the service is not read.
                 await socket.send_bytes(reply.data)
     finally:
         call.cancel()
 
 
 def _authorization(socket: WebSocket) -> str:
-    """A browser can set no header here, so it offers its token as a subprotocol."""
+    """Return the Authorization header to forward.
+
+    A browser cannot set headers on a WebSocket, so it sends its token as a subprotocol.
+    """
     for offered in socket.scope.get("subprotocols", ()):
         if offered.startswith(_TOKEN_PREFIX):
             return bearer(offered.removeprefix(_TOKEN_PREFIX))
@@ -71,7 +77,7 @@ def _authorization(socket: WebSocket) -> str:
 
 
 async def _pass_on(socket: WebSocket, call: _Call) -> None:
-    # A write to a call that has ended says little; the read beside it gets the status.
+    # Writing to a finished call gives no useful error. The concurrent read gets the status.
     with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
         await call.write(desktops_pb2.AttachDesktopRequest(id=socket.path_params["id"]))
         while (message := await socket.receive())["type"] == "websocket.receive":

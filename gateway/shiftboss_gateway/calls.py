@@ -20,13 +20,13 @@ _INLINE_BYTES = 64 << 10
 async def replies(
     link: Link, route: Route, parts: Parts, authorization: str
 ) -> AsyncGenerator[Reply]:
-    """Yield a call's replies, reading each only when asked. Closing this cancels the call."""
+    """Yield a call's replies, reading each on demand. Closing the generator cancels the call."""
     request = await _convert(
         len(parts.body), lambda: build_request(route, parts).SerializeToString()
     )
     if len(request) > MAX_MESSAGE_BYTES:
         raise too_large()
-    # On the wire a unary call is a stream of one, so both kinds can be read in one way.
+    # On the wire, a unary reply is a stream of one message, so both kinds are read as streams.
     start: Any = link.channel.unary_stream(
         f"/{route.rpc.containing_service.full_name}/{route.rpc.name}"
     )
@@ -44,6 +44,7 @@ async def replies(
 
 @contextlib.contextmanager
 def explained(service: str) -> Iterator[None]:
+    """Translate the errors of a gRPC call to the named service into `Failure`."""
     try:
         yield
     except grpc.aio.AioRpcError as error:
@@ -52,12 +53,12 @@ def explained(service: str) -> Iterator[None]:
         task = asyncio.current_task()
         if task is None or task.cancelling():
             raise
-        # gRPC also raises this, in a task that nobody cancelled, when a channel closes.
+        # Nobody cancelled this task: gRPC also raises CancelledError when a channel closes.
         raise service_down(service) from None
 
 
 async def _convert(size: int, work: Callable[..., T], *arguments: object) -> T:
-    """Keep long conversions off the event loop, which the services may share."""
+    """Run a conversion, in a thread if it is large, since the services may share the event loop."""
     if size <= _INLINE_BYTES:
         return work(*arguments)
     return await asyncio.to_thread(work, *arguments)

@@ -16,7 +16,8 @@ from shiftboss.access.v1 import roles_pb2
 @dataclass(frozen=True)
 class Contracts:
     methods: tuple[MethodDescriptor, ...]
-    comments: Mapping[str, str]  # By full name. An enum's value is under its enum.
+    # By full name. An enum value's key is "<the enum's full name>.<value>".
+    comments: Mapping[str, str]
 
     @classmethod
     def installed(cls) -> "Contracts":
@@ -25,7 +26,7 @@ class Contracts:
 
     @classmethod
     def parse(cls, descriptor_set: bytes) -> "Contracts":
-        """Read a set that protoc wrote with source info. Its files' stubs must be importable."""
+        """Read a descriptor set that has source info. Its files' stubs must be importable."""
         methods: list[MethodDescriptor] = []
         comments: dict[str, str] = {}
         for file in FileDescriptorSet.FromString(descriptor_set).file:
@@ -41,7 +42,7 @@ class Contracts:
 
 
 def roles(method: MethodDescriptor) -> list[str]:
-    """Return the roles that may call a method, as people write them: "owner"."""
+    """Return the lower-case names of the roles that may call a method, such as "owner"."""
     options: Any = method.GetOptions()
     return [
         roles_pb2.Role.Name(role).removeprefix("ROLE_").lower()

@@ -1,4 +1,4 @@
-"""Reads a body as JSON, strictly. No error quotes a value, since any value may be a secret."""
+"""Strict parsing of a JSON body. Errors never quote a value, since it may be a secret."""
 
 import json
 from collections import Counter

@@ -1,7 +1,8 @@
-"""Messages as protobuf JSON, with zero values printed.
+"""Converts messages to protobuf JSON, including fields that have their zero value.
 
-The library looks up all about a field anew for each value, which for a page of search hits takes
-as long as the search. Here that is done once for each type, and the rare kinds go to the library.
+`MessageToDict` inspects a field's descriptor again for every value, which for a page of search hits
+takes as long as the search. This module builds the converters once per message type, and falls back
+to `MessageToDict` for types with uncommon fields.
 """
 
 import functools
@@ -41,7 +42,7 @@ def jsonable(message: Message) -> Any:
 @functools.cache
 def _plan_for(kind: Any) -> _Plan | None:
     if kind.DESCRIPTOR.full_name.startswith("google.protobuf."):
-        return None  # Most of these have a form of their own.
+        return None  # Most well-known types have a special JSON form.
     fields = {}
     for field in kind.DESCRIPTOR.fields:
         if (convert := _converter(field)) is None:

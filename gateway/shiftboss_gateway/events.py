@@ -16,17 +16,21 @@ KEEP_ALIVE_SECONDS = 15
 _HEADERS = {
     **HEADERS,
     "content-type": "text/event-stream; charset=utf-8",
-    "x-accel-buffering": "no",  # Else nginx holds events back.
+    "x-accel-buffering": "no",  # Otherwise nginx buffers the events.
 }
 
 
 async def send_events(
     replies: AsyncIterator[Reply], send: Send, clock: Clock, closing: asyncio.Event
 ) -> None:
-    """Send each reply as an event. A failure before the first is raised, with nothing sent."""
+    """Send each reply as an event.
+
+    A failure before the first reply is raised with nothing sent. A later failure is sent as an
+    `error` event, which ends the stream.
+    """
 
     async def write(chunk: bytes, *, more: bool = True) -> None:
-        # This waits while the client is behind, and so the service is not read meanwhile.
+        # Backpressure: this blocks while the client is behind, so the service is not read.
         await send({"type": "http.response.body", "body": chunk, "more_body": more})
 
     async def keep_alive() -> None:

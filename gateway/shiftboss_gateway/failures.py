@@ -1,4 +1,4 @@
-"""Every failure, the gateway's own or a service's, in the one form that HTTP clients see."""
+"""Converts the gateway's and the services' errors to the one format that HTTP clients see."""
 
 from collections.abc import Iterable, Mapping
 
@@ -31,6 +31,8 @@ _HTTP_CODES = {
 
 
 class Failure(Exception):
+    """An error response: a gRPC status name, an HTTP status code, a message and an ErrorInfo."""
+
     def __init__(
         self,
         status: str,
@@ -68,7 +70,8 @@ def from_rpc(error: grpc.aio.AioRpcError, service: str) -> Failure:
     packed = trailers.get("grpc-status-details-bin", b"")
     if any(detail.Unpack(failure.info) for detail in status_pb2.Status.FromString(packed).details):
         return failure
-    # With no ErrorInfo, the words are gRPC's own, which speak of sockets and name no way out.
+    # With no ErrorInfo, the message comes from gRPC itself. It describes sockets and suggests no
+    # fix, so the common ones are replaced.
     if failure.status in ("UNAVAILABLE", "CANCELLED"):
         return service_down(service)
     if failure.status == "UNIMPLEMENTED":

@@ -1,4 +1,4 @@
-"""Lets a client that is still sending a refused body read the refusal."""
+"""Lingering close: lets a client that is still uploading a rejected body read the response."""
 
 import asyncio
 import contextlib
@@ -9,9 +9,10 @@ _LINGER_SECONDS = 10
 
 
 class Lingering:
-    """Sends the answer at once, but ends it only when the rest of the body has been thrown away.
+    """Sends the response at once, but ends it only after discarding the unread request body.
 
-    Closing a socket with unread data resets it, and many clients send all before they read.
+    Closing a socket with unread data resets the connection, and many clients send the whole body
+    before they read anything.
     """
 
     def __init__(self, app: ASGIApp) -> None:

@@ -18,7 +18,8 @@ from shiftboss_gateway.proxy import authorization_of
 from shiftboss_gateway.responses import HEADERS
 
 _SERVICES = ("access", "chat", "desktops", "load", "scheduler")
-_CALL_SECONDS = 5  # Half of what Prometheus waits, so that a frozen service hides no other.
+# Half of Prometheus's timeout, so that one hung service does not fail the whole scrape.
+_CALL_SECONDS = 5
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
@@ -31,7 +32,7 @@ async def scrape(link_to: Callable[[str], Link], own: Measure | None, request: R
     failures = [answer for answer in answers if isinstance(answer, Failure)]
     if refusals := [failure for failure in failures if failure.code in (401, 403)]:
         return refusals[0].response()
-    if len(failures) == len(answers):  # Then nobody has checked the token.
+    if len(failures) == len(answers):  # No service answered, so the token is unverified.
         return failures[0].response()
     up = {n: float(not isinstance(a, Failure)) for n, a in zip(_SERVICES, answers, strict=True)}
     metrics = [gauge("service_up", "Whether the service answered this scrape.", up, "service")]
@@ -55,7 +56,7 @@ async def _ask(link: Link, service: str, authorization: str) -> Sequence[Metric]
 
 
 class _Families:
-    """Several services have a metric of one name, which the format wants in one place."""
+    """Groups samples by metric name, as the text format requires. Services share some names."""
 
     def __init__(self, metrics: Iterable[Metric]) -> None:
         self._metrics = metrics

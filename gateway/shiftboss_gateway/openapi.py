@@ -1,4 +1,4 @@
-"""The OpenAPI 3.1 document, written from the contracts."""
+"""Generates the OpenAPI 3.1 document from the descriptors."""
 
 import importlib.metadata
 import re
@@ -62,7 +62,8 @@ def openapi_document(contracts: Contracts) -> dict[str, Any]:
     schemas = Schemas(contracts.comments)
     paths: dict[str, dict[str, Any]] = {"/healthz": {"get": _HEALTH}}
     tags = {}
-    # OpenAPI forbids two paths that differ only in their variables' names, so the first names all.
+    # OpenAPI forbids two paths that differ only in their variables' names, so all routes of one
+    # shape use the names of the first.
     names_by_shape: dict[str, list[str]] = {}
     for rpc in contracts.methods:
         service = rpc.containing_service
@@ -99,7 +100,8 @@ def _operation(route: Route, variable_names: list[str], schemas: Schemas) -> dic
     allowed = roles(route.rpc)
     operation = {
         "description": f"{comment}\n\nNeeds the role {listing(allowed, 'or')}.".strip(),
-        # Any one entry is enough, while one entry's names are all needed.
+        # One entry per role: OpenAPI treats entries as alternatives, but requires all of the roles
+        # within an entry.
         "security": [{"bearer": [role]} for role in allowed],
         "parameters": list(_parameters(route, variable_names, schemas)),
         "responses": {

@@ -1,4 +1,4 @@
-"""Answers an HTTP request by making the call that its route stands for."""
+"""Answers an HTTP request by making the gRPC call that its route maps to."""
 
 import asyncio
 import contextlib
@@ -57,7 +57,7 @@ class Proxy:
         )
 
         async def notice_leaving() -> None:
-            await request.receive()  # The body has been read, so only its end can come now.
+            await request.receive()  # The body has been read, so this can only be a disconnect.
             raise ClientDisconnect
 
         call = calls.replies(self._link_to(route.service), route, parts, authorization)
@@ -70,13 +70,13 @@ class Proxy:
 
 
 def authorization_of(request: HTTPConnection) -> str:
-    """Return the header to pass on. Whether its token is good is for the service to say."""
+    """Return the Authorization header to forward. The service verifies the token."""
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return bearer(token if scheme.lower() == "bearer" else "")
 
 
 def bearer(token: str) -> str:
-    """Return the header for a token, unless gRPC could not carry it."""
+    """Return the Authorization header for a token, or raise if gRPC metadata cannot carry it."""
     if not token:
         raise Unauthenticated(
             "This request needs a token; send `Authorization: Bearer TOKEN`, with the token from"

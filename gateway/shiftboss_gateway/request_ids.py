@@ -1,4 +1,4 @@
-"""Gives each HTTP request its id, returns that, and logs how it was answered."""
+"""Gives each HTTP request an id, returns the id in a header, and logs the response's status."""
 
 import logging
 from http import HTTPStatus
@@ -31,7 +31,7 @@ def with_request_ids(app: ASGIApp) -> ASGIApp:
 
 
 def _log_answer(scope: Scope, status: int) -> None:
-    """The query is left out, since it can hold a log-in code or what someone searched for."""
+    """Log a response. The query string is omitted: it can hold a log-in code or search terms."""
     method, failed = scope.get("method", "GET"), status >= HTTPStatus.BAD_REQUEST
     if status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         level = logging.WARNING

@@ -1,4 +1,4 @@
-"""JSON as the gateway writes it."""
+"""Builds the gateway's JSON responses."""
 
 import json
 import re
@@ -8,7 +8,8 @@ from starlette.responses import Response
 
 HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
-# JSON allows these bare, but a terminal obeys some, and line readers break a line at others.
+# JSON allows these characters unescaped, but terminals interpret some of them, and line readers
+# split lines at others.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

@@ -1,4 +1,4 @@
-"""The HTTP routes that `google.api.http` options declare, and which one a request means."""
+"""Builds HTTP routes from `google.api.http` options, and matches requests to them."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -40,7 +40,7 @@ class Route:
 
 
 def routes_of(rpc: MethodDescriptor) -> list[Route]:
-    """Return a method's routes, the main one first. An option that cannot be served raises."""
+    """Return a method's routes, the main one first. Raise ValueError for an unsupported option."""
     rule = rpc.GetOptions().Extensions[annotations_pb2.http]
     if not rule.WhichOneof("pattern"):
         return []
@@ -49,7 +49,7 @@ def routes_of(rpc: MethodDescriptor) -> list[Route]:
 
 class Router:
     def __init__(self, methods: Iterable[MethodDescriptor]) -> None:
-        # A literal segment goes before a variable, which would match it too.
+        # Literal segments sort before variables, which would also match them.
         self._routes = sorted(
             (route for rpc in methods for route in routes_of(rpc)),
             key=lambda route: [part.startswith("{") for part in route.template.split("/")],
@@ -62,7 +62,8 @@ class Router:
             for route in self._routes
             if (match := route.pattern.fullmatch(raw_path))
         ]
-        # A colon starts a verb if some route has that verb, and else it is part of an id.
+        # A colon starts a custom verb if a matching route has that verb. Otherwise it is part of an
+        # id.
         verbs = [match for match in matches if match[0].has_verb]
         for route, values in verbs or matches:
             if route.method == method:

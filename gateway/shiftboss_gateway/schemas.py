@@ -31,7 +31,7 @@ _WELL_KNOWN: dict[str, Schema] = {
 
 
 class Schemas:
-    """Writes schemas, and collects in `named` those that they refer to."""
+    """Builds schemas, and collects the referenced ones in `named`."""
 
     def __init__(self, comments: Mapping[str, str]) -> None:
         self.named: dict[str, Schema] = {}
@@ -46,7 +46,7 @@ class Schemas:
         if message.file.package == "google.protobuf":
             return _WELL_KNOWN.get(name, {})
         if name not in self.named:
-            self.named[name] = {}  # First, since a message can hold itself.
+            self.named[name] = {}  # A placeholder, since a message can contain itself.
             self.named[name] = self.described(name) | self.object(message.fields)
         return reference(name)
 

@@ -35,7 +35,8 @@ async def serve_gateway(
 ) -> AsyncIterator[int]:
     """Listen while the block runs, and yield the port. `link_to("chat")` reaches that service.
 
-    `front` may put an application before the gateway's, whose streams end once the event is set.
+    `front` may wrap the gateway's application in middleware. It is also given the event that is set
+    at shutdown, when open streams must end.
     """
     closing = asyncio.Event()
     app = build_app(Contracts.installed(), link_to, SystemClock(), closing, measure)
@@ -47,14 +48,14 @@ async def serve_gateway(
 async def serve_app(
     app: ASGIApp, host: str, port: int, closing: asyncio.Event
 ) -> AsyncIterator[int]:
-    """Serve an application, and set `closing` when it is time for its streams to end."""
+    """Serve an application and yield the port. At shutdown, set `closing` to end its streams."""
     config = uvicorn.Config(
         with_request_ids(app),
         http=_Protocol,
         ws=cast(type[asyncio.Protocol], _websocket_protocol),
         ws_max_size=MAX_MESSAGE_BYTES,
         ws_per_message_deflate=False,  # VNC has compressed its pictures already.
-        ws_ping_timeout=None,  # A client that is behind answers late, and is not gone.
+        ws_ping_timeout=None,  # A slow client answers pings late, but is still connected.
         lifespan="off",
         log_config=None,
         access_log=False,
@@ -84,8 +85,8 @@ async def serve_app(
 
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    # asyncio turns Nagle's algorithm off only where the protocol is named, and with it on, each
-    # answer on a kept connection waits some 40 ms.
+    # asyncio disables Nagle's algorithm only if the socket names IPPROTO_TCP. With it enabled, each
+    # response on a keep-alive connection is delayed by about 40 ms.
     listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -102,7 +103,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _websocket_protocol(**arguments: Any) -> asyncio.Protocol:
-    """Stands in for the class, so that wsproto is loaded only once it is needed."""
+    """Create the WebSocket protocol. A factory, so that wsproto is imported on first use."""
     from uvicorn.protocols.websockets.wsproto_impl import WSProtocol
 
     return WSProtocol(**arguments)
@@ -110,7 +111,7 @@ def _websocket_protocol(**arguments: Any) -> asyncio.Protocol:
 
 class _Protocol(H11Protocol):
     def send_400_response(self, msg: str) -> None:
-        """Refuse what is not HTTP with the usual error body, in place of uvicorn's plain text."""
+        """Reject malformed HTTP with the usual JSON error, in place of uvicorn's plain text."""
         if self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE):
             response = Failure(
                 "INVALID_ARGUMENT",

@@ -23,7 +23,7 @@ RESUME_FIELD = "after_revision"
 
 @dataclass(frozen=True)
 class Parts:
-    """What an HTTP request brings. The variables and the query are still percent-encoded."""
+    """The inputs of an HTTP request. The variables and the query are still percent-encoded."""
 
     variables: Sequence[str]
     query: str
@@ -51,7 +51,8 @@ def build_request(route: Route, parts: Parts) -> Message:
         _set(request, path, from_text(path[-1], text), json_name(path))
     if route.method == "PATCH":
         _derive_mask(request, route, document)
-    # Last, since a browser that reconnects sends its first URL again, old revision and all.
+    # Last-Event-ID overrides the query, since a browser that reconnects repeats its first URL,
+    # which has the old revision.
     if parts.last_event_id and resumes(route):
         field = route.rpc.input_type.fields_by_name[RESUME_FIELD]
         assign(request, field, parts.last_event_id, "Last-Event-ID")
@@ -77,7 +78,7 @@ def _apply_body(request: Message, route: Route, document: object) -> None:
     elif route.body and document is not None:
         _set(request, route.body, document, "")
     else:
-        fill(request, document, "")  # Which refuses a null body, too.
+        fill(request, document, "")  # This also rejects a null body.
 
 
 def _apply_query(request: Message, route: Route, query: list[tuple[str, str]]) -> None:
@@ -111,7 +112,7 @@ def _set(message: Message, path: FieldPath, value: object, name: str) -> None:
 
 
 def _derive_mask(request: Any, route: Route, document: object) -> None:
-    """Let a PATCH with no mask change the fields in its body, and only those (AIP-134)."""
+    """Derive a PATCH's missing update mask from the fields in its body (AIP-134)."""
     if not route.body or not hasattr(request, "update_mask") or request.update_mask.paths:
         return
     resource = route.body[-1].message_type
@@ -126,7 +127,7 @@ def _derive_mask(request: Any, route: Route, document: object) -> None:
 def _written_fields(message: Descriptor, members: dict[str, object]) -> Iterator[FieldPath]:
     for key, value in members.items():
         field = find_field(message, key)
-        # Leaving these out lets a client send back a resource that it has read.
+        # Skipping output-only fields lets a client send back a resource that it has read.
         if field is None or has_behavior(field, "OUTPUT_ONLY"):
             continue
         if field.message_type and is_object(field) and value and isinstance(value, dict):

@@ -1,7 +1,8 @@
 """Fills protobuf messages from JSON values.
 
-protobuf's own parser quotes the values that it refuses, and those may be secrets. It also takes
-`[]` for a message and `true` for an enum. So it reads only the free-form well-known types here.
+protobuf's own parser quotes rejected values in its errors, and those may be secrets. It also
+accepts `[]` for a message and `true` for an enum. So this module uses it only for free-form
+well-known types such as Struct.
 """
 
 import base64
@@ -20,7 +21,7 @@ from shiftboss_gateway.contracts import is_map
 TIMESTAMP = "google.protobuf.Timestamp"
 DURATION = "google.protobuf.Duration"
 FIELD_MASK = "google.protobuf.FieldMask"
-# The messages whose JSON is a string: its pattern, and how to ask for it.
+# The messages whose JSON is a string, each with its pattern and a description for errors.
 TEXT_MESSAGES = {
     TIMESTAMP: (
         r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(\.\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)",
@@ -38,7 +39,7 @@ _INTEGER_RANGES = {
 
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
-_FLOAT_LIMIT = 2.0**128 - 2.0**103  # From here on, 32 bits round to infinity.
+_FLOAT_LIMIT = 2.0**128 - 2.0**103  # The smallest value that a 32-bit float rounds to infinity.
 
 
 def find_field(message: Descriptor, key: str) -> FieldDescriptor | None:
@@ -47,14 +48,14 @@ def find_field(message: Descriptor, key: str) -> FieldDescriptor | None:
 
 
 def fill(message: Message, value: object, name: str) -> None:
-    """Fill a message from its JSON. `name` is what errors call it, and "" is the body."""
+    """Fill a message from its JSON. `name` labels the value in errors, and "" means the body."""
     descriptor: Any = message.DESCRIPTOR
     if descriptor.full_name in TEXT_MESSAGES:
         _fill_from_text(message, value, name)
     elif descriptor.file.package == "google.protobuf":
         try:
             json_format.ParseDict(value, message)  # type: ignore[arg-type]
-        except Exception:  # It lets errors of many types through.
+        except Exception:  # ParseDict raises many types of exception.
             raise _must_be(name, f"the JSON form of a {descriptor.full_name}") from None
     elif isinstance(value, dict):
         _fill_from_object(message, value, name)

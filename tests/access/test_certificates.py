@@ -19,7 +19,7 @@ HOST = "127.0.0.2"
 
 
 class OffClock(SystemClock):
-    """TLS goes by the true time, so this one only differs from it."""
+    """The real time plus an offset. A fixed fake clock would not do, since TLS uses real time."""
 
     def __init__(self, by):
         self.by = by
@@ -35,7 +35,7 @@ async def listening(host, certificates):
 
 
 async def greet(remote):
-    """Return "" if a new connection comes about, or else what a user is told."""
+    """Return "" if a new connection succeeds, or else the error that a user would see."""
     link = remote.link()
     try:
         await health_pb2_grpc.HealthStub(link.channel).Check(health_pb2.HealthCheckRequest())

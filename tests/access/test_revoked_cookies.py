@@ -11,7 +11,7 @@ from shiftboss_common.db.schema import migrate
 from shiftboss_common.home import Home
 from tests.support.checks import wait_until
 
-# The id, whether it is a device's, its invitation, and the revision that revoked it.
+# Each token's id, whether it is a device token, its invitation, and its revocation's revision.
 TOKENS = [
     ("script", False, "", None),
     ("laptop", True, "", None),

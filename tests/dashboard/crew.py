@@ -1,4 +1,4 @@
-"""A Shiftboss with a scripted agent, and short ways to give it tasks and conversations."""
+"""A running Shiftboss with a scripted agent, and helpers that create tasks and conversations."""
 
 import itertools
 import json
@@ -63,7 +63,7 @@ class Crew:
         return wait_until(probe)
 
     def conversation(self, writes, **description):
-        """Store a conversation that is no task's, and return its id."""
+        """Store a conversation that belongs to no task, and return its id."""
         id = f"stored-{next(self._numbers)}"
         self.write(id, writes, **description)
         return id

@@ -1,4 +1,4 @@
-"""All that a person does to a task, in a browser."""
+"""The controls of a task, in a browser."""
 
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo

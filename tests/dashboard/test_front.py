@@ -1,4 +1,4 @@
-"""Who gets in, and what bad requests get, with no browser."""
+"""The dashboard's access checks and error responses, tested without a browser."""
 
 import asyncio
 import html

@@ -11,7 +11,8 @@ from tests.support.repositories import make_repository
 pytestmark = pytest.mark.slow
 TAG = "\"'><img src=x class=planted onerror=alert(1)>"
 ACTIVE = ".planted, main img, main script, main iframe, [href^=javascript i], [onerror]"
-# The task's page clips instead of scrolling, which would hide a control just as well.
+# Finds controls outside the viewport. The task's page clips overflow instead of scrolling, so a
+# check for a scrollbar would miss them.
 OFF_THE_EDGE = """() => [...document.querySelectorAll("button, input, textarea, .state, h1, .item")]
     .filter(it => it.checkVisibility() && it.getBoundingClientRect().right > innerWidth + 1)
     .map(it => it.outerHTML.slice(0, 100))"""

@@ -1,4 +1,4 @@
-"""The main job, in a browser."""
+"""The main workflow, in a browser."""
 
 from playwright.sync_api import expect
 

@@ -1,4 +1,4 @@
-"""A pool of two machines, in a browser."""
+"""A fleet of two machines, in a browser."""
 
 import contextlib
 

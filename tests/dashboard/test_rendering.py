@@ -1,4 +1,4 @@
-"""Other people's text stays text, and the marks in it are those that search counts."""
+"""Untrusted text is escaped, and its highlights are the matches that search counts."""
 
 import random
 from html.parser import HTMLParser
@@ -43,7 +43,7 @@ ATTRIBUTES = "aria-hidden class datetime href rel start tabindex target title"
 
 
 class Page(HTMLParser):
-    """Reads HTML, and fails on any that could act."""
+    """Parses HTML, and fails on any tag or attribute that is not known to be harmless."""
 
     def __init__(self, html):
         super().__init__()

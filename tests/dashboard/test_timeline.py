@@ -8,7 +8,7 @@ from tests.dashboard.crew import calls, talk
 from tests.support.browser import button
 
 pytestmark = pytest.mark.slow
-# Scrolls up, and returns the place of an item before any older page can have come.
+# Scrolls to the top, and returns an item's position before an older page can have loaded.
 TO_TOP = """item => {
     document.getElementById('scroller').scrollTop = 0;
     return item.getBoundingClientRect().top;
@@ -33,7 +33,7 @@ def seqs(page):
 
 
 def test_older_pages_load_on_scroll_and_nothing_jumps(read):
-    # The second page ends in a run of calls, which takes in the one that was alone at its top.
+    # The second page ends with tool calls, whose group absorbs the first page's lone top call.
     _, page = read([*talk(95, "old"), *calls(6), *talk(199)])
     expect(item(page, 300)).to_be_in_viewport()
 

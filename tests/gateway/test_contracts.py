@@ -30,7 +30,8 @@ def test_an_rpc_that_http_can_carry_has_routes_that_lead_to_it(rpc):
 
 @each_rpc
 def test_a_viewer_only_gets(rpc):
-    if "viewer" in roles(rpc) and rpc.name != "RevokeToken":  # By which it logs itself out.
+    # A viewer calls RevokeToken to log out.
+    if "viewer" in roles(rpc) and rpc.name != "RevokeToken":
         assert all(route.method == "GET" for route in routes_of(rpc))
 
 

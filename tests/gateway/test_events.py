@@ -133,7 +133,7 @@ async def test_a_client_that_stops_reading_holds_back_its_stream_and_not_the_sto
         return garden.script.qsize() == before
 
     await eventually(stalled)
-    # What was taken is in the sockets' buffers and gRPC's window.
+    # The few messages that left the queue are in the sockets' buffers and gRPC's window.
     assert garden.script.qsize() > 900
     await gateway.stop()
     await eventually(lambda: garden.open_calls == 0)

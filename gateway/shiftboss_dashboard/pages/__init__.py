@@ -1,1 +1,1 @@
-"""One module for each page: what it reads from the services."""
+"""One module per page, which loads the page's data from the services."""

@@ -1,4 +1,4 @@
-"""A conversation's timeline: its first page, the further ones, and its changes."""
+"""A conversation's timeline: its first page, further pages, and the stream of changes."""
 
 from functools import partial
 
@@ -20,7 +20,7 @@ _DIRECTIONS = {"before": pb.DIRECTION_BEFORE, "after": pb.DIRECTION_AFTER}
 
 
 async def show(visit: Visit) -> Response:
-    """An imported conversation. A task's is on the task's page."""
+    """Show an imported conversation. A task's conversation redirects to the task's page."""
     request = pb.GetConversationRequest(id=visit.id)
     conversation = await visit.services.chat.GetConversation(request)
     if conversation.task:
@@ -36,7 +36,8 @@ async def first_page(visit: Visit, id: str) -> Context:
     except Failure as failure:
         if failure.status != "UNAVAILABLE":
             raise
-        page = {"html": "", "epoch": 0, "hasOlder": False, "revision": 0}  # The page asks again.
+        # Show an empty timeline. The page's script retries until chat is back.
+        page = {"html": "", "epoch": 0, "hasOlder": False, "revision": 0}
     return {"conversation_id": id, "timeline": page}
 
 
@@ -51,7 +52,7 @@ async def items(visit: Visit) -> Response:
 
 
 async def item(visit: Visit) -> Response:
-    """One item, opened and whole, however long it is."""
+    """Return one item's HTML, expanded and untruncated."""
     request = pb.ReadItemRequest(conversation_id=visit.id, id=visit.text("id"))
     pieces = [piece.json async for piece in visit.services.chat.ReadItem(request)]
 
@@ -69,7 +70,8 @@ async def _page(visit: Visit, request: pb.ListItemsRequest) -> Context:
     except Failure as failure:
         if failure.status != "NOT_FOUND":
             raise
-        page = pb.ListItemsResponse()  # A new task's comes a moment after the task.
+        # A new task's conversation is created shortly after the task.
+        page = pb.ListItemsResponse()
     return {
         "html": await draw_aside(drawing.all_to_html, page.items, visit.text("query")),
         "epoch": page.epoch,

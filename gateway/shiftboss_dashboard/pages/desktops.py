@@ -1,4 +1,4 @@
-"""The desktops, their thumbnails, and one's live screen."""
+"""The list of desktops, their thumbnails, and a desktop's live screen."""
 
 import sys
 from pathlib import Path
@@ -33,7 +33,10 @@ async def thumbnail(visit: Visit) -> Response:
 
 
 async def novnc_file(visit: Visit) -> Response:
-    """Only its modules: its own pages would run on this site, with this site's log-in."""
+    """Serve one of noVNC's JavaScript modules.
+
+    Its HTML pages are not served: they would run on this origin, with access to the stored token.
+    """
     folder, path = _novnc(visit), visit.request.path_params["path"]
     if not (folder and path.endswith(".js")):
         raise HTTPException(404)

@@ -1,4 +1,4 @@
-"""All of a task's work, file by file."""
+"""A task's diff, file by file."""
 
 from starlette.responses import Response
 

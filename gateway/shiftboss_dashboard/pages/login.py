@@ -21,18 +21,20 @@ from shiftboss_gateway.responses import json_line, json_response
 _MAX_FORM_BYTES = 16 << 10
 _TOKEN = re.compile(r"[\w.-]{1,4000}", re.ASCII)
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
-# In this order, since each browser names those that it descends from too.
+# Order matters: a User-Agent also names the browsers that it derives from.
 _BROWSERS = {"Edg": "Edge", "Firefox": "Firefox", "FxiOS": "Firefox", "CriOS": "Chrome"}
 _BROWSERS |= {"Chrome": "Chrome", "Safari": "Safari"}
 _SYSTEMS = ("iPhone", "iPad", "Android", "Windows", "Mac", "Linux")
 
 
 def ask(visit: Visit, failure: Failure) -> Response:
-    """Answer a request for a page that came with no good token."""
+    """Answer an unauthenticated page request with the loader, or else with the log-in page."""
     headers = visit.request.headers
     missing = failure.info.reason == "TOKEN_MISSING"
-    if missing and "shiftboss-loader" not in headers:  # The loader has not tried yet.
-        # Every page load begins so, and a browser would log each 401 as an error.
+    # The request did not come from static/loader.js.
+    if missing and "shiftboss-loader" not in headers:
+        # Every navigation arrives without a token, so it gets 200: a browser would log each 401 as
+        # an error.
         return visit.page("loader", {}, 200 if headers.get("sec-fetch-mode") == "navigate" else 401)
     problem = "" if missing else str(failure)
     return visit.page("login", {"problem": problem, "code": "", "goal": ""}, 401)
@@ -62,17 +64,18 @@ async def _token_for(visit: Visit) -> str:
     title = _device_name(visit.request.headers.get("user-agent", ""))
     access = _services_of(visit, form["code"]).access
     device = await access.RedeemLoginCode(RedeemLoginCodeRequest(title=title))
-    await _revoke_device(visit)  # The new token takes the place of the one that the browser had.
+    await _revoke_device(visit)  # The new token replaces the browser's previous one.
     return str(device.secret)
 
 
 async def _revoke_device(visit: Visit) -> None:
-    """A token that was pasted in is left alone, since scripts may use it too."""
+    """Revoke the request's token if it is a device's. Scripts may share a pasted token."""
     if not visit.caller:
         return
     access, id = visit.services.access, visit.caller.token_id
     with contextlib.suppress(Failure):
-        if visit.can_change:  # A viewer cannot list them, and is refused any but its device's.
+        # A viewer cannot list tokens, but the service lets it revoke only its device's token.
+        if visit.can_change:
             tokens = await every(access.ListTokens, ListTokensRequest(), "tokens")
             if not any(token.device and token.id == id for token in tokens):
                 return

@@ -1,4 +1,4 @@
-"""The overview's cards of the orchestrators."""
+"""The orchestrators' cards on the overview page."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""The first page: what needs a person, what runs, what waits, and the machines."""
+"""The home page: tasks that need attention, running and queued tasks, and the machines."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""Standing rules and passkeys: their parts of the settings, and the pages that confirm."""
+"""Standing rules and passkeys: their regions of the settings page, and the confirmation pages."""
 
 from collections.abc import AsyncIterable
 from functools import partial
@@ -20,18 +20,22 @@ from shiftboss_gateway.failures import Failure
 
 
 async def settings_regions(visit: Visit) -> tuple[Region, ...]:
-    """Readings serve as a beat for the passkeys, and for workspaces that are made later."""
+    """Return the regions for rules and passkeys.
+
+    Passkeys, and workspaces that are created later, have no stream here, so the load readings serve
+    as a periodic refresh.
+    """
     try:
         ids = await _workspace_ids(visit) if visit.wants_events else []
     except Failure:
-        ids = []  # The region says what is wrong when it is drawn.
+        ids = []  # The region reports the error when it is rendered.
     rules = Region(("rules",), _rules, (regions.readings, *(partial(_changes, id) for id in ids)))
     passkeys = Region(("passkeys",), _passkeys, (regions.readings,), 1)
     return (rules, passkeys) if visit.can_change else (rules,)
 
 
 async def confirm(visit: Visit) -> Response:
-    """Show a change in the scheduler's own words. Opening the page changes nothing."""
+    """Show a rule change as the scheduler has validated it. Opening the page changes no rule."""
     change = CreateRuleChallengeRequest(
         id=visit.id,
         rule=visit.text("rule"),
@@ -49,7 +53,7 @@ async def confirm(visit: Visit) -> Response:
 
 
 async def enrol(visit: Visit) -> Response:
-    """The grant is in the address's fragment, which reaches no server's log."""
+    """Show the enrolment page. The grant is in the URL's fragment, so no server logs it."""
     return visit.page("new_passkey", await _passkeys(visit))
 
 

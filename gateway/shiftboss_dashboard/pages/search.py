@@ -1,4 +1,4 @@
-"""Search across all conversations. With no query, it lists them."""
+"""Search across all conversations. With no query, the page lists the conversations."""
 
 from datetime import UTC, date, datetime, time, timedelta, timezone
 
@@ -58,7 +58,7 @@ async def _results(visit: Visit) -> Context:
 
 
 def _midnight(visit: Visit, name: str, days_later: int = 0) -> Timestamp:
-    """The browser says in `offset` how many minutes its day is ahead of UTC."""
+    """Return the start of the day in parameter `name`. `offset` is in minutes ahead of UTC."""
     try:
         day = date.fromisoformat(visit.text(name)) + timedelta(days=days_later)
         zone = timezone(timedelta(minutes=int(visit.text("offset") or 0)))

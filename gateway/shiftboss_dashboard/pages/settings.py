@@ -37,7 +37,7 @@ async def _devices(visit: Visit) -> Context:
     return {"tokens": [token for token in reversed(tokens) if not token.HasField("revoke_time")]}
 
 
-# Settings have no stream of their own, so readings serve as a beat.
+# Settings have no stream of their own, so the load readings serve as a periodic refresh.
 _REGIONS = (
     Region(("workspaces", "projects", "agent-settings"), _scheduling, (regions.readings,), 1),
     Region(("desktop-settings",), _desktops, (regions.readings, regions.desktops), 1),

@@ -1,4 +1,4 @@
-"""One task: its conversation, and all that a person can do to it."""
+"""A task's page: its conversation, its details and its controls."""
 
 from collections.abc import AsyncIterable
 
@@ -60,7 +60,7 @@ async def load(visit: Visit) -> Context:
 
 
 async def _destinations(visit: Visit, task: Task) -> list[str]:
-    """Return the machines to offer for a move. The scheduler says why one will not do."""
+    """Return the machines to offer for a move. The scheduler rejects an unsuitable one."""
     if has_ended(task) or not visit.can_change:
         return []
     machines = await every(visit.services.machines.ListMachines, ListMachinesRequest(), "machines")

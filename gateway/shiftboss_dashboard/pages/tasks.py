@@ -1,4 +1,4 @@
-"""All tasks, a page at a time."""
+"""The paginated list of tasks."""
 
 from starlette.responses import Response
 

@@ -1,1 +1,1 @@
-"""Turns other people's text into HTML in which it stays text."""
+"""Renders HTML, in which untrusted text is always escaped."""

@@ -1,4 +1,4 @@
-"""A machine's recent load and memory, as the coordinates of a small picture."""
+"""Computes the coordinates of the SVG chart of a machine's recent load and memory."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from shiftboss_common.times import from_timestamp
 WIDTH, HEIGHT = 300, 72
 LONGEST_SPAN = timedelta(minutes=30)
 _SHORTEST_SPAN = timedelta(minutes=1)
-_STEP = 3  # Of the readings within so many units of width, the highest is drawn.
+_STEP = 3  # Readings are bucketed by this width, and each bucket's highest is drawn.
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,11 @@ def memory_used(reading: Reading) -> float:
 
 
 def draw(history: Sequence[Reading], started: Iterable[Task], now: datetime) -> Chart:
-    """The top is all the memory, and the peak load, or one for each core if that is more."""
+    """Return the chart of a machine's readings and of the tasks that started on it.
+
+    The memory axis ends at the machine's total. The load axis ends at the peak load per core, or at
+    1 if the peak is lower.
+    """
     oldest = from_timestamp(history[0].create_time) if history else now
     span = min(max(now - oldest, _SHORTEST_SPAN), LONGEST_SPAN)
     peak = max((reading.load_per_core for reading in history), default=0)

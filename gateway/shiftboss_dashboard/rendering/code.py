@@ -1,4 +1,4 @@
-"""Colours source code."""
+"""Syntax highlighting."""
 
 import functools
 from pathlib import PurePosixPath
@@ -9,8 +9,8 @@ from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Generic, Keyword, Name, Number, String
 
-# A lexer's patterns hold the interpreter while they run, and some take very long on odd input.
-# So only short texts are coloured, and only by the lexers that are used the most.
+# A lexer's regular expressions hold the GIL, and some are very slow on unusual input. So only short
+# texts are highlighted, and only in the most widely used languages.
 _MAX_CHARACTERS = 20_000
 _MAX_LINE_CHARACTERS = 400
 _LEXERS = {

@@ -1,4 +1,4 @@
-"""Unified diffs, with line numbers and colours."""
+"""Renders unified diffs, with line numbers and syntax highlighting."""
 
 import re
 from collections.abc import Iterator
@@ -41,7 +41,11 @@ def by_file(patch: str) -> Iterator[FileDiff]:
 
 
 def to_html(patch: str, path: str = "", query: str = "") -> Markup:
-    """A reviewer must see all that would run, so unseen characters are named, unless searched."""
+    """Return a patch as HTML.
+
+    Invisible characters are spelled out, since a reviewer must see everything that would run. If
+    `query` matches, the text is left as it is and the matches are highlighted instead.
+    """
     searched = marks.count(patch, query)
     lines = (patch if searched else spelled_out(patch.replace("\r\n", "\n"))).split("\n")
     if not lines[-1]:
@@ -70,7 +74,7 @@ def _coloured(lines: list[str], language: str) -> list[Markup]:
 
 
 def _numbered(lines: list[str]) -> Iterator[tuple[str, int | str]]:
-    """A removed line has its number in the old file, and any other that in the new one."""
+    """Yield each line's CSS class and number: in the old file if removed, else in the new file."""
     old = new = None
     for line in lines:
         if hunk := _HUNK.match(line):

@@ -1,4 +1,7 @@
-"""A conversation's items. They show what search reads, so that its count and the marks agree."""
+"""Renders a conversation's items.
+
+An item shows the same text that search reads, so that the highlights agree with the match count.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -14,7 +17,7 @@ _STEP_KINDS = ("tool", "reasoning")
 
 
 def to_html(item: Item, query: str = "", *, opened: bool = False) -> Markup:
-    """A folded row gets its body only once it is opened, or if it holds a match."""
+    """Return an item's HTML. A collapsed item has a body only if `opened`, or if it matches."""
     kind, parts = item.WhichOneof("body") or "unknown", readable_parts(item)
     folded = kind in _STEP_KINDS or (kind == "user" and item.origin == ORIGIN_SYSTEM)
     is_step = kind in _STEP_KINDS or item.approval.state == APPROVAL_STATE_APPROVED
@@ -38,7 +41,7 @@ def all_to_html(items: Iterable[Item], query: str = "") -> Markup:
 
 
 def _drawn(parts: Iterable[Part], kind: str, query: str) -> Iterator[tuple[str, Markup]]:
-    """Yield each part's class and its HTML."""
+    """Yield each part's CSS class and HTML."""
     path = ""
     for role, text in parts:
         path = text if role == Role.PATH else path

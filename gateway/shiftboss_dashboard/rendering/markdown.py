@@ -1,4 +1,4 @@
-"""An agent's Markdown. HTML in it stays text, no picture is fetched, and links go to the web."""
+"""Renders an agent's Markdown: raw HTML is escaped, images become links, and links are external."""
 
 import re
 from collections.abc import Sequence
@@ -12,20 +12,24 @@ from markupsafe import Markup, escape
 from shiftboss_common.text.plain import plain
 from shiftboss_dashboard.rendering import code, marks
 
-# Past these, parsing would take seconds from the services that share the process.
+# Beyond these limits, parsing would stall the services in this process for seconds.
 _MAX_CHARACTERS = 100_000
 _MAX_BRACKETS = 2000
 _MAX_CELLS = 30_000
-_MAX_URL_CHARACTERS = 2000  # A reference repeats its address at each use.
+_MAX_URL_CHARACTERS = 2000  # A reference link repeats its URL at each use.
 _LEAVES_THE_SITE = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 
 def to_html(text: str, query: str = "") -> Markup:
-    """Search counts matches in the source. If one would not show, the source is shown instead."""
+    """Return Markdown as HTML, with the matches of `query` highlighted.
+
+    Search counts matches in the source, so the source is shown if rendering would hide a match. It
+    is also shown if parsing would be slow.
+    """
     text = plain(text)
     matches = marks.count(text, query)
     if _is_quick_to_parse(text):
-        # Colours would cut a match into pieces.
+        # Syntax highlighting would split a match across elements.
         html = Markup(_parser.render(text, {"colours": not matches}))
         if not matches:
             return html
@@ -37,7 +41,7 @@ def to_html(text: str, query: str = "") -> Markup:
 def _is_quick_to_parse(text: str) -> bool:
     if len(text) > _MAX_CHARACTERS or text.count("[") > _MAX_BRACKETS:
         return False
-    # A table fills its short rows up with cells.
+    # The parser pads a table's short rows with empty cells.
     lines = text.split("\n")
     return len(lines) * max(line.count("|") + 1 for line in lines) <= _MAX_CELLS
 
@@ -59,7 +63,7 @@ class _Renderer(RendererHTML):
         return f"{_anchor(str(token.attrGet('src')))}{escape(token.content or 'image')}</a>"
 
     def th_open(self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: EnvType) -> str:
-        """The content security policy forbids the style attribute that would align a cell."""
+        """Align a cell by a class, since the content security policy forbids style attributes."""
         side = str(tokens[idx].attrGet("style") or "left").rpartition(":")[2]
         return f'<{tokens[idx].tag} class="{side}">'
 
@@ -68,7 +72,10 @@ class _Renderer(RendererHTML):
 
 
 def _anchor(url: str) -> str:
-    """Agents link to files by their paths, which on this site would lead astray."""
+    """Return a link's opening tag. Only web and mail URLs get an href.
+
+    Agents link to files by path, and such a link would resolve to a page of the dashboard.
+    """
     if len(url) > _MAX_URL_CHARACTERS:
         return "<a>"
     if not _LEAVES_THE_SITE.match(url):

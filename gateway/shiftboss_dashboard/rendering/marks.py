@@ -29,7 +29,7 @@ def in_text(text: str, query: str) -> Markup:
 
 
 def in_html(markup: Markup, query: str) -> Markup:
-    """Mark the text between the tags of HTML that we made, where every "<" opens a tag."""
+    """Highlight matches between the tags of our own HTML, in which every "<" opens a tag."""
     pieces = _TAG.split(markup)
     pieces[::2] = (in_text(html.unescape(text), query) for text in pieces[::2])
     return Markup("".join(pieces))

@@ -1,4 +1,7 @@
-"""Drawing can take seconds, and the services share this process and its default threads."""
+"""A separate thread pool for rendering.
+
+Rendering can take seconds, and must not occupy the default pool, which the services share.
+"""
 
 import asyncio
 from collections.abc import Callable

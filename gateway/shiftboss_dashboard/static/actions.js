@@ -1,19 +1,19 @@
 // Forms that call the API. A form, or one of its buttons, has these attributes:
 //   data-call     the method and the route; the fields are the body, by their names
 //   data-confirm  a question to ask first
-//   data-done     what to say afterwards, with {field} for a field of the answer
-//   data-link     where that notice leads
-//   data-leaves-for  the page to go to afterwards, if this one is then gone
+//   data-done     the notice to show afterwards, with {field} for a field of the response
+//   data-link     the URL that the notice links to
+//   data-leaves-for  the page to go to afterwards, if the call removes what this page shows
 
 import { call } from "./api.js";
 import { saveDraft } from "./drafts.js";
 import { tomorrowMorning } from "./times.js";
 import { toast } from "./toasts.js";
 
-// A form keeps its request id until it is edited, so trying again after a lost answer is safe.
+// A form keeps its request id until it is edited, so a retry after a lost response is idempotent.
 const requestIds = new WeakMap();
 
-/** Whether a call is removing what this page shows. Reloading would lose its answer. */
+/** Whether a call is removing what this page shows. A reload meanwhile would lose the response. */
 export let leaving = false;
 
 function requestIdOf(form) {
@@ -37,7 +37,7 @@ function bodyOf(form, button) {
   return Object.fromEntries(fields.map((field) => [field.name, valueOf(field, form)]));
 }
 
-/** The fields now follow the server's values again, but for what was typed meanwhile. */
+/** Resets a submitted form so that it tracks the server again. A draft typed since submitting is kept. */
 function settle(form, sent) {
   requestIds.delete(form);
   form.closest(".menu")?.removeAttribute("open");

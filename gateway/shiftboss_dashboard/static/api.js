@@ -1,8 +1,8 @@
-// Requests to the server, and streams from it that come back by themselves.
+// Requests to the server, and event streams that reconnect automatically.
 
 import { authorization } from "./token.js";
 
-const SILENCE_MS = 40_000; // The server says something every 15 s.
+const SILENCE_MS = 40_000; // The server sends a keep-alive every 15 s.
 const LONGEST_RETRY_MS = 5_000;
 
 export class Refusal extends Error {
@@ -35,7 +35,7 @@ export async function call(url, method = "GET", body = undefined) {
 
 const outages = new Map();
 
-/** Says at the top of the page what is wrong with one source, or with no text that nothing is. */
+/** Shows one source's error in the banner at the top of the page. An empty text clears it. */
 export function tellOutage(source, text) {
   if (text) outages.set(source, text);
   else outages.delete(source);
@@ -60,7 +60,7 @@ async function* events(response, onBytes) {
 }
 
 /**
- * A stream of events. It rests while the page is hidden, since a browser has only six
+ * A stream of events. It disconnects while the page is hidden, since a browser has only six
  * connections to a server for all its tabs.
  */
 export class Stream {
@@ -103,7 +103,7 @@ export class Stream {
         try {
           this.onEvent(event);
         } catch (fault) {
-          reportError(fault); // The page's own, and no reason to connect again.
+          reportError(fault); // A bug in the handler is no reason to reconnect.
         }
       }
     } catch (caught) {

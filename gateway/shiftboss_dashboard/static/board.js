@@ -1,10 +1,10 @@
-// Moves cards by drag and by keys. Either presses a button of the card's own menu.
+// Moves cards by dragging or by keyboard. Both submit a button in the card's own menu.
 
 const STEPS = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -1, ArrowDown: 1 };
 const COLUMNS = ["now", "next", "later", "future", "awaiting", "done"];
 const CARD_TYPE = "application/x-shiftboss-card";
 
-// A card that changes its column is drawn anew, and would lose the focus.
+// A card that changes column is recreated, so its focus has to be restored.
 let focusedTask = null;
 
 const laneOf = (node) => node.closest?.(".lane");
@@ -31,7 +31,7 @@ function takeKey(event) {
   const sideways = key === "ArrowLeft" || key === "ArrowRight";
   if (/^[1-6]$/.test(key) || (sideways && event.shiftKey)) {
     const place = sideways ? COLUMNS.indexOf(laneOf(card).dataset.column) + STEPS[key] : key - 1;
-    // Each move is a row in the ledger for good, so a held key makes only one.
+    // Each move is recorded permanently in the card's history, so key repeats are ignored.
     if (!event.repeat) move(card.dataset.task, COLUMNS[place]);
   } else if (key in STEPS) {
     focus(neighbour(card, key));

@@ -19,7 +19,7 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("click", ({ target }) => target.closest("[data-opens-find]") && bar.open());
 document.addEventListener("acted", ({ target }) => target.matches(".composer") && timeline.showEnd());
 
-// A hit of the search page opens at its item's first match, which its snippet showed.
+// A link from the search page opens at the item's first match, which is the one in the snippet.
 const asked = new URLSearchParams(location.search);
 if (asked.has("find")) {
   bar.open();

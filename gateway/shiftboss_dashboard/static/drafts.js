@@ -1,4 +1,4 @@
-// Keeps what was typed into a form with `data-draft`, which names the field to empty once sent.
+// Saves drafts of forms with `data-draft`. The attribute names the field to clear after submitting.
 
 const restored = new WeakSet();
 

@@ -30,7 +30,10 @@ class Search {
     return this.hits.reduce((sum, { count }) => sum + count, 0);
   }
 
-  /** Returns the item of a match, and which of the item's marks it is: the last comes first. */
+  /**
+   * Returns the hit that holds a match, and the index of the match's <mark>. Position 0 is the
+   * newest match.
+   */
   locate(position) {
     let left = position;
     for (const hit of this.hits) {
@@ -53,7 +56,7 @@ class Search {
 }
 
 export class FindBar {
-  #search = null; // Whatever was begun for another search is dropped when it comes back.
+  #search = null; // The current search. Responses for any other are ignored.
   #position = 0;
   #current = null;
   #steps = Promise.resolve();
@@ -110,9 +113,9 @@ export class FindBar {
         await this.#goTo(start ? search.positionOf(start) : 0, reveal);
       } else {
         this.output.textContent = "No matches";
-        await this.timeline.mark(query); // One may yet be written.
+        await this.timeline.mark(query); // A match may still arrive.
       }
-      // What was written since the count came without marks, so nothing has told of it.
+      // Items that arrived after the count were not highlighted, so they fired no "matched" event.
       if (reveal && search === this.#search && revision !== this.timeline.revision) this.#countAgainSoon();
     });
   }

@@ -1,4 +1,4 @@
-// Lays a timeline's items out, with each run of steps or of undone items in one folded row.
+// Lays out a timeline's items, and collapses consecutive steps or undone items into one row.
 
 import { arrange } from "./morph.js";
 
@@ -27,7 +27,8 @@ function newGroup(run) {
   const group = document.createElement("details");
   group.className = "group";
   group.dataset.group = run[0].dataset.group;
-  group.open = run.some((item) => item.querySelector("details[open]") || item.contains(document.activeElement)); // It is being read.
+  // Keep the group open if the user is reading one of its items.
+  group.open = run.some((item) => item.querySelector("details[open]") || item.contains(document.activeElement));
   group.innerHTML = "<summary><span></span></summary><div></div>";
   return group;
 }

@@ -17,9 +17,9 @@ async function page() {
   return response.headers.get("content-type").startsWith("text/html") ? text : plainPage(text);
 }
 
-// Unlike a swap of elements, writing runs the page's scripts and styles as a navigation does.
-// Opening before the fetch holds back the load event, so that the browser restores the scroll
-// position once there is something to scroll.
+// Unlike replacing elements, document.write runs the page's scripts and styles as a navigation
+// does. Calling document.open before the fetch delays the load event, so that the browser restores
+// the scroll position only once there is content to scroll.
 document.open();
 document.write(await page().catch(() => plainPage("Shiftboss cannot be reached. Reload when it is back.")));
 document.close();

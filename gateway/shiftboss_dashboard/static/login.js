@@ -1,4 +1,4 @@
-// The log-in page: trades a link's code, or checks a pasted token, and stores the token.
+// The log-in page: redeems a link's code, or checks a pasted token, and stores the token.
 
 import { send } from "./api.js";
 import { storeToken } from "./token.js";
@@ -15,7 +15,7 @@ function showProblem(text) {
 }
 
 function goOn() {
-  if (!form.dataset.next) return location.reload(); // The form stands at the wanted page's address.
+  if (!form.dataset.next) return location.reload(); // The form is shown at the requested page's own URL.
   const goal = new URL(form.dataset.next, location.href);
   goal.hash ||= location.hash; // It may hold a passkey's grant.
   location.replace(goal);
@@ -35,5 +35,6 @@ form.addEventListener("submit", (event) => {
   event.preventDefault();
   logIn(new FormData(form));
 });
-form.querySelector("button").disabled = false; // Until now, the form would have posted to the page.
+// Before this script ran, submitting would have posted to the page itself.
+form.querySelector("button").disabled = false;
 if (form.dataset.code) logIn({ code: form.dataset.code });

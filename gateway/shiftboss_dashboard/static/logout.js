@@ -6,10 +6,10 @@ import { authorization, forgetToken, storedToken, storeToken } from "./token.js"
 
 const button = document.getElementById("logout");
 
-button.disabled = false; // Until now, a click would have been lost.
+button.disabled = false; // Before this script ran, a click would have been lost.
 button.addEventListener("click", async () => {
   const token = storedToken();
-  // Forget it first: revoking it ends this page's stream, and the page then reloads at once.
+  // Forget the token first: revoking it ends this page's stream, and the page then reloads at once.
   forgetToken();
   try {
     await send("/logout", { method: "POST", headers: authorization(token), keepalive: true });

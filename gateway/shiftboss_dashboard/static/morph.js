@@ -1,9 +1,12 @@
-// Makes a part of the page look like its new HTML, and keeps the focus and what was typed.
+// Updates a part of the DOM in place to match new HTML, keeping the focus and typed text.
 
-// The page itself sets these, so the server's HTML has no say in them.
+// Scripts and the browser set these attributes, so updates from the server leave them alone.
 const OWN_ATTRIBUTES = new Set(["open", "aria-busy", "data-refused", "style"]);
 
-/** A form is known by its call, so that a button never turns into another under the finger. */
+/**
+ * Returns the key that pairs an old node with a new one. A form is keyed by its call, so that a
+ * button never changes its action just as the user presses it.
+ */
 function keyOf(node) {
   if (node.nodeType !== Node.ELEMENT_NODE) return node.nodeName;
   return `${node.nodeName} ${node.getAttribute("id") ?? node.getAttribute("data-call") ?? ""}`;
@@ -35,7 +38,7 @@ export function morph(parent, freshParent) {
   arrange(parent, wanted);
 }
 
-/** Puts the nodes in this order. Moving one would take its focus, so the others go around it. */
+/** Puts the nodes in this order. The focused node stays put, since moving it would drop the focus. */
 export function arrange(parent, nodes) {
   let next = parent.firstChild;
   for (const node of nodes) {

@@ -1,4 +1,4 @@
-// What every page does: keep its slots up to date, send its forms, and take keys.
+// Runs on every page: updates the slots, submits forms and handles keyboard shortcuts.
 
 import { edited, leaving, submit } from "./actions.js";
 import { Stream, tellOutage } from "./api.js";
@@ -51,7 +51,7 @@ document.addEventListener("submit", (event) => {
   submit(event.target, event.submitter);
 });
 document.addEventListener("click", (event) => {
-  // After the first click of a double one, the next request's button may have moved here.
+  // Ignore the second click of a double click: the next request's button may have moved here.
   if (event.detail > 1 && event.target.closest("[data-call] button")) event.preventDefault();
   closeMenus(event.target);
 });

@@ -1,11 +1,11 @@
-// Forms that take a passkey. `data-passkey` names the act, and `data-then` the page to go on to.
+// Forms that need a passkey. `data-passkey` names the action, and `data-then` the next page.
 
 import { address, call } from "./api.js";
 import { toast } from "./toasts.js";
 
 const { origin } = location;
 
-// Browsers have had their own JSON forms of these structures only since 2025.
+// Base64url is converted here, since browsers have had WebAuthn's JSON methods only since 2025.
 const decoded = (text) => Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (c) => c.charCodeAt(0));
 const encoded = (bytes) =>
   btoa(String.fromCharCode(...new Uint8Array(bytes))).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");

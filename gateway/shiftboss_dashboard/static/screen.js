@@ -1,4 +1,4 @@
-// A desktop's live screen. It only watches until the person takes over.
+// A desktop's live screen, which is view-only until the user takes over.
 
 import RFB from "/novnc/core/rfb.js";
 import { storedToken } from "./token.js";
@@ -47,7 +47,7 @@ function connect() {
 }
 
 function take(wanted) {
-  // Once it only watches, noVNC sends no release, and the agent would type on with Shift held.
+  // In view-only mode noVNC sends no key releases, so Shift would stay down while the agent types.
   if (!wanted) for (const [code, keysym] of Object.entries(MODIFIER_KEYSYMS)) session.sendKey(keysym, code, false);
   taken = wanted;
   show();
@@ -58,7 +58,7 @@ takeOver?.addEventListener("click", () => take(!taken));
 screen.addEventListener(
   "keydown",
   (event) => {
-    // The screen takes Tab too, so someone with only a keyboard needs a way out.
+    // The screen captures Tab too, so keyboard users need another way to leave it.
     if (!taken || event.key !== "Escape" || !event.shiftKey) return;
     event.stopPropagation();
     take(false);

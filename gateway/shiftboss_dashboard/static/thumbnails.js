@@ -1,5 +1,5 @@
-// Takes each running desktop's picture anew every few seconds. An <img> cannot send the token, so
-// the picture is fetched here.
+// Refreshes each running desktop's thumbnail every few seconds. An <img> cannot send the token, so
+// this script fetches the image.
 
 import { send } from "./api.js";
 
@@ -14,7 +14,7 @@ async function load(image) {
     image.src = URL.createObjectURL(picture);
     await image.decode();
   } catch {
-    // The desktop has stopped or the server is away, which the page itself shows.
+    // The desktop has stopped or the server is unreachable. The page shows both elsewhere.
   } finally {
     URL.revokeObjectURL(image.src);
     loading.delete(image);

@@ -1,4 +1,5 @@
-// A window onto a conversation of any length. It pages on scroll, and follows new items.
+// A sliding window over a conversation of any length. It loads pages on scroll, and follows new
+// items.
 
 import { address, call, Stream } from "./api.js";
 import { layOut } from "./folds.js";
@@ -14,14 +15,14 @@ const MOST_ITEMS_FOLDED_UNASKED = 200;
 
 const seqOf = (item) => Number(item.dataset.seq);
 const revisionOf = (item) => Number(item.dataset.revision);
-// A folded run does not grow on the screen, so scrolling alone would load all of it, however long.
+// A collapsed group does not get taller, so loading on scroll would fetch all of it, however long.
 const isLongFold = (row) => row.matches(".group:not([open])") && row.lastChild.childElementCount >= MOST_ITEMS_FOLDED_UNASKED;
 
 export class Timeline extends EventTarget {
-  /** The text that the server marks in what is loaded. */
+  /** The search text that the server highlights in the loaded items. */
   query = "";
   #items = new Map();
-  #window = 0; // Rises when the window moves elsewhere, which voids the pages on their way.
+  #window = 0; // Incremented when the window jumps, so that responses in flight are ignored.
   #loading = false;
   #following = true;
   #followedTo = 0;
@@ -45,7 +46,7 @@ export class Timeline extends EventTarget {
     later.addEventListener("click", () => this.#load("after"));
     root.addEventListener("toggle", ({ target }) => this.#fillIfOpen(target.closest(".item")), true);
     root.addEventListener("click", ({ target }) => {
-      if (target.closest("summary")) this.#following = false; // Or the row would open upwards.
+      if (target.closest("summary")) this.#following = false; // Otherwise the row would expand upwards.
       if (target.matches("[data-shows-all]")) this.loadWhole(target.closest(".item")).catch(tellFailure);
     });
     new ResizeObserver(() => this.#following && this.#toEnd()).observe(scroller);
@@ -71,15 +72,15 @@ export class Timeline extends EventTarget {
     return this.#moveTo({}, this.query, true).catch(tellFailure);
   }
 
-  /** Loads the items around one, with `query` marked in them, unless they are here already. */
+  /** Loads the items around `seq`, with `query` highlighted, unless they are loaded already. */
   async show(seq, query) {
     if (query === this.query && this.itemAt(seq)) return void this.#window++;
     const moved = await this.#moveTo({ before: seq + ITEMS_AFTER_A_PLACE, epoch: this.epoch }, query, false);
-    // A page of long items is cut at its far end.
+    // A page of long items is truncated at its older end, and so may lack the item.
     if (moved && !this.itemAt(seq)) await this.#moveTo({ before: seq + 1 }, query, false);
   }
 
-  /** Marks another query, or none, and stays in place. */
+  /** Highlights another query, or none, and keeps the scroll position. */
   async mark(query) {
     if (query === this.query) return void this.#window++;
     const place = this.place ?? this.items.at(-1);
@@ -118,7 +119,7 @@ export class Timeline extends EventTarget {
     return true;
   }
 
-  /** For when the stream cannot go on from here, or has too much to catch up on. */
+  /** Reloads from the end, when the stream cannot resume or is too far behind. */
   async #startAnew() {
     this.stream.stop();
     if (!(await this.showEnd())) this.stream.restart();
@@ -135,7 +136,7 @@ export class Timeline extends EventTarget {
     else this.hasNewer = page.hasNewer;
     this.#change(() => this.#put([...parse(page.html).children]));
     if (page.revision < this.revision) {
-      // The stream passed over what changed outside the window while this page was on its way.
+      // While this page was in flight, the stream skipped changes outside the window. Replay them.
       this.revision = page.revision;
       this.stream.restart();
     }
@@ -187,7 +188,7 @@ export class Timeline extends EventTarget {
     if (query !== this.query || revision !== revisionOf(item)) this.#fillIfOpen(item);
   }
 
-  /** Changes the items, and keeps in view what was in view. */
+  /** Applies a change to the items, and keeps the scroll position on the same item. */
   #change(apply) {
     const item = this.#following ? null : this.place;
     // With only folded rows in view, the last row is the one that older items do not move.
@@ -200,7 +201,8 @@ export class Timeline extends EventTarget {
     if (this.#following) {
       this.#toEnd();
     } else if (anchor?.isConnected) {
-      const row = anchor.checkVisibility() ? anchor : anchor.closest(".group"); // It was folded in.
+      // A hidden anchor has been collapsed into a group.
+      const row = anchor.checkVisibility() ? anchor : anchor.closest(".group");
       this.scroller.scrollTop += (row ?? anchor).getBoundingClientRect().top - before;
     }
     this.dispatchEvent(new Event("changed"));
@@ -221,7 +223,8 @@ export class Timeline extends EventTarget {
   }
 
   #scrolled() {
-    // The end also recedes when the view shrinks. And new items must not carry a match out of view.
+    // A shrinking viewport also moves the end away, so only scrolling up stops the following. It
+    // does not resume during a search, since new items would push the match out of view.
     if (this.#following) this.#following = this.#atEnd || this.scroller.scrollTop >= this.#followedTo;
     else this.#following = this.#atEnd && !this.query;
     this.#lookAround();

@@ -37,7 +37,7 @@ export function localize(root, selector = "time[data-as]") {
   }
 }
 
-/** Parses HTML that the server has drawn, ready to be shown. */
+/** Parses HTML from the server, and localizes its times. */
 export function parse(html) {
   const template = document.createElement("template");
   template.innerHTML = html;

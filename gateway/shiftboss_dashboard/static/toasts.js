@@ -1,4 +1,4 @@
-// Short notices in the corner. One that tells of a failure stays until it is dismissed.
+// Short notices in the corner. An error notice stays until it is dismissed.
 
 const SHOWN_MS = 4000;
 
