@@ -18,7 +18,7 @@ from shiftboss_common.rpc.remote import Address
 SERVER_NAME = "shiftboss.internal"
 LIFETIME = timedelta(days=90)
 _AUTHORITY_LIFETIME = timedelta(days=50 * 365)
-_SLOW_CLOCKS = timedelta(days=30)  # Certificates are backdated, for machines with slow clocks.
+_BACKDATE = timedelta(days=30)  # Certificates are backdated, for machines with slow clocks.
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Authority:
         host = x509.IPAddress(address.ip) if address.ip else x509.DNSName(address.host)
         signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         certificate = (
-            _draft(_name(SERVER_NAME), key, now, LIFETIME)
+            _builder(_name(SERVER_NAME), key, now, LIFETIME)
             .issuer_name(self._certificate.subject)
             .add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME), host]), False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
@@ -85,7 +85,7 @@ def _new_authority(now: datetime) -> KeyPair:
         decipher_only=False,
     )
     certificate = (
-        _draft(name, key, now, _AUTHORITY_LIFETIME)
+        _builder(name, key, now, _AUTHORITY_LIFETIME)
         .issuer_name(name)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), True)
         .add_extension(only_certificates, True)
@@ -95,7 +95,7 @@ def _new_authority(now: datetime) -> KeyPair:
     return _pair(key, certificate)
 
 
-def _draft(
+def _builder(
     subject: x509.Name, key: ec.EllipticCurvePrivateKey, now: datetime, lifetime: timedelta
 ) -> x509.CertificateBuilder:
     return (
@@ -104,7 +104,7 @@ def _draft(
             public_key=key.public_key(),
             serial_number=x509.random_serial_number(),
         )
-        .not_valid_before(now - _SLOW_CLOCKS)
+        .not_valid_before(now - _BACKDATE)
         .not_valid_after(now + lifetime)
     )
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 LIFETIME = timedelta(minutes=5)
 _TIMEOUT_MS = LIFETIME // timedelta(milliseconds=1)
-_MAX_ANSWER_CHARACTERS = 64 << 10
+_MAX_RESPONSE_CHARACTERS = 64 << 10
 
 
 def refusal(cause: str) -> PermissionDenied:
@@ -66,31 +66,31 @@ def request_options(challenge: bytes, origin: str, enrolled: Sequence[PasskeyRow
     return webauthn.options_to_json(options)
 
 
-def claims_of(answer: str, *, enrolling: bool = False) -> tuple[bytes, bytes]:
+def unverified_claims(response: str, *, enrolling: bool = False) -> tuple[bytes, bytes]:
     """Return the challenge and the credential id in an authenticator's response, unverified."""
     from webauthn import helpers
 
-    if not answer:
+    if not response:
         raise refusal("the request holds none")
-    if len(answer) > _MAX_ANSWER_CHARACTERS:
-        raise refusal(f"it is longer than {_MAX_ANSWER_CHARACTERS:,} characters")
-    with _refusing():
+    if len(response) > _MAX_RESPONSE_CHARACTERS:
+        raise refusal(f"it is longer than {_MAX_RESPONSE_CHARACTERS:,} characters")
+    with _translate_errors():
         credential = (
-            helpers.parse_registration_credential_json(answer)
+            helpers.parse_registration_credential_json(response)
             if enrolling
-            else helpers.parse_authentication_credential_json(answer)
+            else helpers.parse_authentication_credential_json(response)
         )
         client_data = helpers.parse_client_data_json(credential.response.client_data_json)
         return client_data.challenge, credential.raw_id
 
 
-def verify_creation(answer: str, challenge: bytes, origin: str) -> tuple[bytes, bytes, int]:
+def verify_creation(response: str, challenge: bytes, origin: str) -> tuple[bytes, bytes, int]:
     """Verify a registration, and return the credential's id, public key and sign count."""
     import webauthn
 
-    with _refusing():
+    with _translate_errors():
         made = webauthn.verify_registration_response(
-            credential=answer,
+            credential=response,
             expected_challenge=challenge,
             expected_rp_id=host_of(origin),
             expected_origin=origin,
@@ -99,13 +99,13 @@ def verify_creation(answer: str, challenge: bytes, origin: str) -> tuple[bytes, 
     return made.credential_id, made.credential_public_key, made.sign_count
 
 
-def verify_assertion(answer: str, challenge: bytes, origin: str, passkey: PasskeyRow) -> int:
+def verify_assertion(response: str, challenge: bytes, origin: str, passkey: PasskeyRow) -> int:
     """Verify an assertion, and return the passkey's new sign count."""
     import webauthn
 
-    with _refusing():
+    with _translate_errors():
         return webauthn.verify_authentication_response(
-            credential=answer,
+            credential=response,
             expected_challenge=challenge,
             expected_rp_id=passkey.host,
             expected_origin=origin,
@@ -122,7 +122,7 @@ def _descriptors(passkeys: Sequence[PasskeyRow]) -> "list[PublicKeyCredentialDes
 
 
 @contextlib.contextmanager
-def _refusing() -> Iterator[None]:
+def _translate_errors() -> Iterator[None]:
     from webauthn.helpers.exceptions import WebAuthnException
 
     try:

@@ -80,7 +80,7 @@ class GivenCertificates:
 
     def remote(self, address: Address) -> Remote:
         chain = _certificates_in(self.chain)
-        if not _names(chain[0], address):
+        if not _covers(chain[0], address):
             raise FailedPrecondition(
                 f"{self.chain} does not name {address.host}, so no machine would accept it there;"
                 " set advertise under [server] in config.toml to a name that it has."
@@ -98,15 +98,15 @@ class GivenCertificates:
 
 def server_credentials(certificates: Certificates) -> grpc.ServerCredentials:
     """Return credentials that pick up renewals. Open connections keep their certificate."""
-    shown, complaint = certificates.current(), ""
+    shown, last_error = certificates.current(), ""
 
     def renewed() -> grpc.ServerCertificateConfiguration | None:
-        nonlocal shown, complaint
+        nonlocal shown, last_error
         try:
             former, shown = shown, certificates.current()
         except (ShiftbossError, OSError) as error:  # Such as a renewal that is half written.
-            if complaint != (complaint := str(error)):
-                _log.warning("kept the former certificate", cause=complaint)
+            if last_error != (last_error := str(error)):
+                _log.warning("kept the former certificate", cause=last_error)
             return None
         return None if shown == former else _configuration(shown)
 
@@ -133,7 +133,7 @@ def _signed(certificate: x509.Certificate, *, by: x509.Certificate) -> bool:
     return True
 
 
-def _names(certificate: x509.Certificate, address: Address) -> bool:
+def _covers(certificate: x509.Certificate, address: Address) -> bool:
     try:
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     except x509.ExtensionNotFound:

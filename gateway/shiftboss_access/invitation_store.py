@@ -27,11 +27,11 @@ def get(db: Connection, id: str) -> InvitationRow | None:
     return InvitationRow(**row) if row else None
 
 
-def spend(db: Connection, id: str, attempt: str) -> None:
+def consume(db: Connection, id: str, attempt: str) -> None:
     db.execute(update(InvitationRow).where(col(InvitationRow.id) == id).values(attempt=attempt))
 
 
-def traded_for(db: Connection, id: str) -> list[TokenRow]:
+def tokens_issued_for(db: Connection, id: str) -> list[TokenRow]:
     return tokens_where(db, col(TokenRow.invitation) == id)
 
 

@@ -16,7 +16,7 @@ from shiftboss.access.v1.roles_pb2 import ROLE_INVITED, ROLE_MACHINE, Role
 from shiftboss_access import invitation_store, store
 from shiftboss_access.invitation_store import InvitationRow
 from shiftboss_access.store import TokenRow
-from shiftboss_access.tokens import Tokens, new_id, new_token, vetted_role
+from shiftboss_access.tokens import Tokens, checked_role, new_id, new_token
 from shiftboss_common.auth.tokens import Caller, Signer
 from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
@@ -34,12 +34,12 @@ from shiftboss_common.times import to_micros, to_timestamp
 
 LIFETIME = timedelta(hours=1)
 # Rows are kept this long after expiry, so that a client that lost the response can retry.
-_REMEMBERED = timedelta(days=7)
-_ANOTHER = "get a new one by running `shiftboss invite` on the server."
+_RETENTION = timedelta(days=7)
+_HINT = "get a new one by running `shiftboss invite` on the server."
 
 
 @dataclass(frozen=True)
-class Entrance:
+class ServerInfo:
     """The server's name and addresses, for invitations and log-in links."""
 
     own_machine: str = ""
@@ -53,13 +53,18 @@ class Invitations:
     """Issues and redeems invitations. Like a log-in code, an invitation holds a signed token."""
 
     def __init__(
-        self, database: Database, tokens: Tokens, signer: Signer, clock: Clock, entrance: Entrance
+        self,
+        database: Database,
+        tokens: Tokens,
+        signer: Signer,
+        clock: Clock,
+        server_info: ServerInfo,
     ) -> None:
         self._database = database
         self._tokens = tokens
         self._signer = signer
         self._clock = clock
-        self._entrance = entrance
+        self._server_info = server_info
 
     async def issue(self, wanted: Invitation, issuer: Caller) -> Invitation:
         if not (wanted.join or wanted.login_role):
@@ -68,11 +73,11 @@ class Invitations:
         row = InvitationRow(
             id=new_id(),
             joins=wanted.join,
-            login_role=wanted.login_role and vetted_role(wanted.login_role),
+            login_role=wanted.login_role and checked_role(wanted.login_role),
             issuer=issuer.token_id,
             expire_time=to_micros(now + LIFETIME),
         )
-        forgotten = to_micros(now - _REMEMBERED)
+        forgotten = to_micros(now - _RETENTION)
         await self._database.write(lambda db: invitation_store.add(db, row, forgotten))
         code = self._signer.sign(Caller(row.id, ROLE_INVITED))
         return Invitation(
@@ -95,27 +100,27 @@ class Invitations:
         attempt = hashlib.sha256((request_id(request.request_id) or new_id()).encode()).hexdigest()
         now = self._clock.now()
 
-        def trade(db: Connection) -> list[TokenRow]:
+        def exchange(db: Connection) -> list[TokenRow]:
             invitation = invitation_store.get(db, bearer.token_id)
             if invitation and invitation.attempt:
-                return _traded_before(db, invitation, attempt)
+                return _tokens_for_retry(db, invitation, attempt)
             if not invitation or invitation.expire_time <= to_micros(now):
-                message = f"That invitation has expired, as each does after an hour; {_ANOTHER}"
+                message = f"That invitation has expired, as each does after an hour; {_HINT}"
                 raise Unauthenticated(message, reason="INVITATION_EXPIRED")
             _check_use(db, invitation, request)
             if request.join:
-                self._check_free(db, request.machine)
-            invitation_store.spend(db, invitation.id, attempt)
+                self._check_name_free(db, request.machine)
+            invitation_store.consume(db, invitation.id, attempt)
             return [store.add(db, token) for token in _tokens_for(invitation, request, now)]
 
-        answer = RedeemInvitationResponse(machine=request.machine)
-        for token in await self._database.write(trade):
+        response = RedeemInvitationResponse(machine=request.machine)
+        for token in await self._database.write(exchange):
             if token.role == ROLE_MACHINE:
-                answer.machine, answer.machine_token = token.machine, self._tokens.secret(token)
+                response.machine, response.machine_token = token.machine, self._tokens.secret(token)
             else:
-                answer.login_token = self._tokens.secret(token)
-                answer.login_role = Role.ValueType(token.role)
-        return answer
+                response.login_token = self._tokens.secret(token)
+                response.login_role = Role.ValueType(token.role)
+        return response
 
     async def revoke_machine(self, name: str) -> list[str]:
         held = await self._database.read(invitation_store.tokens_of_machines)
@@ -124,7 +129,7 @@ class Invitations:
         return [(await self._tokens.revoke(token.id)).id for token in mine]
 
     def _server(self, address: str) -> Remote:
-        if not self._entrance.remote:
+        if not self._server_info.remote:
             raise FailedPrecondition(
                 "The server listens only on loopback, where no other machine can reach it; set"
                 ' listen = "0.0.0.0" under [server] in config.toml, or give `shiftboss up` the flag'
@@ -135,18 +140,18 @@ class Invitations:
             asked = Address.to_dial(address) if address else None
         except ValueError as error:
             raise InvalidArgument(f"The address will not do: {error}.") from None
-        return self._entrance.remote(asked)
+        return self._server_info.remote(asked)
 
-    def _check_free(self, db: Connection, name: str) -> None:
+    def _check_name_free(self, db: Connection, name: str) -> None:
         """Raise if a machine has this name. Case is ignored, to avoid confusable names."""
         joined = (
             t.machine for t in invitation_store.tokens_of_machines(db) if t.role == ROLE_MACHINE
         )
-        for other in (self._entrance.own_machine, *joined):
+        for other in (self._server_info.own_machine, *joined):
             if other.casefold() == name.casefold():
                 whose = (
                     "the server's own machine; choose another with --name."
-                    if other == self._entrance.own_machine
+                    if other == self._server_info.own_machine
                     else "a machine of the pool; choose another with --name, or free it with"
                     f" `shiftboss machines remove {other}`."
                 )
@@ -156,18 +161,18 @@ class Invitations:
                 )
 
 
-def _traded_before(db: Connection, invitation: InvitationRow, attempt: str) -> list[TokenRow]:
+def _tokens_for_retry(db: Connection, invitation: InvitationRow, attempt: str) -> list[TokenRow]:
     """Return the same tokens to a retry of the request that redeemed the invitation, or raise."""
-    tokens = invitation_store.traded_for(db, invitation.id)
+    tokens = invitation_store.tokens_issued_for(db, invitation.id)
     if invitation.attempt != attempt or any(token.revoke_time for token in tokens):
-        message = f"That invitation was used already, and each works once; {_ANOTHER}"
+        message = f"That invitation was used already, and each works once; {_HINT}"
         raise Unauthenticated(message, reason="INVITATION_USED")
     return tokens
 
 
 def _check_use(db: Connection, invitation: InvitationRow, request: RedeemInvitationRequest) -> None:
     if invitation_store.is_revoked(db, invitation.issuer):
-        message = f"That invitation was made with a token that is now revoked; {_ANOTHER}"
+        message = f"That invitation was made with a token that is now revoked; {_HINT}"
         raise Unauthenticated(message, reason="INVITATION_REVOKED")
     if request.join and not invitation.joins:
         raise FailedPrecondition(

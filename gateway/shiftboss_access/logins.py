@@ -8,7 +8,7 @@ from shiftboss.access.v1.access_pb2 import LoginCode
 from shiftboss.access.v1.roles_pb2 import ROLE_INVITED, ROLE_OWNER, Role
 from shiftboss_access import store
 from shiftboss_access.store import LoginCodeRow, TokenRow
-from shiftboss_access.tokens import new_id, new_token, vetted_role
+from shiftboss_access.tokens import checked_role, new_id, new_token
 from shiftboss_common.auth.tokens import Caller, Signer
 from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
@@ -34,7 +34,7 @@ class Logins:
         role, now = role or ROLE_OWNER, self._clock.now()
         row = LoginCodeRow(
             id=new_id(),
-            role=vetted_role(role),
+            role=checked_role(role),
             issuer=issuer.token_id,
             expire_time=to_micros(now + LIFETIME),
         )
@@ -50,7 +50,7 @@ class Logins:
     async def redeem(self, bearer: Caller, title: str) -> TokenRow:
         now = self._clock.now()
 
-        def trade(db: Connection) -> TokenRow:
+        def exchange(db: Connection) -> TokenRow:
             role = store.use_code(db, bearer.token_id, to_micros(now))
             if role is None:
                 raise Unauthenticated(
@@ -62,4 +62,4 @@ class Logins:
             token.device = True
             return store.add(db, token)
 
-        return await self._database.write(trade)
+        return await self._database.write(exchange)

@@ -7,13 +7,13 @@ from urllib.parse import urlsplit
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.text.plain import listing, one_line
 
-_UNWRITTEN_PORTS = (("http", 80), ("https", 443))
+_DEFAULT_PORTS = (("http", 80), ("https", 443))
 
 
 def passkey_origins(gateway: str, public_url: str) -> list[str]:
     """Return localhost at the gateway's port, and `public_url` if browsers allow passkeys there."""
     parts = urlsplit(gateway)
-    port = "" if (parts.scheme, parts.port) in _UNWRITTEN_PORTS else f":{parts.port}"
+    port = "" if (parts.scheme, parts.port) in _DEFAULT_PORTS else f":{parts.port}"
     local = [f"{parts.scheme}://localhost{port}"] if gateway else []
     return local + [public_url] * (_takes_passkeys(public_url) and public_url not in local)
 
@@ -22,12 +22,12 @@ def host_of(origin: str) -> str:
     return urlsplit(origin).hostname or ""
 
 
-def vetted_origin(origin: str, known: Sequence[str]) -> str:
+def checked_origin(origin: str, known: Sequence[str]) -> str:
     if origin not in known:
-        way_out = f"use {listing(known, 'or')}" if known else "start the gateway"
+        hint = f"use {listing(known, 'or')}" if known else "start the gateway"
         raise InvalidArgument(
             f'Passkeys do not work at "{one_line(origin, 100)}". They need localhost, or a'
-            f" public_url that is a name with a trusted certificate; {way_out}.",
+            f" public_url that is a name with a trusted certificate; {hint}.",
             reason="ORIGIN_UNKNOWN",
         )
     return origin

@@ -34,36 +34,38 @@ class PasskeyMethods:
         )
 
     async def BeginPasskey(self, request: pb.BeginPasskeyRequest, context: Context) -> pb.Challenge:
-        return await self._passkeys.act(
+        return await self._passkeys.transact(
             lambda keys: keys.begin_enrolment(request.origin, request.grant)
         )
 
     async def CreatePasskey(self, request: pb.CreatePasskeyRequest, context: Context) -> pb.Passkey:
-        return await self._passkeys.act(
+        return await self._passkeys.transact(
             lambda keys: _to_proto(keys.enrol(request.title, request.credential, request.grant))
         )
 
     async def DeletePasskey(self, request: pb.DeletePasskeyRequest, context: Context) -> Empty:
-        await self._passkeys.act(lambda keys: keys.remove(request.id, request.assertion))
+        await self._passkeys.transact(lambda keys: keys.remove(request.id, request.assertion))
         return Empty()
 
     async def CreatePasskeyChallenge(
         self, request: pb.CreatePasskeyChallengeRequest, context: Context
     ) -> pb.Challenge:
         if request.HasField("grant_origin"):
-            return await self._passkeys.act(
-                lambda keys: keys.ask_to_grant(request.grant_origin, request.origin)
+            return await self._passkeys.transact(
+                lambda keys: keys.grant_challenge(request.grant_origin, request.origin)
             )
         if request.HasField("delete_passkey"):
-            return await self._passkeys.act(
-                lambda keys: keys.ask_to_remove(request.delete_passkey, request.origin)
+            return await self._passkeys.transact(
+                lambda keys: keys.removal_challenge(request.delete_passkey, request.origin)
             )
         raise InvalidArgument("Say what is to be confirmed: set grant_origin or delete_passkey.")
 
     async def CreatePasskeyGrant(
         self, request: pb.CreatePasskeyGrantRequest, context: Context
     ) -> pb.PasskeyGrant:
-        return await self._passkeys.act(lambda keys: keys.grant(request.origin, request.assertion))
+        return await self._passkeys.transact(
+            lambda keys: keys.grant(request.origin, request.assertion)
+        )
 
 
 class ChallengeServicer(challenges_pb2_grpc.ChallengeServiceServicer):
@@ -73,14 +75,14 @@ class ChallengeServicer(challenges_pb2_grpc.ChallengeServiceServicer):
     async def CreateChallenge(
         self, request: challenges_pb2.CreateChallengeRequest, context: Context
     ) -> pb.Challenge:
-        return await self._passkeys.act(
-            lambda keys: keys.ask((_SERVICE, request.purpose), request.origin)
+        return await self._passkeys.transact(
+            lambda keys: keys.create_challenge((_SERVICE, request.purpose), request.origin)
         )
 
     async def RedeemChallenge(
         self, request: challenges_pb2.RedeemChallengeRequest, context: Context
     ) -> pb.Passkey:
-        return await self._passkeys.act(
+        return await self._passkeys.transact(
             lambda keys: _to_proto(keys.confirm((_SERVICE, request.purpose), request.assertion))
         )
 

@@ -42,7 +42,7 @@ def add_passkey(db: Connection, passkey: PasskeyRow) -> None:
     db.execute(insert(PasskeyRow).values(passkey.model_dump()))
 
 
-def note_use(db: Connection, passkey: PasskeyRow) -> None:
+def record_use(db: Connection, passkey: PasskeyRow) -> None:
     named = update(PasskeyRow).where(col(PasskeyRow.id) == passkey.id)
     db.execute(named.values(sign_count=passkey.sign_count, use_time=passkey.use_time))
 
@@ -67,5 +67,5 @@ def ticket(db: Connection, digest: bytes, now: int) -> TicketRow | None:
     return TicketRow(**row) if row else None
 
 
-def spend(db: Connection, spent: TicketRow) -> None:
+def consume(db: Connection, spent: TicketRow) -> None:
     db.execute(delete(TicketRow).where(col(TicketRow.digest) == spent.digest))

@@ -15,9 +15,9 @@ from sqlalchemy import Connection
 from shiftboss.access.v1.passkey_pb2 import Challenge, PasskeyGrant
 from shiftboss_access import ceremonies, passkey_store
 from shiftboss_access.ceremonies import refusal
-from shiftboss_access.origins import host_of, vetted_origin
+from shiftboss_access.origins import checked_origin, host_of
 from shiftboss_access.passkey_store import PasskeyRow, TicketRow
-from shiftboss_access.tokens import new_id, vetted_title
+from shiftboss_access.tokens import checked_title, new_id
 from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import (
@@ -51,7 +51,7 @@ class Passkeys:
         """Return the passkeys, and the origins at which passkeys work."""
         return await self._database.read(lambda db: (passkey_store.passkeys(db), self._origins()))
 
-    async def act(self, work: Callable[["Keyring"], T]) -> T:
+    async def transact(self, work: Callable[["Keyring"], T]) -> T:
         return await self._database.write(
             lambda db: work(Keyring(db, self._clock.now(), self._origins()))
         )
@@ -67,22 +67,22 @@ class Keyring:
         self._passkeys = passkey_store.passkeys(db)
 
     def begin_enrolment(self, origin: str, grant: str) -> Challenge:
-        self._leave_to_enrol(vetted_origin(origin, self._origins), grant)
+        self._authorize_enrolment(checked_origin(origin, self._origins), grant)
         return self._challenge(_ENROLMENT, origin, ceremonies.creation_options)
 
-    def enrol(self, title: str, answer: str, grant: str) -> PasskeyRow:
-        challenge, _ = ceremonies.claims_of(answer, enrolling=True)
-        origin = self._spend(challenge, _ENROLMENT)
+    def enrol(self, title: str, response: str, grant: str) -> PasskeyRow:
+        challenge, _ = ceremonies.unverified_claims(response, enrolling=True)
+        origin = self._consume(challenge, _ENROLMENT)
         # Check again. Otherwise a challenge that was issued while no passkey existed could still
         # enrol one without a grant after the first is enrolled.
-        if leave := self._leave_to_enrol(origin, grant):
-            passkey_store.spend(self._db, leave)
-        credential_id, public_key, count = ceremonies.verify_creation(answer, challenge, origin)
+        if ticket := self._authorize_enrolment(origin, grant):
+            passkey_store.consume(self._db, ticket)
+        credential_id, public_key, count = ceremonies.verify_creation(response, challenge, origin)
         if any(passkey.credential_id == credential_id for passkey in self._passkeys):
             raise AlreadyExists("That passkey is enrolled already; use another device or key.")
         passkey = PasskeyRow(
             id=new_id(),
-            title=vetted_title(title).strip() or "Passkey",
+            title=checked_title(title).strip() or "Passkey",
             host=host_of(origin),
             credential_id=credential_id,
             public_key=public_key,
@@ -92,27 +92,27 @@ class Keyring:
         passkey_store.add_passkey(self._db, passkey)
         return passkey
 
-    def ask_to_grant(self, goal: str, origin: str) -> Challenge:
-        return self.ask(self._granting(goal), origin)
+    def grant_challenge(self, target_origin: str, origin: str) -> Challenge:
+        return self.create_challenge(self._grant_purpose(target_origin), origin)
 
-    def grant(self, goal: str, assertion: str) -> PasskeyGrant:
-        self.confirm(self._granting(goal), assertion)
+    def grant(self, target_origin: str, assertion: str) -> PasskeyGrant:
+        self.confirm(self._grant_purpose(target_origin), assertion)
         # Secret masking recognizes a grant by this prefix.
         code = f"shiftboss_grant_{secrets.token_urlsafe(24)}"
-        until = self._issue(code.encode(), _GRANT, goal, GRANT_LIFETIME)
-        return PasskeyGrant(code=code, origin=goal, expire_time=to_timestamp(until))
+        until = self._issue(code.encode(), _GRANT, target_origin, GRANT_LIFETIME)
+        return PasskeyGrant(code=code, origin=target_origin, expire_time=to_timestamp(until))
 
-    def ask_to_remove(self, id: str, origin: str) -> Challenge:
-        return self.ask(self._removing(id), origin)
+    def removal_challenge(self, id: str, origin: str) -> Challenge:
+        return self.create_challenge(self._removal_purpose(id), origin)
 
     def remove(self, id: str, assertion: str) -> None:
-        self.confirm(self._removing(id), assertion)
+        self.confirm(self._removal_purpose(id), assertion)
         passkey_store.remove_passkeys(self._db, [id])
 
-    def ask(self, purpose: Purpose, origin: str) -> Challenge:
+    def create_challenge(self, purpose: Purpose, origin: str) -> Challenge:
         self._require_any()
         usable = [known for known in self._origins if self._at(known)]
-        if origin and vetted_origin(origin, self._origins) not in usable and usable:
+        if origin and checked_origin(origin, self._origins) not in usable and usable:
             raise FailedPrecondition(
                 f"No passkey was made for {host_of(origin)}. Confirm this at {usable[0]}, where you"
                 " can also add one for here, under Settings.",
@@ -130,14 +130,14 @@ class Keyring:
     def confirm(self, purpose: Purpose, assertion: str) -> PasskeyRow:
         """Verify an assertion, consume its challenge, and return the passkey that signed."""
         self._require_any()
-        challenge, credential_id = ceremonies.claims_of(assertion)
-        origin = self._spend(challenge, purpose)
+        challenge, credential_id = ceremonies.unverified_claims(assertion)
+        origin = self._consume(challenge, purpose)
         passkey = next((p for p in self._at(origin) if p.credential_id == credential_id), None)
         if passkey is None:
             raise refusal(f"that passkey is not enrolled for {host_of(origin)}")
         passkey.sign_count = ceremonies.verify_assertion(assertion, challenge, origin, passkey)
         passkey.use_time = to_micros(self._now)
-        passkey_store.note_use(self._db, passkey)
+        passkey_store.record_use(self._db, passkey)
         return passkey
 
     def _at(self, origin: str) -> list[PasskeyRow]:
@@ -151,10 +151,10 @@ class Keyring:
                 reason="PASSKEY_MISSING",
             )
 
-    def _granting(self, goal: str) -> Purpose:
-        return "vouch", vetted_origin(goal, self._origins)
+    def _grant_purpose(self, target_origin: str) -> Purpose:
+        return "vouch", checked_origin(target_origin, self._origins)
 
-    def _removing(self, id: str) -> Purpose:
+    def _removal_purpose(self, id: str) -> Purpose:
         if id not in (passkey.id for passkey in self._passkeys):
             raise NotFound(
                 f'No passkey has the id "{one_line(id, 20)}"; `shiftboss passkey list` has them.',
@@ -168,7 +168,7 @@ class Keyring:
             )
         return "remove", id
 
-    def _leave_to_enrol(self, origin: str, grant: str) -> TicketRow | None:
+    def _authorize_enrolment(self, origin: str, grant: str) -> TicketRow | None:
         """Check that enrolment is allowed, and return the grant. The first passkey needs none."""
         if len(self._passkeys) >= MAX_PASSKEYS:
             raise ResourceExhausted(f"There can be {MAX_PASSKEYS} passkeys; remove one first.")
@@ -205,14 +205,14 @@ class Keyring:
     def _ticket(self, value: bytes) -> TicketRow | None:
         return passkey_store.ticket(self._db, hashlib.sha256(value).digest(), to_micros(self._now))
 
-    def _spend(self, challenge: bytes, purpose: Purpose) -> str:
+    def _consume(self, challenge: bytes, purpose: Purpose) -> str:
         """Consume a challenge, and return the origin that it was issued for."""
         ticket = self._ticket(challenge)
         if ticket is None or ticket.origin not in self._origins:
             raise refusal("its challenge was used already, has expired or is not this server's")
         if ticket.purpose != _digest_of(purpose):
             raise refusal("it was given for another change")
-        passkey_store.spend(self._db, ticket)
+        passkey_store.consume(self._db, ticket)
         return ticket.origin
 
 

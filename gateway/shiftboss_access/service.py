@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 from shiftboss.access.v1 import access_pb2, access_pb2_grpc
 from shiftboss_access.invitation_servicer import invitation_binding
-from shiftboss_access.invitations import Entrance, Invitations
+from shiftboss_access.invitations import Invitations, ServerInfo
 from shiftboss_access.logins import Logins
 from shiftboss_access.passkey_servicer import challenge_binding
 from shiftboss_access.passkeys import Passkeys
@@ -25,14 +25,14 @@ async def open_access(
     signer: Signer,
     clock: Clock,
     origins: Callable[[], Sequence[str]] = tuple,
-    entrance: Entrance | None = None,
+    server_info: ServerInfo | None = None,
 ) -> AsyncIterator[Service]:
     """Open the database and yield the service. `origins` returns the origins for passkeys."""
     async with open_database(home.database("access"), MIGRATIONS) as database:
-        tokens, entrance = Tokens(database, signer, clock), entrance or Entrance()
-        invitations = Invitations(database, tokens, signer, clock, entrance)
+        tokens, server_info = Tokens(database, signer, clock), server_info or ServerInfo()
+        invitations = Invitations(database, tokens, signer, clock, server_info)
         passkeys = Passkeys(database, clock, origins)
-        logins = Logins(database, signer, clock, entrance.public_url)
+        logins = Logins(database, signer, clock, server_info.public_url)
         servicer = AccessServicer(tokens, logins, passkeys)
         add = access_pb2_grpc.add_AccessServiceServicer_to_server
         yield Service(

@@ -21,7 +21,7 @@ _BATCH = 1000
 _DELIVERY_SECONDS = 1.0
 
 
-def vetted_role(role: int) -> int:
+def checked_role(role: int) -> int:
     if role not in (ROLE_OWNER, ROLE_VIEWER):
         raise InvalidArgument(
             "Tokens are issued for two roles only; set role to ROLE_OWNER or ROLE_VIEWER."
@@ -38,7 +38,7 @@ def new_id() -> str:
     return secrets.token_hex(6)
 
 
-def vetted_title(title: str) -> str:
+def checked_title(title: str) -> str:
     if len(title) > MAX_TITLE_CHARACTERS:
         raise InvalidArgument(
             f"The title is longer than {MAX_TITLE_CHARACTERS} characters; shorten it."
@@ -47,7 +47,7 @@ def vetted_title(title: str) -> str:
 
 
 def new_token(role: int, title: str, now: datetime) -> TokenRow:
-    return TokenRow(id=new_id(), role=role, title=vetted_title(title), create_time=to_micros(now))
+    return TokenRow(id=new_id(), role=role, title=checked_title(title), create_time=to_micros(now))
 
 
 class Tokens:
@@ -59,7 +59,7 @@ class Tokens:
         self._progress = Signal()
 
     async def create(self, role: Role.ValueType, title: str, request_id: str | None) -> TokenRow:
-        token = new_token(vetted_role(role), title, self._clock.now())
+        token = new_token(checked_role(role), title, self._clock.now())
         token.request_id = request_id
         return await self._database.write(lambda db: store.add(db, token))
 

@@ -14,8 +14,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.rpc.request_ids import see_the_log
-from shiftboss_dashboard.front import Front
-from shiftboss_dashboard.page_request import Visit
+from shiftboss_dashboard.front import DashboardMiddleware
+from shiftboss_dashboard.page_request import PageRequest
 from shiftboss_dashboard.pages import (
     board,
     conversations,
@@ -49,7 +49,7 @@ _HEADERS = {
 _FILE_PATHS = ("/static/", "/novnc/")
 
 
-def build_pages(front: Front) -> ASGIApp:
+def build_pages(front: DashboardMiddleware) -> ASGIApp:
     routes: list[BaseRoute] = [
         _route("/", overview.show),
         _route("/tasks", tasks.show),
@@ -68,12 +68,12 @@ def build_pages(front: Front) -> ASGIApp:
         _route("/settings", settings.show),
         _route("/workspaces/{id}/rules/confirm", rules.confirm),
         _route("/passkeys/new", rules.enrol),
-        _route("/login", login.enter, "POST"),
-        _route("/logout", login.leave, "POST"),
+        _route("/login", login.log_in, "POST"),
+        _route("/logout", login.log_out, "POST"),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
     kinds = (Failure, ShiftbossError, HTTPException, Exception)
-    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(kinds, _explain))
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(kinds, _error_response))
     app.router.redirect_slashes = False
     app.state.front = front
 
@@ -81,8 +81,8 @@ def build_pages(front: Front) -> ASGIApp:
         async def add_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 # Browsers revalidate static files, so that an upgrade never mixes versions.
-                keeping = "no-cache" if scope["path"].startswith(_FILE_PATHS) else "no-store"
-                MutableHeaders(scope=message).update({**_HEADERS, "cache-control": keeping})
+                cache_control = "no-cache" if scope["path"].startswith(_FILE_PATHS) else "no-store"
+                MutableHeaders(scope=message).update({**_HEADERS, "cache-control": cache_control})
             await send(message)
 
         await app(scope, receive, add_headers)
@@ -90,20 +90,20 @@ def build_pages(front: Front) -> ASGIApp:
     return with_headers
 
 
-def _route(path: str, answer: Callable[[Visit], Awaitable[Response]], *methods: str) -> Route:
+def _route(path: str, answer: Callable[[PageRequest], Awaitable[Response]], *methods: str) -> Route:
     async def endpoint(request: Request) -> Response:
-        return await answer(Visit(request))
+        return await answer(PageRequest(request))
 
     return Route(path, endpoint, methods=["GET", *methods])
 
 
-async def _explain(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
     failure = _as_failure(request, error)
     if "text/html" not in request.headers.get("accept", ""):
         return failure.response()
     if failure.status == "UNAUTHENTICATED":
-        return login.ask(Visit(request), failure)
-    return Visit(request).page("failure", {"failure": failure}, failure.code)
+        return login.unauthenticated(PageRequest(request), failure)
+    return PageRequest(request).page("failure", {"failure": failure}, failure.code)
 
 
 def _as_failure(request: Request, error: Exception) -> Failure:

@@ -15,7 +15,7 @@ from shiftboss_dashboard.site import Site
 _API_PATHS = ("/v1/", "/healthz", "/metrics", "/openapi.json")
 
 
-class Front:
+class DashboardMiddleware:
     def __init__(
         self,
         site: Site,

@@ -9,7 +9,7 @@ from starlette.responses import HTMLResponse
 from shiftboss.access.v1.roles_pb2 import ROLE_OWNER
 from shiftboss_common.auth.tokens import Caller, claimed_caller
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_dashboard.front import Front
+from shiftboss_dashboard.front import DashboardMiddleware
 from shiftboss_dashboard.services import Services
 from shiftboss_dashboard.templating import render
 from shiftboss_gateway.proxy import authorization_of
@@ -17,18 +17,18 @@ from shiftboss_gateway.proxy import authorization_of
 Context = Mapping[str, object]
 
 
-class Visit:
+class PageRequest:
     def __init__(self, request: Request) -> None:
-        self.request = request
-        self.front: Front = request.app.state.front
+        self.http = request
+        self.front: DashboardMiddleware = request.app.state.front
 
     @cached_property
     def services(self) -> Services:
-        return Services(self.front.link_to, authorization_of(self.request))
+        return Services(self.front.link_to, authorization_of(self.http))
 
     @cached_property
     def caller(self) -> Caller | None:
-        return claimed_caller(self.request.headers.get("authorization", "").partition(" ")[2])
+        return claimed_caller(self.http.headers.get("authorization", "").partition(" ")[2])
 
     @property
     def can_change(self) -> bool:
@@ -37,23 +37,23 @@ class Visit:
 
     @property
     def id(self) -> str:
-        return str(self.request.path_params["id"])
+        return str(self.http.path_params["id"])
 
     @property
     def wants_events(self) -> bool:
-        return "text/event-stream" in self.request.headers.get("accept", "")
+        return "text/event-stream" in self.http.headers.get("accept", "")
 
-    def text(self, name: str) -> str:
-        return self.request.query_params.get(name, "")
+    def param(self, name: str) -> str:
+        return self.http.query_params.get(name, "")
 
-    def number(self, name: str) -> int:
-        text = self.text(name) or "0"
+    def int_param(self, name: str) -> int:
+        text = self.param(name) or "0"
         if not (text.isascii() and text.isdigit() and len(text) <= 18):
             raise InvalidArgument(f"{name} in the address must be a whole number.")
         return int(text)
 
     def render(self, template: str, context: Context) -> str:
-        return render(template, {"visit": self, "can_change": self.can_change, **context})
+        return render(template, {"page_request": self, "can_change": self.can_change, **context})
 
     def page(self, template: str, context: Context, status: int = 200) -> HTMLResponse:
         return HTMLResponse(self.render(f"{template}.html", context), status)

@@ -17,29 +17,29 @@ from shiftboss.load.v1.load_pb2 import WatchReadingsRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import WatchTasksRequest
 from shiftboss_common.clock import sleep
 from shiftboss_common.loops import Signal
-from shiftboss_dashboard.page_request import Context, Visit
-from shiftboss_dashboard.pushing import Events, Push
-from shiftboss_dashboard.rendering.threads import draw_aside
+from shiftboss_dashboard.event_stream import EventStream, Push
+from shiftboss_dashboard.page_request import Context, PageRequest
+from shiftboss_dashboard.rendering.threads import render_in_thread
 from shiftboss_gateway.failures import Failure
 
-Topic = Callable[[Visit], AsyncIterable[object]]
+Topic = Callable[[PageRequest], AsyncIterable[object]]
 
 _RETRY_SECONDS = 1
-_REDRAW_SECONDS = 10  # Also refresh periodically, for data with no stream, such as settings.
+_REFRESH_SECONDS = 10  # Also refresh periodically, for data with no stream, such as settings.
 _OUTAGES = ("UNAVAILABLE", "DEADLINE_EXCEEDED")
 
 
-def tasks(visit: Visit) -> AsyncIterable[object]:
-    return visit.services.scheduler.WatchTasks(WatchTasksRequest())
+def tasks(page_request: PageRequest) -> AsyncIterable[object]:
+    return page_request.services.scheduler.WatchTasks(WatchTasksRequest())
 
 
-def readings(visit: Visit) -> AsyncIterable[object]:
+def readings(page_request: PageRequest) -> AsyncIterable[object]:
     """Watch load readings. Regions with wait reasons follow this, since those quote the load."""
-    return visit.services.load.WatchReadings(WatchReadingsRequest())
+    return page_request.services.load.WatchReadings(WatchReadingsRequest())
 
 
-def desktops(visit: Visit) -> AsyncIterable[object]:
-    return visit.services.desktops.WatchDesktops(WatchDesktopsRequest())
+def desktops(page_request: PageRequest) -> AsyncIterable[object]:
+    return page_request.services.desktops.WatchDesktops(WatchDesktopsRequest())
 
 
 @dataclass(frozen=True)
@@ -50,39 +50,42 @@ class Region:
     """
 
     slots: tuple[str, ...]
-    load: Callable[[Visit], Awaitable[Context]]
+    load: Callable[[PageRequest], Awaitable[Context]]
     follows: tuple[Topic, ...]
-    pace_seconds: float = 0.4
+    min_interval_seconds: float = 0.4
 
-    async def draw(self, visit: Visit) -> tuple[dict[str, str], str]:
+    async def render(self, page_request: PageRequest) -> tuple[dict[str, str], str]:
         """Return each slot's HTML and "", or, if a service is down, no slots and the error."""
         try:
-            context = await self.load(visit)
+            context = await self.load(page_request)
         except Failure as failure:
             if failure.status not in _OUTAGES:
                 raise
             return {}, str(failure)
-        return await draw_aside(self._slots, visit, context), ""
+        return await render_in_thread(self._slots, page_request, context), ""
 
-    def _slots(self, visit: Visit, context: Context) -> dict[str, str]:
-        return {slot: visit.render(f"slots/{slot}.html", context) for slot in self.slots}
+    def _slots(self, page_request: PageRequest, context: Context) -> dict[str, str]:
+        return {slot: page_request.render(f"slots/{slot}.html", context) for slot in self.slots}
 
 
 async def live_page(
-    visit: Visit, template: str, regions: Sequence[Region], context: Context | None = None
+    page_request: PageRequest,
+    template: str,
+    regions: Sequence[Region],
+    context: Context | None = None,
 ) -> Response:
     """Return the page, or a stream of its regions' updates if the request asks for events."""
-    if visit.wants_events:
-        return _changes(visit, regions)
-    drawn = await asyncio.gather(*(region.draw(visit) for region in regions))
-    slots = {slot: Markup(html) for found, _ in drawn for slot, html in found.items()}
-    problems = sorted({problem for _, problem in drawn if problem})
-    return visit.page(
+    if page_request.wants_events:
+        return _changes(page_request, regions)
+    rendered = await asyncio.gather(*(region.render(page_request) for region in regions))
+    slots = {slot: Markup(html) for found, _ in rendered for slot, html in found.items()}
+    problems = sorted({problem for _, problem in rendered if problem})
+    return page_request.page(
         template, {**(context or {}), "slots": slots, "problems": problems, "live": True}
     )
 
 
-def _changes(visit: Visit, regions: Sequence[Region]) -> Events:
+def _changes(page_request: PageRequest, regions: Sequence[Region]) -> EventStream:
     signals = {region: Signal() for region in regions}
 
     async def follow(topic: Topic, push: Push) -> None:
@@ -92,30 +95,32 @@ def _changes(visit: Visit, regions: Sequence[Region]) -> Events:
 
         while True:
             try:
-                async for _ in topic(visit):
+                async for _ in topic(page_request):
                     wake()
             except Failure as failure:
                 if failure.status == "UNAUTHENTICATED":
                     raise
             wake()
-            await sleep(visit.front.clock, _RETRY_SECONDS)
+            await sleep(page_request.front.clock, _RETRY_SECONDS)
 
-    async def redraw(region: Region, push: Push) -> None:
+    async def refresh(region: Region, push: Push) -> None:
         shown: dict[str, str] = {}
-        told = None
+        sent_problem = None
         while True:
             woken = signals[region].next()
-            slots, problem = await region.draw(visit)
+            slots, problem = await region.render(page_request)
             changed = {slot: html for slot, html in slots.items() if shown.get(slot) != html}
-            if changed or problem != told:
+            if changed or problem != sent_problem:
                 await push({"region": region.slots[0], "slots": changed, "problem": problem})
-            shown, told = shown | changed, problem
-            await sleep(visit.front.clock, region.pace_seconds)
-            await visit.front.clock.wait(woken, _RETRY_SECONDS if problem else _REDRAW_SECONDS)
+            shown, sent_problem = shown | changed, problem
+            await sleep(page_request.front.clock, region.min_interval_seconds)
+            await page_request.front.clock.wait(
+                woken, _RETRY_SECONDS if problem else _REFRESH_SECONDS
+            )
 
     topics = {topic for region in regions for topic in region.follows}
-    return Events(
-        visit.front,
+    return EventStream(
+        page_request.front,
         *(partial(follow, topic) for topic in topics),
-        *(partial(redraw, region) for region in regions),
+        *(partial(refresh, region) for region in regions),
     )

@@ -16,7 +16,7 @@ from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
 from shiftboss_common.rpc.links import Link
-from shiftboss_gateway.calls import explained
+from shiftboss_gateway.calls import translate_errors
 
 _CALL_SECONDS = 60
 
@@ -40,7 +40,7 @@ class Services:
         self.access = AccessServiceStub(channel("access"))
 
 
-async def every(call: Callable[[Any], Awaitable[Any]], request: Any, field: str) -> list[Any]:
+async def list_all(call: Callable[[Any], Awaitable[Any]], request: Any, field: str) -> list[Any]:
     """Return the entries of all pages of a List call."""
     entries: list[Any] = []
     request.page_size = 1000
@@ -61,7 +61,7 @@ class _Channel:
     def unary_unary(self, path: str, **codecs: Any) -> Callable[[Any], Awaitable[Any]]:
         async def call(request: Any) -> Any:
             start = self._link.unary_unary(path, **codecs)
-            with explained(self._service):
+            with translate_errors(self._service):
                 return await start(request, metadata=self._metadata, timeout=_CALL_SECONDS)
 
         return call
@@ -71,7 +71,7 @@ class _Channel:
             call = self._link.unary_stream(path, **codecs)(request, metadata=self._metadata)
             try:
                 while True:
-                    with explained(self._service):
+                    with translate_errors(self._service):
                         reply = await call.read()
                     if reply is grpc.aio.EOF:
                         return

@@ -9,7 +9,7 @@ from starlette.requests import HTTPConnection
 from shiftboss_common.text.plain import one_line
 from shiftboss_gateway.failures import Failure
 
-_WAY_OUT = "if it is yours, set it as public_url under [server] in config.toml."
+_HINT = "if it is yours, set it as public_url under [server] in config.toml."
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,13 @@ class Site:
         """
         host = request.headers.get("host")
         if host is not None and not self._knows(_host_name(host), request):
-            message = f'This server is not known as "{one_line(host, 100)}"; {_WAY_OUT}'
+            message = f'This server is not known as "{one_line(host, 100)}"; {_HINT}'
             return Failure("PERMISSION_DENIED", message, "HOST_UNKNOWN")
         origin = request.headers.get("origin")
         own = (f"http://{host}", f"https://{host}", self.public_url or None)
         if (origin is not None and origin not in own) or _is_embedded_elsewhere(request):
             page = one_line(origin or "another site", 100)
-            message = f"A page at {page} may not call this server; {_WAY_OUT}"
+            message = f"A page at {page} may not call this server; {_HINT}"
             return Failure("PERMISSION_DENIED", message, "ORIGIN_FOREIGN")
         return None
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import jinja2
 
 from shiftboss_common.text import plain, units, verbatim
-from shiftboss_dashboard import words
+from shiftboss_dashboard import formatting
 from shiftboss_dashboard.rendering import diffs, markdown
 
 _environment = jinja2.Environment(
@@ -28,15 +28,15 @@ _environment.filters.update(
     counted=plain.counted,
     one_line=plain.one_line,
     size=units.format_size,
-    sentence=words.sentence,
-    word=words.word,
-    iso=words.iso,
-    short=words.short_number,
+    sentence=formatting.sentence,
+    word=formatting.word,
+    iso=formatting.iso,
+    short=formatting.short_number,
     shell_word=shlex.quote,
-    segment=words.path_segment,
-    folder=words.folder_name,
+    segment=formatting.path_segment,
+    folder=formatting.folder_name,
 )
-_environment.globals.update(words=words)
+_environment.globals.update(formatting=formatting)
 
 
 def render(template: str, context: Mapping[str, object]) -> str:

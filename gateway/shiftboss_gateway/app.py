@@ -17,7 +17,7 @@ from shiftboss_common.rpc.metrics import Measure
 from shiftboss_common.rpc.request_ids import see_the_log
 from shiftboss_gateway.contracts import Contracts
 from shiftboss_gateway.failures import Failure, no_route, wrong_method
-from shiftboss_gateway.lingering import Lingering
+from shiftboss_gateway.lingering import LingeringClose
 from shiftboss_gateway.openapi import openapi_document
 from shiftboss_gateway.proxy import Proxy
 from shiftboss_gateway.responses import json_line, json_response
@@ -60,8 +60,8 @@ def build_app(
             WebSocketRoute("/v1/desktops/{id}:attach", attach),
             WebSocketRoute("/{path:path}", _no_socket),
         ],
-        middleware=[Middleware(Lingering)],
-        exception_handlers={405: _only_get, Exception: _bug},
+        middleware=[Middleware(LingeringClose)],
+        exception_handlers={405: _only_get, Exception: _internal_error},
     )
     app.router.redirect_slashes = False
     # The RPCs have their own router. Starlette's matches the decoded path, in which a "/" or ":"
@@ -82,6 +82,6 @@ async def _only_get(request: Request, error: Exception) -> Response:
     return wrong_method(request.method, request.scope["path"], ["GET"]).response()
 
 
-async def _bug(request: Request, error: Exception) -> Response:
+async def _internal_error(request: Request, error: Exception) -> Response:
     message = f"The request failed inside the gateway; {see_the_log()}"
     return Failure("INTERNAL", message).response()

@@ -12,7 +12,7 @@ from shiftboss.desktops.v1 import desktops_pb2, desktops_pb2_grpc
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import in_background
 from shiftboss_common.rpc.links import Link
-from shiftboss_gateway.calls import explained
+from shiftboss_gateway.calls import translate_errors
 from shiftboss_gateway.failures import Failure, from_error
 from shiftboss_gateway.proxy import authorization_of, bearer
 
@@ -38,7 +38,7 @@ async def attach(link_to: Callable[[str], Link], socket: WebSocket) -> None:
     await socket.accept(_SUBPROTOCOL if offered else None)
     with contextlib.suppress(WebSocketDisconnect):
         try:
-            await _carry(link_to(_SERVICE), socket)
+            await _relay(link_to(_SERVICE), socket)
             await socket.close()
         except* (Failure, ShiftbossError) as errors:
             error = errors.exceptions[0]
@@ -49,13 +49,13 @@ async def attach(link_to: Callable[[str], Link], socket: WebSocket) -> None:
             pass
 
 
-async def _carry(link: Link, socket: WebSocket) -> None:
+async def _relay(link: Link, socket: WebSocket) -> None:
     metadata = (("authorization", _authorization(socket)),)
     call = desktops_pb2_grpc.DesktopServiceStub(link.channel).AttachDesktop(metadata=metadata)
     try:
-        async with in_background(lambda: _pass_on(socket, call)):
+        async with in_background(lambda: _forward_input(socket, call)):
             while True:
-                with explained(_SERVICE):
+                with translate_errors(_SERVICE):
                     reply = await call.read()
                 if not isinstance(reply, desktops_pb2.AttachDesktopResponse):
                     return
@@ -76,7 +76,7 @@ def _authorization(socket: WebSocket) -> str:
     return authorization_of(socket)
 
 
-async def _pass_on(socket: WebSocket, call: _Call) -> None:
+async def _forward_input(socket: WebSocket, call: _Call) -> None:
     # Writing to a finished call gives no useful error. The concurrent read gets the status.
     with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
         await call.write(desktops_pb2.AttachDesktopRequest(id=socket.path_params["id"]))

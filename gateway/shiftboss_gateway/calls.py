@@ -10,7 +10,7 @@ import grpc
 from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES, Link
 from shiftboss_gateway.failures import from_rpc, service_down, too_large
 from shiftboss_gateway.routes import Route
-from shiftboss_gateway.transcoding import Parts, Reply, build_request, read_reply
+from shiftboss_gateway.transcoding import Reply, RequestParts, build_request, read_reply
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ _INLINE_BYTES = 64 << 10
 
 
 async def replies(
-    link: Link, route: Route, parts: Parts, authorization: str
+    link: Link, route: Route, parts: RequestParts, authorization: str
 ) -> AsyncGenerator[Reply]:
     """Yield a call's replies, reading each on demand. Closing the generator cancels the call."""
     request = await _convert(
@@ -33,7 +33,7 @@ async def replies(
     call = start(request, metadata=(("authorization", authorization),))
     try:
         while True:
-            with explained(route.service):
+            with translate_errors(route.service):
                 data = await call.read()
             if data is grpc.aio.EOF:
                 return
@@ -43,7 +43,7 @@ async def replies(
 
 
 @contextlib.contextmanager
-def explained(service: str) -> Iterator[None]:
+def translate_errors(service: str) -> Iterator[None]:
     """Translate the errors of a gRPC call to the named service into `Failure`."""
     try:
         yield

@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 _LINGER_SECONDS = 10
 
 
-class Lingering:
+class LingeringClose:
     """Sends the response at once, but ends it only after discarding the unread request body.
 
     Closing a socket with unread data resets the connection, and many clients send the whole body

@@ -12,7 +12,7 @@ from shiftboss.internal.metrics.v1.metrics_pb2_grpc import MetricsServiceStub
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.rpc.links import Link
 from shiftboss_common.rpc.metrics import Measure, gauge
-from shiftboss_gateway.calls import explained
+from shiftboss_gateway.calls import translate_errors
 from shiftboss_gateway.failures import Failure, from_error
 from shiftboss_gateway.proxy import authorization_of
 from shiftboss_gateway.responses import HEADERS
@@ -28,7 +28,9 @@ async def scrape(link_to: Callable[[str], Link], own: Measure | None, request: R
         authorization = authorization_of(request)
     except ShiftbossError as error:
         return from_error(error).response()
-    answers = await asyncio.gather(*(_ask(link_to(n), n, authorization) for n in _SERVICES))
+    answers = await asyncio.gather(
+        *(_list_metrics(link_to(n), n, authorization) for n in _SERVICES)
+    )
     failures = [answer for answer in answers if isinstance(answer, Failure)]
     if refusals := [failure for failure in failures if failure.code in (401, 403)]:
         return refusals[0].response()
@@ -42,9 +44,9 @@ async def scrape(link_to: Callable[[str], Link], own: Measure | None, request: R
     return Response(text, headers=HEADERS, media_type=_CONTENT_TYPE)
 
 
-async def _ask(link: Link, service: str, authorization: str) -> Sequence[Metric] | Failure:
+async def _list_metrics(link: Link, service: str, authorization: str) -> Sequence[Metric] | Failure:
     try:
-        with explained(service):
+        with translate_errors(service):
             reply = await MetricsServiceStub(link.channel).ListMetrics(
                 ListMetricsRequest(service=service),
                 metadata=(("authorization", authorization),),

@@ -16,7 +16,7 @@ from shiftboss_gateway.events import send_events
 from shiftboss_gateway.failures import Failure, from_error, too_large
 from shiftboss_gateway.responses import json_response
 from shiftboss_gateway.routes import Router
-from shiftboss_gateway.transcoding import Parts
+from shiftboss_gateway.transcoding import RequestParts
 
 # gRPC starts to drop calls whose metadata passes 8 KiB.
 _MAX_AUTHORIZATION_CHARACTERS = 4096
@@ -49,19 +49,19 @@ class Proxy:
     async def _answer(self, request: Request, send: Send) -> None:
         route, variables = self._router.find(request.method, request.scope["raw_path"].decode())
         authorization = authorization_of(request)
-        parts = Parts(
+        parts = RequestParts(
             variables,
             request.scope["query_string"].decode(),
             await _body(request),
             request.headers.get("last-event-id", ""),
         )
 
-        async def notice_leaving() -> None:
+        async def watch_disconnect() -> None:
             await request.receive()  # The body has been read, so this can only be a disconnect.
             raise ClientDisconnect
 
         call = calls.replies(self._link_to(route.service), route, parts, authorization)
-        async with contextlib.aclosing(call) as replies, in_background(notice_leaving):
+        async with contextlib.aclosing(call) as replies, in_background(watch_disconnect):
             if route.rpc.server_streaming:
                 await send_events(replies, send, self._clock, self._closing)
             else:

@@ -22,7 +22,7 @@ def with_request_ids(app: ASGIApp) -> ASGIApp:
             if message["type"] in _FIRST_MESSAGES:
                 headers = [*message.get("headers", ()), (REQUEST_ID_KEY.encode(), id.encode())]
                 message = {**message, "headers": headers}
-                _log_answer(scope, message.get("status", HTTPStatus.SWITCHING_PROTOCOLS.value))
+                _log_response(scope, message.get("status", HTTPStatus.SWITCHING_PROTOCOLS.value))
             await send(message)
 
         await app(scope, receive, add_id)
@@ -30,7 +30,7 @@ def with_request_ids(app: ASGIApp) -> ASGIApp:
     return identified
 
 
-def _log_answer(scope: Scope, status: int) -> None:
+def _log_response(scope: Scope, status: int) -> None:
     """Log a response. The query string is omitted: it can hold a log-in code or search terms."""
     method, failed = scope.get("method", "GET"), status >= HTTPStatus.BAD_REQUEST
     if status >= HTTPStatus.INTERNAL_SERVER_ERROR:

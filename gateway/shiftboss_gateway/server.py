@@ -67,7 +67,7 @@ async def serve_app(
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)
 
-    def cut_off() -> None:
+    def abort_connections() -> None:
         for connection in list(server.server_state.connections):
             connection.transport.abort()
 
@@ -78,7 +78,7 @@ async def serve_app(
         finally:
             closing.set()
             # A client that has stopped reading would never let its stream end.
-            deadline = asyncio.get_running_loop().call_later(_GRACE_SECONDS, cut_off)
+            deadline = asyncio.get_running_loop().call_later(_GRACE_SECONDS, abort_connections)
             await server.shutdown()
             deadline.cancel()
 

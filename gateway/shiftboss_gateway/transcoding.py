@@ -22,7 +22,7 @@ RESUME_FIELD = "after_revision"
 
 
 @dataclass(frozen=True)
-class Parts:
+class RequestParts:
     """The inputs of an HTTP request. The variables and the query are still percent-encoded."""
 
     variables: Sequence[str]
@@ -37,7 +37,7 @@ class Reply:
     revision: int | None
 
 
-def build_request(route: Route, parts: Parts) -> Message:
+def build_request(route: Route, parts: RequestParts) -> Message:
     request = GetMessageClass(route.rpc.input_type)()
     document = read_json(parts.body)
     _apply_body(request, route, document)
@@ -96,11 +96,11 @@ def _apply_query(request: Message, route: Route, query: list[tuple[str, str]]) -
 
 def _unknown_parameter(route: Route, name: str) -> InvalidArgument:
     if known := {json_name(path) for path in route.parameters.values()}:
-        way_out = suggestion(name, known)
+        hint = suggestion(name, known)
     else:
-        way_out = "leave it out." if route.body is None else "put its fields in the JSON body."
+        hint = "leave it out." if route.body is None else "put its fields in the JSON body."
     return InvalidArgument(
-        f'{route.method} {route.template} has no query parameter "{one_line(name, 60)}"; {way_out}',
+        f'{route.method} {route.template} has no query parameter "{one_line(name, 60)}"; {hint}',
         reason="PARAMETER_UNKNOWN",
     )
 

@@ -90,7 +90,7 @@ async def test_a_repeated_request_gets_the_first_token_also_after_a_restart(acce
 
 
 @pytest.mark.parametrize(
-    ("fields", "words"),
+    ("fields", "message"),
     [
         ({"role": ROLE_UNSPECIFIED}, "ROLE_OWNER or ROLE_VIEWER"),
         ({"role": ROLE_SERVICE}, "ROLE_OWNER or ROLE_VIEWER"),
@@ -99,8 +99,8 @@ async def test_a_repeated_request_gets_the_first_token_also_after_a_restart(acce
         ({"request_id": "r" * 129}, "128 characters"),
     ],
 )
-async def test_a_bad_request_issues_nothing(access, fields, words):
-    with refused("INVALID_ARGUMENT", words):
+async def test_a_bad_request_issues_nothing(access, fields, message):
+    with refused("INVALID_ARGUMENT", message):
         await create(access, **fields)
     assert not (await access.ListTokens(access_pb2.ListTokensRequest())).tokens
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from shiftboss.access.v1 import access_pb2, access_pb2_grpc, invitations_pb2_grpc
 from shiftboss.access.v1 import invitations_pb2 as pb
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_OWNER, ROLE_SERVICE, ROLE_VIEWER
-from shiftboss_access.invitations import LIFETIME, Entrance
+from shiftboss_access.invitations import LIFETIME, ServerInfo
 from shiftboss_access.service import open_access
 from shiftboss_cli.daemon.redeeming import invitation_in
 from shiftboss_common.auth.tokens import claimed_caller
@@ -25,8 +25,8 @@ TEXT = write_invitation(SERVER)
 
 @pytest.fixture
 async def stub(host, home, clock):
-    entrance = Entrance("attic", lambda asked: Remote(str(asked or "attic:7422")))
-    await host.start("access", open_access(home, host.signer, clock, entrance=entrance))
+    server_info = ServerInfo("attic", lambda asked: Remote(str(asked or "attic:7422")))
+    await host.start("access", open_access(home, host.signer, clock, server_info=server_info))
     return invitations_pb2_grpc.InvitationServiceStub(host.link("access").channel)
 
 
@@ -59,7 +59,7 @@ async def test_of_many_who_race_for_an_invitation_one_gets_in(stub):
     outcomes = await asyncio.gather(*tries, return_exceptions=True)
 
     refusals = [outcome.details() for outcome in outcomes if isinstance(outcome, Exception)]
-    assert len(refusals) == 7 and all("used already" in words for words in refusals)
+    assert len(refusals) == 7 and all("used already" in message for message in refusals)
 
 
 async def test_an_invitation_lasts_an_hour(stub, clock):
@@ -84,7 +84,7 @@ async def test_a_lost_answer_is_fetched_again_until_the_machine_is_removed(stub,
 
 
 @pytest.mark.parametrize(
-    ("fields", "status", "words"),
+    ("fields", "status", "message"),
     [
         ({"machine": "attic"}, "ALREADY_EXISTS", "the server's own"),
         ({"machine": "MINI"}, "ALREADY_EXISTS", "machines remove mini"),
@@ -93,11 +93,11 @@ async def test_a_lost_answer_is_fetched_again_until_the_machine_is_removed(stub,
         ({"machine": "new", "join": False}, "FAILED_PRECONDITION", "only joins"),
     ],
 )
-async def test_a_refusal_does_not_spend_the_invitation(stub, fields, status, words):
+async def test_a_refusal_does_not_spend_the_invitation(stub, fields, status, message):
     await redeem(stub, await invite(stub))
     invitation = await invite(stub)
 
-    with refused(status, words):
+    with refused(status, message):
         await redeem(stub, invitation, **fields)
 
     assert (await redeem(stub, invitation, "new")).machine == "new"

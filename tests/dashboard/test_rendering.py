@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from shiftboss.chat.v1.item_pb2 import APPROVAL_STATE_ANSWERED, Item
 from shiftboss_common.text.plain import fold
-from shiftboss_dashboard import words
+from shiftboss_dashboard import formatting
 from shiftboss_dashboard.rendering import code, diffs, items, markdown
 from tests.chat.harness import Chat, put
 
@@ -93,7 +93,7 @@ def test_no_text_becomes_markup_that_acts(text, query):
         page = Page(items.to_html(Item(id=text, **body), query, opened=True))
         assert not {"\x1b", "\u202e", "\0"} & set(page.text)
         assert {fold(mark) for mark in page.marks} <= {fold(query)}
-    Page(words.sentence(text))
+    Page(formatting.sentence(text))
 
 
 async def test_the_marks_are_the_matches_that_search_counts(host, home, clock):
@@ -123,7 +123,7 @@ def test_a_match_keeps_the_markdown_unless_that_would_hide_it():
 
 
 def test_a_reason_shows_its_commands_as_code():
-    assert words.sentence("it needs `a <b>`") == "It needs <code>a &lt;b&gt;</code>"
+    assert formatting.sentence("it needs `a <b>`") == "It needs <code>a &lt;b&gt;</code>"
 
 
 def test_a_diff_is_numbered_and_names_what_would_not_be_seen():

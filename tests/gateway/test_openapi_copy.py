@@ -17,7 +17,7 @@ def move_route(paths, types):
 
 
 @pytest.mark.parametrize(
-    ("edit", "words", "breaks"),
+    ("edit", "message", "breaks"),
     [
         (move_route, "removed: route GET /v1/tasks/{id}\n", True),
         (
@@ -63,7 +63,7 @@ def move_route(paths, types):
         (lambda _, types: types[TASK].update(description="Work."), "in its wording", False),
     ],
 )
-def test_each_difference_is_named_and_judged(tmp_path, capsys, edit, words, breaks):
+def test_each_difference_is_named_and_judged(tmp_path, capsys, edit, message, breaks):
     document, edited = json.loads(COPY.read_bytes()), tmp_path / "openapi.json"
     edit(document["paths"], document["components"]["schemas"])
     edited.write_text(json.dumps(document))
@@ -71,7 +71,7 @@ def test_each_difference_is_named_and_judged(tmp_path, capsys, edit, words, brea
     verdict = main(["same", str(COPY), str(edited)])
 
     harmless, _, breaking = (capsys.readouterr().err + verdict).partition("BREAK")
-    assert words in (breaking if breaks else harmless) and bool(breaking) == breaks
+    assert message in (breaking if breaks else harmless) and bool(breaking) == breaks
     assert "run make protos" in verdict
     assert bool(main(["compatible", str(COPY), str(edited)])) == breaks
 

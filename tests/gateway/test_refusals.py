@@ -10,10 +10,10 @@ from tests.support.checks import eventually
 LIMIT = 4 << 20
 
 
-def assert_error(response, code, status, words):
+def assert_error(response, code, status, message):
     error = response.json()["error"]
     assert (response.status_code, error["code"], error["status"]) == (code, code, status), error
-    assert words in error["message"]
+    assert message in error["message"]
     assert error["details"][0]["domain"] == "shiftboss"
     assert "hunter2" not in response.text
 
@@ -58,8 +58,8 @@ BAD_BODIES = [
 
 
 async def test_a_bad_body_is_explained_and_makes_no_call(http, garden):
-    for body, words in BAD_BODIES:
-        assert_error(await http.post("/v1/plants", content=body), 400, "INVALID_ARGUMENT", words)
+    for body, message in BAD_BODIES:
+        assert_error(await http.post("/v1/plants", content=body), 400, "INVALID_ARGUMENT", message)
     assert garden.calls == []
 
 
@@ -89,8 +89,8 @@ BAD_URLS = [
 
 
 async def test_a_bad_url_is_explained_and_makes_no_call(http, garden):
-    for line, words in BAD_URLS:
-        assert_error(await http.request(*line.split()), 400, "INVALID_ARGUMENT", words)
+    for line, message in BAD_URLS:
+        assert_error(await http.request(*line.split()), 400, "INVALID_ARGUMENT", message)
     with_body = await http.request("GET", "/v1/plants/7", json={"pageSize": 1})
     assert_error(with_body, 400, "INVALID_ARGUMENT", "takes no body")
     assert garden.calls == []
@@ -116,7 +116,7 @@ async def test_a_wrong_method_names_the_right_ones(http, line, allowed):
 
 
 @pytest.mark.parametrize(
-    ("header", "body", "words"),
+    ("header", "body", "message"),
     [
         (None, b"{", "needs a token"),
         (b"Basic hunter2", b"{", "needs a token"),
@@ -126,12 +126,12 @@ async def test_a_wrong_method_names_the_right_ones(http, line, allowed):
         pytest.param(b"Bearer " + b"hunter2" * 2000, b"{}", "too long", id="long"),
     ],
 )
-async def test_a_missing_or_bad_token_is_401(http, header, body, words):
+async def test_a_missing_or_bad_token_is_401(http, header, body, message):
     del http.headers["authorization"]
     headers = {"authorization": header} if header else {}
     response = await http.post("/v1/plants", content=body, headers=headers)
 
-    assert_error(response, 401, "UNAUTHENTICATED", words)
+    assert_error(response, 401, "UNAUTHENTICATED", message)
     assert response.headers["www-authenticate"] == "Bearer"
 
 

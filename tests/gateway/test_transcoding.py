@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_gateway.routes import Router
-from shiftboss_gateway.transcoding import Parts, build_request, read_reply
+from shiftboss_gateway.transcoding import RequestParts, build_request, read_reply
 
 WHOLE_PLANT = {
     "commonName": "Rosé 🌹",
@@ -141,7 +141,7 @@ def test_any_json_is_refused_or_read_as_protobuf_reads_it(compiled, field, value
     route, _ = Router(compiled.contracts.methods).find("POST", "/v1/plants/7:water")
     document = {"plant": {field: value}} if field in WHOLE_PLANT else {field: value}
     try:
-        request = build_request(route, Parts(["7"], "", json.dumps(document).encode(), ""))
+        request = build_request(route, RequestParts(["7"], "", json.dumps(document).encode(), ""))
     except InvalidArgument:
         return
     assert request == ParseDict(document, compiled.pb2.Call(id="7"))
@@ -165,4 +165,4 @@ def test_what_the_gateway_prints_it_reads_back(compiled, plant):
 
     printed = read_reply(route, call.SerializeToString()).json
 
-    assert build_request(route, Parts(["7"], "", printed, "")) == call
+    assert build_request(route, RequestParts(["7"], "", printed, "")) == call

@@ -7,11 +7,11 @@ from starlette.responses import RedirectResponse, Response
 
 from shiftboss.chat.v1 import chat_pb2 as pb
 from shiftboss.chat.v1.item_pb2 import Item
-from shiftboss_dashboard.page_request import Context, Visit
-from shiftboss_dashboard.pushing import Events, Push
-from shiftboss_dashboard.rendering import items as drawing
-from shiftboss_dashboard.rendering.threads import draw_aside
-from shiftboss_dashboard.words import conversation_page
+from shiftboss_dashboard.event_stream import EventStream, Push
+from shiftboss_dashboard.formatting import conversation_page
+from shiftboss_dashboard.page_request import Context, PageRequest
+from shiftboss_dashboard.rendering.items import all_to_html, to_html
+from shiftboss_dashboard.rendering.threads import render_in_thread
 from shiftboss_gateway.failures import Failure
 from shiftboss_gateway.responses import json_line, json_response
 
@@ -19,20 +19,20 @@ _PAGE_ITEMS = 100
 _DIRECTIONS = {"before": pb.DIRECTION_BEFORE, "after": pb.DIRECTION_AFTER}
 
 
-async def show(visit: Visit) -> Response:
+async def show(page_request: PageRequest) -> Response:
     """Show an imported conversation. A task's conversation redirects to the task's page."""
-    request = pb.GetConversationRequest(id=visit.id)
-    conversation = await visit.services.chat.GetConversation(request)
+    request = pb.GetConversationRequest(id=page_request.id)
+    conversation = await page_request.services.chat.GetConversation(request)
     if conversation.task:
-        query = visit.request.url.query
+        query = page_request.http.url.query
         return RedirectResponse(f"{conversation_page(conversation)}?{query}".rstrip("?"))
-    timeline = await first_page(visit, conversation.id)
-    return visit.page("conversation", {"conversation": conversation, **timeline})
+    timeline = await first_page(page_request, conversation.id)
+    return page_request.page("conversation", {"conversation": conversation, **timeline})
 
 
-async def first_page(visit: Visit, id: str) -> Context:
+async def first_page(page_request: PageRequest, id: str) -> Context:
     try:
-        page = await _page(visit, pb.ListItemsRequest(conversation_id=id))
+        page = await _page(page_request, pb.ListItemsRequest(conversation_id=id))
     except Failure as failure:
         if failure.status != "UNAVAILABLE":
             raise
@@ -41,39 +41,43 @@ async def first_page(visit: Visit, id: str) -> Context:
     return {"conversation_id": id, "timeline": page}
 
 
-async def items(visit: Visit) -> Response:
-    if visit.wants_events:
-        return Events(visit.front, partial(_follow, visit, visit.number("revision")))
-    request = pb.ListItemsRequest(conversation_id=visit.id, epoch=visit.number("epoch"))
+async def items(page_request: PageRequest) -> Response:
+    if page_request.wants_events:
+        return EventStream(
+            page_request.front, partial(_follow, page_request, page_request.int_param("revision"))
+        )
+    request = pb.ListItemsRequest(
+        conversation_id=page_request.id, epoch=page_request.int_param("epoch")
+    )
     for name, direction in _DIRECTIONS.items():
-        if visit.text(name):
-            request.direction, request.seq = direction, visit.number(name)
-    return json_response(json_line(await _page(visit, request)))
+        if page_request.param(name):
+            request.direction, request.seq = direction, page_request.int_param(name)
+    return json_response(json_line(await _page(page_request, request)))
 
 
-async def item(visit: Visit) -> Response:
+async def item(page_request: PageRequest) -> Response:
     """Return one item's HTML, expanded and untruncated."""
-    request = pb.ReadItemRequest(conversation_id=visit.id, id=visit.text("id"))
-    pieces = [piece.json async for piece in visit.services.chat.ReadItem(request)]
+    request = pb.ReadItemRequest(conversation_id=page_request.id, id=page_request.param("id"))
+    pieces = [piece.json async for piece in page_request.services.chat.ReadItem(request)]
 
-    def draw() -> bytes:
+    def render() -> bytes:
         whole = json_format.Parse("".join(pieces), Item(), ignore_unknown_fields=True)
-        return json_line({"html": drawing.to_html(whole, visit.text("query"), opened=True)})
+        return json_line({"html": to_html(whole, page_request.param("query"), opened=True)})
 
-    return json_response(await draw_aside(draw))
+    return json_response(await render_in_thread(render))
 
 
-async def _page(visit: Visit, request: pb.ListItemsRequest) -> Context:
+async def _page(page_request: PageRequest, request: pb.ListItemsRequest) -> Context:
     request.page_size = _PAGE_ITEMS
     try:
-        page = await visit.services.chat.ListItems(request)
+        page = await page_request.services.chat.ListItems(request)
     except Failure as failure:
         if failure.status != "NOT_FOUND":
             raise
         # A new task's conversation is created shortly after the task.
         page = pb.ListItemsResponse()
     return {
-        "html": await draw_aside(drawing.all_to_html, page.items, visit.text("query")),
+        "html": await render_in_thread(all_to_html, page.items, page_request.param("query")),
         "epoch": page.epoch,
         "hasOlder": page.has_older,
         "hasNewer": page.has_newer,
@@ -82,9 +86,9 @@ async def _page(visit: Visit, request: pb.ListItemsRequest) -> Context:
     }
 
 
-async def _follow(visit: Visit, revision: int, push: Push) -> None:
-    request = pb.WatchItemsRequest(conversation_id=visit.id, after_revision=revision or None)
-    async for batch in visit.services.chat.WatchItems(request):
-        html = await draw_aside(drawing.all_to_html, batch.items, visit.text("query"))
+async def _follow(page_request: PageRequest, revision: int, push: Push) -> None:
+    request = pb.WatchItemsRequest(conversation_id=page_request.id, after_revision=revision or None)
+    async for batch in page_request.services.chat.WatchItems(request):
+        html = await render_in_thread(all_to_html, batch.items, page_request.param("query"))
         place = {"epoch": batch.epoch, "revision": batch.revision, "caughtUp": batch.caught_up}
         await push({"html": html, **place})

@@ -8,18 +8,18 @@ from shiftboss.scheduler.v1.orchestrator_pb2 import (
 )
 from shiftboss.scheduler.v1.workspaces_pb2 import ListWorkspacesRequest
 from shiftboss_dashboard import regions
-from shiftboss_dashboard.page_request import Context, Visit
+from shiftboss_dashboard.page_request import Context, PageRequest
 from shiftboss_dashboard.regions import Region
-from shiftboss_dashboard.services import every
+from shiftboss_dashboard.services import list_all
 
 
-async def _load(visit: Visit) -> Context:
-    service = visit.services.workspaces
-    workspaces = await every(service.ListWorkspaces, ListWorkspacesRequest(), "workspaces")
+async def _load(page_request: PageRequest) -> Context:
+    service = page_request.services.workspaces
+    workspaces = await list_all(service.ListWorkspaces, ListWorkspacesRequest(), "workspaces")
     found = await asyncio.gather(
         *(service.GetOrchestrator(GetOrchestratorRequest(id=space.id)) for space in workspaces)
     )
     return {"orchestrators": [one for one in found if one.state != ORCHESTRATOR_STATE_STOPPED]}
 
 
-REGION = Region(("orchestrators",), _load, (regions.tasks,), pace_seconds=1)
+REGION = Region(("orchestrators",), _load, (regions.tasks,), min_interval_seconds=1)

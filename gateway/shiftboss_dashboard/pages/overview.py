@@ -13,12 +13,12 @@ from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import ListProjectsRequest
 from shiftboss_common.times import to_timestamp
 from shiftboss_dashboard import regions
-from shiftboss_dashboard.page_request import Context, Visit
+from shiftboss_dashboard.page_request import Context, PageRequest
 from shiftboss_dashboard.pages import orchestrators
 from shiftboss_dashboard.pages.tasks import FILTERS
 from shiftboss_dashboard.regions import Region, live_page
 from shiftboss_dashboard.rendering import chart
-from shiftboss_dashboard.services import every
+from shiftboss_dashboard.services import list_all
 
 # However long the queue, the page reads and shows only the head of each list.
 _ROWS = 12
@@ -28,12 +28,12 @@ _STARTS_MARKED = 100
 _CODING_AGENTS = ("claude", "codex", "gemini", "opencode")
 
 
-async def show(visit: Visit) -> Response:
-    return await live_page(visit, "overview", _REGIONS)
+async def show(page_request: PageRequest) -> Response:
+    return await live_page(page_request, "overview", _REGIONS)
 
 
-async def _fleet(visit: Visit) -> Context:
-    services = visit.services
+async def _fleet(page_request: PageRequest) -> Context:
+    services = page_request.services
 
     requests = {
         name: ListTasksRequest(states=FILTERS[name], page_size=_ROWS)
@@ -67,10 +67,10 @@ async def _fleet(visit: Visit) -> Context:
     }
 
 
-async def _machines(visit: Visit) -> Context:
-    services, now = visit.services, visit.front.clock.now()
-    machines = await every(services.machines.ListMachines, ListMachinesRequest(), "machines")
-    readings = await every(services.load.ListReadings, ListReadingsRequest(), "readings")
+async def _machines(page_request: PageRequest) -> Context:
+    services, now = page_request.services, page_request.front.clock.now()
+    machines = await list_all(services.machines.ListMachines, ListMachinesRequest(), "machines")
+    readings = await list_all(services.load.ListReadings, ListReadingsRequest(), "readings")
     begun = set(task_pb2.TaskState.values()) - {0, task_pb2.TASK_STATE_QUEUED}
     request = ListTasksRequest(newest_first=True, show_archived=True, page_size=_STARTS_MARKED)
     request.states.extend(begun)
@@ -79,7 +79,7 @@ async def _machines(visit: Visit) -> Context:
     async def chart_of(name: str) -> chart.Chart:
         since = to_timestamp(now - chart.LONGEST_SPAN)
         asked = ListReadingHistoryRequest(machine=name, start_time=since)
-        history: list[Reading] = await every(services.load.ListReadingHistory, asked, "readings")
+        history: list[Reading] = await list_all(services.load.ListReadingHistory, asked, "readings")
         return chart.draw(history, (task for task in started if task.machine == name), now)
 
     return {
@@ -90,10 +90,10 @@ async def _machines(visit: Visit) -> Context:
     }
 
 
-async def _choices(visit: Visit) -> Context:
-    services = visit.services
-    machines = await every(services.machines.ListMachines, ListMachinesRequest(), "machines")
-    projects = await every(services.workspaces.ListProjects, ListProjectsRequest(), "projects")
+async def _choices(page_request: PageRequest) -> Context:
+    services = page_request.services
+    machines = await list_all(services.machines.ListMachines, ListMachinesRequest(), "machines")
+    projects = await list_all(services.workspaces.ListProjects, ListProjectsRequest(), "projects")
     installed = {
         agent
         for machine in machines
@@ -107,6 +107,6 @@ async def _choices(visit: Visit) -> Context:
 _REGIONS = (
     Region(("summary", "fleet"), _fleet, (regions.tasks, regions.readings)),
     orchestrators.REGION,
-    Region(("machines",), _machines, (regions.tasks, regions.readings), pace_seconds=3),
-    Region(("new-task",), _choices, (regions.tasks,), pace_seconds=3),
+    Region(("machines",), _machines, (regions.tasks, regions.readings), min_interval_seconds=3),
+    Region(("new-task",), _choices, (regions.tasks,), min_interval_seconds=3),
 )

@@ -7,33 +7,37 @@ from shiftboss.desktops.v1.desktops_pb2 import GetDesktopSettingsRequest
 from shiftboss.scheduler.v1.agents_pb2 import GetAgentSettingsRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import ListProjectsRequest, ListWorkspacesRequest
 from shiftboss_dashboard import regions
-from shiftboss_dashboard.page_request import Context, Visit
+from shiftboss_dashboard.page_request import Context, PageRequest
 from shiftboss_dashboard.pages import rules
 from shiftboss_dashboard.regions import Region, live_page
-from shiftboss_dashboard.services import every
+from shiftboss_dashboard.services import list_all
 
 
-async def show(visit: Visit) -> Response:
-    shown = _REGIONS + _OWNERS_REGIONS * visit.can_change + await rules.settings_regions(visit)
-    return await live_page(visit, "settings", shown)
+async def show(page_request: PageRequest) -> Response:
+    shown = (
+        _REGIONS
+        + _OWNERS_REGIONS * page_request.can_change
+        + await rules.settings_regions(page_request)
+    )
+    return await live_page(page_request, "settings", shown)
 
 
-async def _scheduling(visit: Visit) -> Context:
-    service = visit.services.workspaces
+async def _scheduling(page_request: PageRequest) -> Context:
+    service = page_request.services.workspaces
     return {
-        "workspaces": await every(service.ListWorkspaces, ListWorkspacesRequest(), "workspaces"),
-        "projects": await every(service.ListProjects, ListProjectsRequest(), "projects"),
-        "agents": await visit.services.agents.GetAgentSettings(GetAgentSettingsRequest()),
+        "workspaces": await list_all(service.ListWorkspaces, ListWorkspacesRequest(), "workspaces"),
+        "projects": await list_all(service.ListProjects, ListProjectsRequest(), "projects"),
+        "agents": await page_request.services.agents.GetAgentSettings(GetAgentSettingsRequest()),
     }
 
 
-async def _desktops(visit: Visit) -> Context:
+async def _desktops(page_request: PageRequest) -> Context:
     request = GetDesktopSettingsRequest()
-    return {"settings": await visit.services.desktops.GetDesktopSettings(request)}
+    return {"settings": await page_request.services.desktops.GetDesktopSettings(request)}
 
 
-async def _devices(visit: Visit) -> Context:
-    tokens = await every(visit.services.access.ListTokens, ListTokensRequest(), "tokens")
+async def _devices(page_request: PageRequest) -> Context:
+    tokens = await list_all(page_request.services.access.ListTokens, ListTokensRequest(), "tokens")
     return {"tokens": [token for token in reversed(tokens) if not token.HasField("revoke_time")]}
 
 

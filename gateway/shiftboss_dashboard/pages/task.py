@@ -17,32 +17,32 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_dashboard import regions
-from shiftboss_dashboard.page_request import Context, Visit
+from shiftboss_dashboard.formatting import has_ended
+from shiftboss_dashboard.page_request import Context, PageRequest
 from shiftboss_dashboard.pages.conversations import first_page
 from shiftboss_dashboard.regions import Region, live_page
-from shiftboss_dashboard.services import every
-from shiftboss_dashboard.words import has_ended
+from shiftboss_dashboard.services import list_all
 
 
-async def show(visit: Visit) -> Response:
-    if visit.wants_events:
-        return await live_page(visit, "task", _REGIONS)
-    task = await get_task(visit)
-    timeline = await first_page(visit, task.conversation_id)
-    return await live_page(visit, "task", _REGIONS, {"task": task, **timeline})
+async def show(page_request: PageRequest) -> Response:
+    if page_request.wants_events:
+        return await live_page(page_request, "task", _REGIONS)
+    task = await get_task(page_request)
+    timeline = await first_page(page_request, task.conversation_id)
+    return await live_page(page_request, "task", _REGIONS, {"task": task, **timeline})
 
 
-async def get_task(visit: Visit) -> Task:
-    return await visit.services.scheduler.GetTask(GetTaskRequest(id=visit.id))
+async def get_task(page_request: PageRequest) -> Task:
+    return await page_request.services.scheduler.GetTask(GetTaskRequest(id=page_request.id))
 
 
-def this_task(visit: Visit) -> AsyncIterable[object]:
-    return visit.services.scheduler.WatchTasks(WatchTasksRequest(ids=[visit.id]))
+def this_task(page_request: PageRequest) -> AsyncIterable[object]:
+    return page_request.services.scheduler.WatchTasks(WatchTasksRequest(ids=[page_request.id]))
 
 
-async def load(visit: Visit) -> Context:
-    task = await get_task(visit)
-    services, messages, orchestrator = visit.services, [], None
+async def load(page_request: PageRequest) -> Context:
+    task = await get_task(page_request)
+    services, messages, orchestrator = page_request.services, [], None
     if task.queued_message_count:
         page = await services.scheduler.ListMessages(ListMessagesRequest(task=task.id))
         messages = list(page.messages)
@@ -55,15 +55,17 @@ async def load(visit: Visit) -> Context:
         "task": task,
         "messages": messages,
         "orchestrator": orchestrator,
-        "destinations": await _destinations(visit, task),
+        "destinations": await _destinations(page_request, task),
     }
 
 
-async def _destinations(visit: Visit, task: Task) -> list[str]:
+async def _destinations(page_request: PageRequest, task: Task) -> list[str]:
     """Return the machines to offer for a move. The scheduler rejects an unsuitable one."""
-    if has_ended(task) or not visit.can_change:
+    if has_ended(task) or not page_request.can_change:
         return []
-    machines = await every(visit.services.machines.ListMachines, ListMachinesRequest(), "machines")
+    machines = await list_all(
+        page_request.services.machines.ListMachines, ListMachinesRequest(), "machines"
+    )
     here = task.relocation.to_machine or task.pinned_machine or task.machine
     return [m.name for m in machines if m.connected and m.name != here] if machines[1:] else []
 

@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.text.plain import suggestion
 from shiftboss_dashboard import regions
-from shiftboss_dashboard.page_request import Context, Visit
+from shiftboss_dashboard.page_request import Context, PageRequest
 from shiftboss_dashboard.regions import Region, live_page
 
 FILTERS: dict[str, list[task_pb2.TaskState.ValueType]] = {
@@ -25,30 +25,32 @@ FILTERS: dict[str, list[task_pb2.TaskState.ValueType]] = {
 _ROWS = 50
 
 
-async def show(visit: Visit) -> Response:
-    shown = _filter(visit)
-    return await live_page(visit, "tasks", _REGIONS, {"filters": FILTERS, "shown": shown})
+async def show(page_request: PageRequest) -> Response:
+    shown = _filter(page_request)
+    return await live_page(page_request, "tasks", _REGIONS, {"filters": FILTERS, "shown": shown})
 
 
-def _filter(visit: Visit) -> str:
-    if (name := visit.text("show") or "all") not in FILTERS:
+def _filter(page_request: PageRequest) -> str:
+    if (name := page_request.param("show") or "all") not in FILTERS:
         raise InvalidArgument(f"There is no such list of tasks; {suggestion(name, FILTERS)}")
     return name
 
 
-async def _list(visit: Visit) -> Context:
-    shown, token = _filter(visit), visit.text("page")
+async def _list(page_request: PageRequest) -> Context:
+    shown, token = _filter(page_request), page_request.param("page")
     if shown == "review":
         asked = ListReviewsRequest(page_size=_ROWS, page_token=token)
-        return {"shown": shown, "page": await visit.services.reviews.ListReviews(asked)}
+        return {"shown": shown, "page": await page_request.services.reviews.ListReviews(asked)}
     request = ListTasksRequest(
         states=FILTERS[shown],
         page_size=_ROWS,
         page_token=token,
         newest_first=shown != "queued",
-        show_archived=bool(visit.text("archived")),
+        show_archived=bool(page_request.param("archived")),
     )
-    return {"shown": shown, "page": await visit.services.scheduler.ListTasks(request)}
+    return {"shown": shown, "page": await page_request.services.scheduler.ListTasks(request)}
 
 
-_REGIONS = (Region(("task-list",), _list, (regions.tasks, regions.readings), pace_seconds=1),)
+_REGIONS = (
+    Region(("task-list",), _list, (regions.tasks, regions.readings), min_interval_seconds=1),
+)

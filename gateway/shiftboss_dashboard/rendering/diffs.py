@@ -51,12 +51,12 @@ def to_html(patch: str, path: str = "", query: str = "") -> Markup:
     if not lines[-1]:
         lines.pop()
     if searched:
-        drawn = [marks.in_text(line, query) for line in lines]
+        rendered = [marks.in_text(line, query) for line in lines]
     else:
-        drawn = _coloured(lines, code.language_of(path))
+        rendered = _coloured(lines, code.language_of(path))
     rows = "".join(
         f'<div class="{kind}" data-line="{number}">{html}</div>'
-        for (kind, number), html in zip(_numbered(lines), drawn, strict=False)
+        for (kind, number), html in zip(_numbered(lines), rendered, strict=False)
     )
     return Markup(f'<div class="patch" tabindex="0"><div>{rows}</div></div>')
 

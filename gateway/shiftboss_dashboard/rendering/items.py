@@ -31,7 +31,7 @@ def to_html(item: Item, query: str = "", *, opened: bool = False) -> Markup:
         "group": "undone" if item.undone else "steps" * is_step,
         "title": marks.in_text(title, query),
         "preview": parts[0].text if parts else "",
-        "body": list(_drawn(parts, kind, query)) if has_body else None,
+        "body": list(_rendered_parts(parts, kind, query)) if has_body else None,
     }
     return Markup(render("item.html", context))
 
@@ -40,7 +40,7 @@ def all_to_html(items: Iterable[Item], query: str = "") -> Markup:
     return Markup("").join(to_html(item, query) for item in items)
 
 
-def _drawn(parts: Iterable[Part], kind: str, query: str) -> Iterator[tuple[str, Markup]]:
+def _rendered_parts(parts: Iterable[Part], kind: str, query: str) -> Iterator[tuple[str, Markup]]:
     """Yield each part's CSS class and HTML."""
     path = ""
     for role, text in parts:

@@ -13,5 +13,5 @@ T = TypeVar("T")
 _threads = ThreadPoolExecutor(max_workers=3, thread_name_prefix="drawing")
 
 
-async def draw_aside(draw: Callable[..., T], *arguments: object) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_threads, draw, *arguments)
+async def render_in_thread(render: Callable[..., T], *arguments: object) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_threads, render, *arguments)

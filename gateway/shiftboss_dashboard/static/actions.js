@@ -38,7 +38,7 @@ function bodyOf(form, button) {
 }
 
 /** Resets a submitted form so that it tracks the server again. A draft typed since submitting is kept. */
-function settle(form, sent) {
+function resetForm(form, sent) {
   requestIds.delete(form);
   form.closest(".menu")?.removeAttribute("open");
   const typed = form.elements.namedItem(form.dataset.draft);
@@ -66,7 +66,7 @@ export async function submit(form, button) {
     const filled = (text) => text.replace(/\{(\w+)\}/g, (whole, name) => answer[name] ?? whole);
     problem?.replaceChildren();
     delete form.dataset.refused;
-    settle(form, body);
+    resetForm(form, body);
     if (done) toast(filled(done), { link: filled(link) });
     form.dispatchEvent(new Event("acted", { bubbles: true }));
     if (form.dataset.leavesFor) location.assign(form.dataset.leavesFor);

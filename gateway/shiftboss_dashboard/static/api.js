@@ -5,7 +5,7 @@ import { authorization } from "./token.js";
 const SILENCE_MS = 40_000; // The server sends a keep-alive every 15 s.
 const LONGEST_RETRY_MS = 5_000;
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   constructor({ message, status = "UNAVAILABLE", details = [] }) {
     super(message);
     this.status = status;
@@ -21,11 +21,11 @@ export function address(path, query) {
 export async function send(url, options = {}) {
   const headers = { ...authorization(), ...options.headers };
   const response = await fetch(url, { ...options, headers }).catch(() => {
-    throw new Refusal({ message: "Shiftboss cannot be reached. Try again when it is back." });
+    throw new ApiError({ message: "Shiftboss cannot be reached. Try again when it is back." });
   });
   if (response.ok) return response;
   const body = await response.json().catch(() => ({}));
-  throw new Refusal(body.error ?? { message: `The server answered with ${response.status}.` });
+  throw new ApiError(body.error ?? { message: `The server answered with ${response.status}.` });
 }
 
 export async function call(url, method = "GET", body = undefined) {
@@ -36,7 +36,7 @@ export async function call(url, method = "GET", body = undefined) {
 const outages = new Map();
 
 /** Shows one source's error in the banner at the top of the page. An empty text clears it. */
-export function tellOutage(source, text) {
+export function showOutage(source, text) {
   if (text) outages.set(source, text);
   else outages.delete(source);
   document.getElementById("outage").textContent = [...new Set(outages.values())].join(" ");
@@ -53,7 +53,7 @@ async function* events(response, onBytes) {
       const start = block.indexOf("data: ");
       if (start < 0) continue;
       const event = JSON.parse(block.slice(start + "data: ".length));
-      if (event.error) throw new Refusal(event.error);
+      if (event.error) throw new ApiError(event.error);
       yield event;
     }
   }
@@ -68,9 +68,9 @@ export class Stream {
   #timer = 0;
   #failures = 0;
 
-  /** `onRefusal` returns true if it will restart the stream itself. */
-  constructor(url, onEvent, onRefusal = () => false) {
-    Object.assign(this, { url, onEvent, onRefusal });
+  /** `onError` returns true if it will restart the stream itself. */
+  constructor(url, onEvent, onError = () => false) {
+    Object.assign(this, { url, onEvent, onError });
     document.addEventListener("visibilitychange", () => this.restart());
     addEventListener("online", () => this.restart());
     addEventListener("offline", () => this.restart());
@@ -99,7 +99,7 @@ export class Stream {
       for await (const event of events(await send(this.url(), options), expectMore)) {
         if (attempt !== this.#attempt) return;
         this.#failures = 0;
-        tellOutage(this, "");
+        showOutage(this, "");
         try {
           this.onEvent(event);
         } catch (fault) {
@@ -115,9 +115,9 @@ export class Stream {
   #recover(error) {
     this.stop();
     if (error?.status === "UNAUTHENTICATED") return location.reload();
-    if (error instanceof Refusal && this.onRefusal(error)) return;
-    const explained = error instanceof Refusal && !["UNAVAILABLE", "GATEWAY_STOPPING"].includes(error.reason);
-    tellOutage(this, explained ? error.message : "Connection lost. Reconnecting…");
+    if (error instanceof ApiError && this.onError(error)) return;
+    const explained = error instanceof ApiError && !["UNAVAILABLE", "GATEWAY_STOPPING"].includes(error.reason);
+    showOutage(this, explained ? error.message : "Connection lost. Reconnecting…");
     const delay = Math.min(250 * 2 ** this.#failures++, LONGEST_RETRY_MS);
     this.#timer = setTimeout(() => this.restart(), delay);
   }

@@ -24,7 +24,7 @@ function neighbour(card, key) {
   return beside[cards.indexOf(card)] ?? beside.at(-1);
 }
 
-function takeKey(event) {
+function handleKey(event) {
   const { key, target } = event;
   const card = target.closest(".tile");
   if (!card || target.closest(".menu[open]") || event.ctrlKey || event.metaKey || event.altKey) return;
@@ -47,7 +47,7 @@ function markTarget(target) {
 
 document.addEventListener("keydown", (event) => {
   focusedTask = event.target.closest(".tile")?.dataset.task;
-  takeKey(event);
+  handleKey(event);
 });
 document.addEventListener("focusin", ({ target }) => {
   focusedTask = target.matches(":focus-visible") && target.closest(".tile")?.dataset.task;

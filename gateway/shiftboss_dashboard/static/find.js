@@ -105,7 +105,7 @@ export class FindBar {
     const { revision } = this.timeline;
     this.#position = -1;
     this.#steps = Promise.resolve();
-    this.#inTurn(async () => {
+    this.#enqueue(async () => {
       do await search.fetchMore();
       while (search === this.#search && start && !search.complete && (search.hits.at(-1)?.seq ?? Infinity) > start.seq);
       if (search !== this.#search) return;
@@ -123,7 +123,7 @@ export class FindBar {
   step(by) {
     if (this.#typing) return this.find();
     const search = this.#search;
-    this.#inTurn(async () => {
+    this.#enqueue(async () => {
       const position = this.#position + by;
       while (position >= search.loadedCount && !search.complete) await search.fetchMore();
       // The oldest match is not known until all are loaded, so there is nothing to wrap to.
@@ -132,7 +132,7 @@ export class FindBar {
     });
   }
 
-  #inTurn(work) {
+  #enqueue(work) {
     const search = this.#search;
     this.#steps = this.#steps
       .then(() => search && search === this.#search && work())
@@ -174,7 +174,7 @@ export class FindBar {
   }
 
   #countAgainSoon() {
-    this.#recount ||= setTimeout(() => this.#inTurn(() => this.find(this.#current, { reveal: false })), RECOUNT_MS);
+    this.#recount ||= setTimeout(() => this.#enqueue(() => this.find(this.#current, { reveal: false })), RECOUNT_MS);
   }
 
   #forget({ quietly = false } = {}) {

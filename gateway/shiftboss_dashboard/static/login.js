@@ -14,7 +14,7 @@ function showProblem(text) {
   document.getElementById("ways-in").hidden = false;
 }
 
-function goOn() {
+function redirect() {
   if (!form.dataset.next) return location.reload(); // The form is shown at the requested page's own URL.
   const goal = new URL(form.dataset.next, location.href);
   goal.hash ||= location.hash; // It may hold a passkey's grant.
@@ -25,7 +25,7 @@ async function logIn(fields) {
   try {
     const response = await send("/login", { method: "POST", body: new URLSearchParams(fields) });
     storeToken((await response.json()).token);
-    goOn();
+    redirect();
   } catch (error) {
     showProblem(error instanceof DOMException ? NO_STORAGE : error.message);
   }

@@ -1,7 +1,7 @@
 // Runs on every page: updates the slots, submits forms and handles keyboard shortcuts.
 
 import { edited, leaving, submit } from "./actions.js";
-import { Stream, tellOutage } from "./api.js";
+import { Stream, showOutage } from "./api.js";
 import { restoreDrafts } from "./drafts.js";
 import { morph } from "./morph.js";
 import { localize, parse } from "./times.js";
@@ -17,7 +17,7 @@ function drawn() {
 
 function draw({ region, slots, problem }) {
   for (const [id, html] of Object.entries(slots)) morph(document.getElementById(id), parse(html));
-  tellOutage(region, problem);
+  showOutage(region, problem);
   drawn();
 }
 
@@ -30,7 +30,7 @@ function closeMenus(except) {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(except);
 }
 
-function takeKey(event) {
+function handleKey(event) {
   const { key, target } = event;
   const command = event.ctrlKey || event.metaKey;
   if (key === "Escape") {
@@ -56,7 +56,7 @@ document.addEventListener("click", (event) => {
   closeMenus(event.target);
 });
 document.addEventListener("input", ({ target }) => target.form && edited(target.form));
-document.addEventListener("keydown", takeKey);
+document.addEventListener("keydown", handleKey);
 
 for (const field of document.querySelectorAll("[data-utc-offset]")) field.value = -new Date().getTimezoneOffset();
 localize(document);

@@ -37,8 +37,8 @@ export class Timeline extends EventTarget {
     this.hasNewer = false;
     this.stream = new Stream(
       () => address(`${this.path}/items`, { revision: this.revision, query: this.query }),
-      (batch) => this.#takeChanges(batch),
-      ({ status }) => status === "OUT_OF_RANGE" && this.#startAnew(),
+      (batch) => this.#applyChanges(batch),
+      ({ status }) => status === "OUT_OF_RANGE" && this.#reloadFromEnd(),
     );
     scroller.addEventListener("scroll", () => this.#scrolled(), { passive: true });
     latest.addEventListener("click", () => this.showEnd());
@@ -47,7 +47,7 @@ export class Timeline extends EventTarget {
     root.addEventListener("toggle", ({ target }) => this.#fillIfOpen(target.closest(".item")), true);
     root.addEventListener("click", ({ target }) => {
       if (target.closest("summary")) this.#following = false; // Otherwise the row would expand upwards.
-      if (target.matches("[data-shows-all]")) this.loadWhole(target.closest(".item")).catch(tellFailure);
+      if (target.matches("[data-shows-all]")) this.loadWhole(target.closest(".item")).catch(showFailure);
     });
     new ResizeObserver(() => this.#following && this.#toEnd()).observe(scroller);
     this.#change(() => this.#put([...root.children]));
@@ -69,7 +69,7 @@ export class Timeline extends EventTarget {
   }
 
   showEnd() {
-    return this.#moveTo({}, this.query, true).catch(tellFailure);
+    return this.#moveTo({}, this.query, true).catch(showFailure);
   }
 
   /** Loads the items around `seq`, with `query` highlighted, unless they are loaded already. */
@@ -120,7 +120,7 @@ export class Timeline extends EventTarget {
   }
 
   /** Reloads from the end, when the stream cannot resume or is too far behind. */
-  async #startAnew() {
+  async #reloadFromEnd() {
     this.stream.stop();
     if (!(await this.showEnd())) this.stream.restart();
     this.dispatchEvent(new Event("matched"));
@@ -142,8 +142,8 @@ export class Timeline extends EventTarget {
     }
   }
 
-  #takeChanges({ html, epoch, revision, caughtUp }) {
-    if (!caughtUp && this.#following) return void this.#startAnew();
+  #applyChanges({ html, epoch, revision, caughtUp }) {
+    if (!caughtUp && this.#following) return void this.#reloadFromEnd();
     this.epoch = epoch;
     this.revision = revision;
     const changed = [...parse(html).children];
@@ -183,7 +183,7 @@ export class Timeline extends EventTarget {
     const { query } = this;
     const revision = revisionOf(item);
     item.ariaBusy = "true";
-    await this.loadWhole(item).catch(tellFailure);
+    await this.loadWhole(item).catch(showFailure);
     item.ariaBusy = null;
     if (query !== this.query || revision !== revisionOf(item)) this.#fillIfOpen(item);
   }
@@ -206,7 +206,7 @@ export class Timeline extends EventTarget {
       this.scroller.scrollTop += (row ?? anchor).getBoundingClientRect().top - before;
     }
     this.dispatchEvent(new Event("changed"));
-    this.#lookAround();
+    this.#loadNearEdges();
   }
 
   #toEnd() {
@@ -227,10 +227,10 @@ export class Timeline extends EventTarget {
     // does not resume during a search, since new items would push the match out of view.
     if (this.#following) this.#following = this.#atEnd || this.scroller.scrollTop >= this.#followedTo;
     else this.#following = this.#atEnd && !this.query;
-    this.#lookAround();
+    this.#loadNearEdges();
   }
 
-  #lookAround() {
+  #loadNearEdges() {
     this.latest.hidden = this.#following || this.#atEnd;
     const { firstElementChild: first, lastElementChild: last } = this.root;
     if (!first) return;
@@ -241,12 +241,12 @@ export class Timeline extends EventTarget {
   async #load(side) {
     if (this.#loading) return;
     this.#loading = true;
-    const loaded = await this.#extend(side).then(() => true, tellFailure);
+    const loaded = await this.#extend(side).then(() => true, showFailure);
     this.#loading = false;
-    if (loaded) this.#lookAround();
+    if (loaded) this.#loadNearEdges();
   }
 }
 
-function tellFailure({ message }) {
+function showFailure({ message }) {
   toast(message, { failure: true });
 }

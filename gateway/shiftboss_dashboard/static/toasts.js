@@ -4,9 +4,9 @@ const SHOWN_MS = 4000;
 
 export function toast(text, { failure = false, link = "" } = {}) {
   const notice = document.createElement("div");
-  const words = notice.appendChild(document.createElement(link ? "a" : "span"));
-  words.textContent = text;
-  if (link) words.href = link;
+  const label = notice.appendChild(document.createElement(link ? "a" : "span"));
+  label.textContent = text;
+  if (link) label.href = link;
   const corner = document.getElementById("toasts");
   corner.querySelector(".failure")?.remove();
   if (failure) {

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import in_background
-from shiftboss_dashboard.front import Front
+from shiftboss_dashboard.front import DashboardMiddleware
 from shiftboss_gateway.events import send_events
 from shiftboss_gateway.failures import Failure, from_error
 from shiftboss_gateway.responses import json_line
@@ -21,24 +21,24 @@ Push = Callable[[object], Awaitable[None]]
 Source = Callable[[Push], Coroutine[Any, Any, None]]
 
 
-class Events(Response):
+class EventStream(Response):
     """Runs the sources until the client disconnects. A source's `Failure` ends the stream."""
 
-    def __init__(self, front: Front, *sources: Source) -> None:
+    def __init__(self, front: DashboardMiddleware, *sources: Source) -> None:
         self._front = front
         self._sources = sources
         # Backpressure: a slow client blocks the sources, and events do not pile up in memory.
         self._outbox: asyncio.Queue[Reply | Failure] = asyncio.Queue(maxsize=1)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def notice_leaving() -> None:
+        async def watch_disconnect() -> None:
             while (await receive())["type"] != "http.disconnect":
                 pass
             raise ClientDisconnect
 
         loops = (partial(self._run, source) for source in self._sources)
         try:
-            async with in_background(notice_leaving, *loops):
+            async with in_background(watch_disconnect, *loops):
                 await send_events(self._replies(), send, self._front.clock, self._front.closing)
         except* ClientDisconnect:
             pass
