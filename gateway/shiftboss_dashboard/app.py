@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.rpc.request_ids import see_the_log
-from shiftboss_dashboard.front import DashboardMiddleware
+from shiftboss_dashboard.dependencies import Dependencies
 from shiftboss_dashboard.page_request import PageRequest
 from shiftboss_dashboard.pages import (
     board,
@@ -49,7 +49,7 @@ _HEADERS = {
 _FILE_PATHS = ("/static/", "/novnc/")
 
 
-def build_pages(front: DashboardMiddleware) -> ASGIApp:
+def build_pages(dependencies: Dependencies) -> ASGIApp:
     routes: list[BaseRoute] = [
         _route("/", overview.show),
         _route("/tasks", tasks.show),
@@ -75,7 +75,7 @@ def build_pages(front: DashboardMiddleware) -> ASGIApp:
     kinds = (Failure, ShiftbossError, HTTPException, Exception)
     app = Starlette(routes=routes, exception_handlers=dict.fromkeys(kinds, _error_response))
     app.router.redirect_slashes = False
-    app.state.front = front
+    app.state.dependencies = dependencies
 
     async def with_headers(scope: Scope, receive: Receive, send: Send) -> None:
         async def add_headers(message: Message) -> None:

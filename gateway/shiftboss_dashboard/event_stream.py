@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import in_background
-from shiftboss_dashboard.front import DashboardMiddleware
+from shiftboss_dashboard.dependencies import Dependencies
 from shiftboss_gateway.events import send_events
 from shiftboss_gateway.failures import Failure, from_error
 from shiftboss_gateway.responses import json_line
@@ -24,8 +24,8 @@ Source = Callable[[Push], Coroutine[Any, Any, None]]
 class EventStream(Response):
     """Runs the sources until the client disconnects. A source's `Failure` ends the stream."""
 
-    def __init__(self, front: DashboardMiddleware, *sources: Source) -> None:
-        self._front = front
+    def __init__(self, dependencies: Dependencies, *sources: Source) -> None:
+        self._dependencies = dependencies
         self._sources = sources
         # Backpressure: a slow client blocks the sources, and events do not pile up in memory.
         self._outbox: asyncio.Queue[Reply | Failure] = asyncio.Queue(maxsize=1)
@@ -39,7 +39,9 @@ class EventStream(Response):
         loops = (partial(self._run, source) for source in self._sources)
         try:
             async with in_background(watch_disconnect, *loops):
-                await send_events(self._replies(), send, self._front.clock, self._front.closing)
+                await send_events(
+                    self._replies(), send, self._dependencies.clock, self._dependencies.closing
+                )
         except* ClientDisconnect:
             pass
         except* Failure as failures:  # Raised before the first event was sent.

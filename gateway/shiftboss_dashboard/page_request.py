@@ -9,9 +9,9 @@ from starlette.responses import HTMLResponse
 from shiftboss.access.v1.roles_pb2 import ROLE_OWNER
 from shiftboss_common.auth.tokens import Caller, claimed_caller
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_dashboard.front import DashboardMiddleware
+from shiftboss_dashboard.dependencies import Dependencies
+from shiftboss_dashboard.rendering.templating import render
 from shiftboss_dashboard.services import Services
-from shiftboss_dashboard.templating import render
 from shiftboss_gateway.proxy import authorization_of
 
 Context = Mapping[str, object]
@@ -20,11 +20,11 @@ Context = Mapping[str, object]
 class PageRequest:
     def __init__(self, request: Request) -> None:
         self.http = request
-        self.front: DashboardMiddleware = request.app.state.front
+        self.dependencies: Dependencies = request.app.state.dependencies
 
     @cached_property
     def services(self) -> Services:
-        return Services(self.front.link_to, authorization_of(self.http))
+        return Services(self.dependencies.link_to, authorization_of(self.http))
 
     @cached_property
     def caller(self) -> Caller | None:

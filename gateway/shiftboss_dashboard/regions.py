@@ -101,7 +101,7 @@ def _changes(page_request: PageRequest, regions: Sequence[Region]) -> EventStrea
                 if failure.status == "UNAUTHENTICATED":
                     raise
             wake()
-            await sleep(page_request.front.clock, _RETRY_SECONDS)
+            await sleep(page_request.dependencies.clock, _RETRY_SECONDS)
 
     async def refresh(region: Region, push: Push) -> None:
         shown: dict[str, str] = {}
@@ -113,14 +113,14 @@ def _changes(page_request: PageRequest, regions: Sequence[Region]) -> EventStrea
             if changed or problem != sent_problem:
                 await push({"region": region.slots[0], "slots": changed, "problem": problem})
             shown, sent_problem = shown | changed, problem
-            await sleep(page_request.front.clock, region.min_interval_seconds)
-            await page_request.front.clock.wait(
+            await sleep(page_request.dependencies.clock, region.min_interval_seconds)
+            await page_request.dependencies.clock.wait(
                 woken, _RETRY_SECONDS if problem else _REFRESH_SECONDS
             )
 
     topics = {topic for region in regions for topic in region.follows}
     return EventStream(
-        page_request.front,
+        page_request.dependencies,
         *(partial(follow, topic) for topic in topics),
         *(partial(refresh, region) for region in regions),
     )

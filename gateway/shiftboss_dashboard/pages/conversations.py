@@ -44,7 +44,8 @@ async def first_page(page_request: PageRequest, id: str) -> Context:
 async def items(page_request: PageRequest) -> Response:
     if page_request.wants_events:
         return EventStream(
-            page_request.front, partial(_follow, page_request, page_request.int_param("revision"))
+            page_request.dependencies,
+            partial(_follow, page_request, page_request.int_param("revision")),
         )
     request = pb.ListItemsRequest(
         conversation_id=page_request.id, epoch=page_request.int_param("epoch")

@@ -46,7 +46,7 @@ async def novnc_file(page_request: PageRequest) -> Response:
 
 
 def _novnc(page_request: PageRequest) -> Path | None:
-    named = page_request.front.site.novnc_directory
+    named = page_request.dependencies.site.novnc_directory
     places = (Path(place).expanduser() for place in ([named] if named else _NOVNC_PLACES))
     return next((place for place in places if (place / "core/rfb.js").is_file()), None)
 

@@ -101,7 +101,7 @@ async def _form(page_request: PageRequest) -> dict[str, str]:
 def _services_of(page_request: PageRequest, token: str) -> Services:
     if not _TOKEN.fullmatch(token):
         raise Unauthenticated("That is not a token or a log-in link; copy it again, whole.")
-    return Services(page_request.front.link_to, f"Bearer {token}")
+    return Services(page_request.dependencies.link_to, f"Bearer {token}")
 
 
 def _device_name(user_agent: str) -> str:

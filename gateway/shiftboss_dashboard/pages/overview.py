@@ -68,7 +68,7 @@ async def _fleet(page_request: PageRequest) -> Context:
 
 
 async def _machines(page_request: PageRequest) -> Context:
-    services, now = page_request.services, page_request.front.clock.now()
+    services, now = page_request.services, page_request.dependencies.clock.now()
     machines = await list_all(services.machines.ListMachines, ListMachinesRequest(), "machines")
     readings = await list_all(services.load.ListReadings, ListReadingsRequest(), "readings")
     begun = set(task_pb2.TaskState.values()) - {0, task_pb2.TASK_STATE_QUEUED}

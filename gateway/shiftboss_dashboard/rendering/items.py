@@ -10,7 +10,7 @@ from markupsafe import Markup
 from shiftboss.chat.v1.item_pb2 import APPROVAL_STATE_APPROVED, ORIGIN_SYSTEM, Item
 from shiftboss_common.contracts.item_text import Part, Role, readable_parts
 from shiftboss_dashboard.rendering import diffs, markdown, marks
-from shiftboss_dashboard.templating import render
+from shiftboss_dashboard.rendering.templating import render
 
 _MARKDOWN_KINDS = ("assistant", "reasoning", "plan")
 _STEP_KINDS = ("tool", "reasoning")
