@@ -12,13 +12,13 @@ from markupsafe import Markup, escape
 from shiftboss.chat.v1.chat_pb2 import Conversation, Hit
 from shiftboss.scheduler.v1.board_pb2 import Card
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY
 from shiftboss_common.text.plain import enum_value_word, plain
 from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp
 
 PRIORITIES = ("urgent", "blocking", "normal", "background")
 COLUMNS = ("now", "next", "later", "future", "awaiting", "done")
-ENDED = ("succeeded", "failed", "cancelled")
 _OPENERS = ("a", "an", "the", "it", "its", "no", "all", "task", "waiting", "paused", "workspace")
 
 
@@ -72,7 +72,7 @@ def is_web_address(url: str) -> bool:
 
 
 def has_ended(task: Task) -> bool:
-    return word(task, "state") in ENDED
+    return task.state in ENDED
 
 
 def can_merge(task: Task) -> bool:
@@ -85,7 +85,7 @@ def after_move(card: Card, column: str) -> str:
         return ""
     if word(card, "state") == "queued":
         return ". It stays queued, and does not start."
-    return ". It goes on running." if word(card, "state") in ("starting", "running") else ""
+    return ". It goes on running." if card.state in UNDER_WAY else ""
 
 
 def time_taken(task: Task) -> str:

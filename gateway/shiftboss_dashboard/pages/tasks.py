@@ -5,6 +5,7 @@ from starlette.responses import Response
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.review_pb2 import ListReviewsRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
+from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.text.plain import suggestion
 from shiftboss_dashboard import regions
@@ -14,7 +15,7 @@ from shiftboss_dashboard.regions import Region, live_page
 FILTERS: dict[str, list[task_pb2.TaskState.ValueType]] = {
     "all": [],
     "asking": [task_pb2.TASK_STATE_NEEDS_INPUT],
-    "running": [task_pb2.TASK_STATE_STARTING, task_pb2.TASK_STATE_RUNNING],
+    "running": [*UNDER_WAY],
     "queued": [task_pb2.TASK_STATE_QUEUED],
     "paused": [task_pb2.TASK_STATE_PAUSED],
     "review": [],
