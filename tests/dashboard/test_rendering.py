@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shiftboss.chat.v1.item_pb2 import APPROVAL_STATE_ANSWERED, Item
+from shiftboss_common.git.diff_parser import parse_files
 from shiftboss_common.text.plain import fold
 from shiftboss_dashboard import formatting
 from shiftboss_dashboard.rendering import code, diffs, items, markdown
@@ -128,13 +129,31 @@ def test_a_reason_shows_its_commands_as_code():
 
 def test_a_diff_is_numbered_and_names_what_would_not_be_seen():
     patch = "diff --git a/a b.py b/a b.py\nnew file mode 100644\n--- /dev/null\n+++ b/a b.py\t\n"
-    [file] = diffs.by_file(f"{patch}@@ -7,2 +9,2 @@\n kept\n-old\n+new\u202e\n")
+    [file] = parse_files([f"{patch}@@ -7,2 +9,2 @@\n kept\n-old\n+new\u202e\n"])
 
-    html = diffs.to_html(file.hunks, file.path)
+    html = diffs.file_to_html(file)
 
-    assert (file.path, file.remarks) == ("a b.py", ["new file"])
+    assert (file.path, diffs.remarks(file)) == ("a b.py", ["new file"])
     assert 'class="removed" data-line="8"' in html and 'class="added" data-line="10"' in html
     assert "+new<U+202E>" in Page(html).text
+
+
+@pytest.mark.parametrize(
+    ("header", "remarks"),
+    [
+        ("deleted file mode 100755", ["deleted file mode 100755"]),
+        ("old mode 100644\nnew mode 100755", ["new mode 100755"]),
+        ('rename from "\\303\\250\\342\\200\\256"', ["rename from è<U+202E>"]),
+        (
+            'new file mode 100644\nBinary files /dev/null and "b/\\303\\251" differ',
+            ["new file", "Binary files /dev/null and b/é differ"],
+        ),
+    ],
+)
+def test_a_files_remarks_have_its_modes_and_unquoted_names(header, remarks):
+    [file] = parse_files([f'diff --git "a/\\303\\251" "b/\\303\\251"\n{header}\n'])
+
+    assert (file.path, diffs.remarks(file)) == ("é", remarks)
 
 
 @pytest.mark.parametrize(

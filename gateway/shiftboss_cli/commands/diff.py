@@ -12,16 +12,16 @@ from shiftboss_cli.actions.work import diff_size
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark, styled
-from shiftboss_cli.render.patches import Part, files_of, parts_of
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_common.git.diff_parser import FileDiff, LineKind, parse_files, parse_lines
 from shiftboss_common.text.verbatim import spelled_out
 
-_STYLES: dict[Part, dict[str, Any]] = {
-    Part.HEADER: {"bold": True},
-    Part.HUNK: {"fg": "cyan"},
-    Part.ADDED: {"fg": "green"},
-    Part.REMOVED: {"fg": "red"},
-    Part.CONTEXT: {},
+_STYLES: dict[LineKind, dict[str, Any]] = {
+    LineKind.FILE_HEADER: {"bold": True},
+    LineKind.HUNK_HEADER: {"fg": "cyan"},
+    LineKind.ADDED: {"fg": "green"},
+    LineKind.REMOVED: {"fg": "red"},
+    LineKind.CONTEXT: {},
 }
 
 
@@ -46,12 +46,13 @@ def command(client: Client, id: str, stat: bool) -> None:
         _print_files(patch)
         click.echo(diff_size(first.changes))
     elif sys.stdout.isatty():
-        os.environ.setdefault("LESS", "FRX")  # As git has it: colours, and no paging of one screen.
+        # Git's default: keep colours, and do not page output that fits on one screen.
+        os.environ.setdefault("LESS", "FRX")
         click.echo_via_pager(
-            styled(spelled_out(line), **_STYLES[part]) + "\n" for part, line in parts_of(patch)
+            styled(spelled_out(line), **_STYLES[kind]) + "\n" for kind, line in parse_lines(patch)
         )
     else:
-        # As bytes, since neither the locale nor click may change any of it.
+        # Written as bytes, so that neither the locale nor click alters the patch.
         sys.stdout.buffer.writelines(text.encode() for text in patch)
         sys.stdout.buffer.flush()
 
@@ -70,8 +71,21 @@ def _print_files(patch: Iterable[str]) -> None:
         [
             Cell(f"+{file.added:,}", "green"),
             Cell(f"-{file.removed:,}", "red"),
-            spelled_out(f"{file.path} ({file.note})" if file.note else file.path),
+            spelled_out(_label(file)),
         ]
-        for file in files_of(patch)
+        for file in parse_files(patch, keep_hunks=False)
     ]
     print_table(["ADDED", "REMOVED", "FILE"], rows, wrap="FILE", right=["ADDED", "REMOVED"])
+
+
+def _label(file: FileDiff) -> str:
+    notes = (
+        "new" if file.created_with_mode else "",
+        "deleted" if file.deleted_with_mode else "",
+        f"mode {file.changed_to_mode[-3:]}" if file.changed_to_mode else "",
+        f"renamed from {file.renamed_from}" if file.renamed_from else "",
+        f"copied from {file.copied_from}" if file.copied_from else "",
+        "binary" if file.binary else "",
+    )
+    text = ", ".join(filter(None, notes))
+    return f"{file.path} ({text})" if text else file.path

@@ -1,8 +1,10 @@
 """A task's diff, file by file."""
 
+from markupsafe import Markup
 from starlette.responses import Response
 
 from shiftboss.scheduler.v1.review_pb2 import GetDiffRequest
+from shiftboss_common.git.diff_parser import FileDiff, parse_files
 from shiftboss_dashboard.page_request import Context, PageRequest
 from shiftboss_dashboard.pages import task
 from shiftboss_dashboard.regions import Region, live_page
@@ -26,10 +28,12 @@ async def _diff(page_request: PageRequest) -> Context:
         if failure.status != "FAILED_PRECONDITION":
             raise
         return {"files": [], "next_page": "", "reason": str(failure)}
-    files = await render_in_thread(
-        lambda: [(file, diffs.to_html(file.hunks, file.path)) for file in diffs.by_file(diff.patch)]
-    )
+    files = await render_in_thread(_render_files, diff.patch)
     return {"files": files, "next_page": diff.next_page_token, "reason": ""}
+
+
+def _render_files(patch: str) -> list[tuple[FileDiff, list[str], Markup]]:
+    return [(file, diffs.remarks(file), diffs.file_to_html(file)) for file in parse_files([patch])]
 
 
 _REGIONS = (

@@ -2,42 +2,37 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from markupsafe import Markup, escape
 
+from shiftboss_common.git.diff_parser import FileDiff
 from shiftboss_common.text.verbatim import spelled_out
 from shiftboss_dashboard.rendering import code, marks
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})")
-_FILE_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
-_PATH = re.compile(r'^(?:\+\+\+ "?b/|rename to "?|--- "?a/)(.*?)"?\t?$', re.MULTILINE)
-_BARE_PATH = re.compile(r'^diff --git .* "?b/(.*?)"?$', re.MULTILINE)
-_REMARKS = ("new file", "deleted file", "rename from", "new mode", "Binary files")
 _KINDS = {"+": "added", "-": "removed"}
+_ORDINARY_MODE = "100644"
 
 
-@dataclass(frozen=True)
-class FileDiff:
-    path: str  # Empty for the rest of a file that began on the page before.
-    remarks: list[str]
-    hunks: str
-    added_lines: int
-    removed_lines: int
+def remarks(file: FileDiff) -> list[str]:
+    """Return the tags to show beside a file's name, worded like git's header lines."""
+    tags = []
+    for event, mode in (("new", file.created_with_mode), ("deleted", file.deleted_with_mode)):
+        if mode:
+            tags.append(f"{event} file" if mode == _ORDINARY_MODE else f"{event} file mode {mode}")
+    if file.changed_to_mode:
+        tags.append(f"new mode {file.changed_to_mode}")
+    if file.renamed_from:
+        tags.append(f"rename from {spelled_out(file.renamed_from)}")
+    if file.binary:
+        old = "/dev/null" if file.created_with_mode else f"a/{file.renamed_from or file.path}"
+        new = "/dev/null" if file.deleted_with_mode else f"b/{file.path}"
+        tags.append(spelled_out(f"Binary files {old} and {new} differ"))
+    return tags
 
 
-def by_file(patch: str) -> Iterator[FileDiff]:
-    """Split what `git diff` prints."""
-    for piece in filter(None, _FILE_START.split(patch)):
-        header, hunks = "", piece
-        if piece.startswith("diff --git "):
-            header, sign, rest = piece.partition("\n@@")
-            hunks = sign[1:] + rest
-        paths = _PATH.findall(header) or _BARE_PATH.findall(header) or [""]
-        lines = header.replace("file mode 100644", "file").split("\n")  # An ordinary file's.
-        remarks = [line for line in lines if line.startswith(_REMARKS)]
-        counts = (f"\n{hunks}".count(f"\n{sign}") for sign in "+-")
-        yield FileDiff(paths[-1], remarks, hunks, *counts)
+def file_to_html(file: FileDiff) -> Markup:
+    return to_html("".join(f"{line}\n" for line in file.hunk_lines), file.path)
 
 
 def to_html(patch: str, path: str = "", query: str = "") -> Markup:
