@@ -43,3 +43,6 @@ class DashboardMiddleware:
         from shiftboss_dashboard.app import build_pages
 
         return build_pages(self._dependencies)
+
+
+Front = DashboardMiddleware
