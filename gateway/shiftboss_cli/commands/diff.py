@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 from shiftboss.scheduler.v1.review_pb2 import GetDiffRequest, TaskDiff
-from shiftboss_cli.actions.reviewing import ERRAND_SECONDS
-from shiftboss_cli.actions.work import diff_size
+from shiftboss_cli.actions.reviewing import REPO_OPERATION_SECONDS
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark, styled
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_cli.render.work import diff_size
 from shiftboss_common.git.diff_parser import FileDiff, LineKind, parse_files, parse_lines
 from shiftboss_common.text.verbatim import spelled_out
 
@@ -60,7 +60,7 @@ def command(client: Client, id: str, stat: bool) -> None:
 def _pages(client: Client, id: str) -> Iterator[TaskDiff]:
     request = GetDiffRequest(id=id)
     while True:
-        yield (page := client.reviews.GetDiff(request, timeout=ERRAND_SECONDS))
+        yield (page := client.reviews.GetDiff(request, timeout=REPO_OPERATION_SECONDS))
         if not page.next_page_token:
             return
         request = GetDiffRequest(id=id, page_token=page.next_page_token)
@@ -69,8 +69,8 @@ def _pages(client: Client, id: str) -> Iterator[TaskDiff]:
 def _print_files(patch: Iterable[str]) -> None:
     rows: list[list[str | Cell]] = [
         [
-            Cell(f"+{file.added:,}", "green"),
-            Cell(f"-{file.removed:,}", "red"),
+            Cell(f"+{file.added_lines:,}", "green"),
+            Cell(f"-{file.removed_lines:,}", "red"),
             spelled_out(_label(file)),
         ]
         for file in parse_files(patch, keep_hunks=False)
