@@ -57,7 +57,7 @@ def test_each_path_is_there_once_and_its_parameters_have_its_plain_names():
     paths = openapi_document(CONTRACTS)["paths"]
 
     assert len({re.sub(r"\{.*?\}", "", path) for path in paths}) == len(paths)
-    assert paths["/v1/tasks/{id}"].keys() == {"get", "patch"}
+    assert paths["/v1/tasks/{id}"].keys() == {"get", "patch", "delete"}
     for path, operations in paths.items():
         variables = re.findall(r"\{(.*?)\}", path)
         assert all(map(str.isalpha, variables)) and len(set(variables)) == len(variables), path
