@@ -44,9 +44,9 @@ async def test_a_batch_is_ranked_as_a_whole_and_names_may_point_forward(rig):
 
 async def test_a_dry_run_says_what_the_real_one_does_and_leaves_nothing(rig):
     await rig.start(slots=1)
-    rehearsed = await batch(rig, entry(), entry(), validate_only=True, request_id="same")
+    dry_run = await batch(rig, entry(), entry(), validate_only=True, request_id="same")
     assert (await rig.states(), await rig.events(), rig.runner.assignments) == ([], [], [])
-    assert await batch(rig, entry(), entry(), request_id="same") == rehearsed
+    assert await batch(rig, entry(), entry(), request_id="same") == dry_run
 
 
 @pytest.mark.parametrize(

@@ -326,7 +326,7 @@ async def test_an_orchestrator_has_no_card(tmp_path, clock):
             board.whole_card(tx, "1")
 
     async with open_database(tmp_path / "scheduler.db", MIGRATIONS) as database:
-        await Dispatcher(database, Fleet([], clock), clock, Policy()).note(start_one)
+        await Dispatcher(database, Fleet([], clock), clock, Policy()).change_without_pass(start_one)
 
 
 async def test_the_database_refuses_to_rewrite_a_ledger(rig, home):

@@ -5,7 +5,15 @@ import asyncio
 from shiftboss.scheduler.v1 import machines_pb2, task_pb2
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 from tests.scheduler.branch_statuses import standing
-from tests.scheduler.pooled import begin_on, machine, move, passing, queue, two_machines, vanish
+from tests.scheduler.fleet_steps import (
+    begin_on,
+    machine,
+    move,
+    passing,
+    queue,
+    two_machines,
+    vanish,
+)
 from tests.support.checks import eventually, refused
 
 

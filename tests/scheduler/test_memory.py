@@ -90,7 +90,7 @@ async def test_a_family_is_booked_anew_but_for_those_with_peaks_of_their_own(rig
     ]
 
 
-async def test_an_agent_is_taken_off_and_comes_back_once_the_machine_has_settled(rig, clock):
+async def test_an_agent_is_evicted_and_comes_back_once_the_machine_has_settled(rig, clock):
     await calm(rig)
     for _ in range(2):
         await rig.create(agent="codex", access=task_pb2.ACCESS_FULL)

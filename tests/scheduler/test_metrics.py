@@ -69,7 +69,7 @@ async def test_a_machines_load_goes_once_its_reading_is_stale(rig, clock):
     assert not [name for name in await measured(rig, "load") if name.startswith("machine_")]
 
 
-async def test_a_rehearsal_is_not_logged_and_a_huge_change_is_cut_short(rig):
+async def test_a_dry_run_is_not_logged_and_a_huge_change_is_cut_short(rig):
     await rig.start(slots=0)
     task = task_pb2.Task(prompt="true", agent="shell", directory="/a")
     request = scheduler_pb2.BatchCreateTasksRequest(entries=[{"task": task}] * 1003)

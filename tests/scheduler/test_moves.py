@@ -5,7 +5,7 @@ import pytest
 from shiftboss.scheduler.v1 import machines_pb2, task_pb2
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from tests.scheduler.branch_statuses import standing
-from tests.scheduler.pooled import begin_on, drain, move, queue, two_machines, undrain, vanish
+from tests.scheduler.fleet_steps import begin_on, drain, move, queue, two_machines, undrain, vanish
 from tests.support.checks import refused
 
 

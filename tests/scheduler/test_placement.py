@@ -11,7 +11,15 @@ from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common.contracts.protocol import REVISION
 from tests.scheduler.branch_statuses import standing
 from tests.scheduler.conftest import Puppet
-from tests.scheduler.pooled import begin_on, drain, passing, queue, two_machines, undrain, vanish
+from tests.scheduler.fleet_steps import (
+    begin_on,
+    drain,
+    passing,
+    queue,
+    two_machines,
+    undrain,
+    vanish,
+)
 from tests.support.checks import refused
 
 SET_UP_FAILED = {"failure_code": task_pb2.FAILURE_CODE_SET_UP_FAILED, "reason": "No npm."}
@@ -75,16 +83,16 @@ async def test_a_waiting_task_gives_each_machines_reason(rig):
     assert (await rig.get(task.id)).machine == "rented"
 
 
-async def test_a_rehearsal_leaves_no_slot_taken(rig):
+async def test_a_dry_run_leaves_no_slot_taken(rig):
     await rig.start(slots=1)
     task = {"prompt": "true", "agent": "shell", "directory": "/a"}
     request = scheduler_pb2.BatchCreateTasksRequest(
         defaults=task, entries=[{}, {}], validate_only=True
     )
 
-    rehearsed = await rig.api.BatchCreateTasks(request)
+    dry_run = await rig.api.BatchCreateTasks(request)
 
-    assert [outcome.machine for outcome in rehearsed.outcomes] == ["laptop", ""]
+    assert [outcome.machine for outcome in dry_run.outcomes] == ["laptop", ""]
     assert (await rig.create()).machine == "laptop"
 
 

@@ -32,7 +32,7 @@ from shiftboss_scheduler.operations import controls, queries
 from shiftboss_scheduler.service import MIGRATIONS
 from shiftboss_scheduler.store import messages, pauses, runs
 from shiftboss_scheduler.validate import task_fields
-from shiftboss_scheduler.validate.preflight import Vetted
+from shiftboss_scheduler.validate.preflight import ValidatedTask
 
 SLOTS, NARROW_SLOTS, STEPS = 2, 1, 250
 MACHINE = Machine(name="laptop", own=True, max_running=SLOTS)
@@ -42,9 +42,9 @@ ACTIVE = (task_pb2.TASK_STATE_STARTING, task_pb2.TASK_STATE_RUNNING)
 
 class Walk:
     def __init__(self, database, clock, seed):
-        self.dice, self.clock, self.pool = random.Random(seed), clock, Fleet([MACHINE], clock)
-        self.dispatcher = Dispatcher(database, self.pool, clock, Policy())
-        self.connection = contextlib.ExitStack()
+        self.dice, self.clock, self.fleet = random.Random(seed), clock, Fleet([MACHINE], clock)
+        self.dispatcher = Dispatcher(database, self.fleet, clock, Policy())
+        self.connection_scope = contextlib.ExitStack()
         self.tasks, self.succeeded = [], set()
         # The machine's side.
         self.boots, self.begun, self.said = 0, set(), deque()
@@ -53,11 +53,13 @@ class Walk:
         self.dropped = set()
 
     async def connect(self):
-        self.connection.close()
-        self.line = self.connection.enter_context(self.pool.line_to("laptop"))
+        self.connection_scope.close()
+        self.connection = self.connection_scope.enter_context(
+            self.fleet.register_connection("laptop")
+        )
         hello = Hello(machine=MACHINE, boot_id=str(self.boots), runs=self.held)
-        await self.dispatcher.change(lambda tx: reports.hear_hello(tx, hello))
-        self.pool.admit("laptop", hello.boot_id, self.line)
+        await self.dispatcher.change(lambda tx: reports.handle_hello(tx, hello))
+        self.fleet.admit("laptop", hello.boot_id, self.connection)
         self.said.clear()
         for run, state in self.held.items():
             self.say(run, state)
@@ -110,8 +112,8 @@ class Walk:
         await self.apply(self.approve, [task_pb2.TASK_STATE_NEEDS_INPUT])
 
     async def obey(self):
-        while not self.line.outbox.empty():
-            message = self.line.outbox.get_nowait()
+        while not self.connection.outbox.empty():
+            message = self.connection.outbox.get_nowait()
             for new in (a for a in message.assignments if a.run not in self.held):
                 assert new.run not in self.begun, "a run began twice"
                 self.begun.add(new.run)
@@ -135,7 +137,7 @@ class Walk:
     async def hear(self):
         heard, self.said = self.said, deque()
         await self.dispatcher.change(
-            lambda tx: [reports.hear_report(tx, "laptop", r) for r in heard]
+            lambda tx: [reports.handle_report(tx, "laptop", r) for r in heard]
         )
 
     async def finish(self):
@@ -158,7 +160,7 @@ class Walk:
                 {"task": run.partition("-")[0], "memory_growth_bytes": GIB} for run in self.held
             ],
         )
-        self.pool.note_readings([reading])
+        self.fleet.note_readings([reading])
         await self.dispatcher.change(lambda _tx: None)
 
     async def wait(self, seconds=None):
@@ -179,12 +181,12 @@ class Walk:
             after_any=self.dice.random() < 0.1,
             after=[choice(self.tasks).id] if self.tasks and self.dice.random() < 0.2 else [],
         )
-        return Vetted(task_fields.draft_of(task), None)
+        return ValidatedTask(task_fields.validated_copy(task), None)
 
     async def create(self):
         entries = [admission.Entry(self.draft())]
         await self.dispatcher.change(lambda tx: admission.create(tx, entries, None))
-        self.tasks.append(entries[0].vetted.task)
+        self.tasks.append(entries[0].validated.task)
 
     async def apply(self, change, likely=ACTIVE):
         apt = [task for task in self.tasks if task.state in likely] or self.tasks
@@ -266,7 +268,7 @@ class Walk:
         await self.sample(calm=True)
         while True:
             await self.wait(3600)
-            await self.dispatcher.look(self.check)
+            await self.dispatcher.read(self.check)
             for task in (task for task in self.tasks if task.HasField("pending_approval")):
                 await self.dispatcher.change(lambda tx, id=task.id: self.approve(tx, id))
             await self.obey()
@@ -276,7 +278,7 @@ class Walk:
                 if state == wire.RUN_STATE_RUNNING:
                     self.say(run, wire.RUN_STATE_SUCCEEDED)
             await self.hear()
-        await self.dispatcher.look(self.check)
+        await self.dispatcher.read(self.check)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -297,8 +299,8 @@ async def test_no_task_is_lost_stuck_run_twice_or_started_past_a_limit(tmp_path,
         }
         for step in walk.dice.choices(list(weights), list(weights.values()), k=STEPS):
             await step()
-            await walk.dispatcher.look(walk.check)
-        await walk.dispatcher.look(walk.check_pause_records)
+            await walk.dispatcher.read(walk.check)
+        await walk.dispatcher.read(walk.check_pause_records)
         await walk.drain()
     may_stay = (
         task_pb2.WAIT_CODE_DEPENDENCY,

@@ -12,7 +12,7 @@ from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
 from shiftboss_common.loops import Signal, to_its_end
 from shiftboss_scheduler.change import backoffs, saving
-from shiftboss_scheduler.change.callers import restrained
+from shiftboss_scheduler.change.callers import guarded
 from shiftboss_scheduler.change.event_log import log_steps
 from shiftboss_scheduler.change.passes import Outlook, run_pass
 from shiftboss_scheduler.change.transaction import Briefer, Transaction
@@ -27,7 +27,7 @@ R = TypeVar("R")
 _LONGEST_NAP_SECONDS = 5.0
 
 
-class _Rehearsed(Exception):
+class _DryRun(Exception):
     """Raised to roll back a dry run's transaction. It carries the result."""
 
     def __init__(self, answer: Any) -> None:
@@ -43,17 +43,17 @@ class Dispatcher:
     def __init__(
         self,
         database: Database,
-        pool: Fleet,
+        fleet: Fleet,
         clock: Clock,
         policy: Policy,
         briefer: Briefer | None = None,
     ) -> None:
         self.database = database
-        self.pool = pool
+        self.fleet = fleet
         self.clock = clock
-        self.chores_due = Signal()
+        self.background_jobs_due = Signal()
         self.claims_changed = Signal()
-        self.hauls_changed = Signal()
+        self.sync_jobs_changed = Signal()
         self.policy = policy
         self.ended_runs: Counter[RunState.ValueType] = Counter()
         self._briefer = briefer
@@ -61,15 +61,15 @@ class Dispatcher:
         self._woken = Signal()
         self._look_again: datetime | None = None
 
-    async def look(self, work: Callable[[Transaction], T]) -> T:
+    async def read(self, work: Callable[[Transaction], T]) -> T:
         return await self.database.read(lambda db: work(self._transaction(db)))
 
     async def change(self, work: Callable[[Transaction], T]) -> T:
         return await self.change_then(work, lambda _tx, result: result)
 
-    async def note(self, work: Callable[[Transaction], None]) -> None:
+    async def change_without_pass(self, work: Callable[[Transaction], None]) -> None:
         """Make a change with no scheduling pass. It must free no capacity and move no deadline."""
-        work = restrained(work)
+        work = guarded(work)
 
         def transact(db: Connection) -> Transaction:
             tx = self._transaction(db)
@@ -90,7 +90,7 @@ class Dispatcher:
 
         `then` runs after the scheduling pass. A dry run does the same work, and rolls it back.
         """
-        work = restrained(work)
+        work = guarded(work)
 
         def transact(db: Connection) -> tuple[Transaction, Outlook, R]:
             tx = self._transaction(db)
@@ -98,16 +98,16 @@ class Dispatcher:
             result = work(tx)
             outlook = run_pass(tx)
             if dry_run:
-                raise _Rehearsed(then(tx, result))
+                raise _DryRun(then(tx, result))
             return tx, outlook, then(tx, result)
 
         async def commit_and_send() -> R:
             try:
                 tx, outlook, answer = await self.database.write(transact)
-            except _Rehearsed as rehearsed:
-                return cast(R, rehearsed.answer)
+            except _DryRun as dry_run_result:
+                return cast(R, dry_run_result.answer)
             self._send(tx)
-            self._heed(outlook)
+            self._apply_outlook(outlook)
             return answer
 
         # The write is committed even if the caller disconnects, so its orders must be sent too.
@@ -129,20 +129,20 @@ class Dispatcher:
 
     def _send(self, tx: Transaction) -> None:
         if tx.saved_machines:
-            self.pool.note(tx.saved_machines)
-        if tx.hauls_changed:
-            self.hauls_changed.fire()
+            self.fleet.apply_records(tx.saved_machines)
+        if tx.sync_jobs_changed:
+            self.sync_jobs_changed.fire()
         for machine, orders in tx.orders:
-            self.pool.send(machine, orders)
+            self.fleet.send(machine, orders)
         if tx.claims_changed:
             self.claims_changed.fire()
         self.ended_runs.update(tx.ended_runs)
         log_steps(tx.steps)
 
-    def _heed(self, outlook: Outlook) -> None:
-        self.pool.tell_waiting(outlook.tasks_waiting)
-        if outlook.chores_due:
-            self.chores_due.fire()
+    def _apply_outlook(self, outlook: Outlook) -> None:
+        self.fleet.tell_waiting(outlook.tasks_waiting)
+        if outlook.background_jobs_due:
+            self.background_jobs_due.fire()
         before, self._look_again = self._look_again, outlook.look_again
         if outlook.look_again and (before is None or outlook.look_again < before):
             self.wake()
@@ -153,7 +153,7 @@ class Dispatcher:
         return min((self._look_again - self.clock.now()).total_seconds(), _LONGEST_NAP_SECONDS)
 
     def _transaction(self, db: Connection) -> Transaction:
-        pool, now = self.pool, self.clock.now()
+        fleet, now = self.fleet, self.clock.now()
         return Transaction(
-            db, now, pool.members, pool.readings, self._state_cache, self.policy, self._briefer
+            db, now, fleet.machines, fleet.readings, self._state_cache, self.policy, self._briefer
         )

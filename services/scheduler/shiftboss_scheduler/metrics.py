@@ -37,7 +37,7 @@ async def measure(dispatcher: Dispatcher) -> list[Metric]:
     ended = Counter(dict.fromkeys([*_OUTCOMES.values(), _SUSPENDED], 0))
     for state, count in dispatcher.ended_runs.items():
         ended[_OUTCOMES.get(state, _SUSPENDED)] += count
-    stored = await dispatcher.look(lambda tx: [*_tasks(tx), *_machines(tx), *_usage(tx)])
+    stored = await dispatcher.read(lambda tx: [*_tasks(tx), *_machines(tx), *_usage(tx)])
     return [*stored, counter("runs_ended", "Runs that have ended.", ended, "outcome")]
 
 

@@ -17,23 +17,23 @@ from shiftboss_scheduler.store import machines, runs, tasks, workspaces
 
 async def settle(database: Database, clock: Clock, moves: Mapping[str, str]) -> None:
     def work(tx: Transaction) -> None:
-        _doubt_runs(tx)
-        _follow_the_home(tx, moves)
+        _mark_runs_as_restored(tx)
+        _rewrite_moved_paths(tx, moves)
         # Pending notifications may have been sent since the backup. Each target starts anew at the
         # release.
         targets.keep_only(tx.db, (), sources.present(tx.db), tx.now)
 
-    pool = Fleet(await database.read(machines.all_machines), clock)
-    await Dispatcher(database, pool, clock, Policy(restored=True)).note(work)
+    fleet = Fleet(await database.read(machines.all_machines), clock)
+    await Dispatcher(database, fleet, clock, Policy(restored=True)).change_without_pass(work)
 
 
-def _doubt_runs(tx: Transaction) -> None:
+def _mark_runs_as_restored(tx: Transaction) -> None:
     """Mark each run as possibly started, since it may have run after the backup was made.
 
     A run continues if its machine still has it. A pool's run that no pod has taken is requeued.
     """
     for run in runs.all_runs(tx.db):
-        if not ((member := tx.members.get(run.machine)) and member.machine.pool):
+        if not ((entry := tx.machines.get(run.machine)) and entry.machine.pool):
             run.boot_id = RESTORED_BOOT
             runs.save(tx.db, run)
         elif not pods.give_back(tx, run.id, ""):
@@ -41,13 +41,13 @@ def _doubt_runs(tx: Transaction) -> None:
             runs.save(tx.db, run)
 
 
-def _follow_the_home(tx: Transaction, moves: Mapping[str, str]) -> None:
+def _rewrite_moved_paths(tx: Transaction, moves: Mapping[str, str]) -> None:
     """Rewrite the paths that moved with the home.
 
     Only those on the server's own machine change, since another machine's home may have the same
     path as the old one.
     """
-    own = ("", own_name(tx.members))
+    own = ("", own_name(tx.machines))
     for project in workspaces.projects_after(tx.db, 0):
         if project.machine in own:
             project.directory = moved(project.directory, moves)

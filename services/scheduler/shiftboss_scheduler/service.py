@@ -42,14 +42,14 @@ from shiftboss_scheduler.depot.repositories import Repositories
 from shiftboss_scheduler.depot.servicer import DepotServicer
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.fleet.registry import Fleet
-from shiftboss_scheduler.loops.cleanup import do_chores
-from shiftboss_scheduler.loops.desktops import DesktopKeeper
+from shiftboss_scheduler.loops.cleanup import run_background_jobs
+from shiftboss_scheduler.loops.desktops import DesktopReconciler
 from shiftboss_scheduler.loops.lost_machines import watch_absences
-from shiftboss_scheduler.loops.repo_sync import do_hauls
+from shiftboss_scheduler.loops.repo_sync import run_sync_jobs
 from shiftboss_scheduler.metrics import measure
 from shiftboss_scheduler.notify.start import Audience, notification_loops
 from shiftboss_scheduler.operations.deletion import Deleter
-from shiftboss_scheduler.operations.restore_hold import Hold
+from shiftboss_scheduler.operations.restore_hold import RestoreHold
 from shiftboss_scheduler.operations.reviews import Reviews
 from shiftboss_scheduler.operations.standing_rules import StandingRules
 from shiftboss_scheduler.orchestration import authorization, briefs, waking
@@ -78,30 +78,33 @@ async def open_scheduler(
     pools: "Pools | None" = None,
 ) -> AsyncIterator[Service]:
     async with open_database(home.database("scheduler"), MIGRATIONS) as database:
-        pool = Fleet(await database.read(machines.all_machines), clock)
+        fleet = Fleet(await database.read(machines.all_machines), clock)
         briefer, alerted = partial(briefs.briefing, Signer.of(home)), Signal()
-        dispatcher = Dispatcher(database, pool, clock, policy, briefer)
+        dispatcher = Dispatcher(database, fleet, clock, policy, briefer)
         following_load = partial(_follow_load, dispatcher, load, alerted)
         passing_alerts = partial(waking.follow_alerts, dispatcher, load, alerted)
-        keepers = [DesktopKeeper(dispatcher, desktops)] if desktops else []
+        reconcilers = [DesktopReconciler(dispatcher, desktops)] if desktops else []
         repositories = Repositories(home)
         sweeper = Sweeper(dispatcher, repositories)
         deleter = Deleter(dispatcher, repositories)
         cleaning = partial(keep_running, "cleaning up after deletions")
-        boards, driving = await pools.start(dispatcher, Signer.of(home)) if pools else ({}, [])
+        routers, driving = await pools.start(dispatcher, Signer.of(home)) if pools else ({}, [])
         # These loops have effects outside the database, so a restored home holds them until its
         # release.
         acting: list[Loop] = [
-            partial(keep_running, "doing chores", partial(do_chores, dispatcher)),
-            partial(keep_running, "hauling code", partial(do_hauls, dispatcher)),
+            partial(keep_running, "doing chores", partial(run_background_jobs, dispatcher)),
+            partial(keep_running, "hauling code", partial(run_sync_jobs, dispatcher)),
             partial(keep_running, "sweeping depots", sweeper.run),
             partial(cleaning, partial(deleter.run, [Place.DEPOT, Place.MACHINE])),
             partial(keep_running, "watching absences", partial(watch_absences, dispatcher)),
             partial(keep_running, "surveying branches", Reviews(dispatcher).keep_fresh),
-            *(partial(keep_running, "following desktops", keeper.run) for keeper in keepers),
+            *(
+                partial(keep_running, "following desktops", reconciler.run)
+                for reconciler in reconcilers
+            ),
         ]
         notifying = partial(notification_loops, audience or Audience(), database, clock, load)
-        hold = Hold(home, dispatcher, notifying)
+        hold = RestoreHold(home, dispatcher, notifying)
         yield Service(
             bindings=[
                 Binding(
@@ -135,7 +138,7 @@ async def open_scheduler(
                     machines_pb2.DESCRIPTOR,
                 ),
                 Binding(
-                    RunnersServicer(dispatcher, Signer.of(home), boards),
+                    RunnersServicer(dispatcher, Signer.of(home), routers),
                     runner_pb2_grpc.add_RunnerServiceServicer_to_server,
                     runner_pb2.DESCRIPTOR,
                 ),
@@ -156,7 +159,7 @@ async def open_scheduler(
                 *await hold.loops(acting),
             ],
             authorizer=partial(authorization.admit, dispatcher),
-            check_run=pools.run_check(dispatcher, boards) if pools else None,
+            check_run=pools.run_check(dispatcher, routers) if pools else None,
             measure=partial(measure, dispatcher),
         )
 
@@ -165,7 +168,7 @@ async def _follow_load(dispatcher: Dispatcher, load: Link, alerted: Signal) -> N
     # Only the latest readings matter, so there is no revision to resume from.
     stub, first = load_pb2_grpc.LoadServiceStub(load.channel), True
     async for batch in stub.WatchReadings(load_pb2.WatchReadingsRequest()):
-        dispatcher.pool.note_readings(batch.readings)
+        dispatcher.fleet.note_readings(batch.readings)
         dispatcher.wake()
         if batch.alerts or first:
             first = False

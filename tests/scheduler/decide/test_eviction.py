@@ -4,7 +4,7 @@ import pytest
 
 from shiftboss.load.v1.load_pb2 import LEVEL_RED
 from shiftboss.scheduler.v1 import task_pb2
-from shiftboss_scheduler.decide.eviction import TakeOff, Thaw, relief
+from shiftboss_scheduler.decide.eviction import Eviction, Thaw, plan_eviction
 from shiftboss_scheduler.decide.model import Mark, Shape
 from tests.scheduler.decide.builders import NOW, a_machine, a_reading, a_world, ago, on
 
@@ -21,11 +21,11 @@ def agent(id, shape=None, **fields):
     return on(id, shape, is_shell=False, **fields)
 
 
-def taken_off(*occupants, gated=True, **fields):
+def evicted(*occupants, gated=True, **fields):
     machine = a_machine(*occupants, **{"reading": red(), **fields})
-    step = relief(machine, a_world(machine, gated=gated))
+    step = plan_eviction(machine, a_world(machine, gated=gated))
     assert not isinstance(step, Thaw)
-    return step.task_id if isinstance(step, TakeOff) else None
+    return step.task_id if isinstance(step, Eviction) else None
 
 
 @pytest.mark.parametrize(
@@ -42,8 +42,8 @@ def taken_off(*occupants, gated=True, **fields):
         pytest.param([agent(1), agent(2, going=True)], (), None, id="one at a time"),
     ],
 )
-def test_which_task_is_taken_off(occupants, growing, expected):
-    assert taken_off(*occupants, reading=red(growing=growing)) == expected
+def test_which_task_is_evicted(occupants, growing, expected):
+    assert evicted(*occupants, reading=red(growing=growing)) == expected
 
 
 @pytest.mark.parametrize(
@@ -52,16 +52,16 @@ def test_which_task_is_taken_off(occupants, growing, expected):
         pytest.param({"reading": red(taken=ago(seconds=60))}, None, id="a stale reading"),
         pytest.param({"reading": red(memory_level=0)}, None, id="red for another cause"),
         pytest.param({"gated": False}, None, id="the gate is off"),
-        pytest.param({"marks": {Mark.TAKE_OFF: NOW}}, None, id="no reading since the last"),
-        pytest.param({"marks": {Mark.TAKE_OFF: ago(seconds=2)}}, 2, id="still short since"),
+        pytest.param({"marks": {Mark.EVICTION: NOW}}, None, id="no reading since the last"),
+        pytest.param({"marks": {Mark.EVICTION: ago(seconds=2)}}, 2, id="still short since"),
         pytest.param(
-            {"marks": {Mark.TAKE_OFF: ago(seconds=19)}, "reading": red(3)}, None, id="pressure lags"
+            {"marks": {Mark.EVICTION: ago(seconds=19)}, "reading": red(3)}, None, id="pressure lags"
         ),
         pytest.param({"reading": red(used={1: 1, 2: 1, 3: 6})}, None, id="the culprit has ended"),
     ],
 )
-def test_when_a_task_is_taken_off(fields, expected):
-    assert taken_off(agent(1), agent(2), **fields) == expected
+def test_when_a_task_is_evicted(fields, expected):
+    assert evicted(agent(1), agent(2), **fields) == expected
 
 
 def test_with_nothing_running_the_first_ranked_frozen_one_thaws_whatever_the_gate_says():
@@ -70,4 +70,4 @@ def test_with_nothing_running_the_first_ranked_frozen_one_thaws_whatever_the_gat
         on(id, shape, frozen=True, for_memory=True) for id, shape in ((1, BACKGROUND), (2, None))
     ]
     machine = a_machine(*frozen, by_a_person, reading=red())
-    assert relief(machine, a_world(machine)) == Thaw(2)
+    assert plan_eviction(machine, a_world(machine)) == Thaw(2)

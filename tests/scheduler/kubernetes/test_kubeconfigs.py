@@ -3,7 +3,7 @@
 import pytest
 
 from shiftboss_common.errors import ShiftbossError
-from shiftboss_scheduler.kubernetes.kubeconfigs import way_in
+from shiftboss_scheduler.kubernetes.kubeconfigs import load_kubeconfig
 from shiftboss_scheduler.kubernetes.settings import PoolSettings
 
 KUBECONFIG = """\
@@ -19,7 +19,7 @@ NAMED = PoolSettings(kubeconfig="config", namespace="runs", image="runner:1")
 def test_a_kubeconfig_may_be_saved_as_windows_does(tmp_path, encoding):
     (tmp_path / "config").write_text(KUBECONFIG, encoding, newline="\r\n")
 
-    chosen = way_in(NAMED, tmp_path, {})
+    chosen = load_kubeconfig(NAMED, tmp_path, {})
 
     assert (chosen.context.user, chosen.user.token) == ("zoë", "hunter2")
     assert chosen.abs_file("ca.crt") == tmp_path / "ca.crt"
@@ -31,7 +31,7 @@ def test_an_empty_kubeconfig_in_a_list_is_passed_over(tmp_path, first):
     (tmp_path / "second").write_text(KUBECONFIG, "utf-8")
     settings = PoolSettings(context="work", namespace="runs", image="runner:1")
 
-    chosen = way_in(settings, tmp_path, {"KUBECONFIG": "first:gone:second"})
+    chosen = load_kubeconfig(settings, tmp_path, {"KUBECONFIG": "first:gone:second"})
 
     assert chosen.cluster.server == "https://127.0.0.1:6443"
 
@@ -53,7 +53,7 @@ def test_a_wrong_kubeconfig_is_named_without_its_values(tmp_path, text, words):
         (tmp_path / "config").write_text(text, "utf-8")
 
     with pytest.raises(ShiftbossError) as refusal:
-        way_in(NAMED, tmp_path, {})
+        load_kubeconfig(NAMED, tmp_path, {})
 
     assert words in str(refusal.value) and str(tmp_path / "config") in str(refusal.value)
     assert "hunter2" not in str(refusal.value)

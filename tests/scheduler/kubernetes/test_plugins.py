@@ -9,7 +9,7 @@ import pytest
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_scheduler.kubernetes.api import open_cluster
-from shiftboss_scheduler.kubernetes.kubeconfigs import way_in
+from shiftboss_scheduler.kubernetes.kubeconfigs import load_kubeconfig
 from shiftboss_scheduler.kubernetes.settings import PoolSettings
 
 GROUP = "client.authentication.k8s.io"
@@ -45,7 +45,7 @@ def bearer_from(tmp_path):
         }
         (tmp_path / "config").write_text(json.dumps(kubeconfig))
         settings = PoolSettings(kubeconfig="config", namespace="runs", image="runner")
-        async with open_cluster(way_in(settings, tmp_path, {}), "runs") as cluster:
+        async with open_cluster(load_kubeconfig(settings, tmp_path, {}), "runs") as cluster:
             return (await cluster.list("Job")).version
 
     with HTTPServer(("127.0.0.1", 0), Echo) as server:

@@ -19,35 +19,35 @@ from shiftboss_scheduler.kubernetes.start import Pools
 from shiftboss_scheduler.service import open_scheduler
 from shiftboss_scheduler.store import runs
 from tests.scheduler.conftest import Puppet
-from tests.scheduler.pooled import machine
+from tests.scheduler.fleet_steps import machine
 from tests.support.checks import eventually, refused
 
 
 class Farm:
     def __init__(self, rig):
-        self.rig, self.site = rig, None
+        self.rig, self.pool = rig, None
 
     async def start(self):
         farm, rig = self, self.rig
 
         class Undriven(Pools):
-            async def _drive(self, site, signer):
-                site.set_problem("")
-                farm.site = site
+            async def _drive(self, pool, signer):
+                pool.set_problem("")
+                farm.pool = pool
 
         settings = {"farm": PoolSettings(context="work", namespace="runs", image="runner")}
         pools = Undriven(settings, rig.home.path, {}, ["codex"], {}, "{}", None)
         load = rig.host.link("load", ROLE_SERVICE)
         opening = open_scheduler(rig.home, rig.clock, load, Policy(gated=False), pools=pools)
         await rig.host.start("scheduler", opening)
-        await eventually(lambda: self.site)
+        await eventually(lambda: self.pool)
         await rig.runner.connect()
         return self
 
     async def place(self, **fields):
         task = await self.rig.create(pinned_machine="farm", **fields)
         await self.rig.until(task.id, "STARTING")
-        run = await self.site.dispatcher.look(lambda tx: runs.of_task(tx.db, task.id))
+        run = await self.pool.dispatcher.read(lambda tx: runs.of_task(tx.db, task.id))
         return task.id, run.id
 
     def pod(self, run):
@@ -88,15 +88,15 @@ async def test_a_pod_hears_and_speaks_only_of_its_own_run(rig, farm):
 
 async def test_a_run_is_given_back_only_until_a_pod_has_it(rig, farm):
     id, run = await farm.place()
-    assert await farm.site.dispatcher.change(lambda tx: pods.give_back(tx, run, ""))
+    assert await farm.pool.dispatcher.change(lambda tx: pods.give_back(tx, run, ""))
     with pytest.raises(grpc.aio.AioRpcError):
         await farm.pod(run).first_answer_to(Hello(protocol=REVISION))
 
-    again = await farm.site.dispatcher.look(lambda tx: runs.of_task(tx.db, id))
+    again = await farm.pool.dispatcher.read(lambda tx: runs.of_task(tx.db, id))
     await (pod := farm.pod(again.id)).connect()
     await pod.run_of(id)
 
-    assert not await farm.site.dispatcher.change(lambda tx: pods.give_back(tx, again.id, ""))
+    assert not await farm.pool.dispatcher.change(lambda tx: pods.give_back(tx, again.id, ""))
     assert (await rig.get(id)).run_count == 1
 
 
@@ -125,7 +125,7 @@ async def test_a_second_pod_is_not_given_a_command_that_has_begun(rig, farm):
 async def test_a_pod_that_goes_without_a_report(rig, farm, agent, code, state):
     _, run, _ = await farm.running(agent=agent)
 
-    await farm.site.dispatcher.change(lambda tx: pods.end(tx, run, "It went.", code))
+    await farm.pool.dispatcher.change(lambda tx: pods.end(tx, run, "It went.", code))
 
     assert await rig.states() == [state]
 
@@ -134,7 +134,7 @@ async def test_an_agent_that_loses_pod_after_pod_with_no_turn_finished_fails(rig
     id, _ = await farm.place(agent="codex")
 
     async def evict(*, turn_count=0, reported=True):
-        run = await farm.site.dispatcher.look(lambda tx: runs.of_task(tx.db, id))
+        run = await farm.pool.dispatcher.read(lambda tx: runs.of_task(tx.db, id))
         await (pod := farm.pod(run.id)).connect()
         await pod.report(id, "RUNNING", turn_count=turn_count)
         await rig.until(id, "RUNNING")
@@ -142,7 +142,7 @@ async def test_an_agent_that_loses_pod_after_pod_with_no_turn_finished_fails(rig
             await pod.end(id, "SUSPENDED", reason="It was evicted.")
         else:
             code = task_pb2.FAILURE_CODE_INTERRUPTED
-            await farm.site.dispatcher.change(lambda tx: pods.end(tx, run.id, "It went.", code))
+            await farm.pool.dispatcher.change(lambda tx: pods.end(tx, run.id, "It went.", code))
         [state] = await rig.states()
         return state
 

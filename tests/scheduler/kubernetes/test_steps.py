@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from shiftboss_scheduler.kubernetes.api import Listing
-from shiftboss_scheduler.kubernetes.object_cache import Mirror
+from shiftboss_scheduler.kubernetes.object_cache import ObjectCache
 from shiftboss_scheduler.kubernetes.pod_status import (
     DELETED,
     Cause,
@@ -15,9 +15,9 @@ from shiftboss_scheduler.kubernetes.pod_status import (
     PodStatus,
     pod_status_of,
 )
-from shiftboss_scheduler.kubernetes.steps import LINGER, Act, Facts, Patience, Stage, next_step
+from shiftboss_scheduler.kubernetes.steps import LINGER, Act, Facts, Stage, Timeouts, next_step
 
-PATIENCE = Patience(pending=timedelta(minutes=5), lost=timedelta(minutes=10))
+TIMEOUTS = Timeouts(pending=timedelta(minutes=5), lost=timedelta(minutes=10))
 TICK = timedelta(seconds=1)
 UNKNOWN, ABSENT, PENDING, RUNNING, ENDED = map(PodStatus, Phase)
 PLACED, HANDED_OVER, OVER = Stage
@@ -71,7 +71,7 @@ def pod(state=None, *, deleted=False, **status):
         ),
         (
             pod({"running": {}}, deleted=True),
-            PodStatus(Phase.RUNNING, DELETED.words, Cause.DISRUPTED),
+            PodStatus(Phase.RUNNING, DELETED.text, Cause.DISRUPTED),
         ),
         (pod({"terminated": {"exitCode": 137}}, deleted=True), DELETED),
         (
@@ -80,7 +80,7 @@ def pod(state=None, *, deleted=False, **status):
         ),
     ],
 )
-def test_a_pod_is_put_in_words(seen, expected):
+def test_a_pod_is_described(seen, expected):
     assert pod_status_of(JOB, seen) == expected
 
 
@@ -100,7 +100,7 @@ def test_a_pod_is_put_in_words(seen, expected):
         (None, "a webhook says no", PodStatus(Phase.ABSENT, "is refused: a webhook says no")),
     ],
 )
-def test_a_job_with_no_pod_is_put_in_words(job, refusal, expected):
+def test_a_job_with_no_pod_is_described(job, refusal, expected):
     assert pod_status_of(job, None, refusal=refusal) == expected
 
 
@@ -116,10 +116,10 @@ def test_a_job_with_no_pod_is_put_in_words(job, refusal, expected):
         pytest.param(Facts(PLACED, True), ENDED, Act.BACK_OFF, id="exited before it connected"),
         pytest.param(Facts(PLACED, withdrawn=True), UNKNOWN, Act.GIVE_BACK, id="cancelled"),
         pytest.param(
-            Facts(PLACED, True, silence=PATIENCE.pending - TICK), PENDING, Act.WAIT, id="pending"
+            Facts(PLACED, True, silence=TIMEOUTS.pending - TICK), PENDING, Act.WAIT, id="pending"
         ),
         pytest.param(
-            Facts(PLACED, True, silence=PATIENCE.pending),
+            Facts(PLACED, True, silence=TIMEOUTS.pending),
             PENDING,
             Act.BACK_OFF,
             id="pending too long",
@@ -131,9 +131,9 @@ def test_a_job_with_no_pod_is_put_in_words(job, refusal, expected):
         pytest.param(Facts(HANDED_OVER), ENDED, Act.END, id="ended with no report"),
         pytest.param(Facts(HANDED_OVER), ABSENT, Act.END, id="deleted while the server was down"),
         pytest.param(
-            Facts(HANDED_OVER, silence=PATIENCE.lost - TICK), RUNNING, Act.WAIT, id="silent"
+            Facts(HANDED_OVER, silence=TIMEOUTS.lost - TICK), RUNNING, Act.WAIT, id="silent"
         ),
-        pytest.param(Facts(HANDED_OVER, silence=PATIENCE.lost), RUNNING, Act.END, id="lost"),
+        pytest.param(Facts(HANDED_OVER, silence=TIMEOUTS.lost), RUNNING, Act.END, id="lost"),
         pytest.param(Facts(OVER), ENDED, Act.REMOVE, id="done"),
         pytest.param(Facts(OVER), PENDING, Act.REMOVE, id="an orphan that never began"),
         pytest.param(
@@ -144,7 +144,7 @@ def test_a_job_with_no_pod_is_put_in_words(job, refusal, expected):
     ],
 )
 def test_the_next_step(facts, pod_status, act):
-    assert next_step(facts, pod_status, PATIENCE).act == act
+    assert next_step(facts, pod_status, TIMEOUTS).act == act
 
 
 def test_no_run_is_started_twice_or_failed_for_an_absent_api_server():
@@ -152,7 +152,7 @@ def test_no_run_is_started_twice_or_failed_for_an_absent_api_server():
     for phase, cause, *known in itertools.product(Phase, Cause, Stage, *flags, silences):
         facts = Facts(*known)
 
-        act = next_step(facts, PodStatus(phase, cause=cause), PATIENCE).act
+        act = next_step(facts, PodStatus(phase, cause=cause), TIMEOUTS).act
 
         assert facts.stage == PLACED or act not in (Act.MAKE, Act.GIVE_BACK, Act.BACK_OFF)
         assert phase != Phase.UNKNOWN or act not in (Act.END, Act.MAKE, Act.REMOVE)
@@ -164,14 +164,14 @@ async def test_a_refused_secret_is_why_a_pod_waits_and_a_refusal_of_the_pod_is_n
         async def list(self, kind, fields):
             return Listing([{"message": "pods is forbidden: exceeded quota: pods"}], "1")
 
-    mirror = Mirror(Events(), SimpleNamespace(owner="us"), lambda: None)
-    mirror.jobs["run"] = JOB | {"metadata": {"uid": "1"}}
-    await mirror.ask_why_no_pod("run")
-    assert "quota: pods" in mirror.pod_status("run").words
-    mirror.pods["run"] = pod({"waiting": {"reason": "ContainerCreating"}})
-    assert mirror.pod_status("run") == PENDING
+    cache = ObjectCache(Events(), SimpleNamespace(owner="us"), lambda: None)
+    cache.jobs["run"] = JOB | {"metadata": {"uid": "1"}}
+    await cache.ask_why_no_pod("run")
+    assert "quota: pods" in cache.pod_status("run").text
+    cache.pods["run"] = pod({"waiting": {"reason": "ContainerCreating"}})
+    assert cache.pod_status("run") == PENDING
 
-    mirror.refusals["run"] = "secrets is forbidden: denied by policy"
+    cache.refusals["run"] = "secrets is forbidden: denied by policy"
 
-    step = next_step(Facts(PLACED), mirror.pod_status("run"), PATIENCE)
-    assert (step.act, step.words) == (Act.MAKE, f"is refused: {mirror.refusals['run']}")
+    step = next_step(Facts(PLACED), cache.pod_status("run"), TIMEOUTS)
+    assert (step.act, step.text) == (Act.MAKE, f"is refused: {cache.refusals['run']}")

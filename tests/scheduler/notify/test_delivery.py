@@ -20,7 +20,7 @@ from shiftboss_scheduler.notify.settings import TargetSettings
 from shiftboss_scheduler.notify.start import Audience
 from shiftboss_scheduler.service import open_scheduler
 from shiftboss_scheduler.settings import SchedulerSettings
-from tests.scheduler.pooled import machine, passing, vanish
+from tests.scheduler.fleet_steps import machine, passing, vanish
 from tests.support.checks import eventually
 
 NOTHING = dict.fromkeys(("succeeded", "failed", "cancelled", "needsInput", "paused", "waiting"), 0)

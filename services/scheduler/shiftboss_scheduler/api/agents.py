@@ -15,14 +15,14 @@ class AgentsServicer(AgentServiceServicer):
         self._dispatcher = dispatcher
 
     async def GetAccount(self, request: pb.GetAccountRequest, context: Context) -> pb.Account:
-        return await self._dispatcher.look(lambda tx: agents.described_account(tx, request.id))
+        return await self._dispatcher.read(lambda tx: agents.described_account(tx, request.id))
 
     async def ListAccounts(
         self, request: pb.ListAccountsRequest, context: Context
     ) -> pb.ListAccountsResponse:
         size = requests.page_size(request.page_size)
         [past] = requests.read_page_token(request.page_token, [str]) or [""]
-        described = await self._dispatcher.look(agents.described_accounts)
+        described = await self._dispatcher.read(agents.described_accounts)
         found = [account for id, account in described.items() if id > past]
         more = requests.write_page_token([found[size - 1].id]) if found[size:] else ""
         return pb.ListAccountsResponse(accounts=found[:size], next_page_token=more)
@@ -45,7 +45,7 @@ class AgentsServicer(AgentServiceServicer):
     ) -> pb.ListDailyUsageResponse:
         size = requests.page_size(request.page_size)
         past = requests.read_page_token(request.page_token, [str, str])
-        found = await self._dispatcher.look(lambda tx: usage.page(tx.db, past=past, size=size + 1))
+        found = await self._dispatcher.read(lambda tx: usage.page(tx.db, past=past, size=size + 1))
         page = pb.ListDailyUsageResponse(daily_usage=found[:size])
         if found[size:]:
             last = found[size - 1]
@@ -55,7 +55,7 @@ class AgentsServicer(AgentServiceServicer):
     async def GetAgentSettings(
         self, request: pb.GetAgentSettingsRequest, context: Context
     ) -> pb.AgentSettings:
-        return await self._dispatcher.look(lambda tx: accounts.settings(tx.db))
+        return await self._dispatcher.read(lambda tx: accounts.settings(tx.db))
 
     async def UpdateAgentSettings(
         self, request: pb.UpdateAgentSettingsRequest, context: Context

@@ -15,12 +15,12 @@ class BoardServicer(BoardServiceServicer):
         self._dispatcher = dispatcher
 
     async def GetCard(self, request: pb.GetCardRequest, context: Context) -> pb.Card:
-        return await self._dispatcher.look(lambda tx: board.whole_card(tx, request.task))
+        return await self._dispatcher.read(lambda tx: board.whole_card(tx, request.task))
 
     async def ListCards(
         self, request: pb.ListCardsRequest, context: Context
     ) -> pb.ListCardsResponse:
-        return await self._dispatcher.look(lambda tx: board.page_of_cards(tx, request))
+        return await self._dispatcher.read(lambda tx: board.page_of_cards(tx, request))
 
     async def UpdateCard(self, request: pb.UpdateCardRequest, context: Context) -> pb.Card:
         actor = current_actor()
@@ -32,9 +32,9 @@ class BoardServicer(BoardServiceServicer):
     async def ListCardMoves(
         self, request: pb.ListCardMovesRequest, context: Context
     ) -> pb.ListCardMovesResponse:
-        return await self._dispatcher.look(lambda tx: board.page_of_moves(tx, request))
+        return await self._dispatcher.read(lambda tx: board.page_of_moves(tx, request))
 
     async def ListBlockerSets(
         self, request: pb.ListBlockerSetsRequest, context: Context
     ) -> pb.ListBlockerSetsResponse:
-        return await self._dispatcher.look(lambda tx: board.page_of_blocker_sets(tx, request))
+        return await self._dispatcher.read(lambda tx: board.page_of_blocker_sets(tx, request))

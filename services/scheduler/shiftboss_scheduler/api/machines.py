@@ -13,7 +13,7 @@ from shiftboss_scheduler.change import membership
 from shiftboss_scheduler.change.idempotency import Once, once
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.fleet.registry import member_named
+from shiftboss_scheduler.fleet.registry import machine_named
 
 Revoke = Callable[[str], Awaitable[None]]
 
@@ -28,12 +28,12 @@ class MachinesServicer(MachineServiceServicer):
     ) -> pb.ListMachinesResponse:
         size = requests.page_size(request.page_size)
         [past] = requests.read_page_token(request.page_token, [str]) or [""]
-        machines = [m for m in await self._dispatcher.look(described_machines) if m.name > past]
+        machines = [m for m in await self._dispatcher.read(described_machines) if m.name > past]
         more = requests.write_page_token([machines[size - 1].name]) if machines[size:] else ""
         return pb.ListMachinesResponse(machines=machines[:size], next_page_token=more)
 
     async def GetMachine(self, request: pb.GetMachineRequest, context: Context) -> pb.Machine:
-        return await self._dispatcher.look(lambda tx: _machine(tx, request.name))
+        return await self._dispatcher.read(lambda tx: _machine(tx, request.name))
 
     async def DrainMachine(self, request: pb.DrainMachineRequest, context: Context) -> pb.Machine:
         return await self._dispatcher.change_then(
@@ -50,9 +50,9 @@ class MachinesServicer(MachineServiceServicer):
         )
 
     async def DeleteMachine(self, request: pb.DeleteMachineRequest, context: Context) -> Empty:
-        if await self._dispatcher.look(Once().is_done):
+        if await self._dispatcher.read(Once().is_done):
             return Empty()
-        await self._dispatcher.look(lambda tx: membership.check_removable(tx, request.name))
+        await self._dispatcher.read(lambda tx: membership.check_removable(tx, request.name))
         if self._revoke:  # Revoke the token first, or the runner would reconnect at once.
             await self._revoke(request.name)
         await self._dispatcher.change(once(lambda tx: membership.remove(tx, request.name)))
@@ -60,21 +60,21 @@ class MachinesServicer(MachineServiceServicer):
 
 
 def _machine(tx: Transaction, name: str) -> pb.Machine:
-    member_named(tx.members, name)
+    machine_named(tx.machines, name)
     return next(machine for machine in described_machines(tx) if machine.name == name)
 
 
 def described_machines(tx: Transaction) -> list[pb.Machine]:
     machines = []
     for state in tx.world().machines:
-        member = tx.members[state.name]
+        entry = tx.machines[state.name]
         machine = pb.Machine(connected=state.connected, running_count=len(state.running))
-        machine.MergeFrom(member.machine)
+        machine.MergeFrom(entry.machine)
         if state.reading:
             machine.level, machine.level_cause = state.reading.level, state.reading.cause
-        if member.trouble and member.trouble.problem:
-            machine.connected, machine.problem = False, member.trouble.problem
-        if member.absence:
-            machine.away_time.CopyFrom(to_timestamp(member.absence.time))
+        if entry.trouble and entry.trouble.problem:
+            machine.connected, machine.problem = False, entry.trouble.problem
+        if entry.absence:
+            machine.away_time.CopyFrom(to_timestamp(entry.absence.time))
         machines.append(machine)
     return machines

@@ -12,7 +12,7 @@ from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.operations import controls
 from shiftboss_scheduler.orchestration import digest, starting
 from shiftboss_scheduler.store import orchestrators, starts
-from shiftboss_scheduler.validate.preflight import Preflight, Vetted
+from shiftboss_scheduler.validate.preflight import Preflight, ValidatedTask
 
 
 class OrchestratorMethods:
@@ -23,18 +23,19 @@ class OrchestratorMethods:
     async def GetOrchestrator(
         self, request: pb.GetOrchestratorRequest, context: Context
     ) -> pb.Orchestrator:
-        return await self._dispatcher.look(lambda tx: _described(tx, request.id))
+        return await self._dispatcher.read(lambda tx: _described(tx, request.id))
 
     async def StartOrchestrator(
         self, request: pb.StartOrchestratorRequest, context: Context
     ) -> pb.Orchestrator:
         id, sent = request.id, request.orchestrator
-        if await self._dispatcher.look(lambda tx: starting.is_repeat(tx, request)):
-            return await self._dispatcher.look(lambda tx: _described(tx, id))
+        if await self._dispatcher.read(lambda tx: starting.is_repeat(tx, request)):
+            return await self._dispatcher.read(lambda tx: _described(tx, id))
         names = masked_fields(sent, FieldMask())
-        vetted = await self._vet(starting.merged(await self._present(id), sent, names))
+        validated = await self._validate(starting.merged(await self._present(id), sent, names))
         return await self._dispatcher.change_then(
-            lambda tx: starting.start(tx, request, names, vetted), lambda tx, _: _described(tx, id)
+            lambda tx: starting.start(tx, request, names, validated),
+            lambda tx, _: _described(tx, id),
         )
 
     async def UpdateOrchestrator(
@@ -45,9 +46,9 @@ class OrchestratorMethods:
         before = await self._present(sent.workspace)
         wanted = starting.merged(before, sent, names)
         starting.check_can_update(before, wanted)
-        vetted = await self._vet(wanted) if starting.needs_preflight(names) else None
+        validated = await self._validate(wanted) if starting.needs_preflight(names) else None
         return await self._dispatcher.change_then(
-            lambda tx: starting.update(tx, sent, names, vetted),
+            lambda tx: starting.update(tx, sent, names, validated),
             lambda tx, _: _described(tx, sent.workspace),
         )
 
@@ -56,17 +57,17 @@ class OrchestratorMethods:
     ) -> pb.Orchestrator:
         if task := (await self._present(request.id)).task:
             await controls.Controls(self._dispatcher).one(task, controls.cancel(current_actor()))
-        return await self._dispatcher.look(lambda tx: _described(tx, request.id))
+        return await self._dispatcher.read(lambda tx: _described(tx, request.id))
 
     async def GetDigest(self, request: pb.GetDigestRequest, context: Context) -> pb.Digest:
-        text = await self._dispatcher.look(lambda tx: digest.of_workspace(tx, request.id))
+        text = await self._dispatcher.read(lambda tx: digest.of_workspace(tx, request.id))
         return pb.Digest(text=text)
 
     async def _present(self, workspace: str) -> pb.Orchestrator:
-        return await self._dispatcher.look(lambda tx: starting.present(tx, workspace))
+        return await self._dispatcher.read(lambda tx: starting.present(tx, workspace))
 
-    async def _vet(self, wanted: pb.Orchestrator) -> Vetted:
-        return await Preflight(self._dispatcher.pool).task(starting.task_for(wanted))
+    async def _validate(self, wanted: pb.Orchestrator) -> ValidatedTask:
+        return await Preflight(self._dispatcher.fleet).task(starting.task_for(wanted))
 
 
 def _described(tx: Transaction, workspace: str) -> pb.Orchestrator:

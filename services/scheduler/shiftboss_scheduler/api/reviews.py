@@ -20,7 +20,7 @@ class ReviewsServicer(ReviewServiceServicer):
     async def ListReviews(
         self, request: pb.ListReviewsRequest, context: Context
     ) -> pb.ListReviewsResponse:
-        return await self._dispatcher.look(lambda tx: page_of_reviews(tx, request))
+        return await self._dispatcher.read(lambda tx: page_of_reviews(tx, request))
 
     async def RefreshReviews(
         self, request: pb.RefreshReviewsRequest, context: Context

@@ -28,8 +28,8 @@ from shiftboss_common.text.plain import one_line
 from shiftboss_scheduler.change import membership, reports
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.fleet.connection import Line
-from shiftboss_scheduler.fleet.credentials import stamped
+from shiftboss_scheduler.fleet.connection import RunnerConnection
+from shiftboss_scheduler.fleet.credentials import with_credentials
 
 if TYPE_CHECKING:
     from shiftboss_scheduler.kubernetes.router import Router
@@ -42,12 +42,12 @@ _INBOX_SIZE = 200
 
 class RunnersServicer(RunnerServiceServicer):
     def __init__(
-        self, dispatcher: Dispatcher, signer: Signer, boards: Mapping[str, "Router"]
+        self, dispatcher: Dispatcher, signer: Signer, routers: Mapping[str, "Router"]
     ) -> None:
-        self._boards = boards
+        self._routers = routers
         self._signer = signer
         self._dispatcher = dispatcher
-        self._pool = dispatcher.pool
+        self._fleet = dispatcher.fleet
 
     async def Connect(
         self, request_iterator: AsyncIterator[ConnectRequest], context: Context
@@ -56,24 +56,30 @@ class RunnersServicer(RunnerServiceServicer):
         name, first = caller.subject, await anext(request_iterator, ConnectRequest())
         self._check(caller, first.hello)
         if run := caller.only_run:
-            await self._boards[name].check(run, first.hello)
+            await self._routers[name].check(run, first.hello)
         try:
-            with self._boards[name].line_to(run) if run else self._pool.line_to(name) as line:
-                messages = _as_said_by(caller, first, request_iterator)
-                listen = functools.partial(self._listen, name, line, messages)
+            with (
+                self._routers[name].register_connection(run)
+                if run
+                else self._fleet.register_connection(name) as connection
+            ):
+                messages = _with_identity(caller, first, request_iterator)
+                listen = functools.partial(self._listen, name, connection, messages)
                 async with in_background(listen):
-                    while orders := await _next_batch(line):
-                        yield stamped(orders, current_caller(), self._signer)
+                    while orders := await _next_batch(connection):
+                        yield with_credentials(orders, current_caller(), self._signer)
         finally:
             self._dispatcher.wake()
 
     async def ReportCrashes(self, request: ReportCrashesRequest, context: Context) -> Empty:
         name = current_caller().subject
-        await self._dispatcher.note(lambda tx: membership.report_crashes(tx, name, request.detail))
+        await self._dispatcher.change_without_pass(
+            lambda tx: membership.report_crashes(tx, name, request.detail)
+        )
         return Empty()
 
     def _check(self, caller: Caller, hello: Hello) -> None:
-        name, known = caller.subject, self._pool.members.get(caller.subject)
+        name, known = caller.subject, self._fleet.machines.get(caller.subject)
         if hello.protocol != REVISION:
             older = name if hello.protocol < REVISION else "the server"
             raise FailedPrecondition(
@@ -82,11 +88,11 @@ class RunnersServicer(RunnerServiceServicer):
                 reason="VERSION_MISMATCH",
             )
         if caller.only_run:
-            if name not in self._boards:
+            if name not in self._routers:
                 raise FailedPrecondition(
                     f"There is no pool {name} any more.", reason="POOL_UNKNOWN"
                 )
-        elif name in self._boards or (
+        elif name in self._routers or (
             known and known.machine.own != (caller.token_id == OWN_MACHINE_TOKEN_ID)
         ):
             raise FailedPrecondition(
@@ -94,15 +100,17 @@ class RunnersServicer(RunnerServiceServicer):
                 reason="MACHINE_NAME_TAKEN",
             )
 
-    async def _listen(self, name: str, line: Line, messages: AsyncIterator[ConnectRequest]) -> None:
+    async def _listen(
+        self, name: str, connection: RunnerConnection, messages: AsyncIterator[ConnectRequest]
+    ) -> None:
         inbox: asyncio.Queue[Hello | RunReport] = asyncio.Queue(_INBOX_SIZE)
         try:
-            async with in_background(functools.partial(self._record, name, line, inbox)):
+            async with in_background(functools.partial(self._record, name, connection, inbox)):
                 async for message in messages:
                     for findings in message.findings:
-                        line.answer(findings.id, findings)
+                        connection.answer(findings.id, findings)
                     for result in message.results:
-                        line.take_result(result.id, result)
+                        connection.resolve_operation(result.id, result)
                     if message.HasField("hello"):
                         await inbox.put(message.hello)
                     for report in message.reports:
@@ -112,9 +120,11 @@ class RunnersServicer(RunnerServiceServicer):
             _log.warning("dropped a runner's stream", machine=name, cause=str(error))
         except Exception:
             _log.exception("dropped a runner's stream", machine=name)
-        line.close()
+        connection.close()
 
-    async def _record(self, name: str, line: Line, inbox: asyncio.Queue[Hello | RunReport]) -> None:
+    async def _record(
+        self, name: str, connection: RunnerConnection, inbox: asyncio.Queue[Hello | RunReport]
+    ) -> None:
         """Store the hellos and reports from `inbox`, in order.
 
         Reports that arrive during one commit share the next commit and its scheduling pass. On a
@@ -122,30 +132,32 @@ class RunnersServicer(RunnerServiceServicer):
         as lost.
         """
         while True:
-            heard = [await inbox.get(), *(inbox.get_nowait() for _ in range(inbox.qsize()))]
+            messages = [await inbox.get(), *(inbox.get_nowait() for _ in range(inbox.qsize()))]
             batch: list[RunReport] = []
-            for said in heard:
-                if isinstance(said, Hello):
-                    await once_there_is_space(functools.partial(self._hear_reports, name, batch))
-                    await once_there_is_space(functools.partial(self._hear_hello, name, line, said))
+            for message in messages:
+                if isinstance(message, Hello):
+                    await once_there_is_space(functools.partial(self._handle_reports, name, batch))
+                    await once_there_is_space(
+                        functools.partial(self._handle_hello, name, connection, message)
+                    )
                     batch = []
                 else:
-                    batch.append(said)
-            await once_there_is_space(functools.partial(self._hear_reports, name, batch))
+                    batch.append(message)
+            await once_there_is_space(functools.partial(self._handle_reports, name, batch))
 
-    async def _hear_reports(self, name: str, batch: list[RunReport]) -> None:
+    async def _handle_reports(self, name: str, batch: list[RunReport]) -> None:
         def record(tx: Transaction) -> None:
             for report in batch:
-                reports.hear_report(tx, name, report)
+                reports.handle_report(tx, name, report)
 
         if run := current_caller().only_run:
-            batch = [self._boards[name].explained(report) for report in batch if report.run == run]
+            batch = [self._routers[name].explained(report) for report in batch if report.run == run]
         if any(map(reports.frees_room, batch)):
             await self._dispatcher.change(record)
         elif batch:
-            await self._dispatcher.note(record)
+            await self._dispatcher.change_without_pass(record)
 
-    async def _hear_hello(self, name: str, line: Line, hello: Hello) -> None:
+    async def _handle_hello(self, name: str, connection: RunnerConnection, hello: Hello) -> None:
         """Record a hello, and reconcile the machine's runs with it.
 
         A machine that is leaving stops getting new runs before that. Any other starts getting them
@@ -154,20 +166,20 @@ class RunnersServicer(RunnerServiceServicer):
 
         def record(tx: Transaction) -> None:
             membership.greet(tx, hello.machine)
-            reports.hear_hello(tx, hello)
+            reports.handle_hello(tx, hello)
 
         if run := current_caller().only_run:
-            await self._boards[name].greet(run, line, hello)
+            await self._routers[name].greet(run, connection, hello)
             return
         if hello.leaving:
-            self._pool.withdraw(name)
+            self._fleet.withdraw(name)
         await self._dispatcher.change(record)
         if not hello.leaving:
-            self._pool.admit(name, hello.boot_id, line, restarting=hello.restarting)
+            self._fleet.admit(name, hello.boot_id, connection, restarting=hello.restarting)
         await self._dispatcher.change(lambda _tx: None)
 
 
-async def _as_said_by(
+async def _with_identity(
     caller: Caller, first: ConnectRequest, rest: AsyncIterator[ConnectRequest]
 ) -> AsyncIterator[ConnectRequest]:
     """Yield the messages, with the machine's identity in each hello taken from its token."""
@@ -182,11 +194,11 @@ async def _as_said_by(
         message = await anext(rest, None)
 
 
-async def _next_batch(line: Line) -> ConnectResponse | None:
+async def _next_batch(connection: RunnerConnection) -> ConnectResponse | None:
     """Return all the pending orders as one message, or None once the connection is closed."""
     batch = ConnectResponse()
-    while orders := await line.outbox.get():
+    while orders := await connection.outbox.get():
         batch.MergeFrom(orders)
-        if line.outbox.empty() or batch.ByteSize() > _BATCH_BYTES:
+        if connection.outbox.empty() or batch.ByteSize() > _BATCH_BYTES:
             return batch
     return None

@@ -15,12 +15,12 @@ from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.operations import controls, queries
 from shiftboss_scheduler.operations.deletion import Deleter
 from shiftboss_scheduler.operations.intake import Intake
-from shiftboss_scheduler.operations.restore_hold import Hold
+from shiftboss_scheduler.operations.restore_hold import RestoreHold
 from shiftboss_scheduler.operations.reviews import Reviews
 
 
 class TasksServicer(SchedulerServiceServicer):
-    def __init__(self, dispatcher: Dispatcher, deleter: Deleter, hold: Hold) -> None:
+    def __init__(self, dispatcher: Dispatcher, deleter: Deleter, hold: RestoreHold) -> None:
         self._deleter = deleter
         self._hold = hold
         self._dispatcher = dispatcher
@@ -40,12 +40,12 @@ class TasksServicer(SchedulerServiceServicer):
         return await self._intake.update(request)
 
     async def GetTask(self, request: pb.GetTaskRequest, context: Context) -> Task:
-        return await self._dispatcher.look(lambda tx: queries.whole_task(tx, request.id))
+        return await self._dispatcher.read(lambda tx: queries.whole_task(tx, request.id))
 
     async def ListTasks(
         self, request: pb.ListTasksRequest, context: Context
     ) -> pb.ListTasksResponse:
-        return await self._dispatcher.look(lambda tx: queries.page_of_tasks(tx, request))
+        return await self._dispatcher.read(lambda tx: queries.page_of_tasks(tx, request))
 
     def WatchTasks(
         self, request: pb.WatchTasksRequest, context: Context
@@ -82,7 +82,7 @@ class TasksServicer(SchedulerServiceServicer):
     async def ListPauses(
         self, request: pb.ListPausesRequest, context: Context
     ) -> pb.ListPausesResponse:
-        return await self._dispatcher.look(lambda tx: queries.page_of_pauses(tx, request))
+        return await self._dispatcher.read(lambda tx: queries.page_of_pauses(tx, request))
 
     async def ApproveTask(self, request: pb.ApproveTaskRequest, context: Context) -> Task:
         return await self._controls.change(request.id, lambda tx: approvals.approve(tx, request))
@@ -99,7 +99,7 @@ class TasksServicer(SchedulerServiceServicer):
     async def ListMessages(
         self, request: pb.ListMessagesRequest, context: Context
     ) -> pb.ListMessagesResponse:
-        return await self._dispatcher.look(lambda tx: queries.page_of_messages(tx, request))
+        return await self._dispatcher.read(lambda tx: queries.page_of_messages(tx, request))
 
     async def DeleteMessage(self, request: pb.DeleteMessageRequest, context: Context) -> Empty:
         await self._dispatcher.change(once(lambda tx: follow_ups.take_back(tx, request)))

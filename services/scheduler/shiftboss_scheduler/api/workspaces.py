@@ -25,9 +25,9 @@ Resource = TypeVar("Resource", pb.Workspace, pb.Project)
 
 
 class WorkspacesServicer(OrchestratorMethods, RuleMethods, WorkspaceServiceServicer):
-    def __init__(self, dispatcher: Dispatcher, rulebook: StandingRules) -> None:
+    def __init__(self, dispatcher: Dispatcher, standing_rules: StandingRules) -> None:
         self._dispatcher = dispatcher
-        self._rulebook = rulebook
+        self._standing_rules = standing_rules
 
     async def CreateWorkspace(
         self, request: pb.CreateWorkspaceRequest, context: Context
@@ -37,14 +37,14 @@ class WorkspacesServicer(OrchestratorMethods, RuleMethods, WorkspaceServiceServi
         )
 
     async def GetWorkspace(self, request: pb.GetWorkspaceRequest, context: Context) -> pb.Workspace:
-        return await self._dispatcher.look(
+        return await self._dispatcher.read(
             lambda tx: _described(tx, workspaces.get_workspace(tx.db, request.id))
         )
 
     async def ListWorkspaces(
         self, request: pb.ListWorkspacesRequest, context: Context
     ) -> pb.ListWorkspacesResponse:
-        return await self._dispatcher.look(lambda tx: _page_of_workspaces(tx, request))
+        return await self._dispatcher.read(lambda tx: _page_of_workspaces(tx, request))
 
     async def UpdateWorkspace(
         self, request: pb.UpdateWorkspaceRequest, context: Context
@@ -59,20 +59,20 @@ class WorkspacesServicer(OrchestratorMethods, RuleMethods, WorkspaceServiceServi
         return Empty()
 
     async def OpenProject(self, request: pb.OpenProjectRequest, context: Context) -> pb.Project:
-        machine, findings = await Preflight(self._dispatcher.pool).project(request)
+        machine, findings = await Preflight(self._dispatcher.fleet).project(request)
         return await self._dispatcher.change_then(
             lambda tx: projects.open_project(tx, machine, findings.directory, findings), _described
         )
 
     async def GetProject(self, request: pb.GetProjectRequest, context: Context) -> pb.Project:
-        return await self._dispatcher.look(
+        return await self._dispatcher.read(
             lambda tx: _described(tx, workspaces.get_project(tx.db, request.id))
         )
 
     async def ListProjects(
         self, request: pb.ListProjectsRequest, context: Context
     ) -> pb.ListProjectsResponse:
-        return await self._dispatcher.look(lambda tx: _page_of_projects(tx, request))
+        return await self._dispatcher.read(lambda tx: _page_of_projects(tx, request))
 
     async def UpdateProject(self, request: pb.UpdateProjectRequest, context: Context) -> pb.Project:
         names = masked_fields(request.project, request.update_mask)

@@ -17,7 +17,7 @@ from shiftboss_scheduler.store import claims, dependencies, runs, tasks, workspa
 from shiftboss_scheduler.validate import secret_values
 from shiftboss_scheduler.validate.fields import copy_fields
 from shiftboss_scheduler.validate.model_names import display_name
-from shiftboss_scheduler.validate.preflight import Vetted
+from shiftboss_scheduler.validate.preflight import ValidatedTask
 
 ALWAYS_EDITABLE = frozenset({"title", "priority", "latest_start_time"})
 _FIXED_ONCE_BEGUN = frozenset(
@@ -30,7 +30,7 @@ CHECKOUT_FIELDS = _FIXED_WITH_A_BRANCH | {"check", "max_check_retries", "open_pu
 
 @dataclass(frozen=True)
 class Entry:
-    vetted: Vetted
+    validated: ValidatedTask
     name: str = ""
     source: str = ""
 
@@ -53,11 +53,11 @@ def create(tx: Transaction, entries: Sequence[Entry], request_id: str | None) ->
     last = tasks.last_id(tx.db)
     ids = [str(last + 1 + n) for n in range(len(entries))]
     named = {entry.name: id for entry, id in zip(entries, ids, strict=True) if entry.name}
-    if cycle := _cycle({e.name: e.vetted.task.after for e in entries if e.name}):
+    if cycle := _cycle({e.name: e.validated.task.after for e in entries if e.name}):
         with blamed_on(next(entry.source for entry in entries if entry.name == cycle[0])):
             raise _refusal_of(cycle)
     for entry, id in zip(entries, ids, strict=True):
-        task = entry.vetted.task
+        task = entry.validated.task
         task.id, task.conversation_id = id, f"task-{id}"
         task.create_time.CopyFrom(to_timestamp(tx.now))
         with blamed_on(entry.source):
@@ -66,7 +66,7 @@ def create(tx: Transaction, entries: Sequence[Entry], request_id: str | None) ->
             if task.column == COLUMN_DONE:
                 raise InvalidArgument("A new task cannot be done; choose another column.")
             continuations.check_free(tx, task)
-            _assign_project(tx, entry.vetted, task)
+            _assign_project(tx, entry.validated, task)
         task.model_display_name = display_name(task.model)
         lifecycle.join_queue(task, tx.now)
         inputs = tasks.split_inputs(task)
@@ -90,7 +90,7 @@ def check_editable(tx: Transaction, task: Task, names: Collection[str]) -> None:
         allowed = {"title"} if ended else ALWAYS_EDITABLE
         refused, why = (
             set(names) - allowed,
-            lifecycle.state_words(task) if not waits else "is frozen",
+            lifecycle.state_text(task) if not waits else "is frozen",
         )
     else:
         refused = set(names) & _FIXED_ONCE_BEGUN if task.agent_conversation_id else set()
@@ -105,7 +105,7 @@ def check_editable(tx: Transaction, task: Task, names: Collection[str]) -> None:
         )
 
 
-def edit(tx: Transaction, id: str, vetted: Vetted, names: Collection[str]) -> None:
+def edit(tx: Transaction, id: str, validated: ValidatedTask, names: Collection[str]) -> None:
     """Copy the named fields from a validated copy into the stored task.
 
     The task's state may have changed since the validation, so it is checked again.
@@ -114,12 +114,12 @@ def edit(tx: Transaction, id: str, vetted: Vetted, names: Collection[str]) -> No
     check_editable(tx, before, names)
     task = tasks.with_inputs(tx.db, before)
     unchanged = task.SerializeToString(deterministic=True)
-    copy_fields(vetted.task, task, names)
-    if vetted.task.origin_machine != before.origin_machine and "pinned_machine" in names:
+    copy_fields(validated.task, task, names)
+    if validated.task.origin_machine != before.origin_machine and "pinned_machine" in names:
         # An in-place task's directory is on the machine that it is pinned to.
         names = {*names, "origin_machine"}
     if not before.HasField("changes") and (CHECKOUT_FIELDS | {"agent"}) & set(names):
-        copy_fields(vetted.task, task, CHECKOUT_FIELDS - {"directory"})
+        copy_fields(validated.task, task, CHECKOUT_FIELDS - {"directory"})
     if "parent_task" in names:
         _check_parent(tx, task, int(id) - 1)
     if "after" in names:
@@ -135,7 +135,7 @@ def edit(tx: Transaction, id: str, vetted: Vetted, names: Collection[str]) -> No
         if inherited and "directory" in names and "workspace" not in names:
             # Inherit the new project's workspace, or the task would escape that workspace's limit.
             task.workspace = ""
-        _assign_project(tx, vetted, task)
+        _assign_project(tx, validated, task)
     secret_values.keep_through_edit(Task.FromString(unchanged), task)
     if task.SerializeToString(deterministic=True) == unchanged:
         return
@@ -156,15 +156,15 @@ def edit(tx: Transaction, id: str, vetted: Vetted, names: Collection[str]) -> No
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
 
 
-def _assign_project(tx: Transaction, vetted: Vetted, task: Task) -> None:
-    project = projects.open_project(tx, task.origin_machine, task.directory, vetted.findings)
+def _assign_project(tx: Transaction, validated: ValidatedTask, task: Task) -> None:
+    project = projects.open_project(tx, task.origin_machine, task.directory, validated.findings)
     task.project = project.id
     try:
         given = task.workspace and workspaces.get_workspace(tx.db, task.workspace).id
     except NotFound as error:
         raise InvalidArgument(str(error), reason=error.reason) from None
     task.workspace = given or project.workspace
-    checkouts.settle(task, project, vetted.findings)
+    checkouts.settle(task, project, validated.findings)
     if not task.HasField("changes"):
         task.travel_problem = ""
         task.unsent_machine = tx.home_of(task) if saving.can_travel(task) else ""

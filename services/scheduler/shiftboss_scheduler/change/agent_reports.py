@@ -10,20 +10,20 @@ from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_micros, to_timestamp
 from shiftboss_scheduler.change import approvals, follow_ups, lifecycle, outages
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.decide.holds import MISHAPS
+from shiftboss_scheduler.decide.holds import RESTARTABLE_FAILURES
 from shiftboss_scheduler.store import handovers, orchestrators, usage
 from shiftboss_scheduler.store.runs import Run
 from shiftboss_scheduler.validate.model_names import display_name
 
 TURNED_AWAY = (runner_pb2.RUN_STATE_LIMITED, runner_pb2.RUN_STATE_LOGGED_OUT)
-_MISHAPS_IN_A_ROW = 3
+_CRASHES_IN_A_ROW = 3
 _LOST_PODS_IN_A_ROW = 5  # An upgrade of the cluster's nodes can evict a task's pod a few times.
 _MAX_ID_CHARACTERS = 2000
 _MAX_MODEL_CHARACTERS = 200
 _MOST_TOKENS = 1 << 62
 
 
-def take_in(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
+def apply_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
     """Update a run and its task from a report, except for the approval request.
 
     The caller saves both.
@@ -35,7 +35,7 @@ def take_in(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
     if report.model:
         task.model_display_name = display_name(one_line(report.model, _MAX_MODEL_CHARACTERS))
     _count_usage(tx, task, heard.usage, report.usage)
-    follow_ups.hear(tx, run, task, report)
+    follow_ups.handle_report(tx, run, task, report)
     answered = report.model_answered or report.state == runner_pb2.RUN_STATE_SUCCEEDED
     if answered and not heard.model_answered:
         heard.model_answered = True
@@ -50,8 +50,8 @@ def take_in(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
             handover.conversation_cost_usd = report.conversation_cost_usd
         handover.context_full &= not answered
         if report.agent_conversation_id not in ("", heard.agent_conversation_id):
-            member = tx.members.get(run.machine)
-            handover.history_machine = "" if member and member.machine.own else run.machine
+            entry = tx.machines.get(run.machine)
+            handover.history_machine = "" if entry and entry.machine.own else run.machine
         if report.turn_count > heard.turn_count:
             heard.turn_count = report.turn_count
             handover.mid_turn, handover.mishap_count, handover.lost_pod_count = False, 0, 0
@@ -59,19 +59,19 @@ def take_in(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
     run.heard = heard.SerializeToString()
 
 
-def hear_request(tx: Transaction, task: Task, run: Run, report: RunReport) -> None:
+def handle_request(tx: Transaction, task: Task, run: Run, report: RunReport) -> None:
     """Open an approval request that is new in a report, and withdraw one that the report lacks."""
     known = (task.pending_approval.id, Answer.FromString(run.answer).approval.id)
     if report.approval.id != task.pending_approval.id:
         lifecycle.withdraw_request(tx, task)
     if report.approval.id and report.approval.id not in known and not task.HasField("cancel_time"):
-        approvals.hear(tx, task, report.approval)
+        approvals.handle_request(tx, task, report.approval)
 
 
 def leave_for_next_run(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
     """Record an ended run's progress in the handover for the task's next run."""
     heard = RunReport.FromString(run.heard)
-    setback = report.state in TURNED_AWAY or report.failure_code in MISHAPS
+    setback = report.state in TURNED_AWAY or report.failure_code in RESTARTABLE_FAILURES
     with handovers.changing(tx.db, task.id) as handover:
         if setback and not (heard.model_answered or heard.agent_conversation_id):
             # The agent has done nothing yet, so any of the task's agents can start afresh.
@@ -97,9 +97,9 @@ def holds_back_success(tx: Transaction, task: Task, report: RunReport) -> bool:
     if not (task.queued_message_count or is_plan):
         return False
     if not task.queued_message_count:
-        approvals.hear(tx, task, report.approval)
+        approvals.handle_request(tx, task, report.approval)
     if task.queued_message_count or task.HasField("pause"):
-        lifecycle.step_back(tx, task, "")
+        lifecycle.requeue_or_pause(tx, task, "")
     return True
 
 
@@ -107,22 +107,22 @@ def restart_or_fail(tx: Transaction, run: Run, task: Task, reason: str) -> None:
     """Schedule a restart after a crash or a stall, or fail the task after too many in a row."""
     with handovers.changing(tx.db, task.id) as handover:
         count = handover.mishap_count = handover.mishap_count + 1
-    if count >= _MISHAPS_IN_A_ROW:
+    if count >= _CRASHES_IN_A_ROW:
         reason = f"{reason.rstrip('.')}. That made {count} crashes or stalls in a row."
         lifecycle.fail(tx, task, reason, was_running=True)
     else:
         due = min(from_micros(run.start_time), tx.now) + tx.policy.settings.restart_gap
         task.retry_time.CopyFrom(to_timestamp(due))
         task.end_reason = reason
-        restart = f"Restart {count} of {_MISHAPS_IN_A_ROW - 1} follows."
-        lifecycle.step_back(tx, task, f"{reason.rstrip('.')}. {restart}")
+        restart = f"Restart {count} of {_CRASHES_IN_A_ROW - 1} follows."
+        lifecycle.requeue_or_pause(tx, task, f"{reason.rstrip('.')}. {restart}")
 
 
 def lost_its_pod(tx: Transaction, run: Run, task: Task) -> bool:
     """Return whether a suspended run was in a pool, and stopped without being told to."""
-    member = tx.members.get(run.machine)
+    entry = tx.machines.get(run.machine)
     unasked = not (run.wish or task.HasField("pending_approval"))
-    return bool(member and member.machine.pool and unasked)
+    return bool(entry and entry.machine.pool and unasked)
 
 
 def replace_pod_or_fail(tx: Transaction, task: Task, reason: str) -> None:
@@ -134,7 +134,9 @@ def replace_pod_or_fail(tx: Transaction, task: Task, reason: str) -> None:
     with handovers.changing(tx.db, task.id) as handover:
         count = handover.lost_pod_count = handover.lost_pod_count + 1
     if count < _LOST_PODS_IN_A_ROW:
-        lifecycle.step_back(tx, task, f"{reason} The task goes on when there is room.".lstrip())
+        lifecycle.requeue_or_pause(
+            tx, task, f"{reason} The task goes on when there is room.".lstrip()
+        )
         return
     task.failure_code = task_pb2.FAILURE_CODE_INTERRUPTED
     last = f"That made {count} lost pods in a row; mend the cause, and retry it."

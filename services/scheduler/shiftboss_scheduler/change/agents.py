@@ -22,7 +22,7 @@ def described_accounts(tx: Transaction) -> dict[str, Account]:
     agents = defaultdict(set)
     world = tx.world()
     for machine in world.machines:
-        for agent in tx.members[machine.name].machine.agents:
+        for agent in tx.machines[machine.name].machine.agents:
             agents[machine.account_of(agent)].add(agent)
     described = {id: accounts.get(tx.db, id) for id in sorted(agents)}
     for id, account in described.items():

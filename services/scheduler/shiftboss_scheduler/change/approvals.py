@@ -26,7 +26,7 @@ _UNATTENDED = (
 )
 
 
-def hear(tx: Transaction, task: Task, asked: Approval) -> None:
+def handle_request(tx: Transaction, task: Task, asked: Approval) -> None:
     """Answer a request automatically if possible, and otherwise make the task wait for a person."""
     task.pending_approval.CopyFrom(asked)
     approval = task.pending_approval
@@ -73,8 +73,8 @@ def deny(tx: Transaction, request: DenyTaskRequest) -> None:
     task.state = state
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ANSWERED, "", denied)
     task.cancel_time.CopyFrom(to_timestamp(tx.now))
-    words = f"Its plan was dropped: {shown}" if reason else "Its plan was dropped."
-    lifecycle.end(tx, task, task_pb2.TASK_STATE_CANCELLED, words, was_running=False)
+    text = f"Its plan was dropped: {shown}" if reason else "Its plan was dropped."
+    lifecycle.end(tx, task, task_pb2.TASK_STATE_CANCELLED, text, was_running=False)
 
 
 def answer(
@@ -157,7 +157,7 @@ def _asking(tx: Transaction, id: str, approval_id: str) -> Task:
     task = tasks.get(tx.db, id)
     if not task.HasField("pending_approval"):
         raise FailedPrecondition(
-            f"Task {id} {lifecycle.state_words(task)}, and has no request to answer.",
+            f"Task {id} {lifecycle.state_text(task)}, and has no request to answer.",
             reason="NO_PENDING_APPROVAL",
         )
     if not approval_id:

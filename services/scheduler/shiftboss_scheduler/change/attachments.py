@@ -34,14 +34,16 @@ def attach(tx: Transaction, request: AttachTaskRequest) -> None:
         Attachment(id=request.attachment_id, create_time=begun, expire_time=expiry)
     )
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, "A person takes the task over.")
-    wish = runner_pb2.WISH_PAUSE_AFTER_TURN if request.after_turn else runner_pb2.WISH_PAUSE_SOON
+    desired_state = (
+        runner_pb2.WISH_PAUSE_AFTER_TURN if request.after_turn else runner_pb2.WISH_PAUSE_SOON
+    )
     if task.pause.state in pausing.HOLDING and task.pause.actor != pause_pb2.ACTOR_SCHEDULER:
         if run := runs.of_task(tx.db, task.id):
             # The existing pause outlasts the attach session, and only takes effect sooner.
-            tx.wish(run, max(run.wish, wish))
+            tx.set_desired_state(run, max(run.wish, desired_state))
     elif not (task.state in lifecycle.ENDED or task.HasField("cancel_time")):
         terms = pausing.Terms(
-            pause_pb2.ACTOR_PERSON, None, "", wish, pause_pb2.PAUSE_CAUSE_ATTACHED
+            pause_pb2.ACTOR_PERSON, None, "", desired_state, pause_pb2.PAUSE_CAUSE_ATTACHED
         )
         pausing.pause(tx, task.id, terms)
 

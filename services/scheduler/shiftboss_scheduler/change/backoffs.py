@@ -32,10 +32,10 @@ def end_if_clock_was_set_back(tx: Transaction) -> None:
             saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
         if task.pause.cause == pause_pb2.PAUSE_CAUSE_MEMORY and task.pause.state in pausing.HOLDING:
             pausing.lift(tx, task, ran_out=True)
-    for task in tasks.with_chores_due(tx.db, _EVER):
-        chore = task.teardown if task.HasField("teardown") else task.pull_request.push
-        if from_timestamp(chore.retry_time) > tx.now:
-            chore.retry_time.CopyFrom(now)
+    for task in tasks.with_background_jobs_due(tx.db, _EVER):
+        job = task.teardown if task.HasField("teardown") else task.pull_request.push
+        if from_timestamp(job.retry_time) > tx.now:
+            job.retry_time.CopyFrom(now)
             saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
     for account in accounts.all_accounts(tx.db).values():
         for outage in account.failed_log_ins:
@@ -43,4 +43,4 @@ def end_if_clock_was_set_back(tx: Transaction) -> None:
                 outage.create_time.CopyFrom(now)
                 outage.retry_time.CopyFrom(now)
                 accounts.save(tx.db, account)
-    repo_sync.bring_forward(tx)
+    repo_sync.cap_retry_delays(tx)

@@ -12,9 +12,9 @@ from shiftboss_scheduler.change.transaction import Transaction
 
 T = TypeVar("T")
 # Wraps a change: runs its work, and raises if the result is not allowed.
-Restraint = Callable[[Callable[[Transaction], Any], Transaction], Any]
+ChangeGuard = Callable[[Callable[[Transaction], Any], Transaction], Any]
 
-_restraint: ContextVar[Restraint | None] = ContextVar("restraint", default=None)
+_guard: ContextVar[ChangeGuard | None] = ContextVar("restraint", default=None)
 
 
 def current_actor() -> Actor.ValueType:
@@ -22,11 +22,11 @@ def current_actor() -> Actor.ValueType:
     return ACTOR_ORCHESTRATOR if current_caller().role == ROLE_ORCHESTRATOR else ACTOR_PERSON
 
 
-def restrain(restraint: Restraint) -> None:
+def set_guard(guard: ChangeGuard) -> None:
     """Make every change in the current call go through `guard`."""
-    _restraint.set(restraint)
+    _guard.set(guard)
 
 
-def restrained(work: Callable[[Transaction], T]) -> Callable[[Transaction], T]:
-    restraint = _restraint.get()
-    return partial(restraint, work) if restraint else work
+def guarded(work: Callable[[Transaction], T]) -> Callable[[Transaction], T]:
+    guard = _guard.get()
+    return partial(guard, work) if guard else work

@@ -44,7 +44,7 @@ def compare(tx: Transaction, found: Iterable[Desktop]) -> list[Step]:
         task = tasks.get(tx.db, id)
         desktop = unclaimed.get(task.desktop_id, Desktop())
         if task.desktop_id != desktop.id or (claim.wanted and desktop != claim.desktop):
-            _take_in(tx, task, claim, desktop)
+            _apply_desktop(tx, task, claim, desktop)
         if latest := claims.get(tx.db, id):
             unclaimed.pop(desktop.id, None)
             if verb := _verb_for(task, latest, desktop):
@@ -78,7 +78,7 @@ def refuse(tx: Transaction, task_id: str, cause: str) -> None:
         lifecycle.fail(tx, task, f"Its desktop failed. {cause}", was_running=False)
 
 
-def _take_in(tx: Transaction, task: Task, claim: Claim, desktop: Desktop) -> None:
+def _apply_desktop(tx: Transaction, task: Task, claim: Claim, desktop: Desktop) -> None:
     if claim.wanted:
         claims.save(tx.db, task.id, Claim(True, desktop))
     if task.desktop_id != desktop.id:

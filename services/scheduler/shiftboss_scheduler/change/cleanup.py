@@ -22,7 +22,7 @@ _MOST_PUSHES = 6
 
 def ready(tx: Transaction, under_way: Collection[str]) -> list[str]:
     """Return the ids of the tasks whose background job can start."""
-    due = {task.id: task for task in tasks.with_chores_due(tx.db, tx.now)}
+    due = {task.id: task for task in tasks.with_background_jobs_due(tx.db, tx.now)}
     return [
         id
         for id, task in due.items()
@@ -49,7 +49,7 @@ def finish(tx: Transaction, sent: Errand, result: ErrandResult) -> None:
     if tasks.was_deleted(tx.db, sent.task.id):
         return
     if result.HasField("standing"):
-        work.hear_from_errand(tx, sent, result.standing)
+        work.record_operation_status(tx, sent, result.standing)
     task = tasks.get(tx.db, sent.task.id)
     if sent.kind == errands_pb2.ERRAND_KIND_TEARDOWN:
         _finish_teardown(tx, task, result.problem)
@@ -69,11 +69,11 @@ def _begin_teardown(tx: Transaction, task: Task) -> bool:
         _finish_teardown(tx, task, "")
         return False
     repo_sync.release(tx, task)
-    if forebear := mirror_tasks.released_forebear(
+    if ancestor := mirror_tasks.released_ancestor(
         tx, task
     ):  # This task may have been running when its ancestor's worktree was released.
-        repo_sync.ask(tx, forebear.id, tx.home_of(task), errands_pb2.ERRAND_KIND_RELEASE)
-    if tx.home_of(task) not in tx.members:
+        repo_sync.ask(tx, ancestor.id, tx.home_of(task), errands_pb2.ERRAND_KIND_RELEASE)
+    if tx.home_of(task) not in tx.machines:
         # The machine with the task's repository has left the fleet.
         task.worktree = ""
         _finish_teardown(tx, task, "")
@@ -102,11 +102,11 @@ def _finish_push(tx: Transaction, task: Task, problem: str) -> None:
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
 
 
-def _note_failure(tx: Transaction, chore: Chore, problem: str, what: str) -> str:
+def _note_failure(tx: Transaction, job: Chore, problem: str, what: str) -> str:
     """Schedule the next attempt, and return a note unless the problem is the same as last time."""
-    note = "" if problem == chore.problem else f"{what} failed, and will be tried again. {problem}"
-    chore.problem = problem
-    chore.failure_count += 1
-    wait = backoff(chore.failure_count, _FIRST_RETRY, _LONGEST_RETRY)
-    chore.retry_time.CopyFrom(to_timestamp(tx.now + wait))
+    note = "" if problem == job.problem else f"{what} failed, and will be tried again. {problem}"
+    job.problem = problem
+    job.failure_count += 1
+    wait = backoff(job.failure_count, _FIRST_RETRY, _LONGEST_RETRY)
+    job.retry_time.CopyFrom(to_timestamp(tx.now + wait))
     return note

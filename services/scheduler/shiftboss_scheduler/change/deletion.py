@@ -127,8 +127,8 @@ def _cleanups(tx: Transaction, task: Task) -> list[Cleanup]:
     if not (task.machine or task.run_count):  # No runner ever had it.
         return found
     # A task records only its latest machine, so ask every machine that has had its project.
-    for name, member in tx.members.items():
-        machine, at_home = member.machine, name == tx.home_of(task)
+    for name, entry in tx.machines.items():
+        machine, at_home = entry.machine, name == tx.home_of(task)
         if not machine.pool and (at_home or task.project in machine.copied_projects):
             errand = Errand(
                 kind=ERRAND_KIND_DELETE,

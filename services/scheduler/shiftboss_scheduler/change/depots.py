@@ -37,7 +37,7 @@ def mirrored_in(tx: Transaction, directory: str) -> Project | None:
 
 def depot_for(tx: Transaction, task: Task, machine: str) -> Depot | None:
     home, holder = tx.home_of(task), saving.unsent_on(tx, task)
-    stays = len(tx.members) == 1 or bool(task.travel_problem)
+    stays = len(tx.machines) == 1 or bool(task.travel_problem)
     if task.checkout != CHECKOUT_WORKTREE or (stays and machine == holder == home):
         return None
     key = depot_key(workspaces.get_project(tx.db, task.project))

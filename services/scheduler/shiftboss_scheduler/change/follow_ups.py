@@ -70,7 +70,7 @@ def take_back(tx: Transaction, request: DeleteMessageRequest) -> None:
     _tell_of_change(tx, task)
 
 
-def hear(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
+def handle_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
     """Remove the message that the agent has acknowledged, and deliver the next if it is ready."""
     before = run.handed_message
     if report.taken_message == str(run.handed_message):

@@ -39,7 +39,7 @@ ENDED = tuple(_PAUSE_OUTCOMES)
 UNFINISHED = tuple(state for state in TaskState.values() if state and state not in ENDED)
 
 
-def state_words(task: Task) -> str:
+def state_text(task: Task) -> str:
     """Return "has succeeded" or "is running"."""
     word = TaskState.Name(task.state).removeprefix("TASK_STATE_").lower()
     if task.orchestrator and task.state == task_pb2.TASK_STATE_SUCCEEDED:
@@ -63,7 +63,7 @@ def join_queue(task: Task, since: datetime) -> None:
     task.queue_time.CopyFrom(to_timestamp(max(since, from_timestamp(task.earliest_start_time))))
 
 
-def step_back(
+def requeue_or_pause(
     tx: Transaction, task: Task, note: str, kind: TaskEventKind.ValueType | None = None
 ) -> None:
     """Move a task that stopped unfinished to PAUSED, NEEDS_INPUT or its old queue position."""
@@ -71,7 +71,7 @@ def step_back(
         task.pause.state = pause_pb2.PAUSE_STATE_PAUSED
         pauses.save(tx.db, task.pause)
         task.state = task_pb2.TASK_STATE_PAUSED
-        note = f"{note} Paused {holds.pause_words(task.pause, tx.now).rstrip('.')}.".lstrip()
+        note = f"{note} Paused {holds.pause_text(task.pause, tx.now).rstrip('.')}.".lstrip()
         saving.record(tx, task, kind or scheduler_pb2.TASK_EVENT_KIND_PAUSED, note)
     elif task.HasField("pending_approval"):
         task.state = task_pb2.TASK_STATE_NEEDS_INPUT
@@ -117,7 +117,7 @@ def cancel(
     # An orchestrator's task ends after each turn, and cancelling that task stops the orchestrator.
     if over and not task.orchestrator:
         raise FailedPrecondition(
-            f"Task {id} {state_words(task)}, so there is nothing to cancel.", reason="TASK_ENDED"
+            f"Task {id} {state_text(task)}, so there is nothing to cancel.", reason="TASK_ENDED"
         )
     if task.state == task_pb2.TASK_STATE_CANCELLED or task.HasField("cancel_time"):
         return
@@ -130,7 +130,7 @@ def cancel(
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
         # A runner that reconnects gets only the latest order, which must not carry more work.
         run.handed_message, run.answer = 0, b""
-        tx.wish(run, runner_pb2.WISH_STOP)
+        tx.set_desired_state(run, runner_pb2.WISH_STOP)
     else:
         end(tx, task, task_pb2.TASK_STATE_CANCELLED, why_cancelled(task), was_running=False)
 
@@ -172,7 +172,7 @@ def fail(tx: Transaction, task: Task, reason: str, *, was_running: bool) -> None
     if task.pause.state == pause_pb2.PAUSE_STATE_PAUSED:  # The command was killed while frozen.
         task.pause.state = pause_pb2.PAUSE_STATE_PAUSING
     retry = f"Retry {task.retry_count} of {task.max_retries} follows in {format_duration(delay)}."
-    step_back(tx, task, f"{reason} {retry}")
+    requeue_or_pause(tx, task, f"{reason} {retry}")
 
 
 def end(
@@ -210,7 +210,7 @@ def retry(tx: Transaction, id: str) -> None:
     check_not_stopped(task)
     if task.state not in (task_pb2.TASK_STATE_FAILED, task_pb2.TASK_STATE_CANCELLED):
         raise FailedPrecondition(
-            f"Task {id} {state_words(task)}; only a failed or cancelled task can be retried.",
+            f"Task {id} {state_text(task)}; only a failed or cancelled task can be retried.",
             reason="TASK_NOT_FAILED",
         )
     check_queue_has_room(tx, 1)

@@ -9,7 +9,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.units import format_duration
 from shiftboss_scheduler.change import lifecycle, moves, reports, saving
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.fleet.registry import member_named, own_name
+from shiftboss_scheduler.fleet.registry import machine_named, own_name
 from shiftboss_scheduler.notify import machine_notices
 from shiftboss_scheduler.store import lanes, machines, runs, sync_jobs, tasks
 
@@ -18,16 +18,16 @@ _END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
 
 def greet(tx: Transaction, machine: Machine) -> None:
     """Save a machine's description of itself, keeping the fields that only the scheduler sets."""
-    former_name = own_name(tx.members) if machine.own else machine.name
+    former_name = own_name(tx.machines) if machine.own else machine.name
     former = machines.find(tx.db, former_name) or Machine()
     machine.drained, machine.copied_projects[:] = former.drained, former.copied_projects
     for name in ("connected", "running_count", "away_time", "lost"):
         machine.ClearField(name)
-    was_alone = len(tx.members) == 1
+    was_alone = len(tx.machines) == 1
     tx.save_machine(machine)
     if former.name not in ("", machine.name):
         _rename(tx, former.name, machine.name)
-    elif was_alone and len(tx.members) > 1:
+    elif was_alone and len(tx.machines) > 1:
         _refile_queue(tx)  # With a single machine, no sync jobs were created for the queued tasks.
 
 
@@ -49,7 +49,7 @@ def undrain(tx: Transaction, name: str) -> None:
 
 def needs_settling(tx: Transaction, name: str) -> bool:
     """Return whether `settle_absence` would change anything."""
-    machine = tx.members[name].machine
+    machine = tx.machines[name].machine
     if not (machine.lost or _sleeps(machine)) or _waiting_for(tx, name):
         return True
     on_it = (tasks.get(tx.db, run.task_id) for run in runs.on_machine(tx.db, name))
@@ -61,11 +61,11 @@ def settle_absence(tx: Transaction, name: str) -> None:
 
     A machine that is set to sleep keeps its runs, unless their tasks were cancelled.
     """
-    if name not in tx.members or tx.members[name].line:
+    if name not in tx.machines or tx.machines[name].connection:
         return
-    sleeps = _sleeps(tx.members[name].machine)
+    sleeps = _sleeps(tx.machines[name].machine)
     reason = f"{name} has been away for {format_duration(tx.policy.settings.lost_after)}."
-    if not (sleeps or tx.members[name].machine.lost):
+    if not (sleeps or tx.machines[name].machine.lost):
         _set(tx, name, lost=True)
         machine_notices.queue(tx.db, machine_notices.lost(name, reason, tx.now))
     for run in runs.on_machine(tx.db, name):
@@ -84,18 +84,18 @@ def move(tx: Transaction, task: Task, machine: str, *, after_turn: bool) -> None
     """Move a task that has started. If its machine is disconnected, its run is abandoned."""
     moves.move(tx, task, machine, after_turn=after_turn)
     run = runs.of_task(tx.db, task.id)
-    if run and run.machine != machine and not tx.members[run.machine].line:
+    if run and run.machine != machine and not tx.machines[run.machine].connection:
         reason = f"{run.machine} is away, so the task goes on from its last returned commit."
         reports.give_up(tx, run, reason, task_pb2.FAILURE_CODE_MACHINE_LOST)
 
 
 def check_removable(tx: Transaction, name: str) -> None:
-    if member_named(tx.members, name).machine.own:
+    if machine_named(tx.machines, name).machine.own:
         raise FailedPrecondition(
             f"{name} is the server's own machine; to keep tasks off it, use `shiftboss drain`.",
             reason="MACHINE_OWN",
         )
-    if tx.members[name].trouble:
+    if tx.machines[name].trouble:
         raise FailedPrecondition(
             f"{name} is a pool; first take it out of config.toml, and restart the server.",
             reason="MACHINE_CONFIGURED",
@@ -120,7 +120,7 @@ def _sleeps(machine: Machine) -> bool:
 
 
 def _set(tx: Transaction, name: str, **flags: bool) -> None:
-    machine = machines.find(tx.db, name) or member_named(tx.members, name).machine
+    machine = machines.find(tx.db, name) or machine_named(tx.machines, name).machine
     for flag, value in flags.items():
         setattr(machine, flag, value)
     tx.save_machine(machine)
@@ -148,9 +148,9 @@ def _refile_queue(tx: Transaction) -> None:
 def _rename(tx: Transaction, former: str, name: str) -> None:
     """Rename a machine. Only the server's own machine can be renamed, as when its host is."""
     tx.remove_machine(former)
-    for haul in sync_jobs.due(tx.db, former, _END_OF_TIME, limit=-1):
-        sync_jobs.add(tx.db, name, str(haul.task_id), haul.kind)
-        tx.hauls_changed = True
+    for job in sync_jobs.due(tx.db, former, _END_OF_TIME, limit=-1):
+        sync_jobs.add(tx.db, name, str(job.task_id), job.kind)
+        tx.sync_jobs_changed = True
     sync_jobs.forget_machine(tx.db, former)
     for run in runs.on_machine(tx.db, former):
         run.machine = name

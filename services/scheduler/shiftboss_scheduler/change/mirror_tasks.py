@@ -25,14 +25,14 @@ def unmerged_commits(tx: Transaction, task: Task, machine: str) -> dict[str, str
     return found
 
 
-def released_forebear(tx: Transaction, task: Task) -> Task | None:
+def released_ancestor(tx: Transaction, task: Task) -> Task | None:
     """Return the archived ancestor in whose mirror `task` may have unmerged work, if any."""
-    forebear = task
-    while _is_unmerged(task) and forebear.parent_task:
-        forebear = tasks.get(tx.db, forebear.parent_task)
-        if forebear.project != task.project:
-            was_away = forebear.HasField("changes") and tx.home_of(forebear) != tx.home_of(task)
-            return forebear if was_away and forebear.HasField("archive_time") else None
+    ancestor = task
+    while _is_unmerged(task) and ancestor.parent_task:
+        ancestor = tasks.get(tx.db, ancestor.parent_task)
+        if ancestor.project != task.project:
+            was_away = ancestor.HasField("changes") and tx.home_of(ancestor) != tx.home_of(task)
+            return ancestor if was_away and ancestor.HasField("archive_time") else None
     return None
 
 

@@ -13,7 +13,7 @@ from shiftboss_scheduler.decide import reach
 from shiftboss_scheduler.decide.model import SHELL, Shape, World
 from shiftboss_scheduler.decide.plan import with_project_needs
 from shiftboss_scheduler.decide.rules import FITNESS
-from shiftboss_scheduler.fleet.registry import member_named
+from shiftboss_scheduler.fleet.registry import machine_named
 from shiftboss_scheduler.store import runs
 from shiftboss_scheduler.store.runs import Run
 
@@ -24,12 +24,12 @@ def has_begun(tx: Transaction, task: Task) -> bool:
 
 
 def check_movable(tx: Transaction, task: Task, machine: str) -> None:
-    member_named(tx.members, machine)
+    machine_named(tx.machines, machine)
     if task.state in lifecycle.ENDED or task.HasField("cancel_time"):
         ended = task.state in lifecycle.ENDED
-        words = lifecycle.state_words(task) if ended else "is being cancelled"
+        text = lifecycle.state_text(task) if ended else "is being cancelled"
         raise FailedPrecondition(
-            f"Task {task.id} {words}, so there is nothing to move.", reason="TASK_ENDED"
+            f"Task {task.id} {text}, so there is nothing to move.", reason="TASK_ENDED"
         )
 
 
@@ -66,7 +66,7 @@ def call_off(tx: Transaction, task: Task, note: str) -> None:
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     run = runs.of_task(tx.db, task.id)
     if run and not (task.HasField("pause") or task.HasField("cancel_time")):
-        tx.wish(run, runner_pb2.WISH_UNSPECIFIED)
+        tx.set_desired_state(run, runner_pb2.WISH_UNSPECIFIED)
 
 
 def arrive(task: Task, run: Run) -> str:
@@ -97,13 +97,13 @@ def try_elsewhere(tx: Transaction, run: Run, task: Task, report: RunReport, reas
         note = f"The set-up failed on {run.machine}, so another machine is tried."
     else:
         return False
-    lifecycle.step_back(tx, task, f"{note} {reason}")
+    lifecycle.requeue_or_pause(tx, task, f"{note} {reason}")
     return True
 
 
 def could_go_elsewhere(tx: Transaction, task: Task) -> bool:
     """Return whether a machine other than the task's latest could take it, given free capacity."""
-    if len(tx.members) == 1 or task.pinned_machine or task.desktop or not saving.can_travel(task):
+    if len(tx.machines) == 1 or task.pinned_machine or task.desktop or not saving.can_travel(task):
         return False
     shape, world = _shape_and_world(tx, task)
     return any(
@@ -139,5 +139,7 @@ def _begin(tx: Transaction, task: Task, machine: str, *, after_turn: bool) -> No
     note = f"Moving to {machine or 'another machine'}{when}."
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     if run:
-        wish = runner_pb2.WISH_PAUSE_AFTER_TURN if after_turn else runner_pb2.WISH_PAUSE_SOON
-        tx.wish(run, max(run.wish, wish))
+        desired_state = (
+            runner_pb2.WISH_PAUSE_AFTER_TURN if after_turn else runner_pb2.WISH_PAUSE_SOON
+        )
+        tx.set_desired_state(run, max(run.wish, desired_state))

@@ -52,7 +52,7 @@ def turn_away(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
         terms = pausing.Terms(pause_pb2.ACTOR_SCHEDULER, until, outage.reason, cause=cause)
         pausing.set_pause(tx, task, terms)
         task.pause.interrupted, note = True, ""
-    lifecycle.step_back(tx, task, note, scheduler_pb2.TASK_EVENT_KIND_TURNED_AWAY)
+    lifecycle.requeue_or_pause(tx, task, note, scheduler_pb2.TASK_EVENT_KIND_TURNED_AWAY)
 
 
 def got_through(tx: Transaction, run: Run, task: Task) -> None:

@@ -8,8 +8,8 @@ from shiftboss.scheduler.v1 import pause_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_scheduler.change import claims, pausing, placing, saving
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.decide.eviction import TakeOff, Thaw, relief
-from shiftboss_scheduler.decide.holds import attachment_words, pause_words
+from shiftboss_scheduler.decide.eviction import Eviction, Thaw, plan_eviction
+from shiftboss_scheduler.decide.holds import attachment_text, pause_text
 from shiftboss_scheduler.decide.model import MachineState, Shape, Wait, World
 from shiftboss_scheduler.decide.plan import marks_of, plan
 from shiftboss_scheduler.decide.reach import absence
@@ -27,7 +27,7 @@ _LONG_WAITS = (*HOPELESS, task_pb2.WAIT_CODE_USAGE_LIMIT, task_pb2.WAIT_CODE_COS
 class Outlook:
     look_again: datetime | None  # The next time at which a pass is needed even without an event.
     tasks_waiting: bool
-    chores_due: bool
+    background_jobs_due: bool
 
 
 def run_pass(tx: Transaction) -> Outlook:
@@ -36,7 +36,7 @@ def run_pass(tx: Transaction) -> Outlook:
         wake_time = tasks.next_wake_time(tx.db)
     queue = {lane.shape: lane for lane in lanes.all_lanes(tx.db)}
     world = tx.world(queue)
-    if _relieve(tx, world):
+    if _relieve_memory(tx, world):
         queue = {lane.shape: lane for lane in lanes.all_lanes(tx.db)}
         world, wake_time = tx.world(queue), tasks.next_wake_time(tx.db)
     decided = plan(queue, world)
@@ -56,9 +56,9 @@ def run_pass(tx: Transaction) -> Outlook:
     going_stale = (machine.stale_time for machine in world.machines)
     awake_from = wake_time - _AWAKE_AHEAD if wake_time else None
     due_soon = awake_from is not None and awake_from <= tx.now
-    chore_time = tasks.next_chore_time(tx.db)
+    job_time = tasks.next_background_job_time(tx.db)
     times = (
-        chore_time and tasks.next_chore_time(tx.db, after=tx.now),
+        job_time and tasks.next_background_job_time(tx.db, after=tx.now),
         wake_time,
         awake_from,
         *(wait.until for wait in waits),
@@ -67,7 +67,7 @@ def run_pass(tx: Transaction) -> Outlook:
     return Outlook(
         min((time for time in times if time and time > tx.now), default=None),
         due_soon or any(wait.code not in HOPELESS for wait in waits),
-        chore_time is not None and chore_time <= tx.now,
+        job_time is not None and job_time <= tx.now,
     )
 
 
@@ -84,11 +84,11 @@ def explained(tx: Transaction, found: Iterable[Stored]) -> list[Task]:
         if away := _absence_under(tx, task):
             task.wait_code, task.wait_reason = away.code, away.reason
         elif task.HasField("attachment") and task.state == task_pb2.TASK_STATE_PAUSED:
-            task.wait_reason = attachment_words(task, tx.now)
+            task.wait_reason = attachment_text(task, tx.now)
         elif task.state == task_pb2.TASK_STATE_NEEDS_INPUT:
             task.wait_reason = f"it asks: {task.pending_approval.title}"
         elif task.pause.state == pause_pb2.PAUSE_STATE_PAUSED:
-            task.wait_reason = f"paused {pause_words(task.pause, tx.now)}"
+            task.wait_reason = f"paused {pause_text(task.pause, tx.now)}"
         elif task.state == task_pb2.TASK_STATE_QUEUED:
             lane = stored.lane
             wait = waits.get(Shape.from_key(lane)) if lane else saving.hold_on(tx, task)
@@ -103,13 +103,13 @@ def described(tx: Transaction, id: str) -> Task:
 
 def _absence_under(tx: Transaction, task: Task) -> Wait | None:
     under_way = task.state in (task_pb2.TASK_STATE_STARTING, task_pb2.TASK_STATE_RUNNING)
-    member = tx.members.get(task.machine) if under_way else None
-    if member and member.trouble and task.state == task_pb2.TASK_STATE_STARTING:
-        delay = member.trouble.delays.get(task.id)
+    entry = tx.machines.get(task.machine) if under_way else None
+    if entry and entry.trouble and task.state == task_pb2.TASK_STATE_STARTING:
+        delay = entry.trouble.delays.get(task.id)
         return Wait(task_pb2.WAIT_CODE_CLUSTER, delay) if delay else None
-    if not member or member.line:
+    if not entry or entry.connection:
         return None
-    known = member.machine
+    known = entry.machine
     away = MachineState(known.name, 0, connected=False)
     return absence(replace(away, own=known.own, sleeps=known.sleeps, pool=known.pool))
 
@@ -129,13 +129,13 @@ def _release_desktops(tx: Transaction, shape: Shape) -> None:
             saving.reconsider(tx, tasks.get(tx.db, waiter.task_id))
 
 
-def _relieve(tx: Transaction, world: World) -> bool:
+def _relieve_memory(tx: Transaction, world: World) -> bool:
     """Evict or thaw tasks on machines that are short of memory. Return whether any was."""
-    steps = [step for machine in world.machines if (step := relief(machine, world))]
+    steps = [step for machine in world.machines if (step := plan_eviction(machine, world))]
     for step in steps:
         match step:
-            case TakeOff():
-                pausing.take_off(tx, str(step.task_id), step.reason)
+            case Eviction():
+                pausing.evict(tx, str(step.task_id), step.reason)
             case Thaw():
                 note = "Thawed, since nothing else runs that could give memory back."
                 placing.thaw(tx, tasks.get(tx.db, step.task_id), note)

@@ -27,7 +27,7 @@ class Terms:
     actor: Actor.ValueType
     until: datetime | None
     reason: str
-    wish: runner_pb2.Wish.ValueType = runner_pb2.WISH_PAUSE_SOON
+    desired_state: runner_pb2.Wish.ValueType = runner_pb2.WISH_PAUSE_SOON
     cause: PauseCause.ValueType = pause_pb2.PAUSE_CAUSE_UNSPECIFIED
 
 
@@ -46,8 +46,8 @@ def terms_of(request: PauseTaskRequest, actor: Actor.ValueType, now: datetime) -
                 " leave it out to pause until resumed."
             )
         until = now + timedelta(seconds=seconds)
-    wish = runner_pb2.WISH_PAUSE_SOON if request.now else runner_pb2.WISH_PAUSE_AFTER_TURN
-    return Terms(actor, until, one_line(request.reason, _MAX_REASON_CHARACTERS), wish)
+    desired_state = runner_pb2.WISH_PAUSE_SOON if request.now else runner_pb2.WISH_PAUSE_AFTER_TURN
+    return Terms(actor, until, one_line(request.reason, _MAX_REASON_CHARACTERS), desired_state)
 
 
 def pause(tx: Transaction, id: str, terms: Terms) -> None:
@@ -57,10 +57,12 @@ def pause(tx: Transaction, id: str, terms: Terms) -> None:
         return
     if run := runs.of_task(tx.db, id):
         run.for_memory = terms.actor == pause_pb2.ACTOR_SCHEDULER
-        tx.wish(run, max(run.wish, terms.wish))  # A higher number is a more urgent desired state.
+        tx.set_desired_state(
+            run, max(run.wish, terms.desired_state)
+        )  # A higher number is a more urgent desired state.
     dormant = task.state == task_pb2.TASK_STATE_NEEDS_INPUT and not run
     if dormant or task.state == task_pb2.TASK_STATE_QUEUED:
-        lifecycle.step_back(tx, task, "")
+        lifecycle.requeue_or_pause(tx, task, "")
     else:
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
 
@@ -79,16 +81,20 @@ def set_pause(tx: Transaction, task: Task, terms: Terms) -> bool:
     return changed
 
 
-def take_off(tx: Transaction, id: str, reason: str) -> None:
+def evict(tx: Transaction, id: str, reason: str) -> None:
     """Pause a running task immediately, because its machine is short of memory."""
     task, run = tasks.get(tx.db, id), runs.of_task(tx.db, id)
     if run and task.HasField("pause"):
         # Someone else's pause is pending. Keep it, and make it take effect at once.
-        tx.wish(run, runner_pb2.WISH_PAUSE_AT_ONCE)
+        tx.set_desired_state(run, runner_pb2.WISH_PAUSE_AT_ONCE)
         return
-    until, wish = tx.now + tx.policy.settle, runner_pb2.WISH_PAUSE_AT_ONCE
+    until, desired_state = tx.now + tx.policy.settle, runner_pb2.WISH_PAUSE_AT_ONCE
     pause(
-        tx, id, Terms(pause_pb2.ACTOR_SCHEDULER, until, reason, wish, pause_pb2.PAUSE_CAUSE_MEMORY)
+        tx,
+        id,
+        Terms(
+            pause_pb2.ACTOR_SCHEDULER, until, reason, desired_state, pause_pb2.PAUSE_CAUSE_MEMORY
+        ),
     )
 
 
@@ -117,11 +123,13 @@ def lift(tx: Transaction, task: Task, *, ran_out: bool) -> None:
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
         if run := runs.of_task(tx.db, task.id):
             run.for_memory = False
-            tx.wish(run, runner_pb2.WISH_UNSPECIFIED)
+            tx.set_desired_state(run, runner_pb2.WISH_UNSPECIFIED)
         return
     if task.HasField("pending_approval"):
         lifecycle.close_pause(tx, task, pause_pb2.PAUSE_OUTCOME_RESUMED)
-        lifecycle.step_back(tx, task, "The pause is over, and the request still awaits an answer.")
+        lifecycle.requeue_or_pause(
+            tx, task, "The pause is over, and the request still awaits an answer."
+        )
         return
     task.pause.state = pause_pb2.PAUSE_STATE_RESUMING
     pauses.save(tx.db, task.pause)
@@ -134,7 +142,7 @@ def _set_terms(pause: Pause, terms: Terms) -> None:
     pause.reason = terms.reason or (pause.reason if pause.cause == terms.cause else "")
     pause.actor, pause.cause = terms.actor, terms.cause
     if pause.state == pause_pb2.PAUSE_STATE_PAUSING:
-        pause.now |= terms.wish != runner_pb2.WISH_PAUSE_AFTER_TURN
+        pause.now |= terms.desired_state != runner_pb2.WISH_PAUSE_AFTER_TURN
     if terms.until:
         pause.until.CopyFrom(to_timestamp(terms.until))
     else:
@@ -145,9 +153,9 @@ def _open_task(tx: Transaction, id: str, verb: str, actor: Actor.ValueType) -> T
     task = tasks.get(tx.db, id)
     if task.state in lifecycle.ENDED or task.HasField("cancel_time"):
         ended = task.state in lifecycle.ENDED
-        words = lifecycle.state_words(task) if ended else "is being cancelled"
+        text = lifecycle.state_text(task) if ended else "is being cancelled"
         raise FailedPrecondition(
-            f"Task {id} {words}, so there is nothing to {verb}.", reason="TASK_ENDED"
+            f"Task {id} {text}, so there is nothing to {verb}.", reason="TASK_ENDED"
         )
     if task.pause.state in HOLDING and outranks(task.pause.actor, actor):
         raise PermissionDenied(

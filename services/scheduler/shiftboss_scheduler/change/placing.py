@@ -30,7 +30,7 @@ def place(tx: Transaction, start: Start) -> None:
         f"{task.id}-{task.run_count}-{secrets.token_hex(3)}",
         start.waiter.task_id,
         start.machine,
-        tx.members[start.machine].boot_id,
+        tx.machines[start.machine].boot_id,
         is_shell=task.agent == SHELL,
         shape=start.shape.key,
         queue_time=to_micros(start.waiter.queue_time),
@@ -67,7 +67,7 @@ def assign(tx: Transaction, run: Run, task: Task) -> None:
         assignment.order.CopyFrom(tx.order_for(run))
         assignment.handover.CopyFrom(handovers.get(tx.db, task.id))
         if task.agent_conversation_id and not assignment.handover.history_machine:
-            assignment.handover.history_machine = own_name(tx.members)
+            assignment.handover.history_machine = own_name(tx.machines)
     if task.orchestrator and tx.briefer:
         assignment.briefing.CopyFrom(tx.briefer(tx, task))
     if task.checkout != CHECKOUT_IN_PLACE:
@@ -83,14 +83,14 @@ def thaw(tx: Transaction, task: Task, note: str) -> None:
     assert run is not None
     run.frozen = run.for_memory = False
     run.shape = replace(Shape.from_key(run.shape), priority=task.priority).key
-    tx.wish(run, runner_pb2.WISH_UNSPECIFIED)
+    tx.set_desired_state(run, runner_pb2.WISH_UNSPECIFIED)
     lifecycle.close_pause(tx, task, pause_pb2.PAUSE_OUTCOME_RESUMED)
     task.state = task_pb2.TASK_STATE_RUNNING
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_PLACED, note)
 
 
 def _note_copy(tx: Transaction, task: Task, name: str) -> None:
-    if name == tx.home_of(task) or task.project in tx.members[name].machine.copied_projects:
+    if name == tx.home_of(task) or task.project in tx.machines[name].machine.copied_projects:
         return
     if machine := machines.find(tx.db, name):
         machine.copied_projects.append(task.project)
@@ -102,7 +102,7 @@ def _take_agent(tx: Transaction, task: Task, start: Start) -> str:
     first, chosen = task.agent, start.shape.agent
     task.fallback_agents[:] = [name for name in (first, *task.fallback_agents) if name != chosen]
     task.agent = chosen
-    task.account = tx.members[start.machine].machine.accounts.get(chosen, chosen)
+    task.account = tx.machines[start.machine].machine.accounts.get(chosen, chosen)
     return "" if chosen == first else f"{chosen} takes the task, since {first} is not free."
 
 

@@ -17,7 +17,7 @@ def is_handed_over(run: Run) -> bool:
     return bool(run.boot_id)
 
 
-def hear_hello(tx: Transaction, id: str, hello: Hello) -> bool:
+def handle_hello(tx: Transaction, id: str, hello: Hello) -> bool:
     """Handle a pod's hello, and return whether the pod has anything to do."""
     run = runs.get(tx.db, id)
     if run is None:
@@ -35,7 +35,7 @@ def hear_hello(tx: Transaction, id: str, hello: Hello) -> bool:
         runs.save(tx.db, run)
         placing.assign(tx, run, task)
     if run.order_number:
-        tx.wish(run, run.wish)
+        tx.set_desired_state(run, run.wish)
     return True
 
 
@@ -69,4 +69,4 @@ def end(
         code = task_pb2.FAILURE_CODE_ERROR
     failed = RunReport(run=id, state=runner_pb2.RUN_STATE_FAILED, reason=reason, failure_code=code)
     failed.peak_memory_bytes = peak
-    reports.hear_report(tx, run.machine, failed)
+    reports.handle_report(tx, run.machine, failed)

@@ -11,24 +11,24 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_scheduler.change import saving, work
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import runs, sync_jobs, tasks
-from shiftboss_scheduler.store.sync_jobs import Haul
+from shiftboss_scheduler.store.sync_jobs import SyncJob
 
 _AT_ONCE = 1000
 _RETRY = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
-class Trip:
+class Transfer:
     """One repository operation, and the sync jobs it serves, each with its task's run count."""
 
     errand: Errand
-    hauls: dict[Haul, int]
+    jobs: dict[SyncJob, int]
 
 
 def ask(tx: Transaction, task_id: str, machine: str, kind: ErrandKind.ValueType) -> None:
-    if machine in tx.members:
+    if machine in tx.machines:
         sync_jobs.add(tx.db, machine, task_id, kind)
-        tx.hauls_changed = True
+        tx.sync_jobs_changed = True
 
 
 def release(tx: Transaction, task: Task) -> None:
@@ -37,50 +37,50 @@ def release(tx: Transaction, task: Task) -> None:
         ask(tx, task.id, task.machine, errands_pb2.ERRAND_KIND_RELEASE)
 
 
-def bring_forward(tx: Transaction) -> None:
+def cap_retry_delays(tx: Transaction) -> None:
     """Cap the delay of pending retries at one minute."""
     sync_jobs.make_due_by(tx.db, tx.now + _RETRY)
-    tx.hauls_changed = True
+    tx.sync_jobs_changed = True
 
 
 def refresh_errand(tx: Transaction, task: Task) -> Errand:
     return work.errand(tx, task, errands_pb2.ERRAND_KIND_SEND)
 
 
-def begin(tx: Transaction, machine: str) -> Sequence[Trip]:
+def begin(tx: Transaction, machine: str) -> Sequence[Transfer]:
     """Return a machine's next transfers, and drop the sync jobs that are obsolete."""
-    trips: dict[object, Trip] = {}
-    for haul in sync_jobs.due(tx.db, machine, tx.now, _AT_ONCE):
-        task = tasks.get(tx.db, haul.task_id)
-        if not _is_wanted(tx, haul, task):
-            sync_jobs.remove(tx.db, haul)
+    transfers: dict[object, Transfer] = {}
+    for job in sync_jobs.due(tx.db, machine, tx.now, _AT_ONCE):
+        task = tasks.get(tx.db, job.task_id)
+        if not _is_wanted(tx, job, task):
+            sync_jobs.remove(tx.db, job)
             continue
         # New tasks with the same base need the same commits, so they share a transfer.
-        is_new = haul.kind == errands_pb2.ERRAND_KIND_SEND and not (task.run_count or task.after)
-        key = (task.project, task.base, task.branch) if is_new else haul
-        if key not in trips:
-            trips[key] = Trip(work.errand(tx, task, haul.kind, machine), {})
-        trips[key].hauls[haul] = task.run_count
-    return list(trips.values())
+        is_new = job.kind == errands_pb2.ERRAND_KIND_SEND and not (task.run_count or task.after)
+        key = (task.project, task.base, task.branch) if is_new else job
+        if key not in transfers:
+            transfers[key] = Transfer(work.errand(tx, task, job.kind, machine), {})
+        transfers[key].jobs[job] = task.run_count
+    return list(transfers.values())
 
 
-def finish(tx: Transaction, trip: Trip, result: ErrandResult) -> None:
-    sends = trip.errand.kind == errands_pb2.ERRAND_KIND_SEND
-    for haul, run_count in trip.hauls.items():
-        if tasks.was_deleted(tx.db, str(haul.task_id)):
+def finish(tx: Transaction, transfer: Transfer, result: ErrandResult) -> None:
+    sends = transfer.errand.kind == errands_pb2.ERRAND_KIND_SEND
+    for job, run_count in transfer.jobs.items():
+        if tasks.was_deleted(tx.db, str(job.task_id)):
             continue
-        task = tasks.get(tx.db, haul.task_id)
+        task = tasks.get(tx.db, job.task_id)
         # Only a failed send from the home machine is final. The rest are retried, since another
         # machine must not keep the only copy of the work.
-        if result.problem and not (sends and haul.machine == tx.home_of(task)):
-            sync_jobs.put_off(tx.db, haul, tx.now + _RETRY)
+        if result.problem and not (sends and job.machine == tx.home_of(task)):
+            sync_jobs.put_off(tx.db, job, tx.now + _RETRY)
         else:
-            sync_jobs.remove(tx.db, haul)
-        if sends and _is_wanted(tx, haul, task):
-            if task.run_count == run_count and _needs_the_same(task, trip.errand.task):
-                _hear_of_sending(tx, task, haul.machine, result.problem)
+            sync_jobs.remove(tx.db, job)
+        if sends and _is_wanted(tx, job, task):
+            if task.run_count == run_count and _needs_the_same(task, transfer.errand.task):
+                _record_send_result(tx, task, job.machine, result.problem)
             else:
-                ask(tx, task.id, haul.machine, haul.kind)
+                ask(tx, task.id, job.machine, job.kind)
 
 
 def _needs_the_same(task: Task, sent: Task) -> bool:
@@ -90,7 +90,7 @@ def _needs_the_same(task: Task, sent: Task) -> bool:
     )
 
 
-def _hear_of_sending(tx: Transaction, task: Task, machine: str, problem: str) -> None:
+def _record_send_result(tx: Transaction, task: Task, machine: str, problem: str) -> None:
     if not problem:
         task.unsent_machine = ""
         saving.reconsider(tx, task)
@@ -104,12 +104,12 @@ def _hear_of_sending(tx: Transaction, task: Task, machine: str, problem: str) ->
         saving.record(tx, task, TASK_EVENT_KIND_UPDATED, f"It stays on {machine}. {problem}")
 
 
-def _is_wanted(tx: Transaction, haul: Haul, task: Task) -> bool:
+def _is_wanted(tx: Transaction, job: SyncJob, task: Task) -> bool:
     run = runs.of_task(tx.db, task.id)
     # During a run nothing is sent. The run's end adds a new job if one is needed.
-    if haul.kind == errands_pb2.ERRAND_KIND_SEND:
-        return not run and saving.can_travel(task) and saving.unsent_on(tx, task) == haul.machine
-    if haul.kind == errands_pb2.ERRAND_KIND_RELEASE:
-        has_left = task.HasField("archive_time") or task.machine != haul.machine
-        return has_left and not (run and run.machine == haul.machine)
+    if job.kind == errands_pb2.ERRAND_KIND_SEND:
+        return not run and saving.can_travel(task) and saving.unsent_on(tx, task) == job.machine
+    if job.kind == errands_pb2.ERRAND_KIND_RELEASE:
+        has_left = task.HasField("archive_time") or task.machine != job.machine
+        return has_left and not (run and run.machine == job.machine)
     return True

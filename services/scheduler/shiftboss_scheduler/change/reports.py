@@ -16,7 +16,7 @@ from shiftboss_scheduler.change import (
     work,
 )
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.decide.holds import MISHAPS
+from shiftboss_scheduler.decide.holds import RESTARTABLE_FAILURES
 from shiftboss_scheduler.decide.model import SHELL, Mark
 from shiftboss_scheduler.store import machines, runs, tasks
 from shiftboss_scheduler.store.runs import Run
@@ -32,14 +32,14 @@ _ENDS = (
 )
 
 
-def hear_hello(tx: Transaction, hello: Hello) -> None:
+def handle_hello(tx: Transaction, hello: Hello) -> None:
     """Resend the orders that the runner may have missed, and resolve the runs that it lacks."""
     held = set(hello.runs)
     for run in runs.on_machine(tx.db, hello.machine.name):
         if run.id not in held:
             _settle_missing(tx, run, tasks.get(tx.db, run.task_id), hello)
         elif run.order_number:
-            tx.wish(run, run.wish)
+            tx.set_desired_state(run, run.wish)
 
 
 def give_up(tx: Transaction, run: Run, reason: str, code: task_pb2.FailureCode.ValueType) -> None:
@@ -66,7 +66,7 @@ def take_back(tx: Transaction, run: Run, note: str) -> None:
         state, reason = task_pb2.TASK_STATE_CANCELLED, lifecycle.why_cancelled(task)
         lifecycle.end(tx, task, state, reason, was_running=False)
     else:
-        lifecycle.step_back(tx, task, note)
+        lifecycle.requeue_or_pause(tx, task, note)
 
 
 def frees_room(report: RunReport) -> bool:
@@ -77,7 +77,7 @@ def frees_room(report: RunReport) -> bool:
     return report.state in (*_ENDS, runner_pb2.RUN_STATE_FROZEN) or report.model_answered
 
 
-def hear_report(tx: Transaction, machine: str, report: RunReport) -> None:
+def handle_report(tx: Transaction, machine: str, report: RunReport) -> None:
     run = runs.get(tx.db, report.run)
     if run and run.machine != machine:
         return
@@ -105,7 +105,7 @@ def _settle_missing(tx: Transaction, run: Run, task: Task, hello: Hello) -> None
         # Assign even a run that is to stop: its first assignment may still be in flight.
         placing.assign(tx, run, task)
         if run.order_number:
-            tx.wish(run, run.wish)
+            tx.set_desired_state(run, run.wish)
     else:
         take_back(tx, run, "")
 
@@ -118,7 +118,7 @@ def _note_progress(tx: Transaction, run: Run, report: RunReport) -> None:
     # No checkout by now means that the runner found no repository.
     task.checkout = task.checkout or work_pb2.CHECKOUT_IN_PLACE
     if not run.is_shell:
-        agent_reports.take_in(tx, run, task, report)
+        agent_reports.apply_report(tx, run, task, report)
     runs.save(tx.db, run)
     if is_first:
         task.state = task_pb2.TASK_STATE_RUNNING
@@ -126,29 +126,29 @@ def _note_progress(tx: Transaction, run: Run, report: RunReport) -> None:
     elif task.SerializeToString() != before:
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
     if not run.is_shell:
-        agent_reports.hear_request(tx, task, run, report)
+        agent_reports.handle_request(tx, task, run, report)
     # A report from before the latest order may describe a freeze that has been thawed since.
     frozen = report.state == runner_pb2.RUN_STATE_FROZEN and report.order_number == run.order_number
     if frozen and task.pause.state == pause_pb2.PAUSE_STATE_PAUSING:
         run.frozen = task.pause.interrupted = True
         runs.save(tx.db, run)
-        _mark_taken_off(tx, run)
-        lifecycle.step_back(tx, task, "The command is frozen.")
+        _mark_eviction(tx, run)
+        lifecycle.requeue_or_pause(tx, task, "The command is frozen.")
 
 
 def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
     task = tasks.get(tx.db, run.task_id)
     if not run.is_shell:
-        agent_reports.take_in(tx, run, task, report)
+        agent_reports.apply_report(tx, run, task, report)
         if report.state == runner_pb2.RUN_STATE_SUSPENDED and report.HasField("approval"):
             # The approval request was made, and timed out, while the runner was disconnected.
             runs.save(tx.db, run)
-            agent_reports.hear_request(tx, task, run, report)
+            agent_reports.handle_request(tx, task, run, report)
             run = runs.get(tx.db, run.id) or run
         agent_reports.leave_for_next_run(tx, run, task, report)
     runs.remove(tx.db, run)
     tx.ended_runs.append(report.state)
-    _mark_taken_off(tx, run)
+    _mark_eviction(tx, run)
     _take_figures(task, report)
     _take_work(tx, task, report)
     if report.HasField("standing"):
@@ -170,7 +170,7 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
         if moves.try_elsewhere(tx, run, task, report, reason):
             return
         task.failure_code = report.failure_code or task_pb2.FAILURE_CODE_ERROR
-        if task.failure_code in MISHAPS:
+        if task.failure_code in RESTARTABLE_FAILURES:
             agent_reports.restart_or_fail(tx, run, task, reason)
         else:
             lifecycle.fail(tx, task, reason, was_running=was_running)
@@ -182,9 +182,9 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
         outages.turn_away(tx, run, task, report)
     elif task.HasField("pause"):
         task.pause.interrupted = True
-        lifecycle.step_back(tx, task, reason)
+        lifecycle.requeue_or_pause(tx, task, reason)
     elif task.HasField("relocation"):
-        lifecycle.step_back(tx, task, reason)
+        lifecycle.requeue_or_pause(tx, task, reason)
     elif agent_reports.lost_its_pod(tx, run, task):
         agent_reports.replace_pod_or_fail(tx, task, reason)
     else:
@@ -192,7 +192,7 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
             "once it has an answer" if task.HasField("pending_approval") else "when there is room"
         )
         note = f"{reason} The task goes on {when}.".lstrip()
-        lifecycle.step_back(tx, task, note)
+        lifecycle.requeue_or_pause(tx, task, note)
 
 
 def _take_figures(task: Task, report: RunReport) -> None:
@@ -205,7 +205,7 @@ def _take_figures(task: Task, report: RunReport) -> None:
 
 def _take_work(tx: Transaction, task: Task, report: RunReport) -> None:
     if report.HasField("standing"):
-        work.hear_from_run(tx, task, report.standing)
+        work.record_run_status(tx, task, report.standing)
     if report.HasField("check_result"):
         task.check_result.CopyFrom(report.check_result)
 
@@ -230,6 +230,6 @@ def _forgo_unsent(tx: Transaction, run: Run, task: Task) -> None:
         task.unsent_machine = ""
 
 
-def _mark_taken_off(tx: Transaction, run: Run) -> None:
+def _mark_eviction(tx: Transaction, run: Run) -> None:
     if run.wish == runner_pb2.WISH_PAUSE_AT_ONCE:
-        machines.set_mark(tx.db, run.machine, Mark.TAKE_OFF, tx.now)
+        machines.set_mark(tx.db, run.machine, Mark.EVICTION, tx.now)

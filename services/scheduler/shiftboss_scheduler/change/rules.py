@@ -36,12 +36,12 @@ class Change:
         return json.dumps(["rule", *astuple(self)])
 
 
-def vetted(db: Connection, workspace: str, rule: str | None, text: str | None) -> Change:
+def validated_change(db: Connection, workspace: str, rule: str | None, text: str | None) -> Change:
     """Return the change that a request would make now, for both the challenge and the write."""
     after = None if text is None else normalised(text)
     workspaces.get_workspace(db, workspace)
     if rule is not None:
-        return Change(workspace, rule, _standing(db, workspace, rule).text, after)
+        return Change(workspace, rule, _existing_rule(db, workspace, rule).text, after)
     if len(rules.of_workspace(db, workspace)) >= MAX_RULES:
         raise ResourceExhausted(
             f"Workspace {workspace} has {MAX_RULES} rules, which is the limit; remove one first.",
@@ -59,7 +59,7 @@ def normalised(text: str) -> str:
 
 
 def apply(tx: Transaction, change: Change, request_id: str | None) -> Rule:
-    if vetted(tx.db, change.workspace, change.rule, change.after) != change:
+    if validated_change(tx.db, change.workspace, change.rule, change.after) != change:
         raise FailedPrecondition(
             f"Rule {change.rule} was changed meanwhile; read it, and confirm again.",
             reason="RULE_CHANGED",
@@ -69,7 +69,7 @@ def apply(tx: Transaction, change: Change, request_id: str | None) -> Rule:
         rule = Rule(workspace=change.workspace, text=text, create_time=now, update_time=now)
         rules.add(tx.db, rule, request_id)
         return rule
-    rule = _standing(tx.db, change.workspace, change.rule)
+    rule = _existing_rule(tx.db, change.workspace, change.rule)
     if change.after != change.before:
         rule.text = text or rule.text
         rule.update_time.CopyFrom(now)
@@ -77,7 +77,7 @@ def apply(tx: Transaction, change: Change, request_id: str | None) -> Rule:
     return rule
 
 
-def _standing(db: Connection, workspace: str, id: str) -> Rule:
+def _existing_rule(db: Connection, workspace: str, id: str) -> Rule:
     for rule in rules.of_workspace(db, workspace):
         if rule.id == id:
             return rule

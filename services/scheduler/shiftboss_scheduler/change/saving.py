@@ -76,7 +76,7 @@ def unsent_on(tx: Transaction, task: Task) -> str:
 
     If that machine has been removed or renamed, return the task's home.
     """
-    known = not task.unsent_machine or task.unsent_machine in tx.members
+    known = not task.unsent_machine or task.unsent_machine in tx.machines
     return task.unsent_machine if known else tx.home_of(task)
 
 
@@ -134,9 +134,9 @@ def _place_for(tx: Transaction, task: Task) -> Place:
     if task.state != task_pb2.TASK_STATE_QUEUED or task.HasField("cancel_time"):
         task.wait_code = _CODES_OF_STATES.get(task.state, task_pb2.WAIT_CODE_UNSPECIFIED)
         return Place(wake_time=holds.pause_end(task.pause))
-    if len(tx.members) > 1 and can_travel(task) and (holder := unsent_on(tx, task)):
+    if len(tx.machines) > 1 and can_travel(task) and (holder := unsent_on(tx, task)):
         sync_jobs.add(tx.db, holder, task.id, ERRAND_KIND_SEND, again=False)
-        tx.hauls_changed = True
+        tx.sync_jobs_changed = True
     if hold := hold_on(tx, task):
         task.wait_code = hold.code
         return Place(wake_time=hold.until)

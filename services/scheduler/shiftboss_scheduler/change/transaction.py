@@ -20,7 +20,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_scheduler.change.event_log import Step
 from shiftboss_scheduler.decide.model import Policy, ProjectRules, Shape, World
-from shiftboss_scheduler.fleet.registry import Member, own_name
+from shiftboss_scheduler.fleet.registry import MachineEntry, own_name
 from shiftboss_scheduler.fleet.state_cache import StateCache
 from shiftboss_scheduler.store import (
     accounts,
@@ -45,7 +45,7 @@ class Transaction:
 
     db: Connection
     now: datetime
-    members: Mapping[str, Member]
+    machines: Mapping[str, MachineEntry]
     readings: Mapping[str, Reading]
     state_cache: StateCache
     policy: Policy
@@ -55,7 +55,7 @@ class Transaction:
     steps: list[Step] = field(default_factory=list)
     ended_runs: list[RunState.ValueType] = field(default_factory=list)
     claims_changed: bool = False
-    hauls_changed: bool = False
+    sync_jobs_changed: bool = False
     saved_machines: dict[str, Machine | None] = field(default_factory=dict)
     _own_name: str | None = None  # Cached, since finding it scans the fleet.
 
@@ -66,27 +66,27 @@ class Transaction:
     def home_of(self, task: Task) -> str:
         """Return the name of the machine that has a task's directory."""
         if self._own_name is None:
-            self._own_name = own_name(self.members)
+            self._own_name = own_name(self.machines)
         return task.origin_machine or self._own_name
 
     def save_machine(self, machine: Machine) -> None:
         machines.save(self.db, machine)
-        known = self.members.get(machine.name) or Member(machine)
-        self.members = {**self.members, machine.name: replace(known, machine=machine)}
+        known = self.machines.get(machine.name) or MachineEntry(machine)
+        self.machines = {**self.machines, machine.name: replace(known, machine=machine)}
         self.saved_machines[machine.name], self._own_name = machine, None
 
     def remove_machine(self, name: str) -> None:
         machines.remove(self.db, name)
-        self.members = {other: member for other, member in self.members.items() if other != name}
+        self.machines = {other: entry for other, entry in self.machines.items() if other != name}
         self.saved_machines[name] = self._own_name = None
 
     def tell(self, machine: str, orders: ConnectResponse) -> None:
         self.orders.append((machine, orders))
 
-    def wish(self, run: Run, wish: Wish.ValueType) -> None:
+    def set_desired_state(self, run: Run, desired_state: Wish.ValueType) -> None:
         """Save a run with its desired state, and send the order to its runner."""
-        if wish != run.wish:
-            run.wish = wish
+        if desired_state != run.wish:
+            run.wish = desired_state
             run.order_number += 1
         runs.save(self.db, run)
         self.tell(run.machine, ConnectResponse(orders=[self.order_for(run)]))
@@ -94,7 +94,7 @@ class Transaction:
     def instruct(self, run: Run) -> None:
         """Save a run whose order changed in something other than the desired state, and send it."""
         run.order_number += 1
-        self.wish(run, run.wish)
+        self.set_desired_state(run, run.wish)
 
     def order_for(self, run: Run) -> RunOrder:
         order = RunOrder(run=run.id, wish=run.wish, number=run.order_number)
@@ -121,7 +121,7 @@ class Transaction:
         world = World(
             self.now,
             self.policy,
-            self.state_cache.take(self.db, self.members, self.readings),
+            self.state_cache.take(self.db, self.machines, self.readings),
             {space.id: space.max_running for space in spaces if space.HasField("max_running")},
             {project.id: _rules_of(project) for project in projects},
             review_limits=review_limits,

@@ -55,7 +55,7 @@ def errand(tx: Transaction, task: Task, kind: ErrandKind.ValueType, machine: str
     )
 
 
-def hear_from_run(tx: Transaction, task: Task, standing: Standing) -> None:
+def record_run_status(tx: Transaction, task: Task, status: Standing) -> None:
     """Update a task from the branch status in a run's report. The caller saves the task."""
     if not task.checkout:
         task.unsent_machine = task.machine
@@ -63,29 +63,29 @@ def hear_from_run(tx: Transaction, task: Task, standing: Standing) -> None:
     if task.pull_request.state in _PULL_REQUEST_ENDS:
         # The old pull request has ended, so what the task does now is new work.
         task.ClearField("pull_request")
-    _take(tx, task, standing, standing.changes)
+    _take(tx, task, status, status.changes)
 
 
-def hear_from_errand(tx: Transaction, sent: Errand, standing: Standing) -> Task:
+def record_operation_status(tx: Transaction, sent: Errand, status: Standing) -> Task:
     """Update a task from the branch status that an operation found, and archive it if merged."""
     task = tasks.get(tx.db, sent.task.id)
     before = Task()
     before.CopyFrom(task)
     if task.run_count != sent.task.run_count:
         # A newer run has started, and will report a newer status.
-        _take_pull_request(task, standing)
+        _take_pull_request(task, status)
     else:
         # A merged task's branch is deleted or recreated, so keep the changes that were merged.
         was_merged = before.changes.review_state == work_pb2.REVIEW_STATE_MERGED
-        keeps = was_merged and not standing.changes.file_count
-        _take(tx, task, standing, before.changes if keeps else standing.changes)
+        keeps = was_merged and not status.changes.file_count
+        _take(tx, task, status, before.changes if keeps else status.changes)
         elsewhere = sent.machine != task.machine and not task.HasField("archive_time")
         if elsewhere and before.worktree:
             # The worktree is on the machine that the task ran on, not on the one that reported.
             task.worktree = before.worktree
     if task != before:
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, _news(before, task))
-    for note in standing.notes:
+    for note in status.notes:
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     if task.changes != before.changes:
         lifecycle.tell_followers(tx, task)
@@ -102,7 +102,7 @@ def wait_out_conflict(tx: Transaction, task: Task, reason: str) -> None:
     note, task.start_conflict = "" if reason == task.start_conflict else reason, reason
     task.run_count -= 1
     task.retry_time.CopyFrom(to_timestamp(tx.now + _CONFLICT_RETRY))
-    lifecycle.step_back(tx, task, note)
+    lifecycle.requeue_or_pause(tx, task, note)
 
 
 def _hand_down_base(tx: Transaction, merged: Task) -> None:
@@ -120,19 +120,19 @@ def _hand_down_base(tx: Transaction, merged: Task) -> None:
             saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
 
 
-def _take(tx: Transaction, task: Task, standing: Standing, changes: Changes) -> None:
+def _take(tx: Transaction, task: Task, status: Standing, changes: Changes) -> None:
     # Keep the stored base, which may have changed since the runner was sent the task.
-    task.base = task.base or standing.base
-    task.branch, task.worktree = standing.branch, standing.worktree
-    _take_pull_request(task, standing)
+    task.base = task.base or status.base
+    task.branch, task.worktree = status.branch, status.worktree
+    _take_pull_request(task, status)
     task.changes.CopyFrom(changes)
     task.changes.review_state = _review_state(task)
-    reviews.save_paths(tx.db, task.id, () if changes.merge_commit else standing.paths)
+    reviews.save_paths(tx.db, task.id, () if changes.merge_commit else status.paths)
 
 
-def _take_pull_request(task: Task, standing: Standing) -> None:
-    if standing.HasField("pull_request"):
-        task.pull_request.MergeFrom(standing.pull_request)
+def _take_pull_request(task: Task, status: Standing) -> None:
+    if status.HasField("pull_request"):
+        task.pull_request.MergeFrom(status.pull_request)
 
 
 def _review_state(task: Task) -> work_pb2.ReviewState.ValueType:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from shiftboss_scheduler.decide import memory
 from shiftboss_scheduler.decide.model import MachineState, Shape, Wait, World
-from shiftboss_scheduler.decide.rules import POOL_WIDE, Rule, memory_free, rules_for, slot_free
+from shiftboss_scheduler.decide.rules import FLEET_WIDE, Rule, memory_free, rules_for, slot_free
 
 
 class Refusal(NamedTuple):
@@ -14,7 +14,7 @@ class Refusal(NamedTuple):
     wait: Wait
 
 
-def canvass(
+def find_candidates(
     shape: Shape, machines: Sequence[MachineState], world: World, *, everyone: bool
 ) -> tuple[list[MachineState], list[Refusal]]:
     """Return the machines that can take the task, and the refusals, most rules passed first.
@@ -36,7 +36,7 @@ def canvass(
                 continue
             refusals.append(refusal)
             furthest, rule = max(furthest, refusal.passed), rules[refusal.passed]
-            settled = rule in POOL_WIDE or rule is slot_free or refusal.wait.reserves
+            settled = rule in FLEET_WIDE or rule is slot_free or refusal.wait.reserves
     return takers, sorted(
         refusals, key=lambda refusal: (-refusal.passed, not refusal.wait.reserves)
     )

@@ -9,7 +9,7 @@ from shiftboss_common.contracts.restored import HOLD_REASON
 from shiftboss_common.text.plain import counted, enum_word
 from shiftboss_common.text.units import format_size
 from shiftboss_scheduler.decide import memory
-from shiftboss_scheduler.decide.candidates import canvass
+from shiftboss_scheduler.decide.candidates import find_candidates
 from shiftboss_scheduler.decide.model import MachineState, Shape, Wait, World
 from shiftboss_scheduler.decide.reach import only_machine
 
@@ -48,7 +48,7 @@ def choose(shape: Shape, world: World, *, explain: bool) -> Choice:
             reason = "the server has no runner of its own; name a machine with --machine"
         known = only or world.machines
         return Choice(None, replace(_NO_MACHINE, reason=reason) if known else _NO_MACHINE)
-    takers, refusals = canvass(shape, machines, world, everyone=explain)
+    takers, refusals = find_candidates(shape, machines, world, everyone=explain)
     if takers:
         first = [machine for machine in takers if not machine.spill]
         choice = _best_of(first or takers, shape, world)

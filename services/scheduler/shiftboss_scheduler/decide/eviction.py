@@ -16,7 +16,7 @@ _PRESSURE_LAG = timedelta(seconds=20)
 
 
 @dataclass(frozen=True)
-class TakeOff:
+class Eviction:
     task_id: int
     reason: str
 
@@ -26,7 +26,7 @@ class Thaw:
     task_id: int
 
 
-def relief(machine: MachineState, world: World) -> TakeOff | Thaw | None:
+def plan_eviction(machine: MachineState, world: World) -> Eviction | Thaw | None:
     def by_rank(occupant: Occupant) -> Rank:
         return rank(occupant.shape, occupant.waiter, world.now)
 
@@ -34,19 +34,19 @@ def relief(machine: MachineState, world: World) -> TakeOff | Thaw | None:
         return None
     if not machine.running:
         # Frozen tasks keep their memory, so the gate might never open unless one of them finishes.
-        frozen = [o for o in machine.taken_off if not o.going]
+        frozen = [o for o in machine.evicted if not o.going]
         return Thaw(min(frozen, key=by_rank).waiter.task_id) if frozen else None
     reading = machine.reading
-    if reading is None or not _calls_for_a_take_off(machine, reading, world):
+    if reading is None or not _needs_eviction(machine, reading, world):
         return None
     helpful = [occupant for occupant in machine.running if _would_help(occupant, machine)]
     if not helpful:
         return None
     lowest = max(helpful, key=by_rank)
-    return TakeOff(lowest.waiter.task_id, f"{machine.name} is short of memory ({reading.cause})")
+    return Eviction(lowest.waiter.task_id, f"{machine.name} is short of memory ({reading.cause})")
 
 
-def _calls_for_a_take_off(machine: MachineState, reading: Reading, world: World) -> bool:
+def _needs_eviction(machine: MachineState, reading: Reading, world: World) -> bool:
     if not world.policy.gated or reading.memory_level != LEVEL_RED or is_stale(machine, world):
         return False
     if any(occupant.going for occupant in machine.running):
@@ -56,7 +56,7 @@ def _calls_for_a_take_off(machine: MachineState, reading: Reading, world: World)
     present = {str(occupant.waiter.task_id) for occupant in machine.occupants}
     given_back = sum(load.memory_bytes for id, load in machine.loads.items() if id not in present)
     lag = _PRESSURE_LAG if reading.memory_available_bytes > amber_line else timedelta(0)
-    last = machine.marks.get(Mark.TAKE_OFF)
+    last = machine.marks.get(Mark.EVICTION)
     too_soon = last and last <= world.now and from_timestamp(reading.create_time) <= last + lag
     return not too_soon and given_back < amber_line
 

@@ -29,7 +29,7 @@ CODES = (
     task_pb2.WAIT_CODE_DEFERRED,
     task_pb2.WAIT_CODE_BLOCKED,
 )
-MISHAPS = (task_pb2.FAILURE_CODE_CRASHED, task_pb2.FAILURE_CODE_STALLED)
+RESTARTABLE_FAILURES = (task_pb2.FAILURE_CODE_CRASHED, task_pb2.FAILURE_CODE_STALLED)
 _IDS_NAMED = 5
 _CAUSE_CHARACTERS = 200
 _GIVEN_UP = {task_pb2.TASK_STATE_FAILED: "failed", task_pb2.TASK_STATE_CANCELLED: "was cancelled"}
@@ -44,7 +44,7 @@ ACTORS = {
 def hold(task: Task, after: Mapping[str, int], now: datetime) -> Wait | None:
     """Return why a queued task may not start yet. `after` has the state of each dependency."""
     if task.HasField("attachment"):
-        return Wait(task_pb2.WAIT_CODE_ATTACHED, attachment_words(task, now))
+        return Wait(task_pb2.WAIT_CODE_ATTACHED, attachment_text(task, now))
     if by_card := _card_wait(task):
         return by_card
     if (last := last_start(task)) and last <= now:
@@ -69,7 +69,7 @@ def hold(task: Task, after: Mapping[str, int], now: datetime) -> Wait | None:
     if (due := from_timestamp(task.retry_time)) > now:
         if task.start_conflict:
             return Wait(task_pb2.WAIT_CODE_CONFLICT, task.start_conflict, due)
-        restart = task.failure_code in MISHAPS
+        restart = task.failure_code in RESTARTABLE_FAILURES
         what = "its restart" if restart else f"retry {task.retry_count} of {task.max_retries}"
         cause = one_line(task.end_reason, _CAUSE_CHARACTERS).rstrip(".")
         reason = f"{what} comes in {format_duration(due - now)}{': ' if cause else ''}{cause}"
@@ -102,7 +102,7 @@ def is_attended(task: Task, now: datetime) -> bool:
     return from_timestamp(task.attachment.expire_time) > now
 
 
-def attachment_words(task: Task, now: datetime) -> str:
+def attachment_text(task: Task, now: datetime) -> str:
     if is_attended(task, now):
         return "a person has taken it over, and it goes on when they leave"
     return f"a person took it over and was cut off; `shiftboss resume {task.id}` lets it go on"
@@ -124,7 +124,7 @@ def pause_end(pause: Pause) -> datetime | None:
     return from_timestamp(pause.until) if holds and pause.HasField("until") else None
 
 
-def pause_words(pause: Pause, now: datetime) -> str:
+def pause_text(pause: Pause, now: datetime) -> str:
     """Return "by a person for 2h: lunch"."""
     end = pause_end(pause)
     length = f"for {format_duration(end - now)}" if end else "until resumed"

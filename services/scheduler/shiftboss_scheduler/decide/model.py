@@ -118,7 +118,7 @@ class Occupant:
 class Mark(enum.StrEnum):
     START = "start"
     HEAVY_START = "heavy start"
-    TAKE_OFF = "take off"
+    EVICTION = "take off"
 
 
 @dataclass(frozen=True)
@@ -199,7 +199,7 @@ class MachineState:
         return len(self.running) >= self.max_running
 
     @functools.cached_property
-    def taken_off(self) -> Sequence[Occupant]:
+    def evicted(self) -> Sequence[Occupant]:
         return [o for o in self.occupants if o.for_memory]
 
     @functools.cached_property

@@ -33,7 +33,7 @@ def plan(
     shapes = list(lanes)
     waiters = [iter(lanes[shape]) for shape in shapes]
     heads: list[_Head] = []
-    for_memory = {o.waiter.task_id for m in world.machines for o in m.taken_off}
+    for_memory = {o.waiter.task_id for m in world.machines for o in m.evicted}
 
     def advance(lane: int) -> None:
         if waiter := next(waiters[lane], None):

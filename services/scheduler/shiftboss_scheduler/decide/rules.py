@@ -125,7 +125,7 @@ def project_has_room(shape: Shape, machine: MachineState, world: World) -> Wait 
 
 
 def none_frozen_for_memory(shape: Shape, machine: MachineState, world: World) -> Wait | None:
-    ids = [str(o.waiter.task_id) for o in machine.taken_off if o.frozen]
+    ids = [str(o.waiter.task_id) for o in machine.evicted if o.frozen]
     if not ids:
         return None
     tasks = f"task {ids[0]} is" if len(ids) == 1 else f"{len(ids)} tasks are"
@@ -226,7 +226,7 @@ FITNESS: Sequence[Rule] = (
     reach.not_drained,
 )
 # Every machine gives the same answer to these.
-POOL_WIDE = frozenset(
+FLEET_WIDE = frozenset(
     (reviews_keep_up, accounts.under_cost_cap, workspace_has_room, project_has_room)
 )
 

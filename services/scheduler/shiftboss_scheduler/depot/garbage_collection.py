@@ -33,22 +33,22 @@ class Sweeper:
     async def run(self) -> None:
         while True:
             # With no depot there is no timer. The first upload triggers a sweep.
-            timer = _SWEEP_SECONDS if self._repositories.stocked() else None
+            timer = _SWEEP_SECONDS if self._repositories.existing_keys() else None
             await self._dispatcher.clock.wait(self._due, timer)
             self._due.clear()
             self._bundles = 0
-            for key in self._repositories.stocked():
+            for key in self._repositories.existing_keys():
                 await self._sweep(await self._repositories.open(key))
 
     async def _sweep(self, depot: Depot) -> None:
         for id in await depot.task_ids():
             async with depot.lock:
-                if await self._dispatcher.look(partial(_is_gone, id=id)):
+                if await self._dispatcher.read(partial(_is_gone, id=id)):
                     own = task_prefix(id)
                     # A side branch is kept until the project's machine confirms that it has it.
                     names = (n for n in (await depot.refs(own))[own] if not n.startswith(ASIDE))
                     await depot.write({own + name: "" for name in names})
-                    depot.forget_guests(id)
+                    depot.forget_access(id)
         await depot.git("-c", "gc.auto=6700", "-c", "gc.autoDetach=false", "gc", "--auto", "-q")
 
 
@@ -62,7 +62,7 @@ def _is_gone(tx: Transaction, id: str) -> bool:
         return False
     if not task.HasField("archive_time") or task.HasField("teardown"):
         return False
-    if tx.home_of(task) not in tx.members:
+    if tx.home_of(task) not in tx.machines:
         # The task's home has left the fleet, so no teardown fetched its work.
         return False
     return tx.now - from_timestamp(task.archive_time) >= KEPT_AFTER_ARCHIVE

@@ -21,7 +21,7 @@ class Rights:
     # The machine may move the branch only from the tip that it last saw, as for a commit that a
     # person made on the home machine.
     offers: bool
-    guest: str  # The name under which the depot records that this caller had the task.
+    access_name: str  # The name under which the depot records that this caller had the task.
 
 
 def of(tx: Transaction, caller: Caller, ticket: Ticket) -> Rights:
@@ -35,7 +35,7 @@ def of(tx: Transaction, caller: Caller, ticket: Ticket) -> Rights:
     run, at_home = runs.of_task(tx.db, task.id), machine == tx.home_of(task)
     if own := caller.only_run:  # A pod has none of the rights of its pool's other pods.
         is_current = run is not None and run.id == own
-        return Rights(task, machine, False, is_current, is_current, offers=False, guest=own)
+        return Rights(task, machine, False, is_current, is_current, offers=False, access_name=own)
     has_run = run is not None and run.machine == machine
     is_current = run is not None and has_run and run.id == ticket.run
     # A run that has not started yet will use the branch as it then finds it.
@@ -48,7 +48,7 @@ def of(tx: Transaction, caller: Caller, ticket: Ticket) -> Rights:
         reads=at_home or has_run or is_unsent or machine == task.machine,
         moves=is_current or (is_unsent and at_rest and (has_run or run is None)),
         offers=at_home and at_rest and not ticket.run,
-        guest=machine,
+        access_name=machine,
     )
 
 

@@ -20,7 +20,7 @@ from shiftboss_common.home import Home
 DEPOTS = "depots"  # The folder in the home.
 HOME_REFS = "refs/home/"
 _TASK_REFS = "refs/tasks/"
-_GUESTS = "shiftboss-guests"
+_ACCESS_FOLDER = "shiftboss-guests"
 # Ignore the user's git settings, and sync every write to disk before it is acknowledged.
 _VARIABLES = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -65,26 +65,26 @@ class Depot:
                 async with self.lock:
                     await self.write(dict.fromkeys(await self.git.refs(task_prefix(id), *sent), ""))
                     await redact_branch_names(self.git, f"{HOME_REFS}settings", id)
-                self.forget_guests(id)
+                self.forget_access(id)
             await prune(self.git)
 
-    def welcome(self, task_id: str, machine: str) -> None:
+    def record_access(self, task_id: str, machine: str) -> None:
         """Record that a machine had the task, since a run's record is deleted at its end."""
         mark = self._mark(task_id, machine)
         mark.parent.mkdir(parents=True, exist_ok=True)
         mark.touch()
 
-    def was_guest(self, task_id: str, machine: str) -> bool:
+    def had_access(self, task_id: str, machine: str) -> bool:
         return self._mark(task_id, machine).exists()
 
     async def task_ids(self) -> set[str]:
         return {ref.split("/")[2] for ref in await self.git.refs(_TASK_REFS)}
 
-    def forget_guests(self, task_id: str) -> None:
-        shutil.rmtree(self.git.directory / _GUESTS / task_id, ignore_errors=True)
+    def forget_access(self, task_id: str) -> None:
+        shutil.rmtree(self.git.directory / _ACCESS_FOLDER / task_id, ignore_errors=True)
 
     def _mark(self, task_id: str, machine: str) -> Path:
-        return self.git.directory / _GUESTS / task_id / f"on-{quote(machine, safe='')}"
+        return self.git.directory / _ACCESS_FOLDER / task_id / f"on-{quote(machine, safe='')}"
 
 
 class Repositories:
@@ -95,7 +95,7 @@ class Repositories:
         self._opening = defaultdict[str, asyncio.Lock](asyncio.Lock)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def stocked(self) -> list[str]:
+    def existing_keys(self) -> list[str]:
         """Return the keys of the existing depots."""
         return sorted(path.stem for path in self._folder.glob("*.git"))
 

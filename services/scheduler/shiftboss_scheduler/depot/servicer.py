@@ -90,13 +90,13 @@ class DepotServicer(DepotServiceServicer):
 
     async def _admit(self, ticket: Ticket) -> tuple[Depot, Rights]:
         caller = current_caller()
-        given = await self._dispatcher.look(partial(permissions.of, caller=caller, ticket=ticket))
-        if not (given.reads or ticket.depot in self._repositories.stocked()):
+        given = await self._dispatcher.read(partial(permissions.of, caller=caller, ticket=ticket))
+        if not (given.reads or ticket.depot in self._repositories.existing_keys()):
             raise permissions.refusal(given.machine)
         depot = await self._repositories.open(ticket.depot)
         if given.reads:
-            depot.welcome(given.task.id, given.guest)
-        elif not depot.was_guest(given.task.id, given.guest):
+            depot.record_access(given.task.id, given.access_name)
+        elif not depot.had_access(given.task.id, given.access_name):
             raise permissions.refusal(given.machine)
         return depot, given
 
@@ -105,13 +105,13 @@ class DepotServicer(DepotServiceServicer):
 
         Any other failure is ignored, and the code that was sent earlier is used.
         """
-        if line := self._dispatcher.pool.open_line(given.task.origin_machine):
-            errand = await self._dispatcher.look(
+        if connection := self._dispatcher.fleet.connection_to(given.task.origin_machine):
+            errand = await self._dispatcher.read(
                 lambda tx: repo_sync.refresh_errand(tx, given.task)
             )
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_REFRESH_SECONDS):
-                    result = await line.send_on(errand)
+                    result = await connection.run_operation(errand)
                 if result and result.problem_reason == "CANNOT_TRAVEL":
                     return result.problem
         return ""
@@ -121,7 +121,7 @@ class DepotServicer(DepotServiceServicer):
             # Check again, since the run may have been replaced during the upload. A run that
             # replaces it from now on needs this lock to read the refs, and so sees this update.
             ask = partial(permissions.of, caller=caller, ticket=manifest.ticket)
-            given = await self._dispatcher.look(ask)
+            given = await self._dispatcher.read(ask)
             own = task_prefix(given.task.id)
             before = (await depot.refs(own))[own]
             plan = await uploads.plan(depot.git, manifest, given, before)

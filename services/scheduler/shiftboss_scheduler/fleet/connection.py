@@ -11,7 +11,7 @@ from shiftboss_common.rpc.request_ids import current_request_id
 _INSPECTION_SECONDS = 10
 
 
-class Line:
+class RunnerConnection:
     def __init__(self) -> None:
         self.outbox: asyncio.Queue[ConnectResponse | None] = asyncio.Queue()
         self._ids = itertools.count(1)
@@ -37,7 +37,7 @@ class Line:
         if (asked := self._asked.get(id)) and not asked.done():
             asked.set_result(findings)
 
-    async def send_on(self, errand: Errand) -> ErrandResult | None:
+    async def run_operation(self, errand: Errand) -> ErrandResult | None:
         """Send a repository operation, and wait for its result with no timeout.
 
         Return None if the connection closes first.
@@ -53,7 +53,7 @@ class Line:
         finally:
             del self._errands[id]
 
-    def take_result(self, id: str, result: ErrandResult | None) -> None:
+    def resolve_operation(self, id: str, result: ErrandResult | None) -> None:
         if (waiting := self._errands.get(id)) and not waiting.done():
             waiting.set_result(result)
 
@@ -66,6 +66,6 @@ class Line:
         self.closed = True
         self.outbox.put_nowait(None)
         for errand in self._errands:
-            self.take_result(errand, None)
+            self.resolve_operation(errand, None)
         for id in self._asked:
             self.answer(id, None)

@@ -4,7 +4,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import ConnectResponse
 from shiftboss_common.auth.tokens import Caller, Signer
 
 
-def stamped(orders: ConnectResponse, machine: Caller, signer: Signer) -> ConnectResponse:
+def with_credentials(orders: ConnectResponse, machine: Caller, signer: Signer) -> ConnectResponse:
     """Add the server's time, as the machine's clock may be off, and a chat ticket for each run."""
     if machine.has_joined:
         orders.send_time.GetCurrentTime()

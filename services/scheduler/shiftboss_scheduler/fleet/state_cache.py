@@ -8,13 +8,13 @@ from sqlalchemy import Connection
 
 from shiftboss.load.v1.load_pb2 import Reading
 from shiftboss_scheduler.decide.model import MachineState
-from shiftboss_scheduler.fleet.registry import Member
+from shiftboss_scheduler.fleet.registry import MachineEntry
 from shiftboss_scheduler.store import machines, runs, state_versions
 
 
-class _Entry(NamedTuple):
-    member: Member
-    edition: int | None
+class _Cached(NamedTuple):
+    entry: MachineEntry
+    version: int | None
     state: MachineState
 
 
@@ -26,29 +26,29 @@ class StateCache:
     """
 
     def __init__(self) -> None:
-        self._entries: Mapping[str, _Entry] = {}
+        self._cache: Mapping[str, _Cached] = {}
 
     def take(
-        self, db: Connection, members: Mapping[str, Member], readings: Mapping[str, Reading]
+        self, db: Connection, entries: Mapping[str, MachineEntry], readings: Mapping[str, Reading]
     ) -> list[MachineState]:
-        known, current, entries = self._entries, state_versions.all_editions(db), {}
-        for name, member in members.items():
-            entry, edition, reading = known.get(name), current.get(name), readings.get(name)
-            if entry is None or entry.member is not member or entry.edition != edition:
-                entry = _Entry(member, edition, _state_of(db, member, reading))
-            elif entry.state.reading is not reading:
-                entry = _Entry(member, edition, replace(entry.state, reading=reading))
-            entries[name] = entry
-        self._entries = entries
-        return [entry.state for entry in entries.values()]
+        known, current, fresh = self._cache, state_versions.all_versions(db), {}
+        for name, entry in entries.items():
+            cached, version, reading = known.get(name), current.get(name), readings.get(name)
+            if cached is None or cached.entry is not entry or cached.version != version:
+                cached = _Cached(entry, version, _state_of(db, entry, reading))
+            elif cached.state.reading is not reading:
+                cached = _Cached(entry, version, replace(cached.state, reading=reading))
+            fresh[name] = cached
+        self._cache = fresh
+        return [cached.state for cached in fresh.values()]
 
 
-def _state_of(db: Connection, member: Member, reading: Reading | None) -> MachineState:
-    machine = member.machine
+def _state_of(db: Connection, entry: MachineEntry, reading: Reading | None) -> MachineState:
+    machine = entry.machine
     return MachineState(
         machine.name,
         machine.max_running,
-        connected=member.line is not None,
+        connected=entry.connection is not None,
         capabilities=frozenset(machine.capabilities),
         reading=reading,
         occupants=[run.occupant() for run in runs.on_machine(db, machine.name)],
@@ -62,6 +62,6 @@ def _state_of(db: Connection, member: Member, reading: Reading | None) -> Machin
         copied_projects=frozenset(machine.copied_projects),
         pool=machine.pool,
         spill=machine.spill,
-        trouble=member.trouble,
-        restarting=member.restarting,
+        trouble=entry.trouble,
+        restarting=entry.restarting,
     )

@@ -17,7 +17,7 @@ from lightkube.types import CascadeType
 from shiftboss_common.errors import FailedPrecondition, Unavailable
 from shiftboss_common.text.plain import one_line
 from shiftboss_scheduler.kubernetes.manifests import Json
-from shiftboss_scheduler.kubernetes.plugins import plugin_advice, with_plugin_told
+from shiftboss_scheduler.kubernetes.plugins import plugin_advice, with_exec_info
 
 # Plain mappings, so that a template can have fields that are newer than the library.
 _KINDS: Mapping[str, Any] = {
@@ -125,21 +125,21 @@ class Cluster:
             cause = one_line(str(error), _MAX_CHARACTERS).rstrip(".") or "it took too long"
             raise Unavailable(f"The API server at {self.host} does not answer: {cause}.") from None
 
-    def _answered(self, status: int, words: str) -> Exception:
+    def _answered(self, status: int, text: str) -> Exception:
         if status == HTTPStatus.UNAUTHORIZED:
             return FailedPrecondition(
                 f"The API server at {self.host} does not accept the pool's log-in; renew it."
             )
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status == HTTPStatus.TOO_MANY_REQUESTS:
-            return Unavailable(f"The API server at {self.host} is in trouble: {words}.")
-        return Refused(words, status)
+            return Unavailable(f"The API server at {self.host} is in trouble: {text}.")
+        return Refused(text, status)
 
 
 @contextlib.asynccontextmanager
 async def open_cluster(config: SingleConfig, namespace: str) -> AsyncIterator[Cluster]:
     try:
         host = httpx2.URL(config.cluster.server).netloc.decode()
-        client = AsyncClient(with_plugin_told(config), namespace)
+        client = AsyncClient(with_exec_info(config), namespace)
     except (ConfigError, OSError, ValueError, httpx2.InvalidURL):
         raise FailedPrecondition(
             f'The address, a certificate or the log-in of the context "{config.context_name}"'

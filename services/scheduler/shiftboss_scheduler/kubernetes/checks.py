@@ -9,7 +9,7 @@ from pathlib import Path
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import listing
 from shiftboss_scheduler.kubernetes.api import Cluster, Refused, open_cluster
-from shiftboss_scheduler.kubernetes.kubeconfigs import way_in
+from shiftboss_scheduler.kubernetes.kubeconfigs import load_kubeconfig
 from shiftboss_scheduler.kubernetes.manifests import RUNNER_BYTES, Blueprint, Memory, job_for
 from shiftboss_scheduler.kubernetes.settings import PoolSettings
 from shiftboss_scheduler.kubernetes.templates import read_template
@@ -28,11 +28,11 @@ async def checked_cluster(
 ) -> AsyncIterator[tuple[Cluster, Blueprint]]:
     path = home / Path(settings.pod_template).expanduser() if settings.pod_template else None
     template = await asyncio.to_thread(read_template, path) if path else {}
-    config = await asyncio.to_thread(way_in, settings, home, environment)
+    config = await asyncio.to_thread(load_kubeconfig, settings, home, environment)
     blueprint = Blueprint(name, owner, settings, template)
     async with open_cluster(config, settings.namespace) as cluster:
         await _check_rights(cluster)
-        await _rehearse(cluster, blueprint, path)
+        await _dry_run_job(cluster, blueprint, path)
         yield cluster, blueprint
 
 
@@ -55,7 +55,7 @@ async def _check_rights(cluster: Cluster) -> None:
         )
 
 
-async def _rehearse(cluster: Cluster, blueprint: Blueprint, template: Path | None) -> None:
+async def _dry_run_job(cluster: Cluster, blueprint: Blueprint, template: Path | None) -> None:
     job = job_for(blueprint, "0-0-check", Memory(RUNNER_BYTES, RUNNER_BYTES))
     try:
         await cluster.create(job, dry_run=True)

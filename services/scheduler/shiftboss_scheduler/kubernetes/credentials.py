@@ -11,12 +11,12 @@ from shiftboss_scheduler.kubernetes.router import Router
 from shiftboss_scheduler.store import runs
 
 
-async def check_run(dispatcher: Dispatcher, boards: Mapping[str, Router], pod: Caller) -> None:
-    if (board := boards.get(pod.subject)) is None:
+async def check_run(dispatcher: Dispatcher, routers: Mapping[str, Router], pod: Caller) -> None:
+    if (router := routers.get(pod.subject)) is None:
         raise run_over(pod)
     if await dispatcher.database.read(lambda db: runs.get(db, pod.only_run)):
         return
-    phase = board.phase_of(pod.only_run)
+    phase = router.phase_of(pod.only_run)
     if phase == Phase.UNKNOWN:  # The pod keeps its undelivered output, and tries again.
         raise Unavailable(f"The cluster of {pod.subject} does not answer; try again.")
     # PENDING counts, since the watch may not have seen the pod start yet.

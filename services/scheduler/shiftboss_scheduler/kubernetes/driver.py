@@ -18,10 +18,10 @@ from shiftboss_scheduler.decide.model import Setback, Shape
 from shiftboss_scheduler.kubernetes import manifests
 from shiftboss_scheduler.kubernetes.api import Cluster, Refused
 from shiftboss_scheduler.kubernetes.manifests import RUNNER_BYTES, Blueprint, Json, Memory
-from shiftboss_scheduler.kubernetes.object_cache import Mirror
+from shiftboss_scheduler.kubernetes.object_cache import ObjectCache
 from shiftboss_scheduler.kubernetes.pod_status import Cause, Phase, PodStatus
-from shiftboss_scheduler.kubernetes.pool_machine import Site
-from shiftboss_scheduler.kubernetes.steps import Act, Facts, Patience, Stage, Step, next_step
+from shiftboss_scheduler.kubernetes.pool_machine import PoolMachine
+from shiftboss_scheduler.kubernetes.steps import Act, Facts, Stage, Step, Timeouts, next_step
 from shiftboss_scheduler.store import runs
 from shiftboss_scheduler.store.runs import Run
 
@@ -44,47 +44,49 @@ class Driver:
     Its in-memory state only saves work: after a restart, each step can safely be repeated.
     """
 
-    def __init__(self, site: Site, opener: Opener, secrets_of: Callable[[str], Json]) -> None:
-        self._site = site
-        self._board = site.board
-        self._dispatcher = site.dispatcher
-        self._clock = site.dispatcher.clock
+    def __init__(
+        self, pool: PoolMachine, opener: Opener, secrets_of: Callable[[str], Json]
+    ) -> None:
+        self._pool = pool
+        self._router = pool.router
+        self._dispatcher = pool.dispatcher
+        self._clock = pool.dispatcher.clock
         self._opener = opener
         self._secrets_of = secrets_of
-        self._mirror: Mirror | None = None  # Set while the cluster can be used.
-        self._furnished: set[str] = set()
+        self._cache: ObjectCache | None = None  # Set while the cluster can be used.
+        self._created: set[str] = set()
         self._asked: dict[str, float] = {}
-        lost_after = site.dispatcher.policy.settings.lost_after
-        self._patience = Patience(site.settings.pending_timeout, lost_after)
+        lost_after = pool.dispatcher.policy.settings.lost_after
+        self._timeouts = Timeouts(pool.settings.pending_timeout, lost_after)
 
     async def run(self) -> None:
-        self._board.phase_of = self._phase_of
+        self._router.phase_of = self._phase_of
         async with in_background(partial(keep_running, "following a cluster", self._follow)):
             await keep_running("driving a pool", self._drive)
 
     async def _follow(self) -> None:
         try:
             async with self._opener() as (cluster, blueprint):
-                mirror = Mirror(cluster, blueprint, self._board.changed.fire)
+                cache = ObjectCache(cluster, blueprint, self._router.changed.fire)
                 try:
-                    await mirror.fill()
-                    self._mirror = mirror
-                    self._site.set_problem("")
-                    await mirror.follow()
+                    await cache.fill()
+                    self._cache = cache
+                    self._pool.set_problem("")
+                    await cache.follow()
                 finally:
-                    self._mirror = None
+                    self._cache = None
         except* ShiftbossError as errors:
-            self._site.set_problem(str(errors.exceptions[0]))
+            self._pool.set_problem(str(errors.exceptions[0]))
         except* Exception as errors:
             cause = internal_errors.describe(errors)
-            self._site.set_problem(f"Following its cluster failed inside Shiftboss: {cause}.")
+            self._pool.set_problem(f"Following its cluster failed inside Shiftboss: {cause}.")
             raise
         await sleep(self._clock, _RECONNECT_SECONDS)
 
     async def _drive(self) -> None:
         pace = Pace()
         while True:
-            changed = self._board.changed.next()
+            changed = self._router.changed.next()
             busy = await self._reconcile()
             await self._clock.wait(changed, _LOOK_AGAIN_SECONDS if busy else None)
             await pace.keep()
@@ -94,35 +96,35 @@ class Driver:
         if self._dispatcher.policy.restored:
             # After a restore, the Jobs in the cluster may still belong to the old server.
             return True
-        mirror, name = self._mirror, self._site.name
-        ids = set(mirror.jobs) if mirror else set()
+        cache, name = self._cache, self._pool.name
+        ids = set(cache.jobs) if cache else set()
         found = await self._dispatcher.database.read(lambda db: runs.on_machine(db, name))
         records = {run.id: run for run in sorted(found, key=lambda run: run.start_time)}
-        sights = {id: mirror.pod_status(id) if mirror else _UNKNOWN for id in (*records, *ids)}
-        disrupted = (id for id in records if sights[id].cause == Cause.DISRUPTED)
-        self._board.disruptions, delays = {id: sights[id].words for id in disrupted}, {}
-        for id, pod_status in sights.items():
+        statuses = {id: cache.pod_status(id) if cache else _UNKNOWN for id in (*records, *ids)}
+        disrupted = (id for id in records if statuses[id].cause == Cause.DISRUPTED)
+        self._router.disruptions, delays = {id: statuses[id].text for id in disrupted}, {}
+        for id, pod_status in statuses.items():
             run = records.get(id)
-            step = self._step(id, run, pod_status if mirror else _UNKNOWN)
+            step = self._step(id, run, pod_status if cache else _UNKNOWN)
             try:
-                await self._take(step, id, run, mirror)
+                await self._take(step, id, run, cache)
             except ShiftbossError as error:  # The next pass tries again.
-                step = Step(Act.WAIT, f"{_UNKNOWN.words}: {str(error).rstrip('.')}")
-                mirror = mirror if isinstance(error, Refused) else None
+                step = Step(Act.WAIT, f"{_UNKNOWN.text}: {str(error).rstrip('.')}")
+                cache = cache if isinstance(error, Refused) else None
                 _log.warning("a pool's step failed", pool=name, run=id, cause=str(error))
-            if run and step.words and step.act in (Act.WAIT, Act.MAKE) and not run.started:
-                delays[str(run.task_id)] = f"its pod in {name} {step.words}"
-        self._site.set_delays(delays)
+            if run and step.text and step.act in (Act.WAIT, Act.MAKE) and not run.started:
+                delays[str(run.task_id)] = f"its pod in {name} {step.text}"
+        self._pool.set_delays(delays)
         ids |= records.keys()
-        self._furnished &= ids
+        self._created &= ids
         self._asked = {id: time for id, time in self._asked.items() if id in ids}
-        self._board.forget_all_but(ids)
-        if mirror:
-            mirror.forget_all_but(ids)
+        self._router.forget_all_but(ids)
+        if cache:
+            cache.forget_all_but(ids)
         return bool(ids)
 
     def _phase_of(self, id: str) -> Phase:
-        return self._mirror.pod_status(id).phase if self._mirror else Phase.UNKNOWN
+        return self._cache.pod_status(id).phase if self._cache else Phase.UNKNOWN
 
     def _step(self, id: str, run: Run | None, pod_status: PodStatus) -> Step:
         stage = Stage.OVER
@@ -130,16 +132,16 @@ class Driver:
             stage = Stage.HANDED_OVER if pods.is_handed_over(run) else Stage.PLACED
         facts = Facts(
             stage,
-            furnished=id in self._furnished,
+            created=id in self._created,
             withdrawn=bool(run and run.wish),
-            connected=self._board.is_connected(id),
-            silence=self._board.silence(id),
+            connected=self._router.is_connected(id),
+            silence=self._router.silence(id),
         )
-        return next_step(facts, pod_status, self._patience)
+        return next_step(facts, pod_status, self._timeouts)
 
-    async def _take(self, step: Step, id: str, run: Run | None, mirror: Mirror | None) -> None:
-        if mirror and step.act in (Act.END, Act.BACK_OFF, Act.GIVE_BACK) and step.words:
-            pod_status = await mirror.looked_at_afresh(id)
+    async def _take(self, step: Step, id: str, run: Run | None, cache: ObjectCache | None) -> None:
+        if cache and step.act in (Act.END, Act.BACK_OFF, Act.GIVE_BACK) and step.text:
+            pod_status = await cache.fetch_pod_status(id)
             # Read the run after the pod: a pod that ran and ended during this pass did not fail to
             # start.
             run = await self._dispatcher.database.read(lambda db: runs.get(db, id))
@@ -147,14 +149,14 @@ class Driver:
         if run and step.act == Act.END:
             await self._end(run, step)
         elif run and step.act in (Act.GIVE_BACK, Act.BACK_OFF):
-            if await self._give_back(run, step) and mirror:
-                await self._remove(id, mirror)
-        elif mirror and step.act == Act.REMOVE:
-            await self._remove(id, mirror)
-        elif mirror and run and step.act == Act.MAKE and self._may_ask(id, first_time=True):
-            await self._make(run, mirror)
-        elif mirror and run and not pods.is_handed_over(run) and self._may_ask(id):
-            await mirror.ask_why_no_pod(id)
+            if await self._give_back(run, step) and cache:
+                await self._remove(id, cache)
+        elif cache and step.act == Act.REMOVE:
+            await self._remove(id, cache)
+        elif cache and run and step.act == Act.MAKE and self._may_ask(id, first_time=True):
+            await self._make(run, cache)
+        elif cache and run and not pods.is_handed_over(run) and self._may_ask(id):
+            await cache.ask_why_no_pod(id)
 
     def _may_ask(self, id: str, *, first_time: bool = False) -> bool:
         """Return whether an API call for this run is due.
@@ -167,40 +169,40 @@ class Driver:
             self._asked[id] = now
         return due
 
-    async def _make(self, run: Run, mirror: Mirror) -> None:
+    async def _make(self, run: Run, cache: ObjectCache) -> None:
         """Create a run's Job and Secret.
 
         They are named after the run, so Kubernetes itself refuses duplicates.
         """
-        cluster, blueprint, id = mirror.cluster, mirror.blueprint, run.id
+        cluster, blueprint, id = cache.cluster, cache.blueprint, run.id
         try:
-            job = mirror.jobs.get(id) or await cluster.create(
+            job = cache.jobs.get(id) or await cluster.create(
                 manifests.job_for(blueprint, id, self._memory_of(run))
             )
             uid = job["metadata"]["uid"]
-            mirror.jobs.setdefault(id, job)
+            cache.jobs.setdefault(id, job)
             await cluster.create(manifests.secret_for(blueprint, id, uid, self._secrets_of(id)))
         except Refused as refused:
             if refused.http_status != HTTPStatus.CONFLICT or "already exists" not in str(refused):
-                mirror.refusals[id] = str(refused)
+                cache.refusals[id] = str(refused)
                 return
-            if id not in mirror.jobs:  # The Job exists, and the watch will report it.
+            if id not in cache.jobs:  # The Job exists, and the watch will report it.
                 return
-        mirror.refusals.pop(id, None)
-        self._furnished.add(id)
+        cache.refusals.pop(id, None)
+        self._created.add(id)
 
     async def _give_back(self, run: Run, step: Step) -> bool:
-        name = self._site.name
+        name = self._pool.name
         if step.act == Act.BACK_OFF:
             # Start the back-off first, or the same commit would place the task in this pool again.
             least = Shape.from_key(run.shape).booking if step.cause == Cause.NO_ROOM else 0
-            until = self._clock.now() + self._site.settings.pending_backoff
-            self._site.set_back(Setback(least, until, f"the last pod in {name} {step.words}"))
-        note = step.words and f"Its pod in {name} {step.words}. The task is back in the queue."
+            until = self._clock.now() + self._pool.settings.pending_backoff
+            self._pool.set_back(Setback(least, until, f"the last pod in {name} {step.text}"))
+        note = step.text and f"Its pod in {name} {step.text}. The task is back in the queue."
         return await self._dispatcher.change(partial(pods.give_back, id=run.id, note=note))
 
     async def _end(self, run: Run, step: Step) -> None:
-        reason, peak = f"Its pod in {self._site.name} {step.words}.", 0
+        reason, peak = f"Its pod in {self._pool.name} {step.text}.", 0
         if step.cause == Cause.OUT_OF_MEMORY:
             peak = self._memory_of(run).limit - RUNNER_BYTES
             flag = "--memory-limit" if Shape.from_key(run.shape).memory_limit else "--memory"
@@ -208,10 +210,10 @@ class Driver:
         code = _FAILURES.get(step.cause, task_pb2.FAILURE_CODE_MACHINE_LOST)
         await self._dispatcher.change(lambda tx: pods.end(tx, run.id, reason, code, peak))
 
-    async def _remove(self, id: str, mirror: Mirror) -> None:
-        if job := mirror.jobs.get(id):
-            await mirror.cluster.delete_job(job["metadata"]["name"])
-            mirror.jobs.pop(id, None)
+    async def _remove(self, id: str, cache: ObjectCache) -> None:
+        if job := cache.jobs.get(id):
+            await cache.cluster.delete_job(job["metadata"]["name"])
+            cache.jobs.pop(id, None)
 
     def _memory_of(self, run: Run) -> Memory:
         return manifests.memory_for(Shape.from_key(run.shape), self._dispatcher.policy.settings)

@@ -16,7 +16,9 @@ from shiftboss_scheduler.kubernetes.yaml_files import parse_yaml
 _LISTS = ("clusters", "contexts", "users")
 
 
-def way_in(settings: PoolSettings, home: Path, environment: Mapping[str, str]) -> SingleConfig:
+def load_kubeconfig(
+    settings: PoolSettings, home: Path, environment: Mapping[str, str]
+) -> SingleConfig:
     if settings.in_cluster:
         try:
             return _chosen(KubeConfig.from_service_account(), "")

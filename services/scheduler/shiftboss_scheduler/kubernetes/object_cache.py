@@ -9,7 +9,7 @@ from shiftboss_scheduler.kubernetes.manifests import OWNER_LABEL, RUN_LABEL, Blu
 from shiftboss_scheduler.kubernetes.pod_status import PodStatus, pod_status_of
 
 
-class Mirror:
+class ObjectCache:
     """The last seen Jobs and pods of a pool, keyed by run id."""
 
     def __init__(self, cluster: Cluster, blueprint: Blueprint, changed: Callable[[], None]) -> None:
@@ -41,7 +41,7 @@ class Mirror:
         async with in_background(partial(self._follow, "Job")):
             await self._follow("Pod")
 
-    async def looked_at_afresh(self, run: str) -> PodStatus:
+    async def fetch_pod_status(self, run: str) -> PodStatus:
         """Read a pod's status from the API server, since a lagging watch must end no run."""
         labels = self._labels | {RUN_LABEL: run}
         jobs = (await self.cluster.list("Job", labels)).objects

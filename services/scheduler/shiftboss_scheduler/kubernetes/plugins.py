@@ -13,7 +13,7 @@ _GROUP = "client.authentication.k8s.io"
 _VERSIONS = [f"{_GROUP}/{version}" for version in ("v1", "v1beta1", "v1alpha1")]
 
 
-def with_plugin_told(config: SingleConfig) -> SingleConfig:
+def with_exec_info(config: SingleConfig) -> SingleConfig:
     """Return a config whose exec plugin gets KUBERNETES_EXEC_INFO, which the library does not set.
 
     The library also rejects v1, so it is told v1beta1, whose responses are the same.

@@ -30,7 +30,7 @@ class Cause(enum.Enum):
 @dataclass(frozen=True)
 class PodStatus:
     phase: Phase
-    words: str = ""  # Completes a sentence that starts with "its pod".
+    text: str = ""  # Completes a sentence that starts with "its pod".
     cause: Cause = Cause.NONE
 
 
@@ -73,12 +73,12 @@ def _of_pod(pod: Json, gone: bool) -> PodStatus:
         return PodStatus(Phase.ENDED, "ran out of memory", Cause.OUT_OF_MEMORY)
     if ended:
         last_line = ended.get("message", "").strip().rpartition("\n")[2]
-        words = _told(f"exited with status {ended.get('exitCode')}", last_line)
-        return PodStatus(Phase.ENDED, words, Cause.EXITED)
+        text = _told(f"exited with status {ended.get('exitCode')}", last_line)
+        return PodStatus(Phase.ENDED, text, Cause.EXITED)
     if over:
-        words = _told("failed", status.get("message") or status.get("reason", ""))
+        text = _told("failed", status.get("message") or status.get("reason", ""))
         no_room = status.get("reason", "").startswith("OutOf")  # The node rejected the pod.
-        return PodStatus(Phase.ENDED, words, Cause.NO_ROOM if no_room else Cause.EXITED)
+        return PodStatus(Phase.ENDED, text, Cause.NO_ROOM if no_room else Cause.EXITED)
     return PodStatus(Phase.RUNNING) if "running" in state else _of_pending(status)
 
 
@@ -88,7 +88,7 @@ def _disruption(pod: Json, gone: bool) -> str:
         return _told("was evicted", status.get("message", ""))
     if target := _condition(status, "DisruptionTarget", "True"):
         return _told("was evicted", target.get("message", ""))
-    return DELETED.words if gone or pod["metadata"].get("deletionTimestamp") else ""
+    return DELETED.text if gone or pod["metadata"].get("deletionTimestamp") else ""
 
 
 def _of_pending(status: Json) -> PodStatus:

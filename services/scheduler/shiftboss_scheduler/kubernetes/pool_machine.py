@@ -15,12 +15,12 @@ from shiftboss_scheduler.kubernetes.settings import PoolSettings
 _log = structlog.get_logger()
 
 
-class Site:
+class PoolMachine:
     def __init__(self, name: str, settings: PoolSettings, dispatcher: Dispatcher) -> None:
         self.name = name
         self.settings = settings
         self.dispatcher = dispatcher
-        self.board = Router(name, dispatcher)
+        self.router = Router(name, dispatcher)
         self.trouble = Trouble(CONNECTING)
 
     def set_problem(self, problem: str) -> None:
@@ -28,7 +28,7 @@ class Site:
             _log.error("a pool cannot be used", pool=self.name, cause=problem)
         self._change(problem=problem)
         self.dispatcher.wake()
-        self.board.changed.fire()
+        self.router.changed.fire()
 
     def set_back(self, setback: Setback) -> None:
         now = self.dispatcher.clock.now()
@@ -40,4 +40,4 @@ class Site:
     def _change(self, **parts: Any) -> None:
         if (trouble := replace(self.trouble, **parts)) != self.trouble:
             self.trouble = trouble
-            self.dispatcher.pool.note_trouble(self.name, trouble)
+            self.dispatcher.fleet.note_trouble(self.name, trouble)

@@ -22,7 +22,7 @@ from shiftboss_scheduler.change import pods, work
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.fleet.connection import Line
+from shiftboss_scheduler.fleet.connection import RunnerConnection
 from shiftboss_scheduler.kubernetes.pod_status import Phase
 from shiftboss_scheduler.store import runs
 
@@ -37,7 +37,7 @@ class Router:
         self.phase_of: Callable[[str], Phase] = lambda _run: Phase.UNKNOWN  # The driver sets this.
         self._name = name
         self._dispatcher = dispatcher
-        self._lines: dict[str, Line] = {}
+        self._connections: dict[str, RunnerConnection] = {}
         self._heard: dict[str, float] = {}
         self._relaying = asyncio.Event()
 
@@ -49,13 +49,13 @@ class Router:
         """
         # Until the relay runs, the response to the pod's hello would be dropped.
         await self._relaying.wait()
-        if run not in hello.runs and not await self._dispatcher.look(
+        if run not in hello.runs and not await self._dispatcher.read(
             lambda tx: runs.get(tx.db, run)
         ):
             raise FailedPrecondition(f"The run {run} is over.", reason="RUN_OVER")
 
     def is_connected(self, run: str) -> bool:
-        return run in self._lines
+        return run in self._connections
 
     def silence(self, run: str) -> timedelta:
         now = self._dispatcher.clock.awake_seconds()
@@ -65,65 +65,65 @@ class Router:
         self._heard = {run: time for run, time in self._heard.items() if run in ids}
 
     @contextlib.contextmanager
-    def line_to(self, run: str) -> Iterator[Line]:
+    def register_connection(self, run: str) -> Iterator[RunnerConnection]:
         """Register a pod's connection for the block. A newer connection replaces an older one."""
-        if former := self._lines.get(run):
+        if former := self._connections.get(run):
             former.close()
-        line = self._lines[run] = Line()
+        connection = self._connections[run] = RunnerConnection()
         try:
-            yield line
+            yield connection
         finally:
-            line.close()
-            if self._lines.get(run) is line:
-                del self._lines[run]
+            connection.close()
+            if self._connections.get(run) is connection:
+                del self._connections[run]
                 self._heard[run] = self._dispatcher.clock.awake_seconds()
             self.changed.fire()
 
-    async def greet(self, run: str, line: Line, hello: Hello) -> None:
-        if await self._dispatcher.change(partial(pods.hear_hello, id=run, hello=hello)):
+    async def greet(self, run: str, connection: RunnerConnection, hello: Hello) -> None:
+        if await self._dispatcher.change(partial(pods.handle_hello, id=run, hello=hello)):
             # A runner counts itself as connected once it receives any message.
-            line.tell_waiting(False)
+            connection.tell_waiting(False)
         else:
-            line.close()
+            connection.close()
         self.changed.fire()
 
     def explained(self, report: RunReport) -> RunReport:
         """Add the cluster's reason to a disrupted pod's report, as the pod does not know it."""
         suspended = report.state == runner_pb2.RUN_STATE_SUSPENDED
         stopped = suspended or report.failure_code == FAILURE_CODE_INTERRUPTED
-        if stopped and (words := self.disruptions.get(report.run)):
-            report.reason = f"Its pod in {self._name} {words}."
+        if stopped and (text := self.disruptions.get(report.run)):
+            report.reason = f"Its pod in {self._name} {text}."
         return report
 
-    async def relay(self, line: Line) -> None:
+    async def relay(self, connection: RunnerConnection) -> None:
         self._relaying.set()
         try:
-            await self._relay(line)
+            await self._relay(connection)
         finally:
             self._relaying.clear()
-            for pod in self._lines.values():
+            for pod in self._connections.values():
                 pod.close()
 
-    async def _relay(self, line: Line) -> None:
+    async def _relay(self, connection: RunnerConnection) -> None:
         async with asyncio.TaskGroup() as group:
-            while orders := await line.outbox.get():
+            while orders := await connection.outbox.get():
                 for errand in orders.errands:
-                    group.create_task(self._see_to(errand, line))
+                    group.create_task(self._handle_operation(errand, connection))
                 for asked in orders.inspections:
-                    line.answer(asked.id, self._findings(asked))
+                    connection.answer(asked.id, self._findings(asked))
                 # The assignment sent at placement has no boot id, and is dropped. The pod's hello
                 # causes another.
                 for assignment in (given for given in orders.assignments if given.boot_id):
-                    self._pass_on(assignment.run, ConnectResponse(assignments=[assignment]))
+                    self._forward(assignment.run, ConnectResponse(assignments=[assignment]))
                 for order in orders.orders:
-                    self._pass_on(order.run, ConnectResponse(orders=[order]))
+                    self._forward(order.run, ConnectResponse(orders=[order]))
                 for run in orders.recorded_runs:
-                    self._pass_on(run, ConnectResponse(recorded_runs=[run]))
+                    self._forward(run, ConnectResponse(recorded_runs=[run]))
                 self.changed.fire()
 
     def _findings(self, asked: Inspection) -> Findings:
         """Answer an inspection from the pool's settings alone, since there is no pod to ask yet."""
-        installed = self._dispatcher.pool.members[self._name].machine.installed_agents
+        installed = self._dispatcher.fleet.machines[self._name].machine.installed_agents
         found = Findings(directory=asked.directory, agent=asked.agent or next(iter(installed), ""))
         if found.agent not in (SHELL, *installed):
             found.agent_problem = (
@@ -132,18 +132,20 @@ class Router:
             )
         return found
 
-    def _pass_on(self, run: str, orders: ConnectResponse) -> None:
-        if line := self._lines.get(run):
-            line.outbox.put_nowait(orders)
+    def _forward(self, run: str, orders: ConnectResponse) -> None:
+        if connection := self._connections.get(run):
+            connection.outbox.put_nowait(orders)
 
-    async def _see_to(self, errand: Errand, line: Line) -> None:
+    async def _handle_operation(self, errand: Errand, connection: RunnerConnection) -> None:
         id, result = errand.id, None
         if errand.kind in _NEEDLESS:
             result = ErrandResult()
         elif errand.kind == errands_pb2.ERRAND_KIND_DIFF:
             result = await self._diff(errand)
         problem = f"Task {errand.task.id} has no pod in {self._name} that could do this now."
-        line.take_result(id, ErrandResult(problem=problem) if result is None else result)
+        connection.resolve_operation(
+            id, ErrandResult(problem=problem) if result is None else result
+        )
 
     async def _diff(self, errand: Errand) -> ErrandResult | None:
         """Get a diff from the task's pod or, if none is running, from the task's home."""
@@ -152,9 +154,11 @@ class Router:
             run = runs.of_task(tx.db, errand.task.id)
             return run.id if run and run.started else "", work.errand(tx, errand.task, errand.kind)
 
-        run, for_home = await self._dispatcher.look(choices)
-        if pod := self._lines.get(run):
-            return await pod.send_on(errand)
+        run, for_home = await self._dispatcher.read(choices)
+        if pod := self._connections.get(run):
+            return await pod.run_operation(errand)
         for_home.cursor = errand.cursor
-        home = self._dispatcher.pool.open_line(for_home.machine)
-        return await home.send_on(for_home) if home and for_home.machine != self._name else None
+        home = self._dispatcher.fleet.connection_to(for_home.machine)
+        return (
+            await home.run_operation(for_home) if home and for_home.machine != self._name else None
+        )

@@ -23,7 +23,7 @@ from shiftboss_scheduler.change import membership
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.kubernetes.credentials import check_run
 from shiftboss_scheduler.kubernetes.manifests import Json, secret_contents
-from shiftboss_scheduler.kubernetes.pool_machine import Site
+from shiftboss_scheduler.kubernetes.pool_machine import PoolMachine
 from shiftboss_scheduler.kubernetes.router import Router
 from shiftboss_scheduler.kubernetes.settings import PoolSettings
 
@@ -46,49 +46,49 @@ class Pools:
         self, dispatcher: Dispatcher, signer: Signer
     ) -> tuple[dict[str, Router], list[Loop]]:
         """Add each pool to the fleet, and return the routers and loops. Call it before serving."""
-        sites = []
+        pools = []
         for name, settings in self.settings.items():
-            if (known := dispatcher.pool.members.get(name)) and not known.machine.pool:
+            if (known := dispatcher.fleet.machines.get(name)) and not known.machine.pool:
                 _log.error("a pool cannot be used", pool=name, cause=name_taken(name))
             else:
-                sites.append(Site(name, settings, dispatcher))
-                await self._enrol(sites[-1])
-        attempts = [partial(self._run, site, signer) for site in sites]
+                pools.append(PoolMachine(name, settings, dispatcher))
+                await self._register(pools[-1])
+        attempts = [partial(self._run, pool, signer) for pool in pools]
         loops: list[Loop] = [partial(keep_running, "running a pool", run) for run in attempts]
-        return {site.name: site.board for site in sites}, loops
+        return {pool.name: pool.router for pool in pools}, loops
 
-    def run_check(self, dispatcher: Dispatcher, boards: Mapping[str, Router]) -> RunCheck:
-        return partial(check_run, dispatcher, boards)
+    def run_check(self, dispatcher: Dispatcher, routers: Mapping[str, Router]) -> RunCheck:
+        return partial(check_run, dispatcher, routers)
 
-    async def _enrol(self, site: Site) -> None:
-        installed = self.agents if site.settings.agents is None else site.settings.agents
+    async def _register(self, pool: PoolMachine) -> None:
+        installed = self.agents if pool.settings.agents is None else pool.settings.agents
         machine = Machine(
-            name=site.name,
+            name=pool.name,
             pool=True,
-            spill=site.settings.spill,
-            max_running=site.settings.max_running,
-            capabilities=sorted({"linux", *site.settings.capabilities, *installed}),
+            spill=pool.settings.spill,
+            max_running=pool.settings.max_running,
+            capabilities=sorted({"linux", *pool.settings.capabilities, *installed}),
             agents=list(dict.fromkeys([*installed, *self.agents])),
             installed_agents=installed,
             accounts=self.accounts,
             version=version("shiftboss"),
         )
-        await site.dispatcher.note(lambda tx: membership.greet(tx, machine))
+        await pool.dispatcher.change_without_pass(lambda tx: membership.greet(tx, machine))
 
-    async def _run(self, site: Site, signer: Signer) -> None:
-        pool = site.dispatcher.pool
-        with pool.line_to(site.name) as line:
-            pool.admit(site.name, "", line, site.trouble)
-            site.dispatcher.wake()
-            async with in_background(partial(self._drive, site, signer)):
-                await site.board.relay(line)
+    async def _run(self, pool: PoolMachine, signer: Signer) -> None:
+        fleet = pool.dispatcher.fleet
+        with fleet.register_connection(pool.name) as connection:
+            fleet.admit(pool.name, "", connection, pool.trouble)
+            pool.dispatcher.wake()
+            async with in_background(partial(self._drive, pool, signer)):
+                await pool.router.relay(connection)
 
-    async def _drive(self, site: Site, signer: Signer) -> None:
+    async def _drive(self, pool: PoolMachine, signer: Signer) -> None:
         try:
             check_extra()
-            self._server_for(site)
+            self._server_for(pool)
         except FailedPrecondition as error:
-            site.set_problem(str(error))
+            pool.set_problem(str(error))
             return
         # The import takes a good part of a second, which must not block the event loop.
         await asyncio.to_thread(importlib.import_module, "shiftboss_scheduler.kubernetes.checks")
@@ -96,22 +96,22 @@ class Pools:
         from shiftboss_scheduler.kubernetes.driver import Driver
 
         def secrets_of(run: str) -> Json:
-            token = signer.sign(Caller(run, ROLE_RUN, site.name))
-            credential = replace(self._server_for(site), token=token, machine=site.name)
+            token = signer.sign(Caller(run, ROLE_RUN, pool.name))
+            credential = replace(self._server_for(pool), token=token, machine=pool.name)
             return secret_contents(credential, self.pod_settings)
 
-        mark = signer.sign(Caller("", ROLE_UNSPECIFIED, site.name))
+        mark = signer.sign(Caller("", ROLE_UNSPECIFIED, pool.name))
         owner = hashlib.sha256(mark.encode()).hexdigest()[:16]
-        terms = (site.name, owner, site.settings, self.home, self.environment)
-        await Driver(site, partial(checked_cluster, *terms), secrets_of).run()
+        terms = (pool.name, owner, pool.settings, self.home, self.environment)
+        await Driver(pool, partial(checked_cluster, *terms), secrets_of).run()
 
-    def _server_for(self, site: Site) -> Remote:
+    def _server_for(self, pool: PoolMachine) -> Remote:
         if self.remote is None:
             raise FailedPrecondition(
                 "The server listens only on loopback, where no pod can reach it; set listen under"
                 " [server] in config.toml, and restart it."
             )
-        asked = site.settings.server_address
+        asked = pool.settings.server_address
         remote = self.remote(Address.parse(asked) if asked else None)
         ip = Address.parse(remote.address).ip
         if not asked and ip and ip.is_loopback:

@@ -21,7 +21,7 @@ class Stage(enum.Enum):
 @dataclass(frozen=True)
 class Facts:
     stage: Stage
-    furnished: bool = False  # This server has created the run's Job and Secret.
+    created: bool = False  # This server has created the run's Job and Secret.
     withdrawn: bool = False  # The run's task is to stop, pause or move.
     connected: bool = False
     # The time since the pod was last heard from, or else since the run was first seen.
@@ -29,7 +29,7 @@ class Facts:
 
 
 @dataclass(frozen=True)
-class Patience:
+class Timeouts:
     pending: timedelta
     lost: timedelta
 
@@ -46,41 +46,41 @@ class Act(enum.Enum):
 @dataclass(frozen=True)
 class Step:
     act: Act
-    words: str = ""  # Completes a sentence that starts with "its pod".
+    text: str = ""  # Completes a sentence that starts with "its pod".
     cause: Cause = Cause.NONE
 
 
-def next_step(facts: Facts, pod_status: PodStatus, patience: Patience) -> Step:
+def next_step(facts: Facts, pod_status: PodStatus, timeouts: Timeouts) -> Step:
     if facts.stage == Stage.OVER:
         return _after_the_run(facts, pod_status)
     if facts.connected:  # The pod's runner knows more than Kubernetes does, and reports it itself.
         return Step(Act.WAIT)
     if facts.stage == Stage.PLACED:
-        return _before_the_run(facts, pod_status, patience)
+        return _before_the_run(facts, pod_status, timeouts)
     if pod_status.phase == Phase.ABSENT:
         pod_status = DELETED
     if pod_status.phase == Phase.ENDED:
-        return Step(Act.END, pod_status.words, pod_status.cause)
-    if pod_status.phase != Phase.UNKNOWN and facts.silence >= patience.lost:
-        return Step(Act.END, f"has been silent for {format_duration(patience.lost)}")
+        return Step(Act.END, pod_status.text, pod_status.cause)
+    if pod_status.phase != Phase.UNKNOWN and facts.silence >= timeouts.lost:
+        return Step(Act.END, f"has been silent for {format_duration(timeouts.lost)}")
     return Step(Act.WAIT)
 
 
-def _before_the_run(facts: Facts, pod_status: PodStatus, patience: Patience) -> Step:
+def _before_the_run(facts: Facts, pod_status: PodStatus, timeouts: Timeouts) -> Step:
     if facts.withdrawn:
         return Step(Act.GIVE_BACK)
-    if pod_status.phase == Phase.ABSENT and facts.furnished:
+    if pod_status.phase == Phase.ABSENT and facts.created:
         pod_status = DELETED
     if pod_status.cause == Cause.DISRUPTED:
-        return Step(Act.GIVE_BACK, pod_status.words)
+        return Step(Act.GIVE_BACK, pod_status.text)
     if pod_status.phase == Phase.ENDED:
-        return Step(Act.BACK_OFF, pod_status.words, pod_status.cause)
-    words = pod_status.words or (_NOT_THROUGH if pod_status.phase == Phase.RUNNING else "")
-    if facts.silence >= patience.pending:
-        slow = f"did not start in {format_duration(patience.pending)}"
-        return Step(Act.BACK_OFF, words or slow, pod_status.cause)
-    can_make = pod_status.phase in (Phase.ABSENT, Phase.PENDING) and not facts.furnished
-    return Step(Act.MAKE if can_make else Act.WAIT, words or "is starting")
+        return Step(Act.BACK_OFF, pod_status.text, pod_status.cause)
+    text = pod_status.text or (_NOT_THROUGH if pod_status.phase == Phase.RUNNING else "")
+    if facts.silence >= timeouts.pending:
+        slow = f"did not start in {format_duration(timeouts.pending)}"
+        return Step(Act.BACK_OFF, text or slow, pod_status.cause)
+    can_make = pod_status.phase in (Phase.ABSENT, Phase.PENDING) and not facts.created
+    return Step(Act.MAKE if can_make else Act.WAIT, text or "is starting")
 
 
 def _after_the_run(facts: Facts, pod_status: PodStatus) -> Step:

@@ -22,7 +22,7 @@ _REFUSALS = (
 )
 
 
-class DesktopKeeper:
+class DesktopReconciler:
     """Lists, records and acts in one loop, so no task starts on a desktop that was just stopped."""
 
     def __init__(self, dispatcher: Dispatcher, desktops: Link) -> None:

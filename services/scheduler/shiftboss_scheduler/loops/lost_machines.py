@@ -11,22 +11,24 @@ _LOOK_AGAIN_SECONDS = 10.0
 
 
 async def watch_absences(dispatcher: Dispatcher) -> None:
-    pool, clock = dispatcher.pool, dispatcher.clock
-    patience = dispatcher.policy.settings.lost_after.total_seconds()
+    fleet, clock = dispatcher.fleet, dispatcher.clock
+    lost_after = dispatcher.policy.settings.lost_after.total_seconds()
     while True:
-        changed = pool.changed.next()
+        changed = fleet.changed.next()
         # A single machine is never marked as lost: its next runner adopts the runs that are left.
         left = {
-            name: member.absence.awake_seconds + patience - clock.awake_seconds()
-            for name, member in pool.members.items()
-            if member.absence and len(pool.members) > 1
+            name: entry.absence.awake_seconds + lost_after - clock.awake_seconds()
+            for name, entry in fleet.machines.items()
+            if entry.absence and len(fleet.machines) > 1
         }
-        if overdue := [n for n, seconds in left.items() if seconds <= 0 and not pool.is_calling(n)]:
-            for name in await dispatcher.look(partial(_unsettled, names=overdue)):
+        if overdue := [
+            n for n, seconds in left.items() if seconds <= 0 and not fleet.has_open_stream(n)
+        ]:
+            for name in await dispatcher.read(partial(_unsettled, names=overdue)):
                 await dispatcher.change(partial(membership.settle_absence, name=name))
         waits = (seconds if seconds > 0 else _LOOK_AGAIN_SECONDS for seconds in left.values())
         await clock.wait(changed, min(waits, default=None))
 
 
 def _unsettled(tx: Transaction, names: list[str]) -> list[str]:
-    return [name for name in names if name in tx.members and membership.needs_settling(tx, name)]
+    return [name for name in names if name in tx.machines and membership.needs_settling(tx, name)]

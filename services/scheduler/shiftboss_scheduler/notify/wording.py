@@ -60,11 +60,11 @@ class Notification:
 
     def encode(self, form: Format) -> tuple[bytes, str]:
         """Return the body and its media type."""
-        words = f"{self.title}\n{self.text}" + (f"\n{self.link}" if self.link else "")
+        message = f"{self.title}\n{self.text}" + (f"\n{self.link}" if self.link else "")
         if form == "text":
-            return f"{words}\n".encode(), "text/plain; charset=utf-8"
+            return f"{message}\n".encode(), "text/plain; charset=utf-8"
         # Unescaped, an agent's "<!channel>" would ping everybody.
-        slack = {"text": html.escape(words, quote=False), "mrkdwn": False, "unfurl_links": False}
+        slack = {"text": html.escape(message, quote=False), "mrkdwn": False, "unfurl_links": False}
         own = {
             "id": self.id,
             "event": self.event,
@@ -84,7 +84,7 @@ def compose(id: str, notices: Sequence["Notice"]) -> Notification:
     items = [notice.facts for notice in notices]
     if event == "queue_empty":
         tally = items[-1] | {how: sum(item[how] for item in items) for how in _ENDED}
-        told = listing(f"{tally[key]:,} {words}" for key, words in _TALLY.items() if tally[key])
+        told = listing(f"{tally[key]:,} {label}" for key, label in _TALLY.items() if tally[key])
         text = f"{told}." if told else "Nothing is left."
         return Notification(id, event, time, "The queue is empty", text, items=[tally])
     count = sum(notice.occurrences for notice in notices)

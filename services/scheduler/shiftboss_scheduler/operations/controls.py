@@ -36,7 +36,7 @@ class Verb:
     apply: Callable[[Transaction, str], None]
     # Whether the runner has yet to do its part, and how long the response waits for that.
     pending: Callable[[Task], bool] = lambda _task: False
-    patience_seconds: float = 0
+    wait_seconds: float = 0
     revives: bool = False  # The action unarchives the task.
 
 
@@ -89,7 +89,7 @@ class Controls:
         """
         task = await self.change(request.id, lambda tx: attachments.attach(tx, request))
         if task.env_names or task.has_secrets:
-            whole = await self._dispatcher.look(lambda tx: tasks.with_inputs(tx.db, task))
+            whole = await self._dispatcher.read(lambda tx: tasks.with_inputs(tx.db, task))
             task.attachment.env.update(whole.env)
             task.attachment.secrets[:] = masker_of(whole).secrets
         return task
@@ -141,19 +141,19 @@ class Controls:
             return explained(tx, (tasks.get_stored(tx.db, id) for id in ids))
 
         def awaited(task: Task) -> bool:
-            member = dispatcher.pool.members.get(task.machine)
-            return bool(member and member.line and verb.pending(task))
+            entry = dispatcher.fleet.machines.get(task.machine)
+            return bool(entry and entry.connection and verb.pending(task))
 
         dispatcher, clock = self._dispatcher, self._dispatcher.clock
         if verb.revives:
             await self._wait_for_teardowns(ids)
         changed = dispatcher.database.changed.next()
         found = await dispatcher.change_then(work, describe)
-        deadline = clock.awake_seconds() + verb.patience_seconds
+        deadline = clock.awake_seconds() + verb.wait_seconds
         while any(map(awaited, found)) and (left := deadline - clock.awake_seconds()) > 0:
             await clock.wait(changed, left)
             changed = dispatcher.database.changed.next()
-            found = await dispatcher.look(describe)
+            found = await dispatcher.read(describe)
         return found
 
     async def _wait_for_teardowns(self, ids: Sequence[str]) -> None:
@@ -166,6 +166,6 @@ class Controls:
         deadline = clock.awake_seconds() + _TEARDOWN_WAIT_SECONDS
         while True:
             changed = dispatcher.database.changed.next()
-            if not await dispatcher.look(pending) or clock.awake_seconds() >= deadline:
+            if not await dispatcher.read(pending) or clock.awake_seconds() >= deadline:
                 return
             await clock.wait(changed, deadline - clock.awake_seconds())

@@ -56,10 +56,10 @@ class Deleter:
                     f"Task {id} is not deleted; `shiftboss delete {id}` does that.",
                     reason="TASK_NOT_DELETED",
                 )
-            pending = map(self._in_words, cleanups.pending(tx.db, int(id)))
+            pending = map(self._description, cleanups.pending(tx.db, int(id)))
             return TaskDeletion(pending=pending, kept=cleanups.kept(tx.db, int(id)))
 
-        return await self._dispatcher.look(read)
+        return await self._dispatcher.read(read)
 
     async def run(self, places: Collection[Place]) -> None:
         """Run the pending clean-ups.
@@ -70,7 +70,7 @@ class Deleter:
 
         async def notice_machines() -> None:
             while True:
-                await self._dispatcher.pool.changed.next().wait()
+                await self._dispatcher.fleet.changed.next().wait()
                 self._changed.fire()
 
         async def work_off(due: Sequence[Cleanup]) -> None:
@@ -95,7 +95,7 @@ class Deleter:
     async def _stop_and_delete(self, id: str) -> None:
         def has_stopped(tx: Transaction) -> bool:
             run = runs.of_task(tx.db, id)
-            return not (run and self._dispatcher.pool.open_line(run.machine))
+            return not (run and self._dispatcher.fleet.connection_to(run.machine))
 
         def delete(tx: Transaction) -> None:
             deletion.delete(tx, id)
@@ -114,7 +114,7 @@ class Deleter:
         deadline = self._clock.awake_seconds() + seconds
         while (left := deadline - self._clock.awake_seconds()) > 0:
             changed = signal.next()
-            if await self._dispatcher.look(condition):
+            if await self._dispatcher.read(condition):
                 return
             await self._clock.wait(changed, left)
 
@@ -128,7 +128,7 @@ class Deleter:
                     await self._clean_database([cleanup.task_id for cleanup in batch])
                 elif place == Place.MACHINE:
                     kept = await self._send(batch[0])
-                elif name in self._repositories.stocked():
+                elif name in self._repositories.existing_keys():
                     depot = await self._repositories.open(name)
                     await depot.erase([str(cleanup.task_id) for cleanup in batch])
             except (ShiftbossError, OSError) as error:
@@ -152,19 +152,19 @@ class Deleter:
         """Send a clean-up to its runner. Return what was kept, or None if it is disconnected."""
         errand = Errand.FromString(cleanup.errand)
         errand.machine = self._machine_of(cleanup)
-        line = self._dispatcher.pool.open_line(errand.machine)
-        if not line or (result := await line.send_on(errand)) is None:
+        connection = self._dispatcher.fleet.connection_to(errand.machine)
+        if not connection or (result := await connection.run_operation(errand)) is None:
             return None
         if result.problem:
             raise FailedPrecondition(result.problem, reason=result.problem_reason)
         return [f"On {errand.machine}: {sentence}" for sentence in result.kept]
 
     def _machine_of(self, cleanup: Cleanup) -> str:
-        return cleanup.name or own_name(self._dispatcher.pool.members)
+        return cleanup.name or own_name(self._dispatcher.fleet.machines)
 
     def _is_away(self, cleanup: Cleanup) -> bool:
-        line = self._dispatcher.pool.open_line(self._machine_of(cleanup))
-        return cleanup.place == Place.MACHINE and not line
+        connection = self._dispatcher.fleet.connection_to(self._machine_of(cleanup))
+        return cleanup.place == Place.MACHINE and not connection
 
     def _is_due(self, cleanup: Cleanup) -> bool:
         failure = self._failures.get(cleanup)
@@ -179,7 +179,7 @@ class Deleter:
         failure = self._failures.get(cleanup)
         return f"{failure[0]} It is tried again every minute." if failure else ""
 
-    def _in_words(self, cleanup: Cleanup) -> str:
+    def _description(self, cleanup: Cleanup) -> str:
         where = {
             Place.DATABASE: "The scheduler's database file",
             Place.DEPOT: "The server's copy of the repository",

@@ -31,7 +31,7 @@ from shiftboss_scheduler.loops.repo_sync import wait_until_sent
 from shiftboss_scheduler.store import tasks, workspaces
 from shiftboss_scheduler.validate import task_fields
 from shiftboss_scheduler.validate.fields import copy_fields
-from shiftboss_scheduler.validate.preflight import Preflight, Vetted
+from shiftboss_scheduler.validate.preflight import Preflight, ValidatedTask
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ _MAX_BATCH_BYTES = 64 * MIB
 _MAX_NAME_CHARACTERS = 100
 _MAX_REASON_BYTES = 300
 # Enough to hide the round trip to the runner, and few enough that its git processes slow no run.
-_VETTED_AT_ONCE = 16
+_VALIDATED_AT_ONCE = 16
 # An entry replaces these defaults whole, since a protobuf merge would mix their subfields.
 _NOT_MERGED: Final = ("timeout", "earliest_start_time", "latest_start_time", "continuation")
 
@@ -51,10 +51,10 @@ class Intake:
         self._dispatcher = dispatcher
 
     async def create(self, sent: Task, request_id: str) -> Task:
-        async def vet() -> list[Entry]:
-            return [Entry(await Preflight(self._dispatcher.pool).task(sent))]
+        async def validate() -> list[Entry]:
+            return [Entry(await Preflight(self._dispatcher.fleet).task(sent))]
 
-        return await self._admit(vet, request_id, lambda tx, ids: described(tx, ids[0]))
+        return await self._admit(validate, request_id, lambda tx, ids: described(tx, ids[0]))
 
     async def move(self, request: MoveTaskRequest) -> Task:
         call, machine, after_turn = Once(), request.machine, request.after_turn
@@ -69,13 +69,13 @@ class Intake:
             return begun
 
         if await self._dispatcher.change(move_if_begun):
-            return await self._dispatcher.look(lambda tx: described(tx, request.id))
+            return await self._dispatcher.read(lambda tx: described(tx, request.id))
         pinned = Task(id=request.id, pinned_machine=request.machine)
         return await self.update(UpdateTaskRequest(task=pinned))
 
     async def create_batch(self, request: BatchCreateTasksRequest) -> BatchCreateTasksResponse:
         return await self._admit(
-            lambda: self._vet_batch(request),
+            lambda: self._validate_batch(request),
             request.request_id,
             _outcomes,
             dry_run=request.validate_only,
@@ -87,9 +87,9 @@ class Intake:
         except (InvalidArgument, FailedPrecondition):
             # On a repeated call, the first attempt's edit may have started the task, which then
             # refuses edits.
-            if not await self._dispatcher.look(Once().is_done):
+            if not await self._dispatcher.read(Once().is_done):
                 raise
-            return await self._dispatcher.look(lambda tx: described(tx, request.task.id))
+            return await self._dispatcher.read(lambda tx: described(tx, request.task.id))
 
     async def _update(self, request: UpdateTaskRequest) -> Task:
         id, names = request.task.id, set(masked_fields(request.task, request.update_mask))
@@ -118,23 +118,24 @@ class Intake:
             copy_fields(request.task, task, names)
             return task
 
-        task = await self._dispatcher.look(merged)
+        task = await self._dispatcher.read(merged)
         if names <= admission.ALWAYS_EDITABLE:
             # These edits must work even if the directory is gone.
-            vetted = Vetted(task_fields.draft_of(task), None)
+            validated = ValidatedTask(task_fields.validated_copy(task), None)
         else:
-            vetted = await Preflight(self._dispatcher.pool).task(task)
+            validated = await Preflight(self._dispatcher.fleet).task(task)
         if names & {"desktop", "desktop_options"}:
             names |= {"desktop", "desktop_options"}
         if "agent" in names:
             names |= {"access", "fallback_agents"}  # Validation resolves these for the new agent.
         return await self._dispatcher.change_then(
-            once(lambda tx: admission.edit(tx, id, vetted, names)), lambda tx, _: described(tx, id)
+            once(lambda tx: admission.edit(tx, id, validated, names)),
+            lambda tx, _: described(tx, id),
         )
 
     async def _admit(
         self,
-        vet: Callable[[], Awaitable[Sequence[Entry]]],
+        validate: Callable[[], Awaitable[Sequence[Entry]]],
         given_id: str,
         answer: Callable[[Transaction, list[str]], T],
         *,
@@ -142,18 +143,18 @@ class Intake:
     ) -> T:
         request_id = requests.request_id(given_id)
         try:
-            entries = await vet()
+            entries = await validate()
         except (InvalidArgument, FailedPrecondition):
             # A repeated request gets the first response, even if its directory has gone since.
-            ids = await self._dispatcher.look(lambda tx: tasks.ids_for_request(tx.db, request_id))
+            ids = await self._dispatcher.read(lambda tx: tasks.ids_for_request(tx.db, request_id))
             if not ids:
                 raise
-            return await self._dispatcher.look(lambda tx: answer(tx, ids))
+            return await self._dispatcher.read(lambda tx: answer(tx, ids))
         for entry in entries:
-            entry.vetted.task.creator = current_actor()
+            entry.validated.task.creator = current_actor()
 
         def create_and_answer(tx: Transaction, ids: list[str]) -> tuple[T, list[str]]:
-            return answer(tx, ids), ids if tx.hauls_changed else []
+            return answer(tx, ids), ids if tx.sync_jobs_changed else []
 
         answered, being_sent = await self._dispatcher.change_then(
             lambda tx: admission.create(tx, entries, request_id),
@@ -163,9 +164,9 @@ class Intake:
         if dry_run or not being_sent:
             return answered
         await wait_until_sent(self._dispatcher, being_sent)
-        return await self._dispatcher.look(lambda tx: answer(tx, being_sent))
+        return await self._dispatcher.read(lambda tx: answer(tx, being_sent))
 
-    async def _vet_batch(self, request: BatchCreateTasksRequest) -> list[Entry]:
+    async def _validate_batch(self, request: BatchCreateTasksRequest) -> list[Entry]:
         if not 0 < len(request.entries) <= MAX_BATCH:
             raise InvalidArgument(f"A batch holds 1 to {MAX_BATCH:,} tasks; split a longer one.")
         if request.defaults.ByteSize() * len(request.entries) > _MAX_BATCH_BYTES:
@@ -173,21 +174,23 @@ class Intake:
                 f"With its defaults in each task the batch is over {format_size(_MAX_BATCH_BYTES)};"
                 " split it."
             )
-        vetting = Preflight(self._dispatcher.pool)
+        preflight = Preflight(self._dispatcher.fleet)
         names: set[str] = set()
 
-        async def vet(number: int, sent: BatchEntry) -> Entry:
+        async def validate(number: int, sent: BatchEntry) -> Entry:
             source = sent.source or (f"Entry {number}" if len(request.entries) > 1 else "")
             with blamed_on(source):
                 _check_name(sent.name, names)
                 task = _with_defaults(sent.task, request.defaults)
-                return Entry(await vetting.task(task), sent.name, source)
+                return Entry(await preflight.task(task), sent.name, source)
 
         entries: list[Entry] = []
-        while some := request.entries[len(entries) : len(entries) + _VETTED_AT_ONCE]:
-            vetted = (vet(number, sent) for number, sent in enumerate(some, len(entries) + 1))
+        while some := request.entries[len(entries) : len(entries) + _VALIDATED_AT_ONCE]:
+            validated = (
+                validate(number, sent) for number, sent in enumerate(some, len(entries) + 1)
+            )
             # Await them all, so that the error reported is the first in the file.
-            for outcome in await asyncio.gather(*vetted, return_exceptions=True):
+            for outcome in await asyncio.gather(*validated, return_exceptions=True):
                 if isinstance(outcome, BaseException):
                     raise outcome
                 entries.append(outcome)

@@ -18,7 +18,7 @@ from shiftboss_scheduler.operations.reviews import Reviews
 Notifying = Callable[[], Awaitable[list[Loop]]]
 
 
-class Hold:
+class RestoreHold:
     def __init__(self, home: Home, dispatcher: Dispatcher, notifying: Notifying) -> None:
         """`notifying` creates the notification loops, which report everything after that call."""
         self._home = home
@@ -42,10 +42,10 @@ class Hold:
         dispatcher, call = self._dispatcher, Once()
         async with self._turn:
             if not dispatcher.policy.restored:
-                return await dispatcher.look(call.is_done)
+                return await dispatcher.read(call.is_done)
             # Record the call first: if a retry got "not held", `resume --all` would lift every
             # pause.
-            await dispatcher.note(lambda tx: call.do(tx, lambda _tx: None))
+            await dispatcher.change_without_pass(lambda tx: call.do(tx, lambda _tx: None))
             self._notifiers = await self._notifying()
             restored.release(self._home)
             dispatcher.policy = replace(dispatcher.policy, restored=False)

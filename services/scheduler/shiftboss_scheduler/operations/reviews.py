@@ -54,7 +54,7 @@ class Reviews:
         was_merged = errand.task.changes.review_state == work_pb2.REVIEW_STATE_MERGED
         if errand.task.worktree or not was_merged:
             await self._carry_out(errand)
-            await self._survey(await self._dispatcher.look(partial(_merged_along, id=id)), [])
+            await self._survey(await self._dispatcher.read(partial(_merged_along, id=id)), [])
         return await self._describe(id)
 
     async def open_pull_request(self, id: str) -> Task:
@@ -90,17 +90,17 @@ class Reviews:
             wanted = task.worktree and not runs.of_task(tx.db, task.id)
             return work.errand(tx, task, errands_pb2.ERRAND_KIND_SURVEY) if wanted else None
 
-        ids = await self._dispatcher.look(
+        ids = await self._dispatcher.read(
             lambda tx: {id for folder in folders for id in tasks.mentioning(tx.db, str(folder))}
         )
         for id in sorted(ids):
             with contextlib.suppress(ShiftbossError):
                 # On failure, the task's next run or repository operation reconciles the worktree.
-                if errand := await self._dispatcher.look(partial(errand_for, id=id)):
+                if errand := await self._dispatcher.read(partial(errand_for, id=id)):
                     await self._carry_out(errand)
 
     async def _awaiting(self) -> list[str]:
-        ids = await self._dispatcher.look(lambda tx: reviews.awaiting(tx.db, ListReviewsRequest()))
+        ids = await self._dispatcher.read(lambda tx: reviews.awaiting(tx.db, ListReviewsRequest()))
         return [str(id) for id in ids]
 
     async def _survey(self, ids: list[str], problems: list[str]) -> None:
@@ -109,7 +109,7 @@ class Reviews:
         async def take_turns() -> None:
             for id in left:
                 try:
-                    if errand := await self._dispatcher.look(partial(_survey_of, id=id)):
+                    if errand := await self._dispatcher.read(partial(_survey_of, id=id)):
                         await self._carry_out(errand)
                 except ShiftbossError as error:
                     problems.append(str(error))
@@ -117,14 +117,14 @@ class Reviews:
         await asyncio.gather(*(take_turns() for _ in range(_SURVEYS_AT_ONCE)))
 
     async def _errand(self, id: str, kind: ErrandKind.ValueType) -> Errand:
-        return await self._dispatcher.look(lambda tx: _checked_errand(tx, id, kind))
+        return await self._dispatcher.read(lambda tx: _checked_errand(tx, id, kind))
 
     async def _carry_out(self, errand: Errand) -> None:
         def record(tx: Transaction, result: ErrandResult) -> None:
             if errand.kind == errands_pb2.ERRAND_KIND_PUSH and not result.problem:
                 cleanup.finish(tx, errand, result)
             elif result.HasField("standing"):
-                work.hear_from_errand(tx, errand, result.standing)
+                work.record_operation_status(tx, errand, result.standing)
 
         async def send_and_record() -> ErrandResult:
             result = await self._send(errand)
@@ -136,10 +136,10 @@ class Reviews:
         _checked(await to_its_end(send_and_record()))
 
     async def _send(self, errand: Errand) -> ErrandResult:
-        line = self._dispatcher.pool.open_line(errand.machine)
-        if result := line and await line.send_on(errand):
+        connection = self._dispatcher.fleet.connection_to(errand.machine)
+        if result := connection and await connection.run_operation(errand):
             return result
-        if line:
+        if connection:
             raise Unavailable(
                 f"The runner of {errand.machine} went away before it answered, and may have done"
                 " this already; it is safe to try again once `shiftboss machines` shows it.",
@@ -152,7 +152,7 @@ class Reviews:
         )
 
     async def _describe(self, id: str) -> Task:
-        return await self._dispatcher.look(lambda tx: described(tx, id))
+        return await self._dispatcher.read(lambda tx: described(tx, id))
 
 
 def page_of_reviews(tx: Transaction, request: ListReviewsRequest) -> ListReviewsResponse:
@@ -201,14 +201,14 @@ def _checked_errand(tx: Transaction, id: str, kind: ErrandKind.ValueType) -> Err
         )
     if not task.HasField("changes"):
         raise FailedPrecondition(
-            f"Task {id} {lifecycle.state_words(task)}, and has no branch, since it has not begun.",
+            f"Task {id} {lifecycle.state_text(task)}, and has no branch, since it has not begun.",
             reason="NO_BRANCH",
         )
     if kind != errands_pb2.ERRAND_KIND_DIFF:
         archive.check_unattended(tx, task)
         if task.state not in lifecycle.ENDED:
             raise FailedPrecondition(
-                f"Task {id} {lifecycle.state_words(task)}; wait for its end, or cancel it.",
+                f"Task {id} {lifecycle.state_text(task)}; wait for its end, or cancel it.",
                 reason="TASK_NOT_FINISHED",
             )
         if _is_stranded(tx, task):
@@ -222,7 +222,7 @@ def _checked_errand(tx: Transaction, id: str, kind: ErrandKind.ValueType) -> Err
     away_from_home = runs.of_task(tx.db, id) or _is_stranded(tx, task)
     home = tx.home_of(task)
     names = (task.machine, home) if away_from_home else (home, task.machine)
-    connected = (name for name in names if name in tx.members and tx.members[name].line)
+    connected = (name for name in names if name in tx.machines and tx.machines[name].connection)
     return work.errand(tx, task, kind, next(connected, home))
 
 

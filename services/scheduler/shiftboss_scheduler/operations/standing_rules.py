@@ -22,7 +22,7 @@ from shiftboss_common.errors import (
 )
 from shiftboss_common.loops import Signal, to_its_end
 from shiftboss_common.rpc.links import Link
-from shiftboss_scheduler.change.rules import Change, apply, vetted
+from shiftboss_scheduler.change.rules import Change, apply, validated_change
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.store import rules, workspaces
 
@@ -70,7 +70,7 @@ class StandingRules:
     async def challenge(
         self, workspace: str, rule: str | None, text: str | None, origin: str
     ) -> RuleChallenge:
-        change = await self._vetted(workspace, rule, text)
+        change = await self._validated_change(workspace, rule, text)
         request = CreateChallengeRequest(purpose=change.purpose, origin=origin)
         with self._asking() as access:
             challenge = await access.CreateChallenge(request, timeout=_CALL_SECONDS)
@@ -88,14 +88,20 @@ class StandingRules:
             first := await read(lambda db: rules.made_by(db, workspace, request_id))
         ):
             return first
-        return await self._make(await self._vetted(workspace, None, text), assertion, request_id)
+        return await self._make(
+            await self._validated_change(workspace, None, text), assertion, request_id
+        )
 
     async def change(self, workspace: str, rule: str, text: str | None, assertion: str) -> Rule:
         """Change a rule's text, or remove the rule if `text` is None."""
-        return await self._make(await self._vetted(workspace, rule, text), assertion, None)
+        return await self._make(
+            await self._validated_change(workspace, rule, text), assertion, None
+        )
 
-    async def _vetted(self, workspace: str, rule: str | None, text: str | None) -> Change:
-        return await self._dispatcher.database.read(lambda db: vetted(db, workspace, rule, text))
+    async def _validated_change(self, workspace: str, rule: str | None, text: str | None) -> Change:
+        return await self._dispatcher.database.read(
+            lambda db: validated_change(db, workspace, rule, text)
+        )
 
     async def _make(self, change: Change, assertion: str, request_id: str | None) -> Rule:
         async def commit_and_tell() -> Rule:

@@ -16,7 +16,7 @@ from shiftboss_common.rpc import requests
 from shiftboss_common.rpc.update_masks import masked_fields, output_only
 from shiftboss_scheduler.change import callers
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.orchestration.brakes import Reach, braked
+from shiftboss_scheduler.orchestration.brakes import Scope, checked_change
 from shiftboss_scheduler.store import tasks
 
 # These are allowlists, so that a new field is refused until someone has thought about it.
@@ -40,54 +40,54 @@ async def admit(dispatcher: Dispatcher, caller: Caller, method: str, request: An
         raise scopes.unwatched(method)
     field, check = _CALLS[method]
     id = attrgetter(field)(request) if field else None
-    await dispatcher.look(lambda tx: check(Reach(tx, caller), request, id))
-    callers.restrain(partial(braked, caller, id))
+    await dispatcher.read(lambda tx: check(Scope(tx, caller), request, id))
+    callers.set_guard(partial(checked_change, caller, id))
 
 
-def _anything(reach: Reach, request: Any, id: None) -> None:
+def _anything(scope: Scope, request: Any, id: None) -> None:
     """Allow the call, since machines belong to no workspace."""
 
 
-def _list(reach: Reach, request: pb.ListTasksRequest, id: None) -> None:
-    request.workspace = scopes.own_workspace(reach.caller, request.workspace)
+def _list(scope: Scope, request: pb.ListTasksRequest, id: None) -> None:
+    request.workspace = scopes.own_workspace(scope.caller, request.workspace)
 
 
-def _read(reach: Reach, request: Any, id: str) -> None:
-    reach.task(id)
+def _read(scope: Scope, request: Any, id: str) -> None:
+    scope.task(id)
 
 
-def _hold(reach: Reach, request: Any, id: str) -> None:
-    reach.other_task(id)
+def _hold(scope: Scope, request: Any, id: str) -> None:
+    scope.other_task(id)
 
 
-def _drive(reach: Reach, request: Any, id: str) -> None:
+def _drive(scope: Scope, request: Any, id: str) -> None:
     """Require the orchestrator to have the task's access, which instructing or resuming it uses."""
-    reach.check_access(reach.other_task(id))
+    scope.check_access(scope.other_task(id))
 
 
-def _update(reach: Reach, request: pb.UpdateTaskRequest, id: str) -> None:
-    reach.other_task(id)
+def _update(scope: Scope, request: pb.UpdateTaskRequest, id: str) -> None:
+    scope.other_task(id)
     if others := set(masked_fields(request.task, request.update_mask)) - {"priority"}:
         raise _not_its_to_set(min(others))
 
 
-def _approve(reach: Reach, request: pb.ApproveTaskRequest, id: str) -> None:
-    _drive(reach, request, id)
+def _approve(scope: Scope, request: pb.ApproveTaskRequest, id: str) -> None:
+    _drive(scope, request, id)
     if request.always:
         raise _not_its_to_set("always")
 
 
-def _send(reach: Reach, request: pb.SendMessageRequest, id: str) -> None:
-    _drive(reach, request, id)
-    request.request_id = _own_key(reach, request.request_id)
+def _send(scope: Scope, request: pb.SendMessageRequest, id: str) -> None:
+    _drive(scope, request, id)
+    request.request_id = _own_key(scope, request.request_id)
 
 
-def _create(reach: Reach, request: pb.CreateTaskRequest, id: None) -> None:
-    task, orchestrator = request.task, reach.orchestrator
+def _create(scope: Scope, request: pb.CreateTaskRequest, id: None) -> None:
+    task, orchestrator = request.task, scope.orchestrator
     _check_fields(task, orchestrator.access == ACCESS_FULL)
-    task.workspace = scopes.own_workspace(reach.caller, task.workspace)
+    task.workspace = scopes.own_workspace(scope.caller, task.workspace)
     for other in [*task.after, *{task.parent_task} - {"", orchestrator.task}]:
-        reach.other_task(other)
+        scope.other_task(other)
     if task.parent_task not in ("", orchestrator.task):
         raise _not_its_to_set("parent_task")
     if ".." in PurePosixPath(task.directory).parts:
@@ -98,9 +98,9 @@ def _create(reach: Reach, request: pb.CreateTaskRequest, id: None) -> None:
     task.access = task.access or min(ACCESS_EDIT, orchestrator.access)
     task.directory = task.directory or orchestrator.directory
     task.submitter_path = task.submitter_path or orchestrator.submitter_path
-    task.origin_machine = tasks.get(reach.tx.db, orchestrator.task).origin_machine
-    reach.check_access(task, "The task")
-    request.request_id = _own_key(reach, request.request_id)
+    task.origin_machine = tasks.get(scope.tx.db, orchestrator.task).origin_machine
+    scope.check_access(task, "The task")
+    request.request_id = _own_key(scope, request.request_id)
 
 
 def _check_fields(task: Task, has_full_access: bool) -> None:
@@ -114,10 +114,10 @@ def _check_fields(task: Task, has_full_access: bool) -> None:
             )
 
 
-def _own_key(reach: Reach, given: str) -> str:
+def _own_key(scope: Scope, given: str) -> str:
     """Scope a request id to the orchestrator, so that it cannot get another caller's response."""
     key = requests.request_id(given)
-    return hashlib.sha256(f"{reach.caller.subject} {key}".encode()).hexdigest() if key else ""
+    return hashlib.sha256(f"{scope.caller.subject} {key}".encode()).hexdigest() if key else ""
 
 
 def _not_its_to_set(name: str) -> PermissionDenied:
@@ -127,7 +127,7 @@ def _not_its_to_set(name: str) -> PermissionDenied:
 
 
 # For each method, the field that names its task, and its check.
-_CALLS: dict[str, tuple[str, Callable[[Reach, Any, Any], None]]] = {
+_CALLS: dict[str, tuple[str, Callable[[Scope, Any, Any], None]]] = {
     "ListMachines": ("", _anything),
     "ListTasks": ("", _list),
     "GetTask": ("id", _read),

@@ -32,7 +32,7 @@ from shiftboss_scheduler.store import orchestrators, starts, tasks, workspaces
 T = TypeVar("T")
 
 
-class Reach:
+class Scope:
     """The tasks that an orchestrator's token may act on. A revoked token raises an error."""
 
     def __init__(self, tx: Transaction, caller: Caller) -> None:
@@ -68,28 +68,30 @@ class Reach:
             )
 
 
-def braked(caller: Caller, id: str | None, work: Callable[[Transaction], T], tx: Transaction) -> T:
+def checked_change(
+    caller: Caller, id: str | None, work: Callable[[Transaction], T], tx: Transaction
+) -> T:
     """Run an orchestrator's change, and raise if its effects are not allowed.
 
     `id` is the task that the call is about, or None for a call that creates tasks.
     """
-    reach, last_id = Reach(tx, caller), tasks.last_id(tx.db)
-    before = None if id is None else reach.other_task(id)
+    scope, last_id = Scope(tx, caller), tasks.last_id(tx.db)
+    before = None if id is None else scope.other_task(id)
     known = () if before else {project.id for project in workspaces.projects_after(tx.db, 0)}
     result = work(tx)
     created = [tasks.get(tx.db, new) for new in range(last_id + 1, tasks.last_id(tx.db) + 1)]
     for task in created:
-        _check_project(reach, task, known)
-        reach.check_access(task)
+        _check_project(scope, task, known)
+        scope.check_access(task)
         if not _holds(task):  # A deferred task counts as a start when it is released.
-            _count_start(reach)
+            _count_start(scope)
     if before:
-        after = reach.task(before.id)
+        after = scope.task(before.id)
         _check_pause_stands(before, after)
         _check_request_stands(before, after)
         if _is_let_go(before, after) or _plans_again(before, after):
-            reach.check_access(after)
-            _count_start(reach)
+            scope.check_access(after)
+            _count_start(scope)
     return result
 
 
@@ -118,8 +120,8 @@ def _plans_again(before: Task, after: Task) -> bool:
     return has_plan and after.queued_message_count > before.queued_message_count
 
 
-def _check_project(reach: Reach, task: Task, known: Collection[str]) -> None:
-    db, orchestrator = reach.tx.db, reach.orchestrator
+def _check_project(scope: Scope, task: Task, known: Collection[str]) -> None:
+    db, orchestrator = scope.tx.db, scope.orchestrator
     project = workspaces.get_project(db, task.project)
     if project.id in known:
         # A person chose the orchestrator's own directory, whichever workspace that is in.
@@ -132,7 +134,7 @@ def _check_project(reach: Reach, task: Task, known: Collection[str]) -> None:
         project.workspace = orchestrator.workspace
         workspaces.save_project(db, project)
     if not allowed:
-        raise scopes.outside(reach.caller, f"The directory {one_line(task.directory, 200)}")
+        raise scopes.outside(scope.caller, f"The directory {one_line(task.directory, 200)}")
 
 
 def _check_pause_stands(before: Task, after: Task) -> None:
@@ -160,8 +162,8 @@ def _check_request_stands(before: Task, after: Task) -> None:
         )
 
 
-def _count_start(reach: Reach) -> None:
-    tx, orchestrator = reach.tx, reach.orchestrator
+def _count_start(scope: Scope) -> None:
+    tx, orchestrator = scope.tx, scope.orchestrator
     if (left := starts.time_until_room(tx.db, orchestrator, tx.now)) != timedelta(0):
         cap = orchestrator.max_starts_per_hour
         wait = f"wait {format_duration(left)}, or " if left else ""

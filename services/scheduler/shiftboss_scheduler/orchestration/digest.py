@@ -37,7 +37,7 @@ def of_workspace(tx: Transaction, id: str) -> str:
     def section(
         heading: str,
         states: Sequence[task_pb2.TaskState.ValueType],
-        words: Callable[[Task, int], str],
+        describe: Callable[[Task, int], str],
         codes: Sequence[int] = (),
         *,
         newest_first: bool = False,
@@ -46,7 +46,7 @@ def of_workspace(tx: Transaction, id: str) -> str:
         found, count = tasks.sample(tx.db, filters, codes, _MOST_LINES)
         listed = explained(tx, found)
         lines = [
-            f"- {named(task.id, task.title)} {words(task, _DETAIL_CHARACTERS)}{_blockers(task)}"
+            f"- {named(task.id, task.title)} {describe(task, _DETAIL_CHARACTERS)}{_blockers(task)}"
             for task in listed
             if not task.orchestrator
         ]

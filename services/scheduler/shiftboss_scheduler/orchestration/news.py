@@ -41,8 +41,8 @@ class News:
 
     def add_event(self, event: TaskEvent) -> None:
         if told := _told(event):
-            (topic, words), task = told, event.task
-            self._add(topic, task.id, f"- {wording.named(task.id, task.title)} {words}")
+            (topic, text), task = told, event.task
+            self._add(topic, task.id, f"- {wording.named(task.id, task.title)} {text}")
 
     def add_alert(self, alert: Alert) -> None:
         self._add(_ALERT, "", f"- Load alert: {as_data(alert.text, _DETAIL_CHARACTERS)}")

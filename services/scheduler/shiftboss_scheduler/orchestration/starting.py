@@ -19,7 +19,7 @@ from shiftboss_scheduler.store import events, orchestrators, runs, tasks, worksp
 from shiftboss_scheduler.store.orchestrators import Inbox
 from shiftboss_scheduler.validate.fields import copy_fields
 from shiftboss_scheduler.validate.model_names import display_name
-from shiftboss_scheduler.validate.preflight import Vetted
+from shiftboss_scheduler.validate.preflight import ValidatedTask
 from shiftboss_scheduler.validate.request_keys import scoped_request_id
 
 DEFAULT_STARTS_PER_HOUR = 20
@@ -83,22 +83,25 @@ def is_repeat(tx: Transaction, request: StartOrchestratorRequest) -> bool:
 
 
 def start(
-    tx: Transaction, request: StartOrchestratorRequest, names: Collection[str], vetted: Vetted
+    tx: Transaction,
+    request: StartOrchestratorRequest,
+    names: Collection[str],
+    validated: ValidatedTask,
 ) -> None:
     if is_repeat(tx, request):
         return
     before = present(tx, request.id)
     _check_can_start(tx, before)
     orchestrator = merged(before, request.orchestrator, names)
-    _settle(orchestrator, vetted)
+    _settle(orchestrator, validated)
     # The start time is part of the token's id, which must be new even if the clock was set back.
     earliest = from_timestamp(before.start_time) + timedelta(microseconds=1)
     orchestrator.start_time.CopyFrom(to_timestamp(max(tx.now, earliest)))
     if before.task:
-        _start_again(tx, before, vetted)
+        _start_again(tx, before, validated)
     else:
-        vetted.task.orchestrator, vetted.task.creator = True, ACTOR_SCHEDULER
-        [orchestrator.task] = admission.create(tx, [admission.Entry(vetted)], None)
+        validated.task.orchestrator, validated.task.creator = True, ACTOR_SCHEDULER
+        [orchestrator.task] = admission.create(tx, [admission.Entry(validated)], None)
     orchestrators.save(tx.db, orchestrator)
     if orchestrators.is_stopped(before):
         # Skip the events from while it was stopped, which the digest covers.
@@ -129,14 +132,14 @@ def needs_preflight(names: Collection[str]) -> bool:
 
 
 def update(
-    tx: Transaction, sent: Orchestrator, names: Collection[str], vetted: Vetted | None
+    tx: Transaction, sent: Orchestrator, names: Collection[str], validated: ValidatedTask | None
 ) -> None:
     before = present(tx, sent.workspace)
     orchestrator = merged(before, sent, names)
     check_can_update(before, orchestrator)
-    if vetted:
-        _settle(orchestrator, vetted)
-        task = _refitted(tx, before.task, vetted)
+    if validated:
+        _settle(orchestrator, validated)
+        task = _refitted(tx, before.task, validated)
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
     orchestrators.save(tx.db, orchestrator)
 
@@ -163,28 +166,28 @@ def _check_can_start(tx: Transaction, before: Orchestrator) -> None:
         )
 
 
-def _start_again(tx: Transaction, before: Orchestrator, vetted: Vetted) -> None:
-    task = _refitted(tx, before.task, vetted)
+def _start_again(tx: Transaction, before: Orchestrator, validated: ValidatedTask) -> None:
+    task = _refitted(tx, before.task, validated)
     lifecycle.forget_conversation(tx, task)
     lifecycle.revive(tx, task, "Started again, in a new conversation.")
 
 
-def _settle(orchestrator: Orchestrator, vetted: Vetted) -> None:
+def _settle(orchestrator: Orchestrator, validated: ValidatedTask) -> None:
     """Copy into the orchestrator the defaults that the preflight check filled in."""
     for name in _IN_ITS_TASK:
-        setattr(orchestrator, name, getattr(vetted.task, name))
+        setattr(orchestrator, name, getattr(validated.task, name))
 
 
-def _refitted(tx: Transaction, id: str, vetted: Vetted) -> Task:
+def _refitted(tx: Transaction, id: str, validated: ValidatedTask) -> Task:
     """Return the orchestrator's task with the new settings, for the caller to save."""
     task = tasks.get(tx.db, id)
-    if (task.agent, task.model) != (vetted.task.agent, vetted.task.model):
-        task.model_display_name = display_name(vetted.task.model)
-    copy_fields(vetted.task, task, _IN_ITS_TASK)
+    if (task.agent, task.model) != (validated.task.agent, validated.task.model):
+        task.model_display_name = display_name(validated.task.model)
+    copy_fields(validated.task, task, _IN_ITS_TASK)
     task.project = projects.open_project(
-        tx, task.origin_machine, task.directory, vetted.findings
+        tx, task.origin_machine, task.directory, validated.findings
     ).id
-    tasks.save_inputs(tx.db, id, tasks.split_inputs(vetted.task))
+    tasks.save_inputs(tx.db, id, tasks.split_inputs(validated.task))
     return task
 
 

@@ -35,7 +35,7 @@ async def follow_events(dispatcher: Dispatcher) -> None:
     database = dispatcher.database
     while True:
         changed = database.changed.next()
-        if (seconds := await dispatcher.look(_seconds_until_due)) == 0:
+        if (seconds := await dispatcher.read(_seconds_until_due)) == 0:
             await dispatcher.change(gather)
         else:
             await dispatcher.clock.wait(changed, seconds)

@@ -18,6 +18,6 @@ def renew(db: Connection, machine: str) -> None:
     _RENEW(db, {"machine": machine})
 
 
-def all_editions(db: Connection) -> dict[str, int]:
-    editions: dict[str, int] = json.loads(_ALL.value(db))
-    return editions
+def all_versions(db: Connection) -> dict[str, int]:
+    versions: dict[str, int] = json.loads(_ALL.value(db))
+    return versions

@@ -8,9 +8,9 @@ from sqlalchemy import Connection, delete, func, select, update
 from shiftboss.internal.runner.v1.errands_pb2 import ErrandKind
 from shiftboss_common.db.prepared import Prepared
 from shiftboss_common.times import from_micros, to_micros
-from shiftboss_scheduler.store.tables import HAULS
+from shiftboss_scheduler.store.tables import SYNC_JOBS
 
-_h = HAULS.c
+_h = SYNC_JOBS.c
 _ADD = Prepared("""
     INSERT INTO hauls VALUES (:machine, :task_id, :kind, 0, 0)
     ON CONFLICT DO UPDATE SET number = number + :again
@@ -21,7 +21,7 @@ _REMOVE = Prepared(f"DELETE FROM hauls WHERE {_THIS_ONE}")
 
 
 @dataclass(frozen=True)
-class Haul:
+class SyncJob:
     machine: str
     task_id: int
     kind: ErrandKind.ValueType
@@ -38,10 +38,10 @@ def due_times(db: Connection) -> dict[str, datetime]:
     return {machine: from_micros(time) for machine, time in db.execute(firsts)}
 
 
-def due(db: Connection, machine: str, now: datetime, limit: int) -> list[Haul]:
+def due(db: Connection, machine: str, now: datetime, limit: int) -> list[SyncJob]:
     query = select(_h.machine, _h.task_id, _h.kind, _h.number)
     query = query.where(_h.machine == machine, _h.due_time <= to_micros(now))
-    return [Haul(*row) for row in db.execute(query.order_by(_h.task_id).limit(limit))]
+    return [SyncJob(*row) for row in db.execute(query.order_by(_h.task_id).limit(limit))]
 
 
 def machines_for(db: Connection, first_task: str, last_task: str) -> list[str]:
@@ -50,18 +50,18 @@ def machines_for(db: Connection, first_task: str, last_task: str) -> list[str]:
     return list(db.scalars(select(_h.machine).where(between).distinct()))
 
 
-def put_off(db: Connection, haul: Haul, until: datetime) -> None:
-    _PUT_OFF(db, vars(haul) | {"until": to_micros(until)})
+def put_off(db: Connection, job: SyncJob, until: datetime) -> None:
+    _PUT_OFF(db, vars(job) | {"until": to_micros(until)})
 
 
 def make_due_by(db: Connection, time: datetime) -> None:
     micros = to_micros(time)
-    db.execute(update(HAULS).where(_h.due_time > micros).values(due_time=micros))
+    db.execute(update(SYNC_JOBS).where(_h.due_time > micros).values(due_time=micros))
 
 
-def remove(db: Connection, haul: Haul) -> None:
-    _REMOVE(db, vars(haul))
+def remove(db: Connection, job: SyncJob) -> None:
+    _REMOVE(db, vars(job))
 
 
 def forget_machine(db: Connection, machine: str) -> None:
-    db.execute(delete(HAULS).where(_h.machine == machine))
+    db.execute(delete(SYNC_JOBS).where(_h.machine == machine))

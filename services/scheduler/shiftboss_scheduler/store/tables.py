@@ -242,7 +242,7 @@ class MarkRow(Base, table=True):
     time: int
 
 
-class EditionRow(Base, table=True):
+class StateVersionRow(Base, table=True):
     """A version token that changes whenever a machine's runs or marks do."""
 
     __tablename__ = "editions"
@@ -314,7 +314,7 @@ class ProjectRow(Base, table=True):
     record: bytes
 
 
-class HaulRow(Base, table=True):
+class SyncJobRow(Base, table=True):
     """A pending repository operation that carries a task's code to or from a machine."""
 
     __tablename__ = "hauls"
@@ -352,7 +352,7 @@ PEAKS: Table = Base.metadata.tables["peaks"]
 WORKSPACES: Table = Base.metadata.tables["workspaces"]
 PROJECTS: Table = Base.metadata.tables["projects"]
 RULES: Table = Base.metadata.tables["rules"]
-HAULS: Table = Base.metadata.tables["hauls"]
+SYNC_JOBS: Table = Base.metadata.tables["hauls"]
 CLEANUPS: Table = Base.metadata.tables["cleanups"]
 MESSAGES: Table = Base.metadata.tables["messages"]
 HANDOVERS: Table = Base.metadata.tables["handovers"]

@@ -30,10 +30,10 @@ from shiftboss_common.times import from_micros, to_micros
 from shiftboss_scheduler.decide.model import Waiter
 from shiftboss_scheduler.store.tables import (
     DEPENDENCIES,
-    HAULS,
     INPUTS,
     ORCHESTRATORS,
     REQUESTS,
+    SYNC_JOBS,
     TASKS,
 )
 
@@ -70,7 +70,9 @@ _QUEUED_SPAN = Prepared(
     )
 )
 _NEXT_WAKE = Prepared(select(func.min(_t.wake_time)).where(_t.wake_time.is_not(None)))
-_NEXT_CHORE = Prepared(select(func.min(_t.chore_time)).where(_t.chore_time > bindparam("after")))
+_NEXT_BACKGROUND_JOB = Prepared(
+    select(func.min(_t.chore_time)).where(_t.chore_time > bindparam("after"))
+)
 _DUE = _ROW.where(_t.wake_time <= bindparam("now")).order_by(_t.wake_time)
 _AFTER_ANY = Prepared(f"""
     SELECT priority, min(queue_time), id FROM tasks
@@ -127,7 +129,7 @@ def remove(db: Connection, id: str) -> None:
     """
     for table in reversed(TASKS.metadata.sorted_tables):
         refers = any(key.references(TASKS) for key in table.foreign_keys)
-        if refers or table in (DEPENDENCIES, HAULS):
+        if refers or table in (DEPENDENCIES, SYNC_JOBS):
             db.execute(delete(table).where(table.c.task_id == int(id)))
     db.execute(delete(TASKS).where(_t.id == int(id)))
 
@@ -190,7 +192,7 @@ def save(db: Connection, task: Task, place: Place, *, new: bool = False) -> None
         "hidden": _is_hidden(task),
         "review_state": task.changes.review_state if awaits_review(task) else None,
         "parent_id": int(task.parent_task) if task.parent_task else None,
-        "chore_time": _chore_time(task),
+        "chore_time": _background_job_time(task),
         "folded_title": fold(task.title),
         "board_column": task.column,
     }
@@ -208,7 +210,7 @@ def _is_hidden(task: Task) -> bool:
     return task.HasField("archive_time") and not task.teardown.problem
 
 
-def _chore_time(task: Task) -> int | None:
+def _background_job_time(task: Task) -> int | None:
     push = task.pull_request.push
     if task.HasField("teardown"):
         return task.teardown.retry_time.ToMicroseconds()
@@ -217,12 +219,12 @@ def _chore_time(task: Task) -> int | None:
     return push.retry_time.ToMicroseconds() if due else None
 
 
-def next_chore_time(db: Connection, *, after: datetime | None = None) -> datetime | None:
-    micros = _NEXT_CHORE.value(db, {"after": to_micros(after) if after else -1})
+def next_background_job_time(db: Connection, *, after: datetime | None = None) -> datetime | None:
+    micros = _NEXT_BACKGROUND_JOB.value(db, {"after": to_micros(after) if after else -1})
     return None if micros is None else from_micros(micros)
 
 
-def with_chores_due(db: Connection, now: datetime) -> list[Task]:
+def with_background_jobs_due(db: Connection, now: datetime) -> list[Task]:
     return _where(db, _t.chore_time <= to_micros(now))
 
 

@@ -10,14 +10,14 @@ from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 from shiftboss.scheduler.v1.workspaces_pb2 import OpenProjectRequest
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound
 from shiftboss_scheduler.decide.model import SHELL
-from shiftboss_scheduler.fleet.registry import Fleet, Member, member_named, own_name
+from shiftboss_scheduler.fleet.registry import Fleet, MachineEntry, machine_named, own_name
 from shiftboss_scheduler.validate import task_fields
 
 _AGENT_MISSING = ("AGENT_NOT_INSTALLED", "AGENT_UNKNOWN")
 
 
 @dataclass(frozen=True)
-class Vetted:
+class ValidatedTask:
     task: Task
     findings: Findings | None  # None if the runner was not connected.
 
@@ -25,19 +25,19 @@ class Vetted:
 class Preflight:
     """The preflight checks of one request. Each distinct inspection is sent to a runner once."""
 
-    def __init__(self, pool: Fleet) -> None:
-        self._members = pool.members
-        self._own = own_name(pool.members)
+    def __init__(self, fleet: Fleet) -> None:
+        self._machines = fleet.machines
+        self._own = own_name(fleet.machines)
         self._found: dict[tuple[str, bytes], Findings | None] = {}
         self._asking = defaultdict[tuple[str, bytes], asyncio.Lock](asyncio.Lock)
 
-    async def task(self, sent: Task) -> Vetted:
-        task = task_fields.draft_of(sent)
+    async def task(self, sent: Task) -> ValidatedTask:
+        task = task_fields.validated_copy(sent)
         if task.HasField("continuation"):
             # Only the machine that the conversation ran on has its history.
             task.origin_machine = task.pinned_machine or task.origin_machine
-        home = self._member(task.origin_machine)
-        pinned = self._member(task.pinned_machine) if task.pinned_machine else home
+        home = self._machine_named(task.origin_machine)
+        pinned = self._machine_named(task.pinned_machine) if task.pinned_machine else home
         if pinned is not home and not await self._would_travel(task, home):
             home, task.submitter_path = pinned, ""
         task.origin_machine = _stored_name(home)
@@ -51,38 +51,38 @@ class Preflight:
             raise self._no_runner(home, "the task's directory and agent")
         for agent in task.fallback_agents:
             await self._inspect_agent(task, home, agent)
-        return Vetted(task, findings)
+        return ValidatedTask(task, findings)
 
     async def project(self, request: OpenProjectRequest) -> tuple[str, Findings]:
         """Return the machine's name as a project stores it, and the findings in the directory."""
         if not request.directory:
             raise InvalidArgument("directory is empty; give the absolute path of the project.")
         task_fields.check_directory(request.directory)
-        home = self._member(request.machine)
+        home = self._machine_named(request.machine)
         if (findings := await self._look_at(home, request.directory)) is None:
             raise self._no_runner(home, "the project")
         return _stored_name(home), findings
 
-    def _no_runner(self, home: Member | None, what: str) -> FailedPrecondition:
+    def _no_runner(self, home: MachineEntry | None, what: str) -> FailedPrecondition:
         runner = f"The runner of {name}" if (name := _stored_name(home)) else "The runner"
-        words = (
+        message = (
             f"{runner} is not connected, so {what} cannot be found; start it with"
             " `shiftboss up -d`."
         )
-        if home is None and self._members:
-            words = (
+        if home is None and self._machines:
+            message = (
                 f"The server has no runner of its own, so {what} cannot be found; name one of"
                 " `shiftboss machines` with --machine, or ask from a machine that has joined."
             )
-        return FailedPrecondition(words, reason="NO_RUNNER")
+        return FailedPrecondition(message, reason="NO_RUNNER")
 
-    def _member(self, name: str) -> Member | None:
+    def _machine_named(self, name: str) -> MachineEntry | None:
         try:
-            return member_named(self._members, name or self._own) if name or self._own else None
+            return machine_named(self._machines, name or self._own) if name or self._own else None
         except NotFound as error:
             raise InvalidArgument(str(error), reason=error.reason) from None
 
-    async def _would_travel(self, task: Task, home: Member | None) -> bool:
+    async def _would_travel(self, task: Task, home: MachineEntry | None) -> bool:
         if task.checkout:
             return task.checkout == CHECKOUT_WORKTREE
         try:
@@ -91,7 +91,7 @@ class Preflight:
             return False
         return bool(findings and findings.repository)
 
-    async def _check_reaches_desktops(self, task: Task, home: Member | None) -> None:
+    async def _check_reaches_desktops(self, task: Task, home: MachineEntry | None) -> None:
         if task.pinned_machine not in ("", self._own):
             cause = f"is pinned to {task.pinned_machine}; leave the pin out"
         elif task.origin_machine and not await self._would_travel(task, home):
@@ -107,7 +107,7 @@ class Preflight:
         )
 
     async def _inspect_agent(
-        self, task: Task, home: Member | None, agent: str, branch: str = ""
+        self, task: Task, home: MachineEntry | None, agent: str, branch: str = ""
     ) -> Findings | None:
         """Inspect the task's directory and agent on its home machine.
 
@@ -143,28 +143,28 @@ class Preflight:
         findings.agent = elsewhere
         return findings
 
-    def _installed_elsewhere(self, agent: str, home: Member | None) -> str:
+    def _installed_elsewhere(self, agent: str, home: MachineEntry | None) -> str:
         """Return `agent` if another machine has it, or "".
 
         If `agent` is empty, return the first agent that another machine has.
         """
-        others = (member.machine for member in self._members.values() if member is not home)
+        others = (entry.machine for entry in self._machines.values() if entry is not home)
         installed = (name for m in others for name in m.agents if name in m.installed_agents)
         return next((name for name in installed if agent in ("", name)), "")
 
-    async def _look_at(self, home: Member | None, directory: str) -> Findings | None:
+    async def _look_at(self, home: MachineEntry | None, directory: str) -> Findings | None:
         inspection = Inspection(directory=directory, agent=SHELL, checkout=CHECKOUT_IN_PLACE)
         return await self._inspect(home, inspection)
 
-    async def _inspect(self, home: Member | None, inspection: Inspection) -> Findings | None:
-        if not (home and home.line):
+    async def _inspect(self, home: MachineEntry | None, inspection: Inspection) -> Findings | None:
+        if not (home and home.connection):
             return None
         name = home.machine.name
         key = name, inspection.SerializeToString()
         async with self._asking[key]:
             if key not in self._found:
-                self._found[key] = await home.line.inspect(Inspection.FromString(key[1]))
-        findings, where = self._found[key], f"On {name}: " * (len(self._members) > 1)
+                self._found[key] = await home.connection.inspect(Inspection.FromString(key[1]))
+        findings, where = self._found[key], f"On {name}: " * (len(self._machines) > 1)
         if findings and findings.directory_problem:
             raise InvalidArgument(where + findings.directory_problem, reason="DIRECTORY_UNUSABLE")
         if findings and findings.agent_problem:
@@ -174,5 +174,5 @@ class Preflight:
         return findings
 
 
-def _stored_name(home: Member | None) -> str:
+def _stored_name(home: MachineEntry | None) -> str:
     return "" if home is None or home.machine.own else home.machine.name

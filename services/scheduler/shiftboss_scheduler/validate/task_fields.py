@@ -43,7 +43,7 @@ _NOT_IN_A_BRANCH = re.compile(r"[ ~^:?*\[\\]|\.\.|@\{|//|^[./]|/\.|[./]$|\.lock(
 _OUTPUT_ONLY = output_only(Task.DESCRIPTOR)
 
 
-def draft_of(sent: Task) -> Task:
+def validated_copy(sent: Task) -> Task:
     """Return a normalised copy, after all the checks that need no machine."""
     task = Task()
     task.CopyFrom(sent)
