@@ -19,12 +19,12 @@ from shiftboss.scheduler.v1.machines_pb2 import Machine
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest, PauseTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Workspace
+from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.db.storage import open_database
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
 from shiftboss_common.text.units import GIB
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import admission, approvals, follow_ups, projects, reports
-from shiftboss_scheduler.change.lifecycle import ENDED
 from shiftboss_scheduler.decide.model import Policy, Shape
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.fleet.registry import Fleet

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, ShiftbossError
 from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_common.times import from_timestamp, to_timestamp
@@ -84,7 +85,7 @@ def check_editable(tx: Transaction, task: Task, names: Collection[str]) -> None:
             f"Task {task.id} is an orchestrator; change it with `shiftboss orchestrator set`.",
             reason="TASK_IS_ORCHESTRATOR",
         )
-    ended = task.state in lifecycle.ENDED
+    ended = task.state in ENDED
     waits = task.state in (task_pb2.TASK_STATE_QUEUED, task_pb2.TASK_STATE_PAUSED)
     if ended or runs.of_task(tx.db, task.id):
         allowed = {"title"} if ended else ALWAYS_EDITABLE

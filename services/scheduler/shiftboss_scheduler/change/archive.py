@@ -2,6 +2,7 @@
 
 from shiftboss.scheduler.v1 import scheduler_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import ENDED, is_archived
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import lifecycle, saving
@@ -20,7 +21,7 @@ def archive(tx: Transaction, id: str, note: str = "Archived.") -> None:
             f" `shiftboss orchestrator stop --workspace {task.workspace}`.",
             reason="TASK_IS_ORCHESTRATOR",
         )
-    if task.HasField("archive_time"):
+    if is_archived(task):
         if task.teardown.HasField("retry_time"):
             task.teardown.ClearField("retry_time")
             saving.reconsider(tx, task)
@@ -30,7 +31,7 @@ def archive(tx: Transaction, id: str, note: str = "Archived.") -> None:
     task.archive_time.CopyFrom(to_timestamp(tx.now))
     task.teardown.SetInParent()
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ARCHIVED, note)
-    if task.state not in lifecycle.ENDED:
+    if task.state not in ENDED:
         # Cancel now, or the scheduling pass in this same commit could start the task.
         lifecycle.cancel(tx, id)
 
@@ -65,6 +66,6 @@ def resume(tx: Transaction, task: Task) -> bool:
         lifecycle.check_queue_has_room(tx, 1)
         lifecycle.revive(tx, task, "Queued again on request.")
         return True
-    archived = task.HasField("archive_time")
+    archived = is_archived(task)
     lifecycle.unarchive(tx, task)
     return archived

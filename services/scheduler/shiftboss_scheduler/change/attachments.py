@@ -6,10 +6,11 @@ from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import AttachTaskRequest, DetachTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Attachment, Task
+from shiftboss_common.contracts.task_states import ENDED, is_archived
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.rpc.requests import MAX_REQUEST_ID_CHARACTERS
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import lifecycle, pausing, saving
+from shiftboss_scheduler.change import pausing, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.decide.model import SHELL
@@ -41,7 +42,7 @@ def attach(tx: Transaction, request: AttachTaskRequest) -> None:
         if run := runs.of_task(tx.db, task.id):
             # The existing pause outlasts the attach session, and only takes effect sooner.
             tx.set_desired_state(run, max(run.wish, desired_state))
-    elif not (task.state in lifecycle.ENDED or task.HasField("cancel_time")):
+    elif not (task.state in ENDED or task.HasField("cancel_time")):
         terms = pausing.Terms(
             pause_pb2.ACTOR_PERSON, None, "", desired_state, pause_pb2.PAUSE_CAUSE_ATTACHED
         )
@@ -55,7 +56,7 @@ def detach(tx: Transaction, request: DetachTaskRequest) -> None:
     task.ClearField("attachment")
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, "The person has left.")
     if request.keep_paused:
-        if not (task.state in lifecycle.ENDED or task.HasField("cancel_time")):
+        if not (task.state in ENDED or task.HasField("cancel_time")):
             pausing.pause(tx, task.id, pausing.Terms(pause_pb2.ACTOR_PERSON, None, ""))
     elif task.pause.cause == pause_pb2.PAUSE_CAUSE_ATTACHED and task.pause.state in pausing.HOLDING:
         pausing.lift(tx, task, ran_out=False)
@@ -73,7 +74,7 @@ def _check_can_attach(tx: Transaction, task: Task) -> None:
             f"Task {task.id} has no conversation to take over yet; wait until it has started.",
             reason="TASK_NOT_BEGUN",
         )
-    if task.HasField("archive_time"):
+    if is_archived(task):
         raise FailedPrecondition(
             f"Task {task.id} is archived; `shiftboss unarchive {task.id}` brings it back.",
             reason="TASK_ARCHIVED",

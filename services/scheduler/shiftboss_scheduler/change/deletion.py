@@ -7,6 +7,12 @@ from shiftboss.internal.runner.v1.errands_pb2 import ERRAND_KIND_DELETE, Depot, 
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import (
+    ENDED,
+    has_unreviewed_changes,
+    is_archived,
+    is_merged,
+)
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.branch_names import is_made_for
 from shiftboss_common.text.plain import listing
@@ -38,7 +44,7 @@ def stop(tx: Transaction, id: str) -> None:
             f" delete, archive or merge {'those' if needy[1:] else 'that'}.",
             reason="TASK_NEEDED",
         )
-    if task.state not in lifecycle.ENDED:
+    if task.state not in ENDED:
         lifecycle.cancel(tx, id, ACTOR_PERSON)
 
 
@@ -73,19 +79,17 @@ def _related(tx: Transaction, task: Task) -> list[Task]:
 
 
 def _needs(other: Task, task: Task) -> bool:
-    if other.HasField("archive_time"):
+    if is_archived(other):
         return False
-    unfinished = other.state not in lifecycle.ENDED and not other.HasField("cancel_time")
+    unfinished = other.state not in ENDED and not other.HasField("cancel_time")
     follows, same_project = task.id in other.after, other.project == task.project
     in_worktree = task.worktree and PurePosixPath(other.directory).is_relative_to(task.worktree)
     if unfinished and (in_worktree or (follows and task.state != task_pb2.TASK_STATE_SUCCEEDED)):
         return True
     # Merging the other would land this task's commits too, which its own diff does not show.
     on_branch = _made_branch(task) and task.branch in (other.base, other.branch)
-    unmerged = (
-        task.HasField("changes") and task.changes.review_state != work_pb2.REVIEW_STATE_MERGED
-    )
-    may_merge = unfinished or other.changes.review_state == work_pb2.REVIEW_STATE_UNREVIEWED
+    unmerged = task.HasField("changes") and not is_merged(task)
+    may_merge = unfinished or has_unreviewed_changes(other)
     return bool(same_project and (follows or on_branch) and unmerged and may_merge)
 
 

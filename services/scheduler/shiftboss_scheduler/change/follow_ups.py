@@ -7,6 +7,7 @@ from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
 from shiftboss.scheduler.v1.pause_pb2 import Actor
 from shiftboss.scheduler.v1.scheduler_pb2 import DeleteMessageRequest, SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import (
     FailedPrecondition,
     InvalidArgument,
@@ -44,7 +45,7 @@ def send(tx: Transaction, request: SendMessageRequest, actor: Actor.ValueType) -
     task.queued_message_count += 1
     # A message about a plan asks for another plan.
     is_plan = task.pending_approval.kind == approval_pb2.APPROVAL_KIND_PLAN
-    if task.state in lifecycle.ENDED:
+    if task.state in ENDED:
         lifecycle.revive(tx, task, "" if task.orchestrator else "Queued again for a message.")
     elif is_plan or (request.now and task.HasField("pending_approval")):
         approvals.answer(tx, task, approval_pb2.APPROVAL_STATE_WITHDRAWN)
@@ -103,7 +104,7 @@ def _check_can_send(tx: Transaction, task: Task, text: str) -> None:
         )
     lifecycle.check_can_unarchive(task)
     lifecycle.check_not_stopped(task)
-    if task.state in lifecycle.ENDED:
+    if task.state in ENDED:
         lifecycle.check_queue_has_room(tx, 1)
     elif task.HasField("cancel_time"):
         raise FailedPrecondition(

@@ -7,7 +7,8 @@ from shiftboss.scheduler.v1 import approval_pb2, pause_pb2, scheduler_pb2, task_
 from shiftboss.scheduler.v1.approval_pb2 import Approval, ApprovalState
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task, TaskState
-from shiftboss.scheduler.v1.work_pb2 import PULL_REQUEST_STATE_OPEN, REVIEW_STATE_UNREVIEWED, Chore
+from shiftboss.scheduler.v1.work_pb2 import PULL_REQUEST_STATE_OPEN, Chore
+from shiftboss_common.contracts.task_states import ENDED, has_unreviewed_changes, is_archived
 from shiftboss_common.errors import FailedPrecondition, ResourceExhausted
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.text.units import format_duration
@@ -35,8 +36,6 @@ _PAUSE_OUTCOMES = {
     task_pb2.TASK_STATE_FAILED: pause_pb2.PAUSE_OUTCOME_FAILED,
     task_pb2.TASK_STATE_CANCELLED: pause_pb2.PAUSE_OUTCOME_CANCELLED,
 }
-ENDED = tuple(_PAUSE_OUTCOMES)
-UNFINISHED = tuple(state for state in TaskState.values() if state and state not in ENDED)
 
 
 def state_text(task: Task) -> str:
@@ -192,7 +191,7 @@ def end(
     if state != task_pb2.TASK_STATE_FAILED:
         task.ClearField("failure_code")
     wants_push = task.open_pull_request or task.pull_request.state == PULL_REQUEST_STATE_OPEN
-    has_work = task.changes.review_state == REVIEW_STATE_UNREVIEWED
+    has_work = has_unreviewed_changes(task)
     if state == task_pb2.TASK_STATE_SUCCEEDED and wants_push and has_work:
         task.pull_request.push.CopyFrom(Chore())
     task.end_time.CopyFrom(to_timestamp(tx.now))
@@ -261,7 +260,7 @@ def check_can_unarchive(task: Task) -> None:
 
 def unarchive(tx: Transaction, task: Task) -> None:
     check_can_unarchive(task)
-    if task.HasField("archive_time"):
+    if is_archived(task):
         task.ClearField("archive_time")
         task.ClearField("teardown")
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UNARCHIVED, "Unarchived.")

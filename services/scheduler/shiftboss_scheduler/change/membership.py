@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.machines_pb2 import Machine
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.units import format_duration
-from shiftboss_scheduler.change import lifecycle, moves, reports, saving
+from shiftboss_scheduler.change import moves, reports, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.fleet.registry import machine_named, own_name
 from shiftboss_scheduler.notify import machine_notices
@@ -128,7 +129,7 @@ def _set(tx: Transaction, name: str, **flags: bool) -> None:
 
 def _on_the_move(tx: Transaction) -> list[Task]:
     """Return the tasks with a pending move, including running and paused ones."""
-    unfinished = tasks.in_states(tx.db, lifecycle.UNFINISHED)
+    unfinished = tasks.unfinished(tx.db)
     return [task for task in unfinished if task.HasField("relocation")]
 
 
@@ -156,7 +157,7 @@ def _rename(tx: Transaction, former: str, name: str) -> None:
         run.machine = name
         runs.save(tx.db, run)
     for task in (tasks.get(tx.db, id) for id in tasks.mentioning(tx.db, former)):
-        if task.state in lifecycle.ENDED and not (task.worktree or task.unsent_machine):
+        if task.state in ENDED and not (task.worktree or task.unsent_machine):
             continue  # The task has left nothing on the machine.
         fields = ("machine", "pinned_machine", "unsent_machine")
         if stale := [field for field in fields if getattr(task, field) == former]:

@@ -5,7 +5,7 @@ of the task that spawned them.
 """
 
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss.scheduler.v1.work_pb2 import REVIEW_STATE_UNREVIEWED
+from shiftboss_common.contracts.task_states import has_unreviewed_changes, is_archived
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import runs, tasks
 
@@ -19,7 +19,7 @@ def unmerged_commits(tx: Transaction, task: Task, machine: str) -> dict[str, str
         if child.project != task.project and tx.home_of(child) == machine
     ]:
         for child in generation:
-            if _is_unmerged(child) and not runs.of_task(tx.db, child.id):
+            if has_unreviewed_changes(child) and not runs.of_task(tx.db, child.id):
                 found[child.id] = child.changes.head_commit
         generation = [below for child in generation for below in tasks.children_of(tx.db, child.id)]
     return found
@@ -28,13 +28,9 @@ def unmerged_commits(tx: Transaction, task: Task, machine: str) -> dict[str, str
 def released_ancestor(tx: Transaction, task: Task) -> Task | None:
     """Return the archived ancestor in whose mirror `task` may have unmerged work, if any."""
     ancestor = task
-    while _is_unmerged(task) and ancestor.parent_task:
+    while has_unreviewed_changes(task) and ancestor.parent_task:
         ancestor = tasks.get(tx.db, ancestor.parent_task)
         if ancestor.project != task.project:
             was_away = ancestor.HasField("changes") and tx.home_of(ancestor) != tx.home_of(task)
-            return ancestor if was_away and ancestor.HasField("archive_time") else None
+            return ancestor if was_away and is_archived(ancestor) else None
     return None
-
-
-def _is_unmerged(task: Task) -> bool:
-    return task.changes.review_state == REVIEW_STATE_UNREVIEWED

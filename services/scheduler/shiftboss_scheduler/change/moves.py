@@ -6,6 +6,7 @@ from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Relocation, Task
+from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_scheduler.change import lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
@@ -25,8 +26,8 @@ def has_begun(tx: Transaction, task: Task) -> bool:
 
 def check_movable(tx: Transaction, task: Task, machine: str) -> None:
     machine_named(tx.machines, machine)
-    if task.state in lifecycle.ENDED or task.HasField("cancel_time"):
-        ended = task.state in lifecycle.ENDED
+    if task.state in ENDED or task.HasField("cancel_time"):
+        ended = task.state in ENDED
         text = lifecycle.state_text(task) if ended else "is being cancelled"
         raise FailedPrecondition(
             f"Task {task.id} {text}, so there is nothing to move.", reason="TASK_ENDED"

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import INTERVENTION_WAITS, QUOTA_WAITS, UNDER_WAY
 from shiftboss_scheduler.change import claims, pausing, placing, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.eviction import Eviction, Thaw, plan_eviction
@@ -13,14 +14,13 @@ from shiftboss_scheduler.decide.holds import attachment_text, pause_text
 from shiftboss_scheduler.decide.model import MachineState, Shape, Wait, World
 from shiftboss_scheduler.decide.plan import marks_of, plan
 from shiftboss_scheduler.decide.reach import absence
-from shiftboss_scheduler.decide.rules import HOPELESS
 from shiftboss_scheduler.store import lanes, machines, tasks
 from shiftboss_scheduler.store.tasks import Stored
 
 # A machine is kept awake for a task that is due tonight, but not for one that is due next month.
 _AWAKE_AHEAD = timedelta(days=1)
 # These waits last for hours, during which another task can use the desktop.
-_LONG_WAITS = (*HOPELESS, task_pb2.WAIT_CODE_USAGE_LIMIT, task_pb2.WAIT_CODE_COST_CAP)
+_DESKTOP_RELEASING_WAITS = (*INTERVENTION_WAITS, *QUOTA_WAITS)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def run_pass(tx: Transaction) -> Outlook:
     for shape, wait in decided.waits.items():
         queue[shape].set_wait_code(wait.code, tx.now)
     for shape, wait in decided.waits.items():
-        if shape.holds_desktop and wait.code in _LONG_WAITS:
+        if shape.holds_desktop and wait.code in _DESKTOP_RELEASING_WAITS:
             _release_desktops(tx, shape)
 
     waits = decided.waits.values()
@@ -66,7 +66,7 @@ def run_pass(tx: Transaction) -> Outlook:
     )
     return Outlook(
         min((time for time in times if time and time > tx.now), default=None),
-        due_soon or any(wait.code not in HOPELESS for wait in waits),
+        due_soon or any(wait.code not in INTERVENTION_WAITS for wait in waits),
         job_time is not None and job_time <= tx.now,
     )
 
@@ -102,8 +102,7 @@ def described(tx: Transaction, id: str) -> Task:
 
 
 def _absence_under(tx: Transaction, task: Task) -> Wait | None:
-    under_way = task.state in (task_pb2.TASK_STATE_STARTING, task_pb2.TASK_STATE_RUNNING)
-    entry = tx.machines.get(task.machine) if under_way else None
+    entry = tx.machines.get(task.machine) if task.state in UNDER_WAY else None
     if entry and entry.trouble and task.state == task_pb2.TASK_STATE_STARTING:
         delay = entry.trouble.delays.get(task.id)
         return Wait(task_pb2.WAIT_CODE_CLUSTER, delay) if delay else None

@@ -8,6 +8,7 @@ from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.pause_pb2 import Actor, Pause, PauseCause
 from shiftboss.scheduler.v1.scheduler_pb2 import PauseTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_timestamp, to_timestamp
@@ -151,8 +152,8 @@ def _set_terms(pause: Pause, terms: Terms) -> None:
 
 def _open_task(tx: Transaction, id: str, verb: str, actor: Actor.ValueType) -> Task:
     task = tasks.get(tx.db, id)
-    if task.state in lifecycle.ENDED or task.HasField("cancel_time"):
-        ended = task.state in lifecycle.ENDED
+    if task.state in ENDED or task.HasField("cancel_time"):
+        ended = task.state in ENDED
         text = lifecycle.state_text(task) if ended else "is being cancelled"
         raise FailedPrecondition(
             f"Task {id} {text}, so there is nothing to {verb}.", reason="TASK_ENDED"

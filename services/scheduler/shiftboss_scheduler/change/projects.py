@@ -9,11 +9,11 @@ from shiftboss.scheduler.v1 import workspaces_pb2
 from shiftboss.scheduler.v1.agents_pb2 import Account
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_ARCHIVED, ListTasksRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import Project, Workspace
+from shiftboss_common.contracts.task_states import UNFINISHED
 from shiftboss_common.errors import AlreadyExists, FailedPrecondition, InvalidArgument
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import approvals, depots, saving
-from shiftboss_scheduler.change.lifecycle import UNFINISHED
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import DEFAULT_WORKSPACE
 from shiftboss_scheduler.store import orchestrators, rules, tasks, workspaces

@@ -8,6 +8,7 @@ from shiftboss.internal.runner.v1 import errands_pb2
 from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandKind, ErrandResult
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import is_archived
 from shiftboss_scheduler.change import saving, work
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import runs, sync_jobs, tasks
@@ -110,6 +111,6 @@ def _is_wanted(tx: Transaction, job: SyncJob, task: Task) -> bool:
     if job.kind == errands_pb2.ERRAND_KIND_SEND:
         return not run and saving.can_travel(task) and saving.unsent_on(tx, task) == job.machine
     if job.kind == errands_pb2.ERRAND_KIND_RELEASE:
-        has_left = task.HasField("archive_time") or task.machine != job.machine
+        has_left = is_archived(task) or task.machine != job.machine
         return has_left and not (run and run.machine == job.machine)
     return True

@@ -7,6 +7,7 @@ from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, COLUMN_NEXT
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
+from shiftboss_common.contracts.task_states import TASK_LEVEL_WAITS
 from shiftboss_scheduler.change.event_log import Step
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import board, holds, memory
@@ -142,7 +143,7 @@ def _place_for(tx: Transaction, task: Task) -> Place:
         return Place(wake_time=hold.until)
     # Clear the old hold's code, or a second end in this commit would release an `after_any` task
     # again.
-    if task.wait_code in holds.CODES:
+    if task.wait_code in TASK_LEVEL_WAITS:
         task.wait_code = task_pb2.WAIT_CODE_UNSPECIFIED
     shape, wake_time = shape_of(tx, task, claim), holds.last_start(task)
     if shape.frozen_on:

@@ -9,6 +9,7 @@ from shiftboss.scheduler.v1 import scheduler_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.contracts.task_secrets import mask_inputs, masker_of
+from shiftboss_common.contracts.task_states import ENDED, is_archived, is_merged
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import archive, depots, lifecycle, mirror_tasks, saving
 from shiftboss_scheduler.change.transaction import Transaction
@@ -43,7 +44,7 @@ def errand(tx: Transaction, task: Task, kind: ErrandKind.ValueType, machine: str
     depot, run = depots.depot_for(tx, task, machine), runs.of_task(tx.db, task.id)
     if depot and run and run.machine == machine:
         depot.fetch = False
-    is_over = kind == errands_pb2.ERRAND_KIND_RELEASE and task.HasField("archive_time")
+    is_over = kind == errands_pb2.ERRAND_KIND_RELEASE and is_archived(task)
     return Errand(
         kind=kind,
         task=whole,
@@ -76,10 +77,10 @@ def record_operation_status(tx: Transaction, sent: Errand, status: Standing) -> 
         _take_pull_request(task, status)
     else:
         # A merged task's branch is deleted or recreated, so keep the changes that were merged.
-        was_merged = before.changes.review_state == work_pb2.REVIEW_STATE_MERGED
+        was_merged = is_merged(before)
         keeps = was_merged and not status.changes.file_count
         _take(tx, task, status, before.changes if keeps else status.changes)
-        elsewhere = sent.machine != task.machine and not task.HasField("archive_time")
+        elsewhere = sent.machine != task.machine and not is_archived(task)
         if elsewhere and before.worktree:
             # The worktree is on the machine that the task ran on, not on the one that reported.
             task.worktree = before.worktree
@@ -89,11 +90,11 @@ def record_operation_status(tx: Transaction, sent: Errand, status: Standing) -> 
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     if task.changes != before.changes:
         lifecycle.tell_followers(tx, task)
-    merged = task.changes.review_state == work_pb2.REVIEW_STATE_MERGED
+    merged = is_merged(task)
     if merged:
         _hand_down_base(tx, task)
     looked = sent.kind not in (errands_pb2.ERRAND_KIND_TEARDOWN, errands_pb2.ERRAND_KIND_RESTORE)
-    if merged and looked and task.state in lifecycle.ENDED and not is_attended(task, tx.now):
+    if merged and looked and task.state in ENDED and not is_attended(task, tx.now):
         archive.archive(tx, task.id, "Archived, since it is merged.")
     return tasks.get(tx.db, task.id)
 

@@ -14,21 +14,6 @@ from shiftboss_common.times import from_timestamp
 from shiftboss_scheduler.decide.board import PUT_OFF
 from shiftboss_scheduler.decide.model import Wait
 
-CODES = (
-    task_pb2.WAIT_CODE_DEPENDENCY,
-    task_pb2.WAIT_CODE_DEPENDENCY_FAILED,
-    task_pb2.WAIT_CODE_START_TIME,
-    task_pb2.WAIT_CODE_BACKOFF,
-    task_pb2.WAIT_CODE_AFTER_ANY,
-    task_pb2.WAIT_CODE_PAUSED,
-    task_pb2.WAIT_CODE_NEEDS_INPUT,
-    task_pb2.WAIT_CODE_TOO_LATE,
-    task_pb2.WAIT_CODE_ATTACHED,
-    task_pb2.WAIT_CODE_CONFLICT,
-    task_pb2.WAIT_CODE_DESKTOP,
-    task_pb2.WAIT_CODE_DEFERRED,
-    task_pb2.WAIT_CODE_BLOCKED,
-)
 RESTARTABLE_FAILURES = (task_pb2.FAILURE_CODE_CRASHED, task_pb2.FAILURE_CODE_STALLED)
 _IDS_NAMED = 5
 _CAUSE_CHARACTERS = 200

@@ -20,16 +20,6 @@ from shiftboss_scheduler.decide.model import (
 
 Rule = Callable[[Shape, MachineState, World], Wait | None]
 
-# Only a person can end these waits.
-HOPELESS = (
-    task_pb2.WAIT_CODE_NEEDS,
-    task_pb2.WAIT_CODE_TOO_LARGE,
-    task_pb2.WAIT_CODE_LOG_IN,
-    task_pb2.WAIT_CODE_NO_AGENT,
-    task_pb2.WAIT_CODE_DRAINED,
-    task_pb2.WAIT_CODE_REVIEW_LIMIT,
-    task_pb2.WAIT_CODE_RESTORED,
-)
 # The desktops service's queue has no priorities, so it is kept short.
 _MOST_AWAITING_DESKTOP = 20
 _STARTS_ON_AMBER = (task_pb2.PRIORITY_URGENT, task_pb2.PRIORITY_BLOCKING)

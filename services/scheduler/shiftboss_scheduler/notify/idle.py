@@ -3,26 +3,10 @@
 from sqlalchemy import Connection, func, select
 
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2
+from shiftboss_common.contracts.task_states import TRANSIENT_WAITS
 from shiftboss_scheduler.store import tasks
 from shiftboss_scheduler.store.tables import RUNS, TASKS
 
-# Waits that pass by themselves. With nothing running, any other needs a person, or lasts until a
-# time that a person chose: a full slot then means a limit of 0, and `after` a task that is stuck.
-_PASSING = (
-    task_pb2.WAIT_CODE_UNSPECIFIED,
-    task_pb2.WAIT_CODE_NO_MACHINE,
-    task_pb2.WAIT_CODE_NO_READING,
-    task_pb2.WAIT_CODE_STALE_READING,
-    task_pb2.WAIT_CODE_MACHINE_RED,
-    task_pb2.WAIT_CODE_SETTLING,
-    task_pb2.WAIT_CODE_MACHINE_AMBER,
-    task_pb2.WAIT_CODE_NO_MEMORY,
-    task_pb2.WAIT_CODE_RESERVED,
-    task_pb2.WAIT_CODE_THAW_FIRST,
-    task_pb2.WAIT_CODE_START_GAP,
-    task_pb2.WAIT_CODE_BACKOFF,
-    task_pb2.WAIT_CODE_USAGE_LIMIT,
-)
 _PARKED = (pause_pb2.PAUSE_CAUSE_MEMORY, pause_pb2.PAUSE_CAUSE_USAGE_LIMIT)
 _LEFT = {
     "needsInput": task_pb2.TASK_STATE_NEEDS_INPUT,
@@ -35,7 +19,9 @@ _t = TASKS.c
 # empty".
 _A_RUN = select(RUNS.c.id).where(~RUNS.c.frozen).limit(1)
 _A_STARTER = (
-    select(_t.id).where(_t.state == task_pb2.TASK_STATE_QUEUED, _t.wait_code.in_(_PASSING)).limit(1)
+    select(_t.id)
+    .where(_t.state == task_pb2.TASK_STATE_QUEUED, _t.wait_code.in_(TRANSIENT_WAITS))
+    .limit(1)
 )
 
 

@@ -21,17 +21,13 @@ from shiftboss_common.times import from_timestamp
 from shiftboss_scheduler.notify import idle
 from shiftboss_scheduler.notify.outbox import Notice
 from shiftboss_scheduler.notify.targets import Progress
+from shiftboss_scheduler.notify.wording import END_NAMES
 from shiftboss_scheduler.store import accounts, events, machines, tasks
 from shiftboss_scheduler.store.tables import EVENTS
 
 _log = structlog.get_logger()
 _DETAIL_CHARACTERS = 500
 _READER = events.Reader((), (TASK_EVENT_KIND_ASKED, TASK_EVENT_KIND_ENDED))
-_ENDS = {
-    task_pb2.TASK_STATE_SUCCEEDED: "succeeded",
-    task_pb2.TASK_STATE_FAILED: "failed",
-    task_pb2.TASK_STATE_CANCELLED: "cancelled",
-}
 
 
 def present(db: Connection) -> Progress:
@@ -56,7 +52,7 @@ def news(db: Connection, before: Progress) -> tuple[list[Notice], Progress, bool
             continue
         reached.ran |= event.task.run_count > 0
         if event.kind == TASK_EVENT_KIND_ENDED:
-            how = _ENDS[event.task.state]
+            how = END_NAMES[event.task.state]
             reached.ended[how] = reached.ended.get(how, 0) + 1
     # Failed log-ins are read from the current state, which changes only together with an event.
     if more or reached.revision == before.revision:
@@ -72,7 +68,7 @@ def news(db: Connection, before: Progress) -> tuple[list[Notice], Progress, bool
 def queue_empty(db: Connection, reached: Progress, now: datetime) -> Notice | None:
     if events.newest_revision(db) != reached.revision or not idle.is_idle(db):
         return None
-    ended = {how: reached.ended.get(how, 0) for how in _ENDS.values()}
+    ended = {how: reached.ended.get(how, 0) for how in END_NAMES.values()}
     return Notice("queue_empty", now, ended | idle.left_over(db))
 
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from shiftboss_common.text.plain import listing, one_line
+from shiftboss.scheduler.v1.task_pb2 import TaskState
+from shiftboss_common.contracts.task_states import ENDED
+from shiftboss_common.text.plain import enum_word, listing, one_line
 from shiftboss_scheduler.notify.settings import Format
 
 if TYPE_CHECKING:
@@ -25,7 +27,8 @@ _TITLES = {
     "machine_lost": ("{machine} is lost", "{count:,} machines are lost"),
     "machine_crashing": ("{machine} keeps crashing", "{count:,} machines keep crashing"),
 }
-_ENDED = ("succeeded", "failed", "cancelled")
+# "succeeded", "failed" and "cancelled": the keys of the counts in a "queue empty" notice.
+END_NAMES = {state: enum_word(TaskState, state) for state in ENDED}
 _TALLY = {
     "succeeded": "succeeded",
     "failed": "failed",
@@ -83,7 +86,7 @@ def compose(id: str, notices: Sequence["Notice"]) -> Notification:
     event, time = notices[-1].event, notices[-1].time
     items = [notice.facts for notice in notices]
     if event == "queue_empty":
-        tally = items[-1] | {how: sum(item[how] for item in items) for how in _ENDED}
+        tally = items[-1] | {how: sum(item[how] for item in items) for how in END_NAMES.values()}
         told = listing(f"{tally[key]:,} {label}" for key, label in _TALLY.items() if tally[key])
         text = f"{told}." if told else "Nothing is left."
         return Notification(id, event, time, "The queue is empty", text, items=[tally])

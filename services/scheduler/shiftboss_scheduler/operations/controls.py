@@ -15,6 +15,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_secrets import masker_of
+from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
 from shiftboss_scheduler.change import archive, attachments, lifecycle, pausing
 from shiftboss_scheduler.change.idempotency import Once, once
@@ -48,7 +49,7 @@ UNARCHIVE = Verb(lambda tx, id: lifecycle.unarchive(tx, tasks.get(tx.db, id)), r
 def cancel(actor: Actor.ValueType) -> Verb:
     return Verb(
         lambda tx, id: lifecycle.cancel(tx, id, actor),
-        lambda task: task.state not in lifecycle.ENDED,
+        lambda task: task.state not in ENDED,
         _CANCEL_WAIT_SECONDS,
     )
 

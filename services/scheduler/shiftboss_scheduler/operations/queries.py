@@ -17,6 +17,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_QUEUED, Task
 from shiftboss_common.contracts.task_secrets import masker_of
+from shiftboss_common.contracts.task_states import INTERVENTION_WAITS
 from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.loops import Pace
@@ -24,7 +25,6 @@ from shiftboss_common.rpc import requests
 from shiftboss_scheduler.change.passes import described, explained
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.rank import Rank, rank
-from shiftboss_scheduler.decide.rules import HOPELESS
 from shiftboss_scheduler.store import events, lanes, messages, pauses, tasks, workspaces
 from shiftboss_scheduler.store.tasks import Stored
 from shiftboss_scheduler.validate import secret_values
@@ -75,8 +75,8 @@ def page_of_tasks(tx: Transaction, request: ListTasksRequest) -> ListTasksRespon
 
 def _by_rank(tx: Transaction, filters: ListTasksRequest, size: int) -> Iterator[Stored]:
     def ranks(lane: lanes.StoredLane) -> Iterator[tuple[bool, Rank, int]]:
-        hopeless = lane.wait_codes.issubset(HOPELESS)
-        return ((hopeless, rank(lane.shape, waiter, tx.now), waiter.task_id) for waiter in lane)
+        stalled = lane.wait_codes.issubset(INTERVENTION_WAITS)
+        return ((stalled, rank(lane.shape, waiter, tx.now), waiter.task_id) for waiter in lane)
 
     wanted = [
         lane

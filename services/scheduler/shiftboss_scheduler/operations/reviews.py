@@ -18,6 +18,7 @@ from shiftboss.scheduler.v1.review_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.clock import sleep
+from shiftboss_common.contracts.task_states import ENDED, awaits_review, is_merged
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError, Unavailable
 from shiftboss_common.loops import to_its_end
 from shiftboss_common.rpc import requests
@@ -51,7 +52,7 @@ class Reviews:
 
     async def merge(self, id: str) -> Task:
         errand = await self._errand(id, errands_pb2.ERRAND_KIND_MERGE)
-        was_merged = errand.task.changes.review_state == work_pb2.REVIEW_STATE_MERGED
+        was_merged = is_merged(errand.task)
         if errand.task.worktree or not was_merged:
             await self._carry_out(errand)
             await self._survey(await self._dispatcher.read(partial(_merged_along, id=id)), [])
@@ -63,7 +64,7 @@ class Reviews:
 
     async def restore_worktree(self, task: Task) -> Task:
         """Restore an unarchived task's worktree. If that fails, the task's next run restores it."""
-        if task.HasField("changes") and not task.worktree and task.state in lifecycle.ENDED:
+        if task.HasField("changes") and not task.worktree and task.state in ENDED:
             with contextlib.suppress(ShiftbossError):
                 await self._carry_out(await self._errand(task.id, errands_pb2.ERRAND_KIND_RESTORE))
         return await self._describe(task.id)
@@ -186,9 +187,7 @@ def _merged_along(tx: Transaction, id: str) -> list[str]:
 
 def _survey_of(tx: Transaction, id: str) -> Errand | None:
     task = tasks.get(tx.db, id)
-    wanted = tasks.awaits_review(task) and not (
-        task.HasField("attachment") or _is_stranded(tx, task)
-    )
+    wanted = awaits_review(task) and not (task.HasField("attachment") or _is_stranded(tx, task))
     return work.errand(tx, task, errands_pb2.ERRAND_KIND_SURVEY) if wanted else None
 
 
@@ -206,7 +205,7 @@ def _checked_errand(tx: Transaction, id: str, kind: ErrandKind.ValueType) -> Err
         )
     if kind != errands_pb2.ERRAND_KIND_DIFF:
         archive.check_unattended(tx, task)
-        if task.state not in lifecycle.ENDED:
+        if task.state not in ENDED:
             raise FailedPrecondition(
                 f"Task {id} {lifecycle.state_text(task)}; wait for its end, or cancel it.",
                 reason="TASK_NOT_FINISHED",

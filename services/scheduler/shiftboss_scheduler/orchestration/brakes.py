@@ -19,10 +19,10 @@ from shiftboss.scheduler.v1.task_pb2 import (
 )
 from shiftboss_common.auth import scopes
 from shiftboss_common.auth.tokens import Caller
+from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import PermissionDenied, ResourceExhausted
 from shiftboss_common.text.plain import counted, enum_word, one_line
 from shiftboss_common.text.units import format_duration
-from shiftboss_scheduler.change.lifecycle import ENDED
 from shiftboss_scheduler.change.pausing import HOLDING
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.board import ACTIVE

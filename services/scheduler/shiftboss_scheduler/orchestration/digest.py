@@ -8,9 +8,9 @@ from shiftboss.scheduler.v1.board_pb2 import Card
 from shiftboss.scheduler.v1.column_pb2 import Column
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import ENDED, STUCK_WAITS, UNDER_WAY
 from shiftboss_common.text.plain import counted, enum_word
 from shiftboss_common.text.quoting import NOTICE, as_data
-from shiftboss_scheduler.change.lifecycle import ENDED
 from shiftboss_scheduler.change.passes import explained
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.orchestration.wording import asks, failed, finished, named
@@ -21,9 +21,8 @@ _MOST_LINES = 30
 _DETAIL_CHARACTERS = 160
 _FRAME_CHARACTERS = 80  # For a section's heading and its "And N more" line.
 _QUEUED = [task_pb2.TASK_STATE_QUEUED]
-_STUCK = (task_pb2.WAIT_CODE_BLOCKED, task_pb2.WAIT_CODE_DEPENDENCY_FAILED)
 _PUT_OFF = (task_pb2.WAIT_CODE_DEFERRED,)
-_WAITING = [code for code in task_pb2.WaitCode.values() if code not in (*_STUCK, *_PUT_OFF)]
+_WAITING = [code for code in task_pb2.WaitCode.values() if code not in (*STUCK_WAITS, *_PUT_OFF)]
 
 
 @dataclass(frozen=True)
@@ -54,12 +53,11 @@ def of_workspace(tx: Transaction, id: str) -> str:
 
     head = _head(tx, id)
     chronic, chronic_count = cards.chronic(tx.db, id, _MOST_LINES)
-    under_way = [task_pb2.TASK_STATE_STARTING, task_pb2.TASK_STATE_RUNNING]
     sections = [
         section("In need of input", [task_pb2.TASK_STATE_NEEDS_INPUT], asks),
         section("Failed", [task_pb2.TASK_STATE_FAILED], failed, newest_first=True),
-        section("Running", under_way, lambda task, _: f"runs with {task.agent}."),
-        section("Blocked", _QUEUED, _waits, _STUCK),
+        section("Running", UNDER_WAY, lambda task, _: f"runs with {task.agent}."),
+        section("Blocked", _QUEUED, _waits, STUCK_WAITS),
         section("Waiting", _QUEUED, _waits, _WAITING),
         section("Paused", [task_pb2.TASK_STATE_PAUSED], _waits),
         section("Put off", _QUEUED, _waits, _PUT_OFF),

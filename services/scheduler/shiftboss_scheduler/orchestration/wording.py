@@ -2,7 +2,7 @@
 
 from shiftboss.scheduler.v1.approval_pb2 import APPROVAL_KIND_PLAN
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss.scheduler.v1.work_pb2 import REVIEW_STATE_UNREVIEWED
+from shiftboss_common.contracts.task_states import has_unreviewed_changes
 from shiftboss_common.text.quoting import as_data
 
 _TITLE_CHARACTERS = 80
@@ -20,7 +20,7 @@ def asks(task: Task, limit: int) -> str:
 
 
 def finished(task: Task, limit: int) -> str:
-    unreviewed = task.changes.review_state == REVIEW_STATE_UNREVIEWED
+    unreviewed = has_unreviewed_changes(task)
     review = " Its work awaits a person's review." if unreviewed else ""
     said = f" It said last: {as_data(task.last_message, limit, keep_end=True)}"
     return f"finished.{review}{said if task.last_message else ''}"

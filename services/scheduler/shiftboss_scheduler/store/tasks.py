@@ -10,19 +10,17 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, inser
 
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.task_pb2 import (
-    TASK_STATE_CANCELLED,
     TASK_STATE_FAILED,
     TASK_STATE_NEEDS_INPUT,
     TASK_STATE_QUEUED,
-    TASK_STATE_SUCCEEDED,
     WAIT_CODE_AFTER_ANY,
     Priority,
     Task,
     TaskState,
     WaitCode,
 )
-from shiftboss.scheduler.v1.work_pb2 import REVIEW_STATE_NO_CHANGES, REVIEW_STATE_UNREVIEWED
 from shiftboss_common.contracts.task_secrets import mask_fields, mask_inputs, masker_of
+from shiftboss_common.contracts.task_states import UNFINISHED, awaits_review, is_archived
 from shiftboss_common.db.prepared import Prepared
 from shiftboss_common.errors import NotFound
 from shiftboss_common.text.plain import fold
@@ -199,15 +197,10 @@ def save(db: Connection, task: Task, place: Place, *, new: bool = False) -> None
     (_INSERT if new else _UPDATE)(db, row)
 
 
-def awaits_review(task: Task) -> bool:
-    is_open = task.changes.review_state in (REVIEW_STATE_NO_CHANGES, REVIEW_STATE_UNREVIEWED)
-    return is_open and task.HasField("end_time") and not task.HasField("archive_time")
-
-
 def _is_hidden(task: Task) -> bool:
     if task.orchestrator:
         return task.HasField("cancel_time") or task.state not in _NEEDS_A_PERSON
-    return task.HasField("archive_time") and not task.teardown.problem
+    return is_archived(task) and not task.teardown.problem
 
 
 def _background_job_time(task: Task) -> int | None:
@@ -307,8 +300,7 @@ def in_states(db: Connection, states: Collection[TaskState.ValueType]) -> list[T
 
 
 def unfinished(db: Connection) -> list[Task]:
-    ended = {TASK_STATE_SUCCEEDED, TASK_STATE_FAILED, TASK_STATE_CANCELLED}
-    return in_states(db, set(TaskState.values()) - ended)
+    return in_states(db, UNFINISHED)
 
 
 def _where(db: Connection, condition: ColumnElement[bool]) -> list[Task]:
