@@ -105,7 +105,7 @@ def test_a_job_with_no_pod_is_described(job, refusal, expected):
 
 
 @pytest.mark.parametrize(
-    ("facts", "sight", "act"),
+    ("facts", "pod_status", "act"),
     [
         pytest.param(Facts(PLACED), ABSENT, Act.MAKE, id="new"),
         pytest.param(Facts(PLACED), PENDING, Act.MAKE, id="adopted, perhaps with no Secret"),
