@@ -93,7 +93,7 @@ async def _serve_grpc(
 
 
 async def _serve_http(stack: contextlib.AsyncExitStack, process: Process, port: int | None) -> str:
-    from shiftboss_dashboard.front import Front
+    from shiftboss_dashboard.front import DashboardMiddleware
     from shiftboss_dashboard.site import Site
     from shiftboss_gateway.server import serve_gateway
 
@@ -101,7 +101,7 @@ async def _serve_http(stack: contextlib.AsyncExitStack, process: Process, port: 
     host, port = _address(process, port, _usual_port(process, "http_port", former))
     settings, link_to = process.config.server, partial(process.link, caller=None)
     site = Site(settings.public_url, settings.novnc_directory)
-    front = partial(Front, site, link_to, SystemClock())
+    front = partial(DashboardMiddleware, site, link_to, SystemClock())
     measure = partial(_measure, process.home)
     serving = serve_gateway(link_to, host.strip("[]"), port, front, measure)
     port = await stack.enter_async_context(serving)
@@ -178,7 +178,7 @@ def _open(
         from shiftboss_chat.service import open_chat
 
         return open_chat(home, clock, process.link("scheduler", _SERVICE_CALLER), config.chat)
-    from shiftboss_access.invitations import Entrance
+    from shiftboss_access.invitations import ServerInfo
     from shiftboss_access.origins import passkey_origins
     from shiftboss_access.service import open_access
 
@@ -186,5 +186,5 @@ def _open(
         return passkey_origins(Endpoints.read(home).http, config.server.public_url)
 
     remote = listener.remote if listener else None
-    entrance = Entrance(config.machine.name, remote, config.server.public_url)
-    return open_access(home, process.signer, clock, origins, entrance)
+    server_info = ServerInfo(config.machine.name, remote, config.server.public_url)
+    return open_access(home, process.signer, clock, origins, server_info)
