@@ -199,6 +199,3 @@ def _tokens_for(
     for token in tokens:
         token.invitation, token.machine = invitation.id, request.machine if request.join else ""
     return tokens
-
-
-Entrance = ServerInfo

@@ -43,6 +43,3 @@ class DashboardMiddleware:
         from shiftboss_dashboard.app import build_pages
 
         return build_pages(self._dependencies)
-
-
-Front = DashboardMiddleware
