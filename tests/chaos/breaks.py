@@ -84,7 +84,7 @@ BREAKS = {
     "no command run twice": Break(
         "a command that was cut short is restarted, as an agent that crashed is",
         f"{_SCHEDULER}/change/reports.py",
-        {"if task.failure_code in MISHAPS:": "if not task.HasField('exit_code'):"},
+        {"if task.failure_code in RESTARTABLE_FAILURES:": "if not task.HasField('exit_code'):"},
         "kill keeper",
         faults=10,
     ),

@@ -12,7 +12,7 @@ import pytest
 from shiftboss_common.loops import in_background
 from shiftboss_scheduler.kubernetes.checks import checked_cluster
 from shiftboss_scheduler.kubernetes.manifests import Memory, job_for
-from shiftboss_scheduler.kubernetes.object_cache import Mirror
+from shiftboss_scheduler.kubernetes.object_cache import ObjectCache
 from shiftboss_scheduler.kubernetes.settings import PoolSettings
 from tests.support.checks import eventually, wait_until
 from tests.support.cluster_pool import POOL, SUPPORT, configure_pool, with_support
@@ -244,7 +244,7 @@ def test_a_watch_that_has_expired_is_listed_again(cluster, namespace, tmp_path):
 
     async def miss_a_job():
         async with checked_cluster(POOL, "us", settings, tmp_path, {}) as (api, blueprint):
-            await (mirror := Mirror(api, blueprint, lambda: None)).fill()
+            await (mirror := ObjectCache(api, blueprint, lambda: None)).fill()
             version = (await api.list("Job")).version
             await api.create(idle_job(blueprint, "1-1-missed"))
             # The API server forgets a change once it is 75 s old and enough others have followed.

@@ -28,9 +28,9 @@ from shiftboss_common.text.units import (
     parse_size,
 )
 from shiftboss_runner.host import projects
-from shiftboss_scheduler.kubernetes.kubeconfigs import way_in
+from shiftboss_scheduler.kubernetes.kubeconfigs import load_kubeconfig
 from shiftboss_scheduler.kubernetes.templates import read_template
-from shiftboss_scheduler.validate.task_fields import draft_of
+from shiftboss_scheduler.validate.task_fields import validated_copy
 from tests.fuzz.effort import time_limit, trials
 from tests.fuzz.misfits import TEXTS, damaged, mutated, spliced
 from tests.scheduler.kubernetes.test_kubeconfigs import KUBECONFIG, NAMED
@@ -135,7 +135,7 @@ def submit(path):
     if not any("continuation" in entry.fields for entry in file.entries):
         client = SimpleNamespace(remote=None, machine_name="laptop")
         for entry in batch_request(client, file, {}, dry_run=True).entries:
-            draft_of(entry.task)
+            validated_copy(entry.task)
 
 
 # For each name: what makes a document, what writes it as text, and what reads the file.
@@ -156,7 +156,7 @@ FILES = {
     "config": (
         lambda _: yaml.safe_load(KUBECONFIG),
         yaml.dump,
-        lambda path: way_in(NAMED, path.parent, {}),
+        lambda path: load_kubeconfig(NAMED, path.parent, {}),
     ),
 }
 
