@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from shiftboss_chat.store.item_writes import Draft
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.keeper.output import CappedOutput
 from shiftboss_runner.output import chunks, feed
-from shiftboss_runner.output.spool import ItemLog, Spool
+from shiftboss_runner.output.spool import SPOOLS, ItemLog, Spool, find_in_spools
 
 ATOMS = [b"a", b"long" * 4, b" ", b"\n", b"\r", b"\0", b"\xff", "é".encode(), "😀".encode() * 3]
 
@@ -108,3 +109,15 @@ def test_a_record_that_a_crash_cut_short_is_dropped(tmp_path, damage):
     (before, after), end = log.read(0, 1000)
     assert (before.item.id, after.item.id, end) == ("before", "after", log.size)
     assert before.version < after.version
+
+
+def test_a_run_that_ends_during_a_search_of_the_spools_fails_nothing(home):
+    for run in ("1-1", "2-1", "3-1"):
+        (home.folder(SPOOLS) / run / "check").mkdir(parents=True)
+        (home.folder(SPOOLS) / run / "orders").touch()
+    search = find_in_spools(home, "orders")
+    assert next(search).exists()
+
+    shutil.rmtree(home.folder(SPOOLS))
+
+    assert list(search) == []

@@ -150,12 +150,12 @@ def _is_inside_a_task(home: Home) -> bool:
     import psutil
 
     from shiftboss_runner.keeper.contract import BEGUN, RUN_VARIABLE
-    from shiftboss_runner.output.spool import SPOOLS
+    from shiftboss_runner.output.spool import SPOOLS, find_in_spools
 
     spools, parents = home.path / SPOOLS, {parent.pid for parent in psutil.Process().parents()}
     if (run := os.environ.get(RUN_VARIABLE)) and (spools / run).is_dir():
         return True
-    for begun in spools.glob(f"*/**/{BEGUN}"):
+    for begun in find_in_spools(home, BEGUN):
         with contextlib.suppress(OSError, ValueError):  # The run has just ended.
             keeper = json.loads(begun.read_bytes())
             identity = keeper.get("identity")  # A keeper of version 0.1.0 records no identity.

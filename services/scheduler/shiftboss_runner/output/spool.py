@@ -196,10 +196,17 @@ def end_of_output(folder: Path, characters: int) -> str:
     return ""
 
 
+def find_in_spools(home: Home, name: str) -> Iterator[Path]:
+    """Yield each file of this name. `Path.glob` would fail on a run that ends during the search."""
+    for folder, _, names in os.walk(home.path / SPOOLS):
+        if name in names:
+            yield Path(folder, name)
+
+
 def live_tasks(home: Home) -> list[str]:
     """Return the ids of the tasks whose keeper is alive."""
     ids, spools = set(), home.path / SPOOLS
-    for orders in spools.glob(f"*/**/{contract.ORDERS}"):
+    for orders in find_in_spools(home, contract.ORDERS):
         with contextlib.suppress(OSError):  # A pipe with no reader cannot be opened like this.
             os.close(os.open(orders, os.O_WRONLY | os.O_NONBLOCK))
             folder = spools / orders.relative_to(spools).parts[0]
