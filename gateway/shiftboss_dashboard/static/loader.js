@@ -22,4 +22,8 @@ async function page() {
 // the scroll position only once there is content to scroll.
 document.open();
 document.write(await page().catch(() => plainPage("Shiftboss cannot be reached. Reload when it is back.")));
+// The page's scripts handle its buttons, and a click before they have run would be lost.
+const { style } = document.documentElement;
+style.pointerEvents = "none";
+document.addEventListener("DOMContentLoaded", () => style.removeProperty("pointer-events"));
 document.close();
