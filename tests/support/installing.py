@@ -47,7 +47,7 @@ def as_git_url(folder):
     source = copy_working_tree(folder)
     for step in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "-m", "Everything"]):
         git(source, *step)
-    return f"git+{source.as_uri()}"
+    return f"git+file://localhost{source}"
 
 
 def export_commit(commit, target):
@@ -63,7 +63,7 @@ def install(url, venv, python=sys.executable, *, lowest=False, constraints=None)
     """Install into a new virtual environment with pip, as pipx does, and return the program."""
     floors = (re.match(r"([\w-]+)>=([\d.]+)", requirement) for requirement in requirements())
     pins = [f"{floor[1]}=={floor[2]}" for floor in floors if floor and lowest]
-    run(python, "-m", "venv", "--without-pip", venv)
+    run(python, "-m", "venv", venv)
     _pip_install(url, venv, *pins, *(["--constraint", constraints] if constraints else []))
     return venv / "bin/shiftboss"
 
@@ -74,5 +74,11 @@ def install_over(url, venv):
 
 
 def _pip_install(url, venv, *arguments):
-    pip = (*_PIP, "--python", venv / "bin/python")
-    run(*pip, "install", "--quiet", f"shiftboss[kubernetes] @ {url}", *arguments, cwd=venv)
+    run(
+        venv / "bin/pip",
+        "install",
+        "--quiet",
+        f"shiftboss[kubernetes] @ {url}",
+        *arguments,
+        cwd=venv,
+    )
