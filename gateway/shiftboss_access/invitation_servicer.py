@@ -4,7 +4,7 @@ from shiftboss.access.v1 import invitations_pb2 as pb
 from shiftboss.access.v1 import invitations_pb2_grpc
 from shiftboss_access.invitations import Invitations
 from shiftboss_common.auth.guard import current_caller
-from shiftboss_common.loops import to_its_end
+from shiftboss_common.loops import shielded
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_common.rpc.serving import Binding
 
@@ -32,5 +32,5 @@ class InvitationServicer(invitations_pb2_grpc.InvitationServiceServicer):
         self, request: pb.RevokeMachineRequest, context: Context
     ) -> pb.RevokeMachineResponse:
         # Shielded, so that a caller's disconnect cannot leave some of the tokens unrevoked.
-        revoked = await to_its_end(self._invitations.revoke_machine(request.machine))
+        revoked = await shielded(self._invitations.revoke_machine(request.machine))
         return pb.RevokeMachineResponse(token_ids=revoked)

@@ -13,7 +13,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shiftboss_common.errors import ShiftbossError
-from shiftboss_common.rpc.request_ids import see_the_log
+from shiftboss_common.rpc.request_ids import log_hint
 from shiftboss_dashboard.dependencies import Dependencies
 from shiftboss_dashboard.page_request import PageRequest
 from shiftboss_dashboard.pages import (
@@ -116,4 +116,4 @@ def _as_failure(request: Request, error: Exception) -> Failure:
             return wrong_method(request.method, request.scope["path"], ["GET"])
         case HTTPException():
             return no_route(request.method, request.scope["path"])
-    return Failure("INTERNAL", f"The page could not be drawn; {see_the_log()}")
+    return Failure("INTERNAL", f"The page could not be drawn; {log_hint()}")

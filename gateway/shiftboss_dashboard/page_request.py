@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from shiftboss.access.v1.roles_pb2 import ROLE_OWNER
-from shiftboss_common.auth.tokens import Caller, claimed_caller
+from shiftboss_common.auth.tokens import Caller, unverified_caller
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_dashboard.dependencies import Dependencies
 from shiftboss_dashboard.rendering.templating import render
@@ -28,7 +28,7 @@ class PageRequest:
 
     @cached_property
     def caller(self) -> Caller | None:
-        return claimed_caller(self.http.headers.get("authorization", "").partition(" ")[2])
+        return unverified_caller(self.http.headers.get("authorization", "").partition(" ")[2])
 
     @property
     def can_change(self) -> bool:

@@ -14,7 +14,7 @@ from starlette.websockets import WebSocket
 from shiftboss_common.clock import Clock
 from shiftboss_common.rpc.links import Link
 from shiftboss_common.rpc.metrics import Measure
-from shiftboss_common.rpc.request_ids import see_the_log
+from shiftboss_common.rpc.request_ids import log_hint
 from shiftboss_gateway.contracts import Contracts
 from shiftboss_gateway.failures import Failure, no_route, wrong_method
 from shiftboss_gateway.lingering import LingeringClose
@@ -83,5 +83,5 @@ async def _only_get(request: Request, error: Exception) -> Response:
 
 
 async def _internal_error(request: Request, error: Exception) -> Response:
-    message = f"The request failed inside the gateway; {see_the_log()}"
+    message = f"The request failed inside the gateway; {log_hint()}"
     return Failure("INTERNAL", message).response()

@@ -7,7 +7,7 @@ import structlog
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from shiftboss_common.rpc.request_ids import REQUEST_ID_KEY, take_request_id
+from shiftboss_common.rpc.request_ids import REQUEST_ID_KEY, set_request_id
 from shiftboss_common.text.plain import one_line
 
 _log = structlog.get_logger()
@@ -16,7 +16,7 @@ _FIRST_MESSAGES = ("http.response.start", "websocket.accept", "websocket.http.re
 
 def with_request_ids(app: ASGIApp) -> ASGIApp:
     async def identified(scope: Scope, receive: Receive, send: Send) -> None:
-        id = take_request_id(Headers(scope=scope).get(REQUEST_ID_KEY, ""))
+        id = set_request_id(Headers(scope=scope).get(REQUEST_ID_KEY, ""))
 
         async def add_id(message: Message) -> None:
             if message["type"] in _FIRST_MESSAGES:

@@ -12,7 +12,7 @@ from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_OWNER, ROLE_SERVICE
 from shiftboss_access.invitations import LIFETIME, ServerInfo
 from shiftboss_access.service import open_access
 from shiftboss_cli.daemon.redeeming import invitation_in
-from shiftboss_common.auth.tokens import claimed_caller
+from shiftboss_common.auth.tokens import unverified_caller
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.rpc.invitations import read_invitation, write_invitation
 from shiftboss_common.rpc.remote import Address, Remote
@@ -47,7 +47,7 @@ def redeem(stub, invitation, machine="mini", **fields):
 async def test_an_invitation_is_traded_for_a_token_that_names_the_machine(stub):
     answer = await redeem(stub, await invite(stub, login_role=ROLE_VIEWER))
 
-    machine, login = claimed_caller(answer.machine_token), claimed_caller(answer.login_token)
+    machine, login = unverified_caller(answer.machine_token), unverified_caller(answer.login_token)
     assert (machine.role, machine.subject, machine.has_joined) == (ROLE_MACHINE, "mini", True)
     assert login.role == answer.login_role == ROLE_VIEWER
 
@@ -120,7 +120,9 @@ async def test_revoking_a_machine_takes_its_log_in_too_and_frees_its_name(stub, 
     request = pb.RevokeMachineRequest(machine="mini")
     revoked = await stub.RevokeMachine(request, **bearing(host.token(ROLE_SERVICE)))
 
-    ids = [claimed_caller(token).token_id for token in (answer.machine_token, answer.login_token)]
+    ids = [
+        unverified_caller(token).token_id for token in (answer.machine_token, answer.login_token)
+    ]
     access = access_pb2_grpc.AccessServiceStub(host.link("access").channel)
     tokens = (await access.ListTokens(access_pb2.ListTokensRequest())).tokens
     assert revoked.token_ids == ids == [t.id for t in tokens if t.HasField("revoke_time")]

@@ -109,7 +109,7 @@ BREAKS = {
     "no worktree left": Break(
         "a teardown moves the worktree aside, and does not delete it",
         f"{_RUNNER}/repo_ops/teardowns.py",
-        {"str(known))\n    await asyncio.to_thread(_delete, doomed)\n": "str(known))\n"},
+        {"known))\n    await asyncio.to_thread(delete_folder, doomed)\n": "known))\n"},
         faults=1,
     ),
     "no desktop left": Break(

@@ -130,8 +130,8 @@ def test_json_has_one_object_on_each_line_from_the_level_that_is_set(path):
 @pytest.mark.parametrize("format", ["text", "json"])
 def test_tokens_and_the_secrets_of_the_task_in_hand_are_masked(path, format):
     code = """
-from shiftboss_common.masking import Masker, current_masker
-from shiftboss_common.tokens import Caller, Signer
+from shiftboss_common.text.masking import Masker, current_masker
+from shiftboss_common.auth.tokens import Caller, Signer
 token, secret = Signer(b"k" * 32).sign(Caller("owner", 1)), "dummy's \\\\ value"
 logging.getLogger("library").warning("GET /login?code=%s", token)
 current_masker.set(Masker([secret]))

@@ -146,9 +146,9 @@ def test_a_sound_database_is_one_file_once_it_is_closed(path):
 def test_a_large_file_is_read_whole_only_when_there_is_cause(path, migrations, monkeypatch):
     monkeypatch.setattr(damage, "_SMALL_BYTES", 0)
     marker = damage.StateMarker(path)
-    assert marker.required_depth() == damage.Depth.GLANCE
+    assert marker.required_depth() == damage.Depth.MINIMAL
     marker.mark_open()
-    assert marker.required_depth() == damage.Depth.GLANCE
+    assert marker.required_depth() == damage.Depth.MINIMAL
     marker.mark_suspect()
     assert marker.required_depth() == damage.Depth.PAGES
 

@@ -4,7 +4,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from shiftboss_common.disks import disk_full
-from shiftboss_common.loops import expected_cause, to_its_end
+from shiftboss_common.loops import expected_cause, shielded
 from tests.support.checks import eventually
 
 FULL = disk_full("/home")
@@ -32,7 +32,7 @@ async def test_work_outlasts_its_caller_and_its_fault_is_logged(error):
         await go_on.wait()
         raise error
 
-    caller = asyncio.create_task(to_its_end(work()))
+    caller = asyncio.create_task(shielded(work()))
     await begun.wait()
     caller.cancel()
     await asyncio.wait([caller])

@@ -15,7 +15,7 @@ from shiftboss_common.text.units import MIB
 from shiftboss_desktops.providers import container_address, container_engine
 from shiftboss_desktops.providers.container import ContainerProvider
 from shiftboss_desktops.providers.container_settings import ContainerSettings
-from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown, Spec
+from shiftboss_desktops.providers.contract import DesktopError, ProviderDown, Spec
 from tests.support.container_engine import BASE_IMAGE, SPARE_PACKAGE
 from tests.support.screens import in_terminal, xprop
 
@@ -157,7 +157,7 @@ async def test_what_it_did_not_make_is_left_alone_even_under_its_name(provider_w
     ]
 
     assert await provider.survey() == {}
-    with pytest.raises(DesktopFault, match=name):
+    with pytest.raises(DesktopError, match=name):
         await provider.start(ONE)
     await provider.delete("1")
 
@@ -213,5 +213,5 @@ async def test_a_survey_is_one_call(provider_with, monkeypatch):
     ids=["missing", "unfit", "unbuildable"],
 )
 async def test_an_image_that_will_not_do_is_a_fault(provider_with, setting, message):
-    with pytest.raises(DesktopFault, match=message):
+    with pytest.raises(DesktopError, match=message):
         await provider_with(**setting).start(ONE)

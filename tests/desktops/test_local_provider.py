@@ -17,7 +17,7 @@ import pytest
 from shiftboss_common.processes import signals
 from shiftboss_common.processes.boot import boot_id
 from shiftboss_desktops.providers import local_displays
-from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown, Spec
+from shiftboss_desktops.providers.contract import DesktopError, ProviderDown, Spec
 from shiftboss_desktops.providers.guest import layout
 from shiftboss_desktops.providers.local import LocalProvider
 from tests.support.checks import eventually, require_program
@@ -230,7 +230,7 @@ async def test_any_program_that_dies_at_the_start_fails_it(provider, stand_in, f
     words = uuid.uuid4().hex
     stand_in(program, f"printf '\\033[31m{words}\\n'; exit 3")
 
-    with pytest.raises(DesktopFault, match=f"\n{words}\n{program} ended with status 3"):
+    with pytest.raises(DesktopError, match=f"\n{words}\n{program} ended with status 3"):
         await provider.start(ONE)
 
     homes = [(one.info["environ"] or {}).get("HOME") for one in psutil.process_iter(["environ"])]
@@ -241,7 +241,7 @@ async def test_a_missing_package_comes_with_the_command_that_installs_it(provide
     require_program("dpkg-query")
     wanted = ("xterm", "x-window-manager", "no-such-one", "nor-this")
 
-    with pytest.raises(DesktopFault, match=r"sudo apt-get install no-such-one nor-this$"):
+    with pytest.raises(DesktopError, match=r"sudo apt-get install no-such-one nor-this$"):
         await provider.start(Spec("1", 640, 480, "k7Qp2xVw", wanted))
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 
 from shiftboss_common.processes import signals
 from shiftboss_desktops.providers.container import ContainerProvider
-from shiftboss_desktops.providers.contract import DesktopFault, Spec
+from shiftboss_desktops.providers.contract import DesktopError, Spec
 from shiftboss_desktops.providers.local import LocalProvider
 from tests.support.checks import require_program, wait_until
 from tests.support.screens import in_terminal, vncdo, xprop
@@ -210,7 +210,7 @@ async def test_one_whose_x_server_is_killed_is_stopped_and_starts_again(provider
 
 
 async def test_one_that_dies_while_starting_fails_with_the_end_of_its_log(provider):
-    with pytest.raises(DesktopFault, match=r"(?s)while it was starting.*Xtigervnc ended with"):
+    with pytest.raises(DesktopError, match=r"(?s)while it was starting.*Xtigervnc ended with"):
         await provider.start(dataclasses.replace(ONE, width=-1))
 
     assert await provider.survey() == {"1": None}
@@ -219,7 +219,7 @@ async def test_one_that_dies_while_starting_fails_with_the_end_of_its_log(provid
 
 @pytest.mark.parametrize("package", ["no-such-package", "xter.", "--version", "$(exit) xterm"])
 async def test_a_package_that_cannot_be_had_is_named(provider, package):
-    with pytest.raises(DesktopFault) as fault:
+    with pytest.raises(DesktopError) as fault:
         await provider.start(dataclasses.replace(ONE, packages=("xterm", package)))
 
     assert package in str(fault.value)
@@ -228,5 +228,5 @@ async def test_a_package_that_cannot_be_had_is_named(provider, package):
 
 @pytest.mark.parametrize("id", ["", "..", "../1", "1/home", "-1", "1\n"])
 async def test_an_id_that_could_name_another_path_is_refused(provider, id):
-    with pytest.raises(DesktopFault, match="not a desktop's id"):
+    with pytest.raises(DesktopError, match="not a desktop's id"):
         await provider.delete(id)

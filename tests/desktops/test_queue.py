@@ -13,7 +13,7 @@ from shiftboss.internal.load.v1 import sampler_pb2, sampler_pb2_grpc
 from shiftboss_common.text.units import GIB
 from shiftboss_desktops import service
 from shiftboss_desktops.lifecycle.plan import FIRST_DELAY
-from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown
+from shiftboss_desktops.providers.contract import DesktopError, ProviderDown
 from shiftboss_desktops.reconciler import PASS_SECONDS
 from shiftboss_desktops.records import State
 from shiftboss_load.service import open_load
@@ -246,7 +246,7 @@ async def test_a_stop_on_the_way_up_wins(desks, method, during):
 
 
 async def test_a_fault_fails_it_frees_its_slot_and_is_not_tried_again(desks):
-    desks.engine.errors["start"] = DesktopFault(f"It died.\n{'x' * 9000}\n\x1b[31mNo screens.")
+    desks.engine.errors["start"] = DesktopError(f"It died.\n{'x' * 9000}\n\x1b[31mNo screens.")
     await desks.create(autostart=True)
     [failed] = await desks.until("FAILED")
     desks.engine.errors.clear()
@@ -262,7 +262,7 @@ async def test_a_fault_fails_it_frees_its_slot_and_is_not_tried_again(desks):
 
 async def test_a_removal_that_fails_says_why_and_is_tried_again(desks):
     await a_line_of(desks, 1)
-    desks.engine.errors["delete"] = DesktopFault("Its volume is in use.")
+    desks.engine.errors["delete"] = DesktopError("Its volume is in use.")
     await desks.delete("1")
     await desks.saying("1", "in use")
     desks.engine.errors.clear()

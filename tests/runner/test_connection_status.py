@@ -5,7 +5,7 @@ import pytest
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectResponse
 from shiftboss_common.times import to_timestamp
 from shiftboss_runner.agents.reset_times import reset_time
-from shiftboss_runner.connection.status import Contact, ServerClock
+from shiftboss_runner.connection.status import ServerClock, StreamStatus
 
 HOUR = timedelta(hours=1)
 
@@ -18,7 +18,7 @@ def hear(contact, gap):
 
 @pytest.mark.parametrize("gap", [-HOUR, HOUR])
 def test_reset_times_are_by_the_servers_clock_however_an_agent_words_them(gap):
-    contact = Contact()
+    contact = StreamStatus()
     reset = (hear(contact, gap) + HOUR / 2).replace(microsecond=0)
 
     now = ServerClock(contact).now()
@@ -28,7 +28,7 @@ def test_reset_times_are_by_the_servers_clock_however_an_agent_words_them(gap):
 
 
 def test_a_clock_that_is_put_right_is_left_alone_again():
-    contact = Contact()
+    contact = StreamStatus()
     hear(contact, HOUR)
 
     hear(contact, timedelta(seconds=-2))

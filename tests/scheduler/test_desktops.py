@@ -6,7 +6,7 @@ import pytest
 
 from shiftboss.access.v1.roles_pb2 import ROLE_SERVICE
 from shiftboss.scheduler.v1 import task_pb2
-from shiftboss_desktops.providers.contract import DesktopFault
+from shiftboss_desktops.providers.contract import DesktopError
 from tests.scheduler.conftest import Puppet
 from tests.support.checks import eventually
 from tests.support.desktops import DesktopsRig
@@ -162,7 +162,7 @@ async def test_it_says_what_the_provider_lacks(rig, desks):
     ],
 )
 async def test_a_desktop_that_fails_fails_its_task_with_the_cause(rig, desks, fields, cause):
-    desks.engine.errors["start"] = DesktopFault("No screens found.")
+    desks.engine.errors["start"] = DesktopError("No screens found.")
     await rig.start()
     await rig.create(**fields)
 
@@ -174,7 +174,7 @@ async def test_a_desktop_that_fails_fails_its_task_with_the_cause(rig, desks, fi
 
 
 async def test_a_retry_gets_a_new_desktop_even_if_the_failed_one_is_still_there(rig, desks):
-    desks.engine.errors["start"] = DesktopFault("No screens found.")
+    desks.engine.errors["start"] = DesktopError("No screens found.")
     desks.engine.hold("delete")
     await rig.start()
     await rig.create(desktop=True)

@@ -8,7 +8,7 @@ import click
 from shiftboss.access.v1.roles_pb2 import ROLE_OWNER, ROLE_VIEWER
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop
-from shiftboss_common.rpc.remote import USUAL_PORT, Address
+from shiftboss_common.rpc.remote import DEFAULT_PORT, Address
 from shiftboss_common.text.plain import plain
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -102,7 +102,7 @@ def listen_option(function: F) -> F:
         "--listen",
         metavar="ADDRESS",
         callback=check,
-        help=f"Also serve other machines, with TLS, at HOST[:PORT]. Default port: {USUAL_PORT}.",
+        help=f"Also serve other machines, with TLS, at HOST[:PORT]. Default port: {DEFAULT_PORT}.",
     )(function)
 
 

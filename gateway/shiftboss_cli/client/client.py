@@ -20,7 +20,7 @@ from shiftboss_common.rpc.idempotency import IDEMPOTENCY_KEY
 from shiftboss_common.rpc.links import CHANNEL_OPTIONS, Link
 from shiftboss_common.rpc.reasons import reason_of
 from shiftboss_common.rpc.remote import Remote
-from shiftboss_common.rpc.request_ids import REQUEST_ID_KEY, new_request_id, take_request_id
+from shiftboss_common.rpc.request_ids import REQUEST_ID_KEY, new_request_id, set_request_id
 from shiftboss_common.text.toml_files import read_toml
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ class Client:
 
     def link(self, service: str) -> Link:
         """Return an asyncio connection to the service, for a command that runs an event loop."""
-        take_request_id(self._request_id)
+        set_request_id(self._request_id)
         if self.remote:
             return replace(self.remote, token=self.token).link()
         return Link(lambda: self._address_of(service), self.token)

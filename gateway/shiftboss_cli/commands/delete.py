@@ -21,7 +21,7 @@ from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.tasks import state_cell
 from shiftboss_common.contracts.task_states import ENDED, is_merged
 from shiftboss_common.errors import Unavailable
-from shiftboss_common.git.branch_names import is_made_for
+from shiftboss_common.git.branch_names import is_generated_for
 from shiftboss_common.rpc.reasons import reason_of
 from shiftboss_common.text.plain import counted, one_line
 
@@ -93,7 +93,7 @@ def _consequences(task: Task) -> Iterator[str]:
         yield f"Goes: its worktree {task.worktree}, with all that is in it."
     if is_merged(task):
         yield f"Stays: what was merged into {task.base}."
-    elif is_made_for(task.id, task.branch):
+    elif is_generated_for(task.id, task.branch):
         files = task.changes.file_count
         work = f", with unmerged changes to {counted(files, 'file')}" if files else ""
         yield f"Goes: its branch {task.branch}{work}."

@@ -14,7 +14,7 @@ from shiftboss_cli.render.output import print_json, remark, styled
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_cli.render.work import diff_size
 from shiftboss_common.git.diff_parser import FileDiff, LineKind, parse_files, parse_lines
-from shiftboss_common.text.verbatim import spelled_out
+from shiftboss_common.text.verbatim import escape_invisible
 
 _STYLES: dict[LineKind, dict[str, Any]] = {
     LineKind.FILE_HEADER: {"bold": True},
@@ -49,7 +49,8 @@ def command(client: Client, id: str, stat: bool) -> None:
         # Git's default: keep colours, and do not page output that fits on one screen.
         os.environ.setdefault("LESS", "FRX")
         click.echo_via_pager(
-            styled(spelled_out(line), **_STYLES[kind]) + "\n" for kind, line in parse_lines(patch)
+            styled(escape_invisible(line), **_STYLES[kind]) + "\n"
+            for kind, line in parse_lines(patch)
         )
     else:
         # Written as bytes, so that neither the locale nor click alters the patch.
@@ -71,7 +72,7 @@ def _print_files(patch: Iterable[str]) -> None:
         [
             Cell(f"+{file.added_lines:,}", "green"),
             Cell(f"-{file.removed_lines:,}", "red"),
-            spelled_out(_label(file)),
+            escape_invisible(_label(file)),
         ]
         for file in parse_files(patch, keep_hunks=False)
     ]

@@ -18,11 +18,11 @@ _CALL_SECONDS = 10
 @pass_client
 def command(client: Client) -> None:
     """Revoke and forget this machine's log-in to another's server. Its runner goes on."""
-    from shiftboss_common.auth.tokens import claimed_caller
+    from shiftboss_common.auth.tokens import unverified_caller
 
     if not (server := Remote.read(client.home.login)):
         raise FailedPrecondition("This machine is logged in to no server; there is nothing to end.")
-    caller = claimed_caller(server.token)
+    caller = unverified_caller(server.token)
     left = caller.token_id if caller and not _revoke(server, caller.token_id) else ""
     client.home.login.unlink()
     if wants_json():

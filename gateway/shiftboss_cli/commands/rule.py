@@ -13,7 +13,7 @@ from shiftboss_cli.args.options import (
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import print_table
-from shiftboss_common.text.verbatim import spelled_out
+from shiftboss_common.text.verbatim import escape_invisible
 
 _ADD_EXAMPLE = 'shiftboss rule add "Never start more than two tasks in one repository."'
 _no_browser_option = click.option("--no-browser", is_flag=True, help="Only print the link.")
@@ -30,7 +30,7 @@ def list_rules(client: Client, workspace: str) -> None:
     elif not found.rules:
         remark(f"Workspace {workspace} has no rules. Add one with `shiftboss rule add`.")
     else:
-        rows = [[rule.id, spelled_out(rule.text)] for rule in found.rules]
+        rows = [[rule.id, escape_invisible(rule.text)] for rule in found.rules]
         print_table(["ID", "RULE"], rows, wrap="RULE")
 
 

@@ -22,7 +22,7 @@ from shiftboss_cli.mcp import wording
 from shiftboss_cli.mcp.naming import TaskName, named_task
 from shiftboss_cli.render.approvals import PLAN, asks
 from shiftboss_cli.render.tasks import HOLDING
-from shiftboss_common.auth.tokens import claimed_caller
+from shiftboss_common.auth.tokens import unverified_caller
 from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY, UNRANKED_WAITS
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, Unavailable
 from shiftboss_common.text.units import parse_duration
@@ -86,7 +86,7 @@ class ControlTools:
         }
         if directory:
             fields["directory"] = _read("directory", values.directory, directory)
-        caller = claimed_caller(self._client.token)
+        caller = unverified_caller(self._client.token)
         # The scheduler knows the orchestrator's directory.
         if caller and caller.role == ROLE_ORCHESTRATOR:
             request = pb.CreateTaskRequest(task=Task(**fields))

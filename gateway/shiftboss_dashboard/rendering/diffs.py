@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from markupsafe import Markup, escape
 
 from shiftboss_common.git.diff_parser import FileDiff
-from shiftboss_common.text.verbatim import spelled_out
+from shiftboss_common.text.verbatim import escape_invisible
 from shiftboss_dashboard.rendering import code, marks
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})")
@@ -23,11 +23,11 @@ def remarks(file: FileDiff) -> list[str]:
     if file.changed_to_mode:
         tags.append(f"new mode {file.changed_to_mode}")
     if file.renamed_from:
-        tags.append(f"rename from {spelled_out(file.renamed_from)}")
+        tags.append(f"rename from {escape_invisible(file.renamed_from)}")
     if file.binary:
         old = "/dev/null" if file.created_with_mode else f"a/{file.renamed_from or file.path}"
         new = "/dev/null" if file.deleted_with_mode else f"b/{file.path}"
-        tags.append(spelled_out(f"Binary files {old} and {new} differ"))
+        tags.append(escape_invisible(f"Binary files {old} and {new} differ"))
     return tags
 
 
@@ -42,7 +42,7 @@ def to_html(patch: str, path: str = "", query: str = "") -> Markup:
     `query` matches, the text is left as it is and the matches are highlighted instead.
     """
     searched = marks.count(patch, query)
-    lines = (patch if searched else spelled_out(patch.replace("\r\n", "\n"))).split("\n")
+    lines = (patch if searched else escape_invisible(patch.replace("\r\n", "\n"))).split("\n")
     if not lines[-1]:
         lines.pop()
     if searched:

@@ -50,7 +50,7 @@ def is_full(path: Path | str) -> bool:
     )
 
 
-async def once_there_is_space(
+async def retry_while_disk_full(
     attempt: Callable[[], Awaitable[T]], give_up: asyncio.Event | None = None
 ) -> T:
     """Retry `attempt` while it fails on a full disk, or until `give_up` is set."""

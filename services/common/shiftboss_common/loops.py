@@ -103,7 +103,7 @@ async def in_background(*loops: Loop) -> AsyncIterator[None]:
         raise
 
 
-async def to_its_end(work: Coroutine[Any, Any, T]) -> T:
+async def shielded(work: Coroutine[Any, Any, T]) -> T:
     """Await work that continues even if the caller is cancelled."""
     task = asyncio.create_task(work)
     try:

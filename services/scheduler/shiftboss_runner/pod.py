@@ -7,7 +7,7 @@ import grpc
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.loops import in_background
-from shiftboss_runner.connection.status import Contact
+from shiftboss_runner.connection.status import StreamStatus
 from shiftboss_runner.runner import Runner
 from shiftboss_runner.runs.endings import pod_stopped
 from shiftboss_runner.runs.run import Run
@@ -20,7 +20,7 @@ _REFUSALS = (
 )
 
 
-async def see_one_run_through(runner: Runner, contact: Contact, terminated: asyncio.Event) -> bool:
+async def run_one_task(runner: Runner, contact: StreamStatus, terminated: asyncio.Event) -> bool:
     """Return True once the server has all of the run, or False if terminated before it arrived.
 
     A pod keeps no data, so this waits for an unreachable server until Kubernetes kills the pod.
@@ -46,7 +46,7 @@ async def see_one_run_through(runner: Runner, contact: Contact, terminated: asyn
             await changed.wait()
 
 
-async def _stop_on_refusal(runner: Runner, contact: Contact) -> None:
+async def _stop_on_refusal(runner: Runner, contact: StreamStatus) -> None:
     while not ((refusal := contact.failure) and refusal.code() in _REFUSALS):
         await contact.changed.next().wait()
     # The task may have restarted elsewhere. This run's work is still uploaded, for a side branch.

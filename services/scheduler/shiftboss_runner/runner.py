@@ -30,7 +30,7 @@ from shiftboss_common.loops import Signal, in_background
 from shiftboss_common.processes.boot import boot_id
 from shiftboss_common.rpc.links import Link
 from shiftboss_common.text.masking import current_masker
-from shiftboss_runner.connection.status import Contact
+from shiftboss_runner.connection.status import StreamStatus
 from shiftboss_runner.connection.stream import SchedulerStream
 from shiftboss_runner.host.profiles import SHELL, Agents
 from shiftboss_runner.host.sleep_inhibitor import SleepInhibitor
@@ -318,7 +318,7 @@ async def open_runner(
     inherited: Mapping[str, str],
     cores: float,
     detected: Collection[str],
-    contact: Contact | None = None,
+    contact: StreamStatus | None = None,
     in_pod: bool = False,
     ask_for_restart: Callable[[], bool] = lambda: False,
 ) -> AsyncIterator[Runner]:
@@ -345,7 +345,7 @@ async def open_runner(
             clock,
             cgroups=own_cgroups,
             run_ended=Signal(),
-            contact=contact or Contact(),
+            contact=contact or StreamStatus(),
             repos=Repos(home, inherited, launcher, own_cgroups),
             server=scheduler,
             in_pod=in_pod,

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from shiftboss.internal.runner.v1.runner_pb2 import RunState
 from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
-from shiftboss_common.loops import Signal, to_its_end
+from shiftboss_common.loops import Signal, shielded
 from shiftboss_scheduler.change import backoffs, saving
 from shiftboss_scheduler.change.callers import guarded
 from shiftboss_scheduler.change.event_log import log_steps
@@ -111,7 +111,7 @@ class Dispatcher:
             return answer
 
         # The write is committed even if the caller disconnects, so its orders must be sent too.
-        return await to_its_end(commit_and_send())
+        return await shielded(commit_and_send())
 
     def wake(self) -> None:
         """Request a scheduling pass, as when the fleet has changed."""

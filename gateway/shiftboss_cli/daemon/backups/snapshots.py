@@ -33,12 +33,13 @@ def databases_of(home: Home) -> list[Path]:
 
 def take(home: Home, copies: Path, spool: Path) -> None:
     """Put a verified copy of each database into `copies`, and the spool into `spool`."""
-    paths = [path for path in databases_of(home) if damage.examine(path, damage.Depth.GLANCE)]
+    paths = [path for path in databases_of(home) if damage.examine(path, damage.Depth.MINIMAL)]
     with contextlib.ExitStack() as stack:
 
         def connect_to_each() -> dict[Path, sqlite3.Connection]:
             return {
-                p: stack.enter_context(contextlib.closing(damage.connect_to_read(p))) for p in paths
+                p: stack.enter_context(contextlib.closing(damage.connect_read_only(p)))
+                for p in paths
             }
 
         readers, watchers = connect_to_each(), connect_to_each()

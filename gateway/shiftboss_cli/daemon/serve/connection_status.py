@@ -11,10 +11,10 @@ from shiftboss_cli.daemon.processes import END_RUNS_SIGNAL
 from shiftboss_cli.daemon.serve.process import Process
 from shiftboss_common.rpc.reasons import reason_of
 from shiftboss_common.rpc.remote import Remote
-from shiftboss_runner.connection.status import Contact
+from shiftboss_runner.connection.status import StreamStatus
 
 
-async def track_connection_status(process: Process, server: Remote, contact: Contact) -> None:
+async def track_connection_status(process: Process, server: Remote, contact: StreamStatus) -> None:
     written = ConnectionStatus()
     while True:
         changed = contact.changed.next()
@@ -31,7 +31,7 @@ async def track_connection_status(process: Process, server: Remote, contact: Con
         await changed.wait()
 
 
-def _status_of(server: Remote, contact: Contact) -> ConnectionStatus:
+def _status_of(server: Remote, contact: StreamStatus) -> ConnectionStatus:
     if contact.made:
         return ConnectionStatus(State.CONNECTED, "", contact.clock_correction.total_seconds())
     if not (error := contact.failure):

@@ -20,7 +20,7 @@ from shiftboss_common.auth.guard import Guard
 from shiftboss_common.clock import SystemClock
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
-from shiftboss_common.rpc.remote import USUAL_PORT, Address, Remote
+from shiftboss_common.rpc.remote import DEFAULT_PORT, Address, Remote
 from shiftboss_common.rpc.serving import Service, serve
 from shiftboss_common.text.plain import listing
 
@@ -38,7 +38,7 @@ class Listener:
                 f"Other machines reach every service at one port, so {listing(apart)} cannot run"
                 " apart; run `shiftboss down` and empty [services] in config.toml."
             )
-        self.bound = Address.parse(address).or_port(USUAL_PORT)
+        self.bound = Address.parse(address).or_port(DEFAULT_PORT)
         self._advertised = Address.parse(settings.advertise) if settings.advertise else None
         self._certificates = _certificates(home, settings, self._address(None))
         self.remote(None)  # Fail now if no machine would accept the certificate.
@@ -55,8 +55,8 @@ class Listener:
 
     def _address(self, asked: Address | None) -> Address:
         host = _external_host() if self.bound.is_wildcard else self.bound.host
-        usual = (self._advertised or Address(host)).or_port(self.bound.port or USUAL_PORT)
-        return asked.or_port(usual.port or USUAL_PORT) if asked else usual
+        usual = (self._advertised or Address(host)).or_port(self.bound.port or DEFAULT_PORT)
+        return asked.or_port(usual.port or DEFAULT_PORT) if asked else usual
 
 
 def _certificates(home: Home, settings: ServerSettings, address: Address) -> Certificates:

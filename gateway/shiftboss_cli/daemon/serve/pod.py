@@ -11,8 +11,8 @@ from shiftboss_common.contracts.pods import CREDENTIAL_VARIABLE, SETTINGS_FILE
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
 from shiftboss_common.rpc.remote import Remote
-from shiftboss_runner.connection.status import Contact, ServerClock
-from shiftboss_runner.pod import see_one_run_through
+from shiftboss_runner.connection.status import ServerClock, StreamStatus
+from shiftboss_runner.pod import run_one_task
 from shiftboss_runner.runner import open_runner
 from shiftboss_runner.settings import PodSettings
 
@@ -35,7 +35,7 @@ def host_run(home: Home) -> bool:
 
 
 async def _serve(home: Home, server: Remote, settings: PodSettings) -> bool:
-    terminated, contact, link = asyncio.Event(), Contact(), server.link()
+    terminated, contact, link = asyncio.Event(), StreamStatus(), server.link()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, terminated.set)
     try:
@@ -52,6 +52,6 @@ async def _serve(home: Home, server: Remote, settings: PodSettings) -> bool:
             contact=contact,
             in_pod=True,
         ) as runner:
-            return await see_one_run_through(runner, contact, terminated)
+            return await run_one_task(runner, contact, terminated)
     finally:
         await link.close()

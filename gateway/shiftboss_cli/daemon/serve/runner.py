@@ -15,14 +15,14 @@ from shiftboss_common.loops import Loop, in_background
 from shiftboss_load.capabilities import detect_capabilities
 from shiftboss_load.probes import usable_cores
 from shiftboss_load.sampler import Sampler
-from shiftboss_runner.connection.status import Contact, ServerClock
+from shiftboss_runner.connection.status import ServerClock, StreamStatus
 from shiftboss_runner.keeper import cgroups
 from shiftboss_runner.runner import Runner, open_runner
 
 
 @contextlib.asynccontextmanager
 async def serve_runner(process: Process, restart: Restart) -> AsyncIterator[None]:
-    config, contact = process.config, Contact()
+    config, contact = process.config, StreamStatus()
     clock = ServerClock(contact)
     if config.machine.cgroups:
         scopes.delegate_memory(cgroups.own()["unified"])

@@ -15,7 +15,7 @@ from shiftboss_chat.importing.worker_process import WorkerProcess
 from shiftboss_chat.recording.recorder import Recorder
 from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
-from shiftboss_common.loops import Signal, to_its_end
+from shiftboss_common.loops import Signal, shielded
 from shiftboss_common.rpc.idempotency import current_idempotency_key
 
 WORKER_IDLE_SECONDS = 5
@@ -53,7 +53,7 @@ class Imports:
         # The key includes the size, so that a truncated upload is not mistaken for the whole batch.
         key = current_idempotency_key() and f"{current_idempotency_key()} {sum(map(len, pieces))}"
         # If the caller cancels, the lock must stay held until the write has finished.
-        return await to_its_end(self._commit(machine, pieces, key))
+        return await shielded(self._commit(machine, pieces, key))
 
     async def settings(self) -> ImportSettings:
         return await self._database.read(store.settings)
@@ -63,7 +63,7 @@ class Imports:
             await self._database.write(partial(store.set_settings, given=settings))
             self._settings_changed.fire()
 
-        await to_its_end(write_and_notify())
+        await shielded(write_and_notify())
 
     async def watch_settings(self) -> AsyncIterator[ImportSettings]:
         sent = None

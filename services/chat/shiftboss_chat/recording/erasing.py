@@ -12,7 +12,7 @@ from shiftboss_common.clock import Clock
 from shiftboss_common.db import compaction, upgrade_copies
 from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import NotFound
-from shiftboss_common.loops import Signal, keep_running, to_its_end
+from shiftboss_common.loops import Signal, keep_running, shielded
 from shiftboss_common.times import to_micros
 
 # Every erasure rewrites the whole index, so expired conversations are erased in batches.
@@ -45,7 +45,7 @@ class Eraser:
             self._erasure_requested.fire()  # If the caller cancels, the loop finishes erasing.
 
         try:
-            await to_its_end(mark_deleted())
+            await shielded(mark_deleted())
         except NotFound:
             # The conversation may just have been deleted with its task. The caller still expects
             # its text to be erased when this call ends.
@@ -54,7 +54,7 @@ class Eraser:
         await self._erase()
 
     async def remove_upgrade_copies(self, conversation_id: str) -> None:
-        remove = upgrade_copies.remove_those_with
+        remove = upgrade_copies.remove_containing
         await asyncio.to_thread(remove, self._database.path, "conversations", [conversation_id])
 
     def wake(self) -> None:

@@ -13,7 +13,7 @@ from shiftboss_chat.recording.live_conversations import record_continued, record
 from shiftboss_chat.store import deletion, timeline, writing
 from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
-from shiftboss_common.loops import Signal, to_its_end
+from shiftboss_common.loops import Signal, shielded
 from shiftboss_common.times import to_micros, to_timestamp
 
 
@@ -112,4 +112,4 @@ class Recorder:
                     signal.fire()
 
         # A write completes even if its caller cancels, so its watchers must still be woken.
-        await to_its_end(commit_and_wake())
+        await shielded(commit_and_wake())

@@ -46,7 +46,7 @@ class Caller:
         return self.token_id if self.role == roles_pb2.ROLE_RUN else ""
 
 
-def claimed_caller(token: str) -> Caller | None:
+def unverified_caller(token: str) -> Caller | None:
     """Read a token without verifying it. Use the result for display, never for authorization."""
     try:
         claims = jwt.decode(token, options={"verify_signature": False})

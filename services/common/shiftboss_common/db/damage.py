@@ -23,7 +23,7 @@ _OPEN, _SUSPECT = "open", "suspect"
 
 
 class Depth(enum.Enum):
-    GLANCE = "SELECT 'ok'"
+    MINIMAL = "SELECT 'ok'"
     PAGES = "PRAGMA quick_check(1)"
     INDEXES = "PRAGMA integrity_check(1)"
 
@@ -59,9 +59,9 @@ class StateMarker:
         """
         try:
             trusted = self.read() in (_OPEN, self._closed())
-            return Depth.GLANCE if trusted and not is_small(self._database) else Depth.PAGES
+            return Depth.MINIMAL if trusted and not is_small(self._database) else Depth.PAGES
         except FileNotFoundError:
-            return Depth.GLANCE
+            return Depth.MINIMAL
 
     def mark_open(self) -> None:
         self._write(_OPEN)
@@ -88,7 +88,7 @@ def is_small(path: Path) -> bool:
     return path.stat().st_size <= _SMALL_BYTES
 
 
-def connect_to_read(path: Path) -> sqlite3.Connection:
+def connect_read_only(path: Path) -> sqlite3.Connection:
     """Open a read-only connection, which never checkpoints the write-ahead log when it closes."""
     uri = f"{path.absolute().as_uri()}?mode=ro"
     return sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30, check_same_thread=False)
@@ -109,7 +109,7 @@ def examine(path: Path, depth: Depth) -> str | None:
     # 512 bytes is the smallest page size. SQLite would pad a truncated last page with zeros.
     if _size(path) % 512:
         raise damaged(path, "it ends in the middle of a page")
-    with explaining(path), contextlib.closing(connect_to_read(path)) as db:
+    with explaining(path), contextlib.closing(connect_read_only(path)) as db:
         revision = revision_in(db, path)
         check(db, path, depth)
     if revision is None and StateMarker(path).read():

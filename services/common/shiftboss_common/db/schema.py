@@ -50,7 +50,7 @@ def migrate(path: Path, migrations: Path, page_bytes: int = DEFAULT_PAGE_BYTES) 
 def check_schema(path: Path, migrations: Path) -> None:
     """Raise if a file has a newer schema or obvious damage. Another process may have it open."""
     sqlite_features.require()
-    _known_revision(path, _revisions(migrations), damage.Depth.GLANCE)
+    _known_revision(path, _revisions(migrations), damage.Depth.MINIMAL)
 
 
 def _revisions(migrations: Path) -> list[str]:
@@ -77,7 +77,7 @@ def _unknown(path: Path, revision: str, latest: str) -> ShiftbossError:
 def _keep_copy(path: Path, revision: str) -> None:
     folder = path.with_name(COPIES)
     copy, draft = folder / f"{path.stem}.{revision}.db", folder / f"{path.stem}.draft"
-    with contextlib.closing(damage.connect_to_read(path)) as source:
+    with contextlib.closing(damage.connect_read_only(path)) as source:
         with damage.explaining(path):
             damage.check(source, path, damage.Depth.PAGES)
         try:

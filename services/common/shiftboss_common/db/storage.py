@@ -46,7 +46,7 @@ class _File:
             if not self._users:
                 migrate(self._path, migrations, page_bytes)
                 with damage.explaining(self._path):
-                    self._read_only = damage.connect_to_read(self._path)
+                    self._read_only = damage.connect_read_only(self._path)
                     self._read_only.execute("PRAGMA schema_version").fetchall()
                 self.damage = ""
             self._users += 1
@@ -79,7 +79,7 @@ class _File:
             if not self.damage and damage.is_small(self._path):
                 with (
                     damage.explaining(self._path),
-                    contextlib.closing(damage.connect_to_read(self._path)) as db,
+                    contextlib.closing(damage.connect_read_only(self._path)) as db,
                 ):
                     damage.check(db, self._path, damage.Depth.PAGES)
         except (ShiftbossError, OSError) as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from shiftboss_common.db.schema import COPIES
 
 
-def remove_those_with(database: Path, table: str, ids: Collection[str | int]) -> None:
+def remove_containing(database: Path, table: str, ids: Collection[str | int]) -> None:
     """Delete each copy whose `table` has one of these ids. This blocks.
 
     A copy has an older schema, which this version cannot edit, so the whole file is deleted.

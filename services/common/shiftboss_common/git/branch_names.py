@@ -9,5 +9,5 @@ def prefixes_for(task_id: str) -> tuple[str, str]:
     return f"shiftboss/{task_id}-", f"shiftboss-{task_id}-"
 
 
-def is_made_for(task_id: str, branch: str) -> bool:
+def is_generated_for(task_id: str, branch: str) -> bool:
     return branch.startswith(prefixes_for(task_id))

@@ -80,7 +80,7 @@ async def unpack(git: Git, given: AsyncIterable[bytes], size_bytes: int, scratch
         raise _bad_bundle(done.complaint)
 
 
-async def check_whole(git: Git, ids: Iterable[str]) -> None:
+async def check_connectivity(git: Git, ids: Iterable[str]) -> None:
     """Raise unless the repository has every object reachable from these ids."""
     if asked := set(filter(None, ids)):
         walk = ("rev-list", "--objects", "--quiet", "--stdin", "--not", "--all")

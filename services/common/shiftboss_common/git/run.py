@@ -213,7 +213,7 @@ class Git:
         made = await self("-c", "user.useConfigOnly=true", *args, input=text, check=False)
         return (await self.as_shiftboss()(*args, input=text) if made.code else made).text
 
-    def timeless(self) -> "Git":
+    def with_fixed_dates(self) -> "Git":
         """Return a `Git` with fixed commit dates, so that equal content gives equal commit ids."""
         return self.using(GIT_AUTHOR_DATE=_FIXED_DATE, GIT_COMMITTER_DATE=_FIXED_DATE)
 

@@ -22,8 +22,8 @@ from shiftboss_common.rpc.idempotency import IDEMPOTENCY_KEY, set_idempotency_ke
 from shiftboss_common.rpc.request_ids import (
     REQUEST_ID_KEY,
     current_request_id,
-    see_the_log,
-    take_request_id,
+    log_hint,
+    set_request_id,
 )
 from shiftboss_common.rpc.requests import check_enums
 from shiftboss_common.text.plain import encodable
@@ -72,7 +72,7 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
 
         async def admit(call: Call, context: Context) -> Caller:
             metadata = cast(dict[str, str], dict(context.invocation_metadata() or ()))
-            id = take_request_id(metadata.get(REQUEST_ID_KEY, ""))
+            id = set_request_id(metadata.get(REQUEST_ID_KEY, ""))
             context.set_trailing_metadata(((REQUEST_ID_KEY, id),))
             call.caller = caller = self._guard.admit(metadata.get("authorization", ""), roles, name)
             set_idempotency_key(metadata.get(IDEMPOTENCY_KEY, ""), caller.token_id, path)
@@ -159,7 +159,7 @@ async def _abort(context: Context, error: Exception, call: Call) -> NoReturn:
         error = disk_full(error.filename or "the server's home")
     if not isinstance(error, ShiftbossError):
         call.bug = error
-        error = ShiftbossError(f"{call.method} failed inside Shiftboss; {see_the_log()}")
+        error = ShiftbossError(f"{call.method} failed inside Shiftboss; {log_hint()}")
     call.code, call.reason = error.status, error.reason
     message = encodable(str(error)).encode()
     if len(message) > _MAX_MESSAGE_BYTES:

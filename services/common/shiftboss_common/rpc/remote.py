@@ -13,7 +13,7 @@ from shiftboss_common.home import write_private
 from shiftboss_common.rpc.links import CHANNEL_OPTIONS, Link
 from shiftboss_common.text.plain import one_line
 
-USUAL_PORT = 7422
+DEFAULT_PORT = 7422
 # For both ends of a connection: a ping after 15 quiet seconds, and 10 more for its answer.
 KEEPALIVE_OPTIONS = (
     ("grpc.keepalive_time_ms", 15_000),
@@ -43,7 +43,7 @@ class Address:
         ):
             raise ValueError(
                 f'"{one_line(text, 100)}" is not an address; write a host with or without a port,'
-                f' like "boss.example.net" or "0.0.0.0:{USUAL_PORT}"'
+                f' like "boss.example.net" or "0.0.0.0:{DEFAULT_PORT}"'
             )
         return cls(found["numbers"] or found["name"], int(found["port"]) if found["port"] else None)
 

@@ -17,7 +17,7 @@ def new_request_id() -> str:
     return os.urandom(8).hex()
 
 
-def take_request_id(offered: str) -> str:
+def set_request_id(offered: str) -> str:
     """Set and return the request id of this asyncio task and of the tasks that it starts.
 
     The id is `offered` if that is well formed, and otherwise a new one.
@@ -32,7 +32,7 @@ def current_request_id() -> str:
     return _current.get()
 
 
-def see_the_log(whose: str = "the server's") -> str:
+def log_hint(whose: str = "the server's") -> str:
     """Return the end of an internal error's message, which points to the log."""
     id = _current.get()
     return f"{whose} log has the cause{f', under the request id {id}' if id else ''}."

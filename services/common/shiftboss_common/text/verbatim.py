@@ -15,14 +15,14 @@ _SPACES = re.compile(" {41,}")
 _EMPTY_LINES = re.compile(r"\n(?: *\n){4,}")
 
 
-def spelled_out(text: str) -> str:
+def escape_invisible(text: str) -> str:
     """Replace each invisible character with its code point, such as <U+200B>."""
     return _UNUSUAL.sub(_shown, text)
 
 
 def visible(text: str) -> str:
-    """Apply `spelled_out`, and replace long runs of spaces or empty lines with their count."""
-    text = spelled_out(text).expandtabs(4)
+    """Apply `escape_invisible`, and replace long runs of spaces or empty lines with their count."""
+    text = escape_invisible(text).expandtabs(4)
     text = _EMPTY_LINES.sub(_counted_lines, text)
     return _SPACES.sub(lambda found: f" <{len(found[0]):,} spaces> ", text)
 

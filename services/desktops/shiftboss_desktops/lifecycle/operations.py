@@ -16,7 +16,7 @@ from shiftboss_common.text.plain import encodable, plain
 from shiftboss_desktops.lifecycle.plan import Operation, as_running, retry_delay
 from shiftboss_desktops.lifecycle.registry import ProviderRegistry
 from shiftboss_desktops.lifecycle.skills import Skills
-from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown
+from shiftboss_desktops.providers.contract import DesktopError, ProviderDown
 from shiftboss_desktops.records import Made, Record, State
 from shiftboss_desktops.store import queries
 
@@ -43,7 +43,7 @@ class Executor:
         except ProviderDown as down:
             self._registry.mark_down(record.provider, str(down))
             return
-        except (DesktopFault, OSError) as fault:
+        except (DesktopError, OSError) as fault:
             if is_full(home := self._database.path.parent) or is_disk_full(fault):
                 raise disk_full(home) from fault  # The desktop is not at fault: retry later.
             outcome = _failure(record.state, str(fault))

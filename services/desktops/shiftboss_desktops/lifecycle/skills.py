@@ -7,7 +7,7 @@ from pathlib import Path
 
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.text.plain import suggestion
-from shiftboss_desktops.providers.contract import DesktopFault
+from shiftboss_desktops.providers.contract import DesktopError
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Skills:
         Return their folder, or "" if none is named.
         """
         if problem := self._missing(names):
-            raise DesktopFault(problem)
+            raise DesktopError(problem)
         self.remove(id)
         for name in names:
             try:
@@ -35,7 +35,7 @@ class Skills:
                 shutil.copytree(self.source / name, self.copies / id / name, symlinks=True)
             except shutil.Error as errors:
                 cause = errors.args[0][0][2]
-                raise DesktopFault(f'The skill "{name}" could not be copied: {cause}.') from None
+                raise DesktopError(f'The skill "{name}" could not be copied: {cause}.') from None
         return str(self.copies / id) if names else ""
 
     def remove(self, id: str) -> None:

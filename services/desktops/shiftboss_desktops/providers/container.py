@@ -18,7 +18,7 @@ from shiftboss_desktops.providers.container_desktop import (
 )
 from shiftboss_desktops.providers.container_engine import Engine
 from shiftboss_desktops.providers.container_settings import ContainerSettings
-from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown, Screen, Spec
+from shiftboss_desktops.providers.contract import DesktopError, ProviderDown, Screen, Spec
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -68,7 +68,7 @@ class ContainerProvider:
 
     async def _prune(self) -> None:
         """Remove outdated images. Call this after the last container using one may have gone."""
-        with contextlib.suppress(DesktopFault, ProviderDown):  # A later call tries again.
+        with contextlib.suppress(DesktopError, ProviderDown):  # A later call tries again.
             await self._engine.slow_call(
                 lambda api: container_image.prune(api, self._settings, self._home)
             )

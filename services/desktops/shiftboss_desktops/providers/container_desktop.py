@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from shiftboss_common.home import write_private
 from shiftboss_desktops.providers import container_image, faults, keys
 from shiftboss_desktops.providers.container_settings import ContainerSettings
-from shiftboss_desktops.providers.contract import DesktopFault, Screen, Spec
+from shiftboss_desktops.providers.contract import DesktopError, Screen, Spec
 from shiftboss_desktops.providers.guest import layout
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ class ContainerDesktop:
         self, image: str, arguments: list[str], settings: ContainerSettings, config_hash: str
     ) -> str:
         if not self._is_ours(self._api.create_volume(self._name, labels=self._labels)):
-            raise DesktopFault(f"Shiftboss did not make the volume {self._name}. Remove it.")
+            raise DesktopError(f"Shiftboss did not make the volume {self._name}. Remove it.")
         ports = [_VNC_PORT, _X_PORT]
         made = self._api.create_container(
             image,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from shiftboss_common.text.plain import one_line
 from shiftboss_desktops.providers import container_address
 from shiftboss_desktops.providers.container_address import HOW_TO_START
-from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown
+from shiftboss_desktops.providers.contract import DesktopError, ProviderDown
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -30,7 +30,7 @@ class Engine:
         """Make a quick call, with a short timeout. Any failure is raised as ProviderDown."""
         try:
             return await _in_thread(lambda: self._call(work, ANSWER_SECONDS))
-        except DesktopFault as fault:
+        except DesktopError as fault:
             self._version = None  # An upgraded engine may lack the negotiated API version.
             raise ProviderDown(str(fault)) from fault
 
@@ -53,15 +53,15 @@ class Engine:
                 return work(api)
         except docker.errors.APIError as error:
             reason = one_line(str(error.explanation or error), 500)
-            raise DesktopFault(f"The container engine refused: {reason}") from error
+            raise DesktopError(f"The container engine refused: {reason}") from error
         except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
             raise _down(address, error) from error
         except docker.errors.DockerException as error:
             if self._version is None:
                 raise _down(address, error) from error
-            raise DesktopFault(f"The Docker client failed: {one_line(str(error), 500)}") from error
+            raise DesktopError(f"The Docker client failed: {one_line(str(error), 500)}") from error
         except OSError as error:
-            raise DesktopFault(f"This machine refused: {error}") from error
+            raise DesktopError(f"This machine refused: {error}") from error
 
 
 def _down(address: str, error: BaseException) -> ProviderDown:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from shiftboss_common.processes import signals
 from shiftboss_desktops.providers import faults
 from shiftboss_desktops.providers.container_settings import ContainerSettings
-from shiftboss_desktops.providers.contract import DesktopFault
+from shiftboss_desktops.providers.contract import DesktopError
 from shiftboss_desktops.providers.guest import layout
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def obtain(api: "APIClient", settings: ContainerSettings, home: str) -> str:
     if found := _id_of(api, name):
         return found
     if settings.image:
-        raise DesktopFault(
+        raise DesktopError(
             f"The engine has no image {name}. Pull or build it, "
             "or remove `image` from [desktops.container] in config.toml."
         )

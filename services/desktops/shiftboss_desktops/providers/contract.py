@@ -9,7 +9,7 @@ class ProviderDown(Exception):
     """The engine is missing or does not answer. The message says what to install or start."""
 
 
-class DesktopFault(Exception):
+class DesktopError(Exception):
     """One desktop could not be created, started or removed.
 
     The message ends with its log's tail.

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from shiftboss_desktops.providers import faults, local_displays, local_requirements
-from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown, Screen, Spec
+from shiftboss_desktops.providers.contract import DesktopError, ProviderDown, Screen, Spec
 from shiftboss_desktops.providers.local_desktop import LocalDesktop
 
 T = TypeVar("T")
@@ -92,4 +92,4 @@ async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
     try:
         return await asyncio.to_thread(work, *arguments)
     except OSError as error:
-        raise DesktopFault(f"This machine refused: {error}") from error
+        raise DesktopError(f"This machine refused: {error}") from error

@@ -18,7 +18,7 @@ from shiftboss_common.processes import signals
 from shiftboss_common.processes.identity import ProcessIdentity, pid_namespace
 from shiftboss_common.processes.psutil_errors import UNREADABLE
 from shiftboss_desktops.providers import faults, keys, local_displays
-from shiftboss_desktops.providers.contract import DesktopFault, Screen, Spec
+from shiftboss_desktops.providers.contract import DesktopError, Screen, Spec
 from shiftboss_desktops.providers.guest import layout
 
 # This variable marks a desktop's programs, so that they can be found even if their session was
@@ -127,7 +127,7 @@ class LocalDesktop:
         deadline = time.monotonic() + _STOP_SECONDS
         while marked := list(filter(self._is_marked, psutil.process_iter())):
             if time.monotonic() > deadline:
-                raise DesktopFault(f"Its process {marked[0].pid} does not end, even when killed.")
+                raise DesktopError(f"Its process {marked[0].pid} does not end, even when killed.")
             for process in marked:
                 with contextlib.suppress(*UNREADABLE):
                     signals.send(process, signal.SIGKILL)

@@ -6,7 +6,7 @@ import os
 import socket
 from collections.abc import Collection, Iterable, Iterator
 
-from shiftboss_desktops.providers.contract import DesktopFault
+from shiftboss_desktops.providers.contract import DesktopError
 from shiftboss_desktops.providers.guest import layout
 from shiftboss_desktops.providers.guest.session import display_files
 
@@ -34,7 +34,7 @@ def claim(displays: Iterable[int]) -> Iterator[tuple[int, socket.socket]]:
             if _binds(holder, f"\0shiftboss/display/{display}") and _is_free(display):
                 yield display, holder
                 return
-    raise DesktopFault(f"Every display up to :{DISPLAYS[-1]} is in use; stop some X servers.")
+    raise DesktopError(f"Every display up to :{DISPLAYS[-1]} is in use; stop some X servers.")
 
 
 def _is_free(display: int) -> bool:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from shiftboss_common.text.plain import listing
-from shiftboss_desktops.providers.contract import DesktopFault, ProviderDown
+from shiftboss_desktops.providers.contract import DesktopError, ProviderDown
 from shiftboss_desktops.providers.guest import layout
 
 _PROGRAMS_BY_PACKAGE = {
@@ -40,13 +40,13 @@ def check_packages(packages: Sequence[str]) -> None:
     if not packages:
         return
     if not shutil.which("dpkg-query"):
-        raise DesktopFault(
+        raise DesktopError(
             "Its packages are Debian's, and this machine has no dpkg-query to check them with. "
             f"Ask for none, or {_USE_CONTAINERS}."
         )
     installed = _installed()
     if missing := [package for package in packages if package not in installed]:
-        raise DesktopFault(
+        raise DesktopError(
             f"This machine lacks {listing(missing)}. "
             f"Run: sudo apt-get install {shlex.join(missing)}"
         )

@@ -14,7 +14,7 @@ from shiftboss_common.times import from_timestamp
 _LONGEST_DELAY = timedelta(seconds=30)
 
 
-class Contact:
+class StreamStatus:
     def __init__(self) -> None:
         self.made = False
         self.failure: grpc.aio.AioRpcError | None = None  # Why the last attempt ended.
@@ -44,7 +44,7 @@ class ServerClock(SystemClock):
     this machine's clock, but its "at 15:00" is absolute.
     """
 
-    def __init__(self, contact: Contact) -> None:
+    def __init__(self, contact: StreamStatus) -> None:
         self._contact = contact
 
     def now(self) -> datetime:

@@ -19,7 +19,7 @@ from shiftboss.internal.runner.v1.runner_pb2_grpc import RunnerServiceStub
 from shiftboss_common.loops import in_background, keep_running
 from shiftboss_common.rpc.links import Link
 from shiftboss_common.text.units import MIB
-from shiftboss_runner.connection.status import Contact
+from shiftboss_runner.connection.status import StreamStatus
 
 _log = structlog.get_logger()
 _REFUSED_SECONDS = 5
@@ -36,7 +36,7 @@ class SchedulerStream:
         hello: Callable[[], Hello],
         all_reports: Callable[[], Iterable[RunReport]],
         apply_orders: Callable[[ConnectResponse], None],
-        contact: Contact,
+        contact: StreamStatus,
     ) -> None:
         self._contact = contact
         self._scheduler = RunnerServiceStub(scheduler.channel)

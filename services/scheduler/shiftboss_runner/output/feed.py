@@ -7,7 +7,7 @@ from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss.chat.v1.item_pb2 import Item, Text
 from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite, ItemWrite
 from shiftboss_common.contracts.origins import origin_of
-from shiftboss_runner.connection.status import Contact
+from shiftboss_runner.connection.status import StreamStatus
 from shiftboss_runner.host.profiles import SHELL
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.output.chunks import LONGEST_BYTES, chunks
@@ -28,8 +28,8 @@ class Cursor:
 
 
 class Feed:
-    def __init__(self, spool: Spool, contact: Contact | None = None) -> None:
-        self._contact = contact or Contact()
+    def __init__(self, spool: Spool, contact: StreamStatus | None = None) -> None:
+        self._contact = contact or StreamStatus()
         self._spool = spool
         self._task = spool.assignment.task
         self._output = spool.folder / contract.OUTPUT

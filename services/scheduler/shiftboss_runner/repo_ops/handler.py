@@ -11,7 +11,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.git.pruning import Pruner
 from shiftboss_common.rpc.links import Link
-from shiftboss_common.rpc.request_ids import see_the_log, take_request_id
+from shiftboss_common.rpc.request_ids import log_hint, set_request_id
 from shiftboss_common.text.masking import current_masker
 from shiftboss_common.text.plain import encodable, enum_word
 from shiftboss_runner.repo_ops import (
@@ -55,7 +55,7 @@ class Handler:
 
     async def handle(self, errand: Errand) -> ErrandResult:
         result = ErrandResult(id=errand.id)
-        take_request_id(errand.request_id)
+        set_request_id(errand.request_id)
         try:
             # No await may precede this one, which fixes the order of the task's operations.
             async with self._repos.task_lock(errand.task.id):
@@ -70,7 +70,7 @@ class Handler:
             result.problem = _short(f"The files of task {errand.task.id} are out of reach: {error}")
         except Exception:  # The scheduler waits for an answer, and the runs must go on.
             _log.exception("an errand failed", task=errand.task.id)
-            result.problem = f"The runner failed; {see_the_log('its')}"
+            result.problem = f"The runner failed; {log_hint('its')}"
         _log_end(errand, result)
         return result
 

@@ -70,5 +70,5 @@ async def _start(git: Git, root: str, shared: str, head: str) -> str:
     tree, conflicts = await git.merged_tree(root, shared)
     if conflicts:
         return shared
-    fixed = git.as_shiftboss().timeless()
+    fixed = git.as_shiftboss().with_fixed_dates()
     return await fixed.commit(tree, [root, shared], "What a task's changes are counted from\n")

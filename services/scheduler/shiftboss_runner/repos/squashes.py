@@ -74,4 +74,8 @@ async def _with_parents(git: Git, commit: str, squashed: Mapping[str, str]) -> s
     if not (had := [theirs for theirs, at in squashed.items() if await git.contains(commit, at)]):
         return commit
     tree = await git.tree_of(commit)
-    return await git.as_shiftboss().timeless().commit(tree, [commit, *had], "With its squashes\n")
+    return (
+        await git.as_shiftboss()
+        .with_fixed_dates()
+        .commit(tree, [commit, *had], "With its squashes\n")
+    )

@@ -12,13 +12,13 @@ from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunOrder, RunReport
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss_common.clock import Clock
-from shiftboss_common.disks import once_there_is_space
+from shiftboss_common.disks import retry_while_disk_full
 from shiftboss_common.loops import Signal
 from shiftboss_common.rpc.links import Link
 from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import format_size
 from shiftboss_common.times import to_timestamp
-from shiftboss_runner.connection.status import Contact
+from shiftboss_runner.connection.status import StreamStatus
 from shiftboss_runner.host import environment, ports
 from shiftboss_runner.host.profiles import Agents, Profile
 from shiftboss_runner.keeper import cgroups
@@ -57,7 +57,7 @@ class RunContext:
     repos: Repos
     server: Link  # To the scheduler's depots.
     port_ranges: ports.Ports = field(default_factory=ports.Ports)
-    contact: Contact = field(default_factory=Contact)
+    contact: StreamStatus = field(default_factory=StreamStatus)
     in_pod: bool = False  # In a pod, no local state predates or outlasts the run.
 
 
@@ -167,7 +167,7 @@ class Run:
 
     async def with_space(self, step: Callable[[], Awaitable[T]]) -> T:
         """Retry a step for as long as the disk is full, unless the run is stopped."""
-        return await once_there_is_space(step, self.stopping)
+        return await retry_while_disk_full(step, self.stopping)
 
     async def catch_up(self, give_up: asyncio.Event | None = None) -> None:
         """Wait until the spool has written all that it held in memory because of a full disk."""
@@ -175,7 +175,7 @@ class Run:
         async def attempt() -> None:
             self.spool.catch_up()
 
-        await once_there_is_space(attempt, give_up)
+        await retry_while_disk_full(attempt, give_up)
         self.notice()
 
     async def persist_items(self) -> None:

@@ -58,7 +58,7 @@ async def pack(git: Git, view: Git, work: Work) -> dict[str, str]:
     project = projects.settings(work.repository)
     paths = await copies.all_of(git, project.copy) if project.copies_travel else set()
     paths |= {projects.FILE}
-    view = view.as_shiftboss().timeless()
+    view = view.as_shiftboss().with_fixed_dates()
     empty = (await view("write-tree")).text
     settings = json.dumps(asdict(await _settings(git, work, project.base)))
     return {

@@ -115,7 +115,7 @@ class Transfer:
             finally:
                 call.cancel()
             known = await bundles.kinds(git, wants)
-            await bundles.check_whole(git, known)
+            await bundles.check_connectivity(git, known)
         return known.keys() & wants
 
     async def upload(self, manifest: Manifest, bundle: Path | None = None) -> bool:

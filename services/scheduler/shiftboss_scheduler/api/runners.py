@@ -20,7 +20,7 @@ from shiftboss.internal.runner.v1.runner_pb2_grpc import RunnerServiceServicer
 from shiftboss_common.auth.guard import current_caller
 from shiftboss_common.auth.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
 from shiftboss_common.contracts.protocol import REVISION
-from shiftboss_common.disks import once_there_is_space
+from shiftboss_common.disks import retry_while_disk_full
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.loops import in_background
 from shiftboss_common.rpc.interceptor import Context
@@ -136,14 +136,16 @@ class RunnersServicer(RunnerServiceServicer):
             batch: list[RunReport] = []
             for message in messages:
                 if isinstance(message, Hello):
-                    await once_there_is_space(functools.partial(self._handle_reports, name, batch))
-                    await once_there_is_space(
+                    await retry_while_disk_full(
+                        functools.partial(self._handle_reports, name, batch)
+                    )
+                    await retry_while_disk_full(
                         functools.partial(self._handle_hello, name, connection, message)
                     )
                     batch = []
                 else:
                     batch.append(message)
-            await once_there_is_space(functools.partial(self._handle_reports, name, batch))
+            await retry_while_disk_full(functools.partial(self._handle_reports, name, batch))
 
     async def _handle_reports(self, name: str, batch: list[RunReport]) -> None:
         def record(tx: Transaction) -> None:

@@ -14,7 +14,7 @@ from shiftboss_common.contracts.task_states import (
     is_merged,
 )
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.git.branch_names import is_made_for
+from shiftboss_common.git.branch_names import is_generated_for
 from shiftboss_common.text.plain import listing
 from shiftboss_scheduler.change import archive, depots, lifecycle, reports, saving
 from shiftboss_scheduler.change.event_log import Step
@@ -66,7 +66,7 @@ def delete(tx: Transaction, id: str) -> None:
 
 def _made_branch(task: Task) -> str:
     """Return the task's branch if Shiftboss named it. Any other is the user's, and is kept."""
-    return task.branch if is_made_for(task.id, task.branch) else ""
+    return task.branch if is_generated_for(task.id, task.branch) else ""
 
 
 def _related(tx: Transaction, task: Task) -> list[Task]:

@@ -13,7 +13,7 @@ from shiftboss_common.auth.guard import current_caller
 from shiftboss_common.auth.tokens import Caller
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.git import bundles
-from shiftboss_common.loops import to_its_end
+from shiftboss_common.loops import shielded
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_scheduler.change import repo_sync, saving
 from shiftboss_scheduler.change.transaction import Transaction
@@ -76,7 +76,7 @@ class DepotServicer(DepotServiceServicer):
             with self._repositories.scratch() as folder:
                 pieces = (message.piece async for message in request_iterator)
                 await bundles.unpack(depot.git, pieces, manifest.size_bytes, folder)
-            await bundles.check_whole(
+            await bundles.check_connectivity(
                 depot.git, [*manifest.home_refs.values(), *manifest.task_refs.values()]
             )
             kinds = await bundles.kinds(depot.git, manifest.task_refs.values())
@@ -85,7 +85,7 @@ class DepotServicer(DepotServiceServicer):
             self._sweeper.count_upload(manifest.size_bytes)
             # Shielded from cancellation, so that a caller's disconnect cannot leave half of the
             # refs moved.
-            moved = await to_its_end(self._move_refs(depot, current_caller(), manifest))
+            moved = await shielded(self._move_refs(depot, current_caller(), manifest))
         return depot_pb2.UploadBundleResponse(moved=moved)
 
     async def _admit(self, ticket: Ticket) -> tuple[Depot, Rights]:

@@ -11,7 +11,7 @@ from shiftboss.internal.runner.v1.errands_pb2 import Errand
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskDeletion
 from shiftboss_common.db import compaction, upgrade_copies
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
-from shiftboss_common.loops import Signal, in_background, to_its_end
+from shiftboss_common.loops import Signal, in_background, shielded
 from shiftboss_scheduler.change import deletion
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.depot.repositories import Repositories
@@ -41,7 +41,7 @@ class Deleter:
 
     async def delete(self, id: str) -> None:
         # A caller that disconnects must not leave the task cancelled but not deleted.
-        await to_its_end(self._stop_and_delete(id))
+        await shielded(self._stop_and_delete(id))
 
         def is_settled(tx: Transaction) -> bool:
             return all(map(self._obstacle, cleanups.pending(tx.db, int(id))))
@@ -144,7 +144,7 @@ class Deleter:
 
     async def _clean_database(self, ids: Sequence[int]) -> None:
         path = self._database.path
-        await asyncio.to_thread(upgrade_copies.remove_those_with, path, "tasks", ids)
+        await asyncio.to_thread(upgrade_copies.remove_containing, path, "tasks", ids)
         await compaction.vacuum(path)
         await compaction.truncate_log(path)
 

@@ -20,7 +20,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.clock import sleep
 from shiftboss_common.contracts.task_states import ENDED, awaits_review, is_merged
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError, Unavailable
-from shiftboss_common.loops import to_its_end
+from shiftboss_common.loops import shielded
 from shiftboss_common.rpc import requests
 from shiftboss_scheduler.change import archive, cleanup, lifecycle, saving, work
 from shiftboss_scheduler.change.passes import described
@@ -134,7 +134,7 @@ class Reviews:
 
         # The runner does the operation even if the caller disconnects, so it must still be
         # recorded.
-        _checked(await to_its_end(send_and_record()))
+        _checked(await shielded(send_and_record()))
 
     async def _send(self, errand: Errand) -> ErrandResult:
         connection = self._dispatcher.fleet.connection_to(errand.machine)

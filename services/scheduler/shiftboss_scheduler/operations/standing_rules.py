@@ -20,7 +20,7 @@ from shiftboss_common.errors import (
     PermissionDenied,
     Unavailable,
 )
-from shiftboss_common.loops import Signal, to_its_end
+from shiftboss_common.loops import Signal, shielded
 from shiftboss_common.rpc.links import Link
 from shiftboss_scheduler.change.rules import Change, apply, validated_change
 from shiftboss_scheduler.dispatcher import Dispatcher
@@ -113,7 +113,7 @@ class StandingRules:
         with self._asking() as access:
             await access.RedeemChallenge(request, timeout=_CALL_SECONDS)
         # The write is committed even if the caller disconnects, so watchers must still be woken.
-        return await to_its_end(commit_and_tell())
+        return await shielded(commit_and_tell())
 
     @contextlib.contextmanager
     def _asking(self) -> Iterator["ChallengeServiceAsyncStub"]:
