@@ -62,7 +62,7 @@ def leader_of(folder):
 async def test_it_outlives_a_server_that_is_killed_with_its_whole_group(provider, folder):
     server = f"""
 import asyncio, os, pathlib
-from shiftboss_common import signals
+from shiftboss_common.processes import signals
 from shiftboss_desktops.providers.local import LocalProvider, Spec
 asyncio.run(LocalProvider(pathlib.Path({str(folder.parent)!r})).start({ONE!r}))
 signals.send_to_group(os.getpgrp(), 9)

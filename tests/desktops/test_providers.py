@@ -23,7 +23,9 @@ from tests.support.screens import in_terminal, vncdo, xprop
 PASSWORD = "k7Qp2xVw"
 ONE = Spec("1", 800, 600, PASSWORD)
 # The first container test builds the image.
-CONTAINER = pytest.param("container", marks=[pytest.mark.slow, pytest.mark.timeout(900)])
+CONTAINER = pytest.param(
+    "container", marks=[pytest.mark.slow, pytest.mark.serial, pytest.mark.timeout(900)]
+)
 
 
 @pytest.fixture(params=["local", CONTAINER])
