@@ -83,3 +83,16 @@ async def test_a_runner_that_was_away_gets_no_message_or_approval_with_the_stop(
     assert order == runner_pb2.RunOrder(
         run=run, wish=order.wish, number=order.number, fresh_start_tokens=order.fresh_start_tokens
     )
+
+
+async def test_a_dropped_message_is_quoted_without_its_secrets(rig):
+    await rig.start()
+    id = (await rig.begin(env={"API_KEY": "dummy-4f9a7c1e"})).id
+    await rig.send(id, "log in with dummy-4f9a7c1e")
+    await rig.pause(id)
+    await rig.runner.end(id, "SUSPENDED")
+
+    await rig.cancel(id)
+
+    notes = [event.note for event in await rig.events()]
+    assert "The cancel dropped a message that was still queued: log in with [masked]" in notes

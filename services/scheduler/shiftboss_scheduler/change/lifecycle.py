@@ -27,6 +27,7 @@ from shiftboss_scheduler.store import (
     tasks,
     workspaces,
 )
+from shiftboss_scheduler.validate import secret_values
 
 MAX_QUEUED = 100_000
 ARCHIVED_REASON = "Archived before it had finished."
@@ -143,7 +144,8 @@ def _drop_messages(tx: Transaction, task: Task, *, handed: int = 0) -> None:
         if message.actor != pause_pb2.ACTOR_SCHEDULER:
             # The scheduler's own news for an orchestrator is not worth quoting.
             which = "was on its way to the agent" if entry.id == handed else "was still queued"
-            text = one_line(message.text, _QUOTED_CHARACTERS)
+            masked = secret_values.masker_for(tx.db, task).mask(message.text)
+            text = one_line(masked, _QUOTED_CHARACTERS)
             note = f"The cancel dropped a message that {which}: {text}"
             saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
 
