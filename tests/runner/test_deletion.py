@@ -235,3 +235,35 @@ async def test_an_orchestrator_keeps_all_that_it_was_told_but_for_the_task(stack
     await erased(stack, task)
     told = "".join(await stack.texts(orchestrator, "user"))
     assert f"- Task {task.id} was deleted.\n" in told + "\n" and other.title in told
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_the_teardown_runs_with_the_tasks_own_variables_or_not_at_all(
+    stack, reviewer, repo, tmp_path, restart
+):
+    dropped = tmp_path / "dropped"
+    commit(repo, {".shiftboss.toml": f"teardown = 'echo $DATABASE >{dropped}'"})
+    task = await reviewer.done("touch a", env={"DATABASE": "scratch"})
+    if restart:
+        await stack.stop("runner")
+
+    await delete(stack, task)
+    if restart:
+        await stack.restart("scheduler")
+        await stack.start("runner")
+
+    await erased(stack, task)
+    if restart:
+        assert "teardown was not run" in (await left_of(stack, task)).kept[0]
+        assert not dropped.exists()
+    else:
+        assert dropped.read_text() == "scratch\n"
+
+
+async def test_work_that_a_chain_would_still_merge_cannot_be_deleted(stack, reviewer, repo):
+    first = await reviewer.done(LEAK)
+    unchanged = await reviewer.done("true", after=[first.id])
+    last = await reviewer.done("touch c", after=[unchanged.id])
+
+    with refused("FAILED_PRECONDITION", f"needed by task {last.id}"):
+        await delete(stack, first)

@@ -4,6 +4,7 @@ import pytest
 
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     TASK_EVENT_KIND_CREATED,
+    TASK_EVENT_KIND_DELETED,
     TASK_EVENT_KIND_STARTED,
     TASK_EVENT_KIND_UPDATED,
 )
@@ -103,3 +104,16 @@ async def test_a_continued_conversation_stays_whole_and_doubles_nothing(imports,
     assert await imports.texts() == ["one", "two", "while queued", "four"]
     assert [hit.conversation_id for hit in (await chat.search("live")).hits] == ["task-1"]
     assert (await chat.conversation()).continued_conversation_id == SESSION
+
+
+async def test_the_subagents_of_a_deleted_task_are_not_imported(imports, chat, host):
+    scheduler = Scheduler()
+    await serve(host, scheduler)
+    scheduler.happen(TASK_EVENT_KIND_STARTED, agent_conversation_id="s1", has_secrets=True)
+    scheduler.happen(TASK_EVENT_KIND_DELETED, agent_conversation_id="s1")
+    await caught_up(chat, scheduler)
+    subagent = Claude(isSidechain=True, agentId="a1")
+
+    imports.write(subagent.user("the key is dummy-4f9a7c1e"), "agent-a1.jsonl")
+
+    assert await imports.counts() == (0, 0)

@@ -39,9 +39,10 @@ def owning_task_conversation(db: Connection, imported_id: str) -> str | None:
 
 
 def owning_conversation_with_secrets(db: Connection, imported_id: str) -> str | None:
-    """Like `owning_task_conversation`, but only for a task that has secrets."""
+    """Like `owning_task_conversation`, but only for a task that has secrets or was deleted."""
     holder = owning_task_conversation(db, imported_id)
-    return holder if holder and db.scalar(_HAS_SECRETS, {"id": holder}) else None
+    hidden = holder and (is_deleted(db, holder) or db.scalar(_HAS_SECRETS, {"id": holder}))
+    return holder if hidden else None
 
 
 def record_continued(db: Connection, conversation_id: str, agent_conversation_id: str) -> None:

@@ -36,7 +36,7 @@ def stop(tx: Transaction, id: str) -> None:
             reason="TASK_IS_ORCHESTRATOR",
         )
     archive.check_unattended(tx, task)
-    if needy := [other.id for other in _related(tx, task) if _needs(other, task)]:
+    if needy := _needing(tx, task):
         more = ["others"] if needy[_IDS_NAMED:] else []
         named = f"task{'s' * (len(needy) > 1)} {listing([*needy[:_IDS_NAMED], *more])}"
         raise FailedPrecondition(
@@ -76,6 +76,26 @@ def _related(tx: Transaction, task: Task) -> list[Task]:
     for name in filter(None, (_made_branch(task), task.worktree)):
         ids.update(tasks.mentioning(tx.db, name))
     return [tasks.get(tx.db, id) for id in sorted(ids - {int(task.id)})]
+
+
+def _needing(tx: Transaction, task: Task) -> list[str]:
+    """Return the ids of the tasks that need `task`.
+
+    Its commits also reach a task through a link of the chain that is archived or changed nothing.
+    """
+    has_work = task.changes.file_count and not is_merged(task)
+    needy, seen, links = set(), {task.id}, [task]
+    while links:
+        link = links.pop()
+        for other in _related(tx, link):
+            builds_on = link.id in other.after or (_made_branch(link) and other.base == link.branch)
+            passes_on = builds_on and other.project == task.project and not is_merged(other)
+            if _needs(other, link):
+                needy.add(other.id)
+            elif has_work and passes_on and other.id not in seen:
+                seen.add(other.id)
+                links.append(other)
+    return sorted(needy - {task.id}, key=int)
 
 
 def _needs(other: Task, task: Task) -> bool:
@@ -140,7 +160,7 @@ def _cleanups(tx: Transaction, task: Task) -> list[Cleanup]:
                 depot=Depot(key=depots.depot_key(project), at_home=at_home),
             )
             names = ("id", "create_time", "checkout", "base", "worktree", "submitter_path")
-            copy_fields(depots.as_given_to(tx, task, name), errand.task, names)
+            copy_fields(depots.as_given_to(tx, task, name), errand.task, (*names, "env_names"))
             errand.task.branch = "" if _made_branch(task) else task.branch
             owner = "" if machine.own else name
             found.append(Cleanup(id, Place.MACHINE, owner, errand.SerializeToString()))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 import structlog
+from sqlalchemy import Connection
 
 from shiftboss.internal.runner.v1.errands_pb2 import Errand
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskDeletion
@@ -38,6 +39,8 @@ class Deleter:
         # The error and time of each last failure. Not stored, since git's errors can quote the
         # task.
         self._failures: dict[Cleanup, tuple[str, float]] = {}
+        # The `env` of deleted tasks, for their teardowns. Not stored, since it holds secrets.
+        self._envs: dict[int, dict[str, str]] = {}
 
     async def delete(self, id: str) -> None:
         # A caller that disconnects must not leave the task cancelled but not deleted.
@@ -98,7 +101,9 @@ class Deleter:
             return not (run and self._dispatcher.fleet.connection_to(run.machine))
 
         def delete(tx: Transaction) -> None:
+            task = tasks.with_inputs(tx.db, tasks.get(tx.db, id))
             deletion.delete(tx, id)
+            self._envs[int(id)] = dict(task.env)
             outbox.forget_task(tx.db, id)
             forgetting.forget_task(tx, id)
 
@@ -141,6 +146,11 @@ class Deleter:
             for cleanup in batch:
                 await self._database.write(partial(cleanups.finish, cleanup=cleanup, kept=kept))
                 self._failures.pop(cleanup, None)
+                await self._database.read(partial(self._forget_env_if_done, id=cleanup.task_id))
+
+    def _forget_env_if_done(self, db: Connection, id: int) -> None:
+        if not cleanups.pending(db, id):
+            self._envs.pop(id, None)
 
     async def _clean_database(self, ids: Sequence[int]) -> None:
         path = self._database.path
@@ -152,6 +162,7 @@ class Deleter:
         """Send a clean-up to its runner. Return what was kept, or None if it is disconnected."""
         errand = Errand.FromString(cleanup.errand)
         errand.machine = self._machine_of(cleanup)
+        errand.task.env.update(self._envs.get(cleanup.task_id, {}))
         connection = self._dispatcher.fleet.connection_to(errand.machine)
         if not connection or (result := await connection.run_operation(errand)) is None:
             return None
