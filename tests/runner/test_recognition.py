@@ -6,10 +6,17 @@ import typing
 import pytest
 
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
-from shiftboss.scheduler.v1.task_pb2 import ACCESS_ASK, ACCESS_EDIT, ACCESS_FULL, TASK_STATE_FAILED
+from shiftboss.scheduler.v1.task_pb2 import (
+    ACCESS_ASK,
+    ACCESS_EDIT,
+    ACCESS_FULL,
+    TASK_STATE_FAILED,
+    Task,
+)
 from shiftboss_runner.agents.modes import Modes
 from shiftboss_runner.host.environment import variables
 from shiftboss_runner.host.profiles import BUILT_IN, Agents
+from shiftboss_runner.host.terminals import terminal_command
 from shiftboss_runner.settings import AgentSettings
 from tests.runner.test_plain_agents import COMMAND
 
@@ -110,3 +117,13 @@ def test_like_takes_every_built_in_name():
     literal, _none = typing.get_args(AgentSettings.model_fields["like"].annotation)
 
     assert list(typing.get_args(literal)) == [profile.name for profile in BUILT_IN]
+
+
+def test_attach_opens_the_terminal_of_the_agent_that_it_is_like(home, tmp_path):
+    (tmp_path / "claude").touch(mode=0o755)
+    agents = Agents(home, {"work": AgentSettings(like="claude")})
+    task = Task(agent="work", agent_conversation_id="s1")
+
+    command = terminal_command(agents, task, {"PATH": str(tmp_path)})
+
+    assert command == [str(tmp_path / "claude"), "--resume", "s1"]

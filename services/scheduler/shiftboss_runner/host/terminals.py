@@ -9,7 +9,7 @@ from pathlib import Path
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import listing, one_line
-from shiftboss_runner.host.profiles import BUILT_IN, Agents
+from shiftboss_runner.host.profiles import BUILT_IN, Agents, Profile
 
 # The agent chooses the conversation's id, which goes on a command line and so must be validated.
 _PLAIN_ID = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
@@ -37,7 +37,8 @@ _TERMINALS = {
 
 def terminal_command(agents: Agents, task: Task, env: Mapping[str, str]) -> list[str]:
     """Return the command line that opens a task's conversation, or raise if there is none."""
-    if task.agent not in _TERMINALS:
+    profile = agents.profiles.get(task.agent)
+    if not (profile and profile.like):
         raise FailedPrecondition(
             f"Shiftboss can open the terminal interface of {listing(_TERMINALS)}, but not of"
             f" {task.agent}; talk to it with `shiftboss send {task.id}`."
@@ -47,8 +48,8 @@ def terminal_command(agents: Agents, task: Task, env: Mapping[str, str]) -> list
             f'{task.agent} calls the conversation "{one_line(task.agent_conversation_id, 70)}",'
             f" which is not safe on a command line; talk to it with `shiftboss send {task.id}`."
         )
-    terminal = _TERMINALS[task.agent]
-    command = [*_program(agents, task.agent, env["PATH"]), terminal.resume]
+    terminal = _TERMINALS[profile.like]
+    command = [*_program(agents, profile, env["PATH"]), terminal.resume]
     knows_flag = terminal.newer_flag and terminal.newer_flag in _help_of(command, env)
     flags = [terminal.newer_flag] if knows_flag else []
     if task.model:  # With "=", the model's name cannot be parsed as another flag.
@@ -56,11 +57,11 @@ def terminal_command(agents: Agents, task: Task, env: Mapping[str, str]) -> list
     return [*command, task.agent_conversation_id, *flags]
 
 
-def _program(agents: Agents, name: str, path: str) -> list[str]:
-    terminal, profile = _TERMINALS[name], agents.profiles[name]
+def _program(agents: Agents, profile: Profile, path: str) -> list[str]:
+    terminal = _TERMINALS[profile.like]
     if own := agents.program(replace(profile, command=[terminal.program]), path):
         return [own]
-    usual = next(each for each in BUILT_IN if each.name == name)
+    usual = next(each for each in BUILT_IN if each.name == profile.like)
     # The settings can name any program, and only the usual one is known to pass arguments on.
     is_usual = Path(profile.command[0]).name == usual.command[0]
     if driven := agents.program(profile if is_usual else usual, path):
