@@ -1,9 +1,11 @@
 """The supervisor's delays, and its decisions about cgroups, on files in the kernel's format."""
 
+import errno
 import os
 
 import pytest
 
+from shiftboss_cli.daemon import processes
 from shiftboss_cli.daemon.supervision import scopes
 from shiftboss_cli.daemon.supervision.watch import STABLE_SECONDS, Crashes
 from shiftboss_runner.keeper import cgroups
@@ -73,3 +75,17 @@ def test_a_runner_hands_memory_down_only_in_its_own_scope(tmp_path):
     assert (own / cgroups.RUNNER_LEAF / "cgroup.procs").read_text() == str(os.getpid())
     assert (own / "cgroup.subtree_control").read_text() == "+memory"
     assert not any(shared.iterdir())
+
+
+def test_a_start_that_meets_a_full_disk_still_counts_as_a_crash(home, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    lock = home.folder("locks") / "runner"
+    lock.write_text("4101\n")
+    monkeypatch.setattr("os.pwrite", full)
+
+    with pytest.raises(OSError, match="No space"), processes.claim(home, "runner"):
+        pass
+
+    assert lock.read_text() == "4101\n"

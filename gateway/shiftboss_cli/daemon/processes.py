@@ -71,7 +71,9 @@ def claim(home: Home, name: str, kept: int | None = None) -> Iterator[int]:
     Yields the lock's descriptor, which is passed back as `kept` after a restart. The kernel
     releases the lock when the process exits.
     """
-    with open(home.folder("locks") / name if kept is None else kept, "ab", buffering=0) as lock:  # noqa: PTH123
+    path = home.folder("locks") / name
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600) if kept is None else kept
+    with open(descriptor, "wb", buffering=0) as lock:
         os.set_inheritable(lock.fileno(), False)
         for _ in range(10):  # Retry, since `holder` takes the lock briefly.
             with contextlib.suppress(BlockingIOError):
@@ -90,9 +92,10 @@ def claim(home: Home, name: str, kept: int | None = None) -> Iterator[int]:
 
 def record_lock_holder(home: Home, name: str, lock: int) -> None:
     """Record this process's pid and identity as the holder of a lock that it has acquired."""
-    os.ftruncate(lock, 0)
+    # Overwrite it in place. An empty lock means a clean exit, and once it has been emptied, a full
+    # disk may not give its block back.
+    os.ftruncate(lock, os.pwrite(lock, f"{os.getpid()}\n".encode(), 0))
     _record_identity(home, name)
-    os.write(lock, f"{os.getpid()}\n".encode())
 
 
 def _record_identity(home: Home, name: str) -> None:
