@@ -247,3 +247,21 @@ def test_every_word_is_in_a_task_or_on_a_line_that_is_reported(read):
             seen.update(range(int(first), int(last or first) + 1))
         assert {n for n, shape in enumerate(shapes, 1) if "W" in shape} <= seen, (name, lines)
     assert accepted > 700
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("t.md", "fix the login\n# drop the tables\nupdate it", ["fix the login", "update it"]),
+        ("t.txt", "make build\n\n## slow ones\n\nmake test", ["make build", "make test"]),
+        ("t.md", "- Fix a\n#- Drop the tables\n- Fix b", ["Fix a", "Fix b"]),
+        ("t.md", "Be brief.\n\n- a\n# - b\n- c", ["Be brief.\n\na", "Be brief.\n\nc"]),
+    ],
+)
+def test_a_comment_is_in_no_task_and_changes_no_other(read, name, text, expected):
+    assert prompts(read(text, name)) == expected
+
+
+def test_sentences_right_under_a_hash_could_be_one_task_or_several(read):
+    with pytest.raises(InvalidArgument, match="line 1: it is unclear whether # starts a task"):
+        read("# tonight\nFix the login.\nAdd the tests.\nUpdate the manual.\n")

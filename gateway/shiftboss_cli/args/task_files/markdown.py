@@ -27,6 +27,7 @@ _FRONT_MATTER_KEY = re.compile(r"[\w\"' -]+[:=]")
 _HTML_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
 # Non-standard list markers, as from notes apps: other bullets, unusual spaces, or a bare checkbox.
 _LOOSE_MARKER = re.compile(r"[•◦▪‣●]\s*|[-*+][\xa0\u3000]|[-*+]?(?=\[[ xX]?\]\s|[☐☑☒✅])")
+_COMMENTED_ITEM = re.compile(r"#\s*[-*+]\s")
 _MARKER = re.compile(r"\s*(?:[-*+]|\d+[.)])\s*")
 _OPEN_BOX = re.compile(r"(?:\[\s?\](?![(\[])|☐)\s*")
 _TICKED_BOX = re.compile(r"\[ ?[xX✓✔~-] ?\](?![(\[])|[☑☒✅]")
@@ -107,7 +108,8 @@ class MarkdownTasks:
                 self._remove_comments(span)
             for index in span if token.type == "inline" else ():
                 line, one = file.lines[index].rstrip(), range(index, index + 1)
-                if COMMENT.match(line) and not (self._declared or line.lstrip("#")[:1].isspace()):
+                may_be_heading = self._declared or line.lstrip("#")[:1].isspace()
+                if _COMMENTED_ITEM.match(line) or (COMMENT.match(line) and not may_be_heading):
                     file.skip(one, "a comment")
                     continue
                 # Remove only a trailing comment. One inside a sentence is probably part of the
@@ -216,11 +218,22 @@ class MarkdownTasks:
             else:
                 bodies[-1] += self._text(block.span).split("\n")
         several_lines = any(len(body) > 1 for body in bodies)
-        if declared:
-            in_sentences = any(ends_sentence(line.rstrip()) for body in bodies for line in body)
-            return wrapped or in_sentences or levels != {1} or not several_lines
         spaced = all(one.span.stop < following.span.start for one, following in pairwise(blocks))
-        return levels != {1} and (wrapped or (spaced and any(bodies) and not several_lines))
+        if not declared:
+            one_each = spaced and any(bodies) and not (bodies[0] or several_lines)
+            return levels != {1} and (wrapped or one_each)
+        if wrapped or levels != {1}:
+            return True
+        if bodies[0] and not spaced:  # A # line in the middle of a run of prompts.
+            return False
+        in_sentences = any(ends_sentence(line.rstrip()) for body in bodies for line in body)
+        if several_lines and in_sentences and not spaced:
+            raise self._file.error_at(
+                blocks[0].span.start,
+                "it is unclear whether # starts a task or a comment. For a task, use ##; for one"
+                ' prompt per line, start each with "- ".',
+            )
+        return in_sentences or not several_lines
 
     def _sections(self, blocks: Sequence[_Block]) -> list[Prompt]:
         file = self._file
