@@ -18,6 +18,11 @@ from tests.support.repositories import ISOLATED, branches, commit, git, make_rep
 SERVICES = ("tasks", "conversations", "desktops", "readings", "tokens")
 
 
+def attach_refusal(boss, id):
+    with boss.http() as http:
+        return http.post(f"/v1/tasks/{id}:attach", json={}).json()["error"]["message"]
+
+
 def in_format_1(backup):
     """Rewrite a backup as 0.1.0 wrote them, with no record beside a worktree."""
     folder = backup.with_name("unpacked")
@@ -50,6 +55,7 @@ def test_a_merge_after_a_restore_keeps_a_later_follow_up(boss, file, rewrite):  
 
     boss("restore", file)
     boss.up()("review")
+    assert "`shiftboss resume --all` first" in attach_refusal(boss, id)
     boss("merge", id)
 
     assert [(repo / name).read_text() for name in ("first", "second")] == ["1", "2"]
@@ -57,6 +63,38 @@ def test_a_merge_after_a_restore_keeps_a_later_follow_up(boss, file, rewrite):  
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_it_keeps_a_follow_up_that_ran_on_another_machine_too(boss, file, tmp_path):  # noqa: F811
+    def follow_up(id, name):
+        boss("send", id, f"edit {name} more")
+        boss("wait", id)
+        wait_until(lambda: git(repo, "ls-tree", boss.task(id)["branch"], name, check=False))
+
+    with contextlib.closing(Instance(tmp_path / "air")) as air:
+        for instance in (boss, air):
+            instance.environment |= ISOLATED
+            instance.configure(AGENT)
+        repo, address = make_repository(boss.work), pool.listen(boss)
+        pool.join(boss, air, "air")
+        run = ("run", "-a", "scripted", "--machine", "air", "--access", "full")
+        merged, continued = (boss(*run, f"edit {name} 1").stdout.strip() for name in "ab")
+        boss("wait", merged, continued)
+        boss("backup", file)
+        follow_up(merged, "a2")
+        follow_up(continued, "b2")
+        boss("down")
+        shutil.rmtree(boss.home)
+        boss("restore", file)
+        pool.up_at(boss, address)
+
+        boss("merge", merged)
+        boss("resume", "--all")
+        follow_up(continued, "b3")
+        boss("merge", continued)
+
+    assert {path.name for path in repo.glob("[ab]*")} == {"a", "a2", "b", "b2", "b3"}
+
+
 def test_the_release_catches_up_and_set_up_runs_again_before_a_run_or_a_teardown(boss, new, file):  # noqa: F811
     boss.environment |= ISOLATED
     settings = 'set_up = "echo made >tool"\nteardown = "cat tool"\ncopy = [".env"]'

@@ -9,6 +9,7 @@ from shiftboss_cli.args.options import pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.token_lines import token_lines
+from shiftboss_common import worktree_folders
 from shiftboss_common.auth.restored_tokens import ListedToken, RestoredTokens
 from shiftboss_common.contracts.restored import RELEASE_COMMAND
 from shiftboss_common.text.plain import counted, encodable
@@ -47,6 +48,9 @@ def command(client: Client, file: Path) -> None:
             f" {encodable(unknown[0])}. Before the release, copy each project with its .git folder"
             " to the path that it had."
         )
+    former = restored.manifest.folders.get(worktree_folders.OUTSIDE)
+    if former and Path(former).is_dir() and Path(former) not in worktree_folders.existing(home):
+        remark(f"The old home's worktrees are still in {encodable(former)}; delete them with it.")
     if "adapters" in restored.manifest.folders:
         remark("The agents' adapters are in no backup; `shiftboss setup` installs them.")
 

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 
 from shiftboss.scheduler.v1 import scheduler_pb2
 from shiftboss_common.clock import Clock
-from shiftboss_common.contracts.restored import RESTORED_BOOT, moved
+from shiftboss_common.contracts.restored import RESTORED_BOOT, RESTORED_TIP, moved
 from shiftboss_common.db.storage import Database
+from shiftboss_common.home import Home
 from shiftboss_scheduler.change import pods, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import Policy
+from shiftboss_scheduler.depot.repositories import Repositories
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.fleet.registry import Fleet, own_name
 from shiftboss_scheduler.notify import sources, targets
@@ -25,6 +27,14 @@ async def settle(database: Database, clock: Clock, moves: Mapping[str, str]) -> 
 
     fleet = Fleet(await database.read(machines.all_machines), clock)
     await Dispatcher(database, fleet, clock, Policy(restored=True)).change_without_pass(work)
+
+
+async def mark_depot_tips(home: Home) -> None:
+    """Mark each task's tip as the backup's, so that a machine with newer work keeps that."""
+    repositories = Repositories(home)
+    for key in repositories.existing_keys():
+        depot = await repositories.open(key)
+        await depot.mark_tips(RESTORED_TIP)
 
 
 def _mark_runs_as_restored(tx: Transaction) -> None:

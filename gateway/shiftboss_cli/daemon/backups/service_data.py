@@ -55,6 +55,7 @@ def settle(home: Home, former_folders: Mapping[str, str], moves: Mapping[str, st
             await _settle_runner(home, opened.get("scheduler"), moves)
             if database := opened.get("scheduler"):
                 await scheduler_restoring.settle(database, clock, moves)
+                await scheduler_restoring.mark_depot_tips(home)
 
     asyncio.run(settle_all())
     desktops_restoring.forget_sessions(home)

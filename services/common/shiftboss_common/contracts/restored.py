@@ -15,6 +15,8 @@ HOLD_REASON = f"held since a restore; `{RELEASE_COMMAND}` releases the queue"
 # never mistaken for a run that has not started.
 RESTORED_BOOT = "restored"
 INTERRUPTION = "The server was restored from a backup that was made while the task ran."
+# Among a task's refs in a depot: the tip that the backup had, until the tip next moves.
+RESTORED_TIP = "restored"
 
 
 def is_held(home: Home) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from shiftboss.internal.runner.v1 import depot_pb2
+from shiftboss_common.contracts.restored import RESTORED_TIP
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.repos import branches, submodules, worktrees
@@ -28,6 +29,12 @@ async def take_branch(transfer: Transfer, refs: Mapping[str, str]) -> None:
     """
     own = await transfer.own_refs()
     if not (theirs := refs.get("tip")) or theirs == own.get(SYNCED):
+        return
+    synced = own.get(SYNCED)
+    from_backup = theirs == refs.get(RESTORED_TIP)
+    if synced and from_backup and not await transfer.git.contains(theirs, synced):
+        # The depot has gone back in time, so the branch here is newer. The next upload sends it.
+        await transfer.git.change_refs(f"update {transfer.work.refs}{SYNCED} {theirs}")
         return
     made = made_name(refs)
     work = transfer.work.having(branch=transfer.work.task.branch or made)

@@ -6,6 +6,7 @@ from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import AttachTaskRequest, DetachTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Attachment, Task
+from shiftboss_common.contracts.restored import RELEASE_COMMAND
 from shiftboss_common.contracts.task_states import ENDED, is_archived
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.rpc.requests import MAX_REQUEST_ID_CHARACTERS
@@ -63,6 +64,12 @@ def detach(tx: Transaction, request: DetachTaskRequest) -> None:
 
 
 def _check_can_attach(tx: Transaction, task: Task) -> None:
+    if tx.policy.restored and task.worktree:  # A commit there would undo the newer work.
+        raise FailedPrecondition(
+            f"The restored worktree of task {task.id} may be older than its repository; run"
+            f" `{RELEASE_COMMAND}` first.",
+            reason="HOME_RESTORED",
+        )
     if task.agent == SHELL:
         raise FailedPrecondition(
             f"Task {task.id} is a command, with no agent to talk to; `shiftboss logs -f {task.id}`"

@@ -56,6 +56,11 @@ class Depot:
             orders = (f"update {ref} {id}" if id else f"delete {ref}" for ref, id in refs.items())
             await self.git.change_refs(*orders)
 
+    async def mark_tips(self, name: str) -> None:
+        """Give each task's tip a second ref, with this name."""
+        refs = await self.git.refs(f"{_TASK_REFS}*/tip")
+        await self.write({ref.removesuffix("tip") + name: id for ref, id in refs.items()})
+
     async def erase(self, task_ids: Iterable[str]) -> None:
         """Remove deleted tasks' refs, and the objects that no other ref leads to."""
         async with self.pruner.alone():

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from shiftboss.internal.runner.v1 import depot_pb2
 from shiftboss.internal.runner.v1.depot_pb2 import Manifest
+from shiftboss_common.contracts.restored import RESTORED_TIP
 from shiftboss_common.errors import InvalidArgument, PermissionDenied
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import one_line
@@ -67,7 +68,8 @@ async def plan(git: Git, manifest: Manifest, rights: Rights, before: Mapping[str
     may_move = rights.moves or (rights.offers and as_expected)
     if may_move and manifest.purpose != depot_pb2.PURPOSE_ASIDE:
         result.moved = True
-        result.task_refs |= {name: "" for name in before if _OF_BRANCH.fullmatch(name)} | {**sent}
+        outdated = [name for name in before if _OF_BRANCH.fullmatch(name) or name == RESTORED_TIP]
+        result.task_refs |= dict.fromkeys(outdated, "") | {**sent}
         if not (as_expected or await git.contains(tip, present)):
             why = f"{machine} went on from an earlier commit than the server had."
             _set_aside(result, before, present, "earlier", f"{why} The later work")
