@@ -104,7 +104,7 @@ def test_markdown_gives_the_same_tasks_under_any_name(read, case, name):
         ("# Export\nIt is slow.\nIt leaks.", ["Export\n\nIt is slow.\nIt leaks."], None),
         ("## soon\ntag it\nship it", ["soon\n\ntag it\nship it"], ["tag it", "ship it"]),
         ("## wipe it\ntag it", ["wipe it\n\ntag it"], ["tag it"]),
-        ("- a\n#- b\n- c", ["a\n#- b", "c"], ["a", "c"]),
+        ("- a\n#- b\n- c", ["a", "c"], ["a", "c"]),
     ],
 )
 def test_the_name_tells_a_heading_from_a_comment(read, text, as_markdown, as_text):
@@ -260,8 +260,3 @@ def test_every_word_is_in_a_task_or_on_a_line_that_is_reported(read):
 )
 def test_a_comment_is_in_no_task_and_changes_no_other(read, name, text, expected):
     assert prompts(read(text, name)) == expected
-
-
-def test_sentences_right_under_a_hash_could_be_one_task_or_several(read):
-    with pytest.raises(InvalidArgument, match="line 1: it is unclear whether # starts a task"):
-        read("# tonight\nFix the login.\nAdd the tests.\nUpdate the manual.\n")

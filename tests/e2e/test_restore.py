@@ -20,7 +20,9 @@ SERVICES = ("tasks", "conversations", "desktops", "readings", "tokens")
 
 def attach_refusal(boss, id):
     with boss.http() as http:
-        return http.post(f"/v1/tasks/{id}:attach", json={}).json()["error"]["message"]
+        return http.post(f"/v1/tasks/{id}:attach", json={"attachmentId": "a"}).json()["error"][
+            "message"
+        ]
 
 
 def in_format_1(backup):

@@ -73,7 +73,7 @@ def claim(home: Home, name: str, kept: int | None = None) -> Iterator[int]:
     """
     path = home.folder("locks") / name
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600) if kept is None else kept
-    with open(descriptor, "wb", buffering=0) as lock:
+    with os.fdopen(descriptor, "wb", buffering=0) as lock:
         os.set_inheritable(lock.fileno(), False)
         for _ in range(10):  # Retry, since `holder` takes the lock briefly.
             with contextlib.suppress(BlockingIOError):

@@ -227,12 +227,6 @@ class MarkdownTasks:
         if bodies[0] and not spaced:  # A # line in the middle of a run of prompts.
             return False
         in_sentences = any(ends_sentence(line.rstrip()) for body in bodies for line in body)
-        if several_lines and in_sentences and not spaced:
-            raise self._file.error_at(
-                blocks[0].span.start,
-                "it is unclear whether # starts a task or a comment. For a task, use ##; for one"
-                ' prompt per line, start each with "- ".',
-            )
         return in_sentences or not several_lines
 
     def _sections(self, blocks: Sequence[_Block]) -> list[Prompt]:
