@@ -141,7 +141,7 @@ def test_a_runner_in_the_foreground_says_when_it_is_removed(server, boss):
 @pytest.mark.slow
 def test_a_runner_of_another_revision_is_told_what_to_upgrade(server, boss, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "from shiftboss_common import protocol\nprotocol.REVISION += 1\n"
+        "from shiftboss_common.contracts import protocol\nprotocol.REVISION += 1\n"
     )
     newer = boss.environment | {"PYTHONPATH": str(tmp_path)}
 

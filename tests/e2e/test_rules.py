@@ -3,7 +3,7 @@
 import contextlib
 import os
 import subprocess
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, parse_qsl, urlsplit
 
 import pytest
 
@@ -22,7 +22,9 @@ def test_add_prints_a_link_that_logs_in_and_shows_the_change_and_waits_for_it(bo
 
     with boss.http() as http:
         del http.headers["authorization"]
-        page = http.get(link, follow_redirects=True)
+        asked = dict(parse_qsl(urlsplit(link).query))
+        token = http.post("/login", data={"code": asked["code"]}).json()["token"]
+        page = http.get(asked["next"], headers={"authorization": f"Bearer {token}"})
     add_rule_at(boss, passkey, "Something else")
     add_rule_at(boss, passkey, text)
 
