@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
-from acp import PROTOCOL_VERSION, RequestError, schema
+from acp import PROTOCOL_VERSION, WIRE_VALIDATION_CONTEXT, RequestError, schema
 from acp.connection import Connection
+from pydantic import BaseModel
 
 from shiftboss_common.loops import in_background
 from shiftboss_runner.agents.failures import AUTH_REQUIRED
@@ -16,6 +17,13 @@ from shiftboss_runner.agents.tool_servers import ToolServer
 from shiftboss_runner.host.profiles import Profile
 
 _QUIET_SECONDS = 0.2
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def parse(model: type[Model], message: object) -> Model:
+    """Validate an agent's message as the protocol asks: an unknown value gets its default."""
+    return model.model_validate(message, context=WIRE_VALIDATION_CONTEXT)
 
 
 class AgentConnection:
@@ -112,7 +120,7 @@ class AgentConnection:
                 self.id = earlier_id
                 return state
         state = await self._request("session/new", **params)
-        self.id = schema.NewSessionResponse.model_validate(state).session_id
+        self.id = parse(schema.NewSessionResponse, state).session_id
         return state
 
     async def _until_quiet(self) -> None:

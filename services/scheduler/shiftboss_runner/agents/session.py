@@ -14,7 +14,7 @@ from shiftboss.scheduler.v1.approval_pb2 import Approval
 from shiftboss.scheduler.v1.task_pb2 import Access, Usage
 from shiftboss_common.clock import Clock, SystemClock, sleep
 from shiftboss_common.loops import Signal, in_background
-from shiftboss_runner.agents.connection import AgentConnection
+from shiftboss_runner.agents.connection import AgentConnection, parse
 from shiftboss_runner.agents.controls import Controls
 from shiftboss_runner.agents.failures import FailureClassifier, repeats_limit_error
 from shiftboss_runner.agents.meter import Meter
@@ -176,7 +176,7 @@ class Session:
             blocks = [{"type": "text", "text": text}]
             answer = await self._connection.call("session/prompt", prompt=blocks)
         self._controls.take(answer)
-        response = schema.PromptResponse.model_validate(answer)
+        response = parse(schema.PromptResponse, answer)
         if (written := self._meter.take_turn(answer)) is not None:
             self._turn.answered |= written > 0
             self._turn.empty = not written
@@ -206,11 +206,9 @@ class Session:
     async def _handle(self, method: str, params: Any, is_notification: bool) -> Any:
         if method == "session/update":
             with contextlib.suppress(ValidationError):  # Ignore unknown kinds of update.
-                self._take(schema.SessionNotification.model_validate(params), params["update"])
+                self._take(parse(schema.SessionNotification, params), params["update"])
         elif method == "session/request_permission":
-            return await self._answer(
-                schema.RequestPermissionRequest.model_validate(params), params
-            )
+            return await self._answer(parse(schema.RequestPermissionRequest, params), params)
         elif not is_notification:
             raise RequestError.method_not_found(method)
         return None
