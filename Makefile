@@ -15,7 +15,7 @@ run: $(VENV)/.runtime
 
 test: $(VENV)/.dev
 	$(TOOLS) codex grpcurl
-	pytest --numprocesses 2 -m "not slow"
+	pytest --numprocesses 2 --dist worksteal -m "not slow"
 
 test-full: $(VENV)/.dev
 	$(TOOLS) claude codex gemini opencode grpcurl typescript newest-python oldest-git oldest-sqlite

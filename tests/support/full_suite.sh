@@ -2,7 +2,7 @@
 # Usage: full_suite.sh [PYTEST-ARG...]     Runs every test, and then the serial ones on their own.
 
 NO_TEST_MATCHED=5
-pytest --numprocesses 2 -m "not serial" "$@"
+pytest --numprocesses 2 --dist worksteal -m "not serial" "$@"
 parallel=$?
 pytest -m serial "$@"
 serial=$?
