@@ -226,7 +226,8 @@ def test_a_crash_between_the_phases_of_archiving_loses_nothing(boss, tmp_path, v
     id = fleet.queue("edit half.txt done", f"run touch {tmp_path}/began", "wait never")
     child, loner = (fleet.queue("edit a.txt a", parent_task=id, detached=d) for d in (False, True))
     wait_until((tmp_path / "began").exists)
-    worktrees = [fleet.task(id).worktree, fleet.succeeded(child).worktree]
+    # The agent can begin before the scheduler has the report that names its worktree.
+    worktrees = [wait_until(lambda: fleet.task(id).worktree), fleet.succeeded(child).worktree]
     fleet.scheduler.SendMessage(SendMessageRequest(id=id, text="never heard"))
 
     runner = boss.endpoints["pids"]["runner"]
