@@ -1,13 +1,14 @@
 """Detects a full disk, reports it, and retries until there is space."""
 
 import asyncio
-import contextlib
 import errno
 import os
 from collections.abc import Awaitable, Callable
+from datetime import timedelta
 from pathlib import Path
 from typing import TypeVar
 
+from shiftboss_common.backoff import Backoff, retry
 from shiftboss_common.errors import ResourceExhausted, ShiftbossError
 
 T = TypeVar("T")
@@ -17,8 +18,7 @@ NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 # A failed write frees the space that it took, so a full disk seldom reports exactly zero free.
 _MIN_FREE_BYTES = 1 << 20
 _MIN_FREE_FILES = 16
-_FIRST_RETRY_SECONDS = 0.1
-_MAX_RETRY_SECONDS = 2.0
+_BACKOFF = Backoff(first=timedelta(seconds=0.1), cap=timedelta(seconds=2))
 
 
 def disk_full(path: Path | str) -> ResourceExhausted:
@@ -54,13 +54,4 @@ async def retry_while_disk_full(
     attempt: Callable[[], Awaitable[T]], give_up: asyncio.Event | None = None
 ) -> T:
     """Retry `attempt` while it fails on a full disk, or until `give_up` is set."""
-    delay, give_up = _FIRST_RETRY_SECONDS, give_up or asyncio.Event()
-    while True:
-        try:
-            return await attempt()
-        except (ShiftbossError, OSError) as error:
-            if give_up.is_set() or not is_disk_full(error):
-                raise
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(give_up.wait(), delay)
-        delay = min(2 * delay, _MAX_RETRY_SECONDS)
+    return await retry(attempt, _BACKOFF, is_disk_full, give_up)

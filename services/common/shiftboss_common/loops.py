@@ -4,19 +4,20 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import grpc
 import structlog
 
+from shiftboss_common.backoff import Backoff
 from shiftboss_common.errors import ShiftbossError
 
 T = TypeVar("T")
 Loop = Callable[[], Coroutine[Any, Any, None]]
 
 _log = structlog.get_logger()
-_FIRST_RETRY_SECONDS = 0.05
-_MAX_RETRY_SECONDS = 1.0
+_BACKOFF = Backoff(first=timedelta(seconds=0.05), cap=timedelta(seconds=1))
 _REPEAT_LOG_SECONDS = 300
 _READ_SECONDS = 0.05
 _BURST_READS = 10
@@ -61,7 +62,7 @@ async def keep_running(what: str, attempt: Callable[[], Awaitable[None]]) -> Non
     """
     task = asyncio.current_task()
     assert task is not None
-    delay = _FIRST_RETRY_SECONDS
+    failures = 0
     logged, logged_at = "", 0.0
     while True:
         began = time.monotonic()
@@ -78,10 +79,9 @@ async def keep_running(what: str, attempt: Callable[[], Awaitable[None]]) -> Non
             if (cause or repr(error)) != logged or began - logged_at > _REPEAT_LOG_SECONDS:
                 logged, logged_at = cause or repr(error), began
                 _log.warning("retrying", what=what, cause=logged, exc_info=cause is None)
-        if time.monotonic() - began > _MAX_RETRY_SECONDS:
-            delay = _FIRST_RETRY_SECONDS
-        await asyncio.sleep(delay)
-        delay = min(delay * 2, _MAX_RETRY_SECONDS)
+        ran_well = time.monotonic() - began > _BACKOFF.cap.total_seconds()
+        failures = 1 if ran_well else failures + 1
+        await asyncio.sleep(_BACKOFF.delay(failures).total_seconds())
 
 
 @contextlib.asynccontextmanager
