@@ -57,9 +57,9 @@ class Site:
         self._hear(await self.repos.branch_status(work))
 
     async def set_up(self, files):
-        await ignored.before_set_up(inside := self.repos.git(self.work).at(self.worktree))
+        before = await ignored.untracked(inside := self.repos.git(self.work).at(self.worktree))
         write(self.worktree, files)
-        await ignored.mark_set_up(inside)
+        await ignored.mark_set_up(inside, before)
 
     async def operate(self, kind):
         kind = errands_pb2.ErrandKind.Value(f"ERRAND_KIND_{kind}")
@@ -332,6 +332,7 @@ async def test_a_backup_skips_what_set_up_makes_and_keeps_what_nothing_does(old,
     git(repo, "worktree", "add", "-q", "--detach", str(old.worktree / "inner/a"))
     write(old.worktree, {"inner/a/draft": large})
     kept = {"README", ".gitignore", "first", "untracked", ".env", "deps/key", "new/notes.local"}
+    kept |= {"deps/package/code", "build/binary"}
     kept |= {f"inner/a/{name}" for name in (".git", "README", ".gitignore", "draft")}
 
     backup = await old.back_up()
@@ -341,6 +342,32 @@ async def test_a_backup_skips_what_set_up_makes_and_keeps_what_nothing_does(old,
     assert ignored.lacks_set_up(new.worktree)
     await new.set_up({"stamp": ""})
     assert names_in(await new.back_up()) == kept
+
+
+@pytest.mark.parametrize(
+    ("since", "kept"),
+    [
+        pytest.param({}, set(), id="nothing"),
+        pytest.param({"out/a/results": "1"}, {"out/a/seed", "out/a/results"}, id="a file added"),
+        pytest.param({"out/a/seed": "edited"}, {"out/a/seed"}, id="a file in a folder edited"),
+        pytest.param({".env": "edited"}, {".env"}, id="a file edited"),
+    ],
+)
+async def test_a_backup_keeps_what_was_changed_since_set_up_made_it(old, repo, since, kept):
+    write(repo, {".shiftboss.toml": 'set_up = "true"'})
+    await old.set_up({"out/a/seed": "", ".env": ""})
+    write(old.worktree, since)
+
+    assert names_in(await old.back_up()) == {"README", ".gitignore", "first", *kept}
+
+
+async def test_a_backup_keeps_older_files_that_set_up_only_ignored(old, repo):
+    write(repo, {".shiftboss.toml": 'set_up = "true"'})
+    write(old.worktree, {"draft": "", "notes/deep/mine": ""})
+    await old.set_up({".gitignore": "draft\ndeep\nmade\n", "made": ""})
+
+    kept = {"README", ".gitignore", "first", "draft", "notes/deep/mine"}
+    assert names_in(await old.back_up()) == kept
 
 
 async def test_with_no_set_up_nothing_is_skipped(old):

@@ -18,8 +18,8 @@ def command(client: Client, file: Path) -> None:
     """Write the home to one new file, whether Shiftboss is up or down.
 
     It has the databases as of one instant, the keys, the settings and the tasks' worktrees, but
-    not your repositories, nor, in a project with a set_up, the ignored files that it made or that
-    are over 4 MiB. Whoever can read it has the owner's token.
+    not your repositories, nor the ignored files and folders that a project's set_up made and that
+    are unchanged since. Whoever can read it has the owner's token.
     """
     from shiftboss_cli.daemon.backups.writing import write_backup
 

@@ -155,7 +155,7 @@ async def _set_up(run: Run, worktree: Path, command: str) -> RunReport | None:
         return None
     assert run.work is not None
     git = run.context.repos.git(run.work).at(worktree)
-    await run.with_space(partial(ignored.before_set_up, git))
+    before = await ignored.untracked(git)
     began = clock.awake_seconds()
     ending = await side_commands.execute(run, "set-up", command, str(worktree), pause_wanted)
     run.set_up_seconds = clock.awake_seconds() - began
@@ -171,7 +171,7 @@ async def _set_up(run: Run, worktree: Path, command: str) -> RunReport | None:
         report = failure(reason, task_pb2.FAILURE_CODE_SET_UP_FAILED)
         report.last_message = ending.output[-LAST_MESSAGE_CHARACTERS:]
         return report
-    await run.with_space(partial(ignored.mark_set_up, git))
+    await run.with_space(partial(ignored.mark_set_up, git, before))
     # Otherwise a shell task's output could precede the set-up's.
     await run.context.uploader.flush(run.feed)
     return None
