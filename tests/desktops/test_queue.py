@@ -12,7 +12,7 @@ from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE
 from shiftboss.internal.load.v1 import sampler_pb2, sampler_pb2_grpc
 from shiftboss_common.text.units import GIB
 from shiftboss_desktops import service
-from shiftboss_desktops.lifecycle.plan import FIRST_DELAY
+from shiftboss_desktops.lifecycle.plan import BACKOFF
 from shiftboss_desktops.providers.contract import DesktopError, ProviderDown
 from shiftboss_desktops.reconciler import PASS_SECONDS
 from shiftboss_desktops.records import State
@@ -193,7 +193,7 @@ async def test_autostart_backs_off_and_heeds_a_stop_until_the_next_boot(desks, m
     await dies()
     await desks.tick(0)
     await dies()
-    await desks.tick(FIRST_DELAY.seconds - 1)
+    await desks.tick(BACKOFF.first.seconds - 1)
     assert "again after 10s" in (await desks.get("1")).state_message
     await desks.tick(1)
     await desks.until("RUNNING")
@@ -267,7 +267,7 @@ async def test_a_removal_that_fails_says_why_and_is_tried_again(desks):
     await desks.saying("1", "in use")
     desks.engine.errors.clear()
 
-    await desks.tick(FIRST_DELAY.seconds)
+    await desks.tick(BACKOFF.first.seconds)
 
     await desks.until()
     assert desks.engine.calls["delete"] == 2

@@ -13,7 +13,7 @@ from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
 from shiftboss_common.disks import disk_full, is_disk_full, is_full
 from shiftboss_common.text.plain import encodable, plain
-from shiftboss_desktops.lifecycle.plan import Operation, as_running, retry_delay
+from shiftboss_desktops.lifecycle.plan import BACKOFF, Operation, as_running
 from shiftboss_desktops.lifecycle.registry import ProviderRegistry
 from shiftboss_desktops.lifecycle.skills import Skills
 from shiftboss_desktops.providers.contract import DesktopError, ProviderDown
@@ -106,7 +106,7 @@ def _failure(state: State, cause: str) -> Outcome:
         if state != State.DELETING:
             return latest.with_state(State.FAILED, message)
         setbacks = latest.setbacks + 1
-        again = now + retry_delay(setbacks)
+        again = now + BACKOFF.delay(setbacks)
         return latest.with_state(state, message, setbacks=setbacks, retry_at=again)
 
     return failed

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
+from shiftboss_common.backoff import Backoff
 from shiftboss_common.text.units import format_duration
 from shiftboss_desktops.providers.contract import Screen
 from shiftboss_desktops.records import STARTUP_STATES, Made, Record, State, queue_key
 
-FIRST_DELAY = timedelta(seconds=10)
-MAX_DELAY = timedelta(minutes=5)
+BACKOFF = Backoff(first=timedelta(seconds=10), cap=timedelta(minutes=5))
 STABLE_AFTER = timedelta(minutes=10)
 MAX_CREATING = 4
 
@@ -92,11 +92,6 @@ def running_count(
     return len(running)
 
 
-def retry_delay(setbacks: int) -> timedelta:
-    """Return the retry delay: none at first, then 10 seconds, doubling up to 5 minutes."""
-    return min(FIRST_DELAY * (1 << min(setbacks - 1, 10)), MAX_DELAY) if setbacks else timedelta()
-
-
 def as_running(record: Record, screen: Screen, now: datetime) -> Record:
     return record.with_state(
         State.RUNNING, screen=screen, started_at=now, made=Made.YES, stopped_in_boot=""
@@ -145,7 +140,7 @@ def _next_step(record: Record, snapshot: Snapshot) -> Step:
 
 def _is_due(record: Record, now: datetime) -> bool:
     # If more time remains than the full delay, the clock was set back, so the retry is due.
-    full_delay = max(retry_delay(record.setbacks), FIRST_DELAY)
+    full_delay = max(BACKOFF.delay(record.setbacks), BACKOFF.first)
     return record.retry_at is None or not now < record.retry_at <= now + full_delay
 
 
@@ -154,7 +149,7 @@ def _found_stopped(record: Record, now: datetime) -> Record:
         return record.with_state(State.STOPPED, "It stopped outside Shiftboss.")
     stable = record.started_at is not None and now - record.started_at >= STABLE_AFTER
     setbacks = 0 if stable else record.setbacks
-    delay = retry_delay(setbacks)
+    delay = BACKOFF.delay(setbacks)
     when = f"after {format_duration(delay)}" if delay else "shortly"
     message = f"It stopped outside Shiftboss, and autostart queues it again {when}."
     return record.with_state(State.STOPPED, message, setbacks=setbacks + 1, retry_at=now + delay)

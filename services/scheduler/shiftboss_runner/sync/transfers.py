@@ -6,6 +6,7 @@ import itertools
 import os
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote, unquote_to_bytes
@@ -15,6 +16,7 @@ import grpc
 from shiftboss.internal.runner.v1 import depot_pb2
 from shiftboss.internal.runner.v1.depot_pb2 import ListRefsResponse, Manifest, Ticket
 from shiftboss.internal.runner.v1.depot_pb2_grpc import DepotServiceStub
+from shiftboss_common.backoff import Backoff, retry
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError, Unavailable
 from shiftboss_common.git import bundles
 from shiftboss_common.git.run import Git
@@ -25,10 +27,10 @@ from shiftboss_runner.repos.work import HEADS, Work
 T = TypeVar("T")
 
 _TRIES = 3
-_FIRST_RETRY_SECONDS = 0.1
-_LONGEST_RETRY_SECONDS = 2.0
+_BACKOFF = Backoff(first=timedelta(seconds=0.1), cap=timedelta(seconds=2))
 _MOST_HAVES = 500
 _CONNECTION_DOWN = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+_DOWN_OR_FULL = (*_CONNECTION_DOWN, grpc.StatusCode.RESOURCE_EXHAUSTED)
 
 
 class CannotTravel(FailedPrecondition):
@@ -49,24 +51,22 @@ def unflat(name: str) -> str:
 
 async def with_retries(attempt: Callable[[], Awaitable[T]], *, wait_for_server: bool = False) -> T:
     """Retry a few times or, if `wait_for_server`, for as long as it is down or its disk is full."""
-    delay, failures = _FIRST_RETRY_SECONDS, itertools.count(1)
-    while True:
-        try:
-            return await attempt()
-        except grpc.aio.AioRpcError as error:
-            is_down = error.code() in _CONNECTION_DOWN
-            is_full = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
-            if not ((is_down or is_full) and wait_for_server) and next(failures) >= _TRIES:
-                if is_down:
-                    raise Unavailable("The server is out of reach; try again.") from None
-                raise FailedPrecondition(str(error.details()), reason="DEPOT_FAILED") from None
-        except CannotTravel:
-            raise
-        except ShiftbossError:
-            if next(failures) >= _TRIES:
-                raise
-        await asyncio.sleep(delay)
-        delay = min(2 * delay, _LONGEST_RETRY_SECONDS)
+    failures = itertools.count(1)
+
+    def should_retry(error: Exception) -> bool:
+        if isinstance(error, grpc.aio.AioRpcError):
+            waits = wait_for_server and error.code() in _DOWN_OR_FULL
+            return waits or next(failures) < _TRIES
+        if isinstance(error, CannotTravel) or not isinstance(error, ShiftbossError):
+            return False
+        return next(failures) < _TRIES
+
+    try:
+        return await retry(attempt, _BACKOFF, should_retry)
+    except grpc.aio.AioRpcError as error:
+        if error.code() in _CONNECTION_DOWN:
+            raise Unavailable("The server is out of reach; try again.") from None
+        raise FailedPrecondition(str(error.details()), reason="DEPOT_FAILED") from None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from shiftboss.scheduler.v1.approval_pb2 import Approval, ApprovalState
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task, TaskState
 from shiftboss.scheduler.v1.work_pb2 import PULL_REQUEST_STATE_OPEN, Chore
+from shiftboss_common.backoff import Backoff
 from shiftboss_common.contracts.task_states import ENDED, has_unreviewed_changes, is_archived
 from shiftboss_common.errors import FailedPrecondition, ResourceExhausted
 from shiftboss_common.text.plain import one_line
@@ -167,7 +168,7 @@ def fail(tx: Transaction, task: Task, reason: str, *, was_running: bool) -> None
     task.end_reason = reason
     forget_conversation(tx, task)
     settings = tx.policy.settings
-    delay = holds.backoff(task.retry_count, settings.retry_backoff, settings.max_retry_backoff)
+    delay = Backoff(settings.retry_backoff, settings.max_retry_backoff).delay(task.retry_count)
     task.retry_time.CopyFrom(to_timestamp(tx.now + delay))
     join_queue(task, tx.now + delay)
     if task.pause.state == pause_pb2.PAUSE_STATE_PAUSED:  # The command was killed while frozen.

@@ -8,12 +8,12 @@ from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.agents_pb2 import Account, Outage
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.backoff import Backoff
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_micros, from_timestamp, to_timestamp
 from shiftboss_scheduler.change import lifecycle, pausing
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.accounts import is_trial
-from shiftboss_scheduler.decide.holds import backoff
 from shiftboss_scheduler.store import accounts, tasks
 from shiftboss_scheduler.store.runs import Run
 
@@ -36,7 +36,7 @@ def turn_away(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
     # Runs that started before the outage hit it one after another, and count as one attempt.
     if is_trial(outage, from_micros(run.start_time)):
         outage.attempt_count += 1
-        wait = backoff(outage.attempt_count, first_wait, max(first_wait, _LONGEST_BACKOFF))
+        wait = Backoff(first_wait, max(first_wait, _LONGEST_BACKOFF)).delay(outage.attempt_count)
         outage.retry_time.CopyFrom(to_timestamp(tx.now + wait))
     if reset := _reset_time(report, tx.now):
         outage.retry_time.CopyFrom(to_timestamp(reset))

@@ -11,12 +11,12 @@ import structlog
 from sqlalchemy import Connection
 
 from shiftboss.load.v1 import load_pb2, load_pb2_grpc
+from shiftboss_common.backoff import Backoff
 from shiftboss_common.clock import Clock, sleep
 from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import Loop, Signal, keep_running
 from shiftboss_common.rpc.links import Link
-from shiftboss_scheduler.decide.holds import backoff
 from shiftboss_scheduler.notify import outbox, sources, targets
 from shiftboss_scheduler.notify.outbox import Bundle, Notice
 from shiftboss_scheduler.notify.pacing import Pace
@@ -27,8 +27,7 @@ from shiftboss_scheduler.notify.wording import compose
 
 _log = structlog.get_logger()
 MOST_TRIES = 20
-_FIRST_BACKOFF = timedelta(seconds=5)
-_LONGEST_BACKOFF = timedelta(minutes=15)
+_BACKOFF = Backoff(first=timedelta(seconds=5), cap=timedelta(minutes=15))
 # Batches events, so that a busy scheduler does not get an extra commit for each of its own.
 _BREATHER_SECONDS = 0.1
 # A script that queues short tasks one by one empties the queue after each.
@@ -138,7 +137,7 @@ class Notifier:
         # time.
         if bundle.id != self._settled_id and not await self._try(bundle):
             counting = partial(outbox.count_failure, target=self._name, id=bundle.id)
-            wait = backoff(bundle.failures + 1, _FIRST_BACKOFF, _LONGEST_BACKOFF)
+            wait = _BACKOFF.delay(bundle.failures + 1)
             with contextlib.suppress(ShiftbossError):
                 await self._database.write(counting)
             await sleep(self._clock, wait.total_seconds())
