@@ -152,7 +152,7 @@ class Invitations:
                 whose = (
                     "the server's own machine; choose another with --name."
                     if other == self._server_info.own_machine
-                    else "a machine of the pool; choose another with --name, or free it with"
+                    else "a machine of the fleet; choose another with --name, or free it with"
                     f" `shiftboss machines remove {other}`."
                 )
                 raise AlreadyExists(

@@ -136,8 +136,9 @@ async def _one_pass(folder):
     calls = desks.engine.calls
     return Row(
         f"A pass over {RECORDS} desktops",
-        met=calls == {"survey": 1},
-        figure=f"{calls['survey']} listing, {calls.total() - calls['survey']} other calls",
+        met=calls == {"list_desktops": 1},
+        figure=f"{calls['list_desktops']} listing,"
+        f" {calls.total() - calls['list_desktops']} other calls",
         target="1 listing call",
         note=f"It took {duration(spent)} of processor time.",
     )

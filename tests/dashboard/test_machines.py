@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.crew import Crew
-from tests.support import pool
+from tests.support import fleet
 from tests.support.browser import button
 from tests.support.instance import Instance
 
@@ -15,9 +15,9 @@ pytestmark = pytest.mark.slow
 
 def test_a_task_is_pinned_and_moved_and_a_machine_is_drained(boss, visitors, repository, tmp_path):
     crew = Crew(boss)
-    pool.listen(boss)
+    fleet.listen(boss)
     with contextlib.closing(Instance(tmp_path / "mini")) as mini:
-        pool.join(boss, Crew(mini).boss, "mini")
+        fleet.join(boss, Crew(mini).boss, "mini")
         page = visitors.log_in(boss, "/")
         page.get_by_label("Prompt").fill("edit draft.txt kept\nsay begun\nwait never")
         page.get_by_label("Directory", exact=True).fill(str(repository))

@@ -33,7 +33,7 @@ async def provider_with(podman, tmp_path):
     yield lambda **changes: ContainerProvider(tmp_path / "desktops", podman.settings(**changes))
 
     provider = ContainerProvider(tmp_path / "desktops", podman.settings())
-    await asyncio.gather(*map(provider.delete, await provider.survey()))
+    await asyncio.gather(*map(provider.delete, await provider.list_desktops()))
 
 
 @pytest.fixture
@@ -100,7 +100,12 @@ async def test_an_engine_that_is_missing_or_hangs_is_down(
         if listens:
             engine.bind(str(socket_path))
             engine.listen()
-        calls = [provider.create(ONE), provider.start(ONE), provider.stop("1"), provider.survey()]
+        calls = [
+            provider.create(ONE),
+            provider.start(ONE),
+            provider.stop("1"),
+            provider.list_desktops(),
+        ]
         errors = await asyncio.gather(*calls, provider.delete("2"), return_exceptions=True)
 
     for error in errors:
@@ -131,15 +136,15 @@ async def test_what_is_done_by_hand_shows_and_a_pruned_one_keeps_its_home(provid
     in_terminal(await provider.start(ONE), ONE.password, "echo kept >note")
 
     container_of(podman).stop()
-    assert await provider.survey() == {"1": None}
+    assert await provider.list_desktops() == {"1": None}
     container_of(podman).start()
-    assert (await provider.survey())["1"] == (screen := await provider.start(ONE))
+    assert (await provider.list_desktops())["1"] == (screen := await provider.start(ONE))
     assert xprop(screen, "-root")
     container_of(podman).pause()
     await provider.stop("1")
     container_of(podman).remove()
 
-    assert await provider.survey() == {}
+    assert await provider.list_desktops() == {}
     assert in_terminal(await provider.start(ONE), ONE.password, "cat note") == "kept"
     await provider.delete("1")
     assert podman.client.volumes.list() == []
@@ -156,7 +161,7 @@ async def test_what_it_did_not_make_is_left_alone_even_under_its_name(provider_w
         podman.client.volumes.create(name),
     ]
 
-    assert await provider.survey() == {}
+    assert await provider.list_desktops() == {}
     with pytest.raises(DesktopError, match=name):
         await provider.start(ONE)
     await provider.delete("1")
@@ -187,7 +192,7 @@ async def test_an_image_that_it_built_goes_with_its_last_container(provider_with
 
 
 @on_podman
-async def test_a_survey_is_one_call(provider_with, monkeypatch):
+async def test_a_listing_is_one_call(provider_with, monkeypatch):
     provider = provider_with()
     await provider.start(ONE)
     await provider.create(dataclasses.replace(ONE, id="2"))
@@ -198,7 +203,7 @@ async def test_a_survey_is_one_call(provider_with, monkeypatch):
         lambda *given, **named: sent.append(given) or send(*given, **named),
     )
 
-    assert len(await provider.survey()) == 2
+    assert len(await provider.list_desktops()) == 2
     assert len(sent) == 1
 
 

@@ -70,7 +70,7 @@ signals.send_to_group(os.getpgrp(), 9)
     done = subprocess.run([sys.executable, "-c", server], start_new_session=True)
 
     assert done.returncode == -signal.SIGKILL
-    assert xprop((await provider.survey())["1"], "-root")
+    assert xprop((await provider.list_desktops())["1"], "-root")
 
 
 async def test_a_launch_that_was_cut_short_does_not_become_a_second_session(provider, monkeypatch):
@@ -99,7 +99,7 @@ async def test_a_process_that_got_its_pid_is_neither_adopted_nor_touched(provide
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
         (folder / layout.LEADER).write_text(" ".join([str(other.pid), *when]))
 
-        assert await provider.survey() == {"1": None}
+        assert await provider.list_desktops() == {"1": None}
         await provider.delete("1")
         assert other.poll() is None
 
@@ -110,7 +110,7 @@ async def test_a_session_that_version_0_1_0_recorded_is_adopted_and_stopped(prov
     ticks = Path(f"/proc/{leader.pid}/stat").read_text().rpartition(")")[2].split()[19]
     (folder / layout.LEADER).write_text(f"{leader.pid} {ticks} {boot_id()}")
 
-    assert await provider.survey() == {"1": screen}
+    assert await provider.list_desktops() == {"1": screen}
     await provider.stop("1")
     assert is_gone(leader)
 
@@ -124,7 +124,7 @@ async def test_a_stop_finds_the_programs_of_a_session_that_was_killed(provider, 
     signals.send(leader_of(folder), signal.SIGKILL)
 
     await eventually(lambda: xprop(screen, "-root") == "")
-    assert await provider.survey() == {"1": None}
+    assert await provider.list_desktops() == {"1": None}
     await provider.stop("1")
     assert is_gone(stray)
 
@@ -137,7 +137,7 @@ async def test_closing_the_terminal_leaves_the_desktop_running(provider, folder)
     signals.send(terminal, signal.SIGTERM)
 
     await eventually(lambda: not terminal.is_running())
-    assert await provider.survey() == {"1": screen}
+    assert await provider.list_desktops() == {"1": screen}
     assert xprop(screen, "-root")
 
 
@@ -155,9 +155,9 @@ async def test_it_is_gone_only_when_its_folder_is(provider, folder):
     await provider.create(ONE)
 
     shutil.rmtree(folder / "home")
-    assert await provider.survey() == {"1": None}
+    assert await provider.list_desktops() == {"1": None}
     shutil.rmtree(folder)
-    assert await provider.survey() == {}
+    assert await provider.list_desktops() == {}
 
 
 async def test_deleting_follows_no_link_out_of_its_home(provider, folder, tmp_path):
@@ -249,7 +249,7 @@ async def test_without_its_programs_it_says_what_to_install(provider, monkeypatc
     (tmp_path / "xterm").symlink_to(shutil.which("xterm"))
     monkeypatch.setenv("PATH", str(tmp_path))
 
-    for call in (provider.survey, lambda: provider.start(ONE)):
+    for call in (provider.list_desktops, lambda: provider.start(ONE)):
         with pytest.raises(ProviderDown, match=r"install tigervnc-standalone-server openbox$"):
             await call()
 
@@ -257,4 +257,4 @@ async def test_without_its_programs_it_says_what_to_install(provider, monkeypatc
 async def test_on_macos_it_points_to_containers(provider, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ProviderDown, match='"container"'):
         patch.setattr(sys, "platform", "darwin")
-        await provider.survey()
+        await provider.list_desktops()

@@ -6,10 +6,10 @@ import pytest
 from shiftboss_desktops.lifecycle.plan import (
     MAX_CREATING,
     STABLE_AFTER,
+    Listing,
     Operation,
     Snapshot,
     Step,
-    Survey,
     plan,
 )
 from shiftboss_desktops.providers.contract import Screen
@@ -28,7 +28,7 @@ def desktop(state, id=1, **fields):
 
 
 def snapshot(screens, *, limit=1, problem="", **fields):
-    return Snapshot(NOW, "this boot", limit, {"local": Survey(screens, problem)}, **fields)
+    return Snapshot(NOW, "this boot", limit, {"local": Listing(screens, problem)}, **fields)
 
 
 def outcomes(records, snapshot):
@@ -141,9 +141,9 @@ def test_one_that_is_on_its_way_up_holds_its_room(state, operation):
 
 def test_a_desktop_on_a_silent_engine_still_counts():
     records = [desktop("RUNNING", 1, provider="container"), desktop("QUEUED", 2)]
-    surveys = {"container": Survey(problem="Start it."), "local": Survey({"2": None})}
+    listings = {"container": Listing(problem="Start it."), "local": Listing({"2": None})}
 
-    assert outcomes(records, Snapshot(NOW, "", 1, surveys))[2] == ("QUEUED", None)
+    assert outcomes(records, Snapshot(NOW, "", 1, listings))[2] == ("QUEUED", None)
 
 
 def test_only_a_few_are_made_at_once():

@@ -51,7 +51,7 @@ async def provider_of(podman_or_none, tmp_path):
     yield make
 
     for provider in made:
-        await asyncio.gather(*map(provider.delete, await provider.survey()))
+        await asyncio.gather(*map(provider.delete, await provider.list_desktops()))
 
 
 @pytest.fixture
@@ -82,21 +82,21 @@ def log_in_wrongly(port):
 
 
 async def test_every_step_of_a_desktops_life_may_be_repeated(provider):
-    assert await provider.survey() == {}
+    assert await provider.list_desktops() == {}
     for _ in range(2):
         await provider.create(ONE)
-        assert await provider.survey() == {"1": None}
+        assert await provider.list_desktops() == {"1": None}
 
     screen, again = await asyncio.gather(provider.start(ONE), provider.start(ONE))
     await provider.create(ONE)
-    assert await provider.survey() == {"1": screen} == {"1": again}
+    assert await provider.list_desktops() == {"1": screen} == {"1": again}
 
     for _ in range(2):
         await provider.stop("1")
-        assert await provider.survey() == {"1": None}
+        assert await provider.list_desktops() == {"1": None}
     for step in (provider.delete, provider.delete, provider.stop):
         await step("1")
-        assert await provider.survey() == {}
+        assert await provider.list_desktops() == {}
 
 
 async def test_a_vnc_client_types_into_the_terminal_and_sees_the_screen_change(provider, tmp_path):
@@ -165,8 +165,8 @@ async def test_the_next_server_adopts_it_and_another_home_cannot_touch_it(provid
 
     await provider_of("b").delete("1")
 
-    assert await provider_of("b").survey() == {}
-    assert await provider_of("a").survey() == {"1": ours}
+    assert await provider_of("b").list_desktops() == {}
+    assert await provider_of("a").list_desktops() == {"1": ours}
     assert await provider_of("a").start(ONE) == ours
     assert xprop(ours, "-root")
 
@@ -179,7 +179,9 @@ async def test_ten_starts_at_once_get_a_screen_each(provider):
 
     assert len({screen.vnc_port for screen in screens}) == 10
     assert all(xprop(screen, "-root") for screen in screens)
-    assert await provider.survey() == {str(number): one for number, one in enumerate(screens)}
+    assert await provider.list_desktops() == {
+        str(number): one for number, one in enumerate(screens)
+    }
 
 
 async def test_a_port_that_was_taken_while_it_was_stopped_is_stepped_over(provider):
@@ -205,7 +207,7 @@ async def test_one_whose_x_server_is_killed_is_stopped_and_starts_again(provider
 
     signals.send(server, signal.SIGKILL)
 
-    while await provider.survey() != {"1": None}:
+    while await provider.list_desktops() != {"1": None}:
         await asyncio.sleep(0.05)
     assert xprop(screen, "-root") == ""
     assert xprop(await provider.start(spec), "-root")
@@ -215,7 +217,7 @@ async def test_one_that_dies_while_starting_fails_with_the_end_of_its_log(provid
     with pytest.raises(DesktopError, match=r"(?s)while it was starting.*Xtigervnc ended with"):
         await provider.start(dataclasses.replace(ONE, width=-1))
 
-    assert await provider.survey() == {"1": None}
+    assert await provider.list_desktops() == {"1": None}
     assert xprop(await provider.start(ONE), "-root")
 
 
@@ -225,7 +227,7 @@ async def test_a_package_that_cannot_be_had_is_named(provider, package):
         await provider.start(dataclasses.replace(ONE, packages=("xterm", package)))
 
     assert package in str(fault.value)
-    assert await provider.survey() == {"1": None}
+    assert await provider.list_desktops() == {"1": None}
 
 
 @pytest.mark.parametrize("id", ["", "..", "../1", "1/home", "-1", "1\n"])

@@ -151,18 +151,18 @@ async def test_no_mix_of_calls_and_crashes_passes_the_limit_or_wastes_a_slot(des
     assert engine.most_running == 2
 
 
-async def test_a_survey_that_a_start_overtakes_is_not_believed(desks):
+async def test_a_listing_that_a_start_overtakes_is_not_believed(desks):
     starting = desks.engine.hold("start")
     await desks.create()
     await desks.until("STARTING")
-    surveying, before = desks.engine.hold("survey"), desks.engine.calls["survey"]
+    listing, before = desks.engine.hold("list_desktops"), desks.engine.calls["list_desktops"]
     second = asyncio.create_task(desks.create())
-    await eventually(lambda: desks.engine.calls["survey"] > before)
+    await eventually(lambda: desks.engine.calls["list_desktops"] > before)
 
     starting.set()
     running, _ = await desks.until("RUNNING", "PENDING")
     desks.clock.advance(1)
-    surveying.set()
+    listing.set()
 
     await second
     assert (await desks.until("RUNNING", "QUEUED"))[0] == running
@@ -354,7 +354,7 @@ async def test_a_pass_lists_once_however_many_desktops_there_are(desks):
     desks.clock.advance(PASS_SECONDS)
 
     await eventually(lambda: desks.engine.calls and desks.clock.sleepers)
-    assert desks.engine.calls == {"survey": 1}
+    assert desks.engine.calls == {"list_desktops": 1}
 
 
 async def test_with_no_desktops_there_is_no_timer_and_no_call_to_the_engine(desks):

@@ -48,7 +48,7 @@ async def rig(host, home, clock):
     yield await rig.up()
 
     await rig.down()
-    await asyncio.gather(*map(provider.delete, await provider.survey()))
+    await asyncio.gather(*map(provider.delete, await provider.list_desktops()))
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.e2e.test_desktops import equipped, once, removing_desktops  # noqa: F401
-from tests.support import pool, scripted_agent
+from tests.support import fleet, scripted_agent
 from tests.support.checks import wait_until
 from tests.support.instance import Instance, free_ports
 from tests.support.repositories import ISOLATED, git, make_repository
@@ -185,8 +185,8 @@ def test_a_server_moves_and_the_machines_that_joined_it_carry_on(boss, new, file
     with contextlib.closing(Instance(tmp_path / "air")) as air:
         for instance in (boss, air):
             instance.environment |= ISOLATED
-        address = pool.listen(boss)
-        pool.join(boss, air, "air")
+        address = fleet.listen(boss)
+        fleet.join(boss, air, "air")
         repo = make_repository(air.work)
         made = air.shell("echo there >made", "--worktree", "--machine", "laptop")
         air("wait", made)
@@ -202,15 +202,15 @@ def test_a_server_moves_and_the_machines_that_joined_it_carry_on(boss, new, file
         config = new.home / "config.toml"
         config.write_text(config.read_text().replace("laptop", "attic"))
         moved = f"127.0.0.3:{free_ports(1)[0]}"
-        pool.up_at(new, moved)
+        fleet.up_at(new, moved)
         air.kill("runner")
         for path in (air.home / "machine.json", air.home / "login.json"):
             path.write_text(path.read_text().replace(address, moved))
         air("up", "-d")
 
-        wait_until(lambda: pool.machines(new)["air"]["connected"])
+        wait_until(lambda: fleet.machines(new)["air"]["connected"])
         assert "restored from a backup" in air.refusal("resume", "--all")  # It is a log-in.
-        assert {n: m["connected"] for n, m in pool.machines(new).items()} == {
+        assert {n: m["connected"] for n, m in fleet.machines(new).items()} == {
             "air": True,
             "attic": True,
         }

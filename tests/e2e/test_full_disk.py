@@ -13,7 +13,7 @@ from shiftboss_desktops.providers.guest import layout
 from shiftboss_runner.keeper.output import MOST_HELD_BYTES
 from tests.chat.importing.histories import talk
 from tests.e2e.test_desktops import once, removing_desktops
-from tests.support import pool, scripted_agent
+from tests.support import fleet, scripted_agent
 from tests.support.checks import require_program, wait_until
 from tests.support.instance import Instance
 from tests.support.repositories import ISOLATED, git, make_repository
@@ -120,7 +120,7 @@ def test_work_under_way_sits_it_out_and_new_work_is_refused(small):
     assert len(small.json("ps")["tasks"]) == 4
     assert small.json("find", "seq 50000")["total"] == 1
     assert "seq 50000" in small("logs", ending).stdout
-    assert small.json("load")["readings"] and pool.machines(small)["laptop"]["connected"]
+    assert small.json("load")["readings"] and fleet.machines(small)["laptop"]["connected"]
     small.disk.free()
 
     wait_until(lambda: small.json("find", "899999")["total"])  # While the command still runs.
@@ -157,8 +157,8 @@ def test_an_import_that_fills_the_disk_goes_on_where_it_stopped(small):
 
 @EITHER_KIND
 def test_a_machine_whose_disk_is_full_holds_its_runs_until_there_is_space(roomy, small, files):
-    pool.listen(roomy)
-    pool.join(roomy, small, "air")
+    fleet.listen(roomy)
+    fleet.join(roomy, small, "air")
     repo, there = make_repository(roomy.work), ("--machine", "air")
     full, done = small.work / "full", small.work / "done"
     saving = agent(roomy, f"edit made.txt kept\nwait {full}\nrun touch {done}", *there)
@@ -195,8 +195,8 @@ def test_a_machine_whose_disk_is_full_holds_its_runs_until_there_is_space(roomy,
 
 @EITHER_KIND
 def test_a_server_whose_disk_is_full_loses_no_machine_and_no_work(small, roomy, files):
-    pool.listen(small)
-    pool.join(small, roomy, "air")
+    fleet.listen(small)
+    fleet.join(small, roomy, "air")
     make_repository(small.work)
     full, done, there = roomy.work / "full", roomy.work / "done", ("--machine", "air")
     quick = roomy.shell(f"{until(full)}; echo quick", *there)
@@ -254,8 +254,8 @@ def test_items_that_went_with_the_runner_are_said_to_be_missing(small, files):
 
 @pytest.mark.parametrize("messages", [[], ["say " + "long " * 2000]], ids=["end", "message"])
 def test_an_agent_neither_ends_nor_takes_a_message_while_items_are_held(roomy, small, messages):
-    pool.listen(roomy)
-    pool.join(roomy, small, "air")
+    fleet.listen(roomy)
+    fleet.join(roomy, small, "air")
     full, done = small.work / "full", small.work / "done"
     id = agent(small, f"wait {full}\nstream 300 0\nrun touch {done}", "--machine", "air")
     roomy.wait_for(id, state=RUNNING)

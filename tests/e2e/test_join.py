@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from shiftboss_common.rpc.invitations import read_invitation, write_invitation
-from tests.support import pool
+from tests.support import fleet
 from tests.support.checks import wait_until
 from tests.support.forwarding import forward
 from tests.support.instance import Instance, free_ports, is_gone
@@ -17,7 +17,7 @@ from tests.support.instance import Instance, free_ports, is_gone
 
 @pytest.fixture(scope="module")
 def server(shared_boss):
-    pool.listen(shared_boss)
+    fleet.listen(shared_boss)
     return shared_boss
 
 
@@ -29,13 +29,13 @@ def other(tmp_path):
 
 
 def test_a_laptop_joins_queues_from_its_directory_and_is_removed(server, boss):
-    invitation = pool.invite(server, "--with-login")
+    invitation = fleet.invite(server, "--with-login")
     assert "cut short" in boss.refusal("join", "-d", invitation[:-9])
     assert "taken by the server's own" in boss.refusal("join", "-d", invitation)
 
     joined = boss("join", "-d", "--name", "air", "-", input=invitation)
 
-    assert joined.stdout == f"air is in the pool at {server.endpoints['listen']}.\n"
+    assert joined.stdout == f"air is in the fleet at {server.endpoints['listen']}.\n"
     assert "config.toml" in joined.stderr and "codex login --device-auth" in joined.stderr
     runner = psutil.Process(boss.endpoints["pids"]["runner"])
     assert list(boss.endpoints["pids"]) == ["runner"]
@@ -44,24 +44,23 @@ def test_a_laptop_joins_queues_from_its_directory_and_is_removed(server, boss):
     id = boss.held("gate")
     task = boss.wait_for(id, state="TASK_STATE_RUNNING")
     assert (task["machine"], task["originMachine"]) == ("air", "air")
-    assert (
-        pool.machines(server)["air"]["version"] == pool.machines(server)["laptop"]["version"] != ""
-    )
+    machines = fleet.machines(server)
+    assert machines["air"]["version"] == machines["laptop"]["version"] != ""
     wait_until(lambda: "gate began" in server("logs", id).stdout)
 
     server("machines", "remove", "air")
 
     wait_until(lambda: is_gone(runner))
     wait_until(lambda: not boss.processes())
-    assert "air" not in pool.machines(server)
-    assert "was removed from the pool" in boss.refusal("up", "-d")
+    assert "air" not in fleet.machines(server)
+    assert "was removed from the fleet" in boss.refusal("up", "-d")
     assert "has ended" in boss.refusal("ps")
 
 
 @pytest.mark.slow
 def test_bad_invitations_and_wrong_servers_leave_nothing_behind(server, boss, other):
-    invitation = pool.invite(server)
-    elsewhere = pool.listen(other, "127.0.0.3")
+    invitation = fleet.invite(server)
+    elsewhere = fleet.listen(other, "127.0.0.3")
     invited = read_invitation(invitation)
 
     def refusal(address):
@@ -80,13 +79,13 @@ def test_bad_invitations_and_wrong_servers_leave_nothing_behind(server, boss, ot
     boss("join", "-d", "--name", "mini", invitation)
     other("down")
     assert "used already" in other.refusal("join", "--name", "late", invitation)
-    assert "in the pool" in boss.refusal("join", pool.invite(server))
+    assert "in the fleet" in boss.refusal("join", fleet.invite(server))
 
 
 @pytest.mark.slow
 def test_a_machine_keeps_its_name_and_reconnects_by_itself(boss, other):
-    address = pool.listen(boss)
-    pool.join(boss, other, "mini", login=False)
+    address = fleet.listen(boss)
+    fleet.join(boss, other, "mini", login=False)
     other("down")
     boss("down")
 
@@ -94,25 +93,25 @@ def test_a_machine_keeps_its_name_and_reconnects_by_itself(boss, other):
     assert "mini cannot connect" in boss("up", "-d", "--port", 0, "--http-port", 0).stderr
     assert "only on loopback" in boss.refusal("invite")
     boss("down")
-    pool.up_at(boss, address)
+    fleet.up_at(boss, address)
 
-    wait_until(lambda: pool.machines(boss)["mini"]["connected"])
+    wait_until(lambda: fleet.machines(boss)["mini"]["connected"])
     assert "not logged in" in other.refusal("ps")
     with_token = other.environment | {"SHIFTBOSS_TOKEN": boss.token}
     assert "mini" in other("machines", env=with_token).stdout
     assert "connected to" in other("doctor", status=None).stdout
     other("leave")
-    assert list(pool.machines(other.up())) == ["laptop"]
+    assert list(fleet.machines(other.up())) == ["laptop"]
 
 
 @pytest.mark.slow
 def test_a_log_in_has_its_role_until_it_is_ended(server, boss):
-    boss("login", pool.invite(server, "--role", "viewer"))
+    boss("login", fleet.invite(server, "--role", "viewer"))
     assert "role viewer" in boss.refusal("run", "-a", "shell", "-C", server.work, "true")
     assert "shiftboss logout" in boss.refusal("up", "-d")
     assert "not revoked" not in boss("logout").stderr
 
-    boss("login", pool.invite(server, "--role", "owner"))
+    boss("login", fleet.invite(server, "--role", "owner"))
     assert "not in the pool" in boss.refusal("run", "-a", "shell", "true")
     id = boss.shell("true", "-C", server.work)
     boss("wait", id)
@@ -127,14 +126,14 @@ def test_a_log_in_has_its_role_until_it_is_ended(server, boss):
 
 @pytest.mark.slow
 def test_a_runner_in_the_foreground_says_when_it_is_removed(server, boss):
-    invitation = pool.invite(server)
+    invitation = fleet.invite(server)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     runner = boss.background("join", "--name", "pi", invitation, **pipes)
-    assert "is in the pool" in runner.stdout.readline()
+    assert "is in the fleet" in runner.stdout.readline()
 
     server("machines", "remove", "pi")
 
-    assert "was removed from the pool" in runner.communicate()[1].splitlines()[-1]
+    assert "was removed from the fleet" in runner.communicate()[1].splitlines()[-1]
     assert runner.returncode == 1
 
 
@@ -145,11 +144,11 @@ def test_a_runner_of_another_revision_is_told_what_to_upgrade(server, boss, tmp_
     )
     newer = boss.environment | {"PYTHONPATH": str(tmp_path)}
 
-    done = boss("join", "-d", "--name", "new", pool.invite(server), env=newer, status=1)
+    done = boss("join", "-d", "--name", "new", fleet.invite(server), env=newer, status=1)
 
     assert "upgrade" in done.stderr.splitlines()[-1].lower()
     assert boss.logs().count("refuses this runner") == 1
-    assert "new is in the pool" in boss("join", "-d").stdout
+    assert "new is in the fleet" in boss("join", "-d").stdout
 
 
 @pytest.mark.slow
@@ -179,14 +178,14 @@ def test_both_ends_notice_a_line_that_has_gone_silent(server, boss):
     with socket.create_server(("127.0.0.4", 0)) as gateway:
         forward(gateway, connect)
         outside = f"127.0.0.4:{gateway.getsockname()[1]}"
-        boss("join", "-d", "--name", "far", pool.invite(server, "--address", outside))
+        boss("join", "-d", "--name", "far", fleet.invite(server, "--address", outside))
 
         cut = True
-        wait_until(lambda: not pool.machines(server)["far"]["connected"])
+        wait_until(lambda: not fleet.machines(server)["far"]["connected"])
         wait_until(lambda: '"away"' in (boss.home / "contact.json").read_text())
         cut = False
 
-        wait_until(lambda: pool.machines(server)["far"]["connected"])
+        wait_until(lambda: fleet.machines(server)["far"]["connected"])
         boss("down")
         gateway.shutdown(socket.SHUT_RDWR)
 

@@ -11,7 +11,7 @@ from tests.chat.importing.histories import talk
 from tests.e2e.test_attach import Terminal
 from tests.e2e.test_desktops import removing_desktops
 from tests.e2e.test_mcp import connected
-from tests.support import pool, scripted_agent
+from tests.support import fleet, scripted_agent
 from tests.support.checks import require_program, wait_until
 from tests.support.instance import Instance
 from tests.support.real_agents import add_codex, hits, model_requests
@@ -33,8 +33,8 @@ def air(boss, tmp_path):
 
 @pytest.fixture
 def joined(boss, air):
-    pool.listen(boss)
-    return pool.join(boss, air, "air")
+    fleet.listen(boss)
+    return fleet.join(boss, air, "air")
 
 
 @pytest.mark.usefixtures("joined")
@@ -104,8 +104,8 @@ def test_what_a_task_queues_elsewhere_keeps_its_workspace_and_comes_home_with_it
 def test_it_has_the_use_of_the_servers_desktops(boss, air):
     for name in (layout.X_SERVERS[0], "openbox", "xterm", "xprop"):
         (boss.bin / name).symlink_to(require_program(name))
-    pool.listen(boss)
-    pool.join(boss, air, "air")
+    fleet.listen(boss)
+    fleet.join(boss, air, "air")
     run = ("run", "-a", "shell", "--desktop", "true")
 
     with removing_desktops(boss):
@@ -119,12 +119,12 @@ def test_it_has_the_use_of_the_servers_desktops(boss, air):
 
 
 def test_without_a_log_in_it_is_told_how_to_get_one(boss, air):
-    pool.listen(boss)
-    pool.join(boss, air, "air", login=False)
+    fleet.listen(boss)
+    fleet.join(boss, air, "air", login=False)
 
     assert "`shiftboss invite --role owner`" in air.refusal("run", "-a", "shell", "true")
 
-    air("login", pool.invite(boss, "--role", "owner"))
+    air("login", fleet.invite(boss, "--role", "owner"))
     id = air.shell("cat README")
     air("wait", id)
     assert air.task(id)["machine"] == "air"
@@ -133,8 +133,8 @@ def test_without_a_log_in_it_is_told_how_to_get_one(boss, air):
 def test_a_real_agent_is_moved_with_its_uncommitted_work(boss, air):
     for instance in (boss, air):
         add_codex(instance)
-    pool.listen(boss)
-    pool.join(boss, air, "air")
+    fleet.listen(boss)
+    fleet.join(boss, air, "air")
     prompt = "RUN: test -e half || { echo begun >half; sleep 300; }"
     id = air("run", "-a", "codex", "--access", "full", "--machine", "air", prompt).stdout.strip()
     wait_until(lambda: list(air.home.glob(f"worktrees/*/{id}/half")))

@@ -13,9 +13,9 @@ import pytest
 from shiftboss_common.processes import signals
 from tests.support import scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, require_program
+from tests.support.fleet import machines
 from tests.support.instance import Instance, free_ports
 from tests.support.passkeys import add_rule_at, enrol_at
-from tests.support.pool import machines
 from tests.support.real_agents import hits, require_tool
 from tests.support.repositories import git, make_repository
 

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from shiftboss_common.processes import signals
-from tests.support import pool, scripted_agent
+from tests.support import fleet, scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 from tests.support.instance import Instance, free_ports
 from tests.support.real_agents import add_codex, model_requests
@@ -184,7 +184,7 @@ def test_ports_stay_unless_config_toml_names_others_and_what_is_missing_starts(b
     assert boss.json("restart") == BOTH
     assert boss.endpoints["grpc"] == before["grpc"]
     assert boss.endpoints["http"] == f"http://localhost:{port}"
-    assert pool.machines(boss)["laptop"]["maxRunning"] == 3
+    assert fleet.machines(boss)["laptop"]["maxRunning"] == 3
 
 
 @pytest.mark.slow
@@ -210,11 +210,11 @@ def test_a_foreground_up_stays_in_its_terminal_and_a_service_apart_stays_apart(b
 
 @pytest.mark.slow
 def test_a_server_keeps_listening_and_a_joined_machine_restarts_its_runner(boss, tmp_path):
-    pool.up_at(boss, "127.0.0.2:0")
+    fleet.up_at(boss, "127.0.0.2:0")
     before = boss.endpoints
     with contextlib.closing(Instance(tmp_path / "air")) as air:
         air.configure(SCRIPTED)
-        agent = at_work(pool.join(boss, air, "air"))
+        agent = at_work(fleet.join(boss, air, "air"))
 
         assert boss.json("restart") == BOTH
         assert boss.endpoints == before
@@ -223,7 +223,7 @@ def test_a_server_keeps_listening_and_a_joined_machine_restarts_its_runner(boss,
         (air.work / "go").touch()
         finish(restart)
 
-        assert pool.machines(boss)["air"]["connected"]
+        assert fleet.machines(boss)["air"]["connected"]
         assert list(air.endpoints["pids"]) == ["runner"] and starts(air, "runner") == 2
         assert run_counts(boss, agent) == {agent: 1}
 
@@ -289,7 +289,7 @@ def test_an_upgrade_whose_server_refuses_the_old_runner_loses_nothing(boss):
     assert run_counts(boss, agent, command) == {agent: 2, command: 1}
     assert prompts(boss, agent) == [WORK, "say more"]
     assert "done" in boss("logs", agent).stdout.split()
-    assert pool.machines(boss)["laptop"]["version"] == "2.0"
+    assert fleet.machines(boss)["laptop"]["version"] == "2.0"
     task = boss.wait_for(boss.shell("exit 3"), state="TASK_STATE_FAILED")
     assert task["endReason"] == "The new runner saw that it exited with 3."
     assert task["placementNote"].startswith("Newly started")

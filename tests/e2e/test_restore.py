@@ -10,7 +10,7 @@ import pytest
 
 from shiftboss_cli.daemon.backups.manifest import CHECKSUMS
 from tests.e2e.test_backup import AGENT, file, new  # noqa: F401
-from tests.support import pool
+from tests.support import fleet
 from tests.support.checks import wait_until
 from tests.support.instance import Instance
 from tests.support.repositories import ISOLATED, branches, commit, git, make_repository
@@ -76,8 +76,8 @@ def test_it_keeps_a_follow_up_that_ran_on_another_machine_too(boss, file, tmp_pa
         for instance in (boss, air):
             instance.environment |= ISOLATED
             instance.configure(AGENT)
-        repo, address = make_repository(boss.work), pool.listen(boss)
-        pool.join(boss, air, "air")
+        repo, address = make_repository(boss.work), fleet.listen(boss)
+        fleet.join(boss, air, "air")
         run = ("run", "-a", "scripted", "--machine", "air", "--access", "full")
         merged, continued = (boss(*run, f"edit {name} 1").stdout.strip() for name in "ab")
         boss("wait", merged, continued)
@@ -87,7 +87,7 @@ def test_it_keeps_a_follow_up_that_ran_on_another_machine_too(boss, file, tmp_pa
         boss("down")
         shutil.rmtree(boss.home)
         boss("restore", file)
-        pool.up_at(boss, address)
+        fleet.up_at(boss, address)
 
         boss("merge", merged)
         boss("resume", "--all")
@@ -170,14 +170,14 @@ def test_no_token_comes_back_unnamed(boss, new, file, apart):  # noqa: F811
 
 @pytest.mark.slow
 def test_an_invitation_from_before_the_restore_is_void(boss, new, file, tmp_path):  # noqa: F811
-    address = pool.listen(boss)
+    address = fleet.listen(boss)
     invitation = json.loads(boss("invite", "--json").stdout)["text"]
     boss("backup", file)
     boss("down")
     new("restore", file)
-    pool.up_at(new, address)
+    fleet.up_at(new, address)
     new("resume", "--all")
 
     with contextlib.closing(Instance(tmp_path / "air")) as air:
         assert "restored from a backup" in air.refusal("join", invitation, "--name", "air")
-        pool.join(new, air, "air")
+        fleet.join(new, air, "air")

@@ -17,7 +17,7 @@ from shiftboss_common.home import Home
 from shiftboss_common.processes import signals
 from shiftboss_common.processes.identity import ProcessIdentity
 from tests.e2e.test_processes import assert_all_down, interrupt, up_in_the_foreground
-from tests.support import pool
+from tests.support import fleet
 from tests.support.checks import PATIENCE_SECONDS, require, require_program, wait_until
 from tests.support.instance import Instance
 
@@ -90,7 +90,7 @@ def test_a_server_that_cannot_start_is_reported_once_and_down_ends_the_tries(bos
 
 @pytest.mark.slow
 def test_a_server_keeps_its_flags_also_if_its_port_is_taken_for_a_while(boss):
-    pool.up_at(boss, "127.0.0.2:0")
+    fleet.up_at(boss, "127.0.0.2:0")
     before = addresses(boss)
     boss("restart")
     supervisor = boss.running("supervisor")
@@ -172,14 +172,14 @@ def test_a_home_with_no_supervisor_gets_one(boss, command):
 @pytest.mark.slow
 def test_a_joined_machine_restarts_its_runner_and_the_server_reports_it(boss, tmp_path):
     boss.configure(target(boss))
-    pool.up_at(boss, "127.0.0.2:0")
+    fleet.up_at(boss, "127.0.0.2:0")
     with contextlib.closing(Instance(tmp_path / "air")) as air:
-        pool.join(boss, air, "air")
+        fleet.join(boss, air, "air")
 
         for _ in range(4):
             crash_and_return(air, "runner")
 
-        wait_until(lambda: pool.machines(boss)["air"]["connected"])
+        wait_until(lambda: fleet.machines(boss)["air"]["connected"])
         air("leave")
         assert_all_down(air)
     boss.shell("exit 1")

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.support import pool
+from tests.support import fleet
 from tests.support.checks import wait_until
 from tests.support.instance import Instance
 from tests.support.repositories import ISOLATED, branches, make_repository
@@ -16,8 +16,8 @@ def test_work_survives_a_sleeping_home_and_a_killed_server(boss, tmp_path):
     with contextlib.closing(Instance(tmp_path / "air")) as air:
         for instance in (boss, air):
             instance.environment |= ISOLATED
-        address = pool.listen(boss)
-        pool.join(boss, air, "air")
+        address = fleet.listen(boss)
+        fleet.join(boss, air, "air")
         repo, gate = make_repository(air.work), tmp_path / "gate"
         os.mkfifo(gate)
         there = ("--worktree", "--machine", "laptop")
@@ -30,7 +30,7 @@ def test_work_survives_a_sleeping_home_and_a_killed_server(boss, tmp_path):
         gate.write_text("")
         wait_until(lambda: list(boss.home.glob("depots/scratch/*/bundle")) or _ended(boss, first))
         boss.kill("server")
-        pool.up_at(boss, address)
+        fleet.up_at(boss, address)
         boss("wait", first, second)
         air("up", "-d")
 

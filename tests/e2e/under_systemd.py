@@ -15,7 +15,7 @@ import pytest
 from shiftboss_common.processes import signals
 from shiftboss_common.processes.identity import ProcessIdentity
 from shiftboss_desktops.providers.guest import layout
-from tests.support import pool, scripted_agent
+from tests.support import fleet, scripted_agent
 from tests.support.checks import require_program, wait_until
 from tests.support.instance import Instance, is_gone
 
@@ -239,8 +239,8 @@ def test_two_homes_odd_paths_a_failed_start_and_uninstalling(systemd, boss, othe
 
 
 def test_a_joined_machine_keeps_its_agents_and_stays_down_once_removed(systemd, boss, other):
-    pool.listen(other)
-    pool.join(other, systemd.adopt(boss), "air")
+    fleet.listen(other)
+    fleet.join(other, systemd.adopt(boss), "air")
     boss("down")
     unit = install(boss)
     tasks, runner = at_work(boss), pid_of(boss, "runner")

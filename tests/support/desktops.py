@@ -48,9 +48,9 @@ class MemoryProvider:
         display = next(self._displays)
         self.screens[id] = Screen(5900 + display, f":{display}", f"/desktops/{id}/xauthority")
 
-    async def survey(self):
-        screens = dict(self.screens)  # A copy, so that a blocked survey returns stale data.
-        await self._enter("survey")
+    async def list_desktops(self):
+        screens = dict(self.screens)  # A copy, so that a blocked listing returns stale data.
+        await self._enter("list_desktops")
         return screens
 
     async def create(self, spec):

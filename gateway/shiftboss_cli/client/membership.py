@@ -57,8 +57,8 @@ def check_standalone(home: Home) -> None:
 
 def removal_message(server: Remote) -> str:
     return (
-        f"This machine, {server.machine}, was removed from the pool at {server.address}; join again"
-        " with a new invitation, or use `shiftboss leave` to run on its own."
+        f"This machine, {server.machine}, was removed from the fleet at {server.address}; join"
+        " again with a new invitation, or use `shiftboss leave` to run on its own."
     )
 
 

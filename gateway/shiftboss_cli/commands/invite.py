@@ -27,7 +27,7 @@ from shiftboss_cli.render.output import print_json, remark
 )
 @pass_client
 def command(client: Client, with_login: bool, role: str | None, address: str) -> None:
-    """Print an invitation with which one machine joins the pool.
+    """Print an invitation with which one machine joins the fleet.
 
     It works once, within an hour. It holds the server's address and pins its certificate
     authority. Whoever has it can use it, so pass it on as you would a password.

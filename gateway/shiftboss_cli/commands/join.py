@@ -17,10 +17,10 @@ _DOCTOR_SECONDS = 30
 )
 @click.argument("invitation", required=False)
 @click.option("-d", "--detach", is_flag=True, help="Go on in the background.")
-@click.option("--name", type=TEXT, help="Its name in the pool. Default: `name` under [machine].")
+@click.option("--name", type=TEXT, help="Its name in the fleet. Default: `name` under [machine].")
 @pass_client
 def command(client: Client, invitation: str | None, detach: bool, name: str | None) -> None:
-    """Add this machine to a server's pool, and run tasks for it.
+    """Add this machine to a server's fleet, and run tasks for it.
 
     INVITATION comes from `shiftboss invite` on the server; a dash reads it from standard input.
     From then on `join` or `up` alone starts the runner, and `down` stops it. It only dials out.
@@ -68,7 +68,7 @@ def _check_idle(client: Client) -> None:
     server = Remote.read(home.membership)
     if server and holder(home, RUNNER):
         raise FailedPrecondition(
-            f"This machine is in the pool at {server.address} already, as {server.machine};"
+            f"This machine is in the fleet at {server.address} already, as {server.machine};"
             " to join anew, first run `shiftboss down`."
         )
     # Existing runs would be reported to the new server, where their ids mean other tasks.

@@ -55,7 +55,7 @@ def remove(client: Client, name: str) -> None:
 
 command = command_group(
     "machines",
-    "List the machines of the pool, or remove one.",
+    "List the machines of the fleet, or remove one.",
     list_machines,
     remove,
     default=list_machines,

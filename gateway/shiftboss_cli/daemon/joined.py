@@ -64,4 +64,4 @@ def _report_connection(home: Home, server: Remote, as_json: bool) -> None:
     if as_json:
         click.echo(Endpoints.read(home).to_json())
     elif connected:
-        click.echo(styled(f"{server.machine} is in the pool at {server.address}."))
+        click.echo(styled(f"{server.machine} is in the fleet at {server.address}."))

@@ -209,11 +209,11 @@ def _check_remote_server(client: Client, runner: int | None) -> Iterator[Finding
         status = membership.ConnectionStatus.read(client.home)
         if status.state == membership.State.CONNECTED and runner:
             detail = f"connected to {server.address} as {server.machine}"
-            yield Finding("runner", "in the pool", State.OK, detail)
+            yield Finding("runner", "in the fleet", State.OK, detail)
         elif runner or status.state == membership.State.REMOVED:
             detail = status.detail or f"{server.address} has not answered yet"
             log = f"see {client.home.path / 'logs' / 'runner.log'}"
-            yield Finding("runner", "in the pool", State.FAULT, detail, log)
+            yield Finding("runner", "in the fleet", State.FAULT, detail, log)
         else:
             yield Finding("runner", "running", State.NOTE, "it is down", "run `shiftboss up -d`")
         if seconds := status.clock_correction_seconds:

@@ -72,15 +72,17 @@ class Reconciler:
     async def current_settings(self) -> DesktopSettings:
         settings, in_progress = self._host.settings, dict(self._in_progress)
         records = await self._database.read(queries.all_records)
-        surveys = await self._registry.survey([settings.provider, *(r.provider for r in records)])
+        listings = await self._registry.listings(
+            [settings.provider, *(r.provider for r in records)]
+        )
         limit = await self._database.read(
             partial(queries.max_running, default=settings.max_running)
         )
         return DesktopSettings(
             max_running=limit,
-            running_count=running_count(records, surveys, in_progress),
+            running_count=running_count(records, listings, in_progress),
             provider=settings.provider,
-            provider_problem=surveys[settings.provider].problem,
+            provider_problem=listings[settings.provider].problem,
         )
 
     async def run(self) -> None:
@@ -108,7 +110,7 @@ class Reconciler:
         # reconciler and was cancelled.
         if not (providers := await self._database.write(queries.providers)):
             return []
-        surveys = await self._registry.survey(providers)
+        listings = await self._registry.listings(providers)
         now = self._clock.now()
         refusal = self._gate.refusal(now) if self._gate else ""
         refusal = HOLD_REASON if self._host.is_held() else refusal
@@ -116,9 +118,9 @@ class Reconciler:
         def work(db: Connection) -> list[Step]:
             # Skip a new desktop whose provider was not listed. Its creation has already triggered
             # the next pass.
-            records = {r.id: r for r in queries.all_records(db) if r.provider in surveys}
+            records = {r.id: r for r in queries.all_records(db) if r.provider in listings}
             limit = queries.max_running(db, self._host.settings.max_running)
-            snapshot = Snapshot(now, self._host.boot_id, limit, surveys, in_progress, refusal)
+            snapshot = Snapshot(now, self._host.boot_id, limit, listings, in_progress, refusal)
             steps = plan(list(records.values()), snapshot)
             for step in steps:
                 queries.save(db, records[step.record.id], step.record, now)

@@ -24,7 +24,7 @@ def forget_sessions(home: Home) -> None:
                 path.unlink()
 
 
-def settle(db: Connection, now: datetime, moves: Mapping[str, str]) -> None:
+def adapt_data(db: Connection, now: datetime, moves: Mapping[str, str]) -> None:
     for before in queries.all_records(db):
         # If this engine lacks the container, it is then created again instead of reported as
         # removed.

@@ -17,7 +17,7 @@ from shiftboss_scheduler.notify import sources, targets
 from shiftboss_scheduler.store import machines, runs, tasks, workspaces
 
 
-async def settle(database: Database, clock: Clock, moves: Mapping[str, str]) -> None:
+async def adapt_data(database: Database, clock: Clock, moves: Mapping[str, str]) -> None:
     def work(tx: Transaction) -> None:
         _mark_runs_as_restored(tx)
         _rewrite_moved_paths(tx, moves)

@@ -110,7 +110,7 @@ def test_no_start_passes_a_limit_or_a_closed_gate(world, queue):
             assert machine.marks[Mark.HEAVY_START] <= ago(minutes=5)
 
 
-pools = st.builds(
+fleets = st.builds(
     a_world,
     *(machines(name) for name in ("air", "attic", "laptop", "mini")),
     workspace_limits=st.dictionaries(st.sampled_from("ab"), limits),
@@ -118,7 +118,7 @@ pools = st.builds(
 
 
 @settings(max_examples=150)
-@given(pools, queues)
+@given(fleets, queues)
 def test_asking_few_machines_decides_as_asking_all_does(world, queue):
     lanes = lanes_of(waiting_of(queue))
 

@@ -42,7 +42,7 @@ def restore_backup(file: Path, home: Home) -> Restored:
             top, folders = home.path.resolve(), manifest.folders
             with worktrees.destinations(staging, home, folders) as places:
                 moves = {old: str(places.get(name, top / name)) for name, old in folders.items()}
-                _settle(file, staging, manifest, moves)
+                _adapt(file, staging, manifest, moves)
                 worktrees.move(staging, home, places)
                 _check_empty(home)
                 _move_in(staging, home, manifest)
@@ -85,9 +85,9 @@ def _staging(home: Home) -> Iterator[Home]:
         os.close(descriptor)
 
 
-def _settle(file: Path, staging: Home, manifest: Manifest, moves: dict[str, str]) -> None:
+def _adapt(file: Path, staging: Home, manifest: Manifest, moves: dict[str, str]) -> None:
     try:
-        service_data.settle(staging, manifest.folders, moves)
+        service_data.adapt_data(staging, manifest.folders, moves)
     except ShiftbossError as error:
         if error.reason == NEWER:
             raise newer(file, manifest.shiftboss_version) from None

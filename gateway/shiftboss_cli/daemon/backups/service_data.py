@@ -38,10 +38,10 @@ _MIGRATIONS = {
 }
 
 
-def settle(home: Home, former_folders: Mapping[str, str], moves: Mapping[str, str]) -> None:
+def adapt_data(home: Home, former_folders: Mapping[str, str], moves: Mapping[str, str]) -> None:
     """Migrate and adapt the data in `home`, which may be a staging folder. Change nothing else."""
 
-    async def settle_all() -> None:
+    async def adapt_all() -> None:
         clock = SystemClock()
         async with contextlib.AsyncExitStack() as stack:
             opened = {
@@ -50,14 +50,16 @@ def settle(home: Home, former_folders: Mapping[str, str], moves: Mapping[str, st
                 if home.database(name).exists()
             }
             if database := opened.get("desktops"):
-                await database.write(lambda db: desktops_restoring.settle(db, clock.now(), moves))
-            await _settle_tokens(home, opened.get("access"))
-            await _settle_runner(home, opened.get("scheduler"), moves)
+                await database.write(
+                    lambda db: desktops_restoring.adapt_data(db, clock.now(), moves)
+                )
+            await _adapt_tokens(home, opened.get("access"))
+            await _adapt_runner(home, opened.get("scheduler"), moves)
             if database := opened.get("scheduler"):
-                await scheduler_restoring.settle(database, clock, moves)
+                await scheduler_restoring.adapt_data(database, clock, moves)
                 await scheduler_restoring.mark_depot_tips(home)
 
-    asyncio.run(settle_all())
+    asyncio.run(adapt_all())
     desktops_restoring.forget_sessions(home)
     for name in worktree_folders.NAMES:
         former = former_folders.get(name, "")
@@ -69,7 +71,7 @@ def relink(home: Home, moves: Mapping[str, str]) -> list[Path]:
     return asyncio.run(runner_restoring.point_back(home, moves))
 
 
-async def _settle_tokens(home: Home, database: Database | None) -> None:
+async def _adapt_tokens(home: Home, database: Database | None) -> None:
     def active(db: Connection) -> list[ListedToken]:
         rows = access.tokens_where(db, col(access.TokenRow.revoke_time).is_(None))
         return [ListedToken(t.id, Role.ValueType(t.role), t.title, t.device) for t in rows]
@@ -77,14 +79,14 @@ async def _settle_tokens(home: Home, database: Database | None) -> None:
     restored_tokens.begin_epoch(home, await database.read(active) if database else ())
 
 
-async def _settle_runner(home: Home, database: Database | None, moves: Mapping[str, str]) -> None:
+async def _adapt_runner(home: Home, database: Database | None, moves: Mapping[str, str]) -> None:
     # This machine's runs belong to another server.
     if database is None or home.membership.exists():
-        runner_restoring.settle_spool(home, lambda _task: True, moves)
+        runner_restoring.end_spooled_runs(home, lambda _task: True, moves)
         runner_restoring.mark_worktrees(home, lambda _id: Changes())
     else:
         await database.read(
-            lambda db: runner_restoring.settle_spool(home, partial(_was_placed, db), moves)
+            lambda db: runner_restoring.end_spooled_runs(home, partial(_was_placed, db), moves)
         )
         await database.read(lambda db: runner_restoring.mark_worktrees(home, partial(_changes, db)))
 

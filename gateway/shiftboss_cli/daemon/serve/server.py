@@ -134,7 +134,7 @@ async def _revoke_machine(access: Link, name: str) -> None:
         await stub.RevokeMachine(RevokeMachineRequest(machine=name), timeout=_CALL_SECONDS)
     except grpc.aio.AioRpcError:
         raise Unavailable(
-            f"The access service did not revoke the credential of {name}, so it stays in the pool;"
+            f"The access service did not revoke the credential of {name}, so it stays in the fleet;"
             " start that service, and try again."
         ) from None
 

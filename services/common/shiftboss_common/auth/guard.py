@@ -59,7 +59,7 @@ class Guard:
         A server that pods can reach runs every service, so the scheduler's check serves them all.
         """
         if self.check_run is None:
-            raise run_over(caller)
+            raise run_token_expired(caller)
         await self.check_run(caller)
 
     @contextlib.contextmanager
@@ -92,7 +92,7 @@ class Guard:
         return frozenset(self._revoked)
 
 
-def run_over(caller: Caller) -> Unauthenticated:
+def run_token_expired(caller: Caller) -> Unauthenticated:
     return Unauthenticated(
         f"That token was for the run {caller.token_id}, which is over.", reason="TOKEN_REVOKED"
     )

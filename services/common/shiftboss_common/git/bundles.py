@@ -22,7 +22,7 @@ def bare(path: Path, like: Git) -> Git:
     return like.at(path).using(GIT_DIR=str(path))
 
 
-async def kinds(git: Git, ids: Iterable[str]) -> dict[str, str]:
+async def object_types(git: Git, ids: Iterable[str]) -> dict[str, str]:
     """Return the type of each of these objects that the repository has."""
     if not (asked := set(filter(None, ids))):
         return {}
@@ -31,7 +31,7 @@ async def kinds(git: Git, ids: Iterable[str]) -> dict[str, str]:
     return {id: kind for id, kind in pairs if kind != "missing"}
 
 
-async def view_of(git: Git, scratch: Path) -> Git:
+async def scratch_repository(git: Git, scratch: Path) -> Git:
     """Create a scratch repository that borrows the objects of `git`, which stays unmodified."""
     objects = git.directory / (await git("rev-parse", "--git-path", "objects")).text
     view = bare(scratch / "view", git)
@@ -48,7 +48,7 @@ async def pack(view: Git, wants: Collection[str], haves: Collection[str]) -> Pat
     """
     if not (wants := set(wants) - set(haves)):
         return None
-    known = await kinds(view, [*wants, *haves])
+    known = await object_types(view, [*wants, *haves])
     if not (wanted := known.keys() & wants):
         return None
     await view.change_refs(*(f"create refs/bundled/{id} {id}" for id in wanted))
@@ -56,7 +56,7 @@ async def pack(view: Git, wants: Collection[str], haves: Collection[str]) -> Pat
     command = ("bundle", "create", "-q", str(path), "--all", "--stdin")
     made = await view(*command, input=_lines(had), check=False)
     if made.code and "empty bundle" not in made.stderr:
-        raise FailedPrecondition(f"git cannot bundle the commits: {made.complaint}")
+        raise FailedPrecondition(f"git cannot bundle the commits: {made.error_message}")
     return None if made.code else path
 
 
@@ -77,7 +77,7 @@ async def unpack(git: Git, given: AsyncIterable[bytes], size_bytes: int, scratch
         if file.tell() != size_bytes:
             raise _bad_bundle(f"it was to have {size_bytes:,} bytes, and {file.tell():,} came")
     if size_bytes and (done := await git("bundle", "unbundle", str(path), check=False)).code:
-        raise _bad_bundle(done.complaint)
+        raise _bad_bundle(done.error_message)
 
 
 async def check_connectivity(git: Git, ids: Iterable[str]) -> None:
@@ -85,7 +85,7 @@ async def check_connectivity(git: Git, ids: Iterable[str]) -> None:
     if asked := set(filter(None, ids)):
         walk = ("rev-list", "--objects", "--quiet", "--stdin", "--not", "--all")
         if (done := await git(*walk, input=_lines(asked), check=False)).code:
-            raise _bad_bundle(done.complaint)
+            raise _bad_bundle(done.error_message)
 
 
 def _bad_bundle(why: str) -> FailedPrecondition:

@@ -69,7 +69,7 @@ class Outcome:
         return [os.fsdecode(field) for field in self.stdout.split(b"\0") if field]
 
     @property
-    def complaint(self) -> str:
+    def error_message(self) -> str:
         masked = current_masker.get().mask(self.stderr)  # A hook can print the task's secrets.
         message = one_line(masked[-_QUOTED_CHARACTERS:], _QUOTED_CHARACTERS)
         return message or f"status {self.code}"
@@ -100,7 +100,7 @@ async def git(
     if outcome.code and (_NO_SPACE.search(outcome.stderr) or (check and is_full(directory))):
         raise disk_full(encodable(str(directory)))
     if check and outcome.code:
-        failed = f"`git {name}` failed in {directory}: {outcome.complaint}"
+        failed = f"`git {name}` failed in {directory}: {outcome.error_message}"
         raise FailedPrecondition(encodable(failed), reason="GIT_FAILED")
     return outcome
 

@@ -23,7 +23,7 @@ class Operation(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Survey:
+class Listing:
     """One provider's desktops by id, or the problem that keeps it from listing them."""
 
     screens: Mapping[str, Screen | None] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class Snapshot:
     now: datetime
     boot_id: str
     max_running: int
-    surveys: Mapping[str, Survey]  # By provider.
+    listings: Mapping[str, Listing]  # By provider.
     # The operations that were in progress when the listings began. A listing may be out of date for
     # their desktops.
     in_progress: Mapping[str, Operation] = field(default_factory=dict)
@@ -51,7 +51,7 @@ class Step:
 def plan(records: Sequence[Record], snapshot: Snapshot) -> list[Step]:
     """Return one step for each record, in queue order."""
     free_slots = snapshot.max_running - running_count(
-        records, snapshot.surveys, snapshot.in_progress
+        records, snapshot.listings, snapshot.in_progress
     )
     creating = sum(in_progress == Operation.CREATE for in_progress in snapshot.in_progress.values())
     steps = []
@@ -66,7 +66,7 @@ def plan(records: Sequence[Record], snapshot: Snapshot) -> list[Step]:
                 step = Step(record)
         elif not record.problem and record.state == State.QUEUED:
             if record.id in snapshot.in_progress:
-                free_slots -= not snapshot.surveys[record.provider].screens.get(record.id)
+                free_slots -= not snapshot.listings[record.provider].screens.get(record.id)
             elif free_slots > 0 and not snapshot.gate_refusal:
                 step, free_slots = (
                     Step(record.with_state(State.STARTING), Operation.START),
@@ -79,16 +79,16 @@ def plan(records: Sequence[Record], snapshot: Snapshot) -> list[Step]:
 
 
 def running_count(
-    records: Sequence[Record], surveys: Mapping[str, Survey], in_progress: Mapping[str, Operation]
+    records: Sequence[Record], listings: Mapping[str, Listing], in_progress: Mapping[str, Operation]
 ) -> int:
     """Count the desktops that are running or starting.
 
     For a provider that is down, the states in the records are used.
     """
-    running = {id for survey in surveys.values() for id, up in survey.screens.items() if up}
+    running = {id for listing in listings.values() for id, up in listing.screens.items() if up}
     running |= {id for id, operation in in_progress.items() if operation == Operation.START}
     maybe_up = (State.STARTING, State.RUNNING, State.STOPPING, State.DELETING)
-    running |= {r.id for r in records if surveys[r.provider].problem and r.state in maybe_up}
+    running |= {r.id for r in records if listings[r.provider].problem and r.state in maybe_up}
     return len(running)
 
 
@@ -100,11 +100,11 @@ def as_running(record: Record, screen: Screen, now: datetime) -> Record:
 
 def _next_step(record: Record, snapshot: Snapshot) -> Step:
     """Return a desktop's next step, ignoring the limits, which `plan` applies afterwards."""
-    survey = snapshot.surveys[record.provider]
-    record = replace(record, problem=survey.problem)
-    if survey.problem or record.id in snapshot.in_progress:
+    listing = snapshot.listings[record.provider]
+    record = replace(record, problem=listing.problem)
+    if listing.problem or record.id in snapshot.in_progress:
         return Step(record)
-    screen, gone = survey.screens.get(record.id), record.id not in survey.screens
+    screen, gone = listing.screens.get(record.id), record.id not in listing.screens
     due = _is_due(record, snapshot.now)
     match record.state:
         case State.PENDING | State.CREATING if record.made != Made.YES:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from shiftboss_common.clock import Clock
-from shiftboss_desktops.lifecycle.plan import Survey
+from shiftboss_desktops.lifecycle.plan import Listing
 from shiftboss_desktops.providers.contract import Provider, ProviderDown
 from shiftboss_desktops.settings import DesktopsSettings
 
@@ -36,8 +36,8 @@ class ProviderRegistry:
             self._providers.setdefault(name, await asyncio.to_thread(self._load, name))
         return self._providers[name]
 
-    async def survey(self, names: Iterable[str]) -> dict[str, Survey]:
-        return {name: await self._survey(name) for name in set(names)}
+    async def listings(self, names: Iterable[str]) -> dict[str, Listing]:
+        return {name: await self._listing(name) for name in set(names)}
 
     def mark_down(self, name: str, problem: str) -> None:
         """Treat a provider as down for a few seconds.
@@ -46,13 +46,13 @@ class ProviderRegistry:
         """
         self._down[name] = problem, self._clock.awake_seconds() + DOWN_SECONDS
 
-    async def _survey(self, name: str) -> Survey:
+    async def _listing(self, name: str) -> Listing:
         problem, until = self._down.get(name, ("", 0))
         if problem and self._clock.awake_seconds() < until:
-            return Survey(problem=problem)
+            return Listing(problem=problem)
         try:
-            return Survey(await (await self.provider(name)).survey())
+            return Listing(await (await self.provider(name)).list_desktops())
         except ProviderDown as down:
-            return Survey(problem=str(down))
+            return Listing(problem=str(down))
         except OSError as error:
-            return Survey(problem=f"The {name} desktops cannot be listed ({error}).")
+            return Listing(problem=f"The {name} desktops cannot be listed ({error}).")

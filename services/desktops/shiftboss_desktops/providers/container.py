@@ -36,8 +36,8 @@ class ContainerProvider:
         self._building = asyncio.Lock()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def survey(self) -> Mapping[str, Screen | None]:
-        return await self._engine.quick_call(self._survey)
+    async def list_desktops(self) -> Mapping[str, Screen | None]:
+        return await self._engine.quick_call(self._list_desktops)
 
     async def create(self, spec: Spec) -> None:
         image = await self._image()
@@ -77,7 +77,7 @@ class ContainerProvider:
         async with self._locks[faults.checked(id)]:
             return await self._engine.slow_call(lambda api: work(self._desktop(api, id)))
 
-    def _survey(self, api: "APIClient") -> dict[str, Screen | None]:
+    def _list_desktops(self, api: "APIClient") -> dict[str, Screen | None]:
         return {
             id: self._desktop(api, id).screen(container)
             for container in api.containers(

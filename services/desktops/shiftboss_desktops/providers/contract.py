@@ -41,7 +41,7 @@ class Provider(Protocol):
 
     name: str
 
-    async def survey(self) -> Mapping[str, Screen | None]:
+    async def list_desktops(self) -> Mapping[str, Screen | None]:
         """List the desktops by id, in one call to the engine. A stopped desktop maps to None."""
 
     async def create(self, spec: Spec) -> None:

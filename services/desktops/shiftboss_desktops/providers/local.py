@@ -26,9 +26,9 @@ class LocalProvider:
         self._folder = folder.absolute()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def survey(self) -> Mapping[str, Screen | None]:
+    async def list_desktops(self) -> Mapping[str, Screen | None]:
         try:
-            return await asyncio.to_thread(self._survey)
+            return await asyncio.to_thread(self._list_desktops)
         except OSError as error:
             raise ProviderDown(f"The desktops' folder cannot be read: {error}") from error
 
@@ -66,7 +66,7 @@ class LocalProvider:
     def _desktop(self, id: str) -> LocalDesktop:
         return LocalDesktop(self._folder / faults.checked(id))
 
-    def _survey(self) -> dict[str, Screen | None]:
+    def _list_desktops(self) -> dict[str, Screen | None]:
         local_requirements.check_programs()
         return {id: desktop.screen() for id, desktop in self._all().items()}
 

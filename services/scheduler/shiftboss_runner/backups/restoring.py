@@ -21,7 +21,9 @@ from shiftboss_runner.repos.work import is_mirrored
 _PROCESS_FILES = (contract.JOB, contract.BEGUN, contract.ROSTER, contract.FROZEN)
 
 
-def settle_spool(home: Home, was_placed: Callable[[Task], bool], moves: Mapping[str, str]) -> None:
+def end_spooled_runs(
+    home: Home, was_placed: Callable[[Task], bool], moves: Mapping[str, str]
+) -> None:
     """Mark each spooled run as ended, and keep its undelivered output."""
     for folder in (home.path / SPOOLS).glob("*/"):
         spool = Spool.reopen(folder)

@@ -114,7 +114,7 @@ async def _delete_branch(git: Git, branch: str) -> list[str]:
             " remove it with `git branch -D`."
         ]
     if done.code:
-        raise FailedPrecondition(f"git cannot delete its branch: {done.complaint}")
+        raise FailedPrecondition(f"git cannot delete its branch: {done.error_message}")
     return []
 
 

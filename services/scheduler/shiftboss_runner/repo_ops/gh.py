@@ -93,7 +93,7 @@ async def _call(git: Git, verb: str, *args: str, input: bytes | None = None) -> 
     if done.code == _NOT_LOGGED_IN:
         raise FailedPrecondition("`gh` is not logged in; run `gh auth login`.", reason="GH_FAILED")
     if done.code:
-        raise FailedPrecondition(f"`gh pr {verb}` failed: {done.complaint}", reason="GH_FAILED")
+        raise FailedPrecondition(f"`gh pr {verb}` failed: {done.error_message}", reason="GH_FAILED")
     return encodable(done.text)
 
 

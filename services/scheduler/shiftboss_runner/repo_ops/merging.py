@@ -75,6 +75,6 @@ async def _advance_checkout(git: Git, work: Work, commit: str) -> None:
         )
     raise FailedPrecondition(
         f"Task {task.id} was not merged, since git cannot update {task.base} in {git.directory}:"
-        f" {done.complaint}",
+        f" {done.error_message}",
         reason="GIT_FAILED",
     )

@@ -53,7 +53,7 @@ async def push(git: Git, branch: str) -> None:
         )
     if done.code:
         raise FailedPrecondition(
-            f"{branch} could not be pushed to origin: {done.complaint}", reason="PUSH_FAILED"
+            f"{branch} could not be pushed to origin: {done.error_message}", reason="PUSH_FAILED"
         )
 
 

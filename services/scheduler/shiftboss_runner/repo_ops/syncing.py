@@ -40,7 +40,7 @@ async def send_spawned(transfer: Transfer, commits: Mapping[str, str]) -> None:
     if not (commits and transfer.work.is_mirrored and transfer.work.has_repository):
         return
     # The other commits are in other repositories.
-    here = await bundles.kinds(transfer.git, commits.values())
+    here = await bundles.object_types(transfer.git, commits.values())
     refs = {f"aside/{id}-task-{task}": id for task, id in commits.items() if id in here}
     if refs:
         await with_retries(partial(_upload, transfer, refs))
@@ -50,7 +50,7 @@ async def _upload(transfer: Transfer, refs: Mapping[str, str]) -> None:
     async with transfer.lock:
         with transfer.repos.scratch() as folder:
             view, had = (
-                await bundles.view_of(transfer.git, folder),
+                await bundles.scratch_repository(transfer.git, folder),
                 ids_in(await transfer.list_refs()),
             )
             bundle = await bundles.pack(view, refs.values(), had)

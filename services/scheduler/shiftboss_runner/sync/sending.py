@@ -32,7 +32,7 @@ async def send(
         if with_work:
             await _add_work(transfer, manifest)
         with transfer.repos.scratch() as folder:
-            view = await bundles.view_of(git, folder)
+            view = await bundles.scratch_repository(git, folder)
             if with_base:
                 await _add_base(git, view, transfer.work, manifest)
             listed = await transfer.list_refs()

@@ -99,7 +99,7 @@ class Transfer:
     async def download(self, wants: Collection[str], listed: ListRefsResponse) -> set[str]:
         """Download the wanted commits that are missing, and return those that are now present."""
         git = self.git
-        known = await bundles.kinds(git, [*wants, *ids_in(listed)])
+        known = await bundles.object_types(git, [*wants, *ids_in(listed)])
         if missing := set(filter(None, wants)) - known.keys():
             newest = ("--format=%(objectname)", "--sort=-committerdate", f"--count={_MOST_HAVES}")
             tips = await git("for-each-ref", *newest, HEADS, "refs/remotes/", self.work.refs)
@@ -114,7 +114,7 @@ class Transfer:
                     await bundles.unpack(git, (m.piece async for m in messages), size, folder)
             finally:
                 call.cancel()
-            known = await bundles.kinds(git, wants)
+            known = await bundles.object_types(git, wants)
             await bundles.check_connectivity(git, known)
         return known.keys() & wants
 

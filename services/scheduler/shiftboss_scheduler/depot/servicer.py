@@ -60,7 +60,7 @@ class DepotServicer(DepotServiceServicer):
         if not all(map(uploads.ID.fullmatch, (*request.wants, *request.haves))):
             raise InvalidArgument("wants and haves must be the ids of commits.")
         with self._repositories.scratch() as folder:
-            view = await bundles.view_of(depot.git, folder)
+            view = await bundles.scratch_repository(depot.git, folder)
             if path := await bundles.pack(view, request.wants, request.haves):
                 yield depot_pb2.DownloadBundleResponse(size_bytes=path.stat().st_size)
                 async for piece in bundles.pieces(path):
@@ -79,7 +79,7 @@ class DepotServicer(DepotServiceServicer):
             await bundles.check_connectivity(
                 depot.git, [*manifest.home_refs.values(), *manifest.task_refs.values()]
             )
-            kinds = await bundles.kinds(depot.git, manifest.task_refs.values())
+            kinds = await bundles.object_types(depot.git, manifest.task_refs.values())
             if set(kinds.values()) - {"commit"}:
                 raise InvalidArgument("A task's refs must name commits.")
             self._sweeper.count_upload(manifest.size_bytes)

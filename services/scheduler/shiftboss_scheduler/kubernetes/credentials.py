@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from shiftboss_common.auth.guard import run_over
+from shiftboss_common.auth.guard import run_token_expired
 from shiftboss_common.auth.tokens import Caller
 from shiftboss_common.errors import Unavailable
 from shiftboss_scheduler.dispatcher import Dispatcher
@@ -13,7 +13,7 @@ from shiftboss_scheduler.store import runs
 
 async def check_run(dispatcher: Dispatcher, routers: Mapping[str, Router], pod: Caller) -> None:
     if (router := routers.get(pod.subject)) is None:
-        raise run_over(pod)
+        raise run_token_expired(pod)
     if await dispatcher.database.read(lambda db: runs.get(db, pod.only_run)):
         return
     phase = router.phase_of(pod.only_run)
@@ -21,4 +21,4 @@ async def check_run(dispatcher: Dispatcher, routers: Mapping[str, Router], pod: 
         raise Unavailable(f"The cluster of {pod.subject} does not answer; try again.")
     # PENDING counts, since the watch may not have seen the pod start yet.
     if phase not in (Phase.PENDING, Phase.RUNNING):
-        raise run_over(pod)
+        raise run_token_expired(pod)

@@ -27,15 +27,15 @@ def full_fleet(folder, runners, agent):
     """Yield a trial on a separate server, whose runners have no free slot."""
 
     def answer():
-        if not select.select([pool.stdout], [], [], PATIENCE_SECONDS)[0]:
+        if not select.select([process.stdout], [], [], PATIENCE_SECONDS)[0]:
             raise TimeoutError(f"the runners got no task in {PATIENCE_SECONDS} s")
-        line = pool.stdout.readline()
+        line = process.stdout.readline()
         assert line, instance.logs()
         return line
 
     def trial():
         time.sleep(random.uniform(*_REST_SECONDS))
-        print(file=pool.stdin, flush=True)
+        print(file=process.stdin, flush=True)
         return float(answer())
 
     with contextlib.ExitStack() as stack:
@@ -45,8 +45,8 @@ def full_fleet(folder, runners, agent):
         program = [sys.executable, "-m", "tests.benchmarks.simulated_runners"]
         command = [*program, *map(str, (instance.home, runners, QUEUED, agent))]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        pool = stack.enter_context(subprocess.Popen(command, **pipes))
-        stack.callback(signals.send, pool, signal.SIGKILL)
+        process = stack.enter_context(subprocess.Popen(command, **pipes))
+        stack.callback(signals.send, process, signal.SIGKILL)
         answer()
         for _ in range(_WARM_UPS):
             trial()
@@ -57,9 +57,9 @@ def measure(folder):
     for agent, kind in (("codex", "agents' tasks"), ("shell", "commands")):
         with (
             full_fleet(folder / f"{agent}-one", 1, agent) as alone,
-            full_fleet(folder / f"{agent}-many", RUNNERS, agent) as pooled,
+            full_fleet(folder / f"{agent}-many", RUNNERS, agent) as fleet,
         ):
-            results = interleaved(TRIALS, lambda trial: trial(), alone, pooled)
+            results = interleaved(TRIALS, lambda trial: trial(), alone, fleet)
         one, many = map(statistics.median, results)
         slow_one, slow_many = (statistics.quantiles(times, n=10)[-1] for times in results)
         yield Row(

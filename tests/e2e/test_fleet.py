@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from shiftboss_common.text.units import GIB
-from tests.support import network, pool, scripted_agent
+from tests.support import fleet, network, scripted_agent
 from tests.support.checks import wait_until
 from tests.support.instance import CALM_LOAD
 from tests.support.memory_group import MemoryGroup
@@ -26,10 +26,10 @@ def fleet_of(folder, machines, *, launchers=None, lost_after="10m"):
     with network.hosts(folder, launchers) as (server, home, *others):
         scheduler = f'[scheduler]\nlost_after = "{lost_after}"\n'
         server.configure(scheduler, load=LOAD, machine="max_running = 0")
-        pool.up_at(server, network.SERVER_ADDRESS)
+        fleet.up_at(server, network.SERVER_ADDRESS)
         for host, (name, settings) in zip((home, *others), machines.items(), strict=True):
             host.configure(AGENT, load=LOAD, machine=f"sleeps = false\n{settings}")
-            pool.join(server, host, name, login=host is home)
+            fleet.join(server, host, name, login=host is home)
         make_repository(home.work)
         yield server, home, *others
 
