@@ -15,6 +15,7 @@ from shiftboss.scheduler.v1 import task_pb2
 from shiftboss_common.text.plain import one_line
 from shiftboss_runner.agents.reset_times import from_epoch, reset_time
 from shiftboss_runner.host.profiles import Profile
+from shiftboss_runner.runs.run import failure
 
 AUTH_REQUIRED = -32000
 
@@ -74,10 +75,10 @@ class FailureClassifier:
             return self._logged_out(text)
         if codes & _CONTEXT_CODES or _TOO_LONG.search(text):
             reason = quoting(f"{name} ran out of context", text)
-            return _failed(reason, task_pb2.FAILURE_CODE_CONTEXT_FULL)
+            return failure(reason, task_pb2.FAILURE_CODE_CONTEXT_FULL)
         if _is_about_a_limit(text):
             return self._limited(text)
-        return _failed(quoting(f"{name} {what}", text))
+        return failure(quoting(f"{name} {what}", text))
 
     def classify_stop(self, stop_reason: str, last_message: str) -> RunReport | None:
         """Classify a turn's stop reason. Return None if the turn ended normally."""
@@ -90,7 +91,7 @@ class FailureClassifier:
             stop_reason == "max_tokens" and not last_message
         ):  # With no answer, the limit that was reached is the context's.
             code = task_pb2.FAILURE_CODE_CONTEXT_FULL
-        return _failed(quoting(f"{self.profile.name} {what}", last_message), code)
+        return failure(quoting(f"{self.profile.name} {what}", last_message), code)
 
     def _limited(self, text: str) -> RunReport:
         reason = quoting(f"{self.profile.name} hit a usage limit", text)
@@ -145,9 +146,3 @@ def _unwrapped(text: str) -> str:
             case {"error": {"message": str(message)}}:
                 return message
     return text.removeprefix("Internal error: ")
-
-
-def _failed(
-    reason: str, code: task_pb2.FailureCode.ValueType = task_pb2.FAILURE_CODE_ERROR
-) -> RunReport:
-    return RunReport(state=runner_pb2.RUN_STATE_FAILED, reason=reason, failure_code=code)
