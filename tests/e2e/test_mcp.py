@@ -95,6 +95,16 @@ def test_tasks_are_queued_and_steered_by_title(boss, tools, full):
     assert "laptop runs 0 of" in tools("machines")
 
 
+def test_a_task_that_no_machine_will_take_is_given_no_place_in_the_queue(boss, tools):
+    boss("drain", "laptop")
+    try:
+        answer = tools("start_task", prompt="true", agent="shell", title="Stranded")
+        assert "laptop is drained" in answer and "number" not in answer
+    finally:
+        boss("cancel", "--all")
+        boss("undrain", "laptop")
+
+
 def test_a_task_can_be_put_off_from_the_first(boss, tools):
     answer = tools("start_task", prompt="true", agent="shell", title="Some day", column="future")
 

@@ -100,9 +100,9 @@ _CLASSES: dict[WaitCode.ValueType, _Class] = {
     task_pb2.WAIT_CODE_BLOCKED: (
         _Class.TASK_LEVEL | _Class.LONG | _Class.UNRANKED | _Class.CARD | _Class.STUCK
     ),
-    task_pb2.WAIT_CODE_DRAINED: _Class.INTERVENTION,
+    task_pb2.WAIT_CODE_DRAINED: _Class.INTERVENTION | _Class.UNRANKED,
     task_pb2.WAIT_CODE_SENDING: _Class.NONE,
-    task_pb2.WAIT_CODE_NO_AGENT: _Class.INTERVENTION,
+    task_pb2.WAIT_CODE_NO_AGENT: _Class.INTERVENTION | _Class.UNRANKED,
     task_pb2.WAIT_CODE_ASLEEP: _Class.NONE,
     task_pb2.WAIT_CODE_CLUSTER: _Class.NONE,
     task_pb2.WAIT_CODE_RESTORED: _Class.INTERVENTION,
@@ -125,7 +125,8 @@ INTERVENTION_WAITS = _codes_in(_Class.INTERVENTION)
 QUOTA_WAITS = _codes_in(_Class.QUOTA)
 # These last until someone acts or until a set time, so a person who waits should be told.
 LONG_WAITS = _codes_in(_Class.LONG | _Class.INTERVENTION | _Class.QUOTA)
-# Free capacity would not end these, so the task's position in the queue means nothing.
+# Later tasks start before such a task, so its position in the queue means nothing. A wait that
+# holds a whole queue in order, such as a restore's, is not among them.
 UNRANKED_WAITS = _codes_in(_Class.UNRANKED)
 # The task's own start time or retry time has not come.
 TIMED_WAITS = _codes_in(_Class.TIMED)
