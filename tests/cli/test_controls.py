@@ -9,7 +9,10 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     ListPausesResponse,
     ListTasksResponse,
     ReleaseQueueResponse,
+    SelectTasksResponse,
+    TaskAction,
     TaskEvent,
+    TaskFilter,
     WatchTasksResponse,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
@@ -23,6 +26,14 @@ PAUSING = Pause(id="1", state=pause_pb2.PAUSE_STATE_PAUSING, actor=pause_pb2.ACT
 
 def listing(*tasks):
     return ListTasksResponse(tasks=tasks, total_size=len(tasks))
+
+
+def select(terminal, *tasks):
+    """Answer SelectTasks with these tasks, and ListTasks with them by id. Return the request."""
+    asked = terminal.answer("SelectTasks", SelectTasksResponse(ids=[task.id for task in tasks]))
+    listed = terminal.answer("ListTasks", listing(*sorted(tasks, key=lambda task: int(task.id))))
+    assert listed.ids == [task.id for task in tasks]
+    return asked
 
 
 def control(terminal, *results):
@@ -45,15 +56,15 @@ def test_wrong_usage_makes_no_call(terminal, line):
     assert terminal.run(*line.split()).exit_code == 2
 
 
-def test_cancel_takes_the_queue_before_it_frees_a_slot(terminal):
+def test_cancel_keeps_the_schedulers_order_from_one_batch_to_the_next(terminal):
     terminal.start("cancel", "--agent", "shell")
     queued = [Task(id=str(id), state=QUEUED) for id in range(2, 202)]
-    asked = terminal.answer("ListTasks", listing(Task(id="1", state=RUNNING), *queued))
+    asked = select(terminal, *queued, Task(id="1", state=RUNNING))
 
     first = control(terminal, *[Task(state=CANCELLED)] * 200)
     second = control(terminal, "Task 1 has already succeeded.")
 
-    assert (asked.agent, FAILED in asked.states) == ("shell", False)
+    assert asked.filter == TaskFilter(agent="shell")
     assert (first.WhichOneof("verb"), len(first.ids), second.ids) == ("cancel", 200, ["1"])
     assert terminal.result().exit_code == 0
 
@@ -62,23 +73,17 @@ def test_cancel_goes_on_after_a_task_that_it_cannot_cancel(terminal):
     terminal.start("cancel", "1", "2")
     for id in "12":
         terminal.answer("GetTask", Task(id=id, state=QUEUED))
+    assert terminal.answer("SelectTasks", SelectTasksResponse(ids=["1", "2"])).ids == ["1", "2"]
     control(terminal, "Task 1 has already succeeded.", Task(id="2", state=CANCELLED))
     result = terminal.result()
     assert result.exit_code == 1
     assert result.stderr == "Error: Task 1 has already succeeded.\nTask 2 is cancelled.\n"
 
 
-def test_resume_goes_by_rank_and_picks_only_what_is_paused(terminal):
+def test_resume_says_where_each_task_stands(terminal):
     terminal.start("resume", "--all")
     terminal.answer("ReleaseQueue", ReleaseQueueResponse())
-    terminal.answer(
-        "ListTasks",
-        listing(
-            Task(id="1", state=RUNNING),
-            Task(id="2", state=PAUSED, pause=HELD, priority=task_pb2.PRIORITY_NORMAL),
-            Task(id="3", state=PAUSED, pause=HELD, priority=URGENT),
-        ),
-    )
+    select(terminal, *(Task(id=id, state=PAUSED, pause=HELD) for id in "32"))
 
     running = Task(id="3", state=RUNNING, machine="attic")
     assert control(terminal, running, Task(id="2", state=QUEUED, wait_reason="full")).ids == [
@@ -91,20 +96,23 @@ def test_resume_goes_by_rank_and_picks_only_what_is_paused(terminal):
     ]
 
 
-def test_a_filter_that_the_verb_rules_out_picks_nothing(terminal):
-    result = terminal.run("cancel", "--state", "failed")
+@pytest.mark.parametrize("verb", ["cancel", "retry", "pause", "resume", "archive"])
+def test_a_filter_that_selects_nothing_changes_nothing(terminal, verb):
+    terminal.start(verb, "--state", "failed", "-w", "night")
+
+    asked = terminal.answer("SelectTasks", SelectTasksResponse())
+
+    assert TaskAction.Name(asked.action) == f"TASK_ACTION_{verb.upper()}"
+    assert asked.filter == TaskFilter(states=[FAILED], workspace="night")
+    result = terminal.result()
     assert (result.exit_code, "nothing changed" in result.stderr) == (0, True)
 
 
-def test_pause_all_takes_over_the_schedulers_pause_but_not_a_persons(terminal):
+def test_pause_all_sends_an_empty_filter_and_the_terms(terminal):
     terminal.start("pause", "--all", "--for", "1h", "--reason", "demo")
     for_memory = Pause(id="2", state=HELD.state, actor=pause_pb2.ACTOR_SCHEDULER)
-    terminal.answer(
-        "ListTasks",
-        listing(
-            Task(id="1", state=PAUSED, pause=HELD), Task(id="2", state=PAUSED, pause=for_memory)
-        ),
-    )
+    asked = select(terminal, Task(id="2", state=PAUSED, pause=for_memory))
+    assert (asked.HasField("filter"), asked.filter) == (True, TaskFilter())
 
     sent = control(terminal, Task(id="2", state=PAUSED, pause=HELD))
 

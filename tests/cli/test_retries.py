@@ -79,7 +79,7 @@ def test_a_command_that_has_begun_waits_for_its_later_calls(terminal):
     terminal.start("resume", "--all")
     terminal.answer("ReleaseQueue", ReleaseQueueResponse())
     for _ in range(4):
-        terminal.fail("ListTasks", *REFUSED)
+        terminal.fail("SelectTasks", *REFUSED)
 
     assert "what it had done by then stands" in terminal.result().stderr
 

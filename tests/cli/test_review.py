@@ -4,10 +4,12 @@ import pytest
 from shiftboss.scheduler.v1 import task_pb2, work_pb2
 from shiftboss.scheduler.v1.review_pb2 import ListReviewsResponse, RefreshReviewsResponse, TaskDiff
 from shiftboss.scheduler.v1.scheduler_pb2 import (
+    TASK_ACTION_OPEN_PULL_REQUEST,
     BatchControlTasksResponse,
     BatchCreateTasksResponse,
     ListPausesResponse,
     ListTasksResponse,
+    SelectTasksResponse,
 )
 from shiftboss.scheduler.v1.task_pb2 import Continuation, Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE, Changes
@@ -242,6 +244,8 @@ def test_pull_requests_are_opened_from_the_bottom_of_a_chain(terminal):
     terminal.start("pr", "4", "3")
     terminal.answer("GetTask", finished("4", after=["3", "1"]))
     terminal.answer("GetTask", finished("3"))
+    asked = terminal.answer("SelectTasks", SelectTasksResponse(ids=["3", "4"]))
+    assert (asked.action, asked.ids) == (TASK_ACTION_OPEN_PULL_REQUEST, ["4", "3"])
 
     for id in "34":
         opened = finished(id, pull_request={"url": f"https://example.com/{id}"})
@@ -250,15 +254,14 @@ def test_pull_requests_are_opened_from_the_bottom_of_a_chain(terminal):
     assert terminal.result().stdout == "https://example.com/3\nhttps://example.com/4\n"
 
 
-@pytest.mark.parametrize(("flag", "running"), [("--all", False), ("--state=running", True)])
-def test_archive_picks_running_tasks_only_when_told_to(terminal, flag, running):
-    terminal.start("archive", flag)
-    asked = terminal.answer("ListTasks", listed(finished("3"), finished("4", **ARCHIVED)))
+def test_archive_says_where_the_work_stays(terminal):
+    terminal.start("archive", "--all")
+    terminal.answer("SelectTasks", SelectTasksResponse(ids=["3"]))
+    terminal.answer("ListTasks", listed(finished("3")))
     answer = BatchControlTasksResponse(outcomes=[{"task": finished("3", **ARCHIVED)}])
 
     sent = terminal.answer("BatchControlTasks", answer)
 
-    assert (task_pb2.TASK_STATE_RUNNING in asked.states) == running
     assert (sent.ids, sent.WhichOneof("verb")) == (["3"], "archive")
     assert terminal.result().stderr == "Task 3 is archived; its work stays on work-3.\n"
 

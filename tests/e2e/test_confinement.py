@@ -20,6 +20,7 @@ OUTSIDE = {
     "CreateTask": {"task": {"prompt": "x", "after": [THEIRS]}},
     "GetTask": {"id": THEIRS},
     "ListTasks": {"workspace": "default"},
+    "SelectTasks": {"action": "TASK_ACTION_CANCEL", "ids": [OURS, THEIRS]},
     "CancelTask": {"id": THEIRS},
     "UpdateTask": {"task": {"id": THEIRS, "priority": "PRIORITY_URGENT"}},
     "PauseTask": {"id": THEIRS},

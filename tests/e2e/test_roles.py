@@ -46,7 +46,7 @@ WHO_MAY_CALL = {
     "owner viewer orchestrator": "ListItems GetItem SearchItems GetCard ListMachines",
     "owner orchestrator": """
         CreateTask UpdateTask CancelTask PauseTask ResumeTask MoveTask ApproveTask SendMessage
-        UpdateCard""",
+        UpdateCard SelectTasks""",
     "owner service": """
         WatchRevocations RevokeMachine CreateDesktop StartDesktop StopDesktop DeleteDesktop""",
     "owner machine": "GetSources CommitBatch AwaitIndex WriteVisit",

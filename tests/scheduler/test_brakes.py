@@ -113,6 +113,18 @@ async def test_its_tasks_are_its_children_and_work_where_it_does(chief, rig):
     assert (await rig.runner.assigned(task.id, 1)).task.submitter_path == "/bin"
 
 
+async def test_it_selects_only_the_tasks_of_its_workspace(chief, rig):
+    await chief.start()
+    ours = await persons(rig)
+    await rig.create()
+
+    request = pb.SelectTasksRequest(action=pb.TASK_ACTION_CANCEL, filter={})
+    assert (await chief.api.SelectTasks(request)).ids == [ours]
+    request.filter.workspace = "default"
+    with refused(DENIED):
+        await chief.api.SelectTasks(request)
+
+
 async def test_what_it_does_is_recorded_as_the_orchestrators(chief, rig):
     await chief.start(max_running=0)
     id = await persons(rig)

@@ -1,7 +1,7 @@
 """Selects tasks by id or by filter, and applies one operation to each."""
 
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,11 +9,13 @@ from typing import Any
 import click
 import grpc
 
-from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     BatchControlTasksRequest,
     ControlOutcome,
     ListTasksRequest,
+    SelectTasksRequest,
+    TaskAction,
+    TaskFilter,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task, TaskState
 from shiftboss_cli.actions.tasks import get_task, list_tasks
@@ -30,6 +32,7 @@ _STATES = {
     if state
 } | {"running": UNDER_WAY}
 _IDS_PER_CALL = 200
+_IDS_PER_LIST = 1000
 
 
 def place_options(function: F) -> F:
@@ -90,11 +93,9 @@ def _states(given: tuple[str, ...]) -> list[TaskState.ValueType]:
 @dataclass(frozen=True)
 class Verb:
     name: str
+    action: TaskAction.ValueType
     call: Callable[[list[str]], Iterable[ControlOutcome]]
     describe: Callable[[Task, Task], str]  # Builds the message from the task before and after.
-    stops: bool = False  # True if the operation frees capacity, False if it needs capacity.
-    states: Collection[TaskState.ValueType] = ()  # The states that --all and the filters select.
-    matches: Callable[[Task], bool] = lambda task: True  # A further filter on the selected tasks.
 
 
 def batch_control(client: Client, **verb: Any) -> Callable[[list[str]], Iterable[ControlOutcome]]:
@@ -114,16 +115,16 @@ def apply(
             if ids
             else f"Say which tasks to {verb.name}: give ids, --all, or a filter such as --agent."
         )
+    refusals: list[str] = []
     if ids:
         found = [attempt(client, partial(get_task, client, id)) for id in dict.fromkeys(ids)]
-    else:
-        found = [*_matching(client, verb, filters_of(client, **filters))]
-    refusals = [error for error in found if isinstance(error, str)]
-    for refusal in refusals:
-        remark(f"Error: {refusal}")
-    if not found:
+        refusals += [error for error in found if isinstance(error, str)]
+        for refusal in refusals:
+            remark(f"Error: {refusal}")
+        tasks = in_order(client, verb.action, [task for task in found if isinstance(task, Task)])
+    elif not (tasks := _matching(client, verb.action, filters_of(client, **filters))):
         remark(f"There is no {'' if everything else 'such '}task to {verb.name}; nothing changed.")
-    for before, outcome in _outcomes(verb, [task for task in found if isinstance(task, Task)]):
+    for before, outcome in _outcomes(verb, tasks):
         if outcome.refusal and filtered:
             remark(outcome.refusal)  # Not an error: its state changed after it was listed.
         elif outcome.refusal:
@@ -137,21 +138,30 @@ def apply(
         sys.exit(1)
 
 
-def _matching(client: Client, verb: Verb, request: ListTasksRequest) -> list[Task]:
-    request.states[:] = [s for s in verb.states if s in request.states or not request.states]
-    listed = list_tasks(client, request) if request.states else ()
-    # An archived task whose teardown failed is still listed, but must only be selected by id.
-    return [task for task in listed if verb.matches(task) and not task.HasField("archive_time")]
+def in_order(client: Client, action: TaskAction.ValueType, tasks: Sequence[Task]) -> list[Task]:
+    """Return the tasks in the order in which the scheduler says to apply the action."""
+    if len(tasks) < 2:
+        return list(tasks)
+    by_id = {task.id: task for task in tasks}
+    ordered = client.scheduler.SelectTasks(SelectTasksRequest(action=action, ids=by_id))
+    return [by_id[id] for id in ordered.ids]
+
+
+def _matching(client: Client, action: TaskAction.ValueType, given: ListTasksRequest) -> list[Task]:
+    wanted = TaskFilter(
+        states=given.states, workspace=given.workspace, project=given.project, agent=given.agent
+    )
+    ids = client.scheduler.SelectTasks(SelectTasksRequest(action=action, filter=wanted)).ids
+    by_id = {
+        task.id: task
+        for start in range(0, len(ids), _IDS_PER_LIST)
+        for task in list_tasks(client, ListTasksRequest(ids=ids[start : start + _IDS_PER_LIST]))
+    }
+    return [by_id[id] for id in ids if id in by_id]  # One may have been deleted meanwhile.
 
 
 def _outcomes(verb: Verb, tasks: list[Task]) -> Iterator[tuple[Task, ControlOutcome]]:
-    """Apply the verb in batches, and yield each task with its outcome.
-
-    The scheduler plans after each call, so the order decides which tasks start. A verb that needs
-    capacity takes urgent tasks first. A verb that frees capacity takes queued tasks first, so that
-    none of them starts in a freed slot.
-    """
-    tasks.sort(key=lambda t: t.state != task_pb2.TASK_STATE_QUEUED if verb.stops else t.priority)
+    """Apply the verb in batches, and yield each task with its outcome."""
     for start in range(0, len(tasks), _IDS_PER_CALL):
         some = tasks[start : start + _IDS_PER_CALL]
         yield from zip(some, verb.call([task.id for task in some]), strict=True)

@@ -32,7 +32,7 @@ _NEVER_CONNECTED = ("failed to connect", "errors resolving", "DNS resolution fai
 _INCONCLUSIVE = (_Code.UNAUTHENTICATED, _Code.UNIMPLEMENTED, _Code.UNAVAILABLE, _Code.INTERNAL)
 
 # OpenProject and RefreshReviews count as reads: they only refresh data that is about to be read.
-_READS = ("Get", "List", "Search", "Await", "OpenProject", "RefreshReviews")
+_READS = ("Get", "List", "Search", "Select", "Await", "OpenProject", "RefreshReviews")
 # These keep no record of the deletion, so NOT_FOUND on a retry means that the first attempt worked.
 _DELETIONS = ("DeleteTask", "DeleteConversation", "DeleteDesktop")
 # Maps part of a method's name to the command that shows whether the change was made.
@@ -198,7 +198,7 @@ def _how_to_check(call: Call) -> str:
     if call.method in ("CommitBatch", "GetSources", "AwaitIndex"):
         return "run `shiftboss import` again, which adds only what is missing."
     for word, check in _CHECKS.items():
-        if word in call.method and not call.method.startswith("List"):
+        if word in call.method and not call.method.startswith(("List", "Select")):
             command = check.format(request=call.request)
             return f"look at `shiftboss {command}` before you try again."
     return "run the command again."

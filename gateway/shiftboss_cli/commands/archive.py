@@ -1,10 +1,11 @@
 from typing import Any
 
+from shiftboss.scheduler.v1.scheduler_pb2 import TASK_ACTION_ARCHIVE
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import pass_client, subcommand
 from shiftboss_cli.client.client import Client
-from shiftboss_common.contracts.task_states import ENDED, UNFINISHED, is_archived, is_merged
+from shiftboss_common.contracts.task_states import ENDED, is_archived, is_merged
 
 
 @subcommand("archive", "shiftboss archive 3 4", "shiftboss archive --state failed --project .")
@@ -17,11 +18,8 @@ def command(client: Client, /, **selection: Any) -> None:
     stays unless it is merged, and `show`, `logs` and `find` go on working. --all and the filters
     pick only finished tasks, unless --state says otherwise.
     """
-    states = (*ENDED, *UNFINISHED) if selection["state"] else ENDED
     archive = batch_control(client, archive={})
-    apply(
-        client, Verb("archive", archive, _describe_result, stops=True, states=states), **selection
-    )
+    apply(client, Verb("archive", TASK_ACTION_ARCHIVE, archive, _describe_result), **selection)
 
 
 def _describe_result(before: Task, task: Task) -> str:

@@ -1,11 +1,12 @@
 from typing import Any
 
+from shiftboss.scheduler.v1.scheduler_pb2 import TASK_ACTION_CANCEL
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import pass_client, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.tasks import state_cell
-from shiftboss_common.contracts.task_states import ENDED, UNFINISHED
+from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.text.plain import counted
 
 
@@ -18,9 +19,7 @@ def command(client: Client, /, **selection: Any) -> None:
     Their work is kept. Messages that wait for their agents are dropped.
     """
     cancel = batch_control(client, cancel={})
-    apply(
-        client, Verb("cancel", cancel, _describe_result, stops=True, states=UNFINISHED), **selection
-    )
+    apply(client, Verb("cancel", TASK_ACTION_CANCEL, cancel, _describe_result), **selection)
 
 
 def _describe_result(before: Task, task: Task) -> str:

@@ -1,4 +1,3 @@
-import graphlib
 import sys
 from collections.abc import Iterator, Sequence
 
@@ -7,13 +6,14 @@ import grpc
 
 from shiftboss.chat.v1.chat_pb2 import DeleteConversationRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import (
+    TASK_ACTION_DELETE,
     DeleteTaskRequest,
     GetTaskDeletionRequest,
     GetTaskRequest,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
-from shiftboss_cli.actions.selection import attempt
+from shiftboss_cli.actions.selection import attempt, in_order
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.outages import is_outage
@@ -52,7 +52,7 @@ def command(client: Client, ids: tuple[str, ...], yes: bool) -> None:
     for id in (id for id, task in found.items() if not task):
         _report(client, id, f"Task {id} was already deleted.", len(found))
     failed = False
-    for task in _dependants_first(tasks):
+    for task in in_order(client, TASK_ACTION_DELETE, tasks):
         if refusal := _delete(client, task):
             remark(f"Error: {refusal}")
             failed = True
@@ -103,17 +103,6 @@ def _consequences(task: Task) -> Iterator[str]:
         yield f"Stays: its pull request {task.pull_request.url}, and what was pushed."
     if task.checkout == CHECKOUT_IN_PLACE and task.run_count:
         yield f"Stays: whatever it changed in {task.directory}."
-
-
-def _dependants_first(tasks: Sequence[Task]) -> list[Task]:
-    """Order tasks so that dependants are deleted before the tasks that they need.
-
-    The scheduler refuses to delete a task that another needs. Newest first is enough, except for
-    `after`, which can name a newer task.
-    """
-    by_id = {task.id: task for task in sorted(tasks, key=lambda task: int(task.id))}
-    before = {id: [other for other in task.after if other in by_id] for id, task in by_id.items()}
-    return [by_id[id] for id in graphlib.TopologicalSorter(before).static_order()][::-1]
 
 
 def _delete(client: Client, task: Task) -> str:

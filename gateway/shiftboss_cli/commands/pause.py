@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from shiftboss.scheduler.v1 import pause_pb2
-from shiftboss.scheduler.v1.scheduler_pb2 import PauseTaskRequest
+from shiftboss.scheduler.v1.scheduler_pb2 import TASK_ACTION_PAUSE, PauseTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand
@@ -12,7 +12,7 @@ from shiftboss_cli.args.when import parse_time
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import asks
 from shiftboss_cli.render.tasks import describe_status, pause_end
-from shiftboss_common.contracts.task_states import UNDER_WAY, UNFINISHED
+from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.text.units import parse_duration
 
 _LONGEST = timedelta(days=60)
@@ -55,14 +55,7 @@ def command(
         end = read_flag("--until", _until, until)
 
     pause = batch_control(client, pause=PauseTaskRequest(now=now, reason=reason, **end))
-
-    def matches(task: Task) -> bool:
-        paused = task.pause.state == pause_pb2.PAUSE_STATE_PAUSED
-        theirs = paused and task.pause.actor == pause_pb2.ACTOR_PERSON
-        return not task.HasField("cancel_time") and (bool(selection["state"]) or not theirs)
-
-    verb = Verb("pause", pause, _describe_result, stops=True, states=UNFINISHED, matches=matches)
-    apply(client, verb, **selection)
+    apply(client, Verb("pause", TASK_ACTION_PAUSE, pause, _describe_result), **selection)
 
 
 def _for(text: str) -> dict[str, Any]:

@@ -1,10 +1,10 @@
-import graphlib
-
 import click
 
 from shiftboss.scheduler.v1.review_pb2 import OpenPullRequestRequest
+from shiftboss.scheduler.v1.scheduler_pb2 import TASK_ACTION_OPEN_PULL_REQUEST
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.reviewing import REPO_OPERATION_SECONDS, apply_sequentially, tasks_by_id
+from shiftboss_cli.actions.selection import in_order
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark, styled
@@ -24,13 +24,8 @@ def command(client: Client, ids: tuple[str, ...]) -> None:
         request = OpenPullRequestRequest(id=task.id)
         return client.reviews.OpenPullRequest(request, timeout=REPO_OPERATION_SECONDS)
 
-    apply_sequentially(client, _predecessors_first(tasks_by_id(client, ids)), push, _print_result)
-
-
-def _predecessors_first(tasks: list[Task]) -> list[Task]:
-    by_id = {task.id: task for task in tasks}
-    order = graphlib.TopologicalSorter({task.id: task.after for task in tasks}).static_order()
-    return [by_id[id] for id in order if id in by_id]
+    tasks = in_order(client, TASK_ACTION_OPEN_PULL_REQUEST, tasks_by_id(client, ids))
+    apply_sequentially(client, tasks, push, _print_result)
 
 
 def _print_result(before: Task, task: Task) -> None:

@@ -1,7 +1,11 @@
 import click
 from google.protobuf.field_mask_pb2 import FieldMask
 
-from shiftboss.scheduler.v1.scheduler_pb2 import ControlOutcome, UpdateTaskRequest
+from shiftboss.scheduler.v1.scheduler_pb2 import (
+    TASK_ACTION_SET_PRIORITY,
+    ControlOutcome,
+    UpdateTaskRequest,
+)
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, attempt
 from shiftboss_cli.args import values
@@ -31,7 +35,8 @@ def command(client: Client, words: tuple[str, ...]) -> None:
             else ControlOutcome(task=answer)
         )
 
-    apply(client, Verb("rank", lambda ids: map(rank, ids), _describe_result), words[:-1])
+    verb = Verb("rank", TASK_ACTION_SET_PRIORITY, lambda ids: map(rank, ids), _describe_result)
+    apply(client, verb, words[:-1])
 
 
 def _describe_result(before: Task, task: Task) -> str:

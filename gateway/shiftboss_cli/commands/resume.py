@@ -1,14 +1,14 @@
 from typing import Any
 
-from shiftboss.scheduler.v1.scheduler_pb2 import ReleaseQueueRequest
-from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_NEEDS_INPUT, TASK_STATE_PAUSED, Task
+from shiftboss.scheduler.v1.scheduler_pb2 import TASK_ACTION_RESUME, ReleaseQueueRequest
+from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.tasks import HOLDING, describe_status
 from shiftboss_cli.render.token_lines import token_lines
-from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY, is_archived
+from shiftboss_common.contracts.task_states import ENDED, is_archived
 
 
 @subcommand("resume", "shiftboss resume 3", "shiftboss resume --all")
@@ -27,12 +27,7 @@ def command(client: Client, /, **selection: Any) -> None:
     if selection["everything"] and not narrowed and _release(client):
         return
     resume = batch_control(client, resume={})
-    states = (*UNDER_WAY, TASK_STATE_NEEDS_INPUT, TASK_STATE_PAUSED)
-    apply(
-        client,
-        Verb("resume", resume, _describe_result, states=states, matches=_is_held),
-        **selection,
-    )
+    apply(client, Verb("resume", TASK_ACTION_RESUME, resume, _describe_result), **selection)
 
 
 def _release(client: Client) -> bool:

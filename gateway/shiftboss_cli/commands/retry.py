@@ -1,6 +1,7 @@
 from typing import Any
 
-from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_CANCELLED, TASK_STATE_FAILED, Task
+from shiftboss.scheduler.v1.scheduler_pb2 import TASK_ACTION_RETRY
+from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import pass_client, subcommand
 from shiftboss_cli.client.client import Client
@@ -17,8 +18,7 @@ def command(client: Client, /, **selection: Any) -> None:
     Each keeps its id, so tasks that run after it go on if it succeeds. An agent starts afresh.
     """
     retry = batch_control(client, retry={})
-    states = (TASK_STATE_FAILED, TASK_STATE_CANCELLED)
-    apply(client, Verb("retry", retry, _describe_result, states=states), **selection)
+    apply(client, Verb("retry", TASK_ACTION_RETRY, retry, _describe_result), **selection)
 
 
 def _describe_result(_before: Task, task: Task) -> str:

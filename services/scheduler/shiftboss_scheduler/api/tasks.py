@@ -12,7 +12,7 @@ from shiftboss_scheduler.change import approvals, attachments, follow_ups
 from shiftboss_scheduler.change.callers import current_actor
 from shiftboss_scheduler.change.idempotency import once
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.operations import controls, queries
+from shiftboss_scheduler.operations import controls, queries, selection
 from shiftboss_scheduler.operations.deletion import Deleter
 from shiftboss_scheduler.operations.intake import Intake
 from shiftboss_scheduler.operations.restore_hold import RestoreHold
@@ -70,6 +70,11 @@ class TasksServicer(SchedulerServiceServicer):
         if await self._hold.release():
             return pb.ReleaseQueueResponse(released=True, tokens=self._hold.tokens())
         return pb.ReleaseQueueResponse()
+
+    async def SelectTasks(
+        self, request: pb.SelectTasksRequest, context: Context
+    ) -> pb.SelectTasksResponse:
+        return await self._dispatcher.read(lambda tx: selection.select(tx, request))
 
     async def BatchControlTasks(
         self, request: pb.BatchControlTasksRequest, context: Context

@@ -30,6 +30,7 @@ from shiftboss_scheduler.store.tasks import Stored
 from shiftboss_scheduler.validate import secret_values
 
 _MAX_PAGE_BYTES = 2 << 20
+_MAX_LISTED_IDS = 1000
 _MAX_WATCHED_IDS = 1000
 
 
@@ -49,7 +50,9 @@ def page_of_tasks(tx: Transaction, request: ListTasksRequest) -> ListTasksRespon
     titles = (request.title, request.title_contains)
     if request.by_rank and any(titles):
         raise InvalidArgument("by_rank does not go with a title; leave one of them out.")
-    scope = (sorted(set(request.states)), request.newest_first, filters, titles)
+    if len(request.ids) > _MAX_LISTED_IDS or (request.by_rank and request.ids):
+        raise InvalidArgument(f"Give at most {_MAX_LISTED_IDS:,} ids, and none with by_rank.")
+    scope = (sorted(set(request.states)), request.newest_first, filters, titles, *request.ids)
     [past] = requests.read_page_token(request.page_token, [int], scope) or [None]
     if request.by_rank:
         request.states[:] = [TASK_STATE_QUEUED]

@@ -52,6 +52,13 @@ def _list(scope: Scope, request: pb.ListTasksRequest, id: None) -> None:
     request.workspace = scopes.own_workspace(scope.caller, request.workspace)
 
 
+def _select(scope: Scope, request: pb.SelectTasksRequest, id: None) -> None:
+    for other in set(request.ids):
+        scope.task(other)
+    if request.HasField("filter"):
+        request.filter.workspace = scopes.own_workspace(scope.caller, request.filter.workspace)
+
+
 def _read(scope: Scope, request: Any, id: str) -> None:
     scope.task(id)
 
@@ -130,6 +137,7 @@ def _not_its_to_set(name: str) -> PermissionDenied:
 _CALLS: dict[str, tuple[str, Callable[[Scope, Any, Any], None]]] = {
     "ListMachines": ("", _anything),
     "ListTasks": ("", _list),
+    "SelectTasks": ("", _select),
     "GetTask": ("id", _read),
     "GetCard": ("task", _read),
     "CreateTask": ("", _create),

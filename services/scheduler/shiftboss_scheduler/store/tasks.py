@@ -335,4 +335,6 @@ def _conditions(filters: ListTasksRequest) -> list[ColumnElement[bool]]:
     titled = [_t.folded_title == fold(filters.title)] if filters.title else []
     if filters.title_contains:
         titled.append(func.instr(_t.folded_title, fold(filters.title_contains)) > 0)
-    return [*states, *shown, *titled, *(_t[name] == getattr(filters, name) for name in names)]
+    ids = [_t.id.in_([number_of(id) for id in filters.ids])] if filters.ids else []
+    equal = [_t[name] == getattr(filters, name) for name in names]
+    return [*states, *shown, *titled, *ids, *equal]

@@ -103,6 +103,58 @@ workspace and how it ended.
 """
 Global___TaskEventKind: _TypeAlias = TaskEventKind  # noqa: Y015
 
+class _TaskAction:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TaskActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskAction.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TASK_ACTION_UNSPECIFIED: _TaskAction.ValueType  # 0
+    """No action. It is refused."""
+    TASK_ACTION_CANCEL: _TaskAction.ValueType  # 1
+    """Unfinished tasks. Queued ones come first, so that none starts in a slot that another frees."""
+    TASK_ACTION_RETRY: _TaskAction.ValueType  # 2
+    """Failed and cancelled tasks. The most urgent come first, so that they get the free slots."""
+    TASK_ACTION_PAUSE: _TaskAction.ValueType  # 3
+    """Unfinished tasks, queued ones first. Those that a person has paused are left out, unless the
+    filter names states.
+    """
+    TASK_ACTION_RESUME: _TaskAction.ValueType  # 4
+    """Tasks that are paused or pausing, the most urgent first."""
+    TASK_ACTION_ARCHIVE: _TaskAction.ValueType  # 5
+    """Finished tasks, unless the filter names other states. Queued ones come first."""
+    TASK_ACTION_SET_PRIORITY: _TaskAction.ValueType  # 6
+    """It takes only ids. The most urgent tasks come first."""
+    TASK_ACTION_OPEN_PULL_REQUEST: _TaskAction.ValueType  # 7
+    """It takes only ids. A task comes after those that it ran after, since it is stacked on them."""
+    TASK_ACTION_DELETE: _TaskAction.ValueType  # 8
+    """It takes only ids. A task comes before those that it needs."""
+
+class TaskAction(_TaskAction, metaclass=_TaskActionEnumTypeWrapper):
+    """An action on several tasks. Each says what a filter selects for it, and in which order."""
+
+TASK_ACTION_UNSPECIFIED: TaskAction.ValueType  # 0
+"""No action. It is refused."""
+TASK_ACTION_CANCEL: TaskAction.ValueType  # 1
+"""Unfinished tasks. Queued ones come first, so that none starts in a slot that another frees."""
+TASK_ACTION_RETRY: TaskAction.ValueType  # 2
+"""Failed and cancelled tasks. The most urgent come first, so that they get the free slots."""
+TASK_ACTION_PAUSE: TaskAction.ValueType  # 3
+"""Unfinished tasks, queued ones first. Those that a person has paused are left out, unless the
+filter names states.
+"""
+TASK_ACTION_RESUME: TaskAction.ValueType  # 4
+"""Tasks that are paused or pausing, the most urgent first."""
+TASK_ACTION_ARCHIVE: TaskAction.ValueType  # 5
+"""Finished tasks, unless the filter names other states. Queued ones come first."""
+TASK_ACTION_SET_PRIORITY: TaskAction.ValueType  # 6
+"""It takes only ids. The most urgent tasks come first."""
+TASK_ACTION_OPEN_PULL_REQUEST: TaskAction.ValueType  # 7
+"""It takes only ids. A task comes after those that it ran after, since it is stacked on them."""
+TASK_ACTION_DELETE: TaskAction.ValueType  # 8
+"""It takes only ids. A task comes before those that it needs."""
+Global___TaskAction: _TypeAlias = TaskAction  # noqa: Y015
+
 @_typing.final
 class CreateTaskRequest(_message.Message):
     """The request of CreateTask."""
@@ -170,6 +222,7 @@ class ListTasksRequest(_message.Message):
     SHOW_ARCHIVED_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
     TITLE_CONTAINS_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
     SHOW_ORCHESTRATORS_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """How many to return: 100 if unset, 1,000 at most. A page of long tasks may hold fewer."""
@@ -201,6 +254,10 @@ class ListTasksRequest(_message.Message):
     def states(self) -> _containers.RepeatedScalarFieldContainer[_task_pb2.TaskState.ValueType]:
         """Lists only tasks in these states. Empty lists all."""
 
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Lists only the tasks with these ids, at most 1,000. It cannot be combined with `by_rank`."""
+
     def __init__(
         self,
         *,
@@ -215,11 +272,12 @@ class ListTasksRequest(_message.Message):
         show_archived: _builtins.bool = ...,
         title: _builtins.str = ...,
         title_contains: _builtins.str = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
         show_orchestrators: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "by_rank", b"by_rank", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "project", b"project", "show_archived", b"show_archived", "show_orchestrators", b"show_orchestrators", "states", b"states", "title", b"title", "title_contains", b"title_contains", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "by_rank", b"by_rank", "ids", b"ids", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "project", b"project", "show_archived", b"show_archived", "show_orchestrators", b"show_orchestrators", "states", b"states", "title", b"title", "title_contains", b"title_contains", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -650,6 +708,100 @@ class ResumeTaskRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ResumeTaskRequest: _TypeAlias = ResumeTaskRequest  # noqa: Y015
+
+@_typing.final
+class TaskFilter(_message.Message):
+    """Narrows a selection. It never matches an archived task."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATES_FIELD_NUMBER: _builtins.int
+    WORKSPACE_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    workspace: _builtins.str
+    """Only the tasks of this workspace."""
+    project: _builtins.str
+    """Only the tasks of the project with this id."""
+    agent: _builtins.str
+    """Only the tasks of this agent."""
+    @_builtins.property
+    def states(self) -> _containers.RepeatedScalarFieldContainer[_task_pb2.TaskState.ValueType]:
+        """Only tasks in these states."""
+
+    def __init__(
+        self,
+        *,
+        states: _abc.Iterable[_task_pb2.TaskState.ValueType] | None = ...,
+        workspace: _builtins.str = ...,
+        project: _builtins.str = ...,
+        agent: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "project", b"project", "states", b"states", "workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskFilter: _TypeAlias = TaskFilter  # noqa: Y015
+
+@_typing.final
+class SelectTasksRequest(_message.Message):
+    """The request of SelectTasks. It has either `ids` or `filter`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACTION_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    FILTER_FIELD_NUMBER: _builtins.int
+    action: Global___TaskAction.ValueType
+    """What is to be done with the tasks."""
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Selects these tasks, whatever their states. An unknown id is NOT_FOUND."""
+
+    @_builtins.property
+    def filter(self) -> Global___TaskFilter:
+        """Selects the matching tasks that the action applies to. An empty filter selects all of those."""
+
+    def __init__(
+        self,
+        *,
+        action: Global___TaskAction.ValueType = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        filter: Global___TaskFilter | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "filter", b"filter", "ids", b"ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SelectTasksRequest: _TypeAlias = SelectTasksRequest  # noqa: Y015
+
+@_typing.final
+class SelectTasksResponse(_message.Message):
+    """The answer of SelectTasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The tasks' ids, each once, in the order in which to act on them."""
+
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SelectTasksResponse: _TypeAlias = SelectTasksResponse  # noqa: Y015
 
 @_typing.final
 class BatchControlTasksRequest(_message.Message):

@@ -87,6 +87,11 @@ class SchedulerServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ResumeTaskRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
                 _registered_method=True)
+        self.SelectTasks = channel.unary_unary(
+                '/shiftboss.scheduler.v1.SchedulerService/SelectTasks',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.SelectTasksRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.SelectTasksResponse.FromString,
+                _registered_method=True)
         self.BatchControlTasks = channel.unary_unary(
                 '/shiftboss.scheduler.v1.SchedulerService/BatchControlTasks',
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.BatchControlTasksRequest.SerializeToString,
@@ -241,6 +246,14 @@ class SchedulerServiceServicer:
         """Lifts a task's pause, after which the task waits for room like any other. For an unfinished
         task that is not paused, it only retries a start that failed on a branch conflict. A task that
         was cancelled by being archived continues where it stopped.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SelectTasks(self, request, context):
+        """Returns the tasks that an action applies to, at most 200,000, in the order in which to apply
+        it. It changes nothing: pass the ids to BatchControlTasks, or to the action's own method.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -420,6 +433,11 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     servicer.ResumeTask,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ResumeTaskRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
+            ),
+            'SelectTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.SelectTasks,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.SelectTasksRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.SelectTasksResponse.SerializeToString,
             ),
             'BatchControlTasks': grpc.unary_unary_rpc_method_handler(
                     servicer.BatchControlTasks,
@@ -768,6 +786,33 @@ class SchedulerService:
             '/shiftboss.scheduler.v1.SchedulerService/ResumeTask',
             shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ResumeTaskRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SelectTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.SchedulerService/SelectTasks',
+            shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.SelectTasksRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.SelectTasksResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -68,6 +68,10 @@ class SchedulerServiceStub:
     task that is not paused, it only retries a start that failed on a branch conflict. A task that
     was cancelled by being archived continues where it stopped.
     """
+    SelectTasks: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.SelectTasksRequest, _scheduler_pb2.SelectTasksResponse]
+    """Returns the tasks that an action applies to, at most 200,000, in the order in which to apply
+    it. It changes nothing: pass the ids to BatchControlTasks, or to the action's own method.
+    """
     BatchControlTasks: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.BatchControlTasksRequest, _scheduler_pb2.BatchControlTasksResponse]
     """Cancels, retries, pauses, resumes or archives up to 200 tasks in one transaction, so that none
     starts in between. A task that the verb does not apply to is skipped, with the reason.
@@ -163,6 +167,10 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     """Lifts a task's pause, after which the task waits for room like any other. For an unfinished
     task that is not paused, it only retries a start that failed on a branch conflict. A task that
     was cancelled by being archived continues where it stopped.
+    """
+    SelectTasks: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.SelectTasksRequest, _scheduler_pb2.SelectTasksResponse]  # type: ignore[assignment]
+    """Returns the tasks that an action applies to, at most 200,000, in the order in which to apply
+    it. It changes nothing: pass the ids to BatchControlTasks, or to the action's own method.
     """
     BatchControlTasks: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.BatchControlTasksRequest, _scheduler_pb2.BatchControlTasksResponse]  # type: ignore[assignment]
     """Cancels, retries, pauses, resumes or archives up to 200 tasks in one transaction, so that none
@@ -316,6 +324,16 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lifts a task's pause, after which the task waits for room like any other. For an unfinished
         task that is not paused, it only retries a start that failed on a branch conflict. A task that
         was cancelled by being archived continues where it stopped.
+        """
+
+    @_abc_1.abstractmethod
+    def SelectTasks(
+        self,
+        request: _scheduler_pb2.SelectTasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.SelectTasksResponse, _abc.Awaitable[_scheduler_pb2.SelectTasksResponse]]:
+        """Returns the tasks that an action applies to, at most 200,000, in the order in which to apply
+        it. It changes nothing: pass the ids to BatchControlTasks, or to the action's own method.
         """
 
     @_abc_1.abstractmethod
