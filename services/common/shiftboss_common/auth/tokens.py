@@ -1,21 +1,24 @@
-"""Signed bearer tokens, which each service can check without asking another."""
+"""Signed bearer tokens, which each service can check without asking another.
 
+A token is a JSON Web Token signed with HS256. PyJWT is not used, because it imports `cryptography`,
+which would add 12 MB to an idle instance.
+"""
+
+import base64
+import contextlib
 import functools
 import hmac
 import json
 import secrets
 from dataclasses import dataclass
+from typing import Any
 
 from shiftboss.access.v1 import roles_pb2
 from shiftboss_common.auth.restored_tokens import RestoredTokens
 from shiftboss_common.errors import FailedPrecondition, Unauthenticated
 from shiftboss_common.home import Home, write_private
-from shiftboss_common.imports import without
 
-with without("cryptography"):  # HS256 needs none of it.
-    import jwt
-
-_ALGORITHM = "HS256"
+_HEADER = {"alg": "HS256", "typ": "JWT"}
 _KEY_BYTES = 32
 OWN_MACHINE_TOKEN_ID = "machine"
 # These roles carry no epoch. The scheduler checks a pod's token against its run. A value signed
@@ -48,11 +51,11 @@ class Caller:
 
 def unverified_caller(token: str) -> Caller | None:
     """Read a token without verifying it. Use the result for display, never for authorization."""
-    try:
-        claims = jwt.decode(token, options={"verify_signature": False})
-        return Caller(claims["jti"], claims["role"], claims["sub"])
-    except (jwt.InvalidTokenError, KeyError, UnicodeError):
-        return None
+    with contextlib.suppress(ValueError, RecursionError):
+        match _claims_of(token):
+            case {"jti": str(id), "role": role, "sub": str(subject)}:
+                return Caller(id, role, subject)
+    return None
 
 
 class Signer:
@@ -78,7 +81,8 @@ class Signer:
         claims = {"jti": caller.token_id, "role": caller.role, "sub": caller.subject}
         if self._restored and caller.role not in _ROLES_WITHOUT_EPOCH:
             claims["epoch"] = self._restored.epoch
-        return jwt.encode(claims, self._key, _ALGORITHM)
+        parts = (json.dumps(part, separators=(",", ":")).encode() for part in (_HEADER, claims))
+        return self._with_signature(".".join(map(_base64, parts)))
 
     def ticket(self, machine: str, conversation_id: str, run: str) -> bytes:
         """Return a signature which proves that a run was assigned to a machine.
@@ -90,16 +94,29 @@ class Signer:
         payload = json.dumps(["ticket", machine, conversation_id, run]).encode()
         return hmac.digest(self._key, payload, "sha256")
 
+    def _with_signature(self, text: str) -> str:
+        return f"{text}.{_base64(hmac.digest(self._key, text.encode(), 'sha256'))}"
+
     def _verify(self, token: str) -> Caller:
-        try:
-            claims = jwt.decode(token, self._key, [_ALGORITHM])
-        except (jwt.InvalidTokenError, UnicodeError):
+        # Nothing is parsed before the signature matches, and the header never picks the algorithm.
+        signed = token.rpartition(".")[0]
+        if not (token.isascii() and hmac.compare_digest(token, self._with_signature(signed))):
             raise Unauthenticated(
                 "This server did not issue that token; use the one in the `token` file of its"
                 " home, or one from `shiftboss token create`.",
                 reason="TOKEN_INVALID",
-            ) from None
+            )
+        claims = _claims_of(token)
         restored = None if claims["role"] in _ROLES_WITHOUT_EPOCH else self._restored
         if restored and claims.get("epoch") != restored.epoch:
             restored.check(claims["jti"])
         return Caller(claims["jti"], claims["role"], claims["sub"])
+
+
+def _base64(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+
+def _claims_of(token: str) -> Any:
+    _, claims, _ = token.split(".")
+    return json.loads(base64.urlsafe_b64decode(f"{claims}=="))  # Surplus padding is ignored.
