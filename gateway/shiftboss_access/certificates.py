@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Protocol
 
 import grpc
-import structlog
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -15,9 +14,9 @@ from shiftboss_access.authority import LIFETIME, SERVER_NAME, Authority, KeyPair
 from shiftboss_common.clock import Clock
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.home import Home
+from shiftboss_common.logs import log
 from shiftboss_common.rpc.remote import Address, Remote
 
-_log = structlog.get_logger()
 _RENEW_AFTER = LIFETIME / 3
 
 
@@ -106,7 +105,7 @@ def server_credentials(certificates: Certificates) -> grpc.ServerCredentials:
             former, shown = shown, certificates.current()
         except (ShiftbossError, OSError) as error:  # Such as a renewal that is half written.
             if last_error != (last_error := str(error)):
-                _log.warning("kept the former certificate", cause=last_error)
+                log.warning("kept the former certificate", cause=last_error)
             return None
         return None if shown == former else _configuration(shown)
 

@@ -2,15 +2,15 @@
 
 import logging
 from http import HTTPStatus
+from typing import Any
 
-import structlog
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from shiftboss_common.logs import log
 from shiftboss_common.rpc.request_ids import REQUEST_ID_KEY, set_request_id
 from shiftboss_common.text.plain import one_line
 
-_log = structlog.get_logger()
 _FIRST_MESSAGES = ("http.response.start", "websocket.accept", "websocket.http.response.start")
 
 
@@ -37,6 +37,9 @@ def _log_response(scope: Scope, status: int) -> None:
         level = logging.WARNING
     else:
         level = logging.INFO if failed or method not in ("GET", "HEAD") else logging.DEBUG
-    if _log.is_enabled_for(level):
-        facts = {"method": one_line(method, 20), "path": one_line(scope["path"], 200)}
-        _log.log(level, "request failed" if failed else "request", **facts, status=status)
+    if log.isEnabledFor(level):
+        facts: dict[str, Any] = {
+            "method": one_line(method, 20),
+            "path": one_line(scope["path"], 200),
+        }
+        log.log(level, "request failed" if failed else "request", **facts, status=status)

@@ -1,7 +1,6 @@
 import asyncio
 
 import pytest
-import structlog
 
 from shiftboss.access.v1 import access_pb2, access_pb2_grpc
 from shiftboss.access.v1.roles_pb2 import (
@@ -21,6 +20,7 @@ from shiftboss_common.loops import in_background
 from shiftboss_common.rpc.revocations import RevocationFollower
 from shiftboss_common.times import from_timestamp
 from tests.support.checks import assert_migrations_match, eventually, refused
+from tests.support.logs import capture_logs
 
 
 @pytest.fixture
@@ -217,7 +217,7 @@ async def test_a_follower_keeps_its_list_while_access_is_down_and_catches_up(
 async def test_a_list_that_could_not_be_saved_is_saved_later(access, host, home):
     token, guard = await create(access), Guard(host.signer)
     await host.enter(in_background(follower(host, guard, home).run))
-    with structlog.testing.capture_logs() as logged:
+    with capture_logs() as logged:
         (home.path / "revoked").mkdir()
         await revoke(access, token.id)
         await eventually(lambda: any(entry["event"] == "retrying" for entry in logged))

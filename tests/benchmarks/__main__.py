@@ -11,8 +11,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import structlog
-
 from tests.benchmarks.report import CannotRun, Row, table
 from tests.support.programs import Unavailable
 
@@ -37,8 +35,6 @@ def run(name):
 def main(names):
     if unknown := [name for name in names if name not in NAMES]:
         sys.exit(f"There is no benchmark {unknown[0]!r}; choose from {', '.join(NAMES)}.")
-    # A service that runs in this process would print each call among the figures.
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
     rows = []
     try:
         for name in names or [name for name in NAMES if name not in ONLY_BY_NAME]:

@@ -20,10 +20,11 @@ def path(tmp_path):
 
 def log_in_a_process(path, code, **settings):
     setup = f"""
-import logging, os, pathlib, structlog, warnings
+import logging, os, pathlib, warnings
 from shiftboss_cli.daemon.serve.logs import LogSettings, log_to_standard_error
+from shiftboss_common.logs import log
 log_to_standard_error(LogSettings(**{settings!r}), pathlib.Path({str(path)!r}))
-log, text = structlog.get_logger(), {FORGERY!r}
+text = {FORGERY!r}
 """
     with path.open("ab") as file:
         return subprocess.run([sys.executable, "-c", setup + code], stderr=file, cwd=path.parent)

@@ -1,7 +1,6 @@
 import contextlib
 
 import pytest
-import structlog
 
 from shiftboss.scheduler.v1 import scheduler_pb2, scheduler_pb2_grpc, task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import CancelTaskRequest, GetTaskRequest
@@ -10,6 +9,7 @@ from shiftboss_common.rpc.call_log import Call, CallLog
 from shiftboss_common.rpc.request_ids import current_request_id
 from shiftboss_common.rpc.serving import Binding, Service
 from tests.support.checks import eventually, refused
+from tests.support.logs import capture_logs
 
 FAULTS = {
     "bug": KeyError("detail"),
@@ -44,7 +44,7 @@ async def near(host):
 
 @pytest.fixture
 def logs():
-    with structlog.testing.capture_logs() as logs:
+    with capture_logs() as logs:
         yield logs
 
 

@@ -1,11 +1,11 @@
 import asyncio
 
 import pytest
-from structlog.testing import capture_logs
 
 from shiftboss_common.disks import disk_full
 from shiftboss_common.loops import expected_cause, shielded
 from tests.support.checks import eventually
+from tests.support.logs import capture_logs
 
 FULL = disk_full("/home")
 
@@ -41,4 +41,4 @@ async def test_work_outlasts_its_caller_and_its_fault_is_logged(error):
         [line] = await eventually(lambda: logged)
 
     assert caller.cancelled()
-    assert line["exc_info"] is (None if error is FULL else error)
+    assert line.get("exc_info") is (None if error is FULL else error)

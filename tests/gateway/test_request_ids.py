@@ -49,4 +49,5 @@ async def test_a_bug_in_the_gateway_names_the_id_under_which_it_is_logged(
         response = await http.get("/v1/plants/fern", headers={"X-Request-Id": "mine"})
 
     assert response.json()["error"]["message"].endswith("under the request id mine.")
-    assert response.headers["x-request-id"] == "mine" and logged_under == ["mine"]
+    assert response.headers["x-request-id"] == "mine"
+    assert logged_under == ["mine", "mine"]  # The response's status, and the traceback.

@@ -2,11 +2,11 @@
 
 import grpc
 import pytest
-from structlog.testing import capture_logs
 
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 from tests.fuzz.misfits import TEXTS
 from tests.support.checks import refused
+from tests.support.logs import capture_logs
 from tests.support.repositories import commit, git, write
 
 LATER = {"earliest_start_time": {"seconds": 4_000_000_000}}

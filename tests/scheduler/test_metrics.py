@@ -2,12 +2,11 @@
 
 from datetime import timedelta
 
-import structlog
-
 from shiftboss.internal.metrics.v1.metrics_pb2 import ListMetricsRequest
 from shiftboss.internal.metrics.v1.metrics_pb2_grpc import MetricsServiceStub
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss_common.times import to_timestamp
+from tests.support.logs import capture_logs
 
 
 async def measured(rig, service="scheduler"):
@@ -74,7 +73,7 @@ async def test_a_dry_run_is_not_logged_and_a_huge_change_is_cut_short(rig):
     task = task_pb2.Task(prompt="true", agent="shell", directory="/a")
     request = scheduler_pb2.BatchCreateTasksRequest(entries=[{"task": task}] * 1003)
 
-    with structlog.testing.capture_logs() as logs:
+    with capture_logs() as logs:
         for request.validate_only in (True, False):
             await rig.api.BatchCreateTasks(request)
 

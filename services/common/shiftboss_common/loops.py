@@ -8,15 +8,14 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import grpc
-import structlog
 
 from shiftboss_common.backoff import Backoff
 from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.logs import log
 
 T = TypeVar("T")
 Loop = Callable[[], Coroutine[Any, Any, None]]
 
-_log = structlog.get_logger()
 _BACKOFF = Backoff(first=timedelta(seconds=0.05), cap=timedelta(seconds=1))
 _REPEAT_LOG_SECONDS = 300
 _READ_SECONDS = 0.05
@@ -78,7 +77,7 @@ async def keep_running(what: str, attempt: Callable[[], Awaitable[None]]) -> Non
             cause = expected_cause(error)
             if (cause or repr(error)) != logged or began - logged_at > _REPEAT_LOG_SECONDS:
                 logged, logged_at = cause or repr(error), began
-                _log.warning("retrying", what=what, cause=logged, exc_info=cause is None)
+                log.warning("retrying", what=what, cause=logged, exc_info=cause is None)
         ran_well = time.monotonic() - began > _BACKOFF.cap.total_seconds()
         failures = 1 if ran_well else failures + 1
         await asyncio.sleep(_BACKOFF.delay(failures).total_seconds())
@@ -120,7 +119,7 @@ def _forget(task: asyncio.Task[Any]) -> None:
     if not task.cancelled() and isinstance(error := task.exception(), Exception):
         cause = expected_cause(error)
         trace = error if cause is None else None
-        _log.warning("failed after its caller left", cause=cause or repr(error), exc_info=trace)
+        log.warning("failed after its caller left", cause=cause or repr(error), exc_info=trace)
 
 
 def expected_cause(error: Exception) -> str | None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import structlog
 from sqlalchemy import Connection
 
 from shiftboss.desktops.v1.desktops_pb2 import DesktopSettings
@@ -13,6 +12,7 @@ from shiftboss_common.clock import Clock
 from shiftboss_common.contracts.restored import HOLD_REASON
 from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.logs import log
 from shiftboss_common.loops import Signal, keep_running
 from shiftboss_desktops.lifecycle.gate import StartGate
 from shiftboss_desktops.lifecycle.operations import Executor
@@ -24,8 +24,6 @@ from shiftboss_desktops.store import queries
 
 PASS_SECONDS = 5
 _ANSWER_SECONDS = 2
-
-_log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -132,7 +130,7 @@ class Reconciler:
         try:
             await self._executor.perform(operation, record)
         except ShiftbossError as error:  # For example, a full disk. The next timed pass retries.
-            _log.warning("could not record a step", desktop=record.id, cause=str(error))
+            log.warning("could not record a step", desktop=record.id, cause=str(error))
         else:
             self.wake()
         finally:

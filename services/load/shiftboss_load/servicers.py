@@ -2,20 +2,17 @@
 
 from collections.abc import AsyncIterator
 
-import structlog
-
 from shiftboss.internal.load.v1 import sampler_pb2, sampler_pb2_grpc
 from shiftboss.load.v1 import load_pb2, load_pb2_grpc
 from shiftboss_common.auth.guard import current_caller
 from shiftboss_common.errors import PermissionDenied
+from shiftboss_common.logs import log
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_common.rpc.requests import page_size
 from shiftboss_common.times import from_timestamp
 from shiftboss_load.monitor import Monitor
 from shiftboss_load.reports import Reports
 from shiftboss_load.validation import BadSample
-
-_log = structlog.get_logger()
 
 
 class LoadServicer(load_pb2_grpc.LoadServiceServicer):
@@ -68,5 +65,5 @@ class SamplerServicer(sampler_pb2_grpc.SamplerServiceServicer):
                 # A broken probe repeats itself every interval.
                 if fault.field not in logged:
                     logged.add(fault.field)
-                    _log.warning("dropped a reading", machine=machine, cause=str(fault))
+                    log.warning("dropped a reading", machine=machine, cause=str(fault))
         return sampler_pb2.ReportSamplesResponse()

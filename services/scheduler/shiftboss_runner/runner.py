@@ -9,8 +9,6 @@ from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapp
 from importlib.metadata import version
 from pathlib import Path
 
-import structlog
-
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.errands_pb2 import ERRAND_KIND_DELETE, Errand
 from shiftboss.internal.runner.v1.runner_pb2 import (
@@ -26,6 +24,7 @@ from shiftboss_common.clock import Clock
 from shiftboss_common.contracts.protocol import REVISION
 from shiftboss_common.contracts.task_secrets import masker_of
 from shiftboss_common.home import Home
+from shiftboss_common.logs import log
 from shiftboss_common.loops import Signal, in_background
 from shiftboss_common.processes.boot import boot_id
 from shiftboss_common.rpc.links import Link
@@ -46,7 +45,6 @@ from shiftboss_runner.runs.endings import runner_stopped
 from shiftboss_runner.runs.run import Run, RunContext
 from shiftboss_runner.settings import AgentSettings, MachineSettings
 
-_log = structlog.get_logger()
 _LEAVE_SECONDS = 15
 _HAND_OVER_SECONDS = 3
 
@@ -116,7 +114,7 @@ class Runner:
                 if folder.is_dir() and not self._adopt(folder):
                     shutil.rmtree(folder)  # It never began, so it is sent again.
             except OSError as error:
-                _log.error("could not adopt a run", run=folder.name, cause=str(error))
+                log.error("could not adopt a run", run=folder.name, cause=str(error))
 
     async def wind_down(self, go_on_waiting: Callable[[list[str]], bool]) -> bool:
         """Wait until a restart would interrupt nothing, and return whether there was a wait."""
@@ -263,7 +261,7 @@ class Runner:
         try:
             findings = await preflight.inspect(inspection, self._context)
         except Exception:  # The scheduler handles a missing answer, and the runs must continue.
-            _log.exception("could not inspect a task")
+            log.exception("could not inspect a task")
         else:
             self.stream.answer(findings)
 

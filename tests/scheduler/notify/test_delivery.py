@@ -5,7 +5,6 @@ import contextlib
 import sqlite3
 
 import pytest
-import structlog
 
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_SERVICE
 from shiftboss.internal.runner.v1.runner_pb2 import ReportCrashesRequest
@@ -22,6 +21,7 @@ from shiftboss_scheduler.service import open_scheduler
 from shiftboss_scheduler.settings import SchedulerSettings
 from tests.scheduler.fleet_steps import machine, passing, vanish
 from tests.support.checks import eventually
+from tests.support.logs import capture_logs
 
 NOTHING = dict.fromkeys(("succeeded", "failed", "cancelled", "needsInput", "paused", "waiting"), 0)
 
@@ -244,7 +244,7 @@ async def test_it_is_dropped_in_the_end_with_a_log_line_and_no_secret(night, hoo
     hook.status = status
     await night.start(web={"url": hook.url, "headers": {"Key": "SECRET"}, "events": ["finished"]})
 
-    with structlog.testing.capture_logs() as logs:
+    with capture_logs() as logs:
         await night.finish()
         await night.pass_time_until(lambda: "dropped a notification" in str(logs))
     await night.delivered()

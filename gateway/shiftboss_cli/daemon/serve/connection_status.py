@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 
 import grpc
-import structlog
 
 from shiftboss_cli.client.membership import ConnectionStatus, State, removal_message, unreachable
 from shiftboss_cli.daemon.processes import END_RUNS_SIGNAL
 from shiftboss_cli.daemon.serve.process import Process
+from shiftboss_common.logs import log
 from shiftboss_common.rpc.reasons import reason_of
 from shiftboss_common.rpc.remote import Remote
 from shiftboss_runner.connection.status import StreamStatus
@@ -24,7 +24,7 @@ async def track_connection_status(process: Process, server: Remote, contact: Str
                 await asyncio.to_thread(status.write, process.home)
                 written = status
         if status.state == State.REMOVED:
-            structlog.get_logger().error("stopping", cause=status.detail)
+            log.error("stopping", cause=status.detail)
             # The server treats this machine's runs as lost, and may have restarted them elsewhere.
             process.stop(END_RUNS_SIGNAL)
             return

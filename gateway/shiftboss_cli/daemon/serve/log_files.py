@@ -39,8 +39,6 @@ class LogFile:
             data = b"\n" * self._torn + line.encode(errors="backslashreplace") + b"\n"
             self._torn = os.write(self._descriptor, data) < len(data)
 
-    debug = info = warning = error = critical = write  # The names that structlog calls.
-
     def _rotate(self, path: Path, size: int) -> None:
         copy, *kept = (Path(f"{path}.{number}") for number in range(KEPT_FILES + 1))
         try:

@@ -6,17 +6,20 @@ import logging
 import os
 import re
 import textwrap
+import traceback
+from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
-
-import structlog
-from structlog.typing import EventDict
+from typing import Any, Literal
 
 from shiftboss_cli.daemon.serve.log_files import LogFile
+from shiftboss_common.logs import fields_of, log
 from shiftboss_common.rpc.request_ids import current_request_id
 from shiftboss_common.settings import Section
 from shiftboss_common.text.masking import current_masker
 from shiftboss_common.text.plain import plain
+
+_Entry = dict[str, Any]
 
 _STANDARD_ERROR = 2
 _NEEDS_NO_QUOTES = re.compile(r"[A-Za-z0-9._:/@+-]+")
@@ -31,46 +34,47 @@ def log_to_standard_error(settings: LogSettings, path: Path | None = None) -> No
     """Send all logs to standard error, and rotate it if it is the file at `path`."""
     # On a terminal, log only warnings and errors, unless config.toml sets a level.
     quiet = os.isatty(_STANDARD_ERROR) and "level" not in settings.model_fields_set
-    file = LogFile(_STANDARD_ERROR, path)
-    structlog.configure(
-        processors=[
-            _add_request_id,
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="%Y-%m-%dT%H:%M:%S.%fZ", utc=True),
-            # The plain form: a rich traceback shows local variables, which can hold secrets.
-            structlog.processors.format_exc_info,
-            _mask_secrets,
-            _as_json if settings.format == "json" else _as_text,
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger("warning" if quiet else settings.level),
-        logger_factory=lambda *_: file,
-        cache_logger_on_first_use=True,
-    )
+    log.setLevel("WARNING" if quiet else settings.level.upper())
+    render = _as_json if settings.format == "json" else _as_text
+    handler = _Handler(LogFile(_STANDARD_ERROR, path), render)
+    handler.setLevel(log.getEffectiveLevel())
     # Never below warnings: at debug, libraries log the requests that they send, secrets and all.
-    logging.basicConfig(level=logging.WARNING, handlers=[_Forwarder()])
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)
     faulthandler.enable(_STANDARD_ERROR)
 
 
-class _Forwarder(logging.Handler):
-    """Forwards standard-library log records, as from asyncio and uvicorn, to structlog."""
+class _Handler(logging.Handler):
+    """Writes our own events, and the records of libraries such as asyncio and uvicorn."""
+
+    def __init__(self, file: LogFile, render: Callable[[_Entry], str]) -> None:
+        super().__init__()
+        self._file = file
+        self._render = render
 
     def emit(self, record: logging.LogRecord) -> None:
-        level = logging.ERROR if record.levelno >= logging.ERROR else logging.WARNING
-        try:
-            event = record.getMessage().strip()
-        except (TypeError, ValueError):
-            event = str(record.msg)
-        structlog.get_logger().log(level, event, logger=record.name, exc_info=record.exc_info)
+        self._file.write(self._render(_mask_secrets(_entry_of(record))))
 
 
-def _add_request_id(_logger: object, _level: str, entry: EventDict) -> EventDict:
+def _entry_of(record: logging.LogRecord) -> _Entry:
+    try:
+        event = record.getMessage().strip()
+    except (TypeError, ValueError):
+        event = str(record.msg)
+    entry = {
+        "timestamp": f"{datetime.fromtimestamp(record.created, UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
+        "level": logging.getLevelName(min(record.levelno, logging.ERROR)).lower(),
+        "event": event,
+        **fields_of(record),
+    }
     if id := current_request_id():
         entry["request_id"] = id
+    if record.exc_info and (error := record.exc_info[1]) is not None:
+        entry["exception"] = "".join(traceback.format_exception(error)).removesuffix("\n")
     return entry
 
 
-def _mask_secrets(_logger: object, _level: str, entry: EventDict) -> EventDict:
+def _mask_secrets(entry: _Entry) -> _Entry:
     masker = current_masker.get()
     for name, value in entry.items():
         if (masked := masker.mask_excerpts(text := str(value))) != text:
@@ -78,18 +82,17 @@ def _mask_secrets(_logger: object, _level: str, entry: EventDict) -> EventDict:
     return entry
 
 
-def _as_json(_logger: object, _level: str, entry: EventDict) -> str:
-    first = {name: entry.pop(name) for name in ("timestamp", "level", "event")}
-    return json.dumps({**first, **entry}, default=str)
+def _as_json(entry: _Entry) -> str:
+    return json.dumps(entry, default=str)
 
 
-def _as_text(_logger: object, _level: str, entry: EventDict) -> str:
+def _as_text(entry: _Entry) -> str:
     """Format an entry as text, escaped and indented so that no value can forge a log line."""
-    event, traceback = str(entry.pop("event")), entry.pop("exception", "")
+    event, trace = str(entry.pop("event")), entry.pop("exception", "")
     words = [entry.pop("timestamp"), f"{entry.pop('level'):7}"]
     words.append(event if event.isprintable() else repr(event))
     for name, value in entry.items():
         text = str(value)
         words.append(f"{name}={text if _NEEDS_NO_QUOTES.fullmatch(text) else repr(text)}")
     line = " ".join(words)
-    return f"{line}\n{textwrap.indent(plain(traceback), '    ')}" if traceback else line
+    return f"{line}\n{textwrap.indent(plain(trace), '    ')}" if trace else line

@@ -7,8 +7,6 @@ import os
 import signal
 from collections.abc import AsyncIterator
 
-import structlog
-
 from shiftboss.access.v1 import roles_pb2
 from shiftboss_cli.client.endpoints import Endpoints, editing_endpoints
 from shiftboss_cli.daemon.processes import END_RUNS_SIGNAL, SERVER
@@ -18,6 +16,7 @@ from shiftboss_common.auth.restored_tokens import OWNER_TOKEN_ID
 from shiftboss_common.auth.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
 from shiftboss_common.errors import Unauthenticated
 from shiftboss_common.home import Home, write_private
+from shiftboss_common.logs import log
 from shiftboss_common.rpc.links import Link
 from shiftboss_common.rpc.remote import Remote
 
@@ -74,7 +73,7 @@ class Process:
                     endpoints.services.pop(service, None)
             else:
                 endpoints.services.update(self.own_addresses)
-        structlog.get_logger().info("serving", process=self.name, pid=os.getpid())
+        log.info("serving", process=self.name, pid=os.getpid())
 
     async def stop_signal(self) -> int:
         return await self._signalled

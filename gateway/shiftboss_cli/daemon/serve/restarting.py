@@ -12,18 +12,16 @@ import subprocess
 import sys
 from typing import NoReturn
 
-import structlog
-
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.client.endpoints import Endpoints, editing_endpoints
 from shiftboss_cli.daemon.processes import Flags, command_line
 from shiftboss_cli.daemon.restarts import RESTART_SIGNAL, Order, Progress, Stage
 from shiftboss_cli.daemon.serve.process import Process
 from shiftboss_common.home import Home
+from shiftboss_common.logs import log
 from shiftboss_common.processes import signals
 from shiftboss_common.text.plain import one_line
 
-_log = structlog.get_logger()
 _START_CHECK_SECONDS = 180
 _CAUSE_CHARACTERS = 1000
 
@@ -79,13 +77,13 @@ class Restart:
         if cause := await _run_start_check(
             self._command(order, "--trial"), _environment(self._home)
         ):
-            _log.error("not restarting", cause=cause)
+            log.error("not restarting", cause=cause)
             Order.withdraw(self._home, self._name)
             self._report(Progress(Stage.REFUSED, cause=cause))
         return not cause and self.order is not None
 
     def begin(self) -> None:
-        _log.info("restarting", process=self._name)
+        log.info("restarting", process=self._name)
         self._endpoints = Endpoints.read(self._home)
         self._process.stop(RESTART_SIGNAL)
 

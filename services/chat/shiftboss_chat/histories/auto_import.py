@@ -6,20 +6,17 @@ import os
 import signal
 from collections.abc import Mapping, Sequence
 
-import structlog
-
 from shiftboss.internal.chat.v1.history_pb2 import WatchSettingsRequest
 from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
 from shiftboss_chat.histories.file_signatures import file_signature
 from shiftboss_common.clock import Clock, sleep
+from shiftboss_common.logs import log
 from shiftboss_common.loops import in_background, keep_running
 from shiftboss_common.processes import signals
 from shiftboss_common.rpc.links import Link
 
 INTERVAL_SECONDS = 60
 _LOWEST_PRIORITY = 19
-
-_log = structlog.get_logger()
 
 
 class AutoImporter:
@@ -78,7 +75,7 @@ class AutoImporter:
                 await child.wait()
         if child.returncode:
             cause = stderr_output.decode(errors="replace").strip().rpartition("\n")[2]
-            _log.warning("import failed", status=child.returncode, cause=cause)
+            log.warning("import failed", status=child.returncode, cause=cause)
         return not child.returncode
 
 

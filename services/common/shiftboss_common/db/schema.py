@@ -12,7 +12,6 @@ from sqlalchemy.exc import DBAPIError
 
 from shiftboss_common.db import damage, sqlite_features
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
-from shiftboss_common.imports import without
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.text.units import format_size
 
@@ -121,9 +120,8 @@ def flush(path: Path) -> None:
 
 def _upgrade(path: Path, migrations: Path, page_bytes: int) -> None:
     # Alembic is slow to import and uses much memory, and most starts have nothing to migrate.
-    with without("pygments"):
-        from alembic import command
-        from alembic.config import Config
+    from alembic import command
+    from alembic.config import Config
 
     path.touch(mode=0o600)
     engine = create_engine(

@@ -10,20 +10,19 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import structlog
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from shiftboss_common.db import damage
 from shiftboss_common.db.schema import DEFAULT_PAGE_BYTES, migrate
 from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.logs import log
 from shiftboss_common.loops import Signal, in_background
 
 T = TypeVar("T")
 Work = Callable[[Connection], T]
 _Outcome = tuple[Any, BaseException | None]
 
-_log = structlog.get_logger()
 _READERS = 3
 _MAX_BATCH = 256
 
@@ -55,7 +54,7 @@ class _File:
         if not self.damage:
             self.damage = str(cause)
             self._marker.mark_suspect()
-            _log.error("a database is damaged", path=str(self._path), cause=self.damage)
+            log.error("a database is damaged", path=str(self._path), cause=self.damage)
 
     def close(self, connections: Sequence[Connection]) -> None:
         with self._lock:

@@ -6,16 +6,15 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-
-import structlog
+from typing import Any
 
 from shiftboss.access.v1 import roles_pb2
 from shiftboss.internal.metrics.v1.metrics_pb2 import Metric, Sample
 from shiftboss_common.auth.tokens import Caller
+from shiftboss_common.logs import log
 from shiftboss_common.rpc.metrics import counter, metric
 from shiftboss_common.text.plain import enum_word, one_line
 
-_log = structlog.get_logger()
 # Prefixes of the methods whose successful calls are logged only at debug level: reads, and the
 # constant traffic of runners and importers.
 _ROUTINE = (
@@ -86,7 +85,7 @@ def _write(call: Call, seconds: float) -> None:
         level = _LEVELS_BY_CODE.get(call.code, logging.INFO)
     else:
         level = logging.DEBUG
-    if not _log.is_enabled_for(level):
+    if not log.isEnabledFor(level):
         return
     fields = {
         "id": one_line(call.resource_id, 100),
@@ -96,6 +95,6 @@ def _write(call: Call, seconds: float) -> None:
         "token_id": call.caller and call.caller.token_id,
         "exc_info": call.bug,
     }
-    known = {name: value for name, value in fields.items() if value}
+    known: dict[str, Any] = {name: value for name, value in fields.items() if value}
     event = "call failed" if failed else "call"
-    _log.log(level, event, method=call.method, **known, seconds=round(seconds, 4))
+    log.log(level, event, method=call.method, **known, seconds=round(seconds, 4))

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 
-import structlog
 from sqlalchemy import Connection
 
 from shiftboss_common import internal_errors
 from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
 from shiftboss_common.disks import disk_full, is_disk_full, is_full
+from shiftboss_common.logs import log
 from shiftboss_common.text.plain import encodable, plain
 from shiftboss_desktops.lifecycle.plan import BACKOFF, Operation, as_running
 from shiftboss_desktops.lifecycle.registry import ProviderRegistry
@@ -20,7 +20,6 @@ from shiftboss_desktops.providers.contract import DesktopError, ProviderDown
 from shiftboss_desktops.records import Made, Record, State
 from shiftboss_desktops.store import queries
 
-_log = structlog.get_logger()
 _MAX_MESSAGE_CHARACTERS = 4000
 
 # Computes the new record from the latest one, which a caller may have changed during the operation.
@@ -48,7 +47,7 @@ class Executor:
                 raise disk_full(home) from fault  # The desktop is not at fault: retry later.
             outcome = _failure(record.state, str(fault))
         except Exception as error:
-            _log.exception("desktop failed", desktop=record.id)
+            log.exception("desktop failed", desktop=record.id)
             cause = internal_errors.describe(error)
             outcome = _failure(record.state, f"It failed inside Shiftboss: {cause}.")
         now = self._clock.now()

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable, Iterable
 
 import grpc
-import structlog
 
 from shiftboss.internal.runner.v1.errands_pb2 import ErrandResult
 from shiftboss.internal.runner.v1.runner_pb2 import (
@@ -16,12 +15,12 @@ from shiftboss.internal.runner.v1.runner_pb2 import (
     RunReport,
 )
 from shiftboss.internal.runner.v1.runner_pb2_grpc import RunnerServiceStub
+from shiftboss_common.logs import log
 from shiftboss_common.loops import in_background, keep_running
 from shiftboss_common.rpc.links import Link
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.connection.status import StreamStatus
 
-_log = structlog.get_logger()
 _REFUSED_SECONDS = 5
 _REPORTS_AT_ONCE = 100
 _REPORT_BYTES_AT_ONCE = 2 * MIB
@@ -94,7 +93,7 @@ class SchedulerStream:
         if failure:  # Only an upgrade fixes a refusal, so log it once and retry slowly.
             if failure.details() != self._refusal:
                 self._refusal = failure.details()
-                _log.error("the server refuses this runner", cause=self._refusal)
+                log.error("the server refuses this runner", cause=self._refusal)
             await asyncio.sleep(_REFUSED_SECONDS)
 
     def _take_reports(self) -> list[RunReport]:

@@ -6,12 +6,10 @@ import signal
 import subprocess
 from collections.abc import Callable, Mapping
 
-import structlog
-
 from shiftboss_common.clock import Clock, sleep
+from shiftboss_common.logs import log
 from shiftboss_common.processes import signals
 
-_log = structlog.get_logger()
 _PROGRAMS = {
     "systemd-inhibit": ("--what=idle", "--who=Shiftboss", "--why=Tasks are running or waiting"),
     "caffeinate": ("-i",),
@@ -43,7 +41,7 @@ class SleepInhibitor:
             try:
                 await self._hold(command)
             except OSError as error:
-                _log.warning("cannot keep the machine awake", program=command[0], cause=str(error))
+                log.warning("cannot keep the machine awake", program=command[0], cause=str(error))
                 await sleep(self._clock, _RETRY_SECONDS)
                 self._worked.clear()
                 self.notice()

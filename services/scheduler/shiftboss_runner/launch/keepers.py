@@ -11,14 +11,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import structlog
-
+from shiftboss_common.logs import log
 from shiftboss_common.loops import Signal
 from shiftboss_common.processes.identity import ProcessIdentity
 from shiftboss_runner.keeper import contract, strays
 from shiftboss_runner.keeper.contract import Job, Result
 
-_log = structlog.get_logger()
 # On macOS the event loop is not woken when a named pipe's last writer closes, so poll the pipe too.
 _POLLS = sys.platform != "linux"
 _POLL_SECONDS = 0.1
@@ -82,7 +80,7 @@ class Keeper:
                 await asyncio.to_thread(self._end_strays)
             except Exception:
                 # What killed the keeper may fail this too, and other runs must continue.
-                _log.exception("could not end a dead keeper's processes", run=self._folder.name)
+                log.exception("could not end a dead keeper's processes", run=self._folder.name)
         else:
             self.peak_memory_bytes = result.get("peak_memory_bytes", 0)
         return result

@@ -5,16 +5,15 @@ import contextlib
 import errno
 
 import grpc
-import structlog
 
 from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite, WriteItemsRequest
 from shiftboss.internal.chat.v1.ingest_pb2_grpc import IngestServiceStub
+from shiftboss_common.logs import log
 from shiftboss_common.loops import Signal, keep_running
 from shiftboss_common.rpc.links import Link
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.output.feed import Cursor, Feed
 
-_log = structlog.get_logger()
 _REQUEST_BYTES = 3 * MIB
 # Often enough to look live, and seldom enough that a chatty run costs few commits.
 _GAP_SECONDS = 0.1
@@ -119,7 +118,7 @@ class Uploader:
                 for one in write.writes
             ]
             if len(singles) == 1:
-                _log.error(
+                log.error(
                     "dropped an item", item=singles[0].writes[0].item.id, cause=error.details()
                 )
                 return
@@ -134,5 +133,5 @@ def _next_batch(feed: Feed) -> tuple[ConversationWrite, Cursor] | None:
         if error.errno in _TRANSIENT_ERRORS:
             raise
         # One spool that was deleted or damaged must not hold up the items of every other run.
-        _log.error("could not read a run's spool", cause=str(error))
+        log.error("could not read a run's spool", cause=str(error))
         return None

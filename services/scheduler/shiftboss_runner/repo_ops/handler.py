@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-import structlog
-
 from shiftboss.internal.runner.v1 import errands_pb2
 from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandResult
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.git.pruning import Pruner
+from shiftboss_common.logs import log
 from shiftboss_common.rpc.links import Link
 from shiftboss_common.rpc.request_ids import log_hint, set_request_id
 from shiftboss_common.text.masking import current_masker
@@ -27,7 +26,6 @@ from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work
 from shiftboss_runner.sync.transfers import Transfer
 
-_log = structlog.get_logger()
 _PROBLEM_CHARACTERS = 2000
 _REMOVALS = (errands_pb2.ERRAND_KIND_TEARDOWN, errands_pb2.ERRAND_KIND_RELEASE)
 _READS = (errands_pb2.ERRAND_KIND_SURVEY, errands_pb2.ERRAND_KIND_DIFF)
@@ -69,7 +67,7 @@ class Handler:
         except OSError as error:
             result.problem = _short(f"The files of task {errand.task.id} are out of reach: {error}")
         except Exception:  # The scheduler waits for an answer, and the runs must go on.
-            _log.exception("an errand failed", task=errand.task.id)
+            log.exception("an errand failed", task=errand.task.id)
             result.problem = f"The runner failed; {log_hint('its')}"
         _log_end(errand, result)
         return result
@@ -155,9 +153,9 @@ def _fetches_first(errand: Errand, work: Work) -> bool:
 def _log_end(errand: Errand, result: ErrandResult) -> None:
     kind = enum_word(errands_pb2.ErrandKind, errand.kind)
     if result.problem:
-        _log.info("errand refused", task=errand.task.id, kind=kind, reason=result.problem_reason)
+        log.info("errand refused", task=errand.task.id, kind=kind, reason=result.problem_reason)
     else:
-        write = _log.debug if errand.kind in _READS else _log.info
+        write = log.debug if errand.kind in _READS else log.info
         write("errand done", task=errand.task.id, kind=kind)
 
 

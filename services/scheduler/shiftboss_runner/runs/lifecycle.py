@@ -5,8 +5,7 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Awaitable, Callable
-
-import structlog
+from typing import Any
 
 from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
@@ -15,6 +14,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss_common import internal_errors
 from shiftboss_common.disks import is_disk_full
 from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.logs import log
 from shiftboss_common.loops import in_background, keep_running
 from shiftboss_common.text.plain import encodable, enum_word
 from shiftboss_runner.host.profiles import SHELL
@@ -24,8 +24,6 @@ from shiftboss_runner.runs.endings import abnormal_end, runner_stopped
 from shiftboss_runner.runs.run import Run, failure
 
 Entry = Callable[[Run], Awaitable[RunReport]]  # `start` or `adopt`.
-
-_log = structlog.get_logger()
 
 
 async def start(run: Run) -> RunReport:
@@ -94,7 +92,7 @@ async def run_to_end(run: Run, entry: Entry) -> None:
             await run.catch_up()
 
     event = "run adopted" if entry is adopt else "run began"
-    _log.info(event, task=run.task.id, run=run.id, agent=run.task.agent)
+    log.info(event, task=run.task.id, run=run.id, agent=run.task.agent)
     async with in_background(functools.partial(keep_running, "spooling", keep_caught_up)):
         await _execute_and_report(run, entry)
         await run.recorded.wait()
@@ -136,8 +134,10 @@ async def _execute_and_report(run: Run, entry: Entry) -> None:
     await run.persist_items()
     await run.context.uploader.flush(run.feed)
     state = enum_word(runner_pb2.RunState, report.state)
-    exit_code = {"exit_code": report.exit_code} if report.HasField("exit_code") else {}
-    _log.info("run ended", task=run.task.id, run=run.id, state=state, **exit_code)
+    exit_code: dict[str, Any] = (
+        {"exit_code": report.exit_code} if report.HasField("exit_code") else {}
+    )
+    log.info("run ended", task=run.task.id, run=run.id, state=state, **exit_code)
     run.update(report)
 
 
@@ -177,7 +177,7 @@ def _reason_for(run: Run, error: Exception) -> str:
     if isinstance(error, ShiftbossError):
         return str(error)
     machine = run.context.settings.name
-    _log.error("a run failed", task=run.task.id, run=run.id, exc_info=error)
+    log.error("a run failed", task=run.task.id, run=run.id, exc_info=error)
     if isinstance(error, OSError):
         return f"The runner of {machine} could not go on with the task ({error})."
     return f"The runner of {machine} met an internal error: {internal_errors.describe(error)}."

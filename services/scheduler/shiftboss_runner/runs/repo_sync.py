@@ -6,10 +6,9 @@ from collections.abc import Coroutine
 from functools import partial
 from pathlib import Path
 
-import structlog
-
 from shiftboss.internal.runner.v1 import depot_pb2
 from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.logs import log
 from shiftboss_common.loops import expected_cause
 from shiftboss_runner.repos import worktrees
 from shiftboss_runner.repos.work import HEADS, Work
@@ -17,7 +16,6 @@ from shiftboss_runner.runs.run import Run
 from shiftboss_runner.sync import fetching, sending
 from shiftboss_runner.sync.transfers import CannotTravel, Transfer, with_retries
 
-_log = structlog.get_logger()
 _POLL_SECONDS = 0.5
 _RETRY_SECONDS = 30
 
@@ -58,7 +56,7 @@ async def follow(run: Run) -> None:
         except CannotTravel:
             return
         except Exception as error:  # Whatever it is, the run must go on.
-            _log.warning("could not send a run's work", run=run.id, cause=str(error))
+            log.warning("could not send a run's work", run=run.id, cause=str(error))
             await asyncio.sleep(_RETRY_SECONDS)
 
 
@@ -75,7 +73,7 @@ async def send_final_work(run: Run, work: Work | None) -> bool:
         return False
     except Exception as error:  # Whatever it is, the run must still end.
         trace = expected_cause(error) is None
-        _log.warning("could not return a run's work", run=run.id, cause=str(error), exc_info=trace)
+        log.warning("could not return a run's work", run=run.id, cause=str(error), exc_info=trace)
         fate = "is lost with its pod" if run.context.in_pod else f"stays on {machine}"
         run.note(f"The task's work could not be sent to the server, and {fate}. {error}")
         return False

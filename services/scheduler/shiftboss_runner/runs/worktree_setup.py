@@ -5,13 +5,12 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import structlog
-
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import task_pb2, work_pb2
 from shiftboss_common.disks import is_disk_full
 from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.logs import log
 from shiftboss_common.loops import expected_cause
 from shiftboss_common.text.plain import encodable
 from shiftboss_runner.host import environment, projects
@@ -25,7 +24,6 @@ from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 from shiftboss_runner.sync import eligibility
 from shiftboss_runner.sync.transfers import CannotTravel
 
-_log = structlog.get_logger()
 _QUOTED_CHARACTERS = 1000
 
 
@@ -104,7 +102,7 @@ async def save(run: Run) -> str:
         await run.with_space(commit)
     except Exception as error:  # Whatever it is, the run must still end.
         trace = expected_cause(error) is None
-        _log.warning("could not save a run's work", run=run.id, cause=str(error), exc_info=trace)
+        log.warning("could not save a run's work", run=run.id, cause=str(error), exc_info=trace)
         fate = "is lost with its pod" if run.context.in_pod else f"stays in {work.task.worktree}"
         problem = encodable(f"What the task left could not be committed, and {fate}. {error}")
         run.note(problem)

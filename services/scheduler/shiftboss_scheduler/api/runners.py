@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Mapping
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-import structlog
 from google.protobuf.empty_pb2 import Empty
 
 from shiftboss.internal.runner.v1.runner_pb2 import (
@@ -22,6 +21,7 @@ from shiftboss_common.auth.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
 from shiftboss_common.contracts.protocol import REVISION
 from shiftboss_common.disks import retry_while_disk_full
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
+from shiftboss_common.logs import log
 from shiftboss_common.loops import in_background
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_common.text.plain import one_line
@@ -34,7 +34,6 @@ from shiftboss_scheduler.fleet.credentials import with_credentials
 if TYPE_CHECKING:
     from shiftboss_scheduler.kubernetes.router import Router
 
-_log = structlog.get_logger()
 # One more message of up to 2.3 MiB may be added to this, and all must stay under 4 MiB.
 _BATCH_BYTES = 1 << 20
 _INBOX_SIZE = 200
@@ -117,9 +116,9 @@ class RunnersServicer(RunnerServiceServicer):
                         await inbox.put(report)
         except ShiftbossError as error:
             # The runner reconnects and sends everything again, so nothing is lost.
-            _log.warning("dropped a runner's stream", machine=name, cause=str(error))
+            log.warning("dropped a runner's stream", machine=name, cause=str(error))
         except Exception:
-            _log.exception("dropped a runner's stream", machine=name)
+            log.exception("dropped a runner's stream", machine=name)
         connection.close()
 
     async def _record(

@@ -5,12 +5,11 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from http import HTTPStatus
 
-import structlog
-
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss_common import internal_errors
 from shiftboss_common.clock import sleep
 from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.logs import log
 from shiftboss_common.loops import Pace, in_background, keep_running
 from shiftboss_common.text.units import format_size
 from shiftboss_scheduler.change import pods
@@ -27,7 +26,6 @@ from shiftboss_scheduler.store.runs import Run
 
 Opener = Callable[[], AbstractAsyncContextManager[tuple[Cluster, Blueprint]]]
 
-_log = structlog.get_logger()
 _LOOK_AGAIN_SECONDS = 2.0
 _RECONNECT_SECONDS = 5.0
 _UNKNOWN = PodStatus(Phase.UNKNOWN, "waits for the cluster's API server")
@@ -111,7 +109,7 @@ class Driver:
             except ShiftbossError as error:  # The next pass tries again.
                 step = Step(Act.WAIT, f"{_UNKNOWN.text}: {str(error).rstrip('.')}")
                 cache = cache if isinstance(error, Refused) else None
-                _log.warning("a pool's step failed", pool=name, run=id, cause=str(error))
+                log.warning("a pool's step failed", pool=name, run=id, cause=str(error))
             if run and step.text and step.act in (Act.WAIT, Act.MAKE) and not run.started:
                 delays[str(run.task_id)] = f"its pod in {name} {step.text}"
         self._pool.set_delays(delays)

@@ -4,15 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import structlog
-
 from shiftboss_common.contracts.pods import CONNECTING
+from shiftboss_common.logs import log
 from shiftboss_scheduler.decide.model import Setback, Trouble
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.kubernetes.router import Router
 from shiftboss_scheduler.kubernetes.settings import PoolSettings
-
-_log = structlog.get_logger()
 
 
 class PoolMachine:
@@ -25,7 +22,7 @@ class PoolMachine:
 
     def set_problem(self, problem: str) -> None:
         if problem and problem != self.trouble.problem:
-            _log.error("a pool cannot be used", pool=self.name, cause=problem)
+            log.error("a pool cannot be used", pool=self.name, cause=problem)
         self._change(problem=problem)
         self.dispatcher.wake()
         self.router.changed.fire()

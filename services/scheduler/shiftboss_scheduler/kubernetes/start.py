@@ -10,13 +10,12 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-import structlog
-
 from shiftboss.access.v1.roles_pb2 import ROLE_RUN, ROLE_UNSPECIFIED
 from shiftboss.scheduler.v1.machines_pb2 import Machine
 from shiftboss_common.auth.guard import RunCheck
 from shiftboss_common.auth.tokens import Caller, Signer
 from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.logs import log
 from shiftboss_common.loops import Loop, in_background, keep_running
 from shiftboss_common.rpc.remote import Address, Remote
 from shiftboss_scheduler.change import membership
@@ -26,8 +25,6 @@ from shiftboss_scheduler.kubernetes.manifests import Json, secret_contents
 from shiftboss_scheduler.kubernetes.pool_machine import PoolMachine
 from shiftboss_scheduler.kubernetes.router import Router
 from shiftboss_scheduler.kubernetes.settings import PoolSettings
-
-_log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ class Pools:
         pools = []
         for name, settings in self.settings.items():
             if (known := dispatcher.fleet.machines.get(name)) and not known.machine.pool:
-                _log.error("a pool cannot be used", pool=name, cause=name_taken(name))
+                log.error("a pool cannot be used", pool=name, cause=name_taken(name))
             else:
                 pools.append(PoolMachine(name, settings, dispatcher))
                 await self._register(pools[-1])

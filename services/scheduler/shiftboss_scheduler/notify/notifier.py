@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
-import structlog
 from sqlalchemy import Connection
 
 from shiftboss.load.v1 import load_pb2, load_pb2_grpc
@@ -15,6 +14,7 @@ from shiftboss_common.backoff import Backoff
 from shiftboss_common.clock import Clock, sleep
 from shiftboss_common.db.storage import Database
 from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.logs import log
 from shiftboss_common.loops import Loop, Signal, keep_running
 from shiftboss_common.rpc.links import Link
 from shiftboss_scheduler.notify import outbox, sources, targets
@@ -25,7 +25,6 @@ from shiftboss_scheduler.notify.settings import TargetSettings
 from shiftboss_scheduler.notify.targets import Progress
 from shiftboss_scheduler.notify.wording import compose
 
-_log = structlog.get_logger()
 MOST_TRIES = 20
 _BACKOFF = Backoff(first=timedelta(seconds=5), cap=timedelta(minutes=15))
 # Batches events, so that a busy scheduler does not get an extra commit for each of its own.
@@ -158,7 +157,7 @@ class Notifier:
         except Undelivered as why:
             tries = bundle.failures + 1
             is_last = why.final or tries >= MOST_TRIES
-            _log.warning(
+            log.warning(
                 "dropped a notification" if is_last else "could not send a notification",
                 target=self._name,
                 about=notices[0].event,

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator
 from datetime import datetime
 
-import structlog
 from sqlalchemy import Connection, func, select
 
 from shiftboss.load.v1.load_pb2 import Alert
@@ -16,6 +15,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     TaskEvent,
 )
 from shiftboss_common.errors import OutOfRange
+from shiftboss_common.logs import log
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_timestamp
 from shiftboss_scheduler.notify import idle
@@ -25,7 +25,6 @@ from shiftboss_scheduler.notify.wording import END_NAMES
 from shiftboss_scheduler.store import accounts, events, machines, tasks
 from shiftboss_scheduler.store.tables import EVENTS
 
-_log = structlog.get_logger()
 _DETAIL_CHARACTERS = 500
 _READER = events.Reader((), (TASK_EVENT_KIND_ASKED, TASK_EVENT_KIND_ENDED))
 
@@ -41,7 +40,7 @@ def news(db: Connection, before: Progress) -> tuple[list[Notice], Progress, bool
     try:
         batch, more = _READER.batch(db, before.revision)
     except OutOfRange:
-        _log.warning("some events were pruned before notifications could be made of them")
+        log.warning("some events were pruned before notifications could be made of them")
         oldest = db.execute(select(func.coalesce(func.min(EVENTS.c.revision), 1))).scalar_one()
         batch, more = _READER.batch(db, oldest - 1)
     reached.revision = batch.revision

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
-import structlog
 from sqlalchemy import Connection
 
 from shiftboss.internal.runner.v1.errands_pb2 import Errand
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskDeletion
 from shiftboss_common.db import compaction, upgrade_copies
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
+from shiftboss_common.logs import log
 from shiftboss_common.loops import Signal, in_background, shielded
 from shiftboss_scheduler.change import deletion
 from shiftboss_scheduler.change.transaction import Transaction
@@ -23,7 +23,6 @@ from shiftboss_scheduler.orchestration import forgetting
 from shiftboss_scheduler.store import cleanups, runs, tasks
 from shiftboss_scheduler.store.cleanups import Cleanup, Place
 
-_log = structlog.get_logger()
 _STOP_WAIT_SECONDS = 10
 _CLEANUP_WAIT_SECONDS = 20
 _RETRY_SECONDS = 60
@@ -138,7 +137,7 @@ class Deleter:
                     await depot.erase([str(cleanup.task_id) for cleanup in batch])
             except (ShiftbossError, OSError) as error:
                 reason = error.reason if isinstance(error, ShiftbossError) else error.strerror
-                _log.info("a clean-up is put off", task=str(batch[0].task_id), reason=reason)
+                log.info("a clean-up is put off", task=str(batch[0].task_id), reason=reason)
                 self._failures |= dict.fromkeys(batch, (str(error), self._clock.awake_seconds()))
                 continue
             if kept is None:
