@@ -161,15 +161,14 @@ def test_priority_says_when_it_has_no_effect(terminal, before, words):
     assert words in terminal.result().stderr
 
 
-@pytest.mark.parametrize(("title", "follows"), [("old one", True), ("old…", True), ("old", False)])
-def test_edit_masks_what_was_named_and_a_title_that_came_from_the_prompt(terminal, title, follows):
+def test_edit_masks_what_was_named(terminal):
     terminal.start("edit", "1", "--prompt", "new", "--clear", "heavy,at", "--timeout", "none")
-    terminal.answer("GetTask", Task(id="1", prompt="old one\nmore", title=title, heavy=True))
+    terminal.answer("GetTask", Task(id="1", prompt="old", heavy=True))
 
     sent = terminal.answer("UpdateTask", Task(id="1", prompt="new", state=QUEUED))
 
     named = {"prompt", "heavy", "earliest_start_time", "timeout"}
-    assert set(sent.update_mask.paths) == named | ({"title"} if follows else set())
+    assert set(sent.update_mask.paths) == named
     assert sent.task == Task(id="1", prompt="new")
     assert "Changed --heavy and --prompt of task 1." in terminal.result().stderr
 

@@ -4,6 +4,7 @@ from shiftboss.desktops.v1 import desktops_pb2 as pb
 from shiftboss.desktops.v1.desktops_pb2 import Desktop
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksResponse, ListPausesResponse
 from shiftboss.scheduler.v1.task_pb2 import DesktopOptions, Task
+from tests.support.batches import tasks_of
 
 FULL_HD = {"screen_width": 1920, "screen_height": 1080}
 
@@ -106,13 +107,26 @@ def test_a_task_files_desktop_options_lie_over_its_defaults(terminal):
         desktop = false
     """
     terminal.start("run", "--from", "-", "--package", "curl", input=file)
-    first, second = terminal.answer("BatchCreateTasks", BatchCreateTasksResponse()).entries
+    first, second = tasks_of(terminal.answer("BatchCreateTasks", BatchCreateTasksResponse()))
 
     assert terminal.result().exit_code == 0
-    assert first.task.desktop_options == DesktopOptions(
+    assert first.desktop_options == DesktopOptions(
         enabled_packages=["curl"], enabled_skills=["log-in"], **FULL_HD
     )
-    assert not (second.task.desktop or second.task.HasField("desktop_options"))
+    assert not (second.desktop or second.HasField("desktop_options"))
+
+
+def test_a_task_turns_on_a_desktop_that_is_off_by_default_and_replaces_a_list(terminal):
+    file = """
+        defaults = { prompt = "go", desktop = false, screen = "1920x1080", package = "curl" }
+        task = [{ skill = "log-in" }, { desktop = true, package = "git" }]
+    """
+    terminal.start("run", "--from", "-", input=file)
+    off, on = tasks_of(terminal.answer("BatchCreateTasks", BatchCreateTasksResponse()))
+
+    assert terminal.result().exit_code == 0
+    assert not (off.desktop or off.HasField("desktop_options"))
+    assert on.desktop_options == DesktopOptions(enabled_packages=["git"], **FULL_HD)
 
 
 def test_edit_keeps_the_desktop_options_that_it_is_not_given(terminal):

@@ -14,6 +14,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import Continuation, Task
 from shiftboss_cli.render import markdown
 from shiftboss_cli.render.transcript import Transcript
+from tests.support.batches import tasks_of
 
 RUNNING = Task(id="3", state=task_pb2.TASK_STATE_RUNNING, machine="laptop", queued_message_count=1)
 PAUSED = Task(
@@ -31,16 +32,14 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def imported(**changes):
-    fields = {
-        "id": "claude-abc",
-        "agent": "claude",
-        "agent_conversation_id": "abc",
-        "machine": "attic",
-        "directory": "/",
-        "last_assistant_message": "x" * 5000 + "Done.",
-    }
-    return Conversation(**fields | changes)
+def imported():
+    return Conversation(id="claude-abc")
+
+
+def continuing(**changes):
+    continuation = Continuation(conversation_id="claude-abc", agent_conversation_id="abc")
+    fields = {"agent": "claude", "pinned_machine": "attic", "directory": "/"}
+    return Task(continuation=continuation, **fields | changes)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +92,6 @@ def test_the_agents_flags_reach_their_fields(terminal):
         (["--until", "2020-01-01", "go"], 2, "in the past"),
         (["-a", "claude,", "go"], 2, "empty name"),
         (["--continue", "", "go"], 2, "it is empty"),
-        (["--continue", "7", "go"], 1, "shiftboss send 7"),
         (["--continue", "claude-abc", "--from", "-"], 2, "for one task"),
         (["--from", "-"], 1, "line 2: continue is one task's own"),
     ],
@@ -107,22 +105,20 @@ def test_what_cannot_be_meant_is_refused_without_a_call(terminal, arguments, sta
 def test_continue_takes_all_from_the_conversation_that_an_ids_start_names(terminal):
     terminal.start("run", "--continue", "claude-a", "go")
     terminal.fail("GetConversation", "NOT_FOUND")
-    listed = imported(last_assistant_message="")
-    terminal.answer("ListConversations", ListConversationsResponse(conversations=[listed]))
-    assert terminal.answer("GetConversation", imported()).id == "claude-abc"
+    terminal.answer("ListConversations", ListConversationsResponse(conversations=[imported()]))
+    assert terminal.answer("GetContinuation", continuing()).id == "claude-abc"
 
     sent = terminal.answer("CreateTask", Task(id="1")).task
 
     assert (sent.agent, sent.directory, sent.pinned_machine) == ("claude", "/", "attic")
-    assert sent.continuation == Continuation(
-        conversation_id="claude-abc", agent_conversation_id="abc", last_message="x" * 1995 + "Done."
-    )
+    assert sent.continuation == continuing().continuation
     assert terminal.result().exit_code == 0
 
 
 def test_a_conversation_of_another_machine_is_carried_on_in_its_directory_there(terminal):
     terminal.start("run", "--continue", "claude-abc", "go")
-    terminal.answer("GetConversation", imported(directory="/only/there"))
+    terminal.answer("GetConversation", imported())
+    terminal.answer("GetContinuation", continuing(directory="/only/there"))
 
     sent = terminal.answer("CreateTask", Task(id="1")).task
 
@@ -130,24 +126,35 @@ def test_a_conversation_of_another_machine_is_carried_on_in_its_directory_there(
     assert terminal.result().exit_code == 0
 
 
-@pytest.mark.parametrize(
-    ("flags", "changes", "words"),
-    [
-        ([], {"parent_conversation_id": "claude-top"}, "continue claude-top"),
-        ([], {"directory": "/no/such/place", "machine": ""}, "with -C"),
-        ([], {"directory": ""}, "names no directory"),
-        ([], {"task": "4"}, "shiftboss send 4"),
-        (["-a", "codex"], {}, "was held with claude"),
-        (["-a", "claude,codex"], {}, "was held with claude"),
-    ],
-)
-def test_a_conversation_that_cannot_be_carried_on_gets_the_way_out(terminal, flags, changes, words):
-    terminal.start("run", "--continue", "claude-abc", *flags, "go")
-    terminal.answer("GetConversation", imported(**changes))
+def test_a_conversation_whose_directory_is_gone_gets_the_way_out(terminal):
+    terminal.start("run", "--continue", "claude-abc", "go")
+    terminal.answer("GetConversation", imported())
+    terminal.answer("GetContinuation", continuing(directory="/no/such/place", pinned_machine=""))
 
     result = terminal.result()
 
-    assert (result.exit_code, words in result.stderr) == (1, True)
+    assert (result.exit_code, "with -C" in result.stderr) == (1, True)
+
+
+def test_continue_has_the_server_check_the_conversation_and_the_agents(terminal):
+    terminal.start("run", "--continue", "7", "-a", "claude,codex", "go")
+
+    asked = terminal.fail("GetContinuation", "FAILED_PRECONDITION", "Use send.", "A_REASON")
+
+    assert (asked.id, asked.agents) == ("task-7", ["claude", "codex"])
+    result = terminal.result()
+    assert (result.exit_code, result.stderr) == (1, "Error: Use send.\n")
+
+
+def test_edit_names_all_that_a_conversation_changes(terminal):
+    terminal.start("edit", "3", "--continue", "claude-abc", "--prompt", "on")
+    terminal.answer("GetConversation", imported())
+    terminal.answer("GetContinuation", continuing())
+    terminal.answer("GetTask", Task(id="3", agent="claude", directory="/"))
+    terminal.answer("UpdateTask", continuing(id="3", checkout="CHECKOUT_IN_PLACE"))
+
+    changed = "Changed --machine, --continue, --in-place and --prompt of task 3."
+    assert changed in terminal.result().stderr
 
 
 def test_a_files_task_has_its_own_agents_and_conversation(terminal, tmp_path):
@@ -164,9 +171,11 @@ def test_a_files_task_has_its_own_agents_and_conversation(terminal, tmp_path):
         directory = "."
     """
     terminal.start("run", "--from", "-", input=text)
-    terminal.answer("GetConversation", imported(directory="/no/such/place"))
+    terminal.answer("GetConversation", imported())
+    asked = terminal.answer("GetContinuation", continuing(directory=str(tmp_path)))
+    assert (asked.agents, asked.directory) == ([], str(tmp_path))
 
-    sent = [e.task for e in terminal.answer("BatchCreateTasks", BatchCreateTasksResponse()).entries]
+    sent = tasks_of(terminal.answer("BatchCreateTasks", BatchCreateTasksResponse()))
 
     assert [[t.agent, *t.fallback_agents] for t in sent] == [
         ["gemini", "codex"],

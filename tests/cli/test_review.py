@@ -11,10 +11,10 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     ListTasksResponse,
     SelectTasksResponse,
 )
-from shiftboss.scheduler.v1.task_pb2 import Continuation, Task
+from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE, Changes
 from shiftboss.scheduler.v1.workspaces_pb2 import Project, Workspace
-from shiftboss_cli.args.task_options import placed
+from tests.support.batches import tasks_of
 
 SOME = Changes(
     review_state=work_pb2.REVIEW_STATE_UNREVIEWED, file_count=2, added_lines=1200, removed_lines=3
@@ -95,19 +95,6 @@ def test_a_task_is_the_parent_of_what_it_queues_in_its_own_home(terminal, home, 
     assert sent_by_run(terminal, "--parent", "none").parent_task == ""
 
 
-@pytest.mark.parametrize(
-    ("told", "checkout"),
-    [
-        ({}, CHECKOUT_IN_PLACE),
-        ({"checkout": CHECKOUT_WORKTREE}, CHECKOUT_WORKTREE),
-        ({"base": "a"}, None),
-    ],
-)
-def test_a_conversation_is_carried_on_in_place_unless_told_otherwise(told, checkout):
-    fields = {"continuation": Continuation(agent_conversation_id="x"), **told}
-    assert placed(fields).get("checkout") == checkout
-
-
 def test_a_files_defaults_give_way_to_a_task_that_cannot_have_them(terminal):
     text = """
         defaults = { base = "dev", check = "make", pr = true }
@@ -117,9 +104,9 @@ def test_a_files_defaults_give_way_to_a_task_that_cannot_have_them(terminal):
     """
     terminal.start("run", "--from", "-", input=text)
 
-    sent = terminal.answer("BatchCreateTasks", BatchCreateTasksResponse()).entries
+    sent = tasks_of(terminal.answer("BatchCreateTasks", BatchCreateTasksResponse()))
 
-    assert [(e.task.base, e.task.check, e.task.open_pull_request) for e in sent] == [
+    assert [(t.base, t.check, t.open_pull_request) for t in sent] == [
         ("dev", "make", True),
         ("", "make", False),
         ("dev", "", True),
@@ -127,13 +114,13 @@ def test_a_files_defaults_give_way_to_a_task_that_cannot_have_them(terminal):
     assert terminal.result().exit_code == 0
 
 
-def test_a_base_gets_a_task_that_was_in_place_a_worktree(terminal):
+def test_edit_names_the_new_base(terminal):
     terminal.start("edit", "3", "--base", "dev")
     terminal.answer("GetTask", Task(id="3", checkout=CHECKOUT_IN_PLACE))
 
     sent = terminal.answer("UpdateTask", Task(id="3", checkout=CHECKOUT_WORKTREE, base="dev"))
 
-    assert sent.update_mask.paths == ["base", "checkout"]
+    assert sent.update_mask.paths == ["base"]
     assert "Its base is dev." in terminal.result().stderr
 
 

@@ -6,6 +6,7 @@ import pytest
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksResponse, BatchOutcome
 from shiftboss.scheduler.v1.task_pb2 import Task
+from tests.support.batches import tasks_of
 
 TASK = '[[task]]\nprompt = "x"\n'
 
@@ -84,7 +85,9 @@ def test_a_list_has_one_prompt_on_each_line(terminal, encoding):
 
     sent = batch_sent(terminal, "-", "--heavy", input=text.encode(encoding))
 
-    assert [(e.task.prompt, e.source, e.task.heavy) for e in sent.entries] == [
+    assert [
+        (t.prompt, e.source, t.heavy) for t, e in zip(tasks_of(sent), sent.entries, strict=True)
+    ] == [
         ("a\u2028b\fc # d", "Standard input, line 3", True),
         ("#12 は壊れている", "Standard input, line 6", True),
     ]
@@ -122,9 +125,12 @@ def test_a_task_beats_the_flags_which_beat_the_defaults(terminal, tmp_path, name
 
     assert (sent.defaults.directory, sent.defaults.env) == (str(tmp_path), {"A": "flag", "B": "2"})
     assert [entry.source for entry in sent.entries] == [f"{name}, line 8", f"{name}, line 12"]
-    assert [entry.task for entry in sent.entries] == [
+    shared = {"env": {"A": "flag", "B": "2"}, "submitter_path": sent.defaults.submitter_path}
+    assert tasks_of(sent) == [
         Task(
+            **shared,
             prompt="one",
+            directory=str(tmp_path),
             title="setup",
             priority=task_pb2.PRIORITY_URGENT,
             timeout=timedelta(hours=1),
@@ -133,6 +139,7 @@ def test_a_task_beats_the_flags_which_beat_the_defaults(terminal, tmp_path, name
             max_retries=2,
         ),
         Task(
+            **shared,
             prompt="two",
             directory=str(tmp_path / "app"),
             priority=task_pb2.PRIORITY_URGENT,

@@ -88,5 +88,10 @@ def test_a_conversation_is_imported_anew_before_it_is_carried_on(boss):
     assert task["continuation"]["lastMessage"] == words[-1]
     assert words[-1] in boss("export", "claude-e").stdout
     boss("wait", task["id"])
+    with boss.http() as http:
+        found = http.get("/v1/conversations/claude-e/continuation", params={"directory": "/"})
+        same = http.post("/v1/tasks", json=found.json() | {"prompt": "go on"}).json()
+    assert (same["continuation"], same["checkout"]) == (task["continuation"], "CHECKOUT_IN_PLACE")
+    boss("wait", same["id"])
     file.unlink()
     assert boss.json(*carry_on)["continuation"]["lastMessage"] == words[-1]

@@ -112,7 +112,7 @@ def test_a_log_in_has_its_role_until_it_is_ended(server, boss):
     assert "not revoked" not in boss("logout").stderr
 
     boss("login", fleet.invite(server, "--role", "owner"))
-    assert "not in the pool" in boss.refusal("run", "-a", "shell", "true")
+    assert "not in the fleet" in boss.refusal("run", "-a", "shell", "true")
     id = boss.shell("true", "-C", server.work)
     boss("wait", id)
     assert boss.task(id)["machine"] == "laptop"

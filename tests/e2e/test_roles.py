@@ -33,7 +33,7 @@ WHO_MAY_CALL = {
         StartOrchestrator UpdateOrchestrator StopOrchestrator""",
     "owner viewer": """
         RevokeToken ListMetrics ListReadingHistory
-        GetConversation ListConversations ReadItem WatchItems GetImportSettings
+        GetConversation GetContinuation ListConversations ReadItem WatchItems GetImportSettings
         GetScreenshot AttachDesktop GetDesktopSettings
         GetAccount ListAccounts ListDailyUsage GetAgentSettings
         ListCards ListCardMoves ListBlockerSets GetMachine ListReviews GetDiff

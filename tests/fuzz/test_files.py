@@ -18,6 +18,7 @@ from shiftboss_cli.args.task_files.reading import read_task_file
 from shiftboss_cli.args.task_options import OPTIONS
 from shiftboss_cli.args.when import parse_time
 from shiftboss_cli.daemon.serve.config import Config, load_config
+from shiftboss_common.contracts.task_defaults import with_defaults
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.home import Home
 from shiftboss_common.text.units import (
@@ -134,8 +135,9 @@ def submit(path):
     file = read_task_file(str(path))
     if not any("continuation" in entry.fields for entry in file.entries):
         client = SimpleNamespace(remote=None, machine_name="laptop")
-        for entry in batch_request(client, file, {}, dry_run=True).entries:
-            validated_copy(entry.task)
+        request = batch_request(client, file, {}, dry_run=True)
+        for entry in request.entries:
+            validated_copy(with_defaults(entry, request.defaults))
 
 
 # For each name: what makes a document, what writes it as text, and what reads the file.

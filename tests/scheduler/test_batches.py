@@ -11,6 +11,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     BatchCreateTasksRequest,
     BatchEntry,
 )
+from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss.scheduler.v1.workspaces_pb2 import ListProjectsRequest
 from shiftboss_scheduler.operations.intake import MAX_BATCH
 from tests.support.checks import refused
@@ -42,6 +43,24 @@ async def test_a_batch_is_ranked_as_a_whole_and_names_may_point_forward(rig):
     assert await batch(rig, *entries, request_id="once") == outcomes
 
 
+async def test_a_default_applies_unless_an_entry_overrides_it_or_rules_it_out(rig):
+    await rig.in_a_repository(slots=0)
+    defaults = {"agent": "codex", "directory": "/a", "after": ["setup"], "heavy": True}
+    defaults |= {"base": "dev", "check": "make"}
+    light = entry()
+    light.override_mask.paths.append("heavy")
+    entries = [entry("setup"), entry(checkout=CHECKOUT_IN_PLACE), entry(agent="shell"), light]
+
+    await rig.api.BatchCreateTasks(BatchCreateTasksRequest(entries=entries, defaults=defaults))
+
+    assert [(t.after, t.base, t.check, t.heavy) for t in [await rig.get(id) for id in "1234"]] == [
+        ([], "dev", "make", True),
+        (["1"], "", "make", True),
+        (["1"], "dev", "", True),
+        (["1"], "dev", "make", False),
+    ]
+
+
 async def test_a_dry_run_says_what_the_real_one_does_and_leaves_nothing(rig):
     await rig.start(slots=1)
     dry_run = await batch(rig, entry(), entry(), validate_only=True, request_id="same")
@@ -60,6 +79,7 @@ async def test_a_dry_run_says_what_the_real_one_does_and_leaves_nothing(rig):
         ([entry("7")], "cannot be a number"),
         ([entry("a", prompt=" ")], "line of a: The prompt is empty"),
         ([entry("a", workspace="nope")], "line of a: There is no workspace"),
+        ([BatchEntry(override_mask={"paths": ["heavvy"]})], 'did you mean "heavy"'),
         ([entry()] * MAX_BATCH, "10,000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -5,15 +5,13 @@ from dataclasses import replace
 
 import grpc
 
-from shiftboss.chat.v1.chat_pb2 import Conversation
-from shiftboss.scheduler.v1.task_pb2 import Continuation
-from shiftboss_cli.actions.conversations import named_conversation, task_id_in
+from shiftboss.chat.v1.chat_pb2 import GetContinuationRequest
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_cli.actions.conversations import conversation_id_in, named_conversation, task_id_in
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile
 from shiftboss_cli.args.task_options import Fields
 from shiftboss_cli.client.client import Client
 from shiftboss_common.errors import InvalidArgument
-
-_LAST_MESSAGE_CHARACTERS = 2000
 
 
 def with_conversation(client: Client, fields: Fields, *, dry_run: bool = False) -> Fields:
@@ -23,48 +21,21 @@ def with_conversation(client: Client, fields: Fields, *, dry_run: bool = False) 
     """
     if not (given := fields.get("continuation")):
         return fields
-    if task_id := task_id_in(given):
-        raise _belongs_to(task_id)
-    found = named_conversation(client, given)
-    if renew := bool(found.source_path and not (found.task or dry_run)):
-        # Imported here, so that it does not slow down every `run`.
-        from shiftboss_cli.actions.importing import reimport
-
-        reimport(client, found)
-    # A match by prefix comes from a list call, which omits the last message.
-    if renew or found.id != given:
-        found = named_conversation(client, found.id)
-    if found.task:
-        raise _belongs_to(found.task)
-    if found.parent_conversation_id:
-        raise InvalidArgument(
-            f"{found.id} is a subagent's conversation, which no agent can carry on;"
-            f" continue {found.parent_conversation_id}, which started it."
-        )
-    if not (found.agent and found.agent_conversation_id):
-        raise InvalidArgument(
-            f"{found.id} does not say what its agent calls it, so it cannot be carried on;"
-            " queue a new task."
-        )
-    if fields.get("agent", found.agent) != found.agent or fields.get("fallback_agents"):
-        raise InvalidArgument(
-            f"{found.id} was held with {found.agent}, and no other agent can carry it on;"
-            " leave the agent out."
-        )
-    is_there = os.path.isdir(found.directory) or _is_elsewhere(client, found)  # noqa: PTH112 - Path.is_dir can raise.
+    named = [fields["agent"], *fields["fallback_agents"]] if "agent" in fields else []
+    request = GetContinuationRequest(
+        id=conversation_id_in(given) if task_id_in(given) else _refreshed(client, given, dry_run),
+        agents=named,
+        directory=fields.get("directory", ""),
+    )
+    task = client.chat.GetContinuation(request)
+    is_there = os.path.isdir(task.directory) or _is_elsewhere(client, task)  # noqa: PTH112 - Path.is_dir can raise.
     if "directory" not in fields and not is_there:
-        where = f"was held in {found.directory}, which is not here"
         raise InvalidArgument(
-            f"{found.id} {where if found.directory else 'names no directory'};"
+            f"{request.id} was held in {task.directory}, which is not here;"
             " say where to work with -C, or with `directory` in a task file."
         )
-    continuation = Continuation(
-        conversation_id=found.id,
-        agent_conversation_id=found.agent_conversation_id,
-        last_message=found.last_assistant_message[-_LAST_MESSAGE_CHARACTERS:],
-    )
-    place = {"directory": found.directory, "pinned_machine": found.machine}
-    own = {"agent": found.agent, "fallback_agents": [], "continuation": continuation}
+    place = {"directory": task.directory, "pinned_machine": task.pinned_machine}
+    own = {"agent": task.agent, "fallback_agents": [], "continuation": task.continuation}
     return place | fields | own
 
 
@@ -80,15 +51,19 @@ def with_conversations(client: Client, file: TaskFile, *, dry_run: bool) -> Task
     return replace(file, entries=[*map(resolved, file.entries)])
 
 
-def _is_elsewhere(client: Client, found: Conversation) -> bool:
+def _refreshed(client: Client, given: str, dry_run: bool) -> str:
+    """Import what is new in the conversation's history file, and return its whole id."""
+    found = named_conversation(client, given)
+    if found.source_path and not (found.task or dry_run):
+        # Imported here, so that it does not slow down every `run`.
+        from shiftboss_cli.actions.importing import reimport
+
+        reimport(client, found)
+    return found.id
+
+
+def _is_elsewhere(client: Client, task: Task) -> bool:
     """Return whether the conversation's directory is on another machine, which will check it."""
     from shiftboss_cli.actions.importing import machine_of
 
-    return bool(found.directory and found.machine) and found.machine != machine_of(client)
-
-
-def _belongs_to(task_id: str) -> InvalidArgument:
-    return InvalidArgument(
-        f"That is the conversation of task {task_id};"
-        f" carry it on with `shiftboss send {task_id} TEXT`."
-    )
+    return task.pinned_machine not in ("", machine_of(client))

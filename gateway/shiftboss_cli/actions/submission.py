@@ -2,17 +2,18 @@
 
 import os
 
+from google.protobuf.field_mask_pb2 import FieldMask
+
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     BatchCreateTasksRequest,
     BatchEntry,
     CreateTaskRequest,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_cli.args import values
 from shiftboss_cli.args.options import read_flag
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile
-from shiftboss_cli.args.task_options import BRANCH_FIELDS, Fields, nested, placed
+from shiftboss_cli.args.task_options import DESKTOP_FIELDS, Fields, desktop_fields, nested
 from shiftboss_cli.client.client import Client
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.home import Home
@@ -21,10 +22,11 @@ from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import format_size
 
 _CONCATENATED = ("after", "needs", "secrets")
+_COMBINED = (*_CONCATENATED, "env")
 
 
 def single_request(client: Client, fields: Fields) -> CreateTaskRequest:
-    task = Task(**origin_fields(client, fields) | _caller() | nested(placed(fields)))
+    task = Task(**origin_fields(client, fields) | _caller() | nested(fields))
     return CreateTaskRequest(task=task)
 
 
@@ -40,16 +42,12 @@ def batch_request(
     for name in _CONCATENATED:
         defaults[name] = [*file.defaults.get(name, ()), *flags.get(name, ())]
     defaults["env"] = file.defaults.get("env", {}) | flags.get("env", {})
-    # The server cannot tell a task's false or 0 from unset. So most defaults are merged here, and
-    # only the large ones are left for the server to merge.
     if all(entry.fields.get("directory") for entry in file.entries) and file.entries:
         # No task needs the current directory.
         defaults.setdefault("directory", file.entries[0].fields["directory"])
-    shared = origin_fields(client, defaults)
-    shared |= {
-        name: defaults.pop(name) for name in ("env", "secrets", "prompt") if name in defaults
-    }
-    defaults.pop("directory", None)
+    # A task may turn the desktop back on, so its options are sent even if it is off by default.
+    shared: Fields = nested(defaults | {"desktop": True}) | {"desktop": defaults.get("desktop")}
+    shared |= origin_fields(client, defaults)
     request = BatchCreateTasksRequest(defaults=Task(**shared), validate_only=dry_run)
     size = request.ByteSize()
     for entry in file.entries:
@@ -64,22 +62,19 @@ def batch_request(
 
 
 def _batch_entry(entry: Entry, defaults: Fields) -> BatchEntry:
-    fields: Fields = (
-        {"title": entry.name} | _applicable_defaults(entry.fields, defaults) | entry.fields
+    own = ({} if "title" in defaults else {"title": entry.name}) | entry.fields
+    desktop = {name: own[name] for name in DESKTOP_FIELDS if name in own and name in defaults}
+    # The server cannot tell a task's false or 0 from unset, so name what the task overrides.
+    paths = [name for name in own if name in defaults and name not in (*_COMBINED, *desktop)]
+    paths += [f"desktop_options.{name}" for name in desktop_fields(desktop)]
+    if not (defaults | own).get("desktop", True) and "desktop" not in paths:
+        paths.append("desktop")
+    return BatchEntry(
+        task=Task(**nested(own)),
+        name=entry.name,
+        source=entry.source,
+        override_mask=FieldMask(paths=paths),
     )
-    # A default such as `after = "setup"` applies to every task except "setup" itself.
-    inherited = [other for other in defaults["after"] if other != entry.name]
-    fields["after"] = [*inherited, *entry.fields.get("after", ())]
-    fields["needs"] = [*defaults["needs"], *entry.fields.get("needs", ())]
-    return BatchEntry(task=Task(**nested(placed(fields))), name=entry.name, source=entry.source)
-
-
-def _applicable_defaults(own: Fields, defaults: Fields) -> Fields:
-    """Return the defaults without those that conflict with the task's own values."""
-    excluded = [*BRANCH_FIELDS] if own.get("checkout") == CHECKOUT_IN_PLACE else []
-    excluded += ["check"] if own.get("agent") == "shell" else []
-    excluded += ["checkout"] if any(map(own.get, BRANCH_FIELDS)) else []
-    return {name: value for name, value in defaults.items() if name not in excluded}
 
 
 def _caller() -> Fields:
@@ -97,7 +92,7 @@ def origin_fields(client: Client, fields: Fields) -> Fields:
         # A directory with the same path on the server would hold different files.
         if not fields.get("directory"):
             raise FailedPrecondition(
-                "This machine is not in the pool, so no task can have its files; name a directory"
+                "This machine is not in the fleet, so no task can have its files; name a directory"
                 " of the server's with --directory, or use `shiftboss join`."
             )
         return {"origin_machine": "", "directory": fields["directory"]}

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import click
 
 from shiftboss.scheduler.v1.task_pb2 import DesktopOptions
-from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_cli.args import values
 from shiftboss_cli.args.options import TEXT, F, read_flag
 from shiftboss_common.errors import InvalidArgument
@@ -15,7 +14,6 @@ from shiftboss_common.text.toml_files import decode_text
 
 Fields = dict[str, Any]  # Arguments for `Task`. None leaves a field unset.
 
-BRANCH_FIELDS = ("base", "branch", "open_pull_request")  # Each implies a worktree.
 # `nested` moves these into `desktop_options`.
 DESKTOP_FIELDS = ("screen", "enabled_packages", "enabled_skills")
 
@@ -177,16 +175,6 @@ def opposite_of(key: str) -> str | None:
     """Return the other option that sets the same field, as no-check is to check."""
     field = OPTIONS[key].field if key in OPTIONS else None
     return next((k for k, option in OPTIONS.items() if option.field == field and k != key), None)
-
-
-def placed(fields: Fields) -> Fields:
-    """Default a task that continues a conversation to working in place.
-
-    Agents look conversations up by working directory, which a worktree would change.
-    """
-    if fields.get("continuation") and not any(map(fields.get, ("checkout", *BRANCH_FIELDS))):
-        return fields | {"checkout": CHECKOUT_IN_PLACE}
-    return fields
 
 
 def nested(fields: Fields, earlier: DesktopOptions | None = None) -> Fields:

@@ -12,22 +12,21 @@ from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args import values
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand, wants_json
 from shiftboss_cli.args.task_options import (
-    BRANCH_FIELDS,
     DESKTOP_FIELDS,
     OPTIONS,
     Fields,
     desktop_fields,
     fields_of,
     nested,
-    placed,
     prompt_of,
     task_options,
 )
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.tasks import describe_status
+from shiftboss_common.contracts.task_defaults import continues_in_place
 from shiftboss_common.contracts.task_states import UNDER_WAY
-from shiftboss_common.text.plain import listing, one_line
+from shiftboss_common.text.plain import listing
 
 _KEYS = {option.field: key for key, option in reversed(OPTIONS.items())}
 _KEYS |= {"prompt": "prompt", "fallback_agents": "agent", "secrets": "env"}
@@ -65,34 +64,26 @@ def command(
     fields, cleared = fields_of(flags), read_flag("--clear", _cleared, clear)
     if both := fields.keys() & cleared:
         raise click.UsageError(f"Either set --{_KEYS[min(both)]} or clear it, but not both.")
-    fields = placed(with_conversation(client, fields | cleared))
+    fields = with_conversation(client, fields | cleared)
+    # The scheduler then changes the checkout too, which the message must name.
+    implied = {"checkout": None} if continues_in_place(Task(**nested(fields))) else {}
+    described = fields | implied
     fields |= {} if prompt is None else {"prompt": prompt_of(prompt)}
     if not fields:
         raise click.UsageError("Say what to change, such as --prompt, --priority or --clear at.")
     before = get_task(client, id)
     sent = nested(fields, before.desktop_options)
-    mask = FieldMask(paths=sent)
-    if "prompt" in fields and "title" not in fields and _has_default_title(before):
-        mask.paths.append("title")
-    if any(map(fields.get, BRANCH_FIELDS)) and before.checkout != CHECKOUT_WORKTREE:
-        # Clear it, so that the branch flags imply a worktree, as in `run`.
-        mask.paths.append("checkout")
-    request = UpdateTaskRequest(task=Task(id=id, **sent), update_mask=mask)
+    request = UpdateTaskRequest(task=Task(id=id, **sent), update_mask=FieldMask(paths=sent))
     task = client.scheduler.UpdateTask(request)
     if wants_json():
         print_json(task)
     else:
-        remark(_describe_result(before, task, fields))
+        remark(_describe_result(before, task, described | fields))
 
 
 def _cleared(given: tuple[str, ...]) -> Fields:
     keys = [key.lstrip("-").replace("_", "-") for key in values.names(given)] if given else []
     return {values.choice(key, _CLEARABLE, "something to clear"): None for key in keys}
-
-
-def _has_default_title(task: Task) -> bool:
-    first_line = task.prompt.strip().partition("\n")[0]
-    return task.title == one_line(first_line, len(task.title) if task.title[-1:] == "…" else 200)
 
 
 def _describe_result(before: Task, task: Task, fields: Fields) -> str:

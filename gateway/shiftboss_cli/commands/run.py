@@ -14,6 +14,7 @@ from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_cli.render.tasks import describe_status
+from shiftboss_common.contracts.task_defaults import with_defaults
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.text.plain import counted, one_line
 
@@ -102,7 +103,8 @@ def _queue_all(client: Client, file: TaskFile, fields: Fields, dry_run: bool) ->
         return
     rows: list[list[str | Cell]] = []
     for outcome, entry in zip(outcomes, request.entries, strict=True):
-        title = entry.task.title or entry.task.prompt or request.defaults.prompt
+        task = with_defaults(entry, request.defaults)
+        title = task.title or task.prompt
         why = outcome.reason.removeprefix(f"Started on {outcome.machine}: ").removesuffix(".")
         rows.append([outcome.id, _predicted_state(outcome), one_line(title, 200), why])
     print_table(["ID", "WOULD", "TITLE", "WHY"], rows, cut=["TITLE"], wrap="WHY")

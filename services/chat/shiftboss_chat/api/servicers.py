@@ -7,7 +7,8 @@ from google.protobuf.empty_pb2 import Empty
 from shiftboss.chat.v1 import chat_pb2, chat_pb2_grpc
 from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.internal.chat.v1 import ingest_pb2, ingest_pb2_grpc
-from shiftboss_chat.api import tickets
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_chat.api import continuations, tickets
 from shiftboss_chat.recording.erasing import Eraser
 from shiftboss_chat.recording.recorder import Recorder
 from shiftboss_chat.search.searcher import Searcher
@@ -31,6 +32,11 @@ class ChatServicer(chat_pb2_grpc.ChatServiceServicer):
         self, request: chat_pb2.GetConversationRequest, context: Context
     ) -> chat_pb2.Conversation:
         return await self._read(lambda db: catalog.get_conversation(db, request.id))
+
+    async def GetContinuation(
+        self, request: chat_pb2.GetContinuationRequest, context: Context
+    ) -> Task:
+        return await self._read(lambda db: continuations.continuing_task(db, request))
 
     async def ListConversations(
         self, request: chat_pb2.ListConversationsRequest, context: Context

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Final, TypeVar
+from typing import TypeVar
 
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import (
@@ -14,7 +14,12 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     UpdateTaskRequest,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
+from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
+from shiftboss_common.contracts.task_defaults import (
+    asks_for_branch,
+    continues_in_place,
+    with_defaults,
+)
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
 from shiftboss_common.rpc import requests
 from shiftboss_common.rpc.update_masks import masked_fields
@@ -42,8 +47,6 @@ _MAX_NAME_CHARACTERS = 100
 _MAX_REASON_BYTES = 300
 # Enough to hide the round trip to the runner, and few enough that its git processes slow no run.
 _VALIDATED_AT_ONCE = 16
-# An entry replaces these defaults whole, since a protobuf merge would mix their subfields.
-_NOT_MERGED: Final = ("timeout", "earliest_start_time", "latest_start_time", "continuation")
 
 
 class Intake:
@@ -52,7 +55,7 @@ class Intake:
 
     async def create(self, sent: Task, request_id: str) -> Task:
         async def validate() -> list[Entry]:
-            return [Entry(await Preflight(self._dispatcher.fleet).task(sent))]
+            return [Entry(await Preflight(self._dispatcher.fleet).task(_with_checkout(sent)))]
 
         return await self._admit(validate, request_id, lambda tx, ids: described(tx, ids[0]))
 
@@ -95,6 +98,8 @@ class Intake:
         id, names = request.task.id, set(masked_fields(request.task, request.update_mask))
         column = request.task.column if "column" in names else None
         names.discard("column")
+        sent = Task()
+        copy_fields(request.task, sent, names)
 
         def merged(tx: Transaction) -> Task:
             task = tasks.with_inputs(tx.db, tasks.get(tx.db, id))
@@ -102,20 +107,21 @@ class Intake:
                 raise InvalidArgument(
                     "UpdateTask cannot move a card; use UpdateCard, or `shiftboss board move`."
                 )
+            _follow_defaults(task, sent, names)
             admission.check_editable(tx, task, names)
             if task.agent == SHELL:
                 # A shell task's full access is implicit, and must not carry over to an agent.
                 task.ClearField("access")
             if not task.HasField("changes"):
-                moved = "directory" in names and request.task.directory != task.directory
-                agent = request.task.agent if "agent" in names else task.agent
+                moved = "directory" in names and sent.directory != task.directory
+                agent = sent.agent if "agent" in names else task.agent
                 project = workspaces.get_project(tx.db, task.project)
                 checkouts.unsettle(task, project, moved=moved, new_agent=agent)
-                if "checkout" in names and request.task.checkout == CHECKOUT_IN_PLACE:
+                if "checkout" in names and sent.checkout == CHECKOUT_IN_PLACE:
                     task.base = task.branch = ""
-            if "desktop" in names and not request.task.desktop:
+            if "desktop" in names and not sent.desktop:
                 task.ClearField("desktop_options")
-            copy_fields(request.task, task, names)
+            copy_fields(sent, task, names)
             return task
 
         task = await self._dispatcher.read(merged)
@@ -181,7 +187,7 @@ class Intake:
             source = sent.source or (f"Entry {number}" if len(request.entries) > 1 else "")
             with blamed_on(source):
                 _check_name(sent.name, names)
-                task = _with_defaults(sent.task, request.defaults)
+                task = _with_checkout(with_defaults(sent, request.defaults))
                 return Entry(await preflight.task(task), sent.name, source)
 
         entries: list[Entry] = []
@@ -197,16 +203,19 @@ class Intake:
         return entries
 
 
-def _with_defaults(own: Task, defaults: Task) -> Task:
-    task = Task()
-    task.CopyFrom(defaults)
-    for name in _NOT_MERGED:
-        if own.HasField(name):
-            task.ClearField(name)
-    if own.agent:
-        task.ClearField("fallback_agents")
-    task.MergeFrom(own)
+def _with_checkout(task: Task) -> Task:
+    if continues_in_place(task):
+        task.checkout = CHECKOUT_IN_PLACE
     return task
+
+
+def _follow_defaults(task: Task, sent: Task, names: set[str]) -> None:
+    """Add to an edit of `task` the fields whose defaults depend on what the edit changes."""
+    if "prompt" in names and task_fields.has_default_title(task):
+        names.add("title")
+    if continues_in_place(sent) or (asks_for_branch(sent) and task.checkout != CHECKOUT_WORKTREE):
+        names.add("checkout")
+        _with_checkout(sent)
 
 
 def _check_name(name: str, taken: set[str]) -> None:

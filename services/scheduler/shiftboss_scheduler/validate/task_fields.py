@@ -74,6 +74,10 @@ def validated_copy(sent: Task) -> Task:
     return task
 
 
+def has_default_title(task: Task) -> bool:
+    return task.title == _default_title(masker_of(task).mask(task.prompt))
+
+
 def check_agent(agent: str, known: Collection[str]) -> None:
     if agent and agent != SHELL and agent not in known:
         raise InvalidArgument(

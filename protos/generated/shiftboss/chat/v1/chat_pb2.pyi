@@ -176,6 +176,38 @@ class GetConversationRequest(_message.Message):
 Global___GetConversationRequest: _TypeAlias = GetConversationRequest  # noqa: Y015
 
 @_typing.final
+class GetContinuationRequest(_message.Message):
+    """The request of GetContinuation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    AGENTS_FIELD_NUMBER: _builtins.int
+    DIRECTORY_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The conversation's id."""
+    directory: _builtins.str
+    """Where the task is to work. The default is where the conversation was held."""
+    @_builtins.property
+    def agents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The agents that the user asked for, if any. Any but the conversation's own is refused."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        agents: _abc.Iterable[_builtins.str] | None = ...,
+        directory: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "directory", b"directory", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetContinuationRequest: _TypeAlias = GetContinuationRequest  # noqa: Y015
+
+@_typing.final
 class ListConversationsRequest(_message.Message):
     """The request of ListConversations."""
 

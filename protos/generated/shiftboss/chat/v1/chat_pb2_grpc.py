@@ -6,6 +6,7 @@ import warnings
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from shiftboss.chat.v1 import chat_pb2 as shiftboss_dot_chat_dot_v1_dot_chat__pb2
 from shiftboss.chat.v1 import item_pb2 as shiftboss_dot_chat_dot_v1_dot_item__pb2
+from shiftboss.scheduler.v1 import task_pb2 as shiftboss_dot_scheduler_dot_v1_dot_task__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -41,6 +42,11 @@ class ChatServiceStub:
                 '/shiftboss.chat.v1.ChatService/GetConversation',
                 request_serializer=shiftboss_dot_chat_dot_v1_dot_chat__pb2.GetConversationRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_chat_dot_v1_dot_chat__pb2.Conversation.FromString,
+                _registered_method=True)
+        self.GetContinuation = channel.unary_unary(
+                '/shiftboss.chat.v1.ChatService/GetContinuation',
+                request_serializer=shiftboss_dot_chat_dot_v1_dot_chat__pb2.GetContinuationRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
                 _registered_method=True)
         self.ListConversations = channel.unary_unary(
                 '/shiftboss.chat.v1.ChatService/ListConversations',
@@ -85,6 +91,15 @@ class ChatServiceServicer:
 
     def GetConversation(self, request, context):
         """Returns one conversation.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetContinuation(self, request, context):
+        """Returns a task that continues an imported conversation, with its agent, directory, machine and
+        `continuation`. It queues nothing: add a prompt, and pass the task to CreateTask. The
+        conversation of a task or of a subagent is FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -152,6 +167,11 @@ def add_ChatServiceServicer_to_server(servicer, server):
                     request_deserializer=shiftboss_dot_chat_dot_v1_dot_chat__pb2.GetConversationRequest.FromString,
                     response_serializer=shiftboss_dot_chat_dot_v1_dot_chat__pb2.Conversation.SerializeToString,
             ),
+            'GetContinuation': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetContinuation,
+                    request_deserializer=shiftboss_dot_chat_dot_v1_dot_chat__pb2.GetContinuationRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
+            ),
             'ListConversations': grpc.unary_unary_rpc_method_handler(
                     servicer.ListConversations,
                     request_deserializer=shiftboss_dot_chat_dot_v1_dot_chat__pb2.ListConversationsRequest.FromString,
@@ -216,6 +236,33 @@ class ChatService:
             '/shiftboss.chat.v1.ChatService/GetConversation',
             shiftboss_dot_chat_dot_v1_dot_chat__pb2.GetConversationRequest.SerializeToString,
             shiftboss_dot_chat_dot_v1_dot_chat__pb2.Conversation.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetContinuation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.chat.v1.ChatService/GetContinuation',
+            shiftboss_dot_chat_dot_v1_dot_chat__pb2.GetContinuationRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
             options,
             channel_credentials,
             insecure,

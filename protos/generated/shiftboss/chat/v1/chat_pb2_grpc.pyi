@@ -8,6 +8,7 @@ from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
 from shiftboss.chat.v1 import chat_pb2 as _chat_pb2
 from shiftboss.chat.v1 import item_pb2 as _item_pb2
+from shiftboss.scheduler.v1 import task_pb2 as _task_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -37,6 +38,11 @@ class ChatServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ChatServiceAsyncStub: ...
     GetConversation: _grpc.UnaryUnaryMultiCallable[_chat_pb2.GetConversationRequest, _chat_pb2.Conversation]
     """Returns one conversation."""
+    GetContinuation: _grpc.UnaryUnaryMultiCallable[_chat_pb2.GetContinuationRequest, _task_pb2.Task]
+    """Returns a task that continues an imported conversation, with its agent, directory, machine and
+    `continuation`. It queues nothing: add a prompt, and pass the task to CreateTask. The
+    conversation of a task or of a subagent is FAILED_PRECONDITION.
+    """
     ListConversations: _grpc.UnaryUnaryMultiCallable[_chat_pb2.ListConversationsRequest, _chat_pb2.ListConversationsResponse]
     """Lists conversations, newest first by `create_time`."""
     DeleteConversation: _grpc.UnaryUnaryMultiCallable[_chat_pb2.DeleteConversationRequest, _empty_pb2.Empty]
@@ -67,6 +73,11 @@ class ChatServiceAsyncStub(ChatServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetConversation: _aio.UnaryUnaryMultiCallable[_chat_pb2.GetConversationRequest, _chat_pb2.Conversation]  # type: ignore[assignment]
     """Returns one conversation."""
+    GetContinuation: _aio.UnaryUnaryMultiCallable[_chat_pb2.GetContinuationRequest, _task_pb2.Task]  # type: ignore[assignment]
+    """Returns a task that continues an imported conversation, with its agent, directory, machine and
+    `continuation`. It queues nothing: add a prompt, and pass the task to CreateTask. The
+    conversation of a task or of a subagent is FAILED_PRECONDITION.
+    """
     ListConversations: _aio.UnaryUnaryMultiCallable[_chat_pb2.ListConversationsRequest, _chat_pb2.ListConversationsResponse]  # type: ignore[assignment]
     """Lists conversations, newest first by `create_time`."""
     DeleteConversation: _aio.UnaryUnaryMultiCallable[_chat_pb2.DeleteConversationRequest, _empty_pb2.Empty]  # type: ignore[assignment]
@@ -100,6 +111,17 @@ class ChatServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_chat_pb2.Conversation, _abc.Awaitable[_chat_pb2.Conversation]]:
         """Returns one conversation."""
+
+    @_abc_1.abstractmethod
+    def GetContinuation(
+        self,
+        request: _chat_pb2.GetContinuationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
+        """Returns a task that continues an imported conversation, with its agent, directory, machine and
+        `continuation`. It queues nothing: add a prompt, and pass the task to CreateTask. The
+        conversation of a task or of a subagent is FAILED_PRECONDITION.
+        """
 
     @_abc_1.abstractmethod
     def ListConversations(

@@ -475,7 +475,11 @@ class BatchCreateTasksRequest(_message.Message):
 
     @_builtins.property
     def defaults(self) -> _task_pb2.Task:
-        """Values for the fields that an entry leaves unset. Lists and `env` are merged with the entry's."""
+        """Values for the fields that an entry leaves unset. Lists and `env` are merged with the entry's.
+        A default that an entry rules out is skipped for it: `base`, `branch` and `open_pull_request` if
+        it works in place, `checkout` if it has one of those, `check` if its agent is "shell", and its
+        own name in `after`.
+        """
 
     def __init__(
         self,
@@ -502,6 +506,7 @@ class BatchEntry(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    OVERRIDE_MASK_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What other entries call it: at most 100 characters, and not a number."""
     source: _builtins.str
@@ -510,16 +515,23 @@ class BatchEntry(_message.Message):
     def task(self) -> _task_pb2.Task:
         """The task. Its `after` may hold the names of other entries, as well as ids."""
 
+    @_builtins.property
+    def override_mask(self) -> _field_mask_pb2.FieldMask:
+        """The fields that take no default, such as "heavy" or "desktop_options.enabled_skills". This lets
+        a false, a 0 or an empty value in `task` override one.
+        """
+
     def __init__(
         self,
         *,
         task: _task_pb2.Task | None = ...,
         name: _builtins.str = ...,
         source: _builtins.str = ...,
+        override_mask: _field_mask_pb2.FieldMask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["override_mask", b"override_mask", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "source", b"source", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "override_mask", b"override_mask", "source", b"source", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -55,7 +55,8 @@ class SchedulerServiceStub:
     """Queues up to 10,000 tasks, all or none."""
     UpdateTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.UpdateTaskRequest, _task_pb2.Task]
     """Changes a task: its title at any time, its priority and latest start until it ends, and its
-    other inputs while it has no run. The queue is ranked anew at once.
+    other inputs while it has no run. The queue is ranked anew at once. Defaults follow the change,
+    as in CreateTask: a default title follows `prompt`, and `checkout` a branch or `continuation`.
     """
     RetryTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.RetryTaskRequest, _task_pb2.Task]
     """Queues a failed or cancelled task again, with all its retries. An agent starts afresh."""
@@ -155,7 +156,8 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     """Queues up to 10,000 tasks, all or none."""
     UpdateTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.UpdateTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Changes a task: its title at any time, its priority and latest start until it ends, and its
-    other inputs while it has no run. The queue is ranked anew at once.
+    other inputs while it has no run. The queue is ranked anew at once. Defaults follow the change,
+    as in CreateTask: a default title follows `prompt`, and `checkout` a branch or `continuation`.
     """
     RetryTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.RetryTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Queues a failed or cancelled task again, with all its retries. An agent starts afresh."""
@@ -294,7 +296,8 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
         """Changes a task: its title at any time, its priority and latest start until it ends, and its
-        other inputs while it has no run. The queue is ranked anew at once.
+        other inputs while it has no run. The queue is ranked anew at once. Defaults follow the change,
+        as in CreateTask: a default title follows `prompt`, and `checkout` a branch or `continuation`.
         """
 
     @_abc_1.abstractmethod

@@ -692,7 +692,7 @@ class Task(_message.Message):
     @_builtins.property
     def continuation(self) -> Global___Continuation:
         """A conversation from outside Shiftboss that the task continues, with `prompt` as the next
-        message.
+        message. Such a task works in place, unless it asks for a worktree or a branch.
         """
 
     @_builtins.property
@@ -961,7 +961,7 @@ Global___DesktopOptions: _TypeAlias = DesktopOptions  # noqa: Y015
 
 @_typing.final
 class Continuation(_message.Message):
-    """A conversation that a task continues. GetConversation returns these values."""
+    """A conversation that a task continues. GetContinuation returns these values."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
