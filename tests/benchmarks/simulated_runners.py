@@ -20,7 +20,7 @@ from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_OWNER
 from shiftboss.chat.v1.chat_pb2 import GetConversationRequest
 from shiftboss.chat.v1.chat_pb2_grpc import ChatServiceStub
 from shiftboss.internal.runner.v1 import runner_pb2
-from shiftboss.internal.runner.v1.errands_pb2 import ErrandResult
+from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOpResult
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectRequest, Findings, Hello, RunReport
 from shiftboss.internal.runner.v1.runner_pb2_grpc import RunnerServiceStub
 from shiftboss.load.v1.load_pb2 import Reading
@@ -37,7 +37,7 @@ from shiftboss_common.rpc.links import Link
 from shiftboss_common.text.units import GIB, MIB
 from shiftboss_load.sampler import Sampler
 from shiftboss_load.settings import LoadSettings
-from tests.scheduler.branch_statuses import standing
+from tests.scheduler.branch_statuses import branch_status
 
 SLOTS = 4
 _RUN_BYTES = 200 * MIB
@@ -86,7 +86,7 @@ class SimulatedRunner:
         ended = RunReport(
             run=run,
             state=runner_pb2.RUN_STATE_SUCCEEDED,
-            standing=standing(self.runs.pop(run), "parser.py"),
+            branch_status=branch_status(self.runs.pop(run), "parser.py"),
             returned=True,
             peak_memory_bytes=_RUN_BYTES,
         )
@@ -114,14 +114,16 @@ class SimulatedRunner:
                 found = Findings(id=asked.id, directory=asked.directory, agent=asked.agent)
                 found.repository, found.current_branch = True, "main"
                 self._say(findings=[found])
-            for errand in orders.errands:
-                done = ErrandResult(id=errand.id, standing=standing(errand.task.id, "parser.py"))
+            for op in orders.ops:
+                done = RepoOpResult(id=op.id, branch_status=branch_status(op.task.id, "parser.py"))
                 self._say(results=[done])
         raise ConnectionError("the server closed a runner's stream")
 
     def _start(self, given):
         id = self.runs[given.run] = given.task.id
-        report = RunReport(run=given.run, state=runner_pb2.RUN_STATE_RUNNING, standing=standing(id))
+        report = RunReport(
+            run=given.run, state=runner_pb2.RUN_STATE_RUNNING, branch_status=branch_status(id)
+        )
         if given.task.agent != "shell":
             report.agent_conversation_id = f"talk-{id}"
         self._say(reports=[report])

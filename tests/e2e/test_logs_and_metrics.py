@@ -117,7 +117,11 @@ def test_one_id_is_in_the_log_of_every_process_that_a_request_reaches(boss):
         merged = http.post(f"/v1/tasks/{id}:merge")
 
     assert merged.status_code == 200, merged.text
-    for name, event in {"gateway": "request", "server": "call", "runner": "errand done"}.items():
+    for name, event in {
+        "gateway": "request",
+        "server": "call",
+        "runner": "repository operation done",
+    }.items():
         lines = map(json.loads, (boss.home / "logs" / f"{name}.log").read_text().splitlines())
         request_id = merged.headers["x-request-id"]
         assert event in [line["event"] for line in lines if line.get("request_id") == request_id]

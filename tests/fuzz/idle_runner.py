@@ -8,12 +8,12 @@ from pathlib import PurePath
 import grpc
 
 from shiftboss.internal.runner.v1 import runner_pb2
-from shiftboss.internal.runner.v1.errands_pb2 import ErrandResult
+from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOpResult
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectRequest, Findings, Hello, RunReport
 from shiftboss.internal.runner.v1.runner_pb2_grpc import RunnerServiceStub
 from shiftboss.scheduler.v1.approval_pb2 import APPROVAL_KIND_COMMAND, Approval
 from shiftboss_common.contracts.protocol import REVISION
-from tests.scheduler.branch_statuses import standing
+from tests.scheduler.branch_statuses import branch_status
 
 AGENTS = ["scripted", "codex"]
 _FATES = ("RUNNING", "RUNNING", "SUCCEEDED", "FAILED")
@@ -53,15 +53,15 @@ class IdleRunner:
             found = Findings(id=asked.id, directory=directory, agent=asked.agent or AGENTS[0])
             found.repository, found.current_branch = True, "main"
             self._say(findings=[found])
-        for errand in orders.errands:
-            done = ErrandResult(id=errand.id, standing=standing(errand.task.id, "a.txt"))
+        for op in orders.ops:
+            done = RepoOpResult(id=op.id, branch_status=branch_status(op.task.id, "a.txt"))
             self._say(results=[done])
         for given in orders.assignments:
             self._start(given)
         for order in orders.orders:
-            if order.wish == runner_pb2.WISH_STOP:
+            if order.desired_state == runner_pb2.DESIRED_STATE_STOP:
                 self._report(order.run, "STOPPED", order_number=order.number)
-            elif order.wish and order.run in self._tasks:
+            elif order.desired_state and order.run in self._tasks:
                 state = "FROZEN" if self._tasks[order.run].agent == "shell" else "SUSPENDED"
                 self._report(order.run, state, order_number=order.number)
             else:
@@ -70,7 +70,7 @@ class IdleRunner:
     def _start(self, given):
         task = self._tasks[given.run] = given.task
         fate = _FATES[len(self._tasks) % len(_FATES)]
-        fields = {"standing": standing(task.id, "a.txt")} if task.base else {}
+        fields = {"branch_status": branch_status(task.id, "a.txt")} if task.base else {}
         if task.agent != "shell":
             fields["agent_conversation_id"] = f"talk-{task.id}"
             if len(self._tasks) % len(_FATES) == 0:

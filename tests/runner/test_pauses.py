@@ -192,7 +192,9 @@ async def test_a_pause_waits_for_a_push(timed, clock, monkeypatch, agent, end):
     elif end == "five minutes pass":
         clock.advance(10)
     else:
-        the_run(timed).apply_order(RunOrder(wish=runner_pb2.WISH_PAUSE_AT_ONCE, number=2))
+        the_run(timed).apply_order(
+            RunOrder(desired_state=runner_pb2.DESIRED_STATE_PAUSE_AT_ONCE, number=2)
+        )
         await timed.runner.run_ended.next().wait()
         return
 

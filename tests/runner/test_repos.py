@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from shiftboss.internal.runner.v1.errands_pb2 import Predecessor
+from shiftboss.internal.runner.v1.repo_ops_pb2 import Predecessor
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import ShiftbossError

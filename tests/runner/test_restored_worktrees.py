@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from shiftboss.internal.runner.v1 import errands_pb2
+from shiftboss.internal.runner.v1 import repo_ops_pb2
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss_cli.daemon.backups.restoring import restore_backup
 from shiftboss_cli.daemon.backups.writing import write_backup
@@ -44,7 +44,7 @@ class Site:
 
     @property
     def work(self):
-        return self.repos.work_of(self.task, str(self.repository), errands_pb2.Depot())
+        return self.repos.work_of(self.task, str(self.repository), repo_ops_pb2.Depot())
 
     @property
     def worktree(self):
@@ -62,14 +62,12 @@ class Site:
         await ignored.mark_set_up(inside, before)
 
     async def operate(self, kind):
-        kind = errands_pb2.ErrandKind.Value(f"ERRAND_KIND_{kind}")
-        errand = errands_pb2.Errand(kind=kind, task=self.task, repository=str(self.repository))
-        result = await Handler(self.repos, None, lambda _task: "", lambda _work: False).handle(
-            errand
-        )
+        kind = repo_ops_pb2.RepoOpKind.Value(f"REPO_OP_KIND_{kind}")
+        op = repo_ops_pb2.RepoOp(kind=kind, task=self.task, repository=str(self.repository))
+        result = await Handler(self.repos, None, lambda _task: "", lambda _work: False).handle(op)
         assert not result.problem
-        if result.standing.branch:
-            self._hear(result.standing)
+        if result.branch_status.branch:
+            self._hear(result.branch_status)
         return result
 
     async def back_up(self):
@@ -133,7 +131,7 @@ async def test_later_commits_win_and_uncommitted_work_gets_a_branch(old, repo, p
     assert work_in(repo) == {"first", "second"} and (repo / "first").read_text() == "2"
     assert branches(repo) == {"main", f"{BRANCH}-unfinished"}
     assert git(repo, "show", f"{BRANCH}-unfinished:draft") == "mine"
-    assert f"is on {BRANCH}-unfinished." in merged.standing.notes[-1]
+    assert f"is on {BRANCH}-unfinished." in merged.branch_status.notes[-1]
     assert len(git(repo, "worktree", "list").splitlines()) == 1
     assert not list(new.home.path.glob("worktrees/*/*"))
 

@@ -1,10 +1,10 @@
 """Builds the branch statuses that a runner reports."""
 
-from shiftboss.internal.runner.v1.errands_pb2 import Standing
+from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 
 
-def standing(id, *paths, gone=False, merge_commit="", **fields):
-    return Standing(
+def branch_status(id, *paths, gone=False, merge_commit="", **fields):
+    return BranchStatus(
         base="main",
         branch=f"shiftboss/{id}",
         worktree="" if gone else f"/trees/{id}",

@@ -6,7 +6,7 @@ import pytest
 
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_SERVICE
 from shiftboss.internal.load.v1 import sampler_pb2, sampler_pb2_grpc
-from shiftboss.internal.runner.v1 import errands_pb2, runner_pb2, runner_pb2_grpc
+from shiftboss.internal.runner.v1 import repo_ops_pb2, runner_pb2, runner_pb2_grpc
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectRequest, Findings, Hello, RunReport
 from shiftboss.load.v1.load_pb2 import Reading
 from shiftboss.scheduler.v1 import (
@@ -28,7 +28,7 @@ from shiftboss_load.settings import LoadSettings
 from shiftboss_scheduler.decide.model import Policy
 from shiftboss_scheduler.service import open_scheduler
 from shiftboss_scheduler.settings import SchedulerSettings
-from tests.scheduler.branch_statuses import standing
+from tests.scheduler.branch_statuses import branch_status
 from tests.scheduler.orchestrators import Chief
 from tests.support.checks import eventually
 
@@ -46,7 +46,7 @@ class Puppet:
         self.orders = {}
         self.tasks_waiting = None
         self.recorded = []
-        self.errands = []  # Those that no test has taken yet.
+        self.ops = []  # Those that no test has taken yet.
         self.findings = Findings()
 
     async def connect(self, *, slots=2, runs=(), boot_id="boot-1", **machine):
@@ -95,10 +95,15 @@ class Puppet:
         await self._write(reports=[RunReport(run=run, state=state) for run in runs])
         await eventually(lambda: set(runs) <= set(self.recorded))
 
-    async def wished(self, task_id, wish):
+    async def desired(self, task_id, desired_state):
         """Return the latest order for the task's run, once it has this desired state."""
-        run, wish = await self.run_of(task_id), runner_pb2.Wish.Value(f"WISH_{wish}")
-        await eventually(lambda: run in self.orders and self.orders[run].wish == wish)
+        run, desired_state = (
+            await self.run_of(task_id),
+            runner_pb2.DesiredState.Value(f"DESIRED_STATE_{desired_state}"),
+        )
+        await eventually(
+            lambda: run in self.orders and self.orders[run].desired_state == desired_state
+        )
         return self.orders[run]
 
     async def ordered(self, task_id, condition):
@@ -115,23 +120,23 @@ class Puppet:
 
         return (await eventually(probe))[0]
 
-    async def errand(self, task_id, kind):
-        """Take the next errand of this kind for a task, once there is one."""
-        wanted = (task_id, errands_pb2.ErrandKind.Value(f"ERRAND_KIND_{kind}"))
-        found = await eventually(lambda: [e for e in self.errands if (e.task.id, e.kind) == wanted])
-        self.errands.remove(found[0])
+    async def take_op(self, task_id, kind):
+        """Take the next operation of this kind for a task, once there is one."""
+        wanted = (task_id, repo_ops_pb2.RepoOpKind.Value(f"REPO_OP_KIND_{kind}"))
+        found = await eventually(lambda: [e for e in self.ops if (e.task.id, e.kind) == wanted])
+        self.ops.remove(found[0])
         return found[0]
 
-    async def answer(self, errand, **result):
-        await self._write(results=[errands_pb2.ErrandResult(id=errand.id, **result)])
+    async def answer(self, op, **result):
+        await self._write(results=[repo_ops_pb2.RepoOpResult(id=op.id, **result)])
 
     async def do(self, task_id, kind, **result):
-        errand = await self.errand(task_id, kind)
-        await self.answer(errand, **result)
-        return errand
+        op = await self.take_op(task_id, kind)
+        await self.answer(op, **result)
+        return op
 
-    async def freeze(self, task_id, wish="PAUSE_AFTER_TURN"):
-        order = await self.wished(task_id, wish)
+    async def freeze(self, task_id, desired_state="PAUSE_AFTER_TURN"):
+        order = await self.desired(task_id, desired_state)
         await self.report(task_id, "FROZEN", order_number=order.number)
 
     async def _listen(self):
@@ -140,12 +145,14 @@ class Puppet:
 
     async def _take(self, orders):
         self.assignments += orders.assignments
-        self.stops += [o.run for o in orders.orders if o.wish == runner_pb2.WISH_STOP]
+        self.stops += [
+            o.run for o in orders.orders if o.desired_state == runner_pb2.DESIRED_STATE_STOP
+        ]
         self.orders |= {order.run: order for order in orders.orders}
         if orders.HasField("tasks_waiting"):
             self.tasks_waiting = orders.tasks_waiting
         self.recorded += orders.recorded_runs
-        self.errands += orders.errands
+        self.ops += orders.ops
         for asked in orders.inspections:
             findings = Findings(id=asked.id, directory=asked.directory, agent=asked.agent)
             findings.MergeFrom(self.findings)
@@ -240,7 +247,7 @@ class Rig:
     async def finish(self, *paths, **fields):
         """Have an agent's task succeed with these files changed, and return its id."""
         id = (await self.begin(**fields)).id
-        await self.runner.end(id, standing=standing(id, *paths))
+        await self.runner.end(id, branch_status=branch_status(id, *paths))
         return id
 
     async def archive(self, id):

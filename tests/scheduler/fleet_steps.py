@@ -6,7 +6,7 @@ import contextlib
 from shiftboss.internal.runner.v1.runner_pb2 import Findings
 from shiftboss.scheduler.v1 import machines_pb2, scheduler_pb2
 from shiftboss_common.loops import in_background
-from tests.scheduler.branch_statuses import standing
+from tests.scheduler.branch_statuses import branch_status
 from tests.support.checks import eventually
 
 
@@ -21,17 +21,19 @@ async def queue(rig, **fields):
     """Queue an agent's task from the laptop, which sends its code."""
 
     async def send():
-        await eventually(lambda: rig.runner.errands)
-        await rig.runner.answer(rig.runner.errands.pop())
+        await eventually(lambda: rig.runner.ops)
+        await rig.runner.answer(rig.runner.ops.pop())
 
-    rig.runner.errands.clear()
+    rig.runner.ops.clear()
     task, _ = await asyncio.gather(rig.create(**{"agent": "codex", **fields}), send())
     return task
 
 
 async def begin_on(rig, puppet, **fields):
     id = (await queue(rig, **fields)).id
-    await puppet.report(id, "RUNNING", agent_conversation_id="first", standing=standing(id))
+    await puppet.report(
+        id, "RUNNING", agent_conversation_id="first", branch_status=branch_status(id)
+    )
     await rig.until(id, "RUNNING")
     return id
 

@@ -6,7 +6,7 @@ import pytest
 
 from shiftboss.scheduler.v1 import scheduler_pb2 as pb
 from shiftboss.scheduler.v1 import task_pb2
-from tests.scheduler.branch_statuses import standing
+from tests.scheduler.branch_statuses import branch_status
 from tests.support.checks import eventually, refused
 
 
@@ -15,7 +15,7 @@ def torn_down(task):
 
 
 async def tear_down(rig, id):
-    await rig.runner.do(id, "TEARDOWN", standing=standing(id, "a", gone=True))
+    await rig.runner.do(id, "TEARDOWN", branch_status=branch_status(id, "a", gone=True))
     return await rig.once(id, torn_down)
 
 
@@ -28,10 +28,10 @@ async def test_archiving_returns_at_once_and_tears_down_in_order(rig):
     await rig.send("1", "never read")
     await rig.pause("1")
     assert (await rig.archive("1")).state == task_pb2.TASK_STATE_RUNNING
-    await rig.runner.wished("1", "STOP")
-    assert not rig.runner.errands
+    await rig.runner.desired("1", "STOP")
+    assert not rig.runner.ops
 
-    await rig.runner.end("1", "STOPPED", standing=standing("1", "a"))
+    await rig.runner.end("1", "STOPPED", branch_status=branch_status("1", "a"))
     task = await tear_down(rig, "1")
     assert (task.worktree, task.queued_message_count, task.HasField("pause")) == ("", 0, False)
     await rig.once("3", torn_down)
@@ -43,7 +43,7 @@ async def test_a_crash_between_the_phases_finishes_the_teardown_at_the_next_star
     await rig.in_a_repository()
     await rig.finish("a")
     await rig.archive("1")
-    await rig.runner.errand("1", "TEARDOWN")
+    await rig.runner.take_op("1", "TEARDOWN")
     await rig.restart_scheduler()
     await rig.runner.connect()
     assert not (await tear_down(rig, "1")).worktree
@@ -70,17 +70,17 @@ async def test_a_revival_waits_for_the_teardown_and_refuses_after_30_s(rig, cloc
     await rig.in_a_repository()
     await rig.begin()
     await rig.archive("1")
-    await rig.runner.end("1", "STOPPED", standing=standing("1", "a"))
-    errand = await rig.runner.errand("1", "TEARDOWN")
+    await rig.runner.end("1", "STOPPED", branch_status=branch_status("1", "a"))
+    op = await rig.runner.take_op("1", "TEARDOWN")
     late = revive()
     await eventually(lambda: clock.advance(10) or late.done())
     with refused("FAILED_PRECONDITION", "teardown is still pending"):
         await late
 
     patient = revive()
-    await rig.runner.answer(errand, standing=standing("1", "a", gone=True))
+    await rig.runner.answer(op, branch_status=branch_status("1", "a", gone=True))
     if verb == "unarchive":
-        await rig.runner.do("1", "RESTORE", standing=standing("1", "a"))
+        await rig.runner.do("1", "RESTORE", branch_status=branch_status("1", "a"))
     task = await patient
     assert not task.HasField("archive_time")
     assert task.worktree if verb == "unarchive" else task.state == task_pb2.TASK_STATE_STARTING

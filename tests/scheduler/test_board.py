@@ -34,7 +34,7 @@ from shiftboss_scheduler.fleet.registry import Fleet
 from shiftboss_scheduler.operations import board
 from shiftboss_scheduler.service import MIGRATIONS
 from shiftboss_scheduler.store import cards
-from tests.scheduler.branch_statuses import standing
+from tests.scheduler.branch_statuses import branch_status
 from tests.support.checks import refused
 
 COLUMNS = ("now", "next", "later", "future", "awaiting", "done")
@@ -208,7 +208,9 @@ async def test_a_queued_task_waits_while_its_card_is_put_off_or_blocked(rig, wor
 async def test_a_card_is_done_when_its_task_succeeds_with_nothing_to_review(rig, end, paths, path):
     await rig.start()
     await rig.begin()
-    await rig.runner.end("1", end, standing=None if paths is None else standing("1", *paths))
+    await rig.runner.end(
+        "1", end, branch_status=None if paths is None else branch_status("1", *paths)
+    )
     assert await path_of(rig, "1") == path
 
 
@@ -216,17 +218,23 @@ async def test_a_merge_or_the_archive_makes_a_card_done_and_unarchiving_brings_i
     await rig.in_a_repository()
     merged, dropped = await rig.finish("a.py"), await rig.finish("b.py")
     merging = rig.reviews.MergeTask(review_pb2.MergeTaskRequest(id=merged))
-    await rig.runner.do(merged, "MERGE", standing=standing(merged, "a.py", merge_commit="m"))
-    await rig.runner.do(merged, "TEARDOWN", standing=standing(merged, gone=True, merge_commit="m"))
+    await rig.runner.do(
+        merged, "MERGE", branch_status=branch_status(merged, "a.py", merge_commit="m")
+    )
+    await rig.runner.do(
+        merged, "TEARDOWN", branch_status=branch_status(merged, gone=True, merge_commit="m")
+    )
     await merging
     await rig.archive(dropped)
     assert [await path_of(rig, id) for id in (merged, dropped)] == [["now", "done"]] * 2
     assert (await listed(rig), await listed(rig, show_archived=True)) == ([], [merged, dropped])
 
-    await rig.runner.do(dropped, "TEARDOWN", standing=standing(dropped, "b.py", gone=True))
+    await rig.runner.do(
+        dropped, "TEARDOWN", branch_status=branch_status(dropped, "b.py", gone=True)
+    )
     await asyncio.gather(
         rig.unarchive(dropped),
-        rig.runner.do(dropped, "RESTORE", standing=standing(dropped, "b.py")),
+        rig.runner.do(dropped, "RESTORE", branch_status=branch_status(dropped, "b.py")),
     )
     assert await path_of(rig, dropped) == ["now", "done", "next"]
 

@@ -8,7 +8,7 @@ from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.scheduler.v1 import approval_pb2, task_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval
 from shiftboss.scheduler.v1.scheduler_pb2 import ListMessagesRequest
-from tests.scheduler.branch_statuses import standing
+from tests.scheduler.branch_statuses import branch_status
 
 _PLAN = Approval(id="plan", kind=approval_pb2.APPROVAL_KIND_PLAN)
 
@@ -31,9 +31,9 @@ async def test_a_cancelled_task_ends_cancelled_with_its_work_kept(rig, order, st
     id = (await rig.begin(max_retries=2, open_pull_request=True)).id
     dependant = await rig.create(after=[id])
     call = asyncio.create_task(getattr(rig, order)(id))
-    await rig.runner.wished(id, "STOP")
+    await rig.runner.desired(id, "STOP")
 
-    await rig.runner.end(id, state, standing=standing(id, "a.py"), **fields)
+    await rig.runner.end(id, state, branch_status=branch_status(id, "a.py"), **fields)
 
     await call
     task = await rig.get(id)
@@ -55,7 +55,7 @@ async def test_messages_from_before_a_cancel_are_dropped_and_quoted(rig, running
 
     call = asyncio.create_task(rig.cancel(id))
     if running:
-        assert not (await rig.runner.wished(id, "STOP")).messages_waiting
+        assert not (await rig.runner.desired(id, "STOP")).messages_waiting
         await rig.runner.end(id)
 
     assert (await call).queued_message_count == 0
@@ -79,9 +79,12 @@ async def test_a_runner_that_was_away_gets_no_message_or_approval_with_the_stop(
 
     await rig.runner.connect(runs=[run])
 
-    order = await rig.runner.wished(id, "STOP")
+    order = await rig.runner.desired(id, "STOP")
     assert order == runner_pb2.RunOrder(
-        run=run, wish=order.wish, number=order.number, fresh_start_tokens=order.fresh_start_tokens
+        run=run,
+        desired_state=order.desired_state,
+        number=order.number,
+        fresh_start_tokens=order.fresh_start_tokens,
     )
 
 

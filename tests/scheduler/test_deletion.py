@@ -4,13 +4,13 @@ import asyncio
 
 import pytest
 
-from shiftboss.internal.runner.v1.errands_pb2 import ERRAND_KIND_DELETE
+from shiftboss.internal.runner.v1.repo_ops_pb2 import REPO_OP_KIND_DELETE
 from shiftboss.scheduler.v1 import scheduler_pb2 as pb
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.agents_pb2 import ListDailyUsageRequest
 from shiftboss.scheduler.v1.board_pb2 import UpdateCardRequest
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_LATER
-from tests.scheduler.branch_statuses import standing
+from tests.scheduler.branch_statuses import branch_status
 from tests.support.checks import eventually, refused
 from tests.support.searching import files_with
 
@@ -21,7 +21,7 @@ async def delete(rig, id, **result):
     """Delete a task, with the runner doing its part if it is asked to."""
     call = asyncio.ensure_future(rig.api.DeleteTask(pb.DeleteTaskRequest(id=id)))
     await eventually(
-        lambda: call.done() or any(e.kind == ERRAND_KIND_DELETE for e in rig.runner.errands)
+        lambda: call.done() or any(e.kind == REPO_OP_KIND_DELETE for e in rig.runner.ops)
     )
     if not call.done():
         await rig.runner.do(id, "DELETE", **result)
@@ -101,9 +101,9 @@ async def test_a_task_that_others_wait_for_is_refused_and_goes_on(rig):
 @pytest.mark.parametrize("link", ["after", "base"])
 async def test_unmerged_work_that_another_builds_on_is_refused_until_that_is_archived(rig, link):
     await rig.in_a_repository()
-    work = standing(first := (await rig.begin()).id, "a.py")
+    work = branch_status(first := (await rig.begin()).id, "a.py")
     work.branch = f"shiftboss/1-{SECRET}"
-    await rig.runner.end(first, standing=work)
+    await rig.runner.end(first, branch_status=work)
     fields = {"after": [first]} if link == "after" else {"base": work.branch}
     second = await rig.finish("b.py", parent_task=first, **fields)
 
@@ -138,7 +138,7 @@ async def test_a_cleanup_that_failed_says_why_and_is_tried_again(rig):
     await delete(rig, id, problem="The disk is full.")
 
     assert "The disk is full." in (await pending(rig, id))[0]
-    await eventually(lambda: rig.clock.advance(60) or rig.runner.errands)
+    await eventually(lambda: rig.clock.advance(60) or rig.runner.ops)
     await rig.runner.do(id, "DELETE")
 
     async def is_complete():

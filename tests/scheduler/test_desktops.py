@@ -26,7 +26,7 @@ def waiting_for(rig, id, words):
 
 async def suspend(rig, id):
     pausing = asyncio.create_task(rig.pause(id, now=True))
-    await rig.runner.wished(id, "PAUSE_SOON")
+    await rig.runner.desired(id, "PAUSE_SOON")
     await rig.runner.end(id, "SUSPENDED", agent_conversation_id="talk")
     await pausing
 

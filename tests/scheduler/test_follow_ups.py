@@ -145,7 +145,7 @@ async def test_nothing_resumes_a_task_that_a_person_has_taken_over(rig, clock):
     await rig.start()
     await rig.begin()
     await attach(rig)
-    await rig.runner.wished("1", "PAUSE_SOON")
+    await rig.runner.desired("1", "PAUSE_SOON")
     await rig.runner.end("1", "SUSPENDED")
     clock.advance(100)
     assert "taken it over" in (await attach(rig)).wait_reason

@@ -4,7 +4,7 @@ import asyncio
 
 from shiftboss.scheduler.v1 import machines_pb2, task_pb2
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
-from tests.scheduler.branch_statuses import standing
+from tests.scheduler.branch_statuses import branch_status
 from tests.scheduler.fleet_steps import (
     begin_on,
     machine,
@@ -32,7 +32,7 @@ async def test_a_lost_agent_goes_on_elsewhere_and_its_old_run_is_fenced(rig):
     await mini.connect(runs=[old])
     await mini.report(id, "RUNNING")
     await eventually(lambda: old in mini.stops)
-    await mini.end(id, last_message="late", standing=standing(id, "late"))
+    await mini.end(id, last_message="late", branch_status=branch_status(id, "late"))
     task = await rig.get(id)
     assert (task.machine, task.last_message, task.changes.file_count) == ("rented", "", 0)
     assert task.state == task_pb2.TASK_STATE_STARTING and not (await machine(rig, "mini")).lost
@@ -41,7 +41,7 @@ async def test_a_lost_agent_goes_on_elsewhere_and_its_old_run_is_fenced(rig):
 async def test_work_that_a_lost_machine_never_returned_does_not_hold_its_agent(rig):
     mini = await two_machines(rig)
     id = await begin_on(rig, mini)
-    await mini.end(id, standing=standing(id, "a"), returned=False)
+    await mini.end(id, branch_status=branch_status(id, "a"), returned=False)
     await rig.send(id, "more")
     await mini.assigned(id, 2)
     rented = await rig.join("rented")
@@ -101,7 +101,7 @@ async def test_a_move_to_a_machine_that_stays_away_is_called_off(rig):
     id = await begin_on(rig, mini)
     rented = await rig.join("rented", slots=0)
     await move(rig, id, "rented")
-    await mini.end(id, "SUSPENDED", standing=standing(id), returned=True)
+    await mini.end(id, "SUSPENDED", branch_status=branch_status(id), returned=True)
     await vanish(rig, rented, "rented")
 
     async with passing(rig.clock):

@@ -97,7 +97,7 @@ async def test_an_agent_is_evicted_and_comes_back_once_the_machine_has_settled(r
     await rig.until("2", "STARTING")
 
     await rig.sample(**SHORT)
-    await rig.runner.wished("2", "PAUSE_AT_ONCE")
+    await rig.runner.desired("2", "PAUSE_AT_ONCE")
     await rig.runner.end("2", "SUSPENDED")
 
     assert await rig.states() == ["STARTING", "PAUSED"]

@@ -4,7 +4,7 @@ import pytest
 
 from shiftboss.scheduler.v1 import machines_pb2, task_pb2
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
-from tests.scheduler.branch_statuses import standing
+from tests.scheduler.branch_statuses import branch_status
 from tests.scheduler.fleet_steps import begin_on, drain, move, queue, two_machines, undrain, vanish
 from tests.support.checks import refused
 
@@ -14,9 +14,9 @@ async def mini(rig):
     return await two_machines(rig)
 
 
-async def stop_for_the_move(puppet, id, wish="PAUSE_SOON", returned=True):
-    await puppet.wished(id, wish)
-    await puppet.end(id, "SUSPENDED", standing=standing(id, "a"), returned=returned)
+async def stop_for_the_move(puppet, id, desired_state="PAUSE_SOON", returned=True):
+    await puppet.desired(id, desired_state)
+    await puppet.end(id, "SUSPENDED", branch_status=branch_status(id, "a"), returned=returned)
 
 
 async def test_an_agent_goes_on_elsewhere_and_then_stays_there(rig, mini):
@@ -28,12 +28,12 @@ async def test_an_agent_goes_on_elsewhere_and_then_stays_there(rig, mini):
 
     given = await rented.assigned(id, 1)
     assert (given.handover.history_machine, given.handover.mid_turn) == ("mini", True)
-    assert await mini.errand(id, "RELEASE")
+    assert await mini.take_op(id, "RELEASE")
     await rented.report(id, "RUNNING", agent_conversation_id="second")
     moved = await rig.until(id, "RUNNING")
     assert (moved.pinned_machine, moved.conversation_id) == ("rented", f"task-{id}")
     assert not moved.HasField("relocation")
-    await rented.end(id, standing=standing(id, "a"), returned=True)
+    await rented.end(id, branch_status=branch_status(id, "a"), returned=True)
     await rig.send(id, "more")
     assert (await rented.assigned(id, 2)).handover.history_machine == "rented"
 
@@ -111,11 +111,11 @@ async def test_an_undrain_calls_the_moves_off(rig, mini):
     id = await begin_on(rig, mini)
     await rig.join("rented")
     await drain(rig, "mini", move=True)
-    await mini.wished(id, "PAUSE_AFTER_TURN")
+    await mini.desired(id, "PAUSE_AFTER_TURN")
 
     await undrain(rig, "mini")
 
-    await mini.wished(id, "UNSPECIFIED")
+    await mini.desired(id, "UNSPECIFIED")
     assert not (await rig.get(id)).HasField("relocation")
 
 
@@ -128,12 +128,12 @@ async def test_a_move_is_called_off_when_its_goal_goes_in_mid_turn(rig, mini, ta
     id = await begin_on(rig, mini)
     await rig.join("rented")
     await move(rig, id, "rented", after_turn=True)
-    await mini.wished(id, "PAUSE_AFTER_TURN")
+    await mini.desired(id, "PAUSE_AFTER_TURN")
 
     await take_away(rig, "rented")
 
     assert not (await rig.get(id)).HasField("relocation")
-    await mini.wished(id, "UNSPECIFIED")
+    await mini.desired(id, "UNSPECIFIED")
 
 
 async def test_a_drain_outlasts_a_restart_and_a_hello(rig, mini):

@@ -218,7 +218,7 @@ async def test_a_stop_ends_its_turn_and_a_start_brings_another_token_and_no_old_
     first = await chief.begin_turn()
 
     async def obey():
-        await rig.runner.wished(chief.id, "STOP")
+        await rig.runner.desired(chief.id, "STOP")
         with refused("FAILED_PRECONDITION", "still being stopped"):
             await chief.start()
         await chief.end_turn("STOPPED", taken_message="")

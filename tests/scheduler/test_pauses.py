@@ -44,7 +44,7 @@ async def test_a_frozen_command_frees_its_slot_and_thaws_in_the_same_run(rig):
     assert resumed.pause.state == pause_pb2.PAUSE_STATE_RESUMING
 
     await rig.runner.end("2")
-    await rig.runner.wished("1", "UNSPECIFIED")
+    await rig.runner.desired("1", "UNSPECIFIED")
     task = await rig.get("1")
     assert (task.state, task.run_count) == (task_pb2.TASK_STATE_RUNNING, 1)
     assert await story(rig, "1") == [("RESUMED", True)]
@@ -54,7 +54,7 @@ async def test_an_interrupted_agent_goes_on_in_its_conversation(rig):
     await rig.start()
     await rig.create(**AGENT)
     pausing = asyncio.create_task(rig.pause("1", now=True))
-    await rig.runner.wished("1", "PAUSE_SOON")
+    await rig.runner.desired("1", "PAUSE_SOON")
     await rig.runner.end("1", "SUSPENDED", agent_conversation_id="abc")
     assert (await pausing).state == task_pb2.TASK_STATE_PAUSED
 
@@ -72,7 +72,7 @@ async def test_an_agent_keeps_its_slot_for_its_turn_and_may_end_in_it(rig, end, 
     await rig.create(**AGENT)
     await rig.create()
     assert (await rig.pause("1")).pause.state == pause_pb2.PAUSE_STATE_PAUSING
-    await rig.runner.wished("1", "PAUSE_AFTER_TURN")
+    await rig.runner.desired("1", "PAUSE_AFTER_TURN")
     assert await rig.states() == ["STARTING", "QUEUED"]
 
     await rig.runner.end("1", end)
@@ -142,7 +142,7 @@ async def test_cancelling_a_frozen_command_stops_it_and_nothing_thaws_it_meanwhi
     await rig.create()
     await rig.freeze("1", duration=HOUR)
     cancelling = asyncio.create_task(rig.cancel("1"))
-    await rig.runner.wished("1", "STOP")
+    await rig.runner.desired("1", "STOP")
     with refused("FAILED_PRECONDITION", "being cancelled"):
         await rig.resume("1")
     await rig.runner.end("1", "STOPPED")

@@ -9,7 +9,7 @@ from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.scheduler.v1 import review_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common.contracts.protocol import REVISION
-from tests.scheduler.branch_statuses import standing
+from tests.scheduler.branch_statuses import branch_status
 from tests.scheduler.conftest import Puppet
 from tests.scheduler.fleet_steps import (
     begin_on,
@@ -34,7 +34,7 @@ async def test_a_batch_is_sent_once_and_spreads_by_headroom(rig):
 
     assert Counter(outcome.machine for outcome in batch.outcomes) == {"laptop": 2, "mini": 4}
     assert "most headroom of 2 machines" in batch.outcomes[1].reason
-    assert not rig.runner.errands
+    assert not rig.runner.ops
 
 
 async def test_a_machine_elsewhere_gets_the_depot_and_not_the_submitters_path(rig):
@@ -169,31 +169,31 @@ async def test_returned_work_is_fetched_home_and_released_on_archiving(rig):
     mini = await two_machines(rig)
     id = await begin_on(rig, mini)
 
-    await mini.end(id, standing=standing(id, "a"), returned=True)
+    await mini.end(id, branch_status=branch_status(id, "a"), returned=True)
 
     assert (await rig.runner.do(id, "FETCH")).depot.at_home
     await rig.archive(id)
-    assert (await rig.runner.errand(id, "TEARDOWN")).depot.fetch
-    assert await mini.errand(id, "RELEASE")
+    assert (await rig.runner.take_op(id, "TEARDOWN")).depot.fetch
+    assert await mini.take_op(id, "RELEASE")
 
 
 async def test_work_that_has_not_come_back_is_not_merged(rig):
     mini = await two_machines(rig)
     id = await begin_on(rig, mini)
-    await mini.end(id, standing=standing(id, "a"))
+    await mini.end(id, branch_status=branch_status(id, "a"))
     await mini.do(id, "SEND", problem="The disk is full.")
 
     with refused("FAILED_PRECONDITION", "still on mini"):
         await rig.reviews.MergeTask(review_pb2.MergeTaskRequest(id=id))
     async with passing(rig.clock):
         await mini.do(id, "SEND")
-    assert await rig.runner.errand(id, "FETCH")
+    assert await rig.runner.take_op(id, "FETCH")
 
 
 async def test_a_follow_up_waits_for_the_machine_that_has_the_history(rig):
     mini = await two_machines(rig, slots=1)
     id = await begin_on(rig, mini)
-    await mini.end(id, standing=standing(id), returned=True)
+    await mini.end(id, branch_status=branch_status(id), returned=True)
     await rig.create(pinned_machine="mini")
     await rig.join("idle")
 

@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1 import review_pb2 as pb
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2, work_pb2, workspaces_pb2
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 from shiftboss_common.contracts.conflicts import git_steps
-from tests.scheduler.branch_statuses import standing
+from tests.scheduler.branch_statuses import branch_status
 from tests.support.checks import eventually, refused
 
 OPEN = {"url": "https://forge.example/1", "state": work_pb2.PULL_REQUEST_STATE_OPEN}
@@ -83,7 +83,7 @@ async def test_conflicting_predecessors_hold_a_task_until_one_of_them_changes(ri
     held = await rig.until("3", "CONFLICT")
     assert (held.wait_reason, held.run_count) == ("Tasks 1 and 2 conflict in a.", 0)
     await rig.send("2", "rebase")
-    await rig.runner.end("2", standing=standing("2", "b"), taken_message="1")
+    await rig.runner.end("2", branch_status=branch_status("2", "b"), taken_message="1")
     await rig.runner.assigned("3", 2)
 
 
@@ -114,10 +114,12 @@ async def test_a_merge_archives_the_task_and_a_conflict_changes_nothing(rig):
             merge(rig, "1"), rig.runner.do("1", "MERGE", problem="It conflicts in a.")
         )
     assert len(await listed(rig)) == 1
-    done = standing("1", "a", merge_commit="m")
-    merged, _ = await asyncio.gather(merge(rig, "1"), rig.runner.do("1", "MERGE", standing=done))
+    done = branch_status("1", "a", merge_commit="m")
+    merged, _ = await asyncio.gather(
+        merge(rig, "1"), rig.runner.do("1", "MERGE", branch_status=done)
+    )
     assert merged.HasField("archive_time") and not await listed(rig)
-    await rig.runner.do("1", "TEARDOWN", standing=standing("1", gone=True))
+    await rig.runner.do("1", "TEARDOWN", branch_status=branch_status("1", gone=True))
     await rig.once("1", lambda task: not task.worktree)
     again = (await merge(rig, "1")).changes
     assert (again.review_state, again.file_count) == (work_pb2.REVIEW_STATE_MERGED, 1)
@@ -127,9 +129,9 @@ async def test_a_merge_that_a_message_overtakes_does_not_close_the_revived_task(
     await rig.in_a_repository()
     await rig.finish("a")
     merging = asyncio.ensure_future(merge(rig, "1"))
-    errand = await rig.runner.errand("1", "MERGE")
+    op = await rig.runner.take_op("1", "MERGE")
     await rig.send("1", "one more thing")
-    await rig.runner.answer(errand, standing=standing("1", "a", merge_commit="m"))
+    await rig.runner.answer(op, branch_status=branch_status("1", "a", merge_commit="m"))
     task = await merging
     assert (task.state, task.HasField("archive_time")) == (task_pb2.TASK_STATE_STARTING, False)
 
@@ -141,13 +143,13 @@ async def test_only_a_finished_task_with_a_branch_and_a_runner_can_be_merged(rig
     for id, words in (("1", "in place"), ("2", "no branch")):
         with refused("FAILED_PRECONDITION", words):
             await merge(rig, id)
-    await rig.runner.report("2", "RUNNING", standing=standing("2"))
+    await rig.runner.report("2", "RUNNING", branch_status=branch_status("2"))
     await rig.once("2", lambda task: task.worktree)
     with refused("FAILED_PRECONDITION", "is running"):
         await merge(rig, "2")
     await rig.runner.end("2")
     merging = asyncio.ensure_future(merge(rig, "2"))
-    await rig.runner.errand("2", "MERGE")
+    await rig.runner.take_op("2", "MERGE")
     rig.runner.disconnect()
     with refused("UNAVAILABLE", "may have done this already"):
         await merging
@@ -163,12 +165,12 @@ async def test_only_what_was_asked_for_is_pushed_and_a_failed_push_is_tried_agai
     await rig.runner.do("3", "PUSH", problem="No route.")
     await rig.once("3", lambda task: task.pull_request.push.problem == "No route.")
     clock.advance(10)
-    await rig.runner.do("3", "PUSH", standing=standing("3", "a", pull_request=OPEN))
+    await rig.runner.do("3", "PUSH", branch_status=branch_status("3", "a", pull_request=OPEN))
     await rig.once("3", lambda task: not task.pull_request.HasField("push"))
     await rig.send("3", "more")
-    await rig.runner.end("3", standing=standing("3", "a", "b"), taken_message="1")
-    assert (await rig.runner.errand("3", "PUSH")).task.pull_request.url == OPEN["url"]
-    assert not rig.runner.errands
+    await rig.runner.end("3", branch_status=branch_status("3", "a", "b"), taken_message="1")
+    assert (await rig.runner.take_op("3", "PUSH")).task.pull_request.url == OPEN["url"]
+    assert not rig.runner.ops
 
 
 async def test_a_pull_request_that_is_closed_counts_as_reviewed_by_itself(rig, clock):
@@ -177,11 +179,11 @@ async def test_a_pull_request_that_is_closed_counts_as_reviewed_by_itself(rig, c
 
     def surveyed():
         clock.advance(300)
-        return rig.runner.errands
+        return rig.runner.ops
 
     await eventually(surveyed)
     closed = {**OPEN, "state": work_pb2.PULL_REQUEST_STATE_CLOSED}
-    await rig.runner.do("1", "SURVEY", standing=standing("1", "a", pull_request=closed))
+    await rig.runner.do("1", "SURVEY", branch_status=branch_status("1", "a", pull_request=closed))
     task = await rig.once("1", lambda t: t.changes.review_state == work_pb2.REVIEW_STATE_CLOSED)
     assert not (task.HasField("archive_time") or await listed(rig))
 
@@ -196,7 +198,7 @@ async def test_a_pull_request_that_is_closed_counts_as_reviewed_by_itself(rig, c
 async def test_a_task_is_sent_back_to_rebase_unless_it_is_published(rig, fields, order, never):
     await rig.in_a_repository()
     id = (await rig.begin()).id
-    await rig.runner.end(id, standing=standing(id, "a", **fields))
+    await rig.runner.end(id, branch_status=branch_status(id, "a", **fields))
 
     for _ in range(2):
         await rig.reviews.SendBackTask(pb.SendBackTaskRequest(id=id, request_id="once"))

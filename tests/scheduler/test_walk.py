@@ -127,11 +127,11 @@ class Walk:
                 self.held.pop(run, None)
 
     def state_for(self, order):
-        if order.wish == wire.WISH_STOP:
+        if order.desired_state == wire.DESIRED_STATE_STOP:
             return wire.RUN_STATE_STOPPED
-        if order.wish and order.run in self.shells:
+        if order.desired_state and order.run in self.shells:
             return wire.RUN_STATE_FROZEN
-        hurried = order.wish > wire.WISH_PAUSE_AFTER_TURN
+        hurried = order.desired_state > wire.DESIRED_STATE_PAUSE_AFTER_TURN
         return wire.RUN_STATE_SUSPENDED if hurried else wire.RUN_STATE_RUNNING
 
     async def hear(self):
@@ -243,9 +243,9 @@ class Walk:
                 assert task.HasField("cancel_time") == (task.state == task_pb2.TASK_STATE_CANCELLED)
                 assert not (run or task.wait_code or task.HasField("pause")), task
             elif task.HasField("cancel_time"):
-                assert run.wish == wire.WISH_STOP, task
+                assert run.desired_state == wire.DESIRED_STATE_STOP, task
             elif task.state in ACTIVE:
-                assert bool(run.wish) == task.HasField("pause"), task
+                assert bool(run.desired_state) == task.HasField("pause"), task
                 assert set(task.after) <= self.succeeded, task
             else:
                 assert task.wait_code and task.wait_reason != "its turn has just come", task

@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from shiftboss.internal.runner.v1 import runner_pb2
-from shiftboss.internal.runner.v1.errands_pb2 import ERRAND_KIND_DELETE, Errand
+from shiftboss.internal.runner.v1.repo_ops_pb2 import REPO_OP_KIND_DELETE, RepoOp
 from shiftboss.internal.runner.v1.runner_pb2 import (
     Assignment,
     ConnectResponse,
@@ -220,8 +220,8 @@ class Runner:
         return waiting or any(run.report.state in busy for run in runs)
 
     def _apply_orders(self, orders: ConnectResponse) -> None:
-        for errand in orders.errands:
-            self._start_in_background(self._run_repo_op(errand))
+        for op in orders.ops:
+            self._start_in_background(self._run_repo_op(op))
         for assignment in orders.assignments:
             self._accept(assignment)
         for order in orders.orders:
@@ -265,12 +265,12 @@ class Runner:
         else:
             self.stream.answer(findings)
 
-    async def _run_repo_op(self, errand: Errand) -> None:
-        current_masker.set(masker_of(errand.task))
-        if errand.kind == ERRAND_KIND_DELETE:
-            await self._discard_runs(errand.task)
-        await fencing.stop_and_wait(fencing.outdated(self._runs.values(), errand.task))
-        self.stream.send_result(await self._repo_ops.handle(errand))
+    async def _run_repo_op(self, op: RepoOp) -> None:
+        current_masker.set(masker_of(op.task))
+        if op.kind == REPO_OP_KIND_DELETE:
+            await self._discard_runs(op.task)
+        await fencing.stop_and_wait(fencing.outdated(self._runs.values(), op.task))
+        self.stream.send_result(await self._repo_ops.handle(op))
 
     async def _discard_runs(self, task: Task) -> None:
         """Stop a deleted task's runs, and remove their spools without waiting for chat."""

@@ -24,7 +24,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Timers stop while a laptop sleeps, so a wait for a wall-clock time is cut into steps this long.
-_LONGEST_NAP_SECONDS = 5.0
+LONGEST_NAP_SECONDS = 5.0
 
 
 class _DryRun(Exception):
@@ -51,9 +51,8 @@ class Dispatcher:
         self.database = database
         self.fleet = fleet
         self.clock = clock
-        self.background_jobs_due = Signal()
         self.claims_changed = Signal()
-        self.sync_jobs_changed = Signal()
+        self.repo_jobs_changed = Signal()
         self.policy = policy
         self.ended_runs: Counter[RunState.ValueType] = Counter()
         self._briefer = briefer
@@ -130,8 +129,8 @@ class Dispatcher:
     def _send(self, tx: Transaction) -> None:
         if tx.saved_machines:
             self.fleet.apply_records(tx.saved_machines)
-        if tx.sync_jobs_changed:
-            self.sync_jobs_changed.fire()
+        if tx.repo_jobs_changed:
+            self.repo_jobs_changed.fire()
         for machine, orders in tx.orders:
             self.fleet.send(machine, orders)
         if tx.claims_changed:
@@ -141,16 +140,14 @@ class Dispatcher:
 
     def _apply_outlook(self, outlook: Outlook) -> None:
         self.fleet.tell_waiting(outlook.tasks_waiting)
-        if outlook.background_jobs_due:
-            self.background_jobs_due.fire()
         before, self._look_again = self._look_again, outlook.look_again
         if outlook.look_again and (before is None or outlook.look_again < before):
             self.wake()
 
     def _seconds_to_wait(self) -> float:
         if self._look_again is None:
-            return _LONGEST_NAP_SECONDS
-        return min((self._look_again - self.clock.now()).total_seconds(), _LONGEST_NAP_SECONDS)
+            return LONGEST_NAP_SECONDS
+        return min((self._look_again - self.clock.now()).total_seconds(), LONGEST_NAP_SECONDS)
 
     def _transaction(self, db: Connection) -> Transaction:
         fleet, now = self.fleet, self.clock.now()

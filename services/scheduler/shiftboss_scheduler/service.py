@@ -6,7 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shiftboss.internal.runner.v1 import depot_pb2, depot_pb2_grpc, runner_pb2, runner_pb2_grpc
+from shiftboss.internal.runner.v1 import (
+    depot_pb2,
+    depot_pb2_grpc,
+    repo_ops_pb2,
+    runner_pb2,
+    runner_pb2_grpc,
+)
 from shiftboss.load.v1 import load_pb2, load_pb2_grpc
 from shiftboss.scheduler.v1 import (
     agents_pb2,
@@ -36,16 +42,16 @@ from shiftboss_scheduler.api.reviews import ReviewsServicer
 from shiftboss_scheduler.api.runners import RunnersServicer
 from shiftboss_scheduler.api.tasks import TasksServicer
 from shiftboss_scheduler.api.workspaces import WorkspacesServicer
+from shiftboss_scheduler.change import pushes, repo_sync, teardowns
 from shiftboss_scheduler.decide.model import Policy
 from shiftboss_scheduler.depot.garbage_collection import Sweeper
 from shiftboss_scheduler.depot.repositories import Repositories
 from shiftboss_scheduler.depot.servicer import DepotServicer
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.fleet.registry import Fleet
-from shiftboss_scheduler.loops.cleanup import run_background_jobs
 from shiftboss_scheduler.loops.desktops import DesktopReconciler
 from shiftboss_scheduler.loops.lost_machines import watch_absences
-from shiftboss_scheduler.loops.repo_sync import run_sync_jobs
+from shiftboss_scheduler.loops.repo_jobs import RepoJobRunner
 from shiftboss_scheduler.metrics import measure
 from shiftboss_scheduler.notify.start import Audience, notification_loops
 from shiftboss_scheduler.operations.deletion import Deleter
@@ -87,15 +93,23 @@ async def open_scheduler(
         repositories = Repositories(home)
         sweeper = Sweeper(dispatcher, repositories)
         deleter = Deleter(dispatcher, repositories)
+        repo_jobs = RepoJobRunner(
+            dispatcher,
+            {
+                repo_ops_pb2.REPO_OP_KIND_TEARDOWN: teardowns.HANDLER,
+                repo_ops_pb2.REPO_OP_KIND_PUSH: pushes.HANDLER,
+                repo_ops_pb2.REPO_OP_KIND_DELETE: deleter.handler,
+                **dict.fromkeys(repo_sync.KINDS, repo_sync.HANDLER),
+            },
+        )
         cleaning = partial(keep_running, "cleaning up after deletions")
         routers, driving = await pools.start(dispatcher, Signer.of(home)) if pools else ({}, [])
         # These loops have effects outside the database, so a restored home holds them until its
         # release.
         acting: list[Loop] = [
-            partial(keep_running, "doing chores", partial(run_background_jobs, dispatcher)),
-            partial(keep_running, "hauling code", partial(run_sync_jobs, dispatcher)),
+            partial(keep_running, "running repository jobs", repo_jobs.run),
             partial(keep_running, "sweeping depots", sweeper.run),
-            partial(cleaning, partial(deleter.run, [Place.DEPOT, Place.MACHINE])),
+            partial(cleaning, partial(deleter.run, Place.DEPOT)),
             partial(keep_running, "watching absences", partial(watch_absences, dispatcher)),
             partial(keep_running, "surveying branches", Reviews(dispatcher).keep_fresh),
             *(
@@ -154,7 +168,7 @@ async def open_scheduler(
                 partial(keep_running, "passing alerts on", passing_alerts),
                 partial(keep_running, "waking", partial(waking.follow_events, dispatcher)),
                 partial(keep_running, "pruning events", partial(_prune_events, dispatcher)),
-                partial(cleaning, partial(deleter.run, [Place.DATABASE])),
+                partial(cleaning, partial(deleter.run, Place.DATABASE)),
                 *driving,
                 *await hold.loops(acting),
             ],

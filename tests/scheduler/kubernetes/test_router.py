@@ -75,7 +75,7 @@ async def test_a_pod_hears_and_speaks_only_of_its_own_run(rig, farm):
     await ours._write(reports=[RunReport(run=other_run, state=runner_pb2.RUN_STATE_FAILED)])
     await ours.end(first)
     cancelling = asyncio.create_task(rig.cancel(second))
-    await theirs.wished(second, "STOP")
+    await theirs.desired(second, "STOP")
     await theirs.end(second, "STOPPED")
     await cancelling
 

@@ -182,7 +182,7 @@ class _Driver:
 
     @property
     def _must_pause_at_once(self) -> bool:
-        return self._run.order.wish == runner_pb2.WISH_PAUSE_AT_ONCE
+        return self._run.order.desired_state == runner_pb2.DESIRED_STATE_PAUSE_AT_ONCE
 
     def _final_report(self, report: RunReport | None, result: Result | None) -> RunReport:
         if report and report.state != runner_pb2.RUN_STATE_FAILED:

@@ -39,8 +39,8 @@ def end_spooled_runs(
         # commits any uncommitted work.
         given.task.worktree = moved(given.task.worktree, moves) if is_mirrored(given.depot) else ""
         spool.save_assignment()
-        if (report := spool.saved_report()) and report.standing.worktree:
-            report.standing.worktree = moved(report.standing.worktree, moves)
+        if (report := spool.saved_report()) and report.branch_status.worktree:
+            report.branch_status.worktree = moved(report.branch_status.worktree, moves)
             spool.save_report(report)
 
 

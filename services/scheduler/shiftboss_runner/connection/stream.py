@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import grpc
 
-from shiftboss.internal.runner.v1.errands_pb2 import ErrandResult
+from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOpResult
 from shiftboss.internal.runner.v1.runner_pb2 import (
     ConnectRequest,
     ConnectResponse,
@@ -46,7 +46,7 @@ class SchedulerStream:
         self._hello_due = True
         self._reports: dict[str, RunReport] = {}
         self._findings: list[Findings] = []
-        self._results: list[ErrandResult] = []
+        self._results: list[RepoOpResult] = []
         self._wake = asyncio.Event()
 
     @property
@@ -65,7 +65,7 @@ class SchedulerStream:
         self._findings.append(findings)
         self._wake.set()
 
-    def send_result(self, result: ErrandResult) -> None:
+    def send_result(self, result: RepoOpResult) -> None:
         self._results.append(result)
         self._wake.set()
 

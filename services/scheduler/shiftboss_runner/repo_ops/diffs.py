@@ -8,7 +8,7 @@ import secrets
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from shiftboss.internal.runner.v1.errands_pb2 import ErrandResult, Standing
+from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, RepoOpResult
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.units import MIB
@@ -35,7 +35,7 @@ class Diffs:
         self._repos = repos
         self._kept: dict[str, _Kept] = {}
 
-    async def page(self, work: Work, cursor: str) -> ErrandResult:
+    async def page(self, work: Work, cursor: str) -> RepoOpResult:
         if cursor:
             return self._page(*self._place_of(work, cursor))
         status, file = await self._write(work)
@@ -43,7 +43,7 @@ class Diffs:
         expiry = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget, name)
         self._kept[name] = _Kept(work.key, file, expiry)
         first = self._page(name, 0)
-        first.standing.changes.CopyFrom(status.changes)
+        first.branch_status.changes.CopyFrom(status.changes)
         if not first.next_cursor:
             self._forget(name)
         elif len(self._kept) > _MOST_KEPT:
@@ -54,14 +54,14 @@ class Diffs:
         for name in list(self._kept):
             self._forget(name)
 
-    async def _write(self, work: Work) -> tuple[Standing, BinaryIO]:
+    async def _write(self, work: Work) -> tuple[BranchStatus, BinaryIO]:
         git, known = self._repos.git(work), work.task.changes
         start, head = await branch_status.span(git, work)
         end = await self._repos.snapshot(work) or head
         if known.merge_commit and await git.tree_of(start) == await git.tree_of(end):
             # The worktree was recreated from the base after a merge, so show the merged work.
             start, head, end = known.start_commit, known.head_commit, known.head_commit
-        status = Standing(changes=Changes(start_commit=start, head_commit=head))
+        status = BranchStatus(changes=Changes(start_commit=start, head_commit=head))
         await branch_status.count(git, status, start, end)
         with self._repos.scratch() as folder:
             options = ("-r", "--patch", "--find-renames", f"--output={folder / 'patch'}")
@@ -77,7 +77,7 @@ class Diffs:
             reason="DIFF_EXPIRED",
         )
 
-    def _page(self, name: str, offset: int) -> ErrandResult:
+    def _page(self, name: str, offset: int) -> RepoOpResult:
         descriptor = self._kept[name].file.fileno()
         left = os.fstat(descriptor).st_size - offset
         for size in (PAGE_BYTES, PAGE_BYTES // 3):  # Each byte that is not UTF-8 becomes three.
@@ -85,7 +85,7 @@ class Diffs:
             text, used = codecs.utf_8_decode(data, "replace", last)
             if len(text.encode()) <= PAGE_BYTES:
                 break
-        return ErrandResult(patch=text, next_cursor="" if last else f"{name} {offset + used}")
+        return RepoOpResult(patch=text, next_cursor="" if last else f"{name} {offset + used}")
 
     def _forget(self, name: str) -> None:
         kept = self._kept.pop(name)

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from shiftboss.internal.runner.v1 import errands_pb2
-from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandResult
+from shiftboss.internal.runner.v1 import repo_ops_pb2
+from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpResult
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.git.pruning import Pruner
@@ -27,8 +27,8 @@ from shiftboss_runner.repos.work import Work
 from shiftboss_runner.sync.transfers import Transfer
 
 _PROBLEM_CHARACTERS = 2000
-_REMOVALS = (errands_pb2.ERRAND_KIND_TEARDOWN, errands_pb2.ERRAND_KIND_RELEASE)
-_READS = (errands_pb2.ERRAND_KIND_SURVEY, errands_pb2.ERRAND_KIND_DIFF)
+_REMOVALS = (repo_ops_pb2.REPO_OP_KIND_TEARDOWN, repo_ops_pb2.REPO_OP_KIND_RELEASE)
+_READS = (repo_ops_pb2.REPO_OP_KIND_SURVEY, repo_ops_pb2.REPO_OP_KIND_DIFF)
 
 
 class Handler:
@@ -51,112 +51,112 @@ class Handler:
         self._pruners = defaultdict[str, Pruner](Pruner)  # By depot key.
         self._diffs = Diffs(repos)
 
-    async def handle(self, errand: Errand) -> ErrandResult:
-        result = ErrandResult(id=errand.id)
-        set_request_id(errand.request_id)
+    async def handle(self, op: RepoOp) -> RepoOpResult:
+        result = RepoOpResult(id=op.id)
+        set_request_id(op.request_id)
         try:
             # No await may precede this one, which fixes the order of the task's operations.
-            async with self._repos.task_lock(errand.task.id):
-                if errand.kind == errands_pb2.ERRAND_KIND_DELETE:
-                    await self._delete(result, errand)
+            async with self._repos.task_lock(op.task.id):
+                if op.kind == repo_ops_pb2.REPO_OP_KIND_DELETE:
+                    await self._delete(result, op)
                 else:
-                    async with self._pruners[errand.depot.key].writing():
-                        await self._fill_in(result, errand)
+                    async with self._pruners[op.depot.key].writing():
+                        await self._fill_in(result, op)
         except ShiftbossError as error:
             result.problem, result.problem_reason = _short(str(error)), error.reason
         except OSError as error:
-            result.problem = _short(f"The files of task {errand.task.id} are out of reach: {error}")
+            result.problem = _short(f"The files of task {op.task.id} are out of reach: {error}")
         except Exception:  # The scheduler waits for an answer, and the runs must go on.
-            log.exception("an errand failed", task=errand.task.id)
+            log.exception("a repository operation failed", task=op.task.id)
             result.problem = f"The runner failed; {log_hint('its')}"
-        _log_end(errand, result)
+        _log_end(op, result)
         return result
 
     def close(self) -> None:
         self._diffs.close()
 
-    async def _delete(self, result: ErrandResult, errand: Errand) -> None:
-        work = self._repos.work_of(errand.task, errand.repository, errand.depot)
+    async def _delete(self, result: RepoOpResult, op: RepoOp) -> None:
+        work = self._repos.work_of(op.task, op.repository, op.depot)
         result.kept.extend(map(encodable, await deletions.delete(self._repos, work)))
         transfer = Transfer(self._repos, self._server, work)
-        await deletions.prune_mirror(transfer, self._pruners[errand.depot.key], self._has_runs)
+        await deletions.prune_mirror(transfer, self._pruners[op.depot.key], self._has_runs)
 
-    async def _fill_in(self, result: ErrandResult, errand: Errand) -> None:
+    async def _fill_in(self, result: RepoOpResult, op: RepoOp) -> None:
         repos = self._repos
-        work = repos.work_of(errand.task, errand.repository, errand.depot, errand.predecessors)
-        work = await _recover(repos, work, errand, result)
-        transfer = Transfer(repos, self._server, work, self._run_of(errand.task))
-        if _fetches_first(errand, work):
+        work = repos.work_of(op.task, op.repository, op.depot, op.predecessors)
+        work = await _recover(repos, work, op, result)
+        transfer = Transfer(repos, self._server, work, self._run_of(op.task))
+        if _fetches_first(op, work):
             work = await syncing.fetch(transfer)
-        if errand.kind not in _REMOVALS and not work.has_repository:
+        if op.kind not in _REMOVALS and not work.has_repository:
             raise FailedPrecondition(
                 f"{work.repository}, which has the branch of task {work.task.id}, is no git"
                 " repository any more; put it back, or archive the task.",
                 reason="NO_REPOSITORY",
             )
-        match errand.kind:
-            case errands_pb2.ERRAND_KIND_SURVEY:
-                await merge_status.survey(repos, work, result.standing)
-            case errands_pb2.ERRAND_KIND_DIFF:
-                result.MergeFrom(await self._diffs.page(work, errand.cursor))
-            case errands_pb2.ERRAND_KIND_MERGE:
-                result.standing.CopyFrom(await merging.merge(repos, work))
-            case errands_pb2.ERRAND_KIND_PUSH:
-                result.standing.CopyFrom(await pushing.push(repos, work))
-            case errands_pb2.ERRAND_KIND_TEARDOWN:
+        match op.kind:
+            case repo_ops_pb2.REPO_OP_KIND_SURVEY:
+                await merge_status.survey(repos, work, result.branch_status)
+            case repo_ops_pb2.REPO_OP_KIND_DIFF:
+                result.MergeFrom(await self._diffs.page(work, op.cursor))
+            case repo_ops_pb2.REPO_OP_KIND_MERGE:
+                result.branch_status.CopyFrom(await merging.merge(repos, work))
+            case repo_ops_pb2.REPO_OP_KIND_PUSH:
+                result.branch_status.CopyFrom(await pushing.push(repos, work))
+            case repo_ops_pb2.REPO_OP_KIND_TEARDOWN:
                 if status := await teardowns.tear_down(repos, work):
-                    result.standing.CopyFrom(status)
-            case errands_pb2.ERRAND_KIND_RESTORE:
-                result.standing.CopyFrom(await teardowns.restore(repos, work))
-            case errands_pb2.ERRAND_KIND_SEND:
+                    result.branch_status.CopyFrom(status)
+            case repo_ops_pb2.REPO_OP_KIND_RESTORE:
+                result.branch_status.CopyFrom(await teardowns.restore(repos, work))
+            case repo_ops_pb2.REPO_OP_KIND_SEND:
                 await syncing.send(transfer)
-            case errands_pb2.ERRAND_KIND_FETCH:
+            case repo_ops_pb2.REPO_OP_KIND_FETCH:
                 if (status := await merge_status.local(repos, work)).changes.head_commit:
-                    result.standing.CopyFrom(status)
-            case errands_pb2.ERRAND_KIND_RELEASE:
-                await syncing.send_spawned(transfer, errand.spawned_commits)
+                    result.branch_status.CopyFrom(status)
+            case repo_ops_pb2.REPO_OP_KIND_RELEASE:
+                await syncing.send_spawned(transfer, op.spawned_commits)
                 await syncing.release(transfer)
             case _:
                 raise FailedPrecondition("The runner is older than the server; restart it.")
 
 
-async def _recover(repos: Repos, work: Work, errand: Errand, result: ErrandResult) -> Work:
+async def _recover(repos: Repos, work: Work, op: RepoOp, result: RepoOpResult) -> Work:
     """Reconcile a restored worktree with its repository, and return the updated work.
 
     A diff never does. Nor does a status check before the restored home is released, since the old
     home may still be in use.
     """
-    only_looks = errand.kind == errands_pb2.ERRAND_KIND_DIFF or (
-        errand.kind == errands_pb2.ERRAND_KIND_SURVEY and repos.awaits_release
+    only_looks = op.kind == repo_ops_pb2.REPO_OP_KIND_DIFF or (
+        op.kind == repo_ops_pb2.REPO_OP_KIND_SURVEY and repos.awaits_release
     )
     if only_looks:
         return work
     recovered = await repos.recover(work)
     if recovered is not work:  # Report the new status even if the operation then fails.
-        result.standing.CopyFrom(await merge_status.local(repos, recovered))
+        result.branch_status.CopyFrom(await merge_status.local(repos, recovered))
     return recovered
 
 
-def _fetches_first(errand: Errand, work: Work) -> bool:
-    if errand.cursor or errand.kind in (
-        errands_pb2.ERRAND_KIND_SEND,
-        errands_pb2.ERRAND_KIND_RELEASE,
+def _fetches_first(op: RepoOp, work: Work) -> bool:
+    if op.cursor or op.kind in (
+        repo_ops_pb2.REPO_OP_KIND_SEND,
+        repo_ops_pb2.REPO_OP_KIND_RELEASE,
     ):
         return False
     if work.is_mirrored:
         return True
-    return work.has_repository and (
-        errand.depot.fetch or errand.kind == errands_pb2.ERRAND_KIND_FETCH
-    )
+    return work.has_repository and (op.depot.fetch or op.kind == repo_ops_pb2.REPO_OP_KIND_FETCH)
 
 
-def _log_end(errand: Errand, result: ErrandResult) -> None:
-    kind = enum_word(errands_pb2.ErrandKind, errand.kind)
+def _log_end(op: RepoOp, result: RepoOpResult) -> None:
+    kind = enum_word(repo_ops_pb2.RepoOpKind, op.kind)
     if result.problem:
-        log.info("errand refused", task=errand.task.id, kind=kind, reason=result.problem_reason)
+        log.info(
+            "repository operation refused", task=op.task.id, kind=kind, reason=result.problem_reason
+        )
     else:
-        write = log.debug if errand.kind in _READS else log.info
-        write("errand done", task=errand.task.id, kind=kind)
+        write = log.debug if op.kind in _READS else log.info
+        write("repository operation done", task=op.task.id, kind=kind)
 
 
 def _short(problem: str) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from shiftboss.internal.runner.v1.errands_pb2 import Standing
+from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.errors import FailedPrecondition
@@ -13,7 +13,7 @@ from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, base_tips
 
 
-async def survey(repos: Repos, work: Work, found: Standing) -> None:
+async def survey(repos: Repos, work: Work, found: BranchStatus) -> None:
     """Fill in the branch status `found`. It keeps git's results even if `gh` then fails."""
     found.CopyFrom(await local(repos, work))
     if work.task.pull_request.url:
@@ -21,7 +21,7 @@ async def survey(repos: Repos, work: Work, found: Standing) -> None:
         await apply_pull_request(git, found, await gh.view(git, work.task.pull_request.url), work)
 
 
-async def local(repos: Repos, work: Work) -> Standing:
+async def local(repos: Repos, work: Work) -> BranchStatus:
     """Return the branch status, from git and the last known state of the pull request."""
     found, git, task = await repos.branch_status(work), repos.git(work), work.task
     if found.changes.file_count:
@@ -32,7 +32,7 @@ async def local(repos: Repos, work: Work) -> Standing:
     return found
 
 
-async def apply_pull_request(git: Git, found: Standing, pull: gh.Pull, work: Work) -> None:
+async def apply_pull_request(git: Git, found: BranchStatus, pull: gh.Pull, work: Work) -> None:
     """Update the branch status `found` with the current state of the task's pull request."""
     head, pushed = found.changes.head_commit, work.task.pull_request.pushed_commit
     if pull.state == work_pb2.PULL_REQUEST_STATE_MERGED:

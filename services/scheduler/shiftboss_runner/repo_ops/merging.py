@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from shiftboss.internal.runner.v1.errands_pb2 import Standing
+from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import one_line
@@ -15,7 +15,7 @@ from shiftboss_runner.repos.work import HEADS, Conflict, Work, base_tips
 _SUBJECT_CHARACTERS = 72
 
 
-async def merge(repos: Repos, work: Work) -> Standing:
+async def merge(repos: Repos, work: Work) -> BranchStatus:
     git, task = repos.git(work), work.task
     await repos.save(work)
     # Lock only the base branch, since updating a checkout can take long.

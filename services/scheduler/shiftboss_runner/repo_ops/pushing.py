@@ -2,7 +2,7 @@
 
 import re
 
-from shiftboss.internal.runner.v1.errands_pb2 import Standing
+from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
@@ -22,7 +22,7 @@ async def check_possible(git: Git) -> None:
     gh.program(git)
 
 
-async def push(repos: Repos, work: Work) -> Standing:
+async def push(repos: Repos, work: Work) -> BranchStatus:
     """Push the branch, and open a pull request if needed.
 
     Every check that can run before the push does, so that a refusal publishes nothing.
@@ -76,7 +76,7 @@ def _fenced(text: str) -> str:
     return f"{fence}text\n{text}\n{fence}"
 
 
-def _check_has_work(task: Task, found: Standing) -> None:
+def _check_has_work(task: Task, found: BranchStatus) -> None:
     if found.changes.merge_commit or (task.changes.merge_commit and not found.changes.file_count):
         why = f"is merged into {task.base} already"
     elif not found.changes.file_count:

@@ -6,7 +6,7 @@ import shutil
 import stat
 from pathlib import Path
 
-from shiftboss.internal.runner.v1.errands_pb2 import Standing
+from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import projects
@@ -20,7 +20,7 @@ _HOOK_SECONDS = 600
 _QUOTED_CHARACTERS = 1000
 
 
-async def tear_down(repos: Repos, work: Work) -> Standing | None:
+async def tear_down(repos: Repos, work: Work) -> BranchStatus | None:
     """Save and remove a task's worktree. Return its branch status, or None if it has no work.
 
     Every step can be repeated after a crash.
@@ -28,7 +28,7 @@ async def tear_down(repos: Repos, work: Work) -> Standing | None:
     git, task = repos.git(work), work.task
     await repos.save(work)
     if not work.has_repository:
-        status = Standing(base=task.base, branch=task.branch, changes=task.changes)
+        status = BranchStatus(base=task.base, branch=task.branch, changes=task.changes)
         return status if task.HasField("changes") else None
     await clear_worktree(repos, work)
     if not (facts := await Facts.read(git, work)).head:
@@ -50,7 +50,7 @@ async def clear_worktree(repos: Repos, work: Work) -> None:
     await remove_worktree(git, path, repos.lock(work.repository))
 
 
-async def restore(repos: Repos, work: Work) -> Standing:
+async def restore(repos: Repos, work: Work) -> BranchStatus:
     work = await repos.ensure(work)
     await copies.copy_in(repos.git(work), work, projects.settings(work.repository).copy)
     return await merge_status.local(repos, work)
@@ -128,7 +128,7 @@ def delete_folder(folder: Path) -> None:
         shutil.rmtree(folder)
 
 
-async def _delete_branch(git: Git, work: Work, found: Standing) -> None:
+async def _delete_branch(git: Git, work: Work, found: BranchStatus) -> None:
     ref, head = f"{HEADS}{found.branch}", found.changes.head_commit
     if await git.commit_of(ref) and found.branch not in (await worktrees.checkouts(git)).values():
         await git.change_refs(f"update {work.refs}head {head}", f"delete {ref} {head}")

@@ -1,6 +1,6 @@
 """Computes a task's branch status: what it changed, and from which commit that is counted."""
 
-from shiftboss.internal.runner.v1.errands_pb2 import Standing
+from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import KIB
@@ -10,8 +10,8 @@ _MAX_PATHS = 1000
 _MAX_PATH_BYTES = 100 * KIB
 
 
-async def compute(git: Git, work: Work, worktree: str) -> Standing:
-    found = Standing(base=work.task.base, branch=work.task.branch, worktree=worktree)
+async def compute(git: Git, work: Work, worktree: str) -> BranchStatus:
+    found = BranchStatus(base=work.task.base, branch=work.task.branch, worktree=worktree)
     found.notes.extend(work.notes)
     start, head = await span(git, work)
     found.changes.start_commit, found.changes.head_commit = start, head
@@ -20,7 +20,7 @@ async def compute(git: Git, work: Work, worktree: str) -> Standing:
     return found
 
 
-async def count(git: Git, found: Standing, start: str, end: str) -> None:
+async def count(git: Git, found: BranchStatus, start: str, end: str) -> None:
     """Fill in the size and the paths of what differs between two commits or trees."""
     changes = found.changes
     options = ("-r", "--numstat", "--find-renames", "-z")

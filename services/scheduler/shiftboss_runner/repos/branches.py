@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from shiftboss.internal.runner.v1.errands_pb2 import Predecessor
+from shiftboss.internal.runner.v1.repo_ops_pb2 import Predecessor
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from shiftboss.internal.runner.v1.errands_pb2 import Depot, Predecessor, Standing
+from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, Depot, Predecessor
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common import worktree_folders
@@ -160,7 +160,7 @@ class Repos:
         await branch_status.span(self.git(work), work, just_saved=True)
         return notes
 
-    async def branch_status(self, work: Work) -> Standing:
+    async def branch_status(self, work: Work) -> BranchStatus:
         """Return the status of the committed work, without `merge_commit` and `pull_request`."""
         worktree = str(self.worktree_path(work)) if self.has_worktree(work) else ""
         return await branch_status.compute(self.git(work), await self._with_branch(work), worktree)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shiftboss.internal.runner.v1.errands_pb2 import Predecessor
+from shiftboss.internal.runner.v1.repo_ops_pb2 import Predecessor
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from shiftboss.internal.runner.v1.errands_pb2 import Depot, Predecessor
+from shiftboss.internal.runner.v1.repo_ops_pb2 import Depot, Predecessor
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git

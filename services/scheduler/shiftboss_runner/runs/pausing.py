@@ -30,14 +30,22 @@ async def until_due(run: Run, *, turn_seconds: float = 0) -> None:
     clock = run.context.clock
     asked_at = due_at = None
     while True:
-        ordered, wish, now = run.ordered.next(), run.order.wish, clock.awake_seconds()
-        if wish == runner_pb2.WISH_PAUSE_AT_ONCE:
+        ordered, desired_state, now = (
+            run.ordered.next(),
+            run.order.desired_state,
+            clock.awake_seconds(),
+        )
+        if desired_state == runner_pb2.DESIRED_STATE_PAUSE_AT_ONCE:
             return
         if not run.pause_wanted:
             asked_at = due_at = wait = None
         else:
             asked_at = now if asked_at is None else asked_at
-            wait = asked_at + turn_seconds - now if wish == runner_pb2.WISH_PAUSE_AFTER_TURN else 0
+            wait = (
+                asked_at + turn_seconds - now
+                if desired_state == runner_pb2.DESIRED_STATE_PAUSE_AFTER_TURN
+                else 0
+            )
         if wait is not None and wait <= 0:
             due_at = now if due_at is None else due_at
             busy = now < due_at + _GIT_SECONDS and await asyncio.to_thread(_git_is_busy, run)

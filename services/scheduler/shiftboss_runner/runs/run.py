@@ -35,9 +35,9 @@ T = TypeVar("T")
 
 LAST_MESSAGE_CHARACTERS = 2000
 _PAUSES = (
-    runner_pb2.WISH_PAUSE_AFTER_TURN,
-    runner_pb2.WISH_PAUSE_SOON,
-    runner_pb2.WISH_PAUSE_AT_ONCE,
+    runner_pb2.DESIRED_STATE_PAUSE_AFTER_TURN,
+    runner_pb2.DESIRED_STATE_PAUSE_SOON,
+    runner_pb2.DESIRED_STATE_PAUSE_AT_ONCE,
 )
 
 
@@ -106,7 +106,7 @@ class Run:
 
     @property
     def pause_wanted(self) -> bool:
-        return self.order.wish in _PAUSES
+        return self.order.desired_state in _PAUSES
 
     @property
     def timeout_seconds(self) -> float:
@@ -114,7 +114,7 @@ class Run:
         return timeout and max(timeout - self.set_up_seconds, 0.001)
 
     def apply_order(self, order: RunOrder) -> None:
-        if order.wish == runner_pb2.WISH_STOP:
+        if order.desired_state == runner_pb2.DESIRED_STATE_STOP:
             self.stop()
         if order.number > self.order.number:
             self.order = order

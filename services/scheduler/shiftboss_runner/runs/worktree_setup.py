@@ -96,7 +96,7 @@ async def save(run: Run) -> str:
                 if not repos.has_worktree(work):
                     run.note("The worktree was deleted, so only what was committed is left.")
             finally:
-                run.work_report.standing.CopyFrom(await repos.branch_status(work))
+                run.work_report.branch_status.CopyFrom(await repos.branch_status(work))
 
     try:
         await run.with_space(commit)
@@ -122,7 +122,7 @@ async def _make_worktree(run: Run) -> str:
         run.spool.assignment.repository = str(work.repository)
         run.note(*work.notes)
         run.spool.save_assignment()
-        run.work_report.standing.CopyFrom(await repos.branch_status(work))
+        run.work_report.branch_status.CopyFrom(await repos.branch_status(work))
         work.directory.mkdir(parents=True, exist_ok=True)  # git keeps no empty folder.
         await copies.copy_in(repos.git(work), work, project.copy)
         if work.is_mirrored:

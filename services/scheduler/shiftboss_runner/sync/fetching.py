@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from shiftboss.internal.runner.v1.depot_pb2 import ListRefsResponse
-from shiftboss.internal.runner.v1.errands_pb2 import Predecessor
+from shiftboss.internal.runner.v1.repo_ops_pb2 import Predecessor
 from shiftboss_runner.repos import submodules
 from shiftboss_runner.repos.work import Facts, Work
 from shiftboss_runner.sync import catching_up, mirrors, sending

@@ -2,7 +2,7 @@
 
 from shiftboss.internal.runner.v1 import depot_pb2
 from shiftboss.internal.runner.v1.depot_pb2 import Manifest, Purpose
-from shiftboss.internal.runner.v1.errands_pb2 import Predecessor
+from shiftboss.internal.runner.v1.repo_ops_pb2 import Predecessor
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.git import bundles
 from shiftboss_common.git.run import Git

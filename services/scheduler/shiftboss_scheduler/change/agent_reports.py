@@ -54,7 +54,7 @@ def apply_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
             handover.history_machine = "" if entry and entry.machine.own else run.machine
         if report.turn_count > heard.turn_count:
             heard.turn_count = report.turn_count
-            handover.mid_turn, handover.mishap_count, handover.lost_pod_count = False, 0, 0
+            handover.mid_turn, handover.crash_count, handover.lost_pod_count = False, 0, 0
             handover.ClearField("answer")
     run.heard = heard.SerializeToString()
 
@@ -106,7 +106,7 @@ def holds_back_success(tx: Transaction, task: Task, report: RunReport) -> bool:
 def restart_or_fail(tx: Transaction, run: Run, task: Task, reason: str) -> None:
     """Schedule a restart after a crash or a stall, or fail the task after too many in a row."""
     with handovers.changing(tx.db, task.id) as handover:
-        count = handover.mishap_count = handover.mishap_count + 1
+        count = handover.crash_count = handover.crash_count + 1
     if count >= _CRASHES_IN_A_ROW:
         reason = f"{reason.rstrip('.')}. That made {count} crashes or stalls in a row."
         lifecycle.fail(tx, task, reason, was_running=True)
@@ -121,7 +121,7 @@ def restart_or_fail(tx: Transaction, run: Run, task: Task, reason: str) -> None:
 def lost_its_pod(tx: Transaction, run: Run, task: Task) -> bool:
     """Return whether a suspended run was in a pool, and stopped without being told to."""
     entry = tx.machines.get(run.machine)
-    unasked = not (run.wish or task.HasField("pending_approval"))
+    unasked = not (run.desired_state or task.HasField("pending_approval"))
     return bool(entry and entry.machine.pool and unasked)
 
 

@@ -1,11 +1,12 @@
 """Archiving, in two phases: marking the task, and then its teardown in the background."""
 
+from shiftboss.internal.runner.v1.repo_ops_pb2 import REPO_OP_KIND_TEARDOWN
 from shiftboss.scheduler.v1 import scheduler_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import ENDED, is_archived
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import lifecycle, saving
+from shiftboss_scheduler.change import lifecycle, repo_queue, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.decide.model import SHELL
@@ -25,11 +26,13 @@ def archive(tx: Transaction, id: str, note: str = "Archived.") -> None:
         if task.teardown.HasField("retry_time"):
             task.teardown.ClearField("retry_time")
             saving.reconsider(tx, task)
+            repo_queue.add(tx, REPO_OP_KIND_TEARDOWN, id)
         return
     check_unattended(tx, task)
     task.ClearField("attachment")
     task.archive_time.CopyFrom(to_timestamp(tx.now))
     task.teardown.SetInParent()
+    repo_queue.add(tx, REPO_OP_KIND_TEARDOWN, id)
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ARCHIVED, note)
     if task.state not in ENDED:
         # Cancel now, or the scheduling pass in this same commit could start the task.

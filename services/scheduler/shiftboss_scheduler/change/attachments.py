@@ -37,12 +37,14 @@ def attach(tx: Transaction, request: AttachTaskRequest) -> None:
     )
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, "A person takes the task over.")
     desired_state = (
-        runner_pb2.WISH_PAUSE_AFTER_TURN if request.after_turn else runner_pb2.WISH_PAUSE_SOON
+        runner_pb2.DESIRED_STATE_PAUSE_AFTER_TURN
+        if request.after_turn
+        else runner_pb2.DESIRED_STATE_PAUSE_SOON
     )
     if task.pause.state in pausing.HOLDING and task.pause.actor != pause_pb2.ACTOR_SCHEDULER:
         if run := runs.of_task(tx.db, task.id):
             # The existing pause outlasts the attach session, and only takes effect sooner.
-            tx.set_desired_state(run, max(run.wish, desired_state))
+            tx.set_desired_state(run, max(run.desired_state, desired_state))
     elif not (task.state in ENDED or task.HasField("cancel_time")):
         terms = pausing.Terms(
             pause_pb2.ACTOR_PERSON, None, "", desired_state, pause_pb2.PAUSE_CAUSE_ATTACHED

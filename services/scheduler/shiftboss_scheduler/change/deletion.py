@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import PurePosixPath
 
-from shiftboss.internal.runner.v1.errands_pb2 import ERRAND_KIND_DELETE, Depot, Errand
+from shiftboss.internal.runner.v1.repo_ops_pb2 import REPO_OP_KIND_DELETE, Depot, RepoOp
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON
 from shiftboss.scheduler.v1.task_pb2 import Task
@@ -16,7 +16,7 @@ from shiftboss_common.contracts.task_states import (
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.branch_names import is_generated_for
 from shiftboss_common.text.plain import listing
-from shiftboss_scheduler.change import archive, depots, lifecycle, reports, saving
+from shiftboss_scheduler.change import archive, depots, lifecycle, repo_queue, reports, saving
 from shiftboss_scheduler.change.event_log import Step
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import cleanups, dependencies, events, runs, tasks, workspaces
@@ -55,7 +55,10 @@ def delete(tx: Transaction, id: str) -> None:
         reports.give_up(tx, run, "", task_pb2.FAILURE_CODE_INTERRUPTED)
     task = tasks.get(tx.db, id)
     # This comes first: the card's history can be deleted only once these rows exist.
-    cleanups.add(tx.db, _cleanups(tx, task))
+    cleanups.add(tx.db, pending := _cleanups(tx, task))
+    for cleanup in pending:
+        if cleanup.place == Place.MACHINE:
+            repo_queue.add(tx, REPO_OP_KIND_DELETE, id, cleanup.name)
     _unlink_others(tx, task)
     events.erase(tx.db, id)
     tasks.remove(tx.db, id)
@@ -154,16 +157,16 @@ def _cleanups(tx: Transaction, task: Task) -> list[Cleanup]:
     for name, entry in tx.machines.items():
         machine, at_home = entry.machine, name == tx.home_of(task)
         if not machine.pool and (at_home or task.project in machine.copied_projects):
-            errand = Errand(
-                kind=ERRAND_KIND_DELETE,
+            op = RepoOp(
+                kind=REPO_OP_KIND_DELETE,
                 repository=project.directory,
                 depot=Depot(key=depots.depot_key(project), at_home=at_home),
             )
             names = ("id", "create_time", "checkout", "base", "worktree", "submitter_path")
-            copy_fields(depots.as_given_to(tx, task, name), errand.task, (*names, "env_names"))
-            errand.task.branch = "" if _made_branch(task) else task.branch
+            copy_fields(depots.as_given_to(tx, task, name), op.task, (*names, "env_names"))
+            op.task.branch = "" if _made_branch(task) else task.branch
             owner = "" if machine.own else name
-            found.append(Cleanup(id, Place.MACHINE, owner, errand.SerializeToString()))
+            found.append(Cleanup(id, Place.MACHINE, owner, op.SerializeToString()))
     return found
 
 

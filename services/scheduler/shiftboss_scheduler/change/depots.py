@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import PurePosixPath
 
-from shiftboss.internal.runner.v1.errands_pb2 import Depot
+from shiftboss.internal.runner.v1.repo_ops_pb2 import Depot
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss.scheduler.v1.workspaces_pb2 import Project

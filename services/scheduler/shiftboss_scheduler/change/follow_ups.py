@@ -79,7 +79,7 @@ def handle_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> N
         task.queued_message_count -= 1
         run.handed_message = 0
     if report.state == runner_pb2.RUN_STATE_RUNNING:
-        ready = report.between_turns and run.wish == runner_pb2.WISH_UNSPECIFIED
+        ready = report.between_turns and run.desired_state == runner_pb2.DESIRED_STATE_UNSPECIFIED
         if ready and task.queued_message_count and not run.handed_message:
             run.handed_message = messages.queue_of(tx.db, task.id)[0].id
         if run.handed_message != before:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from shiftboss.internal.runner.v1 import runner_pb2
+from shiftboss.internal.runner.v1 import repo_ops_pb2, runner_pb2
 from shiftboss.scheduler.v1 import approval_pb2, pause_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval, ApprovalState
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
@@ -14,7 +14,7 @@ from shiftboss_common.errors import FailedPrecondition, ResourceExhausted
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp, to_timestamp
-from shiftboss_scheduler.change import continuations, saving
+from shiftboss_scheduler.change import continuations, repo_queue, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import holds
 from shiftboss_scheduler.decide.model import SHELL, Shape
@@ -131,7 +131,7 @@ def cancel(
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
         # A runner that reconnects gets only the latest order, which must not carry more work.
         run.handed_message, run.answer = 0, b""
-        tx.set_desired_state(run, runner_pb2.WISH_STOP)
+        tx.set_desired_state(run, runner_pb2.DESIRED_STATE_STOP)
     else:
         end(tx, task, task_pb2.TASK_STATE_CANCELLED, why_cancelled(task), was_running=False)
 
@@ -185,7 +185,7 @@ def end(
         if state == task_pb2.TASK_STATE_CANCELLED:
             _drop_messages(tx, task)
         with handovers.changing(tx.db, task.id) as handover:
-            handover.mid_turn, handover.mishap_count, handover.lost_pod_count = False, 0, 0
+            handover.mid_turn, handover.crash_count, handover.lost_pod_count = False, 0, 0
             handover.ClearField("answer")
     close_pause(tx, task, _PAUSE_OUTCOMES[state])
     task.ClearField("relocation")
@@ -197,6 +197,9 @@ def end(
     has_work = has_unreviewed_changes(task)
     if state == task_pb2.TASK_STATE_SUCCEEDED and wants_push and has_work:
         task.pull_request.push.CopyFrom(Chore())
+        repo_queue.add(tx, repo_ops_pb2.REPO_OP_KIND_PUSH, task.id)
+    if task.HasField("teardown"):
+        repo_queue.add(tx, repo_ops_pb2.REPO_OP_KIND_TEARDOWN, task.id)
     task.end_time.CopyFrom(to_timestamp(tx.now))
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ENDED, reason)
     # Do this before updating the dependents. Otherwise one end could both satisfy a task's `after`

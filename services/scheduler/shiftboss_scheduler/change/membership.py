@@ -1,20 +1,16 @@
 """Changes to the fleet: machines that connect, are drained, stay disconnected, or are removed."""
 
-from datetime import UTC, datetime
-
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.machines_pb2 import Machine
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.units import format_duration
-from shiftboss_scheduler.change import moves, reports, saving
+from shiftboss_scheduler.change import moves, repo_sync, reports, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.fleet.registry import machine_named, own_name
 from shiftboss_scheduler.notify import machine_notices
-from shiftboss_scheduler.store import lanes, machines, runs, sync_jobs, tasks
-
-_END_OF_TIME = datetime(9999, 1, 1, tzinfo=UTC)
+from shiftboss_scheduler.store import lanes, machines, repo_jobs, runs, tasks
 
 
 def greet(tx: Transaction, machine: Machine) -> None:
@@ -29,7 +25,7 @@ def greet(tx: Transaction, machine: Machine) -> None:
     if former.name not in ("", machine.name):
         _rename(tx, former.name, machine.name)
     elif was_alone and len(tx.machines) > 1:
-        _refile_queue(tx)  # With a single machine, no sync jobs were created for the queued tasks.
+        _refile_queue(tx)  # With a single machine, no jobs were created to send the code.
 
 
 def drain(tx: Transaction, name: str, *, move: bool) -> None:
@@ -106,7 +102,7 @@ def check_removable(tx: Transaction, name: str) -> None:
 def remove(tx: Transaction, name: str) -> None:
     check_removable(tx, name)
     tx.remove_machine(name)
-    sync_jobs.forget_machine(tx.db, name)
+    repo_jobs.forget_machine(tx.db, name, repo_sync.KINDS)
     reason = f"{name} was removed."
     for run in runs.on_machine(tx.db, name):
         reports.give_up(tx, run, reason, task_pb2.FAILURE_CODE_MACHINE_LOST)
@@ -149,10 +145,8 @@ def _refile_queue(tx: Transaction) -> None:
 def _rename(tx: Transaction, former: str, name: str) -> None:
     """Rename a machine. Only the server's own machine can be renamed, as when its host is."""
     tx.remove_machine(former)
-    for job in sync_jobs.due(tx.db, former, _END_OF_TIME, limit=-1):
-        sync_jobs.add(tx.db, name, str(job.task_id), job.kind)
-        tx.sync_jobs_changed = True
-    sync_jobs.forget_machine(tx.db, former)
+    repo_jobs.rename_machine(tx.db, former, name)
+    tx.repo_jobs_changed = True
     for run in runs.on_machine(tx.db, former):
         run.machine = name
         runs.save(tx.db, run)

@@ -67,7 +67,7 @@ def call_off(tx: Transaction, task: Task, note: str) -> None:
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     run = runs.of_task(tx.db, task.id)
     if run and not (task.HasField("pause") or task.HasField("cancel_time")):
-        tx.set_desired_state(run, runner_pb2.WISH_UNSPECIFIED)
+        tx.set_desired_state(run, runner_pb2.DESIRED_STATE_UNSPECIFIED)
 
 
 def arrive(task: Task, run: Run) -> str:
@@ -141,6 +141,8 @@ def _begin(tx: Transaction, task: Task, machine: str, *, after_turn: bool) -> No
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     if run:
         desired_state = (
-            runner_pb2.WISH_PAUSE_AFTER_TURN if after_turn else runner_pb2.WISH_PAUSE_SOON
+            runner_pb2.DESIRED_STATE_PAUSE_AFTER_TURN
+            if after_turn
+            else runner_pb2.DESIRED_STATE_PAUSE_SOON
         )
-        tx.set_desired_state(run, max(run.wish, desired_state))
+        tx.set_desired_state(run, max(run.desired_state, desired_state))

@@ -27,7 +27,6 @@ _DESKTOP_RELEASING_WAITS = (*INTERVENTION_WAITS, *QUOTA_WAITS)
 class Outlook:
     look_again: datetime | None  # The next time at which a pass is needed even without an event.
     tasks_waiting: bool
-    background_jobs_due: bool
 
 
 def run_pass(tx: Transaction) -> Outlook:
@@ -56,9 +55,7 @@ def run_pass(tx: Transaction) -> Outlook:
     going_stale = (machine.stale_time for machine in world.machines)
     awake_from = wake_time - _AWAKE_AHEAD if wake_time else None
     due_soon = awake_from is not None and awake_from <= tx.now
-    job_time = tasks.next_background_job_time(tx.db)
     times = (
-        job_time and tasks.next_background_job_time(tx.db, after=tx.now),
         wake_time,
         awake_from,
         *(wait.until for wait in waits),
@@ -67,7 +64,6 @@ def run_pass(tx: Transaction) -> Outlook:
     return Outlook(
         min((time for time in times if time and time > tx.now), default=None),
         due_soon or any(wait.code not in INTERVENTION_WAITS for wait in waits),
-        job_time is not None and job_time <= tx.now,
     )
 
 

@@ -28,7 +28,7 @@ class Terms:
     actor: Actor.ValueType
     until: datetime | None
     reason: str
-    desired_state: runner_pb2.Wish.ValueType = runner_pb2.WISH_PAUSE_SOON
+    desired_state: runner_pb2.DesiredState.ValueType = runner_pb2.DESIRED_STATE_PAUSE_SOON
     cause: PauseCause.ValueType = pause_pb2.PAUSE_CAUSE_UNSPECIFIED
 
 
@@ -47,7 +47,11 @@ def terms_of(request: PauseTaskRequest, actor: Actor.ValueType, now: datetime) -
                 " leave it out to pause until resumed."
             )
         until = now + timedelta(seconds=seconds)
-    desired_state = runner_pb2.WISH_PAUSE_SOON if request.now else runner_pb2.WISH_PAUSE_AFTER_TURN
+    desired_state = (
+        runner_pb2.DESIRED_STATE_PAUSE_SOON
+        if request.now
+        else runner_pb2.DESIRED_STATE_PAUSE_AFTER_TURN
+    )
     return Terms(actor, until, one_line(request.reason, _MAX_REASON_CHARACTERS), desired_state)
 
 
@@ -59,7 +63,7 @@ def pause(tx: Transaction, id: str, terms: Terms) -> None:
     if run := runs.of_task(tx.db, id):
         run.for_memory = terms.actor == pause_pb2.ACTOR_SCHEDULER
         tx.set_desired_state(
-            run, max(run.wish, terms.desired_state)
+            run, max(run.desired_state, terms.desired_state)
         )  # A higher number is a more urgent desired state.
     dormant = task.state == task_pb2.TASK_STATE_NEEDS_INPUT and not run
     if dormant or task.state == task_pb2.TASK_STATE_QUEUED:
@@ -87,9 +91,9 @@ def evict(tx: Transaction, id: str, reason: str) -> None:
     task, run = tasks.get(tx.db, id), runs.of_task(tx.db, id)
     if run and task.HasField("pause"):
         # Someone else's pause is pending. Keep it, and make it take effect at once.
-        tx.set_desired_state(run, runner_pb2.WISH_PAUSE_AT_ONCE)
+        tx.set_desired_state(run, runner_pb2.DESIRED_STATE_PAUSE_AT_ONCE)
         return
-    until, desired_state = tx.now + tx.policy.settle, runner_pb2.WISH_PAUSE_AT_ONCE
+    until, desired_state = tx.now + tx.policy.settle, runner_pb2.DESIRED_STATE_PAUSE_AT_ONCE
     pause(
         tx,
         id,
@@ -124,7 +128,7 @@ def lift(tx: Transaction, task: Task, *, ran_out: bool) -> None:
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
         if run := runs.of_task(tx.db, task.id):
             run.for_memory = False
-            tx.set_desired_state(run, runner_pb2.WISH_UNSPECIFIED)
+            tx.set_desired_state(run, runner_pb2.DESIRED_STATE_UNSPECIFIED)
         return
     if task.HasField("pending_approval"):
         lifecycle.close_pause(tx, task, pause_pb2.PAUSE_OUTCOME_RESUMED)
@@ -143,7 +147,7 @@ def _set_terms(pause: Pause, terms: Terms) -> None:
     pause.reason = terms.reason or (pause.reason if pause.cause == terms.cause else "")
     pause.actor, pause.cause = terms.actor, terms.cause
     if pause.state == pause_pb2.PAUSE_STATE_PAUSING:
-        pause.now |= terms.desired_state != runner_pb2.WISH_PAUSE_AFTER_TURN
+        pause.now |= terms.desired_state != runner_pb2.DESIRED_STATE_PAUSE_AFTER_TURN
     if terms.until:
         pause.until.CopyFrom(to_timestamp(terms.until))
     else:

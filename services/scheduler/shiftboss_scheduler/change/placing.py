@@ -83,7 +83,7 @@ def thaw(tx: Transaction, task: Task, note: str) -> None:
     assert run is not None
     run.frozen = run.for_memory = False
     run.shape = replace(Shape.from_key(run.shape), priority=task.priority).key
-    tx.set_desired_state(run, runner_pb2.WISH_UNSPECIFIED)
+    tx.set_desired_state(run, runner_pb2.DESIRED_STATE_UNSPECIFIED)
     lifecycle.close_pause(tx, task, pause_pb2.PAUSE_OUTCOME_RESUMED)
     task.state = task_pb2.TASK_STATE_RUNNING
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_PLACED, note)

@@ -1,6 +1,6 @@
 """Changes to the runs of a Kubernetes pool, each of which has its own pod."""
 
-from shiftboss.internal.runner.v1 import errands_pb2, runner_pb2
+from shiftboss.internal.runner.v1 import repo_ops_pb2, runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import Hello, RunReport
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss_scheduler.change import placing, repo_sync, reports
@@ -28,14 +28,14 @@ def handle_hello(tx: Transaction, id: str, hello: Hello) -> bool:
             reason = f"Its pod in {run.machine} was replaced while the task ran."
             reports.give_up(tx, run, reason, task_pb2.FAILURE_CODE_INTERRUPTED)
             return False
-        if hello.leaving or (run.wish and not is_handed_over(run)):
+        if hello.leaving or (run.desired_state and not is_handed_over(run)):
             reports.take_back(tx, run, "")
             return False
         run.boot_id = boot_id
         runs.save(tx.db, run)
         placing.assign(tx, run, task)
     if run.order_number:
-        tx.set_desired_state(run, run.wish)
+        tx.set_desired_state(run, run.desired_state)
     return True
 
 
@@ -60,9 +60,9 @@ def end(
         return
     if (task := tasks.get(tx.db, run.task_id)).HasField("changes"):
         # The pod uploaded commits while it ran.
-        repo_sync.ask(tx, task.id, tx.home_of(task), errands_pb2.ERRAND_KIND_FETCH)
+        repo_sync.ask(tx, task.id, tx.home_of(task), repo_ops_pb2.REPO_OP_KIND_FETCH)
     own_fault = code in (task_pb2.FAILURE_CODE_OUT_OF_MEMORY, task_pb2.FAILURE_CODE_CRASHED)
-    if not own_fault or run.wish == runner_pb2.WISH_STOP:
+    if not own_fault or run.desired_state == runner_pb2.DESIRED_STATE_STOP:
         reports.give_up(tx, run, reason, code)
         return
     if run.is_shell and code == task_pb2.FAILURE_CODE_CRASHED:  # Only an agent is restarted.

@@ -1,6 +1,6 @@
 """Updates runs and tasks from a runner's reports. Handling a report twice changes nothing."""
 
-from shiftboss.internal.runner.v1 import errands_pb2, runner_pb2
+from shiftboss.internal.runner.v1 import repo_ops_pb2, runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectResponse, Hello, RunOrder, RunReport
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
@@ -39,7 +39,7 @@ def handle_hello(tx: Transaction, hello: Hello) -> None:
         if run.id not in held:
             _settle_missing(tx, run, tasks.get(tx.db, run.task_id), hello)
         elif run.order_number:
-            tx.set_desired_state(run, run.wish)
+            tx.set_desired_state(run, run.desired_state)
 
 
 def give_up(tx: Transaction, run: Run, reason: str, code: task_pb2.FailureCode.ValueType) -> None:
@@ -86,7 +86,7 @@ def handle_report(tx: Transaction, machine: str, report: RunReport) -> None:
             _finish(tx, run, report)
         tx.tell(machine, ConnectResponse(recorded_runs=[report.run]))
     elif run is None:
-        stop = RunOrder(run=report.run, wish=runner_pb2.WISH_STOP)
+        stop = RunOrder(run=report.run, desired_state=runner_pb2.DESIRED_STATE_STOP)
         tx.tell(machine, ConnectResponse(orders=[stop]))
     elif report.state != runner_pb2.RUN_STATE_STARTING:
         _note_progress(tx, run, report)
@@ -105,7 +105,7 @@ def _settle_missing(tx: Transaction, run: Run, task: Task, hello: Hello) -> None
         # Assign even a run that is to stop: its first assignment may still be in flight.
         placing.assign(tx, run, task)
         if run.order_number:
-            tx.set_desired_state(run, run.wish)
+            tx.set_desired_state(run, run.desired_state)
     else:
         take_back(tx, run, "")
 
@@ -151,7 +151,7 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
     _mark_eviction(tx, run)
     _take_figures(task, report)
     _take_work(tx, task, report)
-    if report.HasField("standing"):
+    if report.HasField("branch_status"):
         _note_return(tx, run, task, report)
     elif report.failure_code == task_pb2.FAILURE_CODE_MACHINE_LOST:
         _forgo_unsent(tx, run, task)
@@ -204,21 +204,21 @@ def _take_figures(task: Task, report: RunReport) -> None:
 
 
 def _take_work(tx: Transaction, task: Task, report: RunReport) -> None:
-    if report.HasField("standing"):
-        work.record_run_status(tx, task, report.standing)
+    if report.HasField("branch_status"):
+        work.record_run_status(tx, task, report.branch_status)
     if report.HasField("check_result"):
         task.check_result.CopyFrom(report.check_result)
 
 
 def _note_return(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
-    """Queue the sync job that brings work done on another machine to the task's home."""
+    """Queue the job that brings work done on another machine to the task's home."""
     task.unsent_machine = "" if report.returned else run.machine
     if run.machine == (home := tx.home_of(task)):
         return
     if report.returned:
-        repo_sync.ask(tx, task.id, home, errands_pb2.ERRAND_KIND_FETCH)
+        repo_sync.ask(tx, task.id, home, repo_ops_pb2.REPO_OP_KIND_FETCH)
     else:
-        repo_sync.ask(tx, task.id, run.machine, errands_pb2.ERRAND_KIND_SEND)
+        repo_sync.ask(tx, task.id, run.machine, repo_ops_pb2.REPO_OP_KIND_SEND)
 
 
 def _forgo_unsent(tx: Transaction, run: Run, task: Task) -> None:
@@ -231,5 +231,5 @@ def _forgo_unsent(tx: Transaction, run: Run, task: Task) -> None:
 
 
 def _mark_eviction(tx: Transaction, run: Run) -> None:
-    if run.wish == runner_pb2.WISH_PAUSE_AT_ONCE:
+    if run.desired_state == runner_pb2.DESIRED_STATE_PAUSE_AT_ONCE:
         machines.set_mark(tx.db, run.machine, Mark.EVICTION, tx.now)

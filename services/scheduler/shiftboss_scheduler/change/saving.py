@@ -1,6 +1,6 @@
 """Saves a task, and works out its place in the queue: in a lane, under a hold, or not queued."""
 
-from shiftboss.internal.runner.v1.errands_pb2 import ERRAND_KIND_SEND
+from shiftboss.internal.runner.v1.repo_ops_pb2 import REPO_OP_KIND_SEND
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, COLUMN_NEXT
@@ -8,6 +8,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_common.contracts.task_states import TASK_LEVEL_WAITS
+from shiftboss_scheduler.change import repo_queue
 from shiftboss_scheduler.change.event_log import Step
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import board, holds, memory
@@ -22,7 +23,6 @@ from shiftboss_scheduler.store import (
     lanes,
     peaks,
     runs,
-    sync_jobs,
     tasks,
 )
 from shiftboss_scheduler.store.claims import Claim
@@ -136,8 +136,7 @@ def _place_for(tx: Transaction, task: Task) -> Place:
         task.wait_code = _CODES_OF_STATES.get(task.state, task_pb2.WAIT_CODE_UNSPECIFIED)
         return Place(wake_time=holds.pause_end(task.pause))
     if len(tx.machines) > 1 and can_travel(task) and (holder := unsent_on(tx, task)):
-        sync_jobs.add(tx.db, holder, task.id, ERRAND_KIND_SEND, again=False)
-        tx.sync_jobs_changed = True
+        repo_queue.ensure(tx, REPO_OP_KIND_SEND, task.id, holder)
     if hold := hold_on(tx, task):
         task.wait_code = hold.code
         return Place(wake_time=hold.until)

@@ -10,9 +10,9 @@ from shiftboss.internal.runner.v1.runner_pb2 import (
     Answer,
     Briefing,
     ConnectResponse,
+    DesiredState,
     RunOrder,
     RunState,
-    Wish,
 )
 from shiftboss.load.v1.load_pb2 import Reading
 from shiftboss.scheduler.v1.machines_pb2 import Machine
@@ -55,7 +55,7 @@ class Transaction:
     steps: list[Step] = field(default_factory=list)
     ended_runs: list[RunState.ValueType] = field(default_factory=list)
     claims_changed: bool = False
-    sync_jobs_changed: bool = False
+    repo_jobs_changed: bool = False
     saved_machines: dict[str, Machine | None] = field(default_factory=dict)
     _own_name: str | None = None  # Cached, since finding it scans the fleet.
 
@@ -83,10 +83,10 @@ class Transaction:
     def tell(self, machine: str, orders: ConnectResponse) -> None:
         self.orders.append((machine, orders))
 
-    def set_desired_state(self, run: Run, desired_state: Wish.ValueType) -> None:
+    def set_desired_state(self, run: Run, desired_state: DesiredState.ValueType) -> None:
         """Save a run with its desired state, and send the order to its runner."""
-        if desired_state != run.wish:
-            run.wish = desired_state
+        if desired_state != run.desired_state:
+            run.desired_state = desired_state
             run.order_number += 1
         runs.save(self.db, run)
         self.tell(run.machine, ConnectResponse(orders=[self.order_for(run)]))
@@ -94,10 +94,10 @@ class Transaction:
     def instruct(self, run: Run) -> None:
         """Save a run whose order changed in something other than the desired state, and send it."""
         run.order_number += 1
-        self.set_desired_state(run, run.wish)
+        self.set_desired_state(run, run.desired_state)
 
     def order_for(self, run: Run) -> RunOrder:
-        order = RunOrder(run=run.id, wish=run.wish, number=run.order_number)
+        order = RunOrder(run=run.id, desired_state=run.desired_state, number=run.order_number)
         if not run.is_shell:
             queue = messages.queue_of(self.db, run.task_id)
             settings = accounts.settings(self.db)

@@ -3,8 +3,14 @@
 import re
 from datetime import timedelta
 
-from shiftboss.internal.runner.v1 import errands_pb2
-from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandKind, Predecessor, Standing
+from shiftboss.internal.runner.v1 import repo_ops_pb2
+from shiftboss.internal.runner.v1.repo_ops_pb2 import (
+    BranchStatus,
+    Predecessor,
+    RepoOp,
+    RepoOpKind,
+    RepoOpResult,
+)
 from shiftboss.scheduler.v1 import scheduler_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
@@ -34,7 +40,7 @@ def predecessors(tx: Transaction, task: Task) -> list[Predecessor]:
     ]
 
 
-def errand(tx: Transaction, task: Task, kind: ErrandKind.ValueType, machine: str = "") -> Errand:
+def repo_op(tx: Transaction, task: Task, kind: RepoOpKind.ValueType, machine: str = "") -> RepoOp:
     """Return a repository operation for `machine`, by default the one that has the repository."""
     machine = machine or tx.home_of(task)
     whole = depots.as_given_to(tx, task, machine)
@@ -44,8 +50,8 @@ def errand(tx: Transaction, task: Task, kind: ErrandKind.ValueType, machine: str
     depot, run = depots.depot_for(tx, task, machine), runs.of_task(tx.db, task.id)
     if depot and run and run.machine == machine:
         depot.fetch = False
-    is_over = kind == errands_pb2.ERRAND_KIND_RELEASE and is_archived(task)
-    return Errand(
+    is_over = kind == repo_ops_pb2.REPO_OP_KIND_RELEASE and is_archived(task)
+    return RepoOp(
         kind=kind,
         task=whole,
         repository=repository_of(tx, task),
@@ -56,7 +62,7 @@ def errand(tx: Transaction, task: Task, kind: ErrandKind.ValueType, machine: str
     )
 
 
-def record_run_status(tx: Transaction, task: Task, status: Standing) -> None:
+def record_run_status(tx: Transaction, task: Task, status: BranchStatus) -> None:
     """Update a task from the branch status in a run's report. The caller saves the task."""
     if not task.checkout:
         task.unsent_machine = task.machine
@@ -67,7 +73,7 @@ def record_run_status(tx: Transaction, task: Task, status: Standing) -> None:
     _take(tx, task, status, status.changes)
 
 
-def record_operation_status(tx: Transaction, sent: Errand, status: Standing) -> Task:
+def record_operation_status(tx: Transaction, sent: RepoOp, status: BranchStatus) -> Task:
     """Update a task from the branch status that an operation found, and archive it if merged."""
     task = tasks.get(tx.db, sent.task.id)
     before = Task()
@@ -93,10 +99,21 @@ def record_operation_status(tx: Transaction, sent: Errand, status: Standing) -> 
     merged = is_merged(task)
     if merged:
         _hand_down_base(tx, task)
-    looked = sent.kind not in (errands_pb2.ERRAND_KIND_TEARDOWN, errands_pb2.ERRAND_KIND_RESTORE)
+    looked = sent.kind not in (
+        repo_ops_pb2.REPO_OP_KIND_TEARDOWN,
+        repo_ops_pb2.REPO_OP_KIND_RESTORE,
+    )
     if merged and looked and task.state in ENDED and not is_attended(task, tx.now):
         archive.archive(tx, task.id, "Archived, since it is merged.")
     return tasks.get(tx.db, task.id)
+
+
+def record_result(tx: Transaction, sent: RepoOp, result: RepoOpResult) -> Task | None:
+    """Record any branch status in an operation's result. Return the task, unless it was deleted."""
+    task = tasks.find(tx.db, sent.task.id)
+    if task and result.HasField("branch_status"):
+        return record_operation_status(tx, sent, result.branch_status)
+    return task
 
 
 def wait_out_conflict(tx: Transaction, task: Task, reason: str) -> None:
@@ -121,7 +138,7 @@ def _hand_down_base(tx: Transaction, merged: Task) -> None:
             saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
 
 
-def _take(tx: Transaction, task: Task, status: Standing, changes: Changes) -> None:
+def _take(tx: Transaction, task: Task, status: BranchStatus, changes: Changes) -> None:
     # Keep the stored base, which may have changed since the runner was sent the task.
     task.base = task.base or status.base
     task.branch, task.worktree = status.branch, status.worktree
@@ -131,7 +148,7 @@ def _take(tx: Transaction, task: Task, status: Standing, changes: Changes) -> No
     reviews.save_paths(tx.db, task.id, () if changes.merge_commit else status.paths)
 
 
-def _take_pull_request(task: Task, status: Standing) -> None:
+def _take_pull_request(task: Task, status: BranchStatus) -> None:
     if status.HasField("pull_request"):
         task.pull_request.MergeFrom(status.pull_request)
 

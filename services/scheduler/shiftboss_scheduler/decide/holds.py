@@ -1,7 +1,7 @@
 """Holds: the reasons for waiting that come from the task itself, and not from the machines."""
 
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from shiftboss.desktops.v1.desktops_pb2 import Desktop
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2
@@ -91,12 +91,6 @@ def attachment_text(task: Task, now: datetime) -> str:
     if is_attended(task, now):
         return "a person has taken it over, and it goes on when they leave"
     return f"a person took it over and was cut off; `shiftboss resume {task.id}` lets it go on"
-
-
-def backoff(count: int, first: timedelta, longest: timedelta) -> timedelta:
-    """Return the delay before the next attempt, which doubles each time up to `longest`."""
-    seconds = first.total_seconds() * 2.0 ** min(count - 1, 100)
-    return timedelta(seconds=min(seconds, longest.total_seconds()))
 
 
 def outranks(one: Actor.ValueType, other: Actor.ValueType) -> bool:

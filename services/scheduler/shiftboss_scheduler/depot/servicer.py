@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
 
-from shiftboss.internal.runner.v1 import depot_pb2, errands_pb2
+from shiftboss.internal.runner.v1 import depot_pb2, repo_ops_pb2
 from shiftboss.internal.runner.v1.depot_pb2 import Manifest, Ticket
 from shiftboss.internal.runner.v1.depot_pb2_grpc import DepotServiceServicer
 from shiftboss.scheduler.v1 import scheduler_pb2
@@ -106,12 +106,10 @@ class DepotServicer(DepotServiceServicer):
         Any other failure is ignored, and the code that was sent earlier is used.
         """
         if connection := self._dispatcher.fleet.connection_to(given.task.origin_machine):
-            errand = await self._dispatcher.read(
-                lambda tx: repo_sync.refresh_errand(tx, given.task)
-            )
+            op = await self._dispatcher.read(lambda tx: repo_sync.refresh_op(tx, given.task))
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_REFRESH_SECONDS):
-                    result = await connection.run_operation(errand)
+                    result = await connection.run_operation(op)
                 if result and result.problem_reason == "CANNOT_TRAVEL":
                     return result.problem
         return ""
@@ -152,4 +150,4 @@ def _announce(tx: Transaction, id: str, note: str) -> None:
     task = tasks.get(tx.db, id)
     if note:
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
-    repo_sync.ask(tx, id, tx.home_of(task), errands_pb2.ERRAND_KIND_FETCH)
+    repo_sync.ask(tx, id, tx.home_of(task), repo_ops_pb2.REPO_OP_KIND_FETCH)

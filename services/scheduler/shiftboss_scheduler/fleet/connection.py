@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import secrets
 
-from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandResult
+from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpResult
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectResponse, Findings, Inspection
 from shiftboss_common.rpc.request_ids import current_request_id
 
@@ -18,7 +18,7 @@ class RunnerConnection:
         self.closed = False
         self._told_waiting: bool | None = None
         self._asked: dict[int, asyncio.Future[Findings | None]] = {}
-        self._errands: dict[str, asyncio.Future[ErrandResult | None]] = {}
+        self._ops: dict[str, asyncio.Future[RepoOpResult | None]] = {}
 
     async def inspect(self, inspection: Inspection) -> Findings | None:
         """Send an inspection to the runner. Return its findings, or None if it did not answer."""
@@ -37,24 +37,26 @@ class RunnerConnection:
         if (asked := self._asked.get(id)) and not asked.done():
             asked.set_result(findings)
 
-    async def run_operation(self, errand: Errand) -> ErrandResult | None:
+    async def run_operation(self, op: RepoOp) -> RepoOpResult | None:
         """Send a repository operation, and wait for its result with no timeout.
 
         Return None if the connection closes first.
         """
+        if self.closed:
+            return None
         # The id is random and not a counter, since a result from an earlier connection can arrive
         # on this one.
-        id = errand.id = secrets.token_hex(8)
-        errand.request_id = current_request_id()
-        self._errands[id] = asyncio.get_running_loop().create_future()
-        self.outbox.put_nowait(ConnectResponse(errands=[errand]))
+        id = op.id = secrets.token_hex(8)
+        op.request_id = current_request_id()
+        self._ops[id] = asyncio.get_running_loop().create_future()
+        self.outbox.put_nowait(ConnectResponse(ops=[op]))
         try:
-            return await self._errands[id]
+            return await self._ops[id]
         finally:
-            del self._errands[id]
+            del self._ops[id]
 
-    def resolve_operation(self, id: str, result: ErrandResult | None) -> None:
-        if (waiting := self._errands.get(id)) and not waiting.done():
+    def resolve_operation(self, id: str, result: RepoOpResult | None) -> None:
+        if (waiting := self._ops.get(id)) and not waiting.done():
             waiting.set_result(result)
 
     def tell_waiting(self, waiting: bool) -> None:
@@ -65,7 +67,7 @@ class RunnerConnection:
     def close(self) -> None:
         self.closed = True
         self.outbox.put_nowait(None)
-        for errand in self._errands:
-            self.resolve_operation(errand, None)
+        for op in self._ops:
+            self.resolve_operation(op, None)
         for id in self._asked:
             self.answer(id, None)

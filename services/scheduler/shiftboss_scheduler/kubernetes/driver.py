@@ -131,7 +131,7 @@ class Driver:
         facts = Facts(
             stage,
             created=id in self._created,
-            withdrawn=bool(run and run.wish),
+            withdrawn=bool(run and run.desired_state),
             connected=self._router.is_connected(id),
             silence=self._router.silence(id),
         )

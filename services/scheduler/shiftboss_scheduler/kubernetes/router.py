@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from functools import partial
 
-from shiftboss.internal.runner.v1 import errands_pb2, runner_pb2
-from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandResult
+from shiftboss.internal.runner.v1 import repo_ops_pb2, runner_pb2
+from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpResult
 from shiftboss.internal.runner.v1.runner_pb2 import (
     ConnectResponse,
     Findings,
@@ -27,7 +27,7 @@ from shiftboss_scheduler.kubernetes.pod_status import Phase
 from shiftboss_scheduler.store import runs
 
 # A pod keeps nothing after its run, so there is never anything to send or release.
-_NEEDLESS = (errands_pb2.ERRAND_KIND_SEND, errands_pb2.ERRAND_KIND_RELEASE)
+_NEEDLESS = (repo_ops_pb2.REPO_OP_KIND_SEND, repo_ops_pb2.REPO_OP_KIND_RELEASE)
 
 
 class Router:
@@ -107,8 +107,8 @@ class Router:
     async def _relay(self, connection: RunnerConnection) -> None:
         async with asyncio.TaskGroup() as group:
             while orders := await connection.outbox.get():
-                for errand in orders.errands:
-                    group.create_task(self._handle_operation(errand, connection))
+                for op in orders.ops:
+                    group.create_task(self._handle_operation(op, connection))
                 for asked in orders.inspections:
                     connection.answer(asked.id, self._findings(asked))
                 # The assignment sent at placement has no boot id, and is dropped. The pod's hello
@@ -136,28 +136,28 @@ class Router:
         if connection := self._connections.get(run):
             connection.outbox.put_nowait(orders)
 
-    async def _handle_operation(self, errand: Errand, connection: RunnerConnection) -> None:
-        id, result = errand.id, None
-        if errand.kind in _NEEDLESS:
-            result = ErrandResult()
-        elif errand.kind == errands_pb2.ERRAND_KIND_DIFF:
-            result = await self._diff(errand)
-        problem = f"Task {errand.task.id} has no pod in {self._name} that could do this now."
+    async def _handle_operation(self, op: RepoOp, connection: RunnerConnection) -> None:
+        id, result = op.id, None
+        if op.kind in _NEEDLESS:
+            result = RepoOpResult()
+        elif op.kind == repo_ops_pb2.REPO_OP_KIND_DIFF:
+            result = await self._diff(op)
+        problem = f"Task {op.task.id} has no pod in {self._name} that could do this now."
         connection.resolve_operation(
-            id, ErrandResult(problem=problem) if result is None else result
+            id, RepoOpResult(problem=problem) if result is None else result
         )
 
-    async def _diff(self, errand: Errand) -> ErrandResult | None:
+    async def _diff(self, op: RepoOp) -> RepoOpResult | None:
         """Get a diff from the task's pod or, if none is running, from the task's home."""
 
-        def choices(tx: Transaction) -> tuple[str, Errand]:
-            run = runs.of_task(tx.db, errand.task.id)
-            return run.id if run and run.started else "", work.errand(tx, errand.task, errand.kind)
+        def choices(tx: Transaction) -> tuple[str, RepoOp]:
+            run = runs.of_task(tx.db, op.task.id)
+            return run.id if run and run.started else "", work.repo_op(tx, op.task, op.kind)
 
         run, for_home = await self._dispatcher.read(choices)
         if pod := self._connections.get(run):
-            return await pod.run_operation(errand)
-        for_home.cursor = errand.cursor
+            return await pod.run_operation(op)
+        for_home.cursor = op.cursor
         home = self._dispatcher.fleet.connection_to(for_home.machine)
         return (
             await home.run_operation(for_home) if home and for_home.machine != self._name else None

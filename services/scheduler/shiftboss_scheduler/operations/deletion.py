@@ -2,18 +2,19 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from sqlalchemy import Connection
 
-from shiftboss.internal.runner.v1.errands_pb2 import Errand
+from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpResult
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskDeletion
 from shiftboss_common.db import compaction, upgrade_copies
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.logs import log
-from shiftboss_common.loops import Signal, in_background, shielded
-from shiftboss_scheduler.change import deletion
+from shiftboss_common.loops import Signal, shielded
+from shiftboss_scheduler.change import deletion, repo_queue
+from shiftboss_scheduler.change.repo_queue import Attempt, Handler
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.depot.repositories import Repositories
 from shiftboss_scheduler.dispatcher import Dispatcher
@@ -22,10 +23,11 @@ from shiftboss_scheduler.notify import outbox
 from shiftboss_scheduler.orchestration import forgetting
 from shiftboss_scheduler.store import cleanups, runs, tasks
 from shiftboss_scheduler.store.cleanups import Cleanup, Place
+from shiftboss_scheduler.store.repo_jobs import Job
 
 _STOP_WAIT_SECONDS = 10
 _CLEANUP_WAIT_SECONDS = 20
-_RETRY_SECONDS = 60
+_RETRY_SECONDS = repo_queue.RETRY_DELAY.total_seconds()
 
 
 class Deleter:
@@ -34,7 +36,10 @@ class Deleter:
         self._database = dispatcher.database
         self._clock = dispatcher.clock
         self._repositories = repositories
-        self._changed = Signal()
+        # A machine's clean-up is a job in the queue of repository operations.
+        self.handler = Handler(self._begin_on_machines, self._finish_on_machine, at_once=1)
+        # That queue's signal serves the other clean-ups too, so that a caller waits on only one.
+        self._changed = dispatcher.repo_jobs_changed
         # The error and time of each last failure. Not stored, since git's errors can quote the
         # task.
         self._failures: dict[Cleanup, tuple[str, float]] = {}
@@ -63,35 +68,30 @@ class Deleter:
 
         return await self._dispatcher.read(read)
 
-    async def run(self, places: Collection[Place]) -> None:
-        """Run the pending clean-ups.
+    async def run(self, place: Place) -> None:
+        """Run the pending clean-ups of the database or of the depots.
 
-        Each machine and depot has its own worker, so that a slow one delays no other.
+        Each depot has its own worker, so that a slow one delays no other.
         """
-        busy: set[tuple[Place, str]] = set()
-
-        async def notice_machines() -> None:
-            while True:
-                await self._dispatcher.fleet.changed.next().wait()
-                self._changed.fire()
+        busy: set[str] = set()
 
         async def work_off(due: Sequence[Cleanup]) -> None:
             await self._clean(due)
-            busy.remove((due[0].place, due[0].name))
+            busy.remove(due[0].name)
             self._changed.fire()
 
-        async with in_background(notice_machines), asyncio.TaskGroup() as group:
+        async with asyncio.TaskGroup() as group:
             while True:
                 # Copy `busy` before the read, which may still list what a worker is about to
                 # finish.
                 woken, skipped = self._changed.next(), set(busy)
-                batches = defaultdict[tuple[Place, str], list[Cleanup]](list)
+                batches = defaultdict[str, list[Cleanup]](list)
                 for cleanup in await self._database.read(cleanups.pending):
-                    if cleanup.place in places and self._is_due(cleanup):
-                        batches[cleanup.place, cleanup.name].append(cleanup)
-                for key in batches.keys() - skipped:
-                    busy.add(key)
-                    group.create_task(work_off(batches[key]))
+                    if cleanup.place == place and self._is_due(cleanup):
+                        batches[cleanup.name].append(cleanup)
+                for name in batches.keys() - skipped:
+                    busy.add(name)
+                    group.create_task(work_off(batches[name]))
                 await self._clock.wait(woken, _RETRY_SECONDS if self._failures else None)
 
     async def _stop_and_delete(self, id: str) -> None:
@@ -123,51 +123,55 @@ class Deleter:
             await self._clock.wait(changed, left)
 
     async def _clean(self, due: Sequence[Cleanup]) -> None:
-        """Run the clean-ups of one place. Tasks in a database or a depot share one rewrite."""
-        place, name = due[0].place, due[0].name
-        for batch in ([one] for one in due) if place == Place.MACHINE else [list(due)]:
-            kept: Sequence[str] | None = ()
-            try:
-                if place == Place.DATABASE:
-                    await self._clean_database([cleanup.task_id for cleanup in batch])
-                elif place == Place.MACHINE:
-                    kept = await self._send(batch[0])
-                elif name in self._repositories.existing_keys():
-                    depot = await self._repositories.open(name)
-                    await depot.erase([str(cleanup.task_id) for cleanup in batch])
-            except (ShiftbossError, OSError) as error:
-                reason = error.reason if isinstance(error, ShiftbossError) else error.strerror
-                log.info("a clean-up is put off", task=str(batch[0].task_id), reason=reason)
-                self._failures |= dict.fromkeys(batch, (str(error), self._clock.awake_seconds()))
-                continue
-            if kept is None:
-                return
-            for cleanup in batch:
-                await self._database.write(partial(cleanups.finish, cleanup=cleanup, kept=kept))
-                self._failures.pop(cleanup, None)
-                await self._database.read(partial(self._forget_env_if_done, id=cleanup.task_id))
+        """Run the clean-ups of the database or of one depot, which share one rewrite."""
+        place, name, ids = due[0].place, due[0].name, [cleanup.task_id for cleanup in due]
+        try:
+            if place == Place.DATABASE:
+                await self._clean_database(ids)
+            elif name in self._repositories.existing_keys():
+                await (await self._repositories.open(name)).erase(list(map(str, ids)))
+        except (ShiftbossError, OSError) as error:
+            reason = error.reason if isinstance(error, ShiftbossError) else error.strerror
+            self._note_failure(due, str(error), reason)
+            return
+        for cleanup in due:
+            await self._database.write(partial(self._record_success, cleanup=cleanup))
 
-    def _forget_env_if_done(self, db: Connection, id: int) -> None:
-        if not cleanups.pending(db, id):
-            self._envs.pop(id, None)
+    def _begin_on_machines(self, tx: Transaction, jobs: Sequence[Job]) -> list[Attempt]:
+        attempts = []
+        for job in jobs:
+            op = RepoOp.FromString(cleanups.op_for(tx.db, job.subject, job.machine))
+            op.machine = job.machine or own_name(tx.machines)
+            op.task.env.update(self._envs.get(job.subject, {}))
+            attempts.append(Attempt(op, [job]))
+        return attempts
+
+    def _finish_on_machine(self, tx: Transaction, attempt: Attempt, result: RepoOpResult) -> None:
+        [job] = attempt.jobs
+        cleanup = Cleanup(job.subject, Place.MACHINE, job.machine)
+        if result.problem:
+            self._note_failure([cleanup], result.problem, result.problem_reason)
+            repo_queue.retry(tx, job)
+        else:
+            kept = [f"On {attempt.op.machine}: {sentence}" for sentence in result.kept]
+            self._record_success(tx.db, cleanup, kept)
+            repo_queue.remove(tx, job)
+
+    def _note_failure(self, failed: Sequence[Cleanup], problem: str, reason: str | None) -> None:
+        log.info("a clean-up is put off", task=str(failed[0].task_id), reason=reason)
+        self._failures |= dict.fromkeys(failed, (problem, self._clock.awake_seconds()))
+
+    def _record_success(self, db: Connection, cleanup: Cleanup, kept: Sequence[str] = ()) -> None:
+        cleanups.finish(db, cleanup, kept)
+        self._failures.pop(cleanup, None)
+        if not cleanups.pending(db, cleanup.task_id):
+            self._envs.pop(cleanup.task_id, None)
 
     async def _clean_database(self, ids: Sequence[int]) -> None:
         path = self._database.path
         await asyncio.to_thread(upgrade_copies.remove_containing, path, "tasks", ids)
         await compaction.vacuum(path)
         await compaction.truncate_log(path)
-
-    async def _send(self, cleanup: Cleanup) -> Sequence[str] | None:
-        """Send a clean-up to its runner. Return what was kept, or None if it is disconnected."""
-        errand = Errand.FromString(cleanup.errand)
-        errand.machine = self._machine_of(cleanup)
-        errand.task.env.update(self._envs.get(cleanup.task_id, {}))
-        connection = self._dispatcher.fleet.connection_to(errand.machine)
-        if not connection or (result := await connection.run_operation(errand)) is None:
-            return None
-        if result.problem:
-            raise FailedPrecondition(result.problem, reason=result.problem_reason)
-        return [f"On {errand.machine}: {sentence}" for sentence in result.kept]
 
     def _machine_of(self, cleanup: Cleanup) -> str:
         return cleanup.name or own_name(self._dispatcher.fleet.machines)
@@ -178,8 +182,7 @@ class Deleter:
 
     def _is_due(self, cleanup: Cleanup) -> bool:
         failure = self._failures.get(cleanup)
-        rested = not failure or self._clock.awake_seconds() - failure[1] >= _RETRY_SECONDS
-        return rested and not self._is_away(cleanup)
+        return not failure or self._clock.awake_seconds() - failure[1] >= _RETRY_SECONDS
 
     def _obstacle(self, cleanup: Cleanup) -> str:
         if self._dispatcher.policy.restored and cleanup.place != Place.DATABASE:

@@ -32,7 +32,7 @@ from shiftboss_scheduler.change.passes import described, explained
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.loops.repo_sync import wait_until_sent
+from shiftboss_scheduler.loops.repo_jobs import wait_until_sent
 from shiftboss_scheduler.store import tasks, workspaces
 from shiftboss_scheduler.validate import task_fields
 from shiftboss_scheduler.validate.fields import copy_fields
@@ -160,7 +160,7 @@ class Intake:
             entry.validated.task.creator = current_actor()
 
         def create_and_answer(tx: Transaction, ids: list[str]) -> tuple[T, list[str]]:
-            return answer(tx, ids), ids if tx.sync_jobs_changed else []
+            return answer(tx, ids), ids if tx.repo_jobs_changed else []
 
         answered, being_sent = await self._dispatcher.change_then(
             lambda tx: admission.create(tx, entries, request_id),

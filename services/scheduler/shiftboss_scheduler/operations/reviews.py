@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from shiftboss.internal.runner.v1 import errands_pb2
-from shiftboss.internal.runner.v1.errands_pb2 import Errand, ErrandKind, ErrandResult
+from shiftboss.internal.runner.v1 import repo_ops_pb2
+from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpKind, RepoOpResult
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.review_pb2 import (
     GetDiffRequest,
@@ -19,13 +19,14 @@ from shiftboss.scheduler.v1.review_pb2 import (
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.clock import sleep
 from shiftboss_common.contracts.task_states import ENDED, awaits_review, is_merged
-from shiftboss_common.errors import FailedPrecondition, ShiftbossError, Unavailable
+from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.loops import shielded
 from shiftboss_common.rpc import requests
-from shiftboss_scheduler.change import archive, cleanup, lifecycle, saving, work
+from shiftboss_scheduler.change import archive, lifecycle, pushes, saving, work
 from shiftboss_scheduler.change.passes import described
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.loops.repo_jobs import send_now
 from shiftboss_scheduler.store import reviews, runs, tasks, workspaces
 
 _MAX_PAGE_BYTES = 2 << 20
@@ -40,33 +41,33 @@ class Reviews:
         self._dispatcher = dispatcher
 
     async def diff(self, request: GetDiffRequest) -> TaskDiff:
-        errand = await self._errand(request.id, errands_pb2.ERRAND_KIND_DIFF)
-        [errand.cursor] = requests.read_page_token(request.page_token, [str], request.id) or [""]
-        result = _checked(await self._send(errand))
+        op = await self._op(request.id, repo_ops_pb2.REPO_OP_KIND_DIFF)
+        [op.cursor] = requests.read_page_token(request.page_token, [str], request.id) or [""]
+        result = _checked(await send_now(self._dispatcher, op))
         more = result.next_cursor and requests.write_page_token([result.next_cursor], request.id)
-        changes = result.standing.changes if result.HasField("standing") else None
+        changes = result.branch_status.changes if result.HasField("branch_status") else None
         if changes is not None:
-            changes.review_state = errand.task.changes.review_state
-            changes.merge_commit = errand.task.changes.merge_commit
+            changes.review_state = op.task.changes.review_state
+            changes.merge_commit = op.task.changes.merge_commit
         return TaskDiff(patch=result.patch, next_page_token=more, changes=changes)
 
     async def merge(self, id: str) -> Task:
-        errand = await self._errand(id, errands_pb2.ERRAND_KIND_MERGE)
-        was_merged = is_merged(errand.task)
-        if errand.task.worktree or not was_merged:
-            await self._carry_out(errand)
+        op = await self._op(id, repo_ops_pb2.REPO_OP_KIND_MERGE)
+        was_merged = is_merged(op.task)
+        if op.task.worktree or not was_merged:
+            await self._carry_out(op)
             await self._survey(await self._dispatcher.read(partial(_merged_along, id=id)), [])
         return await self._describe(id)
 
     async def open_pull_request(self, id: str) -> Task:
-        await self._carry_out(await self._errand(id, errands_pb2.ERRAND_KIND_PUSH))
+        await self._carry_out(await self._op(id, repo_ops_pb2.REPO_OP_KIND_PUSH))
         return await self._describe(id)
 
     async def restore_worktree(self, task: Task) -> Task:
         """Restore an unarchived task's worktree. If that fails, the task's next run restores it."""
         if task.HasField("changes") and not task.worktree and task.state in ENDED:
             with contextlib.suppress(ShiftbossError):
-                await self._carry_out(await self._errand(task.id, errands_pb2.ERRAND_KIND_RESTORE))
+                await self._carry_out(await self._op(task.id, repo_ops_pb2.REPO_OP_KIND_RESTORE))
         return await self._describe(task.id)
 
     async def refresh(self) -> list[str]:
@@ -86,10 +87,10 @@ class Reviews:
     async def survey_worktrees(self, folders: Sequence[Path]) -> None:
         """Have the runner reconcile restored worktrees now, before a person works in one."""
 
-        def errand_for(tx: Transaction, id: int) -> Errand | None:
+        def op_for(tx: Transaction, id: int) -> RepoOp | None:
             task = tasks.get(tx.db, id)
             wanted = task.worktree and not runs.of_task(tx.db, task.id)
-            return work.errand(tx, task, errands_pb2.ERRAND_KIND_SURVEY) if wanted else None
+            return work.repo_op(tx, task, repo_ops_pb2.REPO_OP_KIND_SURVEY) if wanted else None
 
         ids = await self._dispatcher.read(
             lambda tx: {id for folder in folders for id in tasks.mentioning(tx.db, str(folder))}
@@ -97,8 +98,8 @@ class Reviews:
         for id in sorted(ids):
             with contextlib.suppress(ShiftbossError):
                 # On failure, the task's next run or repository operation reconciles the worktree.
-                if errand := await self._dispatcher.read(partial(errand_for, id=id)):
-                    await self._carry_out(errand)
+                if op := await self._dispatcher.read(partial(op_for, id=id)):
+                    await self._carry_out(op)
 
     async def _awaiting(self) -> list[str]:
         ids = await self._dispatcher.read(lambda tx: reviews.awaiting(tx.db, ListReviewsRequest()))
@@ -110,47 +111,31 @@ class Reviews:
         async def take_turns() -> None:
             for id in left:
                 try:
-                    if errand := await self._dispatcher.read(partial(_survey_of, id=id)):
-                        await self._carry_out(errand)
+                    if op := await self._dispatcher.read(partial(_survey_of, id=id)):
+                        await self._carry_out(op)
                 except ShiftbossError as error:
                     problems.append(str(error))
 
         await asyncio.gather(*(take_turns() for _ in range(_SURVEYS_AT_ONCE)))
 
-    async def _errand(self, id: str, kind: ErrandKind.ValueType) -> Errand:
-        return await self._dispatcher.read(lambda tx: _checked_errand(tx, id, kind))
+    async def _op(self, id: str, kind: RepoOpKind.ValueType) -> RepoOp:
+        return await self._dispatcher.read(lambda tx: _checked_op(tx, id, kind))
 
-    async def _carry_out(self, errand: Errand) -> None:
-        def record(tx: Transaction, result: ErrandResult) -> None:
-            if errand.kind == errands_pb2.ERRAND_KIND_PUSH and not result.problem:
-                cleanup.finish(tx, errand, result)
-            elif result.HasField("standing"):
-                work.record_operation_status(tx, errand, result.standing)
+    async def _carry_out(self, op: RepoOp) -> None:
+        def record(tx: Transaction, result: RepoOpResult) -> None:
+            if op.kind == repo_ops_pb2.REPO_OP_KIND_PUSH and not result.problem:
+                pushes.record_success(tx, op, result)
+            else:
+                work.record_result(tx, op, result)
 
-        async def send_and_record() -> ErrandResult:
-            result = await self._send(errand)
+        async def send_and_record() -> RepoOpResult:
+            result = await send_now(self._dispatcher, op)
             await self._dispatcher.change(partial(record, result=result))
             return result
 
         # The runner does the operation even if the caller disconnects, so it must still be
         # recorded.
         _checked(await shielded(send_and_record()))
-
-    async def _send(self, errand: Errand) -> ErrandResult:
-        connection = self._dispatcher.fleet.connection_to(errand.machine)
-        if result := connection and await connection.run_operation(errand):
-            return result
-        if connection:
-            raise Unavailable(
-                f"The runner of {errand.machine} went away before it answered, and may have done"
-                " this already; it is safe to try again once `shiftboss machines` shows it.",
-                reason="RUNNER_LOST",
-            )
-        raise Unavailable(
-            f"The runner of {errand.machine}, which has the repository, is not connected;"
-            " start it there with `shiftboss up -d`.",
-            reason="NO_RUNNER",
-        )
 
     async def _describe(self, id: str) -> Task:
         return await self._dispatcher.read(lambda tx: described(tx, id))
@@ -185,13 +170,13 @@ def _merged_along(tx: Transaction, id: str) -> list[str]:
     return list(found)
 
 
-def _survey_of(tx: Transaction, id: str) -> Errand | None:
+def _survey_of(tx: Transaction, id: str) -> RepoOp | None:
     task = tasks.get(tx.db, id)
     wanted = awaits_review(task) and not (task.HasField("attachment") or _is_stranded(tx, task))
-    return work.errand(tx, task, errands_pb2.ERRAND_KIND_SURVEY) if wanted else None
+    return work.repo_op(tx, task, repo_ops_pb2.REPO_OP_KIND_SURVEY) if wanted else None
 
 
-def _checked_errand(tx: Transaction, id: str, kind: ErrandKind.ValueType) -> Errand:
+def _checked_op(tx: Transaction, id: str, kind: RepoOpKind.ValueType) -> RepoOp:
     task = tasks.get(tx.db, id)
     if task.checkout == work_pb2.CHECKOUT_IN_PLACE:
         raise FailedPrecondition(
@@ -203,7 +188,7 @@ def _checked_errand(tx: Transaction, id: str, kind: ErrandKind.ValueType) -> Err
             f"Task {id} {lifecycle.state_text(task)}, and has no branch, since it has not begun.",
             reason="NO_BRANCH",
         )
-    if kind != errands_pb2.ERRAND_KIND_DIFF:
+    if kind != repo_ops_pb2.REPO_OP_KIND_DIFF:
         archive.check_unattended(tx, task)
         if task.state not in ENDED:
             raise FailedPrecondition(
@@ -216,20 +201,20 @@ def _checked_errand(tx: Transaction, id: str, kind: ErrandKind.ValueType) -> Err
                 " that machine has sent it.",
                 reason="WORK_NOT_RETURNED",
             )
-        return work.errand(tx, task, kind)
+        return work.repo_op(tx, task, kind)
     # The freshest diff is on the machine where the task runs. Others have only the returned work.
     away_from_home = runs.of_task(tx.db, id) or _is_stranded(tx, task)
     home = tx.home_of(task)
     names = (task.machine, home) if away_from_home else (home, task.machine)
     connected = (name for name in names if name in tx.machines and tx.machines[name].connection)
-    return work.errand(tx, task, kind, next(connected, home))
+    return work.repo_op(tx, task, kind, next(connected, home))
 
 
 def _is_stranded(tx: Transaction, task: Task) -> bool:
     return saving.unsent_on(tx, task) not in ("", tx.home_of(task))
 
 
-def _checked(result: ErrandResult) -> ErrandResult:
+def _checked(result: RepoOpResult) -> RepoOpResult:
     if result.problem:
         raise FailedPrecondition(result.problem, reason=result.problem_reason or "GIT_FAILED")
     return result

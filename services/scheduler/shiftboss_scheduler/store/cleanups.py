@@ -3,7 +3,7 @@
 import enum
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, delete, insert, select, update
 
@@ -25,18 +25,21 @@ class Cleanup:
     place: Place
     # A depot's key, or a machine's name. "" is the server's own machine, which can be renamed.
     name: str = ""
-    errand: bytes = b""
+    op: bytes = field(default=b"", compare=False)
 
 
 def add(db: Connection, cleanups: Sequence[Cleanup]) -> None:
-    db.execute(insert(CLEANUPS), [vars(cleanup) for cleanup in cleanups])
+    db.execute(insert(CLEANUPS), [{**vars(one), "errand": one.op} for one in cleanups])
 
 
 def pending(db: Connection, task_id: int | None = None) -> list[Cleanup]:
     query = _PENDING if task_id is None else _PENDING.where(_c.task_id == task_id)
-    return [
-        Cleanup(id, Place(place), name, errand) for id, place, name, errand in db.execute(query)
-    ]
+    return [Cleanup(id, Place(place), name, op) for id, place, name, op in db.execute(query)]
+
+
+def op_for(db: Connection, task_id: int, machine: str) -> bytes:
+    this = _c.task_id == task_id, _c.place == Place.MACHINE, _c.name == machine
+    return bytes(db.execute(select(_c.errand).where(*this)).scalar_one())
 
 
 def finish(db: Connection, cleanup: Cleanup, kept: Sequence[str] = ()) -> None:

@@ -32,7 +32,7 @@ class Run:
     queue_time: int
     start_time: int
     started: bool = False
-    wish: runner_pb2.Wish.ValueType = runner_pb2.WISH_UNSPECIFIED
+    desired_state: runner_pb2.DesiredState.ValueType = runner_pb2.DESIRED_STATE_UNSPECIFIED
     order_number: int = 0
     frozen: bool = False
     for_memory: bool = False
@@ -42,7 +42,7 @@ class Run:
     answer: bytes = b""  # The Answer to the agent's latest request.
 
     def occupant(self) -> Occupant:
-        stopping = self.wish == runner_pb2.WISH_STOP
+        stopping = self.desired_state == runner_pb2.DESIRED_STATE_STOP
         return Occupant(
             Waiter(self.task_id, from_micros(self.queue_time)),
             Shape.from_key(self.shape),
@@ -50,7 +50,8 @@ class Run:
             is_shell=bool(self.is_shell),
             frozen=bool(self.frozen),
             for_memory=bool(self.for_memory),
-            going=stopping or (self.wish == runner_pb2.WISH_PAUSE_AT_ONCE and not self.frozen),
+            going=stopping
+            or (self.desired_state == runner_pb2.DESIRED_STATE_PAUSE_AT_ONCE and not self.frozen),
         )
 
 
@@ -73,7 +74,7 @@ def of_task(db: Connection, task_id: str | int) -> Run | None:
 
 
 def save(db: Connection, run: Run) -> None:
-    _SAVE(db, vars(run))
+    _SAVE(db, {**vars(run), "wish": run.desired_state})
     state_versions.renew(db, run.machine)
 
 

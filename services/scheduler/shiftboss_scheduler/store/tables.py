@@ -23,7 +23,7 @@ class TaskRow(Base, table=True):
         Index("tasks_by_state", "state", "id", "hidden"),
         *(
             Index(f"tasks_by_{name}", name, sqlite_where=text(f"{name} IS NOT NULL"))
-            for name in ("review_state", "parent_id", "chore_time")
+            for name in ("review_state", "parent_id")
         ),
         Index("tasks_by_column", "board_column", "id", "workspace", "hidden"),
         Index("tasks_by_lane", "lane", "queue_time", "id", sqlite_where=text("lane IS NOT NULL")),
@@ -57,7 +57,6 @@ class TaskRow(Base, table=True):
     hidden: bool  # Archived, or an orchestrator, and in no need of a person's attention.
     review_state: int | None  # Set while the task awaits review.
     parent_id: int | None
-    chore_time: int | None  # When the task's teardown or push is due.
     folded_title: str = Field(sa_column_kwargs={"server_default": ""})
     board_column: int  # 0 if it has no card.
 
@@ -159,7 +158,7 @@ class RunRow(Base, table=True):
     queue_time: int
     start_time: int
     started: bool
-    wish: int
+    wish: int  # The desired state.
     order_number: int
     frozen: bool
     for_memory: bool
@@ -314,16 +313,15 @@ class ProjectRow(Base, table=True):
     record: bytes
 
 
-class SyncJobRow(Base, table=True):
-    """A pending repository operation that carries a task's code to or from a machine."""
+class RepoJobRow(Base, table=True):
+    """A repository operation that is pending. `Job` describes the columns."""
 
-    __tablename__ = "hauls"
+    __tablename__ = "repo_jobs"
 
     machine: str = Field(primary_key=True)
-    task_id: int = Field(primary_key=True)
+    subject: int = Field(primary_key=True)
     kind: int = Field(primary_key=True)
-    # Incremented on a repeated request, so that a transfer already in progress does not satisfy it.
-    number: int
+    version: int
     due_time: int
 
 
@@ -335,7 +333,7 @@ class CleanupRow(Base, table=True):
     task_id: int = Field(primary_key=True)
     place: str = Field(primary_key=True)
     name: str = Field(primary_key=True)
-    errand: bytes
+    errand: bytes  # The repository operation that cleans a machine.
     kept: str | None  # Null while pending. Afterwards, a JSON list of what was kept for the user.
 
 
@@ -352,7 +350,7 @@ PEAKS: Table = Base.metadata.tables["peaks"]
 WORKSPACES: Table = Base.metadata.tables["workspaces"]
 PROJECTS: Table = Base.metadata.tables["projects"]
 RULES: Table = Base.metadata.tables["rules"]
-SYNC_JOBS: Table = Base.metadata.tables["hauls"]
+REPO_JOBS: Table = Base.metadata.tables["repo_jobs"]
 CLEANUPS: Table = Base.metadata.tables["cleanups"]
 MESSAGES: Table = Base.metadata.tables["messages"]
 HANDOVERS: Table = Base.metadata.tables["handovers"]

@@ -31,7 +31,6 @@ from shiftboss_scheduler.store.tables import (
     INPUTS,
     ORCHESTRATORS,
     REQUESTS,
-    SYNC_JOBS,
     TASKS,
 )
 
@@ -68,9 +67,6 @@ _QUEUED_SPAN = Prepared(
     )
 )
 _NEXT_WAKE = Prepared(select(func.min(_t.wake_time)).where(_t.wake_time.is_not(None)))
-_NEXT_BACKGROUND_JOB = Prepared(
-    select(func.min(_t.chore_time)).where(_t.chore_time > bindparam("after"))
-)
 _DUE = _ROW.where(_t.wake_time <= bindparam("now")).order_by(_t.wake_time)
 _AFTER_ANY = Prepared(f"""
     SELECT priority, min(queue_time), id FROM tasks
@@ -103,6 +99,12 @@ def get(db: Connection, id: str | int) -> Task:
     return get_stored(db, str(id)).task
 
 
+def find(db: Connection, id: str | int) -> Task | None:
+    """Return the task with an id that the scheduler has stored, or None if it was deleted."""
+    row = _GET.row(db, {"id": int(id)})
+    return decode(*row[:2]) if row else None
+
+
 def get_stored(db: Connection, id: str) -> Stored:
     row = _GET.row(db, {"id": number_of(id)})
     if row is None:
@@ -127,7 +129,7 @@ def remove(db: Connection, id: str) -> None:
     """
     for table in reversed(TASKS.metadata.sorted_tables):
         refers = any(key.references(TASKS) for key in table.foreign_keys)
-        if refers or table in (DEPENDENCIES, SYNC_JOBS):
+        if refers or table is DEPENDENCIES:
             db.execute(delete(table).where(table.c.task_id == int(id)))
     db.execute(delete(TASKS).where(_t.id == int(id)))
 
@@ -190,7 +192,6 @@ def save(db: Connection, task: Task, place: Place, *, new: bool = False) -> None
         "hidden": _is_hidden(task),
         "review_state": task.changes.review_state if awaits_review(task) else None,
         "parent_id": int(task.parent_task) if task.parent_task else None,
-        "chore_time": _background_job_time(task),
         "folded_title": fold(task.title),
         "board_column": task.column,
     }
@@ -201,24 +202,6 @@ def _is_hidden(task: Task) -> bool:
     if task.orchestrator:
         return task.HasField("cancel_time") or task.state not in _NEEDS_A_PERSON
     return is_archived(task) and not task.teardown.problem
-
-
-def _background_job_time(task: Task) -> int | None:
-    push = task.pull_request.push
-    if task.HasField("teardown"):
-        return task.teardown.retry_time.ToMicroseconds()
-    given_up = push.problem and not push.HasField("retry_time")
-    due = task.pull_request.HasField("push") and not given_up
-    return push.retry_time.ToMicroseconds() if due else None
-
-
-def next_background_job_time(db: Connection, *, after: datetime | None = None) -> datetime | None:
-    micros = _NEXT_BACKGROUND_JOB.value(db, {"after": to_micros(after) if after else -1})
-    return None if micros is None else from_micros(micros)
-
-
-def with_background_jobs_due(db: Connection, now: datetime) -> list[Task]:
-    return _where(db, _t.chore_time <= to_micros(now))
 
 
 def children_of(db: Connection, id: str) -> list[Task]:

@@ -10,7 +10,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from shiftboss.desktops.v1 import desktops_pb2 as _desktops_pb2
-from shiftboss.internal.runner.v1 import errands_pb2 as _errands_pb2
+from shiftboss.internal.runner.v1 import repo_ops_pb2 as _repo_ops_pb2
 from shiftboss.scheduler.v1 import approval_pb2 as _approval_pb2
 from shiftboss.scheduler.v1 import machines_pb2 as _machines_pb2
 from shiftboss.scheduler.v1 import message_pb2 as _message_pb2
@@ -27,41 +27,41 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class _Wish:
+class _DesiredState:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
 
-class _WishEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Wish.ValueType], _builtins.type):
+class _DesiredStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DesiredState.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
-    WISH_UNSPECIFIED: _Wish.ValueType  # 0
+    DESIRED_STATE_UNSPECIFIED: _DesiredState.ValueType  # 0
     """Keep running: thaw, or cancel a pause that has not taken effect."""
-    WISH_PAUSE_AFTER_TURN: _Wish.ValueType  # 1
+    DESIRED_STATE_PAUSE_AFTER_TURN: _DesiredState.ValueType  # 1
     """Let an agent finish its turn, for two hours at most, and then act as for PAUSE_SOON. For a
     command, this is the same as PAUSE_SOON.
     """
-    WISH_PAUSE_SOON: _Wish.ValueType  # 2
+    DESIRED_STATE_PAUSE_SOON: _DesiredState.ValueType  # 2
     """Pause once no git push, merge or rebase runs, or after five minutes."""
-    WISH_PAUSE_AT_ONCE: _Wish.ValueType  # 3
+    DESIRED_STATE_PAUSE_AT_ONCE: _DesiredState.ValueType  # 3
     """Pause this instant."""
-    WISH_STOP: _Wish.ValueType  # 4
+    DESIRED_STATE_STOP: _DesiredState.ValueType  # 4
     """End it, frozen or not."""
 
-class Wish(_Wish, metaclass=_WishEnumTypeWrapper):
+class DesiredState(_DesiredState, metaclass=_DesiredStateEnumTypeWrapper):
     """The desired state of a run. Pausing freezes a command, and ends an agent's process."""
 
-WISH_UNSPECIFIED: Wish.ValueType  # 0
+DESIRED_STATE_UNSPECIFIED: DesiredState.ValueType  # 0
 """Keep running: thaw, or cancel a pause that has not taken effect."""
-WISH_PAUSE_AFTER_TURN: Wish.ValueType  # 1
+DESIRED_STATE_PAUSE_AFTER_TURN: DesiredState.ValueType  # 1
 """Let an agent finish its turn, for two hours at most, and then act as for PAUSE_SOON. For a
 command, this is the same as PAUSE_SOON.
 """
-WISH_PAUSE_SOON: Wish.ValueType  # 2
+DESIRED_STATE_PAUSE_SOON: DesiredState.ValueType  # 2
 """Pause once no git push, merge or rebase runs, or after five minutes."""
-WISH_PAUSE_AT_ONCE: Wish.ValueType  # 3
+DESIRED_STATE_PAUSE_AT_ONCE: DesiredState.ValueType  # 3
 """Pause this instant."""
-WISH_STOP: Wish.ValueType  # 4
+DESIRED_STATE_STOP: DesiredState.ValueType  # 4
 """End it, frozen or not."""
-Global___Wish: _TypeAlias = Wish  # noqa: Y015
+Global___DesiredState: _TypeAlias = DesiredState  # noqa: Y015
 
 class _RunState:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -170,7 +170,7 @@ class ConnectRequest(_message.Message):
         """Answers to inspections."""
 
     @_builtins.property
-    def results(self) -> _containers.RepeatedCompositeFieldContainer[_errands_pb2.ErrandResult]:
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[_repo_ops_pb2.RepoOpResult]:
         """The results of repository operations."""
 
     def __init__(
@@ -179,7 +179,7 @@ class ConnectRequest(_message.Message):
         hello: Global___Hello | None = ...,
         reports: _abc.Iterable[Global___RunReport] | None = ...,
         findings: _abc.Iterable[Global___Findings] | None = ...,
-        results: _abc.Iterable[_errands_pb2.ErrandResult] | None = ...,
+        results: _abc.Iterable[_repo_ops_pb2.RepoOpResult] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -200,7 +200,7 @@ class ConnectResponse(_message.Message):
     RECORDED_RUNS_FIELD_NUMBER: _builtins.int
     INSPECTIONS_FIELD_NUMBER: _builtins.int
     TASKS_WAITING_FIELD_NUMBER: _builtins.int
-    ERRANDS_FIELD_NUMBER: _builtins.int
+    OPS_FIELD_NUMBER: _builtins.int
     SEND_TIME_FIELD_NUMBER: _builtins.int
     tasks_waiting: _builtins.bool
     """Whether any queued task will start without a person's action. Set after a hello, and whenever
@@ -223,7 +223,7 @@ class ConnectResponse(_message.Message):
         """Preflight checks of tasks that are being created."""
 
     @_builtins.property
-    def errands(self) -> _containers.RepeatedCompositeFieldContainer[_errands_pb2.Errand]:
+    def ops(self) -> _containers.RepeatedCompositeFieldContainer[_repo_ops_pb2.RepoOp]:
         """Repository operations. They are handled before this message's assignments."""
 
     @_builtins.property
@@ -238,12 +238,12 @@ class ConnectResponse(_message.Message):
         recorded_runs: _abc.Iterable[_builtins.str] | None = ...,
         inspections: _abc.Iterable[Global___Inspection] | None = ...,
         tasks_waiting: _builtins.bool | None = ...,
-        errands: _abc.Iterable[_errands_pb2.Errand] | None = ...,
+        ops: _abc.Iterable[_repo_ops_pb2.RepoOp] | None = ...,
         send_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_tasks_waiting", b"_tasks_waiting", "send_time", b"send_time", "tasks_waiting", b"tasks_waiting"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tasks_waiting", b"_tasks_waiting", "assignments", b"assignments", "errands", b"errands", "inspections", b"inspections", "orders", b"orders", "recorded_runs", b"recorded_runs", "send_time", b"send_time", "tasks_waiting", b"tasks_waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tasks_waiting", b"_tasks_waiting", "assignments", b"assignments", "inspections", b"inspections", "ops", b"ops", "orders", b"orders", "recorded_runs", b"recorded_runs", "send_time", b"send_time", "tasks_waiting", b"tasks_waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__tasks_waiting: _TypeAlias = _typing.Literal["tasks_waiting"]  # noqa: Y015
     _WhichOneofArgType__tasks_waiting: _TypeAlias = _typing.Literal["_tasks_waiting", b"_tasks_waiting"]  # noqa: Y015
@@ -258,7 +258,7 @@ class RunOrder(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RUN_FIELD_NUMBER: _builtins.int
-    WISH_FIELD_NUMBER: _builtins.int
+    DESIRED_STATE_FIELD_NUMBER: _builtins.int
     NUMBER_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
     MESSAGES_WAITING_FIELD_NUMBER: _builtins.int
@@ -267,7 +267,7 @@ class RunOrder(_message.Message):
     FRESH_START_TOKENS_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """The run's id."""
-    wish: Global___Wish.ValueType
+    desired_state: Global___DesiredState.ValueType
     """What is wanted."""
     number: _builtins.int
     """Rises with each change. The runner acknowledges each order, except a stop, with a report that
@@ -293,7 +293,7 @@ class RunOrder(_message.Message):
         self,
         *,
         run: _builtins.str = ...,
-        wish: Global___Wish.ValueType = ...,
+        desired_state: Global___DesiredState.ValueType = ...,
         number: _builtins.int = ...,
         answer: Global___Answer | None = ...,
         messages_waiting: _builtins.bool = ...,
@@ -303,7 +303,7 @@ class RunOrder(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "message", b"message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "fresh_start_tokens", b"fresh_start_tokens", "interrupt", b"interrupt", "message", b"message", "messages_waiting", b"messages_waiting", "number", b"number", "run", b"run", "wish", b"wish"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "desired_state", b"desired_state", "fresh_start_tokens", b"fresh_start_tokens", "interrupt", b"interrupt", "message", b"message", "messages_waiting", b"messages_waiting", "number", b"number", "run", b"run"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -348,7 +348,7 @@ class Handover(_message.Message):
     PLAN_APPROVED_FIELD_NUMBER: _builtins.int
     CONTEXT_FULL_FIELD_NUMBER: _builtins.int
     CONVERSATION_COST_USD_FIELD_NUMBER: _builtins.int
-    MISHAP_COUNT_FIELD_NUMBER: _builtins.int
+    CRASH_COUNT_FIELD_NUMBER: _builtins.int
     LOST_POD_COUNT_FIELD_NUMBER: _builtins.int
     HISTORY_MACHINE_FIELD_NUMBER: _builtins.int
     mid_turn: _builtins.bool
@@ -359,7 +359,7 @@ class Handover(_message.Message):
     """Whether the conversation no longer fits the model's context, so that a new one must begin."""
     conversation_cost_usd: _builtins.float
     """The running total of cost that the agent last reported for its conversation."""
-    mishap_count: _builtins.int
+    crash_count: _builtins.int
     """How many runs in a row crashed or stalled with no turn finished."""
     lost_pod_count: _builtins.int
     """How many runs in a row lost their pod with no turn finished."""
@@ -379,13 +379,13 @@ class Handover(_message.Message):
         plan_approved: _builtins.bool = ...,
         context_full: _builtins.bool = ...,
         conversation_cost_usd: _builtins.float = ...,
-        mishap_count: _builtins.int = ...,
+        crash_count: _builtins.int = ...,
         lost_pod_count: _builtins.int = ...,
         history_machine: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "history_machine", b"history_machine", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "mishap_count", b"mishap_count", "plan_approved", b"plan_approved"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "crash_count", b"crash_count", "history_machine", b"history_machine", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "plan_approved", b"plan_approved"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -479,7 +479,7 @@ class Assignment(_message.Message):
         """For an agent, what its earlier runs left."""
 
     @_builtins.property
-    def predecessors(self) -> _containers.RepeatedCompositeFieldContainer[_errands_pb2.Predecessor]:
+    def predecessors(self) -> _containers.RepeatedCompositeFieldContainer[_repo_ops_pb2.Predecessor]:
         """The tasks of that repository that it runs after, and whose work its branch starts from."""
 
     @_builtins.property
@@ -491,7 +491,7 @@ class Assignment(_message.Message):
         """Set for an orchestrator. Its run is a single turn, so that this is current at each."""
 
     @_builtins.property
-    def depot(self) -> _errands_pb2.Depot:
+    def depot(self) -> _repo_ops_pb2.Depot:
         """Set if the run is to return its work to the server, as it goes and before it reports its end."""
 
     def __init__(
@@ -503,10 +503,10 @@ class Assignment(_message.Message):
         order: Global___RunOrder | None = ...,
         handover: Global___Handover | None = ...,
         repository: _builtins.str = ...,
-        predecessors: _abc.Iterable[_errands_pb2.Predecessor] | None = ...,
+        predecessors: _abc.Iterable[_repo_ops_pb2.Predecessor] | None = ...,
         desktop: _desktops_pb2.Desktop | None = ...,
         briefing: Global___Briefing | None = ...,
-        depot: _errands_pb2.Depot | None = ...,
+        depot: _repo_ops_pb2.Depot | None = ...,
         ticket: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["briefing", b"briefing", "depot", b"depot", "desktop", b"desktop", "handover", b"handover", "order", b"order", "task", b"task"]  # noqa: Y015
@@ -571,7 +571,7 @@ class RunReport(_message.Message):
     RESET_TIME_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     CONVERSATION_COST_USD_FIELD_NUMBER: _builtins.int
-    STANDING_FIELD_NUMBER: _builtins.int
+    BRANCH_STATUS_FIELD_NUMBER: _builtins.int
     CHECK_RESULT_FIELD_NUMBER: _builtins.int
     RETURNED_FIELD_NUMBER: _builtins.int
     CANNOT_TRAVEL_FIELD_NUMBER: _builtins.int
@@ -630,7 +630,7 @@ class RunReport(_message.Message):
         """When a usage limit resets, if the agent said."""
 
     @_builtins.property
-    def standing(self) -> _errands_pb2.Standing:
+    def branch_status(self) -> _repo_ops_pb2.BranchStatus:
         """For a run in a worktree, the branch status: at first from the run's start, and in the last
         report from its end.
         """
@@ -660,14 +660,14 @@ class RunReport(_message.Message):
         reset_time: _timestamp_pb2.Timestamp | None = ...,
         model: _builtins.str = ...,
         conversation_cost_usd: _builtins.float | None = ...,
-        standing: _errands_pb2.Standing | None = ...,
+        branch_status: _repo_ops_pb2.BranchStatus | None = ...,
         check_result: _work_pb2.CheckResult | None = ...,
         returned: _builtins.bool = ...,
         cannot_travel: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "approval", b"approval", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "reset_time", b"reset_time", "standing", b"standing", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "approval", b"approval", "branch_status", b"branch_status", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "reset_time", b"reset_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "approval", b"approval", "between_turns", b"between_turns", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "standing", b"standing", "state", b"state", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "approval", b"approval", "between_turns", b"between_turns", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "state", b"state", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__conversation_cost_usd: _TypeAlias = _typing.Literal["conversation_cost_usd"]  # noqa: Y015
     _WhichOneofArgType__conversation_cost_usd: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd"]  # noqa: Y015

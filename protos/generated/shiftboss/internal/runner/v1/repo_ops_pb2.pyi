@@ -21,72 +21,72 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class _ErrandKind:
+class _RepoOpKind:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
 
-class _ErrandKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrandKind.ValueType], _builtins.type):
+class _RepoOpKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RepoOpKind.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
-    ERRAND_KIND_UNSPECIFIED: _ErrandKind.ValueType  # 0
+    REPO_OP_KIND_UNSPECIFIED: _RepoOpKind.ValueType  # 0
     """Nothing."""
-    ERRAND_KIND_SURVEY: _ErrandKind.ValueType  # 1
+    REPO_OP_KIND_SURVEY: _RepoOpKind.ValueType  # 1
     """Report the status of the branch and the pull request. Commit nothing."""
-    ERRAND_KIND_DIFF: _ErrandKind.ValueType  # 2
+    REPO_OP_KIND_DIFF: _RepoOpKind.ValueType  # 2
     """Return a page of the diff. The task may be running, so change neither its files nor its index."""
-    ERRAND_KIND_MERGE: _ErrandKind.ValueType  # 3
+    REPO_OP_KIND_MERGE: _RepoOpKind.ValueType  # 3
     """Commit what is left in the worktree, and merge the branch into the base."""
-    ERRAND_KIND_PUSH: _ErrandKind.ValueType  # 4
+    REPO_OP_KIND_PUSH: _RepoOpKind.ValueType  # 4
     """Commit what is left, push the branch, and open a pull request unless it has one."""
-    ERRAND_KIND_TEARDOWN: _ErrandKind.ValueType  # 5
+    REPO_OP_KIND_TEARDOWN: _RepoOpKind.ValueType  # 5
     """Commit what is left, run the project's teardown, and remove the worktree and a merged branch."""
-    ERRAND_KIND_RESTORE: _ErrandKind.ValueType  # 6
+    REPO_OP_KIND_RESTORE: _RepoOpKind.ValueType  # 6
     """Make the worktree again. The project's set-up waits for the next run."""
-    ERRAND_KIND_SEND: _ErrandKind.ValueType  # 7
+    REPO_OP_KIND_SEND: _RepoOpKind.ValueType  # 7
     """Send the depot what it lacks for the task to run elsewhere. The project's machine sends the
     task's base, its `branch` and its predecessors' work. Any machine sends the task's own work.
     """
-    ERRAND_KIND_FETCH: _ErrandKind.ValueType  # 8
+    REPO_OP_KIND_FETCH: _RepoOpKind.ValueType  # 8
     """On the project's machine, fetch the task's branch and its side branches from the depot."""
-    ERRAND_KIND_RELEASE: _ErrandKind.ValueType  # 9
+    REPO_OP_KIND_RELEASE: _RepoOpKind.ValueType  # 9
     """In a mirror, remove the task's worktree and branch, once the depot has all that is in them."""
-    ERRAND_KIND_DELETE: _ErrandKind.ValueType  # 10
+    REPO_OP_KIND_DELETE: _RepoOpKind.ValueType  # 10
     """Stop a deleted task's runs, and remove their spools, its worktree, its refs and the branches
     that were made for it. Nothing is saved. `task` has none of the task's text.
     """
 
-class ErrandKind(_ErrandKind, metaclass=_ErrandKindEnumTypeWrapper):
+class RepoOpKind(_RepoOpKind, metaclass=_RepoOpKindEnumTypeWrapper):
     """The kind of a repository operation."""
 
-ERRAND_KIND_UNSPECIFIED: ErrandKind.ValueType  # 0
+REPO_OP_KIND_UNSPECIFIED: RepoOpKind.ValueType  # 0
 """Nothing."""
-ERRAND_KIND_SURVEY: ErrandKind.ValueType  # 1
+REPO_OP_KIND_SURVEY: RepoOpKind.ValueType  # 1
 """Report the status of the branch and the pull request. Commit nothing."""
-ERRAND_KIND_DIFF: ErrandKind.ValueType  # 2
+REPO_OP_KIND_DIFF: RepoOpKind.ValueType  # 2
 """Return a page of the diff. The task may be running, so change neither its files nor its index."""
-ERRAND_KIND_MERGE: ErrandKind.ValueType  # 3
+REPO_OP_KIND_MERGE: RepoOpKind.ValueType  # 3
 """Commit what is left in the worktree, and merge the branch into the base."""
-ERRAND_KIND_PUSH: ErrandKind.ValueType  # 4
+REPO_OP_KIND_PUSH: RepoOpKind.ValueType  # 4
 """Commit what is left, push the branch, and open a pull request unless it has one."""
-ERRAND_KIND_TEARDOWN: ErrandKind.ValueType  # 5
+REPO_OP_KIND_TEARDOWN: RepoOpKind.ValueType  # 5
 """Commit what is left, run the project's teardown, and remove the worktree and a merged branch."""
-ERRAND_KIND_RESTORE: ErrandKind.ValueType  # 6
+REPO_OP_KIND_RESTORE: RepoOpKind.ValueType  # 6
 """Make the worktree again. The project's set-up waits for the next run."""
-ERRAND_KIND_SEND: ErrandKind.ValueType  # 7
+REPO_OP_KIND_SEND: RepoOpKind.ValueType  # 7
 """Send the depot what it lacks for the task to run elsewhere. The project's machine sends the
 task's base, its `branch` and its predecessors' work. Any machine sends the task's own work.
 """
-ERRAND_KIND_FETCH: ErrandKind.ValueType  # 8
+REPO_OP_KIND_FETCH: RepoOpKind.ValueType  # 8
 """On the project's machine, fetch the task's branch and its side branches from the depot."""
-ERRAND_KIND_RELEASE: ErrandKind.ValueType  # 9
+REPO_OP_KIND_RELEASE: RepoOpKind.ValueType  # 9
 """In a mirror, remove the task's worktree and branch, once the depot has all that is in them."""
-ERRAND_KIND_DELETE: ErrandKind.ValueType  # 10
+REPO_OP_KIND_DELETE: RepoOpKind.ValueType  # 10
 """Stop a deleted task's runs, and remove their spools, its worktree, its refs and the branches
 that were made for it. Nothing is saved. `task` has none of the task's text.
 """
-Global___ErrandKind: _TypeAlias = ErrandKind  # noqa: Y015
+Global___RepoOpKind: _TypeAlias = RepoOpKind  # noqa: Y015
 
 @_typing.final
-class Errand(_message.Message):
+class RepoOp(_message.Message):
     """A repository operation: something for a runner to do in a task's repository. A runner does one
     task's operations, and the preparing and saving of its runs, one at a time and in the order of
     arrival. Every operation is safe to repeat.
@@ -126,7 +126,7 @@ class Errand(_message.Message):
     SPAWNED_COMMITS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Comes back in the result."""
-    kind: Global___ErrandKind.ValueType
+    kind: Global___RepoOpKind.ValueType
     """What to do."""
     repository: _builtins.str
     """The directory of the task's project."""
@@ -159,7 +159,7 @@ class Errand(_message.Message):
         self,
         *,
         id: _builtins.str = ...,
-        kind: Global___ErrandKind.ValueType = ...,
+        kind: Global___RepoOpKind.ValueType = ...,
         task: _task_pb2.Task | None = ...,
         repository: _builtins.str = ...,
         predecessors: _abc.Iterable[Global___Predecessor] | None = ...,
@@ -175,7 +175,7 @@ class Errand(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Errand: _TypeAlias = Errand  # noqa: Y015
+Global___RepoOp: _TypeAlias = RepoOp  # noqa: Y015
 
 @_typing.final
 class Depot(_message.Message):
@@ -246,7 +246,7 @@ class Predecessor(_message.Message):
 Global___Predecessor: _TypeAlias = Predecessor  # noqa: Y015
 
 @_typing.final
-class Standing(_message.Message):
+class BranchStatus(_message.Message):
     """A task's branch status: the state of its work in its repository. It replaces the whole status
     that the scheduler had.
     """
@@ -299,10 +299,10 @@ class Standing(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Standing: _TypeAlias = Standing  # noqa: Y015
+Global___BranchStatus: _TypeAlias = BranchStatus  # noqa: Y015
 
 @_typing.final
-class ErrandResult(_message.Message):
+class RepoOpResult(_message.Message):
     """The result of a repository operation."""
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -310,7 +310,7 @@ class ErrandResult(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     PROBLEM_REASON_FIELD_NUMBER: _builtins.int
-    STANDING_FIELD_NUMBER: _builtins.int
+    BRANCH_STATUS_FIELD_NUMBER: _builtins.int
     PATCH_FIELD_NUMBER: _builtins.int
     NEXT_CURSOR_FIELD_NUMBER: _builtins.int
     KEPT_FIELD_NUMBER: _builtins.int
@@ -325,7 +325,7 @@ class ErrandResult(_message.Message):
     next_cursor: _builtins.str
     """Fetches the diff's next page. Empty on the last one."""
     @_builtins.property
-    def standing(self) -> Global___Standing:
+    def branch_status(self) -> Global___BranchStatus:
         """The branch status afterwards. A survey that could not ask `gh` has both this and a problem."""
 
     @_builtins.property
@@ -338,15 +338,15 @@ class ErrandResult(_message.Message):
         id: _builtins.str = ...,
         problem: _builtins.str = ...,
         problem_reason: _builtins.str = ...,
-        standing: Global___Standing | None = ...,
+        branch_status: Global___BranchStatus | None = ...,
         patch: _builtins.str = ...,
         next_cursor: _builtins.str = ...,
         kept: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["standing", b"standing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kept", b"kept", "next_cursor", b"next_cursor", "patch", b"patch", "problem", b"problem", "problem_reason", b"problem_reason", "standing", b"standing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "id", b"id", "kept", b"kept", "next_cursor", b"next_cursor", "patch", b"patch", "problem", b"problem", "problem_reason", b"problem_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ErrandResult: _TypeAlias = ErrandResult  # noqa: Y015
+Global___RepoOpResult: _TypeAlias = RepoOpResult  # noqa: Y015
