@@ -52,6 +52,7 @@ from shiftboss_scheduler.fleet.registry import Fleet
 from shiftboss_scheduler.loops.desktops import DesktopReconciler
 from shiftboss_scheduler.loops.lost_machines import watch_absences
 from shiftboss_scheduler.loops.repo_jobs import RepoJobRunner
+from shiftboss_scheduler.merges import steps
 from shiftboss_scheduler.metrics import measure
 from shiftboss_scheduler.notify.start import Audience, notification_loops
 from shiftboss_scheduler.operations.deletion import Deleter
@@ -99,6 +100,7 @@ async def open_scheduler(
                 repo_ops_pb2.REPO_OP_KIND_TEARDOWN: teardowns.HANDLER,
                 repo_ops_pb2.REPO_OP_KIND_PUSH: pushes.HANDLER,
                 repo_ops_pb2.REPO_OP_KIND_DELETE: deleter.handler,
+                repo_ops_pb2.REPO_OP_KIND_PLAN_MERGES: steps.HANDLER,
                 **dict.fromkeys(repo_sync.KINDS, repo_sync.HANDLER),
             },
         )

@@ -8,7 +8,8 @@ from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.text.plain import one_line, suggestion
 
-BRANCH_FIELDS = ("base", "branch", "open_pull_request")  # Each implies a worktree.
+# Each implies a worktree.
+BRANCH_FIELDS = ("base", "branch", "open_pull_request", "auto_merge")
 # An entry replaces these defaults whole, since a protobuf merge would mix their subfields.
 _NOT_MERGED = ("timeout", "earliest_start_time", "latest_start_time", "continuation")
 _PATHS = frozenset(Task.DESCRIPTOR.fields_by_name) | {

@@ -6,7 +6,7 @@ it depends on nothing but the generated messages.
 
 from enum import Flag, auto
 
-from shiftboss.scheduler.v1 import task_pb2, work_pb2
+from shiftboss.scheduler.v1 import merge_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task, TaskState, WaitCode
 
 ENDED = (
@@ -15,6 +15,7 @@ ENDED = (
     task_pb2.TASK_STATE_CANCELLED,
 )
 UNFINISHED = tuple(state for state in TaskState.values() if state and state not in ENDED)
+MERGE_ENDED = (merge_pb2.MERGE_STATE_LANDED, merge_pb2.MERGE_STATE_REFUSED)
 UNDER_WAY = (task_pb2.TASK_STATE_STARTING, task_pb2.TASK_STATE_RUNNING)
 
 
@@ -24,6 +25,19 @@ def is_archived(task: Task) -> bool:
 
 def is_merged(task: Task) -> bool:
     return task.changes.review_state == work_pb2.REVIEW_STATE_MERGED
+
+
+def is_reverted(task: Task) -> bool:
+    return task.changes.review_state == work_pb2.REVIEW_STATE_REVERTED
+
+
+def in_merge_queue(task: Task) -> bool:
+    return task.HasField("merge") and task.merge.state not in MERGE_ENDED
+
+
+def is_merge_check(task: Task) -> bool:
+    """Return whether the merge queue made the task, to run a check."""
+    return task.HasField("merge_check")
 
 
 def has_unreviewed_changes(task: Task) -> bool:

@@ -206,6 +206,17 @@ class Git:
         tree, *conflicts = merge.fields
         return tree, conflicts or ["a directory"] * merge.code
 
+    async def applied(self, start: str, head: str, onto: str) -> tuple[str, list[str]]:
+        """Return the tree of `onto` with the changes from `start` to `head`, and any conflicts.
+
+        Unlike a merge, this takes nothing else from the history of `head`. `merge-tree` accepts a
+        merge base only from git 2.40 on, so each side is made a child of `start`.
+        """
+        fixed = self.as_shiftboss().with_fixed_dates()
+        ours = await fixed.commit(f"{onto}^{{tree}}", [start], "The base\n")
+        theirs = await fixed.commit(f"{head}^{{tree}}", [start], "The task\n")
+        return await self.merged_tree(ours, theirs)
+
     async def commit(self, tree: str, parents: list[str], message: str) -> str:
         """Make an unsigned commit, as the user if git knows who that is."""
         args = ["commit-tree", "--no-gpg-sign", tree, *(w for p in parents for w in ("-p", p))]

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 _ESCAPE_SEQUENCE = re.compile(
@@ -22,6 +22,7 @@ _NAMES_LISTED = 20
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Lowercase letters that share their capital with another letter, as the final sigma does.
 _SECOND_FORMS = re.compile("[µıſ\u0345ςϐϑϕϖϰϱϵ\u1c80-\u1c88ẛ\u1fbe]")
+_FILES_NAMED = 10
 
 
 def plain(text: str) -> str:
@@ -78,6 +79,13 @@ def listing(names: Iterable[str], last: str = "and") -> str:
     """Join names as prose: "a", "a and b", "a, b and c"."""
     *head, tail = list(names) or [""]
     return f"{', '.join(head)} {last} {tail}" if head else tail
+
+
+def files_named(paths: Sequence[str]) -> str:
+    """Return the first of some paths as a list in a sentence, with a count of the rest."""
+    named = [one_line(encodable(path), 120) for path in paths[:_FILES_NAMED]]
+    more = len(paths) - len(named)
+    return listing([*named, f"{more:,} more"] if more else named)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -16,7 +16,6 @@ from shiftboss_common.text.plain import encodable, enum_word
 from shiftboss_runner.repo_ops import (
     deletions,
     merge_status,
-    merging,
     pushing,
     syncing,
     teardowns,
@@ -99,8 +98,6 @@ class Handler:
                 await merge_status.survey(repos, work, result.branch_status)
             case repo_ops_pb2.REPO_OP_KIND_DIFF:
                 result.MergeFrom(await self._diffs.page(work, op.cursor))
-            case repo_ops_pb2.REPO_OP_KIND_MERGE:
-                result.branch_status.CopyFrom(await merging.merge(repos, work))
             case repo_ops_pb2.REPO_OP_KIND_PUSH:
                 result.branch_status.CopyFrom(await pushing.push(repos, work))
             case repo_ops_pb2.REPO_OP_KIND_TEARDOWN:

@@ -5,11 +5,10 @@ from pathlib import Path
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_common.text.plain import one_line
+from shiftboss_common.text.plain import files_named, one_line
 from shiftboss_runner.repo_ops import merge_status
 from shiftboss_runner.repos import squashes, submodules, worktrees
 from shiftboss_runner.repos.manager import Repos
-from shiftboss_runner.repos.wording import files_named
 from shiftboss_runner.repos.work import HEADS, Conflict, Work, base_tips
 
 _SUBJECT_CHARACTERS = 72

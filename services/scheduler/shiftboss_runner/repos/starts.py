@@ -6,9 +6,8 @@ from shiftboss.internal.runner.v1.repo_ops_pb2 import Predecessor
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_common.text.plain import listing
+from shiftboss_common.text.plain import files_named, listing
 from shiftboss_runner.repos import squashes
-from shiftboss_runner.repos.wording import files_named
 from shiftboss_runner.repos.work import HEADS, Conflict, Work, base_tips
 
 

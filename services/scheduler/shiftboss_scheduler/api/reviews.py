@@ -1,13 +1,13 @@
 """The gRPC servicer for reviews, diffs, merges and pull requests."""
 
 from shiftboss.scheduler.v1 import review_pb2 as pb
-from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON
 from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceServicer
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.rpc.interceptor import Context
-from shiftboss_scheduler.change.sending_back import send_back
 from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.merges import intake, sending_back
 from shiftboss_scheduler.operations.controls import Controls
+from shiftboss_scheduler.operations.merges import Merges, page_of_merges
 from shiftboss_scheduler.operations.reviews import Reviews, page_of_reviews
 
 
@@ -15,6 +15,7 @@ class ReviewsServicer(ReviewServiceServicer):
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._reviews = Reviews(dispatcher)
+        self._merges = Merges(dispatcher)
         self._controls = Controls(dispatcher)
 
     async def ListReviews(
@@ -31,11 +32,27 @@ class ReviewsServicer(ReviewServiceServicer):
         return await self._reviews.diff(request)
 
     async def MergeTask(self, request: pb.MergeTaskRequest, context: Context) -> Task:
-        return await self._reviews.merge(request.id)
+        return await self._merges.merge(request)
+
+    async def BatchMergeTasks(
+        self, request: pb.BatchMergeTasksRequest, context: Context
+    ) -> pb.BatchMergeTasksResponse:
+        return pb.BatchMergeTasksResponse(outcomes=await self._merges.enqueue(request))
+
+    async def RevertTask(self, request: pb.RevertTaskRequest, context: Context) -> Task:
+        return await self._merges.revert(request)
+
+    async def CancelMerge(self, request: pb.CancelMergeRequest, context: Context) -> Task:
+        return await self._controls.change(request.id, lambda tx: intake.cancel(tx, request.id))
+
+    async def ListMerges(
+        self, request: pb.ListMergesRequest, context: Context
+    ) -> pb.ListMergesResponse:
+        return await self._dispatcher.read(lambda tx: page_of_merges(tx, request))
 
     async def SendBackTask(self, request: pb.SendBackTaskRequest, context: Context) -> Task:
         return await self._controls.change(
-            request.id, lambda tx: send_back(tx, request, ACTOR_PERSON), revives=True
+            request.id, lambda tx: sending_back.on_request(tx, request), revives=True
         )
 
     async def OpenPullRequest(self, request: pb.OpenPullRequestRequest, context: Context) -> Task:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.contracts.task_states import ENDED
+from shiftboss_common.contracts.task_states import ENDED, is_merge_check
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, ShiftbossError
 from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_common.times import from_timestamp, to_timestamp
@@ -26,7 +26,12 @@ _FIXED_ONCE_BEGUN = frozenset(
 )
 _FIXED_WITH_A_BRANCH = frozenset({"directory", "origin_machine", "checkout", "base", "branch"})
 # These fields are resolved together, from the project and from each other.
-CHECKOUT_FIELDS = _FIXED_WITH_A_BRANCH | {"check", "max_check_retries", "open_pull_request"}
+CHECKOUT_FIELDS = _FIXED_WITH_A_BRANCH | {
+    "check",
+    "max_check_retries",
+    "open_pull_request",
+    "auto_merge",
+}
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,12 @@ def check_editable(tx: Transaction, task: Task, names: Collection[str]) -> None:
         raise FailedPrecondition(
             f"Task {task.id} is an orchestrator; change it with `shiftboss orchestrator set`.",
             reason="TASK_IS_ORCHESTRATOR",
+        )
+    if is_merge_check(task) and set(names) - {"priority", "memory_bytes", "pinned_machine"}:
+        raise FailedPrecondition(
+            f"Task {task.id} is a check of the merge queue; only its priority, memory and machine"
+            " can change.",
+            reason="TASK_IS_MERGE_CHECK",
         )
     ended = task.state in ENDED
     waits = task.state in (task_pb2.TASK_STATE_QUEUED, task_pb2.TASK_STATE_PAUSED)

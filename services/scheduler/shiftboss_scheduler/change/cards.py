@@ -7,6 +7,7 @@ from shiftboss.scheduler.v1.board_pb2 import UpdateCardRequest
 from shiftboss.scheduler.v1.column_pb2 import Column
 from shiftboss.scheduler.v1.pause_pb2 import Actor
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import is_merge_check
 from shiftboss_common.errors import InvalidArgument, NotFound
 from shiftboss_common.rpc.update_masks import masked_fields
 from shiftboss_common.text.plain import listing, plain
@@ -23,9 +24,10 @@ _TO_SPACES = str.maketrans("\n\t", "  ")
 
 def task_with_card(tx: Transaction, id: str) -> Task:
     task = tasks.get(tx.db, id)
-    if task.orchestrator:
+    if task.orchestrator or is_merge_check(task):
+        what = "an orchestrator" if task.orchestrator else "a check of the merge queue"
         raise NotFound(
-            f"Task {id} is an orchestrator, which has no card; `shiftboss board` lists the cards.",
+            f"Task {id} is {what}, which has no card; `shiftboss board` lists the cards.",
             reason="CARD_NOT_FOUND",
         )
     return task

@@ -16,7 +16,15 @@ from shiftboss_common.contracts.task_states import (
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.branch_names import is_generated_for
 from shiftboss_common.text.plain import listing
-from shiftboss_scheduler.change import archive, depots, lifecycle, repo_queue, reports, saving
+from shiftboss_scheduler.change import (
+    archive,
+    depots,
+    lifecycle,
+    merge_entries,
+    repo_queue,
+    reports,
+    saving,
+)
 from shiftboss_scheduler.change.event_log import Step
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import cleanups, dependencies, events, runs, tasks, workspaces
@@ -36,6 +44,7 @@ def stop(tx: Transaction, id: str) -> None:
             reason="TASK_IS_ORCHESTRATOR",
         )
     archive.check_unattended(tx, task)
+    merge_entries.check_not_landing(task)
     if needy := _needing(tx, task):
         more = ["others"] if needy[_IDS_NAMED:] else []
         named = f"task{'s' * (len(needy) > 1)} {listing([*needy[:_IDS_NAMED], *more])}"
@@ -61,6 +70,7 @@ def delete(tx: Transaction, id: str) -> None:
             repo_queue.add(tx, REPO_OP_KIND_DELETE, id, cleanup.name)
     _unlink_others(tx, task)
     events.erase(tx.db, id)
+    merge_entries.wake(tx, task.project)
     tasks.remove(tx.db, id)
     kind = scheduler_pb2.TASK_EVENT_KIND_DELETED
     events.add(tx.db, kind, _tombstone(task), "", tx.now)

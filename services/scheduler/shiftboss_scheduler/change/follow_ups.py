@@ -32,7 +32,7 @@ def send(tx: Transaction, request: SendMessageRequest, actor: Actor.ValueType) -
     key = scoped_request_id(request.request_id, f"send to {task.id}")
     if tasks.ids_for_request(tx.db, key):
         return
-    _check_can_send(tx, task, request.text)
+    check_can_send(tx, task, request.text)
     if key:
         tasks.remember_request(tx.db, key, [task.id])
     sent = to_timestamp(tx.now)
@@ -92,7 +92,7 @@ def _tell_of_change(tx: Transaction, task: Task) -> None:
         tx.instruct(run)
 
 
-def _check_can_send(tx: Transaction, task: Task, text: str) -> None:
+def check_can_send(tx: Transaction, task: Task, text: str) -> None:
     if not text.strip():
         raise InvalidArgument("The message is empty; say what the agent is to do.")
     if len(text.encode()) > MAX_PROMPT_BYTES:

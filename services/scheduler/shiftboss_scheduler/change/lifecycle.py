@@ -9,12 +9,18 @@ from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task, TaskState
 from shiftboss.scheduler.v1.work_pb2 import PULL_REQUEST_STATE_OPEN, Chore
 from shiftboss_common.backoff import Backoff
-from shiftboss_common.contracts.task_states import ENDED, has_unreviewed_changes, is_archived
+from shiftboss_common.contracts.task_states import (
+    ENDED,
+    has_unreviewed_changes,
+    is_archived,
+    is_merge_check,
+    is_reverted,
+)
 from shiftboss_common.errors import FailedPrecondition, ResourceExhausted
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp, to_timestamp
-from shiftboss_scheduler.change import continuations, repo_queue, saving
+from shiftboss_scheduler.change import continuations, merge_entries, repo_queue, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import holds
 from shiftboss_scheduler.decide.model import SHELL, Shape
@@ -200,11 +206,15 @@ def end(
         repo_queue.add(tx, repo_ops_pb2.REPO_OP_KIND_PUSH, task.id)
     if task.HasField("teardown"):
         repo_queue.add(tx, repo_ops_pb2.REPO_OP_KIND_TEARDOWN, task.id)
+    if state == task_pb2.TASK_STATE_SUCCEEDED and task.auto_merge and has_work:
+        merge_entries.join_automatically(tx, task)
     task.end_time.CopyFrom(to_timestamp(tx.now))
+    if is_merge_check(task):  # The merge queue reports its result, so nobody has to look at it.
+        task.archive_time.CopyFrom(task.end_time)
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ENDED, reason)
     # Do this before updating the dependents. Otherwise one end could both satisfy a task's `after`
     # and release its `after_any`.
-    if was_running and not task.orchestrator:
+    if was_running and not (task.orchestrator or is_merge_check(task)):
         _release_one(tx, task)
     tell_followers(tx, task)
 
@@ -236,6 +246,8 @@ def revive(tx: Transaction, task: Task, note: str) -> None:
     task.ClearField("canceller")
     task.ClearField("passed_over_machines")
     task.retry_count = 0
+    # The base's history has the reverted commits, so git alone would not bring their changes back.
+    task.update_from_base |= is_reverted(task)
     join_queue(task, tx.now)
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_REQUEUED, note)
     tell_followers(tx, task)
@@ -256,6 +268,12 @@ def is_being_torn_down(task: Task) -> bool:
 
 
 def check_can_unarchive(task: Task) -> None:
+    if is_merge_check(task) and task.state in ENDED:
+        raise FailedPrecondition(
+            f"Task {task.id} was a check of the merge queue, which runs a new one when it needs to;"
+            " merge the tasks again.",
+            reason="TASK_IS_MERGE_CHECK",
+        )
     if is_being_torn_down(task):
         raise FailedPrecondition(
             f"Task {task.id} was archived, and its teardown is still pending; try again once"

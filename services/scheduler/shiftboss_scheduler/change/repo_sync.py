@@ -6,8 +6,8 @@ from shiftboss.internal.runner.v1 import repo_ops_pb2
 from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpKind, RepoOpResult
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.contracts.task_states import is_archived
-from shiftboss_scheduler.change import repo_queue, saving, work
+from shiftboss_common.contracts.task_states import in_merge_queue, is_archived, is_merge_check
+from shiftboss_scheduler.change import merge_entries, repo_queue, saving, work
 from shiftboss_scheduler.change.repo_queue import Attempt, Handler
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import runs, tasks
@@ -43,7 +43,8 @@ def _begin(tx: Transaction, jobs: Sequence[Job]) -> list[Attempt]:
             repo_queue.remove(tx, job)
             continue
         # New tasks with the same base need the same commits, so they share a transfer.
-        is_new = job.kind == repo_ops_pb2.REPO_OP_KIND_SEND and not (task.run_count or task.after)
+        is_plain = not (task.run_count or task.after or is_merge_check(task))
+        is_new = is_plain and job.kind == repo_ops_pb2.REPO_OP_KIND_SEND
         key = (job.machine, task.project, task.base, task.branch) if is_new else job
         if key not in attempts:
             attempts[key] = Attempt(work.repo_op(tx, task, job.kind, job.machine), [])
@@ -80,6 +81,8 @@ def _record_send_result(tx: Transaction, task: Task, machine: str, problem: str)
     if not problem:
         task.unsent_machine = ""
         saving.reconsider(tx, task)
+        if in_merge_queue(task):
+            merge_entries.wake(tx, task.project)
         if machine != tx.home_of(task):
             ask(tx, task.id, tx.home_of(task), repo_ops_pb2.REPO_OP_KIND_FETCH)
         return

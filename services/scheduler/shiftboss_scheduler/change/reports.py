@@ -113,7 +113,7 @@ def _settle_missing(tx: Transaction, run: Run, task: Task, hello: Hello) -> None
 def _note_progress(tx: Transaction, run: Run, report: RunReport) -> None:
     task = tasks.get(tx.db, run.task_id)
     before, is_first = task.SerializeToString(), not run.started
-    run.started = True
+    run.started, task.update_from_base = True, False
     _take_work(tx, task, report)
     # No checkout by now means that the runner found no repository.
     task.checkout = task.checkout or work_pb2.CHECKOUT_IN_PLACE
@@ -150,6 +150,8 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
     tx.ended_runs.append(report.state)
     _mark_eviction(tx, run)
     _take_figures(task, report)
+    # A run that ended before it could report its start has still updated the branch.
+    task.update_from_base &= report.state != runner_pb2.RUN_STATE_SUCCEEDED
     _take_work(tx, task, report)
     if report.HasField("branch_status"):
         _note_return(tx, run, task, report)

@@ -7,8 +7,8 @@ from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, COLUMN_NEXT
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
-from shiftboss_common.contracts.task_states import TASK_LEVEL_WAITS
-from shiftboss_scheduler.change import repo_queue
+from shiftboss_common.contracts.task_states import TASK_LEVEL_WAITS, is_merge_check
+from shiftboss_scheduler.change import merge_entries, repo_queue
 from shiftboss_scheduler.change.event_log import Step
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import board, holds, memory
@@ -28,6 +28,11 @@ from shiftboss_scheduler.store import (
 from shiftboss_scheduler.store.claims import Claim
 from shiftboss_scheduler.store.tasks import Place
 
+_NEWS_FOR_MERGES = (
+    scheduler_pb2.TASK_EVENT_KIND_ENDED,
+    scheduler_pb2.TASK_EVENT_KIND_REQUEUED,
+    scheduler_pb2.TASK_EVENT_KIND_ARCHIVED,
+)
 _CODES_OF_STATES = {
     task_pb2.TASK_STATE_PAUSED: task_pb2.WAIT_CODE_PAUSED,
     task_pb2.TASK_STATE_NEEDS_INPUT: task_pb2.WAIT_CODE_NEEDS_INPUT,
@@ -43,7 +48,7 @@ def record(
 ) -> None:
     """Save a task together with an event for the change."""
     new = kind == scheduler_pb2.TASK_EVENT_KIND_CREATED
-    if task.orchestrator:
+    if task.orchestrator or is_merge_check(task):
         task.ClearField("column")
     elif new:
         task.column = task.column or COLUMN_NEXT
@@ -52,6 +57,8 @@ def record(
     tasks.save(tx.db, task, _place_for(tx, task), new=new)
     events.add(tx.db, kind, task, note, tx.now, approval)
     tx.steps.append(Step(kind, task.id, task.state, task.machine))
+    if kind in _NEWS_FOR_MERGES and task.checkout == CHECKOUT_WORKTREE:
+        merge_entries.wake(tx, task.project)
 
 
 def reconsider(tx: Transaction, task: Task) -> None:
@@ -162,6 +169,7 @@ def shape_of(tx: Transaction, task: Task, claim: Claim | None = None) -> Shape:
     """Return everything that decides where a task may start, except its booking."""
     run = runs.of_task(tx.db, task.id) if task.run_count else None
     move, begun = task.relocation, bool(task.agent_conversation_id)
+    is_check = is_merge_check(task)
     desktop_machine = claim.desktop.machine if claim else ""
     leaves = [move.from_machine] if move.from_machine else []
     return Shape(
@@ -186,8 +194,9 @@ def shape_of(tx: Transaction, task: Task, claim: Claim | None = None) -> Shape:
         agents=_agents_for(task),
         begun=begun,
         parked=task.pause.cause == pause_pb2.PAUSE_CAUSE_USAGE_LIMIT,
-        adds_review=task.checkout == CHECKOUT_WORKTREE and not task.run_count,
+        adds_review=task.checkout == CHECKOUT_WORKTREE and not (task.run_count or is_check),
         orchestrator=task.orchestrator,
+        merge_check=is_check,
     )
 
 

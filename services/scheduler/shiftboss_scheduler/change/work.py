@@ -6,6 +6,7 @@ from datetime import timedelta
 from shiftboss.internal.runner.v1 import repo_ops_pb2
 from shiftboss.internal.runner.v1.repo_ops_pb2 import (
     BranchStatus,
+    Depot,
     Predecessor,
     RepoOp,
     RepoOpKind,
@@ -15,9 +16,17 @@ from shiftboss.scheduler.v1 import scheduler_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.contracts.task_secrets import mask_inputs, masker_of
-from shiftboss_common.contracts.task_states import ENDED, is_archived, is_merged
+from shiftboss_common.contracts.task_states import ENDED, is_archived, is_merged, is_reverted
+from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import archive, depots, lifecycle, mirror_tasks, saving
+from shiftboss_scheduler.change import (
+    archive,
+    depots,
+    lifecycle,
+    merge_entries,
+    mirror_tasks,
+    saving,
+)
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.store import reviews, runs, tasks, workspaces
@@ -43,13 +52,7 @@ def predecessors(tx: Transaction, task: Task) -> list[Predecessor]:
 def repo_op(tx: Transaction, task: Task, kind: RepoOpKind.ValueType, machine: str = "") -> RepoOp:
     """Return a repository operation for `machine`, by default the one that has the repository."""
     machine = machine or tx.home_of(task)
-    whole = depots.as_given_to(tx, task, machine)
-    # A repository operation only quotes the inputs, as in a pull request.
-    mask_inputs(whole, masker_of(whole))
-    whole.prompt = whole.prompt[:_PROMPT_START_CHARACTERS]
-    depot, run = depots.depot_for(tx, task, machine), runs.of_task(tx.db, task.id)
-    if depot and run and run.machine == machine:
-        depot.fetch = False
+    whole, depot = task_and_depot(tx, task, machine)
     is_over = kind == repo_ops_pb2.REPO_OP_KIND_RELEASE and is_archived(task)
     return RepoOp(
         kind=kind,
@@ -62,6 +65,58 @@ def repo_op(tx: Transaction, task: Task, kind: RepoOpKind.ValueType, machine: st
     )
 
 
+def task_and_depot(tx: Transaction, task: Task, machine: str) -> tuple[Task, Depot | None]:
+    """Return a task and its depot, as an operation gives them to a machine."""
+    whole = depots.as_given_to(tx, task, machine)
+    # A repository operation only quotes the inputs, as in a pull request.
+    mask_inputs(whole, masker_of(whole))
+    whole.prompt = whole.prompt[:_PROMPT_START_CHARACTERS]
+    depot, run = depots.depot_for(tx, task, machine), runs.of_task(tx.db, task.id)
+    if depot and run and run.machine == machine:
+        depot.fetch = False
+    return whole, depot
+
+
+def checked_op(tx: Transaction, task: Task, kind: RepoOpKind.ValueType) -> RepoOp:
+    """Return the operation for a caller's request, or raise if the task's state forbids it."""
+    id = task.id
+    if task.checkout == work_pb2.CHECKOUT_IN_PLACE:
+        raise FailedPrecondition(
+            f"Task {id} works in place, so it has no branch; look at {task.directory} itself.",
+            reason="NO_BRANCH",
+        )
+    if not task.HasField("changes"):
+        raise FailedPrecondition(
+            f"Task {id} {lifecycle.state_text(task)}, and has no branch, since it has not begun.",
+            reason="NO_BRANCH",
+        )
+    if kind != repo_ops_pb2.REPO_OP_KIND_DIFF:
+        archive.check_unattended(tx, task)
+        if task.state not in ENDED:
+            raise FailedPrecondition(
+                f"Task {id} {lifecycle.state_text(task)}; wait for its end, or cancel it.",
+                reason="TASK_NOT_FINISHED",
+            )
+        if is_stranded(tx, task):
+            raise FailedPrecondition(
+                f"The latest work of task {id} is still on {task.unsent_machine}; try again once"
+                " that machine has sent it.",
+                reason="WORK_NOT_RETURNED",
+            )
+        return repo_op(tx, task, kind)
+    # The freshest diff is on the machine where the task runs. Others have only the returned work.
+    away_from_home = runs.of_task(tx.db, id) or is_stranded(tx, task)
+    home = tx.home_of(task)
+    names = (task.machine, home) if away_from_home else (home, task.machine)
+    connected = (name for name in names if name in tx.machines and tx.machines[name].connection)
+    return repo_op(tx, task, kind, next(connected, home))
+
+
+def is_stranded(tx: Transaction, task: Task) -> bool:
+    """Return whether another machine than the task's home has work that it has not sent."""
+    return saving.unsent_on(tx, task) not in ("", tx.home_of(task))
+
+
 def record_run_status(tx: Transaction, task: Task, status: BranchStatus) -> None:
     """Update a task from the branch status in a run's report. The caller saves the task."""
     if not task.checkout:
@@ -71,6 +126,7 @@ def record_run_status(tx: Transaction, task: Task, status: BranchStatus) -> None
         # The old pull request has ended, so what the task does now is new work.
         task.ClearField("pull_request")
     _take(tx, task, status, status.changes)
+    task.changes.run_head_commit = status.changes.head_commit
 
 
 def record_operation_status(tx: Transaction, sent: RepoOp, status: BranchStatus) -> Task:
@@ -83,9 +139,9 @@ def record_operation_status(tx: Transaction, sent: RepoOp, status: BranchStatus)
         _take_pull_request(task, status)
     else:
         # A merged task's branch is deleted or recreated, so keep the changes that were merged.
-        was_merged = is_merged(before)
-        keeps = was_merged and not status.changes.file_count
+        keeps = (is_merged(before) or is_reverted(before)) and not status.changes.file_count
         _take(tx, task, status, before.changes if keeps else status.changes)
+        task.changes.run_head_commit = before.changes.run_head_commit or before.changes.head_commit
         elsewhere = sent.machine != task.machine and not is_archived(task)
         if elsewhere and before.worktree:
             # The worktree is on the machine that the task ran on, not on the one that reported.
@@ -96,6 +152,8 @@ def record_operation_status(tx: Transaction, sent: RepoOp, status: BranchStatus)
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     if task.changes != before.changes:
         lifecycle.tell_followers(tx, task)
+    if task.changes.review_state != before.changes.review_state:
+        merge_entries.wake(tx, task.project)
     merged = is_merged(task)
     if merged:
         _hand_down_base(tx, task)
@@ -156,6 +214,8 @@ def _take_pull_request(task: Task, status: BranchStatus) -> None:
 def _review_state(task: Task) -> work_pb2.ReviewState.ValueType:
     if task.changes.merge_commit:
         return work_pb2.REVIEW_STATE_MERGED
+    if task.changes.revert_commit:
+        return work_pb2.REVIEW_STATE_REVERTED
     pull = task.pull_request
     if pull.state == work_pb2.PULL_REQUEST_STATE_CLOSED:
         return work_pb2.REVIEW_STATE_CLOSED
@@ -171,6 +231,8 @@ def _news(before: Task, task: Task) -> str:
     state = task.changes.review_state
     if state != before.changes.review_state and state == work_pb2.REVIEW_STATE_MERGED:
         return f"Merged into {task.pull_request.target_branch or task.base}."
+    if state != before.changes.review_state and state == work_pb2.REVIEW_STATE_REVERTED:
+        return f"Reverted on {task.base}."
     if state != before.changes.review_state and state == work_pb2.REVIEW_STATE_CLOSED:
         return "Its pull request was closed."
     if task.pull_request.pushed_commit != before.pull_request.pushed_commit:

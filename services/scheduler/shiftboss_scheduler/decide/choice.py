@@ -79,7 +79,7 @@ def placement_note(shape: Shape, choice: Choice, world: World) -> str:
     machine = choice.machine
     assert machine is not None
     slot = f"slot {len(machine.running) + 1} of {machine.max_running}"
-    facts = ["in no slot" if shape.orchestrator else slot]
+    facts = [slot if shape.takes_slot else "in no slot"]
     if reading := machine.reading:
         facts += [
             enum_word(Level, reading.level),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from shiftboss.desktops.v1.desktops_pb2 import Desktop
-from shiftboss.scheduler.v1 import pause_pb2, task_pb2
+from shiftboss.scheduler.v1 import merge_pb2, pause_pb2, task_pb2
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, Column
 from shiftboss.scheduler.v1.pause_pb2 import Actor, Pause
 from shiftboss.scheduler.v1.task_pb2 import Task
@@ -38,6 +38,7 @@ def hold(task: Task, after: Mapping[str, int], now: datetime) -> Wait | None:
             f"its time to start ran out {format_duration(now - last)} ago;"
             f" `shiftboss edit {task.id} --until` gives it more",
         )
+    after = {} if _is_being_mended(task) else after
     for id, state in after.items():
         if state in _GIVEN_UP:
             return Wait(
@@ -79,7 +80,13 @@ def desktop_wait(desktop: Desktop) -> Wait:
 
 
 def last_start(task: Task) -> datetime | None:
-    return from_timestamp(task.latest_start_time) if task.HasField("latest_start_time") else None
+    limited = task.HasField("latest_start_time") and not _is_being_mended(task)
+    return from_timestamp(task.latest_start_time) if limited else None
+
+
+def _is_being_mended(task: Task) -> bool:
+    """Return whether the task runs again only so that its finished work can be merged."""
+    return task.update_from_base or task.merge.state == merge_pb2.MERGE_STATE_SENT_BACK
 
 
 def is_attended(task: Task, now: datetime) -> bool:

@@ -70,6 +70,8 @@ class Shape:
     holds_desktop: bool = False
     adds_review: bool = False  # Starting the task adds work that a person must review.
     orchestrator: bool = False  # An orchestrator takes memory, but no slot.
+    # The merge queue's check takes no slot either, or it would wait for an agent's whole run.
+    merge_check: bool = False
 
     @functools.cached_property
     def key(self) -> str:
@@ -90,6 +92,10 @@ class Shape:
     @property
     def agent(self) -> str:
         return self.agents[0] if self.agents else SHELL
+
+    @property
+    def takes_slot(self) -> bool:
+        return not (self.orchestrator or self.merge_check)
 
     @property
     def is_heavy(self) -> bool:
@@ -192,7 +198,7 @@ class MachineState:
     @functools.cached_property
     def running(self) -> Sequence[Occupant]:
         """The occupants that hold a slot."""
-        return [o for o in self.occupants if not (o.frozen or o.shape.orchestrator)]
+        return [o for o in self.occupants if o.shape.takes_slot and not o.frozen]
 
     @functools.cached_property
     def full(self) -> bool:

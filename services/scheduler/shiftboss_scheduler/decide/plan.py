@@ -68,7 +68,7 @@ def plan(
 
 def marks_of(start: Start, world: World) -> list[Mark]:
     """Return the marks that a start sets on its machine, from which start gaps are measured."""
-    if start.shape.frozen_on or start.shape.orchestrator:
+    if start.shape.frozen_on or not start.shape.takes_slot:
         return []
     heavy = [Mark.HEAVY_START] if start.shape.is_heavy else []
     return [*heavy, Mark.START] if world.policy.settings.start_gap else heavy

@@ -237,6 +237,9 @@ def _rules_of_room(shape: Shape) -> Sequence[Rule]:
         # An orchestrator starts on an overloaded machine too, or it could never act on a load
         # alert.
         return (needs_met, reach.connected, *accounts.OUTAGES, memory_free)
+    if shape.merge_check:
+        room = () if shape.frozen_on else (could_fit, reach.has_code, heavy_has_room, memory_free)
+        return (*FITNESS, reach.connected, gate_open, *room)
     account = accounts.RULES if shape.agents else ()
     limits = (reach.connected, *account, gate_open, workspace_has_room, project_has_room)
     if shape.frozen_on:

@@ -14,6 +14,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     TASK_EVENT_KIND_ENDED,
     TaskEvent,
 )
+from shiftboss_common.contracts.task_states import is_merge_check
 from shiftboss_common.errors import OutOfRange
 from shiftboss_common.logs import log
 from shiftboss_common.text.plain import one_line
@@ -45,6 +46,8 @@ def news(db: Connection, before: Progress) -> tuple[list[Notice], Progress, bool
         batch, more = _READER.batch(db, oldest - 1)
     reached.revision = batch.revision
     for event in batch.events:
+        if is_merge_check(event.task):
+            continue
         if not event.task.orchestrator or event.task.state != task_pb2.TASK_STATE_SUCCEEDED:
             notices += _of_event(event)
         if event.task.orchestrator:

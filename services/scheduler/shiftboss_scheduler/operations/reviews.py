@@ -8,7 +8,6 @@ from pathlib import Path
 
 from shiftboss.internal.runner.v1 import repo_ops_pb2
 from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpKind, RepoOpResult
-from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.review_pb2 import (
     GetDiffRequest,
     ListReviewsRequest,
@@ -18,15 +17,16 @@ from shiftboss.scheduler.v1.review_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.clock import sleep
-from shiftboss_common.contracts.task_states import ENDED, awaits_review, is_merged
+from shiftboss_common.contracts.task_states import ENDED, awaits_review
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.loops import shielded
 from shiftboss_common.rpc import requests
-from shiftboss_scheduler.change import archive, lifecycle, pushes, saving, work
+from shiftboss_scheduler.change import pushes, work
 from shiftboss_scheduler.change.passes import described
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.loops.repo_jobs import send_now
+from shiftboss_scheduler.merges.predecessors import Ancestry
 from shiftboss_scheduler.store import reviews, runs, tasks, workspaces
 
 _MAX_PAGE_BYTES = 2 << 20
@@ -49,15 +49,15 @@ class Reviews:
         if changes is not None:
             changes.review_state = op.task.changes.review_state
             changes.merge_commit = op.task.changes.merge_commit
-        return TaskDiff(patch=result.patch, next_page_token=more, changes=changes)
-
-    async def merge(self, id: str) -> Task:
-        op = await self._op(id, repo_ops_pb2.REPO_OP_KIND_MERGE)
-        was_merged = is_merged(op.task)
-        if op.task.worktree or not was_merged:
-            await self._carry_out(op)
-            await self._survey(await self._dispatcher.read(partial(_merged_along, id=id)), [])
-        return await self._describe(id)
+            changes.revert_commit = op.task.changes.revert_commit
+            changes.conflicting_paths[:] = op.task.changes.conflicting_paths
+            changes.unresolved_paths[:] = op.task.changes.unresolved_paths
+        diff = TaskDiff(patch=result.patch, next_page_token=more, changes=changes)
+        if not op.cursor:
+            diff.commit = result.commit
+            if found := await self._dispatcher.read(lambda tx: Ancestry(tx).describe(op.task)):
+                diff.predecessors.CopyFrom(found)
+        return diff
 
     async def open_pull_request(self, id: str) -> Task:
         await self._carry_out(await self._op(id, repo_ops_pb2.REPO_OP_KIND_PUSH))
@@ -119,7 +119,9 @@ class Reviews:
         await asyncio.gather(*(take_turns() for _ in range(_SURVEYS_AT_ONCE)))
 
     async def _op(self, id: str, kind: RepoOpKind.ValueType) -> RepoOp:
-        return await self._dispatcher.read(lambda tx: _checked_op(tx, id, kind))
+        return await self._dispatcher.read(
+            lambda tx: work.checked_op(tx, tasks.get(tx.db, id), kind)
+        )
 
     async def _carry_out(self, op: RepoOp) -> None:
         def record(tx: Transaction, result: RepoOpResult) -> None:
@@ -147,71 +149,22 @@ def page_of_reviews(tx: Transaction, request: ListReviewsRequest) -> ListReviews
     if request.workspace:
         # A mistyped name must give an error, not an empty list.
         workspaces.get_workspace(tx.db, request.workspace)
-    page, room = ListReviewsResponse(), _MAX_PAGE_BYTES
+    page, room, ancestry = ListReviewsResponse(), _MAX_PAGE_BYTES, Ancestry(tx)
     for id in (id for id in reviews.awaiting(tx.db, request) if id > past):
         if len(page.reviews) == size or room < 0:
             page.next_page_token = requests.write_page_token([past], scope)
             break
-        task, past = tasks.get(tx.db, id), id
-        page.reviews.append(Review(task=task, overlaps=reviews.overlaps(tx.db, task)))
+        task, past = ancestry.task(str(id)), id
+        overlaps, predecessors = reviews.overlaps(tx.db, task), ancestry.describe(task)
+        page.reviews.append(Review(task=task, overlaps=overlaps, predecessors=predecessors))
         room -= page.reviews[-1].ByteSize()
     return page
 
 
-def _merged_along(tx: Transaction, id: str) -> list[str]:
-    """Return the task's unmerged dependencies, direct or not, whose work its branch contained."""
-    found: dict[str, None] = {}
-    left = [id]
-    while left:
-        for before in work.predecessors(tx, tasks.get(tx.db, left.pop())):
-            if before.task not in found and not before.changes.merge_commit:
-                found[before.task] = None
-                left.append(before.task)
-    return list(found)
-
-
 def _survey_of(tx: Transaction, id: str) -> RepoOp | None:
     task = tasks.get(tx.db, id)
-    wanted = awaits_review(task) and not (task.HasField("attachment") or _is_stranded(tx, task))
+    wanted = awaits_review(task) and not (task.HasField("attachment") or work.is_stranded(tx, task))
     return work.repo_op(tx, task, repo_ops_pb2.REPO_OP_KIND_SURVEY) if wanted else None
-
-
-def _checked_op(tx: Transaction, id: str, kind: RepoOpKind.ValueType) -> RepoOp:
-    task = tasks.get(tx.db, id)
-    if task.checkout == work_pb2.CHECKOUT_IN_PLACE:
-        raise FailedPrecondition(
-            f"Task {id} works in place, so it has no branch; look at {task.directory} itself.",
-            reason="NO_BRANCH",
-        )
-    if not task.HasField("changes"):
-        raise FailedPrecondition(
-            f"Task {id} {lifecycle.state_text(task)}, and has no branch, since it has not begun.",
-            reason="NO_BRANCH",
-        )
-    if kind != repo_ops_pb2.REPO_OP_KIND_DIFF:
-        archive.check_unattended(tx, task)
-        if task.state not in ENDED:
-            raise FailedPrecondition(
-                f"Task {id} {lifecycle.state_text(task)}; wait for its end, or cancel it.",
-                reason="TASK_NOT_FINISHED",
-            )
-        if _is_stranded(tx, task):
-            raise FailedPrecondition(
-                f"The latest work of task {id} is still on {task.unsent_machine}; try again once"
-                " that machine has sent it.",
-                reason="WORK_NOT_RETURNED",
-            )
-        return work.repo_op(tx, task, kind)
-    # The freshest diff is on the machine where the task runs. Others have only the returned work.
-    away_from_home = runs.of_task(tx.db, id) or _is_stranded(tx, task)
-    home = tx.home_of(task)
-    names = (task.machine, home) if away_from_home else (home, task.machine)
-    connected = (name for name in names if name in tx.machines and tx.machines[name].connection)
-    return work.repo_op(tx, task, kind, next(connected, home))
-
-
-def _is_stranded(tx: Transaction, task: Task) -> bool:
-    return saving.unsent_on(tx, task) not in ("", tx.home_of(task))
 
 
 def _checked(result: RepoOpResult) -> RepoOpResult:

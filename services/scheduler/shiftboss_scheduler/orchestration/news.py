@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from shiftboss.load.v1.load_pb2 import Alert
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEvent
+from shiftboss_common.contracts.task_states import is_merge_check
 from shiftboss_common.text.quoting import NOTICE, as_data
 from shiftboss_scheduler.decide.holds import ACTORS
 from shiftboss_scheduler.orchestration import wording
@@ -79,7 +80,7 @@ def _told(event: TaskEvent) -> tuple[str, str] | None:
     The orchestrator's own pauses and cancels are not news.
     """
     task = event.task
-    if task.orchestrator:
+    if task.orchestrator or is_merge_check(task):
         return None
     if event.kind == scheduler_pb2.TASK_EVENT_KIND_STARTED:
         # Later runs come with each resume, each message and each try at a usage limit.

@@ -4,8 +4,16 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
-from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_QUEUED, Task
+from shiftboss.scheduler.v1.task_pb2 import (
+    TASK_STATE_CANCELLED,
+    TASK_STATE_FAILED,
+    TASK_STATE_QUEUED,
+    TASK_STATE_SUCCEEDED,
+    Task,
+)
+from shiftboss_common.contracts.task_states import is_merged
 from shiftboss_common.db.prepared import Prepared
+from shiftboss_scheduler.store import tasks
 from shiftboss_scheduler.store.tables import DEPENDENCIES, TASKS
 
 _d = DEPENDENCIES.c
@@ -31,11 +39,17 @@ def clear(db: Connection, task: Task) -> None:
 
 
 def states(db: Connection, ids: Iterable[str]) -> dict[str, int]:
-    """Return the state of each task, and 0 for one that does not exist (yet)."""
+    """Return the state of each task, and 0 for one that does not exist (yet).
+
+    A task whose work was merged counts as succeeded, however its run ended.
+    """
     found = dict.fromkeys(ids, 0)
     if found:
         rows = db.execute(_STATES, {"ids": [int(id) for id in found]})
         found.update((str(id), state) for id, state in rows)
+    for id, state in found.items():
+        if state in (TASK_STATE_FAILED, TASK_STATE_CANCELLED) and is_merged(tasks.get(db, id)):
+            found[id] = TASK_STATE_SUCCEEDED
     return found
 
 

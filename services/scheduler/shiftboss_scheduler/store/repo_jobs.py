@@ -27,7 +27,7 @@ _JOBS = select(_j.machine, _j.subject, _j.kind, _j.version).order_by(_j.subject)
 @dataclass(frozen=True)
 class Job:
     machine: str
-    subject: int  # The id of the task.
+    subject: int  # The id of the task or, for a step of a merge queue, of the queue.
     kind: RepoOpKind.ValueType
     # Rises when the job is asked for again, so that an attempt in progress does not satisfy it.
     version: int = field(default=0, compare=False)

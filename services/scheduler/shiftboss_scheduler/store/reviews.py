@@ -45,6 +45,11 @@ def save_paths(db: Connection, task_id: str, paths: Iterable[str]) -> None:
         db.execute(insert(CHANGED_PATHS), rows)
 
 
+def paths_of(db: Connection, task_id: str) -> set[str]:
+    own = CHANGED_PATHS.c.task_id == int(task_id)
+    return set(db.scalars(select(CHANGED_PATHS.c.path).where(own)))
+
+
 def overlaps(db: Connection, task: Task) -> list[Overlap]:
     found: dict[int, Overlap] = {}
     for other, path in db.execute(_SHARED, {"id": int(task.id), "project": task.project}).all():

@@ -325,6 +325,49 @@ class RepoJobRow(Base, table=True):
     due_time: int
 
 
+class MergeQueueRow(Base, table=True):
+    """The merge queue of one base. `MergeQueue` describes the columns."""
+
+    __tablename__ = "merge_queues"
+    __table_args__: Any = (UniqueConstraint("project", "base"),)
+
+    id: int = Field(primary_key=True)
+    project: str
+    base: str
+    check_task: int | None
+    landing_tree: str
+    outcomes: str
+
+
+class MergeRow(Base, table=True):
+    """The place of a task's entry in a merge queue. The entry itself is the task's `merge`."""
+
+    __tablename__ = "merges"
+    __table_args__: Any = (
+        Index("merges_by_queue", "ended", "queue_id"),
+        {"sqlite_autoincrement": True},
+    )
+
+    number: int = Field(primary_key=True)  # The order of joining or, once it has ended, of ending.
+    task_id: int = Field(foreign_key="tasks.id", unique=True)
+    queue_id: int
+    ended: bool
+
+
+class CheckResultRow(Base, table=True):
+    """One run of a check on a tree."""
+
+    __tablename__ = "check_results"
+    __table_args__: Any = (Index("check_results_by_tree", "queue_id", "tree"),)
+
+    number: int = Field(primary_key=True)
+    queue_id: int
+    tree: str
+    command: str  # A digest, since a command may hold a secret.
+    passed: bool
+    check_task: int
+
+
 class CleanupRow(Base, table=True):
     """A place that may still hold data of a deleted task. The row has none of the task's text."""
 
@@ -351,6 +394,9 @@ WORKSPACES: Table = Base.metadata.tables["workspaces"]
 PROJECTS: Table = Base.metadata.tables["projects"]
 RULES: Table = Base.metadata.tables["rules"]
 REPO_JOBS: Table = Base.metadata.tables["repo_jobs"]
+MERGE_QUEUES: Table = Base.metadata.tables["merge_queues"]
+MERGES: Table = Base.metadata.tables["merges"]
+CHECK_RESULTS: Table = Base.metadata.tables["check_results"]
 CLEANUPS: Table = Base.metadata.tables["cleanups"]
 MESSAGES: Table = Base.metadata.tables["messages"]
 HANDOVERS: Table = Base.metadata.tables["handovers"]

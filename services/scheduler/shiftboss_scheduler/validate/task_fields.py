@@ -189,10 +189,13 @@ def _settle_checkout(task: Task) -> None:
         raise InvalidArgument(f"max_check_retries must be from 0 to {_MAX_CHECK_RETRIES}.")
     if task.agent == SHELL and task.check:
         raise InvalidArgument("A shell task has no agent to mend a failed check; add it with &&.")
-    if task.base or task.branch or task.open_pull_request:
+    if task.auto_merge and task.open_pull_request:
+        raise InvalidArgument("A task is either merged or gets a pull request; leave one out.")
+    if task.base or task.branch or task.open_pull_request or task.auto_merge:
         if task.checkout == work_pb2.CHECKOUT_IN_PLACE:
             raise InvalidArgument(
-                "A task that works in place has no base, branch or pull request; leave those out."
+                "A task that works in place has no base, branch, merge or pull request; leave those"
+                " out."
             )
         task.checkout = work_pb2.CHECKOUT_WORKTREE
     elif task.agent == SHELL:

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from shiftboss.scheduler.v1 import merge_pb2 as _merge_pb2
 from shiftboss.scheduler.v1 import task_pb2 as _task_pb2
 from shiftboss.scheduler.v1 import work_pb2 as _work_pb2
 import builtins as _builtins
@@ -28,6 +29,7 @@ class Review(_message.Message):
 
     TASK_FIELD_NUMBER: _builtins.int
     OVERLAPS_FIELD_NUMBER: _builtins.int
+    PREDECESSORS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task, with its `changes`, `check_result` and `last_message`."""
@@ -36,15 +38,20 @@ class Review(_message.Message):
     def overlaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Overlap]:
         """Up to 20 other unreviewed tasks of its project that changed the same files."""
 
+    @_builtins.property
+    def predecessors(self) -> _merge_pb2.Predecessors:
+        """The tasks that a merge of it brings along, or leaves out."""
+
     def __init__(
         self,
         *,
         task: _task_pb2.Task | None = ...,
         overlaps: _abc.Iterable[Global___Overlap] | None = ...,
+        predecessors: _merge_pb2.Predecessors | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["predecessors", b"predecessors", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["overlaps", b"overlaps", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["overlaps", b"overlaps", "predecessors", b"predecessors", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -220,15 +227,25 @@ class TaskDiff(_message.Message):
     PATCH_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    PREDECESSORS_FIELD_NUMBER: _builtins.int
     patch: _builtins.str
     """Up to 1 MiB of git's unified diff. Joined in order, the pages are all of it. Binary files are
     only named, and bytes that are not UTF-8 are U+FFFD.
     """
     next_page_token: _builtins.str
     """Fetches the next page. Empty on the last one."""
+    commit: _builtins.str
+    """A commit that holds exactly the work in this diff, to name in a merge. It is the branch's tip
+    if all the work is committed. Only the first page has it.
+    """
     @_builtins.property
     def changes(self) -> _work_pb2.Changes:
         """The size of the whole diff. Only the first page has it."""
+
+    @_builtins.property
+    def predecessors(self) -> _merge_pb2.Predecessors:
+        """The tasks that a merge brings along, whose work is not in this diff. Only the first page has it."""
 
     def __init__(
         self,
@@ -236,10 +253,12 @@ class TaskDiff(_message.Message):
         patch: _builtins.str = ...,
         next_page_token: _builtins.str = ...,
         changes: _work_pb2.Changes | None = ...,
+        commit: _builtins.str = ...,
+        predecessors: _merge_pb2.Predecessors | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "predecessors", b"predecessors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "next_page_token", b"next_page_token", "patch", b"patch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "commit", b"commit", "next_page_token", b"next_page_token", "patch", b"patch", "predecessors", b"predecessors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -248,6 +267,265 @@ Global___TaskDiff: _TypeAlias = TaskDiff  # noqa: Y015
 @_typing.final
 class MergeTaskRequest(_message.Message):
     """The request of MergeTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class PredecessorCommitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ID_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    PREDECESSOR_COMMITS_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    NO_WAIT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The task's id."""
+    commit: _builtins.str
+    """The commit that was reviewed, such as GetDiff's. If the task's work differs from it, the merge
+    is refused with WORK_CHANGED. Without it, so is work that has gained files or uncommitted
+    changes since the task ended.
+    """
+    no_wait: _builtins.bool
+    """Returns as soon as the task is in the queue."""
+    @_builtins.property
+    def predecessor_commits(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The same for the predecessors that come along, by id."""
+
+    @_builtins.property
+    def options(self) -> _merge_pb2.MergeOptions:
+        """How to merge."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        commit: _builtins.str = ...,
+        predecessor_commits: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        options: _merge_pb2.MergeOptions | None = ...,
+        no_wait: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "id", b"id", "no_wait", b"no_wait", "options", b"options", "predecessor_commits", b"predecessor_commits"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MergeTaskRequest: _TypeAlias = MergeTaskRequest  # noqa: Y015
+
+@_typing.final
+class BatchMergeTasksRequest(_message.Message):
+    """The request of BatchMergeTasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class CommitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    IDS_FIELD_NUMBER: _builtins.int
+    COMMITS_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    validate_only: _builtins.bool
+    """Only says what would be queued, and commits nothing."""
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The tasks, in the order in which they are to land: 1,000 at most, with their predecessors."""
+
+    @_builtins.property
+    def commits(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The commit that was reviewed, by id, for any of them or their predecessors. See MergeTask."""
+
+    @_builtins.property
+    def options(self) -> _merge_pb2.MergeOptions:
+        """How to merge."""
+
+    def __init__(
+        self,
+        *,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        commits: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        options: _merge_pb2.MergeOptions | None = ...,
+        validate_only: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commits", b"commits", "ids", b"ids", "options", b"options", "validate_only", b"validate_only"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BatchMergeTasksRequest: _TypeAlias = BatchMergeTasksRequest  # noqa: Y015
+
+@_typing.final
+class BatchMergeTasksResponse(_message.Message):
+    """The answer of BatchMergeTasks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OUTCOMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def outcomes(self) -> _containers.RepeatedCompositeFieldContainer[Global___MergeOutcome]:
+        """One for each task that was named or comes along, in the order of the queue."""
+
+    def __init__(
+        self,
+        *,
+        outcomes: _abc.Iterable[Global___MergeOutcome] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcomes", b"outcomes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BatchMergeTasksResponse: _TypeAlias = BatchMergeTasksResponse  # noqa: Y015
+
+@_typing.final
+class MergeOutcome(_message.Message):
+    """What BatchMergeTasks did with one task."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LeftOutEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TASK_FIELD_NUMBER: _builtins.int
+    QUEUED_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    PROBLEM_REASON_FIELD_NUMBER: _builtins.int
+    BROUGHT_BY_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    LATE_PATHS_FIELD_NUMBER: _builtins.int
+    queued: _builtins.bool
+    """Whether it is in the queue, or with `validate_only` would be. If it is not and has no
+    `problem`, it is merged already or has no changes.
+    """
+    problem: _builtins.str
+    """Why it was not queued, and the way out."""
+    problem_reason: _builtins.str
+    """The same for programs, as in a merge's `refusal`."""
+    brought_by: _builtins.str
+    """For a predecessor that was not named, the id of the task that brings it along."""
+    commit: _builtins.str
+    """A commit that holds exactly the work that lands."""
+    @_builtins.property
+    def task(self) -> _task_pb2.Task:
+        """The task, without its long texts. Its `changes` count what lands, committed or not."""
+
+    @_builtins.property
+    def left_out(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Its predecessors that are left out, by id, each with the cause."""
+
+    @_builtins.property
+    def late_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 100 files that it has gained, or that have uncommitted changes, since it ended. With
+        any, it is queued only if `commits` names it.
+        """
+
+    def __init__(
+        self,
+        *,
+        task: _task_pb2.Task | None = ...,
+        queued: _builtins.bool = ...,
+        problem: _builtins.str = ...,
+        problem_reason: _builtins.str = ...,
+        brought_by: _builtins.str = ...,
+        left_out: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        commit: _builtins.str = ...,
+        late_paths: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brought_by", b"brought_by", "commit", b"commit", "late_paths", b"late_paths", "left_out", b"left_out", "problem", b"problem", "problem_reason", b"problem_reason", "queued", b"queued", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MergeOutcome: _TypeAlias = MergeOutcome  # noqa: Y015
+
+@_typing.final
+class RevertTaskRequest(_message.Message):
+    """The request of RevertTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    NO_CHECK_FIELD_NUMBER: _builtins.int
+    NO_WAIT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The task's id."""
+    no_check: _builtins.bool
+    """Lands the revert without the check."""
+    no_wait: _builtins.bool
+    """Returns as soon as the revert is in the queue."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        no_check: _builtins.bool = ...,
+        no_wait: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "no_check", b"no_check", "no_wait", b"no_wait"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RevertTaskRequest: _TypeAlias = RevertTaskRequest  # noqa: Y015
+
+@_typing.final
+class CancelMergeRequest(_message.Message):
+    """The request of CancelMerge."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -265,7 +543,71 @@ class MergeTaskRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___MergeTaskRequest: _TypeAlias = MergeTaskRequest  # noqa: Y015
+Global___CancelMergeRequest: _TypeAlias = CancelMergeRequest  # noqa: Y015
+
+@_typing.final
+class ListMergesRequest(_message.Message):
+    """The request of ListMerges."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    """How many to return: 100 if unset, 1,000 at most. A page of long ones may hold fewer."""
+    page_token: _builtins.str
+    """The `next_page_token` of the page before."""
+    project: _builtins.str
+    """Lists only the tasks of the project with this id."""
+    ended: _builtins.bool
+    """Lists the tasks that have landed or were refused, latest first, and not those in a queue."""
+    def __init__(
+        self,
+        *,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+        project: _builtins.str = ...,
+        ended: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "page_size", b"page_size", "page_token", b"page_token", "project", b"project"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListMergesRequest: _TypeAlias = ListMergesRequest  # noqa: Y015
+
+@_typing.final
+class ListMergesResponse(_message.Message):
+    """A page of the merge queues."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASKS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Fetches the next page. Empty on the last one."""
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Task]:
+        """The tasks, each with its `merge`, in the order in which they joined. While a task's check waits
+        to start, its `merge.reason` says why.
+        """
+
+    def __init__(
+        self,
+        *,
+        tasks: _abc.Iterable[_task_pb2.Task] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "tasks", b"tasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListMergesResponse: _TypeAlias = ListMergesResponse  # noqa: Y015
 
 @_typing.final
 class SendBackTaskRequest(_message.Message):

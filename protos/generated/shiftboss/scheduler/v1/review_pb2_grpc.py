@@ -57,6 +57,26 @@ class ReviewServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.MergeTaskRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
                 _registered_method=True)
+        self.BatchMergeTasks = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/BatchMergeTasks',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.BatchMergeTasksRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.BatchMergeTasksResponse.FromString,
+                _registered_method=True)
+        self.RevertTask = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/RevertTask',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RevertTaskRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+                _registered_method=True)
+        self.CancelMerge = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/CancelMerge',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.CancelMergeRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+                _registered_method=True)
+        self.ListMerges = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/ListMerges',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListMergesRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListMergesResponse.FromString,
+                _registered_method=True)
         self.SendBackTask = channel.unary_unary(
                 '/shiftboss.scheduler.v1.ReviewService/SendBackTask',
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.SendBackTaskRequest.SerializeToString,
@@ -97,16 +117,49 @@ class ReviewServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def MergeTask(self, request, context):
-        """Merges a finished task's branch into its base, and archives the task. A conflict changes
-        nothing, and is FAILED_PRECONDITION with the reason MERGE_CONFLICT. A repeat changes nothing.
+        """Puts a finished task, after its predecessors, in the merge queue of its base, and returns once
+        it has landed and is archived. If it is refused, the error is FAILED_PRECONDITION, and its
+        reason is the merge's `refusal`, such as MERGE_CONFLICT. A repeat changes nothing, and a caller
+        that hangs up cancels nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BatchMergeTasks(self, request, context):
+        """Puts tasks in the merge queue at once, so that one check serves them all, and returns without
+        waiting. Each task's `merge` then shows its progress. A task that is refused stops no other,
+        except those that build on it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevertTask(self, request, context):
+        """Takes a merged task's work back out of its base, through the merge queue. It returns and fails
+        as MergeTask does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelMerge(self, request, context):
+        """Takes a task out of the merge queue, unless it is landing. A run that is under way goes on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListMerges(self, request, context):
+        """Lists the tasks that are in a merge queue, or the ones that have left one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SendBackTask(self, request, context):
-        """After a merge that conflicts, sends the task's agent a message that has it rebase on its base.
-        One whose branch was pushed is told to merge the base instead.
+        """Brings a task's work onto the present tip of its base, and has its agent resolve the conflicts.
+        The task then awaits review again. To land it as well, use MergeTask with `send_back`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -142,6 +195,26 @@ def add_ReviewServiceServicer_to_server(servicer, server):
                     servicer.MergeTask,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.MergeTaskRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
+            ),
+            'BatchMergeTasks': grpc.unary_unary_rpc_method_handler(
+                    servicer.BatchMergeTasks,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.BatchMergeTasksRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.BatchMergeTasksResponse.SerializeToString,
+            ),
+            'RevertTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevertTask,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RevertTaskRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
+            ),
+            'CancelMerge': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelMerge,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.CancelMergeRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
+            ),
+            'ListMerges': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMerges,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListMergesRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListMergesResponse.SerializeToString,
             ),
             'SendBackTask': grpc.unary_unary_rpc_method_handler(
                     servicer.SendBackTask,
@@ -264,6 +337,114 @@ class ReviewService:
             '/shiftboss.scheduler.v1.ReviewService/MergeTask',
             shiftboss_dot_scheduler_dot_v1_dot_review__pb2.MergeTaskRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BatchMergeTasks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/BatchMergeTasks',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.BatchMergeTasksRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.BatchMergeTasksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevertTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/RevertTask',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RevertTaskRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelMerge(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/CancelMerge',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.CancelMergeRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListMerges(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/ListMerges',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListMergesRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListMergesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,12 +45,27 @@ class ReviewServiceStub:
     GetDiff: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetDiffRequest, _review_pb2.TaskDiff]
     """Returns all of a task's work as a diff, with what it has not committed yet."""
     MergeTask: _grpc.UnaryUnaryMultiCallable[_review_pb2.MergeTaskRequest, _task_pb2.Task]
-    """Merges a finished task's branch into its base, and archives the task. A conflict changes
-    nothing, and is FAILED_PRECONDITION with the reason MERGE_CONFLICT. A repeat changes nothing.
+    """Puts a finished task, after its predecessors, in the merge queue of its base, and returns once
+    it has landed and is archived. If it is refused, the error is FAILED_PRECONDITION, and its
+    reason is the merge's `refusal`, such as MERGE_CONFLICT. A repeat changes nothing, and a caller
+    that hangs up cancels nothing.
     """
+    BatchMergeTasks: _grpc.UnaryUnaryMultiCallable[_review_pb2.BatchMergeTasksRequest, _review_pb2.BatchMergeTasksResponse]
+    """Puts tasks in the merge queue at once, so that one check serves them all, and returns without
+    waiting. Each task's `merge` then shows its progress. A task that is refused stops no other,
+    except those that build on it.
+    """
+    RevertTask: _grpc.UnaryUnaryMultiCallable[_review_pb2.RevertTaskRequest, _task_pb2.Task]
+    """Takes a merged task's work back out of its base, through the merge queue. It returns and fails
+    as MergeTask does.
+    """
+    CancelMerge: _grpc.UnaryUnaryMultiCallable[_review_pb2.CancelMergeRequest, _task_pb2.Task]
+    """Takes a task out of the merge queue, unless it is landing. A run that is under way goes on."""
+    ListMerges: _grpc.UnaryUnaryMultiCallable[_review_pb2.ListMergesRequest, _review_pb2.ListMergesResponse]
+    """Lists the tasks that are in a merge queue, or the ones that have left one."""
     SendBackTask: _grpc.UnaryUnaryMultiCallable[_review_pb2.SendBackTaskRequest, _task_pb2.Task]
-    """After a merge that conflicts, sends the task's agent a message that has it rebase on its base.
-    One whose branch was pushed is told to merge the base instead.
+    """Brings a task's work onto the present tip of its base, and has its agent resolve the conflicts.
+    The task then awaits review again. To land it as well, use MergeTask with `send_back`.
     """
     OpenPullRequest: _grpc.UnaryUnaryMultiCallable[_review_pb2.OpenPullRequestRequest, _task_pb2.Task]
     """Pushes a finished task's branch, and opens a draft pull request with `gh` unless it has one.
@@ -73,12 +88,27 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     GetDiff: _aio.UnaryUnaryMultiCallable[_review_pb2.GetDiffRequest, _review_pb2.TaskDiff]  # type: ignore[assignment]
     """Returns all of a task's work as a diff, with what it has not committed yet."""
     MergeTask: _aio.UnaryUnaryMultiCallable[_review_pb2.MergeTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
-    """Merges a finished task's branch into its base, and archives the task. A conflict changes
-    nothing, and is FAILED_PRECONDITION with the reason MERGE_CONFLICT. A repeat changes nothing.
+    """Puts a finished task, after its predecessors, in the merge queue of its base, and returns once
+    it has landed and is archived. If it is refused, the error is FAILED_PRECONDITION, and its
+    reason is the merge's `refusal`, such as MERGE_CONFLICT. A repeat changes nothing, and a caller
+    that hangs up cancels nothing.
     """
+    BatchMergeTasks: _aio.UnaryUnaryMultiCallable[_review_pb2.BatchMergeTasksRequest, _review_pb2.BatchMergeTasksResponse]  # type: ignore[assignment]
+    """Puts tasks in the merge queue at once, so that one check serves them all, and returns without
+    waiting. Each task's `merge` then shows its progress. A task that is refused stops no other,
+    except those that build on it.
+    """
+    RevertTask: _aio.UnaryUnaryMultiCallable[_review_pb2.RevertTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
+    """Takes a merged task's work back out of its base, through the merge queue. It returns and fails
+    as MergeTask does.
+    """
+    CancelMerge: _aio.UnaryUnaryMultiCallable[_review_pb2.CancelMergeRequest, _task_pb2.Task]  # type: ignore[assignment]
+    """Takes a task out of the merge queue, unless it is landing. A run that is under way goes on."""
+    ListMerges: _aio.UnaryUnaryMultiCallable[_review_pb2.ListMergesRequest, _review_pb2.ListMergesResponse]  # type: ignore[assignment]
+    """Lists the tasks that are in a merge queue, or the ones that have left one."""
     SendBackTask: _aio.UnaryUnaryMultiCallable[_review_pb2.SendBackTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
-    """After a merge that conflicts, sends the task's agent a message that has it rebase on its base.
-    One whose branch was pushed is told to merge the base instead.
+    """Brings a task's work onto the present tip of its base, and has its agent resolve the conflicts.
+    The task then awaits review again. To land it as well, use MergeTask with `send_back`.
     """
     OpenPullRequest: _aio.UnaryUnaryMultiCallable[_review_pb2.OpenPullRequestRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Pushes a finished task's branch, and opens a draft pull request with `gh` unless it has one.
@@ -122,9 +152,48 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _review_pb2.MergeTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
-        """Merges a finished task's branch into its base, and archives the task. A conflict changes
-        nothing, and is FAILED_PRECONDITION with the reason MERGE_CONFLICT. A repeat changes nothing.
+        """Puts a finished task, after its predecessors, in the merge queue of its base, and returns once
+        it has landed and is archived. If it is refused, the error is FAILED_PRECONDITION, and its
+        reason is the merge's `refusal`, such as MERGE_CONFLICT. A repeat changes nothing, and a caller
+        that hangs up cancels nothing.
         """
+
+    @_abc_1.abstractmethod
+    def BatchMergeTasks(
+        self,
+        request: _review_pb2.BatchMergeTasksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.BatchMergeTasksResponse, _abc.Awaitable[_review_pb2.BatchMergeTasksResponse]]:
+        """Puts tasks in the merge queue at once, so that one check serves them all, and returns without
+        waiting. Each task's `merge` then shows its progress. A task that is refused stops no other,
+        except those that build on it.
+        """
+
+    @_abc_1.abstractmethod
+    def RevertTask(
+        self,
+        request: _review_pb2.RevertTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
+        """Takes a merged task's work back out of its base, through the merge queue. It returns and fails
+        as MergeTask does.
+        """
+
+    @_abc_1.abstractmethod
+    def CancelMerge(
+        self,
+        request: _review_pb2.CancelMergeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
+        """Takes a task out of the merge queue, unless it is landing. A run that is under way goes on."""
+
+    @_abc_1.abstractmethod
+    def ListMerges(
+        self,
+        request: _review_pb2.ListMergesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.ListMergesResponse, _abc.Awaitable[_review_pb2.ListMergesResponse]]:
+        """Lists the tasks that are in a merge queue, or the ones that have left one."""
 
     @_abc_1.abstractmethod
     def SendBackTask(
@@ -132,8 +201,8 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _review_pb2.SendBackTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
-        """After a merge that conflicts, sends the task's agent a message that has it rebase on its base.
-        One whose branch was pushed is told to merge the base instead.
+        """Brings a task's work onto the present tip of its base, and has its agent resolve the conflicts.
+        The task then awaits review again. To land it as well, use MergeTask with `send_back`.
         """
 
     @_abc_1.abstractmethod

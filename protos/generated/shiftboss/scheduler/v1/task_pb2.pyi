@@ -12,6 +12,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from shiftboss.scheduler.v1 import approval_pb2 as _approval_pb2
 from shiftboss.scheduler.v1 import column_pb2 as _column_pb2
+from shiftboss.scheduler.v1 import merge_pb2 as _merge_pb2
 from shiftboss.scheduler.v1 import pause_pb2 as _pause_pb2
 from shiftboss.scheduler.v1 import work_pb2 as _work_pb2
 import builtins as _builtins
@@ -139,6 +140,8 @@ class _FailureCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureCo
     """Its desktop could not be made or started."""
     FAILURE_CODE_MACHINE_LOST: _FailureCode.ValueType  # 12
     """Its machine stayed disconnected, or was removed, while it ran."""
+    FAILURE_CODE_UNRESOLVED_CONFLICT: _FailureCode.ValueType  # 13
+    """It left a conflict unresolved."""
 
 class FailureCode(_FailureCode, metaclass=_FailureCodeEnumTypeWrapper):
     """How a task failed. Later releases add codes."""
@@ -169,6 +172,8 @@ FAILURE_CODE_DESKTOP_FAILED: FailureCode.ValueType  # 11
 """Its desktop could not be made or started."""
 FAILURE_CODE_MACHINE_LOST: FailureCode.ValueType  # 12
 """Its machine stayed disconnected, or was removed, while it ran."""
+FAILURE_CODE_UNRESOLVED_CONFLICT: FailureCode.ValueType  # 13
+"""It left a conflict unresolved."""
 Global___FailureCode: _TypeAlias = FailureCode  # noqa: Y015
 
 class _Access:
@@ -461,6 +466,7 @@ class Task(_message.Message):
     COLUMN_FIELD_NUMBER: _builtins.int
     ORIGIN_MACHINE_FIELD_NUMBER: _builtins.int
     SECRETS_FIELD_NUMBER: _builtins.int
+    AUTO_MERGE_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     WAIT_CODE_FIELD_NUMBER: _builtins.int
     WAIT_REASON_FIELD_NUMBER: _builtins.int
@@ -509,6 +515,9 @@ class Task(_message.Message):
     TRAVEL_PROBLEM_FIELD_NUMBER: _builtins.int
     PASSED_OVER_MACHINES_FIELD_NUMBER: _builtins.int
     HAS_SECRETS_FIELD_NUMBER: _builtins.int
+    MERGE_FIELD_NUMBER: _builtins.int
+    MERGE_CHECK_FIELD_NUMBER: _builtins.int
+    UPDATE_FROM_BASE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A short number that people can type."""
     prompt: _builtins.str
@@ -591,6 +600,10 @@ class Task(_message.Message):
     """The machine that the task was submitted from, which has `directory`. Empty is the server's own
     machine. For a task that works in place on its `pinned_machine`, this becomes that machine.
     """
+    auto_merge: _builtins.bool
+    """Puts the task in the merge queue each time that it succeeds with changes, with `send_back`. It
+    brings no predecessor along, and waits there until each is merged.
+    """
     state: Global___TaskState.ValueType
     """Where it stands."""
     wait_code: Global___WaitCode.ValueType
@@ -659,6 +672,10 @@ class Task(_message.Message):
     """Why the task's repository cannot be synced to another machine. Empty if it can."""
     has_secrets: _builtins.bool
     """Whether it has values that are masked, from `env` or `secrets`."""
+    update_from_base: _builtins.bool
+    """Whether its next run begins by bringing its work onto the present tip of its base. A shell
+    task starts again from that tip.
+    """
     @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Variables to add to its environment. Only AttachTask returns their values."""
@@ -784,6 +801,16 @@ class Task(_message.Message):
     def passed_over_machines(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The machines that it is not to start on, each with the reason."""
 
+    @_builtins.property
+    def merge(self) -> _merge_pb2.Merge:
+        """Its latest entry in the merge queue, if it has had one."""
+
+    @_builtins.property
+    def merge_check(self) -> _merge_pb2.MergeCheck:
+        """Set if the merge queue made this task to run a check. Such a task takes no slot, has no card,
+        and is archived when it ends.
+        """
+
     def __init__(
         self,
         *,
@@ -827,6 +854,7 @@ class Task(_message.Message):
         column: _column_pb2.Column.ValueType = ...,
         origin_machine: _builtins.str = ...,
         secrets: _abc.Iterable[_builtins.str] | None = ...,
+        auto_merge: _builtins.bool = ...,
         state: Global___TaskState.ValueType = ...,
         wait_code: Global___WaitCode.ValueType = ...,
         wait_reason: _builtins.str = ...,
@@ -875,10 +903,13 @@ class Task(_message.Message):
         travel_problem: _builtins.str = ...,
         passed_over_machines: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         has_secrets: _builtins.bool = ...,
+        merge: _merge_pb2.Merge | None = ...,
+        merge_check: _merge_pb2.MergeCheck | None = ...,
+        update_from_base: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "archive_time", b"archive_time", "attachment", b"attachment", "cancel_time", b"cancel_time", "changes", b"changes", "check", b"check", "check_result", b"check_result", "continuation", b"continuation", "create_time", b"create_time", "desktop_options", b"desktop_options", "earliest_start_time", b"earliest_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "latest_start_time", b"latest_start_time", "max_check_retries", b"max_check_retries", "pause", b"pause", "pending_approval", b"pending_approval", "pull_request", b"pull_request", "queue_time", b"queue_time", "relocation", b"relocation", "retry_time", b"retry_time", "start_time", b"start_time", "teardown", b"teardown", "timeout", b"timeout", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "archive_time", b"archive_time", "attachment", b"attachment", "cancel_time", b"cancel_time", "changes", b"changes", "check", b"check", "check_result", b"check_result", "continuation", b"continuation", "create_time", b"create_time", "desktop_options", b"desktop_options", "earliest_start_time", b"earliest_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "latest_start_time", b"latest_start_time", "max_check_retries", b"max_check_retries", "merge", b"merge", "merge_check", b"merge_check", "pause", b"pause", "pending_approval", b"pending_approval", "pull_request", b"pull_request", "queue_time", b"queue_time", "relocation", b"relocation", "retry_time", b"retry_time", "start_time", b"start_time", "teardown", b"teardown", "timeout", b"timeout", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "archive_time", b"archive_time", "attachment", b"attachment", "base", b"base", "blockers", b"blockers", "branch", b"branch", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "earliest_start_time", b"earliest_start_time", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "has_secrets", b"has_secrets", "heavy", b"heavy", "id", b"id", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_only", b"plan_only", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "run_count", b"run_count", "secrets", b"secrets", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "archive_time", b"archive_time", "attachment", b"attachment", "auto_merge", b"auto_merge", "base", b"base", "blockers", b"blockers", "branch", b"branch", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "earliest_start_time", b"earliest_start_time", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "has_secrets", b"has_secrets", "heavy", b"heavy", "id", b"id", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "merge", b"merge", "merge_check", b"merge_check", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_only", b"plan_only", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "run_count", b"run_count", "secrets", b"secrets", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "update_from_base", b"update_from_base", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__check: _TypeAlias = _typing.Literal["check"]  # noqa: Y015
     _WhichOneofArgType__check: _TypeAlias = _typing.Literal["_check", b"_check"]  # noqa: Y015

@@ -3,9 +3,11 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
@@ -58,6 +60,8 @@ class _ReviewStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReviewSta
     """They were merged: by Shiftboss, by hand, or as a pull request."""
     REVIEW_STATE_CLOSED: _ReviewState.ValueType  # 4
     """Its pull request was closed."""
+    REVIEW_STATE_REVERTED: _ReviewState.ValueType  # 5
+    """They were merged, and RevertTask took them back out."""
 
 class ReviewState(_ReviewState, metaclass=_ReviewStateEnumTypeWrapper):
     """The review state of a task's changes. Later releases add states."""
@@ -72,6 +76,8 @@ REVIEW_STATE_MERGED: ReviewState.ValueType  # 3
 """They were merged: by Shiftboss, by hand, or as a pull request."""
 REVIEW_STATE_CLOSED: ReviewState.ValueType  # 4
 """Its pull request was closed."""
+REVIEW_STATE_REVERTED: ReviewState.ValueType  # 5
+"""They were merged, and RevertTask took them back out."""
 Global___ReviewState: _TypeAlias = ReviewState  # noqa: Y015
 
 class _PullRequestState:
@@ -115,6 +121,10 @@ class Changes(_message.Message):
     ADDED_LINES_FIELD_NUMBER: _builtins.int
     REMOVED_LINES_FIELD_NUMBER: _builtins.int
     MERGE_COMMIT_FIELD_NUMBER: _builtins.int
+    REVERT_COMMIT_FIELD_NUMBER: _builtins.int
+    RUN_HEAD_COMMIT_FIELD_NUMBER: _builtins.int
+    CONFLICTING_PATHS_FIELD_NUMBER: _builtins.int
+    UNRESOLVED_PATHS_FIELD_NUMBER: _builtins.int
     review_state: Global___ReviewState.ValueType
     """Where they stand with a person."""
     start_commit: _builtins.str
@@ -129,6 +139,18 @@ class Changes(_message.Message):
     """How many lines were removed."""
     merge_commit: _builtins.str
     """The commit that brought the changes into the base, once they are merged."""
+    revert_commit: _builtins.str
+    """The commit that took them back out, once they are reverted. `merge_commit` is then empty."""
+    run_head_commit: _builtins.str
+    """The tip of the task's branch when its last run ended."""
+    @_builtins.property
+    def conflicting_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 100 files in which the changes conflict with the base."""
+
+    @_builtins.property
+    def unresolved_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 100 files in which the task left a conflict unresolved. Such work is never merged."""
+
     def __init__(
         self,
         *,
@@ -139,10 +161,14 @@ class Changes(_message.Message):
         added_lines: _builtins.int = ...,
         removed_lines: _builtins.int = ...,
         merge_commit: _builtins.str = ...,
+        revert_commit: _builtins.str = ...,
+        run_head_commit: _builtins.str = ...,
+        conflicting_paths: _abc.Iterable[_builtins.str] | None = ...,
+        unresolved_paths: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_lines", b"added_lines", "file_count", b"file_count", "head_commit", b"head_commit", "merge_commit", b"merge_commit", "removed_lines", b"removed_lines", "review_state", b"review_state", "start_commit", b"start_commit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_lines", b"added_lines", "conflicting_paths", b"conflicting_paths", "file_count", b"file_count", "head_commit", b"head_commit", "merge_commit", b"merge_commit", "removed_lines", b"removed_lines", "revert_commit", b"revert_commit", "review_state", b"review_state", "run_head_commit", b"run_head_commit", "start_commit", b"start_commit", "unresolved_paths", b"unresolved_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -157,22 +183,26 @@ class CheckResult(_message.Message):
     PASSED_FIELD_NUMBER: _builtins.int
     ATTEMPT_COUNT_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
+    TREE_FIELD_NUMBER: _builtins.int
     passed: _builtins.bool
     """Whether it exited with 0."""
     attempt_count: _builtins.int
     """How many times it ran in that run."""
     output: _builtins.str
     """The last 2,000 characters that it printed. The conversation has more."""
+    tree: _builtins.str
+    """The git tree that it ran on. Empty outside a worktree."""
     def __init__(
         self,
         *,
         passed: _builtins.bool = ...,
         attempt_count: _builtins.int = ...,
         output: _builtins.str = ...,
+        tree: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_count", b"attempt_count", "output", b"output", "passed", b"passed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt_count", b"attempt_count", "output", b"output", "passed", b"passed", "tree", b"tree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -33,8 +33,6 @@ class _RepoOpKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RepoOpKind
     """Report the status of the branch and the pull request. Commit nothing."""
     REPO_OP_KIND_DIFF: _RepoOpKind.ValueType  # 2
     """Return a page of the diff. The task may be running, so change neither its files nor its index."""
-    REPO_OP_KIND_MERGE: _RepoOpKind.ValueType  # 3
-    """Commit what is left in the worktree, and merge the branch into the base."""
     REPO_OP_KIND_PUSH: _RepoOpKind.ValueType  # 4
     """Commit what is left, push the branch, and open a pull request unless it has one."""
     REPO_OP_KIND_TEARDOWN: _RepoOpKind.ValueType  # 5
@@ -53,6 +51,16 @@ class _RepoOpKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RepoOpKind
     """Stop a deleted task's runs, and remove their spools, its worktree, its refs and the branches
     that were made for it. Nothing is saved. `task` has none of the task's text.
     """
+    REPO_OP_KIND_PREVIEW_MERGE: _RepoOpKind.ValueType  # 11
+    """Say what a merge of the task would take. Without a `reviewed_commit`, commit nothing. With one,
+    fail with WORK_CHANGED unless it has the same tree as the work, and then commit what is left.
+    """
+    REPO_OP_KIND_PLAN_MERGES: _RepoOpKind.ValueType  # 12
+    """Apply the entries' work to the base's tip, one on top of the other. Move no branch."""
+    REPO_OP_KIND_LAND_MERGES: _RepoOpKind.ValueType  # 13
+    """Write the entries' history and move the base, for all of them or for none. Fail with BASE_MOVED
+    unless that gives the base `checked_tree`. Entries that the base has already count as landed.
+    """
 
 class RepoOpKind(_RepoOpKind, metaclass=_RepoOpKindEnumTypeWrapper):
     """The kind of a repository operation."""
@@ -63,8 +71,6 @@ REPO_OP_KIND_SURVEY: RepoOpKind.ValueType  # 1
 """Report the status of the branch and the pull request. Commit nothing."""
 REPO_OP_KIND_DIFF: RepoOpKind.ValueType  # 2
 """Return a page of the diff. The task may be running, so change neither its files nor its index."""
-REPO_OP_KIND_MERGE: RepoOpKind.ValueType  # 3
-"""Commit what is left in the worktree, and merge the branch into the base."""
 REPO_OP_KIND_PUSH: RepoOpKind.ValueType  # 4
 """Commit what is left, push the branch, and open a pull request unless it has one."""
 REPO_OP_KIND_TEARDOWN: RepoOpKind.ValueType  # 5
@@ -82,6 +88,16 @@ REPO_OP_KIND_RELEASE: RepoOpKind.ValueType  # 9
 REPO_OP_KIND_DELETE: RepoOpKind.ValueType  # 10
 """Stop a deleted task's runs, and remove their spools, its worktree, its refs and the branches
 that were made for it. Nothing is saved. `task` has none of the task's text.
+"""
+REPO_OP_KIND_PREVIEW_MERGE: RepoOpKind.ValueType  # 11
+"""Say what a merge of the task would take. Without a `reviewed_commit`, commit nothing. With one,
+fail with WORK_CHANGED unless it has the same tree as the work, and then commit what is left.
+"""
+REPO_OP_KIND_PLAN_MERGES: RepoOpKind.ValueType  # 12
+"""Apply the entries' work to the base's tip, one on top of the other. Move no branch."""
+REPO_OP_KIND_LAND_MERGES: RepoOpKind.ValueType  # 13
+"""Write the entries' history and move the base, for all of them or for none. Fail with BASE_MOVED
+unless that gives the base `checked_tree`. Entries that the base has already count as landed.
 """
 Global___RepoOpKind: _TypeAlias = RepoOpKind  # noqa: Y015
 
@@ -124,6 +140,9 @@ class RepoOp(_message.Message):
     DEPOT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     SPAWNED_COMMITS_FIELD_NUMBER: _builtins.int
+    REVIEWED_COMMIT_FIELD_NUMBER: _builtins.int
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    CHECKED_TREE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Comes back in the result."""
     kind: Global___RepoOpKind.ValueType
@@ -136,6 +155,10 @@ class RepoOp(_message.Message):
     """The machine that is to do it."""
     request_id: _builtins.str
     """The id of the request that caused the operation, if any, for the runner's log."""
+    reviewed_commit: _builtins.str
+    """For a preview: the commit that was reviewed, if any. It comes from a caller, in hex."""
+    checked_tree: _builtins.str
+    """For a landing: the tree that the base is to have afterwards."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task, with its `submitter_path` and `env`, and the start of its prompt."""
@@ -155,6 +178,10 @@ class RepoOp(_message.Message):
         the project's machine as side branches.
         """
 
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___MergeEntry]:
+        """For a plan or a landing: the entries, in order. Such an operation has no `task` of its own."""
+
     def __init__(
         self,
         *,
@@ -168,14 +195,47 @@ class RepoOp(_message.Message):
         depot: Global___Depot | None = ...,
         request_id: _builtins.str = ...,
         spawned_commits: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        reviewed_commit: _builtins.str = ...,
+        entries: _abc.Iterable[Global___MergeEntry] | None = ...,
+        checked_tree: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["depot", b"depot", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "depot", b"depot", "id", b"id", "kind", b"kind", "machine", b"machine", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "spawned_commits", b"spawned_commits", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "entries", b"entries", "id", b"id", "kind", b"kind", "machine", b"machine", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "spawned_commits", b"spawned_commits", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RepoOp: _TypeAlias = RepoOp  # noqa: Y015
+
+@_typing.final
+class MergeEntry(_message.Message):
+    """An entry of the merge queue. All the entries of one operation have the same base."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    DEPOT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def task(self) -> _task_pb2.Task:
+        """The task, with its `merge`, `submitter_path` and `env`, and without its prompt."""
+
+    @_builtins.property
+    def depot(self) -> Global___Depot:
+        """Set if the task's code may be on other machines too."""
+
+    def __init__(
+        self,
+        *,
+        task: _task_pb2.Task | None = ...,
+        depot: Global___Depot | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["depot", b"depot", "task", b"task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["depot", b"depot", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MergeEntry: _TypeAlias = MergeEntry  # noqa: Y015
 
 @_typing.final
 class Depot(_message.Message):
@@ -314,6 +374,13 @@ class RepoOpResult(_message.Message):
     PATCH_FIELD_NUMBER: _builtins.int
     NEXT_CURSOR_FIELD_NUMBER: _builtins.int
     KEPT_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    LATE_PATHS_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    BASE_COMMIT_FIELD_NUMBER: _builtins.int
+    BASE_TREE_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The operation's id."""
     problem: _builtins.str
@@ -324,6 +391,16 @@ class RepoOpResult(_message.Message):
     """A page of the diff, of at most 1 MiB."""
     next_cursor: _builtins.str
     """Fetches the diff's next page. Empty on the last one."""
+    commit: _builtins.str
+    """For a preview, and the first page of a diff: a commit that holds all of the work. It is the
+    branch's tip if all is committed. Equal work gives the same commit.
+    """
+    base_commit: _builtins.str
+    """For a plan: the base's tip."""
+    base_tree: _builtins.str
+    """For a plan: the tree of that tip."""
+    check: _builtins.str
+    """For a plan: the `check` in the project's .shiftboss.toml."""
     @_builtins.property
     def branch_status(self) -> Global___BranchStatus:
         """The branch status afterwards. A survey that could not ask `gh` has both this and a problem."""
@@ -331,6 +408,22 @@ class RepoOpResult(_message.Message):
     @_builtins.property
     def kept(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """After a deletion, a sentence for each thing that was left to the user."""
+
+    @_builtins.property
+    def late_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a preview: the first 100 files with uncommitted changes, or that are in the task's changes
+        and were not at its `run_head_commit`.
+        """
+
+    @_builtins.property
+    def size(self) -> _work_pb2.Changes:
+        """For a preview: the size of all of the work, committed or not."""
+
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___MergeStep]:
+        """For a plan or a landing: one for each entry, in order. A landing has either a `branch_status`
+        in each, or a `problem` in some and has then moved nothing.
+        """
 
     def __init__(
         self,
@@ -342,11 +435,98 @@ class RepoOpResult(_message.Message):
         patch: _builtins.str = ...,
         next_cursor: _builtins.str = ...,
         kept: _abc.Iterable[_builtins.str] | None = ...,
+        commit: _builtins.str = ...,
+        late_paths: _abc.Iterable[_builtins.str] | None = ...,
+        size: _work_pb2.Changes | None = ...,
+        base_commit: _builtins.str = ...,
+        base_tree: _builtins.str = ...,
+        check: _builtins.str = ...,
+        steps: _abc.Iterable[Global___MergeStep] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "size", b"size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "id", b"id", "kept", b"kept", "next_cursor", b"next_cursor", "patch", b"patch", "problem", b"problem", "problem_reason", b"problem_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "base_tree", b"base_tree", "branch_status", b"branch_status", "check", b"check", "commit", b"commit", "id", b"id", "kept", b"kept", "late_paths", b"late_paths", "next_cursor", b"next_cursor", "patch", b"patch", "problem", b"problem", "problem_reason", b"problem_reason", "size", b"size", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RepoOpResult: _TypeAlias = RepoOpResult  # noqa: Y015
+
+@_typing.final
+class MergeStep(_message.Message):
+    """What became of one entry. In a plan it has a `tree`, `conflicting_paths` or a `problem`, or none
+    of them if it comes `after` an entry that has no `tree`.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMMIT_FIELD_NUMBER: _builtins.int
+    TREE_FIELD_NUMBER: _builtins.int
+    CONFLICTING_PATHS_FIELD_NUMBER: _builtins.int
+    CONFLICTING_COMMITS_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    PROBLEM_REASON_FIELD_NUMBER: _builtins.int
+    BRANCH_STATUS_FIELD_NUMBER: _builtins.int
+    commit: _builtins.str
+    """A commit on no branch: the base with this entry, and with those before it that have a `tree`."""
+    tree: _builtins.str
+    """The tree of that commit. For work that the base has already, it is the tree before."""
+    problem: _builtins.str
+    """Why the entry cannot land, and the way out."""
+    problem_reason: _builtins.str
+    """The same for programs, as in a merge's `refusal`."""
+    @_builtins.property
+    def conflicting_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 100 files in which the entry conflicts with what is before it."""
+
+    @_builtins.property
+    def conflicting_commits(self) -> _containers.RepeatedCompositeFieldContainer[Global___BaseCommit]:
+        """The latest 10 commits of the base that changed those files since the entry's start."""
+
+    @_builtins.property
+    def branch_status(self) -> Global___BranchStatus:
+        """After a landing: the task's branch status, with its `merge_commit` or `revert_commit`."""
+
+    def __init__(
+        self,
+        *,
+        commit: _builtins.str = ...,
+        tree: _builtins.str = ...,
+        conflicting_paths: _abc.Iterable[_builtins.str] | None = ...,
+        conflicting_commits: _abc.Iterable[Global___BaseCommit] | None = ...,
+        problem: _builtins.str = ...,
+        problem_reason: _builtins.str = ...,
+        branch_status: Global___BranchStatus | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "commit", b"commit", "conflicting_commits", b"conflicting_commits", "conflicting_paths", b"conflicting_paths", "problem", b"problem", "problem_reason", b"problem_reason", "tree", b"tree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MergeStep: _TypeAlias = MergeStep  # noqa: Y015
+
+@_typing.final
+class BaseCommit(_message.Message):
+    """A commit of the base."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    subject: _builtins.str
+    """Its first line, of at most 200 characters."""
+    task: _builtins.str
+    """The task that its trailer names, if any. It comes from the repository, so it may be any text."""
+    def __init__(
+        self,
+        *,
+        subject: _builtins.str = ...,
+        task: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["subject", b"subject", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BaseCommit: _TypeAlias = BaseCommit  # noqa: Y015

@@ -1,0 +1,148 @@
+"""Runs a merge queue's checks, each as a shell task of its own, and records their results."""
+
+import shlex
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import PurePosixPath
+
+from shiftboss.scheduler.v1 import merge_pb2, pause_pb2, task_pb2, work_pb2
+from shiftboss.scheduler.v1.merge_pb2 import MergeCheck
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import ENDED, in_merge_queue
+from shiftboss_common.text.plain import listing, one_line
+from shiftboss_scheduler.change import admission, lifecycle, work
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.decide.merge_batches import Check, Verdict
+from shiftboss_scheduler.decide.model import SHELL
+from shiftboss_scheduler.merges import entries
+from shiftboss_scheduler.store import check_results, merges, tasks
+from shiftboss_scheduler.store.merges import MergeQueue
+from shiftboss_scheduler.validate.preflight import ValidatedTask
+
+# A check that hangs would hold up its queue for ever.
+_TIMEOUT = timedelta(hours=2)
+_IDS_NAMED = 5
+_TITLE_CHARACTERS = 200
+# These failures say nothing about the tree.
+_INTERRUPTIONS = (task_pb2.FAILURE_CODE_INTERRUPTED, task_pb2.FAILURE_CODE_MACHINE_LOST)
+
+
+def command_for(tx: Transaction, task: Task, project_check: str) -> str:
+    """Return the command that must pass before an entry lands, or "" if it needs none.
+
+    The task's own check stands in for the project's if there is none, and is added if it failed.
+    """
+    if task.merge.options.no_check:
+        return ""
+    has_failed = task.HasField("check_result") and not task.check_result.passed
+    if task.merge.revert or (project_check and not has_failed):
+        return project_check
+    own = _own_command(tx, task)
+    if project_check and own not in ("", project_check):
+        return f"{_grouped(project_check)} && {_grouped(own)}"
+    return project_check or own
+
+
+def verdict_on(tx: Transaction, queue: MergeQueue, task: Task, tree: str, command: str) -> Verdict:
+    """Return what is known of a tree, counting the check that the task ran on its own work."""
+    known, result = check_results.verdict(tx.db, queue.id, tree, command), task.check_result
+    if known.passed or not (result.passed and result.tree == tree):
+        return known
+    if _own_command(tx, task) != command:
+        return known
+    check_results.add(tx.db, queue.id, tree, command, task.id, passed=True)
+    return Verdict(passed=True)
+
+
+def start(
+    tx: Transaction,
+    queue: MergeQueue,
+    move: Check,
+    waiting: Sequence[Task],
+    command: str,
+    checked: MergeCheck,
+) -> None:
+    whole = [tasks.with_inputs(tx.db, task) for task in waiting]
+    first, pins = whole[0], {task.pinned_machine for task in whole}
+    names = _named(waiting) if move.count else ""
+    title = f"Check {queue.base}{' with ' * bool(names)}{names}{' again' * move.confirms}"
+    task = Task(
+        title=one_line(title, _TITLE_CHARACTERS),
+        prompt=command,
+        agent=SHELL,
+        access=task_pb2.ACCESS_FULL,
+        # It must start on a machine that the agents keep busy, or nothing would land all night.
+        priority=task_pb2.PRIORITY_BLOCKING,
+        creator=pause_pb2.ACTOR_SCHEDULER,
+        checkout=work_pb2.CHECKOUT_WORKTREE,
+        base=queue.base,
+        directory=work.repository_of(tx, first),
+        origin_machine=first.origin_machine,
+        submitter_path=first.submitter_path,
+        # Only the variables that all the tasks share, so that none gets another's secrets.
+        env={k: v for k, v in first.env.items() if all(t.env.get(k) == v for t in whole)},
+        secrets=sorted({secret for task in whole for secret in task.secrets}),
+        needs=sorted({need for task in whole for need in task.needs}),
+        pinned_machine=pins.pop() if len(pins) == 1 else "",
+        merge_check=checked,
+    )
+    task.timeout.FromTimedelta(max(_TIMEOUT, *(one.timeout.ToTimedelta() for one in whole)))
+    task.merge_check.tasks[:], task.merge_check.fresh = [one.id for one in waiting], move.confirms
+    [id] = admission.create(tx, [admission.Entry(ValidatedTask(task, None))], None)
+    queue.check_task = int(id)
+    merges.save_queue(tx.db, queue)
+    for one in waiting:
+        entries.move_to(tx, one, merge_pb2.MERGE_STATE_CHECKING, check_task=id)
+
+
+def collect(tx: Transaction, queue: MergeQueue) -> bool:
+    """Record the result of the queue's check if it has ended. Return whether one is under way."""
+    if queue.check_task is None:
+        return False
+    if check := tasks.find(tx.db, queue.check_task):
+        waiting = [task for id in check.merge_check.tasks if (task := tasks.find(tx.db, id))]
+        waiting = [task for task in waiting if task.merge.state == merge_pb2.MERGE_STATE_CHECKING]
+        if check.state not in ENDED:
+            if len(waiting) < len(check.merge_check.tasks):  # What it checks will never land.
+                lifecycle.cancel(tx, check.id, pause_pb2.ACTOR_SCHEDULER)
+            return True
+        _record(tx, queue, tasks.with_inputs(tx.db, check), waiting)
+        # Deleting a task must leave no copy of its variables.
+        tasks.save_inputs(tx.db, check.id, Task(prompt=check.prompt))
+    queue.check_task = None
+    merges.save_queue(tx.db, queue)
+    return False
+
+
+def _record(tx: Transaction, queue: MergeQueue, check: Task, waiting: Sequence[Task]) -> None:
+    tree, passed = check.merge_check.tree, check.state == task_pb2.TASK_STATE_SUCCEEDED
+    refusal = cause = ""
+    if check.state == task_pb2.TASK_STATE_CANCELLED:
+        if check.canceller != pause_pb2.ACTOR_SCHEDULER:
+            refusal, cause = "MERGE_CANCELLED", f"its check, task {check.id}, was cancelled"
+    elif check.HasField("exit_code") and check.check_result.tree != tree:
+        refusal = "RUNNER_OUTDATED"
+        cause = f"the runner of {check.machine} cannot run its check; upgrade and restart that"
+    elif check.failure_code not in _INTERRUPTIONS:
+        check_results.add(tx.db, queue.id, tree, check.prompt, check.id, passed=passed)
+    for task in filter(in_merge_queue, waiting) if refusal else ():
+        entries.refuse(tx, task, refusal, f"Task {task.id} was not merged, since {cause}.")
+
+
+def _own_command(tx: Transaction, task: Task) -> str:
+    """Return the task's own check, as a command for the top of the repository."""
+    check = tasks.with_inputs(tx.db, task).check
+    directory, top = PurePosixPath(task.directory), work.repository_of(tx, task)
+    if not check or PurePosixPath(top) not in directory.parents:
+        return check
+    return f"cd {shlex.quote(f'./{directory.relative_to(top)}')} && {_grouped(check)}"
+
+
+def _grouped(command: str) -> str:
+    return f"(\n{command}\n)"  # On lines of its own, since it may end in a comment.
+
+
+def _named(batch: Sequence[Task]) -> str:
+    if len(batch) > _IDS_NAMED:
+        return f"{len(batch)} tasks"
+    return f"task{'s' * (len(batch) > 1)} {listing(task.id for task in batch)}"

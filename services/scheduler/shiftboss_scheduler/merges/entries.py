@@ -1,0 +1,138 @@
+"""Changes the state of a merge queue's entries, and finds the ones that can take their turn."""
+
+from shiftboss.scheduler.v1 import merge_pb2, task_pb2
+from shiftboss.scheduler.v1.merge_pb2 import MergeState
+from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import ENDED, in_merge_queue, is_merged
+from shiftboss_common.times import to_timestamp
+from shiftboss_scheduler.change import merge_entries, saving, work
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.decide.merge_batches import MAX_BATCH
+from shiftboss_scheduler.merges.predecessors import Ancestry, why_left_out
+from shiftboss_scheduler.store import merges, tasks
+from shiftboss_scheduler.store.merges import MergeQueue
+
+
+def of_queue(tx: Transaction, queue_id: int) -> list[Task]:
+    return [tasks.get(tx.db, id) for id in merges.entries(tx.db, queue_id)]
+
+
+def move_to(
+    tx: Transaction, task: Task, state: MergeState.ValueType, reason: str = "", check_task: str = ""
+) -> None:
+    entry = task.merge
+    wanted = state, reason, check_task or entry.check_task
+    if (entry.state, entry.reason, entry.check_task) != wanted:
+        entry.state, entry.reason, entry.check_task = wanted
+        saving.record(tx, task, TASK_EVENT_KIND_UPDATED)
+
+
+def mark_landed(tx: Transaction, task: Task) -> None:
+    _end(tx, task, merge_pb2.MERGE_STATE_LANDED, "")
+
+
+def refuse(tx: Transaction, task: Task, refusal: str, reason: str) -> None:
+    task.merge.refusal = refusal
+    _end(tx, task, merge_pb2.MERGE_STATE_REFUSED, reason)
+
+
+def _end(tx: Transaction, task: Task, state: MergeState.ValueType, reason: str) -> None:
+    task.merge.state, task.merge.reason = state, reason
+    task.merge.end_time.CopyFrom(to_timestamp(tx.now))
+    merge_entries.append(tx, task)
+    saving.record(tx, task, TASK_EVENT_KIND_UPDATED, reason)
+    merge_entries.wake(tx, task.project)
+
+
+def reconcile(tx: Transaction, queue: MergeQueue) -> list[Task]:
+    """Bring the entries up to date with their tasks. Return those that can be planned, in order."""
+    ready: dict[str, Task] = {}
+    branches = {
+        task.branch: task.id
+        for other in merges.queues_in_use(tx.db, queue.project)
+        if other != queue.id
+        for task in of_queue(tx, other)
+        if not task.merge.revert
+    }
+    for task in of_queue(tx, queue.id):
+        if not _follow_task(tx, task, queue):
+            continue
+        wait = _wait_for_predecessors(tx, task, ready)
+        if not wait and (owner := branches.get(task.base)):
+            # Landing on that branch now would change work that is already in the queue.
+            wait = f"It waits for task {owner}, whose branch is its base."
+        if not wait and work.is_stranded(tx, task):
+            wait = f"It waits for {task.unsent_machine} to send its latest work."
+        if not in_merge_queue(task):
+            continue
+        if wait or len(ready) == MAX_BATCH:
+            move_to(tx, task, merge_pb2.MERGE_STATE_QUEUED, wait)
+        else:
+            ready[task.id] = task
+    return list(ready.values())
+
+
+def _follow_task(tx: Transaction, task: Task, queue: MergeQueue) -> bool:
+    """React to what has happened to an entry's task. Return whether the entry can go on here."""
+    entry, id = task.merge, task.id
+    was_sent_back = entry.state == merge_pb2.MERGE_STATE_SENT_BACK
+    if entry.revert:
+        return True
+    if is_merged(task) and not was_sent_back:  # By hand, or as a pull request.
+        mark_landed(tx, task)
+    elif task.archive_time.ToMicroseconds() > entry.create_time.ToMicroseconds():
+        refuse(tx, task, "MERGE_CANCELLED", f"Task {id} was archived, so it was not merged.")
+    elif task.state not in ENDED:
+        if not was_sent_back:
+            reason = f"Task {id} runs again, so it was not merged; merge it once it has ended."
+            refuse(tx, task, "WORK_CHANGED", reason)
+    elif was_sent_back and task.state != task_pb2.TASK_STATE_SUCCEEDED:
+        reason = f"Task {id} was sent back, and was not mended. {task.end_reason}"
+        refuse(tx, task, "AGENT_FAILED", reason)
+    elif was_sent_back and not task.changes.file_count:
+        reason = f"Task {id} was sent back, and has no changes left; read its last message."
+        refuse(tx, task, "RESOLUTION_NEEDS_REVIEW", reason)
+    else:
+        if was_sent_back:
+            entry.work.CopyFrom(merge_entries.work_of(task))
+            move_to(tx, task, merge_pb2.MERGE_STATE_QUEUED)
+        if task.base == queue.base:
+            return True
+        # Its base was the branch of a task that has landed since.
+        merge_entries.append(tx, task)
+        move_to(tx, task, merge_pb2.MERGE_STATE_QUEUED)
+    return False
+
+
+def _wait_for_predecessors(tx: Transaction, task: Task, ahead: dict[str, Task]) -> str:
+    """Return why an entry waits for a predecessor, or "". Refuse it if one will not land."""
+    for other in _needed_by(tx, task):
+        if other.id in ahead or is_merged(other):
+            continue
+        left_out = why_left_out(other, task.base)
+        if in_merge_queue(other) and not left_out:
+            return f"It waits for task {other.id}, which it builds on."
+        if task.merge.automatic and not left_out:
+            return f"It builds on task {other.id}, and lands once that is merged."
+        cause, way_out = "was not merged", f"`shiftboss merge {task.id}` tries both again"
+        if left_out:
+            cause, way_out = left_out, f"`shiftboss merge {task.id}` lands it without that"
+        reason = f"Task {task.id} builds on task {other.id}, which {cause}; {way_out}."
+        refuse(tx, task, "PREDECESSOR_NOT_MERGED", reason)
+        break
+    return ""
+
+
+def _needed_by(tx: Transaction, task: Task) -> list[Task]:
+    if not task.merge.automatic:
+        return [other for id in task.merge.after if (other := tasks.find(tx.db, id))]
+    # Nobody has chosen what may be left out, so it needs the nearest ancestors that have changes.
+    ancestry, needed = Ancestry(tx), dict[str, Task]()
+    unseen = ancestry.direct(task)
+    while unseen:
+        if (other := unseen.pop()).id not in needed:
+            needed[other.id] = other
+            unseen += () if other.changes.file_count else ancestry.direct(other)
+    task.merge.after[:] = [id for id, other in needed.items() if other.changes.file_count]
+    return [needed[id] for id in task.merge.after]
