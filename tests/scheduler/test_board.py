@@ -218,9 +218,8 @@ async def test_a_merge_or_the_archive_makes_a_card_done_and_unarchiving_brings_i
     await rig.in_a_repository()
     merged, dropped = await rig.finish("a.py"), await rig.finish("b.py")
     merging = rig.reviews.MergeTask(review_pb2.MergeTaskRequest(id=merged))
-    await rig.runner.do(
-        merged, "MERGE", branch_status=branch_status(merged, "a.py", merge_commit="m")
-    )
+    by_hand = branch_status(merged, "a.py", merge_commit="m")
+    await rig.runner.do(merged, "PREVIEW_MERGE", branch_status=by_hand)
     await rig.runner.do(
         merged, "TEARDOWN", branch_status=branch_status(merged, gone=True, merge_commit="m")
     )

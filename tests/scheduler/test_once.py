@@ -57,7 +57,7 @@ async def test_a_merge_whose_runner_leaves_says_that_it_may_be_done(rig):
     id = await rig.finish("a.py", agent="codex")
     await rig.until(id, "SUCCEEDED")
     merging = rig.reviews.MergeTask(MergeTaskRequest(id=id))
-    await rig.runner.take_op(id, "MERGE")
+    await rig.runner.take_op(id, "PREVIEW_MERGE")
 
     rig.runner.disconnect()
 

@@ -7,7 +7,6 @@ import pytest
 from shiftboss.scheduler.v1 import review_pb2 as pb
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2, work_pb2, workspaces_pb2
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
-from shiftboss_common.contracts.conflicts import git_steps
 from tests.scheduler.branch_statuses import branch_status
 from tests.support.checks import eventually, refused
 
@@ -106,36 +105,6 @@ async def test_reviews_name_shared_files_and_their_cap_holds_only_new_work(rig):
     await rig.until("5", "STARTING")
 
 
-async def test_a_merge_archives_the_task_and_a_conflict_changes_nothing(rig):
-    await rig.in_a_repository()
-    await rig.finish("a")
-    with refused("FAILED_PRECONDITION", "conflicts in a"):
-        await asyncio.gather(
-            merge(rig, "1"), rig.runner.do("1", "MERGE", problem="It conflicts in a.")
-        )
-    assert len(await listed(rig)) == 1
-    done = branch_status("1", "a", merge_commit="m")
-    merged, _ = await asyncio.gather(
-        merge(rig, "1"), rig.runner.do("1", "MERGE", branch_status=done)
-    )
-    assert merged.HasField("archive_time") and not await listed(rig)
-    await rig.runner.do("1", "TEARDOWN", branch_status=branch_status("1", gone=True))
-    await rig.once("1", lambda task: not task.worktree)
-    again = (await merge(rig, "1")).changes
-    assert (again.review_state, again.file_count) == (work_pb2.REVIEW_STATE_MERGED, 1)
-
-
-async def test_a_merge_that_a_message_overtakes_does_not_close_the_revived_task(rig):
-    await rig.in_a_repository()
-    await rig.finish("a")
-    merging = asyncio.ensure_future(merge(rig, "1"))
-    op = await rig.runner.take_op("1", "MERGE")
-    await rig.send("1", "one more thing")
-    await rig.runner.answer(op, branch_status=branch_status("1", "a", merge_commit="m"))
-    task = await merging
-    assert (task.state, task.HasField("archive_time")) == (task_pb2.TASK_STATE_STARTING, False)
-
-
 async def test_only_a_finished_task_with_a_branch_and_a_runner_can_be_merged(rig):
     await rig.in_a_repository()
     await rig.create()
@@ -149,7 +118,7 @@ async def test_only_a_finished_task_with_a_branch_and_a_runner_can_be_merged(rig
         await merge(rig, "2")
     await rig.runner.end("2")
     merging = asyncio.ensure_future(merge(rig, "2"))
-    await rig.runner.take_op("2", "MERGE")
+    await rig.runner.take_op("2", "PREVIEW_MERGE")
     rig.runner.disconnect()
     with refused("UNAVAILABLE", "may have done this already"):
         await merging
@@ -188,23 +157,18 @@ async def test_a_pull_request_that_is_closed_counts_as_reviewed_by_itself(rig, c
     assert not (task.HasField("archive_time") or await listed(rig))
 
 
-@pytest.mark.parametrize(
-    ("fields", "order", "never"),
-    [
-        ({}, "`git rebase main`", "git merge"),
-        ({"pull_request": OPEN}, "`git merge --no-edit main`", "git rebase"),
-    ],
-)
-async def test_a_task_is_sent_back_to_rebase_unless_it_is_published(rig, fields, order, never):
+async def test_a_task_is_sent_back_once_and_the_runner_does_the_git_work(rig):
     await rig.in_a_repository()
-    id = (await rig.begin()).id
-    await rig.runner.end(id, branch_status=branch_status(id, "a", **fields))
+    id = await rig.finish("a")
 
     for _ in range(2):
         await rig.reviews.SendBackTask(pb.SendBackTaskRequest(id=id, request_id="once"))
 
     [message] = (await rig.api.ListMessages(scheduler_pb2.ListMessagesRequest(task=id))).messages
-    assert order in message.text and never not in message.text
+    assert "Do not run git" in message.text
+    assert (await rig.runner.assigned(id, 2)).task.update_from_base
+    await rig.runner.report(id, "RUNNING")
+    assert not (await rig.until(id, "RUNNING")).update_from_base
 
 
 async def test_a_task_with_no_branch_is_not_sent_back(rig):
@@ -212,7 +176,3 @@ async def test_a_task_with_no_branch_is_not_sent_back(rig):
     task = await rig.create(agent="codex", checkout=CHECKOUT_IN_PLACE)
     with refused("FAILED_PRECONDITION", "no branch"):
         await rig.reviews.SendBackTask(pb.SendBackTaskRequest(id=task.id))
-
-
-def test_a_base_stays_one_word_in_the_commands_that_resolve_a_conflict():
-    assert git_steps(task_pb2.Task(base="a;b"))[0] == "git rebase 'a;b'"

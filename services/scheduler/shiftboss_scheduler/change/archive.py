@@ -3,10 +3,10 @@
 from shiftboss.internal.runner.v1.repo_ops_pb2 import REPO_OP_KIND_TEARDOWN
 from shiftboss.scheduler.v1 import scheduler_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.contracts.task_states import ENDED, is_archived
+from shiftboss_common.contracts.task_states import ENDED, in_merge_queue, is_archived, is_merged
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import lifecycle, repo_queue, saving
+from shiftboss_scheduler.change import lifecycle, merge_entries, repo_queue, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.decide.model import SHELL
@@ -23,12 +23,14 @@ def archive(tx: Transaction, id: str, note: str = "Archived.") -> None:
             reason="TASK_IS_ORCHESTRATOR",
         )
     if is_archived(task):
+        _withdraw_merge(tx, task)
         if task.teardown.HasField("retry_time"):
             task.teardown.ClearField("retry_time")
             saving.reconsider(tx, task)
             repo_queue.add(tx, REPO_OP_KIND_TEARDOWN, id)
         return
     check_unattended(tx, task)
+    _withdraw_merge(tx, task)
     task.ClearField("attachment")
     task.archive_time.CopyFrom(to_timestamp(tx.now))
     task.teardown.SetInParent()
@@ -37,6 +39,15 @@ def archive(tx: Transaction, id: str, note: str = "Archived.") -> None:
     if task.state not in ENDED:
         # Cancel now, or the scheduling pass in this same commit could start the task.
         lifecycle.cancel(tx, id)
+
+
+def _withdraw_merge(tx: Transaction, task: Task) -> None:
+    """Take unmerged work out of the merge queue, since archiving rejects it."""
+    if in_merge_queue(task) and not is_merged(task):
+        merge_entries.check_not_landing(task)
+        reason = f"Task {task.id} was archived, so it was not merged."
+        merge_entries.leave(tx, task, "MERGE_CANCELLED", reason)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, reason)
 
 
 def check_unattended(tx: Transaction, task: Task) -> None:
@@ -55,7 +66,12 @@ def clear_away(tx: Transaction, task: Task) -> None:
     for message in messages.queue_of(tx.db, task.id):
         messages.remove(tx.db, message.id)
     task.queued_message_count = 0
-    children = [child for child in tasks.children_of(tx.db, task.id) if not child.detached]
+    # Archiving a child that is in the merge queue would take it out.
+    children = [
+        child
+        for child in tasks.children_of(tx.db, task.id)
+        if not (child.detached or in_merge_queue(child))
+    ]
     for child in sorted(children, key=lambda child: is_attended(child, tx.now)):
         archive(tx, child.id, f"Archived with task {task.id}, which spawned it.")
 

@@ -33,6 +33,16 @@ def join_automatically(tx: Transaction, task: Task) -> None:
         task.merge.automatic = True
 
 
+def leave(tx: Transaction, task: Task, refusal: str = "", reason: str = "") -> None:
+    """End a task's entry, as refused if there is a refusal. The caller saves the task."""
+    entry = task.merge
+    entry.state = merge_pb2.MERGE_STATE_REFUSED if refusal else merge_pb2.MERGE_STATE_LANDED
+    entry.refusal, entry.reason = refusal, reason
+    entry.end_time.CopyFrom(to_timestamp(tx.now))
+    append(tx, task)
+    wake(tx, task.project)
+
+
 def append(tx: Transaction, task: Task) -> None:
     """Put a task's entry last in the queue of its base, or last among those that have ended."""
     queue = merges.open_queue(tx.db, task.project, task.base)

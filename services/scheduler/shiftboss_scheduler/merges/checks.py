@@ -23,7 +23,7 @@ from shiftboss_scheduler.validate.preflight import ValidatedTask
 _TIMEOUT = timedelta(hours=2)
 _IDS_NAMED = 5
 _TITLE_CHARACTERS = 200
-# These failures say nothing about the tree.
+_MOST_INTERRUPTIONS = 3  # A check may be what kills its own keeper.
 _INTERRUPTIONS = (task_pb2.FAILURE_CODE_INTERRUPTED, task_pb2.FAILURE_CODE_MACHINE_LOST)
 
 
@@ -123,10 +123,23 @@ def _record(tx: Transaction, queue: MergeQueue, check: Task, waiting: Sequence[T
     elif check.HasField("exit_code") and check.check_result.tree != tree:
         refusal = "RUNNER_OUTDATED"
         cause = f"the runner of {check.machine} cannot run its check; upgrade and restart that"
-    elif check.failure_code not in _INTERRUPTIONS:
+    elif check.check_result.tree == tree:
         check_results.add(tx.db, queue.id, tree, check.prompt, check.id, passed=passed)
+    elif not _may_repeat(tx, queue, check):
+        refusal = "CHECK_NOT_RUN"
+        cause = f"its check, task {check.id}, could not run. {check.end_reason.rstrip('.')}"
     for task in filter(in_merge_queue, waiting) if refusal else ():
         entries.refuse(tx, task, refusal, f"Task {task.id} was not merged, since {cause}.")
+
+
+def _may_repeat(tx: Transaction, queue: MergeQueue, check: Task) -> bool:
+    """Count a check that gave no result, and return whether it is worth running again."""
+    if check.failure_code not in _INTERRUPTIONS:
+        return False
+    # They are stored as failures of the empty command, which no check has.
+    key = queue.id, check.merge_check.tree, ""
+    check_results.add(tx.db, *key, check.id, passed=False)
+    return check_results.verdict(tx.db, *key).failure_count < _MOST_INTERRUPTIONS
 
 
 def _own_command(tx: Transaction, task: Task) -> str:

@@ -5,7 +5,6 @@ from shiftboss.scheduler.v1.merge_pb2 import MergeState
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import ENDED, in_merge_queue, is_merged
-from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import merge_entries, saving, work
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.merge_batches import MAX_BATCH
@@ -29,20 +28,13 @@ def move_to(
 
 
 def mark_landed(tx: Transaction, task: Task) -> None:
-    _end(tx, task, merge_pb2.MERGE_STATE_LANDED, "")
+    merge_entries.leave(tx, task)
+    saving.record(tx, task, TASK_EVENT_KIND_UPDATED)
 
 
 def refuse(tx: Transaction, task: Task, refusal: str, reason: str) -> None:
-    task.merge.refusal = refusal
-    _end(tx, task, merge_pb2.MERGE_STATE_REFUSED, reason)
-
-
-def _end(tx: Transaction, task: Task, state: MergeState.ValueType, reason: str) -> None:
-    task.merge.state, task.merge.reason = state, reason
-    task.merge.end_time.CopyFrom(to_timestamp(tx.now))
-    merge_entries.append(tx, task)
+    merge_entries.leave(tx, task, refusal or "GIT_FAILED", reason)
     saving.record(tx, task, TASK_EVENT_KIND_UPDATED, reason)
-    merge_entries.wake(tx, task.project)
 
 
 def reconcile(tx: Transaction, queue: MergeQueue) -> list[Task]:
@@ -81,8 +73,6 @@ def _follow_task(tx: Transaction, task: Task, queue: MergeQueue) -> bool:
         return True
     if is_merged(task) and not was_sent_back:  # By hand, or as a pull request.
         mark_landed(tx, task)
-    elif task.archive_time.ToMicroseconds() > entry.create_time.ToMicroseconds():
-        refuse(tx, task, "MERGE_CANCELLED", f"Task {id} was archived, so it was not merged.")
     elif task.state not in ENDED:
         if not was_sent_back:
             reason = f"Task {id} runs again, so it was not merged; merge it once it has ended."
@@ -96,6 +86,7 @@ def _follow_task(tx: Transaction, task: Task, queue: MergeQueue) -> bool:
     else:
         if was_sent_back:
             entry.work.CopyFrom(merge_entries.work_of(task))
+            entry.ClearField("check_output")
             move_to(tx, task, merge_pb2.MERGE_STATE_QUEUED)
         if task.base == queue.base:
             return True

@@ -54,6 +54,9 @@ def candidates(tx: Transaction, request: BatchMergeTasksRequest) -> list[Candida
             before = [stands_for[other.id] for other in ancestry.direct(task)]
             after = list(dict.fromkeys(id for ids, _ in before for id in ids))
             left_out = {id: why for _, causes in before for id, why in causes.items()}
+            for id in [id for id in after if ancestry.task(id).base != task.base]:
+                after.remove(id)
+                left_out[id] = why_left_out(ancestry.task(id), task.base)
             why = "" if task.id in named else why_left_out(task, asked.base)
             if why or not (task.id in named or task.changes.file_count):
                 own = {task.id: why} if task.changes.file_count else {}

@@ -216,7 +216,7 @@ def _record_landing(tx: Transaction, queue: MergeQueue, op: RepoOp, result: Repo
 
 def _refuse_all(tx: Transaction, batch: Sequence[Task], problem: str, reason: str) -> None:
     for task in batch:
-        entries.refuse(tx, task, reason or "GIT_FAILED", problem)
+        entries.refuse(tx, task, reason, problem)
 
 
 def _note_outcome(tx: Transaction, queue: MergeQueue, outcome: str) -> None:

@@ -113,10 +113,10 @@ class Merge(_message.Message):
     reason: _builtins.str
     """What it waits for, or why it left the queue and the way out, as a sentence."""
     refusal: _builtins.str
-    """Why it was refused, for programs: MERGE_CONFLICT, CHECK_FAILED, BASE_FAILS, WORK_CHANGED,
-    UNRESOLVED_CONFLICT, RESOLUTION_NEEDS_REVIEW, PREDECESSOR_NOT_MERGED, AGENT_FAILED,
-    MERGE_CANCELLED, UNCOMMITTED_CHANGES, CHECKOUT_BUSY, SIGNING_FAILED, NO_BASE or GIT_FAILED.
-    Later releases add more.
+    """Why it was refused, for programs: MERGE_CONFLICT, CHECK_FAILED, BASE_FAILS, CHECK_NOT_RUN,
+    WORK_CHANGED, UNRESOLVED_CONFLICT, RESOLUTION_NEEDS_REVIEW, PREDECESSOR_NOT_MERGED,
+    AGENT_FAILED, MERGE_CANCELLED, UNCOMMITTED_CHANGES, CHECKOUT_BUSY, SIGNING_FAILED, NO_BASE,
+    RUNNER_OUTDATED or GIT_FAILED. Later releases add more.
     """
     revert: _builtins.bool
     """Whether it takes the task's work back out of the base."""
