@@ -150,14 +150,19 @@ class Git:
     index: Path | None = None  # Used in place of the checkout's own.
 
     async def __call__(
-        self, *args: str, input: bytes | None = None, check: bool = True, hooks: bool = False
+        self,
+        *args: str,
+        input: bytes | None = None,
+        check: bool = True,
+        hooks: bool = False,
+        timeout: float = TIMEOUT_SECONDS,
     ) -> Outcome:
         args = args if hooks else ("-c", "core.hooksPath=/dev/null", *args)
         # If the folder has lost its .git, git must not fall back to a repository that encloses it.
         env = {**self.env, "GIT_CEILING_DIRECTORIES": str(self.directory.parent)}
         if self.index:
             env["GIT_INDEX_FILE"] = str(self.index)
-        return await git(self.directory, *args, input=input, env=env, check=check)
+        return await git(self.directory, *args, input=input, env=env, check=check, timeout=timeout)
 
     def at(self, directory: Path | str) -> "Git":
         return Git(self.directory / directory, self.env)
@@ -172,6 +177,9 @@ class Git:
 
     async def tree_of(self, commit: str) -> str:
         return (await self("rev-parse", f"{commit}^{{tree}}")).text
+
+    async def changed_paths(self, before: str, after: str) -> list[str]:
+        return (await self("diff-tree", "-r", "--name-only", "-z", before, after)).fields
 
     async def current_branch(self) -> str:
         ref = (await self("symbolic-ref", "-q", "HEAD", check=False)).text

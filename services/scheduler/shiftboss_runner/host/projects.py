@@ -30,6 +30,7 @@ class ProjectFile:
     set_up: str = ""
     teardown: str = ""
     copies_travel: bool = False
+    merge_style: str = "merge"
 
 
 def project_directory(directory: str) -> Path:
@@ -88,6 +89,9 @@ def _problem(key: str, value: Any) -> str | None:
         case "copies_travel":
             if not isinstance(value, bool):
                 return "copies_travel must be true or false, without quotes."
+        case "merge_style":
+            if value not in ("merge", "squash", "rebase"):
+                return 'merge_style must be "merge", "squash" or "rebase".'
         case "base":
             if not (isinstance(value, str) and _BRANCH.fullmatch(value)):
                 return 'base must be the name of a branch; write it like base = "main".'

@@ -11,7 +11,9 @@ from typing import BinaryIO
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, RepoOpResult
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.git.run import Git
 from shiftboss_common.text.units import MIB
+from shiftboss_runner.repo_ops import merge_status
 from shiftboss_runner.repos import branch_status
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work
@@ -30,6 +32,13 @@ class _Kept:
     expiry: asyncio.TimerHandle
 
 
+async def commit_for(git: Git, head: str, tree: str) -> str:
+    """Return `head` if it has this tree, or else a child that has, the same on every machine."""
+    if await git.tree_of(head) == tree:
+        return head
+    return await git.as_shiftboss().with_fixed_dates().commit(tree, [head], "Uncommitted work\n")
+
+
 class Diffs:
     def __init__(self, repos: Repos) -> None:
         self._repos = repos
@@ -38,11 +47,12 @@ class Diffs:
     async def page(self, work: Work, cursor: str) -> RepoOpResult:
         if cursor:
             return self._page(*self._place_of(work, cursor))
-        status, file = await self._write(work)
+        status, commit, file = await self._write(work)
         name = secrets.token_hex(16)
         expiry = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget, name)
         self._kept[name] = _Kept(work.key, file, expiry)
         first = self._page(name, 0)
+        first.commit = commit
         first.branch_status.changes.CopyFrom(status.changes)
         if not first.next_cursor:
             self._forget(name)
@@ -54,19 +64,20 @@ class Diffs:
         for name in list(self._kept):
             self._forget(name)
 
-    async def _write(self, work: Work) -> tuple[BranchStatus, BinaryIO]:
+    async def _write(self, work: Work) -> tuple[BranchStatus, str, BinaryIO]:
         git, known = self._repos.git(work), work.task.changes
         start, head = await branch_status.span(git, work)
-        end = await self._repos.snapshot(work) or head
-        if known.merge_commit and await git.tree_of(start) == await git.tree_of(end):
+        end = await self._repos.snapshot(work) or await git.tree_of(head)
+        if end == await git.tree_of(start) and await merge_status.had_other_work(git, work):
             # The worktree was recreated from the base after a merge, so show the merged work.
-            start, head, end = known.start_commit, known.head_commit, known.head_commit
+            start, head = known.start_commit, known.head_commit
+            end = await git.tree_of(head)
         status = BranchStatus(changes=Changes(start_commit=start, head_commit=head))
         await branch_status.count(git, status, start, end)
         with self._repos.scratch() as folder:
             options = ("-r", "--patch", "--find-renames", f"--output={folder / 'patch'}")
             await git("diff-tree", *options, start, end)
-            return status, (folder / "patch").open("rb")
+            return status, await commit_for(git, head, end), (folder / "patch").open("rb")
 
     def _place_of(self, work: Work, cursor: str) -> tuple[str, int]:
         match = _CURSOR.fullmatch(cursor)

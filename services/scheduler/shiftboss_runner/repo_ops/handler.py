@@ -21,11 +21,15 @@ from shiftboss_runner.repo_ops import (
     teardowns,
 )
 from shiftboss_runner.repo_ops.diffs import Diffs
+from shiftboss_runner.repo_ops.merges import landing, planning, previews, steps
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work
 from shiftboss_runner.sync.transfers import Transfer
 
-_PROBLEM_CHARACTERS = 2000
+_BATCHES = {
+    repo_ops_pb2.REPO_OP_KIND_PLAN_MERGES: planning.plan,
+    repo_ops_pb2.REPO_OP_KIND_LAND_MERGES: landing.land,
+}
 _REMOVALS = (repo_ops_pb2.REPO_OP_KIND_TEARDOWN, repo_ops_pb2.REPO_OP_KIND_RELEASE)
 _READS = (repo_ops_pb2.REPO_OP_KIND_SURVEY, repo_ops_pb2.REPO_OP_KIND_DIFF)
 
@@ -54,17 +58,18 @@ class Handler:
         result = RepoOpResult(id=op.id)
         set_request_id(op.request_id)
         try:
-            # No await may precede this one, which fixes the order of the task's operations.
-            async with self._repos.task_lock(op.task.id):
-                if op.kind == repo_ops_pb2.REPO_OP_KIND_DELETE:
-                    await self._delete(result, op)
-                else:
-                    async with self._pruners[op.depot.key].writing():
-                        await self._fill_in(result, op)
+            if op.kind in _BATCHES:
+                current_masker.set(steps.masker_for(op.entries))
+                result.MergeFrom(
+                    await _BATCHES[op.kind](steps.Batch(self._repos, self._server, op))
+                )
+            else:
+                await self._handle_for_task(result, op)
         except ShiftbossError as error:
-            result.problem, result.problem_reason = _short(str(error)), error.reason
+            result.problem, result.problem_reason = steps.shortened(str(error)), error.reason
         except OSError as error:
-            result.problem = _short(f"The files of task {op.task.id} are out of reach: {error}")
+            owner = f"task {op.task.id}" if op.task.id else op.repository
+            result.problem = steps.shortened(f"The files of {owner} are out of reach: {error}")
         except Exception:  # The scheduler waits for an answer, and the runs must go on.
             log.exception("a repository operation failed", task=op.task.id)
             result.problem = f"The runner failed; {log_hint('its')}"
@@ -73,6 +78,15 @@ class Handler:
 
     def close(self) -> None:
         self._diffs.close()
+
+    async def _handle_for_task(self, result: RepoOpResult, op: RepoOp) -> None:
+        # No await may precede this one, which fixes the order of the task's operations.
+        async with self._repos.task_lock(op.task.id):
+            if op.kind == repo_ops_pb2.REPO_OP_KIND_DELETE:
+                await self._delete(result, op)
+            else:
+                async with self._pruners[op.depot.key].writing():
+                    await self._fill_in(result, op)
 
     async def _delete(self, result: RepoOpResult, op: RepoOp) -> None:
         work = self._repos.work_of(op.task, op.repository, op.depot)
@@ -98,6 +112,10 @@ class Handler:
                 await merge_status.survey(repos, work, result.branch_status)
             case repo_ops_pb2.REPO_OP_KIND_DIFF:
                 result.MergeFrom(await self._diffs.page(work, op.cursor))
+            case repo_ops_pb2.REPO_OP_KIND_PREVIEW_MERGE:
+                previewed = await previews.preview(repos, work, op.reviewed_commit)
+                result.ClearField("branch_status")
+                result.MergeFrom(previewed)
             case repo_ops_pb2.REPO_OP_KIND_PUSH:
                 result.branch_status.CopyFrom(await pushing.push(repos, work))
             case repo_ops_pb2.REPO_OP_KIND_TEARDOWN:
@@ -154,7 +172,3 @@ def _log_end(op: RepoOp, result: RepoOpResult) -> None:
     else:
         write = log.debug if op.kind in _READS else log.info
         write("repository operation done", task=op.task.id, kind=kind)
-
-
-def _short(problem: str) -> str:
-    return encodable(current_masker.get().mask_excerpts(problem)[:_PROBLEM_CHARACTERS])

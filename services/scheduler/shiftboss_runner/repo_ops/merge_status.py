@@ -1,16 +1,21 @@
 """Finds out whether a task's work has been merged: here, by hand, or as a pull request."""
 
 import contextlib
+from collections.abc import Sequence
 
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repo_ops import gh, origin
-from shiftboss_runner.repos import squashes
+from shiftboss_common.text.plain import encodable
+from shiftboss_runner.repo_ops import gh, landings, origin
+from shiftboss_runner.repo_ops.landings import Landing
+from shiftboss_runner.repos import branch_status, squashes
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, base_tips
+
+MOST_PATHS = 100
 
 
 async def survey(repos: Repos, work: Work, found: BranchStatus) -> None:
@@ -23,13 +28,83 @@ async def survey(repos: Repos, work: Work, found: BranchStatus) -> None:
 
 async def local(repos: Repos, work: Work) -> BranchStatus:
     """Return the branch status, from git and the last known state of the pull request."""
-    found, git, task = await repos.branch_status(work), repos.git(work), work.task
+    branch, git, known = await repos.branch_status(work), repos.git(work), work.task.changes
+    recorded = await landings.read(git, work)
+    found = await with_former_work(git, work, branch, recorded)
     if found.changes.file_count:
-        found.changes.merge_commit = await _merge_commit(git, work, found.changes)
-        on_forge = task.pull_request.state == work_pb2.PULL_REQUEST_STATE_MERGED
-        if on_forge and found.changes.head_commit == task.changes.head_commit:
-            found.changes.merge_commit = task.changes.merge_commit or found.changes.merge_commit
+        await _judge(git, work, found.changes, recorded)
+    if found is not branch and found.changes.merge_commit:
+        is_news = found.changes.head_commit == known.head_commit and not known.merge_commit
+        return found if is_news else branch
     return found
+
+
+async def with_former_work(
+    git: Git, work: Work, branch: BranchStatus, recorded: Sequence[Landing] = ()
+) -> BranchStatus:
+    """Return the status of the task's earlier work, if its branch began anew and has no other.
+
+    A merged task's branch begins again at the base, which may lose the merge afterwards.
+    """
+    known = work.task.changes
+    if branch.changes.start_commit != branch.changes.head_commit:
+        return branch
+    if await had_other_work(git, work):
+        start, head = known.start_commit, known.head_commit
+    elif recorded:
+        start, head = recorded[0].start, recorded[0].head
+    else:
+        return branch
+    found = BranchStatus(
+        base=branch.base,
+        branch=branch.branch,
+        worktree=branch.worktree,
+        notes=branch.notes,
+        changes=Changes(start_commit=start, head_commit=head),
+    )
+    await branch_status.count(git, found, start, head)
+    return found
+
+
+async def had_other_work(git: Git, work: Work) -> bool:
+    """Return whether the changes that the scheduler knows were merged once, and are still here."""
+    known = work.task.changes
+    if not (known.file_count and await git.commit_of(known.head_commit)):
+        return False
+    was_merged = known.merge_commit or known.revert_commit
+    return bool(was_merged or await git.commit_of(f"{work.refs}kept/{known.head_commit}"))
+
+
+async def _judge(git: Git, work: Work, changes: Changes, recorded: Sequence[Landing]) -> None:
+    """Fill in whether the changes are merged or reverted, and where they conflict with the base."""
+    task, head, tips = work.task, changes.head_commit, await base_tips(git, work.task.base)
+    known = task.changes.merge_commit if head == task.changes.head_commit else ""
+    on_forge = task.pull_request.state == work_pb2.PULL_REQUEST_STATE_MERGED
+    of_this_work = [landing for landing in recorded if landing.head == head]
+    last = await landings.latest_in(git, of_this_work, tips[0]) if tips else None
+    if last and last.revert:
+        changes.revert_commit = last.after
+    elif last:
+        changes.merge_commit = last.after
+    elif known and (on_forge or any([await git.contains(tip, known) for tip in tips])):
+        changes.merge_commit = known
+    else:
+        changes.merge_commit = await _merged_by_hand(git, work, head, tips)
+        if tips and not changes.merge_commit:
+            conflicts = await _conflicts(git, work, changes, tips[0])
+            changes.conflicting_paths[:] = map(encodable, conflicts[:MOST_PATHS])
+
+
+async def _conflicts(git: Git, work: Work, changes: Changes, tip: str) -> list[str]:
+    try:
+        _, paths = await git.applied(changes.start_commit, changes.head_commit, tip)
+        if paths and any(not before.changes.merge_commit for before in work.predecessors):
+            # It may change what a predecessor adds, which is no conflict, since that lands first.
+            _, with_them = await git.merged_tree(tip, changes.head_commit)
+            return [path for path in paths if path in with_them]
+    except FailedPrecondition:  # An old git, or no history in common.
+        return []
+    return paths
 
 
 async def apply_pull_request(git: Git, found: BranchStatus, pull: gh.Pull, work: Work) -> None:
@@ -44,13 +119,14 @@ async def apply_pull_request(git: Git, found: BranchStatus, pull: gh.Pull, work:
                 pushed = head
             elif await git.contains(head, pull.head_commit):
                 pushed = pull.head_commit
-        if pushed == head:
+        if pushed == head and not found.changes.revert_commit:
+            found.changes.ClearField("conflicting_paths")
             found.changes.merge_commit = pull.merge_commit or head
     found.pull_request.CopyFrom(pull.as_message(pushed))
 
 
-async def _merge_commit(git: Git, work: Work, changes: Changes) -> str:
-    head, tips = changes.head_commit, await base_tips(git, work.task.base)
+async def _merged_by_hand(git: Git, work: Work, head: str, tips: Sequence[str]) -> str:
+    """Return the commit that brought the work into the base, or ""."""
     for tip in tips:
         if await git.contains(tip, head):
             options = ("--ancestry-path", "--topo-order", "--reverse", "--parents")

@@ -129,6 +129,9 @@ def delete_folder(folder: Path) -> None:
 
 
 async def _delete_branch(git: Git, work: Work, found: BranchStatus) -> None:
-    ref, head = f"{HEADS}{found.branch}", found.changes.head_commit
-    if await git.commit_of(ref) and found.branch not in (await worktrees.checkouts(git)).values():
+    ref = f"{HEADS}{found.branch}"
+    head = await git.commit_of(ref)
+    # A branch that began anew after the merge, and has nothing of its own, is still at its start.
+    merged = head and head in (found.changes.head_commit, (await Facts.read(git, work)).start)
+    if merged and found.branch not in (await worktrees.checkouts(git)).values():
         await git.change_refs(f"update {work.refs}head {head}", f"delete {ref} {head}")

@@ -1,0 +1,49 @@
+"""The record of a task's landings and reverts, which one of its refs holds.
+
+A landing is recorded before the base moves, and counts only while the base contains it. So neither
+a crash nor a `git reset` leaves the record wrong.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from shiftboss_common.git.run import Git
+from shiftboss_runner.repos.work import Work
+
+_REF = "landed"
+_MOST_KEPT = 20
+
+
+@dataclass(frozen=True)
+class Landing:
+    revert: bool
+    queued_at: int  # Identifies the entry of the queue.
+    start: str  # The task's work is from `start` to `head`.
+    head: str
+    before: str  # The base went from `before` to `after`.
+    after: str
+
+
+async def read(git: Git, work: Work) -> list[Landing]:
+    """Return the task's landings, latest first."""
+    listed = await git("for-each-ref", "--format=%(contents:body)", work.refs + _REF)
+    return [Landing(**json.loads(line)) for line in listed.text.splitlines() if line]
+
+
+async def latest_in(git: Git, landings: Sequence[Landing], tip: str) -> Landing | None:
+    for landing in landings:
+        if await git.contains(tip, landing.after):
+            return landing
+    return None
+
+
+async def ref_update(git: Git, work: Work, landings: Sequence[Landing]) -> str:
+    """Return the `update-ref` command that records these landings."""
+    kept = landings[:_MOST_KEPT]
+    lines = "".join(f"{json.dumps(asdict(landing))}\n" for landing in kept)
+    # As parents, the commits are safe from git's garbage collection.
+    parents = list(dict.fromkeys(c for one in kept for c in (one.after, one.head, one.start)))
+    message = f"The landings of task {work.task.id}\n\n{lines}"
+    record = await git.as_shiftboss().commit(f"{parents[0]}^{{tree}}", parents, message)
+    return f"update {work.refs}{_REF} {record}"

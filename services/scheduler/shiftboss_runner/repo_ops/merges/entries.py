@@ -1,0 +1,81 @@
+"""An entry of the merge queue, and what it does to a commit of the base."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.git.run import Git
+from shiftboss_runner.repo_ops import landings
+from shiftboss_runner.repo_ops.landings import Landing
+from shiftboss_runner.repos.work import Work, base_tips
+
+
+class Tip(NamedTuple):
+    commit: str
+    tree: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    work: Work
+    git: Git
+    landings: list[Landing]
+    in_effect: Landing | None  # The latest of them that the base contains.
+
+    @classmethod
+    async def read(cls, git: Git, work: Work, base: Tip) -> "Entry":
+        recorded = await landings.read(git, work)
+        return cls(work, git, recorded, await landings.latest_in(git, recorded, base.commit))
+
+    @property
+    def task(self) -> Task:
+        return self.work.task
+
+    @property
+    def has_landed(self) -> bool:
+        merge, last = self.task.merge, self.in_effect
+        if not last or last.revert != merge.revert:
+            return False
+        same_work = not merge.revert and last.head == merge.work.head_commit
+        return same_work or last.queued_at == merge.create_time.ToMicroseconds()
+
+    @property
+    def change(self) -> tuple[str, str]:
+        """The two commits whose difference the entry makes."""
+        merge, last = self.task.merge, self.in_effect
+        if not merge.revert:
+            return merge.work.start_commit, merge.work.head_commit
+        if last and not last.revert and last.head == merge.work.head_commit:
+            return last.after, last.before
+        return merge.work.head_commit, merge.work.start_commit  # Merged by hand, or on a forge.
+
+    async def applied_to(self, tip: Tip) -> tuple[str, list[str]]:
+        """Return the tree of `tip` with this entry, and the paths that conflict."""
+        if self.has_landed:
+            return tip.tree, []
+        tree, conflicts = await applied(self.git, *self.change, tip)
+        if self.task.merge.revert and tree == tip.tree and not conflicts:
+            raise FailedPrecondition(
+                f"A revert of task {self.task.id} would change nothing: {self.task.base} lacks its"
+                " work, or had it before the task landed. If it was merged on a forge, pull first.",
+                reason="NO_CHANGES",
+            )
+        return tree, conflicts
+
+
+async def applied(git: Git, start: str, head: str, onto: Tip) -> tuple[str, list[str]]:
+    """Like `Git.applied`, with fewer processes where no merge is needed, as along a chain."""
+    before, after = (await git("rev-parse", f"{start}^{{tree}}", f"{head}^{{tree}}")).text.split()
+    return (after, []) if before == onto.tree else await git.applied(start, head, onto.commit)
+
+
+async def base_of(git: Git, work: Work) -> Tip:
+    task = work.task
+    if not (tips := await base_tips(git, task.base)):
+        raise FailedPrecondition(
+            f"{work.repository} has no branch {task.base} any more; make it again, or merge by"
+            " hand.",
+            reason="NO_BASE",
+        )
+    return Tip(tips[0], await git.tree_of(tips[0]))
