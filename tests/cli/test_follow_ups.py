@@ -12,6 +12,11 @@ from shiftboss.chat.v1.item_pb2 import (
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import Continuation, Task
+from shiftboss.scheduler.v1.work_pb2 import (
+    CHECKOUT_IN_PLACE,
+    CHECKOUT_UNSPECIFIED,
+    CHECKOUT_WORKTREE,
+)
 from shiftboss_cli.render import markdown
 from shiftboss_cli.render.transcript import Transcript
 from tests.support.batches import tasks_of
@@ -37,6 +42,7 @@ def imported():
 
 
 def continuing(**changes):
+    changes["checkout"] = CHECKOUT_IN_PLACE
     continuation = Continuation(conversation_id="claude-abc", agent_conversation_id="abc")
     fields = {"agent": "claude", "pinned_machine": "attic", "directory": "/"}
     return Task(continuation=continuation, **fields | changes)
@@ -111,8 +117,30 @@ def test_continue_takes_all_from_the_conversation_that_an_ids_start_names(termin
     sent = terminal.answer("CreateTask", Task(id="1")).task
 
     assert (sent.agent, sent.directory, sent.pinned_machine) == ("claude", "/", "attic")
-    assert sent.continuation == continuing().continuation
+    assert (sent.continuation, sent.checkout) == (continuing().continuation, CHECKOUT_IN_PLACE)
     assert terminal.result().exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "defaults", "checkout"),
+    [
+        ("", "", CHECKOUT_IN_PLACE),
+        ("--worktree", "", CHECKOUT_WORKTREE),
+        ("--base dev", "", CHECKOUT_UNSPECIFIED),
+        ("", "pr = true", CHECKOUT_UNSPECIFIED),
+    ],
+)
+def test_a_conversation_goes_on_in_place_unless_a_branch_is_asked_for(
+    terminal, flags, defaults, checkout
+):
+    text = f'[defaults]\n{defaults}\n[[task]]\nprompt = "go"\ncontinue = "claude-abc"\n'
+    terminal.start("run", "--from", "-", *flags.split(), input=text)
+    terminal.answer("GetConversation", imported())
+    terminal.answer("GetContinuation", continuing())
+
+    [sent] = tasks_of(terminal.answer("BatchCreateTasks", BatchCreateTasksResponse()))
+
+    assert (sent.checkout, terminal.result().exit_code) == (checkout, 0)
 
 
 def test_a_conversation_of_another_machine_is_carried_on_in_its_directory_there(terminal):
@@ -151,7 +179,7 @@ def test_edit_names_all_that_a_conversation_changes(terminal):
     terminal.answer("GetConversation", imported())
     terminal.answer("GetContinuation", continuing())
     terminal.answer("GetTask", Task(id="3", agent="claude", directory="/"))
-    terminal.answer("UpdateTask", continuing(id="3", checkout="CHECKOUT_IN_PLACE"))
+    terminal.answer("UpdateTask", continuing(id="3"))
 
     changed = "Changed --machine, --continue, --in-place and --prompt of task 3."
     assert changed in terminal.result().stderr

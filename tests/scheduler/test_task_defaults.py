@@ -9,12 +9,12 @@ from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 @pytest.mark.parametrize(
     ("told", "checkout"),
     [
-        ({}, CHECKOUT_IN_PLACE),
-        ({"checkout": CHECKOUT_WORKTREE}, CHECKOUT_WORKTREE),
+        ({}, CHECKOUT_WORKTREE),
+        ({"checkout": CHECKOUT_IN_PLACE}, CHECKOUT_IN_PLACE),
         ({"base": "dev"}, CHECKOUT_WORKTREE),
     ],
 )
-async def test_a_conversation_is_carried_on_in_place_unless_told_otherwise(rig, told, checkout):
+async def test_a_conversation_is_continued_in_a_worktree_unless_told_otherwise(rig, told, checkout):
     await rig.in_a_repository(slots=0)
     defaults = {"agent": "codex", "directory": "/a", "prompt": "go", **told}
     entries = [{"task": {"continuation": {"agent_conversation_id": "b"}}}]

@@ -14,11 +14,7 @@ from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.tasks import tasks_named
-from shiftboss_common.contracts.task_defaults import (
-    asks_for_branch,
-    continues_in_place,
-    with_defaults,
-)
+from shiftboss_common.contracts.task_defaults import asks_for_branch, with_defaults
 from shiftboss_common.errors import Unavailable
 from shiftboss_common.text.plain import counted
 
@@ -45,8 +41,7 @@ def report_bases(client: Client, request: BatchCreateTasksRequest, ids: Sequence
     for entry, id in zip(request.entries, ids, strict=False):
         task = with_defaults(entry, request.defaults)
         asked = task.checkout or asks_for_branch(task)
-        in_place = task.checkout == CHECKOUT_IN_PLACE or continues_in_place(task)
-        if not in_place and (asked or task.agent != "shell"):
+        if task.checkout != CHECKOUT_IN_PLACE and (asked or task.agent != "shell"):
             kinds.setdefault((task.directory, task.base, bool(asked)), []).append(id)
     wanted = [alike for (directory, *_), alike in kinds.items() if _is_in_repository(directory)]
     # The tasks are queued even if this fails.

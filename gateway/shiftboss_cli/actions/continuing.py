@@ -11,13 +11,17 @@ from shiftboss_cli.actions.conversations import conversation_id_in, named_conver
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile
 from shiftboss_cli.args.task_options import Fields
 from shiftboss_cli.client.client import Client
+from shiftboss_common.contracts.task_defaults import BRANCH_FIELDS
 from shiftboss_common.errors import InvalidArgument
 
 
-def with_conversation(client: Client, fields: Fields, *, dry_run: bool = False) -> Fields:
+def with_conversation(
+    client: Client, fields: Fields, *, defaults: Fields | None = None, dry_run: bool = False
+) -> Fields:
     """Replace the conversation id in `fields` with a `Continuation`, and set the agent.
 
-    The conversation's directory and machine are defaults, which `fields` overrides.
+    The conversation's directory and machine are defaults, which `fields` overrides. Its checkout
+    applies unless `fields` or a task file's `defaults` choose one or ask for a branch.
     """
     if not (given := fields.get("continuation")):
         return fields
@@ -36,13 +40,18 @@ def with_conversation(client: Client, fields: Fields, *, dry_run: bool = False) 
         )
     place = {"directory": task.directory, "pinned_machine": task.pinned_machine}
     own = {"agent": task.agent, "fallback_agents": [], "continuation": task.continuation}
+    if not any(map(((defaults or {}) | fields).get, ("checkout", *BRANCH_FIELDS))):
+        own["checkout"] = task.checkout
     return place | fields | own
 
 
-def with_conversations(client: Client, file: TaskFile, *, dry_run: bool) -> TaskFile:
+def with_conversations(client: Client, file: TaskFile, flags: Fields, *, dry_run: bool) -> TaskFile:
+    defaults = file.defaults | flags
+
     def resolved(entry: Entry) -> Entry:
         try:
-            return replace(entry, fields=with_conversation(client, entry.fields, dry_run=dry_run))
+            fields = with_conversation(client, entry.fields, defaults=defaults, dry_run=dry_run)
+            return replace(entry, fields=fields)
         except InvalidArgument as error:
             raise InvalidArgument(f"{entry.source}: {error}") from None
         except grpc.RpcError as error:

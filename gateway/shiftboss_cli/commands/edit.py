@@ -24,7 +24,6 @@ from shiftboss_cli.args.task_options import (
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.tasks import describe_status
-from shiftboss_common.contracts.task_defaults import continues_in_place
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.text.plain import listing
 
@@ -65,9 +64,6 @@ def command(
     if both := fields.keys() & cleared:
         raise click.UsageError(f"Either set --{_KEYS[min(both)]} or clear it, but not both.")
     fields = with_conversation(client, fields | cleared)
-    # The scheduler then changes the checkout too, which the message must name.
-    implied = {"checkout": None} if continues_in_place(Task(**nested(fields))) else {}
-    described = fields | implied
     fields |= {} if prompt is None else {"prompt": prompt_of(prompt)}
     if not fields:
         raise click.UsageError("Say what to change, such as --prompt, --priority or --clear at.")
@@ -78,7 +74,7 @@ def command(
     if wants_json():
         print_json(task)
     else:
-        remark(_describe_result(before, task, described | fields))
+        remark(_describe_result(before, task, fields))
 
 
 def _cleared(given: tuple[str, ...]) -> Fields:

@@ -60,7 +60,8 @@ def command(
         if "continuation" in fields:
             raise click.UsageError("--continue is for one task; put `continue` in its [[task]].")
         file = read_task_file(path, commands=fields.get("agent") == "shell")
-        _queue_all(client, with_conversations(client, file, dry_run=dry_run), fields, dry_run)
+        file = with_conversations(client, file, fields, dry_run=dry_run)
+        _queue_all(client, file, fields, dry_run)
         return
     if prompt is None or path is not None:
         raise click.UsageError("Give either a PROMPT or --from FILE.")

@@ -26,6 +26,7 @@ async def test_the_task_has_the_agent_place_and_last_words_of_the_conversation(i
         directory=(await chat.conversation(SESSION)).directory,
         pinned_machine="laptop",
         continuation=continuation,
+        checkout="CHECKOUT_IN_PLACE",
     )
     assert (await continuing(chat, agents=["claude"], directory="/mine")).directory == "/mine"
 

@@ -6,6 +6,7 @@ from sqlalchemy import Connection
 
 from shiftboss.chat.v1.chat_pb2 import GetContinuationRequest
 from shiftboss.scheduler.v1.task_pb2 import Continuation, Task
+from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_chat.store import catalog
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 
@@ -52,6 +53,8 @@ def continuing_task(db: Connection, request: GetContinuationRequest) -> Task:
         directory=directory,
         pinned_machine=found.machine,
         continuation=continuation,
+        # Agents look conversations up by working directory, which a worktree would change.
+        checkout=CHECKOUT_IN_PLACE,
     )
 
 

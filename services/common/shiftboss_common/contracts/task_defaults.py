@@ -21,14 +21,6 @@ def asks_for_branch(task: Task) -> bool:
     return any(getattr(task, name) for name in BRANCH_FIELDS)
 
 
-def continues_in_place(task: Task) -> bool:
-    """Return whether the task continues a conversation, and leaves its checkout to the default.
-
-    Agents look conversations up by working directory, which a worktree would change.
-    """
-    return task.HasField("continuation") and not (task.checkout or asks_for_branch(task))
-
-
 def with_defaults(entry: BatchEntry, defaults: Task) -> Task:
     """Return the task of a batch's entry, with those of the defaults that apply to it."""
     own, overridden = entry.task, entry.override_mask.paths

@@ -15,11 +15,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
-from shiftboss_common.contracts.task_defaults import (
-    asks_for_branch,
-    continues_in_place,
-    with_defaults,
-)
+from shiftboss_common.contracts.task_defaults import asks_for_branch, with_defaults
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
 from shiftboss_common.rpc import requests
 from shiftboss_common.rpc.update_masks import masked_fields
@@ -55,7 +51,7 @@ class Intake:
 
     async def create(self, sent: Task, request_id: str) -> Task:
         async def validate() -> list[Entry]:
-            return [Entry(await Preflight(self._dispatcher.fleet).task(_with_checkout(sent)))]
+            return [Entry(await Preflight(self._dispatcher.fleet).task(sent))]
 
         return await self._admit(validate, request_id, lambda tx, ids: described(tx, ids[0]))
 
@@ -187,7 +183,7 @@ class Intake:
             source = sent.source or (f"Entry {number}" if len(request.entries) > 1 else "")
             with blamed_on(source):
                 _check_name(sent.name, names)
-                task = _with_checkout(with_defaults(sent, request.defaults))
+                task = with_defaults(sent, request.defaults)
                 return Entry(await preflight.task(task), sent.name, source)
 
         entries: list[Entry] = []
@@ -203,19 +199,12 @@ class Intake:
         return entries
 
 
-def _with_checkout(task: Task) -> Task:
-    if continues_in_place(task):
-        task.checkout = CHECKOUT_IN_PLACE
-    return task
-
-
 def _follow_defaults(task: Task, sent: Task, names: set[str]) -> None:
     """Add to an edit of `task` the fields whose defaults depend on what the edit changes."""
     if "prompt" in names and task_fields.has_default_title(task):
         names.add("title")
-    if continues_in_place(sent) or (asks_for_branch(sent) and task.checkout != CHECKOUT_WORKTREE):
+    if asks_for_branch(sent) and task.checkout != CHECKOUT_WORKTREE:
         names.add("checkout")
-        _with_checkout(sent)
 
 
 def _check_name(name: str, taken: set[str]) -> None:
