@@ -21,6 +21,17 @@ NAMES = (INSIDE, OUTSIDE)
 # /var/tmp loses its old files one by one, and Shiftboss would commit that as a task's work.
 SHARED = Path("/Users/Shared")
 _SPECIAL = re.compile(r"""[\s'"`\\$#%:;&|()<>*?\[\]]""")  # Special to `make` or to a shell.
+_FOR_CHECKS = re.compile(r"checks-[a-z0-9-]*-[0-9a-f]{12}(\..*)?")
+
+
+def name_for_checks(base_slug: str, digest: str) -> str:
+    """Return the name of the worktree in which the merge queue checks a base."""
+    return f"checks-{base_slug}-{digest[:12]}"
+
+
+def is_for_checks(name: str) -> bool:
+    """Return whether this is the name of such a worktree, or of a file that belongs to one."""
+    return bool(_FOR_CHECKS.fullmatch(name))
 
 
 def needs_quoting(path: Path) -> bool:

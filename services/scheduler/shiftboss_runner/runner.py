@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import secrets
 import shutil
@@ -37,6 +38,7 @@ from shiftboss_runner.keeper import cgroups
 from shiftboss_runner.launch.keepers import Keeper, Launcher
 from shiftboss_runner.output.spool import SPOOLS, Spool
 from shiftboss_runner.output.uploader import Uploader
+from shiftboss_runner.repo_ops import check_teardowns
 from shiftboss_runner.repo_ops.handler import Handler
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, is_mirrored
@@ -353,8 +355,9 @@ async def open_runner(
             runner = Runner(spools, context, scheduler, machine, group, ask_for_restart)
             runner.adopt_runs()
             sleep_inhibitor = [runner.sleep_inhibitor.run] if settings.keep_awake else []
+            sweep = functools.partial(check_teardowns.keep_sweeping, context.repos, clock)
             try:
-                async with in_background(uploader.run, runner.stream.run, *sleep_inhibitor):
+                async with in_background(uploader.run, runner.stream.run, sweep, *sleep_inhibitor):
                     yield runner
             finally:
                 runner.detach()

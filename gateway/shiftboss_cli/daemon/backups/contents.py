@@ -95,5 +95,7 @@ def is_beside_worktrees(name: PurePosixPath) -> bool:
 def _is_left_out(name: PurePosixPath) -> bool:
     if name.parts[0] in _REPOSITORIES and name.suffix == ".lock":
         return len(name.parts) > 1 and any(part.endswith(".git") for part in name.parts)
+    if is_beside_worktrees(name) and worktree_folders.is_for_checks(name.name):
+        return True  # It holds no work, and the next check makes it again.
     depth = len(name.parts) - 1
     return depth < 2 and any(p.count("/") == depth and fnmatchcase(str(name), p) for p in _LEFT_OUT)

@@ -12,6 +12,7 @@ from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss_common import internal_errors
+from shiftboss_common.contracts.task_states import is_merge_check
 from shiftboss_common.disks import is_disk_full
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.logs import log
@@ -19,7 +20,15 @@ from shiftboss_common.loops import in_background, keep_running
 from shiftboss_common.text.plain import encodable, enum_word
 from shiftboss_runner.host.profiles import SHELL
 from shiftboss_runner.keeper import contract
-from shiftboss_runner.runs import fencing, repo_sync, shell, side_commands, worktree_setup
+from shiftboss_runner.launch.keepers import Keeper
+from shiftboss_runner.runs import (
+    fencing,
+    merge_checks,
+    repo_sync,
+    shell,
+    side_commands,
+    worktree_setup,
+)
 from shiftboss_runner.runs.endings import abnormal_end, runner_stopped
 from shiftboss_runner.runs.run import Run, failure
 
@@ -43,6 +52,8 @@ async def start(run: Run) -> RunReport:
     if run.stopping.is_set():
         return run.stop_report
     run.first_port = run.context.port_ranges.take()
+    if is_merge_check(run.task):
+        return await merge_checks.start(run)
     # No await may precede this one, which fixes the run's order among the task's repository
     # operations.
     if worktree_setup.is_wanted(run) and (ending := await worktree_setup.prepare(run)):
@@ -66,7 +77,13 @@ async def adopt(run: Run) -> RunReport:
     if saved := run.spool.saved_report():
         return saved
     run.first_port = run.context.port_ranges.hold(keeper.first_port)
+    if is_merge_check(run.task):
+        return await merge_checks.adopt(run, _take_over(run, keeper))
     run.work = worktree_setup.adopted_work(run)
+    return await _take_over(run, keeper)
+
+
+async def _take_over(run: Run, keeper: Keeper) -> RunReport:
     rebooted = run.spool.assignment.boot_id != run.context.boot_id
     if keeper.gone.is_set() and not (keeper.pid or rebooted):
         reason = "The runner stopped while the task's worktree was being set up."
@@ -106,7 +123,7 @@ async def run_to_end(run: Run, entry: Entry) -> None:
 async def _execute_and_report(run: Run, entry: Entry) -> None:
     """Execute the run, save its work, and report. Any exception fails only this run."""
     try:
-        report = await (_with_sync(run, entry) if run.travels else entry(run))
+        report = await (_with_sync(run, entry) if _sends_work(run) else entry(run))
     except Exception as error:
         report = RunReport()
         report.CopyFrom(run.report)  # Keep the agent's usage and the messages that it received.
@@ -121,13 +138,13 @@ async def _execute_and_report(run: Run, entry: Entry) -> None:
             _complete_items(run)
     run.feed.output_final = True
     await _clean_up(run, report)
-    if run.keeper and run.keeper.peak_memory_bytes:
-        report.peak_memory_bytes = run.keeper.peak_memory_bytes
+    if run.keeper:
+        report.peak_memory_bytes = max(report.peak_memory_bytes, run.keeper.peak_memory_bytes)
     with contextlib.suppress(OSError):  # If this fails, the scheduler's record has to suffice.
         run.spool.save_report(report)
     run.over.set()
     run.context.run_ended.fire()
-    if run.travels and not run.spool.is_settled():
+    if _sends_work(run) and not run.spool.is_settled():
         await _send_final_work(run, report)
     run.settled.set()
     # Upload items before the report, since whoever waits for the task reads its output next.
@@ -139,6 +156,10 @@ async def _execute_and_report(run: Run, entry: Entry) -> None:
     )
     log.info("run ended", task=run.task.id, run=run.id, state=state, **exit_code)
     run.update(report)
+
+
+def _sends_work(run: Run) -> bool:
+    return run.travels and not is_merge_check(run.task)
 
 
 async def _with_sync(run: Run, entry: Entry) -> RunReport:
@@ -159,16 +180,17 @@ async def _send_final_work(run: Run, report: RunReport) -> None:
 
 
 async def _clean_up(run: Run, report: RunReport) -> None:
-    if run.work or run.task.agent != SHELL:
+    if run.work or run.task.agent != SHELL or is_merge_check(run.task):
         with contextlib.suppress(OSError):
-            await side_commands.end_all(run)
+            side_peak_bytes = await side_commands.end_all(run)
+            report.peak_memory_bytes = max(report.peak_memory_bytes, side_peak_bytes)
     run.context.port_ranges.release(run.first_port)
     problem = await worktree_setup.save(run) if run.work else ""
     if problem and report.state == runner_pb2.RUN_STATE_SUCCEEDED:
         # Else the tasks after it would start from a branch that lacks its work.
         report.MergeFrom(run.stop_report if run.stopping.is_set() else failure(problem))
     run.add_work_to(report)
-    if run.travels and not run.spool.saved_report():
+    if _sends_work(run) and not run.spool.saved_report():
         # Provisional until the upload. Uncommitted work cannot be uploaded.
         report.returned = not problem
 

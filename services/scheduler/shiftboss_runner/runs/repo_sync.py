@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from shiftboss_common.loops import expected_cause
 from shiftboss_runner.repos import worktrees
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.runs.run import Run
+from shiftboss_runner.runs.stopping import unless_stopped
 from shiftboss_runner.sync import fetching, sending
 from shiftboss_runner.sync.transfers import CannotTravel, Transfer, with_retries
 
@@ -24,9 +24,14 @@ async def fetch(run: Run, work: Work) -> Work | None:
     """Fetch what the run needs from the depot. Return None if the run was stopped meanwhile."""
     if not (work.depot.key and await _may_lack_work(run, work)):
         return work
-    return await _unless_stopped(
+    return await unless_stopped(
         run, with_retries(partial(fetching.fetch, _transfer(run, work)), wait_for_server=True)
     )
+
+
+async def fetch_check(run: Run, work: Work) -> Work:
+    """Fetch a merge check's commit into a mirror."""
+    return await with_retries(partial(fetching.fetch, _transfer(run, work)), wait_for_server=True)
 
 
 async def send_new_branch(run: Run, work: Work) -> None:
@@ -104,14 +109,3 @@ def _git_folder(repository: Path) -> Path:
     if (repository / ".git").is_file():
         return worktrees.git_folder(repository)
     return repository / ".git" if (repository / ".git").exists() else repository
-
-
-async def _unless_stopped(run: Run, job: Coroutine[None, None, Work]) -> Work | None:
-    working, stopping = asyncio.create_task(job), asyncio.create_task(run.stopping.wait())
-    try:
-        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        stopping.cancel()
-        working.cancel()
-        await asyncio.wait([working])
-    return None if working.cancelled() else working.result()

@@ -3,20 +3,27 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from shiftboss.chat.v1.item_pb2 import Item, Text
+from shiftboss.internal.runner.v1 import runner_pb2
+from shiftboss.internal.runner.v1.runner_pb2 import RunReport
+from shiftboss.scheduler.v1 import task_pb2
 from shiftboss_common.loops import in_background
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.text.units import format_size
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.keeper.contract import Result
+from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Keeper
 from shiftboss_runner.launch.scripts import Script
 from shiftboss_runner.output.chunks import chunks
-from shiftboss_runner.runs.run import Run
+from shiftboss_runner.runs.endings import abnormal_end
+from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
 _SHOW_SECONDS = 0.5
 _OUTPUT_CHARACTERS = 8000
+_QUOTED_CHARACTERS = 1000
 
 
 @dataclass(frozen=True)
@@ -63,8 +70,37 @@ async def execute(
     return Ending(result, script.end_of_output(_OUTPUT_CHARACTERS))
 
 
-async def end_all(run: Run) -> None:
-    """Stop all of the run's side commands and wait for them, whichever runner started them."""
+async def set_up(run: Run, command: str, worktree: Path) -> RunReport | None:
+    """Run a project's set-up. Return the run's final report if it did not pass."""
+
+    async def pause_wanted() -> None:
+        while not run.pause_wanted:
+            await run.ordered.next().wait()
+
+    began = run.context.clock.awake_seconds()
+    ending = await execute(run, "set-up", command, str(worktree), pause_wanted)
+    run.set_up_seconds = run.context.clock.awake_seconds() - began
+    if report := abnormal_end(run, ending.result):
+        return report
+    assert ending.result is not None
+    if ending.result.get("stopped"):
+        paused = RunReport(state=runner_pb2.RUN_STATE_SUSPENDED)
+        return run.stop_report if run.stopping.is_set() else paused
+    if status := ending.result["status"]:
+        said = f": {ending.output[-_QUOTED_CHARACTERS:]}" if ending.output else "."
+        reason = f"The set_up command in .shiftboss.toml {describe_exit(status)}{said}"
+        report = failure(reason, task_pb2.FAILURE_CODE_SET_UP_FAILED)
+        report.last_message = ending.output[-LAST_MESSAGE_CHARACTERS:]
+        return report
+    return None
+
+
+async def end_all(run: Run) -> int:
+    """Stop all of the run's side commands and wait for them, whichever runner started them.
+
+    Return the most memory that any of them used.
+    """
+    peak_bytes = 0
     for folder in run.spool.side_folders():
         keeper = Keeper(folder, lambda: None)
         try:
@@ -72,6 +108,8 @@ async def end_all(run: Run) -> None:
             await keeper.result()
         finally:
             keeper.detach()
+        peak_bytes = max(peak_bytes, keeper.peak_memory_bytes)
+    return peak_bytes
 
 
 class _Output:

@@ -31,7 +31,7 @@ async def fetch(transfer: Transfer, *, with_branch: bool = True) -> Work:
             [refs[n] for n in refs if not (is_mirrored and "aside/" in n)], listed
         )
     base = listed.home_refs.get(f"heads/{flat(transfer.work.task.base)}", "")
-    await _bring_links(transfer, [refs.get("tip") or base], listed)
+    await _bring_links(transfer, [refs.get("tip") or refs.get(sending.CHECK) or base], listed)
     if with_branch:
         await catching_up.take_branch(transfer, refs)
     if not is_mirrored:

@@ -13,6 +13,7 @@ from shiftboss_runner.sync import eligibility, local_files
 from shiftboss_runner.sync.transfers import Transfer, flat, ids_in
 
 SYNCED = "synced"  # A task's ref for the last local tip that the depot has processed.
+CHECK = "check"  # A merge check's ref in the depot, for the commit that it checks.
 TAGS = "refs/tags/"
 _SHARED = ("root", "start", "head", "given", "kept", "unfinished")
 _MOST_TAGS = 200
@@ -87,8 +88,10 @@ async def _add_base(git: Git, view: Git, work: Work, manifest: Manifest) -> None
     for name in names:
         manifest.home_refs[f"heads/{flat(name)}"] = found.get(HEADS + name, "")
         manifest.home_refs[f"origin/{flat(name)}"] = found.get(ORIGIN + name, "")
+    if checked := await git.commit_of(task.merge_check.commit):
+        manifest.task_refs[CHECK] = checked
     await eligibility.check_repository(
-        git, [*tips, *filter(None, [found.get(HEADS + task.branch)])]
+        git, [*tips, *filter(None, [found.get(HEADS + task.branch), checked])]
     )
     # For `git describe`, from which builds take their version.
     newest = (f"--merged={tips[0]}", "--sort=-creatordate", f"--count={_MOST_TAGS}")

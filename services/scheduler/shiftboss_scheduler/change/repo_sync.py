@@ -97,6 +97,8 @@ def _is_wanted(tx: Transaction, job: Job, task: Task) -> bool:
     run = runs.of_task(tx.db, task.id)
     # During a run nothing is sent. The run's end adds a new job if one is needed.
     if job.kind == repo_ops_pb2.REPO_OP_KIND_SEND:
+        if is_merge_check(task) and is_archived(task):
+            return False
         return not run and saving.can_travel(task) and saving.unsent_on(tx, task) == job.machine
     if job.kind == repo_ops_pb2.REPO_OP_KIND_RELEASE:
         has_left = is_archived(task) or task.machine != job.machine

@@ -98,9 +98,9 @@ def has_code(shape: Shape, machine: MachineState, world: World) -> Wait | None:
     if not shape.unsent_on:
         return None
     # A new task waits for its code to be sent even on its home machine, or every task would start
-    # there.
+    # there, as a merge check should.
     has_a_choice = only_machine(shape) is None and len(world.machines) > 1 and not shape.begun
-    if machine.name == shape.unsent_on and not has_a_choice:
+    if machine.name == shape.unsent_on and (shape.merge_check or not has_a_choice):
         return None
     holder = world.machine(shape.unsent_on)
     if holder and not holder.connected:

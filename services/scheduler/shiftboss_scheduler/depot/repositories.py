@@ -19,6 +19,7 @@ from shiftboss_common.home import Home
 
 DEPOTS = "depots"  # The folder in the home.
 HOME_REFS = "refs/home/"
+CHECK = "check"  # A merge check's ref, for the commit that it runs on.
 _TASK_REFS = "refs/tasks/"
 _ACCESS_FOLDER = "shiftboss-guests"
 # Ignore the user's git settings, and sync every write to disk before it is acknowledged.
@@ -64,6 +65,9 @@ class Depot:
     async def erase(self, task_ids: Iterable[str]) -> None:
         """Remove deleted tasks' refs, and the objects that no other ref leads to."""
         async with self.pruner.alone():
+            # A merge check's commit may hold their work. One that is still needed is sent again.
+            async with self.lock:
+                await self.write(dict.fromkeys(await self.git.refs(f"{_TASK_REFS}*/{CHECK}"), ""))
             for id in task_ids:
                 # The task's branch is also among the home's refs, if it was another task's base.
                 sent = (f"{HOME_REFS}*/{quote(start, safe='')}*" for start in prefixes_for(id))

@@ -11,6 +11,7 @@ from shiftboss_common.errors import InvalidArgument, PermissionDenied
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import one_line
 from shiftboss_scheduler.depot.permissions import Rights
+from shiftboss_scheduler.depot.repositories import CHECK
 
 ASIDE = "aside/"
 ID = re.compile(r"[0-9a-f]{40}")
@@ -19,7 +20,8 @@ _OF_HOME = re.compile(rf"files|settings|(heads|origin|tags)/{_NAME}")
 _OF_BRANCH = re.compile(rf"tip|root|start|head|given|made/{_NAME}")
 # These refs are named after their commits, and so never move.
 _KEPT = re.compile(rf"(kept|unfinished)/{ID.pattern}")
-_AFTER = re.compile(rf"after/{ID.pattern}")
+# What a task starts from: its predecessors' work, or the commit that a merge check runs on.
+_INPUT = re.compile(rf"after/{ID.pattern}|{CHECK}")
 _ASIDE = re.compile(rf"{ASIDE}{_NAME}")
 _SPAWNED = re.compile(rf"{ASIDE}({ID.pattern})-task-([0-9]{{1,18}})")
 
@@ -45,7 +47,7 @@ def check(manifest: Manifest, rights: Rights) -> None:
         elif id and (spawned := _SPAWNED.fullmatch(name)):
             allowed = spawned[1] == id
         else:
-            allowed = rights.at_home and bool((_AFTER if id else _ASIDE).fullmatch(name))
+            allowed = rights.at_home and bool((_INPUT if id else _ASIDE).fullmatch(name))
         refused += [] if allowed else [name]
     if refused:
         raise PermissionDenied(f'{rights.machine} may not write "{one_line(refused[0], 70)}".')
