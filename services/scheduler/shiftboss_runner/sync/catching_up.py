@@ -13,7 +13,8 @@ from shiftboss_runner.sync import sending
 from shiftboss_runner.sync.sending import SYNCED
 from shiftboss_runner.sync.transfers import Transfer, unflat
 
-_FACTS = ("root", "start", "head", "given")
+_FACTS = ("root", "start", "head", "given", "conflicts")
+_FOREIGN = "foreign/"
 _MADE = "made/"
 _ASIDE = "aside/"
 
@@ -28,7 +29,15 @@ async def take_branch(transfer: Transfer, refs: Mapping[str, str]) -> None:
     Their commits must have been downloaded, and the caller must hold the task's lock.
     """
     own = await transfer.own_refs()
-    if not (theirs := refs.get("tip")) or theirs == own.get(SYNCED):
+    foreign = {name: id for name, id in refs.items() if name.startswith(_FOREIGN)}
+    if not (theirs := refs.get("tip")):
+        return
+    if theirs == own.get(SYNCED):
+        # A run's last upload can add these refs to a tip that has arrived already.
+        late = (name for name in (*foreign, "conflicts") if name in refs and name not in own)
+        orders = [f"update {transfer.work.refs}{name} {refs[name]}" for name in late]
+        if orders and not transfer.work.is_mirrored:
+            await transfer.git.change_refs(*orders)
         return
     synced = own.get(SYNCED)
     from_backup = theirs == refs.get(RESTORED_TIP)
@@ -49,7 +58,7 @@ async def take_branch(transfer: Transfer, refs: Mapping[str, str]) -> None:
     if ours and ours != tip:
         await _move_checkout(transfer, ours, tip)
     facts = {name: "" for name in own if name.startswith(_MADE)}
-    facts |= {name: refs[name] for name in _FACTS if name in refs} | {SYNCED: theirs}
+    facts |= {name: refs[name] for name in _FACTS if name in refs} | foreign | {SYNCED: theirs}
     if made:
         facts[_MADE + made] = refs["root"]
     if (former := ours or own.get("head")) and not await git.contains(tip, former):

@@ -31,7 +31,8 @@ async def fetch(transfer: Transfer, *, with_branch: bool = True) -> Work:
             [refs[n] for n in refs if not (is_mirrored and "aside/" in n)], listed
         )
     base = listed.home_refs.get(f"heads/{flat(transfer.work.task.base)}", "")
-    await _bring_links(transfer, [refs.get("tip") or refs.get(sending.CHECK) or base], listed)
+    used = [refs.get("tip") or refs.get(sending.CHECK) or base]
+    await _bring_links(transfer, used + [base] * transfer.work.task.update_from_base, listed)
     if with_branch:
         await catching_up.take_branch(transfer, refs)
     if not is_mirrored:

@@ -17,9 +17,9 @@ ASIDE = "aside/"
 ID = re.compile(r"[0-9a-f]{40}")
 _NAME = r"[A-Za-z0-9_%.-]+"
 _OF_HOME = re.compile(rf"files|settings|(heads|origin|tags)/{_NAME}")
-_OF_BRANCH = re.compile(rf"tip|root|start|head|given|made/{_NAME}")
+_OF_BRANCH = re.compile(rf"tip|root|start|head|given|conflicts|made/{_NAME}")
 # These refs are named after their commits, and so never move.
-_KEPT = re.compile(rf"(kept|unfinished)/{ID.pattern}")
+_KEPT = re.compile(rf"(kept|unfinished|foreign)/{ID.pattern}")
 # What a task starts from: its predecessors' work, or the commit that a merge check runs on.
 _INPUT = re.compile(rf"after/{ID.pattern}|{CHECK}")
 _ASIDE = re.compile(rf"{ASIDE}{_NAME}")
