@@ -1,11 +1,14 @@
 """Runs a task's check command when its agent is done, and decides what happens next."""
 
 import asyncio
+import contextlib
 from enum import Enum, auto
+from functools import partial
 
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.work_pb2 import CheckResult
+from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import one_line
 from shiftboss_runner.agents import resuming
 from shiftboss_runner.agents.resuming import Opening
@@ -48,7 +51,7 @@ class Checker:
         """Run the check. Return a verdict, a turn that asks for a fix, or a final report."""
         run = self._run
         await worktree_setup.put_on_branch(run)
-        directory = run.variables()["PWD"]
+        directory, tree = run.variables()["PWD"], await self._tree()
         ending = await side_commands.execute(
             run, "check", self.command, directory, self._until_irrelevant
         )
@@ -59,7 +62,9 @@ class Checker:
             return run.stop_report if run.stopping.is_set() else Verdict.CUT_SHORT
         self._attempts += 1
         status, output = ending.result["status"], ending.output[-LAST_MESSAGE_CHARACTERS:]
-        result = CheckResult(passed=not status, attempt_count=self._attempts, output=output)
+        result = CheckResult(
+            passed=not status, attempt_count=self._attempts, output=output, tree=tree
+        )
         run.work_report.check_result.CopyFrom(result)
         if not status:
             run.note("The check passed.")
@@ -70,6 +75,14 @@ class Checker:
         tries = f", after {self._failures} tries" if self._failures > 1 else ""
         reason = f"The check `{one_line(self.command, 200)}` {describe_exit(status)}{tries}."
         return failure(reason, task_pb2.FAILURE_CODE_CHECK_FAILED)
+
+    async def _tree(self) -> str:
+        """Return the tree of the worktree's files, or "" if that is not known."""
+        if work := self._run.work:
+            # Saving the work meets the same error, and reports it.
+            with contextlib.suppress(FailedPrecondition):
+                return await self._run.with_space(partial(self._run.context.repos.snapshot, work))
+        return ""
 
     async def _until_irrelevant(self) -> None:
         """Return once the check's result is irrelevant: on an interrupt, or an abnormal exit."""

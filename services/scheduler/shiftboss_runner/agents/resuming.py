@@ -8,6 +8,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import Answer, Assignment, Briefing
 from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
 from shiftboss_common.text.masking import MASK
+from shiftboss_common.text.plain import encodable, one_line
 
 _INTERRUPTED = "You were interrupted, and any command that you had running was ended."
 _GO_ON = "Check how things stand, then go on where you were and finish the task."
@@ -39,6 +40,19 @@ _FIX_IT = (
     "The task is done only when the check passes. Mend the cause, without weakening the check, and"
     " end your turn; it then runs again."
 )
+_MARKED = (
+    "These files still have git's conflict markers (<<<<<<<, ======= and >>>>>>>). Edit each so"
+    " that both sides' changes keep working, and no marker is left:"
+)
+_UNMARKED = (
+    "These files conflict without markers: each is binary, or was moved or deleted on one side."
+    " Keep, replace or delete each, and say which you chose:"
+)
+_EDITING_IS_ENOUGH = (
+    "The task is done only when every conflict is resolved. Editing the files is enough: you need"
+    " not run git, since Shiftboss completes the merge or rebase, and commits. Then end your turn."
+)
+_MAX_LISTED_PATHS = 100
 _WITHOUT_IT = "Do not make a denied request again. Go on with the task in another way."
 
 
@@ -90,6 +104,11 @@ def to_go_on(denials: Sequence[Answer]) -> Opening:
 def after_failed_check(command: str, how: str, output: str) -> Opening:
     said = f"The end of its output:\n\n{_quoted(output)}" if output else "It printed nothing."
     return Opening(remarks=[f"This check {how}:\n\n{_quoted(command)}", said, _FIX_IT])
+
+
+def to_resolve(marked: Sequence[str], unmarked: Sequence[str]) -> Opening:
+    lists = [_listed(_MARKED, marked), _listed(_UNMARKED, unmarked)]
+    return Opening(remarks=[*filter(None, lists), _EDITING_IS_ENOUGH])
 
 
 def for_planning(opening: Opening) -> Opening:
@@ -176,6 +195,13 @@ def _describe_answer(answer: Answer) -> str:
 
 def _with_last(text: str, last_message: str) -> str:
     return f"{text} Your last message was:\n\n{last_message}" if last_message else text
+
+
+def _listed(heading: str, paths: Sequence[str]) -> str:
+    lines = [f"- {one_line(encodable(path), 500)}" for path in paths[:_MAX_LISTED_PATHS]]
+    if more := len(paths) - len(lines):
+        lines.append(f"- and {more} more, which `git status` lists")
+    return "\n".join([heading, *lines]) if lines else ""
 
 
 def _quoted(text: str) -> str:

@@ -7,7 +7,10 @@ from shiftboss.chat.v1.item_pb2 import Item, Text
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
-from shiftboss.scheduler.v1.task_pb2 import FAILURE_CODE_CHECK_FAILED
+from shiftboss.scheduler.v1.task_pb2 import (
+    FAILURE_CODE_CHECK_FAILED,
+    FAILURE_CODE_UNRESOLVED_CONFLICT,
+)
 from shiftboss_common.loops import in_background
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.agents import resuming
@@ -16,16 +19,19 @@ from shiftboss_runner.agents.checking import Checker, Verdict
 from shiftboss_runner.agents.dialogue import Dialogue
 from shiftboss_runner.agents.progress import Progress
 from shiftboss_runner.agents.recorder import Recorder
+from shiftboss_runner.agents.resolving import Resolver
 from shiftboss_runner.agents.resuming import Opening
 from shiftboss_runner.agents.session import Session
 from shiftboss_runner.agents.tool_calls import shortened
-from shiftboss_runner.runs import restarting
+from shiftboss_runner.runs import restarting, worktree_setup
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
 _MESSAGE_SECONDS = 10
 _TAKE_IN_SECONDS = 2  # A prompt that is cancelled at once may never enter the agent's history.
 _INTERRUPT_SECONDS = 5
 _MOST_NUDGES = 10
+# A waiting message gets its turn instead of these failures.
+_OUT_OF_TRIES = (FAILURE_CODE_CHECK_FAILED, FAILURE_CODE_UNRESOLVED_CONFLICT)
 
 
 class Turns:
@@ -45,6 +51,8 @@ class Turns:
         self._progress = progress
         self._dialogue = dialogue
         self._checker = Checker(run)
+        self._resolver = Resolver(run)
+        self._mending = False  # Whether the turn is about a conflict or a failed check.
         self._interrupted = False  # Whether the latest turn was interrupted.
         self._nudges = 0
         self._plan = ""
@@ -74,6 +82,7 @@ class Turns:
         if self._run.stopping.is_set():
             return None
         self._asker.denials.clear()
+        self._mending = self._mending and not opening.message
         self._interrupted, self.under_way = False, True
         self._progress.begin_turn(opening.message.id if opening.message else "")
         try:
@@ -108,6 +117,9 @@ class Turns:
             self._nudges = 0
             self._progress.turn_count += 1
             self._keep_plan()
+            # What the agent says of a repair leaves out the work itself.
+            if not (self._mending or self._dialogue.planning):
+                run.account = self._recorder.whole_last_message
         if (run.order.interrupt or not unfinished) and (message := await self._next_message()):
             return resuming.of_message(message, denials)
         if not unfinished:
@@ -124,23 +136,25 @@ class Turns:
         return resuming.to_go_on(denials)
 
     async def _once_checked(self) -> Opening | RunReport:
-        """Run the task's check, and return the next turn's opening or the run's final report.
+        """Look for conflicts and run the check. Return the next opening or the final report.
 
         Every success goes through this method, so no run succeeds with unchecked work.
         """
-        if self._dialogue.planning or not self._checker.command:
+        if self._dialogue.planning or not (self._checker.command or self._run.work):
             return self._success()
         # Work remains from here on, so a run that is interrupted must be followed by another.
         self._progress.between_turns = False
         self._progress.report()
         # Otherwise the check's notes would precede the agent's last message.
         self._recorder.flush()
-        outcome = await self._checker.check()
-        last_try = (
-            isinstance(outcome, RunReport) and outcome.failure_code == FAILURE_CODE_CHECK_FAILED
+        outcome = (
+            await self._resolver.next_step()
+            or await worktree_setup.set_up_if_deferred(self._run)
+            or (await self._checker.check() if self._checker.command else Verdict.PASSED)
         )
-        if isinstance(outcome, RunReport) and not last_try:
+        if isinstance(outcome, RunReport) and outcome.failure_code not in _OUT_OF_TRIES:
             return outcome
+        self._mending = True
         if message := await self._next_message():
             remarks = outcome.remarks if isinstance(outcome, Opening) else ()
             return Opening(remarks=remarks, message=message)
@@ -166,6 +180,7 @@ class Turns:
         while run.order.messages_waiting and not (run.pause_wanted or run.stopping.is_set()):
             if run.order.message.id not in ("", progress.taken_message):
                 self._checker.reset_retries()
+                self._resolver.reset_retries()
                 return run.order.message
             if not progress.between_turns:
                 progress.between_turns = True

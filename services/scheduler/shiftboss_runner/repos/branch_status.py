@@ -1,13 +1,20 @@
 """Computes a task's branch status: what it changed, and from which commit that is counted."""
 
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import KIB
+from shiftboss_runner.repos import conflicts
 from shiftboss_runner.repos.work import HEADS, Facts, Work, base_tips
 
 _MAX_PATHS = 1000
 _MAX_PATH_BYTES = 100 * KIB
+_MAX_UNRESOLVED_PATHS = 100
+_JOINED = "What a task's changes are counted from"
 
 
 async def compute(git: Git, work: Work, worktree: str) -> BranchStatus:
@@ -17,6 +24,8 @@ async def compute(git: Git, work: Work, worktree: str) -> BranchStatus:
     found.changes.start_commit, found.changes.head_commit = start, head
     if start != head:
         await count(git, found, start, head)
+        unresolved = await conflicts.unresolved(git, work, head)
+        found.changes.unresolved_paths.extend(map(encodable, unresolved[:_MAX_UNRESOLVED_PATHS]))
     return found
 
 
@@ -48,7 +57,7 @@ async def span(git: Git, work: Work, *, just_saved: bool = False) -> tuple[str, 
     bases = await base_tips(git, task.base)
     shared = (await git("merge-base", head, *bases, check=False)).text if bases else ""
     if shared != head:
-        start = await _start(git, facts.root, shared, head)
+        start = await _start(git, work, facts, shared, head)
     elif just_saved and facts.start == facts.head:
         start = head  # The branch has no commits of its own, and only caught up with the base.
     else:
@@ -58,17 +67,47 @@ async def span(git: Git, work: Work, *, just_saved: bool = False) -> tuple[str, 
     return start, head
 
 
-async def _start(git: Git, root: str, shared: str, head: str) -> str:
+async def foreign_orders(git: Git, work: Work, start: str, tip: str) -> list[str]:
+    """Return the commands that mark what an outdated start has, and the base's `tip` lacks."""
+    return [f"update {work.refs}foreign/{c} {c}" for c in await _lacking(git, tip, start)]
+
+
+async def _start(git: Git, work: Work, facts: Facts, shared: str, head: str) -> str:
     """Return the commit to count changes from. `shared` is the merge base of branch and base."""
-    if not shared or shared == root:
-        return root
-    if await git.contains(shared, root) or not await git.contains(head, root):
+    # The start stays while the branch has it, even if the base has dropped it since.
+    start = facts.root if await _lacking(git, head, facts.start) else facts.start
+    if not shared or shared == start:
+        return start
+    if not await _lacking(git, shared, start) or await _lacking(git, head, start):
         return shared
-    if await git.contains(root, shared):
-        return root
-    # The branch began at its predecessors' work, and has merged a newer base. Exclude both.
-    tree, conflicts = await git.merged_tree(root, shared)
-    if conflicts:
-        return shared
+    if await git.contains(start, shared):
+        return start
+    # An update left this commit's changes out of the files, and only its history remains.
+    if await git.refs(f"--contains={shared}", f"{work.refs}foreign/"):
+        return start
+    # The branch has a start that the base lacks, and has merged a newer base. Exclude both.
     fixed = git.as_shiftboss().with_fixed_dates()
-    return await fixed.commit(tree, [root, shared], "What a task's changes are counted from\n")
+    tree, conflicting = await git.merged_tree(start, shared)
+    if conflicting:
+        tree = await _with_files_of(git, tree, shared, conflicting)
+    return await fixed.commit(tree, [start, shared], f"{_JOINED}\n")
+
+
+async def _lacking(git: Git, commit: str, start: str) -> list[str]:
+    """Return the start if `commit` lacks it or, for a start that `_start` made, such parts."""
+    if await git.contains(commit, start):
+        return []
+    shown = await git("rev-list", "-1", "--no-commit-header", "--format=%P%n%s", start)
+    parents, _, subject = shown.text.partition("\n")
+    if subject != _JOINED:
+        return [start]
+    return [part for parent in parents.split() for part in await _lacking(git, commit, parent)]
+
+
+async def _with_files_of(git: Git, tree: str, commit: str, paths: list[str]) -> str:
+    """Return the tree with these paths as they are in the commit."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = replace(git, index=Path(folder, "index"))
+        await files("read-tree", tree)
+        await files("--literal-pathspecs", "reset", "-q", commit, "--", *paths)
+        return (await files("write-tree")).text

@@ -1,17 +1,20 @@
 """Commits what is left in a worktree to the task's branch, whatever state it was left in."""
 
 import asyncio
+import os
+import re
+from dataclasses import replace
 from pathlib import Path
 
 from shiftboss_common.git.run import Git
-from shiftboss_common.text.plain import one_line
-from shiftboss_runner.repos import branches, staging, worktrees
+from shiftboss_runner.repos import branches, commit_messages, staging, worktrees
+from shiftboss_runner.repos.conflicts import Record
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 
-_SUBJECT_CHARACTERS = 72
 _LOCK_SECONDS = 2.0
 _POLL_SECONDS = 0.05
 _HALF_DONE = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
+_EXEC = re.compile(rb"^\s*(exec|x)\s", re.MULTILINE)
 
 
 async def is_off_branch(git: Git, work: Work) -> bool:
@@ -19,14 +22,19 @@ async def is_off_branch(git: Git, work: Work) -> bool:
     return await git.current_branch() != work.task.branch
 
 
-async def save(git: Git, work: Work) -> list[str]:
-    """Leave the worktree clean and on its branch, and return what a person should know."""
+async def save(git: Git, work: Work, record: Record, account: str) -> list[str]:
+    """Leave the worktree clean and on its branch, and return what a person should know.
+
+    `record` has the worktree's conflicts, and `account` is what the agent said of its work.
+    """
     folder, ref = worktrees.git_folder(git.directory), f"{HEADS}{work.task.branch}"
     original = git.at(work.repository)
-    await _break_stale_locks(folder / "index.lock", folder / "HEAD.lock")
-    notes = await staging.commit_submodules(git, original, work, _message(work))
+    facts = await Facts.read(git, work)
+    # Only the first commit has the task's title for its subject.
+    message = commit_messages.for_task(work.task, account, follow_up=facts.head != facts.start)
+    notes = await staging.commit_submodules(git, original, work, message)
     if (folder / "rebase-merge").exists() or (folder / "rebase-apply").exists():
-        notes.append(await _abort_rebase(git, work, folder))
+        notes.append(await _abort_rebase(git, work, folder, message))
     head = await git.commit_of("HEAD")
     half_done = [name for name in _HALF_DONE if (folder / name).exists()]
     merging = (folder / "MERGE_HEAD").read_text().split() if "MERGE_HEAD" in half_done else []
@@ -35,30 +43,89 @@ async def save(git: Git, work: Work) -> list[str]:
         notes.append(f"{path} is a git repository of its own; its files were committed as files.")
     left, tree = head, (await git("write-tree")).text
     if not head or merging or tree != await git.tree_of(head):
-        left = await git.commit(tree, list(filter(None, [head, *merging])), _message(work))
+        parents = list(filter(None, [head, *merging]))
+        if head == record.update and not merging and await _is_private(git, work, head):
+            # The resolution takes the place of the merge, so that no commit has the markers.
+            parents = (await git("rev-parse", f"{head}^@")).text.split()
+            subject = f"Merge {work.task.base} into {work.task.branch}"
+            said = commit_messages.wrapped(commit_messages.account_of(work.task, account))
+            left = await git.commit(
+                tree, parents, commit_messages.compose(work.task, subject, said)
+            )
+            record = replace(record, update=left)
+        else:
+            left = await git.commit(tree, parents, message)
     if await is_off_branch(git, work):
-        notes.append(await _bring_back(git, work, left))
+        notes.append(await _bring_back(git, work, left, message))
     elif left != head:
         await git("update-ref", "-m", "Shiftboss", ref, left, head)
     for command in (_HALF_DONE[name] for name in half_done):
         await git(command, "--quit")
-        notes.append(
-            f"A {command} was left half done, and was committed as it stood; look for conflict"
-            " markers."
-        )
+        notes.append(f"A {command} was left half done, and was committed as it stood.")
+    if record:
+        await _carry_forward(git, work, record)
+    # Else markers that are added to these files much later would be taken for those conflicts.
+    await git("update-index", "--clear-resolve-undo")
     return notes
 
 
-def _message(work: Work) -> str:
-    subject = one_line(work.task.title, _SUBJECT_CHARACTERS) or f"Task {work.task.id}"
-    return f"{subject}\n\nWhat task {work.task.id} left uncommitted, saved by Shiftboss.\n"
+async def stage_paths(git: Git, paths: list[str]) -> None:
+    """Stage those of the paths that are unmerged."""
+    unmerged = (await git("diff-files", "--name-only", "--diff-filter=U", "-z")).fields
+    names = "".join(f"{path}\0" for path in unmerged if path in paths)
+    await git("update-index", "--add", "--remove", "-z", "--stdin", input=os.fsencode(names))
 
 
-async def _break_stale_locks(*locks: Path) -> None:
+async def go_on(git: Git) -> bool:
+    """Continue a series of commits that stopped at a conflict, and return whether it advanced.
+
+    The conflict must be resolved in the files. The agent may not be allowed to run git.
+    """
+    folder = worktrees.git_folder(git.directory)
+    todo = folder / "rebase-merge" / "git-rebase-todo"
+    if (folder / "rebase-merge").exists() or (folder / "rebase-apply").exists():
+        command = "am" if (folder / "rebase-apply" / "applying").exists() else "rebase"
+    elif (folder / "sequencer").exists():
+        command = "revert" if (folder / "REVERT_HEAD").exists() else "cherry-pick"
+    else:
+        return False
+    stopped = await git("ls-files", "--unmerged", "--resolve-undo")
+    # A command in the list would run outside the agent's limits.
+    if not stopped.stdout or (todo.exists() and _EXEC.search(todo.read_bytes())):
+        return False
+    await git("add", "--update")
+    (folder / "rebase-merge" / "gpg_sign_opt").unlink(missing_ok=True)
+    before = await git.commit_of("HEAD")
+    known = await git("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT", check=False)
+    committer = git.as_shiftboss() if known.code else git
+    await committer("-c", "commit.gpgSign=false", command, "--continue", check=False)
+    unmerged = await git("ls-files", "--unmerged")
+    return bool(unmerged.stdout) or await git.commit_of("HEAD") != before
+
+
+async def _is_private(git: Git, work: Work, commit: str) -> bool:
+    """Return whether only the task's branch has the commit, so that it may be replaced."""
+    having = await git.refs(f"--contains={commit}", HEADS, "refs/remotes/")
+    pushed = commit == work.task.pull_request.pushed_commit
+    return list(having) == [HEADS + work.task.branch] and not pushed
+
+
+async def _carry_forward(git: Git, work: Work, record: Record) -> None:
+    """Move the record of conflicts to the branch's new head, and mark the commits with markers."""
+    facts, head = await Facts.read(git, work), await git.commit_of("HEAD")
+    orders = [await replace(record, head=head).order(git, work)]
+    for commit in {record.head, head} - {"", facts.start}:
+        if (await record.left_in(git, commit)).markers:
+            orders.append(f"update {work.refs}foreign/{commit} {commit}")
+    await git.change_refs(*orders)
+
+
+async def break_stale_locks(worktree: Path) -> None:
     """Wait briefly for git's lock files to go, and then delete them.
 
     The run's processes are gone, so only a short-lived git, such as an editor's, can hold one.
     """
+    locks = [worktrees.git_folder(worktree) / name for name in ("index.lock", "HEAD.lock")]
     for _ in range(round(_LOCK_SECONDS / _POLL_SECONDS)):
         if not any(lock.exists() for lock in locks):
             return
@@ -67,7 +134,7 @@ async def _break_stale_locks(*locks: Path) -> None:
         lock.unlink(missing_ok=True)
 
 
-async def _abort_rebase(git: Git, work: Work, folder: Path) -> str:
+async def _abort_rebase(git: Git, work: Work, folder: Path, message: str) -> str:
     """Save an unfinished rebase on a side branch, abort it, and return a note.
 
     In mid-rebase the files lack the commits yet to be replayed, so they are not the task's work.
@@ -75,7 +142,7 @@ async def _abort_rebase(git: Git, work: Work, folder: Path) -> str:
     await git("add", "--update")  # New files outlast the abort, and are committed after it.
     await staging.unstage_copies(git)
     tree = (await git("write-tree")).text
-    left = await git.commit(tree, [await git.commit_of("HEAD")], _message(work))
+    left = await git.commit(tree, [await git.commit_of("HEAD")], message)
     aside = await set_aside(git, work, left)
     command = "am" if (folder / "rebase-apply" / "applying").exists() else "rebase"
     await git.as_shiftboss()(command, "--abort")
@@ -84,7 +151,7 @@ async def _abort_rebase(git: Git, work: Work, folder: Path) -> str:
     )
 
 
-async def _bring_back(git: Git, work: Work, left: str) -> str:
+async def _bring_back(git: Git, work: Work, left: str, message: str) -> str:
     """Bring work left on another branch or a detached HEAD to the task's branch. Return a note.
 
     The other branch may be the user's, so it is never moved.
@@ -100,7 +167,7 @@ async def _bring_back(git: Git, work: Work, left: str) -> str:
         related = not (await git("merge-base", tip, left, check=False)).code
         tree, conflicts = await git.merged_tree(tip, left) if related else ("", [])
         if related and not conflicts:
-            tip = await git.commit(tree, [tip, left], _message(work))
+            tip = await git.commit(tree, [tip, left], message)
         else:
             aside = await set_aside(git, work, left)
             note = f"{found}, with work that conflicts with {branch}. That work is on {aside}."

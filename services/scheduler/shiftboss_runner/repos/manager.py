@@ -9,6 +9,7 @@ import uuid
 import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, Depot, Predecessor
@@ -26,14 +27,18 @@ from shiftboss_runner.launch.keepers import Launcher
 from shiftboss_runner.repos import (
     branch_status,
     branches,
+    conflict_search,
     copies,
     leftovers,
     recovery,
     relinking,
     staging,
     submodules,
+    switching,
+    updating,
     worktrees,
 )
+from shiftboss_runner.repos.conflicts import Record
 from shiftboss_runner.repos.work import Facts, Work, is_mirrored
 
 MIRRORS = "mirrors"
@@ -142,8 +147,27 @@ class Repos:
             notes += await submodules.fill(git.at(work.task.worktree), work.repository, lock)
         return replace(work, notes=notes)
 
-    async def save(self, work: Work) -> list[str]:
-        """Commit what is left in the worktree, if any, and return what a person should know."""
+    async def update_from_base(self, work: Work) -> list[str]:
+        """Bring the work in an ensured worktree onto its base's tip, and return notes."""
+        # Unlike `ensure`, this must not go on with work that cannot be committed.
+        notes = await self.save(work)
+        git, lock = self.git(work).at(work.task.worktree), self.lock(work.repository)
+        with self.scratch() as folder:
+            return notes + await updating.update(git, work, lock, folder)
+
+    async def unresolved(self, work: Work) -> Record:
+        """Return the conflicts that the worktree's files still have. Nothing is committed."""
+        if not self.has_worktree(work):
+            return Record()
+        git = self.git(work).at(self.worktree_path(work))
+        record = await conflict_search.record(git, work, partial(self.snapshot, work))
+        return await record.left_in(git, await self.snapshot(work)) if record else record
+
+    async def save(self, work: Work, account: str = "") -> list[str]:
+        """Commit what is left in the worktree, if any, and return what a person should know.
+
+        `account` is what the agent said of that work, for the commit's message.
+        """
         work = await self.recover(replace(work, notes=()))
         path = self.worktree_path(work)
         if not self.has_worktree(work):
@@ -155,8 +179,14 @@ class Repos:
             return []
         await relinking.point_back(self.git(work), path)
         work = await self._with_branch(work)
-        notes = [*work.notes, *await leftovers.save(self.git(work).at(path), work)]
-        notes += await copies.keep_changed(self.git(work).at(path), work)
+        git, notes = self.git(work).at(path), list(work.notes)
+        await leftovers.break_stale_locks(path)
+        if switching.is_pending(path):
+            with self.scratch() as folder:
+                notes += await switching.resume(git, work, self.lock(work.repository), folder)
+        record = await conflict_search.record(git, work, partial(self.snapshot, work))
+        notes += await leftovers.save(git, work, record, account)
+        notes += await copies.keep_changed(git, work)
         await branch_status.span(self.git(work), work, just_saved=True)
         return notes
 
@@ -172,6 +202,8 @@ class Repos:
         git = self.git(work).at(self.worktree_path(work))
         if (record := recovery.pending(git.directory, work)) and not await record.matches(git):
             return ""  # Its files are older than its branch, and none of them would be saved.
+        if switching.is_pending(git.directory):
+            return ""  # Likewise.
         with self.scratch() as folder:
             return await staging.snapshot(git, folder)
 
@@ -181,9 +213,11 @@ class Repos:
         with tempfile.TemporaryDirectory(dir=self._home.folder(_SCRATCH).resolve()) as folder:
             yield Path(folder)
 
-    async def run_hook(self, work: Work, command: str, timeout: float) -> tuple[int, str]:
+    async def run_hook(
+        self, work: Work, command: str, timeout: float, worktree: Path | None = None
+    ) -> tuple[int, str]:
         """Run a command at the top of the worktree. Return its status and its output's end."""
-        work = work.having(worktree=str(self.worktree_path(work)))
+        work = work.having(worktree=str(worktree or self.worktree_path(work)))
         assignment = Assignment(task=work.task, repository=str(work.repository))
         variables = environment.variables(assignment, self._inherited, directory=work.task.worktree)
         folder = self._home.folder(_SCRATCH) / uuid.uuid4().hex

@@ -73,7 +73,11 @@ class Run:
         self.keeper: Keeper | None = None
         self.work: Work | None = None  # Set once it has a worktree.
         self.first_port = 0
+        # A merge check keeps the id that its worktree was set up with, which may name a database.
+        self.worktree_task_id = self.task.id
         self.set_up_seconds = 0.0
+        self.deferred_set_up = ""  # The set-up command, while it waits for conflicts' resolution.
+        self.account = ""  # What the agent said of its work, for the commit's message.
         # The branch status and the check's result, added to every report.
         self.work_report = RunReport()
         self.report = RunReport(run=self.id, state=runner_pb2.RUN_STATE_STARTING)
@@ -149,7 +153,9 @@ class Run:
         found = environment.variables(
             self.spool.assignment, inherited, profile, directory=directory
         )
-        return ports.variables(self.first_port) | found
+        return (
+            ports.variables(self.first_port) | found | {"SHIFTBOSS_TASK_ID": self.worktree_task_id}
+        )
 
     def job(self, command: list[str], variables: dict[str, str], max_output_bytes: int) -> Job:
         return Job(

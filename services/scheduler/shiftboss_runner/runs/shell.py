@@ -1,10 +1,12 @@
 """The driver of shell tasks."""
 
+import contextlib
 import functools
 
 from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
+from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.loops import in_background
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.keeper.contract import Result
@@ -12,7 +14,7 @@ from shiftboss_runner.launch import scripts
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Keeper
 from shiftboss_runner.output.chunks import chunks
-from shiftboss_runner.runs import pausing
+from shiftboss_runner.runs import pausing, worktree_setup
 from shiftboss_runner.runs.endings import abnormal_end
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
@@ -42,8 +44,22 @@ async def follow(run: Run, keeper: Keeper) -> RunReport:
     if result and result.get("omitted_bytes"):
         _log_end_of_output(run, result["omitted_bytes"])
     report = _report(run, result)
+    # A command that stops at a conflict often exits with an error, which says less.
+    exited = report.HasField("exit_code") and not abnormal_end(run, result)
+    if exited and (paths := await _unresolved(run)):
+        report.MergeFrom(worktree_setup.unresolved_failure(run, paths))
     report.last_message = run.spool.end_of_output(LAST_MESSAGE_CHARACTERS)
     return report
+
+
+async def _unresolved(run: Run) -> list[str]:
+    repos = run.context.repos
+    if run.work:
+        # Saving the work meets the same error, and reports it.
+        with contextlib.suppress(FailedPrecondition):
+            async with repos.task_lock(run.task.id):
+                return (await run.with_space(functools.partial(repos.unresolved, run.work))).paths
+    return []
 
 
 async def _freeze_and_thaw(run: Run, keeper: Keeper) -> None:

@@ -12,7 +12,7 @@ from shiftboss_common.disks import is_disk_full
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.logs import log
 from shiftboss_common.loops import expected_cause
-from shiftboss_common.text.plain import encodable
+from shiftboss_common.text.plain import encodable, files_named
 from shiftboss_runner.host import environment, projects
 from shiftboss_runner.host.profiles import SHELL
 from shiftboss_runner.launch.exit_status import describe_exit
@@ -59,9 +59,27 @@ async def prepare(run: Run) -> RunReport | None:
         report = failure(reason, task_pb2.FAILURE_CODE_SET_UP_FAILED)
         report.cannot_travel = isinstance(error, CannotTravel)
         return report
-    if set_up and not run.stopping.is_set():
+    if run.task.agent != SHELL and run.work_report.branch_status.changes.unresolved_paths:
+        # Markers in a list of dependencies would fail the run before its agent could mend them.
+        run.deferred_set_up = set_up
+    elif set_up and not run.stopping.is_set():
         return await _set_up(run, Path(run.task.worktree), set_up)
     return None
+
+
+async def set_up_if_deferred(run: Run) -> RunReport | None:
+    """Run the set-up that waited for a resolution. Return the final report if it ends the run."""
+    command, run.deferred_set_up = run.deferred_set_up, ""
+    return await _set_up(run, Path(run.task.worktree), command) if command else None
+
+
+def unresolved_failure(run: Run, paths: list[str]) -> RunReport:
+    way_out = "" if run.task.agent == SHELL else ", or tell the agent how with `shiftboss send`"
+    reason = (
+        f"The task left a conflict unresolved in {files_named(paths)}; resolve it on"
+        f" {run.task.branch}{way_out}."
+    )
+    return failure(encodable(reason), task_pb2.FAILURE_CODE_UNRESOLVED_CONFLICT)
 
 
 def adopted_work(run: Run) -> Work | None:
@@ -78,7 +96,7 @@ async def put_on_branch(run: Run) -> None:
 
     async def commit(work: Work) -> None:
         async with repos.task_lock(run.task.id):
-            run.note(*await repos.save(work))
+            run.note(*await repos.save(work, run.account))
 
     if work and await leftovers.is_off_branch(repos.git(work).at(work.task.worktree), work):
         await run.with_space(partial(commit, work))
@@ -92,7 +110,7 @@ async def save(run: Run) -> str:
     async def commit() -> None:
         async with repos.task_lock(run.task.id):
             try:
-                run.note(*await repos.save(work))
+                run.note(*await repos.save(work, run.account))
                 if not repos.has_worktree(work):
                     run.note("The worktree was deleted, so only what was committed is left.")
             finally:
@@ -122,6 +140,8 @@ async def _make_worktree(run: Run) -> str:
         run.spool.assignment.repository = str(work.repository)
         run.note(*work.notes)
         run.spool.save_assignment()
+        if run.task.update_from_base:
+            run.note(*await repos.update_from_base(work))
         run.work_report.branch_status.CopyFrom(await repos.branch_status(work))
         work.directory.mkdir(parents=True, exist_ok=True)  # git keeps no empty folder.
         await copies.copy_in(repos.git(work), work, project.copy)
