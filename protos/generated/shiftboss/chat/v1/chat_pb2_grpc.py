@@ -98,8 +98,8 @@ class ChatServiceServicer:
 
     def GetContinuation(self, request, context):
         """Returns a task that continues an imported conversation, with its agent, directory, machine and
-        `continuation`. It queues nothing: add a prompt, and pass the task to CreateTask. The
-        conversation of a task or of a subagent is FAILED_PRECONDITION.
+        `continuation`, to work in place. It queues nothing: add a prompt, and pass the task to
+        CreateTask. The conversation of a task or of a subagent is FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

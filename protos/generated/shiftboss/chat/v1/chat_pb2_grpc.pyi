@@ -40,8 +40,8 @@ class ChatServiceStub:
     """Returns one conversation."""
     GetContinuation: _grpc.UnaryUnaryMultiCallable[_chat_pb2.GetContinuationRequest, _task_pb2.Task]
     """Returns a task that continues an imported conversation, with its agent, directory, machine and
-    `continuation`. It queues nothing: add a prompt, and pass the task to CreateTask. The
-    conversation of a task or of a subagent is FAILED_PRECONDITION.
+    `continuation`, to work in place. It queues nothing: add a prompt, and pass the task to
+    CreateTask. The conversation of a task or of a subagent is FAILED_PRECONDITION.
     """
     ListConversations: _grpc.UnaryUnaryMultiCallable[_chat_pb2.ListConversationsRequest, _chat_pb2.ListConversationsResponse]
     """Lists conversations, newest first by `create_time`."""
@@ -75,8 +75,8 @@ class ChatServiceAsyncStub(ChatServiceStub):
     """Returns one conversation."""
     GetContinuation: _aio.UnaryUnaryMultiCallable[_chat_pb2.GetContinuationRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Returns a task that continues an imported conversation, with its agent, directory, machine and
-    `continuation`. It queues nothing: add a prompt, and pass the task to CreateTask. The
-    conversation of a task or of a subagent is FAILED_PRECONDITION.
+    `continuation`, to work in place. It queues nothing: add a prompt, and pass the task to
+    CreateTask. The conversation of a task or of a subagent is FAILED_PRECONDITION.
     """
     ListConversations: _aio.UnaryUnaryMultiCallable[_chat_pb2.ListConversationsRequest, _chat_pb2.ListConversationsResponse]  # type: ignore[assignment]
     """Lists conversations, newest first by `create_time`."""
@@ -119,8 +119,8 @@ class ChatServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
         """Returns a task that continues an imported conversation, with its agent, directory, machine and
-        `continuation`. It queues nothing: add a prompt, and pass the task to CreateTask. The
-        conversation of a task or of a subagent is FAILED_PRECONDITION.
+        `continuation`, to work in place. It queues nothing: add a prompt, and pass the task to
+        CreateTask. The conversation of a task or of a subagent is FAILED_PRECONDITION.
         """
 
     @_abc_1.abstractmethod

@@ -476,9 +476,9 @@ class BatchCreateTasksRequest(_message.Message):
     @_builtins.property
     def defaults(self) -> _task_pb2.Task:
         """Values for the fields that an entry leaves unset. Lists and `env` are merged with the entry's.
-        A default that an entry rules out is skipped for it: `base`, `branch` and `open_pull_request` if
-        it works in place, `checkout` if it has one of those, `check` if its agent is "shell", and its
-        own name in `after`.
+        A default that an entry rules out is skipped for it: `base`, `branch`, `auto_merge` and
+        `open_pull_request` if it works in place, `checkout` if it has one of those, either of the last
+        two if it has the other, `check` if its agent is "shell", and its own name in `after`.
         """
 
     def __init__(

@@ -222,7 +222,7 @@ class SchedulerServiceServicer:
     def UpdateTask(self, request, context):
         """Changes a task: its title at any time, its priority and latest start until it ends, and its
         other inputs while it has no run. The queue is ranked anew at once. Defaults follow the change,
-        as in CreateTask: a default title follows `prompt`, and `checkout` a branch or `continuation`.
+        as in CreateTask: a default title follows `prompt`, and `checkout` a branch.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

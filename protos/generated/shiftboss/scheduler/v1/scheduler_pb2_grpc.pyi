@@ -56,7 +56,7 @@ class SchedulerServiceStub:
     UpdateTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.UpdateTaskRequest, _task_pb2.Task]
     """Changes a task: its title at any time, its priority and latest start until it ends, and its
     other inputs while it has no run. The queue is ranked anew at once. Defaults follow the change,
-    as in CreateTask: a default title follows `prompt`, and `checkout` a branch or `continuation`.
+    as in CreateTask: a default title follows `prompt`, and `checkout` a branch.
     """
     RetryTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.RetryTaskRequest, _task_pb2.Task]
     """Queues a failed or cancelled task again, with all its retries. An agent starts afresh."""
@@ -157,7 +157,7 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     UpdateTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.UpdateTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Changes a task: its title at any time, its priority and latest start until it ends, and its
     other inputs while it has no run. The queue is ranked anew at once. Defaults follow the change,
-    as in CreateTask: a default title follows `prompt`, and `checkout` a branch or `continuation`.
+    as in CreateTask: a default title follows `prompt`, and `checkout` a branch.
     """
     RetryTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.RetryTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Queues a failed or cancelled task again, with all its retries. An agent starts afresh."""
@@ -297,7 +297,7 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
         """Changes a task: its title at any time, its priority and latest start until it ends, and its
         other inputs while it has no run. The queue is ranked anew at once. Defaults follow the change,
-        as in CreateTask: a default title follows `prompt`, and `checkout` a branch or `continuation`.
+        as in CreateTask: a default title follows `prompt`, and `checkout` a branch.
         """
 
     @_abc_1.abstractmethod

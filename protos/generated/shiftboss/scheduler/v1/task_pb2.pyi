@@ -709,7 +709,7 @@ class Task(_message.Message):
     @_builtins.property
     def continuation(self) -> Global___Continuation:
         """A conversation from outside Shiftboss that the task continues, with `prompt` as the next
-        message. Such a task works in place, unless it asks for a worktree or a branch.
+        message.
         """
 
     @_builtins.property
