@@ -16,7 +16,7 @@ from shiftboss_common.text.plain import plain, suggestion
 
 _SECTIONS = {
     "Tasks": ("run", "ps", "show", "logs", "wait", "cancel", "delete"),
-    "Their work": ("review", "diff", "merge", "pr", "archive", "unarchive"),
+    "Their work": ("review", "diff", "merge", "merges", "revert", "pr", "archive", "unarchive"),
     "Agents": ("approve", "deny", "send", "messages", "attach", "account", "usage", "settings"),
     "The queue": (
         "board",

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from shiftboss.scheduler.v1.review_pb2 import TaskDiff
+from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from tests.support.repositories import git, make_repository, write
 
@@ -26,6 +27,7 @@ def answer_in_two_pages(terminal, patch):
     first = TaskDiff(patch=patch[:half], changes=changes, next_page_token="more")
     terminal.answer("GetDiff", first)
     terminal.answer("GetDiff", TaskDiff(patch=patch[half:]))
+    terminal.answer("GetTask", Task(id="3"))
 
 
 def test_stat_lists_each_file_and_the_total(terminal, patch):

@@ -50,10 +50,6 @@ def sent_by_run(terminal, *flags):
     return sent
 
 
-def conflict(terminal):
-    terminal.fail("MergeTask", "FAILED_PRECONDITION", "It conflicts in a.txt.", "MERGE_CONFLICT")
-
-
 @pytest.mark.parametrize(
     ("flags", "fields"),
     [
@@ -62,6 +58,7 @@ def conflict(terminal):
         ("--worktree --check-retries 0", {"checkout": CHECKOUT_WORKTREE, "max_check_retries": 0}),
         ("--base a --branch b --check c", {"base": "a", "branch": "b", "check": "c"}),
         ("--pr --detached", {"open_pull_request": True, "detached": True}),
+        ("--merge", {"auto_merge": True}),
         ("--parent 4", {"parent_task": "4"}),
     ],
 )
@@ -78,6 +75,7 @@ def test_each_flag_about_the_checkout_reaches_its_field(terminal, flags, fields)
         *("run --in-place --worktree x", "run --check y --no-check x", "run --check= x"),
         *("run --base= x", "run --check-retries 21 x", "run --parent 1,2 x", "run --parent= x"),
         *("merge", "pr", "diff", "archive", "unarchive", "project set --check="),
+        *("merge 1 --commit=", "merge 1 2 --commit abcdef0", "merges --cancel 1 --project ."),
     ],
 )
 def test_wrong_usage_makes_no_call(terminal, line):
@@ -99,7 +97,8 @@ def test_a_files_defaults_give_way_to_a_task_that_cannot_have_them(terminal):
     text = """
         defaults = { base = "dev", check = "make", pr = true }
         task = [
-            { prompt = "a" }, { prompt = "b", in_place = true }, { prompt = "c", agent = "shell" }
+            { prompt = "a" }, { prompt = "b", in_place = true }, { prompt = "c", agent = "shell" },
+            { prompt = "d", merge = true },
         ]
     """
     terminal.start("run", "--from", "-", input=text)
@@ -110,6 +109,7 @@ def test_a_files_defaults_give_way_to_a_task_that_cannot_have_them(terminal):
         ("dev", "make", True),
         ("", "make", False),
         ("dev", "", True),
+        ("dev", "make", False),
     ]
     assert terminal.result().exit_code == 0
 
@@ -162,6 +162,7 @@ HOSTILE = "diff --git a/x b/x\n@@ -1 +1 @@\n--- gone\r\n+é \x1b[31m\x1b]0;title
 def answer_in_two_pages(terminal):
     terminal.answer("GetDiff", TaskDiff(patch=HOSTILE[:37], next_page_token="more"))
     assert terminal.answer("GetDiff", TaskDiff(patch=HOSTILE[37:])).page_token == "more"
+    terminal.answer("GetTask", finished("3"))
 
 
 def test_a_pipe_gets_the_patch_byte_for_byte(terminal):
@@ -182,49 +183,6 @@ def test_a_terminal_gets_colours_and_no_control_character_of_the_patchs(terminal
         click.style("--- gone<U+000D>", fg="red") + "\n",
         click.style("+é <U+001B>[31m<U+001B>]0;title<U+0007><U+202E>", fg="green") + "\n",
     ]
-
-
-def test_a_conflict_holds_back_only_the_tasks_that_build_on_it(terminal):
-    terminal.start("merge", "3", "4", "5")
-    for task in (finished("3"), finished("4", after=["3"]), finished("5")):
-        terminal.answer("GetTask", task)
-    conflict(terminal)
-
-    assert terminal.answer("MergeTask", finished("5", MERGED, **ARCHIVED)).id == "5"
-
-    result = terminal.result()
-    assert result.exit_code == 1
-    assert result.stderr.splitlines() == [
-        "Error: It conflicts in a.txt.",
-        "To have its agent rebase on main: shiftboss merge 3 --send-back",
-        "Error: Task 4 is passed over, since it builds on task 3.",
-        "Task 5 is merged into main (1 file +0 -0), and archived.",
-    ]
-
-
-def test_a_mistyped_id_merges_nothing(terminal):
-    terminal.start("merge", "3", "44")
-    terminal.answer("GetTask", finished("3"))
-    terminal.fail("GetTask", "NOT_FOUND", 'There is no task "44".')
-    assert terminal.result().stderr == 'Error: There is no task "44".\n'
-
-
-def test_a_task_that_conflicts_is_sent_back_when_asked(terminal):
-    terminal.start("merge", "3", "--send-back")
-    terminal.answer("GetTask", finished("3"))
-    conflict(terminal)
-
-    sent = terminal.answer("SendBackTask", Task(id="3", state=task_pb2.TASK_STATE_RUNNING))
-
-    assert sent.id == "3" and sent.request_id
-    assert terminal.result().exit_code == 1  # It is not merged yet.
-
-
-def test_a_command_that_conflicts_is_left_to_a_person(terminal):
-    terminal.start("merge", "3", "--send-back")
-    terminal.answer("GetTask", finished("3", agent="shell", worktree="/a b"))
-    conflict(terminal)
-    assert "cd '/a b'\n  git rebase main\n" in terminal.result().stderr
 
 
 def test_pull_requests_are_opened_from_the_bottom_of_a_chain(terminal):

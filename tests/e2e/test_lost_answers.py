@@ -110,7 +110,7 @@ def test_a_merge_outlasts_a_restart(boss, losing, tmp_path):
     id = boss(*SHELL, "--worktree", "touch new", cwd=repository).stdout.strip()
     boss("wait", id)
 
-    done = losing("MergeTask", "merge", id, then=lambda: boss("restart"))
+    done = losing("BatchMergeTasks", "merge", id, then=lambda: boss("restart"))
 
     assert f"Task {id} is merged into main" in done.stderr
     assert (repository / "new").exists() and not git(repository, "status", "--porcelain")

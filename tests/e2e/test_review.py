@@ -252,8 +252,7 @@ def test_a_crash_between_the_phases_of_archiving_loses_nothing(boss, tmp_path, v
 
 @pytest.mark.slow
 def test_a_conflict_is_sent_back_from_a_terminal_and_then_merges(fleet, repository):
-    mend = "git rebase main; echo both >notes.txt; git add -u; GIT_EDITOR=: git rebase --continue"
-    id = fleet.queue("edit notes.txt mine\\n", f"later run {mend}")
+    id = fleet.queue("edit notes.txt mine\\n", "later edit notes.txt both\\n")
     fleet.succeeded(id)
     commit(repository, {"notes.txt": "theirs\n"})
 
@@ -264,14 +263,13 @@ def test_a_conflict_is_sent_back_from_a_terminal_and_then_merges(fleet, reposito
     os.close(theirs)
     with os.fdopen(ours, "r+b", buffering=0) as terminal:
         screen = b""
-        while b"back to rebase on main?" not in screen:
+        while b"and then land it?" not in screen:
             screen += terminal.read(1000)
+        assert b"notes.txt" in screen and (repository / "notes.txt").read_text() == "theirs\n"
         terminal.write(b"y\n")
-        assert merging.wait(PATIENCE_SECONDS) == 1
-    assert b"notes.txt" in screen and (repository / "notes.txt").read_text() == "theirs\n"
+        assert merging.wait(PATIENCE_SECONDS) == 0
 
     assert fleet.succeeded(id).run_count == 2
-    fleet.boss("merge", id)
     assert (repository / "notes.txt").read_text() == "both\n"
 
 

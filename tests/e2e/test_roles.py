@@ -25,7 +25,7 @@ WHO_MAY_CALL = {
         CreatePasskey DeletePasskey CreatePasskeyChallenge CreatePasskeyGrant
         DeleteConversation UpdateImportSettings UpdateDesktop UpdateDesktopSettings
         UpdateAccount ResumeAccount UpdateAgentSettings DrainMachine UndrainMachine DeleteMachine
-        RefreshReviews MergeTask SendBackTask OpenPullRequest
+        RefreshReviews MergeTask BatchMergeTasks RevertTask CancelMerge SendBackTask OpenPullRequest
         BatchCreateTasks BatchControlTasks RetryTask DenyTask DeleteMessage AttachTask DetachTask
         ArchiveTask UnarchiveTask DeleteTask GetTaskDeletion ReleaseQueue
         CreateWorkspace UpdateWorkspace DeleteWorkspace OpenProject UpdateProject
@@ -36,7 +36,7 @@ WHO_MAY_CALL = {
         GetConversation GetContinuation ListConversations ReadItem WatchItems GetImportSettings
         GetScreenshot AttachDesktop GetDesktopSettings
         GetAccount ListAccounts ListDailyUsage GetAgentSettings
-        ListCards ListCardMoves ListBlockerSets GetMachine ListReviews GetDiff
+        ListCards ListCardMoves ListBlockerSets GetMachine ListReviews GetDiff ListMerges
         ListPauses ListMessages GetWorkspace ListWorkspaces GetProject ListProjects
         ListRules WatchRules GetDigest""",
     "owner viewer service": """

@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 import grpc
 
-from shiftboss.internal.runner.v1 import runner_pb2
+from shiftboss.internal.runner.v1 import repo_ops_pb2, runner_pb2
 from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOpResult
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectRequest, Findings, Hello, RunReport
 from shiftboss.internal.runner.v1.runner_pb2_grpc import RunnerServiceStub
@@ -17,6 +17,7 @@ from tests.scheduler.branch_statuses import branch_status
 
 AGENTS = ["scripted", "codex"]
 _FATES = ("RUNNING", "RUNNING", "SUCCEEDED", "FAILED")
+_ONE_CONFLICT_IN = 3
 
 
 class IdleRunner:
@@ -54,8 +55,7 @@ class IdleRunner:
             found.repository, found.current_branch = True, "main"
             self._say(findings=[found])
         for op in orders.ops:
-            done = RepoOpResult(id=op.id, branch_status=branch_status(op.task.id, "a.txt"))
-            self._say(results=[done])
+            self._say(results=[_result_of(op)])
         for given in orders.assignments:
             self._start(given)
         for order in orders.orders:
@@ -82,3 +82,21 @@ class IdleRunner:
 
     def _say(self, **fields):
         self._outbox.put(ConnectRequest(**fields))
+
+
+def _result_of(op):
+    done = RepoOpResult(id=op.id, base_commit="b" * 40, base_tree="base")
+    if not op.entries:
+        done.branch_status.CopyFrom(branch_status(op.task.id, "a.txt"))
+        done.commit, done.size.file_count = "c" * 40, 1
+    for task in (entry.task for entry in op.entries):
+        step = done.steps.add()
+        if op.kind == repo_ops_pb2.REPO_OP_KIND_LAND_MERGES:
+            step.branch_status.CopyFrom(branch_status(task.id, "a.txt"))
+            field = "revert_commit" if task.merge.revert else "merge_commit"
+            setattr(step.branch_status.changes, field, "d" * 40)
+        elif int(task.id) % _ONE_CONFLICT_IN:
+            step.commit, step.tree = "e" * 40, f"tree-{task.id}"
+        else:
+            step.conflicting_paths.append("a.txt")
+    return done

@@ -20,6 +20,7 @@ _FIELDS = {
     "directories": "directory path",
     "origins": "origin",
     "proofs": "assertion credential",
+    "commits": "commit",
     "numbers": "approval_id attachment_id messages request_id",
 }
 _KINDS = {name: kind for kind, names in _FIELDS.items() for name in names.split()}
@@ -44,6 +45,7 @@ class Known:
             "origins": [target.boss.endpoints["http"]],
             "numbers": ["1", "1", "2", "3"],
             "rules": ["1"],
+            "commits": ["", "c" * 40],
             "items": ["prompt"],
         }
 

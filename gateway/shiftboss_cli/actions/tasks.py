@@ -10,7 +10,7 @@ from shiftboss_common.contracts.task_states import ENDED
 
 _WAIT_EVENTS = (
     scheduler_pb2.TASK_EVENT_KIND_WAITING,
-    scheduler_pb2.TASK_EVENT_KIND_UPDATED,  # An edit or a card's move can hold a task back.
+    scheduler_pb2.TASK_EVENT_KIND_UPDATED,  # An edit, a card's move, or a step of a merge.
     scheduler_pb2.TASK_EVENT_KIND_PAUSED,
     scheduler_pb2.TASK_EVENT_KIND_REQUEUED,
     scheduler_pb2.TASK_EVENT_KIND_ASKED,
@@ -29,12 +29,15 @@ def list_tasks(client: Client, request: scheduler_pb2.ListTasksRequest) -> Itera
 
 
 def await_ends(
-    client: Client, ids: Collection[str], on_wait: Callable[[Task], None] | None = None
+    client: Client,
+    ids: Collection[str],
+    on_wait: Callable[[Task], None] | None = None,
+    is_done: Callable[[Task], bool] = lambda task: task.state in ENDED,
 ) -> Iterator[Task]:
-    """Yield each of these tasks when it ends. Reconnect if the scheduler restarts.
+    """Yield each of these tasks once it `is_done`. Reconnect if the scheduler restarts.
 
     `on_wait` is called with each unfinished one of them at the start, and later with any task,
-    awaited or not, whose wait reason changes.
+    awaited or not, that is updated or whose wait reason changes.
     """
     ends = (scheduler_pb2.TASK_EVENT_KIND_ENDED, scheduler_pb2.TASK_EVENT_KIND_DELETED)
     kinds = [*ends, *(_WAIT_EVENTS if on_wait else ())]
@@ -57,7 +60,7 @@ def await_ends(
 
     for tasks in through_outages(changes) if left else ():
         for task in tasks:
-            if task.id in left and task.state in ENDED:
+            if task.id in left and is_done(task):
                 del left[task.id]
                 yield task
             elif on_wait:

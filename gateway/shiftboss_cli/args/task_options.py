@@ -79,6 +79,9 @@ OPTIONS = {
     "pr": TaskOption(
         "open_pull_request", values.switch, "", "Open a draft pull request once it has succeeded."
     ),
+    "merge": TaskOption(
+        "auto_merge", values.switch, "", "Merge it through the queue once it has succeeded."
+    ),
     "parent": TaskOption(
         "parent_task", values.parent, "ID|none", "Archive it with this task. Default: the caller."
     ),

@@ -53,6 +53,7 @@ _CHECKS = {
     "CreateTask": "ps --all",
     "BatchControlTasks": "ps --all",
     "ReleaseQueue": "ps",
+    "Merge": "merges",
     "Task": "show {request.id}",
     "PullRequest": "show {request.id}",
 }

@@ -5,6 +5,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import pass_client, subcommand
 from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.merges import note_on_check
 from shiftboss_cli.render.tasks import state_cell
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.text.plain import counted
@@ -26,7 +27,7 @@ def _describe_result(before: Task, task: Task) -> str:
     if (count := before.queued_message_count - task.queued_message_count) > 0:
         dropped = f"Dropped {counted(count, 'queued message')}; see `shiftboss logs {task.id}`."
         return f"{_outcome(before, task)} {dropped}"
-    return _outcome(before, task)
+    return _outcome(before, task) + note_on_check(task, "which will not land")
 
 
 def _outcome(before: Task, task: Task) -> str:

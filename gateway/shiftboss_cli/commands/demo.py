@@ -39,11 +39,9 @@ def command(client: Client, no_browser: bool) -> None:
         for name in TOKEN_VARIABLES:
             os.environ.pop(name, None)  # That token is for the user's own Shiftboss.
         if not signals:
-            samples = SampleTasks(client, environment.project)
-            samples.queue()
+            SampleTasks(client, environment.project).queue()
             _invite(client, no_browser)
         while not signals and holder(environment.home, SERVER):
-            samples.merge_what_is_due()
             time.sleep(_POLL_SECONDS)
     remark("The demo has ended, and its folder is removed.")
 

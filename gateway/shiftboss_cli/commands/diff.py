@@ -7,12 +7,17 @@ from typing import Any
 import click
 
 from shiftboss.scheduler.v1.review_pb2 import GetDiffRequest, TaskDiff
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_cli.actions.merging import places_in_queue
 from shiftboss_cli.actions.reviewing import REPO_OPERATION_SECONDS
+from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.merges import merge_facts, short_commit
 from shiftboss_cli.render.output import print_json, remark, styled
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_cli.render.work import diff_size
+from shiftboss_common.contracts.task_states import ENDED, is_merged
 from shiftboss_common.git.diff_parser import FileDiff, LineKind, parse_files, parse_lines
 from shiftboss_common.text.verbatim import escape_invisible
 
@@ -33,14 +38,17 @@ def command(client: Client, id: str, stat: bool) -> None:
     """Show all of a task's work, a running one's too.
 
     A pipe gets the patch as it is. A terminal gets it in colour, through your PAGER, with
-    invisible characters spelled out.
+    invisible characters spelled out. Standard error names the tasks that a merge would bring along,
+    whose work is not in the patch, and the commit for `merge --commit`.
     """
     pages = _pages(client, id)
     first = next(pages)
     patch = chain([first.patch], (page.patch for page in pages))
     if wants_json():
-        print_json(TaskDiff(patch="" if stat else "".join(patch), changes=first.changes))
-    elif not (first.patch or first.next_page_token):
+        first.patch, first.next_page_token = "" if stat else "".join(patch), ""
+        print_json(first)
+        return
+    if not (first.patch or first.next_page_token):
         remark(f"Task {id} has changed nothing.")
     elif stat:
         _print_files(patch)
@@ -56,6 +64,17 @@ def command(client: Client, id: str, stat: bool) -> None:
         # Written as bytes, so that neither the locale nor click alters the patch.
         sys.stdout.buffer.writelines(text.encode() for text in patch)
         sys.stdout.buffer.flush()
+    _report_merge_facts(client, get_task(client, id), first)
+
+
+def _report_merge_facts(client: Client, task: Task, diff: TaskDiff) -> None:
+    place = places_in_queue(client, [task]).get(task.id, "")
+    for label, fact in merge_facts(task, diff.predecessors, place).items():
+        if fact.text:
+            remark(f"{label}: {fact.text}")
+    if diff.commit and diff.changes.file_count and task.state in ENDED and not is_merged(task):
+        commit = short_commit(diff.commit)
+        remark(f"To merge exactly this: shiftboss merge {task.id} --commit {commit}")
 
 
 def _pages(client: Client, id: str) -> Iterator[TaskDiff]:

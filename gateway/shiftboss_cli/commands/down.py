@@ -1,13 +1,14 @@
 import json
 import time
 from functools import partial
+from typing import Any
 
 import click
 import grpc
 
 from shiftboss.desktops.v1 import desktops_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
-from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_NEEDS_INPUT
+from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_NEEDS_INPUT, Task
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.daemon import processes
@@ -21,6 +22,7 @@ from shiftboss_cli.daemon.processes import (
 )
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.tasks import tasks_named
+from shiftboss_common.contracts.task_states import is_merge_check
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.text.plain import listing
 
@@ -40,18 +42,19 @@ def command(client: Client, force: bool) -> None:
     was_up = any(holder(home, name) for name in (RUNNER, SERVER, *PARTS, SUPERVISOR))
     running = processes.running_tasks(home)
     # A joined machine's server stays up, and so do its approval requests.
-    asking = _asking(client) if was_up and not home.membership.exists() else []
+    is_server = was_up and not home.membership.exists()
+    asking = [t.id for t in _listed(client, states=[TASK_STATE_NEEDS_INPUT])] if is_server else []
     # Stop the runner first, while the services can still receive its reports.
     if force:
         processes.stop_supervisor(home)
         processes.stop(home, RUNNER, END_RUNS_SIGNAL)
     elif running:
-        raise _refusal(running, asking)
+        raise _refusal(client, running, asking)
     else:
         processes.stop(home, RUNNER)
         if just_started := processes.running_tasks(home):
             processes.start_if_missing(home, RUNNER)
-            raise _refusal(just_started, asking)
+            raise _refusal(client, just_started, asking)
         processes.stop_supervisor(home)
         processes.stop(home, RUNNER)  # The supervisor may have been restarting the runner.
     desktops = _desktops_left(client, ended=running) if was_up and not client.remote else []
@@ -82,11 +85,11 @@ def command(client: Client, force: bool) -> None:
         remark(f"What {tasks_named(kept)} asked can be answered after the next `shiftboss up`.")
 
 
-def _asking(client: Client) -> list[str]:
-    """Return the ids of tasks that need input. Ignore errors, so a broken server can be stopped."""
-    request = ListTasksRequest(states=[TASK_STATE_NEEDS_INPUT])
+def _listed(client: Client, **filters: Any) -> list[Task]:
+    """Return a page of tasks. Ignore errors, so that a broken server can be stopped."""
+    request = ListTasksRequest(**filters)
     try:
-        return [t.id for t in client.scheduler.ListTasks(request, timeout=_TIMEOUT_SECONDS).tasks]
+        return [*client.scheduler.ListTasks(request, timeout=_TIMEOUT_SECONDS).tasks]
     except (grpc.RpcError, ShiftbossError, OSError):
         return []
 
@@ -107,10 +110,12 @@ def _desktops_left(client: Client, ended: list[str]) -> list[str]:
         time.sleep(_POLL_SECONDS)
 
 
-def _refusal(running: list[str], asking: list[str]) -> FailedPrecondition:
+def _refusal(client: Client, running: list[str], asking: list[str]) -> FailedPrecondition:
     stuck = [id for id in running if id in asking]
     first = f"answer {tasks_named(stuck)} with `shiftboss approve` and " if stuck else ""
+    checks = {task.id for task in _listed(client, ids=running) if is_merge_check(task)}
+    names = [id + " (the merge queue's check)" * (id in checks) for id in running]
     return FailedPrecondition(
-        f"Shiftboss is still running {tasks_named(running)}; {first}use `shiftboss wait` first,"
+        f"Shiftboss is still running {tasks_named(names)}; {first}use `shiftboss wait` first,"
         " or end what runs with `shiftboss down --force`."
     )

@@ -11,6 +11,7 @@ from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand
 from shiftboss_cli.args.when import parse_time
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import asks
+from shiftboss_cli.render.merges import note_on_check
 from shiftboss_cli.render.tasks import describe_status, pause_end
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.text.units import parse_duration
@@ -80,6 +81,10 @@ def _check_length(length: timedelta) -> None:
 
 
 def _describe_result(before: Task, task: Task) -> str:
+    return _outcome(before, task) + note_on_check(task, "which cannot land before it ends")
+
+
+def _outcome(before: Task, task: Task) -> str:
     name, end, shell = f"Task {task.id}", pause_end(task.pause), task.agent == "shell"
     if not task.HasField("pause"):
         return f"{name} {describe_status(task)}, so it is not paused."

@@ -12,6 +12,7 @@ from shiftboss_cli.args.options import pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import asks, in_brief
 from shiftboss_cli.render.cards import blocked_by, column_word
+from shiftboss_cli.render.merges import merge_in_brief
 from shiftboss_cli.render.output import age, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_cli.render.tasks import (
@@ -29,6 +30,7 @@ from shiftboss_common.contracts.task_states import (
     TIMED_WAITS,
     UNDER_WAY,
     awaits_review,
+    in_merge_queue,
     is_archived,
 )
 from shiftboss_common.text.plain import counted, one_line
@@ -80,6 +82,8 @@ def command(client: Client, /, everything: bool, archived: bool, **filters: Any)
             remark(f"{total - len(shown):,} more; `shiftboss ps --all` lists them.")
         if any(map(asks, shown)):
             remark("`shiftboss approve` goes through the requests, and shows each in full.")
+        if any(map(in_merge_queue, shown)):
+            remark("`shiftboss merges` shows the merge queue.")
         if any(map(awaits_review, shown)):
             remark("`shiftboss review` lists the work that awaits you.")
     elif filtered:
@@ -197,7 +201,7 @@ def _messages(task: Task) -> str:
 
 def _work(task: Task) -> list[str]:
     """Return the notes on a finished task's branch, and on its archiving."""
-    notes = [work_in_brief(task) if task.state in ENDED else ""]
+    notes = [work_in_brief(task) if task.state in ENDED else "", merge_in_brief(task)]
     if task.pull_request.push.problem:
         notes.append(f"push failed: {one_line(task.pull_request.push.problem, 200)}")
     elif task.pull_request.state == work_pb2.PULL_REQUEST_STATE_OPEN:

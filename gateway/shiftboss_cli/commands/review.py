@@ -11,9 +11,11 @@ from shiftboss.scheduler.v1.review_pb2 import (
     Review,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_cli.actions.merging import places_in_queue
 from shiftboss_cli.actions.selection import filters_of, place_options
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client, pages
+from shiftboss_cli.render.merges import merge_facts
 from shiftboss_cli.render.output import print_json, remark, styled
 from shiftboss_cli.render.table import Cell, print_facts
 from shiftboss_cli.render.tasks import state_cell, tasks_named
@@ -41,9 +43,10 @@ def command(client: Client, workspace: str | None, project: str | None) -> None:
     if wants_json():
         print_json(ListReviewsResponse(reviews=reviews))
     else:
+        places = places_in_queue(client, [review.task for review in reviews])
         for review in reviews:
             click.echo(styled(f"Task {review.task.id}: {review.task.title}", bold=True))
-            print_facts(_facts(review))
+            print_facts(_facts(review, places.get(review.task.id, "")))
             click.echo()
         remark(_what_next([review.task for review in reviews]))
     for problem in problems[:_PROBLEMS_SHOWN]:
@@ -61,7 +64,7 @@ def _refresh(client: Client) -> Sequence[str]:
         return ()  # A viewer cannot refresh, and sees the last known state.
 
 
-def _facts(review: Review) -> dict[str, str | Cell]:
+def _facts(review: Review, place: str) -> dict[str, str | Cell]:
     task, state = review.task, state_cell(review.task)
     changes = Cell("It changed nothing.", "yellow")
     if task.changes.file_count:
@@ -70,6 +73,7 @@ def _facts(review: Review) -> dict[str, str | Cell]:
         "State": Cell(": ".join(filter(None, (state.text, task.end_reason))), state.colour),
         "Changes": changes,
         "After": ", ".join(task.after),
+        **merge_facts(task, review.predecessors, place),
         "Check": Cell(check_outcome(task), None if task.check_result.passed else "red"),
         "Pull request": describe_pull_request(task),
         "Shares": _shared(review.overlaps),

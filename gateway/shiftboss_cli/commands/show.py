@@ -3,13 +3,17 @@ import sys
 import click
 
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2, work_pb2
+from shiftboss.scheduler.v1.merge_pb2 import Predecessors
+from shiftboss.scheduler.v1.review_pb2 import ListReviewsRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import ListPausesRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_cli.actions.merging import places_in_queue
 from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.approvals import answer_commands, asks, in_full
 from shiftboss_cli.render.cards import column_word
+from shiftboss_cli.render.merges import merge_facts, short_commit
 from shiftboss_cli.render.output import local_time, print_json, styled
 from shiftboss_cli.render.spending import cost_of
 from shiftboss_cli.render.table import Cell, print_facts
@@ -20,6 +24,7 @@ from shiftboss_cli.render.tasks import (
     pause_end,
     priority_word,
     state_cell,
+    tasks_named,
 )
 from shiftboss_cli.render.work import (
     check_outcome,
@@ -27,7 +32,7 @@ from shiftboss_cli.render.work import (
     describe_pull_request,
     diff_size,
 )
-from shiftboss_common.contracts.task_states import ENDED
+from shiftboss_common.contracts.task_states import ENDED, awaits_review, is_merge_check
 from shiftboss_common.text.plain import enum_word
 from shiftboss_common.text.units import format_duration, format_size
 from shiftboss_common.times import from_timestamp
@@ -44,14 +49,27 @@ def command(client: Client, id: str) -> None:
         return
     found = pages(client.scheduler.ListPauses, ListPausesRequest(task=task.id))
     pauses = [pause for page in found for pause in page.pauses]
+    place = places_in_queue(client, [task]).get(task.id, "")
+    merging = merge_facts(task, _predecessors(client, task), place)
     click.echo(styled(f"Task {task.id}: {task.title}", bold=True))
-    print_facts(_facts(task, pauses))
+    print_facts(_facts(task, pauses, merging))
     if asks(task):  # Last, where a long prompt cannot push it off the screen.
         click.echo("\n".join(["", *in_full(task, terminal=sys.stdout.isatty()), ""]))
         print_facts(answer_commands(task))
 
 
-def _facts(task: Task, pauses: list[pause_pb2.Pause]) -> dict[str, str | Cell]:
+def _predecessors(client: Client, task: Task) -> Predecessors:
+    """Return them from the task's review, which unlike its diff needs no runner."""
+    if not (task.after and awaits_review(task)):
+        return Predecessors()
+    found = pages(client.reviews.ListReviews, ListReviewsRequest(project=task.project))
+    reviews = (review for page in found for review in page.reviews)
+    return next((one.predecessors for one in reviews if one.task.id == task.id), Predecessors())
+
+
+def _facts(
+    task: Task, pauses: list[pause_pb2.Pause], merging: dict[str, Cell]
+) -> dict[str, str | Cell]:
     def when(field: str) -> str:
         return local_time(getattr(task, field)) if task.HasField(field) else ""  # type: ignore[arg-type]
 
@@ -62,6 +80,7 @@ def _facts(task: Task, pauses: list[pause_pb2.Pause]) -> dict[str, str | Cell]:
     waiting = f"{task.queued_message_count} waiting; `shiftboss messages {task.id}` lists them"
     return {
         "State": state_cell(task),
+        "Merge check": f"for {tasks_named(task.merge_check.tasks)}" * is_merge_check(task),
         "Why": "" if needs_input else task.wait_reason or task.end_reason,
         "Last failure": task.end_reason if task.wait_reason else "",
         "Exit code": str(task.exit_code) if task.HasField("exit_code") else "",
@@ -84,6 +103,7 @@ def _facts(task: Task, pauses: list[pause_pb2.Pause]) -> dict[str, str | Cell]:
         "Branch": task.branch,
         "Worktree": task.worktree,
         "Changes": _changes(task),
+        **merging,
         "Check": _check(task),
         "Check output": "" if task.check_result.passed else task.check_result.output,
         "Pull request": describe_pull_request(task)
@@ -143,7 +163,8 @@ def _changes(task: Task) -> str:
         return ""
     if changes.review_state == work_pb2.REVIEW_STATE_NO_CHANGES:
         return "none" if task.state in ENDED else f"`shiftboss diff {task.id}` shows them so far"
-    commit = f" in {changes.merge_commit[:12]}" if changes.merge_commit else ""
+    commit = changes.merge_commit or changes.revert_commit
+    commit = commit and f" in {short_commit(commit)}"
     return f"{diff_size(changes)}, {enum_word(work_pb2.ReviewState, changes.review_state)}{commit}"
 
 

@@ -2,15 +2,18 @@ import sys
 
 import click
 
-from shiftboss.scheduler.v1 import task_pb2
+from shiftboss.scheduler.v1.merge_pb2 import MERGE_STATE_LANDED
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest, ListTasksResponse
-from shiftboss_cli.actions.tasks import await_ends, get_task, list_tasks
+from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
+from shiftboss_cli.actions.merging import queued_merges
+from shiftboss_cli.actions.tasks import list_tasks
+from shiftboss_cli.actions.waiting import Waiter
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
-from shiftboss_cli.render.approvals import ApprovalReporter
-from shiftboss_cli.render.output import full_stop, print_json, remark
-from shiftboss_cli.render.tasks import describe_status, state_cell
-from shiftboss_common.contracts.task_states import LONG_WAITS, UNFINISHED
+from shiftboss_cli.render.merges import report_end, was_refused
+from shiftboss_cli.render.output import print_json, remark
+from shiftboss_cli.render.tasks import state_cell
+from shiftboss_common.contracts.task_states import UNFINISHED, is_merge_check, is_merged
 
 
 @subcommand("wait", "shiftboss wait 1 2 && git push", "shiftboss wait")
@@ -19,42 +22,34 @@ from shiftboss_common.contracts.task_states import LONG_WAITS, UNFINISHED
 def command(client: Client, ids: tuple[str, ...]) -> None:
     """Wait for tasks to end; succeed only if all of them did.
 
-    With no ids, waits for every task that has not ended. If one may wait long, as for input, a
-    pause or a failed dependency, it says so once and goes on waiting.
+    A task that has --merge, or is in the merge queue, must also land. With no ids, waits for every
+    task that has not ended or is in that queue. If one may wait long, as for input, a pause or a
+    failed dependency, it says so once and goes on waiting.
     """
-    ids = ids or tuple(task.id for task in list_tasks(client, ListTasksRequest(states=UNFINISHED)))
-    ended = []
-    for task in await_ends(client, ids, _LongWaitReporter(client, ids).notice):
+    waiter, ended, failed = Waiter(client, ids or _everything(client)), [], False
+    for task in waiter.until_settled():
         ended.append(task)
         if not wants_json():
             outcome = state_cell(task).text
             remark(f"Task {task.id} {outcome}{': ' if task.end_reason else '.'}{task.end_reason}")
+        has_entry = task.HasField("merge") and (
+            waiter.saw_in_queue(task) or _has_automatic_result(task)
+        )
+        failed |= (has_entry and not report_end(task)) or task.state != TASK_STATE_SUCCEEDED
     if wants_json():
         print_json(ListTasksResponse(tasks=ended, total_size=len(ended)))
-    if any(task.state != task_pb2.TASK_STATE_SUCCEEDED for task in ended):
+    if failed:
         sys.exit(1)
 
 
-class _LongWaitReporter:
-    """Reports long waits of the awaited tasks, and of all the tasks that they depend on."""
+def _everything(client: Client) -> list[str]:
+    """Return the ids to wait for. A check is not among them, since it may fail in a bisection."""
+    # In this order, a task that ends and joins a queue meanwhile is seen twice, not missed.
+    tasks = [*list_tasks(client, ListTasksRequest(states=UNFINISHED)), *queued_merges(client)]
+    return [task.id for task in tasks if not is_merge_check(task)]
 
-    def __init__(self, client: Client, ids: tuple[str, ...]) -> None:
-        self._client = client
-        self._followed = set(ids)
-        self._told: set[tuple[str, int]] = set()
-        self._approvals = ApprovalReporter()
 
-    def notice(self, changed: task_pb2.Task) -> None:
-        unseen = [changed] if changed.id in self._followed else []
-        while unseen:
-            task = unseen.pop()
-            self._approvals.notice(task)
-            if task.wait_code in LONG_WAITS and (task.id, task.wait_code) not in self._told:
-                # An event does not carry the reason.
-                task = task if task.wait_reason else get_task(self._client, task.id)
-                if task.wait_code in LONG_WAITS:
-                    self._told.add((task.id, task.wait_code))
-                    remark(full_stop(f"Task {task.id} {describe_status(task)}"))
-            if task.state in UNFINISHED:
-                unseen += [get_task(self._client, id) for id in {*task.after} - self._followed]
-                self._followed.update(task.after)
+def _has_automatic_result(task: Task) -> bool:
+    """Return whether the task has --merge, and its entry says how its last run's work fared."""
+    landed = task.merge.state == MERGE_STATE_LANDED and is_merged(task)
+    return task.auto_merge and not task.merge.revert and (landed or was_refused(task))

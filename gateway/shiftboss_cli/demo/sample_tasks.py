@@ -1,16 +1,12 @@
-"""Queues the demo's sample tasks, and pauses or merges some of them as a user would."""
+"""Queues the demo's sample tasks, and pauses some of them as a user would."""
 
-import contextlib
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import grpc
 from google.protobuf.json_format import ParseDict
 
 from shiftboss.scheduler.v1 import scheduler_pb2, workspaces_pb2
-from shiftboss.scheduler.v1.review_pb2 import MergeTaskRequest
-from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
-from shiftboss_cli.actions.tasks import get_task
+from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.demo.scripts import AGENT, Script, scripts
 
@@ -24,7 +20,6 @@ class SampleTasks:
         self._client = client
         self._project = project
         self._ids: dict[str, str] = {}
-        self._to_merge: list[str] = []
 
     def queue(self) -> None:
         workspaces = self._client.workspaces
@@ -37,14 +32,6 @@ class SampleTasks:
         for name, script in scripts().items():
             self._ids[name] = self._queue(script)
 
-    def merge_what_is_due(self) -> None:
-        for task in [get_task(self._client, id) for id in self._to_merge]:
-            if task.HasField("end_time"):
-                self._to_merge.remove(task.id)
-            if task.state == TASK_STATE_SUCCEEDED:
-                with contextlib.suppress(grpc.RpcError):  # The user may have merged it first.
-                    self._client.reviews.MergeTask(MergeTaskRequest(id=task.id))
-
     def _queue(self, script: Script) -> str:
         scheduler = self._client.scheduler
         task = ParseDict(script["task"], Task(agent=AGENT, directory=str(self._project)))
@@ -55,6 +42,4 @@ class SampleTasks:
         id: str = scheduler.CreateTask(scheduler_pb2.CreateTaskRequest(task=task)).id
         if pause := script.get("pause"):
             scheduler.PauseTask(ParseDict(pause, scheduler_pb2.PauseTaskRequest(id=id)))
-        if script.get("merge"):
-            self._to_merge.append(id)
         return id

@@ -7,6 +7,7 @@ from shiftboss.scheduler.v1.board_pb2 import Card
 from shiftboss.scheduler.v1.column_pb2 import Column
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.render.approvals import PLAN, asks
+from shiftboss_cli.render.merges import was_refused
 from shiftboss_cli.render.output import local_time
 from shiftboss_cli.render.tasks import ACTORS, HOLDING, pause_end, priority_word
 from shiftboss_cli.render.work import check_outcome, work_in_brief
@@ -15,7 +16,9 @@ from shiftboss_common.contracts.task_states import (
     QUOTING_WAITS,
     UNDER_WAY,
     awaits_review,
+    in_merge_queue,
     is_archived,
+    is_merge_check,
 )
 from shiftboss_common.text.plain import counted, enum_word, one_line
 from shiftboss_common.text.quoting import as_data
@@ -24,7 +27,8 @@ _HISTORY_ROWS = 10
 
 
 def name_of(task: Task) -> str:
-    return f"Task {task.id} {as_data(task.title, 200)}"
+    kind = " (a check that the merge queue runs by itself)" * is_merge_check(task)
+    return f"Task {task.id} {as_data(task.title, 200)}{kind}"
 
 
 def row(task: Task) -> str:
@@ -61,6 +65,7 @@ def details(task: Task) -> list[str]:
         "Branch": task.branch and as_data(task.branch, 200),
         "Changes": work_in_brief(task),
         "Check": check_outcome(task),
+        "Merge refused": was_refused(task) and as_data(task.merge.reason, 500),
         "Runs after": ", ".join(task.after),
         "Child of": task.parent_task,
         "Messages waiting": task.queued_message_count,
@@ -110,6 +115,8 @@ def _ending(task: Task) -> str:
     }.get(task.state, "is cancelled")
     if is_archived(task):
         text += " and is archived"
+    elif in_merge_queue(task):
+        text += ", and its work is in the merge queue"
     elif awaits_review(task) and task.changes.file_count:
         text += ", and its work waits for a person's review"
     return f"{text}: {as_data(task.end_reason, 300)}" if task.end_reason else text

@@ -1,13 +1,14 @@
 """Formats a task's work in its repository: changes, check, pull request and teardown."""
 
 from shiftboss.scheduler.v1 import work_pb2
+from shiftboss.scheduler.v1.merge_pb2 import Predecessors
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes, Chore
 from shiftboss_cli.render.output import clock_time, full_stop, remark
 from shiftboss_common.text.plain import counted, enum_word
 
 
-def diff_size(changes: Changes) -> str:
+def diff_size(changes: Changes | Predecessors) -> str:
     """Return "3 files +10 -2"."""
     lines = f"+{changes.added_lines:,} -{changes.removed_lines:,}"
     return f"{counted(changes.file_count, 'file')} {lines}"
@@ -19,6 +20,7 @@ def work_in_brief(task: Task) -> str:
     return {
         work_pb2.REVIEW_STATE_NO_CHANGES: "no changes",
         work_pb2.REVIEW_STATE_MERGED: "merged",
+        work_pb2.REVIEW_STATE_REVERTED: "reverted",
         work_pb2.REVIEW_STATE_CLOSED: "pull request closed",
     }.get(task.changes.review_state) or diff_size(task.changes)
 

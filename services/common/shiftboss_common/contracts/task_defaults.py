@@ -42,6 +42,8 @@ def _ruled_out_by(own: Task) -> list[str]:
     names += ["check"] if own.agent == "shell" else []
     names += BRANCH_FIELDS if own.checkout == CHECKOUT_IN_PLACE else []
     names += ["checkout"] if asks_for_branch(own) else []
+    names += ["auto_merge"] if own.open_pull_request else []
+    names += ["open_pull_request"] if own.auto_merge else []
     return names
 
 
