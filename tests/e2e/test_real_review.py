@@ -8,7 +8,7 @@ import pytest
 from tests.e2e.test_attach_real_agents import answer_first_questions, window
 from tests.e2e.test_real_agents import run, settled
 from tests.support.real_agents import ADD, add_codex, model_requests
-from tests.support.repositories import ISOLATED, git, make_repository
+from tests.support.repositories import ISOLATED, commit, git, make_repository
 
 pytestmark = pytest.mark.slow
 
@@ -40,6 +40,26 @@ def test_codex_fails_its_check_mends_it_and_is_merged(boss):
     assert (boss.work / "feature.txt").read_text() == "hello\n"
     assert git(boss.work, "show", "main:mended.txt") == "mended"
     assert git(boss.work, "status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_an_agent_resolves_a_conflict_unattended_and_it_lands(boss, agent):
+    boss.environment |= ISOLATED
+    make_repository(boss.work, {"a.txt": "old\n", ".shiftboss.toml": 'check = "test -s a.txt"'})
+    ADD[agent](boss)
+    boss.up()
+    id = run(boss, agent, "--unattended", script=["REWRITE: a.txt ours"])
+    settled(boss, id, "SUCCEEDED")
+    # The agent is told what the conflicting commit was for, which gives the model its line.
+    tip = commit(boss.work, {"a.txt": "theirs\n"}, "HINT REWRITE: a.txt ours and theirs")
+
+    boss("merge", id, "--send-back")
+
+    assert (boss.work / "a.txt").read_text() == "ours and theirs\n"
+    assert git(boss.work, "status", "--porcelain") == ""
+    assert git(boss.work, "merge-base", "main", tip) == tip
+    assert "<<<<<<<" not in git(boss.work, "log", "--patch", "-m", "main")
+    assert settled(boss, id, "SUCCEEDED")["merge"]["sendBackCount"] == 1
 
 
 @pytest.mark.parametrize("agent", ADD)

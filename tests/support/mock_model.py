@@ -6,13 +6,14 @@ model does. It makes one call for each, in order, and then says "Done."
     RUN: COMMAND       call the agent's shell tool
     ESCALATE: COMMAND  the same, but ask Codex to run it outside its sandbox
     WRITE: PATH TEXT   make a file with the agent's own tool
+    REWRITE: PATH TEXT the same for a file that exists, which Claude must read first
     CALL: TOOL JSON    call any tool; Codex has an MCP server's as NAMESPACE/NAME
     PLAN: TEXT         submit a plan in the way that the agent instructs its model to
     SAY: TEXT          end with this text
     REFUSE:            end with a model's refusal
 
-In what Shiftboss quotes, such as a check's output, a directive counts only after "HINT ".
-The model never repeats a command's output, so any such output came from the agent's own report.
+In what Shiftboss quotes, a check's output or a commit's subject, a directive counts only after
+"HINT ". The model never repeats a command's output, so any such output came from the agent itself.
 Each request is added to FOLDER/requests.jsonl. While FOLDER/fault holds "limit", "rate", "key" or
 "context", every request gets that error. If FOLDER/vnc is a socket, DISPLAY's VNC port is forwarded
 to it. Likewise, port N is forwarded to FOLDER/port-N.
@@ -37,7 +38,9 @@ from tests.support.model_apis import BY_PATH_END, INPUT_TOKENS, OUTPUT_TOKENS, M
 __all__ = ["ANSWER", "INPUT_TOKENS", "OUTPUT_TOKENS"]
 
 ANSWER = "Done."
-DIRECTIVE = re.compile(r"(?m)^(?:> HINT )?(RUN|ESCALATE|WRITE|CALL|PLAN|SAY|REFUSE): ?(.*)$")
+DIRECTIVE = re.compile(
+    r"(?m)^(?:(?:>|- A commit:) HINT )?(RUN|ESCALATE|WRITE|REWRITE|CALL|PLAN|SAY|REFUSE): ?(.*)$"
+)
 # Agents add texts of their own to the user's, each in a tag, or to bring a tool's picture.
 ADDED = re.compile(r"\s*<([\w-]+)[^>]*>.*</\1>\s*|Attached media from tool result:", re.DOTALL)
 
@@ -55,8 +58,15 @@ def next_move(api, request):
         for tool in entry.get("functionDeclarations") or [entry.get("function", entry)]
     }
     # A side request, such as for the conversation's title, offers no tools.
-    script = DIRECTIVE.findall(prompt)[results:] if offered else ()
+    script = list(steps(prompt, offered))[results:] if offered else ()
     return move_for(*script[0], offered) if script else Move(ANSWER)
+
+
+def steps(prompt, offered):
+    for directive, rest in DIRECTIVE.findall(prompt):
+        if directive == "REWRITE" and "Read" in offered:
+            yield "CALL", f"Read {json.dumps({'file_path': rest.partition(' ')[0]})}"
+        yield "WRITE" if directive == "REWRITE" else directive, rest
 
 
 def move_for(directive, rest, offered):

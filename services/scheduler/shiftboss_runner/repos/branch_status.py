@@ -78,12 +78,18 @@ async def _start(git: Git, work: Work, facts: Facts, shared: str, head: str) -> 
     start = facts.root if await _lacking(git, head, facts.start) else facts.start
     if not shared or shared == start:
         return start
-    if not await _lacking(git, shared, start) or await _lacking(git, head, start):
+    if await _lacking(git, head, start):
+        return shared
+    # A shared commit is no start if one side has it only in its history, and not in its files:
+    # the base has reverted it, or an update left it out of the branch.
+    if await git.contains(facts.head, shared) and (
+        work.task.changes.revert_commit
+        or await git.refs(f"--contains={shared}", f"{work.refs}foreign/")
+    ):
+        return start
+    if not await _lacking(git, shared, start):
         return shared
     if await git.contains(start, shared):
-        return start
-    # An update left this commit's changes out of the files, and only its history remains.
-    if await git.refs(f"--contains={shared}", f"{work.refs}foreign/"):
         return start
     # The branch has a start that the base lacks, and has merged a newer base. Exclude both.
     fixed = git.as_shiftboss().with_fixed_dates()

@@ -44,7 +44,7 @@ async def save(git: Git, work: Work, record: Record, account: str) -> list[str]:
     left, tree = head, (await git("write-tree")).text
     if not head or merging or tree != await git.tree_of(head):
         parents = list(filter(None, [head, *merging]))
-        if head == record.update and not merging and await _is_private(git, work, head):
+        if not merging and await _may_replace(git, work, record, head):
             # The resolution takes the place of the merge, so that no commit has the markers.
             parents = (await git("rev-parse", f"{head}^@")).text.split()
             subject = f"Merge {work.task.base} into {work.task.branch}"
@@ -103,8 +103,10 @@ async def go_on(git: Git) -> bool:
     return bool(unmerged.stdout) or await git.commit_of("HEAD") != before
 
 
-async def _is_private(git: Git, work: Work, commit: str) -> bool:
-    """Return whether only the task's branch has the commit, so that it may be replaced."""
+async def _may_replace(git: Git, work: Work, record: Record, commit: str) -> bool:
+    """Return whether the commit is an update with markers, which only the task's branch has."""
+    if not (commit and commit == record.update and (await record.left_in(git, commit)).markers):
+        return False
     having = await git.refs(f"--contains={commit}", HEADS, "refs/remotes/")
     pushed = commit == work.task.pull_request.pushed_commit
     return list(having) == [HEADS + work.task.branch] and not pushed

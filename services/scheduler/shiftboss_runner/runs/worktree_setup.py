@@ -15,16 +15,12 @@ from shiftboss_common.loops import expected_cause
 from shiftboss_common.text.plain import encodable, files_named
 from shiftboss_runner.host import environment, projects
 from shiftboss_runner.host.profiles import SHELL
-from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.repos import copies, ignored, leftovers, worktrees
 from shiftboss_runner.repos.work import Conflict, Work, is_mirrored
 from shiftboss_runner.runs import repo_sync, side_commands
-from shiftboss_runner.runs.endings import abnormal_end
-from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
+from shiftboss_runner.runs.run import Run, failure
 from shiftboss_runner.sync import eligibility
 from shiftboss_runner.sync.transfers import CannotTravel
-
-_QUOTED_CHARACTERS = 1000
 
 
 def is_wanted(run: Run) -> bool:
@@ -164,30 +160,12 @@ def _project(run: Run) -> Path:
 
 
 async def _set_up(run: Run, worktree: Path, command: str) -> RunReport | None:
-    async def pause_wanted() -> None:
-        while not run.pause_wanted:
-            await run.ordered.next().wait()
-
-    done, clock = worktrees.git_folder(worktree) / worktrees.SET_UP, run.context.clock
-    if done.exists():
+    if (worktrees.git_folder(worktree) / worktrees.SET_UP).exists():
         return None
     assert run.work is not None
     git = run.context.repos.git(run.work).at(worktree)
     before = await ignored.untracked(git)
-    began = clock.awake_seconds()
-    ending = await side_commands.execute(run, "set-up", command, str(worktree), pause_wanted)
-    run.set_up_seconds = clock.awake_seconds() - began
-    if report := abnormal_end(run, ending.result):
-        return report
-    assert ending.result is not None
-    if ending.result.get("stopped"):
-        paused = RunReport(state=runner_pb2.RUN_STATE_SUSPENDED)
-        return run.stop_report if run.stopping.is_set() else paused
-    if status := ending.result["status"]:
-        said = f": {ending.output[-_QUOTED_CHARACTERS:]}" if ending.output else "."
-        reason = f"The set_up command in .shiftboss.toml {describe_exit(status)}{said}"
-        report = failure(reason, task_pb2.FAILURE_CODE_SET_UP_FAILED)
-        report.last_message = ending.output[-LAST_MESSAGE_CHARACTERS:]
+    if report := await side_commands.set_up(run, command, worktree):
         return report
     await run.with_space(partial(ignored.mark_set_up, git, before))
     # Otherwise a shell task's output could precede the set-up's.

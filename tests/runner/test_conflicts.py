@@ -1,0 +1,136 @@
+"""A run that leaves a conflict unresolved has not succeeded."""
+
+from pathlib import Path
+
+import pytest
+
+from shiftboss.scheduler.v1 import task_pb2, work_pb2
+from tests.runner.scripts import begin, system_messages
+from tests.support.repositories import commit, files_at, git
+
+WORKTREE = {"checkout": work_pb2.CHECKOUT_WORKTREE}
+UNRESOLVED = task_pb2.FAILURE_CODE_UNRESOLVED_CONFLICT
+OURS = "echo ours > a; git commit -qam Ours"
+COMMIT = "git commit -qam Done"
+STASH = "echo ours > a; git stash -q; git merge -q other; git stash pop"
+FIXTURE = "<<<<<<< HEAD\\nours\\n=======\\ntheirs\\n>>>>>>> other\\n"
+
+
+def slow(*values, id):
+    return pytest.param(*values, id=id, marks=pytest.mark.slow)
+
+
+@pytest.fixture
+def repo(stack):
+    """A repository whose branch `other` has changed `a` and the binary `b`."""
+    repo = stack.make_repository({"a": "old\n", "b": "\0old", "c": "old\n"})
+    git(repo, "switch", "-qc", "other")
+    commit(repo, {"a": "theirs\n", "b": "\0theirs"}, "Theirs")
+    git(repo, "switch", "-q", "main")
+    return repo
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param(f"{OURS}; git merge other", id="merge"),
+        slow(f"{OURS}; git merge other; git add a", id="staged merge"),
+        pytest.param(f"{OURS}; git merge other; {COMMIT}; git reset --hard", id="committed merge"),
+        slow(f"{OURS}; git merge --squash other; {COMMIT}", id="committed squash"),
+        slow(f"{OURS}; git cherry-pick other", id="cherry-pick"),
+        pytest.param(
+            f"{OURS}; git rebase other; git add a; GIT_EDITOR=: git rebase --continue",
+            id="continued rebase",
+        ),
+        slow(STASH, id="stash pop"),
+        slow(f"{STASH}; {COMMIT}; git reset --hard", id="committed stash pop"),
+    ],
+)
+async def test_a_command_that_leaves_markers_fails(stack, repo, command):
+    task = await stack.run(f"{command}; true", **WORKTREE)
+
+    assert (task.failure_code, task.changes.unresolved_paths) == (UNRESOLVED, ["a"])
+    assert f"unresolved in a; resolve it on {task.branch}" in task.end_reason
+
+
+async def test_a_persons_resolution_is_noticed(stack, reviewer, repo):
+    task = await stack.run(f"{OURS}; git merge other", **WORKTREE)
+
+    commit(Path(task.worktree), {"a": "both\n"})
+    await reviewer.refresh()
+
+    assert not (await stack.get(task)).changes.unresolved_paths
+
+
+async def test_lines_that_only_look_like_markers_are_no_conflict(stack, reviewer, repo):
+    labels = ">>>>>>> Stashed changes\\n>>>>>>> 1234abc (A subject)\\n"
+    resolved = f"{OURS}; git merge other; echo both > a; {COMMIT}"
+
+    task = await reviewer.done(f"printf '{FIXTURE}{labels}' > c; cat c > new; {resolved}")
+
+    assert not task.changes.unresolved_paths
+    assert git(repo, "show", f"{task.branch}:c").startswith("<<<<<<< HEAD")
+
+
+async def test_an_agent_gets_a_turn_to_resolve_before_its_check(stack, repo):
+    script = (f"run {OURS}; git merge other", "later edit a both")
+
+    task = await stack.ended(await begin(stack, *script, check="grep -x both a"))
+
+    assert (task.state, task.check_result.attempt_count) == (task_pb2.TASK_STATE_SUCCEEDED, 1)
+    (told,) = await system_messages(stack, task)
+    assert "\n- a\n" in told
+    assert "Editing the files is enough" in told
+    assert git(repo, "rev-parse", f"{task.branch}^2") == git(repo, "rev-parse", "other")
+    assert task.check_result.tree == git(repo, "rev-parse", f"{task.branch}^{{tree}}")
+
+
+async def test_an_agent_that_never_resolves_fails_until_a_later_run_does(stack, repo):
+    task = await stack.ended(await begin(stack, f"run {OURS}; git merge other"))
+
+    assert (task.failure_code, task.changes.unresolved_paths) == (UNRESOLVED, ["a"])
+    assert len(await system_messages(stack, task)) == 2
+    marked = task.changes.head_commit
+
+    await stack.send(task, "edit a both")
+    task = await stack.ended(task)
+
+    assert (task.state, task.changes.unresolved_paths) == (task_pb2.TASK_STATE_SUCCEEDED, [])
+    assert git(repo, "for-each-ref", f"refs/shiftboss/*/foreign/{marked}")
+
+
+async def test_a_rebase_goes_on_once_the_files_are_edited(stack, repo):
+    rebase = f"run {OURS}; touch later; git add later; {COMMIT}; git rebase other"
+
+    task = await stack.ended(await begin(stack, rebase, "later edit a both"))
+
+    assert task.state == task_pb2.TASK_STATE_SUCCEEDED
+    assert git(repo, "log", "--format=%s", task.branch).split() == [
+        "Done",
+        "Ours",
+        "Theirs",
+        "Begin",
+    ]
+    assert git(repo, "show", f"{task.branch}:a") == "both"
+    assert "later" in files_at(repo, task.branch)
+
+
+async def test_a_conflict_without_markers_takes_a_decision(stack, repo):
+    merge = f"printf '\\0ours' > b; {COMMIT}; git merge other"
+
+    command = await stack.run(merge, **WORKTREE)
+    agent = await stack.ended(await begin(stack, f"run {merge}"))
+
+    assert (command.failure_code, command.changes.unresolved_paths) == (UNRESOLVED, ["b"])
+    assert (agent.state, agent.changes.unresolved_paths) == (task_pb2.TASK_STATE_SUCCEEDED, [])
+    (told,) = await system_messages(stack, agent)
+    assert "Keep, replace or delete each, and say which you chose:\n- b" in told
+
+
+async def test_the_commit_has_the_agents_account_of_its_work_and_not_of_a_repair(stack, repo):
+    script = ("edit new 1", "say I added a file.", "later edit mended 1")
+
+    task = await stack.ended(await begin(stack, *script, title="Add it", check="cat mended"))
+
+    message = git(repo, "log", "-1", "--format=%B", task.branch)
+    assert message == f"Add it\n\nI added a file.\n\nShiftboss-Task: {task.id}"
