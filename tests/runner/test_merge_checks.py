@@ -299,7 +299,7 @@ async def test_a_check_books_what_the_last_one_and_its_set_up_used(project):
     project.configure(set_up=f"{sys.executable} -c 'x = b\"x\" * {200 * MIB}'")
 
     first = await project.check_of(await project.land("touch a"))
-    second = await project.check_of(await project.land("touch b"))
+    second = await project.check_of(await project.land("touch c"))
 
     assert first.peak_memory_bytes >= 200 * MIB > second.peak_memory_bytes
     booked = re.search(r"(\d+) MiB booked \((.*)\)", second.placement_note)

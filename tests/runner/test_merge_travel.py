@@ -69,7 +69,7 @@ async def test_work_from_two_machines_is_checked_at_home(stack, reviewer, projec
     assert check_refs(stack) == ""
 
 
-async def test_checks_run_elsewhere_while_home_is_drained(stack, project, mini, drain):
+async def test_checks_run_elsewhere_while_home_is_drained(stack, reviewer, project, mini, drain):
     project.configure("cat a b 2>&-; touch litter")
     commit(project.repo, {"a": "A\n"})
     await drain(MACHINE)
@@ -84,19 +84,19 @@ async def test_checks_run_elsewhere_while_home_is_drained(stack, project, mini, 
     await eventually(lambda: branches(project.repo) == branches(mini.mirror) == {"main"})
     assert check_refs(stack)
     await stack.restart("scheduler")
+    await reviewer.done("touch c")  # A server's first upload makes it sweep its depots.
     await eventually(lambda: not check_refs(stack))
 
 
 async def test_a_deleted_tasks_work_leaves_the_machine_that_checked_it(
-    stack, reviewer, project, mini, drain
+    stack, reviewer, project, join, drain
 ):
     project.configure("cat leak >>seen.cache; test ! -e leak")
-    task = await reviewer.done("echo hunter2 | tr a-z A-Z >leak", pinned_machine=MACHINE)
+    task = await reviewer.done("echo hunter2 | tr a-z A-Z >leak")
     blob = git(project.repo, "rev-parse", f"{task.branch}:leak")
-    other = await reviewer.done("touch other", pinned_machine="mini")
+    mini = await join("mini")
     await drain(MACHINE)
-    await project.queue(other, task)
-    await project.landed(other)
+    await project.queue(task)
     await project.outcome(task)
 
     def holders():

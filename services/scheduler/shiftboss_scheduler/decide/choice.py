@@ -49,7 +49,7 @@ def choose(shape: Shape, world: World, *, explain: bool) -> Choice:
         known = only or world.machines
         return Choice(None, replace(_NO_MACHINE, reason=reason) if known else _NO_MACHINE)
     takers, refusals = find_candidates(shape, machines, world, everyone=explain)
-    if shape.merge_check and len(takers) > 1:  # Its commit and its worktree are at home.
+    if shape.merge_check and len(machines) > 1:  # Its commit and its worktree are at home.
         for machine in takers:
             if machine.is_named(shape.home):
                 return Choice(machine, why=", the project's own machine")
