@@ -75,10 +75,6 @@ def has_ended(task: Task) -> bool:
     return task.state in ENDED
 
 
-def can_merge(task: Task) -> bool:
-    return has_ended(task) and word(task.changes, "review_state") in ("unreviewed", "closed")
-
-
 def after_move(card: Card, column: str) -> str:
     """Return a suffix for the "Moved" notice, if the move does not affect the task's state."""
     if column in ("now", "next"):

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import button
 from tests.support.fake_gh import FakeGh
-from tests.support.repositories import add_origin, commit
+from tests.support.repositories import add_origin
 
 pytestmark = pytest.mark.slow
 FAR_OFF = "2199-01-01T00:00:00Z"
@@ -117,26 +117,6 @@ def test_a_failure_is_retried_from_the_overview_and_listed(crew, visitors, tmp_p
     expect(page.locator(f"#row-{id}")).to_be_visible()
     page.get_by_role("link", name="Failed").click()
     expect(page.get_by_text("No such tasks")).to_be_visible()
-
-
-def test_a_conflict_is_told_and_the_task_sent_back(crew, visitors, repository):
-    visitors.tolerate("status of 400", "status of 409")
-    mend = "later run git merge -X ours main"
-    id = crew.queue("edit notes.txt mine", mend, directory=repository, access="ACCESS_FULL")
-    crew.until(id, "SUCCEEDED")
-    commit(repository, {"notes.txt": "theirs\n"})
-    page = visitors.log_in(crew.boss, f"/tasks/{id}")
-    expect(button(page, "Send back to resolve")).to_be_hidden()
-
-    button(page, "Merge").click()
-    expect(page.locator("#toasts .failure")).to_contain_text("notes.txt")
-    button(page, "Send back to resolve").click()
-
-    expect(page.locator("#task-facts")).to_contain_text("Runs2")
-    expect(state(page)).to_have_text("Succeeded")
-    button(page, "Merge").click()
-    expect(page.locator("#task-head")).to_contain_text("Merged")
-    assert (repository / "notes.txt").read_text() == "mine"
 
 
 def test_a_pull_request_is_opened_and_linked(crew, visitors, repository):

@@ -3,7 +3,7 @@
 from markupsafe import Markup
 from starlette.responses import Response
 
-from shiftboss.scheduler.v1.review_pb2 import GetDiffRequest
+from shiftboss.scheduler.v1.review_pb2 import GetDiffRequest, TaskDiff
 from shiftboss_common.git.diff_parser import FileDiff, parse_files
 from shiftboss_dashboard.page_request import Context, PageRequest
 from shiftboss_dashboard.pages import task
@@ -22,14 +22,16 @@ async def show(page_request: PageRequest) -> Response:
 
 async def _diff(page_request: PageRequest) -> Context:
     request = GetDiffRequest(id=page_request.id, page_token=page_request.param("page"))
+    # Read first: if the task has ended, the diff then holds all of its work.
+    shown = await task.get_task(page_request)
     try:
         diff = await page_request.services.reviews.GetDiff(request)
     except Failure as failure:
         if failure.status != "FAILED_PRECONDITION":
             raise
-        return {"files": [], "next_page": "", "reason": str(failure)}
+        return {"task": shown, "diff": TaskDiff(), "files": [], "reason": str(failure)}
     files = await render_in_thread(_render_files, diff.patch)
-    return {"files": files, "next_page": diff.next_page_token, "reason": ""}
+    return {"task": shown, "diff": diff, "files": files, "reason": ""}
 
 
 def _render_files(patch: str) -> list[tuple[FileDiff, list[str], Markup]]:

@@ -8,21 +8,29 @@ from shiftboss.load.v1.load_pb2 import ListReadingHistoryRequest, ListReadingsRe
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.agents_pb2 import ListAccountsRequest
 from shiftboss.scheduler.v1.machines_pb2 import ListMachinesRequest
-from shiftboss.scheduler.v1.review_pb2 import ListReviewsRequest
+from shiftboss.scheduler.v1.review_pb2 import (
+    ListMergesRequest,
+    ListMergesResponse,
+    ListReviewsRequest,
+    ListReviewsResponse,
+)
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import ListProjectsRequest
+from shiftboss_common.contracts.task_states import awaits_review, in_merge_queue
 from shiftboss_common.times import to_timestamp
 from shiftboss_dashboard import regions
 from shiftboss_dashboard.page_request import Context, PageRequest
 from shiftboss_dashboard.pages import orchestrators
 from shiftboss_dashboard.pages.tasks import FILTERS
 from shiftboss_dashboard.regions import Region, live_page
-from shiftboss_dashboard.rendering import chart
+from shiftboss_dashboard.rendering import chart, merging
 from shiftboss_dashboard.services import list_all
 
 # However long the queue, the page reads and shows only the head of each list.
 _ROWS = 12
 _RUNNING_ROWS = 40
+_MERGES = 50
+_LEFT_ROWS = 5
 _CHARTS = 12
 _STARTS_MARKED = 100
 _CODING_AGENTS = ("claude", "codex", "gemini", "opencode")
@@ -44,13 +52,18 @@ async def _fleet(page_request: PageRequest) -> Context:
     requests["failed"].newest_first = requests["succeeded"].newest_first = True
     requests["succeeded"].page_size *= 2  # Some are shown as reviews instead.
     lists = await asyncio.gather(*map(services.scheduler.ListTasks, requests.values()))
-    reviews = await services.reviews.ListReviews(ListReviewsRequest(page_size=_ROWS))
     accounts = await services.agents.ListAccounts(ListAccountsRequest())
     found = dict(zip(requests, lists, strict=True))
+    merges = await services.reviews.ListMerges(ListMergesRequest(page_size=_MERGES))
+    left = await services.reviews.ListMerges(ListMergesRequest(page_size=_MERGES, ended=True))
+    # Tasks in the merge queue are listed as reviews too, but need nobody.
+    asked = ListReviewsRequest(page_size=_ROWS + len(merges.tasks))
+    reviews = await services.reviews.ListReviews(asked)
     # A failed task with work to review is shown once, as a failure.
     failed = {task.id for task in found["failed"].tasks}
-    to_review = [review for review in reviews.reviews if review.task.id not in failed]
-    under_review = {review.task.id for review in to_review}
+    to_review = [task for task in _to_review(reviews, left) if task.id not in failed]
+    under_review = {task.id for task in (*to_review, *merges.tasks)}
+    needs_person = under_review | failed
     finished = [task for task in found["succeeded"].tasks if task.id not in under_review]
     outages = [
         (account, outage)
@@ -60,11 +73,21 @@ async def _fleet(page_request: PageRequest) -> Context:
     ]
     return {
         **found,
-        "reviews": to_review,
+        "to_review": to_review,
+        "reviews": {review.task.id: review for review in reviews.reviews},
         "more_reviews": bool(reviews.next_page_token),
+        "merges": merges,
+        "left_queue": [task for task in left.tasks if task.id not in needs_person][:_LEFT_ROWS],
         "finished": finished[:_ROWS],
         "outages": outages,
     }
+
+
+def _to_review(reviews: ListReviewsResponse, left: ListMergesResponse) -> list[task_pb2.Task]:
+    """Return the tasks to review. Refused merges come first, even from beyond the first page."""
+    refused = [task for task in left.tasks if merging.is_refused(task) and awaits_review(task)]
+    tasks = {task.id: task for task in (*refused, *(review.task for review in reviews.reviews))}
+    return [task for task in tasks.values() if not in_merge_queue(task)]
 
 
 async def _machines(page_request: PageRequest) -> Context:

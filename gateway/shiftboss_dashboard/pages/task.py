@@ -10,12 +10,14 @@ from shiftboss.scheduler.v1.orchestrator_pb2 import (
     GetOrchestratorRequest,
     Orchestrator,
 )
+from shiftboss.scheduler.v1.review_pb2 import ListMergesRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     GetTaskRequest,
     ListMessagesRequest,
     WatchTasksRequest,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import in_merge_queue
 from shiftboss_dashboard import regions
 from shiftboss_dashboard.formatting import has_ended
 from shiftboss_dashboard.page_request import Context, PageRequest
@@ -41,7 +43,22 @@ def this_task(page_request: PageRequest) -> AsyncIterable[object]:
 
 
 async def load(page_request: PageRequest) -> Context:
-    task = await get_task(page_request)
+    return await _describe(page_request, await get_task(page_request))
+
+
+async def _load_with_queue(page_request: PageRequest) -> Context:
+    task, queue = await get_task(page_request), []
+    if in_merge_queue(task):
+        request = ListMergesRequest(project=task.project)
+        entries = await list_all(page_request.services.reviews.ListMerges, request, "tasks")
+        queue = [entry for entry in entries if entry.base == task.base]
+    for entry in queue:
+        if entry.id == task.id:  # Only the list says what its check waits for.
+            task.merge.CopyFrom(entry.merge)
+    return {**await _describe(page_request, task), "merge_queue": queue}
+
+
+async def _describe(page_request: PageRequest, task: Task) -> Context:
     services, messages, orchestrator = page_request.services, [], None
     if task.queued_message_count:
         page = await services.scheduler.ListMessages(ListMessagesRequest(task=task.id))
@@ -70,4 +87,5 @@ async def _destinations(page_request: PageRequest, task: Task) -> list[str]:
     return [m.name for m in machines if m.connected and m.name != here] if machines[1:] else []
 
 
-_REGIONS = (Region(("task-head", "task-facts", "task-now"), load, (this_task, regions.readings)),)
+_SLOTS = ("task-head", "task-facts", "task-now")
+_REGIONS = (Region(_SLOTS, _load_with_queue, (regions.tasks, regions.readings)),)

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 import jinja2
 
+from shiftboss_common.contracts import task_states
 from shiftboss_common.text import plain, units, verbatim
 from shiftboss_dashboard import formatting
-from shiftboss_dashboard.rendering import diffs, markdown
+from shiftboss_dashboard.rendering import diffs, markdown, merging
 
 _environment = jinja2.Environment(
     loader=jinja2.PackageLoader("shiftboss_dashboard"),
@@ -36,7 +37,10 @@ _environment.filters.update(
     segment=formatting.path_segment,
     folder=formatting.folder_name,
 )
-_environment.globals.update(formatting=formatting)
+_environment.tests.update(
+    queued_to_merge=task_states.in_merge_queue, merge_check=task_states.is_merge_check
+)
+_environment.globals.update(formatting=formatting, merging=merging)
 
 
 def render(template: str, context: Mapping[str, object]) -> str:

@@ -1,5 +1,5 @@
 // Forms that call the API. A form, or one of its buttons, has these attributes:
-//   data-call     the method and the route; the fields are the body, by their names
+//   data-call     the method and the route; the fields are the body, by their names, and a.b is nested
 //   data-confirm  a question to ask first
 //   data-done     the notice to show afterwards, with {field} for a field of the response
 //   data-link     the URL that the notice links to
@@ -33,8 +33,13 @@ function valueOf(field, form) {
 function bodyOf(form, button) {
   const counts = (field) =>
     field.type === "submit" ? field === button : [undefined, button?.dataset.is].includes(field.dataset.onlyFor);
-  const fields = [...form.elements].filter((field) => field.name && counts(field));
-  return Object.fromEntries(fields.map((field) => [field.name, valueOf(field, form)]));
+  const body = {};
+  for (const field of [...form.elements].filter((field) => field.name && counts(field))) {
+    const path = field.name.split(".");
+    const name = path.pop();
+    path.reduce((parent, key) => (parent[key] ??= {}), body)[name] = valueOf(field, form);
+  }
+  return body;
 }
 
 /** Resets a submitted form so that it tracks the server again. A draft typed since submitting is kept. */
