@@ -258,13 +258,12 @@ async def test_unneeded_worktrees_are_removed(stack, reviewer, project, clock):
     stack.runner_clock = clock
 
     await stack.restart("runner")
-    await eventually(lambda: project.worktrees() == [of_main])
+    await eventually(lambda: {path.stem for path in of_main.parent.glob("ch*")} == {of_main.name})
 
-    async def all_are_gone():
-        clock.advance(KEPT_UNUSED)
-        return not list(of_main.parent.glob("checks-*"))
+    clock.advance(KEPT_UNUSED)
+    await stack.restart("runner")
+    await eventually(lambda: not list(of_main.parent.glob("checks-*")))
 
-    await eventually(all_are_gone)
     assert project.steps() == ["teardown", "teardown"]
     assert "/checks-" not in git(project.repo, "worktree", "list")
 

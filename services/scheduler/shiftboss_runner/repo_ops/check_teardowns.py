@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.clock import Clock, sleep
+from shiftboss_common.clock import Clock
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.git.branch_names import is_generated_for
 from shiftboss_common.logs import log
@@ -19,7 +19,7 @@ from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, base_tips
 
 KEPT_UNUSED = timedelta(weeks=2)
-SWEEP_SECONDS = 3600
+_SWEEP_SECONDS = 3600
 _HOOK_SECONDS = 600
 _QUOTED_CHARACTERS = 1000
 # Long enough for a check that is being cancelled to end.
@@ -74,7 +74,7 @@ async def keep_sweeping(repos: Repos, clock: Clock) -> None:
     while True:
         with contextlib.suppress(OSError):  # The folders cannot be listed, for now.
             await sweep(repos, clock)
-        await sleep(clock, SWEEP_SECONDS)
+        await asyncio.sleep(_SWEEP_SECONDS)
 
 
 async def sweep(repos: Repos, clock: Clock) -> None:
