@@ -34,7 +34,7 @@ _VARIABLES = {
     "LC_ALL": "C",
     "GIT_TERMINAL_PROMPT": "0",
     "GCM_INTERACTIVE": "never",
-    "GIT_EDITOR": "true",
+    "GIT_EDITOR": ":",  # git takes this for "no editor", and needs no program on the PATH.
     "GIT_OPTIONAL_LOCKS": "0",
 }
 _SETTINGS = (
