@@ -20,8 +20,25 @@ class Reviewer:
         request = review_pb2.GetDiffRequest(id=task.id, page_token=page_token)
         return await self.reviews.GetDiff(request)
 
-    async def merge(self, task):
-        return await self.reviews.MergeTask(review_pb2.MergeTaskRequest(id=task.id))
+    async def merge(self, task, **fields):
+        return await self.reviews.MergeTask(review_pb2.MergeTaskRequest(id=task.id, **fields))
+
+    async def merge_as_shown(self, task):
+        return await self.merge(task, commit=(await self.diff(task)).commit)
+
+    async def merge_all(self, *tasks, **options):
+        """Queue tasks at once, and return them once each has landed or was refused."""
+        ids = [task.id for task in tasks]
+        await self.reviews.BatchMergeTasks(
+            review_pb2.BatchMergeTasksRequest(ids=ids, options=options)
+        )
+        return [await self.out_of_queue(task) for task in tasks]
+
+    async def out_of_queue(self, task):
+        return await self.once(task, lambda now: now.merge.HasField("end_time"))
+
+    async def revert(self, task):
+        return await self.reviews.RevertTask(review_pb2.RevertTaskRequest(id=task.id))
 
     async def pr(self, task):
         return await self.reviews.OpenPullRequest(review_pb2.OpenPullRequestRequest(id=task.id))

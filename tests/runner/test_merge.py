@@ -40,7 +40,7 @@ async def test_a_merge_leaves_the_users_changes_be_whatever_their_settings(stack
     git(repo, "config", "merge.autoStash", "true")
     git(repo, "config", "branch.main.mergeOptions", "--squash")
 
-    merged = await reviewer.merge(task)
+    merged = await reviewer.merge_as_shown(task)
 
     assert merged.changes.merge_commit == git(repo, "rev-parse", "main")
     assert git(repo, "log", "-1", "--format=%P").split() == [before, merged.changes.head_commit]
@@ -96,21 +96,94 @@ async def test_what_stands_in_the_way_is_named_and_nothing_changes(stack, review
     assert (await stack.get(task)).changes.review_state == REVIEW_STATE_UNREVIEWED
 
 
-@slow
-@pytest.mark.parametrize(("command", "words"), [("rebase", "refusing"), ("merge", "unmerged")])
-async def test_a_base_that_the_user_is_in_the_middle_of_stays(stack, reviewer, command, words):
+@pytest.mark.parametrize(
+    "command",
+    [
+        "am",
+        *(
+            pytest.param(c, marks=slow)
+            for c in ("rebase", "merge", "cherry-pick", "revert", "bisect")
+        ),
+    ],
+)
+async def test_a_base_that_the_user_is_in_the_middle_of_stays(stack, reviewer, tmp_path, command):
     repo = stack.make_repository()
     git(repo, "switch", "-qc", "other")
     commit(repo, {"README": "other\n"})
+    patch = git(repo, "format-patch", "-1", "-o", str(tmp_path))
     git(repo, "switch", "-q", "main")
     task = await reviewer.done("touch own")
+    commit(repo, {"README": "first\n"})
     tip = commit(repo, {"README": "main\n"})
-    git(repo, command, "other", check=False)
+    given = {"am": [patch], "bisect": ["start", "main", "main~2"]}.get(command, ["other"])
+    git(repo, command, *given, check=False)
+    way_out = [command, "reset" if command == "bisect" else "--abort"]
 
-    with refused("FAILED_PRECONDITION", words):
+    with refused("FAILED_PRECONDITION", f"`git {command}` is under way", " ".join(way_out)):
         await reviewer.merge(task)
 
     assert git(repo, "rev-parse", "main") == tip
+    assert (await stack.get(task)).merge.refusal == "CHECKOUT_BUSY"
+    git(repo, *way_out)
+    await reviewer.merge(task)
+    assert (repo / "own").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "in_the_way"),
+    [
+        ("mkdir d; touch d/own", "d"),
+        pytest.param("rm -r tracked; touch tracked", "tracked/mine", marks=slow),
+    ],
+)
+async def test_a_file_and_a_folder_of_one_name_do_not_replace_each_other(
+    stack, reviewer, command, in_the_way
+):
+    repo = stack.make_repository({"tracked/file": "1", ".gitignore": "mine\n"})
+    blocked, free = await reviewer.done(command), await reviewer.done("touch free")
+    write(repo, {in_the_way: "the user's"})
+
+    blocked, free = await reviewer.merge_all(blocked, free)
+
+    assert (
+        blocked.merge.refusal == "UNCOMMITTED_CHANGES"
+        and f": {in_the_way}." in blocked.merge.reason
+    )
+    assert (repo / in_the_way).read_text() == "the user's" and (repo / "free").exists()
+    (repo / in_the_way).unlink()
+    assert (await reviewer.merge(blocked)).changes.review_state == REVIEW_STATE_MERGED
+
+
+async def test_only_the_work_that_was_shown_is_merged(stack, reviewer):
+    repo = stack.make_repository()
+    task = await reviewer.done("touch own")
+    shown = (await reviewer.diff(task)).commit
+    assert shown == task.changes.head_commit
+    write(Path(task.worktree), {"late": "1"})
+
+    with refused("FAILED_PRECONDITION", "has changed since it ended, in late"):
+        await reviewer.merge(task)
+    with refused("FAILED_PRECONDITION", "not that of the commit that was reviewed"):
+        await reviewer.merge(task, commit=shown)
+
+    assert git(task.worktree, "status", "--porcelain") == "?? late"
+    await reviewer.merge_as_shown(task)
+    assert files_at(repo, "main") == {"README", "own", "late"}
+
+
+async def test_a_conflict_is_shown_until_it_is_gone(stack, reviewer):
+    repo = stack.make_repository()
+    first = await reviewer.done("echo 1 >README; echo 1 >own")
+    follower = await reviewer.done("echo 2 >own", after=[first.id])
+    commit(repo, {"README": "main\n"})
+
+    await reviewer.refresh()
+    assert (await stack.get(first)).changes.conflicting_paths == ["README"]
+    assert (await stack.get(follower)).changes.conflicting_paths == []
+
+    commit(repo, {"README": "hello\n"})
+    await reviewer.refresh()
+    assert (await stack.get(first)).changes.conflicting_paths == []
 
 
 @slow
@@ -185,7 +258,7 @@ async def test_tasks_whose_base_was_a_merged_tasks_branch_take_its_base(stack, r
     first = await reviewer.done("touch first")
     early, late = [await reviewer.done(f"touch {n}", base=first.branch) for n in ("early", "late")]
     for task in (early, first):
-        await reviewer.torn_down(await reviewer.merge(task))
+        await reviewer.torn_down(await reviewer.merge_as_shown(task))
 
     assert (await reviewer.merge(late)).base == "main"
 

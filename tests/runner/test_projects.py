@@ -73,6 +73,7 @@ async def test_the_file_gives_a_project_its_needs_or_has_the_task_refused(stack)
         ('copy = ["a/../../b"]', 'copy cannot hold "a/../../b"'),
         ('copy = ["/etc/passwd"]', "copy cannot hold"),
         ('copies_travel = "yes"', "must be true or false"),
+        ('merge_style = "octopus"', 'must be "merge", "squash" or "rebase"'),
         ('copy = ["."]', "copy cannot hold"),
         ("\nneeds = [gpu]", "not valid TOML.*line 2"),
         pytest.param("#" * (2 << 20), "larger than 1 MiB", id="huge"),
@@ -91,9 +92,10 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, content, words):
 def test_every_setting_is_read(tmp_path):
     (tmp_path / ".shiftboss.toml").write_text(
         'needs = ["b", "a", "b"]\nbase = "release/1.x"\ncheck = "c"\nmax_check_retries = 0\n'
-        'copy = ["**/.env"]\nset_up = "s"\nteardown = "t"\ncopies_travel = true'
+        'copy = ["**/.env"]\nset_up = "s"\nteardown = "t"\ncopies_travel = true\n'
+        'merge_style = "squash"'
     )
 
     assert projects.settings(tmp_path) == projects.ProjectFile(
-        ["a", "b"], "release/1.x", "c", 0, ["**/.env"], "s", "t", True
+        ["a", "b"], "release/1.x", "c", 0, ["**/.env"], "s", "t", True, "squash"
     )

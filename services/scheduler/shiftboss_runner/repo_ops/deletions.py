@@ -11,7 +11,7 @@ from shiftboss_common.git.branch_names import prefixes_for
 from shiftboss_common.git.pruning import Pruner, prune, redact_branch_names
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import projects
-from shiftboss_runner.repo_ops import teardowns
+from shiftboss_runner.repo_ops import check_teardowns, teardowns
 from shiftboss_runner.repos import submodules
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Facts, Work
@@ -43,6 +43,7 @@ async def delete(repos: Repos, work: Work) -> list[str]:
     for project in (top / path.parent.name for top in repos.worktree_folders()):
         for folder in (project / path.name, *project.glob(f"{path.name}.*")):
             await asyncio.to_thread(teardowns.delete_folder, folder)
+    await check_teardowns.remove_work_of(repos, work.task.id)
     return kept
 
 

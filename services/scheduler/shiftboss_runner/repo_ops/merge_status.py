@@ -91,8 +91,15 @@ async def _judge(git: Git, work: Work, changes: Changes, recorded: Sequence[Land
     else:
         changes.merge_commit = await _merged_by_hand(git, work, head, tips)
         if tips and not changes.merge_commit:
-            conflicts = await _conflicts(git, work, changes, tips[0])
-            changes.conflicting_paths[:] = map(encodable, conflicts[:MOST_PATHS])
+            await _judge_conflicts(git, work, changes, tips[0])
+
+
+async def _judge_conflicts(git: Git, work: Work, changes: Changes, tip: str) -> None:
+    if paths := (await _conflicts(git, work, changes, tip))[:MOST_PATHS]:
+        # Work that was squashed in by hand conflicts with the base's later changes to it.
+        start, head = changes.start_commit, changes.head_commit
+        changes.merge_commit = await squashes.commit_with(git, start, head, tip, paths)
+        changes.conflicting_paths[:] = () if changes.merge_commit else map(encodable, paths)
 
 
 async def _conflicts(git: Git, work: Work, changes: Changes, tip: str) -> list[str]:

@@ -54,9 +54,7 @@ def compose(task: Task, *paragraphs: str) -> str:
 
 def with_trailer(task: Task, message: str) -> str:
     """Return the message of a task's own commit, with a trailer for that task and no other."""
-    if is_outdated(message):
-        return compose(task, _OLD_BODY.sub("", message))
-    text = without_trailer(message).strip() + "\n"
+    text = _safe(task, _OLD_BODY.sub("", message)).strip() + "\n"
     if _TRAILER_BLOCK.search(text):  # Git reads only the last paragraph's trailers.
         return f"{text}{TRAILER}: {task.id}\n"
     return compose(task, text)

@@ -5,7 +5,7 @@ branch has removed from it.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from shiftboss_common.git.run import Git
 from shiftboss_runner.repos.work import Work
@@ -33,6 +33,19 @@ async def with_squashed_parents(git: Git, work: Work, tip: str, head: str) -> st
         if not await _squash_of(git, theirs, tip, others):
             del squashed[theirs]
     return await _with_parents(git, tip, squashed)
+
+
+async def commit_with(git: Git, start: str, head: str, tip: str, paths: Sequence[str]) -> str:
+    """Return a commit of the base that changed one of the paths, and has all of some work, or "".
+
+    The work is from `start` to `head`. The base may have changed the same lines again since.
+    """
+    options = ("--literal-pathspecs", "rev-list", "--first-parent", "--reverse")
+    touching = (await git(*options, f"{start}..{tip}", "--", *paths)).text.split()
+    for commit in touching[:-1][:_MOST_COMMITS_TRIED]:  # The last has the files as `tip` does.
+        if await git.applied(start, head, commit) == (await git.tree_of(commit), []):
+            return commit
+    return ""
 
 
 async def _relatives(git: Git, work: Work, tip: str, head: str) -> list[str]:

@@ -41,9 +41,7 @@ class Batch:
         """Hold an entry's task lock, and yield its work once this machine has it."""
         async with self.repos.task_lock(given.task.id):
             work = await self.repos.recover(self._work_of(given))
-            # Fetching saves the worktree, so it must not happen while the entry's work is here.
-            git, head = self.repos.git(work), given.task.merge.work.head_commit
-            if given.depot.fetch and not await git.commit_of(head):
+            if given.depot.fetch:
                 work = await syncing.fetch(Transfer(self.repos, self.server, work))
             yield work
 
