@@ -81,6 +81,27 @@ BREAKS = {
         {"WHERE {chosen} ORDER BY item": "WHERE {chosen} AND item % 7 ORDER BY item"},
         faults=1,
     ),
+    "the base never goes red": Break(
+        "a check that has failed counts as passed",
+        f"{_SCHEDULER}/decide/merge_batches.py",
+        {"if verdict.passed]": "if verdict.passed or verdict.failure_count]"},
+    ),
+    "only what was shown lands": Break(
+        "a task lands with all that its branch has gained since its chain began",
+        f"{_RUNNER}/repo_ops/merges/entries.py",
+        {"return merge.work.start_commit, merge": 'return f"{self.work.refs}root", merge'},
+    ),
+    "each task lands once or not at all": Break(
+        "a landing is made again, as if its answer had been lost",
+        f"{_RUNNER}/repo_ops/merges/landing.py",
+        {
+            "        await _write_and_move(repos, first, pending, base)\n": """\
+        await _write_and_move(repos, first, pending, base)
+        await _write_and_move(repos, first, pending[-1:], await entries.base_of(git, first))
+""",
+            "if item.tree != tip.tree:": "if True:",
+        },
+    ),
     "no command run twice": Break(
         "a command that was cut short is restarted, as an agent that crashed is",
         f"{_SCHEDULER}/change/reports.py",

@@ -8,6 +8,7 @@ from shiftboss.access.v1.access_pb2_grpc import AccessServiceStub
 from shiftboss.chat.v1.chat_pb2_grpc import ChatServiceStub
 from shiftboss.desktops.v1.desktops_pb2_grpc import DesktopServiceStub
 from shiftboss.load.v1.load_pb2_grpc import LoadServiceStub
+from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
 from shiftboss_common.rpc.links import Link
@@ -28,6 +29,7 @@ class Client:
         self.record = site.record
         self.scheduler = SchedulerServiceStub(channel("scheduler"))
         self.workspaces = WorkspaceServiceStub(channel("scheduler"))
+        self.reviews = ReviewServiceStub(channel("scheduler"))
         self.chat = ChatServiceStub(channel("chat"))
         self.desktops = DesktopServiceStub(channel("desktops"))
         self.load = LoadServiceStub(channel("load"))

@@ -28,6 +28,11 @@ def summary(history):
         "Faults": faults,
         "Acknowledged": Counter(change.operation for change in history.all("acknowledged")),
         "Tasks": Counter(task.state for task in history.all("task")),
+        "Merges": Counter(
+            task.refusal or task.merge
+            for task in history.all("task")
+            if task.merge_reason or task.merge == "landed"
+        ),
         "Watched": heard,
         "Checked": checked,
     }

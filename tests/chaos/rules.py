@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from shiftboss_common.text.plain import fold
+from tests.chaos import merge_rules
 
 REST = "all comes to rest"
 _TASKS = ("shell task", "agent task")
@@ -143,7 +144,8 @@ def no_limit_exceeded(history):
     """No limit is exceeded, according to either the scheduler's events or what really ran."""
     limits = history.all("terms")[0].limits
     workspaces = {made.key: made.workspace for made in _tasks(history)}
-    by_events = [(e.place, e.key, e.key, e.state in _HOLDS_SLOT) for e in history.all("event")]
+    events = history.all("event", is_check=False)  # A merge's check takes no slot.
+    by_events = [(e.place, e.key, e.key, e.state in _HOLDS_SLOT) for e in events]
     for source, steps in (("events", by_events), ("deeds", sorted(_real_steps(history)))):
         running = {}
         for place, run, key, runs in steps:
@@ -302,6 +304,9 @@ _OF_THE_SURVEY = {
     "no item lost": no_item_lost,
     "no gap or repeat in a watch": no_gap_or_repeat_in_a_watch,
     "the index equals a scan": index_equals_a_scan,
+    "the base never goes red": merge_rules.base_never_goes_red,
+    "only what was shown lands": merge_rules.only_what_was_shown_lands,
+    "each task lands once or not at all": merge_rules.each_task_lands_once_or_not_at_all,
 }
 RULES = _OF_THE_SURVEY | {
     "no command run twice": no_command_run_twice,

@@ -9,7 +9,7 @@ import subprocess
 from shiftboss_cli.daemon.processes import PARTS, RUNNER, SERVER
 from shiftboss_common.text.units import MIB
 from tests.chaos.clock import ShiftedClock
-from tests.support import scripted_agent
+from tests.support import landings, scripted_agent
 from tests.support.instance import CALM_LOAD
 from tests.support.repositories import make_repository
 from tests.support.small_disk import InstanceOnSmallDisk
@@ -42,6 +42,7 @@ class Site:
         self.boss = InstanceOnSmallDisk(folder, 128 * MIB)
         self.clock = ShiftedClock(folder)
         self.repository = make_repository(folder / "repository")
+        self.merged_repository = make_repository(folder / "merged", landings.SETTINGS)
         self.parts = LAYOUTS[layout]
         self.processes = {}
         self.serving = set()

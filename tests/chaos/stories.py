@@ -26,7 +26,7 @@ _AT_REST = [
 class Story:
     """One scenario.
 
-    Everything it creates contains `key`, and `waits_for` shows where it is stuck.
+    Everything it creates contains `key`, and `stuck_at` shows where it is stuck.
     """
 
     def __init__(self, key, random, site, client, watches):
@@ -36,6 +36,9 @@ class Story:
         self._site = site
         self._client = client
         self._watches = watches
+
+    def stuck_at(self):
+        return self.waits_for
 
     def _chance(self, share):
         return self._random.random() < share
@@ -51,7 +54,9 @@ class Story:
         return found
 
 
-class _TaskStory(Story):
+class TaskStory(Story):
+    id = ""
+
     async def tell(self):
         self._messages = 0
         task = task_pb2.Task(title=self.key, workspace=NARROW if self._chance(0.4) else "")
@@ -68,7 +73,7 @@ class _TaskStory(Story):
         if not made:  # For example, before the first runner has connected.
             await asyncio.sleep(1)
             return
-        self._id = made.id
+        self.id = made.id
         off = made.create_time.ToNanoseconds() / 1e9 - asked_at
         self._site.record("clock", shift=self._site.clock.shift_seconds, off_seconds=round(off))
         async with self._watches.following(made.conversation_id, wanted=self._chance(0.4)):
@@ -94,12 +99,12 @@ class _TaskStory(Story):
         pass
 
     async def _do(self, operation, method, facts=None, **fields):
-        request = getattr(scheduler_pb2, f"{method}Request")(id=self._id, **fields)
+        request = getattr(scheduler_pb2, f"{method}Request")(id=self.id, **fields)
         call = getattr(self._client.scheduler, method)
         return await self._client.change(operation, self.key, call, request, **facts or {})
 
     async def _task_is(self, reached):
-        request = scheduler_pb2.GetTaskRequest(id=self._id)
+        request = scheduler_pb2.GetTaskRequest(id=self.id)
         return await self._until(self._client.scheduler.GetTask, request, reached)
 
     async def _pause(self):
@@ -129,7 +134,7 @@ def _torn_down(task):
     return not task.HasField("teardown")
 
 
-class ShellStory(_TaskStory):
+class ShellStory(TaskStory):
     def _describe(self, task):
         lines, fails = self._random.choice((0, 1, 3, 6, 12)), self._chance(0.1)
         quirks = ["fail"] if fails else []
@@ -141,7 +146,7 @@ class ShellStory(_TaskStory):
         return "shell task", {"lines": lines, "fails": fails}
 
 
-class AgentStory(_TaskStory):
+class AgentStory(TaskStory):
     def _describe(self, task):
         task.agent, task.access = AGENT, task_pb2.ACCESS_FULL
         task.directory, task.checkout = str(self._site.repository), CHECKOUT_WORKTREE
@@ -217,7 +222,3 @@ class TokenStory(Story):
             await self._linger(12)
             request = access_pb2.RevokeTokenRequest(id=made.id)
             await self._client.change("revoke", self.key, access.RevokeToken, request)
-
-
-# How many stories run at once: more than the limits allow to run.
-CAST = (*[ShellStory] * 5, *[AgentStory] * 4, *[DesktopStory] * 2, ImportStory, TokenStory)

@@ -1,20 +1,23 @@
 """Records the final state once the faults are over: what is stored, searchable and left behind."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 from shiftboss.chat.v1 import chat_pb2
 from shiftboss.desktops.v1.desktops_pb2 import ListDesktopsRequest, WatchDesktopsRequest
-from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
+from shiftboss.scheduler.v1 import merge_pb2, scheduler_pb2, task_pb2
 from shiftboss_common.text.plain import enum_word
 from tests.chaos import processes
 from tests.chaos.stories import WORDS
 from tests.chaos.watches import item_facts
+from tests.support import landings
 from tests.support.repositories import git
 
 _COMMON_QUERIES = (*WORDS, "line 1", "item 3 of", "message", "otter lynx", "ne", "no such text")
+_KEPT_FOR_CHECKS = re.compile(r"worktrees/merged[^/]*/checks-")
 _INTEGRITY = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).execute(sys.argv[2]))"
 
 
@@ -55,7 +58,18 @@ def _task_facts(task):
         "failure": enum_word(task_pb2.FailureCode, task.failure_code),
         "exit_code": task.exit_code,
         "reason": task.end_reason,
+        "is_check": task.HasField("merge_check"),
+        "merge": enum_word(merge_pb2.MergeState, task.merge.state),
+        "refusal": task.merge.refusal,
+        "merge_reason": task.merge.reason,
     }
+
+
+def merges(site):
+    for landing in landings.read(site.merged_repository):
+        site.record("landing", landing=landing)
+    named = [task for _, task, _ in landings.named(site.merged_repository, "main") if task]
+    site.record("base", tasks=named)
 
 
 async def desktops(site, client):
@@ -109,11 +123,13 @@ async def leftovers(site, client):
     """Return the leftovers that belong to no task or desktop, by kind."""
     home, allowed = site.boss.home, (*site.parts, "launcher")
     listed = (await client.call(client.desktops.ListDesktops, ListDesktopsRequest())).desktops
-    registered = git(site.repository, "worktree", "list").splitlines()[1:]
+    worktrees = _names(home, "worktrees/*/*")
+    for repository in (site.repository, site.merged_repository):
+        worktrees += git(repository, "worktree", "list").splitlines()[1:]
     return {
         "process": [m.words for m in processes.members(site) if m.role not in allowed],
         "cgroup": [str(path) for path in Path("/sys/fs/cgroup").glob("**/shiftboss-*")],
-        "worktree": [*registered, *_names(home, "worktrees/*/*")],
+        "worktree": [name for name in worktrees if not _KEPT_FOR_CHECKS.search(name)],
         "desktop": [*(desktop.name for desktop in listed), *_names(home, "desktops/local/*")],
         "spool": _names(home, "spool/*"),
     }

@@ -22,6 +22,7 @@ def test_every_rule_holds_in_a_short_trial(layout, tmp_path):
     assert not broken, f"{report.summary(history)}\n{report.verdict(broken)}\nSee {tmp_path}."
     assert len(history.all("fault")) >= 20
     assert history.all("task", state="succeeded")
+    assert history.all("landing")
 
 
 @pytest.mark.parametrize("rule", BREAKS)

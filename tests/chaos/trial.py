@@ -15,11 +15,17 @@ from tests.chaos import box, processes, survey
 from tests.chaos.client import Client
 from tests.chaos.faults import Faults, deck, plan
 from tests.chaos.history import Recorder
+from tests.chaos.merge_story import MergeStory
 from tests.chaos.site import LIMITS, NARROW, Site
-from tests.chaos.stories import CAST, ImportStory
+from tests.chaos.stories import AgentStory, DesktopStory, ImportStory, ShellStory, TokenStory
 from tests.chaos.watches import Watches
 
 HISTORY = "history.jsonl"
+# How many stories run at once: more than the limits allow to run.
+CAST = (
+    *(*[ShellStory] * 5, *[AgentStory] * 4, *[DesktopStory] * 2),
+    *(ImportStory, TokenStory, MergeStory, MergeStory),
+)
 # After this many faults all work must finish, or a later fault could clear a stall and hide it.
 _FAULTS_BETWEEN_RESTS = 50
 _PROGRESS_SECONDS = 10
@@ -91,7 +97,7 @@ class Trial:
             self._resting = True
             if (await asyncio.wait(tellers, timeout=terms.patience_seconds))[1]:
                 for story in self._under_way:
-                    site.record("unrest", what=story.key, waits_for=story.waits_for)
+                    site.record("unrest", what=story.key, waits_for=story.stuck_at())
                 return
             count = min(done + _FAULTS_BETWEEN_RESTS, terms.faults)
             print(f"{terms.layout}: at rest after {count} faults", file=sys.stderr)
@@ -141,6 +147,7 @@ class Trial:
         # An import returns once everything is indexed, so the searches use the index alone.
         await self._story(ImportStory, "last").tell()
         await survey.tasks(site, client)
+        survey.merges(site)
         await survey.desktops(site, client)
         await survey.conversations(site, client)
         await survey.searches(site, client, self._keys)
