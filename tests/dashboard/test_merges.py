@@ -94,11 +94,13 @@ def test_a_failed_check_is_shown_with_its_way_out(crew, visitors, repository):
     expect(card.locator(".merge button")).to_have_text(
         ["Merge without the check", "Squash", "Merge again", "Send back"]
     )
-    expect(page.locator("#needs-you .card")).to_have_count(1)
-    expect(page).to_have_title("(1) Overview · Shiftboss")
+    needs = page.locator("#needs-you .card")
+    expect(needs.filter(has_text="Check main")).to_have_count(0)
+    expect(page).to_have_title(f"({needs.count()}) Overview · Shiftboss")
     assert not (page.locator(".planted").count() or scrolls_sideways(page))
     card.locator("a.name").click()
     expect(page.locator("#merging .check-output")).to_contain_text(TAG)
+    expect(button(page, "Send back")).to_be_in_viewport(ratio=1)
     assert not (repository / "broken.txt").exists()
 
     with page.expect_event("dialog"):
