@@ -14,6 +14,7 @@ from tests.support.repositories import git
 _LIBRARIES = ("library-1", "library-2")
 _FILES = {name: f"{name}\n" for name in (*_LIBRARIES, "shared", "notes")}
 _LONGEST_PAUSE_SECONDS = 0.3
+_STUCK = (task_pb2.WAIT_CODE_DEPENDENCY_FAILED, task_pb2.WAIT_CODE_CONFLICT)
 
 
 class RandomUser:
@@ -103,14 +104,11 @@ class RandomUser:
             await self._fail(self._tasks[after[0]])
 
     async def _settled(self, task):
-        """Wait for a task's end. Cancel it if it waits for a predecessor that has failed."""
-        while not (now := await self._stack.get(task)).HasField("end_time"):
-            states = [(await self._stack.get(task_pb2.Task(id=id))).state for id in task.after]
-            if {task_pb2.TASK_STATE_FAILED, task_pb2.TASK_STATE_CANCELLED} & set(states):
-                with _unless_refused():
-                    return await self._stack.cancel(task)
-            await asyncio.sleep(0.02)
-        return now
+        """Wait for a task's end. Cancel it if its predecessors have failed, or conflict."""
+        now = await self._reviewer.once(
+            task, lambda now: now.HasField("end_time") or now.wait_code in _STUCK
+        )
+        return now if now.HasField("end_time") else await self._stack.cancel(task)
 
     async def _fail(self, task):
         """Have an agent fail in a later turn, once another task has built on its work."""
