@@ -6,7 +6,7 @@ a crash nor a `git reset` leaves the record wrong.
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from shiftboss_common.git.run import Git
 from shiftboss_runner.repos.work import Work
@@ -35,7 +35,14 @@ async def latest_in(git: Git, landings: Sequence[Landing], tip: str) -> Landing 
     for landing in landings:
         if await git.contains(tip, landing.after):
             return landing
+        # After `git pull --rebase`, the base may have the landing itself and a copy of its revert.
+        if landing.revert and await _has_effect_of(git, landing, tip):
+            return replace(landing, after=tip)
     return None
+
+
+async def _has_effect_of(git: Git, landing: Landing, tip: str) -> bool:
+    return await git.applied(landing.before, landing.after, tip) == (await git.tree_of(tip), [])
 
 
 async def ref_update(git: Git, work: Work, landings: Sequence[Landing]) -> str:
