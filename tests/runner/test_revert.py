@@ -1,0 +1,105 @@
+"""Taking a merged task back, by a revert or by `git reset`, and merging it again."""
+
+import pytest
+
+from shiftboss.scheduler.v1.merge_pb2 import MERGE_STYLE_MERGE, MERGE_STYLE_SQUASH
+from shiftboss.scheduler.v1.work_pb2 import REVIEW_STATE_MERGED, REVIEW_STATE_REVERTED
+from tests.support.checks import refused
+from tests.support.repositories import commit, files_at, git
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize("style", [MERGE_STYLE_MERGE, pytest.param(MERGE_STYLE_SQUASH, marks=slow)])
+async def test_a_reverted_task_can_be_merged_again(stack, reviewer, style):
+    repo = stack.make_repository()
+    task = await reviewer.done("touch own", title="Own")
+    await reviewer.torn_down(await reviewer.merge(task, options={"style": style}))
+    commit(repo, {"later": "1"})
+
+    changes = (await reviewer.revert(task)).changes
+
+    assert (changes.review_state, changes.merge_commit) == (REVIEW_STATE_REVERTED, "")
+    assert changes.revert_commit == git(repo, "rev-parse", "main")
+    assert git(repo, "log", "-1", "--format=%s") == 'Revert "Own"'
+    assert files_at(repo, "main") == {"README", "later"} and not (repo / "own").exists()
+    assert (await reviewer.unarchive(task)).changes.review_state == REVIEW_STATE_REVERTED
+    again = await reviewer.merge(task, options={"style": style})
+    assert again.changes.review_state == REVIEW_STATE_MERGED
+    assert files_at(repo, "main") == {"README", "later", "own"}
+    assert git(repo, "log", "-1", "--format=%P") == changes.revert_commit
+
+
+@slow
+async def test_a_revert_takes_back_only_what_the_landing_added(stack, reviewer):
+    repo = stack.make_repository()
+    task = await reviewer.done("touch own shared")
+    commit(repo, {"shared": ""})
+    await reviewer.merge(task)
+
+    await reviewer.revert(task)
+
+    assert files_at(repo, "main") == {"README", "shared"}
+
+
+@slow
+async def test_a_merge_by_hand_is_reverted_unless_that_conflicts(stack, reviewer):
+    repo = stack.make_repository()
+    task = await reviewer.done("echo 1 >own")
+    git(repo, "merge", "-q", task.branch)
+    await reviewer.refresh()
+    commit(repo, {"own": "2\n"})
+
+    with refused("FAILED_PRECONDITION", "conflicts with later changes to main in own"):
+        await reviewer.revert(task)
+
+    commit(repo, {"own": "1\n"})
+    await reviewer.revert(task)
+    assert files_at(repo, "main") == {"README"}
+
+
+@pytest.mark.parametrize("restarted", [pytest.param(False, marks=slow), True])
+async def test_a_merge_that_was_reset_away_is_made_again(stack, reviewer, restarted):
+    repo = stack.make_repository()
+    task = await reviewer.done("touch own")
+    before = commit(repo, {"later": "1"})
+    await reviewer.torn_down(await reviewer.merge(task))
+    commit(repo, {"dropped": "1"})
+    if restarted:
+        await reviewer.unarchive(task)
+    git(repo, "reset", "-q", "--hard", before)
+
+    with refused("FAILED_PRECONDITION", "would change nothing"):
+        await reviewer.revert(task)
+    merged = await reviewer.merge(task)
+
+    assert files_at(repo, "main") == {"README", "later", "own"}
+    assert git(repo, "log", "main", "--", "dropped") == ""
+    assert merged.changes.merge_commit == git(repo, "rev-parse", "main")
+    assert (await reviewer.torn_down(task)).changes.review_state == REVIEW_STATE_MERGED
+
+
+@slow
+async def test_a_revert_that_was_reset_away_does_not_count(stack, reviewer):
+    repo = stack.make_repository()
+    task = await reviewer.merge(await reviewer.done("touch own"))
+    await reviewer.revert(task)
+    git(repo, "reset", "-q", "--hard", "main^")
+
+    again = await reviewer.merge(task)
+
+    assert again.changes.merge_commit == task.changes.merge_commit == git(repo, "rev-parse", "main")
+    await reviewer.revert(task)
+    assert files_at(repo, "main") == {"README"}
+
+
+@slow
+async def test_a_revert_that_was_rewritten_still_counts(stack, reviewer):
+    repo = stack.make_repository()
+    task = await reviewer.merge(await reviewer.done("touch own"))
+    await reviewer.revert(task)
+    git(repo, "commit", "-q", "--amend", "-m", "Reworded")
+
+    await reviewer.merge(task)
+
+    assert files_at(repo, "main") == {"README", "own"}
