@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from shiftboss.scheduler.v1 import merge_pb2, task_pb2
+from shiftboss_cli.mcp.reading import ReadTools
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.processes import signals
 from tests.e2e.test_review import Fleet, _with_the_homes_token  # noqa: F401 - A fixture.
@@ -60,6 +61,11 @@ def test_tasks_that_pass_alone_and_fail_together_leave_the_base_green(fleet, rep
     assert re.findall("Error: (.*?) \\(", said) == [f"The check fails on main with task {calling}"]
     assert re.search(r"\| .*greet.* not found", said)
     assert f"The check fails on main with task {calling}" in fleet.boss("merges").stdout
+    tools = ReadTools(fleet.client)
+    assert "Merge refused" in tools.read_task(calling)
+    assert "a check that the merge queue runs" in tools.read_task(
+        fleet.task(calling).merge.check_task
+    )
 
 
 def test_a_task_whose_check_failed_lands_only_without_the_check(fleet, repository):

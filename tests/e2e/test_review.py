@@ -42,9 +42,9 @@ class Fleet:
         agent = f"[agents.scripted]\ncommand = {json.dumps(scripted_agent.command())}"
         boss.configure(agent, machine=f"max_running = {AGENTS + 2}")
         self.boss = boss.up()
-        self._client = Client()
-        self._client.home = Home(boss.home)
-        self.scheduler = self._client.scheduler
+        self.client = Client()
+        self.client.home = Home(boss.home)
+        self.scheduler = self.client.scheduler
 
     def enter(self, directory, files=None):
         """Make a repository, in which commands and tasks then work."""
@@ -57,7 +57,7 @@ class Fleet:
         return self.scheduler.CreateTask(CreateTaskRequest(task=fields)).id
 
     def task(self, id):
-        return get_task(self._client, id)
+        return get_task(self.client, id)
 
     def until(self, id, condition):
         def probe():

@@ -84,7 +84,7 @@ def command(client: Client, /, everything: bool, archived: bool, **filters: Any)
             remark("`shiftboss approve` goes through the requests, and shows each in full.")
         if any(map(in_merge_queue, shown)):
             remark("`shiftboss merges` shows the merge queue.")
-        if any(map(awaits_review, shown)):
+        if any(awaits_review(task) and not in_merge_queue(task) for task in shown):
             remark("`shiftboss review` lists the work that awaits you.")
     elif filtered:
         remark("No task matches.")
