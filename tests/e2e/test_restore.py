@@ -58,13 +58,14 @@ def test_a_merge_after_a_restore_keeps_a_later_follow_up(boss, file, rewrite):  
     boss("restore", file)
     boss.up()("review")
     assert "`shiftboss resume --all` first" in attach_refusal(boss, id)
+    assert "`shiftboss resume --all`" in boss.refusal("merge", id)
+    boss("resume", "--all")
     boss("merge", id)
 
     assert [(repo / name).read_text() for name in ("first", "second")] == ["1", "2"]
     assert git(repo, "log", "--diff-filter=D", "--oneline") == ""
 
 
-@pytest.mark.slow
 @pytest.mark.slow
 def test_it_keeps_a_follow_up_that_ran_on_another_machine_too(boss, file, tmp_path):  # noqa: F811
     def follow_up(id, name):
@@ -89,8 +90,8 @@ def test_it_keeps_a_follow_up_that_ran_on_another_machine_too(boss, file, tmp_pa
         boss("restore", file)
         fleet.up_at(boss, address)
 
-        boss("merge", merged)
         boss("resume", "--all")
+        boss("merge", merged)
         follow_up(continued, "b3")
         boss("merge", continued)
 

@@ -364,7 +364,7 @@ async def test_a_revert_is_checked_and_a_follow_up_brings_the_work_back(rig, rep
 
     for _ in range(2):
         assert (await revert("2")).changes.review_state == work_pb2.REVIEW_STATE_REVERTED
-    assert repo.base == ["1"]
+    assert (repo.base, repo.checks[1].title) == (["1"], "Check main with the revert of task 1")
     await rig.send("2", "try again")
     assert (await rig.runner.assigned("2", 2)).task.update_from_base
 

@@ -158,4 +158,6 @@ def _grouped(command: str) -> str:
 def _named(batch: Sequence[Task]) -> str:
     if len(batch) > _IDS_NAMED:
         return f"{len(batch)} tasks"
+    if any(task.merge.revert for task in batch):
+        return listing(f"{'the revert of ' * t.merge.revert}task {t.id}" for t in batch)
     return f"task{'s' * (len(batch) > 1)} {listing(task.id for task in batch)}"
