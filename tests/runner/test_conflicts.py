@@ -105,12 +105,7 @@ async def test_a_rebase_goes_on_once_the_files_are_edited(stack, repo):
     task = await stack.ended(await begin(stack, rebase, "later edit a both"))
 
     assert task.state == task_pb2.TASK_STATE_SUCCEEDED
-    assert git(repo, "log", "--format=%s", task.branch).split() == [
-        "Done",
-        "Ours",
-        "Theirs",
-        "Begin",
-    ]
+    assert git(repo, "log", "--format=%s", task.branch) == "Done\nOurs\nTheirs\nBegin"
     assert git(repo, "show", f"{task.branch}:a") == "both"
     assert "later" in files_at(repo, task.branch)
 

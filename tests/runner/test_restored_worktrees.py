@@ -61,9 +61,12 @@ class Site:
         write(self.worktree, files)
         await ignored.mark_set_up(inside, before)
 
-    async def operate(self, kind):
+    async def operate(self, kind, **fields):
+        if kind == "MERGE":
+            return await self._merge()
         kind = repo_ops_pb2.RepoOpKind.Value(f"REPO_OP_KIND_{kind}")
-        op = repo_ops_pb2.RepoOp(kind=kind, task=self.task, repository=str(self.repository))
+        fields = fields if "entries" in fields else {"task": self.task, **fields}
+        op = repo_ops_pb2.RepoOp(kind=kind, repository=str(self.repository), **fields)
         result = await Handler(self.repos, None, lambda _task: "", lambda _work: False).handle(op)
         assert not result.problem
         if result.branch_status.branch:
@@ -83,6 +86,19 @@ class Site:
         assert (await asyncio.to_thread(restore_backup, file, home)).unknown_worktrees == []
         mark_worktrees(home, lambda _id: task.changes)  # As from the scheduler's database.
         return Site(home, self.repository, task)
+
+    async def _merge(self):
+        """Take the merge queue's steps, and return the result of the first."""
+        shown = await self.operate("PREVIEW_MERGE")
+        await self.operate("PREVIEW_MERGE", reviewed_commit=shown.commit)
+        self.task.merge.work.start_commit = self.task.changes.start_commit
+        self.task.merge.work.head_commit = self.task.changes.head_commit
+        entries = [repo_ops_pb2.MergeEntry(task=self.task)]
+        [step] = (await self.operate("PLAN_MERGES", entries=entries)).steps
+        [step] = (await self.operate("LAND_MERGES", entries=entries, checked_tree=step.tree)).steps
+        assert not step.problem
+        self._hear(step.branch_status)
+        return shown
 
     def _hear(self, status):
         self.task.base, self.task.branch = status.base, status.branch
