@@ -1,7 +1,6 @@
 import contextlib
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,9 +21,6 @@ if TYPE_CHECKING:
 
 _MAX_PRINTED_SKIPS = 50
 _MAX_NAMED_PATHS = 3
-_REDRAW_SECONDS = 0.1
-_BAR_CELLS = 20
-_ERASE_LINE = "\r\x1b[K"
 
 
 @subcommand(
@@ -94,25 +90,20 @@ def _set_keep_up(client: Client, keep_up: bool) -> None:
 
 @contextlib.contextmanager
 def _progress_line() -> Iterator[Callable[["Progress"], None]]:
-    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
-        yield lambda progress: None
-        return
-    drawn_at = 0.0
+    from rich import progress as bars
+    from rich.console import Console
+
+    console = Console(stderr=True, force_terminal=sys.stderr.isatty())
+    bar = bars.Progress(console=console, transient=True, disable=not console.is_interactive)
+    id = bar.add_task("Importing")
 
     def draw(progress: "Progress") -> None:
-        nonlocal drawn_at
-        if progress.indexing or time.monotonic() - drawn_at >= _REDRAW_SECONDS:
-            drawn_at = time.monotonic()
-            share = progress.done_bytes / max(progress.total_bytes, 1)
-            bar = ("#" * int(share * _BAR_CELLS)).ljust(_BAR_CELLS, "-")
-            doing = "Indexing" if progress.indexing else "Importing"
-            line = f"{doing} [{bar}] {share:4.0%}  {counted(progress.items, 'item')}"
-            click.echo(_ERASE_LINE + line, nl=False, err=True)
+        doing = "Indexing" if progress.indexing else "Importing"
+        text = f"{doing} {counted(progress.items, 'item')}"
+        bar.update(id, description=text, completed=progress.done_bytes, total=progress.total_bytes)
 
-    try:
+    with bar:
         yield draw
-    finally:
-        click.echo(_ERASE_LINE, nl=False, err=True)
 
 
 def _print(report: ImportReport, *, found_any: bool, named: bool) -> None:

@@ -1,4 +1,7 @@
-"""Tables that fit the terminal."""
+"""Tables that fit the terminal.
+
+rich's tables are too slow for `ps`: they take 30 times as long, which is a second for 1,000 rows.
+"""
 
 import re
 import shutil
