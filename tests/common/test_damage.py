@@ -97,6 +97,14 @@ def test_a_log_that_would_lose_commits_is_refused(crashed, migrations, offset, h
     assert_refused_untouched(crashed, migrations)
 
 
+def test_sqlite_alone_loses_the_commits_after_a_bad_frame_and_reports_no_fault(crashed):
+    """If this fails, SQLite may have learned what `write_ahead` is for."""
+    damaging.overwrite(crashed.with_name("a.db-wal"), 32 + FRAME_BYTES + 2000, b"\xff" * 8)
+
+    assert rows_in(crashed, "PRAGMA integrity_check") == ["ok"]
+    assert rows_in(crashed)[0] == "0" * 1000  # The first of five commits.
+
+
 def test_a_log_is_not_thrown_away_with_its_missing_database(crashed, migrations):
     crashed.unlink()
     crashed.with_name("a.db-note").unlink()

@@ -1,7 +1,12 @@
 """Distinguishes a corrupt write-ahead log from one that a crash truncated.
 
-SQLite treats both as truncated: it silently drops everything after the first bad frame. The format
-is at https://www.sqlite.org/fileformat2.html#the_write_ahead_log.
+SQLite's own checks cannot do this. When it opens a database it takes the first bad frame for the
+end of the log, and silently drops the commits from there on, although they were acknowledged. What
+remains is an earlier, consistent database, so `PRAGMA integrity_check` and `wal_checkpoint` report
+no fault, and the next write or checkpoint destroys the dropped commits. So the log must be read
+before SQLite opens it.
+
+The format is at https://www.sqlite.org/fileformat2.html#the_write_ahead_log.
 """
 
 import struct
