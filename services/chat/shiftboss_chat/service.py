@@ -30,14 +30,14 @@ _DEFAULTS = ChatSettings()
 # Whatever is deleted is overwritten, which not every build of SQLite does by itself.
 _PRAGMAS = ("secure_delete = ON",)
 # With this page size most texts fit in one page, which speeds up searching and importing.
-_PAGE_BYTES = 16 << 10
+PAGE_BYTES = 16 << 10
 
 
 @contextlib.asynccontextmanager
 async def open_chat(
     home: Home, clock: Clock, scheduler: Link, settings: ChatSettings = _DEFAULTS
 ) -> AsyncIterator[Service]:
-    async with open_database(home.database("chat"), MIGRATIONS, _PRAGMAS, _PAGE_BYTES) as database:
+    async with open_database(home.database("chat"), MIGRATIONS, _PRAGMAS, PAGE_BYTES) as database:
         recorder = Recorder(database, clock)
         indexer = Indexer(database, clock)
         searcher = Searcher(database, MIGRATIONS, clock)

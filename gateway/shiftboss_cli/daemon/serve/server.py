@@ -74,6 +74,9 @@ async def _serve_grpc(
     port: int | None,
     listener: "Listener | None",
 ) -> list[Loop]:
+    from shiftboss_cli.daemon.serve.databases import migrate_in_child  # The gateway has none.
+
+    await asyncio.to_thread(migrate_in_child, process.home, names)
     guard = Guard(process.signer)
     last_list = process.home.folder(REVOCATIONS) / process.name
     revocations = RevocationFollower(guard, process.link("access", _SERVICE_CALLER), last_list)

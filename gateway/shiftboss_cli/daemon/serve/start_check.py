@@ -12,14 +12,6 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
 from shiftboss_common.rpc.remote import Address
 
-# The module that defines each service's MIGRATIONS.
-_SERVICE_MODULES = {
-    "load": "shiftboss_load.service",
-    "desktops": "shiftboss_desktops.service",
-    "scheduler": "shiftboss_scheduler.service",
-    "chat": "shiftboss_chat.service",
-    "access": "shiftboss_access.store",
-}
 _SERVER_MODULES = (
     "shiftboss_cli.daemon.serve.server",
     "shiftboss_access.service",
@@ -48,12 +40,11 @@ def try_start(home: Home, name: str, flags: Flags) -> None:
         importlib.import_module(module)
     if name == RUNNER:
         return
-    from shiftboss_common.db.schema import check_schema
+    from shiftboss_cli.daemon.serve.databases import pending_migrations
 
     for module in _SERVER_MODULES:
         importlib.import_module(module)
-    for service, module in _SERVICE_MODULES.items():
-        check_schema(home.database(service), importlib.import_module(module).MIGRATIONS)
+    pending_migrations(home, SERVICES)  # Raises if a database could not be opened.
     parts = _parts_of(home, config, name)
     services = [part for part in parts if part in SERVICES]
     if services and (listen := flags.listen or config.server.listen):

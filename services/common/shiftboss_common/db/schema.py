@@ -1,9 +1,14 @@
-"""Migrates a database. A migration's id is its file name, which starts with a UTC time."""
+"""Migrates a database. A migration's id is its file name, which starts with a UTC time.
+
+As a program, it reads a JSON list from standard input, and calls `migrate` with each entry.
+"""
 
 import contextlib
+import json
 import os
 import re
 import sqlite3
+import sys
 import threading
 from pathlib import Path
 
@@ -46,10 +51,14 @@ def migrate(path: Path, migrations: Path, page_bytes: int = DEFAULT_PAGE_BYTES) 
         marker.mark_open()
 
 
-def check_schema(path: Path, migrations: Path) -> None:
-    """Raise if a file has a newer schema or obvious damage. Another process may have it open."""
+def is_current(path: Path, migrations: Path) -> bool:
+    """Return whether a database has every migration. Another process may have it open.
+
+    Raises if the file has a newer schema or obvious damage.
+    """
     sqlite_features.require()
-    _known_revision(path, _revisions(migrations), damage.Depth.MINIMAL)
+    known = _revisions(migrations)
+    return _known_revision(path, known, damage.Depth.MINIMAL) == known[-1]
 
 
 def _revisions(migrations: Path) -> list[str]:
@@ -143,3 +152,8 @@ def _upgrade(path: Path, migrations: Path, page_bytes: int) -> None:
         config.attributes["connection"] = connection
         command.upgrade(config, "head")
         connection.commit()
+
+
+if __name__ == "__main__":
+    for database, folder, size in json.load(sys.stdin):
+        migrate(Path(database), Path(folder), size)
