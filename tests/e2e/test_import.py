@@ -46,8 +46,11 @@ def test_it_shows_progress_on_a_terminal(boss):
     ours, theirs = pty.openpty()
     with os.fdopen(ours, "rb", buffering=0) as terminal, os.fdopen(theirs, "wb") as stderr:
         process = boss.background("import", "c.jsonl", stdout=subprocess.PIPE, stderr=stderr)
+        stderr.close()  # So that reading fails, and does not hang, if the command ends too soon.
+        drawn = b""
+        while b"100%" not in drawn:
+            drawn += terminal.read(4096)
         assert process.stdout.readline() == "Imported 1 item in 1 conversation.\n"
-        assert b"100%" in terminal.read(4096)
 
 
 def test_a_runner_keeps_up_with_the_usual_places_after_one_opt_in(boss):
