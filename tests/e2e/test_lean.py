@@ -15,7 +15,7 @@ def test_an_idle_instance_loads_no_library_that_it_has_no_use_for(boss):
 
 def test_a_server_that_migrated_its_databases_has_not_loaded_alembic(boss):
     boss.environment["PYTHONPROFILEIMPORTTIME"] = "1"  # Python then logs each import.
-    boss.up()
+    boss.up(migrated=False)
 
     log = (boss.home / "logs" / "server.log").read_text()
     assert "sqlalchemy" in log and "alembic" not in log

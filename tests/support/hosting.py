@@ -10,6 +10,7 @@ from shiftboss_common.auth.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
 from shiftboss_common.loops import in_background
 from shiftboss_common.rpc.links import Link
 from shiftboss_common.rpc.serving import serve
+from tests.support import new_databases
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Host:
     """Starts services by name. One that is stopped and started again is found at its new port."""
 
     def __init__(self, home):
+        self._home = home
         self.signer = Signer.of(home)
         self.guard = Guard(self.signer)
         self._addresses = {}
@@ -50,6 +52,7 @@ class Host:
 
     async def start(self, name, opening):
         """Serve the Service that the context manager `opening` yields, and run its loops."""
+        new_databases.provide(self._home, name)
 
         @contextlib.asynccontextmanager
         async def serving():

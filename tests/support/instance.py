@@ -19,6 +19,7 @@ import psutil
 from shiftboss_cli.daemon import processes
 from shiftboss_common.home import Home
 from shiftboss_common.processes import signals
+from tests.support import new_databases
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 
 PROGRAM = Path(sys.executable).with_name("shiftboss")
@@ -85,7 +86,10 @@ class Instance:
         self._started.append(process)
         return process
 
-    def up(self):
+    def up(self, *, migrated=True):
+        """Start it. Without `migrated`, or with another installation, it makes its databases."""
+        if migrated and self.program == PROGRAM:
+            new_databases.provide(Home(self.home), *new_databases.SERVICES)
         self("up", "-d", "--port", 0, "--http-port", 0)
         return self
 

@@ -116,7 +116,7 @@ class Merge(_message.Message):
     """Why it was refused, for programs: MERGE_CONFLICT, CHECK_FAILED, BASE_FAILS, CHECK_NOT_RUN,
     WORK_CHANGED, UNRESOLVED_CONFLICT, RESOLUTION_NEEDS_REVIEW, PREDECESSOR_NOT_MERGED,
     AGENT_FAILED, MERGE_CANCELLED, UNCOMMITTED_CHANGES, CHECKOUT_BUSY, SIGNING_FAILED, NO_BASE,
-    RUNNER_OUTDATED or GIT_FAILED. Later releases add more.
+    NO_CHANGES, RUNNER_OUTDATED or GIT_FAILED. Later releases add more.
     """
     revert: _builtins.bool
     """Whether it takes the task's work back out of the base."""
