@@ -57,7 +57,7 @@ async def test_work_done_elsewhere_is_reviewed_and_merged_at_home(stack, reviewe
     assert "+++ b/app/c" in (await reviewer.diff(task)).patch
     await reviewer.merge(task)
     assert (repo / "app/b").read_text() + (repo / "app/c").read_text() == "23"
-    assert git(repo, "log", "-1", "--format=%an <%ae> %s", "main^") == "Ada <ada@example.com> B"
+    assert git(repo, "log", "-1", "--format=%an <%ae> %s", "main^2^") == "Ada <ada@example.com> B"
     await reviewer.torn_down(task)
     await eventually(lambda: branches(mini.mirror) == {"main"})
     assert not Path(task.worktree).exists()
