@@ -217,7 +217,8 @@ async def test_a_commit_at_home_beside_a_run_is_kept(stack, reviewer, repo, mini
     git(repo, "switch", "-q", "main")
     (tmp_path / "go").touch()
 
-    await reviewer.merge(await stack.ended(task))
+    task = await stack.ended(task)
+    await reviewer.merge(task, commit=(await reviewer.diff(task)).commit)
 
     assert (repo / "a").read_text() == "theirs"
     holder = "main" if path == "mine" else f"{task.branch}-from-laptop"
