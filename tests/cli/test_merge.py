@@ -180,7 +180,8 @@ def test_waiting_for_everything_follows_the_queue_and_not_its_checks(terminal):
 
 
 @pytest.mark.parametrize(
-    ("auto_merge", "run_ended", "status"), [(True, 1, 1), (False, 1, 0), (True, 3, 0)]
+    ("auto_merge", "run_ended", "status"),
+    [(True, 1, 1), (False, 1, 1), (True, 3, 0), (False, 3, 0)],
 )
 def test_wait_fails_for_an_earlier_refusal_only_of_the_last_runs_own_merge(
     terminal, auto_merge, run_ended, status

@@ -8,7 +8,11 @@ import pytest
 from shiftboss.scheduler.v1 import machines_pb2, merge_pb2, scheduler_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1 import review_pb2 as pb
 from shiftboss_common.contracts.task_states import in_merge_queue, is_archived
+from shiftboss_common.db.storage import open_database
+from shiftboss_common.loops import in_background
 from shiftboss_common.times import to_timestamp
+from shiftboss_scheduler.restoring import adapt_data
+from shiftboss_scheduler.service import MIGRATIONS
 from tests.scheduler.branch_statuses import branch_status
 from tests.scheduler.model_repo import ModelRepo, tree_of
 from tests.support.checks import eventually, refused
@@ -170,7 +174,10 @@ async def test_late_files_land_only_if_their_commit_is_named(rig, repo):
         await merge(rig, "2", commit="--all")
     assert not (await rig.get("1")).HasField("merge")
 
-    await merge(rig, "2", commit=(await enqueue(rig, "2", validate_only=True))[-1].commit)
+    commit = (await enqueue(rig, "2", validate_only=True))[-1].commit
+    with refused("FAILED_PRECONDITION", "Task 1 would come along"):
+        await merge(rig, "2", commit=commit)
+    await merge(rig, "2", commit=commit, predecessor_commits={"1": "c1c1c1c"})
     assert repo.base == ["1", "2"]
 
 
@@ -213,6 +220,73 @@ async def test_a_failure_goes_back_with_its_output_for_three_rounds(rig, repo):
         assert "1 failed" in (await repo.mend("1", run_count, "a")).order.message.text
     [entry] = await left(rig, "1")
     assert entry.refusal == "CHECK_FAILED" and "sent back 3 times" in entry.reason
+
+
+@pytest.mark.parametrize(
+    ("action", "fields"),
+    [
+        (lambda rig: rig.reviews.CancelMerge(pb.CancelMergeRequest(id="1")), {"auto_merge": True}),
+        (lambda rig: rig.send("1", "also rewrite the parser"), {}),
+    ],
+    ids=["cancel", "send"],
+)
+async def test_a_task_that_a_person_takes_over_from_a_send_back_stays_out(
+    rig, repo, action, fields
+):
+    repo.conflicts = lambda id, ids: ["a"]
+    await rig.finish("a", **fields)
+    await enqueue(rig, "1", send_back=True)
+    await in_state(rig, "1", "SENT_BACK")
+    await action(rig)
+    await repo.mend("1", 2, "a")
+    assert (await rig.get("1")).merge.state == merge_pb2.MERGE_STATE_REFUSED
+
+
+async def test_a_machine_that_breaks_after_a_landing_blames_one_task_at_most(rig, repo):
+    await finish(rig, 4)
+    await merge(rig, "1")
+    repo.passes = lambda ids: False
+    await enqueue(rig, "2", "3", "4")
+    refusals = [entry.refusal for entry in await left(rig, "2", "3", "4")]
+    assert refusals == ["CHECK_FAILED", "BASE_FAILS", "BASE_FAILS"]
+
+
+async def test_tasks_that_need_different_machines_share_no_check(rig):
+    await rig.in_a_repository(capabilities=["gpu", "macos"])
+    repo = ModelRepo(rig)
+    await rig.finish("a", needs=["gpu"])
+    await rig.finish("b", needs=["macos"])
+    async with in_background(repo.run):
+        await enqueue(rig, "1", "2")
+        await left(rig, "1", "2")
+    assert [check.needs for check in repo.checks] == [["gpu"], ["macos"]]
+
+
+async def test_a_check_keeps_no_secret_of_its_tasks(rig, repo):
+    repo.check = ""
+    await rig.finish("a", env={"TOKEN": "very-secret"}, check=f"echo {'x' * 1000} very-secret")
+    await merge(rig, "1")
+    assert repo.checks[0].prompt.endswith("very-secret")
+    assert (await rig.get(repo.checks[0].id)).prompt.endswith("x [masked]")
+
+
+async def test_a_restore_empties_the_queue(rig, repo):
+    await rig.finish("a")
+    repo.holds = {"LAND_MERGES"}
+    await enqueue(rig, "1")
+    await in_state(rig, "1", "LANDING")
+    await rig.stop_scheduler()
+    async with open_database(rig.home.database("scheduler"), MIGRATIONS) as database:
+        await adapt_data(database, rig.clock, {})
+    await rig.restart_scheduler()
+    assert not await listed(rig) and "backup" in (await rig.get("1")).merge.reason
+
+
+async def test_a_task_is_not_sent_back_without_a_predecessor_that_is_still_wanted(rig, repo):
+    await rig.finish("a")
+    await rig.finish("b", after=["1"])
+    with refused("FAILED_PRECONDITION", "builds on task 1"):
+        await rig.reviews.SendBackTask(pb.SendBackTaskRequest(id="2"))
 
 
 async def test_a_task_whose_agent_fails_leaves_the_queue(rig, repo):

@@ -82,9 +82,14 @@ def command(
     ready = [one.task.id for one in previews if not (one.problem or one.brought_by)]
     for refused in (one for one in previews if one.problem and not one.brought_by):
         remark(f"Error: {refused.problem}")
-    conflicting = merge.run(ready, options, wait=not no_wait)
+    ended = merge.run(ready, options, wait=not no_wait)
+    conflicting = [task for task in ended if task.merge.refusal == "MERGE_CONFLICT"]
     if not (send_back or yes) and (again := [t.id for t in conflicting if _wants_send_back(t)]):
         options.send_back = True
+        for task in ended:
+            waited = task.merge.refusal == "PREDECESSOR_NOT_MERGED"
+            if waited and not set(again).isdisjoint(task.merge.after):
+                again.append(task.id)
         merge.run(again, options, wait=True)
     if merge.unmerged or any(one.problem for one in previews):
         sys.exit(1)
@@ -107,7 +112,7 @@ class _Merge:
         self.unmerged: set[str] = set()
 
     def run(self, ids: Sequence[str], options: MergeOptions, *, wait: bool) -> list[Task]:
-        """Merge the tasks, and return those that were refused for a conflict."""
+        """Merge the tasks, and return those that left the queue, in the order that they joined."""
         outcomes = _batch_merge(self._client, ids, self._commits, options) if ids else []
         queued = [outcome.task.id for outcome in outcomes if outcome.queued]
         self.unmerged -= {*queued}
@@ -122,11 +127,11 @@ class _Merge:
                 for id in queued:
                     self._print(id)
                 return []
-            ended = []
+            ended = {}
             for task in Waiter(self._client, queued).until_out_of_queue():
                 self._report_end(task)
-                ended.append(task)
-        return [task for task in ended if task.merge.refusal == "MERGE_CONFLICT"]
+                ended[task.id] = task
+        return [ended[id] for id in queued if id in ended]
 
     def _report_not_queued(self, outcome: MergeOutcome) -> None:
         task, id = outcome.task, outcome.task.id

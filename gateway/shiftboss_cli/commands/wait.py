@@ -32,9 +32,7 @@ def command(client: Client, ids: tuple[str, ...]) -> None:
         if not wants_json():
             outcome = state_cell(task).text
             remark(f"Task {task.id} {outcome}{': ' if task.end_reason else '.'}{task.end_reason}")
-        has_entry = task.HasField("merge") and (
-            waiter.saw_in_queue(task) or _has_automatic_result(task)
-        )
+        has_entry = task.HasField("merge") and (waiter.saw_in_queue(task) or _has_result(task))
         failed |= (has_entry and not report_end(task)) or task.state != TASK_STATE_SUCCEEDED
     if wants_json():
         print_json(ListTasksResponse(tasks=ended, total_size=len(ended)))
@@ -49,7 +47,10 @@ def _everything(client: Client) -> list[str]:
     return [task.id for task in tasks if not is_merge_check(task)]
 
 
-def _has_automatic_result(task: Task) -> bool:
-    """Return whether the task has --merge, and its entry says how its last run's work fared."""
-    landed = task.merge.state == MERGE_STATE_LANDED and is_merged(task)
-    return task.auto_merge and not task.merge.revert and (landed or was_refused(task))
+def _has_result(task: Task) -> bool:
+    """Return whether the task's entry says how its last run's work fared."""
+    entry = task.merge
+    if task.auto_merge and entry.state == MERGE_STATE_LANDED:
+        return is_merged(task) and not entry.revert
+    is_current = entry.end_time.ToMicroseconds() >= task.end_time.ToMicroseconds()
+    return was_refused(task) and is_current and not entry.revert

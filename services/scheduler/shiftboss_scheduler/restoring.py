@@ -13,6 +13,7 @@ from shiftboss_scheduler.decide.model import Policy
 from shiftboss_scheduler.depot.repositories import Repositories
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.fleet.registry import Fleet, own_name
+from shiftboss_scheduler.merges import entries
 from shiftboss_scheduler.notify import sources, targets
 from shiftboss_scheduler.store import machines, runs, tasks, workspaces
 
@@ -21,6 +22,7 @@ async def adapt_data(database: Database, clock: Clock, moves: Mapping[str, str])
     def work(tx: Transaction) -> None:
         _mark_runs_as_restored(tx)
         _rewrite_moved_paths(tx, moves)
+        entries.refuse_all_restored(tx)
         # Pending notifications may have been sent since the backup. Each target starts anew at the
         # release.
         targets.keep_only(tx.db, (), sources.present(tx.db), tx.now)

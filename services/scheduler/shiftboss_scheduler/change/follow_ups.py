@@ -3,8 +3,9 @@
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import approval_pb2, scheduler_pb2
+from shiftboss.scheduler.v1.merge_pb2 import MERGE_STATE_SENT_BACK
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
-from shiftboss.scheduler.v1.pause_pb2 import Actor
+from shiftboss.scheduler.v1.pause_pb2 import ACTOR_SCHEDULER, Actor
 from shiftboss.scheduler.v1.scheduler_pb2 import DeleteMessageRequest, SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import ENDED
@@ -16,7 +17,7 @@ from shiftboss_common.errors import (
 )
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import approvals, lifecycle, saving
+from shiftboss_scheduler.change import approvals, continuations, lifecycle, merge_entries, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.store import messages, runs, tasks
@@ -35,6 +36,10 @@ def send(tx: Transaction, request: SendMessageRequest, actor: Actor.ValueType) -
     check_can_send(tx, task, request.text)
     if key:
         tasks.remember_request(tx.db, key, [task.id])
+    if task.merge.state == MERGE_STATE_SENT_BACK and actor != ACTOR_SCHEDULER:
+        reason = f"Task {task.id} was given more to do, so it left the merge queue."
+        merge_entries.leave(tx, task, "WORK_CHANGED", reason)
+        saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, reason)
     sent = to_timestamp(tx.now)
     messages.add(
         tx.db,
@@ -106,6 +111,7 @@ def check_can_send(tx: Transaction, task: Task, text: str) -> None:
     lifecycle.check_not_stopped(task)
     if task.state in ENDED:
         lifecycle.check_queue_has_room(tx, 1)
+        continuations.check_free(tx, task)
     elif task.HasField("cancel_time"):
         raise FailedPrecondition(
             f"Task {task.id} is being cancelled; send the message once it has ended.",

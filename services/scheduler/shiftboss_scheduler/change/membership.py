@@ -6,7 +6,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.units import format_duration
-from shiftboss_scheduler.change import moves, repo_sync, reports, saving
+from shiftboss_scheduler.change import merge_entries, moves, repo_sync, reports, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.fleet.registry import machine_named, own_name
 from shiftboss_scheduler.notify import machine_notices
@@ -103,6 +103,7 @@ def remove(tx: Transaction, name: str) -> None:
     check_removable(tx, name)
     tx.remove_machine(name)
     repo_jobs.forget_machine(tx.db, name, repo_sync.KINDS)
+    merge_entries.wake(tx)  # An entry may be waiting for the machine's work.
     reason = f"{name} was removed."
     for run in runs.on_machine(tx.db, name):
         reports.give_up(tx, run, reason, task_pb2.FAILURE_CODE_MACHINE_LOST)

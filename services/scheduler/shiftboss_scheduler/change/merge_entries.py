@@ -63,7 +63,7 @@ def check_not_landing(task: Task) -> None:
         )
 
 
-def wake(tx: Transaction, project: str) -> None:
-    """Have a project's queues look at their entries again. One may wait for a task in another."""
+def wake(tx: Transaction, project: str = "") -> None:
+    """Have the queues of a project, or of all, look at their entries again."""
     for queue in merges.queues_in_use(tx.db, project):
         repo_queue.add(tx, REPO_OP_KIND_PLAN_MERGES, queue)

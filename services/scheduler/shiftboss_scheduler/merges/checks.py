@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from shiftboss.scheduler.v1 import merge_pb2, pause_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.merge_pb2 import MergeCheck
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_secrets import masker_of
 from shiftboss_common.contracts.task_states import ENDED, in_merge_queue
 from shiftboss_common.text.plain import listing, one_line
 from shiftboss_scheduler.change import admission, lifecycle, work
@@ -43,6 +44,11 @@ def command_for(tx: Transaction, task: Task, project_check: str) -> str:
     return project_check or own
 
 
+def place_for(tx: Transaction, task: Task) -> tuple[list[str], str]:
+    """Return the capabilities that an entry's check needs, and the machine that it is pinned to."""
+    return list(task.needs), task.pinned_machine if task.pinned_machine in tx.machines else ""
+
+
 def verdict_on(tx: Transaction, queue: MergeQueue, task: Task, tree: str, command: str) -> Verdict:
     """Return what is known of a tree, counting the check that the task ran on its own work."""
     known, result = check_results.verdict(tx.db, queue.id, tree, command), task.check_result
@@ -63,7 +69,8 @@ def start(
     checked: MergeCheck,
 ) -> None:
     whole = [tasks.with_inputs(tx.db, task) for task in waiting]
-    first, pins = whole[0], {task.pinned_machine for task in whole}
+    first = whole[0]
+    needs, pinned_machine = place_for(tx, first)
     names = _named(waiting) if move.count else ""
     title = f"Check {queue.base}{' with ' * bool(names)}{names}{' again' * move.confirms}"
     task = Task(
@@ -82,8 +89,8 @@ def start(
         # Only the variables that all the tasks share, so that none gets another's secrets.
         env={k: v for k, v in first.env.items() if all(t.env.get(k) == v for t in whole)},
         secrets=sorted({secret for task in whole for secret in task.secrets}),
-        needs=sorted({need for task in whole for need in task.needs}),
-        pinned_machine=pins.pop() if len(pins) == 1 else "",
+        needs=needs,
+        pinned_machine=pinned_machine,
         merge_check=checked,
     )
     task.timeout.FromTimedelta(max(_TIMEOUT, *(one.timeout.ToTimedelta() for one in whole)))
@@ -106,9 +113,9 @@ def collect(tx: Transaction, queue: MergeQueue) -> bool:
             if len(waiting) < len(check.merge_check.tasks):  # What it checks will never land.
                 lifecycle.cancel(tx, check.id, pause_pb2.ACTOR_SCHEDULER)
             return True
-        _record(tx, queue, tasks.with_inputs(tx.db, check), waiting)
-        # Deleting a task must leave no copy of its variables.
-        tasks.save_inputs(tx.db, check.id, Task(prompt=check.prompt))
+        _record(tx, queue, whole := tasks.with_inputs(tx.db, check), waiting)
+        # Deleting a task must leave no copy of its variables or secrets.
+        tasks.save_inputs(tx.db, check.id, Task(prompt=masker_of(whole).mask(whole.prompt)))
     queue.check_task = None
     merges.save_queue(tx.db, queue)
     return False

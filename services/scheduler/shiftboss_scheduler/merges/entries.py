@@ -12,6 +12,8 @@ from shiftboss_scheduler.merges.predecessors import Ancestry, why_left_out
 from shiftboss_scheduler.store import merges, tasks
 from shiftboss_scheduler.store.merges import MergeQueue
 
+_MAX_OPERATION_BYTES = 2 << 20  # Half of the largest gRPC message.
+
 
 def of_queue(tx: Transaction, queue_id: int) -> list[Task]:
     return [tasks.get(tx.db, id) for id in merges.entries(tx.db, queue_id)]
@@ -37,9 +39,21 @@ def refuse(tx: Transaction, task: Task, refusal: str, reason: str) -> None:
     saving.record(tx, task, TASK_EVENT_KIND_UPDATED, reason)
 
 
+def refuse_all_restored(tx: Transaction) -> None:
+    """Empty the queues of a backup, whose entries may have been cancelled or reverted since."""
+    for id in merges.queues_in_use(tx.db):
+        queue = merges.get_queue(tx.db, id)
+        queue.landing_tree = ""
+        merges.save_queue(tx.db, queue)
+        for task in of_queue(tx, id):
+            task.auto_merge = False
+            reason = f"Task {task.id} left the merge queue when a backup was restored; ask again."
+            refuse(tx, task, "MERGE_CANCELLED", reason)
+
+
 def reconcile(tx: Transaction, queue: MergeQueue) -> list[Task]:
     """Bring the entries up to date with their tasks. Return those that can be planned, in order."""
-    ready: dict[str, Task] = {}
+    ready, room = dict[str, Task](), _MAX_OPERATION_BYTES
     branches = {
         task.branch: task.id
         for other in merges.queues_in_use(tx.db, queue.project)
@@ -58,11 +72,18 @@ def reconcile(tx: Transaction, queue: MergeQueue) -> list[Task]:
             wait = f"It waits for {task.unsent_machine} to send its latest work."
         if not in_merge_queue(task):
             continue
-        if wait or len(ready) == MAX_BATCH:
+        if wait or len(ready) == MAX_BATCH or room < 0:
             move_to(tx, task, merge_pb2.MERGE_STATE_QUEUED, wait)
         else:
             ready[task.id] = task
+            room -= _size_in_operation(tx, task)
     return list(ready.values())
+
+
+def _size_in_operation(tx: Transaction, task: Task) -> int:
+    if task.env_names or task.has_secrets:
+        task = tasks.with_inputs(tx.db, task)
+    return task.ByteSize() - len(task.prompt.encode())
 
 
 def _follow_task(tx: Transaction, task: Task, queue: MergeQueue) -> bool:

@@ -14,10 +14,10 @@ from shiftboss.scheduler.v1.merge_pb2 import MergeOptions
 from shiftboss.scheduler.v1.review_pb2 import BatchMergeTasksRequest, MergeOutcome
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.contracts.task_states import in_merge_queue, is_merged, is_reverted
+from shiftboss_common.contracts.task_states import ENDED, in_merge_queue, is_merged, is_reverted
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.text.plain import files_named, one_line
-from shiftboss_scheduler.change import lifecycle, merge_entries, saving, work
+from shiftboss_scheduler.change import merge_entries, saving, work
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.merges import entries
 from shiftboss_scheduler.merges.predecessors import Ancestry, why_left_out
@@ -37,9 +37,11 @@ class Candidate:
     after: list[str]  # The nearest candidates that it builds on.
     op: RepoOp | None = None  # The preview to ask of its runner, if it needs one.
     preview: RepoOpResult = field(default_factory=RepoOpResult)
+    culprit: "Candidate | None" = None  # The predecessor whose problem it is refused for.
 
     def refuse(self, problem: str, reason: str) -> None:
         self.outcome.problem, self.outcome.problem_reason = problem, reason or "GIT_FAILED"
+        self.outcome.queued = False
 
 
 def candidates(tx: Transaction, request: BatchMergeTasksRequest) -> list[Candidate]:
@@ -77,7 +79,8 @@ def admit(
     """Queue the candidates that their previews allow."""
     by_id = {candidate.id: candidate for candidate in found}
     for candidate in found:
-        _judge(tx, candidate, by_id, request)
+        _judge(tx, candidate, request)
+        _follow_predecessors(tx, candidate, by_id)
     # A predecessor comes along only for a task that can itself go ahead.
     wanted: set[str] = set()
     for candidate in reversed(found):
@@ -120,6 +123,7 @@ def cancel(tx: Transaction, id: str) -> None:
             reason="NOT_IN_MERGE_QUEUE",
         )
     merge_entries.check_not_landing(task)
+    task.auto_merge &= task.HasField("end_time")  # Or the run that is under way would queue it.
     entries.refuse(tx, task, "MERGE_CANCELLED", f"Task {id} was taken out of the merge queue.")
 
 
@@ -161,60 +165,69 @@ def _with_preview(
     return candidate
 
 
-def _judge(
-    tx: Transaction,
-    candidate: Candidate,
-    by_id: Mapping[str, Candidate],
-    request: BatchMergeTasksRequest,
+def _judge(tx: Transaction, candidate: Candidate, request: BatchMergeTasksRequest) -> None:
+    """Record a candidate's preview, and decide whether it can itself be queued."""
+    if not (op := candidate.op):
+        return
+    outcome, preview = candidate.outcome, candidate.preview
+    work.record_result(tx, op, preview)
+    task = tasks.get(tx.db, candidate.id)
+    outcome.commit, outcome.late_paths[:] = preview.commit, preview.late_paths
+    has_work = bool(preview.late_paths or not is_merged(task)) and preview.size.file_count > 0
+    if preview.problem:
+        candidate.refuse(preview.problem, preview.problem_reason)
+    elif task.run_count != op.task.run_count or task.state not in ENDED:
+        candidate.refuse(f"Task {task.id} runs again; merge it once it has ended.", "WORK_CHANGED")
+    # Uncommitted changes may be the resolution. If not, the plan refuses the task.
+    elif (paths := task.changes.unresolved_paths) and not preview.late_paths:
+        problem = (
+            f"Task {task.id} left a conflict unresolved in {files_named(paths)}; have it finish"
+            f' with `shiftboss send {task.id} "Resolve the conflicts"`, or mend its worktree.'
+        )
+        candidate.refuse(problem, "UNRESOLVED_CONFLICT")
+    elif has_work and not request.validate_only and (why := _why_unseen(task, candidate, request)):
+        candidate.refuse(why, "WORK_CHANGED")
+    else:
+        outcome.queued = has_work
+
+
+def _why_unseen(task: Task, candidate: Candidate, request: BatchMergeTasksRequest) -> str:
+    """Return why the caller may not have seen the work that a candidate would land, or ""."""
+    bringer = candidate.outcome.brought_by
+    if bringer and (why := why_left_out(task, task.base)):
+        return f"Task {task.id} {why} now; merge task {bringer} again to land it without that."
+    if request.commits.get(task.id):
+        return ""
+    if late := candidate.preview.late_paths:
+        return (
+            f"Task {task.id} has changed since it ended, in {files_named(late)}; read its diff, and"
+            " name the diff's commit in the merge."
+        )
+    if request.commits.get(bringer) and not in_merge_queue(task):
+        return (
+            f"Task {task.id} would come along, and the merge names no commit for it; read its diff,"
+            " and name the diff's commit too."
+        )
+    return ""
+
+
+def _follow_predecessors(
+    tx: Transaction, candidate: Candidate, by_id: Mapping[str, Candidate]
 ) -> None:
-    """Record a candidate's preview, and decide whether it can be queued."""
-    id, outcome, preview = candidate.id, candidate.outcome, candidate.preview
-    if candidate.op:
-        work.record_result(tx, candidate.op, preview)
-        outcome.commit, outcome.late_paths[:] = preview.commit, preview.late_paths
-        task = tasks.get(tx.db, id)
-        if preview.problem:
-            candidate.refuse(preview.problem, preview.problem_reason)
-        elif task.run_count != candidate.op.task.run_count or not task.HasField("end_time"):
-            state = lifecycle.state_text(task)
-            candidate.refuse(
-                f"Task {id} {state} again; merge it once it has ended.", "WORK_CHANGED"
-            )
-        elif paths := task.changes.unresolved_paths:
-            problem = (
-                f"Task {id} left a conflict unresolved in {files_named(paths)}; have it finish"
-                f' with `shiftboss send {id} "Resolve the conflicts"`, or mend its worktree.'
-            )
-            if not preview.late_paths:  # Else the uncommitted changes may be the resolution.
-                candidate.refuse(problem, "UNRESOLVED_CONFLICT")
-        unseen = not (request.validate_only or candidate.op.reviewed_commit)
-        if preview.late_paths and unseen and not outcome.problem:
-            problem = (
-                f"Task {id} has changed since it ended, in {files_named(preview.late_paths)}; read"
-                " its diff, and name the diff's commit in the merge."
-            )
-            candidate.refuse(problem, "WORK_CHANGED")
-        outcome.queued = bool(preview.size.file_count) and not (
-            is_merged(task) and not preview.late_paths
-        )
+    """Refuse a candidate if one that it builds on is refused."""
     # The predecessors of one that needs no merging take its place.
-    nearest = (by_id[other] for other in candidate.after)
-    candidate.after = list(
-        dict.fromkeys(
-            id
-            for one in nearest
-            for id in ([one.id] if one.outcome.queued or one.outcome.problem else one.after)
-        )
-    )
-    refused = next((by_id[one] for one in candidate.after if by_id[one].outcome.problem), None)
-    if refused and not (outcome.problem or is_merged(tasks.get(tx.db, id))):
-        cause = refused.outcome.problem.partition(" which cannot be merged. ")[2]
+    after: dict[str, None] = {}
+    for one in (by_id[id] for id in candidate.after):
+        after |= dict.fromkeys([one.id] if one.outcome.queued or one.outcome.problem else one.after)
+    candidate.after = list(after)
+    refused = next((by_id[id] for id in after if by_id[id].outcome.problem), None)
+    if refused and not (candidate.outcome.problem or is_merged(tasks.get(tx.db, candidate.id))):
+        candidate.culprit = culprit = refused.culprit or refused
         candidate.refuse(
-            f"Task {id} builds on task {refused.id}, which cannot be merged."
-            f" {cause or refused.outcome.problem}",
-            refused.outcome.problem_reason,
+            f"Task {candidate.id} builds on task {culprit.id}, which cannot be merged."
+            f" {culprit.outcome.problem}",
+            culprit.outcome.problem_reason,
         )
-    outcome.queued &= not outcome.problem
 
 
 def _enqueue(tx: Transaction, task: Task, options: MergeOptions, after: Sequence[str]) -> None:

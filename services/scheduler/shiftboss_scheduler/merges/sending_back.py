@@ -17,6 +17,7 @@ from shiftboss_common.text.plain import one_line
 from shiftboss_scheduler.change import follow_ups, lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
+from shiftboss_scheduler.merges.predecessors import Ancestry
 from shiftboss_scheduler.store import tasks
 from shiftboss_scheduler.validate.request_keys import scoped_request_id
 
@@ -36,6 +37,13 @@ def on_request(tx: Transaction, request: SendBackTaskRequest) -> None:
         raise FailedPrecondition(
             f"Task {task.id} {lifecycle.state_text(task)}; wait for its end, or cancel it.",
             reason="TASK_NOT_FINISHED",
+        )
+    if (found := Ancestry(tx).describe(task)) and found.tasks:
+        raise FailedPrecondition(
+            f"Task {task.id} builds on task {found.tasks[-1]}, whose work it would lose on the"
+            f" present {task.base}; merge that first, or use"
+            f" `shiftboss merge {task.id} --send-back`.",
+            reason="PREDECESSOR_NOT_MERGED",
         )
     text = conflict_message(tx, task, ())
     follow_ups.check_can_send(tx, task, text)

@@ -126,9 +126,14 @@ def _check_or_land(
     """Make the next move on the entries that apply cleanly. Return the ids of those it moves."""
     project_check = workspaces.get_project(tx.db, queue.project).check or plan.check
     command = checks.command_for(tx, clean[0].task, project_check)
-    batch = list(
-        takewhile(lambda one: checks.command_for(tx, one.task, project_check) == command, clean)
-    )
+
+    def can_share_check(one: _Planned) -> bool:
+        same_command = checks.command_for(tx, one.task, project_check) == command
+        return same_command and checks.place_for(tx, one.task) == checks.place_for(
+            tx, clean[0].task
+        )
+
+    batch = list(takewhile(can_share_check, clean))
     verdicts = [
         checks.verdict_on(tx, queue, task, step.tree, command)
         if command and step.tree != plan.base_tree
@@ -163,6 +168,8 @@ def _check_or_land(
             check = check_results.last_check_task(tx.db, queue.id, batch[0].step.tree, command)
             refusals.breaks_check(tx, moved[0], check)
             _note_outcome(tx, queue, "1")
+            # The machine may have broken since the base passed, which must not cost every entry.
+            check_results.forget_passes_before_failures(tx.db, queue.id, plan.base_tree)
             check_results.forget_failures(tx.db, queue.id)
         case BaseFails(count):
             moved = moved[:count]

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, func, insert, select
 
 from shiftboss_common.db.prepared import Prepared
 from shiftboss_scheduler.decide.merge_batches import Verdict
@@ -38,6 +38,13 @@ def last_check_task(db: Connection, queue_id: int, tree: str, command: str) -> i
 
 def forget_failures(db: Connection, queue_id: int) -> None:
     db.execute(delete(CHECK_RESULTS).where(_c.queue_id == queue_id, _c.passed.is_(False)))
+
+
+def forget_passes_before_failures(db: Connection, queue_id: int, tree: str) -> None:
+    """Forget that a tree passed, unless it has since the first failure that is on record."""
+    own = _c.queue_id == queue_id
+    first = db.scalar(select(func.min(_c.number)).where(own, _c.passed.is_(False)))
+    db.execute(delete(CHECK_RESULTS).where(own, _c.tree == tree, _c.number < first))
 
 
 def _key(queue_id: int, tree: str, command: str) -> dict[str, object]:

@@ -9,7 +9,7 @@ from shiftboss_scheduler.store.tables import MERGE_QUEUES, MERGES
 
 _q, _m = MERGE_QUEUES.c, MERGES.c
 _IN_USE = Prepared("""
-    SELECT id FROM merge_queues WHERE project = :project AND (
+    SELECT id FROM merge_queues WHERE :project IN (project, '') AND (
         check_task IS NOT NULL
         OR EXISTS (SELECT 1 FROM merges WHERE ended = 0 AND queue_id = merge_queues.id)
     )
@@ -42,7 +42,8 @@ def open_queue(db: Connection, project: str, base: str) -> int:
     return int(db.scalars(select(_q.id).where(_q.project == project, _q.base == base)).one())
 
 
-def queues_in_use(db: Connection, project: str) -> list[int]:
+def queues_in_use(db: Connection, project: str = "") -> list[int]:
+    """Return the ids of the queues that have entries or a check, in one project or in all."""
     return [id for (id,) in _IN_USE(db, {"project": project})]
 
 

@@ -306,7 +306,7 @@ class MergeTaskRequest(_message.Message):
     """Returns as soon as the task is in the queue."""
     @_builtins.property
     def predecessor_commits(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """The same for the predecessors that come along, by id."""
+        """The same for the predecessors that come along, by id. With `commit`, it must name them all."""
 
     @_builtins.property
     def options(self) -> _merge_pb2.MergeOptions:
