@@ -4,6 +4,7 @@ import os
 import shutil
 from dataclasses import dataclass
 
+from shiftboss.scheduler.v1.merge_pb2 import MERGE_STYLE_SQUASH
 from tests.chaos.box import ROOT
 from tests.chaos.running import PATIENCE_SECONDS
 
@@ -87,9 +88,9 @@ BREAKS = {
         {"if verdict.passed]": "if verdict.passed or verdict.failure_count]"},
     ),
     "only what was shown lands": Break(
-        "a task lands with all that its branch has gained since its chain began",
+        "a task lands with the last commit of its predecessor, even a rejected one",
         f"{_RUNNER}/repo_ops/merges/entries.py",
-        {"return merge.work.start_commit, merge": 'return f"{self.work.refs}root", merge'},
+        {"start_commit, merge.work": 'start_commit + "~" * len(self.task.after), merge.work'},
     ),
     "each task lands once or not at all": Break(
         "a landing is made again, as if its answer had been lost",
@@ -99,7 +100,11 @@ BREAKS = {
         await _write_and_move(repos, first, pending, base)
         await _write_and_move(repos, first, pending[-1:], await entries.base_of(git, first))
 """,
-            "if item.tree != tip.tree:": "if True:",
+            # Only a squash writes a commit that changes nothing.
+            "        if item.tree != tip.tree:\n": f"""\
+        merge.options.style = {MERGE_STYLE_SQUASH}
+        if True:
+""",
         },
     ),
     "no command run twice": Break(
