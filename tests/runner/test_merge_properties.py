@@ -11,8 +11,8 @@ import pytest
 from tests.runner.random_merges import RandomUser
 from tests.support import landings
 
-QUICK = (1, 2)
-SLOW = range(3, 3 + int(os.environ.get("MERGE_SEEDS", "12")))
+QUICK = (3, 4)  # Each rejects a predecessor, and merges what builds on it.
+SLOW = range(5, 5 + int(os.environ.get("MERGE_SEEDS", "12")))
 HISTORIES = [
     *((seed, 1) for seed in QUICK),
     *(pytest.param(seed, 3, marks=[pytest.mark.slow, pytest.mark.timeout(600)]) for seed in SLOW),
