@@ -22,13 +22,19 @@ FROM_CONDA = {
     "grpcurl": "grpcurl=1.9.3",
     "pueue": "pueue=4.0.3",
     "rg": "ripgrep=15.2.0",
+    "git-lfs": "git-lfs=3.7.1",
+    "lefthook": "lefthook=2.1.4",
+    "pre-commit": "pre-commit=4.7.0",
+    "uv": "uv=0.12.21",
     "newest-python": "python=3.15",
+    "newest-git": "git=2.56",
     "oldest-git": "git=2.38",
     # 3.35 will do too, but a Python that was built with a later one cannot load it.
     "oldest-sqlite": "sqlite=3.36",
 }
 _CONDA_FILES = {
     "newest-python": "bin/python",
+    "newest-git": "bin/git",
     "oldest-git": "bin/git",
     "oldest-sqlite": "lib/libsqlite3.so.0",
 }
@@ -42,6 +48,13 @@ FROM_NPM = {
     "gemini": ("@google/gemini-cli@0.72.0", ".bin/gemini"),
     "opencode": ("opencode-ai@1.19.5", f"opencode-linux-{_OPENCODE_BUILD}/bin/opencode"),
 }
+# For the projects in tests. A path that ends in a package's name is its folder, which a project can
+# depend on with "file:", and so install without a network.
+_PROJECT_TOOLS = {
+    "husky": ("husky@9.1.7", "husky"),
+    "husky-8": ("husky@8.0.3", "husky"),
+    "pnpm": ("pnpm@10.18.0", ".bin/pnpm"),
+}
 
 
 class Unavailable(Exception):
@@ -52,8 +65,10 @@ def installed(name):
     """Return a tool's program, installing it if it is missing."""
     if name == "typescript":
         return _example_packages() / ".bin" / "tsc"
-    if name in FROM_NPM:
-        package, program = FROM_NPM[name]
+    if name == "npm":
+        return Path(shutil.which("npm", path=_path_with_node()))
+    if from_npm := (FROM_NPM | _PROJECT_TOOLS).get(name):
+        package, program = from_npm
         return once(package, _npm_install) / "node_modules" / program
     if name in _ANY_VERSION and (program := _on_this_machine(name)):
         return Path(program)
@@ -111,8 +126,12 @@ def _npm_install(package, folder):
     npm(package, folder, package)
 
 
+def _path_with_node():
+    return f"{installed('node').parent}{os.pathsep}{os.environ['PATH']}"
+
+
 def npm(package, folder, *wanted):
-    path = f"{installed('node').parent}{os.pathsep}{os.environ['PATH']}"
+    path = _path_with_node()
     # With no install scripts, none of an agent's code runs while it could reach the network.
     options = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
     _run(package, ["npm", "install", *options, "--prefix", folder, *wanted], PATH=path)
