@@ -262,6 +262,15 @@ async def test_tasks_that_need_different_machines_share_no_check(rig):
     assert [check.needs for check in repo.checks] == [["gpu"], ["macos"]]
 
 
+async def test_a_check_follows_its_tasks_pin_unless_that_machine_is_drained(rig, repo):
+    await finish(rig, 2, pinned_machine="laptop")
+    await merge(rig, "1")
+    await rig.machines.DrainMachine(machines_pb2.DrainMachineRequest(name="laptop"))
+    await enqueue(rig, "2")
+    second = await rig.get((await in_state(rig, "2", "CHECKING")).merge.check_task)
+    assert (repo.checks[0].pinned_machine, second.pinned_machine) == ("laptop", "")
+
+
 async def test_a_check_keeps_no_secret_of_its_tasks(rig, repo):
     repo.check = ""
     await rig.finish("a", env={"TOKEN": "very-secret"}, check=f"echo {'x' * 1000} very-secret")

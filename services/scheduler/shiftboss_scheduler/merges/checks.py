@@ -45,8 +45,13 @@ def command_for(tx: Transaction, task: Task, project_check: str) -> str:
 
 
 def place_for(tx: Transaction, task: Task) -> tuple[list[str], str]:
-    """Return the capabilities that an entry's check needs, and the machine that it is pinned to."""
-    return list(task.needs), task.pinned_machine if task.pinned_machine in tx.machines else ""
+    """Return the capabilities that an entry's check needs, and the machine that it is pinned to.
+
+    The task's own machine may be the only one with its tools, but the queue does not wait for it.
+    """
+    pinned = tx.machines.get(task.pinned_machine)
+    is_usable = pinned and pinned.connection and not pinned.machine.drained
+    return list(task.needs), task.pinned_machine if is_usable else ""
 
 
 def verdict_on(tx: Transaction, queue: MergeQueue, task: Task, tree: str, command: str) -> Verdict:
