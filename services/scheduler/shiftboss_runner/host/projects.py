@@ -1,6 +1,5 @@
 """Finds the project that a directory is in, and reads its .shiftboss.toml."""
 
-import contextlib
 import os
 import re
 from dataclasses import dataclass, field, fields
@@ -11,13 +10,13 @@ from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.settings import NAME
 from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_common.text.toml_files import Lines, decode_text, read_toml
+from shiftboss_runner.host import layouts
 
 FILE = ".shiftboss.toml"
 _BRANCH = re.compile(r"(?!-)[^\x00-\x20\x7f~^:?*\[\\]{1,255}")
 _MAX_NEEDS = 20
 _MAX_CHECK_RETRIES = 20
 _MAX_COMMAND_CHARACTERS = 10_000
-_MAX_POINTER_BYTES = 8192
 
 
 @dataclass(frozen=True)
@@ -34,26 +33,7 @@ class ProjectFile:
 
 
 def project_directory(directory: str) -> Path:
-    return locate(directory)[1]
-
-
-def locate(directory: str) -> tuple[Path | None, Path]:
-    """Return the top of the directory's checkout, if any, and its project.
-
-    This reads git's files directly, since starting git would slow every new task.
-    """
-    start = Path(os.path.realpath(directory))
-    for folder in (start, *start.parents):
-        with contextlib.suppress(OSError, ValueError):  # Unreadable, or not git's format.
-            git = folder / ".git"
-            if (git / "HEAD").exists():
-                return folder, folder
-            if own := _pointer(git, "gitdir: "):
-                # Only a linked worktree has `commondir`. A submodule is a project of its own.
-                if (common := _pointer(own / "commondir")) is None:
-                    return folder, folder
-                return folder, common.parent if common.name == ".git" else common
-    return None, start
+    return layouts.locate(directory)[1]
 
 
 def is_repository(project: Path) -> bool:
@@ -61,8 +41,17 @@ def is_repository(project: Path) -> bool:
     return (project / ".git").exists() or (project / "objects" / "pack").is_dir()
 
 
+def settings_file(project: Path) -> Path:
+    """Return the path of a project's file, or the path at which to create it."""
+    if (checkout := layouts.checkout(project)) != project:
+        for folder in (project, layouts.container_of(project)):
+            if folder and os.path.lexists(folder / FILE):
+                return folder / FILE
+    return checkout / FILE
+
+
 def settings(project: Path) -> ProjectFile:
-    path = project / FILE
+    path = settings_file(project)
     try:
         if not path.exists():
             return ProjectFile()
@@ -136,14 +125,3 @@ def _copy_problem(value: Any) -> str | None:
 
 def _is_texts(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(entry, str) for entry in value)
-
-
-def _pointer(path: Path, prefix: str = "") -> Path | None:
-    """Return the directory that one of git's one-line files names."""
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        line = os.fsdecode(file.readline(_MAX_POINTER_BYTES)).rstrip("\r\n")
-    if not line.startswith(prefix):
-        return None
-    return Path(os.path.realpath(path.parent / line.removeprefix(prefix)))

@@ -8,6 +8,7 @@ from shiftboss.internal.runner.v1.repo_ops_pb2 import Depot, Predecessor
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
+from shiftboss_runner.host import layouts
 from shiftboss_runner.host.projects import is_repository, project_directory
 
 HEADS = "refs/heads/"
@@ -44,6 +45,11 @@ class Work:
     @property
     def has_repository(self) -> bool:
         return is_repository(self.repository)
+
+    @property
+    def checkout(self) -> Path:
+        """The user's own checkout, which differs from the repository if that is bare."""
+        return layouts.checkout(self.repository)
 
     @property
     def key(self) -> str:

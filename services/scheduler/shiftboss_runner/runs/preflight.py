@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.text.plain import encodable
-from shiftboss_runner.host import environment, projects
+from shiftboss_runner.host import environment, layouts, projects
 from shiftboss_runner.host.profiles import SHELL
 from shiftboss_runner.repo_ops import pushing
 from shiftboss_runner.repos import branches, starts
@@ -45,7 +45,7 @@ def _wants_worktree(inspection: Inspection) -> bool:
 def _look_at_directory(inspection: Inspection, findings: Findings) -> Path | None:
     """Return the top of the checkout that the directory is in, if it is in one."""
     directory = environment.working_directory(inspection.directory)
-    top, project = projects.locate(directory)
+    top, project = layouts.locate(directory)
     findings.directory = encodable(directory)
     findings.project_directory = encodable(str(project))
     findings.repository = top is not None
