@@ -45,13 +45,20 @@ def has_unreviewed_changes(task: Task) -> bool:
     return task.changes.review_state == work_pb2.REVIEW_STATE_UNREVIEWED
 
 
+def only_ran_on_work(task: Task) -> bool:
+    """Return whether a command had a worktree only to see others' work, and changed nothing."""
+    is_empty = task.changes.review_state == work_pb2.REVIEW_STATE_NO_CHANGES
+    return task.default_checkout and is_empty and task.state in ENDED
+
+
 def awaits_review(task: Task) -> bool:
     """Return whether the task has ended with a branch that is not merged, closed or archived.
 
-    A branch with no changes counts too, since someone still has to archive the task.
+    A branch with no changes counts too, since someone still has to archive the task, unless it is
+    that of a command which asked for none.
     """
     is_empty = task.changes.review_state == work_pb2.REVIEW_STATE_NO_CHANGES
-    is_open = is_empty or has_unreviewed_changes(task)
+    is_open = (is_empty and not task.default_checkout) or has_unreviewed_changes(task)
     return is_open and task.state in ENDED and not is_archived(task)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from shiftboss.internal.runner.v1.repo_ops_pb2 import Predecessor
 from shiftboss.scheduler.v1 import work_pb2
+from shiftboss_common.contracts.task_states import ENDED, is_merged
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.repos import starts, worktrees
@@ -127,15 +128,21 @@ def _wanted_name(work: Work) -> str:
 
 
 async def restart_if_merged(git: Git, work: Work) -> bool:
-    """Move a merged task's branch and saved worktree to its base, and return whether it did."""
+    """Start a task again if it has no unmerged work of its own, and return whether that was done.
+
+    A merged task's branch and saved worktree move to its base. Those of a command that only ran on
+    others' work move to that work as it is now, or a retry would test what has since been mended.
+    """
     task, ref = work.task, f"{HEADS}{work.task.branch}"
-    if task.changes.review_state != work_pb2.REVIEW_STATE_MERGED:
+    is_empty = task.changes.review_state == work_pb2.REVIEW_STATE_NO_CHANGES
+    follows = task.default_checkout and is_empty and task.state not in ENDED
+    if not (follows or is_merged(task)):
         return False
     facts, tip = await Facts.read(git, work), await git.commit_of(ref)
     if tip not in (task.changes.head_commit, facts.root):
         return False  # The branch has new work that the scheduler does not know about.
     itself = Predecessor(task=task.id, changes=task.changes, pull_request=task.pull_request)
-    start = await starts.starting_commit(git, work, [itself])
+    start = await starts.starting_commit(git, work, work.predecessors if follows else [itself])
     if not (facts.made or await git.contains(start, tip)):
         start = tip  # The user's own branch is never rewritten.
     await git.at(task.worktree)("read-tree", "-m", "-u", tip, start)

@@ -38,11 +38,16 @@ async def fetch(transfer: Transfer, *, with_branch: bool = True) -> Work:
     if not is_mirrored:
         await catching_up.take_side_work(transfer, refs)
     work = transfer.work
-    if transfer.run and work.predecessors and not (await Facts.read(transfer.git, work)).head:
+    if transfer.run and work.predecessors and await _starts_anew(transfer):
         brought = [await _bring(transfer, p, listed) for p in work.predecessors]
         work = replace(work, predecessors=brought)
         await _bring_links(transfer, [p.changes.head_commit for p in brought], listed)
     return work
+
+
+async def _starts_anew(transfer: Transfer) -> bool:
+    work = transfer.work
+    return work.task.default_checkout or not (await Facts.read(transfer.git, work)).head
 
 
 async def _bring_links(

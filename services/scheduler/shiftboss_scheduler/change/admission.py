@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common.contracts.task_states import ENDED, is_merge_check
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, ShiftbossError
 from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_common.times import from_timestamp, to_timestamp
 from shiftboss_scheduler.change import checkouts, continuations, lifecycle, projects, saving
+from shiftboss_scheduler.change.chains import Chains
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import claims, dependencies, runs, tasks, workspaces
 from shiftboss_scheduler.validate import secret_values
@@ -32,6 +34,8 @@ CHECKOUT_FIELDS = _FIXED_WITH_A_BRANCH | {
     "open_pull_request",
     "auto_merge",
 }
+_CHOOSE_CHECKOUT = {"agent", "checkout", "base", "branch", "open_pull_request", "auto_merge"}
+_SEEN_BY_FOLLOWERS = ("after", "project", "checkout", "base")
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,8 @@ def create(tx: Transaction, entries: Sequence[Entry], request_id: str | None) ->
     if cycle := _cycle({e.name: e.validated.task.after for e in entries if e.name}):
         with blamed_on(next(entry.source for entry in entries if entry.name == cycle[0])):
             raise _refusal_of(cycle)
-    for entry, id in zip(entries, ids, strict=True):
+    new = dict(zip(ids, entries, strict=True))
+    for id, entry in new.items():
         task = entry.validated.task
         task.id, task.conversation_id = id, f"task-{id}"
         task.create_time.CopyFrom(to_timestamp(tx.now))
@@ -71,8 +76,15 @@ def create(tx: Transaction, entries: Sequence[Entry], request_id: str | None) ->
             _check_parent(tx, task, last)
             if task.column == COLUMN_DONE:
                 raise InvalidArgument("A new task cannot be done; choose another column.")
+    chains = Chains(tx, (entry.validated.task for entry in entries))
+    # A command's checkout depends on those of the tasks that it runs after.
+    for id in _in_order({id: entry.validated.task.after for id, entry in new.items()}):
+        with blamed_on(new[id].source):
+            _assign_project(tx, new[id].validated, new[id].validated.task, chains)
+    for id, entry in new.items():
+        task = entry.validated.task
+        with blamed_on(entry.source):
             continuations.check_free(tx, task)
-            _assign_project(tx, entry.validated, task)
         task.model_display_name = display_name(task.model)
         lifecycle.join_queue(task, tx.now)
         inputs = tasks.split_inputs(task)
@@ -132,6 +144,8 @@ def edit(tx: Transaction, id: str, validated: ValidatedTask, names: Collection[s
         names = {*names, "origin_machine"}
     if not before.HasField("changes") and (CHECKOUT_FIELDS | {"agent"}) & set(names):
         copy_fields(validated.task, task, CHECKOUT_FIELDS - {"directory"})
+    if _CHOOSE_CHECKOUT & set(names) or validated.task.default_checkout:
+        task.default_checkout = validated.task.default_checkout
     if "parent_task" in names:
         _check_parent(tx, task, int(id) - 1)
     if "after" in names:
@@ -142,12 +156,13 @@ def edit(tx: Transaction, id: str, validated: ValidatedTask, names: Collection[s
             raise _refusal_of([f"task {member}" for member in cycle])
     if task.continuation != before.continuation:
         continuations.check_free(tx, task)
-    if (CHECKOUT_FIELDS | {"agent", "workspace"}) & set(names):
+    follows = "after" in names and task.default_checkout
+    if follows or (CHECKOUT_FIELDS | {"agent", "workspace"}) & set(names):
         inherited = before.workspace == workspaces.get_project(tx.db, before.project).workspace
         if inherited and "directory" in names and "workspace" not in names:
             # Inherit the new project's workspace, or the task would escape that workspace's limit.
             task.workspace = ""
-        _assign_project(tx, validated, task)
+        _assign_project(tx, validated, task, Chains(tx))
     secret_values.keep_through_edit(Task.FromString(unchanged), task)
     if task.SerializeToString(deterministic=True) == unchanged:
         return
@@ -166,9 +181,47 @@ def edit(tx: Transaction, id: str, validated: ValidatedTask, names: Collection[s
         task.model_display_name = display_name(task.model)
     tasks.save_inputs(tx.db, id, tasks.split_inputs(task))
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+    if any(getattr(task, name) != getattr(before, name) for name in _SEEN_BY_FOLLOWERS):
+        _update_followers(tx, task)
 
 
-def _assign_project(tx: Transaction, validated: ValidatedTask, task: Task) -> None:
+def _update_followers(tx: Transaction, edited: Task) -> None:
+    """Choose again the checkouts of the commands that wait behind an edited task."""
+    chains = Chains(tx)
+    for task in map(chains.task, _in_order(chains.waiting_behind(edited))):
+        if task.default_checkout and not task.HasField("changes"):
+            before = task.checkout, task.base
+            checkouts.follow(
+                task, workspaces.get_project(tx.db, task.project), chains.sources(task)
+            )
+            if (task.checkout, task.base) != before:
+                _note_unsent(tx, task)
+                saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+
+
+def _follow_work(
+    tx: Transaction, validated: ValidatedTask, task: Task, chains: Chains
+) -> ValidatedTask:
+    """Choose a command's checkout from its `after`. Return the validation that then applies."""
+    other = validated.in_worktree
+    # A pin makes an in-place task's directory one on that machine, so ask where a worktree's is.
+    home = other if isinstance(other, ValidatedTask) else validated
+    project = projects.open_project(
+        tx, home.task.origin_machine, home.task.directory, home.findings
+    )
+    checkouts.follow(task, project, sources := chains.sources(task, project.id))
+    if not sources:
+        return validated
+    if isinstance(other, ShiftbossError):
+        raise other
+    copy_fields(home.task, task, ("origin_machine", "directory", "submitter_path"))
+    return home
+
+
+def _assign_project(tx: Transaction, validated: ValidatedTask, task: Task, chains: Chains) -> None:
+    had_worktree = task.checkout != CHECKOUT_IN_PLACE
+    if task.default_checkout and (task.after or had_worktree) and not task.HasField("changes"):
+        validated = _follow_work(tx, validated, task, chains)
     project = projects.open_project(tx, task.origin_machine, task.directory, validated.findings)
     task.project = project.id
     try:
@@ -178,8 +231,17 @@ def _assign_project(tx: Transaction, validated: ValidatedTask, task: Task) -> No
     task.workspace = given or project.workspace
     checkouts.settle(task, project, validated.findings)
     if not task.HasField("changes"):
-        task.travel_problem = ""
-        task.unsent_machine = tx.home_of(task) if saving.can_travel(task) else ""
+        _note_unsent(tx, task)
+
+
+def _note_unsent(tx: Transaction, task: Task) -> None:
+    task.travel_problem = ""
+    task.unsent_machine = tx.home_of(task) if saving.can_travel(task) else ""
+
+
+def _in_order(after: Mapping[str, Collection[str]]) -> list[str]:
+    """Return the keys of `after`, each behind those that it runs after."""
+    return [id for id in graphlib.TopologicalSorter(after).static_order() if id in after]
 
 
 def _check_parent(tx: Transaction, task: Task, last_id: int) -> None:

@@ -1,8 +1,14 @@
 """Resolves a task's checkout, base and check, from its own fields and its project's defaults."""
 
+from collections.abc import Sequence
+
 from shiftboss.internal.runner.v1.runner_pb2 import Findings
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
+from shiftboss.scheduler.v1.work_pb2 import (
+    CHECKOUT_IN_PLACE,
+    CHECKOUT_UNSPECIFIED,
+    CHECKOUT_WORKTREE,
+)
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_scheduler.decide.model import SHELL
@@ -44,12 +50,22 @@ def settle(task: Task, project: Project, findings: Findings | None) -> None:
         )
 
 
+def follow(task: Task, project: Project, sources: Sequence[Task]) -> None:
+    """Give a command a worktree if there is work for it to see, and else have it work in place."""
+    task.base = next((source.base for source in sources if source.base), "")
+    # Without a runner's findings, it is not known yet whether the sources get worktrees either.
+    task.checkout = CHECKOUT_WORKTREE if project.repository else CHECKOUT_UNSPECIFIED
+    if not sources:
+        task.checkout = CHECKOUT_IN_PLACE
+
+
 def unsettle(task: Task, project: Project, *, moved: bool, new_agent: str) -> None:
     """Clear the defaults that came from a directory or an agent that is about to change."""
     flips = (task.agent == SHELL) != (new_agent == SHELL)
-    by_default = task.checkout == (
-        CHECKOUT_WORKTREE if project.repository and task.agent != SHELL else CHECKOUT_IN_PLACE
-    )
+    usual = CHECKOUT_WORKTREE if project.repository and task.agent != SHELL else CHECKOUT_IN_PLACE
+    by_default = task.default_checkout or (task.checkout == usual and (flips or new_agent != SHELL))
+    if task.default_checkout and task.checkout == CHECKOUT_IN_PLACE:
+        task.ClearField("checkout")  # So that it is validated for a worktree too.
     if moved or flips:
         if by_default:
             task.ClearField("checkout")

@@ -25,6 +25,7 @@ from shiftboss_scheduler.change import (
     reports,
     saving,
 )
+from shiftboss_scheduler.change.chains import Chains, has_branch_in
 from shiftboss_scheduler.change.event_log import Step
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import cleanups, dependencies, events, runs, tasks, workspaces
@@ -94,7 +95,8 @@ def _related(tx: Transaction, task: Task) -> list[Task]:
 def _needing(tx: Transaction, task: Task) -> list[str]:
     """Return the ids of the tasks that need `task`.
 
-    Its commits also reach a task through a link of the chain that is archived or changed nothing.
+    Its commits also reach a task through a link of the chain that is archived, changed nothing, or
+    has no branch in its project.
     """
     has_work = task.changes.file_count and not is_merged(task)
     needy, seen, links = set(), {task.id}, [task]
@@ -102,8 +104,13 @@ def _needing(tx: Transaction, task: Task) -> list[str]:
         link = links.pop()
         for other in _related(tx, link):
             builds_on = link.id in other.after or (_made_branch(link) and other.base == link.branch)
-            passes_on = builds_on and other.project == task.project and not is_merged(other)
-            if _needs(other, link):
+            has_commits = builds_on and has_branch_in(other, task.project)
+            passes_on = builds_on and not (has_commits and is_merged(other))
+            if link is task or has_branch_in(link, task.project):
+                needs = _needs(other, link)
+            else:
+                needs = bool(has_commits) and _may_merge(other)
+            if needs:
                 needy.add(other.id)
             elif has_work and passes_on and other.id not in seen:
                 seen.add(other.id)
@@ -114,7 +121,7 @@ def _needing(tx: Transaction, task: Task) -> list[str]:
 def _needs(other: Task, task: Task) -> bool:
     if is_archived(other):
         return False
-    unfinished = other.state not in ENDED and not other.HasField("cancel_time")
+    unfinished = _is_unfinished(other)
     follows, same_project = task.id in other.after, other.project == task.project
     in_worktree = task.worktree and PurePosixPath(other.directory).is_relative_to(task.worktree)
     if unfinished and (in_worktree or (follows and task.state != task_pb2.TASK_STATE_SUCCEEDED)):
@@ -122,8 +129,15 @@ def _needs(other: Task, task: Task) -> bool:
     # Merging the other would land this task's commits too, which its own diff does not show.
     on_branch = _made_branch(task) and task.branch in (other.base, other.branch)
     unmerged = task.HasField("changes") and not is_merged(task)
-    may_merge = unfinished or has_unreviewed_changes(other)
-    return bool(same_project and (follows or on_branch) and unmerged and may_merge)
+    return bool(same_project and (follows or on_branch) and unmerged and _may_merge(other))
+
+
+def _is_unfinished(task: Task) -> bool:
+    return task.state not in ENDED and not task.HasField("cancel_time")
+
+
+def _may_merge(task: Task) -> bool:
+    return not is_archived(task) and (_is_unfinished(task) or has_unreviewed_changes(task))
 
 
 def _unlink_others(tx: Transaction, task: Task) -> None:
@@ -133,10 +147,13 @@ def _unlink_others(tx: Transaction, task: Task) -> None:
         for id in tasks.mentioning(tx.db, task.conversation_id)
         if (other := tasks.get(tx.db, id)).continuation.conversation_id == task.conversation_id
     }
+    passed_on = Chains(tx).passed_on(task) if dependencies.followers(tx.db, task.id) else []
     for other in others.values():
         before = other.SerializeToString(deterministic=True)
         note = f"Task {task.id}, which it ran after, was deleted." if task.id in other.after else ""
-        other.after[:] = [id for id in other.after if id != task.id]
+        if task.id in other.after:
+            kept = (id for id in (*other.after, *passed_on) if id != task.id)
+            other.after[:] = list(dict.fromkeys(kept))
         if other.parent_task == task.id:
             other.parent_task = ""
         _remove_text(task, other)

@@ -6,6 +6,7 @@ from shiftboss.internal.runner.v1.repo_ops_pb2 import REPO_OP_KIND_PUSH, RepoOp,
 from shiftboss.scheduler.v1 import scheduler_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_scheduler.change import repo_queue, saving, work
+from shiftboss_scheduler.change.chains import Chains
 from shiftboss_scheduler.change.repo_queue import Attempt, Handler
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import repo_jobs, tasks
@@ -29,9 +30,13 @@ def _begin(tx: Transaction, jobs: Sequence[Job]) -> list[Attempt]:
         if not (task and _is_pending(task)) or task.HasField("teardown"):
             repo_queue.remove(tx, job)
         # A pull request is stacked on that of the task's dependency, which must be pushed first.
-        elif not repo_jobs.any_due(tx.db, job.kind, list(map(int, task.after)), tx.now):
+        elif not repo_jobs.any_due(tx.db, job.kind, _below(tx, task), tx.now):
             attempts.append(Attempt(work.repo_op(tx, task, REPO_OP_KIND_PUSH), [job]))
     return attempts
+
+
+def _below(tx: Transaction, task: Task) -> list[int]:
+    return [int(source.id) for source in Chains(tx).sources(task)]
 
 
 def _finish(tx: Transaction, attempt: Attempt, result: RepoOpResult) -> None:

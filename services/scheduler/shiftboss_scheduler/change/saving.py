@@ -170,6 +170,7 @@ def shape_of(tx: Transaction, task: Task, claim: Claim | None = None) -> Shape:
     run = runs.of_task(tx.db, task.id) if task.run_count else None
     move, begun = task.relocation, bool(task.agent_conversation_id)
     is_check = is_merge_check(task)
+    adds_none = is_check or task.default_checkout
     desktop_machine = claim.desktop.machine if claim else ""
     leaves = [move.from_machine] if move.from_machine else []
     return Shape(
@@ -194,7 +195,7 @@ def shape_of(tx: Transaction, task: Task, claim: Claim | None = None) -> Shape:
         agents=_agents_for(task),
         begun=begun,
         parked=task.pause.cause == pause_pb2.PAUSE_CAUSE_USAGE_LIMIT,
-        adds_review=task.checkout == CHECKOUT_WORKTREE and not (task.run_count or is_check),
+        adds_review=task.checkout == CHECKOUT_WORKTREE and not (task.run_count or adds_none),
         orchestrator=task.orchestrator,
         merge_check=is_check,
     )

@@ -16,6 +16,7 @@ from shiftboss_common.git import bundles
 from shiftboss_common.loops import shielded
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_scheduler.change import repo_sync, saving
+from shiftboss_scheduler.change.chains import Chains
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.depot import permissions, uploads
 from shiftboss_scheduler.depot.garbage_collection import Sweeper
@@ -43,7 +44,8 @@ class DepotServicer(DepotServiceServicer):
         found = depot_pb2.ListRefsResponse()
         if request.refresh and given.moves and not given.at_home:
             found.travel_problem = await self._refresh(given)
-        own, others = task_prefix(given.task.id), [task_prefix(id) for id in given.task.after]
+        sources = await self._dispatcher.read(lambda tx: Chains(tx).sources(given.task))
+        own, others = task_prefix(given.task.id), [task_prefix(other.id) for other in sources]
         async with depot.lock:
             refs = await depot.refs(HOME_REFS, own, *others)
         found.home_refs.update(refs[HOME_REFS])

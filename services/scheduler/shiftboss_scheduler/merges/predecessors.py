@@ -7,8 +7,9 @@ from shiftboss.scheduler.v1 import task_pb2, work_pb2
 from shiftboss.scheduler.v1.merge_pb2 import Predecessors
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import in_merge_queue, is_archived, is_merged
+from shiftboss_scheduler.change.chains import Chains
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.store import reviews, tasks
+from shiftboss_scheduler.store import reviews
 
 _LEFT_OUT_FOR_STATE = {
     task_pb2.TASK_STATE_FAILED: "failed",
@@ -24,15 +25,16 @@ class Ancestry:
     """The tasks' dependencies within one transaction. It reads each task once."""
 
     def __init__(self, tx: Transaction) -> None:
-        self.task = functools.cache(lambda id: tasks.get(tx.db, id))
+        self._chains = Chains(tx)
+        self.task = self._chains.task
         self._paths = functools.cache(lambda id: reviews.paths_of(tx.db, id))
 
     def direct(self, task: Task) -> list[Task]:
         """Return the unmerged tasks whose branches the task's own began from."""
         return [
             other
-            for other in map(self.task, task.after)
-            if other.project == task.project and other.HasField("changes") and not is_merged(other)
+            for other in self._chains.sources(task)
+            if other.HasField("changes") and not is_merged(other)
             # Work on the task's own base needs no merging.
             if other.branch != task.base
         ]

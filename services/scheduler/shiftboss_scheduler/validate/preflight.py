@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shiftboss.internal.runner.v1.runner_pb2 import Findings, Inspection
 from shiftboss.scheduler.v1.task_pb2 import Task
@@ -20,6 +20,8 @@ _AGENT_MISSING = ("AGENT_NOT_INSTALLED", "AGENT_UNKNOWN")
 class ValidatedTask:
     task: Task
     findings: Findings | None  # None if the runner was not connected.
+    # For a command whose checkout depends on its `after`: what comes of giving it a worktree.
+    in_worktree: "ValidatedTask | InvalidArgument | FailedPrecondition | None" = None
 
 
 class Preflight:
@@ -32,6 +34,18 @@ class Preflight:
         self._asking = defaultdict[tuple[str, bytes], asyncio.Lock](asyncio.Lock)
 
     async def task(self, sent: Task) -> ValidatedTask:
+        validated = await self._task(sent)
+        if not (validated.task.default_checkout and sent.after):
+            return validated
+        other = Task()
+        other.CopyFrom(sent)
+        other.checkout = CHECKOUT_WORKTREE
+        try:
+            return replace(validated, in_worktree=await self._task(other))
+        except (InvalidArgument, FailedPrecondition) as error:
+            return replace(validated, in_worktree=error)
+
+    async def _task(self, sent: Task) -> ValidatedTask:
         task = task_fields.validated_copy(sent)
         if task.HasField("continuation"):
             # Only the machine that the conversation ran on has its history.

@@ -198,8 +198,8 @@ def _settle_checkout(task: Task) -> None:
                 " out."
             )
         task.checkout = work_pb2.CHECKOUT_WORKTREE
-    elif task.agent == SHELL:
-        task.checkout = task.checkout or work_pb2.CHECKOUT_IN_PLACE
+    elif task.agent == SHELL and not task.checkout:
+        task.checkout, task.default_checkout = work_pb2.CHECKOUT_IN_PLACE, True
 
 
 def check_branch_name(field: str, name: str) -> None:

@@ -27,7 +27,9 @@ class _Checkout:
 class _CheckoutEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Checkout.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     CHECKOUT_UNSPECIFIED: _Checkout.ValueType  # 0
-    """A worktree for an agent in a git repository, and else in place."""
+    """In a git repository, a worktree for an agent, and for a command that runs after a task with
+    one. Otherwise in place.
+    """
     CHECKOUT_WORKTREE: _Checkout.ValueType  # 1
     """In a git worktree of its own, on a branch of its own."""
     CHECKOUT_IN_PLACE: _Checkout.ValueType  # 2
@@ -37,7 +39,9 @@ class Checkout(_Checkout, metaclass=_CheckoutEnumTypeWrapper):
     """Where a task works."""
 
 CHECKOUT_UNSPECIFIED: Checkout.ValueType  # 0
-"""A worktree for an agent in a git repository, and else in place."""
+"""In a git repository, a worktree for an agent, and for a command that runs after a task with
+one. Otherwise in place.
+"""
 CHECKOUT_WORKTREE: Checkout.ValueType  # 1
 """In a git worktree of its own, on a branch of its own."""
 CHECKOUT_IN_PLACE: Checkout.ValueType  # 2
