@@ -14,7 +14,7 @@ from shiftboss_runner.repos.work import HEADS, Facts, Work, base_tips
 _MAX_PATHS = 1000
 _MAX_PATH_BYTES = 100 * KIB
 _MAX_UNRESOLVED_PATHS = 100
-_JOINED = "What a task's changes are counted from"
+JOINED = "What a task's changes are counted from"
 
 
 async def compute(git: Git, work: Work, worktree: str) -> BranchStatus:
@@ -96,7 +96,7 @@ async def _start(git: Git, work: Work, facts: Facts, shared: str, head: str) -> 
     tree, conflicting = await git.merged_tree(start, shared)
     if conflicting:
         tree = await _with_files_of(git, tree, shared, conflicting)
-    return await fixed.commit(tree, [start, shared], f"{_JOINED}\n")
+    return await fixed.commit(tree, [start, shared], f"{JOINED}\n")
 
 
 async def _lacking(git: Git, commit: str, start: str) -> list[str]:
@@ -105,7 +105,7 @@ async def _lacking(git: Git, commit: str, start: str) -> list[str]:
         return []
     shown = await git("rev-list", "-1", "--no-commit-header", "--format=%P%n%s", start)
     parents, _, subject = shown.text.partition("\n")
-    if subject != _JOINED:
+    if subject != JOINED:
         return [start]
     return [part for parent in parents.split() for part in await _lacking(git, commit, parent)]
 
