@@ -81,18 +81,22 @@ class Merges:
 
     async def _result(self, id: str, awaited: Sequence[str]) -> Task:
         """Wait until some tasks have left the queue, and raise if any was refused."""
+
+        def task_once_all_have_left(tx: Transaction) -> Task | None:
+            for task in (tasks.get(tx.db, other) for other in awaited):
+                if in_merge_queue(task):
+                    return None
+                if task.merge.state == merge_pb2.MERGE_STATE_REFUSED:
+                    raise FailedPrecondition(task.merge.reason, reason=task.merge.refusal)
+            return described(tx, id)
+
         dispatcher, pace = self._dispatcher, Pace()
-        for other in awaited:
-            while True:
-                changed = dispatcher.database.changed.next()
-                task = await dispatcher.database.read(partial(tasks.get, id=other))
-                if not in_merge_queue(task):
-                    break
-                await changed.wait()
-                await pace.keep()
-            if task.merge.state == merge_pb2.MERGE_STATE_REFUSED:
-                raise FailedPrecondition(task.merge.reason, reason=task.merge.refusal)
-        return await dispatcher.read(partial(described, id=id))
+        while True:
+            changed = dispatcher.database.changed.next()
+            if task := await dispatcher.read(task_once_all_have_left):
+                return task
+            await changed.wait()
+            await pace.keep()
 
 
 def page_of_merges(tx: Transaction, request: ListMergesRequest) -> ListMergesResponse:
