@@ -20,6 +20,7 @@ from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.outages import RETRY_SECONDS, is_outage
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.errors import FailedPrecondition, Unavailable
+from shiftboss_runner.host import layouts
 
 RENEW_SECONDS = 20
 
@@ -44,6 +45,8 @@ def with_working_directory(client: Client, task: Task) -> Task:
         )
     top = Path(client.workspaces.GetProject(GetProjectRequest(id=task.project)).directory)
     asked = Path(task.directory).resolve()
+    if top.parent in asked.parents and layouts.container_of(top):  # Such as `.bare`.
+        top = top.parent
     moved = Task()
     moved.CopyFrom(task)
     moved.directory = str(

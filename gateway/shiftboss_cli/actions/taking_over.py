@@ -1,6 +1,7 @@
 """Implements `attach`: pauses a task, opens its agent's own interface, and stores what was said."""
 
 import contextlib
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -47,6 +48,8 @@ def take_over(client: Client, task: Task, *, after_turn: bool, keep_paused: bool
     attachment = Attachment(client, task, after_turn=after_turn)
     with Foreground() as foreground, attachment.held(keep_paused=keep_paused):
         attachment.await_stop()
+        if os.path.lexists(attachment.task.worktree):
+            environment.prepare(_assignment(attachment.task, attachment.env), USER_ENVIRONMENT)
         # Build the command again: the task may have begun a new conversation while stopping.
         launch = _launch_for(client, config, attachment.task, attachment.env)
         status = _run_session(client, attachment, launch, foreground)
@@ -82,12 +85,21 @@ def _launch_for(client: Client, config: Config, task: Task, env: Mapping[str, st
     _check_is_here(client, config, task)
     agents = Agents(client.home, config.agents)
     profile = agents.profiles.get(task.agent)
-    assignment = Assignment(task=task)
-    assignment.task.env.update(env)
+    assignment = _assignment(task, env)
     variables = environment.variables(assignment, USER_ENVIRONMENT, profile)
     del variables[RUN_VARIABLE]  # A keeper kills the processes that have this variable.
-    command = terminal_command(agents, task, variables)
+    # The agent's program may be installed in the checkout, which the worktree's PATH leaves out.
+    path = environment.search_path(assignment.task, USER_ENVIRONMENT)
+    either = {"PATH": os.pathsep.join([path, variables["PATH"]])} if task.worktree else {}
+    command = terminal_command(agents, task, variables | either)
+    command = environment.with_interpreter(command, variables["PATH"], path)
     return _Launch(command, environment.working_directory(task.directory), variables)
+
+
+def _assignment(task: Task, env: Mapping[str, str]) -> Assignment:
+    assignment = Assignment(task=task)
+    assignment.task.env.update(env)
+    return assignment
 
 
 def _run_session(

@@ -93,6 +93,11 @@ class Meter:
             self._machine_kills.append(_machine_kills())
 
 
+def held_bytes(pids: Collection[int]) -> int:
+    """Return the memory that some processes hold, without file cache."""
+    return sum(_share(pid, _resident(pid)[0]) for pid in pids)
+
+
 def _machine_kills() -> int:
     _, _, rest = kernel.read("/proc/vmstat").partition("\noom_kill ")
     return int(rest.partition("\n")[0] or 0)

@@ -76,6 +76,7 @@ class Run:
         # A merge check keeps the id that its worktree was set up with, which may name a database.
         self.worktree_task_id = self.task.id
         self.set_up_seconds = 0.0
+        self.side_peak_bytes = 0  # The most that a side command and the agent have held together.
         self.deferred_set_up = ""  # The set-up command, while it waits for conflicts' resolution.
         self.account = ""  # What the agent said of its work, for the commit's message.
         # The branch status and the check's result, added to every report.
@@ -157,10 +158,16 @@ class Run:
             ports.variables(self.first_port) | found | {"SHIFTBOSS_TASK_ID": self.worktree_task_id}
         )
 
+    def with_advice(self, reason: str) -> str:
+        """Add to the reason for a command's failure what the worktree may have lacked."""
+        advice = environment.advice(self.spool.assignment, self.context.inherited)
+        return f"{reason} {advice}" if advice else reason
+
     def job(self, command: list[str], variables: dict[str, str], max_output_bytes: int) -> Job:
+        users_path = environment.search_path(self.task, self.context.inherited)
         return Job(
             run=self.id,
-            command=command,
+            command=environment.with_interpreter(command, variables["PATH"], users_path),
             directory=variables["PWD"],
             environment=variables,
             max_output_bytes=max_output_bytes,

@@ -12,8 +12,9 @@ from shiftboss.scheduler.v1 import task_pb2
 from shiftboss_common.loops import in_background
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.text.units import format_size
-from shiftboss_runner.keeper import contract
+from shiftboss_runner.keeper import contract, memory
 from shiftboss_runner.keeper.contract import Result
+from shiftboss_runner.keeper.tree import Tree
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Keeper
 from shiftboss_runner.launch.scripts import Script
@@ -52,6 +53,7 @@ async def execute(
             memory_limit_bytes=run.task.memory_limit_bytes,
         )
 
+    agent_bytes = await _agent_bytes(run)
     script = await run.with_space(launch)
     output = _Output(run, script)
 
@@ -66,6 +68,8 @@ async def execute(
             result = await script.keeper.result()
     finally:
         script.abandon()
+    agent_bytes = max(agent_bytes, await _agent_bytes(run))
+    run.side_peak_bytes = max(run.side_peak_bytes, agent_bytes + script.keeper.peak_memory_bytes)
     output.finish((result or {}).get("omitted_bytes", 0))
     return Ending(result, script.end_of_output(_OUTPUT_CHARACTERS))
 
@@ -89,7 +93,7 @@ async def set_up(run: Run, command: str, worktree: Path) -> RunReport | None:
     if status := ending.result["status"]:
         said = f": {ending.output[-_QUOTED_CHARACTERS:]}" if ending.output else "."
         reason = f"The set_up command in .shiftboss.toml {describe_exit(status)}{said}"
-        report = failure(reason, task_pb2.FAILURE_CODE_SET_UP_FAILED)
+        report = failure(run.with_advice(reason), task_pb2.FAILURE_CODE_SET_UP_FAILED)
         report.last_message = ending.output[-LAST_MESSAGE_CHARACTERS:]
         return report
     return None
@@ -98,9 +102,9 @@ async def set_up(run: Run, command: str, worktree: Path) -> RunReport | None:
 async def end_all(run: Run) -> int:
     """Stop all of the run's side commands and wait for them, whichever runner started them.
 
-    Return the most memory that any of them used.
+    Return the most memory that any of them used, together with the agent that waited for it.
     """
-    peak_bytes = 0
+    peak_bytes = run.side_peak_bytes
     for folder in run.spool.side_folders():
         keeper = Keeper(folder, lambda: None)
         try:
@@ -110,6 +114,14 @@ async def end_all(run: Run) -> int:
             keeper.detach()
         peak_bytes = max(peak_bytes, keeper.peak_memory_bytes)
     return peak_bytes
+
+
+async def _agent_bytes(run: Run) -> int:
+    """Return the memory that the run's agent holds now, with all that it has left running."""
+    if not (run.keeper and run.keeper.pid) or run.keeper.gone.is_set():
+        return 0
+    tree = Tree(run.keeper.pid, run.id)
+    return await asyncio.to_thread(lambda: memory.held_bytes(tree.pids()))
 
 
 class _Output:

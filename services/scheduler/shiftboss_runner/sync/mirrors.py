@@ -47,7 +47,7 @@ async def refresh(transfer: Transfer, listed: ListRefsResponse) -> Work:
     await _put_refs(git, refs)
     with contextlib.suppress(FailedPrecondition):  # No task should fail for a tag.
         await _put_refs(git, tags)
-    inside = PurePath(settings.inside, _directory_in_project(work))
+    inside = _directory_in_repository(work, settings)
     return replace(work.having(base=base), inside=str(inside), taken_names=settings.taken_names)
 
 
@@ -94,11 +94,14 @@ async def _put_refs(git: Git, wanted: Mapping[str, str]) -> None:
     await git.change_refs(*(f"update {ref} {changes[ref]}" for ref in made))
 
 
-def _directory_in_project(work: Work) -> PurePath:
+def _directory_in_repository(work: Work, settings: Settings) -> PurePath:
+    named = PurePath(work.named_repository)
+    # A project can be a folder in its repository, such as `.bare`.
+    top = PurePath(*named.parts[: len(named.parts) - len(PurePath(settings.inside).parts)])
     directory = PurePath(work.task.directory or work.named_repository)
-    if not directory.is_relative_to(work.named_repository) or ".." in directory.parts:
+    if not directory.is_relative_to(top) or ".." in directory.parts:
         raise CannotTravel(
             f"{directory} leads to its project through a link, which only its own machine can"
             " follow; queue the task with its real path."
         )
-    return directory.relative_to(work.named_repository)
+    return directory.relative_to(top)
