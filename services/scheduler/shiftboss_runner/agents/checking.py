@@ -74,7 +74,7 @@ class Checker:
             return resuming.after_failed_check(self.command, describe_exit(status), ending.output)
         tries = f", after {self._failures} tries" if self._failures > 1 else ""
         reason = f"The check `{one_line(self.command, 200)}` {describe_exit(status)}{tries}."
-        return failure(reason, task_pb2.FAILURE_CODE_CHECK_FAILED)
+        return failure(run.with_advice(reason), task_pb2.FAILURE_CODE_CHECK_FAILED)
 
     async def _tree(self) -> str:
         """Return the tree of the worktree's files, or "" if that is not known."""
