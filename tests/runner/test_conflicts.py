@@ -6,6 +6,7 @@ import pytest
 
 from shiftboss.scheduler.v1 import task_pb2, work_pb2
 from tests.runner.scripts import begin, system_messages
+from tests.support.checks import refused
 from tests.support.repositories import commit, files_at, git
 
 WORKTREE = {"checkout": work_pb2.CHECKOUT_WORKTREE}
@@ -129,3 +130,28 @@ async def test_the_commit_has_the_agents_account_of_its_work_and_not_of_a_repair
 
     message = git(repo, "log", "-1", "--format=%B", task.branch)
     assert message == f"Add it\n\nI added a file.\n\nShiftboss-Task: {task.id}"
+
+
+@pytest.mark.parametrize("in_worktree", [True, pytest.param(False, marks=pytest.mark.slow)])
+async def test_markers_that_a_person_commits_later_do_not_land(stack, reviewer, repo, in_worktree):
+    task = await reviewer.done(OURS)
+    git(repo, "merge", "-q", "other")
+    checkout = Path(task.worktree)
+    if not in_worktree:
+        git(repo, "worktree", "remove", task.worktree)
+        git(checkout := repo, "switch", "-q", task.branch)
+    git(checkout, "merge", "main", check=False)
+    git(checkout, "commit", "-qam", "Done")
+
+    with refused("FAILED_PRECONDITION", "left a conflict unresolved in a"):
+        await reviewer.merge(task)
+
+
+@pytest.mark.parametrize("fields", [{}, slow({"check": "true"}, id="with a check")])
+async def test_a_rebase_that_cannot_go_on_fails_the_run(stack, repo, fields):
+    rebase = f"run {OURS}; git rebase --exec 'echo more >c; false' HEAD^"
+
+    task = await stack.ended(await begin(stack, rebase, **fields))
+
+    assert task.state == task_pb2.TASK_STATE_FAILED
+    assert git(repo, "rev-parse", "--short=12", f"{task.branch}-unfinished") in task.end_reason

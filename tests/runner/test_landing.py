@@ -1,12 +1,20 @@
 """What happens in the midst of a landing: the user acts, or the runner stops."""
 
 import shutil
+from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 
 from shiftboss.scheduler.v1.merge_pb2 import MERGE_STATE_LANDED, MERGE_STYLE_SQUASH
-from tests.support.checks import eventually
-from tests.support.repositories import commit, files_at, git, write
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.git.run import Git
+from shiftboss_runner.repo_ops.merges import landing
+from shiftboss_runner.repo_ops.merges.overwrites import UserFiles
+from shiftboss_runner.repos import resetting
+from tests.support.checks import eventually, refused
+from tests.support.repositories import commit, files_at, git, make_repository, write
 
 slow = pytest.mark.slow
 MOVING = "--ff-only"
@@ -152,3 +160,60 @@ async def test_a_chain_costs_the_same_number_of_processes_for_each_task(stack, r
         counts[length] = len(calls.read_text())
     assert len(files_at(repo, "main")) == 18
     assert counts[12] <= 4 * counts[3], counts
+
+
+async def test_history_that_was_rewritten_in_the_queue_does_not_land(stack, reviewer):
+    repo = stack.make_repository()
+    leak = "touch key own; git add .; git commit -qm One; git rm -q key; git commit -qm Two"
+    task = await reviewer.done(leak)
+    squash = f"cd {task.worktree}; git reset -q --soft HEAD~2; git commit -qm Clean"
+    once(stack, PLANNING, after=squash)
+
+    await reviewer.merge(task)
+
+    assert files_at(repo, "main") == {"README", "own"}
+    assert git(repo, "log", "--full-history", "main", "--", "key") == ""
+
+
+async def test_a_landing_reports_no_paths(stack, reviewer, monkeypatch):
+    stack.make_repository()
+    steps, report = [], landing._report
+
+    async def noted(item):
+        await report(item)
+        steps.append(item.step)
+
+    monkeypatch.setattr(landing, "_report", noted)
+
+    await reviewer.revert(await reviewer.merge(await reviewer.done("touch own")))
+
+    statuses = [step.branch_status for step in steps]
+    assert [(one.changes.file_count, list(one.paths)) for one in statuses] == [(1, [])] * 2
+
+
+async def test_what_the_queue_landed_on_a_tasks_branch_is_not_late(stack, reviewer):
+    stack.make_repository()
+    first = await reviewer.done("touch a")
+    await reviewer.merge(await reviewer.done("touch b", base=first.branch))
+    commit(Path(first.worktree), {"by-hand": "1"})
+
+    with refused("FAILED_PRECONDITION", "since it ended, in by-hand;"):
+        await reviewer.merge(first)
+
+
+@pytest.mark.parametrize("ignores_case", [True, False])
+async def test_a_rename_of_only_the_case_overwrites_and_deletes_nothing(tmp_path, ignores_case):
+    repo = make_repository(tmp_path / "repo", {"Src/file": "1"})
+    old, checkout = git(repo, "rev-parse", "HEAD"), Git(repo, {})
+    git(repo, "mv", "Src", "src")
+    git(repo, "commit", "-qm", "Rename")
+    git(repo, "config", "core.ignoreCase", str(ignores_case))
+    # As where case is ignored, the other name leads to a file too.
+    write(repo, {"Src/file": "1", "Src/built": "1"})
+    files = await UserFiles.read(checkout)
+
+    with nullcontext() if ignores_case else pytest.raises(FailedPrecondition, match="Src/file"):
+        await files.admit(Task(id="1"), "HEAD", old)
+    await resetting.switch(checkout, old, "HEAD")
+
+    assert (repo / "Src/built").exists() == ignores_case

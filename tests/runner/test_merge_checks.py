@@ -46,7 +46,7 @@ async def test_a_check_runs_on_the_merged_tree_and_has_no_branch(stack, reviewer
     assert "litter" not in files_at(project.repo, "main")
 
 
-async def test_what_the_set_up_made_stays_and_what_a_check_left_goes(stack, project):
+async def test_ignored_files_stay_and_what_a_check_left_goes(stack, project):
     look = "echo * made/*; cat README; git symbolic-ref -q HEAD"
     mess = (
         "echo no >README; touch left made/left kept.cache; mkdir -p empty/er; git init -q nested;"
@@ -61,9 +61,55 @@ async def test_what_the_set_up_made_stays_and_what_a_check_left_goes(stack, proj
 
     assert await stack.output(check) == "README a b kept.cache made tmp made/it\nhello\n"
     steps = project.steps_with_ids()
-    assert [name for name, _ in steps] == ["set_up", "check", "check"]
+    assert [name for name, _ in steps] == ["set_up", "check", *ANEW]
     assert len({id for _, id in steps}) == 1
     assert git(project.repo, "rev-parse", own) == tip
+
+
+@pytest.mark.parametrize(
+    ("install", "expected"),
+    [
+        pytest.param("cat code >copy.cache", ANEW, id="repeatable"),
+        pytest.param(
+            "mkdir once.cache && cat code >copy.cache", [*ANEW[:2], *ANEW], id="not", marks=slow
+        ),
+    ],
+)
+async def test_a_check_never_sees_what_was_installed_from_another_tree(
+    stack, project, install, expected
+):
+    write(stack.directory, {"install.cache": install})  # So that `set_up` does not name the code.
+    project.configure("cat copy.cache", set_up=f"sh {stack.directory}/install.cache")
+    await project.land("echo 1 >code")
+    project.steps()
+
+    check = await project.check_of(await project.land("echo 2 >code"))
+
+    assert (check.check_result.output.strip(), project.steps()) == ("2", expected)
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        pytest.param(["switch", "-qc", "old", "main^"], id="a branch without the file"),
+        pytest.param(["switch", "-q", "lax"], id="a branch with another check", marks=slow),
+        pytest.param(["checkout", "main^^", "."], id="no check in the working file", marks=slow),
+    ],
+)
+async def test_the_bases_check_holds_whatever_is_checked_out(stack, reviewer, action):
+    repo = stack.make_repository({".shiftboss.toml": ""})
+    git(repo, "switch", "-qc", "lax")
+    commit(repo, {".shiftboss.toml": 'check = "true"'})
+    git(repo, "switch", "-q", "main")
+    git(repo, "rm", "-q", ".shiftboss.toml")
+    git(repo, "commit", "-qm", "No settings")
+    commit(repo, {".shiftboss.toml": 'check = "test ! -e bad"'})
+    task = await reviewer.done("touch bad")
+    git(repo, *action)
+
+    [task] = await reviewer.merge_all(task)
+
+    assert task.merge.refusal == "CHECK_FAILED"
 
 
 @slow
@@ -105,12 +151,14 @@ async def test_a_worktree_that_is_outdated_or_broken_is_made_anew(
     write(project.repo, {".env": "one"})
     project.configure(set_up=": ./bin/prepare", copy=[".env"])
     await reviewer.torn_down(await project.land("touch a"))
-    project.steps()
+    first = {id for _, id in project.steps_with_ids()}
     change(project)
 
     await project.land("touch b")
 
-    assert project.steps() == expected
+    steps = project.steps_with_ids()
+    assert [name for name, _ in steps] == expected
+    assert steps[-1][1] not in first  # A kept worktree keeps the id of the check that made it.
     assert git(project.repo, "worktree", "list").count("/checks-") == len(project.worktrees()) == 1
 
 
@@ -196,7 +244,7 @@ async def test_submodules_are_checked_out_and_cleaned(stack, project, tmp_path):
     updated = await project.check_of(await project.land("touch c"))
 
     assert (await stack.output(same), await stack.output(updated)) == ("1\n", "2\n")
-    assert project.steps() == ["set_up", "check", "check", *ANEW]
+    assert project.steps() == ["set_up", "check", *ANEW, *ANEW]
 
 
 @slow
@@ -295,7 +343,8 @@ async def test_a_backup_leaves_the_worktree_out(stack, reviewer, project):
 
 @slow
 async def test_a_check_books_what_the_last_one_and_its_set_up_used(project):
-    project.configure(set_up=f"{sys.executable} -c 'x = b\"x\" * {200 * MIB}'")
+    allocate = f"{sys.executable} -c 'x = b\"x\" * {200 * MIB}'"
+    project.configure(set_up=f"test -e done.cache || {allocate}; touch done.cache")
 
     first = await project.check_of(await project.land("touch a"))
     second = await project.check_of(await project.land("touch c"))

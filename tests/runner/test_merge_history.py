@@ -147,3 +147,14 @@ def test_a_commands_output_is_in_no_message():
     task = Task(id="3", title="Fix", agent="shell", last_message="output")
 
     assert commit_messages.for_task(task, follow_up=True) == "Fix\n\nShiftboss-Task: 3\n"
+
+
+async def test_a_secret_in_a_commits_message_stays_out(stack, reviewer):
+    repo = stack.make_repository()
+    command = 'touch a; git add a; git commit -qm "Use $API_TOKEN"'
+    task = await reviewer.done(command, env={"API_TOKEN": "hunter2hunter2"})
+
+    await reviewer.merge(task)
+
+    messages = git(repo, "log", "--format=%B", "main")
+    assert "Use " in messages and "hunter2" not in messages

@@ -9,6 +9,7 @@ from shiftboss_scheduler.kubernetes import checks
 from tests.runner.merge_checks import CheckedProject
 from tests.runner.pods import POOL, Pods
 from tests.runner.repo_ops import Reviewer
+from tests.runner.scripts import begin, said
 from tests.support.checks import eventually
 from tests.support.repositories import branches, commit, files_at, git
 from tests.support.searching import files_with
@@ -78,7 +79,7 @@ async def test_checks_run_elsewhere_while_home_is_drained(stack, reviewer, proje
     check = await project.check_of(await project.land("echo B >b"))
 
     assert (check.machine, await stack.output(check)) == ("mini", "A\nB\n")
-    assert project.steps() == ["set_up", "check", "check"]
+    assert project.steps() == ["set_up", "check", "teardown", "set_up", "check"]
     assert (len(project.worktrees(mini.home)), project.worktrees()) == (1, [])
     assert "litter" not in files_at(project.repo, "main")
     await eventually(lambda: branches(project.repo) == branches(mini.mirror) == {"main"})
@@ -157,3 +158,40 @@ async def test_work_from_a_pod_is_checked_at_home(unstarted, pods, host, tmp_pat
 
     check = await project.check_of(await project.landed(first))
     assert (check.machine, await stack.output(check)) == (MACHINE, "A\nB\n")
+
+
+async def test_a_conflict_that_was_settled_elsewhere_without_a_commit_is_gone_at_home(
+    stack, reviewer, project, mini
+):
+    commit(project.repo, {"data": "\0old"})
+    sides = (
+        "printf '\\0a' >data; git commit -qam A; git switch -qc other HEAD^; printf '\\0b' >data;"
+        " git commit -qam B; git switch -q -; git merge other"
+    )
+    task = await begin(stack, f"run {sides}", "say Merged.", "hang", pinned_machine="mini")
+    await said(stack, task, "Merged.")
+    await stack.cancel(task)
+    task = await stack.ended(task)
+    await reviewer.diff(task)
+    assert task.changes.unresolved_paths == ["data"]
+    await stack.send(task, "say I keep it.")
+    settled = await stack.ended(task)
+    assert settled.changes.head_commit == task.changes.head_commit
+
+    await project.queue(task)
+
+    await project.landed(task)
+
+
+async def test_a_check_elsewhere_is_set_up_as_the_base_says(stack, reviewer, project, mini, drain):
+    settings = 'set_up = "echo made >ready.cache"\ncheck = "cat ready.cache"'
+    git(project.repo, "switch", "-qc", "old")
+    commit(project.repo, {".gitignore": "*.cache\n", ".shiftboss.toml": ""})
+    git(project.repo, "switch", "-qC", "main")
+    commit(project.repo, {".shiftboss.toml": settings})
+    git(project.repo, "switch", "-q", "old")
+    await drain(MACHINE)
+
+    check = await project.check_of(await project.land("touch a", base="main"))
+
+    assert check.machine == "mini" and "made" in await stack.output(check)

@@ -1,5 +1,7 @@
 """Taking a merged task back, by a revert or by `git reset`, and merging it again."""
 
+from pathlib import Path
+
 import pytest
 
 from shiftboss.scheduler.v1.merge_pb2 import MERGE_STYLE_MERGE, MERGE_STYLE_SQUASH
@@ -103,3 +105,48 @@ async def test_a_revert_that_was_rewritten_still_counts(stack, reviewer):
     await reviewer.merge(task)
 
     assert files_at(repo, "main") == {"README", "own"}
+
+
+@pytest.mark.parametrize(
+    "way_back", ["merge", *(pytest.param(way, marks=slow) for way in ("send", "send restarted"))]
+)
+async def test_a_revert_undoes_every_landing_and_all_come_back(stack, reviewer, way_back):
+    repo = stack.make_repository()
+    task = await reviewer.torn_down(await reviewer.merge(await stack.run("edit a 1", "scripted")))
+    commit(repo, {"mine": "1"})
+    await stack.send(task, "edit b 1")
+    await reviewer.torn_down(await reviewer.merge(await stack.ended(task)))
+    if "restarted" in way_back:
+        await reviewer.unarchive(task)
+
+    changes = (await reviewer.revert(task)).changes
+
+    assert files_at(repo, "main") == {"README", "mine"}
+    assert (changes.review_state, changes.file_count) == (REVIEW_STATE_REVERTED, 2)
+    if "send" in way_back:
+        await stack.send(task, "say Still right.")
+        await stack.ended(task)
+    await reviewer.merge(task)
+    assert files_at(repo, "main") == {"README", "mine", "a", "b"}
+
+
+@pytest.mark.parametrize("later", [[], pytest.param(["x", "y"], marks=slow)])
+async def test_a_reverted_task_can_be_mended_by_hand(stack, reviewer, later):
+    repo = stack.make_repository()
+    task = await reviewer.done("echo 1 >good; echo 2 >bad")
+    await reviewer.torn_down(await reviewer.merge(task))
+    await reviewer.revert(task)
+    await reviewer.unarchive(task)
+    worktree = Path((await reviewer.once(task, lambda now: now.worktree)).worktree)
+    git(worktree, "rm", "-q", "bad")
+    git(worktree, "commit", "-qm", "Mend")
+    await reviewer.refresh()
+    for name in later:
+        commit(worktree, {name: name})
+        await reviewer.refresh()
+
+    task = await stack.get(task)
+
+    assert not task.changes.merge_commit and not task.HasField("archive_time")
+    await reviewer.merge_as_shown(task)
+    assert files_at(repo, "main") == {"README", "good", *later}

@@ -290,8 +290,9 @@ async def test_half_a_rebase_comes_home_too(stack, reviewer, repo, mini):
         " git commit -qam Two; git switch -q -; git rebase other; true"
     )
 
-    task = await reviewer.done(command, **ON_MINI)
+    task = await stack.run(command, **WORKTREE, **ON_MINI)
 
+    assert task.state == task_pb2.TASK_STATE_FAILED
     await eventually(lambda: f"{task.branch}-unfinished" in branches(repo))
 
 

@@ -14,7 +14,7 @@ from shiftboss_runner.agents import resuming
 from shiftboss_runner.agents.resuming import Opening
 from shiftboss_runner.host import projects
 from shiftboss_runner.launch.exit_status import describe_exit
-from shiftboss_runner.runs import side_commands, worktree_setup
+from shiftboss_runner.runs import set_aside, side_commands, worktree_setup
 from shiftboss_runner.runs.endings import abnormal_end
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
@@ -50,7 +50,10 @@ class Checker:
     async def check(self) -> Verdict | Opening | RunReport:
         """Run the check. Return a verdict, a turn that asks for a fix, or a final report."""
         run = self._run
+        watch = await set_aside.Watch.begin(run)
         await worktree_setup.put_on_branch(run)
+        if problem := await watch.problem():
+            return failure(problem)
         directory, tree = run.variables()["PWD"], await self._tree()
         ending = await side_commands.execute(
             run, "check", self.command, directory, self._until_irrelevant

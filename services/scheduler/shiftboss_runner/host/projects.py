@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.settings import NAME
 from shiftboss_common.text.plain import one_line, suggestion
-from shiftboss_common.text.toml_files import Lines, decode_text, read_toml
+from shiftboss_common.text.toml_files import Lines, decode_text, parse_toml, read_toml
 from shiftboss_runner.host import layouts
 
 FILE = ".shiftboss.toml"
@@ -57,15 +58,23 @@ def settings(project: Path) -> ProjectFile:
             return ProjectFile()
         if not path.is_file():  # Opening a named pipe would wait for ever.
             raise InvalidArgument(f"{path} is not a regular file; remove or replace it.")
-        table = read_toml(path)
-        for key, value in table.items():
-            if problem := _problem(key, value):
-                line = Lines(decode_text(path.read_bytes(), str(path))).of(key)
-                raise InvalidArgument(f"{path}, line {line}: {problem}")
+        return _validated(read_toml(path), str(path), path.read_bytes)
     except OSError as error:
         raise InvalidArgument(
             f"{path} cannot be read ({error.strerror}); let the runner's user read it."
         ) from None
+
+
+def parse(content: bytes, name: str) -> ProjectFile:
+    """Return the settings in a file's content. Errors call the file `name`."""
+    return _validated(parse_toml(decode_text(content, name), name), name, lambda: content)
+
+
+def _validated(table: dict[str, Any], name: str, read: Callable[[], bytes]) -> ProjectFile:
+    for key, value in table.items():
+        if problem := _problem(key, value):
+            line = Lines(decode_text(read(), name)).of(key)
+            raise InvalidArgument(f"{name}, line {line}: {problem}")
     return ProjectFile(**{**table, "needs": sorted(set(table.get("needs", ())))})
 
 

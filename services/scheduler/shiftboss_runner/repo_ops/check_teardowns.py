@@ -13,7 +13,7 @@ from shiftboss_common.logs import log
 from shiftboss_runner.host import projects
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.repo_ops import teardowns
-from shiftboss_runner.repos import check_worktrees
+from shiftboss_runner.repos import base_settings, check_worktrees
 from shiftboss_runner.repos.check_worktrees import Record
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, base_tips
@@ -37,7 +37,7 @@ async def remove(repos: Repos, path: Path, check: Task | None = None) -> list[st
         record.write(path)
         work = _work_of(record, check)
         if _has_repository(record):
-            notes = await _run_teardown(repos, work, path, record)
+            notes = await run_teardown(repos, path, record, check)
             await teardowns.remove_worktree(repos.git(work), path, repos.lock(work.repository))
     for left in (path, *path.parent.glob(f"{path.name}.*/")):
         await asyncio.to_thread(teardowns.delete_folder, left)
@@ -102,16 +102,17 @@ def _has_repository(record: Record) -> bool:
 
 
 def _work_of(record: Record, check: Task | None = None) -> Work:
-    task = Task(id=record.task_id, submitter_path=record.submitter_path)
+    task = Task(id=record.task_id, base=record.base, submitter_path=record.submitter_path)
     if check and record.env_digest:
         task.env.update(check.env)
     return Work(task, Path(record.repository))
 
 
-async def _run_teardown(repos: Repos, work: Work, path: Path, record: Record) -> list[str]:
+async def run_teardown(repos: Repos, path: Path, record: Record, check: Task | None) -> list[str]:
     """Run the teardown command. A failure only returns a note, since the worktree has no work."""
+    work = _work_of(record, check)
     try:
-        command = projects.settings(work.repository).teardown
+        command = (await base_settings.read(repos.git(work), work)).teardown
     except ShiftbossError as error:
         return [f"The teardown was not run. {error}"]
     if not (command and path.is_dir()):

@@ -89,7 +89,12 @@ async def _judge(git: Git, work: Work, changes: Changes, recorded: Sequence[Land
     elif known and (on_forge or any([await git.contains(tip, known) for tip in tips])):
         changes.merge_commit = known
     else:
-        changes.merge_commit = await _merged_by_hand(git, work, head, tips)
+        merged = await _merged_by_hand(git, work, changes.start_commit, head, tips)
+        # Git takes reverted commits for merged, so then only the files can tell.
+        if merged and any(landing.revert for landing in recorded):
+            tree, conflicts = await git.applied(changes.start_commit, head, merged)
+            merged = "" if conflicts or tree != await git.tree_of(merged) else merged
+        changes.merge_commit = merged
         if tips and not changes.merge_commit:
             await _judge_conflicts(git, work, changes, tips[0])
 
@@ -132,7 +137,7 @@ async def apply_pull_request(git: Git, found: BranchStatus, pull: gh.Pull, work:
     found.pull_request.CopyFrom(pull.as_message(pushed))
 
 
-async def _merged_by_hand(git: Git, work: Work, head: str, tips: Sequence[str]) -> str:
+async def _merged_by_hand(git: Git, work: Work, start: str, head: str, tips: Sequence[str]) -> str:
     """Return the commit that brought the work into the base, or ""."""
     for tip in tips:
         if await git.contains(tip, head):
@@ -144,6 +149,9 @@ async def _merged_by_hand(git: Git, work: Work, head: str, tips: Sequence[str]) 
         with contextlib.suppress(FailedPrecondition):  # An old git, or no history in common.
             unchanged: tuple[str, list[str]] = (await git.tree_of(tip), [])
             if await git.merged_tree(tip, head) != unchanged:
+                continue
+            # The base may have the first of its commits only in history, as after a `git revert`.
+            if await git.applied(start, head, tip) != unchanged:
                 continue
             # The branch may still remove something from work that was squashed in earlier.
             seen = await squashes.with_squashed_parents(git, work, tip, head)

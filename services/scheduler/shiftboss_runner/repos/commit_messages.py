@@ -73,6 +73,10 @@ def is_outdated(message: str) -> bool:
     return bool(_OLD_BODY.search(message))
 
 
+def has_secret(task: Task, message: str) -> bool:
+    return any(_masked(task, text) != text for text in (message, plain(message)))
+
+
 def wrapped(text: str) -> str:
     """Wrap prose and lists, leave code and tables as they are, and shorten a long text."""
     lines: list[str] = []
@@ -92,5 +96,8 @@ def wrapped(text: str) -> str:
 
 
 def _safe(task: Task, text: str) -> str:
-    masked = masker_of(task).mask_excerpts(current_masker.get().mask_excerpts(plain(text)))
-    return without_trailer(encodable(masked))
+    return without_trailer(encodable(_masked(task, plain(text))))
+
+
+def _masked(task: Task, text: str) -> str:
+    return masker_of(task).mask_excerpts(current_masker.get().mask_excerpts(text))

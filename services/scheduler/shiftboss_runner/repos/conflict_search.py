@@ -5,7 +5,8 @@ conflicts when it is made again, or by a label that names the commit which was b
 """
 
 import re
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import replace
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
@@ -17,6 +18,7 @@ from shiftboss_runner.repos.work import Facts, Work, base_tips
 _APPLIED = re.compile(r">+ (?:parent of )?([0-9a-f]{4,})(?: \(|\.\.\. )")
 _STASHED = re.compile(r">+ Stashed changes")
 _REGULAR_FILE = "100"
+_WITH_MARKERS = ("--name-only", "-z", "-G^(<{7}|>{7})")
 
 
 async def record(git: Git, work: Work, snapshot: Callable[[], Awaitable[str]]) -> Record:
@@ -27,8 +29,7 @@ async def record(git: Git, work: Work, snapshot: Callable[[], Awaitable[str]]) -
     unmerged = conflicts.stages((await git("ls-files", "--unmerged", "-z")).fields)
     staged = conflicts.stages((await git("ls-files", "--resolve-undo", "-z")).fields)
     # If a file cannot be read, that is reported when it is staged.
-    pickaxe = ("diff-index", "--name-only", "-z", "-G^(<{7}|>{7})", facts.start)
-    suspects = (await git(*pickaxe, check=False)).fields
+    suspects = (await git("diff-index", *_WITH_MARKERS, facts.start, check=False)).fields
     if not (unmerged or staged or suspects) or not (tree := await snapshot()):
         return known
     blobs, head = await conflicts.blobs_in(git, tree), await git.commit_of("HEAD")
@@ -40,17 +41,36 @@ async def record(git: Git, work: Work, snapshot: Callable[[], Awaitable[str]]) -
             found.markers[path] = lines
         elif path in unmerged and blob in ids and not await _is_text_conflict(git, sides):
             found.unmarked[path] = blob
-    for path in suspects:
-        theirs = [f"{base}:{path}" for base in bases]
-        lines = await conflicts.new_marker_lines(git, blobs.get(path, ""), theirs)
-        if any([await _names_a_change(git, line, path) for line in lines]):
-            found.markers.setdefault(path, lines)
+    found = replace(found, markers=await _labelled(git, blobs, bases, suspects) | found.markers)
     if suspects and head:
         found = await _in_merges(git, head, bases, suspects) | found
     if not found:
         return known
     await (both := known | found).write(git, work)
     return both
+
+
+async def record_committed(git: Git, work: Work, start: str, head: str) -> None:
+    """Add the conflicts in a branch's commits to the task's record. This needs no worktree."""
+    if not (suspects := (await git("diff-tree", "-r", *_WITH_MARKERS, start, head)).fields):
+        return
+    bases = [start, *await base_tips(git, work.task.base)]
+    labelled = await _labelled(git, await conflicts.blobs_in(git, head), bases, suspects)
+    if found := await _in_merges(git, head, bases, suspects) | Record(labelled):
+        await (await Record.read(git, work) | found).write(git, work)
+
+
+async def _labelled(
+    git: Git, blobs: Mapping[str, str], bases: list[str], paths: Collection[str]
+) -> dict[str, list[str]]:
+    """Return the markers whose label names a change to their file, by path."""
+    found = {}
+    for path in paths:
+        theirs = [f"{base}:{path}" for base in bases]
+        lines = await conflicts.new_marker_lines(git, blobs.get(path, ""), theirs)
+        if any([await _names_a_change(git, line, path) for line in lines]):
+            found[path] = lines
+    return found
 
 
 async def _is_text_conflict(git: Git, sides: dict[int, tuple[str, str]]) -> bool:

@@ -28,7 +28,11 @@ class Record:
 
     @classmethod
     async def read(cls, git: Git, work: Work) -> "Record":
-        stored = await git("cat-file", "commit", work.refs + _REF, check=False)
+        return await cls.stored_in(git, work, work.refs + _REF)
+
+    @classmethod
+    async def stored_in(cls, git: Git, work: Work, commit: str) -> "Record":
+        stored = await git("cat-file", "commit", commit, check=False)
         if stored.code:
             return cls()
         record = cls(**json.loads(stored.text.partition("\n\n")[2]))

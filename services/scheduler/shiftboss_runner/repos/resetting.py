@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import submodules
+from shiftboss_runner.repos import letter_case, submodules
 
 
 async def untracked(top: Git) -> set[str]:
@@ -49,7 +49,9 @@ async def switch(git: Git, old: str, new: str) -> None:
         for commit in (old, new)
     ]
     await git("checkout", "-q", "--force", "--detach", new)
-    for folder in (git.directory / name for name in before - after):
+    key = await letter_case.key_for(git)
+    staying = set(map(key, after))
+    for folder in (git.directory / name for name in before if key(name) not in staying):
         if folder.is_dir() and folder.resolve() == folder:
             await asyncio.to_thread(shutil.rmtree, folder)
 

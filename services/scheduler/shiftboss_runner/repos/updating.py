@@ -35,10 +35,11 @@ async def update(git: Git, work: Work, lock: asyncio.Lock, scratch: Path) -> lis
         orders += [f"update {work.refs}head {tip}", f"update {work.refs}kept/{head} {head}"]
         note = f"The task starts again from {task.base}. Its earlier work is kept as {head[:12]}."
         return [note, *await switching.switch(git, work, head, tip, orders, lock)]
-    if start == tip and await git.contains(head, tip):
+    first, last = await _span_to_apply(git, work, start, head)
+    if first == tip and await git.contains(head, tip):
         return []
     known = await Record.read(git, work)
-    tree, stages, found = await _merge(git, work, start, head, tip, scratch)
+    tree, stages, found = await _merge(git, work, first, last, tip, scratch)
     if nested := sorted(stages.keys() & set((await known.left_in(git, head)).paths)):
         return [
             encodable(
@@ -46,7 +47,7 @@ async def update(git: Git, work: Work, lock: asyncio.Lock, scratch: Path) -> lis
                 f" {files_named(nested)} are resolved."
             )
         ]
-    if start == head and await git.contains(tip, head):
+    if first == last and await git.contains(tip, head):
         new = tip
     else:
         message = commit_messages.compose(task, f"Merge {task.base} into {task.branch}")
@@ -65,6 +66,16 @@ async def update(git: Git, work: Work, lock: asyncio.Lock, scratch: Path) -> lis
         encodable(f"The task's work was brought onto the present {task.base}{outcome}."),
         *notes,
     ]
+
+
+async def _span_to_apply(git: Git, work: Work, start: str, head: str) -> tuple[str, str]:
+    """Return the start and head of the work. After a revert, the branch may lack some or all."""
+    known = work.task.changes
+    reverted = known.start_commit, known.head_commit
+    is_unchanged = known.revert_commit and head in (start, known.head_commit)
+    if is_unchanged and all([await git.commit_of(commit) for commit in reverted]):
+        return reverted
+    return start, head
 
 
 async def _merge(

@@ -25,6 +25,7 @@ from shiftboss_runner.runs import (
     fencing,
     merge_checks,
     repo_sync,
+    set_aside,
     shell,
     side_commands,
     worktree_setup,
@@ -185,10 +186,11 @@ async def _clean_up(run: Run, report: RunReport) -> None:
             side_peak_bytes = await side_commands.end_all(run)
             report.peak_memory_bytes = max(report.peak_memory_bytes, side_peak_bytes)
     run.context.port_ranges.release(run.first_port)
+    watch = await set_aside.Watch.begin(run)
     problem = await worktree_setup.save(run) if run.work else ""
-    if problem and report.state == runner_pb2.RUN_STATE_SUCCEEDED:
+    if report.state == runner_pb2.RUN_STATE_SUCCEEDED and (why := problem or await watch.problem()):
         # Else the tasks after it would start from a branch that lacks its work.
-        report.MergeFrom(run.stop_report if run.stopping.is_set() else failure(problem))
+        report.MergeFrom(run.stop_report if run.stopping.is_set() else failure(why))
     run.add_work_to(report)
     if _sends_work(run) and not run.spool.saved_report():
         # Provisional until the upload. Uncommitted work cannot be uploaded.

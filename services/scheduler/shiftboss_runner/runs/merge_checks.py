@@ -14,10 +14,9 @@ from shiftboss_common.disks import disk_full, is_disk_full, is_full
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.home import Home
 from shiftboss_common.text.plain import encodable
-from shiftboss_runner.host import projects
 from shiftboss_runner.host.projects import ProjectFile
 from shiftboss_runner.repo_ops import check_teardowns
-from shiftboss_runner.repos import check_worktrees, resetting
+from shiftboss_runner.repos import base_settings, check_worktrees, resetting
 from shiftboss_runner.repos.check_worktrees import Record
 from shiftboss_runner.repos.work import Work
 from shiftboss_runner.runs import repo_sync, shell, side_commands
@@ -73,6 +72,9 @@ async def _start(run: Run, work: Work) -> RunReport:
         return run.stop_report
     project, record = prepared
     ending = None if record.reusable else await _set_up(run, work, project, record)
+    was_kept = record.task_id != run.task.id
+    if was_kept and ending and ending.failure_code == task_pb2.FAILURE_CODE_SET_UP_FAILED:
+        return await _start(run, work)  # The set-up may work only in a new worktree.
     report = ending or (run.stop_report if run.stopping.is_set() else await shell.start(run))
     report = _with_result(run, report)
     # No later teardown would have the variables, or the pod.
@@ -95,7 +97,7 @@ async def _prepare(run: Run, work: Work) -> tuple[ProjectFile, Record]:
         if work.is_mirrored:
             raise CannotTravel("The commit to check has not reached the server.")
         raise FailedPrecondition(f"{work.repository} does not have the commit {check.commit}.")
-    project = projects.settings(work.repository)
+    project = await base_settings.read(git, work)
     if record := Record.read(path):
         await check_worktrees.next_second()
     if not (record and await _reuse(run, work, project, record)):
@@ -115,13 +117,19 @@ async def _prepare(run: Run, work: Work) -> tuple[ProjectFile, Record]:
 
 async def _reuse(run: Run, work: Work, project: ProjectFile, record: Record) -> bool:
     path, check = Path(work.task.worktree), run.task.merge_check
-    git = run.context.repos.git(work).at(path)
+    repos = run.context.repos
+    git = repos.git(work).at(path)
     try:
         if not (why := await check_worktrees.why_outdated(git, work, project, record)):
             record.tasks, record.reusable = sorted({*record.tasks, *check.tasks}), False
             record.write(path)
+            # A set-up may install or generate from any file, as `pip install .` does.
+            stale = project.set_up and await git.changed_paths(record.commit, check.commit)
+            if stale:
+                run.note(*await check_teardowns.run_teardown(repos, path, record, run.task))
+                record.made_by_set_up = []
             await check_worktrees.move_on(git, record, check.commit)
-            record.commit, record.reusable = check.commit, True
+            record.commit, record.reusable = check.commit, not stale
             return True
     except (ShiftbossError, OSError) as error:
         why = f"it is broken ({error})"

@@ -8,6 +8,7 @@ from shiftboss_common.contracts.restored import RESTORED_TIP
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.repos import branches, submodules, worktrees
+from shiftboss_runner.repos.conflicts import Record
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.sync import sending
 from shiftboss_runner.sync.sending import SYNCED
@@ -33,11 +34,8 @@ async def take_branch(transfer: Transfer, refs: Mapping[str, str]) -> None:
     if not (theirs := refs.get("tip")):
         return
     if theirs == own.get(SYNCED):
-        # A run's last upload can add these refs to a tip that has arrived already.
-        late = (name for name in (*foreign, "conflicts") if name in refs and name not in own)
-        orders = [f"update {transfer.work.refs}{name} {refs[name]}" for name in late]
-        if orders and not transfer.work.is_mirrored:
-            await transfer.git.change_refs(*orders)
+        if not transfer.work.is_mirrored:
+            await _take_late_refs(transfer, refs, own)
         return
     synced = own.get(SYNCED)
     from_backup = theirs == refs.get(RESTORED_TIP)
@@ -71,6 +69,22 @@ async def take_branch(transfer: Transfer, refs: Mapping[str, str]) -> None:
             for n, id in facts.items()
         ),
     )
+
+
+async def _take_late_refs(
+    transfer: Transfer, refs: Mapping[str, str], own: Mapping[str, str]
+) -> None:
+    """Take the refs that a run's last upload added or changed, after its tip had arrived."""
+    git, work = transfer.git, transfer.work
+    late = (name for name in refs if name.startswith(_FOREIGN) and name not in own)
+    orders = [f"update {work.refs}{name} {refs[name]}" for name in late]
+    if (stored := refs.get("conflicts")) and stored != own.get("conflicts"):
+        ours, theirs = await Record.read(git, work), await Record.stored_in(git, work, stored)
+        newer = ours if await sending.has_unsent_work(transfer) else theirs
+        # Markers count only while the files have them, so those of both sides can stay.
+        orders.append(await replace(newer, markers=(ours | theirs).markers).order(git, work))
+    if orders:
+        await git.change_refs(*orders)
 
 
 async def take_side_work(transfer: Transfer, refs: Mapping[str, str]) -> None:

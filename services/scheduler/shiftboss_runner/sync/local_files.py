@@ -15,7 +15,7 @@ from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
 from shiftboss_common.text.units import KIB, MIB, format_size
 from shiftboss_runner.host import projects
-from shiftboss_runner.repos import copies
+from shiftboss_runner.repos import base_settings, copies
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.sync.transfers import CannotTravel
 
@@ -126,6 +126,8 @@ async def _settings(git: Git, work: Work, project_base: str) -> Settings:
     found = await git(*asked, check=False, hooks=True)
     given = dict(entry.partition("\n")[::2] for entry in found.fields)
     config = {key: value for key, value in given.items() if key.startswith("user.")}
+    branch = await git.current_branch()
+    config[base_settings.CHECKED_OUT] = branch or "HEAD"
     for remote in (name for name in _REMOTES if f"remote.{name}.url" in given):
         if url := without_credentials((await git("remote", "get-url", remote)).text):
             config[f"remote.{remote}.url"] = url
@@ -143,7 +145,7 @@ async def _settings(git: Git, work: Work, project_base: str) -> Settings:
         config,
         "\n".join(os.fsdecode(path.read_bytes()) for path in excludes if path.is_file()),
         _hooks(hooks) if {work.repository, common} & {*hooks.parents} else {},
-        project_base or await git.current_branch(),
+        project_base or branch,
         str(named.relative_to(work.repository)) if work.repository in named.parents else "",
         [name.removeprefix(HEADS) for name in names],
     )

@@ -24,8 +24,6 @@ def conflicts(tx: Transaction, task: Task, step: MergeStep) -> None:
         return
     task.changes.conflicting_paths[:] = step.conflicting_paths
     cause = f"Task {task.id} conflicts with {task.base} in {files}{_without(tx, task)}"
-    # The plan has accepted any earlier resolution, so the next is compared with the present work.
-    entry.reviewed_work.CopyFrom(entry.work)
     message = sending_back.conflict_message(tx, task, step.conflicting_commits)
     _send_back_or_refuse(tx, task, "MERGE_CONFLICT", cause, message)
 
@@ -38,7 +36,6 @@ def breaks_check(tx: Transaction, task: Task, check_id: int) -> None:
     if entry.revert:
         entries.refuse(tx, task, "CHECK_FAILED", f"{cause}, so nothing was reverted.")
         return
-    entry.ClearField("reviewed_work")  # Mending the failure may take any file.
     message = sending_back.failure_message(task, check)
     _send_back_or_refuse(tx, task, "CHECK_FAILED", cause, message)
 
@@ -58,6 +55,9 @@ def _send_back_or_refuse(
     tx: Transaction, task: Task, refusal: str, cause: str, message: str
 ) -> None:
     is_conflict, is_shell = refusal == "MERGE_CONFLICT", task.agent == SHELL
+    # The plan has accepted any earlier resolution, so the next is compared with the present work.
+    task.merge.reviewed_work.CopyFrom(task.merge.work)
+    task.merge.mends_check = not is_conflict
     obstacle = sending_back.why_not(task, for_conflict=is_conflict)
     if task.merge.options.send_back and not obstacle:
         outcome = "it runs again on the new base" if is_shell else "its agent is mending that"

@@ -108,6 +108,7 @@ class Merge(_message.Message):
     SEND_BACK_COUNT_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
+    MENDS_CHECK_FIELD_NUMBER: _builtins.int
     state: Global___MergeState.ValueType
     """Where it stands."""
     reason: _builtins.str
@@ -128,6 +129,8 @@ class Merge(_message.Message):
     """The end of the check's output, if the check is why it was refused."""
     send_back_count: _builtins.int
     """How many times it has been sent back."""
+    mends_check: _builtins.bool
+    """Whether it was last sent back for a failed check, so that its agent may change any file."""
     @_builtins.property
     def options(self) -> Global___MergeOptions:
         """How it was asked for."""
@@ -138,7 +141,7 @@ class Merge(_message.Message):
 
     @_builtins.property
     def reviewed_work(self) -> Global___CommitRange:
-        """The work as it was before its conflicts were sent back, to compare the resolution with."""
+        """The work as it was before it was last sent back, to compare the result with."""
 
     @_builtins.property
     def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -169,10 +172,11 @@ class Merge(_message.Message):
         send_back_count: _builtins.int = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
+        mends_check: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "options", b"options", "reviewed_work", b"reviewed_work", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "automatic", b"automatic", "check_output", b"check_output", "check_task", b"check_task", "create_time", b"create_time", "end_time", b"end_time", "options", b"options", "reason", b"reason", "refusal", b"refusal", "revert", b"revert", "reviewed_work", b"reviewed_work", "send_back_count", b"send_back_count", "state", b"state", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "automatic", b"automatic", "check_output", b"check_output", "check_task", b"check_task", "create_time", b"create_time", "end_time", b"end_time", "mends_check", b"mends_check", "options", b"options", "reason", b"reason", "refusal", b"refusal", "revert", b"revert", "reviewed_work", b"reviewed_work", "send_back_count", b"send_back_count", "state", b"state", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,6 +1,6 @@
 """An entry of the merge queue, and what it does to a commit of the base."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from shiftboss.scheduler.v1.task_pb2 import Task
@@ -8,6 +8,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.repo_ops import landings
 from shiftboss_runner.repo_ops.landings import Landing
+from shiftboss_runner.repos.branch_status import JOINED
 from shiftboss_runner.repos.work import Work, base_tips
 
 
@@ -22,11 +23,17 @@ class Entry:
     git: Git
     landings: list[Landing]
     in_effect: Landing | None  # The latest of them that the base contains.
+    base: Tip
 
     @classmethod
     async def read(cls, git: Git, work: Work, base: Tip) -> "Entry":
         recorded = await landings.read(git, work)
-        return cls(work, git, recorded, await landings.latest_in(git, recorded, base.commit))
+        return cls(work, git, recorded, await landings.latest_in(git, recorded, base.commit), base)
+
+    def with_head(self, commit: str) -> "Entry":
+        work = self.work.having()
+        work.task.merge.work.head_commit = commit
+        return replace(self, work=work)
 
     @property
     def task(self) -> Task:
@@ -55,6 +62,8 @@ class Entry:
         if self.has_landed:
             return tip.tree, []
         tree, conflicts = await applied(self.git, *self.change, tip)
+        if self.task.merge.revert and not conflicts:
+            tree, conflicts = await self._without_earlier(Tip(self.base.commit, tree))
         if self.task.merge.revert and tree == tip.tree and not conflicts:
             raise FailedPrecondition(
                 f"A revert of task {self.task.id} would change nothing: {self.task.base} lacks its"
@@ -62,6 +71,34 @@ class Entry:
                 reason="NO_CHANGES",
             )
         return tree, conflicts
+
+    async def start_of_reverted(self, before: str, after: str) -> str:
+        """Return the commit from which the task's head differs by all that its revert takes out.
+
+        After each merge, a task's changes are counted anew, from a base that has its earlier work.
+        The revert takes the base from `before` to `after`.
+        """
+        git, start = self.git, self.task.merge.work.start_commit
+        had = await git.tree_of(start)
+        tree, conflicts = await self._without_earlier(Tip(start, had))
+        if conflicts:  # The later work has replaced those lines, so the head is the better guide.
+            tree, conflicts = await git.applied(before, after, self.task.merge.work.head_commit)
+        if conflicts or tree == had:
+            return start
+        return await git.as_shiftboss().with_fixed_dates().commit(tree, [start], f"{JOINED}\n")
+
+    async def _without_earlier(self, tip: Tip) -> tuple[str, list[str]]:
+        """Undo in `tip.tree` the merges of the task's earlier work, and return any conflicts."""
+        git, tree, head = self.git, tip.tree, self.task.merge.work.head_commit
+        for landing in await landings.since_revert(git, self.landings, self.base.commit):
+            if landing.head != head and (
+                await git.contains(tip.commit, landing.after)
+                or await landings.has_effect_of(git, landing, tree)  # The base was rebased.
+            ):
+                tree, conflicts = await git.applied(landing.after, landing.before, tree)
+                if conflicts:
+                    return tree, conflicts
+        return tree, []
 
 
 async def applied(git: Git, start: str, head: str, onto: Tip) -> tuple[str, list[str]]:

@@ -82,7 +82,11 @@ async def _own_commits(entry: Entry, others: Sequence[str]) -> list[_Commit]:
 
 async def _can_enter(entry: Entry, own: Sequence[_Commit], others: Sequence[str], tip: Tip) -> bool:
     """Return whether the branch's history would give the base its own commits, and no others."""
-    if not own or any(commit_messages.is_outdated(commit.message) for commit in own):
+    if not own or any(
+        commit_messages.is_outdated(one.message)
+        or commit_messages.has_secret(entry.task, one.message)
+        for one in own
+    ):
         return False
     new = await entry.git("rev-list", own[-1].id, *others, f"^{tip.commit}", "--")
     return set(new.text.split()) == {commit.id for commit in own}

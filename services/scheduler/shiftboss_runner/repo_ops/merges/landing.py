@@ -5,17 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, MergeStep, RepoOpResult
+from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.host import projects
 from shiftboss_runner.repo_ops import landings, merge_status
 from shiftboss_runner.repo_ops.landings import Landing
 from shiftboss_runner.repo_ops.merges import checkouts, entries, history, steps
 from shiftboss_runner.repo_ops.merges.entries import Entry, Tip
 from shiftboss_runner.repo_ops.merges.overwrites import UserFiles
 from shiftboss_runner.repo_ops.merges.signing import Committer
+from shiftboss_runner.repos import base_settings, branch_status
 from shiftboss_runner.repos.manager import Repos
-from shiftboss_runner.repos.work import HEADS, Work
+from shiftboss_runner.repos.work import HEADS, Facts, Work
 
 
 @dataclass
@@ -25,6 +26,7 @@ class _Item:
     status: BranchStatus
     tree: str = ""  # The base's, once it has this entry.
     commit: str = ""
+    start: str = ""  # What the task's changes are counted from, once it has landed.
 
 
 async def land(batch: steps.Batch) -> RepoOpResult:
@@ -43,7 +45,7 @@ async def land(batch: steps.Batch) -> RepoOpResult:
         await _write_and_move(repos, first, pending, base)
     if not any(step.problem for step in result.steps):
         for item in items:
-            _report(item)
+            await _report(item)
     return result
 
 
@@ -58,7 +60,11 @@ async def _status_of(repos: Repos, entry: Entry) -> BranchStatus:
     queued, present, committed = (
         await git("rev-parse", *(f"{commit}^{{tree}}" for commit in commits))
     ).text.split()
-    if present != queued or await repos.snapshot(work) not in ("", committed):
+    # From another start, the same files are other work.
+    is_rebased = commits[0] != commits[1] and (
+        status.changes.start_commit != task.merge.work.start_commit
+    )
+    if present != queued or is_rebased or await repos.snapshot(work) not in ("", committed):
         raise FailedPrecondition(
             f"Task {task.id} has changed since it joined the merge queue; read"
             f" `shiftboss diff {task.id}`, and merge it again.",
@@ -84,9 +90,8 @@ async def _find_trees(items: Sequence[_Item], base: Tip, checked_tree: str) -> N
 async def _write_and_move(repos: Repos, first: Work, items: Sequence[_Item], base: Tip) -> None:
     git, name = repos.git(first), first.task.base
     with repos.scratch() as scratch:
-        records = await _write(
-            items, base, projects.settings(first.repository).merge_style, scratch
-        )
+        style = (await base_settings.read(git, first)).merge_style
+        records = await _write(items, base, style, scratch)
         new = items[-1].commit
         # Lock only the base branch, since updating a checkout can take long.
         async with repos.lock(first.repository / HEADS / name):
@@ -112,22 +117,41 @@ async def _write(items: Sequence[_Item], tip: Tip, style: str, scratch: Path) ->
     records = []
     for item in items:
         entry, merge = item.entry, item.entry.task.merge
-        item.commit = tip.commit
+        item.commit, item.start = tip.commit, merge.work.start_commit
+        if merge.revert:
+            item.start = await entry.start_of_reverted(tip.commit, item.tree)
+        else:
+            # Commits that were reworded or squashed since it was queued are still the same work,
+            # but the old ones may hold what the user meant to remove.
+            entry = entry.with_head(item.status.changes.head_commit)
         if item.tree != tip.tree:
             committer = await Committer.of(entry.git, scratch)
             item.commit = await history.write(entry, committer, style, tip, item.tree)
         landing = Landing(
             revert=merge.revert,
             queued_at=merge.create_time.ToMicroseconds(),
-            start=merge.work.start_commit,
-            # A commit that was reworded since it was queued is still the same work.
-            head=merge.work.head_commit if merge.revert else item.status.changes.head_commit,
+            start=item.start,
+            head=entry.task.merge.work.head_commit,
             before=tip.commit,
             after=item.commit,
         )
         records.append(await landings.ref_update(entry.git, entry.work, [landing, *entry.landings]))
+        if merge.revert:
+            records += await _keep_in_diff(entry, landing)
         tip = Tip(item.commit, item.tree)
     return records
+
+
+async def _keep_in_diff(entry: Entry, revert: Landing) -> list[str]:
+    """Return the ref updates that keep all of the reverted work among the task's changes."""
+    refs, work = entry.work.refs, entry.task.merge.work
+    # No commit below a foreign one becomes the task's start, though the base's history has it.
+    orders = [f"update {refs}foreign/{revert.after} {revert.after}"]
+    if revert.start != work.start_commit:
+        orders.append(f"update {refs}foreign/{revert.start} {revert.start}")
+        if (await Facts.read(entry.git, entry.work)).start == work.start_commit:
+            orders.append(f"update {refs}start {revert.start}")
+    return orders
 
 
 async def _blame_overwrites(checkout: Git, items: Sequence[_Item], base: Tip) -> bool:
@@ -140,11 +164,17 @@ async def _blame_overwrites(checkout: Git, items: Sequence[_Item], base: Tip) ->
     return any(item.step.problem for item in items)
 
 
-def _report(item: _Item) -> None:
-    merge, last, changes = item.entry.task.merge, item.entry.in_effect, item.status.changes
-    commit, head = item.commit, merge.work.head_commit if merge.revert else changes.head_commit
+async def _report(item: _Item) -> None:
+    status, merge, last = item.step.branch_status, item.entry.task.merge, item.entry.in_effect
+    status.CopyFrom(item.status)
+    changes, commit, start = status.changes, item.commit, item.start
+    head = merge.work.head_commit if merge.revert else changes.head_commit
     if last and not commit:
-        commit, head = last.after, last.head
-    if head == changes.head_commit:  # Else the branch has newer work, which awaits review.
-        changes.revert_commit, changes.merge_commit = (commit, "") if merge.revert else ("", commit)
-    item.step.branch_status.CopyFrom(item.status)
+        commit, start, head = last.after, last.start, last.head
+    if head != changes.head_commit:  # The branch has newer work, which awaits review.
+        return
+    if merge.revert and start != changes.start_commit:
+        changes.CopyFrom(Changes(start_commit=start, head_commit=head))
+        await branch_status.count(item.entry.git, status, start, head)
+    changes.revert_commit, changes.merge_commit = (commit, "") if merge.revert else ("", commit)
+    status.ClearField("paths")  # Those of a whole batch could exceed the size of a message.

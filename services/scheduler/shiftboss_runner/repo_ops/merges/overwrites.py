@@ -9,6 +9,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import files_named
+from shiftboss_runner.repos import letter_case
 from shiftboss_runner.repos.submodules import LINK_MODE
 
 
@@ -18,26 +19,26 @@ class UserFiles:
 
     checkout: Git
     modified: set[str]
-    replaced: set[str] = field(default_factory=set)  # By the entries so far.
+    key: letter_case.Key
+    replaced: set[str] = field(default_factory=set)  # The keys of what the entries so far change.
 
     @classmethod
     async def read(cls, checkout: Git) -> "UserFiles":
         options = ("--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules=all")
-        return cls(checkout, {line[3:] for line in (await checkout("status", *options)).fields})
+        modified = {line[3:] for line in (await checkout("status", *options)).fields}
+        return cls(checkout, modified, await letter_case.key_for(checkout))
 
     async def admit(self, task: Task, before: str, after: str) -> None:
         """Raise if going from one tree to the next would overwrite a file of the user's."""
         fields = (await self.checkout("diff-tree", "-r", "-z", before, after)).fields
         changes = dict(zip(fields[1::2], fields[::2], strict=True))
         at_risk = self.modified & changes.keys()
+        deleted = {self.key(path) for path, change in changes.items() if change.endswith("D")}
+        tracked = self.replaced | deleted
         for path, change in changes.items():
             if change.endswith("A") and change.split(" ")[1] != LINK_MODE:
                 in_the_way = self._in_the_way_of(path)
-                at_risk.update(
-                    other
-                    for other in in_the_way
-                    if other not in self.replaced and not changes.get(other, "").endswith("D")
-                )
+                at_risk.update(other for other in in_the_way if self.key(other) not in tracked)
         if at_risk:
             subject = f"The revert of task {task.id}" if task.merge.revert else f"Task {task.id}"
             raise FailedPrecondition(
@@ -46,7 +47,7 @@ class UserFiles:
                 " first.",
                 reason="UNCOMMITTED_CHANGES",
             )
-        self.replaced.update(changes)
+        self.replaced.update(map(self.key, changes))
 
     def _in_the_way_of(self, path: str) -> Iterator[str]:
         """Yield the files that have to go for a new file to be written."""

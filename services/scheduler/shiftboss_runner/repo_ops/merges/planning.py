@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BaseCommit, MergeStep, RepoOpResult
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import encodable, files_named, one_line
-from shiftboss_runner.host import projects
-from shiftboss_runner.host.profiles import SHELL
 from shiftboss_runner.repo_ops.merge_status import MOST_PATHS
-from shiftboss_runner.repo_ops.merges import checkouts, entries, steps
+from shiftboss_runner.repo_ops.merges import checkouts, entries, resolutions, steps
 from shiftboss_runner.repo_ops.merges.entries import Entry, Tip
 from shiftboss_runner.repo_ops.merges.overwrites import UserFiles
-from shiftboss_runner.repos import commit_messages
+from shiftboss_runner.repos import base_settings, commit_messages
 from shiftboss_runner.repos.manager import Repos
 
 _MOST_COMMITS = 10
@@ -24,7 +22,7 @@ async def plan(batch: steps.Batch) -> RepoOpResult:
     checkout = await checkouts.idle_checkout(git, first.task.base)
     files = await UserFiles.read(checkout) if checkout else None
     tip = base = await entries.base_of(git, first)
-    check = projects.settings(first.repository).check
+    check = (await base_settings.read(git, first)).check
     result = RepoOpResult(base_commit=base.commit, base_tree=base.tree, check=check)
     left_out: set[str] = set()
     for given in batch.op.entries:
@@ -34,7 +32,7 @@ async def plan(batch: steps.Batch) -> RepoOpResult:
                 async with batch.opened(given) as work:
                     entry = await Entry.read(batch.repos.git(work), work, base)
                     await _check_resolved(batch.repos, entry)
-                await _check_resolution(entry)
+                await resolutions.check(entry)
                 step.CopyFrom(await _step(entry, base, tip, files))
         if step.tree:
             tip = Tip(step.commit, step.tree)
@@ -54,27 +52,6 @@ async def _check_resolved(repos: Repos, entry: Entry) -> None:
             f"Task {task.id} left a conflict unresolved in {files_named(paths)}; have it finish"
             f' with `shiftboss send {task.id} "Resolve the conflicts"`, or mend its worktree.',
             reason="UNRESOLVED_CONFLICT",
-        )
-
-
-async def _check_resolution(entry: Entry) -> None:
-    """Raise if the task, when it was sent back, changed more than its conflicts called for."""
-    git, task = entry.git, entry.task
-    work, reviewed = task.merge.work, task.merge.reviewed_work
-    if not reviewed.head_commit or reviewed == work or entry.has_landed:
-        return
-    if task.agent == SHELL:
-        expected = work.start_commit
-        allowed = await git.changed_paths(reviewed.start_commit, reviewed.head_commit)
-    else:
-        expected, allowed = await git.applied(
-            reviewed.start_commit, reviewed.head_commit, work.start_commit
-        )
-    if beyond := set(await git.changed_paths(expected, work.head_commit)) - set(allowed):
-        raise FailedPrecondition(
-            f"Task {task.id} was sent back for a conflict, and also changed"
-            f" {files_named(sorted(beyond))}; read `shiftboss diff {task.id}`, and merge it again.",
-            reason="RESOLUTION_NEEDS_REVIEW",
         )
 
 

@@ -4,8 +4,8 @@ from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, RepoOpResult
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable
-from shiftboss_runner.repo_ops import diffs, merge_status
-from shiftboss_runner.repos import branch_status
+from shiftboss_runner.repo_ops import diffs, landings, merge_status
+from shiftboss_runner.repos import branch_status, conflict_search, conflicts
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Work
 
@@ -28,11 +28,25 @@ async def preview(repos: Repos, work: Work, reviewed: str) -> RepoOpResult:
         await branch_status.count(git, size := BranchStatus(), start, tree)
         late = await git.changed_paths(head, tree)
     ended = work.task.changes.run_head_commit
-    if ended != head and not status.changes.merge_commit and await git.commit_of(ended):
-        had = set(await git.changed_paths(start, ended))
-        late += [path for path in await git.changed_paths(start, head) if path not in had]
+    if ended != head and not status.changes.merge_commit:
+        # A person may have committed markers since the run's own search.
+        await repos.unresolved(work)
+        await conflict_search.record_committed(git, work, start, head)
+        unresolved = (await conflicts.unresolved(git, work, head))[: merge_status.MOST_PATHS]
+        status.changes.unresolved_paths[:] = map(encodable, unresolved)
+        if await git.commit_of(ended):
+            late += await _paths_since(git, ended, start, head)
     paths = map(encodable, sorted(set(late))[: merge_status.MOST_PATHS])
     return RepoOpResult(branch_status=status, commit=commit, size=size.changes, late_paths=paths)
+
+
+async def _paths_since(git: Git, ended: str, start: str, head: str) -> set[str]:
+    """Return the paths that joined the work after its run ended, other than through the queue."""
+    shown = set(await git.changed_paths(start, ended))
+    for landing in await landings.between(git, ended, head):
+        landed = set(await git.changed_paths(landing.before, landing.after))
+        shown |= landed.difference(await git.changed_paths(start, landing.before))
+    return set(await git.changed_paths(start, head)) - shown
 
 
 async def _look(repos: Repos, work: Work) -> tuple[BranchStatus, str]:

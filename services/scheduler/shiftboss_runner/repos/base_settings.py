@@ -1,0 +1,35 @@
+"""Chooses the .shiftboss.toml that governs merges into a base.
+
+The project's checkout may be on any branch, and a task must not choose its own check. So the file
+is the user's or the base's, and never that of the work that is to land.
+"""
+
+from dataclasses import replace
+
+from shiftboss_common.git.run import Git
+from shiftboss_runner.host import projects
+from shiftboss_runner.host.projects import ProjectFile
+from shiftboss_runner.repos.work import Work, base_tips
+
+# In a mirror's git configuration: the branch that the project's own checkout is on.
+CHECKED_OUT = "shiftboss.checkedOut"
+
+
+async def read(git: Git, work: Work) -> ProjectFile:
+    base = work.task.base
+    branch = (await git("config", CHECKED_OUT, check=False)).text or await git.current_branch()
+    if branch != base or not projects.settings_file(work.repository).exists():
+        return await _committed(git, base) or projects.settings(work.repository)
+    own = projects.settings(work.repository)
+    if not own.check and (committed := await _committed(git, base)):
+        return replace(own, check=committed.check)
+    return own
+
+
+async def _committed(git: Git, base: str) -> ProjectFile | None:
+    if not (tips := await base_tips(git, base)):
+        return None
+    name = f"{tips[0]}:{projects.FILE}\n".encode()
+    found = await git("cat-file", "--batch=%(objecttype)", "--follow-symlinks", input=name)
+    kind, _, content = found.stdout.removesuffix(b"\n").partition(b"\n")
+    return projects.parse(content, f"{projects.FILE} on {base}") if kind == b"blob" else None
