@@ -43,6 +43,7 @@ _SETTINGS = (
     "core.fsmonitor=false",
     "submodule.recurse=false",
     "core.quotePath=false",
+    "core.safecrlf=false",  # Else one file with other line endings would keep all from being saved.
 )
 # git does not always report a full disk. Lines that start with "remote:" do not match, since they
 # are about another machine's disk.
