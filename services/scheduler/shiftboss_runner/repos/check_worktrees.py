@@ -32,7 +32,7 @@ class Record:
     submitter_path: str
     env_digest: str  # Of that check's own variables, whose values are never stored.
     set_up: str
-    first_commit: str  # The commit that it was set up on.
+    first_commit: str  # The commit that it was made on.
     commit: str  # The commit that is checked out.
     use_time: float = 0
     reusable: bool = False
@@ -80,7 +80,7 @@ async def why_outdated(git: Git, work: Work, project: ProjectFile, record: Recor
     if check.fresh:
         return "a failure is being confirmed"
     if not record.reusable:
-        return "its set-up did not finish, or changed tracked files"
+        return "its set-up did not pass, or changed tracked files"
     if relinking.known_as(path) != path:
         return "git does not know it any more"
     if record.set_up != project.set_up:
