@@ -27,6 +27,7 @@ from shiftboss_scheduler.change import (
     mirror_tasks,
     saving,
 )
+from shiftboss_scheduler.change.chains import Chains
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.store import reviews, runs, tasks, workspaces
@@ -44,8 +45,8 @@ def repository_of(tx: Transaction, task: Task) -> str:
 def predecessors(tx: Transaction, task: Task) -> list[Predecessor]:
     return [
         Predecessor(task=t.id, branch=t.branch, changes=t.changes, pull_request=t.pull_request)
-        for t in (tasks.get(tx.db, id) for id in task.after)
-        if t.project == task.project and t.HasField("changes")
+        for t in Chains(tx).sources(task)
+        if t.HasField("changes")
     ]
 
 
