@@ -32,7 +32,7 @@ _SECTIONS = {
     "Orchestration": ("orchestrator", "rule", "passkey"),
     "Desktops": ("desktop",),
     "Conversations": ("find", "import", "export", "conversation"),
-    "Setting up": ("demo", "setup", "doctor", "open", "notify", "mcp", "completion"),
+    "Setting up": ("demo", "setup", "init", "doctor", "open", "notify", "mcp", "completion"),
     "Operating": ("up", "down", "restart", "service", "serve", "load", "backup", "restore"),
     "Access": ("token", "login", "logout"),
 }

@@ -11,6 +11,7 @@ import grpc
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest, GetTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
+from shiftboss_cli.actions.hints import suggest_init
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.tasks import tasks_named
@@ -53,6 +54,7 @@ def report_bases(client: Client, request: BatchCreateTasksRequest, ids: Sequence
                 which = tasks_named(alike) if few else counted(len(alike), "task")
                 remark(f"The base of {which} is {task.base}, in {task.directory}.")
                 _warn_of_uncommitted(task)
+            suggest_init(client.home, task)
 
 
 def _is_in_repository(directory: str) -> bool:
@@ -62,9 +64,11 @@ def _is_in_repository(directory: str) -> bool:
 
 def _warn_of_uncommitted(task: Task) -> None:
     """Warn that worktrees do not get uncommitted changes. Skip that if git is slow or missing."""
+    # The project's settings are read from the checkout, so they need no commit.
+    paths = (":/", ":(top,exclude).shiftboss.toml")
     try:
         status = subprocess.run(
-            ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch"],
+            ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--", *paths],
             cwd=task.directory,
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -6,6 +6,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import BatchOutcome
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_EDIT
 from shiftboss_cli.actions.bases import report_base, report_bases
 from shiftboss_cli.actions.continuing import with_conversation, with_conversations
+from shiftboss_cli.actions.hints import suggest_init
 from shiftboss_cli.actions.submission import batch_request, single_request
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile, read_task_file
@@ -79,6 +80,7 @@ def _queue_one(client: Client, fields: Fields) -> None:
         return
     click.echo(task.id)
     report_base(task)
+    suggest_init(client.home, task)
     if task.desktop and task.access == ACCESS_EDIT:
         remark("It can run any command in its desktop's terminal unasked; --access ask stops that.")
     if task.wait_reason:

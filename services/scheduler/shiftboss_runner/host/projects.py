@@ -72,13 +72,13 @@ def parse(content: bytes, name: str) -> ProjectFile:
 
 def _validated(table: dict[str, Any], name: str, read: Callable[[], bytes]) -> ProjectFile:
     for key, value in table.items():
-        if problem := _problem(key, value):
+        if problem := problem_with(key, value):
             line = Lines(decode_text(read(), name)).of(key)
             raise InvalidArgument(f"{name}, line {line}: {problem}")
     return ProjectFile(**{**table, "needs": sorted(set(table.get("needs", ())))})
 
 
-def _problem(key: str, value: Any) -> str | None:
+def problem_with(key: str, value: Any) -> str | None:
     match key:
         case "needs":
             return _needs_problem(value)
