@@ -16,7 +16,7 @@ from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.merges import merge_facts, short_commit
 from shiftboss_cli.render.output import print_json, remark, styled
 from shiftboss_cli.render.table import Cell, print_table
-from shiftboss_cli.render.work import diff_size
+from shiftboss_cli.render.work import diff_size, has_uncommitted_files
 from shiftboss_common.contracts.task_states import ENDED, is_merged
 from shiftboss_common.git.diff_parser import FileDiff, LineKind, parse_files, parse_lines
 from shiftboss_common.text.verbatim import escape_invisible
@@ -49,7 +49,8 @@ def command(client: Client, id: str, stat: bool) -> None:
         print_json(first)
         return
     if not (first.patch or first.next_page_token):
-        remark(f"Task {id} has changed nothing.")
+        wrote = has_uncommitted_files(first.changes)
+        remark(f"Task {id} has {'written only uncommitted files' if wrote else 'changed nothing'}.")
     elif stat:
         _print_files(patch)
         click.echo(diff_size(first.changes))
@@ -68,6 +69,9 @@ def command(client: Client, id: str, stat: bool) -> None:
 
 
 def _report_merge_facts(client: Client, task: Task, diff: TaskDiff) -> None:
+    # The diff's are the newer, as for a task that is running.
+    task.changes.ignored_paths[:] = diff.changes.ignored_paths
+    task.changes.left_out_paths[:] = diff.changes.left_out_paths
     place = places_in_queue(client, [task]).get(task.id, "")
     for label, fact in merge_facts(task, diff.predecessors, place).items():
         if fact.text:

@@ -17,9 +17,9 @@ from shiftboss_cli.render.merges import describe_left_out, report_end, short_com
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.tasks import state_cell, tasks_named
 from shiftboss_cli.render.verbatim import on_one_line
-from shiftboss_cli.render.work import diff_size
+from shiftboss_cli.render.work import diff_size, has_uncommitted_files
 from shiftboss_common.contracts.task_states import is_merged
-from shiftboss_common.text.plain import counted, one_line, plain
+from shiftboss_common.text.plain import counted, files_named, one_line, plain
 
 _MOST_LATE_PATHS = 100  # The server sends no more.
 
@@ -142,11 +142,7 @@ class _Merge:
             remark(f"Task {id} is merged into {task.base} ({diff_size(task.changes)}).")
             self._print(id)
         elif not outcome.brought_by:
-            remark(
-                f"Task {id} was already merged into {task.base}; nothing changed."
-                if is_merged(task)
-                else f"Task {id} changed nothing to merge; `shiftboss archive {id}` puts it away."
-            )
+            remark(_why_nothing_lands(task))
             self._print(id)
 
     def _problem_of(self, outcome: MergeOutcome) -> str:
@@ -170,6 +166,16 @@ class _Merge:
     def _print(self, id: str) -> None:
         if wants_json() and id in self._named:
             print_json(get_task(self._client, id), one_line=len(self._named) != 1)
+
+
+def _why_nothing_lands(task: Task) -> str:
+    id, changes = task.id, task.changes
+    if is_merged(task):
+        return f"Task {id} was already merged into {task.base}; nothing changed."
+    if has_uncommitted_files(changes):
+        names = files_named([*changes.ignored_paths, *changes.left_out_paths])
+        return f"Task {id} wrote only {names}, which no commit holds; add them with --include PATH."
+    return f"Task {id} changed nothing to merge; `shiftboss archive {id}` puts it away."
 
 
 def _batch_merge(

@@ -19,7 +19,12 @@ from shiftboss_cli.render.merges import merge_facts
 from shiftboss_cli.render.output import print_json, remark, styled
 from shiftboss_cli.render.table import Cell, print_facts
 from shiftboss_cli.render.tasks import state_cell, tasks_named
-from shiftboss_cli.render.work import check_outcome, describe_pull_request, diff_size
+from shiftboss_cli.render.work import (
+    check_outcome,
+    describe_pull_request,
+    diff_size,
+    has_uncommitted_files,
+)
 from shiftboss_common.text.plain import counted, one_line, plain
 
 _PROBLEMS_SHOWN = 3
@@ -67,6 +72,8 @@ def _refresh(client: Client) -> Sequence[str]:
 def _facts(review: Review, place: str) -> dict[str, str | Cell]:
     task, state = review.task, state_cell(review.task)
     changes = Cell("It changed nothing.", "yellow")
+    if has_uncommitted_files(task.changes):
+        changes = Cell("It wrote only files that are not committed.", "yellow")
     if task.changes.file_count:
         changes = Cell(f"{diff_size(task.changes)}, for {task.base}")
     return {

@@ -1,6 +1,6 @@
 """Formats a task's entry in the merge queue, its conflicts and its predecessors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from shiftboss.scheduler.v1 import merge_pb2
 from shiftboss.scheduler.v1.merge_pb2 import Predecessors
@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.table import Cell
 from shiftboss_cli.render.tasks import tasks_named
-from shiftboss_cli.render.work import diff_size
+from shiftboss_cli.render.work import diff_size, note_on_kept_files
 from shiftboss_common.contracts.task_states import (
     ENDED,
     in_merge_queue,
@@ -68,6 +68,10 @@ def merge_facts(task: Task, predecessors: Predecessors, place: str) -> dict[str,
             f"{tasks_named(along)} ({diff_size(predecessors)})" if along else "", "yellow"
         ),
         "Leaves out": Cell(describe_left_out(predecessors.left_out), "yellow"),
+        "Ignored": Cell(_uncommitted(task, changes.ignored_paths, "never committed"), "yellow"),
+        "Not committed": Cell(
+            _uncommitted(task, changes.left_out_paths, "made by tools or by the check"), "yellow"
+        ),
         "Conflicts": Cell(conflicts and f"with {task.base} in {conflicts}", "red"),
         "Unresolved": Cell(unresolved and f"a conflict in {unresolved}", "red"),
         "Merge queue": _entry(task, place),
@@ -92,6 +96,8 @@ def report_end(task: Task) -> bool:
         remark(f"Task {task.id} is reverted on {task.base}, in {commit}.")
     elif not entry.revert and entry.state == merge_pb2.MERGE_STATE_LANDED:
         remark(f"Task {task.id} is merged into {task.base} ({diff_size(task.changes)}){archived}.")
+        if kept := note_on_kept_files(task):
+            remark(kept)
     else:
         output = entry.check_output.strip("\n").splitlines()[-_OUTPUT_LINES:]
         quoted = "".join(f"\n  | {line}" for line in output)
@@ -99,6 +105,16 @@ def report_end(task: Task) -> bool:
         remark(f"Error: {reason}{quoted * (entry.refusal in ('CHECK_FAILED', 'BASE_FAILS'))}")
         return False
     return True
+
+
+def _uncommitted(task: Task, paths: Sequence[str], why: str) -> str:
+    if not paths:
+        return ""
+    if task.worktree and not is_archived(task):
+        way_in = f"`shiftboss merge {task.id} --include PATH` adds one"
+        return f"{files_named(paths)} ({why}; {way_in})"
+    folder = task.changes.kept_folder
+    return f"{files_named(paths)} ({why}{folder and f'; see {folder}'})"
 
 
 def _entry(task: Task, place: str) -> Cell:

@@ -5,7 +5,7 @@ from shiftboss.scheduler.v1.merge_pb2 import Predecessors
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes, Chore
 from shiftboss_cli.render.output import clock_time, full_stop, remark
-from shiftboss_common.text.plain import counted, enum_word
+from shiftboss_common.text.plain import counted, enum_word, files_named
 
 
 def diff_size(changes: Changes | Predecessors) -> str:
@@ -14,11 +14,27 @@ def diff_size(changes: Changes | Predecessors) -> str:
     return f"{counted(changes.file_count, 'file')} {lines}"
 
 
+def has_uncommitted_files(changes: Changes) -> bool:
+    """Return whether the task wrote files that no commit holds, other than caches."""
+    return bool(changes.kept_folder)
+
+
+def note_on_kept_files(task: Task) -> str:
+    """Return a sentence on the files that archiving keeps, or "" if there are none."""
+    changes = task.changes
+    if not has_uncommitted_files(changes):
+        return ""
+    names = files_named([*changes.ignored_paths, *changes.left_out_paths])
+    return f"No commit holds {names}. All but caches are kept in {changes.kept_folder}."
+
+
 def work_in_brief(task: Task) -> str:
     if not task.HasField("changes"):
         return ""
     return {
-        work_pb2.REVIEW_STATE_NO_CHANGES: "no changes",
+        work_pb2.REVIEW_STATE_NO_CHANGES: (
+            "uncommitted files only" if has_uncommitted_files(task.changes) else "no changes"
+        ),
         work_pb2.REVIEW_STATE_MERGED: "merged",
         work_pb2.REVIEW_STATE_REVERTED: "reverted",
         work_pb2.REVIEW_STATE_CLOSED: "pull request closed",

@@ -55,9 +55,10 @@ class Checker:
         if problem := await watch.problem():
             return failure(problem)
         directory, tree = run.variables()["PWD"], await self._tree()
-        ending = await side_commands.execute(
-            run, "check", self.command, directory, self._until_irrelevant
-        )
+        async with worktree_setup.recording_check(run):
+            ending = await side_commands.execute(
+                run, "check", self.command, directory, self._until_irrelevant
+            )
         if report := await self._agent_abnormal_end() or abnormal_end(run, ending.result):
             return report
         assert ending.result is not None

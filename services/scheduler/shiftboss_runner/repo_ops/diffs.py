@@ -74,6 +74,7 @@ class Diffs:
             end = await git.tree_of(head)
         status = BranchStatus(changes=Changes(start_commit=start, head_commit=head))
         await branch_status.count(git, status, start, end)
+        await self._repos.describe_uncommitted(work, status.changes)
         with self._repos.scratch() as folder:
             options = ("-r", "--patch", "--find-renames", f"--output={folder / 'patch'}")
             await git("diff-tree", *options, start, end)

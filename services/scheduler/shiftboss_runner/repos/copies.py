@@ -9,7 +9,8 @@ from pathlib import Path
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import worktrees
+from shiftboss_runner.host import layouts
+from shiftboss_runner.repos import provenance, worktrees
 from shiftboss_runner.repos.work import Work
 
 _AGENT_SETTINGS = (
@@ -22,7 +23,7 @@ _NOT_SETTINGS = {"node_modules", "worktrees"}  # Generated folders inside agents
 
 
 def copied(worktree: Path) -> set[str]:
-    """Return the paths that were copied in, which are no part of the task's work."""
+    """Return the paths that were copied in or made by set-up, which no commit may add."""
     try:
         listed = (worktrees.git_folder(worktree) / worktrees.COPIED).read_bytes()
     except OSError:
@@ -41,14 +42,15 @@ async def copy_in(git: Git, work: Work, patterns: Sequence[str]) -> None:
     worktree = Path(work.task.worktree)
     if wanted := await asyncio.to_thread(_wanted, work, patterns):
         # Skip tracked files: if the worktree lacks one, the task's branch does not have it.
-        for checkout in (git, git.at(worktree)):
+        for checkout in (git.at(work.checkout), git.at(worktree)):
             wanted -= set((await checkout("ls-files", "-z")).fields)
-        await asyncio.to_thread(_copy, work.repository, worktree, wanted)
+        await asyncio.to_thread(_copy, work.checkout, worktree, wanted)
 
 
 async def all_of(git: Git, patterns: Sequence[str]) -> set[str]:
     """Return the files that a task in any directory of the project could be given."""
-    project = git.directory
+    project = layouts.checkout(git.directory)
+    git = git.at(project)
     untracked = (await git("ls-files", "--others", "--directory", "-z")).fields
     settings = {
         project.joinpath(*parts[: n + 1])
@@ -66,12 +68,12 @@ async def keep_changed(git: Git, work: Work) -> list[str]:
     Such a change is the task's work but is not committed, so it must outlast the worktree.
     """
     worktree, notes = git.directory, []
-    if not (paths := copied(worktree)):
+    if not (paths := copied(worktree).difference(provenance.Record.read(worktree).made_by_set_up)):
         return []
     untracked = (await git("ls-files", "--others", "--exclude-standard", "-z")).fields
     for path in sorted(paths.intersection(untracked)):
         ours, kept = worktree / path, worktree.with_name(f"{worktree.name}.copies") / path
-        others = (other for other in (work.repository / path, kept) if other.is_file())
+        others = (other for other in (work.checkout / path, kept) if other.is_file())
         if not (ours.is_symlink() or any(filecmp.cmp(ours, other) for other in others)):
             kept.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(ours, kept)
@@ -83,7 +85,7 @@ async def keep_changed(git: Git, work: Work) -> list[str]:
 
 
 def _wanted(work: Work, patterns: Sequence[str]) -> set[str]:
-    project, worktree = work.repository, Path(work.task.worktree)
+    project, worktree = work.checkout, Path(work.task.worktree)
     inside = work.directory.relative_to(worktree)
     settings = (project / up / name for up in (inside, *inside.parents) for name in _AGENT_SETTINGS)
     return {
@@ -135,3 +137,7 @@ def _copy(project: Path, worktree: Path, paths: set[str]) -> None:
             # The next attempt would mistake a partial file for a complete one.
             target.unlink(missing_ok=True)
             raise
+    if paths:
+        record = provenance.Record.read(worktree)
+        record.stamps |= {path: provenance.stamp(worktree, path) for path in paths}
+        record.write(worktree)

@@ -7,13 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import branches, commit_messages, staging, worktrees
+from shiftboss_runner.repos import (
+    branches,
+    commit_messages,
+    half_done,
+    history_filter,
+    staging,
+    worktrees,
+)
 from shiftboss_runner.repos.conflicts import Record
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 
 _LOCK_SECONDS = 2.0
 _POLL_SECONDS = 0.05
-_HALF_DONE = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert"}
+_LOCKS = ("index.lock", "HEAD.lock", "reftable/tables.list.lock")
 _EXEC = re.compile(rb"^\s*(exec|x)\s", re.MULTILINE)
 
 
@@ -23,12 +30,12 @@ async def is_off_branch(git: Git, work: Work) -> bool:
 
 
 async def save(git: Git, work: Work, record: Record, account: str) -> list[str]:
-    """Leave the worktree clean and on its branch, and return what a person should know.
+    """Leave the work committed and on its branch, and return what a person should know.
 
     `record` has the worktree's conflicts, and `account` is what the agent said of its work.
     """
     folder, ref = worktrees.git_folder(git.directory), f"{HEADS}{work.task.branch}"
-    original = git.at(work.repository)
+    original = git.at(work.checkout)
     facts = await Facts.read(git, work)
     # Only the first commit has the task's title for its subject.
     message = commit_messages.for_task(work.task, account, follow_up=facts.head != facts.start)
@@ -36,9 +43,10 @@ async def save(git: Git, work: Work, record: Record, account: str) -> list[str]:
     if (folder / "rebase-merge").exists() or (folder / "rebase-apply").exists():
         notes.append(await _abort_rebase(git, work, folder, message))
     head = await git.commit_of("HEAD")
-    half_done = [name for name in _HALF_DONE if (folder / name).exists()]
-    merging = (folder / "MERGE_HEAD").read_text().split() if "MERGE_HEAD" in half_done else []
-    for path in await staging.stage(git):
+    stopped = await half_done.commands(git)
+    # This is a file even with reftable, since it can name several commits.
+    merging = (folder / "MERGE_HEAD").read_text().split() if "merge" in stopped else []
+    for path in await staging.stage(git, work):
         await staging.keep_history(git.at(path), original, work.refs)
         notes.append(f"{path} is a git repository of its own; its files were committed as files.")
     left, tree = head, (await git("write-tree")).text
@@ -59,9 +67,10 @@ async def save(git: Git, work: Work, record: Record, account: str) -> list[str]:
         notes.append(await _bring_back(git, work, left, message))
     elif left != head:
         await git("update-ref", "-m", "Shiftboss", ref, left, head)
-    for command in (_HALF_DONE[name] for name in half_done):
+    for command in stopped:
         await git(command, "--quit")
         notes.append(f"A {command} was left half done, and was committed as it stood.")
+    notes += await history_filter.clean_branch(git, work)
     if record:
         await _carry_forward(git, work, record)
     # Else markers that are added to these files much later would be taken for those conflicts.
@@ -86,14 +95,15 @@ async def go_on(git: Git) -> bool:
     if (folder / "rebase-merge").exists() or (folder / "rebase-apply").exists():
         command = "am" if (folder / "rebase-apply" / "applying").exists() else "rebase"
     elif (folder / "sequencer").exists():
-        command = "revert" if (folder / "REVERT_HEAD").exists() else "cherry-pick"
+        command = "revert" if "revert" in await half_done.commands(git) else "cherry-pick"
     else:
         return False
     stopped = await git("ls-files", "--unmerged", "--resolve-undo")
     # A command in the list would run outside the agent's limits.
     if not stopped.stdout or (todo.exists() and _EXEC.search(todo.read_bytes())):
         return False
-    await git("add", "--update")
+    await staging.stage_tracked(git)
+    await staging.unstage_what_is_no_work(git)
     (folder / "rebase-merge" / "gpg_sign_opt").unlink(missing_ok=True)
     before = await git.commit_of("HEAD")
     known = await git("-c", "user.useConfigOnly=true", "var", "GIT_COMMITTER_IDENT", check=False)
@@ -127,7 +137,7 @@ async def break_stale_locks(worktree: Path) -> None:
 
     The run's processes are gone, so only a short-lived git, such as an editor's, can hold one.
     """
-    locks = [worktrees.git_folder(worktree) / name for name in ("index.lock", "HEAD.lock")]
+    locks = [worktrees.git_folder(worktree) / name for name in _LOCKS]
     for _ in range(round(_LOCK_SECONDS / _POLL_SECONDS)):
         if not any(lock.exists() for lock in locks):
             return
@@ -141,8 +151,8 @@ async def _abort_rebase(git: Git, work: Work, folder: Path, message: str) -> str
 
     In mid-rebase the files lack the commits yet to be replayed, so they are not the task's work.
     """
-    await git("add", "--update")  # New files outlast the abort, and are committed after it.
-    await staging.unstage_copies(git)
+    await staging.stage_tracked(git)  # New files outlast the abort, and are committed after it.
+    await staging.unstage_what_is_no_work(git)
     tree = (await git("write-tree")).text
     left = await git.commit(tree, [await git.commit_of("HEAD")], message)
     aside = await set_aside(git, work, left)
@@ -180,6 +190,7 @@ async def _bring_back(git: Git, work: Work, left: str, message: str) -> str:
 
 
 async def set_aside(git: Git, work: Work, commit: str) -> str:
+    commit = await history_filter.cleaned(git, work, commit)
     name = await branches.unused_name(git, f"{work.task.branch}-unfinished")
     await git.change_refs(
         f"create {HEADS}{name} {commit}", f"update {work.refs}unfinished/{commit} {commit}"

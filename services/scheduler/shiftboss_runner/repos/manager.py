@@ -15,6 +15,7 @@ from pathlib import Path
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, Depot, Predecessor
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common import worktree_folders
 from shiftboss_common.contracts import restored
 from shiftboss_common.errors import FailedPrecondition
@@ -29,12 +30,15 @@ from shiftboss_runner.repos import (
     branches,
     conflict_search,
     copies,
+    history_filter,
     leftovers,
     recovery,
     relinking,
+    side_effects,
     staging,
     submodules,
     switching,
+    uncommitted,
     updating,
     worktrees,
 )
@@ -144,7 +148,7 @@ class Repos:
             notes.append(f"What was left in the worktree could not be committed. {error}")
         notes += await worktrees.fill(git, work, lock)
         if await branches.restart_if_merged(git, work):
-            notes += await submodules.fill(git.at(work.task.worktree), work.repository, lock)
+            notes += await submodules.fill(git.at(work.task.worktree), work.checkout, lock)
         return replace(work, notes=notes)
 
     async def update_from_base(self, work: Work) -> list[str]:
@@ -181,6 +185,7 @@ class Repos:
         work = await self._with_branch(work)
         git, notes = self.git(work).at(path), list(work.notes)
         await leftovers.break_stale_locks(path)
+        await self.record_set_up(work)
         if switching.is_pending(path):
             with self.scratch() as folder:
                 notes += await switching.resume(git, work, self.lock(work.repository), folder)
@@ -193,10 +198,47 @@ class Repos:
     async def branch_status(self, work: Work) -> BranchStatus:
         """Return the status of the committed work, without `merge_commit` and `pull_request`."""
         worktree = str(self.worktree_path(work)) if self.has_worktree(work) else ""
-        return await branch_status.compute(self.git(work), await self._with_branch(work), worktree)
+        found = await branch_status.compute(self.git(work), await self._with_branch(work), worktree)
+        await self.describe_uncommitted(work, found.changes)
+        return found
+
+    async def uncommitted(self, work: Work) -> uncommitted.Files:
+        """Return the worktree's files that saving does not commit."""
+        path = self.worktree_path(work)
+        if not self.has_worktree(work):
+            return uncommitted.Files(path)
+        return await uncommitted.find(self.git(work).at(path))
+
+    async def describe_uncommitted(self, work: Work, changes: Changes) -> None:
+        if self.has_worktree(work):
+            (await self.uncommitted(work)).describe_in(changes)
+        else:  # They are on another machine, or were kept when the worktree was removed.
+            known = work.task.changes
+            changes.ignored_paths[:] = known.ignored_paths
+            changes.left_out_paths[:] = known.left_out_paths
+            changes.kept_folder = known.kept_folder
+
+    async def record_set_up(self, work: Work) -> None:
+        """Record what a set-up has done to the worktree, if one has run since the last call."""
+        with self.scratch() as folder:
+            await side_effects.end_set_up(self.git(work).at(self.worktree_path(work)), folder)
+
+    async def clean_branch(self, work: Work) -> list[str]:
+        """Take what is no work out of the branch's commits, as `save` does. Return notes."""
+        if not self.has_worktree(work):
+            return []
+        git = self.git(work).at(self.worktree_path(work))
+        return await history_filter.clean_branch(git, await self._with_branch(work))
+
+    async def cleaned(self, work: Work, commit: str) -> str:
+        """Return what `clean_branch` would make of a commit. It needs no lock."""
+        if not self.has_worktree(work):
+            return commit
+        git = self.git(work).at(self.worktree_path(work))
+        return await history_filter.cleaned(git, await self._with_branch(work), commit)
 
     async def snapshot(self, work: Work) -> str:
-        """Return the tree of all that is in the worktree, or "" if there is none."""
+        """Return the tree of all the work in the worktree, or "" if there is none."""
         if not self.has_worktree(work):
             return ""
         git = self.git(work).at(self.worktree_path(work))
@@ -204,8 +246,10 @@ class Repos:
             return ""  # Its files are older than its branch, and none of them would be saved.
         if switching.is_pending(git.directory):
             return ""  # Likewise.
+        if tree := side_effects.tree_before_set_up(git.directory):
+            return tree
         with self.scratch() as folder:
-            return await staging.snapshot(git, folder)
+            return await staging.snapshot(git, folder, await self._with_branch(work))
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -219,6 +263,7 @@ class Repos:
         """Run a command at the top of the worktree. Return its status and its output's end."""
         work = work.having(worktree=str(worktree or self.worktree_path(work)))
         assignment = Assignment(task=work.task, repository=str(work.repository))
+        await asyncio.to_thread(environment.prepare, assignment, self._inherited)
         variables = environment.variables(assignment, self._inherited, directory=work.task.worktree)
         folder = self._home.folder(_SCRATCH) / uuid.uuid4().hex
         script = scripts.Script(

@@ -1,42 +1,68 @@
-"""Stages all that is left in a worktree, with the repositories inside it."""
+"""Stages the work that is left in a worktree, with the repositories inside it."""
 
+import asyncio
 import contextlib
+import functools
 import os
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import copies, submodules, worktrees
+from shiftboss_runner.repos import (
+    copies,
+    half_done,
+    history_filter,
+    provenance,
+    submodules,
+    tool_output,
+    worktrees,
+)
+from shiftboss_runner.repos.tool_output import Kind
 from shiftboss_runner.repos.work import Work
 
 
-async def stage(git: Git, *, left_out: Collection[str] | None = None) -> list[str]:
-    """Stage everything but ignored and copied files. Return the untracked repositories met.
+async def stage(git: Git, work: Work | None = None, *, left_out: Collection[str] = ()) -> list[str]:
+    """Stage all that is the task's work. Return the untracked repositories met.
 
     `git add` would record only a pointer to such a repository, so its files are taken instead.
+    With `work`, what the task's own commits should not have is taken out as well.
     """
-    left_out = copies.copied(git.directory) if left_out is None else left_out
+    provided = {*copies.copied(git.directory), *left_out}
+    await stage_tracked(git)
+    files, nested = await untracked(git)
+    with_files = {folder for path in files for folder in provenance.folders_of(path)}
+    files = [path for path in files if not provenance.covers(provided, path)]
+    output = await output_among(git, files)
+    if new := [path for path in files if path not in output]:
+        await git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=_z(new))
+    await unstage_what_is_no_work(git, work)
+    taken = {folder for path in new for folder in provenance.folders_of(path)}
+    return [path for path in nested if path in taken or path not in with_files]
+
+
+async def stage_tracked(git: Git) -> None:
+    """Stage the changes to tracked files, even those that git was told to overlook."""
     # A merge or a rebase updates a submodule's gitlink but not its checkout, so staging the
     # checkout would undo the update.
     links = await submodules.untouched(git)
-    await git("add", "--update")
-    if entries := [
-        f"{submodules.LINK_MODE} {commit}\t{path}"
-        for path, commit in links.items()
-        if (git.directory / path).is_dir()
-    ]:
-        await git("update-index", "-z", "--index-info", input=_z(entries))
-    files, nested = await _untracked(git, "", "--others")
-    if new := [path for path in files if path not in left_out]:
-        await git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=_z(new))
-    await unstage_copies(git)
-    return nested
+    tagged = [(entry[0], entry[2:]) for entry in (await git("ls-files", "-v", "-z")).fields]
+    assumed = [path for tag, path in tagged if tag.islower()]
+    # One that is absent was left out by a sparse checkout, and not deleted.
+    skipped = [p for tag, p in tagged if tag in "Ss" and os.path.lexists(f"{git.directory}/{p}")]
+    for option, paths in (("--no-assume-unchanged", assumed), ("--no-skip-worktree", skipped)):
+        if paths:
+            await git("update-index", option, "-z", "--stdin", input=_z(paths))
+    await git("add", "--update", "--sparse")
+    present = {path: commit for path, commit in links.items() if (git.directory / path).is_dir()}
+    await history_filter.set_entries(
+        git, {path: f"{submodules.LINK_MODE} {commit}" for path, commit in present.items()}
+    )
 
 
-async def snapshot(git: Git, scratch: Path) -> str:
+async def snapshot(git: Git, scratch: Path, work: Work | None = None) -> str:
     """Return the tree that saving would commit. The worktree's files and index stay as they are."""
     index = scratch / "index"
     with contextlib.suppress(FileNotFoundError):
@@ -44,20 +70,56 @@ async def snapshot(git: Git, scratch: Path) -> str:
         shutil.copy2(worktrees.git_folder(git.directory) / "index", index)
     git = replace(git, index=index)
     try:
-        await stage(git)
+        await stage(git, work)
     except FailedPrecondition:  # A running task may have deleted a file as it was being read.
-        await stage(git)
+        await stage(git, work)
     return (await git("write-tree")).text
 
 
-async def unstage_copies(git: Git) -> None:
-    """Unstage any copied files that the agent has staged."""
-    if copied := copies.copied(git.directory):
-        added = await git(
-            "diff", "--cached", "--name-only", "--no-renames", "--diff-filter=A", "-z"
-        )
-        if staged := [path for path in added.fields if path in copied]:
-            await git("update-index", "--force-remove", "-z", "--stdin", input=_z(staged))
+async def untracked(git: Git) -> tuple[list[str], list[str]]:
+    """Return the untracked files that git does not ignore, and the repositories among them."""
+    return await _untracked(git, "", "--others")
+
+
+async def output_among(git: Git, paths: Sequence[str]) -> dict[str, str]:
+    """Return the new files that tools or a check made, each with the folder that it is part of."""
+    top, record = git.directory, provenance.Record.read(git.directory)
+    kind_of = functools.cache(functools.partial(tool_output.kind_of, top))
+
+    def marked() -> dict[str, list[str]]:
+        return {path: [*filter(kind_of, (*provenance.folders_of(path), path))] for path in paths}
+
+    candidates = {path: found for path, found in (await asyncio.to_thread(marked)).items() if found}
+    output = {path: path for path in paths if record.is_untouched(top, path)}
+    if not candidates:
+        return output
+    # A project that tracks such a folder means to, even if the task moves it.
+    tracked = (await git("ls-tree", "-r", "-d", "--name-only", "-z", "HEAD", check=False)).fields
+    moved = {Path(folder).name for folder in tracked if not os.path.lexists(top / folder)}
+    wanted = {f"{folder}/" for folder in tracked}
+    for path, found in candidates.items():
+        rest = [one for one in found if one not in wanted and Path(one).name not in moved]
+        if rest != found:  # Tracked packages need the packages inside them, but no caches.
+            rest = [one for one in rest if kind_of(one) == Kind.CACHE]
+        if rest:
+            output[path] = rest[0]
+    return output
+
+
+async def unstage_what_is_no_work(git: Git, work: Work | None = None) -> None:
+    """Undo what the agent's own `git add` has taken of copies, set-up's work and tools' output."""
+    filter = history_filter.Filter.of(git.directory)
+    staged = [await _staged_since(git, work, await git.commit_of("HEAD"))]
+    added = [path for path, (before, _) in staged[0].items() if history_filter.is_absent(before)]
+    output = await output_among(git, added)
+    if not (output or filter.corrections(*staged)):
+        return
+    if commits := await half_done.commands(git):
+        output = {}  # The commit that is being applied may track it.
+    if theirs := commits.get("merge"):
+        staged.append(await _staged_since(git, work, theirs))
+    entries = {path: staged[0][path][0] for path in output} | filter.corrections(*staged)
+    await history_filter.set_entries(git, entries)
 
 
 async def commit_submodules(git: Git, original: Git, work: Work, message: str) -> list[str]:
@@ -95,6 +157,13 @@ async def keep_history(inner: Git, destination: Git, refs: str) -> bool:
         return False
     await destination.fetch(str(inner.directory), f"HEAD:{refs}kept/{head}")
     return True
+
+
+async def _staged_since(git: Git, work: Work | None, commit: str) -> history_filter.Differences:
+    commit = await history_filter.cleaned(git, work, commit) if work else commit
+    since = commit or (await git("mktree", input=b"")).text
+    listed = await git("diff-index", "--cached", *history_filter.RAW, since, "--")
+    return history_filter.differences(listed.fields)
 
 
 async def _untracked(git: Git, prefix: str, *which: str) -> tuple[list[str], list[str]]:

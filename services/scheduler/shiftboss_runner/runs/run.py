@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
 from shiftboss.chat.v1.item_pb2 import Item, Text
@@ -27,6 +28,7 @@ from shiftboss_runner.launch.keepers import Keeper, Launcher
 from shiftboss_runner.output.feed import Feed
 from shiftboss_runner.output.spool import Spool, mask_report
 from shiftboss_runner.output.uploader import Uploader
+from shiftboss_runner.repos import excludes
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work
 from shiftboss_runner.settings import MachineSettings
@@ -154,6 +156,8 @@ class Run:
         found = environment.variables(
             self.spool.assignment, inherited, profile, directory=directory
         )
+        if self.work:
+            found = excludes.added_to(found, Path(self.work.task.worktree))
         return (
             ports.variables(self.first_port) | found | {"SHIFTBOSS_TASK_ID": self.worktree_task_id}
         )

@@ -1,7 +1,9 @@
 """Gives a run its worktree, sets that up, and saves what the run leaves in it."""
 
+import contextlib
 import os
 import tempfile
+from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
 
@@ -15,16 +17,16 @@ from shiftboss_common.loops import expected_cause
 from shiftboss_common.text.plain import encodable, files_named
 from shiftboss_runner.host import environment, projects
 from shiftboss_runner.host.profiles import SHELL
-from shiftboss_runner.repos import copies, ignored, leftovers, worktrees
+from shiftboss_runner.repos import copies, excludes, ignored, leftovers, side_effects, worktrees
 from shiftboss_runner.repos.work import Conflict, Work, is_mirrored
-from shiftboss_runner.runs import repo_sync, side_commands
+from shiftboss_runner.runs import repo_sync, side_commands, worktree_environment
 from shiftboss_runner.runs.run import Run, failure
 from shiftboss_runner.sync import eligibility
 from shiftboss_runner.sync.transfers import CannotTravel
 
 
 def is_wanted(run: Run) -> bool:
-    if run.task.checkout or run.task.agent == SHELL:
+    if run.task.checkout:
         return run.task.checkout == work_pb2.CHECKOUT_WORKTREE
     # The task was queued while no runner could inspect its directory.
     return is_mirrored(run.spool.assignment.depot) or projects.is_repository(_project(run))
@@ -98,6 +100,20 @@ async def put_on_branch(run: Run) -> None:
         await run.with_space(partial(commit, work))
 
 
+@contextlib.asynccontextmanager
+async def recording_check(run: Run) -> AsyncIterator[None]:
+    """Record the files that a check makes, so that they are not committed."""
+    git = run.work and run.context.repos.git(run.work).at(run.work.task.worktree)
+    tasks_own = None
+    # If the worktree is damaged, saving the work meets the same error, and reports it.
+    with contextlib.suppress(ShiftbossError, OSError):
+        tasks_own = await side_effects.written_by_task(git) if git else None
+    yield
+    if git and tasks_own is not None:
+        with contextlib.suppress(ShiftbossError, OSError):
+            await side_effects.record_check(git, tasks_own)
+
+
 async def save(run: Run) -> str:
     """Commit what the run left, and return why that failed, if it did."""
     repos, work, problem = run.context.repos, run.work, ""
@@ -141,9 +157,11 @@ async def _make_worktree(run: Run) -> str:
         run.work_report.branch_status.CopyFrom(await repos.branch_status(work))
         work.directory.mkdir(parents=True, exist_ok=True)  # git keeps no empty folder.
         await copies.copy_in(repos.git(work), work, project.copy)
+        await excludes.write(repos.git(work).at(work.task.worktree))
         if work.is_mirrored:
             await repo_sync.send_new_branch(run, work)
             await eligibility.check_submodules(repos.git(work), work)
+    await worktree_environment.prepare_for_task(run, repos.git(work), project.set_up)
     return project.set_up
 
 
@@ -163,10 +181,21 @@ async def _set_up(run: Run, worktree: Path, command: str) -> RunReport | None:
     if (worktrees.git_folder(worktree) / worktrees.SET_UP).exists():
         return None
     assert run.work is not None
-    git = run.context.repos.git(run.work).at(worktree)
+    repos, work = run.context.repos, run.work
+    git = repos.git(work).at(worktree)
     before = await ignored.untracked(git)
+
+    async def begin() -> None:
+        await side_effects.begin_set_up(git, await repos.snapshot(work))
+
+    async def end() -> None:
+        await repos.record_set_up(work)
+        await excludes.write(git)
+
+    await run.with_space(begin)
     if report := await side_commands.set_up(run, command, worktree):
-        return report
+        return report  # Saving the run records what the set-up left.
+    await run.with_space(end)
     await run.with_space(partial(ignored.mark_set_up, git, before))
     # Otherwise a shell task's output could precede the set-up's.
     await run.context.uploader.flush(run.feed)

@@ -1,5 +1,7 @@
 """Uploads what the depot lacks: a task's work and, from the project's own machine, its base."""
 
+from functools import partial
+
 from shiftboss.internal.runner.v1 import depot_pb2
 from shiftboss.internal.runner.v1.depot_pb2 import Manifest, Purpose
 from shiftboss.internal.runner.v1.repo_ops_pb2 import Predecessor
@@ -15,7 +17,7 @@ from shiftboss_runner.sync.transfers import Transfer, flat, ids_in
 SYNCED = "synced"  # A task's ref for the last local tip that the depot has processed.
 CHECK = "check"  # A merge check's ref in the depot, for the commit that it checks.
 TAGS = "refs/tags/"
-_SHARED = ("root", "start", "head", "given", "conflicts", "foreign", "kept", "unfinished")
+_SHARED = ("root", "start", "given", "conflicts", "kept", "unfinished")
 _MOST_TAGS = 200
 
 
@@ -69,11 +71,18 @@ async def _add_work(transfer: Transfer, manifest: Manifest) -> None:
     if not (tip := await tip_of(transfer.git, transfer.work)):
         return
     own = await transfer.own_refs()
-    manifest.task_refs["tip"], manifest.former_tip = tip, own.get(SYNCED, "")
+    # During a run, the agent's commits may still have what saving will take out of them.
+    cleaned = partial(transfer.repos.cleaned, transfer.work)
+    manifest.task_refs["tip"], manifest.former_tip = await cleaned(tip), own.get(SYNCED, "")
     for name, id in own.items():
         kind, _, rest = name.partition("/")
         if kind == "made":
             manifest.task_refs[f"made/{flat(rest)}"] = id
+        elif kind == "head":
+            manifest.task_refs[name] = await cleaned(id)
+        elif kind == "foreign":
+            commit = await cleaned(id)
+            manifest.task_refs[f"foreign/{commit}"] = commit
         elif kind in _SHARED:
             manifest.task_refs[name] = id
 

@@ -57,7 +57,7 @@ class _ReviewStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReviewSta
     REVIEW_STATE_UNSPECIFIED: _ReviewState.ValueType  # 0
     """The task has no branch."""
     REVIEW_STATE_NO_CHANGES: _ReviewState.ValueType  # 1
-    """It changed nothing. Its last message is often a question."""
+    """It committed nothing, though it may have `ignored_paths`. Its last message is often a question."""
     REVIEW_STATE_UNREVIEWED: _ReviewState.ValueType  # 2
     """Nobody has merged them or turned them down."""
     REVIEW_STATE_MERGED: _ReviewState.ValueType  # 3
@@ -73,7 +73,7 @@ class ReviewState(_ReviewState, metaclass=_ReviewStateEnumTypeWrapper):
 REVIEW_STATE_UNSPECIFIED: ReviewState.ValueType  # 0
 """The task has no branch."""
 REVIEW_STATE_NO_CHANGES: ReviewState.ValueType  # 1
-"""It changed nothing. Its last message is often a question."""
+"""It committed nothing, though it may have `ignored_paths`. Its last message is often a question."""
 REVIEW_STATE_UNREVIEWED: ReviewState.ValueType  # 2
 """Nobody has merged them or turned them down."""
 REVIEW_STATE_MERGED: ReviewState.ValueType  # 3
@@ -129,6 +129,9 @@ class Changes(_message.Message):
     RUN_HEAD_COMMIT_FIELD_NUMBER: _builtins.int
     CONFLICTING_PATHS_FIELD_NUMBER: _builtins.int
     UNRESOLVED_PATHS_FIELD_NUMBER: _builtins.int
+    IGNORED_PATHS_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_PATHS_FIELD_NUMBER: _builtins.int
+    KEPT_FOLDER_FIELD_NUMBER: _builtins.int
     review_state: Global___ReviewState.ValueType
     """Where they stand with a person."""
     start_commit: _builtins.str
@@ -147,6 +150,10 @@ class Changes(_message.Message):
     """The commit that took them back out, once they are reverted. `merge_commit` is then empty."""
     run_head_commit: _builtins.str
     """The tip of the task's branch when its last run ended."""
+    kept_folder: _builtins.str
+    """Where both kinds, except caches, are moved when the worktree is removed. It is on the machine
+    that the task ran on. Empty if there is nothing to keep.
+    """
     @_builtins.property
     def conflicting_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first 100 files in which the changes conflict with the base."""
@@ -154,6 +161,18 @@ class Changes(_message.Message):
     @_builtins.property
     def unresolved_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first 100 files in which the task left a conflict unresolved. Such work is never merged."""
+
+    @_builtins.property
+    def ignored_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 100 files that the task wrote and git ignores, without packages and caches, and those
+        of set-up's that it changed. If there are more, a folder stands for its files.
+        """
+
+    @_builtins.property
+    def left_out_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 100 files and folders that git does not ignore, and that were not committed: packages,
+        caches, and what the check made. A folder ends with a slash.
+        """
 
     def __init__(
         self,
@@ -169,10 +188,13 @@ class Changes(_message.Message):
         run_head_commit: _builtins.str = ...,
         conflicting_paths: _abc.Iterable[_builtins.str] | None = ...,
         unresolved_paths: _abc.Iterable[_builtins.str] | None = ...,
+        ignored_paths: _abc.Iterable[_builtins.str] | None = ...,
+        left_out_paths: _abc.Iterable[_builtins.str] | None = ...,
+        kept_folder: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_lines", b"added_lines", "conflicting_paths", b"conflicting_paths", "file_count", b"file_count", "head_commit", b"head_commit", "merge_commit", b"merge_commit", "removed_lines", b"removed_lines", "revert_commit", b"revert_commit", "review_state", b"review_state", "run_head_commit", b"run_head_commit", "start_commit", b"start_commit", "unresolved_paths", b"unresolved_paths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_lines", b"added_lines", "conflicting_paths", b"conflicting_paths", "file_count", b"file_count", "head_commit", b"head_commit", "ignored_paths", b"ignored_paths", "kept_folder", b"kept_folder", "left_out_paths", b"left_out_paths", "merge_commit", b"merge_commit", "removed_lines", b"removed_lines", "revert_commit", b"revert_commit", "review_state", b"review_state", "run_head_commit", b"run_head_commit", "start_commit", b"start_commit", "unresolved_paths", b"unresolved_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.git.run import Git, Outcome
-from shiftboss_runner.repos import submodules, worktrees
+from shiftboss_runner.repos import half_done, submodules, worktrees
 from shiftboss_runner.repos.work import HEADS
 
 # While these run, HEAD is detached, and the file names the branch.
@@ -19,9 +19,6 @@ _DETACHING = {
 }
 _UNFINISHED = {
     "rebase-apply/applying": "am",
-    "MERGE_HEAD": "merge",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
     "sequencer/todo": "cherry-pick",
 }
 _LOCK_TRIES = 10
@@ -50,6 +47,8 @@ async def idle_checkout(git: Git, base: str) -> Git | None:
         return None
     checkout = git.at(paths[0])
     folder = Path((await checkout("rev-parse", "--absolute-git-dir")).text)
+    for command in await half_done.commands(checkout):
+        raise _busy(base, paths[0], command)
     for name, command in _UNFINISHED.items():
         if (folder / name).exists():
             reverting = _text_of(folder / name).startswith("revert ")

@@ -12,14 +12,17 @@ from shiftboss_runner.repos.work import HEADS, Work
 
 async def preview(repos: Repos, work: Work, reviewed: str) -> RepoOpResult:
     git = repos.git(work)
+    # A person may have committed in the worktree since it was saved.
+    cleaned = await repos.clean_branch(work)
     status, tree = await _look(repos, work)
+    status.notes.extend(cleaned)
     if reviewed:
         if not await _has_tree(git, reviewed, tree, status.changes.head_commit):
             raise _changed(work)
         if tree != await git.tree_of(status.changes.head_commit):
             notes = await repos.save(work)
             status = await merge_status.local(repos, work)
-            status.notes.extend(notes)
+            status.notes.extend([*cleaned, *notes])
             if await git.tree_of(status.changes.head_commit) != tree:
                 raise _changed(work)
     start, head = status.changes.start_commit, status.changes.head_commit

@@ -1,0 +1,127 @@
+"""The files of a task that no commit holds: those that git ignores, and output that is left out."""
+
+import asyncio
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from shiftboss.scheduler.v1.work_pb2 import Changes
+from shiftboss_common.git.run import Git
+from shiftboss_common.text.plain import encodable, files_named
+from shiftboss_runner.repos import copies, provenance, staging, tool_output
+from shiftboss_runner.repos.tool_output import Kind
+
+_MOST_PATHS = 100
+_MOST_PATH_CHARACTERS = 300
+
+
+@dataclass(frozen=True)
+class Files:
+    """Paths in a worktree. A folder ends with a slash."""
+
+    worktree: Path
+    ignored: Sequence[str] = field(default_factory=list)  # Only what the task wrote.
+    left_out: Sequence[str] = field(default_factory=list)
+
+    @property
+    def folder(self) -> Path:
+        return self.worktree.with_name(f"{self.worktree.name}.files")
+
+    @property
+    def worth_keeping(self) -> list[str]:
+        kinds = {path: tool_output.kind_of(self.worktree, path) for path in self.left_out}
+        return [*self.ignored, *(path for path, kind in kinds.items() if kind != Kind.CACHE)]
+
+    def describe_in(self, changes: Changes) -> None:
+        changes.ignored_paths[:] = _summary(self.ignored)
+        changes.left_out_paths[:] = _summary(self.left_out)
+        changes.kept_folder = encodable(str(self.folder)) if self.worth_keeping else ""
+
+    def keep(self) -> list[str]:
+        """Move all but the caches out of a worktree that is about to go, and return notes."""
+        paths = [path for path in self.worth_keeping if os.path.lexists(self.worktree / path)]
+        folder = self.folder
+        # The task was archived before, and what was kept then must not be overwritten.
+        for n in itertools.count(2):
+            if all(_is_free(folder, path) for path in paths):
+                break
+            folder = self.folder / f"archive-{n}"
+        for path in paths:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.worktree / path).rename(folder / path)
+        if not paths:
+            return []
+        names = files_named(_summary(paths))
+        return [encodable(f"What the task wrote and no commit holds is kept in {folder}: {names}.")]
+
+
+async def find(git: Git) -> Files:
+    top, provided = git.directory, copies.copied(git.directory)
+    record = provenance.Record.read(top)
+
+    def is_the_tasks(path: str) -> bool:
+        if path in record.stamps:
+            return not record.is_untouched(top, path)
+        return not provenance.covers(provided, path)
+
+    everything = await inventory(git)
+    if all(path in provided and not is_the_tasks(path) for path in everything):
+        return Files(top)
+    seen, _ = await staging.untracked(git)
+    known = {*seen, *(folder for path in seen for folder in provenance.folders_of(path))}
+    own = [path for path in seen if not provenance.covers(provided, path)]
+    left_out = set((await staging.output_among(git, own)).values())
+
+    def unseen() -> list[str]:
+        written = (path for path in everything if path not in known and is_the_tasks(path))
+        return [path for path in written if not tool_output.kind_of(top, path)]
+
+    # A file of set-up's is never committed, since it may hold a secret, even once it is changed.
+    changed = filter(is_the_tasks, known.intersection(record.made_by_set_up))
+    return Files(top, sorted([*await asyncio.to_thread(unseen), *changed]), sorted(left_out))
+
+
+async def inventory(git: Git) -> list[str]:
+    """Return the untracked files, ignored or not. A folder of packages or caches counts as one."""
+    listed = (await git("ls-files", "--others", "--directory", "-z")).fields
+    return await asyncio.to_thread(lambda: list(_walk(git.directory, listed)))
+
+
+def _walk(top: Path, paths: Iterable[str]) -> Iterator[str]:
+    pending = list(paths)
+    while pending:
+        path = pending.pop()
+        if not path.endswith("/") or tool_output.kind_of(top, path):
+            yield path
+        elif os.path.isfile(top / path / ".git"):  # noqa: PTH113 - Unlike pathlib, this never raises.
+            continue  # An inner worktree, whose work is in the repository.
+        elif path.endswith("/.git/"):
+            yield path
+        else:
+            try:
+                with os.scandir(top / path) as entries:
+                    pending += (
+                        f"{path}{entry.name}{'/' * entry.is_dir(follow_symlinks=False)}"
+                        for entry in entries
+                        if entry.is_symlink() or entry.is_dir() or entry.is_file()
+                    )
+            except OSError:
+                yield path
+
+
+def _is_free(folder: Path, path: str) -> bool:
+    above = (folder / name for name in provenance.folders_of(path))
+    blocked = any(os.path.lexists(one) and (one.is_symlink() or not one.is_dir()) for one in above)
+    return not (blocked or os.path.lexists(folder / path))
+
+
+def _summary(paths: Sequence[str]) -> list[str]:
+    """Return the paths or, if they are many, the outermost folder in place of several in it."""
+    if len(paths) > _MOST_PATHS:
+        tops = {path: next(provenance.folders_of(path), path) for path in paths}
+        counts = Counter(tops.values())
+        paths = sorted({top if counts[top] > 1 else path for path, top in tops.items()})
+    return [encodable(path)[:_MOST_PATH_CHARACTERS] for path in paths[:_MOST_PATHS]]
