@@ -12,6 +12,7 @@ from pathlib import Path
 
 from shiftboss_common.disks import disk_full, is_full
 from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.git import worktree_settings
 from shiftboss_common.processes import signals
 from shiftboss_common.text.masking import current_masker
 from shiftboss_common.text.plain import encodable, one_line
@@ -83,10 +84,12 @@ async def git(
     env: Mapping[str, str] | None = None,
     check: bool = True,
     timeout: float = TIMEOUT_SECONDS,
+    inherits: bool = True,
 ) -> Outcome:
-    """Run git in a directory, with `env` added to this process's environment."""
+    """Run git in a directory, with `env` added to this process's environment if it `inherits`."""
     inherited = {name: value for name, value in os.environ.items() if name not in REDIRECTIONS}
-    variables = {**inherited, **(env or {}), **_VARIABLES}
+    variables = {**(inherited if inherits else {}), **(env or {}), **_VARIABLES}
+    variables |= worktree_settings.variables(Path(directory), variables)
     program = shutil.which("git", path=variables.get("PATH")) or shutil.which("git")
     if program is None:
         raise FailedPrecondition("git is not on the PATH; install it, or use --in-place.")
@@ -149,6 +152,7 @@ class Git:
     directory: Path
     env: Mapping[str, str]
     index: Path | None = None  # Used in place of the checkout's own.
+    inherits: bool = True  # Whether `env` is added to this process's environment, or replaces it.
 
     async def __call__(
         self,
@@ -163,10 +167,18 @@ class Git:
         env = {**self.env, "GIT_CEILING_DIRECTORIES": str(self.directory.parent)}
         if self.index:
             env["GIT_INDEX_FILE"] = str(self.index)
-        return await git(self.directory, *args, input=input, env=env, check=check, timeout=timeout)
+        return await git(
+            self.directory,
+            *args,
+            input=input,
+            env=env,
+            check=check,
+            timeout=timeout,
+            inherits=self.inherits,
+        )
 
     def at(self, directory: Path | str) -> "Git":
-        return Git(self.directory / directory, self.env)
+        return Git(self.directory / directory, self.env, inherits=self.inherits)
 
     def using(self, **variables: str) -> "Git":
         return replace(self, env={**self.env, **variables})

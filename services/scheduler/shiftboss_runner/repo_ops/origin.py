@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from pathlib import Path
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
@@ -39,11 +40,12 @@ async def try_to_fetch(git: Git, branch: str) -> None:
         await git.fetch("origin", f"+{HEADS}{branch}:refs/remotes/origin/{branch}")
 
 
-async def push(git: Git, branch: str) -> None:
+async def push(git: Git, branch: str, *, hooks_folder: Path | None = None) -> None:
     """Push a branch with the user's hooks, since `pre-push` may run checks or upload LFS files."""
     options = ("--porcelain", "--no-force", "--no-follow-tags", "--no-recurse-submodules")
     refspec = f"{HEADS}{branch}:{HEADS}{branch}"
-    done = await git("push", *options, "origin", refspec, check=False, hooks=True)
+    setting = ("-c", f"core.hooksPath={hooks_folder}") if hooks_folder else ()
+    done = await git(*setting, "push", *options, "origin", refspec, check=False, hooks=True)
     if "\t[rejected]" in done.text:
         raise FailedPrecondition(
             f"{branch} on origin has commits that the task's branch lacks, and Shiftboss never"

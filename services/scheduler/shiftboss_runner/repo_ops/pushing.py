@@ -9,7 +9,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import one_line, plain
 from shiftboss_runner.host.profiles import SHELL
-from shiftboss_runner.repo_ops import gh, merge_status, origin
+from shiftboss_runner.repo_ops import gh, merge_status, origin, pre_push
 from shiftboss_runner.repos import branches
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Work
@@ -46,7 +46,7 @@ async def push(repos: Repos, work: Work) -> BranchStatus:
         # A pull request cannot target a branch of the fork, so a fork's cannot be stacked.
         target = task.base if owner else await _target(git, work)
         await _join_merged_past(git, work)
-    await origin.push(git, task.branch)
+    await pre_push.push(repos, work)
     found = await merge_status.local(repos, work)
     pull = pull or await gh.create_draft(
         git,

@@ -15,7 +15,7 @@ from shiftboss_runner.host.projects import ProjectFile
 from shiftboss_runner.repos import branches, copies, manifests, relinking, resetting, submodules
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work
-from shiftboss_runner.repos.worktrees import checkouts
+from shiftboss_runner.repos.worktrees import checkouts, equip
 
 # They decide which files are ignored or in submodules, and so which ones a reset keeps.
 _GIT_FILES = (".gitignore", ".gitmodules")
@@ -106,6 +106,7 @@ async def create(git: Git, path: Path, commit: str, lock: asyncio.Lock) -> list[
             if worktree_folders.is_for_checks(known.name) and not known.exists():
                 await git("worktree", "remove", "--force", "--force", str(known))
         await git("worktree", "add", "--no-checkout", "--detach", str(path), commit)
+    await equip(git, path, lock)
     await git.at(path)("reset", "-q", "--hard")
     return await submodules.fill(git.at(path), git.directory, lock)
 
@@ -133,9 +134,9 @@ async def next_second() -> None:
 
 def _copy_stamps(work: Work, project: ProjectFile) -> dict[str, str]:
     """Return the size and time of the original of each file that `copy` has put in the worktree."""
-    stamps, matches = {}, {path for one in project.copy for path in work.repository.glob(one)}
+    stamps, matches = {}, {path for one in project.copy for path in work.checkout.glob(one)}
     for name in copies.copied(Path(work.task.worktree)):
-        original = work.repository / name
+        original = work.checkout / name
         if original.exists() and not matches.isdisjoint([original, *original.parents]):
             status = original.stat()
             stamps[name] = f"{status.st_size} {status.st_mtime_ns}"

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.git.run import Git
+from shiftboss_runner.host import layouts
+from shiftboss_runner.repos import git_settings
 
 LINK_MODE = "160000"
 _AS_GIVEN = "refs/shiftboss/as-given"
@@ -48,14 +50,12 @@ async def fill(git: Git, original: Path, lock: asyncio.Lock) -> list[str]:
     if not (git.directory / ".gitmodules").exists():
         return notes
     for path, commit in (await links(git)).items():
-        theirs, ours = git.at(original / path), git.at(path)
+        theirs, ours = git.at(layouts.checkout(original) / path), git.at(path)
         try:
             if (theirs.directory / ".git").exists() and await theirs.commit_of(commit):
                 await _clone(theirs, ours, commit)
                 notes += await fill(ours, theirs.directory, lock)
             else:
-                async with lock:  # It writes to the repository's configuration.
-                    await git("submodule", "init", "--", path)
                 await _update(git, path, commit)
             await ours("update-ref", _AS_GIVEN, commit)
         except ShiftbossError as error:
@@ -92,17 +92,18 @@ async def follow(checkout: Git, before: Mapping[str, str], sources: Sequence[Pat
 
 
 async def _update(git: Git, path: str, commit: str) -> None:
+    ours = git.at(path)
     try:
-        await git("submodule", "update", "--init", "--recursive", "--checkout", "--", path)
+        # `--init` would write to the settings that the worktree shares with the user's checkout.
+        await git("-c", "submodule.active=.", "submodule", "update", "--checkout", "--", path)
     except ShiftbossError:
         # Submodule commits made on another machine came with the task's branch, and are on no
         # remote.
-        ours = git.at(path)
         if not ((ours.directory / ".git").exists() and await git.commit_of(commit)):
             raise
         await ours.fetch(str(git.directory), commit)
         await ours("checkout", "-q", "--force", "--detach", commit)
-        await ours("submodule", "update", "--init", "--recursive", "--checkout")
+    await ours("submodule", "update", "--init", "--recursive", "--checkout")
 
 
 async def _clone(theirs: Git, ours: Git, commit: str) -> None:
@@ -110,6 +111,7 @@ async def _clone(theirs: Git, ours: Git, commit: str) -> None:
         await theirs("clone", "-q", "--no-checkout", "--origin=origin", ".", str(ours.directory))
     elif not await ours.commit_of(commit):
         await ours("fetch", "-q", "--no-tags", str(theirs.directory), commit)
+    await git_settings.carry_to_clone(theirs, ours)
     await ours("checkout", "-q", "--force", "--detach", commit)
     with contextlib.suppress(ShiftbossError):  # It may have no origin.
         url = await theirs("remote", "get-url", "origin")

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git, Outcome
-from shiftboss_runner.repos import backed_up, relinking, submodules
+from shiftboss_runner.host import layouts
+from shiftboss_runner.repos import backed_up, git_settings, hook_guard, relinking, submodules
 from shiftboss_runner.repos.work import HEADS, Work
 
-_OWNER = "shiftboss-task"
+_OWNER = layouts.OWNER_FILE
 _FILLED = "shiftboss-filled"
 SET_UP = "shiftboss-set-up"
 COPIED = "shiftboss-copied"
@@ -59,6 +60,10 @@ async def checkouts(git: Git) -> dict[Path, str]:
         lines = dict(line.partition(" ")[::2] for line in block.split("\n"))
         if "worktree" in lines:
             found[Path(lines["worktree"])] = lines.get("branch", "").removeprefix(HEADS)
+    # With a separate git folder, as in a submodule, git lists that in place of the main worktree.
+    if (git.directory / ".git").is_file():
+        own = git_folder(git.directory).resolve()
+        return {git.directory if path == own else path: branch for path, branch in found.items()}
     return found
 
 
@@ -118,6 +123,7 @@ async def register_filled(git: Git, work: Work) -> None:
 async def fill(git: Git, work: Work, lock: asyncio.Lock) -> list[str]:
     """Check the files out, which can take long and needs no lock. Return notes."""
     path = Path(work.task.worktree)
+    await equip(git, path, lock)
     if is_ready(path, work):
         return []
     (git_folder(path) / "index.lock").unlink(missing_ok=True)
@@ -125,6 +131,13 @@ async def fill(git: Git, work: Work, lock: asyncio.Lock) -> list[str]:
     notes = await submodules.fill(git.at(path), work.repository, lock)
     mark_filled(path)
     return notes
+
+
+async def equip(git: Git, worktree: Path, lock: asyncio.Lock) -> None:
+    """Give a worktree the checkout's present settings, before files are checked out or used."""
+    await hook_guard.protect(git, lock)
+    checkout = git.at(layouts.checkout(git.directory))
+    await git_settings.carry_to_worktree(checkout, git.at(worktree), git_folder(worktree))
 
 
 async def _disown_other(git: Git, work: Work) -> None:

@@ -16,10 +16,10 @@ from shiftboss_common.home import Home
 from shiftboss_common.text.plain import encodable
 from shiftboss_runner.host.projects import ProjectFile
 from shiftboss_runner.repo_ops import check_teardowns
-from shiftboss_runner.repos import base_settings, check_worktrees, resetting
+from shiftboss_runner.repos import base_settings, check_worktrees, hook_guard, resetting
 from shiftboss_runner.repos.check_worktrees import Record
 from shiftboss_runner.repos.work import Work
-from shiftboss_runner.runs import repo_sync, shell, side_commands
+from shiftboss_runner.runs import repo_sync, shell, side_commands, worktree_environment
 from shiftboss_runner.runs.run import Run, failure
 from shiftboss_runner.runs.stopping import unless_stopped
 from shiftboss_runner.sync import eligibility
@@ -76,11 +76,12 @@ async def _start(run: Run, work: Work) -> RunReport:
     if was_kept and ending and ending.failure_code == task_pb2.FAILURE_CODE_SET_UP_FAILED:
         return await _start(run, work)  # The set-up may work only in a new worktree.
     report = ending or (run.stop_report if run.stopping.is_set() else await shell.start(run))
-    report = _with_result(run, report)
+    report, repos = _with_result(run, report), run.context.repos
+    await hook_guard.protect(repos.git(work), repos.lock(work.repository))
     # No later teardown would have the variables, or the pod.
     if project.teardown and (record.env_digest or run.context.in_pod):
         with contextlib.suppress(ShiftbossError, OSError):  # The next check or sweep tries again.
-            run.note(*await check_teardowns.remove(run.context.repos, path, run.task))
+            run.note(*await check_teardowns.remove(repos, path, run.task))
     return report
 
 
@@ -111,7 +112,12 @@ async def _prepare(run: Run, work: Work) -> tuple[ProjectFile, Record]:
     run.task.worktree = run.task.directory = str(path)
     run.spool.assignment.repository = str(work.repository)
     check.tree = await git.at(path).tree_of("HEAD")
+    # What the set-up installed is found only through the PATH that it had.
+    run.task.submitter_path = record.submitter_path
     run.spool.save_assignment()
+    if await worktree_environment.prepare(run, git, project.set_up if record.reusable else ""):
+        record.reusable = False
+        record.write(path)
     return project, record
 
 
