@@ -7,6 +7,7 @@ import select
 import shlex
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -21,6 +22,7 @@ from tests.e2e import stand_in_terminal
 from tests.support import scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 from tests.support.instance import is_gone
+from tests.support.repositories import make_repository
 
 TAKEN, LEFT = "A person takes the task over.", "The person has left."
 SCRIPTED = json.dumps(scripted_agent.command())
@@ -145,6 +147,30 @@ def test_a_running_task_is_paused_talked_to_and_given_back(boss):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_a_person_gets_the_worktrees_environment_and_the_checkouts_agent(
+    boss, tmp_path, monkeypatch
+):
+    repo = make_repository(tmp_path / "app", {".gitignore": "tools\n"})
+    (repo / "tools").mkdir()
+    write_program(repo / "tools/claude", f'echo from the checkout; exec {boss.bin}/claude "$@"')
+    monkeypatch.setattr(boss, "work", repo)
+    monkeypatch.setitem(boss.environment, "PATH", f"{repo}/tools:{boss.bin}")
+    monkeypatch.setitem(boss.environment, "NODE_PATH", f"{repo}/lib")
+    id = begun(boss, "run echo $SHIFTBOSS_PORT >port")
+    boss("wait", id)
+    worktree = Path(boss.task(id)["worktree"])
+
+    with Terminal(boss, id) as terminal:
+        terminal.expect("from the checkout")
+        terminal.expect("ready")
+        terminal.type("env PATH\n", f"is {worktree}/tools:{boss.bin}")
+        terminal.type("env NODE_PATH\n", f"is {worktree}/lib")
+        terminal.type("env SHIFTBOSS_PORT\n", f"is {int((worktree / 'port').read_text())}")
+        terminal.type("exit 0\n", "Added")
+        assert terminal.status() == 0
+
+
 def test_giving_up_the_wait_lets_the_turn_go_on_and_a_failure_still_detaches(boss):
     id = begun(boss, "wait never")
     with Terminal(boss, id, "--after-turn") as terminal:

@@ -7,7 +7,7 @@ from pathlib import Path
 from shiftboss_runner.host import layouts
 
 # An absolute path within a longer value: after a flag such as -I or --file=, or in a URL.
-_EMBEDDED = re.compile(r"""(?:(?<=[\s=,;'"])|(?<=-[IL])|(?<=://))/[^\s:;,'"]*""")
+_EMBEDDED = re.compile(r"""(?:(?<=[\s=,;'"])|(?<=-[IL])|(?<=://)|(?<=:///))/(?!/)[^\s:;,'"]*""")
 
 
 class Counterparts:
@@ -18,7 +18,7 @@ class Counterparts:
 
     def of(self, path: str) -> str:
         """Return a path's counterpart, or the path itself if it leads into no other checkout."""
-        if not path.startswith("/") or "\0" in path:
+        if not path.startswith("/") or path.startswith("//"):  # The latter is part of a URL.
             return path
         for form in (Path(os.path.normpath(path)), Path(os.path.realpath(path))):
             if top := self._checkout_of(form):

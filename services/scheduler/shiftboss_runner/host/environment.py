@@ -28,7 +28,10 @@ _SHELL_STATE = {
     *("POETRY_ACTIVE", "PIPENV_ACTIVE"),
 }
 # Where a build writes. Shared with the checkout, each would run or overwrite the other's build.
-_BUILD_FOLDERS = ("UV_PROJECT_ENVIRONMENT", "CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR")
+_BUILD_FOLDERS = (
+    *("UV_PROJECT_ENVIRONMENT", "CARGO_TARGET_DIR"),
+    *("CARGO_BUILD_TARGET_DIR", "CARGO_BUILD_BUILD_DIR"),
+)
 # These choose which code runs, so they lead to the worktree even if the user gave them to the task.
 _CODE_LOCATIONS = {
     *("PYTHONPATH", "MYPYPATH", "VIRTUAL_ENV", "CONDA_PREFIX", "NODE_PATH", "GOWORK", "GOPATH"),

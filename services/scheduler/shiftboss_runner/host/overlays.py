@@ -17,7 +17,7 @@ from shiftboss_runner.host.interpreters import Interpreter
 
 # Python reads .pth files in the order of their names, and these must follow the overlay's own.
 _PTH_PREFIX = "zz-inherited-"
-_QUOTED_PATH = re.compile(r"""(?<=['"])/[^'"\n]*""")
+_QUOTED_PATH = re.compile(r"""(?<=['"])/[^'"\n\0]*""")
 # How setuptools' files for namespace packages find the folder that they are in.
 _OWN_FOLDER = "sys._getframe(1).f_locals['sitedir']"
 

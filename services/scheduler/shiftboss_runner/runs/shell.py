@@ -18,6 +18,8 @@ from shiftboss_runner.runs import pausing, worktree_setup
 from shiftboss_runner.runs.endings import abnormal_end
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
+_NOT_FOUND = 127  # A shell's status for a program that is not on the PATH.
+
 
 async def start(run: Run) -> RunReport:
     context, variables = run.context, run.variables()
@@ -95,7 +97,8 @@ def _report(run: Run, result: Result | None) -> RunReport:
     status = result["status"]
     if status == 0:
         return RunReport(state=runner_pb2.RUN_STATE_SUCCEEDED, exit_code=0)
-    report = failure(f"The command {describe_exit(status)}.")
+    reason = f"The command {describe_exit(status)}."
+    report = failure(run.with_advice(reason) if status == _NOT_FOUND else reason)
     report.exit_code = _exit_code(status)
     return report
 

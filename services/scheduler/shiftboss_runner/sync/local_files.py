@@ -57,12 +57,14 @@ async def pack(git: Git, view: Git, work: Work) -> dict[str, str]:
     """Make the commits `files` and `settings` in the view. The same content gives the same ids."""
     project = projects.settings(work.repository)
     paths = await copies.all_of(git, project.copy) if project.copies_travel else set()
-    paths |= {projects.FILE}
+    checkout = work.checkout
+    files = {path: checkout / path for path in paths}
+    files[projects.FILE] = projects.settings_file(work.repository)
     view = view.as_shiftboss().with_fixed_dates()
     empty = (await view("write-tree")).text
     settings = json.dumps(asdict(await _settings(git, work, project.base)))
     return {
-        "files": await view.commit(await _tree(view, work.repository, paths), [], "Files\n"),
+        "files": await view.commit(await _tree(view, checkout, files), [], "Files\n"),
         "settings": await view.commit(empty, [], settings),
     }
 
@@ -95,28 +97,28 @@ async def put_settings(git: Git, settings: Settings, former: Settings, scratch: 
             hook.unlink(missing_ok=True)
 
 
-async def _tree(view: Git, project: Path, paths: set[str]) -> str:
-    sizes = await asyncio.to_thread(_sizes, project, paths)
+async def _tree(view: Git, project: Path, files: dict[str, Path]) -> str:
+    sizes = await asyncio.to_thread(_sizes, files)
     if (total := sum(sizes.values())) > MAX_FILES_BYTES:
         raise CannotTravel(
             f"The files that copies_travel sends from {project} come to {format_size(total)}, and"
             f" {format_size(MAX_FILES_BYTES)} is the most; have set_up make the large ones."
         )
     if sizes:
-        listed = b"".join(bytes(project / path) + b"\n" for path in sizes)
+        listed = b"".join(bytes(files[path]) + b"\n" for path in sizes)
         ids = await view("hash-object", "-w", "--no-filters", "--stdin-paths", input=listed)
         entries = (
-            f"{100755 if os.access(project / path, os.X_OK) else 100644} {id}\t{path}\0"
+            f"{100755 if os.access(files[path], os.X_OK) else 100644} {id}\t{path}\0"
             for path, id in zip(sizes, ids.text.split(), strict=True)
         )
         await view("update-index", "-z", "--index-info", input=os.fsencode("".join(entries)))
     return (await view("write-tree")).text
 
 
-def _sizes(project: Path, paths: set[str]) -> dict[str, int]:
+def _sizes(files: dict[str, Path]) -> dict[str, int]:
     """Return each file's size. Symlinks are followed, as another machine may lack the target."""
-    files = (path for path in sorted(paths) if "\n" not in path and (project / path).is_file())
-    return {path: (project / path).stat().st_size for path in files}
+    paths = (path for path in sorted(files) if "\n" not in path and files[path].is_file())
+    return {path: files[path].stat().st_size for path in paths}
 
 
 async def _settings(git: Git, work: Work, project_base: str) -> Settings:
