@@ -8,6 +8,7 @@ from pathlib import Path
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.git import worktree_settings
 from shiftboss_common.git.run import REDIRECTIONS
 from shiftboss_common.home import TOKEN_VARIABLES
 from shiftboss_common.text.plain import encodable, listing
@@ -97,6 +98,8 @@ def variables(
         "SHIFTBOSS_TASK_ID": task.id,
         RUN_VARIABLE: assignment.run,
     }
+    if task.worktree:
+        found |= worktree_settings.variables(Path(task.worktree), found)
     if profile and profile.may_be(opencode.NAME):
         planning = task.plan_only and not assignment.handover.plan_approved
         found |= opencode.variables(found, level_of(task.access), planning=planning)

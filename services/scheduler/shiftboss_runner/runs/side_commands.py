@@ -19,6 +19,7 @@ from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Keeper
 from shiftboss_runner.launch.scripts import Script
 from shiftboss_runner.output.chunks import chunks
+from shiftboss_runner.repos import hook_guard
 from shiftboss_runner.runs.endings import abnormal_end
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
@@ -84,6 +85,9 @@ async def set_up(run: Run, command: str, worktree: Path) -> RunReport | None:
     began = run.context.clock.awake_seconds()
     ending = await execute(run, "set-up", command, str(worktree), pause_wanted)
     run.set_up_seconds = run.context.clock.awake_seconds() - began
+    if work := run.work:
+        repos = run.context.repos
+        await hook_guard.protect(repos.git(work), repos.lock(work.repository))
     if report := abnormal_end(run, ending.result):
         return report
     assert ending.result is not None
