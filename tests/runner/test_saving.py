@@ -1,5 +1,6 @@
 """What is committed of a worktree and what is not, against real git."""
 
+import asyncio
 import os
 import subprocess
 from pathlib import Path
@@ -9,8 +10,8 @@ import pytest
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.repo_ops import inclusions
 from shiftboss_runner.repo_ops.merges import checkouts
-from shiftboss_runner.repos import copies, excludes, side_effects
-from tests.runner.test_repos import asked, repo, repos, tree, work  # noqa: F401 - Fixtures.
+from shiftboss_runner.repos import copies, excludes, ignored, side_effects
+from tests.runner.test_repos import asked, repo, repos, tree, with_submodule, work  # noqa: F401 - Fixtures.
 from tests.support import programs
 from tests.support.repositories import ISOLATED, commit, files_at, git, write
 
@@ -189,6 +190,15 @@ async def test_the_tasks_ignored_files_are_kept_each_time(repos, work, tree):
     assert Path(f"{tree}.files/ignored/report").read_text() == "first"
 
 
+async def test_a_set_up_with_no_record_is_told_by_its_time(repos, work, tree):
+    write(tree, {"ignored/old": "secret"})
+    await ignored.mark_set_up(repos.git(work).at(tree), set())
+    await asyncio.sleep(0.02)  # A file's time is only as fine as the kernel's tick.
+    write(tree, {"ignored/new": "x"})
+
+    assert (await repos.branch_status(work)).changes.ignored_paths == ["ignored/new"]
+
+
 async def test_only_the_named_files_are_included_and_never_set_ups(repos, work, tree):
     await set_up(repos, work, {".env": "secret"})
     write(tree, {"ignored/report": "x", "node_modules/a.js": "x", "late": "x"})
@@ -200,3 +210,18 @@ async def test_only_the_named_files_are_included_and_never_set_ups(repos, work, 
         with pytest.raises(FailedPrecondition, match=words):
             await inclusions.include(repos, work, [path])
     assert await saved(repos, work) == {"ignored/report", "node_modules/a.js", "late"}
+
+
+@pytest.mark.usefixtures("with_submodule")
+async def test_the_same_holds_in_a_submodule(repos, repo):
+    commit(repo / "lib", {".gitignore": "*.log\n"})
+    git(repo, "commit", "-qam", "Upgrade the library")
+    work = await repos.ensure(asked(repo))
+    await set_up(repos, work, {"lib/.env": "secret", "new": "set-up's"})
+    write(Path(work.task.worktree), {"lib/new": "x", "lib/results.log": "x"})
+
+    await repos.save(work)
+
+    recorded = git(repo, "rev-parse", f"{work.task.branch}:lib")
+    assert files_at(repo / "lib", recorded) == {"README", ".gitignore", "new"}
+    assert (await repos.uncommitted(work)).ignored == ["lib/results.log"]

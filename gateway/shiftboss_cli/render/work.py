@@ -16,13 +16,13 @@ def diff_size(changes: Changes | Predecessors) -> str:
 
 def has_uncommitted_files(changes: Changes) -> bool:
     """Return whether the task wrote files that no commit holds, other than caches."""
-    return bool(changes.kept_folder)
+    return bool(changes.ignored_paths or changes.kept_folder)
 
 
 def note_on_kept_files(task: Task) -> str:
     """Return a sentence on the files that archiving keeps, or "" if there are none."""
     changes = task.changes
-    if not has_uncommitted_files(changes):
+    if not changes.kept_folder:
         return ""
     names = files_named([*changes.ignored_paths, *changes.left_out_paths])
     return f"No commit holds {names}. All but caches are kept in {changes.kept_folder}."

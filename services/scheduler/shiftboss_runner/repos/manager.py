@@ -207,7 +207,11 @@ class Repos:
         path = self.worktree_path(work)
         if not self.has_worktree(work):
             return uncommitted.Files(path)
-        return await uncommitted.find(self.git(work).at(path))
+        git = self.git(work).at(path)
+        if side_effects.tree_before_set_up(path):  # Which files are set-up's is not known yet.
+            return uncommitted.Files(path)
+        await side_effects.infer_set_up(git)
+        return await uncommitted.find(git)
 
     async def describe_uncommitted(self, work: Work, changes: Changes) -> None:
         if self.has_worktree(work):

@@ -19,6 +19,7 @@ _FILE = "shiftboss-provenance"
 class Record:
     # Each untracked file's `stamp` when it was put there. With another, the task has written it.
     stamps: dict[str, str] = field(default_factory=dict)
+    has_set_up: bool = False  # Whether a set-up has been recorded.
     made_by_set_up: list[str] = field(default_factory=list)
     # For each tracked file that set-up changed, its mode and blob before and after.
     changed_by_set_up: dict[str, list[str]] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """Records what a set-up or a check does to a worktree, so that it is not taken for the task's."""
 
+import asyncio
 import json
 from collections.abc import Collection
 from pathlib import Path
@@ -22,12 +23,10 @@ _BEFORE = "shiftboss-before-set-up"
 async def written_by_task(git: Git) -> list[str]:
     """Return the untracked paths that are the task's. Call this just before the command."""
     record, provided = provenance.Record.read(git.directory), copies.copied(git.directory)
-    return [
-        path
-        for path in await uncommitted.inventory(git)
-        if not record.is_untouched(git.directory, path)
-        and (path in record.stamps or path not in provided)
-    ]
+    paths = (p for p in await uncommitted.inventory(git) if p in record.stamps or p not in provided)
+    return await asyncio.to_thread(
+        lambda: [path for path in paths if not record.is_untouched(git.directory, path)]
+    )
 
 
 async def record_check(git: Git, tasks_own: Collection[str]) -> None:
@@ -56,13 +55,8 @@ async def end_set_up(git: Git, scratch: Path) -> None:
     if not file.exists():
         return
     before, record = json.loads(file.read_bytes()), provenance.Record.read(top)
-    stamps = await _stamps_of_others(git, before["tasks_own"])
-    made = stamps.keys() - record.stamps.keys() - copies.copied(top)
-    record.stamps |= stamps
-    record.made_by_set_up = sorted(made.union(record.made_by_set_up))
     record.changed_by_set_up = {}
-    copies.add_to_list(top, made)
-    record.write(top)
+    _add_made(top, record, await _stamps_of_others(git, before["tasks_own"]))
     after = await staging.snapshot(git, scratch)
     listed = await git("diff-tree", "-r", *history_filter.RAW, before["tree"], after)
     changed = history_filter.differences(listed.fields)
@@ -71,9 +65,32 @@ async def end_set_up(git: Git, scratch: Path) -> None:
     file.unlink()
 
 
+async def infer_set_up(git: Git) -> None:
+    """Record the ignored files of a set-up that passed with no record, as in release 0.1.0."""
+    top, marker = git.directory, worktrees.git_folder(git.directory) / worktrees.SET_UP
+    if not marker.exists() or (record := provenance.Record.read(top)).has_set_up:
+        return
+    passed, seen = marker.stat().st_mtime_ns, await uncommitted.unignored(git)
+    stamps = await _stamps_of_others(git, seen)
+
+    def older() -> dict[str, str]:
+        return {p: was for p, was in stamps.items() if (top / p).lstat().st_ctime_ns <= passed}
+
+    _add_made(top, record, await asyncio.to_thread(older))
+
+
+def _add_made(worktree: Path, record: provenance.Record, stamps: dict[str, str]) -> None:
+    made = stamps.keys() - record.stamps.keys() - copies.copied(worktree)
+    record.has_set_up = True
+    record.stamps |= stamps
+    record.made_by_set_up = sorted(made.union(record.made_by_set_up))
+    copies.add_to_list(worktree, made)
+    record.write(worktree)
+
+
 async def _stamps_of_others(git: Git, tasks_own: Collection[str]) -> dict[str, str]:
     own = set(tasks_own)
     # A folder of the task's that a tool has since marked as its cache is still the task's.
     own |= {folder for path in own for folder in provenance.folders_of(path)}
     paths = (path for path in await uncommitted.inventory(git) if path not in own)
-    return {path: provenance.stamp(git.directory, path) for path in paths}
+    return await asyncio.to_thread(lambda: {p: provenance.stamp(git.directory, p) for p in paths})

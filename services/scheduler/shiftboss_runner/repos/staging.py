@@ -122,9 +122,11 @@ async def unstage_what_is_no_work(git: Git, work: Work | None = None) -> None:
     await history_filter.set_entries(git, entries)
 
 
-async def commit_submodules(git: Git, original: Git, work: Work, message: str) -> list[str]:
+async def commit_submodules(
+    git: Git, original: Git, work: Work, message: str, left_out: Collection[str] = ()
+) -> list[str]:
     """Commit what is left in each submodule, keep its commits in `original`, and return notes."""
-    notes = []
+    notes, provided = [], {*copies.copied(git.directory), *left_out}
     for path in await submodules.links(git):
         inner = git.at(path)
         if not ((inner.directory / ".git").exists() and (head := await inner.commit_of("HEAD"))):
@@ -132,10 +134,9 @@ async def commit_submodules(git: Git, original: Git, work: Work, message: str) -
         destination = (
             original.at(path) if (original.directory / path / ".git").exists() else original
         )
-        notes += await commit_submodules(inner, destination, work, message)
-        await stage(
-            inner, left_out={p.removeprefix(f"{path}/") for p in copies.copied(git.directory)}
-        )
+        inside = {p.removeprefix(f"{path}/") for p in provided if p.startswith(f"{path}/")}
+        notes += await commit_submodules(inner, destination, work, message, inside)
+        await stage(inner, left_out=inside)
         if (tree := (await inner("write-tree")).text) != await inner.tree_of(head):
             head = await inner.commit(tree, [head], message)
             await inner("update-ref", "HEAD", head)

@@ -5,13 +5,13 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable, files_named
-from shiftboss_runner.repos import copies, provenance, staging, tool_output
+from shiftboss_runner.repos import copies, provenance, staging, submodules, tool_output
 from shiftboss_runner.repos.tool_output import Kind
 
 _MOST_PATHS = 100
@@ -23,8 +23,8 @@ class Files:
     """Paths in a worktree. A folder ends with a slash."""
 
     worktree: Path
-    ignored: Sequence[str] = field(default_factory=list)  # Only what the task wrote.
-    left_out: Sequence[str] = field(default_factory=list)
+    ignored: Sequence[str] = ()  # Only what the task wrote.
+    left_out: Sequence[str] = ()
 
     @property
     def folder(self) -> Path:
@@ -68,26 +68,48 @@ async def find(git: Git) -> Files:
         return not provenance.covers(provided, path)
 
     everything = await inventory(git)
-    if all(path in provided and not is_the_tasks(path) for path in everything):
+    written = await asyncio.to_thread(lambda: list(filter(is_the_tasks, everything)))
+    if not written and provided.issuperset(everything):
         return Files(top)
-    seen, _ = await staging.untracked(git)
+    seen = await unignored(git)
     known = {*seen, *(folder for path in seen for folder in provenance.folders_of(path))}
     own = [path for path in seen if not provenance.covers(provided, path)]
     left_out = set((await staging.output_among(git, own)).values())
-
-    def unseen() -> list[str]:
-        written = (path for path in everything if path not in known and is_the_tasks(path))
-        return [path for path in written if not tool_output.kind_of(top, path)]
-
     # A file of set-up's is never committed, since it may hold a secret, even once it is changed.
-    changed = filter(is_the_tasks, known.intersection(record.made_by_set_up))
-    return Files(top, sorted([*await asyncio.to_thread(unseen), *changed]), sorted(left_out))
+    known.difference_update(record.made_by_set_up)
+
+    def ignored() -> list[str]:
+        return sorted(p for p in written if p not in known and not tool_output.kind_of(top, p))
+
+    return Files(top, await asyncio.to_thread(ignored), sorted(left_out))
 
 
 async def inventory(git: Git) -> list[str]:
     """Return the untracked files, ignored or not. A folder of packages or caches counts as one."""
-    listed = (await git("ls-files", "--others", "--directory", "-z")).fields
+    listed = [
+        prefix + path
+        for prefix in await _checkouts(git)
+        for path in (await git.at(prefix)("ls-files", "--others", "--directory", "-z")).fields
+    ]
     return await asyncio.to_thread(lambda: list(_walk(git.directory, listed)))
+
+
+async def unignored(git: Git) -> list[str]:
+    """Return the untracked files that git does not ignore, with those in submodules."""
+    return [
+        prefix + path
+        for prefix in await _checkouts(git)
+        for path in (await staging.untracked(git.at(prefix)))[0]
+    ]
+
+
+async def _checkouts(git: Git) -> list[str]:
+    """Return "" for the worktree itself, and the folder of each submodule that is checked out."""
+    found = [""]
+    for path in await submodules.links(git) if (git.directory / ".gitmodules").exists() else ():
+        if (git.directory / path / ".git").exists() and await git.at(path).commit_of("HEAD"):
+            found += [f"{path}/{inner}" for inner in await _checkouts(git.at(path))]
+    return found
 
 
 def _walk(top: Path, paths: Iterable[str]) -> Iterator[str]:
