@@ -10,7 +10,7 @@ from pathlib import Path
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import layouts
-from shiftboss_runner.repos import provenance, worktrees
+from shiftboss_runner.repos import hook_files, provenance, worktrees
 from shiftboss_runner.repos.work import Work
 
 _AGENT_SETTINGS = (
@@ -40,6 +40,7 @@ def add_to_list(worktree: Path, paths: Iterable[str]) -> None:
 async def copy_in(git: Git, work: Work, patterns: Sequence[str]) -> None:
     """Copy only the files that the worktree lacks, so that the task's changes are kept."""
     worktree = Path(work.task.worktree)
+    patterns = [*patterns, *await hook_files.patterns(git.at(work.checkout))]
     if wanted := await asyncio.to_thread(_wanted, work, patterns):
         # Skip tracked files: if the worktree lacks one, the task's branch does not have it.
         for checkout in (git.at(work.checkout), git.at(worktree)):

@@ -31,6 +31,7 @@ from shiftboss_runner.repos import (
     conflict_search,
     copies,
     history_filter,
+    hook_guard,
     leftovers,
     recovery,
     relinking,
@@ -184,6 +185,7 @@ class Repos:
         await relinking.point_back(self.git(work), path)
         work = await self._with_branch(work)
         git, notes = self.git(work).at(path), list(work.notes)
+        await hook_guard.protect(self.git(work), self.lock(work.repository))
         await leftovers.break_stale_locks(path)
         await self.record_set_up(work)
         if switching.is_pending(path):

@@ -165,7 +165,7 @@ class Run:
     def with_advice(self, reason: str) -> str:
         """Add to the reason for a command's failure what the worktree may have lacked."""
         advice = environment.advice(self.spool.assignment, self.context.inherited)
-        return f"{reason} {advice}" if advice else reason
+        return f"{reason}\n{advice}" if advice else reason
 
     def job(self, command: list[str], variables: dict[str, str], max_output_bytes: int) -> Job:
         users_path = environment.search_path(self.task, self.context.inherited)

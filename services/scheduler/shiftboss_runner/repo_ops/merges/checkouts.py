@@ -46,6 +46,13 @@ async def idle_checkout(git: Git, base: str) -> Git | None:
     if not (paths := [path for path, on in known.items() if on == base and path.is_dir()]):
         return None
     checkout = git.at(paths[0])
+    if paths[0] == common and (await checkout("rev-parse", "--show-toplevel", check=False)).code:
+        raise FailedPrecondition(
+            f"git has no record of where {base} is checked out, since its folder {common} is"
+            ' separate; run `git config core.worktree "$PWD"` at the top of that checkout, and try'
+            " again.",
+            reason="CHECKOUT_BUSY",
+        )
     folder = Path((await checkout("rev-parse", "--absolute-git-dir")).text)
     for command in await half_done.commands(checkout):
         raise _busy(base, paths[0], command)
