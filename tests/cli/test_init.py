@@ -10,6 +10,7 @@ import tomllib
 import pytest
 
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_common.processes import signals
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 from tests.support.instance import Instance
@@ -141,6 +142,31 @@ def test_it_refuses_with_the_cause(boss, files, cause):
         make_repository(boss.work, files)
 
     assert cause in boss.refusal("init", "--yes")
+
+
+@pytest.mark.slow
+def test_a_mixed_project_gets_the_parts_that_pass_and_is_told_of_the_rest(boss):
+    make_repository(boss.work, {"Makefile": "test:\n\ttrue\n", "api/go.mod": ""})
+
+    said = boss("init", "--yes", status=1).stderr
+
+    assert "go: command not found" in said
+    assert "No proposal for Go in api passed, so the check leaves that out" in said
+    assert written(boss) == {"check": f"{TO_TOP}make test"}
+
+
+def test_an_untracked_project_file_is_not_called_a_change_that_tasks_lack(terminal, tmp_path):
+    def warning():
+        terminal.start("run", "go")
+        place = {"directory": str(repo / "src"), "base": "main", "checkout": CHECKOUT_WORKTREE}
+        terminal.answer("CreateTask", Task(id="1", **place))
+        return terminal.result().stderr
+
+    repo = make_repository(tmp_path / "app", {"src/a": ""})
+    write(repo, {".shiftboss.toml": ""})
+    assert "uncommitted" not in warning()
+    write(repo, {"new": ""})
+    assert "has 1 uncommitted change" in warning()
 
 
 @pytest.mark.slow

@@ -64,7 +64,12 @@ def initialise(home: Home, request: Request) -> bool:
     if wants_json():
         _print_json(plan, changes, trials.attempts, written=bool(changes))
     remark(f"Wrote {listing(changes)} to {plan.file}." if changes else "Nothing was written.")
-    remark(_next_step(plan, outcome, chosen, trials.attempts, is_complete))
+    if not is_complete:
+        remark(_way_out(outcome, changes, trials.attempts))
+    elif chosen.check:
+        remark('The project is ready for a task: shiftboss run "what to do"')
+    else:
+        remark("There is no check, so nothing tests an agent's work; name one with --check.")
     return is_complete
 
 
@@ -143,22 +148,17 @@ def _wants_failing_check(plan: Plan, outcome: Outcome, request: Request) -> bool
     )
 
 
-def _next_step(
-    plan: Plan, outcome: Outcome, chosen: Proposal, attempts: Sequence[Attempt], is_complete: bool
-) -> str:
-    if not is_complete:
-        names = listing(filter(None, outcome.failed_parts))
-        is_slow = any(attempt.ending.timed_out for attempt in attempts)
-        return (
-            f"No proposal{f' for {names}' if names else ''} passed. Mend the cause and commit, or"
-            " give the commands with --set-up and --check"
-            f"{', or more time with --timeout' if is_slow else ''}."
-        )
-    if not chosen.check:
-        return (
-            "No tests were found, so nothing checks an agent's work; name a command with --check."
-        )
-    return 'The project is ready for a task: shiftboss run "what to do"'
+def _way_out(outcome: Outcome, changes: project_file.Settings, attempts: Sequence[Attempt]) -> str:
+    names = listing(filter(None, outcome.failed_parts))
+    left_out = ", so the check leaves that out" if "check" in changes else ""
+    # Another `init` would keep these as they are.
+    kept = listing(key for key in changes if key != "copy")
+    is_slow = any(attempt.ending.timed_out for attempt in attempts)
+    return (
+        f"No proposal{f' for {names}' if names else ''} passed{left_out}. Commit a fix"
+        f"{f', delete {kept} from the file,' if kept else ''} and run this again, or give the"
+        f" commands with --set-up and --check{', or more time with --timeout' if is_slow else ''}."
+    )
 
 
 def _print_json(
