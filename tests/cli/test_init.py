@@ -14,7 +14,7 @@ from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_common.processes import signals
 from tests.support.checks import PATIENCE_SECONDS, wait_until
 from tests.support.instance import Instance
-from tests.support.repositories import git, make_repository, write
+from tests.support.repositories import add_hook, git, make_repository, write
 
 TO_TOP = 'cd "$(git rev-parse --show-toplevel)" && '
 
@@ -167,6 +167,20 @@ def test_an_untracked_project_file_is_not_called_a_change_that_tasks_lack(termin
     assert "uncommitted" not in warning()
     write(repo, {"new": ""})
     assert "has 1 uncommitted change" in warning()
+
+
+@pytest.mark.slow
+def test_a_trial_has_ports_and_leaves_the_hooks_as_they_were(boss, tmp_path):
+    ports = f"echo $SHIFTBOSS_PORT >>{tmp_path}/ports"
+    make_repository(boss.work, {".shiftboss.toml": f"teardown = '{ports}'"})
+    add_hook(boss.work, "pre-commit", "echo Mine")
+    hook = boss.work / ".git/hooks/pre-commit"
+
+    boss("init", "--yes", "--set-up", f"{ports}; echo $PWD/linter >{hook}", "--check", ports)
+
+    assert hook.read_text() == "#!/bin/sh\necho Mine\n"
+    [port, *others] = (tmp_path / "ports").read_text().split()
+    assert others == [port, port]
 
 
 @pytest.mark.slow

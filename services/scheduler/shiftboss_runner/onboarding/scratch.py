@@ -23,7 +23,7 @@ from shiftboss_runner.launch.keepers import Launcher
 from shiftboss_runner.launch.scripts import Script
 from shiftboss_runner.onboarding.proposals import Folder
 from shiftboss_runner.repo_ops import check_teardowns, teardowns
-from shiftboss_runner.repos import check_worktrees, copies
+from shiftboss_runner.repos import check_worktrees, copies, hook_guard
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, base_tips
 
@@ -102,8 +102,12 @@ class Scratch:
                 self._note(note)
             await copies.copy_in(self.git, work, copy)
             await asyncio.to_thread(environment.prepare, self._assignment(path), self._inherited)
+            ranges = ports.Ports()
+            ranges.reserved = ports.all_recorded(self._repos.worktree_folders())
+            ports.record(path, ranges.take())
             yield path
         finally:
+            await hook_guard.protect(self.git, lock)
             if not teardown:
                 await teardowns.remove_worktree(self.git, path, lock)
             for note in await check_teardowns.remove(self._repos, path):
@@ -141,7 +145,7 @@ class Scratch:
     @contextlib.contextmanager
     def _script(self, worktree: Path, command: str, seconds: float) -> Iterator[Script]:
         folder = self._home.folder("scratch") / uuid.uuid4().hex
-        variables = self._variables(worktree) | ports.variables(ports.Ports().take())
+        variables = self._variables(worktree)
         try:
             yield Script(self._launcher, folder, command, variables, None, timeout_seconds=seconds)
         finally:
