@@ -33,7 +33,7 @@ _SECTIONS = {
     "Desktops": ("desktop",),
     "Conversations": ("find", "import", "export", "conversation"),
     "Setting up": ("demo", "setup", "init", "doctor", "open", "notify", "mcp", "completion"),
-    "Operating": ("up", "down", "restart", "service", "serve", "load", "backup", "restore"),
+    "Operating": ("up", "down", "restart", "service", "serve", "load", "gc", "backup", "restore"),
     "Access": ("token", "login", "logout"),
 }
 

@@ -27,7 +27,7 @@ WHO_MAY_CALL = {
         UpdateAccount ResumeAccount UpdateAgentSettings DrainMachine UndrainMachine DeleteMachine
         RefreshReviews MergeTask BatchMergeTasks RevertTask CancelMerge SendBackTask OpenPullRequest
         BatchCreateTasks BatchControlTasks RetryTask DenyTask DeleteMessage AttachTask DetachTask
-        ArchiveTask UnarchiveTask DeleteTask GetTaskDeletion ReleaseQueue
+        ArchiveTask UnarchiveTask DeleteTask GetTaskDeletion ReleaseQueue CollectGarbage
         CreateWorkspace UpdateWorkspace DeleteWorkspace OpenProject UpdateProject
         CreateRuleChallenge CreateRule UpdateRule DeleteRule
         StartOrchestrator UpdateOrchestrator StopOrchestrator""",

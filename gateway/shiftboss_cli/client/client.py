@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from shiftboss.scheduler.v1.machines_pb2_grpc import MachineServiceStub
     from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
     from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
+    from shiftboss.scheduler.v1.storage_pb2_grpc import StorageServiceStub
     from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
 
 Page = TypeVar("Page")
@@ -99,6 +100,12 @@ class Client:
         from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
 
         return ReviewServiceStub(self.channel("scheduler"))
+
+    @cached_property
+    def storage(self) -> "StorageServiceStub":
+        from shiftboss.scheduler.v1.storage_pb2_grpc import StorageServiceStub
+
+        return StorageServiceStub(self.channel("scheduler"))
 
     @cached_property
     def board(self) -> "BoardServiceStub":

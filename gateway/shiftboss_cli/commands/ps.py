@@ -56,7 +56,7 @@ def command(client: Client, /, everything: bool, archived: bool, **filters: Any)
     First come those that need input, with what they ask. Then the 10 newest that have ended, all
     that run, up to 50 queued ones with the next to start on top, and up to 50 paused ones. With
     --json it prints what --all would, oldest first. An archived task is left out, unless its
-    teardown has failed.
+    teardown has failed or its worktree has to stay.
     """
     request = filters_of(client, **filters)
     filtered = bool(request.ListFields())
@@ -210,7 +210,7 @@ def _work(task: Task) -> list[str]:
         notes.append(f"archived, but its teardown failed: {one_line(task.teardown.problem, 200)}")
     elif is_archived(task):
         notes.append("archived")
-    return notes
+    return [*notes, *(one_line(why, 300) for _, why in sorted(task.kept_worktrees.items()))]
 
 
 def _card(task: Task) -> str:

@@ -28,6 +28,7 @@ from shiftboss_cli.render.tasks import (
 )
 from shiftboss_cli.render.work import (
     check_outcome,
+    describe_kept_worktrees,
     describe_pending_operation,
     describe_pull_request,
     diff_size,
@@ -151,6 +152,8 @@ def _access(task: Task) -> str:
 
 
 def _teardown(task: Task) -> str | Cell:
+    if task.kept_worktrees and not task.teardown.problem:
+        return describe_kept_worktrees(task)
     if not task.HasField("teardown"):
         return ""
     text = describe_pending_operation(task.teardown, f"shiftboss archive {task.id}")
@@ -162,7 +165,9 @@ def _changes(task: Task) -> str:
     if not changes.review_state:
         return ""
     if changes.review_state == work_pb2.REVIEW_STATE_NO_CHANGES:
-        return "none" if task.state in ENDED else f"`shiftboss diff {task.id}` shows them so far"
+        if task.state not in ENDED:
+            return f"`shiftboss diff {task.id}` shows them so far"
+        return "none committed" if changes.kept_folder else "none"
     commit = changes.merge_commit or changes.revert_commit
     commit = commit and f" in {short_commit(commit)}"
     return f"{diff_size(changes)}, {enum_word(work_pb2.ReviewState, changes.review_state)}{commit}"

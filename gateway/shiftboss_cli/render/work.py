@@ -71,6 +71,17 @@ def describe_pending_operation(chore: Chore, retry_command: str) -> str:
     return f"failed: {full_stop(chore.problem)} {remedy}"
 
 
+def describe_kept_worktrees(task: Task) -> str:
+    """Say why the task's worktrees stay, and when they go."""
+    reasons = " ".join(why for _, why in sorted(task.kept_worktrees.items()))
+    if task.archive_requested:
+        return f"{reasons} It goes by itself once nothing uses it."
+    return (
+        f"{reasons} It goes by itself once it is free and has nothing new; after `shiftboss archive"
+        f" {task.id}`, once it is free."
+    )
+
+
 def report_teardown_wait(task: Task) -> None:
     """Tell the user if unarchiving the task must first wait for its teardown."""
     if task.HasField("teardown") and not task.teardown.HasField("retry_time"):

@@ -1,7 +1,9 @@
 """Detects a full disk, reports it, and retries until there is space."""
 
 import asyncio
+import contextlib
 import errno
+import itertools
 import os
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
@@ -55,3 +57,14 @@ async def retry_while_disk_full(
 ) -> T:
     """Retry `attempt` while it fails on a full disk, or until `give_up` is set."""
     return await retry(attempt, _BACKOFF, is_disk_full, give_up)
+
+
+def size_of(path: Path) -> int:
+    """Return the disk space of a file or a folder. What cannot be read counts as nothing."""
+    below = (f"{top}/{name}" for top, folders, files in os.walk(path) for name in folders + files)
+    blocks = {}  # By inode, since hard links share their space.
+    for one in itertools.chain([str(path)], below):
+        with contextlib.suppress(OSError):
+            status = os.lstat(one)
+            blocks[status.st_ino] = status.st_blocks
+    return 512 * sum(blocks.values())

@@ -25,6 +25,8 @@ from shiftboss.scheduler.v1 import (
     review_pb2_grpc,
     scheduler_pb2,
     scheduler_pb2_grpc,
+    storage_pb2,
+    storage_pb2_grpc,
     workspaces_pb2,
     workspaces_pb2_grpc,
 )
@@ -40,6 +42,7 @@ from shiftboss_scheduler.api.board import BoardServicer
 from shiftboss_scheduler.api.machines import MachinesServicer, Revoke
 from shiftboss_scheduler.api.reviews import ReviewsServicer
 from shiftboss_scheduler.api.runners import RunnersServicer
+from shiftboss_scheduler.api.storage import StorageServicer
 from shiftboss_scheduler.api.tasks import TasksServicer
 from shiftboss_scheduler.api.workspaces import WorkspacesServicer
 from shiftboss_scheduler.change import pushes, repo_sync, teardowns
@@ -142,6 +145,11 @@ async def open_scheduler(
                     ReviewsServicer(dispatcher),
                     review_pb2_grpc.add_ReviewServiceServicer_to_server,
                     review_pb2.DESCRIPTOR,
+                ),
+                Binding(
+                    StorageServicer(home, dispatcher, repositories),
+                    storage_pb2_grpc.add_StorageServiceServicer_to_server,
+                    storage_pb2.DESCRIPTOR,
                 ),
                 Binding(
                     BoardServicer(dispatcher),

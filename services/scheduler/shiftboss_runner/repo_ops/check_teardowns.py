@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import math
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -13,13 +15,14 @@ from shiftboss_common.logs import log
 from shiftboss_runner.host import projects
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.repo_ops import teardowns
-from shiftboss_runner.repos import base_settings, check_worktrees
+from shiftboss_runner.repos import base_settings, check_worktrees, occupancy, relinking
 from shiftboss_runner.repos.check_worktrees import Record
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, base_tips
 
 KEPT_UNUSED = timedelta(weeks=2)
 _SWEEP_SECONDS = 3600
+_SET_UP_SECONDS = 3600
 _HOOK_SECONDS = 600
 _QUOTED_CHARACTERS = 1000
 # Long enough for a check that is being cancelled to end.
@@ -80,14 +83,37 @@ async def keep_sweeping(repos: Repos, clock: Clock) -> None:
 async def sweep(repos: Repos, clock: Clock) -> None:
     """Remove each worktree whose base is gone, or that has not been used for a long time."""
     for path in () if repos.awaits_release else check_worktrees.existing(repos):
-        if (lock := repos.lock(path)).locked():
-            continue
         try:
-            async with lock:
-                if not await _is_needed(repos, Record.read(path), clock):
-                    _log(path, await remove(repos, path))
+            if not await _is_needed(repos, Record.read(path), clock):
+                await remove_if_idle(repos, path)
         except (ShiftbossError, OSError) as error:
             _log(path, [str(error)])
+
+
+async def remove_if_idle(repos: Repos, path: Path, *, dry_run: bool = False) -> str:
+    """Remove a worktree, or return why a check or a person still needs it."""
+    if (lock := repos.lock(path)).locked():
+        return "a check is running in it"
+    async with lock:
+        why = await occupancy.why_in_use(path) or await _why_wanted(repos, path)
+        if not (why or dry_run):
+            _log(path, await remove(repos, path))
+    return why
+
+
+async def _why_wanted(repos: Repos, path: Path) -> str:
+    record = Record.read(path)
+    # `init` works in such a worktree from another process, which cannot hold the lock.
+    if record and not record.reusable and time.time() - record.use_time < _SET_UP_SECONDS:
+        return "its set-up may still be running"
+    if not (record and _has_repository(record) and relinking.known_as(path) == path):
+        return ""
+    git = repos.git(_work_of(record)).at(path)
+    unreachable = ("rev-list", "-1", "HEAD", "--not", "--glob=refs/*", record.commit)
+    if record.reusable and (await git(*unreachable)).text:
+        return "it has commits that are on no branch"
+    # One that no check has ended in has nothing but what a check wrote.
+    return await occupancy.why_wanted(git, math.inf)
 
 
 async def _is_needed(repos: Repos, record: Record | None, clock: Clock) -> bool:

@@ -12,14 +12,13 @@ from shiftboss_common.git.pruning import Pruner, prune, redact_branch_names
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import projects
 from shiftboss_runner.repo_ops import check_teardowns, teardowns
+from shiftboss_runner.repo_ops.spent_refs import SIDE_BRANCH
 from shiftboss_runner.repos import submodules
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 from shiftboss_runner.sync import mirrors
 from shiftboss_runner.sync.transfers import Transfer
 
-# Not "-task-N": such a branch holds the work of another task, which this one queued.
-_SIDE_BRANCH = re.compile(r".*-(unfinished|earlier|from-[\w-]+)(-\d+)?")
 _CHECKED_OUT = re.compile("(?:checked out|used by worktree) at '(.*)'")
 
 
@@ -98,7 +97,7 @@ async def _branches(git: Git, work: Work) -> list[str]:
         for name, commit in heads.items()
         if name == made
         or name.startswith(copies)
-        or (commit in side_tips and _SIDE_BRANCH.fullmatch(name))
+        or (commit in side_tips and SIDE_BRANCH.fullmatch(name))
     ]
 
 

@@ -14,8 +14,11 @@ from shiftboss_common.rpc.request_ids import log_hint, set_request_id
 from shiftboss_common.text.masking import current_masker
 from shiftboss_common.text.plain import encodable, enum_word
 from shiftboss_runner.repo_ops import (
+    collecting,
     deletions,
+    inclusions,
     merge_status,
+    new_work,
     pushing,
     syncing,
     teardowns,
@@ -31,6 +34,7 @@ _BATCHES = {
     repo_ops_pb2.REPO_OP_KIND_LAND_MERGES: landing.land,
 }
 _REMOVALS = (repo_ops_pb2.REPO_OP_KIND_TEARDOWN, repo_ops_pb2.REPO_OP_KIND_RELEASE)
+_COLLECTIONS = (repo_ops_pb2.REPO_OP_KIND_COLLECT, repo_ops_pb2.REPO_OP_KIND_REMOVE_FOLDERS)
 _READS = (repo_ops_pb2.REPO_OP_KIND_SURVEY, repo_ops_pb2.REPO_OP_KIND_DIFF)
 
 
@@ -63,6 +67,9 @@ class Handler:
                 result.MergeFrom(
                     await _BATCHES[op.kind](steps.Batch(self._repos, self._server, op))
                 )
+            elif op.kind == repo_ops_pb2.REPO_OP_KIND_TAKE_STOCK:
+                work = self._repos.work_of(op.task, op.repository, op.depot)
+                await collecting.take_stock(self._repos, work, op, result)
             else:
                 await self._handle_for_task(result, op)
         except ShiftbossError as error:
@@ -86,7 +93,15 @@ class Handler:
                 await self._delete(result, op)
             else:
                 async with self._pruners[op.depot.key].writing():
-                    await self._fill_in(result, op)
+                    await (self._collect if op.kind in _COLLECTIONS else self._fill_in)(result, op)
+
+    async def _collect(self, result: RepoOpResult, op: RepoOp) -> None:
+        work = self._repos.work_of(op.task, op.repository, op.depot, op.predecessors)
+        if op.kind == repo_ops_pb2.REPO_OP_KIND_REMOVE_FOLDERS:
+            await collecting.remove_folders(self._repos, work, op, result)
+        else:
+            transfer = Transfer(self._repos, self._server, work, self._run_of(op.task))
+            await collecting.collect(transfer, op, result)
 
     async def _delete(self, result: RepoOpResult, op: RepoOp) -> None:
         work = self._repos.work_of(op.task, op.repository, op.depot)
@@ -110,6 +125,10 @@ class Handler:
         match op.kind:
             case repo_ops_pb2.REPO_OP_KIND_SURVEY:
                 await merge_status.survey(repos, work, result.branch_status)
+                # Merged work is about to be archived, unless a person has gone on with it.
+                is_over = result.branch_status.changes.merge_commit and not repos.awaits_release
+                if is_over and not transfer.run and await new_work.save_edits(repos, work):
+                    await merge_status.survey(repos, work, result.branch_status)
             case repo_ops_pb2.REPO_OP_KIND_DIFF:
                 result.MergeFrom(await self._diffs.page(work, op.cursor))
             case repo_ops_pb2.REPO_OP_KIND_PREVIEW_MERGE:
@@ -118,9 +137,10 @@ class Handler:
                 result.MergeFrom(previewed)
             case repo_ops_pb2.REPO_OP_KIND_PUSH:
                 result.branch_status.CopyFrom(await pushing.push(repos, work))
+            case repo_ops_pb2.REPO_OP_KIND_INCLUDE:
+                result.branch_status.CopyFrom(await inclusions.include(repos, work, op.paths))
             case repo_ops_pb2.REPO_OP_KIND_TEARDOWN:
-                if status := await teardowns.tear_down(repos, work):
-                    result.branch_status.CopyFrom(status)
+                await teardowns.tear_down(repos, work, result, is_base=op.is_base)
             case repo_ops_pb2.REPO_OP_KIND_RESTORE:
                 result.branch_status.CopyFrom(await teardowns.restore(repos, work))
             case repo_ops_pb2.REPO_OP_KIND_SEND:
@@ -130,7 +150,7 @@ class Handler:
                     result.branch_status.CopyFrom(status)
             case repo_ops_pb2.REPO_OP_KIND_RELEASE:
                 await syncing.send_spawned(transfer, op.spawned_commits)
-                await syncing.release(transfer)
+                await syncing.release(transfer, result)
             case _:
                 raise FailedPrecondition("The runner is older than the server; restart it.")
 

@@ -21,6 +21,7 @@ from shiftboss_runner.repos import (
     git_settings,
     hook_guard,
     ignored,
+    occupancy,
     side_effects,
     worktrees,
 )
@@ -59,13 +60,17 @@ async def _worktree(repos: Repos, work: Work) -> AsyncIterator[Work]:
     """Yield the work with a worktree, which is temporary if it is archived or ran elsewhere."""
     is_temporary = not repos.has_worktree(work)
     work = await repos.ensure(work)
+    inside = repos.git(work).at(work.task.worktree)
+    is_untouched = not await occupancy.why_wanted(inside, work.task.end_time.ToMicroseconds() / 1e6)
     try:
         await copies.copy_in(repos.git(work), work, projects.settings(work.repository).copy)
         yield work
     finally:
         await hook_guard.protect(repos.git(work), repos.lock(work.repository))
+        if is_untouched:  # What the hook wrote is not a person's.
+            occupancy.mark_left(inside.directory)
         if is_temporary:
-            await teardowns.clear_worktree(repos, work)
+            await teardowns.clear_worktree(repos, work, [])
 
 
 async def _set_up(repos: Repos, work: Work, git: Git) -> None:

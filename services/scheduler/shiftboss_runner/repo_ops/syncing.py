@@ -4,8 +4,11 @@ from collections.abc import Mapping
 from functools import partial
 
 from shiftboss.internal.runner.v1 import depot_pb2
+from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOpResult
+from shiftboss_common.contracts.task_states import is_archived, is_reverted
 from shiftboss_common.git import bundles
-from shiftboss_runner.repo_ops import teardowns
+from shiftboss_runner.repo_ops import new_work, teardowns
+from shiftboss_runner.repos import branches
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 from shiftboss_runner.sync import fetching, sending
 from shiftboss_runner.sync.transfers import Transfer, ids_in, with_retries
@@ -28,6 +31,9 @@ async def send(transfer: Transfer) -> None:
     if not at_home:
         await with_retries(partial(sending.send, transfer, depot_pb2.PURPOSE_LAST))
         return
+    if is_reverted(transfer.work.task) and not await sending.tip_of(transfer.git, transfer.work):
+        # Its refs shrank when it was merged, and its next run needs that work again.
+        await branches.ensure(transfer.git, transfer.work)
     with_work = bool(await sending.tip_of(transfer.git, transfer.work))
     if with_work and "tip" in (await with_retries(transfer.list_refs)).task_refs:
         await fetch(transfer)  # What a person committed here must go on top of the depot's work.
@@ -57,17 +63,25 @@ async def _upload(transfer: Transfer, refs: Mapping[str, str]) -> None:
             await transfer.upload(depot_pb2.Manifest(task_refs=refs), bundle)
 
 
-async def release(transfer: Transfer) -> None:
+async def release(transfer: Transfer, result: RepoOpResult) -> None:
     """Upload a task's unsent work, then remove its worktree and branch from the mirror.
 
-    Every step can be repeated after a crash.
+    A worktree that a person still needs stays. Every step can be repeated after a crash.
     """
-    git, work = transfer.git, transfer.work
+    git, repos, work = transfer.git, transfer.repos, transfer.work
     if transfer.run or not (work.is_mirrored and work.has_repository):
         return
-    if await transfer.repos.save(work) or await sending.has_unsent_work(transfer):
+    await new_work.save_edits(repos, work)
+    result.why_kept = await new_work.why_kept(repos, work)
+    if (not result.why_kept and await repos.save(work)) or await sending.has_unsent_work(transfer):
         await with_retries(partial(sending.send, transfer, depot_pb2.PURPOSE_LAST))
-    await teardowns.clear_worktree(transfer.repos, work)
+        if is_archived(work.task) and (found := await new_work.status(repos, work)):
+            result.branch_status.CopyFrom(found)
+            result.has_new_work = True
+            return
+    result.why_kept = result.why_kept or await teardowns.clear_worktree(repos, work, [])
+    if result.why_kept:
+        return
     facts, own = await Facts.read(git, work), await transfer.own_refs()
     doomed = [work.refs + name for name in own if not name.startswith("kept/")]
     if facts.head:

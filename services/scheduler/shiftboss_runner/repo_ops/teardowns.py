@@ -6,53 +6,74 @@ import shutil
 import stat
 from pathlib import Path
 
-from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
+from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, RepoOpResult
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.host import projects
+from shiftboss_runner.host import projects, worktree_files
 from shiftboss_runner.launch.exit_status import describe_exit
-from shiftboss_runner.repo_ops import merge_status
-from shiftboss_runner.repos import copies, ignored, worktrees
+from shiftboss_runner.repo_ops import merge_status, new_work, spent_refs
+from shiftboss_runner.repos import copies, hook_guard, ignored, occupancy, worktrees
 from shiftboss_runner.repos.manager import Repos
-from shiftboss_runner.repos.work import HEADS, Facts, Work
+from shiftboss_runner.repos.work import Facts, Work
 
 _HOOK_SECONDS = 600
 _QUOTED_CHARACTERS = 1000
 
 
-async def tear_down(repos: Repos, work: Work) -> BranchStatus | None:
-    """Save and remove a task's worktree. Return its branch status, or None if it has no work.
+async def tear_down(repos: Repos, work: Work, result: RepoOpResult, *, is_base: bool) -> None:
+    """Save and remove a task's worktree, unless a person still needs it.
 
     Every step can be repeated after a crash.
     """
     git, task = repos.git(work), work.task
+    if not task.archive_requested:
+        await new_work.save_edits(repos, work)
+    if found := await new_work.status(repos, work):
+        result.branch_status.CopyFrom(found)
+        result.has_new_work = True
+        return
+    if why := await new_work.why_kept(repos, work):
+        result.why_kept = why
+        return
     await repos.save(work)
-    if not work.has_repository:
+    notes: list[str] = []
+    if work.has_repository and (why := await clear_worktree(repos, work, notes)):
+        result.why_kept = why
+    elif work.has_repository and (await Facts.read(git, work)).head:
+        found = await merge_status.local(repos, work)
+        planned = await spent_refs.plan(git, work, found, is_base=is_base)
+        await planned.apply(git)
+        found.notes.extend(notes)
+        result.branch_status.CopyFrom(found)
+        result.removed_branch = found.branch in planned.branches
+    elif task.HasField("changes"):
         status = BranchStatus(base=task.base, branch=task.branch, changes=task.changes)
-        return status if task.HasField("changes") else None
-    await clear_worktree(repos, work)
-    if not (facts := await Facts.read(git, work)).head:
-        return None
-    found = await merge_status.local(repos, work)
-    changes = found.changes
-    begun_anew = task.changes.merge_commit and changes.start_commit == changes.head_commit
-    if found.branch == facts.made and (changes.merge_commit or begun_anew):
-        await _delete_branch(git, work, found)
-    return found
+        result.branch_status.CopyFrom(status)
 
 
-async def clear_worktree(repos: Repos, work: Work) -> None:
-    """Run the project's teardown in a worktree that has been saved, and remove it."""
+async def clear_worktree(repos: Repos, work: Work, notes: list[str]) -> str:
+    """Run the project's teardown in a worktree that has been saved, and remove it.
+
+    `notes` gains where the task's own files outside git went. Return why the worktree stays, if a
+    person came in while the teardown ran.
+    """
     git, path = repos.git(work), repos.worktree_path(work)
     if repos.has_worktree(work):
         await _check_inner_worktrees(git, path)
-        await _run_hook(repos, work)
+        files = await repos.uncommitted(work)  # Before the teardown command adds files of its own.
+        if await _run_hook(repos, work) and (why := await occupancy.why_in_use(path)):
+            return why
+        notes += files.keep()
     await remove_worktree(git, path, repos.lock(work.repository))
+    return ""
 
 
 async def restore(repos: Repos, work: Work) -> BranchStatus:
+    is_new = not repos.has_worktree(work)
     work = await repos.ensure(work)
     await copies.copy_in(repos.git(work), work, projects.settings(work.repository).copy)
+    if is_new:
+        occupancy.mark_left(repos.worktree_path(work))
     return await merge_status.local(repos, work)
 
 
@@ -82,11 +103,13 @@ async def run_teardown_command(
     return await repos.run_hook(work, project.teardown, _HOOK_SECONDS)
 
 
-async def _run_hook(repos: Repos, work: Work) -> None:
+async def _run_hook(repos: Repos, work: Work) -> bool:
+    """Run the teardown command, and return whether there is one."""
     project = projects.settings(work.repository)
     if not project.teardown:
-        return
+        return False
     status, output = await run_teardown_command(repos, work, project)
+    occupancy.mark_left(repos.worktree_path(work))
     if status:
         said = f": {output[-_QUOTED_CHARACTERS:]}" if output else "."
         failed = f"The teardown command in .shiftboss.toml {describe_exit(status)}{said}"
@@ -98,6 +121,7 @@ async def _run_hook(repos: Repos, work: Work) -> None:
     if tree and tree != await git.tree_of(head):
         left = await git.commit(tree, [head], "What the worktree held after its teardown\n")
         await git.change_refs(f"update {work.refs}kept/{left} {left}")
+    return True
 
 
 async def remove_worktree(git: Git, path: Path, lock: asyncio.Lock) -> None:
@@ -105,6 +129,7 @@ async def remove_worktree(git: Git, path: Path, lock: asyncio.Lock) -> None:
 
     The folder is renamed first, or a half-deleted worktree would later be committed as deletions.
     """
+    await hook_guard.protect(git, lock)
     doomed = path.with_name(f"{path.name}.removed")
     await asyncio.to_thread(delete_folder, doomed)
     if path.is_dir():
@@ -114,6 +139,7 @@ async def remove_worktree(git: Git, path: Path, lock: asyncio.Lock) -> None:
             if known.is_relative_to(path):
                 await git("worktree", "remove", "--force", "--force", str(known))
     await asyncio.to_thread(delete_folder, doomed)
+    await asyncio.to_thread(delete_folder, worktree_files.folder(path))
 
 
 def delete_folder(folder: Path) -> None:
@@ -126,12 +152,3 @@ def delete_folder(folder: Path) -> None:
                 if not inner.is_symlink():
                     inner.chmod(stat.S_IRWXU)
         shutil.rmtree(folder)
-
-
-async def _delete_branch(git: Git, work: Work, found: BranchStatus) -> None:
-    ref = f"{HEADS}{found.branch}"
-    head = await git.commit_of(ref)
-    # A branch that began anew after the merge, and has nothing of its own, is still at its start.
-    merged = head and head in (found.changes.head_commit, (await Facts.read(git, work)).start)
-    if merged and found.branch not in (await worktrees.checkouts(git)).values():
-        await git.change_refs(f"update {work.refs}head {head}", f"delete {ref} {head}")

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 from shiftboss.chat.v1.item_pb2 import Item
@@ -21,6 +22,7 @@ from shiftboss_common.text.plain import encodable, enum_word
 from shiftboss_runner.host.profiles import SHELL
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.launch.keepers import Keeper
+from shiftboss_runner.repos import occupancy
 from shiftboss_runner.runs import (
     fencing,
     merge_checks,
@@ -139,6 +141,8 @@ async def _execute_and_report(run: Run, entry: Entry) -> None:
             _complete_items(run)
     run.feed.output_final = True
     await _clean_up(run, report)
+    if run.task.worktree and not run.spool.saved_report():  # Else it ended under an earlier runner.
+        occupancy.mark_left(Path(run.task.worktree))
     if run.keeper:
         report.peak_memory_bytes = max(report.peak_memory_bytes, run.keeper.peak_memory_bytes)
     with contextlib.suppress(OSError):  # If this fails, the scheduler's record has to suffice.

@@ -1,6 +1,6 @@
 """Archiving, in two phases: marking the task, and then its teardown in the background."""
 
-from shiftboss.internal.runner.v1.repo_ops_pb2 import REPO_OP_KIND_TEARDOWN
+from shiftboss.internal.runner.v1.repo_ops_pb2 import REPO_OP_KIND_RELEASE, REPO_OP_KIND_TEARDOWN
 from shiftboss.scheduler.v1 import scheduler_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import ENDED, in_merge_queue, is_archived, is_merged
@@ -13,7 +13,12 @@ from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.store import messages, tasks
 
 
-def archive(tx: Transaction, id: str, note: str = "Archived.") -> None:
+def on_request(tx: Transaction, id: str) -> None:
+    """Archive a task that a caller named, which gives up what its worktree has outside git."""
+    archive(tx, id, "Archived.", requested=True)
+
+
+def archive(tx: Transaction, id: str, note: str, *, requested: bool = False) -> None:
     task = tasks.get(tx.db, id)
     if task.orchestrator:
         # Archiving an orchestrator would also archive every task that it ever started.
@@ -24,10 +29,9 @@ def archive(tx: Transaction, id: str, note: str = "Archived.") -> None:
         )
     if is_archived(task):
         _withdraw_merge(tx, task)
-        if task.teardown.HasField("retry_time"):
-            task.teardown.ClearField("retry_time")
+        if requested and (task.HasField("teardown") or task.kept_worktrees):
+            _insist(tx, task)
             saving.reconsider(tx, task)
-            repo_queue.add(tx, REPO_OP_KIND_TEARDOWN, id)
         return
     check_unattended(tx, task)
     _withdraw_merge(tx, task)
@@ -35,10 +39,23 @@ def archive(tx: Transaction, id: str, note: str = "Archived.") -> None:
     task.archive_time.CopyFrom(to_timestamp(tx.now))
     task.teardown.SetInParent()
     repo_queue.add(tx, REPO_OP_KIND_TEARDOWN, id)
+    if requested:
+        _insist(tx, task)
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ARCHIVED, note)
     if task.state not in ENDED:
         # Cancel now, or the scheduling pass in this same commit could start the task.
         lifecycle.cancel(tx, id)
+
+
+def _insist(tx: Transaction, task: Task) -> None:
+    """Have each of the task's worktrees looked at again now. The caller saves the task."""
+    task.archive_requested = True
+    if task.teardown.HasField("retry_time"):
+        task.teardown.ClearField("retry_time")
+        repo_queue.add(tx, REPO_OP_KIND_TEARDOWN, task.id)
+    for machine in task.kept_worktrees.keys() - {tx.home_of(task)}:
+        repo_queue.add(tx, REPO_OP_KIND_RELEASE, task.id, machine)
+    task.ClearField("kept_worktrees")
 
 
 def _withdraw_merge(tx: Transaction, task: Task) -> None:

@@ -285,8 +285,8 @@ def check_can_unarchive(task: Task) -> None:
 def unarchive(tx: Transaction, task: Task) -> None:
     check_can_unarchive(task)
     if is_archived(task):
-        task.ClearField("archive_time")
-        task.ClearField("teardown")
+        for name in ("archive_time", "archive_requested", "teardown", "kept_worktrees"):
+            task.ClearField(name)
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UNARCHIVED, "Unarchived.")
 
 

@@ -7,7 +7,7 @@ from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpKind, RepoOp
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import in_merge_queue, is_archived, is_merge_check
-from shiftboss_scheduler.change import merge_entries, repo_queue, saving, work
+from shiftboss_scheduler.change import kept_worktrees, merge_entries, repo_queue, saving, work
 from shiftboss_scheduler.change.repo_queue import Attempt, Handler
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import runs, tasks
@@ -41,6 +41,8 @@ def _begin(tx: Transaction, jobs: Sequence[Job]) -> list[Attempt]:
         task = tasks.find(tx.db, job.subject)
         if not (task and _is_wanted(tx, job, task)):
             repo_queue.remove(tx, job)
+            if task and job.kind == repo_ops_pb2.REPO_OP_KIND_RELEASE:
+                _note_kept_worktree(tx, task, job.machine, RepoOpResult())
             continue
         # New tasks with the same base need the same commits, so they share a transfer.
         is_plain = not (task.run_count or task.after or is_merge_check(task))
@@ -63,11 +65,36 @@ def _finish(tx: Transaction, attempt: Attempt, result: RepoOpResult) -> None:
             repo_queue.retry(tx, job)
         else:
             repo_queue.remove(tx, job)
+        if job.kind == repo_ops_pb2.REPO_OP_KIND_RELEASE:
+            _record_release(tx, job, task, attempt.op, result)
         if sends and _is_wanted(tx, job, task):
             if task.run_count == sent.run_count and _needs_the_same(task, sent):
                 _record_send_result(tx, task, job.machine, result.problem)
             else:
                 ask(tx, task.id, job.machine, job.kind)
+
+
+def _record_release(
+    tx: Transaction, job: Job, task: Task, op: RepoOp, result: RepoOpResult
+) -> None:
+    _note_kept_worktree(tx, task, job.machine, result)
+    if result.has_new_work:
+        ask(tx, task.id, tx.home_of(task), repo_ops_pb2.REPO_OP_KIND_FETCH)
+    is_latest = task.machine == job.machine and is_archived(task) and not task.archive_requested
+    if result.has_new_work and is_latest:
+        kept_worktrees.return_to_review(
+            tx, work.record_operation_status(tx, op, result.branch_status)
+        )
+    elif result.has_new_work or result.why_kept:
+        repo_queue.add(tx, job.kind, task.id, job.machine)
+        repo_queue.retry(tx, job, kept_worktrees.delay(tx, task))
+
+
+def _note_kept_worktree(tx: Transaction, task: Task, machine: str, result: RepoOpResult) -> None:
+    had = machine in task.kept_worktrees
+    note = kept_worktrees.note(task, machine, result)
+    if note or (had and not result.why_kept):
+        saving.record(tx, task, TASK_EVENT_KIND_UPDATED, note)
 
 
 def _needs_the_same(task: Task, sent: Task) -> bool:

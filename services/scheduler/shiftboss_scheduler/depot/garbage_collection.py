@@ -39,18 +39,26 @@ class Sweeper:
             self._due.clear()
             self._bundles = 0
             for key in self._repositories.existing_keys():
-                await self._sweep(await self._repositories.open(key))
+                await sweep(self._dispatcher, await self._repositories.open(key))
 
-    async def _sweep(self, depot: Depot) -> None:
-        for id in await depot.task_ids():
-            async with depot.lock:
-                if await self._dispatcher.read(partial(_is_gone, id=id)):
-                    own = task_prefix(id)
-                    # A side branch is kept until the project's machine confirms that it has it.
-                    names = (n for n in (await depot.refs(own))[own] if not n.startswith(ASIDE))
+
+async def sweep(dispatcher: Dispatcher, depot: Depot, *, dry_run: bool = False) -> dict[str, int]:
+    """Delete the refs that no task needs any more, and return how many, by task id."""
+    counts = {}
+    for id in await depot.task_ids():
+        async with depot.lock:
+            if await dispatcher.read(partial(_is_gone, id=id)):
+                own = task_prefix(id)
+                # A side branch is kept until the project's machine confirms that it has it.
+                names = [n for n in (await depot.refs(own))[own] if not n.startswith(ASIDE)]
+                if names:
+                    counts[id] = len(names)
+                if not dry_run:
                     await depot.write({own + name: "" for name in names})
                     depot.forget_access(id)
+    if not dry_run:
         await depot.git("-c", "gc.auto=6700", "-c", "gc.autoDetach=false", "gc", "--auto", "-q")
+    return counts
 
 
 def _is_gone(tx: Transaction, id: str) -> bool:
@@ -63,7 +71,7 @@ def _is_gone(tx: Transaction, id: str) -> bool:
         return False
     if is_merge_check(task):  # It has no work of its own.
         return is_archived(task)
-    if not is_archived(task) or task.HasField("teardown"):
+    if not is_archived(task) or task.HasField("teardown") or task.kept_worktrees:
         return False
     if tx.home_of(task) not in tx.machines:
         # The task's home has left the fleet, so no teardown fetched its work.

@@ -42,7 +42,7 @@ class Verb:
 
 
 RETRY = Verb(lifecycle.retry, revives=True)
-ARCHIVE = Verb(archive.archive)
+ARCHIVE = Verb(archive.on_request)
 UNARCHIVE = Verb(lambda tx, id: lifecycle.unarchive(tx, tasks.get(tx.db, id)), revives=True)
 
 

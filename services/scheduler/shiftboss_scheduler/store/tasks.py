@@ -201,7 +201,7 @@ def save(db: Connection, task: Task, place: Place, *, new: bool = False) -> None
 def _is_hidden(task: Task) -> bool:
     if task.orchestrator:
         return task.HasField("cancel_time") or task.state not in _NEEDS_A_PERSON
-    return is_archived(task) and not task.teardown.problem
+    return is_archived(task) and not (task.teardown.problem or task.kept_worktrees)
 
 
 def children_of(db: Connection, id: str) -> list[Task]:

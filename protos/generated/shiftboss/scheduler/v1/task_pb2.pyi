@@ -407,6 +407,26 @@ class Task(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
+    class KeptWorktreesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class PassedOverMachinesEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -505,6 +525,8 @@ class Task(_message.Message):
     START_CONFLICT_FIELD_NUMBER: _builtins.int
     ARCHIVE_TIME_FIELD_NUMBER: _builtins.int
     TEARDOWN_FIELD_NUMBER: _builtins.int
+    KEPT_WORKTREES_FIELD_NUMBER: _builtins.int
+    ARCHIVE_REQUESTED_FIELD_NUMBER: _builtins.int
     DESKTOP_ID_FIELD_NUMBER: _builtins.int
     BLOCKERS_FIELD_NUMBER: _builtins.int
     ORCHESTRATOR_FIELD_NUMBER: _builtins.int
@@ -653,6 +675,8 @@ class Task(_message.Message):
     """The path of its worktree on `machine`, while it has one."""
     start_conflict: _builtins.str
     """Describes the conflict between the branches that the task must start from, while there is one."""
+    archive_requested: _builtins.bool
+    """Whether a caller archived this very task. Its worktree then stays only while it is in use."""
     desktop_id: _builtins.str
     """The id of its desktop in the desktops service, while it has one."""
     orchestrator: _builtins.bool
@@ -795,6 +819,12 @@ class Task(_message.Message):
         """
 
     @_builtins.property
+    def kept_worktrees(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Why a worktree that the task is done with stays for now, as a sentence, by machine. This is no
+        failure: the worktree goes once nothing uses it and it has nothing new.
+        """
+
+    @_builtins.property
     def blockers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The blockers on its card."""
 
@@ -898,6 +928,8 @@ class Task(_message.Message):
         start_conflict: _builtins.str = ...,
         archive_time: _timestamp_pb2.Timestamp | None = ...,
         teardown: _work_pb2.Chore | None = ...,
+        kept_worktrees: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        archive_requested: _builtins.bool = ...,
         desktop_id: _builtins.str = ...,
         blockers: _abc.Iterable[_builtins.str] | None = ...,
         orchestrator: _builtins.bool = ...,
@@ -915,7 +947,7 @@ class Task(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "archive_time", b"archive_time", "attachment", b"attachment", "cancel_time", b"cancel_time", "changes", b"changes", "check", b"check", "check_result", b"check_result", "continuation", b"continuation", "create_time", b"create_time", "desktop_options", b"desktop_options", "earliest_start_time", b"earliest_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "latest_start_time", b"latest_start_time", "max_check_retries", b"max_check_retries", "merge", b"merge", "merge_check", b"merge_check", "pause", b"pause", "pending_approval", b"pending_approval", "pull_request", b"pull_request", "queue_time", b"queue_time", "relocation", b"relocation", "retry_time", b"retry_time", "start_time", b"start_time", "teardown", b"teardown", "timeout", b"timeout", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "archive_time", b"archive_time", "attachment", b"attachment", "auto_merge", b"auto_merge", "base", b"base", "blockers", b"blockers", "branch", b"branch", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "default_checkout", b"default_checkout", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "earliest_start_time", b"earliest_start_time", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "has_secrets", b"has_secrets", "heavy", b"heavy", "id", b"id", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "merge", b"merge", "merge_check", b"merge_check", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_only", b"plan_only", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "run_count", b"run_count", "secrets", b"secrets", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "update_from_base", b"update_from_base", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "archive_requested", b"archive_requested", "archive_time", b"archive_time", "attachment", b"attachment", "auto_merge", b"auto_merge", "base", b"base", "blockers", b"blockers", "branch", b"branch", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "default_checkout", b"default_checkout", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "earliest_start_time", b"earliest_start_time", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "has_secrets", b"has_secrets", "heavy", b"heavy", "id", b"id", "kept_worktrees", b"kept_worktrees", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "merge", b"merge", "merge_check", b"merge_check", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_only", b"plan_only", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "run_count", b"run_count", "secrets", b"secrets", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "update_from_base", b"update_from_base", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__check: _TypeAlias = _typing.Literal["check"]  # noqa: Y015
     _WhichOneofArgType__check: _TypeAlias = _typing.Literal["_check", b"_check"]  # noqa: Y015

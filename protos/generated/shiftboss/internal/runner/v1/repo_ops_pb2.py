@@ -22,11 +22,12 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from shiftboss.scheduler.v1 import storage_pb2 as shiftboss_dot_scheduler_dot_v1_dot_storage__pb2
 from shiftboss.scheduler.v1 import task_pb2 as shiftboss_dot_scheduler_dot_v1_dot_task__pb2
 from shiftboss.scheduler.v1 import work_pb2 as shiftboss_dot_scheduler_dot_v1_dot_work__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n+shiftboss/internal/runner/v1/repo_ops.proto\x12\x1cshiftboss.internal.runner.v1\x1a!shiftboss/scheduler/v1/task.proto\x1a!shiftboss/scheduler/v1/work.proto\"\xaa\x04\n\x06RepoOp\x12\n\n\x02id\x18\x01 \x01(\t\x12\x36\n\x04kind\x18\x02 \x01(\x0e\x32(.shiftboss.internal.runner.v1.RepoOpKind\x12*\n\x04task\x18\x03 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x12\n\nrepository\x18\x04 \x01(\t\x12?\n\x0cpredecessors\x18\x05 \x03(\x0b\x32).shiftboss.internal.runner.v1.Predecessor\x12\x0e\n\x06\x63ursor\x18\x06 \x01(\t\x12\x0f\n\x07machine\x18\x07 \x01(\t\x12\x32\n\x05\x64\x65pot\x18\x08 \x01(\x0b\x32#.shiftboss.internal.runner.v1.Depot\x12\x12\n\nrequest_id\x18\t \x01(\t\x12Q\n\x0fspawned_commits\x18\n \x03(\x0b\x32\x38.shiftboss.internal.runner.v1.RepoOp.SpawnedCommitsEntry\x12\x17\n\x0freviewed_commit\x18\x0b \x01(\t\x12\x39\n\x07\x65ntries\x18\x0c \x03(\x0b\x32(.shiftboss.internal.runner.v1.MergeEntry\x12\x14\n\x0c\x63hecked_tree\x18\r \x01(\t\x1a\x35\n\x13SpawnedCommitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"l\n\nMergeEntry\x12*\n\x04task\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x32\n\x05\x64\x65pot\x18\x02 \x01(\x0b\x32#.shiftboss.internal.runner.v1.Depot\"4\n\x05\x44\x65pot\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0f\n\x07\x61t_home\x18\x02 \x01(\x08\x12\r\n\x05\x66\x65tch\x18\x03 \x01(\x08\"\x98\x01\n\x0bPredecessor\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x30\n\x07\x63hanges\x18\x03 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\x39\n\x0cpull_request\x18\x04 \x01(\x0b\x32#.shiftboss.scheduler.v1.PullRequest\"\xc9\x01\n\x0c\x42ranchStatus\x12\x0c\n\x04\x62\x61se\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x10\n\x08worktree\x18\x03 \x01(\t\x12\x30\n\x07\x63hanges\x18\x04 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\r\n\x05paths\x18\x05 \x03(\t\x12\x39\n\x0cpull_request\x18\x06 \x01(\x0b\x32#.shiftboss.scheduler.v1.PullRequest\x12\r\n\x05notes\x18\x07 \x03(\t\"\xfa\x02\n\x0cRepoOpResult\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x16\n\x0eproblem_reason\x18\x03 \x01(\t\x12\x41\n\rbranch_status\x18\x04 \x01(\x0b\x32*.shiftboss.internal.runner.v1.BranchStatus\x12\r\n\x05patch\x18\x05 \x01(\t\x12\x13\n\x0bnext_cursor\x18\x06 \x01(\t\x12\x0c\n\x04kept\x18\x07 \x03(\t\x12\x0e\n\x06\x63ommit\x18\x08 \x01(\t\x12\x12\n\nlate_paths\x18\t \x03(\t\x12-\n\x04size\x18\n \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\x13\n\x0b\x62\x61se_commit\x18\x0b \x01(\t\x12\x11\n\tbase_tree\x18\x0c \x01(\t\x12\r\n\x05\x63heck\x18\r \x01(\t\x12\x36\n\x05steps\x18\x0e \x03(\x0b\x32\'.shiftboss.internal.runner.v1.MergeStep\"\xf7\x01\n\tMergeStep\x12\x0e\n\x06\x63ommit\x18\x01 \x01(\t\x12\x0c\n\x04tree\x18\x02 \x01(\t\x12\x19\n\x11\x63onflicting_paths\x18\x03 \x03(\t\x12\x45\n\x13\x63onflicting_commits\x18\x04 \x03(\x0b\x32(.shiftboss.internal.runner.v1.BaseCommit\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12\x16\n\x0eproblem_reason\x18\x06 \x01(\t\x12\x41\n\rbranch_status\x18\x07 \x01(\x0b\x32*.shiftboss.internal.runner.v1.BranchStatus\"+\n\nBaseCommit\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t*\xea\x02\n\nRepoOpKind\x12\x1c\n\x18REPO_OP_KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13REPO_OP_KIND_SURVEY\x10\x01\x12\x15\n\x11REPO_OP_KIND_DIFF\x10\x02\x12\x15\n\x11REPO_OP_KIND_PUSH\x10\x04\x12\x19\n\x15REPO_OP_KIND_TEARDOWN\x10\x05\x12\x18\n\x14REPO_OP_KIND_RESTORE\x10\x06\x12\x15\n\x11REPO_OP_KIND_SEND\x10\x07\x12\x16\n\x12REPO_OP_KIND_FETCH\x10\x08\x12\x18\n\x14REPO_OP_KIND_RELEASE\x10\t\x12\x17\n\x13REPO_OP_KIND_DELETE\x10\n\x12\x1e\n\x1aREPO_OP_KIND_PREVIEW_MERGE\x10\x0b\x12\x1c\n\x18REPO_OP_KIND_PLAN_MERGES\x10\x0c\x12\x1c\n\x18REPO_OP_KIND_LAND_MERGES\x10\r\"\x04\x08\x03\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n+shiftboss/internal/runner/v1/repo_ops.proto\x12\x1cshiftboss.internal.runner.v1\x1a$shiftboss/scheduler/v1/storage.proto\x1a!shiftboss/scheduler/v1/task.proto\x1a!shiftboss/scheduler/v1/work.proto\"\xfb\x04\n\x06RepoOp\x12\n\n\x02id\x18\x01 \x01(\t\x12\x36\n\x04kind\x18\x02 \x01(\x0e\x32(.shiftboss.internal.runner.v1.RepoOpKind\x12*\n\x04task\x18\x03 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x12\n\nrepository\x18\x04 \x01(\t\x12?\n\x0cpredecessors\x18\x05 \x03(\x0b\x32).shiftboss.internal.runner.v1.Predecessor\x12\x0e\n\x06\x63ursor\x18\x06 \x01(\t\x12\x0f\n\x07machine\x18\x07 \x01(\t\x12\x32\n\x05\x64\x65pot\x18\x08 \x01(\x0b\x32#.shiftboss.internal.runner.v1.Depot\x12\x12\n\nrequest_id\x18\t \x01(\t\x12Q\n\x0fspawned_commits\x18\n \x03(\x0b\x32\x38.shiftboss.internal.runner.v1.RepoOp.SpawnedCommitsEntry\x12\x17\n\x0freviewed_commit\x18\x0b \x01(\t\x12\x39\n\x07\x65ntries\x18\x0c \x03(\x0b\x32(.shiftboss.internal.runner.v1.MergeEntry\x12\x14\n\x0c\x63hecked_tree\x18\r \x01(\t\x12\x0f\n\x07is_base\x18\x14 \x01(\x08\x12\x0f\n\x07\x64ry_run\x18\x15 \x01(\x08\x12\r\n\x05\x66orce\x18\x16 \x01(\x08\x12\x0f\n\x07\x66olders\x18\x17 \x03(\t\x12\r\n\x05paths\x18\x18 \x03(\t\x1a\x35\n\x13SpawnedCommitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"l\n\nMergeEntry\x12*\n\x04task\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x32\n\x05\x64\x65pot\x18\x02 \x01(\x0b\x32#.shiftboss.internal.runner.v1.Depot\"4\n\x05\x44\x65pot\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0f\n\x07\x61t_home\x18\x02 \x01(\x08\x12\r\n\x05\x66\x65tch\x18\x03 \x01(\x08\"\x98\x01\n\x0bPredecessor\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x30\n\x07\x63hanges\x18\x03 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\x39\n\x0cpull_request\x18\x04 \x01(\x0b\x32#.shiftboss.scheduler.v1.PullRequest\"\xc9\x01\n\x0c\x42ranchStatus\x12\x0c\n\x04\x62\x61se\x18\x01 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x02 \x01(\t\x12\x10\n\x08worktree\x18\x03 \x01(\t\x12\x30\n\x07\x63hanges\x18\x04 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\r\n\x05paths\x18\x05 \x03(\t\x12\x39\n\x0cpull_request\x18\x06 \x01(\x0b\x32#.shiftboss.scheduler.v1.PullRequest\x12\r\n\x05notes\x18\x07 \x03(\t\"\xd9\x04\n\x0cRepoOpResult\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x16\n\x0eproblem_reason\x18\x03 \x01(\t\x12\x41\n\rbranch_status\x18\x04 \x01(\x0b\x32*.shiftboss.internal.runner.v1.BranchStatus\x12\r\n\x05patch\x18\x05 \x01(\t\x12\x13\n\x0bnext_cursor\x18\x06 \x01(\t\x12\x0c\n\x04kept\x18\x07 \x03(\t\x12\x0e\n\x06\x63ommit\x18\x08 \x01(\t\x12\x12\n\nlate_paths\x18\t \x03(\t\x12-\n\x04size\x18\n \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\x13\n\x0b\x62\x61se_commit\x18\x0b \x01(\t\x12\x11\n\tbase_tree\x18\x0c \x01(\t\x12\r\n\x05\x63heck\x18\r \x01(\t\x12\x36\n\x05steps\x18\x0e \x03(\x0b\x32\'.shiftboss.internal.runner.v1.MergeStep\x12\x10\n\x08why_kept\x18\x14 \x01(\t\x12\x14\n\x0chas_new_work\x18\x15 \x01(\x08\x12\x16\n\x0eremoved_branch\x18\x16 \x01(\x08\x12\x32\n\x06stored\x18\x17 \x03(\x0b\x32\".shiftboss.scheduler.v1.StoredItem\x12\x32\n\x06totals\x18\x18 \x03(\x0b\x32\".shiftboss.scheduler.v1.StoredItem\x12\x35\n\tcollected\x18\x19 \x03(\x0b\x32\".shiftboss.scheduler.v1.StoredItem\"\xf7\x01\n\tMergeStep\x12\x0e\n\x06\x63ommit\x18\x01 \x01(\t\x12\x0c\n\x04tree\x18\x02 \x01(\t\x12\x19\n\x11\x63onflicting_paths\x18\x03 \x03(\t\x12\x45\n\x13\x63onflicting_commits\x18\x04 \x03(\x0b\x32(.shiftboss.internal.runner.v1.BaseCommit\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12\x16\n\x0eproblem_reason\x18\x06 \x01(\t\x12\x41\n\rbranch_status\x18\x07 \x01(\x0b\x32*.shiftboss.internal.runner.v1.BranchStatus\"+\n\nBaseCommit\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t*\xdc\x03\n\nRepoOpKind\x12\x1c\n\x18REPO_OP_KIND_UNSPECIFIED\x10\x00\x12\x17\n\x13REPO_OP_KIND_SURVEY\x10\x01\x12\x15\n\x11REPO_OP_KIND_DIFF\x10\x02\x12\x15\n\x11REPO_OP_KIND_PUSH\x10\x04\x12\x19\n\x15REPO_OP_KIND_TEARDOWN\x10\x05\x12\x18\n\x14REPO_OP_KIND_RESTORE\x10\x06\x12\x15\n\x11REPO_OP_KIND_SEND\x10\x07\x12\x16\n\x12REPO_OP_KIND_FETCH\x10\x08\x12\x18\n\x14REPO_OP_KIND_RELEASE\x10\t\x12\x17\n\x13REPO_OP_KIND_DELETE\x10\n\x12\x1e\n\x1aREPO_OP_KIND_PREVIEW_MERGE\x10\x0b\x12\x1c\n\x18REPO_OP_KIND_PLAN_MERGES\x10\x0c\x12\x1c\n\x18REPO_OP_KIND_LAND_MERGES\x10\r\x12\x1b\n\x17REPO_OP_KIND_TAKE_STOCK\x10\x0e\x12\x18\n\x14REPO_OP_KIND_COLLECT\x10\x0f\x12\x1f\n\x1bREPO_OP_KIND_REMOVE_FOLDERS\x10\x10\x12\x18\n\x14REPO_OP_KIND_INCLUDE\x10\x11\"\x04\x08\x03\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,24 +36,24 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_REPOOP_SPAWNEDCOMMITSENTRY']._loaded_options = None
   _globals['_REPOOP_SPAWNEDCOMMITSENTRY']._serialized_options = b'8\001'
-  _globals['_REPOOPKIND']._serialized_start=1904
-  _globals['_REPOOPKIND']._serialized_end=2266
-  _globals['_REPOOP']._serialized_start=148
-  _globals['_REPOOP']._serialized_end=702
-  _globals['_REPOOP_SPAWNEDCOMMITSENTRY']._serialized_start=649
-  _globals['_REPOOP_SPAWNEDCOMMITSENTRY']._serialized_end=702
-  _globals['_MERGEENTRY']._serialized_start=704
-  _globals['_MERGEENTRY']._serialized_end=812
-  _globals['_DEPOT']._serialized_start=814
-  _globals['_DEPOT']._serialized_end=866
-  _globals['_PREDECESSOR']._serialized_start=869
-  _globals['_PREDECESSOR']._serialized_end=1021
-  _globals['_BRANCHSTATUS']._serialized_start=1024
-  _globals['_BRANCHSTATUS']._serialized_end=1225
-  _globals['_REPOOPRESULT']._serialized_start=1228
-  _globals['_REPOOPRESULT']._serialized_end=1606
-  _globals['_MERGESTEP']._serialized_start=1609
-  _globals['_MERGESTEP']._serialized_end=1856
-  _globals['_BASECOMMIT']._serialized_start=1858
-  _globals['_BASECOMMIT']._serialized_end=1901
+  _globals['_REPOOPKIND']._serialized_start=2246
+  _globals['_REPOOPKIND']._serialized_end=2722
+  _globals['_REPOOP']._serialized_start=186
+  _globals['_REPOOP']._serialized_end=821
+  _globals['_REPOOP_SPAWNEDCOMMITSENTRY']._serialized_start=768
+  _globals['_REPOOP_SPAWNEDCOMMITSENTRY']._serialized_end=821
+  _globals['_MERGEENTRY']._serialized_start=823
+  _globals['_MERGEENTRY']._serialized_end=931
+  _globals['_DEPOT']._serialized_start=933
+  _globals['_DEPOT']._serialized_end=985
+  _globals['_PREDECESSOR']._serialized_start=988
+  _globals['_PREDECESSOR']._serialized_end=1140
+  _globals['_BRANCHSTATUS']._serialized_start=1143
+  _globals['_BRANCHSTATUS']._serialized_end=1344
+  _globals['_REPOOPRESULT']._serialized_start=1347
+  _globals['_REPOOPRESULT']._serialized_end=1948
+  _globals['_MERGESTEP']._serialized_start=1951
+  _globals['_MERGESTEP']._serialized_end=2198
+  _globals['_BASECOMMIT']._serialized_start=2200
+  _globals['_BASECOMMIT']._serialized_end=2243
 # @@protoc_insertion_point(module_scope)

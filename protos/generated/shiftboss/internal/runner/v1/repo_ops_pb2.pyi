@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from shiftboss.scheduler.v1 import storage_pb2 as _storage_pb2
 from shiftboss.scheduler.v1 import task_pb2 as _task_pb2
 from shiftboss.scheduler.v1 import work_pb2 as _work_pb2
 import builtins as _builtins
@@ -36,7 +37,9 @@ class _RepoOpKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RepoOpKind
     REPO_OP_KIND_PUSH: _RepoOpKind.ValueType  # 4
     """Commit what is left, push the branch, and open a pull request unless it has one."""
     REPO_OP_KIND_TEARDOWN: _RepoOpKind.ValueType  # 5
-    """Commit what is left, run the project's teardown, and remove the worktree and a merged branch."""
+    """Commit what is left, run the project's teardown, and remove the worktree and a spent branch.
+    It does nothing if it answers with `why_kept` or `has_new_work`.
+    """
     REPO_OP_KIND_RESTORE: _RepoOpKind.ValueType  # 6
     """Make the worktree again. The project's set-up waits for the next run."""
     REPO_OP_KIND_SEND: _RepoOpKind.ValueType  # 7
@@ -61,6 +64,14 @@ class _RepoOpKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RepoOpKind
     """Write the entries' history and move the base, for all of them or for none. Fail with BASE_MOVED
     unless that gives the base `checked_tree`. Entries that the base has already count as landed.
     """
+    REPO_OP_KIND_TAKE_STOCK: _RepoOpKind.ValueType  # 14
+    """List what a project has stored, and remove its idle check worktrees. It has no `task`."""
+    REPO_OP_KIND_COLLECT: _RepoOpKind.ValueType  # 15
+    """Remove what a task that is torn down still has, where that holds no unlanded work."""
+    REPO_OP_KIND_REMOVE_FOLDERS: _RepoOpKind.ValueType  # 16
+    """Remove `folders`, unless they are in use. `task` has only its id."""
+    REPO_OP_KIND_INCLUDE: _RepoOpKind.ValueType  # 17
+    """Commit `paths`, which git ignores or which were left out, and nothing else."""
 
 class RepoOpKind(_RepoOpKind, metaclass=_RepoOpKindEnumTypeWrapper):
     """The kind of a repository operation."""
@@ -74,7 +85,9 @@ REPO_OP_KIND_DIFF: RepoOpKind.ValueType  # 2
 REPO_OP_KIND_PUSH: RepoOpKind.ValueType  # 4
 """Commit what is left, push the branch, and open a pull request unless it has one."""
 REPO_OP_KIND_TEARDOWN: RepoOpKind.ValueType  # 5
-"""Commit what is left, run the project's teardown, and remove the worktree and a merged branch."""
+"""Commit what is left, run the project's teardown, and remove the worktree and a spent branch.
+It does nothing if it answers with `why_kept` or `has_new_work`.
+"""
 REPO_OP_KIND_RESTORE: RepoOpKind.ValueType  # 6
 """Make the worktree again. The project's set-up waits for the next run."""
 REPO_OP_KIND_SEND: RepoOpKind.ValueType  # 7
@@ -99,6 +112,14 @@ REPO_OP_KIND_LAND_MERGES: RepoOpKind.ValueType  # 13
 """Write the entries' history and move the base, for all of them or for none. Fail with BASE_MOVED
 unless that gives the base `checked_tree`. Entries that the base has already count as landed.
 """
+REPO_OP_KIND_TAKE_STOCK: RepoOpKind.ValueType  # 14
+"""List what a project has stored, and remove its idle check worktrees. It has no `task`."""
+REPO_OP_KIND_COLLECT: RepoOpKind.ValueType  # 15
+"""Remove what a task that is torn down still has, where that holds no unlanded work."""
+REPO_OP_KIND_REMOVE_FOLDERS: RepoOpKind.ValueType  # 16
+"""Remove `folders`, unless they are in use. `task` has only its id."""
+REPO_OP_KIND_INCLUDE: RepoOpKind.ValueType  # 17
+"""Commit `paths`, which git ignores or which were left out, and nothing else."""
 Global___RepoOpKind: _TypeAlias = RepoOpKind  # noqa: Y015
 
 @_typing.final
@@ -143,6 +164,11 @@ class RepoOp(_message.Message):
     REVIEWED_COMMIT_FIELD_NUMBER: _builtins.int
     ENTRIES_FIELD_NUMBER: _builtins.int
     CHECKED_TREE_FIELD_NUMBER: _builtins.int
+    IS_BASE_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
+    FOLDERS_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Comes back in the result."""
     kind: Global___RepoOpKind.ValueType
@@ -159,6 +185,12 @@ class RepoOp(_message.Message):
     """For a preview: the commit that was reviewed, if any. It comes from a caller, in hex."""
     checked_tree: _builtins.str
     """For a landing: the tree that the base is to have afterwards."""
+    is_base: _builtins.bool
+    """For a teardown or a collection: another task needs this one's branch."""
+    dry_run: _builtins.bool
+    """For the operations of `gc`: remove nothing, and report as if it had."""
+    force: _builtins.bool
+    """For the operations of `gc`: also remove what is irreversible."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task, with its `submitter_path` and `env`, and the start of its prompt."""
@@ -182,6 +214,14 @@ class RepoOp(_message.Message):
     def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___MergeEntry]:
         """For a plan or a landing: the entries, in order. Such an operation has no `task` of its own."""
 
+    @_builtins.property
+    def folders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a removal of folders: their paths, as the machine listed them."""
+
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For an inclusion: files and folders, from the worktree's top. They come from a caller."""
+
     def __init__(
         self,
         *,
@@ -198,10 +238,15 @@ class RepoOp(_message.Message):
         reviewed_commit: _builtins.str = ...,
         entries: _abc.Iterable[Global___MergeEntry] | None = ...,
         checked_tree: _builtins.str = ...,
+        is_base: _builtins.bool = ...,
+        dry_run: _builtins.bool = ...,
+        force: _builtins.bool = ...,
+        folders: _abc.Iterable[_builtins.str] | None = ...,
+        paths: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["depot", b"depot", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "entries", b"entries", "id", b"id", "kind", b"kind", "machine", b"machine", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "spawned_commits", b"spawned_commits", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "dry_run", b"dry_run", "entries", b"entries", "folders", b"folders", "force", b"force", "id", b"id", "is_base", b"is_base", "kind", b"kind", "machine", b"machine", "paths", b"paths", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "spawned_commits", b"spawned_commits", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -381,6 +426,12 @@ class RepoOpResult(_message.Message):
     BASE_TREE_FIELD_NUMBER: _builtins.int
     CHECK_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
+    WHY_KEPT_FIELD_NUMBER: _builtins.int
+    HAS_NEW_WORK_FIELD_NUMBER: _builtins.int
+    REMOVED_BRANCH_FIELD_NUMBER: _builtins.int
+    STORED_FIELD_NUMBER: _builtins.int
+    TOTALS_FIELD_NUMBER: _builtins.int
+    COLLECTED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The operation's id."""
     problem: _builtins.str
@@ -401,6 +452,12 @@ class RepoOpResult(_message.Message):
     """For a plan: the tree of that tip."""
     check: _builtins.str
     """For a plan: the `check` in the project's .shiftboss.toml."""
+    why_kept: _builtins.str
+    """After a teardown or a release that left the worktree: why, as a clause."""
+    has_new_work: _builtins.bool
+    """The same, if the cause is new work for a person to review. `branch_status` describes it."""
+    removed_branch: _builtins.bool
+    """After a teardown or a collection: the task's branch was deleted."""
     @_builtins.property
     def branch_status(self) -> Global___BranchStatus:
         """The branch status afterwards. A survey that could not ask `gh` has both this and a problem."""
@@ -425,6 +482,18 @@ class RepoOpResult(_message.Message):
         in each, or a `problem` in some and has then moved nothing.
         """
 
+    @_builtins.property
+    def stored(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.StoredItem]:
+        """After taking stock: the tasks' folders and branches, and the refs that have not shrunk."""
+
+    @_builtins.property
+    def totals(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.StoredItem]:
+        """After taking stock: the sizes of all but the tasks' folders."""
+
+    @_builtins.property
+    def collected(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.StoredItem]:
+        """After an operation of `gc`: what it removed, and with a `reason`, what it kept."""
+
     def __init__(
         self,
         *,
@@ -442,10 +511,16 @@ class RepoOpResult(_message.Message):
         base_tree: _builtins.str = ...,
         check: _builtins.str = ...,
         steps: _abc.Iterable[Global___MergeStep] | None = ...,
+        why_kept: _builtins.str = ...,
+        has_new_work: _builtins.bool = ...,
+        removed_branch: _builtins.bool = ...,
+        stored: _abc.Iterable[_storage_pb2.StoredItem] | None = ...,
+        totals: _abc.Iterable[_storage_pb2.StoredItem] | None = ...,
+        collected: _abc.Iterable[_storage_pb2.StoredItem] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "size", b"size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "base_tree", b"base_tree", "branch_status", b"branch_status", "check", b"check", "commit", b"commit", "id", b"id", "kept", b"kept", "late_paths", b"late_paths", "next_cursor", b"next_cursor", "patch", b"patch", "problem", b"problem", "problem_reason", b"problem_reason", "size", b"size", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "base_tree", b"base_tree", "branch_status", b"branch_status", "check", b"check", "collected", b"collected", "commit", b"commit", "has_new_work", b"has_new_work", "id", b"id", "kept", b"kept", "late_paths", b"late_paths", "next_cursor", b"next_cursor", "patch", b"patch", "problem", b"problem", "problem_reason", b"problem_reason", "removed_branch", b"removed_branch", "size", b"size", "steps", b"steps", "stored", b"stored", "totals", b"totals", "why_kept", b"why_kept"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
