@@ -70,6 +70,32 @@ async def test_with_one_machine_there_is_no_depot(stack, reviewer, repo):
     assert not (stack.home.path / "depots").exists()
 
 
+@slow
+@pytest.mark.parametrize("folder", [".husky/_", ".git/hooks"])
+async def test_hooks_in_a_relative_folder_run_in_a_mirror(stack, reviewer, repo, mini, folder):
+    write(repo, {f"{folder}/pre-commit": "#!/bin/sh\necho hooked\n"})
+    (repo / folder / "pre-commit").chmod(0o755)
+    git(repo, "config", "core.hooksPath", folder)
+
+    task = await reviewer.done("touch a; git add a; git commit -qm A", **ON_MINI)
+
+    assert await stack.output(task) == "hooked\n"
+    assert task.changes.file_count == 1
+
+
+@slow
+async def test_a_command_elsewhere_gets_the_work_from_before_an_in_place_link(
+    stack, reviewer, repo, mini
+):
+    first = await reviewer.done("echo one > a")
+    in_place = {"directory": str(repo), "checkout": work_pb2.CHECKOUT_IN_PLACE}
+    link = await stack.run("true", after=[first.id], **in_place)
+
+    task = await stack.run("cat a", after=[link.id], directory=str(repo), **ON_MINI)
+
+    assert (task.machine, await stack.output(task)) == ("mini", "one\n")
+
+
 async def test_a_mirror_is_like_home_but_for_secrets(stack, reviewer, repo, mini):
     git(repo, "remote", "add", "origin", "https://ada:s3cret@example.com/app.git")
     git(repo, "tag", "-am", "One", "v1")
@@ -352,6 +378,9 @@ def _with_submodule(repo):
             lambda r: commit(r, {".gitattributes": "*.a filter=lfs\n"}), "LFS", marks=slow
         ),
         pytest.param(_filtered, "filter crypt", marks=slow),
+        pytest.param(
+            lambda r: write(r, {".git/info/attributes": "*.a filter=lfs\n"}), "LFS", marks=slow
+        ),
         pytest.param(_with_submodule, "submodule inner", marks=slow),
     ],
 )

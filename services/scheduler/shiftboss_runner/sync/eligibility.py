@@ -29,6 +29,9 @@ async def check_repository(git: Git, commits: list[str]) -> None:
     search = ("grep", "-h", "--no-color", "--no-line-number", "-F", "filter=")
     lines = await git(*search, *commits, "--", ":(glob)**/.gitattributes", check=False)
     used = set(_FILTER.findall(lines.text))
+    own = where / (await git("rev-parse", "--git-path", "info/attributes")).text
+    if own.is_file():
+        used.update(_FILTER.findall(own.read_text(errors="replace")))
     if "lfs" in used:
         raise CannotTravel(f"{where} keeps files in Git LFS, whose content is in no commit.")
     if needed := sorted(used & filters):

@@ -15,7 +15,7 @@ from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
 from shiftboss_common.text.units import KIB, MIB, format_size
 from shiftboss_runner.host import projects
-from shiftboss_runner.repos import base_settings, copies
+from shiftboss_runner.repos import base_settings, copies, git_settings, hook_files
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.sync.transfers import CannotTravel
 
@@ -58,6 +58,7 @@ async def pack(git: Git, view: Git, work: Work) -> dict[str, str]:
     project = projects.settings(work.repository)
     paths = await copies.all_of(git, project.copy) if project.copies_travel else set()
     checkout = work.checkout
+    paths |= await hook_files.to_send(git.at(checkout))
     files = {path: checkout / path for path in paths}
     files[projects.FILE] = projects.settings_file(work.repository)
     view = view.as_shiftboss().with_fixed_dates()
@@ -136,8 +137,10 @@ async def _settings(git: Git, work: Work, project_base: str) -> Settings:
             config[f"remote.{remote}.fetch"] = f"+{HEADS}*:refs/remotes/{remote}/*"
     common = work.repository / (await git("rev-parse", "--git-common-dir")).text
     hooks = Path(given.get("core.hookspath") or common / "hooks")
-    if not hooks.is_absolute():  # A relative hooks folder is part of each worktree.
+    if git_settings.is_in_project(str(hooks)):  # Such a folder is part of each worktree.
         config["core.hooksPath"] = str(hooks)
+    else:
+        hooks = work.checkout / hooks
     user = Path(git.env.get("XDG_CONFIG_HOME") or Path(git.env.get("HOME", "/"), ".config"))
     lists = (given.get("core.excludesfile") or user / "git/ignore", common / "info/exclude")
     excludes = (work.repository / path for path in lists)
