@@ -255,6 +255,7 @@ SHAPES = [
         lambda life: add_hook(life.checkout, "pre-commit", "touch hook-ran"),
         users_hook_runs,
         tools=("cp",),
+        slow=True,
     ),
     *(
         guarded(
