@@ -91,6 +91,7 @@ class Site:
         """Take the merge queue's steps, and return the result of the first."""
         shown = await self.operate("PREVIEW_MERGE")
         await self.operate("PREVIEW_MERGE", reviewed_commit=shown.commit)
+        self.task.merge.create_time.GetCurrentTime()
         self.task.merge.work.start_commit = self.task.changes.start_commit
         self.task.merge.work.head_commit = self.task.changes.head_commit
         entries = [repo_ops_pb2.MergeEntry(task=self.task)]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.repo_ops import inclusions
 from shiftboss_runner.repo_ops.merges import checkouts
@@ -225,3 +226,19 @@ async def test_the_same_holds_in_a_submodule(repos, repo):
     recorded = git(repo, "rev-parse", f"{work.task.branch}:lib")
     assert files_at(repo / "lib", recorded) == {"README", ".gitignore", "new"}
     assert (await repos.uncommitted(work)).ignored == ["lib/results.log"]
+
+
+async def test_a_merged_task_starts_again_although_set_up_changed_a_file(repos, repo, work, tree):
+    await set_up(repos, work, {"a": "rewritten\n"})
+    write(tree, {"own": "x", "node_modules/a.js": "left out"})
+    await repos.save(work)
+    git(repo, "merge", work.task.branch)
+    work.task.changes.CopyFrom((await repos.branch_status(work)).changes)
+    work.task.changes.merge_commit = work.task.changes.head_commit
+    work.task.changes.review_state = work_pb2.REVIEW_STATE_MERGED
+    commit(repo, {"a": "newer\n", "node_modules/a.js": "tracked"})
+
+    await repos.ensure(work)
+
+    assert (tree / "a").read_text() + (tree / "node_modules/a.js").read_text() == "newer\ntracked"
+    assert await saved(repos, work) == set()

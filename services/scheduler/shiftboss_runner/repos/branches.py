@@ -10,7 +10,7 @@ from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.contracts.task_states import ENDED, is_merged
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import starts, worktrees
+from shiftboss_runner.repos import starts, switching, worktrees
 from shiftboss_runner.repos.work import HEADS, ORIGIN, Facts, Work, base_tips
 
 _SLUG_CHARACTERS = 40
@@ -145,6 +145,7 @@ async def restart_if_merged(git: Git, work: Work) -> bool:
     start = await starts.starting_commit(git, work, work.predecessors if follows else [itself])
     if not (facts.made or await git.contains(start, tip)):
         start = tip  # The user's own branch is never rewritten.
+    await switching.make_way(git.at(task.worktree), tip, start)
     await git.at(task.worktree)("read-tree", "-m", "-u", tip, start)
     await git.change_refs(
         f"update {ref} {start} {tip}",

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
-from shiftboss_runner.repos import conflicts, staging, submodules, worktrees
+from shiftboss_runner.repos import conflicts, provenance, staging, submodules, worktrees
 from shiftboss_runner.repos.work import HEADS, Work
 
 _PENDING = "shiftboss-switching"
@@ -49,6 +49,17 @@ async def resume(git: Git, work: Work, lock: asyncio.Lock, scratch: Path) -> lis
             f" they were found are kept as {work.refs}kept/{kept}."
         )
     return notes + await _check_out(git, work, old, new, lock)
+
+
+async def make_way(git: Git, old: str, new: str) -> None:
+    """Move aside the uncommitted files that would make git refuse to go from `old` to `new`."""
+    top = git.directory
+    changed = provenance.Record.read(top).changed_by_set_up.keys()
+    of_set_up = [p for p in changed & set(await git.changed_paths(old, new)) if (top / p).is_file()]
+    if paths := {*of_set_up, *await _in_the_way(git, old, new)}:
+        (worktrees.git_folder(top) / worktrees.SET_UP).unlink(missing_ok=True)
+        for path in paths:
+            _move_aside(top, path)
 
 
 async def _check_out(git: Git, work: Work, old: str, new: str, lock: asyncio.Lock) -> list[str]:
