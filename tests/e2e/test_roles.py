@@ -26,6 +26,7 @@ WHO_MAY_CALL = {
         DeleteConversation UpdateImportSettings UpdateDesktop UpdateDesktopSettings
         UpdateAccount ResumeAccount UpdateAgentSettings DrainMachine UndrainMachine DeleteMachine
         RefreshReviews MergeTask BatchMergeTasks RevertTask CancelMerge SendBackTask OpenPullRequest
+        IncludeFiles
         BatchCreateTasks BatchControlTasks RetryTask DenyTask DeleteMessage AttachTask DetachTask
         ArchiveTask UnarchiveTask DeleteTask GetTaskDeletion ReleaseQueue CollectGarbage
         CreateWorkspace UpdateWorkspace DeleteWorkspace OpenProject UpdateProject

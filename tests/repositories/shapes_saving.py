@@ -66,6 +66,7 @@ SHAPES = [
         ],
         after_run=output_is_named,
         lands={"fix.txt": "x"},
+        after_merge=output_is_kept_and_the_check_ran_once,
     ),
     Shape(
         "sparse-checkout",

@@ -8,7 +8,12 @@ from shiftboss.scheduler.v1.merge_pb2 import MERGE_STYLE_SQUASH, MergeOptions
 from shiftboss.scheduler.v1.review_pb2 import BatchMergeTasksRequest, MergeOutcome
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
 from shiftboss_cli.actions.merging import leaving_queue_on_interrupt
-from shiftboss_cli.actions.reviewing import REPO_OPERATION_SECONDS, tasks_by_id
+from shiftboss_cli.actions.reviewing import (
+    INCLUDE_OPTION,
+    REPO_OPERATION_SECONDS,
+    include_files,
+    tasks_by_id,
+)
 from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.actions.waiting import Waiter
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
@@ -46,6 +51,7 @@ _MOST_LATE_PATHS = 100  # The server sends no more.
     metavar="SHA",
     help="Refuse unless the work is exactly this commit, which `diff` names.",
 )
+@INCLUDE_OPTION
 @pass_client
 def command(
     client: Client,
@@ -56,6 +62,7 @@ def command(
     no_wait: bool,
     yes: bool,
     commit: str | None,
+    include: tuple[str, ...],
 ) -> None:
     """Merge tasks into their bases once the check passes, and archive them.
 
@@ -67,7 +74,11 @@ def command(
         raise click.BadParameter("it is empty; give a commit.", param_hint="'--commit'")
     if commit and len(set(ids)) > 1:
         raise click.UsageError("--commit is for one task; merge the others by themselves.")
-    named = [task.id for task in tasks_by_id(client, ids)]
+    if commit and include:
+        raise click.UsageError("--include adds to the work that --commit names; give only one.")
+    tasks = tasks_by_id(client, ids)
+    include_files(client, tasks, include)
+    named = [task.id for task in tasks]
     client.retrier.wait_for("scheduler")  # It has answered, so an outage from here on is a restart.
     options = MergeOptions(send_back=send_back, no_check=no_check)
     if squash:

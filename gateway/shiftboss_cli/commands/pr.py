@@ -3,7 +3,13 @@ import click
 from shiftboss.scheduler.v1.review_pb2 import OpenPullRequestRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_ACTION_OPEN_PULL_REQUEST
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.reviewing import REPO_OPERATION_SECONDS, apply_sequentially, tasks_by_id
+from shiftboss_cli.actions.reviewing import (
+    INCLUDE_OPTION,
+    REPO_OPERATION_SECONDS,
+    apply_sequentially,
+    include_files,
+    tasks_by_id,
+)
 from shiftboss_cli.actions.selection import in_order
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
 from shiftboss_cli.client.client import Client
@@ -12,8 +18,9 @@ from shiftboss_cli.render.output import remark, styled
 
 @subcommand("pr", "shiftboss pr 3", "shiftboss pr 3 4 5")
 @click.argument("ids", type=TEXT, nargs=-1, required=True)
+@INCLUDE_OPTION
 @pass_client
-def command(client: Client, ids: tuple[str, ...]) -> None:
+def command(client: Client, ids: tuple[str, ...], include: tuple[str, ...]) -> None:
     """Push tasks' branches, and open draft pull requests.
 
     It uses your `gh`, and prints the addresses. A task that ran --after another is stacked on that
@@ -25,6 +32,7 @@ def command(client: Client, ids: tuple[str, ...]) -> None:
         return client.reviews.OpenPullRequest(request, timeout=REPO_OPERATION_SECONDS)
 
     tasks = in_order(client, TASK_ACTION_OPEN_PULL_REQUEST, tasks_by_id(client, ids))
+    include_files(client, tasks, include)
     apply_sequentially(client, tasks, push, _print_result)
 
 

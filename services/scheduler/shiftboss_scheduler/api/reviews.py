@@ -55,5 +55,8 @@ class ReviewsServicer(ReviewServiceServicer):
             request.id, lambda tx: sending_back.on_request(tx, request), revives=True
         )
 
+    async def IncludeFiles(self, request: pb.IncludeFilesRequest, context: Context) -> Task:
+        return await self._reviews.include_files(request.id, request.paths)
+
     async def OpenPullRequest(self, request: pb.OpenPullRequestRequest, context: Context) -> Task:
         return await self._reviews.open_pull_request(request.id)

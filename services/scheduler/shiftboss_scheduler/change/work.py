@@ -142,7 +142,9 @@ def record_operation_status(tx: Transaction, sent: RepoOp, status: BranchStatus)
         # A merged task's branch is deleted or recreated, so keep the changes that were merged.
         keeps = (is_merged(before) or is_reverted(before)) and not status.changes.file_count
         _take(tx, task, status, before.changes if keeps else status.changes)
-        task.changes.run_head_commit = before.changes.run_head_commit or before.changes.head_commit
+        # An inclusion reports one, since the files that a person asked for are not late.
+        ended = status.changes.run_head_commit or before.changes.run_head_commit
+        task.changes.run_head_commit = ended or before.changes.head_commit
         elsewhere = sent.machine != task.machine and not is_archived(task)
         if elsewhere and before.worktree:
             # The worktree is on the machine that the task ran on, not on the one that reported.

@@ -17,8 +17,8 @@ from shiftboss.scheduler.v1.review_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.clock import sleep
-from shiftboss_common.contracts.task_states import ENDED, awaits_review
-from shiftboss_common.errors import FailedPrecondition, ShiftbossError
+from shiftboss_common.contracts.task_states import ENDED, awaits_review, in_merge_queue
+from shiftboss_common.errors import FailedPrecondition, InvalidArgument, ShiftbossError
 from shiftboss_common.loops import shielded
 from shiftboss_common.rpc import requests
 from shiftboss_scheduler.change import pushes, work
@@ -30,6 +30,8 @@ from shiftboss_scheduler.merges.predecessors import Ancestry
 from shiftboss_scheduler.store import reviews, runs, tasks, workspaces
 
 _MAX_PAGE_BYTES = 2 << 20
+_MAX_INCLUDED_PATHS = 100
+_MAX_PATH_CHARACTERS = 4096
 _MAX_PROBLEMS = 20
 _SURVEYS_AT_ONCE = 4
 _SURVEY_EVERY_SECONDS = 5 * 60
@@ -58,6 +60,25 @@ class Reviews:
             if found := await self._dispatcher.read(lambda tx: Ancestry(tx).describe(op.task)):
                 diff.predecessors.CopyFrom(found)
         return diff
+
+    async def include_files(self, id: str, paths: Sequence[str]) -> Task:
+        if not 0 < len(paths) <= _MAX_INCLUDED_PATHS:
+            raise InvalidArgument(
+                f"Name 1 to {_MAX_INCLUDED_PATHS} paths to include; a folder stands for its files."
+            )
+        if any(not 0 < len(path) <= _MAX_PATH_CHARACTERS or "\0" in path for path in paths):
+            raise InvalidArgument(
+                f"A path to include needs 1 to {_MAX_PATH_CHARACTERS:,} characters, and no NUL."
+            )
+        op = await self._op(id, repo_ops_pb2.REPO_OP_KIND_INCLUDE)
+        if in_merge_queue(op.task):
+            raise FailedPrecondition(
+                f"Task {id} is in the merge queue; first run `shiftboss merges --cancel {id}`.",
+                reason="IN_MERGE_QUEUE",
+            )
+        op.paths[:] = paths
+        await self._carry_out(op)
+        return await self._describe(id)
 
     async def open_pull_request(self, id: str) -> Task:
         await self._carry_out(await self._op(id, repo_ops_pb2.REPO_OP_KIND_PUSH))

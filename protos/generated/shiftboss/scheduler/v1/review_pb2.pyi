@@ -265,6 +265,34 @@ class TaskDiff(_message.Message):
 Global___TaskDiff: _TypeAlias = TaskDiff  # noqa: Y015
 
 @_typing.final
+class IncludeFilesRequest(_message.Message):
+    """The request of IncludeFiles."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The task's id."""
+    @_builtins.property
+    def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to 100 files and folders, from the top of the worktree. "." stands for all."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        paths: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "paths", b"paths"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___IncludeFilesRequest: _TypeAlias = IncludeFilesRequest  # noqa: Y015
+
+@_typing.final
 class MergeTaskRequest(_message.Message):
     """The request of MergeTask."""
 

@@ -52,6 +52,11 @@ class ReviewServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetDiffRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.TaskDiff.FromString,
                 _registered_method=True)
+        self.IncludeFiles = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/IncludeFiles',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.IncludeFilesRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+                _registered_method=True)
         self.MergeTask = channel.unary_unary(
                 '/shiftboss.scheduler.v1.ReviewService/MergeTask',
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.MergeTaskRequest.SerializeToString,
@@ -111,6 +116,14 @@ class ReviewServiceServicer:
 
     def GetDiff(self, request, context):
         """Returns all of a task's work as a diff, with what it has not committed yet.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def IncludeFiles(self, request, context):
+        """Commits some of a finished task's `ignored_paths` and `left_out_paths` to its branch. Copied
+        files and those that set-up made are refused. A repeat changes nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -190,6 +203,11 @@ def add_ReviewServiceServicer_to_server(servicer, server):
                     servicer.GetDiff,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetDiffRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.TaskDiff.SerializeToString,
+            ),
+            'IncludeFiles': grpc.unary_unary_rpc_method_handler(
+                    servicer.IncludeFiles,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.IncludeFilesRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
             ),
             'MergeTask': grpc.unary_unary_rpc_method_handler(
                     servicer.MergeTask,
@@ -310,6 +328,33 @@ class ReviewService:
             '/shiftboss.scheduler.v1.ReviewService/GetDiff',
             shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetDiffRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_review__pb2.TaskDiff.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def IncludeFiles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/IncludeFiles',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.IncludeFilesRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
             options,
             channel_credentials,
             insecure,

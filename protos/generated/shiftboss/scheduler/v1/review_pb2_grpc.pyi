@@ -44,6 +44,10 @@ class ReviewServiceStub:
     """
     GetDiff: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetDiffRequest, _review_pb2.TaskDiff]
     """Returns all of a task's work as a diff, with what it has not committed yet."""
+    IncludeFiles: _grpc.UnaryUnaryMultiCallable[_review_pb2.IncludeFilesRequest, _task_pb2.Task]
+    """Commits some of a finished task's `ignored_paths` and `left_out_paths` to its branch. Copied
+    files and those that set-up made are refused. A repeat changes nothing.
+    """
     MergeTask: _grpc.UnaryUnaryMultiCallable[_review_pb2.MergeTaskRequest, _task_pb2.Task]
     """Puts a finished task, after its predecessors, in the merge queue of its base, and returns once
     it has landed and is archived. If it is refused, the error is FAILED_PRECONDITION, and its
@@ -87,6 +91,10 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     """
     GetDiff: _aio.UnaryUnaryMultiCallable[_review_pb2.GetDiffRequest, _review_pb2.TaskDiff]  # type: ignore[assignment]
     """Returns all of a task's work as a diff, with what it has not committed yet."""
+    IncludeFiles: _aio.UnaryUnaryMultiCallable[_review_pb2.IncludeFilesRequest, _task_pb2.Task]  # type: ignore[assignment]
+    """Commits some of a finished task's `ignored_paths` and `left_out_paths` to its branch. Copied
+    files and those that set-up made are refused. A repeat changes nothing.
+    """
     MergeTask: _aio.UnaryUnaryMultiCallable[_review_pb2.MergeTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Puts a finished task, after its predecessors, in the merge queue of its base, and returns once
     it has landed and is archived. If it is refused, the error is FAILED_PRECONDITION, and its
@@ -145,6 +153,16 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_review_pb2.TaskDiff, _abc.Awaitable[_review_pb2.TaskDiff]]:
         """Returns all of a task's work as a diff, with what it has not committed yet."""
+
+    @_abc_1.abstractmethod
+    def IncludeFiles(
+        self,
+        request: _review_pb2.IncludeFilesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
+        """Commits some of a finished task's `ignored_paths` and `left_out_paths` to its branch. Copied
+        files and those that set-up made are refused. A repeat changes nothing.
+        """
 
     @_abc_1.abstractmethod
     def MergeTask(
