@@ -4,6 +4,7 @@ import json
 
 from shiftboss.scheduler.v1 import merge_pb2, review_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_runner.host import worktree_files
 from tests.support.repositories import write
 
 _LEFT = (merge_pb2.MERGE_STATE_LANDED, merge_pb2.MERGE_STATE_REFUSED)
@@ -36,7 +37,8 @@ class CheckedProject:
         return [tuple(line.split()) for line in lines]
 
     def worktrees(self, home=None):
-        return sorted((home or self._stack.home).path.glob("worktrees/*/checks-*/"))
+        found = (home or self._stack.home).path.glob("worktrees/*/checks-*/")
+        return sorted(path for path in found if path.suffix != worktree_files.SUFFIX)
 
     async def queue(self, *tasks, **options):
         request = review_pb2.BatchMergeTasksRequest(ids=[t.id for t in tasks], options=options)

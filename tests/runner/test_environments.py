@@ -5,12 +5,13 @@ import shutil
 import socket
 import subprocess
 import sys
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import pytest
 
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss.scheduler.v1 import task_pb2, work_pb2
+from shiftboss_cli.daemon.backups.contents import Walk
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.host import environment, ports, worktree_files
 from tests.runner.merge_checks import CheckedProject
@@ -137,6 +138,7 @@ def test_programs_that_are_linked_from_elsewhere_run_the_worktrees_code(project)
     assert project.output("script; shop", tools).split() == ["newer", "newer"]
 
 
+@pytest.mark.slow
 async def test_an_agent_in_the_checkout_starts_and_a_missing_tool_names_the_way_out(stack):
     repo = stack.make_repository({".gitignore": "node_modules\n"})
     tools = repo / "node_modules/.bin"
@@ -199,6 +201,20 @@ async def test_set_up_runs_again_if_the_ports_cannot_be_kept(stack, tmp_path, ca
     await _run_again(stack, task)
 
     assert log.read_text().split() == ["set-up", "set-up"]
+
+
+def test_a_backup_has_a_worktrees_ports_and_no_overlay(project):
+    project.variables({"PATH": f"{make_venv(project.top / 'venv', project.checkout)}/bin"})
+    ports.record(project.worktree, 21_000)
+    taken = []
+
+    Walk(lambda name, *_: taken.append(str(name))).folder(
+        project.top / "worktrees", PurePosixPath("worktrees")
+    )
+
+    assert [name for name in taken if ".environment/" in name] == [
+        "worktrees/app/1.environment/port"
+    ]
 
 
 def test_a_worktrees_ports_go_to_another_run_only_if_no_others_are_left():

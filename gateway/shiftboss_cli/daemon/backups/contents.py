@@ -12,6 +12,7 @@ from shiftboss_common import worktree_folders
 from shiftboss_common.contracts.restored import HOLD_FILE
 from shiftboss_common.db.damage import NOTE_SUFFIX
 from shiftboss_common.db.schema import COPIES
+from shiftboss_runner.host import ports, worktree_files
 
 SPOOL = "spool"
 SCRATCH = "scratch"
@@ -97,5 +98,7 @@ def _is_left_out(name: PurePosixPath) -> bool:
         return len(name.parts) > 1 and any(part.endswith(".git") for part in name.parts)
     if is_beside_worktrees(name) and worktree_folders.is_for_checks(name.name):
         return True  # It holds no work, and the next check makes it again.
+    if is_beside_worktrees(name.parent) and name.parent.suffix == worktree_files.SUFFIX:
+        return name.name != ports.FILE  # The rest names this home's path, and is made again.
     depth = len(name.parts) - 1
     return depth < 2 and any(p.count("/") == depth and fnmatchcase(str(name), p) for p in _LEFT_OUT)

@@ -14,7 +14,7 @@ from shiftboss_runner.keeper import kernel
 COUNT = 10
 VARIABLES = ("SHIFTBOSS_PORT", "SHIFTBOSS_PORT_COUNT")
 _USUAL = range(20_000, 32_768)  # Above most servers' ports, and below the ephemeral range.
-_FILE = "port"
+FILE = "port"
 
 
 def variables(first_port: int) -> dict[str, str]:
@@ -22,16 +22,16 @@ def variables(first_port: int) -> dict[str, str]:
 
 
 def record(worktree: Path, first_port: int) -> None:
-    worktree_files.write(worktree_files.folder(worktree) / _FILE, str(first_port))
+    worktree_files.write(worktree_files.folder(worktree) / FILE, str(first_port))
 
 
 def recorded(worktree: Path) -> int:
     """Return the first port of a worktree's range, or 0 if it has none."""
-    return _read(worktree_files.folder(worktree) / _FILE)
+    return _read(worktree_files.folder(worktree) / FILE)
 
 
 def all_recorded(worktree_folders: Iterable[Path]) -> set[int]:
-    pattern = f"*/*{worktree_files.SUFFIX}/{_FILE}"
+    pattern = f"*/*{worktree_files.SUFFIX}/{FILE}"
     return {_read(file) for top in worktree_folders for file in top.glob(pattern)}
 
 
