@@ -17,7 +17,7 @@ from shiftboss_common.home import Home
 from shiftboss_load.service import MIGRATIONS
 from shiftboss_runner.backups.restoring import mark_worktrees
 from shiftboss_runner.repo_ops.handler import Handler
-from shiftboss_runner.repos import ignored
+from shiftboss_runner.repos import ignored, side_effects
 from shiftboss_runner.repos.manager import Repos
 from tests.support.repositories import (
     ISOLATED,
@@ -389,3 +389,28 @@ async def test_with_no_set_up_nothing_is_skipped(old):
     write(old.worktree, {"out/results": "x" * (5 << 20)})
 
     assert "out/results" in names_in(await old.back_up())
+
+
+async def test_a_restored_sparse_worktree_has_deleted_nothing(home, repo):
+    commit(repo, {"in/a": "a", "far/b": "b"})
+    git(repo, "sparse-checkout", "set", "in")
+    migrate(home.database("load"), MIGRATIONS)
+    await (old := Site(home, repo)).run({"first": "1"})
+    write(old.worktree, {"draft": "mine"})
+    backup = await old.back_up()
+    (old.worktree / "draft").unlink()
+    await old.run({"second": ""})
+
+    await (await old.restore(backup, None)).run()
+
+    assert work_in(repo, f"{BRANCH}-unfinished") == {"in/a", "far/b", "first", "draft"}
+    assert work_in(repo, BRANCH) == {"in/a", "far/b", "first", "second"}
+
+
+async def test_a_checks_file_is_no_work_after_a_restore_either(old, repo):
+    write(old.worktree, {"coverage.xml": "x"})
+    await side_effects.record_check(old.repos.git(old.work).at(old.worktree), [])
+
+    await (await old.restore(await old.back_up(), None)).run()
+
+    assert work_in(repo, BRANCH) == {"first"}

@@ -57,6 +57,9 @@ async def test_work_outside_a_sparse_checkout_is_saved(repos, repo, mode):
 
     assert await saved(repos, work) == {"out/b", "out/new"}
 
+    git(work.task.worktree, "read-tree", "HEAD")  # Forgets which files are absent on purpose.
+    assert await saved(repos, work) == {"out/b", "out/new"}
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", ["cherry-pick", "revert", "merge"])

@@ -36,7 +36,10 @@ class Record:
 
     def is_untouched(self, worktree: Path, path: str) -> bool:
         """Return whether the path is in the record, and has not been written since."""
-        return path in self.stamps and self.stamps[path] == stamp(worktree, path)
+        if (was := self.stamps.get(path)) is None:
+            return False
+        # A backup keeps only the whole seconds of a file's time.
+        return stamp(worktree, path) in (was, was[:-9] + "0" * 9)
 
 
 def stamp(worktree: Path, path: str) -> str:

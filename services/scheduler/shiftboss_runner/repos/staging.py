@@ -55,7 +55,12 @@ async def stage_tracked(git: Git) -> None:
     for option, paths in (("--no-assume-unchanged", assumed), ("--no-skip-worktree", skipped)):
         if paths:
             await git("update-index", option, "-z", "--stdin", input=_z(paths))
-    await git("add", "--update", "--sparse")
+    await git("add", "--update")
+    # That passes over what is outside a sparse checkout. With `--sparse` it would not, but an index
+    # that was made anew would then have all the absent files deleted.
+    edited = ("--name-only", "--diff-filter=MTU", "--ignore-submodules", "-z")
+    if outside := (await git("diff-files", *edited)).stdout:
+        await git("update-index", "--add", "--remove", "-z", "--stdin", input=outside)
     present = {path: commit for path, commit in links.items() if (git.directory / path).is_dir()}
     await history_filter.set_entries(
         git, {path: f"{submodules.LINK_MODE} {commit}" for path, commit in present.items()}
