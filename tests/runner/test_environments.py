@@ -18,7 +18,7 @@ from tests.runner.merge_checks import CheckedProject
 from tests.runner.scripts import begin
 from tests.support import scripted_agent
 from tests.support.python_projects import CHANGED, FILES, make_venv
-from tests.support.repositories import commit, git, make_repository, write
+from tests.support.repositories import git, make_repository, write
 
 WORKTREE = {"checkout": work_pb2.CHECKOUT_WORKTREE}
 
@@ -231,14 +231,15 @@ async def test_the_merge_queues_checks_keep_the_ports_and_path_of_their_set_up(
     stack, reviewer, tmp_path
 ):
     checked = CheckedProject(stack, reviewer, tmp_path / "journal")
-    seen = "$SHIFTBOSS_PORT $PATH"
-    checked.configure(set_up=f'echo "{seen}" >.env', check=f'test "$(cat .env)" = "{seen}"')
+    note = f'echo "$SHIFTBOSS_PORT $PATH" >>{tmp_path}/seen'
+    checked.configure(set_up=note, check=note)
 
     for name in ("a", "b"):
         await checked.land(f"touch {name}", submitter_path=f"{stack.bin}:/{name}")
-        commit(checked.repo, {f"{name}.more": ""})
 
-    assert checked.steps() == ["set_up", "check", "check"]
+    assert checked.steps().count("check") == 2
+    [seen] = set((tmp_path / "seen").read_text().splitlines())
+    assert seen == f"{ports.recorded(*checked.worktrees())} {stack.bin}:/a"
 
 
 def _holding(mebibytes, then):
