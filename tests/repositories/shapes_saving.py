@@ -39,6 +39,7 @@ SHAPES = [
         settings={"check": "test -f new.txt"},
         script=["edit new.txt new\\n", "run rm old.txt"],
         lands={"new.txt": "new\n", "old.txt": None},
+        slow=True,
     ),
     Shape(
         "secrets-that-the-agent-commits",
