@@ -26,7 +26,8 @@ async def test_the_work_outlasts_the_worktree_which_comes_back(stack, reviewer):
 
     assert (archived.worktree, archived.changes.file_count) == ("", 2)
     assert (repo / "down").read_text() == "own\n"
-    assert list(tree.parent.iterdir()) == [] and str(tree) not in git(repo, "worktree", "list")
+    assert [path.name for path in tree.parent.iterdir()] == [f"{task.id}.files"]
+    assert str(tree) not in git(repo, "worktree", "list")
     assert "log" in files_at(repo, git(repo, "rev-list", "-1", "--glob=refs/shiftboss/*/kept/*"))
 
     assert (await reviewer.unarchive(task)).worktree == str(tree)

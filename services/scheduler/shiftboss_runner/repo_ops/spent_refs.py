@@ -6,16 +6,14 @@ from dataclasses import dataclass, field
 
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.git.branch_names import is_generated_for
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repo_ops import landings
-from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos import folded_facts, worktrees
 from shiftboss_runner.repos.work import HEADS, Facts, Work, base_tips
 
 # Not "-task-N": such a branch holds the work of another task, which this one queued.
 SIDE_BRANCH = re.compile(r".*-(unfinished|earlier|from-[\w-]+)(-\d+)?")
 SIDE_REFS = ("unfinished/", "aside/")
-_FACTS = ("root", "start", "head", "made/")
+_FACTS = ("root", "start", "head", "made/", folded_facts.PREFIX)
 
 
 @dataclass
@@ -71,7 +69,7 @@ async def plan(git: Git, work: Work, found: BranchStatus, *, is_base: bool) -> P
         needed = is_base and not found.changes.merge_commit
         decide(facts.made, tip, "another task builds on it" if needed else "")
     if facts.made not in planned.kept:
-        await _shrink(git, work, own, head, tips, planned)
+        await _shrink(git, work, own, facts, head, planned)
     return planned
 
 
@@ -100,19 +98,18 @@ async def _is_spent(git: Git, work: Work, found: BranchStatus, head: str, tips: 
 
 
 async def _shrink(
-    git: Git, work: Work, own: dict[str, str], head: str, tips: list[str], planned: Plan
+    git: Git, work: Work, own: dict[str, str], facts: Facts, head: str, planned: Plan
 ) -> None:
-    """Drop the refs that the task's `changes` can stand in for, and keep its commits reachable."""
-    start, root = own["start"], own["root"]
-    can_be_revived = is_generated_for(work.task.id, work.task.branch)
-    if not (can_be_revived and await git.contains(head, start) and await git.contains(start, root)):
-        planned.pins[f"{work.refs}head"] = head
+    """Fold the task's facts into one ref, or drop them if it never had any work."""
+    if not (await git.contains(head, facts.start) and await git.contains(facts.start, facts.root)):
+        planned.pins[f"{work.refs}head"] = head  # One ref would not keep these commits reachable.
         return
     planned.refs |= {work.refs + name: id for name, id in own.items() if name.startswith(_FACTS)}
-    # The base may lose a merge again, so work always has a ref. Squashes are recognised by `kept/`.
-    recorded = any(landing.head == head for landing in await landings.read(git, work))
-    if not ((recorded or start == head) and await _is_in(git, tips, head)):
-        planned.pins[f"{work.refs}kept/{head}"] = head
+    is_empty = facts.start == head and not any(name.startswith("kept/") for name in own)
+    if not (is_empty and await _is_in(git, await base_tips(git, work.task.base), head)):
+        folded = folded_facts.ref_for(work, facts.start, facts.made)
+        planned.refs.pop(folded, "")
+        planned.pins[folded] = head
 
 
 async def _is_in(git: Git, tips: list[str], commit: str) -> bool:

@@ -5,10 +5,10 @@ from functools import partial
 
 from shiftboss.internal.runner.v1 import depot_pb2
 from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOpResult
-from shiftboss_common.contracts.task_states import is_archived, is_reverted
+from shiftboss_common.contracts.task_states import is_archived
 from shiftboss_common.git import bundles
 from shiftboss_runner.repo_ops import new_work, teardowns
-from shiftboss_runner.repos import branches
+from shiftboss_runner.repos import folded_facts
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 from shiftboss_runner.sync import fetching, sending
 from shiftboss_runner.sync.transfers import Transfer, ids_in, with_retries
@@ -31,9 +31,7 @@ async def send(transfer: Transfer) -> None:
     if not at_home:
         await with_retries(partial(sending.send, transfer, depot_pb2.PURPOSE_LAST))
         return
-    if is_reverted(transfer.work.task) and not await sending.tip_of(transfer.git, transfer.work):
-        # Its refs shrank when it was merged, and its next run needs that work again.
-        await branches.ensure(transfer.git, transfer.work)
+    await folded_facts.unfold(transfer.git, transfer.work)
     with_work = bool(await sending.tip_of(transfer.git, transfer.work))
     if with_work and "tip" in (await with_retries(transfer.list_refs)).task_refs:
         await fetch(transfer)  # What a person committed here must go on top of the depot's work.

@@ -8,7 +8,7 @@ from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import KIB
-from shiftboss_runner.repos import conflicts
+from shiftboss_runner.repos import conflicts, folded_facts
 from shiftboss_runner.repos.work import HEADS, Facts, Work, base_tips
 
 _MAX_PATHS = 1000
@@ -51,6 +51,8 @@ async def span(git: Git, work: Work, *, just_saved: bool = False) -> tuple[str, 
     facts, task = await Facts.read(git, work), work.task
     head = await git.commit_of(f"{HEADS}{task.branch}") or facts.head
     if not facts.head:
+        if folded := await folded_facts.read(git, work):
+            return folded.start, folded.head
         return (task.changes.start_commit, task.changes.head_commit) if not head else (head, head)
     if head == facts.head:
         return facts.start, head

@@ -10,7 +10,7 @@ from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.contracts.task_states import ENDED, is_merged
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import starts, switching, worktrees
+from shiftboss_runner.repos import folded_facts, starts, switching, worktrees
 from shiftboss_runner.repos.work import HEADS, ORIGIN, Facts, Work, base_tips
 
 _SLUG_CHARACTERS = 40
@@ -63,6 +63,7 @@ async def settle_base(git: Git, work: Work, project_base: str) -> str:
 
 async def ensure(git: Git, work: Work) -> str:
     """Create the task's branch if it does not exist, and return its name."""
+    await folded_facts.unfold(git, work)
     facts = await Facts.read(git, work)
     branch = work.task.branch or facts.made
     if not branch:

@@ -16,6 +16,7 @@ from shiftboss_runner.repos import (
     backed_up,
     branches,
     copies,
+    folded_facts,
     ignored,
     leftovers,
     relinking,
@@ -47,6 +48,7 @@ async def reconcile(
     """Return the work with its branch, which may have a new name, and with notes."""
     path = Path(work.task.worktree)
     record.write(path)
+    await folded_facts.unfold(git, work)
     async with lock:
         if entry := await worktrees.entry_of(git, work):
             await relinking.attach(git, path, entry)

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from shiftboss_common.git.run import Git
 from shiftboss_runner.repos.work import Work
 
-_TASK_TIPS = ("refs/shiftboss/*/head", "refs/shiftboss/*/kept/*")
+_TASK_TIPS = ("refs/shiftboss/*/head", "refs/shiftboss/*/kept/*", "refs/shiftboss/*/done/*")
 _MOST_COMMITS_TRIED = 20
 
 
