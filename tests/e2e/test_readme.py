@@ -17,7 +17,7 @@ from tests.support.fleet import machines
 from tests.support.instance import Instance, free_ports
 from tests.support.passkeys import add_rule_at, enrol_at
 from tests.support.real_agents import hits, require_tool
-from tests.support.repositories import git, make_repository
+from tests.support.repositories import commit, files_at, git, make_repository
 
 ROOT = Path(__file__).parents[2]
 README = (ROOT / "README.md").read_text()
@@ -25,6 +25,7 @@ BLOCKS_RUN = (
     "make run",  # By test_install.py; and `make test` is what runs this.
     "shiftboss setup",
     "shiftboss project",
+    "shiftboss init",
     "shiftboss orchestrator",
     "shiftboss up -d --listen",
     "shiftboss backup",
@@ -150,6 +151,20 @@ def test_a_day_and_then_a_night(reader):
     release = reader.wait_for(8, state="TASK_STATE_PAUSED")
     assert (release["prompt"], release["after"]) == ("make release", ["7"])
     assert reader.wait_for(3, state="TASK_STATE_PAUSED")["unattended"]
+
+
+def test_a_morning(reader):
+    commit(reader.work, {"Makefile": "test:\n\ttrue\n"})
+    reader.up()
+    for name in "abc":
+        reader.shell(f"touch {name}", "--worktree")
+    reader("wait")
+
+    for line in block("shiftboss init"):
+        type_in(reader, line)
+
+    assert files_at(reader.work, "main") == {"Makefile", "a", "c"}
+    assert "make test" in reader.json("ps", "--archived")["tasks"][-1]["prompt"]
 
 
 def test_an_orchestrator_gets_a_goal_and_a_rule(reader):

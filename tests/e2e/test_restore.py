@@ -60,7 +60,7 @@ def test_a_merge_after_a_restore_keeps_a_later_follow_up(boss, file, rewrite):  
     assert "`shiftboss resume --all` first" in attach_refusal(boss, id)
     assert "`shiftboss resume --all`" in boss.refusal("merge", id)
     boss("resume", "--all")
-    boss("merge", id)
+    boss("merge", id, "--yes")  # The restored home has not seen the follow-up.
 
     assert [(repo / name).read_text() for name in ("first", "second")] == ["1", "2"]
     assert git(repo, "log", "--diff-filter=D", "--oneline") == ""
@@ -91,7 +91,7 @@ def test_it_keeps_a_follow_up_that_ran_on_another_machine_too(boss, file, tmp_pa
         fleet.up_at(boss, address)
 
         boss("resume", "--all")
-        boss("merge", merged)
+        boss("merge", merged, "--yes")
         follow_up(continued, "b3")
         boss("merge", continued)
 

@@ -68,6 +68,7 @@ async def test_nothing_that_the_base_lacks_comes_along(stack, reviewer, repo):
     commit(repo, {"key": "s3cret\n"})
     rejected = await reviewer.done("touch rejected")
     task = await done(stack, "edit own 1", after=[rejected.id])
+    await reviewer.archive(rejected)
     git(repo, "reset", "-q", "--hard", "HEAD^")
 
     task = await updated(reviewer, task)
@@ -81,7 +82,9 @@ async def test_nothing_that_the_base_lacks_comes_along(stack, reviewer, repo):
 
 async def test_a_predecessor_that_was_left_out_and_lands_later_is_not_undone(stack, reviewer, repo):
     first = await reviewer.done("touch first")
-    task = await updated(reviewer, await done(stack, "edit own 1", after=[first.id]))
+    task = await done(stack, "edit own 1", after=[first.id])
+    await reviewer.archive(first)
+    task = await updated(reviewer, task)
     git(repo, "merge", "-q", first.branch)
 
     await stack.send(task, "edit more 1")

@@ -44,16 +44,6 @@ def command_for(tx: Transaction, task: Task, project_check: str) -> str:
     return project_check or own
 
 
-def place_for(tx: Transaction, task: Task) -> tuple[list[str], str]:
-    """Return the capabilities that an entry's check needs, and the machine that it is pinned to.
-
-    The task's own machine may be the only one with its tools, but the queue does not wait for it.
-    """
-    pinned = tx.machines.get(task.pinned_machine)
-    is_usable = pinned and pinned.connection and not pinned.machine.drained
-    return list(task.needs), task.pinned_machine if is_usable else ""
-
-
 def verdict_on(tx: Transaction, queue: MergeQueue, task: Task, tree: str, command: str) -> Verdict:
     """Return what is known of a tree, counting the check that the task ran on its own work."""
     known, result = check_results.verdict(tx.db, queue.id, tree, command), task.check_result
@@ -75,7 +65,6 @@ def start(
 ) -> None:
     whole = [tasks.with_inputs(tx.db, task) for task in waiting]
     first = whole[0]
-    needs, pinned_machine = place_for(tx, first)
     names = _named(waiting) if move.count else ""
     title = f"Check {queue.base}{' with ' * bool(names)}{names}{' again' * move.confirms}"
     task = Task(
@@ -94,8 +83,8 @@ def start(
         # Only the variables that all the tasks share, so that none gets another's secrets.
         env={k: v for k, v in first.env.items() if all(t.env.get(k) == v for t in whole)},
         secrets=sorted({secret for task in whole for secret in task.secrets}),
-        needs=needs,
-        pinned_machine=pinned_machine,
+        needs=first.needs,
+        pinned_machine=_shared_pin(tx, waiting),
         merge_check=checked,
     )
     task.timeout.FromTimedelta(max(_TIMEOUT, *(one.timeout.ToTimedelta() for one in whole)))
@@ -152,6 +141,16 @@ def _may_repeat(tx: Transaction, queue: MergeQueue, check: Task) -> bool:
     key = queue.id, check.merge_check.tree, ""
     check_results.add(tx.db, *key, check.id, passed=False)
     return check_results.verdict(tx.db, *key).failure_count < _MOST_INTERRUPTIONS
+
+
+def _shared_pin(tx: Transaction, batch: Sequence[Task]) -> str:
+    """Return the machine that all the tasks are pinned to, if it can take their check.
+
+    It may be the only one with their tools, but the queue does not wait for it.
+    """
+    name, *others = {task.pinned_machine for task in batch}
+    entry = None if others else tx.machines.get(name)
+    return name if entry and entry.connection and not entry.machine.drained else ""
 
 
 def _own_command(tx: Transaction, task: Task) -> str:

@@ -129,9 +129,7 @@ def _check_or_land(
 
     def can_share_check(one: _Planned) -> bool:
         same_command = checks.command_for(tx, one.task, project_check) == command
-        return same_command and checks.place_for(tx, one.task) == checks.place_for(
-            tx, clean[0].task
-        )
+        return same_command and one.task.needs == clean[0].task.needs
 
     batch = list(takewhile(can_share_check, clean))
     verdicts = [
