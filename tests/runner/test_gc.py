@@ -179,6 +179,23 @@ async def test_only_a_deleted_tasks_folder_goes_and_only_by_force(stack, reviewe
     assert {path.name for path in top.iterdir()} == {f"{archived.id}.kept-1", "99.kept-1"}
 
 
+async def test_an_archived_tasks_kept_files_go_only_by_force(stack, reviewer, gc):
+    stack.make_repository()
+    archived, other = await reviewer.done("true"), await reviewer.done("touch a")
+    await reviewer.torn_down(await reviewer.archive(archived))
+    kept = {f"{archived.worktree}.{name}" for name in ("files", "copies")}
+    for folder in (*kept, f"{other.worktree}.files"):
+        write(Path(folder), {"file": "1"})
+
+    why = reasons(await gc())
+    assert all("--yes" in why[folder] for folder in kept)
+    removed = (await gc(force=True)).removed
+
+    assert {item.name for item in removed if item.irreversible} == kept
+    assert not any(Path(folder).exists() for folder in kept)
+    assert Path(f"{other.worktree}.files/file").exists()
+
+
 @slow
 async def test_a_check_worktree_goes_only_when_idle(stack, reviewer, gc, tmp_path):
     project = CheckedProject(stack, reviewer, tmp_path / "journal")

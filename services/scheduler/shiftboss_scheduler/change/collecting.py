@@ -17,8 +17,8 @@ from shiftboss_scheduler.store import runs, tasks, workspaces
 
 _FOLDERS = (pb.STORED_KIND_WORKTREE, pb.STORED_KIND_FOLDER)
 _NOT_OURS = "no task of this home has it"
-# What is left of a worktree whose removal was interrupted.
-_REMAINS = (".removed", ".environment")
+# What was kept of a worktree, and what is left of one whose removal was interrupted.
+_REMAINS = (".files", ".copies", ".removed", ".environment")
 
 
 @dataclass
