@@ -13,7 +13,7 @@ def untouched_and_ignored_by_the_agents_git(life):
     assert (life.worktree / ".env").read_text() == "SECRET=1\n"
     assert (life.worktree / "lock").read_text() == "rewritten\n"
     assert git(life.checkout, "show", f"{life.task.branch}:seen.txt") == "M lock\n?? seen.txt"
-    assert not (life.task.changes.ignored_paths or life.task.changes.left_out_paths)
+    assert not life.task.changes.ignored_paths and life.task.changes.left_out_paths == ["lock"]
     assert not git(life.checkout, "config", "core.excludesFile", check=False)
 
 

@@ -409,7 +409,7 @@ async def test_a_restored_sparse_worktree_has_deleted_nothing(home, repo):
 
 async def test_a_checks_file_is_no_work_after_a_restore_either(old, repo):
     write(old.worktree, {"coverage.xml": "x"})
-    await side_effects.record_check(old.repos.git(old.work).at(old.worktree), [])
+    await side_effects.record_check(old.repos.git(old.work).at(old.worktree), {})
 
     await (await old.restore(await old.back_up(), None)).run()
 

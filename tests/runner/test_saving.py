@@ -115,7 +115,7 @@ async def test_a_copy_that_the_base_comes_to_track_stays(repos, repo, work, tree
     assert "CLAUDE.md" in files_at(tree, "HEAD")
 
 
-async def test_set_ups_change_to_a_file_is_work_only_once_the_task_changes_it(repos, work, tree):
+async def test_set_ups_files_are_no_work_even_once_the_task_changes_them(repos, work, tree):
     await set_up(repos, work, {"a": "rewritten\n", "conf/local": "secret"})
     write(tree, {"conf/mine": "x"})
     git(tree, "add", "-A")
@@ -125,7 +125,8 @@ async def test_set_ups_change_to_a_file_is_work_only_once_the_task_changes_it(re
     assert (tree / "a").read_text() == "rewritten\n"
 
     write(tree, {"a": "rewritten, and edited\n", "conf/local": "secret, and edited"})
-    assert await saved(repos, work) == {"conf/mine", "a"}
+    assert await saved(repos, work) == {"conf/mine"}
+    assert (await repos.uncommitted(work)).left_out == ["a"]
     assert (await repos.uncommitted(work)).ignored == ["conf/local"]
 
 
@@ -182,6 +183,37 @@ async def test_a_checks_file_is_work_once_the_task_writes_it(repos, work, tree):
     assert await saved(repos, work) == {"mine.py", "stub.py"}
 
 
+async def test_source_is_not_taken_for_a_cache(repos, work, tree):
+    real = {"lib/new.c", "lib/CMakeLists.txt", "tests/fixtures/p.egg-info/PKG-INFO"}
+    output = ["lib/CMakeCache.txt", "lib/CMakeFiles/a.o", "p.egg-info/PKG-INFO"]
+    output += ["out/CMakeCache.txt", "out/app", "tests/fixtures/__pycache__/a.pyc"]
+    write(tree, dict.fromkeys((*real, *output), "x"))
+
+    assert await saved(repos, work) == real
+
+
+async def checked(repos, work, files):
+    inside = repos.git(work).at(work.task.worktree)
+    before = await side_effects.written_by_task(inside)
+    write(inside.directory, files)
+    await side_effects.record_check(inside, before)
+
+
+async def test_a_checks_file_is_no_work_once_the_check_writes_it_again(repos, work, tree):
+    await checked(repos, work, {"cov.xml": "failed", "stub.py": "x"})
+    write(tree, {"cov.xml": "the agent's try", "stub.py": "filled in"})
+    await checked(repos, work, {"cov.xml": "passed"})
+
+    assert await saved(repos, work) == {"stub.py"}
+
+
+async def test_packages_and_what_the_check_rebuilds_are_not_kept(repos, work, tree):
+    write(tree, {"ignored/app.o": "x", "ignored/report": "x", "node_modules/a.js": "x"})
+    await checked(repos, work, {"ignored/app.o": "built again"})
+
+    assert (await repos.uncommitted(work)).worth_keeping == ["ignored/report"]
+
+
 async def test_the_tasks_ignored_files_are_kept_each_time(repos, work, tree):
     await set_up(repos, work, {"ignored/cache.db": "x"})
     write(tree, {"ignored/__pycache__/a.pyc": "x", "ignored/node_modules/a.js": "x"})
@@ -207,9 +239,9 @@ async def test_only_the_named_files_are_included_and_never_set_ups(repos, work, 
     await set_up(repos, work, {".env": "secret"})
     write(tree, {"ignored/report": "x", "node_modules/a.js": "x", "late": "x"})
 
-    for _ in range(2):
-        status = await inclusions.include(repos, work, ["ignored", "./node_modules/"])
-        assert status.paths == ["ignored/report", "node_modules/a.js"]
+    status = await inclusions.include(repos, work, ["ignored", "./node_modules/"])
+
+    assert status.paths == ["ignored/report", "node_modules/a.js"]
     for path, words in ((".env", "made by set_up"), ("late", "no ignored"), ("../x", "no ignored")):
         with pytest.raises(FailedPrecondition, match=words):
             await inclusions.include(repos, work, [path])

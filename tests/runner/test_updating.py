@@ -172,6 +172,19 @@ async def test_set_up_runs_again_once_the_conflicts_are_resolved(stack, reviewer
     assert Path(task.worktree, "installed.local").read_text() == "old\nboth\n"
 
 
+async def test_set_ups_repair_of_a_lock_file_with_a_conflict_is_work(stack, reviewer, repo):
+    commit(repo, {"a.lock": "old\n"})
+    resolve = "later run echo both > a; echo unrepaired > a.lock"
+    task = await done(stack, "edit a ours\\n", "edit a.lock ours\\n", resolve)
+    commit(repo, {"a": "theirs\n", "a.lock": "theirs\n"})
+    write(repo, {".shiftboss.toml": 'set_up = "cat a > a.lock; echo token >> a"'})
+
+    task = await updated(reviewer, task)
+
+    assert git(repo, "show", f"{task.branch}:a.lock") == "both"
+    assert git(repo, "show", f"{task.branch}:a") == "both"
+
+
 @pytest.mark.slow
 async def test_submodules_follow_the_base(stack, reviewer, repo, tmp_path):
     library = make_repository(tmp_path / "library")

@@ -70,7 +70,8 @@ def merge_facts(task: Task, predecessors: Predecessors, place: str) -> dict[str,
         "Leaves out": Cell(describe_left_out(predecessors.left_out), "yellow"),
         "Ignored": Cell(_uncommitted(task, changes.ignored_paths, "never committed"), "yellow"),
         "Not committed": Cell(
-            _uncommitted(task, changes.left_out_paths, "made by tools or by the check"), "yellow"
+            _uncommitted(task, changes.left_out_paths, "written by tools, set_up or the check"),
+            "yellow",
         ),
         "Conflicts": Cell(conflicts and f"with {task.base} in {conflicts}", "red"),
         "Unresolved": Cell(unresolved and f"a conflict in {unresolved}", "red"),

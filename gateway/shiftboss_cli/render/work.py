@@ -15,7 +15,7 @@ def diff_size(changes: Changes | Predecessors) -> str:
 
 
 def has_uncommitted_files(changes: Changes) -> bool:
-    """Return whether the task wrote files that no commit holds, other than caches."""
+    """Return whether the task wrote files that no commit holds, other than packages and caches."""
     return bool(changes.ignored_paths or changes.kept_folder)
 
 
@@ -25,7 +25,9 @@ def note_on_kept_files(task: Task) -> str:
     if not changes.kept_folder:
         return ""
     names = files_named([*changes.ignored_paths, *changes.left_out_paths])
-    return f"No commit holds {names}. All but caches are kept in {changes.kept_folder}."
+    return (
+        f"No commit holds {names}. All but packages and caches are kept in {changes.kept_folder}."
+    )
 
 
 def work_in_brief(task: Task) -> str:

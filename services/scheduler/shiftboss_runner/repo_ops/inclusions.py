@@ -25,28 +25,34 @@ async def include(repos: Repos, work: Work, asked: Sequence[str]) -> BranchStatu
     files, head = await repos.uncommitted(work), await git.commit_of("HEAD")
     seen, _ = await staging.untracked(git)
     candidates = [*files.ignored, *await staging.output_among(git, seen)]
-    chosen = {path for one in asked for path in await _choose(git, work, one, candidates)}
+    # Set-up may have put a secret in one of these, so a folder does not stand for them.
+    of_set_up = set(map(posixpath.normpath, asked)).intersection(files.changed_by_set_up)
+    others = (one for one in asked if posixpath.normpath(one) not in of_set_up)
+    chosen = of_set_up.union(*(_choose(git, work, one, candidates) for one in others))
     names = os.fsencode("".join(f"{path}\0" for path in sorted(chosen)))
-    add = ("update-index", "--add", "--replace", "-z", "--stdin")
-    new = head
-    if chosen:
-        with repos.scratch() as folder:
-            alone = replace(git, index=folder / "index")
-            await alone("read-tree", head)
-            await alone(*add, input=names)
-            tree = (await alone("write-tree")).text
-        subject = encodable(one_line(f"Add {files_named(asked)}", 72))
-        new = await git.commit(tree, [head], commit_messages.compose(task, subject))
-        await git(*add, input=names)
-        await git.change_refs(f"update {HEADS}{task.branch} {new} {head}")
+    add = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+    with repos.scratch() as folder:
+        alone = replace(git, index=folder / "index")
+        await alone("read-tree", head)
+        await alone(*add, input=names)
+        tree = (await alone("write-tree")).text
+    subject = encodable(one_line(f"Add {files_named(asked)}", 72))
+    new = await git.commit(tree, [head], commit_messages.compose(task, subject))
+    await git(*add, input=names)
+    await git.change_refs(f"update {HEADS}{task.branch} {new} {head}")
+    if of_set_up:
+        record = provenance.Record.read(git.directory)
+        for path in of_set_up:
+            del record.changed_by_set_up[path]
+        record.write(git.directory)
     found = await merge_status.local(repos, work)
     if head == task.changes.run_head_commit:  # Whoever named the files has seen them.
         found.changes.run_head_commit = new
     return found
 
 
-async def _choose(git: Git, work: Work, asked: str, candidates: Sequence[str]) -> list[str]:
-    """Return the files that a path stands for, which are none if it is committed already."""
+def _choose(git: Git, work: Work, asked: str, candidates: Sequence[str]) -> list[str]:
+    """Return the files that a path stands for, and refuse a path that stands for none."""
     wanted, provided = posixpath.normpath(asked), copies.copied(git.directory)
     named = [path for path in candidates if wanted == "." or f"{path}/".startswith(f"{wanted}/")]
     allowed = [path for path in named if not provenance.covers(provided, path)]
@@ -59,12 +65,9 @@ async def _choose(git: Git, work: Work, asked: str, candidates: Sequence[str]) -
             " task commits it; add it in your own checkout.",
             reason="NOT_THE_TASKS_FILE",
         )
-    tracked = await git("--literal-pathspecs", "ls-tree", "HEAD", "--", wanted, check=False)
-    if tracked.stdout:
-        return []
     raise FailedPrecondition(
         f"Task {work.task.id} has no ignored or left-out file {shown}; `shiftboss show"
-        f" {work.task.id}` names those that it has.",
+        f" {work.task.id}` names those that it has. A file that is committed needs no --include.",
         reason="NOT_THE_TASKS_FILE",
     )
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable, files_named
-from shiftboss_runner.repos import copies, provenance
+from shiftboss_runner.repos import copies, manifests, provenance, set_up_edits
 from shiftboss_runner.repos.work import HEADS, Work, base_tips
 
 RAW = ("--raw", "--no-abbrev", "--no-renames", "-z")
@@ -35,16 +35,27 @@ class Filter:
     def __bool__(self) -> bool:
         return bool(self.provided or self.changed)
 
-    def corrections(self, first: Differences, *others: Differences) -> dict[str, str]:
+    def applies_to(self, path: str, before: str) -> bool:
+        return path in self.changed or self._is_added(path, before)
+
+    def _is_added(self, path: str, before: str) -> bool:
+        return is_absent(before) and provenance.covers(self.provided, path)
+
+    async def corrections(
+        self, git: Git, sides: Sequence[Differences], *, predates_set_up: bool = False
+    ) -> dict[str, str]:
         """Return the entries to put back, given a tree's differences from each of its parents."""
         found = {}
-        for path, (before, after) in first.items():
-            if not all(path in other for other in others):  # A merge brought it.
+        for path, (before, after) in sides[0].items():
+            if not all(path in other for other in sides):  # A merge brought it.
                 continue
-            if is_absent(before) and provenance.covers(self.provided, path):
+            if self._is_added(path, before):
                 found[path] = before
-            elif path in self.changed and after == self.changed[path][1]:
-                found[path] = self.changed[path][0]
+            elif path in self.changed and (not predates_set_up or after == self.changed[path][1]):
+                entry = await set_up_edits.taken_out(git, path, after, self.changed[path])
+                if entry != after:
+                    # In a merge, going back to the first parent would undo the base's change.
+                    found[path] = entry or sides[-1][path][0]
         return found
 
 
@@ -60,6 +71,28 @@ def differences(fields: Sequence[str]) -> Differences:
 async def set_entries(git: Git, entries: Mapping[str, str]) -> None:
     if lines := "".join(f"{entry}\t{path}\0" for path, entry in entries.items()):
         await git("update-index", "-z", "--index-info", input=os.fsencode(lines))
+
+
+async def left_out(git: Git) -> list[str]:
+    """Return the files that set-up changed, and that may hold work which saving does not commit."""
+    filter = Filter.of(git.directory)
+    paths = [p for p in filter.changed if not os.path.isdir(git.directory / p)]  # noqa: PTH112
+    if not (paths and (head := await git.commit_of("HEAD"))):
+        return []
+    with tempfile.TemporaryDirectory() as folder:
+        files = replace(git, index=Path(folder, "index"))
+        await files("read-tree", head)
+        names = os.fsencode("".join(f"{path}\0" for path in paths))
+        await files("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=names)
+        on_disk = differences((await files("diff-index", "--cached", *RAW, head, "--")).fields)
+    found = []
+    for path in sorted(on_disk.keys() & paths):
+        entry, sides = on_disk[path][1], filter.changed[path]
+        rest = await set_up_edits.taken_out(git, path, entry, sides)
+        # What remains of a lock file may not match its manifest.
+        if rest is None or entry == sides[1] or (rest != entry and manifests.is_lock_file(path)):
+            found.append(path)
+    return found
 
 
 async def clean_branch(git: Git, work: Work) -> list[str]:
@@ -91,13 +124,18 @@ async def _rewrite(git: Git, work: Work, tip: str) -> tuple[str, list[str]]:
     history = [line.split() for line in own.text.splitlines()]
     if not await _has_any(git, filter, [commit for commit, *_ in history]):
         return tip, []
+    earlier = provenance.Record.read(git.directory).head_at_set_up
+    wanted += _lines([f"^{earlier}"] if earlier and await git.commit_of(earlier) else [])
+    later = set((await git("rev-list", "--stdin", input=wanted)).text.split())
     new: dict[str, str] = {}
     paths: set[str] = set()
     for commit, *old_parents in history:
         parents = list(dict.fromkeys(new.get(parent, parent) for parent in old_parents))
         sides = parents or [(await git("mktree", input=b"")).text]
         listed = [await git("diff-tree", "-r", *RAW, side, commit) for side in sides]
-        entries = filter.corrections(*(differences(one.fields) for one in listed))
+        entries = await filter.corrections(
+            git, [differences(one.fields) for one in listed], predates_set_up=commit not in later
+        )
         if entries or parents != old_parents:
             paths.update(entries)
             tree = await _tree_with(git, commit, entries)
@@ -126,7 +164,7 @@ async def _has_any(git: Git, filter: Filter, commits: Sequence[str]) -> bool:
     options = ("--stdin", "-r", "-m", "--root", "--no-commit-id", *RAW)
     fields = (await git("diff-tree", *options, input=_lines(commits))).fields
     pairs = map(_difference, fields[::2], fields[1::2])
-    return any(filter.corrections({path: sides}) for path, sides in pairs)
+    return any(filter.applies_to(path, before) for path, (before, _) in pairs)
 
 
 async def _tree_with(git: Git, commit: str, entries: Mapping[str, str]) -> str:

@@ -4,17 +4,21 @@ import re
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+_LOCK_FILES = (
+    *("*.lock", "*.lockb", "*.locked", "*.lockfile", "*-lock.json", "*-lock.y*ml", "*.lock.*"),
+    *("npm-shrinkwrap.json", "pylock*.toml", "go.sum", "go.work.sum", "Package.resolved"),
+)
 _MANIFESTS = (
-    *("*.lock", "*.lockb", "*.locked", "*.lockfile", "*-lock.*", "*.lock.*"),
-    *("package.json", "npm-shrinkwrap.json", "pnpm-workspace.yaml", "deno.json*", "bunfig.toml"),
+    *_LOCK_FILES,
+    *("*-lock.*", "package.json", "pnpm-workspace.yaml", "deno.json*", "bunfig.toml"),
     *(".npmrc", ".yarnrc*", ".nvmrc"),
-    *("pyproject.toml", "setup.py", "setup.cfg", "Pipfile", "pylock*.toml", "uv.toml", "pixi.toml"),
+    *("pyproject.toml", "setup.py", "setup.cfg", "Pipfile", "uv.toml", "pixi.toml"),
     *("*requirements*.txt", "*requirements*.in", "constraints*.txt", "environment.y*ml"),
-    *("Cargo.toml", "rust-toolchain*", "go.mod", "go.sum", "go.work*", "build.zig.zon"),
+    *("Cargo.toml", "rust-toolchain*", "go.mod", "go.work*", "build.zig.zon"),
     *("Gemfile", "*.gemspec", "composer.json", "cpanfile", "mix.exs", "rebar.config"),
     *("pom.xml", "*.gradle", "*.gradle.kts", "*.versions.toml", "*.sbt", "deps.edn", "project.clj"),
     *("*.??proj", "Directory.*.props", "packages.config", "global.json"),
-    *("Package.swift", "Package.resolved", "Podfile", "pubspec.yaml"),
+    *("Package.swift", "Podfile", "pubspec.yaml"),
     *("*.cabal", "cabal.project*", "stack.yaml", "package.yaml", "*.opam", "Project.toml"),
     *("conanfile.*", "vcpkg.json", "MODULE.bazel", "*.nix", "Brewfile"),
     *(".tool-versions", ".*-version", "*mise.toml"),
@@ -29,6 +33,10 @@ _READ_BY = {
     "cmake": ("CMakeLists.txt", "*.cmake"),
 }
 _WORD = re.compile(r"""[^\s'"`;&|()<>=,]+""")
+
+
+def is_lock_file(path: str) -> bool:
+    return any(fnmatchcase(PurePosixPath(path).name, pattern) for pattern in _LOCK_FILES)
 
 
 def affects_set_up(path: str, command: str) -> bool:

@@ -23,6 +23,9 @@ class Record:
     made_by_set_up: list[str] = field(default_factory=list)
     # For each tracked file that set-up changed, its mode and blob before and after.
     changed_by_set_up: dict[str, list[str]] = field(default_factory=dict)
+    head_at_set_up: str = ""
+    # Lock files that have had a conflict. What set-up changes in them is part of the resolution.
+    conflicted_locks: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, worktree: Path) -> "Record":

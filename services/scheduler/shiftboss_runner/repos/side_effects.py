@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from shiftboss_common.git.run import Git
@@ -10,6 +10,7 @@ from shiftboss_common.home import write_private
 from shiftboss_runner.repos import (
     copies,
     history_filter,
+    manifests,
     provenance,
     staging,
     uncommitted,
@@ -20,21 +21,42 @@ from shiftboss_runner.repos import (
 _BEFORE = "shiftboss-before-set-up"
 
 
-async def written_by_task(git: Git) -> list[str]:
-    """Return the untracked paths that are the task's. Call this just before the command."""
+async def written_by_task(git: Git) -> dict[str, str]:
+    """Return the stamps of the task's untracked paths. Call this just before the command."""
     record, provided = provenance.Record.read(git.directory), copies.copied(git.directory)
     paths = (p for p in await uncommitted.inventory(git) if p in record.stamps or p not in provided)
     return await asyncio.to_thread(
-        lambda: [path for path in paths if not record.is_untouched(git.directory, path)]
+        lambda: {
+            path: provenance.stamp(git.directory, path)
+            for path in paths
+            if not record.is_untouched(git.directory, path)
+        }
     )
 
 
-async def record_check(git: Git, tasks_own: Collection[str]) -> None:
-    """Record the files that a check has made. What it changed, as a formatter does, is work."""
-    if stamps := await _stamps_of_others(git, tasks_own):
-        record = provenance.Record.read(git.directory)
+async def record_check(git: Git, tasks_own: Mapping[str, str]) -> None:
+    """Record the files that a check has made. What it changed, as a formatter does, is work.
+
+    A file that it rewrote is its own too if an earlier check made it, or if git ignores it.
+    """
+    top, provided = git.directory, copies.copied(git.directory)
+    stamps = await _stamps_of_others(git, tasks_own)
+    now = await asyncio.to_thread(lambda: {p: provenance.stamp(top, p) for p in tasks_own})
+    rewritten = [p for p in now if now[p] not in ("", tasks_own[p]) and p not in provided]
+    seen = set(await uncommitted.unignored(git) if rewritten else ())
+    record = provenance.Record.read(top)
+    stamps |= {path: now[path] for path in rewritten if path in record.stamps or path not in seen}
+    if stamps:
         record.stamps |= stamps
-        record.write(git.directory)
+        record.write(top)
+
+
+def record_conflicts(worktree: Path, paths: Iterable[str]) -> None:
+    """Record the lock files among those with conflicts. In others, set-up may put a secret."""
+    if locks := set(filter(manifests.is_lock_file, paths)):
+        record = provenance.Record.read(worktree)
+        record.conflicted_locks = sorted(locks.union(record.conflicted_locks))
+        record.write(worktree)
 
 
 async def begin_set_up(git: Git, tree: str) -> None:
@@ -60,7 +82,10 @@ async def end_set_up(git: Git, scratch: Path) -> None:
     after = await staging.snapshot(git, scratch)
     listed = await git("diff-tree", "-r", *history_filter.RAW, before["tree"], after)
     changed = history_filter.differences(listed.fields)
-    record.changed_by_set_up = {path: list(sides) for path, sides in changed.items()}
+    record.changed_by_set_up = {
+        path: list(sides) for path, sides in changed.items() if path not in record.conflicted_locks
+    }
+    record.head_at_set_up = await git.commit_of("HEAD")
     record.write(top)
     file.unlink()
 

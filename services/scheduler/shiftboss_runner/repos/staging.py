@@ -117,13 +117,13 @@ async def unstage_what_is_no_work(git: Git, work: Work | None = None) -> None:
     staged = [await _staged_since(git, work, await git.commit_of("HEAD"))]
     added = [path for path, (before, _) in staged[0].items() if history_filter.is_absent(before)]
     output = await output_among(git, added)
-    if not (output or filter.corrections(*staged)):
+    if not (output or any(filter.applies_to(p, before) for p, (before, _) in staged[0].items())):
         return
     if commits := await half_done.commands(git):
         output = {}  # The commit that is being applied may track it.
     if theirs := commits.get("merge"):
         staged.append(await _staged_since(git, work, theirs))
-    entries = {path: staged[0][path][0] for path in output} | filter.corrections(*staged)
+    entries = {path: staged[0][path][0] for path in output} | await filter.corrections(git, staged)
     await history_filter.set_entries(git, entries)
 
 

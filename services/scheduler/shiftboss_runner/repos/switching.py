@@ -7,12 +7,20 @@ a change that undoes the move. So a file in the git folder names the move until 
 import asyncio
 import itertools
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
-from shiftboss_runner.repos import conflicts, provenance, staging, submodules, worktrees
+from shiftboss_runner.repos import (
+    conflicts,
+    history_filter,
+    provenance,
+    staging,
+    submodules,
+    worktrees,
+)
 from shiftboss_runner.repos.work import HEADS, Work
 
 _PENDING = "shiftboss-switching"
@@ -26,9 +34,10 @@ async def switch(
     git: Git, work: Work, old: str, new: str, orders: Sequence[str], lock: asyncio.Lock
 ) -> list[str]:
     """Move the branch, along with `orders` for other refs, and then the files. Return notes."""
+    notes = await _copy_left_out(git)
     write_private(worktrees.git_folder(git.directory) / _PENDING, f"{old} {new}".encode())
     await git.change_refs(f"update {HEADS}{work.task.branch} {new} {old}", *orders)
-    return await _check_out(git, work, old, new, lock)
+    return notes + await _check_out(git, work, old, new, lock)
 
 
 async def resume(git: Git, work: Work, lock: asyncio.Lock, scratch: Path) -> list[str]:
@@ -65,6 +74,9 @@ async def make_way(git: Git, old: str, new: str) -> None:
 async def _check_out(git: Git, work: Work, old: str, new: str, lock: asyncio.Lock) -> list[str]:
     notes = [_move_aside(git.directory, path) for path in await _in_the_way(git, old, new)]
     await git("read-tree", "--reset", "-u", new)
+    if (record := provenance.Record.read(git.directory)).changed_by_set_up:
+        record.changed_by_set_up = {}  # The reset has undone them.
+        record.write(git.directory)
     notes += await submodules.fill(git, work.repository, lock)
     folder = worktrees.git_folder(git.directory)
     # Any file may list dependencies.
@@ -93,10 +105,27 @@ async def _in_the_way(git: Git, old: str, new: str) -> list[str]:
     return sorted(found)
 
 
+async def _copy_left_out(git: Git) -> list[str]:
+    """Copy the files in which the task's edit is not committed, since it is mixed with set-up's."""
+    top, notes = git.directory, []
+    changed = provenance.Record.read(top).changed_by_set_up
+    for path in await history_filter.left_out(git):
+        if not (top / path).is_file() or (top / path).is_symlink():
+            continue
+        if not changed[path][1].endswith((await git("hash-object", "--", path)).text):
+            kept = shutil.copy2(top / path, _place_for(top, path))
+            notes.append(f"What was not committed of {path} is kept in {kept}.")
+    return notes
+
+
 def _move_aside(worktree: Path, path: str) -> str:
+    kept = (worktree / path).rename(_place_for(worktree, path))
+    return f"{path} was in the way of the update, so it was moved to {kept}."
+
+
+def _place_for(worktree: Path, path: str) -> Path:
     folder = worktree.with_name(f"{worktree.name}.copies")
     places = (folder / f"update-{n}" / path for n in itertools.count(1))
     kept = next(place for place in places if not os.path.lexists(place))
     kept.parent.mkdir(parents=True, exist_ok=True)
-    (worktree / path).rename(kept)
-    return f"{path} was in the way of the update, so it was moved to {kept}."
+    return kept

@@ -14,7 +14,8 @@ _CACHES = {
     *(".next", ".nuxt", ".svelte-kit", ".angular", ".docusaurus"),
     *(".gradle", ".dart_tool", ".zig-cache", ".stack-work", "CMakeFiles", ".DS_Store"),
 }
-_CACHE_ENDINGS = (".pyc", ".tsbuildinfo", ".egg-info")
+_CACHE_ENDINGS = (".pyc", ".tsbuildinfo")
+_BUILD_ENDINGS = (".egg-info", "CMakeCache.txt", "cmake_install.cmake")
 _CACHE_MARKS = ("CACHEDIR.TAG", "CMakeCache.txt")
 _PACKAGES = {"node_modules", "bower_components", ".pnpm-store", "__pypackages__", ".terraform"}
 _PACKAGE_MARKS = ("conda-meta/history",)
@@ -36,12 +37,16 @@ def kind_of(top: Path, path: str) -> Kind | None:
         return Kind.CACHE
     if not _FIXTURES.isdisjoint(PurePosixPath(path).parts):
         return None
+    if whole.name.endswith(_BUILD_ENDINGS):
+        return Kind.CACHE
     if whole.name in _PACKAGES or _is_of_venv(top, whole):
         return Kind.PACKAGES
     if not os.path.isdir(whole):  # noqa: PTH112 - Unlike pathlib, this never raises.
         return None
     if any(os.path.lexists(whole / mark) for mark in _PACKAGE_MARKS):
         return Kind.PACKAGES
+    if os.path.lexists(whole / "CMakeLists.txt"):  # `cmake .` builds among the source.
+        return None
     return Kind.CACHE if any(os.path.lexists(whole / mark) for mark in _CACHE_MARKS) else None
 
 

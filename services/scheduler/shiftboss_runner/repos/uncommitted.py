@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,8 +12,14 @@ from pathlib import Path
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable, files_named
-from shiftboss_runner.repos import copies, provenance, staging, submodules, tool_output
-from shiftboss_runner.repos.tool_output import Kind
+from shiftboss_runner.repos import (
+    copies,
+    history_filter,
+    provenance,
+    staging,
+    submodules,
+    tool_output,
+)
 
 _MOST_PATHS = 100
 _MOST_PATH_CHARACTERS = 300
@@ -25,6 +32,7 @@ class Files:
     worktree: Path
     ignored: Sequence[str] = ()  # Only what the task wrote.
     left_out: Sequence[str] = ()
+    changed_by_set_up: Sequence[str] = ()  # The tracked files among those left out.
 
     @property
     def folder(self) -> Path:
@@ -32,8 +40,8 @@ class Files:
 
     @property
     def worth_keeping(self) -> list[str]:
-        kinds = {path: tool_output.kind_of(self.worktree, path) for path in self.left_out}
-        return [*self.ignored, *(path for path, kind in kinds.items() if kind != Kind.CACHE)]
+        others = (path for path in self.left_out if not tool_output.kind_of(self.worktree, path))
+        return [*self.ignored, *others]
 
     def describe_in(self, changes: Changes) -> None:
         changes.ignored_paths[:] = _summary(self.ignored)
@@ -41,7 +49,7 @@ class Files:
         changes.kept_folder = encodable(str(self.folder)) if self.worth_keeping else ""
 
     def keep(self) -> list[str]:
-        """Move all but the caches out of a worktree that is about to go, and return notes."""
+        """Take all but packages and caches out of a worktree that is to go, and return notes."""
         paths = [path for path in self.worth_keeping if os.path.lexists(self.worktree / path)]
         folder = self.folder
         # The task was archived before, and what was kept then must not be overwritten.
@@ -51,7 +59,10 @@ class Files:
             folder = self.folder / f"archive-{n}"
         for path in paths:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (self.worktree / path).rename(folder / path)
+            if path in self.changed_by_set_up:  # After a crash, its absence would be committed.
+                shutil.copy2(self.worktree / path, folder / path, follow_symlinks=False)
+            else:
+                (self.worktree / path).rename(folder / path)
         if not paths:
             return []
         names = files_named(_summary(paths))
@@ -69,8 +80,9 @@ async def find(git: Git) -> Files:
 
     everything = await inventory(git)
     written = await asyncio.to_thread(lambda: list(filter(is_the_tasks, everything)))
+    changed = await history_filter.left_out(git)
     if not written and provided.issuperset(everything):
-        return Files(top)
+        return Files(top, left_out=changed, changed_by_set_up=changed)
     seen = await unignored(git)
     known = {*seen, *(folder for path in seen for folder in provenance.folders_of(path))}
     own = [path for path in seen if not provenance.covers(provided, path)]
@@ -81,7 +93,7 @@ async def find(git: Git) -> Files:
     def ignored() -> list[str]:
         return sorted(p for p in written if p not in known and not tool_output.kind_of(top, p))
 
-    return Files(top, await asyncio.to_thread(ignored), sorted(left_out))
+    return Files(top, await asyncio.to_thread(ignored), sorted({*left_out, *changed}), changed)
 
 
 async def inventory(git: Git) -> list[str]:

@@ -160,6 +160,8 @@ async def _make_worktree(run: Run) -> str:
         if run.task.update_from_base:
             run.note(*await repos.update_from_base(work))
         run.work_report.branch_status.CopyFrom(await repos.branch_status(work))
+        unresolved = run.work_report.branch_status.changes.unresolved_paths
+        side_effects.record_conflicts(Path(work.task.worktree), unresolved)
         work.directory.mkdir(parents=True, exist_ok=True)  # git keeps no empty folder.
         await copies.copy_in(repos.git(work), work, project.copy)
         await excludes.write(repos.git(work).at(work.task.worktree))

@@ -171,7 +171,7 @@ class Changes(_message.Message):
     @_builtins.property
     def left_out_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first 100 files and folders that git does not ignore, and that were not committed: packages,
-        caches, and what the check made. A folder ends with a slash.
+        caches, what the check made, and tracked files that set-up changed. A folder ends with a slash.
         """
 
     def __init__(
