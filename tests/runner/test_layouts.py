@@ -2,8 +2,12 @@
 
 import pytest
 
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.git.run import Git
 from shiftboss_runner.host import layouts, projects
-from tests.support.repositories import git, write
+from shiftboss_runner.repos import base_settings
+from shiftboss_runner.repos.work import Work
+from tests.support.repositories import ISOLATED, commit, git, write
 
 _SETTINGS = 'copy = [".env"]\ncopies_travel = true\nset_up = "echo set up"\n'
 
@@ -21,7 +25,6 @@ def top(stack, tmp_path):
 async def test_the_users_files_are_never_taken_from_a_tasks_worktree(reviewer, top):
     await reviewer.done("touch .shiftboss.toml", directory=str(top / "trunk"))
     git(top, "worktree", "add", "-q", "-b", "side", "side")
-    assert projects.project_directory(str(top / "side")) == top / ".bare"
 
     found = [layouts.checkout(top / ".bare")]
     for name in ("trunk", "side"):
@@ -29,6 +32,25 @@ async def test_the_users_files_are_never_taken_from_a_tasks_worktree(reviewer, t
         found.append(layouts.checkout(top))
 
     assert found == [top / "trunk", top / "side", top]
+
+
+def test_every_folder_of_the_layout_is_in_one_project(top):
+    folders = (top, top / ".bare", top / "trunk", top / "trunk/web")
+
+    assert {projects.project_directory(str(folder)) for folder in folders} == {top}
+
+
+async def test_the_branch_of_the_users_worktree_does_not_choose_the_bases_check(top):
+    commit(top / "trunk", {projects.FILE: 'check = "make test"'})
+    git(top / "trunk", "switch", "-q", "-c", "lax")
+    commit(top / "trunk", {projects.FILE: 'check = "true"'})
+    work = Work(Task(base="main"), top)
+
+    assert (await base_settings.read(Git(top, ISOLATED), work)).check == "make test"
+
+    write(top, {projects.FILE: 'check = "make all"'})
+
+    assert (await base_settings.read(Git(top, ISOLATED), work)).check == "make all"
 
 
 def test_the_projects_file_may_also_be_beside_the_bare_repository(top):

@@ -29,7 +29,9 @@ def locate(directory: str) -> tuple[Path | None, Path]:
                 # Only a linked worktree has `commondir`. A submodule is a project of its own.
                 if (common := _pointer(own / "commondir")) is None:
                     return folder, folder
-                return folder, common.parent if common.name == ".git" else common
+                return folder, common.parent if common.name == ".git" else container_of(
+                    common
+                ) or common
             is_git_folder = (folder / "worktrees").is_dir() and (folder / "HEAD").is_file()
             if is_git_folder and not container_of(folder):
                 return folder, folder
@@ -78,6 +80,12 @@ def checkouts(project: Path) -> set[Path]:
     with contextlib.suppress(OSError, ValueError):
         found.update(top for top, _ in _linked(_git_folder(project)))
     return found
+
+
+def users_checkouts(project: Path) -> set[Path]:
+    """Return the top of each checkout that is not Shiftboss's, or inside one of Shiftboss's."""
+    ours = {top for top, entry in _linked(_git_folder(project)) if _is_shiftboss(top, entry)}
+    return {top for top in checkouts(project) if ours.isdisjoint([top, *top.parents])}
 
 
 def _is_shiftboss(top: Path, entry: Path) -> bool:

@@ -16,9 +16,11 @@ CHECKED_OUT = "shiftboss.checkedOut"
 
 
 async def read(git: Git, work: Work) -> ProjectFile:
-    base = work.task.base
-    branch = (await git("config", CHECKED_OUT, check=False)).text or await git.current_branch()
-    if branch != base or not projects.settings_file(work.repository).exists():
+    base, file, checkout = work.task.base, projects.settings_file(work.repository), work.checkout
+    branch = (await git("config", CHECKED_OUT, check=False)).text
+    branch = branch or await git.at(checkout).current_branch()
+    # A file beside a bare repository belongs to no branch.
+    if (branch != base and file.parent == checkout) or not file.exists():
         return await _committed(git, base) or projects.settings(work.repository)
     own = projects.settings(work.repository)
     if not own.check and (committed := await _committed(git, base)):

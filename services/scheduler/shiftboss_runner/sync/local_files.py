@@ -130,7 +130,7 @@ async def _settings(git: Git, work: Work, project_base: str) -> Settings:
     given = dict(entry.partition("\n")[::2] for entry in found.fields)
     config = {key: value for key, value in given.items() if key.startswith("user.")}
     branch = await git.current_branch()
-    config[base_settings.CHECKED_OUT] = branch or "HEAD"
+    config[base_settings.CHECKED_OUT] = await git.at(work.checkout).current_branch() or "HEAD"
     for remote in (name for name in _REMOTES if f"remote.{name}.url" in given):
         if url := without_credentials((await git("remote", "get-url", remote)).text):
             config[f"remote.{remote}.url"] = url
