@@ -62,9 +62,13 @@ async def _protect(git: Git) -> None:
         known = _Record(**json.loads(file.read_bytes()))
     before, worktrees = known or _Record(settings=settings), _worktrees(common)
     for top, entry in worktrees.items():
-        await _restore_settings(git, settings, before.settings, checkout, top, entry)
-    # An installer sets the path before it makes the folder, so it may yet turn out to be one's.
-    if not _has_hooks(checkout, settings) and known:
+        for key in sorted(_depending_on(top, settings, before.settings)):
+            await _move_setting(git, key, settings, before.settings, [entry])
+    is_users = any(_has_hooks(top, settings) for top in layouts.users_checkouts(git.directory))
+    if not is_users and settings.get(HOOKS_PATH) != before.settings.get(HOOKS_PATH):
+        if entries := [entry for top, entry in worktrees.items() if _has_hooks(top, settings)]:
+            await _move_setting(git, HOOKS_PATH, settings, before.settings, entries)
+        # An installer sets the path before it makes the folder, so it may yet turn out to be one's.
         _copy_setting(HOOKS_PATH, before.settings, settings)
     folder = common / "hooks"
     for top in worktrees:
@@ -88,24 +92,26 @@ def _mention_of(worktree: Path) -> re.Pattern[str]:
     return re.compile(rf"{re.escape(str(worktree))}(?![\w-])")
 
 
-async def _restore_settings(
-    git: Git, now: Settings, before: Settings, checkout: Path, worktree: Path, entry: Path
-) -> None:
-    """Move the changes that depend on a worktree into its own settings, and update `now`."""
+def _depending_on(worktree: Path, now: Settings, before: Settings) -> set[str]:
+    """Return the changed settings that name a worktree."""
     changed = {key for key in now if now[key] != before.get(key)}
     moved = {key for key in changed if any(map(_mention_of(worktree).search, now[key]))}
     # Half of a new filter would be worse than none.
     sections = {key.rpartition(".")[0] for key in moved if key.count(".") > 1}
-    moved |= {key for key in changed if key.rpartition(".")[0] in sections}
-    if HOOKS_PATH in changed and not _has_hooks(checkout, now) and _has_hooks(worktree, now):
-        moved.add(HOOKS_PATH)
-    for key in sorted(moved):
+    return moved | {key for key in changed if key.rpartition(".")[0] in sections}
+
+
+async def _move_setting(
+    git: Git, key: str, now: Settings, before: Settings, entries: list[Path]
+) -> None:
+    """Move a change into the own settings in these git folders, and update `now`."""
+    for entry in entries:
         with (entry / worktree_settings.OWN).open("ab") as own:
             own.write(worktree_settings.as_file((key, value) for value in now[key]))
-        await git("config", "--local", "--unset-all", key)
-        for value in before.get(key, ()):
-            await git("config", "--local", "--add", key, value)
-        _copy_setting(key, before, now)
+    await git("config", "--local", "--unset-all", key)
+    for value in before.get(key, ()):
+        await git("config", "--local", "--add", key, value)
+    _copy_setting(key, before, now)
 
 
 def _has_hooks(top: Path, settings: Settings) -> bool:
