@@ -116,6 +116,22 @@ def test_a_retried_command_runs_on_the_mended_work(fleet, repository):
 
 
 @pytest.mark.slow
+def test_a_retried_command_is_set_up_for_the_mended_work(fleet, tmp_path):
+    settings = 'set_up = "cat wanted > installed"'
+    files = {".gitignore": "installed\n", "wanted": "true", ".shiftboss.toml": settings}
+    fleet.enter(tmp_path / "app", files)
+    first = fleet.queue("edit wanted false")
+    test = command(fleet, "sh installed", first)
+    fleet.until(test, lambda task: task.state == task_pb2.TASK_STATE_FAILED)
+    fleet.scheduler.SendMessage(SendMessageRequest(id=first, text="edit wanted exit 0"))
+    fleet.succeeded(first)
+
+    fleet.scheduler.RetryTask(RetryTaskRequest(id=test))
+
+    assert Path(fleet.succeeded(test).worktree, "installed").read_text().strip() == "exit 0"
+
+
+@pytest.mark.slow
 def test_a_pull_request_is_stacked_across_links_even_once_one_is_deleted(fleet, repository):
     gh = FakeGh(fleet.boss.bin, add_origin(repository, repository.with_name("origin.git")))
     first = fleet.queue("edit one.txt 1")

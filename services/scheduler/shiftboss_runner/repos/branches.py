@@ -4,6 +4,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Collection
+from pathlib import Path
 
 from shiftboss.internal.runner.v1.repo_ops_pb2 import Predecessor
 from shiftboss.scheduler.v1 import work_pb2
@@ -147,6 +148,8 @@ async def restart_if_merged(git: Git, work: Work) -> bool:
     if not (facts.made or await git.contains(start, tip)):
         start = tip  # The user's own branch is never rewritten.
     await switching.make_way(git.at(task.worktree), tip, start)
+    if await git.tree_of(tip) != await git.tree_of(start):  # Dependencies may have changed.
+        (worktrees.git_folder(Path(task.worktree)) / worktrees.SET_UP).unlink(missing_ok=True)
     await git.at(task.worktree)("read-tree", "-m", "-u", tip, start)
     await git.change_refs(
         f"update {ref} {start} {tip}",
