@@ -1,6 +1,7 @@
 """Nothing in a worktree's environment leads to the checkout, and what set-up saw stays true."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -12,13 +13,17 @@ import pytest
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss.scheduler.v1 import task_pb2, work_pb2
 from shiftboss_cli.daemon.backups.contents import Walk
+from shiftboss_common.git.run import Git
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.host import environment, ports, worktree_files
+from shiftboss_runner.repo_ops import pre_push
+from shiftboss_runner.repos import copies
+from shiftboss_runner.repos.work import Work
 from tests.runner.merge_checks import CheckedProject
 from tests.runner.scripts import begin
 from tests.support import scripted_agent
 from tests.support.python_projects import CHANGED, FILES, make_venv
-from tests.support.repositories import git, make_repository, write
+from tests.support.repositories import add_hook, add_origin, branches, git, make_repository, write
 
 WORKTREE = {"checkout": work_pb2.CHECKOUT_WORKTREE}
 
@@ -124,6 +129,69 @@ def test_a_version_managers_python_imports_the_worktrees_code(project):
         (shims / name).chmod(0o755)
 
     assert project.output("shop", shims) == "newer"
+
+
+def _add_prefix_script(folder, name, python):
+    write(folder, {name: f"#!{python}\nimport sys\nprint(sys.prefix)\n"})
+    (folder / name).chmod(0o755)
+
+
+@pytest.mark.parametrize("between", [[], ["managed"]])
+def test_a_pip_behind_pythons_that_have_none_installs_into_an_overlay(project, between):
+    venv = make_venv(project.checkout / ".venv", project.checkout)
+    folders = [project.top / name / "bin" for name in (*between, "global")]
+    for folder in folders:
+        # A Python whose own folder is elsewhere, as behind a version manager's shim.
+        real = folder.parent.with_suffix(".real")
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", real], check=True)
+        write(folder, {"python3": f'#!/bin/sh\nexec {real}/bin/python3 "$@"\n'})
+        (folder / "python3").chmod(0o755)
+    for folder in (real / "bin", folders[-1]):
+        _add_prefix_script(folder, "pip", real / "bin/python3")
+
+    prefix = project.output("pip", venv / "bin", *folders)
+
+    assert Path(prefix).parent == worktree_files.folder(project.worktree)
+
+
+def test_a_manager_of_other_environments_runs_in_its_own(project):
+    base, links = make_venv(project.top / "miniforge", project.checkout), project.top / "links"
+    names = ("conda", "conda-env", "mamba", "pipx")
+    links.mkdir()
+    for name in names:
+        _add_prefix_script(base / "bin", name, base / "bin/python")
+        (links / name).symlink_to(base / "bin" / name)
+
+    for folder in (base / "bin", links):
+        assert project.output(";".join(names), folder).split() == [str(base)] * len(names)
+
+
+async def test_the_untracked_files_that_variables_name_are_copied(project):
+    checkout, worktree = project.checkout, project.worktree
+    names = ("deploy_key", "kube/config", "large", "tool", "app.jar", "out", "node_modules/ca.pem")
+    write(checkout, dict.fromkeys(names, "mine"))
+    write(project.top / "side", {"ca.pem": "side's"})
+    (checkout / "deploy_key").chmod(0o600)
+    (checkout / "tool").chmod(0o755)
+    os.truncate(checkout / "large", 100 * MIB)
+    (worktree / "backend.py").unlink()
+    given = {"OUT": f"{checkout}/out"}
+    inherited = {
+        "GIT_SSH_COMMAND": f"ssh -i {checkout}/deploy_key",
+        "KUBECONFIG": f"/nowhere:{project.top}/link/kube/config",
+        "SSL_CERT_FILE": f"{project.top}/side/ca.pem",
+        "CLASSPATH": f"{checkout}/app.jar",
+        "OTHERS": ":".join(
+            f"{checkout}/{name}" for name in ("large", "tool", "backend.py", "node_modules/ca.pem")
+        ),
+    }
+    work = Work(task_pb2.Task(worktree=str(worktree), env=given), checkout)
+
+    await copies.copy_in(Git(checkout, inherited | given), work, [])
+
+    assert copies.copied(worktree) == {"deploy_key", "kube/config", "ca.pem"}
+    assert Path(project.variables(inherited)["SSL_CERT_FILE"]).read_text() == "side's"
+    assert (worktree / "deploy_key").stat().st_mode & 0o777 == 0o600
 
 
 def test_programs_that_are_linked_from_elsewhere_run_the_worktrees_code(project):
@@ -256,3 +324,20 @@ async def test_the_peak_has_the_set_up_and_the_check_with_the_waiting_agent(stac
 
     least, most = (160, 220) if command == "check" else (100, 160)
     assert least * MIB <= task.peak_memory_bytes < most * MIB
+
+
+async def test_a_push_with_a_hook_keeps_the_users_ssh_command(stack, reviewer, tmp_path):
+    repo = stack.make_repository({".gitignore": "ssh\n"})
+    origin = add_origin(repo, tmp_path / "origin.git")
+    git(repo, "remote", "set-url", "origin", f"forge:{origin}")
+    write(repo, {"ssh": '#!/bin/sh\nexec /bin/sh -c "$2"\n'})  # It stays on this machine.
+    (repo / "ssh").chmod(0o755)
+    add_hook(repo, "pre-push", "true")
+    task = await reviewer.done("touch new.txt")
+    inherited = {"GIT_SSH_COMMAND": f"{repo}/ssh", "GIT_SSH_VARIANT": "simple"}
+    repos = stack.runner._context.repos
+    repos._inherited = {**repos._inherited, **inherited}
+
+    await pre_push.push(repos, Work(task, repo))
+
+    assert task.branch in branches(origin)

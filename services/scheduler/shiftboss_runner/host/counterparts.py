@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from shiftboss_runner.host import layouts
@@ -32,6 +33,14 @@ class Counterparts:
         """Translate a variable's value: a path, a list of them, or a text that has some."""
         translated = os.pathsep.join(map(self.of, value.split(os.pathsep)))
         return _EMBEDDED.sub(lambda match: self.of(match[0]), translated)
+
+    def replaced_in(self, value: str) -> Iterator[tuple[Path, Path]]:
+        """Yield the checkout and the relative path of each path that `in_value` replaces."""
+        for path in (*value.split(os.pathsep), *_EMBEDDED.findall(value)):
+            if self.of(path) != path:
+                for form in (Path(os.path.normpath(path)), Path(os.path.realpath(path))):
+                    if top := self._checkout_of(form):
+                        yield top, form.relative_to(top)
 
     def is_in_dotfiles(self, path: str) -> bool:
         """Return whether a path is in a checkout that is, or holds, the user's home directory."""

@@ -12,7 +12,16 @@ from shiftboss_common.git import worktree_settings
 from shiftboss_common.git.run import REDIRECTIONS
 from shiftboss_common.home import TOKEN_VARIABLES
 from shiftboss_common.text.plain import encodable, listing
-from shiftboss_runner.host import layouts, opencode, ports, projects, search_paths, worktree_files
+from shiftboss_common.text.units import MIB
+from shiftboss_runner.host import (
+    interpreters,
+    layouts,
+    opencode,
+    ports,
+    projects,
+    search_paths,
+    worktree_files,
+)
 from shiftboss_runner.host.counterparts import Counterparts
 from shiftboss_runner.host.profiles import API_KEYS, Profile, level_of
 from shiftboss_runner.keeper.contract import RUN_VARIABLE
@@ -43,6 +52,9 @@ _USERS_OWN = (
     *("HOME", "SHELL", "TMPDIR", "XDG_", "SSH_", "GNUPGHOME", "GIT_CONFIG_GLOBAL", "SHIFTBOSS_"),
     *("XAUTHORITY", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "GH_CONFIG_DIR"),
 )
+# Left to set-up or the build, as a copy of what these name would be the checkout's code.
+_NOT_SUPPLIED = {"PATH", *_SHELL_STATE, *_CODE_LOCATIONS} - {"GOWORK"}
+_MAX_SUPPLIED_BYTES = 10 * MIB
 _FIND_ON_PATH = b"#!/usr/bin/env "
 
 
@@ -106,6 +118,20 @@ def variables(
     return found
 
 
+def named_files(assignment: Assignment, inherited: Mapping[str, str]) -> dict[Path, set[str]]:
+    """Return, by checkout, the files such as keys whose paths `variables` moves to the worktree."""
+    counterparts = _counterparts(assignment, inherited)
+    found: dict[Path, set[str]] = {}
+    for name, value in inherited.items():
+        if not (
+            name in _NOT_SUPPLIED or name in assignment.task.env or name.startswith(_USERS_OWN)
+        ):
+            for top, path in counterparts.replaced_in(value):
+                if _is_small_data(top, path):
+                    found.setdefault(top, set()).add(str(path))
+    return found
+
+
 def advice(assignment: Assignment, inherited: Mapping[str, str]) -> str:
     """Return what a failed command may have lacked in its worktree, and the way out, or ""."""
     if not assignment.task.worktree:
@@ -161,6 +187,16 @@ def _in_worktree(
         found["VIRTUAL_ENV"] = active
     own = {"PATH": path, _PROJECT_VARIABLE: str(layouts.checkout(_project(assignment)))}
     return ports.variables(ports.recorded(counterparts.worktree)) | found | own
+
+
+def _is_small_data(top: Path, path: Path) -> bool:
+    """Return whether a file is small and readable, and no program or part of a package."""
+    file = top / path
+    if not os.access(file, os.R_OK) or os.access(file, os.X_OK) or not file.is_file():
+        return False
+    in_environment = any(interpreters.is_environment(top / up) for up in path.parents[:-1])
+    is_installed = in_environment or "node_modules" in path.parts
+    return not is_installed and file.stat().st_size <= _MAX_SUPPLIED_BYTES
 
 
 def _project(assignment: Assignment) -> Path:

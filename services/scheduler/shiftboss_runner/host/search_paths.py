@@ -7,7 +7,9 @@ shims and an overlay, which `prepare` makes, and which is searched first.
 import contextlib
 import hashlib
 import os
+import re
 import shlex
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -21,6 +23,8 @@ _PYTHON_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.t
 # pip starts a script like this if the interpreter's path does not fit in a first line.
 _INDIRECT_SHEBANG = b"#!/bin/sh\n'''exec' "
 _HEAD_BYTES = 512
+# These manage other environments, which they locate by their own Python or link to it.
+_MANAGERS = re.compile(r"conda(-.+)?|mamba|pipx")
 
 
 def translated(path: str, counterparts: Counterparts) -> str:
@@ -65,13 +69,19 @@ def prepare(variables: Mapping[str, str], counterparts: Counterparts, directory:
         for depth in ("", "*/")
         for name in _PYTHON_MANIFESTS
     )
-    is_first = True
+    # An environment may have no pip, as uv's do, and then a later Python's is run.
+    path = os.pathsep.join(map(str, folders))
+    with_pip = {
+        Path(pip).parent for name in ("pip", "pip3") if (pip := shutil.which(name, path=path))
+    }
+    has_base = False
     for folder in dict.fromkeys(folders):
         is_environment = interpreters.is_environment(folder.parent)
         if (is_environment or is_python_project) and (python := fronts.interpreter(folder)):
-            if is_environment or is_first or overlays.leads_to_checkout(python, counterparts):
+            is_used = is_environment or not has_base or folder in with_pip
+            if is_used or overlays.leads_to_checkout(python, counterparts):
                 fronts.add_overlay(folder, python, folders)
-            is_first = False
+            has_base |= not is_environment
     for folder in folders:
         if str(folder) not in _SYSTEM and counterparts.of(str(folder)) == str(folder):
             fronts.add_shims_for_links(folder)
@@ -96,7 +106,7 @@ class _Fronts:
             # A version manager's folder of shims stands for folders that are not on the PATH.
             place = source if source in on_path else folder
             for program in _programs(source):
-                if _is_script_of(program, python.executable.parent):
+                if _belongs_in_overlay(program, python.executable.parent):
                     self._shim(place, program.name, own, program)
         leaves_path = self._counterparts.of(str(folder)) != str(folder)
         if leaves_path and interpreters.is_environment(folder.parent):
@@ -107,7 +117,7 @@ class _Fronts:
         """Redirect the programs that `ln -s`, `npm link` or `pipx install -e` put in a folder."""
         for link in _programs(folder, links_only=True):
             target = link.resolve()
-            if _is_script_of(target, target.parent) and (
+            if _belongs_in_overlay(target, target.parent) and (
                 python := self._tool_python(target.parent)
             ):
                 self._shim(folder, link.name, python, target)
@@ -169,6 +179,10 @@ def _programs(folder: Path, *, links_only: bool = False) -> Iterator[Path]:
         entries = [one.path for one in listing if one.is_symlink() or not links_only]
     runnable = (path for path in entries if os.access(path, os.X_OK))
     return map(Path, filter(os.path.isfile, runnable))
+
+
+def _belongs_in_overlay(program: Path, folder: Path) -> bool:
+    return not _MANAGERS.fullmatch(program.name) and _is_script_of(program, folder)
 
 
 def _is_script_of(program: Path, folder: Path) -> bool:

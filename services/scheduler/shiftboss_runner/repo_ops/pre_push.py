@@ -30,6 +30,11 @@ from shiftboss_runner.repos.work import Work
 
 _QUOTED_CHARACTERS = 1500
 _SET_BY_US = (worktree_settings.VARIABLE, "LC_ALL")  # For the push, and not for the hook.
+# How the user reaches and logs in to origin, which a hook that uploads LFS files needs too.
+_LOG_IN = (
+    *("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_PROXY_", "GIT_CONFIG_VALUE_", "GIT_CONFIG_SYSTEM"),
+    *("SSL_CERT_", "CURL_CA_BUNDLE", "NETRC", "GCM_", "KRB5"),
+)
 # Git gives a hook in a linked worktree GIT_DIR, and a test suite that makes scratch repositories
 # then changes the user's instead.
 _WRAPPER = """#!/bin/sh
@@ -100,6 +105,7 @@ async def _as_in_a_run(git: Git, work: Work) -> Git:
     assignment = Assignment(task=work.task, repository=str(work.repository))
     await asyncio.to_thread(environment.prepare, assignment, git.env)
     env = environment.variables(assignment, git.env, directory=work.task.worktree)
+    env |= {name: value for name, value in git.env.items() if name.startswith(_LOG_IN)}
     return Git(git.directory, env, inherits=False)
 
 

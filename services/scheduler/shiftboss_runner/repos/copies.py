@@ -1,4 +1,4 @@
-"""Copies untracked files into a worktree: agents' local settings, and the project's `copy` list."""
+"""Copies untracked files into a worktree: agents' settings, `copy`, and what variables name."""
 
 import asyncio
 import filecmp
@@ -7,9 +7,10 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.host import layouts
+from shiftboss_runner.host import environment, layouts
 from shiftboss_runner.repos import hook_files, provenance, worktrees
 from shiftboss_runner.repos.work import Work
 
@@ -41,11 +42,15 @@ async def copy_in(git: Git, work: Work, patterns: Sequence[str]) -> None:
     """Copy only the files that the worktree lacks, so that the task's changes are kept."""
     worktree = Path(work.task.worktree)
     patterns = [*patterns, *await hook_files.patterns(git.at(work.checkout))]
-    if wanted := await asyncio.to_thread(_wanted, work, patterns):
-        # Skip tracked files: if the worktree lacks one, the task's branch does not have it.
-        for checkout in (git.at(work.checkout), git.at(worktree)):
-            wanted -= set((await checkout("ls-files", "-z")).fields)
-        await asyncio.to_thread(_copy, work.checkout, worktree, wanted)
+    assignment = Assignment(task=work.task, repository=str(work.repository))
+    named = await asyncio.to_thread(environment.named_files, assignment, git.env)
+    listed = await asyncio.to_thread(_wanted, work, patterns)
+    for source, paths in (*named.items(), (work.checkout, listed)):
+        if wanted := await asyncio.to_thread(_lacking, worktree, paths):
+            # Skip tracked files: if the worktree lacks one, the task's branch does not have it.
+            for checkout in (git.at(source), git.at(worktree)):
+                wanted -= set((await checkout("ls-files", "-z")).fields)
+            await asyncio.to_thread(_copy, source, worktree, wanted)
 
 
 async def all_of(git: Git, patterns: Sequence[str]) -> set[str]:
@@ -93,7 +98,14 @@ def _wanted(work: Work, patterns: Sequence[str]) -> set[str]:
         str(path)
         for path in _matches(project, settings, patterns)
         if not (project / path).is_relative_to(worktree.parents[1])
-        and not os.path.lexists(worktree / path)
+    }
+
+
+def _lacking(worktree: Path, paths: set[str]) -> set[str]:
+    return {
+        path
+        for path in paths
+        if not os.path.lexists(worktree / path)
         and (worktree / path).parent.resolve() == (worktree / path).parent
     }
 
