@@ -98,6 +98,7 @@ def test_it_keeps_a_follow_up_that_ran_on_another_machine_too(boss, file, tmp_pa
     assert {path.name for path in repo.glob("[ab]*")} == {"a", "a2", "b", "b2", "b3"}
 
 
+@pytest.mark.slow
 def test_the_release_catches_up_and_set_up_runs_again_before_a_run_or_a_teardown(boss, new, file):  # noqa: F811
     boss.environment |= ISOLATED
     settings = 'set_up = "echo made >tool"\nteardown = "cat tool"\ncopy = [".env"]'

@@ -71,6 +71,7 @@ def test_both_come_back_on_their_ports_and_the_tasks_go_on(boss):
     assert_all_down(boss)
 
 
+@pytest.mark.slow
 def test_a_server_that_cannot_start_is_reported_once_and_down_ends_the_tries(boss):
     targets = target(boss) + target(boss, "other", 'events = ["failed"]')
     boss.configure(targets)

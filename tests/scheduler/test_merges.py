@@ -380,8 +380,9 @@ async def test_a_landing_outlasts_its_caller_and_a_restart_and_spares_a_revived_
     await finish(rig, 2)
     repo.holds = {"LAND_MERGES"}
     await enqueue(rig, "1", "2")
+    await in_state(rig, "1", "LANDING")
     calling = merge(rig, "1")
-    await eventually(lambda: rig.runner.ops)
+    await eventually(lambda: any(op.checked_tree for op in rig.runner.ops))
     calling.cancel()
     await rig.send("2", "one more thing")
     await rig.restart_scheduler()

@@ -14,7 +14,7 @@ from shiftboss_runner.repo_ops.merges import checkouts, entries, history, steps
 from shiftboss_runner.repo_ops.merges.entries import Entry, Tip
 from shiftboss_runner.repo_ops.merges.overwrites import UserFiles
 from shiftboss_runner.repo_ops.merges.signing import Committer
-from shiftboss_runner.repos import base_settings, branch_status
+from shiftboss_runner.repos import base_settings, branch_status, folded_facts
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 
@@ -149,6 +149,7 @@ async def _keep_in_diff(entry: Entry, revert: Landing) -> list[str]:
     orders = [f"update {refs}foreign/{revert.after} {revert.after}"]
     if revert.start != work.start_commit:
         orders.append(f"update {refs}foreign/{revert.start} {revert.start}")
+        await folded_facts.unfold(entry.git, entry.work)
         if (await Facts.read(entry.git, entry.work)).start == work.start_commit:
             orders.append(f"update {refs}start {revert.start}")
     return orders
