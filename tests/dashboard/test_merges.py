@@ -81,6 +81,7 @@ def test_work_that_changes_under_an_open_diff_is_refused(crew, visitors, reposit
     assert (repository / "unseen.txt").read_text() == "late\n"
 
 
+@pytest.mark.slow
 def test_a_failed_check_is_shown_with_its_way_out(crew, visitors, repository):
     id = finished(crew, repository, "edit broken.txt yes")
     set_check(repository, f"if [ -e broken.txt ]; then echo '{TAG}{'W' * 200}'; exit 1; fi")

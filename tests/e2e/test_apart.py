@@ -118,6 +118,7 @@ def stop_chat_midway(boss, http, number):
         ),
     ],
 )
+@pytest.mark.slow
 def test_the_journey_with_every_part_apart(boss, addressed, stop_signal):
     lines = (
         f'{part} = "127.0.0.1:{port}"'

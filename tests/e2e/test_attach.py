@@ -171,6 +171,7 @@ def test_a_person_gets_the_worktrees_environment_and_the_checkouts_agent(
         assert terminal.status() == 0
 
 
+@pytest.mark.slow
 def test_giving_up_the_wait_lets_the_turn_go_on_and_a_failure_still_detaches(boss):
     id = begun(boss, "wait never")
     with Terminal(boss, id, "--after-turn") as terminal:
@@ -238,6 +239,7 @@ def test_what_was_said_before_a_kill_is_added_by_the_next_import_and_only_once(b
     assert hit["conversationId"] == f"task-{id}"
 
 
+@pytest.mark.slow
 def test_what_cannot_work_is_refused_before_anything_is_paused(boss):
     tasks = {agent: begun(boss, "wait never", agent) for agent in ("claude", "gemini", "other")}
 

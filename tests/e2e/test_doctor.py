@@ -37,6 +37,7 @@ def test_each_fault_comes_with_what_mends_it(boss):
     assert all("`" in line for line in mends)
 
 
+@pytest.mark.slow
 def test_a_broken_config_is_one_fault_among_the_other_checks(boss):
     boss.configure("[agent.mine]")
 
@@ -46,6 +47,7 @@ def test_a_broken_config_is_one_fault_among_the_other_checks(boss):
     assert found["git", "installed"]["state"] == "ok"
 
 
+@pytest.mark.slow
 def test_one_agent_is_enough_and_git_says_who_commits(boss):
     boss.configure(agent("mine", scripted_agent.command()))
     boss.environment |= {"GIT_AUTHOR_NAME": "Ada", "GIT_AUTHOR_EMAIL": "ada@example.com"}
@@ -94,6 +96,7 @@ def test_a_git_that_cannot_merge_is_a_fault(boss, version):
     assert found["state"] == "fault" and "merging needs 2.38 or later" in found["detail"]
 
 
+@pytest.mark.slow
 def test_agents_that_cannot_work_are_told_apart(boss):
     boss.environment["OPENAI_API_KEY"] = KEY
     (boss.bin / "garbled").write_bytes(b"\0\1")
@@ -115,6 +118,7 @@ def test_agents_that_cannot_work_are_told_apart(boss):
 
 
 @pytest.mark.parametrize("end", ["timeout", "signal"])
+@pytest.mark.slow
 def test_an_agent_that_hangs_leaves_no_process(boss, end):
     started = boss.work / "started"
     boss.configure(

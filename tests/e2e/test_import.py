@@ -74,6 +74,7 @@ def test_neither_end_loads_the_storage_library(module):
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_conversation_is_imported_anew_before_it_is_carried_on(boss):
     boss.configure(f"[agents.claude]\ncommand = {json.dumps(scripted_agent.command())}")
     boss("down")

@@ -117,6 +117,7 @@ def test_a_new_runner_is_not_handed_queued_tasks_only_to_end_them(boss):
     boss.up()("wait", queued)
 
 
+@pytest.mark.slow
 def test_up_starts_the_half_that_died_and_runs_go_on(boss):
     boss.up()
     before = boss.endpoints

@@ -183,6 +183,7 @@ def test_an_orchestrator_gets_a_goal_and_a_rule(reader):
     assert hits(reader, "five bugs")
 
 
+@pytest.mark.slow
 def test_a_backup_and_a_restart_leave_a_task_running(reader):
     reader.up()("run", "-a", "shell", "sleep 600")
     reader.wait_for(1, state="TASK_STATE_RUNNING")
@@ -195,6 +196,7 @@ def test_a_backup_and_a_restart_leave_a_task_running(reader):
     assert reader.task(1)["state"] == "TASK_STATE_RUNNING"
 
 
+@pytest.mark.slow
 def test_a_laptop_joins(reader, tmp_path):
     up, invite, join = block("shiftboss up -d --listen")
     laptop = Instance(tmp_path / "laptop")

@@ -137,6 +137,7 @@ def answers(boss, secret):
 
 
 @pytest.mark.parametrize("apart", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_no_token_comes_back_unnamed(boss, new, file, apart):  # noqa: F811
     def issue(instance, title):
         with instance.http() as http:

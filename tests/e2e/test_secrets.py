@@ -208,6 +208,7 @@ def test_what_a_git_hook_prints(boss, tmp_path):
     assert_nothing_leaked(boss, id)
 
 
+@pytest.mark.slow
 def test_scripts_commits_and_pull_requests(boss, tmp_path):
     settings = "set_up = 'echo set up $DEPLOY'\nteardown = 'echo torn $APIKEY; exit 1'\n"
     repository = make_repository(tmp_path / "app", {".shiftboss.toml": settings})

@@ -51,6 +51,7 @@ def queue(boss, script, *flags):
     return boss("run", "-a", "owl", "--memory", "20M", *flags, script).stdout.strip()
 
 
+@pytest.mark.slow
 def test_a_night_ends_with_few_questions_and_every_task_done(boss):
     ids = boss("run", "--from", "-", input=NIGHT).stdout.split()
     first, second, sly, unattended, limited = ids
