@@ -212,6 +212,7 @@ class ListCardsRequest(_message.Message):
     CHRONIC_FIELD_NUMBER: _builtins.int
     NEWEST_FIRST_FIELD_NUMBER: _builtins.int
     SHOW_ARCHIVED_FIELD_NUMBER: _builtins.int
+    UNFINISHED_FIRST_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """How many to return: 100 if unset, 1,000 at most."""
     page_token: _builtins.str
@@ -226,6 +227,8 @@ class ListCardsRequest(_message.Message):
     """Reverses the order."""
     show_archived: _builtins.bool
     """Lists the cards of archived tasks too."""
+    unfinished_first: _builtins.bool
+    """Lists the cards of unfinished tasks before the others."""
     def __init__(
         self,
         *,
@@ -236,10 +239,11 @@ class ListCardsRequest(_message.Message):
         chronic: _builtins.bool = ...,
         newest_first: _builtins.bool = ...,
         show_archived: _builtins.bool = ...,
+        unfinished_first: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chronic", b"chronic", "column", b"column", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "show_archived", b"show_archived", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chronic", b"chronic", "column", b"column", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "show_archived", b"show_archived", "unfinished_first", b"unfinished_first", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -229,9 +229,11 @@ class TaskDiff(_message.Message):
     CHANGES_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
     PREDECESSORS_FIELD_NUMBER: _builtins.int
+    SPLIT_FILE_FIELD_NUMBER: _builtins.int
     patch: _builtins.str
     """Up to 1 MiB of git's unified diff. Joined in order, the pages are all of it. Binary files are
-    only named, and bytes that are not UTF-8 are U+FFFD.
+    only named, and bytes that are not UTF-8 are U+FFFD. A page ends between two files, unless one
+    is too large for a page, and then between two lines, unless one of those is.
     """
     next_page_token: _builtins.str
     """Fetches the next page. Empty on the last one."""
@@ -247,6 +249,10 @@ class TaskDiff(_message.Message):
     def predecessors(self) -> _merge_pb2.Predecessors:
         """The tasks that a merge brings along, whose work is not in this diff. Only the first page has it."""
 
+    @_builtins.property
+    def split_file(self) -> _work_pb2.SplitFile:
+        """Set if the page's first file is too large for one page."""
+
     def __init__(
         self,
         *,
@@ -255,10 +261,11 @@ class TaskDiff(_message.Message):
         changes: _work_pb2.Changes | None = ...,
         commit: _builtins.str = ...,
         predecessors: _merge_pb2.Predecessors | None = ...,
+        split_file: _work_pb2.SplitFile | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "predecessors", b"predecessors"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "predecessors", b"predecessors", "split_file", b"split_file"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "commit", b"commit", "next_page_token", b"next_page_token", "patch", b"patch", "predecessors", b"predecessors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "commit", b"commit", "next_page_token", b"next_page_token", "patch", b"patch", "predecessors", b"predecessors", "split_file", b"split_file"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

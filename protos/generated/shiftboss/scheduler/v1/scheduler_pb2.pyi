@@ -65,6 +65,8 @@ class _TaskEventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskEve
     """It was deleted, and its earlier events are no longer sent. `task` has only its ids, its
     workspace and how it ended.
     """
+    TASK_EVENT_KIND_MERGE_REFUSED: _TaskEventKind.ValueType  # 15
+    """The merge queue refused it. A merge that someone cancels is UPDATED."""
 
 class TaskEventKind(_TaskEventKind, metaclass=_TaskEventKindEnumTypeWrapper):
     """What happened to a task. Later releases add kinds."""
@@ -101,6 +103,8 @@ TASK_EVENT_KIND_DELETED: TaskEventKind.ValueType  # 14
 """It was deleted, and its earlier events are no longer sent. `task` has only its ids, its
 workspace and how it ended.
 """
+TASK_EVENT_KIND_MERGE_REFUSED: TaskEventKind.ValueType  # 15
+"""The merge queue refused it. A merge that someone cancels is UPDATED."""
 Global___TaskEventKind: _TypeAlias = TaskEventKind  # noqa: Y015
 
 class _TaskAction:
@@ -223,6 +227,8 @@ class ListTasksRequest(_message.Message):
     TITLE_FIELD_NUMBER: _builtins.int
     TITLE_CONTAINS_FIELD_NUMBER: _builtins.int
     IDS_FIELD_NUMBER: _builtins.int
+    NEEDS_PERSON_FIELD_NUMBER: _builtins.int
+    SKIP_FIELD_NUMBER: _builtins.int
     SHOW_ORCHESTRATORS_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """How many to return: 100 if unset, 1,000 at most. A page of long tasks may hold fewer."""
@@ -248,6 +254,13 @@ class ListTasksRequest(_message.Message):
     """Lists only the tasks whose title contains this text, ignoring case. It cannot be combined with
     `by_rank`.
     """
+    needs_person: _builtins.bool
+    """Lists only the tasks that need a person: those that have an open request, have failed, have
+    work to review outside the merge queue, or cannot start until someone steps in, as after a
+    dependency that was cancelled. It cannot be combined with `by_rank`.
+    """
+    skip: _builtins.int
+    """With `by_rank`, how many tasks to skip at the front of the queue."""
     show_orchestrators: _builtins.bool
     """Lists the tasks of orchestrators too. Without it, only those that need a person are listed."""
     @_builtins.property
@@ -273,11 +286,13 @@ class ListTasksRequest(_message.Message):
         title: _builtins.str = ...,
         title_contains: _builtins.str = ...,
         ids: _abc.Iterable[_builtins.str] | None = ...,
+        needs_person: _builtins.bool = ...,
+        skip: _builtins.int = ...,
         show_orchestrators: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "by_rank", b"by_rank", "ids", b"ids", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "project", b"project", "show_archived", b"show_archived", "show_orchestrators", b"show_orchestrators", "states", b"states", "title", b"title", "title_contains", b"title_contains", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "by_rank", b"by_rank", "ids", b"ids", "needs_person", b"needs_person", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "project", b"project", "show_archived", b"show_archived", "show_orchestrators", b"show_orchestrators", "skip", b"skip", "states", b"states", "title", b"title", "title_contains", b"title_contains", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -201,6 +201,56 @@ class Changes(_message.Message):
 Global___Changes: _TypeAlias = Changes  # noqa: Y015
 
 @_typing.final
+class SplitFile(_message.Message):
+    """A file whose diff takes several pages, as one of those pages describes it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEADER_FIELD_NUMBER: _builtins.int
+    ADDED_LINES_FIELD_NUMBER: _builtins.int
+    REMOVED_LINES_FIELD_NUMBER: _builtins.int
+    PART_FIELD_NUMBER: _builtins.int
+    PART_COUNT_FIELD_NUMBER: _builtins.int
+    OLD_LINE_FIELD_NUMBER: _builtins.int
+    NEW_LINE_FIELD_NUMBER: _builtins.int
+    LINE_PREFIX_FIELD_NUMBER: _builtins.int
+    header: _builtins.str
+    """Git's header lines for the file, from "diff --git" up to its first hunk."""
+    added_lines: _builtins.int
+    """How many lines were added, on all pages together."""
+    removed_lines: _builtins.int
+    """How many lines were removed, on all pages together."""
+    part: _builtins.int
+    """Which of the file's pages this is, from 1."""
+    part_count: _builtins.int
+    """How many pages the file takes."""
+    old_line: _builtins.int
+    """After the first part: the number that the page's first whole line has in the old file."""
+    new_line: _builtins.int
+    """The same in the new file."""
+    line_prefix: _builtins.str
+    """If the page begins in the middle of a line: that line's first character, such as "+"."""
+    def __init__(
+        self,
+        *,
+        header: _builtins.str = ...,
+        added_lines: _builtins.int = ...,
+        removed_lines: _builtins.int = ...,
+        part: _builtins.int = ...,
+        part_count: _builtins.int = ...,
+        old_line: _builtins.int = ...,
+        new_line: _builtins.int = ...,
+        line_prefix: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_lines", b"added_lines", "header", b"header", "line_prefix", b"line_prefix", "new_line", b"new_line", "old_line", b"old_line", "part", b"part", "part_count", b"part_count", "removed_lines", b"removed_lines"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SplitFile: _TypeAlias = SplitFile  # noqa: Y015
+
+@_typing.final
 class CheckResult(_message.Message):
     """How a task's check last went."""
 

@@ -426,6 +426,7 @@ class RepoOpResult(_message.Message):
     BASE_TREE_FIELD_NUMBER: _builtins.int
     CHECK_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
+    SPLIT_FILE_FIELD_NUMBER: _builtins.int
     WHY_KEPT_FIELD_NUMBER: _builtins.int
     HAS_NEW_WORK_FIELD_NUMBER: _builtins.int
     REMOVED_BRANCH_FIELD_NUMBER: _builtins.int
@@ -483,6 +484,10 @@ class RepoOpResult(_message.Message):
         """
 
     @_builtins.property
+    def split_file(self) -> _work_pb2.SplitFile:
+        """For a page of a diff: set if its first file is too large for one page."""
+
+    @_builtins.property
     def stored(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.StoredItem]:
         """After taking stock: the tasks' folders and branches, and the refs that have not shrunk."""
 
@@ -511,6 +516,7 @@ class RepoOpResult(_message.Message):
         base_tree: _builtins.str = ...,
         check: _builtins.str = ...,
         steps: _abc.Iterable[Global___MergeStep] | None = ...,
+        split_file: _work_pb2.SplitFile | None = ...,
         why_kept: _builtins.str = ...,
         has_new_work: _builtins.bool = ...,
         removed_branch: _builtins.bool = ...,
@@ -518,9 +524,9 @@ class RepoOpResult(_message.Message):
         totals: _abc.Iterable[_storage_pb2.StoredItem] | None = ...,
         collected: _abc.Iterable[_storage_pb2.StoredItem] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "size", b"size"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "size", b"size", "split_file", b"split_file"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "base_tree", b"base_tree", "branch_status", b"branch_status", "check", b"check", "collected", b"collected", "commit", b"commit", "has_new_work", b"has_new_work", "id", b"id", "kept", b"kept", "late_paths", b"late_paths", "next_cursor", b"next_cursor", "patch", b"patch", "problem", b"problem", "problem_reason", b"problem_reason", "removed_branch", b"removed_branch", "size", b"size", "steps", b"steps", "stored", b"stored", "totals", b"totals", "why_kept", b"why_kept"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "base_tree", b"base_tree", "branch_status", b"branch_status", "check", b"check", "collected", b"collected", "commit", b"commit", "has_new_work", b"has_new_work", "id", b"id", "kept", b"kept", "late_paths", b"late_paths", "next_cursor", b"next_cursor", "patch", b"patch", "problem", b"problem", "problem_reason", b"problem_reason", "removed_branch", b"removed_branch", "size", b"size", "split_file", b"split_file", "steps", b"steps", "stored", b"stored", "totals", b"totals", "why_kept", b"why_kept"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
