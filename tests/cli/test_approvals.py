@@ -182,8 +182,8 @@ def test_disallow_takes_a_command_as_it_is_shown_and_refuses_an_unlisted_one(ter
     project = Project(id="1", allowed_commands=["make", "ls\nls\u200b"])
     terminal.start("project", "disallow", "ls <newline> ls<U+200B>")
     terminal.answer("OpenProject", project)
-    sent = terminal.answer("UpdateProject", project)
-    assert (sent.project.allowed_commands, terminal.result().exit_code) == (["make"], 0)
+    sent = terminal.answer("EditProjectLists", project)
+    assert (sent.remove.allowed_commands, terminal.result().exit_code) == (["ls\nls\u200b"], 0)
 
     terminal.start("project", "disallow", "make test")
     terminal.answer("OpenProject", project)

@@ -29,7 +29,7 @@ WHO_MAY_CALL = {
         IncludeFiles
         BatchCreateTasks BatchControlTasks RetryTask DenyTask DeleteMessage AttachTask DetachTask
         ArchiveTask UnarchiveTask DeleteTask GetTaskDeletion ReleaseQueue CollectGarbage
-        CreateWorkspace UpdateWorkspace DeleteWorkspace OpenProject UpdateProject
+        CreateWorkspace UpdateWorkspace DeleteWorkspace OpenProject UpdateProject EditProjectLists
         CreateRuleChallenge CreateRule UpdateRule DeleteRule
         StartOrchestrator UpdateOrchestrator StopOrchestrator""",
     "owner viewer": """

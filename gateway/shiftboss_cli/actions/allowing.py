@@ -1,11 +1,8 @@
 """`project allow` and `project disallow`."""
 
-from collections.abc import Iterable
-
 import click
-from google.protobuf.field_mask_pb2 import FieldMask
 
-from shiftboss.scheduler.v1.workspaces_pb2 import Project, UpdateProjectRequest
+from shiftboss.scheduler.v1.workspaces_pb2 import EditProjectListsRequest, ProjectLists
 from shiftboss_cli.actions.answering import answered_since, asking_tasks
 from shiftboss_cli.actions.projects import find_project, short_directory
 from shiftboss_cli.args.options import TEXT, F, pass_client, subcommand, wants_json
@@ -40,7 +37,8 @@ def allow(client: Client, words: tuple[str, ...], directory: str) -> None:
     """
     line, before = _line(words), find_project(client, directory)
     asking = asking_tasks(client, before.id)
-    after = _save(client, before, [*before.allowed_commands, line])
+    request = EditProjectListsRequest(id=before.id, add=ProjectLists(allowed_commands=[line]))
+    after = client.workspaces.EditProjectLists(request)
     if wants_json():
         print_json(after)
         return
@@ -48,6 +46,8 @@ def allow(client: Client, words: tuple[str, ...], directory: str) -> None:
         remark(f"Project {short_directory(after)} already allows that; nothing changed.")
         return
     remark(f"Project {short_directory(after)} now allows: {shown_command(line)}")
+    if "*" in line.removesuffix(" *"):
+        remark("Only a last word of * is a wildcard. Any other * matches a * and nothing else.")
     if released := answered_since(client, before.id, asking):
         remark(f"That answers {tasks_named([task.id for task in released])}.")
 
@@ -58,13 +58,14 @@ def allow(client: Client, words: tuple[str, ...], directory: str) -> None:
 def disallow(client: Client, words: tuple[str, ...], directory: str) -> None:
     """Take a command, as `project show` lists it, off the allowed ones."""
     line, before = _line(words), find_project(client, directory)
-    kept = [other for other in before.allowed_commands if line not in (other, shown_command(other))]
-    if len(kept) == len(before.allowed_commands):
+    named = [other for other in before.allowed_commands if line in (other, shown_command(other))]
+    if not named:
         raise NotFound(
             f'The list of project {short_directory(before)} does not hold "{on_one_line(line)}";'
             " `shiftboss project show` has what it does."
         )
-    after = _save(client, before, kept)
+    request = EditProjectListsRequest(id=before.id, remove=ProjectLists(allowed_commands=named))
+    after = client.workspaces.EditProjectLists(request)
     if wants_json():
         print_json(after)
     else:
@@ -75,12 +76,3 @@ def _line(words: tuple[str, ...]) -> str:
     if len(words) > 1:  # The shell may have expanded a * into file names.
         raise click.UsageError('Put the whole command in quotes, as in "pytest *".')
     return words[0].strip(" \t\n")
-
-
-def _save(client: Client, project: Project, commands: Iterable[str]) -> Project:
-    return client.workspaces.UpdateProject(
-        UpdateProjectRequest(
-            project=Project(id=project.id, allowed_commands=commands),
-            update_mask=FieldMask(paths=["allowed_commands"]),
-        )
-    )

@@ -47,3 +47,7 @@ class Unavailable(ShiftbossError):
 
 class AlreadyExists(ShiftbossError):
     status = "ALREADY_EXISTS"
+
+
+class Aborted(ShiftbossError):
+    status = "ABORTED"

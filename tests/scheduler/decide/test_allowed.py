@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from shiftboss_scheduler.decide.allowed import is_allowed
+from shiftboss_scheduler.decide.allowed import is_allowed, without_false_wildcard
 
 ALLOWED = ["npm test", "git diff *", "make a > log", "head *"]
 
@@ -68,3 +68,19 @@ def test_no_allowed_line_makes_a_real_shell_run_or_write_anything_else(tmp_path)
     )
     assert len(allowed) > 200
     assert (ran.stdout, list(tmp_path.iterdir())) == ("", [])
+
+
+@pytest.mark.parametrize(
+    ("entry", "meant"),
+    [
+        ("echo star*", "echo star *"),
+        ("npm run test:*", "npm run test *"),
+        ("git * main", "git *"),
+        ("git diff *", None),
+        ("rm -r build/*", None),
+        ("wc -l *.py", None),
+        ("git add 'src*'", None),
+    ],
+)
+def test_a_star_that_only_looks_like_a_wildcard_is_recognised(entry, meant):
+    assert without_false_wildcard(entry) == meant

@@ -21,7 +21,7 @@ def output_only(descriptor: Descriptor) -> list[str]:
 def masked_fields(sent: Message, mask: FieldMask) -> list[str]:
     """Return the fields to change. Output-only fields are ignored, as AIP-161 requires."""
     descriptor: Descriptor = sent.DESCRIPTOR  # type: ignore[assignment]
-    fixed = {"id", *output_only(descriptor)}
+    fixed = {"id", "etag", *output_only(descriptor)}
     writable = [field.name for field in descriptor.fields if field.name not in fixed]
     if mask.paths == ["*"]:
         return writable

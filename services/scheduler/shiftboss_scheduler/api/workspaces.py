@@ -9,6 +9,7 @@ from google.protobuf.empty_pb2 import Empty
 from shiftboss.scheduler.v1 import workspaces_pb2 as pb
 from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceServicer
 from shiftboss_common.rpc import requests
+from shiftboss_common.rpc.etags import with_etag
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_common.rpc.update_masks import masked_fields
 from shiftboss_scheduler.api.orchestrators import OrchestratorMethods
@@ -80,6 +81,14 @@ class WorkspacesServicer(OrchestratorMethods, RuleMethods, WorkspaceServiceServi
             lambda tx: projects.update_project(tx, request.project, names), _described
         )
 
+    async def EditProjectLists(
+        self, request: pb.EditProjectListsRequest, context: Context
+    ) -> pb.Project:
+        return await self._dispatcher.change_then(
+            once(lambda tx: projects.edit_lists(tx, request)),
+            lambda tx, _: _described(tx, workspaces.get_project(tx.db, request.id)),
+        )
+
 
 def _described(tx: Transaction, resource: Resource) -> Resource:
     return _counted(tx, [resource])[0]
@@ -94,6 +103,7 @@ def _counted(tx: Transaction, resources: Iterable[Resource]) -> list[Resource]:
         else:
             resource.running_count = world.running_in_workspace[resource.id]
             resource.unreviewed_count = unreviewed[resource.id]
+        with_etag(resource)
     return resources
 
 

@@ -8,13 +8,15 @@ from shiftboss.internal.runner.v1.runner_pb2 import Findings
 from shiftboss.scheduler.v1 import workspaces_pb2
 from shiftboss.scheduler.v1.agents_pb2 import Account
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_ARCHIVED, ListTasksRequest
-from shiftboss.scheduler.v1.workspaces_pb2 import Project, Workspace
+from shiftboss.scheduler.v1.workspaces_pb2 import EditProjectListsRequest, Project, Workspace
 from shiftboss_common.contracts.task_states import UNFINISHED
 from shiftboss_common.errors import AlreadyExists, FailedPrecondition, InvalidArgument
+from shiftboss_common.rpc.etags import check_etag
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import approvals, depots, saving
 from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.decide.allowed import without_false_wildcard
 from shiftboss_scheduler.decide.model import DEFAULT_WORKSPACE
 from shiftboss_scheduler.store import orchestrators, rules, tasks, workspaces
 from shiftboss_scheduler.validate import task_fields
@@ -43,6 +45,7 @@ def create_workspace(tx: Transaction, sent: Workspace) -> Workspace:
 
 def update_workspace(tx: Transaction, sent: Workspace, names: Collection[str]) -> Workspace:
     workspace = workspaces.get_workspace(tx.db, sent.id)
+    check_etag(sent.etag, workspace, f"Workspace {workspace.id}")
     copy_fields(sent, workspace, names)
     check_limit(workspace)
     workspaces.save_workspace(tx.db, workspace)
@@ -121,6 +124,8 @@ def _take_findings(project: Project, findings: Findings) -> None:
 
 def update_project(tx: Transaction, sent: Project, names: Collection[str]) -> Project:
     project = workspaces.get_project(tx.db, sent.id)
+    check_etag(sent.etag, project, f"Project {project.directory}")
+    earlier_commands = set(project.allowed_commands)
     copy_fields(sent, project, names)
     check_limit(project)
     project.needs[:] = task_fields.checked_needs(project.needs)
@@ -128,9 +133,32 @@ def update_project(tx: Transaction, sent: Project, names: Collection[str]) -> Pr
     task_fields.check_branch_name("base", project.base)
     task_fields.check_check(project.check)
     project.allowed_commands[:] = task_fields.checked_commands(project.allowed_commands)
+    for line in project.allowed_commands:
+        if line not in earlier_commands:
+            _check_wildcards(line)
     _save_project(tx, project)
     approvals.grant_what_is_allowed(tx, project)
     return project
+
+
+def edit_lists(tx: Transaction, request: EditProjectListsRequest) -> Project:
+    project = workspaces.get_project(tx.db, request.id)
+    names = [field.name for field in request.add.DESCRIPTOR.fields]
+    for name in names:
+        entries, removed = getattr(project, name), set(getattr(request.remove, name))
+        kept = [entry for entry in entries if entry not in removed]
+        entries[:] = dict.fromkeys([*kept, *getattr(request.add, name)])
+    return update_project(tx, project, names)
+
+
+def _check_wildcards(line: str) -> None:
+    if meant := without_false_wildcard(line):
+        raise InvalidArgument(
+            f'The * in "{one_line(line, 70)}" would match only a * itself. It stands for further'
+            f' arguments only as the last word, as in "{one_line(meant, 70)}". To allow exactly'
+            " this line, approve it always when an agent asks.",
+            reason="NOT_A_WILDCARD",
+        )
 
 
 def _save_project(tx: Transaction, project: Project) -> None:

@@ -28,6 +28,24 @@ def is_plain(line: str) -> bool:
     return len(_commands(line)) == 1
 
 
+def without_false_wildcard(line: str) -> str | None:
+    """Return the probable meaning of an entry whose * looks like a wildcard but is none, or None.
+
+    That is a * that ends the last word, as in "npm run test*", or that is a word before the last.
+    A file pattern such as "*.py" or "build/*" is what an agent would write, so it is left alone.
+    """
+    if not is_plain(line):
+        return None
+    [words] = _commands(line)
+    if "*" in words[:-1]:
+        fixed = words[: words.index("*")] or ["PROGRAM"]
+    elif re.search(r"[^/.*]\*+$", words[-1]):
+        fixed = [*words[:-1], words[-1].rstrip("*:")]
+    else:
+        return None
+    return " ".join(fixed) + ANY_ARGUMENTS
+
+
 def _commands(line: str) -> list[list[str]]:
     """Return each command's words with their quotes, or [] if the line has other shell syntax."""
     commands: list[list[str]] = [[]]

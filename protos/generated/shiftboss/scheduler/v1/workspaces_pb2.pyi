@@ -55,6 +55,7 @@ class Workspace(_message.Message):
     RUNNING_COUNT_FIELD_NUMBER: _builtins.int
     MAX_UNREVIEWED_FIELD_NUMBER: _builtins.int
     UNREVIEWED_COUNT_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Its name: up to 63 lower-case letters, digits and dashes, starting with a letter."""
     max_running: _builtins.int
@@ -67,6 +68,8 @@ class Workspace(_message.Message):
     """
     unreviewed_count: _builtins.int
     """How many of its finished tasks are unreviewed."""
+    etag: _builtins.str
+    """A checksum of the fields that can be set. An update that has a stale one is ABORTED."""
     def __init__(
         self,
         *,
@@ -75,10 +78,11 @@ class Workspace(_message.Message):
         running_count: _builtins.int = ...,
         max_unreviewed: _builtins.int | None = ...,
         unreviewed_count: _builtins.int = ...,
+        etag: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_running", b"_max_running", "_max_unreviewed", b"_max_unreviewed", "max_running", b"max_running", "max_unreviewed", b"max_unreviewed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_running", b"_max_running", "_max_unreviewed", b"_max_unreviewed", "id", b"id", "max_running", b"max_running", "max_unreviewed", b"max_unreviewed", "running_count", b"running_count", "unreviewed_count", b"unreviewed_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_running", b"_max_running", "_max_unreviewed", b"_max_unreviewed", "etag", b"etag", "id", b"id", "max_running", b"max_running", "max_unreviewed", b"max_unreviewed", "running_count", b"running_count", "unreviewed_count", b"unreviewed_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_running: _TypeAlias = _typing.Literal["max_running"]  # noqa: Y015
     _WhichOneofArgType__max_running: _TypeAlias = _typing.Literal["_max_running", b"_max_running"]  # noqa: Y015
@@ -113,6 +117,7 @@ class Project(_message.Message):
     FILE_MAX_CHECK_RETRIES_FIELD_NUMBER: _builtins.int
     REPOSITORY_FIELD_NUMBER: _builtins.int
     MACHINE_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A short number."""
     directory: _builtins.str
@@ -139,6 +144,8 @@ class Project(_message.Message):
     """Whether it is a git repository."""
     machine: _builtins.str
     """The machine that has `directory`. Empty is the server's own."""
+    etag: _builtins.str
+    """A checksum of the fields that can be set. An update that has a stale one is ABORTED."""
     @_builtins.property
     def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Capabilities that all its tasks need, set by hand. If there are any, `file_needs` is ignored."""
@@ -172,10 +179,11 @@ class Project(_message.Message):
         file_max_check_retries: _builtins.int | None = ...,
         repository: _builtins.bool = ...,
         machine: _builtins.str = ...,
+        etag: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_file_max_check_retries", b"_file_max_check_retries", "_max_running", b"_max_running", "file_max_check_retries", b"file_max_check_retries", "max_running", b"max_running"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_file_max_check_retries", b"_file_max_check_retries", "_max_running", b"_max_running", "allowed_commands", b"allowed_commands", "base", b"base", "check", b"check", "directory", b"directory", "file_base", b"file_base", "file_check", b"file_check", "file_max_check_retries", b"file_max_check_retries", "file_needs", b"file_needs", "id", b"id", "machine", b"machine", "max_running", b"max_running", "needs", b"needs", "needs_source", b"needs_source", "repository", b"repository", "running_count", b"running_count", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_file_max_check_retries", b"_file_max_check_retries", "_max_running", b"_max_running", "allowed_commands", b"allowed_commands", "base", b"base", "check", b"check", "directory", b"directory", "etag", b"etag", "file_base", b"file_base", "file_check", b"file_check", "file_max_check_retries", b"file_max_check_retries", "file_needs", b"file_needs", "id", b"id", "machine", b"machine", "max_running", b"max_running", "needs", b"needs", "needs_source", b"needs_source", "repository", b"repository", "running_count", b"running_count", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__file_max_check_retries: _TypeAlias = _typing.Literal["file_max_check_retries"]  # noqa: Y015
     _WhichOneofArgType__file_max_check_retries: _TypeAlias = _typing.Literal["_file_max_check_retries", b"_file_max_check_retries"]  # noqa: Y015
@@ -187,6 +195,30 @@ class Project(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_running) -> _WhichOneofReturnType__max_running | None: ...
 
 Global___Project: _TypeAlias = Project  # noqa: Y015
+
+@_typing.final
+class ProjectLists(_message.Message):
+    """Entries of a project's lists. Each field has the name of its list in Project."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOWED_COMMANDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def allowed_commands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Command lines."""
+
+    def __init__(
+        self,
+        *,
+        allowed_commands: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_commands", b"allowed_commands"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProjectLists: _TypeAlias = ProjectLists  # noqa: Y015
 
 @_typing.final
 class CreateWorkspaceRequest(_message.Message):
@@ -471,3 +503,37 @@ class UpdateProjectRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UpdateProjectRequest: _TypeAlias = UpdateProjectRequest  # noqa: Y015
+
+@_typing.final
+class EditProjectListsRequest(_message.Message):
+    """The request of EditProjectLists."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    ADD_FIELD_NUMBER: _builtins.int
+    REMOVE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The project's id."""
+    @_builtins.property
+    def add(self) -> Global___ProjectLists:
+        """What to add at the end of each list, unless the list has it."""
+
+    @_builtins.property
+    def remove(self) -> Global___ProjectLists:
+        """What to remove first. An entry that the list lacks is ignored."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        add: Global___ProjectLists | None = ...,
+        remove: Global___ProjectLists | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add", b"add", "remove", b"remove"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add", b"add", "id", b"id", "remove", b"remove"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EditProjectListsRequest: _TypeAlias = EditProjectListsRequest  # noqa: Y015

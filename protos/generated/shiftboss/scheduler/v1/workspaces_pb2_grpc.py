@@ -83,6 +83,11 @@ class WorkspaceServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_workspaces__pb2.UpdateProjectRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_workspaces__pb2.Project.FromString,
                 _registered_method=True)
+        self.EditProjectLists = channel.unary_unary(
+                '/shiftboss.scheduler.v1.WorkspaceService/EditProjectLists',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_workspaces__pb2.EditProjectListsRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_workspaces__pb2.Project.FromString,
+                _registered_method=True)
         self.ListRules = channel.unary_unary(
                 '/shiftboss.scheduler.v1.WorkspaceService/ListRules',
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_rule__pb2.ListRulesRequest.SerializeToString,
@@ -204,6 +209,14 @@ class WorkspaceServiceServicer:
     def UpdateProject(self, request, context):
         """Changes a project. Lowering its limit ends nothing; allowing a command grants the requests
         for it that wait.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EditProjectLists(self, request, context):
+        """Adds entries to a project's lists and removes others, in one change. Unlike UpdateProject, it
+        keeps the entries that it does not name, whoever added them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -333,6 +346,11 @@ def add_WorkspaceServiceServicer_to_server(servicer, server):
             'UpdateProject': grpc.unary_unary_rpc_method_handler(
                     servicer.UpdateProject,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_workspaces__pb2.UpdateProjectRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_workspaces__pb2.Project.SerializeToString,
+            ),
+            'EditProjectLists': grpc.unary_unary_rpc_method_handler(
+                    servicer.EditProjectLists,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_workspaces__pb2.EditProjectListsRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_workspaces__pb2.Project.SerializeToString,
             ),
             'ListRules': grpc.unary_unary_rpc_method_handler(
@@ -634,6 +652,33 @@ class WorkspaceService:
             target,
             '/shiftboss.scheduler.v1.WorkspaceService/UpdateProject',
             shiftboss_dot_scheduler_dot_v1_dot_workspaces__pb2.UpdateProjectRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_workspaces__pb2.Project.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EditProjectLists(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.WorkspaceService/EditProjectLists',
+            shiftboss_dot_scheduler_dot_v1_dot_workspaces__pb2.EditProjectListsRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_workspaces__pb2.Project.FromString,
             options,
             channel_credentials,

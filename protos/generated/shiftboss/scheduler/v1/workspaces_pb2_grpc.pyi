@@ -58,6 +58,10 @@ class WorkspaceServiceStub:
     """Changes a project. Lowering its limit ends nothing; allowing a command grants the requests
     for it that wait.
     """
+    EditProjectLists: _grpc.UnaryUnaryMultiCallable[_workspaces_pb2.EditProjectListsRequest, _workspaces_pb2.Project]
+    """Adds entries to a project's lists and removes others, in one change. Unlike UpdateProject, it
+    keeps the entries that it does not name, whoever added them.
+    """
     ListRules: _grpc.UnaryUnaryMultiCallable[_rule_pb2.ListRulesRequest, _rule_pb2.ListRulesResponse]
     """Lists a workspace's standing rules."""
     WatchRules: _grpc.UnaryStreamMultiCallable[_rule_pb2.WatchRulesRequest, _rule_pb2.WatchRulesResponse]
@@ -109,6 +113,10 @@ class WorkspaceServiceAsyncStub(WorkspaceServiceStub):
     UpdateProject: _aio.UnaryUnaryMultiCallable[_workspaces_pb2.UpdateProjectRequest, _workspaces_pb2.Project]  # type: ignore[assignment]
     """Changes a project. Lowering its limit ends nothing; allowing a command grants the requests
     for it that wait.
+    """
+    EditProjectLists: _aio.UnaryUnaryMultiCallable[_workspaces_pb2.EditProjectListsRequest, _workspaces_pb2.Project]  # type: ignore[assignment]
+    """Adds entries to a project's lists and removes others, in one change. Unlike UpdateProject, it
+    keeps the entries that it does not name, whoever added them.
     """
     ListRules: _aio.UnaryUnaryMultiCallable[_rule_pb2.ListRulesRequest, _rule_pb2.ListRulesResponse]  # type: ignore[assignment]
     """Lists a workspace's standing rules."""
@@ -212,6 +220,16 @@ class WorkspaceServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_workspaces_pb2.Project, _abc.Awaitable[_workspaces_pb2.Project]]:
         """Changes a project. Lowering its limit ends nothing; allowing a command grants the requests
         for it that wait.
+        """
+
+    @_abc_1.abstractmethod
+    def EditProjectLists(
+        self,
+        request: _workspaces_pb2.EditProjectListsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_workspaces_pb2.Project, _abc.Awaitable[_workspaces_pb2.Project]]:
+        """Adds entries to a project's lists and removes others, in one change. Unlike UpdateProject, it
+        keeps the entries that it does not name, whoever added them.
         """
 
     @_abc_1.abstractmethod
