@@ -42,6 +42,11 @@ class AccessServicer(PasskeyMethods, access_pb2_grpc.AccessServiceServicer):
             next_page_token=write_page_token([last], _LIST) if last else "",
         )
 
+    async def RenameToken(
+        self, request: access_pb2.RenameTokenRequest, context: Context
+    ) -> access_pb2.Token:
+        return _to_proto(await self._tokens.rename(request.id, request.title))
+
     async def RevokeToken(
         self, request: access_pb2.RevokeTokenRequest, context: Context
     ) -> access_pb2.Token:

@@ -68,6 +68,12 @@ def is_device(db: Connection, token_id: str) -> bool:
     return bool(db.scalar(select(col(TokenRow.device)).where(col(TokenRow.id) == token_id)))
 
 
+def rename(db: Connection, token_id: str, title: str) -> TokenRow | None:
+    named = col(TokenRow.id) == token_id
+    db.execute(update(TokenRow).where(named).values(title=title))
+    return next(iter(_rows(db, named, 1)), None)
+
+
 def revoke(db: Connection, token_id: str, now: int) -> TokenRow | None:
     named = col(TokenRow.id) == token_id
     db.execute(

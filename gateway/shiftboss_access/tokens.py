@@ -50,6 +50,13 @@ def new_token(role: int, title: str, now: datetime) -> TokenRow:
     return TokenRow(id=new_id(), role=role, title=checked_title(title), create_time=to_micros(now))
 
 
+def _not_found(token_id: str) -> NotFound:
+    return NotFound(
+        f'No token has the id "{one_line(token_id, 20)}"; `shiftboss token list` shows the ids.',
+        reason="TOKEN_NOT_FOUND",
+    )
+
+
 class Tokens:
     def __init__(self, database: Database, signer: Signer, clock: Clock) -> None:
         self._database = database
@@ -72,6 +79,13 @@ class Tokens:
         rows = await self._database.read(lambda db: store.page(db, after_seq, size + 1))
         return rows[:size], rows[size - 1].seq if len(rows) > size else None
 
+    async def rename(self, token_id: str, title: str) -> TokenRow:
+        checked_title(title)
+        token = await self._database.write(lambda db: store.rename(db, token_id, title))
+        if token is None:
+            raise _not_found(token_id)
+        return token
+
     async def revoke_for(self, caller: Caller, token_id: str) -> TokenRow:
         """Revoke a token on a caller's behalf.
 
@@ -90,11 +104,7 @@ class Tokens:
         now = to_micros(self._clock.now())
         token = await self._database.write(lambda db: store.revoke(db, token_id, now))
         if token is None:
-            raise NotFound(
-                f'No token has the id "{one_line(token_id, 20)}";'
-                " `shiftboss token list` shows the ids.",
-                reason="TOKEN_NOT_FOUND",
-            )
+            raise _not_found(token_id)
         assert token.revoke_revision is not None
         await self._until_sent(token.revoke_revision)
         return token

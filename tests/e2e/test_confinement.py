@@ -30,6 +30,7 @@ OUTSIDE = {
     "SendMessage": {"id": THEIRS, "text": "x"},
     "GetCard": {"task": THEIRS},
     "UpdateCard": {"card": {"task": THEIRS, "column": "COLUMN_NEXT"}},
+    "EditBlockers": {"task": THEIRS, "add": ["x"]},
     "ListItems": {"conversation_id": f"task-{THEIRS}"},
     "GetItem": {"conversation_id": f"task-{THEIRS}", "id": "prompt"},
     "SearchItems": {"query": "needle", "conversation_id": f"task-{THEIRS}"},

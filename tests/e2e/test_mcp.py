@@ -83,8 +83,8 @@ def test_tasks_are_queued_and_steered_by_title(boss, tools, full):
     assert "paused by a person until" in tools("pause_task", task="build", duration="2h")
     assert "is resumed" in tools("resume_task", task="build")
     assert "its card is in later" in tools("update_card", task="ship", column="later")
-    assert 'blocked by <data>"keys"' in tools("update_card", task="ship", blockers=["keys"])
-    assert "has no blocker" in tools("update_card", task="ship", blockers=[])
+    assert 'blocked by <data>"keys"' in tools("update_card", task="ship", add_blockers=["keys"])
+    assert "has no blocker" in tools("update_card", task="ship", remove_blockers=["Keys"])
 
     read = tools("read_task", task="ship")
     for words in (str(boss.work), "moved it from next to later", 'set <data>"keys"', "cleared"):

@@ -21,6 +21,7 @@ from tests.support.checks import PATIENCE_SECONDS, wait_until
 # Written out, and not read from the contracts, so that a change of roles must be made twice.
 WHO_MAY_CALL = {
     "owner": """
+        RenameToken
         CreateToken ListTokens CreateLoginCode CreateInvitation ListPasskeys BeginPasskey
         CreatePasskey DeletePasskey CreatePasskeyChallenge CreatePasskeyGrant
         DeleteConversation UpdateImportSettings UpdateDesktop UpdateDesktopSettings
@@ -47,7 +48,7 @@ WHO_MAY_CALL = {
     "owner viewer orchestrator": "ListItems GetItem SearchItems GetCard ListMachines",
     "owner orchestrator": """
         CreateTask UpdateTask CancelTask PauseTask ResumeTask MoveTask ApproveTask SendMessage
-        UpdateCard SelectTasks""",
+        UpdateCard EditBlockers SelectTasks""",
     "owner service": """
         WatchRevocations RevokeMachine CreateDesktop StartDesktop StopDesktop DeleteDesktop""",
     "owner machine": "GetSources CommitBatch AwaitIndex WriteVisit",

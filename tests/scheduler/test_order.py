@@ -169,7 +169,7 @@ async def test_an_edit_that_changes_nothing_makes_no_event(rig):
         ("1", {"prompt": "other"}, "FAILED_PRECONDITION", "is starting, so its prompt"),
         ("2", {"prompt": ""}, "INVALID_ARGUMENT", "empty"),
         ("2", {"after": ["3"]}, "INVALID_ARGUMENT", "task 2 after task 3 after task 2"),
-        ("2", {"max_retries": -1}, "INVALID_ARGUMENT", "max_retries"),
+        ("2", {"max_retries": -1}, "INVALID_ARGUMENT", "number of retries"),
         ("2", {"memory_bytes": -1}, "INVALID_ARGUMENT", "memory_bytes"),
         ("2", {"timeout": {"seconds": -1}}, "INVALID_ARGUMENT", "timeout"),
         ("2", {"needs": ["two words"]}, "INVALID_ARGUMENT", "needs"),

@@ -1,6 +1,7 @@
 """The options that narrow `find` and `conversation list` to some conversations."""
 
 import contextlib
+import os
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
@@ -40,7 +41,9 @@ def _ago(value: str) -> datetime:
     return datetime.now(UTC) - parse_duration(value)
 
 
-def _absolute(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+def _project(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+    if value and "/" not in value and not os.path.lexists(value):
+        return TEXT.convert(value, param, ctx)  # A folder's name, as lists show it.
     # The directory need not exist: it may have been deleted, or be on another machine.
     return TEXT.convert(str(Path(value).resolve()), param, ctx) if value else None
 
@@ -51,8 +54,8 @@ def conversation_filters(function: F) -> F:
         click.option(
             "--project",
             "directory",
-            metavar="DIR",
-            callback=_absolute,
+            metavar="DIR|NAME",
+            callback=_project,
             help="Only conversations held in this directory or below it.",
         ),
         click.option("-a", "--agent", type=TEXT, metavar="NAME", help="Only with this agent."),

@@ -43,6 +43,7 @@ _CHECKS = {
     "Account": "account",
     "AgentSettings": "settings",
     "Card": "board",
+    "EditBlockers": "board show {request.task}",
     "Machine": "machines",
     "Workspace": "workspace list",
     "Project": "project list",

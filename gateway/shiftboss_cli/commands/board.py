@@ -5,6 +5,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1.board_pb2 import (
     Card,
+    EditBlockersRequest,
     GetCardRequest,
     ListCardsRequest,
     UpdateCardRequest,
@@ -53,8 +54,10 @@ def move(client: Client, id: str, column: str) -> None:
 def block(client: Client, id: str, blockers: tuple[str, ...], replace: bool) -> None:
     """Add blockers to a card. A queued task that has one does not start."""
     added = [read_flag("BLOCKER", _blocker, text) for text in blockers]
-    kept = [] if replace else _card(client, id).blockers
-    _change(client, id, blockers=[*kept, *added])
+    if replace:
+        _change(client, id, blockers=added)
+    else:
+        _report(client, client.board.EditBlockers(EditBlockersRequest(task=id, add=added)))
 
 
 @subcommand("unblock", "shiftboss board unblock 7")
@@ -64,12 +67,13 @@ def block(client: Client, id: str, blockers: tuple[str, ...], replace: bool) -> 
 def unblock(client: Client, id: str, blockers: tuple[str, ...]) -> None:
     """Remove these blockers from a card, or all of them."""
     card = _card(client, id)
-    left = {text.casefold(): text for text in card.blockers} if blockers else {}
-    for key, text in {text.strip().casefold(): text for text in blockers}.items():
-        if left.pop(key, None) is None:
+    present = {text.casefold() for text in card.blockers}
+    for text in blockers:
+        if text.strip().casefold() not in present:
             has = blocked_by(card.blockers) or "not blocked"
             raise NotFound(f'Task {card.task} has no blocker "{text}"; it is {has}.')
-    _change(client, id, blockers=list(left.values()))
+    request = EditBlockersRequest(task=id, remove=blockers or card.blockers)
+    _report(client, client.board.EditBlockers(request))
 
 
 @subcommand("show", "shiftboss board show 7")
@@ -132,7 +136,10 @@ def _blocker(value: object) -> str:
 
 def _change(client: Client, id: str, news: str = "", **fields: Any) -> None:
     request = UpdateCardRequest(card=Card(task=id, **fields), update_mask=FieldMask(paths=fields))
-    card = client.board.UpdateCard(request)
+    _report(client, client.board.UpdateCard(request), news)
+
+
+def _report(client: Client, card: Card, news: str = "") -> None:
     if wants_json():
         print_json(card)
         return

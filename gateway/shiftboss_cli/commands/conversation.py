@@ -21,6 +21,9 @@ _WIDE_COLUMNS = 130
 
 
 @subcommand("list", _LIST_EXAMPLE)
+@click.option(
+    "--title", "title_contains", type=TEXT, metavar="TEXT", help="Only with this in the title."
+)
 @conversation_filters
 @click.option(
     "--limit",

@@ -69,7 +69,9 @@ def command(
         raise click.UsageError("Say what to change, such as --prompt, --priority or --clear at.")
     before = get_task(client, id)
     sent = nested(fields, before.desktop_options)
-    request = UpdateTaskRequest(task=Task(id=id, **sent), update_mask=FieldMask(paths=sent))
+    # The desktop's options are sent whole, with those that were just read.
+    edited = Task(id=id, etag=before.etag if "desktop_options" in sent else "", **sent)
+    request = UpdateTaskRequest(task=edited, update_mask=FieldMask(paths=sent))
     task = client.scheduler.UpdateTask(request)
     if wants_json():
         print_json(task)

@@ -10,7 +10,7 @@ from pydantic import Field
 from shiftboss.access.v1.roles_pb2 import ROLE_ORCHESTRATOR
 from shiftboss.scheduler.v1 import scheduler_pb2 as pb
 from shiftboss.scheduler.v1 import task_pb2
-from shiftboss.scheduler.v1.board_pb2 import Card, UpdateCardRequest
+from shiftboss.scheduler.v1.board_pb2 import Card, EditBlockersRequest, UpdateCardRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.submission import single_request
 from shiftboss_cli.actions.tasks import get_task
@@ -182,24 +182,34 @@ class ControlTools:
         self,
         task: TaskName,
         column: Literal["now", "next", "later", "future", "awaiting", "done"] | None = None,
-        blockers: Annotated[
-            list[str] | None, Field(description="All that stands in its way. [] clears them.")
+        add_blockers: Annotated[
+            list[str] | None, Field(description="What stands in its way.")
+        ] = None,
+        remove_blockers: Annotated[
+            list[str] | None, Field(description="Blockers that are resolved, by their text.")
         ] = None,
     ) -> str:
-        """Move a task's card on the board, or replace its blockers.
+        """Move a task's card on the board, or add or remove blockers.
 
         A queued task starts only while its card is in now or next, and has no blocker.
         """
-        changed: Fields = {} if blockers is None else {"blockers": blockers}
-        if column:
-            changed["column"] = values.column(column)
-        if not changed:
+        if not (column or add_blockers or remove_blockers):
             raise InvalidArgument("Nothing was done; give a column, blockers, or both.")
-        id = named_task(self._client, task).id
-        request = UpdateCardRequest(
-            card=Card(task=id, **changed), update_mask=FieldMask(paths=changed)
-        )
-        card = self._client.board.UpdateCard(request)
+        id, board = named_task(self._client, task).id, self._client.board
+        edit = EditBlockersRequest(task=id, add=add_blockers, remove=remove_blockers)
+        steps: list[Callable[[], Card]] = []
+        if add_blockers or remove_blockers:
+            steps.append(lambda: board.EditBlockers(edit))
+        if column:
+            move = UpdateCardRequest(
+                card=Card(task=id, column=values.column(column)),
+                update_mask=FieldMask(paths=["column"]),
+            )
+            # What holds the task back comes first, so that it cannot start between the steps.
+            steps.insert(
+                len(steps) if column in ("now", "next") else 0, lambda: board.UpdateCard(move)
+            )
+        *_, card = (step() for step in steps)
         try:
             task_text = self._describe(get_task(self._client, id))
         except OutcomeUnknown:  # Only this read failed; the card was changed.

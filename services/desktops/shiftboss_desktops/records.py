@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from shiftboss.desktops.v1 import desktops_pb2 as pb
+from shiftboss_common.rpc.etags import with_etag
 from shiftboss_common.times import to_micros, to_timestamp
 from shiftboss_desktops.providers.contract import Screen, Spec
 
@@ -104,4 +105,4 @@ def to_proto(record: Record, position: int = 0) -> pb.Desktop:
     if screen := record.screen:
         desktop.vnc_port = screen.vnc_port
         desktop.display, desktop.xauthority = screen.display, screen.xauthority
-    return desktop
+    return with_etag(desktop)

@@ -14,7 +14,7 @@ MAX_COMMAND_CHARACTERS = 16_000
 
 _ROWS = """
     SELECT items.key, items.id, seq, kind, items.create_time, body,
-        conversations.id, title, task, directory
+        conversations.id, title, task, directory, agent
     FROM json_each(?) CROSS JOIN items ON items.key = value
     CROSS JOIN conversations ON conversations.key = conversation"""
 
@@ -27,7 +27,7 @@ def hits_for(
 ) -> Iterator[Hit]:
     hits, query, commands_only = {}, request.query, request.commands_only
     for row in sql.execute(_ROWS, (json.dumps(keys),)):
-        key, id, seq, kind, micros, body, owner, title, task, directory = row
+        key, id, seq, kind, micros, body, owner, title, task, directory, agent = row
         item = body_of(body)
         text = command_of(item) if commands_only else readable_text(item)
         hit = hits[key] = Hit(
@@ -40,6 +40,8 @@ def hits_for(
             conversation_title=title,
             task=task,
             undone=item.undone,
+            agent=agent,
+            conversation_directory=directory,
         )
         hit.create_time.FromMicroseconds(micros)
         if commands_only:

@@ -1,5 +1,7 @@
 """Reads conversations without their items: one by its id, or a list."""
 
+import re
+
 from sqlalchemy import Connection, bindparam, func, select, text, tuple_
 
 from shiftboss.chat.v1.chat_pb2 import (
@@ -9,6 +11,7 @@ from shiftboss.chat.v1.chat_pb2 import (
 )
 from shiftboss_chat.store.deletion import IS_PRESENT
 from shiftboss_chat.store.filters import conversation_filter, time_range
+from shiftboss_chat.store.matching import check_query
 from shiftboss_chat.store.pages import fill_page
 from shiftboss_chat.store.rows import conversation_from, item_from, require_conversation
 from shiftboss_chat.store.tables import IS_ASSISTANT, conversations, items
@@ -41,7 +44,7 @@ def list_conversations(
     size = page_size(request.page_size)
     conditions, values = conversation_filter(request)
     start, end = time_range(request)
-    scope = (values, start, end, request.id_prefix)
+    scope = (values, start, end, request.id_prefix, request.title_contains)
     # Keys start at 1, so the first page is what began before the end of the range.
     time, key = read_page_token(request.page_token, (int, int), scope) or (end, 0)
     statement = _NEWEST.where(
@@ -51,6 +54,11 @@ def list_conversations(
     )
     if request.id_prefix:
         statement = statement.where(func.instr(conversations.c.id, request.id_prefix) == 1)
+    if request.title_contains:
+        check_query(request.title_contains)
+        # SQLite's own comparisons ignore the case of ASCII letters only.
+        pattern = f"(?i){re.escape(request.title_contains)}"
+        statement = statement.where(conversations.c.title.regexp_match(pattern))
     rows = db.execute(statement.limit(size + 1), values).all()
     page = fill_page(map(conversation_from, rows[:size]))
     response = ListConversationsResponse(conversations=page)

@@ -18,13 +18,21 @@ def conversation_filter(request: Request) -> tuple[list[str], Values]:
         for name in ("agent", "machine", "workspace")
         if (value := getattr(request, name))
     }
-    conditions = [f"{name} = :{name}" for name in values]
+    conditions = [f"{name} = :{name} COLLATE NOCASE" for name in values]
     if request.directory:
-        if not posixpath.isabs(request.directory):
-            raise InvalidArgument("The directory is relative; give its absolute path.")
-        values["top"] = posixpath.normpath(request.directory).rstrip("/") + "/"
-        conditions.append("instr(directory || '/', :top) = 1 AND directory != ''")
+        condition, values["top"] = _directory_filter(request.directory)
+        conditions.append(condition)
     return conditions, values
+
+
+def _directory_filter(given: str) -> tuple[str, str]:
+    # Each machine has its own home folder, so ~/app is looked for under any parent, as app is.
+    path = posixpath.normpath(given.removeprefix("~/"))
+    if posixpath.isabs(path):
+        return "instr(directory || '/', :top) = 1 AND directory != ''", path.rstrip("/") + "/"
+    if path.partition("/")[0] in (".", "..", "~"):
+        raise InvalidArgument("The directory is relative; give its name or its absolute path.")
+    return "instr(lower(directory) || '/', lower(:top)) > 0", f"/{path}/"
 
 
 def time_range(request: Request) -> tuple[int, int]:

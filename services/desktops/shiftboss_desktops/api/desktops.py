@@ -19,6 +19,7 @@ from shiftboss_common.errors import (
     InvalidArgument,
     ResourceExhausted,
 )
+from shiftboss_common.rpc.etags import check_etag, with_etag
 from shiftboss_common.rpc.requests import read_page_token, write_page_token
 from shiftboss_desktops.api import validation
 from shiftboss_desktops.lifecycle.skills import Skills
@@ -133,6 +134,7 @@ class Desktops:
         values = await self._validated(sent, names)
 
         def edit(db: Connection, record: Record, now: datetime) -> Record:
+            check_etag(sent.etag, to_proto(record), f"Desktop {record.name}")
             for name in ("name", "task"):
                 if name in names and getattr(sent, name) not in ("", getattr(record, name)):
                     raise InvalidArgument(f"A desktop's {name} cannot change; leave it out.")
@@ -183,11 +185,17 @@ class Desktops:
         return await self._write_and_reconcile(work)
 
     async def settings(self) -> DesktopSettings:
-        return await self._reconciler.current_settings()
+        return with_etag(await self._reconciler.current_settings())
 
-    async def set_limit(self, max_running: int | None) -> None:
+    async def set_limit(self, max_running: int | None, etag: str) -> None:
         validation.check_limit(max_running or 0)
-        await self._write(lambda db: queries.set_max_running(db, max_running))
+
+        def work(db: Connection) -> None:
+            limit = queries.max_running(db, self._host.settings.max_running)
+            check_etag(etag, DesktopSettings(max_running=limit), "The limit on desktops")
+            queries.set_max_running(db, max_running)
+
+        await self._write(work)
 
     async def _validated(self, sent: Desktop, names: Collection[str]) -> dict[str, Any]:
         values = {field: read(sent) for name, (field, read) in _EDITABLE.items() if name in names}

@@ -100,7 +100,7 @@ class DesktopsServicer(DesktopServiceServicer):
         sent = request.desktop_settings
         if "max_running" in masked_fields(sent, request.update_mask):
             await self._desktops.set_limit(
-                sent.max_running if sent.HasField("max_running") else None
+                sent.max_running if sent.HasField("max_running") else None, sent.etag
             )
         return await self._desktops.settings()
 

@@ -44,7 +44,7 @@ def skills_of(sent: Desktop) -> tuple[str, ...]:
 
 def check_limit(max_running: int) -> None:
     if not 0 <= max_running <= MAX_DESKTOPS:
-        raise InvalidArgument(f"max_running cannot be {max_running:,}; use 0 to {MAX_DESKTOPS:,}.")
+        raise InvalidArgument(f"The limit cannot be {max_running:,}; use 0 to {MAX_DESKTOPS:,}.")
 
 
 def _pixels(side: str, pixels: int, minimum: int, maximum: int) -> int:

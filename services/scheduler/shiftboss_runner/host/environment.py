@@ -63,7 +63,7 @@ def search_path(task: Task, inherited: Mapping[str, str]) -> str:
 
 
 def working_directory(directory: str) -> str:
-    path = Path(directory or Path.home())
+    path = Path(directory or "~").expanduser()
     if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on some errors.
         problem = "is not a directory" if os.path.lexists(path) else "does not exist"
         raise FailedPrecondition(f"{path} {problem}; give the task a directory that exists.")

@@ -3,6 +3,7 @@
 from shiftboss.scheduler.v1 import agents_pb2 as pb
 from shiftboss.scheduler.v1.agents_pb2_grpc import AgentServiceServicer
 from shiftboss_common.rpc import requests
+from shiftboss_common.rpc.etags import with_etag
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_common.rpc.update_masks import masked_fields
 from shiftboss_scheduler.change import agents
@@ -55,7 +56,7 @@ class AgentsServicer(AgentServiceServicer):
     async def GetAgentSettings(
         self, request: pb.GetAgentSettingsRequest, context: Context
     ) -> pb.AgentSettings:
-        return await self._dispatcher.read(lambda tx: accounts.settings(tx.db))
+        return await self._dispatcher.read(lambda tx: with_etag(accounts.settings(tx.db)))
 
     async def UpdateAgentSettings(
         self, request: pb.UpdateAgentSettingsRequest, context: Context

@@ -2,6 +2,7 @@
 
 from shiftboss.scheduler.v1 import board_pb2 as pb
 from shiftboss.scheduler.v1.board_pb2_grpc import BoardServiceServicer
+from shiftboss_common.rpc.etags import with_etag
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_scheduler.change import cards
 from shiftboss_scheduler.change.callers import current_actor
@@ -15,18 +16,28 @@ class BoardServicer(BoardServiceServicer):
         self._dispatcher = dispatcher
 
     async def GetCard(self, request: pb.GetCardRequest, context: Context) -> pb.Card:
-        return await self._dispatcher.read(lambda tx: board.whole_card(tx, request.task))
+        return await self._dispatcher.read(lambda tx: with_etag(board.whole_card(tx, request.task)))
 
     async def ListCards(
         self, request: pb.ListCardsRequest, context: Context
     ) -> pb.ListCardsResponse:
-        return await self._dispatcher.read(lambda tx: board.page_of_cards(tx, request))
+        page = await self._dispatcher.read(lambda tx: board.page_of_cards(tx, request))
+        for card in page.cards:
+            with_etag(card)
+        return page
 
     async def UpdateCard(self, request: pb.UpdateCardRequest, context: Context) -> pb.Card:
         actor = current_actor()
         return await self._dispatcher.change_then(
             once(lambda tx: cards.update(tx, request, actor)),
-            lambda tx, _: board.whole_card(tx, request.card.task),
+            lambda tx, _: with_etag(board.whole_card(tx, request.card.task)),
+        )
+
+    async def EditBlockers(self, request: pb.EditBlockersRequest, context: Context) -> pb.Card:
+        actor = current_actor()
+        return await self._dispatcher.change_then(
+            once(lambda tx: cards.edit_blockers(tx, request, actor)),
+            lambda tx, _: with_etag(board.whole_card(tx, request.task)),
         )
 
     async def ListCardMoves(

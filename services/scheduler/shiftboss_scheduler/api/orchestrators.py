@@ -3,6 +3,7 @@
 from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1 import orchestrator_pb2 as pb
+from shiftboss_common.rpc.etags import with_etag
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_common.rpc.update_masks import masked_fields
 from shiftboss_scheduler.change.callers import current_actor
@@ -78,4 +79,4 @@ def _described(tx: Transaction, workspace: str) -> pb.Orchestrator:
     if orchestrator.task and not orchestrators.is_stopped(orchestrator):
         task = described(tx, orchestrator.task)
         orchestrator.state_message = task.wait_reason or task.end_reason
-    return orchestrator
+    return with_etag(orchestrator)

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from shiftboss.scheduler.v1.agents_pb2 import Account, AgentSettings
 from shiftboss_common.errors import InvalidArgument, NotFound
+from shiftboss_common.rpc.etags import check_etag, with_etag
 from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_scheduler.change import outages
 from shiftboss_scheduler.change.projects import check_limit
@@ -28,6 +29,7 @@ def described_accounts(tx: Transaction) -> dict[str, Account]:
     for id, account in described.items():
         account.agents[:] = sorted(agents[id])
         account.running_count = len(world.running_on_account(id))
+        with_etag(account)
     return described
 
 
@@ -42,6 +44,7 @@ def described_account(tx: Transaction, id: str) -> Account:
 
 def update_account(tx: Transaction, sent: Account, names: Collection[str]) -> None:
     account = accounts.get(tx.db, described_account(tx, sent.id).id)
+    check_etag(sent.etag, account, f"Account {account.id}")
     copy_fields(sent, account, names)
     check_limit(account)
     accounts.save(tx.db, account)
@@ -53,18 +56,21 @@ def resume_account(tx: Transaction, id: str) -> None:
 
 def update_settings(tx: Transaction, sent: AgentSettings, names: Collection[str]) -> AgentSettings:
     settings = accounts.settings(tx.db)
+    check_etag(sent.etag, settings, "The agents' settings")
     copy_fields(sent, settings, names)
-    for name in ("task_fresh_start_tokens", "orchestrator_fresh_start_tokens"):
-        tokens = getattr(settings, name)
+    for whose, tokens in (
+        ("A task's", settings.task_fresh_start_tokens),
+        ("An orchestrator's", settings.orchestrator_fresh_start_tokens),
+    ):
         if tokens and not _FEWEST_FRESH_START_TOKENS <= tokens <= _MOST_FRESH_START_TOKENS:
             raise InvalidArgument(
-                f"{name} must be 0 for off, or from {_FEWEST_FRESH_START_TOKENS:,} to"
-                f" {_MOST_FRESH_START_TOKENS:,}; nothing was changed."
+                f"{whose} fresh start takes {_FEWEST_FRESH_START_TOKENS:,} to"
+                f" {_MOST_FRESH_START_TOKENS:,} tokens, or 0 for never; nothing was changed."
             )
     if not (math.isfinite(cap := settings.daily_cost_cap_usd) and cap >= 0):
-        raise InvalidArgument("daily_cost_cap_usd must be 0 or more; leave it unset for no cap.")
+        raise InvalidArgument("The daily cost cap must be 0 or more; leave it unset for no cap.")
     accounts.save_settings(tx.db, settings)
     for run in runs.all_runs(tx.db):
         if not run.is_shell:
             tx.instruct(run)
-    return settings
+    return with_etag(settings)

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 
+from google.protobuf.field_mask_pb2 import FieldMask
+
 from shiftboss.scheduler.v1 import scheduler_pb2
-from shiftboss.scheduler.v1.board_pb2 import UpdateCardRequest
+from shiftboss.scheduler.v1.board_pb2 import Card, EditBlockersRequest, UpdateCardRequest
 from shiftboss.scheduler.v1.column_pb2 import Column
 from shiftboss.scheduler.v1.pause_pb2 import Actor
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import is_merge_check
 from shiftboss_common.errors import InvalidArgument, NotFound
+from shiftboss_common.rpc.etags import check_etag
 from shiftboss_common.rpc.update_masks import masked_fields
 from shiftboss_common.text.plain import listing, plain
 from shiftboss_scheduler.change import saving
@@ -36,6 +39,7 @@ def task_with_card(tx: Transaction, id: str) -> Task:
 def update(tx: Transaction, request: UpdateCardRequest, actor: Actor.ValueType) -> None:
     sent, names = request.card, masked_fields(request.card, request.update_mask)
     task = task_with_card(tx, sent.task)
+    check_etag(sent.etag, cards.get(tx.db, task.id), f"The card of task {task.id}")
     if "column" in names and not sent.column:
         raise InvalidArgument(f"A card needs a column; use {listing(Column.keys()[1:], 'or')}.")
     column = sent.column if "column" in names else task.column
@@ -44,6 +48,14 @@ def update(tx: Transaction, request: UpdateCardRequest, actor: Actor.ValueType) 
     moved = cards.move(tx.db, task, column, actor, tx.now)
     if cards.set_blockers(tx.db, task, blockers, actor, tx.now) or moved:
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+
+
+def edit_blockers(tx: Transaction, request: EditBlockersRequest, actor: Actor.ValueType) -> None:
+    removed = distinct_blockers(request.remove)
+    present = distinct_blockers(task_with_card(tx, request.task).blockers)
+    kept = [text for key, text in present.items() if key not in removed]
+    card = Card(task=request.task, blockers=[*kept, *request.add])
+    update(tx, UpdateCardRequest(card=card, update_mask=FieldMask(paths=["blockers"])), actor)
 
 
 def _checked(sent: Iterable[str]) -> list[str]:

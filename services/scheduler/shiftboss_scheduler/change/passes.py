@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import INTERVENTION_WAITS, QUOTA_WAITS, UNDER_WAY
+from shiftboss_common.rpc.etags import with_etag
 from shiftboss_scheduler.change import claims, pausing, placing, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.eviction import Eviction, Thaw, plan_eviction
@@ -94,7 +95,7 @@ def explained(tx: Transaction, found: Iterable[Stored]) -> list[Task]:
 
 
 def described(tx: Transaction, id: str) -> Task:
-    return explained(tx, [tasks.get_stored(tx.db, id)])[0]
+    return with_etag(explained(tx, [tasks.get_stored(tx.db, id)])[0])
 
 
 def _absence_under(tx: Transaction, task: Task) -> Wait | None:

@@ -173,4 +173,7 @@ def _save_project(tx: Transaction, project: Project) -> None:
 def check_limit(resource: Workspace | Project | Account) -> None:
     for name in ("max_running", "max_unreviewed"):
         if getattr(resource, name, 0) < 0:
-            raise InvalidArgument(f"{name} cannot be negative; leave it unset for no limit.")
+            raise InvalidArgument(
+                f"The limit on {name.removeprefix('max_')} tasks cannot be negative; leave it unset"
+                " for no limit."
+            )

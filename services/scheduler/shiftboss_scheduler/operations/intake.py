@@ -18,6 +18,7 @@ from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 from shiftboss_common.contracts.task_defaults import asks_for_branch, with_defaults
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
 from shiftboss_common.rpc import requests
+from shiftboss_common.rpc.etags import check_etag
 from shiftboss_common.rpc.update_masks import masked_fields
 from shiftboss_common.text.units import MIB, format_size
 from shiftboss_scheduler.change import admission, checkouts, membership, moves
@@ -130,10 +131,12 @@ class Intake:
             names |= {"desktop", "desktop_options"}
         if "agent" in names:
             names |= {"access", "fallback_agents"}  # Validation resolves these for the new agent.
-        return await self._dispatcher.change_then(
-            once(lambda tx: admission.edit(tx, id, validated, names)),
-            lambda tx, _: described(tx, id),
-        )
+
+        def edit(tx: Transaction) -> None:
+            check_etag(request.task.etag, tasks.get(tx.db, id), f"Task {id}")
+            admission.edit(tx, id, validated, names)
+
+        return await self._dispatcher.change_then(once(edit), lambda tx, _: described(tx, id))
 
     async def _admit(
         self,

@@ -143,6 +143,7 @@ _CALLS: dict[str, tuple[str, Callable[[Scope, Any, Any], None]]] = {
     "CreateTask": ("", _create),
     "UpdateTask": ("task.id", _update),
     "UpdateCard": ("card.task", _hold),
+    "EditBlockers": ("task", _hold),
     "CancelTask": ("id", _hold),
     "PauseTask": ("id", _hold),
     "ResumeTask": ("id", _drive),

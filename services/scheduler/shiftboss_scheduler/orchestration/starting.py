@@ -10,6 +10,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
+from shiftboss_common.rpc.etags import check_etag
 from shiftboss_common.text.masking import TOKENS_ONLY
 from shiftboss_common.times import from_timestamp, to_timestamp
 from shiftboss_scheduler.change import admission, follow_ups, lifecycle, projects, saving
@@ -43,6 +44,7 @@ def present(tx: Transaction, workspace: str) -> Orchestrator:
 
 def merged(before: Orchestrator, sent: Orchestrator, names: Collection[str]) -> Orchestrator:
     """Return the settings with the named ones changed, or say what is wrong with them."""
+    check_etag(sent.etag, before, f"The orchestrator of {before.workspace}")
     wanted = Orchestrator()
     wanted.CopyFrom(before)
     if "agent" in names and sent.agent != before.agent:
@@ -56,7 +58,7 @@ def merged(before: Orchestrator, sent: Orchestrator, names: Collection[str]) -> 
     if wanted.agent == SHELL:
         raise InvalidArgument("An orchestrator is a coding agent, and shell is none; choose one.")
     if not 0 <= wanted.max_starts_per_hour <= _MOST_STARTS_PER_HOUR:
-        raise InvalidArgument(f"max_starts_per_hour must be from 0 to {_MOST_STARTS_PER_HOUR:,}.")
+        raise InvalidArgument(f"The starts an hour must be from 0 to {_MOST_STARTS_PER_HOUR:,}.")
     if len(wanted.instructions) > _MAX_INSTRUCTIONS_CHARACTERS:
         raise InvalidArgument(
             f"The instructions are over {_MAX_INSTRUCTIONS_CHARACTERS:,} characters; put them in a"

@@ -61,7 +61,7 @@ class Preflight:
         branch = "" if sent.HasField("changes") and sent.id else task.branch
         if findings := await self._inspect_agent(task, home, task.agent, branch):
             task.directory, task.agent = findings.directory, findings.agent
-        elif not (task.directory and task.agent and (home or task.agent == SHELL)):
+        elif not (task.directory.startswith("/") and task.agent and (home or task.agent == SHELL)):
             raise self._no_runner(home, "the task's directory and agent")
         for agent in task.fallback_agents:
             await self._inspect_agent(task, home, agent)

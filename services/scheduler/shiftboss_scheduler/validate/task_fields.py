@@ -48,7 +48,7 @@ def validated_copy(sent: Task) -> Task:
     task = Task()
     task.CopyFrom(sent)
     task.DiscardUnknownFields()
-    for name in _OUTPUT_ONLY:
+    for name in (*_OUTPUT_ONLY, "etag"):
         task.ClearField(name)  # type: ignore[arg-type]
     _check_prompt(task)
     check_directory(task.directory)
@@ -57,7 +57,9 @@ def validated_copy(sent: Task) -> Task:
     _settle_agent_options(task)
     _settle_checkout(task)
     if task.desktop_options.ByteSize() > _MAX_DESKTOP_OPTIONS_BYTES:
-        raise InvalidArgument("desktop_options is over 8 KiB; name fewer packages and skills.")
+        raise InvalidArgument(
+            "The desktop's options are over 8 KiB; name fewer packages and skills."
+        )
     task.desktop |= task.HasField("desktop_options")
     task.priority = task.priority or task_pb2.PRIORITY_NORMAL
     task.needs[:] = checked_needs(task.needs)
@@ -123,7 +125,7 @@ def _check_amounts(task: Task) -> None:
     if len(task.after) > _MAX_AFTER:
         raise InvalidArgument(f"after names more than {_MAX_AFTER} tasks; put a task in between.")
     if not 0 <= task.max_retries <= _MAX_RETRIES:
-        raise InvalidArgument(f"max_retries must be from 0 to {_MAX_RETRIES}.")
+        raise InvalidArgument(f"The number of retries must be from 0 to {_MAX_RETRIES}.")
     for name in ("memory_bytes", "memory_limit_bytes"):
         if not 0 <= getattr(task, name) <= _MAX_MEMORY_BYTES:
             raise InvalidArgument(f"{name} must be from 0 to {format_size(_MAX_MEMORY_BYTES)}.")
@@ -165,7 +167,9 @@ def _settle_agent_options(task: Task) -> None:
         return
     task.access = task.access or task_pb2.ACCESS_EDIT
     if len(others) > _MAX_FALLBACK_AGENTS or not {"", SHELL}.isdisjoint(others):
-        raise InvalidArgument(f"fallback_agents takes up to {_MAX_FALLBACK_AGENTS} coding agents.")
+        raise InvalidArgument(
+            f"A task can fall back on up to {_MAX_FALLBACK_AGENTS} coding agents."
+        )
     if others and (task.model or continues):
         raise InvalidArgument(
             "A model, or a conversation to carry on, belongs to one agent; name only that agent."
@@ -186,7 +190,7 @@ def _settle_checkout(task: Task) -> None:
     check_branch_name("branch", task.branch)
     check_check(task.check)
     if not 0 <= task.max_check_retries <= _MAX_CHECK_RETRIES:
-        raise InvalidArgument(f"max_check_retries must be from 0 to {_MAX_CHECK_RETRIES}.")
+        raise InvalidArgument(f"The check's retries must be from 0 to {_MAX_CHECK_RETRIES}.")
     if task.agent == SHELL and task.check:
         raise InvalidArgument("A shell task has no agent to mend a failed check; add it with &&.")
     if task.auto_merge and task.open_pull_request:
@@ -240,8 +244,10 @@ def check_directory(directory: str) -> None:
         raise InvalidArgument(
             f"The directory holds a NUL or is over {_MAX_PATH_BYTES:,} bytes; give a real path."
         )
-    if directory and not directory.startswith("/"):
-        raise InvalidArgument(f"The directory {directory} is relative; give its absolute path.")
+    if directory.partition("/")[0] not in ("", "~"):  # The runner knows its home folder.
+        raise InvalidArgument(
+            f"The directory {directory} is relative; give its absolute path, or start it with ~/."
+        )
 
 
 def _check_environment(env: Mapping[str, str], path: str) -> None:

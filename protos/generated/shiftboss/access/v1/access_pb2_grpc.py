@@ -47,6 +47,11 @@ class AccessServiceStub:
                 request_serializer=shiftboss_dot_access_dot_v1_dot_access__pb2.ListTokensRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_access_dot_v1_dot_access__pb2.ListTokensResponse.FromString,
                 _registered_method=True)
+        self.RenameToken = channel.unary_unary(
+                '/shiftboss.access.v1.AccessService/RenameToken',
+                request_serializer=shiftboss_dot_access_dot_v1_dot_access__pb2.RenameTokenRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_access_dot_v1_dot_access__pb2.Token.FromString,
+                _registered_method=True)
         self.RevokeToken = channel.unary_unary(
                 '/shiftboss.access.v1.AccessService/RevokeToken',
                 request_serializer=shiftboss_dot_access_dot_v1_dot_access__pb2.RevokeTokenRequest.SerializeToString,
@@ -112,6 +117,13 @@ class AccessServiceServicer:
 
     def ListTokens(self, request, context):
         """Lists the issued tokens, oldest first, without their secrets.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenameToken(self, request, context):
+        """Changes a token's title, so that devices can be told apart.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -201,6 +213,11 @@ def add_AccessServiceServicer_to_server(servicer, server):
                     servicer.ListTokens,
                     request_deserializer=shiftboss_dot_access_dot_v1_dot_access__pb2.ListTokensRequest.FromString,
                     response_serializer=shiftboss_dot_access_dot_v1_dot_access__pb2.ListTokensResponse.SerializeToString,
+            ),
+            'RenameToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenameToken,
+                    request_deserializer=shiftboss_dot_access_dot_v1_dot_access__pb2.RenameTokenRequest.FromString,
+                    response_serializer=shiftboss_dot_access_dot_v1_dot_access__pb2.Token.SerializeToString,
             ),
             'RevokeToken': grpc.unary_unary_rpc_method_handler(
                     servicer.RevokeToken,
@@ -308,6 +325,33 @@ class AccessService:
             '/shiftboss.access.v1.AccessService/ListTokens',
             shiftboss_dot_access_dot_v1_dot_access__pb2.ListTokensRequest.SerializeToString,
             shiftboss_dot_access_dot_v1_dot_access__pb2.ListTokensResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenameToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.access.v1.AccessService/RenameToken',
+            shiftboss_dot_access_dot_v1_dot_access__pb2.RenameTokenRequest.SerializeToString,
+            shiftboss_dot_access_dot_v1_dot_access__pb2.Token.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class AccessServiceStub:
     """Issues a token. Its secret is in this answer and is never shown again."""
     ListTokens: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]
     """Lists the issued tokens, oldest first, without their secrets."""
+    RenameToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.RenameTokenRequest, _access_pb2.Token]
+    """Changes a token's title, so that devices can be told apart."""
     RevokeToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.RevokeTokenRequest, _access_pb2.Token]
     """Revokes a token, which also ends its open streams. Revoking it again changes nothing.
     A viewer may only log out: revoke the token that it calls with, if that is a device's.
@@ -73,6 +75,8 @@ class AccessServiceAsyncStub(AccessServiceStub):
     """Issues a token. Its secret is in this answer and is never shown again."""
     ListTokens: _aio.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]  # type: ignore[assignment]
     """Lists the issued tokens, oldest first, without their secrets."""
+    RenameToken: _aio.UnaryUnaryMultiCallable[_access_pb2.RenameTokenRequest, _access_pb2.Token]  # type: ignore[assignment]
+    """Changes a token's title, so that devices can be told apart."""
     RevokeToken: _aio.UnaryUnaryMultiCallable[_access_pb2.RevokeTokenRequest, _access_pb2.Token]  # type: ignore[assignment]
     """Revokes a token, which also ends its open streams. Revoking it again changes nothing.
     A viewer may only log out: revoke the token that it calls with, if that is a device's.
@@ -116,6 +120,14 @@ class AccessServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.ListTokensResponse, _abc.Awaitable[_access_pb2.ListTokensResponse]]:
         """Lists the issued tokens, oldest first, without their secrets."""
+
+    @_abc_1.abstractmethod
+    def RenameToken(
+        self,
+        request: _access_pb2.RenameTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.Token, _abc.Awaitable[_access_pb2.Token]]:
+        """Changes a token's title, so that devices can be told apart."""
 
     @_abc_1.abstractmethod
     def RevokeToken(

@@ -222,12 +222,15 @@ class ListConversationsRequest(_message.Message):
     END_TIME_FIELD_NUMBER: _builtins.int
     ID_PREFIX_FIELD_NUMBER: _builtins.int
     WORKSPACE_FIELD_NUMBER: _builtins.int
+    TITLE_CONTAINS_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """How many to return: 100 if unset, 1,000 at most."""
     page_token: _builtins.str
     """The `next_page_token` of the page before."""
     directory: _builtins.str
-    """Only those held in this directory or below it. An absolute path."""
+    """Only those held in this directory or below it. A path that is not absolute, such as a folder's
+    name, matches under any parent.
+    """
     agent: _builtins.str
     """Only those held with this agent."""
     machine: _builtins.str
@@ -236,6 +239,8 @@ class ListConversationsRequest(_message.Message):
     """Only those whose id starts with this."""
     workspace: _builtins.str
     """Only those of this workspace's tasks."""
+    title_contains: _builtins.str
+    """Only those whose title holds this literal of 2 to 200 characters, whose case is ignored."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """Only those whose `update_time` is this or later."""
@@ -256,10 +261,11 @@ class ListConversationsRequest(_message.Message):
         end_time: _timestamp_pb2.Timestamp | None = ...,
         id_prefix: _builtins.str = ...,
         workspace: _builtins.str = ...,
+        title_contains: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "directory", b"directory", "end_time", b"end_time", "id_prefix", b"id_prefix", "machine", b"machine", "page_size", b"page_size", "page_token", b"page_token", "start_time", b"start_time", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "directory", b"directory", "end_time", b"end_time", "id_prefix", b"id_prefix", "machine", b"machine", "page_size", b"page_size", "page_token", b"page_token", "start_time", b"start_time", "title_contains", b"title_contains", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -565,7 +571,7 @@ class SearchItemsRequest(_message.Message):
     page_token: _builtins.str
     """The `next_page_token` of the page before."""
     directory: _builtins.str
-    """Only conversations held in this directory or below it. An absolute path."""
+    """Only conversations held in this directory or below it, as for ListConversations."""
     agent: _builtins.str
     """Only conversations held with this agent."""
     machine: _builtins.str
@@ -672,6 +678,8 @@ class Hit(_message.Message):
     COMMAND_FIELD_NUMBER: _builtins.int
     COMMAND_TRUNCATED_FIELD_NUMBER: _builtins.int
     DIRECTORY_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    CONVERSATION_DIRECTORY_FIELD_NUMBER: _builtins.int
     conversation_id: _builtins.str
     """Its conversation's id."""
     item_id: _builtins.str
@@ -694,6 +702,10 @@ class Hit(_message.Message):
     """Whether `command` is only the first 16,000 characters. The item has all of it."""
     directory: _builtins.str
     """With `commands_only`, the directory that the command ran in, or else its conversation's."""
+    agent: _builtins.str
+    """The agent that its conversation was held with."""
+    conversation_directory: _builtins.str
+    """The directory that its conversation was held in."""
     @_builtins.property
     def snippet(self) -> Global___Snippet:
         """Its first match, in context."""
@@ -718,10 +730,12 @@ class Hit(_message.Message):
         command: _builtins.str = ...,
         command_truncated: _builtins.bool = ...,
         directory: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        conversation_directory: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "snippet", b"snippet"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "command_truncated", b"command_truncated", "conversation_id", b"conversation_id", "conversation_title", b"conversation_title", "count", b"count", "create_time", b"create_time", "directory", b"directory", "item_id", b"item_id", "kind", b"kind", "seq", b"seq", "snippet", b"snippet", "task", b"task", "undone", b"undone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "command", b"command", "command_truncated", b"command_truncated", "conversation_directory", b"conversation_directory", "conversation_id", b"conversation_id", "conversation_title", b"conversation_title", "count", b"count", "create_time", b"create_time", "directory", b"directory", "item_id", b"item_id", "kind", b"kind", "seq", b"seq", "snippet", b"snippet", "task", b"task", "undone", b"undone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

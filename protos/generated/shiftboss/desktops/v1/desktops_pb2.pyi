@@ -100,6 +100,7 @@ class Desktop(_message.Message):
     SKILLS_DIRECTORY_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A short number."""
     name: _builtins.str
@@ -134,6 +135,8 @@ class Desktop(_message.Message):
     """The XAUTHORITY for that."""
     skills_directory: _builtins.str
     """The folder on its machine that holds a copy of each of its skills. Empty if it has none."""
+    etag: _builtins.str
+    """A checksum of the fields that can be set. An update that has a stale one is ABORTED."""
     @_builtins.property
     def enabled_packages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Up to 100 Debian packages. They are installed in a container desktop. For a local desktop they
@@ -180,10 +183,11 @@ class Desktop(_message.Message):
         skills_directory: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
+        etag: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "queue_time", b"queue_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["autostart", b"autostart", "create_time", b"create_time", "display", b"display", "enabled_packages", b"enabled_packages", "enabled_skills", b"enabled_skills", "id", b"id", "machine", b"machine", "name", b"name", "provider", b"provider", "queue_position", b"queue_position", "queue_time", b"queue_time", "screen_height", b"screen_height", "screen_width", b"screen_width", "skills_directory", b"skills_directory", "start_time", b"start_time", "state", b"state", "state_message", b"state_message", "task", b"task", "vnc_password", b"vnc_password", "vnc_port", b"vnc_port", "xauthority", b"xauthority"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["autostart", b"autostart", "create_time", b"create_time", "display", b"display", "enabled_packages", b"enabled_packages", "enabled_skills", b"enabled_skills", "etag", b"etag", "id", b"id", "machine", b"machine", "name", b"name", "provider", b"provider", "queue_position", b"queue_position", "queue_time", b"queue_time", "screen_height", b"screen_height", "screen_width", b"screen_width", "skills_directory", b"skills_directory", "start_time", b"start_time", "state", b"state", "state_message", b"state_message", "task", b"task", "vnc_password", b"vnc_password", "vnc_port", b"vnc_port", "xauthority", b"xauthority"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -199,6 +203,7 @@ class DesktopSettings(_message.Message):
     RUNNING_COUNT_FIELD_NUMBER: _builtins.int
     PROVIDER_FIELD_NUMBER: _builtins.int
     PROVIDER_PROBLEM_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
     max_running: _builtins.int
     """How many desktops may run at once. The default is `max_running` under `[desktops]`, and
     clearing the field restores that default.
@@ -209,6 +214,8 @@ class DesktopSettings(_message.Message):
     """"local" or "container"."""
     provider_problem: _builtins.str
     """Why the provider cannot work, and what to install or start. Empty if it can."""
+    etag: _builtins.str
+    """A checksum of the fields that can be set. An update that has a stale one is ABORTED."""
     def __init__(
         self,
         *,
@@ -216,10 +223,11 @@ class DesktopSettings(_message.Message):
         running_count: _builtins.int = ...,
         provider: _builtins.str = ...,
         provider_problem: _builtins.str = ...,
+        etag: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_running", b"_max_running", "max_running", b"max_running"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_running", b"_max_running", "max_running", b"max_running", "provider", b"provider", "provider_problem", b"provider_problem", "running_count", b"running_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_running", b"_max_running", "etag", b"etag", "max_running", b"max_running", "provider", b"provider", "provider_problem", b"provider_problem", "running_count", b"running_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_running: _TypeAlias = _typing.Literal["max_running"]  # noqa: Y015
     _WhichOneofArgType__max_running: _TypeAlias = _typing.Literal["_max_running", b"_max_running"]  # noqa: Y015

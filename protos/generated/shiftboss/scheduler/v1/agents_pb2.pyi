@@ -34,12 +34,15 @@ class Account(_message.Message):
     AGENTS_FIELD_NUMBER: _builtins.int
     USAGE_LIMIT_FIELD_NUMBER: _builtins.int
     FAILED_LOG_INS_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Its name."""
     max_running: _builtins.int
     """How many of its tasks may run at once. Unset is no limit, and 0 holds them all."""
     running_count: _builtins.int
     """How many of its tasks run."""
+    etag: _builtins.str
+    """A checksum of the fields that can be set. An update that has a stale one is ABORTED."""
     @_builtins.property
     def agents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The agents that use it."""
@@ -63,10 +66,11 @@ class Account(_message.Message):
         agents: _abc.Iterable[_builtins.str] | None = ...,
         usage_limit: Global___Outage | None = ...,
         failed_log_ins: _abc.Iterable[Global___Outage] | None = ...,
+        etag: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_running", b"_max_running", "max_running", b"max_running", "usage_limit", b"usage_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_running", b"_max_running", "agents", b"agents", "failed_log_ins", b"failed_log_ins", "id", b"id", "max_running", b"max_running", "running_count", b"running_count", "usage_limit", b"usage_limit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_running", b"_max_running", "agents", b"agents", "etag", b"etag", "failed_log_ins", b"failed_log_ins", "id", b"id", "max_running", b"max_running", "running_count", b"running_count", "usage_limit", b"usage_limit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_running: _TypeAlias = _typing.Literal["max_running"]  # noqa: Y015
     _WhichOneofArgType__max_running: _TypeAlias = _typing.Literal["_max_running", b"_max_running"]  # noqa: Y015
@@ -171,6 +175,7 @@ class AgentSettings(_message.Message):
     TASK_FRESH_START_TOKENS_FIELD_NUMBER: _builtins.int
     ORCHESTRATOR_FRESH_START_TOKENS_FIELD_NUMBER: _builtins.int
     DAILY_COST_CAP_USD_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
     task_fresh_start_tokens: _builtins.int
     """The size of context past which a task's agent starts afresh at its next turn: 0 for never,
     which is the default, or 50,000 to 900,000.
@@ -179,16 +184,19 @@ class AgentSettings(_message.Message):
     """The same for an orchestrator. The default is 200,000."""
     daily_cost_cap_usd: _builtins.float
     """No agent starts while the day's reported cost, in US dollars, is this or more. Unset is no cap."""
+    etag: _builtins.str
+    """A checksum of the fields that can be set. An update that has a stale one is ABORTED."""
     def __init__(
         self,
         *,
         task_fresh_start_tokens: _builtins.int = ...,
         orchestrator_fresh_start_tokens: _builtins.int = ...,
         daily_cost_cap_usd: _builtins.float | None = ...,
+        etag: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_daily_cost_cap_usd", b"_daily_cost_cap_usd", "daily_cost_cap_usd", b"daily_cost_cap_usd"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_daily_cost_cap_usd", b"_daily_cost_cap_usd", "daily_cost_cap_usd", b"daily_cost_cap_usd", "orchestrator_fresh_start_tokens", b"orchestrator_fresh_start_tokens", "task_fresh_start_tokens", b"task_fresh_start_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_daily_cost_cap_usd", b"_daily_cost_cap_usd", "daily_cost_cap_usd", b"daily_cost_cap_usd", "etag", b"etag", "orchestrator_fresh_start_tokens", b"orchestrator_fresh_start_tokens", "task_fresh_start_tokens", b"task_fresh_start_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__daily_cost_cap_usd: _TypeAlias = _typing.Literal["daily_cost_cap_usd"]  # noqa: Y015
     _WhichOneofArgType__daily_cost_cap_usd: _TypeAlias = _typing.Literal["_daily_cost_cap_usd", b"_daily_cost_cap_usd"]  # noqa: Y015

@@ -32,7 +32,7 @@ from shiftboss.scheduler.v1 import pause_pb2 as shiftboss_dot_scheduler_dot_v1_d
 from shiftboss.scheduler.v1 import task_pb2 as shiftboss_dot_scheduler_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"shiftboss/scheduler/v1/board.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a#shiftboss/scheduler/v1/column.proto\x1a\"shiftboss/scheduler/v1/pause.proto\x1a!shiftboss/scheduler/v1/task.proto\"\x86\x04\n\x04\x43\x61rd\x12\x0c\n\x04task\x18\x01 \x01(\t\x12.\n\x06\x63olumn\x18\x02 \x01(\x0e\x32\x1e.shiftboss.scheduler.v1.Column\x12\x10\n\x08\x62lockers\x18\x03 \x03(\t\x12\x1c\n\x0e\x64\x65\x66\x65rral_count\x18\x04 \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x1b\n\rblocked_count\x18\x05 \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x38\n\x0elast_move_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xe2\x41\x01\x03\x12\x15\n\x07\x63hronic\x18\x07 \x01(\x08\x42\x04\xe2\x41\x01\x03\x12\x13\n\x05title\x18\x08 \x01(\tB\x04\xe2\x41\x01\x03\x12\x17\n\tworkspace\x18\t \x01(\tB\x04\xe2\x41\x01\x03\x12\x36\n\x05state\x18\n \x01(\x0e\x32!.shiftboss.scheduler.v1.TaskStateB\x04\xe2\x41\x01\x03\x12\x35\n\x05moves\x18\x0b \x03(\x0b\x32 .shiftboss.scheduler.v1.CardMoveB\x04\xe2\x41\x01\x03\x12\x1e\n\x10moves_page_token\x18\x0c \x01(\tB\x04\xe2\x41\x01\x03\x12>\n\x0c\x62locker_sets\x18\r \x03(\x0b\x32\".shiftboss.scheduler.v1.BlockerSetB\x04\xe2\x41\x01\x03\x12%\n\x17\x62locker_sets_page_token\x18\x0e \x01(\tB\x04\xe2\x41\x01\x03\"\xd1\x01\n\x08\x43\x61rdMove\x12\x33\n\x0b\x66rom_column\x18\x01 \x01(\x0e\x32\x1e.shiftboss.scheduler.v1.Column\x12\x31\n\tto_column\x18\x02 \x01(\x0e\x32\x1e.shiftboss.scheduler.v1.Column\x12,\n\x05\x61\x63tor\x18\x03 \x01(\x0e\x32\x1d.shiftboss.scheduler.v1.Actor\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"}\n\nBlockerSet\x12\x10\n\x08\x62lockers\x18\x01 \x03(\t\x12,\n\x05\x61\x63tor\x18\x02 \x01(\x0e\x32\x1d.shiftboss.scheduler.v1.Actor\x12/\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"$\n\x0eGetCardRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"\xd4\x01\n\x10ListCardsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tworkspace\x18\x03 \x01(\t\x12.\n\x06\x63olumn\x18\x04 \x01(\x0e\x32\x1e.shiftboss.scheduler.v1.Column\x12\x0f\n\x07\x63hronic\x18\x05 \x01(\x08\x12\x14\n\x0cnewest_first\x18\x06 \x01(\x08\x12\x15\n\rshow_archived\x18\x07 \x01(\x08\x12\x18\n\x10unfinished_first\x18\x08 \x01(\x08\"m\n\x11ListCardsResponse\x12+\n\x05\x63\x61rds\x18\x01 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Card\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\x05\"v\n\x11UpdateCardRequest\x12\x30\n\x04\x63\x61rd\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.CardB\x04\xe2\x41\x01\x02\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"Q\n\x14ListCardMovesRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"a\n\x15ListCardMovesResponse\x12/\n\x05moves\x18\x01 \x03(\x0b\x32 .shiftboss.scheduler.v1.CardMove\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"S\n\x16ListBlockerSetsRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"l\n\x17ListBlockerSetsResponse\x12\x38\n\x0c\x62locker_sets\x18\x01 \x03(\x0b\x32\".shiftboss.scheduler.v1.BlockerSet\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xb4\x05\n\x0c\x42oardService\x12p\n\x07GetCard\x12&.shiftboss.scheduler.v1.GetCardRequest\x1a\x1c.shiftboss.scheduler.v1.Card\"\x1f\xe2\x84\x1c\x03\x01\x02\x06\x82\xd3\xe4\x93\x02\x12\x12\x10/v1/cards/{task}\x12y\n\tListCards\x12(.shiftboss.scheduler.v1.ListCardsRequest\x1a).shiftboss.scheduler.v1.ListCardsResponse\"\x17\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x0b\x12\t/v1/cards\x12\x80\x01\n\nUpdateCard\x12).shiftboss.scheduler.v1.UpdateCardRequest\x1a\x1c.shiftboss.scheduler.v1.Card\")\xe2\x84\x1c\x02\x01\x06\x82\xd3\xe4\x93\x02\x1d\x32\x15/v1/cards/{card.task}:\x04\x63\x61rd\x12\x92\x01\n\rListCardMoves\x12,.shiftboss.scheduler.v1.ListCardMovesRequest\x1a-.shiftboss.scheduler.v1.ListCardMovesResponse\"$\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x18\x12\x16/v1/cards/{task}/moves\x12\x9e\x01\n\x0fListBlockerSets\x12..shiftboss.scheduler.v1.ListBlockerSetsRequest\x1a/.shiftboss.scheduler.v1.ListBlockerSetsResponse\"*\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x1e\x12\x1c/v1/cards/{task}/blockerSetsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"shiftboss/scheduler/v1/board.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a#shiftboss/scheduler/v1/column.proto\x1a\"shiftboss/scheduler/v1/pause.proto\x1a!shiftboss/scheduler/v1/task.proto\"\x94\x04\n\x04\x43\x61rd\x12\x0c\n\x04task\x18\x01 \x01(\t\x12.\n\x06\x63olumn\x18\x02 \x01(\x0e\x32\x1e.shiftboss.scheduler.v1.Column\x12\x10\n\x08\x62lockers\x18\x03 \x03(\t\x12\x1c\n\x0e\x64\x65\x66\x65rral_count\x18\x04 \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x1b\n\rblocked_count\x18\x05 \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x38\n\x0elast_move_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xe2\x41\x01\x03\x12\x15\n\x07\x63hronic\x18\x07 \x01(\x08\x42\x04\xe2\x41\x01\x03\x12\x13\n\x05title\x18\x08 \x01(\tB\x04\xe2\x41\x01\x03\x12\x17\n\tworkspace\x18\t \x01(\tB\x04\xe2\x41\x01\x03\x12\x36\n\x05state\x18\n \x01(\x0e\x32!.shiftboss.scheduler.v1.TaskStateB\x04\xe2\x41\x01\x03\x12\x35\n\x05moves\x18\x0b \x03(\x0b\x32 .shiftboss.scheduler.v1.CardMoveB\x04\xe2\x41\x01\x03\x12\x1e\n\x10moves_page_token\x18\x0c \x01(\tB\x04\xe2\x41\x01\x03\x12>\n\x0c\x62locker_sets\x18\r \x03(\x0b\x32\".shiftboss.scheduler.v1.BlockerSetB\x04\xe2\x41\x01\x03\x12%\n\x17\x62locker_sets_page_token\x18\x0e \x01(\tB\x04\xe2\x41\x01\x03\x12\x0c\n\x04\x65tag\x18\x14 \x01(\t\"\xd1\x01\n\x08\x43\x61rdMove\x12\x33\n\x0b\x66rom_column\x18\x01 \x01(\x0e\x32\x1e.shiftboss.scheduler.v1.Column\x12\x31\n\tto_column\x18\x02 \x01(\x0e\x32\x1e.shiftboss.scheduler.v1.Column\x12,\n\x05\x61\x63tor\x18\x03 \x01(\x0e\x32\x1d.shiftboss.scheduler.v1.Actor\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"}\n\nBlockerSet\x12\x10\n\x08\x62lockers\x18\x01 \x03(\t\x12,\n\x05\x61\x63tor\x18\x02 \x01(\x0e\x32\x1d.shiftboss.scheduler.v1.Actor\x12/\n\x0b\x63reate_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"$\n\x0eGetCardRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"\xd4\x01\n\x10ListCardsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tworkspace\x18\x03 \x01(\t\x12.\n\x06\x63olumn\x18\x04 \x01(\x0e\x32\x1e.shiftboss.scheduler.v1.Column\x12\x0f\n\x07\x63hronic\x18\x05 \x01(\x08\x12\x14\n\x0cnewest_first\x18\x06 \x01(\x08\x12\x15\n\rshow_archived\x18\x07 \x01(\x08\x12\x18\n\x10unfinished_first\x18\x08 \x01(\x08\"m\n\x11ListCardsResponse\x12+\n\x05\x63\x61rds\x18\x01 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Card\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x12\n\ntotal_size\x18\x03 \x01(\x05\"v\n\x11UpdateCardRequest\x12\x30\n\x04\x63\x61rd\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.CardB\x04\xe2\x41\x01\x02\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"F\n\x13\x45\x64itBlockersRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0b\n\x03\x61\x64\x64\x18\x02 \x03(\t\x12\x0e\n\x06remove\x18\x03 \x03(\t\"Q\n\x14ListCardMovesRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"a\n\x15ListCardMovesResponse\x12/\n\x05moves\x18\x01 \x03(\x0b\x32 .shiftboss.scheduler.v1.CardMove\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"S\n\x16ListBlockerSetsRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"l\n\x17ListBlockerSetsResponse\x12\x38\n\x0c\x62locker_sets\x18\x01 \x03(\x0b\x32\".shiftboss.scheduler.v1.BlockerSet\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xc0\x06\n\x0c\x42oardService\x12p\n\x07GetCard\x12&.shiftboss.scheduler.v1.GetCardRequest\x1a\x1c.shiftboss.scheduler.v1.Card\"\x1f\xe2\x84\x1c\x03\x01\x02\x06\x82\xd3\xe4\x93\x02\x12\x12\x10/v1/cards/{task}\x12y\n\tListCards\x12(.shiftboss.scheduler.v1.ListCardsRequest\x1a).shiftboss.scheduler.v1.ListCardsResponse\"\x17\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x0b\x12\t/v1/cards\x12\x80\x01\n\nUpdateCard\x12).shiftboss.scheduler.v1.UpdateCardRequest\x1a\x1c.shiftboss.scheduler.v1.Card\")\xe2\x84\x1c\x02\x01\x06\x82\xd3\xe4\x93\x02\x1d\x32\x15/v1/cards/{card.task}:\x04\x63\x61rd\x12\x89\x01\n\x0c\x45\x64itBlockers\x12+.shiftboss.scheduler.v1.EditBlockersRequest\x1a\x1c.shiftboss.scheduler.v1.Card\".\xe2\x84\x1c\x02\x01\x06\x82\xd3\xe4\x93\x02\"\"\x1d/v1/cards/{task}:editBlockers:\x01*\x12\x92\x01\n\rListCardMoves\x12,.shiftboss.scheduler.v1.ListCardMovesRequest\x1a-.shiftboss.scheduler.v1.ListCardMovesResponse\"$\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x18\x12\x16/v1/cards/{task}/moves\x12\x9e\x01\n\x0fListBlockerSets\x12..shiftboss.scheduler.v1.ListBlockerSetsRequest\x1a/.shiftboss.scheduler.v1.ListBlockerSetsResponse\"*\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x1e\x12\x1c/v1/cards/{task}/blockerSetsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -65,6 +65,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETCARDREQUEST'].fields_by_name['task']._serialized_options = b'\342A\001\002'
   _globals['_UPDATECARDREQUEST'].fields_by_name['card']._loaded_options = None
   _globals['_UPDATECARDREQUEST'].fields_by_name['card']._serialized_options = b'\342A\001\002'
+  _globals['_EDITBLOCKERSREQUEST'].fields_by_name['task']._loaded_options = None
+  _globals['_EDITBLOCKERSREQUEST'].fields_by_name['task']._serialized_options = b'\342A\001\002'
   _globals['_LISTCARDMOVESREQUEST'].fields_by_name['task']._loaded_options = None
   _globals['_LISTCARDMOVESREQUEST'].fields_by_name['task']._serialized_options = b'\342A\001\002'
   _globals['_LISTBLOCKERSETSREQUEST'].fields_by_name['task']._loaded_options = None
@@ -75,32 +77,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BOARDSERVICE'].methods_by_name['ListCards']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\002\013\022\t/v1/cards'
   _globals['_BOARDSERVICE'].methods_by_name['UpdateCard']._loaded_options = None
   _globals['_BOARDSERVICE'].methods_by_name['UpdateCard']._serialized_options = b'\342\204\034\002\001\006\202\323\344\223\002\0352\025/v1/cards/{card.task}:\004card'
+  _globals['_BOARDSERVICE'].methods_by_name['EditBlockers']._loaded_options = None
+  _globals['_BOARDSERVICE'].methods_by_name['EditBlockers']._serialized_options = b'\342\204\034\002\001\006\202\323\344\223\002\"\"\035/v1/cards/{task}:editBlockers:\001*'
   _globals['_BOARDSERVICE'].methods_by_name['ListCardMoves']._loaded_options = None
   _globals['_BOARDSERVICE'].methods_by_name['ListCardMoves']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\002\030\022\026/v1/cards/{task}/moves'
   _globals['_BOARDSERVICE'].methods_by_name['ListBlockerSets']._loaded_options = None
   _globals['_BOARDSERVICE'].methods_by_name['ListBlockerSets']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\002\036\022\034/v1/cards/{task}/blockerSets'
   _globals['_CARD']._serialized_start=334
-  _globals['_CARD']._serialized_end=852
-  _globals['_CARDMOVE']._serialized_start=855
-  _globals['_CARDMOVE']._serialized_end=1064
-  _globals['_BLOCKERSET']._serialized_start=1066
-  _globals['_BLOCKERSET']._serialized_end=1191
-  _globals['_GETCARDREQUEST']._serialized_start=1193
-  _globals['_GETCARDREQUEST']._serialized_end=1229
-  _globals['_LISTCARDSREQUEST']._serialized_start=1232
-  _globals['_LISTCARDSREQUEST']._serialized_end=1444
-  _globals['_LISTCARDSRESPONSE']._serialized_start=1446
-  _globals['_LISTCARDSRESPONSE']._serialized_end=1555
-  _globals['_UPDATECARDREQUEST']._serialized_start=1557
-  _globals['_UPDATECARDREQUEST']._serialized_end=1675
-  _globals['_LISTCARDMOVESREQUEST']._serialized_start=1677
-  _globals['_LISTCARDMOVESREQUEST']._serialized_end=1758
-  _globals['_LISTCARDMOVESRESPONSE']._serialized_start=1760
-  _globals['_LISTCARDMOVESRESPONSE']._serialized_end=1857
-  _globals['_LISTBLOCKERSETSREQUEST']._serialized_start=1859
-  _globals['_LISTBLOCKERSETSREQUEST']._serialized_end=1942
-  _globals['_LISTBLOCKERSETSRESPONSE']._serialized_start=1944
-  _globals['_LISTBLOCKERSETSRESPONSE']._serialized_end=2052
-  _globals['_BOARDSERVICE']._serialized_start=2055
-  _globals['_BOARDSERVICE']._serialized_end=2747
+  _globals['_CARD']._serialized_end=866
+  _globals['_CARDMOVE']._serialized_start=869
+  _globals['_CARDMOVE']._serialized_end=1078
+  _globals['_BLOCKERSET']._serialized_start=1080
+  _globals['_BLOCKERSET']._serialized_end=1205
+  _globals['_GETCARDREQUEST']._serialized_start=1207
+  _globals['_GETCARDREQUEST']._serialized_end=1243
+  _globals['_LISTCARDSREQUEST']._serialized_start=1246
+  _globals['_LISTCARDSREQUEST']._serialized_end=1458
+  _globals['_LISTCARDSRESPONSE']._serialized_start=1460
+  _globals['_LISTCARDSRESPONSE']._serialized_end=1569
+  _globals['_UPDATECARDREQUEST']._serialized_start=1571
+  _globals['_UPDATECARDREQUEST']._serialized_end=1689
+  _globals['_EDITBLOCKERSREQUEST']._serialized_start=1691
+  _globals['_EDITBLOCKERSREQUEST']._serialized_end=1761
+  _globals['_LISTCARDMOVESREQUEST']._serialized_start=1763
+  _globals['_LISTCARDMOVESREQUEST']._serialized_end=1844
+  _globals['_LISTCARDMOVESRESPONSE']._serialized_start=1846
+  _globals['_LISTCARDMOVESRESPONSE']._serialized_end=1943
+  _globals['_LISTBLOCKERSETSREQUEST']._serialized_start=1945
+  _globals['_LISTBLOCKERSETSREQUEST']._serialized_end=2028
+  _globals['_LISTBLOCKERSETSRESPONSE']._serialized_start=2030
+  _globals['_LISTBLOCKERSETSRESPONSE']._serialized_end=2138
+  _globals['_BOARDSERVICE']._serialized_start=2141
+  _globals['_BOARDSERVICE']._serialized_end=2973
 # @@protoc_insertion_point(module_scope)

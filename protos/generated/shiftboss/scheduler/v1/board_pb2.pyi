@@ -43,6 +43,7 @@ class Card(_message.Message):
     MOVES_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     BLOCKER_SETS_FIELD_NUMBER: _builtins.int
     BLOCKER_SETS_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The task's id."""
     column: _column_pb2.Column.ValueType
@@ -63,6 +64,8 @@ class Card(_message.Message):
     """A `page_token` of ListCardMoves for the older ones. Empty if there are none."""
     blocker_sets_page_token: _builtins.str
     """A `page_token` of ListBlockerSets for the older ones. Empty if there are none."""
+    etag: _builtins.str
+    """A checksum of the fields that can be set. An update that has a stale one is ABORTED."""
     @_builtins.property
     def blockers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What blocks the task: up to 20 texts of up to 200 characters. A queued task that has a blocker
@@ -98,10 +101,11 @@ class Card(_message.Message):
         moves_page_token: _builtins.str = ...,
         blocker_sets: _abc.Iterable[Global___BlockerSet] | None = ...,
         blocker_sets_page_token: _builtins.str = ...,
+        etag: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["last_move_time", b"last_move_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_count", b"blocked_count", "blocker_sets", b"blocker_sets", "blocker_sets_page_token", b"blocker_sets_page_token", "blockers", b"blockers", "chronic", b"chronic", "column", b"column", "deferral_count", b"deferral_count", "last_move_time", b"last_move_time", "moves", b"moves", "moves_page_token", b"moves_page_token", "state", b"state", "task", b"task", "title", b"title", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_count", b"blocked_count", "blocker_sets", b"blocker_sets", "blocker_sets_page_token", b"blocker_sets_page_token", "blockers", b"blockers", "chronic", b"chronic", "column", b"column", "deferral_count", b"deferral_count", "etag", b"etag", "last_move_time", b"last_move_time", "moves", b"moves", "moves_page_token", b"moves_page_token", "state", b"state", "task", b"task", "title", b"title", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -310,6 +314,40 @@ class UpdateCardRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UpdateCardRequest: _TypeAlias = UpdateCardRequest  # noqa: Y015
+
+@_typing.final
+class EditBlockersRequest(_message.Message):
+    """The request of EditBlockers."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    ADD_FIELD_NUMBER: _builtins.int
+    REMOVE_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    """The task's id."""
+    @_builtins.property
+    def add(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The blockers to add, unless the card has them."""
+
+    @_builtins.property
+    def remove(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The blockers to remove first, whose case is ignored. One that the card lacks is ignored."""
+
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        add: _abc.Iterable[_builtins.str] | None = ...,
+        remove: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add", b"add", "remove", b"remove", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EditBlockersRequest: _TypeAlias = EditBlockersRequest  # noqa: Y015
 
 @_typing.final
 class ListCardMovesRequest(_message.Message):

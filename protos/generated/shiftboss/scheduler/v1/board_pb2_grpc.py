@@ -50,6 +50,11 @@ class BoardServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.UpdateCardRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.Card.FromString,
                 _registered_method=True)
+        self.EditBlockers = channel.unary_unary(
+                '/shiftboss.scheduler.v1.BoardService/EditBlockers',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.EditBlockersRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.Card.FromString,
+                _registered_method=True)
         self.ListCardMoves = channel.unary_unary(
                 '/shiftboss.scheduler.v1.BoardService/ListCardMoves',
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.ListCardMovesRequest.SerializeToString,
@@ -87,6 +92,14 @@ class BoardServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def EditBlockers(self, request, context):
+        """Adds blockers and removes others, in one change. Unlike UpdateCard, it keeps the blockers that
+        it does not name, whoever added them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListCardMoves(self, request, context):
         """Lists a card's moves, newest first.
         """
@@ -117,6 +130,11 @@ def add_BoardServiceServicer_to_server(servicer, server):
             'UpdateCard': grpc.unary_unary_rpc_method_handler(
                     servicer.UpdateCard,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.UpdateCardRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.Card.SerializeToString,
+            ),
+            'EditBlockers': grpc.unary_unary_rpc_method_handler(
+                    servicer.EditBlockers,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.EditBlockersRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_board__pb2.Card.SerializeToString,
             ),
             'ListCardMoves': grpc.unary_unary_rpc_method_handler(
@@ -211,6 +229,33 @@ class BoardService:
             target,
             '/shiftboss.scheduler.v1.BoardService/UpdateCard',
             shiftboss_dot_scheduler_dot_v1_dot_board__pb2.UpdateCardRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_board__pb2.Card.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EditBlockers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.BoardService/EditBlockers',
+            shiftboss_dot_scheduler_dot_v1_dot_board__pb2.EditBlockersRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_board__pb2.Card.FromString,
             options,
             channel_credentials,

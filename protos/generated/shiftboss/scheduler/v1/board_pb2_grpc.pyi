@@ -39,6 +39,10 @@ class BoardServiceStub:
     """Lists cards, without their ledgers."""
     UpdateCard: _grpc.UnaryUnaryMultiCallable[_board_pb2.UpdateCardRequest, _board_pb2.Card]
     """Moves a card, or replaces its blockers. An update that changes nothing is not recorded."""
+    EditBlockers: _grpc.UnaryUnaryMultiCallable[_board_pb2.EditBlockersRequest, _board_pb2.Card]
+    """Adds blockers and removes others, in one change. Unlike UpdateCard, it keeps the blockers that
+    it does not name, whoever added them.
+    """
     ListCardMoves: _grpc.UnaryUnaryMultiCallable[_board_pb2.ListCardMovesRequest, _board_pb2.ListCardMovesResponse]
     """Lists a card's moves, newest first."""
     ListBlockerSets: _grpc.UnaryUnaryMultiCallable[_board_pb2.ListBlockerSetsRequest, _board_pb2.ListBlockerSetsResponse]
@@ -55,6 +59,10 @@ class BoardServiceAsyncStub(BoardServiceStub):
     """Lists cards, without their ledgers."""
     UpdateCard: _aio.UnaryUnaryMultiCallable[_board_pb2.UpdateCardRequest, _board_pb2.Card]  # type: ignore[assignment]
     """Moves a card, or replaces its blockers. An update that changes nothing is not recorded."""
+    EditBlockers: _aio.UnaryUnaryMultiCallable[_board_pb2.EditBlockersRequest, _board_pb2.Card]  # type: ignore[assignment]
+    """Adds blockers and removes others, in one change. Unlike UpdateCard, it keeps the blockers that
+    it does not name, whoever added them.
+    """
     ListCardMoves: _aio.UnaryUnaryMultiCallable[_board_pb2.ListCardMovesRequest, _board_pb2.ListCardMovesResponse]  # type: ignore[assignment]
     """Lists a card's moves, newest first."""
     ListBlockerSets: _aio.UnaryUnaryMultiCallable[_board_pb2.ListBlockerSetsRequest, _board_pb2.ListBlockerSetsResponse]  # type: ignore[assignment]
@@ -86,6 +94,16 @@ class BoardServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_board_pb2.Card, _abc.Awaitable[_board_pb2.Card]]:
         """Moves a card, or replaces its blockers. An update that changes nothing is not recorded."""
+
+    @_abc_1.abstractmethod
+    def EditBlockers(
+        self,
+        request: _board_pb2.EditBlockersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_board_pb2.Card, _abc.Awaitable[_board_pb2.Card]]:
+        """Adds blockers and removes others, in one change. Unlike UpdateCard, it keeps the blockers that
+        it does not name, whoever added them.
+        """
 
     @_abc_1.abstractmethod
     def ListCardMoves(

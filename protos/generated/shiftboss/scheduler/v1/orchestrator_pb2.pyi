@@ -77,6 +77,7 @@ class Orchestrator(_message.Message):
     RECENT_START_COUNT_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
     TOKEN_ID_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     """The workspace's id."""
     agent: _builtins.str
@@ -109,6 +110,8 @@ class Orchestrator(_message.Message):
     """How many tasks it has started in the last hour."""
     token_id: _builtins.str
     """The id of its current token, which is not secret. All its other tokens are invalid."""
+    etag: _builtins.str
+    """A checksum of the fields that can be set. An update that has a stale one is ABORTED."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When it was last started."""
@@ -131,10 +134,11 @@ class Orchestrator(_message.Message):
         recent_start_count: _builtins.int = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
         token_id: _builtins.str = ...,
+        etag: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_starts_per_hour", b"_max_starts_per_hour", "_origin_machine", b"_origin_machine", "max_starts_per_hour", b"max_starts_per_hour", "origin_machine", b"origin_machine", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_starts_per_hour", b"_max_starts_per_hour", "_origin_machine", b"_origin_machine", "access", b"access", "agent", b"agent", "directory", b"directory", "instructions", b"instructions", "max_starts_per_hour", b"max_starts_per_hour", "model", b"model", "origin_machine", b"origin_machine", "recent_start_count", b"recent_start_count", "start_time", b"start_time", "state", b"state", "state_message", b"state_message", "submitter_path", b"submitter_path", "task", b"task", "token_id", b"token_id", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_starts_per_hour", b"_max_starts_per_hour", "_origin_machine", b"_origin_machine", "access", b"access", "agent", b"agent", "directory", b"directory", "etag", b"etag", "instructions", b"instructions", "max_starts_per_hour", b"max_starts_per_hour", "model", b"model", "origin_machine", b"origin_machine", "recent_start_count", b"recent_start_count", "start_time", b"start_time", "state", b"state", "state_message", b"state_message", "submitter_path", b"submitter_path", "task", b"task", "token_id", b"token_id", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_starts_per_hour: _TypeAlias = _typing.Literal["max_starts_per_hour"]  # noqa: Y015
     _WhichOneofArgType__max_starts_per_hour: _TypeAlias = _typing.Literal["_max_starts_per_hour", b"_max_starts_per_hour"]  # noqa: Y015
