@@ -8,7 +8,7 @@ from shiftboss_common.clock import SystemClock
 from shiftboss_common.home import Home
 from shiftboss_common.rpc.links import Link
 from shiftboss_runner.runner import open_runner
-from shiftboss_runner.settings import AgentSettings, MachineSettings
+from shiftboss_runner.settings import AgentSettings, MachineSettings, SandboxSettings
 from tests.support.checks import eventually
 
 
@@ -98,6 +98,7 @@ class Elsewhere:
                 inherited={**self._stack.environment, "HOME": str(self.user_home)},
                 cores=4,
                 detected=[],
+                sandbox=SandboxSettings(enabled=self._stack.sandboxed),
             )
         )
 

@@ -30,8 +30,10 @@ TOOLS = "bash cat env git head mkfifo printf rm seq setsid sh sleep touch tr tru
 class Instance:
     """A Shiftboss with a scratch HOME and PATH, so it finds no real agent, log-in or history."""
 
-    def __init__(self, folder, program=PROGRAM):
+    def __init__(self, folder, program=PROGRAM, *, sandboxed=False):
         self.program = program
+        # Off for the many tests that steer or watch an agent through files outside its directory.
+        self.sandboxed = sandboxed
         self.home = folder / "shiftboss"
         self.work = folder / "work"
         self.bin = folder / "bin"
@@ -58,8 +60,9 @@ class Instance:
 
     def configure(self, text="", *, load="enabled = false", machine=""):
         """Write config.toml. The gate is off unless `load` says otherwise."""
+        sandbox = "" if self.sandboxed else "[sandbox]\nenabled = false\n"
         (self.home / "config.toml").write_text(
-            f'[load]\n{load}\n[machine]\nname = "laptop"\n{machine}\n{text}'
+            f'{sandbox}[load]\n{load}\n[machine]\nname = "laptop"\n{machine}\n{text}'
         )
 
     def __call__(self, *arguments, status=0, **options):

@@ -16,7 +16,7 @@ from shiftboss_chat.service import open_chat
 from shiftboss_common.clock import SystemClock
 from shiftboss_runner.output.spool import SPOOLS, live_tasks
 from shiftboss_runner.runner import open_runner
-from shiftboss_runner.settings import AgentSettings, MachineSettings
+from shiftboss_runner.settings import AgentSettings, MachineSettings, SandboxSettings
 from shiftboss_scheduler.decide.model import Policy
 from shiftboss_scheduler.service import open_scheduler
 from shiftboss_scheduler.settings import SchedulerSettings
@@ -47,6 +47,8 @@ class Stack:
         self.runner_clock = SystemClock()
         self.policy = Policy(SchedulerSettings(restart_gap="0s"), gated=False)
         self.pools = None
+        # Off for the many tests that steer or watch an agent through files outside its directory.
+        self.sandboxed = False
         self.scheduler = SchedulerServiceStub(host.link("scheduler").channel)
         self.chat = ChatServiceStub(host.link("chat").channel)
         self._host = host
@@ -214,4 +216,5 @@ class Stack:
             inherited=dict(self.environment),
             cores=4,
             detected=[],
+            sandbox=SandboxSettings(enabled=self.sandboxed),
         )

@@ -45,7 +45,8 @@ from shiftboss_runner.repos.work import Work, is_mirrored
 from shiftboss_runner.runs import fencing, lifecycle, preflight, restarting
 from shiftboss_runner.runs.endings import runner_stopped
 from shiftboss_runner.runs.run import Run, RunContext
-from shiftboss_runner.settings import AgentSettings, MachineSettings
+from shiftboss_runner.sandbox.sandboxes import Sandboxes
+from shiftboss_runner.settings import AgentSettings, MachineSettings, SandboxSettings
 
 _LEAVE_SECONDS = 15
 _HAND_OVER_SECONDS = 3
@@ -318,6 +319,7 @@ async def open_runner(
     inherited: Mapping[str, str],
     cores: float,
     detected: Collection[str],
+    sandbox: SandboxSettings | None = None,
     contact: StreamStatus | None = None,
     in_pod: bool = False,
     ask_for_restart: Callable[[], bool] = lambda: False,
@@ -347,6 +349,7 @@ async def open_runner(
             run_ended=Signal(),
             contact=contact or StreamStatus(),
             repos=Repos(home, inherited, launcher, own_cgroups),
+            sandboxes=Sandboxes(home, sandbox or SandboxSettings(), inherited, in_pod=in_pod),
             server=scheduler,
             in_pod=in_pod,
         )

@@ -1,4 +1,4 @@
-"""The `[machine]` and `[agents.NAME]` tables of config.toml."""
+"""The `[machine]`, `[sandbox]` and `[agents.NAME]` tables of config.toml."""
 
 import contextlib
 import json
@@ -50,6 +50,10 @@ class MachineSettings(Section):
     sleeps: bool = Field(default_factory=_has_battery)
     approval_timeout: Duration = Field(default=timedelta(minutes=10), gt=timedelta(0))
     stall_after: Duration = Field(default=timedelta(minutes=30), gt=timedelta(0))
+
+
+class SandboxSettings(Section):
+    enabled: bool = True
 
 
 class AgentSettings(Section):

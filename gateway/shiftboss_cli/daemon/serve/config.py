@@ -29,7 +29,13 @@ from shiftboss_desktops.providers.container_settings import ContainerSettings
 from shiftboss_desktops.settings import DesktopsSettings
 from shiftboss_load.settings import LoadSettings
 from shiftboss_runner.host.profiles import BUILT_IN, SHELL
-from shiftboss_runner.settings import AgentSettings, Argument, MachineSettings, Name
+from shiftboss_runner.settings import (
+    AgentSettings,
+    Argument,
+    MachineSettings,
+    Name,
+    SandboxSettings,
+)
 from shiftboss_scheduler.kubernetes.settings import Label, PoolSettings
 from shiftboss_scheduler.notify.settings import TargetSettings
 from shiftboss_scheduler.settings import SchedulerSettings
@@ -108,6 +114,7 @@ class Config(Section):
     scheduler: SchedulerSettings = SchedulerSettings()
     chat: ChatSettings = ChatSettings()
     machine: MachineSettings = MachineSettings()
+    sandbox: SandboxSettings = SandboxSettings()
     desktops: DesktopsSettings = DesktopsSettings()
     agents: dict[Name, AgentSettings] = {}  # noqa: RUF012
     notifications: dict[Name, TargetSettings] = {}  # noqa: RUF012

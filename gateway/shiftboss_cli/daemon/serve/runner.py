@@ -36,6 +36,7 @@ async def serve_runner(process: Process, restart: Restart) -> AsyncIterator[None
         inherited=USER_ENVIRONMENT,
         cores=usable_cores(),
         detected=detect_capabilities(),
+        sandbox=config.sandbox,
         contact=contact,
         ask_for_restart=restart.request_restart,
     ) as runner:

@@ -1,6 +1,8 @@
 """Drives an agent's run: starts its process, runs its turns, and ends the process."""
 
 import asyncio
+import contextlib
+from pathlib import Path
 
 from acp import RequestError
 from pydantic import ValidationError
@@ -28,9 +30,10 @@ from shiftboss_runner.keeper.contract import Job, Result
 from shiftboss_runner.keeper.output import MOST_HELD_BYTES
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Keeper
-from shiftboss_runner.runs import pausing
+from shiftboss_runner.runs import pausing, sandboxing
 from shiftboss_runner.runs.endings import abnormal_end
 from shiftboss_runner.runs.run import Run, failure
+from shiftboss_runner.sandbox.spec import Grant
 
 _MAX_STDERR_BYTES = 128 * KIB
 _MONITOR_SECONDS = 0.1
@@ -48,17 +51,22 @@ async def start(run: Run) -> RunReport:
     variables = run.variables(profile)
     job = run.job(command, variables, _MAX_STDERR_BYTES)
     pipes = Pipes()
+    needs = Grant(programs=[Path(word) for word in job["command"] if word.startswith("/")])
 
     async def launch() -> tuple[list[ToolServer], Keeper]:
         servers = tool_servers.of_run(run.spool)
-        return servers, context.launcher.launch(run.spool.folder, job, run.notice, pipes.theirs)
+        await sandbox.aclose()  # That of an attempt that met a full disk.
+        confined = sandboxing.confined(run, run.spool.folder, job, needs)
+        inside = await sandbox.enter_async_context(confined)
+        return servers, context.launcher.launch(run.spool.folder, inside, run.notice, pipes.theirs)
 
-    try:
-        servers, run.keeper = await run.with_space(launch)
-        await pipes.open()
-        return await _Driver(run, run.keeper, profile, pipes, job, servers).to_end()
-    finally:
-        await pipes.close()
+    async with contextlib.AsyncExitStack() as sandbox:
+        try:
+            servers, run.keeper = await run.with_space(launch)
+            await pipes.open()
+            return await _Driver(run, run.keeper, profile, pipes, job, servers).to_end()
+        finally:
+            await pipes.close()
 
 
 class _Driver:

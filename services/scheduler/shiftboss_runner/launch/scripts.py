@@ -3,6 +3,7 @@
 import functools
 import shutil
 from pathlib import Path
+from typing import Any
 
 from shiftboss_common.text.masking import current_masker
 from shiftboss_common.text.units import KIB
@@ -34,34 +35,39 @@ def _shell() -> list[str]:
     return ["/bin/sh", "-c", f'eval "$(cat "${_COMMAND_FILE}")"', "sh"]
 
 
+def job_for(
+    folder: Path,
+    command: str,
+    variables: dict[str, str],
+    parent_cgroups: CgroupPaths | None,
+    *,
+    timeout_seconds: float,
+    memory_limit_bytes: int = 0,
+) -> Job:
+    """Make a command's own folder, whose name marks its processes, and a job to run it in $PWD."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    variables = variables | {contract.RUN_VARIABLE: folder.name}
+    return Job(
+        run=folder.name,
+        command=command_line(folder, command, variables),
+        directory=variables["PWD"],
+        environment=variables,
+        max_output_bytes=MAX_OUTPUT_BYTES,
+        cgroups=cgroups.beneath(parent_cgroups, folder.name),
+        memory_limit_bytes=memory_limit_bytes,
+        timeout_seconds=timeout_seconds,
+        secrets=current_masker.get().secrets,
+    )
+
+
 class Script:
-    """A shell command that runs in $PWD, with its own folder, whose name marks its processes."""
+    """A shell command under a keeper of its own."""
 
     def __init__(
-        self,
-        launcher: Launcher,
-        folder: Path,
-        command: str,
-        variables: dict[str, str],
-        parent_cgroups: CgroupPaths | None,
-        *,
-        timeout_seconds: float,
-        memory_limit_bytes: int = 0,
+        self, launcher: Launcher, folder: Path, job: Any, *rest: Any, **limits: Any
     ) -> None:
+        job = job_for(folder, job, *rest, **limits) if rest else job
         self.folder = folder
-        folder.mkdir(mode=0o700, exist_ok=True)
-        variables = variables | {contract.RUN_VARIABLE: folder.name}
-        job = Job(
-            run=folder.name,
-            command=command_line(folder, command, variables),
-            directory=variables["PWD"],
-            environment=variables,
-            max_output_bytes=MAX_OUTPUT_BYTES,
-            cgroups=cgroups.beneath(parent_cgroups, folder.name),
-            memory_limit_bytes=memory_limit_bytes,
-            timeout_seconds=timeout_seconds,
-            secrets=current_masker.get().secrets,
-        )
         self.keeper = launcher.launch(folder, job, lambda: None)
 
     def end_of_output(self, characters: int) -> str:

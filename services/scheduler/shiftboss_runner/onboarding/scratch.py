@@ -20,7 +20,7 @@ from shiftboss_runner.host import environment, ports, projects
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Launcher
-from shiftboss_runner.launch.scripts import Script
+from shiftboss_runner.launch.scripts import Script, job_for
 from shiftboss_runner.onboarding.proposals import Folder
 from shiftboss_runner.repo_ops import check_teardowns, teardowns
 from shiftboss_runner.repos import check_worktrees, copies, hook_guard
@@ -147,7 +147,8 @@ class Scratch:
         folder = self._home.folder("scratch") / uuid.uuid4().hex
         variables = self._variables(worktree)
         try:
-            yield Script(self._launcher, folder, command, variables, None, timeout_seconds=seconds)
+            job = job_for(folder, command, variables, None, timeout_seconds=seconds)
+            yield Script(self._launcher, folder, job)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -12,6 +12,7 @@ from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunOrder, RunReport
 from shiftboss.scheduler.v1 import task_pb2
+from shiftboss.scheduler.v1.sandbox_pb2 import Blocked
 from shiftboss_common.clock import Clock
 from shiftboss_common.disks import retry_while_disk_full
 from shiftboss_common.loops import Signal
@@ -31,6 +32,7 @@ from shiftboss_runner.output.uploader import Uploader
 from shiftboss_runner.repos import excludes
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work
+from shiftboss_runner.sandbox.sandboxes import Sandboxes
 from shiftboss_runner.settings import MachineSettings
 
 T = TypeVar("T")
@@ -57,6 +59,7 @@ class RunContext:
     cgroups: CgroupPaths | None
     run_ended: Signal
     repos: Repos
+    sandboxes: Sandboxes
     server: Link  # To the scheduler's depots.
     port_ranges: ports.Ports = field(default_factory=ports.Ports)
     contact: StreamStatus = field(default_factory=StreamStatus)
@@ -81,6 +84,7 @@ class Run:
         self.side_peak_bytes = 0  # The most that a side command and the agent have held together.
         self.deferred_set_up = ""  # The set-up command, while it waits for conflicts' resolution.
         self.account = ""  # What the agent said of its work, for the commit's message.
+        self.blocked: list[Blocked] = []  # By its sandboxes.
         # The branch status and the check's result, added to every report.
         self.work_report = RunReport()
         self.report = RunReport(run=self.id, state=runner_pb2.RUN_STATE_STARTING)
@@ -144,6 +148,8 @@ class Run:
     def add_work_to(self, report: RunReport) -> None:
         for field_, value in self.work_report.ListFields():
             getattr(report, field_.name).CopyFrom(value)
+        report.sandboxed = self.context.sandboxes.confines(self.task)
+        report.blocked.extend(one for one in self.blocked if one not in report.blocked)
 
     def acknowledge(self) -> None:
         """Acknowledge the latest order, unless a report already has."""

@@ -14,7 +14,7 @@ from shiftboss_runner.launch import scripts
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Keeper
 from shiftboss_runner.output.chunks import chunks
-from shiftboss_runner.runs import pausing, worktree_setup
+from shiftboss_runner.runs import pausing, sandboxing, worktree_setup
 from shiftboss_runner.runs.endings import abnormal_end
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
@@ -27,10 +27,13 @@ async def start(run: Run) -> RunReport:
     async def launch() -> Keeper:
         command = scripts.command_line(run.spool.folder, run.task.prompt, variables)
         job = run.job(command, variables, context.settings.max_output)
+        await sandbox.aclose()  # That of an attempt that met a full disk.
+        job = await sandbox.enter_async_context(sandboxing.confined(run, run.spool.folder, job))
         return context.launcher.launch(run.spool.folder, job, run.notice)
 
-    run.keeper = await run.with_space(launch)
-    return await follow(run, run.keeper)
+    async with contextlib.AsyncExitStack() as sandbox:
+        run.keeper = await run.with_space(launch)
+        return await follow(run, run.keeper)
 
 
 async def follow(run: Run, keeper: Keeper) -> RunReport:

@@ -1,6 +1,7 @@
 """Runs a set-up or check command under its own keeper, and logs its output to the conversation."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,12 +18,14 @@ from shiftboss_runner.keeper.contract import Result
 from shiftboss_runner.keeper.tree import Tree
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Keeper
-from shiftboss_runner.launch.scripts import Script
+from shiftboss_runner.launch.scripts import Script, job_for
 from shiftboss_runner.output.chunks import chunks
 from shiftboss_runner.repos import hook_guard
+from shiftboss_runner.runs import sandboxing
 from shiftboss_runner.runs.endings import abnormal_end
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
+_SET_UP = "set-up"
 _SHOW_SECONDS = 0.5
 _OUTPUT_CHARACTERS = 8000
 _QUOTED_CHARACTERS = 1000
@@ -41,11 +44,11 @@ async def execute(
     context = run.context
     run.note(f"Running the {name}: {one_line(command, 500)}")
     folder = run.spool.new_side_folder()
+    sandbox = contextlib.AsyncExitStack()
 
     async def launch() -> Script:
         run.spool.require_space()
-        return Script(
-            context.launcher,
+        job = job_for(
             folder,
             command,
             run.variables() | {"PWD": directory},
@@ -53,22 +56,25 @@ async def execute(
             timeout_seconds=run.timeout_seconds,
             memory_limit_bytes=run.task.memory_limit_bytes,
         )
-
-    agent_bytes = await _agent_bytes(run)
-    script = await run.with_space(launch)
-    output = _Output(run, script)
+        await sandbox.aclose()  # That of an attempt that met a full disk.
+        confined = sandboxing.confined(run, folder, job, is_set_up=name == _SET_UP)
+        return Script(context.launcher, folder, await sandbox.enter_async_context(confined))
 
     async def end_after(cause: Callable[[], Awaitable[object]]) -> None:
         await cause()
         script.keeper.order(contract.STOP)
 
-    try:
-        async with in_background(
-            output.follow, lambda: end_after(run.stopping.wait), lambda: end_after(unless)
-        ):
-            result = await script.keeper.result()
-    finally:
-        script.abandon()
+    agent_bytes = await _agent_bytes(run)
+    async with sandbox:
+        script = await run.with_space(launch)
+        output = _Output(run, script)
+        try:
+            async with in_background(
+                output.follow, lambda: end_after(run.stopping.wait), lambda: end_after(unless)
+            ):
+                result = await script.keeper.result()
+        finally:
+            script.abandon()
     agent_bytes = max(agent_bytes, await _agent_bytes(run))
     run.side_peak_bytes = max(run.side_peak_bytes, agent_bytes + script.keeper.peak_memory_bytes)
     output.finish((result or {}).get("omitted_bytes", 0))
@@ -83,7 +89,7 @@ async def set_up(run: Run, command: str, worktree: Path) -> RunReport | None:
             await run.ordered.next().wait()
 
     began = run.context.clock.awake_seconds()
-    ending = await execute(run, "set-up", command, str(worktree), pause_wanted)
+    ending = await execute(run, _SET_UP, command, str(worktree), pause_wanted)
     run.set_up_seconds = run.context.clock.awake_seconds() - began
     if work := run.work:
         repos = run.context.repos

@@ -34,6 +34,8 @@ class _ApprovalKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Approval
     """To use some other tool."""
     APPROVAL_KIND_PLAN: _ApprovalKind.ValueType  # 4
     """To carry out the plan of a `plan_only` task."""
+    APPROVAL_KIND_HOST: _ApprovalKind.ValueType  # 5
+    """To connect to a host from its sandbox."""
 
 class ApprovalKind(_ApprovalKind, metaclass=_ApprovalKindEnumTypeWrapper):
     """What sort of thing an agent asks for. Later releases add kinds."""
@@ -48,6 +50,8 @@ APPROVAL_KIND_TOOL: ApprovalKind.ValueType  # 3
 """To use some other tool."""
 APPROVAL_KIND_PLAN: ApprovalKind.ValueType  # 4
 """To carry out the plan of a `plan_only` task."""
+APPROVAL_KIND_HOST: ApprovalKind.ValueType  # 5
+"""To connect to a host from its sandbox."""
 Global___ApprovalKind: _TypeAlias = ApprovalKind  # noqa: Y015
 
 class _ApprovalState:
@@ -97,6 +101,7 @@ class Approval(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Names this one request. No other request of any task has it."""
     kind: Global___ApprovalKind.ValueType
@@ -113,6 +118,8 @@ class Approval(_message.Message):
     """Where it stands."""
     fingerprint: _builtins.str
     """Equal for identical requests, and for no others."""
+    host: _builtins.str
+    """The host, if it asks to connect to one, as it would be written in `SandboxAllowances`."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was asked."""
@@ -129,10 +136,11 @@ class Approval(_message.Message):
         state: Global___ApprovalState.ValueType = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         fingerprint: _builtins.str = ...,
+        host: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "create_time", b"create_time", "detail", b"detail", "fingerprint", b"fingerprint", "id", b"id", "kind", b"kind", "state", b"state", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "create_time", b"create_time", "detail", b"detail", "fingerprint", b"fingerprint", "host", b"host", "id", b"id", "kind", b"kind", "state", b"state", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

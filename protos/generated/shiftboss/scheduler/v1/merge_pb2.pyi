@@ -250,12 +250,15 @@ class MergeCheck(_message.Message):
     TREE_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
     FRESH_FIELD_NUMBER: _builtins.int
+    SANDBOXED_FIELD_NUMBER: _builtins.int
     commit: _builtins.str
     """A commit on no branch, with what the base would hold. For a check of the base alone, its tip."""
     tree: _builtins.str
     """The tree of that commit."""
     fresh: _builtins.bool
     """Whether to make the base's worktree anew and set it up again, as when a failure is confirmed."""
+    sandboxed: _builtins.bool
+    """Whether it runs in a sandbox, unless its machine has that turned off."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The tasks that wait for the result."""
@@ -267,10 +270,11 @@ class MergeCheck(_message.Message):
         tree: _builtins.str = ...,
         tasks: _abc.Iterable[_builtins.str] | None = ...,
         fresh: _builtins.bool = ...,
+        sandboxed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "fresh", b"fresh", "tasks", b"tasks", "tree", b"tree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "fresh", b"fresh", "sandboxed", b"sandboxed", "tasks", b"tasks", "tree", b"tree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -14,6 +14,7 @@ from shiftboss.internal.runner.v1 import repo_ops_pb2 as _repo_ops_pb2
 from shiftboss.scheduler.v1 import approval_pb2 as _approval_pb2
 from shiftboss.scheduler.v1 import machines_pb2 as _machines_pb2
 from shiftboss.scheduler.v1 import message_pb2 as _message_pb2
+from shiftboss.scheduler.v1 import sandbox_pb2 as _sandbox_pb2
 from shiftboss.scheduler.v1 import task_pb2 as _task_pb2
 from shiftboss.scheduler.v1 import work_pb2 as _work_pb2
 import builtins as _builtins
@@ -454,6 +455,7 @@ class Assignment(_message.Message):
     BRIEFING_FIELD_NUMBER: _builtins.int
     DEPOT_FIELD_NUMBER: _builtins.int
     TICKET_FIELD_NUMBER: _builtins.int
+    ALLOWANCES_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """The run's id."""
     boot_id: _builtins.str
@@ -494,6 +496,10 @@ class Assignment(_message.Message):
     def depot(self) -> _repo_ops_pb2.Depot:
         """Set if the run is to return its work to the server, as it goes and before it reports its end."""
 
+    @_builtins.property
+    def allowances(self) -> _sandbox_pb2.SandboxAllowances:
+        """What the task's project allows its sandboxes."""
+
     def __init__(
         self,
         *,
@@ -508,10 +514,11 @@ class Assignment(_message.Message):
         briefing: Global___Briefing | None = ...,
         depot: _repo_ops_pb2.Depot | None = ...,
         ticket: _builtins.bytes = ...,
+        allowances: _sandbox_pb2.SandboxAllowances | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["briefing", b"briefing", "depot", b"depot", "desktop", b"desktop", "handover", b"handover", "order", b"order", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "briefing", b"briefing", "depot", b"depot", "desktop", b"desktop", "handover", b"handover", "order", b"order", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["boot_id", b"boot_id", "briefing", b"briefing", "depot", b"depot", "desktop", b"desktop", "handover", b"handover", "order", b"order", "predecessors", b"predecessors", "repository", b"repository", "run", b"run", "task", b"task", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "boot_id", b"boot_id", "briefing", b"briefing", "depot", b"depot", "desktop", b"desktop", "handover", b"handover", "order", b"order", "predecessors", b"predecessors", "repository", b"repository", "run", b"run", "task", b"task", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -575,6 +582,8 @@ class RunReport(_message.Message):
     CHECK_RESULT_FIELD_NUMBER: _builtins.int
     RETURNED_FIELD_NUMBER: _builtins.int
     CANNOT_TRAVEL_FIELD_NUMBER: _builtins.int
+    SANDBOXED_FIELD_NUMBER: _builtins.int
+    BLOCKED_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """The run's id."""
     state: Global___RunState.ValueType
@@ -614,6 +623,8 @@ class RunReport(_message.Message):
     """After a failed set-up, whether the cause is that something the repository needs (LFS,
     submodules) is unavailable on this machine.
     """
+    sandboxed: _builtins.bool
+    """Whether it is in a sandbox."""
     @_builtins.property
     def usage(self) -> _task_pb2.Usage:
         """What the agent has used in this run so far."""
@@ -638,6 +649,10 @@ class RunReport(_message.Message):
     @_builtins.property
     def check_result(self) -> _work_pb2.CheckResult:
         """How the check last went."""
+
+    @_builtins.property
+    def blocked(self) -> _containers.RepeatedCompositeFieldContainer[_sandbox_pb2.Blocked]:
+        """What the sandbox has kept it from so far."""
 
     def __init__(
         self,
@@ -664,10 +679,12 @@ class RunReport(_message.Message):
         check_result: _work_pb2.CheckResult | None = ...,
         returned: _builtins.bool = ...,
         cannot_travel: _builtins.bool = ...,
+        sandboxed: _builtins.bool = ...,
+        blocked: _abc.Iterable[_sandbox_pb2.Blocked] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "approval", b"approval", "branch_status", b"branch_status", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "reset_time", b"reset_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "approval", b"approval", "between_turns", b"between_turns", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "state", b"state", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "approval", b"approval", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__conversation_cost_usd: _TypeAlias = _typing.Literal["conversation_cost_usd"]  # noqa: Y015
     _WhichOneofArgType__conversation_cost_usd: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd"]  # noqa: Y015

@@ -1,0 +1,68 @@
+"""Puts the commands of a run in sandboxes, and tells the user what those blocked."""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from shiftboss.scheduler.v1.sandbox_pb2 import Blocked
+from shiftboss_common.contracts import sandboxing
+from shiftboss_runner.host import environment, layouts, worktree_files
+from shiftboss_runner.keeper.contract import Job
+from shiftboss_runner.runs.run import Run
+from shiftboss_runner.sandbox.spec import Grant, Request
+
+
+@contextlib.asynccontextmanager
+async def confined(
+    run: Run,
+    folder: Path,
+    job: Job,
+    needs: Grant | None = None,
+    *,
+    is_set_up: bool = False,
+    ask_for_host: Callable[[str], Awaitable[bool]] | None = None,
+) -> AsyncIterator[Job]:
+    """Yield the job to launch in a keeper's folder: in a sandbox, if the task needs one."""
+    sandboxes = run.context.sandboxes
+    if not sandboxes.are_needed(run.task):
+        yield job
+        return
+    request = replace(request_for(run, folder, job), needs=needs or Grant(), is_set_up=is_set_up)
+    if ask_for_host:
+        request = replace(request, ask_for_host=ask_for_host)
+    async with sandboxes.open(request) as sandbox:
+        yield sandbox.confine(job)
+
+
+def request_for(run: Run, folder: Path, job: Job) -> Request:
+    assignment, directory = run.spool.assignment, job["directory"]
+    if run.task.worktree:
+        top, project = Path(run.task.worktree), Path(assignment.repository)
+        private = worktree_files.folder(top) / "sandbox"
+    else:
+        checkout, project = layouts.locate(directory)
+        top, private = checkout or Path(directory), run.spool.folder / "sandbox"
+    return Request(
+        run.task,
+        folder,
+        project,
+        top,
+        private,
+        job["environment"],
+        environment.search_path(run.task, run.context.inherited),
+        assignment.allowances,
+        first_port=run.first_port,
+        on_blocked=partial(record_blocked, run),
+    )
+
+
+def record_blocked(run: Run, blocked: Blocked) -> None:
+    if blocked not in run.blocked and len(run.blocked) < sandboxing.MAX_BLOCKED:
+        run.blocked.append(blocked)
+        run.note(
+            f"The sandbox blocked {sandboxing.describe(blocked)}. To allow that in this project:"
+            f" {sandboxing.command_to_allow(blocked)}"
+        )
+        run.update(run.report)

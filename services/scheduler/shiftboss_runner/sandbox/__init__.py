@@ -1,0 +1,1 @@
+"""Confines the commands of a task: what they can read, write and connect to."""

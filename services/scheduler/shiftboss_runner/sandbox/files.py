@@ -1,0 +1,65 @@
+"""The rules for what a sandbox may read and write."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from shiftboss_common import worktree_folders
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.home import Home
+from shiftboss_runner.host import layouts, worktree_files
+from shiftboss_runner.sandbox import mounts, secret_files, tools
+from shiftboss_runner.sandbox.spec import Grant, Mount, Request
+
+_TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
+
+
+def check_directory(top: Path, user_home: Path) -> None:
+    """Raise if a task that may write a folder could change what the user's shell runs."""
+    if top.resolve() in (user_home.resolve(), Path("/")):
+        raise FailedPrecondition(
+            f"A sandbox cannot protect you from a task that may write all of {top}; give the task"
+            " a directory of its own, or use --no-sandbox."
+        )
+
+
+def prepare(
+    request: Request, grant: Grant, home: Home, inherited: Mapping[str, str]
+) -> list[Mount]:
+    """Make the task's own folders, and return the sandbox's mounts."""
+    check_directory(request.top, request.home)
+    own = _own_folders(request)
+    allowed = [Mount.of(Path(path)) for path in request.allowances.read_paths]
+    allowed += [Mount.of(Path(path), writable=True) for path in request.allowances.write_paths]
+    writable = [request.top, *(mount.path for mount in allowed if mount.writable)]
+    untrusted = [*writable, *(Path(os.path.realpath(path)) for path in writable)]
+    found = tools.find(
+        request.variables, request.users_path, grant.programs, request.home, untrusted
+    )
+    # A set-up may copy or link from the user's checkout.
+    shown = [*map(Path, tools.SYSTEM), *found, layouts.checkout(request.project)]
+    granted = [*own, *_of_task(request, home), *allowed, *grant.mounts]
+    hidden = secret_files.find(request.home, inherited) | _shiftboss_folders(home)
+    arranged = mounts.arrange(map(Mount.of, shown), granted, hidden)
+    mounts.make_mount_points(arranged, request.private.resolve())
+    return arranged
+
+
+def _own_folders(request: Request) -> list[Mount]:
+    """Return the task's home and /tmp. They are on disk, since a tmpfs would count as memory."""
+    sources = dict.fromkeys(_TEMPORARY, request.private / "tmp")
+    sources |= dict.fromkeys((request.home, request.home.resolve()), request.private_home)
+    for source in sources.values():
+        source.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return [Mount(path, source, writable=True) for path, source in sources.items()]
+
+
+def _of_task(request: Request, home: Home) -> list[Mount]:
+    found = [Mount.of(home.path / "adapters"), Mount.of(request.folder / "command")]
+    if request.task.worktree:
+        found.append(Mount.of(worktree_files.folder(request.top)))
+    return [*found, Mount.of(request.top, writable=True)]
+
+
+def _shiftboss_folders(home: Home) -> set[Path]:
+    return {home.path.resolve(), *worktree_folders.existing(home)}

@@ -1,0 +1,1 @@
+"""A sandbox's only ways to the network: a proxy out, and its own ports in."""

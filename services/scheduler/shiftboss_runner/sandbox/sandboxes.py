@@ -1,0 +1,80 @@
+"""Decides whether a task is sandboxed on this machine, and puts its sandboxes together."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.sandboxing import is_sandboxed
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.home import Home
+from shiftboss_runner.keeper.contract import Job
+from shiftboss_runner.sandbox import bubblewrap, caches, files, variables
+from shiftboss_runner.sandbox.git import lending
+from shiftboss_runner.sandbox.network import serving
+from shiftboss_runner.sandbox.spec import Request, Spec
+from shiftboss_runner.settings import SandboxSettings
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    spec: Spec
+    program: str
+
+    def confine(self, job: Job) -> Job:
+        """Return the job that runs the same command inside."""
+        command, env = bubblewrap.confined(
+            self.program, self.spec, job["command"], job["directory"]
+        )
+        return job | {"command": command, "environment": env}
+
+
+class Sandboxes:
+    def __init__(
+        self,
+        home: Home,
+        settings: SandboxSettings,
+        inherited: Mapping[str, str],
+        *,
+        in_pod: bool = False,
+    ) -> None:
+        self._home = home
+        self._settings = settings
+        self._inherited = inherited
+        self._in_pod = in_pod
+        self._works = False
+
+    def confines(self, task: Task) -> bool:
+        """Return whether a task is confined, by a sandbox or by its pod."""
+        return is_sandboxed(task, enabled=self._settings.enabled)
+
+    def are_needed(self, task: Task) -> bool:
+        """Return whether a task's commands must each be put in a sandbox."""
+        return self.confines(task) and not self._in_pod
+
+    def problem(self) -> str:
+        """Return why no sandbox can be made here and how to fix that, or "". This may block."""
+        found = "" if self._works else bubblewrap.problem(self._inherited)
+        self._works = not found
+        return found
+
+    @contextlib.asynccontextmanager
+    async def open(self, request: Request) -> AsyncIterator[Sandbox]:
+        """Provide a sandbox. Its command must have ended before the block does."""
+        if problem := await asyncio.to_thread(self.problem):
+            raise FailedPrecondition(
+                f"The task needs a sandbox, but {problem}. With --no-sandbox it runs as you."
+            )
+        async with lending.lend(request) as git, serving.serve(request) as network:
+
+            def build() -> Spec:
+                shared = caches.grant(self._home, request.project, request.home)
+                grant = shared + git + network + request.needs
+                mounts = files.prepare(request, grant, self._home, self._inherited)
+                kept = variables.kept(request.variables, request.task.env)
+                env = {**kept, "HOME": str(request.home), **grant.variables}
+                return Spec(mounts, env, grant.wrapper)
+
+            spec = await asyncio.to_thread(build)
+            yield Sandbox(spec, bubblewrap.program(self._inherited) or "bwrap")

@@ -1,0 +1,60 @@
+"""The files that stay hidden in a sandbox, even inside a folder that it can see."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+# Below the home folder. Most of it is never shown, but a tool's folder may hold a log-in too.
+_IN_HOME = (
+    *(".ssh", ".gnupg", ".netrc", ".pgpass", ".password-store", ".git-credentials", ".pki"),
+    *(".aws", ".azure", ".kube", ".oci", ".vault-token", ".docker/config.json", ".docker/run"),
+    *(".terraform.d/credentials.tfrc.json", ".pulumi/credentials.json", ".fly/config.yml"),
+    *(".npmrc", ".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials"),
+    *(".m2/settings.xml", ".gradle/gradle.properties", ".composer/auth.json", ".hex/hex.config"),
+    *(".claude", ".claude.json", ".codex", ".gemini", ".local/share/opencode"),
+    *(".config/opencode", ".config/gh", ".config/glab-cli", ".config/gcloud", ".config/sops"),
+    *(".config/git/credentials", ".config/google-chrome", ".config/chromium", ".mozilla"),
+    *(".local/share/keyrings", ".local/share/uv/credentials", "Library/Keychains"),
+)
+# Each of these moves one of the above.
+_VARIABLES = (
+    *("GNUPGHOME", "NETRC", "KUBECONFIG", "DOCKER_CONFIG", "GH_CONFIG_DIR", "CLOUDSDK_CONFIG"),
+    *("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AZURE_CONFIG_DIR", "SSH_AUTH_SOCK"),
+    *("GOOGLE_APPLICATION_CREDENTIALS", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "XAUTHORITY"),
+    "SHIFTBOSS_TOKEN_FILE",
+)
+
+
+def find(home: Path, inherited: Mapping[str, str]) -> set[Path]:
+    """Return the real paths of the credentials and sockets that exist."""
+    named = (part for name in _VARIABLES for part in inherited.get(name, "").split(os.pathsep))
+    paths = [
+        *(home / name for name in _IN_HOME),
+        *(Path(path) for path in named if path.startswith("/")),
+        *_private_to_owner("/etc"),
+        *_sockets(),
+    ]
+    return {Path(os.path.realpath(path)) for path in paths if os.path.exists(path)}  # noqa: PTH110
+
+
+def _private_to_owner(folder: str) -> Iterator[Path]:
+    """Yield what not every user may read, such as the machine's own keys if the user is root."""
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                continue
+            if not entry.stat().st_mode & stat.S_IROTH:
+                yield Path(entry.path)
+            elif entry.is_dir():
+                yield from _private_to_owner(entry.path)
+
+
+def _sockets() -> Iterator[Path]:
+    """Yield the machine's Unix sockets, since a read-only mount does not stop a connection."""
+    with contextlib.suppress(OSError):
+        lines = Path("/proc/net/unix").read_bytes().splitlines()
+        for name in {line.split(None, 7)[-1] for line in lines}:
+            if name.startswith(b"/") and (path := Path(os.fsdecode(name))).is_socket():
+                yield path
