@@ -20,7 +20,7 @@ _LEFT_OUT = (
     # State of the running processes.
     *("endpoints.json", "contact.json", "locks", "logs", SCRATCH, f"depots/{SCRATCH}"),
     # Specific to this machine, or to this copy of the home.
-    *("adapters", "lost+found", HOLD_FILE, COPIES),
+    *("adapters", "caches", "lost+found", HOLD_FILE, COPIES),
     # Backed up separately, as snapshots.
     *("*.db", "*.db-wal", "*.db-shm", "*.db-journal", f"*.db{NOTE_SUFFIX}", SPOOL),
 )
@@ -100,5 +100,7 @@ def _is_left_out(name: PurePosixPath) -> bool:
         return True  # It holds no work, and the next check makes it again.
     if is_beside_worktrees(name.parent) and name.parent.suffix == worktree_files.SUFFIX:
         return name.name != ports.FILE  # The rest names this home's path, and is made again.
+    if len(name.parts) == 3 and name.parts[0] == SPOOL and name.name == "sandbox":
+        return True  # The home and /tmp of a run in place, which end with the run.
     depth = len(name.parts) - 1
     return depth < 2 and any(p.count("/") == depth and fnmatchcase(str(name), p) for p in _LEFT_OUT)

@@ -11,6 +11,7 @@ from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss_common.text.units import KIB
 from shiftboss_runner.agents.capped_log import CappedLog
 from shiftboss_runner.agents.tool_calls import Report, ToolCallState, shortened
+from shiftboss_runner.runs import sandboxing
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run
 
 _Chunk = schema.AgentMessageChunk | schema.AgentThoughtChunk
@@ -59,6 +60,7 @@ class Recorder:
         self._calls: dict[str, _Call] = {}
         self._todos: Item | None = None
         self._writes: list[ItemWrite] = []
+        self._finished_outputs: list[str] = []
         self.item_count = 0
         self.last_message = ""  # The end of the last message.
         # Its start, which is the whole of all but the longest messages.
@@ -104,6 +106,9 @@ class Recorder:
                 self._write_call(call, complete=False)
         writes, self._writes = self._writes, []
         self._log.add(writes)
+        while self._finished_outputs:  # Only now, so that a note follows its call.
+            output = self._finished_outputs.pop(0)
+            sandboxing.record_blocked_paths(self._run, self._run.spool.folder, output)
 
     def close(self) -> None:
         """Mark every item complete, since nothing more will come."""
@@ -200,6 +205,8 @@ class Recorder:
         write.item.tool.CopyFrom(call.gathered.body())
         write.item.complete = complete
         self._writes.append(write)
+        if complete:
+            self._finished_outputs.append(write.item.tool.output)
         call.changed = False
         call.flushes_to_skip = write.ByteSize() // _CALL_BYTES_PER_FLUSH
 

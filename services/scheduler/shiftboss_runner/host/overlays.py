@@ -38,13 +38,14 @@ def make(overlay: Path, python: Interpreter, counterparts: Counterparts) -> None
     base = python.executable.resolve()
     settings = f"home = {base.parent}\ninclude-system-site-packages = false\n"
     worktree_files.write(overlay / "pyvenv.cfg", f"{settings}version = {python.version}\n")
-    (overlay / "bin").mkdir(exist_ok=True)
+    worktree_files.make_folder(overlay / "bin")
     for name in ("python", "python3", f"python{python.version.rpartition('.')[0]}"):
         (overlay / "bin" / name).unlink(missing_ok=True)
         (overlay / "bin" / name).symlink_to(base)
     own, translated = overlay / python.site_in_venv, overlay / "editables"
     shutil.rmtree(translated, ignore_errors=True)
-    translated.mkdir()
+    for folder in (own, translated):
+        worktree_files.make_folder(folder)
     texts = [str(translated)]
     for site in python.site_folders:
         editables = _Editables(python, site, counterparts)

@@ -17,7 +17,7 @@ from shiftboss_runner.host import interpreters, overlays, worktree_files
 from shiftboss_runner.host.counterparts import Counterparts
 from shiftboss_runner.host.interpreters import Interpreter
 
-_SOURCE = "source"  # In a front: the folder that it is for.
+SOURCE = "source"  # In a front: the folder that it is for.
 _SYSTEM = ("/bin", "/sbin", "/usr/bin", "/usr/sbin")  # Large, and with nothing of a project's.
 _PYTHON_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "Pipfile")
 # pip starts a script like this if the interpreter's path does not fit in a first line.
@@ -58,6 +58,10 @@ def missing(path: str, counterparts: Counterparts) -> list[str]:
     """Return the checkout's folders on a PATH that the worktree has no counterpart of."""
     entries = filter(os.path.isdir, _entries(path))
     return [entry for entry in entries if not os.path.lexists(counterparts.of(entry))]
+
+
+def fronts_of(worktree: Path) -> list[Path]:
+    return sorted(file.parent for file in worktree_files.folder(worktree).glob(f"*/{SOURCE}"))
 
 
 def prepare(variables: Mapping[str, str], counterparts: Counterparts, directory: Path) -> None:
@@ -148,8 +152,8 @@ class _Fronts:
 
     def _made(self, folder: Path) -> Path:
         front = _front(self._counterparts, str(folder))
-        if not (front / _SOURCE).exists():
-            worktree_files.write(front / _SOURCE, str(folder))
+        if not (front / SOURCE).exists():
+            worktree_files.write(front / SOURCE, str(folder))
         return front
 
 
@@ -158,7 +162,7 @@ def _entries(path: str) -> list[str]:
     found = []
     for entry in path.split(os.pathsep):
         front = Path(entry).parent
-        source = front / _SOURCE
+        source = front / SOURCE
         is_front = front.parent.suffix == worktree_files.SUFFIX and source.is_file()
         found.append(os.fsdecode(source.read_bytes()) if is_front else entry)
     return list(dict.fromkeys(found))

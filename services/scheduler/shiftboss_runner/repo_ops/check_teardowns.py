@@ -7,6 +7,7 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
+from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF, SANDBOX_MODE_ON
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.clock import Clock
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
@@ -129,6 +130,7 @@ def _has_repository(record: Record) -> bool:
 
 def _work_of(record: Record, check: Task | None = None) -> Work:
     task = Task(id=record.task_id, base=record.base, submitter_path=record.submitter_path)
+    task.sandbox = SANDBOX_MODE_ON if record.sandboxed else SANDBOX_MODE_OFF
     if check and record.env_digest:
         task.env.update(check.env)
     return Work(task, Path(record.repository))

@@ -25,6 +25,7 @@ from shiftboss_runner.repo_ops import (
 from shiftboss_runner.repos import branches, check_worktrees, occupancy
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Facts, Work
+from shiftboss_runner.sandbox import caches
 from shiftboss_runner.sync.transfers import Transfer
 
 _FOLDER = re.compile(r"([1-9]\d*)(\..+)?")
@@ -47,6 +48,7 @@ async def take_stock(repos: Repos, work: Work, op: RepoOp, result: RepoOpResult)
             result.totals.append(item)
             item.reason = await check_teardowns.remove_if_idle(repos, path, dry_run=op.dry_run)
             result.collected.append(item)
+    await _collect_caches(repos, work, op, result)
     if not work.has_repository:
         return
     await _list_refs(repos.git(work), result)
@@ -97,6 +99,21 @@ async def remove_folders(repos: Repos, work: Work, op: RepoOp, result: RepoOpRes
                 await teardowns.remove_worktree(repos.git(work), path, repos.lock(work.repository))
             await asyncio.to_thread(teardowns.delete_folder, path)
         result.collected.append(item)
+
+
+async def _collect_caches(repos: Repos, work: Work, op: RepoOp, result: RepoOpResult) -> None:
+    if not (path := caches.folder_of(repos._home, work.repository)).is_dir():
+        return
+    result.totals.append(item := await _folder(pb.STORED_KIND_CACHES, path))
+    if caches.is_in_use(path):
+        item.reason = "a task is using them"
+    elif any(one.kind == pb.STORED_KIND_WORKTREE for one in result.stored) or any(
+        one.reason for one in result.collected
+    ):  # Its set-up has passed, and would not fill them again.
+        item.reason = "a worktree may need them"
+    elif not op.dry_run:
+        await asyncio.to_thread(teardowns.delete_folder, path)
+    result.collected.append(item)
 
 
 async def _collect_in_mirror(transfer: Transfer, op: RepoOp, result: RepoOpResult) -> None:

@@ -36,6 +36,7 @@ class Record:
     commit: str  # The commit that is checked out.
     use_time: float = 0
     reusable: bool = False
+    sandboxed: bool = False
     tasks: list[str] = field(default_factory=list)  # Those whose work it has held.
     made_by_set_up: list[str] = field(default_factory=list)  # Without what git ignores.
     copy_stamps: dict[str, str] = field(default_factory=dict)  # Of the `copy` files' originals.
@@ -74,7 +75,9 @@ def env_digest(work: Work) -> str:
     return hashlib.sha256(json.dumps(pairs).encode()).hexdigest() if pairs else ""
 
 
-async def why_outdated(git: Git, work: Work, project: ProjectFile, record: Record) -> str:
+async def why_outdated(
+    git: Git, work: Work, project: ProjectFile, record: Record, *, sandboxed: bool
+) -> str:
     """Return why the worktree must be made anew for a check, or "" if it can be used again."""
     path, check = git.directory, work.task.merge_check
     if check.fresh:
@@ -83,6 +86,9 @@ async def why_outdated(git: Git, work: Work, project: ProjectFile, record: Recor
         return "its set-up did not pass, or changed tracked files"
     if relinking.known_as(path) != path:
         return "git does not know it any more"
+    # What a sandboxed check has left there must never run outside a sandbox.
+    if record.sandboxed != sandboxed:
+        return f"the last check there ran {'in' if record.sandboxed else 'without'} a sandbox"
     if record.set_up != project.set_up:
         return "set_up has changed"
     if record.env_digest != env_digest(work):

@@ -124,9 +124,10 @@ async def _prepare(run: Run, work: Work) -> tuple[ProjectFile, Record]:
 async def _reuse(run: Run, work: Work, project: ProjectFile, record: Record) -> bool:
     path, check = Path(work.task.worktree), run.task.merge_check
     repos = run.context.repos
-    git = repos.git(work).at(path)
+    git, sandboxed = repos.git(work).at(path), run.context.sandboxes.confines(run.task)
     try:
-        if not (why := await check_worktrees.why_outdated(git, work, project, record)):
+        why = await check_worktrees.why_outdated(git, work, project, record, sandboxed=sandboxed)
+        if not why:
             record.tasks, record.reusable = sorted({*record.tasks, *check.tasks}), False
             record.write(path)
             # A set-up may install or generate from any file, as `pip install .` does.
@@ -155,6 +156,7 @@ async def _make_anew(run: Run, work: Work, project: ProjectFile) -> Record:
         set_up=project.set_up,
         first_commit=check.commit,
         commit=check.commit,
+        sandboxed=run.context.sandboxes.confines(run.task),
         tasks=list(check.tasks),
     )
     record.write(path)

@@ -33,6 +33,7 @@ from shiftboss_runner.repos import excludes
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work
 from shiftboss_runner.sandbox.sandboxes import Sandboxes
+from shiftboss_runner.sandbox.spec import Spec
 from shiftboss_runner.settings import MachineSettings
 
 T = TypeVar("T")
@@ -84,6 +85,7 @@ class Run:
         self.side_peak_bytes = 0  # The most that a side command and the agent have held together.
         self.deferred_set_up = ""  # The set-up command, while it waits for conflicts' resolution.
         self.account = ""  # What the agent said of its work, for the commit's message.
+        self.sandbox_specs: dict[Path, Spec] = {}  # By the folder of each command's keeper.
         self.blocked: list[Blocked] = []  # By its sandboxes.
         # The branch status and the check's result, added to every report.
         self.work_report = RunReport()

@@ -11,6 +11,7 @@ from shiftboss_common.contracts import sandboxing
 from shiftboss_runner.host import environment, layouts, worktree_files
 from shiftboss_runner.keeper.contract import Job
 from shiftboss_runner.runs.run import Run
+from shiftboss_runner.sandbox import blocked_paths
 from shiftboss_runner.sandbox.spec import Grant, Request
 
 
@@ -33,6 +34,7 @@ async def confined(
     if ask_for_host:
         request = replace(request, ask_for_host=ask_for_host)
     async with sandboxes.open(request) as sandbox:
+        run.sandbox_specs[folder] = sandbox.spec
         yield sandbox.confine(job)
 
 
@@ -56,6 +58,13 @@ def request_for(run: Run, folder: Path, job: Job) -> Request:
         first_port=run.first_port,
         on_blocked=partial(record_blocked, run),
     )
+
+
+def record_blocked_paths(run: Run, folder: Path, output: str) -> None:
+    """Record the paths that a command's output shows its sandbox to have blocked."""
+    if spec := run.sandbox_specs.get(folder):
+        for blocked in blocked_paths.find(run.spool.masker.mask(output), spec):
+            record_blocked(run, blocked)
 
 
 def record_blocked(run: Run, blocked: Blocked) -> None:

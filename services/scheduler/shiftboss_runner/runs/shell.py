@@ -54,6 +54,7 @@ async def follow(run: Run, keeper: Keeper) -> RunReport:
     if exited and (paths := await _unresolved(run)):
         report.MergeFrom(worktree_setup.unresolved_failure(run, paths))
     report.last_message = run.spool.end_of_output(LAST_MESSAGE_CHARACTERS)
+    sandboxing.record_blocked_paths(run, run.spool.folder, report.last_message)
     return report
 
 

@@ -78,7 +78,9 @@ async def execute(
     agent_bytes = max(agent_bytes, await _agent_bytes(run))
     run.side_peak_bytes = max(run.side_peak_bytes, agent_bytes + script.keeper.peak_memory_bytes)
     output.finish((result or {}).get("omitted_bytes", 0))
-    return Ending(result, script.end_of_output(_OUTPUT_CHARACTERS))
+    ending = Ending(result, script.end_of_output(_OUTPUT_CHARACTERS))
+    sandboxing.record_blocked_paths(run, folder, ending.output)
+    return ending
 
 
 async def set_up(run: Run, command: str, worktree: Path) -> RunReport | None:

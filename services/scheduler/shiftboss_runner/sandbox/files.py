@@ -7,8 +7,8 @@ from pathlib import Path
 from shiftboss_common import worktree_folders
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
-from shiftboss_runner.host import layouts, worktree_files
-from shiftboss_runner.sandbox import mounts, secret_files, tools
+from shiftboss_runner.host import layouts, projects, search_paths
+from shiftboss_runner.sandbox import caches, mounts, secret_files, tool_settings, tools
 from shiftboss_runner.sandbox.spec import Grant, Mount, Request
 
 _TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
@@ -31,17 +31,20 @@ def prepare(
     own = _own_folders(request)
     allowed = [Mount.of(Path(path)) for path in request.allowances.read_paths]
     allowed += [Mount.of(Path(path), writable=True) for path in request.allowances.write_paths]
-    writable = [request.top, *(mount.path for mount in allowed if mount.writable)]
+    of_task = _of_task(request, home)
+    writable = [mount.path for mount in (*of_task, *allowed) if mount.writable]
     untrusted = [*writable, *(Path(os.path.realpath(path)) for path in writable)]
     found = tools.find(
         request.variables, request.users_path, grant.programs, request.home, untrusted
     )
     # A set-up may copy or link from the user's checkout.
     shown = [*map(Path, tools.SYSTEM), *found, layouts.checkout(request.project)]
-    granted = [*own, *_of_task(request, home), *allowed, *grant.mounts]
+    granted = [*own, *of_task, *grant.mounts, *allowed]
     hidden = secret_files.find(request.home, inherited) | _shiftboss_folders(home)
     arranged = mounts.arrange(map(Mount.of, shown), granted, hidden)
-    mounts.make_mount_points(arranged, request.private.resolve())
+    tool_settings.copy(request.home, request.private_home, inherited)
+    cache = caches.folder_of(home, request.project)
+    mounts.make_mount_points(arranged, [request.private.resolve(), cache])
     return arranged
 
 
@@ -56,8 +59,11 @@ def _own_folders(request: Request) -> list[Mount]:
 
 def _of_task(request: Request, home: Home) -> list[Mount]:
     found = [Mount.of(home.path / "adapters"), Mount.of(request.folder / "command")]
-    if request.task.worktree:
-        found.append(Mount.of(worktree_files.folder(request.top)))
+    if request.task.worktree:  # `pip install` writes to the worktree's overlay.
+        for front in search_paths.fronts_of(request.top):
+            found += [Mount.of(front, writable=True), Mount.of(front / search_paths.SOURCE)]
+    elif not (file := request.top / projects.FILE).is_symlink():
+        found.append(Mount.of(file))  # Its set_up would run unconfined for a later shell task.
     return [*found, Mount.of(request.top, writable=True)]
 
 

@@ -1,10 +1,10 @@
 """Works out a sandbox's file system: nothing exists inside but what is mounted there."""
 
 import os
-import stat
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from shiftboss_runner.sandbox import task_files
 from shiftboss_runner.sandbox.spec import Mount
 
 
@@ -32,17 +32,18 @@ def arrange(
     return made
 
 
-def make_mount_points(mounts: Sequence[Mount], private: Path) -> None:
-    """Make the mount points that lie in the task's own folders, in place of whatever is there.
+def make_mount_points(mounts: Sequence[Mount], own: Collection[Path]) -> None:
+    """Make the mount points that lie in the task's `own` folders, in place of whatever is there.
 
     A link that an earlier command left would make bubblewrap create them somewhere else.
     """
     for number, mount in enumerate(mounts):
         outer = next((m for m in reversed(mounts[:number]) if m.path in mount.path.parents), None)
-        if outer and outer.source and outer.source.is_relative_to(private):
+        if outer and outer.source and outer.writable:
             point = outer.source / mount.path.relative_to(outer.path)
             is_folder = mount.source == point or (mount.source or mount.path).is_dir()
-            _make(point, is_folder=is_folder)
+            for top in filter(point.is_relative_to, own):
+                task_files.make(top, point.relative_to(top), is_folder=is_folder)
 
 
 def _with_real_paths(mounts: Iterable[Mount]) -> Iterator[Mount]:
@@ -86,14 +87,3 @@ def _pins(mount: Mount, outer: Mount | None) -> Iterator[Mount]:
     if outer and outer.source and outer.writable:
         for inner in reversed(mount.path.relative_to(outer.path).parents[:-1]):
             yield Mount(outer.path / inner, outer.source / inner, writable=True)
-
-
-def _make(point: Path, *, is_folder: bool) -> None:
-    if os.path.lexists(point):
-        if (stat.S_ISDIR if is_folder else stat.S_ISREG)(point.lstat().st_mode):
-            return
-        point.rename(point.with_name(f"{point.name}.{os.urandom(4).hex()}"))
-    if is_folder:
-        point.mkdir()
-    else:
-        point.touch(exist_ok=False)

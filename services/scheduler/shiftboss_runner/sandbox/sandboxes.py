@@ -66,10 +66,14 @@ class Sandboxes:
             raise FailedPrecondition(
                 f"The task needs a sandbox, but {problem}. With --no-sandbox it runs as you."
             )
-        async with lending.lend(request) as git, serving.serve(request) as network:
+        cache = caches.folder_of(self._home, request.project)
+        async with contextlib.AsyncExitStack() as stack:
+            stack.enter_context(caches.in_use(cache))
+            git = await stack.enter_async_context(lending.lend(request))
+            network = await stack.enter_async_context(serving.serve(request))
 
             def build() -> Spec:
-                shared = caches.grant(self._home, request.project, request.home)
+                shared = caches.grant(cache, request.home)
                 grant = shared + git + network + request.needs
                 mounts = files.prepare(request, grant, self._home, self._inherited)
                 kept = variables.kept(request.variables, request.task.env)

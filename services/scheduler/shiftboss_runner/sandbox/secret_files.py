@@ -33,6 +33,7 @@ def find(home: Path, inherited: Mapping[str, str]) -> set[Path]:
     paths = [
         *(home / name for name in _IN_HOME),
         *(Path(path) for path in named if path.startswith("/")),
+        Path("/etc/environment"),
         *_private_to_owner("/etc"),
         *_sockets(),
     ]

@@ -26,7 +26,7 @@ from google.api import annotations_pb2 as google_dot_api_dot_annotations__pb2
 from shiftboss.access.v1 import roles_pb2 as shiftboss_dot_access_dot_v1_dot_roles__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$shiftboss/scheduler/v1/storage.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fshiftboss/access/v1/roles.proto\"N\n\x15\x43ollectGarbageRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x15\n\rvalidate_only\x18\x02 \x01(\x08\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"\xfa\x01\n\x16\x43ollectGarbageResponse\x12\x32\n\x06totals\x18\x01 \x03(\x0b\x32\".shiftboss.scheduler.v1.StoredItem\x12\x33\n\x07removed\x18\x02 \x03(\x0b\x32\".shiftboss.scheduler.v1.StoredItem\x12\x30\n\x04kept\x18\x03 \x03(\x0b\x32\".shiftboss.scheduler.v1.StoredItem\x12\x1a\n\x12more_removed_count\x18\x04 \x01(\x05\x12\x17\n\x0fmore_kept_count\x18\x05 \x01(\x05\x12\x10\n\x08problems\x18\x06 \x03(\t\"\xc5\x01\n\nStoredItem\x12\x30\n\x04kind\x18\x01 \x01(\x0e\x32\".shiftboss.scheduler.v1.StoredKind\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\x0f\n\x07machine\x18\x03 \x01(\t\x12\x0c\n\x04task\x18\x04 \x01(\t\x12\x0c\n\x04name\x18\x05 \x01(\t\x12\r\n\x05\x63ount\x18\x06 \x01(\x05\x12\x12\n\nsize_bytes\x18\x07 \x01(\x03\x12\x0e\n\x06reason\x18\x08 \x01(\t\x12\x14\n\x0cirreversible\x18\t \x01(\x08*\xf7\x01\n\nStoredKind\x12\x1b\n\x17STORED_KIND_UNSPECIFIED\x10\x00\x12\x18\n\x14STORED_KIND_WORKTREE\x10\x01\x12\x1e\n\x1aSTORED_KIND_CHECK_WORKTREE\x10\x02\x12\x16\n\x12STORED_KIND_FOLDER\x10\x03\x12\x16\n\x12STORED_KIND_BRANCH\x10\x04\x12\x14\n\x10STORED_KIND_REFS\x10\x05\x12\x16\n\x12STORED_KIND_MIRROR\x10\x06\x12\x15\n\x11STORED_KIND_DEPOT\x10\x07\x12\x1d\n\x19STORED_KIND_CONVERSATIONS\x10\x08\x32\xae\x01\n\x0eStorageService\x12\x9b\x01\n\x0e\x43ollectGarbage\x12-.shiftboss.scheduler.v1.CollectGarbageRequest\x1a..shiftboss.scheduler.v1.CollectGarbageResponse\"*\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1f\"\x1a/v1/storage:collectGarbage:\x01*b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$shiftboss/scheduler/v1/storage.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fshiftboss/access/v1/roles.proto\"N\n\x15\x43ollectGarbageRequest\x12\x0f\n\x07project\x18\x01 \x01(\t\x12\x15\n\rvalidate_only\x18\x02 \x01(\x08\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"\xfa\x01\n\x16\x43ollectGarbageResponse\x12\x32\n\x06totals\x18\x01 \x03(\x0b\x32\".shiftboss.scheduler.v1.StoredItem\x12\x33\n\x07removed\x18\x02 \x03(\x0b\x32\".shiftboss.scheduler.v1.StoredItem\x12\x30\n\x04kept\x18\x03 \x03(\x0b\x32\".shiftboss.scheduler.v1.StoredItem\x12\x1a\n\x12more_removed_count\x18\x04 \x01(\x05\x12\x17\n\x0fmore_kept_count\x18\x05 \x01(\x05\x12\x10\n\x08problems\x18\x06 \x03(\t\"\xc5\x01\n\nStoredItem\x12\x30\n\x04kind\x18\x01 \x01(\x0e\x32\".shiftboss.scheduler.v1.StoredKind\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\x0f\n\x07machine\x18\x03 \x01(\t\x12\x0c\n\x04task\x18\x04 \x01(\t\x12\x0c\n\x04name\x18\x05 \x01(\t\x12\r\n\x05\x63ount\x18\x06 \x01(\x05\x12\x12\n\nsize_bytes\x18\x07 \x01(\x03\x12\x0e\n\x06reason\x18\x08 \x01(\t\x12\x14\n\x0cirreversible\x18\t \x01(\x08*\x8f\x02\n\nStoredKind\x12\x1b\n\x17STORED_KIND_UNSPECIFIED\x10\x00\x12\x18\n\x14STORED_KIND_WORKTREE\x10\x01\x12\x1e\n\x1aSTORED_KIND_CHECK_WORKTREE\x10\x02\x12\x16\n\x12STORED_KIND_FOLDER\x10\x03\x12\x16\n\x12STORED_KIND_BRANCH\x10\x04\x12\x14\n\x10STORED_KIND_REFS\x10\x05\x12\x16\n\x12STORED_KIND_MIRROR\x10\x06\x12\x15\n\x11STORED_KIND_DEPOT\x10\x07\x12\x1d\n\x19STORED_KIND_CONVERSATIONS\x10\x08\x12\x16\n\x12STORED_KIND_CACHES\x10\t2\xae\x01\n\x0eStorageService\x12\x9b\x01\n\x0e\x43ollectGarbage\x12-.shiftboss.scheduler.v1.CollectGarbageRequest\x1a..shiftboss.scheduler.v1.CollectGarbageResponse\"*\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1f\"\x1a/v1/storage:collectGarbage:\x01*b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,13 +36,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STORAGESERVICE'].methods_by_name['CollectGarbage']._loaded_options = None
   _globals['_STORAGESERVICE'].methods_by_name['CollectGarbage']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002\037\"\032/v1/storage:collectGarbage:\001*'
   _globals['_STOREDKIND']._serialized_start=661
-  _globals['_STOREDKIND']._serialized_end=908
+  _globals['_STOREDKIND']._serialized_end=932
   _globals['_COLLECTGARBAGEREQUEST']._serialized_start=127
   _globals['_COLLECTGARBAGEREQUEST']._serialized_end=205
   _globals['_COLLECTGARBAGERESPONSE']._serialized_start=208
   _globals['_COLLECTGARBAGERESPONSE']._serialized_end=458
   _globals['_STOREDITEM']._serialized_start=461
   _globals['_STOREDITEM']._serialized_end=658
-  _globals['_STORAGESERVICE']._serialized_start=911
-  _globals['_STORAGESERVICE']._serialized_end=1085
+  _globals['_STORAGESERVICE']._serialized_start=935
+  _globals['_STORAGESERVICE']._serialized_end=1109
 # @@protoc_insertion_point(module_scope)

@@ -43,6 +43,8 @@ class _StoredKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StoredKind
     """The server's copy of a repository."""
     STORED_KIND_CONVERSATIONS: _StoredKind.ValueType  # 8
     """The conversations and output of all tasks."""
+    STORED_KIND_CACHES: _StoredKind.ValueType  # 9
+    """The package caches of a project's sandboxes."""
 
 class StoredKind(_StoredKind, metaclass=_StoredKindEnumTypeWrapper):
     """A kind of stored thing. Later releases add kinds."""
@@ -65,6 +67,8 @@ STORED_KIND_DEPOT: StoredKind.ValueType  # 7
 """The server's copy of a repository."""
 STORED_KIND_CONVERSATIONS: StoredKind.ValueType  # 8
 """The conversations and output of all tasks."""
+STORED_KIND_CACHES: StoredKind.ValueType  # 9
+"""The package caches of a project's sandboxes."""
 Global___StoredKind: _TypeAlias = StoredKind  # noqa: Y015
 
 @_typing.final
