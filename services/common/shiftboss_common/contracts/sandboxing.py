@@ -3,8 +3,9 @@
 import shlex
 
 from shiftboss.scheduler.v1 import sandbox_pb2
-from shiftboss.scheduler.v1.sandbox_pb2 import Blocked
+from shiftboss.scheduler.v1.sandbox_pb2 import Blocked, SandboxAllowances
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_FULL, Task
+from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_common.contracts.task_states import is_merge_check
 
 MAX_BLOCKED = 50
@@ -22,6 +23,14 @@ def is_sandboxed(task: Task, *, enabled: bool = True) -> bool:
     if is_merge_check(task):
         return enabled and task.merge_check.sandboxed
     return enabled and task.agent != "shell" and task.access != ACCESS_FULL
+
+
+def allowances_of(project: Project) -> SandboxAllowances:
+    return SandboxAllowances(
+        hosts=project.allowed_hosts,
+        read_paths=project.allowed_read_paths,
+        write_paths=project.allowed_write_paths,
+    )
 
 
 def describe(blocked: Blocked) -> str:

@@ -68,7 +68,7 @@ def mask_inputs(task: Task, masker: Masker) -> None:
 
 
 def mask_approval(approval: Approval, masker: Masker) -> None:
-    mask_fields(approval, masker, ["title", "command", "detail"])
+    mask_fields(approval, masker, ["title", "command", "host", "detail"])
     if approval.truncated:
         approval.command, approval.detail = map(
             masker.mask_start, (approval.command, approval.detail)

@@ -6,6 +6,7 @@ from shiftboss.scheduler.v1.approval_pb2 import Approval, ApprovalState
 from shiftboss.scheduler.v1.scheduler_pb2 import ApproveTaskRequest, DenyTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
+from shiftboss_common.contracts import hosts
 from shiftboss_common.contracts.task_secrets import mask_approval
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.text.masking import MASK
@@ -15,10 +16,11 @@ from shiftboss_scheduler.change import lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.allowed import ANY_ARGUMENTS, is_allowed
 from shiftboss_scheduler.store import handovers, runs, tasks, workspaces
-from shiftboss_scheduler.validate import secret_values, task_fields
+from shiftboss_scheduler.validate import allowances, secret_values, task_fields
 
 APPROVED = approval_pb2.APPROVAL_STATE_APPROVED
 DENIED = approval_pb2.APPROVAL_STATE_DENIED
+_HOST = approval_pb2.APPROVAL_KIND_HOST
 _MAX_REASON_CHARACTERS = 2000
 _UNATTENDED = (
     "Nobody is there to approve requests during this task. Do not ask for this again; go on"
@@ -125,10 +127,34 @@ def _is_whole_command(approval: Approval) -> bool:
 
 
 def _is_covered(approval: Approval, project: Project) -> bool:
+    if approval.kind == _HOST:
+        return hosts.is_covered(approval.host, project.allowed_hosts)
     return _is_whole_command(approval) and is_allowed(approval.command, project.allowed_commands)
 
 
 def _allow(tx: Transaction, task: Task) -> Project:
+    project = workspaces.get_project(tx.db, task.project)
+    if task.pending_approval.kind == _HOST:
+        project.allowed_hosts.append(_host_to_keep(task))
+        allowances.normalise(project)
+        allowances.check_lengths(project)
+    else:
+        commands = [*project.allowed_commands, _command_to_keep(task)]
+        project.allowed_commands[:] = task_fields.checked_commands(commands)
+    workspaces.save_project(tx.db, project)
+    return project
+
+
+def _host_to_keep(task: Task) -> str:
+    if not allowances.is_one_host(task.pending_approval.host):
+        raise FailedPrecondition(
+            f"What task {task.id} asks is no host that can be kept; approve it just once.",
+            reason="NOT_A_HOST",
+        )
+    return task.pending_approval.host
+
+
+def _command_to_keep(task: Task) -> str:
     command = task.pending_approval.command.strip(" \t\n")
     if MASK in command:
         raise FailedPrecondition(
@@ -147,10 +173,7 @@ def _allow(tx: Transaction, task: Task) -> Project:
             " just once.",
             reason="NOT_A_COMMAND",
         )
-    project = workspaces.get_project(tx.db, task.project)
-    project.allowed_commands[:] = task_fields.checked_commands([*project.allowed_commands, command])
-    workspaces.save_project(tx.db, project)
-    return project
+    return command
 
 
 def _asking(tx: Transaction, id: str, approval_id: str) -> Task:

@@ -7,6 +7,7 @@ from shiftboss.internal.runner.v1.repo_ops_pb2 import REPO_OP_KIND_DELETE, Depot
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.sandboxing import allowances_of
 from shiftboss_common.contracts.task_states import (
     ENDED,
     has_unreviewed_changes,
@@ -188,9 +189,11 @@ def _cleanups(tx: Transaction, task: Task) -> list[Cleanup]:
                 kind=REPO_OP_KIND_DELETE,
                 repository=project.directory,
                 depot=Depot(key=depots.depot_key(project), at_home=at_home),
+                allowances=allowances_of(project),
             )
             names = ("id", "create_time", "checkout", "base", "worktree", "submitter_path")
-            copy_fields(depots.as_given_to(tx, task, name), op.task, (*names, "env_names"))
+            for_teardown = ("env_names", "agent", "access", "sandbox", "sandboxed")
+            copy_fields(depots.as_given_to(tx, task, name), op.task, (*names, *for_teardown))
             op.task.branch = "" if _made_branch(task) else task.branch
             owner = "" if machine.own else name
             found.append(Cleanup(id, Place.MACHINE, owner, op.SerializeToString()))

@@ -62,6 +62,7 @@ def assign(tx: Transaction, run: Run, task: Task) -> None:
         task=depots.as_given_to(tx, task, run.machine),
         boot_id=run.boot_id,
         depot=depots.depot_for(tx, task, run.machine),
+        allowances=work.allowances_for(tx, task),
     )
     if not run.is_shell:
         assignment.order.CopyFrom(tx.order_for(run))

@@ -8,7 +8,12 @@ from shiftboss.internal.runner.v1.runner_pb2 import Findings
 from shiftboss.scheduler.v1 import workspaces_pb2
 from shiftboss.scheduler.v1.agents_pb2 import Account
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_ARCHIVED, ListTasksRequest
-from shiftboss.scheduler.v1.workspaces_pb2 import EditProjectListsRequest, Project, Workspace
+from shiftboss.scheduler.v1.workspaces_pb2 import (
+    EditProjectListsRequest,
+    Project,
+    ProjectLists,
+    Workspace,
+)
 from shiftboss_common.contracts.task_states import UNFINISHED
 from shiftboss_common.errors import AlreadyExists, FailedPrecondition, InvalidArgument
 from shiftboss_common.rpc.etags import check_etag
@@ -19,11 +24,12 @@ from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.allowed import without_false_wildcard
 from shiftboss_scheduler.decide.model import DEFAULT_WORKSPACE
 from shiftboss_scheduler.store import orchestrators, rules, tasks, workspaces
-from shiftboss_scheduler.validate import task_fields
+from shiftboss_scheduler.validate import allowances, task_fields
 from shiftboss_scheduler.validate.fields import copy_fields
 
 _WORKSPACE_ID = re.compile("[a-z][a-z0-9-]{0,62}")
-_AS_AT_HOME = ("workspace", "max_running", "needs", "allowed_commands", "base", "check")
+_LISTS = [field.name for field in ProjectLists.DESCRIPTOR.fields]
+_AS_AT_HOME = ("workspace", "max_running", "needs", "base", "check", *_LISTS)
 
 
 def create_workspace(tx: Transaction, sent: Workspace) -> Workspace:
@@ -136,6 +142,8 @@ def update_project(tx: Transaction, sent: Project, names: Collection[str]) -> Pr
     for line in project.allowed_commands:
         if line not in earlier_commands:
             _check_wildcards(line)
+    allowances.normalise(project)
+    allowances.check_lengths(project)
     _save_project(tx, project)
     approvals.grant_what_is_allowed(tx, project)
     return project
@@ -143,12 +151,12 @@ def update_project(tx: Transaction, sent: Project, names: Collection[str]) -> Pr
 
 def edit_lists(tx: Transaction, request: EditProjectListsRequest) -> Project:
     project = workspaces.get_project(tx.db, request.id)
-    names = [field.name for field in request.add.DESCRIPTOR.fields]
-    for name in names:
+    allowances.normalise(request.remove)
+    for name in _LISTS:
         entries, removed = getattr(project, name), set(getattr(request.remove, name))
         kept = [entry for entry in entries if entry not in removed]
         entries[:] = dict.fromkeys([*kept, *getattr(request.add, name)])
-    return update_project(tx, project, names)
+    return update_project(tx, project, _LISTS)
 
 
 def _check_wildcards(line: str) -> None:

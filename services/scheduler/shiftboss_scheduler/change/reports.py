@@ -12,6 +12,7 @@ from shiftboss_scheduler.change import (
     outages,
     placing,
     repo_sync,
+    sandbox_reports,
     saving,
     work,
 )
@@ -49,6 +50,7 @@ def give_up(tx: Transaction, run: Run, reason: str, code: task_pb2.FailureCode.V
         reason=reason,
         failure_code=code,
         last_message=(task := tasks.get(tx.db, run.task_id)).last_message,
+        sandboxed=task.sandboxed,
     )
     if task.HasField("cancel_time"):
         lost.state = runner_pb2.RUN_STATE_STOPPED
@@ -115,6 +117,7 @@ def _note_progress(tx: Transaction, run: Run, report: RunReport) -> None:
     before, is_first = task.SerializeToString(), not run.started
     run.started, task.update_from_base = True, False
     _take_work(tx, task, report)
+    sandbox_reports.apply_report(tx, task, report)
     # No checkout by now means that the runner found no repository.
     task.checkout = task.checkout or work_pb2.CHECKOUT_IN_PLACE
     if not run.is_shell:
@@ -150,6 +153,7 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
     tx.ended_runs.append(report.state)
     _mark_eviction(tx, run)
     _take_figures(task, report)
+    sandbox_reports.apply_report(tx, task, report)
     # A run that ended before it could report its start has still updated the branch.
     task.update_from_base &= report.state != runner_pb2.RUN_STATE_SUCCEEDED
     _take_work(tx, task, report)

@@ -13,8 +13,10 @@ from shiftboss.internal.runner.v1.repo_ops_pb2 import (
     RepoOpResult,
 )
 from shiftboss.scheduler.v1 import scheduler_pb2, work_pb2
+from shiftboss.scheduler.v1.sandbox_pb2 import SandboxAllowances
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
+from shiftboss_common.contracts.sandboxing import allowances_of
 from shiftboss_common.contracts.task_secrets import mask_inputs, masker_of
 from shiftboss_common.contracts.task_states import ENDED, is_archived, is_merged, is_reverted
 from shiftboss_common.errors import FailedPrecondition
@@ -42,6 +44,10 @@ def repository_of(tx: Transaction, task: Task) -> str:
     return workspaces.get_project(tx.db, task.project).directory
 
 
+def allowances_for(tx: Transaction, task: Task) -> SandboxAllowances:
+    return allowances_of(workspaces.get_project(tx.db, task.project))
+
+
 def predecessors(tx: Transaction, task: Task) -> list[Predecessor]:
     return [
         Predecessor(task=t.id, branch=t.branch, changes=t.changes, pull_request=t.pull_request)
@@ -62,6 +68,7 @@ def repo_op(tx: Transaction, task: Task, kind: RepoOpKind.ValueType, machine: st
         predecessors=predecessors(tx, task),
         machine=machine,
         depot=depot,
+        allowances=allowances_for(tx, task),
         spawned_commits=mirror_tasks.unmerged_commits(tx, task, machine) if is_over else None,
     )
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import PurePosixPath
 
-from shiftboss.scheduler.v1 import merge_pb2, pause_pb2, task_pb2, work_pb2
+from shiftboss.scheduler.v1 import merge_pb2, pause_pb2, sandbox_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.merge_pb2 import MergeCheck
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.sandboxing import is_sandboxed
 from shiftboss_common.contracts.task_secrets import masker_of
 from shiftboss_common.contracts.task_states import ENDED, in_merge_queue
 from shiftboss_common.text.plain import listing, one_line
@@ -42,6 +43,11 @@ def command_for(tx: Transaction, task: Task, project_check: str) -> str:
     if project_check and own not in ("", project_check):
         return f"{_grouped(project_check)} && {_grouped(own)}"
     return project_check or own
+
+
+def needs_sandbox(task: Task) -> bool:
+    """Return whether a check of a task's work is sandboxed, unless its machine has that off."""
+    return task.sandboxed or is_sandboxed(task)
 
 
 def verdict_on(tx: Transaction, queue: MergeQueue, task: Task, tree: str, command: str) -> Verdict:
@@ -89,6 +95,9 @@ def start(
     )
     task.timeout.FromTimedelta(max(_TIMEOUT, *(one.timeout.ToTimedelta() for one in whole)))
     task.merge_check.tasks[:], task.merge_check.fresh = [one.id for one in waiting], move.confirms
+    task.merge_check.sandboxed = any(map(needs_sandbox, waiting))
+    if any(one.sandbox == sandbox_pb2.SANDBOX_MODE_ON for one in waiting):
+        task.sandbox = sandbox_pb2.SANDBOX_MODE_ON
     [id] = admission.create(tx, [admission.Entry(ValidatedTask(task, None))], None)
     queue.check_task = int(id)
     merges.save_queue(tx.db, queue)

@@ -88,11 +88,13 @@ class SandboxAllowances(_message.Message):
 
     @_builtins.property
     def read_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Absolute paths that they may read. A socket that can be read can be connected to."""
+        """Paths that they may read, on each machine that has them. A path is absolute, or starts with "~/"
+        for the home folder of the runner's user. A socket that can be read can be connected to.
+        """
 
     @_builtins.property
     def write_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Absolute paths that they may read and write."""
+        """Paths that they may read and write."""
 
     def __init__(
         self,

@@ -118,6 +118,9 @@ class Project(_message.Message):
     REPOSITORY_FIELD_NUMBER: _builtins.int
     MACHINE_FIELD_NUMBER: _builtins.int
     ETAG_FIELD_NUMBER: _builtins.int
+    ALLOWED_HOSTS_FIELD_NUMBER: _builtins.int
+    ALLOWED_READ_PATHS_FIELD_NUMBER: _builtins.int
+    ALLOWED_WRITE_PATHS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A short number."""
     directory: _builtins.str
@@ -160,6 +163,18 @@ class Project(_message.Message):
         any further arguments. Each command of a line such as "a && b" must be allowed.
         """
 
+    @_builtins.property
+    def allowed_hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to 200 hosts that its sandboxed tasks may connect to, written as in SandboxAllowances."""
+
+    @_builtins.property
+    def allowed_read_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to 100 paths that they may read, written as in SandboxAllowances."""
+
+    @_builtins.property
+    def allowed_write_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to 100 paths that they may read and write."""
+
     def __init__(
         self,
         *,
@@ -180,10 +195,13 @@ class Project(_message.Message):
         repository: _builtins.bool = ...,
         machine: _builtins.str = ...,
         etag: _builtins.str = ...,
+        allowed_hosts: _abc.Iterable[_builtins.str] | None = ...,
+        allowed_read_paths: _abc.Iterable[_builtins.str] | None = ...,
+        allowed_write_paths: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_file_max_check_retries", b"_file_max_check_retries", "_max_running", b"_max_running", "file_max_check_retries", b"file_max_check_retries", "max_running", b"max_running"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_file_max_check_retries", b"_file_max_check_retries", "_max_running", b"_max_running", "allowed_commands", b"allowed_commands", "base", b"base", "check", b"check", "directory", b"directory", "etag", b"etag", "file_base", b"file_base", "file_check", b"file_check", "file_max_check_retries", b"file_max_check_retries", "file_needs", b"file_needs", "id", b"id", "machine", b"machine", "max_running", b"max_running", "needs", b"needs", "needs_source", b"needs_source", "repository", b"repository", "running_count", b"running_count", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_file_max_check_retries", b"_file_max_check_retries", "_max_running", b"_max_running", "allowed_commands", b"allowed_commands", "allowed_hosts", b"allowed_hosts", "allowed_read_paths", b"allowed_read_paths", "allowed_write_paths", b"allowed_write_paths", "base", b"base", "check", b"check", "directory", b"directory", "etag", b"etag", "file_base", b"file_base", "file_check", b"file_check", "file_max_check_retries", b"file_max_check_retries", "file_needs", b"file_needs", "id", b"id", "machine", b"machine", "max_running", b"max_running", "needs", b"needs", "needs_source", b"needs_source", "repository", b"repository", "running_count", b"running_count", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__file_max_check_retries: _TypeAlias = _typing.Literal["file_max_check_retries"]  # noqa: Y015
     _WhichOneofArgType__file_max_check_retries: _TypeAlias = _typing.Literal["_file_max_check_retries", b"_file_max_check_retries"]  # noqa: Y015
@@ -203,18 +221,36 @@ class ProjectLists(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ALLOWED_COMMANDS_FIELD_NUMBER: _builtins.int
+    ALLOWED_HOSTS_FIELD_NUMBER: _builtins.int
+    ALLOWED_READ_PATHS_FIELD_NUMBER: _builtins.int
+    ALLOWED_WRITE_PATHS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def allowed_commands(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Command lines."""
+
+    @_builtins.property
+    def allowed_hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Hosts."""
+
+    @_builtins.property
+    def allowed_read_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Paths to read."""
+
+    @_builtins.property
+    def allowed_write_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Paths to read and write."""
 
     def __init__(
         self,
         *,
         allowed_commands: _abc.Iterable[_builtins.str] | None = ...,
+        allowed_hosts: _abc.Iterable[_builtins.str] | None = ...,
+        allowed_read_paths: _abc.Iterable[_builtins.str] | None = ...,
+        allowed_write_paths: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_commands", b"allowed_commands"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed_commands", b"allowed_commands", "allowed_hosts", b"allowed_hosts", "allowed_read_paths", b"allowed_read_paths", "allowed_write_paths", b"allowed_write_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from shiftboss.scheduler.v1 import sandbox_pb2 as _sandbox_pb2
 from shiftboss.scheduler.v1 import storage_pb2 as _storage_pb2
 from shiftboss.scheduler.v1 import task_pb2 as _task_pb2
 from shiftboss.scheduler.v1 import work_pb2 as _work_pb2
@@ -169,6 +170,7 @@ class RepoOp(_message.Message):
     FORCE_FIELD_NUMBER: _builtins.int
     FOLDERS_FIELD_NUMBER: _builtins.int
     PATHS_FIELD_NUMBER: _builtins.int
+    ALLOWANCES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Comes back in the result."""
     kind: Global___RepoOpKind.ValueType
@@ -222,6 +224,10 @@ class RepoOp(_message.Message):
     def paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For an inclusion: files and folders, from the worktree's top. They come from a caller."""
 
+    @_builtins.property
+    def allowances(self) -> _sandbox_pb2.SandboxAllowances:
+        """What the project allows its sandboxes, for a teardown command or a hook that must run in one."""
+
     def __init__(
         self,
         *,
@@ -243,10 +249,11 @@ class RepoOp(_message.Message):
         force: _builtins.bool = ...,
         folders: _abc.Iterable[_builtins.str] | None = ...,
         paths: _abc.Iterable[_builtins.str] | None = ...,
+        allowances: _sandbox_pb2.SandboxAllowances | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["depot", b"depot", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "depot", b"depot", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "dry_run", b"dry_run", "entries", b"entries", "folders", b"folders", "force", b"force", "id", b"id", "is_base", b"is_base", "kind", b"kind", "machine", b"machine", "paths", b"paths", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "spawned_commits", b"spawned_commits", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "dry_run", b"dry_run", "entries", b"entries", "folders", b"folders", "force", b"force", "id", b"id", "is_base", b"is_base", "kind", b"kind", "machine", b"machine", "paths", b"paths", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "spawned_commits", b"spawned_commits", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
