@@ -155,3 +155,42 @@ async def test_a_rebase_that_cannot_go_on_fails_the_run(stack, repo, fields):
 
     assert task.state == task_pb2.TASK_STATE_FAILED
     assert git(repo, "rev-parse", "--short=12", f"{task.branch}-unfinished") in task.end_reason
+
+
+PICKS = "git switch -qc side other; touch d; git add d; git commit -qm Last; git switch -q -"
+PICK = f"{PICKS}; {OURS}; git cherry-pick other side; echo both >a; git add a"
+REVERTS = f"touch d; git add d; git commit -qm Last; {OURS}; echo more >a; {COMMIT}"
+REVERT = f"{REVERTS}; git revert --no-edit HEAD^ HEAD^^; echo both >a; git add a"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param(PICK, id="cherry-pick"),
+        slow(f"{PICK}; {COMMIT}", id="committed cherry-pick"),
+        slow(f"{PICKS}; touch d; git cherry-pick other side; true", id="a file in the way"),
+        slow(REVERT, id="revert"),
+    ],
+)
+async def test_a_series_that_stops_before_its_last_commit_fails_the_run(stack, repo, command):
+    task = await stack.run(command, **WORKTREE)
+
+    assert task.state == task_pb2.TASK_STATE_FAILED
+    assert git(repo, "log", "--all", "-1", "--format=%h", "--grep=^Last") in task.end_reason
+    assert "progress" not in git(task.worktree, "status")
+
+
+@pytest.mark.slow
+async def test_a_series_that_stops_at_its_last_commit_is_whole(stack, repo):
+    task = await stack.run(PICK.replace("other side", "side other"), **WORKTREE)
+
+    assert task.state == task_pb2.TASK_STATE_SUCCEEDED
+    assert "d" in files_at(repo, task.branch)
+
+
+@pytest.mark.slow
+async def test_an_agents_revert_goes_on_after_its_own_commit(stack, repo):
+    task = await stack.ended(await begin(stack, f"run {REVERT}; {COMMIT}"))
+
+    assert task.state == task_pb2.TASK_STATE_SUCCEEDED
+    assert "d" not in files_at(repo, task.branch)

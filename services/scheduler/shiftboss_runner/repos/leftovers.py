@@ -43,7 +43,7 @@ async def save(git: Git, work: Work, record: Record, account: str) -> list[str]:
     if (folder / "rebase-merge").exists() or (folder / "rebase-apply").exists():
         notes.append(await _abort_rebase(git, work, folder, message))
     head = await git.commit_of("HEAD")
-    stopped = await half_done.commands(git)
+    stopped, unapplied = await half_done.commands(git), await half_done.unapplied(git)
     # This is a file even with reftable, since it can name several commits.
     merging = (folder / "MERGE_HEAD").read_text().split() if "merge" in stopped else []
     for path in await staging.stage(git, work):
@@ -70,6 +70,9 @@ async def save(git: Git, work: Work, record: Record, account: str) -> list[str]:
     for command in stopped:
         await git(command, "--quit")
         notes.append(f"A {command} was left half done, and was committed as it stood.")
+    if series := half_done.series(git)[0]:  # It stopped between two commits.
+        await git(series, "--quit")
+    notes += filter(None, [unapplied])
     notes += await history_filter.clean_branch(git, work)
     if record:
         await _carry_forward(git, work, record)
@@ -94,9 +97,7 @@ async def go_on(git: Git) -> bool:
     todo = folder / "rebase-merge" / "git-rebase-todo"
     if (folder / "rebase-merge").exists() or (folder / "rebase-apply").exists():
         command = "am" if (folder / "rebase-apply" / "applying").exists() else "rebase"
-    elif (folder / "sequencer").exists():
-        command = "revert" if "revert" in await half_done.commands(git) else "cherry-pick"
-    else:
+    elif not (command := half_done.series(git)[0]):
         return False
     stopped = await git("ls-files", "--unmerged", "--resolve-undo")
     # A command in the list would run outside the agent's limits.
