@@ -386,6 +386,7 @@ async def test_a_landing_outlasts_its_caller_and_a_restart_and_spares_a_revived_
     calling.cancel()
     await rig.send("2", "one more thing")
     await rig.restart_scheduler()
+    await rig.once("1", lambda task: "which is not connected" in task.merge.reason)
     rig.runner.ops.clear()
     repo.base = ["1", "2"]  # The runner had moved the base, and its answer was lost.
     await rig.runner.connect()

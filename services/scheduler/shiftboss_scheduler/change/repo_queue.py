@@ -39,6 +39,8 @@ class Handler:
     finish: Callable[[Transaction, Attempt, RepoOpResult], None]
     # How many of its operations one machine gets at a time.
     at_once: int = 1000
+    # Tells whoever waits that an attempt cannot be sent, since its machine is away.
+    report_wait: Callable[[Transaction, Attempt], None] | None = None
 
 
 def add(

@@ -53,6 +53,9 @@ class RepoJobRunner:
     async def _run_attempt(self, attempt: Attempt) -> None:
         handler, machine = self._handlers[attempt.jobs[0].kind], attempt.op.machine
         slots = self._slots.setdefault((machine, handler), asyncio.Semaphore(handler.at_once))
+        if handler.report_wait and not self._dispatcher.fleet.connection_to(machine):
+            report_wait = handler.report_wait
+            await self._dispatcher.change(lambda tx: report_wait(tx, attempt))
         async with slots:
             result = await self._result_of(attempt.op)
         if result is not None:

@@ -229,4 +229,14 @@ def _note_outcome(tx: Transaction, queue: MergeQueue, outcome: str) -> None:
     merges.save_queue(tx.db, queue)
 
 
-HANDLER = Handler(_begin, _finish)
+def _report_wait(tx: Transaction, attempt: Attempt) -> None:
+    wait = (
+        f"It waits for the runner of {attempt.op.machine}, which is not connected; start it there"
+        " with `shiftboss up -d`."
+    )
+    for entry in attempt.op.entries:
+        if (task := tasks.find(tx.db, entry.task.id)) and in_merge_queue(task):
+            entries.move_to(tx, task, task.merge.state, wait)
+
+
+HANDLER = Handler(_begin, _finish, report_wait=_report_wait)
