@@ -6,6 +6,7 @@ import pytest
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.repo_ops import inclusions
+from shiftboss_runner.repos import side_effects
 from tests.runner.test_repos import asked, repo, repos  # noqa: F401 - Fixtures.
 from tests.runner.test_saving import saved, set_up
 from tests.support.repositories import commit, git, write
@@ -102,3 +103,18 @@ async def test_set_ups_change_can_be_included_by_its_name(repos, work, tree):
     for path in (LOCK, "a", "."):
         with pytest.raises(FailedPrecondition, match="no ignored or left-out file"):
             await inclusions.include(repos, work, [path])
+
+
+async def test_a_file_that_only_set_up_changed_is_not_kept(repos, work, tree):
+    await set_up(repos, work, {".npmrc": PLAIN + TOKEN})
+
+    assert not (await repos.branch_status(work)).changes.kept_folder
+    assert (await repos.uncommitted(work)).keep() == []
+
+
+async def test_a_lock_file_is_work_after_a_conflict_in_its_manifest(repos, work, tree):
+    side_effects.record_conflicts(tree, ["packages/app/package.json", ".npmrc"])
+
+    await set_up(repos, work, {".npmrc": PLAIN + TOKEN, LOCK: "fresh\n"})
+
+    assert await saved_for_good(repos, work) == {LOCK}

@@ -11,7 +11,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import environment, layouts
-from shiftboss_runner.repos import hook_files, provenance, worktrees
+from shiftboss_runner.repos import fingerprints, hook_files, provenance, worktrees
 from shiftboss_runner.repos.work import Work
 
 _AGENT_SETTINGS = (
@@ -51,6 +51,7 @@ async def copy_in(git: Git, work: Work, patterns: Sequence[str]) -> None:
             for checkout in (git.at(source), git.at(worktree)):
                 wanted -= set((await checkout("ls-files", "-z")).fields)
             await asyncio.to_thread(_copy, source, worktree, wanted)
+            await fingerprints.add_files(git.at(worktree), wanted)
 
 
 async def all_of(git: Git, patterns: Sequence[str]) -> set[str]:

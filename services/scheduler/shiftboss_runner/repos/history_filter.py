@@ -13,7 +13,8 @@ from pathlib import Path
 
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable, files_named
-from shiftboss_runner.repos import copies, manifests, provenance, set_up_edits
+from shiftboss_runner.repos import copies, manifests, provenance, set_up_edits, submodules
+from shiftboss_runner.repos.fingerprints import Source, Sources
 from shiftboss_runner.repos.work import HEADS, Work, base_tips
 
 RAW = ("--raw", "--no-abbrev", "--no-renames", "-z")
@@ -27,16 +28,33 @@ Differences = dict[str, tuple[str, str]]  # By path, the mode and blob before an
 class Filter:
     provided: set[str]
     changed: Mapping[str, Sequence[str]]
+    sources: Sources
 
     @classmethod
     def of(cls, worktree: Path) -> "Filter":
-        return cls(copies.copied(worktree), provenance.Record.read(worktree).changed_by_set_up)
+        record = provenance.Record.read(worktree)
+        sources = Sources.of(worktree, record.included)
+        return cls(copies.copied(worktree), record.changed_by_set_up, sources)
+
+    def inside(self, folder: str) -> "Filter":
+        """Return the filter for the submodule in a folder, whose name ends with a slash."""
+        if not folder:
+            return self
+        provided = {path.removeprefix(folder) for path in self.provided if path.startswith(folder)}
+        return Filter(provided, {}, self.sources.inside(folder))
 
     def __bool__(self) -> bool:
-        return bool(self.provided or self.changed)
+        return bool(self.provided or self.changed or self.sources.all)
 
-    def applies_to(self, path: str, before: str) -> bool:
-        return path in self.changed or self._is_added(path, before)
+    async def applies_to(self, git: Git, changes: Sequence[tuple[str, tuple[str, str]]]) -> bool:
+        """Return whether any of these differences may need a correction."""
+        return bool(self) and (
+            any(
+                path in self.changed or self._is_added(path, before) or _is_link(after)
+                for path, (before, after) in changes
+            )
+            or bool(await self.sources.among(git, ((path, *sides) for path, sides in changes)))
+        )
 
     def _is_added(self, path: str, before: str) -> bool:
         return is_absent(before) and provenance.covers(self.provided, path)
@@ -45,18 +63,49 @@ class Filter:
         self, git: Git, sides: Sequence[Differences], *, predates_set_up: bool = False
     ) -> dict[str, str]:
         """Return the entries to put back, given a tree's differences from each of its parents."""
-        found = {}
+        found, rest = {}, []
         for path, (before, after) in sides[0].items():
             if not all(path in other for other in sides):  # A merge brought it.
                 continue
+            entry: str | None = after
             if self._is_added(path, before):
-                found[path] = before
+                entry = before
             elif path in self.changed and (not predates_set_up or after == self.changed[path][1]):
                 entry = await set_up_edits.taken_out(git, path, after, self.changed[path])
-                if entry != after:
-                    # In a merge, going back to the first parent would undo the base's change.
-                    found[path] = entry or sides[-1][path][0]
+            elif _is_link(after):
+                known = [other[path][0].split()[1] for other in sides if _is_link(other[path][0])]
+                link = await self.inside(f"{path}/").cleaned(git.at(path), after.split()[1], known)
+                entry = f"{submodules.LINK_MODE} {link}"
+            if entry != after:
+                # In a merge, going back to the first parent would undo the base's change.
+                found[path] = entry or sides[-1][path][0]
+            if entry and entry != before:
+                rest.append((path, before, entry))
+        for (path, entry), source in (await self.sources.among(git, rest)).items():
+            own = await self.without(git, source, path, sides[0][path][0], entry)
+            found[path] = own or sides[-1][path][0]
         return found
+
+    async def without(
+        self, git: Git, source: Source, path: str, before: str, entry: str
+    ) -> str | None:
+        """Return what may be committed of a copy of `source`, or None if nothing may."""
+        if not source.sides or self.sources.prefix:  # A submodule lacks the blobs of its sides.
+            return None
+        own = await set_up_edits.taken_out(git, path, entry, source.sides)
+        return None if not own or await self.sources.among(git, [(path, before, own)]) else own
+
+    async def cleaned(self, inner: Git, commit: str, known: Sequence[str] = ()) -> str:
+        """Return a submodule's commit with its history filtered, down to the `known` commits."""
+        if not (self and await submodules.is_checked_out(inner) and await inner.commit_of(commit)):
+            return commit
+        others = (await inner.refs("refs/remotes/", submodules.AS_GIVEN)).values()
+        present = [one for one in known if await inner.commit_of(one)]
+        return (await _rewrite_beyond(inner, self, commit, [*others, *present]))[0]
+
+
+def _is_link(entry: str) -> bool:
+    return entry.startswith(submodules.LINK_MODE)
 
 
 def is_absent(entry: str) -> bool:
@@ -73,26 +122,37 @@ async def set_entries(git: Git, entries: Mapping[str, str]) -> None:
         await git("update-index", "-z", "--index-info", input=os.fsencode(lines))
 
 
-async def left_out(git: Git) -> list[str]:
-    """Return the files that set-up changed, and that may hold work which saving does not commit."""
-    filter = Filter.of(git.directory)
-    paths = [p for p in filter.changed if not os.path.isdir(git.directory / p)]  # noqa: PTH112
-    if not (paths and (head := await git.commit_of("HEAD"))):
-        return []
+async def left_out(git: Git, filter: Filter, new: Sequence[str] = ()) -> dict[str, bool]:
+    """Return the files that the filter keeps from being committed, and whether the task wrote each.
+
+    They are among the tracked files, and the untracked ones in `new`.
+    """
+    if not ((filter.changed or filter.sources.all) and (head := await git.commit_of("HEAD"))):
+        return {}
+    edited = (await git("diff-index", "--name-only", "--diff-filter=MT", "-z", head, "--")).fields
+    candidates = {*filter.changed, *edited, *new}
+    if not (paths := [p for p in candidates if not os.path.isdir(git.directory / p)]):  # noqa: PTH112
+        return {}
     with tempfile.TemporaryDirectory() as folder:
         files = replace(git, index=Path(folder, "index"))
         await files("read-tree", head)
-        names = os.fsencode("".join(f"{path}\0" for path in paths))
-        await files("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=names)
+        add = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
+        # If a file cannot be read, that is reported when it is staged.
+        await files(*add, input=os.fsencode("".join(f"{path}\0" for path in paths)), check=False)
         on_disk = differences((await files("diff-index", "--cached", *RAW, head, "--")).fields)
-    found = []
-    for path in sorted(on_disk.keys() & paths):
-        entry, sides = on_disk[path][1], filter.changed[path]
+    found, edited_earlier = {}, provenance.Record.read(git.directory).edited_before_set_up
+    for path in on_disk.keys() & filter.changed.keys():
+        (before, entry), sides = on_disk[path], filter.changed[path]
         rest = await set_up_edits.taken_out(git, path, entry, sides)
+        on_disk[path] = before, rest or before
         # What remains of a lock file may not match its manifest.
         if rest is None or entry == sides[1] or (rest != entry and manifests.is_lock_file(path)):
-            found.append(path)
-    return found
+            found[path] = entry != sides[1] or path in edited_earlier
+    changes = ((path, *sides) for path, sides in on_disk.items())
+    for (path, entry), source in (await filter.sources.among(git, changes)).items():
+        if not await filter.without(git, source, path, on_disk[path][0], entry):
+            found[path] = True
+    return dict(sorted(found.items()))
 
 
 async def clean_branch(git: Git, work: Work) -> list[str]:
@@ -119,7 +179,13 @@ async def cleaned(git: Git, work: Work, commit: str) -> str:
 async def _rewrite(git: Git, work: Work, tip: str) -> tuple[str, list[str]]:
     if not (tip and (filter := Filter.of(git.directory))):
         return tip, []
-    wanted = _lines([tip, *(f"^{commit}" for commit in await _others_commits(git, work))])
+    return await _rewrite_beyond(git, filter, tip, await _others_commits(git, work))
+
+
+async def _rewrite_beyond(
+    git: Git, filter: Filter, tip: str, others: Sequence[str]
+) -> tuple[str, list[str]]:
+    wanted = _lines([tip, *(f"^{commit}" for commit in others)])
     own = await git("rev-list", "--topo-order", "--reverse", "--parents", "--stdin", input=wanted)
     history = [line.split() for line in own.text.splitlines()]
     if not await _has_any(git, filter, [commit for commit, *_ in history]):
@@ -163,8 +229,7 @@ async def _has_any(git: Git, filter: Filter, commits: Sequence[str]) -> bool:
         return False
     options = ("--stdin", "-r", "-m", "--root", "--no-commit-id", *RAW)
     fields = (await git("diff-tree", *options, input=_lines(commits))).fields
-    pairs = map(_difference, fields[::2], fields[1::2])
-    return any(filter.applies_to(path, before) for path, (before, _) in pairs)
+    return await filter.applies_to(git, list(map(_difference, fields[::2], fields[1::2])))
 
 
 async def _tree_with(git: Git, commit: str, entries: Mapping[str, str]) -> str:

@@ -23,9 +23,14 @@ class Record:
     made_by_set_up: list[str] = field(default_factory=list)
     # For each tracked file that set-up changed, its mode and blob before and after.
     changed_by_set_up: dict[str, list[str]] = field(default_factory=dict)
+    # Those of them that already had an edit of the task's which no commit holds.
+    edited_before_set_up: list[str] = field(default_factory=list)
     head_at_set_up: str = ""
     # Lock files that have had a conflict. What set-up changes in them is part of the resolution.
     conflicted_locks: list[str] = field(default_factory=list)
+    # The same holds for the lock files beside these dependency manifests, or above them.
+    conflicted_manifests: list[str] = field(default_factory=list)
+    included: list[str] = field(default_factory=list)  # Committed whole, at a person's request.
 
     @classmethod
     def read(cls, worktree: Path) -> "Record":

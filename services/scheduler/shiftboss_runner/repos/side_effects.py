@@ -3,12 +3,14 @@
 import asyncio
 import json
 from collections.abc import Collection, Iterable, Mapping
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
 from shiftboss_runner.repos import (
     copies,
+    fingerprints,
     history_filter,
     manifests,
     provenance,
@@ -16,6 +18,7 @@ from shiftboss_runner.repos import (
     uncommitted,
     worktrees,
 )
+from shiftboss_runner.repos.history_filter import Filter
 
 # The state before a set-up. It is in a file, so that a set-up that a crash ended is recorded too.
 _BEFORE = "shiftboss-before-set-up"
@@ -52,16 +55,25 @@ async def record_check(git: Git, tasks_own: Mapping[str, str]) -> None:
 
 
 def record_conflicts(worktree: Path, paths: Iterable[str]) -> None:
-    """Record the lock files among those with conflicts. In others, set-up may put a secret."""
-    if locks := set(filter(manifests.is_lock_file, paths)):
-        record = provenance.Record.read(worktree)
+    """Record the conflicts after which a lock file is work. In others, set-up may put a secret."""
+    if found := {path for path in paths if manifests.affects_set_up(path, "")}:
+        record, locks = provenance.Record.read(worktree), set(filter(manifests.is_lock_file, found))
         record.conflicted_locks = sorted(locks.union(record.conflicted_locks))
+        record.conflicted_manifests = sorted((found - locks).union(record.conflicted_manifests))
         record.write(worktree)
+
+
+def _is_resolution(record: provenance.Record, path: str) -> bool:
+    folder = PurePosixPath(path).parent
+    locked = any(folder in PurePosixPath(one).parents for one in record.conflicted_manifests)
+    return path in record.conflicted_locks or (locked and manifests.is_lock_file(path))
 
 
 async def begin_set_up(git: Git, tree: str) -> None:
     """`tree` is the worktree's snapshot."""
-    state = {"tree": tree, "tasks_own": await written_by_task(git)}
+    filtered = (await uncommitted.find(git)).filtered if Filter.of(git.directory) else {}
+    edited = [path for path, is_written in filtered.items() if is_written]
+    state = {"tree": tree, "tasks_own": await written_by_task(git), "edited": edited}
     write_private(worktrees.git_folder(git.directory) / _BEFORE, json.dumps(state).encode())
 
 
@@ -77,14 +89,22 @@ async def end_set_up(git: Git, scratch: Path) -> None:
     if not file.exists():
         return
     before, record = json.loads(file.read_bytes()), provenance.Record.read(top)
-    record.changed_by_set_up = {}
-    _add_made(top, record, await _stamps_of_others(git, before["tasks_own"]))
-    after = await staging.snapshot(git, scratch)
+    edited = set(before.get("edited", ()))
+    tasks_copies = edited - record.changed_by_set_up.keys()
+    record.changed_by_set_up, record.edited_before_set_up = {}, sorted(edited - tasks_copies)
+    _add_made(top, record, stamps := await _stamps_of_others(git, before["tasks_own"]))
+    # If set-up has put a copied file's text in a tracked one, that is its edit like any other.
+    by_path = replace(filter := Filter.of(top), sources=replace(filter.sources, all=()))
+    after = await staging.snapshot(git, scratch, filter=by_path)
     listed = await git("diff-tree", "-r", *history_filter.RAW, before["tree"], after)
     changed = history_filter.differences(listed.fields)
     record.changed_by_set_up = {
-        path: list(sides) for path, sides in changed.items() if path not in record.conflicted_locks
+        path: list(sides)
+        for path, sides in changed.items()
+        if not (path in tasks_copies or _is_resolution(record, path))
     }
+    await fingerprints.add_files(git, copies.copied(top).intersection(stamps))
+    await fingerprints.add_edits(git, record.changed_by_set_up)
     record.head_at_set_up = await git.commit_of("HEAD")
     record.write(top)
     file.unlink()

@@ -5,14 +5,13 @@ import contextlib
 import functools
 import os
 import shutil
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.repos import (
-    copies,
     half_done,
     history_filter,
     provenance,
@@ -20,25 +19,27 @@ from shiftboss_runner.repos import (
     tool_output,
     worktrees,
 )
+from shiftboss_runner.repos.history_filter import Filter
 from shiftboss_runner.repos.tool_output import Kind
 from shiftboss_runner.repos.work import Work
 
 
-async def stage(git: Git, work: Work | None = None, *, left_out: Collection[str] = ()) -> list[str]:
+async def stage(git: Git, work: Work | None = None, *, filter: Filter | None = None) -> list[str]:
     """Stage all that is the task's work. Return the untracked repositories met.
 
     `git add` would record only a pointer to such a repository, so its files are taken instead.
-    With `work`, what the task's own commits should not have is taken out as well.
+    With `work`, what the task's own commits should not have is taken out as well. A submodule needs
+    its `filter`.
     """
-    provided = {*copies.copied(git.directory), *left_out}
+    filter = Filter.of(git.directory) if filter is None else filter
     await stage_tracked(git)
     files, nested = await untracked(git)
     with_files = {folder for path in files for folder in provenance.folders_of(path)}
-    files = [path for path in files if not provenance.covers(provided, path)]
+    files = [path for path in files if not provenance.covers(filter.provided, path)]
     output = await output_among(git, files)
     if new := [path for path in files if path not in output]:
         await git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", input=_z(new))
-    await unstage_what_is_no_work(git, work)
+    await unstage_what_is_no_work(git, work, filter)
     taken = {folder for path in new for folder in provenance.folders_of(path)}
     return [path for path in nested if path in taken or path not in with_files]
 
@@ -67,7 +68,9 @@ async def stage_tracked(git: Git) -> None:
     )
 
 
-async def snapshot(git: Git, scratch: Path, work: Work | None = None) -> str:
+async def snapshot(
+    git: Git, scratch: Path, work: Work | None = None, *, filter: Filter | None = None
+) -> str:
     """Return the tree that saving would commit. The worktree's files and index stay as they are."""
     index = scratch / "index"
     with contextlib.suppress(FileNotFoundError):
@@ -75,9 +78,9 @@ async def snapshot(git: Git, scratch: Path, work: Work | None = None) -> str:
         shutil.copy2(worktrees.git_folder(git.directory) / "index", index)
     git = replace(git, index=index)
     try:
-        await stage(git, work)
+        await stage(git, work, filter=filter)
     except FailedPrecondition:  # A running task may have deleted a file as it was being read.
-        await stage(git, work)
+        await stage(git, work, filter=filter)
     return (await git("write-tree")).text
 
 
@@ -111,13 +114,15 @@ async def output_among(git: Git, paths: Sequence[str]) -> dict[str, str]:
     return output
 
 
-async def unstage_what_is_no_work(git: Git, work: Work | None = None) -> None:
+async def unstage_what_is_no_work(
+    git: Git, work: Work | None = None, filter: Filter | None = None
+) -> None:
     """Undo what the agent's own `git add` has taken of copies, set-up's work and tools' output."""
-    filter = history_filter.Filter.of(git.directory)
+    filter = Filter.of(git.directory) if filter is None else filter
     staged = [await _staged_since(git, work, await git.commit_of("HEAD"))]
     added = [path for path, (before, _) in staged[0].items() if history_filter.is_absent(before)]
     output = await output_among(git, added)
-    if not (output or any(filter.applies_to(p, before) for p, (before, _) in staged[0].items())):
+    if not (output or await filter.applies_to(git, list(staged[0].items()))):
         return
     if commits := await half_done.commands(git):
         output = {}  # The commit that is being applied may track it.
@@ -128,10 +133,10 @@ async def unstage_what_is_no_work(git: Git, work: Work | None = None) -> None:
 
 
 async def commit_submodules(
-    git: Git, original: Git, work: Work, message: str, left_out: Collection[str] = ()
+    git: Git, original: Git, work: Work, message: str, filter: Filter | None = None
 ) -> list[str]:
     """Commit what is left in each submodule, keep its commits in `original`, and return notes."""
-    notes, provided = [], {*copies.copied(git.directory), *left_out}
+    notes, filter = [], Filter.of(git.directory) if filter is None else filter
     for path in await submodules.links(git):
         inner = git.at(path)
         if not ((inner.directory / ".git").exists() and (head := await inner.commit_of("HEAD"))):
@@ -139,9 +144,11 @@ async def commit_submodules(
         destination = (
             original.at(path) if (original.directory / path / ".git").exists() else original
         )
-        inside = {p.removeprefix(f"{path}/") for p in provided if p.startswith(f"{path}/")}
+        inside = filter.inside(f"{path}/")
         notes += await commit_submodules(inner, destination, work, message, inside)
-        await stage(inner, left_out=inside)
+        if (cleaned := await inside.cleaned(inner, head)) != head:
+            await inner("update-ref", "HEAD", head := cleaned)
+        await stage(inner, filter=inside)
         if (tree := (await inner("write-tree")).text) != await inner.tree_of(head):
             head = await inner.commit(tree, [head], message)
             await inner("update-ref", "HEAD", head)

@@ -11,7 +11,7 @@ from shiftboss_runner.host import layouts
 from shiftboss_runner.repos import git_settings
 
 LINK_MODE = "160000"
-_AS_GIVEN = "refs/shiftboss/as-given"
+AS_GIVEN = "refs/shiftboss/as-given"
 
 
 async def links(git: Git) -> dict[str, str]:
@@ -35,13 +35,13 @@ async def untouched(git: Git) -> dict[str, str]:
         await links(git) if (git.directory / ".gitmodules").exists() else {}
     ).items():
         inner = git.at(path)
-        if await inner.commit_of(_AS_GIVEN) == await inner.commit_of("HEAD"):
+        if await inner.commit_of(AS_GIVEN) == await inner.commit_of("HEAD"):
             found[path] = commit
     return found
 
 
 async def is_checked_out(inner: Git) -> bool:
-    return (inner.directory / ".git").exists() and bool(await inner.commit_of(_AS_GIVEN))
+    return (inner.directory / ".git").exists() and bool(await inner.commit_of(AS_GIVEN))
 
 
 async def fill(git: Git, original: Path, lock: asyncio.Lock) -> list[str]:
@@ -57,7 +57,7 @@ async def fill(git: Git, original: Path, lock: asyncio.Lock) -> list[str]:
                 notes += await fill(ours, theirs.directory, lock)
             else:
                 await _update(git, path, commit)
-            await ours("update-ref", _AS_GIVEN, commit)
+            await ours("update-ref", AS_GIVEN, commit)
         except ShiftbossError as error:
             notes.append(f"The submodule {path} could not be checked out. {error}")
     return notes

@@ -63,7 +63,8 @@ async def resume(git: Git, work: Work, lock: asyncio.Lock, scratch: Path) -> lis
 async def make_way(git: Git, old: str, new: str) -> None:
     """Move aside the uncommitted files that would make git refuse to go from `old` to `new`."""
     top = git.directory
-    changed = provenance.Record.read(top).changed_by_set_up.keys()
+    filter = history_filter.Filter.of(top)
+    changed = {*filter.changed, *await history_filter.left_out(git, filter)}
     of_set_up = [p for p in changed & set(await git.changed_paths(old, new)) if (top / p).is_file()]
     if paths := {*of_set_up, *await _in_the_way(git, old, new)}:
         (worktrees.git_folder(top) / worktrees.SET_UP).unlink(missing_ok=True)
@@ -108,11 +109,9 @@ async def _in_the_way(git: Git, old: str, new: str) -> list[str]:
 async def _copy_left_out(git: Git) -> list[str]:
     """Copy the files in which the task's edit is not committed, since it is mixed with set-up's."""
     top, notes = git.directory, []
-    changed = provenance.Record.read(top).changed_by_set_up
-    for path in await history_filter.left_out(git):
-        if not (top / path).is_file() or (top / path).is_symlink():
-            continue
-        if not changed[path][1].endswith((await git("hash-object", "--", path)).text):
+    left_out = await history_filter.left_out(git, history_filter.Filter.of(top))
+    for path, is_written in left_out.items():
+        if is_written and (top / path).is_file() and not (top / path).is_symlink():
             kept = shutil.copy2(top / path, _place_for(top, path))
             notes.append(f"What was not committed of {path} is kept in {kept}.")
     return notes

@@ -5,8 +5,8 @@ import itertools
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from shiftboss.scheduler.v1.work_pb2 import Changes
@@ -32,20 +32,21 @@ class Files:
     worktree: Path
     ignored: Sequence[str] = ()  # Only what the task wrote.
     left_out: Sequence[str] = ()
-    changed_by_set_up: Sequence[str] = ()  # The tracked files among those left out.
+    # Those that are left out since they may hold a secret, and whether the task wrote in each.
+    filtered: Mapping[str, bool] = field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
-        return self.worktree.with_name(f"{self.worktree.name}.files")
+        return folder_of(self.worktree)
 
     @property
     def worth_keeping(self) -> list[str]:
         others = (path for path in self.left_out if not tool_output.kind_of(self.worktree, path))
-        return [*self.ignored, *others]
+        return [*self.ignored, *(path for path in others if self.filtered.get(path, True))]
 
     def describe_in(self, changes: Changes) -> None:
-        changes.ignored_paths[:] = _summary(self.ignored)
-        changes.left_out_paths[:] = _summary(self.left_out)
+        changes.ignored_paths[:] = summary(self.ignored)
+        changes.left_out_paths[:] = summary(self.left_out)
         changes.kept_folder = encodable(str(self.folder)) if self.worth_keeping else ""
 
     def keep(self) -> list[str]:
@@ -54,19 +55,23 @@ class Files:
         folder = self.folder
         # The task was archived before, and what was kept then must not be overwritten.
         for n in itertools.count(2):
-            if all(_is_free(folder, path) for path in paths):
+            if all(is_free(folder, path) for path in paths):
                 break
             folder = self.folder / f"archive-{n}"
         for path in paths:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            if path in self.changed_by_set_up:  # After a crash, its absence would be committed.
+            if path in self.filtered:  # After a crash, a tracked file's absence would be committed.
                 shutil.copy2(self.worktree / path, folder / path, follow_symlinks=False)
             else:
                 (self.worktree / path).rename(folder / path)
         if not paths:
             return []
-        names = files_named(_summary(paths))
+        names = files_named(summary(paths))
         return [encodable(f"What the task wrote and no commit holds is kept in {folder}: {names}.")]
+
+
+def folder_of(worktree: Path) -> Path:
+    return worktree.with_name(f"{worktree.name}.files")
 
 
 async def find(git: Git) -> Files:
@@ -80,20 +85,35 @@ async def find(git: Git) -> Files:
 
     everything = await inventory(git)
     written = await asyncio.to_thread(lambda: list(filter(is_the_tasks, everything)))
-    changed = await history_filter.left_out(git)
     if not written and provided.issuperset(everything):
-        return Files(top, left_out=changed, changed_by_set_up=changed)
+        filtered = await _filtered(git, [])
+        return Files(top, left_out=list(filtered), filtered=filtered)
     seen = await unignored(git)
     known = {*seen, *(folder for path in seen for folder in provenance.folders_of(path))}
     own = [path for path in seen if not provenance.covers(provided, path)]
-    left_out = set((await staging.output_among(git, own)).values())
+    output = await staging.output_among(git, own)
+    filtered = await _filtered(git, [path for path in own if path not in output])
     # A file of set-up's is never committed, since it may hold a secret, even once it is changed.
     known.difference_update(record.made_by_set_up)
 
     def ignored() -> list[str]:
         return sorted(p for p in written if p not in known and not tool_output.kind_of(top, p))
 
-    return Files(top, await asyncio.to_thread(ignored), sorted({*left_out, *changed}), changed)
+    left_out = sorted({*output.values(), *filtered})
+    return Files(top, await asyncio.to_thread(ignored), left_out, filtered)
+
+
+async def _filtered(git: Git, new: Sequence[str]) -> dict[str, bool]:
+    """Return what `history_filter.left_out` does, for the worktree and its submodules."""
+    filter, rest = history_filter.Filter.of(git.directory), set(new)
+    found: dict[str, bool] = {}
+    for prefix in reversed(await _checkouts(git)) if filter else ():  # The innermost first.
+        inside = {path for path in rest if path.startswith(prefix)}
+        rest -= inside
+        paths = [path.removeprefix(prefix) for path in inside]
+        left_out = await history_filter.left_out(git.at(prefix), filter.inside(prefix), paths)
+        found |= {prefix + path: is_written for path, is_written in left_out.items()}
+    return dict(sorted(found.items()))
 
 
 async def inventory(git: Git) -> list[str]:
@@ -146,13 +166,13 @@ def _walk(top: Path, paths: Iterable[str]) -> Iterator[str]:
                 yield path
 
 
-def _is_free(folder: Path, path: str) -> bool:
+def is_free(folder: Path, path: str) -> bool:
     above = (folder / name for name in provenance.folders_of(path))
     blocked = any(os.path.lexists(one) and (one.is_symlink() or not one.is_dir()) for one in above)
     return not (blocked or os.path.lexists(folder / path))
 
 
-def _summary(paths: Sequence[str]) -> list[str]:
+def summary(paths: Sequence[str]) -> list[str]:
     """Return the paths or, if they are many, the outermost folder in place of several in it."""
     if len(paths) > _MOST_PATHS:
         tops = {path: next(provenance.folders_of(path), path) for path in paths}
