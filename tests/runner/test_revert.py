@@ -150,3 +150,28 @@ async def test_a_reverted_task_can_be_mended_by_hand(stack, reviewer, later):
     assert not task.changes.merge_commit and not task.HasField("archive_time")
     await reviewer.merge_as_shown(task)
     assert files_at(repo, "main") == {"README", "good", *later}
+
+
+@pytest.mark.parametrize(
+    "how", ["merge", *(pytest.param(way, marks=slow) for way in ("squash", "unseen", "on mini"))]
+)
+async def test_a_revert_undoes_a_merge_by_hand_and_its_follow_up(stack, reviewer, join, how):
+    repo, fields = stack.make_repository(), {}
+    if how == "on mini":
+        await join(fields.setdefault("pinned_machine", "mini"))
+    task = await stack.run("edit a 1", "scripted", **fields)
+    await reviewer.diff(task)  # The branch has then come home.
+    commit(repo, {"mine": "1"})
+    git(repo, "merge", "--squash" if how == "squash" else "--no-commit", task.branch)
+    git(repo, "commit", "-qm", "By hand")
+    if how != "unseen":
+        await reviewer.refresh()
+        await reviewer.torn_down(task)
+    await stack.send(task, "edit a 2\nedit b 1")
+    await reviewer.torn_down(await reviewer.merge(await stack.ended(task)))
+
+    await reviewer.revert(task)
+
+    assert files_at(repo, "main") == {"README", "mine"}
+    await reviewer.merge(task)
+    assert (repo / "a").read_text() + (repo / "b").read_text() == "21"

@@ -8,7 +8,7 @@ from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import KIB
-from shiftboss_runner.repos import conflicts, folded_facts
+from shiftboss_runner.repos import conflicts, earlier_work, folded_facts
 from shiftboss_runner.repos.work import HEADS, Facts, Work, base_tips
 
 _MAX_PATHS = 1000
@@ -65,7 +65,13 @@ async def span(git: Git, work: Work, *, just_saved: bool = False) -> tuple[str, 
     else:
         # The branch was merged, so the merge base is no guide to its start.
         return facts.start, head
-    await git.change_refs(f"update {work.refs}start {start}", f"update {work.refs}head {head}")
+    orders = [f"update {work.refs}start {start}", f"update {work.refs}head {head}"]
+    if start != facts.start and facts.start != facts.head:
+        # The base may have taken commits of the task's by a merge that nobody has reported.
+        taken = (await git("merge-base", start, facts.head, check=False)).text
+        if taken and await git.contains(taken, facts.start):
+            orders += earlier_work.orders(work, facts.start, taken)
+    await git.change_refs(*orders)
     return start, head
 
 

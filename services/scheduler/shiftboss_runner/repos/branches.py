@@ -11,7 +11,7 @@ from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.contracts.task_states import ENDED, is_merged
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import folded_facts, starts, switching, worktrees
+from shiftboss_runner.repos import earlier_work, folded_facts, starts, switching, worktrees
 from shiftboss_runner.repos.work import HEADS, ORIGIN, Facts, Work, base_tips
 
 _SLUG_CHARACTERS = 40
@@ -154,6 +154,7 @@ async def restart_if_merged(git: Git, work: Work) -> bool:
     await git.change_refs(
         f"update {ref} {start} {tip}",
         f"update {work.refs}kept/{tip} {tip}",
+        *([] if follows else earlier_work.orders(work, facts.start, tip)),
         *_beginning(work, start, start),
     )
     return True

@@ -8,6 +8,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.repo_ops import landings
 from shiftboss_runner.repo_ops.landings import Landing
+from shiftboss_runner.repos import earlier_work, squashes
 from shiftboss_runner.repos.branch_status import JOINED
 from shiftboss_runner.repos.work import Work, base_tips
 
@@ -89,16 +90,47 @@ class Entry:
 
     async def _without_earlier(self, tip: Tip) -> tuple[str, list[str]]:
         """Undo in `tip.tree` the merges of the task's earlier work, and return any conflicts."""
-        git, tree, head = self.git, tip.tree, self.task.merge.work.head_commit
-        for landing in await landings.since_revert(git, self.landings, self.base.commit):
-            if landing.head != head and (
-                await git.contains(tip.commit, landing.after)
-                or await landings.has_effect_of(git, landing, tree)  # The base was rebased.
-            ):
-                tree, conflicts = await git.applied(landing.after, landing.before, tree)
+        git, tree = self.git, tip.tree
+        for merged in await self._earlier():
+            if await merged.is_in(git, tip.commit, tree):
+                tree, conflicts = await git.applied(merged.after, merged.before, tree)
                 if conflicts:
                     return tree, conflicts
         return tree, []
+
+    async def _earlier(self) -> list["_Merged"]:
+        """Return the merges of the task's earlier work, latest first."""
+        git, head = self.git, self.task.merge.work.head_commit
+        queued = await landings.since_revert(git, self.landings, self.base.commit)
+        found = [_Merged(one.start, one.before, one.after) for one in queued if one.head != head]
+        known = {head, *(landing.head for landing in self.landings)}
+        spans = await earlier_work.read(git, self.work)
+        if by_hand := [
+            _Merged(start, start, end, True) for start, end in spans if end not in known
+        ]:
+            found += by_hand
+            # Later work starts from a base with a longer history.
+            depths = {one: int((await git("rev-list", "--count", one.start)).text) for one in found}
+            found.sort(key=lambda one: -depths[one])
+        return found
+
+
+class _Merged(NamedTuple):
+    """Work that began at `start`, and gave the base the changes from `before` to `after`."""
+
+    start: str
+    before: str
+    after: str
+    by_hand: bool = False
+
+    async def is_in(self, git: Git, commit: str, tree: str) -> bool:
+        if await git.contains(commit, self.after):
+            return True
+        # The base was rebased, or the work was squashed in.
+        with_it, paths = await git.applied(self.before, self.after, tree)
+        if paths and self.by_hand:  # The base may have changed the same lines since.
+            return bool(await squashes.commit_with(git, self.before, self.after, commit, paths))
+        return not paths and with_it == await git.tree_of(tree)
 
 
 async def applied(git: Git, start: str, head: str, onto: Tip) -> tuple[str, list[str]]:
