@@ -231,3 +231,38 @@ async def test_mirrors_are_measured_and_an_absent_machine_is_named(stack, review
     await mini.crash()
     [problem] = (await gc()).problems
     assert problem.startswith("mini is away")
+
+
+async def test_a_task_stops_naming_the_files_that_were_removed(stack, reviewer, gc):
+    stack.make_repository({".gitignore": "*.out\n"})
+    task = await reviewer.archive(await reviewer.done("touch a.out"))
+    await gc()
+    assert Path((await stack.get(task)).changes.kept_folder, "a.out").exists()
+
+    await gc(force=True)
+
+    changes = (await stack.get(task)).changes
+    assert (changes.kept_folder, changes.ignored_paths) == ("", [])
+
+
+@slow
+async def test_a_mirror_and_a_depot_keep_unlanded_work(stack, reviewer, gc, join):
+    repo = stack.make_repository({".gitignore": "*.out\n"})
+    mini = await join("mini")
+    done = await reviewer.done("touch a a.out", pinned_machine="mini")
+    waiting = await reviewer.done("touch b", pinned_machine="mini")
+    await reviewer.torn_down(await reviewer.merge(done))
+    await eventually(lambda: done.branch not in branches(mini.mirror))
+
+    response = await gc(force=True)
+
+    assert not response.problems
+    kinds = {item.kind for item in response.totals}
+    assert {storage_pb2.STORED_KIND_MIRROR, storage_pb2.STORED_KIND_DEPOT} <= kinds
+    assert f"{done.worktree}.files" in names(response.removed)
+    assert not (await stack.get(done)).changes.kept_folder
+    assert reasons(response)[waiting.worktree] == "its task is not archived"
+    [depot] = stack.home.path.glob("depots/*.git")
+    assert git(depot, "for-each-ref", "--points-at", waiting.changes.head_commit)
+    await reviewer.merge(waiting)
+    assert (repo / "b").exists()

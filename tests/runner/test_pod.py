@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,6 +16,7 @@ from shiftboss.internal.chat.v1.ingest_pb2_grpc import IngestServiceStub
 from shiftboss.internal.runner.v1.depot_pb2 import ListRefsRequest, Ticket
 from shiftboss.internal.runner.v1.depot_pb2_grpc import DepotServiceStub
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2, work_pb2
+from shiftboss.scheduler.v1.review_pb2 import IncludeFilesRequest
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from shiftboss_common.contracts.pods import CREDENTIAL_VARIABLE, SETTINGS_FILE
 from shiftboss_common.errors import FailedPrecondition
@@ -280,3 +282,28 @@ def test_a_pod_imports_no_service():
 
     heavy = {"shiftboss_scheduler", "shiftboss_chat", "shiftboss_load", "sqlalchemy", "jwt", "acp"}
     assert not heavy.intersection(loaded)
+
+
+@slow
+async def test_files_that_no_commit_holds_come_home_and_can_be_included(stack, host, pods):
+    settings = 'set_up = "echo token > made.out"\n'
+    repo = stack.make_repository({".gitignore": "*.out\n", ".shiftboss.toml": settings})
+    reviewer = Reviewer(stack, host)
+    command = "mkdir d; echo 1 >d/a.out; echo 2 >b.out; echo 3 >>made.out"
+    command += f"; {shutil.which('dd')} if=/dev/null of=big.out bs=1048576 seek=65"
+    task = await stack.submit(command, **IN_WORKTREE)
+    await pods.exit_of(await pods.start())
+
+    changes = (await reviewer.once(task, lambda now: now.changes.kept_folder)).changes
+
+    assert changes.ignored_paths == ["b.out", "d/a.out", "made.out"]
+    assert Path(changes.kept_folder, "b.out").read_text() == "2\n"
+    assert Path(changes.kept_folder).is_relative_to(stack.home.path)
+    assert "lost with the pod: big.out." in "".join(await stack.texts(task, "note"))
+    with refused("FAILED_PRECONDITION", "made by set_up"):
+        await reviewer.reviews.IncludeFiles(IncludeFilesRequest(id=task.id, paths=["made.out"]))
+    task = await reviewer.reviews.IncludeFiles(IncludeFilesRequest(id=task.id, paths=["d"]))
+    assert task.changes.ignored_paths == ["b.out", "made.out"]
+    await reviewer.torn_down(await reviewer.merge(task))
+    assert git(repo, "show", "main:d/a.out") == "1"
+    assert Path(changes.kept_folder, "b.out").exists()

@@ -33,6 +33,7 @@ from shiftboss_runner.repos import (
     history_filter,
     hook_guard,
     leftovers,
+    pod_files,
     recovery,
     relinking,
     side_effects,
@@ -99,6 +100,9 @@ class Repos:
         current = worktree_folders.current(self._home) / name
         was_inside = work.task.worktree == str(inside) or os.path.lexists(inside)
         return inside if was_inside and not os.path.lexists(current) else current
+
+    def kept_folder(self, work: Work) -> Path:
+        return uncommitted.folder_of(self.worktree_path(work))
 
     def worktree_folders(self) -> list[Path]:
         return worktree_folders.existing(self._home)
@@ -215,9 +219,17 @@ class Repos:
         await side_effects.infer_set_up(git)
         return await uncommitted.find(git)
 
+    def files_from_pods(self, work: Work) -> pod_files.Listing | None:
+        """Return what pods have sent of a task's files, unless a later run has left others."""
+        folder = self.kept_folder(work)
+        is_latest = work.task.changes.kept_folder in ("", str(folder))
+        return pod_files.Listing.read(folder) if is_latest else None
+
     async def describe_uncommitted(self, work: Work, changes: Changes) -> None:
         if self.has_worktree(work):
             (await self.uncommitted(work)).describe_in(changes)
+        elif listing := self.files_from_pods(work):
+            listing.describe_in(changes, self.kept_folder(work))
         else:  # They are on another machine, or were kept when the worktree was removed.
             known = work.task.changes
             changes.ignored_paths[:] = known.ignored_paths

@@ -9,7 +9,9 @@ from shiftboss.internal.runner.v1 import depot_pb2
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.logs import log
 from shiftboss_common.loops import expected_cause
-from shiftboss_runner.repos import worktrees
+from shiftboss_common.text.plain import encodable, files_named
+from shiftboss_common.text.units import MIB
+from shiftboss_runner.repos import pod_files, worktrees
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.runs.run import Run
 from shiftboss_runner.runs.stopping import unless_stopped
@@ -71,6 +73,8 @@ async def send_final_work(run: Run, work: Work | None) -> bool:
     if work is None:  # The run had no worktree.
         return run.task.unsent_machine != machine
     transfer, at_home = _transfer(run, work), not work.is_mirrored
+    if run.context.in_pod:
+        await _pack_files(run, work)
     try:
         send = partial(sending.send, transfer, depot_pb2.PURPOSE_LAST, with_base=at_home)
         return await run.with_space(partial(with_retries, send, wait_for_server=True))
@@ -82,6 +86,27 @@ async def send_final_work(run: Run, work: Work | None) -> bool:
         fate = "is lost with its pod" if run.context.in_pod else f"stays on {machine}"
         run.note(f"The task's work could not be sent to the server, and {fate}. {error}")
         return False
+
+
+async def _pack_files(run: Run, work: Work) -> None:
+    """Add the files that no commit holds to the last upload, since the pod will not keep them."""
+    repos = run.context.repos
+    try:
+        with repos.scratch() as folder:
+            commit, lost = await pod_files.pack(
+                repos.git(work), await repos.uncommitted(work), folder
+            )
+        if commit:
+            await repos.git(work).change_refs(
+                f"update {work.refs}{pod_files.PREFIX}{commit} {commit}"
+            )
+    except (ShiftbossError, OSError) as error:  # The commits must still be sent.
+        run.note(encodable(f"What no commit holds is lost with the pod. {error}"))
+        return
+    if lost:
+        limit = f"{pod_files.MAX_FILES:,} regular files and {pod_files.MAX_BYTES // MIB} MiB"
+        note = f"Of what no commit holds, only {limit} are kept. These are lost with the pod:"
+        run.note(encodable(f"{note} {files_named(lost)}."))
 
 
 async def _may_lack_work(run: Run, work: Work) -> bool:

@@ -136,11 +136,8 @@ async def save(run: Run) -> str:
         fate = "is lost with its pod" if run.context.in_pod else f"stays in {work.task.worktree}"
         problem = encodable(f"What the task left could not be committed, and {fate}. {error}")
         run.note(problem)
-    changes = run.work_report.branch_status.changes
-    if run.context.in_pod and changes.kept_folder:
-        changes.kept_folder = ""
-        names = files_named([*changes.ignored_paths, *changes.left_out_paths])
-        run.note(f"What no commit holds is lost with the pod: {names}.")
+    if run.context.in_pod:  # The project's own machine names the folder, once it has the files.
+        run.work_report.branch_status.changes.ClearField("kept_folder")
     return problem
 
 

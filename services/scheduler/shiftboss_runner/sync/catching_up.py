@@ -7,7 +7,7 @@ from shiftboss.internal.runner.v1 import depot_pb2
 from shiftboss_common.contracts.restored import RESTORED_TIP
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import branches, submodules, worktrees
+from shiftboss_runner.repos import branches, earlier_work, pod_files, submodules, worktrees
 from shiftboss_runner.repos.conflicts import Record
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.sync import sending
@@ -15,7 +15,7 @@ from shiftboss_runner.sync.sending import SYNCED
 from shiftboss_runner.sync.transfers import Transfer, unflat
 
 _FACTS = ("root", "start", "head", "given", "conflicts")
-_FOREIGN = "foreign/"
+_MARKS = ("foreign/", earlier_work.PREFIX)  # Such refs are only ever added.
 _MADE = "made/"
 _ASIDE = "aside/"
 
@@ -30,7 +30,7 @@ async def take_branch(transfer: Transfer, refs: Mapping[str, str]) -> None:
     Their commits must have been downloaded, and the caller must hold the task's lock.
     """
     own = await transfer.own_refs()
-    foreign = {name: id for name, id in refs.items() if name.startswith(_FOREIGN)}
+    marks = {name: id for name, id in refs.items() if name.startswith(_MARKS)}
     if not (theirs := refs.get("tip")):
         return
     if theirs == own.get(SYNCED):
@@ -56,7 +56,7 @@ async def take_branch(transfer: Transfer, refs: Mapping[str, str]) -> None:
     if ours and ours != tip:
         await _move_checkout(transfer, ours, tip)
     facts = {name: "" for name in own if name.startswith(_MADE)}
-    facts |= {name: refs[name] for name in _FACTS if name in refs} | foreign | {SYNCED: theirs}
+    facts |= {name: refs[name] for name in _FACTS if name in refs} | marks | {SYNCED: theirs}
     if made:
         facts[_MADE + made] = refs["root"]
     if (former := ours or own.get("head")) and not await git.contains(tip, former):
@@ -76,7 +76,7 @@ async def _take_late_refs(
 ) -> None:
     """Take the refs that a run's last upload added or changed, after its tip had arrived."""
     git, work = transfer.git, transfer.work
-    late = (name for name in refs if name.startswith(_FOREIGN) and name not in own)
+    late = (name for name in refs if name.startswith(_MARKS) and name not in own)
     orders = [f"update {work.refs}{name} {refs[name]}" for name in late]
     if (stored := refs.get("conflicts")) and stored != own.get("conflicts"):
         ours, theirs = await Record.read(git, work), await Record.stored_in(git, work, stored)
@@ -102,7 +102,9 @@ async def take_side_work(transfer: Transfer, refs: Mapping[str, str]) -> None:
         await git.change_refs(*orders)
     if "tip" in refs and any(name.startswith("kept/") for name in refs):
         await submodules.hand_over(git, git, refs["tip"], work.refs)
-    if collected := {name: "" for name in refs if name.startswith(_ASIDE)}:
+    if packed := [id for name, id in refs.items() if name.startswith(pod_files.PREFIX)]:
+        await pod_files.unpack(git, packed, transfer.repos.kept_folder(work))
+    if collected := {name: "" for name in refs if name.startswith((_ASIDE, pod_files.PREFIX))}:
         await transfer.upload(depot_pb2.Manifest(task_refs=collected))
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from shiftboss.internal.runner.v1.depot_pb2 import ListRefsResponse
 from shiftboss.internal.runner.v1.repo_ops_pb2 import Predecessor
-from shiftboss_runner.repos import submodules
+from shiftboss_runner.repos import pod_files, submodules
 from shiftboss_runner.repos.work import Facts, Work
 from shiftboss_runner.sync import catching_up, mirrors, sending
 from shiftboss_runner.sync.transfers import CannotTravel, Transfer, flat
@@ -27,8 +27,9 @@ async def fetch(transfer: Transfer, *, with_branch: bool = True) -> Work:
         if is_mirrored:
             transfer = replace(transfer, work=await mirrors.refresh(transfer, listed))
         refs = listed.task_refs
+        for_home = ("aside/", pod_files.PREFIX)
         await transfer.download(
-            [refs[n] for n in refs if not (is_mirrored and "aside/" in n)], listed
+            [refs[n] for n in refs if not (is_mirrored and n.startswith(for_home))], listed
         )
     base = listed.home_refs.get(f"heads/{flat(transfer.work.task.base)}", "")
     used = [refs.get("tip") or refs.get(sending.CHECK) or base]

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from shiftboss.internal.runner.v1 import repo_ops_pb2
 from shiftboss.internal.runner.v1.repo_ops_pb2 import Depot, RepoOp, RepoOpResult
 from shiftboss.scheduler.v1 import storage_pb2 as pb
+from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
 from shiftboss.scheduler.v1.storage_pb2 import StoredItem
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_common.contracts.task_states import ENDED, in_merge_queue, is_archived
-from shiftboss_scheduler.change import teardowns, work
+from shiftboss_scheduler.change import saving, teardowns, work
 from shiftboss_scheduler.change.depots import depot_key, mirrored_in
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import runs, tasks, workspaces
@@ -86,6 +87,16 @@ def record(tx: Transaction, op: RepoOp, result: RepoOpResult) -> None:
     task = tasks.find(tx.db, op.task.id)
     if task and is_archived(task):
         teardowns.record_status(tx, op, result)
+
+
+def forget_files(tx: Transaction, op: RepoOp, result: RepoOpResult) -> None:
+    """Stop naming a task's uncommitted files, if their folder has been removed."""
+    task = tasks.find(tx.db, op.task.id)
+    if task and task.changes.kept_folder in (i.name for i in result.collected if not i.reason):
+        task.changes.ClearField("kept_folder")
+        task.changes.ClearField("ignored_paths")
+        task.changes.ClearField("left_out_paths")
+        saving.record(tx, task, TASK_EVENT_KIND_UPDATED)
 
 
 def _why_needed(tx: Transaction, task: Task, machine: str) -> str:

@@ -6,6 +6,7 @@ from shiftboss.internal.runner.v1 import repo_ops_pb2
 from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpKind, RepoOpResult
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.contracts.task_states import in_merge_queue, is_archived, is_merge_check
 from shiftboss_scheduler.change import kept_worktrees, merge_entries, repo_queue, saving, work
 from shiftboss_scheduler.change.repo_queue import Attempt, Handler
@@ -67,11 +68,22 @@ def _finish(tx: Transaction, attempt: Attempt, result: RepoOpResult) -> None:
             repo_queue.remove(tx, job)
         if job.kind == repo_ops_pb2.REPO_OP_KIND_RELEASE:
             _record_release(tx, job, task, attempt.op, result)
+        elif job.kind == repo_ops_pb2.REPO_OP_KIND_FETCH and task.run_count == sent.run_count:
+            _record_kept_files(tx, task, result.branch_status.changes)
         if sends and _is_wanted(tx, job, task):
             if task.run_count == sent.run_count and _needs_the_same(task, sent):
                 _record_send_result(tx, task, job.machine, result.problem)
             else:
                 ask(tx, task.id, job.machine, job.kind)
+
+
+def _record_kept_files(tx: Transaction, task: Task, found: Changes) -> None:
+    """Record where a pod's uncommitted files are, now that they have come home."""
+    if found.kept_folder and not task.changes.kept_folder:
+        task.changes.kept_folder = found.kept_folder
+        task.changes.ignored_paths[:] = found.ignored_paths
+        task.changes.left_out_paths[:] = found.left_out_paths
+        saving.record(tx, task, TASK_EVENT_KIND_UPDATED)
 
 
 def _record_release(

@@ -19,10 +19,11 @@ _NAME = r"[A-Za-z0-9_%.-]+"
 _OF_HOME = re.compile(rf"files|settings|(heads|origin|tags)/{_NAME}")
 _OF_BRANCH = re.compile(rf"tip|root|start|head|given|conflicts|made/{_NAME}")
 # These refs are named after their commits, and so never move.
-_KEPT = re.compile(rf"(kept|unfinished|foreign)/{ID.pattern}")
+_KEPT = re.compile(rf"(kept|unfinished|foreign|files|merged/{ID.pattern})/{ID.pattern}")
 # What a task starts from: its predecessors' work, or the commit that a merge check runs on.
 _INPUT = re.compile(rf"after/{ID.pattern}|{CHECK}")
-_ASIDE = re.compile(rf"{ASIDE}{_NAME}")
+# The project's own machine deletes these once it has them.
+_COLLECTED = re.compile(rf"{ASIDE}{_NAME}|files/{ID.pattern}")
 _SPAWNED = re.compile(rf"{ASIDE}({ID.pattern})-task-([0-9]{{1,18}})")
 
 
@@ -42,12 +43,12 @@ def check(manifest: Manifest, rights: Rights) -> None:
     for name, id in manifest.task_refs.items():
         if _OF_BRANCH.fullmatch(name):
             allowed = bool(id)
-        elif _KEPT.fullmatch(name):
+        elif id and _KEPT.fullmatch(name):
             allowed = name.endswith(f"/{id}")
         elif id and (spawned := _SPAWNED.fullmatch(name)):
             allowed = spawned[1] == id
         else:
-            allowed = rights.at_home and bool((_INPUT if id else _ASIDE).fullmatch(name))
+            allowed = rights.at_home and bool((_INPUT if id else _COLLECTED).fullmatch(name))
         refused += [] if allowed else [name]
     if refused:
         raise PermissionDenied(f'{rights.machine} may not write "{one_line(refused[0], 70)}".')

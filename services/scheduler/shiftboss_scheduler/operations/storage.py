@@ -120,6 +120,8 @@ class Collection:
         result = await self._send(op)
         if result.HasField("branch_status") and not op.dry_run:
             await self._dispatcher.change(partial(collecting.record, op=op, result=result))
+        if op.folders and not op.dry_run:
+            await self._dispatcher.change(partial(collecting.forget_files, op=op, result=result))
         return result
 
     async def _sweep_depot(self, project: Project, server: str) -> None:

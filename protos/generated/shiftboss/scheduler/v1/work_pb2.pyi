@@ -152,7 +152,7 @@ class Changes(_message.Message):
     """The tip of the task's branch when its last run ended."""
     kept_folder: _builtins.str
     """Where both kinds, except caches, are moved when the worktree is removed. It is on the machine
-    that the task ran on. Empty if there is nothing to keep.
+    that the task ran on or, for a pod, on the project's own. Empty if there is nothing to keep.
     """
     @_builtins.property
     def conflicting_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
