@@ -1,4 +1,16 @@
-"""Distinguishes the branch names that Shiftboss generates from those that the user chose."""
+"""The names that Shiftboss generates for a task's branch and its other refs."""
+
+from shiftboss.scheduler.v1.task_pb2 import Task
+
+
+def key_of(task: Task) -> str:
+    """Return a key that distinguishes a task from one with the same id in another home."""
+    return f"{task.id}-{task.create_time.ToMicroseconds():x}"
+
+
+def refs_of(task: Task) -> str:
+    """Return the prefix of a task's own refs."""
+    return f"refs/shiftboss/{key_of(task)}/"
 
 
 def prefixes_for(task_id: str) -> tuple[str, str]:

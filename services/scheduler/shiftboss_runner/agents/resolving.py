@@ -44,6 +44,7 @@ class Resolver:
             return Record()
         git = repos.git(work).at(work.task.worktree)
         async with repos.task_lock(work.task.id):
+            await repos.sync_sandbox(work)
             await self._accept_named()
             while not (left := await repos.unresolved(work)) and await leftovers.go_on(git):
                 self._turns = 0  # Each commit of a rebase may conflict anew.

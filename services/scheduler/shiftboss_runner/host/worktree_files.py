@@ -23,6 +23,10 @@ def make_folder(path: Path) -> None:
     path.mkdir(parents=True, exist_ok=True)
 
 
+def sandbox_folder(worktree: Path) -> Path:
+    return folder(worktree) / "sandbox"
+
+
 def write(path: Path, text: str, *, executable: bool = False) -> None:
     """Replace a file. A link at its path is replaced too, and never written through."""
     make_folder(path.parent)

@@ -3,7 +3,6 @@
 import functools
 import shutil
 from pathlib import Path
-from typing import Any
 
 from shiftboss_common.text.masking import current_masker
 from shiftboss_common.text.units import KIB
@@ -63,10 +62,7 @@ def job_for(
 class Script:
     """A shell command under a keeper of its own."""
 
-    def __init__(
-        self, launcher: Launcher, folder: Path, job: Any, *rest: Any, **limits: Any
-    ) -> None:
-        job = job_for(folder, job, *rest, **limits) if rest else job
+    def __init__(self, launcher: Launcher, folder: Path, job: Job) -> None:
         self.folder = folder
         self.keeper = launcher.launch(folder, job, lambda: None)
 

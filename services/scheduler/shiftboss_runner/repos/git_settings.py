@@ -8,10 +8,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from shiftboss_common.git import worktree_settings
+from shiftboss_common.git import keys, worktree_settings
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
-from shiftboss_common.text.units import MIB
 
 Settings = dict[str, list[str]]
 
@@ -32,14 +31,6 @@ _COMMANDS = re.compile(
 )
 _URLS = re.compile(r"remote\..*\.(push)?url")
 _RELATIVE_WORD = re.compile(r"""(?:^|(?<=[\s=!]))(["']?)([\w.][\w.+@-]*/[\w./+@-]+)\1(?=\s|$)""")
-# In a git folder: git's own state, and that of the tools which share theirs between worktrees.
-_NOT_COPIED = re.compile(
-    r"[A-Z_]+(\..*)?|.*\.(lock|pid|log)|(config|index|sharedindex|packed-refs)(\..*)?"
-    r"|(rebase-|fsmonitor|next-index|shiftboss|tmp).*|objects|refs|reftable|logs|hooks|info|modules"
-    r"|worktrees|branches|remotes|description|shallow|rr-cache|sequencer|commondir|gitdir|locked"
-    r"|common|lost-found|lfs|svn|annex"
-)
-_MAX_COPIED_BYTES = MIB  # Keys are small. Anything larger is a cache.
 
 
 async def read(git: Git, *options: str) -> Settings:
@@ -75,7 +66,7 @@ async def _carry(checkout: Git, ours: Git, folder: Path, *, is_clone: bool) -> N
         write_private(file, worktree_settings.as_file(entries))
     elif not is_clone:
         file.unlink(missing_ok=True)
-    await asyncio.to_thread(_copy_keys, source, folder)
+    await asyncio.to_thread(keys.copy, source, folder)
     if is_clone:
         for path in (*source.glob("hooks/*"), source / "info/attributes", source / "info/exclude"):
             if path.is_file():
@@ -137,33 +128,3 @@ async def _is_untracked(checkout: Git, path: str) -> bool:
 
 async def _git_folder(git: Git) -> Path:
     return Path((await git("rev-parse", "--absolute-git-dir")).text)
-
-
-def _copy_keys(source: Path, target: Path) -> None:
-    """Copy what tools such as git-crypt keep in a git folder, where each worktree has its own.
-
-    Through a link, `git-crypt lock` in a worktree would delete the user's key.
-    """
-    for path in source.iterdir():
-        copy = target / path.name
-        if _NOT_COPIED.fullmatch(path.name) or os.path.lexists(copy) or not _is_small(path):
-            continue
-        # Renamed once complete, since a copy that exists is not made again.
-        partial = target / "shiftboss-partial"
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir()
-        (shutil.copytree if path.is_dir() else shutil.copy2)(path, partial / path.name)
-        (partial / path.name).rename(copy)
-        partial.rmdir()
-
-
-def _is_small(top: Path) -> bool:
-    """Return whether there are only a few readable files at or below a path."""
-    size, unseen = 0, [top]
-    while unseen and size <= _MAX_COPIED_BYTES:
-        path = unseen.pop()
-        if not ((path.is_file() or path.is_dir()) and os.access(path, os.R_OK)):
-            return False
-        size += max(path.stat().st_size, 4096)
-        unseen += path.iterdir() if path.is_dir() else ()
-    return size <= _MAX_COPIED_BYTES

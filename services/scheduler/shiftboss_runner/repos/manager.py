@@ -21,7 +21,7 @@ from shiftboss_common.contracts import restored
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import REDIRECTIONS, Git
 from shiftboss_common.home import Home
-from shiftboss_runner.host import environment, projects
+from shiftboss_runner.host import environment, projects, worktree_files
 from shiftboss_runner.keeper.contract import CgroupPaths
 from shiftboss_runner.launch import scripts
 from shiftboss_runner.launch.keepers import Launcher
@@ -46,6 +46,7 @@ from shiftboss_runner.repos import (
 )
 from shiftboss_runner.repos.conflicts import Record
 from shiftboss_runner.repos.work import Facts, Work, is_mirrored
+from shiftboss_runner.sandbox.git import syncing
 
 MIRRORS = "mirrors"
 _SCRATCH = "scratch"
@@ -122,6 +123,11 @@ class Repos:
         path = environment.search_path(work.task, self._inherited)
         return Git(work.repository, env | {"PATH": path})
 
+    async def sync_sandbox(self, work: Work) -> None:
+        """Take what the task did with git in its sandbox, and give that what was done outside."""
+        private = worktree_files.sandbox_folder(self.worktree_path(work))
+        await syncing.sync_all(private, self.git(work))
+
     async def recover(self, work: Work) -> Work:
         """Reconcile a restored worktree with its repository. The work may gain notes."""
         path = self.worktree_path(work)
@@ -168,6 +174,7 @@ class Repos:
         """Return the conflicts that the worktree's files still have. Nothing is committed."""
         if not self.has_worktree(work):
             return Record()
+        await self.sync_sandbox(work)
         git = self.git(work).at(self.worktree_path(work))
         record = await conflict_search.record(git, work, partial(self.snapshot, work))
         return await record.left_in(git, await self.snapshot(work)) if record else record
@@ -191,6 +198,8 @@ class Repos:
         git, notes = self.git(work).at(path), list(work.notes)
         await hook_guard.protect(self.git(work), self.lock(work.repository))
         await leftovers.break_stale_locks(path)
+        await self.sync_sandbox(work)
+        notes += await syncing.take_notes(worktree_files.sandbox_folder(path))
         await self.record_set_up(work)
         if switching.is_pending(path):
             with self.scratch() as folder:
@@ -199,10 +208,12 @@ class Repos:
         notes += await leftovers.save(git, work, record, account)
         notes += await copies.keep_changed(git, work)
         await branch_status.span(self.git(work), work, just_saved=True)
+        await self.sync_sandbox(work)
         return notes
 
     async def branch_status(self, work: Work) -> BranchStatus:
         """Return the status of the committed work, without `merge_commit` and `pull_request`."""
+        await self.sync_sandbox(work)
         worktree = str(self.worktree_path(work)) if self.has_worktree(work) else ""
         found = await branch_status.compute(self.git(work), await self._with_branch(work), worktree)
         await self.describe_uncommitted(work, found.changes)
@@ -266,6 +277,7 @@ class Repos:
             return ""  # Likewise.
         if tree := side_effects.tree_before_set_up(git.directory):
             return tree
+        await self.sync_sandbox(work)
         with self.scratch() as folder:
             return await staging.snapshot(git, folder, await self._with_branch(work))
 
@@ -284,9 +296,8 @@ class Repos:
         await asyncio.to_thread(environment.prepare, assignment, self._inherited)
         variables = environment.variables(assignment, self._inherited, directory=work.task.worktree)
         folder = self._home.folder(_SCRATCH) / uuid.uuid4().hex
-        script = scripts.Script(
-            self._launcher, folder, command, variables, self._cgroups, timeout_seconds=timeout
-        )
+        job = scripts.job_for(folder, command, variables, self._cgroups, timeout_seconds=timeout)
+        script = scripts.Script(self._launcher, folder, job)
         try:
             result = await script.keeper.result() or {}
             output = script.end_of_output(2000)

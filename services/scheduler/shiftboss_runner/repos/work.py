@@ -7,6 +7,7 @@ from pathlib import Path
 from shiftboss.internal.runner.v1.repo_ops_pb2 import Depot, Predecessor
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.git import branch_names
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import layouts
 from shiftboss_runner.host.projects import is_repository, project_directory
@@ -53,13 +54,12 @@ class Work:
 
     @property
     def key(self) -> str:
-        """A key that distinguishes the task from one with the same id in another home."""
-        return f"{self.task.id}-{self.task.create_time.ToMicroseconds():x}"
+        return branch_names.key_of(self.task)
 
     @property
     def refs(self) -> str:
         """The prefix of the task's own refs; see `Facts`."""
-        return f"refs/shiftboss/{self.key}/"
+        return branch_names.refs_of(self.task)
 
     @property
     def directory(self) -> Path:

@@ -96,7 +96,10 @@ async def put_on_branch(run: Run) -> None:
         async with repos.task_lock(run.task.id):
             run.note(*await repos.save(work, run.account))
 
-    if work and await leftovers.is_off_branch(repos.git(work).at(work.task.worktree), work):
+    if not work:
+        return
+    await run.with_space(partial(repos.sync_sandbox, work))
+    if await leftovers.is_off_branch(repos.git(work).at(work.task.worktree), work):
         await run.with_space(partial(commit, work))
 
 
