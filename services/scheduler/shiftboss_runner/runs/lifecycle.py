@@ -27,6 +27,7 @@ from shiftboss_runner.runs import (
     fencing,
     merge_checks,
     repo_sync,
+    sandboxing,
     set_aside,
     shell,
     side_commands,
@@ -92,7 +93,8 @@ async def _take_over(run: Run, keeper: Keeper) -> RunReport:
         reason = "The runner stopped while the task's worktree was being set up."
         return RunReport(state=runner_pb2.RUN_STATE_SUSPENDED, reason=reason)
     if run.task.agent == SHELL:
-        return await shell.follow(run, keeper)
+        with sandboxing.network_resumed(run):
+            return await shell.follow(run, keeper)
     # An agent cannot be adopted, since its pipes closed with the previous runner.
     keeper.order(contract.STOP)
     result = await keeper.result()

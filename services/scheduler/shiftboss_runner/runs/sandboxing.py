@@ -1,13 +1,14 @@
 """Puts the commands of a run in sandboxes, and tells the user what those blocked."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from shiftboss.scheduler.v1.sandbox_pb2 import Blocked
 from shiftboss_common.contracts import sandboxing
+from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.host import environment, layouts, worktree_files
 from shiftboss_runner.keeper.contract import Job
 from shiftboss_runner.runs.run import Run
@@ -36,6 +37,20 @@ async def confined(
     async with sandboxes.open(request) as sandbox:
         run.sandbox_specs[folder] = sandbox.spec
         yield sandbox.confine(job)
+
+
+@contextlib.contextmanager
+def network_resumed(run: Run) -> Iterator[None]:
+    """Give an adopted command its network back, if it is in a sandbox."""
+    with contextlib.ExitStack() as stack:
+        if sandboxing.is_sandboxed(run.task):
+            # The command may have removed its own directory.
+            with contextlib.suppress(FailedPrecondition):
+                request = request_for(
+                    run, run.spool.folder, run.job(["/bin/sh"], run.variables(), 0)
+                )
+                stack.enter_context(run.context.sandboxes.networks.resume(request))
+        yield
 
 
 def request_for(run: Run, folder: Path, job: Job) -> Request:

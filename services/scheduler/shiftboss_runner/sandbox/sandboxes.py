@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.sandboxing import is_sandboxed
@@ -12,9 +14,11 @@ from shiftboss_common.home import Home
 from shiftboss_runner.keeper.contract import Job
 from shiftboss_runner.sandbox import bubblewrap, caches, files, variables
 from shiftboss_runner.sandbox.git import lending
-from shiftboss_runner.sandbox.network import serving
 from shiftboss_runner.sandbox.spec import Request, Spec
 from shiftboss_runner.settings import SandboxSettings
+
+if TYPE_CHECKING:
+    from shiftboss_runner.sandbox.network.serving import Networks
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,13 @@ class Sandboxes:
         self._in_pod = in_pod
         self._works = False
 
+    @cached_property
+    def networks(self) -> "Networks":
+        # Imported on demand, since a runner may never make a sandbox.
+        from shiftboss_runner.sandbox.network.serving import Networks
+
+        return Networks(self._inherited)
+
     def confines(self, task: Task) -> bool:
         """Return whether a task is confined, by a sandbox or by its pod."""
         return is_sandboxed(task, enabled=self._settings.enabled)
@@ -70,7 +81,7 @@ class Sandboxes:
         async with contextlib.AsyncExitStack() as stack:
             stack.enter_context(caches.in_use(cache))
             git = await stack.enter_async_context(lending.lend(request))
-            network = await stack.enter_async_context(serving.serve(request))
+            network = stack.enter_context(self.networks.serve(request))
 
             def build() -> Spec:
                 shared = caches.grant(cache, request.home)

@@ -1,0 +1,87 @@
+"""Lays out a sandbox's own side of its network: the relay, its ports, and how programs find it."""
+
+import shutil
+import socket
+import sys
+from collections.abc import Iterable, Iterator
+from ipaddress import ip_address
+from pathlib import Path
+from typing import NamedTuple
+
+from shiftboss_common.contracts.hosts import LOCALHOST, Host
+from shiftboss_runner.host import ports
+from shiftboss_runner.sandbox.network import relay
+from shiftboss_runner.sandbox.spec import Grant, Mount
+
+_FOLDER = Path("/run/shiftboss-network")
+_PROXY_PORT = 17431  # No known server's, and below the runs' own ranges and the ephemeral one.
+_FIRST_UNPRIVILEGED_PORT = 1024
+_FIRST_STAND_IN = ip_address("127.77.0.1")
+_HOSTS_FILE = Path("/etc/hosts")
+
+
+class _Forward(NamedTuple):
+    address: str  # Where the relay listens, on the host's own port.
+    host: Host
+
+
+def prepare(folder: Path, allowed: Iterable[Host], first_port: int) -> Grant:
+    """Fill the folder that the sandbox is shown."""
+    forwards = list(_forwards(allowed, first_port))
+    lines = [f"127.0.0.1 {_PROXY_PORT}", *(f"{at} {host.port} {host}" for at, host in forwards)]
+    (folder / relay.FORWARDS).write_text("\n".join(lines))
+    shutil.copyfile(relay.__file__, folder / "relay.py")
+    # Under this name the relay is spared by a task's `pkill python`.
+    python, link = Path(sys.executable).resolve(), folder / "shiftboss-relay"
+    link.unlink(missing_ok=True)
+    link.symlink_to(python)
+    return Grant(
+        mounts=[Mount(_FOLDER, folder), *_hosts_file(folder, forwards)],
+        programs=[python, Path(sys.base_prefix, "bin")],
+        variables=_variables(),
+        wrapper=[str(_FOLDER / link.name), "-I", "-S", "-B", str(_FOLDER / "relay.py")],
+    )
+
+
+def _forwards(allowed: Iterable[Host], first_port: int) -> Iterator[_Forward]:
+    """Yield the ports that work without a proxy, for clients such as a database's."""
+    taken = {_PROXY_PORT, *(range(first_port, first_port + ports.COUNT) if first_port else ())}
+    stand_ins: dict[str, str] = {}
+    for host in dict.fromkeys(Host(LOCALHOST, h.port) if h.is_localhost else h for h in allowed):
+        if host.port in taken:
+            continue
+        if host.is_localhost:
+            yield from (_Forward("127.0.0.1", host), _Forward("::1", host))
+        elif host.is_loopback:
+            yield _Forward(host.name, host)
+        elif host.port >= _FIRST_UNPRIVILEGED_PORT and not (host.address or host.is_wildcard):
+            address = stand_ins.setdefault(host.name, str(_FIRST_STAND_IN + len(stand_ins)))
+            yield _Forward(address, host)
+
+
+def _hosts_file(folder: Path, forwards: Iterable[_Forward]) -> list[Mount]:
+    """Give each forwarded name its address inside, and the machine's own name one that works."""
+    if not _HOSTS_FILE.is_file():
+        return []
+    names = {socket.gethostname().lower(): "127.0.0.1"}
+    names |= {host.name: address for address, host in forwards if not host.is_loopback}
+    names.pop(LOCALHOST, None)
+    lines = []
+    for line in _HOSTS_FILE.read_text(errors="replace").splitlines():
+        words = [word for word in line.partition("#")[0].split() if word.lower() not in names]
+        lines += [" ".join(words)] if len(words) > 1 else []
+    lines += [f"{address} {name}" for name, address in names.items()]
+    (folder / "hosts").write_text("\n".join([*lines, ""]))
+    return [Mount(_HOSTS_FILE.resolve(), folder / "hosts")]
+
+
+def _variables() -> dict[str, str]:
+    url = f"http://127.0.0.1:{_PROXY_PORT}"
+    own = f"localhost,.localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8,{socket.gethostname()}"
+    usual = {"http_proxy": url, "https_proxy": url, "no_proxy": own}
+    # Node.js and Yarn ignore the usual variables, unless they are told.
+    return (
+        usual
+        | {name.upper(): value for name, value in usual.items()}
+        | {"NODE_USE_ENV_PROXY": "1", "YARN_HTTP_PROXY": url, "YARN_HTTPS_PROXY": url}
+    )

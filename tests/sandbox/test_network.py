@@ -1,0 +1,87 @@
+"""What a sandboxed command reaches, and what reaches it."""
+
+import asyncio
+import contextlib
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from shiftboss.scheduler.v1 import sandbox_pb2, task_pb2
+from tests.sandbox.servers import allow, provide, resolve_to_loopback, web_server
+from tests.support.checks import eventually
+
+ON = sandbox_pb2.SANDBOX_MODE_ON
+PYTHON = Path(sys.executable).resolve()
+SERVE = "python -S -m http.server --bind 127.0.0.1 $SHIFTBOSS_PORT 2>/dev/null"
+
+
+@pytest.fixture
+async def web(stack):
+    provide(stack, "curl")
+    (stack.bin / "python").symlink_to(PYTHON)
+    async with web_server() as web:
+        yield web
+
+
+async def fetch(port, path):
+    with contextlib.suppress(ConnectionError):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        with contextlib.closing(writer):
+            writer.write(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+            return (await reader.read()).partition(b"\r\n\r\n")[2]
+    return b""
+
+
+async def test_only_allowed_hosts_are_reached(stack, web, monkeypatch):
+    looked_up = resolve_to_loopback(monkeypatch)
+    async with web_server() as other:
+        await allow(stack, f"localhost:{web.port}", "*.good.test", f"db.test:{web.port}")
+        probes = {
+            "port": f"localhost:{web.port}",
+            "address": f"127.0.0.1:{web.port}",
+            "name": f"a.good.test:{web.port}",
+            "tunnel": f"-p a.good.test:{web.port}",
+            "no-proxy": f"--noproxy '*' db.test:{web.port}",
+            "other-port": f"localhost:{other.port}",
+            "other-port-by-proxy": f"--noproxy '' localhost:{other.port}",
+            "other-port-by-name": f"-p a.good.test:{other.port}",
+            "other-name": f"bad.test:{web.port}",
+        }
+        script = "\n".join(f"curl -fs $names {how}/{name}" for name, how in probes.items())
+        names = " ".join(f"--resolve *:{server.port}:127.0.0.1" for server in (web, other))
+
+        outside = await stack.run(f"set -f; names='{names}'\n{script}")
+        inside = await stack.run(script, sandbox=ON)
+
+    assert (await stack.output(outside)).split()[1::2] == [f"/{name}" for name in probes]
+    reached = (await stack.output(inside)).split()[1::2]
+    assert reached == ["/port", "/address", "/name", "/tunnel", "/no-proxy"]
+    assert len(other.requests) == 3
+    assert [one.target for one in inside.blocked] == [
+        f"localhost:{other.port}",
+        f"bad.test:{web.port}",
+    ]
+    assert f"project allow --host bad.test:{web.port}" in (await stack.texts(inside, "note"))[-1]
+    assert "bad.test" not in looked_up
+
+
+async def test_the_network_works_both_ways_also_under_the_next_runner(stack, web):
+    await allow(stack, f"localhost:{web.port}")
+    (stack.directory / "page").write_text("served")
+    script = f"""
+        echo $SHIFTBOSS_PORT > port; {SERVE} &
+        until [ -e go ]; do sleep 0.05; done; curl -s localhost:{web.port}/later"""
+    task = await stack.submit(script, sandbox=ON)
+    port = int(await stack.written("port"))
+
+    assert await eventually(lambda: fetch(port, "/page")) == b"served"
+    assert await fetch(port + 1, "/page") == b""
+    await stack.restart("runner")
+    assert await eventually(lambda: fetch(port, "/page")) == b"served"
+    (stack.directory / "go").touch()
+
+    assert (await stack.ended(task)).state == task_pb2.TASK_STATE_SUCCEEDED
+    assert await stack.output(task) == "GET /later\n"
+    socket.create_server(("127.0.0.1", port)).close()
