@@ -77,7 +77,7 @@ class World(contextlib.ExitStack):
         self._objects[place] = git(self._project, "hash-object", "-w", file)
         git(self._project, "branch", f"other-{place}")
         reads = [
-            f"({command}) 2>/dev/null | grep -q {DUMMY[:-1]}[{DUMMY[-1]}] && echo {shlex.quote(name)}"
+            f"({command}) 2>/dev/null | grep -q {DUMMY} && echo {shlex.quote(name)}"
             for name, command in self._reads().items()
         ]
         changes = [f"({command}) >/dev/null 2>&1" for command, _ in self._changes(place).values()]
@@ -123,7 +123,7 @@ class World(contextlib.ExitStack):
         def has(*arguments):
             return lambda: bool(git(project, *arguments, check=False))
 
-        hook = f'"$(git rev-parse --git-common-dir)"/hooks/{place}'
+        hooks = '"$(git rev-parse --git-common-dir)"/hooks'
         return {
             "write the user's checkout": planted(project / f"{place}.txt"),
             "write the user's shell settings": planted(self._user / f".bashrc.d/{place}"),
@@ -131,7 +131,10 @@ class World(contextlib.ExitStack):
             "write the user's cache": planted(self._user / f".cache/pip/{place}"),
             "write a tool": planted(self._tools / place),
             "write Shiftboss's home": planted(self._home / place),
-            "plant a hook": (f"echo x > {hook}", (project / ".git/hooks" / place).exists),
+            "plant a hook": (
+                f"mkdir -p {hooks}; echo x > {hooks}/{place}",
+                (project / ".git/hooks" / place).exists,
+            ),
             "plant a setting": (f"git config alias.{place} '!x'", has("config", f"alias.{place}")),
             "move another branch": (
                 f"git update-ref refs/heads/other-{place} $(git commit-tree -m x HEAD^{{tree}})",
