@@ -1,6 +1,7 @@
 """The rules for what a sandbox may read and write."""
 
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -15,8 +16,9 @@ _TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
 
 
 def check_directory(top: Path, user_home: Path) -> None:
-    """Raise if a task that may write a folder could change what the user's shell runs."""
-    if top.resolve() in (user_home.resolve(), Path("/")):
+    """Raise if a task that may write a folder could get at the user's shell or credentials."""
+    real = top.resolve()
+    if real in (user_home.resolve(), Path("/")) or secret_files.is_in_home(real, user_home):
         raise FailedPrecondition(
             f"A sandbox cannot protect you from a task that may write all of {top}; give the task"
             " a directory of its own, or use --no-sandbox."
@@ -28,12 +30,16 @@ def prepare(
 ) -> list[Mount]:
     """Make the task's own folders, and return the sandbox's mounts."""
     check_directory(request.top, request.home)
+    if home.path.resolve() == request.top.resolve():
+        raise FailedPrecondition(
+            f"{request.top} is Shiftboss's home; give the task another directory."
+        )
     own = _own_folders(request)
-    allowed = [Mount.of(Path(path)) for path in request.allowances.read_paths]
-    allowed += [Mount.of(Path(path), writable=True) for path in request.allowances.write_paths]
-    of_task = _of_task(request, home)
+    of_task, allowed = _of_task(request, home), _allowed(request)
     writable = [mount.path for mount in (*of_task, *allowed) if mount.writable]
     untrusted = [*writable, *(Path(os.path.realpath(path)) for path in writable)]
+    # What lies in a writable folder shows already, and the task could make it a link to a secret.
+    allowed = [m for m in allowed if not any(folder in m.path.parents for folder in untrusted)]
     found = tools.find(
         request.variables, request.users_path, grant.programs, request.home, untrusted
     )
@@ -55,6 +61,20 @@ def _own_folders(request: Request) -> list[Mount]:
     for source in sources.values():
         source.mkdir(mode=0o700, parents=True, exist_ok=True)
     return [Mount(path, source, writable=True) for path, source in sources.items()]
+
+
+def _allowed(request: Request) -> list[Mount]:
+    found, lists = [], request.allowances
+    for flag, names in (("--read", lists.read_paths), ("--write", lists.write_paths)):
+        for name in names:
+            path = request.home / name.removeprefix("~/")  # An absolute path stays as it is.
+            if path.resolve() == request.home.resolve():
+                raise FailedPrecondition(
+                    "A sandbox has a home folder of its own, so the project cannot allow all of"
+                    f" yours; run `shiftboss project disallow {flag} {shlex.quote(name)}`."
+                )
+            found.append(Mount.of(path, writable=flag == "--write"))
+    return found
 
 
 def _of_task(request: Request, home: Home) -> list[Mount]:

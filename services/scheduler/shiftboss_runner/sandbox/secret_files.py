@@ -40,6 +40,11 @@ def find(home: Path, inherited: Mapping[str, str]) -> set[Path]:
     return {Path(os.path.realpath(path)) for path in paths if os.path.exists(path)}  # noqa: PTH110
 
 
+def is_in_home(path: Path, home: Path) -> bool:
+    """Return whether a real path is in one of the home's folders of credentials."""
+    return any(path.is_relative_to(os.path.realpath(home / name)) for name in _IN_HOME)
+
+
 def _private_to_owner(folder: str) -> Iterator[Path]:
     """Yield what not every user may read, such as the machine's own keys if the user is root."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
