@@ -1,8 +1,15 @@
-// Moves cards by dragging or by keyboard. Both submit a button in the card's own menu.
+// Moves cards by dragging, by keyboard or by menu. Each submits a button in the card's own menu.
+
+import { submit } from "./actions.js";
 
 const STEPS = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -1, ArrowDown: 1 };
 const COLUMNS = ["now", "next", "later", "future", "awaiting", "done"];
 const CARD_TYPE = "application/x-shiftboss-card";
+const DRAWN_WITHIN_MS = 2000;
+
+// The page shows a move only after a moment, and presses come faster than that. So each card's latest
+// moves are kept here: the columns that it has passed through, the last request, and when that ended.
+const recentMoves = new Map();
 
 // A card that changes column is recreated, so its focus has to be restored.
 let focusedTask = null;
@@ -10,9 +17,25 @@ let focusedTask = null;
 const laneOf = (node) => node.closest?.(".lane");
 const focus = (card) => card?.querySelector(".name").focus();
 
-function move(task, column) {
-  const button = document.getElementById(`move-${task}-${column}`);
-  button?.form.requestSubmit(button);
+/** Returns the columns of a card's latest moves. The last is where it is, or is about to be. */
+function pathOf(card) {
+  const shown = laneOf(card).dataset.column;
+  const path = recentMoves.get(card.id)?.path;
+  return path?.includes(shown) ? path : [shown]; // In any other column, someone else has moved it.
+}
+
+function move(card, column) {
+  const button = card?.querySelector(`[data-to="${column}"]`);
+  if (!button || column === pathOf(card).at(-1)) return;
+  const { form } = button;
+  const earlier = recentMoves.get(card.id)?.request;
+  const moves = { path: [...pathOf(card), column], endedAt: Infinity };
+  recentMoves.set(card.id, moves);
+  moves.request = Promise.resolve(earlier).then(async () => {
+    await submit(form, button);
+    moves.endedAt = performance.now();
+    if (form.dataset.refused) moves.path = [];
+  });
 }
 
 function neighbour(card, key) {
@@ -30,9 +53,9 @@ function handleKey(event) {
   if (!card || target.closest(".menu[open]") || event.ctrlKey || event.metaKey || event.altKey) return;
   const sideways = key === "ArrowLeft" || key === "ArrowRight";
   if (/^[1-6]$/.test(key) || (sideways && event.shiftKey)) {
-    const place = sideways ? COLUMNS.indexOf(laneOf(card).dataset.column) + STEPS[key] : key - 1;
+    const place = sideways ? COLUMNS.indexOf(pathOf(card).at(-1)) + STEPS[key] : key - 1;
     // Each move is recorded permanently in the card's history, so key repeats are ignored.
-    if (!event.repeat) move(card.dataset.task, COLUMNS[place]);
+    if (!event.repeat) move(card, COLUMNS[place]);
   } else if (key in STEPS) {
     focus(neighbour(card, key));
   } else {
@@ -53,13 +76,20 @@ document.addEventListener("focusin", ({ target }) => {
   focusedTask = target.matches(":focus-visible") && target.closest(".tile")?.dataset.task;
 });
 document.addEventListener("pointerdown", () => (focusedTask = null));
+document.addEventListener("click", (event) => {
+  const column = event.target.dataset?.to;
+  if (!column || event.defaultPrevented) return;
+  event.preventDefault();
+  move(event.target.closest(".tile"), column);
+});
 document.addEventListener("drawn", () => {
+  for (const [id, { endedAt }] of recentMoves) if (performance.now() - endedAt > DRAWN_WITHIN_MS) recentMoves.delete(id);
   if (focusedTask && document.activeElement === document.body) focus(document.getElementById(`card-${focusedTask}`));
 });
 
 document.addEventListener("dragstart", ({ target, dataTransfer }) => {
   if (!target.matches?.(".tile")) return;
-  dataTransfer.setData(CARD_TYPE, target.dataset.task);
+  dataTransfer.setData(CARD_TYPE, target.id);
   dataTransfer.effectAllowed = "move";
 });
 document.addEventListener("dragover", (event) => {
@@ -72,6 +102,6 @@ document.addEventListener("drop", (event) => {
   if (!lane) return;
   event.preventDefault();
   markTarget(null);
-  move(event.dataTransfer.getData(CARD_TYPE), lane.dataset.column);
+  move(document.getElementById(event.dataTransfer.getData(CARD_TYPE)), lane.dataset.column);
 });
 document.addEventListener("dragend", () => markTarget(null));

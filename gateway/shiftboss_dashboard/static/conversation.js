@@ -1,10 +1,11 @@
 // A page with a conversation: its timeline and its find bar.
 
 import { FindBar } from "./find.js";
+import { steadily } from "./steady.js";
 import { Timeline } from "./timeline.js";
 
 const byId = (id) => document.getElementById(id);
-const buttons = { earlier: byId("earlier"), later: byId("later"), latest: byId("latest") };
+const buttons = { start: byId("start"), earlier: byId("earlier"), later: byId("later"), latest: byId("latest") };
 const timeline = new Timeline(byId("timeline"), byId("scroller"), buttons);
 const bar = new FindBar(byId("find"), timeline);
 
@@ -18,6 +19,20 @@ document.addEventListener("keydown", (event) => {
 });
 document.addEventListener("click", ({ target }) => target.closest("[data-opens-find]") && bar.open());
 document.addEventListener("acted", ({ target }) => target.matches(".composer") && timeline.showEnd());
+
+// A message stays in the queue until the agent answers, but is in the conversation once it is delivered.
+function deliveredRows() {
+  const delivered = (row) => timeline.root.querySelector(`[data-id="${row.id.replace("queued", "message")}"]`);
+  return [...document.querySelectorAll(".queued-message:not([hidden])")].filter(delivered);
+}
+
+function hideDelivered() {
+  for (const row of deliveredRows()) row.hidden = true;
+}
+
+hideDelivered();
+document.addEventListener("drawn", hideDelivered);
+timeline.addEventListener("changed", () => deliveredRows().length && steadily(hideDelivered));
 
 // A link from the search page opens at the item's first match, which is the one in the snippet.
 const asked = new URLSearchParams(location.search);

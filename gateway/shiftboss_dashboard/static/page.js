@@ -3,7 +3,8 @@
 import { edited, leaving, submit } from "./actions.js";
 import { Stream, showOutage } from "./api.js";
 import { restoreDrafts } from "./drafts.js";
-import { morph } from "./morph.js";
+import { keepingFocus, morph } from "./morph.js";
+import { steadily } from "./steady.js";
 import { localize, parse } from "./times.js";
 
 const title = document.title;
@@ -16,9 +17,12 @@ function drawn() {
 }
 
 function draw({ region, slots, problem }) {
-  for (const [id, html] of Object.entries(slots)) morph(document.getElementById(id), parse(html));
-  showOutage(region, problem);
-  drawn();
+  const redraw = () => {
+    for (const [id, html] of Object.entries(slots)) morph(document.getElementById(id), parse(html));
+    showOutage(region, problem);
+    drawn();
+  };
+  steadily(() => keepingFocus(redraw));
 }
 
 function reloadIfGone({ status }) {
@@ -57,6 +61,11 @@ document.addEventListener("click", (event) => {
 });
 document.addEventListener("input", ({ target }) => target.form && edited(target.form));
 document.addEventListener("keydown", handleKey);
+document.addEventListener("acted", ({ target }) => {
+  // The form's menu has closed, and a hidden button cannot keep the focus.
+  const lost = target.contains(document.activeElement) || document.activeElement === document.body;
+  if (lost) target.closest(".menu")?.querySelector("summary").focus({ preventScroll: true });
+});
 
 for (const field of document.querySelectorAll("[data-utc-offset]")) field.value = -new Date().getTimezoneOffset();
 localize(document);

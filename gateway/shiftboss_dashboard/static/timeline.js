@@ -27,9 +27,9 @@ export class Timeline extends EventTarget {
   #following = true;
   #followedTo = 0;
 
-  constructor(root, scroller, { earlier, later, latest }) {
+  constructor(root, scroller, { start, earlier, later, latest }) {
     super();
-    Object.assign(this, { root, scroller, earlier, later, latest, id: root.dataset.id });
+    Object.assign(this, { root, scroller, start, earlier, later, latest, id: root.dataset.id });
     this.path = `/conversations/${encodeURIComponent(this.id)}`;
     this.epoch = Number(root.dataset.epoch);
     this.revision = Number(root.dataset.revision);
@@ -41,6 +41,7 @@ export class Timeline extends EventTarget {
       ({ status }) => status === "OUT_OF_RANGE" && this.#reloadFromEnd(),
     );
     scroller.addEventListener("scroll", () => this.#scrolled(), { passive: true });
+    start.addEventListener("click", () => this.#showStart().catch(showFailure));
     latest.addEventListener("click", () => this.showEnd());
     earlier.addEventListener("click", () => this.#load("before"));
     later.addEventListener("click", () => this.#load("after"));
@@ -99,6 +100,10 @@ export class Timeline extends EventTarget {
     const { query } = this;
     const { html } = await call(address(`${this.path}/item`, { id: decodeURIComponent(item.dataset.id), query }));
     if (query === this.query && item.isConnected) this.#change(() => this.#put([...parse(html).children]));
+  }
+
+  async #showStart() {
+    if (await this.#moveTo({ after: 0 }, this.query, false)) this.scrollTo(this.root.firstElementChild);
   }
 
   async #moveTo(cursor, query, following) {
@@ -232,6 +237,7 @@ export class Timeline extends EventTarget {
 
   #loadNearEdges() {
     this.latest.hidden = this.#following || this.#atEnd;
+    this.start.hidden = this.latest.hidden || (!this.hasOlder && this.scroller.scrollTop < LOAD_WITHIN_PX);
     const { firstElementChild: first, lastElementChild: last } = this.root;
     if (!first) return;
     if (this.hasOlder && this.scroller.scrollTop < LOAD_WITHIN_PX && !isLongFold(first)) this.#load("before");

@@ -1,11 +1,12 @@
-// Short notices in the corner. An error notice stays until it is dismissed.
+// Short notices, over the bar, where they cover no action. An error stays until it is dismissed.
 
 const SHOWN_MS = 4000;
+const MOST_SHOWN = 2;
 
-export function toast(text, { failure = false, link = "" } = {}) {
+export function toast(text, { failure = false, warning = false, link = "" } = {}) {
   const notice = document.createElement("div");
   const label = notice.appendChild(document.createElement(link ? "a" : "span"));
-  label.textContent = text;
+  label.append(text);
   if (link) label.href = link;
   const corner = document.getElementById("toasts");
   corner.querySelector(".failure")?.remove();
@@ -15,7 +16,10 @@ export function toast(text, { failure = false, link = "" } = {}) {
     const dismiss = notice.appendChild(document.createElement("button"));
     Object.assign(dismiss, { className: "small", textContent: "Dismiss", onclick: () => notice.remove() });
   } else {
+    notice.classList.toggle("warning", warning);
+    notice.onclick = () => notice.remove();
     setTimeout(() => notice.remove(), SHOWN_MS);
   }
   corner.append(notice);
+  if (corner.childElementCount > MOST_SHOWN) corner.firstElementChild.remove();
 }
