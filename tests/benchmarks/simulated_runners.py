@@ -73,6 +73,7 @@ class SimulatedRunner:
         self._assigned, self._assigned_at, self._run_ended = Signal(), None, Signal()
         self._sampler = SimulatedSampler(link, self.runs, self._run_ended)
         machine = {"max_running": SLOTS, "agents": ["codex"], "installed_agents": ["codex"]}
+        machine["sandbox_enabled"] = True
         self._say(hello=Hello(machine=machine, boot_id="boot", protocol=REVISION))
 
     async def run(self):

@@ -26,6 +26,7 @@ class IdleRunner:
         self._tasks = {}  # By run.
         self._outbox = queue.SimpleQueue()
         machine = {"max_running": 1000, "agents": AGENTS, "installed_agents": AGENTS}
+        machine["sandbox_enabled"] = True
         self._say(hello=Hello(machine=machine, boot_id="boot", protocol=REVISION))
         self._call = RunnerServiceStub(channel).Connect(
             iter(self._outbox.get, None), metadata=[("authorization", f"Bearer {token}")]

@@ -52,7 +52,8 @@ class Puppet:
     async def connect(self, *, slots=2, runs=(), boot_id="boot-1", **machine):
         self._call = self._stub.Connect(metadata=self._metadata)
         self._writing = asyncio.Lock()
-        machine = Machine(max_running=slots, **{"agents": ["claude", "codex"], **machine})
+        usual = {"agents": ["claude", "codex"], "sandbox_enabled": True}
+        machine = Machine(max_running=slots, **usual | machine)
         self._hello = Hello(machine=machine, boot_id=boot_id, runs=runs, protocol=REVISION)
         await self._write(hello=self._hello)
         self.tasks_waiting = None

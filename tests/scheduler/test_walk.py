@@ -35,7 +35,7 @@ from shiftboss_scheduler.validate import task_fields
 from shiftboss_scheduler.validate.preflight import ValidatedTask
 
 SLOTS, NARROW_SLOTS, STEPS = 2, 1, 250
-MACHINE = Machine(name="laptop", own=True, max_running=SLOTS)
+MACHINE = Machine(name="laptop", own=True, max_running=SLOTS, sandbox_enabled=True)
 LIVE = (wire.RUN_STATE_RUNNING, wire.RUN_STATE_FROZEN)
 ACTIVE = (task_pb2.TASK_STATE_STARTING, task_pb2.TASK_STATE_RUNNING)
 

@@ -1,8 +1,11 @@
 """`project allow` and `project disallow`."""
 
+import os
+from collections.abc import Iterator, Sequence
+
 import click
 
-from shiftboss.scheduler.v1.workspaces_pb2 import EditProjectListsRequest, ProjectLists
+from shiftboss.scheduler.v1.workspaces_pb2 import EditProjectListsRequest, Project, ProjectLists
 from shiftboss_cli.actions.answering import answered_since, asking_tasks
 from shiftboss_cli.actions.projects import find_project, short_directory
 from shiftboss_cli.args.options import TEXT, F, pass_client, subcommand, wants_json
@@ -10,9 +13,16 @@ from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.tasks import tasks_named
 from shiftboss_cli.render.verbatim import on_one_line
+from shiftboss_common.contracts import hosts
 from shiftboss_common.errors import NotFound
 
 _LONGEST_SHOWN = 100_000
+_LABELS = {
+    "allowed_commands": "",
+    "allowed_hosts": "connecting to ",
+    "allowed_read_paths": "reading ",
+    "allowed_write_paths": "writing ",
+}
 
 
 def shown_command(line: str) -> str:
@@ -20,59 +30,115 @@ def shown_command(line: str) -> str:
 
 
 def _arguments(function: F) -> F:
-    directory = click.option(
+    function = click.option(
         "-C", "--directory", type=TEXT, default=".", metavar="PATH", help="Default: this project."
-    )
-    words = click.argument("words", metavar="COMMAND", type=TEXT, nargs=-1, required=True)
-    return words(directory(function))
+    )(function)
+    for flag, metavar, help in (
+        ("--write", "PATH", "A file or folder that sandboxed tasks may read and write."),
+        ("--read", "PATH", "A file, folder or socket that sandboxed tasks may read."),
+        ("--host", "NAME[:PORT]", "A host that sandboxed tasks may connect to, or *.DOMAIN."),
+    ):
+        function = click.option(flag, type=TEXT, multiple=True, metavar=metavar, help=help)(
+            function
+        )
+    return click.argument("words", metavar="[COMMAND]", type=TEXT, nargs=-1)(function)
 
 
-@subcommand("allow", 'shiftboss project allow "npm test"', 'shiftboss project allow "pytest *"')
+@subcommand(
+    "allow",
+    'shiftboss project allow "npm test"',
+    'shiftboss project allow "pytest *"',
+    "shiftboss project allow --host pypi.org --host localhost:5432 --read /data",
+)
 @_arguments
 @pass_client
-def allow(client: Client, words: tuple[str, ...], directory: str) -> None:
-    """Let the project's agents run a command without asking.
+def allow(client: Client, /, directory: str, **given: tuple[str, ...]) -> None:
+    """Let the project's tasks run a command unasked, or reach a host or a path from their sandbox.
 
-    It must match the whole command line. A last word of * stands for any further arguments.
+    A command must match the whole command line. A last word of * stands for any further arguments.
+    A path that starts with a quoted ~/ is in the home folder of whichever machine runs the task.
     """
-    line, before = _line(words), find_project(client, directory)
+    wanted, before = _lists(**given), find_project(client, directory)
     asking = asking_tasks(client, before.id)
-    request = EditProjectListsRequest(id=before.id, add=ProjectLists(allowed_commands=[line]))
-    after = client.workspaces.EditProjectLists(request)
+    after = client.workspaces.EditProjectLists(EditProjectListsRequest(id=before.id, add=wanted))
     if wants_json():
         print_json(after)
         return
-    if line in before.allowed_commands:
+    if not (added := list(_only_in(after, before))):
         remark(f"Project {short_directory(after)} already allows that; nothing changed.")
         return
-    remark(f"Project {short_directory(after)} now allows: {shown_command(line)}")
-    if "*" in line.removesuffix(" *"):
+    for entry in added:
+        remark(f"Project {short_directory(after)} now allows: {entry}")
+    if any("*" in line.removesuffix(" *") for line in wanted.allowed_commands):
         remark("Only a last word of * is a wildcard. Any other * matches a * and nothing else.")
+    if wanted.allowed_read_paths or wanted.allowed_write_paths:
+        remark("A task that is running gets new paths at its next run.")
     if released := answered_since(client, before.id, asking):
         remark(f"That answers {tasks_named([task.id for task in released])}.")
 
 
-@subcommand("disallow", 'shiftboss project disallow "npm test"')
+@subcommand(
+    "disallow",
+    'shiftboss project disallow "npm test"',
+    "shiftboss project disallow --host pypi.org",
+)
 @_arguments
 @pass_client
-def disallow(client: Client, words: tuple[str, ...], directory: str) -> None:
-    """Take a command, as `project show` lists it, off the allowed ones."""
-    line, before = _line(words), find_project(client, directory)
-    named = [other for other in before.allowed_commands if line in (other, shown_command(other))]
-    if not named:
-        raise NotFound(
-            f'The list of project {short_directory(before)} does not hold "{on_one_line(line)}";'
-            " `shiftboss project show` has what it does."
-        )
-    request = EditProjectListsRequest(id=before.id, remove=ProjectLists(allowed_commands=named))
-    after = client.workspaces.EditProjectLists(request)
+def disallow(client: Client, /, directory: str, **given: tuple[str, ...]) -> None:
+    """Take a command, a host or a path, as `project show` lists it, off the allowed ones."""
+    named, before = _lists(**given), find_project(client, directory)
+    for name in _LABELS:
+        entries = getattr(named, name)
+        entries[:] = [match for entry in entries for match in _listed(before, name, entry)]
+    after = client.workspaces.EditProjectLists(EditProjectListsRequest(id=before.id, remove=named))
     if wants_json():
         print_json(after)
-    else:
-        remark(f"Project {short_directory(after)} no longer lists: {shown_command(line)}")
+        return
+    for entry in _only_in(named, after):
+        remark(f"Project {short_directory(after)} no longer lists: {entry}")
+    if named.allowed_hosts or named.allowed_read_paths or named.allowed_write_paths:
+        remark("A task that is running keeps its hosts and paths until its run ends.")
 
 
-def _line(words: tuple[str, ...]) -> str:
+def _lists(
+    words: Sequence[str], host: Sequence[str], read: Sequence[str], write: Sequence[str]
+) -> ProjectLists:
+    if not (words or host or read or write):
+        raise click.UsageError("Give a command, or --host, --read or --write.")
+    if words and (host or read or write):
+        # A second path, or what the shell made of a *, would be taken for a command.
+        raise click.UsageError(
+            "Give a command alone, or a --host, --read or --write before each host or path."
+        )
     if len(words) > 1:  # The shell may have expanded a * into file names.
         raise click.UsageError('Put the whole command in quotes, as in "pytest *".')
-    return words[0].strip(" \t\n")
+    return ProjectLists(
+        allowed_commands=[line.strip(" \t\n") for line in words],
+        allowed_hosts=[str(hosts.parse(name.strip())) for name in host],
+        allowed_read_paths=map(_path, read),
+        allowed_write_paths=map(_path, write),
+    )
+
+
+def _path(given: str) -> str:
+    if not given:
+        raise click.UsageError("The path is empty; write . for this directory.")
+    if given == "~" or given.startswith("~/"):
+        return given.rstrip("/")
+    return os.path.abspath(given)  # noqa: PTH100 - A link is resolved on the task's machine.
+
+
+def _listed(project: Project, name: str, entry: str) -> list[str]:
+    if found := [one for one in getattr(project, name) if entry in (one, shown_command(one))]:
+        return found
+    raise NotFound(
+        f'The list of project {short_directory(project)} does not hold "{on_one_line(entry)}";'
+        " `shiftboss project show` has what it does."
+    )
+
+
+def _only_in(one: Project | ProjectLists, other: Project) -> Iterator[str]:
+    for name, label in _LABELS.items():
+        for entry in getattr(one, name):
+            if entry not in getattr(other, name):
+                yield label + shown_command(entry)

@@ -17,7 +17,7 @@ from shiftboss_cli.actions.selection import attempt
 from shiftboss_cli.actions.tasks import get_task, list_tasks
 from shiftboss_cli.args.options import TEXT, F, wants_json
 from shiftboss_cli.client.client import Client
-from shiftboss_cli.render.approvals import COMMAND, PLAN, asks, in_full
+from shiftboss_cli.render.approvals import COMMAND, HOST, PLAN, asks, in_full, subject_of
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.tasks import describe_status, tasks_named
 from shiftboss_cli.render.verbatim import on_one_line
@@ -41,12 +41,13 @@ def asking_tasks(client: Client, project: str = "") -> list[Task]:
 
 
 def answered_since(client: Client, project: str, asking: Sequence[Task]) -> list[Task]:
-    """Return the tasks in `asking` whose request to run a command has since been answered."""
+    """Return the tasks in `asking` whose request for a command or a host is now answered."""
     still_open = {task.pending_approval.id for task in asking_tasks(client, project)}
     return [
         task
         for task in asking
-        if task.pending_approval.kind == COMMAND and task.pending_approval.id not in still_open
+        if task.pending_approval.kind in (COMMAND, HOST)
+        and task.pending_approval.id not in still_open
     ]
 
 
@@ -97,7 +98,7 @@ class Answers:
             return
         lines = [f"Approved. {_what_follows(after)}"]
         if always:
-            lines.append(f"Its project now allows: {on_one_line(approval.command)}")
+            lines.append(f"Its project now allows: {on_one_line(subject_of(approval))}")
             others = [other for other in asking if other.id != task.id]
             if released := answered_since(self._client, task.project, others):
                 self._released.update(other.pending_approval.id for other in released)

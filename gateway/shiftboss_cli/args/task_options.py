@@ -52,6 +52,12 @@ OPTIONS = {
         "|".join(values.ACCESS_LEVELS),
         "What it may do unasked. Default: edit.",
     ),
+    "sandbox": TaskOption(
+        "sandbox", values.sandbox, "", "Run it in a sandbox, as an agent below full access is."
+    ),
+    "no-sandbox": TaskOption(
+        "sandbox", values.no_sandbox, "", "Run it as you, with your files and your network."
+    ),
     "plan-only": TaskOption("plan_only", values.switch, "", "Stop after the plan, for approval."),
     "unattended": TaskOption(
         "unattended", values.switch, "", "Deny what it would have to ask, and let it go on."

@@ -8,7 +8,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import TypeVar
 
-from shiftboss.scheduler.v1 import column_pb2, task_pb2, work_pb2
+from shiftboss.scheduler.v1 import column_pb2, sandbox_pb2, task_pb2, work_pb2
 from shiftboss_cli.args.when import parse_time
 from shiftboss_common.text.plain import encodable, one_line, suggestion
 from shiftboss_common.text.units import MIB, parse_duration, parse_size
@@ -101,6 +101,14 @@ def in_place(value: object) -> work_pb2.Checkout.ValueType | None:
 
 def worktree(value: object) -> work_pb2.Checkout.ValueType:
     return work_pb2.CHECKOUT_WORKTREE if switch(value) else work_pb2.CHECKOUT_IN_PLACE
+
+
+def sandbox(value: object) -> sandbox_pb2.SandboxMode.ValueType:
+    return sandbox_pb2.SANDBOX_MODE_ON if switch(value) else sandbox_pb2.SANDBOX_MODE_OFF
+
+
+def no_sandbox(value: object) -> sandbox_pb2.SandboxMode.ValueType | None:
+    return sandbox_pb2.SANDBOX_MODE_OFF if switch(value) else None
 
 
 def parent(value: object) -> str:

@@ -15,7 +15,7 @@ from shiftboss_cli.render.verbatim import on_one_line
 
 @subcommand("approve", "shiftboss approve 3", "shiftboss approve 3 --always", "shiftboss approve")
 @click.argument("ids", type=TEXT, nargs=-1)
-@click.option("--always", is_flag=True, help="Also allow this command in the task's project.")
+@click.option("--always", is_flag=True, help="Also allow this command or host in its project.")
 @request_option
 @pass_client
 def command(client: Client, ids: tuple[str, ...], always: bool, request: str | None) -> None:

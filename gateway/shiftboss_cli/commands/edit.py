@@ -4,6 +4,7 @@ from typing import Any
 import click
 from google.protobuf.field_mask_pb2 import FieldMask
 
+from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF
 from shiftboss.scheduler.v1.scheduler_pb2 import UpdateTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
@@ -99,6 +100,7 @@ def _describe_result(before: Task, task: Task, fields: Fields) -> str:
         return bool(getattr(before, field) != value)
 
     keys = _KEYS | {"checkout": "worktree" if task.checkout == CHECKOUT_WORKTREE else "in-place"}
+    keys["sandbox"] = "no-sandbox" if task.sandbox == SANDBOX_MODE_OFF else "sandbox"
     if not (changed := dict.fromkeys(f"--{keys[field]}" for field in fields if differs(field))):
         return f"Task {task.id} is already like that; nothing changed."
     lines = [f"Changed {listing(changed)} of task {task.id}."]

@@ -14,6 +14,7 @@ from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import age, print_json, remark
 from shiftboss_cli.render.pools import report_pool_problems
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_common.contracts import sandboxing
 from shiftboss_common.errors import FailedPrecondition
 
 
@@ -31,6 +32,10 @@ def list_machines(client: Client) -> None:
         headers = ["MACHINE", "STATE", "SLOTS TAKEN", "VERSION", "CAPABILITIES"]
         print_table(headers, [*map(_row, machines)], cut=["MACHINE"], wrap="CAPABILITIES")
         report_pool_problems(machines)
+        for machine in machines:
+            problem = sandboxing.problem_on(machine)
+            if problem and machine.connected and sandboxing.is_enabled_on(machine):
+                remark(f"No sandbox can be made on {machine.name}: {problem}.")
 
 
 @subcommand("remove", "shiftboss machines remove mini")

@@ -6,6 +6,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1 import orchestrator_pb2 as pb
 from shiftboss.scheduler.v1.orchestrator_pb2 import Orchestrator
+from shiftboss.scheduler.v1.sandbox_pb2 import SandboxMode
 from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Access
 from shiftboss_cli.actions.submission import origin_fields
@@ -31,6 +32,7 @@ from shiftboss_common.text.plain import enum_word, plain
 _READERS: dict[str, Callable[[object], object]] = {
     "access": values.access,
     "directory": values.directory,
+    "sandbox": values.sandbox,
 }
 
 
@@ -43,7 +45,12 @@ def _setting_options(function: F) -> F:
         ("--model", TEXT, "NAME", "The model, as its agent names it."),
     ):
         function = click.option(*names.split(), type=kind, metavar=metavar, help=help)(function)
-    return workspace_option(function)
+    sandbox = click.option(
+        "--sandbox/--no-sandbox",
+        default=None,
+        help="Whether it runs in a sandbox, and so must its tasks. Default: below full access.",
+    )
+    return workspace_option(sandbox(function))
 
 
 @subcommand("start", 'shiftboss orchestrator start -a claude "get the five bugs in BUGS.md fixed"')
@@ -111,6 +118,7 @@ def show(client: Client, workspace: str) -> None:
             "Agent": found.agent,
             "Model": found.model,
             "Access": enum_word(Access, found.access),
+            "Sandbox": enum_word(SandboxMode, found.sandbox) if found.sandbox else "",
             "Directory": found.directory,
             "Machine": found.origin_machine,
             "Tasks started": starts,

@@ -71,6 +71,9 @@ def show(client: Client, directory: str) -> None:
             "Base": _base(project) if project.repository else "",
             "Check": _check(project),
             "Allowed": "\n".join(map(shown_command, project.allowed_commands)) or "no command",
+            "Hosts": "\n".join(project.allowed_hosts),
+            "May read": "\n".join(project.allowed_read_paths),
+            "May write": "\n".join(project.allowed_write_paths),
         }
     )
 
@@ -154,7 +157,7 @@ def set_project(
 
 command = command_group(
     "project",
-    "Set a repository's limit, needs, base, check and allowed commands.",
+    "Set a repository's limit, needs, base and check, and what it allows.",
     set_project,
     allow,
     disallow,

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from shiftboss_runner.host.profiles import Agents, Profile
 
 _READY, _NEEDS_ADAPTER, _MISSING = "ready", "needs adapter", "not found"
+_OFF, _UNUSABLE = "off", "not ready"
+_TURNED_OFF = "config.toml has `enabled = false` under [sandbox]"
 _COLOURS = {_READY: "green", _NEEDS_ADAPTER: "yellow"}
 
 
@@ -26,15 +29,17 @@ _COLOURS = {_READY: "green", _NEEDS_ADAPTER: "yellow"}
 @click.option("-y", "--yes", is_flag=True, help="Install what is needed without asking.")
 @pass_client
 def command(client: Client, yes: bool) -> None:
-    """Find your coding agents, and offer to install their adapters.
+    """Find your coding agents, and offer to install their adapters and the sandbox.
 
     Claude Code and Codex speak to Shiftboss through an adapter from npm. It goes into Shiftboss's
-    home, and uses the log-in that you have already.
+    home, and uses the log-in that you have already. On Linux the sandbox needs bubblewrap, which
+    comes from the system's package manager, through sudo unless you are root.
     """
     from shiftboss_cli.daemon.serve.config import load_config
     from shiftboss_runner.host.profiles import Agents
 
-    agents = Agents(client.home, load_config(client.home).agents)
+    config = load_config(client.home)
+    agents = Agents(client.home, config.agents)
     profiles = list(agents.profiles.values())
     missing_adapters = [
         profile for profile in profiles if _state(agents, profile)[0] == _NEEDS_ADAPTER
@@ -42,16 +47,50 @@ def command(client: Client, yes: bool) -> None:
     if missing_adapters and (yes or _agrees(agents, missing_adapters)):
         client.home.create()
         _install(agents, missing_adapters)
+    sandbox = _set_up_sandbox(yes) if config.sandbox.enabled else (_OFF, _TURNED_OFF)
     rows = [(profile.name, *_state(agents, profile)) for profile in profiles]
     if wants_json():
         found = [dict(zip(("name", "state", "note"), row, strict=True)) for row in rows]
-        click.echo(json.dumps({"agents": found}, indent=2))
+        click.echo(
+            json.dumps(
+                {"agents": found, "sandbox": {"state": sandbox[0], "note": sandbox[1]}}, indent=2
+            )
+        )
         return
     print_table(
         ["AGENT", "STATE", "NOTE"],
         [[name, Cell(state, _COLOURS.get(state)), note] for name, state, note in rows],
         wrap="NOTE",
     )
+    remark(f"\nThe sandbox is {': '.join(filter(None, sandbox))}.")
+
+
+def _set_up_sandbox(yes: bool) -> tuple[str, str]:
+    """Install what the sandbox lacks, if the user agrees. Return its state, and a note."""
+    from shiftboss_runner.sandbox import readiness
+
+    obstacle = readiness.find_obstacle(USER_ENVIRONMENT)
+    if (
+        obstacle
+        and obstacle.install
+        and shutil.which(obstacle.install[0], path=USER_ENVIRONMENT.get("PATH"))
+    ):
+        line = shlex.join(obstacle.install)
+        if yes or _confirms(f"Install the sandbox with `{line}`?"):
+            remark(f"Installing the sandbox: {line}")
+            if subprocess.run(
+                obstacle.install, env=USER_ENVIRONMENT, stdout=2, check=False
+            ).returncode:
+                raise FailedPrecondition(
+                    f"`{line}` failed, as it says above; mend that, or update the package"
+                    " manager's lists, and run this again."
+                )
+            obstacle = readiness.find_obstacle(USER_ENVIRONMENT)
+    return (_UNUSABLE, str(obstacle)) if obstacle else (_READY, "")
+
+
+def _confirms(question: str) -> bool:
+    return sys.stdin.isatty() and click.confirm(question, default=True, err=True)
 
 
 def _state(agents: "Agents", profile: "Profile") -> tuple[str, str]:
@@ -68,8 +107,7 @@ def _state(agents: "Agents", profile: "Profile") -> tuple[str, str]:
 
 def _agrees(agents: "Agents", missing_adapters: list["Profile"]) -> bool:
     packages = listing(dict.fromkeys(profile.package for profile in missing_adapters))
-    question = f"Install {packages} from npm into {agents.adapters}?"
-    return sys.stdin.isatty() and click.confirm(question, default=True, err=True)
+    return _confirms(f"Install {packages} from npm into {agents.adapters}?")
 
 
 def _install(agents: "Agents", missing_adapters: list["Profile"]) -> None:

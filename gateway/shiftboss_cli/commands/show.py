@@ -1,3 +1,4 @@
+import shlex
 import sys
 
 import click
@@ -7,6 +8,7 @@ from shiftboss.scheduler.v1.merge_pb2 import Predecessors
 from shiftboss.scheduler.v1.review_pb2 import ListReviewsRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import ListPausesRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.workspaces_pb2 import GetProjectRequest
 from shiftboss_cli.actions.merging import places_in_queue
 from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
@@ -33,6 +35,7 @@ from shiftboss_cli.render.work import (
     describe_pull_request,
     diff_size,
 )
+from shiftboss_common.contracts import sandboxing
 from shiftboss_common.contracts.task_states import ENDED, awaits_review, is_merge_check
 from shiftboss_common.text.plain import enum_word
 from shiftboss_common.text.units import format_duration, format_size
@@ -53,7 +56,7 @@ def command(client: Client, id: str) -> None:
     place = places_in_queue(client, [task]).get(task.id, "")
     merging = merge_facts(task, _predecessors(client, task), place)
     click.echo(styled(f"Task {task.id}: {task.title}", bold=True))
-    print_facts(_facts(task, pauses, merging))
+    print_facts(_facts(task, pauses, merging, _blocked(client, task)))
     if asks(task):  # Last, where a long prompt cannot push it off the screen.
         click.echo("\n".join(["", *in_full(task, terminal=sys.stdout.isatty()), ""]))
         print_facts(answer_commands(task))
@@ -68,8 +71,24 @@ def _predecessors(client: Client, task: Task) -> Predecessors:
     return next((one.predecessors for one in reviews if one.task.id == task.id), Predecessors())
 
 
+def _blocked(client: Client, task: Task) -> str:
+    """Return what the sandbox blocked, each with a command that allows it from any directory."""
+    if not task.blocked:
+        return ""
+    project = client.workspaces.GetProject(GetProjectRequest(id=task.project))
+    where = f"-C {shlex.quote(project.directory)}"
+    if project.machine != client.machine_name:
+        where += f"  # on {project.machine or 'the server'}"
+    return "\n".join(
+        f"{sandboxing.describe(one)}, allowed since"
+        if sandboxing.is_allowed(one, project)
+        else f"{sandboxing.describe(one)}\n  {sandboxing.command_to_allow(one)} {where}"
+        for one in task.blocked
+    )
+
+
 def _facts(
-    task: Task, pauses: list[pause_pb2.Pause], merging: dict[str, Cell]
+    task: Task, pauses: list[pause_pb2.Pause], merging: dict[str, Cell], blocked: str
 ) -> dict[str, str | Cell]:
     def when(field: str) -> str:
         return local_time(getattr(task, field)) if task.HasField(field) else ""  # type: ignore[arg-type]
@@ -93,6 +112,8 @@ def _facts(
         "Model": task.model_display_name,
         "Account": task.account,
         "Access": _access(task),
+        "Sandbox": sandboxing.status_of(task),
+        "Blocked": blocked,
         "Continues": task.continuation.conversation_id or task.continuation.agent_conversation_id,
         "Priority": priority_word(task) + ", skips the queue" * task.skip_queue,
         "Column": column_word(task.column) if task.column else "",

@@ -33,6 +33,9 @@ name = "demo"
 max_running = 10
 keep_awake = false
 
+[sandbox]
+enabled = false  # The demo's agent only plays its scripts, and must run on any machine.
+
 [scheduler.default_memory]
 shell = "32MiB"
 {AGENT} = "32MiB"

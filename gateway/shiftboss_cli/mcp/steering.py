@@ -61,6 +61,10 @@ class ControlTools:
             Literal["ask", "edit", "full"] | None,
             Field(description="What it may do without asking a person. The default is edit."),
         ] = None,
+        sandbox: Annotated[
+            bool | None,
+            Field(description="Whether it runs in a sandbox. An agent below full access does."),
+        ] = None,
         directory: Annotated[str, Field(description="Where it works, if not where you do.")] = "",
         column: Annotated[
             Literal["next", "later", "future", "awaiting"] | None,
@@ -82,6 +86,7 @@ class ControlTools:
             "base": base,
             "plan_only": plan_only,
             "access": access and values.access(access),
+            "sandbox": None if sandbox is None else values.sandbox(sandbox),
             "column": column and values.column(column),
         }
         if directory:

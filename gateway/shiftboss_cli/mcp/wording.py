@@ -11,6 +11,7 @@ from shiftboss_cli.render.merges import was_refused
 from shiftboss_cli.render.output import local_time
 from shiftboss_cli.render.tasks import ACTORS, HOLDING, pause_end, priority_word
 from shiftboss_cli.render.work import check_outcome, work_in_brief
+from shiftboss_common.contracts import sandboxing
 from shiftboss_common.contracts.task_states import (
     ENDED,
     QUOTING_WAITS,
@@ -59,6 +60,9 @@ def details(task: Task) -> list[str]:
     facts = {
         "Agent": f"{task.agent}, with {enum_word(task_pb2.Access, task.access)} access",
         "Model": task.model_display_name and as_data(task.model_display_name, 100),
+        "Sandbox": sandboxing.status_of(task),
+        "Blocked by its sandbox, until a person allows it": task.blocked
+        and as_data("; ".join(map(sandboxing.describe, task.blocked)), 1000),
         "Priority": priority_word(task),
         "Workspace": task.workspace,
         "Directory": as_data(task.directory, 300),

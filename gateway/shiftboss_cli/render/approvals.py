@@ -10,8 +10,10 @@ from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.verbatim import on_one_line, quoted
 
 COMMAND, PLAN = approval_pb2.APPROVAL_KIND_COMMAND, approval_pb2.APPROVAL_KIND_PLAN
+HOST = approval_pb2.APPROVAL_KIND_HOST
 _ACTIONS = {
     COMMAND: "to run",
+    HOST: "to connect to",
     approval_pb2.APPROVAL_KIND_EDIT: "to change files",
     PLAN: "to go on with its plan",
 }
@@ -23,20 +25,27 @@ def asks(task: Task) -> bool:
 
 def can_always_allow(approval: Approval) -> bool:
     """Return whether `--always` applies to the request."""
+    if approval.kind == HOST:
+        return True
     command = approval.command.strip()
     whole = approval.kind == COMMAND and bool(command) and not approval.truncated
     return whole and not command.endswith(" *")
 
 
+def subject_of(approval: Approval) -> str:
+    """Return what is asked for. The title comes last, since an agent can choose any."""
+    return approval.command or approval.host or approval.title
+
+
 def in_brief(approval: Approval) -> str:
-    """Return "asks to run: npm test". Prefer the command, since an agent can choose any title."""
-    what = "" if approval.kind == PLAN else on_one_line(approval.command or approval.title)
+    """Return "asks to run: npm test"."""
+    what = "" if approval.kind == PLAN else on_one_line(subject_of(approval))
     return f"asks {_action_of(approval)}{': ' if what else ''}{what}"
 
 
 def in_full(task: Task, *, terminal: bool) -> list[str]:
     approval = task.pending_approval
-    subject = "" if approval.kind == PLAN else approval.command or approval.title
+    subject = "" if approval.kind == PLAN else subject_of(approval)
     rows = quoted(subject, wrap=terminal) if subject else []
     if approval.detail:
         rows += ["In detail:"] * bool(rows) + quoted(approval.detail, wrap=terminal)

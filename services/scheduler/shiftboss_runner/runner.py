@@ -21,7 +21,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import (
 )
 from shiftboss.scheduler.v1.machines_pb2 import Machine
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.clock import Clock
+from shiftboss_common.clock import Clock, sleep
 from shiftboss_common.contracts.protocol import REVISION
 from shiftboss_common.contracts.task_secrets import masker_of
 from shiftboss_common.home import Home
@@ -50,6 +50,7 @@ from shiftboss_runner.settings import AgentSettings, MachineSettings, SandboxSet
 
 _LEAVE_SECONDS = 15
 _HAND_OVER_SECONDS = 3
+_SANDBOX_RETRY_SECONDS = 30
 
 
 class Runner:
@@ -73,6 +74,7 @@ class Runner:
             set()
         )  # Repository operations and inspections.
         self._agents_found: list[str] = []
+        self._sandbox_problem = ""
         self._leaving = False
         self._restarting = False
         self._ask_for_restart = ask_for_restart
@@ -99,6 +101,20 @@ class Runner:
             self._agents_found = found
             self.stream.say_hello()
         return sorted({*self._machine.capabilities, *found})
+
+    async def look_at_sandbox(self) -> None:
+        """Tell the scheduler whether a sandbox can be made here, if that has changed."""
+        sandboxes = self._context.sandboxes
+        problem = "" if self._context.in_pod else await asyncio.to_thread(sandboxes.problem)
+        if problem != self._sandbox_problem:
+            self._sandbox_problem = problem
+            self.stream.say_hello()
+
+    async def wait_for_sandbox(self) -> None:
+        """Notice when a person has mended the sandbox, so that the tasks that need it start."""
+        while self._sandbox_problem and self._context.sandboxes.enabled:
+            await sleep(self._context.clock, _SANDBOX_RETRY_SECONDS)
+            await self.look_at_sandbox()
 
     def task_roots(self) -> dict[str, int]:
         """Return the keeper of each running task, whose descendants are the task's processes."""
@@ -196,6 +212,8 @@ class Runner:
             agents=list(profiles),
             installed_agents=self._agents_found,
             accounts={name: p.account for name, p in profiles.items() if p.account},
+            sandbox_enabled=self._context.sandboxes.enabled,
+            sandbox_problem=self._sandbox_problem,
         )
         boot_id = self._context.boot_id
         return Hello(
@@ -267,6 +285,8 @@ class Runner:
             log.exception("could not inspect a task")
         else:
             self.stream.answer(findings)
+            if self._sandbox_problem and not findings.sandbox_problem:
+                await self.look_at_sandbox()
 
     async def _run_repo_op(self, op: RepoOp) -> None:
         current_masker.set(masker_of(op.task))
@@ -356,11 +376,13 @@ async def open_runner(
         async with asyncio.TaskGroup() as group:
             spools = home.folder(SPOOLS)
             runner = Runner(spools, context, scheduler, machine, group, ask_for_restart)
+            await runner.look_at_sandbox()
             runner.adopt_runs()
             sleep_inhibitor = [runner.sleep_inhibitor.run] if settings.keep_awake else []
             sweep = functools.partial(check_teardowns.keep_sweeping, context.repos, clock)
+            loops = (uploader.run, runner.stream.run, sweep, runner.wait_for_sandbox)
             try:
-                async with in_background(uploader.run, runner.stream.run, sweep, *sleep_inhibitor):
+                async with in_background(*loops, *sleep_inhibitor):
                     yield runner
             finally:
                 runner.detach()

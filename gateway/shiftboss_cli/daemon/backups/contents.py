@@ -12,6 +12,7 @@ from shiftboss_common import worktree_folders
 from shiftboss_common.contracts.restored import HOLD_FILE
 from shiftboss_common.db.damage import NOTE_SUFFIX
 from shiftboss_common.db.schema import COPIES
+from shiftboss_common.home import WORK_FOLDER
 from shiftboss_runner.host import ports, worktree_files
 
 SPOOL = "spool"
@@ -29,7 +30,7 @@ _REPOSITORIES = ("depots", "mirrors")
 # loose refs, then packed refs, then objects.
 _READ_LAST = {"packed-refs": 1, "objects": 2}
 _MOST_LISTINGS = 5
-_WRITTEN_BY_TASKS = (*worktree_folders.NAMES, SPOOL, "desktops")
+_WRITTEN_BY_TASKS = (*worktree_folders.NAMES, SPOOL, "desktops", WORK_FOLDER)
 # The errors for a path that was deleted, or changed its file type, during the walk.
 _CHANGED = {
     *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.EINVAL),

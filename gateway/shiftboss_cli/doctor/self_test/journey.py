@@ -28,6 +28,7 @@ _POLL_SECONDS = 0.1
 _CONFIG = f"""\
 server = {{ port = 0, http_port = 0 }}
 load.enabled = false
+sandbox.enabled = false  # Doctor has a check of its own for that.
 machine = {{ name = "self-test", cgroups = false, keep_awake = false }}
 agents.{_AGENT}.command = {json.dumps([*_PYTHON, agent.__name__], ensure_ascii=False)}
 """

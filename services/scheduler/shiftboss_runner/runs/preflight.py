@@ -15,11 +15,18 @@ from shiftboss_runner.repos import branches, starts
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.runs.run import RunContext
+from shiftboss_runner.sandbox import files
 
 
 async def inspect(inspection: Inspection, context: RunContext) -> Findings:
     findings = Findings(id=inspection.id, agent=inspection.agent)
     task = Task(submitter_path=inspection.path, base=inspection.base, branch=inspection.branch)
+    task.MergeFrom(
+        Task(agent=inspection.agent, access=inspection.access, sandbox=inspection.sandbox)
+    )
+    if is_sandboxed := context.sandboxes.are_needed(task):
+        findings.sandbox_problem = await asyncio.to_thread(context.sandboxes.problem)
+        inspection.directory = inspection.directory or str(context.sandboxes.default_directory())
     try:
         # In threads, since a directory on a network disk can hang.
         top = await asyncio.to_thread(_look_at_directory, inspection, findings)
@@ -28,6 +35,9 @@ async def inspect(inspection: Inspection, context: RunContext) -> Findings:
             await _look_at_repository(context.repos, work, top, findings)
             if inspection.open_pull_request:
                 await pushing.check_possible(context.repos.git(work))
+        elif is_sandboxed:
+            written = top or Path(findings.directory)
+            await asyncio.to_thread(files.check_directory, written, Path.home())
     except ShiftbossError as error:
         findings.directory_problem = encodable(str(error))
     if inspection.agent != SHELL:

@@ -5,14 +5,15 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.sandboxing import is_sandboxed
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.home import Home
+from shiftboss_common.home import WORK_FOLDER, Home
 from shiftboss_runner.keeper.contract import Job
-from shiftboss_runner.sandbox import bubblewrap, caches, files, variables
+from shiftboss_runner.sandbox import bubblewrap, caches, files, readiness, variables
 from shiftboss_runner.sandbox.git import lending
 from shiftboss_runner.sandbox.spec import Request, Spec
 from shiftboss_runner.settings import SandboxSettings
@@ -56,6 +57,14 @@ class Sandboxes:
 
         return Networks(self._inherited)
 
+    @property
+    def enabled(self) -> bool:
+        return self._settings.enabled
+
+    def default_directory(self) -> Path:
+        """Return where a task that names no directory works, since it may not have all of HOME."""
+        return self._home.folder(WORK_FOLDER)
+
     def confines(self, task: Task) -> bool:
         """Return whether a task is confined, by a sandbox or by its pod."""
         return is_sandboxed(task, enabled=self._settings.enabled)
@@ -66,7 +75,7 @@ class Sandboxes:
 
     def problem(self) -> str:
         """Return why no sandbox can be made here and how to fix that, or "". This may block."""
-        found = "" if self._works else bubblewrap.problem(self._inherited)
+        found = "" if self._works else readiness.problem(self._inherited)
         self._works = not found
         return found
 

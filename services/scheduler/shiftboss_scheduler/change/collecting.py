@@ -10,6 +10,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
 from shiftboss.scheduler.v1.storage_pb2 import StoredItem
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
+from shiftboss_common.contracts.sandboxing import allowances_of
 from shiftboss_common.contracts.task_states import ENDED, in_merge_queue, is_archived
 from shiftboss_scheduler.change import saving, teardowns, work
 from shiftboss_scheduler.change.depots import depot_key, mirrored_in
@@ -51,6 +52,7 @@ def stock_ops(
                     repository=project.directory,
                     machine=machine,
                     depot=Depot(key=key, at_home=machine == home),
+                    allowances=allowances_of(project),
                 )
     return ops
 

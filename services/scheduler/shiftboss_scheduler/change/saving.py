@@ -7,6 +7,7 @@ from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, COLUMN_NEXT
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
+from shiftboss_common.contracts import sandboxing
 from shiftboss_common.contracts.task_states import TASK_LEVEL_WAITS, is_merge_check
 from shiftboss_scheduler.change import merge_entries, repo_queue
 from shiftboss_scheduler.change.event_log import Step
@@ -198,6 +199,7 @@ def shape_of(tx: Transaction, task: Task, claim: Claim | None = None) -> Shape:
         adds_review=task.checkout == CHECKOUT_WORKTREE and not (task.run_count or adds_none),
         orchestrator=task.orchestrator,
         merge_check=is_check,
+        sandbox=sandboxing.mode_of(task),
     )
 
 

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 
 from shiftboss.load.v1.load_pb2 import Reading, TaskLoad
 from shiftboss.scheduler.v1.agents_pb2 import Account
+from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF, SandboxMode
 from shiftboss.scheduler.v1.task_pb2 import PRIORITY_NORMAL, Priority, WaitCode
 from shiftboss_common.times import from_timestamp
 from shiftboss_scheduler.settings import SchedulerSettings
@@ -72,6 +73,7 @@ class Shape:
     orchestrator: bool = False  # An orchestrator takes memory, but no slot.
     # The merge queue's check takes no slot either, or it would wait for an agent's whole run.
     merge_check: bool = False
+    sandbox: SandboxMode.ValueType = SANDBOX_MODE_OFF  # Unspecified leaves it to the machine.
 
     @functools.cached_property
     def key(self) -> str:
@@ -180,6 +182,8 @@ class MachineState:
     spill: bool = False
     trouble: Trouble | None = None
     restarting: bool = False
+    sandbox_enabled: bool = True
+    sandbox_problem: str = ""
 
     def is_named(self, name: str) -> bool:
         """Return whether `name` means this machine.

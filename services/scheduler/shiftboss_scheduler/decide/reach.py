@@ -1,6 +1,6 @@
 """The rules that exclude a machine for a task, however much free capacity the machine has."""
 
-from shiftboss.scheduler.v1 import task_pb2
+from shiftboss.scheduler.v1 import sandbox_pb2, task_pb2
 from shiftboss_common.text.units import format_duration
 from shiftboss_scheduler.decide.model import MachineState, Shape, Wait, World
 
@@ -59,6 +59,20 @@ def has_agent(shape: Shape, machine: MachineState, world: World) -> Wait | None:
     ):
         return None
     return Wait(task_pb2.WAIT_CODE_NO_AGENT, f"{machine.name} does not have {shape.agent}")
+
+
+def can_sandbox(shape: Shape, machine: MachineState, world: World) -> Wait | None:
+    # What a machine said before it went away may be out of date, and its absence comes first.
+    if not (machine.sandbox_problem and machine.connected) or shape.frozen_on:
+        return None
+    if shape.sandbox == sandbox_pb2.SANDBOX_MODE_OFF or not (
+        shape.sandbox or machine.sandbox_enabled
+    ):
+        return None
+    return Wait(
+        task_pb2.WAIT_CODE_NEEDS,
+        f"no sandbox can be made on {machine.name}: {machine.sandbox_problem}",
+    )
 
 
 def has_desktops(shape: Shape, machine: MachineState, world: World) -> Wait | None:

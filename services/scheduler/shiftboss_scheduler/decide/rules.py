@@ -211,6 +211,7 @@ def desktop_line_short(shape: Shape, machine: MachineState, world: World) -> Wai
 FITNESS: Sequence[Rule] = (
     reach.has_desktops,
     reach.has_agent,
+    reach.can_sandbox,
     needs_met,
     reach.not_passed_over,
     reach.not_drained,
@@ -236,7 +237,7 @@ def _rules_of_room(shape: Shape) -> Sequence[Rule]:
     if shape.orchestrator:
         # An orchestrator starts on an overloaded machine too, or it could never act on a load
         # alert.
-        return (needs_met, reach.connected, *accounts.OUTAGES, memory_free)
+        return (needs_met, reach.can_sandbox, reach.connected, *accounts.OUTAGES, memory_free)
     if shape.merge_check:
         room = () if shape.frozen_on else (could_fit, reach.has_code, heavy_has_room, memory_free)
         return (*FITNESS, reach.connected, gate_open, *room)

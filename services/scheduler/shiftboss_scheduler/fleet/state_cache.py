@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from shiftboss.load.v1.load_pb2 import Reading
+from shiftboss_common.contracts import sandboxing
 from shiftboss_scheduler.decide.model import MachineState
 from shiftboss_scheduler.fleet.registry import MachineEntry
 from shiftboss_scheduler.store import machines, runs, state_versions
@@ -64,4 +65,6 @@ def _state_of(db: Connection, entry: MachineEntry, reading: Reading | None) -> M
         spill=machine.spill,
         trouble=entry.trouble,
         restarting=entry.restarting,
+        sandbox_enabled=sandboxing.is_enabled_on(machine),
+        sandbox_problem=sandboxing.problem_on(machine),
     )

@@ -69,6 +69,7 @@ class Pools:
             installed_agents=installed,
             accounts=self.accounts,
             version=version("shiftboss"),
+            sandbox_enabled=True,  # A pod is its own sandbox.
         )
         await pool.dispatcher.change_without_pass(lambda tx: membership.greet(tx, machine))
 

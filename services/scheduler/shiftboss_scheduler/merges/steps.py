@@ -62,6 +62,7 @@ def _next_op(tx: Transaction, queue: MergeQueue) -> RepoOp | None:
 def _op(tx: Transaction, kind: repo_ops_pb2.RepoOpKind.ValueType, batch: Sequence[Task]) -> RepoOp:
     op = RepoOp(kind=kind, repository=work.repository_of(tx, batch[0]))
     op.machine = tx.home_of(batch[0])
+    op.allowances.CopyFrom(work.allowances_for(tx, batch[0]))
     for task in batch:
         given, depot = work.task_and_depot(tx, task, op.machine)
         given.prompt = ""
@@ -129,7 +130,8 @@ def _check_or_land(
 
     def can_share_check(one: _Planned) -> bool:
         same_command = checks.command_for(tx, one.task, project_check) == command
-        return same_command and one.task.needs == clean[0].task.needs
+        same_sandbox = checks.needs_sandbox(one.task) == checks.needs_sandbox(clean[0].task)
+        return same_command and same_sandbox and one.task.needs == clean[0].task.needs
 
     batch = list(takewhile(can_share_check, clean))
     verdicts = [

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from shiftboss.scheduler.v1 import scheduler_pb2 as pb
+from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_ON
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_EDIT, ACCESS_FULL, Task
 from shiftboss_common.auth import scopes
 from shiftboss_common.auth.tokens import Caller
@@ -24,7 +25,7 @@ _ITS_TO_SET = {
     *("prompt", "title", "agent", "fallback_agents", "model", "access", "plan_only", "unattended"),
     *("directory", "checkout", "base", "workspace", "parent_task", "detached", "column"),
     *("priority", "after", "after_any", "earliest_start_time", "latest_start_time", "timeout"),
-    *("needs", "pinned_machine", "heavy", "memory_bytes", "memory_limit_bytes"),
+    *("needs", "pinned_machine", "heavy", "memory_bytes", "memory_limit_bytes", "sandbox"),
     *output_only(Task.DESCRIPTOR),
 }
 # Each of these runs commands, chooses which are run, or reaches beyond the task's own branch.
@@ -32,6 +33,8 @@ _WITH_FULL_ACCESS = {
     *("check", "max_check_retries", "env", "submitter_path", "desktop", "desktop_options"),
     *("secrets", "branch", "open_pull_request"),
 }
+# These also act outside a sandbox, or choose what it shows.
+_WITHOUT_A_SANDBOX = {"env", "submitter_path", "desktop_options", "branch", "open_pull_request"}
 
 
 async def admit(dispatcher: Dispatcher, caller: Caller, method: str, request: Any) -> None:
@@ -72,6 +75,11 @@ def _drive(scope: Scope, request: Any, id: str) -> None:
     scope.check_access(scope.other_task(id))
 
 
+def _move(scope: Scope, request: pb.MoveTaskRequest, id: str) -> None:
+    _drive(scope, request, id)
+    scope.check_sandbox(scope.task(id), destination=request.machine)
+
+
 def _update(scope: Scope, request: pb.UpdateTaskRequest, id: str) -> None:
     scope.other_task(id)
     if others := set(masked_fields(request.task, request.update_mask)) - {"priority"}:
@@ -91,7 +99,7 @@ def _send(scope: Scope, request: pb.SendMessageRequest, id: str) -> None:
 
 def _create(scope: Scope, request: pb.CreateTaskRequest, id: None) -> None:
     task, orchestrator = request.task, scope.orchestrator
-    _check_fields(task, orchestrator.access == ACCESS_FULL)
+    _check_fields(task, scope)
     task.workspace = scopes.own_workspace(scope.caller, task.workspace)
     for other in [*task.after, *{task.parent_task} - {"", orchestrator.task}]:
         scope.other_task(other)
@@ -103,6 +111,8 @@ def _create(scope: Scope, request: pb.CreateTaskRequest, id: None) -> None:
     task.parent_task, task.detached = orchestrator.task, True
     task.agent = task.agent or orchestrator.agent
     task.access = task.access or min(ACCESS_EDIT, orchestrator.access)
+    if scope.is_sandboxed:  # Whatever the task's access, and the settings of its machine.
+        task.sandbox = task.sandbox or SANDBOX_MODE_ON
     task.directory = task.directory or orchestrator.directory
     task.submitter_path = task.submitter_path or orchestrator.submitter_path
     task.origin_machine = tasks.get(scope.tx.db, orchestrator.task).origin_machine
@@ -110,14 +120,19 @@ def _create(scope: Scope, request: pb.CreateTaskRequest, id: None) -> None:
     request.request_id = _own_key(scope, request.request_id)
 
 
-def _check_fields(task: Task, has_full_access: bool) -> None:
+def _check_fields(task: Task, scope: Scope) -> None:
     for name in sorted({field.name for field, _ in task.ListFields()} - _ITS_TO_SET):
         if name not in _WITH_FULL_ACCESS:
             raise _not_its_to_set(name)
-        if not has_full_access:
+        if scope.orchestrator.access != ACCESS_FULL:
             raise PermissionDenied(
                 f"Setting {name} takes full access, which the orchestrator lacks; leave it out.",
                 reason="MORE_ACCESS",
+            )
+        if scope.is_sandboxed and name in _WITHOUT_A_SANDBOX:
+            raise PermissionDenied(
+                f"Setting {name} reaches outside the orchestrator's sandbox; leave it out.",
+                reason="LESS_SANDBOX",
             )
 
 
@@ -147,7 +162,7 @@ _CALLS: dict[str, tuple[str, Callable[[Scope, Any, Any], None]]] = {
     "CancelTask": ("id", _hold),
     "PauseTask": ("id", _hold),
     "ResumeTask": ("id", _drive),
-    "MoveTask": ("id", _drive),
+    "MoveTask": ("id", _move),
     "SendMessage": ("id", _send),
     "ApproveTask": ("id", _approve),
 }

@@ -19,11 +19,13 @@ from shiftboss.scheduler.v1.task_pb2 import (
 )
 from shiftboss_common.auth import scopes
 from shiftboss_common.auth.tokens import Caller
+from shiftboss_common.contracts import sandboxing
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import PermissionDenied, ResourceExhausted
 from shiftboss_common.text.plain import counted, enum_word, one_line
 from shiftboss_common.text.units import format_duration
 from shiftboss_scheduler.change.pausing import HOLDING
+from shiftboss_scheduler.change.saving import can_travel
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.board import ACTIVE
 from shiftboss_scheduler.decide.model import SHELL
@@ -40,6 +42,9 @@ class Scope:
         scopes.check_token(caller, orchestrators.token_id(found) if found else "")
         assert found is not None
         self.tx, self.caller, self.orchestrator = tx, caller, found
+        own = tasks.get(tx.db, found.task)
+        # Its turn keeps the sandbox that it began in, even if its settings have changed since.
+        self.is_sandboxed = own.sandboxed or self._is_sandboxed_on(own, tx.home_of(own))
 
     def task(self, id: str) -> Task:
         task = tasks.get(self.tx.db, id)
@@ -66,6 +71,28 @@ class Scope:
                 f" orchestrator only {enum_word(Access, own)}; {way_out}.",
                 reason="MORE_ACCESS",
             )
+        self.check_sandbox(task, name)
+
+    def check_sandbox(self, task: Task, name: str = "", destination: str = "") -> None:
+        """Keep a sandboxed orchestrator from using a task that runs, or may run, unconfined."""
+        if not self.is_sandboxed:
+            return
+        # An agent stays with its history, and any other task that can travel may go anywhere.
+        only = task.pinned_machine or (task.machine if task.agent_conversation_id else "")
+        only = only or ("" if can_travel(task) else self.tx.home_of(task))
+        machines = {task.machine, destination, *([only] if only else self.tx.machines)} - {""}
+        if not all(self._is_sandboxed_on(task, one) for one in machines):
+            way_out = "leave the sandbox on" if name else "leave this to a person"
+            raise PermissionDenied(
+                f"{name or f'Task {task.id}'} may run without a sandbox, and the orchestrator is in"
+                f" one; {way_out}.",
+                reason="LESS_SANDBOX",
+            )
+
+    def _is_sandboxed_on(self, task: Task, name: str) -> bool:
+        entry = self.tx.machines.get(name)
+        enabled = entry is None or sandboxing.is_enabled_on(entry.machine)
+        return sandboxing.is_sandboxed(task, enabled=enabled)
 
 
 def checked_change(
@@ -128,9 +155,9 @@ def _check_project(scope: Scope, task: Task, known: Collection[str]) -> None:
         is_its_own = project.id == tasks.get(db, orchestrator.task).project
         allowed = is_its_own or project.workspace == orchestrator.workspace
     else:
-        # A directory outside the orchestrator's own needs full access.
+        # A directory outside the orchestrator's own needs full access, and no sandbox.
         is_below = PurePosixPath(project.directory).is_relative_to(orchestrator.directory)
-        allowed = is_below or orchestrator.access == ACCESS_FULL
+        allowed = is_below or (orchestrator.access == ACCESS_FULL and not scope.is_sandboxed)
         project.workspace = orchestrator.workspace
         workspaces.save_project(db, project)
     if not allowed:

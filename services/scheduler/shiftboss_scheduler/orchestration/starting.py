@@ -26,7 +26,7 @@ from shiftboss_scheduler.validate.request_keys import scoped_request_id
 DEFAULT_STARTS_PER_HOUR = 20
 _MOST_STARTS_PER_HOUR = 10_000
 _MAX_INSTRUCTIONS_CHARACTERS = 20_000
-_IN_ITS_TASK = ("agent", "model", "access", "directory", "origin_machine")
+_IN_ITS_TASK = ("agent", "model", "access", "sandbox", "directory", "origin_machine")
 _CAN_START = (
     orchestrator_pb2.ORCHESTRATOR_STATE_STOPPED,
     orchestrator_pb2.ORCHESTRATOR_STATE_FAILED,

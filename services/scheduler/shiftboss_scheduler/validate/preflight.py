@@ -8,6 +8,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import Findings, Inspection
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 from shiftboss.scheduler.v1.workspaces_pb2 import OpenProjectRequest
+from shiftboss_common.contracts import sandboxing
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound
 from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.fleet.registry import Fleet, MachineEntry, machine_named, own_name
@@ -65,6 +66,7 @@ class Preflight:
             raise self._no_runner(home, "the task's directory and agent")
         for agent in task.fallback_agents:
             await self._inspect_agent(task, home, agent)
+        self._check_sandbox(task, home, findings)
         return ValidatedTask(task, findings)
 
     async def project(self, request: OpenProjectRequest) -> tuple[str, Findings]:
@@ -120,6 +122,37 @@ class Preflight:
             reason="NO_DESKTOPS",
         )
 
+    def _check_sandbox(
+        self, task: Task, home: MachineEntry | None, findings: Findings | None
+    ) -> None:
+        """Refuse a task if each machine that could run it needs a sandbox, and can make none."""
+        if not (home and findings):
+            return
+
+        def problem_on(entry: MachineEntry) -> str:
+            machine = entry.machine
+            enabled = sandboxing.is_enabled_on(machine)
+            if not (entry.connection and sandboxing.is_sandboxed(task, enabled=enabled)):
+                return ""
+            # The findings are newer than the machine's record, as just after `setup`.
+            is_inspected = entry is home and machine.HasField("sandbox_enabled")
+            return findings.sandbox_problem if is_inspected else sandboxing.problem_on(machine)
+
+        in_worktree = task.checkout == CHECKOUT_WORKTREE or (
+            not task.checkout and findings.repository
+        )
+        entries = list(self._machines.values()) if in_worktree else [home]
+        if in_worktree and task.pinned_machine:
+            entries = [machine_named(self._machines, task.pinned_machine)]
+        if all(map(problem_on, entries)):
+            entry = next((one for one in entries if one is home), entries[0])
+            raise FailedPrecondition(
+                f"The task needs a sandbox, and none can be made on {entry.machine.name}:"
+                f" {problem_on(entry)}. With --no-sandbox it runs without one, and can"
+                " reach all that you can.",
+                reason="NO_SANDBOX",
+            )
+
     async def _inspect_agent(
         self, task: Task, home: MachineEntry | None, agent: str, branch: str = ""
     ) -> Findings | None:
@@ -137,6 +170,7 @@ class Preflight:
             base=task.base,
             branch=branch,
             open_pull_request=task.open_pull_request,
+            sandbox=task.sandbox,
         )
         try:
             if home:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 
-from shiftboss.scheduler.v1 import task_pb2, work_pb2
+from shiftboss.scheduler.v1 import sandbox_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_secrets import masker_of
 from shiftboss_common.errors import InvalidArgument
@@ -56,6 +56,8 @@ def validated_copy(sent: Task) -> Task:
     _check_times(task)
     _settle_agent_options(task)
     _settle_checkout(task)
+    if task.sandbox not in sandbox_pb2.SandboxMode.values():
+        raise InvalidArgument("sandbox must be SANDBOX_MODE_ON or SANDBOX_MODE_OFF, or left out.")
     if task.desktop_options.ByteSize() > _MAX_DESKTOP_OPTIONS_BYTES:
         raise InvalidArgument(
             "The desktop's options are over 8 KiB; name fewer packages and skills."

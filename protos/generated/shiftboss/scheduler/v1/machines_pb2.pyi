@@ -66,6 +66,8 @@ class Machine(_message.Message):
     PROBLEM_FIELD_NUMBER: _builtins.int
     LEVEL_FIELD_NUMBER: _builtins.int
     LEVEL_CAUSE_FIELD_NUMBER: _builtins.int
+    SANDBOX_ENABLED_FIELD_NUMBER: _builtins.int
+    SANDBOX_PROBLEM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name."""
     connected: _builtins.bool
@@ -94,6 +96,10 @@ class Machine(_message.Message):
     """The level of its latest reading. Unspecified if it has none."""
     level_cause: _builtins.str
     """The figures behind an amber or red `level`."""
+    sandbox_enabled: _builtins.bool
+    """Its `[sandbox] enabled`. Unset if its runner is too old to make a sandbox."""
+    sandbox_problem: _builtins.str
+    """Why no sandbox can be made on it, and the fix. Empty if one can."""
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What it has, such as "linux", "docker" or "codex"."""
@@ -141,12 +147,16 @@ class Machine(_message.Message):
         problem: _builtins.str = ...,
         level: _load_pb2.Level.ValueType = ...,
         level_cause: _builtins.str = ...,
+        sandbox_enabled: _builtins.bool | None = ...,
+        sandbox_problem: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["away_time", b"away_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_sandbox_enabled", b"_sandbox_enabled", "away_time", b"away_time", "sandbox_enabled", b"sandbox_enabled"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accounts", b"accounts", "agents", b"agents", "away_time", b"away_time", "capabilities", b"capabilities", "connected", b"connected", "copied_projects", b"copied_projects", "drained", b"drained", "installed_agents", b"installed_agents", "level", b"level", "level_cause", b"level_cause", "lost", b"lost", "max_running", b"max_running", "name", b"name", "own", b"own", "pool", b"pool", "problem", b"problem", "running_count", b"running_count", "sleeps", b"sleeps", "spill", b"spill", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_sandbox_enabled", b"_sandbox_enabled", "accounts", b"accounts", "agents", b"agents", "away_time", b"away_time", "capabilities", b"capabilities", "connected", b"connected", "copied_projects", b"copied_projects", "drained", b"drained", "installed_agents", b"installed_agents", "level", b"level", "level_cause", b"level_cause", "lost", b"lost", "max_running", b"max_running", "name", b"name", "own", b"own", "pool", b"pool", "problem", b"problem", "running_count", b"running_count", "sandbox_enabled", b"sandbox_enabled", "sandbox_problem", b"sandbox_problem", "sleeps", b"sleeps", "spill", b"spill", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__sandbox_enabled: _TypeAlias = _typing.Literal["sandbox_enabled"]  # noqa: Y015
+    _WhichOneofArgType__sandbox_enabled: _TypeAlias = _typing.Literal["_sandbox_enabled", b"_sandbox_enabled"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sandbox_enabled) -> _WhichOneofReturnType__sandbox_enabled | None: ...
 
 Global___Machine: _TypeAlias = Machine  # noqa: Y015
 

@@ -25,10 +25,11 @@ _sym_db = _symbol_database.Default()
 from google.api import field_behavior_pb2 as google_dot_api_dot_field__behavior__pb2
 from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from shiftboss.scheduler.v1 import sandbox_pb2 as shiftboss_dot_scheduler_dot_v1_dot_sandbox__pb2
 from shiftboss.scheduler.v1 import task_pb2 as shiftboss_dot_scheduler_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n)shiftboss/scheduler/v1/orchestrator.proto\x12\x16shiftboss.scheduler.v1\x1a\x1fgoogle/api/field_behavior.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!shiftboss/scheduler/v1/task.proto\"\x8f\x04\n\x0cOrchestrator\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\x12.\n\x06\x61\x63\x63\x65ss\x18\x04 \x01(\x0e\x32\x1e.shiftboss.scheduler.v1.Access\x12\x11\n\tdirectory\x18\x05 \x01(\t\x12\x14\n\x0cinstructions\x18\x06 \x01(\t\x12 \n\x13max_starts_per_hour\x18\x07 \x01(\x05H\x00\x88\x01\x01\x12\x1c\n\x0esubmitter_path\x18\x08 \x01(\tB\x04\xe2\x41\x01\x04\x12\x1b\n\x0eorigin_machine\x18\x0e \x01(\tH\x01\x88\x01\x01\x12>\n\x05state\x18\t \x01(\x0e\x32).shiftboss.scheduler.v1.OrchestratorStateB\x04\xe2\x41\x01\x03\x12\x1b\n\rstate_message\x18\n \x01(\tB\x04\xe2\x41\x01\x03\x12\x12\n\x04task\x18\x0b \x01(\tB\x04\xe2\x41\x01\x03\x12 \n\x12recent_start_count\x18\x0c \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x34\n\nstart_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xe2\x41\x01\x03\x12\x16\n\x08token_id\x18\x14 \x01(\tB\x04\xe2\x41\x01\x03\x12\x0c\n\x04\x65tag\x18\x0f \x01(\tB\x16\n\x14_max_starts_per_hourB\x11\n\x0f_origin_machine\"\x16\n\x06\x44igest\x12\x0c\n\x04text\x18\x01 \x01(\t\"*\n\x16GetOrchestratorRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"\x8d\x01\n\x18StartOrchestratorRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12:\n\x0corchestrator\x18\x02 \x01(\x0b\x32$.shiftboss.scheduler.v1.Orchestrator\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"\x8e\x01\n\x19UpdateOrchestratorRequest\x12@\n\x0corchestrator\x18\x01 \x01(\x0b\x32$.shiftboss.scheduler.v1.OrchestratorB\x04\xe2\x41\x01\x02\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"+\n\x17StopOrchestratorRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"$\n\x10GetDigestRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02*\xd3\x01\n\x11OrchestratorState\x12\"\n\x1eORCHESTRATOR_STATE_UNSPECIFIED\x10\x00\x12\x1e\n\x1aORCHESTRATOR_STATE_STOPPED\x10\x01\x12\x1b\n\x17ORCHESTRATOR_STATE_IDLE\x10\x02\x12\x1e\n\x1aORCHESTRATOR_STATE_WORKING\x10\x03\x12\x1e\n\x1aORCHESTRATOR_STATE_WAITING\x10\x04\x12\x1d\n\x19ORCHESTRATOR_STATE_FAILED\x10\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n)shiftboss/scheduler/v1/orchestrator.proto\x12\x16shiftboss.scheduler.v1\x1a\x1fgoogle/api/field_behavior.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a$shiftboss/scheduler/v1/sandbox.proto\x1a!shiftboss/scheduler/v1/task.proto\"\xc5\x04\n\x0cOrchestrator\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\r\n\x05model\x18\x03 \x01(\t\x12.\n\x06\x61\x63\x63\x65ss\x18\x04 \x01(\x0e\x32\x1e.shiftboss.scheduler.v1.Access\x12\x11\n\tdirectory\x18\x05 \x01(\t\x12\x14\n\x0cinstructions\x18\x06 \x01(\t\x12 \n\x13max_starts_per_hour\x18\x07 \x01(\x05H\x00\x88\x01\x01\x12\x1c\n\x0esubmitter_path\x18\x08 \x01(\tB\x04\xe2\x41\x01\x04\x12\x1b\n\x0eorigin_machine\x18\x0e \x01(\tH\x01\x88\x01\x01\x12>\n\x05state\x18\t \x01(\x0e\x32).shiftboss.scheduler.v1.OrchestratorStateB\x04\xe2\x41\x01\x03\x12\x1b\n\rstate_message\x18\n \x01(\tB\x04\xe2\x41\x01\x03\x12\x12\n\x04task\x18\x0b \x01(\tB\x04\xe2\x41\x01\x03\x12 \n\x12recent_start_count\x18\x0c \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x34\n\nstart_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xe2\x41\x01\x03\x12\x16\n\x08token_id\x18\x14 \x01(\tB\x04\xe2\x41\x01\x03\x12\x0c\n\x04\x65tag\x18\x0f \x01(\t\x12\x34\n\x07sandbox\x18\x10 \x01(\x0e\x32#.shiftboss.scheduler.v1.SandboxModeB\x16\n\x14_max_starts_per_hourB\x11\n\x0f_origin_machine\"\x16\n\x06\x44igest\x12\x0c\n\x04text\x18\x01 \x01(\t\"*\n\x16GetOrchestratorRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"\x8d\x01\n\x18StartOrchestratorRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12:\n\x0corchestrator\x18\x02 \x01(\x0b\x32$.shiftboss.scheduler.v1.Orchestrator\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"\x8e\x01\n\x19UpdateOrchestratorRequest\x12@\n\x0corchestrator\x18\x01 \x01(\x0b\x32$.shiftboss.scheduler.v1.OrchestratorB\x04\xe2\x41\x01\x02\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"+\n\x17StopOrchestratorRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"$\n\x10GetDigestRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02*\xd3\x01\n\x11OrchestratorState\x12\"\n\x1eORCHESTRATOR_STATE_UNSPECIFIED\x10\x00\x12\x1e\n\x1aORCHESTRATOR_STATE_STOPPED\x10\x01\x12\x1b\n\x17ORCHESTRATOR_STATE_IDLE\x10\x02\x12\x1e\n\x1aORCHESTRATOR_STATE_WORKING\x10\x03\x12\x1e\n\x1aORCHESTRATOR_STATE_WAITING\x10\x04\x12\x1d\n\x19ORCHESTRATOR_STATE_FAILED\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -59,20 +60,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STOPORCHESTRATORREQUEST'].fields_by_name['id']._serialized_options = b'\342A\001\002'
   _globals['_GETDIGESTREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_GETDIGESTREQUEST'].fields_by_name['id']._serialized_options = b'\342A\001\002'
-  _globals['_ORCHESTRATORSTATE']._serialized_start=1175
-  _globals['_ORCHESTRATORSTATE']._serialized_end=1386
-  _globals['_ORCHESTRATOR']._serialized_start=205
-  _globals['_ORCHESTRATOR']._serialized_end=732
-  _globals['_DIGEST']._serialized_start=734
-  _globals['_DIGEST']._serialized_end=756
-  _globals['_GETORCHESTRATORREQUEST']._serialized_start=758
-  _globals['_GETORCHESTRATORREQUEST']._serialized_end=800
-  _globals['_STARTORCHESTRATORREQUEST']._serialized_start=803
-  _globals['_STARTORCHESTRATORREQUEST']._serialized_end=944
-  _globals['_UPDATEORCHESTRATORREQUEST']._serialized_start=947
-  _globals['_UPDATEORCHESTRATORREQUEST']._serialized_end=1089
-  _globals['_STOPORCHESTRATORREQUEST']._serialized_start=1091
-  _globals['_STOPORCHESTRATORREQUEST']._serialized_end=1134
-  _globals['_GETDIGESTREQUEST']._serialized_start=1136
-  _globals['_GETDIGESTREQUEST']._serialized_end=1172
+  _globals['_ORCHESTRATORSTATE']._serialized_start=1267
+  _globals['_ORCHESTRATORSTATE']._serialized_end=1478
+  _globals['_ORCHESTRATOR']._serialized_start=243
+  _globals['_ORCHESTRATOR']._serialized_end=824
+  _globals['_DIGEST']._serialized_start=826
+  _globals['_DIGEST']._serialized_end=848
+  _globals['_GETORCHESTRATORREQUEST']._serialized_start=850
+  _globals['_GETORCHESTRATORREQUEST']._serialized_end=892
+  _globals['_STARTORCHESTRATORREQUEST']._serialized_start=895
+  _globals['_STARTORCHESTRATORREQUEST']._serialized_end=1036
+  _globals['_UPDATEORCHESTRATORREQUEST']._serialized_start=1039
+  _globals['_UPDATEORCHESTRATORREQUEST']._serialized_end=1181
+  _globals['_STOPORCHESTRATORREQUEST']._serialized_start=1183
+  _globals['_STOPORCHESTRATORREQUEST']._serialized_end=1226
+  _globals['_GETDIGESTREQUEST']._serialized_start=1228
+  _globals['_GETDIGESTREQUEST']._serialized_end=1264
 # @@protoc_insertion_point(module_scope)

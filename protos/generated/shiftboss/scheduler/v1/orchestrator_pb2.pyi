@@ -8,6 +8,7 @@ from google.protobuf import field_mask_pb2 as _field_mask_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from shiftboss.scheduler.v1 import sandbox_pb2 as _sandbox_pb2
 from shiftboss.scheduler.v1 import task_pb2 as _task_pb2
 import builtins as _builtins
 import sys
@@ -78,6 +79,7 @@ class Orchestrator(_message.Message):
     START_TIME_FIELD_NUMBER: _builtins.int
     TOKEN_ID_FIELD_NUMBER: _builtins.int
     ETAG_FIELD_NUMBER: _builtins.int
+    SANDBOX_FIELD_NUMBER: _builtins.int
     workspace: _builtins.str
     """The workspace's id."""
     agent: _builtins.str
@@ -88,7 +90,7 @@ class Orchestrator(_message.Message):
     """What it may do without asking, and the most that it can give a task. The default is to edit."""
     directory: _builtins.str
     """The absolute path of the directory that its tasks work in, unless it names another. The
-    default is the home folder of the runner's user.
+    default is a task's.
     """
     instructions: _builtins.str
     """The orchestrator's purpose, in at most 20,000 characters. It is part of every brief."""
@@ -112,6 +114,8 @@ class Orchestrator(_message.Message):
     """The id of its current token, which is not secret. All its other tokens are invalid."""
     etag: _builtins.str
     """A checksum of the fields that can be set. An update that has a stale one is ABORTED."""
+    sandbox: _sandbox_pb2.SandboxMode.ValueType
+    """Whether it runs in a sandbox. If it does, so does every task that it starts or steers."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When it was last started."""
@@ -135,10 +139,11 @@ class Orchestrator(_message.Message):
         start_time: _timestamp_pb2.Timestamp | None = ...,
         token_id: _builtins.str = ...,
         etag: _builtins.str = ...,
+        sandbox: _sandbox_pb2.SandboxMode.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_starts_per_hour", b"_max_starts_per_hour", "_origin_machine", b"_origin_machine", "max_starts_per_hour", b"max_starts_per_hour", "origin_machine", b"origin_machine", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_starts_per_hour", b"_max_starts_per_hour", "_origin_machine", b"_origin_machine", "access", b"access", "agent", b"agent", "directory", b"directory", "etag", b"etag", "instructions", b"instructions", "max_starts_per_hour", b"max_starts_per_hour", "model", b"model", "origin_machine", b"origin_machine", "recent_start_count", b"recent_start_count", "start_time", b"start_time", "state", b"state", "state_message", b"state_message", "submitter_path", b"submitter_path", "task", b"task", "token_id", b"token_id", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_starts_per_hour", b"_max_starts_per_hour", "_origin_machine", b"_origin_machine", "access", b"access", "agent", b"agent", "directory", b"directory", "etag", b"etag", "instructions", b"instructions", "max_starts_per_hour", b"max_starts_per_hour", "model", b"model", "origin_machine", b"origin_machine", "recent_start_count", b"recent_start_count", "sandbox", b"sandbox", "start_time", b"start_time", "state", b"state", "state_message", b"state_message", "submitter_path", b"submitter_path", "task", b"task", "token_id", b"token_id", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_starts_per_hour: _TypeAlias = _typing.Literal["max_starts_per_hour"]  # noqa: Y015
     _WhichOneofArgType__max_starts_per_hour: _TypeAlias = _typing.Literal["_max_starts_per_hour", b"_max_starts_per_hour"]  # noqa: Y015

@@ -236,7 +236,7 @@ class _WaitCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_WaitCode.Val
     WAIT_CODE_THAW_FIRST: _WaitCode.ValueType  # 11
     """Tasks that were frozen for lack of memory must resume first."""
     WAIT_CODE_NEEDS: _WaitCode.ValueType  # 12
-    """No machine has a capability that it needs."""
+    """No machine has a capability that it needs, or can make its sandbox."""
     WAIT_CODE_WORKSPACE_LIMIT: _WaitCode.ValueType  # 13
     """Its workspace runs as many tasks as it may."""
     WAIT_CODE_PROJECT_LIMIT: _WaitCode.ValueType  # 14
@@ -322,7 +322,7 @@ WAIT_CODE_RESERVED: WaitCode.ValueType  # 10
 WAIT_CODE_THAW_FIRST: WaitCode.ValueType  # 11
 """Tasks that were frozen for lack of memory must resume first."""
 WAIT_CODE_NEEDS: WaitCode.ValueType  # 12
-"""No machine has a capability that it needs."""
+"""No machine has a capability that it needs, or can make its sandbox."""
 WAIT_CODE_WORKSPACE_LIMIT: WaitCode.ValueType  # 13
 """Its workspace runs as many tasks as it may."""
 WAIT_CODE_PROJECT_LIMIT: WaitCode.ValueType  # 14
@@ -560,7 +560,8 @@ class Task(_message.Message):
     """
     directory: _builtins.str
     """The absolute path that the task works in. A task with a worktree works in the corresponding
-    directory of that worktree. The default is the home directory of the runner's user.
+    directory of that worktree. The default is the home directory of the runner's user, or for a
+    sandboxed task the folder `work` in Shiftboss's home.
     """
     access: Global___Access.ValueType
     """What the agent may do without asking. The default is to edit. A shell task has full access."""

@@ -713,6 +713,7 @@ class Inspection(_message.Message):
     BASE_FIELD_NUMBER: _builtins.int
     BRANCH_FIELD_NUMBER: _builtins.int
     OPEN_PULL_REQUEST_FIELD_NUMBER: _builtins.int
+    SANDBOX_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Comes back in the findings."""
     directory: _builtins.str
@@ -733,6 +734,8 @@ class Inspection(_message.Message):
     """The task's branch, if it was given."""
     open_pull_request: _builtins.bool
     """Whether the task is to open a pull request, for which it needs a remote and `gh`."""
+    sandbox: _sandbox_pb2.SandboxMode.ValueType
+    """The task's sandbox mode."""
     def __init__(
         self,
         *,
@@ -746,10 +749,11 @@ class Inspection(_message.Message):
         base: _builtins.str = ...,
         branch: _builtins.str = ...,
         open_pull_request: _builtins.bool = ...,
+        sandbox: _sandbox_pb2.SandboxMode.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "agent", b"agent", "base", b"base", "branch", b"branch", "checkout", b"checkout", "directory", b"directory", "id", b"id", "open_pull_request", b"open_pull_request", "path", b"path", "plan_only", b"plan_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "agent", b"agent", "base", b"base", "branch", b"branch", "checkout", b"checkout", "directory", b"directory", "id", b"id", "open_pull_request", b"open_pull_request", "path", b"path", "plan_only", b"plan_only", "sandbox", b"sandbox"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -774,6 +778,7 @@ class Findings(_message.Message):
     PROJECT_BASE_FIELD_NUMBER: _builtins.int
     PROJECT_CHECK_FIELD_NUMBER: _builtins.int
     PROJECT_MAX_CHECK_RETRIES_FIELD_NUMBER: _builtins.int
+    SANDBOX_PROBLEM_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """The inspection's id."""
     directory: _builtins.str
@@ -805,6 +810,8 @@ class Findings(_message.Message):
     """The `check` in that file."""
     project_max_check_retries: _builtins.int
     """The `max_check_retries` in that file."""
+    sandbox_problem: _builtins.str
+    """Why the sandbox that the task needs cannot be made, and the fix. Empty if it can."""
     @_builtins.property
     def project_needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The `needs` in the project's .shiftboss.toml."""
@@ -825,10 +832,11 @@ class Findings(_message.Message):
         project_base: _builtins.str = ...,
         project_check: _builtins.str = ...,
         project_max_check_retries: _builtins.int | None = ...,
+        sandbox_problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_project_max_check_retries", b"_project_max_check_retries", "project_max_check_retries", b"project_max_check_retries"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_project_max_check_retries", b"_project_max_check_retries", "access_problem", b"access_problem", "agent", b"agent", "agent_problem", b"agent_problem", "current_branch", b"current_branch", "directory", b"directory", "directory_problem", b"directory_problem", "id", b"id", "project_base", b"project_base", "project_check", b"project_check", "project_directory", b"project_directory", "project_max_check_retries", b"project_max_check_retries", "project_needs", b"project_needs", "repository", b"repository"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_project_max_check_retries", b"_project_max_check_retries", "access_problem", b"access_problem", "agent", b"agent", "agent_problem", b"agent_problem", "current_branch", b"current_branch", "directory", b"directory", "directory_problem", b"directory_problem", "id", b"id", "project_base", b"project_base", "project_check", b"project_check", "project_directory", b"project_directory", "project_max_check_retries", b"project_max_check_retries", "project_needs", b"project_needs", "repository", b"repository", "sandbox_problem", b"sandbox_problem"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__project_max_check_retries: _TypeAlias = _typing.Literal["project_max_check_retries"]  # noqa: Y015
     _WhichOneofArgType__project_max_check_retries: _TypeAlias = _typing.Literal["_project_max_check_retries", b"_project_max_check_retries"]  # noqa: Y015
