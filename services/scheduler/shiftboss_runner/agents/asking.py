@@ -41,6 +41,14 @@ class Asker:
 
     async def ask(self, request: Approval) -> bool:
         """Return whether the request is granted. Cancelling the call withdraws the request."""
+        answer = await self.send(request)
+        if answer.approval.state == approval_pb2.APPROVAL_STATE_DENIED:
+            self.denials.append(answer)
+            self._items_at_denial = self._recorder.item_count
+        return answer.approval.state == approval_pb2.APPROVAL_STATE_APPROVED
+
+    async def send(self, request: Approval) -> Answer:
+        """Like `ask`, but return the answer, and leave it to the caller to tell the agent."""
         async with self._one_at_a_time:
             await self._upload_preceding_items()
             answer = None if self._run.stopping.is_set() else await self._send_and_wait(request)
@@ -48,11 +56,7 @@ class Asker:
                 # Block until the turn is cancelled, since a denial would stay in the agent's
                 # history.
                 await asyncio.Event().wait()
-                return False
-        if answer.approval.state == approval_pb2.APPROVAL_STATE_DENIED:
-            self.denials.append(answer)
-            self._items_at_denial = self._recorder.item_count
-        return answer.approval.state == approval_pb2.APPROVAL_STATE_APPROVED
+        return answer or Answer()
 
     def for_plan(self, plan: str) -> Approval:
         encoded = plan.encode()
@@ -91,7 +95,7 @@ class Asker:
 
     def _set_pending(self, request: Approval | None) -> None:
         self.pending = request
-        if keeper := self._run.keeper:
+        for keeper in filter(None, (self._run.keeper, self._run.side_keeper)):
             keeper.order(contract.STOP_CLOCK if request else contract.START_CLOCK)
         self._on_change()
 

@@ -11,6 +11,7 @@ from shiftboss.scheduler.v1.work_pb2 import CheckResult
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import one_line
 from shiftboss_runner.agents import resuming
+from shiftboss_runner.agents.host_requests import HostRequests
 from shiftboss_runner.agents.resuming import Opening
 from shiftboss_runner.host import projects
 from shiftboss_runner.launch.exit_status import describe_exit
@@ -27,8 +28,9 @@ class Verdict(Enum):
 
 
 class Checker:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, hosts: HostRequests) -> None:
         self._run = run
+        self._hosts = hosts
         self._attempts = 0
         self._failures = 0  # Since the last message to the agent.
         task = run.task
@@ -64,6 +66,13 @@ class Checker:
         assert ending.result is not None
         if ending.result.get("stopped"):
             return run.stop_report if run.stopping.is_set() else Verdict.CUT_SHORT
+        if ending.result["status"]:
+            # It may have failed only because it did not wait for a host to be allowed.
+            await self._hosts.settle()
+            if run.stopping.is_set():
+                return run.stop_report
+            if self._hosts.take_late_approvals():
+                return await self.check()
         self._attempts += 1
         status, output = ending.result["status"], ending.output[-LAST_MESSAGE_CHARACTERS:]
         result = CheckResult(

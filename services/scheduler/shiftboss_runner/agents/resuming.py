@@ -53,6 +53,10 @@ _EDITING_IS_ENOUGH = (
     " not run git, since Shiftboss completes the merge or rebase, and commits. Then end your turn."
 )
 _MAX_LISTED_PATHS = 100
+_AFTER_ANSWERS = (
+    "Finish whatever this changes. If it changes nothing, repeat your last message in full, since"
+    " only your latest one is reported."
+)
 _WITHOUT_IT = "Do not make a denied request again. Go on with the task in another way."
 
 
@@ -99,6 +103,15 @@ def to_go_on(denials: Sequence[Answer]) -> Opening:
     """Return the opening after a turn that left its work unfinished."""
     text = [_describe_answer(denial) for denial in denials]
     return Opening(remarks=[*text, _WITHOUT_IT if denials else _GO_ON])
+
+
+def after_answers() -> Opening:
+    """Return the opening of a turn that is taken only for the sake of `with_answers`."""
+    return Opening(remarks=[_AFTER_ANSWERS])
+
+
+def with_answers(opening: Opening, answers: Sequence[Answer]) -> Opening:
+    return replace(opening, remarks=[*map(_describe_answer, answers), *opening.remarks])
 
 
 def after_failed_check(command: str, how: str, output: str) -> Opening:
@@ -184,6 +197,8 @@ def _describe_answer(answer: Answer) -> str:
     asked = answer.approval
     if asked.kind == approval_pb2.APPROVAL_KIND_PLAN:
         return _PLAN_APPROVED
+    if asked.host and asked.state == approval_pb2.APPROVAL_STATE_APPROVED:
+        return f"Your sandbox may connect to {asked.host} from here on; try again what needed it."
     what = asked.command or asked.title
     if MASK in what:
         what += f"\n({MASK} stands for a secret that your request had in that place.)"

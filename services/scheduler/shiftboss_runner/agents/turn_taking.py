@@ -17,6 +17,7 @@ from shiftboss_runner.agents import resuming
 from shiftboss_runner.agents.asking import Asker
 from shiftboss_runner.agents.checking import Checker, Verdict
 from shiftboss_runner.agents.dialogue import Dialogue
+from shiftboss_runner.agents.host_requests import HostRequests
 from shiftboss_runner.agents.progress import Progress
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.resolving import Resolver
@@ -50,7 +51,9 @@ class Turns:
         self._asker = asker
         self._progress = progress
         self._dialogue = dialogue
-        self._checker = Checker(run)
+        # A request travels in a report of progress, and those begin with the first turn.
+        self._hosts = HostRequests(run, asker, can_ask=lambda: progress.begun)
+        self._checker = Checker(run, self._hosts)
         self._resolver = Resolver(run)
         self._mending = False  # Whether the turn is about a conflict or a failed check.
         self._interrupted = False  # Whether the latest turn was interrupted.
@@ -59,10 +62,15 @@ class Turns:
         self.under_way = False
 
     async def to_end(self) -> RunReport:
+        async with self._hosts.taken():
+            return await self._take_turns()
+
+    async def _take_turns(self) -> RunReport:
         opening = await self._dialogue.open()
         while not self._run.stopping.is_set():
             if ending := await self._run_turn(opening):
                 return ending
+            await self._hosts.settle()
             if self._run.stopping.is_set():
                 break
             following = await self._next_step()
@@ -70,6 +78,7 @@ class Turns:
                 return following
             if following.message and not self._run.takes_messages:
                 return restarting.suspension(between_turns=True)  # The next run opens with it.
+            following = resuming.with_answers(following, self._hosts.take_untold())
             opening = await self._dialogue.make_room(following)
         return self._run.stop_report
 
@@ -111,7 +120,8 @@ class Turns:
     async def _next_step(self) -> Opening | RunReport:
         run, denials = self._run, self._asker.denials
         self._progress.end_turn()
-        unfinished = self._interrupted or self._needs_a_nudge()
+        stopped_short = self._interrupted or self._needs_a_nudge()
+        unfinished = stopped_short or self._hosts.need_a_turn()
         if not unfinished:
             denials.clear()
             self._nudges = 0
@@ -126,6 +136,8 @@ class Turns:
             return await self._once_checked()
         if run.pause_wanted or run.order.interrupt:
             return RunReport(state=runner_pb2.RUN_STATE_SUSPENDED)
+        if not stopped_short:
+            return resuming.after_answers()
         if not (self._interrupted or (denials and not run.task.unattended)):
             self._nudges += 1  # Count only automatic nudges, since no person would stop that loop.
         if self._nudges > _MOST_NUDGES:

@@ -77,6 +77,7 @@ class Run:
         self.context = context
         self.feed = Feed(spool, context.contact)
         self.keeper: Keeper | None = None
+        self.side_keeper: Keeper | None = None  # That of the latest set-up or check.
         self.work: Work | None = None  # Set once it has a worktree.
         self.first_port = 0
         # A merge check keeps the id that its worktree was set up with, which may name a database.
@@ -87,6 +88,8 @@ class Run:
         self.account = ""  # What the agent said of its work, for the commit's message.
         self.sandbox_specs: dict[Path, Spec] = {}  # By the folder of each command's keeper.
         self.blocked: list[Blocked] = []  # By its sandboxes.
+        # Set while an agent's run can ask a person.
+        self.ask_for_host: Callable[[str], Awaitable[bool]] | None = None
         # The branch status and the check's result, added to every report.
         self.work_report = RunReport()
         self.report = RunReport(run=self.id, state=runner_pb2.RUN_STATE_STARTING)

@@ -1,7 +1,7 @@
 """Puts the commands of a run in sandboxes, and tells the user what those blocked."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,6 @@ async def confined(
     needs: Grant | None = None,
     *,
     is_set_up: bool = False,
-    ask_for_host: Callable[[str], Awaitable[bool]] | None = None,
 ) -> AsyncIterator[Job]:
     """Yield the job to launch in a keeper's folder: in a sandbox, if the task needs one."""
     sandboxes = run.context.sandboxes
@@ -32,8 +31,6 @@ async def confined(
         yield job
         return
     request = replace(request_for(run, folder, job), needs=needs or Grant(), is_set_up=is_set_up)
-    if ask_for_host:
-        request = replace(request, ask_for_host=ask_for_host)
     async with sandboxes.open(request) as sandbox:
         run.sandbox_specs[folder] = sandbox.spec
         yield sandbox.confine(job)
@@ -46,9 +43,8 @@ def network_resumed(run: Run) -> Iterator[None]:
         if sandboxing.is_sandboxed(run.task):
             # The command may have removed its own directory.
             with contextlib.suppress(FailedPrecondition):
-                request = request_for(
-                    run, run.spool.folder, run.job(["/bin/sh"], run.variables(), 0)
-                )
+                job = run.job(["/bin/sh"], run.variables(), 0)
+                request = request_for(run, run.spool.folder, job)
                 stack.enter_context(run.context.sandboxes.networks.resume(request))
         yield
 
@@ -71,8 +67,13 @@ def request_for(run: Run, folder: Path, job: Job) -> Request:
         environment.search_path(run.task, run.context.inherited),
         assignment.allowances,
         first_port=run.first_port,
+        ask_for_host=partial(_ask_for_host, run),
         on_blocked=partial(record_blocked, run),
     )
+
+
+async def _ask_for_host(run: Run, host: str) -> bool:
+    return run.ask_for_host is not None and await run.ask_for_host(host)
 
 
 def record_blocked_paths(run: Run, folder: Path, output: str) -> None:

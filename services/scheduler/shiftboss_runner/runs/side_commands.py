@@ -67,6 +67,7 @@ async def execute(
     agent_bytes = await _agent_bytes(run)
     async with sandbox:
         script = await run.with_space(launch)
+        run.side_keeper = script.keeper
         output = _Output(run, script)
         try:
             async with in_background(
