@@ -186,6 +186,21 @@ def isolated(boss, program, *arguments):
     return list(map(str, [*isolate, "sh", "-c", inside, "sh", *model, program, *arguments]))
 
 
+@contextlib.contextmanager
+def beside_the_model(boss, *, user=0):
+    """Run an instance as a user id, with the mock model on its loopback and no other network.
+
+    A sandboxed agent's connections are made by the runner, so the runner has to be isolated.
+    """
+    holder = isolated(boss, "sh", "-c", "echo; read -r _")
+    with subprocess.Popen(holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as model:
+        model.stdout.readline()
+        enter = [require_program("nsenter"), f"--target={model.pid}", "--user", "--net"]
+        become = [require_program("unshare"), f"--map-user={user}", f"--map-group={user}"]
+        boss.launch_through([*enter, "--preserve-credentials", *(become if user else ())])
+        yield
+
+
 def _model_folder(boss):
     folder = boss.work.parent / "model"
     folder.mkdir(exist_ok=True)
@@ -195,6 +210,12 @@ def _model_folder(boss):
 def _wrap(boss, name, **variables):
     """Write a program that passes on the instance's scratch environment, and `variables`."""
     program = require_tool(name)
+    if boss.sandboxed:  # The whole instance is isolated; see `beside_the_model`.
+        boss.environment |= variables
+        for tool in (program, require_tool("node")):
+            (boss.bin / tool.name).unlink(missing_ok=True)
+            (boss.bin / tool.name).symlink_to(tool)
+        return boss.bin / program.name
     agent = [program] if name == "opencode" else [require_tool("node"), program]
     variables |= {"TMPDIR": boss.work.parent / "tmp", "SHELL": boss.bin / "bash"}
     variables["TMPDIR"].mkdir(exist_ok=True)

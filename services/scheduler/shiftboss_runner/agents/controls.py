@@ -72,9 +72,9 @@ class Controls:
         must_ask = planning or level != "full"
         if not profile.modes:
             if must_ask and self._modes.ids:
-                await self._make_unknown_agent_ask(wanted)
+                await self._make_unknown_agent_ask(wanted, planning=planning)
             return ""
-        choices, why = profile.modes.get("plan" if planning else level, ()), ""
+        choices, why = profile.modes_for(level, planning=planning), ""
         for mode in choices:
             if self._modes.ids and mode not in self._modes.ids:  # Some agents accept any mode name.
                 why = "it offers no such mode"
@@ -86,9 +86,11 @@ class Controls:
             raise self._cannot(wanted, choices[0], why)
         return ""
 
-    async def _make_unknown_agent_ask(self, wanted: str) -> None:
+    async def _make_unknown_agent_ask(self, wanted: str, *, planning: bool) -> None:
         name, offered = self.profile.name, self._modes
         if not (mode := offered.asking_mode()):
+            if self.profile.runs_unasked and not planning:  # The sandbox holds it in any mode.
+                return
             raise FailedPrecondition(
                 f"{name} cannot be held to {wanted}, since {offered.why_unknown()}; use --access"
                 f" full with no --plan-only or, {modes.way_out(name)}."

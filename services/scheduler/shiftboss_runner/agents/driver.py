@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from pathlib import Path
+from contextlib import AbstractAsyncContextManager
 
 from acp import RequestError
 from pydantic import ValidationError
@@ -33,6 +33,7 @@ from shiftboss_runner.launch.keepers import Keeper
 from shiftboss_runner.runs import pausing, sandboxing
 from shiftboss_runner.runs.endings import abnormal_end
 from shiftboss_runner.runs.run import Run, failure
+from shiftboss_runner.sandbox.agents import state
 from shiftboss_runner.sandbox.spec import Grant
 
 _MAX_STDERR_BYTES = 128 * KIB
@@ -48,14 +49,15 @@ async def start(run: Run) -> RunReport:
     path = environment.search_path(run.task, context.inherited)
     profile, command = context.agents.resolve(run.task.agent, path)
     profile.check(run.task.access, run.task.plan_only)
+    profile = profile.for_task(run.task, is_confined=context.sandboxes.confines(run.task))
     variables = run.variables(profile)
     job = run.job(command, variables, _MAX_STDERR_BYTES)
     pipes = Pipes()
-    needs = Grant(programs=[Path(word) for word in job["command"] if word.startswith("/")])
 
     async def launch() -> tuple[list[ToolServer], Keeper]:
         servers = tool_servers.of_run(run.spool)
         await sandbox.aclose()  # That of an attempt that met a full disk.
+        needs = await sandbox.enter_async_context(_needs_of(run, profile, job))
         confined = sandboxing.confined(run, run.spool.folder, job, needs)
         inside = await sandbox.enter_async_context(confined)
         return servers, context.launcher.launch(run.spool.folder, inside, run.notice, pipes.theirs)
@@ -67,6 +69,20 @@ async def start(run: Run) -> RunReport:
             return await _Driver(run, run.keeper, profile, pipes, job, servers).to_end()
         finally:
             await pipes.close()
+
+
+def _needs_of(run: Run, profile: Profile, job: Job) -> AbstractAsyncContextManager[Grant]:
+    if not run.context.sandboxes.are_needed(run.task):
+        return contextlib.nullcontext(Grant())
+    task = run.task
+    return state.lend(
+        sandboxing.request_for(run, run.spool.folder, job),
+        profile,
+        job["command"],
+        job["directory"],
+        conversation_id=task.agent_conversation_id or task.continuation.agent_conversation_id,
+        on_problem=run.note,
+    )
 
 
 class _Driver:
@@ -85,6 +101,7 @@ class _Driver:
         self._pipes = pipes
         recorder = self._recorder = Recorder(run)
         asker = self._asker = Asker(run, recorder, on_change=lambda: self._progress.report())
+        is_sandboxed = run.context.sandboxes.are_needed(run.task)
         session = self._session = Session(
             pipes,
             profile,
@@ -93,6 +110,7 @@ class _Driver:
             inherited=run.context.inherited,
             clock=run.context.clock,
             servers=servers,
+            state=state.inside(run.spool.folder) if is_sandboxed else None,
         )
         self._progress: Progress = Progress(run, session, recorder, asker)
         talk = dialogue.Dialogue(run, job, session, recorder)

@@ -2,12 +2,14 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from shiftboss_common.clock import Clock, sleep
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.agents.failures import TOO_FAST, USED_UP
+from shiftboss_runner.sandbox.agents import untrusted
 
 _POLL_SECONDS = 1
 _RATE_LIMIT_SECONDS = 60  # How long OpenCode may retry a rate limit by itself.
@@ -17,11 +19,14 @@ _MODEL_ERROR = re.compile(r'message="stream error".* small=false .*error\.error=
 class Log:
     """Follows OpenCode's log from its current end. All OpenCode processes share the file."""
 
-    def __init__(self, environment: Mapping[str, str], conversation_id: str) -> None:
+    def __init__(
+        self, environment: Mapping[str, str], conversation_id: str, state: Path | None = None
+    ) -> None:
+        """`state` is the folder that stands in for OpenCode's own, in a sandbox."""
         self._mark = f" session.id={conversation_id} "
         home = Path(environment.get("HOME") or Path.home())
         data = Path(environment.get("XDG_DATA_HOME") or home / ".local" / "share")
-        self._path = data / "opencode" / "log" / "opencode.log"
+        self._folder = state or Path(os.path.realpath(data / "opencode"))
         self._offset: int | None = None
         self._new_lines()
 
@@ -42,7 +47,7 @@ class Log:
 
     def _new_lines(self) -> list[str]:
         try:
-            with self._path.open("rb") as log:
+            with untrusted.opened(self._folder, "log/opencode.log", sys.maxsize) as log:
                 size = log.seek(0, os.SEEK_END)
                 start = size if self._offset is None else self._offset
                 start = log.seek(start if start <= size else 0)  # The log may have been truncated.

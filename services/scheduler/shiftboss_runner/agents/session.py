@@ -46,7 +46,9 @@ class Session:
         inherited: Mapping[str, str] = os.environ,
         clock: Clock | None = None,
         servers: Sequence[ToolServer] = (),
+        state: Path | None = None,
     ) -> None:
+        self._state = state  # The agent's own folder, if it has one of a sandbox's.
         self._connection = AgentConnection(pipes, profile, self._handle, servers)
         self._servers = servers
         self._recorder = recorder
@@ -194,7 +196,7 @@ class Session:
 
     async def _notice_silent_limit(self) -> None:
         if self._profile.like == opencode.NAME:
-            log = Log(self._environment, self.id)
+            log = Log(self._environment, self.id, self._state)
             self._turn.silent_error = await log.until_limit(self._clock, lambda: self.message_count)
             await self.cancel()
 

@@ -114,7 +114,9 @@ def variables(
         found |= worktree_settings.variables(Path(task.worktree), found)
     if profile and profile.may_be(opencode.NAME):
         planning = task.plan_only and not assignment.handover.plan_approved
-        found |= opencode.variables(found, level_of(task.access), planning=planning)
+        found |= opencode.variables(
+            found, level_of(task.access), planning=planning, runs_unasked=profile.runs_unasked
+        )
     return found
 
 

@@ -19,9 +19,13 @@ _ASKING = {
 _PLANNING = {**_ASKING, "edit": "deny", "bash": "deny"}
 
 
-def variables(given: Mapping[str, str], level: Level, *, planning: bool) -> dict[str, str]:
+def variables(
+    given: Mapping[str, str], level: Level, *, planning: bool, runs_unasked: bool = False
+) -> dict[str, str]:
     """Return variables that override OpenCode's config files, merged over their given values."""
     rules = _PLANNING if planning else _FULL if level == "full" else _ASKING
+    if runs_unasked:  # Such as the sandbox's own /tmp.
+        rules = {**rules, "external_directory": "allow"}
     config = {
         # A rule for one OpenCode agent overrides the general rules, which subagents follow.
         "agent": {"plan" if planning else "build": {"permission": rules}},

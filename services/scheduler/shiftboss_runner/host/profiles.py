@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from shiftboss.scheduler.v1.task_pb2 import ACCESS_ASK, ACCESS_FULL, Access
+from shiftboss.scheduler.v1.task_pb2 import ACCESS_ASK, ACCESS_FULL, Access, Task
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
 from shiftboss_common.text.plain import listing, suggestion
@@ -25,12 +25,17 @@ Level = Literal["ask", "edit", "full"]
 # The profile fields that come from the user's settings, as opposed to the agent's behaviour.
 _FROM_SETTINGS = (
     *("name", "command", "package", "is_adapter"),
-    *("env", "pass_api_key", "account", "shiftboss_home"),
+    *("env", "pass_api_key", "account", "shiftboss_home", "runs_unasked"),
 )
 
 
 def level_of(access: Access.ValueType) -> Level:
     return "full" if access == ACCESS_FULL else "ask" if access == ACCESS_ASK else "edit"
+
+
+def _unversioned(word: str) -> str:
+    """Return the name of a program or an npm package, without its folder, scope or version."""
+    return word.rpartition("/")[2].partition("@")[0]
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,8 @@ class Profile:
     # The mode in which the agent edits without asking. An edit that it still asks about is not
     # routine.
     edit_mode: str = ""
+    # Its mode when it `runs_unasked`, for an agent whose own sandbox would be in the way.
+    unasked_mode: str = ""
     # The option that is "plan" or "default", for an agent in which planning is not a mode.
     plan_option: str = ""
     # The `_meta` of each request that opens a conversation.
@@ -69,6 +76,26 @@ class Profile:
     env: Mapping[str, str] = field(default_factory=dict)
     # Shiftboss's own home, which a task's directory may contain.
     shiftboss_home: Path | None = None
+    # Whether its commands and edits need no permission, since they cannot leave the worktree.
+    runs_unasked: bool = False
+
+    def for_task(self, task: Task, *, is_confined: bool) -> "Profile":
+        at_edit = level_of(task.access) == "edit"
+        return replace(self, runs_unasked=is_confined and at_edit and bool(task.worktree))
+
+    @property
+    def expected_like(self) -> str:
+        """The built-in agent that this is said to be, or that its command names, or ""."""
+        if self.like:
+            return self.like
+        names = {_unversioned(word) for word in self.command}
+        named = (p for p in BUILT_IN if names & {p.command[0], _unversioned(p.package)})
+        return next((profile.like for profile in named), "")
+
+    def modes_for(self, level: Level, *, planning: bool) -> Sequence[str]:
+        if self.runs_unasked and self.unasked_mode and not planning:
+            return [self.unasked_mode]
+        return self.modes.get("plan" if planning else level, ())
 
     def may_be(self, built_in: str) -> bool:
         """Return whether this could be the given built-in agent. A custom command could be any."""
@@ -139,6 +166,7 @@ BUILT_IN = (
             "plan": ["read-only"],
         },
         edit_mode="workspace-write",
+        unasked_mode="agent-full-access",
         plan_option="collaboration_mode",
         # Else its first turn begins without the tools of an MCP server that is slow to start.
         server_meta={"mcpStartupAwaitTimeoutMs": 30_000},

@@ -38,6 +38,8 @@ from shiftboss_runner.runs.run import Run, failure
 
 Entry = Callable[[Run], Awaitable[RunReport]]  # `start` or `adopt`.
 
+_AGENT_STATE = "shiftboss_runner.sandbox.agents.state"  # Imported on demand, as the driver is.
+
 
 async def start(run: Run) -> RunReport:
     async def make_spool() -> None:
@@ -98,6 +100,9 @@ async def _take_over(run: Run, keeper: Keeper) -> RunReport:
     # An agent cannot be adopted, since its pipes closed with the previous runner.
     keeper.order(contract.STOP)
     result = await keeper.result()
+    state = await asyncio.to_thread(importlib.import_module, _AGENT_STATE)
+    if problem := await asyncio.to_thread(state.collect, run.spool.folder):
+        run.note(problem)
     _complete_items(run)
     report = run.spool.saved_progress() or RunReport(state=runner_pb2.RUN_STATE_RUNNING)
     if report.state == runner_pb2.RUN_STATE_RUNNING:  # Else its turn was over already.

@@ -10,6 +10,8 @@ from shiftboss_runner.sandbox.spec import Mount, Spec
 _PATH = os.pathsep.join(("/usr/bin", "/bin", "/usr/local/bin", "/run/current-system/sw/bin"))
 # Root would keep its capabilities otherwise, and could undo the mounts.
 _ISOLATION = ("--unshare-all", "--unshare-user", "--cap-drop", "ALL")
+# Without capabilities, root may not map itself in a further user namespace. Any other id may.
+_AS_NOBODY = ("--uid", "65534", "--gid", "65534")
 _DEVICES = ("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/run")
 # These choose code that bubblewrap itself would load, before there is any sandbox.
 _FOR_THE_LOADER = ("LD_", "GCONV_PATH", "GLIBC_TUNABLES", "LOCPATH", "NLSPATH")
@@ -36,6 +38,8 @@ def confined(
     """Return the command line and the environment that run a command in the sandbox."""
     # Without --die-with-parent, which would turn the keeper's SIGTERM into a SIGKILL.
     arguments, outside = [bwrap, *_ISOLATION, *_DEVICES], {}
+    if spec.nests and os.getuid() == 0:
+        arguments += _AS_NOBODY
     for mount in spec.mounts:
         arguments += _mounting(mount)
     # Only now, since other mounts may need a mount point in these.

@@ -98,7 +98,7 @@ class Sandboxes:
                 mounts = files.prepare(request, grant, self._home, self._inherited)
                 kept = variables.kept(request.variables, request.task.env)
                 env = {**kept, "HOME": str(request.home), **grant.variables}
-                return Spec(mounts, env, grant.wrapper)
+                return Spec(mounts, env, grant.wrapper, grant.nests)
 
             spec = await asyncio.to_thread(build)
             yield Sandbox(spec, bubblewrap.program(self._inherited) or "bwrap")

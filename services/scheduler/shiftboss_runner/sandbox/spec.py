@@ -33,6 +33,7 @@ class Grant:
     # Refused without a request or a note, such as an agent's telemetry.
     ignored_hosts: Sequence[str] = ()
     wrapper: Sequence[str] = ()  # A program that runs inside, with the command as its arguments.
+    nests: bool = False  # Whether the command makes a sandbox of its own inside, as Codex does.
 
     def __add__(self, other: "Grant") -> "Grant":
         return Grant(
@@ -42,6 +43,7 @@ class Grant:
             (*self.hosts, *other.hosts),
             (*self.ignored_hosts, *other.ignored_hosts),
             (*self.wrapper, *other.wrapper),
+            self.nests or other.nests,
         )
 
 
@@ -85,6 +87,7 @@ class Spec:
     mounts: Sequence[Mount]  # Each comes after those that contain it.
     variables: Mapping[str, str]
     wrapper: Sequence[str]
+    nests: bool = False
 
     def mount_at(self, path: Path) -> Mount | None:
         """Return the mount that provides a path."""

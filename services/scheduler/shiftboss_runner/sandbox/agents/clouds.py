@@ -1,0 +1,35 @@
+"""What an agent needs to reach its model through a cloud account.
+
+Such credentials open much more than the model, so only those that a variable names are given.
+"""
+
+from collections.abc import Iterable
+
+from shiftboss_runner.sandbox.agents import settings
+from shiftboss_runner.sandbox.agents.needs import Start
+from shiftboss_runner.sandbox.spec import Grant
+
+_BEDROCK_KEY = "AWS_BEARER_TOKEN_BEDROCK"
+
+
+def bedrock(start: Start, region: object) -> Grant:
+    variables = start.with_prefix("AWS_")
+    region = region or variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION")
+    region = region or "us-east-1"
+    hosts = [f"{service}.{region}.amazonaws.com" for service in ("bedrock-runtime", "bedrock")]
+    hosts += settings.hosts_of(start.with_prefix("AWS_ENDPOINT_URL").values())
+    if _BEDROCK_KEY in variables:
+        only = start.with_prefix(_BEDROCK_KEY, "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT")
+        return Grant(variables=only, hosts=hosts)
+    hosts += [f"{service}.{region}.amazonaws.com" for service in ("sts", "oidc", "portal.sso")]
+    token = settings.named_by(start, "AWS_WEB_IDENTITY_TOKEN_FILE")
+    return Grant(variables=variables, hosts=hosts) + token
+
+
+def vertex(start: Start, regions: Iterable[object]) -> Grant:
+    hosts = [f"{service}.googleapis.com" for service in ("aiplatform", "oauth2", "sts")]
+    for region in filter(None, regions):
+        hosts += [f"{region}-aiplatform.googleapis.com", f"aiplatform.{region}.rep.googleapis.com"]
+    key = "GOOGLE_APPLICATION_CREDENTIALS"
+    variables = start.with_prefix(key, "GOOGLE_CLOUD_", "GOOGLE_VERTEX_", "CLOUD_ML_", "VERTEX_")
+    return Grant(variables=variables, hosts=hosts) + settings.named_by(start, key)

@@ -1,0 +1,89 @@
+"""What Gemini CLI needs in a sandbox."""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shiftboss_runner.sandbox.agents import clouds, settings
+from shiftboss_runner.sandbox.agents.histories import FileHistory
+from shiftboss_runner.sandbox.agents.needs import Needs, Start
+from shiftboss_runner.sandbox.spec import Grant
+
+_SETTINGS = "settings.json"
+_FILES = (
+    *(_SETTINGS, ".env", "keybindings.json", "trustedFolders.json", "installation_id", "*.md"),
+    *("google_accounts.json", "gemini-credentials.json", "state.json"),
+)
+_FOLDERS = ("skills", "commands", "agents", "extensions", "policies", "hooks", "tmp/bin")
+_HOSTS = tuple(f"{api}.googleapis.com" for api in ("generativelanguage", "cloudcode-pa", "oauth2"))
+# Its telemetry, and the look-up of the user's address, on a host that also takes uploads to Drive.
+_IGNORED_HOSTS = ("play.googleapis.com", "www.googleapis.com")
+_NO_UPDATES = {"enableAutoUpdate": False, "enableAutoUpdateNotification": False}
+_ASSIGNMENT = re.compile(r"""^(?:export )?(\w+)=["']?([^"'\s]*)""", re.MULTILINE)
+_OWNER = ".project_root"
+
+HISTORY = FileHistory(
+    wanted=("{place}/chats/session-*-{short_id}.json*", "{place}/{id}/plans/*.md"),
+    accepted=r"<place>/(chats/session-[\w-]+\.jsonl?|[0-9a-f-]{36}/plans/[\w-]+\.md)",
+)
+
+
+def needs(start: Start) -> Needs:
+    home = start.place("GEMINI_CLI_HOME", "")
+    folder = home / ".gemini"
+    copies = settings.files_in(start, folder, *_FILES)
+    if own := settings.parse_json(copies.get(_SETTINGS)):
+        general = settings.table(own, "general") | _NO_UPDATES
+        copies[_SETTINGS] = json.dumps(own | {"general": general}).encode()
+    directory = os.fsencode(start.directory.resolve())
+    history = f"tmp/{_project_name(start, folder, directory)}"
+    copies[f"{history}/{_OWNER}"] = directory
+    variables = start.with_prefix(
+        *("GEMINI_", "GOOGLE_API_KEY", "GOOGLE_GENAI_", "GOOGLE_GEMINI_", "GOOGLE_CLOUD_PROJECT"),
+        "CODE_ASSIST_",
+    )
+    from_file = dict(_ASSIGNMENT.findall(copies.get(".env", b"").decode(errors="replace")))
+    skills = home / settings.SHARED_SKILLS
+    grant = (
+        # Its own sandbox needs a container engine, which is out of reach.
+        Grant(variables=variables | {"GEMINI_SANDBOX": "false"}, ignored_hosts=_IGNORED_HOSTS)
+        + _vendor(start, {**from_file, **start.variables}, own)
+        + settings.shown(start, *(folder / name for name in _FOLDERS), skills)
+        + settings.named_by(start, "GEMINI_SYSTEM_MD", "GEMINI_CLI_SYSTEM_SETTINGS_PATH")
+        + settings.programs_in(start, folder, own)
+    )
+    return Needs(folder, copies, ["oauth_creds.json"], grant, history)
+
+
+def _vendor(start: Start, variables: Mapping[str, str], own: Mapping[str, Any]) -> Grant:
+    names = ("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "CODE_ASSIST_ENDPOINT")
+    grant = Grant(hosts=[*_HOSTS, *settings.hosts_of(map(variables.get, names))])
+    chosen = settings.table(own, "security", "auth").get("selectedType")
+    if chosen == "vertex-ai" or variables.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
+        grant += clouds.vertex(start, [variables.get("GOOGLE_CLOUD_LOCATION")])
+    return grant
+
+
+def _project_name(start: Start, folder: Path, directory: bytes) -> str:
+    """Return the name of the folder for a directory's conversations, and claim one if need be.
+
+    Gemini finds that folder by the file in it that names the directory.
+    """
+    for owner in (folder / "tmp").glob(f"*/{_OWNER}"):
+        with contextlib.suppress(OSError):
+            if owner.read_bytes().strip() == directory:
+                return owner.parent.name
+    (folder / "tmp").mkdir(mode=0o700, parents=True, exist_ok=True)
+    base = re.sub("[^a-z0-9]+", "-", start.directory.name.lower()).strip("-") or "project"
+    numbers, name = itertools.count(1), base
+    while True:
+        with contextlib.suppress(FileExistsError):
+            (folder / "tmp" / name).mkdir()
+            (folder / "tmp" / name / _OWNER).write_bytes(directory)
+            return name
+        name = f"{base}-{next(numbers)}"
