@@ -158,8 +158,9 @@ async def test_its_tasks_wait_for_the_workspaces_limit(chief):
     assert (first.wait_code, second.wait_code) == (0, task_pb2.WAIT_CODE_WORKSPACE_LIMIT)
 
 
-async def test_it_cannot_reach_outside_its_workspace_by_a_new_task(chief, rig):
-    await chief.start()
+@pytest.mark.parametrize("sandbox", ["SANDBOX_MODE_ON", "SANDBOX_MODE_OFF"])
+async def test_it_cannot_reach_outside_its_workspace_by_a_new_task(chief, rig, sandbox):
+    await chief.start(sandbox=sandbox)
     other = await persons(rig, workspace="default", directory="/api", column="COLUMN_LATER")
 
     for fields in (
@@ -176,7 +177,7 @@ async def test_it_cannot_reach_outside_its_workspace_by_a_new_task(chief, rig):
 
 
 async def test_a_directory_below_its_own_becomes_a_project_of_its_workspace(chief, rig):
-    await chief.start()
+    await chief.start(sandbox="SANDBOX_MODE_OFF")
 
     first, second = [await chief.create(directory="/web/docs") for _ in range(2)]
 

@@ -3,13 +3,14 @@
 import asyncio
 
 from shiftboss.scheduler.v1 import scheduler_pb2 as pb
-from shiftboss.scheduler.v1 import task_pb2
+from shiftboss.scheduler.v1 import task_pb2, workspaces_pb2
 from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF as OFF
 from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_ON as ON
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_FULL
 from tests.scheduler.model_repo import ModelRepo
 from tests.scheduler.test_brakes import DENIED, Chief
 from tests.scheduler.test_merges import enqueue, left
+from tests.scheduler.test_workspaces import set_project
 from tests.support.checks import refused
 
 BROKEN = "bubblewrap is not installed; install it"
@@ -76,11 +77,14 @@ async def test_a_sandboxed_orchestrator_starts_and_steers_only_sandboxed_tasks(r
 
     for fields in ({}, {"agent": "shell"}, {"access": ACCESS_FULL}):
         assert (await chief.create(**fields)).sandbox == ON
-    for fields in ({"sandbox": OFF}, {"env": {"PATH": "/x"}}, {"open_pull_request": True}):
+    for fields in (
+        {"sandbox": OFF},
+        {"env": {"A": "b"}},
+        {"submitter_path": "/x"},
+        {"branch": "b"},
+    ):
         with refused(DENIED, "sandbox"):
             await chief.create(**fields)
-    with refused(DENIED, "/elsewhere"):
-        await chief.create(directory="/elsewhere")
     for fields in ({"sandbox": OFF}, {"access": ACCESS_FULL}):
         task = await rig.begin(workspace="web", **fields)
         with refused(DENIED, "may run without a sandbox"):
@@ -91,6 +95,21 @@ async def test_a_sandboxed_orchestrator_starts_and_steers_only_sandboxed_tasks(r
     assert (await chief.send(usual.id)).queued_message_count == 1
     with refused(DENIED, "may run without a sandbox"):
         await chief.api.MoveTask(pb.MoveTaskRequest(id=usual.id, machine="off"))
+
+
+async def test_a_sandboxed_orchestrator_uses_only_directories_that_a_person_chose(rig):
+    chief = Chief(rig)
+    await chief.start()
+    with refused(DENIED, "project set --workspace web"):
+        await chief.create(directory="/web/app")
+
+    known = await rig.spaces.OpenProject(workspaces_pb2.OpenProjectRequest(directory="/web/app"))
+    await set_project(rig, known.id, workspace="web")
+    assert (await chief.create(directory="/web/app")).project == known.id
+
+    rig.runner.findings.project_directory = "/home/keys"  # Where a link there now leads.
+    with refused(DENIED, "outside"):
+        await chief.create(directory="/web/app")
 
 
 async def test_an_orchestrator_outside_a_sandbox_may_start_tasks_outside_one(rig):

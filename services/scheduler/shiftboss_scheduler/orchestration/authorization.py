@@ -15,10 +15,11 @@ from shiftboss_common.auth.tokens import Caller
 from shiftboss_common.errors import InvalidArgument, PermissionDenied
 from shiftboss_common.rpc import requests
 from shiftboss_common.rpc.update_masks import masked_fields, output_only
+from shiftboss_common.text.plain import one_line
 from shiftboss_scheduler.change import callers
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.orchestration.brakes import Scope, checked_change
-from shiftboss_scheduler.store import tasks
+from shiftboss_scheduler.store import tasks, workspaces
 
 # These are allowlists, so that a new field is refused until someone has thought about it.
 _ITS_TO_SET = {
@@ -116,8 +117,30 @@ def _create(scope: Scope, request: pb.CreateTaskRequest, id: None) -> None:
     task.directory = task.directory or orchestrator.directory
     task.submitter_path = task.submitter_path or orchestrator.submitter_path
     task.origin_machine = tasks.get(scope.tx.db, orchestrator.task).origin_machine
+    if scope.is_sandboxed:
+        _check_is_chosen_by_a_person(task, scope)
     scope.check_access(task, "The task")
     request.request_id = _own_key(scope, request.request_id)
+
+
+def _check_is_chosen_by_a_person(task: Task, scope: Scope) -> None:
+    """Allow only the orchestrator's own directory, or that of a project of its workspace.
+
+    It or its tasks may have made any other: as a link that leads out, or as a repository whose
+    settings the runner's git would obey. So this must come before the preflight looks there.
+    """
+    orchestrator, directory = scope.orchestrator, str(PurePosixPath(task.directory))
+    if directory == str(PurePosixPath(orchestrator.directory)):
+        return
+    project = workspaces.project_at(scope.tx.db, task.origin_machine, directory)
+    if not (project and project.workspace == orchestrator.workspace):
+        raise PermissionDenied(
+            f"The directory {one_line(directory, 200)} is outside the projects of workspace"
+            f" {orchestrator.workspace}, to which a sandboxed orchestrator is kept. Give a"
+            " project's top folder, and name any subfolder in the prompt, or ask a person to run"
+            f" `shiftboss project set --workspace {orchestrator.workspace}` there.",
+            reason="LESS_SANDBOX",
+        )
 
 
 def _check_fields(task: Task, scope: Scope) -> None:

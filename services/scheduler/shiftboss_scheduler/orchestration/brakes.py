@@ -155,9 +155,10 @@ def _check_project(scope: Scope, task: Task, known: Collection[str]) -> None:
         is_its_own = project.id == tasks.get(db, orchestrator.task).project
         allowed = is_its_own or project.workspace == orchestrator.workspace
     else:
-        # A directory outside the orchestrator's own needs full access, and no sandbox.
+        # A directory outside the orchestrator's own needs full access. From a sandbox no new
+        # project is expected, so one here means that a link has replaced a known one.
         is_below = PurePosixPath(project.directory).is_relative_to(orchestrator.directory)
-        allowed = is_below or (orchestrator.access == ACCESS_FULL and not scope.is_sandboxed)
+        allowed = (is_below or orchestrator.access == ACCESS_FULL) and not scope.is_sandboxed
         project.workspace = orchestrator.workspace
         workspaces.save_project(db, project)
     if not allowed:
