@@ -135,3 +135,24 @@ async def test_another_set_up_loses_no_edit_of_the_tasks(repos, work, tree):
 
     assert await saved_for_good(repos, work) == {"add.js"}
     assert (await repos.uncommitted(work)).worth_keeping == [".npmrc", "copy"]
+
+
+@pytest.mark.usefixtures("with_submodule")
+async def test_set_ups_edit_in_a_submodule_is_not_committed(repos, repo):
+    commit(repo / "lib", {".npmrc": NPMRC, "other": NPMRC})
+    git(repo, "commit", "-qam", "Upgrade the library")
+    work = await repos.ensure(asked(repo))
+    tree = Path(work.task.worktree)
+    write(tree, {"lib/README": "An earlier edit.\n"})
+    await set_up(repos, work, {"lib/.npmrc": NPMRC + TOKEN, "lib/other": NPMRC + TOKEN})
+    write(tree, {"lib/.npmrc": NPMRC.replace("example", "other") + TOKEN})
+    run(tree, "cp lib/other copy")
+
+    await repos.save(work)
+
+    link = git(repo, "rev-parse", f"{work.task.branch}:lib")
+    assert git(repo / "lib", "show", "--format=", "--name-only", link) == ".npmrc\nREADME"
+    assert "SECRET" not in git(repo / "lib", "log", "--patch", link)
+    assert await left_out(repos, work) == ["copy", "lib/other"]
+    with pytest.raises(FailedPrecondition, match="in the submodule lib"):
+        await inclusions.include(repos, work, ["lib/other"])

@@ -17,6 +17,7 @@ from shiftboss_runner.repos import (
     pod_files,
     provenance,
     staging,
+    submodules,
     worktrees,
 )
 from shiftboss_runner.repos.manager import Repos
@@ -80,6 +81,15 @@ async def _from_pods(
 async def _commit(
     repos: Repos, git: Git, work: Work, head: str, paths: Collection[str], asked: Sequence[str]
 ) -> str:
+    for link in await submodules.links_in(git, head):
+        if inside := sorted(path for path in paths if path.startswith(f"{link}/")):
+            raise FailedPrecondition(
+                encodable(
+                    f"{files_named(inside)} cannot be included in the submodule {link}; commit"
+                    " that in your own checkout of it."
+                ),
+                reason="NOT_THE_TASKS_FILE",
+            )
     with repos.scratch() as folder:
         alone = replace(git, index=folder / "index")
         await alone("read-tree", head)

@@ -133,13 +133,14 @@ async def add_files(git: Git, paths: Iterable[str]) -> None:
     _add(git.directory, await asyncio.to_thread(_of_files, git.directory, paths, commit))
 
 
-async def add_edits(git: Git, changed: Mapping[str, Sequence[str]]) -> None:
+async def add_edits(git: Git, changed: Mapping[str, Sequence[str]], submodule: str = "") -> None:
     """Record what set-up added to tracked files. `changed` has their entries before and after."""
     commit, found = await git.commit_of("HEAD"), []
     for path, sides in changed.items():
-        old, new = [await _content_of(git, entry) for entry in sides]
-        if source := _source(path, commit, new, old, by_lines=True):
-            found.append(replace(source, sides=list(sides)))
+        old, new = [await _content_of(git.at(submodule), entry) for entry in sides]
+        if source := _source(submodule + path, commit, new, old, by_lines=True):
+            # A submodule's blobs are in another repository, so no copy can be merged with them.
+            found.append(source if submodule else replace(source, sides=list(sides)))
     _add(git.directory, found)
 
 

@@ -29,22 +29,27 @@ class Filter:
     provided: set[str]
     changed: Mapping[str, Sequence[str]]
     sources: Sources
+    changed_in_submodules: Mapping[str, Mapping[str, Sequence[str]]]
 
     @classmethod
     def of(cls, worktree: Path) -> "Filter":
         record = provenance.Record.read(worktree)
         sources = Sources.of(worktree, record.included)
-        return cls(copies.copied(worktree), record.changed_by_set_up, sources)
+        return cls(
+            copies.copied(worktree), record.changed_by_set_up, sources, record.changed_in_submodules
+        )
 
     def inside(self, folder: str) -> "Filter":
         """Return the filter for the submodule in a folder, whose name ends with a slash."""
         if not folder:
             return self
         provided = {path.removeprefix(folder) for path in self.provided if path.startswith(folder)}
-        return Filter(provided, {}, self.sources.inside(folder))
+        sources = self.sources.inside(folder)
+        changed = self.changed_in_submodules.get(sources.prefix, {})
+        return replace(self, provided=provided, changed=changed, sources=sources)
 
     def __bool__(self) -> bool:
-        return bool(self.provided or self.changed or self.sources.all)
+        return bool(self.provided or self.changed or self.changed_in_submodules or self.sources.all)
 
     async def applies_to(self, git: Git, changes: Sequence[tuple[str, tuple[str, str]]]) -> bool:
         """Return whether any of these differences may need a correction."""

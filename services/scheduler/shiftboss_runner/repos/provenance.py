@@ -25,6 +25,8 @@ class Record:
     changed_by_set_up: dict[str, list[str]] = field(default_factory=dict)
     # Those of them that already had an edit of the task's which no commit holds.
     edited_before_set_up: list[str] = field(default_factory=list)
+    # By a submodule's folder, what `changed_by_set_up` is for the worktree itself.
+    changed_in_submodules: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     head_at_set_up: str = ""
     # Lock files that have had a conflict. What set-up changes in them is part of the resolution.
     conflicted_locks: list[str] = field(default_factory=list)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import tempfile
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -73,7 +74,12 @@ async def begin_set_up(git: Git, tree: str) -> None:
     """`tree` is the worktree's snapshot."""
     filtered = (await uncommitted.find(git)).filtered if Filter.of(git.directory) else {}
     edited = [path for path, is_written in filtered.items() if is_written]
-    state = {"tree": tree, "tasks_own": await written_by_task(git), "edited": edited}
+    state: dict[str, object] = {
+        "tree": tree,
+        "tasks_own": await written_by_task(git),
+        "edited": edited,
+    }
+    state["in_submodules"] = await _edits_in_submodules(git)
     write_private(worktrees.git_folder(git.directory) / _BEFORE, json.dumps(state).encode())
 
 
@@ -105,9 +111,42 @@ async def end_set_up(git: Git, scratch: Path) -> None:
     }
     await fingerprints.add_files(git, copies.copied(top).intersection(stamps))
     await fingerprints.add_edits(git, record.changed_by_set_up)
+    await _record_submodules(git, record, before.get("in_submodules", {}))
     record.head_at_set_up = await git.commit_of("HEAD")
     record.write(top)
     file.unlink()
+
+
+async def _record_submodules(
+    git: Git, record: provenance.Record, before: Mapping[str, history_filter.Differences]
+) -> None:
+    former, record.changed_in_submodules = record.changed_in_submodules, {}
+    for folder, edits in (await _edits_in_submodules(git)).items():
+        earlier = before.get(folder, {})
+        # An earlier set-up's edit is gone from a file that has been checked out again since.
+        known = {path: sides for path, sides in former.get(folder, {}).items() if path in earlier}
+        for path, (committed, entry) in edits.items():
+            if (was := earlier[path][1] if path in earlier else committed) != entry:
+                known[path] = [known[path][0] if path in known else was, entry]
+        if known:
+            record.changed_in_submodules[folder] = known
+            await fingerprints.add_edits(git, known, folder)
+
+
+async def _edits_in_submodules(git: Git) -> dict[str, history_filter.Differences]:
+    """Return how each submodule's tracked files differ from its HEAD."""
+    found = {}
+    for folder in filter(None, await uncommitted.checkouts(git)):
+        inner, edited = git.at(folder), ("--name-only", "--ignore-submodules", "-z", "HEAD", "--")
+        if not (paths := (await inner("diff-index", *edited)).stdout):
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            files = replace(inner, index=Path(scratch, "index"))
+            await files("read-tree", "HEAD")
+            await files("update-index", "--add", "--remove", "-z", "--stdin", input=paths)
+            listed = await files("diff-index", "--cached", *history_filter.RAW, "HEAD", "--")
+        found[folder] = history_filter.differences(listed.fields)
+    return found
 
 
 async def infer_set_up(git: Git) -> None:

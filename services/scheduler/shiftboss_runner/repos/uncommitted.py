@@ -86,13 +86,13 @@ async def find(git: Git) -> Files:
     everything = await inventory(git)
     written = await asyncio.to_thread(lambda: list(filter(is_the_tasks, everything)))
     if not written and provided.issuperset(everything):
-        filtered = await _filtered(git, [])
+        filtered = await filtered_files(git, [])
         return Files(top, left_out=list(filtered), filtered=filtered)
     seen = await unignored(git)
     known = {*seen, *(folder for path in seen for folder in provenance.folders_of(path))}
     own = [path for path in seen if not provenance.covers(provided, path)]
     output = await staging.output_among(git, own)
-    filtered = await _filtered(git, [path for path in own if path not in output])
+    filtered = await filtered_files(git, [path for path in own if path not in output])
     # A file of set-up's is never committed, since it may hold a secret, even once it is changed.
     known.difference_update(record.made_by_set_up)
 
@@ -103,11 +103,11 @@ async def find(git: Git) -> Files:
     return Files(top, await asyncio.to_thread(ignored), left_out, filtered)
 
 
-async def _filtered(git: Git, new: Sequence[str]) -> dict[str, bool]:
+async def filtered_files(git: Git, new: Sequence[str]) -> dict[str, bool]:
     """Return what `history_filter.left_out` does, for the worktree and its submodules."""
     filter, rest = history_filter.Filter.of(git.directory), set(new)
     found: dict[str, bool] = {}
-    for prefix in reversed(await _checkouts(git)) if filter else ():  # The innermost first.
+    for prefix in reversed(await checkouts(git)) if filter else ():  # The innermost first.
         inside = {path for path in rest if path.startswith(prefix)}
         rest -= inside
         paths = [path.removeprefix(prefix) for path in inside]
@@ -120,7 +120,7 @@ async def inventory(git: Git) -> list[str]:
     """Return the untracked files, ignored or not. A folder of packages or caches counts as one."""
     listed = [
         prefix + path
-        for prefix in await _checkouts(git)
+        for prefix in await checkouts(git)
         for path in (await git.at(prefix)("ls-files", "--others", "--directory", "-z")).fields
     ]
     return await asyncio.to_thread(lambda: list(_walk(git.directory, listed)))
@@ -130,17 +130,17 @@ async def unignored(git: Git) -> list[str]:
     """Return the untracked files that git does not ignore, with those in submodules."""
     return [
         prefix + path
-        for prefix in await _checkouts(git)
+        for prefix in await checkouts(git)
         for path in (await staging.untracked(git.at(prefix)))[0]
     ]
 
 
-async def _checkouts(git: Git) -> list[str]:
+async def checkouts(git: Git) -> list[str]:
     """Return "" for the worktree itself, and the folder of each submodule that is checked out."""
     found = [""]
     for path in await submodules.links(git) if (git.directory / ".gitmodules").exists() else ():
         if (git.directory / path / ".git").exists() and await git.at(path).commit_of("HEAD"):
-            found += [f"{path}/{inner}" for inner in await _checkouts(git.at(path))]
+            found += [f"{path}/{inner}" for inner in await checkouts(git.at(path))]
     return found
 
 
