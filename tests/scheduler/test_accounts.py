@@ -6,6 +6,7 @@ import pytest
 
 from shiftboss.scheduler.v1 import agents_pb2 as pb
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2
+from shiftboss_common.rpc.etags import with_etag
 from shiftboss_common.times import from_timestamp, to_timestamp
 from tests.support.checks import refused
 
@@ -176,12 +177,12 @@ async def test_both_thresholds_are_checked_before_either_is_saved(rig):
             await configure(
                 rig, task_fresh_start_tokens=60_000, orchestrator_fresh_start_tokens=bad
             )
-    defaults = pb.AgentSettings(orchestrator_fresh_start_tokens=200_000)
+    defaults = with_etag(pb.AgentSettings(orchestrator_fresh_start_tokens=200_000))
     assert await rig.agents.GetAgentSettings(pb.GetAgentSettingsRequest()) == defaults
     changed = await configure(
         rig, task_fresh_start_tokens=50_000, orchestrator_fresh_start_tokens=0
     )
-    assert changed == pb.AgentSettings(task_fresh_start_tokens=50_000)
+    assert changed == with_etag(pb.AgentSettings(task_fresh_start_tokens=50_000))
     await rig.runner.ordered("1", lambda order: order.fresh_start_tokens == 50_000)
 
 

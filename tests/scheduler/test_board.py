@@ -25,6 +25,7 @@ from shiftboss.scheduler.v1.work_pb2 import REVIEW_STATE_UNREVIEWED
 from shiftboss_common.db.schema import migrate
 from shiftboss_common.db.storage import open_database
 from shiftboss_common.errors import NotFound
+from shiftboss_common.rpc.etags import with_etag
 from shiftboss_common.text.plain import enum_word
 from shiftboss_common.times import from_timestamp
 from shiftboss_scheduler.change import saving
@@ -79,9 +80,11 @@ async def test_a_new_card_is_in_next_or_where_it_is_put_and_has_no_history(rig):
     await rig.create(title="One")
     await rig.create(column=column("future"), blockers=["not the caller's to set"])
     same = {"workspace": "default", "state": task_pb2.TASK_STATE_QUEUED}
-    assert await card_of(rig, "1") == pb.Card(task="1", column=column("next"), title="One", **same)
-    assert await card_of(rig, "2") == pb.Card(
-        task="2", column=column("future"), title="true", **same
+    assert await card_of(rig, "1") == with_etag(
+        pb.Card(task="1", column=column("next"), title="One", **same)
+    )
+    assert await card_of(rig, "2") == with_etag(
+        pb.Card(task="2", column=column("future"), title="true", **same)
     )
     with refused("INVALID_ARGUMENT", "cannot be done"):
         await rig.create(column=column("done"))
