@@ -129,7 +129,7 @@ async def test_bad_filters_name_their_cause(chat):
     await chat.write(put("a", note="xx"), put("b", note="xx"))
     token = (await chat.search("xx", page_size=1)).next_page_token
     for fields, words in [
-        ({"directory": "app"}, "absolute path"),
+        ({"directory": "../app"}, "absolute path"),
         ({"and_queries": ["x"]}, "2 to 200"),
         ({"and_queries": ["xx"] * 11}, "at most 10"),
         ({"start_time": {"seconds": 2}, "end_time": {"seconds": 1}}, "swap"),

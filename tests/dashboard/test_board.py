@@ -67,10 +67,10 @@ def test_on_a_phone_a_card_is_moved_by_its_menu_and_blocked_on_its_page(crew, vi
 
     visitors.tolerate("status of 400")
     page.get_by_label("one a line").fill("x" * 201)
-    button(page, "Save blockers").tap()
+    button(page, "Add blocker").tap()
     expect(page.get_by_role("alert")).to_contain_text("over 200 characters")
     page.get_by_label("one a line").fill("the key\n\n</textarea><script>alert(1)</script>")
-    button(page, "Save blockers").tap()
+    button(page, "Add blocker").tap()
     blockers = ["the key", "</textarea><script>alert(1)</script>"]
     expect(page.locator("#blocker-sets .blockers li")).to_have_text(blockers)
     assert not scrolls_sideways(page)
@@ -78,8 +78,8 @@ def test_on_a_phone_a_card_is_moved_by_its_menu_and_blocked_on_its_page(crew, vi
     expect(page.locator("#task-facts")).to_contain_text(f"Awaiting Blockers{'; '.join(blockers)}")
 
     page.goto(f"/board/{id}")
-    page.get_by_label("one a line").fill("")
-    button(page, "Save blockers").tap()
+    for text in blockers:
+        button(page, f"Remove {text}").tap()
     expect(page.locator("#blocker-sets .row").first).to_contain_text("Cleared")
 
 

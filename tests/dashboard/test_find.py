@@ -72,15 +72,17 @@ def test_next_goes_to_older_matches_an_items_last_before_its_first(find):
     bar.step("3 of 3", 1, key="Shift+Enter", times=2)
 
 
-def test_it_pages_past_two_hundred_hits_and_wraps_only_once_all_are_loaded(find):
+def test_it_pages_past_two_hundred_hits_and_wraps_both_ways(find):
     bar = find("line", talk(230))
     bar.shows("1 of 230", 230)
 
-    bar.field.press("Shift+Enter")
     bar.step("2 of 230", 229)
     bar.step("201 of 230", 30, times=199)
     bar.step("230 of 230", 1, times=29)
     bar.step("1 of 230", 230)
+
+    bar.page.reload()
+    Bar(bar.page, "line").shows("1 of 230", 230)
     bar.step("230 of 230", 1, key="Shift+Enter")
 
 

@@ -156,11 +156,16 @@ def test_a_new_link_replaces_the_login_and_a_spent_one_leaves_it(crew, visitors)
     assert (len(before - after), len(after - before)) == (1, 1)
 
     page.goto(once)
+    expect(page.get_by_text("Read only")).to_be_visible()
+    assert live_devices(crew) == after
+
+    page = visitors.stranger(crew.boss)
+    page.goto(once)
     expect(page.get_by_role("alert")).to_contain_text("used already")
     expect(page.get_by_role("alert").locator("code")).to_have_text("shiftboss open")
     paste(page, "wrong")
     expect(page.get_by_role("alert")).to_contain_text("did not issue")
-    page.goto("/")
+    paste(page, f"https://elsewhere.example{link(crew, 'ROLE_VIEWER')}")
     expect(page.get_by_text("Read only")).to_be_visible()
 
 

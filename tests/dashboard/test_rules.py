@@ -65,6 +65,27 @@ def test_a_rule_is_added_changed_and_removed_with_a_passkey(boss, visitors):
     expect(shown).to_have_count(0)
 
 
+def test_a_rules_text_is_kept_until_it_is_confirmed(boss, visitors):
+    visitors.tolerate("status of 400")
+    page = with_authenticator(visitors.log_in(boss.up(), "/settings"))
+    field = page.get_by_label("New rule for default")
+
+    add_rule(page, "x" * 2001)
+    expect(page.get_by_role("alert")).to_contain_text("shorten it")
+    page.get_by_role("link", name="Back to the rules").click()
+    expect(field).to_have_value("x" * 2001)
+
+    add_rule(page, "Ask first.\nAlways.")
+    enrol(page.locator("main:has(> .card)"), "Laptop")
+    page.get_by_role("link", name="Cancel").click()
+    expect(field).to_have_value("Ask first.\nAlways.")
+
+    button(page, "Add rule").click()
+    confirm(page)
+    page.get_by_text("Change", exact=True).click()
+    expect(field).to_have_value("")
+
+
 def test_a_passkey_at_localhost_vouches_for_one_at_the_public_name(boss, visitors):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

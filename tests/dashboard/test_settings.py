@@ -23,9 +23,6 @@ def test_each_setting_is_saved_and_follows_changes_from_elsewhere(crew, visitors
     workspace = save(page, "#workspace-default", maxRunning="0", maxUnreviewed="4")
     assert (workspace["maxRunning"], workspace["maxUnreviewed"]) == (0, 4)
     assert "maxRunning" not in save(page, "#workspace-default", maxRunning="")
-    project = save(page, "#projects form", allowedCommands=" make test \n\nnpm run *")
-    assert project["allowedCommands"] == ["make test", "npm run *"]
-    assert save(page, "#projects form", allowedCommands="")["allowedCommands"] == []
     agents = save(page, "#fresh-starts", taskFreshStartTokens="60000")
     assert int(agents["taskFreshStartTokens"]) == 60_000
     assert save(page, "#cost-cap", dailyCostCapUsd="2.5")["dailyCostCapUsd"] == 2.5
@@ -43,7 +40,7 @@ def test_a_refused_setting_says_why_and_stays_as_typed(crew, visitors):
     crew.call("PATCH", "/v1/agentSettings?updateMask=dailyCostCapUsd", dailyCostCapUsd=90)
 
     expect(page.get_by_label("US dollars a day")).to_have_value("90.0")
-    expect(page.locator("#fresh-starts .problem")).to_contain_text("50,000")
+    expect(page.locator("#fresh-starts .problem")).to_contain_text("fresh start takes 50,000")
     expect(page.locator('[name="taskFreshStartTokens"]')).to_have_value("12")
 
 
@@ -52,6 +49,10 @@ def test_a_revoked_device_is_logged_out_at_once_and_comes_back_to_its_page(crew,
     phone = visitors.log_in(crew.boss, "/tasks?show=failed", user_agent="iPhone Safari")
     laptop = visitors.log_in(crew.boss, "/settings")
     row = laptop.locator("#devices li", has_text="Safari on iPhone")
+    row.get_by_text("Rename").click()
+    row.get_by_role("textbox").fill("The old phone")
+    button(row, "Save").click()
+    row = laptop.locator("#devices li", has_text="The old phone")
 
     button(row, "Revoke").click()
 

@@ -106,6 +106,21 @@ async def test_an_edit_counts_from_the_next_start(desks):
     assert (spec.width, spec.height, spec.packages) == (640, 600, ("vim",))
 
 
+async def test_an_edit_with_a_stale_etag_is_refused(desks):
+    read, settings = await desks.create("web"), await desks.settings()
+    await desks.until("RUNNING")
+
+    await desks.edit("web", enabled_packages=["vim"], etag=read.etag)
+    with refused("ABORTED", "Desktop web changed meanwhile"):
+        await desks.edit("web", enabled_packages=["git"], etag=read.etag)
+
+    settings.max_running += 1
+    request = pb.UpdateDesktopSettingsRequest(desktop_settings=settings)
+    await desks.api.UpdateDesktopSettings(request)
+    with refused("ABORTED"):
+        await desks.api.UpdateDesktopSettings(request)
+
+
 async def test_the_desktop_of_a_task_takes_no_autostart(desks):
     await desks.stub(ROLE_SERVICE).CreateDesktop(pb.CreateDesktopRequest(desktop={"task": "4"}))
 

@@ -22,7 +22,13 @@ _DIRECTIONS = {"before": pb.DIRECTION_BEFORE, "after": pb.DIRECTION_AFTER}
 async def show(page_request: PageRequest) -> Response:
     """Show an imported conversation. A task's conversation redirects to the task's page."""
     request = pb.GetConversationRequest(id=page_request.id)
-    conversation = await page_request.services.chat.GetConversation(request)
+    try:
+        conversation = await page_request.services.chat.GetConversation(request)
+    except Failure as failure:
+        if failure.status != "NOT_FOUND":
+            raise
+        # An imported conversation links to its parent and subagents, whether they are here or not.
+        return page_request.page("not_imported", {"id": page_request.id}, 404)
     if conversation.task:
         query = page_request.http.url.query
         return RedirectResponse(f"{conversation_page(conversation)}?{query}".rstrip("?"))

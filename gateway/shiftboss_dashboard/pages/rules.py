@@ -43,13 +43,17 @@ async def confirm(page_request: PageRequest) -> Response:
         remove=bool(page_request.param("remove")),
     )
     context: dict[str, object] = {"change": change, "challenge": None, "problem": ""}
+    status = 200
     try:
         context["challenge"] = await page_request.services.workspaces.CreateRuleChallenge(change)
     except Failure as failure:
-        if failure.info.reason != "PASSKEY_MISSING":
+        if failure.status in ("INVALID_ARGUMENT", "NOT_FOUND", "RESOURCE_EXHAUSTED"):
+            status = failure.code
+        elif failure.info.reason != "PASSKEY_MISSING":
             raise
         context["problem"] = str(failure)
-    return page_request.page("confirm_rule", {**context, **await _passkeys(page_request)})
+    context |= {"refused": status != 200, **await _passkeys(page_request)}
+    return page_request.page("confirm_rule", context, status)
 
 
 async def enrol(page_request: PageRequest) -> Response:

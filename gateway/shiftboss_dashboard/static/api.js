@@ -1,5 +1,6 @@
 // Requests to the server, and event streams that reconnect automatically.
 
+import { rendered } from "./messages.js";
 import { authorization } from "./token.js";
 
 const SILENCE_MS = 40_000; // The server sends a keep-alive every 15 s.
@@ -39,7 +40,7 @@ const outages = new Map();
 export function showOutage(source, text) {
   if (text) outages.set(source, text);
   else outages.delete(source);
-  document.getElementById("outage").textContent = [...new Set(outages.values())].join(" ");
+  document.getElementById("outage").replaceChildren(rendered([...new Set(outages.values())].join(" ")));
 }
 
 async function* events(response, onBytes) {

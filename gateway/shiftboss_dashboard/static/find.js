@@ -125,9 +125,12 @@ export class FindBar {
     const search = this.#search;
     this.#enqueue(async () => {
       const position = this.#position + by;
-      while (position >= search.loadedCount && !search.complete) await search.fetchMore();
-      // The oldest match is not known until all are loaded, so there is nothing to wrap to.
-      if (search !== this.#search || !search.hits.length || (position < 0 && !search.complete)) return;
+      // Wrapping to the oldest match takes all the pages.
+      while (search === this.#search && !search.complete && (position < 0 || position >= search.loadedCount)) {
+        if (position < 0) this.output.textContent = `Counting: ${search.loadedCount.toLocaleString("en-US")}`;
+        await search.fetchMore();
+      }
+      if (search !== this.#search || !search.hits.length) return;
       await this.#goTo((position + search.loadedCount) % search.loadedCount, true);
     });
   }

@@ -1,16 +1,15 @@
 // The log-in page: redeems a link's code, or checks a pasted token, and stores the token.
 
 import { send } from "./api.js";
-import { storeToken } from "./token.js";
+import { forgetDrafts } from "./drafts.js";
+import { rendered } from "./messages.js";
+import { storedToken, storeToken } from "./token.js";
 
 const form = document.getElementById("login");
 const NO_STORAGE = "This browser lets the page store nothing. Allow site data for this address, and try again.";
 
-function showProblem(text) {
-  // Every second piece was between backquotes.
-  const code = (textContent) => Object.assign(document.createElement("code"), { textContent });
-  const pieces = text.split("`").map((piece, at) => (at % 2 ? code(piece) : piece));
-  document.querySelector(".problem").replaceChildren(...pieces);
+function showProblem(error) {
+  document.querySelector(".problem").replaceChildren(rendered(error instanceof DOMException ? NO_STORAGE : error.message));
   document.getElementById("ways-in").hidden = false;
 }
 
@@ -22,19 +21,29 @@ function redirect() {
 }
 
 async function logIn(fields) {
+  const response = await send("/login", { method: "POST", body: new URLSearchParams(fields) });
+  storeToken((await response.json()).token);
+  redirect();
+}
+
+async function followLink(code) {
   try {
-    const response = await send("/login", { method: "POST", body: new URLSearchParams(fields) });
-    storeToken((await response.json()).token);
-    redirect();
+    await logIn({ code });
   } catch (error) {
-    showProblem(error instanceof DOMException ? NO_STORAGE : error.message);
+    if (error.reason !== "LOGIN_CODE_SPENT" || !storedToken()) throw error;
+    // A browser that is still logged in needs no link.
+    await logIn({ token: storedToken() }).catch(() => Promise.reject(error));
   }
 }
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  logIn(new FormData(form));
+  // A pasted link may name another of the server's addresses, so only its query is followed.
+  const link = form.elements.token.value.trim().match(/\/login\?\S*code=\S+$/);
+  if (link) location.replace(link[0]);
+  else logIn(new FormData(form)).catch(showProblem);
 });
+if (!storedToken()) forgetDrafts(); // The person has logged out.
 // Before this script ran, submitting would have posted to the page itself.
 form.querySelector("button").disabled = false;
-if (form.dataset.code) logIn({ code: form.dataset.code });
+if (form.dataset.code) followLink(form.dataset.code).catch(showProblem);

@@ -1,8 +1,8 @@
 // Runs on every page: updates the slots, submits forms and handles keyboard shortcuts.
 
-import { edited, leaving, submit } from "./actions.js";
+import { leaving, submit } from "./actions.js";
 import { Stream, showOutage } from "./api.js";
-import { restoreDrafts } from "./drafts.js";
+import { renewDraft, restoreDrafts } from "./drafts.js";
 import { keepingFocus, morph } from "./morph.js";
 import { steadily } from "./steady.js";
 import { localize, parse } from "./times.js";
@@ -59,7 +59,7 @@ document.addEventListener("click", (event) => {
   if (event.detail > 1 && event.target.closest("[data-call] button")) event.preventDefault();
   closeMenus(event.target);
 });
-document.addEventListener("input", ({ target }) => target.form && edited(target.form));
+document.addEventListener("input", ({ target }) => target.form && renewDraft(target.form));
 document.addEventListener("keydown", handleKey);
 document.addEventListener("acted", ({ target }) => {
   // The form's menu has closed, and a hidden button cannot keep the focus.

@@ -1,6 +1,8 @@
 // Forms that need a passkey. `data-passkey` names the action, and `data-then` the next page.
 
+import { showRefusal } from "./actions.js";
 import { address, call } from "./api.js";
+import { discardDraft } from "./drafts.js";
 import { toast } from "./toasts.js";
 
 const { origin } = location;
@@ -50,7 +52,7 @@ const acts = {
     toast("Removed");
   },
 
-  async rule({ dataset: { workspace, rule, text, previousText } }) {
+  async rule({ dataset: { workspace, rule, text, previousText, draftOf } }) {
     const space = `/v1/workspaces/${workspace}`;
     const challenge = await call(`${space}/ruleChallenges`, "POST", { origin, rule, text, remove: !text });
     if (challenge.text !== text || challenge.previousText !== previousText) {
@@ -60,6 +62,8 @@ const acts = {
     if (!rule) await call(`${space}/rules`, "POST", { text, assertion });
     else if (text) await call(`${space}/rules/${rule}`, "PATCH", { text, assertion });
     else await call(`${space}/rules/${rule}:delete`, "POST", { assertion });
+    // Submitting a form turns its line breaks into CRLF.
+    discardDraft(draftOf, new URLSearchParams(location.search).get("text")?.replaceAll("\r\n", "\n"));
   },
 };
 
@@ -72,8 +76,7 @@ const BROWSERS_REFUSALS = {
 async function submit(form) {
   const { passkey: act, confirm: question, then } = form.dataset;
   if (form.ariaBusy || (question && !confirm(question))) return;
-  const problem = form.querySelector(".problem");
-  problem?.replaceChildren();
+  form.querySelector(".problem")?.replaceChildren();
   form.ariaBusy = "true";
   try {
     if (!navigator.credentials) throw new DOMException("", "SecurityError");
@@ -81,9 +84,7 @@ async function submit(form) {
     if (then) location.replace(then);
     else if (then === "") location.reload();
   } catch (error) {
-    const message = BROWSERS_REFUSALS[error.name] ?? error.message;
-    if (problem?.isConnected) problem.textContent = message;
-    else toast(message, { failure: true });
+    showRefusal(form, BROWSERS_REFUSALS[error.name] ?? error.message);
   } finally {
     form.ariaBusy = null;
   }

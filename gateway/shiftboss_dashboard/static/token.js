@@ -1,19 +1,19 @@
 // The log-in's token. It is in localStorage, which only this scheme, host and port can read or
 // write. A cookie would go to every port of the host, and so to any server that a task starts.
 
-const KEY = "token";
+export const TOKEN_KEY = "token";
 
 export function storedToken() {
   try {
-    return localStorage.getItem(KEY) ?? "";
+    return localStorage.getItem(TOKEN_KEY) ?? "";
   } catch {
     return ""; // Storage is turned off, which the log-in page explains.
   }
 }
 
-export const storeToken = (token) => localStorage.setItem(KEY, token);
+export const storeToken = (token) => localStorage.setItem(TOKEN_KEY, token);
 
-export const forgetToken = () => localStorage.removeItem(KEY);
+export const forgetToken = () => localStorage.removeItem(TOKEN_KEY);
 
 export function authorization(token = storedToken()) {
   return token ? { authorization: `Bearer ${token}` } : {};
