@@ -47,6 +47,12 @@ def test_hosts_and_paths_are_allowed_and_disallowed_as_the_project_lists_them(te
     assert terminal.answer("EditProjectLists", Project(id="1")).remove == ProjectLists(**lists)
     assert "no longer lists: writing ~/models" in terminal.result().stderr
 
+    terminal.start("project", "allow", "--write", str(Path.home()))
+    terminal.answer("OpenProject", Project(id="1"))
+    terminal.answer("ListTasks", listed())
+    assert terminal.answer("EditProjectLists", Project(id="1")).add.allowed_write_paths == ["~"]
+    terminal.result()
+
     terminal.start("project", "allow", "--host", "a.test", "b.test")
     assert "before each host or path" in terminal.result().stderr
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import click
 
@@ -53,10 +54,11 @@ def _arguments(function: F) -> F:
 @_arguments
 @pass_client
 def allow(client: Client, /, directory: str, **given: tuple[str, ...]) -> None:
-    """Let the project's tasks run a command unasked, or reach a host or a path from their sandbox.
+    """Allow the project's tasks a command, a host or a path.
 
-    A command must match the whole command line. A last word of * stands for any further arguments.
-    A path that starts with a quoted ~/ is in the home folder of whichever machine runs the task.
+    An allowed command runs unasked. It must match the whole command line, and a last word of *
+    stands for any further arguments. Hosts and paths are for sandboxed tasks. A path that starts
+    with a quoted ~/ is in the home folder of whichever machine runs the task.
     """
     wanted, before = _lists(**given), find_project(client, directory)
     asking = asking_tasks(client, before.id)
@@ -125,7 +127,9 @@ def _path(given: str) -> str:
         raise click.UsageError("The path is empty; write . for this directory.")
     if given == "~" or given.startswith("~/"):
         return given.rstrip("/")
-    return os.path.abspath(given)  # noqa: PTH100 - A link is resolved on the task's machine.
+    path = os.path.abspath(given)  # noqa: PTH100 - A link is resolved on the task's machine.
+    # The shell expands a bare ~, and the server could not tell that this is the whole home folder.
+    return "~" if Path(path) == Path.home() else path
 
 
 def _listed(project: Project, name: str, entry: str) -> list[str]:

@@ -29,7 +29,7 @@ _COLOURS = {_READY: "green", _NEEDS_ADAPTER: "yellow"}
 @click.option("-y", "--yes", is_flag=True, help="Install what is needed without asking.")
 @pass_client
 def command(client: Client, yes: bool) -> None:
-    """Find your coding agents, and offer to install their adapters and the sandbox.
+    """Find your coding agents, and offer to install what they need.
 
     Claude Code and Codex speak to Shiftboss through an adapter from npm. It goes into Shiftboss's
     home, and uses the log-in that you have already. On Linux the sandbox needs bubblewrap, which
