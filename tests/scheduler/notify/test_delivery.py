@@ -7,10 +7,12 @@ import sqlite3
 import pytest
 
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_SERVICE
-from shiftboss.internal.runner.v1.runner_pb2 import ReportCrashesRequest
+from shiftboss.internal.runner.v1.runner_pb2 import Findings, ReportCrashesRequest
 from shiftboss.internal.runner.v1.runner_pb2_grpc import RunnerServiceStub
 from shiftboss.load.v1 import load_pb2, load_pb2_grpc
 from shiftboss.scheduler.v1 import agents_pb2, agents_pb2_grpc, approval_pb2, scheduler_pb2
+from shiftboss.scheduler.v1.review_pb2 import CancelMergeRequest
+from shiftboss_common.loops import in_background
 from shiftboss_load.service import open_load
 from shiftboss_load.settings import LoadSettings
 from shiftboss_scheduler.decide.model import Policy
@@ -20,6 +22,7 @@ from shiftboss_scheduler.notify.start import Audience
 from shiftboss_scheduler.service import open_scheduler
 from shiftboss_scheduler.settings import SchedulerSettings
 from tests.scheduler.fleet_steps import machine, passing, vanish
+from tests.scheduler.model_repo import ModelRepo
 from tests.support.checks import eventually
 from tests.support.logs import capture_logs
 
@@ -96,6 +99,22 @@ def night(rig):
 
 def told(payloads):
     return [(p["event"], *(item.get("taskId") for item in p["items"])) for p in payloads]
+
+
+async def test_a_refused_merge_is_told_and_one_that_is_taken_out_is_not(night, rig, hook):
+    await night.start(web={"url": hook.url, "events": ["merge_refused"]})
+    rig.runner.findings.MergeFrom(Findings(repository=True, current_branch="main"))
+    for path in ("a", "b"):
+        await rig.finish(path, auto_merge=True)
+    await rig.reviews.CancelMerge(CancelMergeRequest(id="1"))
+    repo = ModelRepo(rig)
+    repo.passes = lambda ids: False
+
+    async with in_background(repo.run):
+        [refusal] = await night.heard(hook, 1)
+
+    assert refusal["title"] == "The merge of task 2 was refused"
+    assert refusal["items"][0]["detail"] == (await rig.get("2")).merge.reason
 
 
 async def test_ends_arrive_in_order_and_then_the_tally(night, rig, hook):

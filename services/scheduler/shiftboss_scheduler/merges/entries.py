@@ -2,7 +2,10 @@
 
 from shiftboss.scheduler.v1 import merge_pb2, task_pb2
 from shiftboss.scheduler.v1.merge_pb2 import MergeState
-from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
+from shiftboss.scheduler.v1.scheduler_pb2 import (
+    TASK_EVENT_KIND_MERGE_REFUSED,
+    TASK_EVENT_KIND_UPDATED,
+)
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import ENDED, in_merge_queue, is_merged
 from shiftboss_scheduler.change import merge_entries, saving, work
@@ -36,7 +39,10 @@ def mark_landed(tx: Transaction, task: Task) -> None:
 
 def refuse(tx: Transaction, task: Task, refusal: str, reason: str) -> None:
     merge_entries.leave(tx, task, refusal or "GIT_FAILED", reason)
-    saving.record(tx, task, TASK_EVENT_KIND_UPDATED, reason)
+    kind = (
+        TASK_EVENT_KIND_UPDATED if refusal == "MERGE_CANCELLED" else TASK_EVENT_KIND_MERGE_REFUSED
+    )
+    saving.record(tx, task, kind, reason)
 
 
 def refuse_all_restored(tx: Transaction) -> None:

@@ -13,6 +13,7 @@ Event = Literal[
     "needs_input",
     "failed",
     "finished",
+    "merge_refused",
     "queue_empty",
     "load_alert",
     "machine_lost",

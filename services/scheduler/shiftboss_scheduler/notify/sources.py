@@ -12,6 +12,7 @@ from shiftboss.scheduler.v1.agents_pb2 import Outage
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     TASK_EVENT_KIND_ASKED,
     TASK_EVENT_KIND_ENDED,
+    TASK_EVENT_KIND_MERGE_REFUSED,
     TaskEvent,
 )
 from shiftboss_common.contracts.task_states import is_merge_check
@@ -27,7 +28,9 @@ from shiftboss_scheduler.store import accounts, events, machines, tasks
 from shiftboss_scheduler.store.tables import EVENTS
 
 _DETAIL_CHARACTERS = 500
-_READER = events.Reader((), (TASK_EVENT_KIND_ASKED, TASK_EVENT_KIND_ENDED))
+_READER = events.Reader(
+    (), (TASK_EVENT_KIND_ASKED, TASK_EVENT_KIND_ENDED, TASK_EVENT_KIND_MERGE_REFUSED)
+)
 
 
 def present(db: Connection) -> Progress:
@@ -50,7 +53,7 @@ def news(db: Connection, before: Progress) -> tuple[list[Notice], Progress, bool
             continue
         if not event.task.orchestrator or event.task.state != task_pb2.TASK_STATE_SUCCEEDED:
             notices += _of_event(event)
-        if event.task.orchestrator:
+        if event.task.orchestrator or event.kind == TASK_EVENT_KIND_MERGE_REFUSED:
             continue
         reached.ran |= event.task.run_count > 0
         if event.kind == TASK_EVENT_KIND_ENDED:
@@ -106,6 +109,9 @@ def _of_event(event: TaskEvent) -> Iterator[Notice]:
         yield Notice(
             "needs_input", time, facts | {"detail": asked, "approvalId": event.approval.id}
         )
+    elif event.kind == TASK_EVENT_KIND_MERGE_REFUSED:
+        reason = one_line(task.merge.reason, _DETAIL_CHARACTERS)
+        yield Notice("merge_refused", time, facts | {"detail": reason})
     elif task.state == task_pb2.TASK_STATE_FAILED:
         reason = one_line(task.end_reason, _DETAIL_CHARACTERS)
         yield Notice("failed", time, facts | {"detail": reason})

@@ -23,6 +23,7 @@ _TITLES = {
     "needs_input": ("Task {taskId} needs input", "{count:,} requests need input"),
     "failed": ("Task {taskId} failed", "{count:,} tasks failed"),
     "finished": ("Task {taskId} finished", "{count:,} tasks finished"),
+    "merge_refused": ("The merge of task {taskId} was refused", "{count:,} merges were refused"),
     "load_alert": ("{machine} is overloaded", "{count:,} load alerts"),
     "machine_lost": ("{machine} is lost", "{count:,} machines are lost"),
     "machine_crashing": ("{machine} keeps crashing", "{count:,} machines keep crashing"),
