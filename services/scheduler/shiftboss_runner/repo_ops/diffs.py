@@ -1,7 +1,6 @@
 """Serves a task's diff in pages, all from one snapshot that is taken for the first page."""
 
 import asyncio
-import codecs
 import os
 import re
 import secrets
@@ -14,6 +13,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.repo_ops import merge_status
+from shiftboss_runner.repo_ops.diff_pages import Page, paginate
 from shiftboss_runner.repos import branch_status
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work
@@ -29,6 +29,7 @@ _CURSOR = re.compile(r"([0-9a-f]{32}) ([0-9]{1,15})")
 class _Kept:
     owner: str
     file: BinaryIO  # Unlinked, so it disappears when the runner exits, even by a crash.
+    pages: list[Page]
     expiry: asyncio.TimerHandle
 
 
@@ -48,9 +49,10 @@ class Diffs:
         if cursor:
             return self._page(*self._place_of(work, cursor))
         status, commit, file = await self._write(work)
+        pages = await asyncio.to_thread(paginate, file.fileno(), PAGE_BYTES)
         name = secrets.token_hex(16)
         expiry = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget, name)
-        self._kept[name] = _Kept(work.key, file, expiry)
+        self._kept[name] = _Kept(work.key, file, pages, expiry)
         first = self._page(name, 0)
         first.commit = commit
         first.branch_status.changes.CopyFrom(status.changes)
@@ -82,22 +84,22 @@ class Diffs:
 
     def _place_of(self, work: Work, cursor: str) -> tuple[str, int]:
         match = _CURSOR.fullmatch(cursor)
-        if match and (kept := self._kept.get(match[1])) and kept.owner == work.key:
+        kept = self._kept.get(match[1]) if match else None
+        if match and kept and kept.owner == work.key and int(match[2]) < len(kept.pages):
             return match[1], int(match[2])
         raise FailedPrecondition(
             "The rest of that diff is not kept any more; ask for it again from its start.",
             reason="DIFF_EXPIRED",
         )
 
-    def _page(self, name: str, offset: int) -> RepoOpResult:
-        descriptor = self._kept[name].file.fileno()
-        left = os.fstat(descriptor).st_size - offset
-        for size in (PAGE_BYTES, PAGE_BYTES // 3):  # Each byte that is not UTF-8 becomes three.
-            data, last = os.pread(descriptor, size, offset), left <= size
-            text, used = codecs.utf_8_decode(data, "replace", last)
-            if len(text.encode()) <= PAGE_BYTES:
-                break
-        return RepoOpResult(patch=text, next_cursor="" if last else f"{name} {offset + used}")
+    def _page(self, name: str, index: int) -> RepoOpResult:
+        kept = self._kept[name]
+        page = kept.pages[index]
+        return RepoOpResult(
+            patch=os.pread(kept.file.fileno(), page.size, page.offset).decode(errors="replace"),
+            split_file=page.split_file,
+            next_cursor=f"{name} {index + 1}" if index + 1 < len(kept.pages) else "",
+        )
 
     def _forget(self, name: str) -> None:
         kept = self._kept.pop(name)

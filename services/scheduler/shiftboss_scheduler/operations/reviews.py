@@ -55,6 +55,8 @@ class Reviews:
             changes.conflicting_paths[:] = op.task.changes.conflicting_paths
             changes.unresolved_paths[:] = op.task.changes.unresolved_paths
         diff = TaskDiff(patch=result.patch, next_page_token=more, changes=changes)
+        if result.HasField("split_file"):
+            diff.split_file.CopyFrom(result.split_file)
         if not op.cursor:
             diff.commit = result.commit
             if found := await self._dispatcher.read(lambda tx: Ancestry(tx).describe(op.task)):
