@@ -26,6 +26,12 @@ async def test_the_front_of_the_queue_is_listed_by_rank_with_the_held_last(rig):
         await rig.create(**fields)
     page = await rig.api.ListTasks(ListTasksRequest(by_rank=True))
     assert ([task.id for task in page.tasks], page.total_size) == (["5", "4", "3", "2"], 4)
+    for skip, rest in ((1, ["4", "3"]), (3, ["2"]), (4, [])):
+        page = await rig.api.ListTasks(ListTasksRequest(by_rank=True, skip=skip, page_size=2))
+        assert [task.id for task in page.tasks] == rest
+    for fields in ({"skip": 1}, {"skip": -1, "by_rank": True}):
+        with refused("INVALID_ARGUMENT", "skip"):
+            await rig.api.ListTasks(ListTasksRequest(**fields))
 
 
 async def test_a_task_outwaits_a_failed_dependency_until_its_retry_succeeds(rig):

@@ -61,6 +61,7 @@ def _column(
     request = ListCardsRequest()
     request.CopyFrom(filters)
     request.column, request.newest_first = column, column in _NEWEST_FIRST
+    request.unfinished_first = column == COLUMN_NOW
     if whole:
         return every_card(client, request)
     request.page_size = _SHOWN

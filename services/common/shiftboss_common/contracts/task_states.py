@@ -76,6 +76,7 @@ class _Class(Flag):
     CARD = auto()
     STUCK = auto()
     QUOTING = auto()
+    STALLED = auto()
 
 
 # Every WaitCode has a row, and a test fails if one is missing.
@@ -89,17 +90,19 @@ _CLASSES: dict[WaitCode.ValueType, _Class] = {
     task_pb2.WAIT_CODE_NO_SLOT: _Class.NONE,
     task_pb2.WAIT_CODE_MACHINE_AMBER: _Class.TRANSIENT,
     task_pb2.WAIT_CODE_NO_MEMORY: _Class.TRANSIENT,
-    task_pb2.WAIT_CODE_TOO_LARGE: _Class.INTERVENTION | _Class.UNRANKED,
+    task_pb2.WAIT_CODE_TOO_LARGE: _Class.INTERVENTION | _Class.UNRANKED | _Class.STALLED,
     task_pb2.WAIT_CODE_RESERVED: _Class.TRANSIENT,
     task_pb2.WAIT_CODE_THAW_FIRST: _Class.TRANSIENT,
-    task_pb2.WAIT_CODE_NEEDS: _Class.INTERVENTION | _Class.UNRANKED | _Class.QUOTING,
+    task_pb2.WAIT_CODE_NEEDS: (
+        _Class.INTERVENTION | _Class.UNRANKED | _Class.QUOTING | _Class.STALLED
+    ),
     task_pb2.WAIT_CODE_WORKSPACE_LIMIT: _Class.NONE,
     task_pb2.WAIT_CODE_PROJECT_LIMIT: _Class.NONE,
     task_pb2.WAIT_CODE_HEAVY_LIMIT: _Class.NONE,
     task_pb2.WAIT_CODE_START_GAP: _Class.TRANSIENT,
     task_pb2.WAIT_CODE_DEPENDENCY: _Class.TASK_LEVEL | _Class.UNRANKED,
     task_pb2.WAIT_CODE_DEPENDENCY_FAILED: (
-        _Class.TASK_LEVEL | _Class.LONG | _Class.UNRANKED | _Class.STUCK
+        _Class.TASK_LEVEL | _Class.LONG | _Class.UNRANKED | _Class.STUCK | _Class.STALLED
     ),
     task_pb2.WAIT_CODE_AFTER_ANY: _Class.TASK_LEVEL | _Class.LONG | _Class.UNRANKED,
     task_pb2.WAIT_CODE_START_TIME: _Class.TASK_LEVEL | _Class.LONG | _Class.UNRANKED | _Class.TIMED,
@@ -112,21 +115,25 @@ _CLASSES: dict[WaitCode.ValueType, _Class] = {
     task_pb2.WAIT_CODE_LOG_IN: _Class.INTERVENTION | _Class.QUOTING,
     task_pb2.WAIT_CODE_ACCOUNT_LIMIT: _Class.NONE,
     task_pb2.WAIT_CODE_COST_CAP: _Class.QUOTA,
-    task_pb2.WAIT_CODE_TOO_LATE: _Class.TASK_LEVEL | _Class.LONG | _Class.UNRANKED,
+    task_pb2.WAIT_CODE_TOO_LATE: (
+        _Class.TASK_LEVEL | _Class.LONG | _Class.UNRANKED | _Class.STALLED
+    ),
     task_pb2.WAIT_CODE_ATTACHED: _Class.TASK_LEVEL | _Class.LONG | _Class.UNRANKED,
-    task_pb2.WAIT_CODE_CONFLICT: _Class.TASK_LEVEL | _Class.LONG | _Class.UNRANKED | _Class.QUOTING,
+    task_pb2.WAIT_CODE_CONFLICT: (
+        _Class.TASK_LEVEL | _Class.LONG | _Class.UNRANKED | _Class.QUOTING | _Class.STALLED
+    ),
     task_pb2.WAIT_CODE_REVIEW_LIMIT: _Class.INTERVENTION,
     task_pb2.WAIT_CODE_DESKTOP: _Class.TASK_LEVEL | _Class.UNRANKED | _Class.QUOTING,
     task_pb2.WAIT_CODE_DEFERRED: _Class.TASK_LEVEL | _Class.LONG | _Class.UNRANKED | _Class.CARD,
     task_pb2.WAIT_CODE_BLOCKED: (
         _Class.TASK_LEVEL | _Class.LONG | _Class.UNRANKED | _Class.CARD | _Class.STUCK
     ),
-    task_pb2.WAIT_CODE_DRAINED: _Class.INTERVENTION | _Class.UNRANKED,
+    task_pb2.WAIT_CODE_DRAINED: _Class.INTERVENTION | _Class.UNRANKED | _Class.STALLED,
     task_pb2.WAIT_CODE_SENDING: _Class.NONE,
-    task_pb2.WAIT_CODE_NO_AGENT: _Class.INTERVENTION | _Class.UNRANKED,
+    task_pb2.WAIT_CODE_NO_AGENT: _Class.INTERVENTION | _Class.UNRANKED | _Class.STALLED,
     task_pb2.WAIT_CODE_ASLEEP: _Class.NONE,
     task_pb2.WAIT_CODE_CLUSTER: _Class.NONE,
-    task_pb2.WAIT_CODE_RESTORED: _Class.INTERVENTION,
+    task_pb2.WAIT_CODE_RESTORED: _Class.INTERVENTION | _Class.STALLED,
 }
 
 
@@ -157,3 +164,6 @@ CARD_WAITS = _codes_in(_Class.CARD)
 STUCK_WAITS = _codes_in(_Class.STUCK)
 # The wait reason contains untrusted text from a task, an agent or a repository.
 QUOTING_WAITS = _codes_in(_Class.QUOTING)
+# The task never starts unless a person steps in. This leaves out a hold that someone put on its
+# card, and a wait whose cause asks for a person by itself: a failed log-in, or unreviewed work.
+STALLED_WAITS = _codes_in(_Class.STALLED)

@@ -26,7 +26,6 @@ from shiftboss_scheduler.change.passes import described, explained
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.rank import Rank, rank
 from shiftboss_scheduler.store import events, lanes, messages, pauses, tasks, workspaces
-from shiftboss_scheduler.store.tasks import Stored
 from shiftboss_scheduler.validate import secret_values
 
 _MAX_PAGE_BYTES = 2 << 20
@@ -46,17 +45,23 @@ def whole_task(tx: Transaction, id: str) -> Task:
 def page_of_tasks(tx: Transaction, request: ListTasksRequest) -> ListTasksResponse:
     size = requests.page_size(request.page_size)
     shown = (request.show_archived, request.show_orchestrators)
-    filters = (request.workspace, request.project, request.agent, *shown)
+    filters = (request.workspace, request.project, request.agent, *shown, request.needs_person)
     titles = (request.title, request.title_contains)
     if request.by_rank and any(titles):
         raise InvalidArgument("by_rank does not go with a title; leave one of them out.")
+    if request.by_rank and request.needs_person:
+        raise InvalidArgument("by_rank does not go with needs_person; leave one of them out.")
+    if request.skip < 0 or (request.skip and not request.by_rank):
+        raise InvalidArgument("skip must be 0 or more, and goes only with by_rank.")
     if len(request.ids) > _MAX_LISTED_IDS or (request.by_rank and request.ids):
         raise InvalidArgument(f"Give at most {_MAX_LISTED_IDS:,} ids, and none with by_rank.")
     scope = (sorted(set(request.states)), request.newest_first, filters, titles, *request.ids)
     [past] = requests.read_page_token(request.page_token, [int], scope) or [None]
     if request.by_rank:
         request.states[:] = [TASK_STATE_QUEUED]
-        found = list(itertools.islice(_by_rank(tx, request, size), size))
+        end = request.skip + size
+        ids = itertools.islice(_by_rank(tx, request, end), request.skip, end)
+        found = [tasks.get_stored(tx.db, str(id)) for id in ids]
     else:
         found = tasks.page(tx.db, request, past=past, size=size + 1)
     if request.workspace and not found:
@@ -76,7 +81,7 @@ def page_of_tasks(tx: Transaction, request: ListTasksRequest) -> ListTasksRespon
     return page
 
 
-def _by_rank(tx: Transaction, filters: ListTasksRequest, size: int) -> Iterator[Stored]:
+def _by_rank(tx: Transaction, filters: ListTasksRequest, size: int) -> Iterator[int]:
     def ranks(lane: lanes.StoredLane) -> Iterator[tuple[bool, Rank, int]]:
         stalled = lane.wait_codes.issubset(INTERVENTION_WAITS)
         return ((stalled, rank(lane.shape, waiter, tx.now), waiter.task_id) for waiter in lane)
@@ -89,9 +94,8 @@ def _by_rank(tx: Transaction, filters: ListTasksRequest, size: int) -> Iterator[
         and (filters.show_orchestrators or not lane.shape.orchestrator)
     ]
     for *_, id in heapq.merge(*map(ranks, wanted)):
-        stored = tasks.get_stored(tx.db, str(id))
-        if filters.agent in ("", stored.task.agent):
-            yield stored
+        if not filters.agent or filters.agent == tasks.get(tx.db, id).agent:
+            yield id
     yield from tasks.held(tx.db, filters, size)
 
 

@@ -10,6 +10,7 @@ from shiftboss.scheduler.v1.board_pb2 import BlockerSet, Card, CardMove, ListCar
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, Column
 from shiftboss.scheduler.v1.pause_pb2 import Actor
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.task_states import ENDED, UNFINISHED
 from shiftboss_common.db.prepared import Prepared
 from shiftboss_common.times import from_micros, to_micros, to_timestamp
 from shiftboss_scheduler.decide import board
@@ -69,9 +70,19 @@ def get(db: Connection, id: str) -> Card:
     return _card_of(db.execute(_CARD.where(_t.id == int(id))).one())
 
 
-def page(db: Connection, filters: ListCardsRequest, *, past: int | None, size: int) -> list[Card]:
+def page(
+    db: Connection,
+    filters: ListCardsRequest,
+    *,
+    past: int | None,
+    size: int,
+    ended: bool | None = None,
+) -> list[Card]:
+    """Return cards in order: those of tasks that have `ended` or have not, or with None, all."""
     backwards = filters.newest_first
     query = _CARD.where(*_conditions(filters)).order_by(_t.id.desc() if backwards else _t.id)
+    if ended is not None:
+        query = query.where(_t.state.in_(ENDED if ended else UNFINISHED))
     if past is not None:
         query = query.where(_t.id < past if backwards else _t.id > past)
     return [_card_of(row) for row in db.execute(query.limit(size))]

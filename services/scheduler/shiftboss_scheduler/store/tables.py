@@ -59,6 +59,7 @@ class TaskRow(Base, table=True):
     parent_id: int | None
     folded_title: str = Field(sa_column_kwargs={"server_default": ""})
     board_column: int  # 0 if it has no card.
+    has_request: bool = Field(sa_column_kwargs={"server_default": "0"})
 
 
 class MoveRow(Base, table=True):

@@ -11,7 +11,6 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, inser
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.task_pb2 import (
     TASK_STATE_FAILED,
-    TASK_STATE_NEEDS_INPUT,
     TASK_STATE_QUEUED,
     WAIT_CODE_AFTER_ANY,
     Priority,
@@ -20,7 +19,12 @@ from shiftboss.scheduler.v1.task_pb2 import (
     WaitCode,
 )
 from shiftboss_common.contracts.task_secrets import mask_fields, mask_inputs, masker_of
-from shiftboss_common.contracts.task_states import UNFINISHED, awaits_review, is_archived
+from shiftboss_common.contracts.task_states import (
+    STALLED_WAITS,
+    UNFINISHED,
+    awaits_review,
+    is_archived,
+)
 from shiftboss_common.db.prepared import Prepared
 from shiftboss_common.errors import NotFound
 from shiftboss_common.text.plain import fold
@@ -29,6 +33,7 @@ from shiftboss_scheduler.decide.model import Waiter
 from shiftboss_scheduler.store.tables import (
     DEPENDENCIES,
     INPUTS,
+    MERGES,
     ORCHESTRATORS,
     REQUESTS,
     TASKS,
@@ -36,7 +41,6 @@ from shiftboss_scheduler.store.tables import (
 
 PROMPT_PREVIEW_CHARACTERS = 1000
 ID = re.compile("[1-9][0-9]{0,17}")
-_NEEDS_A_PERSON = (TASK_STATE_NEEDS_INPUT, TASK_STATE_FAILED)
 
 _t = TASKS.c
 _ROW = select(_t.record, _t.wait_code, _t.lane)
@@ -59,6 +63,12 @@ _SHOWN: dict[tuple[bool, bool], list[ColumnElement[bool]]] = {
     (True, True): [],
 }
 _QUEUED = _t.state == TASK_STATE_QUEUED
+_IN_MERGE_QUEUE = _t.id.in_(select(MERGES.c.task_id).where(MERGES.c.ended.is_(False)))
+_NEEDS_A_PERSON = (
+    _t.wait_code.in_(STALLED_WAITS)
+    | _t.has_request
+    | (((_t.state == TASK_STATE_FAILED) | _t.review_state.is_not(None)) & ~_IN_MERGE_QUEUE)
+)
 _QUEUED_SPAN = Prepared(
     select(
         select(func.max(_t.id)).where(_QUEUED).scalar_subquery()
@@ -194,13 +204,15 @@ def save(db: Connection, task: Task, place: Place, *, new: bool = False) -> None
         "parent_id": int(task.parent_task) if task.parent_task else None,
         "folded_title": fold(task.title),
         "board_column": task.column,
+        "has_request": task.HasField("pending_approval"),
     }
     (_INSERT if new else _UPDATE)(db, row)
 
 
 def _is_hidden(task: Task) -> bool:
     if task.orchestrator:
-        return task.HasField("cancel_time") or task.state not in _NEEDS_A_PERSON
+        needs_a_person = task.HasField("pending_approval") or task.state == TASK_STATE_FAILED
+        return task.HasField("cancel_time") or not needs_a_person
     return is_archived(task) and not (task.teardown.problem or task.kept_worktrees)
 
 
@@ -259,12 +271,10 @@ def page(db: Connection, filters: ListTasksRequest, *, past: int | None, size: i
     return [Stored(decode(row.record, row.wait_code), row.lane) for row in rows]
 
 
-def held(db: Connection, filters: ListTasksRequest, size: int) -> list[Stored]:
-    """Return the oldest tasks that are in no lane."""
-    rows = db.execute(
-        _ROW.where(*_conditions(filters), _t.lane.is_(None)).order_by(_t.id).limit(size)
-    )
-    return [Stored(decode(row.record, row.wait_code), None) for row in rows]
+def held(db: Connection, filters: ListTasksRequest, size: int) -> list[int]:
+    """Return the ids of the oldest tasks that are in no lane."""
+    query = select(_t.id).where(*_conditions(filters), _t.lane.is_(None))
+    return list(db.scalars(query.order_by(_t.id).limit(size)))
 
 
 def sample(
@@ -320,4 +330,5 @@ def _conditions(filters: ListTasksRequest) -> list[ColumnElement[bool]]:
         titled.append(func.instr(_t.folded_title, fold(filters.title_contains)) > 0)
     ids = [_t.id.in_([number_of(id) for id in filters.ids])] if filters.ids else []
     equal = [_t[name] == getattr(filters, name) for name in names]
-    return [*states, *shown, *titled, *ids, *equal]
+    needy = [_NEEDS_A_PERSON] if filters.needs_person else []
+    return [*states, *shown, *titled, *ids, *equal, *needy]
