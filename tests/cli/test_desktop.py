@@ -1,4 +1,5 @@
 import pytest
+from click import testing
 
 from shiftboss.desktops.v1 import desktops_pb2 as pb
 from shiftboss.desktops.v1.desktops_pb2 import Desktop
@@ -38,9 +39,29 @@ def test_a_start_that_fails_exits_with_the_cause(terminal):
 
 def test_rm_waits_until_it_is_gone(terminal):
     terminal.start("desktop", "rm", "qa")
+    terminal.answer("GetDesktop", qa("RUNNING"))
     assert terminal.answer("DeleteDesktop", qa("DELETING")).id == "qa"
     terminal.fail("GetDesktop", "NOT_FOUND")
     assert terminal.result().stderr == "Desktop qa is removed.\n"
+
+
+@pytest.mark.parametrize("verb", ["stop", "rm"])
+def test_a_person_is_asked_before_a_task_loses_its_screen(terminal, monkeypatch, verb):
+    monkeypatch.setattr(testing._NamedTextIOWrapper, "isatty", lambda self: True, raising=False)
+    terminal.start("desktop", verb, "qa", input="n\n")
+    terminal.answer("GetDesktop", qa("RUNNING", task="7"))
+
+    result = terminal.result()
+    assert result.exit_code == 1 and "Task 7 is using it" in result.stderr
+
+
+def test_a_script_that_stops_a_tasks_desktop_is_told_and_not_asked(terminal):
+    terminal.start("desktop", "stop", "qa")
+    terminal.answer("GetDesktop", qa("RUNNING", task="7"))
+    terminal.answer("StopDesktop", qa("STOPPED"))
+
+    result = terminal.result()
+    assert result.exit_code == 0 and "Task 7 is using it" in result.stderr
 
 
 def test_ls_says_why_each_waits_and_what_the_provider_lacks(terminal):

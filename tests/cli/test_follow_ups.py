@@ -237,4 +237,9 @@ def test_a_withdrawn_request_and_a_continued_conversation_are_shown(capsys):
 
     assert capsys.readouterr().out == "asks: rm *\nwithdrawn: rm *\n"
     assert markdown.section(item).endswith("Withdrawn with no answer: rm \\*")
+
+
+def test_a_denied_request_is_named():
+    item = Item(id="a", approval={"title": "rm -r build", "state": "APPROVAL_STATE_DENIED"})
+    assert markdown.section(item).endswith("Denied: rm -r build")
     assert "- Continues: c-1" in markdown.heading(Conversation(continued_conversation_id="c-1"))

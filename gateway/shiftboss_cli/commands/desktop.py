@@ -29,6 +29,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import counted
 
 _name = click.argument("name", type=TEXT)
+_yes = click.option("-y", "--yes", is_flag=True, help="Do not ask first if a task is using it.")
 
 
 def _settings(function: F) -> F:
@@ -86,17 +87,21 @@ def start(client: Client, name: str) -> None:
 
 @subcommand("stop", "shiftboss desktop stop qa")
 @_name
+@_yes
 @pass_client
-def stop(client: Client, name: str) -> None:
+def stop(client: Client, name: str, yes: bool) -> None:
     """Stop one, or take it out of the queue. Its home folder stays."""
+    _confirm_if_in_use(client, name, "Stop", yes=yes)
     _await_and_report(client, client.desktops.StopDesktop(pb.StopDesktopRequest(id=name)))
 
 
 @subcommand("rm", "shiftboss desktop rm qa")
 @_name
+@_yes
 @pass_client
-def remove(client: Client, name: str) -> None:
+def remove(client: Client, name: str, yes: bool) -> None:
     """Stop one, and remove it with its home folder."""
+    _confirm_if_in_use(client, name, "Remove", yes=yes)
     going = client.desktops.DeleteDesktop(pb.DeleteDesktopRequest(id=name))
     # The response was lost, and the retry found the desktop gone.
     if not isinstance(going, Desktop):
@@ -232,6 +237,15 @@ def _limit(given: str) -> int | None:
     if (word := given.strip().lower()) == values.NONE:
         raise ValueError("desktops always have a limit; give a number, or default")
     return None if word == "default" else values.limit(word)
+
+
+def _confirm_if_in_use(client: Client, name: str, verb: str, *, yes: bool) -> None:
+    """Ask a person at a terminal before a task loses its screen. A script is only told."""
+    desktop = get_desktop(client, name)
+    if desktop.task and desktop.state == pb.DESKTOP_STATE_RUNNING:
+        remark(f"Task {desktop.task} is using it, and goes on with no screen.")
+        if not yes and sys.stdin.isatty():
+            click.confirm(f"{verb} desktop {desktop.name}?", abort=True, err=True)
 
 
 def _await_and_report(client: Client, changed: Desktop, *, starting: bool = False) -> None:

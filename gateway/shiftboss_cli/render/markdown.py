@@ -3,13 +3,22 @@
 import re
 
 from shiftboss.chat.v1.chat_pb2 import Conversation
-from shiftboss.chat.v1.item_pb2 import APPROVAL_STATE_WITHDRAWN, TOOL_STATUS_FAILED, Item
+from shiftboss.chat.v1.item_pb2 import (
+    APPROVAL_STATE_DENIED,
+    APPROVAL_STATE_WITHDRAWN,
+    TOOL_STATUS_FAILED,
+    Item,
+)
 from shiftboss_cli.render.output import local_time
 from shiftboss_common.contracts.item_text import Role, readable_parts
 from shiftboss_common.text.plain import plain
 
 _LANGUAGES = {Role.COMMAND: "sh", Role.DIFF: "diff"}
 _BOXES = {Role.TODO_OPEN: "[ ]", Role.TODO_ACTIVE: "[ ] (under way)", Role.TODO_DONE: "[x]"}
+_NOT_GRANTED = {
+    APPROVAL_STATE_DENIED: "Denied",
+    APPROVAL_STATE_WITHDRAWN: "Withdrawn with no answer",
+}
 _MARKUP = re.compile(r"[\\`*_\[\]<>&#|~$!]")
 _BACKTICKS = re.compile("`{3,}")
 
@@ -39,8 +48,8 @@ def section(item: Item) -> str:
             blocks.append(f"### {_inline(text)}")
         else:
             blocks.append(_fenced(text, _LANGUAGES.get(role, "text")))
-    if item.approval.state == APPROVAL_STATE_WITHDRAWN:
-        blocks.append(f"Withdrawn with no answer: {_inline(item.approval.title) or 'a request'}")
+    if outcome := _NOT_GRANTED.get(item.approval.state):
+        blocks.append(f"{outcome}: {_inline(item.approval.title) or 'a request'}")
     if item.tool.exit_code:
         blocks.append(f"It exited with {item.tool.exit_code}.")
     elif item.tool.status == TOOL_STATUS_FAILED:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import click
 
 from shiftboss.chat.v1.item_pb2 import (
+    APPROVAL_STATE_DENIED,
     APPROVAL_STATE_PENDING,
     APPROVAL_STATE_WITHDRAWN,
     ORIGIN_ORCHESTRATOR,
@@ -40,7 +41,10 @@ _CONTINUED = _Style("* ", dim=True)
 _FAILURE = _Style("  ! ", "red")
 _UNDONE = _Style("~ ", "magenta")
 _ASKED = _Style("asks: ", "yellow", bold=True)
-_WITHDRAWN = _Style("withdrawn: ", "yellow")
+_NOT_GRANTED = {
+    APPROVAL_STATE_DENIED: _Style("denied: ", "yellow"),
+    APPROVAL_STATE_WITHDRAWN: _Style("withdrawn: ", "yellow"),
+}
 _BY_KIND = {
     "user": _Style("> ", bold=True),
     "reasoning": _Style("thinking: ", dim=True),
@@ -127,8 +131,8 @@ class Transcript:
         ]
         if item.approval.state == APPROVAL_STATE_PENDING and not item.approval.questions:
             blocks = [block._replace(style=_ASKED) for block in blocks]
-        elif item.approval.state == APPROVAL_STATE_WITHDRAWN:
-            blocks.append(_Block(_WITHDRAWN, one_line(item.approval.title, 200) or "a request"))
+        elif outcome := _NOT_GRANTED.get(item.approval.state):
+            blocks.append(_Block(outcome, one_line(item.approval.title, 200) or "a request"))
         if item.undone and blocks:
             blocks.insert(0, _Block(_UNDONE, "undone:"))
         if item.tool.exit_code:
