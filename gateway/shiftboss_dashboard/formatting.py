@@ -75,6 +75,13 @@ def has_ended(task: Task) -> bool:
     return task.state in ENDED
 
 
+def task_state(task: Task) -> str:
+    """Return a task's state as text, or the change that is under way, such as "pausing"."""
+    if task.HasField("cancel_time") and not has_ended(task):
+        return "cancelling"
+    return "pausing" if word(task.pause, "state") == "pausing" else word(task, "state")
+
+
 def after_move(card: Card, column: str) -> str:
     """Return a suffix for the "Moved" notice, if the move does not affect the task's state."""
     if column in ("now", "next"):

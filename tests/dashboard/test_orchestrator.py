@@ -22,6 +22,9 @@ def test_an_orchestrator_is_found_on_the_overview_spoken_to_stopped_and_started(
     expect(head.locator(".actions button")).to_have_text(["Stop"])
     button(head, "Stop").click()
     expect(head.locator(".state")).to_have_text("Stopped")
+    page.goto("/")
+    expect(card.locator(".state")).to_have_text("Stopped")
+    card.get_by_role("link", name="Read").click()
     button(head, "Start").click()
     expect(head.locator(".state")).to_have_text("Idle")
 

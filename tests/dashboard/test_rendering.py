@@ -139,6 +139,22 @@ def test_a_diff_is_numbered_and_names_what_would_not_be_seen():
 
 
 @pytest.mark.parametrize(
+    ("hunk", "remarks", "spelled_out"),
+    [
+        pytest.param("-a\r\n+a\n", ["line endings CRLF to LF"], 1, id="converted"),
+        pytest.param(" a\n+b\r\n", ["line endings LF to mixed"], 1, id="one line differs"),
+        pytest.param(" a\r\n-b\r\n+c\n\\ No newline\n", [], 0, id="CRLF throughout"),
+        pytest.param("+a\r\n", [], 1, id="a page of added lines alone"),
+    ],
+)
+def test_a_change_of_line_endings_is_visible(hunk, remarks, spelled_out):
+    [file] = parse_files([f"diff --git a/x b/x\n@@ -1 +1 @@\n{hunk}"])
+
+    assert diffs.remarks(file) == remarks
+    assert Page(diffs.file_to_html(file)).text.count("<U+000D>") == spelled_out
+
+
+@pytest.mark.parametrize(
     ("header", "remarks"),
     [
         ("deleted file mode 100755", ["deleted file mode 100755"]),

@@ -58,6 +58,29 @@ def test_desktops_are_made_queued_shown_stopped_and_deleted(crew, visitors):
     expect(page.locator("#queue, #desktop-1")).to_have_count(0)
 
 
+def test_a_tasks_desktop_is_stopped_only_after_a_question_and_its_page_says_so(
+    crew, visitors, tmp_path
+):
+    visitors.tolerate("status of 400", "status of 503")  # A thumbnail of one that has just stopped.
+    gate, seen = tmp_path / "gate", tmp_path / "seen"
+    id = crew.queue(f"wait {gate}", f"run xprop -root && touch {seen}", desktop=True)
+    crew.until(id, "RUNNING")
+    page = visitors.log_in(crew.boss, "/desktops")
+
+    with page.expect_event("dialog") as asked:
+        button(page, "Stop").click()
+    assert f"Task {id} is using it" in asked.value.message
+    expect(page.locator("#desktop-1 .state")).to_have_text("Stopped")
+    page.goto(f"/tasks/{id}")
+    expect(page.locator("#no-screen")).to_contain_text("Its desktop is stopped")
+    button(page, "Start its desktop").click()
+    expect(page.locator("#no-screen")).to_have_count(0)
+
+    gate.touch()
+    crew.until(id, "SUCCEEDED")
+    assert seen.exists()
+
+
 def test_an_owner_takes_over_and_types_and_a_viewer_cannot(crew, visitors, tmp_path):
     marks = tmp_path / "m"
     marks.mkdir()

@@ -54,6 +54,7 @@ async def _column(page_request: PageRequest, name: str, *, alone: bool) -> pb.Li
         workspace=page_request.param("workspace"),
         chronic=bool(page_request.param("chronic")),
         newest_first=name in _NEWEST_FIRST,
+        unfinished_first=name == "now",
         show_archived=True,
         page_size=_CARDS_ALONE if alone else _CARDS_BESIDE_OTHERS,
         page_token=page_request.param("page") if alone else "",

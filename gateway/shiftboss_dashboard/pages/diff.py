@@ -4,6 +4,7 @@ from markupsafe import Markup
 from starlette.responses import Response
 
 from shiftboss.scheduler.v1.review_pb2 import GetDiffRequest, TaskDiff
+from shiftboss.scheduler.v1.work_pb2 import SplitFile
 from shiftboss_common.git.diff_parser import FileDiff, parse_files
 from shiftboss_dashboard.page_request import Context, PageRequest
 from shiftboss_dashboard.pages import task
@@ -30,12 +31,28 @@ async def _diff(page_request: PageRequest) -> Context:
         if failure.status != "FAILED_PRECONDITION":
             raise
         return {"task": shown, "diff": TaskDiff(), "files": [], "reason": str(failure)}
-    files = await render_in_thread(_render_files, diff.patch)
+    files = await render_in_thread(_render_files, diff)
     return {"task": shown, "diff": diff, "files": files, "reason": ""}
 
 
-def _render_files(patch: str) -> list[tuple[FileDiff, list[str], Markup]]:
-    return [(file, diffs.remarks(file), diffs.file_to_html(file)) for file in parse_files([patch])]
+def _render_files(page: TaskDiff) -> list[tuple[FileDiff, list[str], Markup]]:
+    if not page.HasField("split_file"):
+        files = parse_files([page.patch])
+        return [(file, diffs.remarks(file), diffs.file_to_html(file)) for file in files]
+    split = page.split_file
+    [file] = parse_files([_lead_in(split) if split.part > 1 else "", page.patch])
+    file.added_lines, file.removed_lines = split.added_lines, split.removed_lines
+    remarks = [*diffs.remarks(file), f"part {split.part} of {split.part_count}"]
+    if split.line_prefix:
+        remarks.append("starts in the middle of a line")
+    return [(file, remarks, diffs.file_to_html(file))]
+
+
+def _lead_in(split: SplitFile) -> str:
+    """Return the text that makes a later page of a file a diff by itself."""
+    prefix = split.line_prefix
+    old, new = split.old_line - (prefix in (" ", "-")), split.new_line - (prefix in (" ", "+"))
+    return f"{split.header}@@ -{old} +{new} @@\n{prefix}"
 
 
 _REGIONS = (

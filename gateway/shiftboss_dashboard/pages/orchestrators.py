@@ -2,10 +2,7 @@
 
 import asyncio
 
-from shiftboss.scheduler.v1.orchestrator_pb2 import (
-    ORCHESTRATOR_STATE_STOPPED,
-    GetOrchestratorRequest,
-)
+from shiftboss.scheduler.v1.orchestrator_pb2 import GetOrchestratorRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import ListWorkspacesRequest
 from shiftboss_dashboard import regions
 from shiftboss_dashboard.page_request import Context, PageRequest
@@ -19,7 +16,8 @@ async def _load(page_request: PageRequest) -> Context:
     found = await asyncio.gather(
         *(service.GetOrchestrator(GetOrchestratorRequest(id=space.id)) for space in workspaces)
     )
-    return {"orchestrators": [one for one in found if one.state != ORCHESTRATOR_STATE_STOPPED]}
+    # One that was never started has no task.
+    return {"orchestrators": [one for one in found if one.task]}
 
 
 REGION = Region(("orchestrators",), _load, (regions.tasks,), min_interval_seconds=1)

@@ -1,6 +1,7 @@
 """The home page: tasks that need attention, running and queued tasks, and the machines."""
 
 import asyncio
+from collections.abc import Iterable
 
 from starlette.responses import Response
 
@@ -8,19 +9,15 @@ from shiftboss.load.v1.load_pb2 import ListReadingHistoryRequest, ListReadingsRe
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.agents_pb2 import ListAccountsRequest
 from shiftboss.scheduler.v1.machines_pb2 import ListMachinesRequest
-from shiftboss.scheduler.v1.review_pb2 import (
-    ListMergesRequest,
-    ListMergesResponse,
-    ListReviewsRequest,
-    ListReviewsResponse,
-)
+from shiftboss.scheduler.v1.review_pb2 import ListMergesRequest, ListReviewsRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
+from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import ListProjectsRequest
-from shiftboss_common.contracts.task_states import awaits_review, in_merge_queue
+from shiftboss_common.contracts.task_states import awaits_review
 from shiftboss_common.times import to_timestamp
 from shiftboss_dashboard import regions
 from shiftboss_dashboard.page_request import Context, PageRequest
-from shiftboss_dashboard.pages import orchestrators
+from shiftboss_dashboard.pages import orchestrators, remedies
 from shiftboss_dashboard.pages.tasks import FILTERS
 from shiftboss_dashboard.regions import Region, live_page
 from shiftboss_dashboard.rendering import chart, merging
@@ -29,6 +26,7 @@ from shiftboss_dashboard.services import list_all
 # However long the queue, the page reads and shows only the head of each list.
 _ROWS = 12
 _RUNNING_ROWS = 40
+_REQUESTS_READ = 40
 _MERGES = 50
 _LEFT_ROWS = 5
 _CHARTS = 12
@@ -43,28 +41,39 @@ async def show(page_request: PageRequest) -> Response:
 async def _fleet(page_request: PageRequest) -> Context:
     services = page_request.services
 
+    def needing_person(*states: task_pb2.TaskState.ValueType) -> ListTasksRequest:
+        return ListTasksRequest(states=states, needs_person=True, page_size=_ROWS)
+
     requests = {
-        name: ListTasksRequest(states=FILTERS[name], page_size=_ROWS)
-        for name in ("asking", "failed", "running", "queued", "paused", "succeeded")
+        "asking": needing_person(*FILTERS["asking"]),
+        "stuck": needing_person(*FILTERS["stuck"]),
+        # A failed task with work to review is shown and counted once, as a failure.
+        "failed": needing_person(*FILTERS["failed"]),
+        "unreviewed": needing_person(*FILTERS["succeeded"], *FILTERS["cancelled"]),
+        "running": ListTasksRequest(states=FILTERS["running"], page_size=_RUNNING_ROWS),
+        "queued": ListTasksRequest(by_rank=True, page_size=_ROWS),
+        "paused": ListTasksRequest(states=FILTERS["paused"], page_size=_ROWS),
+        # Twice as many, since some are shown as reviews instead.
+        "succeeded": ListTasksRequest(states=FILTERS["succeeded"], page_size=2 * _ROWS),
     }
-    requests["running"].page_size = _RUNNING_ROWS
-    requests["queued"].by_rank = True
+    requests["asking"].page_size = _REQUESTS_READ
     requests["failed"].newest_first = requests["succeeded"].newest_first = True
-    requests["succeeded"].page_size *= 2  # Some are shown as reviews instead.
     lists = await asyncio.gather(*map(services.scheduler.ListTasks, requests.values()))
     accounts = await services.agents.ListAccounts(ListAccountsRequest())
     found = dict(zip(requests, lists, strict=True))
+    # The oldest request comes first, so that a new one never takes the place of another.
+    found["asking"].tasks.sort(key=lambda task: task.pending_approval.create_time.ToNanoseconds())
+    del found["asking"].tasks[_ROWS:]
     merges = await services.reviews.ListMerges(ListMergesRequest(page_size=_MERGES))
     left = await services.reviews.ListMerges(ListMergesRequest(page_size=_MERGES, ended=True))
-    # Tasks in the merge queue are listed as reviews too, but need nobody.
-    asked = ListReviewsRequest(page_size=_ROWS + len(merges.tasks))
-    reviews = await services.reviews.ListReviews(asked)
-    # A failed task with work to review is shown once, as a failure.
-    failed = {task.id for task in found["failed"].tasks}
-    to_review = [task for task in _to_review(reviews, left) if task.id not in failed]
-    under_review = {task.id for task in (*to_review, *merges.tasks)}
-    needs_person = under_review | failed
-    finished = [task for task in found["succeeded"].tasks if task.id not in under_review]
+    # Reviews are also listed for tasks in the merge queue, and for failed ones.
+    others = len(merges.tasks) + min(found["failed"].total_size, _MERGES)
+    reviews = await services.reviews.ListReviews(ListReviewsRequest(page_size=_ROWS + others))
+    to_review = _to_review(found["unreviewed"].tasks, left.tasks)
+    cards = [*found["asking"].tasks, *found["stuck"].tasks, *found["failed"].tasks, *to_review]
+    shown = {task.id for task in (*cards, *merges.tasks)}
+    finished = [task for task in found["succeeded"].tasks if task.id not in shown]
+    waiting = [*found["stuck"].tasks, *found["queued"].tasks]
     outages = [
         (account, outage)
         for account in accounts.accounts
@@ -75,19 +84,20 @@ async def _fleet(page_request: PageRequest) -> Context:
         **found,
         "to_review": to_review,
         "reviews": {review.task.id: review for review in reviews.reviews},
-        "more_reviews": bool(reviews.next_page_token),
+        "shown": shown,
+        "remedies": await remedies.load(page_request, waiting),
         "merges": merges,
-        "left_queue": [task for task in left.tasks if task.id not in needs_person][:_LEFT_ROWS],
+        "left_queue": [task for task in left.tasks if task.id not in shown][:_LEFT_ROWS],
         "finished": finished[:_ROWS],
         "outages": outages,
     }
 
 
-def _to_review(reviews: ListReviewsResponse, left: ListMergesResponse) -> list[task_pb2.Task]:
+def _to_review(unreviewed: Iterable[Task], left_queue: Iterable[Task]) -> list[Task]:
     """Return the tasks to review. Refused merges come first, even from beyond the first page."""
-    refused = [task for task in left.tasks if merging.is_refused(task) and awaits_review(task)]
-    tasks = {task.id: task for task in (*refused, *(review.task for review in reviews.reviews))}
-    return [task for task in tasks.values() if not in_merge_queue(task)]
+    refused = [task for task in left_queue if merging.is_refused(task) and awaits_review(task)]
+    tasks = {task.id: task for task in (*refused, *unreviewed)}
+    return [task for task in tasks.values() if task.state != task_pb2.TASK_STATE_FAILED]
 
 
 async def _machines(page_request: PageRequest) -> Context:

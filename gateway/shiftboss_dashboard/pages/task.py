@@ -4,6 +4,7 @@ from collections.abc import AsyncIterable
 
 from starlette.responses import Response
 
+from shiftboss.desktops.v1.desktops_pb2 import DESKTOP_STATE_RUNNING, Desktop, GetDesktopRequest
 from shiftboss.scheduler.v1.machines_pb2 import ListMachinesRequest
 from shiftboss.scheduler.v1.orchestrator_pb2 import (
     ORCHESTRATOR_STATE_STOPPED,
@@ -16,14 +17,16 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     ListMessagesRequest,
     WatchTasksRequest,
 )
-from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_RUNNING, Task
 from shiftboss_common.contracts.task_states import in_merge_queue
 from shiftboss_dashboard import regions
 from shiftboss_dashboard.formatting import has_ended
 from shiftboss_dashboard.page_request import Context, PageRequest
+from shiftboss_dashboard.pages import remedies
 from shiftboss_dashboard.pages.conversations import first_page
 from shiftboss_dashboard.regions import Region, live_page
 from shiftboss_dashboard.services import list_all
+from shiftboss_gateway.failures import Failure
 
 
 async def show(page_request: PageRequest) -> Response:
@@ -55,7 +58,26 @@ async def _load_with_queue(page_request: PageRequest) -> Context:
     for entry in queue:
         if entry.id == task.id:  # Only the list says what its check waits for.
             task.merge.CopyFrom(entry.merge)
-    return {**await _describe(page_request, task), "merge_queue": queue}
+    return {
+        **await _describe(page_request, task),
+        "merge_queue": queue,
+        "remedies": await remedies.load(page_request, [task]),
+        "lost_desktop": await _lost_desktop(page_request, task),
+    }
+
+
+async def _lost_desktop(page_request: PageRequest, task: Task) -> Desktop | None:
+    """Return the desktop of a task that works with no screen. It has no id if it was removed."""
+    if not (task.desktop and task.state == TASK_STATE_RUNNING):
+        return None
+    if not task.desktop_id:
+        return Desktop()
+    request = GetDesktopRequest(id=task.desktop_id)
+    try:
+        desktop: Desktop = await page_request.services.desktops.GetDesktop(request)
+    except Failure:  # The task's page must work while the desktops service is down.
+        return None
+    return None if desktop.state == DESKTOP_STATE_RUNNING else desktop
 
 
 async def _describe(page_request: PageRequest, task: Task) -> Context:

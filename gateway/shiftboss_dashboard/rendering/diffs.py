@@ -24,6 +24,9 @@ def remarks(file: FileDiff) -> list[str]:
         tags.append(f"new mode {file.changed_to_mode}")
     if file.renamed_from:
         tags.append(f"rename from {escape_invisible(file.renamed_from)}")
+    before, after = _line_endings(file.hunk_lines)
+    if before and after and before != after:
+        tags.append(f"line endings {before} to {after}")
     if file.binary:
         old = "/dev/null" if file.created_with_mode else f"a/{file.renamed_from or file.path}"
         new = "/dev/null" if file.deleted_with_mode else f"b/{file.path}"
@@ -42,7 +45,10 @@ def to_html(patch: str, path: str = "", query: str = "") -> Markup:
     `query` matches, the text is left as it is and the matches are highlighted instead.
     """
     searched = marks.count(patch, query)
-    lines = (patch if searched else escape_invisible(patch.replace("\r\n", "\n"))).split("\n")
+    # A carriage return is noise only in a file that has it on every line, before and after.
+    is_crlf = _line_endings(patch.split("\n")) == ("CRLF", "CRLF")
+    shown = patch.replace("\r\n", "\n") if is_crlf else patch
+    lines = (patch if searched else escape_invisible(shown)).split("\n")
     if not lines[-1]:
         lines.pop()
     if searched:
@@ -54,6 +60,21 @@ def to_html(patch: str, path: str = "", query: str = "") -> Markup:
         for (kind, number), html in zip(_numbered(lines), rendered, strict=False)
     )
     return Markup(f'<div class="patch" tabindex="0"><div>{rows}</div></div>')
+
+
+def _line_endings(lines: list[str]) -> tuple[str, str]:
+    """Return the endings of the old lines and of the new: "LF", "CRLF", "mixed", or "" for none."""
+    ended = [
+        line
+        for line, following in zip(lines, [*lines[1:], ""], strict=False)
+        if not following.startswith("\\")  # "\ No newline at end of file"
+    ]
+
+    def of(*prefixes: str) -> str:
+        found = {"CRLF" if line[-1] == "\r" else "LF" for line in ended if line[:1] in prefixes}
+        return "mixed" if len(found) > 1 else "".join(found)
+
+    return of(" ", "-"), of(" ", "+")
 
 
 def _is_code(line: str) -> bool:

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from shiftboss.chat.v1.item_pb2 import APPROVAL_STATE_APPROVED, ORIGIN_SYSTEM, Item
 from shiftboss_common.contracts.item_text import Part, Role, readable_parts
+from shiftboss_common.text.verbatim import escape_invisible
 from shiftboss_dashboard.rendering import diffs, markdown, marks
 from shiftboss_dashboard.rendering.templating import render
 
@@ -24,12 +25,14 @@ def to_html(item: Item, query: str = "", *, opened: bool = False) -> Markup:
     matches = any(marks.count(part.text, query) for part in parts)
     has_body = opened or matches or not folded
     title = parts.pop(0).text if parts and parts[0].role == Role.TITLE else ""
+    # Search does not read the title of a request that is closed, so it gets no highlights.
+    unsearched = "" if title or parts else escape_invisible(item.approval.title)
     context = {
         "item": item,
         "kind": kind,
         "folded": folded,
         "group": "undone" if item.undone else "steps" * is_step,
-        "title": marks.in_text(title, query),
+        "title": marks.in_text(title, query) or unsearched,
         "preview": parts[0].text if parts else "",
         "body": list(_rendered_parts(parts, kind, query)) if has_body else None,
     }

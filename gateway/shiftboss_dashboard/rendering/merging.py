@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from shiftboss.scheduler.v1 import merge_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.contracts.task_states import ENDED, in_merge_queue, is_merged
+from shiftboss_common.contracts.task_states import ENDED, awaits_review, in_merge_queue, is_merged
 from shiftboss_common.git.branch_names import is_generated_for
 
 _NOT_IN_BASE = (
@@ -29,6 +29,15 @@ def can_send_back(task: Task) -> bool:
     if task.agent == "shell":
         return conflicts and is_generated_for(task.id, task.branch)
     return conflicts or refusal(task) == "CHECK_FAILED"
+
+
+def includable(task: Task, changes: work_pb2.Changes) -> list[str]:
+    """Return the task's uncommitted paths that a button can add to its branch."""
+    if not (awaits_review(task) and task.worktree) or in_merge_queue(task):
+        return []
+    # A form trims its values and splits them at newlines, so it would send another name for these.
+    names = (*changes.ignored_paths, *changes.left_out_paths)
+    return [name for name in names if name.isprintable() and name == name.strip()]
 
 
 def refusal(task: Task) -> str:
