@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
+import os
 import socket
 import sys
 from pathlib import Path
 
+import playwright
 import pytest
 
 from shiftboss.scheduler.v1 import sandbox_pb2, task_pb2
+from tests.runner.processes import until
 from tests.sandbox.servers import allow, provide, resolve_to_loopback, web_server
-from tests.support.checks import eventually
+from tests.support.checks import eventually, require_program
 
 ON = sandbox_pb2.SANDBOX_MODE_ON
 PYTHON = Path(sys.executable).resolve()
@@ -72,7 +75,7 @@ async def test_the_network_works_both_ways_also_under_the_next_runner(stack, web
     (stack.directory / "page").write_text("served")
     script = f"""
         echo $SHIFTBOSS_PORT > port; {SERVE} &
-        until [ -e go ]; do sleep 0.05; done; curl -s localhost:{web.port}/later"""
+        {until("go")}; curl -s localhost:{web.port}/later"""
     task = await stack.submit(script, sandbox=ON)
     port = int(await stack.written("port"))
 
@@ -85,3 +88,52 @@ async def test_the_network_works_both_ways_also_under_the_next_runner(stack, web
     assert (await stack.ended(task)).state == task_pb2.TASK_STATE_SUCCEEDED
     assert await stack.output(task) == "GET /later\n"
     socket.create_server(("127.0.0.1", port)).close()
+
+
+@pytest.mark.slow
+async def test_the_runs_port_leads_to_its_check_while_the_agent_waits(stack, web):
+    (stack.directory / "page").write_text("served")
+    check = f"echo $SHIFTBOSS_PORT > port; {SERVE} & {until('go')}"
+    script = f"run ({SERVE.replace('$SHIFTBOSS_PORT', '$((SHIFTBOSS_PORT + 1))')} >/dev/null &)"
+    task = await stack.submit(script, "scripted", sandbox=ON, check=check)
+    port = int(await stack.written("port"))
+
+    assert await eventually(lambda: fetch(port, "/page")) == b"served"
+    assert await eventually(lambda: fetch(port + 1, "/page")) == b"served"
+
+    (stack.directory / "go").touch()
+    assert (await stack.ended(task)).state == task_pb2.TASK_STATE_SUCCEEDED
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "client",
+    [
+        "python -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])' $url",
+        "python -m pip index versions -i $url --retries 0 --disable-pip-version-check x",
+        "git ls-remote $url",
+        "node -e 'fetch(process.argv[1]).then(r => r.text())' $url",
+        "chromium --headless --no-sandbox --disable-background-networking --dump-dom $url",
+    ],
+    ids=["urllib", "pip", "git", "node", "chromium"],
+)
+async def test_a_client_finds_the_proxy_and_its_own_server(stack, web, monkeypatch, client):
+    resolve_to_loopback(monkeypatch)
+    provide(stack, "git")
+    # Playwright's Node.js is recent enough to use a proxy.
+    (stack.bin / "node").symlink_to(Path(playwright.__file__).parent / "driver" / "node")
+    await allow(stack, "*.good.test", f"localhost:{web.port}")
+    script = f"""
+        python -S -m http.server --bind 127.0.0.1 8123 2>log >/dev/null &
+        until curl -s localhost:8123 >/dev/null; do sleep 0.05; done
+        for url in http://a.good.test:{web.port}/outer http://localhost:8123/inner; do
+            PATH=$PATH:{os.defpath} {client}
+        done"""
+    if client.startswith("chromium"):
+        require_program("chromium")
+
+    task = await stack.run(script, sandbox=ON, env={"PIP_TRUSTED_HOST": "a.good.test"})
+
+    output = await stack.output(task)
+    assert any(request.target.startswith(b"/outer") for request in web.requests), output
+    assert "GET /inner" in (stack.directory / "log").read_text(), output

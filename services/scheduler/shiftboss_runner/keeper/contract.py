@@ -3,6 +3,7 @@
 An upgraded runner adopts the keepers of the previous version, so only ever add to this protocol.
 """
 
+import contextlib
 import json
 import os
 from typing import Literal, NotRequired, TypedDict
@@ -13,6 +14,8 @@ OUTPUT = "output"
 OUTPUT_END = "output.end"  # The last of an output that was too long to keep whole.
 FROZEN = "frozen"  # Exists while all of the run's processes are frozen.
 ROSTER = "roster.json"  # The pid and start time of each process of a run that has no cgroup.
+# The signal that killed a sandboxed command. The sandbox itself only exits with 128 more than that.
+SIGNAL = "signal"
 RESULT = "result.json"  # Written once all of the run's processes are gone.
 
 # Two named pipes. The keeper holds both open, so end-of-file on PULSE means that it has exited.
@@ -87,6 +90,18 @@ def set_flag(folder: int, name: str, on: bool) -> None:
         os.close(os.open(name, os.O_WRONLY | os.O_CREAT, 0o600, dir_fd=folder))
     else:
         os.unlink(name, dir_fd=folder)
+
+
+def true_status(folder: int, status: int) -> int:
+    """Return minus the signal, if an exit code stands for one that killed a sandboxed command."""
+    if status > 128:
+        with (
+            contextlib.suppress(OSError),
+            os.fdopen(os.open(SIGNAL, os.O_RDONLY, dir_fd=folder), "rb") as file,
+        ):
+            if file.read(1) == bytes([status - 128]):
+                return 128 - status
+    return status
 
 
 def take_job(folder: int) -> Job:

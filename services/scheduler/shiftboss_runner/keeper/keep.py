@@ -293,8 +293,9 @@ class _Keeper:
                 return True
             self._meter.note_reaped(usage)
             if pid == self._command.pid:
-                self._result["status"] = self._command.returncode = os.waitstatus_to_exitcode(
-                    status
+                self._command.returncode = os.waitstatus_to_exitcode(status)
+                self._result["status"] = contract.true_status(
+                    self._folder, self._command.returncode
                 )
 
     def _spool_output(self) -> bool:

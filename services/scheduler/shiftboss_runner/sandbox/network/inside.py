@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from shiftboss_common.contracts.hosts import LOCALHOST, Host
 from shiftboss_runner.host import ports
+from shiftboss_runner.keeper import contract
 from shiftboss_runner.sandbox.network import relay
 from shiftboss_runner.sandbox.spec import Grant, Mount
 
@@ -26,7 +27,7 @@ class _Forward(NamedTuple):
 
 
 def prepare(folder: Path, allowed: Iterable[Host], first_port: int) -> Grant:
-    """Fill the folder that the sandbox is shown."""
+    """Fill the folder, within the keeper's, that the sandbox is shown."""
     forwards = list(_forwards(allowed, first_port))
     lines = [f"127.0.0.1 {_PROXY_PORT}", *(f"{at} {host.port} {host}" for at, host in forwards)]
     (folder / relay.FORWARDS).write_text("\n".join(lines))
@@ -35,8 +36,10 @@ def prepare(folder: Path, allowed: Iterable[Host], first_port: int) -> Grant:
     python, link = Path(sys.executable).resolve(), folder / "shiftboss-relay"
     link.unlink(missing_ok=True)
     link.symlink_to(python)
+    (signal_file := folder.parent / contract.SIGNAL).touch()
+    to_keeper = Mount(Path(relay.SIGNAL_FILE), signal_file, writable=True)
     return Grant(
-        mounts=[Mount(_FOLDER, folder), *_hosts_file(folder, forwards)],
+        mounts=[Mount(_FOLDER, folder), to_keeper, *_hosts_file(folder, forwards)],
         programs=[python, Path(sys.base_prefix, "bin")],
         variables=_variables(),
         wrapper=[str(_FOLDER / link.name), "-I", "-S", "-B", str(_FOLDER / "relay.py")],

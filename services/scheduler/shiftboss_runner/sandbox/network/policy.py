@@ -11,6 +11,12 @@ from shiftboss_runner.sandbox.network.addresses import Scope, scope_of
 from shiftboss_runner.sandbox.spec import Request
 
 _LOOPBACK = (ip_address("127.0.0.1"), ip_address("::1"))
+# A headless Chromium calls these by itself, and each would stop the task with a request.
+_CHROMIUMS_OWN = (
+    *("clients2.google.com", "android.clients.google.com", "mtalk.google.com"),
+    *("update.googleapis.com", "redirector.gvt1.com"),
+    *("optimizationguide-pa.googleapis.com", "content-autofill.googleapis.com"),
+)
 
 
 class Refused(Exception):
@@ -29,7 +35,7 @@ class Policy:
         self._resolve = resolve
         self._own_addresses = own_addresses
         self._needed = hosts.parse_valid(request.needs.hosts)
-        self._ignored = hosts.parse_valid(request.needs.ignored_hosts)
+        self._ignored = hosts.parse_valid([*request.needs.ignored_hosts, *_CHROMIUMS_OWN])
         self.allowed = [*hosts.parse_valid(request.allowances.hosts), *self._needed]
 
     async def admit(self, host: Host) -> Sequence[Address]:
@@ -62,20 +68,18 @@ class Policy:
     def allows(self, host: Host) -> bool:
         return any(one.covers(host) for one in self.allowed)
 
-    def record(self, host: Host) -> None:
-        self._request.on_blocked(Blocked(kind=BLOCKED_KIND_HOST, target=str(host.to_allow())))
-
     def _is_open_to_set_up(self, host: Host) -> bool:
         if not self._request.is_set_up or host.is_loopback:
             return False
         return not host.address or scope_of(host.address, self._own_addresses()) is Scope.PUBLIC
 
     async def _ask(self, host: Host) -> None:
+        wanted = host.to_allow()
         if any(one.covers(host) for one in self._ignored):
-            raise Refused(host.to_allow())
-        if not await self._request.ask_for_host(str(host.to_allow())):
-            self.record(host)
-            raise Refused(host.to_allow())
+            raise Refused(wanted)
+        if not await self._request.ask_for_host(str(wanted)):
+            self._request.on_blocked(Blocked(kind=BLOCKED_KIND_HOST, target=str(wanted)))
+            raise Refused(wanted)
 
 
 def _at(address: Address, port: int) -> Host:

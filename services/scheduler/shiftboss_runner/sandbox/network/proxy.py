@@ -190,7 +190,7 @@ async def _exchange(client: _Peer, server: _Peer, request: h11.Request) -> None:
     async def upload() -> None:
         with contextlib.suppress(ConnectionError):
             await _pass_body(client, server)
-        await asyncio.Event().wait()
+        await client.raise_when_gone()
 
     async def download() -> None:
         response = await _response(server, client)

@@ -15,6 +15,7 @@ from _thread import start_new_thread
 PROXY_SOCKET = "proxy"
 INBOUND_SOCKET = "inbound"
 FORWARDS = "forwards"  # A line for each port to listen on: ADDRESS PORT [HOST:PORT to tunnel to].
+SIGNAL_FILE = "/run/shiftboss-signal"  # Gets one byte: the signal that killed the command.
 PORT_BYTES = 2
 CONNECTED = b"+"
 
@@ -65,7 +66,11 @@ def _wait(pid: int) -> int:
     while is_stopping and _has_company():
         time.sleep(_RETRY_SECONDS)
     status = os.waitstatus_to_exitcode(ended[1])
-    return status if status >= 0 else 128 - status
+    if status >= 0:
+        return status
+    with contextlib.suppress(OSError), open(SIGNAL_FILE, "wb") as file:  # noqa: PTH123
+        file.write(bytes([-status]))
+    return 128 - status
 
 
 def _is_from_keeper(info: signal.struct_siginfo | None) -> bool:
