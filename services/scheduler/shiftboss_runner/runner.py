@@ -355,6 +355,7 @@ async def open_runner(
     uploader = Uploader(chat)
     with contextlib.closing(Launcher()) as launcher:
         own_cgroups = cgroups.own() if settings.cgroups else None
+        sandboxes = Sandboxes(home, sandbox or SandboxSettings(), inherited, in_pod=in_pod)
         context = RunContext(
             settings,
             Agents(home, agents),
@@ -368,8 +369,8 @@ async def open_runner(
             cgroups=own_cgroups,
             run_ended=Signal(),
             contact=contact or StreamStatus(),
-            repos=Repos(home, inherited, launcher, own_cgroups),
-            sandboxes=Sandboxes(home, sandbox or SandboxSettings(), inherited, in_pod=in_pod),
+            repos=Repos(home, inherited, launcher, own_cgroups, sandboxes),
+            sandboxes=sandboxes,
             server=scheduler,
             in_pod=in_pod,
         )

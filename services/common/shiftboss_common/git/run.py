@@ -6,9 +6,10 @@ import os
 import re
 import shutil
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from shiftboss_common.disks import disk_full, is_full
 from shiftboss_common.errors import FailedPrecondition
@@ -85,6 +86,7 @@ async def git(
     check: bool = True,
     timeout: float = TIMEOUT_SECONDS,
     inherits: bool = True,
+    wrapper: Sequence[str] = (),
 ) -> Outcome:
     """Run git in a directory, with `env` added to this process's environment if it `inherits`."""
     inherited = {name: value for name, value in os.environ.items() if name not in REDIRECTIONS}
@@ -93,9 +95,9 @@ async def git(
     program = shutil.which("git", path=variables.get("PATH")) or shutil.which("git")
     if program is None:
         raise FailedPrecondition("git is not on the PATH; install it, or use --in-place.")
-    name = next((arg for arg in args if not arg.startswith("-") and "=" not in arg), "")
+    name = subcommand(args)
     settings = (word for setting in _SETTINGS for word in ("-c", setting))
-    command = [program, "-C", str(directory), *settings, *args]
+    command = [*wrapper, program, "-C", str(directory), *settings, *args]
     try:
         outcome = await execute(command, variables, "/", input=input, timeout=timeout)
     except TimeoutError:
@@ -107,6 +109,10 @@ async def git(
         failed = f"`git {name}` failed in {directory}: {outcome.error_message}"
         raise FailedPrecondition(encodable(failed), reason="GIT_FAILED")
     return outcome
+
+
+def subcommand(args: Sequence[str]) -> str:
+    return next((arg for arg in args if not arg.startswith("-") and "=" not in arg), "")
 
 
 async def execute(
@@ -145,6 +151,22 @@ async def _terminate(process: asyncio.subprocess.Process) -> None:
         signals.send_to_group(process.pid, signal.SIGKILL)
 
 
+# Runs git with these arguments, through a wrapper if one is given.
+Start = Callable[["Git", Sequence[str], Sequence[str]], Awaitable[Outcome]]
+
+
+class Guard(Protocol):
+    """Decides how git runs among files that an untrusted program can write."""
+
+    async def run(self, git: "Git", args: Sequence[str], start: Start) -> Outcome: ...
+
+    def worktree_of(self, directory: Path) -> Path | None: ...
+
+    async def is_trusted(self, git: "Git") -> bool: ...
+
+    async def trust(self, git: "Git") -> None: ...
+
+
 @dataclass(frozen=True)
 class Git:
     """Runs git in one directory, with a task's environment and by default without hooks."""
@@ -153,6 +175,7 @@ class Git:
     env: Mapping[str, str]
     index: Path | None = None  # Used in place of the checkout's own.
     inherits: bool = True  # Whether `env` is added to this process's environment, or replaces it.
+    guard: Guard | None = None
 
     async def __call__(
         self,
@@ -163,22 +186,27 @@ class Git:
         timeout: float = TIMEOUT_SECONDS,
     ) -> Outcome:
         args = args if hooks else ("-c", "core.hooksPath=/dev/null", *args)
-        # If the folder has lost its .git, git must not fall back to a repository that encloses it.
-        env = {**self.env, "GIT_CEILING_DIRECTORIES": str(self.directory.parent)}
-        if self.index:
-            env["GIT_INDEX_FILE"] = str(self.index)
-        return await git(
-            self.directory,
-            *args,
-            input=input,
-            env=env,
-            check=check,
-            timeout=timeout,
-            inherits=self.inherits,
-        )
+
+        async def start(own: Git, args: Sequence[str], wrapper: Sequence[str]) -> Outcome:
+            # If the folder has lost its .git, git must not fall back to a repository around it.
+            env = {**own.env, "GIT_CEILING_DIRECTORIES": str(own.directory.parent)}
+            if own.index:
+                env["GIT_INDEX_FILE"] = str(own.index)
+            return await git(
+                own.directory,
+                *args,
+                input=input,
+                env=env,
+                check=check,
+                timeout=timeout,
+                inherits=own.inherits,
+                wrapper=wrapper,
+            )
+
+        return await (self.guard.run(self, args, start) if self.guard else start(self, args, ()))
 
     def at(self, directory: Path | str) -> "Git":
-        return Git(self.directory / directory, self.env, inherits=self.inherits)
+        return Git(self.directory / directory, self.env, inherits=self.inherits, guard=self.guard)
 
     def using(self, **variables: str) -> "Git":
         return replace(self, env={**self.env, **variables})

@@ -96,7 +96,7 @@ class Handler:
                     await (self._collect if op.kind in _COLLECTIONS else self._fill_in)(result, op)
 
     async def _collect(self, result: RepoOpResult, op: RepoOp) -> None:
-        work = self._repos.work_of(op.task, op.repository, op.depot, op.predecessors)
+        work = self._repos.work_of(op.task, op.repository, op.depot, op.predecessors, op.allowances)
         if op.kind == repo_ops_pb2.REPO_OP_KIND_REMOVE_FOLDERS:
             await collecting.remove_folders(self._repos, work, op, result)
         else:
@@ -111,7 +111,7 @@ class Handler:
 
     async def _fill_in(self, result: RepoOpResult, op: RepoOp) -> None:
         repos = self._repos
-        work = repos.work_of(op.task, op.repository, op.depot, op.predecessors)
+        work = repos.work_of(op.task, op.repository, op.depot, op.predecessors, op.allowances)
         work = await _recover(repos, work, op, result)
         transfer = Transfer(repos, self._server, work, self._run_of(op.task))
         if _fetches_first(op, work):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import shlex
+import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git import worktree_settings
 from shiftboss_common.git.run import TIMEOUT_SECONDS, Git
 from shiftboss_common.text.plain import plain
-from shiftboss_runner.host import environment, projects
+from shiftboss_runner.host import environment, projects, worktree_files
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.repo_ops import origin, teardowns
 from shiftboss_runner.repos import (
@@ -26,7 +27,8 @@ from shiftboss_runner.repos import (
     worktrees,
 )
 from shiftboss_runner.repos.manager import Repos
-from shiftboss_runner.repos.work import Work
+from shiftboss_runner.repos.work import HEADS, Work
+from shiftboss_runner.sandbox.git import lending, settings
 
 _QUOTED_CHARACTERS = 1500
 _SET_BY_US = (worktree_settings.VARIABLE, "LC_ALL")  # For the push, and not for the hook.
@@ -41,6 +43,10 @@ _WRAPPER = """#!/bin/sh
 unset GIT_DIR {names}
 {variables} {hook} "$@" >{output} 2>&1 || {{ echo $? >{status}; exit 1; }}
 """
+_IN_SANDBOX = """hook={hook}
+[ -x "$hook" ] || exit 0
+printf '%s\\n' {update} | GIT_LFS_SKIP_PUSH=1 "$hook" origin {url}
+"""
 
 
 async def push(repos: Repos, work: Work) -> None:
@@ -53,7 +59,10 @@ async def push(repos: Repos, work: Work) -> None:
     async with _worktree(repos, work) as work:
         inside = git.at(work.task.worktree)
         await _set_up(repos, work, inside)
-        if hook := await _hook_of(inside):
+        hook = await _hook_of(inside)
+        if repos.needs_sandbox(work):
+            await _push_sandboxed(repos, work, hook)
+        elif hook:
             with repos.scratch() as folder:
                 await _push_with(hook, await _as_in_a_run(inside, work), work, folder)
         else:
@@ -87,7 +96,7 @@ async def _set_up(repos: Repos, work: Work, git: Git) -> None:
         return
     before = await ignored.untracked(git)
     await side_effects.begin_set_up(git, await repos.snapshot(work))
-    status, output = await repos.run_hook(work, command, TIMEOUT_SECONDS)
+    status, output = await repos.run_hook(work, command, TIMEOUT_SECONDS, is_set_up=True)
     await repos.record_set_up(work)
     if status:
         what = "The set_up command in .shiftboss.toml, which the pre-push hook may need,"
@@ -99,6 +108,34 @@ async def _hook_of(git: Git) -> Path | None:
     asked = ("rev-parse", "--git-path", "hooks/pre-push")
     hook = git.directory / (await git(*asked, hooks=True)).text
     return hook if hook.is_file() and os.access(hook, os.X_OK) else None
+
+
+async def _push_sandboxed(repos: Repos, work: Work, hook: Path | None) -> None:
+    """Run the hook in the task's sandbox, which has no log-in, and then push from the checkout."""
+    git, branch = repos.git(work).at(work.checkout), work.task.branch
+    ref, tip = HEADS + branch, await git.commit_of(HEADS + branch)
+    url = (await git("remote", "get-url", "--push", "origin")).text
+    theirs = (await origin.tips(git, branch)).get(branch, "0" * len(tip))
+    update = f"{ref} {tip} {ref} {theirs}"
+    await lending.restore_hooks(worktree_files.sandbox_folder(Path(work.task.worktree)))
+    command = _IN_SANDBOX.format(
+        hook=shlex.quote(str(hook)) if hook else "$(git rev-parse --git-path hooks/pre-push)",
+        update=shlex.quote(update),
+        url=shlex.quote(settings.without_log_in(url)),
+    )
+    status, output = await repos.run_hook(work, command, TIMEOUT_SECONDS)
+    if status:
+        raise _refusal(work, "The pre-push hook, which runs in the task's sandbox,", status, output)
+    if await git.commit_of(ref) != tip:
+        raise FailedPrecondition(
+            f"The pre-push hook changed {branch}, so it was not pushed; review the task, and run"
+            f" `shiftboss pr {work.task.id}` again.",
+            reason="PUSH_FAILED",
+        )
+    large_files = git.directory / (await git("rev-parse", "--git-common-dir")).text / "lfs/objects"
+    if hook and large_files.is_dir() and shutil.which("git-lfs", path=git.env.get("PATH")):
+        await git("lfs", "pre-push", "origin", url, input=f"{update}\n".encode(), hooks=True)
+    await origin.push(git, branch, hooks_folder=Path(os.devnull))
 
 
 async def _as_in_a_run(git: Git, work: Work) -> Git:

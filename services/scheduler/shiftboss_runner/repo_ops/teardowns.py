@@ -99,7 +99,7 @@ async def run_teardown_command(
     """Run the teardown command, and return its exit status and the end of its output."""
     if project.set_up and ignored.lacks_set_up(repos.worktree_path(work)):
         # The backup skipped the set-up's output. If set-up fails, the teardown may still succeed.
-        await repos.run_hook(work, project.set_up, _HOOK_SECONDS)
+        await repos.run_hook(work, project.set_up, _HOOK_SECONDS, is_set_up=True)
     return await repos.run_hook(work, project.teardown, _HOOK_SECONDS)
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
-from shiftboss_runner.repos import copies, worktrees
+from shiftboss_runner.repos import copies, submodules, worktrees
+from shiftboss_runner.sandbox.git.untrusted import Folder
 
 _PATTERNS = "shiftboss-excludes"
 _SETTINGS = "shiftboss-excludes.config"
@@ -50,8 +51,12 @@ async def _users_patterns(git: Git) -> bytes:
     variables = {**os.environ, **git.env}
     configs = variables.get("XDG_CONFIG_HOME") or f"{variables.get('HOME', '')}/.config"
     asked = ("--type=path", f"--default={configs}/git/ignore", "--get", "core.excludesFile")
+    file = git.directory / (await git("config", *asked)).text
+    # A sandboxed task sees the patterns, and could make a file in its worktree a link to a secret.
+    if Path(os.path.normpath(file)).is_relative_to(git.directory) and submodules.is_guarded(git):
+        return Folder(git.directory).read(os.path.relpath(file, git.directory)) or b""
     try:
-        return (git.directory / (await git("config", *asked)).text).read_bytes()
+        return file.read_bytes()
     except OSError:
         return b""
 

@@ -14,11 +14,13 @@ from pathlib import Path
 
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, Depot, Predecessor
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
+from shiftboss.scheduler.v1.sandbox_pb2 import SandboxAllowances
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common import worktree_folders
 from shiftboss_common.contracts import restored
 from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.git import worktree_settings
 from shiftboss_common.git.run import REDIRECTIONS, Git
 from shiftboss_common.home import Home
 from shiftboss_runner.host import environment, projects, worktree_files
@@ -46,7 +48,9 @@ from shiftboss_runner.repos import (
 )
 from shiftboss_runner.repos.conflicts import Record
 from shiftboss_runner.repos.work import Facts, Work, is_mirrored
-from shiftboss_runner.sandbox.git import syncing
+from shiftboss_runner.sandbox.git import entrances, guard, lending, syncing
+from shiftboss_runner.sandbox.sandboxes import Sandboxes
+from shiftboss_runner.sandbox.spec import Grant, Request
 
 MIRRORS = "mirrors"
 _SCRATCH = "scratch"
@@ -65,11 +69,13 @@ class Repos:
         inherited: Mapping[str, str],
         launcher: Launcher,
         cgroups: CgroupPaths | None = None,
+        sandboxes: Sandboxes | None = None,
     ) -> None:
         self._home = home
         self._inherited = inherited
         self._launcher = launcher
         self._cgroups = cgroups
+        self._sandboxes = sandboxes
         self._locks = weakref.WeakValueDictionary[str | Path, asyncio.Lock]()
 
     @contextlib.asynccontextmanager
@@ -83,7 +89,12 @@ class Repos:
         return self._locks.setdefault(Path(repository), asyncio.Lock())
 
     def work_of(
-        self, task: Task, repository: str, depot: Depot, predecessors: Sequence[Predecessor] = ()
+        self,
+        task: Task,
+        repository: str,
+        depot: Depot,
+        predecessors: Sequence[Predecessor] = (),
+        allowances: SandboxAllowances | None = None,
     ) -> Work:
         """Return a task's `Work`. Away from the project's own machine, it is in a mirror."""
         path = Path(repository)
@@ -92,7 +103,8 @@ class Repos:
                 raise FailedPrecondition("The server named no proper depot; upgrade it.")
             name = branches.slug(path.name) or "project"
             path = (self._home.path / MIRRORS).resolve() / depot.key / name
-        return Work(task, path, predecessors, depot=depot, named_repository=repository)
+        work = Work(task, path, predecessors, depot=depot, named_repository=repository)
+        return replace(work, allowances=allowances) if allowances else work
 
     def worktree_path(self, work: Work) -> Path:
         """Return a task's worktree path. It never changes, as agents key history by directory."""
@@ -121,7 +133,28 @@ class Repos:
         given = {**self._inherited, **work.task.env}
         env = {name: value for name, value in given.items() if name not in REDIRECTIONS}
         path = environment.search_path(work.task, self._inherited)
-        return Git(work.repository, env | {"PATH": path})
+        git = Git(work.repository, env | {"PATH": path})
+
+        def is_own(worktree: Path) -> bool:
+            return worktree in (self.worktree_path(work), Path(work.task.worktree))
+
+        async def entrance(worktree: Path) -> Path:
+            own = is_own(worktree) or worktree_folders.is_for_checks(worktree.name)
+            its_work = work if own else replace(work, task=Task())
+            variables = {**git.env, **worktree_settings.variables(worktree, git.env)}
+            request = self._request(its_work, worktree, self._home.path / _SCRATCH, variables)
+            needs = Grant(programs=[Path(guard.program_of(git))])
+            return await entrances.entrance(
+                replace(request, needs=needs), self._home, self._inherited
+            )
+
+        def is_sandboxed(worktree: Path) -> bool:
+            return self.needs_sandbox(work) and is_own(worktree)
+
+        return replace(git, guard=guard.Guard(self.worktree_folders(), is_sandboxed, entrance))
+
+    def needs_sandbox(self, work: Work) -> bool:
+        return self._sandboxes is not None and self._sandboxes.are_needed(work.task)
 
     async def sync_sandbox(self, work: Work) -> None:
         """Take what the task did with git in its sandbox, and give that what was done outside."""
@@ -198,8 +231,7 @@ class Repos:
         git, notes = self.git(work).at(path), list(work.notes)
         await hook_guard.protect(self.git(work), self.lock(work.repository))
         await leftovers.break_stale_locks(path)
-        await self.sync_sandbox(work)
-        notes += await syncing.take_notes(worktree_files.sandbox_folder(path))
+        notes += await lending.take_back(worktree_files.sandbox_folder(path))
         await self.record_set_up(work)
         if switching.is_pending(path):
             with self.scratch() as folder:
@@ -288,25 +320,49 @@ class Repos:
             yield Path(folder)
 
     async def run_hook(
-        self, work: Work, command: str, timeout: float, worktree: Path | None = None
+        self,
+        work: Work,
+        command: str,
+        timeout: float,
+        worktree: Path | None = None,
+        *,
+        is_set_up: bool = False,
     ) -> tuple[int, str]:
         """Run a command at the top of the worktree. Return its status and its output's end."""
-        work = work.having(worktree=str(worktree or self.worktree_path(work)))
+        top = worktree or self.worktree_path(work)
+        work = work.having(worktree=str(top))
         assignment = Assignment(task=work.task, repository=str(work.repository))
         await asyncio.to_thread(environment.prepare, assignment, self._inherited)
         variables = environment.variables(assignment, self._inherited, directory=work.task.worktree)
         folder = self._home.folder(_SCRATCH) / uuid.uuid4().hex
         job = scripts.job_for(folder, command, variables, self._cgroups, timeout_seconds=timeout)
-        script = scripts.Script(self._launcher, folder, job)
-        try:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            if self._sandboxes and self.needs_sandbox(work):
+                request = self._request(work, top, folder, job["environment"])
+                opening = self._sandboxes.open(replace(request, is_set_up=is_set_up))
+                job = (await stack.enter_async_context(opening)).confine(job)
+            script = scripts.Script(self._launcher, folder, job)
+            stack.callback(script.abandon)
             result = await script.keeper.result() or {}
             output = script.end_of_output(2000)
-            if result.get("timed_out"):
-                return 124, f"{output}\n(It was ended after {timeout:g} s.)".lstrip()
-            return result.get("status", 1), result.get("start_error", output)
-        finally:
-            script.abandon()
-            shutil.rmtree(folder, ignore_errors=True)
+        if result.get("timed_out"):
+            return 124, f"{output}\n(It was ended after {timeout:g} s.)".lstrip()
+        return result.get("status", 1), result.get("start_error", output)
+
+    def _request(
+        self, work: Work, worktree: Path, folder: Path, variables: Mapping[str, str]
+    ) -> Request:
+        return Request(
+            work.having(worktree=str(worktree)).task,
+            folder,
+            work.repository,
+            worktree,
+            worktree_files.sandbox_folder(worktree),
+            variables,
+            environment.search_path(work.task, self._inherited),
+            work.allowances,
+        )
 
     async def _with_branch(self, work: Work) -> Work:
         """Fill in the task's branch from its refs, if the task does not name one.

@@ -6,7 +6,7 @@ The record is removed last, so after a crash every step is repeated.
 """
 
 import asyncio
-import shutil
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -109,9 +109,13 @@ def _move_broken_submodules(worktree: Path, links: dict[str, str]) -> list[str]:
     notes = []
     for name in links:
         folder, kept = worktree / name, worktree.with_name(f"{worktree.name}.copies") / name
+        if folder.resolve() != folder or kept.resolve() != kept:
+            continue
         if (folder / ".git").is_file() and not worktrees.git_folder(folder).exists():
-            shutil.copytree(folder, kept, symlinks=True, dirs_exist_ok=True)
-            shutil.rmtree(folder)
+            while os.path.lexists(kept):  # A copy into it could follow a link that is there.
+                kept = kept.with_name(f"{kept.name}+")
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            folder.rename(kept)
             folder.mkdir()
             notes.append(f"The submodule {name} was checked out anew. Its files are in {kept}.")
     return notes

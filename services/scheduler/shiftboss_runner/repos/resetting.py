@@ -24,7 +24,7 @@ async def untracked(top: Git) -> set[str]:
 async def has_changes(top: Git) -> bool:
     """Return whether a tracked file differs from its commit, also in submodules."""
     status = ("status", "--porcelain", "--untracked-files=no", "--ignore-submodules=untracked")
-    return bool((await top(*status)).text)
+    return any([(await git(*status)).text async for git in _with_submodules(top)])
 
 
 async def reset(git: Git, commit: str, kept: Collection[Path]) -> None:

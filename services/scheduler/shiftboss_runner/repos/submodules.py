@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from shiftboss_common.errors import ShiftbossError
+from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import layouts
 from shiftboss_runner.repos import git_settings
@@ -52,11 +53,17 @@ async def fill(git: Git, original: Path, lock: asyncio.Lock) -> list[str]:
     for path, commit in (await links(git)).items():
         theirs, ours = git.at(layouts.checkout(original) / path), git.at(path)
         try:
+            if is_guarded(git):
+                await _check_own(ours)
             if (theirs.directory / ".git").exists() and await theirs.commit_of(commit):
                 await _clone(theirs, ours, commit)
                 notes += await fill(ours, theirs.directory, lock)
+            elif is_guarded(git):
+                await _update_guarded(git, path, commit)
+                notes += await fill(ours, theirs.directory, lock)
             else:
                 await _update(git, path, commit)
+                await ours("submodule", "update", "--init", "--recursive", "--checkout")
             await ours("update-ref", AS_GIVEN, commit)
         except ShiftbossError as error:
             notes.append(f"The submodule {path} could not be checked out. {error}")
@@ -101,14 +108,55 @@ async def _update(git: Git, path: str, commit: str) -> None:
         # remote.
         if not ((ours.directory / ".git").exists() and await git.commit_of(commit)):
             raise
+        if git.guard:
+            await git.guard.trust(ours)
         await ours.fetch(str(git.directory), commit)
         await ours("checkout", "-q", "--force", "--detach", commit)
-    await ours("submodule", "update", "--init", "--recursive", "--checkout")
+
+
+def is_guarded(git: Git) -> bool:
+    """Return whether a sandboxed task may have written the checkout."""
+    return bool(git.guard and git.guard.worktree_of(git.directory))
+
+
+async def _check_own(ours: Git) -> None:
+    assert ours.guard is not None
+    is_taken = os.path.lexists(ours.directory / ".git") and not await ours.guard.is_trusted(ours)
+    if is_taken or ours.directory.resolve() != ours.directory:
+        raise FailedPrecondition("The task has put its own there, which is left as it is.")
+
+
+async def _update_guarded(git: Git, path: str, commit: str) -> None:
+    """Update a submodule, but not from a URL that the task chose: git has the user's log-ins."""
+    assert git.guard is not None
+    ours = git.at(path)
+    if (ours.directory / ".git").exists():
+        if not await ours.commit_of(commit):
+            await ours.fetch(
+                str(git.directory) if await git.commit_of(commit) else "origin", commit
+            )
+        await ours("checkout", "-q", "--force", "--detach", commit)
+        return
+    if not await _has_users_urls(git):
+        raise FailedPrecondition("The task has changed .gitmodules, so no URL in it is followed.")
+    await _update(git, path, commit)
+    await git.guard.trust(ours)
+
+
+async def _has_users_urls(git: Git) -> bool:
+    """Return whether .gitmodules is as a commit on one of the user's other branches has left it."""
+    own = (f"--exclude={name}" for name in ("shiftboss[/-]*", await git.current_branch()))
+    others = (*own, "--branches", "--exclude=*/shiftboss[/-]*", "--remotes")
+    changing = await git("rev-list", "-1", "HEAD", "--not", *others, "--", ".gitmodules")
+    edited = await git("diff", "--quiet", "HEAD", "--", ".gitmodules", check=False)
+    return not (changing.text or edited.code)
 
 
 async def _clone(theirs: Git, ours: Git, commit: str) -> None:
     if not (ours.directory / ".git").exists():
         await theirs("clone", "-q", "--no-checkout", "--origin=origin", ".", str(ours.directory))
+        if ours.guard:
+            await ours.guard.trust(ours)
     elif not await ours.commit_of(commit):
         await ours("fetch", "-q", "--no-tags", str(theirs.directory), commit)
     await git_settings.carry_to_clone(theirs, ours)

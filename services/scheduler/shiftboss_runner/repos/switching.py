@@ -122,9 +122,14 @@ def _move_aside(worktree: Path, path: str) -> str:
     return f"{path} was in the way of the update, so it was moved to {kept}."
 
 
+def _is_free(place: Path) -> bool:
+    # What was moved aside earlier may be a link of the task's, which must not be followed.
+    return not os.path.lexists(place) and place.parent.resolve() == place.parent
+
+
 def _place_for(worktree: Path, path: str) -> Path:
     folder = worktree.with_name(f"{worktree.name}.copies")
     places = (folder / f"update-{n}" / path for n in itertools.count(1))
-    kept = next(place for place in places if not os.path.lexists(place))
+    kept = next(place for place in places if _is_free(place))
     kept.parent.mkdir(parents=True, exist_ok=True)
     return kept

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shiftboss.internal.runner.v1.repo_ops_pb2 import Depot, Predecessor
+from shiftboss.scheduler.v1.sandbox_pb2 import SandboxAllowances
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git import branch_names
@@ -33,6 +34,7 @@ class Work:
     inside: str = ""  # In a mirror: the task's directory, relative to the repository's top.
     # In a mirror: the branch names in use on the project's own machine.
     taken_names: Sequence[str] = ()
+    allowances: SandboxAllowances = field(default_factory=SandboxAllowances)
 
     def __post_init__(self) -> None:
         # A project that was registered while its runner was offline may name a subfolder.

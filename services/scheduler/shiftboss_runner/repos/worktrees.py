@@ -13,6 +13,7 @@ from shiftboss_common.git.run import Git, Outcome
 from shiftboss_runner.host import layouts
 from shiftboss_runner.repos import backed_up, git_settings, hook_guard, relinking, submodules
 from shiftboss_runner.repos.work import HEADS, Work
+from shiftboss_runner.sandbox.git.submodules import set_trusted
 
 _OWNER = layouts.OWNER_FILE
 _FILLED = "shiftboss-filled"
@@ -117,6 +118,7 @@ async def register_filled(git: Git, work: Work) -> None:
         mark_filled(Path(folder))
         entry = git_folder(Path(folder)).resolve()
         (entry / _OWNER).write_text(work.key)
+        set_trusted(entry, [])  # A sandboxed task may have made any repository among the files.
     await relinking.attach(git, path, entry)
 
 

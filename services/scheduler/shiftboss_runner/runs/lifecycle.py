@@ -35,6 +35,7 @@ from shiftboss_runner.runs import (
 )
 from shiftboss_runner.runs.endings import abnormal_end, runner_stopped
 from shiftboss_runner.runs.run import Run, failure
+from shiftboss_runner.sandbox.git import lending
 
 Entry = Callable[[Run], Awaitable[RunReport]]  # `start` or `adopt`.
 
@@ -197,6 +198,8 @@ async def _clean_up(run: Run, report: RunReport) -> None:
             side_peak_bytes = await side_commands.end_all(run)
             report.peak_memory_bytes = max(report.peak_memory_bytes, side_peak_bytes)
     run.context.port_ranges.release(run.first_port)
+    if not run.task.worktree and run.context.sandboxes.are_needed(run.task):
+        await _end_in_place(run, report)
     watch = await set_aside.Watch.begin(run)
     problem = await worktree_setup.save(run) if run.work else ""
     if report.state == runner_pb2.RUN_STATE_SUCCEEDED and (why := problem or await watch.problem()):
@@ -206,6 +209,17 @@ async def _clean_up(run: Run, report: RunReport) -> None:
     if _sends_work(run) and not run.spool.saved_report():
         # Provisional until the upload. Uncommitted work cannot be uploaded.
         report.returned = not problem
+
+
+async def _end_in_place(run: Run, report: RunReport) -> None:
+    """Take the commits of a sandboxed run in place, since its sandbox goes with its spool."""
+    ending = functools.partial(lending.take_back, run.spool.folder / "sandbox")
+    try:
+        run.note(*await run.with_space(ending))
+    except (ShiftbossError, OSError) as error:
+        run.note(why := encodable(f"The task's commits could not leave its sandbox. {error}"))
+        if report.state == runner_pb2.RUN_STATE_SUCCEEDED:
+            report.MergeFrom(failure(why))
 
 
 def _reason_for(run: Run, error: Exception) -> str:

@@ -199,4 +199,6 @@ def _with_result(run: Run, report: RunReport) -> RunReport:
 
 def _work_of(run: Run) -> Work:
     assignment = run.spool.assignment
-    return run.context.repos.work_of(run.task, assignment.repository, assignment.depot)
+    return run.context.repos.work_of(
+        run.task, assignment.repository, assignment.depot, allowances=assignment.allowances
+    )

@@ -84,7 +84,9 @@ def adopted_work(run: Run) -> Work | None:
     """Return the work of a run that another runner started, if it had a worktree."""
     assignment = run.spool.assignment
     if run.task.checkout == work_pb2.CHECKOUT_WORKTREE and run.task.worktree:
-        return run.context.repos.work_of(run.task, assignment.repository, assignment.depot)
+        return run.context.repos.work_of(
+            run.task, assignment.repository, assignment.depot, allowances=assignment.allowances
+        )
     return None
 
 
@@ -176,7 +178,9 @@ def _work_of(run: Run) -> Work:
     assignment = run.spool.assignment
     named, depot = assignment.repository or run.task.directory, assignment.depot
     repository = named if is_mirrored(depot) else environment.working_directory(named)
-    return run.context.repos.work_of(run.task, repository, depot, assignment.predecessors)
+    return run.context.repos.work_of(
+        run.task, repository, depot, assignment.predecessors, assignment.allowances
+    )
 
 
 def _project(run: Run) -> Path:

@@ -15,9 +15,13 @@ from shiftboss_common.git import branch_names, worktree_settings
 from shiftboss_common.git.run import Git
 from shiftboss_common.logs import log
 from shiftboss_common.loops import in_background
+from shiftboss_common.text.plain import encodable, one_line
 from shiftboss_runner.sandbox.git import (
     collecting,
+    guard,
+    in_place,
     loans,
+    nested,
     private_repositories,
     refs,
     settings,
@@ -30,7 +34,11 @@ from shiftboss_runner.sandbox.git.untrusted import Folder
 from shiftboss_runner.sandbox.spec import Grant, Mount, Request
 
 _POLL_SECONDS = 1.0
-_GLOBAL = Path("/run/shiftboss-git/global")
+_GLOBAL = loans.SHOWN_IN / "global"
+# In the task's private folder.
+_LENT = "git/lent"
+_UNSETTLED = "git/unsettled"
+_NOTES = "git/notes"
 _GIT = Git(Path("/"), {})
 _open_sandboxes = Counter[Path]()  # By the task's private folder.
 
@@ -42,10 +50,7 @@ async def lend(request: Request) -> AsyncIterator[Grant]:
     async def sync() -> None:
         try:
             await syncing.sync_all(private, _GIT)
-        except (
-            ShiftbossError,
-            OSError,
-        ) as error:  # Saving the work meets it again, and reports it.
+        except (ShiftbossError, OSError) as error:  # Saving the work will report it.
             log.warning("could not sync a sandbox's git", path=request.top, cause=str(error))
 
     async def keep_synced() -> None:
@@ -53,9 +58,11 @@ async def lend(request: Request) -> AsyncIterator[Grant]:
             await asyncio.sleep(_POLL_SECONDS)
             await sync()
 
-    grant = await prepare(request)
     _open_sandboxes[private] += 1
     try:
+        grant = await prepare(request)
+        (private / _UNSETTLED).write_bytes(bytes(request.top))
+        (private / _LENT).touch()
         async with in_background(keep_synced):
             yield grant
     finally:
@@ -63,11 +70,14 @@ async def lend(request: Request) -> AsyncIterator[Grant]:
         if not _open_sandboxes[private]:
             del _open_sandboxes[private]
     await sync()
+    if request.task.worktree:
+        with contextlib.suppress(ShiftbossError, OSError):  # Likewise.
+            await settle(private)
 
 
-async def prepare(request: Request) -> Grant:
+async def prepare(request: Request, *, refresh: bool = True) -> Grant:
     """Make or refresh the private repositories, and return what a sandbox needs to use them."""
-    git, top = _GIT.at(request.top), request.top
+    top = request.top
     if (top / ".git").is_symlink():
         raise FailedPrecondition(
             f"A sandbox cannot protect {top}/.git, since it is a symbolic link; replace it with a"
@@ -75,54 +85,81 @@ async def prepare(request: Request) -> Grant:
         )
     read = partial(settings.read, variables=request.variables, users_path=request.users_path)
     async with syncing.lock(request.private):
-        paths = await _checkouts(request, git)
-        everything = await read(top if paths else Path("/"))
-        mounts = await asyncio.to_thread(lambda: [*_home_mounts(request, everything)])
+        paths, mounts = await _checkouts(request)
+        at_top = await read(top if "" in paths else Path("/"))
+        mounts.append(await asyncio.to_thread(_users_settings, request, at_top))
         for path in paths:
-            found = await read(top / path) if path else everything
-            loan = await _loan(request, git, path, found)
+            found = await read(top / path) if path else at_top
+            loan = await _loan(request, path, found, refresh=refresh)
             mounts += [*private_repositories.mounts(loan), *_hooks(loan, found, request.home)]
-    variables = dict(settings.overrides(request.variables, request.home))
-    return Grant(
-        mounts, variables={n: v for n, v in variables.items() if n not in request.task.env}
-    )
+            mounts += in_place.mounts(loan, found) if loan.record.in_place else ()
+    changed = settings.overrides(request.variables, request.home)
+    return Grant(mounts, variables={n: value for n, value in changed if n not in request.task.env})
 
 
-async def end_in_place(private: Path) -> list[str]:
-    """Collect the last of a run that worked in place, and return notes."""
+def last_lent(private: Path) -> int:
+    """Return a value that changes whenever one of the task's commands gets a sandbox."""
+    return (private / _LENT).stat().st_mtime_ns if (private / _LENT).exists() else 0
+
+
+async def settle(private: Path) -> None:
+    """Make the repositories that the task has made safe, unless it still has a sandbox."""
+    async with syncing.lock(private):
+        if _open_sandboxes[private] or not (marker := private / _UNSETTLED).exists():
+            return
+        top, lent = Path(os.fsdecode(marker.read_bytes())), syncing.current(private)
+        if found := in_place.Found.read(private):
+            known = [*found.lent, *found.others]
+        else:
+            known = ["", *await submodules.trusted(_GIT.at(top))]
+        lent = [loan for loan in lent if loan.top in [top / path for path in known]]
+        notes = [note for loan in lent for note in in_place.set_aside_new(loan)]
+        notes += await nested.disarm(_GIT.at(top), lent, [top / path for path in known])
+        if notes:
+            with (private / _NOTES).open("a") as file:
+                file.writelines(f"{one_line(encodable(note), 1000)}\n" for note in notes)
+        marker.unlink()
+
+
+async def take_back(private: Path) -> list[str]:
+    """Collect what a task has done in its sandboxes, and return what a person should know."""
     await syncing.sync_all(private, _GIT)
+    await settle(private)
     for loan in syncing.current(private):
-        await collecting.hand_over_stashes(loan, loan.real_git(_GIT))
-    return await syncing.take_notes(private)
+        if loan.record.in_place:
+            await collecting.hand_over_stashes(loan, loan.real_git(_GIT))
+    notes = await syncing.take_notes(private)
+    if (file := private / _NOTES).exists():
+        notes += file.read_text().splitlines()
+        file.unlink()
+    return notes
 
 
-async def _checkouts(request: Request, git: Git) -> list[str]:
-    """Return the checkouts to lend, as paths from the top, which itself is ""."""
+async def restore_hooks(private: Path) -> None:
+    """Give the private repositories the user's hooks again, whatever the task did to its copies."""
+    async with syncing.lock(private):
+        for loan in syncing.current(private):
+            await asyncio.to_thread(private_repositories.copy_hooks, loan)
+
+
+async def _checkouts(request: Request) -> tuple[list[str], list[Mount]]:
+    """Return the checkouts to lend, as paths from the top, and mounts that protect the others."""
     top = request.top
-    if request.task.worktree:
-        # The task may make a repository of its own where a submodule was.
-        inner = [path for path in submodules.trusted(top) if submodules.is_checked_out(top / path)]
-        submodules.set_trusted(top, inner)
-        return ["", *inner] if loans.git_folders(top) else []
-    # In place they are looked for only once, before the task can add any.
-    if not (file := request.private / "git" / "checkouts").exists():
-        found = ["", *await submodules.checked_out(git)] if loans.git_folders(top) else []
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(b"".join(os.fsencode(path) + b"\0" for path in found))
-    return os.fsdecode(file.read_bytes()).split("\0")[:-1]
+    if request.task.worktree and (folders := loans.git_folders(top)):
+        (folders[0] / guard.MARKER).touch()
+        return ["", *await submodules.trusted(_GIT.at(top))], []
+    found = await in_place.find(top, request.private)
+    entries = (top / path / ".git" for path in found.others)
+    return found.lent, [Mount.of(entry) for entry in entries if not entry.is_symlink()]
 
 
-async def _loan(request: Request, git: Git, path: str, found: Sequence[Setting]) -> Loan:
+async def _loan(request: Request, path: str, found: Sequence[Setting], *, refresh: bool) -> Loan:
     top, task, shown = request.top / path, request.task, settings.shown(found)
     folder, folders = Loan.folder_for(request.private, path), loans.git_folders(top)
     if folders is None:
         raise FailedPrecondition(f"{top} has lost its git folder.")
     loan = Loan.read(folder)
-    if loan and (loan.top, loan.own, loan.common) == (top, *folders):
-        await (syncing.reset if loan.record.is_for_checks else syncing.sync)(loan, git)
-        await refs.refresh(loan, loan.real_git(git))
-    else:
-        is_tasks = bool(task.worktree and task.branch and not path)
+    if not (loan and (loan.top, loan.own, loan.common) == (top, *folders)):
         record = Record(
             top=str(top),
             own=str(folders[0]),
@@ -130,22 +167,34 @@ async def _loan(request: Request, git: Git, path: str, found: Sequence[Setting])
             kept_refs=f"{branch_names.refs_of(task)}sandbox/",
             in_place=not task.worktree,
             is_for_checks=bool(task.worktree) and worktree_folders.is_for_checks(request.top.name),
-            branch=refs.HEADS + task.branch if is_tasks else "",
-            is_branch_fixed=is_tasks,
             object_format=settings.last(found, "extensions.objectformat", "sha1"),
         )
-        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-        folder.mkdir(parents=True)
         loan = Loan(folder, record)
-        await private_repositories.create(loan, git, shown)
-        await refs.refresh(loan, loan.real_git(git))
-        await syncing.reset(loan, git)
-    is_idle = not _open_sandboxes[request.private]
+        await _create(loan, found)
+    elif not refresh:
+        return loan
+    if task.worktree and task.branch and not path:
+        loan.record.branch, loan.record.is_branch_fixed = refs.HEADS + task.branch, True
+    await refs.refresh(loan, loan.real_git(_GIT))
+    if loan.record.is_for_checks or not loan.record.outside:
+        await syncing.reset(loan, _GIT)
+    else:
+        await syncing.sync(loan, _GIT)
+    is_idle = refresh and _open_sandboxes[request.private] == 1
     await asyncio.to_thread(private_repositories.refresh, loan, shown, is_idle=is_idle)
     return loan
 
 
-def _home_mounts(request: Request, found: Sequence[Setting]) -> Iterator[Mount]:
+async def _create(loan: Loan, found: Sequence[Setting]) -> None:
+    if loan.folder.exists():
+        await asyncio.to_thread(shutil.rmtree, loan.folder)
+    loan.folder.mkdir(parents=True)
+    await private_repositories.create(loan, _GIT, settings.shown(found))
+    if loan.record.in_place:
+        await in_place.note_what_git_runs(loan, _GIT, found)
+
+
+def _users_settings(request: Request, found: Sequence[Setting]) -> Mount:
     """Provide the settings of the user's home, which a sandbox does not see."""
     configs = Path(request.variables.get("XDG_CONFIG_HOME") or request.home / ".config", "git")
     entries = [
@@ -162,7 +211,7 @@ def _home_mounts(request: Request, found: Sequence[Setting]) -> Iterator[Mount]:
     request.private_home.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not (home := Folder(request.private_home)).status(".gitconfig"):
         home.write(".gitconfig", worktree_settings.as_file(private_repositories.including(_GLOBAL)))
-    yield Mount(_GLOBAL, folder)
+    return Mount(_GLOBAL, folder)
 
 
 def _hooks(loan: Loan, found: Sequence[Setting], home: Path) -> Iterator[Mount]:

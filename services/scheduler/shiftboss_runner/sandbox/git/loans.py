@@ -10,6 +10,7 @@ from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
 from shiftboss_runner.sandbox.git.untrusted import Folder
 
+SHOWN_IN = Path("/run/shiftboss-git")  # Inside a sandbox.
 _RECORD = "loan.json"
 
 
@@ -24,6 +25,9 @@ class Record:
     branch: str = ""  # The one ref that the sandbox may move.
     is_branch_fixed: bool = False  # Else it is whichever the user has put the checkout on.
     head_ref: str = ""  # The branch that the real checkout was on after the last sync.
+    covered_hooks: str = ""  # In place, a folder of hooks of which the sandbox has a copy.
+    # In place, the settings and hooks that git looks for among the files, and did not find.
+    absent: list[str] = field(default_factory=list)
     object_format: str = "sha1"
     made_refs: dict[str, str] = field(default_factory=dict)  # In place, the sandbox's new ones.
     # The names of its branches that are kept under `kept_refs`, and whether the user was told.
@@ -74,7 +78,7 @@ class Loan:
     @property
     def shown_at(self) -> Path:
         """Where a sandbox sees what the private repository borrows."""
-        return Path("/run/shiftboss-git", self.folder.name)
+        return SHOWN_IN / self.folder.name
 
     def in_own(self, name: str) -> str:
         """Return the path in `private` of one of the checkout's own files, such as its index."""

@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -48,10 +49,30 @@ def refresh(loan: Loan, shown: Sequence[Setting], *, is_idle: bool) -> None:
                 loan.private.remove(name)
 
 
+def copy_hooks(loan: Loan) -> None:
+    """Copy the user's hooks. No sandbox may be using the loan."""
+    private = loan.private
+    if not (status := private.status("hooks")) or not stat.S_ISDIR(status.st_mode):
+        private.remove("hooks")
+        (private.path / "hooks").mkdir()
+    for hook in loan.common.glob("hooks/*"):
+        private.remove(name := f"hooks/{hook.name}")
+        if hook.is_symlink() and hook.resolve().is_relative_to(loan.common.parent):
+            (private.path / name).symlink_to(hook.readlink())
+        elif hook.is_dir():
+            shutil.copytree(hook, private.path / name, symlinks=True)
+        elif hook.is_file() and hook.suffix != ".sample":
+            shutil.copy2(hook, private.path / name)
+
+
 def write_settings(folder: Path, shown_at: Path, entries: Entries, top: Path) -> None:
     """Write settings to a folder that a sandbox sees, with copies of the files that they name."""
     folder.mkdir(parents=True, exist_ok=True)
-    named = {key: Path(value).expanduser() for key, value in entries if key in _NAMING_FILES}
+    named = {
+        key: Path(os.path.expanduser(value))  # noqa: PTH111
+        for key, value in entries
+        if key in _NAMING_FILES
+    }
     for key, file in named.items():
         # The task could make a file in its checkout a link to any other.
         if file.is_absolute() and file.is_file() and not _is_among_files(file, top):
@@ -103,12 +124,7 @@ def _fill(loan: Loan, shown: Sequence[Setting], borrowed: list[str]) -> None:
         keys.copy(loan.own, own)
     (private / "config").write_bytes(worktree_settings.as_file(entries))
     keys.copy(loan.common, private)
-    (private / "hooks").mkdir()
-    for hook in loan.common.glob("hooks/*"):
-        if hook.is_dir() and not hook.is_symlink():
-            shutil.copytree(hook, private / "hooks" / hook.name, symlinks=True)
-        elif hook.suffix != ".sample":
-            shutil.copy2(hook, private / "hooks", follow_symlinks=False)
+    copy_hooks(loan)
     for name in (*_INFO, loan.in_own("info/sparse-checkout")):
         with contextlib.suppress(FileNotFoundError):
             loan.private.write(name, (loan.common / name).read_bytes())

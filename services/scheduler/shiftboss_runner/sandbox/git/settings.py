@@ -76,7 +76,7 @@ def shown(settings: Iterable[Setting]) -> list[Setting]:
         return not (is_secret or _LEFT_OUT.fullmatch(one.key))
 
     return [
-        Setting(one.scope, one.file, _without_log_in(one.key), _without_log_in(one.value))
+        Setting(one.scope, one.file, without_log_in(one.key), without_log_in(one.value))
         for one in filter(passes, settings)
     ]
 
@@ -98,5 +98,5 @@ def overrides(variables: Mapping[str, str], home: Path) -> Iterator[tuple[str, s
             yield name, os.devnull
 
 
-def _without_log_in(text: str) -> str:
+def without_log_in(text: str) -> str:
     return _LOG_IN.sub(lambda found: found[1] or found[2], text)

@@ -1,0 +1,42 @@
+"""Redirects the user's filters and merge drivers into a sandbox.
+
+The user has chosen these commands, but they start in the task's worktree: `sh tools/clean` runs the
+task's file, and `python -m x` imports from it.
+"""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+KEYS = r"^(filter\..+\.(clean|smudge|process)|merge\..+\.driver|diff\..+\.(textconv|command))$"
+# It runs nothing from the worktree, and needs the user's log-in to download files.
+_LFS = re.compile(r"""(["']?)(/[^"'\s]*/)?git-lfs\1 (clean|smudge|filter-process)[-\w %]*""")
+_PLACEHOLDERS = {"clean": "f", "smudge": "f", "driver": "OABLPSXY"}
+
+
+def untrusted(settings: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in settings.items() if value and not _LFS.fullmatch(value)}
+
+
+def overrides(commands: Mapping[str, str], enter: Path) -> Iterator[tuple[str, str]]:
+    """Yield the settings that run the commands through `enter`."""
+    for key, command in commands.items():
+        name, _, kind = key.rpartition(".")
+        yield key, _through(enter, command, _PLACEHOLDERS.get(kind, ""))
+        if key.startswith("filter."):
+            # Else a filter that fails in the sandbox would be skipped, and plain text committed.
+            yield f"{name}.required", "true"
+            for step in ("clean", "smudge"):
+                if not commands.keys() & {f"{name}.{step}", f"{name}.process"}:
+                    yield f"{name}.{step}", "/bin/sh -c cat"
+
+
+def _through(enter: Path, command: str, letters: str) -> str:
+    """Git quotes what it puts for a placeholder, so each becomes an argument of the inner shell."""
+    used = [letter for letter in letters if f"%{letter}" in command]
+    for number, letter in enumerate(used, 1):
+        command = re.sub(rf"""(["']?)(?<!%)%{letter}\1""", f'"${number}"', command)
+    program = str(enter).replace("%", "%%") if letters else str(enter)
+    words = (shlex.join([program, "/bin/sh", "-c", command, "sh"]), *(f"%{one}" for one in used))
+    return " ".join(words)

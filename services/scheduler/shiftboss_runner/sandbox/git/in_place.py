@@ -1,0 +1,101 @@
+"""What a task that works in the user's own directory finds there, and must leave as it is."""
+
+import asyncio
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from shiftboss_common.git.run import Git
+from shiftboss_common.home import write_private
+from shiftboss_runner.sandbox.git import loans, nested, settings
+from shiftboss_runner.sandbox.git.loans import Loan
+from shiftboss_runner.sandbox.git.settings import Setting
+from shiftboss_runner.sandbox.git.untrusted import Folder
+from shiftboss_runner.sandbox.spec import Mount
+
+_MAX_LENT = 32  # Each adds to the time of a start.
+_FILE = "git/in-place.json"
+
+
+@dataclass(frozen=True)
+class Found:
+    """The repositories in the directory before the run, as paths from its top."""
+
+    lent: list[str]
+    others: list[str]  # A sandbox can only read their git folders.
+
+    @classmethod
+    def read(cls, private: Path) -> "Found | None":
+        file = private / _FILE
+        return cls(**json.loads(file.read_bytes())) if file.exists() else None
+
+
+async def find(top: Path, private: Path) -> Found:
+    """Look for the repositories only once, before the task can add any."""
+    if found := Found.read(private):
+        return found
+    found, commons = Found([], []), set()
+    for folder in await asyncio.to_thread(lambda: dict.fromkeys((top, *nested.find(top)))):
+        path = "" if folder == top else str(folder.relative_to(top))
+        folders = None if (folder / ".git").is_symlink() else loans.git_folders(folder)
+        if folders and folders[1] not in commons and len(found.lent) < _MAX_LENT:
+            found.lent.append(path)
+            commons.add(folders[1])
+        elif os.path.lexists(folder / ".git"):
+            found.others.append(path)
+    (private / _FILE).parent.mkdir(parents=True, exist_ok=True)
+    write_private(private / _FILE, json.dumps(asdict(found)).encode())
+    return found
+
+
+async def note_what_git_runs(loan: Loan, git: Git, found: Sequence[Setting]) -> None:
+    """Record the settings and hooks among the checkout's files, before the task can change them."""
+    hooks = Path(os.path.normpath(loan.top / settings.last(found, "core.hookspath")))
+    paths = [path for path in (hooks, *_included(found)) if _is_among_files(path, loan)]
+    loan.record.absent = [str(path.relative_to(loan.top)) for path in paths if not path.exists()]
+    if hooks in paths and hooks.is_dir():
+        name = str(hooks.relative_to(loan.top))
+        # No change would be noticed in an untracked folder, such as husky's.
+        if not (await loan.real_git(git)("ls-files", "--", f":(literal){name}")).stdout:
+            shutil.copytree(hooks, loan.folder / "hooks", symlinks=True)
+            loan.record.covered_hooks = name
+
+
+def mounts(loan: Loan, found: Sequence[Setting]) -> Iterator[Mount]:
+    if name := loan.record.covered_hooks:
+        yield Mount(loan.top / name, loan.folder / "hooks", writable=True)
+    for file in _included(found):
+        if (
+            _is_among_files(file, loan)
+            and str(file.relative_to(loan.top)) not in loan.record.absent
+        ):
+            yield Mount.of(file)
+
+
+def set_aside_new(loan: Loan) -> Iterator[str]:
+    """Rename the settings and hooks that were absent before the run, and yield notes."""
+    for name in loan.record.absent:
+        if os.path.lexists(loan.top / name):
+            # The task may have made a link of any folder on the way.
+            parts = [*reversed(Path(name).parents[:-1]), Path(name)]
+            first = next((part for part in parts if (loan.top / part).is_symlink()), name)
+            new = nested.set_aside(Folder(loan.top), str(first))
+            yield f"Your git would use {loan.top / first}, which is new, so it was renamed {new}."
+
+
+def _included(found: Sequence[Setting]) -> set[Path]:
+    named = (
+        one.file.parent / os.path.expanduser(one.value)  # noqa: PTH111
+        for one in found
+        if one.file and re.fullmatch(r"include(if\..*)?\.path", one.key)
+    )
+    return {Path(os.path.normpath(path)) for path in named}
+
+
+def _is_among_files(path: Path, loan: Loan) -> bool:
+    is_inside = loan.top in path.parents and not path.is_relative_to(loan.common)
+    return is_inside and Path(os.path.realpath(path)) == path
