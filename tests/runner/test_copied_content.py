@@ -156,3 +156,7 @@ async def test_set_ups_edit_in_a_submodule_is_not_committed(repos, repo):
     assert await left_out(repos, work) == ["copy", "lib/other"]
     with pytest.raises(FailedPrecondition, match="in the submodule lib"):
         await inclusions.include(repos, work, ["lib/other"])
+    run(tree, "echo more >>lib/other")
+    commit(repo, {"later": "x"})
+    await repos.update_from_base(work)
+    assert Path(f"{tree}.copies/update-1/lib/other").read_text().endswith("more\n")

@@ -19,6 +19,7 @@ from shiftboss_runner.repos import (
     provenance,
     staging,
     submodules,
+    uncommitted,
     worktrees,
 )
 from shiftboss_runner.repos.work import HEADS, Work
@@ -109,8 +110,7 @@ async def _in_the_way(git: Git, old: str, new: str) -> list[str]:
 async def _copy_left_out(git: Git) -> list[str]:
     """Copy the files in which the task's edit is not committed, since it is mixed with set-up's."""
     top, notes = git.directory, []
-    left_out = await history_filter.left_out(git, history_filter.Filter.of(top))
-    for path, is_written in left_out.items():
+    for path, is_written in (await uncommitted.filtered_files(git, [])).items():
         if is_written and (top / path).is_file() and not (top / path).is_symlink():
             kept = shutil.copy2(top / path, _place_for(top, path))
             notes.append(f"What was not committed of {path} is kept in {kept}.")
