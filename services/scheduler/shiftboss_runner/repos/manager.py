@@ -159,7 +159,7 @@ class Repos:
     async def sync_sandbox(self, work: Work) -> None:
         """Take what the task did with git in its sandbox, and give that what was done outside."""
         private = worktree_files.sandbox_folder(self.worktree_path(work))
-        await syncing.sync_all(private, self.git(work))
+        await syncing.sync_all(private)
 
     async def recover(self, work: Work) -> Work:
         """Reconcile a restored worktree with its repository. The work may gain notes."""

@@ -164,7 +164,8 @@ async def _make_worktree(run: Run) -> str:
         run.work_report.branch_status.CopyFrom(await repos.branch_status(work))
         unresolved = run.work_report.branch_status.changes.unresolved_paths
         side_effects.record_conflicts(Path(work.task.worktree), unresolved)
-        work.directory.mkdir(parents=True, exist_ok=True)  # git keeps no empty folder.
+        if work.directory.resolve().is_relative_to(work.task.worktree):  # Else a link leads out.
+            work.directory.mkdir(parents=True, exist_ok=True)  # git keeps no empty folder.
         await copies.copy_in(repos.git(work), work, project.copy)
         await excludes.write(repos.git(work).at(work.task.worktree))
         if work.is_mirrored:

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
 from shiftboss_runner.sandbox.git import loans, nested, settings
 from shiftboss_runner.sandbox.git.loans import Loan
@@ -52,7 +51,7 @@ async def find(top: Path, private: Path) -> Found:
     return found
 
 
-async def note_what_git_runs(loan: Loan, git: Git, found: Sequence[Setting]) -> None:
+async def note_what_git_runs(loan: Loan, found: Sequence[Setting]) -> None:
     """Record the settings and hooks among the checkout's files, before the task can change them."""
     hooks = Path(os.path.normpath(loan.top / settings.last(found, "core.hookspath")))
     paths = [path for path in (hooks, *_included(found)) if _is_among_files(path, loan)]
@@ -60,7 +59,7 @@ async def note_what_git_runs(loan: Loan, git: Git, found: Sequence[Setting]) -> 
     if hooks in paths and hooks.is_dir():
         name = str(hooks.relative_to(loan.top))
         # No change would be noticed in an untracked folder, such as husky's.
-        if not (await loan.real_git(git)("ls-files", "--", f":(literal){name}")).stdout:
+        if not (await loan.real_git()("ls-files", "--", f":(literal){name}")).stdout:
             shutil.copytree(hooks, loan.folder / "hooks", symlinks=True)
             loan.record.covered_hooks = name
 

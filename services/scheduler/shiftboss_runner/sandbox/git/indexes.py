@@ -4,13 +4,14 @@ The file itself is not copied. Git trusts an index, whose paths could lead out o
 whose file times could hide a change.
 """
 
+import asyncio
 import os
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.git.run import Git
+from shiftboss_common.git.run import Git, Outcome
 from shiftboss_runner.sandbox.git import quarantine
 from shiftboss_runner.sandbox.git.loans import Loan
 from shiftboss_runner.sandbox.git.states import Index
@@ -35,8 +36,7 @@ async def collect(loan: Loan, theirs: Git, real: Git, inside: Index, outside: In
     theirs = _with_index(theirs, Path(theirs.env["GIT_DIR"], "inside"), inside)
     draft = _with_index(real, Path(theirs.env["GIT_DIR"], "outside"), outside)
     new, old = await _list(theirs), await _list(draft)
-    paths = {*new.entries, *old.entries, *new.resolved}
-    if not (changed := sorted(path for path in paths if new.of(path) != old.of(path))):
+    if not (changed := await asyncio.to_thread(_differing, new, old)):
         return outside
     added = [
         (entry, path)
@@ -72,8 +72,13 @@ def _with_index(git: Git, file: Path, index: Index) -> Git:
 
 
 async def _list(git: Git) -> _Listing:
+    listed = await git("ls-files", "--stage", "--resolve-undo", "-v", "-z")
+    return await asyncio.to_thread(_parse, listed)
+
+
+def _parse(listed: Outcome) -> _Listing:
     listing = _Listing(defaultdict(list), {}, defaultdict(list))
-    for line in (await git("ls-files", "--stage", "--resolve-undo", "-v", "-z")).fields:
+    for line in listed.fields:
         tag, (entry, _, path) = line[0], line[2:].partition("\t")
         if tag == "U":
             listing.resolved[path].append(entry)
@@ -81,6 +86,11 @@ async def _list(git: Git) -> _Listing:
             listing.entries[path].append(entry)
             listing.tags[path] = tag
     return listing
+
+
+def _differing(new: _Listing, old: _Listing) -> list[str]:
+    paths = {*new.entries, *old.entries, *new.resolved}
+    return sorted(path for path in paths if new.of(path) != old.of(path))
 
 
 def _z(lines: list[str]) -> bytes:

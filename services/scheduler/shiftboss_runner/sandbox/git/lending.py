@@ -16,6 +16,7 @@ from shiftboss_common.git.run import Git
 from shiftboss_common.logs import log
 from shiftboss_common.loops import in_background
 from shiftboss_common.text.plain import encodable, one_line
+from shiftboss_runner.host import layouts
 from shiftboss_runner.sandbox.git import (
     collecting,
     guard,
@@ -39,7 +40,6 @@ _GLOBAL = loans.SHOWN_IN / "global"
 _LENT = "git/lent"
 _UNSETTLED = "git/unsettled"
 _NOTES = "git/notes"
-_GIT = Git(Path("/"), {})
 _open_sandboxes = Counter[Path]()  # By the task's private folder.
 
 
@@ -49,14 +49,18 @@ async def lend(request: Request) -> AsyncIterator[Grant]:
 
     async def sync() -> None:
         try:
-            await syncing.sync_all(private, _GIT)
+            await syncing.sync_all(private)
         except (ShiftbossError, OSError) as error:  # Saving the work will report it.
             log.warning("could not sync a sandbox's git", path=request.top, cause=str(error))
 
     async def keep_synced() -> None:
+        seen: list[str] = []
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            await sync()
+            with contextlib.suppress(OSError):  # The worktree is being deleted.
+                if (stamps := await asyncio.to_thread(syncing.stamps, private)) != seen:
+                    seen = stamps
+                    await sync()
 
     _open_sandboxes[private] += 1
     try:
@@ -83,7 +87,7 @@ async def prepare(request: Request, *, refresh: bool = True) -> Grant:
             f"A sandbox cannot protect {top}/.git, since it is a symbolic link; replace it with a"
             " file that says `gitdir: PATH`, or use --no-sandbox."
         )
-    read = partial(settings.read, variables=request.variables, users_path=request.users_path)
+    read = partial(settings.read, variables=request.variables, search_path=_search_path(request))
     async with syncing.lock(request.private):
         paths, mounts = await _checkouts(request)
         at_top = await read(top if "" in paths else Path("/"))
@@ -111,10 +115,10 @@ async def settle(private: Path) -> None:
         if found := in_place.Found.read(private):
             known = [*found.lent, *found.others]
         else:
-            known = ["", *await submodules.trusted(_GIT.at(top))]
+            known = ["", *await submodules.trusted(Git(top, {}))]
         lent = [loan for loan in lent if loan.top in [top / path for path in known]]
         notes = [note for loan in lent for note in in_place.set_aside_new(loan)]
-        notes += await nested.disarm(_GIT.at(top), lent, [top / path for path in known])
+        notes += await nested.disarm(Git(top, {}), lent, [top / path for path in known])
         if notes:
             with (private / _NOTES).open("a") as file:
                 file.writelines(f"{one_line(encodable(note), 1000)}\n" for note in notes)
@@ -123,11 +127,11 @@ async def settle(private: Path) -> None:
 
 async def take_back(private: Path) -> list[str]:
     """Collect what a task has done in its sandboxes, and return what a person should know."""
-    await syncing.sync_all(private, _GIT)
+    await syncing.sync_all(private)
     await settle(private)
     for loan in syncing.current(private):
         if loan.record.in_place:
-            await collecting.hand_over_stashes(loan, loan.real_git(_GIT))
+            await collecting.hand_over_stashes(loan, loan.real_git())
     notes = await syncing.take_notes(private)
     if (file := private / _NOTES).exists():
         notes += file.read_text().splitlines()
@@ -147,7 +151,11 @@ async def _checkouts(request: Request) -> tuple[list[str], list[Mount]]:
     top = request.top
     if request.task.worktree and (folders := loans.git_folders(top)):
         (folders[0] / guard.MARKER).touch()
-        return ["", *await submodules.trusted(_GIT.at(top))], []
+        git = Git(top, {"PATH": _search_path(request)})
+        paths = ["", *await submodules.trusted(git)]
+        # The user's checkout is shown, where a submodule may have a git folder of its own.
+        theirs = (layouts.checkout(request.project) / path / ".git" for path in paths[1:])
+        return paths, [Mount(folder, None) for folder in theirs if folder.is_dir()]
     found = await in_place.find(top, request.private)
     entries = (top / path / ".git" for path in found.others)
     return found.lent, [Mount.of(entry) for entry in entries if not entry.is_symlink()]
@@ -165,6 +173,7 @@ async def _loan(request: Request, path: str, found: Sequence[Setting], *, refres
             own=str(folders[0]),
             common=str(folders[1]),
             kept_refs=f"{branch_names.refs_of(task)}sandbox/",
+            search_path=_search_path(request),
             in_place=not task.worktree,
             is_for_checks=bool(task.worktree) and worktree_folders.is_for_checks(request.top.name),
             object_format=settings.last(found, "extensions.objectformat", "sha1"),
@@ -175,11 +184,11 @@ async def _loan(request: Request, path: str, found: Sequence[Setting], *, refres
         return loan
     if task.worktree and task.branch and not path:
         loan.record.branch, loan.record.is_branch_fixed = refs.HEADS + task.branch, True
-    await refs.refresh(loan, loan.real_git(_GIT))
+    await refs.refresh(loan, loan.real_git())
     if loan.record.is_for_checks or not loan.record.outside:
-        await syncing.reset(loan, _GIT)
+        await syncing.reset(loan)
     else:
-        await syncing.sync(loan, _GIT)
+        await syncing.sync(loan)
     is_idle = refresh and _open_sandboxes[request.private] == 1
     await asyncio.to_thread(private_repositories.refresh, loan, shown, is_idle=is_idle)
     return loan
@@ -189,9 +198,9 @@ async def _create(loan: Loan, found: Sequence[Setting]) -> None:
     if loan.folder.exists():
         await asyncio.to_thread(shutil.rmtree, loan.folder)
     loan.folder.mkdir(parents=True)
-    await private_repositories.create(loan, _GIT, settings.shown(found))
+    await private_repositories.create(loan, settings.shown(found))
     if loan.record.in_place:
-        await in_place.note_what_git_runs(loan, _GIT, found)
+        await in_place.note_what_git_runs(loan, found)
 
 
 def _users_settings(request: Request, found: Sequence[Setting]) -> Mount:
@@ -220,6 +229,15 @@ def _hooks(loan: Loan, found: Sequence[Setting], home: Path) -> Iterator[Mount]:
     is_elsewhere = not any(map(folder.is_relative_to, (loan.top, loan.common)))
     if folder.is_absolute() and is_elsewhere and folder.is_dir():
         yield Mount.of(folder)
+
+
+def _search_path(request: Request) -> str:
+    """Return the user's PATH, without the folders in which the task could put its own `git`."""
+    folders = (Path(folder) for folder in request.users_path.split(os.pathsep))
+    outside = (
+        f for f in folders if f.is_absolute() and not f.resolve().is_relative_to(request.top)
+    )
+    return os.pathsep.join(map(str, outside))
 
 
 def _expanded(value: str, home: Path) -> str:

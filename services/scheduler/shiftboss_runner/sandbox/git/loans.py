@@ -20,6 +20,7 @@ class Record:
     own: str  # The checkout's git folder.
     common: str  # The one that it shares with other worktrees, which may be the same.
     kept_refs: str  # The prefix for the sandbox's stashes and other branches.
+    search_path: str  # Finds the user's git, which may be newer than the runner's.
     in_place: bool = False
     is_for_checks: bool = False  # Nothing is collected from the merge queue's worktree.
     branch: str = ""  # The one ref that the sandbox may move.
@@ -84,10 +85,12 @@ class Loan:
         """Return the path in `private` of one of the checkout's own files, such as its index."""
         return str(self.own.relative_to(self.common) / name)
 
-    def real_git(self, git: Git) -> Git:
+    def real_git(self) -> Git:
         """Return a `Git` for the real repository. It sees no files, so it starts no filter."""
         (empty := self.folder / "empty").mkdir(exist_ok=True)
-        return Git(empty, git.env).using(GIT_DIR=str(self.own), GIT_WORK_TREE=str(empty))
+        return Git(empty, {"PATH": self.record.search_path}).using(
+            GIT_DIR=str(self.own), GIT_WORK_TREE=str(empty)
+        )
 
 
 def folders(private: Path) -> list[Path]:

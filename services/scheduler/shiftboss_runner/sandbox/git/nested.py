@@ -38,7 +38,7 @@ def find(top: Path) -> Iterator[Path]:
 async def disarm(git: Git, lent: Sequence[Loan], known: Collection[Path]) -> list[str]:
     """Handle all the repositories below a checkout's top but the `known` ones. Return notes."""
     top, notes = git.directory, []
-    linked = [loan.top / path for loan in lent for path in await _links(loan.real_git(git))]
+    linked = [loan.top / path for loan in lent for path in await _links(loan.real_git())]
     found = {*await asyncio.to_thread(lambda: list(find(top))), *linked} - set(known)
     folders = sorted(path for path in found if _is_real(path) and os.path.lexists(path / ".git"))
     for folder in reversed(folders):  # An inner one's git folder may be inside an outer one's.

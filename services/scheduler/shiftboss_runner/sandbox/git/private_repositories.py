@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from shiftboss_common.git import keys, worktree_settings
-from shiftboss_common.git.run import Git
 from shiftboss_runner.sandbox.git import quarantine, settings
 from shiftboss_runner.sandbox.git.loans import Loan
 from shiftboss_runner.sandbox.git.settings import Entries, Setting
@@ -24,9 +23,9 @@ _NAMING_FILES = ("core.excludesfile", "core.attributesfile", "commit.template")
 _INFO = ("info/exclude", "info/attributes", "shallow")
 
 
-async def create(loan: Loan, git: Git, shown: Sequence[Setting]) -> None:
+async def create(loan: Loan, shown: Sequence[Setting]) -> None:
     """Make the repository, as yet without refs or an index. No sandbox may be using the loan."""
-    real = loan.real_git(git)
+    real = loan.real_git()
     counted, default = await asyncio.gather(
         real("count-objects", "-v"),
         real("symbolic-ref", "-q", "refs/remotes/origin/HEAD", check=False),

@@ -42,10 +42,9 @@ class Setting:
     value: str
 
 
-async def read(directory: Path, variables: Mapping[str, str], users_path: str) -> list[Setting]:
+async def read(directory: Path, variables: Mapping[str, str], search_path: str) -> list[Setting]:
     """Return the settings that a command with these variables would have outside a sandbox."""
-    # Not from the PATH in the variables, which has folders that the task can write.
-    if not (program := shutil.which("git") or shutil.which("git", path=users_path)):
+    if not (program := shutil.which("git", path=search_path) or shutil.which("git")):
         return []
     env = {name: value for name, value in variables.items() if name not in run.REDIRECTIONS}
     env = {name: value for name, value in env.items() if re.match("GIT_|HOME$|XDG_|SUDO_", name)}

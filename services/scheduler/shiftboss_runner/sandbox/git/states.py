@@ -92,11 +92,11 @@ def prefix_of(loan: Loan) -> str:
     return loan.in_own("HEAD").removesuffix("HEAD")
 
 
-def stamp(loan: Loan) -> str:
+def stamp(loan: Loan, *, with_index: bool = True) -> str:
     """Return a value that changes when either side does. Polling with git would cost too much."""
     found, prefix = [], prefix_of(loan)
     for folder in (loan.private, Folder(loan.common)):
-        own = ("HEAD", "index", "reftable/tables.list", *stopped.REFS)
+        own = ("HEAD", "reftable/tables.list", *stopped.REFS, *(["index"] if with_index else []))
         names = [prefix + name for name in (*own, *stopped.names(folder, prefix))]
         names += ["packed-refs", "reftable/tables.list"]
         if folder == loan.private:

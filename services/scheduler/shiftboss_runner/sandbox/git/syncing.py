@@ -12,7 +12,6 @@ from pathlib import Path
 
 from shiftboss_common.disks import is_disk_full
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable, files_named
 from shiftboss_runner.sandbox.git import collecting, loans, refs, states, stopped
 from shiftboss_runner.sandbox.git.loans import Loan
@@ -26,11 +25,16 @@ def lock(private: Path) -> asyncio.Lock:
     return _locks.setdefault(private, asyncio.Lock())
 
 
-async def sync_all(private: Path, git: Git) -> None:
+async def sync_all(private: Path) -> None:
     """Sync each checkout that is lent from a task's private folder."""
     async with lock(private):
         for loan in current(private):
-            await sync(loan, git)
+            await sync(loan)
+
+
+def stamps(private: Path) -> list[str]:
+    """Return a value that changes when a sync is due, other than for what is merely staged."""
+    return [states.stamp(loan, with_index=False) for loan in current(private)]
 
 
 async def take_notes(private: Path) -> list[str]:
@@ -58,9 +62,9 @@ def current(private: Path) -> list[Loan]:
     return [loan for loan in found if loans.git_folders(loan.top) == (loan.own, loan.common)]
 
 
-async def sync(loan: Loan, git: Git) -> None:
+async def sync(loan: Loan) -> None:
     """Collect what the sandbox has changed, and publish the rest. Hold the `lock`."""
-    record, real = loan.record, loan.real_git(git)
+    record, real = loan.record, loan.real_git()
     if (
         record.is_for_checks
         or (stamp := await asyncio.to_thread(states.stamp, loan)) == record.stamp
@@ -92,9 +96,9 @@ async def sync(loan: Loan, git: Git) -> None:
     _record(loan, outside, stamp)
 
 
-async def reset(loan: Loan, git: Git) -> None:
+async def reset(loan: Loan) -> None:
     """Give the sandbox the real state, whatever it had."""
-    outside = await states.of_real(loan, loan.real_git(git))
+    outside = await states.of_real(loan, loan.real_git())
     await asyncio.to_thread(_publish, loan, outside, outside, _SHARED)
     inside = await asyncio.to_thread(states.of_private, loan, outside.branch)
     loan.record.inside = inside.digests()
