@@ -9,16 +9,22 @@ import textwrap
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import TypeVar
 
 import click
+import grpc
 
+from shiftboss.scheduler.v1.sandbox_pb2 import SandboxAllowances
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.actions.foreground import safe_remark
+from shiftboss_cli.actions.projects import list_projects
 from shiftboss_cli.args.options import wants_json
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.daemon.serve.config import load_config
 from shiftboss_cli.render.output import remark
-from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.home import Home
+from shiftboss_common.contracts.sandboxing import allowances_of
+from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.text.plain import listing, plain
 from shiftboss_common.text.units import format_duration
 from shiftboss_runner.launch.keepers import Launcher
@@ -27,6 +33,7 @@ from shiftboss_runner.onboarding.planning import Plan
 from shiftboss_runner.onboarding.proposals import Proposal
 from shiftboss_runner.onboarding.scratch import Scratch
 from shiftboss_runner.onboarding.trials import Attempt, Given, Key, Outcome, Trials
+from shiftboss_runner.sandbox.sandboxes import Sandboxes
 
 T = TypeVar("T")
 _LINES_SHOWN = 15
@@ -42,11 +49,15 @@ class Request:
     dry_run: bool
 
 
-def initialise(home: Home, request: Request) -> bool:
+def initialise(client: Client, request: Request) -> bool:
     """Return whether every part of the project has commands that pass, or that the user wants."""
     checkout, project = planning.locate(request.directory)
     with contextlib.closing(Launcher()) as launcher:
-        scratch = Scratch(home, USER_ENVIRONMENT, launcher, project, safe_remark)
+        home, allowances = client.home, _allowances(client, project)
+        sandboxes = Sandboxes(home, load_config(home).sandbox, USER_ENVIRONMENT)
+        scratch = Scratch(
+            home, USER_ENVIRONMENT, launcher, project, safe_remark, sandboxes, allowances
+        )
         plan = _run(planning.plan(scratch, checkout, project, Given(request.set_up, request.check)))
         if request.dry_run:
             _show_dry_run(plan)
@@ -71,6 +82,15 @@ def initialise(home: Home, request: Request) -> bool:
     else:
         remark("There is no check, so nothing tests an agent's work; name one with --check.")
     return is_complete
+
+
+def _allowances(client: Client, directory: Path) -> SandboxAllowances:
+    """Return what the project allows its sandboxes. That is nothing while Shiftboss is down."""
+    with contextlib.suppress(grpc.RpcError, ShiftbossError):
+        for project in list_projects(client):
+            if project.directory == str(directory) and project.machine in ("", client.machine_name):
+                return allowances_of(project)
+    return SandboxAllowances()
 
 
 def _run(work: Awaitable[T]) -> T:

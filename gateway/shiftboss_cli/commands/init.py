@@ -51,7 +51,7 @@ def command(
         yes=yes,
         dry_run=dry_run,
     )
-    if not initialise(client.home, request):
+    if not initialise(client, request):
         raise click.exceptions.Exit(1)
 
 

@@ -5,6 +5,8 @@ import contextlib
 import errno
 import itertools
 import os
+import shutil
+import stat
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from pathlib import Path
@@ -68,3 +70,15 @@ def size_of(path: Path) -> int:
             status = os.lstat(one)
             blocks[status.st_ino] = status.st_blocks
     return 512 * sum(blocks.values())
+
+
+def delete_folder(folder: Path) -> None:
+    if folder.is_symlink():
+        folder.unlink()
+    shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():  # Some tools, such as Go's, make their folders read-only.
+        for parent, names, _ in os.walk(folder):
+            for inner in (Path(parent, name) for name in (".", *names)):
+                if not inner.is_symlink():
+                    inner.chmod(stat.S_IRWXU)
+        shutil.rmtree(folder)

@@ -81,3 +81,8 @@ def describe(blocked: Blocked) -> str:
 def command_to_allow(blocked: Blocked) -> str:
     """Return the command that allows it, to be run in the project's directory."""
     return f"shiftboss project allow {_WORDS[blocked.kind][1]} {shlex.quote(blocked.target)}"
+
+
+def note_on(blocked: Blocked) -> str:
+    way_out = command_to_allow(blocked)
+    return f"The sandbox blocked {describe(blocked)}. To allow that in this project: {way_out}"

@@ -2,16 +2,24 @@
 
 import asyncio
 import contextlib
-import shutil
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from google.protobuf.json_format import MessageToDict
+
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
+from shiftboss.scheduler.v1.sandbox_pb2 import (
+    SANDBOX_MODE_OFF,
+    SANDBOX_MODE_ON,
+    Blocked,
+    SandboxAllowances,
+)
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common import worktree_folders
+from shiftboss_common.contracts import sandboxing
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import Home
@@ -20,12 +28,12 @@ from shiftboss_runner.host import environment, ports, projects
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Launcher
-from shiftboss_runner.launch.scripts import Script, job_for
 from shiftboss_runner.onboarding.proposals import Folder
 from shiftboss_runner.repo_ops import check_teardowns, teardowns
 from shiftboss_runner.repos import check_worktrees, copies, hook_guard
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, base_tips
+from shiftboss_runner.sandbox.sandboxes import Sandboxes
 
 _OUTPUT_CHARACTERS = 2000
 
@@ -48,11 +56,20 @@ class Scratch:
         launcher: Launcher,
         project: Path,
         note: Callable[[str], None],
+        sandboxes: Sandboxes,
+        allowances: SandboxAllowances,
     ) -> None:
-        self._home, self._inherited, self._launcher, self._note = home, inherited, launcher, note
-        self._repos = Repos(home, inherited, launcher)
-        task = Task(id="0", submitter_path=encodable(inherited.get("PATH", "")))
-        self._work = Work(task, project)
+        self._home, self._inherited, self._note = home, inherited, note
+        self._repos = Repos(home, inherited, launcher, sandboxes=sandboxes)
+        # The commands are the user's own, so they can be tried even where no sandbox can be made.
+        self._sandboxed = sandboxes.enabled and not sandboxes.problem()
+        task = Task(
+            id="0",
+            submitter_path=encodable(inherited.get("PATH", "")),
+            sandbox=SANDBOX_MODE_ON if self._sandboxed else SANDBOX_MODE_OFF,
+        )
+        self._work = Work(task, project, allowances=allowances)
+        self._blocked: list[Blocked] = []
         self._commit = ""
 
     @property
@@ -94,6 +111,8 @@ class Scratch:
             first_commit=self._commit,
             commit=self._commit,
             use_time=time.time(),
+            sandboxed=self._sandboxed,
+            allowances=MessageToDict(work.allowances),
         )
         record.write(path)
         lock = self._repos.lock(work.repository)
@@ -117,11 +136,14 @@ class Scratch:
         files = frozenset((await self.git.at(worktree)("ls-files", "-z")).fields)
         return Folder(worktree, PurePosixPath(), files, self._variables(worktree)["PATH"])
 
-    async def run(self, worktree: Path, command: str, seconds: float, *, may_edit: bool) -> Ending:
-        """Run a command. Without `may_edit`, a change to a tracked file counts as a failure."""
+    async def run(self, worktree: Path, command: str, seconds: float, *, is_set_up: bool) -> Ending:
+        """Run a command. Except in a set-up, a change to a tracked file counts as a failure."""
         began = time.monotonic()
         before = await self._changed(worktree)
-        with self._script(worktree, command, seconds) as script:
+        work = self._work.having(worktree=str(worktree))
+        async with self._repos.script(
+            work, command, seconds, is_set_up=is_set_up, on_blocked=self._note_blocked
+        ) as script:
             try:
                 result = await script.keeper.result() or {}
             finally:
@@ -134,7 +156,7 @@ class Scratch:
             problem = "did not end in time"
         elif status := result.get("status", 1):
             problem = describe_exit(status)
-        elif not may_edit and (changed := sorted(await self._changed(worktree) - before)):
+        elif not is_set_up and (changed := sorted(await self._changed(worktree) - before)):
             problem = f"changed {files_named(changed)}, which every task would then commit"
         return Ending(problem, output, time.monotonic() - began, timed_out)
 
@@ -142,15 +164,10 @@ class Scratch:
         options = ("--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules=untracked")
         return {line[3:] for line in (await self.git.at(worktree)("status", *options)).fields}
 
-    @contextlib.contextmanager
-    def _script(self, worktree: Path, command: str, seconds: float) -> Iterator[Script]:
-        folder = self._home.folder("scratch") / uuid.uuid4().hex
-        variables = self._variables(worktree)
-        try:
-            job = job_for(folder, command, variables, None, timeout_seconds=seconds)
-            yield Script(self._launcher, folder, job)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    def _note_blocked(self, blocked: Blocked) -> None:
+        if blocked not in self._blocked:
+            self._blocked.append(blocked)
+            self._note(sandboxing.note_on(blocked))
 
     def _variables(self, worktree: Path) -> dict[str, str]:
         assignment = self._assignment(worktree)

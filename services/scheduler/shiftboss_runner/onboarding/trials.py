@@ -107,7 +107,7 @@ class Trials:
                 self.on_start(key, commands[key])
                 # What a set-up changes is kept out of commits, but what a check changes is not.
                 ending = await self.scratch.run(
-                    worktree, commands[key], self.seconds, may_edit=key == "set_up"
+                    worktree, commands[key], self.seconds, is_set_up=key == "set_up"
                 )
                 self.attempts.append(attempt := Attempt(key, commands[key], ending))
                 self.on_end(attempt)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import io
 import os
-import shutil
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -20,7 +19,7 @@ from shiftboss_common.contracts.task_secrets import (
     mask_message,
     masker_of,
 )
-from shiftboss_common.disks import disk_full, is_disk_full, is_full
+from shiftboss_common.disks import delete_folder, disk_full, is_disk_full, is_full
 from shiftboss_common.home import Home
 from shiftboss_common.text.masking import Masker
 from shiftboss_common.text.plain import plain
@@ -137,7 +136,8 @@ class Spool:
         # Remove the assignment first, so that a half-deleted folder is never adopted as a run.
         with contextlib.suppress(OSError):
             (self.folder / _ASSIGNMENT).unlink()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            delete_folder(self.folder)
 
     def _masked(self, write: ItemWrite) -> ItemWrite:
         mask_message(write.item, self.masker)

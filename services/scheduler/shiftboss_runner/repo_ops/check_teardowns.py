@@ -7,9 +7,12 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
-from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF, SANDBOX_MODE_ON
+from google.protobuf.json_format import ParseDict
+
+from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF, SANDBOX_MODE_ON, SandboxAllowances
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.clock import Clock
+from shiftboss_common.disks import delete_folder
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.git.branch_names import is_generated_for
 from shiftboss_common.logs import log
@@ -44,7 +47,7 @@ async def remove(repos: Repos, path: Path, check: Task | None = None) -> list[st
             notes = await run_teardown(repos, path, record, check)
             await teardowns.remove_worktree(repos.git(work), path, repos.lock(work.repository))
     for left in (path, *path.parent.glob(f"{path.name}.*/")):
-        await asyncio.to_thread(teardowns.delete_folder, left)
+        await asyncio.to_thread(delete_folder, left)
     check_worktrees.record_file(path).unlink(missing_ok=True)
     return notes
 
@@ -133,7 +136,8 @@ def _work_of(record: Record, check: Task | None = None) -> Work:
     task.sandbox = SANDBOX_MODE_ON if record.sandboxed else SANDBOX_MODE_OFF
     if check and record.env_digest:
         task.env.update(check.env)
-    return Work(task, Path(record.repository))
+    allowances = ParseDict(record.allowances, SandboxAllowances())
+    return Work(task, Path(record.repository), allowances=allowances)
 
 
 async def run_teardown(repos: Repos, path: Path, record: Record, check: Task | None) -> list[str]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpResult
 from shiftboss.scheduler.v1 import storage_pb2 as pb
 from shiftboss.scheduler.v1.storage_pb2 import StoredItem
-from shiftboss_common.disks import size_of
+from shiftboss_common.disks import delete_folder, size_of
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable
 from shiftboss_runner.host import worktree_files
@@ -97,12 +97,12 @@ async def remove_folders(repos: Repos, work: Work, op: RepoOp, result: RepoOpRes
         if not (item.reason or op.dry_run):
             if work.has_repository and path.is_dir():
                 await teardowns.remove_worktree(repos.git(work), path, repos.lock(work.repository))
-            await asyncio.to_thread(teardowns.delete_folder, path)
+            await asyncio.to_thread(delete_folder, path)
         result.collected.append(item)
 
 
 async def _collect_caches(repos: Repos, work: Work, op: RepoOp, result: RepoOpResult) -> None:
-    if not (path := caches.folder_of(repos._home, work.repository)).is_dir():
+    if not (path := repos.cache_folder(work)).is_dir():
         return
     result.totals.append(item := await _folder(pb.STORED_KIND_CACHES, path))
     if caches.is_in_use(path):
@@ -112,7 +112,7 @@ async def _collect_caches(repos: Repos, work: Work, op: RepoOp, result: RepoOpRe
     ):  # Its set-up has passed, and would not fill them again.
         item.reason = "a worktree may need them"
     elif not op.dry_run:
-        await asyncio.to_thread(teardowns.delete_folder, path)
+        await asyncio.to_thread(delete_folder, path)
     result.collected.append(item)
 
 

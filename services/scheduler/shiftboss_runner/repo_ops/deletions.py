@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
+from shiftboss_common.disks import delete_folder
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.git.branch_names import prefixes_for
 from shiftboss_common.git.pruning import Pruner, prune, redact_branch_names
@@ -41,7 +42,7 @@ async def delete(repos: Repos, work: Work) -> list[str]:
         kept.append(f"{work.repository} is no git repository any more, so no branch was deleted.")
     for project in (top / path.parent.name for top in repos.worktree_folders()):
         for folder in (project / path.name, *project.glob(f"{path.name}.*")):
-            await asyncio.to_thread(teardowns.delete_folder, folder)
+            await asyncio.to_thread(delete_folder, folder)
     await check_teardowns.remove_work_of(repos, work.task.id)
     return kept
 

@@ -1,12 +1,10 @@
 """Removes an archived task's worktree, and restores it on request."""
 
 import asyncio
-import os
-import shutil
-import stat
 from pathlib import Path
 
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, RepoOpResult
+from shiftboss_common.disks import delete_folder
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import projects, worktree_files
@@ -140,15 +138,3 @@ async def remove_worktree(git: Git, path: Path, lock: asyncio.Lock) -> None:
                 await git("worktree", "remove", "--force", "--force", str(known))
     await asyncio.to_thread(delete_folder, doomed)
     await asyncio.to_thread(delete_folder, worktree_files.folder(path))
-
-
-def delete_folder(folder: Path) -> None:
-    if folder.is_symlink():
-        folder.unlink()
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():  # Some tools, such as Go's, make their folders read-only.
-        for parent, names, _ in os.walk(folder):
-            for inner in (Path(parent, name) for name in (".", *names)):
-                if not inner.is_symlink():
-                    inner.chmod(stat.S_IRWXU)
-        shutil.rmtree(folder)

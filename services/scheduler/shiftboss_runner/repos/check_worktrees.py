@@ -37,6 +37,7 @@ class Record:
     use_time: float = 0
     reusable: bool = False
     sandboxed: bool = False
+    allowances: dict[str, list[str]] = field(default_factory=dict)  # For its teardown.
     tasks: list[str] = field(default_factory=list)  # Those whose work it has held.
     made_by_set_up: list[str] = field(default_factory=list)  # Without what git ignores.
     copy_stamps: dict[str, str] = field(default_factory=dict)  # Of the `copy` files' originals.

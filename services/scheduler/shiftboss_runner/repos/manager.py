@@ -7,14 +7,14 @@ import shutil
 import tempfile
 import uuid
 import weakref
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, Depot, Predecessor
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
-from shiftboss.scheduler.v1.sandbox_pb2 import SandboxAllowances
+from shiftboss.scheduler.v1.sandbox_pb2 import Blocked, SandboxAllowances
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common import worktree_folders
@@ -48,6 +48,7 @@ from shiftboss_runner.repos import (
 )
 from shiftboss_runner.repos.conflicts import Record
 from shiftboss_runner.repos.work import Facts, Work, is_mirrored
+from shiftboss_runner.sandbox import blocked_paths, caches
 from shiftboss_runner.sandbox.git import entrances, guard, lending, syncing
 from shiftboss_runner.sandbox.sandboxes import Sandboxes
 from shiftboss_runner.sandbox.spec import Grant, Request
@@ -116,6 +117,9 @@ class Repos:
 
     def kept_folder(self, work: Work) -> Path:
         return uncommitted.folder_of(self.worktree_path(work))
+
+    def cache_folder(self, work: Work) -> Path:
+        return caches.folder_of(self._home, work.repository)
 
     def worktree_folders(self) -> list[Path]:
         return worktree_folders.existing(self._home)
@@ -329,8 +333,25 @@ class Repos:
         is_set_up: bool = False,
     ) -> tuple[int, str]:
         """Run a command at the top of the worktree. Return its status and its output's end."""
-        top = worktree or self.worktree_path(work)
-        work = work.having(worktree=str(top))
+        work = work.having(worktree=str(worktree or self.worktree_path(work)))
+        async with self.script(work, command, timeout, is_set_up=is_set_up) as script:
+            result = await script.keeper.result() or {}
+            output = script.end_of_output(2000)
+        if result.get("timed_out"):
+            return 124, f"{output}\n(It was ended after {timeout:g} s.)".lstrip()
+        return result.get("status", 1), result.get("start_error", output)
+
+    @contextlib.asynccontextmanager
+    async def script(
+        self,
+        work: Work,
+        command: str,
+        timeout: float,
+        *,
+        is_set_up: bool = False,
+        on_blocked: Callable[[Blocked], None] = lambda blocked: None,
+    ) -> AsyncIterator[scripts.Script]:
+        """Start a command at the top of the task's worktree, in a sandbox if the task needs one."""
         assignment = Assignment(task=work.task, repository=str(work.repository))
         await asyncio.to_thread(environment.prepare, assignment, self._inherited)
         variables = environment.variables(assignment, self._inherited, directory=work.task.worktree)
@@ -338,17 +359,19 @@ class Repos:
         job = scripts.job_for(folder, command, variables, self._cgroups, timeout_seconds=timeout)
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            sandbox = None
             if self._sandboxes and self.needs_sandbox(work):
-                request = self._request(work, top, folder, job["environment"])
-                opening = self._sandboxes.open(replace(request, is_set_up=is_set_up))
-                job = (await stack.enter_async_context(opening)).confine(job)
-            script = scripts.Script(self._launcher, folder, job)
+                request = self._request(work, Path(work.task.worktree), folder, job["environment"])
+                request = replace(request, is_set_up=is_set_up, on_blocked=on_blocked)
+                sandbox = await stack.enter_async_context(self._sandboxes.open(request))
+            script = scripts.Script(
+                self._launcher, folder, sandbox.confine(job) if sandbox else job
+            )
             stack.callback(script.abandon)
-            result = await script.keeper.result() or {}
+            yield script
             output = script.end_of_output(2000)
-        if result.get("timed_out"):
-            return 124, f"{output}\n(It was ended after {timeout:g} s.)".lstrip()
-        return result.get("status", 1), result.get("start_error", output)
+            for blocked in blocked_paths.find(output, sandbox.spec) if sandbox else ():
+                on_blocked(blocked)
 
     def _request(
         self, work: Work, worktree: Path, folder: Path, variables: Mapping[str, str]

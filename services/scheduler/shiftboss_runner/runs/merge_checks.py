@@ -5,6 +5,8 @@ from collections.abc import Awaitable
 from functools import partial
 from pathlib import Path
 
+from google.protobuf.json_format import MessageToDict
+
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import task_pb2
@@ -105,6 +107,7 @@ async def _prepare(run: Run, work: Work) -> tuple[ProjectFile, Record]:
         record = await _make_anew(run, work, project)
     await check_worktrees.copy_in(git, work, project, record)
     record.use_time = run.context.clock.now().timestamp()
+    record.allowances = MessageToDict(run.spool.assignment.allowances)
     record.write(path)
     if work.is_mirrored:
         await eligibility.check_submodules(git, work)

@@ -86,8 +86,5 @@ def record_blocked_paths(run: Run, folder: Path, output: str) -> None:
 def record_blocked(run: Run, blocked: Blocked) -> None:
     if blocked not in run.blocked and len(run.blocked) < sandboxing.MAX_BLOCKED:
         run.blocked.append(blocked)
-        run.note(
-            f"The sandbox blocked {sandboxing.describe(blocked)}. To allow that in this project:"
-            f" {sandboxing.command_to_allow(blocked)}"
-        )
+        run.note(sandboxing.note_on(blocked))
         run.update(run.report)

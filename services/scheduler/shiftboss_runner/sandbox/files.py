@@ -84,7 +84,8 @@ def _of_task(request: Request, home: Home) -> list[Mount]:
             found += [Mount.of(front, writable=True), Mount.of(front / search_paths.SOURCE)]
     elif not (file := request.top / projects.FILE).is_symlink():
         found.append(Mount.of(file))  # Its set_up would run unconfined for a later shell task.
-    return [*found, Mount.of(request.top, writable=True)]
+    # An orchestrator could plant git settings there, and then queue a task that has them read.
+    return [*found, Mount.of(request.top, writable=not request.task.orchestrator)]
 
 
 def _shiftboss_folders(home: Home) -> set[Path]:
