@@ -53,6 +53,8 @@ def test_a_revoked_device_is_logged_out_at_once_and_comes_back_to_its_page(crew,
     row.get_by_role("textbox").fill("The old phone")
     button(row, "Save").click()
     row = laptop.locator("#devices li", has_text="The old phone")
+    crew.boss("token", "rename", row.get_attribute("id").removeprefix("token-"), "The lost phone")
+    row = laptop.locator("#devices li", has_text="The lost phone")
 
     button(row, "Revoke").click()
 

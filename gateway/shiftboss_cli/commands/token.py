@@ -56,6 +56,19 @@ def list_tokens(client: Client) -> None:
         print_table(["ID", "ROLE", "STATE", "ISSUED", "TITLE"], [*map(_row, tokens)], cut=["TITLE"])
 
 
+@subcommand("rename", 'shiftboss token rename 3f9c01ab52de "Work laptop"')
+@click.argument("id", type=TEXT)
+@click.argument("title", type=TEXT)
+@pass_client
+def rename(client: Client, id: str, title: str) -> None:
+    """Change the title of a token or a logged-in device."""
+    token = client.access.RenameToken(access_pb2.RenameTokenRequest(id=id, title=title))
+    if wants_json():
+        print_json(token)
+    else:
+        remark(f"Token {token.id} is renamed.")
+
+
 @subcommand("revoke", "shiftboss token revoke 3f9c01ab52de")
 @click.argument("id", type=TEXT)
 @pass_client
@@ -73,6 +86,7 @@ command = command_group(
     "Issue, list and revoke tokens for scripts and other people.",
     create,
     list_tokens,
+    rename,
     revoke,
 )
 
