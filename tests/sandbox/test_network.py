@@ -17,6 +17,7 @@ from tests.support.checks import eventually, require_program
 
 ON = sandbox_pb2.SANDBOX_MODE_ON
 PYTHON = Path(sys.executable).resolve()
+NODE = Path(playwright.__file__).parent / "driver" / "node"  # Recent enough to use a proxy.
 SERVE = "python -S -m http.server --bind 127.0.0.1 $SHIFTBOSS_PORT 2>/dev/null"
 
 
@@ -71,7 +72,7 @@ async def test_only_allowed_hosts_are_reached(stack, web, monkeypatch):
 
 
 async def test_the_network_works_both_ways_also_under_the_next_runner(stack, web):
-    await allow(stack, f"localhost:{web.port}")
+    await allow(stack, f"localhost:{web.port}", "localhost:80")  # Nothing inside can listen there.
     (stack.directory / "page").write_text("served")
     script = f"""
         echo $SHIFTBOSS_PORT > port; {SERVE} &
@@ -120,8 +121,7 @@ async def test_the_runs_port_leads_to_its_check_while_the_agent_waits(stack, web
 async def test_a_client_finds_the_proxy_and_its_own_server(stack, web, monkeypatch, client):
     resolve_to_loopback(monkeypatch)
     provide(stack, "git")
-    # Playwright's Node.js is recent enough to use a proxy.
-    (stack.bin / "node").symlink_to(Path(playwright.__file__).parent / "driver" / "node")
+    (stack.bin / "node").symlink_to(NODE)
     await allow(stack, "*.good.test", f"localhost:{web.port}")
     script = f"""
         python -S -m http.server --bind 127.0.0.1 8123 2>log >/dev/null &
@@ -137,3 +137,14 @@ async def test_a_client_finds_the_proxy_and_its_own_server(stack, web, monkeypat
     output = await stack.output(task)
     assert any(request.target.startswith(b"/outer") for request in web.requests), output
     assert "GET /inner" in (stack.directory / "log").read_text(), output
+
+
+@pytest.mark.slow
+async def test_node_keeps_its_options_and_all_warnings_but_that_about_the_proxy(stack):
+    (stack.bin / "node").symlink_to(NODE)
+    code = "for (const c of ['UNDICI-EHPA', 'OTHER']) process.emitWarning(process.title, {code: c})"
+
+    task = await stack.run(f'node -e "{code}"', sandbox=ON, env={"NODE_OPTIONS": "--title=mine"})
+
+    assert "[OTHER] Warning: mine" in task.last_message
+    assert "UNDICI" not in task.last_message

@@ -3,7 +3,7 @@
 import shutil
 import socket
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
@@ -11,14 +11,16 @@ from typing import NamedTuple
 from shiftboss_common.contracts.hosts import LOCALHOST, Host
 from shiftboss_runner.host import ports
 from shiftboss_runner.keeper import contract
+from shiftboss_runner.sandbox import variables
 from shiftboss_runner.sandbox.network import relay
-from shiftboss_runner.sandbox.spec import Grant, Mount
+from shiftboss_runner.sandbox.spec import Grant, Mount, Request
 
 _FOLDER = Path("/run/shiftboss-network")
 _PROXY_PORT = 17431  # No known server's, and below the runs' own ranges and the ephemeral one.
 _FIRST_UNPRIVILEGED_PORT = 1024
 _FIRST_STAND_IN = ip_address("127.77.0.1")
 _HOSTS_FILE = Path("/etc/hosts")
+_RELAY, _NODE_PRELOAD = "relay.py", "quiet_proxy_warning.cjs"
 
 
 class _Forward(NamedTuple):
@@ -26,12 +28,13 @@ class _Forward(NamedTuple):
     host: Host
 
 
-def prepare(folder: Path, allowed: Iterable[Host], first_port: int) -> Grant:
+def prepare(folder: Path, allowed: Iterable[Host], request: Request) -> Grant:
     """Fill the folder, within the keeper's, that the sandbox is shown."""
-    forwards = list(_forwards(allowed, first_port))
+    forwards = list(_forwards(allowed, request.first_port))
     lines = [f"127.0.0.1 {_PROXY_PORT}", *(f"{at} {host.port} {host}" for at, host in forwards)]
     (folder / relay.FORWARDS).write_text("\n".join(lines))
-    shutil.copyfile(relay.__file__, folder / "relay.py")
+    for name in (_RELAY, _NODE_PRELOAD):
+        shutil.copyfile(Path(__file__).with_name(name), folder / name)
     # Under this name the relay is spared by a task's `pkill python`.
     python, link = Path(sys.executable).resolve(), folder / "shiftboss-relay"
     link.unlink(missing_ok=True)
@@ -41,8 +44,8 @@ def prepare(folder: Path, allowed: Iterable[Host], first_port: int) -> Grant:
     return Grant(
         mounts=[Mount(_FOLDER, folder), to_keeper, *_hosts_file(folder, forwards)],
         programs=[python, Path(sys.base_prefix, "bin")],
-        variables=_variables(),
-        wrapper=[str(_FOLDER / link.name), "-I", "-S", "-B", str(_FOLDER / "relay.py")],
+        variables=_variables(variables.kept(request.variables, request.task.env)),
+        wrapper=[str(_FOLDER / link.name), "-I", "-S", "-B", str(_FOLDER / _RELAY)],
     )
 
 
@@ -51,13 +54,14 @@ def _forwards(allowed: Iterable[Host], first_port: int) -> Iterator[_Forward]:
     taken = {_PROXY_PORT, *(range(first_port, first_port + ports.COUNT) if first_port else ())}
     stand_ins: dict[str, str] = {}
     for host in dict.fromkeys(Host(LOCALHOST, h.port) if h.is_localhost else h for h in allowed):
-        if host.port in taken:
+        # Nothing in a sandbox may listen on a privileged port.
+        if host.port in taken or host.port < _FIRST_UNPRIVILEGED_PORT:
             continue
         if host.is_localhost:
             yield from (_Forward("127.0.0.1", host), _Forward("::1", host))
         elif host.is_loopback:
             yield _Forward(host.name, host)
-        elif host.port >= _FIRST_UNPRIVILEGED_PORT and not (host.address or host.is_wildcard):
+        elif not (host.address or host.is_wildcard):
             address = stand_ins.setdefault(host.name, str(_FIRST_STAND_IN + len(stand_ins)))
             yield _Forward(address, host)
 
@@ -78,13 +82,12 @@ def _hosts_file(folder: Path, forwards: Iterable[_Forward]) -> list[Mount]:
     return [Mount(_HOSTS_FILE.resolve(), folder / "hosts")]
 
 
-def _variables() -> dict[str, str]:
+def _variables(kept: Mapping[str, str]) -> dict[str, str]:
     url = f"http://127.0.0.1:{_PROXY_PORT}"
     own = f"localhost,.localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8,{socket.gethostname()}"
     usual = {"http_proxy": url, "https_proxy": url, "no_proxy": own}
+    options = f"--require={_FOLDER / _NODE_PRELOAD} {kept.get('NODE_OPTIONS', '')}".strip()
     # Node.js and Yarn ignore the usual variables, unless they are told.
-    return (
-        usual
-        | {name.upper(): value for name, value in usual.items()}
-        | {"NODE_USE_ENV_PROXY": "1", "YARN_HTTP_PROXY": url, "YARN_HTTPS_PROXY": url}
-    )
+    node = {"NODE_USE_ENV_PROXY": "1", "NODE_OPTIONS": options}
+    yarn = {"YARN_HTTP_PROXY": url, "YARN_HTTPS_PROXY": url}
+    return usual | {name.upper(): value for name, value in usual.items()} | node | yarn

@@ -87,9 +87,9 @@ def _listen(address: str, port: str, target: str = "") -> None:
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     try:
         server = socket.create_server((address, int(port)), family=family, backlog=socket.SOMAXCONN)
-    except OSError as error:
+    except OSError:
         if family == socket.AF_INET:  # The machine may lack IPv6.
-            sys.stderr.write(f"The sandbox cannot forward {target}: {error.strerror}\n")
+            raise
     else:
         start_new_thread(_accept, (server, target))
 

@@ -33,7 +33,7 @@ class Networks:
         folder = request.folder / _FOLDER
         folder.mkdir(mode=0o700, exist_ok=True)
         with self._listening(request) as proxy:
-            yield inside.prepare(folder, proxy.policy.allowed, request.first_port)
+            yield inside.prepare(folder, proxy.policy.allowed, request)
 
     @contextlib.contextmanager
     def resume(self, request: Request) -> Iterator[None]:
