@@ -65,9 +65,10 @@ class World(contextlib.ExitStack):
         with contextlib.chdir(self._socket.parent):  # The whole path may be too long for a socket.
             self._serve(socket.AF_UNIX, self._socket.name)
         self._serve(socket.AF_UNIX, self._abstract.replace("@", "\0"))
-        self._process = subprocess.Popen(["sleep", "600"], env={"PATH": os.defpath, "S": DUMMY})
-        self.callback(self._process.wait)
-        self.callback(self._process.kill)
+        variables = {"PATH": os.defpath, "SECRET": DUMMY}
+        self._process = self.enter_context(  # It ends when its input is closed.
+            subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=variables)
+        )
         self._objects = {}
 
     def script(self, place):
