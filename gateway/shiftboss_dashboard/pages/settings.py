@@ -43,7 +43,12 @@ async def _devices(page_request: PageRequest) -> Context:
 
 # Settings have no stream of their own, so the load readings serve as a periodic refresh.
 _REGIONS = (
-    Region(("workspaces", "projects", "agent-settings"), _scheduling, (regions.readings,), 1),
+    Region(
+        ("workspaces", "projects", "allowances", "agent-settings"),
+        _scheduling,
+        (regions.readings,),
+        1,
+    ),
     Region(("desktop-settings",), _desktops, (regions.readings, regions.desktops), 1),
 )
 _OWNERS_REGIONS = (Region(("devices",), _devices, (regions.readings,), 1),)

@@ -22,7 +22,7 @@ from shiftboss_common.contracts.task_states import in_merge_queue
 from shiftboss_dashboard import regions
 from shiftboss_dashboard.formatting import has_ended
 from shiftboss_dashboard.page_request import Context, PageRequest
-from shiftboss_dashboard.pages import remedies
+from shiftboss_dashboard.pages import remedies, sandbox
 from shiftboss_dashboard.pages.conversations import first_page
 from shiftboss_dashboard.regions import Region, live_page
 from shiftboss_dashboard.services import list_all
@@ -60,6 +60,7 @@ async def _load_with_queue(page_request: PageRequest) -> Context:
             task.merge.CopyFrom(entry.merge)
     return {
         **await _describe(page_request, task),
+        **await sandbox.load(page_request, task),
         "merge_queue": queue,
         "remedies": await remedies.load(page_request, [task]),
         "lost_desktop": await _lost_desktop(page_request, task),
