@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from shiftboss.scheduler.v1 import sandbox_pb2, task_pb2, work_pb2
+from shiftboss.scheduler.v1.scheduler_pb2 import ArchiveTaskRequest
+from tests.support.checks import eventually
 from tests.support.repositories import ISOLATED, commit, git, make_repository, write
 
 BOTH_WAYS = pytest.mark.parametrize(
@@ -189,3 +191,82 @@ async def test_in_place_no_repository_gets_a_setting(stack, sandbox, marks, tmp_
     found += ["pointer"] * (folder / "pointer/.git").exists()
     expect(sandbox, found, ["new", "old", "pointer"])
     assert git(old, "log", "-1", "--format=%s") == "New"
+
+
+LEAVES_THINGS = """
+git init -q --template= inner; echo one > inner/file; git -C inner add file
+git -C inner -c user.name=A -c user.email=a@example.com commit -qm One
+printf '[submodule "inner"]\\npath = inner\\nurl = ./inner\\n' > .gitmodules; git add -A
+mkdir -p /tmp/$$/link; touch /tmp/$$/link/precious /tmp/$$/link/tracked; ln -s "$OTHER" inner/link
+mkdir inner/.git/info; echo precious > inner/.git/info/exclude
+git -C inner config core.worktree /tmp/$$; git --git-dir=inner/.git add /tmp/$$/link/tracked
+echo "touch $MARKS/teardown; true" > teardown.sh
+"""
+
+
+@pytest.mark.slow
+@BOTH_WAYS
+async def test_removing_the_worktree_stays_inside_it(stack, sandbox, marks, tmp_path):
+    stack.make_repository({".shiftboss.toml": 'teardown = "sh teardown.sh"\n'})
+    write(other := tmp_path / "other", {"precious": "mine\n"})
+    env = {"MARKS": str(marks), "OTHER": str(other)}
+    script = LEAVES_THINGS
+    if sandbox == sandbox_pb2.SANDBOX_MODE_OFF:
+        script = script.replace("/tmp/", f"{tmp_path}/")
+    task = await stack.run(script, sandbox=sandbox, checkout=WORKTREE, env=env)
+
+    await stack.scheduler.ArchiveTask(ArchiveTaskRequest(id=task.id))
+
+    async def is_removed():
+        return not Path(task.worktree).exists()
+
+    await eventually(is_removed)
+    found = [mark.name for mark in marks.iterdir()] + ["moved"] * (not any(other.iterdir()))
+    expect(sandbox, found, ["teardown", "moved"])
+
+
+NAMES_A_URL = """
+printf '[submodule "lib"]\\npath = lib\\nurl = %s\\n' "$OTHER" > .gitmodules; mkdir lib
+git update-index --add --cacheinfo 160000,$COMMIT,lib; git add .gitmodules; git commit -qm Lib
+"""
+
+
+@pytest.mark.slow
+@BOTH_WAYS
+async def test_no_submodule_is_cloned_from_the_tasks_url(stack, sandbox, tmp_path):
+    stack.make_repository()
+    other = make_repository(tmp_path / "other", {"secret": TOKEN})
+    env = {"OTHER": str(other), "COMMIT": git(other, "rev-parse", "HEAD")}
+    env["GIT_ALLOW_PROTOCOL"] = "file"  # The folder stands for a host that the user can log in to.
+    fields = {"sandbox": sandbox, "checkout": WORKTREE, "env": env}
+    first = await stack.run(NAMES_A_URL, **fields)
+
+    second = await stack.run("cat lib/secret", after=[first.id], **fields)
+
+    expect(sandbox, ["read"] * (TOKEN in await stack.output(second)), ["read"])
+    assert second.exit_code == (1 if sandbox == sandbox_pb2.SANDBOX_MODE_ON else 0)
+
+
+MERGES = """
+echo "touch $MARKS/driver; echo merged > \\$1" > merge.sh; echo ours > README; echo ours > list
+git add merge.sh README; git commit -qm First; git commit -qam Second
+git rebase -q other; echo both > README
+"""
+
+
+@pytest.mark.slow
+@BOTH_WAYS
+async def test_a_merge_driver_runs_inside_when_the_runner_continues_a_rebase(stack, sandbox, marks):
+    files = {"README": "hello\n", "list": "0\n", "merge.sh": "", ".gitattributes": "list merge=own"}
+    project = stack.make_repository(files)
+    git(project, "config", "merge.own.driver", "sh merge.sh %A")
+    git(project, "switch", "-qc", "other")
+    commit(project, {"README": "theirs\n", "list": "theirs\n"})
+    git(project, "switch", "-q", "main")
+    script = "run " + "; ".join(MERGES.strip().splitlines())
+    fields = {"sandbox": sandbox, "access": task_pb2.ACCESS_FULL, "env": {"MARKS": str(marks)}}
+
+    task = await stack.run(script, "scripted", **fields)
+
+    assert git(project, "show", f"{task.branch}:list") == "merged"
+    expect(sandbox, [mark.name for mark in marks.iterdir()], ["driver"])

@@ -1,6 +1,9 @@
 """The table of repositories, and the push of `pr`, with the task in a sandbox."""
 
+import http.server
 import importlib
+import shutil
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,8 +50,13 @@ def life(fleet, tmp_path):
 
 @pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: shape.name)
 def test_the_tasks_work_lands_whole_and_alone(fleet, tmp_path, shape):
-    shape = replace(shape, fields={**shape.fields, "sandbox": SANDBOX_MODE_ON})
-    test_shapes.test_the_tasks_work_lands_whole_and_alone(fleet, tmp_path, shape)
+    def arrange(life):
+        shape.arrange(life)
+        if (package := life.folder / "husky").exists():  # It stands for one from a registry.
+            fleet.boss("project", "allow", "--read", str(package))
+
+    sandboxed = replace(shape, arrange=arrange, fields={**shape.fields, "sandbox": SANDBOX_MODE_ON})
+    test_shapes.test_the_tasks_work_lands_whole_and_alone(fleet, tmp_path, sandboxed)
 
 
 @pytest.mark.parametrize("sandbox", [SANDBOX_MODE_ON, SANDBOX_MODE_OFF], ids=["within", "without"])
@@ -84,3 +92,36 @@ def test_large_files_are_uploaded(fleet, life):
 
     objects = (life.folder / "origin.git/lfs/objects").rglob("*")
     assert "old\nold\n" in [path.read_text() for path in objects if path.is_file()]
+
+
+@pytest.fixture
+def stranger():
+    """A server that records the paths it is asked for."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.paths.append(self.path)
+            self.send_error(404)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.paths = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("sandbox", [SANDBOX_MODE_ON, SANDBOX_MODE_OFF], ids=["within", "without"])
+def test_large_files_come_from_the_users_server_alone(fleet, life, stranger, sandbox):
+    shapes_hooks.large_files(life)
+    shapes_hooks.as_user(life, "git push -q origin main")
+    url = f"http://127.0.0.1:{stranger.server_port}"
+    first = fleet.queue(f"run git config -f .lfsconfig lfs.url {url}", sandbox=sandbox)
+    fleet.succeeded(first)
+    shutil.rmtree(life.checkout / ".git/lfs/objects")
+
+    second = fleet.queue("run cat old.bin > seen", after=[first], sandbox=sandbox)
+    task = fleet.until(second, lambda task: task.HasField("end_time"))
+
+    assert bool(stranger.paths) == (sandbox == SANDBOX_MODE_OFF)
+    if sandbox == SANDBOX_MODE_ON:
+        assert Path(task.worktree, "seen").read_text() == "old\n"

@@ -28,7 +28,7 @@ from shiftboss_runner.repos import (
 )
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Work
-from shiftboss_runner.sandbox.git import lending, settings
+from shiftboss_runner.sandbox.git import lending, loans, settings
 
 _QUOTED_CHARACTERS = 1500
 _SET_BY_US = (worktree_settings.VARIABLE, "LC_ALL")  # For the push, and not for the hook.
@@ -117,15 +117,18 @@ async def _push_sandboxed(repos: Repos, work: Work, hook: Path | None) -> None:
     url = (await git("remote", "get-url", "--push", "origin")).text
     theirs = (await origin.tips(git, branch)).get(branch, "0" * len(tip))
     update = f"{ref} {tip} {ref} {theirs}"
-    await lending.restore_hooks(worktree_files.sandbox_folder(Path(work.task.worktree)))
+    private = worktree_files.sandbox_folder(Path(work.task.worktree))
+    await lending.restore_hooks(private)
     command = _IN_SANDBOX.format(
         hook=shlex.quote(str(hook)) if hook else "$(git rev-parse --git-path hooks/pre-push)",
         update=shlex.quote(update),
         url=shlex.quote(settings.without_log_in(url)),
     )
-    status, output = await repos.run_hook(work, command, TIMEOUT_SECONDS)
-    if status:
-        raise _refusal(work, "The pre-push hook, which runs in the task's sandbox,", status, output)
+    if hook or loans.folders(private):  # A set-up may have installed one in the sandbox alone.
+        status, output = await repos.run_hook(work, command, TIMEOUT_SECONDS)
+        if status:
+            what = "The pre-push hook, which runs in the task's sandbox,"
+            raise _refusal(work, what, status, output)
     if await git.commit_of(ref) != tip:
         raise FailedPrecondition(
             f"The pre-push hook changed {branch}, so it was not pushed; review the task, and run"

@@ -66,16 +66,16 @@ async def hand_over_stashes(loan: Loan, real: Git) -> None:
 
 async def _without_new(loan: Loan, real: Git, others: Mapping[str, str]) -> dict[str, str]:
     """In place, make the sandbox's new branches and tags for real. Return the rest."""
-    record, rest = loan.record, {}
+    record, rest, existing = loan.record, {}, await real.refs(refs.HEADS, refs.TAGS)
     for name, id in others.items():
         was = record.made_refs.get(name, "")
         if not refs.is_name(name):
             rest[name] = id
-        elif (await real.refs(name)).get(name) == id:
+        elif existing.get(name) == id:
             record.made_refs |= {name: id} if was else {}
         elif (
             record.in_place
-            and (was or await _is_unused(real, name))
+            and (was or (name not in existing and await _is_unused(real, name)))
             and not (await real(*_UPDATE, "--no-deref", name, id, was, check=False)).code
         ):
             record.made_refs[name] = id
@@ -90,7 +90,7 @@ async def _is_unused(real: Git, ref: str) -> bool:
     """Return whether a new ref would leave every name with its meaning, such as `origin/main`."""
     short = ref.split("/", 2)[2]
     asked = ("rev-parse", "-q", "--verify", "--end-of-options", short)
-    return not (await real.refs(ref) or (await real(*asked, check=False)).stdout)
+    return not (await real(*asked, check=False)).stdout
 
 
 async def _keep(loan: Loan, real: Git, others: Mapping[str, str]) -> None:

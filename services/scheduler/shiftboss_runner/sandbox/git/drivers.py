@@ -9,14 +9,27 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-KEYS = r"^(filter\..+\.(clean|smudge|process)|merge\..+\.driver|diff\..+\.(textconv|command))$"
+KEYS = r"^(filter|merge|diff|hook)\..+\.(clean|smudge|process|driver|textconv|command)$"
 # It runs nothing from the worktree, and needs the user's log-in to download files.
 _LFS = re.compile(r"""(["']?)(/[^"'\s]*/)?git-lfs\1 (clean|smudge|filter-process)[-\w %]*""")
 _PLACEHOLDERS = {"clean": "f", "smudge": "f", "driver": "OABLPSXY"}
 
 
-def untrusted(settings: Mapping[str, str]) -> dict[str, str]:
-    return {key: value for key, value in settings.items() if value and not _LFS.fullmatch(value)}
+def turned_off(settings: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield the settings that turn off hooks and diff drivers, which the runner has no use for."""
+    for key in settings:
+        if key.startswith("hook."):
+            yield f"{key.rpartition('.')[0]}.enabled", "false"
+        elif key.startswith("diff."):
+            yield key, "cat" if key.endswith(".textconv") else "true"
+
+
+def to_confine(settings: Mapping[str, str]) -> dict[str, str]:
+    return {
+        key: value
+        for key, value in settings.items()
+        if key.startswith(("filter.", "merge.")) and value and not _LFS.fullmatch(value)
+    }
 
 
 def overrides(commands: Mapping[str, str], enter: Path) -> Iterator[tuple[str, str]]:

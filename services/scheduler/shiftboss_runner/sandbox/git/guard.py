@@ -15,14 +15,14 @@ from pathlib import Path
 
 from shiftboss_common.git import run
 from shiftboss_common.git.run import Git, Outcome
-from shiftboss_runner.host import worktree_files
-from shiftboss_runner.sandbox.git import drivers, loans, submodules
+from shiftboss_runner.host import layouts, worktree_files
+from shiftboss_runner.sandbox.git import drivers, large_files, loans, submodules
 
 MARKER = "shiftboss-sandboxed"  # In the git folder of a worktree that a sandbox has had.
-# These neither read the worktree's files nor start another git.
+# These read none of the worktree's files, and start no hook or other git.
 _PLUMBING = {
     *("cat-file", "commit-tree", "config", "for-each-ref", "ls-tree", "merge-base", "mktree"),
-    *("rev-list", "rev-parse", "symbolic-ref", "update-ref", "var", "remote"),
+    *("rev-list", "rev-parse", "symbolic-ref", "var", "remote"),
 }
 # Git starts `git status` in each submodule, which the task may have replaced with a repository of
 # its own. No option turns that off for every command, but git looks for itself in GIT_EXEC_PATH.
@@ -53,7 +53,7 @@ class Guard:
         self._folders = folders
         self._is_sandboxed = is_sandboxed
         self._entrance = entrance
-        self._drivers: dict[Path, dict[str, str]] = {}
+        self._settings: dict[Path, dict[str, str]] = {}
 
     def worktree_of(self, directory: Path) -> Path | None:
         """Return the guarded worktree that a path is in, or leads to."""
@@ -92,17 +92,26 @@ class Guard:
         # `git submodule` is only used to clone, and needs the real GIT_EXEC_PATH.
         if name in _PLUMBING or name == "submodule":
             return await start(git, args, ())
-        if commands := await self._untrusted_drivers(git):
-            overrides = drivers.overrides(commands, await self._entrance(top))
-            args = [*(word for key, value in overrides for word in ("-c", f"{key}={value}")), *args]
+        found = await self._settings_of(git, top)
+        overrides = list(drivers.turned_off(found))
+        if name != "update-ref" and (commands := drivers.to_confine(found)):
+            overrides += drivers.overrides(commands, await self._entrance(top))
+        args = [*(word for key, value in overrides for word in ("-c", f"{key}={value}")), *args]
+        if url := found.get("lfs.url"):  # In a variable, since it may hold a password.
+            git, args = git.using(SHIFTBOSS_LFS=url), ["--config-env=lfs.url=SHIFTBOSS_LFS", *args]
         return await start(await _without_submodules(git, top), args, ())
 
-    async def _untrusted_drivers(self, git: Git) -> dict[str, str]:
-        if git.directory not in self._drivers:
-            listed = await git("config", "-z", "--get-regexp", drivers.KEYS, check=False)
-            found = dict(entry.partition("\n")[::2] for entry in listed.fields)
-            self._drivers[git.directory] = drivers.untrusted(found)
-        return self._drivers[git.directory]
+    async def _settings_of(self, git: Git, top: Path) -> dict[str, str]:
+        if git.directory not in self._settings:
+            keys = f"{drivers.KEYS}|{large_files.KEYS}"
+            listed = await git("config", "-z", "--get-regexp", keys, check=False)
+            found = dict(one.partition("\n")[::2] for one in listed.fields)
+            if any(key.startswith("filter.") and "lfs" in value for key, value in found.items()):
+                checkout = layouts.checkout(layouts.locate(str(top))[1])
+                users = checkout / git.directory.relative_to(top)
+                found["lfs.url"] = await large_files.server(git, found, users)
+            self._settings[git.directory] = found
+        return self._settings[git.directory]
 
     async def _fetching(self, git: Git, args: Sequence[str]) -> Sequence[str]:
         """Make a fetch read a task's own repository in the sandbox, since it may link elsewhere."""

@@ -15,7 +15,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import encodable, files_named
 from shiftboss_runner.sandbox.git import collecting, loans, refs, states, stopped
 from shiftboss_runner.sandbox.git.loans import Loan
-from shiftboss_runner.sandbox.git.states import INDEX, POSITION, STOPPED, State
+from shiftboss_runner.sandbox.git.states import INDEX, POSITION, STOPPED, Index, State
 
 _SHARED = (POSITION, STOPPED, INDEX)
 _locks = weakref.WeakValueDictionary[Path, asyncio.Lock]()
@@ -90,6 +90,12 @@ async def sync(loan: Loan) -> None:
         if not ours:  # The sandbox's changes stay new, so its next one brings them along.
             _record(loan, outside, stamp)
             return
+    if (
+        INDEX in ours
+        and POSITION not in ours
+        and inside.index != Index.read(loan.private, loan.in_own("index"))
+    ):
+        ours.discard(INDEX)  # The task has staged something meanwhile.
     if ours:
         inside = await asyncio.to_thread(_publish, loan, inside, outside, ours)
     record.inside = inside.digests()
