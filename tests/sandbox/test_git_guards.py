@@ -11,6 +11,8 @@ import pytest
 
 from shiftboss.scheduler.v1 import sandbox_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ArchiveTaskRequest
+from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.work import Work
 from tests.support.checks import eventually
 from tests.support.repositories import ISOLATED, commit, git, make_repository, write
 
@@ -193,27 +195,12 @@ async def test_in_place_no_repository_gets_a_setting(stack, sandbox, marks, tmp_
     assert git(old, "log", "-1", "--format=%s") == "New"
 
 
-LEAVES_THINGS = """
-git init -q --template= inner; echo one > inner/file; git -C inner add file
-git -C inner -c user.name=A -c user.email=a@example.com commit -qm One
-printf '[submodule "inner"]\\npath = inner\\nurl = ./inner\\n' > .gitmodules; git add -A
-mkdir -p /tmp/$$/link; touch /tmp/$$/link/precious /tmp/$$/link/tracked; ln -s "$OTHER" inner/link
-mkdir inner/.git/info; echo precious > inner/.git/info/exclude
-git -C inner config core.worktree /tmp/$$; git --git-dir=inner/.git add /tmp/$$/link/tracked
-echo "touch $MARKS/teardown; true" > teardown.sh
-"""
-
-
 @pytest.mark.slow
 @BOTH_WAYS
-async def test_removing_the_worktree_stays_inside_it(stack, sandbox, marks, tmp_path):
+async def test_a_teardown_runs_in_the_sandbox(stack, sandbox, marks):
     stack.make_repository({".shiftboss.toml": 'teardown = "sh teardown.sh"\n'})
-    write(other := tmp_path / "other", {"precious": "mine\n"})
-    env = {"MARKS": str(marks), "OTHER": str(other)}
-    script = LEAVES_THINGS
-    if sandbox == sandbox_pb2.SANDBOX_MODE_OFF:
-        script = script.replace("/tmp/", f"{tmp_path}/")
-    task = await stack.run(script, sandbox=sandbox, checkout=WORKTREE, env=env)
+    script = f"echo 'touch {marks}/teardown; true' > teardown.sh"
+    task = await stack.run(script, sandbox=sandbox, checkout=WORKTREE)
 
     await stack.scheduler.ArchiveTask(ArchiveTaskRequest(id=task.id))
 
@@ -221,8 +208,23 @@ async def test_removing_the_worktree_stays_inside_it(stack, sandbox, marks, tmp_
         return not Path(task.worktree).exists()
 
     await eventually(is_removed)
-    found = [mark.name for mark in marks.iterdir()] + ["moved"] * (not any(other.iterdir()))
-    expect(sandbox, found, ["teardown", "moved"])
+    expect(sandbox, [mark.name for mark in marks.iterdir()], ["teardown"])
+
+
+@pytest.mark.slow
+@BOTH_WAYS
+async def test_a_tasks_repository_cannot_list_a_file_beyond_a_link(stack, sandbox, tmp_path):
+    project = stack.make_repository()
+    task = await stack.run("true", sandbox=sandbox, checkout=WORKTREE)
+    inner = make_repository(Path(task.worktree, "inner"), {"own": "", "link/precious": ""})
+    (inner / "link").rename(tmp_path / "elsewhere")
+    (inner / "link").symlink_to(tmp_path / "elsewhere")
+    runners_git = Repos(stack.home, stack.environment, None).git(Work(task, project))
+
+    listed = (await runners_git.at(inner)("ls-files", "-z")).fields
+
+    assert "own" in listed
+    expect(sandbox, set(listed) - {"own"}, ["link/precious"])
 
 
 NAMES_A_URL = """

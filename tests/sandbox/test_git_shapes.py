@@ -52,8 +52,8 @@ def life(fleet, tmp_path):
 def test_the_tasks_work_lands_whole_and_alone(fleet, tmp_path, shape):
     def arrange(life):
         shape.arrange(life)
-        if (package := life.folder / "husky").exists():  # It stands for one from a registry.
-            fleet.boss("project", "allow", "--read", str(package))
+        if (package := life.folder / "husky").exists():  # npm links it, and changes its mode.
+            fleet.boss("project", "allow", "--write", str(package))
 
     sandboxed = replace(shape, arrange=arrange, fields={**shape.fields, "sandbox": SANDBOX_MODE_ON})
     test_shapes.test_the_tasks_work_lands_whole_and_alone(fleet, tmp_path, sandboxed)
