@@ -1,7 +1,6 @@
 """A real Podman for tests, with a network, cgroups and an image store of its own. It needs root."""
 
 import contextlib
-import ctypes
 import hashlib
 import os
 import re
@@ -19,12 +18,12 @@ from shiftboss_desktops.providers import guest
 from shiftboss_desktops.providers.container_settings import ContainerSettings
 from tests.support import programs
 from tests.support.checks import require, require_program, wait_until
+from tests.support.network import network_of
 
 BASE_IMAGE = "localhost/base:test"
 # The base's own apt source has this, besides what the Containerfile asks for.
 SPARE_PACKAGE = "figlet"
 _APT_SOURCES = Path("/etc/apt/sources.list.d/debian.sources")
-_CLONE_NEWNET = 0x40000000
 
 _STOCK = r"""
 APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get install --yes --download-only $WANTED
@@ -60,18 +59,9 @@ class Box:
         # Below the box's script are `unshare`, and then the box's first process.
         self._inside = psutil.Process(process.pid).children()[0].children()[0]
 
-    @contextlib.contextmanager
     def network(self):
         """Put this thread, and the processes that it starts, on the box's network."""
-        with (
-            Path("/proc/thread-self/ns/net").open() as ours,
-            Path(f"/proc/{self._inside.pid}/ns/net").open() as theirs,
-        ):
-            _join(theirs)
-            try:
-                yield
-            finally:
-                _join(ours)
+        return network_of(self._inside.pid)
 
 
 class Podman(Box):
@@ -128,8 +118,3 @@ def stocked_debian(name, recipe, *spare):
 
     version = hashlib.sha256(f"{wanted}{_STOCK}".encode()).hexdigest()[:12]
     return programs.once(f"{name}-base={version}", make) / "base.tar"
-
-
-def _join(namespace):
-    if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
-        raise OSError(ctypes.get_errno(), "setns failed")

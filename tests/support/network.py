@@ -1,15 +1,18 @@
 """Machines in network and mount namespaces of their own, each wired to the server's alone."""
 
 import contextlib
+import ctypes
 import os
 import shlex
 import subprocess
+from pathlib import Path
 
 from tests.support.checks import require, require_program
 from tests.support.instance import PROGRAM, Instance
 from tests.support.repositories import ISOLATED
 
 SERVER_ADDRESS = "10.77.0.1"
+_CLONE_NEWNET = 0x40000000
 
 
 class Host(Instance):
@@ -71,6 +74,32 @@ def hosts(folder, launchers):
         assert "Traceback" not in host.logs(), host.logs()
 
 
+@contextlib.contextmanager
+def network_of(pid):
+    """Put this thread, and the processes that it starts, on a process's network."""
+    with (
+        Path("/proc/thread-self/ns/net").open() as ours,
+        Path(f"/proc/{pid}/ns/net").open() as theirs,
+    ):
+        _join(theirs)
+        try:
+            yield
+        finally:
+            _join(ours)
+
+
+@contextlib.contextmanager
+def loopback_only():
+    """Put this thread, and the processes that it starts, on a new network with only loopback."""
+    require(os.geteuid() == 0, "root, to make namespaces")
+    require_program("ip")
+    command = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo && exec cat"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline()
+        with network_of(holder.pid):
+            yield
+
+
 def _wire(server, host, number):
     near, host.gateway = f"wire{number}", f"10.77.{number}.1"
     server.inside("ip", "link", "add", near, "type", "veth", "peer", "wire", "netns", host.pid)
@@ -78,3 +107,8 @@ def _wire(server, host, number):
     server.inside("ip", "link", "set", near, "up")
     host.inside("ip", "address", "add", f"10.77.{number}.2/24", "dev", "wire")
     host.reconnect()
+
+
+def _join(namespace):
+    if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
+        raise OSError(ctypes.get_errno(), "setns failed")

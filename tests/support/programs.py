@@ -20,6 +20,7 @@ OLDEST_NODE = 22
 FROM_CONDA = {
     "node": "nodejs=22",
     "grpcurl": "grpcurl=1.9.3",
+    "geckodriver": "geckodriver=0.37.1",
     "pueue": "pueue=4.0.3",
     "rg": "ripgrep=15.2.0",
     "git-lfs": "git-lfs=3.7.1",
@@ -55,6 +56,7 @@ _PROJECT_TOOLS = {
     "husky-8": ("husky@8.0.3", "husky"),
     "pnpm": ("pnpm@10.18.0", ".bin/pnpm"),
 }
+_PAGE_SCRIPTS = {"axe": ("axe-core@4.14.1", "axe-core/axe.min.js")}
 
 
 class Unavailable(Exception):
@@ -67,7 +69,7 @@ def installed(name):
         return _example_packages() / ".bin" / "tsc"
     if name == "npm":
         return Path(shutil.which("npm", path=_path_with_node()))
-    if from_npm := (FROM_NPM | _PROJECT_TOOLS).get(name):
+    if from_npm := (FROM_NPM | _PROJECT_TOOLS | _PAGE_SCRIPTS).get(name):
         package, program = from_npm
         return once(package, _npm_install) / "node_modules" / program
     if name in _ANY_VERSION and (program := _on_this_machine(name)):
