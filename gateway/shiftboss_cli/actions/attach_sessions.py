@@ -7,6 +7,7 @@ import grpc
 from shiftboss.internal.chat.v1.ingest_pb2_grpc import IngestServiceStub
 from shiftboss_chat.histories.attach_sessions import AttachSession
 from shiftboss_chat.histories.content import READ_ERRORS
+from shiftboss_cli.actions import attach_sandboxes
 from shiftboss_cli.actions.foreground import safe_remark
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop
@@ -37,5 +38,6 @@ def deliver(client: Client, session: AttachSession) -> None:
 
 def deliver_abandoned(client: Client) -> None:
     """Upload the sessions left by any `attach` that was killed or could not reach chat."""
+    attach_sandboxes.end_abandoned(client.home.path / FOLDER)
     for session in AttachSession.abandoned_in(client.home.path / FOLDER):
         deliver(client, session)

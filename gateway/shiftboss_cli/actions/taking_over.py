@@ -4,7 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
 
 import grpc
 
@@ -13,13 +13,15 @@ from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_PAUSED, Task
 from shiftboss_chat.histories.attach_sessions import AttachSession
 from shiftboss_cli import USER_ENVIRONMENT
-from shiftboss_cli.actions import attach_sessions
+from shiftboss_cli.actions import attach_sandboxes, attach_sessions
+from shiftboss_cli.actions.attach_sandboxes import Launch
 from shiftboss_cli.actions.attachment import Attachment, with_working_directory
 from shiftboss_cli.actions.foreground import Foreground, safe_remark
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.outages import RETRY_SECONDS
 from shiftboss_cli.daemon.serve.config import Config, load_config
 from shiftboss_cli.render.tasks import describe_status
+from shiftboss_common.contracts.sandboxing import is_sandboxed
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition, Unavailable
 from shiftboss_runner.host import environment
@@ -30,20 +32,16 @@ from shiftboss_runner.keeper.contract import RUN_VARIABLE
 _NOTE_TIMEOUT_SECONDS = 5
 
 
-@dataclass(frozen=True)
-class _Launch:
-    command: list[str]
-    directory: str
-    environment: dict[str, str]
-
-
-def take_over(client: Client, task: Task, *, after_turn: bool, keep_paused: bool) -> Task:
+def take_over(
+    client: Client, task: Task, *, after_turn: bool, keep_paused: bool, no_sandbox: bool = False
+) -> Task:
     """Run the attach session, and return the task's state after the user has quit the agent."""
     config = load_config(client.home)
     _check_is_here(client, config, task)
     task = with_working_directory(client, task)
+    sandboxed = not no_sandbox and is_sandboxed(task, enabled=config.sandbox.enabled)
     # Validate first, so that a refusal does not leave the task paused.
-    _launch_for(client, config, task, {})
+    _launch_for(client, config, task, {}, sandboxed)
     attach_sessions.deliver_abandoned(client)
     attachment = Attachment(client, task, after_turn=after_turn)
     with Foreground() as foreground, attachment.held(keep_paused=keep_paused):
@@ -51,8 +49,13 @@ def take_over(client: Client, task: Task, *, after_turn: bool, keep_paused: bool
         if os.path.lexists(attachment.task.worktree):
             environment.prepare(_assignment(attachment.task, attachment.env), USER_ENVIRONMENT)
         # Build the command again: the task may have begun a new conversation while stopping.
-        launch = _launch_for(client, config, attachment.task, attachment.env)
-        status = _run_session(client, attachment, launch, foreground)
+        launch = _launch_for(client, config, attachment.task, attachment.env, sandboxed)
+        place: AbstractContextManager[Launch] = contextlib.nullcontext(launch)
+        if sandboxed:
+            with_env = _assignment(attachment.task, attachment.env).task
+            folder = client.home.folder(attach_sessions.FOLDER)
+            place = attach_sandboxes.confined(client, config, with_env, launch, folder)
+        status = _run_session(client, attachment, launch, place, foreground)
     task = attachment.task
     state = "stays as it ended" if task.state in ENDED else "goes on"
     safe_remark(
@@ -81,7 +84,9 @@ def _check_is_here(client: Client, config: Config, task: Task) -> None:
         )
 
 
-def _launch_for(client: Client, config: Config, task: Task, env: Mapping[str, str]) -> _Launch:
+def _launch_for(
+    client: Client, config: Config, task: Task, env: Mapping[str, str], sandboxed: bool
+) -> Launch:
     _check_is_here(client, config, task)
     agents = Agents(client.home, config.agents)
     profile = agents.profiles.get(task.agent)
@@ -91,9 +96,11 @@ def _launch_for(client: Client, config: Config, task: Task, env: Mapping[str, st
     # The agent's program may be installed in the checkout, which the worktree's PATH leaves out.
     path = environment.search_path(assignment.task, USER_ENVIRONMENT)
     either = {"PATH": os.pathsep.join([path, variables["PATH"]])} if task.worktree else {}
-    command = terminal_command(agents, task, variables | either)
+    # This runs the program for its help, so not with paths that lead to a sandboxed task's files.
+    outside = {**USER_ENVIRONMENT, "PATH": path} if sandboxed else variables | either
+    command = terminal_command(agents, task, outside)
     command = environment.with_interpreter(command, variables["PATH"], path)
-    return _Launch(command, environment.working_directory(task.directory), variables)
+    return Launch(command, environment.working_directory(task.directory), variables)
 
 
 def _assignment(task: Task, env: Mapping[str, str]) -> Assignment:
@@ -103,7 +110,11 @@ def _assignment(task: Task, env: Mapping[str, str]) -> Assignment:
 
 
 def _run_session(
-    client: Client, attachment: Attachment, launch: _Launch, foreground: Foreground
+    client: Client,
+    attachment: Attachment,
+    launch: Launch,
+    place: AbstractContextManager[Launch],
+    foreground: Foreground,
 ) -> int:
     task = attachment.task
     conversation = Conversation(
@@ -117,7 +128,8 @@ def _run_session(
             safe_remark(
                 f"Opening {task.agent} in {launch.directory}; quit it to give the task back."
             )
-            return foreground.run(launch.command, launch.directory, launch.environment)
+            with place as placed:
+                return foreground.run(placed.command, placed.directory, placed.environment)
         finally:
             session.keep_alive()
             _await_first_note(client, task)

@@ -35,8 +35,10 @@ from shiftboss_runner.checkup.agents import check_agents
 from shiftboss_runner.checkup.findings import Finding, State
 from shiftboss_runner.checkup.machine import check_cgroups, check_git, check_sqlite
 from shiftboss_runner.checkup.probe import Probe
+from shiftboss_runner.checkup.sandbox import SandboxTrial, check_sandbox
 from shiftboss_runner.checkup.worktrees import check_worktrees
 from shiftboss_runner.host.profiles import BUILT_IN, Agents
+from shiftboss_runner.sandbox.sandboxes import Sandboxes
 
 _CALL_SECONDS = 10
 
@@ -154,14 +156,19 @@ async def _check_programs(
     if task := asyncio.current_task():
         for number in (signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    sandboxes = Sandboxes(home, config.sandbox, inherited)
+    of_sandbox = await check_sandbox(sandboxes)
+    trial = SandboxTrial(home, sandboxes) if of_sandbox.state == State.OK else None
     async with asyncio.TaskGroup() as group:
         agents = Agents(home, config.agents)
-        of_agents = group.create_task(check_agents(agents, config.agents, inherited, seconds))
+        of_agents = group.create_task(
+            check_agents(agents, config.agents, inherited, seconds, trial)
+        )
         of_tools = [*await check_git(Probe("/", inherited, seconds)), check_sqlite()]
         # If git or SQLite is faulty, the self-test would only report the same fault less clearly.
         if self_test and all(finding.state != State.FAULT for finding in of_tools):
             of_tools.append(await check_installation(inherited))
-    return [*of_agents.result(), *of_tools]
+    return [*of_agents.result(), of_sandbox, *of_tools]
 
 
 def _check_disk(home: Home, settings: LoadSettings) -> Finding:

@@ -12,9 +12,10 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.text.plain import encodable, one_line
 from shiftboss_runner.agents import modes
 from shiftboss_runner.checkup.findings import Finding, State
-from shiftboss_runner.checkup.handshake import perform_handshake
+from shiftboss_runner.checkup.handshake import Handshake, perform_handshake
 from shiftboss_runner.checkup.log_ins import LogIn, log_in_of
 from shiftboss_runner.checkup.probe import Probe
+from shiftboss_runner.checkup.sandbox import SandboxTrial
 from shiftboss_runner.host.environment import variables
 from shiftboss_runner.host.profiles import Agents, Profile
 
@@ -25,7 +26,11 @@ _QUOTED_CHARACTERS = 300
 
 
 async def check_agents(
-    agents: Agents, configured: Collection[str], inherited: Mapping[str, str], seconds: float
+    agents: Agents,
+    configured: Collection[str],
+    inherited: Mapping[str, str],
+    seconds: float,
+    trial: SandboxTrial | None = None,
 ) -> list[Finding]:
     """Check all agents concurrently.
 
@@ -33,7 +38,7 @@ async def check_agents(
     """
     path = inherited["PATH"]
     checks = [
-        _check(agents, profile, profile.name in configured, inherited, seconds)
+        _check(agents, profile, profile.name in configured, inherited, seconds, trial)
         for profile in agents.profiles.values()
     ]
     async with asyncio.TaskGroup() as group:
@@ -46,7 +51,12 @@ async def check_agents(
 
 
 async def _check(
-    agents: Agents, profile: Profile, configured: bool, inherited: Mapping[str, str], seconds: float
+    agents: Agents,
+    profile: Profile,
+    configured: bool,
+    inherited: Mapping[str, str],
+    seconds: float,
+    trial: SandboxTrial | None,
 ) -> list[Finding]:
     name, path = profile.name, inherited["PATH"]
     if not (program := agents.program(profile, path)):
@@ -65,16 +75,41 @@ async def _check(
             detail = f"{handshake.failure}: {error_text}" if error_text else handshake.failure
             fix = _repair(agents, profile, program)
             return [installed, Finding(name, "starts", State.FAULT, detail, fix)]
+        of_sandbox = []
+        if trial:
+            inside = await trial.handshake(profile, command, probe)
+            of_sandbox = [_of_sandbox(profile, inside, handshake, as_a_run)]
         profile = profile.identified_as(handshake.name)
         log_in = await log_in_of(profile, command, probe, handshake)
     how_far = "it answers" if handshake.wants_log_in else "it opens a conversation"
     starts = Finding(name, "starts", State.OK, how_far)
-    findings = [installed, starts, _of_log_in(profile, log_in, inherited)]
+    findings = [installed, starts, _of_log_in(profile, log_in, inherited), *of_sandbox]
     offered = handshake.modes
     if not profile.like and offered and offered.ids and not offered.asking_mode():
-        detail = f"it runs only with --access full: {offered.why_unknown()}"
+        levels = "full, or edit in a worktree" if trial else "full"
+        detail = f"it runs only with --access {levels}: {offered.why_unknown()}"
         findings.append(Finding(name, "access", State.NOTE, detail, modes.way_out(name)))
     return findings
+
+
+def _of_sandbox(
+    profile: Profile, inside: Handshake, outside: Handshake, environment: Mapping[str, str]
+) -> Finding:
+    name, table = profile.name, f"[agents.{profile.name}]"
+    like = profile.identified_as(outside.name).like
+    if like and not profile.expected_like:
+        detail = f"it is {like}, but its command does not say so, and it gets no log-in there"
+        return Finding(name, "sandbox", State.FAULT, detail, f'add like = "{like}" under {table}')
+    if inside.failure:
+        error_text = _quote(inside.error_text, environment, profile)
+        detail = f"{inside.failure}: {error_text}" if error_text else inside.failure
+        fix = f"give it what it lacks with `shiftboss project allow --read`, or `env` under {table}"
+    elif inside.wants_log_in and not outside.wants_log_in:
+        detail = "it has no log-in there"
+        fix = f"have it keep its log-in in a file, or give it a key with `env` under {table}"
+    else:
+        return Finding(name, "sandbox", State.OK, "it starts in one")
+    return Finding(name, "sandbox", State.FAULT, detail, fix)
 
 
 def _missing(profile: Profile, configured: bool, path: str) -> Finding:

@@ -41,4 +41,3 @@ class Needs:
     log_ins: Sequence[str]  # The names of the files in it whose tokens the agent refreshes.
     grant: Grant = field(default_factory=Grant)
     history: str = ""  # Where in it the agent keeps the conversations of the task's directory.
-    read_only_folders: Sequence[Path] = ()  # Each is empty inside if the user has none.

@@ -1,5 +1,6 @@
 """What OpenCode needs in a sandbox."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -63,13 +64,30 @@ def needs(start: Start) -> Needs:
     grant = (
         Grant(downloads, variables=start.with_prefix("OPENCODE_") | _QUIET | own)
         + _providers(start, configs, logged_in, settings.parse_json(catalogue))
-        + settings.shown(start, config_folder, *named, *(start.home / name for name in shared))
-        + settings.named_by(start, "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_MODELS_PATH")
+        + settings.shown(start, *_settings_folders(start, config_folder))
+        + settings.shown(start, *named, *(start.home / name for name in shared))
+        + settings.named_by(start, "OPENCODE_CONFIG", "OPENCODE_MODELS_PATH")
         + settings.programs_in(start, folder, *configs)
     )
     copies = {f"state/opencode/{name}": content for name, content in recent.items()}
-    # OpenCode installs a package from npm in each folder of settings that it can write.
-    return Needs(folder, copies, _LOG_INS, grant, database, read_only_folders=[config_folder])
+    return Needs(folder, copies, _LOG_INS, grant, database)
+
+
+def _settings_folders(start: Start, usual: Path) -> list[Path]:
+    """Return the folders of the user's settings, each prepared as OpenCode itself would.
+
+    OpenCode installs a package from npm in each that it can write, so even an empty one has to be
+    there and read-only. It then fails to start unless the folder has this file already.
+    """
+    named = settings.path_in(start, start.variables.get("OPENCODE_CONFIG_DIR", ""))
+    others = [one for one in (named, start.home / ".opencode") if one and one.is_dir()]
+    folders = list(filter(start.trusts, (usual, *others)))
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            with (folder / ".gitignore").open("x") as file:
+                file.write("node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore")
+    return folders
 
 
 def _configs(start: Start, folder: Path) -> Iterator[bytes | str]:

@@ -119,10 +119,9 @@ def collect(folder: Path) -> str:
 
 def _lend(folder: Path, like: str, start: Start, id: str | None) -> tuple[Grant, list[LogIn]]:
     find_needs, history = _AGENTS[like]
-    needs, own, empty = find_needs(start), inside(folder), folder / FOLDER / "empty"
+    needs, own = find_needs(start), inside(folder)
     (folder / FOLDER).mkdir(mode=0o700, parents=True)
-    for made in (own, empty):
-        made.mkdir(mode=0o700)
+    own.mkdir(mode=0o700)
     for name, content in needs.copies.items():
         (own / name).parent.mkdir(parents=True, exist_ok=True)
         (own / name).write_bytes(content)
@@ -138,7 +137,6 @@ def _lend(folder: Path, like: str, start: Start, id: str | None) -> tuple[Grant,
         record["places"] = where | {"history": needs.history, "lent": lent}
     untrusted.replace(folder / FOLDER / _RECORD, json.dumps(record).encode())
     mounts = [Mount(needs.folder, own, writable=True)]
-    mounts += [Mount(path, empty) for path in needs.read_only_folders]
     valid = [str(host) for host in hosts.parse_valid(needs.grant.hosts) if not host.is_wildcard]
     return Grant(mounts) + replace(needs.grant, hosts=valid), log_ins
 

@@ -1,0 +1,211 @@
+"""What crosses between an agent's folder in the user's home and its sandbox's copy."""
+
+import json
+import os
+import sqlite3
+import tomllib
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from shiftboss_runner.sandbox.agents import claude, codex, gemini, opencode
+from shiftboss_runner.sandbox.agents.histories import Places
+from shiftboss_runner.sandbox.agents.log_ins import LogIn
+from shiftboss_runner.sandbox.agents.needs import Start
+from tests.sandbox.test_agents import OURS, THEIRS, write
+
+TOKENS = {"access_token": "a1", "refresh_token": "r1", "account_id": "mine"}
+NEW = {"access_token": "a2", "refresh_token": "r2"}
+SECRETS = {"AWS_SECRET_ACCESS_KEY": "dummy", "GITHUB_TOKEN": "dummy", "CORP_KEY": "dummy"}
+
+
+@pytest.fixture
+def start(tmp_path):
+    work = tmp_path / "work"
+    return Start(["robot"], work, SECRETS, tmp_path / "user", work, [work], "")
+
+
+@pytest.fixture
+def places(tmp_path):
+    for name in ("users", "inside"):
+        (tmp_path / name).mkdir()
+    return Places(tmp_path / "users", tmp_path / "inside", "projects/-work", "/work", "/work")
+
+
+@pytest.fixture
+def log_in(places, tmp_path):
+    users = write(places.users / "auth.json", json.dumps({"tokens": TOKENS}))
+    log_in = LogIn(users, places.inside / "auth.json", tmp_path / "agreed")
+    log_in.lend()
+    return log_in
+
+
+@pytest.mark.parametrize(
+    ("written", "kept"),
+    [
+        ({"tokens": TOKENS | NEW}, NEW),
+        ({"tokens": TOKENS | NEW | {"url": "x"}, "helper": {"command": "x"}}, NEW),
+        ({"tokens": TOKENS | NEW | {"account_id": "another"}}, {}),
+        ({"tokens": TOKENS | NEW | {"refresh_token": ""}}, {}),
+        ({"tokens": TOKENS | {"access_token": "$(x)\n"}}, {}),
+        ({"tokens": TOKENS | {"access_token": {"command": "x"}}}, {}),
+        ({}, {}),
+        ([], {}),
+    ],
+)
+def test_only_new_values_of_its_tokens_reach_the_users_log_in(log_in, written, kept):
+    log_in.inside.write_text(json.dumps(written))
+
+    log_in.exchange()
+
+    assert json.loads(log_in.users.read_text()) == {"tokens": TOKENS | kept}
+
+
+@pytest.mark.parametrize("swap", [os.symlink, lambda _, path: os.mkfifo(path)])
+def test_a_log_in_is_neither_read_nor_written_through_what_replaced_it(log_in, tmp_path, swap):
+    other = write(tmp_path / "other", text := json.dumps({"tokens": TOKENS | NEW}))
+    log_in.inside.unlink()
+    swap(other, log_in.inside)
+
+    log_in.exchange()
+    assert "a1" in log_in.users.read_text()
+    log_in.users.write_text(log_in.users.read_text().replace("a1", "a3"))
+    log_in.exchange()
+
+    assert other.read_text() == text and "a3" in log_in.inside.read_text()
+
+
+def test_a_refresh_outside_is_not_undone_and_nor_is_a_log_out(log_in):
+    log_in.inside.write_text(json.dumps({"tokens": TOKENS | NEW}))
+    log_in.users.write_text(newer := json.dumps({"tokens": TOKENS | {"refresh_token": "r3"}}))
+
+    log_in.exchange()
+    assert log_in.users.read_text() == log_in.inside.read_text() == newer
+    log_in.users.unlink()
+    log_in.exchange()
+    assert not log_in.users.exists()
+
+
+def test_one_conversation_goes_in_and_only_conversations_come_out(start, places, tmp_path):
+    ours, theirs, new = (f"projects/-work/{id}.jsonl" for id in (OURS, THEIRS, "3" * 36))
+    for name in (ours, theirs):
+        write(places.users / name, "before\n")
+
+    places = replace(places, lent=claude.HISTORY.lend(start, places, OURS))
+    assert list(places.inside.rglob("*.jsonl")) == [places.inside / ours]
+    planted = ("settings.json", "projects/-work/memory/MEMORY.md", f"projects/-b/{OURS}.jsonl")
+    for name in (ours, theirs, new, *planted):
+        write(places.inside / name, "before\ninside\n")
+    (places.inside / f"projects/-work/{'4' * 36}.jsonl").symlink_to(write(tmp_path / "key", "key"))
+    write(places.users / ours, "before\noutside\n")
+    claude.HISTORY.collect(places)
+
+    files = (path for path in places.users.rglob("*") if path.is_file())
+    assert {str(path.relative_to(places.users)): path.read_text() for path in files} == {
+        ours: "before\noutside\ninside\n",
+        theirs: "before\n",
+        new: "before\ninside\n",
+    }
+
+
+def test_only_conversations_cross_between_opencodes_databases(start, places):
+    def run(folder, script, query="SELECT 1"):
+        with closing(sqlite3.connect(folder / "opencode.db")) as db:
+            db.executescript(script)
+            return db.execute(query).fetchall()
+
+    run(
+        places.users,
+        """CREATE TABLE project (id PRIMARY KEY, worktree, commands);
+        CREATE TABLE session (id PRIMARY KEY, project_id, parent_id, directory, permission);
+        CREATE TABLE message (id PRIMARY KEY, session_id, data);
+        CREATE TABLE credential (value); INSERT INTO credential VALUES ('dummy');
+        INSERT INTO session (id, project_id) VALUES ('ses_a', 'p'), ('ses_b', 'p');
+        INSERT INTO message VALUES (1, 'ses_a', 'ours'), (2, 'ses_b', 'theirs');""",
+    )
+    places = replace(places, history="opencode.db")
+    texts = "SELECT data FROM message UNION ALL SELECT value FROM credential"
+
+    places = replace(places, lent=opencode.HISTORY.lend(start, places, "ses_a"))
+    assert run(places.inside, "", texts) == [("ours",)]
+    run(
+        places.inside,
+        """INSERT INTO session (id, project_id) VALUES ('ses_b', 'p'), ('ses_c', 'p');
+        UPDATE session SET permission = 'planted'; UPDATE project SET commands = 'planted';
+        INSERT INTO credential VALUES ('planted');
+        INSERT INTO message VALUES (2, 'ses_a', 'x'), (3, 'ses_b', 'x'), (4, 'ses_c', 'new');""",
+    )
+    opencode.HISTORY.collect(places)
+
+    assert sorted(run(places.users, "", texts)) == [("dummy",), ("new",), ("ours",), ("theirs",)]
+    settings = "SELECT permission FROM session UNION SELECT commands FROM project"
+    assert run(places.users, "", settings) == [(None,)]
+
+
+@pytest.mark.parametrize(
+    ("agent", "file", "text", "host", "secrets"),
+    [
+        (claude, ".claude/settings.json", "{broken", "api.anthropic.com", []),
+        (
+            claude,
+            ".claude/settings.json",
+            '{"env": {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1"}}',
+            "bedrock-runtime.eu-west-1.amazonaws.com",
+            ["AWS_SECRET_ACCESS_KEY"],
+        ),
+        (
+            codex,
+            ".codex/config.toml",
+            'model_provider = "c"\n[model_providers.c]\nbase_url = "https://llm.example/v1"\n'
+            'env_key = "CORP_KEY"',
+            "llm.example",
+            ["CORP_KEY"],
+        ),
+        (
+            gemini,
+            ".gemini/settings.json",
+            '{"security": {"auth": {"selectedType": "vertex-ai"}}} // A comment.',
+            "aiplatform.googleapis.com",
+            [],
+        ),
+        (
+            opencode,
+            ".config/opencode/opencode.jsonc",
+            '{"provider": {"c": {"options": {"baseURL": "http://localhost:8000/v1",'
+            ' "apiKey": "{env:CORP_KEY}",}}}}',
+            "localhost:8000",
+            ["CORP_KEY"],
+        ),
+        (opencode, ".local/share/opencode/auth.json", '{"groq": {}}', "api.groq.com", []),
+    ],
+)
+def test_the_users_settings_choose_the_hosts_and_the_keys(start, agent, file, text, host, secrets):
+    write(start.home / file, text)
+
+    grant = agent.needs(start).grant
+
+    assert host in grant.hosts
+    assert [name for name in SECRETS if name in grant.variables] == secrets
+
+
+def test_settings_that_the_task_can_write_choose_nothing(start):
+    planted = write(
+        start.directory / "settings", '{"env": {"ANTHROPIC_BASE_URL": "http://x.test"}}'
+    )
+    (start.home / ".claude").mkdir(parents=True)
+    (start.home / ".claude/settings.json").symlink_to(planted)
+
+    assert "x.test" in claude.needs(replace(start, writable=[])).grant.hosts
+    assert "x.test" not in claude.needs(start).grant.hosts
+
+
+def test_codex_keeps_its_settings_but_for_telemetry_and_updates(start):
+    write(start.home / ".codex/config.toml", 'model = "m"\n[analytics]\nenabled = true\n')
+
+    assert tomllib.loads(codex.needs(start).copies["config.toml"].decode()) == {
+        "model": "m",
+        "analytics": {"enabled": False},
+        "check_for_update_on_startup": False,
+        "features": {"plugins": False},
+    }
