@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from shiftboss.scheduler.v1 import sandbox_pb2, task_pb2, work_pb2
+from tests.runner.elsewhere import Elsewhere
 from tests.support import programs, repositories
 from tests.support.checks import eventually
 from tests.support.repositories import commit, git
@@ -182,3 +183,23 @@ async def test_commits_come_home_in_each_layout(stack, tmp_path, layout):
     task = await succeeded(stack, script, checkout=WORKTREE, directory=str(directory))
 
     assert run("-C", project, "log", "-1", "--format=%s", task.branch) == "New"
+
+
+@pytest.mark.slow
+async def test_commits_come_home_from_another_machine(stack, host, tmp_path):
+    project, mini = stack.make_repository(), Elsewhere(stack, host, "mini", tmp_path / "mini")
+    await mini.start()
+    try:
+        await mini.connected()
+        script = "echo new > new; git add -A; git -c user.name=A -c user.email=a@b commit -m New"
+        task = await succeeded(stack, script, checkout=WORKTREE, pinned_machine="mini")
+
+        async def has_come_home():
+            return task.branch in repositories.branches(project) and "New" in subjects(
+                project, task.branch
+            )
+
+        await eventually(has_come_home)
+    finally:
+        await mini.close()
+    assert task.sandboxed and subjects(project, task.branch) == ["New", "Begin"]

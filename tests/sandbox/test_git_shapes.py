@@ -52,8 +52,12 @@ def life(fleet, tmp_path):
 def test_the_tasks_work_lands_whole_and_alone(fleet, tmp_path, shape):
     def arrange(life):
         shape.arrange(life)
+        fleet.boss.work = life.checkout
         if (package := life.folder / "husky").exists():  # npm links it, and changes its mode.
             fleet.boss("project", "allow", "--write", str(package))
+        if "checks.log" in shape.settings.get("check", ""):
+            (log := life.checkout / "checks.log").touch()
+            fleet.boss("project", "allow", "--write", str(log))
 
     sandboxed = replace(shape, arrange=arrange, fields={**shape.fields, "sandbox": SANDBOX_MODE_ON})
     test_shapes.test_the_tasks_work_lands_whole_and_alone(fleet, tmp_path, sandboxed)
