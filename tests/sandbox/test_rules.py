@@ -48,27 +48,36 @@ def test_only_variables_that_cannot_be_secrets_pass(name, value, inside):
 
 
 @pytest.mark.parametrize(
-    ("original", "copy"),
+    ("name", "original", "copy"),
     [
         (
-            f"registry=https://pkg.test/\n//pkg.test:8443/:_authToken={DUMMY}\n_auth = {DUMMY}",
-            "registry=https://pkg.test/\n",
+            ".npmrc",
+            f"registry=https://pkg.test/\n//pkg.test:8443/:_authToken={DUMMY}\n_auth = {DUMMY}\n"
+            f"; was {DUMMY}\nhttps-proxy=http://proxy.test\n@own:registry=https://own.test/\n",
+            "registry=https://pkg.test/\n@own:registry=https://own.test/\n",
         ),
         (
+            "pip.conf",
             f"[global]\r\nindex-url = https://me:{DUMMY}@pkg.test\r\ncache-dir = /c\r\n",
             "[global]\r\nindex-url = https://pkg.test\r\n",
         ),
-        (f'[registries.own]\ntoken = "{DUMMY}"\n', "[registries.own]\n"),
-        (f"npmScopes:\n  own:\n    npmAuthToken: {DUMMY}\n", "npmScopes:\n  own:\n"),
         (
-            f'registry = {{ url = "https://pkg.test", token = "{DUMMY}" }}\n',
-            'registry = { url = "https://pkg.test", token = "" }\n',
+            ".yarnrc.yml",
+            f"npmScopes:\n  own:\n    npmAuthToken: {DUMMY}\n    npmRegistryServer: own.test\n",
+            "npmScopes:\n  own:\n    npmRegistryServer: own.test\n",
         ),
-        ("init-author-name=Me\n", "init-author-name=Me\n"),
+        (".condarc", "proxy_servers:\n  http: proxy.test\nchannels: [a]\n", "channels: [a]\n"),
+        ("env", "GOPROXY=https://go.test\n", "GOPROXY=https://go.test\n"),
+        (
+            "config.toml",
+            f'registry = {{ url = "u", token = "{DUMMY}" }}\n[env]\nSTRIPE_SK = "{DUMMY}"\n',
+            '[registry]\nurl = "u"\n',
+        ),
+        (".npmrc", "init-author-name=Me\n", "init-author-name=Me\n"),
     ],
 )
-def test_a_package_managers_settings_lose_their_credentials(original, copy):
-    assert tool_settings.without_credentials(original) == copy
+def test_a_package_managers_settings_lose_their_credentials(name, original, copy):
+    assert tool_settings.for_sandbox(name, original) == copy
 
 
 def test_tools_are_shown_with_their_installations_and_nothing_else(tmp_path):
@@ -76,21 +85,24 @@ def test_tools_are_shown_with_their_installations_and_nothing_else(tmp_path):
     names = (
         *(".pyenv/shims/python", "sdk/bin/tool", "sdk/lib/library", "project/bin/run", "bin/own"),
         *(".local/bin/plain", ".local/share/app/bin/app", ".local/share/app/lib/x", ".ssh/key"),
+        *("project/lib/code", "project/.git/HEAD", "project/.env", "Downloads/editor"),
+        *(".volta/bin/node", ".volta/tools/image"),
         ".npm-global/lib/node_modules/cli/dist/main.js",
     )
     write(home, dict.fromkeys(names, ""))
     (home / ".local/bin/app").symlink_to("../share/app/bin/app")
     (home / "bin/cli").symlink_to(home / names[-1])
+    (home / "bin/editor").symlink_to(home / "Downloads/editor")
     (work / "bin").mkdir(parents=True)
     (work / "bin/planted").symlink_to(home / ".ssh/key")
-    folders = (".pyenv/shims", "sdk/bin", "project/bin", "bin", ".local/bin", ".", "missing")
+    folders = (".pyenv/shims", "sdk/bin", "project/bin", "bin", ".local/bin", ".volta/bin", ".")
     path = ":".join(map(str, [*(home / name for name in folders), work / "bin"]))
 
     found = tools.find({"PATH": path}, "", [], home, [work])
 
     assert {str(one.relative_to(home)) for one in found} == {
         *(".pyenv", "sdk", "project/bin", "bin", ".local/bin", ".local/share/app"),
-        ".npm-global/lib/node_modules",
+        *(".npm-global/lib/node_modules", "project/lib", "Downloads/editor", ".volta"),
     }
 
 

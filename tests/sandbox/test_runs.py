@@ -1,6 +1,7 @@
 """A sandboxed task goes through its life as any other does."""
 
 from shiftboss.scheduler.v1 import sandbox_pb2, task_pb2
+from tests.support.repositories import write
 
 ON = sandbox_pb2.SANDBOX_MODE_ON
 
@@ -23,3 +24,39 @@ async def test_an_agent_is_sandboxed_below_full_access(stack):
 
     assert task.state == task_pb2.TASK_STATE_SUCCEEDED, task.end_reason
     assert (task.changes.file_count, task.changes.added_lines) == (1, 0)
+
+
+async def test_a_file_that_a_task_saves_in_its_home_is_kept_and_named(stack):
+    task = await stack.run("echo found > ~/report.md; echo x > ~/.history", sandbox=ON)
+
+    (kept,) = stack.home.path.glob(f"worktrees/*/{task.id}.home")
+    assert {path.name: path.read_text() for path in kept.iterdir()} == {"report.md": "found\n"}
+    assert any(
+        "~/report.md" in note and str(kept) in note for note in await stack.texts(task, "note")
+    )
+    assert not (stack.user_home / "report.md").exists()
+
+
+async def test_a_blocked_path_is_named_with_the_command_that_allows_it(stack):
+    write(stack.user_home, {"data/set.csv": "1"})
+
+    task = await stack.run("cat ~/data/set.csv", sandbox=ON)
+
+    path = stack.user_home / "data/set.csv"
+    assert [blocked.target for blocked in task.blocked] == [str(path)]
+    assert (await stack.texts(task, "note"))[-1].endswith(f"shiftboss project allow --read {path}")
+
+
+async def test_a_set_up_runs_again_on_the_other_side_of_the_sandbox(unstarted):
+    stack, needs = unstarted, "run cat ~/.installed > seen"
+    stack.make_repository({".shiftboss.toml": 'set_up = "echo tool > ~/.installed"'})
+    stack.sandboxed = False
+    await stack.start()
+    task = await stack.run("say nothing yet", "scripted", access=task_pb2.ACCESS_EDIT)
+    stack.sandboxed = True
+    await stack.restart("runner")
+
+    await stack.send(task, needs)
+    task = await stack.ended(task)
+
+    assert (task.sandboxed, task.changes.added_lines) == (True, 1)

@@ -101,7 +101,7 @@ def _is_left_out(name: PurePosixPath) -> bool:
         return True  # It holds no work, and the next check makes it again.
     if is_beside_worktrees(name.parent) and name.parent.suffix == worktree_files.SUFFIX:
         return name.name != ports.FILE  # The rest names this home's path, and is made again.
-    if len(name.parts) == 3 and name.parts[0] == SPOOL and name.name == "sandbox":
-        return True  # The home and /tmp of a run in place, which end with the run.
+    if len(name.parts) == 3 and name.parts[0] == SPOOL and name.name in ("sandbox", "agent"):
+        return True  # A sandbox's own files, which end with the run. They hold the agent's log-in.
     depth = len(name.parts) - 1
     return depth < 2 and any(p.count("/") == depth and fnmatchcase(str(name), p) for p in _LEFT_OUT)

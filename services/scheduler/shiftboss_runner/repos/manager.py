@@ -18,7 +18,7 @@ from shiftboss.scheduler.v1.sandbox_pb2 import Blocked, SandboxAllowances
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common import worktree_folders
-from shiftboss_common.contracts import restored
+from shiftboss_common.contracts import restored, sandboxing
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git import worktree_settings
 from shiftboss_common.git.run import REDIRECTIONS, Git
@@ -55,6 +55,7 @@ from shiftboss_runner.sandbox.spec import Grant, Request
 
 MIRRORS = "mirrors"
 _SCRATCH = "scratch"
+_IN_SANDBOX = "(It ran in a sandbox; `shiftboss project allow` opens a host, a port or a path.)"
 
 
 class Repos:
@@ -334,9 +335,15 @@ class Repos:
     ) -> tuple[int, str]:
         """Run a command at the top of the worktree. Return its status and its output's end."""
         work = work.having(worktree=str(worktree or self.worktree_path(work)))
-        async with self.script(work, command, timeout, is_set_up=is_set_up) as script:
+        blocked: list[Blocked] = []
+        async with self.script(
+            work, command, timeout, is_set_up=is_set_up, on_blocked=blocked.append
+        ) as script:
             result = await script.keeper.result() or {}
             output = script.end_of_output(2000)
+        if result.get("status") != 0 and self.needs_sandbox(work):
+            notes = list(dict.fromkeys(map(sandboxing.note_on, blocked)))[:3]
+            output = "\n".join([output, *(notes or [_IN_SANDBOX])]).lstrip()
         if result.get("timed_out"):
             return 124, f"{output}\n(It was ended after {timeout:g} s.)".lstrip()
         return result.get("status", 1), result.get("start_error", output)

@@ -19,10 +19,12 @@ from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.logs import log
 from shiftboss_common.loops import in_background, keep_running
 from shiftboss_common.text.plain import encodable, enum_word
+from shiftboss_runner.host import worktree_files
 from shiftboss_runner.host.profiles import SHELL
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.launch.keepers import Keeper
 from shiftboss_runner.repos import occupancy
+from shiftboss_runner.repos.work import Work
 from shiftboss_runner.runs import (
     fencing,
     merge_checks,
@@ -35,6 +37,7 @@ from shiftboss_runner.runs import (
 )
 from shiftboss_runner.runs.endings import abnormal_end, runner_stopped
 from shiftboss_runner.runs.run import Run, failure
+from shiftboss_runner.sandbox import home_files
 from shiftboss_runner.sandbox.git import lending
 
 Entry = Callable[[Run], Awaitable[RunReport]]  # `start` or `adopt`.
@@ -200,6 +203,9 @@ async def _clean_up(run: Run, report: RunReport) -> None:
     run.context.port_ranges.release(run.first_port)
     if not run.task.worktree and run.context.sandboxes.are_needed(run.task):
         await _end_in_place(run, report)
+    if run.keeper and run.context.sandboxes.are_needed(run.task) and not is_merge_check(run.task):
+        with contextlib.suppress(ShiftbossError, OSError):  # Its directory may have gone.
+            run.note(*await run.with_space(functools.partial(_keep_home_files, run)))
     watch = await set_aside.Watch.begin(run)
     problem = await worktree_setup.save(run) if run.work else ""
     if report.state == runner_pb2.RUN_STATE_SUCCEEDED and (why := problem or await watch.problem()):
@@ -209,6 +215,17 @@ async def _clean_up(run: Run, report: RunReport) -> None:
     if _sends_work(run) and not run.spool.saved_report():
         # Provisional until the upload. Uncommitted work cannot be uploaded.
         report.returned = not problem
+
+
+async def _keep_home_files(run: Run) -> list[str]:
+    task, spool = run.task, run.spool.folder
+    private = (
+        worktree_files.sandbox_folder(Path(task.worktree)) if task.worktree else spool / "sandbox"
+    )
+    work = run.work or Work(task, Path(task.directory))
+    folder = run.context.repos.worktree_path(work).with_suffix(home_files.SUFFIX)
+    began = (spool / contract.BEGUN).stat().st_mtime_ns  # So the set-up's files do not count.
+    return await asyncio.to_thread(home_files.keep, private / "home", began, folder)
 
 
 async def _end_in_place(run: Run, report: RunReport) -> None:

@@ -8,6 +8,8 @@ from shiftboss_runner.host import environment, ports
 from shiftboss_runner.repos import worktrees
 from shiftboss_runner.runs.run import Run
 
+_SET_UP_IN_SANDBOX = "shiftboss-set-up-in-sandbox"
+
 
 async def prepare(run: Run, git: Git, passed_set_up: str) -> bool:
     """Prepare a run's ports and PATH. Return whether the set-up that has passed is outdated."""
@@ -30,6 +32,18 @@ async def prepare_for_task(run: Run, git: Git, set_up: str) -> None:
     if await prepare(run, git, set_up if marker.exists() else ""):
         run.note("The worktree has other ports than at its set-up, so that runs again.")
         marker.unlink()
+    # What a set-up put in the home folder and the caches is on one side of the sandbox only.
+    record, sandboxed = (
+        marker.with_name(_SET_UP_IN_SANDBOX),
+        run.context.sandboxes.are_needed(run.task),
+    )
+    if marker.exists() and record.exists() != sandboxed:
+        run.note(f"The set-up ran {'without' if sandboxed else 'in'} a sandbox, so it runs again.")
+        marker.unlink()
+    if sandboxed:
+        record.touch()
+    else:
+        record.unlink(missing_ok=True)
 
 
 async def _mentions_port(git: Git, set_up: str) -> bool:

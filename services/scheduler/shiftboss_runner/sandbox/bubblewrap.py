@@ -57,7 +57,9 @@ def confined(
 
 def _mounting(mount: Mount) -> Iterator[str]:
     path = str(mount.path)
-    if mount.source is not None:
+    if mount.source is not None and mount.writable and mount.source.is_relative_to("/dev"):
+        yield from ("--dev-bind-try", str(mount.source), path)
+    elif mount.source is not None:
         yield from ("--bind-try" if mount.writable else "--ro-bind-try", str(mount.source), path)
     elif mount.path.is_dir():
         yield from ("--tmpfs", path)

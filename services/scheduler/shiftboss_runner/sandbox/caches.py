@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
@@ -27,6 +28,7 @@ _DOWNLOADS = (
 )
 _PRE_COMMIT_INDEX = ".cache/pre-commit/db.db"
 _MAX_INDEX_BYTES = 10 * MIB
+_DOWNLOAD_SECONDS = 600  # Another task may be about to fill a newer folder.
 _MAX_DOWNLOADS = 100  # In each folder, since every mount adds to the time of a start.
 
 
@@ -64,8 +66,26 @@ def grant(folder: Path, user_home: Path) -> Grant:
         if (status := (index := user_home / _PRE_COMMIT_INDEX).stat()).st_size < _MAX_INDEX_BYTES:
             copy = PurePath(_PRE_COMMIT_INDEX.lstrip("."))
             task_files.write_if_older(folder, copy, index.read_bytes(), status.st_mtime)
+    _remove_stale_mount_points(mounts, user_home)
     # A hard link cannot cross a mount, and uv would warn of that each time.
-    return Grant(mounts, variables={"UV_LINK_MODE": "copy"})
+    variables = {"UV_LINK_MODE": "copy", "GOMODCACHE": str(user_home / "go/pkg/mod")}
+    return Grant(mounts, variables=variables)
+
+
+def _remove_stale_mount_points(mounts: list[Mount], user_home: Path) -> None:
+    """Remove the empty folder that a download has left, which would look like a broken one."""
+    for shown in (user_home / name for name in _DOWNLOADS):
+        cache = next(mount for mount in mounts if shown.is_relative_to(mount.path))
+        assert cache.source is not None
+        if (folder := cache.source / shown.relative_to(cache.path)) == folder.resolve():
+            for point in folder.glob("[!.]*"):
+                with contextlib.suppress(OSError):  # It is not empty.
+                    if not (shown / point.name).exists() and _is_old(point):
+                        point.rmdir()
+
+
+def _is_old(path: Path) -> bool:
+    return time.time() - path.lstat().st_mtime > _DOWNLOAD_SECONDS
 
 
 def _newest_in(folder: Path) -> list[Path]:

@@ -4,9 +4,12 @@ With no copy, a package that is on the user's private index would be fetched fro
 """
 
 import contextlib
+import os
 import re
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path, PurePath
+from typing import Any
 
 from shiftboss_runner.sandbox import task_files, variables
 
@@ -14,38 +17,67 @@ _PNPM = ".config/pnpm/rc"
 _FILES = (
     *(".npmrc", ".yarnrc", ".yarnrc.yml", ".bunfig.toml", _PNPM, ".config/go/env"),
     *(".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".condarc"),
-    *(".config/pypoetry/config.toml", ".cargo/config.toml", ".cargo/config", ".gemrc"),
+    *(".config/pypoetry/config.toml", ".cargo/config.toml", ".gemrc"),
     *(".tool-versions", ".python-version", ".config/mise/config.toml"),
 )
-# A line that sets a credential, or a cache that is not the project's.
+# Credentials, variables, and the caches and proxies in whose place a sandbox has its own.
 _LEFT_OUT = re.compile(
-    r"^(?:[^=:\n]*|//\S*?:\w*)"
-    r"(?:auth(?!or)|token|passw|secret|key\b|cache(?:[-_]?(?:dir|folder))?\b|store-dir)"
-    r"[\w\"'-]*[ \t]*[=:].*\n?",
-    re.IGNORECASE | re.MULTILINE,
+    r"auth(?!or)|token|passw|secret|key\b|proxy(?<!goproxy)|^(env|vars|tasks)$"
+    r"|cache([-_]?(dir|folder))?$|store-dir",
+    re.IGNORECASE,
 )
-_INLINE = re.compile(
-    r"""\b(token|password)(\s*=\s*)(["']).*?\3""", re.IGNORECASE
-)  # As in a TOML table on one line.
+# A setting's name, as in `a = b`, `a: b`, `a "b"` and npm's `//host:443/:a=b`, and what it governs.
+_SETTING = re.compile(
+    r"""^([ \t]*)["']?(?://\S*:)?([\w.-]+).*\n?(?:\1[ \t]+.*\n?)*""", re.MULTILINE
+)
+_CERTIFICATES = re.compile(
+    r"""^\s*(?:cafile|cert|cainfo|ssl_verify|httpsCaFilePath)[\s=:"']+([~/][^"'\r\n]*)""",
+    re.MULTILINE,
+)
 
 
-def copy(user_home: Path, private_home: Path, inherited: Mapping[str, str]) -> None:
-    """Copy each file, unless the task has changed its copy since the user did the original."""
+def copy(user_home: Path, private_home: Path, inherited: Mapping[str, str]) -> list[Path]:
+    """Copy each file, and return the certificates that they name.
+
+    A copy stays as it is if the task has changed it since the user did the original.
+    """
+    certificates = []
     for name in _FILES:
         text, time = "", 0.0
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ValueError):  # The tool itself could not read it either.
             original = _original(name, user_home, inherited)
             time = original.stat().st_mtime
-            text = without_credentials(original.read_text(errors="surrogateescape"))
+            text = for_sandbox(name, original.read_text("utf-8-sig", "surrogateescape"))
         if name == _PNPM:  # Else pnpm finds no store on the worktree's mount, and makes one in it.
             text += f"\nstore-dir={user_home / '.cache/pnpm-store'}\n"
         if text:
-            content = text.encode(errors="surrogateescape")
-            task_files.write_if_older(private_home, PurePath(name), content, time)
+            task_files.write_if_older(private_home, PurePath(name), os.fsencode(text), time)
+        named = _CERTIFICATES.findall(text)
+        certificates += [user_home / path.strip().removeprefix("~/") for path in named]
+    return certificates
 
 
-def without_credentials(text: str) -> str:
-    return _INLINE.sub(r"\1\2\3\3", _LEFT_OUT.sub("", variables.without_log_ins(text)))
+def for_sandbox(name: str, text: str) -> str:
+    text = variables.without_log_ins(text)
+    if not name.endswith(".toml"):
+        return _kept_lines(text)
+    import tomlkit
+
+    return tomlkit.dumps(_kept(tomllib.loads(text)))
+
+
+def _kept_lines(text: str) -> str:
+    def kept(setting: re.Match[str]) -> str:
+        first, newline, below = setting[0].partition("\n")
+        return "" if _LEFT_OUT.search(setting[2]) else first + newline + _kept_lines(below)
+
+    return _SETTING.sub(kept, re.sub(r"(?m)^[ \t]*[#;].*\n?", "", text))
+
+
+def _kept(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _kept(inner) for key, inner in value.items() if not _LEFT_OUT.search(key)}
+    return list(map(_kept, value)) if isinstance(value, list) else value
 
 
 def _original(name: str, user_home: Path, inherited: Mapping[str, str]) -> Path:

@@ -9,6 +9,7 @@ from pathlib import Path
 SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys"),
     *("/nix/store", "/gnu/store", "/snap", "/var/lib/dpkg", "/var/cache/fontconfig"),
+    *("/var/lib/ca-certificates", "/var/lib/gems", "/var/lib/texmf"),
 )
 # Below the home folder: tools that no PATH leads to.
 _IN_HOME = (".rustup", ".local/lib", ".local/share/fonts", ".fonts")
@@ -18,7 +19,15 @@ _LOCATIONS = (
     *("JAVA_HOME", "GOROOT", "RUSTUP_HOME", "PYENV_ROOT", "NVM_DIR", "CONDA_PREFIX", "DOTNET_ROOT"),
     *("ANDROID_HOME", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "PKG_CONFIG_PATH"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE"),
+    *("CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "npm_config_cafile"),
 )
+_LIBRARIES = ("lib", "lib64", "libexec", "share")
+# Beside a `bin`, any of these shows that the programs need the folder around it.
+_SIGNS = (
+    *(*_LIBRARIES, "pkg", "pyvenv.cfg", "tools", "toolchains"),
+    *("gems", "packages", "autoload.php"),
+)
+_MANAGERS = ("shims", "Cellar", "libexec")  # These install themselves with `git clone`.
 _CROWDED = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")  # Their links stay among the system's files.
 
 
@@ -59,7 +68,7 @@ class _Finder:
         self.found: set[Path] = set()
         self._seen: set[Path] = set()
         self._untrusted = untrusted
-        homes = {home, home.resolve()}
+        homes = self._homes = {home, home.resolve()}
         self._mixed = {Path(os.path.normpath(top / name)) for top in homes for name in _MIXED}
         self._mixed |= {parent for top in homes for parent in top.parents}
         self._mixed |= {Path("/tmp"), Path("/var"), Path("/run"), Path("/home"), Path("/mnt")}
@@ -79,21 +88,31 @@ class _Finder:
                 if entry.is_symlink():
                     self._follow(Path(entry.path))
 
-    def add(self, path: Path) -> None:
+    def add(self, path: Path, *, is_linked: bool = False) -> None:
         """Show a program or a folder of programs, with the installation around it."""
         if path in self._seen or not self._is_trusted(path):
             return
         self._seen.add(path)
         folder = path if os.path.isdir(path) else path.parent  # noqa: PTH112
-        for candidate in (*_installations(folder), folder, path):
-            if self.show(candidate):
-                self._add_base_python(candidate)
-                break
+        prefix = _installation(folder)
+        if prefix and _is_project(prefix):  # Its other files are the user's other work.
+            for name in (folder.name, *_LIBRARIES):
+                self.show(prefix / name)
+        elif prefix and self.show(prefix):
+            self._add_base_python(prefix)
+        elif (is_linked and self._is_personal(folder)) or not self.show(folder):
+            self.show(path)
         self._follow(path)
 
     def _follow(self, link: Path) -> None:
         with contextlib.suppress(OSError):
-            self.add(Path(os.path.normpath(link.parent.resolve() / link.readlink())))
+            target = Path(os.path.normpath(link.parent.resolve() / link.readlink()))
+            self.add(target, is_linked=True)
+
+    def _is_personal(self, folder: Path) -> bool:
+        """Return whether a folder is among the user's own files, as ~/Downloads is."""
+        inside = (folder.relative_to(home) for home in self._homes if home in folder.parents)
+        return any(not path.parts[0].startswith(".") for path in inside)
 
     def _add_base_python(self, folder: Path) -> None:
         if os.path.exists(folder / "pyvenv.cfg"):  # noqa: PTH110
@@ -104,15 +123,17 @@ class _Finder:
         return not any(one.is_relative_to(top) for one in both for top in self._untrusted)
 
 
-def _installations(folder: Path) -> Iterator[Path]:
-    """Yield the folder that a folder of programs is part of, if its name tells of one."""
+def _installation(folder: Path) -> Path | None:
+    """Return the folder that a folder of programs is part of, if its name tells of one."""
     if "node_modules" in folder.parts:
-        yield Path(*folder.parts[: folder.parts.index("node_modules") + 1])
-    elif folder.name == "shims" or (folder.name in ("bin", "sbin") and _is_prefix(folder.parent)):
-        yield folder.parent
+        return Path(*folder.parts[: folder.parts.index("node_modules") + 1])
+    has_parts = folder.name in ("bin", "sbin") and _has_any(folder.parent, _SIGNS)
+    return folder.parent if has_parts or folder.name in ("shims", "condabin") else None
 
 
-def _is_prefix(folder: Path) -> bool:
-    """Return whether a folder is an installation, and not some project that has a `bin`."""
-    signs = ("lib", "lib64", "libexec", "share", "pkg", "pyvenv.cfg")
-    return any(os.path.exists(folder / sign) for sign in signs)  # noqa: PTH110
+def _is_project(folder: Path) -> bool:
+    return _has_any(folder, [".git"]) and not _has_any(folder, _MANAGERS)
+
+
+def _has_any(folder: Path, names: Iterable[str]) -> bool:
+    return any(os.path.exists(folder / name) for name in names)  # noqa: PTH110
