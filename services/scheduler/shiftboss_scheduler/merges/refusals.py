@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from shiftboss.internal.runner.v1.repo_ops_pb2 import MergeStep
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts import sandboxing
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.text.plain import files_named
 from shiftboss_scheduler.change.transaction import Transaction
@@ -32,7 +33,7 @@ def breaks_check(tx: Transaction, task: Task, check_id: int) -> None:
     entry, check = task.merge, _quote_check(tx, task, check_id)
     subject = f"the revert of task {task.id}" if entry.revert else f"task {task.id}"
     cause = f"The check fails on {task.base} with {subject}{_without(tx, task)}"
-    cause += f" (`shiftboss logs {check_id}`)"
+    cause += f" ({_where_to_look(check, check_id)})"
     if entry.revert:
         entries.refuse(tx, task, "CHECK_FAILED", f"{cause}, so nothing was reverted.")
         return
@@ -42,13 +43,22 @@ def breaks_check(tx: Transaction, task: Task, check_id: int) -> None:
 
 def base_fails(tx: Transaction, batch: Sequence[Task], check_id: int) -> None:
     for task in batch:
-        _quote_check(tx, task, check_id)
+        check = _quote_check(tx, task, check_id)
         reason = (
             f"Task {task.id} did not land, since {task.base} fails its check already"
-            f" (`shiftboss logs {check_id}`). Mend {task.base}, or merge only the task that mends"
-            " it; --no-check lands without the check."
+            f" ({_where_to_look(check, check_id)}). Mend {task.base}, or merge only the task that"
+            " mends it; --no-check lands without the check."
         )
         entries.refuse(tx, task, "BASE_FAILS", reason)
+
+
+def _where_to_look(check: Task | None, check_id: int) -> str:
+    logs = f"`shiftboss logs {check_id}`"
+    if not (check and check.blocked):
+        return logs
+    first = check.blocked[0]
+    what, command = sandboxing.describe(first), sandboxing.command_to_allow(first)
+    return f"{logs}; its sandbox blocked {what}, which `{command}` allows"
 
 
 def _send_back_or_refuse(
