@@ -18,7 +18,7 @@ def form_to_merge(crew, page, repository, agent="scripted", prompt=SCRIPT):
     page.get_by_label("Directory").fill(str(repository))
     page.get_by_role("combobox", name="Agent").select_option(agent)
     page.get_by_label("Priority").select_option("Urgent")
-    page.get_by_label("Access").select_option("Ask first")
+    page.get_by_role("combobox", name="Access").select_option("Ask first")
     button(page, "Queue task").click()
 
     request = page.locator("#needs-you .asks")
