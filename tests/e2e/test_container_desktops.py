@@ -59,13 +59,15 @@ def test_a_command_on_this_machine_reaches_the_containers_screen(contained):
     once(contained)
 
 
-def test_an_agent_types_into_the_containers_terminal(contained, engine):
+@pytest.mark.parametrize("flags", [[], ["--sandbox"]], ids=["as the user", "in a sandbox"])
+def test_an_agent_types_into_the_containers_terminal(contained, engine, flags):
     script = [
+        "run xprop -root _NET_SUPPORTING_WM_CHECK >manager",
         'call type {"text": "touch typed"}',
         'call key {"key": "enter"}',
         f"wait {contained.work / 'seen'}",
     ]
-    id = contained("run", "-a", "scripted", "--desktop", "\n".join(script)).stdout.strip()
+    id = contained("run", "-a", "scripted", "--desktop", *flags, "\n".join(script)).stdout.strip()
     once(contained, "RUNNING")
     [container] = engine.client.containers.list()
 
@@ -73,6 +75,7 @@ def test_an_agent_types_into_the_containers_terminal(contained, engine):
 
     (contained.work / "seen").touch()
     contained("wait", id)
+    assert "window id" in (contained.work / "manager").read_text()
 
 
 def test_while_the_engine_is_away_nothing_changes_and_it_says_what_to_start(engine, boss):

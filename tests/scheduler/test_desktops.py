@@ -254,3 +254,27 @@ async def test_a_desktop_of_a_person_is_left_alone(rig, desks):
     [left] = await desks.until("RUNNING")
 
     assert left.name == "mine"
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+async def test_a_desktop_is_sandboxed_if_its_task_is_on_that_machine(rig, desks, enabled):
+    await rig.start(sandbox_enabled=enabled)
+    await rig.create(desktop=True, agent="codex", access=task_pb2.ACCESS_EDIT)
+
+    given = (await rig.runner.assigned("1", 1)).desktop
+
+    assert given.sandboxed == desks.engine.specs[given.id].sandboxed == enabled
+
+
+async def test_a_task_that_gains_a_sandbox_gets_another_desktop(rig, desks):
+    await rig.start()
+    await rig.create(desktop=True, **AGENT)
+    first = (await rig.runner.assigned("1", 1)).desktop
+    await suspend(rig, "1")
+
+    await rig.edit("1", access=task_pb2.ACCESS_EDIT)
+    await rig.resume("1")
+
+    second = (await rig.runner.assigned("1", 2)).desktop
+    assert (first.sandboxed, second.sandboxed) == (False, True)
+    assert [desktop.id for desktop in await desks.until("RUNNING")] == [second.id]

@@ -49,6 +49,7 @@ class Record:
     packages: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
     task: str = ""
+    sandboxed: bool = False
 
     state: State = State.PENDING
     message: str = ""
@@ -64,7 +65,7 @@ class Record:
 
     @property
     def spec(self) -> Spec:
-        return Spec(self.id, self.width, self.height, self.password, self.packages)
+        return Spec(self.id, self.width, self.height, self.password, self.packages, self.sandboxed)
 
     def with_state(self, state: State, message: str = "", **changes: Any) -> Self:
         """Return a copy in another state, with the fields of the previous state cleared."""
@@ -92,6 +93,7 @@ def to_proto(record: Record, position: int = 0) -> pb.Desktop:
         enabled_packages=record.packages,
         enabled_skills=record.skills,
         task=record.task,
+        sandboxed=record.sandboxed,
         state=pb.DesktopState.ValueType(record.state),
         state_message=record.message if failed else record.problem or record.message,
         machine=record.machine,

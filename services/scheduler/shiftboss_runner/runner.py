@@ -372,6 +372,7 @@ async def open_runner(
             repos=Repos(home, inherited, launcher, own_cgroups, sandboxes),
             sandboxes=sandboxes,
             server=scheduler,
+            chat=chat,
             in_pod=in_pod,
         )
         async with asyncio.TaskGroup() as group:

@@ -83,6 +83,7 @@ class Remote:
     server_name: str = ""  # The name in the server's certificate, if not the address's host.
     token: str = field(default="", repr=False)
     machine: str = ""  # This machine's name on the server.
+    proxy: str = ""  # The URL of an HTTP proxy, for a client in a sandbox.
 
     @classmethod
     def read(cls, path: Path) -> "Remote | None":
@@ -101,7 +102,8 @@ class Remote:
         )
 
     def write(self, path: Path) -> None:
-        write_private(path, f"{json.dumps(asdict(self), indent=2)}\n".encode())
+        fields = {name: value for name, value in asdict(self).items() if value or name != "proxy"}
+        write_private(path, f"{json.dumps(fields, indent=2)}\n".encode())
 
     def is_same_server(self, other: "Remote") -> bool:
         """Return whether both name the same server, by its authority and its certificate's name.
@@ -125,12 +127,14 @@ class Remote:
     def _channel_arguments(
         self,
     ) -> tuple[str, grpc.ChannelCredentials, list[tuple[str, int | str]]]:
-        options: list[tuple[str, int | str]] = [*CHANNEL_OPTIONS, *KEEPALIVE_OPTIONS]
+        options: dict[str, int | str] = dict([*CHANNEL_OPTIONS, *KEEPALIVE_OPTIONS])
         if self.server_name:
-            options.append(("grpc.ssl_target_name_override", self.server_name))
+            options["grpc.ssl_target_name_override"] = self.server_name
+        if self.proxy:
+            options |= {"grpc.enable_http_proxy": 1, "grpc.http_proxy": self.proxy}
         trusted = grpc.ssl_channel_credentials(self.authority.encode() or None)
         # Without the scheme, gRPC would read a host named "unix" as a Unix socket.
-        return f"dns:///{self.address}", trusted, options
+        return f"dns:///{self.address}", trusted, list(options.items())
 
 
 def _is_ip_version_6(text: str) -> bool:

@@ -79,6 +79,7 @@ class Desktops:
             password="".join(secrets.choice(alphabet) for _ in range(_PASSWORD_CHARACTERS)),
             created_at=self._clock.now(),
             task=sent.task,
+            sandboxed=bool(sent.task) and sent.sandboxed,
             **await self._validated(sent, _EDITABLE),
         )
 
@@ -135,8 +136,8 @@ class Desktops:
 
         def edit(db: Connection, record: Record, now: datetime) -> Record:
             check_etag(sent.etag, to_proto(record), f"Desktop {record.name}")
-            for name in ("name", "task"):
-                if name in names and getattr(sent, name) not in ("", getattr(record, name)):
+            for name in ("name", "task", "sandboxed"):
+                if name in names and getattr(sent, name) not in ("", False, getattr(record, name)):
                     raise InvalidArgument(f"A desktop's {name} cannot change; leave it out.")
             if record.task and values.get("autostart"):
                 raise FailedPrecondition(

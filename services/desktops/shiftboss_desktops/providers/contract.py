@@ -25,6 +25,7 @@ class Spec:
     height: int
     password: str
     packages: tuple[str, ...] = ()
+    sandboxed: bool = False  # Its task is, so it must run nothing as the user.
 
 
 @dataclass(frozen=True)

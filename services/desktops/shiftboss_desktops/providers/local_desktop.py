@@ -37,6 +37,7 @@ class LocalDesktop:
         self._home = folder / "home"
         self._log = folder / "log"
         self._display = folder / "display"
+        self._shared = folder / layout.SHARED
         self._leader = folder / layout.LEADER
 
     def create(self) -> None:
@@ -46,7 +47,9 @@ class LocalDesktop:
     def screen(self) -> Screen | None:
         if not self._live_leader() or (display := self.last_display()) is None:
             return None
-        xauthority = str(self._folder / layout.XAUTHORITY)
+        xauthority = str(
+            (self._shared if self._shared.exists() else self._folder) / layout.XAUTHORITY
+        )
         return Screen(layout.VNC_PORTS + display, f":{display}", xauthority)
 
     def last_display(self) -> int | None:
@@ -66,6 +69,9 @@ class LocalDesktop:
         with local_displays.claim(displays) as (display, holder), self._log.open("wb") as log:
             xauthority = keys.xauthority(keys.new_cookie(), display)
             write_private(self._folder / layout.XAUTHORITY, xauthority)
+            if spec.sandboxed:
+                self._shared.mkdir(exist_ok=True)
+                write_private(self._shared / layout.XAUTHORITY, xauthority)
             self._display.write_text(str(display))
             # Otherwise `stop` would miss a session whose pid is not recorded yet.
             self._leader.touch()

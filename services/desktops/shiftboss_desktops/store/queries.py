@@ -21,7 +21,7 @@ _ID = re.compile(r"[1-9][0-9]{0,17}")
 _MAX_RUNNING = "max_running"
 _PLAIN_COLUMNS = (
     *("name", "machine", "provider", "password", "width", "height", "autostart", "task"),
-    *("message", "problem", "skills_directory", "stopped_in_boot", "setbacks"),
+    *("message", "problem", "skills_directory", "stopped_in_boot", "setbacks", "sandboxed"),
 )
 _TIMES = {"queued_at": "queue_time", "started_at": "start_time", "retry_at": "retry_time"}
 

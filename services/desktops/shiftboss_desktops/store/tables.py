@@ -26,6 +26,7 @@ class DesktopRow(Base, table=True):
     packages: str  # Space-separated names, as in `skills`.
     skills: str
     task: str
+    sandboxed: bool
 
     state: int
     message: str

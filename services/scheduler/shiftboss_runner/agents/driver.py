@@ -55,9 +55,10 @@ async def start(run: Run) -> RunReport:
     pipes = Pipes()
 
     async def launch() -> tuple[list[ToolServer], Keeper]:
-        servers = tool_servers.of_run(run.spool)
+        servers = tool_servers.of_run(run.spool, _addresses_for_sandbox(run))
         await sandbox.aclose()  # That of an attempt that met a full disk.
         needs = await sandbox.enter_async_context(_needs_of(run, profile, job))
+        needs = sum((server.needs for server in servers), needs)
         confined = sandboxing.confined(run, run.spool.folder, job, needs)
         inside = await sandbox.enter_async_context(confined)
         return servers, context.launcher.launch(run.spool.folder, inside, run.notice, pipes.theirs)
@@ -69,6 +70,13 @@ async def start(run: Run) -> RunReport:
             return await _Driver(run, run.keeper, profile, pipes, job, servers).to_end()
         finally:
             await pipes.close()
+
+
+def _addresses_for_sandbox(run: Run) -> dict[str, str] | None:
+    context = run.context
+    if not (run.task.orchestrator and context.sandboxes.are_needed(run.task)):
+        return None
+    return {"scheduler": context.server.address, "chat": context.chat.address}
 
 
 def _needs_of(run: Run, profile: Profile, job: Job) -> AbstractAsyncContextManager[Grant]:

@@ -4,9 +4,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from shiftboss_common.home import write_private
+from shiftboss_common.home import Home, write_private
 from shiftboss_runner.agents.requests import Request
 from shiftboss_runner.output.spool import Spool
+from shiftboss_runner.sandbox import tools
+from shiftboss_runner.sandbox.spec import Grant, Mount
 
 # The scheduler enforces the orchestrator's limits on these tools, so they need no approval.
 ORCHESTRATOR_TOOLS = (
@@ -27,6 +29,7 @@ class ToolServer:
     harmless: Sequence[str] = ()  # Tools allowed at every access level.
     acting: Sequence[str] = ()  # Tools allowed with `edit` access or more.
     variables: Mapping[str, str] = field(default_factory=dict)
+    needs: Grant = field(default_factory=Grant)  # In the agent's sandbox, if it has one.
 
     def as_parameter(self) -> dict[str, object]:
         program, *arguments = self.command
@@ -51,30 +54,40 @@ class ToolServer:
         return None
 
 
-def of_run(spool: Spool) -> list[ToolServer]:
+def of_run(spool: Spool, addresses: Mapping[str, str] | None = None) -> list[ToolServer]:
+    """Return a run's servers. A sandboxed orchestrator's needs the services' `addresses`."""
     if spool.assignment.HasField("briefing"):
-        return [_tasks(spool)]
+        return [_tasks(spool, addresses)]
     return [_desktop(spool)] if spool.assignment.HasField("desktop") else []
 
 
-def _tasks(spool: Spool) -> ToolServer:
+def _tasks(spool: Spool, addresses: Mapping[str, str] | None) -> ToolServer:
     path, home = spool.folder / "token", spool.folder.parents[1]
     write_private(path, spool.assignment.briefing.token.encode())
+    needs = Grant([Mount.of(path)], tools.own_python())
+    if addresses:
+        # Imported on demand, since a runner may never make a sandbox.
+        from shiftboss_runner.sandbox import orchestrator_tools
+
+        real, home = Home(home), spool.folder / "tools"
+        needs += orchestrator_tools.prepare(home, real, spool.assignment.run, addresses)
     return ToolServer(
         "shiftboss-tasks",
         [*_PYTHON_MODULE, "shiftboss_cli", "mcp"],
         harmless=ORCHESTRATOR_TOOLS,
         variables={"SHIFTBOSS_HOME": str(home), "SHIFTBOSS_TOKEN_FILE": str(path)},
+        needs=needs,
     )
 
 
 def _desktop(spool: Spool) -> ToolServer:
     # Passed in a file, since anyone can read a process's arguments, and agents log its environment.
-    path = spool.folder / "desktop"
-    write_private(path, spool.assignment.desktop.SerializeToString())
+    path, desktop = spool.folder / "desktop", spool.assignment.desktop
+    write_private(path, desktop.SerializeToString())
     return ToolServer(
         "shiftboss-desktop",
         [*_PYTHON_MODULE, "shiftboss_desktops.tools", str(path)],
         harmless=["screenshot"],
         acting=["click", "type", "key", "scroll", "drag"],
+        needs=Grant([Mount.of(path)], tools.own_python(), hosts=[f"localhost:{desktop.vnc_port}"]),
     )

@@ -62,6 +62,7 @@ class RunContext:
     repos: Repos
     sandboxes: Sandboxes
     server: Link  # To the scheduler's depots.
+    chat: Link
     port_ranges: ports.Ports = field(default_factory=ports.Ports)
     contact: StreamStatus = field(default_factory=StreamStatus)
     in_pod: bool = False  # In a pod, no local state predates or outlasts the run.

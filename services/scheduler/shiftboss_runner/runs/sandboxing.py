@@ -12,7 +12,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.host import environment, layouts, worktree_files
 from shiftboss_runner.keeper.contract import Job
 from shiftboss_runner.runs.run import Run
-from shiftboss_runner.sandbox import blocked_paths
+from shiftboss_runner.sandbox import blocked_paths, desktops
 from shiftboss_runner.sandbox.spec import Grant, Request
 
 
@@ -27,10 +27,15 @@ async def confined(
 ) -> AsyncIterator[Job]:
     """Yield the job to launch in a keeper's folder: in a sandbox, if the task needs one."""
     sandboxes = run.context.sandboxes
+    desktop = run.spool.assignment.desktop
+    desktops.check(desktop, is_sandboxed=sandboxes.are_needed(run.task))
     if not sandboxes.are_needed(run.task):
         yield job
         return
-    request = replace(request_for(run, folder, job), needs=needs or Grant(), is_set_up=is_set_up)
+    needs = (needs or Grant()) + desktops.screen(desktop)
+    if folder == run.spool.folder:  # The agent or the shell command, not a set-up or a check.
+        needs += desktops.programs(desktop, run.context.inherited)
+    request = replace(request_for(run, folder, job), needs=needs, is_set_up=is_set_up)
     async with sandboxes.open(request) as sandbox:
         run.sandbox_specs[folder] = sandbox.spec
         yield sandbox.confine(job)
@@ -44,7 +49,8 @@ def network_resumed(run: Run) -> Iterator[None]:
             # The command may have removed its own directory.
             with contextlib.suppress(FailedPrecondition):
                 job = run.job(["/bin/sh"], run.variables(), 0)
-                request = request_for(run, run.spool.folder, job)
+                needs = desktops.screen(run.spool.assignment.desktop)
+                request = replace(request_for(run, run.spool.folder, job), needs=needs)
                 stack.enter_context(run.context.sandboxes.networks.resume(request))
         yield
 

@@ -9,6 +9,7 @@ from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
+from shiftboss_common.contracts import sandboxing
 from shiftboss_common.contracts.task_states import ENDED, is_merge_check
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, ShiftbossError
 from shiftboss_common.text.plain import one_line, suggestion
@@ -172,7 +173,7 @@ def edit(tx: Transaction, id: str, validated: ValidatedTask, names: Collection[s
         task.state = state
     if task.after_any != before.after_any:
         task.released_by = ""
-    if (task.desktop, task.desktop_options) != (before.desktop, before.desktop_options):
+    if _desktop_wanted(task) != _desktop_wanted(before):
         claims.remove(tx.db, id)
         task.desktop_id, tx.claims_changed = "", True
     if task.start_conflict:
@@ -296,3 +297,7 @@ def _refusal_of(cycle: Sequence[str]) -> InvalidArgument:
         f"The dependencies form a cycle ({' after '.join(cycle)}); remove one of them.",
         reason="DEPENDENCY_CYCLE",
     )
+
+
+def _desktop_wanted(task: Task) -> object:
+    return task.desktop and (task.desktop_options, sandboxing.mode_of(task))

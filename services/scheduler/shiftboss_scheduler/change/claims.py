@@ -8,8 +8,10 @@ from shiftboss.desktops.v1 import desktops_pb2
 from shiftboss.desktops.v1.desktops_pb2 import Desktop
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts import sandboxing
 from shiftboss_scheduler.change import lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.fleet.registry import own_name
 from shiftboss_scheduler.store import claims, runs, tasks
 from shiftboss_scheduler.store.claims import Claim
 
@@ -43,12 +45,14 @@ def compare(tx: Transaction, found: Iterable[Desktop]) -> list[Step]:
     for id, claim in claims.all_claims(tx.db).items():
         task = tasks.get(tx.db, id)
         desktop = unclaimed.get(task.desktop_id, Desktop())
+        if desktop.id and _is_outdated(tx, task, desktop):
+            desktop = Desktop()
         if task.desktop_id != desktop.id or (claim.wanted and desktop != claim.desktop):
             _apply_desktop(tx, task, claim, desktop)
         if latest := claims.get(tx.db, id):
             unclaimed.pop(desktop.id, None)
             if verb := _verb_for(task, latest, desktop):
-                steps.append(Step(verb, desktop if desktop.id else _desktop_for(task)))
+                steps.append(Step(verb, desktop if desktop.id else _desktop_for(tx, task)))
     return [*(Step(Verb.DELETE, desktop) for desktop in unclaimed.values()), *steps]
 
 
@@ -56,7 +60,7 @@ def adopt(tx: Transaction, asked: Desktop, id: str) -> None:
     """Assign a newly created desktop to its task, if the task still wants such a desktop."""
     if not claims.get(tx.db, asked.task):
         return
-    if _desktop_for(task := tasks.get(tx.db, asked.task)) == asked:
+    if _desktop_for(tx, task := tasks.get(tx.db, asked.task)) == asked:
         task.desktop_id = id
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
 
@@ -106,10 +110,22 @@ def _verb_for(task: Task, claim: Claim, desktop: Desktop) -> Verb | None:
     return Verb.START if desktop.state == desktops_pb2.DESKTOP_STATE_STOPPED else None
 
 
-def _desktop_for(task: Task) -> Desktop:
+def _is_sandboxed(tx: Transaction, task: Task) -> bool:
+    own = tx.machines.get(own_name(tx.machines))  # The only machine that has desktops.
+    return sandboxing.is_sandboxed(task, enabled=not own or sandboxing.is_enabled_on(own.machine))
+
+
+def _is_outdated(tx: Transaction, task: Task, desktop: Desktop) -> bool:
+    """Return whether a task is to start with a sandbox that its desktop was not made for."""
+    starts_anew = task.state == task_pb2.TASK_STATE_QUEUED and not runs.of_task(tx.db, task.id)
+    return starts_anew and desktop.sandboxed != _is_sandboxed(tx, task)
+
+
+def _desktop_for(tx: Transaction, task: Task) -> Desktop:
     options = task.desktop_options
     return Desktop(
         task=task.id,
+        sandboxed=_is_sandboxed(tx, task),
         screen_width=options.screen_width,
         screen_height=options.screen_height,
         enabled_packages=options.enabled_packages,

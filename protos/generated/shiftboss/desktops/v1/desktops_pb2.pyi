@@ -87,6 +87,7 @@ class Desktop(_message.Message):
     ENABLED_PACKAGES_FIELD_NUMBER: _builtins.int
     ENABLED_SKILLS_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
+    SANDBOXED_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     STATE_MESSAGE_FIELD_NUMBER: _builtins.int
     MACHINE_FIELD_NUMBER: _builtins.int
@@ -115,6 +116,10 @@ class Desktop(_message.Message):
     """Starts it again whenever it is found stopped, unless a person stopped it since the last boot."""
     task: _builtins.str
     """The id of the task that it is for. Only the scheduler can set it."""
+    sandboxed: _builtins.bool
+    """Whether its task is sandboxed. A local one is then only a screen: its programs run in the task's
+    sandbox, and its X socket is beside `xauthority`. It counts only with `task`, and cannot change.
+    """
     state: Global___DesktopState.ValueType
     """Where it stands."""
     state_message: _builtins.str
@@ -170,6 +175,7 @@ class Desktop(_message.Message):
         enabled_packages: _abc.Iterable[_builtins.str] | None = ...,
         enabled_skills: _abc.Iterable[_builtins.str] | None = ...,
         task: _builtins.str = ...,
+        sandboxed: _builtins.bool = ...,
         state: Global___DesktopState.ValueType = ...,
         state_message: _builtins.str = ...,
         machine: _builtins.str = ...,
@@ -187,7 +193,7 @@ class Desktop(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "queue_time", b"queue_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["autostart", b"autostart", "create_time", b"create_time", "display", b"display", "enabled_packages", b"enabled_packages", "enabled_skills", b"enabled_skills", "etag", b"etag", "id", b"id", "machine", b"machine", "name", b"name", "provider", b"provider", "queue_position", b"queue_position", "queue_time", b"queue_time", "screen_height", b"screen_height", "screen_width", b"screen_width", "skills_directory", b"skills_directory", "start_time", b"start_time", "state", b"state", "state_message", b"state_message", "task", b"task", "vnc_password", b"vnc_password", "vnc_port", b"vnc_port", "xauthority", b"xauthority"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["autostart", b"autostart", "create_time", b"create_time", "display", b"display", "enabled_packages", b"enabled_packages", "enabled_skills", b"enabled_skills", "etag", b"etag", "id", b"id", "machine", b"machine", "name", b"name", "provider", b"provider", "queue_position", b"queue_position", "queue_time", b"queue_time", "sandboxed", b"sandboxed", "screen_height", b"screen_height", "screen_width", b"screen_width", "skills_directory", b"skills_directory", "start_time", b"start_time", "state", b"state", "state_message", b"state_message", "task", b"task", "vnc_password", b"vnc_password", "vnc_port", b"vnc_port", "xauthority", b"xauthority"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

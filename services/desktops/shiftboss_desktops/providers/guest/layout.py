@@ -5,6 +5,8 @@ PASSWORD = "password"
 XAUTHORITY = "xauthority"
 READY = "ready"
 LEADER = "leader"
+# Only a sandboxed task's desktop has this folder. It holds the X socket and a copy of XAUTHORITY.
+SHARED = "shared"
 
 # TigerVNC's server is Xtigervnc on Debian, and Xvnc elsewhere.
 X_SERVERS = ("Xtigervnc", "Xvnc")

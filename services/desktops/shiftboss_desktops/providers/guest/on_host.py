@@ -7,6 +7,7 @@ from pathlib import Path
 from shiftboss_common.processes.identity import ProcessIdentity
 
 from . import layout
+from .confined_session import ConfinedSession
 from .session import Session
 
 
@@ -22,7 +23,8 @@ def main() -> None:
     # Wait until the parent has written the leader file, without which the session could never be
     # stopped.
     if os.read(recorded, 1):
-        Session(folder, *map(int, sys.argv[2:])).run("-localhost", "-nolisten", "tcp")
+        kind = ConfinedSession if (folder / layout.SHARED).exists() else Session
+        kind(folder, *map(int, sys.argv[2:])).run("-localhost", "-nolisten", "tcp")
 
 
 if __name__ == "__main__":

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from . import layout, processes, root_window
 
-_SIGNALS = (signal.SIGCHLD, signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+SIGNALS = (signal.SIGCHLD, signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _START_SECONDS = 60
 # About the size of a character of the terminal's font, in pixels.
 _CELL_WIDTH, _CELL_HEIGHT = 10, 21
 _MARGIN = 24
 
 
-class _Ended(Exception):
+class Ended(Exception):
     pass
 
 
@@ -26,37 +26,44 @@ class Session:
         self._display = display
         self._width, self._height = width, height
         self._needed: dict[int, str] = {}
+        self._server = 0  # The X server's pid.
 
     def run(self, *listening: str) -> None:
         """Run until told to stop or until the X server exits, then end every remaining program."""
-        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+        signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         processes.become_subreaper()
         os.chdir(Path.home())
         os.environ["DISPLAY"] = f":{self._display}"
         os.environ["XAUTHORITY"] = str(self._folder / layout.XAUTHORITY)
 
-        # An X server that inherits SIGUSR1 as ignored sends it to its parent once it is ready.
-        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-        server = self._start(*self._server_command(), *listening)
-        signal.signal(signal.SIGUSR1, signal.SIG_DFL)
         try:
-            self._start_programs()
+            self._start_all(listening)
             (self._folder / layout.READY).write_text("ready")
-            self._needed = {server: self._needed[server]}  # People may close the others.
+            self._needed = {
+                self._server: self._needed[self._server]
+            }  # People may close the others.
             while True:
-                self._handle_signal(signal.sigwait(_SIGNALS))
-        except _Ended as why:
+                self._handle_signal(signal.sigwait(SIGNALS))
+        except Ended as why:
             print(why, file=sys.stderr, flush=True)
         finally:
             processes.end_all()
-            self._free_display(server)
+            self._free_display()
 
-    def _start_programs(self) -> None:
+    def _start_all(self, listening: tuple[str, ...]) -> None:
+        port = f"-rfbport={layout.VNC_PORTS + self._display}"
+        # An X server that inherits SIGUSR1 as ignored sends it to its parent once it is ready.
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+        self._server = self._start(*self._server_command(), port, *listening)
+        signal.signal(signal.SIGUSR1, signal.SIG_DFL)
         self._await()
+        self._start_programs("openbox", "xterm")
+
+    def _start_programs(self, openbox: str, xterm: str) -> None:
         report = f"/bin/sh -c 'kill -USR1 {os.getpid()}'"
-        self._start("openbox", "--sm-disable", "--startup", report)
+        self._start(openbox, "--sm-disable", "--startup", report)
         self._await()
-        self._start(*self._terminal_command())
+        self._start(xterm, *self._terminal_arguments())
         self._await(child=processes.fork(root_window.paint_and_await_focus))
 
     def _start(self, *command: str) -> int:
@@ -67,22 +74,22 @@ class Session:
     def _await(self, child: int | None = None) -> None:
         """Wait for `child` to exit, or by default for the newest program to send SIGUSR1."""
         deadline = time.monotonic() + _START_SECONDS
-        while found := signal.sigtimedwait(_SIGNALS, max(0, deadline - time.monotonic())):
+        while found := signal.sigtimedwait(SIGNALS, max(0, deadline - time.monotonic())):
             ended = self._handle_signal(found.si_signo)
             if child in ended if child else found.si_signo == signal.SIGUSR1:
                 return
         *_, newest = self._needed.values()
-        raise _Ended(f"{newest} was not ready after {_START_SECONDS} seconds.")
+        raise Ended(f"{newest} was not ready after {_START_SECONDS} seconds.")
 
     def _handle_signal(self, number: int) -> dict[int, int]:
         """Act on a signal, and return the children that have ended."""
         if number not in (signal.SIGCHLD, signal.SIGUSR1):
-            raise _Ended("The desktop was told to stop.")
+            raise Ended("The desktop was told to stop.")
         ended = processes.reap()
         for pid, name in self._needed.items():
             if pid in ended:
                 how = f"status {ended[pid]}" if ended[pid] >= 0 else f"signal {-ended[pid]}"
-                raise _Ended(f"{name} ended with {how}.")
+                raise Ended(f"{name} ended with {how}.")
         return ended
 
     def _server_command(self) -> list[str]:
@@ -91,7 +98,6 @@ class Session:
             f":{self._display}",
             *("-geometry", f"{self._width}x{self._height}", "-depth", "24", "-dpi", "96"),
             *("-auth", str(self._folder / layout.XAUTHORITY), "-noreset", "-s", "0"),
-            f"-rfbport={layout.VNC_PORTS + self._display}",
             f"-PasswordFile={self._folder / layout.PASSWORD}",
             "-SecurityTypes=VncAuth",
             "-desktop=Shiftboss",
@@ -102,20 +108,20 @@ class Session:
             "-UseBlacklist=0",
         ]
 
-    def _terminal_command(self) -> list[str]:
+    def _terminal_arguments(self) -> list[str]:
         columns = min(100, max(10, (self._width - 2 * _MARGIN) // _CELL_WIDTH))
         rows = min(30, max(3, (self._height - 3 * _MARGIN) // _CELL_HEIGHT))
         return [
-            *("xterm", "-title", "Terminal", "-geometry", f"{columns}x{rows}+{_MARGIN}+{_MARGIN}"),
+            *("-title", "Terminal", "-geometry", f"{columns}x{rows}+{_MARGIN}+{_MARGIN}"),
             *("-fa", "DejaVu Sans Mono", "-fs", "11", "-bg", "#14181d", "-fg", "#e6e6e6"),
             *("-b", "8", "-sl", "5000", "-ut"),
         ]
 
-    def _free_display(self, server: int) -> None:
+    def _free_display(self) -> None:
         """Remove the lock and socket of a killed X server, which would keep its display in use."""
         lock, socket = display_files(self._display)
         try:
-            if int(lock.read_text()) == server:
+            if int(lock.read_text()) == self._server:
                 socket.unlink(missing_ok=True)
                 lock.unlink()
         except (OSError, ValueError):

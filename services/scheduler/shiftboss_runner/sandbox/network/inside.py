@@ -17,6 +17,7 @@ from shiftboss_runner.sandbox.spec import Grant, Mount, Request
 
 _FOLDER = Path("/run/shiftboss-network")
 _PROXY_PORT = 17431  # No known server's, and below the runs' own ranges and the ephemeral one.
+PROXY_URL = f"http://127.0.0.1:{_PROXY_PORT}"
 _FIRST_UNPRIVILEGED_PORT = 1024
 _FIRST_STAND_IN = ip_address("127.77.0.1")
 _HOSTS_FILE = Path("/etc/hosts")
@@ -83,11 +84,10 @@ def _hosts_file(folder: Path, forwards: Iterable[_Forward]) -> list[Mount]:
 
 
 def _variables(kept: Mapping[str, str]) -> dict[str, str]:
-    url = f"http://127.0.0.1:{_PROXY_PORT}"
     own = f"localhost,.localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8,{socket.gethostname()}"
-    usual = {"http_proxy": url, "https_proxy": url, "no_proxy": own}
+    usual = {"http_proxy": PROXY_URL, "https_proxy": PROXY_URL, "no_proxy": own}
     options = f"--require={_FOLDER / _NODE_PRELOAD} {kept.get('NODE_OPTIONS', '')}".strip()
     # Node.js and Yarn ignore the usual variables, unless they are told.
     node = {"NODE_USE_ENV_PROXY": "1", "NODE_OPTIONS": options}
-    yarn = {"YARN_HTTP_PROXY": url, "YARN_HTTPS_PROXY": url}
+    yarn = {"YARN_HTTP_PROXY": PROXY_URL, "YARN_HTTPS_PROXY": PROXY_URL}
     return usual | {name.upper(): value for name, value in usual.items()} | node | yarn
