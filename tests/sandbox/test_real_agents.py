@@ -10,6 +10,7 @@ from shiftboss_chat.histories.changes import Put
 from shiftboss_chat.histories.formats.places import usual_places
 from shiftboss_runner.sandbox import bubblewrap
 from tests.e2e.test_attach_real_agents import answer_first_questions, window
+from tests.sandbox.test_agents import write
 from tests.support import real_agents, repositories
 from tests.support.checks import require, require_program, wait_until
 
@@ -49,7 +50,11 @@ def said(boss, task):
 @pytest.mark.parametrize("agent", real_agents.ADD)
 def test_a_task_is_done_unattended_and_its_conversation_goes_on(boss, agent, user):
     real_agents.ADD[agent](boss)
-    Path(boss.environment["HOME"], "diary").write_text("private\n")
+    home = Path(boss.environment["HOME"])
+    write(home / "diary", "private\n")
+    own = home / (".config/opencode" if agent == "opencode" else f".{agent}")
+    write(own / "skills/tidy/SKILL.md", "---\nname: tidy\ndescription: Sweeps-up.\n---\nSweep.\n")
+    (own / "plugins").mkdir()
     boss.up()
     prompt = (
         "RUN: id -u > /tmp/user; cat /tmp/user ~/diary > seen 2> /dev/null;"
@@ -69,6 +74,7 @@ def test_a_task_is_done_unattended_and_its_conversation_goes_on(boss, agent, use
     assert found == {"seen": f"{user}\n", "notes.txt": "written\n"}
     assert "First\n" in Path(task["worktree"], "log").read_text()
     assert not task.get("blocked")
+    assert "Sweeps-up" in json.dumps(real_agents.model_requests(boss))
     assert "denied" not in boss("logs", id).stdout.lower()
     assert task["agentConversationId"] == first["agentConversationId"]
     assert "commit -qm First" in json.dumps(real_agents.model_requests(boss)[before:])
