@@ -9,7 +9,16 @@ from shiftboss_common import worktree_folders
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
 from shiftboss_runner.host import layouts, projects, search_paths
-from shiftboss_runner.sandbox import caches, mounts, secret_files, tool_settings, tools
+from shiftboss_runner.sandbox import (
+    accounts,
+    caches,
+    macos,
+    mounts,
+    secret_files,
+    tool_settings,
+    tools,
+)
+from shiftboss_runner.sandbox.macos import projection
 from shiftboss_runner.sandbox.spec import Grant, Mount, Request
 
 _TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
@@ -43,14 +52,22 @@ def prepare(
     found = tools.find(
         request.variables, request.users_path, grant.programs, request.home, untrusted
     )
+    certificates = tool_settings.copy(request.home, request.private_home, inherited)
+    found |= {path for path in certificates if not any(map(path.is_relative_to, untrusted))}
     # A set-up may copy or link from the user's checkout.
     shown = [*map(Path, tools.SYSTEM), *found, layouts.checkout(request.project)]
+    if macos.is_here():
+        shown += map(Path, projection.SYSTEM)
+    else:
+        own += accounts.mounts(request.private)
     granted = [*own, *of_task, *grant.mounts, *allowed]
     hidden = secret_files.find(request.home, inherited) | _shiftboss_folders(home)
     arranged = mounts.arrange(map(Mount.of, shown), granted, hidden)
-    tool_settings.copy(request.home, request.private_home, inherited)
-    cache = caches.folder_of(home, request.project)
-    mounts.make_mount_points(arranged, [request.private.resolve(), cache])
+    if macos.is_here():
+        projection.make_links(arranged)
+    else:
+        cache = caches.folder_of(home, request.project)
+        mounts.make_mount_points(arranged, [request.private.resolve(), cache])
     return arranged
 
 

@@ -34,6 +34,9 @@ class Grant:
     ignored_hosts: Sequence[str] = ()
     wrapper: Sequence[str] = ()  # A program that runs inside, with the command as its arguments.
     nests: bool = False  # Whether the command makes a sandbox of its own inside, as Codex does.
+    # On macOS, the machine's loopback ports that it may connect to, and those it may also serve.
+    local_ports: Sequence[int] = ()
+    own_ports: Sequence[int] = ()
 
     def __add__(self, other: "Grant") -> "Grant":
         return Grant(
@@ -44,6 +47,8 @@ class Grant:
             (*self.ignored_hosts, *other.ignored_hosts),
             (*self.wrapper, *other.wrapper),
             self.nests or other.nests,
+            (*self.local_ports, *other.local_ports),
+            (*self.own_ports, *other.own_ports),
         )
 
 
@@ -88,6 +93,8 @@ class Spec:
     variables: Mapping[str, str]
     wrapper: Sequence[str]
     nests: bool = False
+    local_ports: Sequence[int] = ()
+    own_ports: Sequence[int] = ()
 
     def mount_at(self, path: Path) -> Mount | None:
         """Return the mount that provides a path."""

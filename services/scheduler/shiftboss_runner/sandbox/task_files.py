@@ -17,6 +17,17 @@ def make(top: Path, relative: PurePath, *, is_folder: bool) -> None:
         _make_in(parent, relative.name, is_folder=is_folder)
 
 
+def link(top: Path, relative: PurePath, target: Path) -> None:
+    """Make sure of a link below `top`. Anything else at its path is moved aside."""
+    with _parent(top, relative) as parent:
+        name, draft = relative.name, _other_name(relative.name)
+        with contextlib.suppress(FileNotFoundError):
+            if not stat.S_ISLNK(os.lstat(name, dir_fd=parent).st_mode):
+                os.rename(name, _other_name(name), src_dir_fd=parent, dst_dir_fd=parent)
+        os.symlink(target, draft, dir_fd=parent)
+        os.rename(draft, name, src_dir_fd=parent, dst_dir_fd=parent)
+
+
 def write_if_older(top: Path, relative: PurePath, content: bytes, time: float) -> None:
     """Write a file below `top`, unless the one that is there has been written since `time`."""
     with _parent(top, relative) as parent:

@@ -7,11 +7,10 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import REDIRECTIONS, Git
 from shiftboss_common.home import Home
 from shiftboss_runner.host import worktree_files
-from shiftboss_runner.sandbox import bubblewrap, files, variables
+from shiftboss_runner.sandbox import backends, files, variables
 from shiftboss_runner.sandbox.git import lending, states, submodules
 from shiftboss_runner.sandbox.spec import Request, Spec
 
@@ -33,21 +32,18 @@ async def entrance(request: Request, home: Home, inherited: Mapping[str, str]) -
     file = request.private / "git" / "entrances" / states.digest(inputs)[:16]
     if file.exists():
         return file
-    if not (bwrap := bubblewrap.program(inherited)):
-        raise FailedPrecondition(
-            f"The git of {request.top} needs a sandbox, but bubblewrap is not installed; run"
-            " `shiftboss setup`."
-        )
     grant = await lending.prepare(request, refresh=False) + request.needs
     mounts = await asyncio.to_thread(files.prepare, request, grant, home, inherited)
     kept = variables.kept(request.variables, request.task.env)
-    spec = Spec(mounts, kept, ())
-    command, passed = bubblewrap.confined(bwrap, spec, _IN_DIRECTORY, "/")
+    own = {"HOME": str(request.home), **grant.variables}
+    spec = Spec(mounts, kept | own, ())
+    backend = await asyncio.to_thread(backends.ready_for, spec, inherited, home)
+    command, passed = backend(spec, _IN_DIRECTORY, "/")
     # Variables are inherited or unset, so that no value of the task's is stored.
     unset = sorted(
         {*os.environ, *request.variables, *_SET_BY_GIT} - (passed.keys() - {*_SET_BY_GIT})
     )
-    given = {"HOME": str(request.home), **grant.variables}
+    given = {name: value for name, value in passed.items() if name in own or name not in kept}
     words = [
         shutil.which("env", path=os.defpath) or "/usr/bin/env",
         *(word for name in unset for word in ("-u", name)),

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from shiftboss_common.home import write_private
+from shiftboss_runner.sandbox import macos
 from shiftboss_runner.sandbox.git import loans, nested, settings
 from shiftboss_runner.sandbox.git.loans import Loan
 from shiftboss_runner.sandbox.git.settings import Setting
@@ -66,7 +67,8 @@ async def note_what_git_runs(loan: Loan, found: Sequence[Setting]) -> None:
 
 def mounts(loan: Loan, found: Sequence[Setting]) -> Iterator[Mount]:
     if name := loan.record.covered_hooks:
-        yield Mount(loan.top / name, loan.folder / "hooks", writable=True)
+        copy = Mount(loan.top / name, loan.folder / "hooks", writable=True)
+        yield Mount.of(copy.path) if macos.is_here() else copy
     for file in _included(found):
         if (
             _is_among_files(file, loan)

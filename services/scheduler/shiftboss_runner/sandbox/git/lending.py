@@ -17,6 +17,7 @@ from shiftboss_common.logs import log
 from shiftboss_common.loops import in_background
 from shiftboss_common.text.plain import encodable, one_line
 from shiftboss_runner.host import layouts
+from shiftboss_runner.sandbox import macos
 from shiftboss_runner.sandbox.git import (
     collecting,
     guard,
@@ -32,6 +33,7 @@ from shiftboss_runner.sandbox.git import (
 from shiftboss_runner.sandbox.git.loans import Loan, Record
 from shiftboss_runner.sandbox.git.settings import Setting
 from shiftboss_runner.sandbox.git.untrusted import Folder
+from shiftboss_runner.sandbox.macos import git_wrapper
 from shiftboss_runner.sandbox.spec import Grant, Mount, Request
 
 _POLL_SECONDS = 1.0
@@ -92,13 +94,15 @@ async def prepare(request: Request, *, refresh: bool = True) -> Grant:
         paths, mounts = await _checkouts(request)
         at_top = await read(top if "" in paths else Path("/"))
         mounts.append(await asyncio.to_thread(_users_settings, request, at_top))
+        lent = []
         for path in paths:
             found = await read(top / path) if path else at_top
-            loan = await _loan(request, path, found, refresh=refresh)
+            lent.append(loan := await _loan(request, path, found, refresh=refresh))
             mounts += [*private_repositories.mounts(loan), *_hooks(loan, found, request.home)]
             mounts += in_place.mounts(loan, found) if loan.record.in_place else ()
     changed = settings.overrides(request.variables, request.home)
-    return Grant(mounts, variables={n: value for n, value in changed if n not in request.task.env})
+    grant = Grant(mounts, variables={n: value for n, value in changed if n not in request.task.env})
+    return grant + git_wrapper.grant(request, lent) if macos.is_here() else grant
 
 
 def last_lent(private: Path) -> int:
@@ -216,10 +220,11 @@ def _users_settings(request: Request, found: Sequence[Setting]) -> Mount:
         if is_variable or one.scope == "global" or (one.scope == "system" and has_own_system):
             entries.append((one.key, _expanded(one.value, request.home)))
     folder = request.private / "git" / "global"
-    private_repositories.write_settings(folder, _GLOBAL, entries, request.top)
+    seen = folder if macos.is_here() else _GLOBAL
+    private_repositories.write_settings(folder, seen, entries, request.top)
     request.private_home.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not (home := Folder(request.private_home)).status(".gitconfig"):
-        home.write(".gitconfig", worktree_settings.as_file(private_repositories.including(_GLOBAL)))
+        home.write(".gitconfig", worktree_settings.as_file(private_repositories.including(seen)))
     return Mount(_GLOBAL, folder)
 
 

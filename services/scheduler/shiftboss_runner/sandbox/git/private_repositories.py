@@ -10,9 +10,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from shiftboss_common.git import keys, worktree_settings
+from shiftboss_runner.sandbox import macos
 from shiftboss_runner.sandbox.git import quarantine, settings
 from shiftboss_runner.sandbox.git.loans import Loan
 from shiftboss_runner.sandbox.git.settings import Entries, Setting
+from shiftboss_runner.sandbox.git.untrusted import Folder
 from shiftboss_runner.sandbox.spec import Mount
 
 _SHOWN = "shown"  # In the loan's folder. A sandbox can read it.
@@ -40,7 +42,7 @@ def refresh(loan: Loan, shown: Sequence[Setting], *, is_idle: bool) -> None:
     """Give the repository the user's present settings. `is_idle` says that no sandbox uses it."""
     entries = [(one.key, one.value) for one in shown if _is_local(one)]
     entries = [(key, value) for key, value in entries if not _CHANGEABLE.fullmatch(key)]
-    write_settings(loan.folder / _SHOWN, loan.shown_at / _SHOWN, entries, loan.top)
+    write_settings(loan.folder / _SHOWN, _seen(loan, _SHOWN, loan.folder), entries, loan.top)
     if is_idle:  # These were left by a git that was killed.
         names = (*map(loan.in_own, ("index", "HEAD")), "packed-refs", "config")
         for name in (*(f"{name}.lock" for name in names), *loan.private.files("refs")):
@@ -49,19 +51,23 @@ def refresh(loan: Loan, shown: Sequence[Setting], *, is_idle: bool) -> None:
 
 
 def copy_hooks(loan: Loan) -> None:
-    """Copy the user's hooks. No sandbox may be using the loan."""
+    """Copy the user's hooks. Each is moved in whole, since a stray process could plant a link."""
     private = loan.private
     if not (status := private.status("hooks")) or not stat.S_ISDIR(status.st_mode):
         private.remove("hooks")
         (private.path / "hooks").mkdir()
+    draft = loan.folder / "hook"
     for hook in loan.common.glob("hooks/*"):
         private.remove(name := f"hooks/{hook.name}")
+        Folder(loan.folder).remove(draft.name)
         if hook.is_symlink() and hook.resolve().is_relative_to(loan.common.parent):
-            (private.path / name).symlink_to(hook.readlink())
+            draft.symlink_to(hook.readlink())
         elif hook.is_dir():
-            shutil.copytree(hook, private.path / name, symlinks=True)
+            shutil.copytree(hook, draft, symlinks=True)
         elif hook.is_file() and hook.suffix != ".sample":
-            shutil.copy2(hook, private.path / name)
+            shutil.copy2(hook, draft)
+        if os.path.lexists(draft):
+            private.move_in(draft, name)
 
 
 def write_settings(folder: Path, shown_at: Path, entries: Entries, top: Path) -> None:
@@ -96,6 +102,11 @@ def mounts(loan: Loan) -> Iterator[Mount]:
         yield Mount.of(Path(os.fsdecode(line)))
 
 
+def _seen(loan: Loan, name: str, source: Path) -> Path:
+    """Return the path by which a sandbox finds a folder that it borrows."""
+    return (source if macos.is_here() else loan.shown_at) / name
+
+
 def _is_local(setting: Setting) -> bool:
     return setting.scope not in ("system", "global")
 
@@ -109,9 +120,10 @@ def _fill(loan: Loan, shown: Sequence[Setting], borrowed: list[str]) -> None:
     for folder in (private / "refs/heads", private / "objects/info", private / "info", own):
         folder.mkdir(parents=True, exist_ok=True)
     (loan.folder / "borrowed").write_bytes(_lines(borrowed))
-    alternates = _lines([str(loan.shown_at / "objects"), *borrowed])
+    alternates = _lines([str(_seen(loan, "objects", loan.common)), *borrowed])
     (private / "objects/info/alternates").write_bytes(alternates)
-    entries = including(loan.shown_at / _SHOWN)  # First, so that what the task sets overrides it.
+    # First, so that what the task sets overrides it.
+    entries = including(_seen(loan, _SHOWN, loan.folder))
     entries += quarantine.format_settings(loan.record.object_format)
     entries += [(s.key, s.value) for s in shown if _is_local(s) and _CHANGEABLE.fullmatch(s.key)]
     if own == private:

@@ -92,6 +92,10 @@ class Folder:
         with _if_present(), self._parent_of(name) as (parent, last):
             os.rename(last, new_last_part, src_dir_fd=parent, dst_dir_fd=parent)
 
+    def move_in(self, source: Path, name: str) -> None:
+        with self._parent_of(name, create=True) as (parent, last):
+            os.rename(source, last, dst_dir_fd=parent)
+
     def link(self, name: str, target: Path) -> None:
         """Make a hard link to a file, in a folder that no sandbox can write."""
         target.parent.mkdir(parents=True, exist_ok=True)
