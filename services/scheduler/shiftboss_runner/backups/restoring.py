@@ -33,8 +33,6 @@ def end_spooled_runs(
             continue
         for kept in (folder, *spool.side_folders()):
             _end(kept)
-        # What a sandbox in place had done with git is older than the user's repository.
-        shutil.rmtree(folder / "sandbox", ignore_errors=True)
         given = spool.assignment
         given.boot_id = RESTORED_BOOT
         # The user's repository must not change until the restored home is released, so the next run

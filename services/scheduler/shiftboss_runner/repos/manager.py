@@ -38,6 +38,7 @@ from shiftboss_runner.repos import (
     pod_files,
     recovery,
     relinking,
+    sandbox_refs,
     side_effects,
     staging,
     submodules,
@@ -244,6 +245,8 @@ class Repos:
         record = await conflict_search.record(git, work, partial(self.snapshot, work))
         notes += await leftovers.save(git, work, record, account)
         notes += await copies.keep_changed(git, work)
+        if work.is_mirrored:
+            notes += await sandbox_refs.keep(git, work)
         await branch_status.span(self.git(work), work, just_saved=True)
         await self.sync_sandbox(work)
         return notes

@@ -134,7 +134,8 @@ def _extract(archive: bytes, folder: Path, commit: str) -> set[str]:
     with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
         for member in tar:
             path, room = member.name, room - member.size
-            is_inside = {"", ".", ".."}.isdisjoint(path.split("/"))
+            # A `.git` could bring settings and hooks, which the user's git would run there.
+            is_inside = {"", ".", "..", ".git"}.isdisjoint(path.lower().split("/"))
             if room < 0 or not (is_inside and member.isfile()):
                 continue
             place = folder if _may_write(folder, path) else folder / f"run-{commit[:12]}"

@@ -20,7 +20,9 @@ from shiftboss_runner.repos import (
     submodules,
     tool_output,
 )
+from shiftboss_runner.sandbox.git.untrusted import Folder
 
+_MAX_POINTER_BYTES = 8192
 _MOST_PATHS = 100
 _MOST_PATH_CHARACTERS = 300
 
@@ -144,13 +146,20 @@ async def checkouts(git: Git) -> list[str]:
     return found
 
 
+def _is_known_worktree(folder: Path) -> bool:
+    """One that was added in a sandbox has no git folder outside, so its files must be kept."""
+    pointer = os.fsdecode(Folder(folder).read(".git", _MAX_POINTER_BYTES) or b"")
+    named = pointer.removeprefix("gitdir: ").rstrip("\n")
+    return bool(named) and os.path.exists(folder / named)  # noqa: PTH110 - This never raises.
+
+
 def _walk(top: Path, paths: Iterable[str]) -> Iterator[str]:
     pending = list(paths)
     while pending:
         path = pending.pop()
         if not path.endswith("/") or tool_output.kind_of(top, path):
             yield path
-        elif os.path.isfile(top / path / ".git"):  # noqa: PTH113 - Unlike pathlib, this never raises.
+        elif _is_known_worktree(top / path):
             continue  # An inner worktree, whose work is in the repository.
         elif path.endswith("/.git/"):
             yield path

@@ -1,12 +1,11 @@
 """Brings a sandbox's work in git to the real repository."""
 
-import asyncio
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.sandbox.git import indexes, quarantine, refs, states, stopped
+from shiftboss_runner.sandbox.git import indexes, quarantine, side_refs, states, stopped
 from shiftboss_runner.sandbox.git.loans import Loan
 from shiftboss_runner.sandbox.git.states import State
 from shiftboss_runner.sandbox.git.untrusted import Folder
@@ -18,30 +17,32 @@ async def collect(
     loan: Loan, real: Git, inside: State, outside: State, parts: Collection[str]
 ) -> State:
     """Take these parts of the sandbox's state, and return what the real state then is."""
-    await asyncio.to_thread(quarantine.copy_large_files, loan)
+    commits = {inside.commit, inside.tip, *inside.stopped_refs.values()} - {""}
     async with quarantine.opened(loan, real) as theirs:
+        if states.POSITION in parts or states.STOPPED in parts:
+            wanted = commits | stopped.commits_in(inside.stopped_files)
+            types = await quarantine.fetch(theirs, real, wanted)
+            if any(types.get(id) != "commit" for id in commits):
+                raise FailedPrecondition("One of its refs does not name a commit.")
+        if states.OTHERS in parts:
+            await side_refs.collect(loan, theirs, real, inside.others)
         if states.INDEX in parts and inside.index.content:
             index = await indexes.collect(loan, theirs, real, inside.index, outside.index)
             outside = replace(outside, index=index)
-        if not set(parts) - {states.INDEX}:
-            return outside
-        commits = {inside.commit, inside.tip, *inside.stopped_refs.values()} - {""}
-        wanted = {*commits, *inside.others.values(), *stopped.commits_in(inside.stopped_files)}
-        types = await quarantine.fetch(theirs, real, wanted)
-    if any(types.get(id) != "commit" for id in commits):
-        raise FailedPrecondition("One of its refs does not name a commit.")
-    others = {
-        name: id
-        for name, id in inside.others.items()
-        if types.get(id) == "commit" or (id in types and name.startswith(refs.TAGS))
-    }
-    if states.OTHERS in parts:
-        await _keep(loan, real, await _without_new(loan, real, others))
     if states.STOPPED in parts:
         outside = await _set_stopped(loan, real, inside, outside)
     if states.POSITION in parts:
+        loan.record.moving = [outside.commit, outside.tip, inside.commit, inside.tip]
+        loan.write()
         outside = await _move(loan, real, inside, outside)
     return outside
+
+
+async def would_lose(real: Git, inside: State) -> bool:
+    """Return whether the sandbox is on a commit that no ref of the real repository has."""
+    ids = {inside.commit, inside.tip} - {""}
+    lacking = await real("rev-list", "-1", *ids, "--not", "--all", "--", check=False)
+    return bool(ids) and bool(lacking.code or lacking.stdout)
 
 
 async def keep_commits(loan: Loan, real: Git, inside: State) -> str:
@@ -54,57 +55,6 @@ async def keep_commits(loan: Loan, real: Git, inside: State) -> str:
         f"The checkout {loan.top} got other commits while the task made its own. The task's"
         f" files are as it left them, and its commits are kept as {', '.join(names)}."
     )
-
-
-async def hand_over_stashes(loan: Loan, real: Git) -> None:
-    """Put the sandbox's stashes on the user's list. In place they may hold the user's work."""
-    for name, id in sorted((await real.refs(f"{loan.record.kept_refs}stash/")).items()):
-        subject = (await real("rev-list", "-1", "--no-commit-header", "--format=%s", id)).text
-        await real("update-ref", "--create-reflog", "-m", subject or "stash", refs.STASH, id)
-        await real.change_refs(f"delete {name}")
-
-
-async def _without_new(loan: Loan, real: Git, others: Mapping[str, str]) -> dict[str, str]:
-    """In place, make the sandbox's new branches and tags for real. Return the rest."""
-    record, rest, existing = loan.record, {}, await real.refs(refs.HEADS, refs.TAGS)
-    for name, id in others.items():
-        was = record.made_refs.get(name, "")
-        if not refs.is_name(name):
-            rest[name] = id
-        elif existing.get(name) == id:
-            record.made_refs |= {name: id} if was else {}
-        elif (
-            record.in_place
-            and (was or (name not in existing and await _is_unused(real, name)))
-            and not (await real(*_UPDATE, "--no-deref", name, id, was, check=False)).code
-        ):
-            record.made_refs[name] = id
-        else:
-            rest[name] = id
-    for name in record.made_refs.keys() - others.keys() - {record.branch}:
-        await real("update-ref", "-d", name, record.made_refs.pop(name), check=False)
-    return rest
-
-
-async def _is_unused(real: Git, ref: str) -> bool:
-    """Return whether a new ref would leave every name with its meaning, such as `origin/main`."""
-    short = ref.split("/", 2)[2]
-    asked = ("rev-parse", "-q", "--verify", "--end-of-options", short)
-    return not (await real(*asked, check=False)).stdout
-
-
-async def _keep(loan: Loan, real: Git, others: Mapping[str, str]) -> None:
-    prefix = loan.record.kept_refs
-    wanted = {prefix + name.removeprefix("refs/"): id for name, id in others.items()}
-    known = await real.refs(*(f"{prefix}{kind}/" for kind in ("heads", "tags", "stash")))
-    # In two steps, since git cannot replace the ref `a` by `a/b` in one.
-    if gone := known.keys() - wanted.keys():
-        await real.change_refs(*(f"delete {name}" for name in gone))
-    if changed := wanted.items() - known.items():
-        await real.change_refs(*(f"update {name} {id}" for name, id in changed))
-    told = loan.record.kept_branches
-    branches = (name.removeprefix(refs.HEADS) for name in others if name.startswith(refs.HEADS))
-    loan.record.kept_branches = {name: told.get(name, False) for name in branches}
 
 
 async def _set_stopped(loan: Loan, real: Git, inside: State, outside: State) -> State:

@@ -33,7 +33,7 @@ def to_confine(settings: Mapping[str, str]) -> dict[str, str]:
 
 
 def overrides(commands: Mapping[str, str], enter: Path) -> Iterator[tuple[str, str]]:
-    """Yield the settings that run the commands through `enter`."""
+    """Yield the settings that run the user's commands through `enter`."""
     for key, command in commands.items():
         name, _, kind = key.rpartition(".")
         yield key, _through(enter, command, _PLACEHOLDERS.get(kind, ""))
@@ -43,6 +43,15 @@ def overrides(commands: Mapping[str, str], enter: Path) -> Iterator[tuple[str, s
             for step in ("clean", "smudge"):
                 if not commands.keys() & {f"{name}.{step}", f"{name}.process"}:
                     yield f"{name}.{step}", "/bin/sh -c cat"
+
+
+def of_task(filters: Mapping[str, str], enter: Path) -> Iterator[tuple[str, str]]:
+    """Yield the settings for the filters that a task has set, whatever their commands are."""
+    for key, value in filters.items():
+        if (kind := key.rpartition(".")[2]) == "required":
+            yield key, str(value.lower() in ("true", "yes", "on", "1")).lower()
+        elif value:
+            yield key, _through(enter, value, _PLACEHOLDERS.get(kind, ""))
 
 
 def _through(enter: Path, command: str, letters: str) -> str:

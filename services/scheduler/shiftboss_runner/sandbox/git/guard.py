@@ -9,14 +9,16 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from shiftboss_common.git import run
 from shiftboss_common.git.run import Git, Outcome
 from shiftboss_runner.host import layouts, worktree_files
-from shiftboss_runner.sandbox.git import drivers, large_files, loans, submodules
+from shiftboss_runner.sandbox.git import drivers, large_files, loans, own_settings, submodules
+from shiftboss_runner.sandbox.git.loans import Loan
+from shiftboss_runner.sandbox.git.own_settings import OwnSettings
 
 MARKER = "shiftboss-sandboxed"  # In the git folder of a worktree that a sandbox has had.
 # These read none of the worktree's files, and start no hook or other git.
@@ -54,6 +56,7 @@ class Guard:
         self._is_sandboxed = is_sandboxed
         self._entrance = entrance
         self._settings: dict[Path, dict[str, str]] = {}
+        self._own_settings: dict[object, OwnSettings] = {}
 
     def worktree_of(self, directory: Path) -> Path | None:
         """Return the guarded worktree that a path is in, or leads to."""
@@ -96,6 +99,14 @@ class Guard:
         overrides = list(drivers.turned_off(found))
         if name != "update-ref" and (commands := drivers.to_confine(found)):
             overrides += drivers.overrides(commands, await self._entrance(top))
+        own = await self._own_settings_of(git, top, found)
+        if name != "update-ref" and own.filters:
+            overrides += drivers.of_task(own.filters, await self._entrance(top))
+        if own.attributes:
+            overrides.append(("core.attributesFile", str(own.attributes)))
+        if own.excludes and "--exclude-standard" in args:
+            at = args.index("--exclude-standard")
+            args = [*args[:at], f"--exclude-from={own.excludes}", *args[at:]]
         args = [*(word for key, value in overrides for word in ("-c", f"{key}={value}")), *args]
         if url := found.get("lfs.url"):  # In a variable, since it may hold a password.
             git, args = git.using(SHIFTBOSS_LFS=url), ["--config-env=lfs.url=SHIFTBOSS_LFS", *args]
@@ -112,6 +123,17 @@ class Guard:
                 found["lfs.url"] = await large_files.server(git, found, users)
             self._settings[git.directory] = found
         return self._settings[git.directory]
+
+    async def _own_settings_of(self, git: Git, top: Path, users: Collection[str]) -> OwnSettings:
+        path = "" if git.directory == top else str(git.directory.relative_to(top))
+        loan = Loan.read(Loan.folder_for(worktree_files.sandbox_folder(top), path))
+        # A cached answer must not outlast a command of the task's, which may change these files.
+        names = ("config", "info/exclude", "info/attributes")
+        found = (loan.private.status(name) for name in names) if loan else ()
+        key = (git.directory, *(status and status.st_ctime_ns for status in found))
+        if key not in self._own_settings:
+            self._own_settings[key] = await own_settings.read(git, loan, users)
+        return self._own_settings[key]
 
     async def _fetching(self, git: Git, args: Sequence[str]) -> Sequence[str]:
         """Make a fetch read a task's own repository in the sandbox, since it may link elsewhere."""

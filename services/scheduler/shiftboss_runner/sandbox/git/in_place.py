@@ -5,11 +5,12 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from shiftboss_common.home import write_private
+from shiftboss_runner.host import projects
 from shiftboss_runner.sandbox import macos
 from shiftboss_runner.sandbox.git import loans, nested, settings
 from shiftboss_runner.sandbox.git.loans import Loan
@@ -27,6 +28,9 @@ class Found:
 
     lent: list[str]
     others: list[str]  # A sandbox can only read their git folders.
+    # Each one's .shiftboss.toml, whose set_up would run unconfined for a later shell task.
+    project_files: list[str]
+    absent: list[str]  # Those that do not exist.
 
     @classmethod
     def read(cls, private: Path) -> "Found | None":
@@ -38,7 +42,7 @@ async def find(top: Path, private: Path) -> Found:
     """Look for the repositories only once, before the task can add any."""
     if found := Found.read(private):
         return found
-    found, commons = Found([], []), set()
+    found, commons = Found([], [], [], []), set()
     for folder in await asyncio.to_thread(lambda: dict.fromkeys((top, *nested.find(top)))):
         path = "" if folder == top else str(folder.relative_to(top))
         folders = None if (folder / ".git").is_symlink() else loans.git_folders(folder)
@@ -47,6 +51,8 @@ async def find(top: Path, private: Path) -> Found:
             commons.add(folders[1])
         elif os.path.lexists(folder / ".git"):
             found.others.append(path)
+        file = str(Path(path, projects.FILE))
+        (found.project_files if os.path.lexists(top / file) else found.absent).append(file)
     (private / _FILE).parent.mkdir(parents=True, exist_ok=True)
     write_private(private / _FILE, json.dumps(asdict(found)).encode())
     return found
@@ -77,15 +83,13 @@ def mounts(loan: Loan, found: Sequence[Setting]) -> Iterator[Mount]:
             yield Mount.of(file)
 
 
-def set_aside_new(loan: Loan) -> Iterator[str]:
+def set_aside_new(top: Path, absent: Iterable[Path]) -> Iterator[str]:
     """Rename the settings and hooks that were absent before the run, and yield notes."""
-    for name in loan.record.absent:
-        if os.path.lexists(loan.top / name):
-            # The task may have made a link of any folder on the way.
-            parts = [*reversed(Path(name).parents[:-1]), Path(name)]
-            first = next((part for part in parts if (loan.top / part).is_symlink()), name)
-            new = nested.set_aside(Folder(loan.top), str(first))
-            yield f"Your git would use {loan.top / first}, which is new, so it was renamed {new}."
+    for name in (path.relative_to(top) for path in absent if os.path.lexists(path)):
+        # The task may have made a link of any folder on the way.
+        first = next((part for part in reversed(name.parents) if (top / part).is_symlink()), name)
+        new = nested.set_aside(Folder(top), str(first))
+        yield f"{top / first} is new and could run code as you, so it was renamed {new}."
 
 
 def _included(found: Sequence[Setting]) -> set[Path]:

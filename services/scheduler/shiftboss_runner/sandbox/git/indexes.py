@@ -6,6 +6,7 @@ whose file times could hide a change.
 
 import asyncio
 import os
+import shutil
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -32,10 +33,16 @@ class _Listing:
 
 
 async def collect(loan: Loan, theirs: Git, real: Git, inside: Index, outside: Index) -> Index:
-    """Make the real index like the sandbox's, and return it. `theirs` has its objects."""
-    theirs = _with_index(theirs, Path(theirs.env["GIT_DIR"], "inside"), inside)
-    draft = _with_index(real, Path(theirs.env["GIT_DIR"], "outside"), outside)
-    new, old = await _list(theirs), await _list(draft)
+    """Apply what the sandbox has changed in its index, and return the real one.
+
+    `theirs` has the sandbox's objects. What the user has staged meanwhile in other paths stays.
+    """
+    folder = Path(theirs.env["GIT_DIR"])
+    for shared in loan.own.glob("sharedindex.*"):
+        shutil.copy(shared, folder)
+    theirs = _with_index(theirs, folder / "inside", inside)
+    draft = _with_index(real, folder / "outside", outside)
+    new, old = await _list(theirs), await _list(replace(theirs, index=loan.synced_index))
     if not (changed := await asyncio.to_thread(_differing, new, old)):
         return outside
     added = [
@@ -62,7 +69,15 @@ async def collect(loan: Loan, theirs: Git, real: Git, inside: Index, outside: In
     # With a later time, git would trust the entry of a file that was edited as it was checked out.
     made = Index(draft.index.read_bytes(), outside.time_ns)
     Folder(loan.own).write("index", made.content, time_ns=made.time_ns)
+    mark_synced(loan, inside)
     return made
+
+
+def mark_synced(loan: Loan, inside: Index) -> None:
+    if inside.content:
+        Folder(loan.folder).write(loan.synced_index.name, inside.content)
+    else:
+        loan.synced_index.unlink(missing_ok=True)
 
 
 def _with_index(git: Git, file: Path, index: Index) -> Git:

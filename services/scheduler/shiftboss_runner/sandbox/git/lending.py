@@ -19,7 +19,6 @@ from shiftboss_common.text.plain import encodable, one_line
 from shiftboss_runner.host import layouts
 from shiftboss_runner.sandbox import macos
 from shiftboss_runner.sandbox.git import (
-    collecting,
     guard,
     in_place,
     loans,
@@ -27,6 +26,7 @@ from shiftboss_runner.sandbox.git import (
     private_repositories,
     refs,
     settings,
+    side_refs,
     submodules,
     syncing,
 )
@@ -116,12 +116,14 @@ async def settle(private: Path) -> None:
         if _open_sandboxes[private] or not (marker := private / _UNSETTLED).exists():
             return
         top, lent = Path(os.fsdecode(marker.read_bytes())), syncing.current(private)
+        absent = [loan.top / name for loan in lent for name in loan.record.absent]
         if found := in_place.Found.read(private):
             known = [*found.lent, *found.others]
+            absent += [top / name for name in found.absent]
         else:
             known = ["", *await submodules.trusted(Git(top, {}))]
         lent = [loan for loan in lent if loan.top in [top / path for path in known]]
-        notes = [note for loan in lent for note in in_place.set_aside_new(loan)]
+        notes = list(in_place.set_aside_new(top, absent))
         notes += await nested.disarm(Git(top, {}), lent, [top / path for path in known])
         if notes:
             with (private / _NOTES).open("a") as file:
@@ -135,7 +137,7 @@ async def take_back(private: Path) -> list[str]:
     await settle(private)
     for loan in syncing.current(private):
         if loan.record.in_place:
-            await collecting.hand_over_stashes(loan, loan.real_git())
+            await side_refs.hand_over_stashes(loan, loan.real_git())
     notes = await syncing.take_notes(private)
     if (file := private / _NOTES).exists():
         notes += file.read_text().splitlines()
@@ -162,7 +164,8 @@ async def _checkouts(request: Request) -> tuple[list[str], list[Mount]]:
         return paths, [Mount(folder, None) for folder in theirs if folder.is_dir()]
     found = await in_place.find(top, request.private)
     entries = (top / path / ".git" for path in found.others)
-    return found.lent, [Mount.of(entry) for entry in entries if not entry.is_symlink()]
+    files = (top / name for name in found.project_files)
+    return found.lent, [Mount.of(path) for path in (*entries, *files) if not path.is_symlink()]
 
 
 async def _loan(request: Request, path: str, found: Sequence[Setting], *, refresh: bool) -> Loan:

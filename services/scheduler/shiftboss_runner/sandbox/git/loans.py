@@ -30,6 +30,11 @@ class Record:
     # In place, the settings and hooks that git looks for among the files, and did not find.
     absent: list[str] = field(default_factory=list)
     object_format: str = "sha1"
+    own_kept_refs: str = ""  # The part of `kept_refs` that this loan writes, once it has any.
+    refused_ids: list[str] = field(default_factory=list)  # Of refs that could not be fetched.
+    # While the runner moves HEAD and the branch: the commits that they go from and to.
+    moving: list[str] = field(default_factory=list)
+    refusal: str = ""  # Why the last sync failed, if it did.
     made_refs: dict[str, str] = field(default_factory=dict)  # In place, the sandbox's new ones.
     # The names of its branches that are kept under `kept_refs`, and whether the user was told.
     kept_branches: dict[str, bool] = field(default_factory=dict)
@@ -80,6 +85,11 @@ class Loan:
     def shown_at(self) -> Path:
         """Where a sandbox sees what the private repository borrows."""
         return SHOWN_IN / self.folder.name
+
+    @property
+    def synced_index(self) -> Path:
+        """A copy of the sandbox's index as it was at the last sync."""
+        return self.folder / "index"
 
     def in_own(self, name: str) -> str:
         """Return the path in `private` of one of the checkout's own files, such as its index."""

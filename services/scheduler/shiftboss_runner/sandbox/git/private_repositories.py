@@ -22,7 +22,7 @@ _SETTINGS = "settings"
 # These are in the private repository's own file, where the task's git can change or remove them.
 _CHANGEABLE = re.compile(r"(remote|branch|submodule)\..*|core\.sparsecheckout.*|index\.sparse")
 _NAMING_FILES = ("core.excludesfile", "core.attributesfile", "commit.template")
-_INFO = ("info/exclude", "info/attributes", "shallow")
+_LISTS = ("info/exclude", "info/attributes", "shallow")
 
 
 async def create(loan: Loan, shown: Sequence[Setting]) -> None:
@@ -43,6 +43,7 @@ def refresh(loan: Loan, shown: Sequence[Setting], *, is_idle: bool) -> None:
     entries = [(one.key, one.value) for one in shown if _is_local(one)]
     entries = [(key, value) for key, value in entries if not _CHANGEABLE.fullmatch(key)]
     write_settings(loan.folder / _SHOWN, _seen(loan, _SHOWN, loan.folder), entries, loan.top)
+    _copy_lists(loan)
     if is_idle:  # These were left by a git that was killed.
         names = (*map(loan.in_own, ("index", "HEAD")), "packed-refs", "config")
         for name in (*(f"{name}.lock" for name in names), *loan.private.files("refs")):
@@ -136,9 +137,27 @@ def _fill(loan: Loan, shown: Sequence[Setting], borrowed: list[str]) -> None:
     (private / "config").write_bytes(worktree_settings.as_file(entries))
     keys.copy(loan.common, private)
     copy_hooks(loan)
-    for name in (*_INFO, loan.in_own("info/sparse-checkout")):
-        with contextlib.suppress(FileNotFoundError):
-            loan.private.write(name, (loan.common / name).read_bytes())
+    with contextlib.suppress(FileNotFoundError):
+        name = loan.in_own("info/sparse-checkout")
+        loan.private.write(name, (loan.common / name).read_bytes())
+
+
+def _copy_lists(loan: Loan) -> None:
+    """Copy those that the user has changed, and keep the lines that the task has added."""
+    for name in _LISTS:
+        real, given = loan.common / name, loan.folder / f"given-{Path(name).name}"
+        now, before = (file.read_bytes() if file.exists() else b"" for file in (real, given))
+        if now == before:
+            continue
+        known = {*now.splitlines(), *before.splitlines()}
+        own = [line for line in (loan.private.read(name) or b"").splitlines() if line not in known]
+        if own:
+            loan.private.write(name, b"".join(line + b"\n" for line in (*now.splitlines(), *own)))
+        elif now:
+            loan.private.write(name, now)
+        else:  # Even an empty `shallow` would make the repository a shallow one.
+            loan.private.remove(name)
+        _replace(given, now)
 
 
 def _head_of(common: Path) -> bytes:

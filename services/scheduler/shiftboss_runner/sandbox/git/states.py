@@ -73,7 +73,14 @@ def of_private(loan: Loan, branch: str) -> State:
     head_ref = name if refs.is_name(name := head.removeprefix("ref: ")) else ""
     commit = found.get(head_ref, head if refs.ID.fullmatch(head) else "")
     lines = {name: refs.line_in(loan, loan.in_own(name)) for name in stopped.REFS}
-    others = {name: id for name, id in found.items() if name != branch and given.get(name) != id}
+    others = {
+        name: id
+        for name, id in found.items()
+        if name != branch and (given.get(name) != id or name in loan.record.made_refs)
+    }
+    for number, name in enumerate(_other_heads(loan)):
+        if refs.ID.fullmatch(id := refs.line_in(loan, name)):
+            others[f"refs/detached/{number}"] = id
     others |= {f"{refs.STASH}/{n:04}": id for n, id in enumerate(refs.stashes(loan))}
     return State(
         head_ref,
@@ -85,6 +92,12 @@ def of_private(loan: Loan, branch: str) -> State:
         Index.read(loan.private, loan.in_own("index")),
         others,
     )
+
+
+def _other_heads(loan: Loan) -> list[str]:
+    """Return the HEAD files of the worktrees that the task has added."""
+    found = (name for name in loan.private.files("worktrees") if name.count("/") == 2)
+    return [name for name in found if name.endswith("/HEAD") and name != loan.in_own("HEAD")]
 
 
 def prefix_of(loan: Loan) -> str:
@@ -100,7 +113,7 @@ def stamp(loan: Loan, *, with_index: bool = True) -> str:
         names = [prefix + name for name in (*own, *stopped.names(folder, prefix))]
         names += ["packed-refs", "reftable/tables.list"]
         if folder == loan.private:
-            names += [*folder.files("refs"), f"logs/{refs.STASH}"]
+            names += [*folder.files("refs"), f"logs/{refs.STASH}", *_other_heads(loan)]
         else:
             head = os.fsdecode(folder.read(f"{prefix}HEAD") or b"").strip().removeprefix("ref: ")
             names += filter(refs.is_name, (loan.record.branch, head))

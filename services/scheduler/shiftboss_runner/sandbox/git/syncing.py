@@ -6,14 +6,22 @@ It works from what is on disk alone, so the next runner can do it after a crash.
 import asyncio
 import os
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from shiftboss_common.disks import is_disk_full
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import encodable, files_named
-from shiftboss_runner.sandbox.git import collecting, loans, refs, states, stopped
+from shiftboss_runner.sandbox.git import (
+    collecting,
+    indexes,
+    loans,
+    quarantine,
+    refs,
+    states,
+    stopped,
+)
 from shiftboss_runner.sandbox.git.loans import Loan
 from shiftboss_runner.sandbox.git.states import INDEX, POSITION, STOPPED, Index, State
 
@@ -47,8 +55,10 @@ async def take_notes(private: Path) -> list[str]:
             if untold:
                 record.notes.append(
                     f"A sandbox moves only its task's branch, so what the task has on"
-                    f" {files_named(untold)} is kept under {record.kept_refs}heads/."
+                    f" {files_named(untold)} is kept under {record.own_kept_refs}heads/."
                 )
+            if record.refusal:
+                record.notes, record.refusal = [*record.notes, record.refusal], ""
             if record.notes:
                 notes += map(encodable, record.notes)
                 record.notes, record.kept_branches = [], dict.fromkeys(record.kept_branches, True)
@@ -70,36 +80,44 @@ async def sync(loan: Loan) -> None:
         or (stamp := await asyncio.to_thread(states.stamp, loan)) == record.stamp
     ):
         return
+    await asyncio.to_thread(quarantine.copy_large_files, loan)
     outside = await states.of_real(loan, real)
     inside = await asyncio.to_thread(states.of_private, loan, outside.branch)
-    theirs = {part for part, now in inside.digests().items() if record.inside.get(part) != now}
-    ours = {part for part, now in outside.digests().items() if record.outside.get(part) != now}
+    theirs, ours = _changed(inside, record.inside), _changed(outside, record.outside)
+    if record.moving and {outside.commit, outside.tip} <= set(record.moving):
+        ours.discard(POSITION)  # The runner's own move, which a crash or an error cut short.
     # An index or a stopped command fits only the commit that it was made on.
-    ours = set(_SHARED) if POSITION in ours else ours - theirs
+    to_publish = set(_SHARED) if POSITION in ours else ours - (theirs - {INDEX})
+    to_collect = theirs - set(_SHARED) if POSITION in ours else theirs
     try:
-        if POSITION in ours & theirs and await real.commit_of(inside.commit) != inside.commit:
+        if POSITION in ours & theirs and await collecting.would_lose(real, inside):
             record.notes.append(await collecting.keep_commits(loan, real, inside))
-        if theirs - ours:
-            outside = await collecting.collect(loan, real, inside, outside, theirs - ours)
+        if to_collect:
+            outside = await collecting.collect(loan, real, inside, outside, to_collect)
+        record.refusal = ""
     except FailedPrecondition as error:
         if is_disk_full(error):
             raise
-        note = f"What the task did with git in {loan.top} is refused; its files stay. {error}"
-        record.notes = [*(other for other in record.notes[-4:] if other != note), note]
-        outside = await states.of_real(loan, real)
-        if not ours:  # The sandbox's changes stay new, so its next one brings them along.
-            _record(loan, outside, stamp)
+        record.refusal = (
+            f"What the task did with git in {loan.top} is refused; its files stay. {error}"
+        )
+        if POSITION not in ours:  # The cause may pass, so the next sync tries again.
+            loan.write()
             return
-    if (
-        INDEX in ours
-        and POSITION not in ours
-        and inside.index != Index.read(loan.private, loan.in_own("index"))
-    ):
-        ours.discard(INDEX)  # The task has staged something meanwhile.
-    if ours:
-        inside = await asyncio.to_thread(_publish, loan, inside, outside, ours)
+    if POSITION not in ours and INDEX in to_publish and inside.index != _index_of(loan):
+        to_publish.discard(INDEX)  # The task has staged something meanwhile.
+    if to_publish:
+        inside = await asyncio.to_thread(_publish, loan, inside, outside, to_publish)
     record.inside = inside.digests()
     _record(loan, outside, stamp)
+
+
+def _changed(state: State, before: Mapping[str, str]) -> set[str]:
+    return {part for part, now in state.digests().items() if before.get(part) != now}
+
+
+def _index_of(loan: Loan) -> Index:
+    return Index.read(loan.private, loan.in_own("index"))
 
 
 async def reset(loan: Loan) -> None:
@@ -113,7 +131,7 @@ async def reset(loan: Loan) -> None:
 
 def _record(loan: Loan, outside: State, stamp: str) -> None:
     record = loan.record
-    record.outside, record.stamp = outside.digests(), stamp
+    record.outside, record.stamp, record.moving = outside.digests(), stamp, []
     record.branch, record.head_ref = outside.branch, outside.head_ref
     loan.write()
 
@@ -129,6 +147,7 @@ def _publish(loan: Loan, inside: State, outside: State, parts: Collection[str]) 
             private.write(loan.in_own("index"), index.content, time_ns=index.time_ns)
         else:
             private.remove(loan.in_own("index"))
+        indexes.mark_synced(loan, outside.index)
         inside = replace(inside, index=outside.index)
     if STOPPED in parts:
         for name in stopped.REFS:
