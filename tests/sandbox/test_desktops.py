@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from shiftboss.desktops.v1.desktops_pb2 import Desktop
+from shiftboss_common.errors import FailedPrecondition
 from shiftboss_desktops.providers.guest import layout
+from shiftboss_runner.sandbox.desktops import check
 from tests.e2e.test_desktops import desktops, once, removing_desktops
 from tests.support.checks import require_program, wait_until
 from tests.support.repositories import commit, write
@@ -103,3 +106,20 @@ def test_the_x_server_connects_to_a_port_only_without_the_sandbox(equipped, flag
 
         assert "window id" in (equipped.work / "seen").read_text()
         assert bool(select.select([server], [], [], 0)[0]) == bool(flags)
+
+
+@pytest.mark.slow
+def test_a_shell_task_has_it_too_and_keeps_its_output_and_exit_code(equipped):
+    command = "xprop -root _NET_SUPPORTING_WM_CHECK; exit 7"
+    id = equipped.up().shell(command, "--desktop", "--sandbox")
+
+    equipped("wait", id, status=None)
+
+    task = equipped.task(id)
+    assert (task["sandboxed"], task["exitCode"]) == (True, 7)
+    assert "window id" in task["lastMessage"] and "\n" not in task["lastMessage"].strip()
+
+
+def test_a_run_is_refused_a_desktop_whose_terminal_runs_as_the_user():
+    with pytest.raises(FailedPrecondition, match="made for a task without a sandbox; retry"):
+        check(Desktop(provider="local"), is_sandboxed=True)
