@@ -23,7 +23,7 @@ NAMES = {
     "mixed.test": ["127.0.0.1", PRIVATE, PUBLIC],
 }
 SCOPES = {
-    Scope.PUBLIC: (PUBLIC, "2600::1", "64:ff9b::1.2.3.4"),
+    Scope.PUBLIC: (PUBLIC, "198.18.0.7", "2600::1", "64:ff9b::1.2.3.4"),
     Scope.PRIVATE: (PRIVATE, "192.168.1.1", "100.64.0.1", "fd12::1", "fec0::1", "::10.0.0.9"),
     Scope.LOCAL: (
         *("127.8.0.1", "::1", "0.0.0.0", "::", OWN, METADATA, "fe80::1", "224.0.0.1"),

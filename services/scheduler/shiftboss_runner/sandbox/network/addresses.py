@@ -11,6 +11,11 @@ _METADATA = {
     *map(ip_address, ("fd00:ec2::254", "fd00:ec2::23", "fd20:ce::254", "168.63.129.16")),
     *map(ip_address, ("100.100.100.200", "192.0.0.192")),
 }
+# No network is numbered from these. A gateway that works through DNS, such as a VPN client or a
+# package cache, gives them out in place of public hosts' addresses.
+_STAND_INS = [
+    *map(ip_network, ("198.18.0.0/15", "192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24"))
+]
 _NAT64 = ip_network("64:ff9b::/96")
 
 
@@ -29,6 +34,8 @@ def scope_of(address: Address, own: Collection[Address]) -> Scope:
     special = address.is_loopback or address.is_unspecified or address.is_link_local
     if special or address.is_multicast or address in own or address in _METADATA:
         return Scope.LOCAL
+    if any(address in network for network in _STAND_INS):
+        return Scope.PUBLIC
     is_site_local = isinstance(address, IPv6Address) and address.is_site_local
     is_public = address.is_global and not (address.is_reserved or is_site_local)
     return Scope.PUBLIC if is_public else Scope.PRIVATE
