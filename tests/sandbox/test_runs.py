@@ -37,14 +37,19 @@ async def test_a_file_that_a_task_saves_in_its_home_is_kept_and_named(stack):
     assert not (stack.user_home / "report.md").exists()
 
 
-async def test_a_blocked_path_is_named_with_the_command_that_allows_it(stack):
+async def test_what_was_blocked_is_named_with_the_command_that_allows_it(unstarted):
+    stack = unstarted
+    stack.environment["SHOP_TOKEN"] = "dummy"
     write(stack.user_home, {"data/set.csv": "1"})
+    await stack.start()
 
-    task = await stack.run("cat ~/data/set.csv", sandbox=ON)
+    task = await stack.run("cat ~/data/set.csv; echo ${SHOP_TOKEN?}", sandbox=ON)
 
     path = stack.user_home / "data/set.csv"
     assert [blocked.target for blocked in task.blocked] == [str(path)]
-    assert (await stack.texts(task, "note"))[-1].endswith(f"shiftboss project allow --read {path}")
+    of_path, of_variable = await stack.texts(task, "note")
+    assert of_path.endswith(f"shiftboss project allow --read {path}")
+    assert "`--env SHOP_TOKEN` passes it" in of_variable
 
 
 async def test_a_set_up_runs_again_on_the_other_side_of_the_sandbox(unstarted):

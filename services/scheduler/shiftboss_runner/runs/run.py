@@ -88,6 +88,7 @@ class Run:
         self.deferred_set_up = ""  # The set-up command, while it waits for conflicts' resolution.
         self.account = ""  # What the agent said of its work, for the commit's message.
         self.sandbox_specs: dict[Path, Spec] = {}  # By the folder of each command's keeper.
+        self.named_variables: set[str] = set()  # Those that a note has said to be withheld.
         self.blocked: list[Blocked] = []  # By its sandboxes.
         # Set while an agent's run can ask a person.
         self.ask_for_host: Callable[[str], Awaitable[bool]] | None = None

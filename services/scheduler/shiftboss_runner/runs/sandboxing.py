@@ -1,6 +1,7 @@
 """Puts the commands of a run in sandboxes, and tells the user what those blocked."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,8 +13,10 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.host import environment, layouts, worktree_files
 from shiftboss_runner.keeper.contract import Job
 from shiftboss_runner.runs.run import Run
-from shiftboss_runner.sandbox import blocked_paths, desktops
+from shiftboss_runner.sandbox import blocked_paths, desktops, variables
 from shiftboss_runner.sandbox.spec import Grant, Request
+
+_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9]*_[A-Z0-9_]+\b")
 
 
 @contextlib.asynccontextmanager
@@ -83,10 +86,16 @@ async def _ask_for_host(run: Run, host: str) -> bool:
 
 
 def record_blocked_paths(run: Run, folder: Path, output: str) -> None:
-    """Record the paths that a command's output shows its sandbox to have blocked."""
+    """Record the paths and variables that a command's output shows its sandbox to have blocked."""
     if spec := run.sandbox_specs.get(folder):
         for blocked in blocked_paths.find(run.spool.masker.mask(output), spec):
             record_blocked(run, blocked)
+        withheld = variables.withheld(run.context.inherited, spec.variables) - run.named_variables
+        for name in sorted(withheld.intersection(_VARIABLE.findall(output))):
+            run.named_variables.add(name)
+            run.note(
+                f"The sandbox withholds {name}, which may be secret; `--env {name}` passes it."
+            )
 
 
 def record_blocked(run: Run, blocked: Blocked) -> None:

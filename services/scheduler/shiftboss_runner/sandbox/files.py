@@ -12,6 +12,7 @@ from shiftboss_runner.host import layouts, projects, search_paths
 from shiftboss_runner.sandbox import (
     accounts,
     caches,
+    java_settings,
     macos,
     mounts,
     secret_files,
@@ -52,6 +53,8 @@ def prepare(
     found = tools.find(
         request.variables, request.users_path, grant.programs, request.home, untrusted
     )
+    if proxy := grant.variables.get("https_proxy"):
+        java_settings.write(request.home, request.private_home, proxy)
     certificates = tool_settings.copy(request.home, request.private_home, inherited)
     found |= {path for path in certificates if not any(map(path.is_relative_to, untrusted))}
     # A set-up may copy or link from the user's checkout.
