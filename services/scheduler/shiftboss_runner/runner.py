@@ -357,6 +357,7 @@ async def open_runner(
         own_cgroups = cgroups.own() if settings.cgroups else None
         sandboxes = Sandboxes(home, sandbox or SandboxSettings(), inherited, in_pod=in_pod)
         context = RunContext(
+            home,
             settings,
             Agents(home, agents),
             inherited,

@@ -15,6 +15,7 @@ from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.sandbox_pb2 import Blocked
 from shiftboss_common.clock import Clock
 from shiftboss_common.disks import retry_while_disk_full
+from shiftboss_common.home import Home
 from shiftboss_common.loops import Signal
 from shiftboss_common.rpc.links import Link
 from shiftboss_common.text.plain import encodable
@@ -50,6 +51,7 @@ _PAUSES = (
 class RunContext:
     """The settings and services that all runs of one runner share."""
 
+    home: Home
     settings: MachineSettings
     agents: Agents
     inherited: Mapping[str, str]
