@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 from shiftboss_runner.host.profiles import BUILT_IN
+from shiftboss_runner.sandbox.macos import srt
 
 TOOLS = Path(__file__).parents[2] / ".cache" / "tools"
 TYPESCRIPT_EXAMPLE = Path(__file__).parents[2] / "examples" / "typescript"
@@ -55,6 +56,7 @@ _PROJECT_TOOLS = {
     "husky": ("husky@9.1.7", "husky"),
     "husky-8": ("husky@8.0.3", "husky"),
     "pnpm": ("pnpm@10.18.0", ".bin/pnpm"),
+    "srt": (srt.PACKAGE, ".bin/srt"),
 }
 _PAGE_SCRIPTS = {"axe": ("axe-core@4.14.1", "axe-core/axe.min.js")}
 

@@ -28,7 +28,6 @@ from shiftboss_cli.daemon.serve.config import Config
 from shiftboss_common.contracts import sandboxing
 from shiftboss_runner.host import environment, layouts, worktree_files
 from shiftboss_runner.host.profiles import Agents, Profile
-from shiftboss_runner.sandbox import bubblewrap
 from shiftboss_runner.sandbox.agents import state
 from shiftboss_runner.sandbox.git import lending
 from shiftboss_runner.sandbox.sandboxes import Sandboxes
@@ -98,7 +97,7 @@ async def _opened(
         request, profile, command, directory, conversation_id=id, on_problem=safe_remark
     )
     async with lent as needs, sandboxes.open(replace(request, needs=needs)) as sandbox:
-        inside, env = bubblewrap.confined(sandbox.program, sandbox.spec, command, directory)
+        inside, env = sandbox.backend(sandbox.spec, command, directory)
         yield Launch([sys.executable, "-I", "-S", own_terminal.__file__, *inside], "/", env)
 
 

@@ -33,7 +33,8 @@ def command(client: Client, yes: bool) -> None:
 
     Claude Code and Codex speak to Shiftboss through an adapter from npm. It goes into Shiftboss's
     home, and uses the log-in that you have already. On Linux the sandbox needs bubblewrap, which
-    comes from the system's package manager, through sudo unless you are root.
+    comes from the system's package manager, through sudo unless you are root. On macOS it needs
+    srt, which comes from npm like an adapter.
     """
     from shiftboss_cli.daemon.serve.config import load_config
     from shiftboss_runner.host.profiles import Agents
@@ -47,7 +48,7 @@ def command(client: Client, yes: bool) -> None:
     if missing_adapters and (yes or _agrees(agents, missing_adapters)):
         client.home.create()
         _install(agents, missing_adapters)
-    sandbox = _set_up_sandbox(yes) if config.sandbox.enabled else (_OFF, _TURNED_OFF)
+    sandbox = _set_up_sandbox(client, yes) if config.sandbox.enabled else (_OFF, _TURNED_OFF)
     rows = [(profile.name, *_state(agents, profile)) for profile in profiles]
     if wants_json():
         found = [dict(zip(("name", "state", "note"), row, strict=True)) for row in rows]
@@ -65,11 +66,11 @@ def command(client: Client, yes: bool) -> None:
     remark(f"\nThe sandbox is {': '.join(filter(None, sandbox))}.")
 
 
-def _set_up_sandbox(yes: bool) -> tuple[str, str]:
+def _set_up_sandbox(client: Client, yes: bool) -> tuple[str, str]:
     """Install what the sandbox lacks, if the user agrees. Return its state, and a note."""
     from shiftboss_runner.sandbox import readiness
 
-    obstacle = readiness.find_obstacle(USER_ENVIRONMENT)
+    obstacle = readiness.find_obstacle(USER_ENVIRONMENT, client.home)
     if (
         obstacle
         and obstacle.install
@@ -77,6 +78,7 @@ def _set_up_sandbox(yes: bool) -> tuple[str, str]:
     ):
         line = shlex.join(obstacle.install)
         if yes or _confirms(f"Install the sandbox with `{line}`?"):
+            client.home.create()
             remark(f"Installing the sandbox: {line}")
             if subprocess.run(
                 obstacle.install, env=USER_ENVIRONMENT, stdout=2, check=False
@@ -85,7 +87,7 @@ def _set_up_sandbox(yes: bool) -> tuple[str, str]:
                     f"`{line}` failed, as it says above; mend that, or update the package"
                     " manager's lists, and run this again."
                 )
-            obstacle = readiness.find_obstacle(USER_ENVIRONMENT)
+            obstacle = readiness.find_obstacle(USER_ENVIRONMENT, client.home)
     return (_UNUSABLE, str(obstacle)) if obstacle else (_READY, "")
 
 

@@ -14,7 +14,7 @@ from shiftboss_runner.checkup.findings import Finding, State
 from shiftboss_runner.checkup.handshake import Handshake, perform_handshake
 from shiftboss_runner.checkup.probe import Probe
 from shiftboss_runner.host.profiles import Profile
-from shiftboss_runner.sandbox import bubblewrap, caches
+from shiftboss_runner.sandbox import caches
 from shiftboss_runner.sandbox.agents import state
 from shiftboss_runner.sandbox.sandboxes import Sandboxes
 from shiftboss_runner.sandbox.spec import Request
@@ -54,7 +54,7 @@ class SandboxTrial:
             )
             try:
                 async with lent as needs, self.sandboxes.open(replace(request, needs=needs)) as box:
-                    inside, env = bubblewrap.confined(box.program, box.spec, command, str(top))
+                    inside, env = box.backend(box.spec, command, str(top))
                     found = await perform_handshake(replace(probe, environment=env), inside)
             except (ShiftbossError, OSError) as error:
                 return Handshake(failure="its sandbox could not be made", error_text=str(error))

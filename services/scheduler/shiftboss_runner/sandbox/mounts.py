@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from shiftboss_runner.sandbox import task_files
+from shiftboss_runner.sandbox import macos, task_files
 from shiftboss_runner.sandbox.spec import Mount
 
 
@@ -76,6 +76,8 @@ def _changes(mount: Mount, outer: Mount | None, hidden: Collection[Path]) -> boo
     there = outer.source / mount.path.relative_to(outer.path)
     if mount.source is None:
         return there in hidden
+    if macos.is_here() and outer.writable and outer.source != outer.path:
+        return True  # An earlier command's link may lead there, but a link gives no access.
     return Path(os.path.realpath(there)) != mount.source or mount.writable > outer.writable
 
 

@@ -4,12 +4,14 @@ import contextlib
 import os
 import platform
 import shlex
+import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shiftboss_runner.sandbox import bubblewrap
+from shiftboss_common.home import Home
+from shiftboss_runner.sandbox import bubblewrap, macos
 
 # By a distribution's ID or ID_LIKE in os-release.
 _INSTALL = {
@@ -52,12 +54,14 @@ class Obstacle:
         return f"{self.cause}; {self.fix}"
 
 
-def problem(inherited: Mapping[str, str]) -> str:
+def problem(inherited: Mapping[str, str], home: Home) -> str:
     """Return why no sandbox can be made here and how to fix that, or "". This blocks."""
-    return str(find_obstacle(inherited) or "")
+    return str(find_obstacle(inherited, home) or "")
 
 
-def find_obstacle(inherited: Mapping[str, str]) -> Obstacle | None:
+def find_obstacle(inherited: Mapping[str, str], home: Home) -> Obstacle | None:
+    if macos.is_here():
+        return _obstacle_on_macos(inherited, home)
     if sys.platform == "linux" and not (failure := bubblewrap.problem(inherited)):
         return None
     return explain(_look(inherited, failure) if sys.platform == "linux" else System(sys.platform))
@@ -66,7 +70,7 @@ def find_obstacle(inherited: Mapping[str, str]) -> Obstacle | None:
 def explain(system: System) -> Obstacle:
     sudo = "" if system.is_root else "sudo "
     if system.platform != "linux":
-        return Obstacle("Shiftboss has a sandbox only for Linux", _TURN_OFF)
+        return Obstacle("Shiftboss has a sandbox only for Linux and macOS", _TURN_OFF)
     if system.program is None:
         cause = "bubblewrap is not installed"
         if known := next(filter(None, map(_INSTALL.get, system.distributions)), ""):
@@ -99,6 +103,20 @@ def explain(system: System) -> Obstacle:
             f" {sudo}apparmor_parser -r {file}`",
         )
     return Obstacle(system.failure, f"mend that, or {_TURN_OFF}")
+
+
+def _obstacle_on_macos(inherited: Mapping[str, str], home: Home) -> Obstacle | None:
+    from shiftboss_runner.sandbox.macos import srt, trial
+
+    if not shutil.which("node", path=inherited.get("PATH")):
+        return Obstacle(
+            "Node.js is not installed", "run `brew install node && shiftboss setup --yes`"
+        )
+    if not (program := srt.program(inherited, home)):
+        cause = f"srt {srt.VERSION} is not installed"
+        return Obstacle(cause, "run `shiftboss setup --yes`", srt.installing(home))
+    failure = trial.problem(program)
+    return Obstacle(failure, _TURN_OFF) if failure else None
 
 
 def _look(inherited: Mapping[str, str], failure: str) -> System:

@@ -13,25 +13,24 @@ from shiftboss_common.contracts.sandboxing import is_sandboxed
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import WORK_FOLDER, Home
 from shiftboss_runner.keeper.contract import Job
-from shiftboss_runner.sandbox import bubblewrap, caches, files, readiness, variables
+from shiftboss_runner.sandbox import backends, caches, files, macos, readiness, variables
 from shiftboss_runner.sandbox.git import lending
 from shiftboss_runner.sandbox.spec import Request, Spec
 from shiftboss_runner.settings import SandboxSettings
 
 if TYPE_CHECKING:
+    from shiftboss_runner.sandbox.macos import network as macos_network
     from shiftboss_runner.sandbox.network.serving import Networks
 
 
 @dataclass(frozen=True)
 class Sandbox:
     spec: Spec
-    program: str
+    backend: backends.Backend
 
     def confine(self, job: Job) -> Job:
         """Return the job that runs the same command inside."""
-        command, env = bubblewrap.confined(
-            self.program, self.spec, job["command"], job["directory"]
-        )
+        command, env = self.backend(self.spec, job["command"], job["directory"])
         return job | {"command": command, "environment": env}
 
 
@@ -51,11 +50,12 @@ class Sandboxes:
         self._works = False
 
     @cached_property
-    def networks(self) -> "Networks":
+    def networks(self) -> "Networks | macos_network.Networks":
         # Imported on demand, since a runner may never make a sandbox.
+        from shiftboss_runner.sandbox.macos import network as macos_network
         from shiftboss_runner.sandbox.network.serving import Networks
 
-        return Networks(self._inherited)
+        return (macos_network.Networks if macos.is_here() else Networks)(self._inherited)
 
     @property
     def enabled(self) -> bool:
@@ -75,7 +75,7 @@ class Sandboxes:
 
     def problem(self) -> str:
         """Return why no sandbox can be made here and how to fix that, or "". This may block."""
-        found = "" if self._works else readiness.problem(self._inherited)
+        found = "" if self._works else readiness.problem(self._inherited, self._home)
         self._works = not found
         return found
 
@@ -92,13 +92,14 @@ class Sandboxes:
             git = await stack.enter_async_context(lending.lend(request))
             network = stack.enter_context(self.networks.serve(request))
 
-            def build() -> Spec:
+            def build() -> Sandbox:
                 shared = caches.grant(cache, request.home)
                 grant = shared + git + network + request.needs
                 mounts = files.prepare(request, grant, self._home, self._inherited)
                 kept = variables.kept(request.variables, request.task.env)
                 env = {**kept, "HOME": str(request.home), **grant.variables}
-                return Spec(mounts, env, grant.wrapper, grant.nests)
+                ports = (grant.local_ports, grant.own_ports)
+                spec = Spec(mounts, env, grant.wrapper, grant.nests, *ports)
+                return Sandbox(spec, backends.ready_for(spec, self._inherited, self._home))
 
-            spec = await asyncio.to_thread(build)
-            yield Sandbox(spec, bubblewrap.program(self._inherited) or "bwrap")
+            yield await asyncio.to_thread(build)

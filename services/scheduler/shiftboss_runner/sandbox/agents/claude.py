@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_runner.sandbox import macos
 from shiftboss_runner.sandbox.agents import clouds, settings
 from shiftboss_runner.sandbox.agents.histories import FileHistory
 from shiftboss_runner.sandbox.agents.needs import Needs, Start
@@ -26,6 +28,7 @@ _QUIET = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
 }
+_LOG_IN = re.compile(r"apiKeyHelper|(ANTHROPIC|CLAUDE_CODE)_(API_KEY|O?AUTH_TOKEN|USE_\w+)")
 _MAX_NAME_CHARACTERS = 200  # Claude cuts a longer folder name here, and adds a hash.
 _ID = r"[0-9a-f-]{36}"
 
@@ -44,6 +47,8 @@ def needs(start: Start) -> Needs:
     copies[_STATE] = json.dumps(state).encode()
     own = settings.parse_json(copies.get("settings.json"))
     variables = start.with_prefix("ANTHROPIC_", "CLAUDE_", "MAX_", "MCP_", "BASH_", "DISABLE_")
+    if macos.is_here() and not (folder / ".credentials.json").is_file():
+        _check_log_in([*variables, *own, *settings.table(own, "env")])
     # With this set, `.claude.json` is in the folder too, where the task's check cannot read it.
     variables |= _QUIET | {"CLAUDE_CONFIG_DIR": str(folder)}
     memory = folder / _conversations_of(start.checkout) / "memory"
@@ -55,6 +60,15 @@ def needs(start: Start) -> Needs:
         + settings.programs_in(start, folder, own, state)
     )
     return Needs(folder, copies, [".credentials.json"], grant, _conversations_of(start.directory))
+
+
+def _check_log_in(names: list[str]) -> None:
+    if not any(map(_LOG_IN.fullmatch, names)):
+        raise FailedPrecondition(
+            "Claude Code's log-in is in the keychain, which a sandbox cannot open; run `claude"
+            " setup-token`, and put the token in `env` under [agents.claude] in config.toml as"
+            " CLAUDE_CODE_OAUTH_TOKEN, or use --no-sandbox."
+        )
 
 
 def _of_project(start: Start, content: bytes | None) -> dict[str, Any]:

@@ -1,9 +1,10 @@
 """Lays out a sandbox's own side of its network: the relay, its ports, and how programs find it."""
 
+import json
 import shutil
 import socket
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
@@ -34,8 +35,7 @@ def prepare(folder: Path, allowed: Iterable[Host], request: Request) -> Grant:
     forwards = list(_forwards(allowed, request.first_port))
     lines = [f"127.0.0.1 {_PROXY_PORT}", *(f"{at} {host.port} {host}" for at, host in forwards)]
     (folder / relay.FORWARDS).write_text("\n".join(lines))
-    for name in (_RELAY, _NODE_PRELOAD):
-        shutil.copyfile(Path(__file__).with_name(name), folder / name)
+    shutil.copyfile(Path(__file__).with_name(_RELAY), folder / _RELAY)
     # Under this name the relay is spared by a task's `pkill python`.
     python, link = Path(sys.executable).resolve(), folder / "shiftboss-relay"
     link.unlink(missing_ok=True)
@@ -45,7 +45,7 @@ def prepare(folder: Path, allowed: Iterable[Host], request: Request) -> Grant:
     return Grant(
         mounts=[Mount(_FOLDER, folder), to_keeper, *_hosts_file(folder, forwards)],
         programs=[python, Path(sys.base_prefix, "bin")],
-        variables=_variables(variables.kept(request.variables, request.task.env)),
+        variables=lead_to_proxy(PROXY_URL, request, folder, _FOLDER),
         wrapper=[str(_FOLDER / link.name), "-I", "-S", "-B", str(_FOLDER / _RELAY)],
     )
 
@@ -83,11 +83,15 @@ def _hosts_file(folder: Path, forwards: Iterable[_Forward]) -> list[Mount]:
     return [Mount(_HOSTS_FILE.resolve(), folder / "hosts")]
 
 
-def _variables(kept: Mapping[str, str]) -> dict[str, str]:
+def lead_to_proxy(url: str, request: Request, folder: Path, shown_at: Path) -> dict[str, str]:
+    """Return the variables that make programs use the proxy. One names a file put in `folder`."""
+    shutil.copyfile(Path(__file__).with_name(_NODE_PRELOAD), folder / _NODE_PRELOAD)
+    kept = variables.kept(request.variables, request.task.env)
     own = f"localhost,.localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8,{socket.gethostname()}"
-    usual = {"http_proxy": PROXY_URL, "https_proxy": PROXY_URL, "no_proxy": own}
-    options = f"--require={_FOLDER / _NODE_PRELOAD} {kept.get('NODE_OPTIONS', '')}".strip()
+    usual = {"http_proxy": url, "https_proxy": url, "no_proxy": own}
+    preload = json.dumps(str(shown_at / _NODE_PRELOAD), ensure_ascii=False)  # It may have spaces.
+    options = f"--require={preload} {kept.get('NODE_OPTIONS', '')}".strip()
     # Node.js and Yarn ignore the usual variables, unless they are told.
     node = {"NODE_USE_ENV_PROXY": "1", "NODE_OPTIONS": options}
-    yarn = {"YARN_HTTP_PROXY": PROXY_URL, "YARN_HTTPS_PROXY": PROXY_URL}
+    yarn = {"YARN_HTTP_PROXY": url, "YARN_HTTPS_PROXY": url}
     return usual | {name.upper(): value for name, value in usual.items()} | node | yarn
