@@ -18,7 +18,7 @@ from shiftboss_runner.sandbox.spec import Mount, Spec
 from tests.sandbox import seatbelt, servers
 from tests.sandbox.probes import TOOLS, World
 from tests.sandbox.test_git import ON, WORKTREE, subjects, succeeded
-from tests.support import programs
+from tests.support import programs, real_agents, repositories
 from tests.support.checks import refused
 from tests.support.repositories import commit, git
 
@@ -31,6 +31,16 @@ echo more >> one; git stash -q; git rebase -q other; git stash pop -q
 mkdir inner; cd inner; git commit -qam Two
 cd "$TMPDIR"; git init -q own
 git -C own -c user.name=Me -c user.email=me@test commit -q --allow-empty -m Own
+"""
+# For each process of an instance. Its sandboxes share the loopback, where the proxy is.
+AS_A_MAC = f"""
+import functools, sys
+sys.path.append({str(Path(__file__).parents[2])!r})
+from shiftboss_runner.sandbox import macos
+from shiftboss_runner.sandbox.macos import srt, trial
+from tests.sandbox import seatbelt
+macos.is_here, trial.problem = lambda: True, lambda program: ""
+srt.enforcing = functools.partial(seatbelt.on_linux, needsNetworkRestriction=False)
 """
 
 
@@ -233,3 +243,30 @@ def test_claude_is_refused_unless_it_has_a_log_in_outside_the_keychain(tmp_path,
     with pytest.raises(FailedPrecondition, match="claude setup-token"):
         claude.needs(start)
     assert claude.needs(replace(start, variables=token)).grant.variables.items() >= token.items()
+
+
+@pytest.mark.parametrize("agent", real_agents.ADD)
+def test_a_real_agent_finds_its_state_its_model_and_git(boss, tmp_path, agent):
+    boss.sandboxed = True
+    boss.configure("[agents.gemini]\npass_api_key = true")
+    repositories.make_repository(boss.work)
+    repositories.write(tmp_path / "site", {"sitecustomize.py": AS_A_MAC})
+    boss.environment["PYTHONPATH"] = str(tmp_path / "site")
+    with real_agents.beside_the_model(boss):
+        real_agents.ADD[agent](boss)
+        for link in filter(Path.is_symlink, boss.bin.iterdir()):
+            target = link.resolve()  # On Linux, srt hides a link on the way to a folder.
+            link.unlink()
+            link.symlink_to(target)
+        installed, own = programs.installed("srt").parents[1], boss.home / "adapters/node_modules"
+        shutil.copytree(installed, own, symlinks=True, dirs_exist_ok=True)
+        boss.up()
+        prompt = "RUN: echo $HOME > home; git add -A; git commit -qm First"
+
+        id = boss("run", "-a", agent, "--unattended", prompt).stdout.strip()
+        boss("wait", id)
+
+        task = boss.task(id)
+        boss.close()
+    assert Path(task["worktree"], "home").read_text().endswith("/sandbox/home\n")
+    assert "First" in subjects(boss.work, task["branch"])
