@@ -7,7 +7,7 @@ import pytest
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.repo_ops import inclusions
-from shiftboss_runner.repos import copies
+from shiftboss_runner.repos.supplied import copies
 from tests.runner.test_repos import asked, repo, repos, with_submodule  # noqa: F401 - Fixtures.
 from tests.runner.test_saving import set_up
 from tests.runner.test_set_up_edits import left_out, saved_for_good

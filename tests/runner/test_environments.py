@@ -17,7 +17,7 @@ from shiftboss_common.git.run import Git
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.host import environment, ports, worktree_files
 from shiftboss_runner.repo_ops import pre_push
-from shiftboss_runner.repos import copies
+from shiftboss_runner.repos.supplied import copies
 from shiftboss_runner.repos.work import Work
 from tests.runner.merge_checks import CheckedProject
 from tests.runner.scripts import begin

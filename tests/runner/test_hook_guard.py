@@ -7,7 +7,7 @@ import pytest
 from shiftboss_common.git import worktree_settings
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import layouts
-from shiftboss_runner.repos import hook_guard
+from shiftboss_runner.repos.equipping import hook_guard
 from tests.support.repositories import ISOLATED, git, make_repository, write
 
 HOOKS = ".husky/_"

@@ -13,7 +13,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import DeleteTaskRequest, GetTaskDelet
 from shiftboss_cli.daemon.backups.contents import Walk
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.repo_ops.check_teardowns import KEPT_UNUSED
-from shiftboss_runner.repos.manifests import affects_set_up
+from shiftboss_runner.repos.supplied.manifests import affects_set_up
 from shiftboss_scheduler.decide.model import Basis
 from tests.runner.merge_checks import CheckedProject
 from tests.support.checks import eventually

@@ -6,7 +6,7 @@ import pytest
 
 from shiftboss.scheduler.v1.merge_pb2 import MERGE_STYLE_REBASE, MERGE_STYLE_SQUASH
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_runner.repos import commit_messages
+from shiftboss_runner.repos.saving import commit_messages
 from tests.support.repositories import branches, commit, files_at, git
 
 slow = pytest.mark.slow

@@ -3,7 +3,7 @@
 import pytest
 
 from shiftboss.scheduler.v1.merge_pb2 import MERGE_STATE_LANDED, MERGE_STYLE_SQUASH
-from shiftboss_runner.repos import updating
+from shiftboss_runner.repos.merging import updating
 from tests.support.repositories import commit, files_at, git, write
 
 slow = pytest.mark.slow

@@ -17,8 +17,8 @@ from shiftboss_common.home import Home
 from shiftboss_load.service import MIGRATIONS
 from shiftboss_runner.backups.restoring import mark_worktrees
 from shiftboss_runner.repo_ops.handler import Handler
-from shiftboss_runner.repos import ignored, side_effects
 from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.supplied import ignored, side_effects
 from tests.support.repositories import (
     ISOLATED,
     branches,

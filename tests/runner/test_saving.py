@@ -11,7 +11,7 @@ from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.repo_ops import inclusions
 from shiftboss_runner.repo_ops.merges import checkouts
-from shiftboss_runner.repos import copies, excludes, ignored, side_effects
+from shiftboss_runner.repos.supplied import copies, excludes, ignored, side_effects
 from tests.runner.test_repos import asked, repo, repos, tree, with_submodule, work  # noqa: F401 - Fixtures.
 from tests.support import programs
 from tests.support.repositories import ISOLATED, commit, files_at, git, write

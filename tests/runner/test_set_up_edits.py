@@ -6,7 +6,7 @@ import pytest
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.repo_ops import inclusions
-from shiftboss_runner.repos import side_effects
+from shiftboss_runner.repos.supplied import side_effects
 from tests.runner.test_repos import asked, repo, repos  # noqa: F401 - Fixtures.
 from tests.runner.test_saving import saved, set_up
 from tests.support.repositories import commit, git, write

@@ -6,7 +6,7 @@ import pytest
 
 from shiftboss.scheduler.v1 import merge_pb2, review_pb2, task_pb2, work_pb2
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_runner.repos import switching
+from shiftboss_runner.repos.merging import switching
 from tests.runner.scripts import begin
 from tests.support.checks import eventually
 from tests.support.repositories import commit, files_at, git, make_repository, write

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from shiftboss.scheduler.v1 import task_pb2, work_pb2
-from shiftboss_runner.repos.branches import free_name, slug
+from shiftboss_runner.repos.history.branches import free_name, slug
 from tests.runner.processes import alive, until
 from tests.runner.scripts import begin
 from tests.support import repositories

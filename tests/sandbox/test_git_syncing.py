@@ -12,7 +12,7 @@ import pytest
 from shiftboss.scheduler.v1 import task_pb2, work_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ArchiveTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_runner.repos import pod_files
+from shiftboss_runner.repos.saving import pod_files
 from shiftboss_runner.sandbox.git import collecting, lending, loans, syncing
 from shiftboss_runner.sandbox.git.loans import Loan
 from shiftboss_runner.sandbox.spec import Request

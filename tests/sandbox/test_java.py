@@ -21,7 +21,9 @@ async def test_maven_asks_the_proxy_for_the_users_mirror(unstarted):
     stack.environment["PATH"] = "/usr/bin:/bin"
     await stack.start()
 
-    command = "cat ~/.m2/settings.xml; MAVEN_OPTS=-Duser.home=$HOME mvn -q -B org.example:plugin:1:goal"
+    command = (
+        "cat ~/.m2/settings.xml; MAVEN_OPTS=-Duser.home=$HOME mvn -q -B org.example:plugin:1:goal"
+    )
     task = await stack.run(command, sandbox=sandbox_pb2.SANDBOX_MODE_ON)
 
     assert [blocked.target for blocked in task.blocked] == ["mirror.test"]

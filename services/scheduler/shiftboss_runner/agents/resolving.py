@@ -7,8 +7,8 @@ from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.agents import resuming
 from shiftboss_runner.agents.resuming import Opening
-from shiftboss_runner.repos import leftovers
-from shiftboss_runner.repos.conflicts import Record
+from shiftboss_runner.repos.merging.conflicts import Record
+from shiftboss_runner.repos.saving import leftovers
 from shiftboss_runner.runs import worktree_setup
 from shiftboss_runner.runs.run import Run
 

@@ -8,8 +8,10 @@ from pathlib import Path
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import projects
-from shiftboss_runner.repos import backed_up, copies, ignored, relinking, worktrees
-from shiftboss_runner.repos.backed_up import Record
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.restoring import backed_up, relinking
+from shiftboss_runner.repos.restoring.backed_up import Record
+from shiftboss_runner.repos.supplied import copies, ignored
 
 
 @dataclass(frozen=True)

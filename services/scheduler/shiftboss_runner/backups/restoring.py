@@ -14,8 +14,9 @@ from shiftboss_common.git.run import Git
 from shiftboss_common.home import Home
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.output.spool import SPOOLS, Spool
-from shiftboss_runner.repos import relinking, worktrees
-from shiftboss_runner.repos.backed_up import Record
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.restoring import relinking
+from shiftboss_runner.repos.restoring.backed_up import Record
 from shiftboss_runner.repos.work import is_mirrored
 
 _PROCESS_FILES = (contract.JOB, contract.BEGUN, contract.ROSTER, contract.FROZEN)

@@ -30,8 +30,10 @@ from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Launcher
 from shiftboss_runner.onboarding.proposals import Folder
 from shiftboss_runner.repo_ops import check_teardowns, teardowns
-from shiftboss_runner.repos import check_worktrees, copies, hook_guard
+from shiftboss_runner.repos import check_worktrees
+from shiftboss_runner.repos.equipping import hook_guard
 from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.supplied import copies
 from shiftboss_runner.repos.work import Work, base_tips
 from shiftboss_runner.sandbox.sandboxes import Sandboxes
 
@@ -141,7 +143,7 @@ class Scratch:
         began = time.monotonic()
         before = await self._changed(worktree)
         work = self._work.having(worktree=str(worktree))
-        async with self._repos.script(
+        async with self._repos.commands.start(
             work, command, seconds, is_set_up=is_set_up, on_blocked=self._note_blocked
         ) as script:
             try:

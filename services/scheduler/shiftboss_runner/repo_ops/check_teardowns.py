@@ -19,9 +19,10 @@ from shiftboss_common.logs import log
 from shiftboss_runner.host import projects
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.repo_ops import teardowns
-from shiftboss_runner.repos import base_settings, check_worktrees, occupancy, relinking
+from shiftboss_runner.repos import base_settings, check_worktrees, occupancy
 from shiftboss_runner.repos.check_worktrees import Record
 from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.restoring import relinking
 from shiftboss_runner.repos.work import Work, base_tips
 
 KEPT_UNUSED = timedelta(weeks=2)
@@ -152,7 +153,9 @@ async def run_teardown(repos: Repos, path: Path, record: Record, check: Task | N
     # With other values than the set-up's, it could remove something of the user's.
     if check_worktrees.env_digest(work) != record.env_digest:
         return ["The teardown was not run, since the --env values of the set-up are gone."]
-    status, output = await repos.run_hook(work, command, _HOOK_SECONDS, path)
+    status, output = await repos.commands.run(
+        work.having(worktree=str(path)), command, _HOOK_SECONDS
+    )
     said = f": {output[-_QUOTED_CHARACTERS:]}" if output else "."
     failed = f"The teardown command in .shiftboss.toml {describe_exit(status)}{said}"
     return [failed] if status else []

@@ -22,7 +22,8 @@ from shiftboss_runner.repo_ops import (
     syncing,
     teardowns,
 )
-from shiftboss_runner.repos import branches, check_worktrees, occupancy
+from shiftboss_runner.repos import check_worktrees, occupancy
+from shiftboss_runner.repos.history import branches
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 from shiftboss_runner.sandbox import caches

@@ -14,7 +14,7 @@ from shiftboss_common.git.run import Git
 from shiftboss_runner.host import projects
 from shiftboss_runner.repo_ops import check_teardowns, teardowns
 from shiftboss_runner.repo_ops.spent_refs import SIDE_BRANCH
-from shiftboss_runner.repos import submodules
+from shiftboss_runner.repos.equipping import submodules
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 from shiftboss_runner.sandbox import home_files

@@ -14,7 +14,7 @@ from shiftboss_common.git.run import Git
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.repo_ops import merge_status
 from shiftboss_runner.repo_ops.diff_pages import Page, paginate
-from shiftboss_runner.repos import branch_status
+from shiftboss_runner.repos.history import branch_status
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work
 

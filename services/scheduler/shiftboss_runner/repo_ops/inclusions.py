@@ -10,17 +10,11 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable, files_named, one_line
 from shiftboss_runner.repo_ops import merge_status
-from shiftboss_runner.repos import (
-    commit_messages,
-    copies,
-    leftovers,
-    pod_files,
-    provenance,
-    staging,
-    submodules,
-    worktrees,
-)
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.equipping import submodules
 from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.saving import commit_messages, leftovers, pod_files, staging
+from shiftboss_runner.repos.supplied import copies, provenance
 from shiftboss_runner.repos.work import HEADS, Work
 
 

@@ -11,7 +11,7 @@ from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable
 from shiftboss_runner.repo_ops import gh, landings, origin
 from shiftboss_runner.repo_ops.landings import Landing
-from shiftboss_runner.repos import branch_status, squashes
+from shiftboss_runner.repos.history import branch_status, squashes
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, base_tips
 

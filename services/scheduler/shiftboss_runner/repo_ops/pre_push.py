@@ -17,16 +17,10 @@ from shiftboss_common.text.plain import plain
 from shiftboss_runner.host import environment, projects, worktree_files
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.repo_ops import origin, teardowns
-from shiftboss_runner.repos import (
-    copies,
-    git_settings,
-    hook_guard,
-    ignored,
-    occupancy,
-    side_effects,
-    worktrees,
-)
+from shiftboss_runner.repos import occupancy, worktrees
+from shiftboss_runner.repos.equipping import git_settings, hook_guard
 from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.supplied import copies, ignored, side_effects
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.sandbox.git import lending, loans, settings
 
@@ -60,7 +54,7 @@ async def push(repos: Repos, work: Work) -> None:
         inside = git.at(work.task.worktree)
         await _set_up(repos, work, inside)
         hook = await _hook_of(inside)
-        if repos.needs_sandbox(work):
+        if repos.commands.needs_sandbox(work):
             await _push_sandboxed(repos, work, hook)
         elif hook:
             with repos.scratch() as folder:

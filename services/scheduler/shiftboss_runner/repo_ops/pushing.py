@@ -10,7 +10,7 @@ from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import one_line, plain
 from shiftboss_runner.host.profiles import SHELL
 from shiftboss_runner.repo_ops import gh, merge_status, origin, pre_push
-from shiftboss_runner.repos import branches
+from shiftboss_runner.repos.history import branches
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Work
 

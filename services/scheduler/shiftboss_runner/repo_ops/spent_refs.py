@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import folded_facts, worktrees
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.history import folded_facts
 from shiftboss_runner.repos.work import HEADS, Facts, Work, base_tips
 
 # Not "-task-N": such a branch holds the work of another task, which this one queued.

@@ -8,7 +8,7 @@ from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOpResult
 from shiftboss_common.contracts.task_states import is_archived
 from shiftboss_common.git import bundles
 from shiftboss_runner.repo_ops import new_work, teardowns
-from shiftboss_runner.repos import folded_facts
+from shiftboss_runner.repos.history import folded_facts
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 from shiftboss_runner.sync import fetching, sending
 from shiftboss_runner.sync.transfers import Transfer, ids_in, with_retries

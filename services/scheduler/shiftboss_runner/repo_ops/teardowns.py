@@ -10,8 +10,10 @@ from shiftboss_common.git.run import Git
 from shiftboss_runner.host import projects, worktree_files
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.repo_ops import merge_status, new_work, spent_refs
-from shiftboss_runner.repos import copies, hook_guard, ignored, occupancy, worktrees
+from shiftboss_runner.repos import occupancy, worktrees
+from shiftboss_runner.repos.equipping import hook_guard
 from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.supplied import copies, ignored
 from shiftboss_runner.repos.work import Facts, Work
 
 _HOOK_SECONDS = 600

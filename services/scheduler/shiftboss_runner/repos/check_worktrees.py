@@ -12,8 +12,12 @@ from shiftboss_common import worktree_folders
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import Home, write_private
 from shiftboss_runner.host.projects import ProjectFile
-from shiftboss_runner.repos import branches, copies, manifests, relinking, resetting, submodules
+from shiftboss_runner.repos import resetting
+from shiftboss_runner.repos.equipping import submodules
+from shiftboss_runner.repos.history import branches
 from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.restoring import relinking
+from shiftboss_runner.repos.supplied import copies, manifests
 from shiftboss_runner.repos.work import Work
 from shiftboss_runner.repos.worktrees import checkouts, equip
 

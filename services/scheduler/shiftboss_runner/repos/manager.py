@@ -3,60 +3,40 @@
 import asyncio
 import contextlib
 import os
-import shutil
 import tempfile
-import uuid
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, Depot, Predecessor
-from shiftboss.internal.runner.v1.runner_pb2 import Assignment
-from shiftboss.scheduler.v1.sandbox_pb2 import Blocked, SandboxAllowances
+from shiftboss.scheduler.v1.sandbox_pb2 import SandboxAllowances
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common import worktree_folders
-from shiftboss_common.contracts import restored, sandboxing
+from shiftboss_common.contracts import restored
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.git import worktree_settings
 from shiftboss_common.git.run import REDIRECTIONS, Git
 from shiftboss_common.home import Home
 from shiftboss_runner.host import environment, projects, worktree_files
 from shiftboss_runner.keeper.contract import CgroupPaths
-from shiftboss_runner.launch import scripts
 from shiftboss_runner.launch.keepers import Launcher
-from shiftboss_runner.repos import (
-    branch_status,
-    branches,
-    conflict_search,
-    copies,
-    history_filter,
-    hook_guard,
-    leftovers,
-    pod_files,
-    recovery,
-    relinking,
-    sandbox_refs,
-    side_effects,
-    staging,
-    submodules,
-    switching,
-    uncommitted,
-    updating,
-    worktrees,
-)
-from shiftboss_runner.repos.conflicts import Record
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.commands import SCRATCH, Commands
+from shiftboss_runner.repos.equipping import hook_guard, submodules
+from shiftboss_runner.repos.history import branch_status, branches, sandbox_refs
+from shiftboss_runner.repos.merging import conflict_search, switching, updating
+from shiftboss_runner.repos.merging.conflicts import Record
+from shiftboss_runner.repos.restoring import recovery, relinking
+from shiftboss_runner.repos.saving import history_filter, leftovers, pod_files, staging, uncommitted
+from shiftboss_runner.repos.supplied import copies, side_effects
 from shiftboss_runner.repos.work import Facts, Work, is_mirrored
-from shiftboss_runner.sandbox import blocked_paths, caches
-from shiftboss_runner.sandbox.git import entrances, guard, lending, syncing
+from shiftboss_runner.sandbox import caches
+from shiftboss_runner.sandbox.git import guard, lending, syncing
 from shiftboss_runner.sandbox.sandboxes import Sandboxes
-from shiftboss_runner.sandbox.spec import Grant, Request
 
 MIRRORS = "mirrors"
-_SCRATCH = "scratch"
-_IN_SANDBOX = "(It ran in a sandbox; `shiftboss project allow` opens a host, a port or a path.)"
 
 
 class Repos:
@@ -76,9 +56,7 @@ class Repos:
     ) -> None:
         self._home = home
         self._inherited = inherited
-        self._launcher = launcher
-        self._cgroups = cgroups
-        self._sandboxes = sandboxes
+        self.commands = Commands(home, inherited, launcher, cgroups, sandboxes)
         self._locks = weakref.WeakValueDictionary[str | Path, asyncio.Lock]()
 
     @contextlib.asynccontextmanager
@@ -147,20 +125,12 @@ class Repos:
         async def entrance(worktree: Path) -> Path:
             own = is_own(worktree) or worktree_folders.is_for_checks(worktree.name)
             its_work = work if own else replace(work, task=Task())
-            variables = {**git.env, **worktree_settings.variables(worktree, git.env)}
-            request = self._request(its_work, worktree, self._home.path / _SCRATCH, variables)
-            needs = Grant(programs=[Path(guard.program_of(git))])
-            return await entrances.entrance(
-                replace(request, needs=needs), self._home, self._inherited
-            )
+            return await self.commands.entrance(its_work, worktree, git)
 
         def is_sandboxed(worktree: Path) -> bool:
-            return self.needs_sandbox(work) and is_own(worktree)
+            return self.commands.needs_sandbox(work) and is_own(worktree)
 
         return replace(git, guard=guard.Guard(self.worktree_folders(), is_sandboxed, entrance))
-
-    def needs_sandbox(self, work: Work) -> bool:
-        return self._sandboxes is not None and self._sandboxes.are_needed(work.task)
 
     async def sync_sandbox(self, work: Work) -> None:
         """Take what the task did with git in its sandbox, and give that what was done outside."""
@@ -324,78 +294,15 @@ class Repos:
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
         """Yield a temporary folder. It is in the home, since /tmp may be backed by memory."""
-        with tempfile.TemporaryDirectory(dir=self._home.folder(_SCRATCH).resolve()) as folder:
+        with tempfile.TemporaryDirectory(dir=self._home.folder(SCRATCH).resolve()) as folder:
             yield Path(folder)
 
     async def run_hook(
-        self,
-        work: Work,
-        command: str,
-        timeout: float,
-        worktree: Path | None = None,
-        *,
-        is_set_up: bool = False,
+        self, work: Work, command: str, timeout: float, *, is_set_up: bool = False
     ) -> tuple[int, str]:
-        """Run a command at the top of the worktree. Return its status and its output's end."""
-        work = work.having(worktree=str(worktree or self.worktree_path(work)))
-        blocked: list[Blocked] = []
-        async with self.script(
-            work, command, timeout, is_set_up=is_set_up, on_blocked=blocked.append
-        ) as script:
-            result = await script.keeper.result() or {}
-            output = script.end_of_output(2000)
-        if result.get("status") != 0 and self.needs_sandbox(work):
-            notes = list(dict.fromkeys(map(sandboxing.note_on, blocked)))[:3]
-            output = "\n".join([output, *(notes or [_IN_SANDBOX])]).lstrip()
-        if result.get("timed_out"):
-            return 124, f"{output}\n(It was ended after {timeout:g} s.)".lstrip()
-        return result.get("status", 1), result.get("start_error", output)
-
-    @contextlib.asynccontextmanager
-    async def script(
-        self,
-        work: Work,
-        command: str,
-        timeout: float,
-        *,
-        is_set_up: bool = False,
-        on_blocked: Callable[[Blocked], None] = lambda blocked: None,
-    ) -> AsyncIterator[scripts.Script]:
-        """Start a command at the top of the task's worktree, in a sandbox if the task needs one."""
-        assignment = Assignment(task=work.task, repository=str(work.repository))
-        await asyncio.to_thread(environment.prepare, assignment, self._inherited)
-        variables = environment.variables(assignment, self._inherited, directory=work.task.worktree)
-        folder = self._home.folder(_SCRATCH) / uuid.uuid4().hex
-        job = scripts.job_for(folder, command, variables, self._cgroups, timeout_seconds=timeout)
-        async with contextlib.AsyncExitStack() as stack:
-            stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            sandbox = None
-            if self._sandboxes and self.needs_sandbox(work):
-                request = self._request(work, Path(work.task.worktree), folder, job["environment"])
-                request = replace(request, is_set_up=is_set_up, on_blocked=on_blocked)
-                sandbox = await stack.enter_async_context(self._sandboxes.open(request))
-            script = scripts.Script(
-                self._launcher, folder, sandbox.confine(job) if sandbox else job
-            )
-            stack.callback(script.abandon)
-            yield script
-            output = script.end_of_output(2000)
-            for blocked in blocked_paths.find(output, sandbox.spec) if sandbox else ():
-                on_blocked(blocked)
-
-    def _request(
-        self, work: Work, worktree: Path, folder: Path, variables: Mapping[str, str]
-    ) -> Request:
-        return Request(
-            work.having(worktree=str(worktree)).task,
-            folder,
-            work.repository,
-            worktree,
-            worktree_files.sandbox_folder(worktree),
-            variables,
-            environment.search_path(work.task, self._inherited),
-            work.allowances,
-        )
+        """Run a command at the top of the task's worktree. Return its status and output's end."""
+        work = work.having(worktree=str(self.worktree_path(work)))
+        return await self.commands.run(work, command, timeout, is_set_up=is_set_up)
 
     async def _with_branch(self, work: Work) -> Work:
         """Fill in the task's branch from its refs, if the task does not name one.

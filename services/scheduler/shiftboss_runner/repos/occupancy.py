@@ -12,7 +12,8 @@ import psutil
 from shiftboss_common.git.run import Git
 from shiftboss_common.processes.psutil_errors import UNREADABLE
 from shiftboss_common.text.plain import encodable, one_line
-from shiftboss_runner.repos import tool_output, worktrees
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.saving import tool_output
 
 _LEFT = "shiftboss-left"
 _RESTORED = "shiftboss-restored"

@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator, Collection
 from pathlib import Path
 
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import letter_case, submodules
+from shiftboss_runner.repos.equipping import submodules
+from shiftboss_runner.repos.saving import letter_case
 
 
 async def untracked(top: Git) -> set[str]:

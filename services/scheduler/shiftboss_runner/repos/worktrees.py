@@ -11,7 +11,8 @@ from pathlib import Path
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git, Outcome
 from shiftboss_runner.host import layouts
-from shiftboss_runner.repos import backed_up, git_settings, hook_guard, relinking, submodules
+from shiftboss_runner.repos.equipping import git_settings, hook_guard, submodules
+from shiftboss_runner.repos.restoring import backed_up, relinking
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.sandbox.git.submodules import set_trusted
 

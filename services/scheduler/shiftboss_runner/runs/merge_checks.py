@@ -18,8 +18,9 @@ from shiftboss_common.home import Home
 from shiftboss_common.text.plain import encodable
 from shiftboss_runner.host.projects import ProjectFile
 from shiftboss_runner.repo_ops import check_teardowns
-from shiftboss_runner.repos import base_settings, check_worktrees, hook_guard, resetting
+from shiftboss_runner.repos import base_settings, check_worktrees, resetting
 from shiftboss_runner.repos.check_worktrees import Record
+from shiftboss_runner.repos.equipping import hook_guard
 from shiftboss_runner.repos.work import Work
 from shiftboss_runner.runs import repo_sync, shell, side_commands, worktree_environment
 from shiftboss_runner.runs.run import Run, failure

@@ -11,7 +11,7 @@ from shiftboss_common.text.plain import encodable
 from shiftboss_runner.host import environment, layouts, projects
 from shiftboss_runner.host.profiles import SHELL
 from shiftboss_runner.repo_ops import pushing
-from shiftboss_runner.repos import branches, starts
+from shiftboss_runner.repos.history import branches, starts
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.runs.run import RunContext

@@ -11,7 +11,8 @@ from shiftboss_common.logs import log
 from shiftboss_common.loops import expected_cause
 from shiftboss_common.text.plain import encodable, files_named
 from shiftboss_common.text.units import MIB
-from shiftboss_runner.repos import pod_files, worktrees
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.saving import pod_files
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.runs.run import Run
 from shiftboss_runner.runs.stopping import unless_stopped

@@ -30,8 +30,8 @@ from shiftboss_runner.launch.keepers import Keeper, Launcher
 from shiftboss_runner.output.feed import Feed
 from shiftboss_runner.output.spool import Spool, mask_report
 from shiftboss_runner.output.uploader import Uploader
-from shiftboss_runner.repos import excludes
 from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.supplied import excludes
 from shiftboss_runner.repos.work import Work
 from shiftboss_runner.sandbox.sandboxes import Sandboxes
 from shiftboss_runner.sandbox.spec import Spec

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.text.plain import encodable
-from shiftboss_runner.repos import half_done
+from shiftboss_runner.repos.merging import half_done
 from shiftboss_runner.runs.run import Run
 
 

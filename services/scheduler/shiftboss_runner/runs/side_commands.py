@@ -20,7 +20,7 @@ from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Keeper
 from shiftboss_runner.launch.scripts import Script, job_for
 from shiftboss_runner.output.chunks import chunks
-from shiftboss_runner.repos import hook_guard
+from shiftboss_runner.repos.equipping import hook_guard
 from shiftboss_runner.runs import sandboxing
 from shiftboss_runner.runs.endings import abnormal_end
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure

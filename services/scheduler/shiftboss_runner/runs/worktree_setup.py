@@ -17,7 +17,9 @@ from shiftboss_common.loops import expected_cause
 from shiftboss_common.text.plain import encodable, files_named
 from shiftboss_runner.host import environment, projects
 from shiftboss_runner.host.profiles import SHELL
-from shiftboss_runner.repos import copies, excludes, ignored, leftovers, side_effects, worktrees
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.saving import leftovers
+from shiftboss_runner.repos.supplied import copies, excludes, ignored, side_effects
 from shiftboss_runner.repos.work import Conflict, Work, is_mirrored
 from shiftboss_runner.runs import repo_sync, side_commands, worktree_environment
 from shiftboss_runner.runs.run import Run, failure

@@ -7,8 +7,11 @@ from shiftboss.internal.runner.v1 import depot_pb2
 from shiftboss_common.contracts.restored import RESTORED_TIP
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import branches, earlier_work, pod_files, submodules, worktrees
-from shiftboss_runner.repos.conflicts import Record
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.equipping import submodules
+from shiftboss_runner.repos.history import branches, earlier_work
+from shiftboss_runner.repos.merging.conflicts import Record
+from shiftboss_runner.repos.saving import pod_files
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.sync import sending
 from shiftboss_runner.sync.sending import SYNCED

@@ -3,7 +3,7 @@
 import re
 
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import submodules
+from shiftboss_runner.repos.equipping import submodules
 from shiftboss_runner.repos.work import Work
 from shiftboss_runner.sync.transfers import CannotTravel
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from shiftboss.internal.runner.v1.depot_pb2 import ListRefsResponse
 from shiftboss.internal.runner.v1.repo_ops_pb2 import Predecessor
-from shiftboss_runner.repos import pod_files, submodules
+from shiftboss_runner.repos.equipping import submodules
+from shiftboss_runner.repos.saving import pod_files
 from shiftboss_runner.repos.work import Facts, Work
 from shiftboss_runner.sync import catching_up, mirrors, sending
 from shiftboss_runner.sync.transfers import CannotTravel, Transfer, flat

@@ -15,7 +15,9 @@ from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
 from shiftboss_common.text.units import KIB, MIB, format_size
 from shiftboss_runner.host import projects
-from shiftboss_runner.repos import base_settings, copies, git_settings, hook_files
+from shiftboss_runner.repos import base_settings
+from shiftboss_runner.repos.equipping import git_settings, hook_files
+from shiftboss_runner.repos.supplied import copies
 from shiftboss_runner.repos.work import HEADS, Work
 from shiftboss_runner.sync.transfers import CannotTravel
 

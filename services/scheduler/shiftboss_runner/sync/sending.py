@@ -9,7 +9,7 @@ from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.git import bundles
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import projects
-from shiftboss_runner.repos import branches, starts
+from shiftboss_runner.repos.history import branches, starts
 from shiftboss_runner.repos.work import HEADS, ORIGIN, Facts, Work
 from shiftboss_runner.sync import eligibility, local_files
 from shiftboss_runner.sync.transfers import Transfer, flat, ids_in

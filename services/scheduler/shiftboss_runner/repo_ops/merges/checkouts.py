@@ -8,7 +8,9 @@ from pathlib import Path
 
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.git.run import Git, Outcome
-from shiftboss_runner.repos import half_done, submodules, worktrees
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.equipping import submodules
+from shiftboss_runner.repos.merging import half_done
 from shiftboss_runner.repos.work import HEADS
 
 # While these run, HEAD is detached, and the file names the branch.

@@ -8,8 +8,8 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.repo_ops import landings
 from shiftboss_runner.repo_ops.landings import Landing
-from shiftboss_runner.repos import earlier_work, squashes
-from shiftboss_runner.repos.branch_status import JOINED
+from shiftboss_runner.repos.history import earlier_work, squashes
+from shiftboss_runner.repos.history.branch_status import JOINED
 from shiftboss_runner.repos.work import Work, base_tips
 
 

@@ -7,7 +7,7 @@ from shiftboss.scheduler.v1 import merge_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_runner.repo_ops.merges.entries import Entry, Tip, applied
 from shiftboss_runner.repo_ops.merges.signing import Committer
-from shiftboss_runner.repos import commit_messages
+from shiftboss_runner.repos.saving import commit_messages
 
 _STYLES = {
     merge_pb2.MERGE_STYLE_MERGE: "merge",

@@ -14,7 +14,8 @@ from shiftboss_runner.repo_ops.merges import checkouts, entries, history, steps
 from shiftboss_runner.repo_ops.merges.entries import Entry, Tip
 from shiftboss_runner.repo_ops.merges.overwrites import UserFiles
 from shiftboss_runner.repo_ops.merges.signing import Committer
-from shiftboss_runner.repos import base_settings, branch_status, folded_facts
+from shiftboss_runner.repos import base_settings
+from shiftboss_runner.repos.history import branch_status, folded_facts
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 

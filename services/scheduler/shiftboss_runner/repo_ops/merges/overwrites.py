@@ -9,8 +9,8 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import files_named
-from shiftboss_runner.repos import letter_case
-from shiftboss_runner.repos.submodules import LINK_MODE
+from shiftboss_runner.repos.equipping.submodules import LINK_MODE
+from shiftboss_runner.repos.saving import letter_case
 
 
 @dataclass

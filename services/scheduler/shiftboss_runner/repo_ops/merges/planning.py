@@ -9,8 +9,9 @@ from shiftboss_runner.repo_ops.merge_status import MOST_PATHS
 from shiftboss_runner.repo_ops.merges import checkouts, entries, resolutions, steps
 from shiftboss_runner.repo_ops.merges.entries import Entry, Tip
 from shiftboss_runner.repo_ops.merges.overwrites import UserFiles
-from shiftboss_runner.repos import base_settings, commit_messages
+from shiftboss_runner.repos import base_settings
 from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.saving import commit_messages
 
 _MOST_COMMITS = 10
 _SUBJECT_CHARACTERS = 200

@@ -5,8 +5,9 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable
 from shiftboss_runner.repo_ops import diffs, landings, merge_status
-from shiftboss_runner.repos import branch_status, conflict_search, conflicts
+from shiftboss_runner.repos.history import branch_status
 from shiftboss_runner.repos.manager import Repos
+from shiftboss_runner.repos.merging import conflict_search, conflicts
 from shiftboss_runner.repos.work import HEADS, Work
 
 

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable, files_named
-from shiftboss_runner.repos import copies, manifests, provenance, set_up_edits, submodules
-from shiftboss_runner.repos.fingerprints import Source, Sources
+from shiftboss_runner.repos.equipping import submodules
+from shiftboss_runner.repos.supplied import copies, manifests, provenance, set_up_edits
+from shiftboss_runner.repos.supplied.fingerprints import Source, Sources
 from shiftboss_runner.repos.work import HEADS, Work, base_tips
 
 RAW = ("--raw", "--no-abbrev", "--no-renames", "-z")

@@ -13,15 +13,11 @@ from pathlib import Path
 
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
-from shiftboss_runner.repos import (
-    conflicts,
-    history_filter,
-    provenance,
-    staging,
-    submodules,
-    uncommitted,
-    worktrees,
-)
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.equipping import submodules
+from shiftboss_runner.repos.merging import conflicts
+from shiftboss_runner.repos.saving import history_filter, staging, uncommitted
+from shiftboss_runner.repos.supplied import provenance
 from shiftboss_runner.repos.work import HEADS, Work
 
 _PENDING = "shiftboss-switching"

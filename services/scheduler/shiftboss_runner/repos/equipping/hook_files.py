@@ -4,7 +4,7 @@ import glob
 import os
 
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import git_settings
+from shiftboss_runner.repos.equipping import git_settings
 
 _PRE_COMMIT = ".pre-commit-config.yaml"
 _TOOLS_SETTINGS = (

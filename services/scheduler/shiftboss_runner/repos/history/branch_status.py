@@ -8,7 +8,8 @@ from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import KIB
-from shiftboss_runner.repos import conflicts, earlier_work, folded_facts
+from shiftboss_runner.repos.history import earlier_work, folded_facts
+from shiftboss_runner.repos.merging import conflicts
 from shiftboss_runner.repos.work import HEADS, Facts, Work, base_tips
 
 _MAX_PATHS = 1000

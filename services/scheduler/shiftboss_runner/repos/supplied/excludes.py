@@ -10,7 +10,9 @@ from pathlib import Path
 
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
-from shiftboss_runner.repos import copies, submodules, worktrees
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.equipping import submodules
+from shiftboss_runner.repos.supplied import copies
 from shiftboss_runner.sandbox.git.untrusted import Folder
 
 _PATTERNS = "shiftboss-excludes"

@@ -12,14 +12,9 @@ from pathlib import Path
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable, files_named
-from shiftboss_runner.repos import (
-    copies,
-    history_filter,
-    provenance,
-    staging,
-    submodules,
-    tool_output,
-)
+from shiftboss_runner.repos.equipping import submodules
+from shiftboss_runner.repos.saving import history_filter, staging, tool_output
+from shiftboss_runner.repos.supplied import copies, provenance
 from shiftboss_runner.sandbox.git.untrusted import Folder
 
 _MAX_POINTER_BYTES = 8192

@@ -11,16 +11,13 @@ from pathlib import Path
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import (
-    half_done,
-    history_filter,
-    provenance,
-    submodules,
-    tool_output,
-    worktrees,
-)
-from shiftboss_runner.repos.history_filter import Filter
-from shiftboss_runner.repos.tool_output import Kind
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.equipping import submodules
+from shiftboss_runner.repos.merging import half_done
+from shiftboss_runner.repos.saving import history_filter, tool_output
+from shiftboss_runner.repos.saving.history_filter import Filter
+from shiftboss_runner.repos.saving.tool_output import Kind
+from shiftboss_runner.repos.supplied import provenance
 from shiftboss_runner.repos.work import Work
 
 

@@ -11,7 +11,9 @@ from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import environment, layouts
-from shiftboss_runner.repos import fingerprints, hook_files, provenance, worktrees
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.equipping import hook_files
+from shiftboss_runner.repos.supplied import fingerprints, provenance
 from shiftboss_runner.repos.work import Work
 
 _AGENT_SETTINGS = (

@@ -11,7 +11,9 @@ from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.contracts.task_states import ENDED, is_merged
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import earlier_work, folded_facts, starts, switching, worktrees
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.history import earlier_work, folded_facts, starts
+from shiftboss_runner.repos.merging import switching
 from shiftboss_runner.repos.work import HEADS, ORIGIN, Facts, Work, base_tips
 
 _SLUG_CHARACTERS = 40

@@ -9,7 +9,7 @@ from pathlib import Path
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import layouts
-from shiftboss_runner.repos import git_settings
+from shiftboss_runner.repos.equipping import git_settings
 
 LINK_MODE = "160000"
 AS_GIVEN = "refs/shiftboss/as-given"

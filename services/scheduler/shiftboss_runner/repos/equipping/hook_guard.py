@@ -21,8 +21,9 @@ from shiftboss_common.home import write_private
 from shiftboss_common.logs import log
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.host import layouts
-from shiftboss_runner.repos import git_settings, relinking
-from shiftboss_runner.repos.git_settings import HOOKS_PATH, Settings
+from shiftboss_runner.repos.equipping import git_settings
+from shiftboss_runner.repos.equipping.git_settings import HOOKS_PATH, Settings
+from shiftboss_runner.repos.restoring import relinking
 
 _RECORD = "shiftboss-hooks.json"
 _MAX_HOOK_BYTES = MIB

@@ -2,7 +2,7 @@
 
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable
-from shiftboss_runner.repos import history_filter
+from shiftboss_runner.repos.saving import history_filter
 from shiftboss_runner.repos.work import HEADS, Work
 
 _MAX_REFS = 100

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import manifests
+from shiftboss_runner.repos.supplied import manifests
 
 _REGULAR_FILE = "100"
 

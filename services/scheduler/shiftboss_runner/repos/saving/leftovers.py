@@ -7,15 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import (
-    branches,
-    commit_messages,
-    half_done,
-    history_filter,
-    staging,
-    worktrees,
-)
-from shiftboss_runner.repos.conflicts import Record
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.history import branches
+from shiftboss_runner.repos.merging import half_done
+from shiftboss_runner.repos.merging.conflicts import Record
+from shiftboss_runner.repos.saving import commit_messages, history_filter, staging
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 
 _LOCK_SECONDS = 2.0

@@ -12,19 +12,13 @@ from pathlib import Path
 
 from shiftboss_common.git.run import Git
 from shiftboss_runner.host import projects
-from shiftboss_runner.repos import (
-    backed_up,
-    branches,
-    copies,
-    folded_facts,
-    ignored,
-    leftovers,
-    relinking,
-    staging,
-    submodules,
-    worktrees,
-)
-from shiftboss_runner.repos.backed_up import Record
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.equipping import submodules
+from shiftboss_runner.repos.history import branches, folded_facts
+from shiftboss_runner.repos.restoring import backed_up, relinking
+from shiftboss_runner.repos.restoring.backed_up import Record
+from shiftboss_runner.repos.saving import leftovers, staging
+from shiftboss_runner.repos.supplied import copies, ignored
 from shiftboss_runner.repos.work import HEADS, Facts, Work
 
 _MOST_COMMITS_COMPARED = 1000

@@ -16,7 +16,9 @@ from pathlib import Path
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
 from shiftboss_common.text.units import MIB
-from shiftboss_runner.repos import conflicts, manifests, worktrees
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.merging import conflicts
+from shiftboss_runner.repos.supplied import manifests
 
 _FILE = "shiftboss-contents"
 _REGULAR_FILE = "100"

@@ -14,8 +14,10 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable, files_named
 from shiftboss_runner.host.profiles import SHELL
-from shiftboss_runner.repos import branch_status, commit_messages, conflicts, starts, switching
-from shiftboss_runner.repos.conflicts import Record
+from shiftboss_runner.repos.history import branch_status, starts
+from shiftboss_runner.repos.merging import conflicts, switching
+from shiftboss_runner.repos.merging.conflicts import Record
+from shiftboss_runner.repos.saving import commit_messages
 from shiftboss_runner.repos.work import Facts, Work
 
 _Stages = dict[str, dict[int, tuple[str, str]]]

@@ -9,17 +9,10 @@ from pathlib import Path, PurePosixPath
 
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
-from shiftboss_runner.repos import (
-    copies,
-    fingerprints,
-    history_filter,
-    manifests,
-    provenance,
-    staging,
-    uncommitted,
-    worktrees,
-)
-from shiftboss_runner.repos.history_filter import Filter
+from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos.saving import history_filter, staging, uncommitted
+from shiftboss_runner.repos.saving.history_filter import Filter
+from shiftboss_runner.repos.supplied import copies, fingerprints, manifests, provenance
 
 # The state before a set-up. It is in a file, so that a set-up that a crash ended is recorded too.
 _BEFORE = "shiftboss-before-set-up"

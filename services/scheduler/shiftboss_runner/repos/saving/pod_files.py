@@ -19,7 +19,8 @@ from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
 from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import MIB
-from shiftboss_runner.repos import copies, provenance, uncommitted
+from shiftboss_runner.repos.saving import uncommitted
+from shiftboss_runner.repos.supplied import copies, provenance
 
 PREFIX = "files/"
 MAX_BYTES, MAX_FILES = 64 * MIB, 10_000

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import conflicts
-from shiftboss_runner.repos.conflicts import Record
+from shiftboss_runner.repos.merging import conflicts
+from shiftboss_runner.repos.merging.conflicts import Record
 from shiftboss_runner.repos.work import Facts, Work, base_tips
 
 # The closing markers of a rebase, a cherry-pick or a revert, and of a stash that is applied.

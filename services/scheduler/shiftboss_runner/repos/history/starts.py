@@ -7,7 +7,7 @@ from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import files_named, listing
-from shiftboss_runner.repos import squashes
+from shiftboss_runner.repos.history import squashes
 from shiftboss_runner.repos.work import HEADS, Conflict, Work, base_tips
 
 

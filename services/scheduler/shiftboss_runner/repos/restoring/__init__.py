@@ -1,0 +1,1 @@
+"""Reconciles a worktree with its repository after a restore or a move."""

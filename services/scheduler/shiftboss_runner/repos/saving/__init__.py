@@ -1,0 +1,1 @@
+"""Commits what a run leaves, and keeps what no commit holds."""

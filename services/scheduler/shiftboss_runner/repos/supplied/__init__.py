@@ -1,0 +1,1 @@
+"""The files in a worktree that the task did not write: copies, a set-up's and a check's."""
