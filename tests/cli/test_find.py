@@ -94,7 +94,7 @@ def test_a_limit_of_nothing_is_wrong_usage(terminal):
 def test_the_filters_reach_the_request(terminal, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     terminal.start(
-        *"find xx --and yy --and zz --kind output --kind tool --project app -a codex".split(),  # noqa: SIM905
+        *"find xx --and yy --and zz --kind output --kind tool --project ./app -a codex".split(),  # noqa: SIM905
         *("--machine", "attic", "--since", "2h", "--until", "2126-03-02"),
     )
     request = terminal.answer("SearchItems", SearchItemsResponse())
