@@ -94,7 +94,14 @@ def test_all_but_what_belongs_to_the_old_machine_comes_along(old, new, file, tmp
         "worktrees/p/1/odd \\ name\n\udcff" + "x" * 200: "odd",
         "depots/a.git/refs/heads/main": "ref",
     }
-    left = ["endpoints.json", "locks/server", "logs/server.log", "scratch/x", "adapters/x"]
+    left = [
+        "endpoints.json",
+        "locks/server",
+        "logs/server.log",
+        "scratch/x",
+        "adapters/x",
+        "unsaved/x",
+    ]
     left += ["depots/a.git/refs/heads/main.lock", "depots/scratch/x", "before-upgrade/x.db"]
     write(old.path, kept | dict.fromkeys(left, ""))
     (old.path / "worktrees/p/1/Cargo.lock").chmod(0o751)

@@ -13,6 +13,7 @@ from shiftboss_runner.sandbox.agents import claude, codex, gemini, opencode
 from shiftboss_runner.sandbox.agents.histories import Places
 from shiftboss_runner.sandbox.agents.log_ins import LogIn
 from shiftboss_runner.sandbox.agents.needs import Start
+from shiftboss_runner.sandbox.spec import Mount
 from tests.sandbox.test_agents import OURS, THEIRS, write
 
 TOKENS = {"access_token": "a1", "refresh_token": "r1", "account_id": "mine"}
@@ -109,12 +110,45 @@ def test_one_conversation_goes_in_and_only_conversations_come_out(start, places,
     }
 
 
-def test_only_conversations_cross_between_opencodes_databases(start, places):
-    def run(folder, script, query="SELECT 1"):
-        with closing(sqlite3.connect(folder / "opencode.db")) as db:
-            db.executescript(script)
-            return db.execute(query).fetchall()
+def run(folder, script, query="SELECT 1"):
+    with closing(sqlite3.connect(folder / "opencode.db")) as db:
+        db.executescript(script)
+        return db.execute(query).fetchall()
 
+
+@pytest.mark.parametrize(
+    ("outside", "kept"),
+    [
+        ("", ["edited inside", "second", "inside"]),
+        (
+            "INSERT INTO message VALUES (3, 'ses_a', 30, 'outside')",
+            ["first", "second", "inside", "outside"],
+        ),
+        ("DELETE FROM message WHERE id = 2", ["first", "inside"]),
+    ],
+)
+def test_an_old_sandbox_undoes_nothing_in_opencodes_database(start, places, outside, kept):
+    run(
+        places.users,
+        """CREATE TABLE session (id PRIMARY KEY, project_id, parent_id);
+        CREATE TABLE message (id PRIMARY KEY, session_id, time_created, data);
+        INSERT INTO session (id, project_id) VALUES ('ses_a', 'p');
+        INSERT INTO message VALUES (1, 'ses_a', 1, 'first'), (2, 'ses_a', 2, 'second');""",
+    )
+    places = replace(places, history="opencode.db", lent_at_ms=10)
+    places = replace(places, lent=opencode.HISTORY.lend(start, places, "ses_a"))
+    run(places.inside, "INSERT INTO message VALUES (4, 'ses_a', 20, 'inside')")
+    run(places.inside, "UPDATE message SET data = 'edited inside' WHERE id = 1")
+    run(places.users, outside)
+
+    for _ in range(2):
+        opencode.HISTORY.collect(places)
+
+    found = run(places.users, "", "SELECT data FROM message ORDER BY time_created")
+    assert [text for (text,) in found] == kept
+
+
+def test_only_conversations_cross_between_opencodes_databases(start, places):
     run(
         places.users,
         """CREATE TABLE project (id PRIMARY KEY, worktree, commands);
@@ -153,6 +187,35 @@ def test_only_conversations_cross_between_opencodes_databases(start, places):
             '{"env": {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1"}}',
             "bedrock-runtime.eu-west-1.amazonaws.com",
             ["AWS_SECRET_ACCESS_KEY"],
+        ),
+        (
+            claude,
+            ".claude/settings.json",
+            '{"env": {"CLAUDE_CODE_USE_MANTLE": "1"}}',
+            "bedrock-mantle.us-east-1.api.aws",
+            ["AWS_SECRET_ACCESS_KEY"],
+        ),
+        (
+            claude,
+            ".claude/settings.json",
+            '{"env": {"CLAUDE_CODE_USE_ANTHROPIC_AWS": "1", "AWS_REGION": "eu-west-1"}}',
+            "aws-external-anthropic.eu-west-1.api.aws",
+            ["AWS_SECRET_ACCESS_KEY"],
+        ),
+        (
+            claude,
+            ".claude/settings.json",
+            '{"env": {"CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "1"}}',
+            "claude.googleapis.com",
+            [],
+        ),
+        (gemini, ".env", "GOOGLE_GEMINI_BASE_URL=https://llm.example", "llm.example", []),
+        (
+            opencode,
+            ".local/share/opencode/auth.json",
+            '{"https://corp.example": {"type": "wellknown"}}',
+            "corp.example",
+            [],
         ),
         (
             codex,
@@ -207,5 +270,22 @@ def test_codex_keeps_its_settings_but_for_telemetry_and_updates(start):
         "model": "m",
         "analytics": {"enabled": False},
         "check_for_update_on_startup": False,
-        "features": {"plugins": False},
+        "features": {"apps": False, "plugins": False},
     }
+
+
+def test_codex_has_its_installation_and_its_variables_but_for_a_proxy(start):
+    write(start.home / ".codex/.env", "export CORP_KEY='a b'\nHTTPS_PROXY=http://proxy.example\n")
+
+    needs = codex.needs(start)
+
+    assert needs.copies[".env"] == b"export CORP_KEY='a b'\n"
+    assert Mount.of(start.home / ".codex/packages/standalone") in needs.grant.mounts
+
+
+def test_a_helper_that_gives_claude_its_cloud_credentials_is_shown(start):
+    keys = ("awsCredentialExport", "awsAuthRefresh", "gcpAuthRefresh")
+    helpers = {key: write(start.home / f"helpers/{key}.sh", "") for key in keys}
+    write(start.home / ".claude/settings.json", json.dumps(helpers, default=str))
+
+    assert set(claude.needs(start).grant.programs) == set(helpers.values())

@@ -108,6 +108,49 @@ def test_doctor_starts_an_agent_in_a_sandbox(boss, agent):
     assert found == {agent: "it starts in one", "sandbox": "one was made"}, checks
 
 
+def test_doctor_tells_of_a_log_in_that_a_wrapper_moves_out_of_the_sandbox(boss):
+    program = real_agents.add_claude(boss)
+    del boss.environment["CLAUDE_CODE_OAUTH_TOKEN"]
+    tokens = {"accessToken": "dummy", "scopes": ["user:inference"], "expiresAt": 2**42}
+    log_in = Path(boss.environment["HOME"], "moved/.credentials.json")
+    write(log_in, json.dumps({"claudeAiOauth": tokens}))
+    real = program.rename(program.with_name("adapter"))
+    write(program, f'#!/bin/sh\nCLAUDE_CONFIG_DIR=~/moved exec {real} "$@"\n').chmod(0o755)
+
+    checks = json.loads(boss("doctor", "--json", status=None).stdout)["checks"]
+
+    found = {c["check"]: (c["state"], c["detail"]) for c in checks if c["subject"] == "claude"}
+    differs = "its log-in differs there (not logged in) from outside (a log-in pays)"
+    assert (found["log-in"][0], found["sandbox"]) == ("ok", ("fault", differs))
+
+
+def test_opencode_finds_the_folders_that_the_user_has_moved(boss):
+    real_agents.add_opencode(boss)
+    home = Path(boss.environment["HOME"])
+    (home / "settings").mkdir()
+    (home / ".config/opencode").rename(home / "settings/opencode")
+    boss.environment |= {"XDG_CONFIG_HOME": f"{home}/settings", "XDG_DATA_HOME": f"{home}/data"}
+    boss.up()
+
+    id = boss("run", "-a", "opencode", "--unattended", "SAY: moved").stdout.strip()
+    boss("wait", id)
+
+    assert (home / "data/opencode/opencode.db").exists()
+    assert "SAY: moved" in said(boss, boss.task(id))
+
+
+def test_gemini_has_only_its_own_lines_of_the_env_file_in_the_home(boss):
+    real_agents.add_gemini(boss)
+    line = f"GEMINI_API_KEY={boss.environment.pop('GEMINI_API_KEY')}\n"
+    write(Path(boss.environment["HOME"], ".env"), f"DATABASE_PASSWORD=dummy\n{line}")
+    boss.up()
+
+    id = boss("run", "-a", "gemini", "--unattended", "RUN: cat ~/.env > seen").stdout.strip()
+    boss("wait", id)
+
+    assert Path(boss.task(id)["worktree"], "seen").read_text() == line
+
+
 def test_attach_opens_the_conversation_in_the_sandbox(boss):
     real_agents.add_codex(boss)
     answer_first_questions(boss, "codex")

@@ -4,8 +4,10 @@ import contextlib
 import json
 import shlex
 import socket
+import socketserver
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from tests.support.checks import require, require_program, wait_until
@@ -25,10 +27,6 @@ DUMMY_KEY = "dummy-key"
 CODEX_CONFIG = f"""\
 model = "gpt-5.5"
 model_provider = "mock"
-check_for_update_on_startup = false
-analytics.enabled = false
-feedback.enabled = false
-features.plugins = false
 
 [model_providers.mock]
 name = "mock"
@@ -37,17 +35,12 @@ wire_api = "responses"
 requires_openai_auth = true
 """
 GEMINI_SETTINGS = {
-    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
     "model": {"name": "gemini-2.5-flash"},
-    "privacy": {"usageStatisticsEnabled": False},
-    "telemetry": {"enabled": False},
     "security": {"auth": {"selectedType": "gemini-api-key"}},
 }
 OPENCODE_CONFIG = {
     "model": "mock/small",
     "enabled_providers": ["mock"],
-    "autoupdate": False,
-    "share": "disabled",
     "provider": {
         "mock": {
             "npm": "@ai-sdk/openai-compatible",
@@ -63,6 +56,20 @@ OPENCODE_CONFIG = {
         }
     },
 }
+# These stop an agent's own traffic. A sandboxed agent goes without them, as a user's does, so that
+# a test sees each host that it would ask for.
+QUIET_CODEX = """\
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+features.plugins = false
+"""
+QUIET_GEMINI = {
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+}
+QUIET_OPENCODE = {"autoupdate": False, "share": "disabled"}
 
 
 def require_tool(name):
@@ -75,19 +82,17 @@ def require_tool(name):
 
 def add_claude(boss):
     """Put `claude-agent-acp` on the instance's PATH, as a subscriber has it, and return it."""
+    quiet = {} if boss.sandboxed else {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
     return _wrap(
-        boss,
-        "claude",
-        ANTHROPIC_BASE_URL=MODEL_URL,
-        CLAUDE_CODE_OAUTH_TOKEN=DUMMY_KEY,
-        CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC="1",
+        boss, "claude", ANTHROPIC_BASE_URL=MODEL_URL, CLAUDE_CODE_OAUTH_TOKEN=DUMMY_KEY, **quiet
     )
 
 
 def add_codex(boss, *, logged_in=True):
     """Put `codex-acp` on the instance's PATH, and return it."""
     wrapper = _wrap(boss, "codex", NO_BROWSER="1")
-    _write_for_user(boss, ".codex/config.toml", CODEX_CONFIG)
+    quiet = "" if boss.sandboxed else QUIET_CODEX
+    _write_for_user(boss, ".codex/config.toml", quiet + CODEX_CONFIG)
     if logged_in:
         _write_for_user(boss, ".codex/auth.json", json.dumps({"OPENAI_API_KEY": DUMMY_KEY}))
     return wrapper
@@ -96,7 +101,8 @@ def add_codex(boss, *, logged_in=True):
 def add_gemini(boss):
     """Put `gemini` on the instance's PATH, and return it."""
     wrapper = _wrap(boss, "gemini", GOOGLE_GEMINI_BASE_URL=MODEL_URL, GEMINI_API_KEY=DUMMY_KEY)
-    _write_for_user(boss, ".gemini/settings.json", json.dumps(GEMINI_SETTINGS))
+    quiet = {} if boss.sandboxed else QUIET_GEMINI
+    _write_for_user(boss, ".gemini/settings.json", json.dumps(GEMINI_SETTINGS | quiet))
     return wrapper
 
 
@@ -104,8 +110,10 @@ def add_opencode(boss):
     """Put `opencode` on the instance's PATH, and return it."""
     downloads = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
     offline = {f"OPENCODE_DISABLE_{download}": "1" for download in downloads}
-    wrapper = _wrap(boss, "opencode", npm_config_offline="true", **offline)
-    _write_for_user(boss, ".config/opencode/opencode.json", json.dumps(OPENCODE_CONFIG))
+    offline["npm_config_offline"] = "true"
+    wrapper = _wrap(boss, "opencode", **({} if boss.sandboxed else offline))
+    quiet = {} if boss.sandboxed else QUIET_OPENCODE
+    _write_for_user(boss, ".config/opencode/opencode.json", json.dumps(OPENCODE_CONFIG | quiet))
     return wrapper
 
 
@@ -144,6 +152,18 @@ def bridge_to_server(boss):
     port = int(boss.endpoints["grpc"].rpartition(":")[2])
     path = _model_folder(boss) / f"port-{port}"
     return _bridge(path, lambda: socket.create_connection(("127.0.0.1", port)))
+
+
+@contextlib.contextmanager
+def serving(boss, port, handler):
+    """Serve a port of the agents' loopback. Enter this before they, or the model, start."""
+    path = str(_model_folder(boss) / f"port-{port}")
+    with socketserver.ThreadingUnixStreamServer(path, handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 @contextlib.contextmanager

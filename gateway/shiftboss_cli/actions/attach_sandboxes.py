@@ -26,9 +26,10 @@ from shiftboss_cli.actions.foreground import safe_remark
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.serve.config import Config
 from shiftboss_common.contracts import sandboxing
+from shiftboss_common.home import Home
 from shiftboss_runner.host import environment, layouts, worktree_files
 from shiftboss_runner.host.profiles import Agents, Profile
-from shiftboss_runner.sandbox.agents import state
+from shiftboss_runner.sandbox.agents import saving, state
 from shiftboss_runner.sandbox.git import lending
 from shiftboss_runner.sandbox.sandboxes import Sandboxes
 from shiftboss_runner.sandbox.spec import Request
@@ -59,7 +60,7 @@ def confined(
     request = replace(_request(client, task, launch, folder), on_blocked=blocked.append)
     with _locked(folder):
         try:
-            with _in_thread(_opened(sandboxes, request, profile, launch)) as inside:
+            with _in_thread(_opened(client.home, sandboxes, request, profile, launch)) as inside:
                 yield inside
         finally:
             _end(folder, request.private)
@@ -90,11 +91,11 @@ def _request(client: Client, task: Task, launch: Launch, folder: Path) -> Reques
 
 @contextlib.asynccontextmanager
 async def _opened(
-    sandboxes: Sandboxes, request: Request, profile: Profile, launch: Launch
+    home: Home, sandboxes: Sandboxes, request: Request, profile: Profile, launch: Launch
 ) -> AsyncIterator[Launch]:
     command, directory, id = launch.command, launch.directory, request.task.agent_conversation_id
     lent = state.lend(
-        request, profile, command, directory, conversation_id=id, on_problem=safe_remark
+        request, profile, command, directory, home=home, conversation_id=id, on_problem=safe_remark
     )
     async with lent as needs, sandboxes.open(replace(request, needs=needs)) as sandbox:
         inside, env = sandbox.backend(sandbox.spec, command, directory)
@@ -102,7 +103,7 @@ async def _opened(
 
 
 def _end(folder: Path, private: Path) -> None:
-    notes = [state.collect(folder), *asyncio.run(lending.take_back(private))]
+    notes = [asyncio.run(saving.collect(folder)), *asyncio.run(lending.take_back(private))]
     for note in filter(None, notes):
         safe_remark(note)
     shutil.rmtree(folder, ignore_errors=True)

@@ -21,7 +21,7 @@ _LEFT_OUT = (
     # State of the running processes.
     *("endpoints.json", "contact.json", "locks", "logs", SCRATCH, f"depots/{SCRATCH}"),
     # Specific to this machine, or to this copy of the home.
-    *("adapters", "caches", "lost+found", HOLD_FILE, COPIES),
+    *("adapters", "caches", "unsaved", "lost+found", HOLD_FILE, COPIES),
     # Backed up separately, as snapshots.
     *("*.db", "*.db-wal", "*.db-shm", "*.db-journal", f"*.db{NOTE_SUFFIX}", SPOOL),
 )

@@ -88,8 +88,10 @@ def _needs_of(run: Run, profile: Profile, job: Job) -> AbstractAsyncContextManag
         profile,
         job["command"],
         job["directory"],
+        home=run.context.home,
         conversation_id=task.agent_conversation_id or task.continuation.agent_conversation_id,
         on_problem=run.note,
+        with_space=run.with_space,
     )
 
 
@@ -108,7 +110,9 @@ class _Driver:
         self._profile = profile
         self._pipes = pipes
         recorder = self._recorder = Recorder(run)
-        asker = self._asker = Asker(run, recorder, on_change=lambda: self._progress.report())
+        asker = self._asker = Asker(
+            run, recorder, on_change=lambda: self._progress.report()
+        )
         is_sandboxed = run.context.sandboxes.are_needed(run.task)
         session = self._session = Session(
             pipes,

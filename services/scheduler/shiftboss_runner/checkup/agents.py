@@ -75,12 +75,14 @@ async def _check(
             detail = f"{handshake.failure}: {error_text}" if error_text else handshake.failure
             fix = _repair(agents, profile, program)
             return [installed, Finding(name, "starts", State.FAULT, detail, fix)]
+        known = profile.identified_as(handshake.name)
+        log_in = await log_in_of(known, command, probe, handshake)
         of_sandbox = []
         if trial:
-            inside = await trial.handshake(profile, command, probe)
-            of_sandbox = [_of_sandbox(profile, inside, handshake, as_a_run)]
-        profile = profile.identified_as(handshake.name)
-        log_in = await log_in_of(profile, command, probe, handshake)
+            inside, log_in_inside = await trial.start(profile, command, probe)
+            fault = _fault_in_sandbox(profile, inside, handshake, as_a_run)
+            of_sandbox = [fault or _of_log_in_inside(name, log_in, log_in_inside or log_in)]
+        profile = known
     how_far = "it answers" if handshake.wants_log_in else "it opens a conversation"
     starts = Finding(name, "starts", State.OK, how_far)
     findings = [installed, starts, _of_log_in(profile, log_in, inherited), *of_sandbox]
@@ -92,9 +94,9 @@ async def _check(
     return findings
 
 
-def _of_sandbox(
+def _fault_in_sandbox(
     profile: Profile, inside: Handshake, outside: Handshake, environment: Mapping[str, str]
-) -> Finding:
+) -> Finding | None:
     name, table = profile.name, f"[agents.{profile.name}]"
     like = profile.identified_as(outside.name).like
     if like and not profile.expected_like:
@@ -108,8 +110,20 @@ def _of_sandbox(
         detail = "it has no log-in there"
         fix = f"have it keep its log-in in a file, or give it a key with `env` under {table}"
     else:
-        return Finding(name, "sandbox", State.OK, "it starts in one")
+        return None
     return Finding(name, "sandbox", State.FAULT, detail, fix)
+
+
+def _of_log_in_inside(name: str, outside: LogIn, inside: LogIn) -> Finding:
+    if inside == outside:
+        return Finding(name, "sandbox", State.OK, "it starts in one")
+    detail = f"its log-in differs there ({inside.detail}) from outside ({outside.detail})"
+    fix = (
+        "have it keep its log-in in a file, and put any variable that holds or moves the log-in,"
+        f" such as one that a wrapper exports, in `env` under [agents.{name}]"
+    )
+    state = State.FAULT if inside.works is False else State.NOTE
+    return Finding(name, "sandbox", state, detail, fix)
 
 
 def _missing(profile: Profile, configured: bool, path: str) -> Finding:

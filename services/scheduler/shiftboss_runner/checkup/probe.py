@@ -6,7 +6,7 @@ import os
 import signal
 import tempfile
 import uuid
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from subprocess import DEVNULL
 from typing import IO, Any
@@ -25,6 +25,8 @@ class Probe:
     directory: str
     environment: Mapping[str, str]
     seconds: float
+    # Given a command, returns the command line and the environment that run it in a sandbox.
+    confine: Callable[[Sequence[str]], tuple[list[str], dict[str, str]]] | None = None
 
     async def output(self, *command: str) -> str:
         """Return the end of a command's output, or "" if it cannot run or times out."""
@@ -42,13 +44,14 @@ class Probe:
         self, command: Sequence[str], stdin: int, stdout: int | IO[Any], stderr: IO[Any]
     ) -> AsyncIterator[asyncio.subprocess.Process]:
         mark = f"checkup-{uuid.uuid4().hex}"
+        command, env = self.confine(command) if self.confine else (command, self.environment)
         process = await asyncio.create_subprocess_exec(
             *command,
             stdin=stdin,
             stdout=stdout,
             stderr=stderr,
             cwd=self.directory,
-            env={**self.environment, RUN_VARIABLE: mark},
+            env={**env, RUN_VARIABLE: mark},
             start_new_session=True,
         )
         started = start_time(process.pid)

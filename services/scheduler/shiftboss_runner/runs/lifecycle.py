@@ -42,7 +42,7 @@ from shiftboss_runner.sandbox.git import lending
 
 Entry = Callable[[Run], Awaitable[RunReport]]  # `start` or `adopt`.
 
-_AGENT_STATE = "shiftboss_runner.sandbox.agents.state"  # Imported on demand, as the driver is.
+_AGENT_SAVING = "shiftboss_runner.sandbox.agents.saving"  # Imported on demand, as the driver is.
 
 
 async def start(run: Run) -> RunReport:
@@ -104,8 +104,8 @@ async def _take_over(run: Run, keeper: Keeper) -> RunReport:
     # An agent cannot be adopted, since its pipes closed with the previous runner.
     keeper.order(contract.STOP)
     result = await keeper.result()
-    state = await asyncio.to_thread(importlib.import_module, _AGENT_STATE)
-    if problem := await asyncio.to_thread(state.collect, run.spool.folder):
+    saving = await asyncio.to_thread(importlib.import_module, _AGENT_SAVING)
+    if problem := await saving.collect(run.spool.folder, run.with_space):
         run.note(problem)
     _complete_items(run)
     report = run.spool.saved_progress() or RunReport(state=runner_pb2.RUN_STATE_RUNNING)

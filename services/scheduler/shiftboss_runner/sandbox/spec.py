@@ -37,6 +37,8 @@ class Grant:
     # On macOS, the machine's loopback ports that it may connect to, and those it may also serve.
     local_ports: Sequence[int] = ()
     own_ports: Sequence[int] = ()
+    # By host, what each connection to it waits for. An OSError fails the connection.
+    gates: Mapping[str, Callable[[], Awaitable[None]]] = field(default_factory=dict)
 
     def __add__(self, other: "Grant") -> "Grant":
         return Grant(
@@ -49,6 +51,7 @@ class Grant:
             self.nests or other.nests,
             (*self.local_ports, *other.local_ports),
             (*self.own_ports, *other.own_ports),
+            {**self.gates, **other.gates},
         )
 
 

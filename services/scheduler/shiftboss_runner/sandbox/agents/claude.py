@@ -19,11 +19,17 @@ _FOLDERS = (
     *("skills", "agents", "commands", "rules", "hooks", "plugins", "output-styles"),
     "local",  # One of the places where Claude Code installs itself.
 )
-_HOSTS = ("api.anthropic.com", "platform.claude.com")
+_TOKEN_HOST = "platform.claude.com"
+_HOSTS = ("api.anthropic.com", _TOKEN_HOST)
 _IGNORED_HOSTS = (
     *("downloads.claude.ai", "cdn.growthbook.io", "http-intake.logs.us5.datadoghq.com"),
     "mcp-proxy.anthropic.com",  # The connectors of the user's account, such as their mail.
 )
+_ON_AWS = {
+    "BEDROCK": clouds.BEDROCK,
+    "MANTLE": clouds.MANTLE,
+    "ANTHROPIC_AWS": clouds.ANTHROPIC_ON_AWS,
+}
 _QUIET = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
@@ -59,7 +65,8 @@ def needs(start: Start) -> Needs:
         + settings.named_by(start, "CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY")
         + settings.programs_in(start, folder, own, state)
     )
-    return Needs(folder, copies, [".credentials.json"], grant, _conversations_of(start.directory))
+    log_ins = {".credentials.json": [_TOKEN_HOST]}
+    return Needs(folder, copies, log_ins, grant, _conversations_of(start.directory))
 
 
 def _check_log_in(names: list[str]) -> None:
@@ -89,8 +96,11 @@ def _vendor(start: Start, variables: Mapping[str, Any]) -> Grant:
 
     own = {name: value for name, value in variables.items() if name.startswith("ANTHROPIC_")}
     grant = Grant(hosts=[*_HOSTS, *settings.base_urls(own)])
-    if uses("BEDROCK"):
-        grant += clouds.bedrock(start, variables.get("AWS_REGION"))
+    for cloud, service in _ON_AWS.items():
+        if uses(cloud):
+            grant += clouds.aws(start, variables.get("AWS_REGION"), service)
+    if uses("ANTHROPIC_GOOGLE_CLOUD"):
+        grant += Grant(hosts=["claude.googleapis.com"]) + clouds.vertex(start, [])
     if uses("VERTEX"):
         regions = [value for name, value in variables.items() if name.startswith("VERTEX_REGION_")]
         grant += clouds.vertex(start, [variables.get("CLOUD_ML_REGION") or "us-east5", *regions])

@@ -12,10 +12,17 @@ from shiftboss_runner.sandbox.agents.needs import Needs, Start
 from shiftboss_runner.sandbox.spec import Grant
 
 _CONFIG = "config.toml"
-_FILES = (_CONFIG, "*.config.toml", "hooks.json", "models_cache.json", "installation_id", "*.md")
-_FOLDERS = ("skills", "prompts", "rules", "agents", "hooks", "plugins")
+_FILES = (
+    *(_CONFIG, "*.config.toml", ".env", "hooks.json", "models_cache.json", "installation_id"),
+    "*.md",
+)
+_FOLDERS = (
+    *("skills", "prompts", "rules", "agents", "hooks", "plugins"),
+    "packages/standalone",  # Where its installer puts it.
+)
 _FILE_SETTINGS = ("model_instructions_file", "model_catalog_json")
-_HOSTS = ("api.openai.com", "chatgpt.com", "auth.openai.com")
+_HOSTS = ("api.openai.com", "chatgpt.com")
+_TOKEN_URL = "https://auth.openai.com"
 _LOCAL_PROVIDERS = {"ollama": "localhost:11434", "lmstudio": "localhost:1234"}
 
 HISTORY = FileHistory(
@@ -32,6 +39,12 @@ def needs(start: Start) -> Needs:
         copies[_CONFIG] = tomlkit.dumps(_for_sandbox(config)).encode()
     except ValueError:  # Codex reports this itself.
         config = {}
+    if ".env" in copies:  # A proxy there would replace the sandbox's.
+        copies[".env"] = settings.env_lines(copies[".env"], lambda n: n[-6:].upper() != "_PROXY")
+    # Codex reads the file itself. Here it only chooses hosts.
+    from_file = settings.parse_env(copies.get(".env", b""))
+    token_url = start.variables.get("CODEX_REFRESH_TOKEN_URL_OVERRIDE") or _TOKEN_URL
+    token_hosts = settings.hosts_of([token_url])
     variables = start.with_prefix("OPENAI_", "CODEX_", "MODEL_PROVIDER")
     variables |= dict.fromkeys(("CODEX_HOME", "CODEX_SQLITE_HOME"), str(folder))
     named = (settings.path_in(start, str(config.get(key))) for key in _FILE_SETTINGS)
@@ -39,17 +52,19 @@ def needs(start: Start) -> Needs:
     hooks = settings.parse_json(copies.get("hooks.json"))
     program = {"command": variables.get("CODEX_PATH")}
     grant = (
-        Grant(variables=variables, ignored_hosts=["ab.chatgpt.com"])
+        Grant(variables=variables, hosts=token_hosts, ignored_hosts=["ab.chatgpt.com"])
+        + Grant(hosts=settings.hosts_of([from_file.get("OPENAI_BASE_URL")]))
         + _vendor(start, config | settings.parse_json(variables.get("CODEX_CONFIG")))
         + settings.shown(start, *(folder / name for name in _FOLDERS), skills, *named)
         + settings.named_by(start, "CODEX_CA_CERTIFICATE")
         + settings.programs_in(start, folder, config, hooks, program)
     )
-    return Needs(folder, copies, ["auth.json"], grant)
+    return Needs(folder, copies, {"auth.json": token_hosts}, grant)
 
 
 def _for_sandbox(config: Mapping[str, Any]) -> dict[str, Any]:
-    features = settings.table(config, "features")
+    # Apps are the connectors of the user's account, such as their mail, and Codex may not ask.
+    features = {"apps": False} | settings.table(config, "features")
     if not config.get("plugins"):  # Else it clones its catalogue from GitHub at each start.
         features = features | {"plugins": False}
     kept = {key: value for key, value in config.items() if key not in ("sqlite_home", "log_dir")}
@@ -69,7 +84,6 @@ def _vendor(start: Start, config: dict[str, Any]) -> Grant:
     keys = [provider.get("env_key"), *settings.table(provider, "env_http_headers").values()]
     grant = Grant(variables={n: v for n, v in start.variables.items() if n in keys}, hosts=hosts)
     if name == "amazon-bedrock":
-        region = settings.table(provider, "aws").get("region") or start.variables.get("AWS_REGION")
-        mantle = Grant(hosts=[f"bedrock-mantle.{region or 'us-east-1'}.api.aws"])
-        grant += clouds.bedrock(start, region) + mantle
+        region = settings.table(provider, "aws").get("region")
+        grant += clouds.aws(start, region, clouds.BEDROCK + clouds.MANTLE)
     return grant

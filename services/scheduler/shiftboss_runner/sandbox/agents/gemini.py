@@ -24,7 +24,12 @@ _HOSTS = tuple(f"{api}.googleapis.com" for api in ("generativelanguage", "cloudc
 # Its telemetry, and the look-up of the user's address, on a host that also takes uploads to Drive.
 _IGNORED_HOSTS = ("play.googleapis.com", "www.googleapis.com")
 _NO_UPDATES = {"enableAutoUpdate": False, "enableAutoUpdateNotification": False}
-_ASSIGNMENT = re.compile(r"""^(?:export )?(\w+)=["']?([^"'\s]*)""", re.MULTILINE)
+_PREFIXES = (
+    *("GEMINI_", "GOOGLE_API_KEY", "GOOGLE_GENAI_", "GOOGLE_GEMINI_", "GOOGLE_CLOUD_PROJECT"),
+    "CODE_ASSIST_",
+)
+_VERTEX_PREFIXES = ("GOOGLE_CLOUD_LOCATION", "GOOGLE_VERTEX_", clouds.KEY_FILE)
+_HOME_ENV = "home.env"
 _OWNER = ".project_root"
 
 HISTORY = FileHistory(
@@ -43,11 +48,13 @@ def needs(start: Start) -> Needs:
     directory = os.fsencode(start.directory.resolve())
     history = f"tmp/{_project_name(start, folder, directory)}"
     copies[f"{history}/{_OWNER}"] = directory
-    variables = start.with_prefix(
-        *("GEMINI_", "GOOGLE_API_KEY", "GOOGLE_GENAI_", "GOOGLE_GEMINI_", "GOOGLE_CLOUD_PROJECT"),
-        "CODE_ASSIST_",
-    )
-    from_file = dict(_ASSIGNMENT.findall(copies.get(".env", b"").decode(errors="replace")))
+    variables = start.with_prefix(*_PREFIXES)
+    # Gemini falls back on this file, which may also hold other programs' secrets.
+    fallback = settings.files_in(start, home, ".env").get(".env", b"")
+    also_at = {}
+    if lines := settings.env_lines(fallback, lambda n: n.startswith(_PREFIXES + _VERTEX_PREFIXES)):
+        copies[_HOME_ENV], also_at[home / ".env"] = lines, _HOME_ENV
+    from_file = settings.parse_env(copies.get(".env", lines))
     skills = home / settings.SHARED_SKILLS
     grant = (
         # Its own sandbox needs a container engine, which is out of reach.
@@ -57,7 +64,7 @@ def needs(start: Start) -> Needs:
         + settings.named_by(start, "GEMINI_SYSTEM_MD", "GEMINI_CLI_SYSTEM_SETTINGS_PATH")
         + settings.programs_in(start, folder, own)
     )
-    return Needs(folder, copies, ["oauth_creds.json"], grant, history)
+    return Needs(folder, copies, {"oauth_creds.json": []}, grant, history, also_at)
 
 
 def _vendor(start: Start, variables: Mapping[str, str], own: Mapping[str, Any]) -> Grant:
@@ -66,6 +73,7 @@ def _vendor(start: Start, variables: Mapping[str, str], own: Mapping[str, Any]) 
     chosen = settings.table(own, "security", "auth").get("selectedType")
     if chosen == "vertex-ai" or variables.get("GOOGLE_GENAI_USE_VERTEXAI") == "true":
         grant += clouds.vertex(start, [variables.get("GOOGLE_CLOUD_LOCATION")])
+        grant += settings.shown(start, settings.path_in(start, variables.get(clouds.KEY_FILE, "")))
     return grant
 
 

@@ -28,8 +28,9 @@ class Places:
     history: str  # As in `Needs`.
     directory: str
     checkout: str
-    # What was copied in: each file with its size, or each conversation's id.
+    # What was copied in: each file with its size, or each conversation's id with a checksum.
     lent: Mapping[str, int] = field(default_factory=dict)
+    lent_at_ms: int = 0
 
 
 class History(Protocol):
@@ -97,6 +98,10 @@ def _store(file: IO[bytes], target: Path, lent_bytes: int | None) -> None:
         untrusted.replace(target, file)
     elif target.suffix == ".jsonl":  # The user went on with it meanwhile, so keep both parts.
         file.seek(lent_bytes)
-        if not target.read_bytes().endswith(said := file.read()):
-            with target.open("ab") as log:
-                log.write(said)
+        if (said := file.read()) not in (stored := target.read_bytes())[lent_bytes:]:
+            try:
+                with target.open("ab") as log:
+                    log.write(said)
+            except OSError:  # Or the next attempt would follow half a line.
+                os.truncate(target, len(stored))
+                raise

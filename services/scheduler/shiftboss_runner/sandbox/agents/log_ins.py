@@ -12,6 +12,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Flag, auto
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,12 @@ _TOKEN_FIELDS = (
 )
 _TOKEN = re.compile(r"[\w.~+/=:|-]{1,16384}", re.ASCII)
 _MAX_TIME = 2**53
+
+
+class Passed(Flag):
+    NOTHING = 0
+    IN = auto()
+    OUT = auto()
 
 
 @dataclass(frozen=True)
@@ -46,25 +53,28 @@ class LogIn:
             return [(one.st_ino, one.st_mtime_ns, one.st_size) for one in both]
         return None
 
-    def exchange(self) -> None:
+    def exchange(self) -> Passed:
         """Pass a refresh on, in either direction. If both sides refreshed, the user's counts."""
-        users = self.users.resolve()
+        users, passed = self.users.resolve(), Passed.NOTHING
         if not users.exists():  # The user has logged out.
-            return
-        with _locked(users.parent):
+            return passed
+        with locked(users.parent):
             content, agreed = users.read_bytes(), self.agreed.read_bytes()
             if (current := _parsed(content)) is None:  # Its agent is writing it.
-                return
+                return passed
             inside = self._read_inside()
             merged = _refreshed(current, _parsed(agreed), inside)
             if merged != current:
                 content = json.dumps(merged, indent=2).encode()
                 untrusted.replace(users, content)
+                passed |= Passed.OUT
             if content != agreed:
                 # Not after its own refresh, since it may have made another meanwhile.
                 if current != _parsed(agreed) and merged != inside:
                     untrusted.replace(self.inside, content, drafts=self.agreed.parent)
+                    passed |= Passed.IN
                 untrusted.replace(self.agreed, content)
+        return passed
 
     def _read_inside(self) -> Any:
         with (
@@ -102,11 +112,11 @@ def _parsed(content: bytes) -> Any:
 
 
 @contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
     """Lock the folder, since the file is replaced. `attach` is another process than the runner."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         yield
     finally:
         os.close(descriptor)

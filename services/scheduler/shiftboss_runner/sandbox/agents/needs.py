@@ -38,6 +38,10 @@ class Start:
 class Needs:
     folder: Path  # Where the agent keeps its state. Inside, one of the run's own is at this path.
     copies: Mapping[str, bytes]  # The files that the run's folder starts with.
-    log_ins: Sequence[str]  # The names of the files in it whose tokens the agent refreshes.
+    # The files in it whose tokens the agent refreshes, each with the hosts at which it does that
+    # with a token that works only once.
+    log_ins: Mapping[str, Sequence[str]]
     grant: Grant = field(default_factory=Grant)
     history: str = ""  # Where in it the agent keeps the conversations of the task's directory.
+    # Other paths inside, each with the name of what it shows of the run's folder.
+    also_at: Mapping[Path, str] = field(default_factory=dict)

@@ -13,7 +13,7 @@ from shiftboss_runner.sandbox.agents.opencode_history import DatabaseHistory
 from shiftboss_runner.sandbox.spec import Grant, Mount
 
 _CONFIGS = ("config.json", "opencode.json", "opencode.jsonc")
-_LOG_INS = ("auth.json", "mcp-auth.json")
+_LOG_INS = {"auth.json": ["auth.openai.com"], "mcp-auth.json": []}
 _QUIET = {
     f"OPENCODE_DISABLE_{what}": "1" for what in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD")
 }
@@ -61,8 +61,12 @@ def needs(start: Start) -> Needs:
         for name in ("models.json", "packages", "bin")
         if start.trusts(cache / name)
     ]
+    # A sandbox gets no XDG variable unless the user passes it, so moved folders are in both places.
+    usual_config = [Mount(start.home / ".config/opencode", config_folder)]
+    usual_data = {start.home / ".local/share/opencode": ""}
     grant = (
-        Grant(downloads, variables=start.with_prefix("OPENCODE_") | _QUIET | own)
+        Grant(usual_config if start.trusts(config_folder) else [])
+        + Grant(downloads, variables=start.with_prefix("OPENCODE_") | _QUIET | own)
         + _providers(start, configs, logged_in, settings.parse_json(catalogue))
         + settings.shown(start, *_settings_folders(start, config_folder))
         + settings.shown(start, *named, *(start.home / name for name in shared))
@@ -70,7 +74,7 @@ def needs(start: Start) -> Needs:
         + settings.programs_in(start, folder, *configs)
     )
     copies = {f"state/opencode/{name}": content for name, content in recent.items()}
-    return Needs(folder, copies, _LOG_INS, grant, database)
+    return Needs(folder, copies, _LOG_INS, grant, database, usual_data)
 
 
 def _settings_folders(start: Start, usual: Path) -> list[Path]:
@@ -109,7 +113,9 @@ def _providers(
     names = {str(model).partition("/")[0] for model in models if model} or {"opencode"}
     names |= {name for config in configs for name in settings.table(config, "provider")}
     names |= {name for key, name in _KEYS.items() if key in start.variables}
-    grant = Grant()
+    # Such a log-in is named by the URL from which OpenCode loads its settings at each start.
+    urls = [url for url in logged_in if settings.table(logged_in, url).get("type") == "wellknown"]
+    grant = Grant(hosts=settings.hosts_of(urls))
     for name in sorted(names | logged_in.keys()):
         given = [settings.table(config, "provider", name) for config in configs]
         entries = [*given, settings.table(catalogue, name)]
@@ -132,7 +138,7 @@ def _provider(
     hosts = [*_HOSTS.get(name, ()), *settings.hosts_of(filled), *settings.base_urls(variables)]
     grant = Grant(variables=variables, hosts=hosts)
     if name == "amazon-bedrock":
-        return Grant(hosts=hosts) + clouds.bedrock(start, options.get("region"))
+        return Grant(hosts=hosts) + clouds.aws(start, options.get("region"))
     if name.startswith("google-vertex"):
         regions = start.with_prefix("GOOGLE_CLOUD_LOCATION", "GOOGLE_VERTEX_LOC", "VERTEX_LOCATION")
         return grant + clouds.vertex(start, [options.get("location"), *regions.values()])

@@ -11,6 +11,7 @@ import sqlite3
 import subprocess
 import tempfile
 import time
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ _TABLES = {
     **dict.fromkeys(("session_message", "session_context_epoch"), "session_id"),
     "event_sequence": "aggregate_id",
 }
+_TEXTS = ("message", "part")
 _MIGRATIONS = ("migration", "data_migration", "__drizzle_migrations")
 _SETTINGS_COLUMNS = ("permission", "share_url", "workspace_id", "revert")
 _SECONDS = 60
@@ -48,7 +50,7 @@ class DatabaseHistory:
             sessions = list(_rows(users, "session", "? IN (id, parent_id)", id))
             for session in sessions:
                 _copy(session, users, inside, places)
-        return {session["id"]: 0 for session in sessions}
+            return {session["id"]: _checksum(inside, session["id"]) for session in sessions}
 
     def collect(self, places: Places) -> None:
         if not os.path.lexists(places.inside / _INSIDE):
@@ -66,12 +68,29 @@ class DatabaseHistory:
                     shutil.copyfileobj(file, copy)
             with _connected(Path(scratch, _INSIDE)) as inside, _connected(path) as users:
                 for session in list(_rows(inside, "session")):
-                    if known := list(_rows(users, "session", "id = ?", session["id"])):
-                        if session["id"] in places.lent:
-                            kept = {key: known[0].get(key) for key in _SETTINGS_COLUMNS}
-                            _copy(session, inside, users, places, kept)
-                    else:
-                        _copy(session, inside, users, places)
+                    _store(session, inside, users, places)
+
+
+def _store(
+    session: Row, inside: sqlite3.Connection, users: sqlite3.Connection, places: Places
+) -> None:
+    id = session["id"]
+    if not (known := list(_rows(users, "session", "id = ?", id))):
+        _copy(session, inside, users, places)
+    elif id not in places.lent:  # It is another conversation.
+        return
+    elif _checksum(users, id) == places.lent[id]:
+        _copy(session, inside, users, places, {key: known[0].get(key) for key in _SETTINGS_COLUMNS})
+    else:  # It went on elsewhere meanwhile, so keep both parts.
+        for table in _TEXTS:
+            is_new = "session_id = ? AND time_created >= ?"
+            _insert(users, table, _rows(inside, table, is_new, id, places.lent_at_ms))
+
+
+def _checksum(db: sqlite3.Connection, id: str) -> int:
+    """Return a number that changes with what was said in a conversation, in any order of rows."""
+    rows = (row for table in _TEXTS for row in _rows(db, table, "session_id = ?", id))
+    return sum(zlib.crc32(ascii((row["id"], row["data"])).encode()) for row in rows)
 
 
 def _create(start: Start) -> None:

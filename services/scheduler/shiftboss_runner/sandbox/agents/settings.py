@@ -8,7 +8,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,11 @@ _STRING = r'("(?:[^"\\]|\\.)*")'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(rf"{_STRING}|,(?=\s*[]}}])")
 _HOME = re.compile(r"^(~|\$HOME|\$\{HOME\})(?=/)")
-_COMMAND_KEYS = ("command", "args", "notify", "apiKeyHelper")
+_COMMAND_KEYS = (
+    *("command", "args", "notify", "apiKeyHelper", "headersHelper", "otelHeadersHelper"),
+    *("awsCredentialExport", "awsAuthRefresh", "gcpAuthRefresh"),
+)
+_ASSIGNMENT = re.compile(r"""^[ \t]*(?:export +)?(\w+) *= *["']?([^"'\s]*).*""", re.MULTILINE)
 _SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".py", ".sh", ".rb", ".jar")
 
 
@@ -44,6 +48,17 @@ def parse_json(content: bytes | str | None) -> dict[str, Any]:
     with contextlib.suppress(ValueError, RecursionError):
         return table(json.loads(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text))))
     return {}
+
+
+def parse_env(content: bytes) -> dict[str, str]:
+    """Return the first word of each value in a `.env` file."""
+    return dict(_ASSIGNMENT.findall(os.fsdecode(content)))
+
+
+def env_lines(content: bytes, is_wanted: Callable[[str], bool]) -> bytes:
+    """Return the lines of a `.env` file that set some of its variables."""
+    found = _ASSIGNMENT.finditer(os.fsdecode(content))
+    return os.fsencode("".join(f"{line[0]}\n" for line in found if is_wanted(line[1])))
 
 
 def table(value: object, *keys: str) -> dict[str, Any]:

@@ -8,44 +8,36 @@ import asyncio
 import contextlib
 import json
 import re
-import shutil
-import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_ORCHESTRATOR
 from shiftboss_common.contracts import hosts
-from shiftboss_common.logs import log
+from shiftboss_common.home import Home
 from shiftboss_common.loops import in_background
-from shiftboss_common.text.plain import encodable
 from shiftboss_runner.host import layouts
 from shiftboss_runner.host.profiles import Profile
-from shiftboss_runner.sandbox.agents import claude, codex, gemini, opencode, untrusted
-from shiftboss_runner.sandbox.agents.histories import History, Places
-from shiftboss_runner.sandbox.agents.log_ins import LogIn
+from shiftboss_runner.sandbox.agents import claude, codex, gemini, opencode, saving, untrusted
+from shiftboss_runner.sandbox.agents.histories import Places
 from shiftboss_runner.sandbox.agents.needs import Needs, Start
+from shiftboss_runner.sandbox.agents.refreshes import Refreshes
 from shiftboss_runner.sandbox.spec import Grant, Mount, Request
 
-FOLDER = "agent"
-
-_AGENTS: dict[str, tuple[Callable[[Start], Needs], History]] = {
-    "claude": (claude.needs, claude.HISTORY),
-    "codex": (codex.needs, codex.HISTORY),
-    "gemini": (gemini.needs, gemini.HISTORY),
-    "opencode": (opencode.needs, opencode.HISTORY),
+_NEEDS: dict[str, Callable[[Start], Needs]] = {
+    "claude": claude.needs,
+    "codex": codex.needs,
+    "gemini": gemini.needs,
+    "opencode": opencode.needs,
 }
-_RECORD = "lent.json"
 # The agent reports the id. Part of one, or a pattern, would match other conversations.
 _WHOLE_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|ses_[0-9A-Za-z]+")
-_POLL_SECONDS = 0.1
-_ERRORS = (OSError, sqlite3.Error, LookupError, ValueError)
 
 
 def inside(folder: Path) -> Path:
     """Return the agent's folder of state, given that of its keeper."""
-    return folder / FOLDER / "state"
+    return folder / saving.FOLDER / saving.STATE
 
 
 @contextlib.asynccontextmanager
@@ -55,8 +47,10 @@ async def lend(
     command: Sequence[str],
     directory: str,
     *,
+    home: Home,
     conversation_id: str | None,
     on_problem: Callable[[str], None],
+    with_space: saving.WithSpace = saving.once,
 ) -> AsyncIterator[Grant]:
     """Yield what an agent needs. With None for the conversation's id, no history is kept."""
     given = (name for name in profile.env if not name.upper().endswith("_PROXY"))
@@ -84,75 +78,54 @@ async def lend(
         request.users_path,
         request.task.model if is_users else "",
     )
-    is_over = True
+    is_over, refreshes = True, list[Refreshes]()
     try:
-        own, log_ins = await asyncio.to_thread(_lend, request.folder, like, start, conversation_id)
-        async with in_background(partial(_follow, log_ins)):
+        own, refreshes = await asyncio.to_thread(
+            _lend, request.folder / saving.FOLDER, home, like, start, conversation_id
+        )
+        async with in_background(*(one.follow for one in refreshes)):
             yield grant + own
     except asyncio.CancelledError:  # The agent may still write, so the next runner collects.
         is_over = False
         raise
     finally:
-        if is_over and (problem := await asyncio.to_thread(collect, request.folder)):
-            on_problem(problem)
+        try:
+            if is_over and (problem := await saving.collect(request.folder, with_space)):
+                on_problem(problem)
+        finally:
+            for one in refreshes:
+                one.end_turn()
 
 
-def collect(folder: Path) -> str:
-    """Bring back the tokens and conversations, also after a crash. Return what failed, or ""."""
-    problem = ""
-    with contextlib.suppress(FileNotFoundError):
-        record = json.loads((folder / FOLDER / _RECORD).read_bytes())
-        users = Path(record["users"])
-        steps = {f"log-in {n}": _log_in(folder, users, n).exchange for n in record["log_ins"]}
-        if "places" in record:
-            places = Places(users, inside(folder), **record["places"])
-            steps["conversation"] = partial(_AGENTS[record["like"]][1].collect, places)
-        for what, step in steps.items():
-            try:
-                step()
-            except _ERRORS as error:
-                problem = encodable(f"The agent's {what} could not be saved in {users}: {error}.")
-        (folder / FOLDER / _RECORD).unlink()
-    shutil.rmtree(folder / FOLDER, ignore_errors=True)
-    return problem
-
-
-def _lend(folder: Path, like: str, start: Start, id: str | None) -> tuple[Grant, list[LogIn]]:
-    find_needs, history = _AGENTS[like]
-    needs, own = find_needs(start), inside(folder)
-    (folder / FOLDER).mkdir(mode=0o700, parents=True)
+def _lend(
+    lent: Path, home: Home, like: str, start: Start, id: str | None
+) -> tuple[Grant, list[Refreshes]]:
+    needs, own = _NEEDS[like](start), lent / saving.STATE
+    # Made now, since it is needed when the disk is full.
+    (unsaved := home.path / saving.UNSAVED).mkdir(mode=0o700, parents=True, exist_ok=True)
+    saving.try_again(unsaved, needs.folder, start.directory)
+    lent.mkdir(mode=0o700, parents=True)
     own.mkdir(mode=0o700)
     for name, content in needs.copies.items():
         (own / name).parent.mkdir(parents=True, exist_ok=True)
         (own / name).write_bytes(content)
     names = [n for n in needs.log_ins if start.trusts(p := needs.folder / n) and p.is_file()]
-    log_ins = [_log_in(folder, needs.folder, name) for name in names]
-    for log_in in log_ins:
-        log_in.lend()
+    refreshes = {}
+    for name in names:
+        (log_in := saving.log_in(lent, needs.folder, name)).lend()
+        refreshes[name] = Refreshes(log_in)
     record: dict[str, object] = {"like": like, "users": str(needs.folder), "log_ins": names}
+    record["unsaved"] = str(unsaved)
     if id is not None and start.trusts(needs.folder):
         where = {"directory": str(start.directory), "checkout": str(start.checkout)}
         places = Places(needs.folder, own, needs.history, where["directory"], where["checkout"])
-        lent = history.lend(start, places, id if _WHOLE_ID.fullmatch(id) else "")
-        record["places"] = where | {"history": needs.history, "lent": lent}
-    untrusted.replace(folder / FOLDER / _RECORD, json.dumps(record).encode())
-    mounts = [Mount(needs.folder, own, writable=True)]
+        copied = saving.HISTORIES[like].lend(start, places, id if _WHOLE_ID.fullmatch(id) else "")
+        now = int(time.time() * 1000)
+        record["places"] = where | {"history": needs.history, "lent": copied, "lent_at_ms": now}
+    untrusted.replace(lent / saving.RECORD, json.dumps(record).encode())
+    shown_at = {needs.folder: "", **needs.also_at}
+    mounts = [Mount(path, own / name, writable=True) for path, name in shown_at.items()]
     valid = [str(host) for host in hosts.parse_valid(needs.grant.hosts) if not host.is_wildcard]
-    return Grant(mounts) + replace(needs.grant, hosts=valid), log_ins
-
-
-def _log_in(folder: Path, users: Path, name: str) -> LogIn:
-    return LogIn(users / name, inside(folder) / name, folder / FOLDER / f"agreed-{name}")
-
-
-async def _follow(log_ins: Sequence[LogIn]) -> None:
-    versions: dict[LogIn, object] = {}
-    while log_ins:
-        await asyncio.sleep(_POLL_SECONDS)
-        for log_in in log_ins:
-            if (version := log_in.version()) != versions.get(log_in):
-                versions[log_in] = version
-                try:
-                    await asyncio.to_thread(log_in.exchange)
-                except OSError as error:  # It is tried again when the run ends.
-                    log.warning("a log-in was not saved", path=str(log_in.users), error=str(error))
+    gates = {host: one.take_turn for name, one in refreshes.items() for host in needs.log_ins[name]}
+    grant = Grant(mounts, gates=gates) + replace(needs.grant, hosts=valid)
+    return grant, list(refreshes.values())

@@ -1,0 +1,115 @@
+"""Brings a sandbox's tokens and conversations back to the user's folder, and loses none.
+
+What cannot be saved is kept in Shiftboss's home, and the agent's later runs try again.
+"""
+
+import asyncio
+import contextlib
+import json
+import shutil
+import sqlite3
+import uuid
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from shiftboss_common.disks import DISK_FULL, is_disk_full
+from shiftboss_common.errors import FailedPrecondition, ShiftbossError
+from shiftboss_common.logs import log
+from shiftboss_common.text.plain import encodable
+from shiftboss_runner.sandbox.agents import claude, codex, gemini, opencode
+from shiftboss_runner.sandbox.agents.histories import History, Places
+from shiftboss_runner.sandbox.agents.log_ins import LogIn, locked
+
+FOLDER = "agent"  # In the keeper's.
+STATE = "state"  # The part of it that the sandbox has.
+RECORD = "lent.json"
+UNSAVED = "unsaved"  # In Shiftboss's home.
+HISTORIES: dict[str, History] = {
+    "claude": claude.HISTORY,
+    "codex": codex.HISTORY,
+    "gemini": gemini.HISTORY,
+    "opencode": opencode.HISTORY,
+}
+
+WithSpace = Callable[[Callable[[], Awaitable[None]]], Awaitable[None]]
+
+_ERRORS = (OSError, sqlite3.Error, LookupError, ValueError)
+
+
+async def once(step: Callable[[], Awaitable[None]]) -> None:
+    await step()
+
+
+def log_in(lent: Path, users: Path, name: str) -> LogIn:
+    return LogIn(users / name, lent / STATE / name, lent / f"agreed-{name}")
+
+
+async def collect(folder: Path, with_space: WithSpace = once) -> str:
+    """Save what is in a keeper's folder, also after a crash. Return what failed, or ""."""
+    lent = folder / FOLDER
+    if record := _record_in(lent):
+        try:
+            await with_space(partial(asyncio.to_thread, _save, lent, record))
+        except ShiftbossError as error:
+            outcome = await asyncio.to_thread(_keep, lent, Path(record["unsaved"]))
+            return encodable(f"{error} {outcome}")
+    await asyncio.to_thread(_remove, lent)
+    return ""
+
+
+def try_again(unsaved: Path, users: Path, directory: Path) -> None:
+    """Save what a new run needs of the kept folders: tokens, and its directory's conversations."""
+    for lent in unsaved.iterdir():
+        with contextlib.suppress(OSError), locked(lent):
+            if (record := _record_in(lent)).get("users") != str(users):
+                continue
+            try:
+                if "places" in record and record["places"]["directory"] != str(directory):
+                    _save(lent, {key: value for key, value in record.items() if key != "places"})
+                else:
+                    _save(lent, record)
+                    _remove(lent)
+            except ShiftbossError as error:
+                log.warning("an agent's state is still unsaved", path=str(lent), error=str(error))
+
+
+def _record_in(lent: Path) -> dict[str, Any]:
+    with contextlib.suppress(FileNotFoundError):
+        return dict(json.loads((lent / RECORD).read_bytes()))
+    return {}
+
+
+def _save(lent: Path, record: dict[str, Any]) -> None:
+    """Take every step, even if one fails. Each can be repeated."""
+    users = Path(record["users"])
+    steps: dict[str, Callable[[], object]] = {
+        f"log-in {name}": log_in(lent, users, name).exchange for name in record["log_ins"]
+    }
+    if "places" in record:
+        places = Places(users, lent / STATE, **record["places"])
+        steps["conversation"] = partial(HISTORIES[record["like"]].collect, places)
+    problems, reason = [], "UNSAVED"
+    for what, step in steps.items():
+        try:
+            step()
+        except _ERRORS as error:
+            problems.append(f"The agent's {what} could not be saved in {users}: {error}.")
+            if is_disk_full(error) or getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
+                reason = DISK_FULL
+    if problems:
+        raise FailedPrecondition(" ".join(problems), reason=reason)
+
+
+def _keep(lent: Path, unsaved: Path) -> str:
+    try:
+        kept = shutil.move(lent, unsaved / uuid.uuid4().hex[:12])
+    except OSError as error:
+        return f"Nor could it be kept in {unsaved}: {error}."
+    return f"It is kept in {kept}, and the agent's next run in this directory tries again."
+
+
+def _remove(lent: Path) -> None:
+    (lent / RECORD).unlink(missing_ok=True)  # First, so that no part is taken for the whole.
+    shutil.rmtree(lent, ignore_errors=True)
