@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from shiftboss.scheduler.v1 import approval_pb2, task_pb2
+from shiftboss_runner.agents import dialogue
 from tests.sandbox.servers import provide, web_server
 from tests.support.checks import eventually
 
@@ -117,3 +118,39 @@ async def test_an_answer_that_comes_after_the_run_has_ended_reaches_the_next(uns
 
     assert (await stack.ended(task)).state == SUCCEEDED
     assert [request.target for request in web.requests] == [b"/page"]
+
+
+def starting_with(stack, command):
+    agent = stack.agents["scripted"]
+    agent["command"] = ["sh", "-c", f'{command} > /dev/null && exec "$@"', "sh", *agent["command"]]
+
+
+async def test_a_host_that_an_agent_needs_to_start_is_asked_for(unstarted, web):
+    stack = unstarted
+    starting_with(stack, f"{web.get}/package")
+    await stack.start()
+    task = await submit(stack, "say done")
+
+    assert (await stack.asking(task)).pending_approval.host == web.host
+    await stack.approve(task)
+
+    ended = await stack.ended(task)
+    assert (ended.state, list(ended.blocked), await told(stack, task)) == (SUCCEEDED, [], "done")
+    assert [request.target for request in web.requests] == [b"/package"]
+
+
+@pytest.mark.slow
+async def test_the_time_to_start_does_not_run_while_a_person_is_asked(unstarted, web, monkeypatch):
+    stack = unstarted
+    monkeypatch.setattr(dialogue, "OPEN_SECONDS", 5)
+    stack.settings["approval_timeout"] = timedelta(seconds=6)
+    starting_with(stack, f"{web.get}/package")
+    await stack.start()
+    task = await submit(stack, "say done")
+    await stack.asking(task)
+    await eventually(lambda: not stack.spools)
+
+    await stack.approve(task)
+
+    assert (await stack.ended(task)).state == SUCCEEDED
+    assert await told(stack, task) == "done"

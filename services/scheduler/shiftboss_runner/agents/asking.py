@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import Answer, RunReport
@@ -27,6 +27,7 @@ class Asker:
         self._numbers = itertools.count(1)
         self._one_at_a_time = asyncio.Lock()
         self._items_at_denial = 0
+        self._timeouts: dict[asyncio.Timeout, float] = {}
         self.pending: Approval | None = None
         self.denials: list[Answer] = []  # Denials whose reasons the agent has not been told yet.
 
@@ -38,6 +39,16 @@ class Asker:
     def stopped_at_denial(self) -> bool:
         """Whether the agent has neither said nor done anything since it was last denied."""
         return bool(self.denials) and self._items_at_denial == self._recorder.item_count
+
+    @contextlib.asynccontextmanager
+    async def timeout(self, seconds: float) -> AsyncIterator[None]:
+        """Like `asyncio.timeout`, but it stops for a request, and starts anew at the answer."""
+        async with asyncio.timeout(None if self.pending else seconds) as timeout:
+            self._timeouts[timeout] = seconds
+            try:
+                yield
+            finally:
+                del self._timeouts[timeout]
 
     async def ask(self, request: Approval) -> bool:
         """Return whether the request is granted. Cancelling the call withdraws the request."""
@@ -95,6 +106,9 @@ class Asker:
 
     def _set_pending(self, request: Approval | None) -> None:
         self.pending = request
+        for timeout, seconds in self._timeouts.items():
+            if not timeout.expired():
+                timeout.reschedule(None if request else asyncio.get_running_loop().time() + seconds)
         for keeper in filter(None, (self._run.keeper, self._run.side_keeper)):
             keeper.order(contract.STOP_CLOCK if request else contract.START_CLOCK)
         self._on_change()

@@ -1,12 +1,11 @@
 """Opens a run's conversation, prepares each turn's text, and replaces an oversized conversation."""
 
-import asyncio
-
 from shiftboss.chat.v1 import item_pb2
 from shiftboss.chat.v1.item_pb2 import Item, Text
 from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss_common.contracts.origins import origin_of
 from shiftboss_runner.agents import resuming
+from shiftboss_runner.agents.asking import Asker
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.resuming import Opening
 from shiftboss_runner.agents.session import Session
@@ -17,11 +16,14 @@ OPEN_SECONDS = 180
 
 
 class Dialogue:
-    def __init__(self, run: Run, job: Job, session: Session, recorder: Recorder) -> None:
+    def __init__(
+        self, run: Run, job: Job, session: Session, recorder: Recorder, asker: Asker
+    ) -> None:
         self._run = run
         self._job = job
         self._session = session
         self._recorder = recorder
+        self._asker = asker
         self._handover = run.spool.assignment.handover
         self._loaded_tokens = 0  # The context's size, until the agent reports it.
         self.planning = run.task.plan_only and not self._handover.plan_approved
@@ -49,7 +51,7 @@ class Dialogue:
             )
         elif task.agent_conversation_id:
             session.conversation_cost_usd = self._handover.conversation_cost_usd
-        async with asyncio.timeout(OPEN_SECONDS):
+        async with self._asker.timeout(OPEN_SECONDS):
             await session.open(self._job["directory"], self._job["environment"], earlier_id)
             await self._configure()
         if session.id == earlier_id:
@@ -67,7 +69,7 @@ class Dialogue:
         # An orchestrator's briefing is current only at the start of its run.
         if self._run.task.orchestrator or not self._is_over(tokens):
             return opening
-        async with asyncio.timeout(OPEN_SECONDS):
+        async with self._asker.timeout(OPEN_SECONDS):
             await self._session.begin_anew()
             await self._configure()
         self._loaded_tokens = 0

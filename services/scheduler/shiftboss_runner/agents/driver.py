@@ -111,7 +111,7 @@ class _Driver:
         self._pipes = pipes
         recorder = self._recorder = Recorder(run)
         asker = self._asker = Asker(
-            run, recorder, on_change=lambda: self._progress.report()
+            run, recorder, on_change=lambda: self._progress.report_request()
         )
         is_sandboxed = run.context.sandboxes.are_needed(run.task)
         session = self._session = Session(
@@ -125,7 +125,7 @@ class _Driver:
             state=state.inside(run.spool.folder) if is_sandboxed else None,
         )
         self._progress: Progress = Progress(run, session, recorder, asker)
-        talk = dialogue.Dialogue(run, job, session, recorder)
+        talk = dialogue.Dialogue(run, job, session, recorder, asker)
         self._turns = Turns(run, session, recorder, asker, self._progress, talk)
 
     async def to_end(self) -> RunReport:

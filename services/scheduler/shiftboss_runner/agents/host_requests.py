@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
 from shiftboss.internal.runner.v1.runner_pb2 import Answer
 from shiftboss.scheduler.v1 import approval_pb2
@@ -26,10 +26,9 @@ _MOST_TURNS_FOR_DENIALS = 3
 class HostRequests:
     """An answer holds for the rest of the run, for the agent and its check alike."""
 
-    def __init__(self, run: Run, asker: Asker, can_ask: Callable[[], bool]) -> None:
+    def __init__(self, run: Run, asker: Asker) -> None:
         self._run = run
         self._asker = asker
-        self._can_ask = can_ask
         self._open: dict[str, asyncio.Task[None]] = {}
         self._waiting: Counter[str] = Counter()  # Connections, by host.
         self._approved: list[str] = []
@@ -80,8 +79,7 @@ class HostRequests:
     async def _ask(self, host: str) -> bool:
         if not (hosts.is_covered(host, self._approved) or host in self._denied):
             if host not in self._open:
-                is_full = len(self._open) >= _MAX_OPEN or len(self._denied) >= MAX_BLOCKED
-                if is_full or not self._can_ask():
+                if len(self._open) >= _MAX_OPEN or len(self._denied) >= MAX_BLOCKED:
                     return False
                 self._open[host] = asyncio.create_task(self._request(host))
                 self._open[host].add_done_callback(lambda _: self._open.pop(host))

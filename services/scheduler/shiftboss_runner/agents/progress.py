@@ -50,7 +50,12 @@ class Progress:
         self._given_message = ""
 
     def report(self) -> None:
-        if self.begun and not self._closed:
+        if self.begun:
+            self.report_request()
+
+    def report_request(self) -> None:
+        """Report even before the first turn, since an agent may need a host to start."""
+        if not self._closed:
             report = self._running()
             self._run.spool.save_progress(report)
             self._run.update(report)

@@ -51,8 +51,7 @@ class Turns:
         self._asker = asker
         self._progress = progress
         self._dialogue = dialogue
-        # A request travels in a report of progress, and those begin with the first turn.
-        self._hosts = HostRequests(run, asker, can_ask=lambda: progress.begun)
+        self._hosts = HostRequests(run, asker)
         self._checker = Checker(run, self._hosts)
         self._resolver = Resolver(run)
         self._mending = False  # Whether the turn is about a conflict or a failed check.
@@ -67,6 +66,7 @@ class Turns:
 
     async def _take_turns(self) -> RunReport:
         opening = await self._dialogue.open()
+        opening = resuming.with_answers(opening, self._hosts.take_untold())
         while not self._run.stopping.is_set():
             if ending := await self._run_turn(opening):
                 return ending
