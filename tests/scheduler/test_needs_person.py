@@ -4,6 +4,9 @@ import contextlib
 import shutil
 import sqlite3
 
+import pytest
+from sqlalchemy import NullPool, create_engine
+
 from shiftboss.scheduler.v1 import board_pb2, review_pb2, task_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
@@ -59,13 +62,18 @@ async def test_work_needs_a_person_once_and_not_while_it_is_in_the_merge_queue(r
     assert await needy(rig) == ["2"]
 
 
-async def test_a_request_that_was_paused_before_the_upgrade_is_found(tmp_path):
+def database_at(revision, tmp_path):
     earlier, path = tmp_path / "migrations", tmp_path / "scheduler.db"
     earlier.mkdir()
     for file in MIGRATIONS.glob("*.py"):
-        if file.stem <= "20261225T1400_desktop_claims":
+        if file.stem <= revision:
             shutil.copy(file, earlier)
     migrate(path, earlier)
+    return path
+
+
+async def test_a_request_that_was_paused_before_the_upgrade_is_found(tmp_path):
+    path = database_at("20261225T1400_desktop_claims", tmp_path)
     with contextlib.closing(sqlite3.connect(path)) as db, db:
         for id, request in enumerate((None, Approval(id="a")), start=1):
             task = task_pb2.Task(id=str(id), state="TASK_STATE_PAUSED", pending_approval=request)
@@ -77,6 +85,40 @@ async def test_a_request_that_was_paused_before_the_upgrade_is_found(tmp_path):
     async with open_database(path, MIGRATIONS) as database:
         found = await database.read(lambda db: tasks.page(db, NEEDY, past=None, size=9))
     assert [stored.task.id for stored in found] == ["2"]
+
+
+async def test_an_orchestrator_that_was_paused_with_a_request_before_the_upgrade_is_found(tmp_path):
+    path = database_at("20261231T2340_merges", tmp_path)
+    asking = {"orchestrator": True, "pending_approval": Approval(id="a")}
+    stored = ({"orchestrator": True}, asking, asking | {"cancel_time": {"seconds": 1}})
+    with contextlib.closing(sqlite3.connect(path)) as db, db:
+        for id, fields in enumerate(stored, start=1):
+            task = task_pb2.Task(id=str(id), state="TASK_STATE_PAUSED", **fields)
+            db.execute(
+                "INSERT INTO tasks (id, state, record, wait_code, queue_time, priority, workspace,"
+                " project, agent, hidden, board_column)"
+                " VALUES (?, ?, ?, 0, 0, 0, '', '', '', 1, 0)",
+                (id, task.state, task.SerializeToString()),
+            )
+    async with open_database(path, MIGRATIONS) as database:
+        found = await database.read(lambda db: tasks.page(db, NEEDY, past=None, size=9))
+    assert [stored.task.id for stored in found] == ["2"]
+
+
+@pytest.mark.parametrize("states", [[], ["QUEUED"], ["FAILED"], ["SUCCEEDED", "CANCELLED"]])
+def test_finding_who_needs_a_person_reads_no_other_task(tmp_path, states):
+    migrate(path := tmp_path / "scheduler.db", MIGRATIONS)
+    request = ListTasksRequest(needs_person=True, states=[f"TASK_STATE_{it}" for it in states])
+    engine, steps = create_engine(f"sqlite:///{path}", poolclass=NullPool), []
+    with engine.begin() as db:
+        db.exec_driver_sql(
+            "INSERT INTO tasks (state, record, wait_code, queue_time, priority, workspace, project,"
+            " agent, hidden, board_column) VALUES (?, x'', 0, 0, 0, '', '', '', 0, 0)",
+            [(task_pb2.TASK_STATE_QUEUED,), (task_pb2.TASK_STATE_SUCCEEDED,)] * 1000,
+        )
+        db.connection.set_progress_handler(lambda: steps.append(1), 1)
+        assert (tasks.count(db, request), tasks.page(db, request, past=None, size=9)) == (0, [])
+    assert 0 < len(steps) < 1000
 
 
 async def test_unfinished_cards_come_first_on_every_page(rig):

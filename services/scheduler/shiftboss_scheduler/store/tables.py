@@ -10,7 +10,15 @@ from sqlalchemy import Index, Table, UniqueConstraint, text
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
-from shiftboss.scheduler.v1.task_pb2 import WAIT_CODE_AFTER_ANY
+from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_FAILED, WAIT_CODE_AFTER_ANY
+from shiftboss_common.contracts.task_states import STALLED_WAITS
+
+# SQLite uses a partial index only for a query that repeats its condition, so a change here or in
+# STALLED_WAITS needs a migration.
+MAY_NEED_A_PERSON = text(
+    f"(wait_code IN {tuple(sorted(STALLED_WAITS))} OR has_request"
+    f" OR state = {TASK_STATE_FAILED} OR review_state IS NOT NULL)"
+)
 
 
 class Base(SQLModel, registry=registry()):
@@ -34,6 +42,11 @@ class TaskRow(Base, table=True):
             "tasks_after_any",
             *("workspace", "priority", "queue_time"),
             sqlite_where=text(f"wait_code = {WAIT_CODE_AFTER_ANY}"),
+        ),
+        Index(
+            "tasks_needing_a_person",
+            *("hidden", "state", "id", "wait_code", "has_request", "review_state"),
+            sqlite_where=MAY_NEED_A_PERSON,
         ),
         {"sqlite_autoincrement": True},  # An id is never given out twice.
     )

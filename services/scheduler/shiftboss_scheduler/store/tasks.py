@@ -6,7 +6,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    and_,
+    bindparam,
+    delete,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.task_pb2 import (
@@ -33,6 +43,7 @@ from shiftboss_scheduler.decide.model import Waiter
 from shiftboss_scheduler.store.tables import (
     DEPENDENCIES,
     INPUTS,
+    MAY_NEED_A_PERSON,
     MERGES,
     ORCHESTRATORS,
     REQUESTS,
@@ -64,10 +75,9 @@ _SHOWN: dict[tuple[bool, bool], list[ColumnElement[bool]]] = {
 }
 _QUEUED = _t.state == TASK_STATE_QUEUED
 _IN_MERGE_QUEUE = _t.id.in_(select(MERGES.c.task_id).where(MERGES.c.ended.is_(False)))
-_NEEDS_A_PERSON = (
-    _t.wait_code.in_(STALLED_WAITS)
-    | _t.has_request
-    | (((_t.state == TASK_STATE_FAILED) | _t.review_state.is_not(None)) & ~_IN_MERGE_QUEUE)
+# A failure, or work to review, needs nobody while it is in the merge queue.
+_NEEDS_A_PERSON = and_(
+    MAY_NEED_A_PERSON, _t.wait_code.in_(STALLED_WAITS) | _t.has_request | ~_IN_MERGE_QUEUE
 )
 _QUEUED_SPAN = Prepared(
     select(
