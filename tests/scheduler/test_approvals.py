@@ -167,6 +167,21 @@ async def test_cancelling_withdraws_the_request(rig):
     assert states == [approval_pb2.APPROVAL_STATE_PENDING, approval_pb2.APPROVAL_STATE_WITHDRAWN]
 
 
+async def test_a_message_about_a_plan_is_sent_only_while_that_plan_is_open(rig):
+    await rig.start()
+    await rig.begin(plan_only=True)
+    await rig.runner.end("1", approval=PLAN)
+
+    with refused("FAILED_PRECONDITION", "is not open"):
+        await rig.send("1", "Shorter.", approval_id="earlier")
+    for _ in range(2):
+        await rig.send("1", "Shorter.", approval_id="plan", request_id="once")
+    with refused("FAILED_PRECONDITION", "no request to answer"):
+        await rig.send("1", "Longer.", approval_id="plan")
+
+    assert (await rig.get("1")).queued_message_count == 1
+
+
 async def test_a_plan_is_revised_approved_or_dropped_even_when_unattended(rig):
     await rig.start()
     for id in "12":

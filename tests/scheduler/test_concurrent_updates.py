@@ -101,3 +101,40 @@ async def test_of_two_updates_from_one_read_the_second_is_refused(
         await update(read, 2)
     assert getattr(await get(), field) == 1
     assert getattr(await update(saved, 3), field) == 3
+
+
+async def send_back(rig, read, **changes):
+    task = task_pb2.Task()
+    task.CopyFrom(read)
+    task.MergeFrom(task_pb2.Task(**changes))
+    request = scheduler_pb2.UpdateTaskRequest(task=task, update_mask={"paths": list(changes)})
+    return await rig.api.UpdateTask(request)
+
+
+async def test_a_tasks_etag_outlasts_its_start(rig):
+    await rig.start(slots=1)
+    await rig.begin()
+    await rig.create()
+    read = await rig.get("2")
+    await rig.runner.end("1")
+    await rig.runner.assigned("2", 1)
+    assert (await rig.get("2")).column != read.column
+
+    saved = await send_back(rig, read, priority="PRIORITY_URGENT")
+
+    assert saved.priority == task_pb2.PRIORITY_URGENT
+    assert (await send_back(rig, saved, priority="PRIORITY_URGENT")).etag == saved.etag
+
+
+@pytest.mark.parametrize(
+    "edit", [{"prompt": "x" * 2000 + "new"}, {"env": {"A": "new"}}, {"secrets": ["another-secret"]}]
+)
+async def test_a_tasks_etag_goes_stale_with_an_edit_that_lists_do_not_show(rig, edit):
+    await rig.start(slots=0)
+    await rig.create(prompt="x" * 2000 + "old", env={"A": "old"}, secrets=["first-secret"])
+    read = await rig.get("1")
+
+    await send_back(rig, read, **edit)
+
+    with refused("ABORTED", "changed meanwhile"):
+        await send_back(rig, read, priority="PRIORITY_URGENT")

@@ -2,6 +2,9 @@
 
 An etag is a checksum of the fields that a caller can both read and set. It is not stored, and a
 change of an output-only field, such as a count of running tasks, does not make it stale.
+
+A resource that counts its edits has that count as its etag. A checksum does not suit a task: the
+scheduler changes some of its settable fields, and others, such as `env`, cannot be read.
 """
 
 import hashlib
@@ -18,6 +21,8 @@ _ONE_WAY = {field_behavior_pb2.OUTPUT_ONLY, field_behavior_pb2.INPUT_ONLY}
 
 
 def etag_of(resource: Message) -> str:
+    if hasattr(resource, "edit_count"):
+        return str(resource.edit_count)
     settable = {
         field.name: value
         for field, value in resource.ListFields()

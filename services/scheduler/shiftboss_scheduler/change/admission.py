@@ -167,6 +167,7 @@ def edit(tx: Transaction, id: str, validated: ValidatedTask, names: Collection[s
     secret_values.keep_through_edit(Task.FromString(unchanged), task)
     if task.SerializeToString(deterministic=True) == unchanged:
         return
+    task.edit_count += 1
     if task.earliest_start_time != before.earliest_start_time:
         state = task.state
         lifecycle.join_queue(task, min(tx.now, from_timestamp(task.queue_time)))

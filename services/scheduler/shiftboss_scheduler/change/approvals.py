@@ -52,7 +52,7 @@ def handle_request(tx: Transaction, task: Task, asked: Approval) -> None:
 
 
 def approve(tx: Transaction, request: ApproveTaskRequest) -> None:
-    task = _asking(tx, request.id, request.approval_id)
+    task = asking(tx, request.id, request.approval_id)
     project = _allow(tx, task) if request.always else None
     answer(tx, task, APPROVED)
     if project:
@@ -64,7 +64,7 @@ def deny(tx: Transaction, request: DenyTaskRequest) -> None:
         raise InvalidArgument(
             f"reason is over {_MAX_REASON_CHARACTERS:,} characters; send the rest as a message."
         )
-    task = _asking(tx, request.id, request.approval_id)
+    task = asking(tx, request.id, request.approval_id)
     reason = request.reason.strip()
     shown = secret_values.masker_for(tx.db, task).mask(reason)
     if task.pending_approval.kind != approval_pb2.APPROVAL_KIND_PLAN:
@@ -176,7 +176,8 @@ def _command_to_keep(task: Task) -> str:
     return command
 
 
-def _asking(tx: Transaction, id: str, approval_id: str) -> Task:
+def asking(tx: Transaction, id: str, approval_id: str) -> Task:
+    """Return the task, or refuse if this is not its open request."""
     task = tasks.get(tx.db, id)
     if not task.HasField("pending_approval"):
         raise FailedPrecondition(

@@ -33,6 +33,8 @@ def send(tx: Transaction, request: SendMessageRequest, actor: Actor.ValueType) -
     key = scoped_request_id(request.request_id, f"send to {task.id}")
     if tasks.ids_for_request(tx.db, key):
         return
+    if request.approval_id:
+        approvals.asking(tx, task.id, request.approval_id)
     check_can_send(tx, task, request.text)
     if key:
         tasks.remember_request(tx.db, key, [task.id])

@@ -1143,6 +1143,7 @@ class SendMessageRequest(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     NOW_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    APPROVAL_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The task's id."""
     text: _builtins.str
@@ -1151,6 +1152,10 @@ class SendMessageRequest(_message.Message):
     """Interrupts the agent's turn, withdraws its pending request, and goes before other messages."""
     request_id: _builtins.str
     """A key that the caller chooses, at most 128 characters. Repeating it sends nothing more."""
+    approval_id: _builtins.str
+    """The id of the `pending_approval` that the message responds to, such as a plan to change. If it
+    is set and that request is not open, nothing is sent.
+    """
     def __init__(
         self,
         *,
@@ -1158,10 +1163,11 @@ class SendMessageRequest(_message.Message):
         text: _builtins.str = ...,
         now: _builtins.bool = ...,
         request_id: _builtins.str = ...,
+        approval_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "now", b"now", "request_id", b"request_id", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_id", b"approval_id", "id", b"id", "now", b"now", "request_id", b"request_id", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
