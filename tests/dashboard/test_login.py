@@ -141,7 +141,7 @@ def test_a_login_holds_for_reloads_tabs_and_links_until_logging_out(crew, visito
     for each in (tab, page):
         expect(heading(each)).to_have_text(LOG_IN)
     assert len(devices - live_devices(crew)) == 1
-    assert page.evaluate("localStorage.length") == 0
+    page.wait_for_function("() => localStorage.length === 0")
 
 
 @pytest.mark.slow

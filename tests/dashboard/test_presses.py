@@ -76,6 +76,8 @@ def test_a_tap_never_answers_a_request_that_took_the_place_of_another(crew, visi
     expect(page.locator("#toasts")).to_contain_text("nothing was done")
     assert crew.task(early)["state"] == "TASK_STATE_NEEDS_INPUT"
     page.clock.run_for(1000)
+    # The browser counts double taps by the real clock, and a tap in the margin ends the count.
+    page.touchscreen.tap(1, 100)
     page.touchscreen.tap(*place)
     expect(page.locator("#toasts")).to_contain_text(f"task {early}")
 
@@ -201,3 +203,56 @@ def test_the_focus_stays_near_an_answered_request_but_on_no_button(crew, visitor
     expect(page.locator("#needs-you .cards")).to_be_focused()
     page.keyboard.press("Tab")
     expect(page.locator("#needs-you .card:focus-within")).to_have_count(1)
+
+
+@pytest.mark.slow
+def test_a_press_on_a_changed_button_of_an_open_menu_is_refused_aloud(crew, visitors):
+    id = crew.queue("say", earliestStartTime=FAR_OFF)
+    page = with_stopped_clock(visitors.log_in(crew.boss))
+    page.goto(f"/tasks/{id}")
+    page.locator("#pause-menu summary").click()
+    pause = button(page, "Until resumed")
+    page.evaluate(
+        """async () => (await import("/static/steady.js")).steadily(() => {
+            document.querySelector("#pause-menu form").style.marginTop = "90px";
+        })"""
+    )
+    page.clock.run_for(1)
+    expect(pause).to_have_attribute("data-settling", "")
+
+    page.mouse.click(*centre(pause))
+
+    expect(page.locator("#toasts")).to_contain_text("nothing was done")
+    assert "pause" not in crew.task(id)
+
+
+@pytest.mark.slow
+def test_changes_are_not_asked_of_a_plan_that_was_approved_elsewhere(crew, visitors):
+    visitors.tolerate("status of 400")
+    id = crew.queue("plan Dig", planOnly=True)
+    plan = crew.until(id, "NEEDS_INPUT")["pendingApproval"]["id"]
+    page = visitors.log_in(crew.boss, f"/tasks/{id}")
+
+    def approve_first(route):
+        crew.call("POST", f"/v1/tasks/{id}:approve", approvalId=plan)
+        expect(page.locator(".asks")).to_have_count(0)
+        route.continue_()
+
+    page.route("**/*:send", approve_first)
+    page.get_by_label("What to change in the plan").fill("say deeper")
+    button(page, "Ask for changes").click()
+
+    expect(page.locator("#toasts")).to_contain_text("no request to answer")
+    assert "deeper" not in crew.until(id, "SUCCEEDED").get("lastMessage", "")
+
+
+@pytest.mark.slow
+def test_cancel_says_only_that_it_was_asked_for(crew, visitors):
+    id = crew.queue("wait never")
+    crew.until(id, "RUNNING")
+    page = visitors.log_in(crew.boss, f"/tasks/{id}")
+
+    button(page, "Cancel").click()
+
+    expect(page.locator("#toasts")).to_have_text(f"Asked to cancel task {id}")
+    crew.until(id, "CANCELLED")

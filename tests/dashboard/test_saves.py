@@ -75,7 +75,7 @@ def test_each_tab_keeps_its_draft_and_sends_it_once(crew, visitors):
     button(second, "Log out").click()
     expect(second.get_by_role("heading", level=1)).to_have_text("Log in to Shiftboss")
     expect(third.get_by_role("heading", level=1)).to_have_text("Log in to Shiftboss")
-    assert third.evaluate("localStorage.length + sessionStorage.length") == 0
+    third.wait_for_function("() => localStorage.length + sessionStorage.length === 0")
 
 
 @pytest.mark.slow

@@ -133,3 +133,13 @@ def test_the_queue_is_listed_in_starting_order_and_its_waits_are_ended_by_button
     button(page.locator(f"#row-{late}"), "Let it start").click()
     button(page.locator(f"#row-{late}"), "Undrain laptop").click()
     crew.until(late, "SUCCEEDED")
+
+
+@pytest.mark.slow
+def test_a_task_that_asks_says_whether_its_run_is_sandboxed(crew, visitors):
+    id = crew.queue("ask true")
+    assert not crew.until(id, "NEEDS_INPUT").get("sandboxed")
+
+    page = visitors.log_in(crew.boss, f"/tasks/{id}")
+
+    expect(page.locator("dt:text-is('Sandbox') + dd")).to_have_text("Off")

@@ -1,7 +1,7 @@
 // The log-in page: redeems a link's code, or checks a pasted token, and stores the token.
 
 import { send } from "./api.js";
-import { forgetDrafts } from "./drafts.js";
+import { forgetDraftsIfLoggedOut } from "./drafts.js";
 import { rendered } from "./messages.js";
 import { storedToken, storeToken } from "./token.js";
 
@@ -43,7 +43,7 @@ form.addEventListener("submit", (event) => {
   if (link) location.replace(link[0]);
   else logIn(new FormData(form)).catch(showProblem);
 });
-if (!storedToken()) forgetDrafts(); // The person has logged out.
+forgetDraftsIfLoggedOut();
 // Before this script ran, submitting would have posted to the page itself.
 form.querySelector("button").disabled = false;
 if (form.dataset.code) followLink(form.dataset.code).catch(showProblem);

@@ -13,7 +13,8 @@ export function storedToken() {
 
 export const storeToken = (token) => localStorage.setItem(TOKEN_KEY, token);
 
-export const forgetToken = () => localStorage.removeItem(TOKEN_KEY);
+/** Leaves an empty token, which tells the log-in page to finish logging out: see drafts.js. */
+export const forgetToken = () => storeToken("");
 
 export function authorization(token = storedToken()) {
   return token ? { authorization: `Bearer ${token}` } : {};

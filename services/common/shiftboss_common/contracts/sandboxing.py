@@ -6,7 +6,12 @@ from pathlib import PurePosixPath
 from shiftboss.scheduler.v1 import sandbox_pb2
 from shiftboss.scheduler.v1.machines_pb2 import Machine
 from shiftboss.scheduler.v1.sandbox_pb2 import Blocked, SandboxAllowances, SandboxMode
-from shiftboss.scheduler.v1.task_pb2 import ACCESS_FULL, TASK_STATE_STARTING, Task
+from shiftboss.scheduler.v1.task_pb2 import (
+    ACCESS_FULL,
+    TASK_STATE_NEEDS_INPUT,
+    TASK_STATE_STARTING,
+    Task,
+)
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_common.contracts import hosts
 from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY, is_merge_check
@@ -54,7 +59,7 @@ def allowances_of(project: Project) -> SandboxAllowances:
 
 def status_of(task: Task) -> str:
     """Return whether a task is sandboxed, for a person, or "" for a plain command."""
-    has_run = task.state in (*UNDER_WAY, *ENDED) and task.run_count
+    has_run = task.state in (*UNDER_WAY, TASK_STATE_NEEDS_INPUT, *ENDED) and task.run_count
     if has_run and task.state != TASK_STATE_STARTING:
         return "on" if task.sandboxed else "off" * (task.agent != "shell")
     if mode_of(task) == sandbox_pb2.SANDBOX_MODE_UNSPECIFIED:
