@@ -46,6 +46,7 @@ def test_a_save_keeps_what_was_changed_meanwhile(crew, visitors):
     assert crew.task(id)["blockers"] == ["the key"]
 
 
+@pytest.mark.slow
 def test_each_tab_keeps_its_draft_and_sends_it_once(crew, visitors):
     visitors.tolerate("net::ERR_FAILED", "status of 401")
     first = visitors.log_in(crew.boss)

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from tests.dashboard.crew import Crew
 from tests.support.browser import PHONE, button, scrolls_sideways
 
+pytestmark = pytest.mark.slow
 FAR_OFF = "2199-01-01T00:00:00Z"
 
 
@@ -54,7 +55,6 @@ def test_a_paused_request_and_a_stuck_task_need_you_and_offer_their_way_out(
     expect(page.locator(".approval")).to_contain_text("Request denied touch denied")
 
 
-@pytest.mark.slow
 def test_a_working_agent_is_pausing_until_it_is_paused_now(crew, visitors):
     id = crew.queue("say begun", "wait never")
     page = visitors.log_in(crew.boss, f"/tasks/{id}")
@@ -74,7 +74,6 @@ def test_a_working_agent_is_pausing_until_it_is_paused_now(crew, visitors):
     assert (pause["until"], pause["reason"]) == (asked["until"], "lunch")
 
 
-@pytest.mark.slow
 def test_a_plan_is_sent_back_for_changes_and_dropped_only_after_a_question(crew, visitors):
     id = crew.queue("plan Dig", planOnly=True)
     page = visitors.log_in(crew.boss, f"/tasks/{id}")
@@ -89,7 +88,6 @@ def test_a_plan_is_sent_back_for_changes_and_dropped_only_after_a_question(crew,
     expect(state(page)).to_have_text("Cancelled")
 
 
-@pytest.mark.slow
 def test_many_failures_are_counted_once_and_leave_running_cards_in_sight(
     crew, visitors, repository
 ):
@@ -108,7 +106,6 @@ def test_many_failures_are_counted_once_and_leave_running_cards_in_sight(
     expect(page.locator("#column-now .number").first).to_have_text(f"#{running}")
 
 
-@pytest.mark.slow
 def test_the_queue_is_listed_in_starting_order_and_its_waits_are_ended_by_buttons(crew, visitors):
     crew.call("POST", "/v1/machines/laptop:drain")
     held = crew.queue("true", agent="shell", earliestStartTime=FAR_OFF)
@@ -135,7 +132,6 @@ def test_the_queue_is_listed_in_starting_order_and_its_waits_are_ended_by_button
     crew.until(late, "SUCCEEDED")
 
 
-@pytest.mark.slow
 def test_a_task_that_asks_says_whether_its_run_is_sandboxed(crew, visitors):
     id = crew.queue("ask true")
     assert not crew.until(id, "NEEDS_INPUT").get("sandboxed")
