@@ -25,6 +25,12 @@ def put_off(crew, id, times):
             http.patch(f"/v1/cards/{id}", json={"column": column}).raise_for_status()
 
 
+def tap_once(target):
+    """The page ignores the second of two quick taps in one place, so tap the margin first."""
+    target.page.touchscreen.tap(1, 100)
+    target.tap()
+
+
 def tile(page, column, id):
     return page.locator(f"#column-{column} #card-{id}")
 
@@ -67,10 +73,10 @@ def test_on_a_phone_a_card_is_moved_by_its_menu_and_blocked_on_its_page(crew, vi
 
     visitors.tolerate("status of 400")
     page.get_by_label("one a line").fill("x" * 201)
-    button(page, "Add blocker").tap()
+    tap_once(button(page, "Add blocker"))
     expect(page.get_by_role("alert")).to_contain_text("over 200 characters")
     page.get_by_label("one a line").fill("the key\n\n</textarea><script>alert(1)</script>")
-    button(page, "Add blocker").tap()
+    tap_once(button(page, "Add blocker"))
     blockers = ["the key", "</textarea><script>alert(1)</script>"]
     expect(page.locator("#blocker-sets .blockers li")).to_have_text(blockers)
     assert not scrolls_sideways(page)
@@ -79,7 +85,7 @@ def test_on_a_phone_a_card_is_moved_by_its_menu_and_blocked_on_its_page(crew, vi
 
     page.goto(f"/board/{id}")
     for text in blockers:
-        button(page, f"Remove {text}").tap()
+        tap_once(button(page, f"Remove {text}"))
     expect(page.locator("#blocker-sets .row").first).to_contain_text("Cleared")
 
 
