@@ -1,6 +1,7 @@
 """A sandboxed task goes through its life as any other does."""
 
-from shiftboss.scheduler.v1 import sandbox_pb2, task_pb2
+from shiftboss.scheduler.v1 import sandbox_pb2, scheduler_pb2, task_pb2
+from tests.support.checks import eventually
 from tests.support.repositories import write
 
 ON = sandbox_pb2.SANDBOX_MODE_ON
@@ -36,6 +37,10 @@ async def test_a_file_that_a_task_saves_in_its_home_is_kept_and_named(stack):
     )
     assert not (stack.user_home / "report.md").exists()
 
+    (unsaved := stack.home.path / "unsaved" / f"{task.id}-conversation").mkdir(parents=True)
+    await stack.scheduler.DeleteTask(scheduler_pb2.DeleteTaskRequest(id=task.id))
+    await eventually(lambda: not (kept.exists() or unsaved.exists()))
+
 
 async def test_what_was_blocked_is_named_with_the_command_that_allows_it(unstarted):
     stack = unstarted
@@ -65,3 +70,17 @@ async def test_a_set_up_runs_again_on_the_other_side_of_the_sandbox(unstarted):
     task = await stack.ended(task)
 
     assert (task.sandboxed, task.changes.added_lines) == (True, 1)
+
+
+async def test_a_teardown_has_a_sandbox_only_if_its_task_had_one(unstarted):
+    stack = unstarted
+    stack.make_repository({".shiftboss.toml": 'teardown = "echo done > ~/torn-down"'})
+    stack.sandboxed = False
+    await stack.start()
+    task = await stack.run("run touch work", "scripted", access=task_pb2.ACCESS_EDIT)
+    stack.sandboxed = True
+    await stack.restart("runner")
+
+    await stack.scheduler.ArchiveTask(scheduler_pb2.ArchiveTaskRequest(id=task.id))
+
+    await eventually((stack.user_home / "torn-down").exists)

@@ -8,6 +8,7 @@ from pathlib import Path
 # Either variable gives the CLI a token to use instead of the home's.
 TOKEN_VARIABLES = ("SHIFTBOSS_TOKEN_FILE", "SHIFTBOSS_TOKEN")
 WORK_FOLDER = "work"  # The directory of each sandboxed task that names none.
+UNSAVED = "unsaved"  # What sandboxed agents could not save in their own folders, by task.
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from shiftboss_runner.repo_ops.spent_refs import SIDE_BRANCH
 from shiftboss_runner.repos.equipping import submodules
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Facts, Work
-from shiftboss_runner.sandbox import home_files
 from shiftboss_runner.sync import mirrors
 from shiftboss_runner.sync.transfers import Transfer
 
@@ -26,10 +25,9 @@ _CHECKED_OUT = re.compile("(?:checked out|used by worktree) at '(.*)'")
 
 async def delete(repos: Repos, work: Work) -> list[str]:
     """Delete a task's work. Return notes on what was kept, which quote none of the task's text."""
+    for folder in repos.left_by_sandboxes(work):
+        await asyncio.to_thread(delete_folder, folder)
     if work.task.checkout == CHECKOUT_IN_PLACE:
-        for top in repos.worktree_folders():
-            for folder in top.glob(f"*/{work.task.id}{home_files.SUFFIX}"):
-                await asyncio.to_thread(delete_folder, folder)
         return []
     with contextlib.suppress(ShiftbossError):  # A restored worktree must be relinked to git first.
         work = await repos.recover(work)

@@ -18,7 +18,7 @@ from shiftboss_common import worktree_folders
 from shiftboss_common.contracts import restored
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import REDIRECTIONS, Git
-from shiftboss_common.home import Home
+from shiftboss_common.home import UNSAVED, Home
 from shiftboss_runner.host import environment, projects, worktree_files
 from shiftboss_runner.keeper.contract import CgroupPaths
 from shiftboss_runner.launch.keepers import Launcher
@@ -32,7 +32,7 @@ from shiftboss_runner.repos.restoring import recovery, relinking
 from shiftboss_runner.repos.saving import history_filter, leftovers, pod_files, staging, uncommitted
 from shiftboss_runner.repos.supplied import copies, side_effects
 from shiftboss_runner.repos.work import Facts, Work, is_mirrored
-from shiftboss_runner.sandbox import caches
+from shiftboss_runner.sandbox import caches, home_files
 from shiftboss_runner.sandbox.git import guard, lending, syncing
 from shiftboss_runner.sandbox.sandboxes import Sandboxes
 
@@ -100,6 +100,12 @@ class Repos:
 
     def cache_folder(self, work: Work) -> Path:
         return caches.folder_of(self._home, work.repository)
+
+    def left_by_sandboxes(self, work: Work) -> list[Path]:
+        """Return the folders that keep what a task's sandboxes had, even if it worked in place."""
+        homes = f"*/{work.task.id}{home_files.SUFFIX}"
+        found = [path for top in self.worktree_folders() for path in top.glob(homes)]
+        return [*found, *self._home.path.glob(f"{UNSAVED}/{work.task.id}-*")]
 
     def worktree_folders(self) -> list[Path]:
         return worktree_folders.existing(self._home)

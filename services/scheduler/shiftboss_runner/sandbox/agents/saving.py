@@ -25,7 +25,6 @@ from shiftboss_runner.sandbox.agents.log_ins import LogIn, locked
 FOLDER = "agent"  # In the keeper's.
 STATE = "state"  # The part of it that the sandbox has.
 RECORD = "lent.json"
-UNSAVED = "unsaved"  # In Shiftboss's home.
 HISTORIES: dict[str, History] = {
     "claude": claude.HISTORY,
     "codex": codex.HISTORY,
@@ -53,7 +52,7 @@ async def collect(folder: Path, with_space: WithSpace = once) -> str:
         try:
             await with_space(partial(asyncio.to_thread, _save, lent, record))
         except ShiftbossError as error:
-            outcome = await asyncio.to_thread(_keep, lent, Path(record["unsaved"]))
+            outcome = await asyncio.to_thread(_keep, lent, Path(record["unsaved"]), record["task"])
             return encodable(f"{error} {outcome}")
     await asyncio.to_thread(_remove, lent)
     return ""
@@ -102,9 +101,9 @@ def _save(lent: Path, record: dict[str, Any]) -> None:
         raise FailedPrecondition(" ".join(problems), reason=reason)
 
 
-def _keep(lent: Path, unsaved: Path) -> str:
+def _keep(lent: Path, unsaved: Path, task_id: str) -> str:
     try:
-        kept = shutil.move(lent, unsaved / uuid.uuid4().hex[:12])
+        kept = shutil.move(lent, unsaved / f"{task_id}-{uuid.uuid4().hex[:12]}")
     except OSError as error:
         return f"Nor could it be kept in {unsaved}: {error}."
     return f"It is kept in {kept}, and the agent's next run in this directory tries again."

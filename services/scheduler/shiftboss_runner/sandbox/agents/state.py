@@ -15,7 +15,7 @@ from pathlib import Path
 
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_ORCHESTRATOR
 from shiftboss_common.contracts import hosts
-from shiftboss_common.home import Home
+from shiftboss_common.home import UNSAVED, Home
 from shiftboss_common.loops import in_background
 from shiftboss_runner.host import layouts
 from shiftboss_runner.host.profiles import Profile
@@ -80,9 +80,7 @@ async def lend(
     )
     is_over, refreshes = True, list[Refreshes]()
     try:
-        own, refreshes = await asyncio.to_thread(
-            _lend, request.folder / saving.FOLDER, home, like, start, conversation_id
-        )
+        own, refreshes = await asyncio.to_thread(_lend, request, home, like, start, conversation_id)
         async with in_background(*(one.follow for one in refreshes)):
             yield grant + own
     except asyncio.CancelledError:  # The agent may still write, so the next runner collects.
@@ -98,11 +96,12 @@ async def lend(
 
 
 def _lend(
-    lent: Path, home: Home, like: str, start: Start, id: str | None
+    request: Request, home: Home, like: str, start: Start, id: str | None
 ) -> tuple[Grant, list[Refreshes]]:
+    lent = request.folder / saving.FOLDER
     needs, own = _NEEDS[like](start), lent / saving.STATE
     # Made now, since it is needed when the disk is full.
-    (unsaved := home.path / saving.UNSAVED).mkdir(mode=0o700, parents=True, exist_ok=True)
+    (unsaved := home.path / UNSAVED).mkdir(mode=0o700, parents=True, exist_ok=True)
     saving.try_again(unsaved, needs.folder, start.directory)
     lent.mkdir(mode=0o700, parents=True)
     own.mkdir(mode=0o700)
@@ -115,7 +114,7 @@ def _lend(
         (log_in := saving.log_in(lent, needs.folder, name)).lend()
         refreshes[name] = Refreshes(log_in)
     record: dict[str, object] = {"like": like, "users": str(needs.folder), "log_ins": names}
-    record["unsaved"] = str(unsaved)
+    record |= {"unsaved": str(unsaved), "task": request.task.id}
     if id is not None and start.trusts(needs.folder):
         where = {"directory": str(start.directory), "checkout": str(start.checkout)}
         places = Places(needs.folder, own, needs.history, where["directory"], where["checkout"])
