@@ -7,7 +7,8 @@ import pytest
 from shiftboss.scheduler.v1 import sandbox_pb2
 from tests.support.repositories import write
 
-SETTINGS = """<settings xmlns="http://maven.apache.org/SETTINGS/1.0.0">
+SETTINGS = """<?xml version="1.0" encoding="GBK"?>
+<settings xmlns="http://maven.apache.org/SETTINGS/1.0.0">
 <servers><server><id>own</id><password>dummy-password</password></server></servers>
 <mirrors><mirror><id>own</id><mirrorOf>*</mirrorOf><url>https://mirror.test/</url></mirror></mirrors>
 </settings>"""

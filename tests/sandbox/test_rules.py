@@ -67,7 +67,11 @@ def test_only_variables_that_cannot_be_secrets_pass(name, value, inside):
             "npmScopes:\n  own:\n    npmRegistryServer: own.test\n",
         ),
         (".condarc", "proxy_servers:\n  http: proxy.test\nchannels: [a]\n", "channels: [a]\n"),
-        ("env", "GOPROXY=https://go.test\n", "GOPROXY=https://go.test\n"),
+        ("env", "GOPROXY=https://go.test\nGONOPROXY=a\n", "GOPROXY=https://go.test\nGONOPROXY=a\n"),
+        (".npmrc", "@authlab:registry=https://a.test\n", "@authlab:registry=https://a.test\n"),
+        (".condarc", f"channels: [https://c.test/t/{DUMMY}/own]", "channels: [https://c.test/own]"),
+        (".yarnrc.yml", f"npmScopes:\n  own: {{npmAuthToken: {DUMMY}}}\n", "npmScopes:\n"),
+        ("config.toml", '[source.rsproxy]\nregistry = "u"\n', '[source.rsproxy]\nregistry = "u"\n'),
         (
             "config.toml",
             f'registry = {{ url = "u", token = "{DUMMY}" }}\n[env]\nSTRIPE_SK = "{DUMMY}"\n',
@@ -86,6 +90,7 @@ def test_tools_are_shown_with_their_installations_and_nothing_else(tmp_path):
         *(".pyenv/shims/python", "sdk/bin/tool", "sdk/lib/library", "project/bin/run", "bin/own"),
         *(".local/bin/plain", ".local/share/app/bin/app", ".local/share/app/lib/x", ".ssh/key"),
         *("project/lib/code", "project/.git/HEAD", "project/.env", "Downloads/editor"),
+        *("code/bin/built", "code/lib/part", "code/app/.git/HEAD"),
         *(".volta/bin/node", ".volta/tools/image"),
         ".npm-global/lib/node_modules/cli/dist/main.js",
     )
@@ -96,6 +101,7 @@ def test_tools_are_shown_with_their_installations_and_nothing_else(tmp_path):
     (work / "bin").mkdir(parents=True)
     (work / "bin/planted").symlink_to(home / ".ssh/key")
     folders = (".pyenv/shims", "sdk/bin", "project/bin", "bin", ".local/bin", ".volta/bin", ".")
+    folders += ("code/bin",)
     path = ":".join(map(str, [*(home / name for name in folders), work / "bin"]))
 
     found = tools.find({"PATH": path}, "", [], home, [work])
@@ -103,6 +109,7 @@ def test_tools_are_shown_with_their_installations_and_nothing_else(tmp_path):
     assert {str(one.relative_to(home)) for one in found} == {
         *(".pyenv", "sdk", "project/bin", "bin", ".local/bin", ".local/share/app"),
         *(".npm-global/lib/node_modules", "project/lib", "Downloads/editor", ".volta"),
+        *("code/bin", "code/lib"),
     }
 
 

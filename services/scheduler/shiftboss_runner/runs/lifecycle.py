@@ -203,14 +203,14 @@ async def _clean_up(run: Run, report: RunReport) -> None:
     run.context.port_ranges.release(run.first_port)
     if not run.task.worktree and run.context.sandboxes.are_needed(run.task):
         await _end_in_place(run, report)
-    if run.keeper and run.context.sandboxes.are_needed(run.task) and not is_merge_check(run.task):
-        with contextlib.suppress(ShiftbossError, OSError):  # Its directory may have gone.
-            run.note(*await run.with_space(functools.partial(_keep_home_files, run)))
     watch = await set_aside.Watch.begin(run)
     problem = await worktree_setup.save(run) if run.work else ""
     if report.state == runner_pb2.RUN_STATE_SUCCEEDED and (why := problem or await watch.problem()):
         # Else the tasks after it would start from a branch that lacks its work.
         report.MergeFrom(run.stop_report if run.stopping.is_set() else failure(why))
+    if run.keeper and run.context.sandboxes.are_needed(run.task) and not is_merge_check(run.task):
+        with contextlib.suppress(ShiftbossError, OSError):  # It may never have begun.
+            run.note(*await _keep_home_files(run))
     run.add_work_to(report)
     if _sends_work(run) and not run.spool.saved_report():
         # Provisional until the upload. Uncommitted work cannot be uploaded.

@@ -1,4 +1,7 @@
-"""Tells Maven and Gradle of the sandbox's proxy, since Java ignores the usual variables."""
+"""Tells Maven of the sandbox's proxy, since Java ignores the usual variables.
+
+The proxy is in global settings, so that the user's own file can be allowed or written beside it.
+"""
 
 import contextlib
 import time
@@ -8,31 +11,33 @@ from xml.etree import ElementTree
 
 from shiftboss_runner.sandbox import task_files, variables
 
-_MAVEN = PurePath(".m2/settings.xml")
-_GRADLE = PurePath(".gradle/gradle.properties")
-_DIRECT = "localhost|127.*"
-_PROTOCOLS = ("http", "https")
+_USERS = PurePath(".m2/settings.xml")
+_GLOBAL = PurePath(".m2/sandbox-proxy.xml")
+_START_UP = PurePath(".mavenrc")  # Maven before 3.9 takes no arguments from a variable.
 
 
 def write(user_home: Path, private_home: Path, proxy: str) -> None:
     url = urlsplit(proxy)
-    values = {"Host": url.hostname or "", "Port": str(url.port)}
-    lines = [f"systemProp.{p}.proxy{name}={v}" for p in _PROTOCOLS for name, v in values.items()]
-    lines.append(f"systemProp.http.nonProxyHosts={_DIRECT}\n")
-    task_files.write_if_older(private_home, _GRADLE, "\n".join(lines).encode(), time.time())
     proxies = "".join(
         f"<proxy><id>{protocol}</id><protocol>{protocol}</protocol><host>{url.hostname}</host>"
-        f"<port>{url.port}</port><nonProxyHosts>{_DIRECT}</nonProxyHosts></proxy>"
-        for protocol in _PROTOCOLS
+        f"<port>{url.port}</port><nonProxyHosts>localhost|127.*</nonProxyHosts></proxy>"
+        for protocol in ("http", "https")
     )
-    settings = f"<settings><proxies>{proxies}</proxies>{_mirrors(user_home / _MAVEN)}</settings>"
-    task_files.write_if_older(private_home, _MAVEN, settings.encode(), time.time())
+    settings = f"<settings><proxies>{proxies}</proxies></settings>"
+    task_files.write_if_older(private_home, _GLOBAL, settings.encode(), time.time())
+    start_up = f'set -- --global-settings "$HOME/{_GLOBAL}" "$@"\n'
+    task_files.write_if_older(private_home, _START_UP, start_up.encode(), 0)
+    if mirrors := _mirrors(original := user_home / _USERS):
+        copy = f"<settings>{mirrors}</settings>".encode()
+        task_files.write_if_older(private_home, _USERS, copy, original.stat().st_mtime)
 
 
 def _mirrors(file: Path) -> str:
     """Return the user's mirrors. The rest of the file may hold passwords."""
     with contextlib.suppress(OSError, ElementTree.ParseError):
-        if (mirrors := ElementTree.parse(file).find("{*}mirrors")) is not None:
+        # As text, since the parser refuses some encodings that Maven takes. A URL is ASCII in all.
+        settings = ElementTree.fromstring(file.read_text("utf-8-sig", "replace"))
+        if (mirrors := settings.find("{*}mirrors")) is not None:
             for element in mirrors.iter():
                 element.tag = element.tag.rpartition("}")[2]
             return variables.without_log_ins(ElementTree.tostring(mirrors, encoding="unicode"))

@@ -49,12 +49,11 @@ def _private_to_owner(folder: str) -> Iterator[Path]:
     """Yield what not every user may read, such as the machine's own keys if the user is root."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
-            if entry.is_symlink():
-                continue
-            if not entry.stat().st_mode & stat.S_IROTH:
-                yield Path(entry.path)
-            elif entry.is_dir():
-                yield from _private_to_owner(entry.path)
+            with contextlib.suppress(OSError):  # It has gone, which must not end the search.
+                if not entry.stat(follow_symlinks=False).st_mode & stat.S_IROTH:
+                    yield Path(entry.path)
+                elif entry.is_dir(follow_symlinks=False):
+                    yield from _private_to_owner(entry.path)
 
 
 def _sockets() -> Iterator[Path]:
@@ -62,5 +61,12 @@ def _sockets() -> Iterator[Path]:
     with contextlib.suppress(OSError):
         lines = Path("/proc/net/unix").read_bytes().splitlines()
         for name in {line.split(None, 7)[-1] for line in lines}:
-            if name.startswith(b"/") and (path := Path(os.fsdecode(name))).is_socket():
+            if name.startswith(b"/") and _is_socket(path := Path(os.fsdecode(name))):
                 yield path
+
+
+def _is_socket(path: Path) -> bool:
+    try:
+        return path.is_socket()
+    except OSError:  # It is in another user's folder.
+        return False

@@ -22,13 +22,17 @@ _FILES = (
 )
 # Credentials, variables, and the caches and proxies in whose place a sandbox has its own.
 _LEFT_OUT = re.compile(
-    r"auth(?!or)|token|passw|secret|key\b|proxy(?<!goproxy)|^(env|vars|tasks)$"
+    r"auth(?!or)|token|passw|secret|key\b|(?<!go)(?<!gono)proxy|^(env|vars|tasks)$"
     r"|cache([-_]?(dir|folder))?$|store-dir",
     re.IGNORECASE,
 )
+# Directly below these, the user chooses the names.
+_NAMED = ("source", "registries", "repositories", "scopes", "npmScopes", "npmRegistries")
+_CHANNEL_TOKEN = re.compile(r"(://[^/\s]+)/t/[^/\s]+")  # As in a private channel of conda's.
+_INLINE_KEYS = re.compile(r"""[{,]\s*["']?([\w.-]+)["']?\s*:""")  # In YAML's flow style.
 # A setting's name, as in `a = b`, `a: b`, `a "b"` and npm's `//host:443/:a=b`, and what it governs.
 _SETTING = re.compile(
-    r"""^([ \t]*)["']?(?://\S*:)?([\w.-]+).*\n?(?:\1[ \t]+.*\n?)*""", re.MULTILINE
+    r"""^([ \t]*)["']?(?://\S*:)?@?([\w.-]+(?::registry)?).*\n?(?:\1[ \t]+.*\n?)*""", re.MULTILINE
 )
 _CERTIFICATES = re.compile(
     r"""^\s*(?:cafile|cert|cainfo|ssl_verify|httpsCaFilePath)[\s=:"']+([~/][^"'\r\n]*)""",
@@ -58,7 +62,7 @@ def copy(user_home: Path, private_home: Path, inherited: Mapping[str, str]) -> l
 
 
 def for_sandbox(name: str, text: str) -> str:
-    text = variables.without_log_ins(text)
+    text = _CHANNEL_TOKEN.sub(r"\1", variables.without_log_ins(text))
     if not name.endswith(".toml"):
         return _kept_lines(text)
     import tomlkit
@@ -66,18 +70,25 @@ def for_sandbox(name: str, text: str) -> str:
     return tomlkit.dumps(_kept(tomllib.loads(text)))
 
 
-def _kept_lines(text: str) -> str:
+def _kept_lines(text: str, parent: str = "") -> str:
     def kept(setting: re.Match[str]) -> str:
         first, newline, below = setting[0].partition("\n")
-        return "" if _LEFT_OUT.search(setting[2]) else first + newline + _kept_lines(below)
+        if _is_left_out(setting[2], parent) or any(map(_is_left_out, _INLINE_KEYS.findall(first))):
+            return ""
+        return first + newline + _kept_lines(below, setting[2])
 
     return _SETTING.sub(kept, re.sub(r"(?m)^[ \t]*[#;].*\n?", "", text))
 
 
-def _kept(value: Any) -> Any:
+def _kept(value: Any, parent: str = "") -> Any:
     if isinstance(value, dict):
-        return {key: _kept(inner) for key, inner in value.items() if not _LEFT_OUT.search(key)}
+        return {k: _kept(inner, k) for k, inner in value.items() if not _is_left_out(k, parent)}
     return list(map(_kept, value)) if isinstance(value, list) else value
+
+
+def _is_left_out(name: str, parent: str = "") -> bool:
+    is_chosen = parent in _NAMED or name.endswith(":registry")
+    return not is_chosen and bool(_LEFT_OUT.search(name))
 
 
 def _original(name: str, user_home: Path, inherited: Mapping[str, str]) -> Path:

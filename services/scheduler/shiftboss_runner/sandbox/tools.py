@@ -24,7 +24,7 @@ _LOCATIONS = (
 _LIBRARIES = ("lib", "lib64", "libexec", "share")
 # Beside a `bin`, any of these shows that the programs need the folder around it.
 _SIGNS = (
-    *(*_LIBRARIES, "pkg", "pyvenv.cfg", "tools", "toolchains"),
+    *(*_LIBRARIES, "pyvenv.cfg", "tools", "toolchains"),
     *("gems", "packages", "autoload.php"),
 )
 _MANAGERS = ("shims", "Cellar", "libexec")  # These install themselves with `git clone`.
@@ -47,7 +47,7 @@ def find(
 
     Nothing in the `untrusted` folders is followed, since a task can point a link there at a secret.
     """
-    finder = _Finder(home, untrusted)
+    finder = _Finder(home, untrusted, _paths(variables.get("GOPATH", "")))
     for folder in _paths(f"{variables.get('PATH', '')}{os.pathsep}{users_path}"):
         finder.add_search_folder(folder)
     for program in programs:
@@ -64,13 +64,13 @@ def _paths(value: str) -> Iterator[Path]:
 
 
 class _Finder:
-    def __init__(self, home: Path, untrusted: Sequence[Path]) -> None:
+    def __init__(self, home: Path, untrusted: Sequence[Path], mixed: Iterable[Path]) -> None:
         self.found: set[Path] = set()
         self._seen: set[Path] = set()
         self._untrusted = untrusted
         homes = self._homes = {home, home.resolve()}
         self._mixed = {Path(os.path.normpath(top / name)) for top in homes for name in _MIXED}
-        self._mixed |= {parent for top in homes for parent in top.parents}
+        self._mixed |= {*mixed, *(parent for top in homes for parent in top.parents)}
         self._mixed |= {Path("/tmp"), Path("/var"), Path("/run"), Path("/home"), Path("/mnt")}
 
     def show(self, path: Path) -> bool:
@@ -132,7 +132,10 @@ def _installation(folder: Path) -> Path | None:
 
 
 def _is_project(folder: Path) -> bool:
-    return _has_any(folder, [".git"]) and not _has_any(folder, _MANAGERS)
+    """Return whether a folder is a repository, or holds some, and is no tool that installs so."""
+    return not _has_any(folder, _MANAGERS) and (
+        _has_any(folder, [".git"]) or any(folder.glob("*/.git"))
+    )
 
 
 def _has_any(folder: Path, names: Iterable[str]) -> bool:

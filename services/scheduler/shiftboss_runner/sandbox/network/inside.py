@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from shiftboss_common.contracts.hosts import LOCALHOST, Host
 from shiftboss_runner.host import ports
@@ -91,7 +92,12 @@ def lead_to_proxy(url: str, request: Request, folder: Path, shown_at: Path) -> d
     usual = {"http_proxy": url, "https_proxy": url, "no_proxy": own}
     preload = json.dumps(str(shown_at / _NODE_PRELOAD), ensure_ascii=False)  # It may have spaces.
     options = f"--require={preload} {kept.get('NODE_OPTIONS', '')}".strip()
-    # Node.js and Yarn ignore the usual variables, unless they are told.
+    # Node.js, Yarn and Gradle ignore the usual variables, unless they are told.
     node = {"NODE_USE_ENV_PROXY": "1", "NODE_OPTIONS": options}
     yarn = {"YARN_HTTP_PROXY": url, "YARN_HTTPS_PROXY": url}
-    return usual | {name.upper(): value for name, value in usual.items()} | node | yarn
+    proxy = urlsplit(url)
+    java = [
+        f"-D{p}.proxyHost={proxy.hostname} -D{p}.proxyPort={proxy.port}" for p in ("http", "https")
+    ]
+    gradle = {"GRADLE_OPTS": " ".join([*java, kept.get("GRADLE_OPTS", "")]).strip()}
+    return usual | {name.upper(): value for name, value in usual.items()} | node | yarn | gradle
