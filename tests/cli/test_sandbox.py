@@ -26,9 +26,9 @@ def test_edit_sets_the_mode_and_names_the_flag_that_was_given(terminal, flag, mo
 
 
 def test_hosts_and_paths_are_allowed_and_disallowed_as_the_project_lists_them(terminal):
-    flags = ("--host", "PyPI.org", "--read", "data/", "--write", "~/models/")
+    flags = ("--host", "Example.com", "--read", "data/", "--write", "~/models/")
     lists = {
-        "allowed_hosts": ["pypi.org"],
+        "allowed_hosts": ["example.com"],
         "allowed_read_paths": [str(Path.cwd() / "data")],
         "allowed_write_paths": ["~/models"],
     }
@@ -40,7 +40,7 @@ def test_hosts_and_paths_are_allowed_and_disallowed_as_the_project_lists_them(te
     )
     terminal.answer("ListTasks", listed())
     said = terminal.result().stderr
-    assert "now allows: connecting to pypi.org" in said and "That answers task 3." in said
+    assert "now allows: connecting to example.com" in said and "That answers task 3." in said
 
     terminal.start("project", "disallow", *flags)
     terminal.answer("OpenProject", Project(id="1", **lists))

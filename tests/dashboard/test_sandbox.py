@@ -29,11 +29,11 @@ def test_a_blocked_path_is_allowed_from_the_task_and_removed_in_the_settings(
 
     page.goto("/settings")
     hosts = page.get_by_label("Hosts in work")
-    hosts.fill("PyPI.org\nlocalhost:5432")
+    hosts.fill("Example.com\nlocalhost:5432")
     button(hosts.locator(".."), "Add").click()
-    expect(button(page, "Remove pypi.org")).to_be_visible()
+    expect(button(page, "Remove example.com")).to_be_visible()
     button(page, f"Remove {data}").click()
-    expect(page.locator("#allowances .entry code")).to_have_text(["pypi.org", "localhost:5432"])
+    expect(page.locator("#allowances .entry code")).to_have_text(["example.com", "localhost:5432"])
 
 
 @pytest.mark.slow

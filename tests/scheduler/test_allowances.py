@@ -21,7 +21,7 @@ async def test_the_lists_are_normalised_and_reach_runs_and_teardowns(rig):
     await rig.in_a_repository()
     await rig.finish()
     lists = {
-        "allowed_hosts": ["PyPI.org", "pypi.org.", "old.test"],
+        "allowed_hosts": ["Example.com", "example.com.", "old.test"],
         "allowed_read_paths": ["//data/./sets/"],
         "allowed_write_paths": ["~/models/"],
     }
@@ -31,7 +31,7 @@ async def test_the_lists_are_normalised_and_reach_runs_and_teardowns(rig):
     await rig.archive("1")
 
     wanted = SandboxAllowances(
-        hosts=["pypi.org"], read_paths=["/data/sets"], write_paths=["~/models"]
+        hosts=["example.com"], read_paths=["/data/sets"], write_paths=["~/models"]
     )
     assert (await rig.runner.assigned("2", 1)).allowances == wanted
     assert (await rig.runner.take_op("1", "TEARDOWN")).allowances == wanted
@@ -41,7 +41,7 @@ async def test_an_entry_that_is_wrong_or_opens_everything_is_refused(rig):
     await rig.start()
     await rig.create()
     for name, entries, message in [
-        ("hosts", ["https://pypi.org/simple"], "as in pypi.org"),
+        ("hosts", ["https://example.com/simple"], "as in example.com"),
         ("hosts", ["*"], "is not a host"),
         ("hosts", [f"h{n}.test" for n in range(201)], "at most 200"),
         ("read_paths", ["data"], "is relative"),

@@ -49,7 +49,7 @@ def _arguments(function: F) -> F:
     "allow",
     'shiftboss project allow "npm test"',
     'shiftboss project allow "pytest *"',
-    "shiftboss project allow --host pypi.org --host localhost:5432 --read /data",
+    "shiftboss project allow --host example.com --host localhost:5432 --read /data",
 )
 @_arguments
 @pass_client
@@ -82,7 +82,7 @@ def allow(client: Client, /, directory: str, **given: tuple[str, ...]) -> None:
 @subcommand(
     "disallow",
     'shiftboss project disallow "npm test"',
-    "shiftboss project disallow --host pypi.org",
+    "shiftboss project disallow --host example.com",
 )
 @_arguments
 @pass_client
