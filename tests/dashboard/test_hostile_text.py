@@ -68,6 +68,7 @@ def test_it_stays_text_and_within_the_screen(crew, visitors, paths, viewport):
 
 def test_a_phone_reaches_the_answer_the_menus_and_the_details(crew, visitors, paths):
     page = visitors.log_in(crew.boss, "/tasks/3", viewport=PHONE)
+    button(page, "Approve").scroll_into_view_if_needed()  # It follows the whole of a long plan.
     expect(button(page, "Approve")).to_be_in_viewport(ratio=1)
 
     page.locator("#pause-menu summary").click()

@@ -79,6 +79,6 @@ def test_existing_worktrees_stay_and_a_backup_has_both_kinds(tmp_path, restored_
             path = Path(boss.task(id)["worktree"])
             assert path.is_dir() and " " not in str(path) and path != worktree
             assert path.is_relative_to(boss.home) == (restored_to == "plain")
-            boss("merge", id)
+            boss("merge", id, "--yes")  # The draft was written after its task had ended.
         assert [(repo / name).read_text() for name in ("early", "draft")] == ["ran\nran\n", "mine"]
         wait_until(lambda: len(git(repo, "worktree", "list").splitlines()) == 1)

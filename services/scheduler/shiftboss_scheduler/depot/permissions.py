@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from shiftboss.internal.runner.v1.depot_pb2 import Ticket
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.auth.tokens import Caller
+from shiftboss_common.contracts.task_states import is_archived
 from shiftboss_common.errors import NotFound, PermissionDenied
 from shiftboss_scheduler.change import depots, saving
 from shiftboss_scheduler.change.transaction import Transaction
@@ -41,13 +42,15 @@ def of(tx: Transaction, caller: Caller, ticket: Ticket) -> Rights:
     # A run that has not started yet will use the branch as it then finds it.
     at_rest = run is None or not run.started
     is_unsent = machine == saving.unsent_on(tx, task)
+    # A person may go on in a merged task's worktree, which then brings the task back to review.
+    has_kept = machine == task.machine and is_archived(task) and not task.archive_requested
     return Rights(
         task,
         machine,
         at_home,
         reads=at_home or has_run or is_unsent or machine == task.machine,
         moves=is_current or (is_unsent and at_rest and (has_run or run is None)),
-        offers=at_home and at_rest and not ticket.run,
+        offers=(at_home or has_kept) and at_rest and not ticket.run,
         access_name=machine,
     )
 
