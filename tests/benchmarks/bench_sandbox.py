@@ -7,13 +7,15 @@ import sys
 import tarfile
 import time
 
-from tests.benchmarks.bench_idle import family, megabytes
+import psutil
+
+from tests.benchmarks.bench_idle import SETTLE_SECONDS, family, megabytes
 from tests.benchmarks.report import CannotRun, Row, duration
 from tests.benchmarks.shiftboss_queue import Shiftboss
 from tests.benchmarks.timing import interleaved, medians
 from tests.support import programs
 from tests.support.checks import wait_until
-from tests.support.repositories import ISOLATED, commit, make_repository
+from tests.support.repositories import ISOLATED, git, make_repository
 
 PROJECT = "itsdangerous==2.2.0"
 TEST_TOOLS = ("pytest==8.3.5", "freezegun==1.5.1")
@@ -33,9 +35,10 @@ def measure(folder):
     shiftboss = Shiftboss(folder)
     boss = shiftboss.instance
     boss.environment |= ISOLATED | {"PATH": f"{installed / 'venv/bin'}:/usr/bin:/bin"}
-    make_repository(boss.work)
+    make_repository(boss.work, {".gitignore": "__pycache__\n"})
     shutil.copytree(next(installed.glob("itsdangerous-*/")), boss.work, dirs_exist_ok=True)
-    commit(boss.work, {".gitignore": "__pycache__\n"})
+    git(boss.work, "add", "-A")
+    git(boss.work, "commit", "-qm", "Add the project")
 
     def timed(side):
         id = boss.shell(_SUITE, "--worktree", side)
@@ -47,7 +50,9 @@ def measure(folder):
     def held(side):
         id = boss.shell("echo ready; sleep 600", "--worktree", side)
         wait_until(lambda: "ready" in boss("logs", id).stdout.split())
-        total, _ = megabytes(family(shiftboss))
+        time.sleep(SETTLE_SECONDS)
+        alive = [one for one in family(shiftboss) if one.status() != psutil.STATUS_ZOMBIE]
+        total, _ = megabytes(alive)
         boss("cancel", id)
         boss("wait", id, status=None)
         return total

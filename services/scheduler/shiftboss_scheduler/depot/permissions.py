@@ -20,7 +20,7 @@ class Rights:
     reads: bool  # Without this, the machine may at most upload the work of a replaced run.
     moves: bool  # The machine may move the task's branch.
     # The machine may move the branch only from the tip that it last saw, as for a commit that a
-    # person made on the home machine.
+    # person made on the home machine, or in a worktree that stayed after its merge.
     offers: bool
     access_name: str  # The name under which the depot records that this caller had the task.
 
