@@ -82,6 +82,7 @@ async def test_conflicting_predecessors_hold_a_task_until_one_of_them_changes(ri
     held = await rig.until("3", "CONFLICT")
     assert (held.wait_reason, held.run_count) == ("Tasks 1 and 2 conflict in a.", 0)
     await rig.send("2", "rebase")
+    await rig.runner.assigned("2", 2)
     await rig.runner.end("2", branch_status=branch_status("2", "b"), taken_message="1")
     await rig.runner.assigned("3", 2)
 
@@ -137,6 +138,7 @@ async def test_only_what_was_asked_for_is_pushed_and_a_failed_push_is_tried_agai
     await rig.runner.do("3", "PUSH", branch_status=branch_status("3", "a", pull_request=OPEN))
     await rig.once("3", lambda task: not task.pull_request.HasField("push"))
     await rig.send("3", "more")
+    await rig.runner.assigned("3", 2)
     await rig.runner.end("3", branch_status=branch_status("3", "a", "b"), taken_message="1")
     assert (await rig.runner.take_op("3", "PUSH")).task.pull_request.url == OPEN["url"]
     assert not rig.runner.ops
