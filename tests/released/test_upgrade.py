@@ -25,6 +25,7 @@ def test_running_tasks_finish_across_an_upgrade_from_the_release(tmp_path_factor
     script = f"run touch {began}\nwait {go}\nedit made.txt hello\\n\nsay done"
 
     with instance(tmp_path, program) as boss:
+        boss.sandboxed = True  # The default, since the release knows no [sandbox] table.
         boss.configure(SCRIPTED)
         endpoints = boss.up().endpoints
         agent = boss("run", "-a", "scripted", "--access", "full", script).stdout.strip()
