@@ -11,6 +11,7 @@ from shiftboss.desktops.v1.desktops_pb2_grpc import DesktopServiceStub
 from shiftboss.load.v1.load_pb2_grpc import LoadServiceStub
 from shiftboss.scheduler.v1.agents_pb2_grpc import AgentServiceStub
 from shiftboss.scheduler.v1.board_pb2_grpc import BoardServiceStub
+from shiftboss.scheduler.v1.comments_pb2_grpc import CommentServiceStub
 from shiftboss.scheduler.v1.machines_pb2_grpc import MachineServiceStub
 from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
@@ -30,6 +31,7 @@ class Services:
 
         self.scheduler = SchedulerServiceStub(channel("scheduler"))
         self.reviews = ReviewServiceStub(channel("scheduler"))
+        self.comments = CommentServiceStub(channel("scheduler"))
         self.board = BoardServiceStub(channel("scheduler"))
         self.machines = MachineServiceStub(channel("scheduler"))
         self.workspaces = WorkspaceServiceStub(channel("scheduler"))

@@ -39,6 +39,7 @@ WHO_MAY_CALL = {
         GetScreenshot AttachDesktop GetDesktopSettings
         GetAccount ListAccounts ListDailyUsage GetAgentSettings
         ListCards ListCardMoves ListBlockerSets GetMachine ListReviews GetDiff ListMerges
+        GetReview
         ListPauses ListMessages GetWorkspace ListWorkspaces GetProject ListProjects
         ListRules WatchRules GetDigest""",
     "owner viewer service": """

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from shiftboss.load.v1.load_pb2_grpc import LoadServiceStub
     from shiftboss.scheduler.v1.agents_pb2_grpc import AgentServiceStub
     from shiftboss.scheduler.v1.board_pb2_grpc import BoardServiceStub
+    from shiftboss.scheduler.v1.comments_pb2_grpc import CommentServiceStub
     from shiftboss.scheduler.v1.machines_pb2_grpc import MachineServiceStub
     from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
     from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
@@ -100,6 +101,12 @@ class Client:
         from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
 
         return ReviewServiceStub(self.channel("scheduler"))
+
+    @cached_property
+    def comments(self) -> "CommentServiceStub":
+        from shiftboss.scheduler.v1.comments_pb2_grpc import CommentServiceStub
+
+        return CommentServiceStub(self.channel("scheduler"))
 
     @cached_property
     def storage(self) -> "StorageServiceStub":

@@ -8,7 +8,7 @@ from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.merges import intake, sending_back
 from shiftboss_scheduler.operations.controls import Controls
 from shiftboss_scheduler.operations.merges import Merges, page_of_merges
-from shiftboss_scheduler.operations.reviews import Reviews, page_of_reviews
+from shiftboss_scheduler.operations.reviews import Reviews, page_of_reviews, review_of
 
 
 class ReviewsServicer(ReviewServiceServicer):
@@ -22,6 +22,9 @@ class ReviewsServicer(ReviewServiceServicer):
         self, request: pb.ListReviewsRequest, context: Context
     ) -> pb.ListReviewsResponse:
         return await self._dispatcher.read(lambda tx: page_of_reviews(tx, request))
+
+    async def GetReview(self, request: pb.GetReviewRequest, context: Context) -> pb.Review:
+        return await self._dispatcher.read(lambda tx: review_of(tx, request.id))
 
     async def RefreshReviews(
         self, request: pb.RefreshReviewsRequest, context: Context

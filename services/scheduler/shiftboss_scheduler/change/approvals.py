@@ -12,7 +12,7 @@ from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.text.masking import MASK
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import lifecycle, saving
+from shiftboss_scheduler.change import denials, lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.allowed import ANY_ARGUMENTS, is_allowed
 from shiftboss_scheduler.store import handovers, runs, tasks, workspaces
@@ -85,6 +85,8 @@ def answer(
     """Give the answer to the agent, or keep it for its next run."""
     asked = task.pending_approval
     plan = asked.detail if asked.kind == approval_pb2.APPROVAL_KIND_PLAN else ""
+    if state == DENIED:
+        denials.note(task, asked.host or asked.command or asked.title)
     given = Answer(approval=lifecycle.close_request(task, state), reason=reason)
     if run := runs.of_task(tx.db, task.id):
         run.answer = given.SerializeToString()

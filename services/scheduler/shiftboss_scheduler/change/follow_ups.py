@@ -5,7 +5,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import approval_pb2, scheduler_pb2
 from shiftboss.scheduler.v1.merge_pb2 import MERGE_STATE_SENT_BACK
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
-from shiftboss.scheduler.v1.pause_pb2 import ACTOR_SCHEDULER, Actor
+from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON, ACTOR_SCHEDULER, Actor
 from shiftboss.scheduler.v1.scheduler_pb2 import DeleteMessageRequest, SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import ENDED
@@ -42,6 +42,8 @@ def send(tx: Transaction, request: SendMessageRequest, actor: Actor.ValueType) -
         reason = f"Task {task.id} was given more to do, so it left the merge queue."
         merge_entries.leave(tx, task, "WORK_CHANGED", reason)
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, reason)
+    if actor == ACTOR_PERSON and task.state in ENDED:
+        task.ClearField("denials")
     sent = to_timestamp(tx.now)
     messages.add(
         tx.db,

@@ -230,6 +230,7 @@ def retry(tx: Transaction, id: str) -> None:
         )
     check_queue_has_room(tx, 1)
     forget_conversation(tx, task)
+    task.ClearField("denials")
     revive(tx, task, "Queued again on request.")
 
 

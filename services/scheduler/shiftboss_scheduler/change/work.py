@@ -85,8 +85,7 @@ def task_and_depot(tx: Transaction, task: Task, machine: str) -> tuple[Task, Dep
     return whole, depot
 
 
-def checked_op(tx: Transaction, task: Task, kind: RepoOpKind.ValueType) -> RepoOp:
-    """Return the operation for a caller's request, or raise if the task's state forbids it."""
+def check_has_branch(task: Task) -> None:
     id = task.id
     if task.checkout == work_pb2.CHECKOUT_IN_PLACE:
         raise FailedPrecondition(
@@ -98,6 +97,12 @@ def checked_op(tx: Transaction, task: Task, kind: RepoOpKind.ValueType) -> RepoO
             f"Task {id} {lifecycle.state_text(task)}, and has no branch, since it has not begun.",
             reason="NO_BRANCH",
         )
+
+
+def checked_op(tx: Transaction, task: Task, kind: RepoOpKind.ValueType) -> RepoOp:
+    """Return the operation for a caller's request, or raise if the task's state forbids it."""
+    id = task.id
+    check_has_branch(task)
     if kind != repo_ops_pb2.REPO_OP_KIND_DIFF:
         archive.check_unattended(tx, task)
         if task.state not in ENDED:

@@ -15,6 +15,7 @@ from shiftboss.scheduler.v1.column_pb2 import (
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
 from shiftboss.scheduler.v1.work_pb2 import REVIEW_STATE_CLOSED, REVIEW_STATE_UNREVIEWED
+from shiftboss_common.contracts.task_states import is_merged
 
 ACTIVE = (COLUMN_NOW, COLUMN_NEXT)
 PUT_OFF = (COLUMN_LATER, COLUMN_FUTURE, COLUMN_AWAITING)
@@ -56,4 +57,5 @@ def distinct_blockers(texts: Iterable[str]) -> dict[str, str]:
 
 def _leaves_nothing_open(task: Task) -> bool:
     unmerged = task.changes.review_state in (REVIEW_STATE_UNREVIEWED, REVIEW_STATE_CLOSED)
-    return task.state == TASK_STATE_SUCCEEDED and not unmerged
+    was_denied = task.denials and not is_merged(task)
+    return task.state == TASK_STATE_SUCCEEDED and not (unmerged or was_denied)

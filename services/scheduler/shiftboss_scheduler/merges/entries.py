@@ -146,11 +146,6 @@ def _needed_by(tx: Transaction, task: Task) -> list[Task]:
     if not task.merge.automatic:
         return [other for id in task.merge.after if (other := tasks.find(tx.db, id))]
     # Nobody has chosen what may be left out, so it needs the nearest ancestors that have changes.
-    ancestry, needed = Ancestry(tx), dict[str, Task]()
-    unseen = ancestry.direct(task)
-    while unseen:
-        if (other := unseen.pop()).id not in needed:
-            needed[other.id] = other
-            unseen += () if other.changes.file_count else ancestry.direct(other)
-    task.merge.after[:] = [id for id, other in needed.items() if other.changes.file_count]
-    return [needed[id] for id in task.merge.after]
+    needed = Ancestry(tx).nearest_with_changes(task)
+    task.merge.after[:] = [other.id for other in needed]
+    return needed

@@ -39,6 +39,15 @@ class Ancestry:
             if other.branch != task.base
         ]
 
+    def nearest_with_changes(self, task: Task) -> list[Task]:
+        """Return the unmerged tasks with changes that a task builds on with no other between."""
+        found, unseen = dict[str, Task](), self.direct(task)
+        while unseen:
+            if (other := unseen.pop()).id not in found:
+                found[other.id] = other
+                unseen += () if other.changes.file_count else self.direct(other)
+        return [other for other in found.values() if other.changes.file_count]
+
     def in_order(self, task: Task, seen: set[str] | None = None) -> Iterator[Task]:
         """Yield the unmerged tasks that a task builds on, each after its own, and then the task.
 

@@ -27,6 +27,7 @@ from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.loops.repo_jobs import send_now
 from shiftboss_scheduler.merges.predecessors import Ancestry
+from shiftboss_scheduler.merges.triage import Triage
 from shiftboss_scheduler.store import reviews, runs, tasks, workspaces
 
 _MAX_PAGE_BYTES = 2 << 20
@@ -172,16 +173,32 @@ def page_of_reviews(tx: Transaction, request: ListReviewsRequest) -> ListReviews
     if request.workspace:
         # A mistyped name must give an error, not an empty list.
         workspaces.get_workspace(tx.db, request.workspace)
-    page, room, ancestry = ListReviewsResponse(), _MAX_PAGE_BYTES, Ancestry(tx)
+    page, room, triage = ListReviewsResponse(), _MAX_PAGE_BYTES, Triage(tx)
     for id in (id for id in reviews.awaiting(tx.db, request) if id > past):
         if len(page.reviews) == size or room < 0:
             page.next_page_token = requests.write_page_token([past], scope)
             break
-        task, past = ancestry.task(str(id)), id
-        overlaps, predecessors = reviews.overlaps(tx.db, task), ancestry.describe(task)
-        page.reviews.append(Review(task=task, overlaps=overlaps, predecessors=predecessors))
-        room -= page.reviews[-1].ByteSize()
+        page.reviews.append(_review(tx, triage, triage.ancestry.task(str(id))))
+        room, past = room - page.reviews[-1].ByteSize(), id
     return page
+
+
+def review_of(tx: Transaction, id: str) -> Review:
+    work.check_has_branch(task := described(tx, id))
+    return _review(tx, Triage(tx), task)
+
+
+def _review(tx: Transaction, triage: Triage, task: Task) -> Review:
+    status = triage.status(task)
+    return Review(
+        task=task,
+        overlaps=reviews.overlaps(tx.db, task),
+        predecessors=triage.ancestry.describe(task),
+        flags=status.flags,
+        ready=status.ready,
+        group=status.group,
+        hold=status.hold,
+    )
 
 
 def _survey_of(tx: Transaction, id: str) -> RepoOp | None:

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from shiftboss.scheduler.v1 import flag_pb2 as _flag_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -109,6 +110,7 @@ class Merge(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
     MENDS_CHECK_FIELD_NUMBER: _builtins.int
+    KNOWN_FLAGS_FIELD_NUMBER: _builtins.int
     state: Global___MergeState.ValueType
     """Where it stands."""
     reason: _builtins.str
@@ -117,7 +119,7 @@ class Merge(_message.Message):
     """Why it was refused, for programs: MERGE_CONFLICT, CHECK_FAILED, BASE_FAILS, CHECK_NOT_RUN,
     WORK_CHANGED, UNRESOLVED_CONFLICT, RESOLUTION_NEEDS_REVIEW, PREDECESSOR_NOT_MERGED,
     AGENT_FAILED, MERGE_CANCELLED, UNCOMMITTED_CHANGES, CHECKOUT_BUSY, SIGNING_FAILED, NO_BASE,
-    NO_CHANGES, RUNNER_OUTDATED or GIT_FAILED. Later releases add more.
+    NO_CHANGES, NOT_READY, OTHER_ATTEMPT, RUNNER_OUTDATED or GIT_FAILED. Later releases add more.
     """
     revert: _builtins.bool
     """Whether it takes the task's work back out of the base."""
@@ -155,6 +157,10 @@ class Merge(_message.Message):
     def end_time(self) -> _timestamp_pb2.Timestamp:
         """When it landed or was refused."""
 
+    @_builtins.property
+    def known_flags(self) -> _containers.RepeatedCompositeFieldContainer[_flag_pb2.Flag]:
+        """The flags of its diff when it joined. If mending it adds to them, it is refused as NOT_READY."""
+
     def __init__(
         self,
         *,
@@ -173,10 +179,11 @@ class Merge(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
         mends_check: _builtins.bool = ...,
+        known_flags: _abc.Iterable[_flag_pb2.Flag] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "options", b"options", "reviewed_work", b"reviewed_work", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "automatic", b"automatic", "check_output", b"check_output", "check_task", b"check_task", "create_time", b"create_time", "end_time", b"end_time", "mends_check", b"mends_check", "options", b"options", "reason", b"reason", "refusal", b"refusal", "revert", b"revert", "reviewed_work", b"reviewed_work", "send_back_count", b"send_back_count", "state", b"state", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "automatic", b"automatic", "check_output", b"check_output", "check_task", b"check_task", "create_time", b"create_time", "end_time", b"end_time", "known_flags", b"known_flags", "mends_check", b"mends_check", "options", b"options", "reason", b"reason", "refusal", b"refusal", "revert", b"revert", "reviewed_work", b"reviewed_work", "send_back_count", b"send_back_count", "state", b"state", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,18 +25,21 @@ _sym_db = _symbol_database.Default()
 from google.api import annotations_pb2 as google_dot_api_dot_annotations__pb2
 from google.api import field_behavior_pb2 as google_dot_api_dot_field__behavior__pb2
 from shiftboss.access.v1 import roles_pb2 as shiftboss_dot_access_dot_v1_dot_roles__pb2
+from shiftboss.scheduler.v1 import flag_pb2 as shiftboss_dot_scheduler_dot_v1_dot_flag__pb2
 from shiftboss.scheduler.v1 import merge_pb2 as shiftboss_dot_scheduler_dot_v1_dot_merge__pb2
 from shiftboss.scheduler.v1 import task_pb2 as shiftboss_dot_scheduler_dot_v1_dot_task__pb2
 from shiftboss.scheduler.v1 import work_pb2 as shiftboss_dot_scheduler_dot_v1_dot_work__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#shiftboss/scheduler/v1/review.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a\"shiftboss/scheduler/v1/merge.proto\x1a!shiftboss/scheduler/v1/task.proto\x1a!shiftboss/scheduler/v1/work.proto\"\xa3\x01\n\x06Review\x12*\n\x04task\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x31\n\x08overlaps\x18\x02 \x03(\x0b\x32\x1f.shiftboss.scheduler.v1.Overlap\x12:\n\x0cpredecessors\x18\x03 \x01(\x0b\x32$.shiftboss.scheduler.v1.Predecessors\":\n\x07Overlap\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\r\n\x05paths\x18\x02 \x03(\t\x12\x12\n\nfile_count\x18\x03 \x01(\x05\"_\n\x12ListReviewsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tworkspace\x18\x03 \x01(\t\x12\x0f\n\x07project\x18\x04 \x01(\t\"_\n\x13ListReviewsResponse\x12/\n\x07reviews\x18\x01 \x03(\x0b\x32\x1e.shiftboss.scheduler.v1.Review\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x17\n\x15RefreshReviewsRequest\"*\n\x16RefreshReviewsResponse\x12\x10\n\x08problems\x18\x01 \x03(\t\"6\n\x0eGetDiffRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x12\n\npage_token\x18\x02 \x01(\t\"\xe7\x01\n\x08TaskDiff\x12\r\n\x05patch\x18\x01 \x01(\t\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x30\n\x07\x63hanges\x18\x03 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\x0e\n\x06\x63ommit\x18\x04 \x01(\t\x12:\n\x0cpredecessors\x18\x05 \x01(\x0b\x32$.shiftboss.scheduler.v1.Predecessors\x12\x35\n\nsplit_file\x18\x06 \x01(\x0b\x32!.shiftboss.scheduler.v1.SplitFile\"<\n\x13IncludeFilesRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x13\n\x05paths\x18\x02 \x03(\tB\x04\xe2\x41\x01\x02\"\x96\x02\n\x10MergeTaskRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12]\n\x13predecessor_commits\x18\x03 \x03(\x0b\x32@.shiftboss.scheduler.v1.MergeTaskRequest.PredecessorCommitsEntry\x12\x35\n\x07options\x18\x04 \x01(\x0b\x32$.shiftboss.scheduler.v1.MergeOptions\x12\x0f\n\x07no_wait\x18\x05 \x01(\x08\x1a\x39\n\x17PredecessorCommitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf7\x01\n\x16\x42\x61tchMergeTasksRequest\x12\x11\n\x03ids\x18\x01 \x03(\tB\x04\xe2\x41\x01\x02\x12L\n\x07\x63ommits\x18\x02 \x03(\x0b\x32;.shiftboss.scheduler.v1.BatchMergeTasksRequest.CommitsEntry\x12\x35\n\x07options\x18\x03 \x01(\x0b\x32$.shiftboss.scheduler.v1.MergeOptions\x12\x15\n\rvalidate_only\x18\x04 \x01(\x08\x1a.\n\x0c\x43ommitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Q\n\x17\x42\x61tchMergeTasksResponse\x12\x36\n\x08outcomes\x18\x01 \x03(\x0b\x32$.shiftboss.scheduler.v1.MergeOutcome\"\xa0\x02\n\x0cMergeOutcome\x12*\n\x04task\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x0e\n\x06queued\x18\x02 \x01(\x08\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x16\n\x0eproblem_reason\x18\x04 \x01(\t\x12\x12\n\nbrought_by\x18\x05 \x01(\t\x12\x43\n\x08left_out\x18\x06 \x03(\x0b\x32\x31.shiftboss.scheduler.v1.MergeOutcome.LeftOutEntry\x12\x0e\n\x06\x63ommit\x18\x07 \x01(\t\x12\x12\n\nlate_paths\x18\x08 \x03(\t\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"H\n\x11RevertTaskRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x08no_check\x18\x02 \x01(\x08\x12\x0f\n\x07no_wait\x18\x03 \x01(\x08\"&\n\x12\x43\x61ncelMergeRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"Z\n\x11ListMergesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\x12\r\n\x05\x65nded\x18\x04 \x01(\x08\"Z\n\x12ListMergesResponse\x12+\n\x05tasks\x18\x01 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\";\n\x13SendBackTaskRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"*\n\x16OpenPullRequestRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x32\xdb\x0b\n\rReviewService\x12\x81\x01\n\x0bListReviews\x12*.shiftboss.scheduler.v1.ListReviewsRequest\x1a+.shiftboss.scheduler.v1.ListReviewsResponse\"\x19\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\r\x12\x0b/v1/reviews\x12\x94\x01\n\x0eRefreshReviews\x12-.shiftboss.scheduler.v1.RefreshReviewsRequest\x1a..shiftboss.scheduler.v1.RefreshReviewsResponse\"#\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x18\"\x13/v1/reviews:refresh:\x01*\x12v\n\x07GetDiff\x12&.shiftboss.scheduler.v1.GetDiffRequest\x1a .shiftboss.scheduler.v1.TaskDiff\"!\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x15\x12\x13/v1/tasks/{id}/diff\x12\x86\x01\n\x0cIncludeFiles\x12+.shiftboss.scheduler.v1.IncludeFilesRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"+\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02 \"\x1b/v1/tasks/{id}:includeFiles:\x01*\x12y\n\tMergeTask\x12(.shiftboss.scheduler.v1.MergeTaskRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"$\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x19\"\x14/v1/tasks/{id}:merge:\x01*\x12\x98\x01\n\x0f\x42\x61tchMergeTasks\x12..shiftboss.scheduler.v1.BatchMergeTasksRequest\x1a/.shiftboss.scheduler.v1.BatchMergeTasksResponse\"$\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x19\"\x14/v1/tasks:batchMerge:\x01*\x12|\n\nRevertTask\x12).shiftboss.scheduler.v1.RevertTaskRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"%\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1a\"\x15/v1/tasks/{id}:revert:\x01*\x12\x83\x01\n\x0b\x43\x61ncelMerge\x12*.shiftboss.scheduler.v1.CancelMergeRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"*\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1f\"\x1a/v1/tasks/{id}:cancelMerge:\x01*\x12}\n\nListMerges\x12).shiftboss.scheduler.v1.ListMergesRequest\x1a*.shiftboss.scheduler.v1.ListMergesResponse\"\x18\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x0c\x12\n/v1/merges\x12\x82\x01\n\x0cSendBackTask\x12+.shiftboss.scheduler.v1.SendBackTaskRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"\'\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1c\"\x17/v1/tasks/{id}:sendBack:\x01*\x12\x8f\x01\n\x0fOpenPullRequest\x12..shiftboss.scheduler.v1.OpenPullRequestRequest\x1a\x1c.shiftboss.scheduler.v1.Task\".\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02#\"\x1e/v1/tasks/{id}:openPullRequest:\x01*b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#shiftboss/scheduler/v1/review.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a!shiftboss/scheduler/v1/flag.proto\x1a\"shiftboss/scheduler/v1/merge.proto\x1a!shiftboss/scheduler/v1/task.proto\x1a!shiftboss/scheduler/v1/work.proto\"\xa1\x02\n\x06Review\x12*\n\x04task\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x31\n\x08overlaps\x18\x02 \x03(\x0b\x32\x1f.shiftboss.scheduler.v1.Overlap\x12:\n\x0cpredecessors\x18\x03 \x01(\x0b\x32$.shiftboss.scheduler.v1.Predecessors\x12+\n\x05\x66lags\x18\x04 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Flag\x12\r\n\x05ready\x18\x05 \x01(\x08\x12\x32\n\x05group\x18\x06 \x01(\x0e\x32#.shiftboss.scheduler.v1.ReviewGroup\x12\x0c\n\x04hold\x18\x07 \x01(\t\"$\n\x10GetReviewRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\":\n\x07Overlap\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\r\n\x05paths\x18\x02 \x03(\t\x12\x12\n\nfile_count\x18\x03 \x01(\x05\"_\n\x12ListReviewsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tworkspace\x18\x03 \x01(\t\x12\x0f\n\x07project\x18\x04 \x01(\t\"_\n\x13ListReviewsResponse\x12/\n\x07reviews\x18\x01 \x03(\x0b\x32\x1e.shiftboss.scheduler.v1.Review\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x17\n\x15RefreshReviewsRequest\"*\n\x16RefreshReviewsResponse\x12\x10\n\x08problems\x18\x01 \x03(\t\"b\n\x0eGetDiffRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x14\n\x0csince_commit\x18\x03 \x01(\t\x12\x14\n\x0c\x61gainst_task\x18\x04 \x01(\t\"\xe7\x01\n\x08TaskDiff\x12\r\n\x05patch\x18\x01 \x01(\t\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x30\n\x07\x63hanges\x18\x03 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\x0e\n\x06\x63ommit\x18\x04 \x01(\t\x12:\n\x0cpredecessors\x18\x05 \x01(\x0b\x32$.shiftboss.scheduler.v1.Predecessors\x12\x35\n\nsplit_file\x18\x06 \x01(\x0b\x32!.shiftboss.scheduler.v1.SplitFile\"<\n\x13IncludeFilesRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x13\n\x05paths\x18\x02 \x03(\tB\x04\xe2\x41\x01\x02\"\x96\x02\n\x10MergeTaskRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12]\n\x13predecessor_commits\x18\x03 \x03(\x0b\x32@.shiftboss.scheduler.v1.MergeTaskRequest.PredecessorCommitsEntry\x12\x35\n\x07options\x18\x04 \x01(\x0b\x32$.shiftboss.scheduler.v1.MergeOptions\x12\x0f\n\x07no_wait\x18\x05 \x01(\x08\x1a\x39\n\x17PredecessorCommitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8b\x02\n\x16\x42\x61tchMergeTasksRequest\x12\x11\n\x03ids\x18\x01 \x03(\tB\x04\xe2\x41\x01\x02\x12L\n\x07\x63ommits\x18\x02 \x03(\x0b\x32;.shiftboss.scheduler.v1.BatchMergeTasksRequest.CommitsEntry\x12\x35\n\x07options\x18\x03 \x01(\x0b\x32$.shiftboss.scheduler.v1.MergeOptions\x12\x15\n\rvalidate_only\x18\x04 \x01(\x08\x12\x12\n\nonly_ready\x18\x05 \x01(\x08\x1a.\n\x0c\x43ommitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Q\n\x17\x42\x61tchMergeTasksResponse\x12\x36\n\x08outcomes\x18\x01 \x03(\x0b\x32$.shiftboss.scheduler.v1.MergeOutcome\"\xa0\x02\n\x0cMergeOutcome\x12*\n\x04task\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x0e\n\x06queued\x18\x02 \x01(\x08\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x16\n\x0eproblem_reason\x18\x04 \x01(\t\x12\x12\n\nbrought_by\x18\x05 \x01(\t\x12\x43\n\x08left_out\x18\x06 \x03(\x0b\x32\x31.shiftboss.scheduler.v1.MergeOutcome.LeftOutEntry\x12\x0e\n\x06\x63ommit\x18\x07 \x01(\t\x12\x12\n\nlate_paths\x18\x08 \x03(\t\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"H\n\x11RevertTaskRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x08no_check\x18\x02 \x01(\x08\x12\x0f\n\x07no_wait\x18\x03 \x01(\x08\"&\n\x12\x43\x61ncelMergeRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"Z\n\x11ListMergesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\x12\r\n\x05\x65nded\x18\x04 \x01(\x08\"Z\n\x12ListMergesResponse\x12+\n\x05tasks\x18\x01 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\";\n\x13SendBackTaskRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"*\n\x16OpenPullRequestRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02*\x80\x01\n\x0bReviewGroup\x12\x1c\n\x18REVIEW_GROUP_UNSPECIFIED\x10\x00\x12\x16\n\x12REVIEW_GROUP_READY\x10\x01\x12\x1d\n\x19REVIEW_GROUP_NEEDS_A_LOOK\x10\x02\x12\x1c\n\x18REVIEW_GROUP_IN_PROGRESS\x10\x03\x32\xd2\x0c\n\rReviewService\x12\x81\x01\n\x0bListReviews\x12*.shiftboss.scheduler.v1.ListReviewsRequest\x1a+.shiftboss.scheduler.v1.ListReviewsResponse\"\x19\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\r\x12\x0b/v1/reviews\x12u\n\tGetReview\x12(.shiftboss.scheduler.v1.GetReviewRequest\x1a\x1e.shiftboss.scheduler.v1.Review\"\x1e\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x12\x12\x10/v1/reviews/{id}\x12\x94\x01\n\x0eRefreshReviews\x12-.shiftboss.scheduler.v1.RefreshReviewsRequest\x1a..shiftboss.scheduler.v1.RefreshReviewsResponse\"#\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x18\"\x13/v1/reviews:refresh:\x01*\x12v\n\x07GetDiff\x12&.shiftboss.scheduler.v1.GetDiffRequest\x1a .shiftboss.scheduler.v1.TaskDiff\"!\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x15\x12\x13/v1/tasks/{id}/diff\x12\x86\x01\n\x0cIncludeFiles\x12+.shiftboss.scheduler.v1.IncludeFilesRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"+\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02 \"\x1b/v1/tasks/{id}:includeFiles:\x01*\x12y\n\tMergeTask\x12(.shiftboss.scheduler.v1.MergeTaskRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"$\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x19\"\x14/v1/tasks/{id}:merge:\x01*\x12\x98\x01\n\x0f\x42\x61tchMergeTasks\x12..shiftboss.scheduler.v1.BatchMergeTasksRequest\x1a/.shiftboss.scheduler.v1.BatchMergeTasksResponse\"$\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x19\"\x14/v1/tasks:batchMerge:\x01*\x12|\n\nRevertTask\x12).shiftboss.scheduler.v1.RevertTaskRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"%\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1a\"\x15/v1/tasks/{id}:revert:\x01*\x12\x83\x01\n\x0b\x43\x61ncelMerge\x12*.shiftboss.scheduler.v1.CancelMergeRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"*\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1f\"\x1a/v1/tasks/{id}:cancelMerge:\x01*\x12}\n\nListMerges\x12).shiftboss.scheduler.v1.ListMergesRequest\x1a*.shiftboss.scheduler.v1.ListMergesResponse\"\x18\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x0c\x12\n/v1/merges\x12\x82\x01\n\x0cSendBackTask\x12+.shiftboss.scheduler.v1.SendBackTaskRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"\'\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1c\"\x17/v1/tasks/{id}:sendBack:\x01*\x12\x8f\x01\n\x0fOpenPullRequest\x12..shiftboss.scheduler.v1.OpenPullRequestRequest\x1a\x1c.shiftboss.scheduler.v1.Task\".\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02#\"\x1e/v1/tasks/{id}:openPullRequest:\x01*b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shiftboss.scheduler.v1.review_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_GETREVIEWREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_GETREVIEWREQUEST'].fields_by_name['id']._serialized_options = b'\342A\001\002'
   _globals['_GETDIFFREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_GETDIFFREQUEST'].fields_by_name['id']._serialized_options = b'\342A\001\002'
   _globals['_INCLUDEFILESREQUEST'].fields_by_name['id']._loaded_options = None
@@ -63,6 +66,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OPENPULLREQUESTREQUEST'].fields_by_name['id']._serialized_options = b'\342A\001\002'
   _globals['_REVIEWSERVICE'].methods_by_name['ListReviews']._loaded_options = None
   _globals['_REVIEWSERVICE'].methods_by_name['ListReviews']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\002\r\022\013/v1/reviews'
+  _globals['_REVIEWSERVICE'].methods_by_name['GetReview']._loaded_options = None
+  _globals['_REVIEWSERVICE'].methods_by_name['GetReview']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\002\022\022\020/v1/reviews/{id}'
   _globals['_REVIEWSERVICE'].methods_by_name['RefreshReviews']._loaded_options = None
   _globals['_REVIEWSERVICE'].methods_by_name['RefreshReviews']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002\030\"\023/v1/reviews:refresh:\001*'
   _globals['_REVIEWSERVICE'].methods_by_name['GetDiff']._loaded_options = None
@@ -83,50 +88,54 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVIEWSERVICE'].methods_by_name['SendBackTask']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002\034\"\027/v1/tasks/{id}:sendBack:\001*'
   _globals['_REVIEWSERVICE'].methods_by_name['OpenPullRequest']._loaded_options = None
   _globals['_REVIEWSERVICE'].methods_by_name['OpenPullRequest']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002#\"\036/v1/tasks/{id}:openPullRequest:\001*'
-  _globals['_REVIEW']._serialized_start=266
-  _globals['_REVIEW']._serialized_end=429
-  _globals['_OVERLAP']._serialized_start=431
-  _globals['_OVERLAP']._serialized_end=489
-  _globals['_LISTREVIEWSREQUEST']._serialized_start=491
-  _globals['_LISTREVIEWSREQUEST']._serialized_end=586
-  _globals['_LISTREVIEWSRESPONSE']._serialized_start=588
-  _globals['_LISTREVIEWSRESPONSE']._serialized_end=683
-  _globals['_REFRESHREVIEWSREQUEST']._serialized_start=685
-  _globals['_REFRESHREVIEWSREQUEST']._serialized_end=708
-  _globals['_REFRESHREVIEWSRESPONSE']._serialized_start=710
-  _globals['_REFRESHREVIEWSRESPONSE']._serialized_end=752
-  _globals['_GETDIFFREQUEST']._serialized_start=754
-  _globals['_GETDIFFREQUEST']._serialized_end=808
-  _globals['_TASKDIFF']._serialized_start=811
-  _globals['_TASKDIFF']._serialized_end=1042
-  _globals['_INCLUDEFILESREQUEST']._serialized_start=1044
-  _globals['_INCLUDEFILESREQUEST']._serialized_end=1104
-  _globals['_MERGETASKREQUEST']._serialized_start=1107
-  _globals['_MERGETASKREQUEST']._serialized_end=1385
-  _globals['_MERGETASKREQUEST_PREDECESSORCOMMITSENTRY']._serialized_start=1328
-  _globals['_MERGETASKREQUEST_PREDECESSORCOMMITSENTRY']._serialized_end=1385
-  _globals['_BATCHMERGETASKSREQUEST']._serialized_start=1388
-  _globals['_BATCHMERGETASKSREQUEST']._serialized_end=1635
-  _globals['_BATCHMERGETASKSREQUEST_COMMITSENTRY']._serialized_start=1589
-  _globals['_BATCHMERGETASKSREQUEST_COMMITSENTRY']._serialized_end=1635
-  _globals['_BATCHMERGETASKSRESPONSE']._serialized_start=1637
-  _globals['_BATCHMERGETASKSRESPONSE']._serialized_end=1718
-  _globals['_MERGEOUTCOME']._serialized_start=1721
-  _globals['_MERGEOUTCOME']._serialized_end=2009
-  _globals['_MERGEOUTCOME_LEFTOUTENTRY']._serialized_start=1963
-  _globals['_MERGEOUTCOME_LEFTOUTENTRY']._serialized_end=2009
-  _globals['_REVERTTASKREQUEST']._serialized_start=2011
-  _globals['_REVERTTASKREQUEST']._serialized_end=2083
-  _globals['_CANCELMERGEREQUEST']._serialized_start=2085
-  _globals['_CANCELMERGEREQUEST']._serialized_end=2123
-  _globals['_LISTMERGESREQUEST']._serialized_start=2125
-  _globals['_LISTMERGESREQUEST']._serialized_end=2215
-  _globals['_LISTMERGESRESPONSE']._serialized_start=2217
-  _globals['_LISTMERGESRESPONSE']._serialized_end=2307
-  _globals['_SENDBACKTASKREQUEST']._serialized_start=2309
-  _globals['_SENDBACKTASKREQUEST']._serialized_end=2368
-  _globals['_OPENPULLREQUESTREQUEST']._serialized_start=2370
-  _globals['_OPENPULLREQUESTREQUEST']._serialized_end=2412
-  _globals['_REVIEWSERVICE']._serialized_start=2415
-  _globals['_REVIEWSERVICE']._serialized_end=3914
+  _globals['_REVIEWGROUP']._serialized_start=2678
+  _globals['_REVIEWGROUP']._serialized_end=2806
+  _globals['_REVIEW']._serialized_start=301
+  _globals['_REVIEW']._serialized_end=590
+  _globals['_GETREVIEWREQUEST']._serialized_start=592
+  _globals['_GETREVIEWREQUEST']._serialized_end=628
+  _globals['_OVERLAP']._serialized_start=630
+  _globals['_OVERLAP']._serialized_end=688
+  _globals['_LISTREVIEWSREQUEST']._serialized_start=690
+  _globals['_LISTREVIEWSREQUEST']._serialized_end=785
+  _globals['_LISTREVIEWSRESPONSE']._serialized_start=787
+  _globals['_LISTREVIEWSRESPONSE']._serialized_end=882
+  _globals['_REFRESHREVIEWSREQUEST']._serialized_start=884
+  _globals['_REFRESHREVIEWSREQUEST']._serialized_end=907
+  _globals['_REFRESHREVIEWSRESPONSE']._serialized_start=909
+  _globals['_REFRESHREVIEWSRESPONSE']._serialized_end=951
+  _globals['_GETDIFFREQUEST']._serialized_start=953
+  _globals['_GETDIFFREQUEST']._serialized_end=1051
+  _globals['_TASKDIFF']._serialized_start=1054
+  _globals['_TASKDIFF']._serialized_end=1285
+  _globals['_INCLUDEFILESREQUEST']._serialized_start=1287
+  _globals['_INCLUDEFILESREQUEST']._serialized_end=1347
+  _globals['_MERGETASKREQUEST']._serialized_start=1350
+  _globals['_MERGETASKREQUEST']._serialized_end=1628
+  _globals['_MERGETASKREQUEST_PREDECESSORCOMMITSENTRY']._serialized_start=1571
+  _globals['_MERGETASKREQUEST_PREDECESSORCOMMITSENTRY']._serialized_end=1628
+  _globals['_BATCHMERGETASKSREQUEST']._serialized_start=1631
+  _globals['_BATCHMERGETASKSREQUEST']._serialized_end=1898
+  _globals['_BATCHMERGETASKSREQUEST_COMMITSENTRY']._serialized_start=1852
+  _globals['_BATCHMERGETASKSREQUEST_COMMITSENTRY']._serialized_end=1898
+  _globals['_BATCHMERGETASKSRESPONSE']._serialized_start=1900
+  _globals['_BATCHMERGETASKSRESPONSE']._serialized_end=1981
+  _globals['_MERGEOUTCOME']._serialized_start=1984
+  _globals['_MERGEOUTCOME']._serialized_end=2272
+  _globals['_MERGEOUTCOME_LEFTOUTENTRY']._serialized_start=2226
+  _globals['_MERGEOUTCOME_LEFTOUTENTRY']._serialized_end=2272
+  _globals['_REVERTTASKREQUEST']._serialized_start=2274
+  _globals['_REVERTTASKREQUEST']._serialized_end=2346
+  _globals['_CANCELMERGEREQUEST']._serialized_start=2348
+  _globals['_CANCELMERGEREQUEST']._serialized_end=2386
+  _globals['_LISTMERGESREQUEST']._serialized_start=2388
+  _globals['_LISTMERGESREQUEST']._serialized_end=2478
+  _globals['_LISTMERGESRESPONSE']._serialized_start=2480
+  _globals['_LISTMERGESRESPONSE']._serialized_end=2570
+  _globals['_SENDBACKTASKREQUEST']._serialized_start=2572
+  _globals['_SENDBACKTASKREQUEST']._serialized_end=2631
+  _globals['_OPENPULLREQUESTREQUEST']._serialized_start=2633
+  _globals['_OPENPULLREQUESTREQUEST']._serialized_end=2675
+  _globals['_REVIEWSERVICE']._serialized_start=2809
+  _globals['_REVIEWSERVICE']._serialized_end=4427
 # @@protoc_insertion_point(module_scope)

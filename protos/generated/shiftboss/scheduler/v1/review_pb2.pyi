@@ -7,6 +7,8 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from shiftboss.scheduler.v1 import flag_pb2 as _flag_pb2
 from shiftboss.scheduler.v1 import merge_pb2 as _merge_pb2
 from shiftboss.scheduler.v1 import task_pb2 as _task_pb2
 from shiftboss.scheduler.v1 import work_pb2 as _work_pb2
@@ -21,6 +23,38 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _ReviewGroup:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ReviewGroupEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ReviewGroup.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    REVIEW_GROUP_UNSPECIFIED: _ReviewGroup.ValueType  # 0
+    """It does not await review."""
+    REVIEW_GROUP_READY: _ReviewGroup.ValueType  # 1
+    """Nothing speaks against it."""
+    REVIEW_GROUP_NEEDS_A_LOOK: _ReviewGroup.ValueType  # 2
+    """A person has to decide."""
+    REVIEW_GROUP_IN_PROGRESS: _ReviewGroup.ValueType  # 3
+    """It needs nobody now: it is in the merge queue, or waits for its reviewer, its pull request or
+    another attempt.
+    """
+
+class ReviewGroup(_ReviewGroup, metaclass=_ReviewGroupEnumTypeWrapper):
+    """Where a review belongs in a list. Later releases add groups."""
+
+REVIEW_GROUP_UNSPECIFIED: ReviewGroup.ValueType  # 0
+"""It does not await review."""
+REVIEW_GROUP_READY: ReviewGroup.ValueType  # 1
+"""Nothing speaks against it."""
+REVIEW_GROUP_NEEDS_A_LOOK: ReviewGroup.ValueType  # 2
+"""A person has to decide."""
+REVIEW_GROUP_IN_PROGRESS: ReviewGroup.ValueType  # 3
+"""It needs nobody now: it is in the merge queue, or waits for its reviewer, its pull request or
+another attempt.
+"""
+Global___ReviewGroup: _TypeAlias = ReviewGroup  # noqa: Y015
+
 @_typing.final
 class Review(_message.Message):
     """A task that awaits a person."""
@@ -30,6 +64,18 @@ class Review(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     OVERLAPS_FIELD_NUMBER: _builtins.int
     PREDECESSORS_FIELD_NUMBER: _builtins.int
+    FLAGS_FIELD_NUMBER: _builtins.int
+    READY_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    HOLD_FIELD_NUMBER: _builtins.int
+    ready: _builtins.bool
+    """Whether nothing does, so that it is among those that `merge --ready` lands."""
+    group: Global___ReviewGroup.ValueType
+    """Where it belongs in a list."""
+    hold: _builtins.str
+    """Why it is not ready, other than for its flags, as a clause such as "builds on task 3, which is
+    not ready". Empty if there is no such cause.
+    """
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task, with its `changes`, `check_result` and `last_message`."""
@@ -42,20 +88,50 @@ class Review(_message.Message):
     def predecessors(self) -> _merge_pb2.Predecessors:
         """The tasks that a merge of it brings along, or leaves out."""
 
+    @_builtins.property
+    def flags(self) -> _containers.RepeatedCompositeFieldContainer[_flag_pb2.Flag]:
+        """What speaks against merging it unread, in the order of the kinds."""
+
     def __init__(
         self,
         *,
         task: _task_pb2.Task | None = ...,
         overlaps: _abc.Iterable[Global___Overlap] | None = ...,
         predecessors: _merge_pb2.Predecessors | None = ...,
+        flags: _abc.Iterable[_flag_pb2.Flag] | None = ...,
+        ready: _builtins.bool = ...,
+        group: Global___ReviewGroup.ValueType = ...,
+        hold: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["predecessors", b"predecessors", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["overlaps", b"overlaps", "predecessors", b"predecessors", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flags", b"flags", "group", b"group", "hold", b"hold", "overlaps", b"overlaps", "predecessors", b"predecessors", "ready", b"ready", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Review: _TypeAlias = Review  # noqa: Y015
+
+@_typing.final
+class GetReviewRequest(_message.Message):
+    """The request of GetReview."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The task's id."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetReviewRequest: _TypeAlias = GetReviewRequest  # noqa: Y015
 
 @_typing.final
 class Overlap(_message.Message):
@@ -200,19 +276,29 @@ class GetDiffRequest(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    SINCE_COMMIT_FIELD_NUMBER: _builtins.int
+    AGAINST_TASK_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The task's id."""
     page_token: _builtins.str
     """The `next_page_token` of the page before."""
+    since_commit: _builtins.str
+    """Shows only what the task has changed since this commit, such as an earlier diff's. What it has
+    only taken over from its base is left out.
+    """
+    against_task: _builtins.str
+    """Shows the difference from the work of the task with this id, such as another attempt."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         page_token: _builtins.str = ...,
+        since_commit: _builtins.str = ...,
+        against_task: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["against_task", b"against_task", "id", b"id", "page_token", b"page_token", "since_commit", b"since_commit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -394,8 +480,13 @@ class BatchMergeTasksRequest(_message.Message):
     COMMITS_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    ONLY_READY_FIELD_NUMBER: _builtins.int
     validate_only: _builtins.bool
     """Only says what would be queued, and commits nothing."""
+    only_ready: _builtins.bool
+    """Refuses each task that is not ready at this moment, as NOT_READY. With `send_back`, a conflict
+    does not count.
+    """
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The tasks, in the order in which they are to land: 1,000 at most, with their predecessors."""
@@ -415,10 +506,11 @@ class BatchMergeTasksRequest(_message.Message):
         commits: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         options: _merge_pb2.MergeOptions | None = ...,
         validate_only: _builtins.bool = ...,
+        only_ready: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commits", b"commits", "ids", b"ids", "options", b"options", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commits", b"commits", "ids", b"ids", "only_ready", b"only_ready", "options", b"options", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

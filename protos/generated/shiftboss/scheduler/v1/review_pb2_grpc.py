@@ -42,6 +42,11 @@ class ReviewServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListReviewsRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListReviewsResponse.FromString,
                 _registered_method=True)
+        self.GetReview = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/GetReview',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetReviewRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.Review.FromString,
+                _registered_method=True)
         self.RefreshReviews = channel.unary_unary(
                 '/shiftboss.scheduler.v1.ReviewService/RefreshReviews',
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RefreshReviewsRequest.SerializeToString,
@@ -101,6 +106,14 @@ class ReviewServiceServicer:
 
     def ListReviews(self, request, context):
         """Lists the finished tasks that are unreviewed or changed nothing, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetReview(self, request, context):
+        """Returns the review of any task that has a branch. One that is unfinished, merged or archived is
+        never ready.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -194,6 +207,11 @@ def add_ReviewServiceServicer_to_server(servicer, server):
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListReviewsRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListReviewsResponse.SerializeToString,
             ),
+            'GetReview': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetReview,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetReviewRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.Review.SerializeToString,
+            ),
             'RefreshReviews': grpc.unary_unary_rpc_method_handler(
                     servicer.RefreshReviews,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RefreshReviewsRequest.FromString,
@@ -274,6 +292,33 @@ class ReviewService:
             '/shiftboss.scheduler.v1.ReviewService/ListReviews',
             shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListReviewsRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListReviewsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetReview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/GetReview',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetReviewRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.Review.FromString,
             options,
             channel_credentials,
             insecure,

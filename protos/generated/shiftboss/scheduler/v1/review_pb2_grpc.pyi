@@ -38,6 +38,10 @@ class ReviewServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ReviewServiceAsyncStub: ...
     ListReviews: _grpc.UnaryUnaryMultiCallable[_review_pb2.ListReviewsRequest, _review_pb2.ListReviewsResponse]
     """Lists the finished tasks that are unreviewed or changed nothing, oldest first."""
+    GetReview: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetReviewRequest, _review_pb2.Review]
+    """Returns the review of any task that has a branch. One that is unfinished, merged or archived is
+    never ready.
+    """
     RefreshReviews: _grpc.UnaryUnaryMultiCallable[_review_pb2.RefreshReviewsRequest, _review_pb2.RefreshReviewsResponse]
     """Refreshes those tasks' branch and pull request status now, which otherwise happens every five
     minutes. It returns after 20 s at the latest.
@@ -85,6 +89,10 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     ListReviews: _aio.UnaryUnaryMultiCallable[_review_pb2.ListReviewsRequest, _review_pb2.ListReviewsResponse]  # type: ignore[assignment]
     """Lists the finished tasks that are unreviewed or changed nothing, oldest first."""
+    GetReview: _aio.UnaryUnaryMultiCallable[_review_pb2.GetReviewRequest, _review_pb2.Review]  # type: ignore[assignment]
+    """Returns the review of any task that has a branch. One that is unfinished, merged or archived is
+    never ready.
+    """
     RefreshReviews: _aio.UnaryUnaryMultiCallable[_review_pb2.RefreshReviewsRequest, _review_pb2.RefreshReviewsResponse]  # type: ignore[assignment]
     """Refreshes those tasks' branch and pull request status now, which otherwise happens every five
     minutes. It returns after 20 s at the latest.
@@ -135,6 +143,16 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_review_pb2.ListReviewsResponse, _abc.Awaitable[_review_pb2.ListReviewsResponse]]:
         """Lists the finished tasks that are unreviewed or changed nothing, oldest first."""
+
+    @_abc_1.abstractmethod
+    def GetReview(
+        self,
+        request: _review_pb2.GetReviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.Review, _abc.Awaitable[_review_pb2.Review]]:
+        """Returns the review of any task that has a branch. One that is unfinished, merged or archived is
+        never ready.
+        """
 
     @_abc_1.abstractmethod
     def RefreshReviews(

@@ -10,8 +10,11 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from shiftboss.scheduler.v1 import agent_review_pb2 as _agent_review_pb2
 from shiftboss.scheduler.v1 import approval_pb2 as _approval_pb2
+from shiftboss.scheduler.v1 import attempts_pb2 as _attempts_pb2
 from shiftboss.scheduler.v1 import column_pb2 as _column_pb2
+from shiftboss.scheduler.v1 import flag_pb2 as _flag_pb2
 from shiftboss.scheduler.v1 import merge_pb2 as _merge_pb2
 from shiftboss.scheduler.v1 import pause_pb2 as _pause_pb2
 from shiftboss.scheduler.v1 import sandbox_pb2 as _sandbox_pb2
@@ -489,6 +492,9 @@ class Task(_message.Message):
     SECRETS_FIELD_NUMBER: _builtins.int
     AUTO_MERGE_FIELD_NUMBER: _builtins.int
     SANDBOX_FIELD_NUMBER: _builtins.int
+    ACCEPTED_FLAGS_FIELD_NUMBER: _builtins.int
+    REVIEWER_FIELD_NUMBER: _builtins.int
+    EACH_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     WAIT_CODE_FIELD_NUMBER: _builtins.int
     WAIT_REASON_FIELD_NUMBER: _builtins.int
@@ -547,6 +553,9 @@ class Task(_message.Message):
     EDIT_COUNT_FIELD_NUMBER: _builtins.int
     SANDBOXED_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
+    DENIALS_FIELD_NUMBER: _builtins.int
+    AGENT_REVIEW_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A short number that people can type."""
     prompt: _builtins.str
@@ -632,10 +641,14 @@ class Task(_message.Message):
     """
     auto_merge: _builtins.bool
     """Puts the task in the merge queue each time that it succeeds with changes, with `send_back`. It
-    brings no predecessor along, and waits there until each is merged.
+    lands only if it is ready. It brings no predecessor along, and waits there until each is merged.
     """
     sandbox: _sandbox_pb2.SandboxMode.ValueType
     """Whether it runs in a sandbox, with its set-up, its check and its teardown."""
+    reviewer: _builtins.str
+    """The agent that reviews its work once its check has passed. If unset, the project's `reviewer`
+    applies. Empty means none.
+    """
     state: Global___TaskState.ValueType
     """Where it stands."""
     wait_code: Global___WaitCode.ValueType
@@ -770,6 +783,18 @@ class Task(_message.Message):
         """
 
     @_builtins.property
+    def accepted_flags(self) -> _containers.RepeatedScalarFieldContainer[_flag_pb2.FlagKind.ValueType]:
+        """The kinds of flag that its work is expected to have, and that do not keep it from being ready:
+        any of those about its diff, DENIED and UNCHECKED.
+        """
+
+    @_builtins.property
+    def each(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """2 to 8 agents, in place of `agent`. The call creates one attempt for each, with consecutive ids,
+        and CreateTask returns the first.
+        """
+
+    @_builtins.property
     def usage(self) -> Global___Usage:
         """What the agent reports having used, over all runs."""
 
@@ -867,6 +892,20 @@ class Task(_message.Message):
     def blocked(self) -> _containers.RepeatedCompositeFieldContainer[_sandbox_pb2.Blocked]:
         """What the sandbox kept its runs from: the first 50, each once."""
 
+    @_builtins.property
+    def denials(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first ten requests and hosts that it was refused since a person last sent it a message or
+        retried it, each in one line.
+        """
+
+    @_builtins.property
+    def agent_review(self) -> _agent_review_pb2.AgentReview:
+        """The latest review of its work by a second agent, if one was asked for."""
+
+    @_builtins.property
+    def attempts(self) -> _attempts_pb2.Attempts:
+        """Set if it is one of several attempts."""
+
     def __init__(
         self,
         *,
@@ -912,6 +951,9 @@ class Task(_message.Message):
         secrets: _abc.Iterable[_builtins.str] | None = ...,
         auto_merge: _builtins.bool = ...,
         sandbox: _sandbox_pb2.SandboxMode.ValueType = ...,
+        accepted_flags: _abc.Iterable[_flag_pb2.FlagKind.ValueType] | None = ...,
+        reviewer: _builtins.str | None = ...,
+        each: _abc.Iterable[_builtins.str] | None = ...,
         state: Global___TaskState.ValueType = ...,
         wait_code: Global___WaitCode.ValueType = ...,
         wait_reason: _builtins.str = ...,
@@ -970,10 +1012,13 @@ class Task(_message.Message):
         edit_count: _builtins.int = ...,
         sandboxed: _builtins.bool = ...,
         blocked: _abc.Iterable[_sandbox_pb2.Blocked] | None = ...,
+        denials: _abc.Iterable[_builtins.str] | None = ...,
+        agent_review: _agent_review_pb2.AgentReview | None = ...,
+        attempts: _attempts_pb2.Attempts | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "archive_time", b"archive_time", "attachment", b"attachment", "cancel_time", b"cancel_time", "changes", b"changes", "check", b"check", "check_result", b"check_result", "continuation", b"continuation", "create_time", b"create_time", "desktop_options", b"desktop_options", "earliest_start_time", b"earliest_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "latest_start_time", b"latest_start_time", "max_check_retries", b"max_check_retries", "merge", b"merge", "merge_check", b"merge_check", "pause", b"pause", "pending_approval", b"pending_approval", "pull_request", b"pull_request", "queue_time", b"queue_time", "relocation", b"relocation", "retry_time", b"retry_time", "start_time", b"start_time", "teardown", b"teardown", "timeout", b"timeout", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "_reviewer", b"_reviewer", "agent_review", b"agent_review", "archive_time", b"archive_time", "attachment", b"attachment", "attempts", b"attempts", "cancel_time", b"cancel_time", "changes", b"changes", "check", b"check", "check_result", b"check_result", "continuation", b"continuation", "create_time", b"create_time", "desktop_options", b"desktop_options", "earliest_start_time", b"earliest_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "latest_start_time", b"latest_start_time", "max_check_retries", b"max_check_retries", "merge", b"merge", "merge_check", b"merge_check", "pause", b"pause", "pending_approval", b"pending_approval", "pull_request", b"pull_request", "queue_time", b"queue_time", "relocation", b"relocation", "retry_time", b"retry_time", "reviewer", b"reviewer", "start_time", b"start_time", "teardown", b"teardown", "timeout", b"timeout", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "archive_requested", b"archive_requested", "archive_time", b"archive_time", "attachment", b"attachment", "auto_merge", b"auto_merge", "base", b"base", "blocked", b"blocked", "blockers", b"blockers", "branch", b"branch", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "default_checkout", b"default_checkout", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "earliest_start_time", b"earliest_start_time", "edit_count", b"edit_count", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "etag", b"etag", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "has_secrets", b"has_secrets", "heavy", b"heavy", "id", b"id", "kept_worktrees", b"kept_worktrees", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "merge", b"merge", "merge_check", b"merge_check", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_only", b"plan_only", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "run_count", b"run_count", "sandbox", b"sandbox", "sandboxed", b"sandboxed", "secrets", b"secrets", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "update_from_base", b"update_from_base", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "_reviewer", b"_reviewer", "accepted_flags", b"accepted_flags", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "agent_review", b"agent_review", "archive_requested", b"archive_requested", "archive_time", b"archive_time", "attachment", b"attachment", "attempts", b"attempts", "auto_merge", b"auto_merge", "base", b"base", "blocked", b"blocked", "blockers", b"blockers", "branch", b"branch", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "default_checkout", b"default_checkout", "denials", b"denials", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "each", b"each", "earliest_start_time", b"earliest_start_time", "edit_count", b"edit_count", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "etag", b"etag", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "has_secrets", b"has_secrets", "heavy", b"heavy", "id", b"id", "kept_worktrees", b"kept_worktrees", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "merge", b"merge", "merge_check", b"merge_check", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_only", b"plan_only", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "reviewer", b"reviewer", "run_count", b"run_count", "sandbox", b"sandbox", "sandboxed", b"sandboxed", "secrets", b"secrets", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "update_from_base", b"update_from_base", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__check: _TypeAlias = _typing.Literal["check"]  # noqa: Y015
     _WhichOneofArgType__check: _TypeAlias = _typing.Literal["_check", b"_check"]  # noqa: Y015
@@ -981,12 +1026,16 @@ class Task(_message.Message):
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
     _WhichOneofReturnType__max_check_retries: _TypeAlias = _typing.Literal["max_check_retries"]  # noqa: Y015
     _WhichOneofArgType__max_check_retries: _TypeAlias = _typing.Literal["_max_check_retries", b"_max_check_retries"]  # noqa: Y015
+    _WhichOneofReturnType__reviewer: _TypeAlias = _typing.Literal["reviewer"]  # noqa: Y015
+    _WhichOneofArgType__reviewer: _TypeAlias = _typing.Literal["_reviewer", b"_reviewer"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__check) -> _WhichOneofReturnType__check | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__exit_code) -> _WhichOneofReturnType__exit_code | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_check_retries) -> _WhichOneofReturnType__max_check_retries | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reviewer) -> _WhichOneofReturnType__reviewer | None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
 

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from shiftboss.scheduler.v1 import flag_pb2 as _flag_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -132,6 +133,7 @@ class Changes(_message.Message):
     IGNORED_PATHS_FIELD_NUMBER: _builtins.int
     LEFT_OUT_PATHS_FIELD_NUMBER: _builtins.int
     KEPT_FOLDER_FIELD_NUMBER: _builtins.int
+    SCAN_FIELD_NUMBER: _builtins.int
     review_state: Global___ReviewState.ValueType
     """Where they stand with a person."""
     start_commit: _builtins.str
@@ -174,6 +176,12 @@ class Changes(_message.Message):
         caches, what the check made, and tracked files that set-up changed. A folder ends with a slash.
         """
 
+    @_builtins.property
+    def scan(self) -> Global___DiffScan:
+        """What the diff between the two commits was flagged for. Unset until it has been scanned. A
+        review's `flags` have these, and those of the run.
+        """
+
     def __init__(
         self,
         *,
@@ -191,14 +199,39 @@ class Changes(_message.Message):
         ignored_paths: _abc.Iterable[_builtins.str] | None = ...,
         left_out_paths: _abc.Iterable[_builtins.str] | None = ...,
         kept_folder: _builtins.str = ...,
+        scan: Global___DiffScan | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["scan", b"scan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_lines", b"added_lines", "conflicting_paths", b"conflicting_paths", "file_count", b"file_count", "head_commit", b"head_commit", "ignored_paths", b"ignored_paths", "kept_folder", b"kept_folder", "left_out_paths", b"left_out_paths", "merge_commit", b"merge_commit", "removed_lines", b"removed_lines", "revert_commit", b"revert_commit", "review_state", b"review_state", "run_head_commit", b"run_head_commit", "start_commit", b"start_commit", "unresolved_paths", b"unresolved_paths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_lines", b"added_lines", "conflicting_paths", b"conflicting_paths", "file_count", b"file_count", "head_commit", b"head_commit", "ignored_paths", b"ignored_paths", "kept_folder", b"kept_folder", "left_out_paths", b"left_out_paths", "merge_commit", b"merge_commit", "removed_lines", b"removed_lines", "revert_commit", b"revert_commit", "review_state", b"review_state", "run_head_commit", b"run_head_commit", "scan", b"scan", "start_commit", b"start_commit", "unresolved_paths", b"unresolved_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Changes: _TypeAlias = Changes  # noqa: Y015
+
+@_typing.final
+class DiffScan(_message.Message):
+    """The result of scanning a diff."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FLAGS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def flags(self) -> _containers.RepeatedCompositeFieldContainer[_flag_pb2.Flag]:
+        """The flags, in the order of their kinds."""
+
+    def __init__(
+        self,
+        *,
+        flags: _abc.Iterable[_flag_pb2.Flag] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flags", b"flags"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DiffScan: _TypeAlias = DiffScan  # noqa: Y015
 
 @_typing.final
 class SplitFile(_message.Message):

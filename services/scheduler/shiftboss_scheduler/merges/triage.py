@@ -1,0 +1,102 @@
+"""Decides which tasks are ready: those that nothing speaks against merging unread."""
+
+from dataclasses import dataclass, replace
+
+from shiftboss.scheduler.v1 import agent_review_pb2, flag_pb2, review_pb2, work_pb2
+from shiftboss.scheduler.v1.flag_pb2 import Flag
+from shiftboss.scheduler.v1.review_pb2 import ReviewGroup
+from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
+from shiftboss_common.contracts.flags import standing, summarised
+from shiftboss_common.contracts.task_states import awaits_review, in_merge_queue
+from shiftboss_scheduler.change import work
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.decide.flags import flags_of
+from shiftboss_scheduler.merges.predecessors import Ancestry, why_left_out
+from shiftboss_scheduler.store import workspaces
+
+READY = review_pb2.REVIEW_GROUP_READY
+NEEDS_A_LOOK = review_pb2.REVIEW_GROUP_NEEDS_A_LOOK
+IN_PROGRESS = review_pb2.REVIEW_GROUP_IN_PROGRESS
+
+
+@dataclass(frozen=True)
+class Status:
+    group: ReviewGroup.ValueType
+    flags: list[Flag]
+    hold: str = ""  # A clause whose subject is the task.
+
+    @property
+    def ready(self) -> bool:
+        return self.group == READY
+
+    @property
+    def cause(self) -> str:
+        """Why the task is not ready."""
+        return summarised(standing(self.flags)) or f"it {self.hold or 'does not await review'}"
+
+
+class Triage:
+    """The tasks' statuses within one transaction."""
+
+    def __init__(self, tx: Transaction, *, mends_conflicts: bool = False) -> None:
+        self.ancestry = Ancestry(tx)
+        self._tx = tx
+        self._mends_conflicts = mends_conflicts
+        self._checked: dict[str, bool] = {}
+        self._statuses: dict[str, Status] = {}
+        self._visited: set[str] = set()
+
+    def status(self, task: Task) -> Status:
+        # Predecessors come first, so that a long chain needs no recursion.
+        for one in self.ancestry.in_order(task, self._visited):
+            self._statuses[one.id] = self._among_others(one)
+        return self._statuses[task.id]
+
+    def by_itself(self, task: Task) -> Status:
+        """Return a task's status, whatever the merge queue and the other tasks are doing."""
+        flags = flags_of(task, project_has_check=self._has_check(task.project))
+        if not awaits_review(task):
+            return Status(review_pb2.REVIEW_GROUP_UNSPECIFIED, flags)
+        if self._mends_conflicts and not task.changes.unresolved_paths:
+            flags = [one for one in flags if one.kind != flag_pb2.FLAG_KIND_CONFLICT]
+        if task.agent_review.state == agent_review_pb2.AGENT_REVIEW_STATE_PENDING:
+            return Status(IN_PROGRESS, flags, f"is being reviewed by {task.agent_review.agent}")
+        if standing(flags) or task.state != TASK_STATE_SUCCEEDED:
+            return Status(NEEDS_A_LOOK, flags)
+        if task.HasField("attachment"):
+            return Status(IN_PROGRESS, flags, "is taken over by a person")
+        if work.is_stranded(self._tx, task):
+            return Status(IN_PROGRESS, flags, f"has work that {task.unsent_machine} has not sent")
+        if not task.changes.HasField("scan"):
+            return Status(NEEDS_A_LOOK, flags, "has a diff that no runner has scanned yet")
+        is_same_work = task.merge.work.head_commit == task.changes.head_commit
+        if is_same_work and task.merge.refusal == "RESOLUTION_NEEDS_REVIEW":
+            return Status(NEEDS_A_LOOK, flags, "was mended in a way that needs your review")
+        return Status(READY, flags)
+
+    def _among_others(self, task: Task) -> Status:
+        own = self.by_itself(task)
+        if own.group and in_merge_queue(task):
+            return replace(own, group=IN_PROGRESS, hold=own.hold or "is in the merge queue")
+        if not own.ready:
+            return own
+        if task.pull_request.push.problem:
+            return Status(NEEDS_A_LOOK, own.flags, "could not be pushed")
+        if task.open_pull_request or task.pull_request.state == work_pb2.PULL_REQUEST_STATE_OPEN:
+            return Status(IN_PROGRESS, own.flags, "has a pull request")
+        return self._by_predecessors(task, own) or own
+
+    def _by_predecessors(self, task: Task, own: Status) -> Status | None:
+        for other in self.ancestry.nearest_with_changes(task):
+            theirs, begins = self._statuses[other.id], f"builds on task {other.id}, which"
+            if why := why_left_out(other, task.base):
+                return Status(NEEDS_A_LOOK, own.flags, f"{begins} {why}")
+            if not theirs.ready:
+                return Status(theirs.group or IN_PROGRESS, own.flags, f"{begins} is not ready")
+        return None
+
+    def _has_check(self, project_id: str) -> bool:
+        if project_id not in self._checked:
+            project = workspaces.get_project(self._tx.db, project_id)
+            self._checked[project_id] = bool(project.check or project.file_check)
+        return self._checked[project_id]
