@@ -6,7 +6,7 @@ it depends on nothing but the generated messages.
 
 from enum import Flag, auto
 
-from shiftboss.scheduler.v1 import merge_pb2, task_pb2, work_pb2
+from shiftboss.scheduler.v1 import agent_review_pb2, merge_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task, TaskState, WaitCode
 
 ENDED = (
@@ -38,6 +38,21 @@ def in_merge_queue(task: Task) -> bool:
 def is_merge_check(task: Task) -> bool:
     """Return whether the merge queue made the task, to run a check."""
     return task.HasField("merge_check")
+
+
+def is_reviewer(task: Task) -> bool:
+    """Return whether the task is a second agent's review or ranking of other tasks' work."""
+    return task.HasField("reviewing")
+
+
+def is_auxiliary(task: Task) -> bool:
+    """Return whether the scheduler made the task for others. It has no card and no work."""
+    return is_merge_check(task) or is_reviewer(task)
+
+
+def awaits_verdict(task: Task) -> bool:
+    """Return whether a second agent is reviewing the task's work, or is queued to."""
+    return task.agent_review.state == agent_review_pb2.AGENT_REVIEW_STATE_PENDING
 
 
 def has_unreviewed_changes(task: Task) -> bool:

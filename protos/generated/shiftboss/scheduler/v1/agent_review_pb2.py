@@ -24,17 +24,25 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n)shiftboss/scheduler/v1/agent_review.proto\x12\x16shiftboss.scheduler.v1\"\xcc\x01\n\x0b\x41gentReview\x12\x37\n\x05state\x18\x01 \x01(\x0e\x32(.shiftboss.scheduler.v1.AgentReviewState\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0c\n\x04task\x18\x03 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x04 \x01(\t\x12\x0f\n\x07summary\x18\x05 \x01(\t\x12\x31\n\x08\x66indings\x18\x06 \x03(\x0b\x32\x1f.shiftboss.scheduler.v1.Finding\x12\x13\n\x0bround_count\x18\x07 \x01(\x05\"3\n\x07\x46inding\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\x05\x12\x0c\n\x04text\x18\x03 \x01(\t*\xc4\x01\n\x10\x41gentReviewState\x12\"\n\x1e\x41GENT_REVIEW_STATE_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x41GENT_REVIEW_STATE_PENDING\x10\x01\x12\x1f\n\x1b\x41GENT_REVIEW_STATE_APPROVED\x10\x02\x12(\n$AGENT_REVIEW_STATE_CHANGES_REQUESTED\x10\x03\x12!\n\x1d\x41GENT_REVIEW_STATE_NO_VERDICT\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n)shiftboss/scheduler/v1/agent_review.proto\x12\x16shiftboss.scheduler.v1\"\xdf\x01\n\x0b\x41gentReview\x12\x37\n\x05state\x18\x01 \x01(\x0e\x32(.shiftboss.scheduler.v1.AgentReviewState\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0c\n\x04task\x18\x03 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x04 \x01(\t\x12\x0f\n\x07summary\x18\x05 \x01(\t\x12\x31\n\x08\x66indings\x18\x06 \x03(\x0b\x32\x1f.shiftboss.scheduler.v1.Finding\x12\x13\n\x0bround_count\x18\x07 \x01(\x05\x12\x11\n\tsent_back\x18\x08 \x01(\x08\"\x81\x01\n\tReviewing\x12\x33\n\x05works\x18\x01 \x03(\x0b\x32$.shiftboss.scheduler.v1.ReviewedWork\x12\r\n\x05ranks\x18\x02 \x01(\x08\x12\x30\n\x07verdict\x18\x03 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Verdict\"W\n\x0cReviewedWork\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x14\n\x0cstart_commit\x18\x02 \x01(\t\x12\x13\n\x0bhead_commit\x18\x03 \x01(\t\x12\x0e\n\x06\x66older\x18\x04 \x01(\t\"\x97\x01\n\x07Verdict\x12\x10\n\x08\x61pproved\x18\x01 \x01(\x08\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x31\n\x08\x66indings\x18\x03 \x03(\x0b\x32\x1f.shiftboss.scheduler.v1.Finding\x12\x36\n\x07ranking\x18\x04 \x03(\x0b\x32%.shiftboss.scheduler.v1.RankedAttempt\"-\n\rRankedAttempt\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"3\n\x07\x46inding\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04line\x18\x02 \x01(\x05\x12\x0c\n\x04text\x18\x03 \x01(\t*\xc4\x01\n\x10\x41gentReviewState\x12\"\n\x1e\x41GENT_REVIEW_STATE_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x41GENT_REVIEW_STATE_PENDING\x10\x01\x12\x1f\n\x1b\x41GENT_REVIEW_STATE_APPROVED\x10\x02\x12(\n$AGENT_REVIEW_STATE_CHANGES_REQUESTED\x10\x03\x12!\n\x1d\x41GENT_REVIEW_STATE_NO_VERDICT\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shiftboss.scheduler.v1.agent_review_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_AGENTREVIEWSTATE']._serialized_start=330
-  _globals['_AGENTREVIEWSTATE']._serialized_end=526
+  _globals['_AGENTREVIEWSTATE']._serialized_start=771
+  _globals['_AGENTREVIEWSTATE']._serialized_end=967
   _globals['_AGENTREVIEW']._serialized_start=70
-  _globals['_AGENTREVIEW']._serialized_end=274
-  _globals['_FINDING']._serialized_start=276
-  _globals['_FINDING']._serialized_end=327
+  _globals['_AGENTREVIEW']._serialized_end=293
+  _globals['_REVIEWING']._serialized_start=296
+  _globals['_REVIEWING']._serialized_end=425
+  _globals['_REVIEWEDWORK']._serialized_start=427
+  _globals['_REVIEWEDWORK']._serialized_end=514
+  _globals['_VERDICT']._serialized_start=517
+  _globals['_VERDICT']._serialized_end=668
+  _globals['_RANKEDATTEMPT']._serialized_start=670
+  _globals['_RANKEDATTEMPT']._serialized_end=715
+  _globals['_FINDING']._serialized_start=717
+  _globals['_FINDING']._serialized_end=768
 # @@protoc_insertion_point(module_scope)

@@ -64,6 +64,7 @@ class AgentReview(_message.Message):
     SUMMARY_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
     ROUND_COUNT_FIELD_NUMBER: _builtins.int
+    SENT_BACK_FIELD_NUMBER: _builtins.int
     state: Global___AgentReviewState.ValueType
     """Where it stands."""
     agent: _builtins.str
@@ -71,11 +72,17 @@ class AgentReview(_message.Message):
     task: _builtins.str
     """The id of the task that the reviewer runs as. Its conversation shows how it got to its verdict."""
     commit: _builtins.str
-    """The commit that was reviewed, or is being reviewed."""
+    """The commit that was reviewed, or is being reviewed. The verdict holds for no other, except that
+    it moves along when the merge queue has a conflict resolved.
+    """
     summary: _builtins.str
     """The reviewer's account of its verdict, or why it gave none: at most 2,000 characters."""
     round_count: _builtins.int
-    """How many times findings have gone back to the task's agent."""
+    """How many times findings have gone back to the task's agent, since a person last asked for work
+    or for a review: at most 2.
+    """
+    sent_back: _builtins.bool
+    """Whether these findings have gone back to it, and its answer has not been reviewed yet."""
     @_builtins.property
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
         """What it objects to: at most 50 findings."""
@@ -90,14 +97,147 @@ class AgentReview(_message.Message):
         summary: _builtins.str = ...,
         findings: _abc.Iterable[Global___Finding] | None = ...,
         round_count: _builtins.int = ...,
+        sent_back: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "commit", b"commit", "findings", b"findings", "round_count", b"round_count", "state", b"state", "summary", b"summary", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "commit", b"commit", "findings", b"findings", "round_count", b"round_count", "sent_back", b"sent_back", "state", b"state", "summary", b"summary", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AgentReview: _TypeAlias = AgentReview  # noqa: Y015
+
+@_typing.final
+class Reviewing(_message.Message):
+    """What a reviewer's own task is for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKS_FIELD_NUMBER: _builtins.int
+    RANKS_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    ranks: _builtins.bool
+    """Whether it ranks them."""
+    @_builtins.property
+    def works(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReviewedWork]:
+        """The work that it reads: one task's, or that of the attempts which it ranks."""
+
+    @_builtins.property
+    def verdict(self) -> Global___Verdict:
+        """Its verdict, once it has given one."""
+
+    def __init__(
+        self,
+        *,
+        works: _abc.Iterable[Global___ReviewedWork] | None = ...,
+        ranks: _builtins.bool = ...,
+        verdict: Global___Verdict | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["verdict", b"verdict"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ranks", b"ranks", "verdict", b"verdict", "works", b"works"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Reviewing: _TypeAlias = Reviewing  # noqa: Y015
+
+@_typing.final
+class ReviewedWork(_message.Message):
+    """One task's work, as a reviewer gets it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    START_COMMIT_FIELD_NUMBER: _builtins.int
+    HEAD_COMMIT_FIELD_NUMBER: _builtins.int
+    FOLDER_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    """The task's id."""
+    start_commit: _builtins.str
+    """The commit that its changes are counted from."""
+    head_commit: _builtins.str
+    """The commit that is reviewed."""
+    folder: _builtins.str
+    """The name of the folder that the reviewer finds it in."""
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        start_commit: _builtins.str = ...,
+        head_commit: _builtins.str = ...,
+        folder: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["folder", b"folder", "head_commit", b"head_commit", "start_commit", b"start_commit", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReviewedWork: _TypeAlias = ReviewedWork  # noqa: Y015
+
+@_typing.final
+class Verdict(_message.Message):
+    """What a reviewer has concluded."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    APPROVED_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    RANKING_FIELD_NUMBER: _builtins.int
+    approved: _builtins.bool
+    """Whether it approves. Unused in a ranking."""
+    summary: _builtins.str
+    """Its account, in at most 2,000 characters."""
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
+        """What it objects to: at most 50 findings."""
+
+    @_builtins.property
+    def ranking(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankedAttempt]:
+        """In a ranking, all the attempts, best first."""
+
+    def __init__(
+        self,
+        *,
+        approved: _builtins.bool = ...,
+        summary: _builtins.str = ...,
+        findings: _abc.Iterable[Global___Finding] | None = ...,
+        ranking: _abc.Iterable[Global___RankedAttempt] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approved", b"approved", "findings", b"findings", "ranking", b"ranking", "summary", b"summary"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
+
+@_typing.final
+class RankedAttempt(_message.Message):
+    """One attempt in a ranking."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    """The attempt's id."""
+    reason: _builtins.str
+    """Why it has its place, in at most 1,000 characters."""
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RankedAttempt: _TypeAlias = RankedAttempt  # noqa: Y015
 
 @_typing.final
 class Finding(_message.Message):

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%shiftboss/scheduler/v1/attempts.proto\x12\x16shiftboss.scheduler.v1\"b\n\x08\x41ttempts\x12\r\n\x05tasks\x18\x01 \x03(\t\x12\x14\n\x0cstart_commit\x18\x02 \x01(\t\x12\x0e\n\x06\x63hosen\x18\x03 \x01(\t\x12\x0c\n\x04rank\x18\x04 \x01(\x05\x12\x13\n\x0brank_reason\x18\x05 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%shiftboss/scheduler/v1/attempts.proto\x12\x16shiftboss.scheduler.v1\"x\n\x08\x41ttempts\x12\r\n\x05tasks\x18\x01 \x03(\t\x12\x14\n\x0cstart_commit\x18\x02 \x01(\t\x12\x0e\n\x06\x63hosen\x18\x03 \x01(\t\x12\x0c\n\x04rank\x18\x04 \x01(\x05\x12\x13\n\x0brank_reason\x18\x05 \x01(\t\x12\x14\n\x0cranking_task\x18\x06 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,5 +32,5 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shiftboss.scheduler.v1.atte
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ATTEMPTS']._serialized_start=65
-  _globals['_ATTEMPTS']._serialized_end=163
+  _globals['_ATTEMPTS']._serialized_end=185
 # @@protoc_insertion_point(module_scope)

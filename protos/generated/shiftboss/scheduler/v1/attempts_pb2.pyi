@@ -29,6 +29,7 @@ class Attempts(_message.Message):
     CHOSEN_FIELD_NUMBER: _builtins.int
     RANK_FIELD_NUMBER: _builtins.int
     RANK_REASON_FIELD_NUMBER: _builtins.int
+    RANKING_TASK_FIELD_NUMBER: _builtins.int
     start_commit: _builtins.str
     """The commit that they all start from, once the first has begun."""
     chosen: _builtins.str
@@ -36,7 +37,9 @@ class Attempts(_message.Message):
     rank: _builtins.int
     """This attempt's place in a reviewer's ranking, from 1 for the best. It is 0 without one."""
     rank_reason: _builtins.str
-    """Why the reviewer put it there, in at most 1,000 characters."""
+    """Why the reviewer put it there, or why it gave no ranking, in at most 1,000 characters."""
+    ranking_task: _builtins.str
+    """The id of the reviewer's task, while that is ranking the attempts."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The ids of all the attempts, this one's too, in order."""
@@ -49,10 +52,11 @@ class Attempts(_message.Message):
         chosen: _builtins.str = ...,
         rank: _builtins.int = ...,
         rank_reason: _builtins.str = ...,
+        ranking_task: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chosen", b"chosen", "rank", b"rank", "rank_reason", b"rank_reason", "start_commit", b"start_commit", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chosen", b"chosen", "rank", b"rank", "rank_reason", b"rank_reason", "ranking_task", b"ranking_task", "start_commit", b"start_commit", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -763,6 +763,40 @@ class SendBackTaskRequest(_message.Message):
 Global___SendBackTaskRequest: _TypeAlias = SendBackTaskRequest  # noqa: Y015
 
 @_typing.final
+class RequestReviewRequest(_message.Message):
+    """The request of RequestReview."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The task's id."""
+    agent: _builtins.str
+    """The agent that reviews. Unless it ranks, it becomes the task's `reviewer`."""
+    rank: _builtins.bool
+    """Ranks all the task's attempts that have ended with changes, in place of a review."""
+    request_id: _builtins.str
+    """A key that the caller chooses, at most 128 characters. Repeating it starts nothing more."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        rank: _builtins.bool = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "id", b"id", "rank", b"rank", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RequestReviewRequest: _TypeAlias = RequestReviewRequest  # noqa: Y015
+
+@_typing.final
 class OpenPullRequestRequest(_message.Message):
     """The request of OpenPullRequest."""
 

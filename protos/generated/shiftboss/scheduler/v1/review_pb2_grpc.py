@@ -92,6 +92,11 @@ class ReviewServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.SendBackTaskRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
                 _registered_method=True)
+        self.RequestReview = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/RequestReview',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RequestReviewRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+                _registered_method=True)
         self.OpenPullRequest = channel.unary_unary(
                 '/shiftboss.scheduler.v1.ReviewService/OpenPullRequest',
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.OpenPullRequestRequest.SerializeToString,
@@ -191,6 +196,14 @@ class ReviewServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RequestReview(self, request, context):
+        """Has a second agent review a finished task's work, or rank its attempts, and returns once that
+        agent's task is queued. The task's `agent_review`, or its `attempts`, then shows the progress.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def OpenPullRequest(self, request, context):
         """Pushes a finished task's branch, and opens a draft pull request with `gh` unless it has one.
         From then on, each run of the task that succeeds is pushed too.
@@ -255,6 +268,11 @@ def add_ReviewServiceServicer_to_server(servicer, server):
             'SendBackTask': grpc.unary_unary_rpc_method_handler(
                     servicer.SendBackTask,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.SendBackTaskRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
+            ),
+            'RequestReview': grpc.unary_unary_rpc_method_handler(
+                    servicer.RequestReview,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RequestReviewRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
             ),
             'OpenPullRequest': grpc.unary_unary_rpc_method_handler(
@@ -561,6 +579,33 @@ class ReviewService:
             target,
             '/shiftboss.scheduler.v1.ReviewService/SendBackTask',
             shiftboss_dot_scheduler_dot_v1_dot_review__pb2.SendBackTaskRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RequestReview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/RequestReview',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RequestReviewRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
             options,
             channel_credentials,

@@ -75,6 +75,10 @@ class ReviewServiceStub:
     """Brings a task's work onto the present tip of its base, and has its agent resolve the conflicts.
     The task then awaits review again. To land it as well, use MergeTask with `send_back`.
     """
+    RequestReview: _grpc.UnaryUnaryMultiCallable[_review_pb2.RequestReviewRequest, _task_pb2.Task]
+    """Has a second agent review a finished task's work, or rank its attempts, and returns once that
+    agent's task is queued. The task's `agent_review`, or its `attempts`, then shows the progress.
+    """
     OpenPullRequest: _grpc.UnaryUnaryMultiCallable[_review_pb2.OpenPullRequestRequest, _task_pb2.Task]
     """Pushes a finished task's branch, and opens a draft pull request with `gh` unless it has one.
     From then on, each run of the task that succeeds is pushed too.
@@ -125,6 +129,10 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     SendBackTask: _aio.UnaryUnaryMultiCallable[_review_pb2.SendBackTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Brings a task's work onto the present tip of its base, and has its agent resolve the conflicts.
     The task then awaits review again. To land it as well, use MergeTask with `send_back`.
+    """
+    RequestReview: _aio.UnaryUnaryMultiCallable[_review_pb2.RequestReviewRequest, _task_pb2.Task]  # type: ignore[assignment]
+    """Has a second agent review a finished task's work, or rank its attempts, and returns once that
+    agent's task is queued. The task's `agent_review`, or its `attempts`, then shows the progress.
     """
     OpenPullRequest: _aio.UnaryUnaryMultiCallable[_review_pb2.OpenPullRequestRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Pushes a finished task's branch, and opens a draft pull request with `gh` unless it has one.
@@ -239,6 +247,16 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
         """Brings a task's work onto the present tip of its base, and has its agent resolve the conflicts.
         The task then awaits review again. To land it as well, use MergeTask with `send_back`.
+        """
+
+    @_abc_1.abstractmethod
+    def RequestReview(
+        self,
+        request: _review_pb2.RequestReviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
+        """Has a second agent review a finished task's work, or rank its attempts, and returns once that
+        agent's task is queued. The task's `agent_review`, or its `attempts`, then shows the progress.
         """
 
     @_abc_1.abstractmethod

@@ -67,6 +67,8 @@ class _TaskEventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskEve
     """
     TASK_EVENT_KIND_MERGE_REFUSED: _TaskEventKind.ValueType  # 15
     """The merge queue refused it. A merge that someone cancels is UPDATED."""
+    TASK_EVENT_KIND_REVIEWED: _TaskEventKind.ValueType  # 16
+    """A second agent's review of it is over, and no findings go back to its agent."""
 
 class TaskEventKind(_TaskEventKind, metaclass=_TaskEventKindEnumTypeWrapper):
     """What happened to a task. Later releases add kinds."""
@@ -105,6 +107,8 @@ workspace and how it ended.
 """
 TASK_EVENT_KIND_MERGE_REFUSED: TaskEventKind.ValueType  # 15
 """The merge queue refused it. A merge that someone cancels is UPDATED."""
+TASK_EVENT_KIND_REVIEWED: TaskEventKind.ValueType  # 16
+"""A second agent's review of it is over, and no findings go back to its agent."""
 Global___TaskEventKind: _TypeAlias = TaskEventKind  # noqa: Y015
 
 class _TaskAction:

@@ -11,6 +11,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from shiftboss.desktops.v1 import desktops_pb2 as _desktops_pb2
 from shiftboss.internal.runner.v1 import repo_ops_pb2 as _repo_ops_pb2
+from shiftboss.scheduler.v1 import agent_review_pb2 as _agent_review_pb2
 from shiftboss.scheduler.v1 import approval_pb2 as _approval_pb2
 from shiftboss.scheduler.v1 import machines_pb2 as _machines_pb2
 from shiftboss.scheduler.v1 import message_pb2 as _message_pb2
@@ -352,6 +353,7 @@ class Handover(_message.Message):
     CRASH_COUNT_FIELD_NUMBER: _builtins.int
     LOST_POD_COUNT_FIELD_NUMBER: _builtins.int
     HISTORY_MACHINE_FIELD_NUMBER: _builtins.int
+    LATER_MESSAGES_FIELD_NUMBER: _builtins.int
     mid_turn: _builtins.bool
     """Whether the last turn was interrupted, so that the agent has work to continue."""
     plan_approved: _builtins.bool
@@ -372,6 +374,10 @@ class Handover(_message.Message):
         The scheduler repeats the answer when the agent repeats the request.
         """
 
+    @_builtins.property
+    def later_messages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The latest messages that people and orchestrators sent the agent, masked, for its reviewer."""
+
     def __init__(
         self,
         *,
@@ -383,10 +389,11 @@ class Handover(_message.Message):
         crash_count: _builtins.int = ...,
         lost_pod_count: _builtins.int = ...,
         history_machine: _builtins.str = ...,
+        later_messages: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "crash_count", b"crash_count", "history_machine", b"history_machine", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "plan_approved", b"plan_approved"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "crash_count", b"crash_count", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "plan_approved", b"plan_approved"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -584,6 +591,7 @@ class RunReport(_message.Message):
     CANNOT_TRAVEL_FIELD_NUMBER: _builtins.int
     SANDBOXED_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """The run's id."""
     state: Global___RunState.ValueType
@@ -654,6 +662,10 @@ class RunReport(_message.Message):
     def blocked(self) -> _containers.RepeatedCompositeFieldContainer[_sandbox_pb2.Blocked]:
         """What the sandbox has kept it from so far."""
 
+    @_builtins.property
+    def verdict(self) -> _agent_review_pb2.Verdict:
+        """What a reviewer has concluded."""
+
     def __init__(
         self,
         *,
@@ -681,10 +693,11 @@ class RunReport(_message.Message):
         cannot_travel: _builtins.bool = ...,
         sandboxed: _builtins.bool = ...,
         blocked: _abc.Iterable[_sandbox_pb2.Blocked] | None = ...,
+        verdict: _agent_review_pb2.Verdict | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "approval", b"approval", "branch_status", b"branch_status", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "reset_time", b"reset_time", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "approval", b"approval", "branch_status", b"branch_status", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "reset_time", b"reset_time", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "approval", b"approval", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "approval", b"approval", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__conversation_cost_usd: _TypeAlias = _typing.Literal["conversation_cost_usd"]  # noqa: Y015
     _WhichOneofArgType__conversation_cost_usd: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd"]  # noqa: Y015
@@ -779,6 +792,7 @@ class Findings(_message.Message):
     PROJECT_CHECK_FIELD_NUMBER: _builtins.int
     PROJECT_MAX_CHECK_RETRIES_FIELD_NUMBER: _builtins.int
     SANDBOX_PROBLEM_FIELD_NUMBER: _builtins.int
+    PROJECT_REVIEWER_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """The inspection's id."""
     directory: _builtins.str
@@ -812,6 +826,8 @@ class Findings(_message.Message):
     """The `max_check_retries` in that file."""
     sandbox_problem: _builtins.str
     """Why the sandbox that the task needs cannot be made, and the fix. Empty if it can."""
+    project_reviewer: _builtins.str
+    """The `reviewer` in the project's .shiftboss.toml."""
     @_builtins.property
     def project_needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The `needs` in the project's .shiftboss.toml."""
@@ -833,10 +849,11 @@ class Findings(_message.Message):
         project_check: _builtins.str = ...,
         project_max_check_retries: _builtins.int | None = ...,
         sandbox_problem: _builtins.str = ...,
+        project_reviewer: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_project_max_check_retries", b"_project_max_check_retries", "project_max_check_retries", b"project_max_check_retries"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_project_max_check_retries", b"_project_max_check_retries", "access_problem", b"access_problem", "agent", b"agent", "agent_problem", b"agent_problem", "current_branch", b"current_branch", "directory", b"directory", "directory_problem", b"directory_problem", "id", b"id", "project_base", b"project_base", "project_check", b"project_check", "project_directory", b"project_directory", "project_max_check_retries", b"project_max_check_retries", "project_needs", b"project_needs", "repository", b"repository", "sandbox_problem", b"sandbox_problem"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_project_max_check_retries", b"_project_max_check_retries", "access_problem", b"access_problem", "agent", b"agent", "agent_problem", b"agent_problem", "current_branch", b"current_branch", "directory", b"directory", "directory_problem", b"directory_problem", "id", b"id", "project_base", b"project_base", "project_check", b"project_check", "project_directory", b"project_directory", "project_max_check_retries", b"project_max_check_retries", "project_needs", b"project_needs", "project_reviewer", b"project_reviewer", "repository", b"repository", "sandbox_problem", b"sandbox_problem"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__project_max_check_retries: _TypeAlias = _typing.Literal["project_max_check_retries"]  # noqa: Y015
     _WhichOneofArgType__project_max_check_retries: _TypeAlias = _typing.Literal["_project_max_check_retries", b"_project_max_check_retries"]  # noqa: Y015
