@@ -11,7 +11,7 @@ from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable
 from shiftboss_runner.repo_ops import gh, landings, origin
 from shiftboss_runner.repo_ops.landings import Landing
-from shiftboss_runner.repos.history import branch_status, squashes
+from shiftboss_runner.repos.history import branch_status, scans, squashes
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, base_tips
 
@@ -36,6 +36,8 @@ async def local(repos: Repos, work: Work) -> BranchStatus:
     if found is not branch and found.changes.merge_commit:
         is_news = found.changes.head_commit == known.head_commit and not known.merge_commit
         return found if is_news else branch
+    if found is not branch:
+        await scans.fill_in(git, work, found.changes)
     return found
 
 

@@ -25,7 +25,7 @@ from shiftboss_runner.launch.keepers import Launcher
 from shiftboss_runner.repos import worktrees
 from shiftboss_runner.repos.commands import SCRATCH, Commands
 from shiftboss_runner.repos.equipping import hook_guard, submodules
-from shiftboss_runner.repos.history import branch_status, branches, sandbox_refs
+from shiftboss_runner.repos.history import branch_status, branches, sandbox_refs, scans
 from shiftboss_runner.repos.merging import conflict_search, switching, updating
 from shiftboss_runner.repos.merging.conflicts import Record
 from shiftboss_runner.repos.restoring import recovery, relinking
@@ -233,6 +233,7 @@ class Repos:
         worktree = str(self.worktree_path(work)) if self.has_worktree(work) else ""
         found = await branch_status.compute(self.git(work), await self._with_branch(work), worktree)
         await self.describe_uncommitted(work, found.changes)
+        await scans.fill_in(self.git(work), work, found.changes)
         return found
 
     async def uncommitted(self, work: Work) -> uncommitted.Files:

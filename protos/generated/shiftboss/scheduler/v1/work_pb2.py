@@ -26,29 +26,29 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from shiftboss.scheduler.v1 import flag_pb2 as shiftboss_dot_scheduler_dot_v1_dot_flag__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!shiftboss/scheduler/v1/work.proto\x12\x16shiftboss.scheduler.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!shiftboss/scheduler/v1/flag.proto\"\x9e\x03\n\x07\x43hanges\x12\x39\n\x0creview_state\x18\x01 \x01(\x0e\x32#.shiftboss.scheduler.v1.ReviewState\x12\x14\n\x0cstart_commit\x18\x02 \x01(\t\x12\x13\n\x0bhead_commit\x18\x03 \x01(\t\x12\x12\n\nfile_count\x18\x04 \x01(\x05\x12\x13\n\x0b\x61\x64\x64\x65\x64_lines\x18\x05 \x01(\x03\x12\x15\n\rremoved_lines\x18\x06 \x01(\x03\x12\x14\n\x0cmerge_commit\x18\x07 \x01(\t\x12\x15\n\rrevert_commit\x18\x08 \x01(\t\x12\x17\n\x0frun_head_commit\x18\t \x01(\t\x12\x19\n\x11\x63onflicting_paths\x18\n \x03(\t\x12\x18\n\x10unresolved_paths\x18\x0b \x03(\t\x12\x15\n\rignored_paths\x18\x0c \x03(\t\x12\x16\n\x0eleft_out_paths\x18\r \x03(\t\x12\x13\n\x0bkept_folder\x18\x0e \x01(\t\x12.\n\x04scan\x18\x0f \x01(\x0b\x32 .shiftboss.scheduler.v1.DiffScan\"7\n\x08\x44iffScan\x12+\n\x05\x66lags\x18\x01 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Flag\"\xa2\x01\n\tSplitFile\x12\x0e\n\x06header\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x64\x64\x65\x64_lines\x18\x02 \x01(\x03\x12\x15\n\rremoved_lines\x18\x03 \x01(\x03\x12\x0c\n\x04part\x18\x04 \x01(\x05\x12\x12\n\npart_count\x18\x05 \x01(\x05\x12\x10\n\x08old_line\x18\x06 \x01(\x03\x12\x10\n\x08new_line\x18\x07 \x01(\x03\x12\x13\n\x0bline_prefix\x18\x08 \x01(\t\"R\n\x0b\x43heckResult\x12\x0e\n\x06passed\x18\x01 \x01(\x08\x12\x15\n\rattempt_count\x18\x02 \x01(\x05\x12\x0e\n\x06output\x18\x03 \x01(\t\x12\x0c\n\x04tree\x18\x04 \x01(\t\"\xae\x01\n\x0bPullRequest\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x37\n\x05state\x18\x02 \x01(\x0e\x32(.shiftboss.scheduler.v1.PullRequestState\x12\x15\n\rtarget_branch\x18\x03 \x01(\t\x12\x15\n\rpushed_commit\x18\x04 \x01(\t\x12+\n\x04push\x18\x05 \x01(\x0b\x32\x1d.shiftboss.scheduler.v1.Chore\"_\n\x05\x43hore\x12\x0f\n\x07problem\x18\x01 \x01(\t\x12\x15\n\rfailure_count\x18\x02 \x01(\x05\x12.\n\nretry_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*R\n\x08\x43heckout\x12\x18\n\x14\x43HECKOUT_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43HECKOUT_WORKTREE\x10\x01\x12\x15\n\x11\x43HECKOUT_IN_PLACE\x10\x02*\xb2\x01\n\x0bReviewState\x12\x1c\n\x18REVIEW_STATE_UNSPECIFIED\x10\x00\x12\x1b\n\x17REVIEW_STATE_NO_CHANGES\x10\x01\x12\x1b\n\x17REVIEW_STATE_UNREVIEWED\x10\x02\x12\x17\n\x13REVIEW_STATE_MERGED\x10\x03\x12\x17\n\x13REVIEW_STATE_CLOSED\x10\x04\x12\x19\n\x15REVIEW_STATE_REVERTED\x10\x05*\x91\x01\n\x10PullRequestState\x12\"\n\x1ePULL_REQUEST_STATE_UNSPECIFIED\x10\x00\x12\x1b\n\x17PULL_REQUEST_STATE_OPEN\x10\x01\x12\x1d\n\x19PULL_REQUEST_STATE_MERGED\x10\x02\x12\x1d\n\x19PULL_REQUEST_STATE_CLOSED\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!shiftboss/scheduler/v1/work.proto\x12\x16shiftboss.scheduler.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!shiftboss/scheduler/v1/flag.proto\"\xb4\x03\n\x07\x43hanges\x12\x39\n\x0creview_state\x18\x01 \x01(\x0e\x32#.shiftboss.scheduler.v1.ReviewState\x12\x14\n\x0cstart_commit\x18\x02 \x01(\t\x12\x13\n\x0bhead_commit\x18\x03 \x01(\t\x12\x12\n\nfile_count\x18\x04 \x01(\x05\x12\x13\n\x0b\x61\x64\x64\x65\x64_lines\x18\x05 \x01(\x03\x12\x15\n\rremoved_lines\x18\x06 \x01(\x03\x12\x14\n\x0cmerge_commit\x18\x07 \x01(\t\x12\x15\n\rrevert_commit\x18\x08 \x01(\t\x12\x17\n\x0frun_head_commit\x18\t \x01(\t\x12\x19\n\x11\x63onflicting_paths\x18\n \x03(\t\x12\x18\n\x10unresolved_paths\x18\x0b \x03(\t\x12\x15\n\rignored_paths\x18\x0c \x03(\t\x12\x16\n\x0eleft_out_paths\x18\r \x03(\t\x12\x13\n\x0bkept_folder\x18\x0e \x01(\t\x12.\n\x04scan\x18\x0f \x01(\x0b\x32 .shiftboss.scheduler.v1.DiffScan\x12\x14\n\x0cscan_problem\x18\x10 \x01(\t\"P\n\x08\x44iffScan\x12+\n\x05\x66lags\x18\x01 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Flag\x12\x17\n\x0fsettings_digest\x18\x02 \x01(\t\"\xa2\x01\n\tSplitFile\x12\x0e\n\x06header\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x64\x64\x65\x64_lines\x18\x02 \x01(\x03\x12\x15\n\rremoved_lines\x18\x03 \x01(\x03\x12\x0c\n\x04part\x18\x04 \x01(\x05\x12\x12\n\npart_count\x18\x05 \x01(\x05\x12\x10\n\x08old_line\x18\x06 \x01(\x03\x12\x10\n\x08new_line\x18\x07 \x01(\x03\x12\x13\n\x0bline_prefix\x18\x08 \x01(\t\"R\n\x0b\x43heckResult\x12\x0e\n\x06passed\x18\x01 \x01(\x08\x12\x15\n\rattempt_count\x18\x02 \x01(\x05\x12\x0e\n\x06output\x18\x03 \x01(\t\x12\x0c\n\x04tree\x18\x04 \x01(\t\"\xae\x01\n\x0bPullRequest\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x37\n\x05state\x18\x02 \x01(\x0e\x32(.shiftboss.scheduler.v1.PullRequestState\x12\x15\n\rtarget_branch\x18\x03 \x01(\t\x12\x15\n\rpushed_commit\x18\x04 \x01(\t\x12+\n\x04push\x18\x05 \x01(\x0b\x32\x1d.shiftboss.scheduler.v1.Chore\"_\n\x05\x43hore\x12\x0f\n\x07problem\x18\x01 \x01(\t\x12\x15\n\rfailure_count\x18\x02 \x01(\x05\x12.\n\nretry_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp*R\n\x08\x43heckout\x12\x18\n\x14\x43HECKOUT_UNSPECIFIED\x10\x00\x12\x15\n\x11\x43HECKOUT_WORKTREE\x10\x01\x12\x15\n\x11\x43HECKOUT_IN_PLACE\x10\x02*\xb2\x01\n\x0bReviewState\x12\x1c\n\x18REVIEW_STATE_UNSPECIFIED\x10\x00\x12\x1b\n\x17REVIEW_STATE_NO_CHANGES\x10\x01\x12\x1b\n\x17REVIEW_STATE_UNREVIEWED\x10\x02\x12\x17\n\x13REVIEW_STATE_MERGED\x10\x03\x12\x17\n\x13REVIEW_STATE_CLOSED\x10\x04\x12\x19\n\x15REVIEW_STATE_REVERTED\x10\x05*\x91\x01\n\x10PullRequestState\x12\"\n\x1ePULL_REQUEST_STATE_UNSPECIFIED\x10\x00\x12\x1b\n\x17PULL_REQUEST_STATE_OPEN\x10\x01\x12\x1d\n\x19PULL_REQUEST_STATE_MERGED\x10\x02\x12\x1d\n\x19PULL_REQUEST_STATE_CLOSED\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shiftboss.scheduler.v1.work_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CHECKOUT']._serialized_start=1126
-  _globals['_CHECKOUT']._serialized_end=1208
-  _globals['_REVIEWSTATE']._serialized_start=1211
-  _globals['_REVIEWSTATE']._serialized_end=1389
-  _globals['_PULLREQUESTSTATE']._serialized_start=1392
-  _globals['_PULLREQUESTSTATE']._serialized_end=1537
+  _globals['_CHECKOUT']._serialized_start=1173
+  _globals['_CHECKOUT']._serialized_end=1255
+  _globals['_REVIEWSTATE']._serialized_start=1258
+  _globals['_REVIEWSTATE']._serialized_end=1436
+  _globals['_PULLREQUESTSTATE']._serialized_start=1439
+  _globals['_PULLREQUESTSTATE']._serialized_end=1584
   _globals['_CHANGES']._serialized_start=130
-  _globals['_CHANGES']._serialized_end=544
-  _globals['_DIFFSCAN']._serialized_start=546
-  _globals['_DIFFSCAN']._serialized_end=601
-  _globals['_SPLITFILE']._serialized_start=604
-  _globals['_SPLITFILE']._serialized_end=766
-  _globals['_CHECKRESULT']._serialized_start=768
-  _globals['_CHECKRESULT']._serialized_end=850
-  _globals['_PULLREQUEST']._serialized_start=853
-  _globals['_PULLREQUEST']._serialized_end=1027
-  _globals['_CHORE']._serialized_start=1029
-  _globals['_CHORE']._serialized_end=1124
+  _globals['_CHANGES']._serialized_end=566
+  _globals['_DIFFSCAN']._serialized_start=568
+  _globals['_DIFFSCAN']._serialized_end=648
+  _globals['_SPLITFILE']._serialized_start=651
+  _globals['_SPLITFILE']._serialized_end=813
+  _globals['_CHECKRESULT']._serialized_start=815
+  _globals['_CHECKRESULT']._serialized_end=897
+  _globals['_PULLREQUEST']._serialized_start=900
+  _globals['_PULLREQUEST']._serialized_end=1074
+  _globals['_CHORE']._serialized_start=1076
+  _globals['_CHORE']._serialized_end=1171
 # @@protoc_insertion_point(module_scope)

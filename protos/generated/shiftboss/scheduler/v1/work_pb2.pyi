@@ -134,6 +134,7 @@ class Changes(_message.Message):
     LEFT_OUT_PATHS_FIELD_NUMBER: _builtins.int
     KEPT_FOLDER_FIELD_NUMBER: _builtins.int
     SCAN_FIELD_NUMBER: _builtins.int
+    SCAN_PROBLEM_FIELD_NUMBER: _builtins.int
     review_state: Global___ReviewState.ValueType
     """Where they stand with a person."""
     start_commit: _builtins.str
@@ -156,6 +157,8 @@ class Changes(_message.Message):
     """Where both kinds, except caches, are moved when the worktree is removed. It is on the machine
     that the task ran on or, for a pod, on the project's own. Empty if there is nothing to keep.
     """
+    scan_problem: _builtins.str
+    """Why the diff could not be scanned, if the last try failed. It is tried again at each refresh."""
     @_builtins.property
     def conflicting_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first 100 files in which the changes conflict with the base."""
@@ -200,10 +203,11 @@ class Changes(_message.Message):
         left_out_paths: _abc.Iterable[_builtins.str] | None = ...,
         kept_folder: _builtins.str = ...,
         scan: Global___DiffScan | None = ...,
+        scan_problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["scan", b"scan"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_lines", b"added_lines", "conflicting_paths", b"conflicting_paths", "file_count", b"file_count", "head_commit", b"head_commit", "ignored_paths", b"ignored_paths", "kept_folder", b"kept_folder", "left_out_paths", b"left_out_paths", "merge_commit", b"merge_commit", "removed_lines", b"removed_lines", "revert_commit", b"revert_commit", "review_state", b"review_state", "run_head_commit", b"run_head_commit", "scan", b"scan", "start_commit", b"start_commit", "unresolved_paths", b"unresolved_paths"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_lines", b"added_lines", "conflicting_paths", b"conflicting_paths", "file_count", b"file_count", "head_commit", b"head_commit", "ignored_paths", b"ignored_paths", "kept_folder", b"kept_folder", "left_out_paths", b"left_out_paths", "merge_commit", b"merge_commit", "removed_lines", b"removed_lines", "revert_commit", b"revert_commit", "review_state", b"review_state", "run_head_commit", b"run_head_commit", "scan", b"scan", "scan_problem", b"scan_problem", "start_commit", b"start_commit", "unresolved_paths", b"unresolved_paths"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -216,6 +220,9 @@ class DiffScan(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     FLAGS_FIELD_NUMBER: _builtins.int
+    SETTINGS_DIGEST_FIELD_NUMBER: _builtins.int
+    settings_digest: _builtins.str
+    """A digest of `protect` and the check, as they were. When it differs, the diff is scanned again."""
     @_builtins.property
     def flags(self) -> _containers.RepeatedCompositeFieldContainer[_flag_pb2.Flag]:
         """The flags, in the order of their kinds."""
@@ -224,10 +231,11 @@ class DiffScan(_message.Message):
         self,
         *,
         flags: _abc.Iterable[_flag_pb2.Flag] | None = ...,
+        settings_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flags", b"flags"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flags", b"flags", "settings_digest", b"settings_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
