@@ -27,7 +27,7 @@ WHO_MAY_CALL = {
         DeleteConversation UpdateImportSettings UpdateDesktop UpdateDesktopSettings
         UpdateAccount ResumeAccount UpdateAgentSettings DrainMachine UndrainMachine DeleteMachine
         RefreshReviews MergeTask BatchMergeTasks RevertTask CancelMerge SendBackTask OpenPullRequest
-        IncludeFiles
+        IncludeFiles CreateComment UpdateComment DeleteComment SendComments MarkSeen
         BatchCreateTasks BatchControlTasks RetryTask DenyTask DeleteMessage AttachTask DetachTask
         ArchiveTask UnarchiveTask DeleteTask GetTaskDeletion ReleaseQueue CollectGarbage
         CreateWorkspace UpdateWorkspace DeleteWorkspace OpenProject UpdateProject EditProjectLists
@@ -40,6 +40,7 @@ WHO_MAY_CALL = {
         GetAccount ListAccounts ListDailyUsage GetAgentSettings
         ListCards ListCardMoves ListBlockerSets GetMachine ListReviews GetDiff ListMerges
         GetReview
+        ListComments GetSeen
         ListPauses ListMessages GetWorkspace ListWorkspaces GetProject ListProjects
         ListRules WatchRules GetDigest""",
     "owner viewer service": """

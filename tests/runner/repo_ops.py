@@ -16,8 +16,8 @@ class Reviewer:
         assert task.state == task_pb2.TASK_STATE_SUCCEEDED, task.end_reason
         return task
 
-    async def diff(self, task, page_token=""):
-        request = review_pb2.GetDiffRequest(id=task.id, page_token=page_token)
+    async def diff(self, task, page_token="", **fields):
+        request = review_pb2.GetDiffRequest(id=task.id, page_token=page_token, **fields)
         return await self.reviews.GetDiff(request)
 
     async def merge(self, task, **fields):

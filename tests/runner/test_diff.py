@@ -67,13 +67,13 @@ async def test_a_made_up_cursor_reads_nothing(stack, reviewer, monkeypatch):
     stack.make_repository()
     task, other = await reviewer.done("seq 100 >a"), await reviewer.done("true")
     token = (await reviewer.diff(task)).next_page_token
-    [real] = requests.read_page_token(token, [str], task.id)
+    real, machine = requests.read_page_token(token, [str, str], task.id)
     name = real.split()[0]
 
     made_up = ["HEAD", "--output=x 0", f"{name} -1", f"{name} {'9' * 30}", f"{'0' * 32} 0"]
     for whose, cursor in [(other, real), *((task, cursor) for cursor in made_up)]:
         with refused("FAILED_PRECONDITION", "ask for it again"):
-            await reviewer.diff(whose, requests.write_page_token([cursor], whose.id))
+            await reviewer.diff(whose, requests.write_page_token([cursor, machine], whose.id))
 
 
 @pytest.mark.slow

@@ -19,6 +19,8 @@ from shiftboss.scheduler.v1 import (
     agents_pb2_grpc,
     board_pb2,
     board_pb2_grpc,
+    comments_pb2,
+    comments_pb2_grpc,
     machines_pb2,
     machines_pb2_grpc,
     review_pb2,
@@ -39,6 +41,7 @@ from shiftboss_common.rpc.links import Link
 from shiftboss_common.rpc.serving import Binding, Service
 from shiftboss_scheduler.api.agents import AgentsServicer
 from shiftboss_scheduler.api.board import BoardServicer
+from shiftboss_scheduler.api.comments import CommentsServicer
 from shiftboss_scheduler.api.machines import MachinesServicer, Revoke
 from shiftboss_scheduler.api.reviews import ReviewsServicer
 from shiftboss_scheduler.api.runners import RunnersServicer
@@ -145,6 +148,11 @@ async def open_scheduler(
                     ReviewsServicer(dispatcher),
                     review_pb2_grpc.add_ReviewServiceServicer_to_server,
                     review_pb2.DESCRIPTOR,
+                ),
+                Binding(
+                    CommentsServicer(dispatcher),
+                    comments_pb2_grpc.add_CommentServiceServicer_to_server,
+                    comments_pb2.DESCRIPTOR,
                 ),
                 Binding(
                     StorageServicer(home, dispatcher, repositories),

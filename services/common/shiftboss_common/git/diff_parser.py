@@ -36,6 +36,15 @@ class FileDiff:
     copied_from: str = ""
     binary: bool = False
     hunk_lines: list[str] = field(default_factory=list)  # Including the "@@" lines.
+    # The id of the new content, as abbreviated by git. Empty if it is unchanged.
+    blob: str = field(default="", compare=False)
+    unchanged_mode: str = field(default="", compare=False)
+
+    @property
+    def version(self) -> str:
+        """What a file is marked as seen with, which differs once it has changed again."""
+        mode = self.unchanged_mode or self.changed_to_mode or self.created_with_mode
+        return f"{self.blob} {mode}"
 
 
 def parse_lines(pages: Iterable[str]) -> Iterator[tuple[LineKind, str]]:
@@ -97,6 +106,8 @@ def _read_header_line(file: FileDiff, line: str) -> None:
             file.deleted_with_mode = rest.removeprefix("mode ")
         case ["new", "mode", mode]:
             file.changed_to_mode = mode
+        case ["index", blobs, *mode]:
+            file.blob, file.unchanged_mode = blobs.partition("..")[2], "".join(mode)
         case ["Binary", "files", _]:
             file.binary = True
 

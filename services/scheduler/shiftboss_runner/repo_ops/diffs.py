@@ -7,12 +7,13 @@ import secrets
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, RepoOpResult
+from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus, RepoOp, RepoOpResult
 from shiftboss.scheduler.v1.work_pb2 import Changes
+from shiftboss_common.contracts.task_states import is_archived
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.units import MIB
-from shiftboss_runner.repo_ops import merge_status
+from shiftboss_runner.repo_ops import earlier_diffs, merge_status
 from shiftboss_runner.repo_ops.diff_pages import Page, paginate
 from shiftboss_runner.repos.history import branch_status
 from shiftboss_runner.repos.manager import Repos
@@ -45,10 +46,13 @@ class Diffs:
         self._repos = repos
         self._kept: dict[str, _Kept] = {}
 
-    async def page(self, work: Work, cursor: str) -> RepoOpResult:
-        if cursor:
-            return self._page(*self._place_of(work, cursor))
-        status, commit, file = await self._write(work)
+    async def page(self, work: Work, op: RepoOp) -> RepoOpResult:
+        if op.cursor:
+            return self._page(*self._place_of(work, op.cursor))
+        status, commit = await self._take_snapshot(work, op)
+        if op.without_patch:
+            return RepoOpResult(commit=commit, branch_status=status)
+        file = await self._write(work, op, status, commit)
         pages = await asyncio.to_thread(paginate, file.fileno(), PAGE_BYTES)
         name = secrets.token_hex(16)
         expiry = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._forget, name)
@@ -66,7 +70,7 @@ class Diffs:
         for name in list(self._kept):
             self._forget(name)
 
-    async def _write(self, work: Work) -> tuple[BranchStatus, str, BinaryIO]:
+    async def _take_snapshot(self, work: Work, op: RepoOp) -> tuple[BranchStatus, str]:
         git, known = self._repos.git(work), work.task.changes
         start, head = await branch_status.span(git, work)
         end = await self._repos.snapshot(work) or await git.tree_of(head)
@@ -74,13 +78,22 @@ class Diffs:
             # The worktree was recreated from the base after a merge, so show the merged work.
             start, head = known.start_commit, known.head_commit
             end = await git.tree_of(head)
-        status = BranchStatus(changes=Changes(start_commit=start, head_commit=head))
-        await branch_status.count(git, status, start, end)
+        commit = await commit_for(git, head, end)
+        if not is_archived(work.task):
+            # This one is kept too, since a look at it is recorded only afterwards.
+            await earlier_diffs.keep(git, work, head, [commit, *op.seen_commits])
+        return BranchStatus(changes=Changes(start_commit=start, head_commit=head)), commit
+
+    async def _write(self, work: Work, op: RepoOp, status: BranchStatus, commit: str) -> BinaryIO:
+        git, start = self._repos.git(work), status.changes.start_commit
+        if op.HasField("since"):
+            start = await earlier_diffs.tree_before(git, work, op.since, start, commit)
+        await branch_status.count(git, status, start, commit)
         await self._repos.describe_uncommitted(work, status.changes)
         with self._repos.scratch() as folder:
             options = ("-r", "--patch", "--find-renames", f"--output={folder / 'patch'}")
-            await git("diff-tree", *options, start, end)
-            return status, await commit_for(git, head, end), (folder / "patch").open("rb")
+            await git("diff-tree", *options, start, commit)
+            return (folder / "patch").open("rb")
 
     def _place_of(self, work: Work, cursor: str) -> tuple[str, int]:
         match = _CURSOR.fullmatch(cursor)

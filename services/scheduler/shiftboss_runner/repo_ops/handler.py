@@ -130,7 +130,7 @@ class Handler:
                 if is_over and not transfer.run and await new_work.save_edits(repos, work):
                     await merge_status.survey(repos, work, result.branch_status)
             case repo_ops_pb2.REPO_OP_KIND_DIFF:
-                result.MergeFrom(await self._diffs.page(work, op.cursor))
+                result.MergeFrom(await self._diffs.page(work, op))
             case repo_ops_pb2.REPO_OP_KIND_PREVIEW_MERGE:
                 previewed = await previews.preview(repos, work, op.reviewed_commit)
                 result.ClearField("branch_status")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
+from shiftboss_runner.repo_ops import earlier_diffs
 from shiftboss_runner.repos import worktrees
 from shiftboss_runner.repos.history import folded_facts
 from shiftboss_runner.repos.work import HEADS, Facts, Work, base_tips
@@ -14,7 +15,7 @@ from shiftboss_runner.repos.work import HEADS, Facts, Work, base_tips
 # Not "-task-N": such a branch holds the work of another task, which this one queued.
 SIDE_BRANCH = re.compile(r".*-(unfinished|earlier|from-[\w-]+)(-\d+)?")
 SIDE_REFS = ("unfinished/", "aside/")
-_FACTS = ("root", "start", "head", "made/", folded_facts.PREFIX)
+_FACTS = ("root", "start", "head", "made/", folded_facts.PREFIX, earlier_diffs.SEEN)
 
 
 @dataclass

@@ -6,6 +6,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.merges import intake, sending_back
+from shiftboss_scheduler.operations import diffs
 from shiftboss_scheduler.operations.controls import Controls
 from shiftboss_scheduler.operations.merges import Merges, page_of_merges
 from shiftboss_scheduler.operations.reviews import Reviews, page_of_reviews, review_of
@@ -32,7 +33,7 @@ class ReviewsServicer(ReviewServiceServicer):
         return pb.RefreshReviewsResponse(problems=await self._reviews.refresh())
 
     async def GetDiff(self, request: pb.GetDiffRequest, context: Context) -> pb.TaskDiff:
-        return await self._reviews.diff(request)
+        return await diffs.diff(self._dispatcher, request)
 
     async def MergeTask(self, request: pb.MergeTaskRequest, context: Context) -> Task:
         return await self._merges.merge(request)

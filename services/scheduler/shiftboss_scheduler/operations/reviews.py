@@ -1,4 +1,4 @@
-"""Diffs, merges and pull requests, each a repository operation sent to a runner."""
+"""Reviews and pull requests, each a repository operation sent to a runner."""
 
 import asyncio
 import contextlib
@@ -9,11 +9,9 @@ from pathlib import Path
 from shiftboss.internal.runner.v1 import repo_ops_pb2
 from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpKind, RepoOpResult
 from shiftboss.scheduler.v1.review_pb2 import (
-    GetDiffRequest,
     ListReviewsRequest,
     ListReviewsResponse,
     Review,
-    TaskDiff,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.clock import sleep
@@ -26,7 +24,6 @@ from shiftboss_scheduler.change.passes import described
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.loops.repo_jobs import send_now
-from shiftboss_scheduler.merges.predecessors import Ancestry
 from shiftboss_scheduler.merges.triage import Triage
 from shiftboss_scheduler.store import reviews, runs, tasks, workspaces
 
@@ -42,27 +39,6 @@ _REFRESH_SECONDS = 20
 class Reviews:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
-
-    async def diff(self, request: GetDiffRequest) -> TaskDiff:
-        op = await self._op(request.id, repo_ops_pb2.REPO_OP_KIND_DIFF)
-        [op.cursor] = requests.read_page_token(request.page_token, [str], request.id) or [""]
-        result = _checked(await send_now(self._dispatcher, op))
-        more = result.next_cursor and requests.write_page_token([result.next_cursor], request.id)
-        changes = result.branch_status.changes if result.HasField("branch_status") else None
-        if changes is not None:
-            changes.review_state = op.task.changes.review_state
-            changes.merge_commit = op.task.changes.merge_commit
-            changes.revert_commit = op.task.changes.revert_commit
-            changes.conflicting_paths[:] = op.task.changes.conflicting_paths
-            changes.unresolved_paths[:] = op.task.changes.unresolved_paths
-        diff = TaskDiff(patch=result.patch, next_page_token=more, changes=changes)
-        if result.HasField("split_file"):
-            diff.split_file.CopyFrom(result.split_file)
-        if not op.cursor:
-            diff.commit = result.commit
-            if found := await self._dispatcher.read(lambda tx: Ancestry(tx).describe(op.task)):
-                diff.predecessors.CopyFrom(found)
-        return diff
 
     async def include_files(self, id: str, paths: Sequence[str]) -> Task:
         if not 0 < len(paths) <= _MAX_INCLUDED_PATHS:

@@ -109,8 +109,8 @@ class Seen(_message.Message):
     @_builtins.property
     def files(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The files that are marked as seen, by path, each with the version that was seen: the id of its
-        new content on the "index" line of its diff, or "" without one. A file that has changed since
-        counts as not seen.
+        new content on the "index" line of its diff, a space, and its new mode. Either is empty if the
+        diff has none. A file that has changed since counts as not seen.
         """
 
     def __init__(

@@ -79,7 +79,8 @@ class CommentServiceServicer:
     """
 
     def CreateComment(self, request, context):
-        """Adds a comment, which the agent does not get until SendComments. A task holds at most 200.
+        """Adds a comment, which the agent does not get until SendComments. A task holds at most 200,
+        and one that is a command holds none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,7 +36,9 @@ class CommentServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> CommentServiceAsyncStub: ...
     CreateComment: _grpc.UnaryUnaryMultiCallable[_comments_pb2.CreateCommentRequest, _comments_pb2.Comment]
-    """Adds a comment, which the agent does not get until SendComments. A task holds at most 200."""
+    """Adds a comment, which the agent does not get until SendComments. A task holds at most 200,
+    and one that is a command holds none.
+    """
     ListComments: _grpc.UnaryUnaryMultiCallable[_comments_pb2.ListCommentsRequest, _comments_pb2.ListCommentsResponse]
     """Lists the comments that have not been sent, by file and line."""
     UpdateComment: _grpc.UnaryUnaryMultiCallable[_comments_pb2.UpdateCommentRequest, _comments_pb2.Comment]
@@ -56,7 +58,9 @@ class CommentServiceAsyncStub(CommentServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateComment: _aio.UnaryUnaryMultiCallable[_comments_pb2.CreateCommentRequest, _comments_pb2.Comment]  # type: ignore[assignment]
-    """Adds a comment, which the agent does not get until SendComments. A task holds at most 200."""
+    """Adds a comment, which the agent does not get until SendComments. A task holds at most 200,
+    and one that is a command holds none.
+    """
     ListComments: _aio.UnaryUnaryMultiCallable[_comments_pb2.ListCommentsRequest, _comments_pb2.ListCommentsResponse]  # type: ignore[assignment]
     """Lists the comments that have not been sent, by file and line."""
     UpdateComment: _aio.UnaryUnaryMultiCallable[_comments_pb2.UpdateCommentRequest, _comments_pb2.Comment]  # type: ignore[assignment]
@@ -79,7 +83,9 @@ class CommentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _comments_pb2.CreateCommentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_comments_pb2.Comment, _abc.Awaitable[_comments_pb2.Comment]]:
-        """Adds a comment, which the agent does not get until SendComments. A task holds at most 200."""
+        """Adds a comment, which the agent does not get until SendComments. A task holds at most 200,
+        and one that is a command holds none.
+        """
 
     @_abc_1.abstractmethod
     def ListComments(

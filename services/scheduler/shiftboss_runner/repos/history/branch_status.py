@@ -104,7 +104,7 @@ async def _start(git: Git, work: Work, facts: Facts, shared: str, head: str) -> 
     fixed = git.as_shiftboss().with_fixed_dates()
     tree, conflicting = await git.merged_tree(start, shared)
     if conflicting:
-        tree = await _with_files_of(git, tree, shared, conflicting)
+        tree = await with_files_of(git, tree, shared, conflicting)
     return await fixed.commit(tree, [start, shared], f"{JOINED}\n")
 
 
@@ -119,7 +119,7 @@ async def _lacking(git: Git, commit: str, start: str) -> list[str]:
     return [part for parent in parents.split() for part in await _lacking(git, commit, parent)]
 
 
-async def _with_files_of(git: Git, tree: str, commit: str, paths: list[str]) -> str:
+async def with_files_of(git: Git, tree: str, commit: str, paths: list[str]) -> str:
     """Return the tree with these paths as they are in the commit."""
     with tempfile.TemporaryDirectory() as folder:
         files = replace(git, index=Path(folder, "index"))

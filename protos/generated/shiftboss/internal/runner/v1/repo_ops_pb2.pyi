@@ -170,6 +170,9 @@ class RepoOp(_message.Message):
     FORCE_FIELD_NUMBER: _builtins.int
     FOLDERS_FIELD_NUMBER: _builtins.int
     PATHS_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    SEEN_COMMITS_FIELD_NUMBER: _builtins.int
+    WITHOUT_PATCH_FIELD_NUMBER: _builtins.int
     ALLOWANCES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Comes back in the result."""
@@ -193,6 +196,8 @@ class RepoOp(_message.Message):
     """For the operations of `gc`: remove nothing, and report as if it had."""
     force: _builtins.bool
     """For the operations of `gc`: also remove what is irreversible."""
+    without_patch: _builtins.bool
+    """For a diff: return only its commit and its status."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task, with its `submitter_path` and `env`, and the start of its prompt."""
@@ -225,6 +230,14 @@ class RepoOp(_message.Message):
         """For an inclusion: files and folders, from the worktree's top. They come from a caller."""
 
     @_builtins.property
+    def since(self) -> Global___Since:
+        """For a diff: earlier work, or another task's, to compare with."""
+
+    @_builtins.property
+    def seen_commits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a diff: the commits that a person last looked at, in hex, which git is to keep."""
+
+    @_builtins.property
     def allowances(self) -> _sandbox_pb2.SandboxAllowances:
         """What the project allows its sandboxes, for a teardown command or a hook that must run in one."""
 
@@ -249,15 +262,48 @@ class RepoOp(_message.Message):
         force: _builtins.bool = ...,
         folders: _abc.Iterable[_builtins.str] | None = ...,
         paths: _abc.Iterable[_builtins.str] | None = ...,
+        since: Global___Since | None = ...,
+        seen_commits: _abc.Iterable[_builtins.str] | None = ...,
+        without_patch: _builtins.bool = ...,
         allowances: _sandbox_pb2.SandboxAllowances | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "depot", b"depot", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "depot", b"depot", "since", b"since", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "dry_run", b"dry_run", "entries", b"entries", "folders", b"folders", "force", b"force", "id", b"id", "is_base", b"is_base", "kind", b"kind", "machine", b"machine", "paths", b"paths", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "spawned_commits", b"spawned_commits", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "dry_run", b"dry_run", "entries", b"entries", "folders", b"folders", "force", b"force", "id", b"id", "is_base", b"is_base", "kind", b"kind", "machine", b"machine", "paths", b"paths", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "seen_commits", b"seen_commits", "since", b"since", "spawned_commits", b"spawned_commits", "task", b"task", "without_patch", b"without_patch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RepoOp: _TypeAlias = RepoOp  # noqa: Y015
+
+@_typing.final
+class Since(_message.Message):
+    """Work that a diff is to leave out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMMIT_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    TRUSTED_FIELD_NUMBER: _builtins.int
+    commit: _builtins.str
+    """The commit that has it, in hex."""
+    start: _builtins.str
+    """The commit that it is counted from. If empty, its merge base with the task's start."""
+    trusted: _builtins.bool
+    """Whether it may be any commit. If not, it must be in the history of the task's work."""
+    def __init__(
+        self,
+        *,
+        commit: _builtins.str = ...,
+        start: _builtins.str = ...,
+        trusted: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "start", b"start", "trusted", b"trusted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Since: _TypeAlias = Since  # noqa: Y015
 
 @_typing.final
 class MergeEntry(_message.Message):
