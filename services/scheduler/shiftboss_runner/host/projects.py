@@ -52,7 +52,10 @@ def settings_file(project: Path) -> Path:
 
 
 def settings(project: Path) -> ProjectFile:
-    path = settings_file(project)
+    return read(settings_file(project))
+
+
+def read(path: Path) -> ProjectFile:
     try:
         if not path.exists():
             return ProjectFile()
