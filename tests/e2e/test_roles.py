@@ -26,6 +26,7 @@ WHO_MAY_CALL = {
         CreatePasskey DeletePasskey CreatePasskeyChallenge CreatePasskeyGrant
         DeleteConversation UpdateImportSettings UpdateDesktop UpdateDesktopSettings
         UpdateAccount ResumeAccount UpdateAgentSettings DrainMachine UndrainMachine DeleteMachine
+        StartReview
         RefreshReviews MergeTask BatchMergeTasks RevertTask CancelMerge SendBackTask OpenPullRequest
         IncludeFiles CreateComment UpdateComment DeleteComment SendComments MarkSeen
         BatchCreateTasks BatchControlTasks RetryTask DenyTask DeleteMessage AttachTask DetachTask
@@ -39,8 +40,8 @@ WHO_MAY_CALL = {
         GetScreenshot AttachDesktop GetDesktopSettings
         GetAccount ListAccounts ListDailyUsage GetAgentSettings
         ListCards ListCardMoves ListBlockerSets GetMachine ListReviews GetDiff ListMerges
-        GetReview
         ListComments GetSeen
+        GetReview GetReviewSummary CompareAttempts
         ListPauses ListMessages GetWorkspace ListWorkspaces GetProject ListProjects
         ListRules WatchRules GetDigest""",
     "owner viewer service": """

@@ -29,6 +29,7 @@ from shiftboss_scheduler.decide.model import Policy
 from shiftboss_scheduler.service import open_scheduler
 from shiftboss_scheduler.settings import SchedulerSettings
 from tests.scheduler.branch_statuses import branch_status
+from tests.scheduler.model_repo import ModelRepo
 from tests.scheduler.orchestrators import Chief
 from tests.support.checks import eventually
 
@@ -245,11 +246,16 @@ class Rig:
         await self.start(**connection)
         self.runner.findings.MergeFrom(Findings(repository=True, current_branch="main"))
 
-    async def finish(self, *paths, **fields):
+    async def finish(self, *paths, flags=(), passed=None, **fields):
         """Have an agent's task succeed with these files changed, and return its id."""
         id = (await self.begin(**fields)).id
-        await self.runner.end(id, branch_status=branch_status(id, *paths))
+        await self.succeed(id, *paths, flags=flags, passed=passed)
         return id
+
+    async def succeed(self, id, *paths, flags=(), passed=None, **changes):
+        status = branch_status(id, *paths, flags=flags, changes=changes)
+        result = None if passed is None else {"passed": passed}
+        await self.runner.end(id, branch_status=status, check_result=result)
 
     async def archive(self, id):
         return await self.api.ArchiveTask(scheduler_pb2.ArchiveTaskRequest(id=id))
@@ -333,3 +339,12 @@ async def rig(host, home, clock):
 @pytest.fixture
 async def chief(rig):
     return Chief(await rig.start())
+
+
+@pytest.fixture
+async def repo(rig):
+    await rig.in_a_repository(slots=4)
+    model = ModelRepo(rig)
+    running = asyncio.create_task(model.run())
+    yield model
+    running.cancel()

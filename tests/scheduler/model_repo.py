@@ -92,13 +92,15 @@ class ModelRepo:
             check_result={"passed": passed, "tree": task.merge_check.tree},
         )
 
-    async def mend(self, id, run_count, *paths):
+    async def mend(self, id, run_count, *paths, flags=()):
         """End a run of a task that was sent back, and return the run's assignment."""
         assignment = await self.rig.runner.assigned(id, run_count)
-        status = branch_status(id, *paths)
+        status = branch_status(id, *paths, flags=flags)
         status.changes.head_commit += f"-{run_count}"
         taken = assignment.order.message.id
-        await self.rig.runner.end(id, branch_status=status, taken_message=taken)
+        await self.rig.runner.end(
+            id, branch_status=status, taken_message=taken, check_result={"passed": True}
+        )
         return assignment
 
 

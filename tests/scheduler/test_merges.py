@@ -7,53 +7,20 @@ import pytest
 
 from shiftboss.scheduler.v1 import machines_pb2, merge_pb2, scheduler_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1 import review_pb2 as pb
-from shiftboss_common.contracts.task_states import in_merge_queue, is_archived
+from shiftboss_common.contracts.task_states import is_archived
 from shiftboss_common.db.storage import open_database
 from shiftboss_common.loops import in_background
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.restoring import adapt_data
 from shiftboss_scheduler.service import MIGRATIONS
 from tests.scheduler.branch_statuses import branch_status
+from tests.scheduler.merge_steps import enqueue, in_state, left, listed, merge
 from tests.scheduler.model_repo import ModelRepo, tree_of
 from tests.support.checks import eventually, refused
 
 
-@pytest.fixture
-async def repo(rig):
-    await rig.in_a_repository(slots=4)
-    model = ModelRepo(rig)
-    running = asyncio.create_task(model.run())
-    yield model
-    running.cancel()
-
-
 async def finish(rig, count, **fields):
     return [await rig.finish(f"file-{n}", **fields) for n in range(count)]
-
-
-async def enqueue(rig, *ids, validate_only=False, commits=None, **options):
-    request = pb.BatchMergeTasksRequest(
-        ids=ids, options=options, validate_only=validate_only, commits=commits
-    )
-    return list((await rig.reviews.BatchMergeTasks(request)).outcomes)
-
-
-async def left(rig, *ids):
-    """Return the tasks' entries, once all have left the queue."""
-    return [(await rig.once(id, lambda task: not in_merge_queue(task))).merge for id in ids]
-
-
-async def in_state(rig, id, state):
-    wanted = merge_pb2.MergeState.Value(f"MERGE_STATE_{state}")
-    return await rig.once(id, lambda task: task.merge.state == wanted)
-
-
-def merge(rig, id, **fields):
-    return rig.reviews.MergeTask(pb.MergeTaskRequest(id=id, **fields))
-
-
-async def listed(rig, **fields):
-    return list((await rig.reviews.ListMerges(pb.ListMergesRequest(**fields))).tasks)
 
 
 async def test_one_check_lands_a_batch_in_the_order_given_and_leaves_no_task_to_look_at(rig, repo):
@@ -225,7 +192,10 @@ async def test_a_failure_goes_back_with_its_output_for_three_rounds(rig, repo):
 @pytest.mark.parametrize(
     ("action", "fields"),
     [
-        (lambda rig: rig.reviews.CancelMerge(pb.CancelMergeRequest(id="1")), {"auto_merge": True}),
+        (
+            lambda rig: rig.reviews.CancelMerge(pb.CancelMergeRequest(id="1")),
+            {"auto_merge": True, "passed": True},
+        ),
         (lambda rig: rig.send("1", "also rewrite the parser"), {}),
     ],
     ids=["cancel", "send"],
@@ -399,9 +369,9 @@ async def test_a_landing_outlasts_its_caller_and_a_restart_and_spares_a_revived_
 
 async def test_auto_merge_waits_for_a_predecessor_that_nobody_has_reviewed(rig, repo):
     await rig.finish("a")
-    await rig.finish("b", after=["1"], auto_merge=True)
-    await rig.finish("c", after=["1"], auto_merge=True)
-    await rig.finish("d", auto_merge=True)
+    await rig.finish("b", after=["1"], auto_merge=True, passed=True)
+    await rig.finish("c", after=["1"], auto_merge=True, passed=True)
+    await rig.finish("d", auto_merge=True, passed=True)
     await left(rig, "4")
     assert repo.base == ["4"] and "once that is merged" in (await listed(rig))[0].merge.reason
 
@@ -412,7 +382,7 @@ async def test_auto_merge_waits_for_a_predecessor_that_nobody_has_reviewed(rig, 
 
 async def test_auto_merge_does_not_land_work_that_builds_on_a_rejected_task(rig, repo):
     await rig.finish("a")
-    await rig.finish("b", after=["1"], auto_merge=True)
+    await rig.finish("b", after=["1"], auto_merge=True, passed=True)
     await rig.archive("1")
     [entry] = await left(rig, "2")
     assert entry.refusal == "PREDECESSOR_NOT_MERGED" and "is archived" in entry.reason

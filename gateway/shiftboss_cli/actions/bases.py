@@ -8,7 +8,11 @@ from pathlib import Path
 
 import grpc
 
-from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest, GetTaskRequest
+from shiftboss.scheduler.v1.scheduler_pb2 import (
+    BatchCreateTasksRequest,
+    BatchOutcome,
+    GetTaskRequest,
+)
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 from shiftboss_cli.actions.hints import suggest_init
@@ -32,18 +36,22 @@ def report_base(task: Task) -> None:
         remark(f"Task {task.id} goes on with {task.branch}, in a worktree; its base is {base}.")
         return
     others = f" and any work of {tasks_named(task.after)}" if task.after else ""
-    remark(f"Task {task.id} starts from {base}{others}, in a worktree of its own.")
+    attempts = task.attempts.tasks
+    who = f"Each of {tasks_named(attempts)}" if attempts else f"Task {task.id}"
+    remark(f"{who} starts from {base}{others}, in a worktree of its own.")
     _warn_of_uncommitted(task)
 
 
-def report_bases(client: Client, request: BatchCreateTasksRequest, ids: Sequence[str]) -> None:
+def report_bases(
+    client: Client, request: BatchCreateTasksRequest, outcomes: Sequence[BatchOutcome]
+) -> None:
     """Print the bases of a batch. Its response has none, so fetch one task of each kind."""
     kinds: dict[tuple[str, str, bool], list[str]] = {}
-    for entry, id in zip(request.entries, ids, strict=False):
-        task = with_defaults(entry, request.defaults)
+    for outcome in outcomes:
+        task = with_defaults(request.entries[outcome.entry], request.defaults)
         asked = task.checkout or asks_for_branch(task)
         if task.checkout != CHECKOUT_IN_PLACE and (asked or task.agent != "shell"):
-            kinds.setdefault((task.directory, task.base, bool(asked)), []).append(id)
+            kinds.setdefault((task.directory, task.base, bool(asked)), []).append(outcome.id)
     wanted = [alike for (directory, *_), alike in kinds.items() if _is_in_repository(directory)]
     # The tasks are queued even if this fails.
     with contextlib.suppress(grpc.RpcError, Unavailable):

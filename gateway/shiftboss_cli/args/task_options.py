@@ -45,6 +45,9 @@ OPTIONS = {
         "shell, claude, codex, gemini, opencode, or yours. Of several, the first that is free.",
         "-a",
     ),
+    "each": TaskOption(
+        "each", values.agents, "NAME,...", "Start one attempt for each agent, of which one lands."
+    ),
     "model": TaskOption("model", values.reference, "NAME", "The model, as its agent names it."),
     "access": TaskOption(
         "access",
@@ -86,7 +89,13 @@ OPTIONS = {
         "open_pull_request", values.switch, "", "Open a draft pull request once it has succeeded."
     ),
     "merge": TaskOption(
-        "auto_merge", values.switch, "", "Merge it through the queue once it has succeeded."
+        "auto_merge", values.switch, "", "Merge it through the queue once it is ready."
+    ),
+    "accept": TaskOption(
+        "accepted_flags",
+        values.flag_kinds,
+        "FLAG,...",
+        "Flags that are not to keep it from being ready, such as dependencies.",
     ),
     "parent": TaskOption(
         "parent_task", values.parent, "ID|none", "Archive it with this task. Default: the caller."

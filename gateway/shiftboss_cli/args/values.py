@@ -8,8 +8,9 @@ from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import TypeVar
 
-from shiftboss.scheduler.v1 import column_pb2, sandbox_pb2, task_pb2, work_pb2
+from shiftboss.scheduler.v1 import column_pb2, flag_pb2, sandbox_pb2, task_pb2, work_pb2
 from shiftboss_cli.args.when import parse_time
+from shiftboss_common.contracts import flags
 from shiftboss_common.text.plain import encodable, one_line, suggestion
 from shiftboss_common.text.units import MIB, parse_duration, parse_size
 
@@ -196,6 +197,12 @@ def agents(value: object) -> list[str]:
     if not (found := names(value)):
         raise ValueError("it names no agent; name one, or leave it out")
     return found
+
+
+def flag_kinds(value: object) -> list[flag_pb2.FlagKind.ValueType]:
+    known = {flags.word_for(kind): kind for kind in flags.ACCEPTABLE}
+    what = "a flag that can be accepted"
+    return [choice(word.replace("_", "-"), known, what) for word in names(value)]
 
 
 def reference(value: object) -> str:

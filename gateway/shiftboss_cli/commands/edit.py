@@ -44,7 +44,7 @@ _CLEARABLE = {
 )
 @click.argument("id", type=TEXT)
 @click.option("--prompt", type=TEXT, help="The new prompt. A dash reads standard input.")
-@partial(task_options, without=["column"])  # `board move` changes the column.
+@partial(task_options, without=["column", "each"])  # `board move` changes the column.
 @click.option(
     "--clear",
     type=TEXT,

@@ -2,8 +2,10 @@ from typing import Any
 
 import click
 
+from shiftboss.scheduler.v1.flag_pb2 import FLAG_KIND_UNCHECKED
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchOutcome
-from shiftboss.scheduler.v1.task_pb2 import ACCESS_EDIT
+from shiftboss.scheduler.v1.task_pb2 import ACCESS_EDIT, Task
+from shiftboss.scheduler.v1.workspaces_pb2 import GetProjectRequest
 from shiftboss_cli.actions.bases import report_base, report_bases
 from shiftboss_cli.actions.continuing import with_conversation, with_conversations
 from shiftboss_cli.actions.hints import suggest_init
@@ -29,6 +31,7 @@ _SECONDS_PER_TASK = 0.1
     'shiftboss run -a codex "make the failing test pass"',
     'shiftboss run -a claude,codex --unattended --until 07:00 "port the parser"',
     'shiftboss run --base release --check "make test" --pr "backport the fix"',
+    'shiftboss run --each claude,codex,codex "make the import twice as fast"',
     'shiftboss run --continue claude-6f1c "now add the tests"',
     'shiftboss run -a shell --after 3 --memory 2GiB --retries 2 "make test"',
     "shiftboss run -a claude --access full --at 22:30 - < brief.md",
@@ -78,13 +81,27 @@ def _queue_one(client: Client, fields: Fields) -> None:
     if wants_json():
         print_json(task)
         return
-    click.echo(task.id)
+    click.echo("\n".join(task.attempts.tasks) or task.id)
     report_base(task)
+    if task.attempts.tasks:
+        remark(f"`shiftboss compare {task.id}` puts the attempts side by side.")
+    if task.auto_merge and _has_no_check(client, task):
+        remark(
+            "With no check it will not be ready, and so not land by itself. `shiftboss init` sets"
+            f" one up for later tasks; `shiftboss edit {task.id} --accept unchecked` does without."
+        )
     suggest_init(client.home, task)
     if task.desktop and task.access == ACCESS_EDIT:
         remark("It can run any command in its desktop's terminal unasked; --access ask stops that.")
     if task.wait_reason:
         remark(full_stop(f"Task {task.id} {describe_status(task)}"))
+
+
+def _has_no_check(client: Client, task: Task) -> bool:
+    if task.check or FLAG_KIND_UNCHECKED in task.accepted_flags:
+        return False
+    project = client.workspaces.GetProject(GetProjectRequest(id=task.project))
+    return not (task.agent == "shell" and (project.check or project.file_check))
 
 
 def _queue_all(client: Client, file: TaskFile, fields: Fields, dry_run: bool) -> None:
@@ -102,11 +119,11 @@ def _queue_all(client: Client, file: TaskFile, fields: Fields, dry_run: bool) ->
     if not dry_run:
         click.echo("\n".join(outcome.id for outcome in outcomes))
         remark(f"Queued {count}: {started:,} started, {len(outcomes) - started:,} waiting.")
-        report_bases(client, request, [outcome.id for outcome in outcomes])
+        report_bases(client, request, outcomes)
         return
     rows: list[list[str | Cell]] = []
-    for outcome, entry in zip(outcomes, request.entries, strict=True):
-        task = with_defaults(entry, request.defaults)
+    for outcome in outcomes:
+        task = with_defaults(request.entries[outcome.entry], request.defaults)
         title = task.title or task.prompt
         why = outcome.reason.removeprefix(f"Started on {outcome.machine}: ").removesuffix(".")
         rows.append([outcome.id, _predicted_state(outcome), one_line(title, 200), why])

@@ -105,7 +105,7 @@ async def test_a_refused_merge_is_told_and_one_that_is_taken_out_is_not(night, r
     await night.start(web={"url": hook.url, "events": ["merge_refused"]})
     rig.runner.findings.MergeFrom(Findings(repository=True, current_branch="main"))
     for path in ("a", "b"):
-        await rig.finish(path, auto_merge=True)
+        await rig.finish(path, auto_merge=True, passed=True)
     await rig.reviews.CancelMerge(CancelMergeRequest(id="1"))
     repo = ModelRepo(rig)
     repo.passes = lambda ids: False

@@ -38,7 +38,8 @@ def with_defaults(entry: BatchEntry, defaults: Task) -> Task:
 def _ruled_out_by(own: Task) -> list[str]:
     """Return the defaults that a task's own values replace whole, or conflict with."""
     names = [field.name for field, _ in own.ListFields() if field.name in _NOT_MERGED]
-    names += ["fallback_agents"] if own.agent else []
+    names += ["fallback_agents", "each"] if own.agent else []
+    names += ["agent", "fallback_agents", "each"] if own.each else []
     names += ["check"] if own.agent == "shell" else []
     names += BRANCH_FIELDS if own.checkout == CHECKOUT_IN_PLACE else []
     names += ["checkout"] if asks_for_branch(own) else []

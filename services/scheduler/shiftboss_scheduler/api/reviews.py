@@ -9,7 +9,9 @@ from shiftboss_scheduler.merges import intake, sending_back
 from shiftboss_scheduler.operations import diffs
 from shiftboss_scheduler.operations.controls import Controls
 from shiftboss_scheduler.operations.merges import Merges, page_of_merges
-from shiftboss_scheduler.operations.reviews import Reviews, page_of_reviews, review_of
+from shiftboss_scheduler.operations.review_lists import compare_attempts, page_of_reviews, review_of
+from shiftboss_scheduler.operations.review_summary import start_review, summary_of
+from shiftboss_scheduler.operations.reviews import Reviews
 
 
 class ReviewsServicer(ReviewServiceServicer):
@@ -26,6 +28,22 @@ class ReviewsServicer(ReviewServiceServicer):
 
     async def GetReview(self, request: pb.GetReviewRequest, context: Context) -> pb.Review:
         return await self._dispatcher.read(lambda tx: review_of(tx, request.id))
+
+    async def GetReviewSummary(
+        self, request: pb.GetReviewSummaryRequest, context: Context
+    ) -> pb.ReviewSummary:
+        return await self._dispatcher.read(lambda tx: summary_of(tx, request))
+
+    async def StartReview(
+        self, request: pb.StartReviewRequest, context: Context
+    ) -> pb.ReviewSummary:
+        await self._dispatcher.change(start_review)
+        return await self.GetReviewSummary(pb.GetReviewSummaryRequest(), context)
+
+    async def CompareAttempts(
+        self, request: pb.CompareAttemptsRequest, context: Context
+    ) -> pb.CompareAttemptsResponse:
+        return await self._dispatcher.read(lambda tx: compare_attempts(tx, request.id))
 
     async def RefreshReviews(
         self, request: pb.RefreshReviewsRequest, context: Context

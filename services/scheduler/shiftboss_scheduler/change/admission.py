@@ -17,13 +17,13 @@ from shiftboss_common.times import from_timestamp, to_timestamp
 from shiftboss_scheduler.change import checkouts, continuations, lifecycle, projects, saving
 from shiftboss_scheduler.change.chains import Chains
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.store import claims, dependencies, runs, tasks, workspaces
+from shiftboss_scheduler.store import attempts, claims, dependencies, runs, tasks, workspaces
 from shiftboss_scheduler.validate import secret_values
 from shiftboss_scheduler.validate.fields import copy_fields
 from shiftboss_scheduler.validate.model_names import display_name
 from shiftboss_scheduler.validate.preflight import ValidatedTask
 
-ALWAYS_EDITABLE = frozenset({"title", "priority", "latest_start_time"})
+ALWAYS_EDITABLE = frozenset({"title", "priority", "latest_start_time", "accepted_flags"})
 _FIXED_ONCE_BEGUN = frozenset(
     {"prompt", "agent", "directory", "plan_only", "pinned_machine", "continuation"}
 )
@@ -44,6 +44,7 @@ class Entry:
     validated: ValidatedTask
     name: str = ""
     source: str = ""
+    attempts: range = range(0)  # The positions of all its attempts in the batch, if it is one.
 
 
 @contextlib.contextmanager
@@ -72,8 +73,10 @@ def create(tx: Transaction, entries: Sequence[Entry], request_id: str | None) ->
         task = entry.validated.task
         task.id, task.conversation_id = id, f"task-{id}"
         task.create_time.CopyFrom(to_timestamp(tx.now))
+        if entry.attempts:
+            task.attempts.tasks[:] = [ids[n] for n in entry.attempts]
         with blamed_on(entry.source):
-            task.after[:] = [_resolved(tx, other, named, last) for other in task.after]
+            task.after[:] = _resolved(tx, task.after, named, last)
             _check_parent(tx, task, last)
             if task.column == COLUMN_DONE:
                 raise InvalidArgument("A new task cannot be done; choose another column.")
@@ -109,10 +112,12 @@ def check_editable(tx: Transaction, task: Task, names: Collection[str]) -> None:
             " can change.",
             reason="TASK_IS_MERGE_CHECK",
         )
+    if "each" in names:
+        raise InvalidArgument("each is only for new tasks; queue attempts with `shiftboss run`.")
     ended = task.state in ENDED
     waits = task.state in (task_pb2.TASK_STATE_QUEUED, task_pb2.TASK_STATE_PAUSED)
     if ended or runs.of_task(tx.db, task.id):
-        allowed = {"title"} if ended else ALWAYS_EDITABLE
+        allowed = {"title", "accepted_flags"} if ended else ALWAYS_EDITABLE
         refused, why = (
             set(names) - allowed,
             lifecycle.state_text(task) if not waits else "is frozen",
@@ -122,6 +127,9 @@ def check_editable(tx: Transaction, task: Task, names: Collection[str]) -> None:
         why = "has begun its conversation"
         if not refused and task.HasField("changes"):
             refused, why = set(names) & _FIXED_WITH_A_BRANCH, "has its branch"
+        if not refused and task.attempts.tasks:
+            refused = set(names) & {*_FIXED_WITH_A_BRANCH, "after"}
+            why = "is one of several attempts"
     if refused:
         what = min(refused).removesuffix("_bytes").replace("_", " ")
         raise FailedPrecondition(
@@ -150,7 +158,7 @@ def edit(tx: Transaction, id: str, validated: ValidatedTask, names: Collection[s
     if "parent_task" in names:
         _check_parent(tx, task, int(id) - 1)
     if "after" in names:
-        task.after[:] = [_resolved(tx, other, {}, tasks.last_id(tx.db)) for other in task.after]
+        task.after[:] = _resolved(tx, task.after, {}, tasks.last_id(tx.db))
         dependencies.clear(tx.db, task)
         dependencies.save(tx.db, task)
         if cycle := _cycle(_ancestry(tx, id)):
@@ -257,12 +265,19 @@ def _check_parent(tx: Transaction, task: Task, last_id: int) -> None:
         )
 
 
-def _resolved(tx: Transaction, other: str, named: Mapping[str, str], last_id: int) -> str:
+def _resolved(
+    tx: Transaction, after: Sequence[str], named: Mapping[str, str], last_id: int
+) -> list[str]:
+    return list(dict.fromkeys(_id_of(tx, other, named, last_id) for other in after))
+
+
+def _id_of(tx: Transaction, other: str, named: Mapping[str, str], last_id: int) -> str:
     """Return the id that an entry of `after` means."""
     if other in named:
         return named[other]
     if tasks.exists(tx.db, other) and int(other) <= last_id:
-        return other
+        task = tasks.get(tx.db, other)
+        return (attempts.chosen(tx.db, task) or task).id
     way_out = (
         suggestion(other, named)
         if named and not other.isdigit()

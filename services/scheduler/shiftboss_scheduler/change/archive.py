@@ -45,6 +45,8 @@ def archive(tx: Transaction, id: str, note: str, *, requested: bool = False) -> 
     if task.state not in ENDED:
         # Cancel now, or the scheduling pass in this same commit could start the task.
         lifecycle.cancel(tx, id)
+    if task.attempts.tasks:
+        lifecycle.tell_followers(tx, tasks.get(tx.db, id))
 
 
 def _insist(tx: Transaction, task: Task) -> None:

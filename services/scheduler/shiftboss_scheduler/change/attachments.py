@@ -11,7 +11,7 @@ from shiftboss_common.contracts.task_states import ENDED, is_archived
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.rpc.requests import MAX_REQUEST_ID_CHARACTERS
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import pausing, saving
+from shiftboss_scheduler.change import merge_entries, pausing, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.decide.model import SHELL
@@ -58,6 +58,7 @@ def detach(tx: Transaction, request: DetachTaskRequest) -> None:
         return
     task.ClearField("attachment")
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, "The person has left.")
+    merge_entries.wake(tx, task.project)
     if request.keep_paused:
         if not (task.state in ENDED or task.HasField("cancel_time")):
             pausing.pause(tx, task.id, pausing.Terms(pause_pb2.ACTOR_PERSON, None, ""))

@@ -26,6 +26,7 @@ from shiftboss_scheduler.decide import holds
 from shiftboss_scheduler.decide.model import SHELL, Shape
 from shiftboss_scheduler.decide.rank import rank
 from shiftboss_scheduler.store import (
+    attempts,
     dependencies,
     handovers,
     messages,
@@ -305,10 +306,17 @@ def forget_last_end(task: Task) -> None:
 
 
 def tell_followers(tx: Transaction, task: Task) -> None:
-    for id in dependencies.queued_followers(tx.db, task.id):
+    group = task.attempts.tasks or [task.id]
+    chosen = attempts.chosen(tx.db, task) if task.attempts.tasks else None
+    for id in sorted({id for one in group for id in dependencies.queued_followers(tx.db, one)}):
         follower = tasks.get(tx.db, id)
         if follower.start_conflict:
             follower.ClearField("retry_time")
+        if chosen and not follower.HasField("changes"):
+            after = [chosen.id if one in group else one for one in follower.after]
+            follower.after[:] = list(dict.fromkeys(after))
+            dependencies.clear(tx.db, follower)
+            dependencies.save(tx.db, follower)
         saving.reconsider(tx, follower)
 
 

@@ -19,6 +19,7 @@ def join(tx: Transaction, task: Task, options: MergeOptions, after: Iterable[str
         state=merge_pb2.MERGE_STATE_QUEUED,
         options=options,
         work=work_of(task),
+        known_flags=task.changes.scan.flags,
         after=after,
         create_time=to_timestamp(tx.now),
     )
@@ -30,7 +31,7 @@ def join_automatically(tx: Transaction, task: Task) -> None:
     """Queue a task with `auto_merge` that has succeeded. The caller saves the task."""
     if task.merge.state not in (merge_pb2.MERGE_STATE_SENT_BACK, merge_pb2.MERGE_STATE_LANDING):
         join(tx, task, MergeOptions(send_back=True))
-        task.merge.automatic = True
+        task.merge.automatic = task.merge.only_ready = True
 
 
 def leave(tx: Transaction, task: Task, refusal: str = "", reason: str = "") -> None:

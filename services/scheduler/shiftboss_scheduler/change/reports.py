@@ -1,10 +1,13 @@
 """Updates runs and tasks from a runner's reports. Handling a report twice changes nothing."""
 
+from datetime import timedelta
+
 from shiftboss.internal.runner.v1 import repo_ops_pb2, runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import ConnectResponse, Hello, RunOrder, RunReport
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.restored import INTERRUPTION, RESTORED_BOOT
+from shiftboss_common.times import from_micros
 from shiftboss_scheduler.change import (
     agent_reports,
     lifecycle,
@@ -153,6 +156,8 @@ def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
     tx.ended_runs.append(report.state)
     _mark_eviction(tx, run)
     _take_figures(task, report)
+    took = max(tx.now - from_micros(run.start_time), timedelta(0))
+    task.run_duration.FromTimedelta(task.run_duration.ToTimedelta() + took)
     sandbox_reports.apply_report(tx, task, report)
     # A run that ended before it could report its start has still updated the branch.
     task.update_from_base &= report.state != runner_pb2.RUN_STATE_SUCCEEDED

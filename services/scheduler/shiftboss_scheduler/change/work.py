@@ -23,6 +23,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import (
     archive,
+    attempts,
     depots,
     lifecycle,
     merge_entries,
@@ -140,6 +141,7 @@ def record_run_status(tx: Transaction, task: Task, status: BranchStatus) -> None
         task.ClearField("pull_request")
     _take(tx, task, status, status.changes)
     task.changes.run_head_commit = status.changes.head_commit
+    attempts.share_start(tx, task)
 
 
 def record_operation_status(tx: Transaction, sent: RepoOp, status: BranchStatus) -> Task:
@@ -172,6 +174,7 @@ def record_operation_status(tx: Transaction, sent: RepoOp, status: BranchStatus)
     merged = is_merged(task)
     if merged:
         _hand_down_base(tx, task)
+        attempts.choose(tx, task)
     looked = sent.kind not in (
         repo_ops_pb2.REPO_OP_KIND_TEARDOWN,
         repo_ops_pb2.REPO_OP_KIND_RESTORE,

@@ -15,6 +15,8 @@ from shiftboss_scheduler.decide.board import PUT_OFF
 from shiftboss_scheduler.decide.model import Wait
 
 RESTARTABLE_FAILURES = (task_pb2.FAILURE_CODE_CRASHED, task_pb2.FAILURE_CODE_STALLED)
+# In place of the state of a dependency that is one of several attempts, until one is chosen.
+UNCHOSEN, NO_ATTEMPT_LEFT = -1, -2
 _IDS_NAMED = 5
 _CAUSE_CHARACTERS = 200
 _GIVEN_UP = {task_pb2.TASK_STATE_FAILED: "failed", task_pb2.TASK_STATE_CANCELLED: "was cancelled"}
@@ -38,16 +40,8 @@ def hold(task: Task, after: Mapping[str, int], now: datetime) -> Wait | None:
             f"its time to start ran out {format_duration(now - last)} ago;"
             f" `shiftboss edit {task.id} --until` gives it more",
         )
-    after = {} if _is_being_mended(task) else after
-    for id, state in after.items():
-        if state in _GIVEN_UP:
-            return Wait(
-                task_pb2.WAIT_CODE_DEPENDENCY_FAILED,
-                f"it runs after task {id}, which {_GIVEN_UP[task_pb2.TaskState.ValueType(state)]};"
-                f" it goes on if `shiftboss retry {id}` succeeds",
-            )
-    if open_ids := [id for id, state in after.items() if state != task_pb2.TASK_STATE_SUCCEEDED]:
-        return Wait(task_pb2.WAIT_CODE_DEPENDENCY, f"it runs after {_named(open_ids)}")
+    if not _is_being_mended(task) and (by_dependency := _dependency_wait(after)):
+        return by_dependency
     if (due := from_timestamp(task.earliest_start_time)) > now:
         return Wait(
             task_pb2.WAIT_CODE_START_TIME, f"its time comes in {format_duration(due - now)}", due
@@ -115,6 +109,30 @@ def pause_text(pause: Pause, now: datetime) -> str:
     end = pause_end(pause)
     length = f"for {format_duration(end - now)}" if end else "until resumed"
     return f"by {ACTORS[pause.actor]} {length}{': ' if pause.reason else ''}{pause.reason}"
+
+
+def _dependency_wait(after: Mapping[str, int]) -> Wait | None:
+    for id, state in after.items():
+        if state in _GIVEN_UP:
+            return Wait(
+                task_pb2.WAIT_CODE_DEPENDENCY_FAILED,
+                f"it runs after task {id}, which {_GIVEN_UP[task_pb2.TaskState.ValueType(state)]};"
+                f" it goes on if `shiftboss retry {id}` succeeds",
+            )
+        if state == NO_ATTEMPT_LEFT:
+            return Wait(
+                task_pb2.WAIT_CODE_DEPENDENCY_FAILED,
+                f"it runs after one of the attempts in `shiftboss compare {id}`, and all have"
+                " failed or are archived; it goes on once one is merged",
+            )
+    if unchosen := next((id for id, state in after.items() if state == UNCHOSEN), None):
+        return Wait(
+            task_pb2.WAIT_CODE_DEPENDENCY,
+            f"it runs after the attempt that is merged, of those in `shiftboss compare {unchosen}`",
+        )
+    if open_ids := [id for id, state in after.items() if state != task_pb2.TASK_STATE_SUCCEEDED]:
+        return Wait(task_pb2.WAIT_CODE_DEPENDENCY, f"it runs after {_named(open_ids)}")
+    return None
 
 
 def _card_wait(task: Task) -> Wait | None:

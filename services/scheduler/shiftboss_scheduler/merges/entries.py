@@ -1,17 +1,21 @@
 """Changes the state of a merge queue's entries, and finds the ones that can take their turn."""
 
 from shiftboss.scheduler.v1 import merge_pb2, task_pb2
+from shiftboss.scheduler.v1.flag_pb2 import Flag
 from shiftboss.scheduler.v1.merge_pb2 import MergeState
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     TASK_EVENT_KIND_MERGE_REFUSED,
     TASK_EVENT_KIND_UPDATED,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.flags import summarised
 from shiftboss_common.contracts.task_states import ENDED, in_merge_queue, is_merged
 from shiftboss_scheduler.change import merge_entries, saving, work
 from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.decide.flags import added_to
 from shiftboss_scheduler.decide.merge_batches import MAX_BATCH
 from shiftboss_scheduler.merges.predecessors import Ancestry, why_left_out
+from shiftboss_scheduler.merges.triage import IN_PROGRESS, Triage
 from shiftboss_scheduler.store import merges, tasks
 from shiftboss_scheduler.store.merges import MergeQueue
 
@@ -70,7 +74,9 @@ def reconcile(tx: Transaction, queue: MergeQueue) -> list[Task]:
     for task in of_queue(tx, queue.id):
         if not _follow_task(tx, task, queue):
             continue
-        wait = _wait_for_predecessors(tx, task, ready)
+        wait = _wait_until_ready(tx, task) if task.merge.only_ready else ""
+        if not wait and in_merge_queue(task):
+            wait = _wait_for_predecessors(tx, task, ready)
         if not wait and (owner := branches.get(task.base)):
             # Landing on that branch now would change work that is already in the queue.
             wait = f"It waits for task {owner}, whose branch is its base."
@@ -110,6 +116,9 @@ def _follow_task(tx: Transaction, task: Task, queue: MergeQueue) -> bool:
     elif was_sent_back and not task.changes.file_count:
         reason = f"Task {id} was sent back, and has no changes left; read its last message."
         refuse(tx, task, "RESOLUTION_NEEDS_REVIEW", reason)
+    elif was_sent_back and (new := _new_flags(task)):
+        reason = f"Task {id} was sent back, and its new work is flagged: {summarised(new)}."
+        refuse(tx, task, "NOT_READY", f"{reason} Read it with `shiftboss review {id}`.")
     else:
         if was_sent_back:
             entry.work.CopyFrom(merge_entries.work_of(task))
@@ -121,6 +130,24 @@ def _follow_task(tx: Transaction, task: Task, queue: MergeQueue) -> bool:
         merge_entries.append(tx, task)
         move_to(tx, task, merge_pb2.MERGE_STATE_QUEUED)
     return False
+
+
+def _new_flags(task: Task) -> list[Flag]:
+    present = (one for one in task.changes.scan.flags if one.kind not in task.accepted_flags)
+    return added_to(task.merge.known_flags, present)
+
+
+def _wait_until_ready(tx: Transaction, task: Task) -> str:
+    """Return why an entry that nobody has read waits, or "". Refuse it if it needs a person."""
+    triage = Triage(tx, mends_conflicts=True)  # The queue finds the conflicts by itself.
+    status = triage.by_itself(task)
+    if status.ready:
+        status = triage.among_attempts(task, status)
+    if status.group == IN_PROGRESS:
+        return f"It {status.hold}."
+    if not status.ready:
+        refuse(tx, task, "NOT_READY", status.refusal_of(task))
+    return ""
 
 
 def _wait_for_predecessors(tx: Transaction, task: Task, ahead: dict[str, Task]) -> str:

@@ -21,6 +21,7 @@ from shiftboss_scheduler.change import merge_entries, saving, work
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.merges import entries
 from shiftboss_scheduler.merges.predecessors import Ancestry, why_left_out
+from shiftboss_scheduler.merges.triage import Triage, rival_of
 from shiftboss_scheduler.store import tasks
 
 MAX_TASKS = 1000
@@ -80,6 +81,11 @@ def admit(
     by_id = {candidate.id: candidate for candidate in found}
     for candidate in found:
         _judge(tx, candidate, request)
+    # Only now, since the previews have brought the tasks' changes up to date.
+    triage, taken = Triage(tx, mends_conflicts=True), dict[str, str]()
+    for candidate in found:
+        if candidate.outcome.queued and candidate.op:
+            _hold_to_triage(tx, candidate, triage if request.only_ready else None, taken)
         _follow_predecessors(tx, candidate, by_id)
     # A predecessor comes along only for a task that can itself go ahead.
     wanted: set[str] = set()
@@ -93,7 +99,7 @@ def admit(
     for candidate in (one for one in found if one.id in wanted):
         task = tasks.get(tx.db, candidate.id)
         if candidate.outcome.queued and not request.validate_only:
-            _enqueue(tx, task, request.options, candidate.after)
+            _enqueue(tx, task, request, candidate.after)
         candidate.outcome.task.CopyFrom(_brief(task, candidate.preview))
         outcomes.append(candidate.outcome)
     return outcomes
@@ -191,6 +197,31 @@ def _judge(tx: Transaction, candidate: Candidate, request: BatchMergeTasksReques
         outcome.queued = has_work
 
 
+def _hold_to_triage(
+    tx: Transaction, candidate: Candidate, triage: Triage | None, taken: dict[str, str]
+) -> None:
+    """Refuse a second attempt and, given a `triage`, a task that is not ready.
+
+    `taken` has the attempt that this request queues, by the id of the first in its group.
+    """
+    task = tasks.get(tx.db, candidate.id)
+    if triage and not (in_merge_queue(task) or (status := triage.status(task)).ready):
+        candidate.refuse(status.refusal_of(task), "NOT_READY")
+    elif triage and candidate.outcome.commit != task.changes.head_commit:
+        problem = f"Task {task.id} has uncommitted changes; read `shiftboss diff {task.id}`."
+        candidate.refuse(problem, "NOT_READY")
+    elif task.attempts.tasks:
+        rival = rival_of(tx, task)
+        other = rival.id if rival else taken.setdefault(task.attempts.tasks[0], task.id)
+        if other != task.id:
+            undo = "revert" if rival and is_merged(rival) else "merges --cancel"
+            candidate.refuse(
+                f"Task {task.id} and task {other} are attempts at the same work, and only one can"
+                f" land; to take this one, first run `shiftboss {undo} {other}`.",
+                "OTHER_ATTEMPT",
+            )
+
+
 def _why_unseen(task: Task, candidate: Candidate, request: BatchMergeTasksRequest) -> str:
     """Return why the caller may not have seen the work that a candidate would land, or ""."""
     bringer = candidate.outcome.brought_by
@@ -230,14 +261,19 @@ def _follow_predecessors(
         )
 
 
-def _enqueue(tx: Transaction, task: Task, options: MergeOptions, after: Sequence[str]) -> None:
+def _enqueue(
+    tx: Transaction, task: Task, request: BatchMergeTasksRequest, after: Sequence[str]
+) -> None:
     same_work = task.merge.work == merge_entries.work_of(task)
     if task.merge.state in _BUSY or (in_merge_queue(task) and same_work):
-        if task.merge.automatic and task.merge.state != merge_pb2.MERGE_STATE_LANDING:
+        by_name = not request.only_ready
+        if by_name and task.merge.automatic and task.merge.state != merge_pb2.MERGE_STATE_LANDING:
             task.merge.automatic, task.merge.after[:] = False, after
-        _change_options(tx, task, options)
+        task.merge.only_ready &= request.only_ready
+        _change_options(tx, task, request.options)
     else:
-        merge_entries.join(tx, task, options, after)
+        merge_entries.join(tx, task, request.options, after)
+        task.merge.only_ready = request.only_ready
         saving.record(tx, task, TASK_EVENT_KIND_UPDATED, f"In the merge queue of {task.base}.")
 
 

@@ -2,21 +2,28 @@
 
 from dataclasses import dataclass, replace
 
-from shiftboss.scheduler.v1 import agent_review_pb2, flag_pb2, review_pb2, work_pb2
+from shiftboss.scheduler.v1 import agent_review_pb2, flag_pb2, merge_pb2, review_pb2, work_pb2
 from shiftboss.scheduler.v1.flag_pb2 import Flag
 from shiftboss.scheduler.v1.review_pb2 import ReviewGroup
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
 from shiftboss_common.contracts.flags import standing, summarised
-from shiftboss_common.contracts.task_states import awaits_review, in_merge_queue
+from shiftboss_common.contracts.task_states import (
+    ENDED,
+    awaits_review,
+    in_merge_queue,
+    is_archived,
+    is_merged,
+)
 from shiftboss_scheduler.change import work
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.flags import flags_of
 from shiftboss_scheduler.merges.predecessors import Ancestry, why_left_out
-from shiftboss_scheduler.store import workspaces
+from shiftboss_scheduler.store import attempts, workspaces
 
 READY = review_pb2.REVIEW_GROUP_READY
 NEEDS_A_LOOK = review_pb2.REVIEW_GROUP_NEEDS_A_LOOK
 IN_PROGRESS = review_pb2.REVIEW_GROUP_IN_PROGRESS
+_BEING_MERGED = (merge_pb2.MERGE_STATE_CHECKING, merge_pb2.MERGE_STATE_LANDING)
 
 
 @dataclass(frozen=True)
@@ -29,10 +36,12 @@ class Status:
     def ready(self) -> bool:
         return self.group == READY
 
-    @property
-    def cause(self) -> str:
-        """Why the task is not ready."""
-        return summarised(standing(self.flags)) or f"it {self.hold or 'does not await review'}"
+    def refusal_of(self, task: Task) -> str:
+        cause = summarised(standing(self.flags)) or f"it {self.hold or 'does not await review'}"
+        return (
+            f"Task {task.id} is not ready, so it was not merged: {cause}. Read it with"
+            f" `shiftboss review {task.id}`; `shiftboss merge {task.id}` lands it all the same."
+        )
 
 
 class Triage:
@@ -68,7 +77,9 @@ class Triage:
         if work.is_stranded(self._tx, task):
             return Status(IN_PROGRESS, flags, f"has work that {task.unsent_machine} has not sent")
         if not task.changes.HasField("scan"):
-            return Status(NEEDS_A_LOOK, flags, "has a diff that no runner has scanned yet")
+            problem = task.changes.scan_problem
+            why = f"could not be scanned: {problem}" if problem else "no runner has scanned yet"
+            return Status(NEEDS_A_LOOK, flags, f"has a diff that {why}")
         is_same_work = task.merge.work.head_commit == task.changes.head_commit
         if is_same_work and task.merge.refusal == "RESOLUTION_NEEDS_REVIEW":
             return Status(NEEDS_A_LOOK, flags, "was mended in a way that needs your review")
@@ -84,7 +95,23 @@ class Triage:
             return Status(NEEDS_A_LOOK, own.flags, "could not be pushed")
         if task.open_pull_request or task.pull_request.state == work_pb2.PULL_REQUEST_STATE_OPEN:
             return Status(IN_PROGRESS, own.flags, "has a pull request")
-        return self._by_predecessors(task, own) or own
+        return self._by_predecessors(task, own) or self.among_attempts(task, own)
+
+    def among_attempts(self, task: Task, own: Status) -> Status:
+        """Return the status of a task that is ready by itself. Only the best attempt stays so."""
+        others = attempts.others(self._tx.db, task)
+        if rival := rival_of(self._tx, task):
+            if is_merged(rival):
+                return Status(NEEDS_A_LOOK, own.flags, f"has lost to attempt {rival.id}")
+            return Status(IN_PROGRESS, own.flags, f"gives way to attempt {rival.id}")
+        statuses = [(other, self.by_itself(other)) for other in others if not is_archived(other)]
+        for other, theirs in statuses:
+            if other.state not in ENDED or theirs.group == IN_PROGRESS:
+                return Status(IN_PROGRESS, own.flags, f"waits for attempt {other.id}")
+        best = min([task, *(other for other, theirs in statuses if theirs.ready)], key=_merit)
+        if best is task:
+            return own
+        return Status(IN_PROGRESS, own.flags, f"gives way to attempt {best.id}")
 
     def _by_predecessors(self, task: Task, own: Status) -> Status | None:
         for other in self.ancestry.nearest_with_changes(task):
@@ -100,3 +127,21 @@ class Triage:
             project = workspaces.get_project(self._tx.db, project_id)
             self._checked[project_id] = bool(project.check or project.file_check)
         return self._checked[project_id]
+
+
+def rival_of(tx: Transaction, task: Task) -> Task | None:
+    """Return another attempt that is merged, or has its turn to be."""
+    for other in attempts.others(tx.db, task):
+        entry = other.merge
+        # All the attempts of `run --merge` join the queue, and wait there for the choice.
+        only_waits = entry.automatic and entry.state not in _BEING_MERGED
+        if is_merged(other) or (in_merge_queue(other) and not (only_waits or entry.revert)):
+            return other
+    return None
+
+
+def _merit(task: Task) -> tuple[int, ...]:
+    """Return a key by which the best attempt sorts first."""
+    rank, changes = task.attempts.rank, task.changes
+    size = changes.added_lines + changes.removed_lines
+    return bool(changes.conflicting_paths), not rank, rank, size, int(task.id)

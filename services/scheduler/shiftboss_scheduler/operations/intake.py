@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from shiftboss.scheduler.v1 import task_pb2
@@ -32,6 +33,7 @@ from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.loops.repo_jobs import wait_until_sent
 from shiftboss_scheduler.store import tasks, workspaces
 from shiftboss_scheduler.validate import task_fields
+from shiftboss_scheduler.validate.attempts import expanded
 from shiftboss_scheduler.validate.fields import copy_fields
 from shiftboss_scheduler.validate.preflight import Preflight, ValidatedTask
 
@@ -52,7 +54,8 @@ class Intake:
 
     async def create(self, sent: Task, request_id: str) -> Task:
         async def validate() -> list[Entry]:
-            return [Entry(await Preflight(self._dispatcher.fleet).task(sent))]
+            preflight = Preflight(self._dispatcher.fleet)
+            return _flattened([[Entry(await preflight.task(one)) for one in expanded(sent)]])
 
         return await self._admit(validate, request_id, lambda tx, ids: described(tx, ids[0]))
 
@@ -182,14 +185,14 @@ class Intake:
         preflight = Preflight(self._dispatcher.fleet)
         names: set[str] = set()
 
-        async def validate(number: int, sent: BatchEntry) -> Entry:
+        async def validate(number: int, sent: BatchEntry) -> list[Entry]:
             source = sent.source or (f"Entry {number}" if len(request.entries) > 1 else "")
             with blamed_on(source):
                 _check_name(sent.name, names)
-                task = with_defaults(sent, request.defaults)
-                return Entry(await preflight.task(task), sent.name, source)
+                attempts = expanded(with_defaults(sent, request.defaults))
+                return [Entry(await preflight.task(one), sent.name, source) for one in attempts]
 
-        entries: list[Entry] = []
+        entries: list[list[Entry]] = []
         while some := request.entries[len(entries) : len(entries) + _VALIDATED_AT_ONCE]:
             validated = (
                 validate(number, sent) for number, sent in enumerate(some, len(entries) + 1)
@@ -199,7 +202,18 @@ class Intake:
                 if isinstance(outcome, BaseException):
                     raise outcome
                 entries.append(outcome)
-        return entries
+        if sum(map(len, entries)) > MAX_BATCH:
+            raise InvalidArgument(f"The batch makes over {MAX_BATCH:,} attempts; split it.")
+        return _flattened(entries)
+
+
+def _flattened(groups: Sequence[Sequence[Entry]]) -> list[Entry]:
+    """Join the groups of attempts, in which a single task is a group of one."""
+    entries: list[Entry] = []
+    for group in groups:
+        positions = range(len(entries), len(entries) + len(group))
+        entries += [replace(one, attempts=positions) for one in group] if group[1:] else group
+    return entries
 
 
 def _follow_defaults(task: Task, sent: Task, names: set[str]) -> None:
@@ -223,13 +237,15 @@ def _check_name(name: str, taken: set[str]) -> None:
 
 
 def _outcomes(tx: Transaction, ids: list[str]) -> BatchCreateTasksResponse:
-    response = BatchCreateTasksResponse()
+    response, entry = BatchCreateTasksResponse(), -1
     for task in explained(tx, (tasks.get_stored(tx.db, id) for id in ids)):
+        entry += task.id not in task.attempts.tasks[1:]
         waits = task.wait_code != task_pb2.WAIT_CODE_UNSPECIFIED
         reason = (task.wait_reason if waits else task.placement_note).encode()[:_MAX_REASON_BYTES]
         response.outcomes.append(
             BatchOutcome(
                 id=task.id,
+                entry=entry,
                 state=task.state,
                 machine=task.machine,
                 wait_code=task.wait_code,

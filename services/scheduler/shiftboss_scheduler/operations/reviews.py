@@ -10,24 +10,19 @@ from shiftboss.internal.runner.v1 import repo_ops_pb2
 from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpKind, RepoOpResult
 from shiftboss.scheduler.v1.review_pb2 import (
     ListReviewsRequest,
-    ListReviewsResponse,
-    Review,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.clock import sleep
 from shiftboss_common.contracts.task_states import ENDED, awaits_review, in_merge_queue
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, ShiftbossError
 from shiftboss_common.loops import shielded
-from shiftboss_common.rpc import requests
 from shiftboss_scheduler.change import pushes, work
 from shiftboss_scheduler.change.passes import described
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.loops.repo_jobs import send_now
-from shiftboss_scheduler.merges.triage import Triage
-from shiftboss_scheduler.store import reviews, runs, tasks, workspaces
+from shiftboss_scheduler.store import reviews, runs, tasks
 
-_MAX_PAGE_BYTES = 2 << 20
 _MAX_INCLUDED_PATHS = 100
 _MAX_PATH_CHARACTERS = 4096
 _MAX_PROBLEMS = 20
@@ -141,40 +136,6 @@ class Reviews:
 
     async def _describe(self, id: str) -> Task:
         return await self._dispatcher.read(lambda tx: described(tx, id))
-
-
-def page_of_reviews(tx: Transaction, request: ListReviewsRequest) -> ListReviewsResponse:
-    size, scope = requests.page_size(request.page_size), (request.workspace, request.project)
-    [past] = requests.read_page_token(request.page_token, [int], scope) or [0]
-    if request.workspace:
-        # A mistyped name must give an error, not an empty list.
-        workspaces.get_workspace(tx.db, request.workspace)
-    page, room, triage = ListReviewsResponse(), _MAX_PAGE_BYTES, Triage(tx)
-    for id in (id for id in reviews.awaiting(tx.db, request) if id > past):
-        if len(page.reviews) == size or room < 0:
-            page.next_page_token = requests.write_page_token([past], scope)
-            break
-        page.reviews.append(_review(tx, triage, triage.ancestry.task(str(id))))
-        room, past = room - page.reviews[-1].ByteSize(), id
-    return page
-
-
-def review_of(tx: Transaction, id: str) -> Review:
-    work.check_has_branch(task := described(tx, id))
-    return _review(tx, Triage(tx), task)
-
-
-def _review(tx: Transaction, triage: Triage, task: Task) -> Review:
-    status = triage.status(task)
-    return Review(
-        task=task,
-        overlaps=reviews.overlaps(tx.db, task),
-        predecessors=triage.ancestry.describe(task),
-        flags=status.flags,
-        ready=status.ready,
-        group=status.group,
-        hold=status.hold,
-    )
 
 
 def _survey_of(tx: Transaction, id: str) -> RepoOp | None:

@@ -11,13 +11,13 @@ from shiftboss.scheduler.v1.task_pb2 import (
     TASK_STATE_SUCCEEDED,
     Task,
 )
-from shiftboss_common.contracts.task_states import is_merged
+from shiftboss_common.contracts.task_states import ENDED, is_archived, is_merged
 from shiftboss_common.db.prepared import Prepared
-from shiftboss_scheduler.store import tasks
+from shiftboss_scheduler.decide.holds import NO_ATTEMPT_LEFT, UNCHOSEN
+from shiftboss_scheduler.store import attempts, tasks
 from shiftboss_scheduler.store.tables import DEPENDENCIES, TASKS
 
 _d = DEPENDENCIES.c
-_STATES = select(TASKS.c.id, TASKS.c.state).where(TASKS.c.id.in_(bindparam("ids", expanding=True)))
 _FOLLOWERS = Prepared(
     select(_d.task_id).where(
         _d.after_id == bindparam("id"),
@@ -39,18 +39,18 @@ def clear(db: Connection, task: Task) -> None:
 
 
 def states(db: Connection, ids: Iterable[str]) -> dict[str, int]:
-    """Return the state of each task, and 0 for one that does not exist (yet).
+    """Return each task's state as those that run after it see it, or 0 if it does not exist yet."""
+    return {id: _state(db, task) if (task := tasks.find(db, id)) else 0 for id in ids}
 
-    A task whose work was merged counts as succeeded, however its run ended.
-    """
-    found = dict.fromkeys(ids, 0)
-    if found:
-        rows = db.execute(_STATES, {"ids": [int(id) for id in found]})
-        found.update((str(id), state) for id, state in rows)
-    for id, state in found.items():
-        if state in (TASK_STATE_FAILED, TASK_STATE_CANCELLED) and is_merged(tasks.get(db, id)):
-            found[id] = TASK_STATE_SUCCEEDED
-    return found
+
+def _state(db: Connection, task: Task) -> int:
+    if is_merged(task) and task.state in ENDED:  # However its run ended.
+        return TASK_STATE_SUCCEEDED
+    if task.attempts.tasks and attempts.chosen(db, task) != task:
+        left = [one for one in (task, *attempts.others(db, task)) if not is_archived(one)]
+        has_hope = any(one.state not in (TASK_STATE_FAILED, TASK_STATE_CANCELLED) for one in left)
+        return UNCHOSEN if has_hope else NO_ATTEMPT_LEFT
+    return task.state
 
 
 def queued_followers(db: Connection, id: str) -> list[int]:

@@ -18,6 +18,7 @@ from sqlalchemy import (
     update,
 )
 
+from shiftboss.scheduler.v1.column_pb2 import COLUMN_NOW
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.task_pb2 import (
     TASK_STATE_FAILED,
@@ -30,6 +31,7 @@ from shiftboss.scheduler.v1.task_pb2 import (
 )
 from shiftboss_common.contracts.task_secrets import mask_fields, mask_inputs, masker_of
 from shiftboss_common.contracts.task_states import (
+    ENDED,
     STALLED_WAITS,
     UNFINISHED,
     awaits_review,
@@ -296,6 +298,13 @@ def sample(
     rows = db.execute(first.limit(size))
     found = [Stored(decode(row.record, row.wait_code), row.lane) for row in rows]
     return found, db.execute(select(func.count()).where(*conditions)).scalar_one()
+
+
+def ended_without_branch(db: Connection, filters: ListTasksRequest, size: int) -> list[Task]:
+    """Return the latest tasks that have ended and await no review, and whose card is not done."""
+    open_card = _t.board_column == COLUMN_NOW, _t.state.in_(ENDED), _t.review_state.is_(None)
+    query = _ROW.where(*_conditions(filters), *open_card).order_by(_t.id.desc()).limit(size)
+    return [decode(row.record, row.wait_code) for row in db.execute(query)]
 
 
 def in_states(db: Connection, states: Collection[TaskState.ValueType]) -> list[Task]:

@@ -30,6 +30,14 @@ def cost_on(db: Connection, day: date) -> float:
     return float(_COST.value(db, {"date": day.isoformat()}))
 
 
+def total(db: Connection) -> Usage:
+    """Return what all accounts have ever used."""
+    sums = func.total(_u.input_tokens), func.total(_u.output_tokens), func.sum(_u.cost_usd)
+    *tokens, cost = db.execute(select(*sums)).one()
+    sent, written = (min(int(count), 1 << 62) for count in tokens)
+    return Usage(input_tokens=sent, output_tokens=written, cost_usd=cost)
+
+
 def page(db: Connection, *, past: list[str] | None, size: int) -> list[DailyUsage]:
     query = select(DAILY_USAGE).order_by(_u.date.desc(), _u.account).limit(size)
     if past:

@@ -6,10 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 from shiftboss.scheduler.v1 import sandbox_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts import flags
 from shiftboss_common.contracts.task_secrets import masker_of
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.rpc.update_masks import output_only
-from shiftboss_common.text.plain import one_line, plain, suggestion
+from shiftboss_common.text.plain import listing, one_line, plain, suggestion
 from shiftboss_common.text.units import KIB, MIB, TIB, format_size
 from shiftboss_common.times import from_timestamp
 from shiftboss_scheduler.decide.allowed import ANY_ARGUMENTS, is_plain
@@ -58,6 +59,7 @@ def validated_copy(sent: Task) -> Task:
     _settle_checkout(task)
     if task.sandbox not in sandbox_pb2.SandboxMode.values():
         raise InvalidArgument("sandbox must be SANDBOX_MODE_ON or SANDBOX_MODE_OFF, or left out.")
+    _check_accepted_flags(task)
     if task.desktop_options.ByteSize() > _MAX_DESKTOP_OPTIONS_BYTES:
         raise InvalidArgument(
             "The desktop's options are over 8 KiB; name fewer packages and skills."
@@ -137,6 +139,15 @@ def _check_amounts(task: Task) -> None:
         raise InvalidArgument(f"timeout must be from 0, for none, to {_LONGEST_TIMEOUT.days} days.")
     if not task.timeout.ToNanoseconds():
         task.ClearField("timeout")
+
+
+def _check_accepted_flags(task: Task) -> None:
+    task.accepted_flags[:] = sorted(set(task.accepted_flags))
+    if refused := set(task.accepted_flags).difference(flags.ACCEPTABLE):
+        raise InvalidArgument(
+            f"The flag {flags.word_for(min(refused))} cannot be accepted in advance; those that can"
+            f" are {listing(map(flags.word_for, flags.ACCEPTABLE))}."
+        )
 
 
 def _check_times(task: Task) -> None:

@@ -111,6 +111,7 @@ class Merge(_message.Message):
     END_TIME_FIELD_NUMBER: _builtins.int
     MENDS_CHECK_FIELD_NUMBER: _builtins.int
     KNOWN_FLAGS_FIELD_NUMBER: _builtins.int
+    ONLY_READY_FIELD_NUMBER: _builtins.int
     state: Global___MergeState.ValueType
     """Where it stands."""
     reason: _builtins.str
@@ -133,6 +134,8 @@ class Merge(_message.Message):
     """How many times it has been sent back."""
     mends_check: _builtins.bool
     """Whether it was last sent back for a failed check, so that its agent may change any file."""
+    only_ready: _builtins.bool
+    """Whether nobody has read the work, so that it lands only while it is ready."""
     @_builtins.property
     def options(self) -> Global___MergeOptions:
         """How it was asked for."""
@@ -180,10 +183,11 @@ class Merge(_message.Message):
         end_time: _timestamp_pb2.Timestamp | None = ...,
         mends_check: _builtins.bool = ...,
         known_flags: _abc.Iterable[_flag_pb2.Flag] | None = ...,
+        only_ready: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "options", b"options", "reviewed_work", b"reviewed_work", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "automatic", b"automatic", "check_output", b"check_output", "check_task", b"check_task", "create_time", b"create_time", "end_time", b"end_time", "known_flags", b"known_flags", "mends_check", b"mends_check", "options", b"options", "reason", b"reason", "refusal", b"refusal", "revert", b"revert", "reviewed_work", b"reviewed_work", "send_back_count", b"send_back_count", "state", b"state", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "automatic", b"automatic", "check_output", b"check_output", "check_task", b"check_task", "create_time", b"create_time", "end_time", b"end_time", "known_flags", b"known_flags", "mends_check", b"mends_check", "only_ready", b"only_ready", "options", b"options", "reason", b"reason", "refusal", b"refusal", "revert", b"revert", "reviewed_work", b"reviewed_work", "send_back_count", b"send_back_count", "state", b"state", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

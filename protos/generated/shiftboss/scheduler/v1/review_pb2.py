@@ -24,6 +24,7 @@ _sym_db = _symbol_database.Default()
 
 from google.api import annotations_pb2 as google_dot_api_dot_annotations__pb2
 from google.api import field_behavior_pb2 as google_dot_api_dot_field__behavior__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from shiftboss.access.v1 import roles_pb2 as shiftboss_dot_access_dot_v1_dot_roles__pb2
 from shiftboss.scheduler.v1 import flag_pb2 as shiftboss_dot_scheduler_dot_v1_dot_flag__pb2
 from shiftboss.scheduler.v1 import merge_pb2 as shiftboss_dot_scheduler_dot_v1_dot_merge__pb2
@@ -31,7 +32,7 @@ from shiftboss.scheduler.v1 import task_pb2 as shiftboss_dot_scheduler_dot_v1_do
 from shiftboss.scheduler.v1 import work_pb2 as shiftboss_dot_scheduler_dot_v1_dot_work__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#shiftboss/scheduler/v1/review.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a!shiftboss/scheduler/v1/flag.proto\x1a\"shiftboss/scheduler/v1/merge.proto\x1a!shiftboss/scheduler/v1/task.proto\x1a!shiftboss/scheduler/v1/work.proto\"\xa1\x02\n\x06Review\x12*\n\x04task\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x31\n\x08overlaps\x18\x02 \x03(\x0b\x32\x1f.shiftboss.scheduler.v1.Overlap\x12:\n\x0cpredecessors\x18\x03 \x01(\x0b\x32$.shiftboss.scheduler.v1.Predecessors\x12+\n\x05\x66lags\x18\x04 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Flag\x12\r\n\x05ready\x18\x05 \x01(\x08\x12\x32\n\x05group\x18\x06 \x01(\x0e\x32#.shiftboss.scheduler.v1.ReviewGroup\x12\x0c\n\x04hold\x18\x07 \x01(\t\"$\n\x10GetReviewRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\":\n\x07Overlap\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\r\n\x05paths\x18\x02 \x03(\t\x12\x12\n\nfile_count\x18\x03 \x01(\x05\"_\n\x12ListReviewsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tworkspace\x18\x03 \x01(\t\x12\x0f\n\x07project\x18\x04 \x01(\t\"_\n\x13ListReviewsResponse\x12/\n\x07reviews\x18\x01 \x03(\x0b\x32\x1e.shiftboss.scheduler.v1.Review\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x17\n\x15RefreshReviewsRequest\"*\n\x16RefreshReviewsResponse\x12\x10\n\x08problems\x18\x01 \x03(\t\"b\n\x0eGetDiffRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x14\n\x0csince_commit\x18\x03 \x01(\t\x12\x14\n\x0c\x61gainst_task\x18\x04 \x01(\t\"\xe7\x01\n\x08TaskDiff\x12\r\n\x05patch\x18\x01 \x01(\t\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x30\n\x07\x63hanges\x18\x03 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\x0e\n\x06\x63ommit\x18\x04 \x01(\t\x12:\n\x0cpredecessors\x18\x05 \x01(\x0b\x32$.shiftboss.scheduler.v1.Predecessors\x12\x35\n\nsplit_file\x18\x06 \x01(\x0b\x32!.shiftboss.scheduler.v1.SplitFile\"<\n\x13IncludeFilesRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x13\n\x05paths\x18\x02 \x03(\tB\x04\xe2\x41\x01\x02\"\x96\x02\n\x10MergeTaskRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12]\n\x13predecessor_commits\x18\x03 \x03(\x0b\x32@.shiftboss.scheduler.v1.MergeTaskRequest.PredecessorCommitsEntry\x12\x35\n\x07options\x18\x04 \x01(\x0b\x32$.shiftboss.scheduler.v1.MergeOptions\x12\x0f\n\x07no_wait\x18\x05 \x01(\x08\x1a\x39\n\x17PredecessorCommitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8b\x02\n\x16\x42\x61tchMergeTasksRequest\x12\x11\n\x03ids\x18\x01 \x03(\tB\x04\xe2\x41\x01\x02\x12L\n\x07\x63ommits\x18\x02 \x03(\x0b\x32;.shiftboss.scheduler.v1.BatchMergeTasksRequest.CommitsEntry\x12\x35\n\x07options\x18\x03 \x01(\x0b\x32$.shiftboss.scheduler.v1.MergeOptions\x12\x15\n\rvalidate_only\x18\x04 \x01(\x08\x12\x12\n\nonly_ready\x18\x05 \x01(\x08\x1a.\n\x0c\x43ommitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Q\n\x17\x42\x61tchMergeTasksResponse\x12\x36\n\x08outcomes\x18\x01 \x03(\x0b\x32$.shiftboss.scheduler.v1.MergeOutcome\"\xa0\x02\n\x0cMergeOutcome\x12*\n\x04task\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x0e\n\x06queued\x18\x02 \x01(\x08\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x16\n\x0eproblem_reason\x18\x04 \x01(\t\x12\x12\n\nbrought_by\x18\x05 \x01(\t\x12\x43\n\x08left_out\x18\x06 \x03(\x0b\x32\x31.shiftboss.scheduler.v1.MergeOutcome.LeftOutEntry\x12\x0e\n\x06\x63ommit\x18\x07 \x01(\t\x12\x12\n\nlate_paths\x18\x08 \x03(\t\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"H\n\x11RevertTaskRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x08no_check\x18\x02 \x01(\x08\x12\x0f\n\x07no_wait\x18\x03 \x01(\x08\"&\n\x12\x43\x61ncelMergeRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"Z\n\x11ListMergesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\x12\r\n\x05\x65nded\x18\x04 \x01(\x08\"Z\n\x12ListMergesResponse\x12+\n\x05tasks\x18\x01 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\";\n\x13SendBackTaskRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"_\n\x14RequestReviewRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x13\n\x05\x61gent\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0c\n\x04rank\x18\x03 \x01(\x08\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"*\n\x16OpenPullRequestRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02*\x80\x01\n\x0bReviewGroup\x12\x1c\n\x18REVIEW_GROUP_UNSPECIFIED\x10\x00\x12\x16\n\x12REVIEW_GROUP_READY\x10\x01\x12\x1d\n\x19REVIEW_GROUP_NEEDS_A_LOOK\x10\x02\x12\x1c\n\x18REVIEW_GROUP_IN_PROGRESS\x10\x03\x32\xde\r\n\rReviewService\x12\x81\x01\n\x0bListReviews\x12*.shiftboss.scheduler.v1.ListReviewsRequest\x1a+.shiftboss.scheduler.v1.ListReviewsResponse\"\x19\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\r\x12\x0b/v1/reviews\x12u\n\tGetReview\x12(.shiftboss.scheduler.v1.GetReviewRequest\x1a\x1e.shiftboss.scheduler.v1.Review\"\x1e\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x12\x12\x10/v1/reviews/{id}\x12\x94\x01\n\x0eRefreshReviews\x12-.shiftboss.scheduler.v1.RefreshReviewsRequest\x1a..shiftboss.scheduler.v1.RefreshReviewsResponse\"#\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x18\"\x13/v1/reviews:refresh:\x01*\x12v\n\x07GetDiff\x12&.shiftboss.scheduler.v1.GetDiffRequest\x1a .shiftboss.scheduler.v1.TaskDiff\"!\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x15\x12\x13/v1/tasks/{id}/diff\x12\x86\x01\n\x0cIncludeFiles\x12+.shiftboss.scheduler.v1.IncludeFilesRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"+\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02 \"\x1b/v1/tasks/{id}:includeFiles:\x01*\x12y\n\tMergeTask\x12(.shiftboss.scheduler.v1.MergeTaskRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"$\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x19\"\x14/v1/tasks/{id}:merge:\x01*\x12\x98\x01\n\x0f\x42\x61tchMergeTasks\x12..shiftboss.scheduler.v1.BatchMergeTasksRequest\x1a/.shiftboss.scheduler.v1.BatchMergeTasksResponse\"$\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x19\"\x14/v1/tasks:batchMerge:\x01*\x12|\n\nRevertTask\x12).shiftboss.scheduler.v1.RevertTaskRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"%\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1a\"\x15/v1/tasks/{id}:revert:\x01*\x12\x83\x01\n\x0b\x43\x61ncelMerge\x12*.shiftboss.scheduler.v1.CancelMergeRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"*\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1f\"\x1a/v1/tasks/{id}:cancelMerge:\x01*\x12}\n\nListMerges\x12).shiftboss.scheduler.v1.ListMergesRequest\x1a*.shiftboss.scheduler.v1.ListMergesResponse\"\x18\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x0c\x12\n/v1/merges\x12\x82\x01\n\x0cSendBackTask\x12+.shiftboss.scheduler.v1.SendBackTaskRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"\'\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1c\"\x17/v1/tasks/{id}:sendBack:\x01*\x12\x89\x01\n\rRequestReview\x12,.shiftboss.scheduler.v1.RequestReviewRequest\x1a\x1c.shiftboss.scheduler.v1.Task\",\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02!\"\x1c/v1/tasks/{id}:requestReview:\x01*\x12\x8f\x01\n\x0fOpenPullRequest\x12..shiftboss.scheduler.v1.OpenPullRequestRequest\x1a\x1c.shiftboss.scheduler.v1.Task\".\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02#\"\x1e/v1/tasks/{id}:openPullRequest:\x01*b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#shiftboss/scheduler/v1/review.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a!shiftboss/scheduler/v1/flag.proto\x1a\"shiftboss/scheduler/v1/merge.proto\x1a!shiftboss/scheduler/v1/task.proto\x1a!shiftboss/scheduler/v1/work.proto\"\xbc\x02\n\x06Review\x12*\n\x04task\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x31\n\x08overlaps\x18\x02 \x03(\x0b\x32\x1f.shiftboss.scheduler.v1.Overlap\x12:\n\x0cpredecessors\x18\x03 \x01(\x0b\x32$.shiftboss.scheduler.v1.Predecessors\x12+\n\x05\x66lags\x18\x04 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Flag\x12\r\n\x05ready\x18\x05 \x01(\x08\x12\x32\n\x05group\x18\x06 \x01(\x0e\x32#.shiftboss.scheduler.v1.ReviewGroup\x12\x0c\n\x04hold\x18\x07 \x01(\t\x12\x19\n\x11ready_once_mended\x18\x08 \x01(\x08\"$\n\x10GetReviewRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"=\n\x17GetReviewSummaryRequest\x12\x11\n\tworkspace\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\"\x14\n\x12StartReviewRequest\"\xcc\x02\n\rReviewSummary\x12.\n\nsince_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0clanded_count\x18\x02 \x01(\x05\x12\x14\n\x0clanded_tasks\x18\x03 \x03(\t\x12\x13\n\x0bready_count\x18\x04 \x01(\x05\x12\x1a\n\x12needs_a_look_count\x18\x05 \x01(\x05\x12\x19\n\x11in_progress_count\x18\x06 \x01(\x05\x12\x13\n\x0bstuck_count\x18\x07 \x01(\x05\x12\x36\n\x0bstuck_tasks\x18\x08 \x03(\x0b\x32!.shiftboss.scheduler.v1.StuckTask\x12\x18\n\x10unfinished_count\x18\t \x01(\x05\x12,\n\x05usage\x18\n \x01(\x0b\x32\x1d.shiftboss.scheduler.v1.Usage\"V\n\tStuckTask\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\r\n\x05\x63\x61use\x18\x04 \x01(\t\x12\x0e\n\x06reason\x18\x05 \x01(\t\"*\n\x16\x43ompareAttemptsRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"J\n\x17\x43ompareAttemptsResponse\x12/\n\x07reviews\x18\x01 \x03(\x0b\x32\x1e.shiftboss.scheduler.v1.Review\":\n\x07Overlap\x12\x0c\n\x04task\x18\x01 \x01(\t\x12\r\n\x05paths\x18\x02 \x03(\t\x12\x12\n\nfile_count\x18\x03 \x01(\x05\"_\n\x12ListReviewsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tworkspace\x18\x03 \x01(\t\x12\x0f\n\x07project\x18\x04 \x01(\t\"_\n\x13ListReviewsResponse\x12/\n\x07reviews\x18\x01 \x03(\x0b\x32\x1e.shiftboss.scheduler.v1.Review\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x17\n\x15RefreshReviewsRequest\"*\n\x16RefreshReviewsResponse\x12\x10\n\x08problems\x18\x01 \x03(\t\"b\n\x0eGetDiffRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x14\n\x0csince_commit\x18\x03 \x01(\t\x12\x14\n\x0c\x61gainst_task\x18\x04 \x01(\t\"\xe7\x01\n\x08TaskDiff\x12\r\n\x05patch\x18\x01 \x01(\t\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x30\n\x07\x63hanges\x18\x03 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.Changes\x12\x0e\n\x06\x63ommit\x18\x04 \x01(\t\x12:\n\x0cpredecessors\x18\x05 \x01(\x0b\x32$.shiftboss.scheduler.v1.Predecessors\x12\x35\n\nsplit_file\x18\x06 \x01(\x0b\x32!.shiftboss.scheduler.v1.SplitFile\"<\n\x13IncludeFilesRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x13\n\x05paths\x18\x02 \x03(\tB\x04\xe2\x41\x01\x02\"\x96\x02\n\x10MergeTaskRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12]\n\x13predecessor_commits\x18\x03 \x03(\x0b\x32@.shiftboss.scheduler.v1.MergeTaskRequest.PredecessorCommitsEntry\x12\x35\n\x07options\x18\x04 \x01(\x0b\x32$.shiftboss.scheduler.v1.MergeOptions\x12\x0f\n\x07no_wait\x18\x05 \x01(\x08\x1a\x39\n\x17PredecessorCommitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x8b\x02\n\x16\x42\x61tchMergeTasksRequest\x12\x11\n\x03ids\x18\x01 \x03(\tB\x04\xe2\x41\x01\x02\x12L\n\x07\x63ommits\x18\x02 \x03(\x0b\x32;.shiftboss.scheduler.v1.BatchMergeTasksRequest.CommitsEntry\x12\x35\n\x07options\x18\x03 \x01(\x0b\x32$.shiftboss.scheduler.v1.MergeOptions\x12\x15\n\rvalidate_only\x18\x04 \x01(\x08\x12\x12\n\nonly_ready\x18\x05 \x01(\x08\x1a.\n\x0c\x43ommitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"Q\n\x17\x42\x61tchMergeTasksResponse\x12\x36\n\x08outcomes\x18\x01 \x03(\x0b\x32$.shiftboss.scheduler.v1.MergeOutcome\"\xa0\x02\n\x0cMergeOutcome\x12*\n\x04task\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x0e\n\x06queued\x18\x02 \x01(\x08\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x16\n\x0eproblem_reason\x18\x04 \x01(\t\x12\x12\n\nbrought_by\x18\x05 \x01(\t\x12\x43\n\x08left_out\x18\x06 \x03(\x0b\x32\x31.shiftboss.scheduler.v1.MergeOutcome.LeftOutEntry\x12\x0e\n\x06\x63ommit\x18\x07 \x01(\t\x12\x12\n\nlate_paths\x18\x08 \x03(\t\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"H\n\x11RevertTaskRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x08no_check\x18\x02 \x01(\x08\x12\x0f\n\x07no_wait\x18\x03 \x01(\x08\"&\n\x12\x43\x61ncelMergeRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"Z\n\x11ListMergesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x0f\n\x07project\x18\x03 \x01(\t\x12\r\n\x05\x65nded\x18\x04 \x01(\x08\"Z\n\x12ListMergesResponse\x12+\n\x05tasks\x18\x01 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\";\n\x13SendBackTaskRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"_\n\x14RequestReviewRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x13\n\x05\x61gent\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0c\n\x04rank\x18\x03 \x01(\x08\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"*\n\x16OpenPullRequestRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02*\x80\x01\n\x0bReviewGroup\x12\x1c\n\x18REVIEW_GROUP_UNSPECIFIED\x10\x00\x12\x16\n\x12REVIEW_GROUP_READY\x10\x01\x12\x1d\n\x19REVIEW_GROUP_NEEDS_A_LOOK\x10\x02\x12\x1c\n\x18REVIEW_GROUP_IN_PROGRESS\x10\x03\x32\x95\x11\n\rReviewService\x12\x81\x01\n\x0bListReviews\x12*.shiftboss.scheduler.v1.ListReviewsRequest\x1a+.shiftboss.scheduler.v1.ListReviewsResponse\"\x19\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\r\x12\x0b/v1/reviews\x12u\n\tGetReview\x12(.shiftboss.scheduler.v1.GetReviewRequest\x1a\x1e.shiftboss.scheduler.v1.Review\"\x1e\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x12\x12\x10/v1/reviews/{id}\x12\x8b\x01\n\x10GetReviewSummary\x12/.shiftboss.scheduler.v1.GetReviewSummaryRequest\x1a%.shiftboss.scheduler.v1.ReviewSummary\"\x1f\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x13\x12\x11/v1/reviewSummary\x12\x83\x01\n\x0bStartReview\x12*.shiftboss.scheduler.v1.StartReviewRequest\x1a%.shiftboss.scheduler.v1.ReviewSummary\"!\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x16\"\x11/v1/reviews:start:\x01*\x12\xa0\x01\n\x0f\x43ompareAttempts\x12..shiftboss.scheduler.v1.CompareAttemptsRequest\x1a/.shiftboss.scheduler.v1.CompareAttemptsResponse\",\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02 \x12\x1e/v1/tasks/{id}:compareAttempts\x12\x94\x01\n\x0eRefreshReviews\x12-.shiftboss.scheduler.v1.RefreshReviewsRequest\x1a..shiftboss.scheduler.v1.RefreshReviewsResponse\"#\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x18\"\x13/v1/reviews:refresh:\x01*\x12v\n\x07GetDiff\x12&.shiftboss.scheduler.v1.GetDiffRequest\x1a .shiftboss.scheduler.v1.TaskDiff\"!\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x15\x12\x13/v1/tasks/{id}/diff\x12\x86\x01\n\x0cIncludeFiles\x12+.shiftboss.scheduler.v1.IncludeFilesRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"+\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02 \"\x1b/v1/tasks/{id}:includeFiles:\x01*\x12y\n\tMergeTask\x12(.shiftboss.scheduler.v1.MergeTaskRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"$\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x19\"\x14/v1/tasks/{id}:merge:\x01*\x12\x98\x01\n\x0f\x42\x61tchMergeTasks\x12..shiftboss.scheduler.v1.BatchMergeTasksRequest\x1a/.shiftboss.scheduler.v1.BatchMergeTasksResponse\"$\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x19\"\x14/v1/tasks:batchMerge:\x01*\x12|\n\nRevertTask\x12).shiftboss.scheduler.v1.RevertTaskRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"%\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1a\"\x15/v1/tasks/{id}:revert:\x01*\x12\x83\x01\n\x0b\x43\x61ncelMerge\x12*.shiftboss.scheduler.v1.CancelMergeRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"*\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1f\"\x1a/v1/tasks/{id}:cancelMerge:\x01*\x12}\n\nListMerges\x12).shiftboss.scheduler.v1.ListMergesRequest\x1a*.shiftboss.scheduler.v1.ListMergesResponse\"\x18\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x0c\x12\n/v1/merges\x12\x82\x01\n\x0cSendBackTask\x12+.shiftboss.scheduler.v1.SendBackTaskRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"\'\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1c\"\x17/v1/tasks/{id}:sendBack:\x01*\x12\x89\x01\n\rRequestReview\x12,.shiftboss.scheduler.v1.RequestReviewRequest\x1a\x1c.shiftboss.scheduler.v1.Task\",\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02!\"\x1c/v1/tasks/{id}:requestReview:\x01*\x12\x8f\x01\n\x0fOpenPullRequest\x12..shiftboss.scheduler.v1.OpenPullRequestRequest\x1a\x1c.shiftboss.scheduler.v1.Task\".\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02#\"\x1e/v1/tasks/{id}:openPullRequest:\x01*b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,6 +41,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_GETREVIEWREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_GETREVIEWREQUEST'].fields_by_name['id']._serialized_options = b'\342A\001\002'
+  _globals['_COMPAREATTEMPTSREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_COMPAREATTEMPTSREQUEST'].fields_by_name['id']._serialized_options = b'\342A\001\002'
   _globals['_GETDIFFREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_GETDIFFREQUEST'].fields_by_name['id']._serialized_options = b'\342A\001\002'
   _globals['_INCLUDEFILESREQUEST'].fields_by_name['id']._loaded_options = None
@@ -72,6 +75,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVIEWSERVICE'].methods_by_name['ListReviews']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\002\r\022\013/v1/reviews'
   _globals['_REVIEWSERVICE'].methods_by_name['GetReview']._loaded_options = None
   _globals['_REVIEWSERVICE'].methods_by_name['GetReview']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\002\022\022\020/v1/reviews/{id}'
+  _globals['_REVIEWSERVICE'].methods_by_name['GetReviewSummary']._loaded_options = None
+  _globals['_REVIEWSERVICE'].methods_by_name['GetReviewSummary']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\002\023\022\021/v1/reviewSummary'
+  _globals['_REVIEWSERVICE'].methods_by_name['StartReview']._loaded_options = None
+  _globals['_REVIEWSERVICE'].methods_by_name['StartReview']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002\026\"\021/v1/reviews:start:\001*'
+  _globals['_REVIEWSERVICE'].methods_by_name['CompareAttempts']._loaded_options = None
+  _globals['_REVIEWSERVICE'].methods_by_name['CompareAttempts']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\002 \022\036/v1/tasks/{id}:compareAttempts'
   _globals['_REVIEWSERVICE'].methods_by_name['RefreshReviews']._loaded_options = None
   _globals['_REVIEWSERVICE'].methods_by_name['RefreshReviews']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002\030\"\023/v1/reviews:refresh:\001*'
   _globals['_REVIEWSERVICE'].methods_by_name['GetDiff']._loaded_options = None
@@ -94,56 +103,68 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVIEWSERVICE'].methods_by_name['RequestReview']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002!\"\034/v1/tasks/{id}:requestReview:\001*'
   _globals['_REVIEWSERVICE'].methods_by_name['OpenPullRequest']._loaded_options = None
   _globals['_REVIEWSERVICE'].methods_by_name['OpenPullRequest']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002#\"\036/v1/tasks/{id}:openPullRequest:\001*'
-  _globals['_REVIEWGROUP']._serialized_start=2775
-  _globals['_REVIEWGROUP']._serialized_end=2903
-  _globals['_REVIEW']._serialized_start=301
-  _globals['_REVIEW']._serialized_end=590
-  _globals['_GETREVIEWREQUEST']._serialized_start=592
-  _globals['_GETREVIEWREQUEST']._serialized_end=628
-  _globals['_OVERLAP']._serialized_start=630
-  _globals['_OVERLAP']._serialized_end=688
-  _globals['_LISTREVIEWSREQUEST']._serialized_start=690
-  _globals['_LISTREVIEWSREQUEST']._serialized_end=785
-  _globals['_LISTREVIEWSRESPONSE']._serialized_start=787
-  _globals['_LISTREVIEWSRESPONSE']._serialized_end=882
-  _globals['_REFRESHREVIEWSREQUEST']._serialized_start=884
-  _globals['_REFRESHREVIEWSREQUEST']._serialized_end=907
-  _globals['_REFRESHREVIEWSRESPONSE']._serialized_start=909
-  _globals['_REFRESHREVIEWSRESPONSE']._serialized_end=951
-  _globals['_GETDIFFREQUEST']._serialized_start=953
-  _globals['_GETDIFFREQUEST']._serialized_end=1051
-  _globals['_TASKDIFF']._serialized_start=1054
-  _globals['_TASKDIFF']._serialized_end=1285
-  _globals['_INCLUDEFILESREQUEST']._serialized_start=1287
-  _globals['_INCLUDEFILESREQUEST']._serialized_end=1347
-  _globals['_MERGETASKREQUEST']._serialized_start=1350
-  _globals['_MERGETASKREQUEST']._serialized_end=1628
-  _globals['_MERGETASKREQUEST_PREDECESSORCOMMITSENTRY']._serialized_start=1571
-  _globals['_MERGETASKREQUEST_PREDECESSORCOMMITSENTRY']._serialized_end=1628
-  _globals['_BATCHMERGETASKSREQUEST']._serialized_start=1631
-  _globals['_BATCHMERGETASKSREQUEST']._serialized_end=1898
-  _globals['_BATCHMERGETASKSREQUEST_COMMITSENTRY']._serialized_start=1852
-  _globals['_BATCHMERGETASKSREQUEST_COMMITSENTRY']._serialized_end=1898
-  _globals['_BATCHMERGETASKSRESPONSE']._serialized_start=1900
-  _globals['_BATCHMERGETASKSRESPONSE']._serialized_end=1981
-  _globals['_MERGEOUTCOME']._serialized_start=1984
-  _globals['_MERGEOUTCOME']._serialized_end=2272
-  _globals['_MERGEOUTCOME_LEFTOUTENTRY']._serialized_start=2226
-  _globals['_MERGEOUTCOME_LEFTOUTENTRY']._serialized_end=2272
-  _globals['_REVERTTASKREQUEST']._serialized_start=2274
-  _globals['_REVERTTASKREQUEST']._serialized_end=2346
-  _globals['_CANCELMERGEREQUEST']._serialized_start=2348
-  _globals['_CANCELMERGEREQUEST']._serialized_end=2386
-  _globals['_LISTMERGESREQUEST']._serialized_start=2388
-  _globals['_LISTMERGESREQUEST']._serialized_end=2478
-  _globals['_LISTMERGESRESPONSE']._serialized_start=2480
-  _globals['_LISTMERGESRESPONSE']._serialized_end=2570
-  _globals['_SENDBACKTASKREQUEST']._serialized_start=2572
-  _globals['_SENDBACKTASKREQUEST']._serialized_end=2631
-  _globals['_REQUESTREVIEWREQUEST']._serialized_start=2633
-  _globals['_REQUESTREVIEWREQUEST']._serialized_end=2728
-  _globals['_OPENPULLREQUESTREQUEST']._serialized_start=2730
-  _globals['_OPENPULLREQUESTREQUEST']._serialized_end=2772
-  _globals['_REVIEWSERVICE']._serialized_start=2906
-  _globals['_REVIEWSERVICE']._serialized_end=4664
+  _globals['_REVIEWGROUP']._serialized_start=3463
+  _globals['_REVIEWGROUP']._serialized_end=3591
+  _globals['_REVIEW']._serialized_start=334
+  _globals['_REVIEW']._serialized_end=650
+  _globals['_GETREVIEWREQUEST']._serialized_start=652
+  _globals['_GETREVIEWREQUEST']._serialized_end=688
+  _globals['_GETREVIEWSUMMARYREQUEST']._serialized_start=690
+  _globals['_GETREVIEWSUMMARYREQUEST']._serialized_end=751
+  _globals['_STARTREVIEWREQUEST']._serialized_start=753
+  _globals['_STARTREVIEWREQUEST']._serialized_end=773
+  _globals['_REVIEWSUMMARY']._serialized_start=776
+  _globals['_REVIEWSUMMARY']._serialized_end=1108
+  _globals['_STUCKTASK']._serialized_start=1110
+  _globals['_STUCKTASK']._serialized_end=1196
+  _globals['_COMPAREATTEMPTSREQUEST']._serialized_start=1198
+  _globals['_COMPAREATTEMPTSREQUEST']._serialized_end=1240
+  _globals['_COMPAREATTEMPTSRESPONSE']._serialized_start=1242
+  _globals['_COMPAREATTEMPTSRESPONSE']._serialized_end=1316
+  _globals['_OVERLAP']._serialized_start=1318
+  _globals['_OVERLAP']._serialized_end=1376
+  _globals['_LISTREVIEWSREQUEST']._serialized_start=1378
+  _globals['_LISTREVIEWSREQUEST']._serialized_end=1473
+  _globals['_LISTREVIEWSRESPONSE']._serialized_start=1475
+  _globals['_LISTREVIEWSRESPONSE']._serialized_end=1570
+  _globals['_REFRESHREVIEWSREQUEST']._serialized_start=1572
+  _globals['_REFRESHREVIEWSREQUEST']._serialized_end=1595
+  _globals['_REFRESHREVIEWSRESPONSE']._serialized_start=1597
+  _globals['_REFRESHREVIEWSRESPONSE']._serialized_end=1639
+  _globals['_GETDIFFREQUEST']._serialized_start=1641
+  _globals['_GETDIFFREQUEST']._serialized_end=1739
+  _globals['_TASKDIFF']._serialized_start=1742
+  _globals['_TASKDIFF']._serialized_end=1973
+  _globals['_INCLUDEFILESREQUEST']._serialized_start=1975
+  _globals['_INCLUDEFILESREQUEST']._serialized_end=2035
+  _globals['_MERGETASKREQUEST']._serialized_start=2038
+  _globals['_MERGETASKREQUEST']._serialized_end=2316
+  _globals['_MERGETASKREQUEST_PREDECESSORCOMMITSENTRY']._serialized_start=2259
+  _globals['_MERGETASKREQUEST_PREDECESSORCOMMITSENTRY']._serialized_end=2316
+  _globals['_BATCHMERGETASKSREQUEST']._serialized_start=2319
+  _globals['_BATCHMERGETASKSREQUEST']._serialized_end=2586
+  _globals['_BATCHMERGETASKSREQUEST_COMMITSENTRY']._serialized_start=2540
+  _globals['_BATCHMERGETASKSREQUEST_COMMITSENTRY']._serialized_end=2586
+  _globals['_BATCHMERGETASKSRESPONSE']._serialized_start=2588
+  _globals['_BATCHMERGETASKSRESPONSE']._serialized_end=2669
+  _globals['_MERGEOUTCOME']._serialized_start=2672
+  _globals['_MERGEOUTCOME']._serialized_end=2960
+  _globals['_MERGEOUTCOME_LEFTOUTENTRY']._serialized_start=2914
+  _globals['_MERGEOUTCOME_LEFTOUTENTRY']._serialized_end=2960
+  _globals['_REVERTTASKREQUEST']._serialized_start=2962
+  _globals['_REVERTTASKREQUEST']._serialized_end=3034
+  _globals['_CANCELMERGEREQUEST']._serialized_start=3036
+  _globals['_CANCELMERGEREQUEST']._serialized_end=3074
+  _globals['_LISTMERGESREQUEST']._serialized_start=3076
+  _globals['_LISTMERGESREQUEST']._serialized_end=3166
+  _globals['_LISTMERGESRESPONSE']._serialized_start=3168
+  _globals['_LISTMERGESRESPONSE']._serialized_end=3258
+  _globals['_SENDBACKTASKREQUEST']._serialized_start=3260
+  _globals['_SENDBACKTASKREQUEST']._serialized_end=3319
+  _globals['_REQUESTREVIEWREQUEST']._serialized_start=3321
+  _globals['_REQUESTREVIEWREQUEST']._serialized_end=3416
+  _globals['_OPENPULLREQUESTREQUEST']._serialized_start=3418
+  _globals['_OPENPULLREQUESTREQUEST']._serialized_end=3460
+  _globals['_REVIEWSERVICE']._serialized_start=3594
+  _globals['_REVIEWSERVICE']._serialized_end=5791
 # @@protoc_insertion_point(module_scope)

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from shiftboss.scheduler.v1 import flag_pb2 as _flag_pb2
@@ -68,6 +69,7 @@ class Review(_message.Message):
     READY_FIELD_NUMBER: _builtins.int
     GROUP_FIELD_NUMBER: _builtins.int
     HOLD_FIELD_NUMBER: _builtins.int
+    READY_ONCE_MENDED_FIELD_NUMBER: _builtins.int
     ready: _builtins.bool
     """Whether nothing does, so that it is among those that `merge --ready` lands."""
     group: Global___ReviewGroup.ValueType
@@ -76,6 +78,8 @@ class Review(_message.Message):
     """Why it is not ready, other than for its flags, as a clause such as "builds on task 3, which is
     not ready". Empty if there is no such cause.
     """
+    ready_once_mended: _builtins.bool
+    """Whether it would be ready but for conflicts, so that `merge --ready --send-back` takes it too."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task, with its `changes`, `check_result` and `last_message`."""
@@ -102,10 +106,11 @@ class Review(_message.Message):
         ready: _builtins.bool = ...,
         group: Global___ReviewGroup.ValueType = ...,
         hold: _builtins.str = ...,
+        ready_once_mended: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["predecessors", b"predecessors", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flags", b"flags", "group", b"group", "hold", b"hold", "overlaps", b"overlaps", "predecessors", b"predecessors", "ready", b"ready", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flags", b"flags", "group", b"group", "hold", b"hold", "overlaps", b"overlaps", "predecessors", b"predecessors", "ready", b"ready", "ready_once_mended", b"ready_once_mended", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -132,6 +137,201 @@ class GetReviewRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetReviewRequest: _TypeAlias = GetReviewRequest  # noqa: Y015
+
+@_typing.final
+class GetReviewSummaryRequest(_message.Message):
+    """The request of GetReviewSummary."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKSPACE_FIELD_NUMBER: _builtins.int
+    PROJECT_FIELD_NUMBER: _builtins.int
+    workspace: _builtins.str
+    """Counts only the tasks of this workspace."""
+    project: _builtins.str
+    """Counts only the tasks of the project with this id."""
+    def __init__(
+        self,
+        *,
+        workspace: _builtins.str = ...,
+        project: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["project", b"project", "workspace", b"workspace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetReviewSummaryRequest: _TypeAlias = GetReviewSummaryRequest  # noqa: Y015
+
+@_typing.final
+class StartReviewRequest(_message.Message):
+    """The request of StartReview."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StartReviewRequest: _TypeAlias = StartReviewRequest  # noqa: Y015
+
+@_typing.final
+class ReviewSummary(_message.Message):
+    """What has happened since the last review, and what is left for a person."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SINCE_TIME_FIELD_NUMBER: _builtins.int
+    LANDED_COUNT_FIELD_NUMBER: _builtins.int
+    LANDED_TASKS_FIELD_NUMBER: _builtins.int
+    READY_COUNT_FIELD_NUMBER: _builtins.int
+    NEEDS_A_LOOK_COUNT_FIELD_NUMBER: _builtins.int
+    IN_PROGRESS_COUNT_FIELD_NUMBER: _builtins.int
+    STUCK_COUNT_FIELD_NUMBER: _builtins.int
+    STUCK_TASKS_FIELD_NUMBER: _builtins.int
+    UNFINISHED_COUNT_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    landed_count: _builtins.int
+    """How many tasks have landed through the merge queue since then, up to 1,000."""
+    ready_count: _builtins.int
+    """How many reviews are in REVIEW_GROUP_READY."""
+    needs_a_look_count: _builtins.int
+    """How many are in REVIEW_GROUP_NEEDS_A_LOOK."""
+    in_progress_count: _builtins.int
+    """How many are in REVIEW_GROUP_IN_PROGRESS."""
+    stuck_count: _builtins.int
+    """How many tasks are stuck: those that need input, are paused, or wait for a person or a usage
+    limit, and those without a branch that have failed or were denied something since then.
+    """
+    unfinished_count: _builtins.int
+    """How many other tasks are running or queued."""
+    @_builtins.property
+    def since_time(self) -> _timestamp_pb2.Timestamp:
+        """When the last review was. Unset if there has been none, so that the summary covers all time."""
+
+    @_builtins.property
+    def landed_tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ids of the latest 100 of them, in the order of landing."""
+
+    @_builtins.property
+    def stuck_tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___StuckTask]:
+        """The first 100 of them."""
+
+    @_builtins.property
+    def usage(self) -> _task_pb2.Usage:
+        """What all agents have used since then. Unset for one workspace or project."""
+
+    def __init__(
+        self,
+        *,
+        since_time: _timestamp_pb2.Timestamp | None = ...,
+        landed_count: _builtins.int = ...,
+        landed_tasks: _abc.Iterable[_builtins.str] | None = ...,
+        ready_count: _builtins.int = ...,
+        needs_a_look_count: _builtins.int = ...,
+        in_progress_count: _builtins.int = ...,
+        stuck_count: _builtins.int = ...,
+        stuck_tasks: _abc.Iterable[Global___StuckTask] | None = ...,
+        unfinished_count: _builtins.int = ...,
+        usage: _task_pb2.Usage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since_time", b"since_time", "usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_progress_count", b"in_progress_count", "landed_count", b"landed_count", "landed_tasks", b"landed_tasks", "needs_a_look_count", b"needs_a_look_count", "ready_count", b"ready_count", "since_time", b"since_time", "stuck_count", b"stuck_count", "stuck_tasks", b"stuck_tasks", "unfinished_count", b"unfinished_count", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReviewSummary: _TypeAlias = ReviewSummary  # noqa: Y015
+
+@_typing.final
+class StuckTask(_message.Message):
+    """A task that does not get on by itself, or not for hours."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    """Its id."""
+    title: _builtins.str
+    """Its title."""
+    agent: _builtins.str
+    """Its agent."""
+    cause: _builtins.str
+    """The cause in a word or two that quote nothing, such as "needs input" or "usage limit"."""
+    reason: _builtins.str
+    """The cause in full, with the way out."""
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        title: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        cause: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "cause", b"cause", "reason", b"reason", "task", b"task", "title", b"title"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StuckTask: _TypeAlias = StuckTask  # noqa: Y015
+
+@_typing.final
+class CompareAttemptsRequest(_message.Message):
+    """The request of CompareAttempts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The id of any of the attempts."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompareAttemptsRequest: _TypeAlias = CompareAttemptsRequest  # noqa: Y015
+
+@_typing.final
+class CompareAttemptsResponse(_message.Message):
+    """The answer of CompareAttempts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REVIEWS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def reviews(self) -> _containers.RepeatedCompositeFieldContainer[Global___Review]:
+        """One for each attempt that has not been deleted, in order."""
+
+    def __init__(
+        self,
+        *,
+        reviews: _abc.Iterable[Global___Review] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reviews", b"reviews"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CompareAttemptsResponse: _TypeAlias = CompareAttemptsResponse  # noqa: Y015
 
 @_typing.final
 class Overlap(_message.Message):
@@ -484,8 +684,8 @@ class BatchMergeTasksRequest(_message.Message):
     validate_only: _builtins.bool
     """Only says what would be queued, and commits nothing."""
     only_ready: _builtins.bool
-    """Refuses each task that is not ready at this moment, as NOT_READY. With `send_back`, a conflict
-    does not count.
+    """Refuses each task that is not ready, now or while it is in the queue, as NOT_READY. A conflict
+    does not count, since the queue refuses it or sends it back by itself.
     """
     @_builtins.property
     def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

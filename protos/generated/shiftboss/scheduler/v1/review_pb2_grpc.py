@@ -47,6 +47,21 @@ class ReviewServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetReviewRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.Review.FromString,
                 _registered_method=True)
+        self.GetReviewSummary = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/GetReviewSummary',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetReviewSummaryRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ReviewSummary.FromString,
+                _registered_method=True)
+        self.StartReview = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/StartReview',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.StartReviewRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ReviewSummary.FromString,
+                _registered_method=True)
+        self.CompareAttempts = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/CompareAttempts',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.CompareAttemptsRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.CompareAttemptsResponse.FromString,
+                _registered_method=True)
         self.RefreshReviews = channel.unary_unary(
                 '/shiftboss.scheduler.v1.ReviewService/RefreshReviews',
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RefreshReviewsRequest.SerializeToString,
@@ -119,6 +134,28 @@ class ReviewServiceServicer:
     def GetReview(self, request, context):
         """Returns the review of any task that has a branch. One that is unfinished, merged or archived is
         never ready.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetReviewSummary(self, request, context):
+        """Sums up what has happened since the last review, and what is left for a person.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StartReview(self, request, context):
+        """Records that a person reviews now, and returns the summary. Reviews that are less than an hour
+        apart count as one, so the summary goes on covering the same time during them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CompareAttempts(self, request, context):
+        """Returns the reviews of all the attempts that a task is one of, finished or not.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -224,6 +261,21 @@ def add_ReviewServiceServicer_to_server(servicer, server):
                     servicer.GetReview,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetReviewRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.Review.SerializeToString,
+            ),
+            'GetReviewSummary': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetReviewSummary,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetReviewSummaryRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ReviewSummary.SerializeToString,
+            ),
+            'StartReview': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartReview,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.StartReviewRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ReviewSummary.SerializeToString,
+            ),
+            'CompareAttempts': grpc.unary_unary_rpc_method_handler(
+                    servicer.CompareAttempts,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.CompareAttemptsRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.CompareAttemptsResponse.SerializeToString,
             ),
             'RefreshReviews': grpc.unary_unary_rpc_method_handler(
                     servicer.RefreshReviews,
@@ -337,6 +389,87 @@ class ReviewService:
             '/shiftboss.scheduler.v1.ReviewService/GetReview',
             shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetReviewRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_review__pb2.Review.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetReviewSummary(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/GetReviewSummary',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetReviewSummaryRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ReviewSummary.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartReview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/StartReview',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.StartReviewRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ReviewSummary.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CompareAttempts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/CompareAttempts',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.CompareAttemptsRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.CompareAttemptsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -42,6 +42,14 @@ class ReviewServiceStub:
     """Returns the review of any task that has a branch. One that is unfinished, merged or archived is
     never ready.
     """
+    GetReviewSummary: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetReviewSummaryRequest, _review_pb2.ReviewSummary]
+    """Sums up what has happened since the last review, and what is left for a person."""
+    StartReview: _grpc.UnaryUnaryMultiCallable[_review_pb2.StartReviewRequest, _review_pb2.ReviewSummary]
+    """Records that a person reviews now, and returns the summary. Reviews that are less than an hour
+    apart count as one, so the summary goes on covering the same time during them.
+    """
+    CompareAttempts: _grpc.UnaryUnaryMultiCallable[_review_pb2.CompareAttemptsRequest, _review_pb2.CompareAttemptsResponse]
+    """Returns the reviews of all the attempts that a task is one of, finished or not."""
     RefreshReviews: _grpc.UnaryUnaryMultiCallable[_review_pb2.RefreshReviewsRequest, _review_pb2.RefreshReviewsResponse]
     """Refreshes those tasks' branch and pull request status now, which otherwise happens every five
     minutes. It returns after 20 s at the latest.
@@ -97,6 +105,14 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     """Returns the review of any task that has a branch. One that is unfinished, merged or archived is
     never ready.
     """
+    GetReviewSummary: _aio.UnaryUnaryMultiCallable[_review_pb2.GetReviewSummaryRequest, _review_pb2.ReviewSummary]  # type: ignore[assignment]
+    """Sums up what has happened since the last review, and what is left for a person."""
+    StartReview: _aio.UnaryUnaryMultiCallable[_review_pb2.StartReviewRequest, _review_pb2.ReviewSummary]  # type: ignore[assignment]
+    """Records that a person reviews now, and returns the summary. Reviews that are less than an hour
+    apart count as one, so the summary goes on covering the same time during them.
+    """
+    CompareAttempts: _aio.UnaryUnaryMultiCallable[_review_pb2.CompareAttemptsRequest, _review_pb2.CompareAttemptsResponse]  # type: ignore[assignment]
+    """Returns the reviews of all the attempts that a task is one of, finished or not."""
     RefreshReviews: _aio.UnaryUnaryMultiCallable[_review_pb2.RefreshReviewsRequest, _review_pb2.RefreshReviewsResponse]  # type: ignore[assignment]
     """Refreshes those tasks' branch and pull request status now, which otherwise happens every five
     minutes. It returns after 20 s at the latest.
@@ -161,6 +177,32 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         """Returns the review of any task that has a branch. One that is unfinished, merged or archived is
         never ready.
         """
+
+    @_abc_1.abstractmethod
+    def GetReviewSummary(
+        self,
+        request: _review_pb2.GetReviewSummaryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.ReviewSummary, _abc.Awaitable[_review_pb2.ReviewSummary]]:
+        """Sums up what has happened since the last review, and what is left for a person."""
+
+    @_abc_1.abstractmethod
+    def StartReview(
+        self,
+        request: _review_pb2.StartReviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.ReviewSummary, _abc.Awaitable[_review_pb2.ReviewSummary]]:
+        """Records that a person reviews now, and returns the summary. Reviews that are less than an hour
+        apart count as one, so the summary goes on covering the same time during them.
+        """
+
+    @_abc_1.abstractmethod
+    def CompareAttempts(
+        self,
+        request: _review_pb2.CompareAttemptsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.CompareAttemptsResponse, _abc.Awaitable[_review_pb2.CompareAttemptsResponse]]:
+        """Returns the reviews of all the attempts that a task is one of, finished or not."""
 
     @_abc_1.abstractmethod
     def RefreshReviews(

@@ -593,6 +593,7 @@ class BatchOutcome(_message.Message):
     MACHINE_FIELD_NUMBER: _builtins.int
     WAIT_CODE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    ENTRY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The task's id. With `validate_only`, the id that it would have got."""
     state: _task_pb2.TaskState.ValueType
@@ -603,6 +604,8 @@ class BatchOutcome(_message.Message):
     """Why it waits, for programs."""
     reason: _builtins.str
     """Its placement note or its wait reason, cut to 300 bytes."""
+    entry: _builtins.int
+    """The position of its entry in the request, from 0. An entry with `each` has several outcomes."""
     def __init__(
         self,
         *,
@@ -611,10 +614,11 @@ class BatchOutcome(_message.Message):
         machine: _builtins.str = ...,
         wait_code: _task_pb2.WaitCode.ValueType = ...,
         reason: _builtins.str = ...,
+        entry: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "machine", b"machine", "reason", b"reason", "state", b"state", "wait_code", b"wait_code"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entry", b"entry", "id", b"id", "machine", b"machine", "reason", b"reason", "state", b"state", "wait_code", b"wait_code"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -163,7 +163,8 @@ async def restart_if_merged(git: Git, work: Work) -> bool:
 
 
 async def _make(git: Git, work: Work) -> str:
-    start = await starts.starting_commit(git, work, work.predecessors)
+    start = await starts.of_other_attempts(git, work)
+    start = start or await starts.starting_commit(git, work, work.predecessors)
     branch = await unused_name(git, _wanted_name(work), work.taken_names)
     # One transaction, so that a crash never leaves the branch without the ref that marks its owner.
     await git.change_refs(

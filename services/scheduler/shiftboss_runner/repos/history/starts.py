@@ -24,6 +24,17 @@ async def base_tip(git: Git, work: Work) -> str:
     )
 
 
+async def of_other_attempts(git: Git, work: Work) -> str:
+    """Return the commit that another attempt at the task's prompt has started from, or ""."""
+    if not (attempts := work.task.attempts).tasks:
+        return ""
+    if attempts.start_commit and (known := await git.commit_of(attempts.start_commit)):
+        return known
+    # The scheduler hears of a start only after its set-up, during which the base may move.
+    roots = await git.refs(*(f"{work.having(id=id).refs}root" for id in attempts.tasks))
+    return next(iter(roots.values()), "")
+
+
 async def starting_commit(
     git: Git, work: Work, predecessors: Sequence[Predecessor], *, onto: str = ""
 ) -> str:
