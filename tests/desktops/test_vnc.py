@@ -244,15 +244,23 @@ async def test_the_pointer_clicks_scrolls_and_drags(desktop, tmp_path):
     # xterm reports each button and where it was, in pixels from its own corner.
     report = r"stty raw -echo; printf '\033[?1000h\033[?1016h\033]2;ready\007'"
     window = xprop(desktop, "-root", "_NET_ACTIVE_WINDOW").split()[-1]
+
+    async def released(count):
+        # A press freezes the pointer until Openbox has seen it, and the X server gives the events
+        # that waited the pointer's newest position. So do not move on before they have arrived.
+        await eventually(lambda: path.exists() and path.read_text().count("m") == count)
+
     async with tools(desktop) as client:
         await use(client, "type", text=f"{report}; cat >{shlex.quote(str(path))}\n")
         await eventually(lambda: "ready" in xprop(desktop, "-id", window, "WM_NAME"))
         await use(client, "click", x=200, y=200, count=2)
+        await released(2)
         await use(client, "click", x=210, y=200, button="right")
+        await released(3)
         await use(client, "scroll", x=200, y=220, direction="down", count=2)
         await use(client, "drag", x=200, y=200, to_x=300, to_y=250)
+        await released(4)
 
-    await eventually(lambda: path.exists() and path.read_text().count("m") == 4)
     reports = [(*map(int, r[:-1].split(";")), r[-1]) for r in path.read_text().split("\x1b[<")[1:]]
     _, left, top, _ = reports[0]
     assert [(button, x - left, y - top, how) for button, x, y, how in reports] == [
