@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import json
+import select
 import socket
 import tempfile
 from pathlib import Path
@@ -16,10 +17,13 @@ from shiftboss_desktops.providers import container_address, container_engine
 from shiftboss_desktops.providers.container import ContainerProvider
 from shiftboss_desktops.providers.container_settings import ContainerSettings
 from shiftboss_desktops.providers.contract import DesktopError, ProviderDown, Spec
-from tests.support.container_engine import BASE_IMAGE, SPARE_PACKAGE
+from shiftboss_desktops.providers.guest import layout
+from tests.support.checks import PATIENCE_SECONDS
+from tests.support.container_engine import BASE_IMAGE, GATEWAY, OTHER_ADDRESSES, SPARE_PACKAGE
 from tests.support.screens import in_terminal, xprop
 
 ONE = Spec("1", 640, 480, "k7Qp2xVw")
+SANDBOXED = dataclasses.replace(ONE, sandboxed=True)
 USER = {"HOME": "/h", "XDG_RUNTIME_DIR": "/r"}
 
 
@@ -128,6 +132,90 @@ async def test_packages_and_limits_apply_at_the_next_start(provider_with, podman
     assert (limits["Memory"], limits["NanoCpus"]) == (400 * MIB, 1_500_000_000)
     assert {one["HostIp"] for ports in container.ports.values() for one in ports} == {"127.0.0.1"}
     assert ONE.password not in json.dumps(container.attrs)
+
+
+def reaches(screen, address, kind=socket.SOCK_STREAM):
+    """Return whether the terminal gets through to a new server at an address of the engine's."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with socket.socket(family, kind) as server:
+        server.bind((address, 0))
+        if is_tcp := kind == socket.SOCK_STREAM:
+            server.listen()
+        target = f"/dev/{'tcp' if is_tcp else 'udp'}/{address}/{server.getsockname()[1]}"
+        was_sent = in_terminal(screen, ONE.password, f"echo >{target} && echo sent") == "sent"
+        return bool(select.select([server], [], [], PATIENCE_SECONDS if was_sent else 0)[0])
+
+
+@on_podman
+@pytest.mark.parametrize("spec", [ONE, SANDBOXED], ids=["no sandbox", "sandboxed"])
+async def test_only_without_a_sandbox_does_it_reach_outside(provider_with, podman, spec):
+    screen = await provider_with().start(dataclasses.replace(spec, packages=(SPARE_PACKAGE,)))
+
+    found = {
+        (address, kind.name): reaches(screen, address, kind)
+        for address in (GATEWAY, *OTHER_ADDRESSES)
+        for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)
+    }
+
+    assert found == dict.fromkeys(found, not spec.sandboxed)
+    own_port = f"echo >/dev/tcp/localhost/{layout.CONTAINER_X_PORT} && which {SPARE_PACKAGE}"
+    assert in_terminal(screen, ONE.password, own_port) == f"/usr/bin/{SPARE_PACKAGE}"
+
+
+@on_podman
+async def test_its_user_cannot_open_the_firewall_and_a_restart_keeps_it(provider_with, podman):
+    screen = await provider_with().start(SANDBOXED)
+
+    assert "not permitted" in in_terminal(screen, ONE.password, "/usr/sbin/nft flush ruleset")
+    assert not reaches(screen, GATEWAY)
+
+    container_of(podman).stop()
+    container_of(podman).start()
+    assert not reaches(await provider_with().start(SANDBOXED), GATEWAY)
+
+
+@on_podman
+async def test_one_that_gains_or_loses_its_sandbox_gets_a_new_container(provider_with):
+    provider = provider_with()
+    assert reaches(await provider.start(ONE), GATEWAY)
+
+    assert not reaches(await provider.start(SANDBOXED), GATEWAY)
+
+    await provider.stop("1")
+    assert reaches(await provider.start(ONE), GATEWAY)
+
+
+@on_podman
+async def test_a_sandboxed_one_is_not_given_a_proxys_password(provider_with, tmp_path, monkeypatch):
+    proxies = {"proxies": {"default": {"ftpProxy": "http://me:dummy@localhost:1"}}}
+    (tmp_path / "config.json").write_text(json.dumps(proxies))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    look = "grep -qs me:dummy /proc/*/environ && echo seen"
+
+    assert in_terminal(await provider_with().start(ONE), ONE.password, look) == "seen"
+    assert in_terminal(await provider_with().start(SANDBOXED), ONE.password, look) == ""
+
+
+@on_podman
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [("rm /usr/sbin/nft", "Add nftables"), ("cp /bin/false /usr/sbin/nft", "module nf_tables")],
+    ids=["missing", "failing"],
+)
+async def test_a_sandboxed_one_does_not_start_without_its_firewall(
+    provider_with, podman, change, message
+):
+    await provider_with().start(ONE)
+    assert container_of(podman).exec_run(change).exit_code == 0
+    container_of(podman).commit("localhost/unfit", "1")
+    provider = provider_with(image="localhost/unfit:1")
+
+    with pytest.raises(DesktopError, match=message):
+        await provider.start(SANDBOXED)
+
+    assert await provider.list_desktops() == {"1": None}
+    await provider.delete("1")
+    podman.client.images.remove("localhost/unfit:1")
 
 
 @on_podman

@@ -1,9 +1,14 @@
 """The validation of requests, and the content of replies and events."""
 
+import contextlib
+import shutil
+import sqlite3
+
 import pytest
 
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_SERVICE, ROLE_VIEWER
 from shiftboss.desktops.v1 import desktops_pb2 as pb
+from shiftboss_common.db.schema import migrate
 from shiftboss_desktops.api import desktops
 from shiftboss_desktops.providers.contract import Spec
 from shiftboss_desktops.records import State
@@ -29,6 +34,26 @@ def skill(home):
 
 def test_the_migrations_match_the_tables(tmp_path):
     assert_migrations_match(Base.metadata, MIGRATIONS, tmp_path)
+
+
+def test_a_container_that_was_made_without_a_firewall_does_not_count_as_sandboxed(tmp_path):
+    path, earlier = tmp_path / "desktops.db", tmp_path / "migrations"
+    earlier.mkdir()
+    for file in MIGRATIONS.glob("*.py"):
+        if file.stem <= "20270101T0315_sandboxed":
+            shutil.copy(file, earlier)
+    migrate(path, earlier)
+    with contextlib.closing(sqlite3.connect(path)) as db, db:
+        columns = [column[1] for column in db.execute("PRAGMA table_info(desktops)")]
+        for id, provider in enumerate(("local", "container"), start=1):
+            row = dict.fromkeys(columns, id) | {"provider": provider, "sandboxed": True}
+            db.execute(f"INSERT INTO desktops VALUES (:{', :'.join(columns)})", row)
+
+    migrate(path, MIGRATIONS)
+
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        found = dict(db.execute("SELECT provider, sandboxed FROM desktops"))
+    assert found == {"local": True, "container": False}
 
 
 async def test_a_desktop_has_defaults_and_is_found_by_id_or_name(desks):

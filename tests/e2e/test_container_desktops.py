@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import select
+import socket
 
 import pytest
 
@@ -15,7 +17,7 @@ from tests.e2e.test_desktops import (
 )
 from tests.support import scripted_agent
 from tests.support.checks import require_program, wait_until
-from tests.support.container_engine import BASE_IMAGE
+from tests.support.container_engine import BASE_IMAGE, OTHER_ADDRESSES
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -59,11 +61,20 @@ def test_a_command_on_this_machine_reaches_the_containers_screen(contained):
     once(contained)
 
 
+@pytest.fixture
+def server(engine):
+    """A server on the engine's machine."""
+    with socket.create_server((OTHER_ADDRESSES[0], 0)) as listener:
+        yield listener
+
+
 @pytest.mark.parametrize("flags", [[], ["--sandbox"]], ids=["as the user", "in a sandbox"])
-def test_an_agent_types_into_the_containers_terminal(contained, engine, flags):
+def test_an_agent_types_into_a_terminal_that_a_sandbox_cuts_off(contained, engine, server, flags):
+    address, port = server.getsockname()
+    line = f"echo >/dev/tcp/{address}/{port}; touch typed"
     script = [
         "run xprop -root _NET_SUPPORTING_WM_CHECK >manager",
-        'call type {"text": "touch typed"}',
+        f"call type {json.dumps({'text': line})}",
         'call key {"key": "enter"}',
         f"wait {contained.work / 'seen'}",
     ]
@@ -73,6 +84,7 @@ def test_an_agent_types_into_the_containers_terminal(contained, engine, flags):
 
     wait_until(lambda: container.exec_run(["ls", "/home/desktop/typed"]).exit_code == 0)
 
+    assert bool(select.select([server], [], [], 0)[0]) == (not flags)
     (contained.work / "seen").touch()
     contained("wait", id)
     assert "window id" in (contained.work / "manager").read_text()

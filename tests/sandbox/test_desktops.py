@@ -120,6 +120,7 @@ def test_a_shell_task_has_it_too_and_keeps_its_output_and_exit_code(equipped):
     assert "window id" in task["lastMessage"] and "\n" not in task["lastMessage"].strip()
 
 
-def test_a_run_is_refused_a_desktop_whose_terminal_runs_as_the_user():
+@pytest.mark.parametrize("provider", ["local", "container"])
+def test_a_sandboxed_run_is_refused_a_desktop_that_was_made_for_no_sandbox(provider):
     with pytest.raises(FailedPrecondition, match="made for a task without a sandbox; retry"):
-        check(Desktop(provider="local"), is_sandboxed=True)
+        check(Desktop(provider=provider), is_sandboxed=True)

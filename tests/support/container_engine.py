@@ -23,6 +23,9 @@ from tests.support.network import network_of
 BASE_IMAGE = "localhost/base:test"
 # The base's own apt source has this, besides what the Containerfile asks for.
 SPARE_PACKAGE = "figlet"
+# Addresses in the engine's own network namespace, at which a test can serve its containers.
+GATEWAY = "10.88.0.1"
+OTHER_ADDRESSES = ("192.0.2.7", "169.254.7.7", "fd88::1")
 _APT_SOURCES = Path("/etc/apt/sources.list.d/debian.sources")
 
 _STOCK = r"""
@@ -45,8 +48,12 @@ mount --bind store /var/lib/containers
 export STORAGE_DRIVER=overlay CONTAINERS_CONF=/run/containers.conf
 printf '[network]\nnetwork_backend="cni"\nnetwork_config_dir="/run/networks"\n' >$CONTAINERS_CONF
 echo '{"cniVersion": "0.4.0", "name": "podman", "plugins": [
-  {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.88.0.0/24"}},
+  {"type": "ptp", "ipam": {"type": "host-local",
+    "ranges": [[{"subnet": "10.88.0.0/24"}], [{"subnet": "fd88::/64"}]],
+    "routes": [{"dst": "0.0.0.0/0"}]}},
   {"type": "portmap", "capabilities": {"portMappings": true}}]}' >/run/networks/podman.conflist
+ip address add 192.0.2.7 dev lo
+ip address add 169.254.7.7 dev lo
 podman import --quiet "$1" "$2"
 podman system service --time=0 "unix://$PWD/socket"
 """

@@ -23,8 +23,8 @@ Listed = Mapping[str, Any]
 HOME_LABEL = "shiftboss.home"
 DESKTOP_LABEL = "shiftboss.desktop"
 _CONFIG_HASH_LABEL = "shiftboss.shape"
-_VNC_PORT = layout.VNC_PORTS + layout.CONTAINER_DISPLAY
-_X_PORT = layout.X_PORTS + layout.CONTAINER_DISPLAY
+_NETWORK_LABEL = "shiftboss.network"
+_PORTS = (layout.CONTAINER_VNC_PORT, layout.CONTAINER_X_PORT)
 _HOST_NAME = "desktop"
 _PORT_TAKEN = re.compile("address already in use|port is already allocated")
 _POLL_SECONDS = 0.1
@@ -41,7 +41,7 @@ class ContainerDesktop:
 
     def screen(self, container: Listed) -> Screen | None:
         ports = {port["PrivatePort"]: port.get("PublicPort") for port in container["Ports"] or ()}
-        vnc_port, x_port = ports.get(_VNC_PORT), ports.get(_X_PORT)
+        vnc_port, x_port = map(ports.get, _PORTS)
         if not (_is_up(container) and vnc_port and x_port):
             return None
         # X clients add 6000 to a display's number, so any published port has one.
@@ -55,8 +55,10 @@ class ContainerDesktop:
         from docker.errors import APIError
 
         if (container := self._find()) and _is_up(container):
-            self._unpause(container)
-            return self._await_ready(container["Id"])
+            if _is_offline(container) == spec.sandboxed:
+                self._unpause(container)
+                return self._await_ready(container["Id"])
+            self.stop()
         id = self._prepare(spec, image, settings)
         try:
             self._api.start(id)
@@ -101,14 +103,16 @@ class ContainerDesktop:
 
         An existing container that does not match is replaced.
         """
-        arguments = [str(spec.width), str(spec.height), *spec.packages]
+        network = layout.OFFLINE if spec.sandboxed else layout.ONLINE
+        arguments = [network, str(spec.width), str(spec.height), *spec.packages]
         described = json.dumps([image, arguments, settings.memory, settings.cpus])
         config_hash = hashlib.sha256(described.encode()).hexdigest()[:12]
         container = self._find()
         if container and container["Labels"].get(_CONFIG_HASH_LABEL) != config_hash:
             self._api.remove_container(container["Id"], force=True)
             container = None
-        id = container["Id"] if container else self._make(image, arguments, settings, config_hash)
+        labels = {_CONFIG_HASH_LABEL: config_hash, _NETWORK_LABEL: network}
+        id = container["Id"] if container else self._make(image, arguments, settings, labels)
         cookie = keys.new_cookie()
         write_private(self._xauthority, keys.xauthority(cookie))
         files = {
@@ -120,28 +124,32 @@ class ContainerDesktop:
         return str(id)
 
     def _make(
-        self, image: str, arguments: list[str], settings: ContainerSettings, config_hash: str
+        self, image: str, arguments: list[str], settings: ContainerSettings, labels: dict[str, str]
     ) -> str:
         if not self._is_ours(self._api.create_volume(self._name, labels=self._labels)):
             raise DesktopError(f"Shiftboss did not make the volume {self._name}. Remove it.")
-        ports = [_VNC_PORT, _X_PORT]
+        offline = labels[_NETWORK_LABEL] == layout.OFFLINE
         made = self._api.create_container(
             image,
             name=self._name,
-            entrypoint=["python3", "-B", "-m", "guest.in_container"],
+            # Without -s, root would run code from the volume if the image sets HOME to it.
+            entrypoint=["python3", "-B", "-s", "-m", "guest.in_container"],
             command=arguments,
             working_dir=layout.CONTAINER_ROOT,
             user="root",
             hostname=_HOST_NAME,
-            labels=self._labels | {_CONFIG_HASH_LABEL: config_hash},
-            ports=ports,
+            labels=self._labels | labels,
+            ports=list(_PORTS),
             host_config=self._api.create_host_config(
                 binds=[f"{self._name}:{layout.CONTAINER_HOME}"],
-                port_bindings=dict.fromkeys(ports, ("127.0.0.1", None)),
+                port_bindings=dict.fromkeys(_PORTS, ("127.0.0.1", None)),
                 mem_limit=settings.memory,
                 nano_cpus=round(settings.cpus * 1e9),
                 shm_size=settings.memory // 2,  # Browsers crash with the usual 64 MB.
                 security_opt=["no-new-privileges"],
+                cap_add=["NET_ADMIN"] if offline else None,  # For root to set up the firewall.
+                # Podman's default can be the machine's own network, which the firewall would close.
+                network_mode="bridge" if offline else None,
             ),
         )
         return str(made["Id"])
@@ -172,6 +180,10 @@ class ContainerDesktop:
             return False
         list(chunks)  # Podman holds the container's lock until the chunks are read.
         return bool(status and status["size"])
+
+
+def _is_offline(container: Listed) -> bool:
+    return bool(container["Labels"].get(_NETWORK_LABEL) == layout.OFFLINE)
 
 
 def _is_up(container: Listed) -> bool:

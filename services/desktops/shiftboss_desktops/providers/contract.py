@@ -25,7 +25,7 @@ class Spec:
     height: int
     password: str
     packages: tuple[str, ...] = ()
-    sandboxed: bool = False  # Its task is, so it must run nothing as the user.
+    sandboxed: bool = False  # Its task is, so it must be no way out of the sandbox.
 
 
 @dataclass(frozen=True)

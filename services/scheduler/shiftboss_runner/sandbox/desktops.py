@@ -17,8 +17,8 @@ _LAUNCHER = "shiftboss_desktops.providers.guest.in_sandbox"
 
 
 def check(desktop: Desktop, *, is_sandboxed: bool) -> None:
-    """Raise unless a desktop fits its task. One whose terminal runs as the user is a way out."""
-    if desktop.provider == _LOCAL and desktop.sandboxed != is_sandboxed:
+    """Raise unless a desktop fits its task. One that was made for no sandbox is a way out."""
+    if desktop.provider and desktop.sandboxed != is_sandboxed:
         raise FailedPrecondition(
             f"Its desktop was made for a task {'without' if is_sandboxed else 'with'} a sandbox;"
             " retry the task, which gives it a new desktop."

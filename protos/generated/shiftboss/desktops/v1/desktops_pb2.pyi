@@ -118,7 +118,8 @@ class Desktop(_message.Message):
     """The id of the task that it is for. Only the scheduler can set it."""
     sandboxed: _builtins.bool
     """Whether its task is sandboxed. A local one is then only a screen: its programs run in the task's
-    sandbox, and its X socket is beside `xauthority`. It counts only with `task`, and cannot change.
+    sandbox, and its X socket is beside `xauthority`. A container can open no connection to the
+    outside. It counts only with `task`, and cannot change.
     """
     state: Global___DesktopState.ValueType
     """Where it stands."""

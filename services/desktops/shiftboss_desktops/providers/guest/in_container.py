@@ -1,4 +1,7 @@
-"""A container's first process: `python3 -m guest.in_container WIDTH HEIGHT [PACKAGE...]`."""
+"""A container's first process.
+
+Usage: python3 -m guest.in_container offline|online WIDTH HEIGHT [PACKAGE...]
+"""
 
 import os
 import pwd
@@ -9,7 +12,7 @@ from pathlib import Path
 
 from shiftboss_common.processes import signals
 
-from . import layout
+from . import firewall, layout
 from .session import Session, display_files
 
 _INSTALLED = Path(layout.CONTAINER_ROOT, "installed")
@@ -22,7 +25,7 @@ def main() -> None:
     if session := os.fork():
         signal.signal(signal.SIGTERM, lambda *_: signals.send(session, signal.SIGTERM))
         sys.exit(bool(os.waitpid(session, 0)[1]))
-    width, height, *packages = sys.argv[1:]
+    network, width, height, *packages = sys.argv[1:]
     folder = Path(layout.CONTAINER_FOLDER)
     lock, socket = display_files(layout.CONTAINER_DISPLAY)
     for left_over in (folder / layout.READY, lock, socket):
@@ -31,6 +34,8 @@ def main() -> None:
     socket.parent.chmod(0o1777)
     if packages and not _INSTALLED.exists():
         _install(packages)
+    if network != layout.ONLINE:
+        firewall.close_network()
     _become_user(Path(layout.CONTAINER_HOME), folder, *folder.iterdir())
     Session(folder, layout.CONTAINER_DISPLAY, int(width), int(height)).run("-listen", "tcp")
 
@@ -53,7 +58,9 @@ def _become_user(*owned_paths: Path) -> None:
     except KeyError:
         sys.exit(f"The image has no user named {layout.CONTAINER_USER}. Add one to it.")
     for path in owned_paths:
-        os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
+        # The user could have left a hard link to a program that root runs at the next start.
+        if path.is_dir() or path.lstat().st_nlink == 1:
+            os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
     os.initgroups(user.pw_name, user.pw_gid)
     os.setgid(user.pw_gid)
     os.setuid(user.pw_uid)

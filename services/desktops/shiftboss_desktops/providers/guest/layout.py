@@ -16,7 +16,11 @@ CONTAINER_FOLDER = f"{CONTAINER_ROOT}/session"
 CONTAINER_HOME = "/home/desktop"
 CONTAINER_USER = "desktop"
 CONTAINER_DISPLAY = 1
+# The first argument of a container's program.
+OFFLINE, ONLINE = "offline", "online"
 
 # A display's ports are these plus its number.
 VNC_PORTS = 5900
 X_PORTS = 6000
+CONTAINER_VNC_PORT = VNC_PORTS + CONTAINER_DISPLAY
+CONTAINER_X_PORT = X_PORTS + CONTAINER_DISPLAY
