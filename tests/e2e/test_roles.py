@@ -29,6 +29,7 @@ WHO_MAY_CALL = {
         StartReview
         RefreshReviews MergeTask BatchMergeTasks RevertTask CancelMerge SendBackTask OpenPullRequest
         IncludeFiles CreateComment UpdateComment DeleteComment SendComments MarkSeen
+        StartPreview StopPreview
         BatchCreateTasks BatchControlTasks RetryTask DenyTask DeleteMessage AttachTask DetachTask
         ArchiveTask UnarchiveTask DeleteTask GetTaskDeletion ReleaseQueue CollectGarbage
         CreateWorkspace UpdateWorkspace DeleteWorkspace OpenProject UpdateProject EditProjectLists

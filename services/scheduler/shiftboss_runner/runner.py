@@ -38,7 +38,7 @@ from shiftboss_runner.keeper import cgroups
 from shiftboss_runner.launch.keepers import Keeper, Launcher
 from shiftboss_runner.output.spool import SPOOLS, Spool
 from shiftboss_runner.output.uploader import Uploader
-from shiftboss_runner.repo_ops import check_teardowns
+from shiftboss_runner.repo_ops import check_teardowns, dev_servers
 from shiftboss_runner.repo_ops.handler import Handler
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, is_mirrored
@@ -160,6 +160,7 @@ class Runner:
         ending = [run for run in self._runs.values() if run.stopping.is_set() or run.ended]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LEAVE_SECONDS):
+                await self._repo_ops.dev_servers.stop_all()
                 for run in ending:
                     await run.over.wait()
                 if self._background_tasks:  # A merge may be updating the user's checkout.
@@ -262,6 +263,8 @@ class Runner:
             spool = Spool(self._spools / assignment.run, assignment)
             run = Run(spool, self._context, self._send_report)
             run.earlier = fencing.of_task(self._runs.values(), run.task)
+            # First, so that it gets the task's lock before the run does.
+            self._start_in_background(self._stop_preview(run.task))
             self._add_run(run, lifecycle.start)
             outdated = run.task.agent != SHELL and self._driver.newly_replaced()
             if self._restarting or (outdated and self._ask_for_restart()):
@@ -294,6 +297,10 @@ class Runner:
             await self._discard_runs(op.task)
         await fencing.stop_and_wait(fencing.outdated(self._runs.values(), op.task))
         self.stream.send_result(await self._repo_ops.handle(op))
+
+    async def _stop_preview(self, task: Task) -> None:
+        async with self._context.repos.task_lock(task.id):
+            await self._repo_ops.dev_servers.stop(task.id)
 
     async def _discard_runs(self, task: Task) -> None:
         """Stop a deleted task's runs, and remove their spools without waiting for chat."""
@@ -380,6 +387,7 @@ async def open_runner(
             spools = home.folder(SPOOLS)
             runner = Runner(spools, context, scheduler, machine, group, ask_for_restart)
             await runner.look_at_sandbox()
+            await dev_servers.end_abandoned(home)
             runner.adopt_runs()
             sleep_inhibitor = [runner.sleep_inhibitor.run] if settings.keep_awake else []
             sweep = functools.partial(check_teardowns.keep_sweeping, context.repos, clock)

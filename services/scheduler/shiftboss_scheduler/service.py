@@ -48,7 +48,7 @@ from shiftboss_scheduler.api.runners import RunnersServicer
 from shiftboss_scheduler.api.storage import StorageServicer
 from shiftboss_scheduler.api.tasks import TasksServicer
 from shiftboss_scheduler.api.workspaces import WorkspacesServicer
-from shiftboss_scheduler.change import pushes, repo_sync, teardowns
+from shiftboss_scheduler.change import previews, pushes, repo_sync, teardowns
 from shiftboss_scheduler.decide.model import Policy
 from shiftboss_scheduler.depot.garbage_collection import Sweeper
 from shiftboss_scheduler.depot.repositories import Repositories
@@ -107,6 +107,7 @@ async def open_scheduler(
                 repo_ops_pb2.REPO_OP_KIND_PUSH: pushes.HANDLER,
                 repo_ops_pb2.REPO_OP_KIND_DELETE: deleter.handler,
                 repo_ops_pb2.REPO_OP_KIND_PLAN_MERGES: steps.HANDLER,
+                **dict.fromkeys(previews.KINDS, previews.HANDLER),
                 **dict.fromkeys(repo_sync.KINDS, repo_sync.HANDLER),
             },
         )

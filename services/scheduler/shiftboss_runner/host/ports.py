@@ -30,6 +30,15 @@ def recorded(worktree: Path) -> int:
     return _read(worktree_files.folder(worktree) / FILE)
 
 
+def of_worktree(worktree: Path) -> int:
+    """Return the first port of a worktree's range, and give it one if it has not had a run."""
+    if not recorded(worktree):
+        ranges = Ports()
+        ranges.reserved = all_recorded([worktree.parents[1]])
+        record(worktree, ranges.take())
+    return recorded(worktree)
+
+
 def all_recorded(worktree_folders: Iterable[Path]) -> set[int]:
     pattern = f"*/*{worktree_files.SUFFIX}/{FILE}"
     return {_read(file) for top in worktree_folders for file in top.glob(pattern)}

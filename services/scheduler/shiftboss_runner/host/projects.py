@@ -31,6 +31,7 @@ class ProjectFile:
     teardown: str = ""
     copies_travel: bool = False
     merge_style: str = "merge"
+    preview: str = ""
 
 
 def project_directory(directory: str) -> Path:
@@ -99,7 +100,7 @@ def problem_with(key: str, value: Any) -> str | None:
         case "max_check_retries":
             if type(value) is not int or not 0 <= value <= _MAX_CHECK_RETRIES:
                 return f"max_check_retries must be a whole number from 0 to {_MAX_CHECK_RETRIES}."
-        case "check" | "set_up" | "teardown":
+        case "check" | "set_up" | "teardown" | "preview":
             if not isinstance(value, str) or "\0" in value:
                 return f'{key} must be a shell command; write it like {key} = "make {key}".'
             if len(value) > _MAX_COMMAND_CHARACTERS:

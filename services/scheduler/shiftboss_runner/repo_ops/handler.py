@@ -23,6 +23,7 @@ from shiftboss_runner.repo_ops import (
     syncing,
     teardowns,
 )
+from shiftboss_runner.repo_ops.dev_servers import DevServers
 from shiftboss_runner.repo_ops.diffs import Diffs
 from shiftboss_runner.repo_ops.merges import landing, planning, previews, steps
 from shiftboss_runner.repos.manager import Repos
@@ -35,6 +36,7 @@ _BATCHES = {
 }
 _REMOVALS = (repo_ops_pb2.REPO_OP_KIND_TEARDOWN, repo_ops_pb2.REPO_OP_KIND_RELEASE)
 _COLLECTIONS = (repo_ops_pb2.REPO_OP_KIND_COLLECT, repo_ops_pb2.REPO_OP_KIND_REMOVE_FOLDERS)
+_SERVING = (repo_ops_pb2.REPO_OP_KIND_SERVE, repo_ops_pb2.REPO_OP_KIND_STOP_SERVER)
 _READS = (repo_ops_pb2.REPO_OP_KIND_SURVEY, repo_ops_pb2.REPO_OP_KIND_DIFF)
 
 
@@ -57,6 +59,7 @@ class Handler:
         self._has_runs = has_runs
         self._pruners = defaultdict[str, Pruner](Pruner)  # By depot key.
         self._diffs = Diffs(repos)
+        self.dev_servers = DevServers(repos, run_of)
 
     async def handle(self, op: RepoOp) -> RepoOpResult:
         result = RepoOpResult(id=op.id)
@@ -67,6 +70,8 @@ class Handler:
                 result.MergeFrom(
                     await _BATCHES[op.kind](steps.Batch(self._repos, self._server, op))
                 )
+            elif op.kind in _SERVING:
+                await self.dev_servers.handle(op, result)
             elif op.kind == repo_ops_pb2.REPO_OP_KIND_TAKE_STOCK:
                 work = self._repos.work_of(op.task, op.repository, op.depot)
                 await collecting.take_stock(self._repos, work, op, result)
@@ -85,10 +90,14 @@ class Handler:
 
     def close(self) -> None:
         self._diffs.close()
+        self.dev_servers.close()
 
     async def _handle_for_task(self, result: RepoOpResult, op: RepoOp) -> None:
         # No await may precede this one, which fixes the order of the task's operations.
         async with self._repos.task_lock(op.task.id):
+            if op.kind in (*_REMOVALS, repo_ops_pb2.REPO_OP_KIND_DELETE):
+                await self.dev_servers.stop(op.task.id)
+            await self.dev_servers.record_output(op.task.id)
             if op.kind == repo_ops_pb2.REPO_OP_KIND_DELETE:
                 await self._delete(result, op)
             else:

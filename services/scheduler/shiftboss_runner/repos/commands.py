@@ -65,12 +65,14 @@ class Commands:
         *,
         is_set_up: bool = False,
         on_blocked: Callable[[Blocked], None] = lambda blocked: None,
+        first_port: int = 0,
+        folder_prefix: str = "",
     ) -> AsyncIterator[scripts.Script]:
         """Start a command at the top of the task's worktree, in a sandbox if the task needs one."""
         assignment = Assignment(task=work.task, repository=str(work.repository))
         await asyncio.to_thread(environment.prepare, assignment, self._inherited)
         variables = environment.variables(assignment, self._inherited, directory=work.task.worktree)
-        folder = self._home.folder(SCRATCH) / uuid.uuid4().hex
+        folder = self._home.folder(SCRATCH) / f"{folder_prefix}{uuid.uuid4().hex}"
         job = scripts.job_for(folder, command, variables, self._cgroups, timeout_seconds=timeout)
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
@@ -78,6 +80,7 @@ class Commands:
             if self._sandboxes and self._confines(work):
                 request = self._request(work, Path(work.task.worktree), folder, job["environment"])
                 request = replace(request, is_set_up=is_set_up, on_blocked=on_blocked)
+                request = replace(request, first_port=first_port)
                 sandbox = await stack.enter_async_context(self._sandboxes.open(request))
             script = scripts.Script(
                 self._launcher, folder, sandbox.confine(job) if sandbox else job

@@ -1,17 +1,21 @@
 """The gRPC servicer for reviews, diffs, merges and pull requests."""
 
 from shiftboss.scheduler.v1 import review_pb2 as pb
+from shiftboss.scheduler.v1.preview_pb2 import PREVIEW_STATE_STOPPING
 from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceServicer
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.rpc.interceptor import Context
+from shiftboss_scheduler.change import previews
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.merges import intake, sending_back
 from shiftboss_scheduler.operations import diffs
-from shiftboss_scheduler.operations.controls import Controls
+from shiftboss_scheduler.operations.controls import Controls, Verb
 from shiftboss_scheduler.operations.merges import Merges, page_of_merges
 from shiftboss_scheduler.operations.review_lists import compare_attempts, page_of_reviews, review_of
 from shiftboss_scheduler.operations.review_summary import start_review, summary_of
 from shiftboss_scheduler.operations.reviews import Reviews
+
+_STOP_PREVIEW = Verb(previews.stop, lambda task: task.preview.state == PREVIEW_STATE_STOPPING, 15)
 
 
 class ReviewsServicer(ReviewServiceServicer):
@@ -76,6 +80,12 @@ class ReviewsServicer(ReviewServiceServicer):
         return await self._controls.change(
             request.id, lambda tx: sending_back.on_request(tx, request), revives=True
         )
+
+    async def StartPreview(self, request: pb.StartPreviewRequest, context: Context) -> Task:
+        return await self._controls.one(request.id, Verb(previews.start))
+
+    async def StopPreview(self, request: pb.StopPreviewRequest, context: Context) -> Task:
+        return await self._controls.one(request.id, _STOP_PREVIEW)
 
     async def IncludeFiles(self, request: pb.IncludeFilesRequest, context: Context) -> Task:
         return await self._reviews.include_files(request.id, request.paths)

@@ -30,12 +30,14 @@ def attach(tx: Transaction, request: AttachTaskRequest) -> None:
         task.attachment.expire_time.CopyFrom(expiry)
         saving.reconsider(tx, task)
         return
-    _check_can_attach(tx, task)
+    _check_can_attach(tx, task, for_command=request.for_command)
     begun = to_timestamp(tx.now)
     task.attachment.CopyFrom(
         Attachment(id=request.attachment_id, create_time=begun, expire_time=expiry)
     )
-    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, "A person takes the task over.")
+    task.attachment.for_command = request.for_command
+    note = "" if request.for_command else "A person takes the task over."
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     desired_state = (
         runner_pb2.DESIRED_STATE_PAUSE_AFTER_TURN
         if request.after_turn
@@ -56,8 +58,9 @@ def detach(tx: Transaction, request: DetachTaskRequest) -> None:
     task = tasks.get(tx.db, request.id)
     if not task.HasField("attachment") or task.attachment.id != request.attachment_id:
         return
+    note = "" if task.attachment.for_command else "The person has left."
     task.ClearField("attachment")
-    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, "The person has left.")
+    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, note)
     merge_entries.wake(tx, task.project)
     if request.keep_paused:
         if not (task.state in ENDED or task.HasField("cancel_time")):
@@ -66,20 +69,27 @@ def detach(tx: Transaction, request: DetachTaskRequest) -> None:
         pausing.lift(tx, task, ran_out=False)
 
 
-def _check_can_attach(tx: Transaction, task: Task) -> None:
+def _check_can_attach(tx: Transaction, task: Task, *, for_command: bool) -> None:
     if tx.policy.restored and task.worktree:  # A commit there would undo the newer work.
         raise FailedPrecondition(
             f"The restored worktree of task {task.id} may be older than its repository; run"
             f" `{RELEASE_COMMAND}` first.",
             reason="HOME_RESTORED",
         )
-    if task.agent == SHELL:
+    if for_command and runs.of_task(tx.db, task.id):
+        way_out = "cancel" if task.agent == SHELL else "pause"
+        raise FailedPrecondition(
+            f"Task {task.id} is still at work, with its files and its port; wait for its end, or"
+            f" run `shiftboss {way_out} {task.id}`.",
+            reason="TASK_NOT_FINISHED",
+        )
+    if task.agent == SHELL and not for_command:
         raise FailedPrecondition(
             f"Task {task.id} is a command, with no agent to talk to; `shiftboss logs -f {task.id}`"
             " follows it.",
             reason="TASK_IS_SHELL",
         )
-    if not task.agent_conversation_id:
+    if not (task.agent_conversation_id or for_command):
         raise FailedPrecondition(
             f"Task {task.id} has no conversation to take over yet; wait until it has started.",
             reason="TASK_NOT_BEGUN",

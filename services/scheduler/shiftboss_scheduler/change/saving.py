@@ -9,7 +9,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_common.contracts import sandboxing
 from shiftboss_common.contracts.task_states import TASK_LEVEL_WAITS, is_merge_check
-from shiftboss_scheduler.change import merge_entries, repo_queue
+from shiftboss_scheduler.change import merge_entries, preview_stops, repo_queue
 from shiftboss_scheduler.change.event_log import Step
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import board, holds, memory
@@ -55,6 +55,7 @@ def record(
         task.column = task.column or COLUMN_NEXT
     else:
         _move_card(tx, task, kind)
+    preview_stops.stop_if_in_the_way(tx, task)
     tasks.save(tx.db, task, _place_for(tx, task), new=new)
     events.add(tx.db, kind, task, note, tx.now, approval)
     tx.steps.append(Step(kind, task.id, task.state, task.machine))

@@ -72,6 +72,16 @@ class ReviewServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetDiffRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.TaskDiff.FromString,
                 _registered_method=True)
+        self.StartPreview = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/StartPreview',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.StartPreviewRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+                _registered_method=True)
+        self.StopPreview = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/StopPreview',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.StopPreviewRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+                _registered_method=True)
         self.IncludeFiles = channel.unary_unary(
                 '/shiftboss.scheduler.v1.ReviewService/IncludeFiles',
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.IncludeFilesRequest.SerializeToString,
@@ -171,6 +181,21 @@ class ReviewServiceServicer:
 
     def GetDiff(self, request, context):
         """Returns all of a task's work as a diff, with what it has not committed yet.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StartPreview(self, request, context):
+        """Starts the project's `preview` command in a finished task's worktree, and returns at once. The
+        task's `preview` says how that goes. While one is starting or running, this changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StopPreview(self, request, context):
+        """Stops a task's preview, if it has one, and waits up to 15 seconds for that.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -286,6 +311,16 @@ def add_ReviewServiceServicer_to_server(servicer, server):
                     servicer.GetDiff,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetDiffRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.TaskDiff.SerializeToString,
+            ),
+            'StartPreview': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartPreview,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.StartPreviewRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
+            ),
+            'StopPreview': grpc.unary_unary_rpc_method_handler(
+                    servicer.StopPreview,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.StopPreviewRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
             ),
             'IncludeFiles': grpc.unary_unary_rpc_method_handler(
                     servicer.IncludeFiles,
@@ -524,6 +559,60 @@ class ReviewService:
             '/shiftboss.scheduler.v1.ReviewService/GetDiff',
             shiftboss_dot_scheduler_dot_v1_dot_review__pb2.GetDiffRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_review__pb2.TaskDiff.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartPreview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/StartPreview',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.StartPreviewRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StopPreview(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/StopPreview',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.StopPreviewRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
             options,
             channel_credentials,
             insecure,

@@ -56,6 +56,12 @@ class ReviewServiceStub:
     """
     GetDiff: _grpc.UnaryUnaryMultiCallable[_review_pb2.GetDiffRequest, _review_pb2.TaskDiff]
     """Returns all of a task's work as a diff, with what it has not committed yet."""
+    StartPreview: _grpc.UnaryUnaryMultiCallable[_review_pb2.StartPreviewRequest, _task_pb2.Task]
+    """Starts the project's `preview` command in a finished task's worktree, and returns at once. The
+    task's `preview` says how that goes. While one is starting or running, this changes nothing.
+    """
+    StopPreview: _grpc.UnaryUnaryMultiCallable[_review_pb2.StopPreviewRequest, _task_pb2.Task]
+    """Stops a task's preview, if it has one, and waits up to 15 seconds for that."""
     IncludeFiles: _grpc.UnaryUnaryMultiCallable[_review_pb2.IncludeFilesRequest, _task_pb2.Task]
     """Commits some of a finished task's `ignored_paths` and `left_out_paths` to its branch. Copied
     files and those that set-up made are refused. A repeat changes nothing.
@@ -119,6 +125,12 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     """
     GetDiff: _aio.UnaryUnaryMultiCallable[_review_pb2.GetDiffRequest, _review_pb2.TaskDiff]  # type: ignore[assignment]
     """Returns all of a task's work as a diff, with what it has not committed yet."""
+    StartPreview: _aio.UnaryUnaryMultiCallable[_review_pb2.StartPreviewRequest, _task_pb2.Task]  # type: ignore[assignment]
+    """Starts the project's `preview` command in a finished task's worktree, and returns at once. The
+    task's `preview` says how that goes. While one is starting or running, this changes nothing.
+    """
+    StopPreview: _aio.UnaryUnaryMultiCallable[_review_pb2.StopPreviewRequest, _task_pb2.Task]  # type: ignore[assignment]
+    """Stops a task's preview, if it has one, and waits up to 15 seconds for that."""
     IncludeFiles: _aio.UnaryUnaryMultiCallable[_review_pb2.IncludeFilesRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Commits some of a finished task's `ignored_paths` and `left_out_paths` to its branch. Copied
     files and those that set-up made are refused. A repeat changes nothing.
@@ -221,6 +233,24 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_review_pb2.TaskDiff, _abc.Awaitable[_review_pb2.TaskDiff]]:
         """Returns all of a task's work as a diff, with what it has not committed yet."""
+
+    @_abc_1.abstractmethod
+    def StartPreview(
+        self,
+        request: _review_pb2.StartPreviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
+        """Starts the project's `preview` command in a finished task's worktree, and returns at once. The
+        task's `preview` says how that goes. While one is starting or running, this changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def StopPreview(
+        self,
+        request: _review_pb2.StopPreviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
+        """Stops a task's preview, if it has one, and waits up to 15 seconds for that."""
 
     @_abc_1.abstractmethod
     def IncludeFiles(

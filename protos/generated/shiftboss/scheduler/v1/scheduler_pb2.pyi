@@ -1274,6 +1274,7 @@ class AttachTaskRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     ATTACHMENT_ID_FIELD_NUMBER: _builtins.int
     AFTER_TURN_FIELD_NUMBER: _builtins.int
+    FOR_COMMAND_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The task's id."""
     attachment_id: _builtins.str
@@ -1282,16 +1283,21 @@ class AttachTaskRequest(_message.Message):
     """
     after_turn: _builtins.bool
     """Lets a running agent finish its turn first."""
+    for_command: _builtins.bool
+    """Holds the task for a command that the caller runs in its directory. Any task may be held so
+    while it has no process.
+    """
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         attachment_id: _builtins.str = ...,
         after_turn: _builtins.bool = ...,
+        for_command: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_turn", b"after_turn", "attachment_id", b"attachment_id", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_turn", b"after_turn", "attachment_id", b"attachment_id", "for_command", b"for_command", "id", b"id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

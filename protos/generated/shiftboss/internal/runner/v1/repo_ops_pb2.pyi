@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from shiftboss.scheduler.v1 import preview_pb2 as _preview_pb2
 from shiftboss.scheduler.v1 import sandbox_pb2 as _sandbox_pb2
 from shiftboss.scheduler.v1 import storage_pb2 as _storage_pb2
 from shiftboss.scheduler.v1 import task_pb2 as _task_pb2
@@ -73,6 +74,12 @@ class _RepoOpKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RepoOpKind
     """Remove `folders`, unless they are in use. `task` has only its id."""
     REPO_OP_KIND_INCLUDE: _RepoOpKind.ValueType  # 17
     """Commit `paths`, which git ignores or which were left out, and nothing else."""
+    REPO_OP_KIND_SERVE: _RepoOpKind.ValueType  # 30
+    """Start the dev server of the task's `preview` if that is starting, and answer once its state
+    differs from the task's. The task's other operations do not wait for the answer.
+    """
+    REPO_OP_KIND_STOP_SERVER: _RepoOpKind.ValueType  # 31
+    """Stop that dev server, or keep it from starting."""
 
 class RepoOpKind(_RepoOpKind, metaclass=_RepoOpKindEnumTypeWrapper):
     """The kind of a repository operation."""
@@ -121,6 +128,12 @@ REPO_OP_KIND_REMOVE_FOLDERS: RepoOpKind.ValueType  # 16
 """Remove `folders`, unless they are in use. `task` has only its id."""
 REPO_OP_KIND_INCLUDE: RepoOpKind.ValueType  # 17
 """Commit `paths`, which git ignores or which were left out, and nothing else."""
+REPO_OP_KIND_SERVE: RepoOpKind.ValueType  # 30
+"""Start the dev server of the task's `preview` if that is starting, and answer once its state
+differs from the task's. The task's other operations do not wait for the answer.
+"""
+REPO_OP_KIND_STOP_SERVER: RepoOpKind.ValueType  # 31
+"""Stop that dev server, or keep it from starting."""
 Global___RepoOpKind: _TypeAlias = RepoOpKind  # noqa: Y015
 
 @_typing.final
@@ -173,6 +186,7 @@ class RepoOp(_message.Message):
     SINCE_FIELD_NUMBER: _builtins.int
     SEEN_COMMITS_FIELD_NUMBER: _builtins.int
     WITHOUT_PATCH_FIELD_NUMBER: _builtins.int
+    SERVE_SECONDS_FIELD_NUMBER: _builtins.int
     ALLOWANCES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Comes back in the result."""
@@ -198,6 +212,8 @@ class RepoOp(_message.Message):
     """For the operations of `gc`: also remove what is irreversible."""
     without_patch: _builtins.bool
     """For a diff: return only its commit and its status."""
+    serve_seconds: _builtins.float
+    """For a dev server: how long it may run."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task, with its `submitter_path` and `env`, and the start of its prompt."""
@@ -265,11 +281,12 @@ class RepoOp(_message.Message):
         since: Global___Since | None = ...,
         seen_commits: _abc.Iterable[_builtins.str] | None = ...,
         without_patch: _builtins.bool = ...,
+        serve_seconds: _builtins.float = ...,
         allowances: _sandbox_pb2.SandboxAllowances | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "depot", b"depot", "since", b"since", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "dry_run", b"dry_run", "entries", b"entries", "folders", b"folders", "force", b"force", "id", b"id", "is_base", b"is_base", "kind", b"kind", "machine", b"machine", "paths", b"paths", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "seen_commits", b"seen_commits", "since", b"since", "spawned_commits", b"spawned_commits", "task", b"task", "without_patch", b"without_patch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "dry_run", b"dry_run", "entries", b"entries", "folders", b"folders", "force", b"force", "id", b"id", "is_base", b"is_base", "kind", b"kind", "machine", b"machine", "paths", b"paths", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "seen_commits", b"seen_commits", "serve_seconds", b"serve_seconds", "since", b"since", "spawned_commits", b"spawned_commits", "task", b"task", "without_patch", b"without_patch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -486,6 +503,8 @@ class RepoOpResult(_message.Message):
     STORED_FIELD_NUMBER: _builtins.int
     TOTALS_FIELD_NUMBER: _builtins.int
     COLLECTED_FIELD_NUMBER: _builtins.int
+    PREVIEW_FIELD_NUMBER: _builtins.int
+    PREVIEW_NOTE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The operation's id."""
     problem: _builtins.str
@@ -512,6 +531,8 @@ class RepoOpResult(_message.Message):
     """The same, if the cause is new work for a person to review. `branch_status` describes it."""
     removed_branch: _builtins.bool
     """After a teardown or a collection: the task's branch was deleted."""
+    preview_note: _builtins.str
+    """After a dev server's end: what it did to the worktree, and what its sandbox blocked."""
     @_builtins.property
     def branch_status(self) -> Global___BranchStatus:
         """The branch status afterwards. A survey that could not ask `gh` has both this and a problem."""
@@ -552,6 +573,10 @@ class RepoOpResult(_message.Message):
     def collected(self) -> _containers.RepeatedCompositeFieldContainer[_storage_pb2.StoredItem]:
         """After an operation of `gc`: what it removed, and with a `reason`, what it kept."""
 
+    @_builtins.property
+    def preview(self) -> _preview_pb2.Preview:
+        """For a dev server: its `state`, `port`, `reason` and `output`."""
+
     def __init__(
         self,
         *,
@@ -576,10 +601,12 @@ class RepoOpResult(_message.Message):
         stored: _abc.Iterable[_storage_pb2.StoredItem] | None = ...,
         totals: _abc.Iterable[_storage_pb2.StoredItem] | None = ...,
         collected: _abc.Iterable[_storage_pb2.StoredItem] | None = ...,
+        preview: _preview_pb2.Preview | None = ...,
+        preview_note: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "size", b"size", "split_file", b"split_file"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "preview", b"preview", "size", b"size", "split_file", b"split_file"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "base_tree", b"base_tree", "branch_status", b"branch_status", "check", b"check", "collected", b"collected", "commit", b"commit", "has_new_work", b"has_new_work", "id", b"id", "kept", b"kept", "late_paths", b"late_paths", "next_cursor", b"next_cursor", "patch", b"patch", "problem", b"problem", "problem_reason", b"problem_reason", "removed_branch", b"removed_branch", "size", b"size", "split_file", b"split_file", "steps", b"steps", "stored", b"stored", "totals", b"totals", "why_kept", b"why_kept"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "base_tree", b"base_tree", "branch_status", b"branch_status", "check", b"check", "collected", b"collected", "commit", b"commit", "has_new_work", b"has_new_work", "id", b"id", "kept", b"kept", "late_paths", b"late_paths", "next_cursor", b"next_cursor", "patch", b"patch", "preview", b"preview", "preview_note", b"preview_note", "problem", b"problem", "problem_reason", b"problem_reason", "removed_branch", b"removed_branch", "size", b"size", "split_file", b"split_file", "steps", b"steps", "stored", b"stored", "totals", b"totals", "why_kept", b"why_kept"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
