@@ -41,6 +41,7 @@ prompt from Shiftboss ("go on…") is echoed and ends well, unless `later` or `a
 In the text of `say`, `think`, `edit` and `plan`, "\\n" is a line break. With `--logged-out` it
 refuses to open a conversation, until `authenticate` is called with OPENAI_API_KEY set. With
 `--cannot-load` it does not offer `session/load`, and with `--late-replay` it answers that first.
+The variable SCRIPT holds lines to play at the start of every turn, as for a reviewer.
 """
 
 import base64
@@ -233,7 +234,8 @@ class Turn:
     def play(self, script):
         with self.agent.memory.open("a") as memory:
             print(json.dumps(script), file=memory)
-        left_over = self.agent.kept("always") + self.agent.kept("later")
+        own = os.environ.get("SCRIPT", "").split("\n")
+        left_over = own + self.agent.kept("always") + self.agent.kept("later")
         self.agent.keep("later", [])
         for line in filter(str.strip, left_over + script.split("\n")):
             self.play_line(line)

@@ -12,6 +12,7 @@ _WAIT_EVENTS = (
     scheduler_pb2.TASK_EVENT_KIND_WAITING,
     scheduler_pb2.TASK_EVENT_KIND_UPDATED,  # An edit, a card's move, or a step of a merge.
     scheduler_pb2.TASK_EVENT_KIND_MERGE_REFUSED,
+    scheduler_pb2.TASK_EVENT_KIND_REVIEWED,
     scheduler_pb2.TASK_EVENT_KIND_PAUSED,
     scheduler_pb2.TASK_EVENT_KIND_REQUEUED,
     scheduler_pb2.TASK_EVENT_KIND_ASKED,

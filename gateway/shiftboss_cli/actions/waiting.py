@@ -9,7 +9,13 @@ from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import ApprovalReporter
 from shiftboss_cli.render.output import full_stop, remark
 from shiftboss_cli.render.tasks import describe_status
-from shiftboss_common.contracts.task_states import ENDED, LONG_WAITS, UNFINISHED, in_merge_queue
+from shiftboss_common.contracts.task_states import (
+    ENDED,
+    LONG_WAITS,
+    UNFINISHED,
+    awaits_verdict,
+    in_merge_queue,
+)
 
 
 class Waiter:
@@ -22,8 +28,10 @@ class Waiter:
         self._merges = _MergeReporter(client, ids)
 
     def until_settled(self) -> Iterator[Task]:
-        """Yield each task once it has ended and is in no merge queue."""
-        return self._until(lambda task: task.state in ENDED and not in_merge_queue(task))
+        """Yield each task once it has ended, awaits no reviewer and is in no merge queue."""
+        return self._until(
+            lambda task: task.state in ENDED and not (awaits_verdict(task) or in_merge_queue(task))
+        )
 
     def until_out_of_queue(self) -> Iterator[Task]:
         """Yield each task once it has left the merge queue, even if it runs again."""
@@ -89,7 +97,7 @@ class _MergeReporter:
 
 
 class _LongWaitReporter:
-    """Reports long waits of the awaited tasks, and of all the tasks that they depend on."""
+    """Reports long waits of the awaited tasks, their reviewers and all that they depend on."""
 
     def __init__(self, client: Client, ids: Collection[str]) -> None:
         self._client = client
@@ -108,6 +116,7 @@ class _LongWaitReporter:
                 if task.wait_code in LONG_WAITS:
                     self._told.add((task.id, task.wait_code))
                     remark(full_stop(f"Task {task.id} {describe_status(task)}"))
-            if task.state in UNFINISHED:
-                unseen += [get_task(self._client, id) for id in {*task.after} - self._followed]
-                self._followed.update(task.after)
+            awaited = {*task.after} if task.state in UNFINISHED else set()
+            awaited |= {task.agent_review.task} - {""} if awaits_verdict(task) else set()
+            unseen += [get_task(self._client, id) for id in awaited - self._followed]
+            self._followed |= awaited

@@ -85,6 +85,10 @@ OPTIONS = {
     "check-retries": TaskOption(
         "max_check_retries", values.check_retries, "N", "Send a failed check back up to N times."
     ),
+    "review-by": TaskOption(
+        "reviewer", values.reference, "AGENT", "Have this agent review the work once it passes."
+    ),
+    "no-review": TaskOption("reviewer", values.no_check, "", "Skip the project's reviewer."),
     "pr": TaskOption(
         "open_pull_request", values.switch, "", "Open a draft pull request once it has succeeded."
     ),

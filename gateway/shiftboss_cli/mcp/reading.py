@@ -16,7 +16,7 @@ from shiftboss_cli.mcp import wording
 from shiftboss_cli.mcp.naming import TaskName, named_task
 from shiftboss_cli.render.output import local_time
 from shiftboss_common.contracts.item_text import readable_text
-from shiftboss_common.contracts.task_states import UNDER_WAY, UNFINISHED, is_merge_check
+from shiftboss_common.contracts.task_states import UNDER_WAY, UNFINISHED, is_auxiliary
 from shiftboss_common.errors import Unavailable
 from shiftboss_common.text.plain import counted, enum_word, fold, one_line
 from shiftboss_common.text.quoting import as_data
@@ -76,7 +76,7 @@ class ReadTools:
         """Read one task: its state, prompt, plan, last words, and its card with its history."""
         found = named_task(self._client, task)
         lines = [f"{wording.name_of(found)} {wording.status_of(found)}.", *wording.details(found)]
-        if not (found.orchestrator or is_merge_check(found)):  # These have no card.
+        if not (found.orchestrator or is_auxiliary(found)):  # These have no card.
             card = self._client.board.GetCard(GetCardRequest(task=found.id))
             lines += [wording.describe_card(card), *wording.card_history(card)]
         return "\n".join([*lines, *self._end_of_conversation(found)])

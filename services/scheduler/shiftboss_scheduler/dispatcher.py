@@ -11,7 +11,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import RunState
 from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
 from shiftboss_common.loops import Signal, shielded
-from shiftboss_scheduler.change import backoffs, saving
+from shiftboss_scheduler.change import agent_reviews, backoffs, saving
 from shiftboss_scheduler.change.callers import guarded
 from shiftboss_scheduler.change.event_log import log_steps
 from shiftboss_scheduler.change.passes import Outlook, run_pass
@@ -74,6 +74,7 @@ class Dispatcher:
             tx = self._transaction(db)
             backoffs.end_if_clock_was_set_back(tx)
             work(tx)
+            agent_reviews.settle(tx)
             return tx
 
         self._send(await self.database.write(transact))
@@ -95,6 +96,7 @@ class Dispatcher:
             tx = self._transaction(db)
             backoffs.end_if_clock_was_set_back(tx)
             result = work(tx)
+            agent_reviews.settle(tx)
             outlook = run_pass(tx)
             if dry_run:
                 raise _DryRun(then(tx, result))

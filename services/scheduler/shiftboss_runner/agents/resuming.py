@@ -7,6 +7,7 @@ from shiftboss.desktops.v1.desktops_pb2 import Desktop
 from shiftboss.internal.runner.v1.runner_pb2 import Answer, Assignment, Briefing
 from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
+from shiftboss_common.contracts.verdicts import TOOL_SERVER
 from shiftboss_common.text.masking import MASK
 from shiftboss_common.text.plain import encodable, one_line
 
@@ -122,6 +123,11 @@ def after_failed_check(command: str, how: str, output: str) -> Opening:
 def to_resolve(marked: Sequence[str], unmarked: Sequence[str]) -> Opening:
     lists = [_listed(_MARKED, marked), _listed(_UNMARKED, unmarked)]
     return Opening(remarks=[*filter(None, lists), _EDITING_IS_ENOUGH])
+
+
+def to_give_verdict(tool: str) -> Opening:
+    call = f"call the tool {tool} of the MCP server {TOOL_SERVER}"
+    return Opening(remarks=[f"No verdict is recorded yet. To give yours, {call} now."])
 
 
 def for_planning(opening: Opening) -> Opening:

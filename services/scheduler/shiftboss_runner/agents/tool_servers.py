@@ -4,9 +4,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from shiftboss_common.contracts import verdicts
+from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.home import Home, write_private
 from shiftboss_runner.agents.requests import Request
 from shiftboss_runner.output.spool import Spool
+from shiftboss_runner.runs import reviewing
 from shiftboss_runner.sandbox import tools
 from shiftboss_runner.sandbox.spec import Grant, Mount
 
@@ -58,6 +61,8 @@ def of_run(spool: Spool, addresses: Mapping[str, str] | None = None) -> list[Too
     """Return a run's servers. A sandboxed orchestrator's needs the services' `addresses`."""
     if spool.assignment.HasField("briefing"):
         return [_tasks(spool, addresses)]
+    if is_reviewer(spool.assignment.task):
+        return [_verdict(spool)]
     return [_desktop(spool)] if spool.assignment.HasField("desktop") else []
 
 
@@ -77,6 +82,18 @@ def _tasks(spool: Spool, addresses: Mapping[str, str] | None) -> ToolServer:
         harmless=ORCHESTRATOR_TOOLS,
         variables={"SHIFTBOSS_HOME": str(home), "SHIFTBOSS_TOKEN_FILE": str(path)},
         needs=needs,
+    )
+
+
+def _verdict(spool: Spool) -> ToolServer:
+    asked, folder = spool.assignment.task.reviewing, reviewing.verdict_folder(spool)
+    ranked = [work.task for work in asked.works] if asked.ranks else []
+    module, file = "shiftboss_runner.agents.verdict_tool", folder / reviewing.VERDICT_FILE
+    return ToolServer(
+        verdicts.TOOL_SERVER,
+        [*_PYTHON_MODULE, module, str(file), *ranked],
+        harmless=[verdicts.tool_for(asked)],
+        needs=Grant([Mount.of(folder, writable=True)], tools.own_python()),
     )
 
 

@@ -11,6 +11,8 @@ from shiftboss.scheduler.v1.task_pb2 import (
     FAILURE_CODE_CHECK_FAILED,
     FAILURE_CODE_UNRESOLVED_CONFLICT,
 )
+from shiftboss_common.contracts import verdicts
+from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.loops import in_background
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.agents import resuming
@@ -24,7 +26,7 @@ from shiftboss_runner.agents.resolving import Resolver
 from shiftboss_runner.agents.resuming import Opening
 from shiftboss_runner.agents.session import Session
 from shiftboss_runner.agents.tool_calls import shortened
-from shiftboss_runner.runs import restarting, worktree_setup
+from shiftboss_runner.runs import restarting, reviewing, worktree_setup
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
 _MESSAGE_SECONDS = 10
@@ -58,6 +60,7 @@ class Turns:
         self._interrupted = False  # Whether the latest turn was interrupted.
         self._nudges = 0
         self._plan = ""
+        self._reminded = False  # Whether a reviewer was reminded of its verdict.
         self.under_way = False
 
     async def to_end(self) -> RunReport:
@@ -152,6 +155,8 @@ class Turns:
 
         Every success goes through this method, so no run succeeds with unchecked work.
         """
+        if is_reviewer(self._run.task):
+            return self._once_judged()
         if self._dialogue.planning or not (self._checker.command or self._run.work):
             return self._success()
         # Work remains from here on, so a run that is interrupted must be followed by another.
@@ -174,6 +179,16 @@ class Turns:
         if outcome is Verdict.CUT_SHORT:
             return RunReport(state=runner_pb2.RUN_STATE_SUSPENDED)
         return self._success() if outcome is Verdict.PASSED else outcome
+
+    def _once_judged(self) -> Opening | RunReport:
+        """Return a reviewer's final report, or the one reminder that it has given no verdict."""
+        if verdict := reviewing.read_verdict(self._run):
+            return RunReport(state=runner_pb2.RUN_STATE_SUCCEEDED, verdict=verdict)
+        tool = verdicts.tool_for(self._run.task.reviewing)
+        if self._reminded:
+            return failure(f"{self._run.task.agent} did not call {tool}, even when reminded.")
+        self._reminded, self._progress.between_turns = True, False
+        return resuming.to_give_verdict(tool)
 
     def _needs_a_nudge(self) -> bool:
         """Return whether the agent must be prompted to continue.

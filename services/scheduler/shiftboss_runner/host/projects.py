@@ -32,6 +32,7 @@ class ProjectFile:
     copies_travel: bool = False
     merge_style: str = "merge"
     preview: str = ""
+    reviewer: str = ""
 
 
 def project_directory(directory: str) -> Path:
@@ -94,6 +95,9 @@ def problem_with(key: str, value: Any) -> str | None:
         case "merge_style":
             if value not in ("merge", "squash", "rebase"):
                 return 'merge_style must be "merge", "squash" or "rebase".'
+        case "reviewer":
+            if not (isinstance(value, str) and NAME.fullmatch(value)) or value == "shell":
+                return 'reviewer must name a coding agent; write it like reviewer = "codex".'
         case "base":
             if not (isinstance(value, str) and _BRANCH.fullmatch(value)):
                 return 'base must be the name of a branch; write it like base = "main".'

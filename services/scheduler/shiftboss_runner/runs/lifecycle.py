@@ -13,7 +13,7 @@ from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss_common import internal_errors
-from shiftboss_common.contracts.task_states import is_merge_check
+from shiftboss_common.contracts.task_states import is_auxiliary, is_merge_check, is_reviewer
 from shiftboss_common.disks import is_disk_full
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.logs import log
@@ -29,6 +29,7 @@ from shiftboss_runner.runs import (
     fencing,
     merge_checks,
     repo_sync,
+    reviewing,
     sandboxing,
     set_aside,
     shell,
@@ -64,9 +65,11 @@ async def start(run: Run) -> RunReport:
     run.first_port = run.context.port_ranges.take()
     if is_merge_check(run.task):
         return await merge_checks.start(run)
-    # No await may precede this one, which fixes the run's order among the task's repository
-    # operations.
-    if worktree_setup.is_wanted(run) and (ending := await worktree_setup.prepare(run)):
+    # No await may precede these, which fix the run's order among the task's repository operations.
+    if is_reviewer(run.task):
+        if ending := await reviewing.prepare(run):
+            return ending
+    elif worktree_setup.is_wanted(run) and (ending := await worktree_setup.prepare(run)):
         return ending
     if run.stopping.is_set():
         return run.stop_report
@@ -175,7 +178,7 @@ async def _execute_and_report(run: Run, entry: Entry) -> None:
 
 
 def _sends_work(run: Run) -> bool:
-    return run.travels and not is_merge_check(run.task)
+    return run.travels and not is_auxiliary(run.task)
 
 
 async def _with_sync(run: Run, entry: Entry) -> RunReport:
@@ -203,12 +206,15 @@ async def _clean_up(run: Run, report: RunReport) -> None:
     run.context.port_ranges.release(run.first_port)
     if not run.task.worktree and run.context.sandboxes.are_needed(run.task):
         await _end_in_place(run, report)
+    if is_reviewer(run.task):
+        with contextlib.suppress(OSError):
+            await reviewing.remove(run)
     watch = await set_aside.Watch.begin(run)
     problem = await worktree_setup.save(run) if run.work else ""
     if report.state == runner_pb2.RUN_STATE_SUCCEEDED and (why := problem or await watch.problem()):
         # Else the tasks after it would start from a branch that lacks its work.
         report.MergeFrom(run.stop_report if run.stopping.is_set() else failure(why))
-    if run.keeper and run.context.sandboxes.are_needed(run.task) and not is_merge_check(run.task):
+    if run.keeper and run.context.sandboxes.are_needed(run.task) and not is_auxiliary(run.task):
         with contextlib.suppress(ShiftbossError, OSError):  # It may never have begun.
             run.note(*await _keep_home_files(run))
     run.add_work_to(report)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from shiftboss.scheduler.v1.sandbox_pb2 import Blocked
 from shiftboss_common.contracts import sandboxing
+from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.host import environment, layouts, worktree_files
 from shiftboss_runner.keeper.contract import Job
@@ -63,6 +64,9 @@ def request_for(run: Run, folder: Path, job: Job) -> Request:
     if run.task.worktree:
         top, project = Path(run.task.worktree), Path(assignment.repository)
         private = worktree_files.folder(top) / "sandbox"
+    elif is_reviewer(run.task):  # Its copy is in no repository, whatever lies above it.
+        top, project = Path(directory), Path(assignment.repository)
+        private = run.spool.folder / "sandbox"
     else:
         checkout, project = layouts.locate(directory)
         top, private = checkout or Path(directory), run.spool.folder / "sandbox"

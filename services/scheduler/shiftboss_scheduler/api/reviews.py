@@ -9,6 +9,7 @@ from shiftboss_scheduler.change import previews
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.merges import intake, sending_back
 from shiftboss_scheduler.operations import diffs
+from shiftboss_scheduler.operations.agent_reviews import request_review
 from shiftboss_scheduler.operations.controls import Controls, Verb
 from shiftboss_scheduler.operations.merges import Merges, page_of_merges
 from shiftboss_scheduler.operations.review_lists import compare_attempts, page_of_reviews, review_of
@@ -86,6 +87,9 @@ class ReviewsServicer(ReviewServiceServicer):
 
     async def StopPreview(self, request: pb.StopPreviewRequest, context: Context) -> Task:
         return await self._controls.one(request.id, _STOP_PREVIEW)
+
+    async def RequestReview(self, request: pb.RequestReviewRequest, context: Context) -> Task:
+        return await request_review(self._dispatcher, request)
 
     async def IncludeFiles(self, request: pb.IncludeFilesRequest, context: Context) -> Task:
         return await self._reviews.include_files(request.id, request.paths)

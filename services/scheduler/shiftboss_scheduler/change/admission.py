@@ -10,7 +10,7 @@ from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common.contracts import sandboxing
-from shiftboss_common.contracts.task_states import ENDED, is_merge_check
+from shiftboss_common.contracts.task_states import ENDED, is_merge_check, is_reviewer
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, ShiftbossError
 from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_common.times import from_timestamp, to_timestamp
@@ -24,6 +24,7 @@ from shiftboss_scheduler.validate.model_names import display_name
 from shiftboss_scheduler.validate.preflight import ValidatedTask
 
 ALWAYS_EDITABLE = frozenset({"title", "priority", "latest_start_time", "accepted_flags"})
+_EDITABLE_IF_AUXILIARY = frozenset({"priority", "memory_bytes", "pinned_machine"})
 _FIXED_ONCE_BEGUN = frozenset(
     {"prompt", "agent", "directory", "plan_only", "pinned_machine", "continuation"}
 )
@@ -34,6 +35,7 @@ CHECKOUT_FIELDS = _FIXED_WITH_A_BRANCH | {
     "max_check_retries",
     "open_pull_request",
     "auto_merge",
+    "reviewer",
 }
 _CHOOSE_CHECKOUT = {"agent", "checkout", "base", "branch", "open_pull_request", "auto_merge"}
 _SEEN_BY_FOLLOWERS = ("after", "project", "checkout", "base")
@@ -106,7 +108,7 @@ def check_editable(tx: Transaction, task: Task, names: Collection[str]) -> None:
             f"Task {task.id} is an orchestrator; change it with `shiftboss orchestrator set`.",
             reason="TASK_IS_ORCHESTRATOR",
         )
-    if is_merge_check(task) and set(names) - {"priority", "memory_bytes", "pinned_machine"}:
+    if is_merge_check(task) and set(names) - _EDITABLE_IF_AUXILIARY:
         raise FailedPrecondition(
             f"Task {task.id} is a check of the merge queue; only its priority, memory and machine"
             " can change.",
@@ -114,6 +116,11 @@ def check_editable(tx: Transaction, task: Task, names: Collection[str]) -> None:
         )
     if "each" in names:
         raise InvalidArgument("each is only for new tasks; queue attempts with `shiftboss run`.")
+    if is_reviewer(task) and set(names) - _EDITABLE_IF_AUXILIARY:
+        raise FailedPrecondition(
+            f"Task {task.id} is a reviewer; only its priority, memory and machine can change.",
+            reason="TASK_IS_REVIEWER",
+        )
     ended = task.state in ENDED
     waits = task.state in (task_pb2.TASK_STATE_QUEUED, task_pb2.TASK_STATE_PAUSED)
     if ended or runs.of_task(tx.db, task.id):

@@ -6,6 +6,8 @@ from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import Answer, RunReport
 from shiftboss.scheduler.v1 import approval_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task, Usage
+from shiftboss_common.contracts import verdicts
+from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_micros, to_timestamp
 from shiftboss_scheduler.change import approvals, follow_ups, lifecycle, outages
@@ -13,6 +15,7 @@ from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import RESTARTABLE_FAILURES
 from shiftboss_scheduler.store import handovers, orchestrators, usage
 from shiftboss_scheduler.store.runs import Run
+from shiftboss_scheduler.validate import secret_values
 from shiftboss_scheduler.validate.model_names import display_name
 
 TURNED_AWAY = (runner_pb2.RUN_STATE_LIMITED, runner_pb2.RUN_STATE_LOGGED_OUT)
@@ -35,6 +38,7 @@ def apply_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
     if report.model:
         task.model_display_name = display_name(one_line(report.model, _MAX_MODEL_CHARACTERS))
     _count_usage(tx, task, heard.usage, report.usage)
+    _take_verdict(tx, task, report)
     follow_ups.handle_report(tx, run, task, report)
     answered = report.model_answered or report.state == runner_pb2.RUN_STATE_SUCCEEDED
     if answered and not heard.model_answered:
@@ -141,6 +145,13 @@ def replace_pod_or_fail(tx: Transaction, task: Task, reason: str) -> None:
     task.failure_code = task_pb2.FAILURE_CODE_INTERRUPTED
     last = f"That made {count} lost pods in a row; mend the cause, and retry it."
     lifecycle.fail(tx, task, f"{reason} {last}".lstrip(), was_running=True)
+
+
+def _take_verdict(tx: Transaction, task: Task, report: RunReport) -> None:
+    if is_reviewer(task) and report.HasField("verdict") and not task.HasField("cancel_time"):
+        verdict = verdicts.tidied(report.verdict, secret_values.masker_for(tx.db, task).mask)
+        if not verdicts.problem_with(verdict, task.reviewing):
+            task.reviewing.verdict.CopyFrom(verdict)
 
 
 def _count_usage(tx: Transaction, task: Task, counted: Usage, reported: Usage) -> None:

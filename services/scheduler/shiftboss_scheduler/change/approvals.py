@@ -8,6 +8,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_common.contracts import hosts
 from shiftboss_common.contracts.task_secrets import mask_approval
+from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.text.masking import MASK
 from shiftboss_common.text.plain import one_line
@@ -42,6 +43,10 @@ def handle_request(tx: Transaction, task: Task, asked: Approval) -> None:
         with handovers.changing(tx.db, task.id) as handover:
             handover.ClearField("answer")
         answer(tx, task, earlier.approval.state, earlier.reason)
+    elif is_reviewer(task) and approval.kind != _HOST:
+        # An allowed command could run the author's code, and that could write a verdict.
+        note = f"Denied, since a reviewer only reads: {approval.title}"
+        answer(tx, task, DENIED, _UNATTENDED, note)
     elif _is_covered(asked, workspaces.get_project(tx.db, task.project)):
         answer(tx, task, APPROVED)
     elif task.unattended:

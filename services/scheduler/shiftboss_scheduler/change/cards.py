@@ -9,7 +9,7 @@ from shiftboss.scheduler.v1.board_pb2 import Card, EditBlockersRequest, UpdateCa
 from shiftboss.scheduler.v1.column_pb2 import Column
 from shiftboss.scheduler.v1.pause_pb2 import Actor
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.contracts.task_states import is_merge_check
+from shiftboss_common.contracts.task_states import is_auxiliary, is_reviewer
 from shiftboss_common.errors import InvalidArgument, NotFound
 from shiftboss_common.rpc.etags import check_etag
 from shiftboss_common.rpc.update_masks import masked_fields
@@ -27,8 +27,9 @@ _TO_SPACES = str.maketrans("\n\t", "  ")
 
 def task_with_card(tx: Transaction, id: str) -> Task:
     task = tasks.get(tx.db, id)
-    if task.orchestrator or is_merge_check(task):
+    if task.orchestrator or is_auxiliary(task):
         what = "an orchestrator" if task.orchestrator else "a check of the merge queue"
+        what = "a reviewer" if is_reviewer(task) else what
         raise NotFound(
             f"Task {id} is {what}, which has no card; `shiftboss board` lists the cards.",
             reason="CARD_NOT_FOUND",

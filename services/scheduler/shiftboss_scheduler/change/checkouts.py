@@ -26,6 +26,9 @@ def settle(task: Task, project: Project, findings: Findings | None) -> None:
         _settle_check(task, project)
     if not task.checkout and (findings or project.repository):
         task.checkout = CHECKOUT_WORKTREE if project.repository else CHECKOUT_IN_PLACE
+    wants_default = task.agent != SHELL and not task.HasField("reviewer")
+    if wants_default and project.file_reviewer and task.checkout == CHECKOUT_WORKTREE:
+        task.reviewer = project.file_reviewer
     if task.checkout != CHECKOUT_WORKTREE:
         return
     if findings and not project.repository:
@@ -74,6 +77,8 @@ def unsettle(task: Task, project: Project, *, moved: bool, new_agent: str) -> No
         if flips or task.check == (project.check or project.file_check):
             task.ClearField("check")
             task.ClearField("max_check_retries")
+        if task.reviewer == project.file_reviewer != "":
+            task.ClearField("reviewer")
 
 
 def _settle_check(task: Task, project: Project) -> None:

@@ -20,12 +20,15 @@ from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import approvals, continuations, lifecycle, merge_entries, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
-from shiftboss_scheduler.store import messages, runs, tasks
+from shiftboss_scheduler.store import handovers, messages, runs, tasks
 from shiftboss_scheduler.store.runs import Run
+from shiftboss_scheduler.validate import secret_values
 from shiftboss_scheduler.validate.request_keys import scoped_request_id
 from shiftboss_scheduler.validate.task_fields import MAX_PROMPT_BYTES
 
 _MAX_MESSAGES = 100
+_KEPT_MESSAGES = 10
+_KEPT_CHARACTERS = 3000
 
 
 def send(tx: Transaction, request: SendMessageRequest, actor: Actor.ValueType) -> None:
@@ -84,6 +87,7 @@ def handle_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> N
     """Remove the message that the agent has acknowledged, and deliver the next if it is ready."""
     before = run.handed_message
     if report.taken_message == str(run.handed_message):
+        _keep_for_reviewer(tx, task, messages.get(tx.db, run.handed_message))
         messages.remove(tx.db, run.handed_message)
         task.queued_message_count -= 1
         run.handed_message = 0
@@ -93,6 +97,14 @@ def handle_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> N
             run.handed_message = messages.queue_of(tx.db, task.id)[0].id
         if run.handed_message != before:
             tx.instruct(run)
+
+
+def _keep_for_reviewer(tx: Transaction, task: Task, message: QueuedMessage) -> None:
+    """Keep a message that may have changed what the task is to do."""
+    if task.branch and message.actor != ACTOR_SCHEDULER:
+        text = secret_values.masker_for(tx.db, task).mask(message.text)[:_KEPT_CHARACTERS]
+        with handovers.changing(tx.db, task.id) as handover:
+            handover.later_messages[:] = [*handover.later_messages, text][-_KEPT_MESSAGES:]
 
 
 def _tell_of_change(tx: Transaction, task: Task) -> None:

@@ -11,10 +11,13 @@ from shiftboss.scheduler.v1.work_pb2 import PULL_REQUEST_STATE_OPEN, Chore
 from shiftboss_common.backoff import Backoff
 from shiftboss_common.contracts.task_states import (
     ENDED,
+    awaits_verdict,
     has_unreviewed_changes,
     is_archived,
+    is_auxiliary,
     is_merge_check,
     is_reverted,
+    is_reviewer,
 )
 from shiftboss_common.errors import FailedPrecondition, ResourceExhausted
 from shiftboss_common.text.plain import one_line
@@ -22,7 +25,7 @@ from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp, to_timestamp
 from shiftboss_scheduler.change import continuations, merge_entries, repo_queue, saving
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.decide import holds
+from shiftboss_scheduler.decide import agent_reviews, holds
 from shiftboss_scheduler.decide.model import SHELL, Shape
 from shiftboss_scheduler.decide.rank import rank
 from shiftboss_scheduler.store import (
@@ -200,24 +203,31 @@ def end(
     task.end_reason = reason
     if state != task_pb2.TASK_STATE_FAILED:
         task.ClearField("failure_code")
-    wants_push = task.open_pull_request or task.pull_request.state == PULL_REQUEST_STATE_OPEN
     has_work = has_unreviewed_changes(task)
-    if state == task_pb2.TASK_STATE_SUCCEEDED and wants_push and has_work:
-        task.pull_request.push.CopyFrom(Chore())
-        repo_queue.add(tx, repo_ops_pb2.REPO_OP_KIND_PUSH, task.id)
+    agent_reviews.update_at_end(task)
+    if not awaits_verdict(task):
+        push_if_wanted(tx, task)
     if task.HasField("teardown"):
         repo_queue.add(tx, repo_ops_pb2.REPO_OP_KIND_TEARDOWN, task.id)
     if state == task_pb2.TASK_STATE_SUCCEEDED and task.auto_merge and has_work:
         merge_entries.join_automatically(tx, task)
     task.end_time.CopyFrom(to_timestamp(tx.now))
-    if is_merge_check(task):  # The merge queue reports its result, so nobody has to look at it.
+    if is_auxiliary(task):  # Its result shows on the tasks that it was for.
         task.archive_time.CopyFrom(task.end_time)
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ENDED, reason)
     # Do this before updating the dependents. Otherwise one end could both satisfy a task's `after`
     # and release its `after_any`.
-    if was_running and not (task.orchestrator or is_merge_check(task)):
+    if was_running and not (task.orchestrator or is_auxiliary(task)):
         _release_one(tx, task)
     tell_followers(tx, task)
+
+
+def push_if_wanted(tx: Transaction, task: Task) -> None:
+    """Queue the push of a task that has succeeded, if it has or wants a pull request."""
+    wants_push = task.open_pull_request or task.pull_request.state == PULL_REQUEST_STATE_OPEN
+    if task.state == task_pb2.TASK_STATE_SUCCEEDED and wants_push and has_unreviewed_changes(task):
+        task.pull_request.push.CopyFrom(Chore())
+        repo_queue.add(tx, repo_ops_pb2.REPO_OP_KIND_PUSH, task.id)
 
 
 def retry(tx: Transaction, id: str) -> None:
@@ -275,6 +285,13 @@ def check_can_unarchive(task: Task) -> None:
             f"Task {task.id} was a check of the merge queue, which runs a new one when it needs to;"
             " merge the tasks again.",
             reason="TASK_IS_MERGE_CHECK",
+        )
+    if is_reviewer(task) and task.state in ENDED:
+        command = "compare" if task.reviewing.ranks else "review"
+        again = f"shiftboss {command} {task.reviewing.works[0].task} --by {task.agent}"
+        raise FailedPrecondition(
+            f"Task {task.id} was a reviewer, which gives one verdict; `{again}` asks for another.",
+            reason="TASK_IS_REVIEWER",
         )
     if is_being_torn_down(task):
         raise FailedPrecondition(

@@ -123,6 +123,7 @@ def _take_findings(project: Project, findings: Findings) -> None:
     project.repository = findings.repository
     project.file_needs[:] = task_fields.checked_needs(findings.project_needs)
     project.file_base, project.file_check = findings.project_base, findings.project_check
+    project.file_reviewer = findings.project_reviewer
     project.ClearField("file_max_check_retries")
     if findings.HasField("project_max_check_retries"):
         project.file_max_check_retries = findings.project_max_check_retries

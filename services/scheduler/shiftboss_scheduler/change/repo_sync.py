@@ -7,7 +7,7 @@ from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpKind, RepoOp
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
-from shiftboss_common.contracts.task_states import in_merge_queue, is_archived, is_merge_check
+from shiftboss_common.contracts.task_states import in_merge_queue, is_archived, is_auxiliary
 from shiftboss_scheduler.change import kept_worktrees, merge_entries, repo_queue, saving, work
 from shiftboss_scheduler.change.repo_queue import Attempt, Handler
 from shiftboss_scheduler.change.transaction import Transaction
@@ -46,7 +46,7 @@ def _begin(tx: Transaction, jobs: Sequence[Job]) -> list[Attempt]:
                 _note_kept_worktree(tx, task, job.machine, RepoOpResult())
             continue
         # New tasks with the same base need the same commits, so they share a transfer.
-        is_plain = not (task.run_count or task.after or is_merge_check(task))
+        is_plain = not (task.run_count or task.after or is_auxiliary(task))
         is_new = is_plain and job.kind == repo_ops_pb2.REPO_OP_KIND_SEND
         key = (job.machine, task.project, task.base, task.branch) if is_new else job
         if key not in attempts:
@@ -136,7 +136,7 @@ def _is_wanted(tx: Transaction, job: Job, task: Task) -> bool:
     run = runs.of_task(tx.db, task.id)
     # During a run nothing is sent. The run's end adds a new job if one is needed.
     if job.kind == repo_ops_pb2.REPO_OP_KIND_SEND:
-        if is_merge_check(task) and is_archived(task):
+        if is_auxiliary(task) and is_archived(task):
             return False
         return not run and saving.can_travel(task) and saving.unsent_on(tx, task) == job.machine
     if job.kind == repo_ops_pb2.REPO_OP_KIND_RELEASE:

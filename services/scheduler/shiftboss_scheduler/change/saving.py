@@ -8,7 +8,12 @@ from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_common.contracts import sandboxing
-from shiftboss_common.contracts.task_states import TASK_LEVEL_WAITS, is_merge_check
+from shiftboss_common.contracts.task_states import (
+    TASK_LEVEL_WAITS,
+    is_auxiliary,
+    is_merge_check,
+    is_reviewer,
+)
 from shiftboss_scheduler.change import merge_entries, preview_stops, repo_queue
 from shiftboss_scheduler.change.event_log import Step
 from shiftboss_scheduler.change.transaction import Transaction
@@ -34,6 +39,7 @@ _NEWS_FOR_MERGES = (
     scheduler_pb2.TASK_EVENT_KIND_REQUEUED,
     scheduler_pb2.TASK_EVENT_KIND_ARCHIVED,
 )
+_NEWS_FOR_REVIEWS = (*_NEWS_FOR_MERGES, scheduler_pb2.TASK_EVENT_KIND_REVIEWED)
 _CODES_OF_STATES = {
     task_pb2.TASK_STATE_PAUSED: task_pb2.WAIT_CODE_PAUSED,
     task_pb2.TASK_STATE_NEEDS_INPUT: task_pb2.WAIT_CODE_NEEDS_INPUT,
@@ -49,7 +55,7 @@ def record(
 ) -> None:
     """Save a task together with an event for the change."""
     new = kind == scheduler_pb2.TASK_EVENT_KIND_CREATED
-    if task.orchestrator or is_merge_check(task):
+    if task.orchestrator or is_auxiliary(task):
         task.ClearField("column")
     elif new:
         task.column = task.column or COLUMN_NEXT
@@ -61,6 +67,8 @@ def record(
     tx.steps.append(Step(kind, task.id, task.state, task.machine))
     if kind in _NEWS_FOR_MERGES and task.checkout == CHECKOUT_WORKTREE:
         merge_entries.wake(tx, task.project)
+    if kind in _NEWS_FOR_REVIEWS and (task.reviewer or task.attempts.tasks or is_reviewer(task)):
+        tx.review_news.append((kind, Task.FromString(task.SerializeToString())))
 
 
 def reconsider(tx: Transaction, task: Task) -> None:
@@ -98,7 +106,7 @@ def release_desktop(tx: Transaction, task_id: str) -> None:
 
 def learn_peak(tx: Transaction, task: Task, *, whole_run: bool) -> None:
     """Record a run's peak memory, and update the bookings of similar queued tasks."""
-    if task.orchestrator:
+    if task.orchestrator or is_reviewer(task):  # They build nothing.
         return
     likeness = Likeness.of(task)
     relative = Likeness(likeness.project, likeness.agent, likeness.program, "any other")
@@ -156,8 +164,8 @@ def _place_for(tx: Transaction, task: Task) -> Place:
     shape, wake_time = shape_of(tx, task, claim), holds.last_start(task)
     if shape.frozen_on:
         return Place(shape.key, None, wake_time)
-    if task.orchestrator:
-        # An orchestrator builds nothing, so the peaks of its project's tasks do not apply.
+    if task.orchestrator or (is_reviewer(task) and not task.memory_bytes):
+        # These build nothing, so the peaks of their project's tasks do not apply.
         usual = memory.booked_at(shape, tx.policy.settings.memory_for(task.agent), Basis.DEFAULT)
         return Place(usual.key, None, wake_time)
     if task.memory_bytes:
@@ -171,8 +179,7 @@ def shape_of(tx: Transaction, task: Task, claim: Claim | None = None) -> Shape:
     """Return everything that decides where a task may start, except its booking."""
     run = runs.of_task(tx.db, task.id) if task.run_count else None
     move, begun = task.relocation, bool(task.agent_conversation_id)
-    is_check = is_merge_check(task)
-    adds_none = is_check or task.default_checkout
+    adds_none = is_auxiliary(task) or task.default_checkout
     desktop_machine = claim.desktop.machine if claim else ""
     leaves = [move.from_machine] if move.from_machine else []
     return Shape(
@@ -199,7 +206,7 @@ def shape_of(tx: Transaction, task: Task, claim: Claim | None = None) -> Shape:
         parked=task.pause.cause == pause_pb2.PAUSE_CAUSE_USAGE_LIMIT,
         adds_review=task.checkout == CHECKOUT_WORKTREE and not (task.run_count or adds_none),
         orchestrator=task.orchestrator,
-        merge_check=is_check,
+        merge_check=is_merge_check(task),
         sandbox=sandboxing.mode_of(task),
     )
 

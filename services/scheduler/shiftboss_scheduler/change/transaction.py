@@ -16,6 +16,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import (
 )
 from shiftboss.load.v1.load_pb2 import Reading
 from shiftboss.scheduler.v1.machines_pb2 import Machine
+from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_scheduler.change.event_log import Step
@@ -54,6 +55,8 @@ class Transaction:
     orders: list[tuple[str, ConnectResponse]] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     ended_runs: list[RunState.ValueType] = field(default_factory=list)
+    # The events that a second agent's review or ranking has yet to react to.
+    review_news: list[tuple[TaskEventKind.ValueType, Task]] = field(default_factory=list)
     claims_changed: bool = False
     repo_jobs_changed: bool = False
     saved_machines: dict[str, Machine | None] = field(default_factory=dict)

@@ -18,7 +18,13 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.contracts.sandboxing import allowances_of
 from shiftboss_common.contracts.task_secrets import mask_inputs, masker_of
-from shiftboss_common.contracts.task_states import ENDED, is_archived, is_merged, is_reverted
+from shiftboss_common.contracts.task_states import (
+    ENDED,
+    is_archived,
+    is_merged,
+    is_reverted,
+    is_reviewer,
+)
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import (
@@ -50,6 +56,11 @@ def allowances_for(tx: Transaction, task: Task) -> SandboxAllowances:
 
 
 def predecessors(tx: Transaction, task: Task) -> list[Predecessor]:
+    if is_reviewer(task):  # The work that it reads reaches its machine as a predecessor's would.
+        return [
+            Predecessor(task=one.task, changes=Changes(head_commit=one.head_commit))
+            for one in task.reviewing.works
+        ]
     return [
         Predecessor(task=t.id, branch=t.branch, changes=t.changes, pull_request=t.pull_request)
         for t in Chains(tx).sources(task)

@@ -7,6 +7,7 @@ from shiftboss.scheduler.v1.flag_pb2 import Evidence, Flag, FlagKind
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.flags import EVIDENCE_CHARACTERS, flag
 from shiftboss_common.contracts.task_states import ENDED
+from shiftboss_common.contracts.verdicts import is_outdated
 from shiftboss_common.text.plain import counted, one_line
 from shiftboss_scheduler.decide.model import SHELL
 
@@ -84,6 +85,12 @@ def _of_reviewer(task: Task) -> Iterator[Flag]:
     elif review.state == agent_review_pb2.AGENT_REVIEW_STATE_CHANGES_REQUESTED:
         found = [Evidence(path=one.path, line=one.line, text=one.text) for one in review.findings]
         yield flag(kind, f"{review.agent} objects", found or [Evidence(text=review.summary)])
+    elif review.state == agent_review_pb2.AGENT_REVIEW_STATE_APPROVED and is_outdated(task):
+        way_out = f"`shiftboss review {task.id} --by {review.agent}` has it reviewed again."
+        yield _quoting(kind, f"changed since {review.agent} approved it", [way_out])
+    elif task.reviewer and not review.state and task.state == task_pb2.TASK_STATE_SUCCEEDED:
+        way_out = f"`shiftboss review {task.id} --by {task.reviewer}` has it reviewed."
+        yield _quoting(kind, f"{task.reviewer} has not reviewed it", [way_out])
 
 
 def _refusal_of_this_work(task: Task) -> str:

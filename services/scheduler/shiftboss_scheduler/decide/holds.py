@@ -80,7 +80,8 @@ def last_start(task: Task) -> datetime | None:
 
 def _is_being_mended(task: Task) -> bool:
     """Return whether the task runs again only so that its finished work can be merged."""
-    return task.update_from_base or task.merge.state == merge_pb2.MERGE_STATE_SENT_BACK
+    is_sent_back = task.merge.state == merge_pb2.MERGE_STATE_SENT_BACK
+    return task.update_from_base or is_sent_back or task.agent_review.sent_back
 
 
 def is_attended(task: Task, now: datetime) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 from datetime import timedelta
 from functools import partial
 
-from shiftboss_common.contracts.task_states import is_archived, is_merge_check
+from shiftboss_common.contracts.task_states import is_archived, is_auxiliary
 from shiftboss_common.errors import NotFound
 from shiftboss_common.times import from_timestamp
 from shiftboss_scheduler.change.transaction import Transaction
@@ -69,7 +69,7 @@ def _is_gone(tx: Transaction, id: str) -> bool:
         # The database was restored from before this task, so its refs may be the only copy of its
         # work.
         return False
-    if is_merge_check(task):  # It has no work of its own.
+    if is_auxiliary(task):  # It has no work of its own.
         return is_archived(task)
     if not is_archived(task) or task.HasField("teardown") or task.kept_worktrees:
         return False

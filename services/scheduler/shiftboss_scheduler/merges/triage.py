@@ -104,6 +104,8 @@ class Triage:
             if is_merged(rival):
                 return Status(NEEDS_A_LOOK, own.flags, f"has lost to attempt {rival.id}")
             return Status(IN_PROGRESS, own.flags, f"gives way to attempt {rival.id}")
+        if ranker := task.attempts.ranking_task:
+            return Status(IN_PROGRESS, own.flags, f"waits for task {ranker} to rank the attempts")
         statuses = [(other, self.by_itself(other)) for other in others if not is_archived(other)]
         for other, theirs in statuses:
             if other.state not in ENDED or theirs.group == IN_PROGRESS:

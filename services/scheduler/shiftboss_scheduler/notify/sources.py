@@ -13,9 +13,10 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     TASK_EVENT_KIND_ASKED,
     TASK_EVENT_KIND_ENDED,
     TASK_EVENT_KIND_MERGE_REFUSED,
+    TASK_EVENT_KIND_REVIEWED,
     TaskEvent,
 )
-from shiftboss_common.contracts.task_states import is_merge_check
+from shiftboss_common.contracts.task_states import awaits_verdict, is_auxiliary
 from shiftboss_common.errors import OutOfRange
 from shiftboss_common.logs import log
 from shiftboss_common.text.plain import one_line
@@ -28,9 +29,8 @@ from shiftboss_scheduler.store import accounts, events, machines, tasks
 from shiftboss_scheduler.store.tables import EVENTS
 
 _DETAIL_CHARACTERS = 500
-_READER = events.Reader(
-    (), (TASK_EVENT_KIND_ASKED, TASK_EVENT_KIND_ENDED, TASK_EVENT_KIND_MERGE_REFUSED)
-)
+_ENDS = (TASK_EVENT_KIND_ENDED, TASK_EVENT_KIND_REVIEWED)
+_READER = events.Reader((), (TASK_EVENT_KIND_ASKED, *_ENDS, TASK_EVENT_KIND_MERGE_REFUSED))
 
 
 def present(db: Connection) -> Progress:
@@ -49,14 +49,16 @@ def news(db: Connection, before: Progress) -> tuple[list[Notice], Progress, bool
         batch, more = _READER.batch(db, oldest - 1)
     reached.revision = batch.revision
     for event in batch.events:
-        if is_merge_check(event.task):
+        if is_auxiliary(event.task):
             continue
+        if event.kind == TASK_EVENT_KIND_ENDED and awaits_verdict(event.task):
+            continue  # It has finished once its review is over.
         if not event.task.orchestrator or event.task.state != task_pb2.TASK_STATE_SUCCEEDED:
             notices += _of_event(event)
         if event.task.orchestrator or event.kind == TASK_EVENT_KIND_MERGE_REFUSED:
             continue
         reached.ran |= event.task.run_count > 0
-        if event.kind == TASK_EVENT_KIND_ENDED:
+        if event.kind in _ENDS:
             how = END_NAMES[event.task.state]
             reached.ended[how] = reached.ended.get(how, 0) + 1
     # Failed log-ins are read from the current state, which changes only together with an event.

@@ -13,7 +13,7 @@ from shiftboss_common.db import compaction, upgrade_copies
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.logs import log
 from shiftboss_common.loops import Signal, shielded
-from shiftboss_scheduler.change import deletion, repo_queue
+from shiftboss_scheduler.change import deletion, repo_queue, reviewers
 from shiftboss_scheduler.change.repo_queue import Attempt, Handler
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.depot.repositories import Repositories
@@ -101,10 +101,12 @@ class Deleter:
 
         def delete(tx: Transaction) -> None:
             task = tasks.with_inputs(tx.db, tasks.get(tx.db, id))
-            deletion.delete(tx, id)
+            # Its reviewers' prompts and conversations quote it.
+            for one in (id, *reviewers.of(tx, id)):
+                deletion.delete(tx, one)
+                outbox.forget_task(tx.db, one)
+                forgetting.forget_task(tx, one)
             self._envs[int(id)] = dict(task.env)
-            outbox.forget_task(tx.db, id)
-            forgetting.forget_task(tx, id)
 
         await self._dispatcher.change(partial(deletion.stop, id=id))
         # Waiting keeps the task's slot taken while it still runs, and counts the last of its usage.

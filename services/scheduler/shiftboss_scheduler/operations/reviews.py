@@ -74,6 +74,10 @@ class Reviews:
             problems.insert(0, f"Not all tasks could be looked at in {_REFRESH_SECONDS} s.")
         return list(dict.fromkeys(problems))[:_MAX_PROBLEMS]
 
+    async def look_again(self, ids: Sequence[str]) -> None:
+        """Refresh the branch status of these tasks, as far as their runner can be reached."""
+        await self._survey(list(ids), [])
+
     async def keep_fresh(self) -> None:
         while True:
             await sleep(self._dispatcher.clock, _SURVEY_EVERY_SECONDS)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from shiftboss.load.v1.load_pb2 import Alert
 from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEvent
-from shiftboss_common.contracts.task_states import is_merge_check
+from shiftboss_common.contracts.task_states import awaits_verdict, is_auxiliary
 from shiftboss_common.text.quoting import NOTICE, as_data
 from shiftboss_scheduler.decide.holds import ACTORS
 from shiftboss_scheduler.orchestration import wording
@@ -14,6 +14,7 @@ from shiftboss_scheduler.orchestration import wording
 KINDS = (
     scheduler_pb2.TASK_EVENT_KIND_STARTED,
     scheduler_pb2.TASK_EVENT_KIND_ENDED,
+    scheduler_pb2.TASK_EVENT_KIND_REVIEWED,
     scheduler_pb2.TASK_EVENT_KIND_ASKED,
     scheduler_pb2.TASK_EVENT_KIND_PAUSED,
 )
@@ -80,7 +81,7 @@ def _told(event: TaskEvent) -> tuple[str, str] | None:
     The orchestrator's own pauses and cancels are not news.
     """
     task = event.task
-    if task.orchestrator or is_merge_check(task):
+    if task.orchestrator or is_auxiliary(task) or awaits_verdict(task):
         return None
     if event.kind == scheduler_pb2.TASK_EVENT_KIND_STARTED:
         # Later runs come with each resume, each message and each try at a usage limit.

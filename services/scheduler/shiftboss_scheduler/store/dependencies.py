@@ -8,10 +8,11 @@ from shiftboss.scheduler.v1.task_pb2 import (
     TASK_STATE_CANCELLED,
     TASK_STATE_FAILED,
     TASK_STATE_QUEUED,
+    TASK_STATE_RUNNING,
     TASK_STATE_SUCCEEDED,
     Task,
 )
-from shiftboss_common.contracts.task_states import ENDED, is_archived, is_merged
+from shiftboss_common.contracts.task_states import ENDED, awaits_verdict, is_archived, is_merged
 from shiftboss_common.db.prepared import Prepared
 from shiftboss_scheduler.decide.holds import NO_ATTEMPT_LEFT, UNCHOSEN
 from shiftboss_scheduler.store import attempts, tasks
@@ -50,7 +51,8 @@ def _state(db: Connection, task: Task) -> int:
         left = [one for one in (task, *attempts.others(db, task)) if not is_archived(one)]
         has_hope = any(one.state not in (TASK_STATE_FAILED, TASK_STATE_CANCELLED) for one in left)
         return UNCHOSEN if has_hope else NO_ATTEMPT_LEFT
-    return task.state
+    # Its work may change for as long as a reviewer can send it back.
+    return TASK_STATE_RUNNING if awaits_verdict(task) else task.state
 
 
 def queued_followers(db: Connection, id: str) -> list[int]:

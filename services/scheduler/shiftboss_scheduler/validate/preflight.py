@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from shiftboss.internal.runner.v1.runner_pb2 import Findings, Inspection
-from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.task_pb2 import ACCESS_ASK, Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 from shiftboss.scheduler.v1.workspaces_pb2 import OpenProjectRequest
 from shiftboss_common.contracts import sandboxing
@@ -67,7 +67,32 @@ class Preflight:
         for agent in task.fallback_agents:
             await self._inspect_agent(task, home, agent)
         self._check_sandbox(task, home, findings)
+        await self._check_reviewer_of(task, findings)
         return ValidatedTask(task, findings)
+
+    async def reviewer(self, author: Task, agent: str) -> None:
+        """Check that an agent can review the work of a task, which has its inputs."""
+        task_fields.check_reviewer(agent)
+        path = author.env.get("PATH", author.submitter_path)
+        task = Task(agent=agent, access=ACCESS_ASK, sandbox=author.sandbox, submitter_path=path)
+        task.directory, task.base, task.checkout = author.directory, author.base, CHECKOUT_WORKTREE
+        home = self._machine_named(author.origin_machine)
+        self._check_sandbox(task, home, await self._inspect_agent(task, home, agent))
+
+    async def _check_reviewer_of(self, task: Task, findings: Findings | None) -> None:
+        if task.reviewer:
+            await self.reviewer(task, task.reviewer)
+        if task.HasField("reviewer") or task.agent == SHELL or task.checkout == CHECKOUT_IN_PLACE:
+            return
+        if findings and findings.repository and findings.project_reviewer:
+            try:
+                await self.reviewer(task, findings.project_reviewer)
+            except (InvalidArgument, FailedPrecondition) as error:
+                raise type(error)(
+                    f"The project's reviewer cannot review it. {error} With --no-review the task"
+                    " has no reviewer.",
+                    reason=error.reason,
+                ) from None
 
     async def project(self, request: OpenProjectRequest) -> tuple[str, Findings]:
         """Return the machine's name as a project stores it, and the findings in the directory."""

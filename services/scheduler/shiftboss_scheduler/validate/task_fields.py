@@ -208,7 +208,14 @@ def _settle_checkout(task: Task) -> None:
         raise InvalidArgument("A shell task has no agent to mend a failed check; add it with &&.")
     if task.auto_merge and task.open_pull_request:
         raise InvalidArgument("A task is either merged or gets a pull request; leave one out.")
-    if task.base or task.branch or task.open_pull_request or task.auto_merge:
+    if task.reviewer:
+        check_reviewer(task.reviewer)
+        if task.checkout == work_pb2.CHECKOUT_IN_PLACE:
+            raise InvalidArgument(
+                "A task that works in place has no diff to review; give it a worktree, or no"
+                " reviewer (--no-review)."
+            )
+    if task.base or task.branch or task.open_pull_request or task.auto_merge or task.reviewer:
         if task.checkout == work_pb2.CHECKOUT_IN_PLACE:
             raise InvalidArgument(
                 "A task that works in place has no base, branch, merge or pull request; leave those"
@@ -224,6 +231,12 @@ def check_branch_name(field: str, name: str) -> None:
     _check_name(field, name)
     if _NOT_IN_A_BRANCH.search(name) or name in ("@", "HEAD"):
         raise InvalidArgument(f'{field} cannot be "{name}", which git allows for no branch.')
+
+
+def check_reviewer(agent: str) -> None:
+    _check_name("reviewer", agent)
+    if agent in ("", SHELL):
+        raise InvalidArgument("A reviewer is a coding agent; name one, such as codex.")
 
 
 def check_check(command: str) -> None:
