@@ -21,12 +21,18 @@ bubblewrap.program = lambda inherited: shutil.which("bwrap")
 platform.freedesktop_os_release = lambda: {{"ID": "debian"}}
 runpy.run_module("shiftboss_cli", run_name="__main__")
 """
+# One of its repositories is dead, so an update fails, though it fetches the other lists.
+APT_WITHOUT_LISTS = """#!/bin/sh
+[ "$*" = update ] && touch "$0.lists" && exit 100
+[ "$*" = "install -y bubblewrap" ] && [ -e "$0.lists" ] && {install}
+"""
 
 
 @pytest.mark.parametrize(
     ("system", "fix"),
     [
-        (System(distributions=("pop", "ubuntu")), "`sudo apt-get install -y bubblewrap`"),
+        (System(distributions=("pop", "ubuntu")), "update; sudo apt-get install -y bubblewrap`"),
+        (System(distributions=("debian",), has_sudo=False), "installed; as root, run `apt-get up"),
         (System(distributions=("rocky", "rhel"), is_root=True), "`dnf install -y bubblewrap`"),
         (System(distributions=("unheard-of",)), "the system's package manager"),
         (System(**FAILS, in_container=True), "--security-opt seccomp=unconfined"),
@@ -77,7 +83,7 @@ def test_setup_installs_bubblewrap_only_with_consent(tmp_path):
     for path, script in {
         boss.program: ON_BARE_DEBIAN,
         boss.bin / "sudo": '#!/bin/sh\nexec "$@"',
-        boss.bin / "apt-get": f'#!/bin/sh\n[ "$*" = "install -y bubblewrap" ] && {link}',
+        boss.bin / "apt-get": APT_WITHOUT_LISTS.format(install=link),
     }.items():
         path.write_text(script)
         path.chmod(0o755)

@@ -76,16 +76,17 @@ def _set_up_sandbox(client: Client, yes: bool) -> tuple[str, str]:
         and obstacle.install
         and shutil.which(obstacle.install[0], path=USER_ENVIRONMENT.get("PATH"))
     ):
-        line = shlex.join(obstacle.install)
+        line = "; ".join(shlex.join(step) for step in (obstacle.refresh, obstacle.install) if step)
         if yes or _confirms(f"Install the sandbox with `{line}`?"):
             client.home.create()
             remark(f"Installing the sandbox: {line}")
+            if obstacle.refresh:
+                subprocess.run(obstacle.refresh, env=USER_ENVIRONMENT, stdout=2, check=False)
             if subprocess.run(
                 obstacle.install, env=USER_ENVIRONMENT, stdout=2, check=False
             ).returncode:
                 raise FailedPrecondition(
-                    f"`{line}` failed, as it says above; mend that, or update the package"
-                    " manager's lists, and run this again."
+                    f"`{line}` failed, as it says above; mend that and run this again."
                 )
             obstacle = readiness.find_obstacle(USER_ENVIRONMENT, client.home)
     return (_UNUSABLE, str(obstacle)) if obstacle else (_READY, "")

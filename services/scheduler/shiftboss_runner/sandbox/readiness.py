@@ -13,15 +13,17 @@ from pathlib import Path
 from shiftboss_common.home import Home
 from shiftboss_runner.sandbox import bubblewrap, macos
 
+# A new machine has no package lists, or stale ones, and apt does not fetch them by itself.
+_APT = ("apt-get update", "apt-get install -y bubblewrap")
 # By a distribution's ID or ID_LIKE in os-release.
 _INSTALL = {
-    "debian": "apt-get install -y bubblewrap",
-    "ubuntu": "apt-get install -y bubblewrap",
-    "fedora": "dnf install -y bubblewrap",
-    "rhel": "dnf install -y bubblewrap",
-    "suse": "zypper --non-interactive install bubblewrap",
-    "arch": "pacman -S --needed --noconfirm bubblewrap",
-    "alpine": "apk add bubblewrap",
+    "debian": _APT,
+    "ubuntu": _APT,
+    "fedora": ("dnf install -y bubblewrap",),
+    "rhel": ("dnf install -y bubblewrap",),
+    "suse": ("zypper --non-interactive install bubblewrap",),
+    "arch": ("pacman -S --needed --noconfirm bubblewrap",),
+    "alpine": ("apk add bubblewrap",),
 }
 _APPARMOR = "kernel.apparmor_restrict_unprivileged_userns"
 # Each turns user namespaces off when it is 0. The value is one that turns them on.
@@ -37,6 +39,7 @@ class System:
     platform: str = "linux"
     distributions: tuple[str, ...] = ()  # Its own, and then those that it derives from.
     is_root: bool = False
+    has_sudo: bool = True
     in_container: bool = False
     kernel_settings: Mapping[str, str] = field(default_factory=dict)
     program: str | None = None
@@ -49,6 +52,7 @@ class Obstacle:
     fix: str
     # What `setup` may run. A change of the system's security settings is left to its owner.
     install: tuple[str, ...] = ()
+    refresh: tuple[str, ...] = ()  # Run before that. Any one dead repository makes it fail.
 
     def __str__(self) -> str:
         return f"{self.cause}; {self.fix}"
@@ -68,14 +72,20 @@ def find_obstacle(inherited: Mapping[str, str], home: Home) -> Obstacle | None:
 
 
 def explain(system: System) -> Obstacle:
-    sudo = "" if system.is_root else "sudo "
+    sudo = "sudo " if system.has_sudo and not system.is_root else ""
+    can_be_root = system.is_root or system.has_sudo
+    run = "run" if can_be_root else "as root, run"
     if system.platform != "linux":
         return Obstacle("Shiftboss has a sandbox only for Linux and macOS", _TURN_OFF)
     if system.program is None:
         cause = "bubblewrap is not installed"
-        if known := next(filter(None, map(_INSTALL.get, system.distributions)), ""):
-            fix = f"run `shiftboss setup --yes`, or `{sudo}{known}`"
-            return Obstacle(cause, fix, tuple(f"{sudo}{known}".split()))
+        if known := next(filter(None, map(_INSTALL.get, system.distributions)), None):
+            steps = [f"{sudo}{step}" for step in known]
+            line = "; ".join(steps)
+            if not can_be_root:
+                return Obstacle(cause, f"{run} `{line}`")
+            *refresh, install = (tuple(step.split()) for step in steps)
+            return Obstacle(cause, f"run `shiftboss setup --yes`, or `{line}`", install, *refresh)
         return Obstacle(cause, "install the package bubblewrap with the system's package manager")
     if system.in_container:
         return Obstacle(
@@ -89,7 +99,7 @@ def explain(system: System) -> Obstacle:
             file = "/etc/sysctl.d/60-shiftboss.conf"
             return Obstacle(
                 "user namespaces are turned off",
-                f"run `echo {name}={value} | {sudo}tee -a {file} && {sudo}sysctl -p {file}`",
+                f"{run} `echo {name}={value} | {sudo}tee -a {file} && {sudo}sysctl -p {file}`",
             )
     if system.kernel_settings.get(_APPARMOR) == "1":
         file = "/etc/apparmor.d/shiftboss-bwrap"
@@ -99,7 +109,7 @@ def explain(system: System) -> Obstacle:
         )
         return Obstacle(
             "AppArmor does not let bubblewrap make a user namespace",
-            f"run `echo {shlex.quote(profile)} | {sudo}tee {file} &&"
+            f"{run} `echo {shlex.quote(profile)} | {sudo}tee {file} &&"
             f" {sudo}apparmor_parser -r {file}`",
         )
     return Obstacle(system.failure, f"mend that, or {_TURN_OFF}")
@@ -131,6 +141,7 @@ def _look(inherited: Mapping[str, str], failure: str) -> System:
     return System(
         distributions=tuple(f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".split()),
         is_root=os.geteuid() == 0,
+        has_sudo=bool(shutil.which("sudo", path=inherited.get("PATH"))),
         in_container=any(map(os.path.exists, _CONTAINER_MARKS)),
         kernel_settings=settings,
         program=program and os.path.realpath(program),
