@@ -82,6 +82,6 @@ def _matches(condition, target):
             return all(_matches(one, target) for one in inner)
         case ["require-not", inner]:
             return not _matches(inner, target)
-        case ["vnode-type" | "extension", _]:
+        case ["vnode-type" | "extension" | "xpc-service-name-prefix", _]:
             return False
     raise AssertionError(f"unknown filter {condition}")

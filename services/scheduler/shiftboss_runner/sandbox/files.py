@@ -59,12 +59,13 @@ def prepare(
     found |= {path for path in certificates if not any(map(path.is_relative_to, untrusted))}
     # A set-up may copy or link from the user's checkout.
     shown = [*map(Path, tools.SYSTEM), *found, layouts.checkout(request.project)]
+    hidden = secret_files.find(request.home, inherited) | _shiftboss_folders(home)
     if macos.is_here():
         shown += map(Path, projection.SYSTEM)
+        hidden |= {path.resolve() for path in map(Path, projection.HIDDEN) if path.exists()}
     else:
         own += accounts.mounts(request.private)
     granted = [*own, *of_task, *grant.mounts, *allowed]
-    hidden = secret_files.find(request.home, inherited) | _shiftboss_folders(home)
     arranged = mounts.arrange(map(Mount.of, shown), granted, hidden)
     if macos.is_here():
         projection.make_links(arranged)

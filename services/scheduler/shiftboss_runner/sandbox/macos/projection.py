@@ -1,7 +1,8 @@
 """Expresses a sandbox's mounts without any: as rules on real paths, links and variables."""
 
 import os
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
 
@@ -17,6 +18,8 @@ SYSTEM = (
     *("/Library/Preferences/com.apple.dt.Xcode.plist", "/Library/Application Support/ClaudeCode"),
     *("/private/var/db/dyld", "/private/var/db/timezone", "/private/var/select"),
 )
+# Among those, Homebrew keeps the data of the user's services here, such as PostgreSQL's.
+HIDDEN = ("/opt/homebrew/var", "/usr/local/var")
 _CERTIFICATES = "/etc/ssl/cert.pem"
 
 
@@ -60,7 +63,8 @@ def variables(spec: Spec) -> dict[str, str]:
     # zsh, Claude Code and Xcode's tools each ignore TMPDIR.
     found |= {"TMPDIR": "/tmp", "TMPPREFIX": "/tmp/zsh", "CLAUDE_CODE_TMPDIR": "/tmp"}
     found |= {"xcrun_db": "/tmp/xcrun_db", **spec.variables}
-    return {name: real(spec, value) for name, value in found.items()}
+    found = {name: real(spec, value) for name, value in found.items()}
+    return found | {"JAVA_TOOL_OPTIONS": _java_options(found)}
 
 
 def real(spec: Spec, text: str) -> str:
@@ -69,6 +73,15 @@ def real(spec: Spec, text: str) -> str:
     if is_path and (mount := spec.mount_at(Path(text))) and mount.source and _is_moved(mount):
         return str(mount.source / Path(text).relative_to(mount.path))
     return text
+
+
+def _java_options(variables: Mapping[str, str]) -> str:
+    # Java would reach the proxy at ::ffff:127.0.0.1, which is not "localhost" to Seatbelt.
+    options = ["-Djava.net.preferIPv4Stack=true"]
+    for name, variable in (("user.home", "HOME"), ("java.io.tmpdir", "TMPDIR")):
+        if folder := variables.get(variable):  # Java asks the system, and ignores these.
+            options.append(shlex.quote(f"-D{name}={folder}"))
+    return " ".join([*options, variables.get("JAVA_TOOL_OPTIONS", "")]).strip()
 
 
 def _is_moved(mount: Mount) -> bool:

@@ -38,6 +38,11 @@ _ADDED = """
 ; Even with (deny default), any process of the user's would show its environment.
 (deny process-info*)
 (allow process-info* (target same-sandbox))
+; Nor does (deny default) cover the firmware's variables, or the XPC services in applications.
+(deny nvram*)
+(deny mach-lookup (xpc-service-name-prefix ""))
+; F_MAKECOMPRESSED and F_TRANSFEREXTENTS change a file that is open only for reading.
+(deny system-fcntl (fcntl-command 80 110))
 ; The keychain.
 (deny mach-lookup (global-name "com.apple.SecurityServer") (global-name "com.apple.securityd.xpc"))
 ; A path may lead through a link, as /etc and /var are.
