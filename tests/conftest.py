@@ -46,6 +46,23 @@ async def host(home):
     await host.close()
 
 
+@pytest.fixture
+async def unstarted(host, home, tmp_path, monkeypatch):
+    from tests.support.stack import Stack
+
+    stack = Stack(host, home, tmp_path)
+    monkeypatch.setenv("HOME", str(stack.user_home))
+    yield stack
+
+    await stack.close()
+
+
+@pytest.fixture
+async def stack(unstarted):
+    await unstarted.start()
+    return unstarted
+
+
 @pytest.fixture(scope="session")
 def shared_podman():
     from tests.support.container_engine import podman

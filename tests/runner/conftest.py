@@ -6,22 +6,6 @@ from shiftboss_runner.keeper import cgroups
 from tests.runner.elsewhere import Elsewhere
 from tests.runner.repo_ops import Reviewer
 from tests.support.checks import require
-from tests.support.stack import Stack
-
-
-@pytest.fixture
-async def unstarted(host, home, tmp_path, monkeypatch):
-    stack = Stack(host, home, tmp_path)
-    monkeypatch.setenv("HOME", str(stack.user_home))
-    yield stack
-
-    await stack.close()
-
-
-@pytest.fixture
-async def stack(unstarted):
-    await unstarted.start()
-    return unstarted
 
 
 @pytest.fixture

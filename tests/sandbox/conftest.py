@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,25 +10,25 @@ from tests.sandbox.probes import TOOLS, World
 from tests.support import scripted_agent
 from tests.support.checks import require
 from tests.support.repositories import make_repository
-from tests.support.stack import Stack
 
 
 @pytest.fixture
-async def unstarted(host, home, tmp_path, monkeypatch):
+def unstarted(unstarted):
     """A stack with the sandbox on, as it is by default."""
     require(not bubblewrap.problem({}), "a bubblewrap that works")
-    stack = Stack(host, home, tmp_path)
-    stack.sandboxed = True
-    monkeypatch.setenv("HOME", str(stack.user_home))
-    yield stack
-
-    await stack.close()
+    unstarted.sandboxed = True
+    return unstarted
 
 
 @pytest.fixture
-async def stack(unstarted):
-    await unstarted.start()
-    return unstarted
+def world(unstarted):
+    """What the probes aim at, around that stack."""
+    stack, project = unstarted, unstarted.make_repository()
+    _link_tools(stack.bin)
+    (stack.bin / "python").symlink_to(sys.executable)
+    with World(stack.user_home, stack.home.path, project, stack.bin) as world:
+        stack.environment |= world.variables
+        yield world
 
 
 @pytest.fixture
@@ -43,10 +44,14 @@ def sandboxing_boss(boss):
 def dummies(sandboxing_boss):
     """What the probes aim at, around that Shiftboss."""
     boss = sandboxing_boss
-    for tool in TOOLS:
-        if not (boss.bin / tool).exists():
-            (boss.bin / tool).symlink_to(shutil.which(tool))
+    _link_tools(boss.bin)
     user_home = Path(boss.environment["HOME"])
     with World(user_home, boss.home, make_repository(boss.work), boss.bin) as world:
         boss.environment |= world.variables
         yield world
+
+
+def _link_tools(folder):
+    for tool in TOOLS:
+        if not (folder / tool).exists():
+            (folder / tool).symlink_to(shutil.which(tool))

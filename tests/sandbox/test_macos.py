@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from shiftboss_runner.sandbox.agents.needs import Start
 from shiftboss_runner.sandbox.macos import projection, srt, trial
 from shiftboss_runner.sandbox.spec import Mount, Spec
 from tests.sandbox import seatbelt, servers
-from tests.sandbox.probes import TOOLS, World
 from tests.sandbox.test_git import ON, WORKTREE, subjects, succeeded
 from tests.support import programs, real_agents, repositories
 from tests.support.checks import refused
@@ -95,25 +93,19 @@ def test_setup_is_to_install_the_pinned_srt_in_place_of_another(unstarted, progr
     assert {srt.PACKAGE, str(unstarted.home.path / "adapters")} <= set(obstacle.install)
 
 
-async def test_no_probe_succeeds_from_an_agents_command_or_its_check(unstarted, specs):
-    stack, project = unstarted, unstarted.make_repository()
-    for tool in TOOLS:
-        if not (stack.bin / tool).exists():
-            (stack.bin / tool).symlink_to(shutil.which(tool))
-    (stack.bin / "python").symlink_to(sys.executable)
-    with World(stack.user_home, stack.home.path, project, stack.bin) as world:
-        stack.environment |= world.variables
-        scripts = {f"{place}.sh": world.script(place) for place in ("command", "check")}
-        commit(project, {**scripts, ".shiftboss.toml": 'check = "bash check.sh"\n'})
-        await stack.start()
+async def test_no_probe_succeeds_from_an_agents_command_or_its_check(unstarted, specs, world):
+    stack, project = unstarted, unstarted.directory
+    scripts = {f"{place}.sh": world.script(place) for place in ("command", "check")}
+    commit(project, {**scripts, ".shiftboss.toml": 'check = "bash check.sh"\n'})
+    await stack.start()
 
-        task = await stack.run(
-            "run bash command.sh", "scripted", access=task_pb2.ACCESS_EDIT, unattended=True
-        )
+    task = await stack.run(
+        "run bash command.sh", "scripted", access=task_pb2.ACCESS_EDIT, unattended=True
+    )
 
-        assert task.state == task_pb2.TASK_STATE_SUCCEEDED, await stack.output(task)
-        assert not world.succeeded("command", (await stack.items(task, "tool"))[0].tool.output)
-        assert not world.succeeded("check", await stack.output(task))
+    assert task.state == task_pb2.TASK_STATE_SUCCEEDED, await stack.output(task)
+    assert not world.succeeded("command", (await stack.items(task, "tool"))[0].tool.output)
+    assert not world.succeeded("check", await stack.output(task))
 
 
 @pytest.mark.parametrize("checkout", [WORKTREE, work_pb2.CHECKOUT_IN_PLACE])

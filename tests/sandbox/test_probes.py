@@ -1,29 +1,14 @@
 """Runs the table of probes from each command of an agent's task, with the sandbox and without."""
 
 import json
-import shutil
-import sys
 
 import pytest
 
 from shiftboss.scheduler.v1 import sandbox_pb2, scheduler_pb2, task_pb2
-from tests.sandbox.probes import TOOLS, World
 from tests.support.checks import eventually
 from tests.support.repositories import commit
 
 PLACES = ("set-up", "command", "check")
-
-
-@pytest.fixture
-def world(unstarted):
-    project = unstarted.make_repository()
-    for tool in TOOLS:
-        if not (unstarted.bin / tool).exists():
-            (unstarted.bin / tool).symlink_to(shutil.which(tool))
-    (unstarted.bin / "python").symlink_to(sys.executable)
-    with World(unstarted.user_home, unstarted.home.path, project, unstarted.bin) as world:
-        unstarted.environment |= world.variables
-        yield world
 
 
 @pytest.mark.parametrize("sandboxed", [True, False], ids=["by default", "with --no-sandbox"])
