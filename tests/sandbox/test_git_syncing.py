@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from shiftboss.scheduler.v1 import task_pb2, work_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ArchiveTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_runner.repos.saving import pod_files
@@ -17,7 +16,7 @@ from shiftboss_runner.sandbox.git import collecting, lending, loans, syncing
 from shiftboss_runner.sandbox.git.loans import Loan
 from shiftboss_runner.sandbox.spec import Request
 from tests.runner.elsewhere import Elsewhere
-from tests.sandbox.test_git import ON, WORKTREE, notes, subjects, succeeded
+from tests.sandbox.test_git import WORKTREE, notes, subjects, succeeded
 from tests.support.checks import eventually
 from tests.support.repositories import ISOLATED, commit, files_at, git, make_repository, write
 
@@ -235,15 +234,3 @@ async def test_the_automatic_commit_follows_the_tasks_excludes_and_filters(stack
     assert files_at(project, task.branch) == {"README", "new.txt"}
     assert git(project, "show", f"{task.branch}:new.txt") == "QUIET"
     assert list(task.changes.ignored_paths) == ["scratch"] and not mark.exists()
-
-
-@pytest.mark.slow
-async def test_a_project_file_that_a_task_makes_in_place_is_renamed(stack):
-    project = stack.make_repository()
-    script = """echo 'set_up = "true"' > .shiftboss.toml"""
-
-    task = await stack.run(script, sandbox=ON, checkout=work_pb2.CHECKOUT_IN_PLACE)
-
-    assert task.state == task_pb2.TASK_STATE_SUCCEEDED
-    (renamed,) = project.glob(".shiftboss.toml*")
-    assert ".disabled-" in renamed.name and renamed.name in await notes(stack, task)

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 import grpc
@@ -27,6 +27,8 @@ from shiftboss_common.contracts.sandboxing import allowances_of
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.text.plain import listing, plain
 from shiftboss_common.text.units import format_duration
+from shiftboss_runner.host import project_trust
+from shiftboss_runner.host.projects import ProjectFile
 from shiftboss_runner.launch.keepers import Launcher
 from shiftboss_runner.onboarding import planning, project_file
 from shiftboss_runner.onboarding.planning import Plan
@@ -72,6 +74,9 @@ def initialise(client: Client, request: Request) -> bool:
     changes = plan.changes(chosen) if is_complete or chosen != Proposal() else {}
     if changes:
         project_file.write(plan.file, changes)
+    # Not read from the file again, which a task in place may have changed since it was shown.
+    shown: dict[str, Any] = {**plan.existing, **changes}
+    project_trust.confirm(home, plan.file, ProjectFile(**shown))
     if wants_json():
         _print_json(plan, changes, trials.attempts, written=bool(changes))
     remark(f"Wrote {listing(changes)} to {plan.file}." if changes else "Nothing was written.")
@@ -132,6 +137,8 @@ def _propose(plan: Plan, request: Request) -> None:
         ("copy", listing(plan.copy)),
     ):
         remark(f"  {key:6}  {value or '(none)'}")
+    if teardown := plan.existing.get("teardown"):
+        remark(f"The file also has a teardown: {teardown}")
     if request.yes:
         return
     if not sys.stdin.isatty():

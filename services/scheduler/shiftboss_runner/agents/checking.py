@@ -39,7 +39,7 @@ class Checker:
         # The task was queued while no runner could read the project file.
         if not task.HasField("check"):
             top = run.work.repository if run.work else projects.project_directory(task.directory)
-            project = projects.settings(top)
+            project = run.context.project_file(task, top)
             self.command = project.check
             if not task.HasField("max_check_retries"):
                 given = project.max_check_retries

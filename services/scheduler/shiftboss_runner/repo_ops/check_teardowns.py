@@ -5,6 +5,7 @@ import contextlib
 import math
 import time
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from google.protobuf.json_format import ParseDict
@@ -144,8 +145,9 @@ def _work_of(record: Record, check: Task | None = None) -> Work:
 async def run_teardown(repos: Repos, path: Path, record: Record, check: Task | None) -> list[str]:
     """Run the teardown command. A failure only returns a note, since the worktree has no work."""
     work = _work_of(record, check)
+    users = partial(repos.commands.project_file, work.having(worktree=str(path)))
     try:
-        command = (await base_settings.read(repos.git(work), work)).teardown
+        command = (await base_settings.read(repos.git(work), work, users)).teardown
     except ShiftbossError as error:
         return [f"The teardown was not run. {error}"]
     if not (command and path.is_dir()):

@@ -75,9 +75,9 @@ async def _run_teardown(repos: Repos, work: Work) -> list[str]:
         # With other values than the task's, it could remove something of the user's.
         if project.teardown and set(work.task.env_names) - set(work.task.env):
             return ["The teardown was not run, since the task's --env values are gone."]
-        failed = (
-            project.teardown and (await teardowns.run_teardown_command(repos, work, project))[0]
-        )
+        failed = 0
+        if project.teardown:
+            failed, _ = await teardowns.run_teardown_command(repos, work)
     except ShiftbossError:
         failed = True
     left = "The teardown command in .shiftboss.toml failed, so what the set-up made may be left."

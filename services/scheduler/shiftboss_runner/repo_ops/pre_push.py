@@ -83,11 +83,12 @@ async def _worktree(repos: Repos, work: Work) -> AsyncIterator[Work]:
 
 async def _set_up(repos: Repos, work: Work, git: Git) -> None:
     """Run a set-up that the worktree has not had, if a hook may need what it installs."""
-    command = projects.settings(work.repository).set_up
-    if not command or (worktrees.git_folder(git.directory) / worktrees.SET_UP).exists():
+    is_set_up = (worktrees.git_folder(git.directory) / worktrees.SET_UP).exists()
+    if is_set_up or not projects.settings(work.repository).set_up:
         return
     if not await _hook_of(git):
         return
+    command = repos.hook_settings(work).set_up
     before = await ignored.untracked(git)
     await side_effects.begin_set_up(git, await repos.snapshot(work))
     status, output = await repos.run_hook(work, command, TIMEOUT_SECONDS, is_set_up=True)

@@ -93,10 +93,9 @@ async def _check_inner_worktrees(git: Git, path: Path) -> None:
                 )
 
 
-async def run_teardown_command(
-    repos: Repos, work: Work, project: projects.ProjectFile
-) -> tuple[int, str]:
+async def run_teardown_command(repos: Repos, work: Work) -> tuple[int, str]:
     """Run the teardown command, and return its exit status and the end of its output."""
+    project = repos.hook_settings(work)
     if project.set_up and ignored.lacks_set_up(repos.worktree_path(work)):
         # The backup skipped the set-up's output. If set-up fails, the teardown may still succeed.
         await repos.run_hook(work, project.set_up, _HOOK_SECONDS, is_set_up=True)
@@ -105,10 +104,9 @@ async def run_teardown_command(
 
 async def _run_hook(repos: Repos, work: Work) -> bool:
     """Run the teardown command, and return whether there is one."""
-    project = projects.settings(work.repository)
-    if not project.teardown:
+    if not projects.settings(work.repository).teardown:
         return False
-    status, output = await run_teardown_command(repos, work, project)
+    status, output = await run_teardown_command(repos, work)
     occupancy.mark_left(repos.worktree_path(work))
     if status:
         said = f": {output[-_QUOTED_CHARACTERS:]}" if output else "."

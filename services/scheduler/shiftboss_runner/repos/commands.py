@@ -14,7 +14,8 @@ from shiftboss_common.contracts import sandboxing
 from shiftboss_common.git import worktree_settings
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import Home
-from shiftboss_runner.host import environment, worktree_files
+from shiftboss_runner.host import environment, project_trust, projects, worktree_files
+from shiftboss_runner.host.projects import ProjectFile
 from shiftboss_runner.keeper.contract import CgroupPaths
 from shiftboss_runner.launch import scripts
 from shiftboss_runner.launch.keepers import Launcher
@@ -38,6 +39,13 @@ class Commands:
 
     def needs_sandbox(self, work: Work) -> bool:
         return self._sandboxes is not None and self._sandboxes.are_needed(work.task)
+
+    def project_file(self, work: Work) -> ProjectFile:
+        """Return the settings of a task's project, unless `run` must not run their commands."""
+        settings = projects.settings(work.repository)
+        if not self._confines(work):
+            project_trust.check(self._home, work.repository, settings)
+        return settings
 
     async def run(
         self, work: Work, command: str, timeout: float, *, is_set_up: bool = False

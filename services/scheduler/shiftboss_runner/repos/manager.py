@@ -19,7 +19,8 @@ from shiftboss_common.contracts import restored
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import REDIRECTIONS, Git
 from shiftboss_common.home import UNSAVED, Home
-from shiftboss_runner.host import environment, projects, worktree_files
+from shiftboss_runner.host import environment, project_trust, projects, worktree_files
+from shiftboss_runner.host.projects import ProjectFile
 from shiftboss_runner.keeper.contract import CgroupPaths
 from shiftboss_runner.launch.keepers import Launcher
 from shiftboss_runner.repos import worktrees
@@ -303,6 +304,14 @@ class Repos:
         """Yield a temporary folder. It is in the home, since /tmp may be backed by memory."""
         with tempfile.TemporaryDirectory(dir=self._home.folder(SCRATCH).resolve()) as folder:
             yield Path(folder)
+
+    def check_trusted(self, work: Work, settings: ProjectFile) -> None:
+        """Raise unless the commands of the project's file may run outside a sandbox."""
+        project_trust.check(self._home, work.repository, settings)
+
+    def hook_settings(self, work: Work) -> ProjectFile:
+        """Return the project's settings, unless `run_hook` must not run their commands."""
+        return self.commands.project_file(work.having(worktree=str(self.worktree_path(work))))
 
     async def run_hook(
         self, work: Work, command: str, timeout: float, *, is_set_up: bool = False

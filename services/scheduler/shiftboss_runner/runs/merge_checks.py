@@ -101,7 +101,9 @@ async def _prepare(run: Run, work: Work) -> tuple[ProjectFile, Record]:
         if work.is_mirrored:
             raise CannotTravel("The commit to check has not reached the server.")
         raise FailedPrecondition(f"{work.repository} does not have the commit {check.commit}.")
-    project = await base_settings.read(git, work)
+    project = await base_settings.read(
+        git, work, lambda: run.context.project_file(run.task, work.repository)
+    )
     if record := Record.read(path):
         await check_worktrees.next_second()
     if not (record and await _reuse(run, work, project, record)):

@@ -29,7 +29,7 @@ async def inspect(inspection: Inspection, context: RunContext) -> Findings:
         inspection.directory = inspection.directory or str(context.sandboxes.default_directory())
     try:
         # In threads, since a directory on a network disk can hang.
-        top = await asyncio.to_thread(_look_at_directory, inspection, findings)
+        top = await asyncio.to_thread(_look_at_directory, inspection, context, task, findings)
         if top and _wants_worktree(inspection):
             work = Work(task, Path(findings.project_directory))
             await _look_at_repository(context.repos, work, top, findings)
@@ -52,14 +52,17 @@ def _wants_worktree(inspection: Inspection) -> bool:
     return inspection.agent != SHELL
 
 
-def _look_at_directory(inspection: Inspection, findings: Findings) -> Path | None:
+def _look_at_directory(
+    inspection: Inspection, context: RunContext, task: Task, findings: Findings
+) -> Path | None:
     """Return the top of the checkout that the directory is in, if it is in one."""
     directory = environment.working_directory(inspection.directory)
     top, project = layouts.locate(directory)
     findings.directory = encodable(directory)
     findings.project_directory = encodable(str(project))
     findings.repository = top is not None
-    file = projects.settings(project)
+    runs_commands = inspection.agent != SHELL or (top and _wants_worktree(inspection))
+    file = context.project_file(task, project) if runs_commands else projects.settings(project)
     findings.project_needs.extend(file.needs)
     findings.project_base, findings.project_check = file.base, file.check
     if file.max_check_retries is not None:

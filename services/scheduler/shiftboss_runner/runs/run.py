@@ -13,6 +13,7 @@ from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunOrder, RunReport
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.sandbox_pb2 import Blocked
+from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.clock import Clock
 from shiftboss_common.disks import retry_while_disk_full
 from shiftboss_common.home import Home
@@ -22,8 +23,9 @@ from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import format_size
 from shiftboss_common.times import to_timestamp
 from shiftboss_runner.connection.status import StreamStatus
-from shiftboss_runner.host import environment, ports
+from shiftboss_runner.host import environment, ports, project_trust, projects
 from shiftboss_runner.host.profiles import Agents, Profile
+from shiftboss_runner.host.projects import ProjectFile
 from shiftboss_runner.keeper import cgroups
 from shiftboss_runner.keeper.contract import CgroupPaths, Job
 from shiftboss_runner.launch.keepers import Keeper, Launcher
@@ -68,6 +70,13 @@ class RunContext:
     port_ranges: ports.Ports = field(default_factory=ports.Ports)
     contact: StreamStatus = field(default_factory=StreamStatus)
     in_pod: bool = False  # In a pod, no local state predates or outlasts the run.
+
+    def project_file(self, task: Task, project: Path) -> ProjectFile:
+        """Return a project's settings, unless the task must not run their commands."""
+        settings = projects.settings(project)
+        if not self.sandboxes.confines(task):
+            project_trust.check(self.home, project, settings)
+        return settings
 
 
 class Run:

@@ -154,7 +154,7 @@ async def _make_worktree(run: Run) -> str:
     async with repos.task_lock(run.task.id):
         if (work := await repo_sync.fetch(run, await repos.recover(_work_of(run)))) is None:
             return ""
-        project = projects.settings(work.repository)
+        project = run.context.project_file(run.task, work.repository)
         work = run.work = await repos.ensure(work)
         run.task.CopyFrom(work.task)
         run.task.checkout = work_pb2.CHECKOUT_WORKTREE

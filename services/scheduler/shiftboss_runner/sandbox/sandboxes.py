@@ -89,7 +89,7 @@ class Sandboxes:
         cache = caches.folder_of(self._home, request.project)
         async with contextlib.AsyncExitStack() as stack:
             stack.enter_context(caches.in_use(cache))
-            git = await stack.enter_async_context(lending.lend(request))
+            git = await stack.enter_async_context(lending.lend(request, self._home))
             network = stack.enter_context(self.networks.serve(request))
 
             def build() -> Sandbox:

@@ -11,6 +11,7 @@ import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
 from shiftboss_common.text.units import KIB, MIB, format_size
@@ -19,7 +20,7 @@ from shiftboss_runner.repos import base_settings
 from shiftboss_runner.repos.equipping import git_settings, hook_files
 from shiftboss_runner.repos.supplied import copies
 from shiftboss_runner.repos.work import HEADS, Work
-from shiftboss_runner.sync.transfers import CannotTravel
+from shiftboss_runner.sync.transfers import CannotTravel, Transfer
 
 MAX_FILES_BYTES = 64 * MIB
 INCLUDED = "shiftboss-config"  # The file that a mirror's configuration includes.
@@ -70,6 +71,15 @@ async def pack(git: Git, view: Git, work: Work) -> dict[str, str]:
         "files": await view.commit(await _tree(view, checkout, files), [], "Files\n"),
         "settings": await view.commit(empty, [], settings),
     }
+
+
+async def check_trusted(transfer: Transfer, view: Git, files: str) -> None:
+    """Keep unconfirmed commands here, since all the project's tasks share the commit `files`."""
+    found = await view("cat-file", "blob", f"{files}:{projects.FILE}", check=False)
+    try:
+        transfer.repos.check_trusted(transfer.work, projects.parse(found.stdout, projects.FILE))
+    except FailedPrecondition as error:
+        raise CannotTravel(str(error)) from None
 
 
 async def put_files(git: Git, commit: str) -> None:

@@ -38,6 +38,7 @@ async def send(
             view = await bundles.scratch_repository(git, folder)
             if with_base:
                 await _add_base(git, view, transfer.work, manifest)
+                await local_files.check_trusted(transfer, view, manifest.home_refs["files"])
             listed = await transfer.list_refs()
             for name, id in list(manifest.home_refs.items()):
                 if listed.home_refs.get(name, "") == id:

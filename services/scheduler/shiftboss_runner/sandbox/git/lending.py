@@ -13,6 +13,7 @@ from shiftboss_common import worktree_folders
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.git import branch_names, worktree_settings
 from shiftboss_common.git.run import Git
+from shiftboss_common.home import Home
 from shiftboss_common.logs import log
 from shiftboss_common.loops import in_background
 from shiftboss_common.text.plain import encodable, one_line
@@ -46,7 +47,7 @@ _open_sandboxes = Counter[Path]()  # By the task's private folder.
 
 
 @contextlib.asynccontextmanager
-async def lend(request: Request) -> AsyncIterator[Grant]:
+async def lend(request: Request, home: Home) -> AsyncIterator[Grant]:
     private = request.private
 
     async def sync() -> None:
@@ -67,6 +68,8 @@ async def lend(request: Request) -> AsyncIterator[Grant]:
     _open_sandboxes[private] += 1
     try:
         grant = await prepare(request)
+        if not request.task.worktree:
+            await asyncio.to_thread(in_place.begin, request, home, _search_path(request))
         (private / _UNSETTLED).write_bytes(bytes(request.top))
         (private / _LENT).touch()
         async with in_background(keep_synced):
@@ -116,25 +119,25 @@ async def settle(private: Path) -> None:
         if _open_sandboxes[private] or not (marker := private / _UNSETTLED).exists():
             return
         top, lent = Path(os.fsdecode(marker.read_bytes())), syncing.current(private)
-        absent = [loan.top / name for loan in lent for name in loan.record.absent]
         if found := in_place.Found.read(private):
-            known = [*found.lent, *found.others]
-            absent += [top / name for name in found.absent]
+            notes = await in_place.settle(top, private, found, lent)
         else:
-            known = ["", *await submodules.trusted(Git(top, {}))]
-        lent = [loan for loan in lent if loan.top in [top / path for path in known]]
-        notes = list(in_place.set_aside_new(top, absent))
-        notes += await nested.disarm(Git(top, {}), lent, [top / path for path in known])
+            known = [top / path for path in ("", *await submodules.trusted(Git(top, {})))]
+            notes = await nested.disarm_worktree(
+                top, [one for one in lent if one.top in known], known
+            )
         if notes:
             with (private / _NOTES).open("a") as file:
-                file.writelines(f"{one_line(encodable(note), 1000)}\n" for note in notes)
+                file.writelines(f"{one_line(encodable(note), 2000)}\n" for note in notes)
         marker.unlink()
 
 
 async def take_back(private: Path) -> list[str]:
     """Collect what a task has done in its sandboxes, and return what a person should know."""
-    await syncing.sync_all(private)
-    await settle(private)
+    try:
+        await syncing.sync_all(private)
+    finally:
+        await settle(private)
     for loan in syncing.current(private):
         if loan.record.in_place:
             await side_refs.hand_over_stashes(loan, loan.real_git())
