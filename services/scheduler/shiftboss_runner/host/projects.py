@@ -12,6 +12,7 @@ from shiftboss_common.settings import NAME
 from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_common.text.toml_files import Lines, decode_text, parse_toml, read_toml
 from shiftboss_runner.host import layouts
+from shiftboss_runner.scan import patterns
 
 FILE = ".shiftboss.toml"
 _BRANCH = re.compile(r"(?!-)[^\x00-\x20\x7f~^:?*\[\\]{1,255}")
@@ -31,6 +32,7 @@ class ProjectFile:
     teardown: str = ""
     copies_travel: bool = False
     merge_style: str = "merge"
+    protect: list[str] = field(default_factory=list)  # Patterns, as in .gitignore.
     preview: str = ""
     reviewer: str = ""
 
@@ -89,6 +91,10 @@ def problem_with(key: str, value: Any) -> str | None:
             return _needs_problem(value)
         case "copy":
             return _copy_problem(value)
+        case "protect":
+            if not _is_texts(value):
+                return 'protect must be a list of patterns; write it like protect = ["/db/"].'
+            return patterns.problem_with(value)
         case "copies_travel":
             if not isinstance(value, bool):
                 return "copies_travel must be true or false, without quotes."

@@ -59,7 +59,7 @@ class Change:
 @dataclass(frozen=True)
 class Diff:
     changes: Sequence[Change]
-    # What each commit on the way changed, with its message as a new file that has no path.
+    # What each commit changed, newest first, with its message as a new file that has no path.
     history: Sequence[Change] = ()
     is_history_cut: bool = False
     # The text, at the start, of the files through which a check finds its commands.

@@ -23,6 +23,7 @@ class Pattern:
     parts: tuple[str, ...]
     is_exception: bool
     is_for_folders: bool
+    literal: str  # A text that is in every path that matches, which rules out most at once.
 
     @classmethod
     def parse(cls, text: str) -> "Pattern":
@@ -35,7 +36,8 @@ class Pattern:
             parts.insert(0, _ANY_DEPTH)
         if parts[-1] == _ANY_DEPTH:
             parts.append("*")
-        return cls(text, tuple(parts), text.startswith("!"), body.endswith("/"))
+        literal = max(re.split(r"[*?/]", body.partition("[")[0]), key=len)
+        return cls(text, tuple(parts), text.startswith("!"), body.endswith("/"), literal)
 
     def matches(self, names: Sequence[str], *, is_link: bool) -> bool:
         """Return whether it matches the path or a folder above it.
@@ -65,9 +67,11 @@ class Patterns:
 
     def match(self, path: str, *, is_link: bool = False) -> str:
         """Return the last pattern that matches, or "" if there is none or it is an exception."""
-        names = path.casefold().split("/")
+        path = path.casefold()
         for pattern in reversed(self._patterns):
-            if pattern.matches(names, is_link=is_link and not pattern.is_exception):
+            if (is_link or pattern.literal in path) and pattern.matches(
+                path.split("/"), is_link=is_link and not pattern.is_exception
+            ):
                 return "" if pattern.is_exception else pattern.text
         return ""
 

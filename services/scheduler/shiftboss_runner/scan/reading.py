@@ -42,7 +42,9 @@ async def read(
 
     tree = await ask("diff-tree", "-r", *_RAW, start, head)
     limit = f"--max-count={MAX_COMMITS + 1}"
-    log = await ask("log", *_RAW, *_LOG, "--format=%H", limit, f"{start}..{head}", "--")
+    log = await ask(
+        "log", *_RAW, *_LOG, "--topo-order", "--format=%H", limit, f"{start}..{head}", "--"
+    )
     changes, history = await asyncio.to_thread(lambda: (list(_entries(tree)), list(_entries(log))))
     is_cut = len(history) > MAX_FILES or sum(not entry.path for entry in history) > MAX_COMMITS
     history = history[:MAX_FILES]

@@ -12,7 +12,7 @@ from shiftboss_common.text.plain import encodable, one_line
 from shiftboss_runner.repos import base_settings
 from shiftboss_runner.repos.work import Work
 
-_RULES_VERSION = 1  # Raise it to have waiting work scanned again.
+_RULES_VERSION = 2  # Raise it to have waiting work scanned again.
 _PROBLEM_CHARACTERS = 300
 
 
@@ -38,12 +38,11 @@ async def _scan(git: Git, work: Work, changes: Changes) -> DiffScan:
     if is_same and known.merge_commit:
         return known.scan
     project = await base_settings.read(git, work)
-    protect = getattr(project, "protect", [])
     # A run has the task's check as it was given, and a repository operation has it masked.
     checks = [masker.mask_excerpts(work.task.check), project.check]
-    inputs = json.dumps([_RULES_VERSION, protect, checks])
+    inputs = json.dumps([_RULES_VERSION, project.protect, checks])
     digest = hashlib.sha256(inputs.encode()).hexdigest()[:16]
     if is_same and known.scan.settings_digest == digest:
         return known.scan
-    settings = scanning.Settings(protect, checks, masker)
+    settings = scanning.Settings(project.protect, checks, masker)
     return DiffScan(flags=await scanning.scan(git, start, head, settings), settings_digest=digest)
