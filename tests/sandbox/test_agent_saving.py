@@ -1,7 +1,6 @@
-"""A conversation or a token that cannot be saved at once is not lost."""
+"""A conversation that cannot be saved at once is not lost."""
 
 import errno
-import json
 from pathlib import Path
 
 import pytest
@@ -23,7 +22,7 @@ def problems():
 
 @pytest.fixture
 def users(tmp_path):
-    return write(tmp_path / "user/.codex/auth.json", '{"refresh_token": "first"}').parent
+    return write(tmp_path / "user/.codex/config.toml", "").parent
 
 
 @pytest.fixture
@@ -53,12 +52,10 @@ def work_while_writes_fail(inside, monkeypatch, number, times):
     real, failures = untrusted.replace, iter(range(times))
     monkeypatch.setattr(untrusted, "replace", replace)
     write(inside / CONVERSATION, "said\n")
-    write(inside / "auth.json", '{"refresh_token": "second"}')
 
 
 def is_saved(folder):
-    log_in = json.loads((folder / "auth.json").read_text())
-    return log_in == {"refresh_token": "second"} and (folder / CONVERSATION).read_text() == "said\n"
+    return (folder / CONVERSATION).is_file() and (folder / CONVERSATION).read_text() == "said\n"
 
 
 async def test_a_full_disk_is_waited_out(lend, users, problems, tmp_path, monkeypatch):
@@ -72,7 +69,7 @@ async def test_what_cannot_be_saved_is_kept_for_the_next_run(
     lend, users, problems, home, tmp_path, monkeypatch
 ):
     async with lend("first"):
-        work_while_writes_fail(state.inside(tmp_path / "first"), monkeypatch, errno.EIO, 2)
+        work_while_writes_fail(state.inside(tmp_path / "first"), monkeypatch, errno.EIO, 1)
     (kept,) = Path(home.path, "unsaved").iterdir()
     assert f"It is kept in {kept}," in problems.pop()
     assert is_saved(kept / "state") and not is_saved(users)

@@ -1,7 +1,6 @@
 """What crosses between an agent's folder in the user's home and its sandbox's copy."""
 
 import json
-import os
 import sqlite3
 import tomllib
 from contextlib import closing
@@ -11,13 +10,10 @@ import pytest
 
 from shiftboss_runner.sandbox.agents import claude, codex, gemini, opencode
 from shiftboss_runner.sandbox.agents.histories import Places
-from shiftboss_runner.sandbox.agents.log_ins import LogIn
 from shiftboss_runner.sandbox.agents.needs import Start
 from shiftboss_runner.sandbox.spec import Mount
 from tests.sandbox.test_agents import OURS, THEIRS, write
 
-TOKENS = {"access_token": "a1", "refresh_token": "r1", "account_id": "mine"}
-NEW = {"access_token": "a2", "refresh_token": "r2"}
 SECRETS = {"AWS_SECRET_ACCESS_KEY": "dummy", "GITHUB_TOKEN": "dummy", "CORP_KEY": "dummy"}
 
 
@@ -32,60 +28,6 @@ def places(tmp_path):
     for name in ("users", "inside"):
         (tmp_path / name).mkdir()
     return Places(tmp_path / "users", tmp_path / "inside", "projects/-work", "/work", "/work")
-
-
-@pytest.fixture
-def log_in(places, tmp_path):
-    users = write(places.users / "auth.json", json.dumps({"tokens": TOKENS}))
-    log_in = LogIn(users, places.inside / "auth.json", tmp_path / "agreed")
-    log_in.lend()
-    return log_in
-
-
-@pytest.mark.parametrize(
-    ("written", "kept"),
-    [
-        ({"tokens": TOKENS | NEW}, NEW),
-        ({"tokens": TOKENS | NEW | {"url": "x"}, "helper": {"command": "x"}}, NEW),
-        ({"tokens": TOKENS | NEW | {"account_id": "another"}}, {}),
-        ({"tokens": TOKENS | NEW | {"refresh_token": ""}}, {}),
-        ({"tokens": TOKENS | {"access_token": "$(x)\n"}}, {}),
-        ({"tokens": TOKENS | {"access_token": {"command": "x"}}}, {}),
-        ({}, {}),
-        ([], {}),
-    ],
-)
-def test_only_new_values_of_its_tokens_reach_the_users_log_in(log_in, written, kept):
-    log_in.inside.write_text(json.dumps(written))
-
-    log_in.exchange()
-
-    assert json.loads(log_in.users.read_text()) == {"tokens": TOKENS | kept}
-
-
-@pytest.mark.parametrize("swap", [os.symlink, lambda _, path: os.mkfifo(path)])
-def test_a_log_in_is_neither_read_nor_written_through_what_replaced_it(log_in, tmp_path, swap):
-    other = write(tmp_path / "other", text := json.dumps({"tokens": TOKENS | NEW}))
-    log_in.inside.unlink()
-    swap(other, log_in.inside)
-
-    log_in.exchange()
-    assert "a1" in log_in.users.read_text()
-    log_in.users.write_text(log_in.users.read_text().replace("a1", "a3"))
-    log_in.exchange()
-
-    assert other.read_text() == text and "a3" in log_in.inside.read_text()
-
-
-def test_a_refresh_outside_is_not_undone_and_nor_is_a_log_out(log_in):
-    log_in.inside.write_text(json.dumps({"tokens": TOKENS | NEW}))
-    log_in.users.write_text(newer := json.dumps({"tokens": TOKENS | {"refresh_token": "r3"}}))
-
-    log_in.exchange()
-    assert log_in.users.read_text() == log_in.inside.read_text() == newer
-    log_in.users.unlink()
-    log_in.exchange()
-    assert not log_in.users.exists()
 
 
 def test_one_conversation_goes_in_and_only_conversations_come_out(start, places, tmp_path):

@@ -9,6 +9,7 @@ from shiftboss.scheduler.v1 import sandbox_pb2, task_pb2
 from shiftboss_runner.agents.policy import Policy, Ruling
 from shiftboss_runner.agents.requests import Request
 from shiftboss_runner.host.profiles import BUILT_IN, Profile
+from shiftboss_runner.sandbox.agents.log_ins import PLACEHOLDER
 from tests.runner.test_plain_agents import COMMAND as PLAIN_AGENT
 from tests.support.checks import eventually
 
@@ -138,26 +139,15 @@ async def test_an_agent_has_its_settings_but_changes_none_and_its_check_has_no_l
     assert leaks == [not sandboxed] * 7
 
 
-@pytest.mark.slow
-async def test_a_refresh_reaches_the_users_file_and_another_run_while_both_run(claude):
+async def test_a_run_has_no_refresh_token_and_cannot_change_the_users_log_in(claude):
     file = "~/.claude/.credentials.json"
-    until = "until case $(cat {}) in *{}*) true;; *) false;; esac; do sleep 0.05; done".format
+    prompt = f"run cat {file} > seen; sed -i 's/first/theirs/; s/{PLACEHOLDER}/theirs/' {file}"
 
-    def refresh(old, new):
-        return f'sed -i \'s/{old}/{new}/; s/"a"/"planted"/\' {file}'
+    task = await claude.run(f"{prompt}; cat {file} > written", "scripted", access=EDIT)
 
-    waiting = await claude.submit(
-        f"run echo > ready; {until(file, 'second')}; {refresh('second', 'third')}",
-        "scripted",
-        access=EDIT,
-    )
-    await eventually(lambda: _has(claude, waiting, "ready"))
-    other = f"run {refresh('first', 'second')}; {until(file, 'third')}"
-    tasks = [await claude.run(other, "scripted", access=EDIT), await claude.ended(waiting)]
-
-    assert [task.state for task in tasks] == [task_pb2.TASK_STATE_SUCCEEDED] * 2
-    stored = json.loads((claude.user_home / ".claude/.credentials.json").read_text())
-    assert stored == {"claudeAiOauth": LOG_IN["claudeAiOauth"] | {"accessToken": "third"}}
+    seen, written = (Path(task.worktree, name).read_text() for name in ("seen", "written"))
+    assert "first" in seen and "once" not in seen and written.count("theirs") == 2
+    assert (claude.user_home / ".claude/.credentials.json").read_text() == json.dumps(LOG_IN)
 
 
 @pytest.mark.slow

@@ -107,7 +107,7 @@ class Responses(OpenAi):
             start = {"type": "function_call", "name": name, "arguments": ""}
             start |= {"namespace": namespace} if namespace else {}
             start |= {"id": new_id("fc"), "call_id": new_id("call")}
-            item = {**start, "arguments": piece}
+            item = {**start, "arguments": piece, "status": "completed"}
         else:
             piece, kind = move.text, "output_text"
             start = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": []}

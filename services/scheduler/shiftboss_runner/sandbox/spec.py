@@ -1,5 +1,6 @@
 """What a sandbox is asked for, and what it consists of, whichever program enforces it."""
 
+import ssl
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +23,29 @@ class Mount:
 
 
 @dataclass(frozen=True)
+class HttpRequest:
+    method: str
+    path: str
+    headers: Mapping[str, str]  # By their names in lower case.
+    body: bytes
+
+
+@dataclass(frozen=True)
+class HttpResponse:
+    status: int
+    body: bytes
+    headers: Mapping[str, str] = field(default_factory=lambda: {"content-type": "application/json"})
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """Answers a sandbox's requests to a host, which it then cannot reach itself."""
+
+    tls: ssl.SSLContext
+    answer: Callable[[HttpRequest], Awaitable[HttpResponse]]
+
+
+@dataclass(frozen=True)
 class Grant:
     """What one part of a run needs in its sandbox, such as git or the agent's log-in."""
 
@@ -37,8 +61,7 @@ class Grant:
     # On macOS, the machine's loopback ports that it may connect to, and those it may also serve.
     local_ports: Sequence[int] = ()
     own_ports: Sequence[int] = ()
-    # By host, what each connection to it waits for. An OSError fails the connection.
-    gates: Mapping[str, Callable[[], Awaitable[None]]] = field(default_factory=dict)
+    stand_ins: Mapping[str, StandIn] = field(default_factory=dict)  # By host name.
 
     def __add__(self, other: "Grant") -> "Grant":
         return Grant(
@@ -51,7 +74,7 @@ class Grant:
             self.nests or other.nests,
             (*self.local_ports, *other.local_ports),
             (*self.own_ports, *other.own_ports),
-            {**self.gates, **other.gates},
+            {**self.stand_ins, **other.stand_ins},
         )
 
 

@@ -10,6 +10,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.sandbox import macos
 from shiftboss_runner.sandbox.agents import clouds, settings
 from shiftboss_runner.sandbox.agents.histories import FileHistory
+from shiftboss_runner.sandbox.agents.log_ins import LogIn
 from shiftboss_runner.sandbox.agents.needs import Needs, Start
 from shiftboss_runner.sandbox.spec import Grant
 
@@ -19,8 +20,10 @@ _FOLDERS = (
     *("skills", "agents", "commands", "rules", "hooks", "plugins", "output-styles"),
     "local",  # One of the places where Claude Code installs itself.
 )
-_TOKEN_HOST = "platform.claude.com"
-_HOSTS = ("api.anthropic.com", _TOKEN_HOST)
+_CREDENTIALS = ".credentials.json"
+_CLIENT_ID = "9d1c250a-e61b-44d9-88ed-5944d1962f5e"
+_CERTIFICATES = "NODE_EXTRA_CA_CERTS"
+_HOSTS = ("api.anthropic.com", "platform.claude.com")
 _IGNORED_HOSTS = (
     *("downloads.claude.ai", "cdn.growthbook.io", "http-intake.logs.us5.datadoghq.com"),
     "mcp-proxy.anthropic.com",  # The connectors of the user's account, such as their mail.
@@ -53,7 +56,13 @@ def needs(start: Start) -> Needs:
     copies[_STATE] = json.dumps(state).encode()
     own = settings.parse_json(copies.get("settings.json"))
     variables = start.with_prefix("ANTHROPIC_", "CLAUDE_", "MAX_", "MCP_", "BASH_", "DISABLE_")
-    if macos.is_here() and not (folder / ".credentials.json").is_file():
+    variables.pop("CLAUDE_CODE_OAUTH_REFRESH_TOKEN", None)
+    log_in = _log_in(start, folder)
+    # This setting would replace the variable by which it trusts the runner's token endpoint.
+    if certificates := settings.table(own, "env").pop(_CERTIFICATES, ""):
+        copies["settings.json"] = json.dumps(own).encode()
+        variables[_CERTIFICATES] = str(certificates)
+    if macos.is_here() and not (folder / _CREDENTIALS).is_file():
         _check_log_in([*variables, *own, *settings.table(own, "env")])
     # With this set, `.claude.json` is in the folder too, where the task's check cannot read it.
     variables |= _QUIET | {"CLAUDE_CONFIG_DIR": str(folder)}
@@ -65,8 +74,23 @@ def needs(start: Start) -> Needs:
         + settings.named_by(start, "CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY")
         + settings.programs_in(start, folder, own, state)
     )
-    log_ins = {".credentials.json": [_TOKEN_HOST]}
-    return Needs(folder, copies, log_ins, grant, _conversations_of(start.directory))
+    history = _conversations_of(start.directory)
+    trusted = [str(certificates)]
+    return Needs(folder, copies, [_CREDENTIALS], [log_in], grant, history, certificates=trusted)
+
+
+def _log_in(start: Start, folder: Path) -> LogIn:
+    key = "claudeAiOauth"
+    content = settings.files_in(start, folder, _CREDENTIALS).get(_CREDENTIALS)
+    stored = settings.table(settings.parse_json(content), key)
+    parameters = {"client_id": str(stored.get("clientId") or _CLIENT_ID)}
+    if isinstance(scopes := stored.get("scopes"), list):
+        parameters["scope"] = " ".join(map(str, scopes))
+    server = start.variables.get("CLAUDE_CODE_CUSTOM_OAUTH_URL") or "https://platform.claude.com"
+    url = f"{server.rstrip('/')}/v1/oauth/token"
+    fields = ("accessToken", "refreshToken", "expiresAt")
+    docs = "GET /.*"  # Its documentation is on the same host.
+    return LogIn(_CREDENTIALS, key, *fields, url, parameters, sends_json=True, relayed=docs)
 
 
 def _check_log_in(names: list[str]) -> None:

@@ -8,6 +8,7 @@ import tomlkit
 
 from shiftboss_runner.sandbox.agents import clouds, settings
 from shiftboss_runner.sandbox.agents.histories import FileHistory
+from shiftboss_runner.sandbox.agents.log_ins import LogIn
 from shiftboss_runner.sandbox.agents.needs import Needs, Start
 from shiftboss_runner.sandbox.spec import Grant
 
@@ -21,8 +22,12 @@ _FOLDERS = (
     "packages/standalone",  # Where its installer puts it.
 )
 _FILE_SETTINGS = ("model_instructions_file", "model_catalog_json")
-_HOSTS = ("api.openai.com", "chatgpt.com")
-_TOKEN_URL = "https://auth.openai.com"
+_HOSTS = ("api.openai.com", "chatgpt.com", "auth.openai.com")
+TOKEN_URL = "https://auth.openai.com/oauth/token"
+CLIENT_ID = "app_EMoamEEZ73f0CkXaXp7hrann"
+_URL_VARIABLE = "CODEX_REFRESH_TOKEN_URL_OVERRIDE"
+# The runner answers this. With no TLS, Codex need not be given another certificate to trust.
+_URL_INSIDE = "http://auth.openai.com/oauth/token"
 _LOCAL_PROVIDERS = {"ollama": "localhost:11434", "lmstudio": "localhost:1234"}
 
 HISTORY = FileHistory(
@@ -43,23 +48,29 @@ def needs(start: Start) -> Needs:
         copies[".env"] = settings.env_lines(copies[".env"], lambda n: n[-6:].upper() != "_PROXY")
     # Codex reads the file itself. Here it only chooses hosts.
     from_file = settings.parse_env(copies.get(".env", b""))
-    token_url = start.variables.get("CODEX_REFRESH_TOKEN_URL_OVERRIDE") or _TOKEN_URL
-    token_hosts = settings.hosts_of([token_url])
+    url = start.variables.get(_URL_VARIABLE) or TOKEN_URL
+    client = {"client_id": start.variables.get("CODEX_APP_SERVER_LOGIN_CLIENT_ID") or CLIENT_ID}
+    fields = ("access_token", "refresh_token", "")
+    log_in = LogIn(
+        "auth.json", "tokens", *fields, url, client, sends_json=True, asked_at=_URL_INSIDE
+    )
     variables = start.with_prefix("OPENAI_", "CODEX_", "MODEL_PROVIDER")
+    variables[_URL_VARIABLE] = _URL_INSIDE
     variables |= dict.fromkeys(("CODEX_HOME", "CODEX_SQLITE_HOME"), str(folder))
     named = (settings.path_in(start, str(config.get(key))) for key in _FILE_SETTINGS)
     skills = start.home / settings.SHARED_SKILLS
     hooks = settings.parse_json(copies.get("hooks.json"))
     program = {"command": variables.get("CODEX_PATH")}
     grant = (
-        Grant(variables=variables, hosts=token_hosts, ignored_hosts=["ab.chatgpt.com"])
+        Grant(variables=variables, ignored_hosts=["ab.chatgpt.com"])
         + Grant(hosts=settings.hosts_of([from_file.get("OPENAI_BASE_URL")]))
         + _vendor(start, config | settings.parse_json(variables.get("CODEX_CONFIG")))
         + settings.shown(start, *(folder / name for name in _FOLDERS), skills, *named)
         + settings.named_by(start, "CODEX_CA_CERTIFICATE")
         + settings.programs_in(start, folder, config, hooks, program)
     )
-    return Needs(folder, copies, {"auth.json": token_hosts}, grant)
+    trusted = [variables.get("CODEX_CA_CERTIFICATE", "")]
+    return Needs(folder, copies, [log_in.file], [log_in], grant, certificates=trusted)
 
 
 def _for_sandbox(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from shiftboss_runner.sandbox.agents import clouds, settings
 from shiftboss_runner.sandbox.agents.histories import FileHistory
+from shiftboss_runner.sandbox.agents.log_ins import LogIn
 from shiftboss_runner.sandbox.agents.needs import Needs, Start
 from shiftboss_runner.sandbox.spec import Grant
 
@@ -31,6 +32,14 @@ _PREFIXES = (
 _VERTEX_PREFIXES = ("GOOGLE_CLOUD_LOCATION", "GOOGLE_VERTEX_", clouds.KEY_FILE)
 _HOME_ENV = "home.env"
 _OWNER = ".project_root"
+_LOG_IN = LogIn(
+    *("oauth_creds.json", "", "access_token", "refresh_token", "expiry_date"),
+    url="https://oauth2.googleapis.com/token",
+    parameters={},
+    # Google honours a refresh token only for the client that got it, so no other can be named.
+    agents_parameters=("client_id", "client_secret"),
+    relayed="POST /token(info)?",  # Vertex AI's log-ins, and its check at each start.
+)
 
 HISTORY = FileHistory(
     wanted=("{place}/chats/session-*-{short_id}.json*", "{place}/{id}/plans/*.md"),
@@ -64,7 +73,7 @@ def needs(start: Start) -> Needs:
         + settings.named_by(start, "GEMINI_SYSTEM_MD", "GEMINI_CLI_SYSTEM_SETTINGS_PATH")
         + settings.programs_in(start, folder, own)
     )
-    return Needs(folder, copies, {"oauth_creds.json": []}, grant, history, also_at)
+    return Needs(folder, copies, [_LOG_IN.file], [_LOG_IN], grant, history, also_at)
 
 
 def _vendor(start: Start, variables: Mapping[str, str], own: Mapping[str, Any]) -> Grant:

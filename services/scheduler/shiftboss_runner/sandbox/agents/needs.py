@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from shiftboss_runner.sandbox.agents.log_ins import LogIn
 from shiftboss_runner.sandbox.spec import Grant
 
 
@@ -38,10 +39,10 @@ class Start:
 class Needs:
     folder: Path  # Where the agent keeps its state. Inside, one of the run's own is at this path.
     copies: Mapping[str, bytes]  # The files that the run's folder starts with.
-    # The files in it whose tokens the agent refreshes, each with the hosts at which it does that
-    # with a token that works only once.
-    log_ins: Mapping[str, Sequence[str]]
+    log_in_files: Sequence[str]  # These are copied without their refresh tokens.
+    log_ins: Sequence[LogIn]  # Those in them that the runner can refresh.
     grant: Grant = field(default_factory=Grant)
     history: str = ""  # Where in it the agent keeps the conversations of the task's directory.
     # Other paths inside, each with the name of what it shows of the run's folder.
     also_at: Mapping[Path, str] = field(default_factory=dict)
+    certificates: Sequence[str] = ()  # Files of authorities that the user has the agent trust.

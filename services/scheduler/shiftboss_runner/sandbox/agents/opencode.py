@@ -7,13 +7,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from shiftboss_runner.sandbox.agents import clouds, settings
+from shiftboss_runner.sandbox.agents import clouds, codex, settings
+from shiftboss_runner.sandbox.agents.log_ins import LogIn
 from shiftboss_runner.sandbox.agents.needs import Needs, Start
 from shiftboss_runner.sandbox.agents.opencode_history import DatabaseHistory
 from shiftboss_runner.sandbox.spec import Grant, Mount
 
 _CONFIGS = ("config.json", "opencode.json", "opencode.jsonc")
-_LOG_INS = {"auth.json": ["auth.openai.com"], "mcp-auth.json": []}
+_LOG_IN_FILES = ("auth.json", "mcp-auth.json")
+_LOG_INS = [
+    LogIn("auth.json", provider, "access", "refresh", "expires", url, {"client_id": client})
+    for provider, url, client in (
+        ("openai", codex.TOKEN_URL, codex.CLIENT_ID),
+        ("xai", "https://auth.x.ai/oauth2/token", "b1a00492-073a-47ea-816f-4c329264a828"),
+    )
+]
 _QUIET = {
     f"OPENCODE_DISABLE_{what}": "1" for what in ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD")
 }
@@ -74,7 +82,7 @@ def needs(start: Start) -> Needs:
         + settings.programs_in(start, folder, *configs)
     )
     copies = {f"state/opencode/{name}": content for name, content in recent.items()}
-    return Needs(folder, copies, _LOG_INS, grant, database, usual_data)
+    return Needs(folder, copies, _LOG_IN_FILES, _LOG_INS, grant, database, usual_data)
 
 
 def _settings_folders(start: Start, usual: Path) -> list[Path]:

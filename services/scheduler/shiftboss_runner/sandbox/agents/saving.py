@@ -1,4 +1,4 @@
-"""Brings a sandbox's tokens and conversations back to the user's folder, and loses none.
+"""Brings a sandbox's conversations back to the user's folder, and loses none.
 
 What cannot be saved is kept in Shiftboss's home, and the agent's later runs try again.
 """
@@ -20,7 +20,7 @@ from shiftboss_common.logs import log
 from shiftboss_common.text.plain import encodable
 from shiftboss_runner.sandbox.agents import claude, codex, gemini, opencode
 from shiftboss_runner.sandbox.agents.histories import History, Places
-from shiftboss_runner.sandbox.agents.log_ins import LogIn, locked
+from shiftboss_runner.sandbox.agents.locks import locked
 
 FOLDER = "agent"  # In the keeper's.
 STATE = "state"  # The part of it that the sandbox has.
@@ -41,14 +41,10 @@ async def once(step: Callable[[], Awaitable[None]]) -> None:
     await step()
 
 
-def log_in(lent: Path, users: Path, name: str) -> LogIn:
-    return LogIn(users / name, lent / STATE / name, lent / f"agreed-{name}")
-
-
 async def collect(folder: Path, with_space: WithSpace = once) -> str:
     """Save what is in a keeper's folder, also after a crash. Return what failed, or ""."""
     lent = folder / FOLDER
-    if record := _record_in(lent):
+    if "places" in (record := _record_in(lent)):
         try:
             await with_space(partial(asyncio.to_thread, _save, lent, record))
         except ShiftbossError as error:
@@ -59,17 +55,16 @@ async def collect(folder: Path, with_space: WithSpace = once) -> str:
 
 
 def try_again(unsaved: Path, users: Path, directory: Path) -> None:
-    """Save what a new run needs of the kept folders: tokens, and its directory's conversations."""
+    """Save the conversations of a new run's directory that are in the kept folders."""
     for lent in unsaved.iterdir():
         with contextlib.suppress(OSError), locked(lent):
-            if (record := _record_in(lent)).get("users") != str(users):
+            record = _record_in(lent)
+            kept_for = (record.get("users"), record.get("places", {}).get("directory"))
+            if kept_for != (str(users), str(directory)):
                 continue
             try:
-                if "places" in record and record["places"]["directory"] != str(directory):
-                    _save(lent, {key: value for key, value in record.items() if key != "places"})
-                else:
-                    _save(lent, record)
-                    _remove(lent)
+                _save(lent, record)
+                _remove(lent)
             except ShiftbossError as error:
                 log.warning("an agent's state is still unsaved", path=str(lent), error=str(error))
 
@@ -81,24 +76,18 @@ def _record_in(lent: Path) -> dict[str, Any]:
 
 
 def _save(lent: Path, record: dict[str, Any]) -> None:
-    """Take every step, even if one fails. Each can be repeated."""
+    """This can be repeated."""
     users = Path(record["users"])
-    steps: dict[str, Callable[[], object]] = {
-        f"log-in {name}": log_in(lent, users, name).exchange for name in record["log_ins"]
-    }
-    if "places" in record:
-        places = Places(users, lent / STATE, **record["places"])
-        steps["conversation"] = partial(HISTORIES[record["like"]].collect, places)
-    problems, reason = [], "UNSAVED"
-    for what, step in steps.items():
-        try:
-            step()
-        except _ERRORS as error:
-            problems.append(f"The agent's {what} could not be saved in {users}: {error}.")
-            if is_disk_full(error) or getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
-                reason = DISK_FULL
-    if problems:
-        raise FailedPrecondition(" ".join(problems), reason=reason)
+    try:
+        HISTORIES[record["like"]].collect(Places(users, lent / STATE, **record["places"]))
+    except _ERRORS as error:
+        is_full = (
+            is_disk_full(error) or getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL
+        )
+        raise FailedPrecondition(
+            f"The agent's conversation could not be saved in {users}: {error}.",
+            reason=DISK_FULL if is_full else "UNSAVED",
+        ) from None
 
 
 def _keep(lent: Path, unsaved: Path, task_id: str) -> str:

@@ -1,7 +1,7 @@
 """Gives a sandboxed agent a folder of state of its own, and brings back what should last.
 
 The folder is beside the command's keeper, where no other sandbox of the task can see it. It starts
-with the user's settings and log-in, and one conversation. Only tokens and conversations come back.
+with the user's settings and log-in, and one conversation. Only conversations come back.
 """
 
 import asyncio
@@ -16,13 +16,12 @@ from pathlib import Path
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_ORCHESTRATOR
 from shiftboss_common.contracts import hosts
 from shiftboss_common.home import UNSAVED, Home
-from shiftboss_common.loops import in_background
 from shiftboss_runner.host import layouts
 from shiftboss_runner.host.profiles import Profile
 from shiftboss_runner.sandbox.agents import claude, codex, gemini, opencode, saving, untrusted
 from shiftboss_runner.sandbox.agents.histories import Places
 from shiftboss_runner.sandbox.agents.needs import Needs, Start
-from shiftboss_runner.sandbox.agents.refreshes import Refreshes
+from shiftboss_runner.sandbox.agents.token_endpoints import TokenEndpoints
 from shiftboss_runner.sandbox.spec import Grant, Mount, Request
 
 _NEEDS: dict[str, Callable[[Start], Needs]] = {
@@ -78,26 +77,27 @@ async def lend(
         request.users_path,
         request.task.model if is_users else "",
     )
-    is_over, refreshes = True, list[Refreshes]()
+    # As for the sandbox's other connections, a task does not choose the proxy.
+    proxies = {n: v for n, v in request.variables.items() if n not in request.task.env}
+    is_over, endpoints = True, TokenEndpoints(start, proxies)
     try:
-        own, refreshes = await asyncio.to_thread(_lend, request, home, like, start, conversation_id)
-        async with in_background(*(one.follow for one in refreshes)):
-            yield grant + own
+        own = await asyncio.to_thread(_lend, request, home, like, start, conversation_id, endpoints)
+        yield grant + own
     except asyncio.CancelledError:  # The agent may still write, so the next runner collects.
         is_over = False
         raise
     finally:
-        try:
-            if is_over and (problem := await saving.collect(request.folder, with_space)):
+        endpoints.close()
+        if is_over and (problem := await saving.collect(request.folder, with_space)):
+            on_problem(problem)
+        if is_over and conversation_id is not None:
+            for problem in endpoints.problems():
                 on_problem(problem)
-        finally:
-            for one in refreshes:
-                one.end_turn()
 
 
 def _lend(
-    request: Request, home: Home, like: str, start: Start, id: str | None
-) -> tuple[Grant, list[Refreshes]]:
+    request: Request, home: Home, like: str, start: Start, id: str | None, endpoints: TokenEndpoints
+) -> Grant:
     lent = request.folder / saving.FOLDER
     needs, own = _NEEDS[like](start), lent / saving.STATE
     # Made now, since it is needed when the disk is full.
@@ -108,12 +108,8 @@ def _lend(
     for name, content in needs.copies.items():
         (own / name).parent.mkdir(parents=True, exist_ok=True)
         (own / name).write_bytes(content)
-    names = [n for n in needs.log_ins if start.trusts(p := needs.folder / n) and p.is_file()]
-    refreshes = {}
-    for name in names:
-        (log_in := saving.log_in(lent, needs.folder, name)).lend()
-        refreshes[name] = Refreshes(log_in)
-    record: dict[str, object] = {"like": like, "users": str(needs.folder), "log_ins": names}
+    log_ins = endpoints.lend(needs, own)
+    record: dict[str, object] = {"like": like, "users": str(needs.folder)}
     record |= {"unsaved": str(unsaved), "task": request.task.id}
     if id is not None and start.trusts(needs.folder):
         where = {"directory": str(start.directory), "checkout": str(start.checkout)}
@@ -125,6 +121,4 @@ def _lend(
     shown_at = {needs.folder: "", **needs.also_at}
     mounts = [Mount(path, own / name, writable=True) for path, name in shown_at.items()]
     valid = [str(host) for host in hosts.parse_valid(needs.grant.hosts) if not host.is_wildcard]
-    gates = {host: one.take_turn for name, one in refreshes.items() for host in needs.log_ins[name]}
-    grant = Grant(mounts, gates=gates) + replace(needs.grant, hosts=valid)
-    return grant, list(refreshes.values())
+    return Grant(mounts) + replace(needs.grant, hosts=valid) + log_ins

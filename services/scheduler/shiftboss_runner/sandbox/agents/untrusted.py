@@ -29,9 +29,9 @@ def opened(top: Path, name: str, max_bytes: int) -> Iterator[IO[bytes]]:
             yield file
 
 
-def replace(path: Path, content: bytes | IO[bytes], *, drafts: Path | None = None) -> None:
-    """Replace a file at once. The draft is written in `drafts`, or else beside it."""
-    descriptor, draft = tempfile.mkstemp(prefix=".shiftboss-", dir=drafts or path.parent)
+def replace(path: Path, content: bytes | IO[bytes]) -> None:
+    """Replace a file at once."""
+    descriptor, draft = tempfile.mkstemp(prefix=".shiftboss-", dir=path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file:
             if isinstance(content, bytes):

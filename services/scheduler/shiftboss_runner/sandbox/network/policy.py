@@ -48,9 +48,6 @@ class Policy:
         if not (is_allowed or self._is_open_to_set_up(host)):
             await self._ask(host)
             is_allowed = True
-        for gated, gate in self._request.needs.gates.items():
-            if any(one.covers(host) for one in hosts.parse_valid([gated])):
-                await gate()
         if host.is_localhost:
             return _LOOPBACK
         if host.address:

@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Iterable, Mapping, Sequence
+import ssl
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -17,7 +18,7 @@ from shiftboss_runner.sandbox.network import streams, upstream
 from shiftboss_runner.sandbox.network.policy import Policy, Refused
 from shiftboss_runner.sandbox.network.streams import Stream
 from shiftboss_runner.sandbox.network.upstream import Upstream
-from shiftboss_runner.sandbox.spec import Request
+from shiftboss_runner.sandbox.spec import HttpRequest, Request, StandIn
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -36,6 +37,7 @@ class Proxy:
         self._variables |= {n: value for n, value in request.variables.items() if n not in given}
         # Slow lookups must not hold up the threads that the rest of the runner shares.
         self._lookups = ThreadPoolExecutor(_LOOKUP_THREADS)
+        self._stand_ins = request.needs.stand_ins
         self.policy = Policy(request, self._resolve, _own_addresses)
 
     def close(self) -> None:
@@ -58,6 +60,12 @@ class Proxy:
     async def _serve(self, client: "_Peer", request: h11.Request) -> None:
         is_tunnel = request.method == b"CONNECT"
         host, path = _target(request.target.decode(), is_tunnel=is_tunnel)
+        if stand_in := self._stand_ins.get(host.name):
+            if is_tunnel:
+                await _answer_in_tunnel(client, stand_in)
+            else:
+                await _answer(client, request, path, stand_in)
+            return
         addresses = await self._admit(client, host)
         via = upstream.for_host(host, "https" if is_tunnel else "http", self._variables)
         async with contextlib.AsyncExitStack() as connection:
@@ -122,6 +130,14 @@ class _Peer:
         self._has_sent |= isinstance(event, h11.Response)
         await self.stream.send(data or b"")
 
+    @contextlib.asynccontextmanager
+    async def tunnel(self, tls: ssl.SSLContext) -> AsyncIterator["_Peer"]:
+        """Accept a CONNECT, and yield the same client as it speaks inside TLS."""
+        greeting = self._http.send(h11.Response(status_code=200, headers=[], reason=b"OK"))
+        self._has_sent = True
+        async with streams.as_tls_server(self.stream, greeting or b"", tls) as stream:
+            yield _Peer(stream, h11.SERVER)
+
     async def raise_when_gone(self) -> None:
         """Keep what the peer sends meanwhile, up to a limit."""
         while len(self.unread) < streams.CHUNK_BYTES:
@@ -149,6 +165,27 @@ def _target(text: str, *, is_tunnel: bool) -> tuple[Host, str]:
         raise ValueError(text)
     path = text.partition("//")[2].removeprefix(url.netloc)
     return host, path if path.startswith("/") else f"/{path}"
+
+
+async def _answer_in_tunnel(client: _Peer, stand_in: StandIn) -> None:
+    async with client.tunnel(stand_in.tls) as inner:
+        if isinstance(request := await inner.next_event(), h11.Request):
+            await _answer(inner, request, request.target.decode(), stand_in)
+
+
+async def _answer(client: _Peer, request: h11.Request, path: str, stand_in: StandIn) -> None:
+    body = b""
+    while isinstance(event := await client.next_event(), h11.Data):
+        if len(body := body + event.data) > streams.CHUNK_BYTES:
+            await client.fail(413, "The request is too large")
+            return
+    given = {name.decode(): value.decode() for name, value in request.headers}
+    answer = await stand_in.answer(HttpRequest(request.method.decode(), path, given, body))
+    headers = [*answer.headers.items(), ("content-length", str(len(answer.body)))]
+    headers.append(("connection", "close"))
+    await client.send(h11.Response(status_code=answer.status, headers=headers))
+    await client.send(h11.Data(data=answer.body))
+    await client.stream.receive()  # Closing first could drop what TLS has yet to write.
 
 
 async def _connect(

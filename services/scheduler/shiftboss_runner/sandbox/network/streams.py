@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +42,23 @@ async def opened(**where: Any) -> AsyncIterator[Stream]:
         yield stream
     finally:
         stream.writer.transport.abort()
+
+
+@contextlib.asynccontextmanager
+async def as_tls_server(
+    plain: Stream, greeting: bytes, tls: ssl.SSLContext
+) -> AsyncIterator[Stream]:
+    """Send a greeting, which the client answers by starting TLS."""
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+    protocol = asyncio.StreamReaderProtocol(reader)
+    plain.writer.write(greeting)  # With no wait, in which the plain reader could take the answer.
+    transport = await loop.start_tls(plain.writer.transport, protocol, tls, server_side=True)
+    assert transport
+    protocol.connection_made(transport)
+    try:
+        yield Stream(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
+    finally:
+        transport.abort()
 
 
 class Listener:
