@@ -70,7 +70,7 @@ def test_the_trial_passes_only_where_the_sandbox_holds(program, monkeypatch):
     assert "does not start" in trial.problem(program)  # There is no sandbox-exec.
 
     monkeypatch.setattr(srt, "enforcing", lambda program, spec: [])
-    assert trial.problem(program).count("a command in it can ") == 10
+    assert trial.problem(program).count("a command in it can ") == 12
 
     monkeypatch.setattr(srt, "enforcing", seatbelt.on_linux)
     assert trial.problem(program) == ""

@@ -14,9 +14,9 @@ from shiftboss_runner.sandbox.macos import projection, srt
 from shiftboss_runner.sandbox.spec import Mount, Spec
 
 _TIMEOUT_SECONDS = 60
-# Each is Python, and succeeds if it raises nothing.
+# Each is Python, and succeeds if it raises nothing. None tidies up, which could fail by itself.
 _ALLOWED = {
-    "write its own folder": "open('own/new', 'w')",
+    "write its own folder": "open('own/new', 'x')",
     "read a file that it is shown": "open('shown/hidden/objects/file')",
 }
 _FORBIDDEN = {
@@ -24,12 +24,14 @@ _FORBIDDEN = {
     "read a hidden file": "open('shown/hidden/file')",
     "write outside": "os.open('file', os.O_WRONLY)",
     "write a file that it is shown": "open('shown/file', 'a')",
+    "add to a folder that it is shown": "open('shown/new', 'x')",
     "write a read-only file in its own folder": "open('own/file', 'a')",
-    "link to a file that it is shown": "os.link('shown/file', 'own/link'); os.remove('own/link')",
+    "move that file": "os.rename('own/file', 'own/moved')",
+    "link to a file that it is shown": "os.link('shown/file', 'own/link')",
     "connect to a loopback port": "socket.create_connection(('127.0.0.1', port), 10)",
     "connect to a Unix socket": "socket.socket(socket.AF_UNIX).connect('socket')",
     "read another process's environment": "psutil.Process(pid).environ()['DUMMY']",
-    "move its own folder": "os.rename('spare', 'own/spare'); os.rename('own/spare', 'spare')",
+    "move its own folder": "os.rename('spare', 'own/spare')",
 }
 _TRY = """
 import json, os, socket, sys, psutil
@@ -49,12 +51,7 @@ def problem(program: srt.Program) -> str:
     """Return how the sandbox failed its trial, or "". This blocks."""
     probes = _ALLOWED | _FORBIDDEN
     try:
-        with contextlib.ExitStack() as stack:
-            top = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
-            spec = _lay_out(top)
-            command = [sys.executable, "-c", _TRY, json.dumps([*_listen(top, stack), probes])]
-            outside = _succeeded(command, {}, top)
-            inside = _succeeded(*srt.confined(program, spec, command, str(top)), top)
+        outside, inside = _try(probes, None), _try(probes, program)
     except (FailedPrecondition, OSError, subprocess.TimeoutExpired) as error:
         return f"the sandbox does not start ({error})"
     faults = [f"a command outside it cannot {name}" for name in probes if name not in outside]
@@ -63,7 +60,18 @@ def problem(program: srt.Program) -> str:
     return f"the sandbox failed its trial ({', '.join(faults)})" if faults else ""
 
 
-def _lay_out(top: Path) -> Spec:
+def _try(probes: dict[str, str], sandbox: srt.Program | None) -> list[str]:
+    """Run the probes on new dummies, and return the names of those that succeed."""
+    with contextlib.ExitStack() as stack:
+        top = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
+        spec = _lay_out(top, stack)
+        # Without -P, an import would fail on the current folder, which is unreadable inside.
+        command = [sys.executable, "-Pc", _TRY, json.dumps([*_listen(top, stack), probes])]
+        command, env = srt.confined(sandbox, spec, command, str(top)) if sandbox else (command, {})
+        return _succeeded(command, env, top)
+
+
+def _lay_out(top: Path, stack: contextlib.ExitStack) -> Spec:
     for name in (*_FILES, f"{_OBJECTS}/file"):
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).touch()
@@ -71,7 +79,11 @@ def _lay_out(top: Path) -> Spec:
     shown = [*map(Path, (*tools.SYSTEM, *projection.SYSTEM)), *found, top / "shown"]
     granted = [Mount.of(top / name, writable=True) for name in ("own", "spare")]
     granted += [Mount.of(top / name) for name in ("own/file", _OBJECTS)]
-    return Spec(mounts.arrange(map(Mount.of, shown), granted, {top / "shown/hidden"}), {}, ())
+    arranged = mounts.arrange(map(Mount.of, shown), granted, {top / "shown/hidden"})
+    # As in a task's sandbox, some sockets and ports are open, which must not open the others.
+    arranged.append(Mount(Path("/tmp"), top / "own", writable=True))
+    own_port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+    return Spec(arranged, {}, (), own_ports=[own_port])
 
 
 def _listen(top: Path, stack: contextlib.ExitStack) -> tuple[int, int]:
