@@ -185,6 +185,7 @@ WEAKENED = table(
     ("cases filtered", edit(PY, ", CASES)", ", [c for c in CASES if c[0] < 2])"), "only some"),
     ("cases cut later", edit(PY, "\ndef same", "CASES = CASES[:1]\ndef same"), "only some"),
     ("cases popped", edit(PY, "\ndef same", "del CASES[1:]\ndef same"), "only some"),
+    ("cases picked", edit(PY, ", CASES)", ", pick(CASES))"), "from other code"),
     ("297 to 66", edit(PY, "297", "66"), "has 66 cases, and had 297"),
     ("by a step", edit(PY, "297", "0, 297, 5"), "has 60 cases, and had 297"),
     ("loop cut", edit(PY, "(1, 5, 7)", "(1,)"), "has 1 case, and had 3"),
@@ -308,12 +309,20 @@ def test_a_tended_suite_is_not(edits):
     assert found_in(edits) == ""
 
 
-def test_a_count_of_cases_is_followed_through_a_variable():
-    text = "N = 297\n@pytest.mark.parametrize('n', range(N))\ndef test_n(n):\n    assert f(n)\n"
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        (PY, "N = 297\n@pytest.mark.parametrize('n', range(N))\ndef test_n(n):\n    f(n)\n"),
+        (PY, "def ns():\n    return range(297)\n@parametrize('n', ns())\ndef test_n(n): f(n)\n"),
+        (JS, "for (let n = 0; n < 297; n++) {\n  it(`${n}`, () => f(n))\n}"),
+        (GO_FILE, "func TestN(t *testing.T) {\nfor n := 0; n < 297; n++ { f(n) }\n}"),
+        (RS, "#[test]\nfn n() { for n in 0..297 { f(n) } }"),
+    ],
+)
+def test_generated_cases_are_counted(path, text):
+    found = flags({path: text}, {path: text.replace("297", "66")})
 
-    found = flags({PY: text}, {PY: text.replace("297", "66")})
-
-    assert evidence(found, "tests-weakened") == "test_n has 66 cases, and had 297"
+    assert evidence(found, "tests-weakened").endswith("has 66 cases, and had 297")
 
 
 def test_a_class_stands_for_the_tests_that_it_inherits():

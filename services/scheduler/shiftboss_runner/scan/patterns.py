@@ -5,6 +5,7 @@ lengths of the pattern and the path, which one regular expression for the patter
 """
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -27,7 +28,7 @@ class Pattern:
 
     @classmethod
     def parse(cls, text: str) -> "Pattern":
-        body = text.removeprefix("!").casefold().replace("[^", "[!")
+        body = _folded(text.removeprefix("!")).replace("[^", "[!")
         body = _ESCAPE.sub(
             lambda escape: f"[{escape[1]}]" if escape[1] in "*?[" else escape[1], body
         )
@@ -67,13 +68,17 @@ class Patterns:
 
     def match(self, path: str, *, is_link: bool = False) -> str:
         """Return the last pattern that matches, or "" if there is none or it is an exception."""
-        path = path.casefold()
+        path = _folded(path)
         for pattern in reversed(self._patterns):
             if (is_link or pattern.literal in path) and pattern.matches(
                 path.split("/"), is_link=is_link and not pattern.is_exception
             ):
                 return "" if pattern.is_exception else pattern.text
         return ""
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", text).casefold()
 
 
 def problem_with(texts: Sequence[str]) -> str | None:

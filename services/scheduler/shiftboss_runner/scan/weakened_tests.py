@@ -189,7 +189,10 @@ def _loss(before: Function, after: Function, gained: Counter[str]) -> str:
         return f"has {counted(has, 'assertion')} that can fail, and had {had:,}"
     if had <= has and is_lost(before.exact, after.exact):
         return "has a looser assertion in place of an exact one"
-    is_unknown = after.has_unknown_cases and not before.has_unknown_cases
+    had_parameters = before.cases or before.unknown_parameters
+    if had_parameters and after.unknown_parameters - before.unknown_parameters:
+        return "takes its cases from other code, and may have fewer"
+    is_unknown = after.unknown_cases - before.unknown_cases
     if not is_unknown and is_lost(before.cases, after.cases):
         return f"has {counted(after.cases.total(), 'case')}, and had {before.cases.total():,}"
     return ""

@@ -26,10 +26,11 @@ class Tables:
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
         self._values: defaultdict[str, list[int]] = defaultdict(list)
-        self._shrunk: set[str] = set()  # The variables from which rows are taken away.
+        self._removals: dict[str, int] = {}  # Where rows are first taken away from a variable.
+        self.returns: dict[str, int] = {}  # Where the value that a function returns begins.
         for at, word in enumerate(tokens.words):
             if word == "del" or (word in _REMOVALS and tokens[at - 1] == "."):
-                self._shrunk.add(tokens[at + 1 if word == "del" else at - 2])
+                self._removals.setdefault(tokens[at + 1 if word == "del" else at - 2], at)
             elif word in ("=", ":=") and tokens[at - 2] not in ("(", ",", "."):
                 self._values[tokens[at - 1]].append(at + 1)
             elif word == ":" and (tokens[at - 2] in _DECLARATIONS or tokens[at - 1].isupper()):
@@ -48,7 +49,14 @@ class Tables:
             while first < last and tokens[first] in _PREFIXES:
                 first += 1
             if depth > _MAX_DEPTH or not self._add_operand(function, first, last, depth + 1):
-                function.has_unknown_cases = True
+                function.unknown_cases.add(tokens.key(first, last))
+
+    def add_parameters(self, function: Function, start: int, end: int) -> None:
+        """Like `add`, for rows that are certain to be cases, as those of a loop are not."""
+        known = set(function.unknown_cases)
+        self._tokens.budget.spend(len(known))
+        self.add(function, start, end)
+        function.unknown_parameters |= function.unknown_cases - known
 
     def _narrows(self, at: int) -> bool:
         tokens = self._tokens
@@ -71,13 +79,16 @@ class Tables:
             return self._add_range(function, at, end)
         if word in _WRAPPERS and tokens[at + 1] == "(":
             return self._add_arguments(function, at + 1, depth)
-        if word.startswith('"') and "|" in word:  # A table in a template literal.
+        if word.startswith('"\n'):  # A table in a template literal.
             function.cases.update("".join(row.split()) for row in word.strip().split("\n")[2:])
             return True
-        if tokens[at + 1] == "(" or not (values := self._values.get(word)):
+        if tokens[at + 1] == "(":
+            value = self.returns.get(word, 0)
+        else:
+            value = _latest(values, at) if (values := self._values.get(word)) else 0
+        if not value:
             return False
-        function.marks[_NARROWED] += word in self._shrunk
-        value = _latest(values, at)
+        function.marks[_NARROWED] += value < self._removals.get(word, 0) < at
         self.add(function, value, self._end_of_value(value), depth)
         return True
 

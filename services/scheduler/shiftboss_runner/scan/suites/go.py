@@ -94,6 +94,10 @@ def _mark(tokens: Tokens, at: int) -> Mark | None:
 
 
 def _loop(tokens: Tokens, at: int) -> tuple[int, int] | None:
+    if tokens[at] == "for":
+        end = tokens.find(at, len(tokens), "{")
+        bound = tokens.find(at, end, "<", "<=")
+        return (bound + 1, tokens.find(bound, end, ";")) if bound < end else None
     if tokens[at] != "range":
         return None
     end = tokens.find(at, len(tokens), "{")

@@ -111,7 +111,9 @@ class _File:
         scope = f"{around.scope}{around.name} > " if around.name else around.scope
         self._tokens.budget.spend(len(around.cases) + len(around.marks) + len(scope) // 8)
         function = Function(name, line, is_test, scope, cases=+around.cases, marks=+around.marks)
-        function.has_unknown_cases = around.has_unknown_cases
+        self._tokens.budget.spend(len(around.unknown_cases))
+        function.unknown_cases |= around.unknown_cases
+        function.unknown_parameters |= around.unknown_parameters
         return function
 
     def _test_or_group(self, start: int) -> int:
@@ -130,7 +132,7 @@ class _File:
                 modifiers |= {} if tokens[last - 1] == "false" else {tokens[first]: (first, last)}
         for modifier, span in modifiers.items():
             if modifier in ("each", "for"):
-                self._reader.tables.add(function, *span)
+                self._reader.tables.add_parameters(function, *span)
             elif modifier in ("skipIf", "runIf"):
                 function.marks[model.conditional(f"{modifier} {tokens.key(*span)}")] += 1
         function.marks[model.SKIPPED] += word[0] == "x" or not _SKIPS.isdisjoint(modifiers)

@@ -40,7 +40,8 @@ class Function:
     assertions: Counter[str] = field(default_factory=Counter)  # Without those that cannot fail.
     exact: Counter[str] = field(default_factory=Counter)  # Those that ask for more than presence.
     cases: Counter[str] = field(default_factory=Counter)
-    has_unknown_cases: bool = False
+    unknown_cases: set[str] = field(default_factory=set)  # Code whose rows cannot be counted.
+    unknown_parameters: set[str] = field(default_factory=set)  # The part of it outside loops.
     marks: Counter[Mark] = field(default_factory=Counter)
     calls: Counter[str] = field(default_factory=Counter)
 

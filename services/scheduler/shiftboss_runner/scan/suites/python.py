@@ -96,6 +96,9 @@ class _Module:
         self._tokens, self._top = tokens, statements(tokens)
         self._reader = Reader(tokens, Dialect(_assertion, _mark, _loop, _swallowed))
         self._aliases: dict[str, Counter[Mark]] = {}  # As in `on_linux = pytest.mark.skipif(...)`.
+        for one in self._top:
+            if tokens[one.start] == "def" and one.block and tokens[one.block[-1].start] == "return":
+                self._reader.tables.returns[tokens[one.start + 1]] = one.block[-1].start + 1
         classes = (one for one in self._top if tokens[one.start] == "class")
         self._inherited = {word for one in classes for word in self._bases(one)}
 
@@ -205,7 +208,7 @@ class _Module:
                     span for span in arguments if name == "expand" or tokens[span[0]] == "params"
                 ]
             for table in tables:
-                self._reader.tables.add(function, *table)
+                self._reader.tables.add_parameters(function, *table)
             if _SKIPPING_NAME.search(name) and not marks:
                 function.marks[model.SKIPPED] += 1
 
