@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from shiftboss.scheduler.v1 import task_pb2
+from shiftboss.scheduler.v1.pause_pb2 import ACTOR_SCHEDULER
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     BatchCreateTasksRequest,
     BatchCreateTasksResponse,
@@ -36,6 +37,7 @@ from shiftboss_scheduler.validate import task_fields
 from shiftboss_scheduler.validate.attempts import expanded
 from shiftboss_scheduler.validate.fields import copy_fields
 from shiftboss_scheduler.validate.preflight import Preflight, ValidatedTask
+from shiftboss_scheduler.validate.request_keys import scoped_request_id
 
 T = TypeVar("T")
 
@@ -78,7 +80,7 @@ class Intake:
 
     async def create_batch(self, request: BatchCreateTasksRequest) -> BatchCreateTasksResponse:
         return await self._admit(
-            lambda: self._validate_batch(request),
+            lambda: self.validate_batch(request),
             request.request_id,
             _outcomes,
             dry_run=request.validate_only,
@@ -174,7 +176,19 @@ class Intake:
         await wait_until_sent(self._dispatcher, being_sent)
         return await self._dispatcher.read(lambda tx: answer(tx, being_sent))
 
-    async def _validate_batch(self, request: BatchCreateTasksRequest) -> list[Entry]:
+    async def admit_for_source(
+        self, entries: Sequence[Entry], key: str, record: Callable[[Transaction, list[str]], None]
+    ) -> list[str]:
+        def admit(tx: Transaction) -> list[str]:
+            ids = admission.create(tx, entries, scoped_request_id(key, "source"))
+            record(tx, ids)
+            return ids
+
+        for entry in entries:
+            entry.validated.task.creator = ACTOR_SCHEDULER
+        return await self._dispatcher.change(admit)
+
+    async def validate_batch(self, request: BatchCreateTasksRequest) -> list[Entry]:
         if not 0 < len(request.entries) <= MAX_BATCH:
             raise InvalidArgument(f"A batch holds 1 to {MAX_BATCH:,} tasks; split a longer one.")
         if request.defaults.ByteSize() * len(request.entries) > _MAX_BATCH_BYTES:

@@ -1,0 +1,1 @@
+"""Sources of tasks that nobody types: schedules and issue trackers."""
