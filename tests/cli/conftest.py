@@ -15,6 +15,7 @@ from shiftboss.desktops.v1 import desktops_pb2
 from shiftboss.load.v1 import load_pb2
 from shiftboss.scheduler.v1 import (
     agents_pb2,
+    comments_pb2,
     machines_pb2,
     review_pb2,
     scheduler_pb2,
@@ -23,7 +24,7 @@ from shiftboss.scheduler.v1 import (
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.main import cli
 
-SCHEDULER = (agents_pb2, machines_pb2, review_pb2, scheduler_pb2, workspaces_pb2)
+SCHEDULER = (agents_pb2, comments_pb2, machines_pb2, review_pb2, scheduler_pb2, workspaces_pb2)
 SERVICES = [
     service
     for module in (access_pb2, chat_pb2, desktops_pb2, load_pb2, *SCHEDULER)

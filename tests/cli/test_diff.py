@@ -1,7 +1,8 @@
-"""`shiftboss diff --stat`, on a patch that git wrote."""
+"""How `shiftboss diff` lists and shows a patch."""
 
 import json
 
+import click.testing
 import pytest
 
 from shiftboss.scheduler.v1.review_pb2 import TaskDiff
@@ -52,3 +53,32 @@ def test_stat_as_json_has_the_totals_without_the_patch(terminal):
 
     printed = json.loads(terminal.result().stdout)
     assert (printed["patch"], printed["changes"]["fileCount"]) == ("", 6)
+
+
+EDIT = "diff --git a/x b/x\n@@ -1,2 +1,2 @@\n same\n-total = a + b\n+total = a - b\t# 合計です\n"
+
+
+def shown(terminal, monkeypatch, *flags, **env):
+    paged = []
+    monkeypatch.setattr(click.testing._NamedTextIOWrapper, "isatty", lambda _: True)
+    monkeypatch.setattr(click, "echo_via_pager", paged.extend)
+    terminal.start("diff", "3", *flags, env={"NO_COLOR": None, "TERM": "xterm", "LESS": None} | env)
+    terminal.answer("GetDiff", TaskDiff(patch=EDIT))
+    terminal.answer("GetTask", Task(id="3"))
+    terminal.result()
+    return paged[2:]
+
+
+def test_a_terminal_gets_the_changed_words_marked(terminal, monkeypatch):
+    removed = shown(terminal, monkeypatch)[1]
+    assert click.style("+", fg="red", reverse=True) in removed
+    assert click.unstyle(removed) == "-total = a + b\n"
+
+
+def test_side_by_side_wraps_long_lines_and_cuts_nothing_off(terminal, monkeypatch):
+    assert shown(terminal, monkeypatch, "-y", COLUMNS="29", NO_COLOR="1") == [
+        " same         |  same\n",
+        "-total = a +  | +total = a - \n",
+        " b            |  b    # 合計\n",
+        "              |  です\n",
+    ]

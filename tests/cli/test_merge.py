@@ -237,6 +237,7 @@ def test_show_and_diff_say_all_that_bears_on_a_merge(terminal):
     terminal.answer(
         "GetDiff", TaskDiff(patch="+", changes=SOME, commit=COMMIT, predecessors=before)
     )
+    assert terminal.fail("MarkSeen", "PERMISSION_DENIED").commit == COMMIT  # As for a viewer.
     terminal.answer("GetTask", task)
     terminal.answer("ListMerges", ListMergesResponse(tasks=queue))
     result = terminal.result()

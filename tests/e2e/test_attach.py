@@ -53,11 +53,11 @@ def write_program(path, script):
 
 
 class Terminal:
-    def __init__(self, boss, *arguments):
+    def __init__(self, boss, *arguments, command="attach"):
         self._master, slave = os.openpty()
         self.screen = ""
         self.process = psutil.Popen(
-            [sys.executable, "-I", "-S", "-c", LOG_IN, boss.program, "attach", *arguments],
+            [sys.executable, "-I", "-S", "-c", LOG_IN, boss.program, command, *arguments],
             env=boss.environment | {"ANTHROPIC_API_KEY": "billed"},
             **dict.fromkeys(("stdin", "stdout", "stderr"), slave),
         )

@@ -18,6 +18,7 @@ from shiftboss_cli.actions.foreground import safe_remark
 from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.outages import RETRY_SECONDS, is_outage
+from shiftboss_common.contracts import previews
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.errors import FailedPrecondition, Unavailable
 from shiftboss_runner.host import layouts
@@ -56,14 +57,19 @@ def with_working_directory(client: Client, task: Task) -> Task:
 
 
 class Attachment:
-    def __init__(self, client: Client, task: Task, *, after_turn: bool) -> None:
+    def __init__(
+        self, client: Client, task: Task, *, after_turn: bool = False, for_command: bool = False
+    ) -> None:
         self.task = task  # The latest state received.
         self.env: dict[str, str] = {}  # The task's --env, filled in once attached.
         self.secrets: list[str] = []
         self.on_renewal: Callable[[], None] = lambda: None
         self._client = client
         self._request = AttachTaskRequest(
-            id=task.id, attachment_id=str(uuid.uuid4()), after_turn=after_turn
+            id=task.id,
+            attachment_id=str(uuid.uuid4()),
+            after_turn=after_turn,
+            for_command=for_command,
         )
         self._leaving = threading.Event()
 
@@ -86,12 +92,14 @@ class Attachment:
             self._detach(keep_paused)
 
     def await_stop(self) -> None:
-        """Wait until the task's agent has stopped, then resolve its working directory."""
+        """Wait for the task's agent and preview to stop, then resolve its working directory."""
         if self.task.state in _WITH_PROCESS:
             what = "finish its turn" if self._request.after_turn else "stop"
             safe_remark(f"Waiting for the agent of task {self.task.id} to {what}; Ctrl-C gives up.")
+        elif self.task.preview.state in previews.ALIVE:
+            safe_remark(f"Stopping the preview of task {self.task.id}, which has its port.")
         warned = False
-        while self.task.state in _WITH_PROCESS:
+        while self.task.state in _WITH_PROCESS or self.task.preview.state in previews.ALIVE:
             time.sleep(RETRY_SECONDS)
             try:
                 self.task, warned = get_task(self._client, self.task.id), False

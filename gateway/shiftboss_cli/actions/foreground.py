@@ -28,6 +28,10 @@ def safe_remark(text: str) -> None:
         remark(text)
 
 
+def has_terminal() -> bool:
+    return os.isatty(0) and os.isatty(1)
+
+
 class Foreground:
     """A context in which the first signal raises SystemExit, and later signals are ignored.
 
@@ -44,12 +48,19 @@ class Foreground:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
-    def run(self, command: Sequence[str], directory: str, env: Mapping[str, str]) -> int:
+    def run(
+        self,
+        command: Sequence[str],
+        directory: str,
+        env: Mapping[str, str],
+        *,
+        own_session: bool = False,
+    ) -> int:
         """Return the program's exit status, or minus the signal that ended it."""
-        modes = termios.tcgetattr(0)
-        # Ignore Ctrl-C: the child shares our process group, so we receive it too.
-        self._handled = _TERMINATING_SIGNALS
-        program = subprocess.Popen(command, cwd=directory, env=env)
+        modes = termios.tcgetattr(0) if has_terminal() else None
+        # Ignore Ctrl-C if the child shares our process group, and so receives it too.
+        self._handled = _SIGNALS if own_session else _TERMINATING_SIGNALS
+        program = subprocess.Popen(command, cwd=directory, env=env, start_new_session=own_session)
         try:
             return program.wait()
         finally:
@@ -58,8 +69,8 @@ class Foreground:
                 _end_tree(program.pid)
                 program.wait()
             with contextlib.suppress(termios.error):
-                # A crash leaves the terminal in raw mode.
-                termios.tcsetattr(0, termios.TCSANOW, modes)
+                if modes:  # A crash leaves the terminal in raw mode.
+                    termios.tcsetattr(0, termios.TCSANOW, modes)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if number in self._handled:

@@ -1,7 +1,8 @@
 """Usage: python -I own_terminal.py COMMAND...
 
 Runs a command on a pseudo-terminal of its own. On the user's terminal, a sandboxed program could
-type commands (with TIOCSTI) that their shell would run afterwards.
+type commands (with TIOCSTI) that their shell would run afterwards. Inside a sandbox, a command
+needs one more, since it has no controlling terminal there for Ctrl-C and job control.
 """
 
 import contextlib
@@ -15,6 +16,7 @@ import tty
 
 _CTRL_Z = b"\x1a"
 _CHUNK_BYTES = 1024
+_RESIZE_SECONDS = 0.2  # The size is polled, since no SIGWINCH reaches into a sandbox.
 
 
 def main(command: list[str]) -> int:
@@ -24,11 +26,8 @@ def main(command: list[str]) -> int:
         termios.tcsetwinsize(0, size)
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, which is inherited.
         os.execv(command[0], command)
-    signal.signal(
-        signal.SIGWINCH, lambda *_: termios.tcsetwinsize(terminal, termios.tcgetwinsize(0))
-    )
     tty.setraw(0)
-    with contextlib.suppress(OSError):  # Either terminal has closed.
+    with contextlib.suppress(OSError, termios.error):  # Either terminal has closed.
         _relay(terminal)
     os.close(terminal)
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -40,7 +39,9 @@ def _relay(terminal: int) -> None:
     os.set_blocking(terminal, False)
     typed = b""
     while True:
-        readable, writable, _ = select.select([0, terminal], [terminal] if typed else [], [])
+        writing = [terminal] if typed else []
+        readable, writable, _ = select.select([0, terminal], writing, [], _RESIZE_SECONDS)
+        termios.tcsetwinsize(terminal, termios.tcgetwinsize(0))
         if terminal in readable:
             if not (shown := os.read(terminal, _CHUNK_BYTES)):
                 return

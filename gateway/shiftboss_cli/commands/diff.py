@@ -1,71 +1,78 @@
-import os
-import sys
-from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import Any
-
 import click
 
-from shiftboss.scheduler.v1.review_pb2 import GetDiffRequest, TaskDiff
+from shiftboss.scheduler.v1.review_pb2 import TaskDiff
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_cli.actions.diffs import Diff, mark_seen, record_look, seen_of, show_diff
 from shiftboss_cli.actions.merging import places_in_queue
-from shiftboss_cli.actions.reviewing import REPO_OPERATION_SECONDS
 from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.merges import merge_facts, short_commit
-from shiftboss_cli.render.output import print_json, remark, styled
-from shiftboss_cli.render.table import Cell, print_table
-from shiftboss_cli.render.work import diff_size, has_uncommitted_files
+from shiftboss_cli.render.output import print_json, remark
 from shiftboss_common.contracts.task_states import ENDED, is_merged
-from shiftboss_common.git.diff_parser import FileDiff, LineKind, parse_files, parse_lines
-from shiftboss_common.text.verbatim import escape_invisible
-
-_STYLES: dict[LineKind, dict[str, Any]] = {
-    LineKind.FILE_HEADER: {"bold": True},
-    LineKind.HUNK_HEADER: {"fg": "cyan"},
-    LineKind.ADDED: {"fg": "green"},
-    LineKind.REMOVED: {"fg": "red"},
-    LineKind.CONTEXT: {},
-}
 
 
-@subcommand("diff", "shiftboss diff 3", "shiftboss diff 3 --stat", "shiftboss diff 3 | git apply")
+@subcommand(
+    "diff",
+    "shiftboss diff 3",
+    "shiftboss diff 3 --new",
+    "shiftboss diff 3 --mark-seen uv.lock",
+    "shiftboss diff 3 | git apply",
+)
 @click.argument("id", type=TEXT)
 @click.option("--stat", is_flag=True, help="List the files, with the lines added and removed.")
+@click.option("--new", is_flag=True, help="Show only what it has changed since your last look.")
+@click.option("--against", type=TEXT, metavar="ID", help="Show how it differs from this task's.")
+@click.option("--unseen", is_flag=True, help="Leave out the files that are marked as seen.")
+@click.option("-y", "--side-by-side", is_flag=True, help="Show old and new in two columns.")
+@click.option(
+    *("--mark-seen", "marked"),
+    type=TEXT,
+    metavar="PATH",
+    multiple=True,
+    help="Mark a file or folder as seen until it changes, and show nothing.",
+)
+@click.option("--unmark", type=TEXT, metavar="PATH", multiple=True, help="Undo --mark-seen.")
 @pass_client
-def command(client: Client, id: str, stat: bool) -> None:
+def command(
+    client: Client,
+    id: str,
+    *,
+    stat: bool,
+    new: bool,
+    against: str | None,
+    unseen: bool,
+    side_by_side: bool,
+    marked: tuple[str, ...],
+    unmark: tuple[str, ...],
+) -> None:
     """Show all of a task's work, a running one's too.
 
-    A pipe gets the patch as it is. A terminal gets it in colour, through your PAGER, with
-    invisible characters spelled out. Standard error names the tasks that a merge would bring along,
-    whose work is not in the patch, and the commit for `merge --commit`.
+    A pipe gets the patch as it is. A terminal gets it in colour, through your PAGER, with changed
+    words marked and invisible characters spelled out. Standard error names the tasks that a merge
+    would bring along, whose work is not in the patch, and the commit for `merge --commit`.
     """
-    pages = _pages(client, id)
-    first = next(pages)
-    patch = chain([first.patch], (page.patch for page in pages))
-    if wants_json():
-        first.patch, first.next_page_token = "" if stat else "".join(patch), ""
-        print_json(first)
+    if marked or unmark:
+        if stat or new or against or unseen or side_by_side:
+            raise click.UsageError("--mark-seen and --unmark show nothing; give them alone.")
+        seen = mark_seen(client, id, marked, unmark)
+        if wants_json():
+            print_json(seen)
         return
-    if not (first.patch or first.next_page_token):
-        wrote = has_uncommitted_files(first.changes)
-        remark(f"Task {id} has {'written only uncommitted files' if wrote else 'changed nothing'}.")
-    elif stat:
-        _print_files(patch)
-        click.echo(diff_size(first.changes))
-    elif sys.stdout.isatty():
-        # Git's default: keep colours, and do not page output that fits on one screen.
-        os.environ.setdefault("LESS", "FRX")
-        click.echo_via_pager(
-            styled(escape_invisible(line), **_STYLES[kind]) + "\n"
-            for kind, line in parse_lines(patch)
-        )
-    else:
-        # Written as bytes, so that neither the locale nor click alters the patch.
-        sys.stdout.buffer.writelines(text.encode() for text in patch)
-        sys.stdout.buffer.flush()
-    _report_merge_facts(client, get_task(client, id), first)
+    if against and (new or unseen):
+        raise click.UsageError("--against goes with neither --new nor --unseen; leave one out.")
+    diff = Diff.since_last_look(client, id) if new else Diff(client, id, against=against or "")
+    if unseen:
+        diff.hide(seen_of(client, id))
+    if wants_json():
+        diff.first.patch, diff.first.next_page_token = "" if stat else "".join(diff.patch), ""
+        print_json(diff.first)
+        if not stat:
+            record_look(client, diff)
+        return
+    show_diff(client, diff, stat=stat, side_by_side=side_by_side)
+    if not against:
+        _report_merge_facts(client, get_task(client, id), diff.first)
 
 
 def _report_merge_facts(client: Client, task: Task, diff: TaskDiff) -> None:
@@ -79,37 +86,3 @@ def _report_merge_facts(client: Client, task: Task, diff: TaskDiff) -> None:
     if diff.commit and diff.changes.file_count and task.state in ENDED and not is_merged(task):
         commit = short_commit(diff.commit)
         remark(f"To merge exactly this: shiftboss merge {task.id} --commit {commit}")
-
-
-def _pages(client: Client, id: str) -> Iterator[TaskDiff]:
-    request = GetDiffRequest(id=id)
-    while True:
-        yield (page := client.reviews.GetDiff(request, timeout=REPO_OPERATION_SECONDS))
-        if not page.next_page_token:
-            return
-        request = GetDiffRequest(id=id, page_token=page.next_page_token)
-
-
-def _print_files(patch: Iterable[str]) -> None:
-    rows: list[list[str | Cell]] = [
-        [
-            Cell(f"+{file.added_lines:,}", "green"),
-            Cell(f"-{file.removed_lines:,}", "red"),
-            escape_invisible(_label(file)),
-        ]
-        for file in parse_files(patch, keep_hunks=False)
-    ]
-    print_table(["ADDED", "REMOVED", "FILE"], rows, wrap="FILE", right=["ADDED", "REMOVED"])
-
-
-def _label(file: FileDiff) -> str:
-    notes = (
-        "new" if file.created_with_mode else "",
-        "deleted" if file.deleted_with_mode else "",
-        f"mode {file.changed_to_mode[-3:]}" if file.changed_to_mode else "",
-        f"renamed from {file.renamed_from}" if file.renamed_from else "",
-        f"copied from {file.copied_from}" if file.copied_from else "",
-        "binary" if file.binary else "",
-    )
-    text = ", ".join(filter(None, notes))
-    return f"{file.path} ({text})" if text else file.path

@@ -32,6 +32,7 @@ from shiftboss_cli.render.work import (
     check_outcome,
     describe_kept_worktrees,
     describe_pending_operation,
+    describe_preview,
     describe_pull_request,
     diff_size,
 )
@@ -124,6 +125,8 @@ def _facts(
         "Base": task.base,
         "Branch": task.branch,
         "Worktree": task.worktree,
+        "Preview": describe_preview(task.preview),
+        "Preview output": task.preview.output,
         "Changes": _changes(task),
         **merging,
         "Check": _check(task),

@@ -40,7 +40,7 @@ def print_table(
     """
     cells = [[_clean(cell) for cell in row] for row in rows]
     widths = [
-        max([len(header), *(_width(row[n].text) for row in cells)])
+        max([len(header), *(width_of(row[n].text) for row in cells)])
         for n, header in enumerate(headers)
     ]
     if sys.stdout.isatty():
@@ -62,7 +62,7 @@ def print_table(
             texts = (column[n] if n < len(column) else "" for column in columns)
             parts = (
                 (styled(text, fg=cell.colour) if cell.colour else text)
-                + " " * (width - _width(text))
+                + " " * (width - width_of(text))
                 for text, cell, width in zip(texts, row, widths, strict=True)
             )
             lines.append(_GAP.join(parts).rstrip())
@@ -99,7 +99,7 @@ def _narrow(widths: list[int], flexible: list[int], columns: int) -> None:
         excess -= 1
 
 
-def _width(text: str) -> int:
+def width_of(text: str) -> int:
     if text.isascii() or _ONE_COLUMN_EACH.fullmatch(text):
         return len(text)
     import wcwidth  # Slow to import, and most tables do not need it.
@@ -109,18 +109,18 @@ def _width(text: str) -> int:
 
 def _head(text: str, width: int) -> str:
     head = text[:width]
-    while _width(head) > width:
+    while width_of(head) > width:
         head = head[:-1]
     return head
 
 
 def _cut(text: str, width: int) -> str:
-    return text if _width(text) <= width else _head(text, width - 1).rstrip() + "…"
+    return text if width_of(text) <= width else _head(text, width - 1).rstrip() + "…"
 
 
 def _wrap(text: str, width: int) -> list[str]:
     lines = []
-    while _width(text) > width:
+    while width_of(text) > width:
         line = _head(text, width + 1).rpartition(" ")[0] or _head(text, width)
         lines.append(line)
         text = text[len(line) :].lstrip()

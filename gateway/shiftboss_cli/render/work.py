@@ -2,6 +2,7 @@
 
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.merge_pb2 import Predecessors
+from shiftboss.scheduler.v1.preview_pb2 import Preview, PreviewState
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes, Chore
 from shiftboss_cli.render.output import clock_time, full_stop, remark
@@ -61,6 +62,13 @@ def describe_pull_request(task: Task) -> str:
     if request.HasField("push"):
         lines.append(f"push {describe_pending_operation(request.push, f'shiftboss pr {task.id}')}")
     return "\n".join(lines)
+
+
+def describe_preview(preview: Preview) -> str:
+    if preview.url:
+        return f"{preview.url} on {preview.machine}, until {clock_time(preview.expire_time)}"
+    state = enum_word(PreviewState, preview.state) if preview.state else ""
+    return f"{state}. {preview.reason}" if preview.reason else state
 
 
 def describe_pending_operation(chore: Chore, retry_command: str) -> str:

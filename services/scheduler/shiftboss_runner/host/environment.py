@@ -74,7 +74,7 @@ def working_directory(directory: str) -> str:
 
 def prepare(assignment: Assignment, inherited: Mapping[str, str]) -> None:
     """Make the files that a worktree's `variables` refer to. This blocks, as it starts programs."""
-    project = _project(assignment)
+    project = project_of(assignment)
     worktree_files.write(_project_file(assignment), str(project))
     users = {**inherited, **assignment.task.env, "PATH": search_path(assignment.task, inherited)}
     search_paths.prepare(users, _counterparts(assignment, inherited), layouts.checkout(project))
@@ -187,7 +187,7 @@ def _in_worktree(
         found[name] = counterparts.in_value(value) if name in _CODE_LOCATIONS else value
     if active := search_paths.virtual_environment(given["PATH"], counterparts):
         found["VIRTUAL_ENV"] = active
-    own = {"PATH": path, _PROJECT_VARIABLE: str(layouts.checkout(_project(assignment)))}
+    own = {"PATH": path, _PROJECT_VARIABLE: str(layouts.checkout(project_of(assignment)))}
     return ports.variables(ports.recorded(counterparts.worktree)) | found | own
 
 
@@ -201,7 +201,7 @@ def _is_small_data(top: Path, path: Path) -> bool:
     return not is_installed and file.stat().st_size <= _MAX_SUPPLIED_BYTES
 
 
-def _project(assignment: Assignment) -> Path:
+def project_of(assignment: Assignment) -> Path:
     if assignment.repository:
         return Path(assignment.repository)
     # For `attach`. With --separate-git-dir, nothing in git leads from a worktree to the checkout.
@@ -216,4 +216,4 @@ def _project_file(assignment: Assignment) -> Path:
 
 def _counterparts(assignment: Assignment, inherited: Mapping[str, str]) -> Counterparts:
     worktree = Path(assignment.task.worktree)
-    return Counterparts(_project(assignment), worktree, inherited.get("HOME", ""))
+    return Counterparts(project_of(assignment), worktree, inherited.get("HOME", ""))

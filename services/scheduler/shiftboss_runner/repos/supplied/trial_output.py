@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable, files_named
 from shiftboss_runner.repos import occupancy
+from shiftboss_runner.repos.equipping import hook_guard
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.saving import uncommitted
 from shiftboss_runner.repos.supplied import side_effects
@@ -42,6 +43,9 @@ class TrialOutput:
     async def end(self) -> list[str]:
         """Record the last files, and return what a person should know."""
         await self._repos.sync_sandbox(self._work)
+        await hook_guard.protect(
+            self._repos.git(self._work), self._repos.lock(self._work.repository)
+        )
         await self.record()
         if not self._was_wanted:  # Or the output would keep the worktree after a merge.
             occupancy.mark_left(self._git.directory)
