@@ -2,7 +2,13 @@ import click
 import pytest
 
 from shiftboss.scheduler.v1 import task_pb2, work_pb2
-from shiftboss.scheduler.v1.review_pb2 import ListReviewsResponse, RefreshReviewsResponse, TaskDiff
+from shiftboss.scheduler.v1.review_pb2 import (
+    ListReviewsResponse,
+    RefreshReviewsResponse,
+    Review,
+    ReviewSummary,
+    TaskDiff,
+)
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     TASK_ACTION_OPEN_PULL_REQUEST,
     BatchControlTasksResponse,
@@ -131,9 +137,10 @@ def test_review_shows_a_viewer_all_that_bears_on_the_decision(terminal):
         {"task": finished("3", NOTHING, last_message="Which \x1b[2Jparser?")},
         {"task": finished("4", **checked, last_message="line\n" * 20), "overlaps": overlaps},
     ]
-    terminal.start("review")
+    terminal.start("review", "3", "4")
     terminal.fail("RefreshReviews", "PERMISSION_DENIED")
-    terminal.answer("ListReviews", ListReviewsResponse(reviews=reviews))
+    for review in reviews:
+        terminal.answer("GetReview", Review(**review))
 
     result = terminal.result()
 
@@ -142,13 +149,51 @@ def test_review_shows_a_viewer_all_that_bears_on_the_decision(terminal):
     for fact in ("2 files +1,200 -3", "passed at try 2", OPEN["url"], "a.py with tasks 5 and 6"):
         assert fact in done
     assert "14 more lines" in done
-    assert "shiftboss merge 4" in result.stderr
+
+
+def test_review_gives_a_viewer_the_summary_and_one_line_a_task_in_groups(terminal):
+    asks = {
+        "kind": "FLAG_KIND_NO_CHANGE",
+        "summary": "changed nothing",
+        "evidence": [{"text": "Which?"}],
+    }
+    reviews = [
+        {"task": finished("3", NOTHING), "group": "REVIEW_GROUP_NEEDS_A_LOOK", "flags": [asks]},
+        {"task": finished("4"), "group": "REVIEW_GROUP_READY", "ready": True},
+    ]
+    stuck = [{"task": "5", "title": "\x1b[2JPort", "cause": "usage limit", "reason": "until 9"}]
+    summary = ReviewSummary(landed_count=2, landed_tasks=["1", "2"], usage={"cost_usd": 1.5})
+    summary.MergeFrom(
+        ReviewSummary(ready_count=1, needs_a_look_count=1, stuck_count=1, stuck_tasks=stuck)
+    )
+    terminal.start("review")
+    terminal.fail("RefreshReviews", "PERMISSION_DENIED")
+    terminal.answer("ListReviews", ListReviewsResponse(reviews=reviews))
+    terminal.fail("StartReview", "PERMISSION_DENIED")
+    terminal.answer("GetReviewSummary", summary)
+
+    result = terminal.result()
+
+    assert list(map(words, filter(None, result.stdout.splitlines()))) == [
+        "So far: 2 landed (1, 2), and agents used $1.50.",
+        "Now: 1 ready, 1 needs a look, 1 stuck.",
+        "Stuck: usage limit (5).",
+        "ID READY (1) AGENT CHANGES",
+        "4 Job 4 claude 2 files +1,200 -3",
+        "ID NEEDS A LOOK (1) AGENT CHANGES WHY",
+        "3 Job 3 claude no changes changed nothing: Which?",
+        "ID STUCK (1) AGENT WHY",
+        "5 Port until 9",
+    ]
+    assert "shiftboss merge --ready" in result.stderr
 
 
 def test_review_lists_what_is_known_when_it_cannot_look_again(terminal):
     terminal.start("review")
     terminal.answer("RefreshReviews", RefreshReviewsResponse(problems=[*"abcde"]))
-    terminal.answer("ListReviews", ListReviewsResponse(reviews=[{"task": finished("3")}]))
+    reviews = [{"task": finished("3"), "group": "REVIEW_GROUP_READY"}]
+    terminal.answer("ListReviews", ListReviewsResponse(reviews=reviews))
+    terminal.answer("StartReview", ReviewSummary())
 
     result = terminal.result()
 

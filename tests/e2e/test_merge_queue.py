@@ -86,7 +86,7 @@ def test_predecessors_are_shown_and_a_rejected_one_stays_out(fleet, repository):
     last = done(fleet, "edit d.txt d\\n", after=[kept])
     boss("archive", rejected)
 
-    for shown in (boss("review", "--project", ".").stdout, boss("diff", last).stderr):
+    for shown in (boss("review", last).stdout, boss("diff", last).stderr):
         assert re.search(rf"Brings along:? +task {kept} \(2 files \+2 -0\)", shown)
         assert re.search(rf"Leaves out:? +task {rejected}, which is archived", shown)
     said = boss("merge", last).stderr

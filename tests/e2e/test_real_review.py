@@ -32,7 +32,7 @@ def test_codex_fails_its_check_mends_it_and_is_merged(boss):
     result = settled(boss, id, "SUCCEEDED")["checkResult"]
     assert (result["passed"], result["attemptCount"]) == (True, 2)
     assert "fault-42" in json.dumps(model_requests(boss)[-1])
-    assert "passed at try 2" in boss("review").stdout
+    assert "passed at try 2" in boss("review", id).stdout
     assert not (boss.work / "feature.txt").exists()
 
     boss("merge", id)

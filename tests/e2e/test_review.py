@@ -121,9 +121,10 @@ def test_work_is_reviewed_merged_and_archived_and_stays_findable(fleet, reposito
     rival, asking = fleet.queue("edit notes.txt other\\n"), fleet.queue("say Which notes?")
     task, *_ = map(fleet.succeeded, (id, rival, asking))
 
-    review = " ".join(boss("review", "--project", ".").stdout.split())
-    assert f"1 file +1 -1, for main Shares notes.txt with task {rival} Last message Wrote" in review
-    assert "It changed nothing. Last message Which notes?" in review
+    review = " ".join(boss("review", id, asking).stdout.split())
+    assert "1 file +1 -1, for main Ready no Flags unchecked: no check ran" in review
+    assert f"Shares notes.txt with task {rival} Last message Wrote" in review
+    assert "no-change: changed nothing Last message Which notes?" in review
     assert boss("diff", id).stdout.endswith("@@ -1 +1 @@\n-first\n+second\n")
 
     merged = boss("merge", id, rival, status=1).stderr

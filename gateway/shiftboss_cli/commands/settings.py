@@ -9,8 +9,8 @@ from shiftboss_cli.args import values
 from shiftboss_cli.args.options import command_group, pass_client, read_flag, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json
-from shiftboss_cli.render.spending import dollars
 from shiftboss_cli.render.table import print_table
+from shiftboss_common.text.units import dollars
 
 _FLAGS = {
     "task_fresh_start_tokens": ("--task-fresh-start", values.threshold),

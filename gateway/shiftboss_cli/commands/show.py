@@ -4,19 +4,20 @@ import sys
 import click
 
 from shiftboss.scheduler.v1 import pause_pb2, task_pb2, work_pb2
-from shiftboss.scheduler.v1.merge_pb2 import Predecessors
-from shiftboss.scheduler.v1.review_pb2 import ListReviewsRequest
+from shiftboss.scheduler.v1.review_pb2 import Review
 from shiftboss.scheduler.v1.scheduler_pb2 import ListPausesRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import GetProjectRequest
 from shiftboss_cli.actions.merging import places_in_queue
 from shiftboss_cli.actions.tasks import get_task
+from shiftboss_cli.actions.triage import get_review
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.approvals import answer_commands, asks, in_full
 from shiftboss_cli.render.cards import column_word
 from shiftboss_cli.render.merges import merge_facts, short_commit
 from shiftboss_cli.render.output import local_time, print_json, styled
+from shiftboss_cli.render.reviews import triage_facts
 from shiftboss_cli.render.spending import cost_of
 from shiftboss_cli.render.table import Cell, print_facts
 from shiftboss_cli.render.tasks import (
@@ -55,21 +56,13 @@ def command(client: Client, id: str) -> None:
     found = pages(client.scheduler.ListPauses, ListPausesRequest(task=task.id))
     pauses = [pause for page in found for pause in page.pauses]
     place = places_in_queue(client, [task]).get(task.id, "")
-    merging = merge_facts(task, _predecessors(client, task), place)
+    review = get_review(client, task.id) if awaits_review(task) else Review(task=task)
+    merging = triage_facts(review) | merge_facts(task, review.predecessors, place)
     click.echo(styled(f"Task {task.id}: {task.title}", bold=True))
     print_facts(_facts(task, pauses, merging, _blocked(client, task)))
     if asks(task):  # Last, where a long prompt cannot push it off the screen.
         click.echo("\n".join(["", *in_full(task, terminal=sys.stdout.isatty()), ""]))
         print_facts(answer_commands(task))
-
-
-def _predecessors(client: Client, task: Task) -> Predecessors:
-    """Return them from the task's review, which unlike its diff needs no runner."""
-    if not (task.after and awaits_review(task)):
-        return Predecessors()
-    found = pages(client.reviews.ListReviews, ListReviewsRequest(project=task.project))
-    reviews = (review for page in found for review in page.reviews)
-    return next((one.predecessors for one in reviews if one.task.id == task.id), Predecessors())
 
 
 def _blocked(client: Client, task: Task) -> str:

@@ -4,12 +4,7 @@ from collections.abc import Iterable
 
 from shiftboss.scheduler.v1.agents_pb2 import DailyUsage
 from shiftboss.scheduler.v1.task_pb2 import Usage
-
-_HALF_A_CENT = 0.005
-
-
-def dollars(amount: float) -> str:
-    return "<$0.01" if 0 < amount < _HALF_A_CENT else f"${amount:,.2f}"
+from shiftboss_common.text.units import dollars
 
 
 def cost_of(*usages: Usage | DailyUsage) -> str:

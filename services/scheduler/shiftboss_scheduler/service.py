@@ -63,6 +63,7 @@ from shiftboss_scheduler.metrics import measure
 from shiftboss_scheduler.notify.start import Audience, notification_loops
 from shiftboss_scheduler.operations.deletion import Deleter
 from shiftboss_scheduler.operations.restore_hold import RestoreHold
+from shiftboss_scheduler.operations.review_summary import summary_of
 from shiftboss_scheduler.operations.reviews import Reviews
 from shiftboss_scheduler.operations.standing_rules import StandingRules
 from shiftboss_scheduler.orchestration import authorization, briefs, waking
@@ -126,7 +127,10 @@ async def open_scheduler(
                 for reconciler in reconcilers
             ),
         ]
-        notifying = partial(notification_loops, audience or Audience(), database, clock, load)
+        summarise = partial(dispatcher.read, summary_of)
+        notifying = partial(
+            notification_loops, audience or Audience(), database, clock, load, summarise
+        )
         hold = RestoreHold(home, dispatcher, notifying)
         yield Service(
             bindings=[

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import sqlite3
+from datetime import timedelta
 
 import pytest
 
@@ -115,6 +116,28 @@ async def test_a_refused_merge_is_told_and_one_that_is_taken_out_is_not(night, r
 
     assert refusal["title"] == "The merge of task 2 was refused"
     assert refusal["items"][0]["detail"] == (await rig.get("2")).merge.reason
+
+
+async def test_the_summary_comes_at_its_hour_once_however_many_were_missed(night, rig, hook):
+    at = (rig.clock.now() + timedelta(hours=2)).astimezone().strftime("%H:%M")
+    target = {"url": hook.url, "events": [], "summary_at": at}
+    await night.start(web=target)
+    await night.finish("FAILED", reason="A secret plan failed.")
+    rig.clock.advance(3600)
+    await night.quiet()
+    assert not hook.requests
+
+    await night.pass_time_until(lambda: hook.requests)
+    [summary] = hook.payloads
+    assert (summary["event"], summary["items"][0]["stuck"]) == ("summary", 1)
+    assert "Stuck: failed (1)." in summary["text"] and "secret" not in str(summary)
+
+    await night.stop()
+    rig.clock.advance(3 * 86400)
+    await night.start(web=target)
+    await night.heard(hook, 2)
+    await night.quiet()
+    assert len(hook.requests) == 2
 
 
 async def test_ends_arrive_in_order_and_then_the_tally(night, rig, hook):

@@ -75,3 +75,8 @@ def format_size(size: int) -> str:
             digits = 1 if size < 100 * step else 0
             return f"{size / step:.{digits}f}".removesuffix(".0") + f" {unit}"
     return f"{size} B"
+
+
+def dollars(amount: float) -> str:
+    text = f"${amount:,.2f}"
+    return "<$0.01" if amount > 0 and text == "$0.00" else text

@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.flags import EVIDENCE_CHARACTERS, flag
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.contracts.verdicts import is_outdated
-from shiftboss_common.text.plain import counted, one_line
+from shiftboss_common.text.plain import counted, files_named, one_line
 from shiftboss_scheduler.decide.model import SHELL
 
 _SUMMARY_CHARACTERS = 80
@@ -51,9 +51,12 @@ def _of_run(task: Task) -> Iterator[Flag]:
     if task.state != task_pb2.TASK_STATE_SUCCEEDED and task.failure_code not in _HAVE_OWN_FLAG:
         how = "failed" if task.state == task_pb2.TASK_STATE_FAILED else "was cancelled"
         yield _quoting(flag_pb2.FLAG_KIND_INTERRUPTED, f"its run {how}", [task.end_reason])
-    if not task.changes.file_count:
-        ending = _last_lines(task.last_message)
-        yield _quoting(flag_pb2.FLAG_KIND_NO_CHANGE, "changed nothing", ending)
+    if not (changes := task.changes).file_count:
+        summary = "changed nothing"
+        if changes.ignored_paths or changes.kept_folder:
+            names = files_named([*changes.ignored_paths, *changes.left_out_paths])
+            summary = f"wrote only {one_line(names, _SUMMARY_CHARACTERS)}, which no commit holds"
+        yield _quoting(flag_pb2.FLAG_KIND_NO_CHANGE, summary, _last_lines(task.last_message))
 
 
 def _of_work(task: Task, project_has_check: bool) -> Iterator[Flag]:

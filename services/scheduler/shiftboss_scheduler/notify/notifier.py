@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, time, timedelta
 from functools import partial
 
 from sqlalchemy import Connection
@@ -17,7 +17,7 @@ from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.logs import log
 from shiftboss_common.loops import Loop, Signal, keep_running
 from shiftboss_common.rpc.links import Link
-from shiftboss_scheduler.notify import outbox, sources, targets
+from shiftboss_scheduler.notify import outbox, sources, summaries, targets
 from shiftboss_scheduler.notify.outbox import Bundle, Notice
 from shiftboss_scheduler.notify.pacing import Pace
 from shiftboss_scheduler.notify.sending import Undelivered, send
@@ -31,6 +31,8 @@ _BACKOFF = Backoff(first=timedelta(seconds=5), cap=timedelta(minutes=15))
 _BREATHER_SECONDS = 0.1
 # A script that queues short tasks one by one empties the queue after each.
 QUIET_SECONDS = 3
+# A wait does not count the time that the machine sleeps.
+_CLOCK_CHECK_SECONDS = 60
 
 
 class Notifier:
@@ -42,6 +44,7 @@ class Notifier:
         clock: Clock,
         inherited: Mapping[str, str],
         dashboard: Callable[[], str],
+        summarise: summaries.Summariser,
     ) -> None:
         self._name = name
         self._target = target
@@ -49,12 +52,15 @@ class Notifier:
         self._clock = clock
         self._inherited = inherited
         self._dashboard = dashboard
+        self._summarise = summarise
         self._pace = Pace()
         self._added = Signal()
         self._settled_id = ""
 
     def loops(self, load: Link) -> list[Loop]:
-        work = [self._follow_events, self._deliver]
+        work: list[Loop] = [self._follow_events, self._deliver]
+        if (at := self._target.summary_at) is not None:
+            work.append(partial(self._add_summaries, at))
         loops = [partial(keep_running, f"notifying {self._name}", loop) for loop in work]
         if "load_alert" in self._target.events:
             following = partial(self._follow_alerts, load)
@@ -87,8 +93,24 @@ class Notifier:
         return progress
 
     def _keep_news(self, notices: Iterable[Notice], reached: Progress, db: Connection) -> None:
-        outbox.add(db, self._name, (n for n in notices if n.event in self._target.events))
+        outbox.add(db, self._name, (n for n in notices if self._target.wants(n.event)))
         targets.save_progress(db, self._name, reached)
+
+    async def _add_summaries(self, at: time) -> None:
+        def keep(notice: Notice | None, now: datetime, db: Connection) -> None:
+            outbox.add(db, self._name, filter(None, [notice]))
+            summaries.save_time(db, self._name, now)
+
+        last = await self._database.read(partial(summaries.last_time, target=self._name))
+        while True:
+            now = self._clock.now()
+            if last and (left := (summaries.next_time(at, last) - now).total_seconds()) > 0:
+                await sleep(self._clock, min(left, _CLOCK_CHECK_SECONDS))
+                continue
+            # However many days were missed, one summary tells of them all.
+            notice = summaries.notice_of(await self._summarise(), now) if last else None
+            await self._database.write(partial(keep, notice, last := now))
+            self._added.fire()
 
     async def _follow_alerts(self, load: Link) -> None:
         # The stream only triggers a listing, so alerts raised while disconnected need no special
@@ -146,7 +168,7 @@ class Notifier:
 
     async def _try(self, bundle: Bundle) -> bool:
         """Try to send a bundle. Return False if it should be retried."""
-        wanted = [notice for notice in bundle.notices if notice.event in self._target.events]
+        wanted = [notice for notice in bundle.notices if self._target.wants(notice.event)]
         notices = await self._database.read(
             lambda db: [notice for notice in wanted if sources.still_stands(db, notice)]
         )

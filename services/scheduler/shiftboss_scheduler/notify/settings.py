@@ -1,7 +1,7 @@
 """The `[notifications.NAME]` tables of config.toml. No error repeats an address or a header."""
 
 import re
-from datetime import timedelta
+from datetime import time, timedelta
 from typing import Literal, Self, get_args
 from urllib.parse import urlsplit
 
@@ -19,6 +19,7 @@ Event = Literal[
     "machine_lost",
     "machine_crashing",
 ]
+SUMMARY = "summary"  # An event that `summary_at` turns on, whatever `events` has.
 Format = Literal["json", "text", "slack"]
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
@@ -33,6 +34,18 @@ class TargetSettings(Section):
     format: Format | None = None
     events: list[Event] = list(get_args(Event))  # noqa: RUF012
     timeout: Duration = timedelta(seconds=15)
+    summary_at: time | None = None
+
+    def wants(self, event: str) -> bool:
+        return self.summary_at is not None if event == SUMMARY else event in self.events
+
+    @field_validator("summary_at", mode="before")
+    @classmethod
+    def _is_time_of_day(cls, given: object) -> time:
+        found = re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(:00)?", str(given).strip())
+        if not found:
+            raise ValueError('it is not a time of day; write it like "07:30", with 24 hours')
+        return time(int(found[1]), int(found[2]))
 
     @field_validator("url")
     @classmethod

@@ -9,6 +9,7 @@ from shiftboss_common.loops import Loop
 from shiftboss_common.rpc.links import Link
 from shiftboss_scheduler.notify import sources, targets
 from shiftboss_scheduler.notify.settings import TargetSettings
+from shiftboss_scheduler.notify.summaries import Summariser
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Audience:
 
 
 async def notification_loops(
-    audience: Audience, database: Database, clock: Clock, load: Link
+    audience: Audience, database: Database, clock: Clock, load: Link, summarise: Summariser
 ) -> list[Loop]:
     """Return the targets' loops. Call this before serving, so that a new target misses nothing."""
     wanted, now = list(audience.targets), clock.now()
@@ -32,7 +33,7 @@ async def notification_loops(
     from shiftboss_scheduler.notify.notifier import Notifier
 
     notifiers = (
-        Notifier(name, target, database, clock, audience.environment, audience.dashboard)
+        Notifier(name, target, database, clock, audience.environment, audience.dashboard, summarise)
         for name, target in audience.targets.items()
     )
     return [loop for notifier in notifiers for loop in notifier.loops(load)]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from shiftboss.scheduler.v1.task_pb2 import TaskState
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.text.plain import enum_word, listing, one_line
-from shiftboss_scheduler.notify.settings import Format
+from shiftboss_scheduler.notify.settings import SUMMARY, Format
 
 if TYPE_CHECKING:
     from shiftboss_scheduler.notify.outbox import Notice
@@ -55,7 +55,8 @@ class Notification:
         """Add dashboard links: one for each item, and one to the only task or the overview."""
         if not dashboard:
             return self
-        pages = [f"/tasks/{item['taskId']}" if "taskId" in item else "/" for item in self.items]
+        other = "/review" if self.event == SUMMARY else "/"
+        pages = [f"/tasks/{item['taskId']}" if "taskId" in item else other for item in self.items]
         items = [
             {**item, "link": dashboard + page} for item, page in zip(self.items, pages, strict=True)
         ]
@@ -91,6 +92,8 @@ def compose(id: str, notices: Sequence["Notice"]) -> Notification:
         told = listing(f"{tally[key]:,} {label}" for key, label in _TALLY.items() if tally[key])
         text = f"{told}." if told else "Nothing is left."
         return Notification(id, event, time, "The queue is empty", text, items=[tally])
+    if event == SUMMARY:
+        return Notification(id, event, time, "Your review", items[-1]["detail"], items=items[-1:])
     count = sum(notice.occurrences for notice in notices)
     if count == 1:
         title, lines = _alone(event, items[0])

@@ -38,7 +38,8 @@ def start_review(tx: Transaction) -> None:
     review_marks.save(tx.db, review_marks.LATEST, now)
 
 
-def summary_of(tx: Transaction, request: GetReviewSummaryRequest) -> ReviewSummary:
+def summary_of(tx: Transaction, request: GetReviewSummaryRequest | None = None) -> ReviewSummary:
+    request = request or GetReviewSummaryRequest()
     place: dict[str, Any] = {"workspace": request.workspace, "project": request.project}
     if request.workspace:
         workspaces.get_workspace(tx.db, request.workspace)

@@ -8,9 +8,7 @@ from pathlib import Path
 
 from shiftboss.internal.runner.v1 import repo_ops_pb2
 from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpKind, RepoOpResult
-from shiftboss.scheduler.v1.review_pb2 import (
-    ListReviewsRequest,
-)
+from shiftboss.scheduler.v1.review_pb2 import ListReviewsRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.clock import sleep
 from shiftboss_common.contracts.task_states import ENDED, awaits_review, in_merge_queue
