@@ -17,7 +17,7 @@ from shiftboss_common.text.plain import plain, suggestion
 _SECTIONS = {
     "Tasks": ("run", "ps", "show", "logs", "wait", "cancel", "delete"),
     "Their work": ("review", "diff", "merge", "merges", "revert", "pr", "archive", "unarchive"),
-    "Reading and trying it": ("comment", "path", "exec"),
+    "Reading and trying it": ("compare", "comment", "path", "exec"),
     "Agents": ("approve", "deny", "send", "messages", "attach", "account", "usage", "settings"),
     "The queue": (
         "board",

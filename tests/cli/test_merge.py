@@ -9,7 +9,7 @@ from shiftboss.scheduler.v1 import merge_pb2, task_pb2
 from shiftboss.scheduler.v1.review_pb2 import (
     BatchMergeTasksResponse,
     ListMergesResponse,
-    ListReviewsResponse,
+    Review,
     TaskDiff,
 )
 from shiftboss.scheduler.v1.scheduler_pb2 import (
@@ -252,7 +252,7 @@ def test_show_and_diff_say_all_that_bears_on_a_merge(terminal):
     terminal.answer("ListPauses", ListPausesResponse())
     terminal.answer("ListMerges", ListMergesResponse(tasks=queue))
     review = {"task": task, "predecessors": before}
-    terminal.answer("ListReviews", ListReviewsResponse(reviews=[review]))
+    terminal.answer("GetReview", Review(**review))
     assert " ".join(facts).replace(":", "") in words(terminal.result().stdout)
 
 

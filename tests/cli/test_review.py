@@ -179,9 +179,9 @@ def test_review_gives_a_viewer_the_summary_and_one_line_a_task_in_groups(termina
         "Now: 1 ready, 1 needs a look, 1 stuck.",
         "Stuck: usage limit (5).",
         "ID READY (1) AGENT CHANGES",
-        "4 Job 4 claude 2 files +1,200 -3",
+        "4 Job 4 codex 2 files +1,200 -3",
         "ID NEEDS A LOOK (1) AGENT CHANGES WHY",
-        "3 Job 3 claude no changes changed nothing: Which?",
+        "3 Job 3 codex no changes changed nothing: Which?",
         "ID STUCK (1) AGENT WHY",
         "5 Port until 9",
     ]

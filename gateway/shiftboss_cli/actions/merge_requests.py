@@ -1,14 +1,11 @@
 """Previews a merge, queues it, and reports what becomes of each task."""
 
-import sys
-import termios
 from collections.abc import Collection, Sequence
-
-import click
 
 from shiftboss.scheduler.v1.review_pb2 import BatchMergeTasksRequest, MergeOutcome
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
 from shiftboss_cli.actions.merging import leaving_queue_on_interrupt
+from shiftboss_cli.actions.prompts import agrees
 from shiftboss_cli.actions.reviewing import (
     REPO_OPERATION_SECONDS,
 )
@@ -22,7 +19,7 @@ from shiftboss_cli.render.tasks import state_cell, tasks_named
 from shiftboss_cli.render.verbatim import on_one_line
 from shiftboss_cli.render.work import diff_size, has_uncommitted_files
 from shiftboss_common.contracts.task_states import is_merged
-from shiftboss_common.text.plain import counted, files_named, one_line, plain
+from shiftboss_common.text.plain import counted, files_named, one_line
 
 _MOST_LATE_PATHS = 100  # The server sends no more.
 
@@ -176,14 +173,3 @@ def _accepted_commits(
 def _wants_send_back(task: Task) -> bool:
     question = f"Send task {task.id} back to resolve the conflict, and then land it?"
     return task.agent != "shell" and not task.merge.options.send_back and agrees(question)
-
-
-def can_ask() -> bool:
-    return not wants_json() and sys.stdin.isatty() and sys.stderr.isatty()
-
-
-def agrees(question: str) -> bool:
-    if not can_ask():
-        return False
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # Discard keys pressed while waiting.
-    return click.confirm(plain(question), err=True)

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 import grpc
@@ -25,6 +25,8 @@ from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.outages import is_outage
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_common.contracts.task_states import UNDER_WAY
+
+T = TypeVar("T")
 
 _STATES = {
     name.removeprefix("TASK_STATE_").lower().replace("_", "-"): (state,)
@@ -167,7 +169,7 @@ def _outcomes(verb: Verb, tasks: list[Task]) -> Iterator[tuple[Task, ControlOutc
         yield from zip(some, verb.call([task.id for task in some]), strict=True)
 
 
-def attempt(client: Client, call: Callable[[], Task | str]) -> Task | str:
+def attempt(client: Client, call: Callable[[], T]) -> T | str:
     """Return the call's result, or its error message if the error concerns only this task.
 
     Errors that the next task would get too, such as an outage, are raised.

@@ -1,11 +1,11 @@
 import sys
-import termios
 from functools import partial
 
 import click
 
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.answering import Answers, asking_tasks, request_option, show_request
+from shiftboss_cli.actions.prompts import choice, typed
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import PLAN, can_always_allow
@@ -52,7 +52,7 @@ def _go_through(client: Client, answers: Answers) -> None:
             case "yes" | "always" as word:
                 answers.approve(task, always=word == "always")
             case "no":
-                answers.deny(task, reason=_typed("Why, or what to do instead (optional)"))
+                answers.deny(task, reason=typed("Why, or what to do instead (optional)"))
             case "quit":
                 break
     left = len(asking)
@@ -62,16 +62,5 @@ def _go_through(client: Client, answers: Answers) -> None:
 def _choice(task: Task) -> str:
     approval = task.pending_approval
     words = ["yes", "no", *["always"] * can_always_allow(approval), "skip", "quit"]
-    menu = ", ".join(f"[{word[0]}]{word[1:]}" for word in words)
     question = "Go on? No cancels the task." if approval.kind == PLAN else "Allow it?"
-    # Discard keys that were pressed before this request was shown.
-    termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    while True:
-        typed = _typed(f"{question} {menu}").lower() or "skip"
-        if word := next((word for word in words if typed in (word, word[0])), None):
-            return word
-
-
-def _typed(question: str) -> str:
-    typed: str = click.prompt(question, "", type=TEXT, show_default=False, err=True)
-    return typed.strip()
+    return choice(question, words)

@@ -5,7 +5,8 @@ import click
 from shiftboss.scheduler.v1.merge_pb2 import MERGE_STYLE_SQUASH, MergeOptions
 from shiftboss.scheduler.v1.review_pb2 import BatchMergeTasksRequest, ListReviewsRequest
 from shiftboss_cli.actions import triage
-from shiftboss_cli.actions.merge_requests import agrees, can_ask, merge_tasks
+from shiftboss_cli.actions.merge_requests import merge_tasks
+from shiftboss_cli.actions.prompts import agrees, can_ask
 from shiftboss_cli.actions.reviewing import INCLUDE_OPTION, include_files, tasks_by_id
 from shiftboss_cli.actions.selection import place_options
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json

@@ -132,6 +132,7 @@ async def test_the_summary_comes_at_its_hour_once_however_many_were_missed(night
     assert (summary["event"], summary["items"][0]["stuck"]) == ("summary", 1)
     assert "Stuck: failed (1)." in summary["text"] and "secret" not in str(summary)
 
+    await night.delivered()
     await night.stop()
     rig.clock.advance(3 * 86400)
     await night.start(web=target)
