@@ -81,8 +81,9 @@ def command(
         raise click.UsageError("--commit is for one task; merge the others by themselves.")
     if commit and include:
         raise click.UsageError("--include adds to the work that --commit names; give only one.")
-    style = MERGE_STYLE_SQUASH if squash else None
-    options = MergeOptions(send_back=send_back, no_check=no_check, style=style)
+    options = MergeOptions(send_back=send_back, no_check=no_check)
+    if squash:
+        options.style = MERGE_STYLE_SQUASH
     request = BatchMergeTasksRequest(options=options, only_ready=ready)
     if ready:
         _add_ready(client, request, triage.request_for(client, workspace, project))

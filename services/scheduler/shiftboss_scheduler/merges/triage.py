@@ -17,6 +17,7 @@ from shiftboss_common.contracts.task_states import (
 from shiftboss_scheduler.change import work
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.flags import flags_of
+from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.merges.predecessors import Ancestry, why_left_out
 from shiftboss_scheduler.store import attempts, workspaces
 
@@ -72,7 +73,7 @@ class Triage:
             return Status(IN_PROGRESS, flags, f"is being reviewed by {task.agent_review.agent}")
         if standing(flags) or task.state != TASK_STATE_SUCCEEDED:
             return Status(NEEDS_A_LOOK, flags)
-        if task.HasField("attachment"):
+        if is_attended(task, self._tx.now):
             return Status(IN_PROGRESS, flags, "is taken over by a person")
         if work.is_stranded(self._tx, task):
             return Status(IN_PROGRESS, flags, f"has work that {task.unsent_machine} has not sent")

@@ -17,6 +17,7 @@ from shiftboss_common.loops import shielded
 from shiftboss_scheduler.change import pushes, work
 from shiftboss_scheduler.change.passes import described
 from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.loops.repo_jobs import send_now
 from shiftboss_scheduler.store import reviews, runs, tasks
@@ -142,7 +143,7 @@ class Reviews:
 
 def _survey_of(tx: Transaction, id: str) -> RepoOp | None:
     task = tasks.get(tx.db, id)
-    wanted = awaits_review(task) and not (task.HasField("attachment") or work.is_stranded(tx, task))
+    wanted = awaits_review(task) and not (is_attended(task, tx.now) or work.is_stranded(tx, task))
     return work.repo_op(tx, task, repo_ops_pb2.REPO_OP_KIND_SURVEY) if wanted else None
 
 

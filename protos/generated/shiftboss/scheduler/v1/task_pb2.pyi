@@ -559,6 +559,7 @@ class Task(_message.Message):
     REVIEWING_FIELD_NUMBER: _builtins.int
     ATTEMPTS_FIELD_NUMBER: _builtins.int
     RUN_DURATION_FIELD_NUMBER: _builtins.int
+    TRIGGER_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A short number that people can type."""
@@ -921,6 +922,10 @@ class Task(_message.Message):
         """How long its runs that have ended took together."""
 
     @_builtins.property
+    def trigger(self) -> Global___Trigger:
+        """Set if a schedule or an issue made it."""
+
+    @_builtins.property
     def preview(self) -> _preview_pb2.Preview:
         """Its latest preview, if one was started."""
 
@@ -1035,11 +1040,12 @@ class Task(_message.Message):
         reviewing: _agent_review_pb2.Reviewing | None = ...,
         attempts: _attempts_pb2.Attempts | None = ...,
         run_duration: _duration_pb2.Duration | None = ...,
+        trigger: Global___Trigger | None = ...,
         preview: _preview_pb2.Preview | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "_reviewer", b"_reviewer", "agent_review", b"agent_review", "archive_time", b"archive_time", "attachment", b"attachment", "attempts", b"attempts", "cancel_time", b"cancel_time", "changes", b"changes", "check", b"check", "check_result", b"check_result", "continuation", b"continuation", "create_time", b"create_time", "desktop_options", b"desktop_options", "earliest_start_time", b"earliest_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "latest_start_time", b"latest_start_time", "max_check_retries", b"max_check_retries", "merge", b"merge", "merge_check", b"merge_check", "pause", b"pause", "pending_approval", b"pending_approval", "preview", b"preview", "pull_request", b"pull_request", "queue_time", b"queue_time", "relocation", b"relocation", "retry_time", b"retry_time", "reviewer", b"reviewer", "reviewing", b"reviewing", "run_duration", b"run_duration", "start_time", b"start_time", "teardown", b"teardown", "timeout", b"timeout", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "_reviewer", b"_reviewer", "agent_review", b"agent_review", "archive_time", b"archive_time", "attachment", b"attachment", "attempts", b"attempts", "cancel_time", b"cancel_time", "changes", b"changes", "check", b"check", "check_result", b"check_result", "continuation", b"continuation", "create_time", b"create_time", "desktop_options", b"desktop_options", "earliest_start_time", b"earliest_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "latest_start_time", b"latest_start_time", "max_check_retries", b"max_check_retries", "merge", b"merge", "merge_check", b"merge_check", "pause", b"pause", "pending_approval", b"pending_approval", "preview", b"preview", "pull_request", b"pull_request", "queue_time", b"queue_time", "relocation", b"relocation", "retry_time", b"retry_time", "reviewer", b"reviewer", "reviewing", b"reviewing", "run_duration", b"run_duration", "start_time", b"start_time", "teardown", b"teardown", "timeout", b"timeout", "trigger", b"trigger", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "_reviewer", b"_reviewer", "accepted_flags", b"accepted_flags", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "agent_review", b"agent_review", "archive_requested", b"archive_requested", "archive_time", b"archive_time", "attachment", b"attachment", "attempts", b"attempts", "auto_merge", b"auto_merge", "base", b"base", "blocked", b"blocked", "blockers", b"blockers", "branch", b"branch", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "default_checkout", b"default_checkout", "denials", b"denials", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "each", b"each", "earliest_start_time", b"earliest_start_time", "edit_count", b"edit_count", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "etag", b"etag", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "has_secrets", b"has_secrets", "heavy", b"heavy", "id", b"id", "kept_worktrees", b"kept_worktrees", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "merge", b"merge", "merge_check", b"merge_check", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_only", b"plan_only", "preview", b"preview", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "reviewer", b"reviewer", "reviewing", b"reviewing", "run_count", b"run_count", "run_duration", b"run_duration", "sandbox", b"sandbox", "sandboxed", b"sandboxed", "secrets", b"secrets", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "update_from_base", b"update_from_base", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "_reviewer", b"_reviewer", "accepted_flags", b"accepted_flags", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "agent_review", b"agent_review", "archive_requested", b"archive_requested", "archive_time", b"archive_time", "attachment", b"attachment", "attempts", b"attempts", "auto_merge", b"auto_merge", "base", b"base", "blocked", b"blocked", "blockers", b"blockers", "branch", b"branch", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "default_checkout", b"default_checkout", "denials", b"denials", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "each", b"each", "earliest_start_time", b"earliest_start_time", "edit_count", b"edit_count", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "etag", b"etag", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "has_secrets", b"has_secrets", "heavy", b"heavy", "id", b"id", "kept_worktrees", b"kept_worktrees", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "merge", b"merge", "merge_check", b"merge_check", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_only", b"plan_only", "preview", b"preview", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "reviewer", b"reviewer", "reviewing", b"reviewing", "run_count", b"run_count", "run_duration", b"run_duration", "sandbox", b"sandbox", "sandboxed", b"sandboxed", "secrets", b"secrets", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "trigger", b"trigger", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "update_from_base", b"update_from_base", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__check: _TypeAlias = _typing.Literal["check"]  # noqa: Y015
     _WhichOneofArgType__check: _TypeAlias = _typing.Literal["_check", b"_check"]  # noqa: Y015
@@ -1059,6 +1065,36 @@ class Task(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reviewer) -> _WhichOneofReturnType__reviewer | None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class Trigger(_message.Message):
+    """What made a task that nobody typed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCHEDULE_FIELD_NUMBER: _builtins.int
+    ISSUE_URL_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    schedule: _builtins.str
+    """The name of its schedule."""
+    issue_url: _builtins.str
+    """The address of its issue."""
+    source: _builtins.str
+    """The id of the source that found the issue. Empty if a person named the issue."""
+    def __init__(
+        self,
+        *,
+        schedule: _builtins.str = ...,
+        issue_url: _builtins.str = ...,
+        source: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["issue_url", b"issue_url", "schedule", b"schedule", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Trigger: _TypeAlias = Trigger  # noqa: Y015
 
 @_typing.final
 class Relocation(_message.Message):
