@@ -16,10 +16,13 @@ from shiftboss_common.errors import FailedPrecondition
 class ForgeError(FailedPrecondition):
     """A call failed. The message names the cause and the way out, and never the token."""
 
-    def __init__(self, message: str, *, reason: str, retry_time: datetime | None = None) -> None:
+    def __init__(
+        self, message: str, *, reason: str, retry_time: datetime | None = None, http_status: int = 0
+    ) -> None:
         """`reason` is FORGE_DOWN, FORGE_LIMITED, FORGE_TOKEN, FORGE_NOT_FOUND or FORGE_REFUSED."""
         super().__init__(message, reason=reason)
         self.retry_time = retry_time  # When a rate limit ends.
+        self.http_status = http_status  # Of a refusal.
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,10 @@ class Forge(Protocol):
     async def own_login(self) -> str: ...
 
     async def can_write(self, login: str) -> bool:
-        """Return whether someone may push. It is False if that cannot be established."""
+        """Return whether someone may push. It is False if the forge will not say.
+
+        A failure that may pass, such as a rate limit, is raised: it is no answer.
+        """
 
     async def labelled_issues(self, label: str) -> list[Issue]:
         """Return the open issues that have exactly this label, without pull requests."""
