@@ -23,10 +23,9 @@ def repository(fleet, tmp_path):
 
 def test_the_ready_land_unread_and_the_rest_one_at_a_time(fleet, repository):
     boss, here = fleet.boss, ("--project", ".")
-    ci = "run mkdir -p .github/workflows"
     good = fleet.queue("edit good.txt a\\n")
-    wanted = fleet.queue(ci, "edit .github/workflows/a.yml on: push\\n")
-    unwanted = fleet.queue(ci, "edit .github/workflows/b.yml on: push\\n")
+    wanted = fleet.queue("edit .gitlab-ci.yml on: push\\n")
+    unwanted = fleet.queue("edit .travis.yml on: push\\n")
     asking, skipped = fleet.queue("say Which notes?"), fleet.queue("say Nothing to do.")
     for id in (good, wanted, unwanted, asking, skipped):
         fleet.succeeded(id)
@@ -39,17 +38,17 @@ def test_the_ready_land_unread_and_the_rest_one_at_a_time(fleet, repository):
     answers = ["merge", "reject", "comment", "say The first.", "", "skip"]
     shown = boss("review", "-i", *here, input="\n".join([*answers, ""])).stdout
     assert "protected-path" in shown and "+on: push" in shown
-    assert files_at(repository, "main") - PROJECT.keys() == {"good.txt", ".github/workflows/a.yml"}
+    assert files_at(repository, "main") - PROJECT.keys() == {"good.txt", ".gitlab-ci.yml"}
     assert is_archived(fleet.task(unwanted)) and not is_archived(fleet.task(skipped))
     fleet.until(asking, lambda task: "The first." in task.last_message)
 
 
 def test_attempts_start_from_one_commit_and_one_lands(fleet, repository, tmp_path):
     boss, go = fleet.boss, tmp_path / "go"
-    script = f"wait {go}\nrun seq $SHIFTBOSS_TASK_ID > count.txt"
+    script = f"wait {go}\nrun echo attempt $SHIFTBOSS_TASK_ID > made.txt"
     options = ("--each", "scripted,scripted", "--access", "full", "--at", "+1h")
     first, second = boss("run", *options, script).stdout.split()
-    follower = boss.shell("cp count.txt copy.txt", "--after", second)
+    follower = boss.shell('read -r line < made.txt; echo "$line"', "--after", second)
     start = git(repository, "rev-parse", "main")
     boss("edit", first, "--at", "now")
     fleet.until(first, lambda task: task.changes.start_commit)
@@ -59,7 +58,8 @@ def test_attempts_start_from_one_commit_and_one_lands(fleet, repository, tmp_pat
     assert [fleet.succeeded(id).changes.start_commit for id in (first, second)] == [start] * 2
 
     compared = " ".join(boss("compare", first, second).stdout.split())
-    assert f"1 file +{first} -0" in compared and f"+{second}" in compared.rpartition("@@")[2]
+    assert f"{first} scripted succeeded passed 1 file +1 -0" in compared
+    assert compared.endswith(f"-attempt {first} +attempt {second}")
     boss("merge", "--ready", "--project", ".")
     assert is_archived(fleet.task(second))
-    assert fleet.succeeded(follower).changes.added_lines == int(first)
+    assert fleet.succeeded(follower).last_message.strip() == f"attempt {first}"
