@@ -58,7 +58,7 @@ def test_attempts_start_from_one_commit_and_one_lands(fleet, repository, tmp_pat
     assert [fleet.succeeded(id).changes.start_commit for id in (first, second)] == [start] * 2
 
     compared = " ".join(boss("compare", first, second).stdout.split())
-    assert f"{first} scripted succeeded passed 1 file +1 -0" in compared
+    assert f"{first} scripted scripted-1 succeeded passed 1 file +1 -0" in compared
     assert compared.endswith(f"-attempt {first} +attempt {second}")
     boss("merge", "--ready", "--project", ".")
     assert is_archived(fleet.task(second))
