@@ -13,6 +13,7 @@ from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.actions.triage import get_review
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client, pages
+from shiftboss_cli.render.agent_reviews import agent_review_facts
 from shiftboss_cli.render.approvals import answer_commands, asks, in_full
 from shiftboss_cli.render.cards import column_word
 from shiftboss_cli.render.merges import merge_facts, short_commit
@@ -124,6 +125,7 @@ def _facts(
         **merging,
         "Check": _check(task),
         "Check output": "" if task.check_result.passed else task.check_result.output,
+        **agent_review_facts(task),
         "Pull request": describe_pull_request(task)
         or "once it succeeds with changes" * task.open_pull_request,
         "Parent": task.parent_task and task.parent_task + ", detached" * task.detached,

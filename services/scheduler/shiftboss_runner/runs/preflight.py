@@ -65,6 +65,7 @@ def _look_at_directory(
     file = context.project_file(task, project) if runs_commands else projects.settings(project)
     findings.project_needs.extend(file.needs)
     findings.project_base, findings.project_check = file.base, file.check
+    findings.project_reviewer = file.reviewer
     if file.max_check_retries is not None:
         findings.project_max_check_retries = file.max_check_retries
     return top

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from shiftboss_common import worktree_folders
+from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
 from shiftboss_runner.host import layouts, projects, search_paths
@@ -106,7 +107,8 @@ def _of_task(request: Request, home: Home) -> list[Mount]:
     elif not (file := request.top / projects.FILE).is_symlink():
         found.append(Mount.of(file))  # Its set_up would run unconfined for a later shell task.
     # An orchestrator could plant git settings there, and then queue a task that has them read.
-    return [*found, Mount.of(request.top, writable=not request.task.orchestrator)]
+    only_reads = request.task.orchestrator or is_reviewer(request.task)
+    return [*found, Mount.of(request.top, writable=not only_reads)]
 
 
 def _shiftboss_folders(home: Home) -> set[Path]:
