@@ -40,7 +40,8 @@ class Pods:
 
     async def open(self):
         """Start the stack, with the pool in it."""
-        pool = {"context": "none", "namespace": "runs", "image": "none", "agents": ["scripted"]}
+        pool = {"context": "none", "namespace": "runs", "image": "none"}
+        pool["agents"] = list(self._stack.agents)
         pool["server_address"] = str(self._address)
         config = Config(pools={POOL: pool}, agents=self._stack.agents)
         self._stack.pools = pools_of(self._stack.home, config, self._certificates.remote)

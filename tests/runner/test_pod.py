@@ -26,6 +26,7 @@ from shiftboss_scheduler.kubernetes import checks
 from tests.chat.harness import batch, put
 from tests.runner.pods import POOL, Pods
 from tests.runner.repo_ops import Reviewer
+from tests.runner.reviewers import add_reviewer, reviewed, task_named, until_mended
 from tests.runner.scripts import begin, said
 from tests.support.checks import eventually, refused, require
 from tests.support.repositories import git
@@ -42,6 +43,7 @@ AS_FIRST_PROCESS = (
 @pytest.fixture
 async def pods(unstarted, host, tmp_path, monkeypatch):
     unstarted.agents["scripted"] |= {"pass_api_key": True, "env": {"TEAM": "parsers"}}
+    add_reviewer(unstarted, "second", *until_mended("1"))
     pods = Pods(unstarted, host, tmp_path)
     monkeypatch.setattr(checks, "checked_cluster", pods.checked_cluster)
     await pods.open()
@@ -162,6 +164,19 @@ async def test_what_a_killed_pod_had_committed_comes_home(stack, pods):
 
     assert (await stack.ended(task)).failure_code == task_pb2.FAILURE_CODE_OUT_OF_MEMORY
     await eventually(lambda: git(repository, "ls-tree", task.branch, "a", check=False))
+
+
+@slow
+async def test_work_from_a_pod_is_reviewed_in_another(stack, host, pods):
+    stack.make_repository()
+    task = await stack.submit("touch mended", reviewer="second", **IN_WORKTREE)
+
+    await pods.start()
+    await pods.start()
+
+    review = (await reviewed(Reviewer(stack, host), task)).agent_review
+    assert review.summary == "It does what was asked."
+    assert (await stack.get(task_named(review.task))).machine == POOL
 
 
 @slow

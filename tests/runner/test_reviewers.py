@@ -1,6 +1,7 @@
 """A second agent reviews a task's work: its copy, its verdict, and the rounds."""
 
 import json
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import grpc
@@ -13,6 +14,8 @@ from shiftboss.scheduler.v1.machines_pb2 import DrainMachineRequest
 from shiftboss.scheduler.v1.machines_pb2_grpc import MachineServiceStub
 from shiftboss.scheduler.v1.review_pb2 import GetReviewRequest, RequestReviewRequest
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
+from shiftboss.scheduler.v1.workspaces_pb2 import UpdateWorkspaceRequest, Workspace
+from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
 from shiftboss_common.contracts.task_states import awaits_verdict
 from shiftboss_common.text.masking import MASK
 from tests.runner.repo_ops import Reviewer
@@ -26,8 +29,9 @@ from tests.runner.reviewers import (
     verdict,
 )
 from tests.runner.scripts import prompts, runs_gone
+from tests.support import fake_gh
 from tests.support.checks import eventually
-from tests.support.repositories import commit, files_at, git
+from tests.support.repositories import add_origin, commit, files_at, git
 
 slow = pytest.mark.slow
 APPROVED = agent_review_pb2.AGENT_REVIEW_STATE_APPROVED
@@ -200,6 +204,8 @@ async def test_a_reviewer_that_is_ended_leaves_nothing_pending(stack, reviewer, 
     task, its = await under_review(stack)
     follower = await stack.submit("true", after=[task.id])
     assert follower.wait_code == task_pb2.WAIT_CODE_DEPENDENCY
+    attach = scheduler_pb2.AttachTaskRequest(id=its.id, attachment_id="mine")
+    assert "is a reviewer" in await refusal(stack.scheduler.AttachTask(attach))
     assert "is reviewing task 1 already" in await refusal(request(reviewer, task, "kind"))
 
     if how == "delete":
@@ -341,6 +347,55 @@ async def test_work_is_reviewed_on_another_machine_than_its_own(
     review = (await reviewed(reviewer, task)).agent_review
     assert review.state == APPROVED, review.summary
     assert (await stack.get(its)).machine == other
+
+
+@slow
+async def test_a_pull_request_is_opened_only_once_the_rounds_are_over(stack, reviewer, tmp_path):
+    origin = add_origin(stack.directory, tmp_path / "ada" / "app.git")
+    fake_gh.FakeGh(stack.bin, origin)
+
+    task = await stack.submit(MENDS, "scripted", reviewer="fair", open_pull_request=True)
+
+    task = await reviewer.once(task, lambda now: now.pull_request.url)
+    assert task.agent_review.state == APPROVED
+    assert "mended" in files_at(origin, task.branch)
+
+
+@slow
+async def test_the_cap_on_unreviewed_work_holds_neither_a_reviewer_nor_a_round(
+    stack, reviewer, host
+):
+    workspaces = WorkspaceServiceStub(host.link("scheduler").channel)
+    await workspaces.UpdateWorkspace(
+        UpdateWorkspaceRequest(workspace=Workspace(id="default", max_unreviewed=1))
+    )
+
+    task = await reviewed(reviewer, await stack.submit(MENDS, "scripted", reviewer="fair"))
+
+    assert (task.agent_review.state, task.agent_review.round_count) == (APPROVED, 1)
+
+
+@slow
+async def test_a_task_past_its_last_start_is_reviewed_but_gets_no_round(stack, reviewer, tmp_path):
+    task = await stack.submit(f"edit a 1\nwait {tmp_path / 'go'}", "scripted", reviewer="strict")
+    await stack.running(task)
+    past = task_pb2.Task(id=task.id, latest_start_time=datetime.now(UTC) - timedelta(seconds=1))
+    await stack.scheduler.UpdateTask(
+        scheduler_pb2.UpdateTaskRequest(task=past, update_mask={"paths": ["latest_start_time"]})
+    )
+    (tmp_path / "go").touch()
+
+    task = await reviewed(reviewer, task)
+
+    assert (task.agent_review.state, task.run_count) == (CHANGES_REQUESTED, 1)
+
+
+@slow
+async def test_a_long_diff_is_left_in_its_file(stack, reviewer):
+    task = await reviewed(reviewer, await stack.submit("seq 50000 >numbers", reviewer="kind"))
+
+    [told] = prompts(stack, await stack.get(task_named(task.agent_review.task)))
+    assert told.endswith("so read all of task-1-work.diff.")
 
 
 def ranking(*ids):

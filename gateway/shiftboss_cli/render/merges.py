@@ -11,6 +11,7 @@ from shiftboss_cli.render.tasks import tasks_named
 from shiftboss_cli.render.work import diff_size, note_on_kept_files
 from shiftboss_common.contracts.task_states import (
     ENDED,
+    awaits_verdict,
     in_merge_queue,
     is_archived,
     is_merge_check,
@@ -47,10 +48,12 @@ def was_refused(task: Task) -> bool:
 
 
 def merge_in_brief(task: Task) -> str:
-    """Return a few words for a list of tasks, or "" if the merge queue has no news of the task."""
+    """Return a few words for a list of tasks, or "" if nothing bears on the task's merge."""
     kind = "revert" if task.merge.revert else "merge"
     if is_merge_check(task):
         return "the merge queue's check"
+    if awaits_verdict(task):
+        return f"being reviewed by {task.agent_review.agent}"
     if in_merge_queue(task):
         return f"{kind} {enum_word(merge_pb2.MergeState, task.merge.state)}"
     if task.changes.conflicting_paths and not is_merged(task):

@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1 import merge_pb2, scheduler_pb2
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_SCHEDULER
 from shiftboss.scheduler.v1.review_pb2 import RequestReviewRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
-from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
 from shiftboss_common.contracts.task_states import (
     ENDED,
     awaits_review,
@@ -171,9 +171,11 @@ def _conclude(tx: Transaction, task: Task) -> None:
     lines = [f"{outcome_of(review)}. {review.summary}"]
     lines += [f"- {describe_finding(finding)}" for finding in review.findings]
     kind = scheduler_pb2.TASK_EVENT_KIND_UPDATED
-    if awaits_review(task):
+    if awaits_review(task) and task.state == TASK_STATE_SUCCEEDED:
         kind = scheduler_pb2.TASK_EVENT_KIND_REVIEWED
-        lifecycle.push_if_wanted(tx, task)
+        # Only a run's work is pushed unasked, and not what a person has committed since.
+        if task.pull_request.pushed_commit != task.changes.run_head_commit:
+            lifecycle.push_if_wanted(tx, task)
     saving.record(tx, task, kind, "\n".join(lines))
     merge_entries.wake(tx, task.project)
     lifecycle.tell_followers(tx, task)

@@ -7,7 +7,7 @@ from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import AttachTaskRequest, DetachTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Attachment, Task
 from shiftboss_common.contracts.restored import RELEASE_COMMAND
-from shiftboss_common.contracts.task_states import ENDED, is_archived
+from shiftboss_common.contracts.task_states import ENDED, is_archived, is_reviewer
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.rpc.requests import MAX_REQUEST_ID_CHARACTERS
 from shiftboss_common.times import to_timestamp
@@ -70,6 +70,12 @@ def detach(tx: Transaction, request: DetachTaskRequest) -> None:
 
 
 def _check_can_attach(tx: Transaction, task: Task, *, for_command: bool) -> None:
+    if is_reviewer(task):
+        raise FailedPrecondition(
+            f"Task {task.id} is a reviewer, whose copy of the work lasts only as long as its run;"
+            f" `shiftboss logs {task.id}` shows what it does.",
+            reason="TASK_IS_REVIEWER",
+        )
     if tx.policy.restored and task.worktree:  # A commit there would undo the newer work.
         raise FailedPrecondition(
             f"The restored worktree of task {task.id} may be older than its repository; run"

@@ -12,6 +12,7 @@ from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_ON
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_EDIT, ACCESS_FULL, Task
 from shiftboss_common.auth import scopes
 from shiftboss_common.auth.tokens import Caller
+from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.errors import InvalidArgument, PermissionDenied
 from shiftboss_common.rpc import requests
 from shiftboss_common.rpc.update_masks import masked_fields, output_only
@@ -95,6 +96,10 @@ def _approve(scope: Scope, request: pb.ApproveTaskRequest, id: str) -> None:
 
 def _send(scope: Scope, request: pb.SendMessageRequest, id: str) -> None:
     _drive(scope, request, id)
+    if is_reviewer(scope.task(id)):  # Its verdict decides what lands unread.
+        raise PermissionDenied(
+            f"Task {id} is a reviewer, which only a person may instruct.", reason="FOR_A_PERSON"
+        )
     request.request_id = _own_key(scope, request.request_id)
 
 
