@@ -8,9 +8,11 @@ import subprocess
 import pytest
 
 from shiftboss.scheduler.v1 import task_pb2
+from shiftboss.scheduler.v1.review_pb2 import StartPreviewRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import ArchiveTaskRequest
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from tests.runner.elsewhere import Elsewhere
+from tests.runner.repo_ops import Reviewer
 from tests.sandbox.test_git import ON, WORKTREE, notes
 from tests.support import programs
 from tests.support.checks import eventually, refused, wait_until
@@ -146,6 +148,19 @@ async def test_neither_earlier_tasks_nor_other_machines_run_its_commands(
     finally:
         await mini.close()
     assert not mark.exists()
+
+
+@pytest.mark.slow
+async def test_its_preview_does_not_run_outside_a_sandbox(unstarted, project, host, tmp_path):
+    reviewer = Reviewer(unstarted, host)
+    done = await reviewer.done("true")
+    async with task_at_work(unstarted):
+        write(project, {".shiftboss.toml": f'preview = "touch {tmp_path}/mark"'})
+
+    await reviewer.reviews.StartPreview(StartPreviewRequest(id=done.id))
+
+    preview = (await reviewer.once(done, lambda now: now.preview.reason)).preview
+    assert "while a sandboxed task" in preview.reason and not (tmp_path / "mark").exists()
 
 
 @pytest.mark.slow

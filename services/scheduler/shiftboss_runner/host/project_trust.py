@@ -20,7 +20,7 @@ from shiftboss_runner.host import projects
 from shiftboss_runner.host.projects import ProjectFile
 
 FOLDER = "in-place"  # In the home.
-_NO_COMMANDS = ["", "", ""]
+_NO_COMMANDS = ["", "", "", ""]
 _ANY = "unreadable"  # Matches every version, since the file's mode can change without its content.
 # By file, its version and commands before a run, or None if those were not trusted.
 Before = dict[str, list[object] | None]
@@ -108,7 +108,7 @@ def _path(home: Home, kind: str, path: Path, *more: str) -> Path:
 
 
 def _commands(settings: ProjectFile) -> list[str]:
-    return [settings.set_up, settings.check, settings.teardown]
+    return [settings.set_up, settings.check, settings.teardown, settings.preview]
 
 
 def _commands_in(file: Path) -> list[str] | None:

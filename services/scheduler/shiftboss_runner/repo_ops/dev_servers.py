@@ -27,7 +27,6 @@ from shiftboss_runner.keeper.contract import Result
 from shiftboss_runner.launch.exit_status import describe_exit
 from shiftboss_runner.launch.keepers import Keeper
 from shiftboss_runner.launch.scripts import Script
-from shiftboss_runner.repos import base_settings
 from shiftboss_runner.repos.commands import SCRATCH
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.supplied.trial_output import TrialOutput
@@ -120,7 +119,7 @@ class DevServers:
                 f" then `shiftboss unarchive {op.task.id}` make one.",
                 reason="NO_WORKTREE",
             )
-        if not (command := (await base_settings.read(repos.git(work), work)).preview):
+        if not (command := repos.commands.project_file(work).preview):
             raise FailedPrecondition(
                 "The project has no preview command; put one in .shiftboss.toml, like"
                 ' preview = "npm run dev -- --port $SHIFTBOSS_PORT".'
