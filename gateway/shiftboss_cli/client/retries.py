@@ -55,6 +55,9 @@ _CHECKS = {
     "BatchControlTasks": "ps --all",
     "ReleaseQueue": "ps",
     "Merge": "merges",
+    "Comment": "comment {request.task}",
+    "Seen": "diff {request.task} --unseen --stat",
+    "Preview": "show {request.id}",
     "Task": "show {request.id}",
     "PullRequest": "show {request.id}",
 }
