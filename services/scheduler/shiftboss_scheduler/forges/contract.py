@@ -62,7 +62,7 @@ class Labelling:
 @dataclass(frozen=True)
 class Comment:
     id: str
-    author: str
+    author: str  # Or whoever edited it last, if that is someone else who may not push.
     body: str
     create_time: datetime
     # For a comment on a pull request's file. The line is 0 if it is unknown.
@@ -102,6 +102,7 @@ class Outcome(Enum):
     PENDING = auto()
     PASSED = auto()
     FAILED = auto()
+    CANCELLED = auto()  # It ended with no verdict on the code.
 
 
 @dataclass(frozen=True)
@@ -129,9 +130,13 @@ class Forge(Protocol):
         """
 
     async def labelled_issues(self, label: str) -> list[Issue]:
-        """Return the open issues that have exactly this label, without pull requests."""
+        """Return the open issues that have exactly this label, without pull requests.
 
-    async def issue(self, number: int) -> Issue: ...
+        A list can shift between its pages, so ask `issue` before acting on one that is missing.
+        """
+
+    async def issue(self, number: int) -> Issue:
+        """FORGE_NOT_FOUND if it is deleted, in another repository, or a pull request."""
 
     async def labelling(self, issue: Issue, label: str) -> Labelling | None:
         """`text_stands` is about the title and body in `issue`."""
@@ -157,7 +162,7 @@ class Forge(Protocol):
     async def review_comments(self, number: int, review: Review) -> list[Comment]: ...
 
     async def reply(self, number: int, comment: Comment, body: str) -> None:
-        """Answer a review's comment, in its thread if the forge can."""
+        """Answer a review's comment, in its thread if the forge can, unless it is deleted."""
 
     async def replies(self, number: int) -> list[Comment]:
         """Return all the comments that `reply` may have made, so that a repeat can be avoided."""

@@ -48,6 +48,12 @@ def elsewhere(host: str) -> ForgeError:
     return nonsense(host, "a link to another address, which is not followed")
 
 
+def storage(host: str, cause: str) -> ForgeError:
+    """It is not FORGE_DOWN, since a firewall may block that other host for good."""
+    message = f"The storage of {host} is not available: {cause}."
+    return ForgeError(message, reason="FORGE_REFUSED")
+
+
 def too_long(host: str) -> ForgeError:
     message = f"{host} has more to read here than Shiftboss takes. Read it on the forge."
     return ForgeError(message, reason="FORGE_REFUSED")

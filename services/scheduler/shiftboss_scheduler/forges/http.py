@@ -258,15 +258,15 @@ class Api:
                         elif own:
                             raise self._refusal(response, await self._read(response))
                         else:
-                            raise failures.down(self.host, f"its storage answered {status}")
-        except TimeoutError:
-            cause = f"it took more than {DEADLINE_SECONDS:g} seconds"
-            raise failures.down(self.host, cause) from None
+                            raise failures.storage(self.host, f"it answered {status}")
         except ForgeError:
             raise
         except Exception as error:
             # Beside its own errors, the library raises those of bad proxies and certificate files.
-            raise failures.down(self.host, failures.network_cause(error)) from None
+            late = f"it took more than {DEADLINE_SECONDS:g} seconds"
+            cause = late if isinstance(error, TimeoutError) else failures.network_cause(error)
+            failure = failures.down if self._is_own(url) else failures.storage
+            raise failure(self.host, cause) from None
         raise failures.nonsense(self.host, "endless redirects")
 
     def _refusal(self, response: httpx2.Response, content: bytearray) -> ForgeError:

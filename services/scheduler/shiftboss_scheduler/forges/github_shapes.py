@@ -1,0 +1,148 @@
+"""The parts of GitHub's REST answers that Shiftboss reads."""
+
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, Field
+
+from shiftboss_scheduler.forges.http import Shape
+
+Number = Annotated[int, Field(ge=0, lt=2**31)]
+Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
+Url = Annotated[str, Field(pattern=r"^https?://[!-~]+$", max_length=2000)]
+
+
+class User(Shape):
+    login: str
+    type: str
+
+
+def login_of(user: User | None) -> str:
+    """Return "" for a deleted account. A bot's name can be a person's too, so it is marked."""
+    if not user:
+        return ""
+    if user.type == "User" or user.login.endswith("]"):
+        return user.login
+    return f"{user.login}[{user.type.lower()}]"
+
+
+class Permission(Shape):
+    permission: str
+
+
+class RepositoryId(Shape):
+    id: int
+
+
+class Repository(RepositoryId):
+    url: str
+    full_name: str
+    owner: User
+
+
+class Label(Shape):
+    name: str
+
+
+class Issue(Shape):
+    number: Number
+    html_url: Url
+    repository_url: str
+    title: str
+    body: str | None = None
+    user: User | None
+    state: Literal["open", "closed"]
+    labels: list[Label]
+    updated_at: AwareDatetime
+    pull_request: Shape | None = None
+
+
+class Event(Shape):
+    id: int
+    event: str
+    actor: User | None
+    created_at: AwareDatetime
+    label: Label | None = None
+
+
+class Text(Shape):
+    id: int
+    node_id: str
+    user: User | None
+    body: str
+
+
+class Comment(Text):
+    created_at: AwareDatetime
+    updated_at: AwareDatetime
+
+
+class FileComment(Comment):
+    pull_request_review_id: int | None
+    in_reply_to_id: int | None = None
+    path: str
+    diff_hunk: str
+    side: str | None = None
+    line: Number | None = None  # None once a push has changed the line.
+    original_line: Number | None = None
+
+
+class Review(Text):
+    state: str
+
+
+class Base(Shape):
+    ref: str
+
+
+class Head(Base):
+    sha: Commit
+    repo: RepositoryId | None  # None if the fork is deleted.
+
+
+class Pull(Shape):
+    number: Number
+    html_url: Url
+    state: Literal["open", "closed"]
+    base: Base
+    head: Head
+    merged_at: AwareDatetime | None
+    merge_commit_sha: Commit | Literal[""] | None
+    mergeable: bool | None = None
+
+
+class App(Shape):
+    slug: str = ""
+
+
+class Suite(Shape):
+    id: int
+
+
+class Output(Shape):
+    title: str | None
+    summary: str | None
+
+
+class CheckRun(Shape):
+    id: int
+    name: str
+    status: str
+    conclusion: str | None
+    html_url: str | None
+    output: Output
+    app: App | None
+    check_suite: Suite | None
+
+
+class WorkflowRun(Shape):
+    check_suite_id: int | None = None
+    workflow_id: int
+    event: str
+
+
+class Status(Shape):
+    id: int
+    context: str
+    state: Literal["error", "failure", "pending", "success"]
+    description: str | None
+    target_url: str | None
