@@ -116,3 +116,32 @@ async def test_a_batch_names_the_entry_of_each_attempt_and_a_name_stands_for_all
     outcomes = (await rig.api.BatchCreateTasks(request)).outcomes
     assert [(one.id, one.entry) for one in outcomes] == [("1", 0), ("2", 0), ("3", 1)]
     assert "the attempt that is merged" in outcomes[2].reason
+
+
+async def test_a_paused_dependant_follows_the_choice_too(rig, repo):
+    await attempt(rig, 1, 2, 3)
+    await rig.create(after=["1"])
+    await rig.pause("4")
+    await merge(rig, "2")
+    await rig.resume("4")
+    assert (await rig.runner.assigned("4", 1)).predecessors[0].task == "2"
+
+
+async def test_deleting_all_others_chooses_the_last(rig, repo):
+    await attempt(rig, 1, 2, 3)
+    await rig.create(after=["1"])
+    for id in "23":
+        await rig.api.DeleteTask(scheduler_pb2.DeleteTaskRequest(id=id))
+    assert (await rig.runner.assigned("4", 1)).predecessors[0].task == "1"
+
+
+async def test_an_attempt_that_is_the_same_as_the_chosen_one_has_not_won(rig, repo):
+    await attempt(rig, 1, 1, 3)
+    repo.holds.add("TEARDOWN")
+    await merge(rig, "2")
+    await rig.runner.do("1", "TEARDOWN", branch_status=branch_status("1", "a", merge_commit="m"))
+    await rig.once("1", lambda task: task.changes.merge_commit)
+    assert (await rig.create(after=["3"])).after == ["2"]
+
+    await rig.reviews.RevertTask(pb.RevertTaskRequest(id="2"))
+    assert (await enqueue(rig, "3", validate_only=True))[0].queued

@@ -1,5 +1,7 @@
 """Flags, readiness, and what they let into the merge queue."""
 
+from datetime import timedelta
+
 import pytest
 
 from shiftboss.scheduler.v1 import approval_pb2, flag_pb2, merge_pb2, task_pb2
@@ -213,7 +215,8 @@ async def test_the_summary_covers_the_time_since_the_last_review(rig, repo, cloc
     await rig.finish("c", passed=True)
     await rig.finish("d")
     limited = (await rig.begin()).id
-    await rig.runner.end(limited, "LIMITED", usage={"input_tokens": 30, "cost_usd": 0.5})
+    used, reset = {"input_tokens": 30, "cost_usd": 0.5}, clock.now() + timedelta(hours=3)
+    await rig.runner.end(limited, "LIMITED", usage=used, reset_time=reset)
     blocked = (await rig.create(agent="shell", after=["3"])).id
     await rig.create(agent="shell", after=[limited])
     for _ in range(2):  # A second look in the same morning tells of the same night.
@@ -228,3 +231,26 @@ async def test_the_summary_covers_the_time_since_the_last_review(rig, repo, cloc
         assert stuck == [(limited, "usage limit"), (blocked, "dependency failed")]
         assert morning.unfinished_count == 1
         clock.advance(600)
+
+
+async def test_sending_a_conflict_back_answers_no_denial(rig):
+    await rig.in_a_repository()
+    await rig.begin(unattended=True)
+    await be_denied(rig, "1")
+    await rig.succeed("1", "a", passed=True, conflicting_paths=["a"])
+    assert (await rig.reviews.SendBackTask(pb.SendBackTaskRequest(id="1"))).denials
+
+
+async def test_a_task_that_comes_along_still_lands_only_if_it_is_ready(rig, repo):
+    await rig.finish("a", passed=True)
+    await rig.finish("b", passed=True, after=["1"])
+    repo.holds.add("PLAN_MERGES")
+    await enqueue(rig, "1", only_ready=True)
+    await enqueue(rig, "2")
+    assert [(await rig.get(id)).merge.only_ready for id in "12"] == [True, False]
+
+
+async def test_a_cancelled_merge_is_not_queued_again_by_the_reviewers_findings(rig, repo):
+    await rig.finish("a", passed=True, auto_merge=True, reviewer="codex")
+    task = await rig.reviews.CancelMerge(pb.CancelMergeRequest(id="1"))
+    assert not task.auto_merge

@@ -5,7 +5,7 @@ import contextlib
 from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_scheduler.change import archive, saving
+from shiftboss_scheduler.change import archive, lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import attempts
 
@@ -21,9 +21,9 @@ def share_start(tx: Transaction, task: Task) -> None:
 
 def choose(tx: Transaction, merged: Task) -> None:
     """Archive the other attempts, now that one is merged."""
-    if not merged.attempts.tasks or merged.attempts.chosen == merged.id:
-        return
     others = attempts.others(tx.db, merged)
+    if not merged.attempts.tasks or any(map(attempts.has_won, others)):
+        return
     for task in (merged, *others):
         task.attempts.chosen = merged.id
         saving.record(tx, task, TASK_EVENT_KIND_UPDATED)
@@ -31,3 +31,4 @@ def choose(tx: Transaction, merged: Task) -> None:
         # One that a person has taken over stays, and is listed as having lost.
         with contextlib.suppress(FailedPrecondition):
             archive.archive(tx, other.id, f"Archived, since attempt {merged.id} was merged.")
+    lifecycle.tell_followers(tx, merged)

@@ -29,7 +29,15 @@ from shiftboss_scheduler.change import (
 from shiftboss_scheduler.change.chains import Chains, has_branch_in
 from shiftboss_scheduler.change.event_log import Step
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.store import cleanups, dependencies, events, runs, tasks, workspaces
+from shiftboss_scheduler.store import (
+    attempts,
+    cleanups,
+    dependencies,
+    events,
+    runs,
+    tasks,
+    workspaces,
+)
 from shiftboss_scheduler.store.cleanups import Cleanup, Place
 from shiftboss_scheduler.validate.fields import copy_fields
 
@@ -74,6 +82,8 @@ def delete(tx: Transaction, id: str) -> None:
     events.erase(tx.db, id)
     merge_entries.wake(tx, task.project)
     tasks.remove(tx.db, id)
+    for other in attempts.others(tx.db, task)[:1]:  # It may be the only one left.
+        lifecycle.tell_followers(tx, other)
     kind = scheduler_pb2.TASK_EVENT_KIND_DELETED
     events.add(tx.db, kind, _tombstone(task), "", tx.now)
     tx.steps.append(Step(kind, id, task.state, ""))

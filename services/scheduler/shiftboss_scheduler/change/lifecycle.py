@@ -325,7 +325,9 @@ def forget_last_end(task: Task) -> None:
 def tell_followers(tx: Transaction, task: Task) -> None:
     group = task.attempts.tasks or [task.id]
     chosen = attempts.chosen(tx.db, task) if task.attempts.tasks else None
-    for id in sorted({id for one in group for id in dependencies.queued_followers(tx.db, one)}):
+    # One that is paused or cancelled must follow the choice too, since it may be queued again.
+    followers_of = dependencies.followers if chosen else dependencies.queued_followers
+    for id in sorted({id for one in group for id in followers_of(tx.db, one)}):
         follower = tasks.get(tx.db, id)
         if follower.start_conflict:
             follower.ClearField("retry_time")

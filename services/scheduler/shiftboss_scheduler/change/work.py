@@ -185,6 +185,7 @@ def record_operation_status(tx: Transaction, sent: RepoOp, status: BranchStatus)
     merged = is_merged(task)
     if merged:
         _hand_down_base(tx, task)
+    if merged and not is_merged(before):
         attempts.choose(tx, task)
     looked = sent.kind not in (
         repo_ops_pb2.REPO_OP_KIND_TEARDOWN,

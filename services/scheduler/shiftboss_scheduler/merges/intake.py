@@ -98,7 +98,9 @@ def admit(
     outcomes = []
     for candidate in (one for one in found if one.id in wanted):
         task = tasks.get(tx.db, candidate.id)
-        if candidate.outcome.queued and not request.validate_only:
+        # One that only comes along keeps the terms on which it waits in the queue.
+        is_waiting = candidate.outcome.brought_by and task.merge.only_ready and in_merge_queue(task)
+        if candidate.outcome.queued and not (request.validate_only or is_waiting):
             _enqueue(tx, task, request, candidate.after)
         candidate.outcome.task.CopyFrom(_brief(task, candidate.preview))
         outcomes.append(candidate.outcome)
@@ -129,7 +131,8 @@ def cancel(tx: Transaction, id: str) -> None:
             reason="NOT_IN_MERGE_QUEUE",
         )
     merge_entries.check_not_landing(task)
-    task.auto_merge &= task.HasField("end_time")  # Or the run that is under way would queue it.
+    # Or the run that is under way, or one that its reviewer asks for, would queue it again.
+    task.auto_merge &= task.HasField("end_time") and not task.reviewer
     entries.refuse(tx, task, "MERGE_CANCELLED", f"Task {id} was taken out of the merge queue.")
 
 

@@ -48,6 +48,10 @@ def on_request(tx: Transaction, request: SendBackTaskRequest) -> None:
     text = conflict_message(tx, task, ())
     follow_ups.check_can_send(tx, task, text)
     _run_again(tx, task, text, pause_pb2.ACTOR_PERSON, request.request_id)
+    # A person's message clears them, but this one does not answer them.
+    queued = tasks.get(tx.db, task.id)
+    queued.denials[:] = task.denials
+    saving.reconsider(tx, queued)
 
 
 def why_not(task: Task, *, for_conflict: bool) -> str:

@@ -138,7 +138,7 @@ def rival_of(tx: Transaction, task: Task) -> Task | None:
         entry = other.merge
         # All the attempts of `run --merge` join the queue, and wait there for the choice.
         only_waits = entry.automatic and entry.state not in _BEING_MERGED
-        if is_merged(other) or (in_merge_queue(other) and not (only_waits or entry.revert)):
+        if attempts.has_won(other) or (in_merge_queue(other) and not (only_waits or entry.revert)):
             return other
     return None
 

@@ -15,5 +15,10 @@ def others(db: Connection, task: Task) -> list[Task]:
 def chosen(db: Connection, task: Task) -> Task | None:
     """Return the attempt that was merged, or else the only one that is not archived."""
     attempts = [task, *others(db, task)]
-    left = list(filter(is_merged, attempts)) or [one for one in attempts if not is_archived(one)]
+    left = list(filter(has_won, attempts)) or [one for one in attempts if not is_archived(one)]
     return left[0] if len(left) == 1 else None
+
+
+def has_won(task: Task) -> bool:
+    """An attempt that made the same changes as the chosen one looks merged too, but has not won."""
+    return is_merged(task) and task.attempts.chosen == task.id

@@ -38,6 +38,7 @@ _QUIET = {
     "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
 }
 _LOG_IN = re.compile(r"apiKeyHelper|(ANTHROPIC|CLAUDE_CODE)_(API_KEY|O?AUTH_TOKEN|USE_\w+)")
+REFRESH_TOKEN = "CLAUDE_CODE_OAUTH_REFRESH_TOKEN"  # Never passed in, wherever it is set.
 _MAX_NAME_CHARACTERS = 200  # Claude cuts a longer folder name here, and adds a hash.
 _ID = r"[0-9a-f-]{36}"
 
@@ -56,7 +57,9 @@ def needs(start: Start) -> Needs:
     copies[_STATE] = json.dumps(state).encode()
     own = settings.parse_json(copies.get("settings.json"))
     variables = start.with_prefix("ANTHROPIC_", "CLAUDE_", "MAX_", "MCP_", "BASH_", "DISABLE_")
-    variables.pop("CLAUDE_CODE_OAUTH_REFRESH_TOKEN", None)
+    variables.pop(REFRESH_TOKEN, None)
+    if settings.table(own, "env").pop(REFRESH_TOKEN, ""):
+        copies["settings.json"] = json.dumps(own).encode()
     log_in = _log_in(start, folder)
     # This setting would replace the variable by which it trusts the runner's token endpoint.
     if certificates := settings.table(own, "env").pop(_CERTIFICATES, ""):

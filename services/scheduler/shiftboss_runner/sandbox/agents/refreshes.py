@@ -139,7 +139,12 @@ def _reserved(path: Path) -> Iterator[Callable[[bytes], None]]:
 
     def save(content: bytes) -> None:
         write(content)
-        Path(draft).replace(path)
+        try:
+            Path(draft).replace(path)
+        except OSError:  # It is a mount of its own, and the old token is spent by now.
+            with path.open("r+b") as original:
+                original.write(content)
+                original.truncate()
 
     try:
         with os.fdopen(descriptor, "wb") as file:

@@ -23,7 +23,7 @@ _SETTINGS = re.compile(
     r"|extensions\.(objectformat|refstorage|worktreeconfig|relativeworktrees)"
     r"|user\.(name|email|signingkey)|(commit|tag)\.gpgsign|pull\.(rebase|ff)|fetch\.prune"
     r"|push\.(default|autosetupremote)|remote\.pushdefault|init\.defaultbranch"
-    r"|remote\..+\.(url|pushurl|fetch|tagopt|prune|partialclonefilter|gh-resolved)"
+    r"|remote\..+\.(url|pushurl|fetch|tagopt|prune|gh-resolved)"
     r"|branch\..+\.(remote|pushremote|merge|rebase|description|vscode-merge-base)"
     r"|submodule\.(active|.+\.(url|active|branch))"
     r"|lfs\.(repositoryformatversion|.+\.(access|locksverify))"
@@ -64,10 +64,10 @@ def settings_among(entries: Entries) -> Entries:
     """Return the settings that start no program, in any repository."""
 
     def is_harmless(key: str) -> bool:
-        if not re.fullmatch(r"remote\..+\.promisor", key):
+        if not (lazy := re.fullmatch(r"(remote\..+)\.(promisor|partialclonefilter)", key)):
             return bool(_SETTINGS.fullmatch(key))
         # Any command may fetch from it, and would start git in a local one.
-        urls = [url for name, url in entries if name == f"{key.removesuffix('promisor')}url"]
+        urls = [url for name, url in entries if name == f"{lazy[1]}.url"]
         return bool(urls) and all(map(_NETWORK_URL.fullmatch, urls))
 
     return [(key, value) for key, value in entries if is_harmless(key)]
