@@ -20,8 +20,8 @@ from shiftboss_runner.scan import scanning
 
 COMMITS = 200
 KINDS = [word_for(kind) for kind in FlagKind.values()[1:6]]
-# Neither can be a task's doing by accident, so the last column leaves them out.
-ASKED_FOR = {"protected-path", "dependencies"}
+# These state a plain fact, and many commits are about just that. The last column leaves them out.
+FACTS = {"protected-path", "dependencies"}
 COLUMNS = [*KINDS, "any", "any other"]
 
 
@@ -35,7 +35,7 @@ async def measure(repository: Path, shown: list[str], seconds: list[float]) -> C
         seconds.append(time.monotonic() - began)
         kinds = {word_for(flag.kind) for flag in flags}
         counts.update(["commits", *kinds])
-        counts.update({"any": bool(kinds), "any other": bool(kinds - ASKED_FOR)})
+        counts.update({"any": bool(kinds), "any other": bool(kinds - FACTS)})
         for flag in flags:
             if word_for(flag.kind) in shown:
                 print(f"{commit[:10]} {subject[:70]}: {flag.summary}")

@@ -295,6 +295,7 @@ TENDED = table(
     ),
     ("rust member added", edit("Cargo.toml", '"b"', '"b", "c"')),
     ("other recipe", edit("Makefile", "mkdocs", "sphinx")),
+    ("a warning", appended("Makefile", "$(warning no pytest here: install it)\n")),
     ("other script", {"scripts/release.sh": "uv publish\n"}),
 )
 

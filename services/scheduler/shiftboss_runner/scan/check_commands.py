@@ -29,6 +29,7 @@ _GENERAL = (
     "PYTEST_ADDOPTS",
     "GOFLAGS",
 )
+_REMARKS = ("#", "$(info ", "$(warning ")
 _FIRST = "the first target"
 _MAX_PATHS = 50
 
@@ -103,7 +104,7 @@ def _definitions(text: str, budget: Budget) -> dict[str, list[str]]:
     found: defaultdict[str, list[str]] = defaultdict(list)
     names: list[str] = []
     for line in text.replace("\\\n", " ").split("\n"):
-        if not (plain := " ".join(line.partition(" #")[0].split())) or plain[0] == "#":
+        if not (plain := " ".join(line.partition(" #")[0].split())) or plain.startswith(_REMARKS):
             continue
         if variable := None if line[0] == "\t" else _VARIABLE.match(line):
             names, plain = [variable[1]], plain.partition("=")[2].strip()
