@@ -188,13 +188,16 @@ class GitHub:
         return [_comment(c, authors.get(c.id, login_of(c.user))) for c in found]
 
     async def _untrusted_editors(self, texts: Sequence[shapes.Text]) -> dict[int, str]:
-        """Return, by id, the editors of others' texts who may not push, such as bots."""
+        """Return, by id, the editors of writers' texts who may not push, such as bots."""
+        # Strangers' texts are not trusted anyway, and their edits must not hold up the list.
+        writers = {name for name in {login_of(t.user) for t in texts} if await self.can_write(name)}
+        texts = [text for text in texts if login_of(text.user) in writers]
         editors = await self._edits.of_comments(texts)
         return {
             text.id: editor
             for text in texts
             for editor in editors[text.id]
-            if editor != login_of(text.user) and not await self.can_write(editor)
+            if editor not in writers and not await self.can_write(editor)
         }
 
 

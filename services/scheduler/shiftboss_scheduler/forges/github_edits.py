@@ -131,7 +131,7 @@ class Edits:
             if len(data.nodes) != len(batch):
                 raise failures.nonsense(self._api.host, "a list of the wrong length")
             for text, found in zip(batch, data.nodes, strict=True):
-                if not found or found.body != text.body:
+                if not found or (found.time and found.body != text.body):
                     # To call it untrusted would lose a writer's comment, or our own, for good.
                     raise failures.down(self._api.host, "a comment changed while it was read")
                 last = [login_of(found.editor)] if found.time else []
