@@ -38,6 +38,14 @@ def home(tmp_path):
     return home
 
 
+@pytest.fixture(scope="session")
+def gitea_site(tmp_path_factory):
+    from tests.support.forges import gitea
+
+    with gitea.running(tmp_path_factory.mktemp("gitea")) as site:
+        yield site
+
+
 @pytest.fixture
 async def host(home):
     host = Host(home)

@@ -35,7 +35,7 @@ _SECTIONS = {
     "Conversations": ("find", "import", "export", "conversation"),
     "Setting up": ("demo", "setup", "init", "doctor", "open", "notify", "mcp", "completion"),
     "Operating": ("up", "down", "restart", "service", "serve", "load", "gc", "backup", "restore"),
-    "Access": ("token", "login", "logout"),
+    "Access": ("token", "login", "logout", "forge"),
 }
 
 

@@ -21,7 +21,7 @@ from tests.support.checks import PATIENCE_SECONDS, wait_until
 # Written out, and not read from the contracts, so that a change of roles must be made twice.
 WHO_MAY_CALL = {
     "owner": """
-        RenameToken
+        RenameToken LogInToForge LogOutOfForge
         CreateToken ListTokens CreateLoginCode CreateInvitation ListPasskeys BeginPasskey
         CreatePasskey DeletePasskey CreatePasskeyChallenge CreatePasskeyGrant
         DeleteConversation UpdateImportSettings UpdateDesktop UpdateDesktopSettings
@@ -41,7 +41,7 @@ WHO_MAY_CALL = {
         GetScreenshot AttachDesktop GetDesktopSettings
         GetAccount ListAccounts ListDailyUsage GetAgentSettings
         ListCards ListCardMoves ListBlockerSets GetMachine ListReviews GetDiff ListMerges
-        ListComments GetSeen
+        ListForges ListComments GetSeen
         GetReview GetReviewSummary CompareAttempts
         ListPauses ListMessages GetWorkspace ListWorkspaces GetProject ListProjects
         ListRules WatchRules GetDigest""",

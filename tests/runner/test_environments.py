@@ -336,7 +336,7 @@ async def test_a_push_with_a_hook_keeps_the_users_ssh_command(stack, reviewer, t
     task = await reviewer.done("touch new.txt")
     inherited = {"GIT_SSH_COMMAND": f"{repo}/ssh", "GIT_SSH_VARIANT": "simple"}
     repos = stack.runner._context.repos
-    repos._inherited = {**repos._inherited, **inherited}
+    repos.inherited = {**repos.inherited, **inherited}
 
     await pre_push.push(repos, Work(task, repo))
 

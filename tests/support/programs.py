@@ -22,6 +22,7 @@ FROM_CONDA = {
     "node": "nodejs=22",
     "grpcurl": "grpcurl=1.9.3",
     "geckodriver": "geckodriver=0.37.1",
+    "gitea": "gitea=1.25.5",
     "pueue": "pueue=4.0.3",
     "rg": "ripgrep=15.2.0",
     "git-lfs": "git-lfs=3.7.1",

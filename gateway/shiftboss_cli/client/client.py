@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from shiftboss.scheduler.v1.agents_pb2_grpc import AgentServiceStub
     from shiftboss.scheduler.v1.board_pb2_grpc import BoardServiceStub
     from shiftboss.scheduler.v1.comments_pb2_grpc import CommentServiceStub
+    from shiftboss.scheduler.v1.forge_pb2_grpc import ForgeServiceStub
     from shiftboss.scheduler.v1.machines_pb2_grpc import MachineServiceStub
     from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
     from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
@@ -107,6 +108,12 @@ class Client:
         from shiftboss.scheduler.v1.comments_pb2_grpc import CommentServiceStub
 
         return CommentServiceStub(self.channel("scheduler"))
+
+    @cached_property
+    def forges(self) -> "ForgeServiceStub":
+        from shiftboss.scheduler.v1.forge_pb2_grpc import ForgeServiceStub
+
+        return ForgeServiceStub(self.channel("scheduler"))
 
     @cached_property
     def storage(self) -> "StorageServiceStub":

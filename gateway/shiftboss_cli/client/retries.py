@@ -34,10 +34,11 @@ _INCONCLUSIVE = (_Code.UNAUTHENTICATED, _Code.UNIMPLEMENTED, _Code.UNAVAILABLE, 
 # OpenProject and RefreshReviews count as reads: they only refresh data that is about to be read.
 _READS = ("Get", "List", "Search", "Select", "Await", "OpenProject", "RefreshReviews")
 # These keep no record of the deletion, so NOT_FOUND on a retry means that the first attempt worked.
-_DELETIONS = ("DeleteTask", "DeleteConversation", "DeleteDesktop")
+_DELETIONS = ("DeleteTask", "DeleteConversation", "DeleteDesktop", "LogOutOfForge")
 # Maps part of a method's name to the command that shows whether the change was made.
 _CHECKS = {
     "Token": "token list",
+    "Forge": "forge list",
     "Conversation": "conversation list",
     "Desktop": "desktop ls",
     "Account": "account",

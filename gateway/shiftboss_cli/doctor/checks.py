@@ -20,6 +20,7 @@ from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.backups.snapshots import databases_of
 from shiftboss_cli.daemon.processes import RUNNER, holder
 from shiftboss_cli.daemon.serve.config import Config, load_config
+from shiftboss_cli.doctor.forges import check_forges
 from shiftboss_cli.doctor.self_test import check_installation
 from shiftboss_cli.render.output import clock_time
 from shiftboss_common import worktree_folders
@@ -51,7 +52,8 @@ def check_all(client: Client, seconds: float) -> list[Finding]:
     else:
         of_machine = check_machine(client, seconds, self_test=True)
     findings = [*of_machine, *_check_databases(client.home)]
-    return [*findings, *of_server(client, _holder(client.home, RUNNER)), *_check_clusters(client)]
+    findings += of_server(client, _holder(client.home, RUNNER))
+    return [*findings, *_check_clusters(client), *check_forges(client)]
 
 
 def log_ins_without_browser(findings: list[Finding]) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 # Either variable gives the CLI a token to use instead of the home's.
 TOKEN_VARIABLES = ("SHIFTBOSS_TOKEN_FILE", "SHIFTBOSS_TOKEN")
+FORGE_TOKENS = "forge-tokens.json"
 WORK_FOLDER = "work"  # The directory of each sandboxed task that names none.
 UNSAVED = "unsaved"  # What sandboxed agents could not save in their own folders, by task.
 
@@ -52,6 +53,10 @@ class Home:
     def login(self) -> Path:
         """The CLI's credential for a server on another machine."""
         return self.path / "login.json"
+
+    @property
+    def forge_tokens(self) -> Path:
+        return self.path / FORGE_TOKENS
 
     @property
     def endpoints(self) -> Path:

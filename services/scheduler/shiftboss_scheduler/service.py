@@ -21,6 +21,8 @@ from shiftboss.scheduler.v1 import (
     board_pb2_grpc,
     comments_pb2,
     comments_pb2_grpc,
+    forge_pb2,
+    forge_pb2_grpc,
     machines_pb2,
     machines_pb2_grpc,
     review_pb2,
@@ -42,6 +44,7 @@ from shiftboss_common.rpc.serving import Binding, Service
 from shiftboss_scheduler.api.agents import AgentsServicer
 from shiftboss_scheduler.api.board import BoardServicer
 from shiftboss_scheduler.api.comments import CommentsServicer
+from shiftboss_scheduler.api.forges import ForgesServicer
 from shiftboss_scheduler.api.machines import MachinesServicer, Revoke
 from shiftboss_scheduler.api.reviews import ReviewsServicer
 from shiftboss_scheduler.api.runners import RunnersServicer
@@ -55,6 +58,7 @@ from shiftboss_scheduler.depot.repositories import Repositories
 from shiftboss_scheduler.depot.servicer import DepotServicer
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.fleet.registry import Fleet
+from shiftboss_scheduler.forges.registry import Forges, ForgeSetup
 from shiftboss_scheduler.loops.desktops import DesktopReconciler
 from shiftboss_scheduler.loops.lost_machines import watch_absences
 from shiftboss_scheduler.loops.repo_jobs import RepoJobRunner
@@ -90,9 +94,15 @@ async def open_scheduler(
     revoke: Revoke | None = None,
     access: Link | None = None,
     pools: "Pools | None" = None,
+    forge_setup: ForgeSetup | None = None,
 ) -> AsyncIterator[Service]:
-    async with open_database(home.database("scheduler"), MIGRATIONS) as database:
+    async with (
+        open_database(home.database("scheduler"), MIGRATIONS) as database,
+        contextlib.AsyncExitStack() as closing,
+    ):
         fleet = Fleet(await database.read(machines.all_machines), clock)
+        forges = Forges(home, fleet, clock, forge_setup or ForgeSetup())
+        closing.push_async_callback(forges.aclose)
         briefer, alerted = partial(briefs.briefing, Signer.of(home)), Signal()
         dispatcher = Dispatcher(database, fleet, clock, policy, briefer)
         following_load = partial(_follow_load, dispatcher, load, alerted)
@@ -158,6 +168,11 @@ async def open_scheduler(
                     CommentsServicer(dispatcher),
                     comments_pb2_grpc.add_CommentServiceServicer_to_server,
                     comments_pb2.DESCRIPTOR,
+                ),
+                Binding(
+                    ForgesServicer(dispatcher, forges),
+                    forge_pb2_grpc.add_ForgeServiceServicer_to_server,
+                    forge_pb2.DESCRIPTOR,
                 ),
                 Binding(
                     StorageServicer(home, dispatcher, repositories),

@@ -12,7 +12,7 @@ from shiftboss_common import worktree_folders
 from shiftboss_common.contracts.restored import HOLD_FILE
 from shiftboss_common.db.damage import NOTE_SUFFIX
 from shiftboss_common.db.schema import COPIES
-from shiftboss_common.home import WORK_FOLDER
+from shiftboss_common.home import FORGE_TOKENS, WORK_FOLDER
 from shiftboss_runner.host import ports, worktree_files
 
 SPOOL = "spool"
@@ -22,6 +22,8 @@ _LEFT_OUT = (
     *("endpoints.json", "contact.json", "locks", "logs", SCRATCH, f"depots/{SCRATCH}"),
     # Specific to this machine, or to this copy of the home.
     *("adapters", "caches", "unsaved", "lost+found", HOLD_FILE, COPIES),
+    # These open the user's accounts elsewhere. The pattern also matches a half-written copy.
+    f"*{FORGE_TOKENS}*",
     # Backed up separately, as snapshots.
     *("*.db", "*.db-wal", "*.db-shm", "*.db-journal", f"*.db{NOTE_SUFFIX}", SPOOL),
 )

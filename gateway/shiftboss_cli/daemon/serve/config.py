@@ -36,11 +36,12 @@ from shiftboss_runner.settings import (
     Name,
     SandboxSettings,
 )
+from shiftboss_scheduler.forges.settings import ForgeSettings
 from shiftboss_scheduler.kubernetes.settings import Label, PoolSettings
 from shiftboss_scheduler.notify.settings import TargetSettings
 from shiftboss_scheduler.settings import SchedulerSettings
 
-_NAMED_TABLES = ("agents", "notifications", "pools")
+_NAMED_TABLES = ("agents", "forges", "notifications", "pools")
 _EXPECTED = {
     "bool_type": "true or false, with no quotes",
     "int_type": "a whole number, with no quotes",
@@ -117,6 +118,7 @@ class Config(Section):
     sandbox: SandboxSettings = SandboxSettings()
     desktops: DesktopsSettings = DesktopsSettings()
     agents: dict[Name, AgentSettings] = {}  # noqa: RUF012
+    forges: dict[Name, ForgeSettings] = {}  # noqa: RUF012
     notifications: dict[Name, TargetSettings] = {}  # noqa: RUF012
     pools: dict[Label, PoolSettings] = {}  # noqa: RUF012
 

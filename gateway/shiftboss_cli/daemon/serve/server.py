@@ -153,6 +153,7 @@ def _open(
         return open_load(home, config.load, clock)
     if name == "scheduler":
         from shiftboss_scheduler.decide.model import Policy
+        from shiftboss_scheduler.forges.registry import ForgeSetup
         from shiftboss_scheduler.notify.start import Audience
         from shiftboss_scheduler.service import open_scheduler
 
@@ -170,7 +171,16 @@ def _open(
 
             pools = pools_of(home, config, listener.remote if listener else None)
         return open_scheduler(
-            home, clock, load, policy, audience, desktops, access=access, revoke=revoke, pools=pools
+            home,
+            clock,
+            load,
+            policy,
+            audience,
+            desktops,
+            access=access,
+            revoke=revoke,
+            pools=pools,
+            forge_setup=ForgeSetup(config.forges, USER_ENVIRONMENT),
         )
     if name == "desktops":
         from shiftboss_desktops.service import open_desktops

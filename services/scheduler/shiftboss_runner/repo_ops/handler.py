@@ -7,6 +7,7 @@ from shiftboss.internal.runner.v1 import repo_ops_pb2
 from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOp, RepoOpResult
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
+from shiftboss_common.git import gh_tokens
 from shiftboss_common.git.pruning import Pruner
 from shiftboss_common.logs import log
 from shiftboss_common.rpc.links import Link
@@ -20,6 +21,7 @@ from shiftboss_runner.repo_ops import (
     merge_status,
     new_work,
     pushing,
+    remotes,
     syncing,
     teardowns,
 )
@@ -37,7 +39,10 @@ _BATCHES = {
 _REMOVALS = (repo_ops_pb2.REPO_OP_KIND_TEARDOWN, repo_ops_pb2.REPO_OP_KIND_RELEASE)
 _COLLECTIONS = (repo_ops_pb2.REPO_OP_KIND_COLLECT, repo_ops_pb2.REPO_OP_KIND_REMOVE_FOLDERS)
 _SERVING = (repo_ops_pb2.REPO_OP_KIND_SERVE, repo_ops_pb2.REPO_OP_KIND_STOP_SERVER)
-_READS = (repo_ops_pb2.REPO_OP_KIND_SURVEY, repo_ops_pb2.REPO_OP_KIND_DIFF)
+_READS = (
+    *(repo_ops_pb2.REPO_OP_KIND_SURVEY, repo_ops_pb2.REPO_OP_KIND_DIFF),
+    *(repo_ops_pb2.REPO_OP_KIND_LIST_REMOTES, repo_ops_pb2.REPO_OP_KIND_GET_GH_TOKEN),
+)
 
 
 class Handler:
@@ -72,6 +77,11 @@ class Handler:
                 )
             elif op.kind in _SERVING:
                 await self.dev_servers.handle(op, result)
+            elif op.kind == repo_ops_pb2.REPO_OP_KIND_LIST_REMOTES:
+                git = self._repos.git(self._repos.work_of(op.task, op.repository, op.depot))
+                result.remotes.CopyFrom(await remotes.read(git))
+            elif op.kind == repo_ops_pb2.REPO_OP_KIND_GET_GH_TOKEN:
+                result.gh_token = await gh_tokens.token_for(op.gh_host, self._repos.inherited)
             elif op.kind == repo_ops_pb2.REPO_OP_KIND_TAKE_STOCK:
                 work = self._repos.work_of(op.task, op.repository, op.depot)
                 await collecting.take_stock(self._repos, work, op, result)

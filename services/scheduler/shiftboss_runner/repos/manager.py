@@ -56,7 +56,7 @@ class Repos:
         sandboxes: Sandboxes | None = None,
     ) -> None:
         self._home = home
-        self._inherited = inherited
+        self.inherited = inherited
         self.commands = Commands(home, inherited, launcher, cgroups, sandboxes)
         self._locks = weakref.WeakValueDictionary[str | Path, asyncio.Lock]()
 
@@ -121,9 +121,9 @@ class Repos:
 
     def git(self, work: Work) -> Git:
         """Return a `Git` for the repository, with the user's PATH for filters such as LFS."""
-        given = {**self._inherited, **work.task.env}
+        given = {**self.inherited, **work.task.env}
         env = {name: value for name, value in given.items() if name not in REDIRECTIONS}
-        path = environment.search_path(work.task, self._inherited)
+        path = environment.search_path(work.task, self.inherited)
         git = Git(work.repository, env | {"PATH": path})
 
         def is_own(worktree: Path) -> bool:

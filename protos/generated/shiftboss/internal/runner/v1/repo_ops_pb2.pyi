@@ -80,6 +80,10 @@ class _RepoOpKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RepoOpKind
     """
     REPO_OP_KIND_STOP_SERVER: _RepoOpKind.ValueType  # 31
     """Stop that dev server, or keep it from starting."""
+    REPO_OP_KIND_LIST_REMOTES: _RepoOpKind.ValueType  # 40
+    """Report the repository's `remotes`. It has no `task`."""
+    REPO_OP_KIND_GET_GH_TOKEN: _RepoOpKind.ValueType  # 41
+    """Return the token with which `gh` is logged in to `gh_host`, if any. It has no `task`."""
 
 class RepoOpKind(_RepoOpKind, metaclass=_RepoOpKindEnumTypeWrapper):
     """The kind of a repository operation."""
@@ -134,6 +138,10 @@ differs from the task's. The task's other operations do not wait for the answer.
 """
 REPO_OP_KIND_STOP_SERVER: RepoOpKind.ValueType  # 31
 """Stop that dev server, or keep it from starting."""
+REPO_OP_KIND_LIST_REMOTES: RepoOpKind.ValueType  # 40
+"""Report the repository's `remotes`. It has no `task`."""
+REPO_OP_KIND_GET_GH_TOKEN: RepoOpKind.ValueType  # 41
+"""Return the token with which `gh` is logged in to `gh_host`, if any. It has no `task`."""
 Global___RepoOpKind: _TypeAlias = RepoOpKind  # noqa: Y015
 
 @_typing.final
@@ -187,6 +195,7 @@ class RepoOp(_message.Message):
     SEEN_COMMITS_FIELD_NUMBER: _builtins.int
     WITHOUT_PATCH_FIELD_NUMBER: _builtins.int
     SERVE_SECONDS_FIELD_NUMBER: _builtins.int
+    GH_HOST_FIELD_NUMBER: _builtins.int
     ALLOWANCES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Comes back in the result."""
@@ -214,6 +223,8 @@ class RepoOp(_message.Message):
     """For a diff: return only its commit and its status."""
     serve_seconds: _builtins.float
     """For a dev server: how long it may run."""
+    gh_host: _builtins.str
+    """For `gh`'s token: the host, with its port if it has one."""
     @_builtins.property
     def task(self) -> _task_pb2.Task:
         """The task, with its `submitter_path` and `env`, and the start of its prompt."""
@@ -282,11 +293,12 @@ class RepoOp(_message.Message):
         seen_commits: _abc.Iterable[_builtins.str] | None = ...,
         without_patch: _builtins.bool = ...,
         serve_seconds: _builtins.float = ...,
+        gh_host: _builtins.str = ...,
         allowances: _sandbox_pb2.SandboxAllowances | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "depot", b"depot", "since", b"since", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "dry_run", b"dry_run", "entries", b"entries", "folders", b"folders", "force", b"force", "id", b"id", "is_base", b"is_base", "kind", b"kind", "machine", b"machine", "paths", b"paths", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "seen_commits", b"seen_commits", "serve_seconds", b"serve_seconds", "since", b"since", "spawned_commits", b"spawned_commits", "task", b"task", "without_patch", b"without_patch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "dry_run", b"dry_run", "entries", b"entries", "folders", b"folders", "force", b"force", "gh_host", b"gh_host", "id", b"id", "is_base", b"is_base", "kind", b"kind", "machine", b"machine", "paths", b"paths", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "seen_commits", b"seen_commits", "serve_seconds", b"serve_seconds", "since", b"since", "spawned_commits", b"spawned_commits", "task", b"task", "without_patch", b"without_patch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -381,6 +393,42 @@ class Depot(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Depot: _TypeAlias = Depot  # noqa: Y015
+
+@_typing.final
+class Remotes(_message.Message):
+    """Where a repository's remotes are. Each has its URLs without credentials: first as git and SSH
+    resolve it, and then as it is written. A remote that is a folder has none.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ORIGIN_FIELD_NUMBER: _builtins.int
+    IS_FORK_FIELD_NUMBER: _builtins.int
+    UPSTREAM_FIELD_NUMBER: _builtins.int
+    is_fork: _builtins.bool
+    """Whether there is a remote named `upstream`, of which `origin` is then a fork."""
+    @_builtins.property
+    def origin(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Where branches are pushed."""
+
+    @_builtins.property
+    def upstream(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """That remote."""
+
+    def __init__(
+        self,
+        *,
+        origin: _abc.Iterable[_builtins.str] | None = ...,
+        is_fork: _builtins.bool = ...,
+        upstream: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_fork", b"is_fork", "origin", b"origin", "upstream", b"upstream"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Remotes: _TypeAlias = Remotes  # noqa: Y015
 
 @_typing.final
 class Predecessor(_message.Message):
@@ -505,6 +553,8 @@ class RepoOpResult(_message.Message):
     COLLECTED_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
     PREVIEW_NOTE_FIELD_NUMBER: _builtins.int
+    REMOTES_FIELD_NUMBER: _builtins.int
+    GH_TOKEN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The operation's id."""
     problem: _builtins.str
@@ -533,6 +583,8 @@ class RepoOpResult(_message.Message):
     """After a teardown or a collection: the task's branch was deleted."""
     preview_note: _builtins.str
     """After a dev server's end: what it did to the worktree, and what its sandbox blocked."""
+    gh_token: _builtins.str
+    """`gh`'s token, if it was asked for. Never store or log it."""
     @_builtins.property
     def branch_status(self) -> Global___BranchStatus:
         """The branch status afterwards. A survey that could not ask `gh` has both this and a problem."""
@@ -577,6 +629,10 @@ class RepoOpResult(_message.Message):
     def preview(self) -> _preview_pb2.Preview:
         """For a dev server: its `state`, `port`, `reason` and `output`."""
 
+    @_builtins.property
+    def remotes(self) -> Global___Remotes:
+        """The repository's remotes, if they were asked for."""
+
     def __init__(
         self,
         *,
@@ -603,10 +659,12 @@ class RepoOpResult(_message.Message):
         collected: _abc.Iterable[_storage_pb2.StoredItem] | None = ...,
         preview: _preview_pb2.Preview | None = ...,
         preview_note: _builtins.str = ...,
+        remotes: Global___Remotes | None = ...,
+        gh_token: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "preview", b"preview", "size", b"size", "split_file", b"split_file"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "preview", b"preview", "remotes", b"remotes", "size", b"size", "split_file", b"split_file"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "base_tree", b"base_tree", "branch_status", b"branch_status", "check", b"check", "collected", b"collected", "commit", b"commit", "has_new_work", b"has_new_work", "id", b"id", "kept", b"kept", "late_paths", b"late_paths", "next_cursor", b"next_cursor", "patch", b"patch", "preview", b"preview", "preview_note", b"preview_note", "problem", b"problem", "problem_reason", b"problem_reason", "removed_branch", b"removed_branch", "size", b"size", "split_file", b"split_file", "steps", b"steps", "stored", b"stored", "totals", b"totals", "why_kept", b"why_kept"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "base_tree", b"base_tree", "branch_status", b"branch_status", "check", b"check", "collected", b"collected", "commit", b"commit", "gh_token", b"gh_token", "has_new_work", b"has_new_work", "id", b"id", "kept", b"kept", "late_paths", b"late_paths", "next_cursor", b"next_cursor", "patch", b"patch", "preview", b"preview", "preview_note", b"preview_note", "problem", b"problem", "problem_reason", b"problem_reason", "remotes", b"remotes", "removed_branch", b"removed_branch", "size", b"size", "split_file", b"split_file", "steps", b"steps", "stored", b"stored", "totals", b"totals", "why_kept", b"why_kept"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

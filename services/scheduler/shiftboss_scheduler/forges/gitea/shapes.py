@@ -1,0 +1,142 @@
+"""The fields that the client reads of Gitea's answers. Gitea writes an empty list as null."""
+
+from typing import Annotated, Literal
+
+from pydantic import AwareDatetime, Field, RootModel
+
+from shiftboss_scheduler.forges.http import Shape
+
+API = "/api/v1"
+PAGE = 50  # Gitea's default limit.
+
+Commit = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})?$")]
+
+
+class User(Shape):
+    id: int
+    login: str
+
+
+class Authored(Shape):
+    user: User | None
+    original_author: str = ""
+
+    @property
+    def author(self) -> str:
+        """Empty for a deleted user, and for imported text, whose `user` is the importer."""
+        return (
+            self.user.login if self.user and self.user.id > 0 and not self.original_author else ""
+        )
+
+
+class Label(Shape):
+    name: str
+
+
+class Issue(Authored):
+    number: int
+    title: str
+    body: str
+    state: Literal["open", "closed"]
+    labels: list[Label] | None
+    updated_at: AwareDatetime
+    pull_request: Shape | None = None
+
+
+class Event(Authored):
+    id: int
+    type: str
+    body: str
+    created_at: AwareDatetime
+    label: Label | None = None
+
+
+class Timeline(RootModel[list[Event] | None]):
+    pass
+
+
+class Revision(Shape):
+    name: str  # HTML.
+
+
+class History(Shape):
+    results: list[Revision] | None
+
+
+class Version(Shape):
+    version: str
+
+
+class Comment(Authored):
+    id: int
+    body: str
+    created_at: AwareDatetime
+    path: str = ""
+    position: int = 0
+    diff_hunk: str = ""
+
+
+class Review(Authored):
+    id: int
+    state: str
+    body: str
+    dismissed: bool
+
+
+class Permissions(Shape):
+    push: bool
+
+
+class Repository(Shape):
+    full_name: str
+    permissions: Permissions | None = None
+
+
+class Branch(Shape):
+    ref: str
+    sha: Commit
+    repo: Repository | None
+
+
+class Pull(Shape):
+    number: int
+    state: Literal["open", "closed"]
+    draft: bool = False
+    mergeable: bool
+    merged: bool
+    merge_base: str
+    merge_commit_sha: Commit | None
+    base: Branch
+    head: Branch
+
+
+class Status(Shape):
+    id: int
+    context: str
+    status: str
+    description: str
+    target_url: str
+
+
+class Statuses(Shape):
+    statuses: list[Status] | None = None
+    total_count: int
+
+
+class Job(Shape):
+    id: int
+    html_url: str
+
+
+class Jobs(Shape):
+    jobs: list[Job] | None
+
+
+class Access(Shape):
+    permission: str
+
+
+class Team(Shape):
+    id: int
+    permission: str
+    units_map: dict[str, str] | None = None
