@@ -11,7 +11,9 @@ from markupsafe import Markup, escape
 
 from shiftboss.chat.v1.chat_pb2 import Conversation, Hit
 from shiftboss.scheduler.v1.board_pb2 import Card
+from shiftboss.scheduler.v1.flag_pb2 import Flag
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts import flags
 from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY
 from shiftboss_common.text.plain import enum_value_word, plain
 from shiftboss_common.text.units import format_duration
@@ -19,6 +21,7 @@ from shiftboss_common.times import from_timestamp
 
 PRIORITIES = ("urgent", "blocking", "normal", "background")
 COLUMNS = ("now", "next", "later", "future", "awaiting", "done")
+_GRAVE_FLAGS = ("tests-weakened", "secret", "check-failed")
 _OPENERS = ("a", "an", "the", "it", "its", "no", "all", "task", "waiting", "paused", "workspace")
 
 
@@ -69,6 +72,12 @@ def hit_page(hit: Hit, query: str) -> str:
 
 def is_web_address(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
+
+
+def flag_tone(flag: Flag) -> str:
+    if flag.accepted:
+        return ""
+    return "red" if flags.word_for(flag.kind) in _GRAVE_FLAGS else "amber"
 
 
 def has_ended(task: Task) -> bool:

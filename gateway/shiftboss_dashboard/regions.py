@@ -26,7 +26,7 @@ Topic = Callable[[PageRequest], AsyncIterable[object]]
 
 _RETRY_SECONDS = 1
 _REFRESH_SECONDS = 10  # Also refresh periodically, for data with no stream, such as settings.
-_OUTAGES = ("UNAVAILABLE", "DEADLINE_EXCEEDED")
+OUTAGES = ("UNAVAILABLE", "DEADLINE_EXCEEDED")
 
 
 def tasks(page_request: PageRequest) -> AsyncIterable[object]:
@@ -59,7 +59,7 @@ class Region:
         try:
             context = await self.load(page_request)
         except Failure as failure:
-            if failure.status not in _OUTAGES:
+            if failure.status not in OUTAGES:
                 raise
             return {}, str(failure)
         return await render_in_thread(self._slots, page_request, context), ""

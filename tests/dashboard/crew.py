@@ -15,6 +15,7 @@ from shiftboss_common.home import Home
 from shiftboss_common.rpc.links import CHANNEL_OPTIONS
 from tests.chat.harness import batch, put
 from tests.support import scripted_agent
+from tests.support.browser import button
 from tests.support.checks import wait_until
 from tests.support.repositories import ISOLATED
 
@@ -29,6 +30,12 @@ def calls(count, name="call"):
     return [put(f"{name}-{n}", tool={"command": f"make {n}"}) for n in range(count)]
 
 
+def merge(page, choice="Merge"):
+    """Merge the task whose review the page shows."""
+    button(page.locator("#decisions"), "Merge").click()
+    button(page.get_by_role("dialog"), choice).click()
+
+
 class Crew:
     def __init__(self, boss, settings=""):
         boss.environment |= ISOLATED
@@ -41,7 +48,7 @@ class Crew:
         self.boss.up()
         return self
 
-    def call(self, method, path, **body):
+    def call(self, method, path, /, **body):
         with self.boss.http() as http:
             answer = http.request(method, path, json=body or None)
         assert answer.is_success, answer.text
@@ -61,6 +68,18 @@ class Crew:
             return (task := self.task(id))["state"] == f"TASK_STATE_{state}" and task
 
         return wait_until(probe)
+
+    def finished(self, repository, *script, **fields):
+        id = self.queue(*script, directory=repository, **fields)
+        self.until(id, "SUCCEEDED")
+        return id
+
+    def until_merged(self, id):
+        def probe():
+            time.sleep(0.05)
+            return self.task(id)["changes"].get("mergeCommit")
+
+        wait_until(probe)
 
     def conversation(self, writes, **description):
         """Store a conversation that belongs to no task, and return its id."""

@@ -12,11 +12,13 @@ VIOLATIONS = """async () => (await axe.run()).violations.flatMap(({ id, nodes })
     nodes.map(({ target, failureSummary }) => `${id} at ${target}: ${failureSummary}`))"""
 
 
-def violations(page, path):
+def violations(page, path, *keys):
     page.goto(path)
     expect(page.locator("main")).to_be_attached()
     page.wait_for_load_state()
     page.evaluate(require_tool("axe").read_text())
+    for key in keys:
+        page.keyboard.press(key)
     found = set()
     for scheme, screen in (("light", LAPTOP), ("dark", LAPTOP), ("light", PHONE)):
         page.emulate_media(color_scheme=scheme)
@@ -34,19 +36,25 @@ def test_no_page_has_a_violation(crew, visitors, repository):
     running = crew.queue("wait never")
     held = crew.queue("say", column="COLUMN_LATER", priority="PRIORITY_URGENT")
     states = {done: "SUCCEEDED", asks: "NEEDS_INPUT", failed: "FAILED", running: "RUNNING"}
+    attempt = crew.queue("edit notes.txt x", directory=repository, agent="", each=["scripted"] * 2)
+    states |= {attempt: "SUCCEEDED", str(int(attempt) + 1): "SUCCEEDED"}
     for id, state in states.items():
         crew.until(id, state)
+    crew.call("POST", f"/v1/tasks/{done}/comments", text="Why?", path="notes.txt", line=1)
     stored = crew.conversation([*talk(3), *calls(3)])
     visitors.tolerate("status of 404", "status of 401")
     page = visitors.log_in(crew.boss)
     paths = (
         *("/", "/tasks", "/board", f"/board/{held}", "/desktops", "/settings", "/nowhere"),
+        *("/review", f"/tasks/{attempt}/compare"),
         *(f"/tasks/{id}" for id in (done, asks, failed, held)),
         *(f"/tasks/{done}/diff", f"/conversations/{stored}", "/search", "/search?query=line"),
         *("/passkeys/new", "/workspaces/default/rules/confirm?text=Ask"),
     )
 
     found = [text for path in paths for text in violations(page, path)]
+    for keys in ("ujjc", "m", "b", "?"):
+        found += violations(page, f"/tasks/{done}/diff", *keys)
     found += violations(visitors.stranger(crew.boss), "/login")
 
     assert not found, "\n".join(found)

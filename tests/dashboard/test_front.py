@@ -17,7 +17,7 @@ from tests.support.web_sockets import websocket
 PUBLIC = "https://boss.example"  # Only ever a header's value: all requests go to loopback.
 HTML = {"accept": "text/html"}
 EVENTS = {"accept": "text/event-stream"}
-PAGES = ("/", "/tasks", "/tasks/1", "/tasks/1/diff", "/search", "/desktops", "/settings")
+PAGES = ("/", "/tasks", "/tasks/1", "/tasks/1/diff", "/review", "/search", "/desktops", "/settings")
 
 
 @pytest.fixture(scope="module")

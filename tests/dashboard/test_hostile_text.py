@@ -37,6 +37,8 @@ def paths(crew, tmp_path_factory):
     for id, state in ids.items():
         crew.until(id, state)
     crew.call("POST", "/v1/tasks/2:send", text=text)
+    place = {"path": f"<img>{'W' * 90}.html", "line": 1, "quote": text}
+    crew.call("POST", "/v1/tasks/1/comments", text=text, **place)
     crew.call("POST", "/v1/tasks/6:pause", reason=text)
     crew.call("POST", "/v1/tokens", role="ROLE_VIEWER", title=TAG)
     [known] = crew.call("GET", "/v1/projects")["projects"]
@@ -45,7 +47,7 @@ def paths(crew, tmp_path_factory):
     writes = [put(f"{TAG}/{n}", **body) for n, body in enumerate(bodies(lambda: text))]
     stored = crew.conversation(writes, title=text, agent=TAG, directory=f"/{TAG}")
     return [
-        *("/", "/tasks", "/tasks?show=review", "/tasks/1/diff", "/settings"),
+        *("/", "/tasks", "/tasks?show=review", "/tasks/1/diff", "/review", "/settings"),
         *(f"/tasks/{id}" for id in ids),
         *("/search", f"/search?query={TAG}&also={TAG}", f"/conversations/{stored}"),
         f"/conversations/{stored}?find={TAG}",

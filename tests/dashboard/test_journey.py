@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.crew import Crew
+from tests.dashboard.crew import Crew, merge
 from tests.support.browser import button, follow_login_link
 from tests.support.real_agents import add_claude
 
@@ -35,9 +35,9 @@ def form_to_merge(crew, page, repository, agent="scripted", prompt=SCRIPT):
     page.get_by_role("link", name="Diff").click()
     expect(page.locator(".patch .removed")).to_have_text("-first")
     expect(page.locator(".patch .added")).to_have_text("+mended")
-    button(page, "Merge").click()
+    merge(page)
 
-    expect(page.locator("#task-head")).to_contain_text("Merged")
+    expect(page.locator("#landed a")).to_have_text("#1")
     assert (repository / "notes.txt").read_text() == "mended"
     page.get_by_role("link", name="Overview").click()
     expect(page).to_have_title("Overview · Shiftboss")

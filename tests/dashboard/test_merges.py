@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -13,12 +12,6 @@ from tests.support.repositories import commit, git
 TAG = "<img src=x class=planted>"
 
 
-def finished(crew, repository, *script, **fields):
-    id = crew.queue(*script, directory=repository, **fields)
-    crew.until(id, "SUCCEEDED")
-    return id
-
-
 def set_check(repository, command):
     commit(repository, {".shiftboss.toml": f"check = {json.dumps(command)}\n"})
 
@@ -26,8 +19,8 @@ def set_check(repository, command):
 def test_a_task_and_its_predecessor_are_queued_checked_and_landed(
     crew, visitors, repository, tmp_path
 ):
-    first = finished(crew, repository, "edit first.txt one")
-    second = finished(crew, repository, "edit second.txt two", after=[first])
+    first = crew.finished(repository, "edit first.txt one")
+    second = crew.finished(repository, "edit second.txt two", after=[first])
     gate = tmp_path / "gate"
     set_check(repository, f"until [ -e {shlex.quote(str(gate))} ]; do sleep 0.05; done")
     page = visitors.log_in(crew.boss)
@@ -62,28 +55,9 @@ def test_a_task_and_its_predecessor_are_queued_checked_and_landed(
     ]
 
 
-def test_work_that_changes_under_an_open_diff_is_refused(crew, visitors, repository):
-    visitors.tolerate("status of 400")
-    id = finished(crew, repository, "edit notes.txt shown")
-    page = visitors.log_in(crew.boss, f"/tasks/{id}/diff")
-    expect(page.locator(".patch .added")).to_have_text("+shown")
-    commit(Path(crew.task(id)["worktree"]), {"unseen.txt": "late\n"})
-    crew.call("POST", "/v1/reviews:refresh")
-    expect(page.locator(".file")).to_have_count(2)
-
-    button(page, "Merge").click()
-
-    expect(page.locator("#merging .problem")).to_contain_text("the commit that was reviewed")
-    assert "merge" not in crew.task(id)
-    page.get_by_role("link", name="Read the new diff").click()
-    button(page, "Merge").click()
-    expect(page.locator("#task-head")).to_contain_text("Merged")
-    assert (repository / "unseen.txt").read_text() == "late\n"
-
-
 @pytest.mark.slow
 def test_a_failed_check_is_shown_with_its_way_out(crew, visitors, repository):
-    id = finished(crew, repository, "edit broken.txt yes")
+    id = crew.finished(repository, "edit broken.txt yes")
     set_check(repository, f"if [ -e broken.txt ]; then echo '{TAG}{'W' * 200}'; exit 1; fi")
     page = visitors.log_in(crew.boss, viewport=PHONE)
     card = page.locator(f"#review-{id}")
@@ -113,7 +87,7 @@ def test_a_failed_check_is_shown_with_its_way_out(crew, visitors, repository):
 
 @pytest.mark.slow
 def test_a_task_is_taken_out_of_the_queue_squashed_and_reverted(crew, visitors, repository):
-    id = finished(crew, repository, "edit notes.txt mine")
+    id = crew.finished(repository, "edit notes.txt mine")
     set_check(repository, "sleep 600")
     page = visitors.log_in(crew.boss, f"/tasks/{id}")
 
@@ -136,7 +110,7 @@ def test_a_task_is_taken_out_of_the_queue_squashed_and_reverted(crew, visitors, 
 
 @pytest.mark.slow
 def test_a_conflict_is_sent_back_and_lands(crew, visitors, repository):
-    id = finished(crew, repository, "edit notes.txt mine", "later edit notes.txt both")
+    id = crew.finished(repository, "edit notes.txt mine", "later edit notes.txt both")
     commit(repository, {"notes.txt": "theirs\n"})
     page = visitors.log_in(crew.boss, f"/tasks/{id}")
 
@@ -155,6 +129,8 @@ def test_the_form_asks_for_a_merge_once_the_task_has_passed(crew, visitors, repo
     page.get_by_label("Directory").fill(str(repository))
     page.get_by_role("combobox", name="Agent").select_option("scripted")
     page.get_by_label("Merge once it has passed").check()
+    page.get_by_text("Flags to accept").click()
+    page.get_by_label("unchecked").check()
 
     button(page, "Queue task").click()
 

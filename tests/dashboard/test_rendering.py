@@ -1,6 +1,7 @@
 """Untrusted text is escaped, and its highlights are the matches that search counts."""
 
 import random
+import re
 from html.parser import HTMLParser
 
 import pytest
@@ -136,6 +137,27 @@ def test_a_diff_is_numbered_and_names_what_would_not_be_seen():
     assert (file.path, diffs.remarks(file)) == ("a b.py", ["new file"])
     assert 'class="removed" data-line="8"' in html and 'class="added" data-line="10"' in html
     assert "+new<U+202E>" in Page(html).text
+
+
+@pytest.mark.parametrize(
+    ("hunk", "marked"),
+    [
+        pytest.param("-f(a, b, c)\n+f(x, b, y)", ["a", "c", "x", "y"], id="two words"),
+        pytest.param("-x = '<a>'\n+x = '<b&>'", ["a", "b&amp;"], id="markup in a string"),
+        pytest.param("-if a:\n+    if a:", ["    "], id="indented"),
+        pytest.param("-x = f(1)\n+import y\n+x = f(2)", ["1", "2"], id="after a new line"),
+        pytest.param("-x = y\n-x = f(1)\n+x = f(2)", ["1", "2"], id="the closer of two"),
+        pytest.param("-one two\n+three four", [], id="nothing alike"),
+        pytest.param("-x = 1\n kept\n+x = 2", [], id="apart"),
+    ],
+)
+def test_changed_words_are_marked_and_the_text_stays_whole(hunk, marked):
+    [file] = parse_files([f"diff --git a/x.py b/x.py\n@@ -1 +1 @@\n{hunk}\n"])
+
+    html = diffs.file_to_html(file)
+
+    assert re.findall("<mark>(.*?)</mark>", html.replace("</mark><mark>", "")) == marked
+    assert Page(html).text.endswith(hunk.replace("\n", ""))
 
 
 @pytest.mark.parametrize(

@@ -70,13 +70,15 @@ def test_a_viewer_reads_and_searches_and_is_offered_no_change(crew, visitors, re
     script = ("run printf 'out%s' put", "edit notes.txt new")
     done = crew.queue(*script, directory=repository, access="ACCESS_FULL", env={"KEY": "hush-1"})
     crew.until(done, "SUCCEEDED")
+    crew.call("POST", f"/v1/tasks/{done}/comments", text="Why?", path="notes.txt", line=1)
     crew.until(asking := crew.queue("ask true"), "NEEDS_INPUT")
     page = visitors.log_in(crew.boss, viewer=True)
 
-    for path in ("/", f"/tasks/{asking}", f"/tasks/{done}/diff", "/desktops", f"/tasks/{done}"):
+    reviews = ("/review", f"/tasks/{done}/diff")
+    for path in ("/", f"/tasks/{asking}", *reviews, "/desktops", f"/tasks/{done}"):
         page.goto(path)
         expect(page.get_by_text("Read only")).to_be_visible()
-        expect(page.locator("[data-call]")).to_have_count(0)
+        expect(page.locator("[data-call], .seen")).to_have_count(0)
         assert "hush-1" not in page.content()
     page.locator(".group > summary").click()
     page.locator(".tool summary").first.click()

@@ -1,61 +1,65 @@
-"""A task's diff, file by file."""
+"""Reads the page of a task's diff that an address asks for."""
 
-from markupsafe import Markup
-from starlette.responses import Response
+from dataclasses import dataclass, field
 
 from shiftboss.scheduler.v1.review_pb2 import GetDiffRequest, TaskDiff
-from shiftboss.scheduler.v1.work_pb2 import SplitFile
-from shiftboss_common.git.diff_parser import FileDiff, parse_files
-from shiftboss_dashboard.page_request import Context, PageRequest
-from shiftboss_dashboard.pages import task
-from shiftboss_dashboard.regions import Region, live_page
-from shiftboss_dashboard.rendering import diffs
+from shiftboss_dashboard.page_request import PageRequest
+from shiftboss_dashboard.regions import OUTAGES
+from shiftboss_dashboard.rendering import diff_files
 from shiftboss_dashboard.rendering.threads import render_in_thread
 from shiftboss_gateway.failures import Failure
 
-_SECONDS_BETWEEN_DIFFS = 2
+_MAX_PAGES_SEARCHED = 50
 
 
-async def show(page_request: PageRequest) -> Response:
-    context = {} if page_request.wants_events else {"task": await task.get_task(page_request)}
-    return await live_page(page_request, "diff", _REGIONS, context)
+@dataclass(frozen=True)
+class DiffPage:
+    diff: TaskDiff = field(default_factory=TaskDiff)
+    is_first: bool = True
+    problem: str = ""  # Why there is no diff.
+    is_outage: bool = False
 
 
-async def _diff(page_request: PageRequest) -> Context:
-    request = GetDiffRequest(id=page_request.id, page_token=page_request.param("page"))
-    # Read first: if the task has ended, the diff then holds all of its work.
-    shown = await task.get_task(page_request)
+async def read(page_request: PageRequest, *, since: str = "", against: str = "") -> DiffPage:
+    request = GetDiffRequest(
+        id=page_request.id,
+        page_token=page_request.param("page"),
+        since_commit=since,
+        against_task=against,
+    )
     try:
         diff = await page_request.services.reviews.GetDiff(request)
+        later = await _later_page_with_line(page_request, request, diff)
     except Failure as failure:
-        if failure.status != "FAILED_PRECONDITION":
+        if failure.status not in ("FAILED_PRECONDITION", *OUTAGES):
             raise
-        return {"task": shown, "diff": TaskDiff(), "files": [], "reason": str(failure)}
-    files = await render_in_thread(_render_files, diff)
-    return {"task": shown, "diff": diff, "files": files, "reason": ""}
+        return DiffPage(problem=str(failure), is_outage=failure.status in OUTAGES)
+    return DiffPage(later or diff, is_first=not (later or request.page_token))
 
 
-def _render_files(page: TaskDiff) -> list[tuple[FileDiff, list[str], Markup]]:
-    if not page.HasField("split_file"):
-        files = parse_files([page.patch])
-        return [(file, diffs.remarks(file), diffs.file_to_html(file)) for file in files]
-    split = page.split_file
-    [file] = parse_files([_lead_in(split) if split.part > 1 else "", page.patch])
-    file.added_lines, file.removed_lines = split.added_lines, split.removed_lines
-    remarks = [*diffs.remarks(file), f"part {split.part} of {split.part_count}"]
-    if split.line_prefix:
-        remarks.append("starts in the middle of a line")
-    return [(file, remarks, diffs.file_to_html(file))]
+async def _later_page_with_line(
+    page_request: PageRequest, first: GetDiffRequest, diff: TaskDiff
+) -> TaskDiff | None:
+    """Return the page with the line that the address names, if that comes after `diff`."""
+    path, line = page_request.param("file"), page_request.int_param("line")
+    removed = bool(page_request.param("removed"))
+    request = GetDiffRequest.FromString(first.SerializeToString())
+    for turned in range(_MAX_PAGES_SEARCHED if path else 0):
+        if await render_in_thread(diff_files.reaches, diff, path, line, removed):
+            return diff if turned else None
+        if not diff.next_page_token:
+            break
+        request.page_token = diff.next_page_token
+        diff = await page_request.services.reviews.GetDiff(request)
+    return None
 
 
-def _lead_in(split: SplitFile) -> str:
-    """Return the text that makes a later page of a file a diff by itself."""
-    prefix = split.line_prefix
-    old, new = split.old_line - (prefix in (" ", "-")), split.new_line - (prefix in (" ", "+"))
-    return f"{split.header}@@ -{old} +{new} @@\n{prefix}"
+async def to_html(page_request: PageRequest, page: DiffPage, **context: object) -> str:
+    """Return the files and their tree."""
 
+    def render() -> str:
+        files = diff_files.render(page.diff)
+        shown = {"page": page, "files": files, "tree": diff_files.tree(files)}
+        return page_request.render("files.html", {**shown, **context})
 
-_REGIONS = (
-    Region(("task-head",), task.load, (task.this_task,)),
-    Region(("files",), _diff, (task.this_task,), _SECONDS_BETWEEN_DIFFS),
-)
+    return await render_in_thread(render)

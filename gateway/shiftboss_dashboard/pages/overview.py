@@ -17,7 +17,7 @@ from shiftboss_common.contracts.task_states import awaits_review
 from shiftboss_common.times import to_timestamp
 from shiftboss_dashboard import regions
 from shiftboss_dashboard.page_request import Context, PageRequest
-from shiftboss_dashboard.pages import orchestrators, remedies
+from shiftboss_dashboard.pages import agents, orchestrators, remedies
 from shiftboss_dashboard.pages.tasks import FILTERS
 from shiftboss_dashboard.regions import Region, live_page
 from shiftboss_dashboard.rendering import chart, merging
@@ -31,7 +31,6 @@ _MERGES = 50
 _LEFT_ROWS = 5
 _CHARTS = 12
 _STARTS_MARKED = 100
-_CODING_AGENTS = ("claude", "codex", "gemini", "opencode")
 
 
 async def show(page_request: PageRequest) -> Response:
@@ -127,14 +126,8 @@ async def _choices(page_request: PageRequest) -> Context:
     services = page_request.services
     machines = await list_all(services.machines.ListMachines, ListMachinesRequest(), "machines")
     projects = await list_all(services.workspaces.ListProjects, ListProjectsRequest(), "projects")
-    installed = {
-        agent
-        for machine in machines
-        for agent in machine.agents
-        if agent in machine.capabilities or agent not in _CODING_AGENTS
-    }
-    agents = sorted(installed - {"shell"}, key=lambda name: (name not in _CODING_AGENTS, name))
-    return {"agents": [*agents, "shell"], "projects": projects[::-1], "machines": machines}
+    names = [*agents.installed_on(machines), "shell"]
+    return {"agents": names, "projects": projects[::-1], "machines": machines}
 
 
 _REGIONS = (

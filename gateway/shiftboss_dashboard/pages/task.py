@@ -11,14 +11,14 @@ from shiftboss.scheduler.v1.orchestrator_pb2 import (
     GetOrchestratorRequest,
     Orchestrator,
 )
-from shiftboss.scheduler.v1.review_pb2 import ListMergesRequest
+from shiftboss.scheduler.v1.review_pb2 import GetReviewRequest, ListMergesRequest, Review
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     GetTaskRequest,
     ListMessagesRequest,
     WatchTasksRequest,
 )
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_RUNNING, Task
-from shiftboss_common.contracts.task_states import in_merge_queue
+from shiftboss_common.contracts.task_states import awaits_review, in_merge_queue
 from shiftboss_dashboard import regions
 from shiftboss_dashboard.formatting import has_ended
 from shiftboss_dashboard.page_request import Context, PageRequest
@@ -62,9 +62,16 @@ async def _load_with_queue(page_request: PageRequest) -> Context:
         **await _describe(page_request, task),
         **await sandbox.load(page_request, task),
         "merge_queue": queue,
+        "review": await _review(page_request, task),
         "remedies": await remedies.load(page_request, [task]),
         "lost_desktop": await _lost_desktop(page_request, task),
     }
+
+
+async def _review(page_request: PageRequest, task: Task) -> Review:
+    if not awaits_review(task):
+        return Review()
+    return await page_request.services.reviews.GetReview(GetReviewRequest(id=task.id))
 
 
 async def _lost_desktop(page_request: PageRequest, task: Task) -> Desktop | None:

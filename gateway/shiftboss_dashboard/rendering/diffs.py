@@ -1,13 +1,14 @@
-"""Renders unified diffs, with line numbers and syntax highlighting."""
+"""Renders unified diffs, with line numbers, syntax highlighting and changed words."""
 
 import re
 from collections.abc import Iterator
 
 from markupsafe import Markup, escape
 
+from shiftboss_common.git.changed_words import Span, changed_spans
 from shiftboss_common.git.diff_parser import FileDiff
 from shiftboss_common.text.verbatim import escape_invisible
-from shiftboss_dashboard.rendering import code, marks
+from shiftboss_dashboard.rendering import code, marks, words
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})")
 _KINDS = {"+": "added", "-": "removed"}
@@ -35,10 +36,10 @@ def remarks(file: FileDiff) -> list[str]:
 
 
 def file_to_html(file: FileDiff) -> Markup:
-    return to_html("".join(f"{line}\n" for line in file.hunk_lines), file.path)
+    return to_html("".join(f"{line}\n" for line in file.hunk_lines), file.path, by_word=True)
 
 
-def to_html(patch: str, path: str = "", query: str = "") -> Markup:
+def to_html(patch: str, path: str = "", query: str = "", *, by_word: bool = False) -> Markup:
     """Return a patch as HTML.
 
     Invisible characters are spelled out, since a reviewer must see everything that would run. If
@@ -55,11 +56,21 @@ def to_html(patch: str, path: str = "", query: str = "") -> Markup:
         rendered = [marks.in_text(line, query) for line in lines]
     else:
         rendered = _coloured(lines, code.language_of(path))
+    changed = changed_spans(lines) if by_word else {}
     rows = "".join(
-        f'<div class="{kind}" data-line="{number}">{html}</div>'
-        for (kind, number), html in zip(_numbered(lines), rendered, strict=False)
+        _row(*numbers, html, changed.get(index))
+        for index, (numbers, html) in enumerate(zip(numbered(lines), rendered, strict=False))
     )
     return Markup(f'<div class="patch" tabindex="0"><div>{rows}</div></div>')
+
+
+def _row(kind: str, old: str, new: str, html: Markup, changed: list[Span] | None) -> str:
+    attributes = f'class="{kind}" data-line="{new or old}"'
+    if old and new:
+        attributes += f' data-old="{old}"'
+    if changed is None:
+        return f"<div {attributes}>{html}</div>"
+    return f"<div {attributes} data-paired>{words.mark(html, changed)}</div>"
 
 
 def _line_endings(lines: list[str]) -> tuple[str, str]:
@@ -89,17 +100,17 @@ def _coloured(lines: list[str], language: str) -> list[Markup]:
     ]
 
 
-def _numbered(lines: list[str]) -> Iterator[tuple[str, int | str]]:
-    """Yield each line's CSS class and number: in the old file if removed, else in the new file."""
+def numbered(lines: list[str]) -> Iterator[tuple[str, str, str]]:
+    """Yield each line's CSS class, and its numbers in the old and the new file, or ""."""
     old = new = None
     for line in lines:
         if hunk := _HUNK.match(line):
             old, new = int(hunk[1]), int(hunk[2])
+        kind = _KINDS.get(line[:1], "kept")
         if not _is_code(line):
-            yield "hunk", ""
+            yield "hunk", "", ""
         elif old is None or new is None:
-            yield "hunk" if line.startswith(("+++ ", "--- ")) else _KINDS.get(line[:1], "kept"), ""
+            yield "hunk" if line.startswith(("+++ ", "--- ")) else kind, "", ""
         else:
-            kind = _KINDS.get(line[:1], "kept")
-            yield kind, old if kind == "removed" else new
+            yield kind, "" if kind == "added" else str(old), "" if kind == "removed" else str(new)
             old, new = old + (kind != "added"), new + (kind != "removed")

@@ -31,12 +31,12 @@ def can_send_back(task: Task) -> bool:
     return conflicts or refusal(task) == "CHECK_FAILED"
 
 
-def includable(task: Task, changes: work_pb2.Changes) -> list[str]:
+def includable(task: Task) -> list[str]:
     """Return the task's uncommitted paths that a button can add to its branch."""
     if not (awaits_review(task) and task.worktree) or in_merge_queue(task):
         return []
     # A form trims its values and splits them at newlines, so it would send another name for these.
-    names = (*changes.ignored_paths, *changes.left_out_paths)
+    names = (*task.changes.ignored_paths, *task.changes.left_out_paths)
     return [name for name in names if name.isprintable() and name == name.strip()]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import jinja2
 
-from shiftboss_common.contracts import task_states
+from shiftboss_common.contracts import flags, task_states, verdicts
 from shiftboss_common.text import plain, units, verbatim
 from shiftboss_dashboard import formatting
 from shiftboss_dashboard.rendering import diffs, markdown, merging
@@ -29,6 +29,8 @@ _environment.filters.update(
     counted=plain.counted,
     one_line=plain.one_line,
     size=units.format_size,
+    duration=units.format_duration,
+    flag_word=flags.word_for,
     sentence=formatting.sentence,
     word=formatting.word,
     iso=formatting.iso,
@@ -38,9 +40,15 @@ _environment.filters.update(
     folder=formatting.folder_name,
 )
 _environment.tests.update(
-    queued_to_merge=task_states.in_merge_queue, merge_check=task_states.is_merge_check
+    queued_to_merge=task_states.in_merge_queue,
+    merge_check=task_states.is_merge_check,
+    reviewer=task_states.is_reviewer,
+    auxiliary=task_states.is_auxiliary,
+    awaiting_review=task_states.awaits_review,
 )
-_environment.globals.update(formatting=formatting, merging=merging)
+_environment.globals.update(
+    formatting=formatting, merging=merging, verdicts=verdicts, acceptable_flags=flags.ACCEPTABLE
+)
 
 
 def render(template: str, context: Mapping[str, object]) -> str:

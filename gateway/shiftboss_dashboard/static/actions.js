@@ -1,17 +1,18 @@
 // Forms that call the API. A form, or one of its buttons, has these attributes:
-//   data-call     the method and the route; the fields are the body, by their names, and a.b is nested
+//   data-call     the method and the route; the fields are the body, by their names, and a.b is nested,
+//                 and the checked boxes a[1], a[2] are a list of their numbers
 //   data-confirm  a question to ask first
 //   data-done     the notice to show afterwards, with {field} for a field of the response
 //   data-link     the URL that the notice links to
 //   data-edits    the form holds settings, of which only the edited ones are saved
-//   data-leaves-for  the page to go to afterwards, if the call removes what this page shows
+//   data-leaves-for  the page to go to afterwards, which then shows the notice
 
 import { call } from "./api.js";
 import { clearDraft, renewDraft, requestIdOf } from "./drafts.js";
 import { saveEdits } from "./edits.js";
 import { rendered } from "./messages.js";
 import { tomorrowMorning } from "./times.js";
-import { toast } from "./toasts.js";
+import { toast, toastOnNextPage } from "./toasts.js";
 
 /** Whether a call is removing what this page shows. A reload meanwhile would lose the response. */
 export let leaving = false;
@@ -23,6 +24,7 @@ function valueOf(field, form) {
   if ("json" in field.dataset) return JSON.parse(field.value);
   if ("lines" in field.dataset) return field.value.split("\n").map((line) => line.trim()).filter(Boolean);
   if (field.value === "") return undefined;
+  if ("list" in field.dataset) return field.value.split(/[\s,]+/).filter(Boolean);
   return field.type === "number" ? field.valueAsNumber : field.value;
 }
 
@@ -31,10 +33,17 @@ function bodyOf(form, button) {
     field.type === "submit" ? field === button : [undefined, button?.dataset.is].includes(field.dataset.onlyFor);
   const body = {};
   for (const field of [...form.elements].filter((field) => field.name && counts(field))) {
+    const [, list, entry] = field.name.match(/^(\w+)\[(\d+)\]$/) ?? [];
+    if (list) {
+      if (field.checked) (body[list] ??= []).push(Number(entry));
+      continue;
+    }
     const path = field.name.split(".");
     const name = path.pop();
     path.reduce((parent, key) => (parent[key] ??= {}), body)[name] = valueOf(field, form);
   }
+  // Attempts take the place of the one agent.
+  if (body.each?.length) delete body.agent;
   return body;
 }
 
@@ -53,9 +62,10 @@ export function showRefusal(form, message) {
   else toast(rendered(message), { failure: true });
 }
 
+/** Returns whether the call succeeded. */
 export async function submit(form, button) {
   const { call: route, confirm: question, done, link = "" } = { ...form.dataset, ...button?.dataset };
-  if (form.ariaBusy || (question && !confirm(question))) return;
+  if (form.ariaBusy || (question && !confirm(question))) return false;
   const [method, url] = route.replace("{once}", requestIdOf(form)).split(" ");
   const body = bodyOf(form, button);
   form.ariaBusy = "true";
@@ -66,13 +76,15 @@ export async function submit(form, button) {
     form.querySelector(".problem")?.replaceChildren();
     delete form.dataset.refused;
     resetForm(form, body);
-    if (done) toast(filled(done), { link: filled(link) });
-    form.dispatchEvent(new Event("acted", { bubbles: true }));
+    if (done) (form.dataset.leavesFor ? toastOnNextPage : toast)(filled(done), { link: filled(link) });
+    form.dispatchEvent(new CustomEvent("acted", { bubbles: true, detail: answer }));
     if (form.dataset.leavesFor) location.assign(form.dataset.leavesFor);
+    return true;
   } catch (refusal) {
     if (form.dataset.leavesFor) leaving = false;
     form.dataset.refused = refusal.reason;
     showRefusal(form, refusal.message);
+    return false;
   } finally {
     form.ariaBusy = null;
   }

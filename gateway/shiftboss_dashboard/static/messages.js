@@ -3,10 +3,12 @@
 const capitalized = (word) => word[0].toUpperCase() + word.slice(1);
 const PAGES = [
   [/^(?:show|logs|messages) (\d+)$/, (id) => [`the page of task ${id}`, `/tasks/${id}`]],
-  [/^diff (\d+)$/, (id) => [`the diff of task ${id}`, `/tasks/${id}/diff`]],
+  [/^(?:diff|review) (\d+)$/, (id) => [`the diff of task ${id}`, `/tasks/${id}/diff`]],
   [/^(retry|resume|cancel|archive|unarchive|approve|deny|merge) (\d+)$/, (verb, id) => [`${capitalized(verb)} on task ${id}`, `/tasks/${id}`]],
   [/^(?:ps|ps --all)$/, () => ["the list of tasks", "/tasks"]],
   [/^(?:merges|machines)$/, () => ["the overview", "/"]],
+  [/^review$/, () => ["the Review page", "/review"]],
+  [/^compare (\d+)$/, (id) => [`the attempts of task ${id}`, `/tasks/${id}/compare`]],
   [/^board$/, () => ["the board", "/board"]],
   [/^desktop (?:ls|rm|start \S+)$/, () => ["the Desktops page", "/desktops"]],
   [/^(?:token list|rule list.*|workspace set|project show|settings)$/, () => ["the Settings page", "/settings"]],

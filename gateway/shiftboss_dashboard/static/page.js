@@ -6,8 +6,14 @@ import { renewDraft, restoreDrafts } from "./drafts.js";
 import { keepingFocus, morph } from "./morph.js";
 import { steadily } from "./steady.js";
 import { localize, parse } from "./times.js";
+import { showCarriedToast } from "./toasts.js";
 
 const title = document.title;
+const { live } = document.body.dataset;
+const stream = live === undefined ? null : new Stream(() => live || location.pathname + location.search, draw, reloadIfGone);
+
+/** Has every slot sent again, after a change that the server does not announce. */
+export const refresh = () => stream.restart();
 
 function drawn() {
   restoreDrafts();
@@ -18,7 +24,11 @@ function drawn() {
 
 function draw({ region, slots, problem }) {
   const redraw = () => {
-    for (const [id, html] of Object.entries(slots)) morph(document.getElementById(id), parse(html));
+    for (const [id, html] of Object.entries(slots)) {
+      const slot = document.getElementById(id);
+      // What a person is asked to confirm stays as it was when the question was put.
+      if (!slot.closest("[data-asks][open]")) morph(slot, parse(html));
+    }
     showOutage(region, problem);
     drawn();
   };
@@ -61,6 +71,7 @@ document.addEventListener("click", (event) => {
 });
 document.addEventListener("input", ({ target }) => target.form && renewDraft(target.form));
 document.addEventListener("keydown", handleKey);
+document.addEventListener("close", ({ target }) => target.matches("[data-asks]") && refresh(), true);
 document.addEventListener("acted", ({ target }) => {
   // The form's menu has closed, and a hidden button cannot keep the focus.
   const lost = target.contains(document.activeElement) || document.activeElement === document.body;
@@ -71,4 +82,5 @@ for (const field of document.querySelectorAll("[data-utc-offset]")) field.value 
 localize(document);
 setInterval(() => localize(document, "time[data-as=for], time[data-as=ago]"), 1000);
 drawn();
-if ("live" in document.body.dataset) new Stream(() => location.pathname + location.search, draw, reloadIfGone).restart();
+showCarriedToast();
+stream?.restart();

@@ -65,7 +65,7 @@ function refuseIfSettling(event) {
   // A settling control lets the pointer through, so it is found by its place and is never the target.
   const pressed = (control) => control.checkVisibility() && contains(control.getBoundingClientRect(), event.clientX, event.clientY);
   // What lies over the page covers all controls but its own.
-  const layer = event.target.closest("#toasts, .bar, :popover-open, .menu[open]") ?? document;
+  const layer = event.target.closest("#toasts, .bar, .decisions, dialog, :popover-open, .menu[open]") ?? document;
   if (!event.detail || ![...layer.querySelectorAll("[data-settling]")].some(pressed)) return;
   event.preventDefault();
   toast("The page changed just as you pressed, so nothing was done.", { warning: true });

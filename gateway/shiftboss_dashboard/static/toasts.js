@@ -2,6 +2,7 @@
 
 const SHOWN_MS = 4000;
 const MOST_SHOWN = 2;
+const CARRIED_KEY = "notice";
 
 export function toast(text, { failure = false, warning = false, link = "" } = {}) {
   const notice = document.createElement("div");
@@ -22,4 +23,14 @@ export function toast(text, { failure = false, warning = false, link = "" } = {}
   }
   corner.append(notice);
   if (corner.childElementCount > MOST_SHOWN) corner.firstElementChild.remove();
+}
+
+export function toastOnNextPage(...notice) {
+  sessionStorage.setItem(CARRIED_KEY, JSON.stringify(notice));
+}
+
+export function showCarriedToast() {
+  const notice = JSON.parse(sessionStorage.getItem(CARRIED_KEY));
+  sessionStorage.removeItem(CARRIED_KEY);
+  if (notice) toast(...notice);
 }
