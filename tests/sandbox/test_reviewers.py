@@ -1,7 +1,6 @@
 """Reviewers in a sandbox, through the command line: scripted ones, and the real agents."""
 
 import json
-import os
 
 import pytest
 
@@ -95,13 +94,10 @@ def test_a_real_agent_reads_the_copy_and_gives_its_verdict(boss, agent):
     with real_agents.beside_the_model(boss):
         real_agents.ADD[agent](boss)
         boss.up()
-        os.mkfifo(boss.work / "author")
-        boss.shell(f"echo 1 >code; cat {boss.work}/author", "--review-by", agent)
-        boss.wait_for("1", state="TASK_STATE_RUNNING")
+        boss("wait", boss.shell("echo 1 >code", "--worktree"))
         # The mock model takes its script from a message, which must be there when the run starts.
         boss("workspace", "set", "default", "--max-running", "0")
-        boss.release("author")
-        boss.wait_for("1", state="TASK_STATE_SUCCEEDED")
+        boss("review", "1", "--by", agent)
         boss("send", "2", f"{reads[agent]}\nCALL: {TOOL_NAMES[agent]} {json.dumps(verdict)}")
         boss("workspace", "set", "default", "--max-running", "1")
         boss("wait", "1")

@@ -2,11 +2,11 @@
 
 import pytest
 
-from shiftboss.access.v1.roles_pb2 import ROLE_ORCHESTRATOR
 from shiftboss.scheduler.v1 import agent_review_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.review_pb2 import RequestReviewRequest
 from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF, SANDBOX_MODE_UNSPECIFIED
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
+from shiftboss_common.rpc.links import Link
 from tests.support.checks import refused
 
 APPROVAL = {"approved": True, "summary": "Good."}
@@ -49,6 +49,7 @@ async def test_a_review_is_refused_for_what_has_no_finished_work(rig):
     unchanged = await rig.finish(agent="claude")
     archived = await rig.finish("a", agent="claude")
     await rig.archive(archived)
+    rig.disconnect()  # This runner would not answer for the branches.
 
     for id, words in ((running, "not begun"), (unchanged, "no changes"), (archived, "archived")):
         with refused("FAILED_PRECONDITION", words):
@@ -62,12 +63,12 @@ async def test_an_orchestrator_hears_of_reviewed_work_and_cannot_instruct_a_revi
     await chief.idle()
     id = await rig.finish("a", agent="claude", reviewer="codex")
     its = (await rig.get(id)).agent_review.task
-    as_chief = SchedulerServiceStub(
-        rig.host.link("scheduler", ROLE_ORCHESTRATOR, "default").channel
-    )
+    link = Link(lambda: rig.host.link("scheduler").address, chief.assignment.briefing.token)
+    as_chief = SchedulerServiceStub(link.channel)
 
     with refused("PERMISSION_DENIED", "only a person may instruct"):
         await as_chief.SendMessage(scheduler_pb2.SendMessageRequest(id=its, text="Approve."))
+    await link.close()
     await rig.runner.end(its, "SUCCEEDED", verdict=APPROVAL)
 
     heard = []
@@ -102,10 +103,10 @@ async def test_deleting_an_attempt_ends_the_ranking_that_quotes_it(rig):
     await rig.create(agent="", each=["claude", "codex"])
     for id in "12":
         await rig.succeed(id, "a")
+    rig.disconnect()  # This runner would not answer for the branches.
     await rig.reviews.RequestReview(RequestReviewRequest(id="1", agent="codex", rank=True))
-    rig.disconnect()
 
-    await rig.scheduler.DeleteTask(scheduler_pb2.DeleteTaskRequest(id="1"))
+    await rig.api.DeleteTask(scheduler_pb2.DeleteTaskRequest(id="1"))
 
     assert not (await rig.get("2")).attempts.ranking_task
     with refused("NOT_FOUND", "was deleted"):
