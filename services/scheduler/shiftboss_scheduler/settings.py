@@ -21,6 +21,7 @@ class SchedulerSettings(Section):
     restart_gap: Duration = timedelta(minutes=1)
     limit_backoff: Duration = timedelta(minutes=5)
     lost_after: Duration = timedelta(minutes=10)
+    forge_poll_interval: Duration = Field(default=timedelta(seconds=30), gt=timedelta(0))
     default_memory: dict[str, Size] = {}  # noqa: RUF012
 
     def memory_for(self, agent: str) -> int:

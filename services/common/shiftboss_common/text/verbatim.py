@@ -20,6 +20,13 @@ def escape_invisible(text: str) -> str:
     return _UNUSUAL.sub(_shown, text)
 
 
+def without_invisible(text: str) -> str:
+    """Remove each invisible character, and make each other kind of space an ordinary one."""
+    return _UNUSUAL.sub(
+        lambda found: found[0] if _is_seen(found[0]) else " " * found[0].isspace(), text
+    )
+
+
 def visible(text: str) -> str:
     """Apply `escape_invisible`, and replace long runs of spaces or empty lines with their count."""
     text = escape_invisible(text).expandtabs(4)
@@ -29,8 +36,11 @@ def visible(text: str) -> str:
 
 def _shown(found: re.Match[str]) -> str:
     character = found[0]
-    seen = character.isprintable() and not _BLANK.match(character)
-    return character if seen else f"<U+{ord(character):04X}>"
+    return character if _is_seen(character) else f"<U+{ord(character):04X}>"
+
+
+def _is_seen(character: str) -> bool:
+    return character.isprintable() and not _BLANK.match(character)
 
 
 def _counted_lines(found: re.Match[str]) -> str:
