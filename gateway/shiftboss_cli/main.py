@@ -26,6 +26,7 @@ _SECTIONS = {
         "pause",
         "resume",
         "retry",
+        "schedule",
         "workspace",
         "project",
     ),

@@ -15,6 +15,7 @@ SETTLE_SECONDS = 2
 WATCH_SECONDS = 20
 MOST_MEGABYTES = 160
 MOST_PERCENT = 1
+SCHEDULES = 1000
 
 
 def family(tool):
@@ -44,6 +45,19 @@ def megabytes(processes):
     return max(kernels, anonymous + sum(files.values())) / 1e6, kernels / 1e6
 
 
+def watch(*tools):
+    """Return the share of a core that each tool uses, in percent, and its processes."""
+    time.sleep(SETTLE_SECONDS)
+    families = list(map(family, tools))
+    before, began = list(map(cpu_seconds, families)), time.perf_counter()
+    time.sleep(WATCH_SECONDS)
+    percents = [
+        100 * (cpu_seconds(processes) - used) / (time.perf_counter() - began)
+        for processes, used in zip(families, before, strict=True)
+    ]
+    return percents, families
+
+
 def measure(folder):
     if sys.platform != "linux":
         raise CannotRun("only Linux measures PSS")
@@ -54,15 +68,11 @@ def measure(folder):
     with Shiftboss(folder / "ours", gate=True) as shiftboss, Pueue(folder / "peer") as pueue:
         for tool in (shiftboss, pueue):
             time_to_drain(tool, "true", 1)
-        time.sleep(SETTLE_SECONDS)
-        families = [family(shiftboss), family(pueue)]
-        before, began = list(map(cpu_seconds, families)), time.perf_counter()
-        time.sleep(WATCH_SECONDS)
-        our_percent, peer_percent = (
-            100 * (cpu_seconds(processes) - used) / (time.perf_counter() - began)
-            for processes, used in zip(families, before, strict=True)
-        )
+        (our_percent, peer_percent), families = watch(shiftboss, pueue)
         (ours, kernels), (peer, _) = map(megabytes, families)
+        shiftboss.add_schedules(SCHEDULES)
+        (percent_with,), (processes,) = watch(shiftboss)
+        memory_with, _ = megabytes(processes)
     yield Row(
         "Idle memory (PSS)",
         met=ours <= MOST_MEGABYTES,
@@ -77,4 +87,10 @@ def measure(folder):
         figure=f"{our_percent:.2f}% of a core",
         peer=f"Pueue {peer_percent:.2f}%",
         target=f"under {MOST_PERCENT}%",
+    )
+    yield Row(
+        f"Idle with {SCHEDULES:,} schedules",
+        met=memory_with <= MOST_MEGABYTES and percent_with < MOST_PERCENT,
+        figure=f"{memory_with:.0f} MB, {percent_with:.2f}% of a core",
+        target=f"{MOST_MEGABYTES} MB, under {MOST_PERCENT}%",
     )

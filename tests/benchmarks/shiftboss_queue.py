@@ -9,6 +9,8 @@ from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2, workspaces_pb2
 from shiftboss.scheduler.v1.board_pb2 import GetCardRequest
 from shiftboss.scheduler.v1.board_pb2_grpc import BoardServiceStub
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
+from shiftboss.scheduler.v1.schedules_pb2 import CreateScheduleRequest
+from shiftboss.scheduler.v1.schedules_pb2_grpc import ScheduleServiceStub
 from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
 from shiftboss_cli.client.endpoints import Endpoints
 from shiftboss_common.contracts.task_states import UNFINISHED
@@ -65,6 +67,16 @@ class Shiftboss:
         entries = [scheduler_pb2.BatchEntry(task=self._task(command, **fields))] * count
         request = scheduler_pb2.BatchCreateTasksRequest(entries=entries)
         self._call(self._scheduler.BatchCreateTasks, request)
+
+    def add_schedules(self, count):
+        """Add schedules that are due at as many different minutes, half a year from now."""
+        month = (time.gmtime().tm_mon + 5) % 12 + 1
+        tasks = {"entries": [{"task": self._task("true")}]}
+        create = ScheduleServiceStub(self._channel).CreateSchedule
+        for number in range(count):
+            cron = f"{number % 60} {number // 60 % 24} 1 {month} *"
+            schedule = {"id": f"s{number}", "cron": cron, "zone": "Europe/Berlin", "tasks": tasks}
+            self._call(create, CreateScheduleRequest(schedule=schedule))
 
     def hold(self):
         self._limit(0)

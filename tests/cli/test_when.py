@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shiftboss_cli.args.when import parse_time
+from shiftboss_common.text.when import parse_time
 
 BERLIN = ZoneInfo("Europe/Berlin")
 NOW = datetime.fromisoformat("2027-01-10T14:00+01:00")

@@ -29,6 +29,7 @@ WHO_MAY_CALL = {
         StartReview
         RefreshReviews MergeTask BatchMergeTasks RevertTask CancelMerge SendBackTask OpenPullRequest
         StartPreview StopPreview
+        CreateSchedule UpdateSchedule DeleteSchedule RunSchedule PauseSchedule ResumeSchedule
         RequestReview IncludeFiles CreateComment UpdateComment DeleteComment SendComments MarkSeen
         BatchCreateTasks BatchControlTasks RetryTask DenyTask DeleteMessage AttachTask DetachTask
         ArchiveTask UnarchiveTask DeleteTask GetTaskDeletion ReleaseQueue CollectGarbage
@@ -42,6 +43,7 @@ WHO_MAY_CALL = {
         GetAccount ListAccounts ListDailyUsage GetAgentSettings
         ListCards ListCardMoves ListBlockerSets GetMachine ListReviews GetDiff ListMerges
         ListForges ListComments GetSeen
+        GetSchedule ListSchedules
         GetReview GetReviewSummary CompareAttempts
         ListPauses ListMessages GetWorkspace ListWorkspaces GetProject ListProjects
         ListRules WatchRules GetDigest""",

@@ -16,7 +16,6 @@ import yaml
 from shiftboss_cli.actions.submission import batch_request
 from shiftboss_cli.args.task_files.reading import read_task_file
 from shiftboss_cli.args.task_options import OPTIONS
-from shiftboss_cli.args.when import parse_time
 from shiftboss_cli.daemon.serve.config import Config, load_config
 from shiftboss_common.contracts.task_defaults import with_defaults
 from shiftboss_common.errors import ShiftbossError
@@ -28,6 +27,7 @@ from shiftboss_common.text.units import (
     parse_duration,
     parse_size,
 )
+from shiftboss_common.text.when import parse_time
 from shiftboss_runner.host import projects
 from shiftboss_scheduler.kubernetes.kubeconfigs import load_kubeconfig
 from shiftboss_scheduler.kubernetes.templates import read_template

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from shiftboss.scheduler.v1 import column_pb2, flag_pb2, sandbox_pb2, task_pb2, work_pb2
-from shiftboss_cli.args.when import parse_time
 from shiftboss_common.contracts import flags
 from shiftboss_common.text.plain import encodable, one_line, suggestion
 from shiftboss_common.text.units import MIB, parse_duration, parse_size
+from shiftboss_common.text.when import parse_time
 
 T = TypeVar("T")
 

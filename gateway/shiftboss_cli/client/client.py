@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from shiftboss.scheduler.v1.machines_pb2_grpc import MachineServiceStub
     from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
     from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
+    from shiftboss.scheduler.v1.schedules_pb2_grpc import ScheduleServiceStub
     from shiftboss.scheduler.v1.storage_pb2_grpc import StorageServiceStub
     from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
 
@@ -114,6 +115,12 @@ class Client:
         from shiftboss.scheduler.v1.forge_pb2_grpc import ForgeServiceStub
 
         return ForgeServiceStub(self.channel("scheduler"))
+
+    @cached_property
+    def schedules(self) -> "ScheduleServiceStub":
+        from shiftboss.scheduler.v1.schedules_pb2_grpc import ScheduleServiceStub
+
+        return ScheduleServiceStub(self.channel("scheduler"))
 
     @cached_property
     def storage(self) -> "StorageServiceStub":

@@ -56,6 +56,7 @@ _CHECKS = {
     "BatchControlTasks": "ps --all",
     "ReleaseQueue": "ps",
     "Merge": "merges",
+    "Schedule": "schedule list",
     "Comment": "comment {request.task}",
     "Seen": "diff {request.task} --unseen --stat",
     "Preview": "show {request.id}",

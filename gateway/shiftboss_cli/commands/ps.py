@@ -159,6 +159,7 @@ def _print(tasks: list[Task]) -> None:
                 filter(
                     None,
                     (
+                        task.trigger.schedule and f"schedule {task.trigger.schedule}",
                         _messages(task),
                         *_work(task),
                         _note(task),

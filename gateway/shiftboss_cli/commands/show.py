@@ -129,6 +129,7 @@ def _facts(
         "Pull request": describe_pull_request(task)
         or "once it succeeds with changes" * task.open_pull_request,
         "Parent": task.parent_task and task.parent_task + ", detached" * task.detached,
+        "Schedule": task.trigger.schedule,
         "Workspace": task.workspace,
         "Project": task.project,
         "Environment": ", ".join(task.env_names),

@@ -53,6 +53,7 @@ class Dispatcher:
         self.clock = clock
         self.claims_changed = Signal()
         self.repo_jobs_changed = Signal()
+        self.schedules_changed = Signal()
         self.policy = policy
         self.ended_runs: Counter[RunState.ValueType] = Counter()
         self._briefer = briefer
@@ -135,6 +136,8 @@ class Dispatcher:
             self.repo_jobs_changed.fire()
         for machine, orders in tx.orders:
             self.fleet.send(machine, orders)
+        if tx.schedules_changed:
+            self.schedules_changed.fire()
         if tx.claims_changed:
             self.claims_changed.fire()
         self.ended_runs.update(tx.ended_runs)

@@ -29,6 +29,8 @@ from shiftboss.scheduler.v1 import (
     review_pb2_grpc,
     scheduler_pb2,
     scheduler_pb2_grpc,
+    schedules_pb2,
+    schedules_pb2_grpc,
     storage_pb2,
     storage_pb2_grpc,
     workspaces_pb2,
@@ -48,6 +50,7 @@ from shiftboss_scheduler.api.forges import ForgesServicer
 from shiftboss_scheduler.api.machines import MachinesServicer, Revoke
 from shiftboss_scheduler.api.reviews import ReviewsServicer
 from shiftboss_scheduler.api.runners import RunnersServicer
+from shiftboss_scheduler.api.schedules import SchedulesServicer
 from shiftboss_scheduler.api.storage import StorageServicer
 from shiftboss_scheduler.api.tasks import TasksServicer
 from shiftboss_scheduler.api.workspaces import WorkspacesServicer
@@ -71,6 +74,7 @@ from shiftboss_scheduler.operations.review_summary import summary_of
 from shiftboss_scheduler.operations.reviews import Reviews
 from shiftboss_scheduler.operations.standing_rules import StandingRules
 from shiftboss_scheduler.orchestration import authorization, briefs, waking
+from shiftboss_scheduler.sources.schedules.queueing import run_when_due
 from shiftboss_scheduler.store import events, machines, orchestrators
 from shiftboss_scheduler.store.cleanups import Place
 
@@ -128,6 +132,7 @@ async def open_scheduler(
         # release.
         acting: list[Loop] = [
             partial(keep_running, "running repository jobs", repo_jobs.run),
+            partial(keep_running, "running schedules", partial(run_when_due, dispatcher)),
             partial(keep_running, "sweeping depots", sweeper.run),
             partial(cleaning, partial(deleter.run, Place.DEPOT)),
             partial(keep_running, "watching absences", partial(watch_absences, dispatcher)),
@@ -173,6 +178,11 @@ async def open_scheduler(
                     ForgesServicer(dispatcher, forges),
                     forge_pb2_grpc.add_ForgeServiceServicer_to_server,
                     forge_pb2.DESCRIPTOR,
+                ),
+                Binding(
+                    SchedulesServicer(dispatcher),
+                    schedules_pb2_grpc.add_ScheduleServiceServicer_to_server,
+                    schedules_pb2.DESCRIPTOR,
                 ),
                 Binding(
                     StorageServicer(home, dispatcher, repositories),

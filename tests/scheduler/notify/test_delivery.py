@@ -24,6 +24,7 @@ from shiftboss_scheduler.service import open_scheduler
 from shiftboss_scheduler.settings import SchedulerSettings
 from tests.scheduler.fleet_steps import machine, passing, vanish
 from tests.scheduler.model_repo import ModelRepo
+from tests.scheduler.test_schedules import Planner
 from tests.support.checks import eventually
 from tests.support.logs import capture_logs
 
@@ -396,6 +397,18 @@ async def test_a_lost_machine_is_told_once_for_each_loss_and_one_asleep_never(
         )
     ]
     assert not other_hook.requests
+
+
+async def test_a_schedule_that_keeps_failing_is_told(night, rig, hook):
+    await night.start(web={"url": hook.url, "events": ["schedule_paused"]})
+    planner = Planner(rig)
+    await planner.add()
+    for _ in range(3):
+        await rig.runner.end(*await planner.run(), "FAILED")
+
+    [told] = await night.heard(hook, 1)
+    assert (told["event"], told["title"]) == ("schedule_paused", "Schedule nightly is paused")
+    assert told["text"] == "It failed 3 times in a row. `shiftboss show 3` has the last failure."
 
 
 async def test_a_machines_report_of_crashes_is_told_as_one_short_line(night, rig, hook):

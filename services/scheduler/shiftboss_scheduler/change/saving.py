@@ -29,6 +29,7 @@ from shiftboss_scheduler.store import (
     lanes,
     peaks,
     runs,
+    schedules,
     tasks,
 )
 from shiftboss_scheduler.store.claims import Claim
@@ -67,6 +68,9 @@ def record(
     tx.steps.append(Step(kind, task.id, task.state, task.machine))
     if kind in _NEWS_FOR_MERGES and task.checkout == CHECKOUT_WORKTREE:
         merge_entries.wake(tx, task.project)
+    if kind == scheduler_pb2.TASK_EVENT_KIND_ENDED and task.trigger.schedule:
+        schedules.wake(tx.db, task.trigger.schedule)
+        tx.schedules_changed = True
     if kind in _NEWS_FOR_REVIEWS and (task.reviewer or task.attempts.tasks or is_reviewer(task)):
         tx.review_news.append((kind, Task.FromString(task.SerializeToString())))
 

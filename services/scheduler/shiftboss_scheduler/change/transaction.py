@@ -59,6 +59,7 @@ class Transaction:
     review_news: list[tuple[TaskEventKind.ValueType, Task]] = field(default_factory=list)
     claims_changed: bool = False
     repo_jobs_changed: bool = False
+    schedules_changed: bool = False
     saved_machines: dict[str, Machine | None] = field(default_factory=dict)
     _own_name: str | None = None  # Cached, since finding it scans the fleet.
 

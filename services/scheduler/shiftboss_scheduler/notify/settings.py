@@ -18,6 +18,7 @@ Event = Literal[
     "load_alert",
     "machine_lost",
     "machine_crashing",
+    "schedule_paused",
 ]
 SUMMARY = "summary"  # An event that `summary_at` turns on, whatever `events` has.
 Format = Literal["json", "text", "slack"]

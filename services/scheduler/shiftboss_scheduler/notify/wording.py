@@ -27,6 +27,7 @@ _TITLES = {
     "load_alert": ("{machine} is overloaded", "{count:,} load alerts"),
     "machine_lost": ("{machine} is lost", "{count:,} machines are lost"),
     "machine_crashing": ("{machine} keeps crashing", "{count:,} machines keep crashing"),
+    "schedule_paused": ("Schedule {schedule} is paused", "{count:,} schedules are paused"),
 }
 # "succeeded", "failed" and "cancelled": the keys of the counts in a "queue empty" notice.
 END_NAMES = {state: enum_word(TaskState, state) for state in ENDED}
@@ -55,7 +56,7 @@ class Notification:
         """Add dashboard links: one for each item, and one to the only task or the overview."""
         if not dashboard:
             return self
-        other = "/review" if self.event == SUMMARY else "/"
+        other = {SUMMARY: "/review", "schedule_paused": "/schedules"}.get(self.event, "/")
         pages = [f"/tasks/{item['taskId']}" if "taskId" in item else other for item in self.items]
         items = [
             {**item, "link": dashboard + page} for item, page in zip(self.items, pages, strict=True)
@@ -117,6 +118,8 @@ def _alone(event: str, item: Mapping[str, Any]) -> tuple[str, list[str]]:
 
 
 def _in_brief(item: Mapping[str, Any]) -> str:
+    if "schedule" in item:
+        return f"{item['schedule']}: {item['detail']}"
     if "process" in item:
         return f"{item['machine']}: {item['detail']}"
     if "taskId" not in item:

@@ -1,10 +1,11 @@
 """The one way in for all sources. It is the intake of `run`, so every check and limit applies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest
 from shiftboss.scheduler.v1.task_pb2 import Trigger
+from shiftboss_scheduler.change.admission import Entry
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.operations.intake import Intake
@@ -18,6 +19,8 @@ class Occurrence:
     key: str
     tasks: BatchCreateTasksRequest
     trigger: Trigger
+    # Sees the validated tasks before they are queued, and may adjust or refuse them.
+    prepare: Callable[[Sequence[Entry]], None] | None = None
 
 
 async def submit(
@@ -31,6 +34,8 @@ async def submit(
     """
     intake = Intake(dispatcher)
     entries = await intake.validate_batch(occurrence.tasks)
+    if occurrence.prepare:
+        occurrence.prepare(entries)
     for entry in entries:
         entry.validated.task.trigger.CopyFrom(occurrence.trigger)
     return await intake.admit_for_source(entries, occurrence.key, record)

@@ -26,10 +26,10 @@ def parse_time(text: str, now: datetime, zone: tzinfo | None = None) -> datetime
     Raise ValueError, with a hint, if the text is not a time or is before `now`.
     """
     shown = repr(text[:_LONGEST_TEXT])
-    normalized = " ".join(unicodedata.normalize("NFKC", text[: _LONGEST_TEXT + 1]).lower().split())
+    normalized = _normalized(text)
     if normalized == "now":
         return now
-    if normalized.startswith(("+", "in ")):
+    if is_offset(text):
         return now + parse_duration(normalized.removeprefix("+").removeprefix("in "))
     if re.match(r"\d\d?[-/.]\d\d?[-/.]\d", normalized):
         raise ValueError(
@@ -50,6 +50,18 @@ def parse_time(text: str, now: datetime, zone: tzinfo | None = None) -> datetime
     if instant.year > _LAST_YEAR:
         raise ValueError(f"{shown} is after the year {_LAST_YEAR}; check the year")
     return instant
+
+
+def is_offset(text: str) -> bool:
+    return _normalized(text).startswith(("+", "in "))
+
+
+def names_a_day(text: str) -> bool:
+    return not is_offset(text) and bool(re.search(r"today|tomorrow|\d{4}", _normalized(text)))
+
+
+def _normalized(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text[: _LONGEST_TEXT + 1]).lower().split())
 
 
 def _wall_clock_times(normalized: str, today: date, zone: tzinfo | None) -> list[datetime]:

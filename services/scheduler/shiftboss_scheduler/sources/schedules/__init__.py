@@ -1,0 +1,1 @@
+"""Schedules: tasks that are queued again and again, at set times."""
