@@ -80,6 +80,7 @@ class Pull:
     head_commit: str
     merge_commit: str  # Empty unless it is merged.
     conflicts: bool | None  # None while the forge is working that out.
+    target_commit: str = ""  # The target's tip, if the forge reports its present one.
 
 
 class Verdict(Enum):

@@ -14,7 +14,7 @@ from shiftboss_common.text.plain import one_line
 from shiftboss_scheduler.forges.contract import ForgeError
 
 # GitHub's limits last an hour at most, so a longer wait is a mistake.
-_LONGEST_LIMIT_SECONDS = 3600
+LONGEST_LIMIT_SECONDS = 3600
 
 
 class _Detail(BaseModel):
@@ -122,7 +122,7 @@ def limit_end(headers: Mapping[str, str], now: datetime, earlier_limits: int) ->
             seconds = int(after) if after.isdecimal() else _seconds(after) - forge_now
         elif headers["x-ratelimit-remaining"] == "0":
             seconds = int(headers["x-ratelimit-reset"]) - forge_now
-    return now + timedelta(seconds=min(max(seconds, 1), _LONGEST_LIMIT_SECONDS))
+    return now + timedelta(seconds=min(max(seconds, 1), LONGEST_LIMIT_SECONDS))
 
 
 def _seconds(http_date: str) -> float:

@@ -64,8 +64,8 @@ class GitHub:
         found = await self._api.get_linked(
             f"{self._root}/issues", shapes.Issue, key="", per_page=100, direction="asc", **query
         )
-        issues = {entry.number: _issue(entry) for entry in found if not entry.pull_request}
-        return [issue for issue in issues.values() if issue.is_open and label in issue.labels]
+        issues = [_issue(entry) for entry in found if not entry.pull_request]
+        return [issue for issue in issues if issue.is_open and label in issue.labels]
 
     async def issue(self, number: int) -> Issue:
         found = await self._api.get(f"{self._root}/issues/{number}", shapes.Issue)

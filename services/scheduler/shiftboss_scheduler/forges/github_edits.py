@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Generic, TypeVar
 
-from pydantic import AwareDatetime
-
 from shiftboss_scheduler.forges import failures
 from shiftboss_scheduler.forges.contract import Issue, Repository
-from shiftboss_scheduler.forges.github_shapes import Text, User, login_of
+from shiftboss_scheduler.forges.github_shapes import Text, Time, User, login_of
 from shiftboss_scheduler.forges.http import Api, Shape
 
 T = TypeVar("T")
@@ -47,7 +45,7 @@ query CommentEdits($ids: [ID!]!) {
 
 
 class _Edit(Shape):
-    time: AwareDatetime | None
+    time: Time | None
     editor: User | None
 
 

@@ -1,5 +1,6 @@
 """The parts of GitHub's REST answers that Shiftboss reads."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, Field
@@ -8,6 +9,9 @@ from shiftboss_scheduler.forges.http import Shape
 
 Number = Annotated[int, Field(ge=0, lt=2**31)]
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
+Time = Annotated[
+    AwareDatetime, Field(gt=datetime(2000, 1, 1, tzinfo=UTC), lt=datetime(3000, 1, 1, tzinfo=UTC))
+]
 Url = Annotated[str, Field(pattern=r"^https?://[!-~]+$", max_length=2000)]
 
 
@@ -52,7 +56,7 @@ class Issue(Shape):
     user: User | None
     state: Literal["open", "closed"]
     labels: list[Label]
-    updated_at: AwareDatetime
+    updated_at: Time
     pull_request: Shape | None = None
 
 
@@ -60,7 +64,7 @@ class Event(Shape):
     id: int
     event: str
     actor: User | None
-    created_at: AwareDatetime
+    created_at: Time
     label: Label | None = None
 
 
@@ -72,8 +76,8 @@ class Text(Shape):
 
 
 class Comment(Text):
-    created_at: AwareDatetime
-    updated_at: AwareDatetime
+    created_at: Time
+    updated_at: Time
 
 
 class FileComment(Comment):
@@ -105,7 +109,7 @@ class Pull(Shape):
     state: Literal["open", "closed"]
     base: Base
     head: Head
-    merged_at: AwareDatetime | None
+    merged_at: Time | None
     merge_commit_sha: Commit | Literal[""] | None
     mergeable: bool | None = None
 

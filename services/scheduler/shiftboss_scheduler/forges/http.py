@@ -27,6 +27,7 @@ MAX_LOG_BYTES = 256 << 20
 MAX_PAGES = 100
 MAX_REDIRECTS = 5
 CACHE_BYTES = 4 << 20
+_LIST_ATTEMPTS = 3
 
 
 class Shape(BaseModel):
@@ -86,21 +87,18 @@ class Api:
         self, path: str, entry: type[T], *, key: str = "", per_page: int = 100, **query: str | int
     ) -> list[T]:
         """Return a whole list, by each page's `Link`. `key` is the field that holds the list."""
-        url = self._locate(path, {**query, "per_page": per_page})
-        shape, entries, size = _page_of(cast(Any, entry), key), [], 0
-        for _ in range(MAX_PAGES):
-            page = await self._get(url, shape)
-            found = page.value.entries if key else page.value
-            entries += found
-            if (size := size + page.size) > MAX_BYTES:
-                break
-            if not page.next_url:
-                if len(found) >= per_page:
-                    # A page can be added after this one, and its ETag stay the same.
-                    self._uncache((str(url), shape))
-                return entries
-            url = self._follow(url, page.next_url)
-        raise failures.too_long(self.host)
+        first = self._locate(path, {**query, "per_page": per_page})
+        shape = _page_of(cast(Any, entry), key)
+        for _attempt in range(_LIST_ATTEMPTS):
+            *earlier, (last_url, _) = pages = await self._linked_pages(first, shape)
+            lists = [page.value.entries if key else page.value for _, page in pages]
+            if len(lists[-1]) >= per_page:
+                # A page can be added after a full one, and its ETag stay the same.
+                self._uncache((str(last_url), shape))
+            # An entry that is removed between two requests moves another to a page already read.
+            if all([(await self._get(url, shape)).value == page.value for url, page in earlier]):
+                return [found for entries in lists for found in entries]
+        raise failures.down(self.host, "a list kept changing while it was read")
 
     async def get_numbered(self, path: str, entry: type[T], **query: str | int) -> list[T]:
         """Return a whole list, by asking for one `page` after another until one is empty."""
@@ -162,6 +160,15 @@ class Api:
                 self.failure = None if only_refused else _copy(error)
                 raise
             self.failure = None
+
+    async def _linked_pages(self, url: httpx2.URL, shape: Any) -> list[tuple[httpx2.URL, _Answer]]:
+        pages: list[tuple[httpx2.URL, _Answer]] = []
+        while len(pages) < MAX_PAGES and sum(page.size for _, page in pages) <= MAX_BYTES:
+            pages.append((url, page := await self._get(url, shape)))
+            if not page.next_url:
+                return pages
+            url = self._follow(url, page.next_url)
+        raise failures.too_long(self.host)
 
     def _locate(self, path: str, query: Mapping[str, str | int]) -> httpx2.URL:
         return httpx2.URL(self.url + path, params=query)
@@ -228,19 +235,22 @@ class Api:
         leave: bool = False,
     ) -> AsyncIterator[httpx2.Response]:
         """Yield a good response. With `leave`, it may come from another host."""
-        if self._limit_end and self._clock.now() < self._limit_end:
-            raise failures.limited(self.host, self._limit_end)
+        now, end = self._clock.now(), self._limit_end
+        # The upper bound is for a clock that has been set back.
+        if end and 0 < (end - now).total_seconds() <= failures.LONGEST_LIMIT_SECONDS:
+            raise failures.limited(self.host, end)
         token = self._token
         if not (token.isascii() and token.isprintable()) or " " in token:
             raise failures.malformed_token(self.host)
         own_headers = self._headers | ({"authorization": f"Bearer {token}"} if token else {})
         if etag:
             own_headers["if-none-match"] = etag
+        own = True
         try:
             self._client = self._client or await asyncio.to_thread(_new_client, self.url)
             async with asyncio.timeout(DEADLINE_SECONDS):
                 for _ in range(MAX_REDIRECTS + 1):
-                    own = self._is_own(url)
+                    own = own and self._is_own(url)  # Another host cannot call the token back.
                     if not own and not (leave and url.scheme in ("https", self.url.split(":")[0])):
                         raise failures.elsewhere(self.host)
                     self._client.cookies.clear()
@@ -265,7 +275,7 @@ class Api:
             # Beside its own errors, the library raises those of bad proxies and certificate files.
             late = f"it took more than {DEADLINE_SECONDS:g} seconds"
             cause = late if isinstance(error, TimeoutError) else failures.network_cause(error)
-            failure = failures.down if self._is_own(url) else failures.storage
+            failure = failures.down if own else failures.storage
             raise failure(self.host, cause) from None
         raise failures.nonsense(self.host, "endless redirects")
 
