@@ -19,7 +19,8 @@ def answer(site, request):
 
     def nodes(_, ids):
         assert len(ids) <= 100
-        return [_text(site.texts.get(int(id.removeprefix("N")))) for id in ids]
+        texts = {f"N{id}": text for id, text in site.texts.items()}
+        return [_text(texts.get(id)) for id in ids]
 
     root = {"repository": repository, "nodes": nodes}
     result = graphql.graphql_sync(

@@ -12,7 +12,9 @@ from tests.support.repositories import ISOLATED, git
 
 TRIAGER = "triager"  # May label, and not push.
 BOT = "writer[bot]"  # May label and edit. In GraphQL, its login is that of WRITER.
-_CLOSES = re.compile(r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? +#([0-9]+)", re.IGNORECASE)
+_CLOSES = re.compile(
+    r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):? +([\w./-]*)#([0-9]+)", re.IGNORECASE
+)
 _STATES = {Outcome.PENDING: "pending", Outcome.PASSED: "success", Outcome.FAILED: "failure"}
 
 
@@ -304,8 +306,9 @@ class GitHubRepository:
         git(self.path, "update-ref", f"refs/heads/{pull.target}", pull.merge_commit)
         self.close(number)
         if pull.target == "main":
-            for closed in _CLOSES.findall(pull.body):
-                if int(closed) in self.issues:
+            own = f"{self.repository.owner}/{self.repository.name}"
+            for name, closed in _CLOSES.findall(pull.body):
+                if name in ("", own) and int(closed) in self.issues:
                     self.close(int(closed))
         return pull.merge_commit
 
