@@ -10,7 +10,7 @@ from shiftboss.scheduler.v1.agents_pb2 import (
     ListDailyUsageResponse,
     Outage,
 )
-from shiftboss_cli.args import values
+from shiftboss_common.contracts import values
 
 
 def words_of(result):

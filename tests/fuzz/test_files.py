@@ -15,9 +15,9 @@ import yaml
 
 from shiftboss_cli.actions.submission import batch_request
 from shiftboss_cli.args.task_files.reading import read_task_file
-from shiftboss_cli.args.task_options import OPTIONS
 from shiftboss_cli.daemon.serve.config import Config, load_config
 from shiftboss_common.contracts.task_defaults import with_defaults
+from shiftboss_common.contracts.task_options import OPTIONS
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.home import Home
 from shiftboss_common.text.units import (

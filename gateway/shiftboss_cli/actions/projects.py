@@ -8,10 +8,10 @@ import grpc
 from shiftboss.scheduler.v1 import workspaces_pb2
 from shiftboss.scheduler.v1.agents_pb2 import Account
 from shiftboss.scheduler.v1.workspaces_pb2 import Project, Workspace
-from shiftboss_cli.args import values
 from shiftboss_cli.args.options import TEXT, F, read_flag
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.client.outages import is_outage
+from shiftboss_common.contracts import values
 from shiftboss_common.text.plain import counted
 
 

@@ -19,11 +19,11 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task, TaskState
 from shiftboss_cli.actions.tasks import get_task, list_tasks
-from shiftboss_cli.args import values
 from shiftboss_cli.args.options import TEXT, F, read_flag, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.outages import is_outage
 from shiftboss_cli.render.output import print_json, remark
+from shiftboss_common.contracts import values
 from shiftboss_common.contracts.task_states import UNDER_WAY
 
 T = TypeVar("T")

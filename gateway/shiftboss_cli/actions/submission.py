@@ -10,11 +10,11 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     CreateTaskRequest,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.args import values
 from shiftboss_cli.args.options import read_flag
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile
-from shiftboss_cli.args.task_options import DESKTOP_FIELDS, Fields, desktop_fields, nested
 from shiftboss_cli.client.client import Client
+from shiftboss_common.contracts import values
+from shiftboss_common.contracts.task_options import DESKTOP_FIELDS, Fields, desktop_fields, nested
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.home import Home
 from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES

@@ -9,7 +9,6 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from shiftboss.desktops.v1 import desktops_pb2 as pb
 from shiftboss.desktops.v1.desktops_pb2 import Desktop
 from shiftboss_cli.actions.desktops import get_desktop, settled
-from shiftboss_cli.args import values
 from shiftboss_cli.args.options import (
     PORT,
     TEXT,
@@ -20,11 +19,12 @@ from shiftboss_cli.args.options import (
     subcommand,
     wants_json,
 )
-from shiftboss_cli.args.task_options import OPTIONS, Fields, desktop_fields
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.desktops import describe_status, state_cell
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_common.contracts import values
+from shiftboss_common.contracts.task_options import OPTIONS, Fields, desktop_fields
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import counted
 

@@ -10,21 +10,19 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_cli.actions.continuing import with_conversation
 from shiftboss_cli.actions.tasks import get_task
-from shiftboss_cli.args import values
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand, wants_json
-from shiftboss_cli.args.task_options import (
+from shiftboss_cli.args.task_options import fields_of, prompt_of, task_options
+from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.output import full_stop, print_json, remark
+from shiftboss_cli.render.tasks import describe_status
+from shiftboss_common.contracts import values
+from shiftboss_common.contracts.task_options import (
     DESKTOP_FIELDS,
     OPTIONS,
     Fields,
     desktop_fields,
-    fields_of,
     nested,
-    prompt_of,
-    task_options,
 )
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.render.output import full_stop, print_json, remark
-from shiftboss_cli.render.tasks import describe_status
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.text.plain import listing
 

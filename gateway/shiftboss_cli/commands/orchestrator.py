@@ -10,7 +10,6 @@ from shiftboss.scheduler.v1.sandbox_pb2 import SandboxMode
 from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Access
 from shiftboss_cli.actions.submission import origin_fields
-from shiftboss_cli.args import values
 from shiftboss_cli.args.options import (
     TEXT,
     F,
@@ -26,6 +25,7 @@ from shiftboss_cli.client.client import Client
 from shiftboss_cli.commands import logs
 from shiftboss_cli.render.output import full_stop, local_time, print_json, remark
 from shiftboss_cli.render.table import print_facts
+from shiftboss_common.contracts import values
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import enum_word, plain
 

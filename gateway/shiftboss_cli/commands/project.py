@@ -7,7 +7,6 @@ from shiftboss.scheduler.v1 import workspaces_pb2
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_cli.actions import projects
 from shiftboss_cli.actions.allowing import allow, disallow, shown_command
-from shiftboss_cli.args import values
 from shiftboss_cli.args.options import (
     TEXT,
     command_group,
@@ -19,6 +18,7 @@ from shiftboss_cli.args.options import (
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import print_facts, print_table
+from shiftboss_common.contracts import values
 
 
 @subcommand("list", "shiftboss project list")

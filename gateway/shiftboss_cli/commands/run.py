@@ -12,12 +12,13 @@ from shiftboss_cli.actions.hints import suggest_init
 from shiftboss_cli.actions.submission import batch_request, single_request
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile, read_task_file
-from shiftboss_cli.args.task_options import Fields, fields_of, prompt_of, task_options
+from shiftboss_cli.args.task_options import fields_of, prompt_of, task_options
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_cli.render.tasks import describe_status
 from shiftboss_common.contracts.task_defaults import with_defaults
+from shiftboss_common.contracts.task_options import Fields
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.text.plain import counted, one_line
 

@@ -9,7 +9,6 @@ from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest, BatchE
 from shiftboss.scheduler.v1.schedules_pb2 import Schedule
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.submission import batch_request, origin_fields
-from shiftboss_cli.args import values
 from shiftboss_cli.args.options import (
     TEXT,
     F,
@@ -20,20 +19,19 @@ from shiftboss_cli.args.options import (
     wants_json,
 )
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile, read_task_file
-from shiftboss_cli.args.task_options import (
+from shiftboss_cli.args.task_options import fields_of, prompt_of, task_options
+from shiftboss_cli.client.client import Client, pages
+from shiftboss_cli.render.output import print_json, remark
+from shiftboss_cli.render.schedules import print_schedule, print_schedules
+from shiftboss_common.contracts import values
+from shiftboss_common.contracts.schedules import describe_time, local_zone
+from shiftboss_common.contracts.task_options import (
     DESKTOP_FIELDS,
     OPTIONS,
     Fields,
     desktop_fields,
-    fields_of,
     nested,
-    prompt_of,
-    task_options,
 )
-from shiftboss_cli.client.client import Client, pages
-from shiftboss_cli.render.output import print_json, remark
-from shiftboss_cli.render.schedules import print_schedule, print_schedules
-from shiftboss_common.contracts.schedules import describe_time, local_zone
 from shiftboss_common.text.plain import listing
 from shiftboss_common.text.units import parse_duration
 

@@ -6,7 +6,6 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from shiftboss.scheduler.v1 import workspaces_pb2
 from shiftboss.scheduler.v1.workspaces_pb2 import Workspace
 from shiftboss_cli.actions.projects import describe_limit, limit_option, limit_text
-from shiftboss_cli.args import values
 from shiftboss_cli.args.options import (
     TEXT,
     command_group,
@@ -18,6 +17,7 @@ from shiftboss_cli.args.options import (
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import print_table
+from shiftboss_common.contracts import values
 from shiftboss_common.text.plain import counted
 
 _unreviewed_option = click.option(

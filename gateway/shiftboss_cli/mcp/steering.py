@@ -14,8 +14,6 @@ from shiftboss.scheduler.v1.board_pb2 import Card, EditBlockersRequest, UpdateCa
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.submission import single_request
 from shiftboss_cli.actions.tasks import get_task
-from shiftboss_cli.args import values
-from shiftboss_cli.args.task_options import Fields
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.retries import OutcomeUnknown
 from shiftboss_cli.mcp import wording
@@ -23,6 +21,8 @@ from shiftboss_cli.mcp.naming import TaskName, named_task
 from shiftboss_cli.render.approvals import PLAN, asks
 from shiftboss_cli.render.tasks import HOLDING
 from shiftboss_common.auth.tokens import unverified_caller
+from shiftboss_common.contracts import values
+from shiftboss_common.contracts.task_options import Fields
 from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY, UNRANKED_WAITS
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, Unavailable
 from shiftboss_common.text.units import parse_duration

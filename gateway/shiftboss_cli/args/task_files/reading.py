@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from shiftboss_cli.args import values
 from shiftboss_cli.args.task_files.lines import TaskText
-from shiftboss_cli.args.task_options import OPTIONS, Fields, TaskOption, opposite_of
 from shiftboss_cli.render.output import full_stop
+from shiftboss_common.contracts import values
+from shiftboss_common.contracts.task_options import OPTIONS, Fields, TaskOption, opposite_of
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES
 from shiftboss_common.text.plain import encodable, one_line, suggestion
