@@ -88,3 +88,20 @@ async def test_mending_a_check_brings_no_dropped_file_back(stack, reviewer, monk
     [task] = await reviewer.merge_all(task, send_back=True)
 
     assert_held_back(repo, task)
+
+
+@slow
+@pytest.mark.parametrize("lands", [True, False], ids=["keeps its own test", "drops its own test"])
+async def test_a_resolution_may_lose_only_the_tests_that_the_base_removed(stack, reviewer, lands):
+    old, own = "def test_old():\n    assert old()\n", "def test_own():\n    assert own() == 2\n"
+    repo = stack.make_repository()
+    commit(repo, {"test_a.py": f"import a\n{old}"})
+    work, resolved = f"import a\n{old}{own}", f"import a\n{own * lands}"
+    lines = (f"edit test_a.py {work}", "edit a.py 1", f"later edit test_a.py {resolved}")
+    task = await stack.run("\n".join(line.replace("\n", r"\n") for line in lines), "scripted")
+    commit(repo, {"test_a.py": "import a\n"})
+
+    [task] = await reviewer.merge_all(task, send_back=True)
+
+    assert ("a.py" in files_at(repo, "main")) == lands, task.merge
+    assert ("weakened its own tests in test_a.py" in task.merge.reason) != lands

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from shiftboss.scheduler.v1.flag_pb2 import FLAG_KIND_TESTS_WEAKENED
 from shiftboss.scheduler.v1.merge_pb2 import CommitRange
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
@@ -32,11 +33,27 @@ async def check(entry: Entry) -> None:
                 f" back what {task.base} has dropped or never had; {way_out}",
                 reason="RESOLUTION_NEEDS_REVIEW",
             )
+        if FLAG_KIND_TESTS_WEAKENED not in task.accepted_flags:
+            await _check_own_tests(entry, way_out)
     beyond = set(await git.changed_paths(expected, work.head_commit)) - set(allowed)
     if beyond and not task.merge.mends_check:
         raise FailedPrecondition(
             f"Task {task.id} was sent back for a conflict, and also changed"
             f" {files_named(sorted(beyond))}; {way_out}",
+            reason="RESOLUTION_NEEDS_REVIEW",
+        )
+
+
+async def _check_own_tests(entry: Entry, way_out: str) -> None:
+    """Raise if the task has weakened a test that it added. No diff from the base shows that."""
+    # The rules compile many patterns, which an idle runner need not hold.
+    from shiftboss_runner.scan import rework
+
+    task = entry.task
+    if paths := await rework.weakened_files(entry.git, task.merge.reviewed_work, task.merge.work):
+        raise FailedPrecondition(
+            f"Task {task.id} was sent back, and removed or weakened its own tests in"
+            f" {files_named(paths)}; {way_out}",
             reason="RESOLUTION_NEEDS_REVIEW",
         )
 
