@@ -12,13 +12,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from shiftboss_cli import USER_ENVIRONMENT
-from shiftboss_cli.demo.scripts import AGENT, sample_files
+from shiftboss_cli.demo.scripts import AGENTS, sample_files
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.home import Home
 from shiftboss_runner.host.profiles import BUILT_IN
 
 _INHERITED = ("LANG", "LC_ALL", "TZ", "PYTHONPATH", "LD_LIBRARY_PATH")
-_CONFIG = f"""\
+_CONFIG = """\
 [server]
 port = 0
 http_port = 0
@@ -37,9 +37,7 @@ keep_awake = false
 enabled = false  # The demo's agent only plays its scripts, and must run on any machine.
 
 [scheduler.default_memory]
-shell = "32MiB"
-{AGENT} = "32MiB"
-"""
+""" + "".join(f'{name} = "32MiB"\n' for name in ("shell", *AGENTS))
 
 
 class DemoEnvironment:
@@ -68,6 +66,8 @@ class DemoEnvironment:
             (self.project / name).write_text(text, "utf-8")
         for arguments in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "Add invoices"]):
             self._run("git", "-C", str(self.project), *arguments)
+        # A task that goes on with this branch starts from here, whatever has landed by then.
+        self._run("git", "-C", str(self.project), "branch", "readme-install")
 
     def shiftboss(self, *arguments: str) -> None:
         self._run(sys.executable, "-P", "-m", "shiftboss_cli", *arguments)
@@ -75,7 +75,8 @@ class DemoEnvironment:
     def _configure(self) -> None:
         # Disable the built-in agents. One on the user's PATH would otherwise be the default.
         commands = {profile.name: ["not-part-of-the-demo"] for profile in BUILT_IN}
-        commands[AGENT] = [sys.executable, "-P", "-m", "shiftboss_cli.demo.agent", str(self.folder)]
+        stand_in = [sys.executable, "-P", "-m", "shiftboss_cli.demo.agent", str(self.folder)]
+        commands |= dict.fromkeys(AGENTS, stand_in)
         tables = (
             f"\n[agents.{name}]\ncommand = {json.dumps(command, ensure_ascii=False)}\n"
             for name, command in commands.items()

@@ -22,6 +22,10 @@ class Denied(Exception):
     """A person, or the task's access, refused a step."""
 
 
+class Limited(Exception):
+    """The script has come to a usage limit. The text is the vendor's."""
+
+
 class Player:
     def __init__(self, connection: AcpConnection, todos: list[str], *, brisk: bool) -> None:
         self._connection = connection
@@ -44,6 +48,8 @@ class Player:
                 self._edit(Path(name), step.get("old"), new)
             case {"run": line}:
                 self._run(line)
+            case {"limit": text}:
+                raise Limited(text)
             case _:
                 raise ValueError(f"This is no step: {step}")
 
@@ -65,7 +71,8 @@ class Player:
 
     def _edit(self, path: Path, old: str | None, new: str) -> None:
         before = path.read_text("utf-8") if path.exists() else None
-        if before is not None and new in before:
+        only_removes = old and new in old and old in (before or "")
+        if before is not None and new in before and not only_removes:
             return  # An earlier run of this task already made the edit.
         after = before.replace(old, new, 1) if before and old else new
         diff = {"type": "diff", "path": str(path.absolute()), "oldText": before, "newText": after}

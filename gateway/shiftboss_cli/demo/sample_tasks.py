@@ -19,7 +19,6 @@ class SampleTasks:
     def __init__(self, client: Client, project: Path) -> None:
         self._client = client
         self._project = project
-        self._ids: dict[str, str] = {}
 
     def queue(self) -> None:
         workspaces = self._client.workspaces
@@ -29,17 +28,20 @@ class SampleTasks:
             id=workspaces.OpenProject(opening).id, allowed_commands=_ALLOWED
         )
         workspaces.UpdateProject(workspaces_pb2.UpdateProjectRequest(project=project))
-        for name, script in scripts().items():
-            self._ids[name] = self._queue(script)
-
-    def _queue(self, script: Script) -> str:
+        # One batch, so that no reviewer or check takes an id in between.
         scheduler = self._client.scheduler
-        task = ParseDict(script["task"], Task(agent=AGENT, directory=str(self._project)))
-        task.after.extend(self._ids[name] for name in script.get("after", ()))
+        entries = [self._entry(name, script) for name, script in scripts().items()]
+        batch = scheduler.BatchCreateTasks(scheduler_pb2.BatchCreateTasksRequest(entries=entries))
+        # Attempts have an outcome each, and come last.
+        for script, task in zip(scripts().values(), batch.outcomes, strict=False):
+            if pause := script.get("pause"):
+                scheduler.PauseTask(ParseDict(pause, scheduler_pb2.PauseTaskRequest(id=task.id)))
+
+    def _entry(self, name: str, script: Script) -> scheduler_pb2.BatchEntry:
+        agent = "" if "each" in script["task"] else AGENT
+        task = ParseDict(script["task"], Task(agent=agent, directory=str(self._project)))
+        task.title = task.title or task.prompt  # Otherwise it would be the entry's name.
         if hours := script.get("start_in_hours"):
             hour = datetime.now(UTC).replace(minute=0, second=0, microsecond=0)
             task.earliest_start_time.FromDatetime(hour + timedelta(hours=hours))
-        id: str = scheduler.CreateTask(scheduler_pb2.CreateTaskRequest(task=task)).id
-        if pause := script.get("pause"):
-            scheduler.PauseTask(ParseDict(pause, scheduler_pb2.PauseTaskRequest(id=id)))
-        return id
+        return scheduler_pb2.BatchEntry(task=task, name=name)
