@@ -1,44 +1,33 @@
 """What the sandbox adds to a start, to a run's memory, and to a real project's test suite."""
 
-import shutil
 import statistics
-import subprocess
 import sys
-import tarfile
 import time
 
 import psutil
 
+from tests.benchmarks import sample_project
 from tests.benchmarks.bench_idle import SETTLE_SECONDS, family, megabytes
 from tests.benchmarks.report import CannotRun, Row, duration
 from tests.benchmarks.shiftboss_queue import Shiftboss
 from tests.benchmarks.timing import interleaved, medians
-from tests.support import programs
 from tests.support.checks import wait_until
-from tests.support.repositories import ISOLATED, git, make_repository
 
-PROJECT = "itsdangerous==2.2.0"
-TEST_TOOLS = ("pytest==8.3.5", "freezegun==1.5.1")
 TRIALS = 21
 MOST_SECONDS = 1
 MOST_MEGABYTES = 50
 MOST_PERCENT = 5
 SIDES = ("--sandbox", "--no-sandbox")
 _STAMP = "echo $EPOCHREALTIME"
-_SUITE = f"{_STAMP}; PYTHONPATH=src python -m pytest -q >/dev/null && {_STAMP}"
+_SUITE = f"{_STAMP}; {sample_project.CHECK} >/dev/null && {_STAMP}"
 
 
 def measure(folder):
     if sys.platform != "linux":
         raise CannotRun("only Linux measures PSS")
-    installed = programs.once(f"suite-of-{PROJECT}".replace("==", "@"), _install)
     shiftboss = Shiftboss(folder)
     boss = shiftboss.instance
-    boss.environment |= ISOLATED | {"PATH": f"{installed / 'venv/bin'}:/usr/bin:/bin"}
-    make_repository(boss.work, {".gitignore": "__pycache__\n"})
-    shutil.copytree(next(installed.glob("itsdangerous-*/")), boss.work, dirs_exist_ok=True)
-    git(boss.work, "add", "-A")
-    git(boss.work, "commit", "-qm", "Add the project")
+    sample_project.set_up(boss)
 
     def timed(side):
         id = boss.shell(_SUITE, "--worktree", side)
@@ -89,18 +78,3 @@ def measure(folder):
 
 def _stamps(output):
     return [line for line in output.split("\n") if line.replace(".", "", 1).isdigit()]
-
-
-def _install(_, folder):
-    """Fetch the project's source, and make a virtual environment that can run its tests."""
-    pip = [folder / "venv/bin/python", "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    source = ["--no-deps", "--no-binary", PROJECT.partition("=")[0], "--dest", folder, PROJECT]
-    for command in (
-        [sys.executable, "-m", "venv", folder / "venv"],
-        [*pip, "install", *TEST_TOOLS],
-        [*pip, "download", *source],
-    ):
-        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-            raise CannotRun(f"{PROJECT} could not be fetched ({done.stderr.strip()})")
-    with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
-        archive.extractall(folder, filter="data")

@@ -12,6 +12,7 @@ prompt from Shiftboss ("go on…") is echoed and ends well, unless `later` or `a
     insist COMMAND    as `ask`, but if refused, end the turn as cancelled
     edit PATH TEXT    make TEXT a file's content, as a tool call with a diff
     ask_edit PATH TEXT  the same, but ask first, with the diff
+    ask_fetch URL     ask to fetch a page, but fetch nothing, whatever the answer
     call TOOL JSON    call a tool of the client's MCP server, asking first as Claude does
     plan TEXT         ask to leave the planning mode with this plan, as Claude does
     todos +A|>B|C     send a to-do list: "+" is done, ">" in progress, the rest pending
@@ -37,6 +38,7 @@ prompt from Shiftboss ("go on…") is echoed and ends well, unless `later` or `a
     always LINE       play LINE now, and at the start of each later turn of this conversation
     once LINE         play LINE only the first time that any agent with this HOME comes to it
     unless PATH LINE  play LINE if the file does not exist
+    resumable         if this turn is cut short, play its unfinished lines at the end of the next
 
 In the text of `say`, `think`, `edit` and `plan`, "\\n" is a line break. With `--logged-out` it
 refuses to open a conversation, until `authenticate` is called with OPENAI_API_KEY set. With
@@ -206,7 +208,9 @@ class Agent:
         return json.loads(path.read_text()) if path.exists() else []
 
     def keep(self, name, values):
-        self.memory.with_suffix(f".{name}").write_text(json.dumps(values))
+        draft = self.memory.with_suffix(".draft")  # So that a kill leaves no half of a file.
+        draft.write_text(json.dumps(values))
+        draft.replace(self.memory.with_suffix(f".{name}"))
 
     def replay(self):
         for prompt in self.earlier_prompts():
@@ -237,8 +241,13 @@ class Turn:
         own = os.environ.get("SCRIPT", "").split("\n")
         left_over = own + self.agent.kept("always") + self.agent.kept("later")
         self.agent.keep("later", [])
-        for line in filter(str.strip, left_over + script.split("\n")):
+        unfinished = self.agent.kept("unfinished")
+        lines = list(filter(str.strip, left_over + script.split("\n") + unfinished))
+        is_resumable = bool(unfinished) or "resumable" in lines
+        for done, line in enumerate(lines, 1):
             self.play_line(line)
+            if is_resumable:
+                self.agent.keep("unfinished", lines[done:])
             if self.agent.cancelled.is_set():
                 self.do_stop("cancelled")
             if "stopReason" in self.result:
@@ -349,6 +358,10 @@ class Turn:
         content = [{"type": "content", "content": block} for block in result["content"]]
         self.change_call(call, "failed" if result.get("isError") else "completed", content=content)
 
+    def do_ask_fetch(self, url):
+        if self.permitted(call := self.begin_call(f"Fetch {url}", "fetch", {"url": url})):
+            self.change_call(call, "completed")
+
     def do_ask_edit(self, rest):
         self.do_edit(rest, ask=True)
 
@@ -447,6 +460,9 @@ class Turn:
         path, _, line = rest.partition(" ")
         if not Path(path).exists():
             self.play_line(line)
+
+    def do_resumable(self, _):
+        """`play` looks for this line."""
 
     def do_update(self, text):
         fields = json.loads(text)
