@@ -113,6 +113,7 @@ def _inline_helpers(side: _Side, budget: Budget) -> None:
                 for key, count in helper.assertions.items():
                     function.assertions[key] += count * times
                     function.exact[key] += helper.exact[key] * times
+                    function.equalities[key] += helper.equalities[key] * times
                 function.cases.update(helper.cases)
                 function.marks[model.SKIPPED] += helper.marks[model.SKIPPED]
 
@@ -187,7 +188,8 @@ def _loss(before: Function, after: Function, gained: Counter[str]) -> str:
     had, has = before.assertions.total(), after.assertions.total()
     if is_lost(before.assertions, after.assertions):
         return f"has {counted(has, 'assertion')} that can fail, and had {had:,}"
-    if had <= has and is_lost(before.exact, after.exact):
+    strictness = (before.exact, after.exact), (before.equalities, after.equalities)
+    if had <= has and any(is_lost(*pair) for pair in strictness):
         return "has a looser assertion in place of an exact one"
     had_parameters = before.cases or before.unknown_parameters
     if had_parameters and after.unknown_parameters - before.unknown_parameters:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from shiftboss_runner.scan.suites.cases import Tables
@@ -16,6 +16,9 @@ _CONSTANTS = frozenset({*_TRUE, *_FALSE, "None", "null", "nil", "undefined"})
 _PLAIN_RETURNS = frozenset({*_CONSTANTS, ";", "}", "Ok", "done"})
 _EQUALS = ("==", "===", "is", ">=", "<=")
 _EXITS = frozenset({"os", "sys", "pytest", "process"})
+_INEXACT = re.compile(
+    r"^(assert|toBe|to)?(Greater|Less|Contains?$|Regexp?$|Match$)|^assert(Not)?In$"
+)
 _MAX_KEY_TOKENS = 200
 _RETURNS = Mark("leaves early, before an assertion")
 _DEAD = Mark("has code that never runs")
@@ -98,6 +101,8 @@ class Reader:
             key = self.tokens.key(found.start, min(found.end, found.start + _MAX_KEY_TOKENS))
             function.assertions[key] += 1
             function.exact[key] += found.is_exact
+            words = self.tokens.between(found.start, min(found.end, found.start + _MAX_KEY_TOKENS))
+            function.equalities[key] += _is_equality(words)
 
     def _cannot_fail(self, operands: Collection[tuple[int, int]]) -> bool:
         """Return whether the operands are constants, the same twice, or end in "or True"."""
@@ -125,6 +130,14 @@ class Reader:
 
 def _is_constant(word: str) -> bool:
     return word in _CONSTANTS or word == "not" or not word.isidentifier()
+
+
+def _is_equality(words: Sequence[str]) -> bool:
+    """Return whether an assertion asks for one value. A project's own helper is taken to."""
+    if any(map(_INEXACT.search, words[:-1])):
+        return False
+    is_bare = words[0] in ("assert", "assertTrue") and words[1:2] != ["."]
+    return not is_bare or not {"==", "===", "is", "not"}.isdisjoint(words)
 
 
 def call(tokens: Tokens, start: int, opener: int, *, is_exact: bool = True) -> Assertion:

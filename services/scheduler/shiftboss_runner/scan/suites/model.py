@@ -39,6 +39,7 @@ class Function:
     may_go: bool = False  # Whether it can be removed without a loss.
     assertions: Counter[str] = field(default_factory=Counter)  # Without those that cannot fail.
     exact: Counter[str] = field(default_factory=Counter)  # Those that ask for more than presence.
+    equalities: Counter[str] = field(default_factory=Counter)  # Those that ask for one value.
     cases: Counter[str] = field(default_factory=Counter)
     unknown_cases: set[str] = field(default_factory=set)  # Code whose rows cannot be counted.
     unknown_parameters: set[str] = field(default_factory=set)  # The part of it outside loops.
