@@ -27,6 +27,7 @@ _SECTIONS = {
         "resume",
         "retry",
         "schedule",
+        "source",
         "workspace",
         "project",
     ),

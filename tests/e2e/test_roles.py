@@ -34,6 +34,7 @@ WHO_MAY_CALL = {
         BatchCreateTasks BatchControlTasks RetryTask DenyTask DeleteMessage AttachTask DetachTask
         ArchiveTask UnarchiveTask DeleteTask GetTaskDeletion ReleaseQueue CollectGarbage
         CreateWorkspace UpdateWorkspace DeleteWorkspace OpenProject UpdateProject EditProjectLists
+        CreateIssueTask CreateSource PauseSource ResumeSource DeleteSource
         CreateRuleChallenge CreateRule UpdateRule DeleteRule
         StartOrchestrator UpdateOrchestrator StopOrchestrator""",
     "owner viewer": """
@@ -46,6 +47,7 @@ WHO_MAY_CALL = {
         GetSchedule ListSchedules
         GetReview GetReviewSummary CompareAttempts
         ListPauses ListMessages GetWorkspace ListWorkspaces GetProject ListProjects
+        GetSource ListSources ListSourceIssues
         ListRules WatchRules GetDigest""",
     "owner viewer service": """
         GetDesktop ListDesktops WatchDesktops ListReadings WatchReadings ListAlerts

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
     from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
     from shiftboss.scheduler.v1.schedules_pb2_grpc import ScheduleServiceStub
+    from shiftboss.scheduler.v1.source_pb2_grpc import SourceServiceStub
     from shiftboss.scheduler.v1.storage_pb2_grpc import StorageServiceStub
     from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
 
@@ -121,6 +122,12 @@ class Client:
         from shiftboss.scheduler.v1.schedules_pb2_grpc import ScheduleServiceStub
 
         return ScheduleServiceStub(self.channel("scheduler"))
+
+    @cached_property
+    def sources(self) -> "SourceServiceStub":
+        from shiftboss.scheduler.v1.source_pb2_grpc import SourceServiceStub
+
+        return SourceServiceStub(self.channel("scheduler"))
 
     @cached_property
     def storage(self) -> "StorageServiceStub":

@@ -41,6 +41,8 @@ _CHECKS = {
     "Forge": "forge list",
     "Conversation": "conversation list",
     "Desktop": "desktop ls",
+    "Source": "source list",
+    "CreateIssueTask": "ps --all",
     "Account": "account",
     "AgentSettings": "settings",
     "Card": "board",

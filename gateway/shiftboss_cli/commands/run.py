@@ -9,6 +9,7 @@ from shiftboss.scheduler.v1.workspaces_pb2 import GetProjectRequest
 from shiftboss_cli.actions.bases import report_base, report_bases
 from shiftboss_cli.actions.continuing import with_conversation, with_conversations
 from shiftboss_cli.actions.hints import suggest_init
+from shiftboss_cli.actions.issues import queue_issue, show_prompt
 from shiftboss_cli.actions.submission import batch_request, single_request
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile, read_task_file
@@ -36,6 +37,7 @@ _SECONDS_PER_TASK = 0.1
     'shiftboss run --continue claude-6f1c "now add the tests"',
     'shiftboss run -a shell --after 3 --memory 2GiB --retries 2 "make test"',
     "shiftboss run -a claude --access full --at 22:30 - < brief.md",
+    "shiftboss run --issue 12 --pr",
     "shiftboss run --from tasks.toml --dry-run",
 )
 @click.argument("prompt", type=TEXT, required=False)
@@ -48,10 +50,22 @@ _SECONDS_PER_TASK = 0.1
     help="Queue all of a file's tasks or none: one prompt a line, Markdown or TOML. The flags are"
     " defaults.",
 )
+@click.option(
+    "--issue",
+    type=TEXT,
+    metavar="NUMBER|URL",
+    help="Resolve this issue of the project's, in a sandbox. PROMPT is then optional.",
+)
 @click.option("--dry-run", is_flag=True, help="Say what would start and why; queue nothing.")
 @pass_client
 def command(
-    client: Client, /, prompt: str | None, path: str | None, dry_run: bool, **flags: Any
+    client: Client,
+    /,
+    prompt: str | None,
+    path: str | None,
+    issue: str | None,
+    dry_run: bool,
+    **flags: Any,
 ) -> None:
     """Queue a task, or a file of them, and print the ids.
 
@@ -61,6 +75,15 @@ def command(
     of its own, and `shiftboss review` lists its work afterwards.
     """
     fields = fields_of(flags)
+    if issue is not None:
+        if path is not None:
+            raise click.UsageError("Give either --issue or --from FILE, not both.")
+        fields["prompt"] = prompt_of(prompt or "")
+        if dry_run:
+            show_prompt(client, issue, fields)
+        else:
+            _report(client, queue_issue(client, issue, fields))
+        return
     if path and prompt is None:
         if "continuation" in fields:
             raise click.UsageError("--continue is for one task; put `continue` in its [[task]].")
@@ -74,11 +97,10 @@ def command(
     if dry_run:
         _queue_all(client, TaskFile([Entry(own)]), fields, dry_run)
     else:
-        _queue_one(client, fields | own)
+        _report(client, client.scheduler.CreateTask(single_request(client, fields | own)))
 
 
-def _queue_one(client: Client, fields: Fields) -> None:
-    task = client.scheduler.CreateTask(single_request(client, fields))
+def _report(client: Client, task: Task) -> None:
     if wants_json():
         print_json(task)
         return

@@ -109,6 +109,8 @@ def _facts(
         "Access": _access(task),
         "Sandbox": sandboxing.status_of(task),
         "Blocked": blocked,
+        "Issue": task.trigger.issue_url,
+        "Source": task.trigger.source,
         "Continues": task.continuation.conversation_id or task.continuation.agent_conversation_id,
         "Priority": priority_word(task) + ", skips the queue" * task.skip_queue,
         "Column": column_word(task.column) if task.column else "",

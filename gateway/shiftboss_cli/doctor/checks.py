@@ -22,6 +22,7 @@ from shiftboss_cli.daemon.processes import RUNNER, holder
 from shiftboss_cli.daemon.serve.config import Config, load_config
 from shiftboss_cli.doctor.forges import check_forges
 from shiftboss_cli.doctor.self_test import check_installation
+from shiftboss_cli.doctor.sources import check_sources
 from shiftboss_cli.render.output import clock_time
 from shiftboss_common import worktree_folders
 from shiftboss_common.contracts.restored import RELEASE_COMMAND, is_held
@@ -53,7 +54,7 @@ def check_all(client: Client, seconds: float) -> list[Finding]:
         of_machine = check_machine(client, seconds, self_test=True)
     findings = [*of_machine, *_check_databases(client.home)]
     findings += of_server(client, _holder(client.home, RUNNER))
-    return [*findings, *_check_clusters(client), *check_forges(client)]
+    return [*findings, *_check_clusters(client), *check_forges(client), *check_sources(client)]
 
 
 def log_ins_without_browser(findings: list[Finding]) -> list[str]:

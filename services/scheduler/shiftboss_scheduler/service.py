@@ -31,6 +31,8 @@ from shiftboss.scheduler.v1 import (
     scheduler_pb2_grpc,
     schedules_pb2,
     schedules_pb2_grpc,
+    source_pb2,
+    source_pb2_grpc,
     storage_pb2,
     storage_pb2_grpc,
     workspaces_pb2,
@@ -51,6 +53,7 @@ from shiftboss_scheduler.api.machines import MachinesServicer, Revoke
 from shiftboss_scheduler.api.reviews import ReviewsServicer
 from shiftboss_scheduler.api.runners import RunnersServicer
 from shiftboss_scheduler.api.schedules import SchedulesServicer
+from shiftboss_scheduler.api.sources import SourcesServicer
 from shiftboss_scheduler.api.storage import StorageServicer
 from shiftboss_scheduler.api.tasks import TasksServicer
 from shiftboss_scheduler.api.workspaces import WorkspacesServicer
@@ -74,6 +77,7 @@ from shiftboss_scheduler.operations.review_summary import summary_of
 from shiftboss_scheduler.operations.reviews import Reviews
 from shiftboss_scheduler.operations.standing_rules import StandingRules
 from shiftboss_scheduler.orchestration import authorization, briefs, waking
+from shiftboss_scheduler.sources.issues.pollers import Pollers
 from shiftboss_scheduler.sources.schedules.queueing import run_when_due
 from shiftboss_scheduler.store import events, machines, orchestrators
 from shiftboss_scheduler.store.cleanups import Place
@@ -115,6 +119,7 @@ async def open_scheduler(
         repositories = Repositories(home)
         sweeper = Sweeper(dispatcher, repositories)
         deleter = Deleter(dispatcher, repositories)
+        pollers = Pollers(dispatcher, forges)
         repo_jobs = RepoJobRunner(
             dispatcher,
             {
@@ -134,6 +139,7 @@ async def open_scheduler(
             partial(keep_running, "running repository jobs", repo_jobs.run),
             partial(keep_running, "running schedules", partial(run_when_due, dispatcher)),
             partial(keep_running, "sweeping depots", sweeper.run),
+            partial(keep_running, "polling issues", pollers.run),
             partial(cleaning, partial(deleter.run, Place.DEPOT)),
             partial(keep_running, "watching absences", partial(watch_absences, dispatcher)),
             partial(keep_running, "surveying branches", Reviews(dispatcher).keep_fresh),
@@ -183,6 +189,11 @@ async def open_scheduler(
                     SchedulesServicer(dispatcher),
                     schedules_pb2_grpc.add_ScheduleServiceServicer_to_server,
                     schedules_pb2.DESCRIPTOR,
+                ),
+                Binding(
+                    SourcesServicer(dispatcher, forges, pollers),
+                    source_pb2_grpc.add_SourceServiceServicer_to_server,
+                    source_pb2.DESCRIPTOR,
                 ),
                 Binding(
                     StorageServicer(home, dispatcher, repositories),

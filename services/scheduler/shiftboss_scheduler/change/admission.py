@@ -18,7 +18,7 @@ from shiftboss_scheduler.change import checkouts, continuations, lifecycle, proj
 from shiftboss_scheduler.change.chains import Chains
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import attempts, claims, dependencies, runs, tasks, workspaces
-from shiftboss_scheduler.validate import secret_values
+from shiftboss_scheduler.validate import issue_tasks, secret_values
 from shiftboss_scheduler.validate.fields import copy_fields
 from shiftboss_scheduler.validate.model_names import display_name
 from shiftboss_scheduler.validate.preflight import ValidatedTask
@@ -155,6 +155,8 @@ def edit(tx: Transaction, id: str, validated: ValidatedTask, names: Collection[s
     task = tasks.with_inputs(tx.db, before)
     unchanged = task.SerializeToString(deterministic=True)
     copy_fields(validated.task, task, names)
+    if task.trigger.issue_url:
+        issue_tasks.check_confined(task)
     if validated.task.origin_machine != before.origin_machine and "pinned_machine" in names:
         # An in-place task's directory is on the machine that it is pinned to.
         names = {*names, "origin_machine"}

@@ -121,7 +121,11 @@ def close_pause(tx: Transaction, task: Task, outcome: pause_pb2.PauseOutcome.Val
 
 
 def cancel(
-    tx: Transaction, id: str, actor: pause_pb2.Actor.ValueType = pause_pb2.ACTOR_UNSPECIFIED
+    tx: Transaction,
+    id: str,
+    actor: pause_pb2.Actor.ValueType = pause_pb2.ACTOR_UNSPECIFIED,
+    *,
+    reason: str = "",
 ) -> None:
     task = tasks.get(tx.db, id)
     over = task.state in (task_pb2.TASK_STATE_SUCCEEDED, task_pb2.TASK_STATE_FAILED)
@@ -133,7 +137,7 @@ def cancel(
     if task.state == task_pb2.TASK_STATE_CANCELLED or task.HasField("cancel_time"):
         return
     task.cancel_time.CopyFrom(to_timestamp(tx.now))
-    task.canceller = actor
+    task.canceller, task.cancel_reason = actor, reason
     if run := runs.of_task(tx.db, id):
         withdraw_request(tx, task)
         close_pause(tx, task, pause_pb2.PAUSE_OUTCOME_CANCELLED)
@@ -162,6 +166,8 @@ def _drop_messages(tx: Transaction, task: Task, *, handed: int = 0) -> None:
 
 
 def why_cancelled(task: Task) -> str:
+    if task.cancel_reason:
+        return task.cancel_reason
     if task.orchestrator:
         return "The orchestrator was stopped."
     if task.canceller == pause_pb2.ACTOR_ORCHESTRATOR:
@@ -256,6 +262,7 @@ def revive(tx: Transaction, task: Task, note: str) -> None:
     forget_last_end(task)
     task.ClearField("cancel_time")
     task.ClearField("canceller")
+    task.ClearField("cancel_reason")
     task.ClearField("passed_over_machines")
     task.retry_count = 0
     # The base's history has the reverted commits, so git alone would not bring their changes back.

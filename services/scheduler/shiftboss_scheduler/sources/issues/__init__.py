@@ -1,0 +1,1 @@
+"""Tasks that come from the issues of a forge."""
