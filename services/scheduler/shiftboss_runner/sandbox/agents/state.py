@@ -52,8 +52,8 @@ async def lend(
     with_space: saving.WithSpace = saving.once,
 ) -> AsyncIterator[Grant]:
     """Yield what an agent needs. With None for the conversation's id, no history is kept."""
-    names = profile.env.keys() - {claude.REFRESH_TOKEN}
-    given = (name for name in names if not name.upper().endswith("_PROXY"))
+    passed = profile.env.keys() - {claude.REFRESH_TOKEN}
+    given = (name for name in passed if not name.upper().endswith("_PROXY"))
     grant = Grant(
         programs=[Path(word) for word in command if word.startswith("/")],
         variables={name: request.variables[name] for name in given if name in request.variables},
