@@ -61,7 +61,8 @@ WHO_MAY_CALL = {
         WatchRevocations RevokeMachine CreateDesktop StartDesktop StopDesktop DeleteDesktop""",
     "owner machine": "GetSources CommitBatch AwaitIndex WriteVisit",
     "service": "CreateChallenge RedeemChallenge",
-    "machine": "WatchSettings ReportSamples ReportCrashes",
+    "machine": """
+        WatchSettings ReportSamples ReportCrashes GetPullRoute GetPull SearchPulls CreatePull""",
     "machine run": "Connect WriteItems ListRefs DownloadBundle UploadBundle",
     "invited": "RedeemLoginCode RedeemInvitation",
 }

@@ -201,3 +201,21 @@ async def test_more_statuses_than_a_page_are_all_read(gitea_site, client):
     hosted.set_status(commit, "job 0", Outcome.PASSED)
     outcomes = [check.outcome for check in await forge.checks(commit)]
     assert outcomes == [Outcome.PASSED] + [Outcome.FAILED] * 50
+
+
+@pytest.mark.parametrize("private", [False, True], ids=["public", "private"])
+async def test_a_failed_job_of_actions_has_its_log(gitea_site, client, private):
+    hosted = gitea_site.new_repository(private=private)
+    workflow = "on: push\njobs:\n  test:\n    runs-on: any\n    steps:\n      - run: make test\n"
+    for branch in ("earlier", "fix"):
+        commit = hosted.commit(branch, {".gitea/workflows/ci.yml": f"# {branch}\n{workflow}"})
+        hosted.fail_job(["." * 9000, f"1 failed on {branch}"])
+
+    for login in (OWNER, WRITER):
+        [check] = await client(hosted, login).checks(commit)
+        log = await client(hosted, login).log_end(check)
+        assert check.outcome == Outcome.FAILED
+        if private and login != OWNER:
+            assert log == ""
+        else:
+            assert len(log) == 8000 and log.endswith("1 failed on fix\n"), login

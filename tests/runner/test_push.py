@@ -41,7 +41,7 @@ async def test_a_task_that_asks_for_it_gets_a_draft(stack, reviewer, repo, origi
     [pull] = gh.pull_requests
     assert (pull["url"], pull["title"], pull["isDraft"]) == (task.pull_request.url, "--web", True)
     assert pull["body"].startswith("Added a.\n\nIts check passed")
-    assert pull["body"].endswith(f"````text\n{prompt}\n````\n")
+    assert pull["body"].endswith(f"````text\n{prompt}\n````\n".replace("@", "@\u200b"))
     assert git(origin, "rev-parse", task.branch) == task.pull_request.pushed_commit
     assert git(origin, "tag") == ""
 
@@ -108,6 +108,22 @@ async def test_a_fork_names_its_owner(reviewer, repo, origin, gh):
     git(repo, "remote", "add", "upstream", str(origin))
     task = await reviewer.pr(await reviewer.done("touch own"))
     assert f"--head=ada:{task.branch}" in gh.calls[-1]
+
+
+@slow
+async def test_an_organisations_fork_gets_its_own_and_not_a_strangers(reviewer, repo, origin, gh):
+    git(repo, "remote", "add", "upstream", str(origin))
+    gh.add_organisation("ada")
+    task = await reviewer.done("touch own")
+    git(repo, "push", "-q", "origin", task.branch)
+    flags = ["--base=main", f"--head=stranger:{task.branch}", "--title=Theirs", "--body-file=-"]
+    subprocess.check_output([gh.program, "pr", "create", *flags], input="", text=True)
+
+    task = await reviewer.pr(task)
+
+    _, ours = gh.pull_requests
+    assert (ours["url"], ours["isDraft"]) == (task.pull_request.url, True)
+    assert ours["headRepositoryOwner"] == {"login": "ada"}
 
 
 @slow
@@ -180,5 +196,6 @@ def test_the_stand_in_knows_only_what_the_real_gh_documents(command, tmp_path):
         assert bool(documented[flag]) == takes_value, flag
     if "--json" in fake_gh.FLAGS[command]:
         known = real(*command.split(), "--json").stderr.split()
-        assert set(FIELDS.split(",")) <= set(fake_gh.JSON_FIELDS) <= set(known)
+        used = {"url"} if command == "repo view" else set(fake_gh.JSON_FIELDS)
+        assert set(FIELDS.split(",")) <= set(fake_gh.JSON_FIELDS) and used <= set(known)
     assert re.search(r"authentication[^.]*\b4\b", real("help", "exit-codes").stdout)

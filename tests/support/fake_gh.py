@@ -25,10 +25,12 @@ FLAGS = {
     },
     "pr list": {"--head": True, "--json": True, "--state": True},
     "pr view": {"--json": True},
+    "repo view": {"--json": True},
+    "api": {"--hostname": True, "--input": True},
 }
 JSON_FIELDS = (
     *("baseRefName", "body", "headRefName", "headRefOid", "isCrossRepository", "isDraft"),
-    *("mergeCommit", "number", "state", "title", "url"),
+    *("headRepositoryOwner", "mergeCommit", "number", "state", "title", "url"),
 )
 _NOT_LOGGED_IN = 4
 _MAX_BODY_CHARACTERS = 65536
@@ -41,7 +43,7 @@ class FakeGh:
         self.program = Path(bin) / "gh"
         self._file = Path(bin) / "gh.json"
         state = {"git": shutil.which("git"), "remote": str(remote), "logged_in": True}
-        self._file.write_text(json.dumps({**state, "pulls": [], "calls": []}))
+        self._file.write_text(json.dumps({**state, "pulls": [], "calls": [], "organisations": []}))
         command = shlex.join([sys.executable, "-IS", __file__, str(self._file)])
         self.program.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
         self.program.chmod(0o755)
@@ -60,6 +62,10 @@ class FakeGh:
     def log_out(self):
         with _opened(self._file) as state:
             state["logged_in"] = False
+
+    def add_organisation(self, name):
+        with _opened(self._file) as state:
+            state["organisations"].append(name)
 
     def close(self, number):
         with _opened(self._file) as state:
@@ -106,15 +112,15 @@ def _tip(state, branch):
 
 
 def _parse(arguments):
-    command = " ".join(arguments[:2])
+    command = "api" if arguments[0] == "api" else " ".join(arguments[:2])
     if command not in FLAGS:
         sys.exit(f'unknown command "{command}" for "gh"')
     parser = argparse.ArgumentParser(f"gh {command}", allow_abbrev=False, add_help=False)
     for flag, takes_value in FLAGS[command].items():
         parser.add_argument(flag, action="store" if takes_value else "store_true")
-    if command == "pr view":
+    if command in ("pr view", "api"):
         parser.add_argument("which")
-    return command, parser.parse_args(arguments[2:])
+    return command, parser.parse_args(arguments[len(command.split()) :])
 
 
 def _shown(pull, fields):
@@ -125,21 +131,40 @@ def _create(state, given):
     if not (given.title and given.body_file and given.head and given.base):
         sys.exit("must provide `--title` and `--body` when not running interactively")
     body = sys.stdin.read() if given.body_file == "-" else Path(given.body_file).read_text()
+    if given.head.rpartition(":")[0] in state["organisations"]:
+        sys.exit("pull request create failed: GraphQL: Head ref must be a branch")
+    return _open(state, given, body)
+
+
+def _api(state, given):
+    if given.hostname != "github.example":
+        sys.exit(f"error connecting to {given.hostname}")
+    if not given.input:
+        is_organisation = given.which.split("/")[1] in state["organisations"]
+        return {"owner": {"type": "Organization" if is_organisation else "User"}}
+    fields = argparse.Namespace(**json.load(sys.stdin))
+    if given.which != "repos/acme/app/pulls" or fields.maintainer_can_modify:
+        sys.exit("gh: Validation Failed (HTTP 422)")
+    return {"html_url": _open(state, fields, fields.body)}
+
+
+def _open(state, given, body):
     owner, _, branch = given.head.rpartition(":")
     base, head = _tip(state, given.base), _tip(state, branch)
+    source = {"headRefName": branch, "headRepositoryOwner": {"login": owner or "acme"}}
     if len(body) > _MAX_BODY_CHARACTERS:
         sys.exit("pull request create failed: GraphQL: Body is too long")
     if not (base and head):
         sys.exit("pull request create failed: GraphQL: Head and base refs must be branches")
     if not _git(state, "rev-list", f"{base}..{head}"):
         sys.exit(f"pull request create failed: No commits between {given.base} and {branch}")
-    if any(p["headRefName"] == branch and p["state"] == "OPEN" for p in state["pulls"]):
+    if any(source.items() <= p.items() and p["state"] == "OPEN" for p in state["pulls"]):
         sys.exit(f'a pull request for branch "{branch}" already exists')
     number = len(state["pulls"]) + 1
     url = f"https://github.example/acme/app/pull/{number}"
     state["pulls"].append(
         {"number": number, "url": url, "title": given.title, "body": body, "state": "OPEN"}
-        | {"baseRefName": given.base, "headRefName": branch, "headRefOid": head}
+        | {"baseRefName": given.base, "headRefOid": head, **source}
         | {"isDraft": given.draft, "isCrossRepository": bool(owner), "mergeCommit": None}
     )
     return url
@@ -148,13 +173,18 @@ def _create(state, given):
 def _answer(state, arguments):
     state["calls"].append(arguments)
     command, given = _parse(arguments)
-    if command != "pr create" and (unknown := set(given.json.split(",")) - set(JSON_FIELDS)):
+    asked = given.json.split(",") if "--json" in FLAGS[command] else ()
+    if unknown := set(asked) - set(JSON_FIELDS):
         sys.exit(f'Unknown JSON field: "{unknown.pop()}"')
     if not state["logged_in"]:
         print("To get started with GitHub CLI, please run:  gh auth login", file=sys.stderr)
         sys.exit(_NOT_LOGGED_IN)
     if command == "pr create":
         return _create(state, given)
+    if command == "api":
+        return json.dumps(_api(state, given))
+    if command == "repo view":
+        return json.dumps(_shown({"url": "https://github.example/acme/app"}, given.json))
     if command == "pr list":
         if (wanted := given.state or "open") not in ("open", "closed", "merged", "all"):
             sys.exit(f'invalid argument "{wanted}" for "-s, --state" flag')

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from shiftboss.internal.runner.v1 import (
     depot_pb2,
     depot_pb2_grpc,
+    pulls_pb2,
+    pulls_pb2_grpc,
     repo_ops_pb2,
     runner_pb2,
     runner_pb2_grpc,
@@ -50,6 +52,7 @@ from shiftboss_scheduler.api.board import BoardServicer
 from shiftboss_scheduler.api.comments import CommentsServicer
 from shiftboss_scheduler.api.forges import ForgesServicer
 from shiftboss_scheduler.api.machines import MachinesServicer, Revoke
+from shiftboss_scheduler.api.pulls import PullsServicer
 from shiftboss_scheduler.api.reviews import ReviewsServicer
 from shiftboss_scheduler.api.runners import RunnersServicer
 from shiftboss_scheduler.api.schedules import SchedulesServicer
@@ -214,6 +217,11 @@ async def open_scheduler(
                     RunnersServicer(dispatcher, Signer.of(home), routers),
                     runner_pb2_grpc.add_RunnerServiceServicer_to_server,
                     runner_pb2.DESCRIPTOR,
+                ),
+                Binding(
+                    PullsServicer(fleet, forges),
+                    pulls_pb2_grpc.add_PullServiceServicer_to_server,
+                    pulls_pb2.DESCRIPTOR,
                 ),
                 Binding(
                     DepotServicer(dispatcher, repositories, sweeper),

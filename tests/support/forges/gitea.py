@@ -7,6 +7,7 @@ import os
 import socket
 import subprocess
 import time
+from datetime import UTC, datetime
 
 import httpx2
 
@@ -116,6 +117,11 @@ class GiteaSite:
             self._tokens[login, scopes] = made.json()["sha1"]
         return self._tokens[login, scopes]
 
+    def revoke(self, login):
+        url = f"{self.address}/api/v1/users/{login}/tokens/{SCOPES}"
+        self.http.delete(url, auth=(login, _PASSWORD)).raise_for_status()
+        del self._tokens[login, SCOPES]
+
     def request(self, method, path, body=None, *, by=OWNER):
         headers = {"authorization": f"token {self.token(by, 'all')}"}
         return self.http.request(method, f"{self.address}/api/v1{path}", json=body, headers=headers)
@@ -214,6 +220,11 @@ class GiteaRepository:
     def comments(self, number):
         return [_posted(found) for found in self.call("GET", f"/issues/{number}/comments")]
 
+    def open_pull(self, source, branch, target, title, body=""):
+        head = branch if source is self else f"{source.repository.owner}:{branch}"
+        fields = {"head": head, "base": target, "title": title, "body": body}
+        return self.call("POST", "/pulls", fields)["number"]
+
     def pulls(self):
         return [
             SeenPull(
@@ -246,6 +257,22 @@ class GiteaRepository:
     def set_status(self, commit, name, outcome, description=""):
         fields = {"context": name, "state": _STATES[outcome], "description": description}
         self.call("POST", f"/statuses/{commit}", fields)
+
+    def fail_job(self, lines):
+        """Act as a runner of Gitea Actions, which takes the next job and fails it with this log."""
+        url, headers = f"{self.site.address}/api/actions/runner.v1.RunnerService", {}
+
+        def call(method, **fields):
+            answer = self.site.http.post(f"{url}/{method}", json=fields, headers=headers)
+            return answer.raise_for_status().json()
+
+        token = self.call("POST", "/actions/runners/registration-token")["token"]
+        runner = call("Register", name="test", token=token, labels=["any"])["runner"]
+        headers |= {"x-runner-uuid": runner["uuid"], "x-runner-token": runner["token"]}
+        id = wait_until(lambda: call("FetchTask").get("task"))["id"]
+        now = datetime.now(UTC).isoformat()
+        call("UpdateLog", taskId=id, rows=[{"time": now, "content": t} for t in lines], noMore=True)
+        call("UpdateTask", state={"id": id, "result": "RESULT_FAILURE", "stoppedAt": now})
 
     def mark_ready(self, number):
         title = self.call("GET", f"/pulls/{number}")["title"]

@@ -28,6 +28,7 @@ from shiftboss_runner.repo_ops import (
 from shiftboss_runner.repo_ops.dev_servers import DevServers
 from shiftboss_runner.repo_ops.diffs import Diffs
 from shiftboss_runner.repo_ops.merges import landing, planning, previews, steps
+from shiftboss_runner.repo_ops.pulls import Pulls
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work
 from shiftboss_runner.sync.transfers import Transfer
@@ -141,13 +142,14 @@ class Handler:
                 " repository any more; put it back, or archive the task.",
                 reason="NO_REPOSITORY",
             )
+        pulls = Pulls(repos.git(work), self._server, op.id)
         match op.kind:
             case repo_ops_pb2.REPO_OP_KIND_SURVEY:
-                await merge_status.survey(repos, work, result.branch_status)
+                await merge_status.survey(repos, work, result.branch_status, pulls)
                 # Merged work is about to be archived, unless a person has gone on with it.
                 is_over = result.branch_status.changes.merge_commit and not repos.awaits_release
                 if is_over and not transfer.run and await new_work.save_edits(repos, work):
-                    await merge_status.survey(repos, work, result.branch_status)
+                    await merge_status.survey(repos, work, result.branch_status, pulls)
             case repo_ops_pb2.REPO_OP_KIND_DIFF:
                 result.MergeFrom(await self._diffs.page(work, op))
             case repo_ops_pb2.REPO_OP_KIND_PREVIEW_MERGE:
@@ -155,7 +157,7 @@ class Handler:
                 result.ClearField("branch_status")
                 result.MergeFrom(previewed)
             case repo_ops_pb2.REPO_OP_KIND_PUSH:
-                result.branch_status.CopyFrom(await pushing.push(repos, work))
+                result.branch_status.CopyFrom(await pushing.push(repos, work, pulls))
             case repo_ops_pb2.REPO_OP_KIND_INCLUDE:
                 result.branch_status.CopyFrom(await inclusions.include(repos, work, op.paths))
             case repo_ops_pb2.REPO_OP_KIND_TEARDOWN:

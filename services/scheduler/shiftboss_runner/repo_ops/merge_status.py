@@ -3,14 +3,16 @@
 import contextlib
 from collections.abc import Sequence
 
+from shiftboss.internal.runner.v1.pulls_pb2 import Pull
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.work_pb2 import Changes
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import encodable
-from shiftboss_runner.repo_ops import gh, landings, origin
+from shiftboss_runner.repo_ops import landings, origin
 from shiftboss_runner.repo_ops.landings import Landing
+from shiftboss_runner.repo_ops.pulls import Pulls, as_recorded
 from shiftboss_runner.repos.history import branch_status, scans, squashes
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work, base_tips
@@ -18,12 +20,12 @@ from shiftboss_runner.repos.work import Work, base_tips
 MOST_PATHS = 100
 
 
-async def survey(repos: Repos, work: Work, found: BranchStatus) -> None:
-    """Fill in the branch status `found`. It keeps git's results even if `gh` then fails."""
+async def survey(repos: Repos, work: Work, found: BranchStatus, pulls: Pulls) -> None:
+    """Fill in the branch status `found`. It keeps git's results even if the forge then fails."""
     found.CopyFrom(await local(repos, work))
     if work.task.pull_request.url:
         git = repos.git(work)
-        await apply_pull_request(git, found, await gh.view(git, work.task.pull_request.url), work)
+        await apply_pull_request(git, found, await pulls.view(work.task.pull_request.url), work)
 
 
 async def local(repos: Repos, work: Work) -> BranchStatus:
@@ -121,7 +123,7 @@ async def _conflicts(git: Git, work: Work, changes: Changes, tip: str) -> list[s
     return paths
 
 
-async def apply_pull_request(git: Git, found: BranchStatus, pull: gh.Pull, work: Work) -> None:
+async def apply_pull_request(git: Git, found: BranchStatus, pull: Pull, work: Work) -> None:
     """Update the branch status `found` with the current state of the task's pull request."""
     head, pushed = found.changes.head_commit, work.task.pull_request.pushed_commit
     if pull.state == work_pb2.PULL_REQUEST_STATE_MERGED:
@@ -136,7 +138,7 @@ async def apply_pull_request(git: Git, found: BranchStatus, pull: gh.Pull, work:
         if pushed == head and not found.changes.revert_commit:
             found.changes.ClearField("conflicting_paths")
             found.changes.merge_commit = pull.merge_commit or head
-    found.pull_request.CopyFrom(pull.as_message(pushed))
+    found.pull_request.CopyFrom(as_recorded(pull, pushed))
 
 
 async def _merged_by_hand(git: Git, work: Work, start: str, head: str, tips: Sequence[str]) -> str:

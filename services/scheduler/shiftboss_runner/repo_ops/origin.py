@@ -8,7 +8,7 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.repos.work import HEADS
 
-_OWNER = re.compile(r"[:/]([\w.-]+)/[^/]+/?$")
+_NAME = re.compile(r"[:/]([\w.-]+/[^/]+?)(\.git)?/?$")
 
 
 async def check(git: Git) -> None:
@@ -20,11 +20,11 @@ async def check(git: Git) -> None:
         )
 
 
-async def fork_owner(git: Git) -> str:
-    """Return the owner of origin if it is a fork, or "". As in `gh`, a fork has an `upstream`."""
+async def fork(git: Git) -> str:
+    """Return origin as OWNER/NAME if it is a fork, or "". As in `gh`, a fork has an `upstream`."""
     if "upstream" not in await _remotes(git):
         return ""
-    found = _OWNER.search((await git("remote", "get-url", "--push", "origin")).text)
+    found = _NAME.search((await git("remote", "get-url", "--push", "origin")).text)
     return found[1] if found else ""
 
 

@@ -1,79 +1,49 @@
 """Pushes a task's branch, and opens its pull request."""
 
-import re
-
 from shiftboss.internal.runner.v1.repo_ops_pb2 import BranchStatus
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_common.text.plain import one_line, plain
-from shiftboss_runner.host.profiles import SHELL
-from shiftboss_runner.repo_ops import gh, merge_status, origin, pre_push
+from shiftboss_runner.repo_ops import merge_status, origin, pre_push
+from shiftboss_runner.repo_ops.descriptions import description, title
+from shiftboss_runner.repo_ops.pulls import Pulls, as_recorded, is_open
 from shiftboss_runner.repos.history import branches
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Work
 
-_TITLE_CHARACTERS = 200
 
-
-async def check_possible(git: Git) -> None:
-    await origin.check(git)
-    gh.program(git)
-
-
-async def push(repos: Repos, work: Work) -> BranchStatus:
+async def push(repos: Repos, work: Work, pulls: Pulls) -> BranchStatus:
     """Push the branch, and open a pull request if needed.
 
     Every check that can run before the push does, so that a refusal publishes nothing.
     """
     git, task = repos.git(work), work.task
-    await check_possible(git)
+    await pulls.check_possible()
     await repos.save(work)
     found = await merge_status.local(repos, work)
-    pull = await gh.view(git, task.pull_request.url) if task.pull_request.url else None
+    pull = await pulls.view(task.pull_request.url) if task.pull_request.url else None
     if pull:
         await merge_status.apply_pull_request(git, found, pull, work)
         if found.changes.merge_commit:
             return found
-    owner, target = await origin.fork_owner(git), ""
-    if not (pull and pull.is_open):
+    target = ""
+    if not (pull and is_open(pull)):
         _check_has_work(task, found)
         # A person or the agent may have opened a pull request, or a crash may have lost its URL.
-        pull = await gh.find_open(git, task.branch, from_fork=bool(owner))
+        pull = await pulls.find_open(task.branch)
     await branches.ensure(git, work)  # It may have been deleted by hand.
     if not pull:
         # A pull request cannot target a branch of the fork, so a fork's cannot be stacked.
-        target = task.base if owner else await _target(git, work)
+        target = task.base if await origin.fork(git) else await _target(git, work, pulls)
         await _join_merged_past(git, work)
     await pre_push.push(repos, work)
     found = await merge_status.local(repos, work)
-    pull = pull or await gh.create_draft(
-        git,
-        head=f"{owner}:{task.branch}" if owner else task.branch,
-        target=target,
-        title=one_line(task.title, _TITLE_CHARACTERS) or f"Task {task.id}",
-        body=description(task),
+    pull = pull or await pulls.create_draft(
+        task.branch, target=target, title=title(task), body=description(task)
     )
-    found.pull_request.CopyFrom(pull.as_message(found.changes.head_commit))
+    found.pull_request.CopyFrom(as_recorded(pull, found.changes.head_commit))
     return found
-
-
-def description(task: Task) -> str:
-    """Return the pull request's body. Shell output is omitted: it is not meant for publishing."""
-    parts = [] if task.agent == SHELL else [plain(task.last_message).strip()]
-    if task.HasField("check_result"):
-        parts += [f"Its check {'passed' if task.check_result.passed else 'failed'}:"]
-        parts += [_fenced(task.check)]
-    parts += [f"Shiftboss task {task.id} was given this:", _fenced(task.prompt)]
-    return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def _fenced(text: str) -> str:
-    """Put text in a code block, so that it cannot mention a user or close an issue."""
-    text = plain(text).strip()
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{text}\n{fence}"
 
 
 def _check_has_work(task: Task, found: BranchStatus) -> None:
@@ -88,14 +58,14 @@ def _check_has_work(task: Task, found: BranchStatus) -> None:
     )
 
 
-async def _target(git: Git, work: Work) -> str:
+async def _target(git: Git, work: Work, pulls: Pulls) -> str:
     """Return the target branch: an open predecessor's that contains all the others, or the base."""
     below = {
         before.branch: before.pull_request.pushed_commit
         for before in work.predecessors
         if before.pull_request.state == work_pb2.PULL_REQUEST_STATE_OPEN
         and not before.changes.merge_commit
-        and (await gh.view(git, before.pull_request.url)).is_open
+        and is_open(await pulls.view(before.pull_request.url))
     }
     for branch, tip in below.items():
         if all([await git.contains(tip, other) for other in below.values()]):

@@ -10,7 +10,7 @@ from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.text.plain import encodable
 from shiftboss_runner.host import environment, layouts, projects
 from shiftboss_runner.host.profiles import SHELL
-from shiftboss_runner.repo_ops import pushing
+from shiftboss_runner.repo_ops.pulls import Pulls
 from shiftboss_runner.repos.history import branches, starts
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Work
@@ -34,7 +34,7 @@ async def inspect(inspection: Inspection, context: RunContext) -> Findings:
             work = Work(task, Path(findings.project_directory))
             await _look_at_repository(context.repos, work, top, findings)
             if inspection.open_pull_request:
-                await pushing.check_possible(context.repos.git(work))
+                await Pulls(context.repos.git(work), context.server).check_possible()
         elif is_sandboxed:
             written = top or Path(findings.directory)
             await asyncio.to_thread(files.check_directory, written, Path.home())

@@ -19,6 +19,7 @@ class RunnerConnection:
         self._told_waiting: bool | None = None
         self._asked: dict[int, asyncio.Future[Findings | None]] = {}
         self._ops: dict[str, asyncio.Future[RepoOpResult | None]] = {}
+        self._sent: dict[str, RepoOp] = {}
 
     async def inspect(self, inspection: Inspection) -> Findings | None:
         """Send an inspection to the runner. Return its findings, or None if it did not answer."""
@@ -49,11 +50,16 @@ class RunnerConnection:
         id = op.id = secrets.token_hex(8)
         op.request_id = current_request_id()
         self._ops[id] = asyncio.get_running_loop().create_future()
+        self._sent[id] = op
         self.outbox.put_nowait(ConnectResponse(ops=[op]))
         try:
             return await self._ops[id]
         finally:
-            del self._ops[id]
+            del self._ops[id], self._sent[id]
+
+    def operation(self, id: str) -> RepoOp | None:
+        """Return an operation that the runner has yet to answer."""
+        return self._sent.get(id)
 
     def resolve_operation(self, id: str, result: RepoOpResult | None) -> None:
         if (waiting := self._ops.get(id)) and not waiting.done():

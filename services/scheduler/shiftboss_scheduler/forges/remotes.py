@@ -17,6 +17,10 @@ _REPOSITORY = re.compile(r"(?P<folder>.*)/(?P<owner>[\w.-]+)/(?P<name>[\w.-]+?)(
 _PAGE = re.compile(r"(.*/.+/.+)/(issues|pulls?)/([1-9][0-9]{0,8})(/(files|commits|checks))?")
 
 
+class NotOnForge(FailedPrecondition):
+    """A remote is missing, or is a folder."""
+
+
 @dataclass(frozen=True)
 class Page:
     repository: Repository
@@ -99,7 +103,7 @@ def _chosen(urls: Sequence[str], known: Mapping[str, str], remote: str) -> Repos
             return replace(guess, address=addresses[0])
         guesses.append(guess)
     if not guesses:
-        raise FailedPrecondition(
+        raise NotOnForge(
             f"The project has no remote named {remote} that is on a forge; set one with"
             f" `git remote add {remote} URL`, or `git remote set-url {remote} URL`.",
             reason="NO_FORGE",

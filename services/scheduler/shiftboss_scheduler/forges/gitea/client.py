@@ -1,5 +1,6 @@
 """One repository on Gitea, as a `Forge`."""
 
+import re
 from urllib.parse import quote, urljoin
 
 from shiftboss_common.clock import Clock
@@ -24,7 +25,7 @@ from shiftboss_scheduler.forges.http import MAX_PAGES, Api
 
 _DRAFT = "WIP: "  # Gitea has no flag for a draft.
 _LOG_CHARACTERS = 8000
-_JOB_PAGES = 4
+_JOB_PAGE = re.compile(r"/actions/runs/[0-9]+/jobs/[0-9]+")
 _VERDICTS = {
     "APPROVED": Verdict.APPROVED,
     "REQUEST_CHANGES": Verdict.CHANGES_REQUESTED,
@@ -144,18 +145,34 @@ class Gitea:
         raise failures.too_long(self._api.host)
 
     async def log_end(self, check: Check) -> str:
-        if not check.url.startswith(f"{self.repository.url}/actions/runs/"):
+        if not _JOB_PAGE.fullmatch(check.url.removeprefix(self.repository.url)):
             return ""
-        path = f"{self._path}/actions/jobs"
         try:
-            for page in range(1, _JOB_PAGES + 1):
-                found = await self._api.get(path, shapes.Jobs, page=page, limit=PAGE)
-                for job in found.jobs or ():
-                    if job.html_url == check.url:
-                        return await self._api.text_end(f"{path}/{job.id}/logs", _LOG_CHARACTERS)
+            path = await self._log_path(check)
+            return await self._api.text_end(path, _LOG_CHARACTERS) if path else ""
+        except ForgeError as error:
+            if error.http_status in (303, 403, 404):
+                return ""
+            raise
+
+    async def _log_path(self, check: Check) -> str:
+        """A status links to a job's page, which does not have the id by which the API knows it."""
+        actions, commit = f"{self._path}/actions", check.id.partition("-")[0]
+        try:
+            runs = await self._api.get(f"{actions}/runs", shapes.Runs, head_sha=commit, limit=PAGE)
         except ForgeError as error:
             if error.http_status not in (403, 404):
                 raise
+            # Only an owner may list runs. The page's own log takes no token, but may be public.
+            return f"{check.url.removeprefix(self.repository.address)}/logs"
+        for run in runs.workflow_runs or ():
+            if check.url.startswith(f"{run.html_url}/"):
+                found = await self._api.get(
+                    f"{actions}/runs/{run.id}/jobs", shapes.Jobs, limit=PAGE
+                )
+                for job in found.jobs or ():
+                    if job.html_url == check.url:
+                        return f"{actions}/jobs/{job.id}/logs"
         return ""
 
     def _issue(self, found: shapes.Issue) -> Issue:
@@ -180,6 +197,7 @@ class Gitea:
             head_commit=found.head.sha,
             merge_commit=(found.merge_commit_sha or found.head.sha) if found.merged else "",
             conflicts=self._conflicts(found),
+            target_commit=found.base.sha,
         )
 
     def _conflicts(self, found: shapes.Pull) -> bool | None:

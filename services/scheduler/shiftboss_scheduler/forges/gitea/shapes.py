@@ -123,13 +123,17 @@ class Statuses(Shape):
     total_count: int
 
 
-class Job(Shape):
+class Linked(Shape):
     id: int
     html_url: str
 
 
 class Jobs(Shape):
-    jobs: list[Job] | None
+    jobs: list[Linked] | None
+
+
+class Runs(Shape):
+    workflow_runs: list[Linked] | None
 
 
 class Access(Shape):

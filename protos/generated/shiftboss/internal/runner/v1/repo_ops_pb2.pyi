@@ -587,7 +587,7 @@ class RepoOpResult(_message.Message):
     """`gh`'s token, if it was asked for. Never store or log it."""
     @_builtins.property
     def branch_status(self) -> Global___BranchStatus:
-        """The branch status afterwards. A survey that could not ask `gh` has both this and a problem."""
+        """The branch status afterwards. A survey that could not ask the forge has this and a problem."""
 
     @_builtins.property
     def kept(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
