@@ -86,6 +86,18 @@ async def test_an_organisations_fork_opens_it_upstream(stack, reviewer, hosted):
     assert (await reviewer.torn_down(task)).changes.merge_commit == merge
 
 
+@slow
+async def test_remotes_on_two_forges_are_not_mixed_up(stack, host, reviewer, hosted):
+    git(stack.directory, "remote", "rename", "origin", "upstream")
+    git(stack.directory, "remote", "add", "origin", "http://127.0.0.1:1/owner/app.git")
+    task = await reviewer.done("touch own")
+    with refused("FAILED_PRECONDITION", "origin is on http://127.0.0.1:1", "git remote rename"):
+        await reviewer.pr(task)
+    request = LogInToForgeRequest(project=task.project, token="for-origin")
+    with refused("FAILED_PRECONDITION", "forge login URL"):
+        await ForgeServiceStub(host.link("scheduler").channel).LogInToForge(request)
+
+
 async def test_a_lost_answer_makes_no_second_one(reviewer, forge, hosted):
     task = await reviewer.done("touch own")
     with (

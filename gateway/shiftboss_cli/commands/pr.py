@@ -23,8 +23,9 @@ from shiftboss_cli.render.output import remark, styled
 def command(client: Client, ids: tuple[str, ...], include: tuple[str, ...]) -> None:
     """Push tasks' branches, and open draft pull requests.
 
-    It uses your `gh`, and prints the addresses. A task that ran --after another is stacked on that
-    one's pull request. From then on, each run of the task that succeeds is pushed too.
+    It uses your `gh`, or the token from `forge login`, and prints the addresses. A task that ran
+    --after another is stacked on that one's pull request. From then on, each run of the task that
+    succeeds is pushed too.
     """
 
     def push(task: Task) -> Task:

@@ -2,7 +2,7 @@
 
 from shiftboss.internal.runner.v1 import pulls_pb2
 from shiftboss.internal.runner.v1.pulls_pb2_grpc import PullServiceServicer
-from shiftboss.internal.runner.v1.repo_ops_pb2 import REPO_OP_KIND_PUSH, RepoOp
+from shiftboss.internal.runner.v1.repo_ops_pb2 import REPO_OP_KIND_PUSH, Remotes, RepoOp
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss_common.auth.guard import current_caller
 from shiftboss_common.errors import InvalidArgument, PermissionDenied
@@ -42,7 +42,7 @@ class PullsServicer(PullServiceServicer):
     async def SearchPulls(
         self, request: pulls_pb2.SearchPullsRequest, context: Context
     ) -> pulls_pb2.Pull:
-        branch, places = self._pushed_branch(request.op), self._forges.locate(request.remotes)
+        branch, places = self._pushed_branch(request.op), self._places(request.remotes)
         forge = await self._forge(places.base)
         found = await forge.find_pull(places.head, branch)
         return _message(found) if found else pulls_pb2.Pull()
@@ -50,12 +50,16 @@ class PullsServicer(PullServiceServicer):
     async def CreatePull(
         self, request: pulls_pb2.CreatePullRequest, context: Context
     ) -> pulls_pb2.Pull:
-        branch, places = self._pushed_branch(request.op), self._forges.locate(request.remotes)
+        branch, places = self._pushed_branch(request.op), self._places(request.remotes)
         forge = await self._forge(places.base)
         made = await forge.open_draft(
             places.head, branch, target=request.target, title=request.title, body=request.body
         )
         return _message(made)
+
+    def _places(self, reported: Remotes) -> remotes.Places:
+        way_out = "for pull requests on origin, run `git remote rename upstream source`"
+        return self._forges.locate(reported).on_one_forge(way_out)
 
     async def _forge(self, repository: Repository) -> Forge:
         if not self._forges.has_token(repository.address):  # The server's `gh` is not for runners.

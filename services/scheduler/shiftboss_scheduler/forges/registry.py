@@ -90,7 +90,11 @@ class Forges:
             )
         ssh_host = remotes.parse_ssh_host(ssh_host)
         if project and not url:
-            url = (await self._places_of(project)).base.address
+            places = await self._places_of(project)
+            # A guess could send one forge's token to the other.
+            url = places.on_one_forge(
+                "name the token's with `shiftboss forge login URL`"
+            ).base.address
         address = remotes.parse_address(url)
         self._check_not_configured(address)
         login = Login(token, forge_pb2.FORGE_TOKEN_SOURCE_STORED)

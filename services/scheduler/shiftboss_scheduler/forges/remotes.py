@@ -33,6 +33,15 @@ class Places:
     base: Repository  # Has the issues and the pull requests.
     head: Repository  # Has the tasks' branches.
 
+    def on_one_forge(self, way_out: str) -> "Places":
+        if self.base.address != self.head.address:
+            raise FailedPrecondition(
+                f"The remote upstream is on {self.base.address}, but origin is on"
+                f" {self.head.address}; {way_out}.",
+                reason="NO_FORGE",
+            )
+        return self
+
 
 def parse_address(text: str) -> str:
     """Return the address of a forge's pages. A bare host stands for HTTPS."""

@@ -200,7 +200,7 @@ class ListForgesResponse(_message.Message):
     FORGES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def forges(self) -> _containers.RepeatedCompositeFieldContainer[Global___ForgeLogin]:
-        """All of them, by `url`. There are at most 100 of each token source."""
+        """All of them, by `url`."""
 
     def __init__(
         self,

@@ -267,7 +267,7 @@ class ReviewServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def OpenPullRequest(self, request, context):
-        """Pushes a finished task's branch, and opens a draft pull request with `gh` unless it has one.
+        """Pushes a finished task's branch, and opens a draft pull request unless it has one.
         From then on, each run of the task that succeeds is pushed too.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

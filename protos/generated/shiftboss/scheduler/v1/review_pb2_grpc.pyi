@@ -94,7 +94,7 @@ class ReviewServiceStub:
     agent's task is queued. The task's `agent_review`, or its `attempts`, then shows the progress.
     """
     OpenPullRequest: _grpc.UnaryUnaryMultiCallable[_review_pb2.OpenPullRequestRequest, _task_pb2.Task]
-    """Pushes a finished task's branch, and opens a draft pull request with `gh` unless it has one.
+    """Pushes a finished task's branch, and opens a draft pull request unless it has one.
     From then on, each run of the task that succeeds is pushed too.
     """
 
@@ -163,7 +163,7 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     agent's task is queued. The task's `agent_review`, or its `attempts`, then shows the progress.
     """
     OpenPullRequest: _aio.UnaryUnaryMultiCallable[_review_pb2.OpenPullRequestRequest, _task_pb2.Task]  # type: ignore[assignment]
-    """Pushes a finished task's branch, and opens a draft pull request with `gh` unless it has one.
+    """Pushes a finished task's branch, and opens a draft pull request unless it has one.
     From then on, each run of the task that succeeds is pushed too.
     """
 
@@ -337,7 +337,7 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _review_pb2.OpenPullRequestRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
-        """Pushes a finished task's branch, and opens a draft pull request with `gh` unless it has one.
+        """Pushes a finished task's branch, and opens a draft pull request unless it has one.
         From then on, each run of the task that succeeds is pushed too.
         """
 

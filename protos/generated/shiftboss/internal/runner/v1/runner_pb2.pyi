@@ -746,7 +746,7 @@ class Inspection(_message.Message):
     branch: _builtins.str
     """The task's branch, if it was given."""
     open_pull_request: _builtins.bool
-    """Whether the task is to open a pull request, for which it needs a remote and `gh`."""
+    """Whether the task is to open a pull request, which needs a remote, and a token or `gh`."""
     sandbox: _sandbox_pb2.SandboxMode.ValueType
     """The task's sandbox mode."""
     def __init__(
