@@ -160,6 +160,14 @@ def test_changed_words_are_marked_and_the_text_stays_whole(hunk, marked):
     assert Page(html).text.endswith(hunk.replace("\n", ""))
 
 
+def test_a_hunk_that_begins_inside_a_docstring_does_not_colour_code_as_text():
+    patch = '@@ -5 +5 @@\n """\n+import a\n@@ -9 +9 @@\n+import b\n'
+
+    html = diffs.to_html(patch, "x.py")
+
+    assert "c-string" not in html and html.count('<span class="c-keyword">import') == 1
+
+
 @pytest.mark.parametrize(
     ("hunk", "remarks", "spelled_out"),
     [

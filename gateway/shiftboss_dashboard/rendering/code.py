@@ -11,7 +11,7 @@ from pygments.token import Comment, Generic, Keyword, Name, Number, String
 
 # A lexer's regular expressions hold the GIL, and some are very slow on unusual input. So only short
 # texts are highlighted, and only in the most widely used languages.
-_MAX_CHARACTERS = 20_000
+MAX_CHARACTERS = 20_000
 _MAX_LINE_CHARACTERS = 400
 _LEXERS = {
     "bash": "sh shell zsh console",
@@ -59,7 +59,7 @@ def language_of(path: str) -> str:
 def coloured_lines(code: str, language: str) -> list[Markup]:
     """Return each line as HTML that closes its own tags."""
     lines, name = code.split("\n"), _NAMES.get(language.lower())
-    if not name or len(code) > _MAX_CHARACTERS or max(map(len, lines)) > _MAX_LINE_CHARACTERS:
+    if not name or len(code) > MAX_CHARACTERS or max(map(len, lines)) > _MAX_LINE_CHARACTERS:
         return [escape(line) for line in lines]
     tokens = [(kind, text) for _, kind, text in _lexer(name).get_tokens_unprocessed(code + "\n")]
     if "".join(text for _, text in tokens) != code + "\n":

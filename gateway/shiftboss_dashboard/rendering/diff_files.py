@@ -1,8 +1,9 @@
 """A page of a task's diff, as files and as a tree of them."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from markupsafe import Markup
 
@@ -12,6 +13,7 @@ from shiftboss_common.git.diff_parser import FileDiff, parse_files
 from shiftboss_dashboard.rendering import diffs
 
 _MAX_TREE_DEPTH = 8
+_MAX_COLOURED_CHARACTERS = 200_000  # Of a page. Highlighting takes most of the time to draw one.
 
 
 @dataclass(frozen=True)
@@ -23,16 +25,15 @@ class File:
     ends_here: bool  # False if the file goes on on the next page.
 
 
-@dataclass
-class Folder:
-    folders: dict[str, "Folder"] = field(default_factory=dict)
-    files: list[tuple[str, File]] = field(default_factory=list)
+Tree = list[tuple[str, "File | Tree"]]  # A folder's entries by name, in the order of the diff.
 
 
 def render(page: TaskDiff) -> list[File]:
-    split, files = page.split_file, []
+    split, files, size = page.split_file, [], 0
     for diff in _parse(page):
-        remarks, html = diffs.remarks(diff), diffs.file_to_html(diff)
+        size += sum(map(len, diff.hunk_lines))
+        html = diffs.file_to_html(diff, coloured=size <= _MAX_COLOURED_CHARACTERS)
+        remarks = diffs.remarks(diff)
         if split.part:
             diff.added_lines, diff.removed_lines = split.added_lines, split.removed_lines
             remarks.append(f"part {split.part} of {split.part_count}")
@@ -54,26 +55,23 @@ def reaches(page: TaskDiff, path: str, line: int, removed: bool) -> bool:
     return any(int((old if removed else new) or 0) >= line for _, old, new in rows)
 
 
-def tree(files: Iterable[File]) -> Folder:
-    root = Folder()
-    for file in files:
-        *names, name = file.diff.path.split("/", _MAX_TREE_DEPTH)
-        folder = root
-        for step in names:
-            folder = folder.folders.setdefault(step, Folder())
-        folder.files.append((name, file))
-    return _compacted(root)
+def tree(files: Sequence[File], depth: int = 0) -> Tree:
+    """A folder that holds nothing but one folder is joined with it, as in "src/main/java"."""
 
+    def steps(file: File) -> list[str]:
+        return file.diff.path.split("/", _MAX_TREE_DEPTH)[depth:]
 
-def _compacted(folder: Folder) -> Folder:
-    """Join each folder that holds nothing but one folder with it, as in "src/main/java"."""
-    folders = {}
-    for name, inner in folder.folders.items():
-        while len(inner.folders) == 1 and not inner.files:
-            [(step, inner)] = inner.folders.items()
-            name = f"{name}/{step}"
-        folders[name] = _compacted(inner)
-    return Folder(folders, folder.files)
+    entries: Tree = []
+    for folder, group in itertools.groupby(files, lambda file: steps(file)[:-1][:1]):
+        if not folder:
+            entries += [(steps(file)[0], file) for file in group]
+            continue
+        match inner := tree(list(group), depth + 1):
+            case [(name, list() as only)]:
+                entries.append((f"{folder[0]}/{name}", only))
+            case _:
+                entries.append((folder[0], inner))
+    return entries
 
 
 def _parse(page: TaskDiff) -> list[FileDiff]:

@@ -1,5 +1,6 @@
 """Renders unified diffs, with line numbers, syntax highlighting and changed words."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -35,8 +36,9 @@ def remarks(file: FileDiff) -> list[str]:
     return tags
 
 
-def file_to_html(file: FileDiff) -> Markup:
-    return to_html("".join(f"{line}\n" for line in file.hunk_lines), file.path, by_word=True)
+def file_to_html(file: FileDiff, *, coloured: bool = True) -> Markup:
+    patch = "".join(f"{line}\n" for line in file.hunk_lines)
+    return to_html(patch, file.path if coloured else "", by_word=True)
 
 
 def to_html(patch: str, path: str = "", query: str = "", *, by_word: bool = False) -> Markup:
@@ -55,7 +57,7 @@ def to_html(patch: str, path: str = "", query: str = "", *, by_word: bool = Fals
     if searched:
         rendered = [marks.in_text(line, query) for line in lines]
     else:
-        rendered = _coloured(lines, code.language_of(path))
+        rendered = list(_coloured(lines, code.language_of(path)))
     changed = changed_spans(lines) if by_word else {}
     rows = "".join(
         _row(*numbers, html, changed.get(index))
@@ -92,12 +94,19 @@ def _is_code(line: str) -> bool:
     return line[:1] in "+- "
 
 
-def _coloured(lines: list[str], language: str) -> list[Markup]:
-    source = "\n".join(line[1:] if _is_code(line) else "" for line in lines)
-    return [
-        escape(line[:1]) + html if _is_code(line) else escape(line)
-        for line, html in zip(lines, code.coloured_lines(source, language), strict=False)
-    ]
+def _coloured(lines: list[str], language: str) -> Iterator[Markup]:
+    """Colour each hunk by itself, since a string or comment may end in the lines between two."""
+    if sum(map(len, lines)) > code.MAX_CHARACTERS:
+        language = ""
+    for is_code, group in itertools.groupby(lines, _is_code):
+        hunk = list(group)
+        source = "\n".join(line[1:] for line in hunk)
+        # With an odd number, nothing tells which side of the quotes is the string.
+        if not (is_code and language) or source.count('"""') % 2:
+            yield from map(escape, hunk)
+        else:
+            coloured = code.coloured_lines(source, language)
+            yield from (escape(line[:1]) + html for line, html in zip(hunk, coloured, strict=True))
 
 
 def numbered(lines: list[str]) -> Iterator[tuple[str, str, str]]:
