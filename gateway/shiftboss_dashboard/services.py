@@ -12,6 +12,7 @@ from shiftboss.load.v1.load_pb2_grpc import LoadServiceStub
 from shiftboss.scheduler.v1.agents_pb2_grpc import AgentServiceStub
 from shiftboss.scheduler.v1.board_pb2_grpc import BoardServiceStub
 from shiftboss.scheduler.v1.comments_pb2_grpc import CommentServiceStub
+from shiftboss.scheduler.v1.forge_pb2_grpc import ForgeServiceStub
 from shiftboss.scheduler.v1.machines_pb2_grpc import MachineServiceStub
 from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
@@ -33,6 +34,7 @@ class Services:
         self.reviews = ReviewServiceStub(channel("scheduler"))
         self.comments = CommentServiceStub(channel("scheduler"))
         self.board = BoardServiceStub(channel("scheduler"))
+        self.forges = ForgeServiceStub(channel("scheduler"))
         self.machines = MachineServiceStub(channel("scheduler"))
         self.workspaces = WorkspaceServiceStub(channel("scheduler"))
         self.agents = AgentServiceStub(channel("scheduler"))

@@ -5,6 +5,7 @@ from starlette.responses import Response
 from shiftboss.access.v1.access_pb2 import ListTokensRequest
 from shiftboss.desktops.v1.desktops_pb2 import GetDesktopSettingsRequest
 from shiftboss.scheduler.v1.agents_pb2 import GetAgentSettingsRequest
+from shiftboss.scheduler.v1.forge_pb2 import ListForgesRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import ListProjectsRequest, ListWorkspacesRequest
 from shiftboss_dashboard import regions
 from shiftboss_dashboard.page_request import Context, PageRequest
@@ -36,6 +37,10 @@ async def _desktops(page_request: PageRequest) -> Context:
     return {"settings": await page_request.services.desktops.GetDesktopSettings(request)}
 
 
+async def _forges(page_request: PageRequest) -> Context:
+    return {"forges": (await page_request.services.forges.ListForges(ListForgesRequest())).forges}
+
+
 async def _devices(page_request: PageRequest) -> Context:
     tokens = await list_all(page_request.services.access.ListTokens, ListTokensRequest(), "tokens")
     return {"tokens": [token for token in reversed(tokens) if not token.HasField("revoke_time")]}
@@ -50,5 +55,6 @@ _REGIONS = (
         1,
     ),
     Region(("desktop-settings",), _desktops, (regions.readings, regions.desktops), 1),
+    Region(("forges",), _forges, (regions.readings,), 1),
 )
 _OWNERS_REGIONS = (Region(("devices",), _devices, (regions.readings,), 1),)
