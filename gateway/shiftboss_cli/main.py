@@ -27,6 +27,7 @@ _SECTIONS = {
         "resume",
         "retry",
         "schedule",
+        "template",
         "source",
         "workspace",
         "project",

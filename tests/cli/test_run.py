@@ -200,7 +200,7 @@ def test_a_dry_run_says_where_and_why(terminal):
         machine="attic",
         reason="Started on attic: slot 1 of 1.",
     )
-    waits = BatchOutcome(id="2", state=task_pb2.TASK_STATE_QUEUED, reason="attic is full")
+    waits = BatchOutcome(id="2", entry=1, state=task_pb2.TASK_STATE_QUEUED, reason="attic is full")
 
     sent = terminal.answer("BatchCreateTasks", BatchCreateTasksResponse(outcomes=[starts, waits]))
 

@@ -29,6 +29,7 @@ WHO_MAY_CALL = {
         StartReview
         RefreshReviews MergeTask BatchMergeTasks RevertTask CancelMerge SendBackTask OpenPullRequest
         StartPreview StopPreview
+        ListTemplates RenderTemplate RunTemplate
         CreateSchedule UpdateSchedule DeleteSchedule RunSchedule PauseSchedule ResumeSchedule
         RequestReview IncludeFiles CreateComment UpdateComment DeleteComment SendComments MarkSeen
         BatchCreateTasks BatchControlTasks RetryTask DenyTask DeleteMessage AttachTask DetachTask

@@ -1,7 +1,7 @@
 """The flags that set a task's options."""
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import click
@@ -41,6 +41,27 @@ def fields_of(flags: Mapping[str, Any]) -> Fields:
 
 def _parameter(key: str) -> str:
     return key.replace("-", "_")
+
+
+def prompt_or_template(function: F) -> F:
+    """Add the arguments, as `words`, and --template, with which they are its values."""
+    words = click.argument("words", type=TEXT, nargs=-1, metavar="[PROMPT | NAME=VALUE...]")
+    template = click.option(
+        "--template",
+        type=TEXT,
+        metavar="NAME",
+        help="Take the prompt and options from this template, with values as NAME=VALUE.",
+    )
+    return words(template(function))
+
+
+def only_prompt(words: Sequence[str], template: str | None, path: str | None) -> str | None:
+    """Return the PROMPT among the arguments, if there is one."""
+    if template is not None and path is not None:
+        raise click.UsageError("Give either --template or --from, not both.")
+    if template is None and words[1:]:
+        raise click.UsageError("The PROMPT is one argument; put it in quotes.")
+    return words[0] if words and template is None else None
 
 
 def prompt_of(given: str, what: str = "prompt") -> str:

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from shiftboss.scheduler.v1.schedules_pb2_grpc import ScheduleServiceStub
     from shiftboss.scheduler.v1.source_pb2_grpc import SourceServiceStub
     from shiftboss.scheduler.v1.storage_pb2_grpc import StorageServiceStub
+    from shiftboss.scheduler.v1.templates_pb2_grpc import TemplateServiceStub
     from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
 
 Page = TypeVar("Page")
@@ -128,6 +129,12 @@ class Client:
         from shiftboss.scheduler.v1.source_pb2_grpc import SourceServiceStub
 
         return SourceServiceStub(self.channel("scheduler"))
+
+    @cached_property
+    def templates(self) -> "TemplateServiceStub":
+        from shiftboss.scheduler.v1.templates_pb2_grpc import TemplateServiceStub
+
+        return TemplateServiceStub(self.channel("scheduler"))
 
     @cached_property
     def storage(self) -> "StorageServiceStub":

@@ -32,7 +32,7 @@ _NEVER_CONNECTED = ("failed to connect", "errors resolving", "DNS resolution fai
 _INCONCLUSIVE = (_Code.UNAUTHENTICATED, _Code.UNIMPLEMENTED, _Code.UNAVAILABLE, _Code.INTERNAL)
 
 # OpenProject and RefreshReviews count as reads: they only refresh data that is about to be read.
-_READS = ("Get", "List", "Search", "Select", "Await", "OpenProject", "RefreshReviews")
+_READS = ("Get", "List", "Search", "Select", "Await", "Render", "OpenProject", "RefreshReviews")
 # These keep no record of the deletion, so NOT_FOUND on a retry means that the first attempt worked.
 _DELETIONS = ("DeleteTask", "DeleteConversation", "DeleteDesktop", "LogOutOfForge")
 # Maps part of a method's name to the command that shows whether the change was made.
@@ -59,6 +59,7 @@ _CHECKS = {
     "ReleaseQueue": "ps",
     "Merge": "merges",
     "Schedule": "schedule list",
+    "RunTemplate": "ps --all",
     "Comment": "comment {request.task}",
     "Seen": "diff {request.task} --unseen --stat",
     "Preview": "show {request.id}",

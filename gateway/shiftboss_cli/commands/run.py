@@ -3,23 +3,36 @@ from typing import Any
 import click
 
 from shiftboss.scheduler.v1.flag_pb2 import FLAG_KIND_UNCHECKED
-from shiftboss.scheduler.v1.scheduler_pb2 import BatchOutcome
+from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest, BatchEntry, BatchOutcome
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_EDIT, Task
+from shiftboss.scheduler.v1.templates_pb2 import (
+    RenderTemplateRequest,
+    RunTemplateRequest,
+    TemplateUse,
+)
 from shiftboss.scheduler.v1.workspaces_pb2 import GetProjectRequest
 from shiftboss_cli.actions.bases import report_base, report_bases
 from shiftboss_cli.actions.continuing import with_conversation, with_conversations
 from shiftboss_cli.actions.hints import suggest_init
 from shiftboss_cli.actions.issues import queue_issue, show_prompt
 from shiftboss_cli.actions.submission import batch_request, single_request
+from shiftboss_cli.actions.templates import template_use
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile, read_task_file
-from shiftboss_cli.args.task_options import fields_of, prompt_of, task_options
+from shiftboss_cli.args.task_options import (
+    fields_of,
+    only_prompt,
+    prompt_of,
+    prompt_or_template,
+    task_options,
+)
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_cli.render.tasks import describe_status
 from shiftboss_common.contracts.task_defaults import with_defaults
 from shiftboss_common.contracts.task_options import Fields
+from shiftboss_common.contracts.task_secrets import masker_of
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.text.plain import counted, one_line
 
@@ -37,10 +50,11 @@ _SECONDS_PER_TASK = 0.1
     'shiftboss run --continue claude-6f1c "now add the tests"',
     'shiftboss run -a shell --after 3 --memory 2GiB --retries 2 "make test"',
     "shiftboss run -a claude --access full --at 22:30 - < brief.md",
+    "shiftboss run --template fix-flaky test=test_login",
     "shiftboss run --issue 12 --pr",
     "shiftboss run --from tasks.toml --dry-run",
 )
-@click.argument("prompt", type=TEXT, required=False)
+@prompt_or_template
 @task_options
 @click.option(
     "--from",
@@ -61,7 +75,8 @@ _SECONDS_PER_TASK = 0.1
 def command(
     client: Client,
     /,
-    prompt: str | None,
+    words: tuple[str, ...],
+    template: str | None,
     path: str | None,
     issue: str | None,
     dry_run: bool,
@@ -74,7 +89,13 @@ def command(
     first coding agent that is installed. In a git repository an agent gets a worktree and a branch
     of its own, and `shiftboss review` lists its work afterwards.
     """
-    fields = fields_of(flags)
+    fields, prompt = fields_of(flags), only_prompt(words, template, path)
+    if template is not None:
+        if issue is not None:
+            raise click.UsageError("Give either --issue or --template, not both.")
+        fields = with_conversation(client, fields, dry_run=dry_run)
+        _queue_template(client, template_use(client, template, words, fields), dry_run)
+        return
     if issue is not None:
         if path is not None:
             raise click.UsageError("Give either --issue or --from FILE, not both.")
@@ -92,12 +113,21 @@ def command(
         _queue_all(client, file, fields, dry_run)
         return
     if prompt is None or path is not None:
-        raise click.UsageError("Give either a PROMPT or --from FILE.")
+        raise click.UsageError("Give either a PROMPT or --from FILE, or else --template NAME.")
     own, fields = {"prompt": prompt_of(prompt)}, with_conversation(client, fields, dry_run=dry_run)
     if dry_run:
         _queue_all(client, TaskFile([Entry(own)]), fields, dry_run)
     else:
         _report(client, client.scheduler.CreateTask(single_request(client, fields | own)))
+
+
+def _queue_template(client: Client, use: TemplateUse, dry_run: bool) -> None:
+    if not dry_run:
+        _report(client, client.templates.RunTemplate(RunTemplateRequest(template=use)))
+        return
+    task = client.templates.RenderTemplate(RenderTemplateRequest(template=use))
+    request = BatchCreateTasksRequest(entries=[BatchEntry(task=task)], validate_only=True)
+    _send_batch(client, request, [f"Its prompt would be:\n{masker_of(task).mask(task.prompt)}"])
 
 
 def _report(client: Client, task: Task) -> None:
@@ -128,10 +158,13 @@ def _has_no_check(client: Client, task: Task) -> bool:
 
 
 def _queue_all(client: Client, file: TaskFile, fields: Fields, dry_run: bool) -> None:
-    request = batch_request(client, file, fields, dry_run=dry_run)
+    _send_batch(client, batch_request(client, file, fields, dry_run=dry_run), file.notes)
+
+
+def _send_batch(client: Client, request: BatchCreateTasksRequest, notes: list[str]) -> None:
     timeout = _BATCH_SECONDS + _SECONDS_PER_TASK * len(request.entries)
     response = client.scheduler.BatchCreateTasks(request, timeout=timeout)
-    for note in file.notes:
+    for note in notes:
         remark(note)
     if wants_json():
         print_json(response)
@@ -139,7 +172,7 @@ def _queue_all(client: Client, file: TaskFile, fields: Fields, dry_run: bool) ->
     outcomes = response.outcomes
     count = counted(len(outcomes), "task")
     started = sum(outcome.state in UNDER_WAY for outcome in outcomes)
-    if not dry_run:
+    if not request.validate_only:
         click.echo("\n".join(outcome.id for outcome in outcomes))
         remark(f"Queued {count}: {started:,} started, {len(outcomes) - started:,} waiting.")
         report_bases(client, request, outcomes)

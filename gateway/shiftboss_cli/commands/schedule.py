@@ -9,6 +9,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest, BatchE
 from shiftboss.scheduler.v1.schedules_pb2 import Schedule
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.submission import batch_request, origin_fields
+from shiftboss_cli.actions.templates import template_use
 from shiftboss_cli.args.options import (
     TEXT,
     F,
@@ -19,7 +20,13 @@ from shiftboss_cli.args.options import (
     wants_json,
 )
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile, read_task_file
-from shiftboss_cli.args.task_options import fields_of, prompt_of, task_options
+from shiftboss_cli.args.task_options import (
+    fields_of,
+    only_prompt,
+    prompt_of,
+    prompt_or_template,
+    task_options,
+)
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.schedules import print_schedule, print_schedules
@@ -47,7 +54,7 @@ def _schedule_options(function: F) -> F:
     for add_option in reversed(
         (
             _name,
-            click.argument("prompt", type=TEXT, required=False),
+            prompt_or_template,
             option("--cron", metavar="LINE", help='When it is due, such as "0 2 * * 1-5".'),
             option("--every", metavar="DURATION", help="Or how often, such as 6h or 1d."),
             option("--zone", metavar="NAME", help="Such as Europe/Berlin. Default: your own."),
@@ -82,15 +89,23 @@ def _schedule_options(function: F) -> F:
 @click.option("--dry-run", is_flag=True, help="Check it and show it; add nothing.")
 @pass_client
 def add(
-    client: Client, /, name: str, prompt: str | None, path: str | None, dry_run: bool, **flags: Any
+    client: Client,
+    /,
+    name: str,
+    words: tuple[str, ...],
+    template: str | None,
+    path: str | None,
+    dry_run: bool,
+    **flags: Any,
 ) -> None:
     """Add a schedule. It takes what `shiftboss run` takes."""
     settings = _settings(flags)
     if ("cron" in settings) == ("every" in settings):
         raise click.UsageError('Give either --cron "0 2 * * 1-5" or --every 6h.')
     settings["zone"] = settings.get("zone") or local_zone()
-    tasks = _tasks(client, prompt, path, fields_of(flags))
-    schedule = Schedule(id=name, tasks=tasks, **settings)
+    schedule = Schedule(
+        id=name, **settings, **_work(client, words, template, path, fields_of(flags))
+    )
     request = pb.CreateScheduleRequest(schedule=schedule, validate_only=dry_run)
     schedule = client.schedules.CreateSchedule(request)
     if dry_run and not wants_json():
@@ -98,7 +113,7 @@ def add(
         remark("Nothing was added.")
         return
     _report(schedule, "Added")
-    if (bases := sorted(set(schedule.default_bases.values()))) and not tasks.defaults.base:
+    if (bases := sorted(set(schedule.default_bases.values()))) and not schedule.tasks.defaults.base:
         remark(f"Its work starts from {listing(bases)}, whatever you check out later.")
 
 
@@ -116,27 +131,29 @@ def edit(
     client: Client,
     /,
     name: str,
-    prompt: str | None,
+    words: tuple[str, ...],
+    template: str | None,
     path: str | None,
     clear: tuple[str, ...],
     **flags: Any,
 ) -> None:
     """Change a schedule.
 
-    Only what you name changes, and a list, such as --env, is replaced whole. --from replaces the
-    tasks together with their options.
+    Only what you name changes, and a list, such as --env, is replaced whole. --from and --template
+    replace the tasks together with their options.
     """
     settings, fields = _settings(flags), fields_of(flags)
     for field in read_flag("--clear", _cleared, clear):
         (settings if field in _SETTINGS else fields).setdefault(field, None)
-    if path is not None:
-        tasks, paths = _tasks(client, prompt, path, fields), ["tasks"]
+    if path is None and template is None:
+        tasks, paths = _partial_tasks(client, only_prompt(words, None, None), fields)
+        work: Fields = {"tasks": tasks}
     else:
-        tasks, paths = _partial_tasks(client, prompt, fields)
+        paths = list(work := _work(client, words, template, path, fields))
     if not (settings or paths):
         raise click.UsageError("Say what to change, such as a PROMPT, --cron or --clear merge.")
     request = pb.UpdateScheduleRequest(
-        schedule=Schedule(id=name, tasks=tasks, **settings),
+        schedule=Schedule(id=name, **settings, **work),
         update_mask=FieldMask(paths=[*settings, *paths]),
     )
     _report(client.schedules.UpdateSchedule(request), "Changed")
@@ -235,22 +252,26 @@ def _cleared(given: tuple[str, ...]) -> list[str]:
     return [values.choice(key, _CLEARABLE, "something to clear") for key in keys]
 
 
-def _tasks(
-    client: Client, prompt: str | None, path: str | None, fields: Fields
-) -> BatchCreateTasksRequest:
+def _work(
+    client: Client, words: tuple[str, ...], template: str | None, path: str | None, fields: Fields
+) -> Fields:
+    """Return the schedule's `tasks`, or its `template`."""
+    prompt = only_prompt(words, template, path)
+    # The schedule outlives a task that adds it, so that task is not the parent.
+    if template is not None:
+        return {"template": template_use(client, template, words, {"parent_task": None} | fields)}
     if path and prompt is None:
         file = read_task_file(path, commands=fields.get("agent") == "shell")
     elif prompt is not None and path is None:
         file = TaskFile([Entry({"prompt": prompt_of(prompt)})])
     else:
-        raise click.UsageError("Give either a PROMPT or --from FILE.")
+        raise click.UsageError("Give one of a PROMPT, --from FILE and --template NAME.")
     if any("continuation" in entry.fields for entry in file.entries):
         raise click.UsageError("A schedule's tasks begin afresh each time; leave `continue` out.")
     for note in file.notes:
         remark(note)
-    # The schedule outlives a task that adds it, so that task is not the parent.
     parent = {"parent_task": file.defaults.get("parent_task")}
-    return batch_request(client, file, parent | fields, dry_run=False)
+    return {"tasks": batch_request(client, file, parent | fields, dry_run=False)}
 
 
 def _partial_tasks(

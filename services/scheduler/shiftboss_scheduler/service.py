@@ -37,6 +37,8 @@ from shiftboss.scheduler.v1 import (
     source_pb2_grpc,
     storage_pb2,
     storage_pb2_grpc,
+    templates_pb2,
+    templates_pb2_grpc,
     workspaces_pb2,
     workspaces_pb2_grpc,
 )
@@ -59,6 +61,7 @@ from shiftboss_scheduler.api.schedules import SchedulesServicer
 from shiftboss_scheduler.api.sources import SourcesServicer
 from shiftboss_scheduler.api.storage import StorageServicer
 from shiftboss_scheduler.api.tasks import TasksServicer
+from shiftboss_scheduler.api.templates import TemplatesServicer
 from shiftboss_scheduler.api.workspaces import WorkspacesServicer
 from shiftboss_scheduler.change import previews, pushes, repo_sync, teardowns
 from shiftboss_scheduler.decide.model import Policy
@@ -156,6 +159,7 @@ async def open_scheduler(
             notification_loops, audience or Audience(), database, clock, load, summarise
         )
         hold = RestoreHold(home, dispatcher, notifying)
+        templates = TemplatesServicer(home, dispatcher)
         yield Service(
             bindings=[
                 Binding(
@@ -189,7 +193,12 @@ async def open_scheduler(
                     forge_pb2.DESCRIPTOR,
                 ),
                 Binding(
-                    SchedulesServicer(dispatcher),
+                    templates,
+                    templates_pb2_grpc.add_TemplateServiceServicer_to_server,
+                    templates_pb2.DESCRIPTOR,
+                ),
+                Binding(
+                    SchedulesServicer(dispatcher, templates.render),
                     schedules_pb2_grpc.add_ScheduleServiceServicer_to_server,
                     schedules_pb2.DESCRIPTOR,
                 ),

@@ -22,6 +22,7 @@ TOKEN = f"ghp_{RANDOM[:36]}"
     ("path", "expected"),
     [
         (".shiftboss.toml", "adds Shiftboss's settings"),
+        (".shiftboss/templates/fix.md", "adds Shiftboss's settings"),
         (".GitHub/Workflows/ci.yml", "adds CI's set-up"),
         ("web/.claude/settings.json", "adds settings with which an agent runs code"),
         (".husky/pre-commit", "adds git hooks"),

@@ -88,6 +88,11 @@ def users_checkouts(project: Path) -> set[Path]:
     return {top for top in checkouts(project) if ours.isdisjoint([top, *top.parents])}
 
 
+def is_in_tasks_worktree(path: Path) -> bool:
+    entries = ((folder, _pointer(folder / ".git", "gitdir: ")) for folder in (path, *path.parents))
+    return any(entry and _is_shiftboss(folder, entry) for folder, entry in entries)
+
+
 def _is_shiftboss(top: Path, entry: Path) -> bool:
     return worktree_folders.is_for_checks(top.name) or (entry / OWNER_FILE).exists()
 

@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.text.plain import encodable
-from shiftboss_runner.host import environment, layouts, projects
+from shiftboss_runner.host import environment, layouts, projects, templates
 from shiftboss_runner.host.profiles import SHELL
 from shiftboss_runner.repo_ops.pulls import Pulls
 from shiftboss_runner.repos.history import branches, starts
@@ -30,6 +30,9 @@ async def inspect(inspection: Inspection, context: RunContext) -> Findings:
     try:
         # In threads, since a directory on a network disk can hang.
         top = await asyncio.to_thread(_look_at_directory, inspection, context, task, findings)
+        if inspection.templates:
+            project = Path(findings.project_directory)
+            findings.templates.extend(await asyncio.to_thread(templates.of_project, top, project))
         if top and _wants_worktree(inspection):
             work = Work(task, Path(findings.project_directory))
             await _look_at_repository(context.repos, work, top, findings)

@@ -7,7 +7,7 @@ from shiftboss_runner.scan.diff import LINK, SUBMODULE, Diff, Finding
 from shiftboss_runner.scan.patterns import Patterns
 
 _BUILT_IN = {
-    "Shiftboss's settings": ["/.shiftboss.toml"],
+    "Shiftboss's settings": ["/.shiftboss.toml", "/.shiftboss/"],
     "CI's set-up": [
         *("/.github/workflows/", "/.github/actions/", "/.gitea/workflows/", "/.forgejo/workflows/"),
         *("*.gitlab-ci.yml", "/.gitlab/ci/", "/.circleci/", "/.buildkite/", "/.travis.yml"),

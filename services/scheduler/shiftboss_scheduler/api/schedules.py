@@ -7,14 +7,14 @@ from shiftboss.scheduler.v1.schedules_pb2 import Schedule
 from shiftboss.scheduler.v1.schedules_pb2_grpc import ScheduleServiceServicer
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.sources.schedules.editing import Schedules
+from shiftboss_scheduler.sources.schedules.editing import Render, Schedules
 from shiftboss_scheduler.sources.schedules.queueing import run_now
 
 
 class SchedulesServicer(ScheduleServiceServicer):
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, render: Render) -> None:
         self._dispatcher = dispatcher
-        self._schedules = Schedules(dispatcher)
+        self._schedules = Schedules(dispatcher, render)
 
     async def CreateSchedule(self, request: pb.CreateScheduleRequest, context: Context) -> Schedule:
         return await self._schedules.create(request)

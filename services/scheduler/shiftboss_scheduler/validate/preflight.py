@@ -104,6 +104,17 @@ class Preflight:
             raise self._no_runner(home, "the project")
         return _stored_name(home), findings
 
+    async def templates(self, machine: str, directory: str) -> Findings:
+        """Return the findings in a directory, with its project's templates."""
+        task_fields.check_directory(directory)
+        home = self._machine_named(machine)
+        inspection = Inspection(
+            directory=directory, agent=SHELL, checkout=CHECKOUT_IN_PLACE, templates=True
+        )
+        if (findings := await self._inspect(home, inspection)) is None:
+            raise self._no_runner(home, "the project's templates")
+        return findings
+
     def _no_runner(self, home: MachineEntry | None, what: str) -> FailedPrecondition:
         runner = f"The runner of {name}" if (name := _stored_name(home)) else "The runner"
         message = (

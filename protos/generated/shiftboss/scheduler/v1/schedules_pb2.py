@@ -30,9 +30,10 @@ from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mas
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from shiftboss.access.v1 import roles_pb2 as shiftboss_dot_access_dot_v1_dot_roles__pb2
 from shiftboss.scheduler.v1 import scheduler_pb2 as shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2
+from shiftboss.scheduler.v1 import templates_pb2 as shiftboss_dot_scheduler_dot_v1_dot_templates__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&shiftboss/scheduler/v1/schedules.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a&shiftboss/scheduler/v1/scheduler.proto\"\xda\x05\n\x08Schedule\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12(\n\x05\x65very\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0c\n\x04zone\x18\x04 \x01(\t\x12\n\n\x02\x61t\x18\x05 \x01(\t\x12\r\n\x05until\x18\x06 \x01(\t\x12\x0f\n\x07overlap\x18\x07 \x01(\x08\x12>\n\x05tasks\x18\x08 \x01(\x0b\x32/.shiftboss.scheduler.v1.BatchCreateTasksRequest\x12\x0c\n\x04\x65tag\x18\t \x01(\t\x12\x18\n\nedit_count\x18\x14 \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x13\n\x05title\x18\x15 \x01(\tB\x04\xe2\x41\x01\x03\x12\x18\n\ntask_count\x18\x16 \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x1a\n\x0cpause_reason\x18\x17 \x01(\tB\x04\xe2\x41\x01\x03\x12\x33\n\tnext_time\x18\x18 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xe2\x41\x01\x03\x12\x19\n\x0bwait_reason\x18\x19 \x01(\tB\x04\xe2\x41\x01\x03\x12=\n\x0boccurrences\x18\x1a \x03(\x0b\x32\".shiftboss.scheduler.v1.OccurrenceB\x04\xe2\x41\x01\x03\x12\x1b\n\rfailure_count\x18\x1b \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x35\n\x0b\x63reate_time\x18\x1c \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xe2\x41\x01\x03\x12\x34\n\nstart_time\x18\x1d \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xe2\x41\x01\x03\x12O\n\rdefault_bases\x18\x1e \x03(\x0b\x32\x32.shiftboss.scheduler.v1.Schedule.DefaultBasesEntryB\x04\xe2\x41\x01\x03\x1a\x33\n\x11\x44\x65\x66\x61ultBasesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x95\x01\n\nOccurrence\x12,\n\x08\x64ue_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12:\n\x07outcome\x18\x02 \x01(\x0e\x32).shiftboss.scheduler.v1.OccurrenceOutcome\x12\r\n\x05tasks\x18\x03 \x03(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"h\n\x15\x43reateScheduleRequest\x12\x38\n\x08schedule\x18\x01 \x01(\x0b\x32 .shiftboss.scheduler.v1.ScheduleB\x04\xe2\x41\x01\x02\x12\x15\n\rvalidate_only\x18\x02 \x01(\x08\"&\n\x12GetScheduleRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"=\n\x14ListSchedulesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"e\n\x15ListSchedulesResponse\x12\x33\n\tschedules\x18\x01 \x03(\x0b\x32 .shiftboss.scheduler.v1.Schedule\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x82\x01\n\x15UpdateScheduleRequest\x12\x38\n\x08schedule\x18\x01 \x01(\x0b\x32 .shiftboss.scheduler.v1.ScheduleB\x04\xe2\x41\x01\x02\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\")\n\x15\x44\x65leteScheduleRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"K\n\x12RunScheduleRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0f\n\x07overlap\x18\x02 \x01(\x08\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"$\n\x13RunScheduleResponse\x12\r\n\x05tasks\x18\x01 \x03(\t\"(\n\x14PauseScheduleRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\")\n\x15ResumeScheduleRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02*\x9f\x02\n\x11OccurrenceOutcome\x12\"\n\x1eOCCURRENCE_OUTCOME_UNSPECIFIED\x10\x00\x12!\n\x1dOCCURRENCE_OUTCOME_UNFINISHED\x10\x01\x12 \n\x1cOCCURRENCE_OUTCOME_SUCCEEDED\x10\x02\x12 \n\x1cOCCURRENCE_OUTCOME_UNCHANGED\x10\x03\x12\x1d\n\x19OCCURRENCE_OUTCOME_FAILED\x10\x04\x12 \n\x1cOCCURRENCE_OUTCOME_CANCELLED\x10\x05\x12\x1e\n\x1aOCCURRENCE_OUTCOME_REFUSED\x10\x06\x12\x1e\n\x1aOCCURRENCE_OUTCOME_SKIPPED\x10\x07\x32\xe4\x08\n\x0fScheduleService\x12\x87\x01\n\x0e\x43reateSchedule\x12-.shiftboss.scheduler.v1.CreateScheduleRequest\x1a .shiftboss.scheduler.v1.Schedule\"$\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x19\"\r/v1/schedules:\x08schedule\x12}\n\x0bGetSchedule\x12*.shiftboss.scheduler.v1.GetScheduleRequest\x1a .shiftboss.scheduler.v1.Schedule\" \xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x14\x12\x12/v1/schedules/{id}\x12\x89\x01\n\rListSchedules\x12,.shiftboss.scheduler.v1.ListSchedulesRequest\x1a-.shiftboss.scheduler.v1.ListSchedulesResponse\"\x1b\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/schedules\x12\x95\x01\n\x0eUpdateSchedule\x12-.shiftboss.scheduler.v1.UpdateScheduleRequest\x1a .shiftboss.scheduler.v1.Schedule\"2\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\'2\x1b/v1/schedules/{schedule.id}:\x08schedule\x12x\n\x0e\x44\x65leteSchedule\x12-.shiftboss.scheduler.v1.DeleteScheduleRequest\x1a\x16.google.protobuf.Empty\"\x1f\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x14*\x12/v1/schedules/{id}\x12\x8e\x01\n\x0bRunSchedule\x12*.shiftboss.scheduler.v1.RunScheduleRequest\x1a+.shiftboss.scheduler.v1.RunScheduleResponse\"&\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1b\"\x16/v1/schedules/{id}:run:\x01*\x12\x89\x01\n\rPauseSchedule\x12,.shiftboss.scheduler.v1.PauseScheduleRequest\x1a .shiftboss.scheduler.v1.Schedule\"(\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1d\"\x18/v1/schedules/{id}:pause:\x01*\x12\x8c\x01\n\x0eResumeSchedule\x12-.shiftboss.scheduler.v1.ResumeScheduleRequest\x1a .shiftboss.scheduler.v1.Schedule\")\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1e\"\x19/v1/schedules/{id}:resume:\x01*b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&shiftboss/scheduler/v1/schedules.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a&shiftboss/scheduler/v1/scheduler.proto\x1a&shiftboss/scheduler/v1/templates.proto\"\x97\x06\n\x08Schedule\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12(\n\x05\x65very\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0c\n\x04zone\x18\x04 \x01(\t\x12\n\n\x02\x61t\x18\x05 \x01(\t\x12\r\n\x05until\x18\x06 \x01(\t\x12\x0f\n\x07overlap\x18\x07 \x01(\x08\x12>\n\x05tasks\x18\x08 \x01(\x0b\x32/.shiftboss.scheduler.v1.BatchCreateTasksRequest\x12\x0c\n\x04\x65tag\x18\t \x01(\t\x12;\n\x08template\x18\n \x01(\x0b\x32#.shiftboss.scheduler.v1.TemplateUseB\x04\xe2\x41\x01\x04\x12\x18\n\nedit_count\x18\x14 \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x13\n\x05title\x18\x15 \x01(\tB\x04\xe2\x41\x01\x03\x12\x18\n\ntask_count\x18\x16 \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x1a\n\x0cpause_reason\x18\x17 \x01(\tB\x04\xe2\x41\x01\x03\x12\x33\n\tnext_time\x18\x18 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xe2\x41\x01\x03\x12\x19\n\x0bwait_reason\x18\x19 \x01(\tB\x04\xe2\x41\x01\x03\x12=\n\x0boccurrences\x18\x1a \x03(\x0b\x32\".shiftboss.scheduler.v1.OccurrenceB\x04\xe2\x41\x01\x03\x12\x1b\n\rfailure_count\x18\x1b \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x35\n\x0b\x63reate_time\x18\x1c \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xe2\x41\x01\x03\x12\x34\n\nstart_time\x18\x1d \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xe2\x41\x01\x03\x12O\n\rdefault_bases\x18\x1e \x03(\x0b\x32\x32.shiftboss.scheduler.v1.Schedule.DefaultBasesEntryB\x04\xe2\x41\x01\x03\x1a\x33\n\x11\x44\x65\x66\x61ultBasesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x95\x01\n\nOccurrence\x12,\n\x08\x64ue_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12:\n\x07outcome\x18\x02 \x01(\x0e\x32).shiftboss.scheduler.v1.OccurrenceOutcome\x12\r\n\x05tasks\x18\x03 \x03(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\"h\n\x15\x43reateScheduleRequest\x12\x38\n\x08schedule\x18\x01 \x01(\x0b\x32 .shiftboss.scheduler.v1.ScheduleB\x04\xe2\x41\x01\x02\x12\x15\n\rvalidate_only\x18\x02 \x01(\x08\"&\n\x12GetScheduleRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"=\n\x14ListSchedulesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"e\n\x15ListSchedulesResponse\x12\x33\n\tschedules\x18\x01 \x03(\x0b\x32 .shiftboss.scheduler.v1.Schedule\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x82\x01\n\x15UpdateScheduleRequest\x12\x38\n\x08schedule\x18\x01 \x01(\x0b\x32 .shiftboss.scheduler.v1.ScheduleB\x04\xe2\x41\x01\x02\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\")\n\x15\x44\x65leteScheduleRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"K\n\x12RunScheduleRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0f\n\x07overlap\x18\x02 \x01(\x08\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"$\n\x13RunScheduleResponse\x12\r\n\x05tasks\x18\x01 \x03(\t\"(\n\x14PauseScheduleRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\")\n\x15ResumeScheduleRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02*\x9f\x02\n\x11OccurrenceOutcome\x12\"\n\x1eOCCURRENCE_OUTCOME_UNSPECIFIED\x10\x00\x12!\n\x1dOCCURRENCE_OUTCOME_UNFINISHED\x10\x01\x12 \n\x1cOCCURRENCE_OUTCOME_SUCCEEDED\x10\x02\x12 \n\x1cOCCURRENCE_OUTCOME_UNCHANGED\x10\x03\x12\x1d\n\x19OCCURRENCE_OUTCOME_FAILED\x10\x04\x12 \n\x1cOCCURRENCE_OUTCOME_CANCELLED\x10\x05\x12\x1e\n\x1aOCCURRENCE_OUTCOME_REFUSED\x10\x06\x12\x1e\n\x1aOCCURRENCE_OUTCOME_SKIPPED\x10\x07\x32\xe4\x08\n\x0fScheduleService\x12\x87\x01\n\x0e\x43reateSchedule\x12-.shiftboss.scheduler.v1.CreateScheduleRequest\x1a .shiftboss.scheduler.v1.Schedule\"$\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x19\"\r/v1/schedules:\x08schedule\x12}\n\x0bGetSchedule\x12*.shiftboss.scheduler.v1.GetScheduleRequest\x1a .shiftboss.scheduler.v1.Schedule\" \xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x14\x12\x12/v1/schedules/{id}\x12\x89\x01\n\rListSchedules\x12,.shiftboss.scheduler.v1.ListSchedulesRequest\x1a-.shiftboss.scheduler.v1.ListSchedulesResponse\"\x1b\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x0f\x12\r/v1/schedules\x12\x95\x01\n\x0eUpdateSchedule\x12-.shiftboss.scheduler.v1.UpdateScheduleRequest\x1a .shiftboss.scheduler.v1.Schedule\"2\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\'2\x1b/v1/schedules/{schedule.id}:\x08schedule\x12x\n\x0e\x44\x65leteSchedule\x12-.shiftboss.scheduler.v1.DeleteScheduleRequest\x1a\x16.google.protobuf.Empty\"\x1f\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x14*\x12/v1/schedules/{id}\x12\x8e\x01\n\x0bRunSchedule\x12*.shiftboss.scheduler.v1.RunScheduleRequest\x1a+.shiftboss.scheduler.v1.RunScheduleResponse\"&\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1b\"\x16/v1/schedules/{id}:run:\x01*\x12\x89\x01\n\rPauseSchedule\x12,.shiftboss.scheduler.v1.PauseScheduleRequest\x1a .shiftboss.scheduler.v1.Schedule\"(\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1d\"\x18/v1/schedules/{id}:pause:\x01*\x12\x8c\x01\n\x0eResumeSchedule\x12-.shiftboss.scheduler.v1.ResumeScheduleRequest\x1a .shiftboss.scheduler.v1.Schedule\")\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1e\"\x19/v1/schedules/{id}:resume:\x01*b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,6 +42,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SCHEDULE_DEFAULTBASESENTRY']._loaded_options = None
   _globals['_SCHEDULE_DEFAULTBASESENTRY']._serialized_options = b'8\001'
+  _globals['_SCHEDULE'].fields_by_name['template']._loaded_options = None
+  _globals['_SCHEDULE'].fields_by_name['template']._serialized_options = b'\342A\001\004'
   _globals['_SCHEDULE'].fields_by_name['edit_count']._loaded_options = None
   _globals['_SCHEDULE'].fields_by_name['edit_count']._serialized_options = b'\342A\001\003'
   _globals['_SCHEDULE'].fields_by_name['title']._loaded_options = None
@@ -93,34 +96,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SCHEDULESERVICE'].methods_by_name['PauseSchedule']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002\035\"\030/v1/schedules/{id}:pause:\001*'
   _globals['_SCHEDULESERVICE'].methods_by_name['ResumeSchedule']._loaded_options = None
   _globals['_SCHEDULESERVICE'].methods_by_name['ResumeSchedule']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002\036\"\031/v1/schedules/{id}:resume:\001*'
-  _globals['_OCCURRENCEOUTCOME']._serialized_start=1904
-  _globals['_OCCURRENCEOUTCOME']._serialized_end=2191
-  _globals['_SCHEDULE']._serialized_start=331
-  _globals['_SCHEDULE']._serialized_end=1061
-  _globals['_SCHEDULE_DEFAULTBASESENTRY']._serialized_start=1010
-  _globals['_SCHEDULE_DEFAULTBASESENTRY']._serialized_end=1061
-  _globals['_OCCURRENCE']._serialized_start=1064
-  _globals['_OCCURRENCE']._serialized_end=1213
-  _globals['_CREATESCHEDULEREQUEST']._serialized_start=1215
-  _globals['_CREATESCHEDULEREQUEST']._serialized_end=1319
-  _globals['_GETSCHEDULEREQUEST']._serialized_start=1321
-  _globals['_GETSCHEDULEREQUEST']._serialized_end=1359
-  _globals['_LISTSCHEDULESREQUEST']._serialized_start=1361
-  _globals['_LISTSCHEDULESREQUEST']._serialized_end=1422
-  _globals['_LISTSCHEDULESRESPONSE']._serialized_start=1424
-  _globals['_LISTSCHEDULESRESPONSE']._serialized_end=1525
-  _globals['_UPDATESCHEDULEREQUEST']._serialized_start=1528
-  _globals['_UPDATESCHEDULEREQUEST']._serialized_end=1658
-  _globals['_DELETESCHEDULEREQUEST']._serialized_start=1660
-  _globals['_DELETESCHEDULEREQUEST']._serialized_end=1701
-  _globals['_RUNSCHEDULEREQUEST']._serialized_start=1703
-  _globals['_RUNSCHEDULEREQUEST']._serialized_end=1778
-  _globals['_RUNSCHEDULERESPONSE']._serialized_start=1780
-  _globals['_RUNSCHEDULERESPONSE']._serialized_end=1816
-  _globals['_PAUSESCHEDULEREQUEST']._serialized_start=1818
-  _globals['_PAUSESCHEDULEREQUEST']._serialized_end=1858
-  _globals['_RESUMESCHEDULEREQUEST']._serialized_start=1860
-  _globals['_RESUMESCHEDULEREQUEST']._serialized_end=1901
-  _globals['_SCHEDULESERVICE']._serialized_start=2194
-  _globals['_SCHEDULESERVICE']._serialized_end=3318
+  _globals['_OCCURRENCEOUTCOME']._serialized_start=2005
+  _globals['_OCCURRENCEOUTCOME']._serialized_end=2292
+  _globals['_SCHEDULE']._serialized_start=371
+  _globals['_SCHEDULE']._serialized_end=1162
+  _globals['_SCHEDULE_DEFAULTBASESENTRY']._serialized_start=1111
+  _globals['_SCHEDULE_DEFAULTBASESENTRY']._serialized_end=1162
+  _globals['_OCCURRENCE']._serialized_start=1165
+  _globals['_OCCURRENCE']._serialized_end=1314
+  _globals['_CREATESCHEDULEREQUEST']._serialized_start=1316
+  _globals['_CREATESCHEDULEREQUEST']._serialized_end=1420
+  _globals['_GETSCHEDULEREQUEST']._serialized_start=1422
+  _globals['_GETSCHEDULEREQUEST']._serialized_end=1460
+  _globals['_LISTSCHEDULESREQUEST']._serialized_start=1462
+  _globals['_LISTSCHEDULESREQUEST']._serialized_end=1523
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_start=1525
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_end=1626
+  _globals['_UPDATESCHEDULEREQUEST']._serialized_start=1629
+  _globals['_UPDATESCHEDULEREQUEST']._serialized_end=1759
+  _globals['_DELETESCHEDULEREQUEST']._serialized_start=1761
+  _globals['_DELETESCHEDULEREQUEST']._serialized_end=1802
+  _globals['_RUNSCHEDULEREQUEST']._serialized_start=1804
+  _globals['_RUNSCHEDULEREQUEST']._serialized_end=1879
+  _globals['_RUNSCHEDULERESPONSE']._serialized_start=1881
+  _globals['_RUNSCHEDULERESPONSE']._serialized_end=1917
+  _globals['_PAUSESCHEDULEREQUEST']._serialized_start=1919
+  _globals['_PAUSESCHEDULEREQUEST']._serialized_end=1959
+  _globals['_RESUMESCHEDULEREQUEST']._serialized_start=1961
+  _globals['_RESUMESCHEDULEREQUEST']._serialized_end=2002
+  _globals['_SCHEDULESERVICE']._serialized_start=2295
+  _globals['_SCHEDULESERVICE']._serialized_end=3419
 # @@protoc_insertion_point(module_scope)

@@ -12,6 +12,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from shiftboss.scheduler.v1 import scheduler_pb2 as _scheduler_pb2
+from shiftboss.scheduler.v1 import templates_pb2 as _templates_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -106,6 +107,7 @@ class Schedule(_message.Message):
     OVERLAP_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
     ETAG_FIELD_NUMBER: _builtins.int
+    TEMPLATE_FIELD_NUMBER: _builtins.int
     EDIT_COUNT_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
     TASK_COUNT_FIELD_NUMBER: _builtins.int
@@ -163,6 +165,10 @@ class Schedule(_message.Message):
         """
 
     @_builtins.property
+    def template(self) -> _templates_pb2.TemplateUse:
+        """A template that is rendered at once, and whose task replaces `tasks`."""
+
+    @_builtins.property
     def next_time(self) -> _timestamp_pb2.Timestamp:
         """Its next occurrence, which is in the past while that is delayed. Unset while it is paused."""
 
@@ -196,6 +202,7 @@ class Schedule(_message.Message):
         overlap: _builtins.bool = ...,
         tasks: _scheduler_pb2.BatchCreateTasksRequest | None = ...,
         etag: _builtins.str = ...,
+        template: _templates_pb2.TemplateUse | None = ...,
         edit_count: _builtins.int = ...,
         title: _builtins.str = ...,
         task_count: _builtins.int = ...,
@@ -208,9 +215,9 @@ class Schedule(_message.Message):
         start_time: _timestamp_pb2.Timestamp | None = ...,
         default_bases: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "every", b"every", "next_time", b"next_time", "start_time", b"start_time", "tasks", b"tasks"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "every", b"every", "next_time", b"next_time", "start_time", b"start_time", "tasks", b"tasks", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "create_time", b"create_time", "cron", b"cron", "default_bases", b"default_bases", "edit_count", b"edit_count", "etag", b"etag", "every", b"every", "failure_count", b"failure_count", "id", b"id", "next_time", b"next_time", "occurrences", b"occurrences", "overlap", b"overlap", "pause_reason", b"pause_reason", "start_time", b"start_time", "task_count", b"task_count", "tasks", b"tasks", "title", b"title", "until", b"until", "wait_reason", b"wait_reason", "zone", b"zone"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "create_time", b"create_time", "cron", b"cron", "default_bases", b"default_bases", "edit_count", b"edit_count", "etag", b"etag", "every", b"every", "failure_count", b"failure_count", "id", b"id", "next_time", b"next_time", "occurrences", b"occurrences", "overlap", b"overlap", "pause_reason", b"pause_reason", "start_time", b"start_time", "task_count", b"task_count", "tasks", b"tasks", "template", b"template", "title", b"title", "until", b"until", "wait_reason", b"wait_reason", "zone", b"zone"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,7 +1,7 @@
 """Adds, reads, changes and removes schedules."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime
 
 from google.protobuf.field_mask_pb2 import FieldMask
@@ -9,6 +9,8 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from shiftboss.scheduler.v1 import schedules_pb2 as pb
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest
 from shiftboss.scheduler.v1.schedules_pb2 import Schedule
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss.scheduler.v1.templates_pb2 import TemplateUse
 from shiftboss_common.contracts.schedules import local_zone
 from shiftboss_common.errors import AlreadyExists, InvalidArgument, ResourceExhausted
 from shiftboss_common.rpc import requests
@@ -32,10 +34,13 @@ _TIMING = {"cron", "every", "zone"}
 _SETTINGS = {*_TIMING, "at", "until", "overlap"}
 _OF_TASKS = ("title", "task_count", "default_bases")
 
+Render = Callable[[TemplateUse], Awaitable[Task]]
+
 
 class Schedules:
-    def __init__(self, dispatcher: Dispatcher) -> None:
+    def __init__(self, dispatcher: Dispatcher, render: Render) -> None:
         self._dispatcher = dispatcher
+        self._render = render
 
     async def create(self, request: pb.CreateScheduleRequest) -> Schedule:
         id, call = request.schedule.id, Once()
@@ -49,6 +54,8 @@ class Schedules:
         now = self._dispatcher.clock.now()
         schedule = Schedule(id=id, create_time=to_timestamp(now))
         _apply(schedule, request.schedule, _SETTINGS, now)
+        if request.schedule.HasField("template"):
+            await self._expand_template(request.schedule)
         batch = inputs.checked(request.schedule.tasks)
         await self._check_tasks(schedule, batch)
 
@@ -87,6 +94,10 @@ class Schedules:
     async def update(self, request: pb.UpdateScheduleRequest) -> Schedule:
         sent, id = request.schedule, request.schedule.id
         paths = _paths(sent, request.update_mask)
+        if "template" in paths and sent.HasField("template"):
+            await self._expand_template(sent)
+            paths.add("tasks")
+        paths.discard("template")
         seen, stored = await self._dispatcher.read(
             lambda tx: (schedules.get(tx.db, id), schedules.inputs(tx.db, id))
         )
@@ -138,6 +149,13 @@ class Schedules:
             tx.schedules_changed = True
 
         return await self._dispatcher.change_then(once(work), lambda tx, _: _whole(tx, id))
+
+    async def _expand_template(self, sent: Schedule) -> None:
+        if sent.tasks.ByteSize():
+            raise InvalidArgument("Give either tasks or template; its `task` takes the options.")
+        task = await self._render(sent.template)
+        sent.tasks.entries.add().task.prompt, task.prompt = task.prompt, ""
+        sent.tasks.defaults.CopyFrom(task)
 
     async def _check_tasks(self, schedule: Schedule, batch: BatchCreateTasksRequest) -> None:
         """Put the tasks through a dry run of the intake, and note in `schedule` what it found."""

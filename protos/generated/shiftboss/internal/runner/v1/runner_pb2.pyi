@@ -727,6 +727,7 @@ class Inspection(_message.Message):
     BRANCH_FIELD_NUMBER: _builtins.int
     OPEN_PULL_REQUEST_FIELD_NUMBER: _builtins.int
     SANDBOX_FIELD_NUMBER: _builtins.int
+    TEMPLATES_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Comes back in the findings."""
     directory: _builtins.str
@@ -749,6 +750,8 @@ class Inspection(_message.Message):
     """Whether the task is to open a pull request, which needs a remote, and a token or `gh`."""
     sandbox: _sandbox_pb2.SandboxMode.ValueType
     """The task's sandbox mode."""
+    templates: _builtins.bool
+    """Whether to read the project's templates."""
     def __init__(
         self,
         *,
@@ -763,14 +766,49 @@ class Inspection(_message.Message):
         branch: _builtins.str = ...,
         open_pull_request: _builtins.bool = ...,
         sandbox: _sandbox_pb2.SandboxMode.ValueType = ...,
+        templates: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "agent", b"agent", "base", b"base", "branch", b"branch", "checkout", b"checkout", "directory", b"directory", "id", b"id", "open_pull_request", b"open_pull_request", "path", b"path", "plan_only", b"plan_only", "sandbox", b"sandbox"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "agent", b"agent", "base", b"base", "branch", b"branch", "checkout", b"checkout", "directory", b"directory", "id", b"id", "open_pull_request", b"open_pull_request", "path", b"path", "plan_only", b"plan_only", "sandbox", b"sandbox", "templates", b"templates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Inspection: _TypeAlias = Inspection  # noqa: Y015
+
+@_typing.final
+class TemplateFile(_message.Message):
+    """A template's file, as it was read."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The template's name."""
+    path: _builtins.str
+    """The file's path."""
+    content: _builtins.bytes
+    """Its bytes."""
+    problem: _builtins.str
+    """Why it was not read, and the way out. Empty if it was."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        path: _builtins.str = ...,
+        content: _builtins.bytes = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "name", b"name", "path", b"path", "problem", b"problem"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TemplateFile: _TypeAlias = TemplateFile  # noqa: Y015
 
 @_typing.final
 class Findings(_message.Message):
@@ -793,6 +831,7 @@ class Findings(_message.Message):
     PROJECT_MAX_CHECK_RETRIES_FIELD_NUMBER: _builtins.int
     SANDBOX_PROBLEM_FIELD_NUMBER: _builtins.int
     PROJECT_REVIEWER_FIELD_NUMBER: _builtins.int
+    TEMPLATES_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """The inspection's id."""
     directory: _builtins.str
@@ -832,6 +871,10 @@ class Findings(_message.Message):
     def project_needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The `needs` in the project's .shiftboss.toml."""
 
+    @_builtins.property
+    def templates(self) -> _containers.RepeatedCompositeFieldContainer[Global___TemplateFile]:
+        """The project's templates, if they were asked for."""
+
     def __init__(
         self,
         *,
@@ -850,10 +893,11 @@ class Findings(_message.Message):
         project_max_check_retries: _builtins.int | None = ...,
         sandbox_problem: _builtins.str = ...,
         project_reviewer: _builtins.str = ...,
+        templates: _abc.Iterable[Global___TemplateFile] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_project_max_check_retries", b"_project_max_check_retries", "project_max_check_retries", b"project_max_check_retries"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_project_max_check_retries", b"_project_max_check_retries", "access_problem", b"access_problem", "agent", b"agent", "agent_problem", b"agent_problem", "current_branch", b"current_branch", "directory", b"directory", "directory_problem", b"directory_problem", "id", b"id", "project_base", b"project_base", "project_check", b"project_check", "project_directory", b"project_directory", "project_max_check_retries", b"project_max_check_retries", "project_needs", b"project_needs", "project_reviewer", b"project_reviewer", "repository", b"repository", "sandbox_problem", b"sandbox_problem"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_project_max_check_retries", b"_project_max_check_retries", "access_problem", b"access_problem", "agent", b"agent", "agent_problem", b"agent_problem", "current_branch", b"current_branch", "directory", b"directory", "directory_problem", b"directory_problem", "id", b"id", "project_base", b"project_base", "project_check", b"project_check", "project_directory", b"project_directory", "project_max_check_retries", b"project_max_check_retries", "project_needs", b"project_needs", "project_reviewer", b"project_reviewer", "repository", b"repository", "sandbox_problem", b"sandbox_problem", "templates", b"templates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__project_max_check_retries: _TypeAlias = _typing.Literal["project_max_check_retries"]  # noqa: Y015
     _WhichOneofArgType__project_max_check_retries: _TypeAlias = _typing.Literal["_project_max_check_retries", b"_project_max_check_retries"]  # noqa: Y015
