@@ -7,23 +7,16 @@ from dataclasses import replace
 import pytest
 
 from shiftboss_common.clock import SystemClock
-from shiftboss_scheduler.forges import gitea, github
 from shiftboss_scheduler.forges.contract import ForgeError, Outcome, Verdict
-from tests.support.forges.github import GitHubSite
+from tests.support.forges.clients import CLIENTS
 from tests.support.forges.site import OWNER, STRANGER, WRITER
 
-CLIENTS = {"github": (github.connect, github.GitHub), "gitea": (gitea.connect, gitea.Gitea)}
 TEXT = 'Quotes " and \\, <b>markup</b>, é and 😀,\n<!-- a marker -->'
 
 
-@pytest.fixture(scope="module", params=["github", pytest.param("gitea", marks=pytest.mark.slow)])
-def site(request, tmp_path_factory):
-    if request.param == "gitea":
-        yield request.getfixturevalue("gitea_site")
-        return
-    with GitHubSite(tmp_path_factory.mktemp("github")) as site:
-        site.largest_page = 20
-        yield site
+@pytest.fixture
+def site(each_site):
+    return each_site
 
 
 @pytest.fixture
@@ -237,7 +230,10 @@ async def test_each_check_has_its_latest_result(hosted, forge):
     assert await forge.log_end(second["test"]) == ""
 
 
-async def test_a_conflict_is_seen(hosted, forge, pull):
+async def test_a_conflict_is_seen(site, hosted, forge, pull):
+    if site.kind == "gitea":  # It does not say whether a draft conflicts.
+        path = f"/repos/{OWNER}/{hosted.repository.name}/pulls/{pull.number}"
+        site.call("PATCH", path, {"title": "Fix"})
     hosted.commit("main", {"a.txt": "other\n"})
 
     assert (await pull_once(forge, pull.number, lambda pull: pull.conflicts)).is_open

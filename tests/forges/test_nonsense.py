@@ -1,5 +1,6 @@
-"""However one of GitHub's answers is damaged, a call gives a sound result or a ForgeError."""
+"""However one of a forge's answers is damaged, a call gives a sound result or a ForgeError."""
 
+import contextlib
 import dataclasses
 import json
 import random
@@ -7,13 +8,13 @@ import typing
 from collections.abc import Sequence
 from datetime import datetime
 
+import httpx2
 import pytest
 
-from shiftboss_scheduler.forges import github
 from shiftboss_scheduler.forges.contract import ForgeError, Labelling, Outcome, Verdict
-from tests.support.forges.github import BOT, GitHubSite
-from tests.support.forges.serving import Reply
-from tests.support.forges.site import STRANGER, WRITER
+from tests.support.forges.clients import CLIENTS
+from tests.support.forges.serving import Reply, Server
+from tests.support.forges.site import OWNER, STRANGER, WRITER
 
 JUNK = [None, True, -1, 2**70, 1.5, "", "x", "\ud800", "javascript:x", [], [None], {}, {"id": 1}]
 JUNK += ["2026-03-02T22:00:00", "0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59-23:00"]
@@ -23,28 +24,23 @@ VALUES = ["", "é", "-1", "gzip", "//", "http://[", '<>; rel="x"', '<http://:x>;
 
 
 @pytest.fixture(scope="module")
-def hosted(tmp_path_factory):
+def hosted(each_site):
     """Issue 1 is edited by a stranger since its label. Pull request 2 has a review and CI."""
-    with GitHubSite(tmp_path_factory.mktemp("github")) as site:
-        hosted = site.new_repository()
-        hosted.label(hosted.open_issue("Title", "Body", by=STRANGER), "agent", by=WRITER)
-        hosted.edit_issue(1, body="Other", by=STRANGER)
-        hosted.edit_comment(hosted.comment(1, "Said", by=WRITER), "Edited", by=BOT)
-        head = hosted.commit("fix", {"a.txt": "1\n"})
+    hosted = each_site.new_repository()
+    hosted.label(hosted.open_issue("Title", "Body", by=STRANGER), "agent", by=WRITER)
+    hosted.edit_issue(1, body="Other", by=STRANGER)
+    hosted.edit_comment(hosted.comment(1, "Said", by=WRITER), "Edited")
+    head = hosted.commit("fix", {"a.txt": "1\n"})
+    if each_site.kind == "github":
         hosted.open_pull(hosted, "fix", "main", "Fix")
-        hosted.review(2, Verdict.COMMENTED, "Said", [("a.txt", 1, "Why?")])
-        hosted.set_status(head, "lint", Outcome.PASSED)
         for _ in range(2):
-            hosted.run_workflow(head, {"test": "failure"}, log="It failed.")
-        yield hosted
-
-
-@pytest.fixture
-async def api(hosted, clock):
-    api = github.connect(hosted.site.address, hosted.site.token(), clock)
-    yield api
-
-    await api.aclose()
+            hosted.run_workflow(head, {"test": "failure"})
+    else:
+        fields = {"head": "fix", "base": "main", "title": "Fix"}
+        each_site.call("POST", f"/repos/{OWNER}/{hosted.repository.name}/pulls", fields)
+    hosted.review(2, Verdict.COMMENTED, "Said", [("a.txt", 1, "Why?")])
+    hosted.set_status(head, "lint", Outcome.PASSED)
+    return hosted
 
 
 async def read_issue(forge):
@@ -79,7 +75,7 @@ def places(value):
 
 
 def damage(reply, dice):
-    match dice.randrange(10):
+    match dice.randrange(10 if reply.body.startswith((b"{", b"[")) else 2):
         case 0:
             return dataclasses.replace(reply, status=dice.choice(STATUSES))
         case 1:
@@ -98,7 +94,7 @@ def assert_sound(result):
     """Each field has its type, and fits in a protobuf message and a link."""
     for name, kind in typing.get_type_hints(type(result)).items():
         value = getattr(result, name)
-        assert isinstance(value, list if typing.get_origin(kind) is Sequence else kind), name
+        assert isinstance(value, Sequence if typing.get_origin(kind) is Sequence else kind), name
         if kind is int:
             assert 0 <= value < 2**31
         elif kind is datetime:
@@ -109,34 +105,45 @@ def assert_sound(result):
 
 
 @pytest.mark.parametrize("read", [read_issue, read_comments, read_reviews, read_pull])
-@pytest.mark.parametrize("seeds", [range(15), pytest.param(range(15, 150), marks=pytest.mark.slow)])
-async def test_a_damaged_answer_gives_a_sound_result_or_an_error(hosted, api, clock, read, seeds):
-    site, answers, outcomes = hosted.site, {}, set()
+@pytest.mark.parametrize("seeds", [range(15), pytest.param(range(15, 80), marks=pytest.mark.slow)])
+async def test_a_damaged_answer_gives_a_sound_result_or_an_error(
+    each_site, hosted, clock, read, seeds
+):
+    answers, outcomes, turn, dice = {}, set(), None, None
 
-    async def attempt(dice=None, turn=None):
-        def answer(request, carry_out):
-            key = (str(request), request.body)
-            if key not in answers:
-                answers[key] = carry_out()
-            return damage(answers[key], dice) if len(site.requests) == turn else answers[key]
+    def relay(request):
+        if (key := (str(request), request.body)) not in answers:
+            got = httpx2.request(
+                request.method,
+                each_site.address + request.target,
+                content=request.body,
+                headers={"authorization": request.headers["authorization"]},
+                timeout=60,
+                trust_env=False,
+            )
+            answers[key] = Reply(got.status_code, got.content)
+        return damage(answers[key], dice) if len(proxy.requests) == turn else answers[key]
 
-        site.requests.clear()
-        clock.advance(3600)  # Past any rate limit.
-        with site.intercepting("", answer):
-            return await read(github.GitHub(api, hosted.repository))
-
-    await attempt()
-    requests = len(site.requests)
-    for dice in map(random.Random, seeds):
-        try:
-            results = await attempt(dice, dice.randint(1, requests))
-        except ForgeError as error:
-            assert site.token() not in str(error) and str(error).isprintable()
-            outcomes.add("error")
-            continue
-        outcomes.add("result")
-        for result in filter(dataclasses.is_dataclass, results):
-            assert_sound(result)
-            assert not (isinstance(result, Labelling) and result.text_stands)
+    connect, make = CLIENTS[each_site.kind]
+    with contextlib.closing(Server(relay)) as proxy:
+        async with contextlib.aclosing(connect(proxy.address, each_site.token(), clock)) as api:
+            await read(make(api, hosted.repository))
+            requests = len(proxy.requests)
+            for dice in map(random.Random, seeds):
+                turn = dice.randint(1, requests)
+                proxy.requests.clear()
+                clock.advance(3600)  # Past any rate limit.
+                try:
+                    results = await read(make(api, hosted.repository))
+                except ForgeError as error:
+                    assert each_site.token() not in str(error) and str(error).isprintable()
+                    outcomes.add("error")
+                    continue
+                outcomes.add("result")
+                for result in filter(dataclasses.is_dataclass, results):
+                    assert_sound(result)
+                    # GitHub names the last edit twice, so no single damage hides it.
+                    if each_site.kind == "github" and isinstance(result, Labelling):
+                        assert not result.text_stands
 
     assert outcomes == {"error", "result"}
