@@ -26,10 +26,12 @@ from shiftboss_dashboard.pages import (
     review,
     reviews,
     rules,
+    schedules,
     search,
     settings,
     task,
     tasks,
+    templates,
 )
 from shiftboss_gateway.failures import Failure, from_error, no_route, wrong_method
 
@@ -59,6 +61,9 @@ def build_pages(dependencies: Dependencies) -> ASGIApp:
         _route("/tasks/{id}/diff", review.show),
         _route("/tasks/{id}/compare", compare.show),
         _route("/review", reviews.show),
+        _route("/schedules", schedules.show_all),
+        _route("/schedules/{id}", schedules.show_one),
+        _route("/templates", templates.show),
         _route("/board", board.show),
         _route("/board/{id}", board.show_card),
         _route("/conversations/{id}", conversations.show),

@@ -16,6 +16,8 @@ from shiftboss.scheduler.v1.forge_pb2_grpc import ForgeServiceStub
 from shiftboss.scheduler.v1.machines_pb2_grpc import MachineServiceStub
 from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
+from shiftboss.scheduler.v1.schedules_pb2_grpc import ScheduleServiceStub
+from shiftboss.scheduler.v1.templates_pb2_grpc import TemplateServiceStub
 from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
 from shiftboss_common.rpc.links import Link
 from shiftboss_gateway.calls import translate_errors
@@ -38,6 +40,8 @@ class Services:
         self.machines = MachineServiceStub(channel("scheduler"))
         self.workspaces = WorkspaceServiceStub(channel("scheduler"))
         self.agents = AgentServiceStub(channel("scheduler"))
+        self.schedules = ScheduleServiceStub(channel("scheduler"))
+        self.templates = TemplateServiceStub(channel("scheduler"))
         self.chat = ChatServiceStub(channel("chat"))
         self.load = LoadServiceStub(channel("load"))
         self.desktops = DesktopServiceStub(channel("desktops"))
