@@ -118,8 +118,8 @@ class Config(Section):
     sandbox: SandboxSettings = SandboxSettings()
     desktops: DesktopsSettings = DesktopsSettings()
     agents: dict[Name, AgentSettings] = {}  # noqa: RUF012
-    forges: dict[Name, ForgeSettings] = {}  # noqa: RUF012
     notifications: dict[Name, TargetSettings] = {}  # noqa: RUF012
+    forges: dict[Name, ForgeSettings] = {}  # noqa: RUF012
     pools: dict[Label, PoolSettings] = {}  # noqa: RUF012
 
     @property

@@ -7,8 +7,8 @@ from typing import Generic, TypeVar
 
 from shiftboss_scheduler.forges import failures
 from shiftboss_scheduler.forges.contract import Issue, Repository
-from shiftboss_scheduler.forges.github_shapes import Text, Time, User, login_of
-from shiftboss_scheduler.forges.http import Api, Shape
+from shiftboss_scheduler.forges.github_shapes import Text, User, login_of
+from shiftboss_scheduler.forges.http import Api, Shape, Time
 
 T = TypeVar("T")
 

@@ -1,17 +1,12 @@
 """The parts of GitHub's REST answers that Shiftboss reads."""
 
-from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, Field
+from pydantic import Field
 
-from shiftboss_scheduler.forges.http import Shape
+from shiftboss_scheduler.forges.http import Number, Shape, Time
 
-Number = Annotated[int, Field(ge=0, lt=2**31)]
 Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
-Time = Annotated[
-    AwareDatetime, Field(gt=datetime(2000, 1, 1, tzinfo=UTC), lt=datetime(3000, 1, 1, tzinfo=UTC))
-]
 Url = Annotated[str, Field(pattern=r"^https?://[!-~]+$", max_length=2000)]
 
 

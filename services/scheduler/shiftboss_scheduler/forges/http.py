@@ -8,11 +8,19 @@ import logging
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, TypeVar, cast
+from datetime import UTC, datetime
+from typing import Annotated, Any, TypeVar, cast
 
 import httpx2
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
 
 from shiftboss_common.clock import Clock, sleep
 from shiftboss_common.text.units import format_size
@@ -28,6 +36,12 @@ MAX_PAGES = 100
 MAX_REDIRECTS = 5
 CACHE_BYTES = 4 << 20
 _LIST_ATTEMPTS = 3
+
+# Within what the API's messages can hold.
+Number = Annotated[int, Field(ge=0, lt=2**31)]
+Time = Annotated[
+    AwareDatetime, Field(gt=datetime(2000, 1, 1, tzinfo=UTC), lt=datetime(3000, 1, 1, tzinfo=UTC))
+]
 
 
 class Shape(BaseModel):

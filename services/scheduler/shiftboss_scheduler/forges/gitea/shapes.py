@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, Field, RootModel
+from pydantic import Field, RootModel
 
-from shiftboss_scheduler.forges.http import Shape
+from shiftboss_scheduler.forges.http import Number, Shape, Time
 
 API = "/api/v1"
 PAGE = 50  # Gitea's default limit.
@@ -34,12 +34,12 @@ class Label(Shape):
 
 
 class Issue(Authored):
-    number: int
+    number: Number
     title: str
     body: str
     state: Literal["open", "closed"]
     labels: list[Label] | None
-    updated_at: AwareDatetime
+    updated_at: Time
     pull_request: Shape | None = None
 
 
@@ -47,7 +47,7 @@ class Event(Authored):
     id: int
     type: str
     body: str
-    created_at: AwareDatetime
+    created_at: Time
     label: Label | None = None
 
 
@@ -70,9 +70,9 @@ class Version(Shape):
 class Comment(Authored):
     id: int
     body: str
-    created_at: AwareDatetime
+    created_at: Time
     path: str = ""
-    position: int = 0
+    position: Number = 0
     diff_hunk: str = ""
 
 
@@ -99,7 +99,7 @@ class Branch(Shape):
 
 
 class Pull(Shape):
-    number: int
+    number: Number
     state: Literal["open", "closed"]
     draft: bool = False
     mergeable: bool
