@@ -1,14 +1,15 @@
-"""Retakes the README's picture: the overview of `shiftboss demo`, once its chart has filled.
+"""Retakes the README's picture: the review page of the task in `shiftboss demo` that skips a test.
 
 Usage: python -m scripts.screenshot
 """
 
 import io
 import json
+import os
 import signal
 import subprocess
-import time
 from pathlib import Path
+from urllib.parse import urljoin
 
 from PIL import Image
 
@@ -16,8 +17,8 @@ from shiftboss_common.processes import signals
 from tests.support.browser import chromium
 from tests.support.instance import PROGRAM
 
-PICTURE = Path(__file__).parents[1] / "docs" / "overview.png"
-SETTLING_SECONDS = 70
+PICTURE = Path(__file__).parents[1] / "docs" / "review.png"
+TASK = "15"
 
 
 def take(link: str) -> bytes:
@@ -25,6 +26,8 @@ def take(link: str) -> bytes:
         page = browser.new_page(viewport={"width": 1440, "height": 900}, color_scheme="dark")
         page.goto(link)
         page.locator(".chart").wait_for()
+        page.goto(urljoin(link, f"/tasks/{TASK}/diff"))
+        page.get_by_text("unittest.skip").first.wait_for()
         return page.screenshot()
 
 
@@ -33,9 +36,10 @@ def main() -> None:
     with subprocess.Popen(command, stdout=subprocess.PIPE) as demo:
         try:
             assert demo.stdout
-            link = json.loads(demo.stdout.readline())["link"]
-            time.sleep(SETTLING_SECONDS)
-            Image.open(io.BytesIO(take(link))).save(PICTURE, optimize=True)
+            told = json.loads(demo.stdout.readline())
+            variables = os.environ | {"SHIFTBOSS_HOME": told["home"]}
+            subprocess.run([PROGRAM, "wait", "1", TASK, "18", "21"], env=variables)
+            Image.open(io.BytesIO(take(told["link"]))).save(PICTURE, optimize=True)
         finally:
             signals.send(demo, signal.SIGINT)
     print(f"Saved {PICTURE}, of {PICTURE.stat().st_size // 1000} kB.")
