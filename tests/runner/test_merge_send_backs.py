@@ -105,3 +105,18 @@ async def test_a_resolution_may_lose_only_the_tests_that_the_base_removed(stack,
 
     assert ("a.py" in files_at(repo, "main")) == lands, task.merge
     assert ("weakened its own tests in test_a.py" in task.merge.reason) != lands
+
+
+@slow
+@pytest.mark.parametrize("lands", [True, False], ids=["leaves it alone", "changes it again"])
+async def test_a_repair_may_not_change_a_flagged_file_unseen(stack, reviewer, lands):
+    repo, ci = stack.make_repository(), ".github/workflows/ci.yml"
+    commit(repo, {".shiftboss.toml": 'check = "! cat a b"\n', ci: "on: push\n"})
+    repair = f"later run rm a\nlater edit {'other' if lands else ci} nothing"
+    task = await stack.run(f"edit a 1\nedit {ci} on: pull_request\n{repair}", "scripted")
+    commit(repo, {"b": "1"})
+
+    [task] = await reviewer.merge_all(task, send_back=True)
+
+    assert git(repo, "show", f"main:{ci}") == ("on: pull_request" if lands else "on: push")
+    assert (f"changed {ci} again" in task.merge.reason) != lands, task.merge

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from shiftboss.scheduler.v1.flag_pb2 import FLAG_KIND_TESTS_WEAKENED
+from shiftboss.scheduler.v1.flag_pb2 import FLAG_KIND_PROTECTED_PATH, FLAG_KIND_TESTS_WEAKENED
 from shiftboss.scheduler.v1.merge_pb2 import CommitRange
+from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_common.text.plain import files_named
@@ -42,6 +43,21 @@ async def check(entry: Entry) -> None:
             f" {files_named(sorted(beyond))}; {way_out}",
             reason="RESOLUTION_NEEDS_REVIEW",
         )
+    if flagged := _flagged_among(task, beyond):
+        raise FailedPrecondition(
+            f"Task {task.id} was sent back, and changed {files_named(flagged)} again, on top of"
+            f" flagged changes; {way_out}",
+            reason="RESOLUTION_NEEDS_REVIEW",
+        )
+
+
+def _flagged_among(task: Task, paths: set[str]) -> list[str]:
+    """Return the paths that were flagged already, where a further change may add no flag."""
+    kinds = {FLAG_KIND_PROTECTED_PATH, FLAG_KIND_TESTS_WEAKENED}.difference(task.accepted_flags)
+    known = [one for one in task.merge.known_flags if one.kind in kinds]
+    if any(one.evidence_count > len(one.evidence) for one in known):
+        return sorted(paths)  # Any of them may be among those that the evidence leaves out.
+    return sorted(paths.intersection(found.path for one in known for found in one.evidence))
 
 
 async def _check_own_tests(entry: Entry, way_out: str) -> None:
