@@ -7,6 +7,8 @@ import pytest
 from shiftboss.scheduler.v1 import approval_pb2, flag_pb2, merge_pb2, task_pb2
 from shiftboss.scheduler.v1 import review_pb2 as pb
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, COLUMN_NOW
+from shiftboss.scheduler.v1.comments_pb2 import CreateCommentRequest
+from shiftboss.scheduler.v1.comments_pb2_grpc import CommentServiceStub
 from shiftboss.scheduler.v1.sandbox_pb2 import BLOCKED_KIND_HOST, BLOCKED_KIND_READ
 from shiftboss_common.contracts.flags import word_for
 from tests.scheduler.branch_statuses import branch_status
@@ -121,7 +123,7 @@ async def test_work_on_top_of_flagged_or_rejected_work_is_not_ready(rig):
     await rig.finish("c", passed=True)
     await rig.finish("d", passed=True, after=["4"])
     assert await ready(rig) == ["4", "5"]
-    assert (await reviews(rig))[2].hold == "builds on task 1, which is not ready"
+    assert (await reviews(rig))[2].hold == "builds on task 1, which is flagged: removes tests"
 
     await rig.archive("4")
     assert (await reviews(rig))[-1].hold == "builds on task 4, which is archived"
@@ -254,3 +256,28 @@ async def test_a_cancelled_merge_is_not_queued_again_by_the_reviewers_findings(r
     await rig.finish("a", passed=True, auto_merge=True, reviewer="codex")
     task = await rig.reviews.CancelMerge(pb.CancelMergeRequest(id="1"))
     assert not task.auto_merge
+
+
+async def test_an_unsent_comment_or_a_later_commit_holds_a_task_back(rig):
+    await rig.in_a_repository()
+    for path in "ab":
+        await rig.finish(path, passed=True)
+    comments = CommentServiceStub(rig.host.link("scheduler").channel)
+    await comments.CreateComment(CreateCommentRequest(task="1", comment={"text": "Why?"}))
+    refreshing = rig.reviews.RefreshReviews(pb.RefreshReviewsRequest())
+    await rig.runner.do("1", "SURVEY", branch_status=branch_status("1", "a"))
+    moved = branch_status("2", "b", changes={"head_commit": "later"})
+    await rig.runner.do("2", "SURVEY", branch_status=moved)
+    await refreshing
+    holds = [review.hold for review in await reviews(rig)]
+    assert holds == ["has comments that you have not sent", "has commits from after its run"]
+
+
+async def test_a_mend_that_was_not_scanned_does_not_land(rig, repo):
+    await rig.finish("a", passed=True)
+    repo.conflicts = lambda id, ids: ["a"]
+    await enqueue(rig, "1", send_back=True)
+    taken = (await rig.runner.assigned("1", 2)).order.message.id
+    repo.conflicts, status = (lambda id, ids: []), branch_status("1", "a", changes={"scan": None})
+    await rig.runner.end("1", branch_status=status, taken_message=taken)
+    assert [entry.refusal for entry in await left(rig, "1")] == ["NOT_READY"]

@@ -75,7 +75,8 @@ def status_cell(review: Review) -> Cell:
         in_queue = in_merge_queue(task) and (task.merge.reason or merge_in_brief(task))
         return Cell(one_line(in_queue or review.hold, _CELL_CHARACTERS))
     if against := standing(review.flags):
-        return Cell(one_line("; ".join(map(_in_brief, against)), _CELL_CHARACTERS), "red")
+        causes = filter(None, [*map(_in_brief, against), review.hold])
+        return Cell(one_line("; ".join(causes), _CELL_CHARACTERS), "red")
     if review.hold:
         return Cell(review.hold, "yellow")
     notes = [f"accepted: {flag.summary}" for flag in review.flags]

@@ -22,6 +22,7 @@ from shiftboss_common.home import Home
 from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.quoting import as_data
 from shiftboss_common.text.units import KIB, MIB
+from shiftboss_common.text.verbatim import escape_invisible
 from shiftboss_runner.output.spool import Spool
 from shiftboss_runner.repos.commands import SCRATCH
 from shiftboss_runner.runs import repo_sync
@@ -73,8 +74,9 @@ async def remove(run: Run) -> None:
 
 
 def _folder(spool: Spool) -> Path:
+    """It is the same in each run, since an agent that resumes knows its files by their paths."""
     home = Home(spool.folder.parents[1])
-    return home.folder(SCRATCH).resolve() / f"review-{spool.folder.name}"
+    return home.folder(SCRATCH).resolve() / f"review-{spool.assignment.task.id}"
 
 
 async def _make_copy(run: Run) -> bool:
@@ -124,6 +126,7 @@ def _quoted(run: Run, work: ReviewedWork, diff: Path, limit: int) -> str:
             f"The diff of task {work.task} is too long to quote here, so read all of {diff.name}."
         )
     text = run.spool.masker.mask(diff.read_bytes().decode(errors="replace"))
+    text = escape_invisible(text.replace("\r\n", "\n"))  # Or quoting would drop what they enclose.
     # No character takes more than six once it is escaped, so nothing is cut.
     return f"The diff of task {work.task}: {as_data(text, 6 * len(text))}"
 

@@ -84,9 +84,8 @@ def delete(tx: Transaction, request: pb.DeleteCommentRequest) -> None:
 
 def send(tx: Transaction, request: pb.SendCommentsRequest) -> None:
     task = tasks.get(tx.db, request.task)
-    if tasks.ids_for_request(
-        tx.db, key := scoped_request_id(request.request_id, f"review {task.id}")
-    ):
+    key = scoped_request_id(request.request_id, f"send comments to {task.id}")
+    if tasks.ids_for_request(tx.db, key):
         return
     unsent = comments.of_task(tx.db, task.id)
     if not (unsent or request.text.strip()):

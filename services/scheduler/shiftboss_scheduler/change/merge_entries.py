@@ -29,9 +29,16 @@ def join(tx: Transaction, task: Task, options: MergeOptions, after: Iterable[str
 
 def join_automatically(tx: Transaction, task: Task) -> None:
     """Queue a task with `auto_merge` that has succeeded. The caller saves the task."""
-    if task.merge.state not in (merge_pb2.MERGE_STATE_SENT_BACK, merge_pb2.MERGE_STATE_LANDING):
+    is_busy = task.merge.state in (merge_pb2.MERGE_STATE_SENT_BACK, merge_pb2.MERGE_STATE_LANDING)
+    if not (is_busy or mend_needs_review(task)):
         join(tx, task, MergeOptions(send_back=True))
         task.merge.automatic = task.merge.only_ready = True
+
+
+def mend_needs_review(task: Task) -> bool:
+    """Return whether the queue has refused the task's present work as a doubtful mend."""
+    is_same_work = task.merge.work.head_commit == task.changes.head_commit
+    return is_same_work and task.merge.refusal == "RESOLUTION_NEEDS_REVIEW"
 
 
 def leave(tx: Transaction, task: Task, refusal: str = "", reason: str = "") -> None:

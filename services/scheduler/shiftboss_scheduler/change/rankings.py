@@ -19,7 +19,11 @@ from shiftboss_scheduler.change import merge_entries, reviewers, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import tasks
 
-_SETTLING = (scheduler_pb2.TASK_EVENT_KIND_ENDED, scheduler_pb2.TASK_EVENT_KIND_REVIEWED)
+_SETTLING = (
+    scheduler_pb2.TASK_EVENT_KIND_ENDED,
+    scheduler_pb2.TASK_EVENT_KIND_REVIEWED,
+    scheduler_pb2.TASK_EVENT_KIND_ARCHIVED,
+)
 
 
 def on_request(tx: Transaction, task: Task, agent: str) -> None:

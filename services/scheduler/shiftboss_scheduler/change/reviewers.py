@@ -100,8 +100,7 @@ def _strictest_sandbox(authors: Sequence[Task]) -> sandbox_pb2.SandboxMode.Value
 
 
 def _machine_for(tx: Transaction, author: Task, agent: str) -> str:
-    """Return the only machine that has the work, or else the author's pin if the agent is there."""
-    if work.is_stranded(tx, author):
-        return author.unsent_machine
-    entry = tx.machines.get(author.pinned_machine)
-    return author.pinned_machine if entry and agent in entry.machine.installed_agents else ""
+    """Return the only machine that has the work, or else the author's pin, if it has the agent."""
+    name = author.unsent_machine if work.is_stranded(tx, author) else author.pinned_machine
+    entry = tx.machines.get(name)
+    return name if entry and agent in entry.machine.installed_agents else ""

@@ -42,6 +42,10 @@ def mark_landed(tx: Transaction, task: Task) -> None:
 
 
 def refuse(tx: Transaction, task: Task, refusal: str, reason: str) -> None:
+    entry, review = task.merge, task.agent_review
+    was_resolved = entry.reviewed_work.head_commit and not entry.mends_check
+    if refusal == "RESOLUTION_NEEDS_REVIEW" and was_resolved and review.commit:
+        review.commit = entry.reviewed_work.head_commit  # The verdict does not cover that.
     merge_entries.leave(tx, task, refusal or "GIT_FAILED", reason)
     kind = (
         TASK_EVENT_KIND_UPDATED if refusal == "MERGE_CANCELLED" else TASK_EVENT_KIND_MERGE_REFUSED
@@ -116,6 +120,9 @@ def _follow_task(tx: Transaction, task: Task, queue: MergeQueue) -> bool:
     elif was_sent_back and not task.changes.file_count:
         reason = f"Task {id} was sent back, and has no changes left; read its last message."
         refuse(tx, task, "RESOLUTION_NEEDS_REVIEW", reason)
+    elif was_sent_back and not task.changes.HasField("scan"):
+        reason = f"Task {id} was sent back, and its new work could not be scanned for flags."
+        refuse(tx, task, "NOT_READY", f"{reason} Read it with `shiftboss diff {id}`.")
     elif was_sent_back and (new := _new_flags(task)):
         reason = f"Task {id} was sent back, and its new work is flagged: {summarised(new)}."
         refuse(tx, task, "NOT_READY", f"{reason} Read it with `shiftboss review {id}`.")

@@ -14,12 +14,12 @@ from shiftboss_common.contracts.task_states import (
     is_archived,
     is_merged,
 )
-from shiftboss_scheduler.change import work
+from shiftboss_scheduler.change import merge_entries, work
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.flags import flags_of
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.merges.predecessors import Ancestry, why_left_out
-from shiftboss_scheduler.store import attempts, workspaces
+from shiftboss_scheduler.store import attempts, comments, workspaces
 
 READY = review_pb2.REVIEW_GROUP_READY
 NEEDS_A_LOOK = review_pb2.REVIEW_GROUP_NEEDS_A_LOOK
@@ -77,21 +77,31 @@ class Triage:
             return Status(IN_PROGRESS, flags, "is taken over by a person")
         if work.is_stranded(self._tx, task):
             return Status(IN_PROGRESS, flags, f"has work that {task.unsent_machine} has not sent")
-        if not task.changes.HasField("scan"):
-            problem = task.changes.scan_problem
+        hold = self._why_unread(task)
+        return Status(NEEDS_A_LOOK if hold else READY, flags, hold)
+
+    def _why_unread(self, task: Task) -> str:
+        """Return why a person has to read a task that has no flag, or ""."""
+        changes = task.changes
+        if not changes.HasField("scan"):
+            problem = changes.scan_problem
             why = f"could not be scanned: {problem}" if problem else "no runner has scanned yet"
-            return Status(NEEDS_A_LOOK, flags, f"has a diff that {why}")
-        is_same_work = task.merge.work.head_commit == task.changes.head_commit
-        if is_same_work and task.merge.refusal == "RESOLUTION_NEEDS_REVIEW":
-            return Status(NEEDS_A_LOOK, flags, "was mended in a way that needs your review")
-        return Status(READY, flags)
+            return f"has a diff that {why}"
+        if merge_entries.mend_needs_review(task):
+            return "was mended in a way that needs your review"
+        if changes.run_head_commit not in ("", changes.head_commit):
+            return "has commits from after its run"
+        if comments.of_task(self._tx.db, task.id):
+            return "has comments that you have not sent"
+        return ""
 
     def _among_others(self, task: Task) -> Status:
         own = self.by_itself(task)
         if own.group and in_merge_queue(task):
             return replace(own, group=IN_PROGRESS, hold=own.hold or "is in the merge queue")
-        if not own.ready:
-            return own
+        if not own.ready:  # A person who merges it all the same lands its predecessors too.
+            theirs = self._by_predecessors(task, own) if own.group == NEEDS_A_LOOK else None
+            return replace(own, hold=own.hold or theirs.hold) if theirs else own
         if task.pull_request.push.problem:
             return Status(NEEDS_A_LOOK, own.flags, "could not be pushed")
         if task.open_pull_request or task.pull_request.state == work_pb2.PULL_REQUEST_STATE_OPEN:
@@ -121,6 +131,8 @@ class Triage:
             theirs, begins = self._statuses[other.id], f"builds on task {other.id}, which"
             if why := why_left_out(other, task.base):
                 return Status(NEEDS_A_LOOK, own.flags, f"{begins} {why}")
+            if against := summarised(standing(theirs.flags)):
+                return Status(NEEDS_A_LOOK, own.flags, f"{begins} is flagged: {against}")
             if not theirs.ready:
                 return Status(theirs.group or IN_PROGRESS, own.flags, f"{begins} is not ready")
         return None

@@ -2,9 +2,10 @@
 
 from shiftboss.access.v1.roles_pb2 import ROLE_OWNER
 from shiftboss.internal.runner.v1.repo_ops_pb2 import REPO_OP_KIND_DIFF, RepoOp, RepoOpResult
+from shiftboss.scheduler.v1.flag_pb2 import FLAG_KIND_SECRET
 from shiftboss.scheduler.v1.review_pb2 import GetDiffRequest, TaskDiff
 from shiftboss_common.auth.guard import current_caller
-from shiftboss_common.errors import FailedPrecondition, InvalidArgument
+from shiftboss_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
 from shiftboss_common.rpc import requests
 from shiftboss_scheduler.change import work
 from shiftboss_scheduler.change.transaction import Transaction
@@ -53,6 +54,12 @@ async def _op(dispatcher: Dispatcher, request: GetDiffRequest) -> RepoOp:
         diff_places.check_commit(request.since_commit)
         op.since.commit = request.since_commit
         op.since.trusted = is_owner or request.since_commit in op.seen_commits
+        has_secret = any(one.kind == FLAG_KIND_SECRET for one in op.task.changes.scan.flags)
+        if has_secret and not op.since.trusted:  # It may be only in an earlier commit.
+            raise PermissionDenied(
+                f"Task {request.id} is flagged for a credential, so only an owner may read its"
+                " earlier commits; leave since_commit out."
+            )
     return op
 
 
