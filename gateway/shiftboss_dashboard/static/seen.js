@@ -1,4 +1,4 @@
-// Marks files as seen, and records a look once the end of the diff has been reached.
+// Marks files as seen, and records a look once all of a one-page diff has been on the screen.
 
 import { call } from "./api.js";
 import { current, moveToFile, treeLinkOf } from "./diff-cursor.js";
