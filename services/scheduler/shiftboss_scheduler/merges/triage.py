@@ -89,7 +89,7 @@ class Triage:
             return f"has a diff that {why}"
         if merge_entries.mend_needs_review(task):
             return "was mended in a way that needs your review"
-        if changes.run_head_commit not in ("", changes.head_commit):
+        if changes.run_head_commit and changes.head_commit not in _read_commits(task):
             return "has commits from after its run"
         if comments.of_task(self._tx.db, task.id):
             return "has comments that you have not sent"
@@ -153,6 +153,11 @@ def rival_of(tx: Transaction, task: Task) -> Task | None:
         if attempts.has_won(other) or (in_merge_queue(other) and not (only_waits or entry.revert)):
             return other
     return None
+
+
+def _read_commits(task: Task) -> tuple[str, str]:
+    """Return the commit that the task's run ended with, and the one that a reviewer has read."""
+    return task.changes.run_head_commit, task.agent_review.commit
 
 
 def _merit(task: Task) -> tuple[int, ...]:
