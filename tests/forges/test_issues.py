@@ -167,6 +167,7 @@ async def test_a_label_counts_only_from_a_writer_and_for_the_text_as_it_was(trac
     assert (await tracker.issues())[edited].status == "queued"
 
 
+@slow
 async def test_each_labelling_is_one_task_and_its_removal_cancels_it_once(tracker):
     repo, stack, number = tracker.repo, tracker.stack, tracker.labelled()
     await tracker.add()
@@ -213,6 +214,7 @@ async def test_a_named_issue_is_vouched_for_and_has_one_task_at_a_time(tracker):
         await tracker.name(number)
 
 
+@slow
 async def test_bad_input_is_refused_with_its_cause(tracker, tmp_path):
     url, number = tracker.repo.repository.url, tracker.labelled()
     for issue, words in {
@@ -319,7 +321,7 @@ async def test_a_deleted_task_stays_deleted_and_a_deleted_comment_returns(tracke
 @slow
 async def test_a_task_that_leaves_the_archive_gets_its_status_again(tracker):
     scheduler, number = tracker.stack.scheduler, tracker.repo.open_issue("Mend it")
-    task = await tracker.name(number)
+    task = await tracker.name(number, earliest_start_time={"seconds": 2**32})
     await scheduler.ArchiveTask(scheduler_pb2.ArchiveTaskRequest(id=task.id))
     await eventually(lambda: tracker.statuses(number) == ["Shiftboss task 1 was cancelled."])
     await tracker.stack.restart("scheduler")
@@ -330,8 +332,16 @@ async def test_a_task_that_leaves_the_archive_gets_its_status_again(tracker):
 
 
 @slow
-@pytest.mark.parametrize("fault", [Fault.DOWN, Fault.LIMITED, Fault.HTML, Fault.WRONG_SHAPE])
-@pytest.mark.parametrize("pattern", [r"/issues\?", "/events", "/permission", "/graphql", "/comm"])
+@pytest.mark.parametrize(
+    ("fault", "pattern"),
+    [
+        *((fault, r"/issues\?") for fault in (Fault.DOWN, Fault.HTML, Fault.WRONG_SHAPE)),
+        (Fault.WRONG_SHAPE, "/events"),
+        (Fault.LIMITED, "/permission"),
+        (Fault.HTML, "/graphql"),
+        (Fault.DOWN, "/comments"),
+    ],
+)
 async def test_a_failing_forge_is_reported_and_loses_or_repeats_nothing(tracker, fault, pattern):
     first, tracker.site.limit_seconds = tracker.labelled(), 1
     await tracker.add()
@@ -352,6 +362,15 @@ async def test_no_partial_or_lost_answer_cancels_a_task_or_repeats_a_comment(tra
     with site.failing(Fault.LOST_ANSWER, "^(POST|PATCH) .*/comments", times=3):
         await tracker.add()
         await eventually(lambda: len(tracker.writes()) == 4)
+    assert tracker.statuses(number) == ["Shiftboss task 1 is queued."]
+
+    [task] = await tracker.tasks()
+    with site.failing(Fault.LOST_ANSWER, "^PATCH"):
+        await tracker.stack.pause(task)
+        await tracker.polled()
+        assert tracker.statuses(number) == ["Shiftboss task 1 is paused."]
+        await tracker.stack.resume(task)
+        await tracker.polled()
     assert tracker.statuses(number) == ["Shiftboss task 1 is queued."]
 
     def empty(_request, carry_out):

@@ -151,7 +151,11 @@ class Poller:
         attempts = await self._dispatcher.read(partial(tracking.tasks_of, tracked=tracked))
         status, is_over = status_of(attempts), tracking.is_over(attempts)
         change = self._dispatcher.change_without_pass
+        note = partial(tracking.note_comment, seen=tracked)
         if text := status_comments.text_to_post(tracked, status):
+            if tracked.posted:
+                # If the write's answer is lost, what the comment says is not known.
+                await change(partial(note, id=tracked.comment_id, text="", has_ended=False))
             try:
                 id = await status_comments.post(forge, tracked, text)
             except ForgeError as error:
@@ -159,9 +163,7 @@ class Poller:
                 if not (is_over and error.reason in ("FORGE_NOT_FOUND", "FORGE_REFUSED")):
                     raise
             else:
-                await change(
-                    lambda tx: tracking.note_comment(tx, tracked, id, text, status.has_ended)
-                )
+                await change(partial(note, id=id, text=text, has_ended=status.has_ended))
         if tracked.settled != is_over:
             await change(lambda tx: tracking.set_settled(tx, tracked, is_over))
 
