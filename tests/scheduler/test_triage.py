@@ -281,3 +281,13 @@ async def test_a_mend_that_was_not_scanned_does_not_land(rig, repo):
     repo.conflicts, status = (lambda id, ids: []), branch_status("1", "a", changes={"scan": None})
     await rig.runner.end("1", branch_status=status, taken_message=taken)
     assert [entry.refusal for entry in await left(rig, "1")] == ["NOT_READY"]
+
+
+async def test_a_failed_check_is_flagged_with_the_lines_that_name_the_failure(rig):
+    await rig.in_a_repository()
+    await rig.begin()
+    result = {"output": "FAIL: test_total\nTraceback\n...\n----\nRan 9 tests\nFAILED (failures=1)"}
+    failed = {"failure_code": task_pb2.FAILURE_CODE_CHECK_FAILED, "check_result": result}
+    await rig.runner.end("1", "FAILED", branch_status=branch_status("1", "a"), **failed)
+    [flag] = (await reviews(rig))[0].flags
+    assert [one.text for one in flag.evidence] == ["FAIL: test_total", "FAILED (failures=1)"]

@@ -1,5 +1,6 @@
 """Works out a task's flags: those of its diff, which the runner found, and those of its run."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from shiftboss.scheduler.v1 import agent_review_pb2, flag_pb2, task_pb2
@@ -12,6 +13,7 @@ from shiftboss_common.text.plain import counted, files_named, one_line
 from shiftboss_scheduler.decide.model import SHELL
 
 _SUMMARY_CHARACTERS = 80
+_FAILURE = re.compile(r"\b(FAIL|FAILED|ERROR)\b")
 _HAVE_OWN_FLAG = (task_pb2.FAILURE_CODE_CHECK_FAILED, task_pb2.FAILURE_CODE_UNRESOLVED_CONFLICT)
 
 
@@ -66,12 +68,11 @@ def _of_work(task: Task, project_has_check: bool) -> Iterator[Flag]:
         summary = "left a conflict unresolved" if changes.unresolved_paths else summary
         yield flag(flag_pb2.FLAG_KIND_CONFLICT, summary, [Evidence(path=path) for path in paths])
     if task.HasField("check_result") and not result.passed:
-        yield _quoting(
-            flag_pb2.FLAG_KIND_CHECK_FAILED, "fails its check", _last_lines(result.output)
-        )
+        lines = _failures_in(result.output)
+        yield _quoting(flag_pb2.FLAG_KIND_CHECK_FAILED, "fails its check", lines)
     elif refusal == "CHECK_FAILED":
         summary, output = f"fails the check once merged with {task.base}", task.merge.check_output
-        yield _quoting(flag_pb2.FLAG_KIND_CHECK_FAILED, summary, _last_lines(output))
+        yield _quoting(flag_pb2.FLAG_KIND_CHECK_FAILED, summary, _failures_in(output))
     # A command never has a check of its own, so the merge queue's stands in for it.
     elif not (result.passed or (task.agent == SHELL and project_has_check)):
         why = "Its run did not reach the check."
@@ -103,6 +104,11 @@ def _refusal_of_this_work(task: Task) -> str:
 
 def _quoting(kind: FlagKind.ValueType, summary: str, texts: Sequence[str]) -> Flag:
     return flag(kind, summary, [Evidence(text=text) for text in texts if text])
+
+
+def _failures_in(output: str) -> list[str]:
+    """Return the lines of a check's output that name what failed, or else its end."""
+    return [line for line in output.splitlines() if _FAILURE.search(line)] or _last_lines(output)
 
 
 def _last_lines(text: str) -> list[str]:
