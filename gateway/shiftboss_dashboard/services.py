@@ -17,6 +17,7 @@ from shiftboss.scheduler.v1.machines_pb2_grpc import MachineServiceStub
 from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from shiftboss.scheduler.v1.schedules_pb2_grpc import ScheduleServiceStub
+from shiftboss.scheduler.v1.source_pb2_grpc import SourceServiceStub
 from shiftboss.scheduler.v1.templates_pb2_grpc import TemplateServiceStub
 from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
 from shiftboss_common.rpc.links import Link
@@ -41,6 +42,7 @@ class Services:
         self.workspaces = WorkspaceServiceStub(channel("scheduler"))
         self.agents = AgentServiceStub(channel("scheduler"))
         self.schedules = ScheduleServiceStub(channel("scheduler"))
+        self.sources = SourceServiceStub(channel("scheduler"))
         self.templates = TemplateServiceStub(channel("scheduler"))
         self.chat = ChatServiceStub(channel("chat"))
         self.load = LoadServiceStub(channel("load"))

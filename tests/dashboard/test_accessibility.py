@@ -45,7 +45,7 @@ def test_no_page_has_a_violation(crew, visitors, repository):
     visitors.tolerate("status of 404", "status of 401")
     page = visitors.log_in(crew.boss)
     paths = (
-        *("/schedules", "/templates"),
+        *("/schedules", "/sources", "/templates"),
         *("/", "/tasks", "/board", f"/board/{held}", "/desktops", "/settings", "/nowhere"),
         *("/review", f"/tasks/{attempt}/compare"),
         *(f"/tasks/{id}" for id in (done, asks, failed, held)),

@@ -14,7 +14,7 @@ from tests.support import scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, require, wait_until
 from tests.support.forges.github import Fault, GitHubSite
 from tests.support.forges.site import STRANGER, WRITER
-from tests.support.repositories import ISOLATED, git
+from tests.support.repositories import ISOLATED, commit, git
 
 pytestmark = pytest.mark.slow
 LABEL = "agent"
@@ -121,10 +121,16 @@ def test_work_that_is_merged_here_leaves_the_issue_open_and_is_not_done_again(bo
     project = Project(boss, github)
     number = project.labelled("Mend the parser")
 
-    boss("source", "add", "--label", LABEL, "--merge", "--check", "true", "-a", "scripted", EDIT)
+    options = ("--merge", "--check", "true", "--access", "ask")
+    boss("source", "add", "--label", LABEL, *options, "-a", "scripted", f"ask true\n{EDIT}")
+    project.until_status(number, "needs input")
+    commit(boss.work, {"later.txt": "So that the merge queue runs a check of its own.\n"})
+    boss("approve", 1)
 
     project.until_status(number, "was merged in its owner's clone")
     assert git(boss.work, "show", "main:fix.txt") == "mended" and project.repo.is_open(number)
+    check = boss.task(2)
+    assert check["mergeCheck"]["tasks"] == ["1"] and check["sandboxed"]
     with github.failing(Fault.DOWN, "/issues"):
         wait_until(lambda: "failing" in boss("source", "list").stdout)
         assert "it answered 503" in boss("source", "list").stderr
@@ -134,7 +140,8 @@ def test_work_that_is_merged_here_leaves_the_issue_open_and_is_not_done_again(bo
     boss("source", "pause", 1)
     assert "paused" in boss("source", "list").stdout
     boss("source", "rm", 1)
-    assert "no source" in boss.refusal("source", "resume", 1) and project.task_ids() == ["1"]
+    assert "no source" in boss.refusal("source", "resume", 1)
+    assert "no task" in boss.refusal("show", 3)
 
 
 def test_a_kill_at_any_step_makes_no_second_task_or_comment(boss, github):

@@ -4,15 +4,16 @@ from typing import Any
 import click
 
 from shiftboss.scheduler.v1 import source_pb2 as pb
-from shiftboss.scheduler.v1.task_pb2 import Access, Task
+from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.submission import origin_fields
 from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcommand, wants_json
 from shiftboss_cli.args.task_options import fields_of, prompt_of, task_options
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import age, local_time, print_json, remark, styled
 from shiftboss_cli.render.table import Cell, print_facts, print_table
+from shiftboss_common.contracts.schedules import describe_options
 from shiftboss_common.contracts.task_options import nested
-from shiftboss_common.text.plain import counted, enum_word
+from shiftboss_common.text.plain import counted
 
 _NOT_FOR_SOURCES = (
     *("title", "branch", "after", "at", "until", "parent", "detached", "skip-queue", "continue"),
@@ -164,21 +165,11 @@ def _row(source: pb.Source) -> list[str | Cell]:
 
 
 def _facts(source: pb.Source) -> dict[str, str | Cell]:
-    task = source.task
-    agents = ", or else ".join([task.agent, *task.fallback_agents])
-    access = enum_word(Access, task.access) if task.access else "edit"
     return {
         "State": _state(source),
         "Problem": source.problem,
         "Polled": _polled(source),
         "Added": local_time(source.create_time),
-        "Directory": task.directory,
-        "Base": task.base,
-        "Agent": agents or ", ".join(task.each) or "the first that is installed",
-        "Model": task.model,
-        "Access": access + ", unattended" * task.unattended,
-        "Reviewer": task.reviewer,
-        "When done": "pull request" if task.open_pull_request else "merge" * task.auto_merge,
-        "Environment": ", ".join(task.env_names),
-        "Prompt": task.prompt + "…" * task.prompt_truncated,
+        "Options": "\n".join(describe_options(source.task)),
+        "Prompt": source.task.prompt + "…" * source.task.prompt_truncated,
     }

@@ -1,9 +1,12 @@
 """The rules for a task whose prompt holds an issue, which anyone may have written."""
 
+import contextlib
+from collections.abc import Iterator
+
 from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF, SANDBOX_MODE_ON
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
-from shiftboss_common.errors import InvalidArgument
+from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_scheduler.decide.model import SHELL
 
 # With the longest issue, the prompt stays below its limit.
@@ -44,6 +47,19 @@ def check_confined(task: Task) -> None:
         raise InvalidArgument("An issue is no shell command; choose a coding agent.")
     if task.HasField("continuation"):
         raise InvalidArgument("The task of an issue begins a new conversation; continue none.")
+
+
+@contextlib.contextmanager
+def insisting_on_sandbox() -> Iterator[None]:
+    """Keep a refusal for lack of a sandbox from offering to do without one."""
+    try:
+        yield
+    except FailedPrecondition as error:
+        if error.reason != "NO_SANDBOX":
+            raise
+        cause = str(error).partition(" With --no-sandbox")[0]
+        message = f"{cause} The task of an issue never runs without one."
+        raise FailedPrecondition(message, reason=error.reason) from None
 
 
 def check_for_source(task: Task) -> None:

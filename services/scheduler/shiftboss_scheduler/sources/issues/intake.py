@@ -158,15 +158,8 @@ class IssueIntake:
 
     async def _validated(self, task: Task) -> list[admission.Entry]:
         batch = BatchCreateTasksRequest(entries=[BatchEntry(task=task)])
-        try:
+        with issue_tasks.insisting_on_sandbox():
             return await Intake(self._dispatcher).validate_batch(batch)
-        except FailedPrecondition as error:
-            if error.reason != "NO_SANDBOX":
-                raise
-            cause = str(error).partition(" With --no-sandbox")[0]
-            raise FailedPrecondition(
-                f"{cause} The task of an issue never runs without one.", reason=error.reason
-            ) from None
 
 
 def _parse_issue(given: str) -> tuple[int, str]:

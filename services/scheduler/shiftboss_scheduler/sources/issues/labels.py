@@ -14,6 +14,7 @@ from shiftboss_scheduler.forges.contract import Forge, Issue, Labelling
 from shiftboss_scheduler.sources import occurrences
 from shiftboss_scheduler.sources.issues import prompts, status_comments, tracking
 from shiftboss_scheduler.store import issues, sources
+from shiftboss_scheduler.validate import issue_tasks
 
 _LABEL_AGAIN = "remove the label and put it on again"
 
@@ -61,7 +62,8 @@ async def examine(dispatcher: Dispatcher, forge: Forge, source: Source, issue: I
     batch = BatchCreateTasksRequest(entries=[BatchEntry(task=task)])
     url = prompts.url_of(source.repository_url, issue.number)
     occurrence = occurrences.Occurrence(key, batch, Trigger(issue_url=url, source=source.id))
-    await occurrences.submit(dispatcher, occurrence, record)
+    with issue_tasks.insisting_on_sandbox():
+        await occurrences.submit(dispatcher, occurrence, record)
     return ""
 
 
