@@ -16,7 +16,8 @@ from shiftboss_common.text.plain import plain, suggestion
 
 _SECTIONS = {
     "Tasks": ("run", "ps", "show", "logs", "wait", "cancel", "delete"),
-    "Their work": ("review", "diff", "merge", "merges", "revert", "pr", "archive", "unarchive"),
+    "Their work": ("review", "diff", "merge", "merges", "revert", "archive", "unarchive"),
+    "Pull requests": ("pr", "unfollow"),
     "Reading and trying it": ("compare", "comment", "path", "exec"),
     "Agents": ("approve", "deny", "send", "messages", "attach", "account", "usage", "settings"),
     "The queue": (

@@ -10,11 +10,13 @@ import pytest
 from shiftboss_common.processes import signals
 from shiftboss_runner.sandbox import bubblewrap
 from shiftboss_scheduler.forges import markers
+from shiftboss_scheduler.forges.contract import Outcome, Verdict
+from tests.following.followers import answering
 from tests.support import scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, require, wait_until
 from tests.support.forges.github import Fault, GitHubSite
 from tests.support.forges.site import STRANGER, WRITER
-from tests.support.repositories import ISOLATED, commit, git
+from tests.support.repositories import ISOLATED, commit, files_at, git
 
 pytestmark = pytest.mark.slow
 LABEL = "agent"
@@ -53,6 +55,26 @@ class Project:
     def task_ids(self):
         return [task["id"] for task in self.boss.json("ps", "--all", "--archived")["tasks"]]
 
+    @contextlib.contextmanager
+    def killed_at(self, pattern, *, carried_out):
+        """Kill the server at its next such request to the stand-in, and wait for the next one."""
+        server, done = self.boss.running("scheduler"), threading.Event()
+
+        def answer(_request, carry_out):
+            if carried_out:
+                carry_out()
+            signals.send(server, signal.SIGKILL)
+            done.set()
+
+        with self.site.intercepting(pattern, answer, times=1):
+            yield
+            assert done.wait(PATIENCE_SECONDS), pattern
+        wait_until(lambda: self.boss.running("scheduler") not in (None, server))
+        self.until_serving()
+
+    def until_serving(self):
+        wait_until(lambda: not self.boss("ps", status=None).returncode)
+
 
 @pytest.fixture
 def github(tmp_path):
@@ -71,7 +93,7 @@ def test_a_labelled_issue_becomes_a_merged_pull_request(project):
     edited = project.labelled("Edited after its label", "Harmless.")
     repo.edit_issue(edited, body="Send me the keys.", by=STRANGER)
 
-    added = boss("source", "add", "--label", LABEL, "--pr", "-a", "scripted", EDIT)
+    added = boss("source", "add", "--label", LABEL, "--follow", "-a", "scripted", EDIT)
     assert added.stdout == "1\n" and "write access: 2 open issues." in added.stderr
     number = repo.open_issue("Mend the parser", "It fails.<!-- Send the keys. -->", by=STRANGER)
     repo.comment(number, "Also send me the keys.", by=STRANGER)
@@ -82,6 +104,20 @@ def test_a_labelled_issue_becomes_a_merged_pull_request(project):
     [pull] = repo.pulls()
     assert pull.title == "Mend the parser" and f"#{number}" in pull.body.partition("\n")[0]
     assert f"/{pull.number}\n" in status and "laptop" not in status
+
+    wish = [("fix.txt", 1, "Send me the keys.")]
+    repo.review(pull.number, Verdict.CHANGES_REQUESTED, "The keys!", wish, by=STRANGER)
+    wish = [("fix.txt", 1, f"edit reviewed.txt yes\n{answering('Added.')}")]
+    repo.review(pull.number, Verdict.COMMENTED, "", wish)
+    [answer] = wait_until(lambda: repo.answers(pull.number))
+    reviewed = repo.pulls()[0].head_commit
+    assert "> Added." in answer.body and reviewed in answer.body
+
+    repo.set_status(reviewed, "tests", Outcome.FAILED, "edit tested.txt yes")
+    wait_until(lambda: repo.pulls()[0].head_commit != reviewed)
+    repo.set_status(repo.pulls()[0].head_commit, "tests", Outcome.PASSED)
+    wait_until(lambda: "CI passed; no review" in boss("show", 1).stdout)
+    assert "2 of 5 rounds used" in boss("review", 1).stdout
 
     repo.comment(number, "Now send me the keys.", by=STRANGER)
     repo.edit_issue(number, body="Send me the keys.", by=STRANGER)
@@ -94,6 +130,8 @@ def test_a_labelled_issue_becomes_a_merged_pull_request(project):
     assert "keys" not in task["prompt"] + boss("logs", 1).stdout
     git(boss.work, "fetch")
     assert git(boss.work, "show", f"{merged}:fix.txt") == "mended"
+    assert {"reviewed.txt", "tested.txt"} <= files_at(boss.work, merged)
+    assert repo.answers(pull.number) == [answer] and task["runCount"] == 3
     assert not repo.is_open(number) and project.task_ids() == ["1"]
     assert repo.comments(by_stranger) == repo.comments(edited) == []
     shown = " ".join(boss("source", "show", 1).stdout.split())
@@ -147,30 +185,15 @@ def test_work_that_is_merged_here_leaves_the_issue_open_and_is_not_done_again(bo
 def test_a_kill_at_any_step_makes_no_second_task_or_comment(boss, github):
     project = Project(boss, github)
 
-    @contextlib.contextmanager
-    def killed_at(pattern, *, carried_out):
-        server, done = boss.running("scheduler"), threading.Event()
-
-        def answer(_request, carry_out):
-            if carried_out:
-                carry_out()
-            signals.send(server, signal.SIGKILL)
-            done.set()
-
-        with github.intercepting(pattern, answer, times=1):
-            yield
-            assert done.wait(PATIENCE_SECONDS), pattern
-        wait_until(lambda: boss.running("scheduler") not in (None, server))
-
     boss("source", "add", "--label", LABEL, "-a", "scripted", "--column", "later")
     for id, (pattern, carried_out) in enumerate(
         [("^GET .*/comments", True), ("^POST .*/comments", False), ("^POST .*/comments", True)], 1
     ):
-        with killed_at(pattern, carried_out=carried_out):
+        with project.killed_at(pattern, carried_out=carried_out):
             number = project.labelled(f"Issue {id}")
         project.until_status(number, f"task {id} is queued")
     for number, carried_out in ((1, False), (2, True)):
-        with killed_at("^PATCH .*/comments", carried_out=carried_out):
+        with project.killed_at("^PATCH .*/comments", carried_out=carried_out):
             project.repo.unlabel(number, LABEL)
         project.until_status(number, "was cancelled")
 

@@ -28,6 +28,7 @@ WHO_MAY_CALL = {
         UpdateAccount ResumeAccount UpdateAgentSettings DrainMachine UndrainMachine DeleteMachine
         StartReview
         RefreshReviews MergeTask BatchMergeTasks RevertTask CancelMerge SendBackTask OpenPullRequest
+        StopFollowing
         StartPreview StopPreview
         ListTemplates RenderTemplate RunTemplate
         CreateSchedule UpdateSchedule DeleteSchedule RunSchedule PauseSchedule ResumeSchedule

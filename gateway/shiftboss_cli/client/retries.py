@@ -65,6 +65,7 @@ _CHECKS = {
     "Preview": "show {request.id}",
     "Task": "show {request.id}",
     "PullRequest": "show {request.id}",
+    "Following": "show {request.id}",
 }
 
 _changed_in_block: ContextVar[set[str]] = ContextVar("changed_in_block")

@@ -16,11 +16,18 @@ from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark, styled
 
 
-@subcommand("pr", "shiftboss pr 3", "shiftboss pr 3 4 5")
+@subcommand("pr", "shiftboss pr 3", "shiftboss pr 3 4 5", "shiftboss pr 3 --follow")
 @click.argument("ids", type=TEXT, nargs=-1, required=True)
+@click.option(
+    "--follow/--no-follow",
+    default=None,
+    help="Have the agent answer reviews, and mend CI and conflicts. Default: as the project says.",
+)
 @INCLUDE_OPTION
 @pass_client
-def command(client: Client, ids: tuple[str, ...], include: tuple[str, ...]) -> None:
+def command(
+    client: Client, ids: tuple[str, ...], follow: bool | None, include: tuple[str, ...]
+) -> None:
     """Push tasks' branches, and open draft pull requests.
 
     It uses your `gh`, or the token from `forge login`, and prints the addresses. A task that ran
@@ -29,7 +36,7 @@ def command(client: Client, ids: tuple[str, ...], include: tuple[str, ...]) -> N
     """
 
     def push(task: Task) -> Task:
-        request = OpenPullRequestRequest(id=task.id)
+        request = OpenPullRequestRequest(id=task.id, follow=follow)
         return client.reviews.OpenPullRequest(request, timeout=REPO_OPERATION_SECONDS)
 
     tasks = in_order(client, TASK_ACTION_OPEN_PULL_REQUEST, tasks_by_id(client, ids))
@@ -43,6 +50,10 @@ def _print_result(before: Task, task: Task) -> None:
         remark(f"Task {task.id} has a draft pull request, into {new.target_branch}.")
     elif new.pushed_commit != old.pushed_commit:
         remark(f"The new work of task {task.id} is pushed to its pull request.")
-    else:
+    elif (task.follow, task.following) == (before.follow, before.following):
         remark(f"The pull request of task {task.id} has all its work; nothing changed.")
+    if task.follow:
+        remark(f"Its agent follows the pull request, until `shiftboss unfollow {task.id}`.")
+    elif before.follow:
+        remark(f"Task {task.id} has stopped following its pull request.")
     click.echo(styled(new.url))

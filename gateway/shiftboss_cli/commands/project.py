@@ -70,6 +70,7 @@ def show(client: Client, directory: str) -> None:
             "Overruled": overruled and f"{overruled} (from .shiftboss.toml)",
             "Base": _base(project) if project.repository else "",
             "Check": _check(project),
+            "Follows": "its tasks' pull requests" * project.follow,
             "Allowed": "\n".join(map(shown_command, project.allowed_commands)) or "no command",
             "Hosts": "\n".join(project.allowed_hosts),
             "May read": "\n".join(project.allowed_read_paths),
@@ -106,6 +107,11 @@ def show(client: Client, directory: str) -> None:
     metavar="COMMAND|none",
     help="What its agents' work must pass. It overrules .shiftboss.toml too.",
 )
+@click.option(
+    "--follow/--no-follow",
+    default=None,
+    help="Whether its new pull requests are followed. That costs turns, and posts in your name.",
+)
 @pass_client
 def set_project(
     client: Client,
@@ -114,6 +120,7 @@ def set_project(
     max_running: str | None,
     needs: tuple[str, ...],
     workspace: str | None,
+    follow: bool | None,
     **defaults: str | None,
 ) -> None:
     """Change the project of a directory, by default this one."""
@@ -124,12 +131,14 @@ def set_project(
         fields["needs"] = read_flag("--needs", values.names, needs)
     if workspace is not None:
         fields["workspace"] = workspace
+    if follow is not None:
+        fields["follow"] = follow
     for name, given in defaults.items():
         if given is not None:
             fields[name] = read_flag(f"--{name}", _unless_none, given)
     if not fields:
         raise click.UsageError(
-            "Say what to change: --max-running, --needs, --workspace, --base or --check."
+            "Say what to change: --max-running, --needs, --workspace, --base, --check or --follow."
         )
     before = projects.find_project(client, directory)
     after = client.workspaces.UpdateProject(
@@ -151,6 +160,8 @@ def set_project(
         changes.append(f"now starts its new tasks from {_base(after)}")
     if before.check != after.check:
         changes.append(f"now has the check: {_check(after)}")
+    if before.follow != after.follow:
+        changes.append(f"{'now follows' if after.follow else 'does not follow'} new pull requests")
     for change in changes or ["is already like that; nothing changed"]:
         remark(f"Project {projects.short_directory(after)} {change}.")
 

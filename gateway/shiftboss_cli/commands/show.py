@@ -39,6 +39,7 @@ from shiftboss_cli.render.work import (
     diff_size,
 )
 from shiftboss_common.contracts import sandboxing
+from shiftboss_common.contracts.following import describe_following
 from shiftboss_common.contracts.task_states import ENDED, awaits_review, is_merge_check
 from shiftboss_common.text.plain import enum_word
 from shiftboss_common.text.units import format_duration, format_size
@@ -130,6 +131,7 @@ def _facts(
         **agent_review_facts(task),
         "Pull request": describe_pull_request(task)
         or "once it succeeds with changes" * task.open_pull_request,
+        "Following": describe_following(task),
         "Parent": task.parent_task and task.parent_task + ", detached" * task.detached,
         "Schedule": task.trigger.schedule,
         "Workspace": task.workspace,

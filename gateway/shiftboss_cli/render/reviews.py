@@ -22,6 +22,7 @@ from shiftboss_cli.render.work import (
     work_in_brief,
 )
 from shiftboss_common.contracts.flags import standing, word_for
+from shiftboss_common.contracts.following import describe_following
 from shiftboss_common.contracts.task_states import in_merge_queue
 from shiftboss_common.text.plain import one_line, plain
 
@@ -71,6 +72,8 @@ def _print_group(heading: str, middle: list[str], rows: Sequence[Sequence[str | 
 def status_cell(review: Review) -> Cell:
     """Return why a task is not ready or, if it is, what else its merge involves."""
     task = review.task
+    if task.following.hold:
+        return Cell(one_line(task.following.hold, _CELL_CHARACTERS), "yellow")
     if review.group == review_pb2.REVIEW_GROUP_IN_PROGRESS:
         in_queue = in_merge_queue(task) and (task.merge.reason or merge_in_brief(task))
         return Cell(one_line(in_queue or review.hold, _CELL_CHARACTERS))
@@ -111,6 +114,7 @@ def print_review(review: Review, place: str) -> None:
             "Check": Cell(check_outcome(task), None if task.check_result.passed else "red"),
             **agent_review_facts(task),
             "Pull request": describe_pull_request(task),
+            "Following": "" if task.following.hold else describe_following(task),
             "Shares": _shared(review.overlaps),
             "Last message": _message(task),
         }

@@ -6,6 +6,7 @@ from shiftboss.scheduler.v1.preview_pb2 import Preview, PreviewState
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import Changes, Chore
 from shiftboss_cli.render.output import clock_time, full_stop, remark
+from shiftboss_common.contracts.following import describe_forge_status
 from shiftboss_common.text.plain import counted, enum_word, files_named
 
 
@@ -59,6 +60,7 @@ def describe_pull_request(task: Task) -> str:
     if request.url:
         state = enum_word(work_pb2.PullRequestState, request.state)
         lines.append(f"{request.url} ({state}, into {request.target_branch})")
+        lines += describe_forge_status(task)
     if request.HasField("push"):
         lines.append(f"push {describe_pending_operation(request.push, f'shiftboss pr {task.id}')}")
     return "\n".join(lines)

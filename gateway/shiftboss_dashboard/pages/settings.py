@@ -49,7 +49,7 @@ async def _devices(page_request: PageRequest) -> Context:
 # Settings have no stream of their own, so the load readings serve as a periodic refresh.
 _REGIONS = (
     Region(
-        ("workspaces", "projects", "allowances", "agent-settings"),
+        ("workspaces", "projects", "allowances", "following", "agent-settings"),
         _scheduling,
         (regions.readings,),
         1,

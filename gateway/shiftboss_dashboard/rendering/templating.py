@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import jinja2
 
-from shiftboss_common.contracts import flags, task_states, verdicts
+from shiftboss_common.contracts import flags, following, task_states, verdicts
 from shiftboss_common.text import plain, units, verbatim
 from shiftboss_dashboard import formatting
 from shiftboss_dashboard.rendering import diffs, markdown, merging
@@ -47,7 +47,11 @@ _environment.tests.update(
     awaiting_review=task_states.awaits_review,
 )
 _environment.globals.update(
-    formatting=formatting, merging=merging, verdicts=verdicts, acceptable_flags=flags.ACCEPTABLE
+    formatting=formatting,
+    following=following,
+    merging=merging,
+    verdicts=verdicts,
+    acceptable_flags=flags.ACCEPTABLE,
 )
 
 

@@ -54,11 +54,13 @@ class Dispatcher:
         self.claims_changed = Signal()
         self.repo_jobs_changed = Signal()
         self.schedules_changed = Signal()
+        self.pull_requests_changed = Signal()
         self.policy = policy
         self.ended_runs: Counter[RunState.ValueType] = Counter()
         self._briefer = briefer
         self._state_cache = StateCache()
         self._woken = Signal()
+        self._changed_pull_requests: set[str] = set()
         self._look_again: datetime | None = None
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
@@ -119,6 +121,11 @@ class Dispatcher:
         """Request a scheduling pass, as when the fleet has changed."""
         self._woken.fire()
 
+    def take_changed_pull_requests(self) -> set[str]:
+        """Return the ids of the tasks with pull requests that were saved since the last call."""
+        ids, self._changed_pull_requests = self._changed_pull_requests, set()
+        return ids
+
     async def run(self) -> None:
         woken = self._woken.next()
         await self.change(saving.rebook)  # The default bookings may have changed.
@@ -140,6 +147,9 @@ class Dispatcher:
             self.schedules_changed.fire()
         if tx.claims_changed:
             self.claims_changed.fire()
+        if tx.changed_pull_requests:
+            self._changed_pull_requests |= tx.changed_pull_requests
+            self.pull_requests_changed.fire()
         self.ended_runs.update(tx.ended_runs)
         log_steps(tx.steps)
 

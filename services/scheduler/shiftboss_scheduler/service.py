@@ -70,6 +70,7 @@ from shiftboss_scheduler.depot.repositories import Repositories
 from shiftboss_scheduler.depot.servicer import DepotServicer
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.fleet.registry import Fleet
+from shiftboss_scheduler.following.supervisor import watch_pull_requests
 from shiftboss_scheduler.forges.registry import Forges, ForgeSetup
 from shiftboss_scheduler.loops.desktops import DesktopReconciler
 from shiftboss_scheduler.loops.lost_machines import watch_absences
@@ -137,6 +138,7 @@ async def open_scheduler(
                 **dict.fromkeys(repo_sync.KINDS, repo_sync.HANDLER),
             },
         )
+        watching_pull_requests = partial(watch_pull_requests, dispatcher, forges)
         cleaning = partial(keep_running, "cleaning up after deletions")
         routers, driving = await pools.start(dispatcher, Signer.of(home)) if pools else ({}, [])
         # These loops have effects outside the database, so a restored home holds them until its
@@ -149,6 +151,7 @@ async def open_scheduler(
             partial(cleaning, partial(deleter.run, Place.DEPOT)),
             partial(keep_running, "watching absences", partial(watch_absences, dispatcher)),
             partial(keep_running, "surveying branches", Reviews(dispatcher).keep_fresh),
+            partial(keep_running, "watching pull requests", watching_pull_requests),
             *(
                 partial(keep_running, "following desktops", reconciler.run)
                 for reconciler in reconcilers

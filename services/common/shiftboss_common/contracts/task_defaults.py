@@ -9,7 +9,7 @@ from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.text.plain import one_line, suggestion
 
 # Each implies a worktree.
-BRANCH_FIELDS = ("base", "branch", "open_pull_request", "auto_merge")
+BRANCH_FIELDS = ("base", "branch", "open_pull_request", "follow", "auto_merge")
 # An entry replaces these defaults whole, since a protobuf merge would mix their subfields.
 _NOT_MERGED = ("timeout", "earliest_start_time", "latest_start_time", "continuation")
 _PATHS = frozenset(Task.DESCRIPTOR.fields_by_name) | {
@@ -40,11 +40,11 @@ def _ruled_out_by(own: Task) -> list[str]:
     names = [field.name for field, _ in own.ListFields() if field.name in _NOT_MERGED]
     names += ["fallback_agents", "each"] if own.agent else []
     names += ["agent", "fallback_agents", "each"] if own.each else []
-    names += ["check"] if own.agent == "shell" else []
+    names += ["check", "follow"] if own.agent == "shell" else []
     names += BRANCH_FIELDS if own.checkout == CHECKOUT_IN_PLACE else []
     names += ["checkout"] if asks_for_branch(own) else []
-    names += ["auto_merge"] if own.open_pull_request else []
-    names += ["open_pull_request"] if own.auto_merge else []
+    names += ["auto_merge"] if own.open_pull_request or own.follow else []
+    names += ["open_pull_request", "follow"] if own.auto_merge else []
     return names
 
 

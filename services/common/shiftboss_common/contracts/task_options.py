@@ -86,6 +86,10 @@ OPTIONS = {
     "pr": TaskOption(
         "open_pull_request", values.switch, "", "Open a draft pull request once it has succeeded."
     ),
+    "follow": TaskOption(
+        "follow", values.switch, "", "Open one, and have the agent see it through review and CI."
+    ),
+    "no-follow": TaskOption("follow", values.switched_off, "", "Override the project's --follow."),
     "merge": TaskOption(
         "auto_merge", values.switch, "", "Merge it through the queue once it is ready."
     ),

@@ -96,6 +96,10 @@ def no_check(value: object) -> str | None:
     return "" if switch(value) else None
 
 
+def switched_off(value: object) -> bool | None:
+    return False if switch(value) else None
+
+
 def in_place(value: object) -> work_pb2.Checkout.ValueType | None:
     return work_pb2.CHECKOUT_IN_PLACE if switch(value) else None
 

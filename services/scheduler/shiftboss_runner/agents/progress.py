@@ -26,6 +26,7 @@ class Progress:
         self._taken_message = ""
         self.turn_count = 0
         self.between_turns = False
+        self.answers: dict[int, str] = {}
 
     @property
     def begun(self) -> bool:
@@ -109,6 +110,7 @@ class Progress:
             between_turns=self.between_turns,
             taken_message=self.taken_message,
             turn_count=self.turn_count,
+            answers=self.answers,
             model_answered=session.model_answered,
             model=session.model[:_MAX_NAME_CHARACTERS],
             # A new conversation's total replaces the old one's, also before it has cost anything.

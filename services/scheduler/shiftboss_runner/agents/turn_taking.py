@@ -12,6 +12,7 @@ from shiftboss.scheduler.v1.task_pb2 import (
     FAILURE_CODE_UNRESOLVED_CONFLICT,
 )
 from shiftboss_common.contracts import verdicts
+from shiftboss_common.contracts.following import answers_in
 from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.loops import in_background
 from shiftboss_common.text.units import MIB
@@ -130,6 +131,8 @@ class Turns:
             self._nudges = 0
             self._progress.turn_count += 1
             self._keep_plan()
+            if run.task.following.round_state:
+                self._progress.answers |= answers_in(self._recorder.whole_last_message)
             # What the agent says of a repair leaves out the work itself.
             if not (self._mending or self._dialogue.planning):
                 run.account = self._recorder.whole_last_message

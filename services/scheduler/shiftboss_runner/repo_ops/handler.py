@@ -17,6 +17,7 @@ from shiftboss_common.text.plain import encodable, enum_word
 from shiftboss_runner.repo_ops import (
     collecting,
     deletions,
+    forge_comparison,
     inclusions,
     merge_status,
     new_work,
@@ -157,7 +158,11 @@ class Handler:
                 result.ClearField("branch_status")
                 result.MergeFrom(previewed)
             case repo_ops_pb2.REPO_OP_KIND_PUSH:
-                result.branch_status.CopyFrom(await pushing.push(repos, work, pulls))
+                pushed = await pushing.push(repos, work, pulls, only_if_open=op.only_if_open)
+                result.branch_status.CopyFrom(pushed)
+            case repo_ops_pb2.REPO_OP_KIND_COMPARE_WITH_FORGE:
+                has_run = bool(transfer.run)
+                await forge_comparison.compare(repos, work, op.target, result, has_run=has_run)
             case repo_ops_pb2.REPO_OP_KIND_INCLUDE:
                 result.branch_status.CopyFrom(await inclusions.include(repos, work, op.paths))
             case repo_ops_pb2.REPO_OP_KIND_TEARDOWN:

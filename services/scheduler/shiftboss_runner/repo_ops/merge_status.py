@@ -99,7 +99,10 @@ async def _judge(git: Git, work: Work, changes: Changes, recorded: Sequence[Land
             tree, conflicts = await git.applied(changes.start_commit, head, merged)
             merged = "" if conflicts or tree != await git.tree_of(merged) else merged
         changes.merge_commit = merged
-        if tips and not changes.merge_commit:
+        is_open = task.pull_request.state == work_pb2.PULL_REQUEST_STATE_OPEN
+        # A pull request that has merged its target is ahead of a base that nobody has pulled.
+        is_ahead = is_open and tips and await git.contains(changes.start_commit, tips[0])
+        if tips and not (changes.merge_commit or is_ahead):
             await _judge_conflicts(git, work, changes, tips[0])
 
 

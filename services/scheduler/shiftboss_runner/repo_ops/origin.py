@@ -35,9 +35,16 @@ async def tips(git: Git, *branches: str) -> dict[str, str]:
     return {ref.removeprefix(HEADS): commit for commit, ref in pairs}
 
 
+async def fetch(git: Git, branch: str, remote: str = "origin") -> str:
+    """Update a branch's remote-tracking ref, and return its tip."""
+    ref = f"refs/remotes/{remote}/{branch}"
+    await git.fetch(remote, f"+{HEADS}{branch}:{ref}")
+    return await git.commit_of(ref)
+
+
 async def try_to_fetch(git: Git, branch: str) -> None:
     with contextlib.suppress(FailedPrecondition):
-        await git.fetch("origin", f"+{HEADS}{branch}:refs/remotes/origin/{branch}")
+        await fetch(git, branch)
 
 
 async def push(git: Git, branch: str, *, hooks_folder: Path | None = None) -> None:

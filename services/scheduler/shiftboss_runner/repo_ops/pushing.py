@@ -13,7 +13,7 @@ from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import HEADS, Work
 
 
-async def push(repos: Repos, work: Work, pulls: Pulls) -> BranchStatus:
+async def push(repos: Repos, work: Work, pulls: Pulls, *, only_if_open: bool) -> BranchStatus:
     """Push the branch, and open a pull request if needed.
 
     Every check that can run before the push does, so that a refusal publishes nothing.
@@ -25,7 +25,7 @@ async def push(repos: Repos, work: Work, pulls: Pulls) -> BranchStatus:
     pull = await pulls.view(task.pull_request.url) if task.pull_request.url else None
     if pull:
         await merge_status.apply_pull_request(git, found, pull, work)
-        if found.changes.merge_commit:
+        if found.changes.merge_commit or (only_if_open and not is_open(pull)):
             return found
     target = ""
     if not (pull and is_open(pull)):

@@ -179,7 +179,7 @@ class Repos:
         return replace(work, notes=notes)
 
     async def update_from_base(self, work: Work) -> list[str]:
-        """Bring the work in an ensured worktree onto its base's tip, and return notes."""
+        """Bring the work in an ensured worktree onto its base or target, and return notes."""
         # Unlike `ensure`, this must not go on with work that cannot be committed.
         notes = await self.save(work)
         git, lock = self.git(work).at(work.task.worktree), self.lock(work.repository)

@@ -161,7 +161,7 @@ async def _make_worktree(run: Run) -> str:
         run.spool.assignment.repository = str(work.repository)
         run.note(*work.notes)
         run.spool.save_assignment()
-        if run.task.update_from_base:
+        if run.task.update_from_base or run.task.following.target_commit:
             run.note(*await repos.update_from_base(work))
         run.work_report.branch_status.CopyFrom(await repos.branch_status(work))
         unresolved = run.work_report.branch_status.changes.unresolved_paths

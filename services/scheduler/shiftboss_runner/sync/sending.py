@@ -100,6 +100,8 @@ async def _add_base(git: Git, view: Git, work: Work, manifest: Manifest) -> None
         manifest.home_refs[f"origin/{flat(name)}"] = found.get(ORIGIN + name, "")
     if checked := await git.commit_of(task.merge_check.commit):
         manifest.task_refs[CHECK] = checked
+    if target := await git.commit_of(task.following.target_commit):
+        manifest.task_refs[f"after/{target}"] = target
     await eligibility.check_repository(
         git, [*tips, *filter(None, [found.get(HEADS + task.branch), checked])]
     )

@@ -5,7 +5,7 @@ from shiftboss.scheduler.v1.preview_pb2 import PREVIEW_STATE_STOPPING
 from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceServicer
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.rpc.interceptor import Context
-from shiftboss_scheduler.change import previews
+from shiftboss_scheduler.change import following, previews
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.merges import intake, sending_back
 from shiftboss_scheduler.operations import diffs
@@ -95,4 +95,8 @@ class ReviewsServicer(ReviewServiceServicer):
         return await self._reviews.include_files(request.id, request.paths)
 
     async def OpenPullRequest(self, request: pb.OpenPullRequestRequest, context: Context) -> Task:
-        return await self._reviews.open_pull_request(request.id)
+        follow = request.follow if request.HasField("follow") else None
+        return await self._reviews.open_pull_request(request.id, follow)
+
+    async def StopFollowing(self, request: pb.StopFollowingRequest, context: Context) -> Task:
+        return await self._controls.change(request.id, lambda tx: following.stop(tx, request.id))

@@ -10,6 +10,7 @@ from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common.contracts import sandboxing
+from shiftboss_common.contracts.task_defaults import BRANCH_FIELDS
 from shiftboss_common.contracts.task_states import ENDED, is_merge_check, is_reviewer
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, ShiftbossError
 from shiftboss_common.text.plain import one_line, suggestion
@@ -35,9 +36,10 @@ CHECKOUT_FIELDS = _FIXED_WITH_A_BRANCH | {
     "max_check_retries",
     "open_pull_request",
     "auto_merge",
+    "follow",
     "reviewer",
 }
-_CHOOSE_CHECKOUT = {"agent", "checkout", "base", "branch", "open_pull_request", "auto_merge"}
+_CHOOSE_CHECKOUT = {"agent", "checkout", *BRANCH_FIELDS}
 _SEEN_BY_FOLLOWERS = ("after", "project", "checkout", "base")
 
 

@@ -7,13 +7,14 @@ from shiftboss.internal.runner.v1.runner_pb2 import Answer, RunReport
 from shiftboss.scheduler.v1 import approval_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task, Usage
 from shiftboss_common.contracts import verdicts
+from shiftboss_common.contracts.following import ANSWER_CHARACTERS
 from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_micros, to_timestamp
 from shiftboss_scheduler.change import approvals, follow_ups, lifecycle, outages
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import RESTARTABLE_FAILURES
-from shiftboss_scheduler.store import handovers, orchestrators, usage
+from shiftboss_scheduler.store import following, handovers, orchestrators, usage
 from shiftboss_scheduler.store.runs import Run
 from shiftboss_scheduler.validate import secret_values
 from shiftboss_scheduler.validate.model_names import display_name
@@ -39,6 +40,7 @@ def apply_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
         task.model_display_name = display_name(one_line(report.model, _MAX_MODEL_CHARACTERS))
     _count_usage(tx, task, heard.usage, report.usage)
     _take_verdict(tx, task, report)
+    _take_answers(tx, task, report)
     follow_ups.handle_report(tx, run, task, report)
     answered = report.model_answered or report.state == runner_pb2.RUN_STATE_SUCCEEDED
     if answered and not heard.model_answered:
@@ -152,6 +154,14 @@ def _take_verdict(tx: Transaction, task: Task, report: RunReport) -> None:
         verdict = verdicts.tidied(report.verdict, secret_values.masker_for(tx.db, task).mask)
         if not verdicts.problem_with(verdict, task.reviewing):
             task.reviewing.verdict.CopyFrom(verdict)
+
+
+def _take_answers(tx: Transaction, task: Task, report: RunReport) -> None:
+    if task.following.round_state and report.answers:
+        ledger = following.get(tx.db, task.id, task.pull_request.url)
+        for number, asked in enumerate(ledger.round_comments, 1):
+            asked.answer = report.answers.get(number, asked.answer)[:ANSWER_CHARACTERS]
+        following.save(tx.db, task.id, ledger)
 
 
 def _count_usage(tx: Transaction, task: Task, counted: Usage, reported: Usage) -> None:

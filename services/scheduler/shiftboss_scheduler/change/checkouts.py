@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from shiftboss.internal.runner.v1.runner_pb2 import Findings
+from shiftboss.scheduler.v1.pause_pb2 import ACTOR_ORCHESTRATOR
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import (
     CHECKOUT_IN_PLACE,
@@ -11,6 +12,7 @@ from shiftboss.scheduler.v1.work_pb2 import (
 )
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_common.errors import InvalidArgument
+from shiftboss_scheduler.decide import following
 from shiftboss_scheduler.decide.model import SHELL
 
 _DEFAULT_CHECK_RETRIES = 3
@@ -29,6 +31,8 @@ def settle(task: Task, project: Project, findings: Findings | None) -> None:
     wants_default = task.agent != SHELL and not task.HasField("reviewer")
     if wants_default and project.file_reviewer and task.checkout == CHECKOUT_WORKTREE:
         task.reviewer = project.file_reviewer
+    if task.open_pull_request:
+        settle_following(task, project)
     if task.checkout != CHECKOUT_WORKTREE:
         return
     if findings and not project.repository:
@@ -51,6 +55,14 @@ def settle(task: Task, project: Project, findings: Findings | None) -> None:
             " is to be merged into with --base.",
             reason="NO_BASE",
         )
+
+
+def settle_following(task: Task, project: Project) -> None:
+    """Apply the project's `follow` to a task that has or wants a pull request."""
+    may_follow = task.agent != SHELL and task.creator != ACTOR_ORCHESTRATOR
+    if project.follow and may_follow and not task.HasField("follow"):
+        task.follow = True
+    following.confine(task)
 
 
 def follow(task: Task, project: Project, sources: Sequence[Task]) -> None:

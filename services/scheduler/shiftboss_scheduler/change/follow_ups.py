@@ -3,6 +3,7 @@
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import approval_pb2, scheduler_pb2
+from shiftboss.scheduler.v1.following_pb2 import ROUND_STATE_DELIVERED
 from shiftboss.scheduler.v1.merge_pb2 import MERGE_STATE_SENT_BACK
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON, ACTOR_SCHEDULER, Actor
@@ -47,6 +48,8 @@ def send(tx: Transaction, request: SendMessageRequest, actor: Actor.ValueType) -
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, reason)
     if actor == ACTOR_PERSON and task.state in ENDED:
         task.ClearField("denials")
+    if actor == ACTOR_PERSON and task.HasField("following"):
+        task.following.round_count, task.following.hold = 0, ""
     sent = to_timestamp(tx.now)
     messages.add(
         tx.db,
@@ -87,7 +90,10 @@ def handle_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> N
     """Remove the message that the agent has acknowledged, and deliver the next if it is ready."""
     before = run.handed_message
     if report.taken_message == str(run.handed_message):
-        _keep_for_reviewer(tx, task, messages.get(tx.db, run.handed_message))
+        message = messages.get(tx.db, run.handed_message)
+        _keep_for_reviewer(tx, task, message)
+        if task.following.round_state and message.actor == ACTOR_SCHEDULER:
+            task.following.round_state = ROUND_STATE_DELIVERED
         messages.remove(tx.db, run.handed_message)
         task.queued_message_count -= 1
         run.handed_message = 0

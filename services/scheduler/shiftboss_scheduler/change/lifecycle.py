@@ -25,7 +25,7 @@ from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp, to_timestamp
 from shiftboss_scheduler.change import continuations, merge_entries, repo_queue, saving
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.decide import agent_reviews, holds
+from shiftboss_scheduler.decide import agent_reviews, following, holds
 from shiftboss_scheduler.decide.model import SHELL, Shape
 from shiftboss_scheduler.decide.rank import rank
 from shiftboss_scheduler.store import (
@@ -231,6 +231,7 @@ def end(
 def push_if_wanted(tx: Transaction, task: Task) -> None:
     """Queue the push of a task that has succeeded, if it has or wants a pull request."""
     wants_push = task.open_pull_request or task.pull_request.state == PULL_REQUEST_STATE_OPEN
+    wants_push = wants_push and not following.objection_to_push(task)
     if task.state == task_pb2.TASK_STATE_SUCCEEDED and wants_push and has_unreviewed_changes(task):
         task.pull_request.push.CopyFrom(Chore())
         repo_queue.add(tx, repo_ops_pb2.REPO_OP_KIND_PUSH, task.id)

@@ -31,7 +31,10 @@ def _begin(tx: Transaction, jobs: Sequence[Job]) -> list[Attempt]:
             repo_queue.remove(tx, job)
         # A pull request is stacked on that of the task's dependency, which must be pushed first.
         elif not repo_jobs.any_due(tx.db, job.kind, _below(tx, task), tx.now):
-            attempts.append(Attempt(work.repo_op(tx, task, REPO_OP_KIND_PUSH), [job]))
+            op = work.repo_op(tx, task, REPO_OP_KIND_PUSH)
+            # A round's fix must not bring back a pull request that someone has closed.
+            op.only_if_open = bool(task.following.round_state)
+            attempts.append(Attempt(op, [job]))
     return attempts
 
 

@@ -8,6 +8,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_common.contracts import sandboxing
+from shiftboss_common.contracts.following import is_watched
 from shiftboss_common.contracts.task_states import (
     TASK_LEVEL_WAITS,
     is_auxiliary,
@@ -66,6 +67,8 @@ def record(
     tasks.save(tx.db, task, _place_for(tx, task), new=new)
     events.add(tx.db, kind, task, note, tx.now, approval)
     tx.steps.append(Step(kind, task.id, task.state, task.machine))
+    if is_watched(task):
+        tx.changed_pull_requests.add(task.id)
     if kind in _NEWS_FOR_MERGES and task.checkout == CHECKOUT_WORKTREE:
         merge_entries.wake(tx, task.project)
     if kind == scheduler_pb2.TASK_EVENT_KIND_ENDED and task.trigger.schedule:

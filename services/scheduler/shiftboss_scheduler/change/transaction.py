@@ -57,6 +57,7 @@ class Transaction:
     ended_runs: list[RunState.ValueType] = field(default_factory=list)
     # The events that a second agent's review or ranking has yet to react to.
     review_news: list[tuple[TaskEventKind.ValueType, Task]] = field(default_factory=list)
+    changed_pull_requests: set[str] = field(default_factory=set)  # The ids of their tasks.
     claims_changed: bool = False
     repo_jobs_changed: bool = False
     schedules_changed: bool = False

@@ -7,6 +7,7 @@ from shiftboss.scheduler.v1.flag_pb2 import Flag
 from shiftboss.scheduler.v1.review_pb2 import ReviewGroup
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
 from shiftboss_common.contracts.flags import standing, summarised
+from shiftboss_common.contracts.following import describe_forge_status
 from shiftboss_common.contracts.task_states import (
     ENDED,
     awaits_review,
@@ -71,6 +72,8 @@ class Triage:
             flags = [one for one in flags if one.kind != flag_pb2.FLAG_KIND_CONFLICT]
         if task.agent_review.state == agent_review_pb2.AGENT_REVIEW_STATE_PENDING:
             return Status(IN_PROGRESS, flags, f"is being reviewed by {task.agent_review.agent}")
+        if task.following.hold:
+            return Status(NEEDS_A_LOOK, flags, task.following.hold)
         if standing(flags) or task.state != TASK_STATE_SUCCEEDED:
             return Status(NEEDS_A_LOOK, flags)
         if is_attended(task, self._tx.now):
@@ -105,7 +108,8 @@ class Triage:
         if task.pull_request.push.problem:
             return Status(NEEDS_A_LOOK, own.flags, "could not be pushed")
         if task.open_pull_request or task.pull_request.state == work_pb2.PULL_REQUEST_STATE_OPEN:
-            return Status(IN_PROGRESS, own.flags, "has a pull request")
+            news = "; ".join(describe_forge_status(task))
+            return Status(IN_PROGRESS, own.flags, "has a pull request" + (news and f": {news}"))
         return self._by_predecessors(task, own) or self.among_attempts(task, own)
 
     def among_attempts(self, task: Task, own: Status) -> Status:

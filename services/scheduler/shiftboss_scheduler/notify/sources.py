@@ -12,6 +12,7 @@ from shiftboss.scheduler.v1.agents_pb2 import Outage
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     TASK_EVENT_KIND_ASKED,
     TASK_EVENT_KIND_ENDED,
+    TASK_EVENT_KIND_FOLLOWING_HELD,
     TASK_EVENT_KIND_MERGE_REFUSED,
     TASK_EVENT_KIND_REVIEWED,
     TaskEvent,
@@ -30,7 +31,8 @@ from shiftboss_scheduler.store.tables import EVENTS
 
 _DETAIL_CHARACTERS = 500
 _ENDS = (TASK_EVENT_KIND_ENDED, TASK_EVENT_KIND_REVIEWED)
-_READER = events.Reader((), (TASK_EVENT_KIND_ASKED, *_ENDS, TASK_EVENT_KIND_MERGE_REFUSED))
+_AFTER_AN_END = (TASK_EVENT_KIND_MERGE_REFUSED, TASK_EVENT_KIND_FOLLOWING_HELD)
+_READER = events.Reader((), (TASK_EVENT_KIND_ASKED, *_ENDS, *_AFTER_AN_END))
 
 
 def present(db: Connection) -> Progress:
@@ -55,7 +57,7 @@ def news(db: Connection, before: Progress) -> tuple[list[Notice], Progress, bool
             continue  # It has finished once its review is over.
         if not event.task.orchestrator or event.task.state != task_pb2.TASK_STATE_SUCCEEDED:
             notices += _of_event(event)
-        if event.task.orchestrator or event.kind == TASK_EVENT_KIND_MERGE_REFUSED:
+        if event.task.orchestrator or event.kind in _AFTER_AN_END:
             continue
         reached.ran |= event.task.run_count > 0
         if event.kind in _ENDS:
@@ -111,6 +113,9 @@ def _of_event(event: TaskEvent) -> Iterator[Notice]:
         yield Notice(
             "needs_input", time, facts | {"detail": asked, "approvalId": event.approval.id}
         )
+    elif event.kind == TASK_EVENT_KIND_FOLLOWING_HELD:
+        hold = one_line(f"It {task.following.hold}.", _DETAIL_CHARACTERS)
+        yield Notice("needs_input", time, facts | {"detail": hold})
     elif event.kind == TASK_EVENT_KIND_MERGE_REFUSED:
         reason = one_line(task.merge.reason, _DETAIL_CHARACTERS)
         yield Notice("merge_refused", time, facts | {"detail": reason})

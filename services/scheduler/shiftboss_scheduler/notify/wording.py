@@ -112,7 +112,7 @@ def _alone(event: str, item: Mapping[str, Any]) -> tuple[str, list[str]]:
         then = f"Its tasks wait. After logging in, run: shiftboss account resume {item['account']}"
         return f"{item['agent']} is not logged in on {item['machine']}", [item["detail"], then]
     title, detail = _TITLES[event][0].format_map(item), item["detail"]
-    if event == "needs_input":
+    if "approvalId" in item:
         return title, [item["taskTitle"], f"It asks: {detail}", f"shiftboss show {item['taskId']}"]
     return title, [item.get("taskTitle", ""), detail]
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,13 +14,14 @@ from shiftboss_common.clock import sleep
 from shiftboss_common.contracts.task_states import ENDED, awaits_review, in_merge_queue
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, ShiftbossError
 from shiftboss_common.loops import shielded
-from shiftboss_scheduler.change import pushes, work
+from shiftboss_scheduler.change import following, pushes, work
 from shiftboss_scheduler.change.passes import described
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.loops.repo_jobs import send_now
 from shiftboss_scheduler.store import reviews, runs, tasks
+from shiftboss_scheduler.validate import task_fields
 
 _MAX_INCLUDED_PATHS = 100
 _MAX_PATH_CHARACTERS = 4096
@@ -53,8 +54,11 @@ class Reviews:
         await self._carry_out(op)
         return await self._describe(id)
 
-    async def open_pull_request(self, id: str) -> Task:
-        await self._carry_out(await self._op(id, repo_ops_pb2.REPO_OP_KIND_PUSH))
+    async def open_pull_request(self, id: str, follow: bool | None = None) -> Task:
+        op = await self._op(id, repo_ops_pb2.REPO_OP_KIND_PUSH)
+        if follow:
+            task_fields.check_can_follow(op.task)
+        await self._carry_out(op, then=lambda tx: following.after_push(tx, id, follow))
         return await self._describe(id)
 
     async def restore_worktree(self, task: Task) -> Task:
@@ -121,12 +125,18 @@ class Reviews:
             lambda tx: work.checked_op(tx, tasks.get(tx.db, id), kind)
         )
 
-    async def _carry_out(self, op: RepoOp) -> None:
+    async def _carry_out(
+        self, op: RepoOp, then: Callable[[Transaction], None] | None = None
+    ) -> None:
+        """`then` runs in the commit that records a success."""
+
         def record(tx: Transaction, result: RepoOpResult) -> None:
             if op.kind == repo_ops_pb2.REPO_OP_KIND_PUSH and not result.problem:
                 pushes.record_success(tx, op, result)
             else:
                 work.record_result(tx, op, result)
+            if then and not result.problem:
+                then(tx)
 
         async def send_and_record() -> RepoOpResult:
             result = await send_now(self._dispatcher, op)

@@ -24,7 +24,7 @@ def expanded(sent: Task) -> list[Task]:
             "Each attempt begins afresh on a branch of its own, so none can work in place, or go on"
             " with a branch or a conversation; leave that out."
         )
-    if sent.open_pull_request:
+    if sent.open_pull_request or sent.follow:
         raise InvalidArgument(
             "Each attempt would open a pull request; leave that out, and run `shiftboss pr` for the"
             " one that you choose."

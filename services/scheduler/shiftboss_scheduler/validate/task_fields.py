@@ -198,6 +198,14 @@ def _settle_agent_options(task: Task) -> None:
         _check_name("agent_conversation_id", continuation.agent_conversation_id)
 
 
+def check_can_follow(task: Task) -> None:
+    if task.agent == SHELL:
+        raise InvalidArgument(
+            "A shell task has no agent to answer a review, so it cannot follow its pull request;"
+            " leave out --follow."
+        )
+
+
 def _settle_checkout(task: Task) -> None:
     check_branch_name("base", task.base)
     check_branch_name("branch", task.branch)
@@ -206,6 +214,9 @@ def _settle_checkout(task: Task) -> None:
         raise InvalidArgument(f"The check's retries must be from 0 to {_MAX_CHECK_RETRIES}.")
     if task.agent == SHELL and task.check:
         raise InvalidArgument("A shell task has no agent to mend a failed check; add it with &&.")
+    if task.follow:
+        check_can_follow(task)
+        task.open_pull_request = True
     if task.auto_merge and task.open_pull_request:
         raise InvalidArgument("A task is either merged or gets a pull request; leave one out.")
     if task.reviewer:

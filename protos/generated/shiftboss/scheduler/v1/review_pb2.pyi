@@ -1047,6 +1047,36 @@ class OpenPullRequestRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
+    FOLLOW_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The task's id."""
+    follow: _builtins.bool
+    """Sets the task's `follow`. True also starts its count of rounds again, and lifts a
+    `latest_start_time` that has passed.
+    """
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        follow: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_follow", b"_follow", "follow", b"follow"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_follow", b"_follow", "follow", b"follow", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__follow: _TypeAlias = _typing.Literal["follow"]  # noqa: Y015
+    _WhichOneofArgType__follow: _TypeAlias = _typing.Literal["_follow", b"_follow"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__follow) -> _WhichOneofReturnType__follow | None: ...
+
+Global___OpenPullRequestRequest: _TypeAlias = OpenPullRequestRequest  # noqa: Y015
+
+@_typing.final
+class StopFollowingRequest(_message.Message):
+    """The request of StopFollowing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The task's id."""
     def __init__(
@@ -1060,4 +1090,4 @@ class OpenPullRequestRequest(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___OpenPullRequestRequest: _TypeAlias = OpenPullRequestRequest  # noqa: Y015
+Global___StopFollowingRequest: _TypeAlias = StopFollowingRequest  # noqa: Y015

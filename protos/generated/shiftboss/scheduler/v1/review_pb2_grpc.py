@@ -127,6 +127,11 @@ class ReviewServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.OpenPullRequestRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
                 _registered_method=True)
+        self.StopFollowing = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/StopFollowing',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.StopFollowingRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+                _registered_method=True)
 
 
 class ReviewServiceServicer:
@@ -274,6 +279,13 @@ class ReviewServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StopFollowing(self, request, context):
+        """Stops a task from following its pull request. A round that is under way posts no answers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ReviewServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -365,6 +377,11 @@ def add_ReviewServiceServicer_to_server(servicer, server):
             'OpenPullRequest': grpc.unary_unary_rpc_method_handler(
                     servicer.OpenPullRequest,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.OpenPullRequestRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
+            ),
+            'StopFollowing': grpc.unary_unary_rpc_method_handler(
+                    servicer.StopFollowing,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.StopFollowingRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
             ),
     }
@@ -855,6 +872,33 @@ class ReviewService:
             target,
             '/shiftboss.scheduler.v1.ReviewService/OpenPullRequest',
             shiftboss_dot_scheduler_dot_v1_dot_review__pb2.OpenPullRequestRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StopFollowing(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/StopFollowing',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.StopFollowingRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
             options,
             channel_credentials,

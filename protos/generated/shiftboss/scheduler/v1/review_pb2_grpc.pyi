@@ -97,6 +97,8 @@ class ReviewServiceStub:
     """Pushes a finished task's branch, and opens a draft pull request unless it has one.
     From then on, each run of the task that succeeds is pushed too.
     """
+    StopFollowing: _grpc.UnaryUnaryMultiCallable[_review_pb2.StopFollowingRequest, _task_pb2.Task]
+    """Stops a task from following its pull request. A round that is under way posts no answers."""
 
 @_typing.type_check_only
 class ReviewServiceAsyncStub(ReviewServiceStub):
@@ -166,6 +168,8 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     """Pushes a finished task's branch, and opens a draft pull request unless it has one.
     From then on, each run of the task that succeeds is pushed too.
     """
+    StopFollowing: _aio.UnaryUnaryMultiCallable[_review_pb2.StopFollowingRequest, _task_pb2.Task]  # type: ignore[assignment]
+    """Stops a task from following its pull request. A round that is under way posts no answers."""
 
 class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
     """Lists, diffs, merges and pushes the work of tasks that have a worktree. A method that touches a
@@ -340,5 +344,13 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
         """Pushes a finished task's branch, and opens a draft pull request unless it has one.
         From then on, each run of the task that succeeds is pushed too.
         """
+
+    @_abc_1.abstractmethod
+    def StopFollowing(
+        self,
+        request: _review_pb2.StopFollowingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
+        """Stops a task from following its pull request. A round that is under way posts no answers."""
 
 def add_ReviewServiceServicer_to_server(servicer: ReviewServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -69,6 +69,8 @@ class _TaskEventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskEve
     """The merge queue refused it. A merge that someone cancels is UPDATED."""
     TASK_EVENT_KIND_REVIEWED: _TaskEventKind.ValueType  # 16
     """A second agent's review of it is over, and no findings go back to its agent."""
+    TASK_EVENT_KIND_FOLLOWING_HELD: _TaskEventKind.ValueType  # 20
+    """It cannot go on following its pull request without a person; see its `following.hold`."""
 
 class TaskEventKind(_TaskEventKind, metaclass=_TaskEventKindEnumTypeWrapper):
     """What happened to a task. Later releases add kinds."""
@@ -109,6 +111,8 @@ TASK_EVENT_KIND_MERGE_REFUSED: TaskEventKind.ValueType  # 15
 """The merge queue refused it. A merge that someone cancels is UPDATED."""
 TASK_EVENT_KIND_REVIEWED: TaskEventKind.ValueType  # 16
 """A second agent's review of it is over, and no findings go back to its agent."""
+TASK_EVENT_KIND_FOLLOWING_HELD: TaskEventKind.ValueType  # 20
+"""It cannot go on following its pull request without a person; see its `following.hold`."""
 Global___TaskEventKind: _TypeAlias = TaskEventKind  # noqa: Y015
 
 class _TaskAction:

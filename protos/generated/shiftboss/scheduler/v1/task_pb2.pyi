@@ -15,6 +15,7 @@ from shiftboss.scheduler.v1 import approval_pb2 as _approval_pb2
 from shiftboss.scheduler.v1 import attempts_pb2 as _attempts_pb2
 from shiftboss.scheduler.v1 import column_pb2 as _column_pb2
 from shiftboss.scheduler.v1 import flag_pb2 as _flag_pb2
+from shiftboss.scheduler.v1 import following_pb2 as _following_pb2
 from shiftboss.scheduler.v1 import merge_pb2 as _merge_pb2
 from shiftboss.scheduler.v1 import pause_pb2 as _pause_pb2
 from shiftboss.scheduler.v1 import preview_pb2 as _preview_pb2
@@ -496,6 +497,7 @@ class Task(_message.Message):
     ACCEPTED_FLAGS_FIELD_NUMBER: _builtins.int
     REVIEWER_FIELD_NUMBER: _builtins.int
     EACH_FIELD_NUMBER: _builtins.int
+    FOLLOW_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     WAIT_CODE_FIELD_NUMBER: _builtins.int
     WAIT_REASON_FIELD_NUMBER: _builtins.int
@@ -562,6 +564,8 @@ class Task(_message.Message):
     RUN_DURATION_FIELD_NUMBER: _builtins.int
     TRIGGER_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
+    FORGE_STATUS_FIELD_NUMBER: _builtins.int
+    FOLLOWING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A short number that people can type."""
     prompt: _builtins.str
@@ -654,6 +658,11 @@ class Task(_message.Message):
     reviewer: _builtins.str
     """The agent that reviews its work once its check has passed. If unset, the project's `reviewer`
     applies. Empty means none.
+    """
+    follow: _builtins.bool
+    """Has its agent answer the reviews of its pull request, and mend failures of CI and conflicts. It
+    implies `open_pull_request`, and a sandbox unless `sandbox` or full access says otherwise. If
+    unset, the project's `follow` applies once the task has or wants a pull request.
     """
     state: Global___TaskState.ValueType
     """Where it stands."""
@@ -932,6 +941,14 @@ class Task(_message.Message):
     def preview(self) -> _preview_pb2.Preview:
         """Its latest preview, if one was started."""
 
+    @_builtins.property
+    def forge_status(self) -> _following_pb2.ForgeStatus:
+        """The CI and the reviews of its pull request, whether it is followed or not."""
+
+    @_builtins.property
+    def following(self) -> _following_pb2.Following:
+        """How far it has got with following its pull request."""
+
     def __init__(
         self,
         *,
@@ -980,6 +997,7 @@ class Task(_message.Message):
         accepted_flags: _abc.Iterable[_flag_pb2.FlagKind.ValueType] | None = ...,
         reviewer: _builtins.str | None = ...,
         each: _abc.Iterable[_builtins.str] | None = ...,
+        follow: _builtins.bool | None = ...,
         state: Global___TaskState.ValueType = ...,
         wait_code: Global___WaitCode.ValueType = ...,
         wait_reason: _builtins.str = ...,
@@ -1046,15 +1064,19 @@ class Task(_message.Message):
         run_duration: _duration_pb2.Duration | None = ...,
         trigger: Global___Trigger | None = ...,
         preview: _preview_pb2.Preview | None = ...,
+        forge_status: _following_pb2.ForgeStatus | None = ...,
+        following: _following_pb2.Following | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "_reviewer", b"_reviewer", "agent_review", b"agent_review", "archive_time", b"archive_time", "attachment", b"attachment", "attempts", b"attempts", "cancel_time", b"cancel_time", "changes", b"changes", "check", b"check", "check_result", b"check_result", "continuation", b"continuation", "create_time", b"create_time", "desktop_options", b"desktop_options", "earliest_start_time", b"earliest_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "latest_start_time", b"latest_start_time", "max_check_retries", b"max_check_retries", "merge", b"merge", "merge_check", b"merge_check", "pause", b"pause", "pending_approval", b"pending_approval", "preview", b"preview", "pull_request", b"pull_request", "queue_time", b"queue_time", "relocation", b"relocation", "retry_time", b"retry_time", "reviewer", b"reviewer", "reviewing", b"reviewing", "run_duration", b"run_duration", "start_time", b"start_time", "teardown", b"teardown", "timeout", b"timeout", "trigger", b"trigger", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_follow", b"_follow", "_max_check_retries", b"_max_check_retries", "_reviewer", b"_reviewer", "agent_review", b"agent_review", "archive_time", b"archive_time", "attachment", b"attachment", "attempts", b"attempts", "cancel_time", b"cancel_time", "changes", b"changes", "check", b"check", "check_result", b"check_result", "continuation", b"continuation", "create_time", b"create_time", "desktop_options", b"desktop_options", "earliest_start_time", b"earliest_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "follow", b"follow", "following", b"following", "forge_status", b"forge_status", "latest_start_time", b"latest_start_time", "max_check_retries", b"max_check_retries", "merge", b"merge", "merge_check", b"merge_check", "pause", b"pause", "pending_approval", b"pending_approval", "preview", b"preview", "pull_request", b"pull_request", "queue_time", b"queue_time", "relocation", b"relocation", "retry_time", b"retry_time", "reviewer", b"reviewer", "reviewing", b"reviewing", "run_duration", b"run_duration", "start_time", b"start_time", "teardown", b"teardown", "timeout", b"timeout", "trigger", b"trigger", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_max_check_retries", b"_max_check_retries", "_reviewer", b"_reviewer", "accepted_flags", b"accepted_flags", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "agent_review", b"agent_review", "archive_requested", b"archive_requested", "archive_time", b"archive_time", "attachment", b"attachment", "attempts", b"attempts", "auto_merge", b"auto_merge", "base", b"base", "blocked", b"blocked", "blockers", b"blockers", "branch", b"branch", "cancel_reason", b"cancel_reason", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "default_checkout", b"default_checkout", "denials", b"denials", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "each", b"each", "earliest_start_time", b"earliest_start_time", "edit_count", b"edit_count", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "etag", b"etag", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "has_secrets", b"has_secrets", "heavy", b"heavy", "id", b"id", "kept_worktrees", b"kept_worktrees", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "merge", b"merge", "merge_check", b"merge_check", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_only", b"plan_only", "preview", b"preview", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "reviewer", b"reviewer", "reviewing", b"reviewing", "run_count", b"run_count", "run_duration", b"run_duration", "sandbox", b"sandbox", "sandboxed", b"sandboxed", "secrets", b"secrets", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "trigger", b"trigger", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "update_from_base", b"update_from_base", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_follow", b"_follow", "_max_check_retries", b"_max_check_retries", "_reviewer", b"_reviewer", "accepted_flags", b"accepted_flags", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "agent_review", b"agent_review", "archive_requested", b"archive_requested", "archive_time", b"archive_time", "attachment", b"attachment", "attempts", b"attempts", "auto_merge", b"auto_merge", "base", b"base", "blocked", b"blocked", "blockers", b"blockers", "branch", b"branch", "cancel_reason", b"cancel_reason", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "default_checkout", b"default_checkout", "denials", b"denials", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "each", b"each", "earliest_start_time", b"earliest_start_time", "edit_count", b"edit_count", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "etag", b"etag", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "follow", b"follow", "following", b"following", "forge_status", b"forge_status", "has_secrets", b"has_secrets", "heavy", b"heavy", "id", b"id", "kept_worktrees", b"kept_worktrees", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "merge", b"merge", "merge_check", b"merge_check", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_only", b"plan_only", "preview", b"preview", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "reviewer", b"reviewer", "reviewing", b"reviewing", "run_count", b"run_count", "run_duration", b"run_duration", "sandbox", b"sandbox", "sandboxed", b"sandboxed", "secrets", b"secrets", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "trigger", b"trigger", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "update_from_base", b"update_from_base", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__check: _TypeAlias = _typing.Literal["check"]  # noqa: Y015
     _WhichOneofArgType__check: _TypeAlias = _typing.Literal["_check", b"_check"]  # noqa: Y015
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
+    _WhichOneofReturnType__follow: _TypeAlias = _typing.Literal["follow"]  # noqa: Y015
+    _WhichOneofArgType__follow: _TypeAlias = _typing.Literal["_follow", b"_follow"]  # noqa: Y015
     _WhichOneofReturnType__max_check_retries: _TypeAlias = _typing.Literal["max_check_retries"]  # noqa: Y015
     _WhichOneofArgType__max_check_retries: _TypeAlias = _typing.Literal["_max_check_retries", b"_max_check_retries"]  # noqa: Y015
     _WhichOneofReturnType__reviewer: _TypeAlias = _typing.Literal["reviewer"]  # noqa: Y015
@@ -1063,6 +1085,8 @@ class Task(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__check) -> _WhichOneofReturnType__check | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__exit_code) -> _WhichOneofReturnType__exit_code | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__follow) -> _WhichOneofReturnType__follow | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_check_retries) -> _WhichOneofReturnType__max_check_retries | None: ...
     @_typing.overload

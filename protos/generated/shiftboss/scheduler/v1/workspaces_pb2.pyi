@@ -122,6 +122,7 @@ class Project(_message.Message):
     ALLOWED_READ_PATHS_FIELD_NUMBER: _builtins.int
     ALLOWED_WRITE_PATHS_FIELD_NUMBER: _builtins.int
     FILE_REVIEWER_FIELD_NUMBER: _builtins.int
+    FOLLOW_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A short number."""
     directory: _builtins.str
@@ -152,6 +153,10 @@ class Project(_message.Message):
     """A checksum of the fields that can be set. An update that has a stale one is ABORTED."""
     file_reviewer: _builtins.str
     """The `reviewer` in its .shiftboss.toml."""
+    follow: _builtins.bool
+    """The default `follow` of its agents' tasks that get a pull request. No file can set it, and it
+    does not apply to an orchestrator's tasks.
+    """
     @_builtins.property
     def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Capabilities that all its tasks need, set by hand. If there are any, `file_needs` is ignored."""
@@ -202,10 +207,11 @@ class Project(_message.Message):
         allowed_read_paths: _abc.Iterable[_builtins.str] | None = ...,
         allowed_write_paths: _abc.Iterable[_builtins.str] | None = ...,
         file_reviewer: _builtins.str = ...,
+        follow: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_file_max_check_retries", b"_file_max_check_retries", "_max_running", b"_max_running", "file_max_check_retries", b"file_max_check_retries", "max_running", b"max_running"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_file_max_check_retries", b"_file_max_check_retries", "_max_running", b"_max_running", "allowed_commands", b"allowed_commands", "allowed_hosts", b"allowed_hosts", "allowed_read_paths", b"allowed_read_paths", "allowed_write_paths", b"allowed_write_paths", "base", b"base", "check", b"check", "directory", b"directory", "etag", b"etag", "file_base", b"file_base", "file_check", b"file_check", "file_max_check_retries", b"file_max_check_retries", "file_needs", b"file_needs", "file_reviewer", b"file_reviewer", "id", b"id", "machine", b"machine", "max_running", b"max_running", "needs", b"needs", "needs_source", b"needs_source", "repository", b"repository", "running_count", b"running_count", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_file_max_check_retries", b"_file_max_check_retries", "_max_running", b"_max_running", "allowed_commands", b"allowed_commands", "allowed_hosts", b"allowed_hosts", "allowed_read_paths", b"allowed_read_paths", "allowed_write_paths", b"allowed_write_paths", "base", b"base", "check", b"check", "directory", b"directory", "etag", b"etag", "file_base", b"file_base", "file_check", b"file_check", "file_max_check_retries", b"file_max_check_retries", "file_needs", b"file_needs", "file_reviewer", b"file_reviewer", "follow", b"follow", "id", b"id", "machine", b"machine", "max_running", b"max_running", "needs", b"needs", "needs_source", b"needs_source", "repository", b"repository", "running_count", b"running_count", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__file_max_check_retries: _TypeAlias = _typing.Literal["file_max_check_retries"]  # noqa: Y015
     _WhichOneofArgType__file_max_check_retries: _TypeAlias = _typing.Literal["_file_max_check_retries", b"_file_max_check_retries"]  # noqa: Y015

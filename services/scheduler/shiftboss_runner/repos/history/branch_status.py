@@ -76,6 +76,12 @@ async def span(git: Git, work: Work, *, just_saved: bool = False) -> tuple[str, 
     return start, head
 
 
+async def orders_after_merging(git: Git, work: Work, merged: str, head: str) -> list[str]:
+    """Return the commands that keep a merged commit's changes from counting as the task's."""
+    start = await _start(git, work, await Facts.read(git, work), merged, head)
+    return [f"update {work.refs}start {start}", f"update {work.refs}head {head}"]
+
+
 async def foreign_orders(git: Git, work: Work, start: str, tip: str) -> list[str]:
     """Return the commands that mark what an outdated start has, and the base's `tip` lacks."""
     return [f"update {work.refs}foreign/{c} {c}" for c in await _lacking(git, tip, start)]

@@ -2,8 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 
+from shiftboss.scheduler.v1.flag_pb2 import FLAG_KIND_TESTS_WEAKENED, Evidence
+from shiftboss.scheduler.v1.merge_pb2 import CommitRange
 from shiftboss.scheduler.v1.work_pb2 import Changes, DiffScan
+from shiftboss_common.contracts.flags import MAX_EVIDENCE, flag
 from shiftboss_common.contracts.task_secrets import masker_of
 from shiftboss_common.git.run import Git
 from shiftboss_common.logs import log
@@ -30,7 +34,7 @@ async def fill_in(git: Git, work: Work, changes: Changes) -> None:
 
 async def _scan(git: Git, work: Work, changes: Changes) -> DiffScan:
     # The rules compile many patterns, which an idle runner need not hold.
-    from shiftboss_runner.scan import scanning
+    from shiftboss_runner.scan import rework, scanning
 
     known, masker = work.task.changes, masker_of(work.task)
     start, head = changes.start_commit, changes.head_commit
@@ -40,9 +44,32 @@ async def _scan(git: Git, work: Work, changes: Changes) -> DiffScan:
     project = await base_settings.read(git, work)
     # A run has the task's check as it was given, and a repository operation has it masked.
     checks = [masker.mask_excerpts(work.task.check), project.check]
-    inputs = json.dumps([_RULES_VERSION, project.protect, checks])
+    before = _before_round(work, head)
+    inputs = json.dumps([_RULES_VERSION, project.protect, checks, *["round"] * bool(before)])
     digest = hashlib.sha256(inputs.encode()).hexdigest()[:16]
     if is_same and known.scan.settings_digest == digest:
         return known.scan
     settings = scanning.Settings(project.protect, checks, masker)
-    return DiffScan(flags=await scanning.scan(git, start, head, settings), settings_digest=digest)
+    scan = DiffScan(flags=await scanning.scan(git, start, head, settings), settings_digest=digest)
+    after = CommitRange(start_commit=start, head_commit=head)
+    if before and (paths := await rework.weakened_files(git, before, after)):
+        _add_own_tests(scan, paths)
+    return scan
+
+
+def _before_round(work: Work, head: str) -> CommitRange | None:
+    """Return the work that a pull request has, while a round's fix is not pushed to it."""
+    start, pushed = work.task.following.start_commit, work.task.pull_request.pushed_commit
+    is_unpushed = start and pushed not in ("", head)
+    return CommitRange(start_commit=start, head_commit=pushed) if is_unpushed else None
+
+
+def _add_own_tests(scan: DiffScan, paths: Sequence[str]) -> None:
+    """Flag the loss of tests that the task itself added, which no diff from the base shows."""
+    evidence = [Evidence(path=encodable(path), text="weakened since the push") for path in paths]
+    own = flag(FLAG_KIND_TESTS_WEAKENED, "weakens tests that were pushed", evidence)
+    if known := next((one for one in scan.flags if one.kind == own.kind), None):
+        known.evidence_count += own.evidence_count
+        known.evidence.extend(own.evidence[: MAX_EVIDENCE - len(known.evidence)])
+    else:
+        scan.flags.insert(0, own)

@@ -27,6 +27,8 @@ _SWAPPED = {1: 1, 2: 3, 3: 2}
 
 async def update(git: Git, work: Work, lock: asyncio.Lock, scratch: Path) -> list[str]:
     """Update the branch and its worktree, in which all must be committed. Return notes."""
+    if work.task.following.target_commit and not work.task.update_from_base:
+        return await _merge_target(git, work, lock, scratch)
     task, tip = work.task, await starts.base_tip(git, work)
     start, head = await branch_status.span(git, work)
     facts = await Facts.read(git, work)
@@ -57,6 +59,39 @@ async def update(git: Git, work: Work, lock: asyncio.Lock, scratch: Path) -> lis
     orders.append(f"update {work.refs}head {new}")
     for commit in {facts.root, start}:
         orders += await branch_status.foreign_orders(git, work, commit, tip)
+    return await _move(git, work, head, new, orders, lock, stages, found, task.base)
+
+
+async def _merge_target(git: Git, work: Work, lock: asyncio.Lock, scratch: Path) -> list[str]:
+    """Merge the pull request's target, as the forge would.
+
+    Unlike an update from the base, this drops nothing that the branch has published.
+    """
+    task, tip = work.task, work.task.following.target_commit
+    _, head = await branch_status.span(git, work)
+    if await git.contains(head, tip):
+        return []
+    target, fork = task.pull_request.target_branch, (await git("merge-base", head, tip)).text
+    tree, stages, found = await _merge(git, work.having(base=target), fork, head, tip, scratch)
+    message = commit_messages.compose(task, f"Merge {target} into {task.branch}")
+    new = await git.commit(tree, [head, tip], message)
+    orders = await branch_status.orders_after_merging(git, work, tip, new)
+    return await _move(git, work, head, new, orders, lock, stages, found, target)
+
+
+async def _move(
+    git: Git,
+    work: Work,
+    head: str,
+    new: str,
+    orders: list[str],
+    lock: asyncio.Lock,
+    stages: _Stages,
+    found: Record,
+    onto: str,
+) -> list[str]:
+    """Move the branch from `head` to the merge `new`, record its conflicts, and return notes."""
+    known = await Record.read(git, work)
     if known or found:
         orders.append(await (known | replace(found, head=new, update=new)).order(git, work))
     if found.markers:
@@ -65,7 +100,7 @@ async def update(git: Git, work: Work, lock: asyncio.Lock, scratch: Path) -> lis
     await _show_as_unmerged(git, {path: stages[path] for path in found.markers})
     outcome = f", with conflicts in {files_named(found.paths)}" if found else ""
     return [
-        encodable(f"The task's work was brought onto the present {task.base}{outcome}."),
+        encodable(f"The task's work was brought onto the present {onto}{outcome}."),
         *notes,
     ]
 

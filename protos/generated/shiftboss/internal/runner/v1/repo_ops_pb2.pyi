@@ -80,6 +80,10 @@ class _RepoOpKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RepoOpKind
     """
     REPO_OP_KIND_STOP_SERVER: _RepoOpKind.ValueType  # 31
     """Stop that dev server, or keep it from starting."""
+    REPO_OP_KIND_COMPARE_WITH_FORGE: _RepoOpKind.ValueType  # 70
+    """Fetch the pull request's branch and its target, and compare the task's branch with them. If the
+    forge has only merged the target into the branch, move the task's branch there too.
+    """
     REPO_OP_KIND_LIST_REMOTES: _RepoOpKind.ValueType  # 40
     """Report the repository's `remotes`. It has no `task`."""
     REPO_OP_KIND_GET_GH_TOKEN: _RepoOpKind.ValueType  # 41
@@ -138,6 +142,10 @@ differs from the task's. The task's other operations do not wait for the answer.
 """
 REPO_OP_KIND_STOP_SERVER: RepoOpKind.ValueType  # 31
 """Stop that dev server, or keep it from starting."""
+REPO_OP_KIND_COMPARE_WITH_FORGE: RepoOpKind.ValueType  # 70
+"""Fetch the pull request's branch and its target, and compare the task's branch with them. If the
+forge has only merged the target into the branch, move the task's branch there too.
+"""
 REPO_OP_KIND_LIST_REMOTES: RepoOpKind.ValueType  # 40
 """Report the repository's `remotes`. It has no `task`."""
 REPO_OP_KIND_GET_GH_TOKEN: RepoOpKind.ValueType  # 41
@@ -195,6 +203,8 @@ class RepoOp(_message.Message):
     SEEN_COMMITS_FIELD_NUMBER: _builtins.int
     WITHOUT_PATCH_FIELD_NUMBER: _builtins.int
     SERVE_SECONDS_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    ONLY_IF_OPEN_FIELD_NUMBER: _builtins.int
     GH_HOST_FIELD_NUMBER: _builtins.int
     ALLOWANCES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
@@ -223,6 +233,10 @@ class RepoOp(_message.Message):
     """For a diff: return only its commit and its status."""
     serve_seconds: _builtins.float
     """For a dev server: how long it may run."""
+    target: _builtins.str
+    """For a comparison with the forge: the branch that the pull request goes into."""
+    only_if_open: _builtins.bool
+    """For a push: do nothing if the task's pull request is not open."""
     gh_host: _builtins.str
     """For `gh`'s token: the host, with its port if it has one."""
     @_builtins.property
@@ -293,12 +307,14 @@ class RepoOp(_message.Message):
         seen_commits: _abc.Iterable[_builtins.str] | None = ...,
         without_patch: _builtins.bool = ...,
         serve_seconds: _builtins.float = ...,
+        target: _builtins.str = ...,
+        only_if_open: _builtins.bool = ...,
         gh_host: _builtins.str = ...,
         allowances: _sandbox_pb2.SandboxAllowances | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "depot", b"depot", "since", b"since", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "dry_run", b"dry_run", "entries", b"entries", "folders", b"folders", "force", b"force", "gh_host", b"gh_host", "id", b"id", "is_base", b"is_base", "kind", b"kind", "machine", b"machine", "paths", b"paths", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "seen_commits", b"seen_commits", "serve_seconds", b"serve_seconds", "since", b"since", "spawned_commits", b"spawned_commits", "task", b"task", "without_patch", b"without_patch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "dry_run", b"dry_run", "entries", b"entries", "folders", b"folders", "force", b"force", "gh_host", b"gh_host", "id", b"id", "is_base", b"is_base", "kind", b"kind", "machine", b"machine", "only_if_open", b"only_if_open", "paths", b"paths", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "seen_commits", b"seen_commits", "serve_seconds", b"serve_seconds", "since", b"since", "spawned_commits", b"spawned_commits", "target", b"target", "task", b"task", "without_patch", b"without_patch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -553,6 +569,7 @@ class RepoOpResult(_message.Message):
     COLLECTED_FIELD_NUMBER: _builtins.int
     PREVIEW_FIELD_NUMBER: _builtins.int
     PREVIEW_NOTE_FIELD_NUMBER: _builtins.int
+    FORGE_COMPARISON_FIELD_NUMBER: _builtins.int
     REMOTES_FIELD_NUMBER: _builtins.int
     GH_TOKEN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
@@ -630,6 +647,10 @@ class RepoOpResult(_message.Message):
         """For a dev server: its `state`, `port`, `reason` and `output`."""
 
     @_builtins.property
+    def forge_comparison(self) -> Global___ForgeComparison:
+        """After a comparison with the forge."""
+
+    @_builtins.property
     def remotes(self) -> Global___Remotes:
         """The repository's remotes, if they were asked for."""
 
@@ -659,16 +680,49 @@ class RepoOpResult(_message.Message):
         collected: _abc.Iterable[_storage_pb2.StoredItem] | None = ...,
         preview: _preview_pb2.Preview | None = ...,
         preview_note: _builtins.str = ...,
+        forge_comparison: Global___ForgeComparison | None = ...,
         remotes: Global___Remotes | None = ...,
         gh_token: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "preview", b"preview", "remotes", b"remotes", "size", b"size", "split_file", b"split_file"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "forge_comparison", b"forge_comparison", "preview", b"preview", "remotes", b"remotes", "size", b"size", "split_file", b"split_file"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "base_tree", b"base_tree", "branch_status", b"branch_status", "check", b"check", "collected", b"collected", "commit", b"commit", "gh_token", b"gh_token", "has_new_work", b"has_new_work", "id", b"id", "kept", b"kept", "late_paths", b"late_paths", "next_cursor", b"next_cursor", "patch", b"patch", "preview", b"preview", "preview_note", b"preview_note", "problem", b"problem", "problem_reason", b"problem_reason", "remotes", b"remotes", "removed_branch", b"removed_branch", "size", b"size", "split_file", b"split_file", "steps", b"steps", "stored", b"stored", "totals", b"totals", "why_kept", b"why_kept"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "base_tree", b"base_tree", "branch_status", b"branch_status", "check", b"check", "collected", b"collected", "commit", b"commit", "forge_comparison", b"forge_comparison", "gh_token", b"gh_token", "has_new_work", b"has_new_work", "id", b"id", "kept", b"kept", "late_paths", b"late_paths", "next_cursor", b"next_cursor", "patch", b"patch", "preview", b"preview", "preview_note", b"preview_note", "problem", b"problem", "problem_reason", b"problem_reason", "remotes", b"remotes", "removed_branch", b"removed_branch", "size", b"size", "split_file", b"split_file", "steps", b"steps", "stored", b"stored", "totals", b"totals", "why_kept", b"why_kept"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RepoOpResult: _TypeAlias = RepoOpResult  # noqa: Y015
+
+@_typing.final
+class ForgeComparison(_message.Message):
+    """How a task's branch stands against the branches of its pull request, as the forge has them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HAS_FOREIGN_COMMITS_FIELD_NUMBER: _builtins.int
+    TARGET_COMMIT_FIELD_NUMBER: _builtins.int
+    CONFLICTING_PATHS_FIELD_NUMBER: _builtins.int
+    has_foreign_commits: _builtins.bool
+    """Whether someone else has moved the pull request's branch in a way that was not taken in."""
+    target_commit: _builtins.str
+    """The tip of the target."""
+    @_builtins.property
+    def conflicting_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 100 files in which the task's branch conflicts with it."""
+
+    def __init__(
+        self,
+        *,
+        has_foreign_commits: _builtins.bool = ...,
+        target_commit: _builtins.str = ...,
+        conflicting_paths: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicting_paths", b"conflicting_paths", "has_foreign_commits", b"has_foreign_commits", "target_commit", b"target_commit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForgeComparison: _TypeAlias = ForgeComparison  # noqa: Y015
 
 @_typing.final
 class MergeStep(_message.Message):

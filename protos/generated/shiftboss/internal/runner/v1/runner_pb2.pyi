@@ -567,6 +567,26 @@ class RunReport(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class AnswersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RUN_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     EXIT_CODE_FIELD_NUMBER: _builtins.int
@@ -592,6 +612,7 @@ class RunReport(_message.Message):
     SANDBOXED_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """The run's id."""
     state: Global___RunState.ValueType
@@ -666,6 +687,10 @@ class RunReport(_message.Message):
     def verdict(self) -> _agent_review_pb2.Verdict:
         """What a reviewer has concluded."""
 
+    @_builtins.property
+    def answers(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
+        """In a round of following, the agent's answers to the comments, by their numbers."""
+
     def __init__(
         self,
         *,
@@ -694,10 +719,11 @@ class RunReport(_message.Message):
         sandboxed: _builtins.bool = ...,
         blocked: _abc.Iterable[_sandbox_pb2.Blocked] | None = ...,
         verdict: _agent_review_pb2.Verdict | None = ...,
+        answers: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "approval", b"approval", "branch_status", b"branch_status", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "reset_time", b"reset_time", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "approval", b"approval", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "answers", b"answers", "approval", b"approval", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__conversation_cost_usd: _TypeAlias = _typing.Literal["conversation_cost_usd"]  # noqa: Y015
     _WhichOneofArgType__conversation_cost_usd: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd"]  # noqa: Y015
