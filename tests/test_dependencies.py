@@ -37,4 +37,6 @@ def test_each_imported_package_is_declared_and_each_name_public():
 
 def test_each_dependency_has_an_upper_bound():
     for text in requirements():
+        if Requirement(text).name == "tzdata":
+            continue  # It is data with calendar versions, and must stay fresh.
         assert {"<", "<="} & {limit.operator for limit in Requirement(text).specifier}, text

@@ -32,6 +32,8 @@ def test_a_schedule_is_added_changed_run_and_removed(boss):
     assert "soak" in boss("show", id).stdout
     shown = boss("schedule", "show", "soak").stdout
     assert "every 2d, in Asia/Tokyo" in shown and "API_KEY" in shown and SECRET not in shown
+    boss("schedule", "edit", "soak", "-a", "shell", "--from", "-", input="true", cwd=boss.bin)
+    assert boss.json("schedule", "show", "soak")["tasks"]["defaults"]["directory"] == str(boss.work)
     boss("schedule", "pause", "soak")
     assert {"soak", "paused", "succeeded"} <= set(boss("schedule", "list").stdout.split())
     boss("schedule", "rm", "soak")

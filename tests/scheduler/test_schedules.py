@@ -181,6 +181,27 @@ async def test_a_failed_chain_does_not_hold_the_schedule_up_for_good(planner, ri
     assert [is_archived(await rig.get(id)) for id in "123"] == [False, True, True]
 
 
+async def test_a_retry_that_comes_after_until_is_a_failure_and_holds_nothing_up(planner, rig):
+    await planner.add({"max_retries": 1}, until="+10m")
+    await planner.after(HOUR, "unfinished")
+    await rig.until("1", "STARTING")
+    rig.clock.advance(HOUR / 4)
+    await rig.runner.end("1", "FAILED")
+    rig.clock.advance(HOUR / 4)
+    await rig.until("1", "TOO_LATE")
+
+    assert (await planner.after(HOUR / 2, "unfinished", "failed")).failure_count == 1
+
+
+async def test_an_edit_neither_drops_tasks_nor_makes_a_command_of_a_prompt(planner):
+    await planner.add(AGENT, [{"task": {"prompt": "One."}}, {"task": {"prompt": "Two."}}])
+
+    with refused("INVALID_ARGUMENT", "2 tasks", "--from"):
+        await planner.edit("tasks.defaults.prompt", tasks={"defaults": {"prompt": "until"}})
+    with refused("INVALID_ARGUMENT", "cannot become a command"):
+        await planner.edit("tasks.defaults.agent", tasks={"defaults": {"agent": "shell"}})
+
+
 async def test_one_attempt_that_succeeds_is_a_success(planner, rig):
     await planner.add({"agent": "", "each": ["codex", "codex"]})
     assert await planner.run() == ["1", "2"]
@@ -206,6 +227,8 @@ async def test_work_starts_from_the_branch_that_was_checked_out_when_it_was_adde
     await planner.add(AGENT)
     rig.runner.findings.current_branch = "experiment"
     await planner.edit("tasks.defaults.model", tasks={"defaults": {"model": "large"}})
+    anew = {"defaults": AGENT | {"directory": "/a"}, "entries": [{"task": {"prompt": "Again."}}]}
+    await planner.edit("tasks", tasks=anew)
     await planner.run()
 
     assert (await rig.get("1")).base == "main"

@@ -6,8 +6,9 @@ import subprocess
 import pytest
 
 from shiftboss.internal.runner.v1.runner_pb2 import TemplateFile
-from shiftboss.scheduler.v1.task_pb2 import ACCESS_ASK
+from shiftboss.scheduler.v1.task_pb2 import ACCESS_ASK, ACCESS_FULL
 from shiftboss.scheduler.v1.templates_pb2 import TemplateUse
+from shiftboss_common.contracts.sandboxing import is_sandboxed
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_scheduler.templates import parsing, rendering, shell_commands
 
@@ -62,6 +63,9 @@ def test_a_value_is_one_word_of_text_wherever_it_stands(shell, command, expected
         'eval "echo $(echo {{v}})"',
         "env A=1 /bin/sh -ec 'echo {{v}}'",
         "bash <<'EOF'\necho {{v}}\nEOF",
+        "timeout 60 /bin/sh <<EOF\necho {{v}}\nEOF",
+        "nice -n 1 bash -c -o pipefail -- 'echo {{v}}'",
+        "echo 7 || timeout 60 /usr/bin/ssh host grep {{v}} log",
     ],
 )
 def test_where_a_shell_evaluates_variables_only_a_number_is_taken(command, tmp_path):
@@ -89,6 +93,13 @@ def test_values_fill_the_prompt_once_and_never_an_option():
     assert made(windows, {"model": "large"}, test=value) == task
 
 
+def test_a_projects_agent_has_a_sandbox_that_no_edit_of_its_access_takes_away():
+    rendering.confine(task := made("x", from_project=True), in_repository=True)
+    task.access = ACCESS_FULL
+
+    assert is_sandboxed(task)
+
+
 def test_a_command_is_the_templates_code_block():
     task = made("---\nagent: shell\n---\nRuns it.\n\n```sh\nmake soak\n```\n")
 
@@ -98,6 +109,7 @@ def test_a_command_is_the_templates_code_block():
 @pytest.mark.parametrize(
     ("text", "values", "words"),
     [
+        ("---\nagent: shell\n---\ncat <<E\n```\n{{a}}\n```\nE", {"a": "x"}, "four backticks"),
         ("{{a}} {{b}}", {}, "needs a value for a and b"),
         ("{{test}}", {"tset": "x"}, 'no value "tset"'),
         ("---\nvalues: [a]\n---\nx", {}, 'line 2: the value "a" is never used'),

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -5,7 +6,7 @@ import click
 from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1 import schedules_pb2 as pb
-from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest, BatchEntry
+from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest
 from shiftboss.scheduler.v1.schedules_pb2 import Schedule
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.submission import batch_request, origin_fields
@@ -104,7 +105,7 @@ def add(
         raise click.UsageError('Give either --cron "0 2 * * 1-5" or --every 6h.')
     settings["zone"] = settings.get("zone") or local_zone()
     schedule = Schedule(
-        id=name, **settings, **_work(client, words, template, path, fields_of(flags))
+        id=name, **settings, **_work(client, words, template, path, fields_of(flags), {})
     )
     request = pb.CreateScheduleRequest(schedule=schedule, validate_only=dry_run)
     schedule = client.schedules.CreateSchedule(request)
@@ -149,7 +150,13 @@ def edit(
         tasks, paths = _partial_tasks(client, only_prompt(words, None, None), fields)
         work: Fields = {"tasks": tasks}
     else:
-        paths = list(work := _work(client, words, template, path, fields))
+        stored = client.schedules.GetSchedule(pb.GetScheduleRequest(id=name)).tasks.defaults
+        place = {} if "directory" in fields else {"directory": stored.directory}
+        paths = list(work := _work(client, words, template, path, fields, place))
+        task = work["tasks"].defaults if "tasks" in work else work["template"].task
+        is_kept = place and task.directory == stored.directory
+        if is_kept and task.origin_machine != stored.origin_machine:
+            task.origin_machine, task.submitter_path = stored.origin_machine, ""
     if not (settings or paths):
         raise click.UsageError("Say what to change, such as a PROMPT, --cron or --clear merge.")
     request = pb.UpdateScheduleRequest(
@@ -253,13 +260,22 @@ def _cleared(given: tuple[str, ...]) -> list[str]:
 
 
 def _work(
-    client: Client, words: tuple[str, ...], template: str | None, path: str | None, fields: Fields
+    client: Client,
+    words: tuple[str, ...],
+    template: str | None,
+    path: str | None,
+    fields: Fields,
+    place: Fields,
 ) -> Fields:
-    """Return the schedule's `tasks`, or its `template`."""
+    """Return the schedule's `tasks`, or its `template`. `place` has their default directory."""
     prompt = only_prompt(words, template, path)
     # The schedule outlives a task that adds it, so that task is not the parent.
     if template is not None:
-        return {"template": template_use(client, template, words, {"parent_task": None} | fields)}
+        return {
+            "template": template_use(
+                client, template, words, {"parent_task": None} | place | fields
+            )
+        }
     if path and prompt is None:
         file = read_task_file(path, commands=fields.get("agent") == "shell")
     elif prompt is not None and path is None:
@@ -270,6 +286,7 @@ def _work(
         raise click.UsageError("A schedule's tasks begin afresh each time; leave `continue` out.")
     for note in file.notes:
         remark(note)
+    file = replace(file, defaults=place | file.defaults)
     parent = {"parent_task": file.defaults.get("parent_task")}
     return {"tasks": batch_request(client, file, parent | fields, dry_run=False)}
 
@@ -278,6 +295,8 @@ def _partial_tasks(
     client: Client, prompt: str | None, fields: Fields
 ) -> tuple[BatchCreateTasksRequest, list[str]]:
     """Return the parts of a schedule's tasks that an edit gives, and their paths."""
+    if prompt is not None:
+        fields = fields | {"prompt": prompt_of(prompt)}
     if "directory" in fields:
         fields = fields | origin_fields(client, fields)
     if "agent" in fields:
@@ -287,9 +306,6 @@ def _partial_tasks(
     names += [f"desktop_options.{name}" for name in desktop]
     tasks = BatchCreateTasksRequest(defaults=Task(**nested(fields)))
     paths = [f"tasks.defaults.{name}" for name in names]
-    if prompt is not None:
-        tasks.entries.append(BatchEntry(task=Task(prompt=prompt_of(prompt))))
-        paths.append("tasks.entries")
     return tasks, paths
 
 

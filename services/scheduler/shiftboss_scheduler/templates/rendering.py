@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_ON
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchEntry
-from shiftboss.scheduler.v1.task_pb2 import ACCESS_FULL, Task
+from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.templates_pb2 import TemplateUse
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_common.contracts.task_defaults import with_defaults
@@ -55,10 +55,9 @@ def render(template: Parsed, use: TemplateUse) -> Task:
 
 def confine(task: Task, *, in_repository: bool) -> None:
     """Keep what a repository wrote from running as the user, unless the caller has said so."""
-    is_command = SHELL in (task.agent, *task.each)
-    if is_command or task.access == ACCESS_FULL:
-        task.sandbox = task.sandbox or SANDBOX_MODE_ON
-    if is_command and in_repository:
+    # Also for an agent that has one by default, which a later edit to full access would take away.
+    task.sandbox = task.sandbox or SANDBOX_MODE_ON
+    if SHELL in (task.agent, *task.each) and in_repository:
         task.checkout = task.checkout or CHECKOUT_WORKTREE
 
 
@@ -94,4 +93,9 @@ def _command_in(markdown: str) -> str:
     blocks = _CODE_BLOCK.findall(markdown)
     if blocks[1:]:
         raise InvalidArgument("A command's template has at most one code block; join them.")
+    if blocks and ("<<" in (rest := _CODE_BLOCK.sub("", markdown)) or placeholders.names_in(rest)):
+        raise InvalidArgument(
+            "Only a template's code block is run, and this one has a placeholder or << outside it;"
+            " put the whole command between two lines of four backticks."
+        )
     return str(blocks[0][1]).rstrip() if blocks else markdown

@@ -16,8 +16,8 @@ from shiftboss_scheduler.templates import placeholders
 
 _HOLE = "\0"  # Stands for a placeholder. No command has one of its own.
 _HERE_DOCUMENT = re.compile(r"""<<(-?)[ \t]*((?:'[^']*'|"[^"]*"|\\.|[^\s;&|<>()'"\\])+)""")
-_SHELL = re.compile(r"(.*/)?(ba|da|z|k|a)?sh")
-_EVALUATORS = {"eval", "let", "trap", "ssh"}
+_SHELL = re.compile(r"(ba|da|z|k|a)?sh")
+_EVALUATORS = {"eval", "let", "trap"}
 _BEFORE_A_PROGRAM = re.compile(
     r"\w+=.*|[!{]|if|then|else|elif|do|while|until|time|exec|env|sudo|command|builtin", re.DOTALL
 )
@@ -56,19 +56,27 @@ class _Word:
     def is_evaluated(self, has_double_brackets: bool) -> bool:
         words, index = self.words, self.index
         program = next((word for word in words if not _BEFORE_A_PROGRAM.fullmatch(word)), "")
-        if program in _EVALUATORS:
-            return True
-        if index is None:
-            return bool(_SHELL.fullmatch(program))
         before = words[:index]
-        if before and re.fullmatch(r"-\w*c", before[-1]) and any(map(_SHELL.fullmatch, before)):
+        # A wrapper such as sudo or timeout can come first, so any word may be the program.
+        names = [word.strip("'\"").rpartition("/")[2] for word in before]
+        if program in _EVALUATORS or "ssh" in names:
             return True
-        if _SHELL.fullmatch(program) and any(word.startswith("<<<") for word in words):
+        shell = next((at for at, name in enumerate(names) if _SHELL.fullmatch(name)), None)
+        if index is None:
+            return shell is not None
+        if shell is not None and _is_script(before[shell + 1 :], words[index]):
             return True
         beside = {*before[-1:], *words[index + 1 : index + 2]}
         is_subscript = re.match(rf"\w+\[[^\]]*{_HOLE}.*\]\+?=", words[index])
         is_integer = program in ("declare", "typeset", "local") and "-i" in words
         return bool(is_subscript or is_integer or (has_double_brackets and beside & _COMPARISONS))
+
+
+def _is_script(arguments: list[str], word: str) -> bool:
+    """Return whether a shell that has these arguments takes the next word as its script."""
+    if word.startswith("<<<") or arguments[-1:] == ["<<<"]:
+        return True
+    return bool(re.search(r"(^| )-\w*c\w*( [-+]\w*[oO] \w+| [-+]\S*)*$", " ".join(arguments)))
 
 
 @dataclass(frozen=True)

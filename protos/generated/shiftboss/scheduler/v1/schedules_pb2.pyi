@@ -381,6 +381,7 @@ class UpdateScheduleRequest(_message.Message):
     def update_mask(self) -> _field_mask_pb2.FieldMask:
         """The fields to change. The default is those that are set. "tasks" replaces the tasks whole;
         "tasks.entries", or a path such as "tasks.defaults.agent", replaces that part.
+        "tasks.defaults.prompt" replaces the prompt of the only task.
         """
 
     def __init__(

@@ -102,10 +102,7 @@ class Schedules:
             lambda tx: (schedules.get(tx.db, id), schedules.inputs(tx.db, id))
         )
         batch = inputs.edited(stored, sent.tasks, paths) if paths - _SETTINGS else stored
-        is_replaced = "tasks" in paths and batch is not stored
         if batch is not stored:
-            if is_replaced:
-                seen.ClearField("default_bases")
             await self._check_tasks(seen, batch)
 
         def edit(tx: Transaction, schedule: Schedule) -> None:

@@ -14,6 +14,7 @@ from shiftboss_common.rpc.update_masks import output_only
 from shiftboss_common.text.masking import Masker
 from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change.admission import blamed_on
+from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.validate.fields import copy_fields
 
 MAX_TASKS = 200
@@ -53,7 +54,23 @@ def edited(
     # A value that was replaced can still be in a prompt.
     defaults.secrets[:] = sorted({*defaults.secrets, *secrets_of(stored.defaults)})
     entries = sent.entries if ENTRIES in paths else stored.entries
-    return checked(BatchCreateTasksRequest(entries=entries, defaults=defaults))
+    tasks = BatchCreateTasksRequest(entries=entries, defaults=defaults)
+    if ENTRIES in paths:
+        return checked(tasks)
+    if "prompt" in names:
+        if entries[1:]:
+            raise InvalidArgument(
+                f"The schedule has {len(entries)} tasks, each with its prompt; change their file,"
+                " and give it with --from."
+            )
+        tasks.entries[0].task.ClearField("prompt")
+    elif _commands(tasks) != _commands(stored):
+        # A template's values are quoted for a shell only if it was rendered for one.
+        raise InvalidArgument(
+            "A prompt cannot become a command, nor the reverse; give the prompt, --from or"
+            " --template together with the agent."
+        )
+    return checked(tasks)
 
 
 def shown(stored: BatchCreateTasksRequest) -> BatchCreateTasksRequest:
@@ -83,6 +100,11 @@ def timed(
     tasks.CopyFrom(stored)
     tasks.defaults.MergeFrom(times)
     return tasks
+
+
+def _commands(tasks: BatchCreateTasksRequest) -> list[bool]:
+    whole = (with_defaults(entry, tasks.defaults) for entry in tasks.entries)
+    return [SHELL in (task.agent, *task.each) for task in whole]
 
 
 def _parts(tasks: BatchCreateTasksRequest) -> list[Task]:

@@ -107,7 +107,7 @@ def _count(tx: Transaction, schedule: Schedule, ended: Occurrence) -> None:
         schedule.failure_count += 1
         if schedule.failure_count >= _FAILURES_TO_PAUSE and not schedule.pause_reason:
             # A task's own words stay out, since deleting the task must leave none of them.
-            failed = [t.id for t in _tasks_of(tx, ended) if t.state == task_pb2.TASK_STATE_FAILED]
+            failed = [task.id for task in _tasks_of(tx, ended) if _has_failed(task)]
             last = ended.reason or f"`shiftboss show {failed[0]}` has the last failure."
             pause_and_notify(
                 tx, schedule, f"It failed {schedule.failure_count} times in a row. {last}"
@@ -130,8 +130,9 @@ def _tasks_of(tx: Transaction, occurrence: Occurrence) -> list[Task]:
 
 
 def _stranded(found: Sequence[Task]) -> list[Task]:
-    """Return the tasks that have not started, and never will unless a person steps in."""
-    waiting = [t for t in found if t.state == task_pb2.TASK_STATE_QUEUED and not t.run_count]
+    """Return the tasks with no work to review that cannot start unless a person steps in."""
+    queued = (task for task in found if task.state == task_pb2.TASK_STATE_QUEUED)
+    waiting = [task for task in queued if not has_unreviewed_changes(task)]
     ids = {task.id for task in waiting if task.wait_code in _NEVER_STARTS}
     while behind := {task.id for task in waiting if not ids.isdisjoint(task.after)} - ids:
         ids |= behind
@@ -148,13 +149,18 @@ def _outcome(found: Sequence[Task], queued: int) -> OccurrenceOutcome.ValueType:
         return _UNFINISHED
     succeeded = {task.id for task in found if task.state == task_pb2.TASK_STATE_SUCCEEDED}
     others = [task for task in found if succeeded.isdisjoint(task.attempts.tasks or [task.id])]
-    if any(task.state == task_pb2.TASK_STATE_FAILED for task in others):
+    if any(map(_has_failed, others)):
         return pb.OCCURRENCE_OUTCOME_FAILED
     if others or len(found) < queued:
         return pb.OCCURRENCE_OUTCOME_CANCELLED
     if all(map(_is_unchanged, found)):
         return pb.OCCURRENCE_OUTCOME_UNCHANGED
     return pb.OCCURRENCE_OUTCOME_SUCCEEDED
+
+
+def _has_failed(task: Task) -> bool:
+    """Return whether a task has failed, or failed and has not been able to retry."""
+    return task.state == task_pb2.TASK_STATE_FAILED or bool(task.failure_code)
 
 
 def _is_unchanged(task: Task) -> bool:
