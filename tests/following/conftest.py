@@ -32,7 +32,8 @@ def hosted(forge):
 
 @pytest.fixture
 async def stack(forge, hosted, unstarted, host):
-    unstarted.policy = Policy(SchedulerSettings(forge_poll_interval="0.2s"), gated=False)
+    settings = SchedulerSettings(forge_poll_interval="0.2s", retry_backoff="0.1s")
+    unstarted.policy = Policy(settings, gated=False)
     add_reviewer(unstarted, "strict", OBJECT)
     add_reviewer(unstarted, "fair", *until_mended("1"))
     repo = unstarted.make_repository()

@@ -112,6 +112,14 @@ async def test_a_merge_of_the_target_is_taken_in_unless_it_adds_something(
     assert git(stack.directory, "rev-parse", f"{follower.head(task)}^") == merge
     assert task.changes.file_count == 1
 
+    follower.comment(task, f"wait {tmp_path / 'go'}\nedit fix x")
+    await stack.running(task)
+    update_branch("meanwhile")
+    (tmp_path / "go").touch()
+    task = await follower.after_round(task, 2)
+    assert {"fix", "meanwhile"} <= files_at(stack.directory, follower.head(task))
+    assert task.changes.file_count == 2
+
     update_branch("more", code="smuggled\n")
     await follower.held(task, "someone else has pushed to")
     assert git(stack.directory, "show", f"{task.branch}:code") == "second"

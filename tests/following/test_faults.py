@@ -5,6 +5,7 @@ import pytest
 from shiftboss_common.contracts.following import describe_forge_status
 from tests.following.followers import answering, slow
 from tests.support.forges.github import Fault
+from tests.support.forges.serving import Reply
 from tests.support.repositories import git
 
 pytestmark = slow
@@ -31,6 +32,17 @@ async def test_an_answer_whose_receipt_is_lost_is_not_posted_again(follower, for
 
     one, two = follower.answers(task)
     assert "> One." in one and "> Two." in two and task.run_count == 2
+
+
+async def test_an_answer_that_is_refused_asks_the_user_until_it_goes_through(follower, forge):
+    task = await follower.opened()
+    refusal = Reply(422, b'{"message": "One pending review"}', {"content-type": "application/json"})
+    with forge.intercepting("^POST .*/replies", lambda *_: refusal):
+        follower.comment(task, "edit code second")
+        task = await follower.held(task, "cannot post its answers")
+
+    task = await follower.after_round(task)
+    assert len(follower.answers(task)) == 1 and not task.following.hold
 
 
 async def test_an_unchanged_pull_request_costs_only_conditional_requests(follower, forge):

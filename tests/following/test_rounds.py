@@ -8,10 +8,15 @@ from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF, SANDBOX_MODE_ON
 from shiftboss.scheduler.v1.scheduler_pb2 import DeleteTaskRequest
 from shiftboss.scheduler.v1.workspaces_pb2 import Project, UpdateProjectRequest
 from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
-from shiftboss_common.contracts.following import MAX_ROUNDS, describe_forge_status
+from shiftboss_common.contracts.following import (
+    MAX_ROUNDS,
+    describe_following,
+    describe_forge_status,
+)
 from shiftboss_common.text.masking import MASK
 from shiftboss_scheduler.forges.contract import Outcome, Verdict
 from tests.following.followers import answering, number, on_both, slow
+from tests.runner.reviewers import task_named
 from tests.support.checks import refused
 from tests.support.forges.site import OWNER, STRANGER
 from tests.support.repositories import files_at
@@ -145,7 +150,8 @@ async def test_a_failed_check_pushes_and_answers_nothing(stack, follower):
     await stack.send(task, "run rm broken\nedit code second")
     task = await follower.after_round(task, 0)
     [answer] = follower.answers(task)
-    assert "> Mended." in answer and task.changes.head_commit in answer
+    assert "Mended." not in answer, "the message may have undone that"
+    assert task.changes.head_commit in answer
 
 
 @slow
@@ -156,6 +162,8 @@ async def test_a_second_agent_reviews_the_fix_before_it_is_pushed(follower):
     follower.comment(task, "run rm mended")
     task = await follower.held(task, "since fair objects to it")
 
+    reviewer = await follower.stack.get(task_named(task.agent_review.task))
+    assert "A review of its pull request asks" in reviewer.prompt and "rm mended" in reviewer.prompt
     assert (follower.head(task), follower.answers(task)) == (first, [])
 
 
@@ -179,15 +187,16 @@ async def test_rounds_are_bounded_until_the_user_speaks(stack, follower):
 @slow
 async def test_a_message_in_mid_round_goes_into_the_same_push(stack, follower, tmp_path):
     task = await follower.opened()
-    follower.comment(task, f"wait {tmp_path / 'go'}\nedit code second\n{answering('Yes.')}")
+    script = f"wait {tmp_path / 'go'}\nedit code second\n{answering('Yes.', 'Done.')}"
+    follower.comment(task, "Why?", script)
     await stack.running(task)
 
-    await stack.send(task, "edit mine x\nsay That is private.")
+    await stack.send(task, f"edit mine x\nsay That is private.\n{answering('No.')}")
     (tmp_path / "go").touch()
     task = await follower.after_round(task, 0)
 
-    [answer] = follower.answers(task)
-    assert "> Yes.\n" in answer and "private" not in answer
+    again, dropped = follower.answers(task)
+    assert "> No.\n" in again and "private" not in again and "has read this" in dropped
     assert "mine" in files_at(stack.directory, follower.head(task))
 
 
@@ -205,6 +214,33 @@ async def test_a_round_that_never_reached_the_agent_is_not_answered_but_repeated
 
     assert [text.startswith("Your pull request") for text in follower.told(task)] == [False, True]
     assert len(follower.answers(task)) == 1
+
+
+@slow
+async def test_a_retry_gets_the_comments_again(follower):
+    task = await follower.opened(follow=True, max_retries=1)
+
+    follower.comment(task, f"say Reading.\nonce stop refusal\n{answering('Seen.')}")
+    task = await follower.after_round(task, 2)
+
+    [answer] = follower.answers(task)
+    assert "> Seen." in answer and task.run_count == 4
+
+
+@slow
+async def test_from_a_fork_the_user_is_told_of_reviews_that_cannot_count(stack, follower, hosted):
+    task = await follower.opened()
+    hosted.roles[OWNER] = "read"
+
+    follower.comment(task, "edit code theirs")
+    task = await follower.held(task, "whose write access the forge will not confirm")
+
+    assert "1 review by people whose write access is unknown" in describe_forge_status(task)[0]
+    assert (await follower.polled(task)).following.hold and task.run_count == 1
+    await stack.send(task, "edit code passed on")
+    follower.comment(task, "edit code mine", by=OWNER)
+    task = await follower.polled(await follower.after_round(task))
+    assert (task.run_count, task.following.hold) == (3, "")
 
 
 @slow
@@ -235,7 +271,7 @@ async def test_a_pull_request_that_is_closed_in_mid_round_is_not_opened_again(
 
     assert task.changes.review_state == work_pb2.REVIEW_STATE_CLOSED
     assert [(pull.head_commit, pull.is_open) for pull in hosted.pulls()] == [(first, False)]
-    assert not follower.answers(task)
+    assert not follower.answers(task) and "reopen it" in describe_following(task)
 
 
 @slow

@@ -5,9 +5,9 @@ import re
 from shiftboss.scheduler.v1 import following_pb2
 from shiftboss.scheduler.v1.following_pb2 import ForgeStatus
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss.scheduler.v1.work_pb2 import PULL_REQUEST_STATE_OPEN
+from shiftboss.scheduler.v1.work_pb2 import PULL_REQUEST_STATE_CLOSED, PULL_REQUEST_STATE_OPEN
 from shiftboss_common.contracts.task_states import awaits_review, is_archived
-from shiftboss_common.text.plain import listing
+from shiftboss_common.text.plain import counted, listing
 
 MAX_ROUNDS = 5
 COMMENTS_PER_ROUND = 30
@@ -61,6 +61,8 @@ def describe_following(task: Task) -> str:
         return f"needs you, since it {hold}"
     if not task.follow or is_archived(task):
         return ""
+    if task.pull_request.state == PULL_REQUEST_STATE_CLOSED:
+        return f"not while its pull request is closed; reopen it, and run `shiftboss pr {task.id}`"
     if not is_watched(task):
         return "once it has an open pull request"
     if following.round_state:
@@ -76,6 +78,8 @@ def _findings(status: ForgeStatus) -> list[str]:
         "reviewed by": status.commenters,
     }
     reviews = [f"{words} {listing(names)}" for words, names in verdicts.items() if names]
+    if count := status.unverified_review_count:
+        reviews.append(f"{counted(count, 'review')} by people whose write access is unknown")
     return [
         f"{ci}: {', '.join(status.failed_jobs)}" if status.failed_jobs else ci,
         *(reviews or ["no review"]),

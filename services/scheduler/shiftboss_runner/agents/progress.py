@@ -40,6 +40,8 @@ class Progress:
     def begin_turn(self, message_id: str) -> None:
         self._conversation_id = self._session.id[:_MAX_NAME_CHARACTERS]
         self.between_turns = False
+        if message_id:
+            self.answers = {}
         self.report()
         # Set after the report: until the prompt is sent, `answered_this_turn` describes the last
         # turn.

@@ -40,8 +40,8 @@ def apply_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
         task.model_display_name = display_name(one_line(report.model, _MAX_MODEL_CHARACTERS))
     _count_usage(tx, task, heard.usage, report.usage)
     _take_verdict(tx, task, report)
-    _take_answers(tx, task, report)
     follow_ups.handle_report(tx, run, task, report)
+    _take_answers(tx, task, report)
     answered = report.model_answered or report.state == runner_pb2.RUN_STATE_SUCCEEDED
     if answered and not heard.model_answered:
         heard.model_answered = True

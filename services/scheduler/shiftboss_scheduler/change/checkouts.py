@@ -33,6 +33,7 @@ def settle(task: Task, project: Project, findings: Findings | None) -> None:
         task.reviewer = project.file_reviewer
     if task.open_pull_request:
         settle_following(task, project)
+        following.confine(task)
     if task.checkout != CHECKOUT_WORKTREE:
         return
     if findings and not project.repository:
@@ -62,7 +63,6 @@ def settle_following(task: Task, project: Project) -> None:
     may_follow = task.agent != SHELL and task.creator != ACTOR_ORCHESTRATOR
     if project.follow and may_follow and not task.HasField("follow"):
         task.follow = True
-    following.confine(task)
 
 
 def follow(task: Task, project: Project, sources: Sequence[Task]) -> None:

@@ -21,7 +21,7 @@ from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import approvals, continuations, lifecycle, merge_entries, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
-from shiftboss_scheduler.store import handovers, messages, runs, tasks
+from shiftboss_scheduler.store import following, handovers, messages, runs, tasks
 from shiftboss_scheduler.store.runs import Run
 from shiftboss_scheduler.validate import secret_values
 from shiftboss_scheduler.validate.request_keys import scoped_request_id
@@ -91,9 +91,10 @@ def handle_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> N
     before = run.handed_message
     if report.taken_message == str(run.handed_message):
         message = messages.get(tx.db, run.handed_message)
-        _keep_for_reviewer(tx, task, message)
-        if task.following.round_state and message.actor == ACTOR_SCHEDULER:
-            task.following.round_state = ROUND_STATE_DELIVERED
+        if message.actor != ACTOR_SCHEDULER:
+            keep_for_reviewer(tx, task, message.text)
+        if task.following.round_state:
+            _note_in_round(tx, task, run.handed_message)
         messages.remove(tx.db, run.handed_message)
         task.queued_message_count -= 1
         run.handed_message = 0
@@ -105,10 +106,20 @@ def handle_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> N
             tx.instruct(run)
 
 
-def _keep_for_reviewer(tx: Transaction, task: Task, message: QueuedMessage) -> None:
+def _note_in_round(tx: Transaction, task: Task, message_id: int) -> None:
+    ledger = following.get(tx.db, task.id, task.pull_request.url)
+    if message_id == ledger.round_message:
+        task.following.round_state = ROUND_STATE_DELIVERED
+        return
+    for asked in ledger.round_comments:  # The message may undo what the answers say was done.
+        asked.answer = ""
+    following.save(tx.db, task.id, ledger)
+
+
+def keep_for_reviewer(tx: Transaction, task: Task, text: str) -> None:
     """Keep a message that may have changed what the task is to do."""
-    if task.branch and message.actor != ACTOR_SCHEDULER:
-        text = secret_values.masker_for(tx.db, task).mask(message.text)[:_KEPT_CHARACTERS]
+    if task.branch:
+        text = secret_values.masker_for(tx.db, task).mask(text)[:_KEPT_CHARACTERS]
         with handovers.changing(tx.db, task.id) as handover:
             handover.later_messages[:] = [*handover.later_messages, text][-_KEPT_MESSAGES:]
 

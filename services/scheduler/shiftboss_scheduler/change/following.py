@@ -17,13 +17,14 @@ from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
 from shiftboss_common.contracts.following import MAX_ROUNDS
 from shiftboss_common.contracts.task_states import awaits_review
+from shiftboss_common.errors import FailedPrecondition
 from shiftboss_scheduler.change import checkouts, follow_ups, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import following as rules
 from shiftboss_scheduler.store import following as ledgers
-from shiftboss_scheduler.store import tasks, workspaces
+from shiftboss_scheduler.store import messages, tasks, workspaces
 from shiftboss_scheduler.store.following import Asked, Ledger
-from shiftboss_scheduler.validate import secret_values
+from shiftboss_scheduler.validate import secret_values, task_fields
 
 _UPDATED = scheduler_pb2.TASK_EVENT_KIND_UPDATED
 
@@ -33,8 +34,23 @@ class Round:
     message: str
     subject: str  # Such as "2 comments and a conflict".
     comments: list[Asked]
+    requests: str  # What the comments ask for, for the task's reviewer.
     failures: list[str]  # The ids of all the jobs that have failed on the commit.
     target_commit: str
+
+
+def check_possible(tx: Transaction, task: Task) -> None:
+    task_fields.check_can_follow(task)
+    if problem := sandbox_problem(tx, task):
+        raise FailedPrecondition(
+            f"Following needs a sandbox, and {problem}. Only a task that was queued with"
+            " --no-sandbox can be followed without one.",
+            reason="NO_SANDBOX",
+        )
+
+
+def sandbox_problem(tx: Transaction, task: Task) -> str:
+    return rules.sandbox_problem(task, (entry.machine for entry in tx.machines.values()))
 
 
 def after_push(tx: Transaction, id: str, follow: bool | None) -> None:
@@ -45,7 +61,6 @@ def after_push(tx: Transaction, id: str, follow: bool | None) -> None:
         checkouts.settle_following(task, workspaces.get_project(tx.db, task.project))
     else:
         task.follow = follow
-        rules.confine(task)
     if follow:
         task.following.round_count = 0
         if rules.is_past_until(task, tx.now):
@@ -84,10 +99,6 @@ def begin_round(tx: Transaction, polled: Task, round: Round) -> None:
         return
     text = secret_values.masker_for(tx.db, task).mask(round.message)
     follow_ups.check_can_send(tx, task, text)
-    ledger = ledgers.get(tx.db, task.id, task.pull_request.url)
-    ledger.round_comments, ledger.round_failures = round.comments, round.failures
-    ledger.round_start = task.pull_request.pushed_commit
-    ledgers.save(tx.db, task.id, ledger)
     count = task.following.round_count + 1
     task.following.CopyFrom(
         Following(
@@ -104,6 +115,21 @@ def begin_round(tx: Transaction, polled: Task, round: Round) -> None:
     note = f"Round {count} of {MAX_ROUNDS} on its pull request: {round.subject}."
     saving.record(tx, task, _UPDATED, note)
     follow_ups.send(tx, SendMessageRequest(id=task.id, text=text), ACTOR_SCHEDULER)
+    if round.requests:
+        follow_ups.keep_for_reviewer(tx, task, round.requests)
+    ledger = ledgers.get(tx.db, task.id, task.pull_request.url)
+    ledger.round_comments, ledger.round_failures = round.comments, round.failures
+    ledger.round_message = messages.queue_of(tx.db, task.id)[-1].id
+    ledger.round_start = task.pull_request.pushed_commit
+    ledgers.save(tx.db, task.id, ledger)
+
+
+def tell_of_unverified(tx: Transaction, polled: Task, reviews: list[str]) -> None:
+    if task := _unchanged(tx, polled):
+        ledger = ledgers.get(tx.db, task.id, task.pull_request.url)
+        ledger.unverified_reviews = reviews
+        ledgers.save(tx.db, task.id, ledger)
+        _record_hold(tx, task, rules.hold_for_unverified_reviews(task))
 
 
 def end_round(tx: Transaction, polled: Task, hold: str = "") -> None:
@@ -111,7 +137,7 @@ def end_round(tx: Transaction, polled: Task, hold: str = "") -> None:
     if not (task := _unchanged(tx, polled)):
         return
     old = ledgers.get(tx.db, task.id, task.pull_request.url)
-    new = Ledger(old.url, old.comments, old.failures)
+    new = Ledger(old.url, old.comments, old.failures, old.unverified_reviews)
     if task.following.round_state == ROUND_STATE_DELIVERED:
         new.comments += [asked.key for asked in old.round_comments]
         new.failures = old.round_failures

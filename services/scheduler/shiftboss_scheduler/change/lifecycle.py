@@ -5,6 +5,7 @@ from datetime import datetime
 from shiftboss.internal.runner.v1 import repo_ops_pb2, runner_pb2
 from shiftboss.scheduler.v1 import approval_pb2, pause_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval, ApprovalState
+from shiftboss.scheduler.v1.following_pb2 import ROUND_STATE_QUEUED
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task, TaskState
 from shiftboss.scheduler.v1.work_pb2 import PULL_REQUEST_STATE_OPEN, Chore
@@ -323,6 +324,8 @@ def forget_conversation(tx: Transaction, task: Task) -> None:
         task.agent_conversation_id = ""
         task.usage.context_tokens = 0
         handovers.clear(tx.db, task.id)
+    if task.following.round_state:  # Its comments go to the agent again, in the next round.
+        task.following.round_state = ROUND_STATE_QUEUED
 
 
 def forget_last_end(task: Task) -> None:

@@ -3,10 +3,13 @@
 A hold is a clause whose subject is the task. It says why the task needs a person, and the way out.
 """
 
+from collections.abc import Iterable
 from datetime import datetime
 
+from shiftboss.scheduler.v1.machines_pb2 import Machine
 from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_ON
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_FULL, TASK_STATE_SUCCEEDED, Task
+from shiftboss_common.contracts import sandboxing
 from shiftboss_common.contracts.flags import summarised
 from shiftboss_common.contracts.following import MAX_ROUNDS, has_open_pull_request
 from shiftboss_common.contracts.task_states import ENDED, awaits_verdict, in_merge_queue
@@ -23,6 +26,14 @@ def confine(task: Task) -> None:
     """
     if task.follow and not task.sandbox and task.access != ACCESS_FULL:
         task.sandbox = SANDBOX_MODE_ON
+
+
+def sandbox_problem(task: Task, machines: Iterable[Machine]) -> str:
+    """Return why the task's rounds could get no sandbox on any of its machines, or ""."""
+    usable = [one for one in machines if task.pinned_machine in ("", one.name)]
+    if sandboxing.is_sandboxed(task) and usable and all(map(sandboxing.problem_on, usable)):
+        return f"none can be made on {usable[0].name}: {sandboxing.problem_on(usable[0])}"
+    return ""
 
 
 def essence(task: Task) -> tuple[object, ...]:
@@ -106,6 +117,20 @@ def hold_for_foreign_commits(task: Task) -> str:
         "has a pull request that someone else has pushed to; read their commits, run"
         f" `git pull --no-rebase origin {task.branch}` in its worktree, and then"
         f" `shiftboss pr {task.id}`"
+    )
+
+
+def hold_for_unverified_reviews(task: Task) -> str:
+    return (
+        "has a review by someone whose write access the forge will not confirm; read it, and pass"
+        f" it on with `shiftboss send {task.id}`"
+    )
+
+
+def hold_for_refused_answer(task: Task, cause: str) -> str:
+    return (
+        f"cannot post its answers ({cause.rstrip('.')}); mend that, as by submitting a pending"
+        f" review of your own, or run `shiftboss unfollow {task.id}`"
     )
 
 

@@ -53,12 +53,21 @@ class Reader:
         self._outcomes = {check.outcome for check in checks}
         self._reviews: list[Review] = []
         self._writers: dict[str, bool] = {}
+        self.unverified: list[str] = []  # The ids of reviews whose authors may have write access.
 
     @classmethod
     async def of(cls, forge: Forge, pull: Pull) -> Self:
         reader = cls(forge, pull, await forge.checks(pull.head_commit))
         reviews = await forge.reviews(pull.number)
+        if not reviews:
+            return reader
+        own = await forge.own_login()
+        reader._writers = {own: True, forge.repository.owner: True}
         reader._reviews = [one for one in reviews if await reader._can_write(one.author)]
+        others = [r for r in reviews if r not in reader._reviews and r.verdict != Verdict.APPROVED]
+        # GitHub tells who may push only to those who may.
+        if others and not await forge.can_write(own):
+            reader.unverified = [review.id for review in others]
         return reader
 
     @property
@@ -76,6 +85,7 @@ class Reader:
             # GitHub wraps each reply, ours too, in a review with no text.
             commenters=_names(r.author for r in reviews if r.body and r.author not in verdicts),
             conflicts=bool(self.pull.conflicts),
+            unverified_review_count=len(self.unverified),
         )
 
     async def feedback(self, ledger: Ledger, quiet_reviews: set[str]) -> Feedback:

@@ -35,7 +35,8 @@ _CLOSING = (
 _ANSWERING = (
     'End your last message with an answer to each comment, each starting a line, as in "Answer 1:'
     ' Renamed it." Say what you changed, or why you changed nothing. Each answer is posted in'
-    " public, under its comment, with all that follows it up to the next answer."
+    " public, under its comment, with all that follows it up to the next answer. If you are given"
+    " another message before the push, give the answers again."
 )
 
 
@@ -54,8 +55,8 @@ async def compose(reader: Reader, feedback: Feedback) -> Round:
     if paths:
         parts += [_CONFLICT.format(target=_line(reader.pull.target))]
         parts += [_fenced("\n".join(map(_line, paths)))]
-    for number, remark in enumerate(remarks, 1):
-        parts.append(await asyncio.to_thread(_of_remark, number, remark))
+    comments = [await asyncio.to_thread(_of_remark, *one) for one in enumerate(remarks, 1)]
+    parts += comments
     for number, check in enumerate(failures[:_MOST_JOBS]):
         parts.append(_of_failure(check, await _log(reader, check) if number < _MOST_LOGS else ""))
     parts += [_CLOSING, *[_ANSWERING] * bool(remarks)]
@@ -63,6 +64,7 @@ async def compose(reader: Reader, feedback: Feedback) -> Round:
         message="\n\n".join(parts),
         subject=subject,
         comments=[remark.asked for remark in remarks],
+        requests="\n".join(["A review of its pull request asks:", *comments]) if comments else "",
         failures=[check.id for check in reader.failed],
         target_commit=feedback.comparison.target_commit if paths else "",
     )

@@ -20,7 +20,7 @@ from shiftboss_scheduler.decide import following as rules
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.following import answers, messages
 from shiftboss_scheduler.following.feedback import Feedback, Reader
-from shiftboss_scheduler.forges.contract import Pull
+from shiftboss_scheduler.forges.contract import ForgeError, Pull
 from shiftboss_scheduler.forges.registry import Forges
 from shiftboss_scheduler.forges.remotes import parse_page
 from shiftboss_scheduler.loops.repo_jobs import send_now
@@ -120,19 +120,29 @@ class Watcher:
         if (hold := rules.hold_on_work(task)) or task.pull_request.HasField("push"):
             return hold
         if task.following.round_state:
-            await self._end_round(task, reader, ledger)
-            return ""
+            return await self._end_round(task, reader, ledger)
         feedback = await reader.feedback(ledger, self._quiet_reviews)
         # Gitea cannot say whether a draft conflicts, so git has the last word.
         if pull.conflicts is not False:
             feedback.comparison = await self._compare(task, pull)
             status.conflicts = bool(feedback.comparison.conflicting_paths)
+        if not (feedback.remarks or feedback.failures or feedback.comparison.conflicting_paths):
+            return await self._hold_without_feedback(task, reader, ledger)
         return await self._act_on(task, reader, feedback)
 
+    async def _hold_without_feedback(self, task: Task, reader: Reader, ledger: Ledger) -> str:
+        unverified = rules.hold_for_unverified_reviews(task)
+        if set(reader.unverified) - set(ledger.unverified_reviews):
+            tell = partial(following.tell_of_unverified, polled=task, reviews=reader.unverified)
+            await self._dispatcher.change(tell)
+            return unverified
+        if task.following.hold == unverified:  # It stands until a person acts.
+            return unverified
+        return rules.hold_for_failing_ci(task) if reader.failed and not reader.is_ci_running else ""
+
     async def _act_on(self, task: Task, reader: Reader, feedback: Feedback) -> str:
-        if not (feedback.remarks or feedback.failures or feedback.comparison.conflicting_paths):
-            is_stuck = reader.failed and not reader.is_ci_running
-            return rules.hold_for_failing_ci(task) if is_stuck else ""
+        if problem := await self._dispatcher.read(lambda tx: following.sandbox_problem(tx, task)):
+            return f"needs a sandbox to deal with its pull request's feedback, and {problem}"
         if hold := rules.hold_on_round(task, self._dispatcher.clock.now()):
             return hold
         if self._has_ci_settled(reader, feedback):
@@ -149,11 +159,17 @@ class Watcher:
             return True
         return not reader.is_ci_running and now - max(seen.values()) >= self._interval
 
-    async def _end_round(self, task: Task, reader: Reader, ledger: Ledger) -> None:
+    async def _end_round(self, task: Task, reader: Reader, ledger: Ledger) -> str:
         if task.follow and task.following.round_state == ROUND_STATE_DELIVERED:
             masker = await self._dispatcher.read(lambda tx: secret_values.masker_for(tx.db, task))
-            await answers.post(reader.forge, reader.pull, ledger, masker)
+            try:
+                await answers.post(reader.forge, reader.pull, ledger, masker)
+            except ForgeError as error:
+                if error.reason != "FORGE_REFUSED":
+                    raise
+                return rules.hold_for_refused_answer(task, _problem(task, error))
         await self._dispatcher.change(lambda tx: following.end_round(tx, task))
+        return ""
 
     async def _abandon_round(self, task: Task) -> str:
         hold = ""

@@ -21,7 +21,6 @@ from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.loops.repo_jobs import send_now
 from shiftboss_scheduler.store import reviews, runs, tasks
-from shiftboss_scheduler.validate import task_fields
 
 _MAX_INCLUDED_PATHS = 100
 _MAX_PATH_CHARACTERS = 4096
@@ -57,7 +56,7 @@ class Reviews:
     async def open_pull_request(self, id: str, follow: bool | None = None) -> Task:
         op = await self._op(id, repo_ops_pb2.REPO_OP_KIND_PUSH)
         if follow:
-            task_fields.check_can_follow(op.task)
+            await self._dispatcher.read(lambda tx: following.check_possible(tx, op.task))
         await self._carry_out(op, then=lambda tx: following.after_push(tx, id, follow))
         return await self._describe(id)
 

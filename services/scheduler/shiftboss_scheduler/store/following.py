@@ -39,9 +39,11 @@ class Ledger:
     # What the rounds that are over have covered: the comments' keys, and the ids of failed jobs.
     comments: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    unverified_reviews: list[str] = field(default_factory=list)  # The user was told of these.
     # The present round. The agent knows each comment by its position, from 1.
     round_comments: list[Asked] = field(default_factory=list)
     round_failures: list[str] = field(default_factory=list)
+    round_message: int = 0  # Its id in the task's queue.
     round_start: str = ""  # The commit that the pull request had.
 
 

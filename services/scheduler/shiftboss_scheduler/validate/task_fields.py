@@ -13,6 +13,7 @@ from shiftboss_common.rpc.update_masks import output_only
 from shiftboss_common.text.plain import listing, one_line, plain, suggestion
 from shiftboss_common.text.units import KIB, MIB, TIB, format_size
 from shiftboss_common.times import from_timestamp
+from shiftboss_scheduler.decide import following
 from shiftboss_scheduler.decide.allowed import ANY_ARGUMENTS, is_plain
 from shiftboss_scheduler.decide.model import SHELL
 
@@ -217,6 +218,7 @@ def _settle_checkout(task: Task) -> None:
     if task.follow:
         check_can_follow(task)
         task.open_pull_request = True
+        following.confine(task)
     if task.auto_merge and task.open_pull_request:
         raise InvalidArgument("A task is either merged or gets a pull request; leave one out.")
     if task.reviewer:

@@ -25,19 +25,19 @@ _sym_db = _symbol_database.Default()
 from shiftboss.scheduler.v1 import flag_pb2 as shiftboss_dot_scheduler_dot_v1_dot_flag__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&shiftboss/scheduler/v1/following.proto\x12\x16shiftboss.scheduler.v1\x1a!shiftboss/scheduler/v1/flag.proto\"\xb3\x01\n\x0b\x46orgeStatus\x12\x31\n\x08\x63i_state\x18\x01 \x01(\x0e\x32\x1f.shiftboss.scheduler.v1.CiState\x12\x13\n\x0b\x66\x61iled_jobs\x18\x02 \x03(\t\x12\x11\n\tapprovers\x18\x03 \x03(\t\x12\x11\n\tobjectors\x18\x04 \x03(\t\x12\x12\n\ncommenters\x18\x05 \x03(\t\x12\x11\n\tconflicts\x18\x06 \x01(\x08\x12\x0f\n\x07problem\x18\x07 \x01(\t\"\xc7\x01\n\tFollowing\x12\x13\n\x0bround_count\x18\x01 \x01(\x05\x12\x37\n\x0bround_state\x18\x02 \x01(\x0e\x32\".shiftboss.scheduler.v1.RoundState\x12\x0c\n\x04hold\x18\x03 \x01(\t\x12\x31\n\x0bknown_flags\x18\x04 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Flag\x12\x15\n\rtarget_commit\x18\x05 \x01(\t\x12\x14\n\x0cstart_commit\x18\x06 \x01(\t*v\n\x07\x43iState\x12\x18\n\x14\x43I_STATE_UNSPECIFIED\x10\x00\x12\x11\n\rCI_STATE_NONE\x10\x01\x12\x14\n\x10\x43I_STATE_PENDING\x10\x02\x12\x13\n\x0f\x43I_STATE_PASSED\x10\x03\x12\x13\n\x0f\x43I_STATE_FAILED\x10\x04*\\\n\nRoundState\x12\x1b\n\x17ROUND_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12ROUND_STATE_QUEUED\x10\x01\x12\x19\n\x15ROUND_STATE_DELIVERED\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&shiftboss/scheduler/v1/following.proto\x12\x16shiftboss.scheduler.v1\x1a!shiftboss/scheduler/v1/flag.proto\"\xd4\x01\n\x0b\x46orgeStatus\x12\x31\n\x08\x63i_state\x18\x01 \x01(\x0e\x32\x1f.shiftboss.scheduler.v1.CiState\x12\x13\n\x0b\x66\x61iled_jobs\x18\x02 \x03(\t\x12\x11\n\tapprovers\x18\x03 \x03(\t\x12\x11\n\tobjectors\x18\x04 \x03(\t\x12\x12\n\ncommenters\x18\x05 \x03(\t\x12\x11\n\tconflicts\x18\x06 \x01(\x08\x12\x0f\n\x07problem\x18\x07 \x01(\t\x12\x1f\n\x17unverified_review_count\x18\x08 \x01(\x05\"\xc7\x01\n\tFollowing\x12\x13\n\x0bround_count\x18\x01 \x01(\x05\x12\x37\n\x0bround_state\x18\x02 \x01(\x0e\x32\".shiftboss.scheduler.v1.RoundState\x12\x0c\n\x04hold\x18\x03 \x01(\t\x12\x31\n\x0bknown_flags\x18\x04 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Flag\x12\x15\n\rtarget_commit\x18\x05 \x01(\t\x12\x14\n\x0cstart_commit\x18\x06 \x01(\t*v\n\x07\x43iState\x12\x18\n\x14\x43I_STATE_UNSPECIFIED\x10\x00\x12\x11\n\rCI_STATE_NONE\x10\x01\x12\x14\n\x10\x43I_STATE_PENDING\x10\x02\x12\x13\n\x0f\x43I_STATE_PASSED\x10\x03\x12\x13\n\x0f\x43I_STATE_FAILED\x10\x04*\\\n\nRoundState\x12\x1b\n\x17ROUND_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12ROUND_STATE_QUEUED\x10\x01\x12\x19\n\x15ROUND_STATE_DELIVERED\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shiftboss.scheduler.v1.following_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CISTATE']._serialized_start=485
-  _globals['_CISTATE']._serialized_end=603
-  _globals['_ROUNDSTATE']._serialized_start=605
-  _globals['_ROUNDSTATE']._serialized_end=697
+  _globals['_CISTATE']._serialized_start=518
+  _globals['_CISTATE']._serialized_end=636
+  _globals['_ROUNDSTATE']._serialized_start=638
+  _globals['_ROUNDSTATE']._serialized_end=730
   _globals['_FORGESTATUS']._serialized_start=102
-  _globals['_FORGESTATUS']._serialized_end=281
-  _globals['_FOLLOWING']._serialized_start=284
-  _globals['_FOLLOWING']._serialized_end=483
+  _globals['_FORGESTATUS']._serialized_end=314
+  _globals['_FOLLOWING']._serialized_start=317
+  _globals['_FOLLOWING']._serialized_end=516
 # @@protoc_insertion_point(module_scope)

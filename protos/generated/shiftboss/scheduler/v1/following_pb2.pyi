@@ -61,7 +61,7 @@ class _RoundStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RoundState
     ROUND_STATE_UNSPECIFIED: _RoundState.ValueType  # 0
     """No round is under way."""
     ROUND_STATE_QUEUED: _RoundState.ValueType  # 1
-    """Its message waits for the agent."""
+    """Its message waits for the agent, or was lost with the agent's conversation."""
     ROUND_STATE_DELIVERED: _RoundState.ValueType  # 2
     """The agent has the message. The round ends once its work is pushed and the answers are posted."""
 
@@ -71,7 +71,7 @@ class RoundState(_RoundState, metaclass=_RoundStateEnumTypeWrapper):
 ROUND_STATE_UNSPECIFIED: RoundState.ValueType  # 0
 """No round is under way."""
 ROUND_STATE_QUEUED: RoundState.ValueType  # 1
-"""Its message waits for the agent."""
+"""Its message waits for the agent, or was lost with the agent's conversation."""
 ROUND_STATE_DELIVERED: RoundState.ValueType  # 2
 """The agent has the message. The round ends once its work is pushed and the answers are posted."""
 Global___RoundState: _TypeAlias = RoundState  # noqa: Y015
@@ -89,12 +89,17 @@ class ForgeStatus(_message.Message):
     COMMENTERS_FIELD_NUMBER: _builtins.int
     CONFLICTS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    UNVERIFIED_REVIEW_COUNT_FIELD_NUMBER: _builtins.int
     ci_state: Global___CiState.ValueType
     """The result of CI on its last commit."""
     conflicts: _builtins.bool
     """Whether it is known to conflict with its target."""
     problem: _builtins.str
     """Why the last poll failed, and the way out. The other fields may then be out of date."""
+    unverified_review_count: _builtins.int
+    """How many reviews, other than approvals, are ignored since the forge may not tell this user who
+    has write access. That is so for someone who cannot push there, and works from a fork.
+    """
     @_builtins.property
     def failed_jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names of the first ten jobs that failed."""
@@ -121,10 +126,11 @@ class ForgeStatus(_message.Message):
         commenters: _abc.Iterable[_builtins.str] | None = ...,
         conflicts: _builtins.bool = ...,
         problem: _builtins.str = ...,
+        unverified_review_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approvers", b"approvers", "ci_state", b"ci_state", "commenters", b"commenters", "conflicts", b"conflicts", "failed_jobs", b"failed_jobs", "objectors", b"objectors", "problem", b"problem"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approvers", b"approvers", "ci_state", b"ci_state", "commenters", b"commenters", "conflicts", b"conflicts", "failed_jobs", b"failed_jobs", "objectors", b"objectors", "problem", b"problem", "unverified_review_count", b"unverified_review_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
