@@ -47,7 +47,7 @@ def hold_of(task: Task) -> str:
 
 
 def describe_forge_status(task: Task) -> list[str]:
-    """Return lines such as "CI failed: lint; approved by ann"."""
+    """Return lines such as "CI failed: lint; approved by LOGIN"."""
     status = task.forge_status
     if not (has_open_pull_request(task) and is_watched(task)):
         return []
