@@ -16,6 +16,7 @@ def check_merged(stack, task, head, first, tip):
     assert (task.changes.head_commit, task.changes.file_count) == (head, 1)
 
 
+@slow
 @on_both
 async def test_a_conflict_with_the_forges_target_is_merged_and_resolved(stack, follower, hosted):
     task = await follower.opened(RESOLVES)

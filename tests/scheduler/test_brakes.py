@@ -207,6 +207,7 @@ async def test_no_new_task_gets_more_than_it_has(chief):
         ({"submitter_path": "/web/bin"}, "submitter_path"),
         ({"desktop": True}, "desktop"),
         ({"open_pull_request": True}, "open_pull_request"),
+        ({"follow": True}, "follow"),
     ):
         await chief.is_refused(lambda fields=fields: chief.create(**fields), word)
 
