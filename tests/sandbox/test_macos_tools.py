@@ -44,7 +44,7 @@ def test_homebrews_tools_are_shown_without_the_data_of_its_services(home, tmp_pa
         Task(), tmp_path, project, project, tmp_path / "own", variables, f"{brew}/bin"
     )
 
-    mounts = files.prepare(request, Grant(), home, {})
+    mounts = files.prepare(request, Grant(), home, {}, {home.path.resolve()})
 
     rules = {path: access for path, _, access in projection.rules(Spec(mounts, {}, ()))}
     assert (rules[brew], rules[brew / "var"]) == (Access.READ, Access.NONE)

@@ -54,6 +54,16 @@ class MachineSettings(Section):
 
 class SandboxSettings(Section):
     enabled: bool = True
+    _token_files: tuple[str, ...] = ()  # No key of this table: they are in `[forges.NAME]`.
+
+    @property
+    def token_files(self) -> tuple[str, ...]:
+        return self._token_files
+
+    def hiding(self, token_files: tuple[str, ...]) -> "SandboxSettings":
+        copy = self.model_copy()
+        copy._token_files = token_files
+        return copy
 
 
 class AgentSettings(Section):

@@ -158,6 +158,8 @@ def load_config(home: Home) -> Config:
         sentence = _describe(invalid.errors()[0])
         stop = "" if sentence.endswith((".", "?")) else "."
         raise InvalidArgument(f"{home.config}: {sentence}{stop}") from None
+    token_files = tuple(forge.token_file for forge in config.forges.values())
+    config = config.model_copy(update={"sandbox": config.sandbox.hiding(token_files)})
     # A joined machine keeps the name that it joined with.
     if server := Remote.read(home.membership):
         machine = config.machine.model_copy(update={"name": server.machine})

@@ -104,7 +104,9 @@ class Commands:
         variables = {**git.env, **worktree_settings.variables(worktree, git.env)}
         request = self._request(work, worktree, self._home.path / SCRATCH, variables)
         request = replace(request, needs=Grant(programs=[Path(guard.program_of(git))]))
-        return await entrances.entrance(request, self._home, self._inherited)
+        assert self._sandboxes
+        tokens = self._sandboxes.tokens()
+        return await entrances.entrance(request, self._home, self._inherited, tokens)
 
     def _confines(self, work: Work) -> bool:
         """A task that never had a sandbox gets none now, or its teardown could not undo its run."""

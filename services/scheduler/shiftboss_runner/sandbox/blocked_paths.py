@@ -36,6 +36,9 @@ def find(output: str, spec: Spec) -> Iterator[Blocked]:
     named = [(line, name.rstrip(".")) for line in errors for name in _PATH.findall(line)]
     for line, name in named[:_MOST_PATHS]:
         path = Path(os.path.normpath(name))
+        # The task writes these errors, so it could ask for the user's tokens with one.
+        if any(map(Path(os.path.realpath(path)).is_relative_to, spec.tokens)):
+            continue
         if _READ_ONLY.search(line):
             if not _is_writable(path, spec) and (target := _existing(path)):
                 yield Blocked(kind=sandbox_pb2.BLOCKED_KIND_WRITE, target=encodable(str(target)))

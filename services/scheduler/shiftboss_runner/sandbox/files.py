@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
 
 from shiftboss_common import worktree_folders
@@ -37,9 +37,9 @@ def check_directory(top: Path, user_home: Path) -> None:
 
 
 def prepare(
-    request: Request, grant: Grant, home: Home, inherited: Mapping[str, str]
+    request: Request, grant: Grant, home: Home, inherited: Mapping[str, str], tokens: Set[Path]
 ) -> list[Mount]:
-    """Make the task's own folders, and return the sandbox's mounts."""
+    """Make the task's own folders, and return the sandbox's mounts, which never show `tokens`."""
     check_directory(request.top, request.home)
     if home.path.resolve() == request.top.resolve():
         raise FailedPrecondition(
@@ -51,6 +51,8 @@ def prepare(
     untrusted = [*writable, *(Path(os.path.realpath(path)) for path in writable)]
     # What lies in a writable folder shows already, and the task could make it a link to a secret.
     allowed = [m for m in allowed if not any(folder in m.path.parents for folder in untrusted)]
+    for mount in allowed:
+        _check_has_no_token(mount, request, tokens)
     found = tools.find(
         request.variables, request.users_path, grant.programs, request.home, untrusted
     )
@@ -60,7 +62,10 @@ def prepare(
     found |= {path for path in certificates if not any(map(path.is_relative_to, untrusted))}
     # A set-up may copy or link from the user's checkout.
     shown = [*map(Path, tools.SYSTEM), *found, layouts.checkout(request.project)]
-    hidden = secret_files.find(request.home, inherited) | _shiftboss_folders(home)
+    hidden = secret_files.find(request.home, inherited) | {
+        *tokens,
+        *worktree_folders.existing(home),
+    }
     if macos.is_here():
         shown += map(Path, projection.SYSTEM)
         hidden |= {path.resolve() for path in map(Path, projection.HIDDEN) if path.exists()}
@@ -99,6 +104,20 @@ def _allowed(request: Request) -> list[Mount]:
     return found
 
 
+def _check_has_no_token(allowed: Mount, request: Request, tokens: Set[Path]) -> None:
+    """A folder above them is fine, since what is hidden stays so inside it."""
+    if any(map(Path(os.path.realpath(allowed.path)).is_relative_to, tokens)):
+        lists = request.allowances
+        flag, names = (
+            ("--write", lists.write_paths) if allowed.writable else ("--read", lists.read_paths)
+        )
+        name = next(n for n in names if request.home / n.removeprefix("~/") == allowed.path)
+        raise FailedPrecondition(
+            "A sandbox never shows Shiftboss's home or a token's file, so the project cannot allow"
+            f" {name}; run `shiftboss project disallow {flag} {shlex.quote(name)}`."
+        )
+
+
 def _of_task(request: Request, home: Home) -> list[Mount]:
     found = [Mount.of(home.path / "adapters"), Mount.of(request.folder / "command")]
     if request.task.worktree:  # `pip install` writes to the worktree's overlay.
@@ -109,7 +128,3 @@ def _of_task(request: Request, home: Home) -> list[Mount]:
     # An orchestrator could plant git settings there, and then queue a task that has them read.
     only_reads = request.task.orchestrator or is_reviewer(request.task)
     return [*found, Mount.of(request.top, writable=not only_reads)]
-
-
-def _shiftboss_folders(home: Home) -> set[Path]:
-    return {home.path.resolve(), *worktree_folders.existing(home)}

@@ -13,7 +13,15 @@ from shiftboss_common.contracts.sandboxing import is_sandboxed
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import WORK_FOLDER, Home
 from shiftboss_runner.keeper.contract import Job
-from shiftboss_runner.sandbox import backends, caches, files, macos, readiness, variables
+from shiftboss_runner.sandbox import (
+    backends,
+    caches,
+    files,
+    macos,
+    readiness,
+    secret_files,
+    variables,
+)
 from shiftboss_runner.sandbox.git import lending
 from shiftboss_runner.sandbox.spec import Request, Spec
 from shiftboss_runner.settings import SandboxSettings
@@ -73,6 +81,11 @@ class Sandboxes:
         """Return whether a task's commands must each be put in a sandbox."""
         return self.confines(task) and not self._in_pod
 
+    def tokens(self) -> set[Path]:
+        """Return the paths that hold Shiftboss's tokens."""
+        named = self._settings.token_files
+        return secret_files.of_shiftboss(self._home.path, named, self._inherited)
+
     def problem(self) -> str:
         """Return why no sandbox can be made here and how to fix that, or "". This may block."""
         found = "" if self._works else readiness.problem(self._inherited, self._home)
@@ -95,11 +108,13 @@ class Sandboxes:
             def build() -> Sandbox:
                 shared = caches.grant(cache, request.home)
                 grant = shared + git + network + request.needs
-                mounts = files.prepare(request, grant, self._home, self._inherited)
+                tokens = self.tokens()
+                mounts = files.prepare(request, grant, self._home, self._inherited, tokens)
+                gh = secret_files.of_gh(request.home, self._inherited)
                 kept = variables.kept(request.variables, request.task.env)
                 env = {**kept, "HOME": str(request.home), **grant.variables}
                 ports = (grant.local_ports, grant.own_ports)
-                spec = Spec(mounts, env, grant.wrapper, grant.nests, *ports)
+                spec = Spec(mounts, env, grant.wrapper, grant.nests, *ports, tokens=(*tokens, gh))
                 return Sandbox(spec, backends.ready_for(spec, self._inherited, self._home))
 
             yield await asyncio.to_thread(build)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 # Below the home folder. Most of it is never shown, but a tool's folder may hold a log-in too.
@@ -23,7 +23,6 @@ _VARIABLES = (
     *("GNUPGHOME", "NETRC", "KUBECONFIG", "DOCKER_CONFIG", "GH_CONFIG_DIR", "CLOUDSDK_CONFIG"),
     *("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AZURE_CONFIG_DIR", "SSH_AUTH_SOCK"),
     *("GOOGLE_APPLICATION_CREDENTIALS", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "XAUTHORITY"),
-    "SHIFTBOSS_TOKEN_FILE",
 )
 
 
@@ -38,6 +37,17 @@ def find(home: Path, inherited: Mapping[str, str]) -> set[Path]:
         *_sockets(),
     ]
     return {Path(os.path.realpath(path)) for path in paths if os.path.exists(path)}  # noqa: PTH110
+
+
+def of_shiftboss(home: Path, token_files: Iterable[str], inherited: Mapping[str, str]) -> set[Path]:
+    """Return the real paths of Shiftboss's home and token files, which no allowance shows."""
+    names = (*token_files, inherited.get("SHIFTBOSS_TOKEN_FILE", ""))
+    paths = (home, *(home / os.path.expanduser(name) for name in names))  # noqa: PTH111
+    return {Path(os.path.realpath(path)) for path in paths if os.path.exists(path)}  # noqa: PTH110
+
+
+def of_gh(home: Path, inherited: Mapping[str, str]) -> Path:
+    return Path(os.path.realpath(inherited.get("GH_CONFIG_DIR") or home / ".config/gh"))
 
 
 def is_in_home(path: Path, home: Path) -> bool:

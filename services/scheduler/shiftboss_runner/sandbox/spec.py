@@ -121,6 +121,7 @@ class Spec:
     nests: bool = False
     local_ports: Sequence[int] = ()
     own_ports: Sequence[int] = ()
+    tokens: Sequence[Path] = ()  # Real paths that the user is never prompted to allow.
 
     def mount_at(self, path: Path) -> Mount | None:
         """Return the mount that provides a path."""

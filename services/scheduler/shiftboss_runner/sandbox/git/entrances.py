@@ -18,7 +18,9 @@ _IN_DIRECTORY = ("/bin/sh", "-c", 'cd "$0" && exec "$@"')
 _SET_BY_GIT = (*REDIRECTIONS, "GIT_EXEC_PATH", "GIT_CONFIG_PARAMETERS")
 
 
-async def entrance(request: Request, home: Home, inherited: Mapping[str, str]) -> Path:
+async def entrance(
+    request: Request, home: Home, inherited: Mapping[str, str], tokens: set[Path]
+) -> Path:
     """Return the program. Its sandbox has no network, and none of an agent's log-ins."""
     # It is made again after each of the task's commands, which may have installed a tool.
     inputs = (
@@ -28,12 +30,13 @@ async def entrance(request: Request, home: Home, inherited: Mapping[str, str]) -
         sorted(request.task.env),
         request.users_path,
         list(request.allowances.read_paths),
+        sorted(map(str, tokens)),
     )
     file = request.private / "git" / "entrances" / states.digest(inputs)[:16]
     if file.exists():
         return file
     grant = await lending.prepare(request, refresh=False) + request.needs
-    mounts = await asyncio.to_thread(files.prepare, request, grant, home, inherited)
+    mounts = await asyncio.to_thread(files.prepare, request, grant, home, inherited, tokens)
     kept = variables.kept(request.variables, request.task.env)
     own = {"HOME": str(request.home), **grant.variables}
     spec = Spec(mounts, kept | own, ())
