@@ -177,6 +177,8 @@ async def test_a_draft_is_opened_once_and_found(hosted, forge, from_fork):
     closed = await forge.pull(made.number)
     assert (closed.is_open, closed.merge_commit) == (False, "")
     assert await forge.find_pull(source.repository, "fix/it") is None
+    assert await forge.find_pull(source.repository, "fix/it", "0" * 40) is None
+    assert (await forge.find_pull(source.repository, "fix/it", head)).url == made.url
 
 
 @pytest.mark.parametrize("squash", [False, True])
@@ -189,6 +191,8 @@ async def test_a_pull_request_follows_its_branch_to_the_merge(hosted, forge, pul
 
     merged = await forge.pull(pull.number)
     assert (merged.is_open, merged.merge_commit, merged.head_commit) == (False, commit, head)
+    hosted.commit("fix/it", {"c.txt": "pushed after the merge\n"})
+    assert (await forge.pull(pull.number)).head_commit == head
 
 
 async def test_submitted_reviews_are_read_and_answered(hosted, forge, pull):

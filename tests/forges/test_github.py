@@ -1,6 +1,7 @@
 """What is particular to GitHub. tests/forges/test_contract.py has what every forge does."""
 
 import json
+from datetime import timedelta
 
 import pytest
 from jsonschema import ValidationError
@@ -171,6 +172,28 @@ async def test_an_error_of_graphql_is_no_answer(site, forge, labelled, error, re
 
     with site.intercepting("graphql", with_error):
         assert (await failure(stands(forge, labelled))).reason == reason
+
+
+async def test_graphqls_limit_lasts_to_its_end_and_leaves_rest_alone(
+    site, api, forge, labelled, clock, monkeypatch
+):
+    monkeypatch.setattr(api, "_clock", clock)
+    asked = []
+
+    def spent(_, carry_out):
+        asked.append(True)
+        body = {"data": None, "errors": [{"type": "RATE_LIMITED", "message": "No"}]}
+        headers = {"date": "Fri, 01 Jan 2027 00:00:00 GMT", "x-ratelimit-remaining": "0"}
+        headers["x-ratelimit-reset"] = "1798763400"  # Half an hour later.
+        return Reply(headers=headers, body=json.dumps(body).encode())
+
+    with site.intercepting("graphql", spent):
+        first = await failure(stands(forge, labelled))
+        assert await forge.own_login() == OWNER
+        assert await forge.find_pull(forge.repository, "none") is None
+        clock.advance(timedelta(minutes=29))
+        assert str(await failure(stands(forge, labelled))) == str(first)
+    assert len(asked) == 1
 
 
 async def test_a_label_may_have_a_comma(hosted, forge):

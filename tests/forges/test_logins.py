@@ -1,9 +1,12 @@
 """Tokens for forges: where they come from, and where they do not go."""
 
 import tarfile
+from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
+from shiftboss.internal.runner.v1.repo_ops_pb2 import RepoOpResult
 from shiftboss.scheduler.v1 import forge_pb2
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_common.clock import SystemClock
@@ -103,6 +106,50 @@ async def test_the_gh_of_the_projects_machine_is_asked_again_after_a_rejection(
     assert not stack.home.forge_tokens.exists()
     await stack.stop("runner")
     assert await (await made[0].of_url(hosted.repository.url, project)).own_login() == OWNER
+
+
+@pytest.fixture
+async def with_machines(home, clock):
+    """Forges, and the token that each machine's `gh` has."""
+    tokens = {}
+
+    async def answer(op):
+        return RepoOpResult(gh_token=tokens[op.machine])
+
+    fleet = SimpleNamespace(connection_to=lambda name: SimpleNamespace(run_operation=answer))
+    forges = Forges(home, fleet, clock, ForgeSetup())
+    yield forges, tokens
+    await forges.aclose()
+
+
+async def user_on(forges, url, machine):
+    return await (await forges.of_url(url, Project(machine=machine))).own_login()
+
+
+async def test_a_machines_gh_serves_only_its_own_projects(with_machines, github):
+    (forges, tokens), url = with_machines, github.new_repository().repository.url
+    tokens |= {"laptop": github.token(), "work": github.token(WRITER), "bare": ""}
+    users = [await user_on(forges, url, name) for name in ("laptop", "work", "laptop")]
+    assert users == [OWNER, WRITER, OWNER]
+    with pytest.raises(ForgeError, match="has no token"):
+        await user_on(forges, url, "bare")
+    [listed] = await forges.listed(check=True)
+    assert (listed.user, listed.problem) == (OWNER, "")
+
+
+async def test_ghs_token_can_be_taken_back(with_machines, github, clock):
+    (forges, tokens), url = with_machines, github.new_repository().repository.url
+    tokens["laptop"] = github.token()
+    assert await user_on(forges, url, "laptop") == OWNER
+    tokens["laptop"] = github.token(WRITER)
+    await forges.log_out(github.address)
+    assert await user_on(forges, url, "laptop") == WRITER
+
+    tokens["laptop"] = ""
+    clock.advance(timedelta(minutes=5))
+    with pytest.raises(ForgeError, match="has no token"):
+        await user_on(forges, url, "laptop")
+    assert await forges.listed(check=False) == []
 
 
 @slow

@@ -11,6 +11,8 @@ from shiftboss.scheduler.v1.forge_pb2 import LogInToForgeRequest
 from shiftboss.scheduler.v1.forge_pb2_grpc import ForgeServiceStub
 from shiftboss.scheduler.v1.task_pb2 import Task, Trigger
 from shiftboss_runner.repo_ops import descriptions
+from shiftboss_runner.repo_ops.pulls import Pulls
+from shiftboss_scheduler.api import pulls
 from tests.runner.repo_ops import Reviewer
 from tests.support.checks import PATIENCE_SECONDS, eventually, refused
 from tests.support.forges.github import Fault, GitHubSite
@@ -96,6 +98,70 @@ async def test_remotes_on_two_forges_are_not_mixed_up(stack, host, reviewer, hos
     request = LogInToForgeRequest(project=task.project, token="for-origin")
     with refused("FAILED_PRECONDITION", "forge login URL"):
         await ForgeServiceStub(host.link("scheduler").channel).LogInToForge(request)
+
+
+@pytest.mark.parametrize(
+    ("upstream", "cause"),
+    [("http://127.0.0.1:1/owner/app.git", "git remote rename"), ("../app", "named upstream")],
+)
+async def test_an_upstream_elsewhere_is_refused_before_the_push(
+    stack, reviewer, hosted, upstream, cause
+):
+    git(stack.directory, "remote", "add", "upstream", upstream)
+    task = await reviewer.done("touch own")
+    with refused("FAILED_PRECONDITION", cause):
+        await reviewer.pr(task)
+    assert not hosted.tip(task.branch)
+
+
+@slow
+@pytest.mark.parametrize("merged", [False, True])
+async def test_one_that_ended_before_it_was_recorded_is_not_opened_again(
+    reviewer, forge, hosted, merged
+):
+    task = await reviewer.done("touch own")
+    with (
+        forge.failing(Fault.LOST_ANSWER, "^POST .*/pulls"),
+        refused("FAILED_PRECONDITION", "not available"),
+    ):
+        await reviewer.pr(task)
+    [pull] = hosted.pulls()
+    merge = hosted.merge(pull.number, squash=True) if merged else hosted.close(pull.number)
+
+    task = await reviewer.pr(task)
+
+    assert len(hosted.pulls()) == 1 and task.pull_request.url.endswith(f"/{pull.number}")
+    if merged:
+        assert task.changes.merge_commit == merge
+    else:
+        assert task.changes.review_state == work_pb2.REVIEW_STATE_CLOSED
+        await reviewer.pr(task)  # Asked for with the closed one in view.
+        assert len(hosted.pulls()) == 2
+
+
+@slow
+async def test_a_joined_machine_gets_one_pull_request_a_push_in_one_repository(
+    stack, reviewer, forge, hosted, monkeypatch
+):
+    monkeypatch.setattr(pulls, "own_name", lambda machines: "another", raising=False)
+    create = Pulls.create_draft
+
+    async def twice(*arguments, **fields):
+        hosted.close(int((await create(*arguments, **fields)).url.rpartition("/")[2]))
+        return await create(*arguments, **fields)
+
+    task, other = await reviewer.done("touch own"), forge.new_repository()
+    with monkeypatch.context() as patch, refused("FAILED_PRECONDITION", "not waiting"):
+        patch.setattr(Pulls, "create_draft", twice)
+        await reviewer.pr(task)
+    assert len(hosted.pulls()) == 1
+
+    git(stack.directory, "remote", "set-url", "origin", other.push_url)
+    await stack.restart("scheduler")
+    task = await reviewer.done("touch more")
+    with refused("FAILED_PRECONDITION", hosted.repository.url, "forge-repositories.json"):
+        await reviewer.pr(task)
+    assert other.pulls() == []
 
 
 async def test_a_lost_answer_makes_no_second_one(reviewer, forge, hosted):

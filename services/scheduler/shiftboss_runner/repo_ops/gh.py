@@ -48,7 +48,7 @@ async def view(git: Git, url: str) -> Pull:
     return await _json(git, "pr view", url, f"--json={FIELDS}", read=_pull)
 
 
-async def find_open(git: Git, branch: str, fork: str) -> Pull | None:
+async def find(git: Git, branch: str, fork: str, commit: str) -> Pull | None:
     """`fork` is the OWNER/NAME of the repository that has the branch, if that is a fork."""
 
     def is_ours(one: dict[str, Any]) -> bool:
@@ -58,10 +58,13 @@ async def find_open(git: Git, branch: str, fork: str) -> Pull | None:
         owner = (one["headRepositoryOwner"] or {}).get("login", "")
         return fork.lower().startswith(f"{owner.lower()}/")
 
-    flags = (f"--head={branch}", "--state=open", f"--json={FIELDS}")
-    return await _json(
-        git, "pr list", *flags, read=lambda found: next(map(_pull, filter(is_ours, found)), None)
+    state = "all" if commit else "open"
+    flags = (f"--head={branch}", f"--state={state}", f"--json={FIELDS}")
+    ours = await _json(
+        git, "pr list", *flags, read=lambda found: list(map(_pull, filter(is_ours, found)))
     )
+    opened = [pull for pull in ours if pull.state == work_pb2.PULL_REQUEST_STATE_OPEN]
+    return next(iter(opened or [pull for pull in ours if pull.head_commit == commit]), None)
 
 
 async def create_draft(

@@ -41,10 +41,11 @@ class Pulls:
             return await _call(self._stub.GetPull, pulls_pb2.GetPullRequest(op=self.op, url=url))
         return await gh.view(self.git, url)
 
-    async def find_open(self, branch: str) -> Pull | None:
+    async def find(self, branch: str, commit: str) -> Pull | None:
+        """Return the branch's open pull request, or else one that ended at `commit`."""
         if (found := await self._server_remotes()) is None:
-            return await gh.find_open(self.git, branch, await origin.fork(self.git))
-        request = pulls_pb2.SearchPullsRequest(op=self.op, remotes=found)
+            return await gh.find(self.git, branch, await origin.fork(self.git), commit)
+        request = pulls_pb2.SearchPullsRequest(op=self.op, remotes=found, commit=commit)
         pull = await _call(self._stub.SearchPulls, request)
         return pull if pull.url else None
 

@@ -31,7 +31,11 @@ async def push(repos: Repos, work: Work, pulls: Pulls, *, only_if_open: bool) ->
     if not (pull and is_open(pull)):
         _check_has_work(task, found)
         # A person or the agent may have opened a pull request, or a crash may have lost its URL.
-        pull = await pulls.find_open(task.branch)
+        # It may even have ended since. But after one that is known to have, a new one is wanted.
+        pull = await pulls.find(task.branch, "" if pull else found.changes.head_commit)
+        if pull and not is_open(pull):
+            await merge_status.apply_pull_request(git, found, pull, work)
+            return found
     await branches.ensure(git, work)  # It may have been deleted by hand.
     if not pull:
         # A pull request cannot target a branch of the fork, so a fork's cannot be stacked.

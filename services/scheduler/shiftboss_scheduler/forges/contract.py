@@ -151,8 +151,11 @@ class Forge(Protocol):
 
     async def pull(self, number: int) -> Pull: ...
 
-    async def find_pull(self, head: Repository, branch: str) -> Pull | None:
-        """Return the open pull request from a branch of this repository, or of a fork."""
+    async def find_pull(self, head: Repository, branch: str, commit: str = "") -> Pull | None:
+        """Return the open pull request from a branch of this repository, or of a fork.
+
+        If there is none, return a merged or closed one whose head is `commit`.
+        """
 
     async def open_draft(
         self, head: Repository, branch: str, *, target: str, title: str, body: str

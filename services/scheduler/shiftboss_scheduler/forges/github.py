@@ -115,16 +115,22 @@ class GitHub:
             raise failures.nonsense(self._api.host, "another pull request")
         return _pull(found)
 
-    async def find_pull(self, head: Repository, branch: str) -> Pull | None:
+    async def find_pull(self, head: Repository, branch: str, commit: str = "") -> Pull | None:
         source = await self._api.get(_path(head), shapes.Repository)
+        name, state = f"{source.owner.login}:{branch}", "all" if commit else "open"
         found = await self._api.get_linked(
-            f"{self._root}/pulls", shapes.Pull, head=f"{source.owner.login}:{branch}"
+            f"{self._root}/pulls", shapes.Pull, head=name, state=state
         )
         # An organisation can own both a repository and its fork, which the filter confuses.
-        for pull in found:
-            if pull.head.repo and (pull.head.repo.id, pull.head.ref) == (source.id, branch):
-                return _pull(pull)
-        return None
+        ours = [
+            _pull(pull)
+            for pull in found
+            if pull.head.repo and (pull.head.repo.id, pull.head.ref) == (source.id, branch)
+        ]
+        if opened := next((pull for pull in ours if pull.is_open), None):
+            return opened
+        ended = next((pull for pull in ours if pull.head_commit == commit), None)
+        return await self.pull(ended.number) if ended else None  # A list does not tell of a merge.
 
     async def open_draft(
         self, head: Repository, branch: str, *, target: str, title: str, body: str

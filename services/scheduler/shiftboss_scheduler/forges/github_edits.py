@@ -144,11 +144,11 @@ class Edits:
 
     async def _ask(self, query: str, variables: object, shape: type[_Answer[T]]) -> T:
         url = f"{self._api.url.removesuffix('/v3')}/graphql"
-        answer = await self._api.query(url, shape, {"query": query, "variables": variables})
+        answer = await self._api.query(
+            url, shape, {"query": query, "variables": variables}, _is_limit
+        )
         # GraphQL fails with status 200. What it did not find is null in the data.
         for error in answer.errors:
-            if error.type.startswith("RATE_LIMIT"):
-                raise self._api.limited({})
             if error.type in ("FORBIDDEN", "INSUFFICIENT_SCOPES"):
                 raise failures.refusal(self._api.host, 403, "the history of edits may not be read")
             if error.type != "NOT_FOUND":
@@ -156,6 +156,10 @@ class Edits:
         if answer.data is None:
             raise failures.nonsense(self._api.host, "no data")
         return answer.data
+
+
+def _is_limit(answer: _Answer[T]) -> bool:
+    return any(error.type.startswith("RATE_LIMIT") for error in answer.errors)
 
 
 def _key(*parts: str) -> bytes:

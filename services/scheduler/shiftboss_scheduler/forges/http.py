@@ -6,7 +6,7 @@ import functools
 import ipaddress
 import logging
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar, cast
@@ -86,6 +86,8 @@ class Api:
         self._next_write = 0.0
         self._limit_end: datetime | None = None
         self._limits_in_a_row = 0
+        self._query_limit_end: datetime | None = None
+        self._query_limits_in_a_row = 0
         self._cache: OrderedDict[tuple[str, Any], _Answer] = OrderedDict()
         self._cached_bytes = 0
 
@@ -136,10 +138,21 @@ class Api:
             finally:
                 self._next_write = self._clock.awake_seconds() + self._write_gap_seconds
 
-    async def query(self, url: str, shape: type[T], body: object) -> T:
-        """POST a request that changes nothing, such as a GraphQL query."""
+    async def query(
+        self, url: str, shape: type[T], body: object, is_limit: Callable[[T], bool]
+    ) -> T:
+        """POST a GraphQL query. Queries have a quota of their own, whose end has status 200."""
         async with self._in_turn():
-            return await self._send("POST", httpx2.URL(url), shape, body)
+            self._check_limit(self._query_limit_end)
+            async with self._open("POST", httpx2.URL(url), body=body) as response:
+                answer = cast(T, await self._parse(response, shape))
+            if is_limit(answer):
+                now, earlier = self._clock.now(), self._query_limits_in_a_row
+                self._query_limit_end = failures.limit_end(response.headers, now, earlier)
+                self._query_limits_in_a_row += 1
+                raise failures.limited(self.host, self._query_limit_end)
+            self._query_limits_in_a_row = 0
+            return answer
 
     async def text_end(self, path: str, characters: int) -> str:
         """Return the end of a text, which a redirect may place on another host."""
@@ -156,12 +169,16 @@ class Api:
                     raise failures.too_long(self.host)
         return end.decode(errors="replace")[-characters:]
 
-    def limited(self, headers: Mapping[str, str]) -> ForgeError:
+    def _limited(self, headers: Mapping[str, str]) -> ForgeError:
         """Send nothing more until a rate limit ends, and return the error that says so."""
         self._limit_end = failures.limit_end(headers, self._clock.now(), self._limits_in_a_row)
         self._limits_in_a_row += 1
-        self.failure = failures.limited(self.host, self._limit_end)
-        return _copy(self.failure)
+        return failures.limited(self.host, self._limit_end)
+
+    def _check_limit(self, end: datetime | None) -> None:
+        # The upper bound is for a clock that has been set back.
+        if end and 0 < (end - self._clock.now()).total_seconds() <= failures.LONGEST_LIMIT_SECONDS:
+            raise failures.limited(self.host, end)
 
     @contextlib.asynccontextmanager
     async def _in_turn(self) -> AsyncIterator[None]:
@@ -249,10 +266,7 @@ class Api:
         leave: bool = False,
     ) -> AsyncIterator[httpx2.Response]:
         """Yield a good response. With `leave`, it may come from another host."""
-        now, end = self._clock.now(), self._limit_end
-        # The upper bound is for a clock that has been set back.
-        if end and 0 < (end - now).total_seconds() <= failures.LONGEST_LIMIT_SECONDS:
-            raise failures.limited(self.host, end)
+        self._check_limit(self._limit_end)
         token = self._token
         if not (token.isascii() and token.isprintable()) or " " in token:
             raise failures.malformed_token(self.host)
@@ -296,7 +310,7 @@ class Api:
     def _refusal(self, response: httpx2.Response, content: bytearray) -> ForgeError:
         said = failures.explanation(content, self._token)
         if failures.is_limit(response.status_code, response.headers, said):
-            return self.limited(response.headers)
+            return self._limited(response.headers)
         return failures.refusal(self.host, response.status_code, said)
 
 

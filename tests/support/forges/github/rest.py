@@ -214,7 +214,7 @@ def list_pulls(call):
     pulls = [
         pull
         for pull in reversed(call.repo.all_pulls())
-        if pull.is_open
+        if (pull.is_open or call.query.get("state") == "all")
         and call.query.get("head") in (None, f"{pull.source.repository.owner}:{pull.branch}")
     ]
     return [_pull(call.repo, pull) for pull in call.page(pulls)]

@@ -1,6 +1,7 @@
 """One repository on Gitea, as a `Forge`."""
 
 import re
+from dataclasses import replace
 from urllib.parse import quote, urljoin
 
 from shiftboss_common.clock import Clock
@@ -96,14 +97,27 @@ class Gitea:
         await self._api.write("PATCH", path, shapes.Comment, {"body": body})
 
     async def pull(self, number: int) -> Pull:
-        return self._pull(await self._api.get(f"{self._path}/pulls/{number}", shapes.Pull))
+        pull = self._pull(await self._api.get(f"{self._path}/pulls/{number}", shapes.Pull))
+        if not pull.merge_commit:
+            return pull
+        # The head that Gitea gives follows the branch even after the merge. This ref does not.
+        path = f"{self._path}/git/refs/pull/{number}/head"
+        refs = await self._api.get(path, list[shapes.Reference])
+        if len(refs) != 1:
+            raise failures.nonsense(self._api.host, "no head for a merged pull request")
+        return replace(pull, head_commit=refs[0].object.sha)
 
-    async def find_pull(self, head: Repository, branch: str) -> Pull | None:
+    async def find_pull(self, head: Repository, branch: str, commit: str = "") -> Pull | None:
         name, path = f"{head.owner}/{head.name}".lower(), f"{self._path}/pulls"
         for found in await self._api.get_numbered(path, shapes.Pull, state="open", limit=PAGE):
             source = found.head
             if source.ref == branch and source.repo and source.repo.full_name.lower() == name:
                 return self._pull(found)
+        if commit:  # Only the latest, since Gitea cannot filter by branch.
+            query = {"state": "closed", "sort": "recentupdate", "limit": str(PAGE)}
+            for found in await self._api.get(path, list[shapes.Pull], **query):
+                if found.head.sha == commit:
+                    return await self.pull(found.number)
         return None
 
     async def open_draft(

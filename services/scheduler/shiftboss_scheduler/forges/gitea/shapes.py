@@ -110,6 +110,14 @@ class Pull(Shape):
     head: Branch
 
 
+class Target(Shape):
+    sha: Commit
+
+
+class Reference(Shape):
+    object: Target
+
+
 class Status(Shape):
     id: int
     context: str

@@ -27,7 +27,7 @@ from shiftboss.internal.runner.v1 import repo_ops_pb2 as shiftboss_dot_internal_
 from shiftboss.scheduler.v1 import work_pb2 as shiftboss_dot_scheduler_dot_v1_dot_work__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(shiftboss/internal/runner/v1/pulls.proto\x12\x1cshiftboss.internal.runner.v1\x1a\x1fshiftboss/access/v1/roles.proto\x1a+shiftboss/internal/runner/v1/repo_ops.proto\x1a!shiftboss/scheduler/v1/work.proto\"\x87\x01\n\x04Pull\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x37\n\x05state\x18\x03 \x01(\x0e\x32(.shiftboss.scheduler.v1.PullRequestState\x12\x13\n\x0bhead_commit\x18\x04 \x01(\t\x12\x14\n\x0cmerge_commit\x18\x05 \x01(\t\"Z\n\x13GetPullRouteRequest\x12\x36\n\x07remotes\x18\x01 \x01(\x0b\x32%.shiftboss.internal.runner.v1.Remotes\x12\x0b\n\x03url\x18\x02 \x01(\t\")\n\x14GetPullRouteResponse\x12\x11\n\thas_token\x18\x01 \x01(\x08\")\n\x0eGetPullRequest\x12\n\n\x02op\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\"X\n\x12SearchPullsRequest\x12\n\n\x02op\x18\x01 \x01(\t\x12\x36\n\x07remotes\x18\x02 \x01(\x0b\x32%.shiftboss.internal.runner.v1.Remotes\"\x84\x01\n\x11\x43reatePullRequest\x12\n\n\x02op\x18\x01 \x01(\t\x12\x36\n\x07remotes\x18\x02 \x01(\x0b\x32%.shiftboss.internal.runner.v1.Remotes\x12\x0e\n\x06target\x18\x03 \x01(\t\x12\r\n\x05title\x18\x04 \x01(\t\x12\x0c\n\x04\x62ody\x18\x05 \x01(\t2\xc5\x03\n\x0bPullService\x12|\n\x0cGetPullRoute\x12\x31.shiftboss.internal.runner.v1.GetPullRouteRequest\x1a\x32.shiftboss.internal.runner.v1.GetPullRouteResponse\"\x05\xe2\x84\x1c\x01\x04\x12\x62\n\x07GetPull\x12,.shiftboss.internal.runner.v1.GetPullRequest\x1a\".shiftboss.internal.runner.v1.Pull\"\x05\xe2\x84\x1c\x01\x04\x12j\n\x0bSearchPulls\x12\x30.shiftboss.internal.runner.v1.SearchPullsRequest\x1a\".shiftboss.internal.runner.v1.Pull\"\x05\xe2\x84\x1c\x01\x04\x12h\n\nCreatePull\x12/.shiftboss.internal.runner.v1.CreatePullRequest\x1a\".shiftboss.internal.runner.v1.Pull\"\x05\xe2\x84\x1c\x01\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(shiftboss/internal/runner/v1/pulls.proto\x12\x1cshiftboss.internal.runner.v1\x1a\x1fshiftboss/access/v1/roles.proto\x1a+shiftboss/internal/runner/v1/repo_ops.proto\x1a!shiftboss/scheduler/v1/work.proto\"\x87\x01\n\x04Pull\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x37\n\x05state\x18\x03 \x01(\x0e\x32(.shiftboss.scheduler.v1.PullRequestState\x12\x13\n\x0bhead_commit\x18\x04 \x01(\t\x12\x14\n\x0cmerge_commit\x18\x05 \x01(\t\"Z\n\x13GetPullRouteRequest\x12\x36\n\x07remotes\x18\x01 \x01(\x0b\x32%.shiftboss.internal.runner.v1.Remotes\x12\x0b\n\x03url\x18\x02 \x01(\t\")\n\x14GetPullRouteResponse\x12\x11\n\thas_token\x18\x01 \x01(\x08\")\n\x0eGetPullRequest\x12\n\n\x02op\x18\x01 \x01(\t\x12\x0b\n\x03url\x18\x02 \x01(\t\"h\n\x12SearchPullsRequest\x12\n\n\x02op\x18\x01 \x01(\t\x12\x36\n\x07remotes\x18\x02 \x01(\x0b\x32%.shiftboss.internal.runner.v1.Remotes\x12\x0e\n\x06\x63ommit\x18\x03 \x01(\t\"\x84\x01\n\x11\x43reatePullRequest\x12\n\n\x02op\x18\x01 \x01(\t\x12\x36\n\x07remotes\x18\x02 \x01(\x0b\x32%.shiftboss.internal.runner.v1.Remotes\x12\x0e\n\x06target\x18\x03 \x01(\t\x12\r\n\x05title\x18\x04 \x01(\t\x12\x0c\n\x04\x62ody\x18\x05 \x01(\t2\xc5\x03\n\x0bPullService\x12|\n\x0cGetPullRoute\x12\x31.shiftboss.internal.runner.v1.GetPullRouteRequest\x1a\x32.shiftboss.internal.runner.v1.GetPullRouteResponse\"\x05\xe2\x84\x1c\x01\x04\x12\x62\n\x07GetPull\x12,.shiftboss.internal.runner.v1.GetPullRequest\x1a\".shiftboss.internal.runner.v1.Pull\"\x05\xe2\x84\x1c\x01\x04\x12j\n\x0bSearchPulls\x12\x30.shiftboss.internal.runner.v1.SearchPullsRequest\x1a\".shiftboss.internal.runner.v1.Pull\"\x05\xe2\x84\x1c\x01\x04\x12h\n\nCreatePull\x12/.shiftboss.internal.runner.v1.CreatePullRequest\x1a\".shiftboss.internal.runner.v1.Pull\"\x05\xe2\x84\x1c\x01\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -51,9 +51,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETPULLREQUEST']._serialized_start=460
   _globals['_GETPULLREQUEST']._serialized_end=501
   _globals['_SEARCHPULLSREQUEST']._serialized_start=503
-  _globals['_SEARCHPULLSREQUEST']._serialized_end=591
-  _globals['_CREATEPULLREQUEST']._serialized_start=594
-  _globals['_CREATEPULLREQUEST']._serialized_end=726
-  _globals['_PULLSERVICE']._serialized_start=729
-  _globals['_PULLSERVICE']._serialized_end=1182
+  _globals['_SEARCHPULLSREQUEST']._serialized_end=607
+  _globals['_CREATEPULLREQUEST']._serialized_start=610
+  _globals['_CREATEPULLREQUEST']._serialized_end=742
+  _globals['_PULLSERVICE']._serialized_start=745
+  _globals['_PULLSERVICE']._serialized_end=1198
 # @@protoc_insertion_point(module_scope)

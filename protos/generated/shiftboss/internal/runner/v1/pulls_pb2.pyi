@@ -140,8 +140,11 @@ class SearchPullsRequest(_message.Message):
 
     OP_FIELD_NUMBER: _builtins.int
     REMOTES_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
     op: _builtins.str
     """The operation's id."""
+    commit: _builtins.str
+    """If none is open, a merged or closed one with this last commit is returned."""
     @_builtins.property
     def remotes(self) -> _repo_ops_pb2.Remotes:
         """The repository's remotes."""
@@ -151,10 +154,11 @@ class SearchPullsRequest(_message.Message):
         *,
         op: _builtins.str = ...,
         remotes: _repo_ops_pb2.Remotes | None = ...,
+        commit: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["remotes", b"remotes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["op", b"op", "remotes", b"remotes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "op", b"op", "remotes", b"remotes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

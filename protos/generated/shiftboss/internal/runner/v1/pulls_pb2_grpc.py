@@ -86,7 +86,7 @@ class PullServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CreatePull(self, request, context):
-        """Opens a draft pull request from the branch of a push's task.
+        """Opens a draft pull request from the branch of a push's task, once for each push.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

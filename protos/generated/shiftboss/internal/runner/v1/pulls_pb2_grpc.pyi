@@ -44,7 +44,7 @@ class PullServiceStub:
     none.
     """
     CreatePull: _grpc.UnaryUnaryMultiCallable[_pulls_pb2.CreatePullRequest, _pulls_pb2.Pull]
-    """Opens a draft pull request from the branch of a push's task."""
+    """Opens a draft pull request from the branch of a push's task, once for each push."""
 
 @_typing.type_check_only
 class PullServiceAsyncStub(PullServiceStub):
@@ -62,7 +62,7 @@ class PullServiceAsyncStub(PullServiceStub):
     none.
     """
     CreatePull: _aio.UnaryUnaryMultiCallable[_pulls_pb2.CreatePullRequest, _pulls_pb2.Pull]  # type: ignore[assignment]
-    """Opens a draft pull request from the branch of a push's task."""
+    """Opens a draft pull request from the branch of a push's task, once for each push."""
 
 class PullServiceServicer(metaclass=_abc_1.ABCMeta):
     """Pull requests on a forge whose token the server holds, so that no runner needs the token. A call
@@ -101,6 +101,6 @@ class PullServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _pulls_pb2.CreatePullRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_pulls_pb2.Pull, _abc.Awaitable[_pulls_pb2.Pull]]:
-        """Opens a draft pull request from the branch of a push's task."""
+        """Opens a draft pull request from the branch of a push's task, once for each push."""
 
 def add_PullServiceServicer_to_server(servicer: PullServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
