@@ -104,8 +104,7 @@ class Commands:
         variables = {**git.env, **worktree_settings.variables(worktree, git.env)}
         request = self._request(work, worktree, self._home.path / SCRATCH, variables)
         request = replace(request, needs=Grant(programs=[Path(guard.program_of(git))]))
-        assert self._sandboxes
-        tokens = self._sandboxes.tokens()
+        tokens = self._sandboxes.tokens() if self._sandboxes else {self._home.path.resolve()}
         return await entrances.entrance(request, self._home, self._inherited, tokens)
 
     def _confines(self, work: Work) -> bool:
