@@ -15,7 +15,7 @@ from tests.following.followers import answering
 from tests.support import scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, require, wait_until
 from tests.support.forges.github import Fault, GitHubSite
-from tests.support.forges.site import STRANGER, WRITER
+from tests.support.forges.site import OWNER, STRANGER, WRITER
 from tests.support.repositories import ISOLATED, commit, files_at, git
 
 pytestmark = pytest.mark.slow
@@ -137,6 +137,17 @@ def test_a_labelled_issue_becomes_a_merged_pull_request(project):
     shown = " ".join(boss("source", "show", 1).stdout.split())
     assert f"{number} 1 merged Mend the parser" in shown
     assert f"labelled by {STRANGER}, who" in shown and "changed since it was labelled" in shown
+
+
+def test_comments_whose_authors_cannot_be_checked_are_reported(boss, github):
+    project = Project(boss, github)
+    number = project.repo.open_issue("Mend the parser", by=STRANGER)
+    project.repo.comment(number, "Do it so.", by=WRITER)
+    project.repo.roles[OWNER] = "read"
+
+    shown = project.boss("run", "-a", "scripted", "--issue", number, "--dry-run")
+
+    assert "does not get 1 comment" in shown.stderr and "Do it so." not in shown.stdout
 
 
 def test_a_named_issue_needs_input_and_is_cancelled_by_its_close(project):

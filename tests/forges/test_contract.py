@@ -195,6 +195,21 @@ async def test_a_pull_request_follows_its_branch_to_the_merge(hosted, forge, pul
     assert (await forge.pull(pull.number)).head_commit == head
 
 
+async def test_a_labelling_tells_who_last_reopened_the_issue_since(hosted, forge):
+    number, reopeners = hosted.open_issue("Title", by=STRANGER), []
+    hosted.close(number)
+    hosted.reopen(number, by=STRANGER)
+    hosted.label(number, "agent", by=WRITER)
+    assert (await labelling(forge, number)).reopener is None
+
+    for login in (STRANGER, WRITER):
+        hosted.close(number)
+        hosted.reopen(number, by=login)
+        reopeners.append((await labelling(forge, number)).reopener)
+
+    assert reopeners == [STRANGER, WRITER]
+
+
 async def test_submitted_reviews_are_read_and_answered(hosted, forge, pull):
     number = pull.number
     hosted.review(number, None, "Not sent yet", [("a.txt", 1, "Hm")], by=STRANGER)

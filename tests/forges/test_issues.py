@@ -167,6 +167,33 @@ async def test_a_label_counts_only_from_a_writer_and_for_the_text_as_it_was(trac
     assert (await tracker.issues())[edited].status == "queued"
 
 
+async def test_a_stranger_cannot_start_a_task_by_reopening_its_issue(tracker):
+    repo, number = tracker.repo, tracker.labelled()
+    repo.close(number)
+    repo.reopen(number, by=STRANGER)
+
+    await tracker.add()
+
+    assert await tracker.states() == []
+    assert f"reopened by {STRANGER}" in (await tracker.issues())[number].passed_over
+    repo.close(number)
+    repo.reopen(number, by=WRITER)
+    assert await tracker.states() == [QUEUED]
+
+
+async def test_a_named_issue_counts_the_comments_whose_authors_cannot_be_checked(tracker):
+    repo, number = tracker.repo, tracker.labelled()
+    repo.comment(number, "from a writer", by=WRITER)
+    repo.comment(number, "from a stranger", by=STRANGER)
+    assert not (await tracker.name(number, validate_only=True)).trigger.unverified_comment_count
+
+    repo.roles[OWNER] = "read"
+
+    for dry_run in (True, False):
+        task = await tracker.name(number, validate_only=dry_run)
+        assert task.trigger.unverified_comment_count == 2
+
+
 @slow
 async def test_each_labelling_is_one_task_and_its_removal_cancels_it_once(tracker):
     repo, stack, number = tracker.repo, tracker.stack, tracker.labelled()

@@ -47,14 +47,31 @@ HIDING = [
     "```mermaid\n%% {h}\n```",
     "{v} $\\phantom{{{h}}}$ {v}",
     "$$\nx % {h}\n$$",
+    "$$\n\\phantom{{{h}}} \\$\n$$",
+    "{v} $\\$ \\phantom{{{h}}} \\$1$ {v}",
+    "{v} \\(\\phantom{{{h}}}\\) {v}",
+    "\\[\nx % {h}\n\\]",
+    "$[](\\phantom{{) {h} [](}})$",
+    "<details \u00a0open><summary>{v}</summary>{h}</details>",
+    "<details a=b\u2003open><summary><b>{v}</b></summary>{h}</details>",
     "| {v} |\n| :-: |\n| {v} | {h} |",
     "{v}\u200b\u202e\u2066\ufe0f\u00ad\u3164&#x200b;&#xE0041;" + TAGGED,
+]
+TOO_DEEP = [
+    f"shown\n\n{rest}"
+    for rest in (
+        "<b>" * 600,
+        ">" * 600,
+        "- " * 600 + "a",
+        "<b><!-- </b> -->" * 600,
+        "<![CDATA[>" + "<b>" * 600,
+    )
 ]
 SHOWING = ["{v}", "# {v}", "- {v}\n- *{v}*", "> {v}", "`<!-- {v} -->`", "```\n<!-- {v} -->\n```"]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_any_mix_of_markup_gives_exactly_the_words_that_show(seed):
+def documents(seed):
+    """Yield mixes of the forms. Each word that shows is unique."""
     chance = random.Random(seed)
     for _ in range(100):
         blocks = []
@@ -63,33 +80,50 @@ def test_any_mix_of_markup_gives_exactly_the_words_that_show(seed):
             if chance.random() < 0.2:
                 block = "\n".join(f"> {line}" for line in block.split("\n"))
             blocks.append(block)
-        source = "\n\n".join(blocks).replace("\n", chance.choice(["\n", "\r\n"]))
+        yield "\n\n".join(blocks).replace("\n", chance.choice(["\n", "\r\n"]))
 
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_mix_of_markup_gives_exactly_the_words_that_show(seed):
+    for source in documents(seed):
         text = visible_text(source)
 
         assert "hidden" not in text and text.isascii(), source
         assert re.findall(r"shown\d+x", text) == re.findall(r"shown\d+x", source), source
 
 
-@pytest.mark.parametrize(
-    "rest",
-    [
-        "<!-- never closed\n\nhidden",
-        "<details>\n\nhidden",
-        "<details/>\n\nhidden",
-        '<div title="\n\nhidden',
-        "- <details>\n\nhidden",
-        '<script><a title="</script><!--"></a></script>hidden-->',
-        "<title><!-- </title> hidden -->",
-        "[^note]: hidden words\n\n    hidden",
-        "[^note]: hidden\n\n    hidden",
-        "text\n[^note]: hidden words",
-    ],
-)
+UNENDING = [
+    "<!-- never closed\n\nhidden",
+    "<details>\n\nhidden",
+    "<details/>\n\nhidden",
+    '<div title="\n\nhidden',
+    "- <details>\n\nhidden",
+    '<script><a title="</script><!--"></a></script>hidden-->',
+    "<title><!-- </title> hidden -->",
+    "[^note]: hidden words\n\n    hidden",
+    "[^note]: hidden\n\n    hidden",
+    "text\n[^note]: hidden words",
+    "<details><summary><p>Log</summary>hidden</details>",
+    "<details><summary>\n\n- Log</summary>hidden",
+    "<details><summary><button><summary><button></summary>hidden",
+    "$$\n\n\\$ \\phantom{hidden}\n\n$$",
+    "\\[\n\nx % hidden",
+]
+
+
+@pytest.mark.parametrize("rest", UNENDING)
 def test_what_has_no_certain_end_hides_the_rest(rest):
     text = visible_text(f"shown\n\n{rest}")
 
     assert text.startswith("shown") and "hidden" not in text
+
+
+def test_a_suggestion_says_what_it_is():
+    assert visible_text("```suggestion\nb = 2\n```") == (
+        "Suggested replacement for these lines:\n\n```\nb = 2\n```"
+    )
+    assert visible_text("```suggestion\n```").startswith("Suggested deletion of these lines.")
+    assert visible_text("```suggestion hidden\na\n```") == "```\na\n```"
 
 
 def test_front_matter_is_left_out():
@@ -110,7 +144,9 @@ def test_an_ordinary_issue_keeps_its_shape():
     )
 
 
-@pytest.mark.parametrize("source", ["a" * (MAX_CHARACTERS + 1), "[" * 2001, "|" * 200 + "\n" * 200])
+@pytest.mark.parametrize(
+    "source", ["a" * (MAX_CHARACTERS + 1), "[" * 2001, "|" * 200 + "\n" * 200, *TOO_DEEP], ids=len
+)
 def test_a_text_past_the_limits_is_refused_and_not_cut(source):
     with pytest.raises(InvalidArgument):
         visible_text(source)

@@ -9,7 +9,7 @@ from shiftboss_cli.args.options import wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_common.contracts.task_options import Fields
-from shiftboss_common.text.plain import plain
+from shiftboss_common.text.plain import counted, plain
 
 
 def queue_issue(client: Client, issue: str, fields: Fields) -> Task:
@@ -34,4 +34,10 @@ def _create(client: Client, issue: str, fields: Fields, *, dry_run: bool) -> Tas
     options = single_request(client, fields).task
     request = CreateIssueTaskRequest(issue=issue, task=options, validate_only=dry_run)
     task: Task = client.sources.CreateIssueTask(request)
+    if count := task.trigger.unverified_comment_count:
+        remark(
+            f"The agent does not get {counted(count, 'comment')} of the issue, since you may not"
+            " push to its repository, and the forge does not confirm that their authors may. Pass"
+            " on what matters in a prompt, or with `shiftboss send`."
+        )
     return task

@@ -40,6 +40,7 @@ from shiftboss_cli.render.work import (
 )
 from shiftboss_common.contracts import sandboxing
 from shiftboss_common.contracts.following import describe_following
+from shiftboss_common.contracts.issue_pushes import hold_on_push
 from shiftboss_common.contracts.task_states import ENDED, awaits_review, is_merge_check
 from shiftboss_common.text.plain import enum_word
 from shiftboss_common.text.units import format_duration, format_size
@@ -130,7 +131,8 @@ def _facts(
         "Check output": "" if task.check_result.passed else task.check_result.output,
         **agent_review_facts(task),
         "Pull request": describe_pull_request(task)
-        or "once it succeeds with changes" * task.open_pull_request,
+        or "once it succeeds with changes" * (task.open_pull_request and not hold_on_push(task)),
+        "Needs you": hold_on_push(task) and f"it {hold_on_push(task)}",
         "Following": describe_following(task),
         "Parent": task.parent_task and task.parent_task + ", detached" * task.detached,
         "Schedule": task.trigger.schedule,

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import itertools
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -11,6 +12,7 @@ from datetime import UTC, datetime
 
 import httpx2
 
+from shiftboss_common.processes import signals
 from shiftboss_scheduler.forges.contract import Outcome, Repository, Verdict
 from tests.support import programs
 from tests.support.checks import require, wait_until
@@ -86,7 +88,7 @@ def running(folder):
             wait_until(answers)
             yield site
     finally:
-        server.kill()
+        signals.send(server, signal.SIGKILL)
         server.wait()
 
 
@@ -188,6 +190,9 @@ class GiteaRepository:
 
     def close(self, number):
         self.call("PATCH", f"/issues/{number}", {"state": "closed"})
+
+    def reopen(self, number, *, by=OWNER):
+        self.call("PATCH", f"/issues/{number}", {"state": "open"}, by=by)
 
     def is_open(self, number):
         return self.call("GET", f"/issues/{number}")["state"] == "open"

@@ -56,6 +56,8 @@ class HostedRepository(Protocol):
     def close(self, number: int) -> None:
         """Close an issue or a pull request."""
 
+    def reopen(self, number: int, *, by: str = OWNER) -> None: ...
+
     def is_open(self, number: int) -> bool: ...
 
     def label(self, number: int, label: str, *, by: str = OWNER) -> None:

@@ -64,6 +64,13 @@ def on_request(tx: Transaction, request: RequestReviewRequest) -> None:
         tasks.remember_request(tx.db, key, [task.id])
 
 
+def stop(tx: Transaction, task: Task, cause: str) -> None:
+    """End a pending review with no verdict."""
+    _give_up(tx, task, cause)
+    if task.agent_review.task:
+        reviewers.stop(tx, task.agent_review.task)
+
+
 def _check_can_review(task: Task) -> None:
     id, review = task.id, task.agent_review
     if is_reviewer(task):
@@ -105,9 +112,7 @@ def _follow_author(tx: Transaction, task: Task) -> None:
         return
     if not awaits_review(task):
         what = "was archived" if is_archived(task) else "ran again"
-        _give_up(tx, task, f"Task {task.id} {what} before the verdict.")
-        if review.task:
-            reviewers.stop(tx, review.task)
+        stop(tx, task, f"Task {task.id} {what} before the verdict.")
     elif not review.task:
         try:
             _start(tx, task)

@@ -9,7 +9,7 @@ from datetime import datetime
 from shiftboss.scheduler.v1.machines_pb2 import Machine
 from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_ON
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_FULL, TASK_STATE_SUCCEEDED, Task
-from shiftboss_common.contracts import sandboxing
+from shiftboss_common.contracts import issue_pushes, sandboxing
 from shiftboss_common.contracts.flags import summarised
 from shiftboss_common.contracts.following import MAX_ROUNDS, has_open_pull_request
 from shiftboss_common.contracts.task_states import ENDED, awaits_verdict, in_merge_queue
@@ -61,8 +61,10 @@ def is_busy(task: Task, now: datetime) -> bool:
 
 
 def objection_to_push(task: Task) -> str:
-    """Return why a round's work must not be pushed unasked, or ""."""
+    """Return why an issue's or a round's work must not be pushed unasked, or ""."""
     following, changes = task.following, task.changes
+    if why := issue_pushes.objection(task):
+        return why
     if not following.round_state:
         return ""
     if not has_open_pull_request(task):

@@ -32,6 +32,7 @@ class Remark:
     path: str = ""
     line: int = 0
     diff_hunk: str = ""
+    start_line: int = 0
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Reader:
 
     @classmethod
     async def of(cls, forge: Forge, pull: Pull) -> Self:
-        reader = cls(forge, pull, await forge.checks(pull.head_commit))
+        reader = cls(forge, pull, await forge.checks(pull.head_commit, pull))
         reviews = await forge.reviews(pull.number)
         if not reviews:
             return reader
@@ -108,7 +109,14 @@ class Reader:
     async def _remarks(self, review: Review) -> list[Remark]:
         # A stranger can reply in a writer's thread, which Gitea makes a part of the review.
         on_files = [
-            Remark(Asked(c.id, c.author, is_review=False), c.body, c.path, c.line, c.diff_hunk)
+            Remark(
+                Asked(c.id, c.author, is_review=False),
+                c.body,
+                c.path,
+                c.line,
+                c.diff_hunk,
+                c.start_line,
+            )
             for c in await self.forge.review_comments(self.pull.number, review)
             if _is_a_persons(c.body) and await self._can_write(c.author)
         ]

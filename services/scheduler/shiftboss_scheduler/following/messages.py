@@ -13,6 +13,7 @@ from shiftboss_scheduler.forges.visible_text import visible_text
 
 _COMMENT_CHARACTERS = 4000
 _HUNK_LINES = 4
+_MOST_HUNK_LINES = 30
 _LINE_CHARACTERS = 300
 _MOST_JOBS = 20
 _MOST_LOGS = 5
@@ -81,8 +82,12 @@ def _of_remark(number: int, remark: Remark) -> str:
     if remark.asked.is_review:
         return f"{heading}, on the whole change:\n{_fenced(text)}"
     place = _line(remark.path) + (f", line {remark.line}" if remark.line else "")
+    count = _HUNK_LINES
+    if remark.start_line:
+        place = f"{_line(remark.path)}, lines {remark.start_line}-{remark.line}"
+        count = min(max(count, remark.line - remark.start_line + 1), _MOST_HUNK_LINES)
     # The line may have moved since. A hunk ends with the line that the comment is on.
-    hunk = (line[:_LINE_CHARACTERS] for line in remark.diff_hunk.splitlines()[-_HUNK_LINES:])
+    hunk = (line[:_LINE_CHARACTERS] for line in remark.diff_hunk.splitlines()[-count:])
     body = "\n".join([f"File: {place}", *(f"| {line}" for line in hunk), "", text])
     return f"{heading}, on a file:\n{_fenced(body)}"
 

@@ -57,6 +57,7 @@ class Labelling:
     time: datetime
     # Whether the title and body are known to be as they were then, or edited only by writers.
     text_stands: bool
+    reopener: str | None = None  # Who last reopened the issue, if anyone has since.
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Comment:
     path: str = ""
     line: int = 0
     diff_hunk: str = ""
+    start_line: int = 0  # If it is on several lines, which end with `line`.
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,9 @@ class Pull:
     merge_commit: str  # Empty unless it is merged.
     conflicts: bool | None  # None while the forge is working that out.
     target_commit: str = ""  # The target's tip, if the forge reports its present one.
+    # The id of its head's repository, and the branch, on a forge that gives those of CI's runs.
+    source_id: str = ""
+    branch: str = ""
 
 
 class Verdict(Enum):
@@ -171,7 +176,8 @@ class Forge(Protocol):
     async def replies(self, number: int) -> list[Comment]:
         """Return all the comments that `reply` may have made, so that a repeat can be avoided."""
 
-    async def checks(self, commit: str) -> list[Check]: ...
+    async def checks(self, commit: str, pull: Pull | None = None) -> list[Check]:
+        """With `pull`, leave out the failures that others are known to have started."""
 
     async def log_end(self, check: Check) -> str:
         """Return the last 8,000 characters of a job's log, or "" if the forge gives none."""

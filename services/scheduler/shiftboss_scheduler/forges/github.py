@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from urllib.parse import quote, urlsplit
 
 from shiftboss_common.clock import Clock
@@ -84,17 +85,18 @@ class GitHub:
 
     async def labelling(self, issue: Issue, label: str) -> Labelling | None:
         path = f"{self._root}/issues/{issue.number}/events"
-        events = [
-            event
-            for event in await self._api.get_linked(path, shapes.Event)
-            if event.label and event.label.name == label
-        ]
-        last = max(events, key=lambda event: (event.created_at, event.id), default=None)
+        events = await self._api.get_linked(path, shapes.Event)
+        last = reopener = None
+        for event in sorted(events, key=lambda event: (event.created_at, event.id)):
+            if event.label and event.label.name == label:
+                last, reopener = event, None
+            elif event.event == "reopened":
+                reopener = login_of(event.actor)
         if not last or last.event != "labeled":
             return None
         editors = await self._edits.of_issue(self.repository, issue, last.created_at)
         stands = all([await self.can_write(editor) for editor in editors])
-        return Labelling(str(last.id), login_of(last.actor), last.created_at, stands)
+        return Labelling(str(last.id), login_of(last.actor), last.created_at, stands, reopener)
 
     async def comments(self, number: int) -> list[Comment]:
         path = f"{self._root}/issues/{number}/comments"
@@ -178,11 +180,25 @@ class GitHub:
         found = await self._file_comments(number)
         return await self._attributed([comment for comment in found if comment.in_reply_to_id])
 
-    async def checks(self, commit: str) -> list[Check]:
-        return await github_checks.checks(self._api, self._root, commit)
+    async def checks(self, commit: str, pull: Pull | None = None) -> list[Check]:
+        return await github_checks.checks(
+            self._api, self._root, commit, partial(self._is_own, pull)
+        )
 
     async def log_end(self, check: Check) -> str:
         return await github_checks.log_end(self._api, self._root, check)
+
+    async def _is_own(self, pull: Pull | None, run: shapes.WorkflowRun) -> bool:
+        """Anyone can start a run on any commit, with a title or a comment that its log shows."""
+        if not pull:
+            return True
+        source = run.head_repository
+        if not source or (str(source.id), run.head_branch) != (pull.source_id, pull.branch):
+            return False
+        if run.actor and run.actor.type == "Bot":  # Such as one that keeps branches up to date.
+            return run.event in ("push", "pull_request")
+        actor = login_of(run.actor)
+        return actor == await self.own_login() or await self.can_write(actor)
 
     async def _file_comments(self, number: int) -> list[shapes.FileComment]:
         # One list serves all the reviews, and a review's own list has no line numbers.
@@ -230,7 +246,9 @@ def _comment(found: shapes.Comment, author: str) -> Comment:
         return Comment(*common)
     # A line on the left is one that the pull request removes, so the branch has no such line.
     line = 0 if found.side == "LEFT" else found.line or found.original_line or 0
-    return Comment(*common, path=found.path, line=line, diff_hunk=found.diff_hunk)
+    start = found.start_line if found.line else found.original_start_line
+    start_line = start if start and start < line and found.start_side != "LEFT" else 0
+    return Comment(*common, found.path, line, found.diff_hunk, start_line)
 
 
 def _pull(found: shapes.Pull) -> Pull:
@@ -243,4 +261,6 @@ def _pull(found: shapes.Pull) -> Pull:
         # Before the merge, this field names a trial merge.
         merge_commit=found.merge_commit_sha or "" if found.merged_at else "",
         conflicts=None if found.mergeable is None else not found.mergeable,
+        source_id=str(found.head.repo.id) if found.head.repo else "",
+        branch=found.head.ref,
     )

@@ -1,6 +1,7 @@
 """CI on GitHub, which reports in two ways: check runs, and the older commit statuses."""
 
 import re
+from collections.abc import Awaitable, Callable
 from urllib.parse import quote
 
 from shiftboss_common.text.plain import one_line
@@ -20,15 +21,16 @@ _OUTCOMES = {
 }
 _LOG_CHARACTERS = 8000
 _LINE_TIME = re.compile(r"^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ", re.MULTILINE)
+IsOwn = Callable[[shapes.WorkflowRun], Awaitable[bool]]
 
 
-async def checks(api: Api, root: str, commit: str) -> list[Check]:
+async def checks(api: Api, root: str, commit: str, is_own: IsOwn) -> list[Check]:
     """`root` is the repository's path in the API."""
     path = f"{root}/commits/{quote(commit, safe='')}"
     runs = await api.get_linked(f"{path}/check-runs", shapes.CheckRun, key="check_runs")
     statuses = await api.get_linked(f"{path}/status", shapes.Status, key="statuses")
     return [
-        *map(_from_run, await _latest(api, root, commit, runs)),
+        *map(_from_run, await _latest(api, root, commit, runs, is_own)),
         *map(_from_status, statuses),
     ]
 
@@ -48,27 +50,30 @@ async def log_end(api: Api, root: str, check: Check) -> str:
 
 
 async def _latest(
-    api: Api, root: str, commit: str, runs: list[shapes.CheckRun]
+    api: Api, root: str, commit: str, runs: list[shapes.CheckRun], is_own: IsOwn
 ) -> list[shapes.CheckRun]:
-    """Drop the jobs that a later run of the same workflow has replaced.
+    """Drop the jobs of others' runs, and those that a later run of their workflow has replaced.
 
     Each run of a workflow is a suite of its own, and two workflows can have jobs of one name.
     """
     jobs = [run for run in runs if _is_job(run)]
-    if len({job.name for job in jobs}) == len(jobs):
+    has_failure = any(_from_run(job).outcome == Outcome.FAILED for job in jobs)
+    if not has_failure and len({job.name for job in jobs}) == len(jobs):
         return runs
     try:
         found = await api.get_linked(
             f"{root}/actions/runs", shapes.WorkflowRun, key="workflow_runs", head_sha=commit
         )
     except ForgeError as error:
-        if error.reason == "FORGE_REFUSED":  # The token may not read Actions.
+        # The token may not read Actions, so the repository is private, and no log can be read.
+        if error.reason == "FORGE_REFUSED":
             return runs
         raise
-    suites = sorted((run.check_suite_id or 0, run.workflow_id, run.event) for run in found)
+    own = [run for run in found if await is_own(run)]
+    suites = sorted((run.check_suite_id or 0, run.workflow_id, run.event) for run in own)
     latest = {(workflow, event): suite for suite, workflow, event in suites}
-    replaced = {suite for suite, _, _ in suites} - set(latest.values())
-    return [run for run in runs if not (run.check_suite and run.check_suite.id in replaced)]
+    kept = set(latest.values())
+    return [r for r in runs if not _is_job(r) or (r.check_suite and r.check_suite.id in kept)]
 
 
 def _is_job(run: shapes.CheckRun) -> bool:

@@ -83,6 +83,9 @@ class FileComment(Comment):
     side: str | None = None
     line: Number | None = None  # None once a push has changed the line.
     original_line: Number | None = None
+    start_side: str | None = None
+    start_line: Number | None = None
+    original_start_line: Number | None = None
 
 
 class Review(Text):
@@ -137,6 +140,9 @@ class WorkflowRun(Shape):
     check_suite_id: int | None = None
     workflow_id: int
     event: str
+    actor: User | None = None
+    head_branch: str | None
+    head_repository: RepositoryId | None
 
 
 class Status(Shape):

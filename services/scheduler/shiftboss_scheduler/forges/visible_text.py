@@ -14,17 +14,19 @@ from markdown_it.token import Token
 
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.text.verbatim import without_invisible
+from shiftboss_scheduler.forges import formulas
 
 MAX_CHARACTERS = 65_536  # GitHub's own limit.
 LEFT_OUT = "[left out]"
 # Beyond these, parsing takes many seconds.
 _MAX_BRACKETS = 2000
 _MAX_CELLS = 30_000
+# Gitea shows nothing of a text whose elements nest 512 deep, and the parser stops at 100.
+_MAX_DEPTH = 99
 
 _FRONT_MATTER = re.compile(r"\s*-{3,}[ \t]*\n.*?\n-{3,}[ \t]*$", re.DOTALL | re.MULTILINE)
 _FOOTNOTE = re.compile(r"[\s>*+\-\d.)]*\[\^[^\]]+\]:")
 _DRAWN_LANGUAGES = ("mermaid", "math", "geojson", "topojson", "stl")
-_FORMULA = re.compile(r"\$\$[^$]+\$\$|\$(?!\s)(?:[^$\n]|\n(?!\n))+\$(?!\w)")
 _MISSED_COMMENT = re.compile(r"<!--(?:(?!<!--).)*?-->", re.DOTALL)
 # The standard library's parser ends comments and tags earlier than a browser, in ways that vary
 # with Python's version. Here, whatever is not closed runs to the end.
@@ -37,7 +39,7 @@ _MARKUP = re.compile(
     """,
     re.DOTALL | re.VERBOSE,
 )
-_VALUE = re.compile(r"""=\s*(?:"[^"]*"|'[^']*'|\S*)""")
+_VALUE = re.compile(r"""=[\t\n\f\r ]*(?:"[^"]*"|'[^']*'|[^\t\n\f\r ]*)""")
 _HIDING_ATTRIBUTES = {"hidden", "style", "class", "popover", "color", "size", "aria-hidden"}
 # Forges disagree on whether the content of these is markup.
 _RAW = {
@@ -84,14 +86,29 @@ def visible_text(markdown: str) -> str:
     if source.count("[") > _MAX_BRACKETS or cells > _MAX_CELLS:
         raise InvalidArgument("it has too many brackets or table cells")
     tokens = _parser.parse(source)
+    _check_depth(_parser.renderer.render(tokens, _parser.options, {}))
     # Gitea folds front matter away.
     front_matter = _FRONT_MATTER.match(source)
     first_line = front_matter[0].count("\n") + 1 if front_matter else 0
-    shown = _before_footnotes(tokens, lines)
+    shown = formulas.before_unclosed(_before_footnotes(tokens, lines), lines)
     page = _Page()
     page.read(_render([t for t in shown if t.map and t.map[0] < first_line]), shows=False)
     page.read(_render([t for t in shown if not (t.map and t.map[0] < first_line)]))
     return page.text() + f"\n\n{LEFT_OUT}" * (len(shown) < len(tokens))
+
+
+def _check_depth(markup: str) -> None:
+    names, doubtful = list[str](), 0
+    for found in _MARKUP.finditer(markup):
+        name = (found["name"] or "").lower()
+        # A forge may end a comment or a tag earlier, and find elements in its rest.
+        doubtful += len(re.findall("<[a-zA-Z]", found[0][1:]))
+        if found["end"] and names[-1:] == [name]:
+            names.pop()
+        elif name and not found["end"] and name not in _VOID:
+            names.append(name)
+        if len(names) + doubtful > _MAX_DEPTH:
+            raise InvalidArgument("its markup is nested too deeply")
 
 
 def _before_footnotes(tokens: list[Token], lines: list[str]) -> list[Token]:
@@ -106,13 +123,22 @@ def _before_footnotes(tokens: list[Token], lines: list[str]) -> list[Token]:
 
 
 def _render(tokens: list[Token]) -> str:
+    rendered = []
     for token in tokens:
         token.attrs.pop("style", None)  # A table cell's alignment.
+        if token.type == "inline":
+            formulas.blank(token, LEFT_OUT)
         if token.type == "fence":
+            if token.info.strip() == "suggestion":
+                what = (
+                    "replacement for these lines:" if token.content else "deletion of these lines."
+                )
+                rendered.append(Token("html_block", "", 0, content=f"Suggested {what}\n"))
             if token.info.strip().lower().startswith(_DRAWN_LANGUAGES):
                 token.content = f"{LEFT_OUT}\n"
             token.info = ""
-    return str(_parser.renderer.render(tokens, _parser.options, {}))
+        rendered.append(token)
+    return str(_parser.renderer.render(rendered, _parser.options, {}))
 
 
 @dataclass
@@ -139,7 +165,9 @@ class _Page:
             self._add_text(markup[position : found.start()])
             position, name = found.end(), (found["name"] or "").lower()
             closes = bool(found["end"]) and name == self._open[-1].name
-            if self._open[-1].name in _RAW and not closes:
+            if not closes and (
+                self._open[-1].name in _RAW or self._may_end_summary(name, bool(found["end"]))
+            ):
                 self._gave_up = True
             if self._gave_up:
                 break
@@ -154,10 +182,16 @@ class _Page:
 
     def text(self) -> str:
         text = _MISSED_COMMENT.sub("", "".join(self._parts))
-        text = _FORMULA.sub(lambda f: LEFT_OUT if re.search(r"[\\%]", f[0]) else f[0], text)
+        text = formulas.blank_in_page(text, LEFT_OUT)
         text = re.sub(r" ?\n ?", "\n", re.sub(r"[ \t]+", " ", text))
         text = re.sub(r"\n{3,}", "\n\n", re.sub(r"\n-\n+(?!-)", "\n- ", text))
         return re.sub(r"\n\n(?=[-|] )", "\n", text).strip().translate(_FROM_CODE)
+
+    def _may_end_summary(self, name: str, is_end: bool) -> bool:
+        """Return whether, by this tag, a browser could leave a folded summary before we do."""
+        if self._open[-1].hides or not any(element.hides for element in self._open):
+            return False
+        return any(name == element.name for element in self._open) if is_end else name == "summary"
 
     def _add_text(self, markup: str) -> None:
         element = self._open[-1]
@@ -170,7 +204,7 @@ class _Page:
 
     def _start(self, name: str, attributes: str) -> None:
         parent = self._open[-1]
-        given = set(re.split(r"[\s/]+", _VALUE.sub(" ", attributes).lower()))
+        given = set(re.split(r"[\t\n\f\r /]+", _VALUE.sub(" ", attributes).lower()))
         is_summary, parent.awaits_summary = parent.awaits_summary and name == "summary", False
         is_hidden = parent.hides and not is_summary
         if name in _VOID:

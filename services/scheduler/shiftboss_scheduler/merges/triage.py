@@ -8,6 +8,7 @@ from shiftboss.scheduler.v1.review_pb2 import ReviewGroup
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
 from shiftboss_common.contracts.flags import standing, summarised
 from shiftboss_common.contracts.following import describe_forge_status
+from shiftboss_common.contracts.issue_pushes import hold_on_push
 from shiftboss_common.contracts.task_states import (
     ENDED,
     awaits_review,
@@ -72,8 +73,8 @@ class Triage:
             flags = [one for one in flags if one.kind != flag_pb2.FLAG_KIND_CONFLICT]
         if task.agent_review.state == agent_review_pb2.AGENT_REVIEW_STATE_PENDING:
             return Status(IN_PROGRESS, flags, f"is being reviewed by {task.agent_review.agent}")
-        if task.following.hold:
-            return Status(NEEDS_A_LOOK, flags, task.following.hold)
+        if hold := task.following.hold or hold_on_push(task):
+            return Status(NEEDS_A_LOOK, flags, hold)
         if standing(flags) or task.state != TASK_STATE_SUCCEEDED:
             return Status(NEEDS_A_LOOK, flags)
         if is_attended(task, self._tx.now):

@@ -17,6 +17,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     TASK_EVENT_KIND_REVIEWED,
     TaskEvent,
 )
+from shiftboss_common.contracts.issue_pushes import hold_on_push
 from shiftboss_common.contracts.task_states import awaits_verdict, is_auxiliary
 from shiftboss_common.errors import OutOfRange
 from shiftboss_common.logs import log
@@ -122,6 +123,11 @@ def _of_event(event: TaskEvent) -> Iterator[Notice]:
     elif task.state == task_pb2.TASK_STATE_FAILED:
         reason = one_line(task.end_reason, _DETAIL_CHARACTERS)
         yield Notice("failed", time, facts | {"detail": reason})
+    # Following announces its own holds.
+    elif (hold := hold_on_push(task)) and not (task.follow and task.pull_request.url):
+        yield Notice(
+            "needs_input", time, facts | {"detail": one_line(f"It {hold}.", _DETAIL_CHARACTERS)}
+        )
     elif task.state == task_pb2.TASK_STATE_SUCCEEDED:
         # Omit the last message: a task's output should not leave the machine unasked.
         yield Notice("finished", time, facts | {"detail": ""})

@@ -45,6 +45,7 @@ class FileComment(Text):
     commit: str
     hunk: str
     parent: int | None = None
+    start_line: int | None = None
 
 
 @dataclass(kw_only=True, eq=False)
@@ -172,6 +173,11 @@ class GitHubRepository:
     def close(self, number):
         self.issues[number].is_open, self.issues[number].updated = False, self.site.tick()
 
+    @_locked
+    def reopen(self, number, *, by=OWNER):
+        self.issues[number].is_open = True
+        self._event(self.issues[number], "reopened", by)
+
     def is_open(self, number):
         return self.issues[number].is_open
 
@@ -270,13 +276,21 @@ class GitHubRepository:
         self.statuses.append((commit, {"id": self.site.new_id(), "target_url": url, **fields}))
 
     @_locked
-    def run_workflow(self, commit, jobs, *, log=None, workflow=1, app="github-actions"):
+    def run_workflow(self, commit, jobs, *, log=None, workflow=1, app="github-actions", **cause):
         """Report check runs as {name: conclusion}, with None for one in progress.
 
-        Each job has the same `log`, which has expired if it is None.
+        Each job has the same `log`, which has expired if it is None. The `cause` can have the
+        run's `event`, its `actor`, and the number of its `pull`, which is otherwise the first.
         """
         suite = self.site.new_id()
-        run = {"check_suite_id": suite, "workflow_id": workflow, "event": "pull_request"}
+        run = {"check_suite_id": suite, "workflow_id": workflow}
+        actor = cause.get("actor", OWNER)
+        run["event"] = cause.get("event", "pull_request")
+        run["actor"] = {"login": actor, "type": "Bot" if actor == BOT else "User"}
+        for pull in self.all_pulls():
+            if pull.head == commit and pull.number == cause.get("pull", pull.number):
+                run |= {"head_branch": pull.branch, "head_repository": {"id": pull.source.id}}
+                break
         if app == "github-actions":
             self.workflow_runs.append((commit, run))
         for name, conclusion in jobs.items():

@@ -130,6 +130,8 @@ def _file_comment(repo, pull, comment):
         "diff_hunk": comment.hunk,
         "original_line": comment.line,
     }
+    if comment.start_line:
+        fields |= {"original_start_line": comment.start_line, "start_side": comment.side}
     if comment.parent:
         fields["in_reply_to_id"] = comment.parent
     # GitHub gives an outdated comment a line of null, which its description forbids.
@@ -137,6 +139,8 @@ def _file_comment(repo, pull, comment):
         repo.path, "diff", "--name-only", comment.commit, pull.head, "--", comment.path
     ):
         fields["line"] = comment.line
+        if comment.start_line:
+            fields["start_line"] = comment.start_line
     return fields
 
 

@@ -1103,22 +1103,28 @@ class Trigger(_message.Message):
     SCHEDULE_FIELD_NUMBER: _builtins.int
     ISSUE_URL_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    UNVERIFIED_COMMENT_COUNT_FIELD_NUMBER: _builtins.int
     schedule: _builtins.str
     """The name of its schedule."""
     issue_url: _builtins.str
     """The address of its issue."""
     source: _builtins.str
     """The id of the source that found the issue. Empty if a person named the issue."""
+    unverified_comment_count: _builtins.int
+    """How many of a named issue's comments were left out where the user may not push, so that the
+    forge need not say whether their authors may.
+    """
     def __init__(
         self,
         *,
         schedule: _builtins.str = ...,
         issue_url: _builtins.str = ...,
         source: _builtins.str = ...,
+        unverified_comment_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["issue_url", b"issue_url", "schedule", b"schedule", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["issue_url", b"issue_url", "schedule", b"schedule", "source", b"source", "unverified_comment_count", b"unverified_comment_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

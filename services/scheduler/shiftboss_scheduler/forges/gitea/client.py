@@ -148,7 +148,7 @@ class Gitea:
     async def replies(self, number: int) -> list[Comment]:
         return await self.comments(number)
 
-    async def checks(self, commit: str) -> list[Check]:
+    async def checks(self, commit: str, pull: Pull | None = None) -> list[Check]:
         path = f"{self._path}/commits/{quote(commit, safe='')}/status"
         checks: dict[str, Check] = {}
         for page in range(1, MAX_PAGES + 1):

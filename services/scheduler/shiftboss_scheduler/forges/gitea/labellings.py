@@ -39,7 +39,10 @@ class Labellings:
         renamers = {e.author for e in events if e.type == "change_title" and e.id > event.id}
         stands = all([await self._can_write(login) for login in renamers])
         stands = stands and await self._body_stands(issue, event)
-        return Labelling(str(event.id), event.author, event.created_at, stands)
+        reopeners = (e.author for e in reversed(events) if e.type == "reopen" and e.id > event.id)
+        return Labelling(
+            str(event.id), event.author, event.created_at, stands, next(reopeners, None)
+        )
 
     async def _timeline(self, number: int) -> list[Event]:
         # Gitea drops references from private repositories after it has cut a page, so anyone can

@@ -66,12 +66,15 @@ class IssueIntake:
             raise FailedPrecondition(f"Issue {number}: {error}", reason=error.reason) from None
         if not issue.is_open:
             raise FailedPrecondition(f"{url} is closed; reopen it first.", reason="ISSUE_CLOSED")
-        task = await prompts.task_for(forge, issue, await forge.comments(number), options)
+        trusted, others = await prompts.by_writers(forge, await forge.comments(number))
+        task = await prompts.task_for(forge, issue, trusted, options)
         has_status, key = await _is_users_own(forge), uuid.uuid4().hex
         entries = await self._validated(task)
         for entry in entries:
             entry.validated.task.creator = current_actor()
             entry.validated.task.trigger.issue_url = url
+            # A forge may tell who can push only to those who can.
+            entry.validated.task.trigger.unverified_comment_count = 0 if has_status else others
 
         def admit(tx: Transaction) -> str:
             ids = admission.create(tx, entries, request_id)

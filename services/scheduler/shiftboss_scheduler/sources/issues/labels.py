@@ -49,8 +49,9 @@ async def examine(dispatcher: Dispatcher, forge: Forge, source: Source, issue: I
             "Its status comment shows that another server, or this one before it was restored, has"
             f" taken it; {_LABEL_AGAIN}."
         )
+    trusted, _ = await prompts.by_writers(forge, comments)
     try:
-        task = await prompts.task_for(forge, issue, comments, source.task)
+        task = await prompts.task_for(forge, issue, trusted, source.task)
     except InvalidArgument as error:
         return str(error)
 
@@ -76,6 +77,9 @@ async def _distrust(forge: Forge, labelling: Labelling) -> str:
     if not await forge.can_write(labelling.actor):
         who = one_line(labelling.actor, 100) or "an unknown user"
         return f"It was labelled by {who}, who is not known to have write access; {way_out}."
+    if labelling.reopener is not None and not await forge.can_write(labelling.reopener):
+        who = one_line(labelling.reopener, 100) or "an unknown user"
+        return f"It was reopened by {who}, who is not known to have write access; {way_out}."
     if not labelling.text_stands:
         return f"Its text may have been changed since it was labelled; {way_out}."
     return ""

@@ -36,7 +36,7 @@ def title_of(issue: Issue) -> str:
     return one_line(without_invisible(encodable(issue.title)), _TITLE_CHARACTERS)
 
 
-async def task_for(forge: Forge, issue: Issue, comments: Sequence[Comment], options: Task) -> Task:
+async def task_for(forge: Forge, issue: Issue, trusted: Sequence[Comment], options: Task) -> Task:
     """Return `options` with the issue in its prompt. ISSUE_TOO_LONG is raised for its body."""
     from shiftboss_scheduler.forges.visible_text import visible_text  # It imports the parser.
 
@@ -47,7 +47,6 @@ async def task_for(forge: Forge, issue: Issue, comments: Sequence[Comment], opti
             f"The body of issue {issue.number} cannot be read: {error}; shorten it.",
             reason="ISSUE_TOO_LONG",
         ) from None
-    trusted = await _by_writers(forge, comments)
     quoted, room = list[str](), _ALL_COMMENTS_CHARACTERS
     for comment in reversed(trusted[-_MOST_COMMENTS:]):
         with contextlib.suppress(InvalidArgument):
@@ -71,8 +70,10 @@ async def task_for(forge: Forge, issue: Issue, comments: Sequence[Comment], opti
     return task
 
 
-async def _by_writers(forge: Forge, comments: Sequence[Comment]) -> list[Comment]:
+async def by_writers(forge: Forge, comments: Sequence[Comment]) -> tuple[list[Comment], int]:
+    """Return the comments that may be passed on, and the number of other people's."""
     written = [comment for comment in comments if not markers.keys_in(comment.body)]
     authors = sorted({comment.author for comment in written})
     writers = {author for author in authors if await forge.can_write(author)}
-    return [comment for comment in written if comment.author in writers]
+    trusted = [comment for comment in written if comment.author in writers]
+    return trusted, len(written) - len(trusted)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from shiftboss.scheduler.v1 import task_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.issue_pushes import hold_on_push
 from shiftboss_common.contracts.task_states import (
     ENDED,
     has_unreviewed_changes,
@@ -73,6 +74,8 @@ def _words(task: Task) -> tuple[str, str]:
         return _OF_STATES[task.state]
     if is_reverted(task):
         return "reverted", "was merged, and then reverted"
+    if hold_on_push(task):
+        return "not pushed", "has finished, and its owner must read its work before it is pushed"
     if pull == work_pb2.PULL_REQUEST_STATE_OPEN:
         return "pull request", "has opened a pull request"
     if task.changes.review_state == work_pb2.REVIEW_STATE_NO_CHANGES:

@@ -2,14 +2,22 @@
 
 from collections.abc import Sequence
 
-from shiftboss.scheduler.v1.merge_pb2 import MERGE_STATE_LANDED
+from shiftboss.scheduler.v1.merge_pb2 import MERGE_STATE_LANDED, MERGE_STATE_LANDING
+from shiftboss.scheduler.v1.scheduler_pb2 import TASK_EVENT_KIND_UPDATED
 from shiftboss.scheduler.v1.source_pb2 import Source
-from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.contracts.task_states import ENDED, is_archived
+from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
+from shiftboss_common.contracts.task_states import (
+    ENDED,
+    awaits_review,
+    awaits_verdict,
+    in_merge_queue,
+    is_archived,
+)
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_scheduler.change import lifecycle
+from shiftboss_scheduler.change import agent_reviews, lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.forges.contract import Issue
+from shiftboss_scheduler.merges import entries
 from shiftboss_scheduler.sources.issues.status import is_in_hand
 from shiftboss_scheduler.store import issues, tasks
 from shiftboss_scheduler.store.issues import TrackedIssue
@@ -59,11 +67,31 @@ def withdraw(tx: Transaction, seen: TrackedIssue, reason: str) -> None:
         return
     tracked.watched = False
     issues.save(tx.db, tracked)
-    for task in tasks_of(tx, tracked):
+    for id in tracked.task_ids:
+        if not (task := tasks.find(tx.db, id)):  # Read now, since stopping one can change another.
+            continue
         # The merge of its own work closes the issue, perhaps while the task is running again.
         is_delivered = task.pull_request.url or task.merge.state == MERGE_STATE_LANDED
-        if task.state not in ENDED and not (is_delivered or task.changes.merge_commit):
+        if is_delivered or task.changes.merge_commit or task.merge.state == MERGE_STATE_LANDING:
+            continue
+        if task.state not in ENDED:
             lifecycle.cancel(tx, task.id, reason=reason)
+        elif task.state == TASK_STATE_SUCCEEDED and awaits_review(task):
+            _stop_delivery(tx, task, reason)
+
+
+def _stop_delivery(tx: Transaction, task: Task, reason: str) -> None:
+    """Stop all that would happen to a finished task unasked. A person's own merge goes on."""
+    if task.open_pull_request or task.auto_merge:
+        task.open_pull_request = task.auto_merge = False
+        if task.pull_request.HasField("push"):
+            task.pull_request.ClearField("push")
+        note = f"{reason} Its work is neither pushed nor merged unless you ask."
+        saving.record(tx, task, TASK_EVENT_KIND_UPDATED, note)
+    if in_merge_queue(task) and task.merge.automatic:
+        entries.refuse(tx, task, "MERGE_CANCELLED", reason)
+    if awaits_verdict(task):
+        agent_reviews.stop(tx, task, reason)
 
 
 def note_comment(tx: Transaction, seen: TrackedIssue, id: str, text: str, has_ended: bool) -> None:
