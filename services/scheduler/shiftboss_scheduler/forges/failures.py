@@ -1,9 +1,6 @@
 """How a failed request to a forge is told to the user. A library's message may hold a secret."""
 
 import contextlib
-import os
-import socket
-import ssl
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
@@ -127,22 +124,3 @@ def limit_end(headers: Mapping[str, str], now: datetime, earlier_limits: int) ->
 
 def _seconds(http_date: str) -> float:
     return parsedate_to_datetime(http_date).replace(tzinfo=UTC).timestamp()
-
-
-def network_cause(error: BaseException) -> str:
-    cause: BaseException | None = error
-    while cause:
-        match cause:
-            case ssl.SSLCertVerificationError():
-                return "its certificate is not trusted; add its authority to the system's"
-            case ssl.SSLError():
-                return "no TLS connection could be made; check its address"
-            case socket.gaierror():
-                return "its name was not found; check its address and the network"
-            case OSError(errno=int(number)):
-                return f"{os.strerror(number)}; check its address, the network and any proxy"
-            case BaseExceptionGroup():
-                cause = cause.exceptions[0]
-            case _:
-                cause = cause.__cause__ or cause.__context__
-    return f"the request failed ({type(error).__name__}); check the network and any proxy"

@@ -23,6 +23,7 @@ from pydantic import (
 )
 
 from shiftboss_common.clock import Clock, sleep
+from shiftboss_common.text.network_errors import network_cause
 from shiftboss_common.text.units import format_size
 from shiftboss_scheduler.forges import failures
 from shiftboss_scheduler.forges.contract import ForgeError
@@ -302,7 +303,7 @@ class Api:
         except Exception as error:
             # Beside its own errors, the library raises those of bad proxies and certificate files.
             late = f"it took more than {DEADLINE_SECONDS:g} seconds"
-            cause = late if isinstance(error, TimeoutError) else failures.network_cause(error)
+            cause = late if isinstance(error, TimeoutError) else network_cause(error)
             failure = failures.down if own else failures.storage
             raise failure(self.host, cause) from None
         raise failures.nonsense(self.host, "endless redirects")

@@ -5,8 +5,6 @@ import contextlib
 import logging
 import os
 import signal
-import socket
-import ssl
 import tempfile
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -16,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from shiftboss_common.home import TOKEN_VARIABLES
 from shiftboss_common.processes import signals
+from shiftboss_common.text.network_errors import network_cause
 from shiftboss_common.text.units import format_duration
 from shiftboss_scheduler.notify.settings import TargetSettings
 from shiftboss_scheduler.notify.wording import Notification
@@ -73,7 +72,7 @@ async def _post(target: TargetSettings, notification: Notification) -> str:
     except TimeoutError:
         raise
     except Exception as error:
-        raise Undelivered(_network_cause(error)) from None
+        raise Undelivered(network_cause(error)) from None
     answer = f"it answered {status}"
     with contextlib.suppress(ValueError):
         answer += f" {HTTPStatus(status).phrase}"
@@ -92,25 +91,6 @@ def _http_client() -> "httpx2.AsyncClient":
     # The library logs each URL, which is a secret.
     logging.getLogger("httpx2").setLevel(logging.WARNING)
     return httpx2.AsyncClient(timeout=None, follow_redirects=False)
-
-
-def _network_cause(error: BaseException) -> str:
-    cause: BaseException | None = error
-    while cause:
-        match cause:
-            case ssl.SSLCertVerificationError():
-                return "its certificate is not trusted; add its authority to the system's"
-            case ssl.SSLError():
-                return "no TLS connection could be made; check its url"
-            case socket.gaierror():
-                return "its host was not found; check its url and the network"
-            case OSError(errno=int(number)):
-                return f"it could not be reached ({os.strerror(number)}); check its url"
-            case BaseExceptionGroup():
-                cause = cause.exceptions[0]
-            case _:
-                cause = cause.__cause__ or cause.__context__
-    return f"the request failed ({type(error).__name__}); check its url and any proxy"
 
 
 async def _run(
