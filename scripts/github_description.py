@@ -30,6 +30,7 @@ OPERATIONS = [
     "pulls/list",
     "pulls/list-review-comments",
     "pulls/list-reviews",
+    "repos/compare-commits",
     "repos/get",
     "repos/get-collaborator-permission-level",
     "repos/get-combined-status-for-ref",

@@ -225,10 +225,12 @@ class GiteaRepository:
     def comments(self, number):
         return [_posted(found) for found in self.call("GET", f"/issues/{number}/comments")]
 
-    def open_pull(self, source, branch, target, title, body=""):
+    def open_pull(self, source, branch, target, title, body="", *, by=OWNER):
+        if by == STRANGER:  # The API takes a pull request only from a collaborator.
+            self.grant(by, "read")
         head = branch if source is self else f"{source.repository.owner}:{branch}"
         fields = {"head": head, "base": target, "title": title, "body": body}
-        return self.call("POST", "/pulls", fields)["number"]
+        return self.call("POST", "/pulls", fields, by=by)["number"]
 
     def pulls(self):
         return [

@@ -28,10 +28,24 @@ def objection(task: Task) -> str:
     return f"it {summarised(flags)}" if flags else ""
 
 
+def hold_after(source: Task, task: Task) -> str:
+    """Return the hold of a task whose push would publish an earlier task's waiting work."""
+    if not (why := objection(source)):
+        return ""
+    return (
+        f"was not pushed, since it builds on task {source.id}, which comes from an issue, and"
+        f" {why}; read `shiftboss diff {source.id}`, and then `shiftboss pr {task.id}` pushes both"
+    )
+
+
 def hold_on_push(task: Task) -> str:
     """Return why a task waits for a person to push it, as a clause whose subject is the task."""
     is_done = task.state == TASK_STATE_SUCCEEDED and not awaits_verdict(task)
-    if not (task.trigger.issue_url and is_done and awaits_review(task)):
+    if not (is_done and awaits_review(task)):
+        return ""
+    if task.following.hold and not task.pull_request.url:  # It is from `hold_after`.
+        return task.following.hold
+    if not task.trigger.issue_url:
         return ""
     pull, why = task.pull_request, objection(task)
     # With no objection left, as after a `discard`, nothing but a person starts the first push.

@@ -10,6 +10,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import TaskEventKind
 from shiftboss.scheduler.v1.task_pb2 import Task, TaskState
 from shiftboss.scheduler.v1.work_pb2 import PULL_REQUEST_STATE_OPEN, Chore
 from shiftboss_common.backoff import Backoff
+from shiftboss_common.contracts import issue_pushes
 from shiftboss_common.contracts.task_states import (
     ENDED,
     awaits_verdict,
@@ -17,6 +18,7 @@ from shiftboss_common.contracts.task_states import (
     is_archived,
     is_auxiliary,
     is_merge_check,
+    is_merged,
     is_reverted,
     is_reviewer,
 )
@@ -25,6 +27,7 @@ from shiftboss_common.text.plain import one_line
 from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp, to_timestamp
 from shiftboss_scheduler.change import continuations, merge_entries, repo_queue, saving
+from shiftboss_scheduler.change.chains import Chains
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import agent_reviews, following, holds
 from shiftboss_scheduler.decide.model import SHELL, Shape
@@ -234,8 +237,24 @@ def push_if_wanted(tx: Transaction, task: Task) -> None:
     wants_push = task.open_pull_request or task.pull_request.state == PULL_REQUEST_STATE_OPEN
     wants_push = wants_push and not following.objection_to_push(task)
     if task.state == task_pb2.TASK_STATE_SUCCEEDED and wants_push and has_unreviewed_changes(task):
+        if not task.pull_request.url and (hold := _hold_for_earlier_work(tx, task)):
+            task.following.hold = hold
+            return
         task.pull_request.push.CopyFrom(Chore())
         repo_queue.add(tx, repo_ops_pb2.REPO_OP_KIND_PUSH, task.id)
+
+
+def _hold_for_earlier_work(tx: Transaction, task: Task) -> str:
+    """A branch has the commits of all the tasks before it, which its own flags leave out."""
+    chains, seen, unseen = Chains(tx), set[str](), [task]
+    while unseen:
+        for source in chains.sources(unseen.pop()):
+            if source.id not in seen and not is_merged(source):
+                if hold := issue_pushes.hold_after(source, task):
+                    return hold
+                seen.add(source.id)
+                unseen.append(source)
+    return ""
 
 
 def retry(tx: Transaction, id: str) -> None:

@@ -136,6 +136,13 @@ def hold_for_refused_answer(task: Task, cause: str) -> str:
     )
 
 
+def hold_for_doubtful_ci(task: Task, doubt: str) -> str:
+    return (
+        f"has a commit that fails in CI, which its agent is not told, since {doubt}; read the"
+        f" failures, and pass them on with `shiftboss send {task.id}`"
+    )
+
+
 def hold_for_failing_ci(task: Task) -> str:
     return (
         "still fails in CI, and its agent changed nothing; run the job again, or say more with"

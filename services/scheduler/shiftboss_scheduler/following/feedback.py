@@ -41,6 +41,7 @@ class Feedback:
 
     remarks: list[Remark]
     failures: list[Check]
+    withheld: list[Check] = field(default_factory=list)  # Failures that the agent must not see.
     comparison: ForgeComparison = field(default_factory=ForgeComparison)
 
 
@@ -58,7 +59,7 @@ class Reader:
 
     @classmethod
     async def of(cls, forge: Forge, pull: Pull) -> Self:
-        reader = cls(forge, pull, await forge.checks(pull.head_commit, pull))
+        reader = cls(forge, pull, await forge.checks(pull.head_commit))
         reviews = await forge.reviews(pull.number)
         if not reviews:
             return reader

@@ -66,7 +66,7 @@ async def compose(reader: Reader, feedback: Feedback) -> Round:
         subject=subject,
         comments=[remark.asked for remark in remarks],
         requests="\n".join(["A review of its pull request asks:", *comments]) if comments else "",
-        failures=[check.id for check in reader.failed],
+        failures=[check.id for check in reader.failed if check not in feedback.withheld],
         target_commit=feedback.comparison.target_commit if paths else "",
     )
 

@@ -20,6 +20,7 @@ from shiftboss_scheduler.decide import following as rules
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.following import answers, messages
 from shiftboss_scheduler.following.feedback import Feedback, Reader
+from shiftboss_scheduler.following.other_pulls import doubt_about_ci
 from shiftboss_scheduler.forges.contract import ForgeError, Pull
 from shiftboss_scheduler.forges.registry import Forges
 from shiftboss_scheduler.forges.remotes import parse_page
@@ -126,7 +127,12 @@ class Watcher:
         if pull.conflicts is not False:
             feedback.comparison = await self._compare(task, pull)
             status.conflicts = bool(feedback.comparison.conflicting_paths)
-        if not (feedback.remarks or feedback.failures or feedback.comparison.conflicting_paths):
+        has_more = feedback.remarks or feedback.comparison.conflicting_paths
+        if feedback.failures and (doubt := await doubt_about_ci(forge, pull)):
+            if not has_more:
+                return rules.hold_for_doubtful_ci(task, doubt)
+            feedback.failures, feedback.withheld = [], feedback.failures
+        if not (has_more or feedback.failures):
             return await self._hold_without_feedback(task, reader, ledger)
         return await self._act_on(task, reader, feedback)
 

@@ -82,10 +82,11 @@ class Pull:
     head_commit: str
     merge_commit: str  # Empty unless it is merged.
     conflicts: bool | None  # None while the forge is working that out.
+    author: str
+    create_time: datetime
+    source: str  # Identifies the repository of its branch. Empty if that is deleted.
+    branch: str
     target_commit: str = ""  # The target's tip, if the forge reports its present one.
-    # The id of its head's repository, and the branch, on a forge that gives those of CI's runs.
-    source_id: str = ""
-    branch: str = ""
 
 
 class Verdict(Enum):
@@ -162,6 +163,12 @@ class Forge(Protocol):
         If there is none, return a merged or closed one whose head is `commit`.
         """
 
+    async def pulls_updated(self, since: datetime) -> list[Pull]:
+        """Return the pull requests, open or not, that have changed since a time."""
+
+    async def may_have_had(self, pull: Pull, commit: str, since: datetime) -> bool:
+        """Return whether it contains a commit, or may have dropped commits since a time."""
+
     async def open_draft(
         self, head: Repository, branch: str, *, target: str, title: str, body: str
     ) -> Pull: ...
@@ -176,8 +183,8 @@ class Forge(Protocol):
     async def replies(self, number: int) -> list[Comment]:
         """Return all the comments that `reply` may have made, so that a repeat can be avoided."""
 
-    async def checks(self, commit: str, pull: Pull | None = None) -> list[Check]:
-        """With `pull`, leave out the failures that others are known to have started."""
+    async def checks(self, commit: str) -> list[Check]:
+        """Leave out the failures that strangers are known to have started."""
 
     async def log_end(self, check: Check) -> str:
         """Return the last 8,000 characters of a job's log, or "" if the forge gives none."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
+from datetime import datetime
 from urllib.parse import quote, urlsplit
 
 from shiftboss_common.clock import Clock
@@ -134,6 +134,24 @@ class GitHub:
         ended = next((pull for pull in ours if pull.head_commit == commit), None)
         return await self.pull(ended.number) if ended else None  # A list does not tell of a merge.
 
+    async def pulls_updated(self, since: datetime) -> list[Pull]:
+        query = {"state": "all", "sort": "updated", "direction": "desc", "per_page": "100"}
+        found = await self._api.get_leading(
+            f"{self._root}/pulls", shapes.Pull, lambda pull: pull.updated_at >= since, **query
+        )
+        return [_pull(pull) for pull in found]
+
+    async def may_have_had(self, pull: Pull, commit: str, since: datetime) -> bool:
+        path = f"{self._root}/compare/{pull.head_commit}...{quote(commit, safe='')}"
+        if not (await self._api.get(path, shapes.Comparison, per_page=1)).total_commits:
+            return True
+        # Only those who may push can move a branch here, as the bots that update dependencies do.
+        if pull.source == str((await self._api.get(self._root, shapes.Repository)).id):
+            return False
+        path = f"{self._root}/issues/{pull.number}/events"
+        events = await self._api.get_linked(path, shapes.Event)
+        return any(e.event == "head_ref_force_pushed" and e.created_at >= since for e in events)
+
     async def open_draft(
         self, head: Repository, branch: str, *, target: str, title: str, body: str
     ) -> Pull:
@@ -180,21 +198,14 @@ class GitHub:
         found = await self._file_comments(number)
         return await self._attributed([comment for comment in found if comment.in_reply_to_id])
 
-    async def checks(self, commit: str, pull: Pull | None = None) -> list[Check]:
-        return await github_checks.checks(
-            self._api, self._root, commit, partial(self._is_own, pull)
-        )
+    async def checks(self, commit: str) -> list[Check]:
+        return await github_checks.checks(self._api, self._root, commit, self._is_own)
 
     async def log_end(self, check: Check) -> str:
         return await github_checks.log_end(self._api, self._root, check)
 
-    async def _is_own(self, pull: Pull | None, run: shapes.WorkflowRun) -> bool:
-        """Anyone can start a run on any commit, with a title or a comment that its log shows."""
-        if not pull:
-            return True
-        source = run.head_repository
-        if not source or (str(source.id), run.head_branch) != (pull.source_id, pull.branch):
-            return False
+    async def _is_own(self, run: shapes.WorkflowRun) -> bool:
+        """Anyone can start a run on our pull request, with a review that its log shows."""
         if run.actor and run.actor.type == "Bot":  # Such as one that keeps branches up to date.
             return run.event in ("push", "pull_request")
         actor = login_of(run.actor)
@@ -261,6 +272,8 @@ def _pull(found: shapes.Pull) -> Pull:
         # Before the merge, this field names a trial merge.
         merge_commit=found.merge_commit_sha or "" if found.merged_at else "",
         conflicts=None if found.mergeable is None else not found.mergeable,
-        source_id=str(found.head.repo.id) if found.head.repo else "",
+        author=login_of(found.user),
+        create_time=found.created_at,
+        source=str(found.head.repo.id) if found.head.repo else "",
         branch=found.head.ref,
     )

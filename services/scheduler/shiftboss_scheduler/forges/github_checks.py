@@ -52,7 +52,7 @@ async def log_end(api: Api, root: str, check: Check) -> str:
 async def _latest(
     api: Api, root: str, commit: str, runs: list[shapes.CheckRun], is_own: IsOwn
 ) -> list[shapes.CheckRun]:
-    """Drop the jobs of others' runs, and those that a later run of their workflow has replaced.
+    """Drop the jobs of strangers' runs, and those that a later run of their workflow has replaced.
 
     Each run of a workflow is a suite of its own, and two workflows can have jobs of one name.
     """

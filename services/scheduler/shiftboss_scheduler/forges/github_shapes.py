@@ -105,11 +105,18 @@ class Pull(Shape):
     number: Number
     html_url: Url
     state: Literal["open", "closed"]
+    user: User | None
+    created_at: Time
+    updated_at: Time
     base: Base
     head: Head
     merged_at: Time | None
     merge_commit_sha: Commit | Literal[""] | None
     mergeable: bool | None = None
+
+
+class Comparison(Shape):
+    total_commits: int
 
 
 class App(Shape):
@@ -141,8 +148,6 @@ class WorkflowRun(Shape):
     workflow_id: int
     event: str
     actor: User | None = None
-    head_branch: str | None
-    head_repository: RepositoryId | None
 
 
 class Status(Shape):

@@ -129,6 +129,27 @@ class Api:
                 break
         raise failures.too_long(self.host)
 
+    async def get_leading(
+        self, path: str, entry: type[T], is_wanted: Callable[[T], bool], **query: str | int
+    ) -> list[T]:
+        """Return the wanted entries that a list starts with, where the latest changed is first."""
+        shape, entries = _page_of(cast(Any, entry), "") | None, list[T]()
+
+        async def page(number: int) -> list[T]:
+            found = await self._get(self._locate(path, {**query, "page": number}), shape)
+            return found.value or []
+
+        first = found = await page(1)
+        for number in range(2, MAX_PAGES + 2):
+            entries += filter(is_wanted, found)
+            if found and is_wanted(found[-1]):
+                found = await page(number)
+            elif await page(1) == first:  # An entry that changes moves to a page already read.
+                return entries
+            else:
+                raise failures.down(self.host, "a list kept changing while it was read")
+        raise failures.too_long(self.host)
+
     async def write(self, method: str, path: str, shape: type[T], body: object) -> T:
         """Send a change, once. After FORGE_DOWN it may have been carried out all the same."""
         async with self._in_turn():

@@ -17,7 +17,7 @@ _FORMATS = {"uri": "https://github.example/", "date-time": "2020-01-01T00:00:00Z
 def find_operation(method, path):
     """Return the operation's id and the path's values, or None."""
     for name, operation in _OPERATIONS.items():
-        pattern = re.sub(r"\{(\w+)\}", _group, operation["path"])
+        pattern = re.sub(r"\{(\w+)\}", _group, operation["path"].replace(".", r"\."))
         if method == operation["method"] and (found := re.fullmatch(pattern, path)):
             values = found.groupdict().items()
             return name, {key: int(text) if _is_number(key) else text for key, text in values}

@@ -226,6 +226,10 @@ class GitHubRepository:
         pull = self.issues[number]
         if pull.is_open and (tip := pull.source.tip(pull.branch)) not in ("", pull.head):
             git(self.path, "fetch", "-q", pull.source.path, f"+{tip}:refs/pull/{number}/head")
+            if pull.head and git(self.path, "rev-list", f"{tip}..{pull.head}"):
+                self._event(pull, "head_ref_force_pushed", pull.author)
+            elif pull.head:
+                pull.updated = self.site.tick()
             pull.head = tip
         return pull
 
@@ -280,17 +284,13 @@ class GitHubRepository:
         """Report check runs as {name: conclusion}, with None for one in progress.
 
         Each job has the same `log`, which has expired if it is None. The `cause` can have the
-        run's `event`, its `actor`, and the number of its `pull`, which is otherwise the first.
+        run's `event` and its `actor`.
         """
         suite = self.site.new_id()
         run = {"check_suite_id": suite, "workflow_id": workflow}
         actor = cause.get("actor", OWNER)
         run["event"] = cause.get("event", "pull_request")
         run["actor"] = {"login": actor, "type": "Bot" if actor == BOT else "User"}
-        for pull in self.all_pulls():
-            if pull.head == commit and pull.number == cause.get("pull", pull.number):
-                run |= {"head_branch": pull.branch, "head_repository": {"id": pull.source.id}}
-                break
         if app == "github-actions":
             self.workflow_runs.append((commit, run))
         for name, conclusion in jobs.items():

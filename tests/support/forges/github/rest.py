@@ -221,7 +221,16 @@ def list_pulls(call):
         if (pull.is_open or call.query.get("state") == "all")
         and call.query.get("head") in (None, f"{pull.source.repository.owner}:{pull.branch}")
     ]
+    if call.query.get("sort") == "updated":
+        pulls.sort(key=lambda pull: pull.updated, reverse=call.query.get("direction") == "desc")
     return [_pull(call.repo, pull) for pull in call.page(pulls)]
+
+
+def compare(call, base, head):
+    count = git(call.repo.path, "rev-list", "--count", f"{base}..{head}", check=False)
+    if not count:
+        raise Refusal(404, "Not Found")
+    return {"total_commits": int(count)}
 
 
 def create_pull(call):
@@ -319,6 +328,7 @@ OPERATIONS = {
     "pulls/list": list_pulls,
     "pulls/list-review-comments": list_file_comments,
     "pulls/list-reviews": list_reviews,
+    "repos/compare-commits": compare,
     "repos/get": get_repository,
     "repos/get-collaborator-permission-level": permission,
     "repos/get-combined-status-for-ref": combined_status,

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from datetime import datetime
 from urllib.parse import quote, urljoin
 
 from shiftboss_common.clock import Clock
@@ -26,6 +27,7 @@ from shiftboss_scheduler.forges.http import MAX_PAGES, Api
 
 _DRAFT = "WIP: "  # Gitea has no flag for a draft.
 _LOG_CHARACTERS = 8000
+_UNFORCED = '"is_force_push":false'  # In the JSON that is the body of a push's event.
 _JOB_PAGE = re.compile(r"/actions/runs/[0-9]+/jobs/[0-9]+")
 _VERDICTS = {
     "APPROVED": Verdict.APPROVED,
@@ -98,14 +100,15 @@ class Gitea:
 
     async def pull(self, number: int) -> Pull:
         pull = self._pull(await self._api.get(f"{self._path}/pulls/{number}", shapes.Pull))
-        if not pull.merge_commit:
-            return pull
-        # The head that Gitea gives follows the branch even after the merge. This ref does not.
+        return replace(pull, head_commit=await self._head(number)) if pull.merge_commit else pull
+
+    async def _head(self, number: int) -> str:
+        # The head that Gitea gives follows the branch even after the end. This ref does not.
         path = f"{self._path}/git/refs/pull/{number}/head"
         refs = await self._api.get(path, list[shapes.Reference])
         if len(refs) != 1:
-            raise failures.nonsense(self._api.host, "no head for a merged pull request")
-        return replace(pull, head_commit=refs[0].object.sha)
+            raise failures.nonsense(self._api.host, "no head for a pull request")
+        return refs[0].object.sha
 
     async def find_pull(self, head: Repository, branch: str, commit: str = "") -> Pull | None:
         name, path = f"{head.owner}/{head.name}".lower(), f"{self._path}/pulls"
@@ -119,6 +122,24 @@ class Gitea:
                 if found.head.sha == commit:
                     return await self.pull(found.number)
         return None
+
+    async def pulls_updated(self, since: datetime) -> list[Pull]:
+        query = {"state": "all", "sort": "recentupdate", "limit": str(PAGE)}
+        found = await self._api.get_leading(
+            f"{self._path}/pulls", shapes.Pull, lambda pull: pull.updated_at >= since, **query
+        )
+        return [self._listed(pull) for pull in found]
+
+    async def may_have_had(self, pull: Pull, commit: str, since: datetime) -> bool:
+        path = f"{self._path}/compare/{await self._head(pull.number)}...{quote(commit, safe='')}"
+        if not (await self._api.get(path, shapes.Comparison)).total_commits:
+            return True
+        # A push while it is closed leaves no event.
+        return any(
+            event.type == "reopen" or (event.type == "pull_push" and _UNFORCED not in event.body)
+            for event in await self._labellings.timeline(pull.number)
+            if event.created_at >= since
+        )
 
     async def open_draft(
         self, head: Repository, branch: str, *, target: str, title: str, body: str
@@ -148,7 +169,7 @@ class Gitea:
     async def replies(self, number: int) -> list[Comment]:
         return await self.comments(number)
 
-    async def checks(self, commit: str, pull: Pull | None = None) -> list[Check]:
+    async def checks(self, commit: str) -> list[Check]:
         path = f"{self._path}/commits/{quote(commit, safe='')}/status"
         checks: dict[str, Check] = {}
         for page in range(1, MAX_PAGES + 1):
@@ -203,6 +224,9 @@ class Gitea:
         )
 
     def _pull(self, found: shapes.Pull) -> Pull:
+        return replace(self._listed(found), conflicts=self._conflicts(found))
+
+    def _listed(self, found: shapes.Pull) -> Pull:
         return Pull(
             number=found.number,
             url=f"{self.repository.url}/pulls/{found.number}",
@@ -210,7 +234,11 @@ class Gitea:
             is_open=found.state == "open",
             head_commit=found.head.sha,
             merge_commit=(found.merge_commit_sha or found.head.sha) if found.merged else "",
-            conflicts=self._conflicts(found),
+            conflicts=None,
+            author=found.author,
+            create_time=found.created_at,
+            source=found.head.repo.full_name if found.head.repo else "",
+            branch=found.head.label,
             target_commit=found.base.sha,
         )
 

@@ -32,7 +32,7 @@ class Labellings:
         self._bodies: dict[int, int] = {}
 
     async def latest(self, issue: Issue, label: str) -> Labelling | None:
-        events = await self._timeline(issue.number)
+        events = await self.timeline(issue.number)
         of_label = [e for e in events if e.type == "label" and e.label and e.label.name == label]
         if not of_label or (event := of_label[-1]).body != _ADDED:
             return None
@@ -44,7 +44,7 @@ class Labellings:
             str(event.id), event.author, event.created_at, stands, next(reopeners, None)
         )
 
-    async def _timeline(self, number: int) -> list[Event]:
+    async def timeline(self, number: int) -> list[Event]:
         # Gitea drops references from private repositories after it has cut a page, so anyone can
         # make an empty page that hides the rest. Without `page`, it gives the whole timeline.
         path = f"{API}/repos/{self._name}/issues/{number}/timeline"

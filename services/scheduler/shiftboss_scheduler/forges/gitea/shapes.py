@@ -94,11 +94,12 @@ class Repository(Shape):
 
 class Branch(Shape):
     ref: str
+    label: str  # Its name, which `ref` is only while it exists.
     sha: Commit
     repo: Repository | None
 
 
-class Pull(Shape):
+class Pull(Authored):
     number: Number
     state: Literal["open", "closed"]
     draft: bool = False
@@ -106,8 +107,14 @@ class Pull(Shape):
     merged: bool
     merge_base: str
     merge_commit_sha: Commit | None
+    created_at: Time
+    updated_at: Time
     base: Branch
     head: Branch
+
+
+class Comparison(Shape):
+    total_commits: int
 
 
 class Target(Shape):
