@@ -35,7 +35,8 @@ def test_a_task_goes_from_the_form_through_an_approval_to_its_merge(page, boss, 
 
     page.click("//nav/a[starts-with(., 'Diff')]")
     page.see("//*[@data-line and . = '+mended']")
-    page.click(button("Merge"))
+    page.click("//button[@id = 'to-merge' and not(@data-settling)]")
+    page.click(f"//dialog[@open]{button('Merge')}")
 
     page.see("//*[@id = 'task-head']/*[. = 'Merged']")
     assert (repository / "notes.txt").read_text() == "mended"

@@ -30,6 +30,6 @@ def test_a_task_is_followed_held_pushed_and_left(boss, github, visitors):  # noq
     expect(button(page, "Follow")).to_be_visible()
 
     page.get_by_role("link", name="Settings").click()
-    button(page, "Turn following on in work").click()
+    button(page, "Turn on following in work").click()
     expect(page.locator("#following-1")).to_contain_text("Follows its pull requests")
     assert boss.json("project", "show")["follow"]

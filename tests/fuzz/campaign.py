@@ -15,7 +15,8 @@ from tests.fuzz.known import Known
 from tests.fuzz.target import Target
 
 _PAGES = ["/", "/tasks", "/board", "/desktops", "/settings", "/search?query=needle"]
-_LISTS = "cards reviews accounts dailyUsage agentSettings desktopSettings machines tokens"
+_PAGES += ["/review", "/schedules", "/sources"]
+_LISTS = "cards reviews accounts dailyUsage agentSettings desktopSettings machines tokens schedules"
 _COMMANDS = ["ps", "board", "usage", "machines", "project list", "workspace list", "desktop ls"]
 
 

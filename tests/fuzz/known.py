@@ -21,7 +21,7 @@ _FIELDS = {
     "origins": "origin",
     "proofs": "assertion credential",
     "commits": "commit",
-    "numbers": "approval_id attachment_id messages request_id",
+    "numbers": "approval_id attachment_id messages comments request_id",
 }
 _KINDS = {name: kind for kind, names in _FIELDS.items() for name in names.split()}
 _TASKS_FOR = {
@@ -30,7 +30,7 @@ _TASKS_FOR = {
     "DeleteTask": "deletable",
     "GetTaskDeletion": "deleted",
 }
-_LISTS = ("workspaces", "projects", "conversations", "desktops", "tokens", "passkeys")
+_LISTS = ("workspaces", "projects", "conversations", "desktops", "tokens", "passkeys", "schedules")
 _WORDS = ("needle", "main", "gpu", "web", "make test", "1", "localhost:7422")
 
 

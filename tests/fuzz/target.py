@@ -78,6 +78,10 @@ class Target:
         self.post(f"/v1/tasks/{held.get('id')}:send", text="and this")
         self.post("/v1/workspaces", id="spare")
         self.post("/v1/desktops", name="desk")
+        nightly = {"prompt": "needle", "agent": "shell", "directory": str(self.boss.work)}
+        tasks = {"entries": [{"task": nightly}]}
+        self.post("/v1/schedules", id="nightly", cron="0 2 * * *", zone="UTC", tasks=tasks)
+        self.post("/v1/tasks/3/comments", text="needle")
         self.post("/v1/machines/laptop:undrain")
         # A limit that a request has set would keep every later task in the queue.
         for path in ("workspaces/default", "agentSettings", "accounts/scripted"):
