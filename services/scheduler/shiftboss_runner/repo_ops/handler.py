@@ -1,4 +1,8 @@
-"""Runs repository operations, one at a time for each task, and turns each outcome into a result."""
+"""Runs repository operations, one at a time for each task, and turns each outcome into a result.
+
+The code of an operation that a machine may never be asked for is imported on demand, to keep an
+idle runner small.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,30 +18,16 @@ from shiftboss_common.rpc.links import Link
 from shiftboss_common.rpc.request_ids import log_hint, set_request_id
 from shiftboss_common.text.masking import current_masker
 from shiftboss_common.text.plain import encodable, enum_word
-from shiftboss_runner.repo_ops import (
-    collecting,
-    deletions,
-    forge_comparison,
-    inclusions,
-    merge_status,
-    new_work,
-    pushing,
-    remotes,
-    syncing,
-    teardowns,
-)
+from shiftboss_runner.repo_ops import merge_status, new_work, pushing, remotes, syncing, teardowns
 from shiftboss_runner.repo_ops.dev_servers import DevServers
 from shiftboss_runner.repo_ops.diffs import Diffs
-from shiftboss_runner.repo_ops.merges import landing, planning, previews, steps
+from shiftboss_runner.repo_ops.merges import steps
 from shiftboss_runner.repo_ops.pulls import Pulls
 from shiftboss_runner.repos.manager import Repos
 from shiftboss_runner.repos.work import Work
 from shiftboss_runner.sync.transfers import Transfer
 
-_BATCHES = {
-    repo_ops_pb2.REPO_OP_KIND_PLAN_MERGES: planning.plan,
-    repo_ops_pb2.REPO_OP_KIND_LAND_MERGES: landing.land,
-}
+_BATCHES = (repo_ops_pb2.REPO_OP_KIND_PLAN_MERGES, repo_ops_pb2.REPO_OP_KIND_LAND_MERGES)
 _REMOVALS = (repo_ops_pb2.REPO_OP_KIND_TEARDOWN, repo_ops_pb2.REPO_OP_KIND_RELEASE)
 _COLLECTIONS = (repo_ops_pb2.REPO_OP_KIND_COLLECT, repo_ops_pb2.REPO_OP_KIND_REMOVE_FOLDERS)
 _SERVING = (repo_ops_pb2.REPO_OP_KIND_SERVE, repo_ops_pb2.REPO_OP_KIND_STOP_SERVER)
@@ -73,10 +63,7 @@ class Handler:
         set_request_id(op.request_id)
         try:
             if op.kind in _BATCHES:
-                current_masker.set(steps.masker_for(op.entries))
-                result.MergeFrom(
-                    await _BATCHES[op.kind](steps.Batch(self._repos, self._server, op))
-                )
+                result.MergeFrom(await self._merge(op))
             elif op.kind in _SERVING:
                 await self.dev_servers.handle(op, result)
             elif op.kind == repo_ops_pb2.REPO_OP_KIND_LIST_REMOTES:
@@ -85,6 +72,8 @@ class Handler:
             elif op.kind == repo_ops_pb2.REPO_OP_KIND_GET_GH_TOKEN:
                 result.gh_token = await gh_tokens.token_for(op.gh_host, self._repos.inherited)
             elif op.kind == repo_ops_pb2.REPO_OP_KIND_TAKE_STOCK:
+                from shiftboss_runner.repo_ops import collecting
+
                 work = self._repos.work_of(op.task, op.repository, op.depot)
                 await collecting.take_stock(self._repos, work, op, result)
             else:
@@ -104,6 +93,13 @@ class Handler:
         self._diffs.close()
         self.dev_servers.close()
 
+    async def _merge(self, op: RepoOp) -> RepoOpResult:
+        from shiftboss_runner.repo_ops.merges import landing, planning
+
+        current_masker.set(steps.masker_for(op.entries))
+        step = planning.plan if op.kind == repo_ops_pb2.REPO_OP_KIND_PLAN_MERGES else landing.land
+        return await step(steps.Batch(self._repos, self._server, op))
+
     async def _handle_for_task(self, result: RepoOpResult, op: RepoOp) -> None:
         # No await may precede this one, which fixes the order of the task's operations.
         async with self._repos.task_lock(op.task.id):
@@ -117,6 +113,8 @@ class Handler:
                     await (self._collect if op.kind in _COLLECTIONS else self._fill_in)(result, op)
 
     async def _collect(self, result: RepoOpResult, op: RepoOp) -> None:
+        from shiftboss_runner.repo_ops import collecting
+
         work = self._repos.work_of(op.task, op.repository, op.depot, op.predecessors, op.allowances)
         if op.kind == repo_ops_pb2.REPO_OP_KIND_REMOVE_FOLDERS:
             await collecting.remove_folders(self._repos, work, op, result)
@@ -125,6 +123,8 @@ class Handler:
             await collecting.collect(transfer, op, result)
 
     async def _delete(self, result: RepoOpResult, op: RepoOp) -> None:
+        from shiftboss_runner.repo_ops import deletions
+
         work = self._repos.work_of(op.task, op.repository, op.depot)
         result.kept.extend(map(encodable, await deletions.delete(self._repos, work)))
         transfer = Transfer(self._repos, self._server, work)
@@ -154,6 +154,8 @@ class Handler:
             case repo_ops_pb2.REPO_OP_KIND_DIFF:
                 result.MergeFrom(await self._diffs.page(work, op))
             case repo_ops_pb2.REPO_OP_KIND_PREVIEW_MERGE:
+                from shiftboss_runner.repo_ops.merges import previews
+
                 previewed = await previews.preview(repos, work, op.reviewed_commit)
                 result.ClearField("branch_status")
                 result.MergeFrom(previewed)
@@ -161,9 +163,13 @@ class Handler:
                 pushed = await pushing.push(repos, work, pulls, only_if_open=op.only_if_open)
                 result.branch_status.CopyFrom(pushed)
             case repo_ops_pb2.REPO_OP_KIND_COMPARE_WITH_FORGE:
+                from shiftboss_runner.repo_ops import forge_comparison
+
                 has_run = bool(transfer.run)
                 await forge_comparison.compare(repos, work, op.target, result, has_run=has_run)
             case repo_ops_pb2.REPO_OP_KIND_INCLUDE:
+                from shiftboss_runner.repo_ops import inclusions
+
                 result.branch_status.CopyFrom(await inclusions.include(repos, work, op.paths))
             case repo_ops_pb2.REPO_OP_KIND_TEARDOWN:
                 await teardowns.tear_down(repos, work, result, is_base=op.is_base)
