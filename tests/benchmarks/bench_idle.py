@@ -91,6 +91,6 @@ def measure(folder):
     yield Row(
         f"Idle with {SCHEDULES:,} schedules",
         met=memory_with <= MOST_MEGABYTES and percent_with < MOST_PERCENT,
-        figure=f"{memory_with:.0f} MB, {percent_with:.2f}% of a core",
+        figure=f"{memory_with:.1f} MB, {percent_with:.2f}% of a core",
         target=f"{MOST_MEGABYTES} MB, under {MOST_PERCENT}%",
     )
