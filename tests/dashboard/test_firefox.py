@@ -38,5 +38,5 @@ def test_a_task_goes_from_the_form_through_an_approval_to_its_merge(page, boss, 
     page.click("//button[@id = 'to-merge' and not(@data-settling)]")
     page.click(f"//dialog[@open]{button('Merge')}")
 
-    page.see("//*[@id = 'task-head']/*[. = 'Merged']")
+    page.see("//*[@id = 'landed']//a[. = '#1']")
     assert (repository / "notes.txt").read_text() == "mended"
