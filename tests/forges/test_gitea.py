@@ -77,11 +77,13 @@ async def test_a_comment_does_not_cover_a_strangers_edit(gitea_site, client, pri
     )
     own = hosted.open_issue("Title", "Body", by=WRITER)
     hosted.edit_issue(early, title="Better", body="Better", by=STRANGER)
+    await (forge := client(hosted)).labelled_issues("agent")
     for number in (edited, renamed, seen, unseen, early, own):
         next_second()  # So that the label and the issue's `updated_at` get the same second.
         hosted.label(number, "agent", by=WRITER)
-    forge = client(hosted)
     assert [await stands(forge, number) for number in (edited, seen, early)] == [True] * 3
+    # One that was not read before its label may have been edited in the label's own second.
+    assert await stands(client(hosted), seen) == (not private)
 
     hosted.edit_issue(edited, body="Other", by=STRANGER)
     hosted.edit_issue(renamed, title="Other", by=STRANGER)

@@ -63,7 +63,8 @@ class Gitea:
 
     async def labelled_issues(self, label: str) -> list[Issue]:
         if label not in self._labelled:
-            self._labelled[label] = LabelledIssues(self._api, f"{self._path}/issues", label)
+            path, note = f"{self._path}/issues", self._labellings.note
+            self._labelled[label] = LabelledIssues(self._api, path, label, note)
         return [self._issue(found) for found in await self._labelled[label].read()]
 
     async def issue(self, number: int) -> Issue:

@@ -30,6 +30,16 @@ class Labellings:
         self._can_write = can_write
         # The hash of the body at each labelling, for when a comment has since moved `updated_at`.
         self._bodies: dict[int, int] = {}
+        # By issue: the hash of the body that was last read, and `updated_at` at its first reading.
+        self._read: dict[int, tuple[int, datetime]] = {}
+
+    def note(self, issue: shapes.Issue) -> None:
+        """Remember a body as it was read, to compare it with the one that is labelled later."""
+        now = hash(issue.body), issue.updated_at
+        known = self._read.pop(issue.number, now)
+        self._read[issue.number] = known if known[0] == now[0] else now
+        if len(self._read) > _MOST_REMEMBERED:
+            del self._read[next(iter(self._read))]
 
     async def latest(self, issue: Issue, label: str) -> Labelling | None:
         events = await self.timeline(issue.number)
@@ -64,7 +74,9 @@ class Labellings:
             return False
         if not (now := await self._current(issue)):
             return False
-        untouched = now.updated_at <= labelled.created_at
+        # A label's time is a whole second, so only an earlier reading rules out a quick edit.
+        _, first_read = self._read[issue.number]
+        untouched = first_read < labelled.created_at and now.updated_at <= labelled.created_at
         if not (untouched or (edit_times is not None and await self._has_full_history())):
             return False
         self._bodies[labelled.id] = hash(issue.body)
@@ -75,6 +87,7 @@ class Labellings:
     async def _current(self, issue: Issue) -> shapes.Issue | None:
         """Return the issue as it is now, unless its text differs."""
         now = await self._api.get(f"{API}/repos/{self._name}/issues/{issue.number}", shapes.Issue)
+        self.note(now)
         return now if (now.title, now.body) == (issue.title, issue.body) else None
 
     async def _edit_times(self, number: int) -> list[datetime] | None:

@@ -1,5 +1,6 @@
 """Keeps the list of a label's issues cheaply, although Gitea has no ETags."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from shiftboss_scheduler.forges.gitea.shapes import PAGE, Issue
@@ -12,8 +13,10 @@ _MOST_REUSES = 10
 class LabelledIssues:
     """Reads the list again only if some issue has changed. An idle poll is one small request."""
 
-    def __init__(self, api: Api, path: str, label: str) -> None:
+    def __init__(self, api: Api, path: str, label: str, note: Callable[[Issue], None]) -> None:
+        """`note` gets each issue that has changed, labelled or not."""
         self._api = api
+        self._note = note
         self._path = path
         self._label = label
         self._issues: list[Issue] = []
@@ -28,6 +31,8 @@ class LabelledIssues:
         changed = await self._api.get(
             self._path, list[Issue], state="all", type="issues", since=since, limit=PAGE
         )
+        for issue in changed:
+            self._note(issue)
         if self._reuses_left and changed == self._latest and len(changed) < PAGE:
             self._reuses_left -= 1
             return self._issues
