@@ -1,5 +1,6 @@
 """Tokens for forges: where they come from, and where they do not go."""
 
+import asyncio
 import tarfile
 from datetime import timedelta
 from types import SimpleNamespace
@@ -124,6 +125,23 @@ async def with_machines(home, clock):
 
 async def user_on(forges, url, machine):
     return await (await forges.of_url(url, Project(machine=machine))).own_login()
+
+
+async def test_a_cancel_that_comes_with_the_runners_answer_is_not_lost(home, clock, github):
+    async def answer(op):
+        asyncio.get_running_loop().call_soon(asking.cancel)
+        return RepoOpResult(gh_token="dummy")
+
+    async def ask_and_go_on():
+        await forges.of_url(github.new_repository().repository.url, Project(machine="laptop"))
+        await asyncio.sleep(0)
+
+    fleet = SimpleNamespace(connection_to=lambda name: SimpleNamespace(run_operation=answer))
+    forges = Forges(home, fleet, clock, ForgeSetup())
+    asking = asyncio.create_task(ask_and_go_on())
+    with pytest.raises(asyncio.CancelledError):
+        await asking
+    await forges.aclose()
 
 
 async def test_a_machines_gh_serves_only_its_own_projects(with_machines, github):

@@ -50,4 +50,5 @@ async def retry(
                 raise
         failures += 1
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(give_up.wait(), backoff.delay(failures).total_seconds())
+            async with asyncio.timeout(backoff.delay(failures).total_seconds()):
+                await give_up.wait()

@@ -125,7 +125,8 @@ async def _run_start_check(command: list[str], environment: dict[str, str]) -> s
     except OSError as error:
         return f"{command[0]} cannot be run ({error.strerror}); install Shiftboss again."
     try:
-        _, stderr = await asyncio.wait_for(check.communicate(), _START_CHECK_SECONDS)
+        async with asyncio.timeout(_START_CHECK_SECONDS):
+            _, stderr = await check.communicate()
     except TimeoutError:
         return f"The installed Shiftboss did not load in {_START_CHECK_SECONDS} s; try again."
     finally:

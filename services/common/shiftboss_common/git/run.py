@@ -146,7 +146,8 @@ async def _terminate(process: asyncio.subprocess.Process) -> None:
     try:
         signals.send_to_group(process.pid, signal.SIGTERM)  # git removes its lock files on SIGTERM.
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(process.wait(), _GRACE_SECONDS)
+            async with asyncio.timeout(_GRACE_SECONDS):
+                await process.wait()
     finally:
         signals.send_to_group(process.pid, signal.SIGKILL)
 

@@ -257,7 +257,8 @@ class Forges:
         op.machine, result = machine, None
         if connection := self._fleet.connection_to(op.machine):
             with contextlib.suppress(TimeoutError):
-                result = await asyncio.wait_for(connection.run_operation(op), _RUNNER_SECONDS)
+                async with asyncio.timeout(_RUNNER_SECONDS):
+                    result = await connection.run_operation(op)
         if not result:
             raise ForgeError(
                 f"The runner of {op.machine or 'the server'}, which has the project, does not"
