@@ -35,6 +35,7 @@ WHO_MAY_CALL = {
         RequestReview IncludeFiles CreateComment UpdateComment DeleteComment SendComments MarkSeen
         BatchCreateTasks BatchControlTasks RetryTask DenyTask DeleteMessage AttachTask DetachTask
         ArchiveTask UnarchiveTask DeleteTask GetTaskDeletion ReleaseQueue CollectGarbage
+        UploadFile
         CreateWorkspace UpdateWorkspace DeleteWorkspace OpenProject UpdateProject EditProjectLists
         CreateIssueTask CreateSource PauseSource ResumeSource DeleteSource
         CreateRuleChallenge CreateRule UpdateRule DeleteRule
@@ -65,7 +66,7 @@ WHO_MAY_CALL = {
     "service": "CreateChallenge RedeemChallenge",
     "machine": """
         WatchSettings ReportSamples ReportCrashes GetPullRoute GetPull SearchPulls CreatePull""",
-    "machine run": "Connect WriteItems ListRefs DownloadBundle UploadBundle",
+    "machine run": "Connect WriteItems ListRefs DownloadBundle UploadBundle DownloadFile",
     "invited": "RedeemLoginCode RedeemInvitation",
 }
 ALLOWED = {name: roles.split() for roles, names in WHO_MAY_CALL.items() for name in names.split()}

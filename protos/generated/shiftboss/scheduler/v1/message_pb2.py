@@ -23,16 +23,17 @@ _sym_db = _symbol_database.Default()
 
 
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from shiftboss.scheduler.v1 import attached_file_pb2 as shiftboss_dot_scheduler_dot_v1_dot_attached__file__pb2
 from shiftboss.scheduler.v1 import pause_pb2 as shiftboss_dot_scheduler_dot_v1_dot_pause__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$shiftboss/scheduler/v1/message.proto\x12\x16shiftboss.scheduler.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"shiftboss/scheduler/v1/pause.proto\"\xa3\x01\n\rQueuedMessage\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0b\n\x03now\x18\x04 \x01(\x08\x12,\n\x05\x61\x63tor\x18\x05 \x01(\x0e\x32\x1d.shiftboss.scheduler.v1.Actor\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestampb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n$shiftboss/scheduler/v1/message.proto\x12\x16shiftboss.scheduler.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a*shiftboss/scheduler/v1/attached_file.proto\x1a\"shiftboss/scheduler/v1/pause.proto\"\xe2\x01\n\rQueuedMessage\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0b\n\x03now\x18\x04 \x01(\x08\x12,\n\x05\x61\x63tor\x18\x05 \x01(\x0e\x32\x1d.shiftboss.scheduler.v1.Actor\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12=\n\x0e\x61ttached_files\x18\xe6\x01 \x03(\x0b\x32$.shiftboss.scheduler.v1.AttachedFileb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shiftboss.scheduler.v1.message_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_QUEUEDMESSAGE']._serialized_start=134
-  _globals['_QUEUEDMESSAGE']._serialized_end=297
+  _globals['_QUEUEDMESSAGE']._serialized_start=178
+  _globals['_QUEUEDMESSAGE']._serialized_end=404
 # @@protoc_insertion_point(module_scope)

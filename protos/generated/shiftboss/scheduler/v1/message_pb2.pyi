@@ -3,9 +3,12 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+from shiftboss.scheduler.v1 import attached_file_pb2 as _attached_file_pb2
 from shiftboss.scheduler.v1 import pause_pb2 as _pause_pb2
 import builtins as _builtins
 import sys
@@ -30,6 +33,7 @@ class QueuedMessage(_message.Message):
     NOW_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    ATTACHED_FILES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A short number."""
     task: _builtins.str
@@ -44,6 +48,10 @@ class QueuedMessage(_message.Message):
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was sent."""
 
+    @_builtins.property
+    def attached_files(self) -> _containers.RepeatedCompositeFieldContainer[_attached_file_pb2.AttachedFile]:
+        """The files that go with it."""
+
     def __init__(
         self,
         *,
@@ -53,10 +61,11 @@ class QueuedMessage(_message.Message):
         now: _builtins.bool = ...,
         actor: _pause_pb2.Actor.ValueType = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        attached_files: _abc.Iterable[_attached_file_pb2.AttachedFile] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "create_time", b"create_time", "id", b"id", "now", b"now", "task", b"task", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "attached_files", b"attached_files", "create_time", b"create_time", "id", b"id", "now", b"now", "task", b"task", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

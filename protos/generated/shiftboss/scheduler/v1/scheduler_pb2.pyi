@@ -13,6 +13,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from shiftboss.access.v1 import access_pb2 as _access_pb2
 from shiftboss.scheduler.v1 import approval_pb2 as _approval_pb2
+from shiftboss.scheduler.v1 import attached_file_pb2 as _attached_file_pb2
 from shiftboss.scheduler.v1 import message_pb2 as _message_pb2
 from shiftboss.scheduler.v1 import pause_pb2 as _pause_pb2
 from shiftboss.scheduler.v1 import task_pb2 as _task_pb2
@@ -1156,6 +1157,7 @@ class SendMessageRequest(_message.Message):
     NOW_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     APPROVAL_ID_FIELD_NUMBER: _builtins.int
+    ATTACHED_FILES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The task's id."""
     text: _builtins.str
@@ -1168,6 +1170,10 @@ class SendMessageRequest(_message.Message):
     """The id of the `pending_approval` that the message responds to, such as a plan to change. If it
     is set and that request is not open, nothing is sent.
     """
+    @_builtins.property
+    def attached_files(self) -> _containers.RepeatedCompositeFieldContainer[_attached_file_pb2.AttachedFile]:
+        """Up to 20 files that go with it."""
+
     def __init__(
         self,
         *,
@@ -1176,10 +1182,11 @@ class SendMessageRequest(_message.Message):
         now: _builtins.bool = ...,
         request_id: _builtins.str = ...,
         approval_id: _builtins.str = ...,
+        attached_files: _abc.Iterable[_attached_file_pb2.AttachedFile] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_id", b"approval_id", "id", b"id", "now", b"now", "request_id", b"request_id", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_id", b"approval_id", "attached_files", b"attached_files", "id", b"id", "now", b"now", "request_id", b"request_id", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

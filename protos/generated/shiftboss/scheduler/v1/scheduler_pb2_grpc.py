@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
+from shiftboss.scheduler.v1 import attached_file_pb2 as shiftboss_dot_scheduler_dot_v1_dot_attached__file__pb2
 from shiftboss.scheduler.v1 import scheduler_pb2 as shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2
 from shiftboss.scheduler.v1 import task_pb2 as shiftboss_dot_scheduler_dot_v1_dot_task__pb2
 
@@ -126,6 +127,11 @@ class SchedulerServiceStub:
                 '/shiftboss.scheduler.v1.SchedulerService/SendMessage',
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.SendMessageRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+                _registered_method=True)
+        self.UploadFile = channel.unary_unary(
+                '/shiftboss.scheduler.v1.SchedulerService/UploadFile',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_attached__file__pb2.UploadFileRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_attached__file__pb2.AttachedFile.FromString,
                 _registered_method=True)
         self.ListMessages = channel.unary_unary(
                 '/shiftboss.scheduler.v1.SchedulerService/ListMessages',
@@ -316,6 +322,14 @@ class SchedulerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UploadFile(self, request, context):
+        """Stores a file, in one piece or several, for the `attached_files` of tasks and messages. It is
+        erased with the last task or schedule that has it, or after an hour if none has.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListMessages(self, request, context):
         """Lists the messages that wait for a task's agent, in the order that it will get them.
         """
@@ -474,6 +488,11 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     servicer.SendMessage,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.SendMessageRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
+            ),
+            'UploadFile': grpc.unary_unary_rpc_method_handler(
+                    servicer.UploadFile,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_attached__file__pb2.UploadFileRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_attached__file__pb2.AttachedFile.SerializeToString,
             ),
             'ListMessages': grpc.unary_unary_rpc_method_handler(
                     servicer.ListMessages,
@@ -1003,6 +1022,33 @@ class SchedulerService:
             '/shiftboss.scheduler.v1.SchedulerService/SendMessage',
             shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.SendMessageRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UploadFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.SchedulerService/UploadFile',
+            shiftboss_dot_scheduler_dot_v1_dot_attached__file__pb2.UploadFileRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_attached__file__pb2.AttachedFile.FromString,
             options,
             channel_credentials,
             insecure,

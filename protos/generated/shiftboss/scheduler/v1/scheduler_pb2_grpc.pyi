@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
+from shiftboss.scheduler.v1 import attached_file_pb2 as _attached_file_pb2
 from shiftboss.scheduler.v1 import scheduler_pb2 as _scheduler_pb2
 from shiftboss.scheduler.v1 import task_pb2 as _task_pb2
 import abc as _abc_1
@@ -99,6 +100,10 @@ class SchedulerServiceStub:
     SendMessage: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.SendMessageRequest, _task_pb2.Task]
     """Queues a message for the end of the agent's turn. It is on disk when this returns. A paused
     task gets it on resuming, and a finished one is queued again in the same conversation.
+    """
+    UploadFile: _grpc.UnaryUnaryMultiCallable[_attached_file_pb2.UploadFileRequest, _attached_file_pb2.AttachedFile]
+    """Stores a file, in one piece or several, for the `attached_files` of tasks and messages. It is
+    erased with the last task or schedule that has it, or after an hour if none has.
     """
     ListMessages: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListMessagesRequest, _scheduler_pb2.ListMessagesResponse]
     """Lists the messages that wait for a task's agent, in the order that it will get them."""
@@ -200,6 +205,10 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     SendMessage: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.SendMessageRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Queues a message for the end of the agent's turn. It is on disk when this returns. A paused
     task gets it on resuming, and a finished one is queued again in the same conversation.
+    """
+    UploadFile: _aio.UnaryUnaryMultiCallable[_attached_file_pb2.UploadFileRequest, _attached_file_pb2.AttachedFile]  # type: ignore[assignment]
+    """Stores a file, in one piece or several, for the `attached_files` of tasks and messages. It is
+    erased with the last task or schedule that has it, or after an hour if none has.
     """
     ListMessages: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListMessagesRequest, _scheduler_pb2.ListMessagesResponse]  # type: ignore[assignment]
     """Lists the messages that wait for a task's agent, in the order that it will get them."""
@@ -406,6 +415,16 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
         """Queues a message for the end of the agent's turn. It is on disk when this returns. A paused
         task gets it on resuming, and a finished one is queued again in the same conversation.
+        """
+
+    @_abc_1.abstractmethod
+    def UploadFile(
+        self,
+        request: _attached_file_pb2.UploadFileRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_attached_file_pb2.AttachedFile, _abc.Awaitable[_attached_file_pb2.AttachedFile]]:
+        """Stores a file, in one piece or several, for the `attached_files` of tasks and messages. It is
+        erased with the last task or schedule that has it, or after an hour if none has.
         """
 
     @_abc_1.abstractmethod

@@ -13,6 +13,7 @@ from shiftboss.desktops.v1 import desktops_pb2 as _desktops_pb2
 from shiftboss.internal.runner.v1 import repo_ops_pb2 as _repo_ops_pb2
 from shiftboss.scheduler.v1 import agent_review_pb2 as _agent_review_pb2
 from shiftboss.scheduler.v1 import approval_pb2 as _approval_pb2
+from shiftboss.scheduler.v1 import attached_file_pb2 as _attached_file_pb2
 from shiftboss.scheduler.v1 import machines_pb2 as _machines_pb2
 from shiftboss.scheduler.v1 import message_pb2 as _message_pb2
 from shiftboss.scheduler.v1 import sandbox_pb2 as _sandbox_pb2
@@ -126,6 +127,54 @@ RUN_STATE_LOGGED_OUT: RunState.ValueType  # 9
 RUN_STATE_CONFLICTED: RunState.ValueType  # 10
 """The branches that it is to start from conflict. Nothing was made, and nothing ran."""
 Global___RunState: _TypeAlias = RunState  # noqa: Y015
+
+@_typing.final
+class DownloadFileRequest(_message.Message):
+    """The request of DownloadFile."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    """The task's id."""
+    id: _builtins.str
+    """The file's id."""
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DownloadFileRequest: _TypeAlias = DownloadFileRequest  # noqa: Y015
+
+@_typing.final
+class DownloadFileResponse(_message.Message):
+    """A piece of a file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONTENT_FIELD_NUMBER: _builtins.int
+    content: _builtins.bytes
+    """Its bytes."""
+    def __init__(
+        self,
+        *,
+        content: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DownloadFileResponse: _TypeAlias = DownloadFileResponse  # noqa: Y015
 
 @_typing.final
 class ReportCrashesRequest(_message.Message):
@@ -354,6 +403,7 @@ class Handover(_message.Message):
     LOST_POD_COUNT_FIELD_NUMBER: _builtins.int
     HISTORY_MACHINE_FIELD_NUMBER: _builtins.int
     LATER_MESSAGES_FIELD_NUMBER: _builtins.int
+    ATTACHED_FILES_FIELD_NUMBER: _builtins.int
     mid_turn: _builtins.bool
     """Whether the last turn was interrupted, so that the agent has work to continue."""
     plan_approved: _builtins.bool
@@ -378,6 +428,10 @@ class Handover(_message.Message):
     def later_messages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The latest messages that people and orchestrators sent the agent, masked, for its reviewer."""
 
+    @_builtins.property
+    def attached_files(self) -> _containers.RepeatedCompositeFieldContainer[_attached_file_pb2.AttachedFile]:
+        """The files of the messages that the agent has consumed."""
+
     def __init__(
         self,
         *,
@@ -390,10 +444,11 @@ class Handover(_message.Message):
         lost_pod_count: _builtins.int = ...,
         history_machine: _builtins.str = ...,
         later_messages: _abc.Iterable[_builtins.str] | None = ...,
+        attached_files: _abc.Iterable[_attached_file_pb2.AttachedFile] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "crash_count", b"crash_count", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "plan_approved", b"plan_approved"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attached_files", b"attached_files", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "crash_count", b"crash_count", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "plan_approved", b"plan_approved"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -41,6 +41,11 @@ class RunnerServiceStub:
                 request_serializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ConnectRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ConnectResponse.FromString,
                 _registered_method=True)
+        self.DownloadFile = channel.unary_stream(
+                '/shiftboss.internal.runner.v1.RunnerService/DownloadFile',
+                request_serializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.DownloadFileRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.DownloadFileResponse.FromString,
+                _registered_method=True)
         self.ReportCrashes = channel.unary_unary(
                 '/shiftboss.internal.runner.v1.RunnerService/ReportCrashes',
                 request_serializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ReportCrashesRequest.SerializeToString,
@@ -55,6 +60,13 @@ class RunnerServiceServicer:
     def Connect(self, request_iterator, context):
         """Carries orders one way and reports the other, for the machine that the token names. Both
         describe state and not changes, so either side may repeat them after a reconnect.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DownloadFile(self, request, context):
+        """Returns an attached file in pieces, to the machine or pod that has a run of its task.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -75,6 +87,11 @@ def add_RunnerServiceServicer_to_server(servicer, server):
                     servicer.Connect,
                     request_deserializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ConnectRequest.FromString,
                     response_serializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ConnectResponse.SerializeToString,
+            ),
+            'DownloadFile': grpc.unary_stream_rpc_method_handler(
+                    servicer.DownloadFile,
+                    request_deserializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.DownloadFileRequest.FromString,
+                    response_serializer=shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.DownloadFileResponse.SerializeToString,
             ),
             'ReportCrashes': grpc.unary_unary_rpc_method_handler(
                     servicer.ReportCrashes,
@@ -110,6 +127,33 @@ class RunnerService:
             '/shiftboss.internal.runner.v1.RunnerService/Connect',
             shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ConnectRequest.SerializeToString,
             shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.ConnectResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DownloadFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/shiftboss.internal.runner.v1.RunnerService/DownloadFile',
+            shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.DownloadFileRequest.SerializeToString,
+            shiftboss_dot_internal_dot_runner_dot_v1_dot_runner__pb2.DownloadFileResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -38,6 +38,8 @@ class RunnerServiceStub:
     """Carries orders one way and reports the other, for the machine that the token names. Both
     describe state and not changes, so either side may repeat them after a reconnect.
     """
+    DownloadFile: _grpc.UnaryStreamMultiCallable[_runner_pb2.DownloadFileRequest, _runner_pb2.DownloadFileResponse]
+    """Returns an attached file in pieces, to the machine or pod that has a run of its task."""
     ReportCrashes: _grpc.UnaryUnaryMultiCallable[_runner_pb2.ReportCrashesRequest, _empty_pb2.Empty]
     """Notifies the user that the runner of the machine that the token names keeps crashing.
     The machine's supervisor calls it, since the runner may be unable to start.
@@ -52,6 +54,8 @@ class RunnerServiceAsyncStub(RunnerServiceStub):
     """Carries orders one way and reports the other, for the machine that the token names. Both
     describe state and not changes, so either side may repeat them after a reconnect.
     """
+    DownloadFile: _aio.UnaryStreamMultiCallable[_runner_pb2.DownloadFileRequest, _runner_pb2.DownloadFileResponse]  # type: ignore[assignment]
+    """Returns an attached file in pieces, to the machine or pod that has a run of its task."""
     ReportCrashes: _aio.UnaryUnaryMultiCallable[_runner_pb2.ReportCrashesRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Notifies the user that the runner of the machine that the token names keeps crashing.
     The machine's supervisor calls it, since the runner may be unable to start.
@@ -69,6 +73,14 @@ class RunnerServiceServicer(metaclass=_abc_1.ABCMeta):
         """Carries orders one way and reports the other, for the machine that the token names. Both
         describe state and not changes, so either side may repeat them after a reconnect.
         """
+
+    @_abc_1.abstractmethod
+    def DownloadFile(
+        self,
+        request: _runner_pb2.DownloadFileRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_runner_pb2.DownloadFileResponse], _abc.AsyncIterator[_runner_pb2.DownloadFileResponse]]:
+        """Returns an attached file in pieces, to the machine or pod that has a run of its task."""
 
     @_abc_1.abstractmethod
     def ReportCrashes(
