@@ -43,6 +43,14 @@ OPTIONS = {
         "each", values.agents, "NAME,...", "Start one attempt for each agent, of which one lands."
     ),
     "model": TaskOption("model", values.reference, "NAME", "The model, as its agent names it."),
+    "plan-model": TaskOption("plan_model", values.reference, "NAME", "The model while it plans."),
+    "conflict-model": TaskOption(
+        "conflict_model", values.reference, "NAME", "The model while it resolves a conflict."
+    ),
+    "review-model": TaskOption("review_model", values.reference, "NAME", "Its reviewer's model."),
+    "effort": TaskOption(
+        "effort", values.reference, "LEVEL", "How hard the model thinks, such as low or high."
+    ),
     "access": TaskOption(
         "access",
         values.access,

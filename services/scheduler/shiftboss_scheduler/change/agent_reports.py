@@ -55,6 +55,8 @@ def apply_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
         if report.HasField("conversation_cost_usd"):
             handover.conversation_cost_usd = report.conversation_cost_usd
         handover.context_full &= not answered
+        if report.agent_conversation_id:
+            handover.own_model = report.own_model[:_MAX_MODEL_CHARACTERS]
         if report.agent_conversation_id not in ("", heard.agent_conversation_id):
             entry = tx.machines.get(run.machine)
             handover.history_machine = "" if entry and entry.machine.own else run.machine

@@ -57,6 +57,8 @@ def on_request(tx: Transaction, request: RequestReviewRequest) -> None:
         rankings.on_request(tx, task, request.agent)
     else:
         _check_can_review(task)
+        if task.reviewer not in ("", request.agent):
+            task.review_model = ""  # A model belongs to one agent.
         task.reviewer = request.agent
         task.agent_review.CopyFrom(agent_reviews.pending(task))
         _start(tx, task)

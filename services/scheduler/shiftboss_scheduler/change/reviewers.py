@@ -33,6 +33,7 @@ def start(tx: Transaction, agent: str, authors: Sequence[Task]) -> str:
     task = Task(
         title=f"Rank tasks {named}" if ranks else f"Review task {named}",
         agent=agent,
+        model=first.review_model if first.reviewer in ("", agent) else "",
         reviewing=reviewing,
         creator=pause_pb2.ACTOR_SCHEDULER,
         # It only reads, so no code of the author's runs where it could write a verdict.

@@ -25,6 +25,7 @@ from shiftboss_scheduler.store import tasks, workspaces
 # These are allowlists, so that a new field is refused until someone has thought about it.
 _ITS_TO_SET = {
     *("prompt", "title", "agent", "fallback_agents", "model", "access", "plan_only", "unattended"),
+    *("plan_model", "conflict_model", "effort"),
     *("directory", "checkout", "base", "workspace", "parent_task", "detached", "column"),
     *("priority", "after", "after_any", "earliest_start_time", "latest_start_time", "timeout"),
     *("needs", "pinned_machine", "heavy", "memory_bytes", "memory_limit_bytes", "sandbox"),

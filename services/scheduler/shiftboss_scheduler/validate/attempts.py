@@ -2,6 +2,7 @@
 
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
+from shiftboss_common.contracts.task_models import names_a_model
 from shiftboss_common.errors import InvalidArgument
 
 MAX_ATTEMPTS = 8
@@ -17,7 +18,7 @@ def expanded(sent: Task) -> list[Task]:
         )
     if sent.agent or sent.fallback_agents:
         raise InvalidArgument("each names the attempts' agents; leave agent out.")
-    if sent.model and len(set(sent.each)) > 1:
+    if names_a_model(sent) and len(set(sent.each)) > 1:
         raise InvalidArgument("A model belongs to one agent; leave it out, or name one in each.")
     if sent.checkout == CHECKOUT_IN_PLACE or sent.branch or sent.HasField("continuation"):
         raise InvalidArgument(

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from shiftboss.scheduler.v1 import sandbox_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts import flags
+from shiftboss_common.contracts.task_models import AGENTS_MODELS, names_a_model
 from shiftboss_common.contracts.task_secrets import masker_of
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.rpc.update_masks import output_only
@@ -173,10 +174,10 @@ def _settle_agent_options(task: Task) -> None:
     continues = task.HasField("continuation")
     if task.agent == SHELL:
         task.access = task_pb2.ACCESS_FULL
-        if others or task.model or task.plan_only or continues:
+        if others or names_a_model(task) or task.effort or task.plan_only or continues:
             raise InvalidArgument(
-                "A shell task is a plain command, with no other agent, model, plan or conversation"
-                " to carry on; leave those out, or choose an agent."
+                "A shell task is a plain command, with no other agent, model, effort, plan or"
+                " conversation to carry on; leave those out, or choose an agent."
             )
         return
     task.access = task.access or task_pb2.ACCESS_EDIT
@@ -184,11 +185,12 @@ def _settle_agent_options(task: Task) -> None:
         raise InvalidArgument(
             f"A task can fall back on up to {_MAX_FALLBACK_AGENTS} coding agents."
         )
-    if others and (task.model or continues):
+    if others and (names_a_model(task) or continues):
         raise InvalidArgument(
             "A model, or a conversation to carry on, belongs to one agent; name only that agent."
         )
-    _check_name("model", task.model)
+    for name in (*AGENTS_MODELS, "effort"):
+        _check_name(name, getattr(task, name))
     if continues:
         continuation = task.continuation
         if not (task.agent and continuation.agent_conversation_id):
@@ -211,6 +213,7 @@ def _settle_checkout(task: Task) -> None:
     check_branch_name("base", task.base)
     check_branch_name("branch", task.branch)
     check_check(task.check)
+    _check_name("review_model", task.review_model)
     if not 0 <= task.max_check_retries <= _MAX_CHECK_RETRIES:
         raise InvalidArgument(f"The check's retries must be from 0 to {_MAX_CHECK_RETRIES}.")
     if task.agent == SHELL and task.check:

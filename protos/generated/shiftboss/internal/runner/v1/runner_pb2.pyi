@@ -403,6 +403,7 @@ class Handover(_message.Message):
     LOST_POD_COUNT_FIELD_NUMBER: _builtins.int
     HISTORY_MACHINE_FIELD_NUMBER: _builtins.int
     LATER_MESSAGES_FIELD_NUMBER: _builtins.int
+    OWN_MODEL_FIELD_NUMBER: _builtins.int
     ATTACHED_FILES_FIELD_NUMBER: _builtins.int
     mid_turn: _builtins.bool
     """Whether the last turn was interrupted, so that the agent has work to continue."""
@@ -418,6 +419,8 @@ class Handover(_message.Message):
     """How many runs in a row lost their pod with no turn finished."""
     history_machine: _builtins.str
     """The machine that has the agent's own history. On any other, the agent must start afresh."""
+    own_model: _builtins.str
+    """The `own_model` of the latest report that named the conversation."""
     @_builtins.property
     def answer(self) -> Global___Answer:
         """An answer that the agent has not received: to a request whose process had ended, or to a plan.
@@ -444,11 +447,12 @@ class Handover(_message.Message):
         lost_pod_count: _builtins.int = ...,
         history_machine: _builtins.str = ...,
         later_messages: _abc.Iterable[_builtins.str] | None = ...,
+        own_model: _builtins.str = ...,
         attached_files: _abc.Iterable[_attached_file_pb2.AttachedFile] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attached_files", b"attached_files", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "crash_count", b"crash_count", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "plan_approved", b"plan_approved"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attached_files", b"attached_files", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "crash_count", b"crash_count", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "own_model", b"own_model", "plan_approved", b"plan_approved"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -668,6 +672,8 @@ class RunReport(_message.Message):
     BLOCKED_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    STEERING_FIELD_NUMBER: _builtins.int
+    OWN_MODEL_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """The run's id."""
     state: Global___RunState.ValueType
@@ -709,6 +715,12 @@ class RunReport(_message.Message):
     """
     sandboxed: _builtins.bool
     """Whether it is in a sandbox."""
+    steering: _builtins.bool
+    """Whether it wants the message that is to interrupt it, to give that to the agent in mid-turn. It
+    stays set until that message is the `taken_message`.
+    """
+    own_model: _builtins.str
+    """The model that the conversation had before a run chose another. Empty if none has."""
     @_builtins.property
     def usage(self) -> _task_pb2.Usage:
         """What the agent has used in this run so far."""
@@ -775,10 +787,12 @@ class RunReport(_message.Message):
         blocked: _abc.Iterable[_sandbox_pb2.Blocked] | None = ...,
         verdict: _agent_review_pb2.Verdict | None = ...,
         answers: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
+        steering: _builtins.bool = ...,
+        own_model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "approval", b"approval", "branch_status", b"branch_status", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "reset_time", b"reset_time", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "answers", b"answers", "approval", b"approval", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "answers", b"answers", "approval", b"approval", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "own_model", b"own_model", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "steering", b"steering", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__conversation_cost_usd: _TypeAlias = _typing.Literal["conversation_cost_usd"]  # noqa: Y015
     _WhichOneofArgType__conversation_cost_usd: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd"]  # noqa: Y015
