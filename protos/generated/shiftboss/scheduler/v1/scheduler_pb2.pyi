@@ -666,16 +666,31 @@ class RetryTaskRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    UPDATE_MASK_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The task's id."""
+    @_builtins.property
+    def options(self) -> _task_pb2.Task:
+        """New values for the task's options, such as `memory_limit_bytes` or `agent`. If one cannot
+        apply, nothing changes. `env` is added to the task's, unless it is empty. A task that ran in a
+        sandbox stays in one, unless `sandbox` is SANDBOX_MODE_OFF.
+        """
+
+    @_builtins.property
+    def update_mask(self) -> _field_mask_pb2.FieldMask:
+        """The fields of `options` to apply. Unset applies those that it sets."""
+
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
+        options: _task_pb2.Task | None = ...,
+        update_mask: _field_mask_pb2.FieldMask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "update_mask", b"update_mask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "options", b"options", "update_mask", b"update_mask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1158,6 +1173,8 @@ class SendMessageRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     APPROVAL_ID_FIELD_NUMBER: _builtins.int
     ATTACHED_FILES_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    UPDATE_MASK_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The task's id."""
     text: _builtins.str
@@ -1174,6 +1191,16 @@ class SendMessageRequest(_message.Message):
     def attached_files(self) -> _containers.RepeatedCompositeFieldContainer[_attached_file_pb2.AttachedFile]:
         """Up to 20 files that go with it."""
 
+    @_builtins.property
+    def options(self) -> _task_pb2.Task:
+        """New values for the task's options, as in RetryTaskRequest. A run that is under way ends with
+        its turn, or with `now` at once, and the next run has these options and the message.
+        """
+
+    @_builtins.property
+    def update_mask(self) -> _field_mask_pb2.FieldMask:
+        """The fields of `options` to apply. Unset applies those that it sets."""
+
     def __init__(
         self,
         *,
@@ -1183,10 +1210,12 @@ class SendMessageRequest(_message.Message):
         request_id: _builtins.str = ...,
         approval_id: _builtins.str = ...,
         attached_files: _abc.Iterable[_attached_file_pb2.AttachedFile] | None = ...,
+        options: _task_pb2.Task | None = ...,
+        update_mask: _field_mask_pb2.FieldMask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options", "update_mask", b"update_mask"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_id", b"approval_id", "attached_files", b"attached_files", "id", b"id", "now", b"now", "request_id", b"request_id", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_id", b"approval_id", "attached_files", b"attached_files", "id", b"id", "now", b"now", "options", b"options", "request_id", b"request_id", "text", b"text", "update_mask", b"update_mask"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -405,6 +405,10 @@ class Handover(_message.Message):
     LATER_MESSAGES_FIELD_NUMBER: _builtins.int
     OWN_MODEL_FIELD_NUMBER: _builtins.int
     ATTACHED_FILES_FIELD_NUMBER: _builtins.int
+    OPEN_MESSAGE_FIELD_NUMBER: _builtins.int
+    CLOSING_MESSAGES_FIELD_NUMBER: _builtins.int
+    FORMER_FIELD_NUMBER: _builtins.int
+    PENDING_OPTIONS_FIELD_NUMBER: _builtins.int
     mid_turn: _builtins.bool
     """Whether the last turn was interrupted, so that the agent has work to continue."""
     plan_approved: _builtins.bool
@@ -421,6 +425,8 @@ class Handover(_message.Message):
     """The machine that has the agent's own history. On any other, the agent must start afresh."""
     own_model: _builtins.str
     """The `own_model` of the latest report that named the conversation."""
+    open_message: _builtins.str
+    """The scheduler's own message, such as a review's findings, until its turn has ended. Masked."""
     @_builtins.property
     def answer(self) -> Global___Answer:
         """An answer that the agent has not received: to a request whose process had ended, or to a plan.
@@ -429,11 +435,25 @@ class Handover(_message.Message):
 
     @_builtins.property
     def later_messages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The latest messages that people and orchestrators sent the agent, masked, for its reviewer."""
+        """The latest messages that people and orchestrators sent the agent, masked, for its reviewer and
+        for a new conversation.
+        """
 
     @_builtins.property
     def attached_files(self) -> _containers.RepeatedCompositeFieldContainer[_attached_file_pb2.AttachedFile]:
         """The files of the messages that the agent has consumed."""
+
+    @_builtins.property
+    def closing_messages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the agent said at the end of its latest turns, oldest first."""
+
+    @_builtins.property
+    def former(self) -> Global___FormerAgent:
+        """Set from when another agent is given the task until that one's model has answered."""
+
+    @_builtins.property
+    def pending_options(self) -> _task_pb2.Task:
+        """The values of the task's `pending_options`. No runner is sent these."""
 
     def __init__(
         self,
@@ -449,14 +469,58 @@ class Handover(_message.Message):
         later_messages: _abc.Iterable[_builtins.str] | None = ...,
         own_model: _builtins.str = ...,
         attached_files: _abc.Iterable[_attached_file_pb2.AttachedFile] | None = ...,
+        open_message: _builtins.str = ...,
+        closing_messages: _abc.Iterable[_builtins.str] | None = ...,
+        former: Global___FormerAgent | None = ...,
+        pending_options: _task_pb2.Task | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "former", b"former", "pending_options", b"pending_options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attached_files", b"attached_files", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "crash_count", b"crash_count", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "own_model", b"own_model", "plan_approved", b"plan_approved"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attached_files", b"attached_files", "closing_messages", b"closing_messages", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "crash_count", b"crash_count", "former", b"former", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "open_message", b"open_message", "own_model", b"own_model", "pending_options", b"pending_options", "plan_approved", b"plan_approved"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Handover: _TypeAlias = Handover  # noqa: Y015
+
+@_typing.final
+class FormerAgent(_message.Message):
+    """The agent that had a task before its present one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    AGENT_CONVERSATION_ID_FIELD_NUMBER: _builtins.int
+    CONTEXT_TOKENS_FIELD_NUMBER: _builtins.int
+    HANDOVER_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    """Its name."""
+    reason: _builtins.str
+    """Why it stopped, as a sentence for the new agent."""
+    agent_conversation_id: _builtins.str
+    """Its conversation, if the task returns to that when the new agent is turned away too."""
+    context_tokens: _builtins.int
+    """The size of that conversation's context."""
+    @_builtins.property
+    def handover(self) -> Global___Handover:
+        """The handover as it left it."""
+
+    def __init__(
+        self,
+        *,
+        agent: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        agent_conversation_id: _builtins.str = ...,
+        context_tokens: _builtins.int = ...,
+        handover: Global___Handover | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["handover", b"handover"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "context_tokens", b"context_tokens", "handover", b"handover", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FormerAgent: _TypeAlias = FormerAgent  # noqa: Y015
 
 @_typing.final
 class Hello(_message.Message):
