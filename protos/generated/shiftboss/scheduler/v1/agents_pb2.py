@@ -29,7 +29,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from shiftboss.access.v1 import roles_pb2 as shiftboss_dot_access_dot_v1_dot_roles__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#shiftboss/scheduler/v1/agents.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fshiftboss/access/v1/roles.proto\"\xf9\x01\n\x07\x41\x63\x63ount\x12\n\n\x02id\x18\x01 \x01(\t\x12\x18\n\x0bmax_running\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x1b\n\rrunning_count\x18\x03 \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x14\n\x06\x61gents\x18\x04 \x03(\tB\x04\xe2\x41\x01\x03\x12\x39\n\x0busage_limit\x18\x05 \x01(\x0b\x32\x1e.shiftboss.scheduler.v1.OutageB\x04\xe2\x41\x01\x03\x12<\n\x0e\x66\x61iled_log_ins\x18\x06 \x03(\x0b\x32\x1e.shiftboss.scheduler.v1.OutageB\x04\xe2\x41\x01\x03\x12\x0c\n\x04\x65tag\x18\x07 \x01(\tB\x0e\n\x0c_max_running\"\xb0\x01\n\x06Outage\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0f\n\x07machine\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nretry_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\rattempt_count\x18\x06 \x01(\x05\"|\n\nDailyUsage\x12\x0c\n\x04\x64\x61te\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x63\x63ount\x18\x02 \x01(\t\x12\x14\n\x0cinput_tokens\x18\x03 \x01(\x03\x12\x15\n\routput_tokens\x18\x04 \x01(\x03\x12\x15\n\x08\x63ost_usd\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\x0b\n\t_cost_usd\"\x9f\x01\n\rAgentSettings\x12\x1f\n\x17task_fresh_start_tokens\x18\x01 \x01(\x03\x12\'\n\x1forchestrator_fresh_start_tokens\x18\x02 \x01(\x03\x12\x1f\n\x12\x64\x61ily_cost_cap_usd\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0c\n\x04\x65tag\x18\x04 \x01(\tB\x15\n\x13_daily_cost_cap_usd\"%\n\x11GetAccountRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"<\n\x13ListAccountsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"b\n\x14ListAccountsResponse\x12\x31\n\x08\x61\x63\x63ounts\x18\x01 \x03(\x0b\x32\x1f.shiftboss.scheduler.v1.Account\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x7f\n\x14UpdateAccountRequest\x12\x36\n\x07\x61\x63\x63ount\x18\x01 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.AccountB\x04\xe2\x41\x01\x02\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"(\n\x14ResumeAccountRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\">\n\x15ListDailyUsageRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"j\n\x16ListDailyUsageResponse\x12\x37\n\x0b\x64\x61ily_usage\x18\x01 \x03(\x0b\x32\".shiftboss.scheduler.v1.DailyUsage\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x19\n\x17GetAgentSettingsRequest\"\x92\x01\n\x1aUpdateAgentSettingsRequest\x12\x43\n\x0e\x61gent_settings\x18\x01 \x01(\x0b\x32%.shiftboss.scheduler.v1.AgentSettingsB\x04\xe2\x41\x01\x02\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask2\xef\x07\n\x0c\x41gentService\x12y\n\nGetAccount\x12).shiftboss.scheduler.v1.GetAccountRequest\x1a\x1f.shiftboss.scheduler.v1.Account\"\x1f\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x13\x12\x11/v1/accounts/{id}\x12\x85\x01\n\x0cListAccounts\x12+.shiftboss.scheduler.v1.ListAccountsRequest\x1a,.shiftboss.scheduler.v1.ListAccountsResponse\"\x1a\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x0e\x12\x0c/v1/accounts\x12\x8f\x01\n\rUpdateAccount\x12,.shiftboss.scheduler.v1.UpdateAccountRequest\x1a\x1f.shiftboss.scheduler.v1.Account\"/\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02$2\x19/v1/accounts/{account.id}:\x07\x61\x63\x63ount\x12\x88\x01\n\rResumeAccount\x12,.shiftboss.scheduler.v1.ResumeAccountRequest\x1a\x1f.shiftboss.scheduler.v1.Account\"(\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1d\"\x18/v1/accounts/{id}:resume:\x01*\x12\x8d\x01\n\x0eListDailyUsage\x12-.shiftboss.scheduler.v1.ListDailyUsageRequest\x1a..shiftboss.scheduler.v1.ListDailyUsageResponse\"\x1c\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x10\x12\x0e/v1/dailyUsage\x12\x8b\x01\n\x10GetAgentSettings\x12/.shiftboss.scheduler.v1.GetAgentSettingsRequest\x1a%.shiftboss.scheduler.v1.AgentSettings\"\x1f\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x13\x12\x11/v1/agentSettings\x12\xa0\x01\n\x13UpdateAgentSettings\x12\x32.shiftboss.scheduler.v1.UpdateAgentSettingsRequest\x1a%.shiftboss.scheduler.v1.AgentSettings\".\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02#2\x11/v1/agentSettings:\x0e\x61gent_settingsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#shiftboss/scheduler/v1/agents.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fshiftboss/access/v1/roles.proto\"\xb6\x02\n\x07\x41\x63\x63ount\x12\n\n\x02id\x18\x01 \x01(\t\x12\x18\n\x0bmax_running\x18\x02 \x01(\x05H\x00\x88\x01\x01\x12\x1b\n\rrunning_count\x18\x03 \x01(\x05\x42\x04\xe2\x41\x01\x03\x12\x14\n\x06\x61gents\x18\x04 \x03(\tB\x04\xe2\x41\x01\x03\x12\x39\n\x0busage_limit\x18\x05 \x01(\x0b\x32\x1e.shiftboss.scheduler.v1.OutageB\x04\xe2\x41\x01\x03\x12<\n\x0e\x66\x61iled_log_ins\x18\x06 \x03(\x0b\x32\x1e.shiftboss.scheduler.v1.OutageB\x04\xe2\x41\x01\x03\x12\x0c\n\x04\x65tag\x18\x07 \x01(\t\x12;\n\x07windows\x18\x98\x02 \x03(\x0b\x32#.shiftboss.scheduler.v1.UsageWindowB\x04\xe2\x41\x01\x03\x42\x0e\n\x0c_max_running\"\x92\x01\n\x0bUsageWindow\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0cused_percent\x18\x02 \x01(\x01\x12.\n\nreset_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xb0\x01\n\x06Outage\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0f\n\x07machine\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nretry_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\rattempt_count\x18\x06 \x01(\x05\"\x97\x01\n\nDailyUsage\x12\x0c\n\x04\x64\x61te\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x63\x63ount\x18\x02 \x01(\t\x12\x14\n\x0cinput_tokens\x18\x03 \x01(\x03\x12\x15\n\routput_tokens\x18\x04 \x01(\x03\x12\x15\n\x08\x63ost_usd\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x19\n\x10includes_earlier\x18\x98\x02 \x01(\x08\x42\x0b\n\t_cost_usd\"\x9f\x01\n\rAgentSettings\x12\x1f\n\x17task_fresh_start_tokens\x18\x01 \x01(\x03\x12\'\n\x1forchestrator_fresh_start_tokens\x18\x02 \x01(\x03\x12\x1f\n\x12\x64\x61ily_cost_cap_usd\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0c\n\x04\x65tag\x18\x04 \x01(\tB\x15\n\x13_daily_cost_cap_usd\"%\n\x11GetAccountRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"<\n\x13ListAccountsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"b\n\x14ListAccountsResponse\x12\x31\n\x08\x61\x63\x63ounts\x18\x01 \x03(\x0b\x32\x1f.shiftboss.scheduler.v1.Account\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x7f\n\x14UpdateAccountRequest\x12\x36\n\x07\x61\x63\x63ount\x18\x01 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.AccountB\x04\xe2\x41\x01\x02\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"(\n\x14ResumeAccountRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"o\n\x15ListDailyUsageRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12/\n\nstart_time\x18\x98\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"j\n\x16ListDailyUsageResponse\x12\x37\n\x0b\x64\x61ily_usage\x18\x01 \x03(\x0b\x32\".shiftboss.scheduler.v1.DailyUsage\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x19\n\x17GetAgentSettingsRequest\"\x92\x01\n\x1aUpdateAgentSettingsRequest\x12\x43\n\x0e\x61gent_settings\x18\x01 \x01(\x0b\x32%.shiftboss.scheduler.v1.AgentSettingsB\x04\xe2\x41\x01\x02\x12/\n\x0bupdate_mask\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.FieldMask2\xef\x07\n\x0c\x41gentService\x12y\n\nGetAccount\x12).shiftboss.scheduler.v1.GetAccountRequest\x1a\x1f.shiftboss.scheduler.v1.Account\"\x1f\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x13\x12\x11/v1/accounts/{id}\x12\x85\x01\n\x0cListAccounts\x12+.shiftboss.scheduler.v1.ListAccountsRequest\x1a,.shiftboss.scheduler.v1.ListAccountsResponse\"\x1a\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x0e\x12\x0c/v1/accounts\x12\x8f\x01\n\rUpdateAccount\x12,.shiftboss.scheduler.v1.UpdateAccountRequest\x1a\x1f.shiftboss.scheduler.v1.Account\"/\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02$2\x19/v1/accounts/{account.id}:\x07\x61\x63\x63ount\x12\x88\x01\n\rResumeAccount\x12,.shiftboss.scheduler.v1.ResumeAccountRequest\x1a\x1f.shiftboss.scheduler.v1.Account\"(\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1d\"\x18/v1/accounts/{id}:resume:\x01*\x12\x8d\x01\n\x0eListDailyUsage\x12-.shiftboss.scheduler.v1.ListDailyUsageRequest\x1a..shiftboss.scheduler.v1.ListDailyUsageResponse\"\x1c\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x10\x12\x0e/v1/dailyUsage\x12\x8b\x01\n\x10GetAgentSettings\x12/.shiftboss.scheduler.v1.GetAgentSettingsRequest\x1a%.shiftboss.scheduler.v1.AgentSettings\"\x1f\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x13\x12\x11/v1/agentSettings\x12\xa0\x01\n\x13UpdateAgentSettings\x12\x32.shiftboss.scheduler.v1.UpdateAgentSettingsRequest\x1a%.shiftboss.scheduler.v1.AgentSettings\".\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02#2\x11/v1/agentSettings:\x0e\x61gent_settingsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,6 +44,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACCOUNT'].fields_by_name['usage_limit']._serialized_options = b'\342A\001\003'
   _globals['_ACCOUNT'].fields_by_name['failed_log_ins']._loaded_options = None
   _globals['_ACCOUNT'].fields_by_name['failed_log_ins']._serialized_options = b'\342A\001\003'
+  _globals['_ACCOUNT'].fields_by_name['windows']._loaded_options = None
+  _globals['_ACCOUNT'].fields_by_name['windows']._serialized_options = b'\342A\001\003'
   _globals['_GETACCOUNTREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_GETACCOUNTREQUEST'].fields_by_name['id']._serialized_options = b'\342A\001\002'
   _globals['_UPDATEACCOUNTREQUEST'].fields_by_name['account']._loaded_options = None
@@ -67,31 +69,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_AGENTSERVICE'].methods_by_name['UpdateAgentSettings']._loaded_options = None
   _globals['_AGENTSERVICE'].methods_by_name['UpdateAgentSettings']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002#2\021/v1/agentSettings:\016agent_settings'
   _globals['_ACCOUNT']._serialized_start=227
-  _globals['_ACCOUNT']._serialized_end=476
-  _globals['_OUTAGE']._serialized_start=479
-  _globals['_OUTAGE']._serialized_end=655
-  _globals['_DAILYUSAGE']._serialized_start=657
-  _globals['_DAILYUSAGE']._serialized_end=781
-  _globals['_AGENTSETTINGS']._serialized_start=784
-  _globals['_AGENTSETTINGS']._serialized_end=943
-  _globals['_GETACCOUNTREQUEST']._serialized_start=945
-  _globals['_GETACCOUNTREQUEST']._serialized_end=982
-  _globals['_LISTACCOUNTSREQUEST']._serialized_start=984
-  _globals['_LISTACCOUNTSREQUEST']._serialized_end=1044
-  _globals['_LISTACCOUNTSRESPONSE']._serialized_start=1046
-  _globals['_LISTACCOUNTSRESPONSE']._serialized_end=1144
-  _globals['_UPDATEACCOUNTREQUEST']._serialized_start=1146
-  _globals['_UPDATEACCOUNTREQUEST']._serialized_end=1273
-  _globals['_RESUMEACCOUNTREQUEST']._serialized_start=1275
-  _globals['_RESUMEACCOUNTREQUEST']._serialized_end=1315
-  _globals['_LISTDAILYUSAGEREQUEST']._serialized_start=1317
-  _globals['_LISTDAILYUSAGEREQUEST']._serialized_end=1379
-  _globals['_LISTDAILYUSAGERESPONSE']._serialized_start=1381
-  _globals['_LISTDAILYUSAGERESPONSE']._serialized_end=1487
-  _globals['_GETAGENTSETTINGSREQUEST']._serialized_start=1489
-  _globals['_GETAGENTSETTINGSREQUEST']._serialized_end=1514
-  _globals['_UPDATEAGENTSETTINGSREQUEST']._serialized_start=1517
-  _globals['_UPDATEAGENTSETTINGSREQUEST']._serialized_end=1663
-  _globals['_AGENTSERVICE']._serialized_start=1666
-  _globals['_AGENTSERVICE']._serialized_end=2673
+  _globals['_ACCOUNT']._serialized_end=537
+  _globals['_USAGEWINDOW']._serialized_start=540
+  _globals['_USAGEWINDOW']._serialized_end=686
+  _globals['_OUTAGE']._serialized_start=689
+  _globals['_OUTAGE']._serialized_end=865
+  _globals['_DAILYUSAGE']._serialized_start=868
+  _globals['_DAILYUSAGE']._serialized_end=1019
+  _globals['_AGENTSETTINGS']._serialized_start=1022
+  _globals['_AGENTSETTINGS']._serialized_end=1181
+  _globals['_GETACCOUNTREQUEST']._serialized_start=1183
+  _globals['_GETACCOUNTREQUEST']._serialized_end=1220
+  _globals['_LISTACCOUNTSREQUEST']._serialized_start=1222
+  _globals['_LISTACCOUNTSREQUEST']._serialized_end=1282
+  _globals['_LISTACCOUNTSRESPONSE']._serialized_start=1284
+  _globals['_LISTACCOUNTSRESPONSE']._serialized_end=1382
+  _globals['_UPDATEACCOUNTREQUEST']._serialized_start=1384
+  _globals['_UPDATEACCOUNTREQUEST']._serialized_end=1511
+  _globals['_RESUMEACCOUNTREQUEST']._serialized_start=1513
+  _globals['_RESUMEACCOUNTREQUEST']._serialized_end=1553
+  _globals['_LISTDAILYUSAGEREQUEST']._serialized_start=1555
+  _globals['_LISTDAILYUSAGEREQUEST']._serialized_end=1666
+  _globals['_LISTDAILYUSAGERESPONSE']._serialized_start=1668
+  _globals['_LISTDAILYUSAGERESPONSE']._serialized_end=1774
+  _globals['_GETAGENTSETTINGSREQUEST']._serialized_start=1776
+  _globals['_GETAGENTSETTINGSREQUEST']._serialized_end=1801
+  _globals['_UPDATEAGENTSETTINGSREQUEST']._serialized_start=1804
+  _globals['_UPDATEAGENTSETTINGSREQUEST']._serialized_end=1950
+  _globals['_AGENTSERVICE']._serialized_start=1953
+  _globals['_AGENTSERVICE']._serialized_end=2960
 # @@protoc_insertion_point(module_scope)

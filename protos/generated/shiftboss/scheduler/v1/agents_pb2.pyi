@@ -35,6 +35,7 @@ class Account(_message.Message):
     USAGE_LIMIT_FIELD_NUMBER: _builtins.int
     FAILED_LOG_INS_FIELD_NUMBER: _builtins.int
     ETAG_FIELD_NUMBER: _builtins.int
+    WINDOWS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Its name."""
     max_running: _builtins.int
@@ -57,6 +58,10 @@ class Account(_message.Message):
         the model there again.
         """
 
+    @_builtins.property
+    def windows(self) -> _containers.RepeatedCompositeFieldContainer[Global___UsageWindow]:
+        """Its usage windows as an agent last reported them, without those that have reset since."""
+
     def __init__(
         self,
         *,
@@ -67,16 +72,55 @@ class Account(_message.Message):
         usage_limit: Global___Outage | None = ...,
         failed_log_ins: _abc.Iterable[Global___Outage] | None = ...,
         etag: _builtins.str = ...,
+        windows: _abc.Iterable[Global___UsageWindow] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_max_running", b"_max_running", "max_running", b"max_running", "usage_limit", b"usage_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_running", b"_max_running", "agents", b"agents", "etag", b"etag", "failed_log_ins", b"failed_log_ins", "id", b"id", "max_running", b"max_running", "running_count", b"running_count", "usage_limit", b"usage_limit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_running", b"_max_running", "agents", b"agents", "etag", b"etag", "failed_log_ins", b"failed_log_ins", "id", b"id", "max_running", b"max_running", "running_count", b"running_count", "usage_limit", b"usage_limit", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_running: _TypeAlias = _typing.Literal["max_running"]  # noqa: Y015
     _WhichOneofArgType__max_running: _TypeAlias = _typing.Literal["_max_running", b"_max_running"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_running) -> _WhichOneofReturnType__max_running | None: ...
 
 Global___Account: _TypeAlias = Account  # noqa: Y015
+
+@_typing.final
+class UsageWindow(_message.Message):
+    """A period in which a vendor allows an account a certain amount of use."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    USED_PERCENT_FIELD_NUMBER: _builtins.int
+    RESET_TIME_FIELD_NUMBER: _builtins.int
+    UPDATE_TIME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its name, such as "5-hour" or "7-day"."""
+    used_percent: _builtins.float
+    """How much of the allowance is used, where 100 is all of it."""
+    @_builtins.property
+    def reset_time(self) -> _timestamp_pb2.Timestamp:
+        """When it resets."""
+
+    @_builtins.property
+    def update_time(self) -> _timestamp_pb2.Timestamp:
+        """When the agent reported this."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        used_percent: _builtins.float = ...,
+        reset_time: _timestamp_pb2.Timestamp | None = ...,
+        update_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["reset_time", b"reset_time", "update_time", b"update_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "reset_time", b"reset_time", "update_time", b"update_time", "used_percent", b"used_percent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UsageWindow: _TypeAlias = UsageWindow  # noqa: Y015
 
 @_typing.final
 class Outage(_message.Message):
@@ -137,6 +181,7 @@ class DailyUsage(_message.Message):
     INPUT_TOKENS_FIELD_NUMBER: _builtins.int
     OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     COST_USD_FIELD_NUMBER: _builtins.int
+    INCLUDES_EARLIER_FIELD_NUMBER: _builtins.int
     date: _builtins.str
     """The day in the server's time zone, such as "2027-01-14"."""
     account: _builtins.str
@@ -147,6 +192,10 @@ class DailyUsage(_message.Message):
     """Tokens that the model wrote."""
     cost_usd: _builtins.float
     """The cost in US dollars. Unset if no agent reported any."""
+    includes_earlier: _builtins.bool
+    """Whether the figures may include use from before the request's `start_time`. Release 0.1.0
+    stored only each day's total.
+    """
     def __init__(
         self,
         *,
@@ -155,10 +204,11 @@ class DailyUsage(_message.Message):
         input_tokens: _builtins.int = ...,
         output_tokens: _builtins.int = ...,
         cost_usd: _builtins.float | None = ...,
+        includes_earlier: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "cost_usd", b"cost_usd"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "account", b"account", "cost_usd", b"cost_usd", "date", b"date", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "account", b"account", "cost_usd", b"cost_usd", "date", b"date", "includes_earlier", b"includes_earlier", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
     _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
@@ -340,19 +390,25 @@ class ListDailyUsageRequest(_message.Message):
 
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """How many to return: 100 if unset, 1,000 at most."""
     page_token: _builtins.str
     """The `next_page_token` of the page before."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """Counts only what agents reported from this time on."""
+
     def __init__(
         self,
         *,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

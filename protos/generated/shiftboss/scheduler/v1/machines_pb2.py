@@ -30,7 +30,7 @@ from shiftboss.access.v1 import roles_pb2 as shiftboss_dot_access_dot_v1_dot_rol
 from shiftboss.load.v1 import load_pb2 as shiftboss_dot_load_dot_v1_dot_load__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%shiftboss/scheduler/v1/machines.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a\x1cshiftboss/load/v1/load.proto\"\xd4\x04\n\x07Machine\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0c\x63\x61pabilities\x18\x02 \x03(\t\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x13\n\x0bmax_running\x18\x04 \x01(\x05\x12\x15\n\rrunning_count\x18\x05 \x01(\x05\x12\x0e\n\x06\x61gents\x18\x06 \x03(\t\x12?\n\x08\x61\x63\x63ounts\x18\x07 \x03(\x0b\x32-.shiftboss.scheduler.v1.Machine.AccountsEntry\x12\x18\n\x10installed_agents\x18\x08 \x03(\t\x12\x0b\n\x03own\x18\t \x01(\x08\x12\x0f\n\x07\x64rained\x18\n \x01(\x08\x12\x0e\n\x06sleeps\x18\x0b \x01(\x08\x12\x0f\n\x07version\x18\x0c \x01(\t\x12-\n\taway_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04lost\x18\x0e \x01(\x08\x12\x17\n\x0f\x63opied_projects\x18\x0f \x03(\t\x12\x0c\n\x04pool\x18\x10 \x01(\x08\x12\r\n\x05spill\x18\x11 \x01(\x08\x12\x0f\n\x07problem\x18\x12 \x01(\t\x12\'\n\x05level\x18\x14 \x01(\x0e\x32\x18.shiftboss.load.v1.Level\x12\x13\n\x0blevel_cause\x18\x15 \x01(\t\x12\x1c\n\x0fsandbox_enabled\x18\x16 \x01(\x08H\x00\x88\x01\x01\x12\x17\n\x0fsandbox_problem\x18\x17 \x01(\t\x1a/\n\rAccountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x12\n\x10_sandbox_enabled\"<\n\x13ListMachinesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"b\n\x14ListMachinesResponse\x12\x31\n\x08machines\x18\x01 \x03(\x0b\x32\x1f.shiftboss.scheduler.v1.Machine\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\'\n\x11GetMachineRequest\x12\x12\n\x04name\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"7\n\x13\x44rainMachineRequest\x12\x12\n\x04name\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0c\n\x04move\x18\x02 \x01(\x08\"+\n\x15UndrainMachineRequest\x12\x12\n\x04name\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"*\n\x14\x44\x65leteMachineRequest\x12\x12\n\x04name\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x32\xa9\x05\n\x0eMachineService\x12\x86\x01\n\x0cListMachines\x12+.shiftboss.scheduler.v1.ListMachinesRequest\x1a,.shiftboss.scheduler.v1.ListMachinesResponse\"\x1b\xe2\x84\x1c\x03\x01\x02\x06\x82\xd3\xe4\x93\x02\x0e\x12\x0c/v1/machines\x12{\n\nGetMachine\x12).shiftboss.scheduler.v1.GetMachineRequest\x1a\x1f.shiftboss.scheduler.v1.Machine\"!\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x15\x12\x13/v1/machines/{name}\x12\x87\x01\n\x0c\x44rainMachine\x12+.shiftboss.scheduler.v1.DrainMachineRequest\x1a\x1f.shiftboss.scheduler.v1.Machine\")\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1e\"\x19/v1/machines/{name}:drain:\x01*\x12\x8d\x01\n\x0eUndrainMachine\x12-.shiftboss.scheduler.v1.UndrainMachineRequest\x1a\x1f.shiftboss.scheduler.v1.Machine\"+\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02 \"\x1b/v1/machines/{name}:undrain:\x01*\x12w\n\rDeleteMachine\x12,.shiftboss.scheduler.v1.DeleteMachineRequest\x1a\x16.google.protobuf.Empty\" \xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x15*\x13/v1/machines/{name}b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%shiftboss/scheduler/v1/machines.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a\x1cshiftboss/load/v1/load.proto\"\xe7\x05\n\x07Machine\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x14\n\x0c\x63\x61pabilities\x18\x02 \x03(\t\x12\x11\n\tconnected\x18\x03 \x01(\x08\x12\x13\n\x0bmax_running\x18\x04 \x01(\x05\x12\x15\n\rrunning_count\x18\x05 \x01(\x05\x12\x0e\n\x06\x61gents\x18\x06 \x03(\t\x12?\n\x08\x61\x63\x63ounts\x18\x07 \x03(\x0b\x32-.shiftboss.scheduler.v1.Machine.AccountsEntry\x12\x18\n\x10installed_agents\x18\x08 \x03(\t\x12\x0b\n\x03own\x18\t \x01(\x08\x12\x0f\n\x07\x64rained\x18\n \x01(\x08\x12\x0e\n\x06sleeps\x18\x0b \x01(\x08\x12\x0f\n\x07version\x18\x0c \x01(\t\x12-\n\taway_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04lost\x18\x0e \x01(\x08\x12\x17\n\x0f\x63opied_projects\x18\x0f \x03(\t\x12\x0c\n\x04pool\x18\x10 \x01(\x08\x12\r\n\x05spill\x18\x11 \x01(\x08\x12\x0f\n\x07problem\x18\x12 \x01(\t\x12\'\n\x05level\x18\x14 \x01(\x0e\x32\x18.shiftboss.load.v1.Level\x12\x13\n\x0blevel_cause\x18\x15 \x01(\t\x12\x1c\n\x0fsandbox_enabled\x18\x16 \x01(\x08H\x00\x88\x01\x01\x12\x17\n\x0fsandbox_problem\x18\x17 \x01(\t\x12\x45\n\x0b\x61gent_kinds\x18\x98\x02 \x03(\x0b\x32/.shiftboss.scheduler.v1.Machine.AgentKindsEntry\x12\x17\n\x0e\x61\x64\x64\x65\x64_accounts\x18\x99\x02 \x03(\t\x1a/\n\rAccountsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x31\n\x0f\x41gentKindsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x12\n\x10_sandbox_enabled\"<\n\x13ListMachinesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"b\n\x14ListMachinesResponse\x12\x31\n\x08machines\x18\x01 \x03(\x0b\x32\x1f.shiftboss.scheduler.v1.Machine\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\'\n\x11GetMachineRequest\x12\x12\n\x04name\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"7\n\x13\x44rainMachineRequest\x12\x12\n\x04name\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0c\n\x04move\x18\x02 \x01(\x08\"+\n\x15UndrainMachineRequest\x12\x12\n\x04name\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"*\n\x14\x44\x65leteMachineRequest\x12\x12\n\x04name\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x32\xa9\x05\n\x0eMachineService\x12\x86\x01\n\x0cListMachines\x12+.shiftboss.scheduler.v1.ListMachinesRequest\x1a,.shiftboss.scheduler.v1.ListMachinesResponse\"\x1b\xe2\x84\x1c\x03\x01\x02\x06\x82\xd3\xe4\x93\x02\x0e\x12\x0c/v1/machines\x12{\n\nGetMachine\x12).shiftboss.scheduler.v1.GetMachineRequest\x1a\x1f.shiftboss.scheduler.v1.Machine\"!\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x15\x12\x13/v1/machines/{name}\x12\x87\x01\n\x0c\x44rainMachine\x12+.shiftboss.scheduler.v1.DrainMachineRequest\x1a\x1f.shiftboss.scheduler.v1.Machine\")\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1e\"\x19/v1/machines/{name}:drain:\x01*\x12\x8d\x01\n\x0eUndrainMachine\x12-.shiftboss.scheduler.v1.UndrainMachineRequest\x1a\x1f.shiftboss.scheduler.v1.Machine\"+\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02 \"\x1b/v1/machines/{name}:undrain:\x01*\x12w\n\rDeleteMachine\x12,.shiftboss.scheduler.v1.DeleteMachineRequest\x1a\x16.google.protobuf.Empty\" \xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x15*\x13/v1/machines/{name}b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,6 +39,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_MACHINE_ACCOUNTSENTRY']._loaded_options = None
   _globals['_MACHINE_ACCOUNTSENTRY']._serialized_options = b'8\001'
+  _globals['_MACHINE_AGENTKINDSENTRY']._loaded_options = None
+  _globals['_MACHINE_AGENTKINDSENTRY']._serialized_options = b'8\001'
   _globals['_GETMACHINEREQUEST'].fields_by_name['name']._loaded_options = None
   _globals['_GETMACHINEREQUEST'].fields_by_name['name']._serialized_options = b'\342A\001\002'
   _globals['_DRAINMACHINEREQUEST'].fields_by_name['name']._loaded_options = None
@@ -58,21 +60,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MACHINESERVICE'].methods_by_name['DeleteMachine']._loaded_options = None
   _globals['_MACHINESERVICE'].methods_by_name['DeleteMachine']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002\025*\023/v1/machines/{name}'
   _globals['_MACHINE']._serialized_start=254
-  _globals['_MACHINE']._serialized_end=850
-  _globals['_MACHINE_ACCOUNTSENTRY']._serialized_start=783
-  _globals['_MACHINE_ACCOUNTSENTRY']._serialized_end=830
-  _globals['_LISTMACHINESREQUEST']._serialized_start=852
-  _globals['_LISTMACHINESREQUEST']._serialized_end=912
-  _globals['_LISTMACHINESRESPONSE']._serialized_start=914
-  _globals['_LISTMACHINESRESPONSE']._serialized_end=1012
-  _globals['_GETMACHINEREQUEST']._serialized_start=1014
-  _globals['_GETMACHINEREQUEST']._serialized_end=1053
-  _globals['_DRAINMACHINEREQUEST']._serialized_start=1055
-  _globals['_DRAINMACHINEREQUEST']._serialized_end=1110
-  _globals['_UNDRAINMACHINEREQUEST']._serialized_start=1112
-  _globals['_UNDRAINMACHINEREQUEST']._serialized_end=1155
-  _globals['_DELETEMACHINEREQUEST']._serialized_start=1157
-  _globals['_DELETEMACHINEREQUEST']._serialized_end=1199
-  _globals['_MACHINESERVICE']._serialized_start=1202
-  _globals['_MACHINESERVICE']._serialized_end=1883
+  _globals['_MACHINE']._serialized_end=997
+  _globals['_MACHINE_ACCOUNTSENTRY']._serialized_start=879
+  _globals['_MACHINE_ACCOUNTSENTRY']._serialized_end=926
+  _globals['_MACHINE_AGENTKINDSENTRY']._serialized_start=928
+  _globals['_MACHINE_AGENTKINDSENTRY']._serialized_end=977
+  _globals['_LISTMACHINESREQUEST']._serialized_start=999
+  _globals['_LISTMACHINESREQUEST']._serialized_end=1059
+  _globals['_LISTMACHINESRESPONSE']._serialized_start=1061
+  _globals['_LISTMACHINESRESPONSE']._serialized_end=1159
+  _globals['_GETMACHINEREQUEST']._serialized_start=1161
+  _globals['_GETMACHINEREQUEST']._serialized_end=1200
+  _globals['_DRAINMACHINEREQUEST']._serialized_start=1202
+  _globals['_DRAINMACHINEREQUEST']._serialized_end=1257
+  _globals['_UNDRAINMACHINEREQUEST']._serialized_start=1259
+  _globals['_UNDRAINMACHINEREQUEST']._serialized_end=1302
+  _globals['_DELETEMACHINEREQUEST']._serialized_start=1304
+  _globals['_DELETEMACHINEREQUEST']._serialized_end=1346
+  _globals['_MACHINESERVICE']._serialized_start=1349
+  _globals['_MACHINESERVICE']._serialized_end=2030
 # @@protoc_insertion_point(module_scope)

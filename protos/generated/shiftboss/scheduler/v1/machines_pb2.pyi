@@ -46,6 +46,26 @@ class Machine(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class AgentKindsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     CAPABILITIES_FIELD_NUMBER: _builtins.int
     CONNECTED_FIELD_NUMBER: _builtins.int
@@ -68,6 +88,8 @@ class Machine(_message.Message):
     LEVEL_CAUSE_FIELD_NUMBER: _builtins.int
     SANDBOX_ENABLED_FIELD_NUMBER: _builtins.int
     SANDBOX_PROBLEM_FIELD_NUMBER: _builtins.int
+    AGENT_KINDS_FIELD_NUMBER: _builtins.int
+    ADDED_ACCOUNTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its name."""
     connected: _builtins.bool
@@ -124,6 +146,14 @@ class Machine(_message.Message):
     def copied_projects(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The ids of the projects of other machines that it has a copy of."""
 
+    @_builtins.property
+    def agent_kinds(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For each agent with another name, the built-in agent that it works like."""
+
+    @_builtins.property
+    def added_accounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of `agents` that are further log-ins, made by `shiftboss account add`."""
+
     def __init__(
         self,
         *,
@@ -149,10 +179,12 @@ class Machine(_message.Message):
         level_cause: _builtins.str = ...,
         sandbox_enabled: _builtins.bool | None = ...,
         sandbox_problem: _builtins.str = ...,
+        agent_kinds: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        added_accounts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_sandbox_enabled", b"_sandbox_enabled", "away_time", b"away_time", "sandbox_enabled", b"sandbox_enabled"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_sandbox_enabled", b"_sandbox_enabled", "accounts", b"accounts", "agents", b"agents", "away_time", b"away_time", "capabilities", b"capabilities", "connected", b"connected", "copied_projects", b"copied_projects", "drained", b"drained", "installed_agents", b"installed_agents", "level", b"level", "level_cause", b"level_cause", "lost", b"lost", "max_running", b"max_running", "name", b"name", "own", b"own", "pool", b"pool", "problem", b"problem", "running_count", b"running_count", "sandbox_enabled", b"sandbox_enabled", "sandbox_problem", b"sandbox_problem", "sleeps", b"sleeps", "spill", b"spill", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_sandbox_enabled", b"_sandbox_enabled", "accounts", b"accounts", "added_accounts", b"added_accounts", "agent_kinds", b"agent_kinds", "agents", b"agents", "away_time", b"away_time", "capabilities", b"capabilities", "connected", b"connected", "copied_projects", b"copied_projects", "drained", b"drained", "installed_agents", b"installed_agents", "level", b"level", "level_cause", b"level_cause", "lost", b"lost", "max_running", b"max_running", "name", b"name", "own", b"own", "pool", b"pool", "problem", b"problem", "running_count", b"running_count", "sandbox_enabled", b"sandbox_enabled", "sandbox_problem", b"sandbox_problem", "sleeps", b"sleeps", "spill", b"spill", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__sandbox_enabled: _TypeAlias = _typing.Literal["sandbox_enabled"]  # noqa: Y015
     _WhichOneofArgType__sandbox_enabled: _TypeAlias = _typing.Literal["_sandbox_enabled", b"_sandbox_enabled"]  # noqa: Y015

@@ -149,6 +149,8 @@ class _FailureCodeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FailureCo
     """Its machine stayed disconnected, or was removed, while it ran."""
     FAILURE_CODE_UNRESOLVED_CONFLICT: _FailureCode.ValueType  # 13
     """It left a conflict unresolved."""
+    FAILURE_CODE_COST_LIMIT: _FailureCode.ValueType  # 14
+    """It reached its `max_cost_usd`, or its agent reports no cost to hold it to that."""
 
 class FailureCode(_FailureCode, metaclass=_FailureCodeEnumTypeWrapper):
     """How a task failed. Later releases add codes."""
@@ -181,6 +183,8 @@ FAILURE_CODE_MACHINE_LOST: FailureCode.ValueType  # 12
 """Its machine stayed disconnected, or was removed, while it ran."""
 FAILURE_CODE_UNRESOLVED_CONFLICT: FailureCode.ValueType  # 13
 """It left a conflict unresolved."""
+FAILURE_CODE_COST_LIMIT: FailureCode.ValueType  # 14
+"""It reached its `max_cost_usd`, or its agent reports no cost to hold it to that."""
 Global___FailureCode: _TypeAlias = FailureCode  # noqa: Y015
 
 class _Access:
@@ -503,6 +507,7 @@ class Task(_message.Message):
     REVIEWER_FIELD_NUMBER: _builtins.int
     EACH_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
+    MAX_COST_USD_FIELD_NUMBER: _builtins.int
     ATTACHED_FILES_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     WAIT_CODE_FIELD_NUMBER: _builtins.int
@@ -680,6 +685,10 @@ class Task(_message.Message):
     """Has its agent answer the reviews of its pull request, and mend failures of CI and conflicts. It
     implies `open_pull_request`, and a sandbox unless `sandbox` or full access says otherwise. If
     unset, the project's `follow` applies once the task has or wants a pull request.
+    """
+    max_cost_usd: _builtins.float
+    """Stops its agent once the cost of all its runs has reached this many US dollars. An agent that
+    reports no cost is refused. Unset is no limit.
     """
     state: Global___TaskState.ValueType
     """Where it stands."""
@@ -1030,6 +1039,7 @@ class Task(_message.Message):
         reviewer: _builtins.str | None = ...,
         each: _abc.Iterable[_builtins.str] | None = ...,
         follow: _builtins.bool | None = ...,
+        max_cost_usd: _builtins.float | None = ...,
         attached_files: _abc.Iterable[_attached_file_pb2.AttachedFile] | None = ...,
         state: Global___TaskState.ValueType = ...,
         wait_code: Global___WaitCode.ValueType = ...,
@@ -1101,9 +1111,9 @@ class Task(_message.Message):
         following: _following_pb2.Following | None = ...,
         pending_options: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_follow", b"_follow", "_max_check_retries", b"_max_check_retries", "_reviewer", b"_reviewer", "agent_review", b"agent_review", "archive_time", b"archive_time", "attachment", b"attachment", "attempts", b"attempts", "cancel_time", b"cancel_time", "changes", b"changes", "check", b"check", "check_result", b"check_result", "continuation", b"continuation", "create_time", b"create_time", "desktop_options", b"desktop_options", "earliest_start_time", b"earliest_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "follow", b"follow", "following", b"following", "forge_status", b"forge_status", "latest_start_time", b"latest_start_time", "max_check_retries", b"max_check_retries", "merge", b"merge", "merge_check", b"merge_check", "pause", b"pause", "pending_approval", b"pending_approval", "preview", b"preview", "pull_request", b"pull_request", "queue_time", b"queue_time", "relocation", b"relocation", "retry_time", b"retry_time", "reviewer", b"reviewer", "reviewing", b"reviewing", "run_duration", b"run_duration", "start_time", b"start_time", "teardown", b"teardown", "timeout", b"timeout", "trigger", b"trigger", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_follow", b"_follow", "_max_check_retries", b"_max_check_retries", "_max_cost_usd", b"_max_cost_usd", "_reviewer", b"_reviewer", "agent_review", b"agent_review", "archive_time", b"archive_time", "attachment", b"attachment", "attempts", b"attempts", "cancel_time", b"cancel_time", "changes", b"changes", "check", b"check", "check_result", b"check_result", "continuation", b"continuation", "create_time", b"create_time", "desktop_options", b"desktop_options", "earliest_start_time", b"earliest_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "follow", b"follow", "following", b"following", "forge_status", b"forge_status", "latest_start_time", b"latest_start_time", "max_check_retries", b"max_check_retries", "max_cost_usd", b"max_cost_usd", "merge", b"merge", "merge_check", b"merge_check", "pause", b"pause", "pending_approval", b"pending_approval", "preview", b"preview", "pull_request", b"pull_request", "queue_time", b"queue_time", "relocation", b"relocation", "retry_time", b"retry_time", "reviewer", b"reviewer", "reviewing", b"reviewing", "run_duration", b"run_duration", "start_time", b"start_time", "teardown", b"teardown", "timeout", b"timeout", "trigger", b"trigger", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_follow", b"_follow", "_max_check_retries", b"_max_check_retries", "_reviewer", b"_reviewer", "accepted_flags", b"accepted_flags", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "agent_review", b"agent_review", "archive_requested", b"archive_requested", "archive_time", b"archive_time", "attached_files", b"attached_files", "attachment", b"attachment", "attempts", b"attempts", "auto_merge", b"auto_merge", "base", b"base", "blocked", b"blocked", "blockers", b"blockers", "branch", b"branch", "cancel_reason", b"cancel_reason", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "conflict_model", b"conflict_model", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "default_checkout", b"default_checkout", "denials", b"denials", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "each", b"each", "earliest_start_time", b"earliest_start_time", "edit_count", b"edit_count", "effort", b"effort", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "etag", b"etag", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "follow", b"follow", "following", b"following", "forge_status", b"forge_status", "has_secrets", b"has_secrets", "heavy", b"heavy", "id", b"id", "kept_worktrees", b"kept_worktrees", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "merge", b"merge", "merge_check", b"merge_check", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pending_options", b"pending_options", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_model", b"plan_model", "plan_only", b"plan_only", "preview", b"preview", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "review_model", b"review_model", "reviewer", b"reviewer", "reviewing", b"reviewing", "run_count", b"run_count", "run_duration", b"run_duration", "sandbox", b"sandbox", "sandboxed", b"sandboxed", "secrets", b"secrets", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "trigger", b"trigger", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "update_from_base", b"update_from_base", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_check", b"_check", "_exit_code", b"_exit_code", "_follow", b"_follow", "_max_check_retries", b"_max_check_retries", "_max_cost_usd", b"_max_cost_usd", "_reviewer", b"_reviewer", "accepted_flags", b"accepted_flags", "access", b"access", "account", b"account", "after", b"after", "after_any", b"after_any", "agent", b"agent", "agent_conversation_id", b"agent_conversation_id", "agent_review", b"agent_review", "archive_requested", b"archive_requested", "archive_time", b"archive_time", "attached_files", b"attached_files", "attachment", b"attachment", "attempts", b"attempts", "auto_merge", b"auto_merge", "base", b"base", "blocked", b"blocked", "blockers", b"blockers", "branch", b"branch", "cancel_reason", b"cancel_reason", "cancel_time", b"cancel_time", "canceller", b"canceller", "changes", b"changes", "check", b"check", "check_result", b"check_result", "checkout", b"checkout", "column", b"column", "conflict_model", b"conflict_model", "continuation", b"continuation", "conversation_id", b"conversation_id", "create_time", b"create_time", "creator", b"creator", "default_checkout", b"default_checkout", "denials", b"denials", "desktop", b"desktop", "desktop_id", b"desktop_id", "desktop_options", b"desktop_options", "detached", b"detached", "directory", b"directory", "each", b"each", "earliest_start_time", b"earliest_start_time", "edit_count", b"edit_count", "effort", b"effort", "end_reason", b"end_reason", "end_time", b"end_time", "env", b"env", "env_names", b"env_names", "etag", b"etag", "exit_code", b"exit_code", "failure_code", b"failure_code", "fallback_agents", b"fallback_agents", "follow", b"follow", "following", b"following", "forge_status", b"forge_status", "has_secrets", b"has_secrets", "heavy", b"heavy", "id", b"id", "kept_worktrees", b"kept_worktrees", "last_message", b"last_message", "latest_start_time", b"latest_start_time", "machine", b"machine", "max_check_retries", b"max_check_retries", "max_cost_usd", b"max_cost_usd", "max_retries", b"max_retries", "memory_bytes", b"memory_bytes", "memory_limit_bytes", b"memory_limit_bytes", "merge", b"merge", "merge_check", b"merge_check", "model", b"model", "model_display_name", b"model_display_name", "needs", b"needs", "open_pull_request", b"open_pull_request", "orchestrator", b"orchestrator", "origin_machine", b"origin_machine", "parent_task", b"parent_task", "passed_over_machines", b"passed_over_machines", "pause", b"pause", "peak_memory_bytes", b"peak_memory_bytes", "pending_approval", b"pending_approval", "pending_options", b"pending_options", "pinned_machine", b"pinned_machine", "placement_note", b"placement_note", "plan_model", b"plan_model", "plan_only", b"plan_only", "preview", b"preview", "priority", b"priority", "project", b"project", "prompt", b"prompt", "prompt_truncated", b"prompt_truncated", "pull_request", b"pull_request", "queue_time", b"queue_time", "queued_message_count", b"queued_message_count", "released_by", b"released_by", "relocation", b"relocation", "retry_count", b"retry_count", "retry_time", b"retry_time", "review_model", b"review_model", "reviewer", b"reviewer", "reviewing", b"reviewing", "run_count", b"run_count", "run_duration", b"run_duration", "sandbox", b"sandbox", "sandboxed", b"sandboxed", "secrets", b"secrets", "skip_queue", b"skip_queue", "start_conflict", b"start_conflict", "start_time", b"start_time", "state", b"state", "submitter_path", b"submitter_path", "teardown", b"teardown", "timeout", b"timeout", "title", b"title", "travel_problem", b"travel_problem", "trigger", b"trigger", "unattended", b"unattended", "unsent_machine", b"unsent_machine", "update_from_base", b"update_from_base", "usage", b"usage", "wait_code", b"wait_code", "wait_reason", b"wait_reason", "workspace", b"workspace", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__check: _TypeAlias = _typing.Literal["check"]  # noqa: Y015
     _WhichOneofArgType__check: _TypeAlias = _typing.Literal["_check", b"_check"]  # noqa: Y015
@@ -1113,6 +1123,8 @@ class Task(_message.Message):
     _WhichOneofArgType__follow: _TypeAlias = _typing.Literal["_follow", b"_follow"]  # noqa: Y015
     _WhichOneofReturnType__max_check_retries: _TypeAlias = _typing.Literal["max_check_retries"]  # noqa: Y015
     _WhichOneofArgType__max_check_retries: _TypeAlias = _typing.Literal["_max_check_retries", b"_max_check_retries"]  # noqa: Y015
+    _WhichOneofReturnType__max_cost_usd: _TypeAlias = _typing.Literal["max_cost_usd"]  # noqa: Y015
+    _WhichOneofArgType__max_cost_usd: _TypeAlias = _typing.Literal["_max_cost_usd", b"_max_cost_usd"]  # noqa: Y015
     _WhichOneofReturnType__reviewer: _TypeAlias = _typing.Literal["reviewer"]  # noqa: Y015
     _WhichOneofArgType__reviewer: _TypeAlias = _typing.Literal["_reviewer", b"_reviewer"]  # noqa: Y015
     @_typing.overload
@@ -1123,6 +1135,8 @@ class Task(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__follow) -> _WhichOneofReturnType__follow | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_check_retries) -> _WhichOneofReturnType__max_check_retries | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_cost_usd) -> _WhichOneofReturnType__max_cost_usd | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reviewer) -> _WhichOneofReturnType__reviewer | None: ...
 
@@ -1345,9 +1359,9 @@ class Usage(_message.Message):
     CONTEXT_TOKENS_FIELD_NUMBER: _builtins.int
     COST_USD_FIELD_NUMBER: _builtins.int
     input_tokens: _builtins.int
-    """Tokens sent to the model."""
+    """Tokens sent to the model, cached ones included."""
     output_tokens: _builtins.int
-    """Tokens that the model wrote."""
+    """Tokens that the model wrote, its thinking included."""
     context_tokens: _builtins.int
     """The size of the conversation's context at the last report, in tokens."""
     cost_usd: _builtins.float

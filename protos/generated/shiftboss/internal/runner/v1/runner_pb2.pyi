@@ -12,6 +12,7 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from shiftboss.desktops.v1 import desktops_pb2 as _desktops_pb2
 from shiftboss.internal.runner.v1 import repo_ops_pb2 as _repo_ops_pb2
 from shiftboss.scheduler.v1 import agent_review_pb2 as _agent_review_pb2
+from shiftboss.scheduler.v1 import agents_pb2 as _agents_pb2
 from shiftboss.scheduler.v1 import approval_pb2 as _approval_pb2
 from shiftboss.scheduler.v1 import attached_file_pb2 as _attached_file_pb2
 from shiftboss.scheduler.v1 import machines_pb2 as _machines_pb2
@@ -736,6 +737,7 @@ class RunReport(_message.Message):
     BLOCKED_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    WINDOWS_FIELD_NUMBER: _builtins.int
     STEERING_FIELD_NUMBER: _builtins.int
     OWN_MODEL_FIELD_NUMBER: _builtins.int
     run: _builtins.str
@@ -822,6 +824,10 @@ class RunReport(_message.Message):
     def answers(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
         """In a round of following, the agent's answers to the comments, by their numbers."""
 
+    @_builtins.property
+    def windows(self) -> _containers.RepeatedCompositeFieldContainer[_agents_pb2.UsageWindow]:
+        """The usage windows of its account, as the agent last reported them in this run."""
+
     def __init__(
         self,
         *,
@@ -851,12 +857,13 @@ class RunReport(_message.Message):
         blocked: _abc.Iterable[_sandbox_pb2.Blocked] | None = ...,
         verdict: _agent_review_pb2.Verdict | None = ...,
         answers: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
+        windows: _abc.Iterable[_agents_pb2.UsageWindow] | None = ...,
         steering: _builtins.bool = ...,
         own_model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "approval", b"approval", "branch_status", b"branch_status", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "reset_time", b"reset_time", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "answers", b"answers", "approval", b"approval", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "own_model", b"own_model", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "steering", b"steering", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "answers", b"answers", "approval", b"approval", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "own_model", b"own_model", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "steering", b"steering", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage", "verdict", b"verdict", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__conversation_cost_usd: _TypeAlias = _typing.Literal["conversation_cost_usd"]  # noqa: Y015
     _WhichOneofArgType__conversation_cost_usd: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd"]  # noqa: Y015
@@ -887,6 +894,7 @@ class Inspection(_message.Message):
     OPEN_PULL_REQUEST_FIELD_NUMBER: _builtins.int
     SANDBOX_FIELD_NUMBER: _builtins.int
     TEMPLATES_FIELD_NUMBER: _builtins.int
+    LIMITS_COST_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Comes back in the findings."""
     directory: _builtins.str
@@ -911,6 +919,8 @@ class Inspection(_message.Message):
     """The task's sandbox mode."""
     templates: _builtins.bool
     """Whether to read the project's templates."""
+    limits_cost: _builtins.bool
+    """Whether the task has a `max_cost_usd`."""
     def __init__(
         self,
         *,
@@ -926,10 +936,11 @@ class Inspection(_message.Message):
         open_pull_request: _builtins.bool = ...,
         sandbox: _sandbox_pb2.SandboxMode.ValueType = ...,
         templates: _builtins.bool = ...,
+        limits_cost: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "agent", b"agent", "base", b"base", "branch", b"branch", "checkout", b"checkout", "directory", b"directory", "id", b"id", "open_pull_request", b"open_pull_request", "path", b"path", "plan_only", b"plan_only", "sandbox", b"sandbox", "templates", b"templates"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "agent", b"agent", "base", b"base", "branch", b"branch", "checkout", b"checkout", "directory", b"directory", "id", b"id", "limits_cost", b"limits_cost", "open_pull_request", b"open_pull_request", "path", b"path", "plan_only", b"plan_only", "sandbox", b"sandbox", "templates", b"templates"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
