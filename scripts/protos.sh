@@ -7,7 +7,7 @@ site=$(python -c "import sysconfig; print(sysconfig.get_path('purelib'))")
 protos=$(find protos/shiftboss -name '*.proto' | LC_ALL=C sort)
 
 mkdir -p protos/google/api
-cp "$site"/google/api/{annotations,http,field_behavior}.proto protos/google/api
+cp "$site"/google/api/{annotations,http,httpbody,field_behavior}.proto protos/google/api
 
 # Built aside and swapped in, so that a bad .proto leaves the old stubs in place.
 mkdir -p .cache

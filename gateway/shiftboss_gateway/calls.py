@@ -20,6 +20,14 @@ _INLINE_BYTES = 64 << 10
 async def replies(
     link: Link, route: Route, parts: RequestParts, authorization: str
 ) -> AsyncGenerator[Reply]:
+    async with contextlib.aclosing(messages(link, route, parts, authorization)) as serialized:
+        async for data in serialized:
+            yield await _convert(len(data), read_reply, route, data)
+
+
+async def messages(
+    link: Link, route: Route, parts: RequestParts, authorization: str
+) -> AsyncGenerator[bytes]:
     """Yield a call's replies, reading each on demand. Closing the generator cancels the call."""
     request = await _convert(
         len(parts.body), lambda: build_request(route, parts).SerializeToString()
@@ -37,7 +45,7 @@ async def replies(
                 data = await call.read()
             if data is grpc.aio.EOF:
                 return
-            yield await _convert(len(data), read_reply, route, data)
+            yield data
     finally:
         call.cancel()
 

@@ -148,6 +148,8 @@ def _request_body(route: Route, schemas: Schemas) -> dict[str, Any]:
 
 
 def _success(route: Route, schemas: Schemas) -> dict[str, Any]:
+    if route.is_download:
+        return {"description": "The file's bytes.", "content": {"*/*": {}}}
     reply = schemas.message(route.rpc.output_type)
     if not route.rpc.server_streaming:
         return {"description": "Success.", **_json(reply)}

@@ -12,6 +12,7 @@ from shiftboss_common.errors import ShiftbossError, Unauthenticated
 from shiftboss_common.loops import in_background
 from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES, Link
 from shiftboss_gateway import calls
+from shiftboss_gateway.downloads import send_download
 from shiftboss_gateway.events import send_events
 from shiftboss_gateway.failures import Failure, from_error, too_large
 from shiftboss_gateway.responses import json_response
@@ -60,7 +61,13 @@ class Proxy:
             await request.receive()  # The body has been read, so this can only be a disconnect.
             raise ClientDisconnect
 
-        call = calls.replies(self._link_to(route.service), route, parts, authorization)
+        link = self._link_to(route.service)
+        if route.is_download:
+            file = calls.messages(link, route, parts, authorization)
+            async with contextlib.aclosing(file) as pieces, in_background(watch_disconnect):
+                await send_download(pieces, send)
+            return
+        call = calls.replies(link, route, parts, authorization)
         async with contextlib.aclosing(call) as replies, in_background(watch_disconnect):
             if route.rpc.server_streaming:
                 await send_events(replies, send, self._clock, self._closing)

@@ -35,6 +35,11 @@ class Route:
         return self.rpc.full_name.split(".")[1]
 
     @property
+    def is_download(self) -> bool:
+        """Whether the replies are the pieces of a file, and not JSON."""
+        return self.rpc.output_type.full_name == "google.api.HttpBody"
+
+    @property
     def has_verb(self) -> bool:
         return ":" in self.template
 

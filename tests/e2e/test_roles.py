@@ -43,7 +43,7 @@ WHO_MAY_CALL = {
     "owner viewer": """
         RevokeToken ListMetrics ListReadingHistory
         GetConversation GetContinuation ListConversations ReadItem WatchItems GetImportSettings
-        GetScreenshot AttachDesktop GetDesktopSettings
+        ReadArtifact GetScreenshot AttachDesktop GetDesktopSettings
         GetAccount ListAccounts ListDailyUsage GetAgentSettings
         ListCards ListCardMoves ListBlockerSets GetMachine ListReviews GetDiff ListMerges
         ListForges ListComments GetSeen

@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterator
 
+from google.api.httpbody_pb2 import HttpBody
 from google.protobuf.empty_pb2 import Empty
 
 from shiftboss.chat.v1 import chat_pb2, chat_pb2_grpc
 from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.internal.chat.v1 import ingest_pb2, ingest_pb2_grpc
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_chat.api import continuations, tickets
+from shiftboss_chat.api import artifacts, continuations, tickets
 from shiftboss_chat.recording.erasing import Eraser
 from shiftboss_chat.recording.recorder import Recorder
 from shiftboss_chat.search.searcher import Searcher
@@ -23,6 +24,7 @@ class ChatServicer(chat_pb2_grpc.ChatServiceServicer):
     def __init__(
         self, database: Database, recorder: Recorder, eraser: Eraser, searcher: Searcher
     ) -> None:
+        self._database = database
         self._read = database.read
         self._eraser = eraser
         self._recorder = recorder
@@ -66,6 +68,11 @@ class ChatServicer(chat_pb2_grpc.ChatServiceServicer):
             lambda db: timeline.item_in_pieces(db, request.conversation_id, request.id)
         ):
             yield chat_pb2.ReadItemResponse(json=piece)
+
+    def ReadArtifact(
+        self, request: chat_pb2.ReadArtifactRequest, context: Context
+    ) -> AsyncIterator[HttpBody]:
+        return artifacts.read(self._database, request)
 
     def WatchItems(
         self, request: chat_pb2.WatchItemsRequest, context: Context

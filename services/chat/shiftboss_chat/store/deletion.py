@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, Select, String, bindparam, delete, func, insert, select, update
 
+from shiftboss_chat.store import contents
 from shiftboss_chat.store.rows import AnyRow, find_conversation, require_conversation
 from shiftboss_chat.store.tables import (
     conversations,
@@ -88,7 +89,9 @@ def pending_erasures(db: Connection) -> Sequence[int]:
 
 
 def remove_some_items(db: Connection, keys: Sequence[int]) -> bool:
-    """Remove one batch of these conversations' items. Return whether there were any."""
+    """Remove one batch of these conversations' content or items. Return whether there was any."""
+    if contents.remove_some(db, _listed(keys)):
+        return True
     sizes = db.execute(
         select(items.c.key, func.length(items.c.body) + func.length(folded_texts.c.text))
         .outerjoin_from(items, folded_texts)

@@ -4,7 +4,8 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss.chat.v1.item_pb2 import Item, Text
-from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
+from shiftboss.internal.chat.v1.ingest_pb2 import ContentPiece, ItemWrite
+from shiftboss_common.contracts.artifacts import MAX_ARTIFACT_BYTES, PIECE_BYTES
 from shiftboss_common.errors import InvalidArgument
 
 MAX_ITEM_BYTES = 3 << 20
@@ -18,6 +19,17 @@ def check_conversation(conversation: Conversation) -> None:
         raise InvalidArgument(
             f'The description of "{conversation.id}" is over {_MAX_CONVERSATION_BYTES >> 10} KiB;'
             " shorten its title."
+        )
+
+
+def check_piece(piece: ContentPiece) -> None:
+    _check_id("An item", piece.item_id)
+    if not (
+        0 <= piece.number * PIECE_BYTES < MAX_ARTIFACT_BYTES and 0 < len(piece.data) <= PIECE_BYTES
+    ):
+        raise InvalidArgument(
+            f'The artifact "{piece.item_id}" cannot have that piece; send at most'
+            f" {MAX_ARTIFACT_BYTES >> 20} MiB, in pieces of {PIECE_BYTES >> 10} KiB."
         )
 
 

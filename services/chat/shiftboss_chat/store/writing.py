@@ -10,6 +10,7 @@ from sqlalchemy.dialects.sqlite import insert
 from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite, ItemWrite
+from shiftboss_chat.store import contents
 from shiftboss_chat.store.deletion import is_deleted
 from shiftboss_chat.store.item_writes import Draft, check_conversation
 from shiftboss_chat.store.packing import folded_text, item_columns
@@ -81,7 +82,8 @@ def store(db: Connection, change: ConversationWrite, now: Timestamp, *, describe
     if row is None and is_deleted(db, given.id):
         return False
     row = row or _add_conversation(db, given, now)
-    changes = _store_items(db, row, change.writes, now)
+    dropped = contents.add(db, row.key, change.pieces)
+    changes = _store_items(db, row, change.writes, dropped, now)
     items_changed = bool(changes)
     if describe:
         for field in _DESCRIPTION:
@@ -100,10 +102,19 @@ def _add_conversation(db: Connection, given: Conversation, now: Timestamp) -> An
 
 
 def _store_items(
-    db: Connection, conversation: AnyRow, writes: Sequence[ItemWrite], now: Timestamp
+    db: Connection,
+    conversation: AnyRow,
+    writes: Sequence[ItemWrite],
+    dropped: list[str],
+    now: Timestamp,
 ) -> dict[str, Any]:
-    """Store the items, and return the conversation's columns that must be updated to match."""
-    drafts = _drafts(db, conversation, list(dict.fromkeys(write.item.id for write in writes)))
+    """Store the items, and return the conversation's columns that must be updated to match.
+
+    `dropped` has the ids of artifacts that have lost their content, which their items must say.
+    """
+    drafts = {
+        id: draft for id, draft in _drafts(db, conversation, dropped).items() if draft.stored
+    } | _drafts(db, conversation, list(dict.fromkeys(write.item.id for write in writes)))
     versions_before = {item_id: draft.version for item_id, draft in drafts.items()}
     for write in writes:
         drafts[write.item.id].apply(write)
@@ -112,6 +123,8 @@ def _store_items(
     changed: list[tuple[Item, int]] = []
     for item_id, draft in drafts.items():
         item = draft.result(now)
+        if item.HasField("artifact"):
+            contents.set_state(db, conversation.key, item)
         if item != draft.stored:
             revision += 1
             item.revision = revision

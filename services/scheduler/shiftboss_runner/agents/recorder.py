@@ -74,12 +74,9 @@ class Recorder:
         """
         return any(not (c.abandoned or c.gathered.finished) for c in self._calls.values())
 
-    def add(self, item: Item) -> None:
+    def add(self, item: Item, content: bytes | None = None) -> None:
         """Store a complete item from outside the agent's stream, in order with its items."""
-        write = ItemWrite(item=self._begin_item())
-        write.item.MergeFrom(item)
-        write.item.complete = True
-        self._writes.append(write)
+        self._add_whole(item, content)
         self.flush()
 
     def end_turn(self) -> None:
@@ -122,6 +119,14 @@ class Recorder:
             self._writes.append(ItemWrite(item=self._todos))
         self.flush()
         self._log.close()
+
+    def _add_whole(self, item: Item, content: bytes | None) -> None:
+        write = ItemWrite(item=self._begin_item())
+        write.item.MergeFrom(item)
+        write.item.complete = True
+        if content is not None:
+            self._run.spool.contents.add(write.item, content)
+        self._writes.append(write)
 
     def _begin_item(self) -> Item:
         self._end_message()

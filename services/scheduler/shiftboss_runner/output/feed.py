@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss.chat.v1.item_pb2 import Item, Text
-from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite, ItemWrite
+from shiftboss.internal.chat.v1.ingest_pb2 import ContentPiece, ConversationWrite, ItemWrite
+from shiftboss_common.contracts.artifacts import PIECE_BYTES
 from shiftboss_common.contracts.origins import origin_of
 from shiftboss_runner.connection.status import StreamStatus
 from shiftboss_runner.host.profiles import SHELL
@@ -25,6 +26,8 @@ class Cursor:
     open_chunk: int = 0  # Where the output's unfinished item starts.
     output_sent: int = 0
     log_sent: int = 0
+    pieces_sent: int = 0  # Of the artifact that is next in the log.
+    artifacts_sent: tuple[str, ...] = ()  # The ids of those in the last batch.
 
 
 class Feed:
@@ -43,16 +46,18 @@ class Feed:
 
     def next_batch(self) -> tuple[ConversationWrite, Cursor] | None:
         """Return the next writes, and the cursor to set once they are acknowledged."""
-        cursor, task = replace(self.cursor, prompt_sent=True), self._task
+        for item_id in self.cursor.artifacts_sent:
+            self._spool.contents.discard(item_id)
+        cursor, task = replace(self.cursor, prompt_sent=True, artifacts_sent=()), self._task
+        pieces: list[ContentPiece] = []
         writes = [] if self.cursor.prompt_sent else [self._prompt()]
         if self._output_behind():
             more, cursor = self._read_output(cursor)
         elif cursor.log_sent < self._spool.items.size and not writes:
-            more, offset = self._spool.items.read(cursor.log_sent, _BATCH_BYTES)
-            cursor = replace(cursor, log_sent=offset)
+            more, pieces, cursor = self._read_log(cursor)
         else:
             more = []
-        if not (writes or more):
+        if not (writes or more or pieces):
             return None
         conversation = Conversation(
             id=task.conversation_id,
@@ -64,7 +69,11 @@ class Feed:
         )
         given = self._spool.assignment
         write = ConversationWrite(
-            conversation=conversation, run=given.run, ticket=given.ticket, writes=writes + more
+            conversation=conversation,
+            run=given.run,
+            ticket=given.ticket,
+            writes=writes + more,
+            pieces=pieces,
         )
         return write, cursor
 
@@ -79,6 +88,25 @@ class Feed:
                 create_time=self._task.create_time,
             )
         )
+
+    def _read_log(self, cursor: Cursor) -> tuple[list[ItemWrite], list[ContentPiece], Cursor]:
+        """Read a batch. An artifact's write waits for the batch that has its last piece."""
+        writes, pieces, artifacts = [], [], []
+        offset, number, room = cursor.log_sent, cursor.pieces_sent, PIECE_BYTES
+        for write in self._spool.items.read(offset, _BATCH_BYTES)[0]:
+            if size := write.item.artifact.size_bytes:
+                if data := self._spool.contents.piece(write.item.id, number):
+                    pieces.append(ContentPiece(item_id=write.item.id, number=number, data=data))
+                    number, room = number + 1, room - len(data)
+                    if number * PIECE_BYTES < size:
+                        break
+                artifacts.append(write.item.id)
+            writes.append(write)
+            offset, number = write.version, 0
+            if room <= 0:
+                break
+        after = replace(cursor, log_sent=offset, pieces_sent=number, artifacts_sent=(*artifacts,))
+        return writes, pieces, after
 
     def _output_behind(self) -> bool:
         if self._task.agent != SHELL:

@@ -25,6 +25,7 @@ from shiftboss_common.text.masking import Masker
 from shiftboss_common.text.plain import plain
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.keeper import contract
+from shiftboss_runner.output.contents import Contents
 
 SPOOLS = "spool"  # The folder in the home.
 _ASSIGNMENT = "assignment"
@@ -32,6 +33,7 @@ _REPORT = "report"
 _PROGRESS = "progress"
 _SETTLED = "settled"
 _ITEMS = "items"
+_CONTENTS = "contents"
 # An empty marker file, which is renamed while items are only in memory. A rename is used because a
 # full disk may refuse a new file.
 _WHOLE, _HELD = "items.whole", "items.held"
@@ -47,6 +49,7 @@ class Spool:
         # A reopened spool's masker knows no secrets, but the spool's contents are already masked.
         self.masker = masker_of(assignment.task)
         self.items = ItemLog(folder / _ITEMS)
+        self.contents = Contents(folder / _CONTENTS, self.masker)
         self.is_behind = asyncio.Event()
         self._held: dict[str, bytes] = {}
 

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import errno
+from collections.abc import Iterator
+from functools import partial
 
 import grpc
 
@@ -107,23 +109,22 @@ class Uploader:
             if error.code() not in _REFUSALS:
                 raise
             # A retry would be refused too, so send the items singly and drop only the bad ones.
-            singles = [
-                ConversationWrite(
-                    conversation=write.conversation,
-                    run=write.run,
-                    ticket=write.ticket,
-                    writes=[one],
-                )
-                for write in writes
-                for one in write.writes
-            ]
+            singles = [single for write in writes for single in _singly(write)]
             if len(singles) == 1:
-                log.error(
-                    "dropped an item", item=singles[0].writes[0].item.id, cause=error.details()
-                )
+                [only] = singles
+                id = only.writes[0].item.id if only.writes else only.pieces[0].item_id
+                log.error("dropped an item", item=id, cause=error.details())
                 return
             for single in singles:
                 await self._write([single])
+
+
+def _singly(write: ConversationWrite) -> Iterator[ConversationWrite]:
+    part = partial(
+        ConversationWrite, conversation=write.conversation, run=write.run, ticket=write.ticket
+    )
+    yield from (part(pieces=[piece]) for piece in write.pieces)
+    yield from (part(writes=[one]) for one in write.writes)
 
 
 def _next_batch(feed: Feed) -> tuple[ConversationWrite, Cursor] | None:

@@ -233,11 +233,16 @@ class Run:
         self.spool.add_items(writes)
         self.notice()
 
-    def add(self, item: Item) -> None:
-        """Store a complete item written by Shiftboss. Its id comes from its offset in the log."""
+    def add(self, item: Item, content: bytes | None = None) -> None:
+        """Store a complete item written by Shiftboss, with its content if it is an artifact.
+
+        Its id comes from its offset in the log.
+        """
         whole = self.new_item(f"own.{self.spool.items.size + self.spool.items.held_bytes}")
         whole.MergeFrom(item)
         whole.complete = True
+        if content is not None:
+            self.spool.contents.add(whole, content)
         self.log([ItemWrite(item=whole)])
 
     def note(self, *texts: str) -> None:

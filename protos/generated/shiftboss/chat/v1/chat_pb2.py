@@ -24,6 +24,7 @@ _sym_db = _symbol_database.Default()
 
 from google.api import annotations_pb2 as google_dot_api_dot_annotations__pb2
 from google.api import field_behavior_pb2 as google_dot_api_dot_field__behavior__pb2
+from google.api import httpbody_pb2 as google_dot_api_dot_httpbody__pb2
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from shiftboss.access.v1 import roles_pb2 as shiftboss_dot_access_dot_v1_dot_roles__pb2
@@ -31,7 +32,7 @@ from shiftboss.chat.v1 import item_pb2 as shiftboss_dot_chat_dot_v1_dot_item__pb
 from shiftboss.scheduler.v1 import task_pb2 as shiftboss_dot_scheduler_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cshiftboss/chat/v1/chat.proto\x12\x11shiftboss.chat.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a\x1cshiftboss/chat/v1/item.proto\x1a!shiftboss/scheduler/v1/task.proto\"\xea\x03\n\x0c\x43onversation\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x12\n\nitem_count\x18\x03 \x01(\x03\x12\r\n\x05\x65poch\x18\x04 \x01(\x03\x12\x0c\n\x04task\x18\x05 \x01(\t\x12\r\n\x05\x61gent\x18\x06 \x01(\t\x12\x0f\n\x07machine\x18\x07 \x01(\t\x12\x11\n\tdirectory\x18\x08 \x01(\t\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1e\n\x16last_assistant_message\x18\x0b \x01(\t\x12\x1d\n\x15\x61gent_conversation_id\x18\x0c \x01(\t\x12\x1e\n\x16parent_conversation_id\x18\r \x01(\t\x12\r\n\x05model\x18\x0e \x01(\t\x12\x14\n\x0cinput_tokens\x18\x0f \x01(\x03\x12\x15\n\routput_tokens\x18\x10 \x01(\x03\x12\x13\n\x0bsource_path\x18\x11 \x01(\t\x12!\n\x19\x63ontinued_conversation_id\x18\x12 \x01(\t\x12\x11\n\tworkspace\x18\x13 \x01(\t\x12\x13\n\x0bhas_secrets\x18\x14 \x01(\x08\"*\n\x16GetConversationRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"M\n\x16GetContinuationRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0e\n\x06\x61gents\x18\x02 \x03(\t\x12\x11\n\tdirectory\x18\x03 \x01(\t\"\x90\x02\n\x18ListConversationsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tdirectory\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x0f\n\x07machine\x18\x05 \x01(\t\x12.\n\nstart_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tid_prefix\x18\x08 \x01(\t\x12\x11\n\tworkspace\x18\t \x01(\t\x12\x16\n\x0etitle_contains\x18\n \x01(\t\"-\n\x19\x44\x65leteConversationRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"l\n\x19ListConversationsResponse\x12\x36\n\rconversations\x18\x01 \x03(\x0b\x32\x1f.shiftboss.chat.v1.Conversation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x91\x01\n\x10ListItemsRequest\x12\x1d\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12/\n\tdirection\x18\x02 \x01(\x0e\x32\x1c.shiftboss.chat.v1.Direction\x12\x0b\n\x03seq\x18\x03 \x01(\x03\x12\r\n\x05\x65poch\x18\x04 \x01(\x03\x12\x11\n\tpage_size\x18\x05 \x01(\x05\"\x98\x01\n\x11ListItemsResponse\x12&\n\x05items\x18\x01 \x03(\x0b\x32\x17.shiftboss.chat.v1.Item\x12\r\n\x05\x65poch\x18\x02 \x01(\x03\x12\x11\n\thas_older\x18\x03 \x01(\x08\x12\x11\n\thas_newer\x18\x04 \x01(\x08\x12\x14\n\x0c\x63ursor_reset\x18\x05 \x01(\x08\x12\x10\n\x08revision\x18\x06 \x01(\x03\"A\n\x0eGetItemRequest\x12\x1d\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x02id\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\"B\n\x0fReadItemRequest\x12\x1d\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x02id\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\" \n\x10ReadItemResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"b\n\x11WatchItemsRequest\x12\x1d\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x1b\n\x0e\x61\x66ter_revision\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x11\n\x0f_after_revision\"p\n\x12WatchItemsResponse\x12&\n\x05items\x18\x01 \x03(\x0b\x32\x17.shiftboss.chat.v1.Item\x12\x10\n\x08revision\x18\x02 \x01(\x03\x12\r\n\x05\x65poch\x18\x03 \x01(\x03\x12\x11\n\tcaught_up\x18\x04 \x01(\x08\"\xe5\x02\n\x12SearchItemsRequest\x12\x13\n\x05query\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x17\n\x0f\x63onversation_id\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\x12\x11\n\tdirectory\x18\x05 \x01(\t\x12\r\n\x05\x61gent\x18\x06 \x01(\t\x12\x0f\n\x07machine\x18\x07 \x01(\t\x12*\n\x05kinds\x18\x08 \x03(\x0e\x32\x1b.shiftboss.chat.v1.ItemKind\x12.\n\nstart_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x61nd_queries\x18\x0b \x03(\t\x12\x15\n\rcommands_only\x18\x0c \x01(\x08\x12\x11\n\tworkspace\x18\r \x01(\t\"s\n\x13SearchItemsResponse\x12$\n\x04hits\x18\x01 \x03(\x0b\x32\x16.shiftboss.chat.v1.Hit\x12\r\n\x05total\x18\x02 \x01(\x05\x12\x0e\n\x06\x63\x61pped\x18\x03 \x01(\x08\x12\x17\n\x0fnext_page_token\x18\x04 \x01(\t\"\xfc\x02\n\x03Hit\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12\x0f\n\x07item_id\x18\x02 \x01(\t\x12\x0b\n\x03seq\x18\x03 \x01(\x03\x12\r\n\x05\x63ount\x18\x04 \x01(\x05\x12+\n\x07snippet\x18\x05 \x01(\x0b\x32\x1a.shiftboss.chat.v1.Snippet\x12)\n\x04kind\x18\x06 \x01(\x0e\x32\x1b.shiftboss.chat.v1.ItemKind\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\x12\x63onversation_title\x18\x08 \x01(\t\x12\x0c\n\x04task\x18\t \x01(\t\x12\x0e\n\x06undone\x18\n \x01(\x08\x12\x0f\n\x07\x63ommand\x18\x0b \x01(\t\x12\x19\n\x11\x63ommand_truncated\x18\x0c \x01(\x08\x12\x11\n\tdirectory\x18\r \x01(\t\x12\r\n\x05\x61gent\x18\x0e \x01(\t\x12\x1e\n\x16\x63onversation_directory\x18\x0f \x01(\t\"7\n\x07Snippet\x12\x0e\n\x06\x62\x65\x66ore\x18\x01 \x01(\t\x12\r\n\x05match\x18\x02 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t*e\n\tDirection\x12\x19\n\x15\x44IRECTION_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44IRECTION_TAIL\x10\x01\x12\x13\n\x0f\x44IRECTION_AFTER\x10\x02\x12\x14\n\x10\x44IRECTION_BEFORE\x10\x03\x32\x81\n\n\x0b\x43hatService\x12\x83\x01\n\x0fGetConversation\x12).shiftboss.chat.v1.GetConversationRequest\x1a\x1f.shiftboss.chat.v1.Conversation\"$\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x18\x12\x16/v1/conversations/{id}\x12\x8d\x01\n\x0fGetContinuation\x12).shiftboss.chat.v1.GetContinuationRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"1\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02%\x12#/v1/conversations/{id}/continuation\x12\x8f\x01\n\x11ListConversations\x12+.shiftboss.chat.v1.ListConversationsRequest\x1a,.shiftboss.chat.v1.ListConversationsResponse\"\x1f\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x13\x12\x11/v1/conversations\x12\x7f\n\x12\x44\x65leteConversation\x12,.shiftboss.chat.v1.DeleteConversationRequest\x1a\x16.google.protobuf.Empty\"#\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x18*\x16/v1/conversations/{id}\x12\x90\x01\n\tListItems\x12#.shiftboss.chat.v1.ListItemsRequest\x1a$.shiftboss.chat.v1.ListItemsResponse\"8\xe2\x84\x1c\x03\x01\x02\x06\x82\xd3\xe4\x93\x02+\x12)/v1/conversations/{conversation_id}/items\x12\x84\x01\n\x07GetItem\x12!.shiftboss.chat.v1.GetItemRequest\x1a\x17.shiftboss.chat.v1.Item\"=\xe2\x84\x1c\x03\x01\x02\x06\x82\xd3\xe4\x93\x02\x30\x12./v1/conversations/{conversation_id}/items/{id}\x12\x98\x01\n\x08ReadItem\x12\".shiftboss.chat.v1.ReadItemRequest\x1a#.shiftboss.chat.v1.ReadItemResponse\"A\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x35\x12\x33/v1/conversations/{conversation_id}/items/{id}:read0\x01\x12\x9a\x01\n\nWatchItems\x12$.shiftboss.chat.v1.WatchItemsRequest\x1a%.shiftboss.chat.v1.WatchItemsResponse\"=\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x31\x12//v1/conversations/{conversation_id}/items:watch0\x01\x12w\n\x0bSearchItems\x12%.shiftboss.chat.v1.SearchItemsRequest\x1a&.shiftboss.chat.v1.SearchItemsResponse\"\x19\xe2\x84\x1c\x03\x01\x02\x06\x82\xd3\xe4\x93\x02\x0c\x12\n/v1/searchb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cshiftboss/chat/v1/chat.proto\x12\x11shiftboss.chat.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x19google/api/httpbody.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a\x1cshiftboss/chat/v1/item.proto\x1a!shiftboss/scheduler/v1/task.proto\"\xea\x03\n\x0c\x43onversation\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x12\n\nitem_count\x18\x03 \x01(\x03\x12\r\n\x05\x65poch\x18\x04 \x01(\x03\x12\x0c\n\x04task\x18\x05 \x01(\t\x12\r\n\x05\x61gent\x18\x06 \x01(\t\x12\x0f\n\x07machine\x18\x07 \x01(\t\x12\x11\n\tdirectory\x18\x08 \x01(\t\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1e\n\x16last_assistant_message\x18\x0b \x01(\t\x12\x1d\n\x15\x61gent_conversation_id\x18\x0c \x01(\t\x12\x1e\n\x16parent_conversation_id\x18\r \x01(\t\x12\r\n\x05model\x18\x0e \x01(\t\x12\x14\n\x0cinput_tokens\x18\x0f \x01(\x03\x12\x15\n\routput_tokens\x18\x10 \x01(\x03\x12\x13\n\x0bsource_path\x18\x11 \x01(\t\x12!\n\x19\x63ontinued_conversation_id\x18\x12 \x01(\t\x12\x11\n\tworkspace\x18\x13 \x01(\t\x12\x13\n\x0bhas_secrets\x18\x14 \x01(\x08\"*\n\x16GetConversationRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"M\n\x16GetContinuationRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0e\n\x06\x61gents\x18\x02 \x03(\t\x12\x11\n\tdirectory\x18\x03 \x01(\t\"\x90\x02\n\x18ListConversationsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tdirectory\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x0f\n\x07machine\x18\x05 \x01(\t\x12.\n\nstart_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tid_prefix\x18\x08 \x01(\t\x12\x11\n\tworkspace\x18\t \x01(\t\x12\x16\n\x0etitle_contains\x18\n \x01(\t\"-\n\x19\x44\x65leteConversationRequest\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"l\n\x19ListConversationsResponse\x12\x36\n\rconversations\x18\x01 \x03(\x0b\x32\x1f.shiftboss.chat.v1.Conversation\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x91\x01\n\x10ListItemsRequest\x12\x1d\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12/\n\tdirection\x18\x02 \x01(\x0e\x32\x1c.shiftboss.chat.v1.Direction\x12\x0b\n\x03seq\x18\x03 \x01(\x03\x12\r\n\x05\x65poch\x18\x04 \x01(\x03\x12\x11\n\tpage_size\x18\x05 \x01(\x05\"\x98\x01\n\x11ListItemsResponse\x12&\n\x05items\x18\x01 \x03(\x0b\x32\x17.shiftboss.chat.v1.Item\x12\r\n\x05\x65poch\x18\x02 \x01(\x03\x12\x11\n\thas_older\x18\x03 \x01(\x08\x12\x11\n\thas_newer\x18\x04 \x01(\x08\x12\x14\n\x0c\x63ursor_reset\x18\x05 \x01(\x08\x12\x10\n\x08revision\x18\x06 \x01(\x03\"A\n\x0eGetItemRequest\x12\x1d\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x02id\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\"B\n\x0fReadItemRequest\x12\x1d\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x02id\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\" \n\x10ReadItemResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"F\n\x13ReadArtifactRequest\x12\x1d\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x02id\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\"b\n\x11WatchItemsRequest\x12\x1d\n\x0f\x63onversation_id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x1b\n\x0e\x61\x66ter_revision\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x11\n\x0f_after_revision\"p\n\x12WatchItemsResponse\x12&\n\x05items\x18\x01 \x03(\x0b\x32\x17.shiftboss.chat.v1.Item\x12\x10\n\x08revision\x18\x02 \x01(\x03\x12\r\n\x05\x65poch\x18\x03 \x01(\x03\x12\x11\n\tcaught_up\x18\x04 \x01(\x08\"\xe5\x02\n\x12SearchItemsRequest\x12\x13\n\x05query\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x17\n\x0f\x63onversation_id\x18\x02 \x01(\t\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\x12\x11\n\tdirectory\x18\x05 \x01(\t\x12\r\n\x05\x61gent\x18\x06 \x01(\t\x12\x0f\n\x07machine\x18\x07 \x01(\t\x12*\n\x05kinds\x18\x08 \x03(\x0e\x32\x1b.shiftboss.chat.v1.ItemKind\x12.\n\nstart_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x61nd_queries\x18\x0b \x03(\t\x12\x15\n\rcommands_only\x18\x0c \x01(\x08\x12\x11\n\tworkspace\x18\r \x01(\t\"s\n\x13SearchItemsResponse\x12$\n\x04hits\x18\x01 \x03(\x0b\x32\x16.shiftboss.chat.v1.Hit\x12\r\n\x05total\x18\x02 \x01(\x05\x12\x0e\n\x06\x63\x61pped\x18\x03 \x01(\x08\x12\x17\n\x0fnext_page_token\x18\x04 \x01(\t\"\xfc\x02\n\x03Hit\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12\x0f\n\x07item_id\x18\x02 \x01(\t\x12\x0b\n\x03seq\x18\x03 \x01(\x03\x12\r\n\x05\x63ount\x18\x04 \x01(\x05\x12+\n\x07snippet\x18\x05 \x01(\x0b\x32\x1a.shiftboss.chat.v1.Snippet\x12)\n\x04kind\x18\x06 \x01(\x0e\x32\x1b.shiftboss.chat.v1.ItemKind\x12/\n\x0b\x63reate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1a\n\x12\x63onversation_title\x18\x08 \x01(\t\x12\x0c\n\x04task\x18\t \x01(\t\x12\x0e\n\x06undone\x18\n \x01(\x08\x12\x0f\n\x07\x63ommand\x18\x0b \x01(\t\x12\x19\n\x11\x63ommand_truncated\x18\x0c \x01(\x08\x12\x11\n\tdirectory\x18\r \x01(\t\x12\r\n\x05\x61gent\x18\x0e \x01(\t\x12\x1e\n\x16\x63onversation_directory\x18\x0f \x01(\t\"7\n\x07Snippet\x12\x0e\n\x06\x62\x65\x66ore\x18\x01 \x01(\t\x12\r\n\x05match\x18\x02 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t*e\n\tDirection\x12\x19\n\x15\x44IRECTION_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44IRECTION_TAIL\x10\x01\x12\x13\n\x0f\x44IRECTION_AFTER\x10\x02\x12\x14\n\x10\x44IRECTION_BEFORE\x10\x03\x32\x98\x0b\n\x0b\x43hatService\x12\x83\x01\n\x0fGetConversation\x12).shiftboss.chat.v1.GetConversationRequest\x1a\x1f.shiftboss.chat.v1.Conversation\"$\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x18\x12\x16/v1/conversations/{id}\x12\x8d\x01\n\x0fGetContinuation\x12).shiftboss.chat.v1.GetContinuationRequest\x1a\x1c.shiftboss.scheduler.v1.Task\"1\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02%\x12#/v1/conversations/{id}/continuation\x12\x8f\x01\n\x11ListConversations\x12+.shiftboss.chat.v1.ListConversationsRequest\x1a,.shiftboss.chat.v1.ListConversationsResponse\"\x1f\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x13\x12\x11/v1/conversations\x12\x7f\n\x12\x44\x65leteConversation\x12,.shiftboss.chat.v1.DeleteConversationRequest\x1a\x16.google.protobuf.Empty\"#\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x18*\x16/v1/conversations/{id}\x12\x90\x01\n\tListItems\x12#.shiftboss.chat.v1.ListItemsRequest\x1a$.shiftboss.chat.v1.ListItemsResponse\"8\xe2\x84\x1c\x03\x01\x02\x06\x82\xd3\xe4\x93\x02+\x12)/v1/conversations/{conversation_id}/items\x12\x84\x01\n\x07GetItem\x12!.shiftboss.chat.v1.GetItemRequest\x1a\x17.shiftboss.chat.v1.Item\"=\xe2\x84\x1c\x03\x01\x02\x06\x82\xd3\xe4\x93\x02\x30\x12./v1/conversations/{conversation_id}/items/{id}\x12\x98\x01\n\x08ReadItem\x12\".shiftboss.chat.v1.ReadItemRequest\x1a#.shiftboss.chat.v1.ReadItemResponse\"A\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x35\x12\x33/v1/conversations/{conversation_id}/items/{id}:read0\x01\x12\x94\x01\n\x0cReadArtifact\x12&.shiftboss.chat.v1.ReadArtifactRequest\x1a\x14.google.api.HttpBody\"D\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x38\x12\x36/v1/conversations/{conversation_id}/items/{id}/content0\x01\x12\x9a\x01\n\nWatchItems\x12$.shiftboss.chat.v1.WatchItemsRequest\x1a%.shiftboss.chat.v1.WatchItemsResponse\"=\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x31\x12//v1/conversations/{conversation_id}/items:watch0\x01\x12w\n\x0bSearchItems\x12%.shiftboss.chat.v1.SearchItemsRequest\x1a&.shiftboss.chat.v1.SearchItemsResponse\"\x19\xe2\x84\x1c\x03\x01\x02\x06\x82\xd3\xe4\x93\x02\x0c\x12\n/v1/searchb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -54,6 +55,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_READITEMREQUEST'].fields_by_name['conversation_id']._serialized_options = b'\342A\001\002'
   _globals['_READITEMREQUEST'].fields_by_name['id']._loaded_options = None
   _globals['_READITEMREQUEST'].fields_by_name['id']._serialized_options = b'\342A\001\002'
+  _globals['_READARTIFACTREQUEST'].fields_by_name['conversation_id']._loaded_options = None
+  _globals['_READARTIFACTREQUEST'].fields_by_name['conversation_id']._serialized_options = b'\342A\001\002'
+  _globals['_READARTIFACTREQUEST'].fields_by_name['id']._loaded_options = None
+  _globals['_READARTIFACTREQUEST'].fields_by_name['id']._serialized_options = b'\342A\001\002'
   _globals['_WATCHITEMSREQUEST'].fields_by_name['conversation_id']._loaded_options = None
   _globals['_WATCHITEMSREQUEST'].fields_by_name['conversation_id']._serialized_options = b'\342A\001\002'
   _globals['_SEARCHITEMSREQUEST'].fields_by_name['query']._loaded_options = None
@@ -72,46 +77,50 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHATSERVICE'].methods_by_name['GetItem']._serialized_options = b'\342\204\034\003\001\002\006\202\323\344\223\0020\022./v1/conversations/{conversation_id}/items/{id}'
   _globals['_CHATSERVICE'].methods_by_name['ReadItem']._loaded_options = None
   _globals['_CHATSERVICE'].methods_by_name['ReadItem']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\0025\0223/v1/conversations/{conversation_id}/items/{id}:read'
+  _globals['_CHATSERVICE'].methods_by_name['ReadArtifact']._loaded_options = None
+  _globals['_CHATSERVICE'].methods_by_name['ReadArtifact']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\0028\0226/v1/conversations/{conversation_id}/items/{id}/content'
   _globals['_CHATSERVICE'].methods_by_name['WatchItems']._loaded_options = None
   _globals['_CHATSERVICE'].methods_by_name['WatchItems']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\0021\022//v1/conversations/{conversation_id}/items:watch'
   _globals['_CHATSERVICE'].methods_by_name['SearchItems']._loaded_options = None
   _globals['_CHATSERVICE'].methods_by_name['SearchItems']._serialized_options = b'\342\204\034\003\001\002\006\202\323\344\223\002\014\022\n/v1/search'
-  _globals['_DIRECTION']._serialized_start=2925
-  _globals['_DIRECTION']._serialized_end=3026
-  _globals['_CONVERSATION']._serialized_start=275
-  _globals['_CONVERSATION']._serialized_end=765
-  _globals['_GETCONVERSATIONREQUEST']._serialized_start=767
-  _globals['_GETCONVERSATIONREQUEST']._serialized_end=809
-  _globals['_GETCONTINUATIONREQUEST']._serialized_start=811
-  _globals['_GETCONTINUATIONREQUEST']._serialized_end=888
-  _globals['_LISTCONVERSATIONSREQUEST']._serialized_start=891
-  _globals['_LISTCONVERSATIONSREQUEST']._serialized_end=1163
-  _globals['_DELETECONVERSATIONREQUEST']._serialized_start=1165
-  _globals['_DELETECONVERSATIONREQUEST']._serialized_end=1210
-  _globals['_LISTCONVERSATIONSRESPONSE']._serialized_start=1212
-  _globals['_LISTCONVERSATIONSRESPONSE']._serialized_end=1320
-  _globals['_LISTITEMSREQUEST']._serialized_start=1323
-  _globals['_LISTITEMSREQUEST']._serialized_end=1468
-  _globals['_LISTITEMSRESPONSE']._serialized_start=1471
-  _globals['_LISTITEMSRESPONSE']._serialized_end=1623
-  _globals['_GETITEMREQUEST']._serialized_start=1625
-  _globals['_GETITEMREQUEST']._serialized_end=1690
-  _globals['_READITEMREQUEST']._serialized_start=1692
-  _globals['_READITEMREQUEST']._serialized_end=1758
-  _globals['_READITEMRESPONSE']._serialized_start=1760
-  _globals['_READITEMRESPONSE']._serialized_end=1792
-  _globals['_WATCHITEMSREQUEST']._serialized_start=1794
-  _globals['_WATCHITEMSREQUEST']._serialized_end=1892
-  _globals['_WATCHITEMSRESPONSE']._serialized_start=1894
-  _globals['_WATCHITEMSRESPONSE']._serialized_end=2006
-  _globals['_SEARCHITEMSREQUEST']._serialized_start=2009
-  _globals['_SEARCHITEMSREQUEST']._serialized_end=2366
-  _globals['_SEARCHITEMSRESPONSE']._serialized_start=2368
-  _globals['_SEARCHITEMSRESPONSE']._serialized_end=2483
-  _globals['_HIT']._serialized_start=2486
-  _globals['_HIT']._serialized_end=2866
-  _globals['_SNIPPET']._serialized_start=2868
-  _globals['_SNIPPET']._serialized_end=2923
-  _globals['_CHATSERVICE']._serialized_start=3029
-  _globals['_CHATSERVICE']._serialized_end=4310
+  _globals['_DIRECTION']._serialized_start=3024
+  _globals['_DIRECTION']._serialized_end=3125
+  _globals['_CONVERSATION']._serialized_start=302
+  _globals['_CONVERSATION']._serialized_end=792
+  _globals['_GETCONVERSATIONREQUEST']._serialized_start=794
+  _globals['_GETCONVERSATIONREQUEST']._serialized_end=836
+  _globals['_GETCONTINUATIONREQUEST']._serialized_start=838
+  _globals['_GETCONTINUATIONREQUEST']._serialized_end=915
+  _globals['_LISTCONVERSATIONSREQUEST']._serialized_start=918
+  _globals['_LISTCONVERSATIONSREQUEST']._serialized_end=1190
+  _globals['_DELETECONVERSATIONREQUEST']._serialized_start=1192
+  _globals['_DELETECONVERSATIONREQUEST']._serialized_end=1237
+  _globals['_LISTCONVERSATIONSRESPONSE']._serialized_start=1239
+  _globals['_LISTCONVERSATIONSRESPONSE']._serialized_end=1347
+  _globals['_LISTITEMSREQUEST']._serialized_start=1350
+  _globals['_LISTITEMSREQUEST']._serialized_end=1495
+  _globals['_LISTITEMSRESPONSE']._serialized_start=1498
+  _globals['_LISTITEMSRESPONSE']._serialized_end=1650
+  _globals['_GETITEMREQUEST']._serialized_start=1652
+  _globals['_GETITEMREQUEST']._serialized_end=1717
+  _globals['_READITEMREQUEST']._serialized_start=1719
+  _globals['_READITEMREQUEST']._serialized_end=1785
+  _globals['_READITEMRESPONSE']._serialized_start=1787
+  _globals['_READITEMRESPONSE']._serialized_end=1819
+  _globals['_READARTIFACTREQUEST']._serialized_start=1821
+  _globals['_READARTIFACTREQUEST']._serialized_end=1891
+  _globals['_WATCHITEMSREQUEST']._serialized_start=1893
+  _globals['_WATCHITEMSREQUEST']._serialized_end=1991
+  _globals['_WATCHITEMSRESPONSE']._serialized_start=1993
+  _globals['_WATCHITEMSRESPONSE']._serialized_end=2105
+  _globals['_SEARCHITEMSREQUEST']._serialized_start=2108
+  _globals['_SEARCHITEMSREQUEST']._serialized_end=2465
+  _globals['_SEARCHITEMSRESPONSE']._serialized_start=2467
+  _globals['_SEARCHITEMSRESPONSE']._serialized_end=2582
+  _globals['_HIT']._serialized_start=2585
+  _globals['_HIT']._serialized_end=2965
+  _globals['_SNIPPET']._serialized_start=2967
+  _globals['_SNIPPET']._serialized_end=3022
+  _globals['_CHATSERVICE']._serialized_start=3128
+  _globals['_CHATSERVICE']._serialized_end=4560
 # @@protoc_insertion_point(module_scope)

@@ -478,6 +478,32 @@ class ReadItemResponse(_message.Message):
 Global___ReadItemResponse: _TypeAlias = ReadItemResponse  # noqa: Y015
 
 @_typing.final
+class ReadArtifactRequest(_message.Message):
+    """The request of ReadArtifact."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONVERSATION_ID_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    conversation_id: _builtins.str
+    """The conversation's id."""
+    id: _builtins.str
+    """The id of an `artifact` item."""
+    def __init__(
+        self,
+        *,
+        conversation_id: _builtins.str = ...,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation_id", b"conversation_id", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadArtifactRequest: _TypeAlias = ReadArtifactRequest  # noqa: Y015
+
+@_typing.final
 class WatchItemsRequest(_message.Message):
     """The request of WatchItems."""
 

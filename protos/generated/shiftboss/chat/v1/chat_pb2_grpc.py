@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from google.api import httpbody_pb2 as google_dot_api_dot_httpbody__pb2
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from shiftboss.chat.v1 import chat_pb2 as shiftboss_dot_chat_dot_v1_dot_chat__pb2
 from shiftboss.chat.v1 import item_pb2 as shiftboss_dot_chat_dot_v1_dot_item__pb2
@@ -72,6 +73,11 @@ class ChatServiceStub:
                 '/shiftboss.chat.v1.ChatService/ReadItem',
                 request_serializer=shiftboss_dot_chat_dot_v1_dot_chat__pb2.ReadItemRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_chat_dot_v1_dot_chat__pb2.ReadItemResponse.FromString,
+                _registered_method=True)
+        self.ReadArtifact = channel.unary_stream(
+                '/shiftboss.chat.v1.ChatService/ReadArtifact',
+                request_serializer=shiftboss_dot_chat_dot_v1_dot_chat__pb2.ReadArtifactRequest.SerializeToString,
+                response_deserializer=google_dot_api_dot_httpbody__pb2.HttpBody.FromString,
                 _registered_method=True)
         self.WatchItems = channel.unary_stream(
                 '/shiftboss.chat.v1.ChatService/WatchItems',
@@ -143,6 +149,15 @@ class ChatServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadArtifact(self, request, context):
+        """Streams an artifact's content, in pieces. Over HTTP it is a download. The type is that of a PNG,
+        JPEG, GIF or WebP picture, or else application/octet-stream, so that no browser runs it.
+        An item with no stored content is NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def WatchItems(self, request, context):
         """Streams a conversation's items as they are added, and again whenever they change.
         A new epoch, or a revision from another, is OUT_OF_RANGE: watch again without one.
@@ -196,6 +211,11 @@ def add_ChatServiceServicer_to_server(servicer, server):
                     servicer.ReadItem,
                     request_deserializer=shiftboss_dot_chat_dot_v1_dot_chat__pb2.ReadItemRequest.FromString,
                     response_serializer=shiftboss_dot_chat_dot_v1_dot_chat__pb2.ReadItemResponse.SerializeToString,
+            ),
+            'ReadArtifact': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadArtifact,
+                    request_deserializer=shiftboss_dot_chat_dot_v1_dot_chat__pb2.ReadArtifactRequest.FromString,
+                    response_serializer=google_dot_api_dot_httpbody__pb2.HttpBody.SerializeToString,
             ),
             'WatchItems': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchItems,
@@ -398,6 +418,33 @@ class ChatService:
             '/shiftboss.chat.v1.ChatService/ReadItem',
             shiftboss_dot_chat_dot_v1_dot_chat__pb2.ReadItemRequest.SerializeToString,
             shiftboss_dot_chat_dot_v1_dot_chat__pb2.ReadItemResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadArtifact(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/shiftboss.chat.v1.ChatService/ReadArtifact',
+            shiftboss_dot_chat_dot_v1_dot_chat__pb2.ReadArtifactRequest.SerializeToString,
+            google_dot_api_dot_httpbody__pb2.HttpBody.FromString,
             options,
             channel_credentials,
             insecure,

@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from google.api import httpbody_pb2 as _httpbody_pb2
 from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
 from shiftboss.chat.v1 import chat_pb2 as _chat_pb2
@@ -58,6 +59,11 @@ class ChatServiceStub:
     """Returns one item with its whole body. One that is too large for a message comes `truncated`."""
     ReadItem: _grpc.UnaryStreamMultiCallable[_chat_pb2.ReadItemRequest, _chat_pb2.ReadItemResponse]
     """Streams one item of any size, as pieces of its JSON."""
+    ReadArtifact: _grpc.UnaryStreamMultiCallable[_chat_pb2.ReadArtifactRequest, _httpbody_pb2.HttpBody]
+    """Streams an artifact's content, in pieces. Over HTTP it is a download. The type is that of a PNG,
+    JPEG, GIF or WebP picture, or else application/octet-stream, so that no browser runs it.
+    An item with no stored content is NOT_FOUND.
+    """
     WatchItems: _grpc.UnaryStreamMultiCallable[_chat_pb2.WatchItemsRequest, _chat_pb2.WatchItemsResponse]
     """Streams a conversation's items as they are added, and again whenever they change.
     A new epoch, or a revision from another, is OUT_OF_RANGE: watch again without one.
@@ -93,6 +99,11 @@ class ChatServiceAsyncStub(ChatServiceStub):
     """Returns one item with its whole body. One that is too large for a message comes `truncated`."""
     ReadItem: _aio.UnaryStreamMultiCallable[_chat_pb2.ReadItemRequest, _chat_pb2.ReadItemResponse]  # type: ignore[assignment]
     """Streams one item of any size, as pieces of its JSON."""
+    ReadArtifact: _aio.UnaryStreamMultiCallable[_chat_pb2.ReadArtifactRequest, _httpbody_pb2.HttpBody]  # type: ignore[assignment]
+    """Streams an artifact's content, in pieces. Over HTTP it is a download. The type is that of a PNG,
+    JPEG, GIF or WebP picture, or else application/octet-stream, so that no browser runs it.
+    An item with no stored content is NOT_FOUND.
+    """
     WatchItems: _aio.UnaryStreamMultiCallable[_chat_pb2.WatchItemsRequest, _chat_pb2.WatchItemsResponse]  # type: ignore[assignment]
     """Streams a conversation's items as they are added, and again whenever they change.
     A new epoch, or a revision from another, is OUT_OF_RANGE: watch again without one.
@@ -167,6 +178,17 @@ class ChatServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_chat_pb2.ReadItemResponse], _abc.AsyncIterator[_chat_pb2.ReadItemResponse]]:
         """Streams one item of any size, as pieces of its JSON."""
+
+    @_abc_1.abstractmethod
+    def ReadArtifact(
+        self,
+        request: _chat_pb2.ReadArtifactRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_httpbody_pb2.HttpBody], _abc.AsyncIterator[_httpbody_pb2.HttpBody]]:
+        """Streams an artifact's content, in pieces. Over HTTP it is a download. The type is that of a PNG,
+        JPEG, GIF or WebP picture, or else application/octet-stream, so that no browser runs it.
+        An item with no stored content is NOT_FOUND.
+        """
 
     @_abc_1.abstractmethod
     def WatchItems(

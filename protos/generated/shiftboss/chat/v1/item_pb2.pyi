@@ -208,6 +208,34 @@ APPROVAL_STATE_WITHDRAWN: ApprovalState.ValueType  # 5
 """It lapsed with no answer."""
 Global___ApprovalState: _TypeAlias = ApprovalState  # noqa: Y015
 
+class _ContentState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ContentStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ContentState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CONTENT_STATE_UNSPECIFIED: _ContentState.ValueType  # 0
+    """There is none: the agent gave only a link, or the item comes from an agent's history file."""
+    CONTENT_STATE_STORED: _ContentState.ValueType  # 1
+    """ReadArtifact returns it."""
+    CONTENT_STATE_TOO_LARGE: _ContentState.ValueType  # 2
+    """It was over 20 MiB."""
+    CONTENT_STATE_DROPPED: _ContentState.ValueType  # 3
+    """There was no room for it: a conversation keeps its latest 200 MiB, or a disk was full."""
+
+class ContentState(_ContentState, metaclass=_ContentStateEnumTypeWrapper):
+    """Whether an artifact's content can be read."""
+
+CONTENT_STATE_UNSPECIFIED: ContentState.ValueType  # 0
+"""There is none: the agent gave only a link, or the item comes from an agent's history file."""
+CONTENT_STATE_STORED: ContentState.ValueType  # 1
+"""ReadArtifact returns it."""
+CONTENT_STATE_TOO_LARGE: ContentState.ValueType  # 2
+"""It was over 20 MiB."""
+CONTENT_STATE_DROPPED: ContentState.ValueType  # 3
+"""There was no room for it: a conversation keeps its latest 200 MiB, or a disk was full."""
+Global___ContentState: _TypeAlias = ContentState  # noqa: Y015
+
 @_typing.final
 class Item(_message.Message):
     """One entry in a conversation. It can change until it is `complete`; its `id` and `seq` cannot."""
@@ -245,7 +273,7 @@ class Item(_message.Message):
     run: _builtins.str
     """The run that it came from, if any."""
     origin: Global___Origin.ValueType
-    """Who a `user` message is from."""
+    """Who a `user` message is from, or who attached an `artifact`."""
     truncated: _builtins.bool
     """Whether its body was cut short to fit a page. GetItem returns all of it."""
     undone: _builtins.bool
@@ -288,7 +316,7 @@ class Item(_message.Message):
 
     @_builtins.property
     def artifact(self) -> Global___Artifact:
-        """A file or an image that the agent showed."""
+        """A file or an image that the agent returned, or that was attached to a message."""
 
     @_builtins.property
     def note(self) -> Global___Text:
@@ -558,29 +586,37 @@ Global___Question: _TypeAlias = Question  # noqa: Y015
 
 @_typing.final
 class Artifact(_message.Message):
-    """A file or an image that an agent showed. Its content is not stored."""
+    """A file or an image. Its content is not in the item: ReadArtifact returns that."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     TITLE_FIELD_NUMBER: _builtins.int
     URI_FIELD_NUMBER: _builtins.int
     MIME_TYPE_FIELD_NUMBER: _builtins.int
+    CONTENT_STATE_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
     title: _builtins.str
     """Its name."""
     uri: _builtins.str
     """Where it is, if the agent said."""
     mime_type: _builtins.str
     """Its media type, if the agent said."""
+    content_state: Global___ContentState.ValueType
+    """Whether its content can be read."""
+    size_bytes: _builtins.int
+    """The size of its content, stored or not."""
     def __init__(
         self,
         *,
         title: _builtins.str = ...,
         uri: _builtins.str = ...,
         mime_type: _builtins.str = ...,
+        content_state: Global___ContentState.ValueType = ...,
+        size_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["mime_type", b"mime_type", "title", b"title", "uri", b"uri"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_state", b"content_state", "mime_type", b"mime_type", "size_bytes", b"size_bytes", "title", b"title", "uri", b"uri"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

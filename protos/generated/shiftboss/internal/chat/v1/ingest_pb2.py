@@ -27,7 +27,7 @@ from shiftboss.chat.v1 import chat_pb2 as shiftboss_dot_chat_dot_v1_dot_chat__pb
 from shiftboss.chat.v1 import item_pb2 as shiftboss_dot_chat_dot_v1_dot_item__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'shiftboss/internal/chat/v1/ingest.proto\x12\x1ashiftboss.internal.chat.v1\x1a\x1fshiftboss/access/v1/roles.proto\x1a\x1cshiftboss/chat/v1/chat.proto\x1a\x1cshiftboss/chat/v1/item.proto\"Y\n\x11WriteItemsRequest\x12\x44\n\rconversations\x18\x01 \x03(\x0b\x32-.shiftboss.internal.chat.v1.ConversationWrite\"\x9e\x01\n\x11\x43onversationWrite\x12\x35\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x1f.shiftboss.chat.v1.Conversation\x12\x35\n\x06writes\x18\x02 \x03(\x0b\x32%.shiftboss.internal.chat.v1.ItemWrite\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x0e\n\x06ticket\x18\x04 \x01(\x0c\"S\n\tItemWrite\x12%\n\x04item\x18\x01 \x01(\x0b\x32\x17.shiftboss.chat.v1.Item\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0e\n\x06\x61ppend\x18\x03 \x01(\x08\"\x14\n\x12WriteItemsResponse\"X\n\x11WriteVisitRequest\x12\x43\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32-.shiftboss.internal.chat.v1.ConversationWrite\"\x14\n\x12WriteVisitResponse2\xf9\x01\n\rIngestService\x12s\n\nWriteItems\x12-.shiftboss.internal.chat.v1.WriteItemsRequest\x1a..shiftboss.internal.chat.v1.WriteItemsResponse\"\x06\xe2\x84\x1c\x02\x04\x07\x12s\n\nWriteVisit\x12-.shiftboss.internal.chat.v1.WriteVisitRequest\x1a..shiftboss.internal.chat.v1.WriteVisitResponse\"\x06\xe2\x84\x1c\x02\x01\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\'shiftboss/internal/chat/v1/ingest.proto\x12\x1ashiftboss.internal.chat.v1\x1a\x1fshiftboss/access/v1/roles.proto\x1a\x1cshiftboss/chat/v1/chat.proto\x1a\x1cshiftboss/chat/v1/item.proto\"Y\n\x11WriteItemsRequest\x12\x44\n\rconversations\x18\x01 \x03(\x0b\x32-.shiftboss.internal.chat.v1.ConversationWrite\"\xd9\x01\n\x11\x43onversationWrite\x12\x35\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x1f.shiftboss.chat.v1.Conversation\x12\x35\n\x06writes\x18\x02 \x03(\x0b\x32%.shiftboss.internal.chat.v1.ItemWrite\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x0e\n\x06ticket\x18\x04 \x01(\x0c\x12\x39\n\x06pieces\x18\xf0\x01 \x03(\x0b\x32(.shiftboss.internal.chat.v1.ContentPiece\"=\n\x0c\x43ontentPiece\x12\x0f\n\x07item_id\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x05\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"S\n\tItemWrite\x12%\n\x04item\x18\x01 \x01(\x0b\x32\x17.shiftboss.chat.v1.Item\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0e\n\x06\x61ppend\x18\x03 \x01(\x08\"\x14\n\x12WriteItemsResponse\"X\n\x11WriteVisitRequest\x12\x43\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32-.shiftboss.internal.chat.v1.ConversationWrite\"\x14\n\x12WriteVisitResponse2\xf9\x01\n\rIngestService\x12s\n\nWriteItems\x12-.shiftboss.internal.chat.v1.WriteItemsRequest\x1a..shiftboss.internal.chat.v1.WriteItemsResponse\"\x06\xe2\x84\x1c\x02\x04\x07\x12s\n\nWriteVisit\x12-.shiftboss.internal.chat.v1.WriteVisitRequest\x1a..shiftboss.internal.chat.v1.WriteVisitResponse\"\x06\xe2\x84\x1c\x02\x01\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,15 +41,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WRITEITEMSREQUEST']._serialized_start=164
   _globals['_WRITEITEMSREQUEST']._serialized_end=253
   _globals['_CONVERSATIONWRITE']._serialized_start=256
-  _globals['_CONVERSATIONWRITE']._serialized_end=414
-  _globals['_ITEMWRITE']._serialized_start=416
-  _globals['_ITEMWRITE']._serialized_end=499
-  _globals['_WRITEITEMSRESPONSE']._serialized_start=501
-  _globals['_WRITEITEMSRESPONSE']._serialized_end=521
-  _globals['_WRITEVISITREQUEST']._serialized_start=523
-  _globals['_WRITEVISITREQUEST']._serialized_end=611
-  _globals['_WRITEVISITRESPONSE']._serialized_start=613
-  _globals['_WRITEVISITRESPONSE']._serialized_end=633
-  _globals['_INGESTSERVICE']._serialized_start=636
-  _globals['_INGESTSERVICE']._serialized_end=885
+  _globals['_CONVERSATIONWRITE']._serialized_end=473
+  _globals['_CONTENTPIECE']._serialized_start=475
+  _globals['_CONTENTPIECE']._serialized_end=536
+  _globals['_ITEMWRITE']._serialized_start=538
+  _globals['_ITEMWRITE']._serialized_end=621
+  _globals['_WRITEITEMSRESPONSE']._serialized_start=623
+  _globals['_WRITEITEMSRESPONSE']._serialized_end=643
+  _globals['_WRITEVISITREQUEST']._serialized_start=645
+  _globals['_WRITEVISITREQUEST']._serialized_end=733
+  _globals['_WRITEVISITRESPONSE']._serialized_start=735
+  _globals['_WRITEVISITRESPONSE']._serialized_end=755
+  _globals['_INGESTSERVICE']._serialized_start=758
+  _globals['_INGESTSERVICE']._serialized_end=1007
 # @@protoc_insertion_point(module_scope)

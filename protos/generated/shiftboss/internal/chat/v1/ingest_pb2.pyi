@@ -54,6 +54,7 @@ class ConversationWrite(_message.Message):
     WRITES_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     TICKET_FIELD_NUMBER: _builtins.int
+    PIECES_FIELD_NUMBER: _builtins.int
     run: _builtins.str
     """The run that they come from. A machine that has joined must give it, and its `ticket`."""
     ticket: _builtins.bytes
@@ -66,6 +67,10 @@ class ConversationWrite(_message.Message):
     def writes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ItemWrite]:
         """Applied in order."""
 
+    @_builtins.property
+    def pieces(self) -> _containers.RepeatedCompositeFieldContainer[Global___ContentPiece]:
+        """Stored before `writes`. An artifact's pieces must all arrive before or with its item."""
+
     def __init__(
         self,
         *,
@@ -73,14 +78,45 @@ class ConversationWrite(_message.Message):
         writes: _abc.Iterable[Global___ItemWrite] | None = ...,
         run: _builtins.str = ...,
         ticket: _builtins.bytes = ...,
+        pieces: _abc.Iterable[Global___ContentPiece] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "run", b"run", "ticket", b"ticket", "writes", b"writes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "pieces", b"pieces", "run", b"run", "ticket", b"ticket", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ConversationWrite: _TypeAlias = ConversationWrite  # noqa: Y015
+
+@_typing.final
+class ContentPiece(_message.Message):
+    """A piece of an artifact's content."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITEM_ID_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    item_id: _builtins.str
+    """The id of the artifact's item."""
+    number: _builtins.int
+    """Its place in the content, from 0."""
+    data: _builtins.bytes
+    """512 KiB, or less in the last piece."""
+    def __init__(
+        self,
+        *,
+        item_id: _builtins.str = ...,
+        number: _builtins.int = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "item_id", b"item_id", "number", b"number"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ContentPiece: _TypeAlias = ContentPiece  # noqa: Y015
 
 @_typing.final
 class ItemWrite(_message.Message):
