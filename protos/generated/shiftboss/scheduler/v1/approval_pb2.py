@@ -25,17 +25,27 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%shiftboss/scheduler/v1/approval.proto\x12\x16shiftboss.scheduler.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x97\x02\n\x08\x41pproval\x12\n\n\x02id\x18\x01 \x01(\t\x12\x32\n\x04kind\x18\x02 \x01(\x0e\x32$.shiftboss.scheduler.v1.ApprovalKind\x12\r\n\x05title\x18\x03 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x04 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x05 \x01(\t\x12\x11\n\ttruncated\x18\x06 \x01(\x08\x12\x34\n\x05state\x18\x07 \x01(\x0e\x32%.shiftboss.scheduler.v1.ApprovalState\x12/\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x66ingerprint\x18\t \x01(\t\x12\x0c\n\x04host\x18\x14 \x01(\t*\xa8\x01\n\x0c\x41pprovalKind\x12\x1d\n\x19\x41PPROVAL_KIND_UNSPECIFIED\x10\x00\x12\x19\n\x15\x41PPROVAL_KIND_COMMAND\x10\x01\x12\x16\n\x12\x41PPROVAL_KIND_EDIT\x10\x02\x12\x16\n\x12\x41PPROVAL_KIND_TOOL\x10\x03\x12\x16\n\x12\x41PPROVAL_KIND_PLAN\x10\x04\x12\x16\n\x12\x41PPROVAL_KIND_HOST\x10\x05*\xa1\x01\n\rApprovalState\x12\x1e\n\x1a\x41PPROVAL_STATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x41PPROVAL_STATE_PENDING\x10\x01\x12\x1b\n\x17\x41PPROVAL_STATE_APPROVED\x10\x02\x12\x19\n\x15\x41PPROVAL_STATE_DENIED\x10\x03\x12\x1c\n\x18\x41PPROVAL_STATE_WITHDRAWN\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%shiftboss/scheduler/v1/approval.proto\x12\x16shiftboss.scheduler.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe4\x02\n\x08\x41pproval\x12\n\n\x02id\x18\x01 \x01(\t\x12\x32\n\x04kind\x18\x02 \x01(\x0e\x32$.shiftboss.scheduler.v1.ApprovalKind\x12\r\n\x05title\x18\x03 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x04 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x05 \x01(\t\x12\x11\n\ttruncated\x18\x06 \x01(\x08\x12\x34\n\x05state\x18\x07 \x01(\x0e\x32%.shiftboss.scheduler.v1.ApprovalState\x12/\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0b\x66ingerprint\x18\t \x01(\t\x12\x0c\n\x04host\x18\x14 \x01(\t\x12\x34\n\tquestions\x18\xfa\x01 \x03(\x0b\x32 .shiftboss.scheduler.v1.Question\x12\x15\n\x0c\x61synchronous\x18\xfb\x01 \x01(\x08\"\x9f\x02\n\x08Question\x12\x0c\n\x04text\x18\x01 \x01(\t\x12/\n\x07\x63hoices\x18\x02 \x03(\x0b\x32\x1e.shiftboss.scheduler.v1.Choice\x12\x10\n\x08multiple\x18\x03 \x01(\x08\x12\x34\n\x06\x66ormat\x18\x04 \x01(\x0e\x32$.shiftboss.scheduler.v1.AnswerFormat\x12\x10\n\x08required\x18\x05 \x01(\x08\x12\x14\n\x07minimum\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07maximum\x18\x07 \x01(\x01H\x01\x88\x01\x01\x12\x36\n\x06\x61nswer\x18\x08 \x01(\x0b\x32&.shiftboss.scheduler.v1.QuestionAnswerB\n\n\x08_minimumB\n\n\x08_maximum\",\n\x06\x43hoice\x12\r\n\x05label\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\"/\n\x0eQuestionAnswer\x12\x0f\n\x07\x63hoices\x18\x01 \x03(\x05\x12\x0c\n\x04text\x18\x02 \x01(\t\"4\n\x0b\x41ssumptions\x12\x11\n\tquestions\x18\x01 \x03(\t\x12\x12\n\nstatements\x18\x02 \x03(\t*z\n\x0c\x41nswerFormat\x12\x1d\n\x19\x41NSWER_FORMAT_UNSPECIFIED\x10\x00\x12\x16\n\x12\x41NSWER_FORMAT_TEXT\x10\x01\x12\x19\n\x15\x41NSWER_FORMAT_INTEGER\x10\x02\x12\x18\n\x14\x41NSWER_FORMAT_NUMBER\x10\x03*\xdc\x01\n\x0c\x41pprovalKind\x12\x1d\n\x19\x41PPROVAL_KIND_UNSPECIFIED\x10\x00\x12\x19\n\x15\x41PPROVAL_KIND_COMMAND\x10\x01\x12\x16\n\x12\x41PPROVAL_KIND_EDIT\x10\x02\x12\x16\n\x12\x41PPROVAL_KIND_TOOL\x10\x03\x12\x16\n\x12\x41PPROVAL_KIND_PLAN\x10\x04\x12\x16\n\x12\x41PPROVAL_KIND_HOST\x10\x05\x12\x1a\n\x16\x41PPROVAL_KIND_QUESTION\x10\x06\x12\x16\n\x12\x41PPROVAL_KIND_FORM\x10\x07*\xa1\x01\n\rApprovalState\x12\x1e\n\x1a\x41PPROVAL_STATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x41PPROVAL_STATE_PENDING\x10\x01\x12\x1b\n\x17\x41PPROVAL_STATE_APPROVED\x10\x02\x12\x19\n\x15\x41PPROVAL_STATE_DENIED\x10\x03\x12\x1c\n\x18\x41PPROVAL_STATE_WITHDRAWN\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'shiftboss.scheduler.v1.approval_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_APPROVALKIND']._serialized_start=381
-  _globals['_APPROVALKIND']._serialized_end=549
-  _globals['_APPROVALSTATE']._serialized_start=552
-  _globals['_APPROVALSTATE']._serialized_end=713
+  _globals['_ANSWERFORMAT']._serialized_start=896
+  _globals['_ANSWERFORMAT']._serialized_end=1018
+  _globals['_APPROVALKIND']._serialized_start=1021
+  _globals['_APPROVALKIND']._serialized_end=1241
+  _globals['_APPROVALSTATE']._serialized_start=1244
+  _globals['_APPROVALSTATE']._serialized_end=1405
   _globals['_APPROVAL']._serialized_start=99
-  _globals['_APPROVAL']._serialized_end=378
+  _globals['_APPROVAL']._serialized_end=455
+  _globals['_QUESTION']._serialized_start=458
+  _globals['_QUESTION']._serialized_end=745
+  _globals['_CHOICE']._serialized_start=747
+  _globals['_CHOICE']._serialized_end=791
+  _globals['_QUESTIONANSWER']._serialized_start=793
+  _globals['_QUESTIONANSWER']._serialized_end=840
+  _globals['_ASSUMPTIONS']._serialized_start=842
+  _globals['_ASSUMPTIONS']._serialized_end=894
 # @@protoc_insertion_point(module_scope)

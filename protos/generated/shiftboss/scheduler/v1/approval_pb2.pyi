@@ -3,9 +3,11 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
@@ -17,6 +19,34 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _AnswerFormat:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _AnswerFormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_AnswerFormat.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ANSWER_FORMAT_UNSPECIFIED: _AnswerFormat.ValueType  # 0
+    """Nothing: the question takes only its choices."""
+    ANSWER_FORMAT_TEXT: _AnswerFormat.ValueType  # 1
+    """Any text."""
+    ANSWER_FORMAT_INTEGER: _AnswerFormat.ValueType  # 2
+    """A whole number."""
+    ANSWER_FORMAT_NUMBER: _AnswerFormat.ValueType  # 3
+    """Any number."""
+
+class AnswerFormat(_AnswerFormat, metaclass=_AnswerFormatEnumTypeWrapper):
+    """What can be typed as an answer."""
+
+ANSWER_FORMAT_UNSPECIFIED: AnswerFormat.ValueType  # 0
+"""Nothing: the question takes only its choices."""
+ANSWER_FORMAT_TEXT: AnswerFormat.ValueType  # 1
+"""Any text."""
+ANSWER_FORMAT_INTEGER: AnswerFormat.ValueType  # 2
+"""A whole number."""
+ANSWER_FORMAT_NUMBER: AnswerFormat.ValueType  # 3
+"""Any number."""
+Global___AnswerFormat: _TypeAlias = AnswerFormat  # noqa: Y015
 
 class _ApprovalKind:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -36,6 +66,10 @@ class _ApprovalKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Approval
     """To carry out the plan of a `plan_only` task."""
     APPROVAL_KIND_HOST: _ApprovalKind.ValueType  # 5
     """To connect to a host from its sandbox."""
+    APPROVAL_KIND_QUESTION: _ApprovalKind.ValueType  # 6
+    """Answers to the agent's own questions."""
+    APPROVAL_KIND_FORM: _ApprovalKind.ValueType  # 7
+    """Answers to the questions of a program, such as an MCP server. They may be its permission to act."""
 
 class ApprovalKind(_ApprovalKind, metaclass=_ApprovalKindEnumTypeWrapper):
     """What sort of thing an agent asks for. Later releases add kinds."""
@@ -52,6 +86,10 @@ APPROVAL_KIND_PLAN: ApprovalKind.ValueType  # 4
 """To carry out the plan of a `plan_only` task."""
 APPROVAL_KIND_HOST: ApprovalKind.ValueType  # 5
 """To connect to a host from its sandbox."""
+APPROVAL_KIND_QUESTION: ApprovalKind.ValueType  # 6
+"""Answers to the agent's own questions."""
+APPROVAL_KIND_FORM: ApprovalKind.ValueType  # 7
+"""Answers to the questions of a program, such as an MCP server. They may be its permission to act."""
 Global___ApprovalKind: _TypeAlias = ApprovalKind  # noqa: Y015
 
 class _ApprovalState:
@@ -65,7 +103,7 @@ class _ApprovalStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Approva
     APPROVAL_STATE_PENDING: _ApprovalState.ValueType  # 1
     """It awaits an answer."""
     APPROVAL_STATE_APPROVED: _ApprovalState.ValueType  # 2
-    """It was granted."""
+    """It was granted, or its questions were answered."""
     APPROVAL_STATE_DENIED: _ApprovalState.ValueType  # 3
     """It was refused."""
     APPROVAL_STATE_WITHDRAWN: _ApprovalState.ValueType  # 4
@@ -79,7 +117,7 @@ APPROVAL_STATE_UNSPECIFIED: ApprovalState.ValueType  # 0
 APPROVAL_STATE_PENDING: ApprovalState.ValueType  # 1
 """It awaits an answer."""
 APPROVAL_STATE_APPROVED: ApprovalState.ValueType  # 2
-"""It was granted."""
+"""It was granted, or its questions were answered."""
 APPROVAL_STATE_DENIED: ApprovalState.ValueType  # 3
 """It was refused."""
 APPROVAL_STATE_WITHDRAWN: ApprovalState.ValueType  # 4
@@ -88,7 +126,7 @@ Global___ApprovalState: _TypeAlias = ApprovalState  # noqa: Y015
 
 @_typing.final
 class Approval(_message.Message):
-    """A request for permission, which an agent waits on before it continues."""
+    """A request for permission or for answers, which a task waits on before it continues."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -102,6 +140,8 @@ class Approval(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
+    QUESTIONS_FIELD_NUMBER: _builtins.int
+    ASYNCHRONOUS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Names this one request. No other request of any task has it."""
     kind: Global___ApprovalKind.ValueType
@@ -111,7 +151,7 @@ class Approval(_message.Message):
     command: _builtins.str
     """The command line, if it asks to run one."""
     detail: _builtins.str
-    """The unified diff, the plan, or another tool's input."""
+    """The unified diff, the plan, another tool's input, or what introduces the questions."""
     truncated: _builtins.bool
     """Whether `command` or `detail` was cut to 32 KiB. The conversation has more of it."""
     state: Global___ApprovalState.ValueType
@@ -120,9 +160,15 @@ class Approval(_message.Message):
     """Equal for identical requests, and for no others."""
     host: _builtins.str
     """The host, if it asks to connect to one, as it would be written in `SandboxAllowances`."""
+    asynchronous: _builtins.bool
+    """Whether the agent works on while its questions are open. It then gets the answers as a message."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp:
         """When it was asked."""
+
+    @_builtins.property
+    def questions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Question]:
+        """What a request of the kind QUESTION or FORM asks: 1 to 20 questions."""
 
     def __init__(
         self,
@@ -137,11 +183,158 @@ class Approval(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         fingerprint: _builtins.str = ...,
         host: _builtins.str = ...,
+        questions: _abc.Iterable[Global___Question] | None = ...,
+        asynchronous: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "create_time", b"create_time", "detail", b"detail", "fingerprint", b"fingerprint", "host", b"host", "id", b"id", "kind", b"kind", "state", b"state", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asynchronous", b"asynchronous", "command", b"command", "create_time", b"create_time", "detail", b"detail", "fingerprint", b"fingerprint", "host", b"host", "id", b"id", "kind", b"kind", "questions", b"questions", "state", b"state", "title", b"title", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Approval: _TypeAlias = Approval  # noqa: Y015
+
+@_typing.final
+class Question(_message.Message):
+    """One question of a request."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    CHOICES_FIELD_NUMBER: _builtins.int
+    MULTIPLE_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    REQUIRED_FIELD_NUMBER: _builtins.int
+    MINIMUM_FIELD_NUMBER: _builtins.int
+    MAXIMUM_FIELD_NUMBER: _builtins.int
+    ANSWER_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """What is asked."""
+    multiple: _builtins.bool
+    """Whether several choices can be made."""
+    format: Global___AnswerFormat.ValueType
+    """What an answer's `text` may hold. Beside a choice, that is a note."""
+    required: _builtins.bool
+    """Whether it must be answered."""
+    minimum: _builtins.float
+    """The least that a number, a text's length or the count of choices may be."""
+    maximum: _builtins.float
+    """The most that they may be."""
+    @_builtins.property
+    def choices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Choice]:
+        """What can be chosen. The first choice has the number 1."""
+
+    @_builtins.property
+    def answer(self) -> Global___QuestionAnswer:
+        """Its answer, in the event of a request that was answered."""
+
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        choices: _abc.Iterable[Global___Choice] | None = ...,
+        multiple: _builtins.bool = ...,
+        format: Global___AnswerFormat.ValueType = ...,
+        required: _builtins.bool = ...,
+        minimum: _builtins.float | None = ...,
+        maximum: _builtins.float | None = ...,
+        answer: Global___QuestionAnswer | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_maximum", b"_maximum", "_minimum", b"_minimum", "answer", b"answer", "maximum", b"maximum", "minimum", b"minimum"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_maximum", b"_maximum", "_minimum", b"_minimum", "answer", b"answer", "choices", b"choices", "format", b"format", "maximum", b"maximum", "minimum", b"minimum", "multiple", b"multiple", "required", b"required", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__maximum: _TypeAlias = _typing.Literal["maximum"]  # noqa: Y015
+    _WhichOneofArgType__maximum: _TypeAlias = _typing.Literal["_maximum", b"_maximum"]  # noqa: Y015
+    _WhichOneofReturnType__minimum: _TypeAlias = _typing.Literal["minimum"]  # noqa: Y015
+    _WhichOneofArgType__minimum: _TypeAlias = _typing.Literal["_minimum", b"_minimum"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__maximum) -> _WhichOneofReturnType__maximum | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__minimum) -> _WhichOneofReturnType__minimum | None: ...
+
+Global___Question: _TypeAlias = Question  # noqa: Y015
+
+@_typing.final
+class Choice(_message.Message):
+    """Something that can be chosen as an answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABEL_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    label: _builtins.str
+    """Its name."""
+    description: _builtins.str
+    """What choosing it means."""
+    def __init__(
+        self,
+        *,
+        label: _builtins.str = ...,
+        description: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "label", b"label"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Choice: _TypeAlias = Choice  # noqa: Y015
+
+@_typing.final
+class QuestionAnswer(_message.Message):
+    """The answer to one question. An empty one skips a question that is not required."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHOICES_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """What was typed, at most 2,000 characters."""
+    @_builtins.property
+    def choices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The numbers of the choices, from 1."""
+
+    def __init__(
+        self,
+        *,
+        choices: _abc.Iterable[_builtins.int] | None = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["choices", b"choices", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QuestionAnswer: _TypeAlias = QuestionAnswer  # noqa: Y015
+
+@_typing.final
+class Assumptions(_message.Message):
+    """What an agent had to decide by itself."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUESTIONS_FIELD_NUMBER: _builtins.int
+    STATEMENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def questions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first ten questions that it asked and nobody answered, each in one line."""
+
+    @_builtins.property
+    def statements(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first ten things that it then said it assumed, each in one line."""
+
+    def __init__(
+        self,
+        *,
+        questions: _abc.Iterable[_builtins.str] | None = ...,
+        statements: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["questions", b"questions", "statements", b"statements"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Assumptions: _TypeAlias = Assumptions  # noqa: Y015

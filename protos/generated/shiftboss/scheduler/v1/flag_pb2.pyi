@@ -51,6 +51,8 @@ class _FlagKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FlagKind.Val
     """Its check failed, by itself or in the merge queue."""
     FLAG_KIND_REVIEWER: _FlagKind.ValueType  # 12
     """Its reviewer objects, or gave no verdict."""
+    FLAG_KIND_ASSUMED: _FlagKind.ValueType  # 13
+    """Its agent asked a question that nobody answered, and decided by itself."""
 
 class FlagKind(_FlagKind, metaclass=_FlagKindEnumTypeWrapper):
     """What a flag is about. Later releases add kinds."""
@@ -81,6 +83,8 @@ FLAG_KIND_CHECK_FAILED: FlagKind.ValueType  # 11
 """Its check failed, by itself or in the merge queue."""
 FLAG_KIND_REVIEWER: FlagKind.ValueType  # 12
 """Its reviewer objects, or gave no verdict."""
+FLAG_KIND_ASSUMED: FlagKind.ValueType  # 13
+"""Its agent asked a question that nobody answered, and decided by itself."""
 Global___FlagKind: _TypeAlias = FlagKind  # noqa: Y015
 
 @_typing.final

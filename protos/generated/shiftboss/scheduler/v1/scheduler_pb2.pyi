@@ -1110,22 +1110,30 @@ class ApproveTaskRequest(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     APPROVAL_ID_FIELD_NUMBER: _builtins.int
     ALWAYS_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The task's id."""
     approval_id: _builtins.str
     """The id of its `pending_approval`."""
     always: _builtins.bool
     """Also adds the request's command to the project's `allowed_commands`."""
+    @_builtins.property
+    def answers(self) -> _containers.RepeatedCompositeFieldContainer[_approval_pb2.QuestionAnswer]:
+        """One answer for each of the request's `questions`, in their order. A request that has questions
+        is refused without them, and any other is refused with them.
+        """
+
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         approval_id: _builtins.str = ...,
         always: _builtins.bool = ...,
+        answers: _abc.Iterable[_approval_pb2.QuestionAnswer] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["always", b"always", "approval_id", b"approval_id", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["always", b"always", "answers", b"answers", "approval_id", b"approval_id", "id", b"id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

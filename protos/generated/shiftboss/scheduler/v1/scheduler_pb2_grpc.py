@@ -299,8 +299,8 @@ class SchedulerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ApproveTask(self, request, context):
-        """Grants a task's pending request. Any other `approval_id` is FAILED_PRECONDITION.
-        A task whose process has ended meanwhile is queued again.
+        """Grants a task's pending request, or answers its questions. Any other `approval_id` is
+        FAILED_PRECONDITION. A task whose process has ended meanwhile is queued again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -308,7 +308,8 @@ class SchedulerServiceServicer:
 
     def DenyTask(self, request, context):
         """Refuses a task's pending request, after which its agent goes on. To deny a plan is to cancel
-        the task. Any other `approval_id` is FAILED_PRECONDITION.
+        the task, and to deny a question is to let the agent decide. Any other `approval_id` is
+        FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -90,12 +90,13 @@ class SchedulerServiceStub:
     ListPauses: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListPausesRequest, _scheduler_pb2.ListPausesResponse]
     """Lists a task's pauses, oldest first."""
     ApproveTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ApproveTaskRequest, _task_pb2.Task]
-    """Grants a task's pending request. Any other `approval_id` is FAILED_PRECONDITION.
-    A task whose process has ended meanwhile is queued again.
+    """Grants a task's pending request, or answers its questions. Any other `approval_id` is
+    FAILED_PRECONDITION. A task whose process has ended meanwhile is queued again.
     """
     DenyTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.DenyTaskRequest, _task_pb2.Task]
     """Refuses a task's pending request, after which its agent goes on. To deny a plan is to cancel
-    the task. Any other `approval_id` is FAILED_PRECONDITION.
+    the task, and to deny a question is to let the agent decide. Any other `approval_id` is
+    FAILED_PRECONDITION.
     """
     SendMessage: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.SendMessageRequest, _task_pb2.Task]
     """Queues a message for the end of the agent's turn. It is on disk when this returns. A paused
@@ -195,12 +196,13 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     ListPauses: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListPausesRequest, _scheduler_pb2.ListPausesResponse]  # type: ignore[assignment]
     """Lists a task's pauses, oldest first."""
     ApproveTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ApproveTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
-    """Grants a task's pending request. Any other `approval_id` is FAILED_PRECONDITION.
-    A task whose process has ended meanwhile is queued again.
+    """Grants a task's pending request, or answers its questions. Any other `approval_id` is
+    FAILED_PRECONDITION. A task whose process has ended meanwhile is queued again.
     """
     DenyTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.DenyTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Refuses a task's pending request, after which its agent goes on. To deny a plan is to cancel
-    the task. Any other `approval_id` is FAILED_PRECONDITION.
+    the task, and to deny a question is to let the agent decide. Any other `approval_id` is
+    FAILED_PRECONDITION.
     """
     SendMessage: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.SendMessageRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Queues a message for the end of the agent's turn. It is on disk when this returns. A paused
@@ -393,8 +395,8 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scheduler_pb2.ApproveTaskRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
-        """Grants a task's pending request. Any other `approval_id` is FAILED_PRECONDITION.
-        A task whose process has ended meanwhile is queued again.
+        """Grants a task's pending request, or answers its questions. Any other `approval_id` is
+        FAILED_PRECONDITION. A task whose process has ended meanwhile is queued again.
         """
 
     @_abc_1.abstractmethod
@@ -404,7 +406,8 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
         """Refuses a task's pending request, after which its agent goes on. To deny a plan is to cancel
-        the task. Any other `approval_id` is FAILED_PRECONDITION.
+        the task, and to deny a question is to let the agent decide. Any other `approval_id` is
+        FAILED_PRECONDITION.
         """
 
     @_abc_1.abstractmethod

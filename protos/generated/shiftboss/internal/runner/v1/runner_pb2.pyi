@@ -737,6 +737,7 @@ class RunReport(_message.Message):
     BLOCKED_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
+    ASSUMPTIONS_FIELD_NUMBER: _builtins.int
     WINDOWS_FIELD_NUMBER: _builtins.int
     STEERING_FIELD_NUMBER: _builtins.int
     OWN_MODEL_FIELD_NUMBER: _builtins.int
@@ -825,6 +826,10 @@ class RunReport(_message.Message):
         """In a round of following, the agent's answers to the comments, by their numbers."""
 
     @_builtins.property
+    def assumptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the agent has said in this run that it assumed."""
+
+    @_builtins.property
     def windows(self) -> _containers.RepeatedCompositeFieldContainer[_agents_pb2.UsageWindow]:
         """The usage windows of its account, as the agent last reported them in this run."""
 
@@ -857,13 +862,14 @@ class RunReport(_message.Message):
         blocked: _abc.Iterable[_sandbox_pb2.Blocked] | None = ...,
         verdict: _agent_review_pb2.Verdict | None = ...,
         answers: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
+        assumptions: _abc.Iterable[_builtins.str] | None = ...,
         windows: _abc.Iterable[_agents_pb2.UsageWindow] | None = ...,
         steering: _builtins.bool = ...,
         own_model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "approval", b"approval", "branch_status", b"branch_status", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "reset_time", b"reset_time", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "answers", b"answers", "approval", b"approval", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "own_model", b"own_model", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "steering", b"steering", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage", "verdict", b"verdict", "windows", b"windows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "answers", b"answers", "approval", b"approval", "assumptions", b"assumptions", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "own_model", b"own_model", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "steering", b"steering", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage", "verdict", b"verdict", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__conversation_cost_usd: _TypeAlias = _typing.Literal["conversation_cost_usd"]  # noqa: Y015
     _WhichOneofArgType__conversation_cost_usd: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd"]  # noqa: Y015
