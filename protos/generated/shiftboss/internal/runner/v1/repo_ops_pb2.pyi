@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from shiftboss.internal.runner.v1 import rewinds_pb2 as _rewinds_pb2
 from shiftboss.scheduler.v1 import preview_pb2 as _preview_pb2
 from shiftboss.scheduler.v1 import sandbox_pb2 as _sandbox_pb2
 from shiftboss.scheduler.v1 import storage_pb2 as _storage_pb2
@@ -88,6 +89,10 @@ class _RepoOpKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RepoOpKind
     """Report the repository's `remotes`. It has no `task`."""
     REPO_OP_KIND_GET_GH_TOKEN: _RepoOpKind.ValueType  # 41
     """Return the token with which `gh` is logged in to `gh_host`, if any. It has no `task`."""
+    REPO_OP_KIND_PREVIEW_REWIND: _RepoOpKind.ValueType  # 260
+    """Say what a rewind would do, or why it cannot be done. Commit nothing."""
+    REPO_OP_KIND_REWIND: _RepoOpKind.ValueType  # 261
+    """Commit what is left, keep that on a side branch, and move the branch and the worktree back."""
 
 class RepoOpKind(_RepoOpKind, metaclass=_RepoOpKindEnumTypeWrapper):
     """The kind of a repository operation."""
@@ -150,6 +155,10 @@ REPO_OP_KIND_LIST_REMOTES: RepoOpKind.ValueType  # 40
 """Report the repository's `remotes`. It has no `task`."""
 REPO_OP_KIND_GET_GH_TOKEN: RepoOpKind.ValueType  # 41
 """Return the token with which `gh` is logged in to `gh_host`, if any. It has no `task`."""
+REPO_OP_KIND_PREVIEW_REWIND: RepoOpKind.ValueType  # 260
+"""Say what a rewind would do, or why it cannot be done. Commit nothing."""
+REPO_OP_KIND_REWIND: RepoOpKind.ValueType  # 261
+"""Commit what is left, keep that on a side branch, and move the branch and the worktree back."""
 Global___RepoOpKind: _TypeAlias = RepoOpKind  # noqa: Y015
 
 @_typing.final
@@ -205,6 +214,7 @@ class RepoOp(_message.Message):
     SERVE_SECONDS_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
     ONLY_IF_OPEN_FIELD_NUMBER: _builtins.int
+    REWIND_FIELD_NUMBER: _builtins.int
     GH_HOST_FIELD_NUMBER: _builtins.int
     ALLOWANCES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
@@ -279,6 +289,10 @@ class RepoOp(_message.Message):
         """For a diff: the commits that a person last looked at, in hex, which git is to keep."""
 
     @_builtins.property
+    def rewind(self) -> _rewinds_pb2.RewindOrder:
+        """For a rewind and its preview: where to go."""
+
+    @_builtins.property
     def allowances(self) -> _sandbox_pb2.SandboxAllowances:
         """What the project allows its sandboxes, for a teardown command or a hook that must run in one."""
 
@@ -309,12 +323,13 @@ class RepoOp(_message.Message):
         serve_seconds: _builtins.float = ...,
         target: _builtins.str = ...,
         only_if_open: _builtins.bool = ...,
+        rewind: _rewinds_pb2.RewindOrder | None = ...,
         gh_host: _builtins.str = ...,
         allowances: _sandbox_pb2.SandboxAllowances | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "depot", b"depot", "since", b"since", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "depot", b"depot", "rewind", b"rewind", "since", b"since", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "dry_run", b"dry_run", "entries", b"entries", "folders", b"folders", "force", b"force", "gh_host", b"gh_host", "id", b"id", "is_base", b"is_base", "kind", b"kind", "machine", b"machine", "only_if_open", b"only_if_open", "paths", b"paths", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "seen_commits", b"seen_commits", "serve_seconds", b"serve_seconds", "since", b"since", "spawned_commits", b"spawned_commits", "target", b"target", "task", b"task", "without_patch", b"without_patch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowances", b"allowances", "checked_tree", b"checked_tree", "cursor", b"cursor", "depot", b"depot", "dry_run", b"dry_run", "entries", b"entries", "folders", b"folders", "force", b"force", "gh_host", b"gh_host", "id", b"id", "is_base", b"is_base", "kind", b"kind", "machine", b"machine", "only_if_open", b"only_if_open", "paths", b"paths", "predecessors", b"predecessors", "repository", b"repository", "request_id", b"request_id", "reviewed_commit", b"reviewed_commit", "rewind", b"rewind", "seen_commits", b"seen_commits", "serve_seconds", b"serve_seconds", "since", b"since", "spawned_commits", b"spawned_commits", "target", b"target", "task", b"task", "without_patch", b"without_patch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -570,6 +585,7 @@ class RepoOpResult(_message.Message):
     PREVIEW_FIELD_NUMBER: _builtins.int
     PREVIEW_NOTE_FIELD_NUMBER: _builtins.int
     FORGE_COMPARISON_FIELD_NUMBER: _builtins.int
+    REWIND_FIELD_NUMBER: _builtins.int
     REMOTES_FIELD_NUMBER: _builtins.int
     GH_TOKEN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
@@ -651,6 +667,10 @@ class RepoOpResult(_message.Message):
         """After a comparison with the forge."""
 
     @_builtins.property
+    def rewind(self) -> _rewinds_pb2.RewindResult:
+        """After a rewind or its preview."""
+
+    @_builtins.property
     def remotes(self) -> Global___Remotes:
         """The repository's remotes, if they were asked for."""
 
@@ -681,12 +701,13 @@ class RepoOpResult(_message.Message):
         preview: _preview_pb2.Preview | None = ...,
         preview_note: _builtins.str = ...,
         forge_comparison: Global___ForgeComparison | None = ...,
+        rewind: _rewinds_pb2.RewindResult | None = ...,
         remotes: Global___Remotes | None = ...,
         gh_token: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "forge_comparison", b"forge_comparison", "preview", b"preview", "remotes", b"remotes", "size", b"size", "split_file", b"split_file"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["branch_status", b"branch_status", "forge_comparison", b"forge_comparison", "preview", b"preview", "remotes", b"remotes", "rewind", b"rewind", "size", b"size", "split_file", b"split_file"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "base_tree", b"base_tree", "branch_status", b"branch_status", "check", b"check", "collected", b"collected", "commit", b"commit", "forge_comparison", b"forge_comparison", "gh_token", b"gh_token", "has_new_work", b"has_new_work", "id", b"id", "kept", b"kept", "late_paths", b"late_paths", "next_cursor", b"next_cursor", "patch", b"patch", "preview", b"preview", "preview_note", b"preview_note", "problem", b"problem", "problem_reason", b"problem_reason", "remotes", b"remotes", "removed_branch", b"removed_branch", "size", b"size", "split_file", b"split_file", "steps", b"steps", "stored", b"stored", "totals", b"totals", "why_kept", b"why_kept"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "base_tree", b"base_tree", "branch_status", b"branch_status", "check", b"check", "collected", b"collected", "commit", b"commit", "forge_comparison", b"forge_comparison", "gh_token", b"gh_token", "has_new_work", b"has_new_work", "id", b"id", "kept", b"kept", "late_paths", b"late_paths", "next_cursor", b"next_cursor", "patch", b"patch", "preview", b"preview", "preview_note", b"preview_note", "problem", b"problem", "problem_reason", b"problem_reason", "remotes", b"remotes", "removed_branch", b"removed_branch", "rewind", b"rewind", "size", b"size", "split_file", b"split_file", "steps", b"steps", "stored", b"stored", "totals", b"totals", "why_kept", b"why_kept"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,6 +11,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from shiftboss.desktops.v1 import desktops_pb2 as _desktops_pb2
 from shiftboss.internal.runner.v1 import repo_ops_pb2 as _repo_ops_pb2
+from shiftboss.internal.runner.v1 import rewinds_pb2 as _rewinds_pb2
 from shiftboss.scheduler.v1 import agent_review_pb2 as _agent_review_pb2
 from shiftboss.scheduler.v1 import agents_pb2 as _agents_pb2
 from shiftboss.scheduler.v1 import approval_pb2 as _approval_pb2
@@ -402,6 +403,7 @@ class Handover(_message.Message):
     CONVERSATION_COST_USD_FIELD_NUMBER: _builtins.int
     CRASH_COUNT_FIELD_NUMBER: _builtins.int
     LOST_POD_COUNT_FIELD_NUMBER: _builtins.int
+    REWIND_NOTE_FIELD_NUMBER: _builtins.int
     HISTORY_MACHINE_FIELD_NUMBER: _builtins.int
     LATER_MESSAGES_FIELD_NUMBER: _builtins.int
     OWN_MODEL_FIELD_NUMBER: _builtins.int
@@ -422,6 +424,8 @@ class Handover(_message.Message):
     """How many runs in a row crashed or stalled with no turn finished."""
     lost_pod_count: _builtins.int
     """How many runs in a row lost their pod with no turn finished."""
+    rewind_note: _builtins.str
+    """What to tell the agent of a rewind, until it has finished a turn."""
     history_machine: _builtins.str
     """The machine that has the agent's own history. On any other, the agent must start afresh."""
     own_model: _builtins.str
@@ -466,6 +470,7 @@ class Handover(_message.Message):
         conversation_cost_usd: _builtins.float = ...,
         crash_count: _builtins.int = ...,
         lost_pod_count: _builtins.int = ...,
+        rewind_note: _builtins.str = ...,
         history_machine: _builtins.str = ...,
         later_messages: _abc.Iterable[_builtins.str] | None = ...,
         own_model: _builtins.str = ...,
@@ -477,7 +482,7 @@ class Handover(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "former", b"former", "pending_options", b"pending_options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attached_files", b"attached_files", "closing_messages", b"closing_messages", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "crash_count", b"crash_count", "former", b"former", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "open_message", b"open_message", "own_model", b"own_model", "pending_options", b"pending_options", "plan_approved", b"plan_approved"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attached_files", b"attached_files", "closing_messages", b"closing_messages", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "crash_count", b"crash_count", "former", b"former", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "open_message", b"open_message", "own_model", b"own_model", "pending_options", b"pending_options", "plan_approved", b"plan_approved", "rewind_note", b"rewind_note"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -735,6 +740,7 @@ class RunReport(_message.Message):
     CANNOT_TRAVEL_FIELD_NUMBER: _builtins.int
     SANDBOXED_FIELD_NUMBER: _builtins.int
     BLOCKED_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     ANSWERS_FIELD_NUMBER: _builtins.int
     ASSUMPTIONS_FIELD_NUMBER: _builtins.int
@@ -818,6 +824,12 @@ class RunReport(_message.Message):
         """What the sandbox has kept it from so far."""
 
     @_builtins.property
+    def turn(self) -> _rewinds_pb2.TurnRecord:
+        """The latest turn that the run began in a worktree. The next needs a message, which is handed
+        over only in answer to a report, so the scheduler hears of each.
+        """
+
+    @_builtins.property
     def verdict(self) -> _agent_review_pb2.Verdict:
         """What a reviewer has concluded."""
 
@@ -860,6 +872,7 @@ class RunReport(_message.Message):
         cannot_travel: _builtins.bool = ...,
         sandboxed: _builtins.bool = ...,
         blocked: _abc.Iterable[_sandbox_pb2.Blocked] | None = ...,
+        turn: _rewinds_pb2.TurnRecord | None = ...,
         verdict: _agent_review_pb2.Verdict | None = ...,
         answers: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
         assumptions: _abc.Iterable[_builtins.str] | None = ...,
@@ -867,9 +880,9 @@ class RunReport(_message.Message):
         steering: _builtins.bool = ...,
         own_model: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "approval", b"approval", "branch_status", b"branch_status", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "reset_time", b"reset_time", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "approval", b"approval", "branch_status", b"branch_status", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "reset_time", b"reset_time", "turn", b"turn", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "answers", b"answers", "approval", b"approval", "assumptions", b"assumptions", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "own_model", b"own_model", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "steering", b"steering", "taken_message", b"taken_message", "turn_count", b"turn_count", "usage", b"usage", "verdict", b"verdict", "windows", b"windows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "answers", b"answers", "approval", b"approval", "assumptions", b"assumptions", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "own_model", b"own_model", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "steering", b"steering", "taken_message", b"taken_message", "turn", b"turn", "turn_count", b"turn_count", "usage", b"usage", "verdict", b"verdict", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__conversation_cost_usd: _TypeAlias = _typing.Literal["conversation_cost_usd"]  # noqa: Y015
     _WhichOneofArgType__conversation_cost_usd: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd"]  # noqa: Y015
