@@ -167,18 +167,6 @@ async def test_text_that_cannot_be_encoded_is_mended(stack):
     assert (call.tool.title, call.tool.input_json) == ("\ufffd", '{"\ufffd": "\ufffd"}')
 
 
-async def test_a_link_or_an_image_is_an_artifact_without_its_data(stack):
-    link = {"type": "resource_link", "name": "Report", "uri": "file:///report.pdf"}
-    image = {"type": "image", "data": "AAAA", "mimeType": "image/png"}
-
-    task = await play(stack, *(update("agent_message_chunk", content=c) for c in (link, image)))
-
-    assert [item.artifact for item in await stack.items(task)] == [
-        item_pb2.Artifact(title="Report", uri="file:///report.pdf"),
-        item_pb2.Artifact(title="image", mime_type="image/png"),
-    ]
-
-
 async def test_past_the_limit_the_first_and_the_last_items_are_kept(unstarted):
     stack = unstarted
     stack.settings["max_output"] = "4KiB"

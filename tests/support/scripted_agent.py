@@ -29,6 +29,7 @@ prompt from Shiftboss ("go on…") is echoed and ends well, unless `later` or `a
     stream COUNT GAP  say COUNT messages "item N of COUNT", each in two chunks, GAP seconds apart
     flood BYTES       write so much to standard error
     update JSON       send any `session/update`
+    include PATH      play the lines of a file, which can be longer than a prompt
     raw TEXT          write a line to standard output as it is
     stderr TEXT       write a line to standard error
     error JSON        answer the prompt with this JSON-RPC error
@@ -467,6 +468,10 @@ class Turn:
     def do_update(self, text):
         fields = json.loads(text)
         self.agent.update(fields.pop("sessionUpdate"), **fields)
+
+    def do_include(self, path):
+        for line in Path(path).read_text().split("\n"):
+            self.play_line(line)
 
     def do_raw(self, text):
         print(text, flush=True)

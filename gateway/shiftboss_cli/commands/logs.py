@@ -56,7 +56,8 @@ def command(client: Client, id: str, follow: bool, around: int | None, context: 
     task = None
     if task_id and (follow or agent is None):
         task = client.scheduler.GetTask(GetTaskRequest(id=task_id))
-    transcript = Transcript(shell=(task.agent if task else agent) == "shell")
+    shell = (task.agent if task else agent) == "shell"
+    transcript = Transcript(shell=shell, id=task_id or conversation_id)
 
     if stored and stored.continued_conversation_id and not (wants_json() or around):
         earlier = stored.continued_conversation_id

@@ -1,6 +1,7 @@
 """Formats a conversation as Markdown, escaped so that its content cannot become markup."""
 
 import re
+from urllib.parse import quote
 
 from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss.chat.v1.item_pb2 import (
@@ -10,6 +11,7 @@ from shiftboss.chat.v1.item_pb2 import (
     Item,
 )
 from shiftboss_cli.render.output import local_time
+from shiftboss_common.contracts import artifacts
 from shiftboss_common.contracts.item_text import Role, readable_parts
 from shiftboss_common.text.plain import plain
 
@@ -37,7 +39,8 @@ def heading(conversation: Conversation) -> str:
     return "\n".join([f"# {_inline(conversation.title or conversation.id)}", "", *lines])
 
 
-def section(item: Item) -> str:
+def section(item: Item, saved_as: str = "") -> str:
+    """Format an item. `saved_as` is the relative path of an artifact's file, if it was saved."""
     kind = (item.WhichOneof("body") or "item").replace("_", " ").capitalize()
     undone = " (undone)" if item.undone else ""
     blocks = [f"## {item.seq}. {kind}{undone}, {local_time(item.create_time)}"]
@@ -48,6 +51,12 @@ def section(item: Item) -> str:
             blocks.append(f"### {_inline(text)}")
         else:
             blocks.append(_fenced(text, _LANGUAGES.get(role, "text")))
+    if item.HasField("artifact"):
+        blocks.append(_inline(artifacts.describe(item.artifact)))
+    if saved_as:
+        mark = "!" if artifacts.is_picture(item.artifact) else ""
+        address = quote(saved_as, errors="surrogateescape")
+        blocks.append(f"{mark}[{_inline(artifacts.file_name(item))}]({address})")
     if outcome := _NOT_GRANTED.get(item.approval.state):
         blocks.append(f"{outcome}: {_inline(item.approval.title) or 'a request'}")
     if item.tool.exit_code:

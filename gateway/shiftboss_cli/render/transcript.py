@@ -18,7 +18,8 @@ from shiftboss.chat.v1.item_pb2 import (
     Text,
 )
 from shiftboss_cli.render.output import styled
-from shiftboss_common.contracts.item_text import Role, readable_parts
+from shiftboss_common.contracts import artifacts
+from shiftboss_common.contracts.item_text import Role, readable_parts, readable_text
 from shiftboss_common.text.plain import one_line
 
 
@@ -41,6 +42,8 @@ _CONTINUED = _Style("* ", dim=True)
 _FAILURE = _Style("  ! ", "red")
 _UNDONE = _Style("~ ", "magenta")
 _ASKED = _Style("asks: ", "yellow", bold=True)
+_FILE = _Style("file: ", "cyan", bold=True)
+_ATTACHED = _Style("attached: ", bold=True)
 _NOT_GRANTED = {
     APPROVAL_STATE_DENIED: _Style("denied: ", "yellow"),
     APPROVAL_STATE_WITHDRAWN: _Style("withdrawn: ", "yellow"),
@@ -76,7 +79,9 @@ _UNFINISHED_ESCAPE = re.compile(r"\x1b(?:[\]PX^_][^\x07\x1b\x9c\n]*\x1b?|[ -/]*)
 
 
 class Transcript:
-    def __init__(self, *, shell: bool) -> None:
+    def __init__(self, *, shell: bool, id: str = "ID") -> None:
+        """`id` names the conversation in the commands that are suggested."""
+        self._id = id
         self.last_note = ""
         self._shell = shell
         self._unfinished: dict[str, Sequence[_Block]] = {}
@@ -133,6 +138,8 @@ class Transcript:
             blocks = [block._replace(style=_ASKED) for block in blocks]
         elif outcome := _NOT_GRANTED.get(item.approval.state):
             blocks.append(_Block(outcome, one_line(item.approval.title, 200) or "a request"))
+        elif kind == "artifact":
+            blocks = self._artifact_blocks(item)
         if item.undone and blocks:
             blocks.insert(0, _Block(_UNDONE, "undone:"))
         if item.tool.exit_code:
@@ -140,6 +147,13 @@ class Transcript:
         elif item.tool.status == TOOL_STATUS_FAILED:
             blocks.append(_Block(_FAILURE, "failed"))
         return tuple(blocks)
+
+    def _artifact_blocks(self, item: Item) -> list[_Block]:
+        facts = artifacts.describe(item.artifact)
+        if artifacts.is_stored(item.artifact):
+            facts += f"; `shiftboss export {self._id} --file {item.seq}` saves it"
+        title = _Block(_ATTACHED if item.origin else _FILE, readable_text(item) or "untitled")
+        return [title, _Block(_BY_ROLE[Role.OUTPUT], facts)]
 
     def _print(
         self, item: Item, blocks: Sequence[_Block], block: _Block, shown: Sequence[_Block]

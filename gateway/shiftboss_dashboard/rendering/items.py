@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from markupsafe import Markup
 
 from shiftboss.chat.v1.item_pb2 import APPROVAL_STATE_APPROVED, ORIGIN_SYSTEM, Item
+from shiftboss_common.contracts import artifacts
 from shiftboss_common.contracts.item_text import Part, Role, readable_parts
 from shiftboss_common.text.verbatim import escape_invisible
 from shiftboss_dashboard.rendering import diffs, markdown, marks
@@ -30,6 +31,7 @@ def to_html(item: Item, query: str = "", *, opened: bool = False) -> Markup:
     context = {
         "item": item,
         "kind": kind,
+        "artifacts": artifacts,
         "folded": folded,
         "group": "undone" if item.undone else "steps" * is_step,
         "title": marks.in_text(title, query) or unsearched,

@@ -1,5 +1,6 @@
 // A page with a conversation: its timeline and its find bar.
 
+import { showArtifacts } from "./artifacts.js";
 import { FindBar } from "./find.js";
 import { steadily } from "./steady.js";
 import { Timeline } from "./timeline.js";
@@ -8,6 +9,7 @@ const byId = (id) => document.getElementById(id);
 const buttons = { start: byId("start"), earlier: byId("earlier"), later: byId("later"), latest: byId("latest") };
 const timeline = new Timeline(byId("timeline"), byId("scroller"), buttons);
 const bar = new FindBar(byId("find"), timeline);
+showArtifacts(timeline);
 
 document.addEventListener("keydown", (event) => {
   if (!(event.ctrlKey || event.metaKey) || event.altKey) return;

@@ -6,10 +6,11 @@ from typing import Literal
 from acp import schema
 
 from shiftboss.chat.v1 import item_pb2
-from shiftboss.chat.v1.item_pb2 import Artifact, Item, Todo
+from shiftboss.chat.v1.item_pb2 import Artifact, Item, Text, Todo
 from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss_common.text.units import KIB
 from shiftboss_runner.agents.capped_log import CappedLog
+from shiftboss_runner.agents.returned_files import ReturnedFile, file_in
 from shiftboss_runner.agents.tool_calls import Report, ToolCallState, shortened
 from shiftboss_runner.runs import sandboxing
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run
@@ -20,6 +21,7 @@ _Kind = Literal["assistant", "reasoning"]
 _ITEM_CHARACTERS = 200_000  # At four bytes each, still under 1 MiB.
 _WHOLE_MESSAGE_CHARACTERS = 40_000  # More than a request to approve a plan can hold.
 _MAX_TODOS = 500
+_MAX_FILES_OF_A_CALL = 100
 _MAX_LABEL_BYTES = 2 * KIB
 _FINISHED_CALLS_KEPT = 20
 # An unfinished call is stored whole each time, so a long one is stored less often.
@@ -138,7 +140,7 @@ class Recorder:
 
     def _take_chunk(self, kind: _Kind, chunk: _Chunk) -> None:
         if not isinstance(chunk.content, schema.TextContentBlock):
-            self._take_artifact(chunk.content)
+            self._add_file(file_in(chunk.content.model_dump(by_alias=True)))
             return
         if not chunk.content.text:
             return
@@ -212,6 +214,7 @@ class Recorder:
         self._writes.append(write)
         if complete:
             self._finished_outputs.append(write.item.tool.output)
+            self._add_files_of(call)
         call.changed = False
         call.flushes_to_skip = write.ByteSize() // _CALL_BYTES_PER_FLUSH
 
@@ -227,16 +230,17 @@ class Recorder:
     def _label(self, text: str) -> str:
         return shortened(self._masker.mask(text), _MAX_LABEL_BYTES)
 
-    def _take_artifact(self, block: object) -> None:
-        def label(*names: str) -> str:
-            source = getattr(block, "resource", block)
-            found = next(filter(None, (getattr(source, name, "") for name in names)), "")
-            return "" if found.startswith("data:") else self._label(found)
+    def _add_file(self, file: ReturnedFile) -> None:
+        title, uri, mime_type = map(self._label, (file.title, file.uri, file.mime_type))
+        artifact = Artifact(title=title, uri=uri, mime_type=mime_type)
+        self._add_whole(Item(artifact=artifact), file.content)
 
-        item = self._begin_item()
-        title = label("title", "name", "uri", "type")
-        item.artifact.CopyFrom(
-            Artifact(title=title, uri=label("uri"), mime_type=label("mime_type"))
-        )
-        item.complete = True
-        self._writes.append(ItemWrite(item=item))
+    def _add_files_of(self, call: _Call) -> None:
+        files = call.gathered.take_files()
+        for file in files[:_MAX_FILES_OF_A_CALL]:
+            self._add_file(file)
+        if len(files) > _MAX_FILES_OF_A_CALL:
+            note = (
+                f"The tool returned {len(files)} files; the first {_MAX_FILES_OF_A_CALL} are kept."
+            )
+            self._add_whole(Item(note=Text(text=note)), None)

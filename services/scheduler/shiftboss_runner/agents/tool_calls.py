@@ -1,5 +1,6 @@
 """Merges the updates about one tool call into one item body, across the agents' formats."""
 
+import hashlib
 import json
 from typing import Any
 
@@ -10,6 +11,7 @@ from shiftboss.chat.v1.item_pb2 import Diff, ToolCall
 from shiftboss_common.git.patches import patch
 from shiftboss_common.text.masking import TOKENS_ONLY, Masker
 from shiftboss_common.text.units import KIB, MIB, format_size
+from shiftboss_runner.agents.returned_files import ReturnedFile, files_in
 
 Report = schema.ToolCallStart | schema.ToolCallProgress | schema.ToolCallUpdate
 
@@ -42,6 +44,10 @@ class ToolCallState:
         self._raw = ""  # Output from the agent's free-form `rawOutput` field.
         self._streamed = bytearray()  # Output from the terminal extension of Codex and Claude.
         self._streamed_omitted = 0
+        self._shown_files: list[ReturnedFile] = []
+        self._raw_files: list[ReturnedFile] = []  # Codex has an MCP tool's files only there.
+        self._shows_files = False
+        self._taken_files: set[bytes] = set()  # Their hashes.
 
     @property
     def finished(self) -> bool:
@@ -60,7 +66,18 @@ class ToolCallState:
             self._take_content(report.content)
         if report.raw_output is not None:
             self._raw = self._fitted(_text_in(report.raw_output), MAX_OUTPUT_BYTES)
+            self._raw_files = files_in(report.raw_output)
         self._take_terminal(report.field_meta or {})
+
+    def take_files(self) -> list[ReturnedFile]:
+        """Return the files of the latest result, except those that were taken before."""
+        fresh = []
+        for file in self._shown_files or self._raw_files:
+            if (digest := hashlib.sha256(file.content or b"").digest()) not in self._taken_files:
+                self._taken_files.add(digest)
+                fresh.append(file)
+        self._shown_files, self._raw_files = [], []
+        return fresh
 
     def end_output(self) -> None:
         """Flush the output that the masker held back as the possible start of a secret."""
@@ -72,7 +89,8 @@ class ToolCallState:
         if self._kind == "execute" and not (call.command or call.input_json):
             call.command = shortened(call.title, _MAX_INPUT_BYTES)  # Gemini sends no input.
         call.title = shortened(call.title, _MAX_LABEL_BYTES)
-        output = self._shown or self._raw
+        # Beside a file, the raw output is the same file in base64, in a form of the agent's own.
+        output = self._shown if self._shows_files else self._shown or self._raw
         # Some agents resend all output so far, which may end inside a secret.
         if not self.finished:
             output = self._masker.mask_start(output)
@@ -100,9 +118,11 @@ class ToolCallState:
             call.input_json = encoded
 
     def _take_content(self, content: list[Any]) -> None:
-        blocks = (
+        blocks = [
             part.content for part in content if isinstance(part, schema.ContentToolCallContent)
-        )
+        ]
+        self._shown_files = files_in([block.model_dump(by_alias=True) for block in blocks])
+        self._shows_files = bool(self._shown_files)
         texts = (block.text for block in blocks if isinstance(block, schema.TextContentBlock))
         self._shown = self._fitted("\n".join(texts), MAX_OUTPUT_BYTES)
         edits = [part for part in content if isinstance(part, schema.FileEditToolCallContent)]
@@ -157,7 +177,7 @@ def _text_in(output: Any) -> str:
             return output
         case list():
             return "\n".join(filter(None, map(_text_in, output)))
-        case {"type": "image" | "audio"}:
+        case {"type": "image" | "audio" | "resource"}:
             return ""
         case (
             {"text": str(text)}
