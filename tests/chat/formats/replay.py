@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from shiftboss.chat.v1.chat_pb2 import Conversation
+from shiftboss.internal.chat.v1.history_pb2 import Reply
 from shiftboss_chat.histories.changes import Amend, Describe, Undo, Unknown
 from shiftboss_chat.histories.formats import DATABASE_FORMATS, DOCUMENT_FORMATS, LOG_FORMATS
 from shiftboss_chat.histories.readers import BadRecord, Log, Skipped
@@ -56,6 +57,8 @@ class Replay:
                 self.skipped.append(change.reason)
             case Describe(about):
                 self.conversations.setdefault(about.id, Told()).about.MergeFrom(about)
+            case Reply():
+                assert change.conversation_id in self.conversations
             case Undo():
                 told = self.conversations[change.conversation_id]
                 for item in told.items:
@@ -94,7 +97,7 @@ def log_changes(log_format, records, path=NOWHERE, stop_at=()):
             changes.append(Skipped(str(error)))
         earlier.append((offset, line))
         offset += len(line)
-    return changes, reader.state()
+    return changes + reader.end(), reader.state()
 
 
 def format_of(records):

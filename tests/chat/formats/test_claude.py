@@ -4,6 +4,13 @@ from shiftboss.chat.v1 import item_pb2
 from tests.chat.formats.made_up import NOON, PIXELS, assistant, claude, result, text, use, user
 from tests.chat.formats.replay import read_log
 
+ABSORBED = {
+    "type": "queue-operation",
+    "operation": "remove",
+    "reason": "absorbed_mid_turn",
+    "content": "also",
+}
+QUEUED = {"type": "attachment", "attachment": {"type": "queued_command", "prompt": "also"}}
 IMAGE = {"type": "image", "source": {"media_type": "image/png", "data": PIXELS}}
 EDIT = use("Edit", file_path="/shop/a.py", old_string="x\ny", new_string="x\nz")
 HUNK = {"oldStart": 7, "oldLines": 1, "newStart": 7, "newLines": 1, "lines": ["-y", "+z"]}
@@ -65,6 +72,19 @@ CASES = {
             {"type": "attachment", "attachment": {"type": "queued_command", "prompt": "also"}},
         ],
         ["user: also"],
+    ),
+    "a prompt in mid-turn, in the queue's records and as an attachment": (
+        [use("Read"), ABSORBED, result("x"), QUEUED, assistant("ok"), QUEUED, ABSORBED],
+        ["tool: Read\nx", "user: also", "assistant: ok", "user: also"],
+    ),
+    "a prompt in mid-turn, only in the queue's records": (
+        [user("a"), ABSORBED | {"operation": "enqueue", "reason": None}, ABSORBED, assistant("ok")],
+        ["user: a", "user: also", "assistant: ok"],
+    ),
+    "a prompt in mid-turn that ends the log": ([user("a"), ABSORBED], ["user: a", "user: also"]),
+    "a queued prompt that was taken back": (
+        [user("a"), ABSORBED | {"reason": "cleared_on_cancel"}, assistant("ok")],
+        ["user: a", "assistant: ok"],
     ),
     "a compaction": (
         [
@@ -277,3 +297,19 @@ def test_unknown_types_are_counted():
     )
 
     assert (replay.unknown, replay.only.lines) == (["novel", "block/song"], ["user: a", "user: b"])
+
+
+@pytest.mark.parametrize(
+    ("opening", "mark"),
+    [
+        pytest.param([], {"forkedFrom": {"sessionId": "s0"}}, id="marked"),
+        pytest.param([{"type": "queue-operation"}], {"timestamp": "2026-01-01T00:00Z"}, id="old"),
+    ],
+)
+def test_a_reply_that_is_plainly_a_forks_copy_is_not_counted(opening, mark):
+    copied = assistant("a", {"id": "m1", "usage": {"input_tokens": 100}}, **mark)
+    own = assistant("b", {"id": "m2", "usage": {"input_tokens": 7}})
+
+    told = read_log(claude(*opening, copied, own)).only
+
+    assert (told.lines, told.tokens) == (["assistant: a", "assistant: b"], (7, 0))

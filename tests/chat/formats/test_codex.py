@@ -205,6 +205,17 @@ def test_the_first_generation_takes_its_time_from_the_header():
     assert replay.only.items[0].create_time.ToJsonString() == NOON
 
 
+def test_a_fork_does_not_count_the_totals_that_it_goes_on_from():
+    def counted(total, last):
+        usages = {"total_token_usage": total, "last_token_usage": last}
+        return event("token_count", info={name: {"input_tokens": n} for name, n in usages.items()})
+
+    records = said("user", "go"), event("token_count", info=None), counted(70, 40), counted(75, 5)
+    told = read_log(codex(*records, forked_from_id="t0", history_base={"thread_id": "t0"})).only
+
+    assert told.tokens == (45, 0)
+
+
 def test_token_totals_are_not_added_up():
     totals = [
         event(

@@ -6,7 +6,7 @@ import pytest
 
 from shiftboss.chat.v1 import item_pb2
 from shiftboss_chat.histories.formats.opencode import OpenCodeDatabaseFormat
-from tests.chat.formats.made_up import DATA_URI, NOON, PIXELS, opencode, text, tool, turn
+from tests.chat.formats.made_up import DATA_URI, NOON, NOON_MS, PIXELS, opencode, text, tool, turn
 from tests.chat.formats.replay import read_database, read_document
 
 IMAGE = {"type": "file", "mime": "image/png", "filename": "a.png", "url": DATA_URI}
@@ -223,3 +223,11 @@ def test_another_programs_database_is_not_recognised(db):
     db.execute("DROP TABLE part")
 
     assert not OpenCodeDatabaseFormat().recognises(db)
+
+
+def test_a_message_that_is_older_than_its_session_is_a_forks_copy():
+    replies = [turn("assistant", "x", tokens={"input": sent}) for sent in (100, 7)]
+
+    told = read_document(opencode(*replies, time={"created": NOON_MS + 1})).only
+
+    assert (len(told.lines), told.tokens) == (2, (7, 0))

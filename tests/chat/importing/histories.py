@@ -16,9 +16,10 @@ def _time(number):
 class Claude:
     """Builds a Claude Code log. Each method returns one line, a child of the previous line."""
 
-    def __init__(self, session="s1", prefix="u", **fields):
+    def __init__(self, session="s1", prefix="u", origin="", **fields):
         self._fields = {"sessionId": session, "cwd": "/src/app", **fields}
         self._prefix, self._count = prefix, 0
+        self._origin = origin or session  # A fork's replies have the ids of its origin's.
         self.tip = None
 
     def user(self, content):
@@ -36,7 +37,8 @@ class Claude:
 
     def _reply(self, block):
         usage = {"input_tokens": 10, "output_tokens": 3}
-        message = {"id": f"m{self._count}", "model": "opus", "usage": usage, "content": [block]}
+        id = f"{self._origin}.m{self._count}"
+        message = {"id": id, "model": "opus", "usage": usage, "content": [block]}
         return self._line("assistant", {"role": "assistant", **message})
 
     def _line(self, kind, message):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss.chat.v1.item_pb2 import Item
+from shiftboss.internal.chat.v1.history_pb2 import Reply
 
 _PLAIN_ID = re.compile(r"[\w.:-]{1,120}", re.ASCII)
 
@@ -60,7 +61,7 @@ class Unknown:
     type: str
 
 
-Change = Describe | Put | Amend | Undo | Unknown
+Change = Describe | Put | Amend | Undo | Reply | Unknown
 
 
 def amended(known: Item, addition: Item) -> Item:

@@ -11,6 +11,7 @@ from shiftboss.internal.chat.v1.history_pb2 import (
     Entry,
     Place,
     Receipt,
+    Reply,
 )
 from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
 from shiftboss_chat.histories.changes import Amend, Describe, Put, Undo
@@ -28,10 +29,12 @@ class Overtaken(Exception):
     """Another importer advanced a source's checkpoint, so the uncommitted changes are invalid."""
 
 
-def encode(change: Describe | Put | Amend | Undo) -> list[bytes]:
+def encode(change: Describe | Put | Amend | Undo | Reply) -> list[bytes]:
     """Return a change as frames. A value that does not fit its field is a ValueError."""
     if isinstance(change, Describe):
         return [*framed(Entry(describe=change.conversation).SerializeToString())]
+    if isinstance(change, Reply):
+        return [*framed(Entry(reply=change).SerializeToString())]
     place = Place(conversation_id=change.conversation_id, position=change.position)
     if isinstance(change, Undo):
         return [*framed(Entry(undo=place).SerializeToString())]

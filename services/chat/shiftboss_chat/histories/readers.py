@@ -32,6 +32,9 @@ class LogReader(Protocol):
     def read(self, record: Record, offset: int) -> Iterable[Change]:
         """Return the changes for the line at this offset. After an error the reader still works."""
 
+    def end(self) -> Iterable[Change]:
+        """Return the changes that waited for a later line, when the log has none."""
+
     def state(self) -> Record:
         """Return JSON from which a new reader can resume. Its size does not grow with the log."""
 

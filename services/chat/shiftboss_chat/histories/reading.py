@@ -107,6 +107,8 @@ class FileReader:
             if self.outbox.full:
                 self.outbox.cut(_checkpoint(reading, cursor, reader))
                 self.on_offset(cursor.offset)
+        for encoded in self._encoded(reader.end, cursor.lines):
+            self.outbox.add(encoded)
         self.outbox.end(_checkpoint(reading, cursor, reader, signature))
 
     def _readable(self, lines: Iterator[content.Line]) -> Iterator[content.Line | None]:

@@ -65,3 +65,4 @@ def _log_changes(file: Path, log_format: LogFormat) -> Iterator[Change]:
     for offset, record in content.records(file):
         with contextlib.suppress(*RECORD_ERRORS):
             yield from reader.read(record, offset)
+    yield from reader.end()

@@ -13,13 +13,14 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss.chat.v1.item_pb2 import Item
+from shiftboss.internal.chat.v1.history_pb2 import Reply
 from shiftboss_chat.histories.changes import amended
 from shiftboss_chat.importing.plans import ConversationPlan
+from shiftboss_chat.importing.replies import COUNTS, Replies
 from shiftboss_chat.importing.snapshot import Snapshot
 from shiftboss_chat.store.packing import folded_text, item_columns
 
 _TEXTS = ("title", "agent", "directory", "agent_conversation_id", "model")
-_COUNTS = ("input_tokens", "output_tokens")
 _MAX_TEXT_CHARACTERS = 1000
 # A day inside the years 1 to 9999, so that every time zone can show it.
 _SECONDS = range(-62_135_510_400, 253_402_214_400)
@@ -56,8 +57,12 @@ class Merge:
         self._count: int = row["item_count"] if row else 0
         self._description: dict[str, Any] = {
             name: row[name] if row else type(getattr(Conversation(), name))()
-            for name in (*_TEXTS, *_COUNTS, "parent_conversation_id", "machine", "source_path")
+            for name in (*_TEXTS, *COUNTS, "parent_conversation_id", "machine", "source_path")
         }
+        self._replies = Replies(snapshot, self._key)
+        # The description has the history's own totals, which include what it repeats.
+        for name in COUNTS:
+            self._description[name] += self._replies.repeated(name)
         self._first: int | None = row["create_time"] if row else None
         self._last: int | None = row["update_time"] if self._count and row else None
         self._parent_id = ""
@@ -73,7 +78,7 @@ class Merge:
         for name in _TEXTS:
             if (text := getattr(given, name)) and (up_to_date or not self._description[name]):
                 self._description[name] = text[:_MAX_TEXT_CHARACTERS]
-        for name in _COUNTS:
+        for name in COUNTS:
             if (count := getattr(given, name)) > (0 if up_to_date else self._description[name]):
                 self._description[name] = count
         if given.parent_conversation_id not in ("", self._id):
@@ -104,6 +109,10 @@ class Merge:
         if self._is_up_to_date(copy):
             self._description.update(machine=reading.machine, source_path=reading.path)
 
+    def add_reply(self, reading: Reading, reply: Reply) -> None:
+        self._copy(reading)  # It may begin an epoch.
+        self._replies.add(reply)
+
     def undo(self, reading: Reading, position: int) -> None:
         if self._is_up_to_date(self._copy(reading)):
             for seq, (number, placed) in self._placements(reading).items():
@@ -120,7 +129,7 @@ class Merge:
                 if number != reading.number:
                     self._mark_undone(seq)
 
-    def plan(self) -> ConversationPlan:
+    def plan(self, claimed_replies: set[int]) -> ConversationPlan:
         row = self._row
         revision = row["revision"] + self._new_epoch if row else 0
         changed = [
@@ -138,7 +147,10 @@ class Merge:
             "create_time": first,
             "update_time": first if self._last is None else self._last,
         }
-        shown = (*_TEXTS, *_COUNTS, "revision")
+        replies = self._replies.settle(claimed_replies)
+        for name in COUNTS:
+            columns[name] = max(0, columns[name] - self._replies.repeated(name))
+        shown = (*_TEXTS, *COUNTS, "revision")
         return ConversationPlan(
             id=self._id,
             basis=(row["key"], row["revision"]) if row else None,
@@ -158,6 +170,7 @@ class Merge:
                 for source, copy in self._copies.items()
                 for seq, position in copy.placed.items()
             ],
+            replies=replies,
         )
 
     def _copy(self, reading: Reading) -> _Copy:
@@ -182,7 +195,8 @@ class Merge:
         self._new_epoch = self._row is not None
         self._key = self._first = self._last = None
         self._count = 0
-        self._description.update(dict.fromkeys(_COUNTS, 0), title="", model="")
+        self._replies.clear()
+        self._description.update(dict.fromkeys(COUNTS, 0), title="", model="")
         for held in (self._copies, self._items, self._ids, self._stored):
             held.clear()
 

@@ -67,7 +67,8 @@ class _Planner:
 
     def plan(self) -> Plan:
         merges = filter(None, self._merges.values())
-        return Plan(list(self._sources.values()), [merge.plan() for merge in merges])
+        claimed: set[int] = set()
+        return Plan(list(self._sources.values()), [merge.plan(claimed) for merge in merges])
 
     def _apply(self, reading: Reading, entry: Entry, frames: Iterator[bytes]) -> Merge | None:
         """Return the conversation that the change is for, or None if that is not to be imported."""
@@ -75,6 +76,9 @@ class _Planner:
             case "describe":
                 if merge := self._merge(entry.describe.id):
                     merge.describe(reading, entry.describe)
+            case "reply":
+                if merge := self._merge(entry.reply.conversation_id):
+                    merge.add_reply(reading, entry.reply)
             case "undo":
                 if merge := self._merge(entry.undo.conversation_id):
                     merge.undo(reading, entry.undo.position)

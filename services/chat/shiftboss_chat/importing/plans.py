@@ -20,6 +20,7 @@ class ConversationPlan:
     replaced_revisions: list[int]
     copies: list[Columns]
     placements: list[Columns]
+    replies: list[Columns]
 
 
 @dataclass

@@ -3,6 +3,7 @@
 They are plain SQL, since loading the table classes would add a second to every import.
 """
 
+import json
 import sqlite3
 from typing import Any, cast
 
@@ -59,6 +60,17 @@ class Snapshot:
         """Return the reading and the position for each seq."""
         query = "SELECT seq, reading, position FROM placements WHERE conversation=? AND source=?"
         return {row[0]: (row[1], row[2]) for row in self._db.execute(query, (conversation, source))}
+
+    def repeated_replies(self, conversation: int) -> dict[int, dict[str, Any]]:
+        query = "SELECT * FROM replies WHERE conversation = ? AND repeated"
+        return {row["id"]: dict(row) for row in self._db.execute(query, (conversation,))}
+
+    def counted_elsewhere(self, conversation: int | None, reply_ids: list[int]) -> set[int]:
+        query = (
+            "SELECT id FROM replies WHERE id IN (SELECT value FROM json_each(?))"
+            " AND NOT repeated AND conversation IS NOT ?"
+        )
+        return {row[0] for row in self._db.execute(query, (json.dumps(reply_ids), conversation))}
 
     def _row(self, query: str, *parameters: Any) -> sqlite3.Row | None:
         return cast(sqlite3.Row | None, self._db.execute(query, parameters).fetchone())

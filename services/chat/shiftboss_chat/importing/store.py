@@ -15,7 +15,7 @@ from shiftboss_chat.recording.live_conversations import (
     record_live,
 )
 from shiftboss_chat.store.deletion import clear_items, is_deleted
-from shiftboss_chat.store.import_tables import copies, import_settings, placements, sources
+from shiftboss_chat.store.import_tables import copies, import_settings, placements, replies, sources
 from shiftboss_chat.store.rows import find_conversation
 from shiftboss_chat.store.tables import conversations
 from shiftboss_chat.store.writing import put_items
@@ -34,6 +34,7 @@ _PUT_SOURCE = sqlite.insert(sources).on_conflict_do_update(
     },
 )
 _PUT_COPY = insert(copies).prefix_with("OR REPLACE")
+_PUT_REPLY = insert(replies).prefix_with("OR REPLACE")
 _PLACED = sqlite.insert(placements).excluded
 _PUT_PLACEMENT = sqlite.insert(placements).on_conflict_do_update(
     index_elements=["conversation", "source", "seq"],
@@ -112,11 +113,15 @@ def _write(db: Connection, plan: ConversationPlan) -> None:
         key = plan.basis[0]
         if plan.new_epoch:
             clear_items(db, key)
-            for table in (placements, copies):
+            for table in (placements, copies, replies):
                 db.execute(delete(table).where(table.c.conversation == key))
         db.execute(_CHANGE_CONVERSATION, {"target": key, **columns})
     if plan.items:
         put_items(db, key, [row | {"version": 0} for row in plan.items], plan.folded_texts)
-    for statement, rows in ((_PUT_COPY, plan.copies), (_PUT_PLACEMENT, plan.placements)):
+    for statement, rows in (
+        (_PUT_COPY, plan.copies),
+        (_PUT_PLACEMENT, plan.placements),
+        (_PUT_REPLY, plan.replies),
+    ):
         if rows:
             db.execute(statement, [row | {"conversation": key} for row in rows])

@@ -48,6 +48,19 @@ class PlacementRow(Base, table=True):
     position: int
 
 
+class ReplyRow(Base, table=True):
+    """A model's reply in a conversation. If it is `repeated`, its tokens count in another."""
+
+    __tablename__ = "replies"
+    __table_args__ = (Index("replies_by_id", "id"), {"sqlite_with_rowid": False})
+
+    conversation: int = Field(primary_key=True, foreign_key="conversations.key", ondelete="CASCADE")
+    id: int = Field(primary_key=True)
+    repeated: bool
+    input_tokens: int
+    output_tokens: int
+
+
 class LiveConversationRow(Base, table=True):
     """An agent's conversation that is stored as a task's. The row survives that one's deletion."""
 
@@ -75,6 +88,7 @@ class ImportReceiptRow(Base, table=True):
 sources = Base.metadata.tables["sources"]
 copies = Base.metadata.tables["copies"]
 placements = Base.metadata.tables["placements"]
+replies = Base.metadata.tables["replies"]
 live_conversations = Base.metadata.tables["live_conversations"]
 import_receipts = Base.metadata.tables["import_receipts"]
 import_settings = Base.metadata.tables["import_settings"]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from shiftboss.chat.v1.item_pb2 import Item, ToolCall
 from shiftboss_chat.histories.changes import Change
 from shiftboss_chat.histories.formats import claude_content as content
+from shiftboss_chat.histories.formats.claude_queue import Queue
 from shiftboss_chat.histories.formats.claude_tree import Branch, Tree
 from shiftboss_chat.histories.formats.thread import (
     COMPACTED,
@@ -62,6 +63,9 @@ class ClaudeReader:
         # Maps a call's key to the digest of its prompt, until its subagent appears in this file.
         self._delegated: dict[str, str] = dict(state.get("delegated", {}))
         self._shell_key: str = state.get("shell_key", "")
+        self._queue = Queue(state.get("queue", {}))
+        # When the session began, by its id, if a prompt is queued before any message.
+        self._opened: dict[str, int] = state.get("opened", {})
 
     def state(self) -> Record:
         return {
@@ -70,10 +74,16 @@ class ClaudeReader:
             "early_title": self._early_title,
             "delegated": dict(self._delegated),
             "shell_key": self._shell_key,
+            "queue": self._queue.state(),
+            "opened": self._opened,
         }
 
     def read(self, record: Record, offset: int) -> list[Change]:
         kind = string(record.get("type"))
+        if kind == "queue-operation":
+            self._queue.read(record)
+            if not (self._opened or self._tree.session):
+                self._opened = {string(record.get("sessionId")): instant(record.get("timestamp"))}
         if kind not in _IN_TREE:
             return self._read_metadata(kind, record)
         blocks = _blocks(record) if kind in ("user", "assistant") else []
@@ -87,6 +97,9 @@ class ClaudeReader:
             thread.set_title(self._early_title["text"], TitleSource(self._early_title["source"]))
             self._early_title = None
         link = self._link(thread, blocks) if thread.parent_own_id and not thread.described else []
+        if not thread.parent_own_id and any(b.get("type") != "tool_result" for b in blocks):
+            self._queue.put_earlier(thread)
+            self._queue.has_attachment = False
         if kind == "assistant":
             self._read_reply(thread, key, record, blocks)
         elif kind == "user":
@@ -94,9 +107,16 @@ class ClaudeReader:
         elif kind == "system":
             _read_system(thread, key, record)
         elif (attached := mapping(record.get("attachment"))).get("type") == "queued_command":
+            self._queue.note_attachment()
             self._read_input(thread, key, record, _as_blocks(attached.get("prompt")))
         branch.add_record(record)
         return thread.take_changes() + link
+
+    def end(self) -> list[Change]:
+        if not (thread := self._tree.session):
+            return []
+        self._queue.put_all(thread)
+        return thread.take_changes()
 
     def _read_metadata(self, kind: str, record: Record) -> list[Change]:
         if kind in _TITLES:
@@ -139,9 +159,10 @@ class ClaudeReader:
                 thread.add_text(key, "error" if text.startswith("API Error") else "note", text)
             return
         thread.set_model(model)
-        if usage := mapping(message.get("usage")):
-            reply = string(message.get("id")) or key
-            thread.count_tokens(reply, count(usage, *_SENT), count(usage, "output_tokens"))
+        if (usage := mapping(message.get("usage"))) and not self._is_inherited(thread, record):
+            reply, uuid = string(message.get("id")) or key, string(record.get("uuid"))
+            sent, written = count(usage, *_SENT), count(usage, "output_tokens")
+            thread.count_tokens(reply, sent, written, copied_as=uuid and f"{reply} {uuid}")
         for index, block in enumerate(blocks):
             block_key = f"{key}.{index}" if index else key
             kind = block.get("type")
@@ -161,6 +182,10 @@ class ClaudeReader:
                 self._read_result(thread, block_key, block, {})
             elif kind != "redacted_thinking":
                 thread.unknown(kind, "block")
+
+    def _is_inherited(self, thread: Thread, record: Record) -> bool:
+        """Return whether the log itself shows that a fork copied this record from its origin."""
+        return "forkedFrom" in record or 0 < thread.time < self._opened.get(thread.own_id, 0)
 
     def _read_user(self, branch: Branch, key: str, record: Record, blocks: list[Record]) -> None:
         thread, inputs = branch.thread, []

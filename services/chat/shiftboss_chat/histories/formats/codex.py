@@ -44,7 +44,7 @@ _IGNORED_EVENT = re.compile(
     r"|thread_settings_applied"
 )
 # A token_usage_record repeats the token_count event that follows it.
-_IGNORED_RECORDS = ("session_meta", "world_state", "token_usage_record")
+_IGNORED_RECORDS = ("world_state", "token_usage_record")
 _IGNORED_ITEMS = ("ghost_snapshot", "compaction", "compaction_summary")
 _TURNS_REMEMBERED = 256
 
@@ -71,6 +71,10 @@ class CodexReader:
         # An interruption is written twice, as an event and as a message, or as either alone.
         self._interrupted: bool = state.get("interrupted", False)
         self._records: int = state.get("records", 0)
+        # The oldest thread whose records this log may repeat.
+        self._origin: str = state.get("origin", "")
+        # Codex's last running totals of tokens. None while a fork's inherited ones are unknown.
+        self._totals: list[int] | None = state.get("totals", self._counted())
 
     def state(self) -> Record:
         return {
@@ -80,7 +84,12 @@ class CodexReader:
             "turns": list(self._turns),
             "interrupted": self._interrupted,
             "records": self._records,
+            "origin": self._origin,
+            "totals": self._totals,
         }
+
+    def end(self) -> list[Change]:
+        return []
 
     def read(self, record: Record, offset: int) -> list[Change]:
         kind, payload = record.get("type"), record.get("payload")
@@ -102,6 +111,8 @@ class CodexReader:
             self._read_item(thread, key, payload)
         elif kind == "event_msg":
             self._read_event(thread, key, payload)
+        elif kind == "session_meta":
+            self._read_header(thread, payload)
         elif kind == "turn_context":
             self._set_directory(thread, string(payload.get("cwd")))
             thread.set_model(string(payload.get("model")))
@@ -121,6 +132,26 @@ class CodexReader:
         thread.move_to(0, instant(header.get("timestamp")))
         self._set_directory(thread, string(header.get("cwd")))
         return thread
+
+    def _read_header(self, thread: Thread, header: Record) -> None:
+        forked_from = string(header.get("forked_from_id"))
+        if "history_base" in header and forked_from:
+            self._totals = None  # It refers to its origin's records, and goes on from their totals.
+        elif forked_from or header.get("id") != thread.own_id:
+            self._origin = forked_from or string(header.get("id"))
+
+    def _counted(self) -> list[int]:
+        return [self._thread.input_tokens, self._thread.output_tokens] if self._thread else [0, 0]
+
+    def _count_tokens(self, thread: Thread, info: Record) -> None:
+        totals, last = _tokens(info.get("total_token_usage")), _tokens(info.get("last_token_usage"))
+        if not any(totals):
+            return
+        before = self._totals or [max(0, t - n) for t, n in zip(totals, last, strict=True)]
+        sent, written = (max(0, now - then) for now, then in zip(totals, before, strict=True))
+        self._totals = [before[0] + sent, before[1] + written]
+        reply = f"{self._origin or thread.own_id} {totals}"
+        thread.count_tokens(reply, sent, written, copied_as=reply)
 
     def _set_directory(self, thread: Thread, directory: str) -> None:
         self._directory = directory or self._directory
@@ -203,10 +234,7 @@ class CodexReader:
     def _read_event(self, thread: Thread, key: str, event: Record) -> None:
         kind = string(event.get("type"))
         if kind == "token_count":
-            totals = mapping(mapping(event.get("info")).get("total_token_usage"))
-            thread.count_tokens(
-                "all", count(totals, "input_tokens"), count(totals, "output_tokens")
-            )
+            self._count_tokens(thread, mapping(event.get("info")))
         elif kind == "thread_rolled_back":
             if (turns := count(event, "num_turns")) and self._turns:
                 thread.undo(self._turns[-turns:][0])
@@ -244,6 +272,10 @@ def _is_bare_header(record: Record) -> bool:
         and {"id", "timestamp"} <= record.keys()
         and ("instructions" in record or "git" in record)
     )
+
+
+def _tokens(usage: object) -> list[int]:
+    return [count(mapping(usage), name) for name in ("input_tokens", "output_tokens")]
 
 
 def _text(content: object) -> str:

@@ -79,6 +79,9 @@ class GeminiReader:
                 self._newest = string(record.get("id"))
         return thread.take_changes()
 
+    def end(self) -> list[Change]:
+        return []
+
     def _read_list(self, thread: Thread, messages: list[Record], offset: int) -> None:
         """Add the new messages of a list that replaces the history. Keep those that it omits."""
         ids = [string(message.get("id")) for message in messages]

@@ -73,6 +73,8 @@ def _time_of(record: Record) -> int:
 def _record_usage(thread: Thread, message: Record) -> None:
     thread.set_directory(string(mapping(message.get("path")).get("cwd")))
     thread.set_model(string(message.get("modelID")))
+    if 0 < _time_of(message) < thread.began:
+        return  # A fork's copy of a message keeps its time.
     tokens = mapping(message.get("tokens"))
     sent = count(tokens, "input") + count(mapping(tokens.get("cache")), "read", "write")
     written = count(tokens, "output", "reasoning")

@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 
 from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss.chat.v1.item_pb2 import ORIGIN_PERSON, ORIGIN_TASK, Artifact, Item
+from shiftboss.internal.chat.v1.history_pb2 import Reply
 from shiftboss_chat.histories.changes import (
     Amend,
     Change,
@@ -88,6 +89,7 @@ class Thread:
     id: str = field(init=False)
     _stale: bool = field(init=False, default=False)
     _changes: list[Change] = field(init=False, default_factory=list)
+    _replies: list[Change] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
         self.id = conversation_id(self.agent, self.own_id)
@@ -100,7 +102,8 @@ class Thread:
     def take_changes(self) -> list[Change]:
         if self._stale and self.described:
             self._describe()
-        changes, self._changes = self._changes, []
+        changes = self._changes + self._replies if self.described else self._changes
+        self._changes, self._replies = [], []
         return changes
 
     def move_to(self, position: int, time: int) -> None:
@@ -129,16 +132,26 @@ class Thread:
             self._stale |= title != self.title
             self.title, self.title_source = title, source
 
-    def count_tokens(self, reply: str, sent: int, written: int) -> None:
-        """Add a reply's tokens. A reply reported twice counts once, at its largest figures."""
+    def count_tokens(self, reply: str, sent: int, written: int, *, copied_as: str = "") -> None:
+        """Add a reply's tokens. A reply reported twice counts once, at its largest figures.
+
+        `copied_as` identifies this report among all conversations, if a fork may repeat it.
+        """
         had_sent, had_written = self.counted.get(reply, (0, 0))
-        if sent > had_sent or written > had_written:
-            sent, written = max(sent, had_sent), max(written, had_written)
-            self.input_tokens += sent - had_sent
-            self.output_tokens += written - had_written
-            self.counted[reply] = [sent, written]
-            keep_newest(self.counted, _REPLIES_REMEMBERED)
-            self._stale = True
+        sent, written = max(0, sent - had_sent), max(0, written - had_written)
+        if not (sent or written):
+            return
+        self.input_tokens += sent
+        self.output_tokens += written
+        self.counted[reply] = [had_sent + sent, had_written + written]
+        keep_newest(self.counted, _REPLIES_REMEMBERED)
+        self._stale = True
+        if copied_as:
+            digest = hashlib.blake2b(copied_as.encode(), digest_size=8).digest()
+            id = int.from_bytes(digest, signed=True)
+            self._replies.append(
+                Reply(conversation_id=self.id, id=id, input_tokens=sent, output_tokens=written)
+            )
 
     def add_prompt(self, key: str, text: str) -> None:
         if text and not text.isspace():

@@ -27,7 +27,7 @@ from shiftboss.chat.v1 import chat_pb2 as shiftboss_dot_chat_dot_v1_dot_chat__pb
 from shiftboss.chat.v1 import imports_pb2 as shiftboss_dot_chat_dot_v1_dot_imports__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(shiftboss/internal/chat/v1/history.proto\x12\x1ashiftboss.internal.chat.v1\x1a\x1fshiftboss/access/v1/roles.proto\x1a\x1cshiftboss/chat/v1/chat.proto\x1a\x1fshiftboss/chat/v1/imports.proto\"q\n\x06Source\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0c\n\x04part\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12:\n\ncheckpoint\x18\x04 \x01(\x0b\x32&.shiftboss.internal.chat.v1.Checkpoint\"s\n\nCheckpoint\x12\x0f\n\x07reading\x18\x01 \x01(\x03\x12\r\n\x05stamp\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x03\x12\r\n\x05lines\x18\x04 \x01(\x03\x12\x10\n\x08\x63hecksum\x18\x05 \x01(\x07\x12\x14\n\x0creader_state\x18\x06 \x01(\t\"3\n\x11GetSourcesRequest\x12\x0f\n\x07machine\x18\x01 \x01(\t\x12\r\n\x05paths\x18\x02 \x03(\x0c\"I\n\x12GetSourcesResponse\x12\x33\n\x07sources\x18\x01 \x03(\x0b\x32\".shiftboss.internal.chat.v1.Source\"3\n\x12\x43ommitBatchRequest\x12\x0f\n\x07machine\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xc8\x02\n\x05\x45ntry\x12\x32\n\x05\x62\x65gin\x18\x01 \x01(\x0b\x32!.shiftboss.internal.chat.v1.BeginH\x00\x12\x33\n\x08\x64\x65scribe\x18\x02 \x01(\x0b\x32\x1f.shiftboss.chat.v1.ConversationH\x00\x12\x30\n\x03put\x18\x03 \x01(\x0b\x32!.shiftboss.internal.chat.v1.PlaceH\x00\x12\x32\n\x05\x61mend\x18\x04 \x01(\x0b\x32!.shiftboss.internal.chat.v1.PlaceH\x00\x12\x31\n\x04undo\x18\x05 \x01(\x0b\x32!.shiftboss.internal.chat.v1.PlaceH\x00\x12\x35\n\x03\x65nd\x18\x06 \x01(\x0b\x32&.shiftboss.internal.chat.v1.CheckpointH\x00\x42\x06\n\x04step\"h\n\x05\x42\x65gin\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0c\n\x04part\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x0f\n\x07reading\x18\x04 \x01(\x03\x12\r\n\x05whole\x18\x05 \x01(\x08\x12\x12\n\nwrite_time\x18\x06 \x01(\x03\"2\n\x05Place\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x03\"Q\n\x07Receipt\x12\x11\n\tovertaken\x18\x01 \x01(\x08\x12\x33\n\x07\x65\x66\x66\x65\x63ts\x18\x02 \x03(\x0b\x32\".shiftboss.internal.chat.v1.Effect\"e\n\x06\x45\x66\x66\x65\x63t\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12\x17\n\x0f\x66ormer_revision\x18\x02 \x01(\x03\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x03 \x01(\x05\x12\x1a\n\x12replaced_revisions\x18\x04 \x03(\x03\"\x13\n\x11\x41waitIndexRequest\"\x14\n\x12\x41waitIndexResponse\"\x16\n\x14WatchSettingsRequest2\xd9\x03\n\x0eHistoryService\x12u\n\nGetSources\x12-.shiftboss.internal.chat.v1.GetSourcesRequest\x1a..shiftboss.internal.chat.v1.GetSourcesResponse\"\x06\xe2\x84\x1c\x02\x01\x04\x30\x01\x12l\n\x0b\x43ommitBatch\x12..shiftboss.internal.chat.v1.CommitBatchRequest\x1a#.shiftboss.internal.chat.v1.Receipt\"\x06\xe2\x84\x1c\x02\x01\x04(\x01\x12s\n\nAwaitIndex\x12-.shiftboss.internal.chat.v1.AwaitIndexRequest\x1a..shiftboss.internal.chat.v1.AwaitIndexResponse\"\x06\xe2\x84\x1c\x02\x01\x04\x12m\n\rWatchSettings\x12\x30.shiftboss.internal.chat.v1.WatchSettingsRequest\x1a!.shiftboss.chat.v1.ImportSettings\"\x05\xe2\x84\x1c\x01\x04\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n(shiftboss/internal/chat/v1/history.proto\x12\x1ashiftboss.internal.chat.v1\x1a\x1fshiftboss/access/v1/roles.proto\x1a\x1cshiftboss/chat/v1/chat.proto\x1a\x1fshiftboss/chat/v1/imports.proto\"q\n\x06Source\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0c\n\x04part\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12:\n\ncheckpoint\x18\x04 \x01(\x0b\x32&.shiftboss.internal.chat.v1.Checkpoint\"s\n\nCheckpoint\x12\x0f\n\x07reading\x18\x01 \x01(\x03\x12\r\n\x05stamp\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x03\x12\r\n\x05lines\x18\x04 \x01(\x03\x12\x10\n\x08\x63hecksum\x18\x05 \x01(\x07\x12\x14\n\x0creader_state\x18\x06 \x01(\t\"3\n\x11GetSourcesRequest\x12\x0f\n\x07machine\x18\x01 \x01(\t\x12\r\n\x05paths\x18\x02 \x03(\x0c\"I\n\x12GetSourcesResponse\x12\x33\n\x07sources\x18\x01 \x03(\x0b\x32\".shiftboss.internal.chat.v1.Source\"3\n\x12\x43ommitBatchRequest\x12\x0f\n\x07machine\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\xfc\x02\n\x05\x45ntry\x12\x32\n\x05\x62\x65gin\x18\x01 \x01(\x0b\x32!.shiftboss.internal.chat.v1.BeginH\x00\x12\x33\n\x08\x64\x65scribe\x18\x02 \x01(\x0b\x32\x1f.shiftboss.chat.v1.ConversationH\x00\x12\x30\n\x03put\x18\x03 \x01(\x0b\x32!.shiftboss.internal.chat.v1.PlaceH\x00\x12\x32\n\x05\x61mend\x18\x04 \x01(\x0b\x32!.shiftboss.internal.chat.v1.PlaceH\x00\x12\x31\n\x04undo\x18\x05 \x01(\x0b\x32!.shiftboss.internal.chat.v1.PlaceH\x00\x12\x35\n\x03\x65nd\x18\x06 \x01(\x0b\x32&.shiftboss.internal.chat.v1.CheckpointH\x00\x12\x32\n\x05reply\x18\x07 \x01(\x0b\x32!.shiftboss.internal.chat.v1.ReplyH\x00\x42\x06\n\x04step\"Y\n\x05Reply\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x10\x12\x14\n\x0cinput_tokens\x18\x03 \x01(\x03\x12\x15\n\routput_tokens\x18\x04 \x01(\x03\"h\n\x05\x42\x65gin\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0c\n\x04part\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x0f\n\x07reading\x18\x04 \x01(\x03\x12\r\n\x05whole\x18\x05 \x01(\x08\x12\x12\n\nwrite_time\x18\x06 \x01(\x03\"2\n\x05Place\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12\x10\n\x08position\x18\x02 \x01(\x03\"Q\n\x07Receipt\x12\x11\n\tovertaken\x18\x01 \x01(\x08\x12\x33\n\x07\x65\x66\x66\x65\x63ts\x18\x02 \x03(\x0b\x32\".shiftboss.internal.chat.v1.Effect\"e\n\x06\x45\x66\x66\x65\x63t\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12\x17\n\x0f\x66ormer_revision\x18\x02 \x01(\x03\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x03 \x01(\x05\x12\x1a\n\x12replaced_revisions\x18\x04 \x03(\x03\"\x13\n\x11\x41waitIndexRequest\"\x14\n\x12\x41waitIndexResponse\"\x16\n\x14WatchSettingsRequest2\xd9\x03\n\x0eHistoryService\x12u\n\nGetSources\x12-.shiftboss.internal.chat.v1.GetSourcesRequest\x1a..shiftboss.internal.chat.v1.GetSourcesResponse\"\x06\xe2\x84\x1c\x02\x01\x04\x30\x01\x12l\n\x0b\x43ommitBatch\x12..shiftboss.internal.chat.v1.CommitBatchRequest\x1a#.shiftboss.internal.chat.v1.Receipt\"\x06\xe2\x84\x1c\x02\x01\x04(\x01\x12s\n\nAwaitIndex\x12-.shiftboss.internal.chat.v1.AwaitIndexRequest\x1a..shiftboss.internal.chat.v1.AwaitIndexResponse\"\x06\xe2\x84\x1c\x02\x01\x04\x12m\n\rWatchSettings\x12\x30.shiftboss.internal.chat.v1.WatchSettingsRequest\x1a!.shiftboss.chat.v1.ImportSettings\"\x05\xe2\x84\x1c\x01\x04\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -53,21 +53,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COMMITBATCHREQUEST']._serialized_start=528
   _globals['_COMMITBATCHREQUEST']._serialized_end=579
   _globals['_ENTRY']._serialized_start=582
-  _globals['_ENTRY']._serialized_end=910
-  _globals['_BEGIN']._serialized_start=912
-  _globals['_BEGIN']._serialized_end=1016
-  _globals['_PLACE']._serialized_start=1018
-  _globals['_PLACE']._serialized_end=1068
-  _globals['_RECEIPT']._serialized_start=1070
-  _globals['_RECEIPT']._serialized_end=1151
-  _globals['_EFFECT']._serialized_start=1153
-  _globals['_EFFECT']._serialized_end=1254
-  _globals['_AWAITINDEXREQUEST']._serialized_start=1256
-  _globals['_AWAITINDEXREQUEST']._serialized_end=1275
-  _globals['_AWAITINDEXRESPONSE']._serialized_start=1277
-  _globals['_AWAITINDEXRESPONSE']._serialized_end=1297
-  _globals['_WATCHSETTINGSREQUEST']._serialized_start=1299
-  _globals['_WATCHSETTINGSREQUEST']._serialized_end=1321
-  _globals['_HISTORYSERVICE']._serialized_start=1324
-  _globals['_HISTORYSERVICE']._serialized_end=1797
+  _globals['_ENTRY']._serialized_end=962
+  _globals['_REPLY']._serialized_start=964
+  _globals['_REPLY']._serialized_end=1053
+  _globals['_BEGIN']._serialized_start=1055
+  _globals['_BEGIN']._serialized_end=1159
+  _globals['_PLACE']._serialized_start=1161
+  _globals['_PLACE']._serialized_end=1211
+  _globals['_RECEIPT']._serialized_start=1213
+  _globals['_RECEIPT']._serialized_end=1294
+  _globals['_EFFECT']._serialized_start=1296
+  _globals['_EFFECT']._serialized_end=1397
+  _globals['_AWAITINDEXREQUEST']._serialized_start=1399
+  _globals['_AWAITINDEXREQUEST']._serialized_end=1418
+  _globals['_AWAITINDEXRESPONSE']._serialized_start=1420
+  _globals['_AWAITINDEXRESPONSE']._serialized_end=1440
+  _globals['_WATCHSETTINGSREQUEST']._serialized_start=1442
+  _globals['_WATCHSETTINGSREQUEST']._serialized_end=1464
+  _globals['_HISTORYSERVICE']._serialized_start=1467
+  _globals['_HISTORYSERVICE']._serialized_end=1940
 # @@protoc_insertion_point(module_scope)

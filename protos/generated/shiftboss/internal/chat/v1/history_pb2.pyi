@@ -191,6 +191,7 @@ class Entry(_message.Message):
     AMEND_FIELD_NUMBER: _builtins.int
     UNDO_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
+    REPLY_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def begin(self) -> Global___Begin:
         """Names the source of what follows."""
@@ -215,6 +216,10 @@ class Entry(_message.Message):
     def end(self) -> Global___Checkpoint:
         """Moves the source's checkpoint."""
 
+    @_builtins.property
+    def reply(self) -> Global___Reply:
+        """Names a reply whose tokens are in the conversation's totals."""
+
     def __init__(
         self,
         *,
@@ -224,16 +229,51 @@ class Entry(_message.Message):
         amend: Global___Place | None = ...,
         undo: Global___Place | None = ...,
         end: Global___Checkpoint | None = ...,
+        reply: Global___Reply | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["amend", b"amend", "begin", b"begin", "describe", b"describe", "end", b"end", "put", b"put", "step", b"step", "undo", b"undo"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["amend", b"amend", "begin", b"begin", "describe", b"describe", "end", b"end", "put", b"put", "reply", b"reply", "step", b"step", "undo", b"undo"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amend", b"amend", "begin", b"begin", "describe", b"describe", "end", b"end", "put", b"put", "step", b"step", "undo", b"undo"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amend", b"amend", "begin", b"begin", "describe", b"describe", "end", b"end", "put", b"put", "reply", b"reply", "step", b"step", "undo", b"undo"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["begin", "describe", "put", "amend", "undo", "end"]  # noqa: Y015
+    _WhichOneofReturnType_step: _TypeAlias = _typing.Literal["begin", "describe", "put", "amend", "undo", "end", "reply"]  # noqa: Y015
     _WhichOneofArgType_step: _TypeAlias = _typing.Literal["step", b"step"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_step) -> _WhichOneofReturnType_step | None: ...
 
 Global___Entry: _TypeAlias = Entry  # noqa: Y015
+
+@_typing.final
+class Reply(_message.Message):
+    """One reply of a model. A fork repeats its origin's replies, and each counts in one conversation."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONVERSATION_ID_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    conversation_id: _builtins.str
+    """The conversation's id."""
+    id: _builtins.int
+    """The same wherever the reply is repeated."""
+    input_tokens: _builtins.int
+    """The tokens that were sent for it."""
+    output_tokens: _builtins.int
+    """The tokens that the model wrote."""
+    def __init__(
+        self,
+        *,
+        conversation_id: _builtins.str = ...,
+        id: _builtins.int = ...,
+        input_tokens: _builtins.int = ...,
+        output_tokens: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation_id", b"conversation_id", "id", b"id", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Reply: _TypeAlias = Reply  # noqa: Y015
 
 @_typing.final
 class Begin(_message.Message):
