@@ -4,7 +4,7 @@ import sqlalchemy as sa
 from alembic import op
 
 revision = "20270101T0900_replies"
-down_revision = "20261231T2030_import_receipts"
+down_revision = "20270101T0840_artifact_contents"
 
 
 def upgrade() -> None:
