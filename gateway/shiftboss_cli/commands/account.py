@@ -1,3 +1,4 @@
+import sys
 from datetime import UTC, datetime
 
 import click
@@ -10,6 +11,7 @@ from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcomm
 from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import clock_time, full_stop, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_common.contracts.agent_accounts import AGENTS
 from shiftboss_common.times import from_timestamp
 
 
@@ -26,6 +28,63 @@ def list_accounts(client: Client) -> None:
     else:
         headers = ["ACCOUNT", "STATE", "RUNNING", "LIMIT", "NOTE"]
         print_table(headers, [*map(_row, accounts)], wrap="NOTE")
+
+
+@subcommand("add", "shiftboss account add work --agent claude")
+@click.argument("name", type=TEXT)
+@click.option("-a", "--agent", type=click.Choice(AGENTS), required=True, help="Whose log-in it is.")
+@pass_client
+def add(client: Client, name: str, agent: str) -> None:
+    """Add a second log-in of an agent to this machine.
+
+    It has a settings folder of its own, and only tasks that name it with -a use it.
+    """
+    from shiftboss_cli.actions import added_accounts  # Slow to import.
+
+    account = added_accounts.add(client, name, agent)
+    if wants_json():
+        print_json(Account(id=name, agents=[name]))
+    remark(f"Added account {name}, whose log-in and settings go in {account.folder}.")
+    remark(f"Sign in with `shiftboss account login {name}`.")
+    remark(f"Then `-a {name}` uses it, and `-a {agent},{name}` whichever is free.")
+
+
+@subcommand(
+    "login", "shiftboss account login work", "shiftboss account login work -- --device-auth"
+)
+@click.argument("name", type=TEXT)
+@click.argument("arguments", nargs=-1, metavar="[-- ARGUMENT...]")
+@pass_client
+def log_in(client: Client, name: str, arguments: tuple[str, ...]) -> None:
+    """Sign an added account in, with its agent's own command.
+
+    Any ARGUMENT goes to that command. Gemini CLI asks at its start; leave it with /quit.
+    """
+    from shiftboss_cli.actions import added_accounts
+
+    added_accounts.log_in(client, name, arguments)
+
+
+@subcommand("remove", "shiftboss account remove work")
+@click.argument("name", type=TEXT)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first. Needed without a terminal.")
+@pass_client
+def remove(client: Client, name: str, yes: bool) -> None:
+    """Remove an added account from this machine, with its folder."""
+    from shiftboss_cli.actions import added_accounts
+
+    account = added_accounts.find(client, name)
+    added_accounts.check_unused(client, account)
+    if not yes:
+        remark(f"{account.folder} goes, with the log-in, the settings and the agent's own history.")
+        if not sys.stdin.isatty():
+            raise click.ClickException(
+                "Nothing was removed, since there is no terminal; add --yes."
+            )
+        click.confirm(f"Remove account {name}?", abort=True, err=True)
+        added_accounts.check_unused(client, account)
+    added_accounts.remove(client, account)
+    remark(f"Removed account {name}. Its tasks and their conversations stay.")
 
 
 @subcommand("set", "shiftboss account set claude --max-running 2")
@@ -66,10 +125,13 @@ def resume(client: Client, id: str) -> None:
 
 command = command_group(
     "account",
-    "See and set the accounts that usage limits apply to.",
+    "See, add and set the accounts that usage limits apply to.",
     list_accounts,
+    add,
+    log_in,
     set_limit,
     resume,
+    remove,
     default=list_accounts,
 )
 

@@ -59,7 +59,7 @@ def command(client: Client, paths: tuple[str, ...], keep_up: bool | None) -> Non
 
 def _import(client: Client, paths: list[Path]) -> "Importer":
     # Imported here, since `shiftboss --help` loads every command.
-    from shiftboss_chat.histories.formats.places import usual_places
+    from shiftboss_chat.histories.formats.places import all_places
     from shiftboss_cli.actions.attach_sessions import deliver_abandoned
     from shiftboss_cli.actions.importing import importer_for
 
@@ -67,7 +67,7 @@ def _import(client: Client, paths: list[Path]) -> "Importer":
     with _progress_line() as show:
         importer = importer_for(client, show)
         try:
-            importer.run(paths or usual_places(os.environ))
+            importer.run(paths or all_places(os.environ, client.home))
         except KeyboardInterrupt:
             client.retrier.stop()  # Otherwise the thread that sends batches would delay the exit.
             raise

@@ -22,6 +22,7 @@ from shiftboss.internal.runner.v1.runner_pb2 import (
 from shiftboss.scheduler.v1.machines_pb2 import Machine
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.clock import Clock, sleep
+from shiftboss_common.contracts import agent_accounts
 from shiftboss_common.contracts.protocol import REVISION
 from shiftboss_common.contracts.task_secrets import masker_of
 from shiftboss_common.home import Home
@@ -74,6 +75,7 @@ class Runner:
             set()
         )  # Repository operations and inspections.
         self._agents_found: list[str] = []
+        self._accounts_found: dict[str, agent_accounts.AddedAccount] = {}
         self._sandbox_problem = ""
         self._leaving = False
         self._restarting = False
@@ -97,10 +99,12 @@ class Runner:
     def capabilities(self) -> list[str]:
         """Return the machine's capabilities. Agents are looked up each time, as they can change."""
         path = self._context.inherited.get("PATH", os.defpath)
-        if (found := self._context.agents.installed(path)) != self._agents_found:
-            self._agents_found = found
+        agents = self._context.agents
+        found, added = agents.installed(path), agent_accounts.added(self._context.home)
+        if (found, added) != (self._agents_found, self._accounts_found):
+            self._agents_found, self._accounts_found = found, added
             self.stream.say_hello()
-        return sorted({*self._machine.capabilities, *found})
+        return sorted({*self._machine.capabilities, *(set(found) - added.keys())})
 
     async def look_at_sandbox(self) -> None:
         """Tell the scheduler whether a sandbox can be made here, if that has changed."""
@@ -204,15 +208,17 @@ class Runner:
         return False
 
     def _hello(self) -> Hello:
-        profiles = self._context.agents.profiles
+        capabilities, profiles = self.capabilities(), self._context.agents.profiles
         machine = Machine(
             max_running=self._machine.max_running,
-            capabilities=self.capabilities(),
+            capabilities=capabilities,
             sleeps=self._machine.sleeps,
             version=self._machine.version,
             agents=list(profiles),
             installed_agents=self._agents_found,
             accounts={name: p.account for name, p in profiles.items() if p.account},
+            agent_kinds=self._context.agents.kinds(),
+            added_accounts=[name for name, p in profiles.items() if p.added],
             sandbox_enabled=self._context.sandboxes.enabled,
             sandbox_problem=self._sandbox_problem,
         )

@@ -54,7 +54,7 @@ class MachineSettings(Section):
 
 class SandboxSettings(Section):
     enabled: bool = True
-    _token_files: tuple[str, ...] = ()  # No key of this table: they are in `[forges.NAME]`.
+    _token_files: tuple[str, ...] = ()  # No key of this table: forges and agents name them.
 
     @property
     def token_files(self) -> tuple[str, ...]:

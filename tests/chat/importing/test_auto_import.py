@@ -4,6 +4,7 @@ from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE, ROLE_VIEWER
 from shiftboss.chat.v1.imports_pb2 import GetImportSettingsRequest, UpdateImportSettingsRequest
 from shiftboss.chat.v1.imports_pb2_grpc import ImportServiceStub
 from shiftboss_chat.histories.auto_import import INTERVAL_SECONDS, AutoImporter
+from shiftboss_common.home import Home
 from shiftboss_common.loops import in_background
 from tests.support.checks import eventually, refused
 from tests.support.clock import FakeClock
@@ -64,7 +65,7 @@ async def test_a_runner_imports_only_while_it_is_on_and_something_has_changed(ch
     clock, runs = CountingClock(), tmp_path / "runs"
     command = [sys.executable, "-c", f"open({str(runs)!r}, 'a').write('x')"]
     importer = AutoImporter(
-        host.link("chat", ROLE_MACHINE), clock, command, {"HOME": str(tmp_path)}
+        host.link("chat", ROLE_MACHINE), clock, command, {"HOME": str(tmp_path)}, Home(tmp_path)
     )
     async with in_background(importer.run):
         await set_keep_up(host.link("chat"), True)

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from shiftboss_common import worktree_folders
+from shiftboss_common.contracts import agent_accounts
 from shiftboss_common.contracts.restored import HOLD_FILE
 from shiftboss_common.db.damage import NOTE_SUFFIX
 from shiftboss_common.db.schema import COPIES
@@ -105,5 +106,7 @@ def _is_left_out(name: PurePosixPath) -> bool:
         return name.name != ports.FILE  # The rest names this home's path, and is made again.
     if len(name.parts) == 3 and name.parts[0] == SPOOL and name.name in ("sandbox", "agent"):
         return True  # A sandbox's own files, which end with the run. They hold the agent's log-in.
+    if name.parts[0] == agent_accounts.FOLDER and len(name.parts) > 3:
+        return True  # A log-in. Its empty folder restores the account, signed out.
     depth = len(name.parts) - 1
     return depth < 2 and any(p.count("/") == depth and fnmatchcase(str(name), p) for p in _LEFT_OUT)

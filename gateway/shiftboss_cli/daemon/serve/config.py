@@ -19,6 +19,7 @@ from pydantic_core import ErrorDetails
 from shiftboss_chat.settings import ChatSettings
 from shiftboss_cli.client.endpoints import Endpoints
 from shiftboss_cli.daemon.serve.logs import LogSettings
+from shiftboss_common.contracts import agent_accounts
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.home import Home
 from shiftboss_common.rpc.remote import Address, Remote
@@ -138,12 +139,15 @@ class Config(Section):
 
     @field_validator("agents")
     @classmethod
-    def _can_start(cls, agents: dict[str, AgentSettings]) -> dict[str, AgentSettings]:
+    def _can_start(
+        cls, agents: dict[str, AgentSettings], info: ValidationInfo
+    ) -> dict[str, AgentSettings]:
         built_in = [profile.name for profile in BUILT_IN]
         for name, settings in agents.items():
             if name == SHELL:
                 raise ValueError("the name shell is taken by plain commands; choose another")
-            if name not in built_in and not (settings.command or settings.like):
+            is_account = name in (info.context or ())
+            if name not in built_in and not (is_account or settings.command or settings.like):
                 raise ValueError(
                     f"{name} is not built in, so it needs a command or `like`; add one, or else"
                     f" {suggestion(name, built_in)}"
@@ -153,12 +157,14 @@ class Config(Section):
 
 def load_config(home: Home) -> Config:
     try:
-        config = Config.model_validate(read_toml(home.config))
+        config = Config.model_validate(read_toml(home.config), context=agent_accounts.added(home))
     except ValidationError as invalid:
         sentence = _describe(invalid.errors()[0])
         stop = "" if sentence.endswith((".", "?")) else "."
         raise InvalidArgument(f"{home.config}: {sentence}{stop}") from None
     token_files = tuple(forge.token_file for forge in config.forges.values())
+    for agent in config.agents.values():
+        token_files += tuple(agent_accounts.log_in_folders(agent.env))
     config = config.model_copy(update={"sandbox": config.sandbox.hiding(token_files)})
     # A joined machine keeps the name that it joined with.
     if server := Remote.read(home.membership):

@@ -15,4 +15,6 @@ def auto_importer(process: Process, clock: Clock) -> AutoImporter:
         "SHIFTBOSS_TOKEN_FILE": "",
     }
     command = [sys.executable, "-P", "-m", "shiftboss_cli", "import"]
-    return AutoImporter(process.machine_link("chat"), clock, command, USER_ENVIRONMENT | ours)
+    return AutoImporter(
+        process.machine_link("chat"), clock, command, USER_ENVIRONMENT | ours, process.home
+    )

@@ -18,15 +18,19 @@ from shiftboss_scheduler.kubernetes.start import Pools, check_extra, name_taken
 def pools_of(
     home: Home, config: Config, remote: Callable[[Address | None], Remote] | None
 ) -> Pools:
-    profiles = Agents(home, config.agents).profiles
+    agents = Agents(home, config.agents)
+    # An added account's log-in stays on this machine, so a pod would use another in its name.
+    profiles = {name: profile for name, profile in agents.profiles.items() if not profile.added}
+    settings = {name: given for name, given in config.agents.items() if name in profiles}
     return Pools(
         config.pools,
         home.path,
         USER_ENVIRONMENT,
         agents=list(profiles),
         accounts={name: profile.account for name, profile in profiles.items() if profile.account},
-        pod_settings=PodSettings(machine=config.machine, agents=config.agents).to_json(),
+        pod_settings=PodSettings(machine=config.machine, agents=settings).to_json(),
         remote=remote,
+        kinds={name: kind for name, kind in agents.kinds().items() if name in profiles},
     )
 
 

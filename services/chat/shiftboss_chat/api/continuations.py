@@ -8,6 +8,7 @@ from shiftboss.chat.v1.chat_pb2 import GetContinuationRequest
 from shiftboss.scheduler.v1.task_pb2 import Continuation, Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_chat.store import catalog
+from shiftboss_common.contracts import agent_accounts
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 
 _LAST_MESSAGE_CHARACTERS = 2000
@@ -33,7 +34,12 @@ def continuing_task(db: Connection, request: GetContinuationRequest) -> Task:
             " queue a new task.",
             reason="CONVERSATION_WITHOUT_AGENT",
         )
-    if request.agents and request.agents != [found.agent]:
+    account = agent_accounts.owner_of(found.source_path)
+    if account and request.agents != [account]:
+        raise InvalidArgument(
+            f"{found.id} was held on the account {account}; to carry it on, add -a {account}."
+        )
+    if request.agents and request.agents != [account or found.agent]:
         raise InvalidArgument(
             f"{found.id} was held with {found.agent}, and no other agent can carry it on;"
             " leave the agent out."
@@ -49,7 +55,7 @@ def continuing_task(db: Connection, request: GetContinuationRequest) -> Task:
         last_message=found.last_assistant_message[-_LAST_MESSAGE_CHARACTERS:],
     )
     return Task(
-        agent=found.agent,
+        agent=account or found.agent,
         directory=directory,
         pinned_machine=found.machine,
         continuation=continuation,

@@ -10,6 +10,7 @@ from shiftboss.internal.chat.v1.history_pb2 import WatchSettingsRequest
 from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
 from shiftboss_chat.histories.file_signatures import file_signature
 from shiftboss_common.clock import Clock, sleep
+from shiftboss_common.home import Home
 from shiftboss_common.logs import log
 from shiftboss_common.loops import in_background, keep_running
 from shiftboss_common.processes import signals
@@ -26,12 +27,18 @@ class AutoImporter:
     """
 
     def __init__(
-        self, chat: Link, clock: Clock, command: Sequence[str], environment: Mapping[str, str]
+        self,
+        chat: Link,
+        clock: Clock,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        home: Home,
     ) -> None:
         self._server = HistoryServiceStub(chat.channel)
         self._clock = clock
         self._command = command
         self._environment = environment
+        self._home = home
 
     async def run(self) -> None:
         await keep_running("following the import settings", self._follow)
@@ -50,7 +57,7 @@ class AutoImporter:
     async def _import_on_change(self) -> None:
         imported = 0
         while True:
-            found = await asyncio.to_thread(_fingerprint, self._environment)
+            found = await asyncio.to_thread(_fingerprint, self._environment, self._home)
             if found != imported and await self._import():
                 imported = found
             await sleep(self._clock, INTERVAL_SECONDS)
@@ -79,13 +86,13 @@ class AutoImporter:
         return not child.returncode
 
 
-def _fingerprint(environment: Mapping[str, str]) -> int:
+def _fingerprint(environment: Mapping[str, str], home: Home) -> int:
     """Return a number that changes when a history does, and is 0 if there is none."""
     # Imported late: it loads all the formats, which a runner with the setting off does not need.
-    from shiftboss_chat.histories.formats.places import history_files, usual_places
+    from shiftboss_chat.histories.formats.places import all_places, history_files
 
     total = 0
-    for place in usual_places(environment):
+    for place in all_places(environment, home):
         with contextlib.suppress(OSError):
             for path in history_files(place) if place.is_dir() else [place]:
                 with contextlib.suppress(OSError):

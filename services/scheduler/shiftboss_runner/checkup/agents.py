@@ -38,8 +38,10 @@ async def check_agents(
     """
     path = inherited["PATH"]
     checks = [
-        _check(agents, profile, profile.name in configured, inherited, seconds, trial)
-        for profile in agents.profiles.values()
+        _check(
+            agents, profile, bool(profile.added) or name in configured, inherited, seconds, trial
+        )
+        for name, profile in agents.profiles.items()
     ]
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(check) for check in checks]

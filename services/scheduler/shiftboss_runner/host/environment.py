@@ -14,6 +14,7 @@ from shiftboss_common.home import TOKEN_VARIABLES
 from shiftboss_common.text.plain import encodable, listing
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.host import (
+    accounts,
     interpreters,
     layouts,
     opencode,
@@ -100,6 +101,7 @@ def variables(
     if desktop.display:
         withheld |= _WAYLAND  # These would open the task's windows on the user's own screen.
     if profile:
+        inherited = accounts.inheritable(profile, inherited)
         withheld |= set(API_KEYS) - set(profile.api_keys if profile.pass_api_key else ())
     kept = {name: value for name, value in inherited.items() if name not in withheld}
     given = {"PATH": search_path(task, inherited), **(profile.env if profile else {}), **task.env}
@@ -112,6 +114,8 @@ def variables(
     }
     if task.worktree:
         found |= worktree_settings.variables(Path(task.worktree), found)
+    if profile and profile.added:
+        found = accounts.with_own_folder(profile.added, found)
     if profile and profile.may_be(opencode.NAME):
         planning = task.plan_only and not assignment.handover.plan_approved
         found |= opencode.variables(

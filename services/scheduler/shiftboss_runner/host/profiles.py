@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_ASK, ACCESS_FULL, Access, Task
+from shiftboss_common.contracts import agent_accounts
+from shiftboss_common.contracts.agent_accounts import AddedAccount
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
 from shiftboss_common.text.plain import listing, suggestion
@@ -26,6 +28,7 @@ Level = Literal["ask", "edit", "full"]
 _FROM_SETTINGS = (
     *("name", "command", "package", "is_adapter"),
     *("env", "pass_api_key", "account", "shiftboss_home", "runs_unasked"),
+    "added",
 )
 
 
@@ -54,6 +57,8 @@ class Profile:
     api_keys: Sequence[str] = API_KEYS
     pass_api_key: bool = False
     account: str = ""  # Empty for the default, which is named after the agent.
+    added: AddedAccount | None = None  # Set if it is a log-in that `account add` made.
+    reports_cost: bool = True  # Also true if unknown.
     # The `authenticate` method, for an agent that does not read a key from the environment by
     # itself.
     api_key_method: str = ""
@@ -108,6 +113,8 @@ class Profile:
         if known is None:
             return self
         kept = {name: getattr(self, name) for name in _FROM_SETTINGS}
+        if self.added:
+            kept |= {"log_in": self.log_in, "log_in_without_browser": self.log_in}
         return replace(known, identified=True, **kept)
 
     def check(self, access: Access.ValueType, plan_only: bool) -> None:
@@ -158,6 +165,7 @@ BUILT_IN = (
         log_in_without_browser="run `codex login --device-auth`, and enter its code on any device",
         api_keys=_OPENAI_KEYS,
         api_key_method="api-key",
+        reports_cost=False,
         modes={
             "ask": ["read-only"],
             "edit": ["workspace-write"],
@@ -181,6 +189,7 @@ BUILT_IN = (
         log_in_without_browser="run `NO_BROWSER=1 gemini`, sign in with Google, open its link on"
         " any device, and paste the code back",
         api_keys=_GOOGLE_KEYS,
+        reports_cost=False,
         modes={
             "ask": ["default"],
             # In autoEdit, Gemini edits its own settings and fetches URLs without asking.
@@ -215,22 +224,45 @@ class Agents:
 
     def __init__(self, home: Home, settings: Mapping[str, AgentSettings]) -> None:
         self.adapters = home.path / "adapters"
-        built_in = {p.name: replace(p, shiftboss_home=home.path) for p in BUILT_IN}
-        self.profiles = dict(built_in)
-        for name, given in settings.items():
-            profile = built_in.get(given.like or name, Profile(name, (), shiftboss_home=home.path))
-            if given.command:
-                profile = replace(profile, command=given.command, package="", is_adapter=False)
-            # Set the variables of every agent that this could be, since none can be added after it
-            # starts.
-            needed = {k: v for p in BUILT_IN if profile.may_be(p.name) for k, v in p.env.items()}
-            self.profiles[name] = replace(
-                profile,
-                name=name,
-                env=needed | given.env,
-                pass_api_key=given.pass_api_key,
-                account=given.account or "",
-            )
+        self._home = home
+        self._settings = settings
+
+    @property
+    def profiles(self) -> dict[str, Profile]:
+        """The agents by name. Accounts are looked up each time, as they can change."""
+        added = agent_accounts.added(self._home)
+        named = (name for name in self._settings if name not in added)
+        profiles = {name: self._profile(name) for name in (*(p.name for p in BUILT_IN), *named)}
+        return profiles | {name: self._of_account(account) for name, account in added.items()}
+
+    def _profile(self, name: str, usual: Profile | None = None) -> Profile:
+        given = self._settings.get(name) or AgentSettings()
+        built_in = (p for p in BUILT_IN if p.name == (given.like or name))
+        profile = usual or next(built_in, Profile(name, ()))
+        if given.command:
+            profile = replace(profile, command=given.command, package="", is_adapter=False)
+        # Set the variables of every agent that this could be, since none can be added after it
+        # starts.
+        needed = {k: v for p in BUILT_IN if profile.may_be(p.name) for k, v in p.env.items()}
+        return replace(
+            profile,
+            name=name,
+            env=needed | given.env,
+            pass_api_key=given.pass_api_key,
+            account=given.account or "",
+            shiftboss_home=self._home.path,
+        )
+
+    def _of_account(self, account: AddedAccount) -> Profile:
+        """Return a profile with the program of the account's agent, and none of its `env`."""
+        profile = self._profile(account.name, self._profile(account.agent))
+        log_in = f"run `shiftboss account login {account.name}`"
+        return replace(profile, added=account, log_in=log_in, log_in_without_browser=log_in)
+
+    def kinds(self) -> dict[str, str]:
+        """Return, for each agent with another name, the built-in agent that it works like."""
+        kinds = {name: profile.expected_like for name, profile in self.profiles.items()}
+        return {name: kind for name, kind in kinds.items() if kind not in ("", name)}
 
     def installed(self, path: str) -> list[str]:
         return [name for name, profile in self.profiles.items() if self.program(profile, path)]
@@ -246,17 +278,18 @@ class Agents:
 
     def resolve(self, name: str, path: str) -> tuple[Profile, list[str]]:
         """Return an agent's profile and command line, or raise with why it cannot start."""
+        profiles = self.profiles
         if not name:
-            name = next(iter(self.installed(path)), "")
+            name = next((one for one in self.installed(path) if not profiles[one].added), "")
         if not name:
             raise FailedPrecondition(
                 "No coding agent is installed; run `shiftboss setup`, or use `-a shell` for a"
                 " plain command."
             )
-        if name not in self.profiles:
-            way_out = suggestion(name, [SHELL, *self.profiles])
+        if name not in profiles:
+            way_out = suggestion(name, [SHELL, *profiles])
             raise FailedPrecondition(f'There is no agent "{name}"; {way_out}')
-        profile = self.profiles[name]
+        profile = profiles[name]
         if program := self.program(profile, path):
             return profile, [program, *profile.command[1:]]
         way_out = (

@@ -1,4 +1,4 @@
-"""Builds the command that opens a conversation in the agent's own terminal interface."""
+"""Builds the commands that open a conversation in the agent's own terminal, or sign it in."""
 
 import re
 import subprocess
@@ -33,6 +33,13 @@ _TERMINALS = {
     "gemini": _Terminal("gemini", "--resume"),
     "opencode": _Terminal("opencode", "--session"),
 }
+# Gemini has no such command: it asks at its start.
+_LOG_IN_ARGUMENTS = {
+    "claude": ("auth", "login"),
+    "codex": ("login",),
+    "gemini": (),
+    "opencode": ("auth", "login"),
+}
 
 
 def terminal_command(agents: Agents, task: Task, env: Mapping[str, str]) -> list[str]:
@@ -55,6 +62,10 @@ def terminal_command(agents: Agents, task: Task, env: Mapping[str, str]) -> list
     if task.model:  # With "=", the model's name cannot be parsed as another flag.
         flags.append(f"--model={task.model}")
     return [*command, task.agent_conversation_id, *flags]
+
+
+def log_in_command(agents: Agents, profile: Profile, path: str) -> list[str]:
+    return [*_program(agents, profile, path), *_LOG_IN_ARGUMENTS[profile.like]]
 
 
 def _program(agents: Agents, profile: Profile, path: str) -> list[str]:

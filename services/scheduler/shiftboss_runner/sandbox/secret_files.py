@@ -6,6 +6,8 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from shiftboss_common.contracts import agent_accounts
+
 # Below the home folder. Most of it is never shown, but a tool's folder may hold a log-in too.
 _IN_HOME = (
     *(".ssh", ".gnupg", ".netrc", ".pgpass", ".password-store", ".git-credentials", ".pki"),
@@ -22,7 +24,7 @@ _IN_HOME = (
 _VARIABLES = (
     *("GNUPGHOME", "NETRC", "KUBECONFIG", "DOCKER_CONFIG", "GH_CONFIG_DIR", "CLOUDSDK_CONFIG"),
     *("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AZURE_CONFIG_DIR", "SSH_AUTH_SOCK"),
-    *("GOOGLE_APPLICATION_CREDENTIALS", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "XAUTHORITY"),
+    *("GOOGLE_APPLICATION_CREDENTIALS", "XAUTHORITY"),
 )
 
 
@@ -32,6 +34,7 @@ def find(home: Path, inherited: Mapping[str, str]) -> set[Path]:
     paths = [
         *(home / name for name in _IN_HOME),
         *(Path(path) for path in named if path.startswith("/")),
+        *map(Path, agent_accounts.log_in_folders(inherited)),
         Path("/etc/environment"),
         *_private_to_owner("/etc"),
         *_sockets(),

@@ -19,7 +19,7 @@ from shiftboss_scheduler.change import checkouts, continuations, lifecycle, proj
 from shiftboss_scheduler.change.chains import Chains
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import attempts, claims, dependencies, runs, tasks, workspaces
-from shiftboss_scheduler.validate import issue_tasks, secret_values
+from shiftboss_scheduler.validate import accounts, issue_tasks, secret_values
 from shiftboss_scheduler.validate.fields import copy_fields
 from shiftboss_scheduler.validate.model_names import display_name
 from shiftboss_scheduler.validate.preflight import ValidatedTask
@@ -250,7 +250,10 @@ def _assign_project(tx: Transaction, validated: ValidatedTask, task: Task, chain
     except NotFound as error:
         raise InvalidArgument(str(error), reason=error.reason) from None
     task.workspace = given or project.workspace
+    names_reviewer = task.HasField("reviewer")
     checkouts.settle(task, project, validated.findings)
+    if task.reviewer and not names_reviewer:
+        task.reviewer = accounts.projects_reviewer(tx.machines, task, task.reviewer)
     if not task.HasField("changes"):
         _note_unsent(tx, task)
 

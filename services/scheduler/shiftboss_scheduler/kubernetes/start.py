@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import importlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -38,6 +38,7 @@ class Pools:
     accounts: Mapping[str, str]
     pod_settings: str
     remote: Callable[[Address | None], Remote] | None  # None if the server does not listen.
+    kinds: Mapping[str, str] = field(default_factory=dict)
 
     async def start(
         self, dispatcher: Dispatcher, signer: Signer
@@ -68,6 +69,7 @@ class Pools:
             agents=list(dict.fromkeys([*installed, *self.agents])),
             installed_agents=installed,
             accounts=self.accounts,
+            agent_kinds=self.kinds,
             version=version("shiftboss"),
             sandbox_enabled=True,  # A pod is its own sandbox.
         )

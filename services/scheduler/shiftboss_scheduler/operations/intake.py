@@ -57,7 +57,8 @@ class Intake:
     async def create(self, sent: Task, request_id: str) -> Task:
         async def validate() -> list[Entry]:
             preflight = Preflight(self._dispatcher.fleet)
-            return _flattened([[Entry(await preflight.task(one)) for one in expanded(sent)]])
+            attempts = expanded(sent, self._dispatcher.fleet.machines)
+            return _flattened([[Entry(await preflight.task(one)) for one in attempts]])
 
         return await self._admit(validate, request_id, lambda tx, ids: described(tx, ids[0]))
 
@@ -203,7 +204,8 @@ class Intake:
             source = sent.source or (f"Entry {number}" if len(request.entries) > 1 else "")
             with blamed_on(source):
                 _check_name(sent.name, names)
-                attempts = expanded(with_defaults(sent, request.defaults))
+                task = with_defaults(sent, request.defaults)
+                attempts = expanded(task, self._dispatcher.fleet.machines)
                 return [Entry(await preflight.task(one), sent.name, source) for one in attempts]
 
         entries: list[list[Entry]] = []

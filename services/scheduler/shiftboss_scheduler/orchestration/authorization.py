@@ -21,6 +21,7 @@ from shiftboss_scheduler.change import callers
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.orchestration.brakes import Scope, checked_change
 from shiftboss_scheduler.store import tasks, workspaces
+from shiftboss_scheduler.validate import accounts
 
 # These are allowlists, so that a new field is refused until someone has thought about it.
 _ITS_TO_SET = {
@@ -117,6 +118,7 @@ def _create(scope: Scope, request: pb.CreateTaskRequest, id: None) -> None:
     # Detached, so that nothing which is done to the orchestrator ends its tasks.
     task.parent_task, task.detached = orchestrator.task, True
     task.agent = task.agent or orchestrator.agent
+    accounts.check_named(scope.tx.machines, task, [orchestrator.agent], "An orchestrator")
     task.access = task.access or min(ACCESS_EDIT, orchestrator.access)
     if scope.is_sandboxed:  # Whatever the task's access, and the settings of its machine.
         task.sandbox = task.sandbox or SANDBOX_MODE_ON

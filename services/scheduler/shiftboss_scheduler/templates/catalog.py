@@ -14,6 +14,7 @@ from shiftboss_common.text.masking import TOKENS_ONLY
 from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_scheduler.fleet.registry import Fleet
 from shiftboss_scheduler.templates import parsing, rendering
+from shiftboss_scheduler.validate import accounts
 from shiftboss_scheduler.validate.preflight import Preflight
 
 
@@ -48,6 +49,8 @@ async def render(home: Home, fleet: Fleet, use: pb.TemplateUse) -> Task:
     parsed = await asyncio.to_thread(parsing.parse, files[use.id], from_project=bool(findings))
     task = await asyncio.to_thread(rendering.render, parsed, use)
     if findings:
+        named = accounts.agents_of(use.task)
+        accounts.check_named(fleet.machines, task, named, "A project's template")
         rendering.confine(task, in_repository=findings.repository)
     return task
 

@@ -4,11 +4,12 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 from shiftboss_common.contracts.task_models import names_a_model
 from shiftboss_common.errors import InvalidArgument
+from shiftboss_scheduler.validate import accounts
 
 MAX_ATTEMPTS = 8
 
 
-def expanded(sent: Task) -> list[Task]:
+def expanded(sent: Task, machines: accounts.Machines) -> list[Task]:
     """Return a task's attempts, or only the task if it asks for none."""
     if not sent.each:
         return [sent]
@@ -18,7 +19,7 @@ def expanded(sent: Task) -> list[Task]:
         )
     if sent.agent or sent.fallback_agents:
         raise InvalidArgument("each names the attempts' agents; leave agent out.")
-    if names_a_model(sent) and len(set(sent.each)) > 1:
+    if names_a_model(sent) and not accounts.are_alike(machines, *sent.each):
         raise InvalidArgument("A model belongs to one agent; leave it out, or name one in each.")
     if sent.checkout == CHECKOUT_IN_PLACE or sent.branch or sent.HasField("continuation"):
         raise InvalidArgument(

@@ -12,7 +12,7 @@ from shiftboss_common.contracts import sandboxing
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound
 from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.fleet.registry import Fleet, MachineEntry, machine_named, own_name
-from shiftboss_scheduler.validate import task_fields
+from shiftboss_scheduler.validate import accounts, task_fields
 
 _AGENT_MISSING = ("AGENT_NOT_INSTALLED", "AGENT_UNKNOWN")
 
@@ -66,6 +66,7 @@ class Preflight:
             raise self._no_runner(home, "the task's directory and agent")
         for agent in task.fallback_agents:
             await self._inspect_agent(task, home, agent)
+        accounts.check(self._machines, task)
         self._check_sandbox(task, home, findings)
         await self._check_reviewer_of(task, findings)
         return ValidatedTask(task, findings)
@@ -234,7 +235,10 @@ class Preflight:
         """
         others = (entry.machine for entry in self._machines.values() if entry is not home)
         installed = (name for m in others for name in m.agents if name in m.installed_agents)
-        return next((name for name in installed if agent in ("", name)), "")
+        wanted = (name for name in installed if agent in ("", name))
+        return next(
+            (n for n in wanted if agent or not accounts.added_among(self._machines, [n])), ""
+        )
 
     async def _look_at(self, home: MachineEntry | None, directory: str) -> Findings | None:
         inspection = Inspection(directory=directory, agent=SHELL, checkout=CHECKOUT_IN_PLACE)

@@ -185,9 +185,9 @@ def _settle_agent_options(task: Task) -> None:
         raise InvalidArgument(
             f"A task can fall back on up to {_MAX_FALLBACK_AGENTS} coding agents."
         )
-    if others and (names_a_model(task) or continues):
+    if others and continues:
         raise InvalidArgument(
-            "A model, or a conversation to carry on, belongs to one agent; name only that agent."
+            "A conversation to carry on belongs to one agent; name only that one."
         )
     for name in (*AGENTS_MODELS, "effort"):
         _check_name(name, getattr(task, name))

@@ -6,6 +6,9 @@ import re
 from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 
+from shiftboss_common.contracts import agent_accounts
+from shiftboss_common.home import Home
+
 # The only environment variables that `usual_places` reads.
 PLACE_VARIABLES = ("HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_DATA_HOME")
 
@@ -40,6 +43,13 @@ def usual_places(environment: Mapping[str, str]) -> list[Path]:
         places += [data / "opencode/storage/session", *sorted(data.glob(f"opencode/{_DATABASES}"))]
     # Unlike Path.exists, this does not raise for a folder that may not be entered.
     return [place for place in places if os.path.exists(place)]  # noqa: PTH110
+
+
+def all_places(environment: Mapping[str, str], home: Home) -> list[Path]:
+    """Return the usual places, and those of a home's added accounts."""
+    of_accounts = (account.places for account in agent_accounts.added(home).values())
+    found = (place for each in (environment, *of_accounts) for place in usual_places(each))
+    return list(dict.fromkeys(found))
 
 
 def history_files(folder: Path) -> Iterator[Path]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from shiftboss_common.contracts import agent_accounts
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.sandbox import macos
 from shiftboss_runner.sandbox.agents import clouds, settings
@@ -66,7 +67,10 @@ def needs(start: Start) -> Needs:
         copies["settings.json"] = json.dumps(own).encode()
         variables[_CERTIFICATES] = str(certificates)
     if macos.is_here() and not (folder / _CREDENTIALS).is_file():
-        _check_log_in([*variables, *own, *settings.table(own, "env")])
+        _check_log_in(
+            agent_accounts.owner_of(str(folder)) or "claude",
+            [*variables, *own, *settings.table(own, "env")],
+        )
     # With this set, `.claude.json` is in the folder too, where the task's check cannot read it.
     variables |= _QUIET | {"CLAUDE_CONFIG_DIR": str(folder)}
     memory = folder / _conversations_of(start.checkout) / "memory"
@@ -96,11 +100,11 @@ def _log_in(start: Start, folder: Path) -> LogIn:
     return LogIn(_CREDENTIALS, key, *fields, url, parameters, sends_json=True, relayed=docs)
 
 
-def _check_log_in(names: list[str]) -> None:
+def _check_log_in(agent: str, names: list[str]) -> None:
     if not any(map(_LOG_IN.fullmatch, names)):
         raise FailedPrecondition(
             "Claude Code's log-in is in the keychain, which a sandbox cannot open; run `claude"
-            " setup-token`, and put the token in `env` under [agents.claude] in config.toml as"
+            f" setup-token`, and put the token in `env` under [agents.{agent}] in config.toml as"
             " CLAUDE_CODE_OAUTH_TOKEN, or use --no-sandbox."
         )
 
