@@ -7,6 +7,7 @@ from functools import partial
 import click
 
 from shiftboss.scheduler.v1 import task_pb2
+from shiftboss.scheduler.v1.approval_pb2 import QuestionAnswer
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     ApproveTaskRequest,
     DenyTaskRequest,
@@ -15,12 +16,22 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import attempt
 from shiftboss_cli.actions.tasks import get_task, list_tasks
+from shiftboss_cli.args.answers import parse_answers
 from shiftboss_cli.args.options import TEXT, F, wants_json
 from shiftboss_cli.client.client import Client
-from shiftboss_cli.render.approvals import COMMAND, HOST, PLAN, asks, in_full, subject_of
+from shiftboss_cli.render.approvals import (
+    COMMAND,
+    HOST,
+    PLAN,
+    answer_commands,
+    asks,
+    in_full,
+    subject_of,
+)
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.tasks import describe_status, tasks_named
 from shiftboss_cli.render.verbatim import on_one_line
+from shiftboss_common.contracts.questions import QUESTION
 from shiftboss_common.contracts.task_states import UNDER_WAY
 
 _CAN_ASK = (task_pb2.TASK_STATE_NEEDS_INPUT, task_pb2.TASK_STATE_PAUSED)
@@ -92,6 +103,12 @@ class Answers:
 
     def approve(self, task: Task, *, always: bool = False) -> None:
         approval = task.pending_approval
+        if approval.questions:
+            self._refuse(
+                f"Task {task.id} asks a question, which a yes does not answer. Run"
+                f" `{answer_commands(task)['Answer']}`, or deny it."
+            )
+            return
         asking = asking_tasks(self._client, task.project) if always else []
         request = ApproveTaskRequest(id=task.id, approval_id=approval.id, always=always)
         if not (after := self._attempt(lambda: self._client.scheduler.ApproveTask(request))):
@@ -105,6 +122,21 @@ class Answers:
                 lines.append(f"That also answers {tasks_named([t.id for t in released])}.")
         self._print_result(after, "\n".join(lines))
 
+    def answer(self, task: Task, answers: Sequence[QuestionAnswer]) -> None:
+        approval = task.pending_approval
+        request = ApproveTaskRequest(id=task.id, approval_id=approval.id, answers=answers)
+        if after := self._attempt(lambda: self._client.scheduler.ApproveTask(request)):
+            self._print_result(after, f"Answered. {_what_follows(after)}")
+
+    def answer_as_typed(self, task: Task, *, texts: Sequence[str]) -> None:
+        if questions := task.pending_approval.questions:
+            self.answer(task, parse_answers(questions, texts))
+        else:
+            self._refuse(
+                f"Task {task.id} asks for permission, and has no question; leave out --answer to"
+                " approve it, or deny it."
+            )
+
     def deny(self, task: Task, *, reason: str = "") -> None:
         approval = task.pending_approval
         request = DenyTaskRequest(id=task.id, approval_id=approval.id, reason=reason)
@@ -112,6 +144,8 @@ class Answers:
             return
         if approval.kind == PLAN:
             self._print_result(after, f"The plan is dropped, and task {task.id} is cancelled.")
+        elif approval.kind == QUESTION:
+            self._print_result(after, f"The agent is told to decide. {_what_follows(after)}")
         else:
             self._print_result(after, f"Denied. {_what_follows(after, ' without it')}")
 

@@ -18,14 +18,14 @@ def agrees(question: str) -> bool:
     """Return whether the answer is yes. Without a terminal, it is no."""
     if not can_ask():
         return False
-    _discard_earlier_keys()
+    discard_earlier_keys()
     return click.confirm(plain(question), err=True)
 
 
 def choice(question: str, words: Sequence[str]) -> str:
     """Return the word that is typed, whole or by its first letter. An empty line is "skip"."""
     menu = ", ".join(f"[{word[0]}]{word[1:]}" for word in words)
-    _discard_earlier_keys()
+    discard_earlier_keys()
     while True:
         given = typed(f"{question} {menu}").lower() or "skip"
         if word := next((word for word in words if given in (word, word[0])), None):
@@ -37,7 +37,7 @@ def typed(question: str) -> str:
     return line.strip()
 
 
-def _discard_earlier_keys() -> None:
+def discard_earlier_keys() -> None:
     """Keep what was pressed before the question was shown from answering it."""
     if sys.stdin.isatty():
         termios.tcflush(sys.stdin, termios.TCIFLUSH)

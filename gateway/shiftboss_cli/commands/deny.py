@@ -16,6 +16,7 @@ def command(client: Client, ids: tuple[str, ...], reason: str, request: str | No
     """Refuse what tasks ask.
 
     The agent goes on without it. To deny a plan is to cancel its task; `send` asks for another.
+    To deny a question is to let the agent decide, and say what it assumed.
     """
     answers = Answers(client, several=len(ids) != 1)
     answers.to_each(ids, request, partial(answers.deny, reason=reason))

@@ -14,6 +14,7 @@ from shiftboss.scheduler.v1.board_pb2 import Card, EditBlockersRequest, UpdateCa
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.submission import single_request
 from shiftboss_cli.actions.tasks import get_task
+from shiftboss_cli.args.answers import parse_answers
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.retries import OutcomeUnknown
 from shiftboss_cli.mcp import wording
@@ -22,6 +23,7 @@ from shiftboss_cli.render.approvals import PLAN, asks
 from shiftboss_cli.render.tasks import HOLDING
 from shiftboss_common.auth.tokens import unverified_caller
 from shiftboss_common.contracts import values
+from shiftboss_common.contracts.questions import QUESTION
 from shiftboss_common.contracts.task_options import Fields
 from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY, UNRANKED_WAITS
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, Unavailable
@@ -131,7 +133,8 @@ class ControlTools:
         """Let a plan-only task carry out its plan. To get another plan, use send_message."""
         found = named_task(self._client, task)
         if found.pending_approval.kind != PLAN:
-            rest = ", which no tool can do" if asks(found) else ""
+            for_a_person = asks(found) and found.pending_approval.kind != QUESTION
+            rest = ", which no tool can do" if for_a_person else ""
             raise FailedPrecondition(
                 f"Task {found.id} has no plan to approve. It {wording.status_of(found)}{rest}."
             )
@@ -141,6 +144,29 @@ class ControlTools:
         return self._describe(
             self._client.scheduler.ApproveTask(request), "will carry out its plan"
         )
+
+    def answer_questions(
+        self,
+        task: TaskName,
+        questions_id: Annotated[str, Field(description="From read_task.")],
+        answers: Annotated[
+            list[str],
+            Field(
+                description='One for each question, in order: a choice\'s number or label, "1,3"'
+                ' for several, your own words, or "" to skip.'
+            ),
+        ],
+    ) -> str:
+        """Answer the questions of a task's agent. If you would have to guess, ask the person."""
+        found = named_task(self._client, task)
+        asked = found.pending_approval
+        if asked.kind != QUESTION or asked.id != questions_id:
+            raise FailedPrecondition(
+                f"Task {found.id} has no such questions open. It {wording.status_of(found)}."
+            )
+        given = parse_answers(asked.questions, answers)
+        request = pb.ApproveTaskRequest(id=found.id, approval_id=asked.id, answers=given)
+        return self._describe(self._client.scheduler.ApproveTask(request), "has its answers")
 
     def drop_task(self, task: TaskName) -> str:
         """Cancel a task, and end its processes. Its branch and its conversation are kept."""

@@ -9,9 +9,11 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.render.approvals import PLAN, asks
 from shiftboss_cli.render.merges import was_refused
 from shiftboss_cli.render.output import local_time
+from shiftboss_cli.render.questions import what_it_takes, with_choices
 from shiftboss_cli.render.tasks import ACTORS, HOLDING, pause_end, priority_word
 from shiftboss_cli.render.work import check_outcome, work_in_brief
 from shiftboss_common.contracts import sandboxing
+from shiftboss_common.contracts.questions import QUESTION
 from shiftboss_common.contracts.task_states import (
     ENDED,
     QUOTING_WAITS,
@@ -50,6 +52,8 @@ def status_of(task: Task) -> str:
         if approval.kind == PLAN:
             return "has a plan, which waits for approve_plan"
         asked = as_data(approval.command or approval.title, 200)
+        if approval.kind == QUESTION:
+            return f"asks {asked}, which read_task has in full, and waits for answer_questions"
         return f"waits for a person to answer its request {asked}"
     if task.state in UNDER_WAY:
         return f"runs on {task.machine}"
@@ -79,6 +83,14 @@ def details(task: Task) -> list[str]:
     if (approval := task.pending_approval).kind == PLAN:
         facts["Plan"] = as_data(approval.detail, 8000)
         facts["Its plan_id"] = one_line(approval.id, 100)
+    elif approval.kind == QUESTION:
+        for number, question in enumerate(approval.questions, 1):
+            asked = as_data(with_choices(question), 4000)
+            facts[f"Question {number}"] = f"{asked} It takes {what_it_takes(question)}."
+        facts["Its questions_id"] = one_line(approval.id, 100)
+    if unanswered := task.assumptions.questions:
+        facts["It had to decide"] = as_data("\n".join(unanswered), 2000)
+        facts["It assumed"] = as_data("\n".join(task.assumptions.statements), 2000)
     return [f"{label}: {value}" for label, value in facts.items() if value]
 
 

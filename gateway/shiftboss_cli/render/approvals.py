@@ -7,7 +7,9 @@ from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.render.output import remark
+from shiftboss_cli.render.questions import question_rows
 from shiftboss_cli.render.verbatim import on_one_line, quoted
+from shiftboss_common.contracts.questions import FORM, QUESTION
 
 COMMAND, PLAN = approval_pb2.APPROVAL_KIND_COMMAND, approval_pb2.APPROVAL_KIND_PLAN
 HOST = approval_pb2.APPROVAL_KIND_HOST
@@ -16,6 +18,8 @@ _ACTIONS = {
     HOST: "to connect to",
     approval_pb2.APPROVAL_KIND_EDIT: "to change files",
     PLAN: "to go on with its plan",
+    QUESTION: "for an answer",
+    FORM: "you to fill in a tool's form",
 }
 
 
@@ -45,6 +49,9 @@ def in_brief(approval: Approval) -> str:
 
 def in_full(task: Task, *, terminal: bool) -> list[str]:
     approval = task.pending_approval
+    if approval.questions:
+        heading = f"Task {task.id} asks {_action_of(approval)}:"
+        return [heading, *question_rows(approval, wrap=terminal)]
     subject = "" if approval.kind == PLAN else subject_of(approval)
     rows = quoted(subject, wrap=terminal) if subject else []
     if approval.detail:
@@ -63,6 +70,13 @@ def answer_commands(task: Task) -> dict[str, str]:
     """Return the command line for each answer, by its label."""
     approval = task.pending_approval
     target = f"{task.id} --request {shlex.quote(approval.id)}"
+    if approval.questions:
+        answers = ' --answer "..."' * len(approval.questions)
+        refusal = "Let it decide" if approval.kind == QUESTION else "No"
+        return {
+            "Answer": f"shiftboss approve {target}{answers}",
+            refusal: f"shiftboss deny {target}",
+        }
     return {
         "Yes": f"shiftboss approve {target}",
         "Always": f"shiftboss approve {target} --always" if can_always_allow(approval) else "",

@@ -1,4 +1,4 @@
-"""Represents each of an agent's approval requests as an item."""
+"""Represents each of an agent's approval requests and questions as an item."""
 
 from collections.abc import Set
 
@@ -14,6 +14,7 @@ from shiftboss_chat.histories.changes import safe_id
 from shiftboss_chat.store.deletion import IS_PRESENT
 from shiftboss_chat.store.rows import item_from
 from shiftboss_chat.store.tables import conversations, items
+from shiftboss_common.contracts.questions import QUESTION, answer_in_words
 
 _STATES = {
     approval_pb2.APPROVAL_STATE_PENDING: item_pb2.APPROVAL_STATE_PENDING,
@@ -21,6 +22,8 @@ _STATES = {
     approval_pb2.APPROVAL_STATE_DENIED: item_pb2.APPROVAL_STATE_DENIED,
     approval_pb2.APPROVAL_STATE_WITHDRAWN: item_pb2.APPROVAL_STATE_WITHDRAWN,
 }
+# The states in which readers are shown the questions.
+_WITH_QUESTIONS = (item_pb2.APPROVAL_STATE_PENDING, item_pb2.APPROVAL_STATE_ANSWERED)
 _OPEN = (
     select(items, conversations.c.id.label("conversation_id"))
     .join_from(items, conversations)
@@ -30,9 +33,16 @@ _OPEN = (
 
 def item_for(approval: Approval) -> Item:
     state = _STATES.get(approval.state, item_pb2.APPROVAL_STATE_UNSPECIFIED)
+    shown = item_pb2.Approval(title=_title(approval), state=state)
+    for question in approval.questions:
+        shown.questions.add(text=question.text, answer=answer_in_words(question))
+    if shown.questions and state == item_pb2.APPROVAL_STATE_APPROVED:
+        shown.state = item_pb2.APPROVAL_STATE_ANSWERED
+    if approval.kind == QUESTION and shown.state in _WITH_QUESTIONS:
+        shown.title = ""  # It only repeats the first question.
     return Item(
         id=f"approval-{safe_id(approval.id)}",
-        approval=item_pb2.Approval(title=_title(approval), state=state),
+        approval=shown,
         complete=state != item_pb2.APPROVAL_STATE_PENDING,
         create_time=approval.create_time if approval.HasField("create_time") else None,
     )

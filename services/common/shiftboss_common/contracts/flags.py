@@ -16,6 +16,7 @@ ACCEPTABLE = (
     flag_pb2.FLAG_KIND_DEPENDENCIES,
     flag_pb2.FLAG_KIND_LARGE,
     flag_pb2.FLAG_KIND_DENIED,
+    flag_pb2.FLAG_KIND_ASSUMED,
     flag_pb2.FLAG_KIND_UNCHECKED,
 )
 

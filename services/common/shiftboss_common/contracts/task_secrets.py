@@ -69,6 +69,8 @@ def mask_inputs(task: Task, masker: Masker) -> None:
 
 def mask_approval(approval: Approval, masker: Masker) -> None:
     mask_fields(approval, masker, ["title", "command", "host", "detail"])
+    for question in approval.questions:
+        mask_message(question, masker)
     if approval.truncated:
         approval.command, approval.detail = map(
             masker.mask_start, (approval.command, approval.detail)

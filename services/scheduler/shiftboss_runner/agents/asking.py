@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
+from typing import Any
 
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import Answer, RunReport
@@ -53,10 +54,13 @@ class Asker:
     async def ask(self, request: Approval) -> bool:
         """Return whether the request is granted. Cancelling the call withdraws the request."""
         answer = await self.send(request)
+        self.note_if_denied(answer)
+        return answer.approval.state == approval_pb2.APPROVAL_STATE_APPROVED
+
+    def note_if_denied(self, answer: Answer) -> None:
         if answer.approval.state == approval_pb2.APPROVAL_STATE_DENIED:
             self.denials.append(answer)
             self._items_at_denial = self._recorder.item_count
-        return answer.approval.state == approval_pb2.APPROVAL_STATE_APPROVED
 
     async def send(self, request: Approval) -> Answer:
         """Like `ask`, but return the answer, and leave it to the caller to tell the agent."""
@@ -68,6 +72,31 @@ class Asker:
                 # history.
                 await asyncio.Event().wait()
         return answer or Answer()
+
+    async def send_unless_interrupted(self, request: Approval) -> Answer:
+        """Return the answer, or an empty one if an urgent message withdraws the request."""
+
+        async def interruption() -> Answer:
+            while not self._run.order.interrupt:
+                await self._run.ordered.next().wait()
+            return Answer()
+
+        async with asyncio.TaskGroup() as group:
+            steps = [group.create_task(s) for s in (self.send(request), interruption())]
+            await asyncio.wait(steps, return_when=asyncio.FIRST_COMPLETED)
+            for step in steps:
+                step.cancel()
+        return next(step.result() for step in steps if not step.cancelled())
+
+    async def wait_for_all(self, requests: Collection[asyncio.Task[Any]]) -> None:
+        """Wait until these requests are answered, unless the run is stopped."""
+        if requests:
+            stop = asyncio.create_task(self._run.stopping.wait())
+            try:
+                for request in list(requests):
+                    await asyncio.wait([request, stop], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                stop.cancel()
 
     def for_plan(self, plan: str) -> Approval:
         encoded = plan.encode()

@@ -86,8 +86,11 @@ class AgentConnection:
             "initialize",
             protocolVersion=PROTOCOL_VERSION,
             clientInfo={"name": "shiftboss", "version": version("shiftboss")},
-            # Makes Codex and Claude send a command's exit code along with its output.
-            clientCapabilities={"_meta": {"terminal_output": True}},
+            clientCapabilities={
+                "elicitation": {"form": {}},
+                # Makes Codex and Claude send a command's exit code along with its output.
+                "_meta": {"terminal_output": True},
+            },
         )
         match response:
             case {"agentInfo": {"name": str(name)}}:

@@ -18,6 +18,7 @@ from shiftboss_runner.agents import dialogue, failures, tool_servers
 from shiftboss_runner.agents.asking import Asker
 from shiftboss_runner.agents.pipes import Pipes
 from shiftboss_runner.agents.progress import Progress
+from shiftboss_runner.agents.questions import Questions
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.session import Session
 from shiftboss_runner.agents.stalls import StallWatch
@@ -113,6 +114,7 @@ class _Driver:
         asker = self._asker = Asker(
             run, recorder, on_change=lambda: self._progress.report_request()
         )
+        questions = Questions(run, asker)
         is_sandboxed = run.context.sandboxes.are_needed(run.task)
         session = self._session = Session(
             pipes,
@@ -123,10 +125,11 @@ class _Driver:
             clock=run.context.clock,
             servers=servers,
             state=state.inside(run.spool.folder) if is_sandboxed else None,
+            questions=questions,
         )
         self._progress: Progress = Progress(run, session, recorder, asker)
         talk = dialogue.Dialogue(run, job, session, recorder, asker)
-        self._turns = Turns(run, session, recorder, asker, self._progress, talk)
+        self._turns = Turns(run, session, recorder, asker, self._progress, talk, questions)
 
     async def to_end(self) -> RunReport:
         try:

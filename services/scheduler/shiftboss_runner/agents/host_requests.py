@@ -51,13 +51,7 @@ class HostRequests:
 
     async def settle(self) -> None:
         """Wait for the answers to the open requests, unless the run is stopped."""
-        if self._open:
-            stop = asyncio.create_task(self._run.stopping.wait())
-            try:
-                for request in list(self._open.values()):
-                    await asyncio.wait([request, stop], return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                stop.cancel()
+        await self._asker.wait_for_all(self._open.values())
 
     def need_a_turn(self) -> bool:
         """Return whether the agent must hear an answer before its work counts as done."""
@@ -92,7 +86,7 @@ class HostRequests:
 
     async def _request(self, host: str) -> None:
         try:
-            answer = await self._unless_interrupted(_approval_for(host))
+            answer = await self._asker.send_unless_interrupted(_approval_for(host))
             if answer.approval.state == _APPROVED:
                 self._approved.append(host)
                 self._untold += [] if self._waiting[host] else [answer]
@@ -102,21 +96,6 @@ class HostRequests:
         finally:
             if host not in self._approved:
                 sandboxing.record_blocked(self._run, Blocked(kind=BLOCKED_KIND_HOST, target=host))
-
-    async def _unless_interrupted(self, approval: Approval) -> Answer:
-        """Return the answer, or an empty one if an urgent message withdraws the request."""
-
-        async def interruption() -> Answer:
-            while not self._run.order.interrupt:
-                await self._run.ordered.next().wait()
-            return Answer()
-
-        async with asyncio.TaskGroup() as group:
-            steps = [group.create_task(s) for s in (self._asker.send(approval), interruption())]
-            await asyncio.wait(steps, return_when=asyncio.FIRST_COMPLETED)
-            for step in steps:
-                step.cancel()
-        return next(step.result() for step in steps if not step.cancelled())
 
 
 def _approval_for(host: str) -> Approval:

@@ -2,6 +2,8 @@
 
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
+from shiftboss_common.contracts.flags import MAX_EVIDENCE
+from shiftboss_common.contracts.questions import assumptions_in
 from shiftboss_runner.agents.asking import Asker
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.session import Session
@@ -24,6 +26,7 @@ class Progress:
         self._closed = False
         self._given_message = ""
         self._taken_message = ""
+        self._assumptions: list[str] = []
         self.turn_count = 0
         self.between_turns = False
         self.answers: dict[int, str] = {}
@@ -48,9 +51,12 @@ class Progress:
         self._given_message = message_id
 
     def end_turn(self) -> None:
-        """Mark the turn's message as received by the agent."""
+        """Mark the turn's message as received by the agent, and keep what that assumed."""
         self._taken_message = self._given_message or self._taken_message
         self._given_message = ""
+        plan = self._run.spool.masker.mask(self._session.plan)
+        said = assumptions_in(f"{self._recorder.whole_last_message}\n{plan}")
+        self._assumptions = list(dict.fromkeys(self._assumptions + said))[-MAX_EVIDENCE:]
 
     def report(self) -> None:
         if self.begun:
@@ -113,6 +119,7 @@ class Progress:
             taken_message=self.taken_message,
             turn_count=self.turn_count,
             answers=self.answers,
+            assumptions=self._assumptions,
             model_answered=session.model_answered,
             model=session.model[:_MAX_NAME_CHARACTERS],
             # A new conversation's total replaces the old one's, also before it has cost anything.

@@ -7,6 +7,7 @@ from shiftboss.desktops.v1.desktops_pb2 import Desktop
 from shiftboss.internal.runner.v1.runner_pb2 import Answer, Assignment, Briefing
 from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
+from shiftboss_common.contracts.questions import QUESTION, describe_outcome
 from shiftboss_common.contracts.verdicts import TOOL_SERVER
 from shiftboss_common.text.masking import MASK
 from shiftboss_common.text.plain import encodable, one_line
@@ -203,6 +204,13 @@ def _describe_answer(answer: Answer) -> str:
     asked = answer.approval
     if asked.kind == approval_pb2.APPROVAL_KIND_PLAN:
         return _PLAN_APPROVED
+    if asked.kind == QUESTION:
+        return describe_outcome(asked, answer.reason)
+    if asked.questions and asked.state == approval_pb2.APPROVAL_STATE_APPROVED:
+        return (
+            "The form of your last tool call was filled in after you were stopped. Make the call"
+            " again unchanged, and the tool gets the answers."
+        )
     if asked.host and asked.state == approval_pb2.APPROVAL_STATE_APPROVED:
         return f"Your sandbox may connect to {asked.host} from here on; try again what needed it."
     what = asked.command or asked.title

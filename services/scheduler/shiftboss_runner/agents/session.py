@@ -22,6 +22,7 @@ from shiftboss_runner.agents.opencode_log import Log
 from shiftboss_runner.agents.permissions import Permissions
 from shiftboss_runner.agents.pipes import Pipes
 from shiftboss_runner.agents.policy import Policy
+from shiftboss_runner.agents.questions import Questions
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.requests import Request, resolved
 from shiftboss_runner.agents.reset_times import zone_named
@@ -47,7 +48,9 @@ class Session:
         clock: Clock | None = None,
         servers: Sequence[ToolServer] = (),
         state: Path | None = None,
+        questions: Questions | None = None,
     ) -> None:
+        self._questions = questions
         self._state = state  # The agent's own folder, if it has one of a sandbox's.
         self._connection = AgentConnection(pipes, profile, self._handle, servers)
         self._servers = servers
@@ -159,7 +162,7 @@ class Session:
             turn.count_text_as_answer()
             raise
         finally:
-            self._permissions.withdraw()
+            self._withdraw_requests()
             self._announce()
 
     def ending_for(self, error: RequestError) -> RunReport:
@@ -168,10 +171,15 @@ class Session:
     async def cancel(self) -> None:
         self._turn.cancelled = True
         await self._connection.cancel()
-        self._permissions.withdraw()
+        self._withdraw_requests()
 
     async def close(self) -> None:
         await self._connection.close()
+
+    def _withdraw_requests(self) -> None:
+        self._permissions.withdraw()
+        if self._questions:
+            self._questions.withdraw()
 
     async def _until_stop(self, text: str) -> str:
         async with in_background(self._notice_silent_limit, self._count_text_after_delay):
@@ -211,6 +219,8 @@ class Session:
                 self._take(parse(schema.SessionNotification, params), params["update"])
         elif method == "session/request_permission":
             return await self._answer(parse(schema.RequestPermissionRequest, params), params)
+        elif method == "elicitation/create" and self._questions:
+            return await self._questions.answer(self._turn, params)
         elif not is_notification:
             raise RequestError.method_not_found(method)
         return None

@@ -17,7 +17,7 @@ from shiftboss_runner.sandbox.spec import Grant, Mount
 ORCHESTRATOR_TOOLS = (
     *("list_tasks", "read_task", "start_task", "send_message", "approve_plan", "drop_task"),
     *("set_priority", "pause_task", "resume_task", "update_card", "search", "machines"),
-    "move_task",
+    *("move_task", "answer_questions"),
 )
 # The flags keep Python from importing modules from the task's directory or PYTHONPATH.
 _PYTHON_MODULE = (sys.executable, "-E", "-P", "-m")

@@ -22,6 +22,7 @@ from shiftboss_runner.agents.checking import Checker, Verdict
 from shiftboss_runner.agents.dialogue import Dialogue
 from shiftboss_runner.agents.host_requests import HostRequests
 from shiftboss_runner.agents.progress import Progress
+from shiftboss_runner.agents.questions import Questions
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.resolving import Resolver
 from shiftboss_runner.agents.resuming import Opening
@@ -47,6 +48,7 @@ class Turns:
         asker: Asker,
         progress: Progress,
         dialogue: Dialogue,
+        questions: Questions,
     ) -> None:
         self._run = run
         self._session = session
@@ -54,6 +56,7 @@ class Turns:
         self._asker = asker
         self._progress = progress
         self._dialogue = dialogue
+        self._questions = questions
         self._hosts = HostRequests(run, asker)
         self._checker = Checker(run, self._hosts)
         self._resolver = Resolver(run)
@@ -65,7 +68,7 @@ class Turns:
         self.under_way = False
 
     async def to_end(self) -> RunReport:
-        async with self._hosts.taken():
+        async with self._hosts.taken(), self._questions.taken():
             return await self._take_turns()
 
     async def _take_turns(self) -> RunReport:
@@ -75,6 +78,7 @@ class Turns:
             if ending := await self._run_turn(opening):
                 return ending
             await self._hosts.settle()
+            await self._questions.settle()
             if self._run.stopping.is_set():
                 break
             following = await self._next_step()

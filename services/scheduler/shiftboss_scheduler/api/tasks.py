@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1 import scheduler_pb2 as pb
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceServicer
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.rpc.interceptor import Context
-from shiftboss_scheduler.change import approvals, attachments, follow_ups
+from shiftboss_scheduler.change import approvals, attachments, follow_ups, questions
 from shiftboss_scheduler.change.callers import current_actor
 from shiftboss_scheduler.change.idempotency import once
 from shiftboss_scheduler.dispatcher import Dispatcher
@@ -90,7 +90,10 @@ class TasksServicer(SchedulerServiceServicer):
         return await self._dispatcher.read(lambda tx: queries.page_of_pauses(tx, request))
 
     async def ApproveTask(self, request: pb.ApproveTaskRequest, context: Context) -> Task:
-        return await self._controls.change(request.id, lambda tx: approvals.approve(tx, request))
+        actor = current_actor()
+        return await self._controls.change(
+            request.id, lambda tx: questions.approve_or_answer(tx, request, actor)
+        )
 
     async def DenyTask(self, request: pb.DenyTaskRequest, context: Context) -> Task:
         return await self._controls.change(request.id, lambda tx: approvals.deny(tx, request))

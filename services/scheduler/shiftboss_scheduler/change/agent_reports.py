@@ -11,7 +11,7 @@ from shiftboss_common.contracts.following import ANSWER_CHARACTERS
 from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_micros, to_timestamp
-from shiftboss_scheduler.change import approvals, follow_ups, lifecycle, outages
+from shiftboss_scheduler.change import approvals, assumptions, follow_ups, lifecycle, outages
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import RESTARTABLE_FAILURES
 from shiftboss_scheduler.store import following, handovers, orchestrators, usage
@@ -42,6 +42,7 @@ def apply_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
     _take_verdict(tx, task, report)
     follow_ups.handle_report(tx, run, task, report)
     _take_answers(tx, task, report)
+    assumptions.note_statements(tx, task, report.assumptions)
     answered = report.model_answered or report.state == runner_pb2.RUN_STATE_SUCCEEDED
     if answered and not heard.model_answered:
         heard.model_answered = True

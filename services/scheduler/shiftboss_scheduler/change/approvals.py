@@ -3,20 +3,23 @@
 from shiftboss.internal.runner.v1.runner_pb2 import Answer
 from shiftboss.scheduler.v1 import approval_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval, ApprovalState
+from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
+from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON, ACTOR_SCHEDULER, Actor
 from shiftboss.scheduler.v1.scheduler_pb2 import ApproveTaskRequest, DenyTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import Project
 from shiftboss_common.contracts import hosts
+from shiftboss_common.contracts.questions import DECIDE, QUESTION, describe_outcome
 from shiftboss_common.contracts.task_secrets import mask_approval
 from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.text.masking import MASK
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import denials, lifecycle, saving
+from shiftboss_scheduler.change import assumptions, denials, lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.allowed import ANY_ARGUMENTS, is_allowed
-from shiftboss_scheduler.store import handovers, runs, tasks, workspaces
+from shiftboss_scheduler.store import handovers, messages, runs, tasks, workspaces
 from shiftboss_scheduler.validate import allowances, secret_values, task_fields
 
 APPROVED = approval_pb2.APPROVAL_STATE_APPROVED
@@ -27,6 +30,11 @@ _UNATTENDED = (
     "Nobody is there to approve requests during this task. Do not ask for this again; go on"
     " without it, and say at the end what was left undone."
 )
+_NOBODY = f"Nobody is there to answer questions during this task. {DECIDE}"
+_AFTER_ANSWERS = (
+    "Finish whatever this changes. Then give your whole account of the work again, since only your"
+    " last message is reported."
+)
 
 
 def handle_request(tx: Transaction, task: Task, asked: Approval) -> None:
@@ -36,13 +44,19 @@ def handle_request(tx: Transaction, task: Task, asked: Approval) -> None:
     mask_approval(approval, secret_values.masker_for(tx.db, task))
     approval.state = approval_pb2.APPROVAL_STATE_PENDING
     approval.create_time.CopyFrom(to_timestamp(tx.now))
+    for question in approval.questions:
+        question.ClearField("answer")
     earlier = handovers.get(tx.db, task.id).answer
     if approval.kind == approval_pb2.APPROVAL_KIND_PLAN:
         _wait_for_a_person(tx, task)
     elif approval.fingerprint and approval.fingerprint == earlier.approval.fingerprint:
         with handovers.changing(tx.db, task.id) as handover:
             handover.ClearField("answer")
+        for question, before in zip(approval.questions, earlier.approval.questions, strict=False):
+            question.answer.CopyFrom(before.answer)
         answer(tx, task, earlier.approval.state, earlier.reason)
+    elif approval.kind == QUESTION and (task.unattended or is_reviewer(task)):
+        answer(tx, task, DENIED, _NOBODY, "The task is unattended, so its agent is told to decide.")
     elif is_reviewer(task) and approval.kind != _HOST:
         # An allowed command could run the author's code, and that could write a verdict.
         note = f"Denied, since a reviewer only reads: {approval.title}"
@@ -58,6 +72,12 @@ def handle_request(tx: Transaction, task: Task, asked: Approval) -> None:
 
 def approve(tx: Transaction, request: ApproveTaskRequest) -> None:
     task = asking(tx, request.id, request.approval_id)
+    if task.pending_approval.questions:
+        raise FailedPrecondition(
+            f"Task {task.id} asks a question, which a yes does not answer; give `answers`, as"
+            f" `shiftboss approve {task.id} --answer` does, or deny the request.",
+            reason="ANSWER_NEEDED",
+        )
     project = _allow(tx, task) if request.always else None
     answer(tx, task, APPROVED)
     if project:
@@ -72,6 +92,11 @@ def deny(tx: Transaction, request: DenyTaskRequest) -> None:
     task = asking(tx, request.id, request.approval_id)
     reason = request.reason.strip()
     shown = secret_values.masker_for(tx.db, task).mask(reason)
+    if task.pending_approval.kind == QUESTION:
+        told = f"The user leaves this to you{f', and says: {reason}' if reason else '.'}\n{DECIDE}"
+        note = f"Left to the agent: {shown}" if reason else "Left to the agent."
+        answer(tx, task, DENIED, told, note, ACTOR_PERSON)
+        return
     if task.pending_approval.kind != approval_pb2.APPROVAL_KIND_PLAN:
         answer(tx, task, DENIED, reason, f"Denied: {shown}" if reason else "")
         return
@@ -85,14 +110,25 @@ def deny(tx: Transaction, request: DenyTaskRequest) -> None:
 
 
 def answer(
-    tx: Transaction, task: Task, state: ApprovalState.ValueType, reason: str = "", note: str = ""
+    tx: Transaction,
+    task: Task,
+    state: ApprovalState.ValueType,
+    reason: str = "",
+    note: str = "",
+    actor: Actor.ValueType = ACTOR_SCHEDULER,
 ) -> None:
     """Give the answer to the agent, or keep it for its next run."""
     asked = task.pending_approval
     plan = asked.detail if asked.kind == approval_pb2.APPROVAL_KIND_PLAN else ""
-    if state == DENIED:
+    is_news = state in (APPROVED, DENIED)
+    if state == DENIED and asked.kind == QUESTION:
+        # Else an agent that asks in every turn would get another turn for ever.
+        is_news = assumptions.note_questions(task, asked) or actor != ACTOR_SCHEDULER
+    elif state == DENIED:
         denials.note(task, asked.host or asked.command or asked.title)
     given = Answer(approval=lifecycle.close_request(task, state), reason=reason)
+    if given.approval.asynchronous and is_news:
+        _send_as_message(tx, task, given, actor)
     if run := runs.of_task(tx.db, task.id):
         run.answer = given.SerializeToString()
         tx.instruct(run)
@@ -100,11 +136,13 @@ def answer(
         keep_for_next_run(tx, task, given, plan)
         if task.state != task_pb2.TASK_STATE_PAUSED:
             task.state = task_pb2.TASK_STATE_QUEUED  # The task keeps its position in the queue.
+    if given.approval.questions:  # Only the agent gets a secret that is in an answer.
+        mask_approval(given.approval, secret_values.masker_for(tx.db, task))
     saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_ANSWERED, note, given.approval)
 
 
 def keep_for_next_run(tx: Transaction, task: Task, given: Answer, plan: str = "") -> None:
-    if given.approval.state in (APPROVED, DENIED):
+    if given.approval.state in (APPROVED, DENIED) and not given.approval.asynchronous:
         with handovers.changing(tx.db, task.id) as handover:
             handover.answer.CopyFrom(given)
             # Keep the plan's text, in case the agent has lost its history.
@@ -117,6 +155,13 @@ def grant_what_is_allowed(tx: Transaction, project: Project) -> None:
     for task in tasks.in_states(tx.db, waiting):
         if task.project == project.id and _is_covered(task.pending_approval, project):
             answer(tx, task, APPROVED)
+
+
+def _send_as_message(tx: Transaction, task: Task, given: Answer, actor: Actor.ValueType) -> None:
+    text = f"{describe_outcome(given.approval, given.reason)}\n\n{_AFTER_ANSWERS}"
+    sent = to_timestamp(tx.now)
+    messages.add(tx.db, QueuedMessage(task=task.id, text=text, actor=actor, create_time=sent))
+    task.queued_message_count += 1
 
 
 def _wait_for_a_person(tx: Transaction, task: Task) -> None:

@@ -48,6 +48,7 @@ def send(tx: Transaction, request: SendMessageRequest, actor: Actor.ValueType) -
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED, reason)
     if actor == ACTOR_PERSON and task.state in ENDED:
         task.ClearField("denials")
+        task.ClearField("assumptions")
     if actor == ACTOR_PERSON and task.HasField("following"):
         task.following.round_count, task.following.hold = 0, ""
     sent = to_timestamp(tx.now)

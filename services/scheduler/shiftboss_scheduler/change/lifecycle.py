@@ -269,6 +269,7 @@ def retry(tx: Transaction, id: str) -> None:
     check_queue_has_room(tx, 1)
     forget_conversation(tx, task)
     task.ClearField("denials")
+    task.ClearField("assumptions")
     revive(tx, task, "Queued again on request.")
 
 

@@ -57,5 +57,5 @@ def distinct_blockers(texts: Iterable[str]) -> dict[str, str]:
 
 def _leaves_nothing_open(task: Task) -> bool:
     unmerged = task.changes.review_state in (REVIEW_STATE_UNREVIEWED, REVIEW_STATE_CLOSED)
-    was_denied = task.denials and not is_merged(task)
-    return task.state == TASK_STATE_SUCCEEDED and not (unmerged or was_denied)
+    went_without = (task.denials or task.assumptions.questions) and not is_merged(task)
+    return task.state == TASK_STATE_SUCCEEDED and not (unmerged or went_without)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from shiftboss.scheduler.v1 import agent_review_pb2, flag_pb2, task_pb2
+from shiftboss.scheduler.v1.approval_pb2 import Assumptions
 from shiftboss.scheduler.v1.flag_pb2 import Evidence, Flag, FlagKind
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.contracts.flags import EVIDENCE_CHARACTERS, flag
+from shiftboss_common.contracts.flags import EVIDENCE_CHARACTERS, MAX_EVIDENCE, flag
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.contracts.verdicts import is_outdated
 from shiftboss_common.text.plain import counted, files_named, one_line
@@ -50,6 +51,8 @@ def _of_run(task: Task) -> Iterator[Flag]:
         more = f" and {len(denials) - 1} more" if denials[1:] else ""
         summary = f"was denied {one_line(denials[0], _SUMMARY_CHARACTERS)}{more}"
         yield _quoting(flag_pb2.FLAG_KIND_DENIED, summary, denials)
+    if task.assumptions.questions:
+        yield _assumed(task.assumptions)
     if task.state != task_pb2.TASK_STATE_SUCCEEDED and task.failure_code not in _HAVE_OWN_FLAG:
         how = "failed" if task.state == task_pb2.TASK_STATE_FAILED else "was cancelled"
         yield _quoting(flag_pb2.FLAG_KIND_INTERRUPTED, f"its run {how}", [task.end_reason])
@@ -59,6 +62,16 @@ def _of_run(task: Task) -> Iterator[Flag]:
             names = files_named([*changes.ignored_paths, *changes.left_out_paths])
             summary = f"wrote only {one_line(names, _SUMMARY_CHARACTERS)}, which no commit holds"
         yield _quoting(flag_pb2.FLAG_KIND_NO_CHANGE, summary, _last_lines(task.last_message))
+
+
+def _assumed(assumptions: Assumptions) -> Flag:
+    asked = [f"Asked: {text}" for text in assumptions.questions]
+    said = [f"Assumed: {text}" for text in assumptions.statements]
+    more = f" and {len(asked) - 1} more" if asked[1:] else ""
+    summary = f'had to decide "{one_line(assumptions.questions[0], _SUMMARY_CHARACTERS)}"{more}'
+    said = said or ["It did not say what it assumed."]
+    room = max(MAX_EVIDENCE - len(said), MAX_EVIDENCE // 2)  # So that both are among the first.
+    return _quoting(flag_pb2.FLAG_KIND_ASSUMED, summary, [*asked[:room], *said, *asked[room:]])
 
 
 def _of_work(task: Task, project_has_check: bool) -> Iterator[Flag]:

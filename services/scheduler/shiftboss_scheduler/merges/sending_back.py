@@ -51,6 +51,8 @@ def on_request(tx: Transaction, request: SendBackTaskRequest) -> None:
     # A person's message clears them, but this one does not answer them.
     queued = tasks.get(tx.db, task.id)
     queued.denials[:] = task.denials
+    if task.assumptions.questions:
+        queued.assumptions.CopyFrom(task.assumptions)
     saving.reconsider(tx, queued)
 
 

@@ -18,6 +18,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     TaskEvent,
 )
 from shiftboss_common.contracts.issue_pushes import hold_on_push
+from shiftboss_common.contracts.questions import in_one_line
 from shiftboss_common.contracts.task_states import awaits_verdict, is_auxiliary
 from shiftboss_common.errors import OutOfRange
 from shiftboss_common.logs import log
@@ -110,10 +111,10 @@ def _of_event(event: TaskEvent) -> Iterator[Notice]:
         "workspace": task.workspace,
     }
     if event.kind == TASK_EVENT_KIND_ASKED:
-        asked = one_line(event.approval.command or event.approval.title, _DETAIL_CHARACTERS)
-        yield Notice(
-            "needs_input", time, facts | {"detail": asked, "approvalId": event.approval.id}
-        )
+        asked = event.approval
+        what = in_one_line(asked) if asked.questions else asked.command or asked.title
+        facts |= {"detail": one_line(what, _DETAIL_CHARACTERS), "approvalId": asked.id}
+        yield Notice("needs_input", time, facts)
     elif event.kind == TASK_EVENT_KIND_FOLLOWING_HELD:
         hold = one_line(f"It {task.following.hold}.", _DETAIL_CHARACTERS)
         yield Notice("needs_input", time, facts | {"detail": hold})

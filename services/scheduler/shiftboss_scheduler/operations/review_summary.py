@@ -95,7 +95,7 @@ def _landed(tx: Transaction, request: GetReviewSummaryRequest, since: datetime) 
 
 
 def _went_wrong(task: Task, since: datetime) -> bool:
-    is_bad = task.state == task_pb2.TASK_STATE_FAILED or task.denials
+    is_bad = task.state == task_pb2.TASK_STATE_FAILED or task.denials or task.assumptions.questions
     return bool(is_bad) and from_timestamp(task.end_time) > since
 
 
@@ -105,6 +105,8 @@ def _stuck(task: Task) -> StuckTask:
         cause = "usage limit"
     elif task.state == task_pb2.TASK_STATE_FAILED:
         cause, reason = "failed", task.end_reason
+    elif task.HasField("end_time") and not task.denials:
+        cause, reason = "assumed", f"it had to decide: {' '.join(task.assumptions.questions)}"
     elif task.HasField("end_time"):
         cause, reason = "denied", f"it was denied {listing(task.denials)}"
     reason = one_line(reason, _REASON_CHARACTERS)

@@ -8,7 +8,7 @@ from datetime import timedelta
 from pathlib import PurePosixPath
 from typing import TypeVar
 
-from shiftboss.scheduler.v1.approval_pb2 import APPROVAL_KIND_PLAN
+from shiftboss.scheduler.v1.approval_pb2 import APPROVAL_KIND_PLAN, APPROVAL_KIND_QUESTION
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON
 from shiftboss.scheduler.v1.task_pb2 import (
     ACCESS_FULL,
@@ -116,7 +116,7 @@ def checked_change(
         after = scope.task(before.id)
         _check_pause_stands(before, after)
         _check_request_stands(before, after)
-        if _is_let_go(before, after) or _plans_again(before, after):
+        if _is_let_go(before, after) or _plans_again(before, after) or _answers(before, after):
             scope.check_access(after)
             _count_start(scope)
     return result
@@ -145,6 +145,12 @@ def _plans_again(before: Task, after: Task) -> bool:
     """
     has_plan = before.pending_approval.kind == APPROVAL_KIND_PLAN
     return has_plan and after.queued_message_count > before.queued_message_count
+
+
+def _answers(before: Task, after: Task) -> bool:
+    """Return whether a question is answered or withdrawn, which counts for the same reason."""
+    goes_on = not (after.HasField("pending_approval") or after.HasField("cancel_time"))
+    return before.pending_approval.kind == APPROVAL_KIND_QUESTION and goes_on
 
 
 def _check_project(scope: Scope, task: Task, known: Collection[str]) -> None:
@@ -180,7 +186,8 @@ def _check_pause_stands(before: Task, after: Task) -> None:
 
 def _check_request_stands(before: Task, after: Task) -> None:
     asked = before.pending_approval
-    if not asked.id or asked.kind == APPROVAL_KIND_PLAN or after.HasField("cancel_time"):
+    may_answer = asked.kind in (APPROVAL_KIND_PLAN, APPROVAL_KIND_QUESTION)
+    if not asked.id or may_answer or after.HasField("cancel_time"):
         return
     if after.pending_approval.id != asked.id:
         raise PermissionDenied(

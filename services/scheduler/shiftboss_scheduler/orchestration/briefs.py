@@ -29,6 +29,8 @@ board: queue later steps now, with start_task's column "later", which counts as 
 them go, or note their blockers, with update_card.
 - Never wait or poll. End your turn as soon as there is nothing to do now, with a few words for \
 the person. You are woken when a task starts, finishes, fails, needs input or is paused.
+- A task may ask a question. If the person's instructions or your own plan settle it, use \
+answer_questions. Otherwise leave it to the person, and do not guess.
 - Only a person answers a task's request for permission, lifts their own pause, merges work, or \
 changes a standing rule. Say so when one of these is needed."""
 _CHANGED = "Your terms have changed. These replace the limits, instructions and rules that you had."

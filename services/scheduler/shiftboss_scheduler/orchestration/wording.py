@@ -2,6 +2,7 @@
 
 from shiftboss.scheduler.v1.approval_pb2 import APPROVAL_KIND_PLAN
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.questions import QUESTION, in_one_line
 from shiftboss_common.contracts.task_states import has_unreviewed_changes
 from shiftboss_common.text.quoting import as_data
 
@@ -16,6 +17,8 @@ def asks(task: Task, limit: int) -> str:
     asked = task.pending_approval
     if asked.kind == APPROVAL_KIND_PLAN:
         return "needs input: its plan awaits approval."
+    if asked.kind == QUESTION:
+        return f"needs input: it asks {as_data(in_one_line(asked), limit)}"
     return f"needs a person's answer to {as_data(asked.command or asked.title, limit)}"
 
 

@@ -175,7 +175,8 @@ def _leaves_nothing(tx: Transaction, task: Task) -> bool:
     return (
         task.state == task_pb2.TASK_STATE_SUCCEEDED
         and (_is_unchanged(task) or is_plain_command)
-        and not (task.denials or task.queued_message_count or task.HasField("attachment"))
+        and not (task.denials or task.assumptions.questions)
+        and not (task.queued_message_count or task.HasField("attachment"))
         # Archiving it would archive the tasks that it spawned.
         and all(one.detached or is_archived(one) for one in tasks.children_of(tx.db, task.id))
     )
