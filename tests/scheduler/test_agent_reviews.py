@@ -111,3 +111,19 @@ async def test_deleting_an_attempt_ends_the_ranking_that_quotes_it(rig):
     assert not (await rig.get("2")).attempts.ranking_task
     with refused("NOT_FOUND", "was deleted"):
         await rig.get("3")
+
+
+async def test_deleting_the_last_attempt_under_review_has_the_others_ranked(rig):
+    await rig.create(agent="", each=["claude", "codex", "codex"], reviewer="codex")
+    for id in "123":
+        await rig.succeed(id, "a")
+        if id != "3":
+            await rig.runner.end(
+                (await rig.get(id)).agent_review.task, "SUCCEEDED", verdict=APPROVAL
+            )
+    rig.disconnect()
+
+    await rig.api.DeleteTask(scheduler_pb2.DeleteTaskRequest(id="3"))
+
+    ranker = await rig.get((await rig.get("1")).attempts.ranking_task)
+    assert [work.task for work in ranker.reviewing.works] == ["1", "2"]

@@ -84,6 +84,7 @@ def delete(tx: Transaction, id: str) -> None:
     tasks.remove(tx.db, id)
     for other in attempts.others(tx.db, task)[:1]:  # It may be the only one left.
         lifecycle.tell_followers(tx, other)
+        tx.review_news.append((scheduler_pb2.TASK_EVENT_KIND_ARCHIVED, other))  # To rank the rest.
     kind = scheduler_pb2.TASK_EVENT_KIND_DELETED
     events.add(tx.db, kind, _tombstone(task), "", tx.now)
     tx.steps.append(Step(kind, id, task.state, ""))
