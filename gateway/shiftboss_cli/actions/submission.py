@@ -10,6 +10,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     CreateTaskRequest,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_cli.actions.attached_files import Uploads
 from shiftboss_cli.args.options import read_flag
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile
 from shiftboss_cli.client.client import Client
@@ -21,11 +22,12 @@ from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES
 from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import format_size
 
-_CONCATENATED = ("after", "needs", "secrets")
+_CONCATENATED = ("after", "needs", "secrets", "attached_files")
 _COMBINED = (*_CONCATENATED, "env")
 
 
 def single_request(client: Client, fields: Fields) -> CreateTaskRequest:
+    fields = Uploads(client).in_fields(fields)
     task = Task(**origin_fields(client, fields) | _caller() | nested(fields))
     return CreateTaskRequest(task=task)
 
@@ -36,11 +38,13 @@ def batch_request(
     """Build the request for a task file.
 
     A task's own values override the flags, which override the file's defaults. The lists in
-    `after`, `needs` and `secrets` are concatenated.
+    `after`, `needs`, `secrets` and `attached_files` are concatenated.
     """
     defaults = _caller() | file.defaults | flags
     for name in _CONCATENATED:
         defaults[name] = [*file.defaults.get(name, ()), *flags.get(name, ())]
+    uploads = Uploads(client)
+    defaults = uploads.in_fields(defaults)
     defaults["env"] = file.defaults.get("env", {}) | flags.get("env", {})
     if all(entry.fields.get("directory") for entry in file.entries) and file.entries:
         # No task needs the current directory.
@@ -51,7 +55,7 @@ def batch_request(
     request = BatchCreateTasksRequest(defaults=Task(**shared), validate_only=dry_run)
     size = request.ByteSize()
     for entry in file.entries:
-        request.entries.append(sent := _batch_entry(entry, defaults))
+        request.entries.append(sent := _batch_entry(entry, defaults, uploads))
         size += sent.ByteSize() + 4  # Allow for the field's tag and length prefix.
         if size > MAX_MESSAGE_BYTES:
             raise InvalidArgument(
@@ -61,8 +65,8 @@ def batch_request(
     return request
 
 
-def _batch_entry(entry: Entry, defaults: Fields) -> BatchEntry:
-    own = ({} if "title" in defaults else {"title": entry.name}) | entry.fields
+def _batch_entry(entry: Entry, defaults: Fields, uploads: Uploads) -> BatchEntry:
+    own = ({} if "title" in defaults else {"title": entry.name}) | uploads.in_fields(entry.fields)
     desktop = {name: own[name] for name in DESKTOP_FIELDS if name in own and name in defaults}
     # The server cannot tell a task's false or 0 from unset, so name what the task overrides.
     paths = [name for name in own if name in defaults and name not in (*_COMBINED, *desktop)]

@@ -12,6 +12,8 @@ from shiftboss_common.contracts.task_options import OPTIONS, Fields, opposite_of
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.text.toml_files import decode_text
 
+FILE = click.Path(readable=False)  # Completed by the shell, and checked by `values.files`.
+
 
 def task_options(function: F, without: Collection[str] = ()) -> F:
     """Add the task flags. Pass the resulting keyword arguments to `fields_of`."""
@@ -23,6 +25,8 @@ def task_options(function: F, without: Collection[str] = ()) -> F:
             form = {"is_flag": True, "default": None}
         elif option.read in (values.names, values.variables):
             form["multiple"] = True
+        elif option.read is values.files:
+            form |= {"type": FILE, "multiple": True}
         names = filter(None, (option.short, f"--{key}", _parameter(key)))
         function = click.option(*names, help=option.help, **form)(function)
     return function

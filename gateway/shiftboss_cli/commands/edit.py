@@ -8,6 +8,7 @@ from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF
 from shiftboss.scheduler.v1.scheduler_pb2 import UpdateTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
+from shiftboss_cli.actions.attached_files import Uploads
 from shiftboss_cli.actions.continuing import with_conversation
 from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand, wants_json
@@ -67,6 +68,7 @@ def command(
     if not fields:
         raise click.UsageError("Say what to change, such as --prompt, --priority or --clear at.")
     before = get_task(client, id)
+    fields = Uploads(client).in_fields(fields)
     sent = nested(fields, before.desktop_options)
     # The desktop's options are sent whole, with those that were just read.
     edited = Task(id=id, etag=before.etag if "desktop_options" in sent else "", **sent)

@@ -47,7 +47,8 @@ def _list(client: Client, id: str) -> None:
                 message.id,
                 local_time(message.create_time),
                 ACTORS.get(message.actor, "someone") + ", --now" * message.now,
-                one_line(message.text, _SHOWN_CHARACTERS),
+                one_line(message.text, _SHOWN_CHARACTERS)
+                + "".join(f" [{file.name}]" for file in message.attached_files),
             ]
             for message in messages
         ]

@@ -9,6 +9,7 @@ from shiftboss.scheduler.v1 import schedules_pb2 as pb
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest
 from shiftboss.scheduler.v1.schedules_pb2 import Schedule
 from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_cli.actions.attached_files import Uploads
 from shiftboss_cli.actions.submission import batch_request, origin_fields
 from shiftboss_cli.actions.templates import template_use
 from shiftboss_cli.args.options import (
@@ -297,6 +298,7 @@ def _partial_tasks(
     """Return the parts of a schedule's tasks that an edit gives, and their paths."""
     if prompt is not None:
         fields = fields | {"prompt": prompt_of(prompt)}
+    fields = Uploads(client).in_fields(fields)
     if "directory" in fields:
         fields = fields | origin_fields(client, fields)
     if "agent" in fields:

@@ -1,34 +1,42 @@
 import click
 
 from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
+from shiftboss_cli.actions.attached_files import Uploads
 from shiftboss_cli.actions.tasks import get_task
-from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.args.task_options import prompt_of
+from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand, wants_json
+from shiftboss_cli.args.task_options import FILE, prompt_of
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import PLAN, asks
 from shiftboss_cli.render.messages import describe_sending
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.work import report_teardown_wait
+from shiftboss_common.contracts import values
 
 
 @subcommand(
     "send",
     'shiftboss send 3 "add a test for the empty list too"',
     'shiftboss send 3 --now "stop: that is the wrong branch"',
+    'shiftboss send 3 --attach after.png "the button is still cut off"',
     "shiftboss send 3 - < review.md",
 )
 @click.argument("id", type=TEXT)
 @click.argument("text", type=TEXT)
 @click.option("--now", is_flag=True, help="Interrupt its turn, and go before other messages.")
+@click.option(
+    "--attach", type=FILE, multiple=True, metavar="FILE", help="An image or other file to send."
+)
 @pass_client
-def command(client: Client, id: str, text: str, now: bool) -> None:
+def command(client: Client, id: str, text: str, now: bool, attach: tuple[str, ...]) -> None:
     """Tell a task's agent something, at the end of its turn.
 
     A paused task gets it on resuming. A finished or archived one is queued again, in the same
     conversation. A dash as TEXT reads standard input.
     """
     request = SendMessageRequest(id=id, text=prompt_of(text, "message"), now=now)
+    paths = read_flag("--attach", values.files, attach)
     before = get_task(client, id)
+    request.attached_files.extend(Uploads(client).of(paths))
     report_teardown_wait(before)
     task = client.scheduler.SendMessage(request)
     if wants_json():

@@ -114,6 +114,7 @@ def _facts(
         "Issue": task.trigger.issue_url,
         "Source": task.trigger.source,
         "Continues": task.continuation.conversation_id or task.continuation.agent_conversation_id,
+        "Attached": "\n".join(file.name for file in task.attached_files),
         "Priority": priority_word(task) + ", skips the queue" * task.skip_queue,
         "Column": column_word(task.column) if task.column else "",
         "Blockers": "\n".join(task.blockers),

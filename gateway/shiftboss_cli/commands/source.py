@@ -17,7 +17,7 @@ from shiftboss_common.text.plain import counted
 
 _NOT_FOR_SOURCES = (
     *("title", "branch", "after", "at", "until", "parent", "detached", "skip-queue", "continue"),
-    *("in-place", "worktree", "sandbox", "no-sandbox"),
+    *("in-place", "worktree", "sandbox", "no-sandbox", "attach"),
 )
 _id_argument = click.argument("id", type=TEXT)
 

@@ -86,7 +86,7 @@ from shiftboss_scheduler.operations.standing_rules import StandingRules
 from shiftboss_scheduler.orchestration import authorization, briefs, waking
 from shiftboss_scheduler.sources.issues.pollers import Pollers
 from shiftboss_scheduler.sources.schedules.queueing import run_when_due
-from shiftboss_scheduler.store import events, machines, orchestrators
+from shiftboss_scheduler.store import events, files, machines, orchestrators
 from shiftboss_scheduler.store.cleanups import Place
 
 if TYPE_CHECKING:
@@ -246,7 +246,7 @@ async def open_scheduler(
                 partial(keep_running, "following load", following_load),
                 partial(keep_running, "passing alerts on", passing_alerts),
                 partial(keep_running, "waking", partial(waking.follow_events, dispatcher)),
-                partial(keep_running, "pruning events", partial(_prune_events, dispatcher)),
+                partial(keep_running, "pruning", partial(_prune, dispatcher)),
                 partial(cleaning, partial(deleter.run, Place.DATABASE)),
                 *driving,
                 *await hold.loops(acting),
@@ -268,9 +268,10 @@ async def _follow_load(dispatcher: Dispatcher, load: Link, alerted: Signal) -> N
             alerted.fire()
 
 
-async def _prune_events(dispatcher: Dispatcher) -> None:
+async def _prune(dispatcher: Dispatcher) -> None:
     while True:
         await sleep(dispatcher.clock, _PRUNE_SECONDS)
         await dispatcher.database.write(
             lambda db: events.prune(db, KEPT_EVENTS, orchestrators.cursors(db))
         )
+        await dispatcher.database.write(lambda db: files.remove_expired(db, dispatcher.clock.now()))

@@ -133,6 +133,7 @@ class _Toml:
         self._lines = Lines(text)
         self._options = OPTIONS | {
             "directory": TaskOption("directory", partial(values.directory, base=base)),
+            "attach": TaskOption("attached_files", partial(values.files, base=base)),
             "prompt": TaskOption("prompt", values.prompt),
             "name": TaskOption("name", _name),
         }

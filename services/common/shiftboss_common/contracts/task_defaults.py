@@ -40,7 +40,7 @@ def _ruled_out_by(own: Task) -> list[str]:
     names = [field.name for field, _ in own.ListFields() if field.name in _NOT_MERGED]
     names += ["fallback_agents", "each"] if own.agent else []
     names += ["agent", "fallback_agents", "each"] if own.each else []
-    names += ["check", "follow"] if own.agent == "shell" else []
+    names += ["check", "follow", "attached_files"] if own.agent == "shell" else []
     names += BRANCH_FIELDS if own.checkout == CHECKOUT_IN_PLACE else []
     names += ["checkout"] if asks_for_branch(own) else []
     names += ["auto_merge"] if own.open_pull_request or own.follow else []

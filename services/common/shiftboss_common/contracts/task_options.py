@@ -70,6 +70,9 @@ OPTIONS = {
     "continue": TaskOption(
         "continuation", values.reference, "CONVERSATION", "Carry on an imported conversation."
     ),
+    "attach": TaskOption(
+        "attached_files", values.files, "FILE", "Give the agent a copy of this image or other file."
+    ),
     "title": TaskOption("title", values.text, "TEXT", "Its name in lists.", "-t"),
     "directory": TaskOption("directory", values.directory, "PATH", "Where it works.", "-C"),
     "in-place": TaskOption(

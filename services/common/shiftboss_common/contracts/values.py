@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from shiftboss.scheduler.v1 import column_pb2, flag_pb2, sandbox_pb2, task_pb2, work_pb2
 from shiftboss_common.contracts import flags
+from shiftboss_common.contracts.attached_files import MAX_FILES_AT_ONCE, size_problem
 from shiftboss_common.text.plain import encodable, one_line, suggestion
 from shiftboss_common.text.units import MIB, parse_duration, parse_size
 from shiftboss_common.text.when import parse_time
@@ -236,6 +237,27 @@ def directory(value: object, base: Path = Path()) -> str:
         raise ValueError(f"cannot find {one_line(given, 200)}; name one that exists") from None
     if encodable(path) != path:
         raise ValueError("its name is not UTF-8; rename it, or use another")
+    return path
+
+
+def files(value: object, base: Path = Path()) -> list[Path]:
+    """Read the paths of files to attach. A comma is part of a name."""
+    given = value if isinstance(value, list | tuple) else [value]
+    if len(given) > MAX_FILES_AT_ONCE:
+        raise ValueError(f"it names over {MAX_FILES_AT_ONCE} files; put them in an archive")
+    return [_file(text(one), base) for one in given]
+
+
+def _file(given: str, base: Path) -> Path:
+    path = base / os.path.expanduser(given)  # noqa: PTH111 - Path.expanduser can raise.
+    name = one_line(encodable(given), 200)
+    if not (given and os.path.exists(path)):  # noqa: PTH110 - Path.exists can raise.
+        raise ValueError(f'there is no file "{name}"; name one that exists')
+    if path.is_dir():
+        raise ValueError(f"{name} is a folder; attach its files, or an archive of it")
+    # A pipe has no size until it is read.
+    if path.is_file() and (problem := size_problem(name, path.stat().st_size)):
+        raise ValueError(problem)
     return path
 
 

@@ -40,6 +40,7 @@ class AgentConnection:
         self._handle = handle
         self._servers = [server.as_parameter() for server in servers]
         self._can_close = False
+        self.takes_images = False
         self._earlier_ids: list[str] = []
         self.directory = ""
         self.id = ""
@@ -98,6 +99,9 @@ class AgentConnection:
         match response:
             case {"agentCapabilities": {"sessionCapabilities": {"close": dict()}}}:
                 self._can_close = True
+        match response:
+            case {"agentCapabilities": {"promptCapabilities": {"image": True}}}:
+                self.takes_images = True
         match response:
             case {"agentCapabilities": {"loadSession": True}}:
                 return True

@@ -6,6 +6,7 @@ from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss_common.contracts.origins import origin_of
 from shiftboss_runner.agents import resuming
 from shiftboss_runner.agents.asking import Asker
+from shiftboss_runner.agents.attached_files import AttachedFiles, Block
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.resuming import Opening
 from shiftboss_runner.agents.session import Session
@@ -25,6 +26,7 @@ class Dialogue:
         self._recorder = recorder
         self._asker = asker
         self._handover = run.spool.assignment.handover
+        self._files = AttachedFiles(run, recorder)
         self._loaded_tokens = 0  # The context's size, until the agent reports it.
         self.planning = run.task.plan_only and not self._handover.plan_approved
 
@@ -75,8 +77,11 @@ class Dialogue:
         self._loaded_tokens = 0
         return resuming.afresh(opening, self._run.task.prompt, tokens, self._recorder.last_message)
 
-    def record(self, opening: Opening) -> str:
-        """Record the opening, except for the task's prompt, and return the text for the agent."""
+    async def record(self, opening: Opening) -> tuple[str, list[Block]]:
+        """Record the opening, except for the task's prompt. Return the agent's text and images."""
+        await self._files.fetch(opening)
+        if opening.brief:
+            await self._files.record(None)
         if self.planning:
             opening = resuming.for_planning(opening)
         opening = resuming.with_desktop(opening, self._run.spool.assignment.desktop)
@@ -89,7 +94,9 @@ class Dialogue:
             # The fixed id prevents a duplicate item if a later run delivers the message again.
             id = f"message-{message.id}"
             self._recorder.add(Item(id=id, user=Text(text=message.text), origin=origin))
-        return opening.text
+            await self._files.record(message)
+        listed, images = await self._files.present(opening, takes_images=self._session.takes_images)
+        return "\n\n".join(filter(None, (opening.text, listed))), images
 
     def _is_over(self, context_tokens: int) -> bool:
         return not self.planning and 0 < self._run.order.fresh_start_tokens < context_tokens

@@ -14,7 +14,7 @@ from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import in_background
 from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import KIB
-from shiftboss_runner.agents import dialogue, failures, tool_servers
+from shiftboss_runner.agents import attached_files, dialogue, failures, tool_servers
 from shiftboss_runner.agents.asking import Asker
 from shiftboss_runner.agents.pipes import Pipes
 from shiftboss_runner.agents.progress import Progress
@@ -51,7 +51,7 @@ async def start(run: Run) -> RunReport:
     profile, command = context.agents.resolve(run.task.agent, path)
     profile.check(run.task.access, run.task.plan_only)
     profile = profile.for_task(run.task, is_confined=context.sandboxes.confines(run.task))
-    variables = run.variables(profile)
+    variables = run.variables(profile) | attached_files.variables_for(run, profile)
     job = run.job(command, variables, _MAX_STDERR_BYTES)
     pipes = Pipes()
 
@@ -59,7 +59,7 @@ async def start(run: Run) -> RunReport:
         servers = tool_servers.of_run(run.spool, _addresses_for_sandbox(run))
         await sandbox.aclose()  # That of an attempt that met a full disk.
         needs = await sandbox.enter_async_context(_needs_of(run, profile, job))
-        needs = sum((server.needs for server in servers), needs)
+        needs = sum((server.needs for server in servers), needs + attached_files.lend(run))
         confined = sandboxing.confined(run, run.spool.folder, job, needs)
         inside = await sandbox.enter_async_context(confined)
         return servers, context.launcher.launch(run.spool.folder, inside, run.notice, pipes.theirs)

@@ -77,6 +77,10 @@ class Session:
         return self._connection.id
 
     @property
+    def takes_images(self) -> bool:
+        return self._connection.takes_images
+
+    @property
     def message_count(self) -> int:
         return self._connection.message_count
 
@@ -136,13 +140,13 @@ class Session:
         self._permissions.policy = Policy(self._profile, level, planning, mode, self._servers)
         self._announce()
 
-    async def prompt(self, text: str) -> RunReport | None:
+    async def prompt(self, text: str, images: Sequence[object] = ()) -> RunReport | None:
         """Run one turn. Return the run's final report, or None if the run can continue."""
         self._recording = True
         turn = self._turn = Turn()
         self._announce()
         try:
-            stop_reason = await self._until_stop(text)
+            stop_reason = await self._until_stop(text, images)
             for _ in range(_MOST_REMINDERS):  # Codex ends its turn at any denial.
                 if stop_reason != "cancelled" or turn.cancelled or not turn.change_denied:
                     break
@@ -181,9 +185,9 @@ class Session:
         if self._questions:
             self._questions.withdraw()
 
-    async def _until_stop(self, text: str) -> str:
+    async def _until_stop(self, text: str, images: Sequence[object] = ()) -> str:
         async with in_background(self._notice_silent_limit, self._count_text_after_delay):
-            blocks = [{"type": "text", "text": text}]
+            blocks = [{"type": "text", "text": text}, *images]
             answer = await self._connection.call("session/prompt", prompt=blocks)
         self._controls.take(answer)
         response = parse(schema.PromptResponse, answer)

@@ -92,7 +92,7 @@ class Turns:
 
     async def _run_turn(self, opening: Opening) -> RunReport | None:
         """Run one turn. Return the run's final report if the turn ends the run."""
-        text = self._dialogue.record(opening)
+        text, images = await self._dialogue.record(opening)
         # The scheduler drops a message once the agent has received it, so the item is its only
         # copy.
         await self._run.persist_items()
@@ -104,7 +104,7 @@ class Turns:
         self._progress.begin_turn(opening.message.id if opening.message else "")
         try:
             async with in_background(self._interrupt_on_order):
-                return await self._session.prompt(text)
+                return await self._session.prompt(text, images)
         finally:
             self.under_way = False
             self._recorder.end_turn()

@@ -11,6 +11,8 @@ from google.protobuf.empty_pb2 import Empty
 from shiftboss.internal.runner.v1.runner_pb2 import (
     ConnectRequest,
     ConnectResponse,
+    DownloadFileRequest,
+    DownloadFileResponse,
     Hello,
     ReportCrashesRequest,
     RunReport,
@@ -30,6 +32,7 @@ from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.fleet.connection import RunnerConnection
 from shiftboss_scheduler.fleet.credentials import with_credentials
+from shiftboss_scheduler.operations import files
 
 if TYPE_CHECKING:
     from shiftboss_scheduler.kubernetes.router import Router
@@ -69,6 +72,11 @@ class RunnersServicer(RunnerServiceServicer):
                         yield with_credentials(orders, current_caller(), self._signer)
         finally:
             self._dispatcher.wake()
+
+    def DownloadFile(
+        self, request: DownloadFileRequest, context: Context
+    ) -> AsyncIterator[DownloadFileResponse]:
+        return files.download(self._dispatcher, current_caller(), request)
 
     async def ReportCrashes(self, request: ReportCrashesRequest, context: Context) -> Empty:
         name = current_caller().subject

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from google.protobuf.empty_pb2 import Empty
 
 from shiftboss.scheduler.v1 import scheduler_pb2 as pb
+from shiftboss.scheduler.v1.attached_file_pb2 import AttachedFile, UploadFileRequest
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceServicer
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.rpc.interceptor import Context
@@ -12,7 +13,7 @@ from shiftboss_scheduler.change import approvals, attachments, follow_ups, quest
 from shiftboss_scheduler.change.callers import current_actor
 from shiftboss_scheduler.change.idempotency import once
 from shiftboss_scheduler.dispatcher import Dispatcher
-from shiftboss_scheduler.operations import controls, queries, selection
+from shiftboss_scheduler.operations import controls, files, queries, selection
 from shiftboss_scheduler.operations.deletion import Deleter
 from shiftboss_scheduler.operations.intake import Intake
 from shiftboss_scheduler.operations.restore_hold import RestoreHold
@@ -103,6 +104,9 @@ class TasksServicer(SchedulerServiceServicer):
         return await self._controls.change(
             request.id, lambda tx: follow_ups.send(tx, request, actor), revives=True
         )
+
+    async def UploadFile(self, request: UploadFileRequest, context: Context) -> AttachedFile:
+        return await files.upload(self._dispatcher, request)
 
     async def ListMessages(
         self, request: pb.ListMessagesRequest, context: Context

@@ -15,10 +15,17 @@ from shiftboss_common.contracts.task_states import ENDED, is_merge_check, is_rev
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, ShiftbossError
 from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_common.times import from_timestamp, to_timestamp
-from shiftboss_scheduler.change import checkouts, continuations, lifecycle, projects, saving
+from shiftboss_scheduler.change import (
+    attached_files,
+    checkouts,
+    continuations,
+    lifecycle,
+    projects,
+    saving,
+)
 from shiftboss_scheduler.change.chains import Chains
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.store import attempts, claims, dependencies, runs, tasks, workspaces
+from shiftboss_scheduler.store import attempts, claims, dependencies, files, runs, tasks, workspaces
 from shiftboss_scheduler.validate import accounts, issue_tasks, secret_values
 from shiftboss_scheduler.validate.fields import copy_fields
 from shiftboss_scheduler.validate.model_names import display_name
@@ -27,7 +34,15 @@ from shiftboss_scheduler.validate.preflight import ValidatedTask
 ALWAYS_EDITABLE = frozenset({"title", "priority", "latest_start_time", "accepted_flags"})
 _EDITABLE_IF_AUXILIARY = frozenset({"priority", "memory_bytes", "pinned_machine"})
 _FIXED_ONCE_BEGUN = frozenset(
-    {"prompt", "agent", "directory", "plan_only", "pinned_machine", "continuation"}
+    {
+        "prompt",
+        "attached_files",
+        "agent",
+        "directory",
+        "plan_only",
+        "pinned_machine",
+        "continuation",
+    }
 )
 _FIXED_WITH_A_BRANCH = frozenset({"directory", "origin_machine", "checkout", "base", "branch"})
 # These fields are resolved together, from the project and from each other.
@@ -93,12 +108,15 @@ def create(tx: Transaction, entries: Sequence[Entry], request_id: str | None) ->
         task = entry.validated.task
         with blamed_on(entry.source):
             continuations.check_free(tx, task)
+            attached_files.resolve(tx, task)
         task.model_display_name = display_name(task.model)
         lifecycle.join_queue(task, tx.now)
         inputs = tasks.split_inputs(task)
         saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_CREATED)
         tasks.save_inputs(tx.db, id, inputs)
         dependencies.save(tx.db, task)
+        if task.attached_files:
+            files.use_in_prompt(tx.db, id, task.attached_files)
     if request_id:
         tasks.remember_request(tx.db, request_id, ids)
     return ids
@@ -166,6 +184,9 @@ def edit(tx: Transaction, id: str, validated: ValidatedTask, names: Collection[s
         copy_fields(validated.task, task, CHECKOUT_FIELDS - {"directory"})
     if _CHOOSE_CHECKOUT & set(names) or validated.task.default_checkout:
         task.default_checkout = validated.task.default_checkout
+    if "attached_files" in names:
+        attached_files.resolve(tx, task)
+        files.use_in_prompt(tx.db, id, task.attached_files)
     if "parent_task" in names:
         _check_parent(tx, task, int(id) - 1)
     if "after" in names:

@@ -34,6 +34,7 @@ from shiftboss_scheduler.store import (
     cleanups,
     dependencies,
     events,
+    files,
     runs,
     tasks,
     workspaces,
@@ -81,6 +82,7 @@ def delete(tx: Transaction, id: str) -> None:
     _unlink_others(tx, task)
     events.erase(tx.db, id)
     merge_entries.wake(tx, task.project)
+    files.release_task(tx.db, id)
     tasks.remove(tx.db, id)
     for other in attempts.others(tx.db, task)[:1]:  # It may be the only one left.
         lifecycle.tell_followers(tx, other)

@@ -18,10 +18,17 @@ from shiftboss_common.errors import (
 )
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import approvals, continuations, lifecycle, merge_entries, saving
+from shiftboss_scheduler.change import (
+    approvals,
+    attached_files,
+    continuations,
+    lifecycle,
+    merge_entries,
+    saving,
+)
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
-from shiftboss_scheduler.store import following, handovers, messages, runs, tasks
+from shiftboss_scheduler.store import files, following, handovers, messages, runs, tasks
 from shiftboss_scheduler.store.runs import Run
 from shiftboss_scheduler.validate import secret_values
 from shiftboss_scheduler.validate.request_keys import scoped_request_id
@@ -52,12 +59,12 @@ def send(tx: Transaction, request: SendMessageRequest, actor: Actor.ValueType) -
     if actor == ACTOR_PERSON and task.HasField("following"):
         task.following.round_count, task.following.hold = 0, ""
     sent = to_timestamp(tx.now)
-    messages.add(
-        tx.db,
-        QueuedMessage(
-            task=task.id, text=request.text, now=request.now, actor=actor, create_time=sent
-        ),
+    message = QueuedMessage(
+        task=task.id, text=request.text, now=request.now, actor=actor, create_time=sent
     )
+    message.attached_files.extend(request.attached_files)
+    attached_files.resolve(tx, message)
+    messages.add(tx.db, message)
     task.queued_message_count += 1
     # A message about a plan asks for another plan.
     is_plan = task.pending_approval.kind == approval_pb2.APPROVAL_KIND_PLAN
@@ -96,6 +103,7 @@ def handle_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> N
             keep_for_reviewer(tx, task, message.text)
         if task.following.round_state:
             _note_in_round(tx, task, run.handed_message)
+        files.mark_delivered(tx.db, run.handed_message)
         messages.remove(tx.db, run.handed_message)
         task.queued_message_count -= 1
         run.handed_message = 0

@@ -13,7 +13,7 @@ from shiftboss_scheduler.change import depots, lifecycle, repo_sync, saving, wor
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL, Shape, Start
 from shiftboss_scheduler.fleet.registry import own_name
-from shiftboss_scheduler.store import claims, handovers, machines, messages, runs, tasks
+from shiftboss_scheduler.store import claims, files, handovers, machines, messages, runs, tasks
 from shiftboss_scheduler.store.runs import Run
 
 
@@ -67,6 +67,7 @@ def assign(tx: Transaction, run: Run, task: Task) -> None:
     if not run.is_shell:
         assignment.order.CopyFrom(tx.order_for(run))
         assignment.handover.CopyFrom(handovers.get(tx.db, task.id))
+        assignment.handover.attached_files.extend(files.delivered_to(tx.db, task.id))
         if task.agent_conversation_id and not assignment.handover.history_machine:
             assignment.handover.history_machine = own_name(tx.machines)
     if task.orchestrator and tx.briefer:

@@ -9,7 +9,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_secrets import mask_inputs, masker_of
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.text.plain import listing
-from shiftboss_scheduler.change import admission, lifecycle, work
+from shiftboss_scheduler.change import admission, attached_files, lifecycle, work
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import review_prompts
 from shiftboss_scheduler.store import handovers, tasks, workspaces
@@ -35,6 +35,7 @@ def start(tx: Transaction, agent: str, authors: Sequence[Task]) -> str:
         agent=agent,
         model=first.review_model if first.reviewer in ("", agent) else "",
         reviewing=reviewing,
+        attached_files=attached_files.for_reviewer(tx, whole),
         creator=pause_pb2.ACTOR_SCHEDULER,
         # It only reads, so no code of the author's runs where it could write a verdict.
         access=task_pb2.ACCESS_ASK,

@@ -98,6 +98,8 @@ def _approve(scope: Scope, request: pb.ApproveTaskRequest, id: str) -> None:
 
 def _send(scope: Scope, request: pb.SendMessageRequest, id: str) -> None:
     _drive(scope, request, id)
+    if request.attached_files:
+        raise _not_its_to_set("attached_files")
     if is_reviewer(scope.task(id)):  # Its verdict decides what lands unread.
         raise PermissionDenied(
             f"Task {id} is a reviewer, which only a person may instruct.", reason="FOR_A_PERSON"

@@ -6,6 +6,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
 from shiftboss_common.db.prepared import Prepared
+from shiftboss_scheduler.store import files
 from shiftboss_scheduler.store.tables import MESSAGES
 
 _m = MESSAGES.c
@@ -24,7 +25,9 @@ class Entry:
 
 def add(db: Connection, message: QueuedMessage) -> None:
     row = {"task_id": int(message.task), "now": message.now, "record": message.SerializeToString()}
-    db.execute(insert(MESSAGES), row)
+    id = db.execute(insert(MESSAGES).returning(_m.id), row).scalar_one()
+    if message.attached_files:
+        files.use_in_message(db, message.task, id, message.attached_files)
 
 
 def queue_of(db: Connection, task_id: str | int) -> list[Entry]:
@@ -44,4 +47,5 @@ def rewrite(db: Connection, message: QueuedMessage) -> None:
 
 
 def remove(db: Connection, id: int) -> None:
+    files.release_unless_delivered(db, id)
     db.execute(delete(MESSAGES).where(_m.id == id))

@@ -15,7 +15,7 @@ from shiftboss_scheduler.templates import placeholders
 
 _OWN_KEYS = ("description", "values")
 _WITH_PLACEHOLDERS = ("title", "check")
-_FOR_ONE_RUN = {"directory", "continue", "parent", "after", "at", "until"}
+_FOR_ONE_RUN = {"directory", "continue", "parent", "after", "at", "until", "attach"}
 # An allowlist, so that a new option is refused until someone has thought about it. The rest act
 # outside the sandbox or beyond the task's branch, or take away a step at which a person would look.
 _FOR_A_PROJECT = {

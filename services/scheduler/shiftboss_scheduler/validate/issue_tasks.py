@@ -13,6 +13,7 @@ from shiftboss_scheduler.decide.model import SHELL
 _MAX_PROMPT_CHARACTERS = 50_000
 _FOR_ONE_TASK = {
     "title": "a title",
+    "attached_files": "attached files",
     "branch": "an existing branch",
     "after": "tasks to run after",
     "earliest_start_time": "a start time",

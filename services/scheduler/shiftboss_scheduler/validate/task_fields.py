@@ -277,6 +277,10 @@ def _check_prompt(task: Task) -> None:
         raise InvalidArgument("The prompt is empty; say what the task is to do.")
     if len(task.prompt.encode()) > MAX_PROMPT_BYTES:
         raise InvalidArgument("The prompt is over 1 MiB; put it in a file and name the file.")
+    if task.agent == SHELL and task.attached_files:
+        raise InvalidArgument(
+            "A shell task has no agent to give attached files to; name them in the command."
+        )
     if task.agent == SHELL and "\0" in task.prompt:
         raise InvalidArgument("The command holds a NUL, which no shell can read; remove it.")
 

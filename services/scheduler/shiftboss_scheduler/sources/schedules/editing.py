@@ -17,14 +17,14 @@ from shiftboss_common.rpc import requests
 from shiftboss_common.rpc.etags import check_etag, etag_of, with_etag
 from shiftboss_common.rpc.update_masks import masked_fields
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import admission
+from shiftboss_scheduler.change import admission, attached_files
 from shiftboss_scheduler.change.idempotency import Once, once
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.operations.intake import Intake
 from shiftboss_scheduler.sources.schedules import inputs, outcomes, timing
 from shiftboss_scheduler.sources.schedules.queueing import findings_of
-from shiftboss_scheduler.store import schedules
+from shiftboss_scheduler.store import files, schedules
 from shiftboss_scheduler.validate.fields import copy_fields
 
 _MAX_SCHEDULES = 10_000
@@ -68,7 +68,7 @@ class Schedules:
             if schedules.count(tx.db) >= _MAX_SCHEDULES:
                 raise ResourceExhausted(f"There are {_MAX_SCHEDULES:,} schedules; remove one.")
             schedules.save(tx.db, schedule)
-            schedules.save_inputs(tx.db, id, batch)
+            attached_files.save_in_schedule(tx, id, batch)
             tx.schedules_changed = True
 
         return await self._dispatcher.change_then(
@@ -110,7 +110,7 @@ class Schedules:
             if batch is not stored:
                 check_etag(etag_of(seen), schedule, f"Schedule {id}")
                 copy_fields(seen, schedule, _OF_TASKS)
-                schedules.save_inputs(tx.db, id, batch)
+                attached_files.save_in_schedule(tx, id, batch)
             _apply(schedule, sent, paths & _SETTINGS, tx.now)
             schedule.edit_count += 1
 
@@ -119,6 +119,7 @@ class Schedules:
     async def delete(self, id: str) -> None:
         def remove(tx: Transaction) -> None:
             schedules.remove(tx.db, schedules.get(tx.db, id).id)
+            files.use_in_schedule(tx.db, id, [])
             tx.schedules_changed = True
 
         await self._dispatcher.change(once(remove))

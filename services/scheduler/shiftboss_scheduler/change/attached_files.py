@@ -1,0 +1,80 @@
+"""Attaches uploaded files to tasks, messages and schedules, within the limits."""
+
+from collections.abc import Sequence
+
+from shiftboss.scheduler.v1.attached_file_pb2 import AttachedFile
+from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
+from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest
+from shiftboss.scheduler.v1.task_pb2 import Task
+from shiftboss_common.contracts.attached_files import (
+    MAX_FILES_AT_ONCE,
+    MAX_TASK_BYTES,
+    MAX_TASK_FILES,
+)
+from shiftboss_common.contracts.task_states import is_reviewer
+from shiftboss_common.errors import InvalidArgument
+from shiftboss_common.text.plain import one_line
+from shiftboss_common.text.units import format_size
+from shiftboss_scheduler.change.transaction import Transaction
+from shiftboss_scheduler.store import files, schedules
+
+
+def resolve(tx: Transaction, owner: Task | QueuedMessage) -> None:
+    """Check the files that a prompt or a message names, and fill in their names and sizes."""
+    ids = list(dict.fromkeys(file.id for file in owner.attached_files))
+    # A reviewer gets all the files of the tasks that it reviews.
+    is_limited = not (isinstance(owner, Task) and is_reviewer(owner))
+    if is_limited and len(ids) > MAX_FILES_AT_ONCE:
+        raise InvalidArgument(
+            f"A prompt or a message takes at most {MAX_FILES_AT_ONCE} attached files; put them in"
+            " an archive, or send the rest in a message."
+        )
+    found = [_whole_file(tx, id) for id in ids]
+    if is_limited and found:
+        held = files.of_task(tx.db, owner.task) if isinstance(owner, QueuedMessage) else []
+        _check_total([*found, *(file for file in held if file.id not in ids)])
+    del owner.attached_files[:]
+    owner.attached_files.extend(found)
+
+
+def for_reviewer(tx: Transaction, authors: Sequence[Task]) -> list[AttachedFile]:
+    """Return the files that the authors' agents were given."""
+    return [
+        file
+        for author in authors
+        for file in (*author.attached_files, *files.delivered_to(tx.db, author.id))
+    ]
+
+
+def save_in_schedule(tx: Transaction, id: str, batch: BatchCreateTasksRequest) -> None:
+    """Store a schedule's tasks, and keep their files for as long as it has them."""
+    parts = [batch.defaults, *(entry.task for entry in batch.entries)]
+    for task in parts:
+        resolve(tx, task)
+    schedules.save_inputs(tx.db, id, batch)
+    files.use_in_schedule(tx.db, id, [file for task in parts for file in task.attached_files])
+
+
+def unknown_file(id: str) -> str:
+    return f'There is no uploaded file "{one_line(id, 70)}"; upload it again.'
+
+
+def _whole_file(tx: Transaction, id: str) -> AttachedFile:
+    if not (found := files.find(tx.db, id)):
+        raise InvalidArgument(unknown_file(id), reason="FILE_UNKNOWN")
+    file, received = found
+    if received < file.size_bytes:
+        raise InvalidArgument(
+            f"Only {received:,} of the {file.size_bytes:,} bytes of {file.name} have arrived;"
+            " upload the rest first."
+        )
+    return file
+
+
+def _check_total(held: Sequence[AttachedFile]) -> None:
+    if len(held) > MAX_TASK_FILES or sum(file.size_bytes for file in held) > MAX_TASK_BYTES:
+        raise InvalidArgument(
+            f"A task holds at most {MAX_TASK_FILES} attached files, of"
+            f" {format_size(MAX_TASK_BYTES)} together; attach fewer, or queue another task.",
+            reason="TOO_MANY_FILES",
+        )
