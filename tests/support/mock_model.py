@@ -33,7 +33,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tests.support.forwarding import forward, unix_connection
-from tests.support.model_apis import BY_PATH_END, INPUT_TOKENS, OUTPUT_TOKENS, Move
+from tests.support.model_apis import BY_PATH_END, INPUT_TOKENS, OUTPUT_TOKENS, Move, window_headers
 
 __all__ = ["ANSWER", "INPUT_TOKENS", "OUTPUT_TOKENS"]
 
@@ -112,7 +112,9 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(404, "{}")
             return
         with (folder / "requests.jsonl").open("ab", buffering=0) as log:
-            log.write(json.dumps({"path": path, **request}).encode() + b"\n")
+            keys = (self.headers[name] for name in ("authorization", "x-api-key", "x-goog-api-key"))
+            key = next(filter(None, keys), "").removeprefix("Bearer ")
+            log.write(json.dumps({"path": path, "key": key, **request}).encode() + b"\n")
         if (fault := folder / "fault").exists():
             status, error, headers = api.faults()[fault.read_text()]
             self.answer(status, json.dumps({"type": "error", "error": error}), headers)
@@ -121,7 +123,8 @@ class Handler(BaseHTTPRequestHandler):
         if path.endswith(":generateContent"):
             self.answer(200, json.dumps(events[0]))
         else:
-            self.answer(200, "".join(map(frame, events)), {"content-type": "text/event-stream"})
+            headers = {"content-type": "text/event-stream", **window_headers()}
+            self.answer(200, "".join(map(frame, events)), headers)
 
     def answer(self, status, text, headers=()):
         usual = {"content-type": "application/json", "content-length": len(text.encode())}

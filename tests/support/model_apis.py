@@ -6,6 +6,8 @@ import uuid
 from dataclasses import dataclass, field
 
 INPUT_TOKENS, OUTPUT_TOKENS = 100, 10
+CACHED_TOKENS, THINKING_TOKENS = 40, 4  # Parts of those, which each API reports in its own way.
+USED_PERCENT = {"5-hour": 42, "7-day": 13}
 RESET_SECONDS = 3600
 LIMIT_WORDS = "Mock usage limit reached."
 
@@ -22,6 +24,20 @@ class Move:
 
 def new_id(prefix):
     return f"{prefix}_{uuid.uuid4().hex}"
+
+
+def window_headers():
+    """Return the headers in which Anthropic and OpenAI tell a subscriber what they have used."""
+    reset = int(time.time()) + RESET_SECONDS
+    headers = {"anthropic-ratelimit-unified-status": "allowed"}
+    for name, claude, codex, minutes in (
+        ("5-hour", "anthropic-ratelimit-unified-5h", "x-codex-primary", 300),
+        ("7-day", "anthropic-ratelimit-unified-7d", "x-codex-secondary", 10_080),
+    ):
+        headers |= {f"{claude}-utilization": USED_PERCENT[name] / 100, f"{claude}-reset": reset}
+        headers |= {f"{codex}-used-percent": USED_PERCENT[name], f"{codex}-reset-at": reset}
+        headers[f"{codex}-window-minutes"] = minutes
+    return headers
 
 
 def parts(content):
@@ -45,7 +61,8 @@ class Anthropic:
             block = {"type": "tool_use", "id": new_id("toolu"), "name": move.tool, "input": {}}
             delta = {"type": "input_json_delta", "partial_json": json.dumps(move.arguments)}
             stop = "tool_use"
-        usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+        usage = {"input_tokens": INPUT_TOKENS - CACHED_TOKENS, "output_tokens": OUTPUT_TOKENS}
+        usage["cache_read_input_tokens"] = CACHED_TOKENS
         message = {"id": new_id("msg"), "type": "message", "role": "assistant", "content": []}
         message |= {"model": request["model"], "usage": usage}
         return [
@@ -115,6 +132,8 @@ class Responses(OpenAi):
         response = {"id": new_id("resp"), "model": request["model"]}
         usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
         usage["total_tokens"] = INPUT_TOKENS + OUTPUT_TOKENS
+        usage["input_tokens_details"] = {"cached_tokens": CACHED_TOKENS}
+        usage["output_tokens_details"] = {"reasoning_tokens": THINKING_TOKENS}
         place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
         whole = {**response, "output": [item], "usage": usage}
         return [
@@ -144,6 +163,8 @@ class ChatCompletions(OpenAi):
         chunk = {"id": new_id("chatcmpl"), "model": request["model"]}
         usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}
         usage["total_tokens"] = INPUT_TOKENS + OUTPUT_TOKENS
+        usage["prompt_tokens_details"] = {"cached_tokens": CACHED_TOKENS}
+        usage["completion_tokens_details"] = {"reasoning_tokens": THINKING_TOKENS}
         end = {"index": 0, "delta": {}, "finish_reason": stop}
         return [
             {**chunk, "choices": [{"index": 0, "delta": delta}]},
@@ -161,7 +182,9 @@ class Gemini:
         call = {"functionCall": {"name": move.tool, "args": move.arguments}}
         content = {"role": "model", "parts": [call if move.tool else {"text": move.text}]}
         stop = "SAFETY" if move.refuses else "STOP"
-        usage = {"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": OUTPUT_TOKENS}
+        usage = {"promptTokenCount": INPUT_TOKENS, "cachedContentTokenCount": CACHED_TOKENS}
+        usage["candidatesTokenCount"] = OUTPUT_TOKENS - THINKING_TOKENS
+        usage["thoughtsTokenCount"] = THINKING_TOKENS
         usage["totalTokenCount"] = INPUT_TOKENS + OUTPUT_TOKENS
         candidate = {"index": 0, "finishReason": stop, "content": content}
         return [{"candidates": [candidate], "usageMetadata": usage}]
