@@ -149,7 +149,9 @@ async def test_a_run_past_its_timeout_fails(stack, agent, script):
     task = await stack.run(script, agent, timeout=timedelta(seconds=0.3))
 
     assert task.failure_code == FAILURE_CODE_TIMED_OUT
-    assert task.end_reason == "The task ran past its timeout of 0.3s."
+    assert task.end_reason == (
+        "The task ran past its timeout of 0.3s. `shiftboss retry 1 --timeout 1m` gives it longer."
+    )
 
 
 async def test_time_frozen_does_not_count_and_no_runner_is_needed(stack):

@@ -84,8 +84,8 @@ async def test_a_task_that_has_not_begun_takes_the_first_free_agent(rig):
     both = {"agent": "claude", "fallback_agents": ["codex"]}
     await rig.begin(**both)
     await rig.begin(**both)
-    await hit_limit(rig, "1")
-    await hit_limit(rig, "2", answered=False)
+    await hit_limit(rig, "1", timedelta(minutes=10))
+    await hit_limit(rig, "2", timedelta(minutes=10), answered=False)
     switched = (await rig.runner.assigned("2", 2)).task
     assert (switched.agent, switched.account, switched.agent_conversation_id) == (
         "codex",

@@ -359,3 +359,16 @@ async def test_the_cap_holds_side_by_side_and_over_a_restart_for_an_hour(chief, 
     clock.advance(1)
     await chief.create()
     assert await chief.start_count() == 1
+
+
+async def test_it_sets_no_option_with_a_message_and_drives_no_task_that_is_given_more(chief, rig):
+    await chief.start()
+    id = await persons(rig)
+
+    await chief.is_refused(
+        lambda: chief.send(id, options={"access": ACCESS_FULL}), "not set access"
+    )
+    cleared = {"paths": ["sandbox"]}
+    await chief.is_refused(lambda: chief.send(id, update_mask=cleared), "not set sandbox")
+    await rig.send(id, "more", options={"access": ACCESS_FULL})
+    await chief.is_refused(lambda: chief.send(id), "full access")

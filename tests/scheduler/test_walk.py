@@ -24,7 +24,7 @@ from shiftboss_common.db.storage import open_database
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
 from shiftboss_common.text.units import GIB
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import admission, approvals, follow_ups, projects, reports
+from shiftboss_scheduler.change import admission, approvals, editing, follow_ups, projects, reports
 from shiftboss_scheduler.decide.model import Policy, Shape
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.fleet.registry import Fleet
@@ -219,7 +219,9 @@ class Walk:
     async def edit(self):
         draft = self.draft()
         name = self.dice.choice(["priority", "after", "after_any", "workspace", "memory_bytes"])
-        await self.apply(lambda tx, id: admission.edit(tx, id, draft, {name}), likely=())
+        await self.apply(
+            lambda tx, id: editing.apply(tx, id, editing.Edit(draft, {name})), likely=()
+        )
 
     def check(self, tx):
         found = queries.page_of_tasks(tx, ListTasksRequest(page_size=1000)).tasks

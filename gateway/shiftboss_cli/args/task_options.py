@@ -15,7 +15,7 @@ from shiftboss_common.text.toml_files import decode_text
 FILE = click.Path(readable=False)  # Completed by the shell, and checked by `values.files`.
 
 
-def task_options(function: F, without: Collection[str] = ()) -> F:
+def task_options(function: F, without: Collection[str] = (), hidden: Collection[str] = ()) -> F:
     """Add the task flags. Pass the resulting keyword arguments to `fields_of`."""
     for key, option in reversed(OPTIONS.items()):
         if key in without:
@@ -28,7 +28,7 @@ def task_options(function: F, without: Collection[str] = ()) -> F:
         elif option.read is values.files:
             form |= {"type": FILE, "multiple": True}
         names = filter(None, (option.short, f"--{key}", _parameter(key)))
-        function = click.option(*names, help=option.help, **form)(function)
+        function = click.option(*names, help=option.help, hidden=key in hidden, **form)(function)
     return function
 
 

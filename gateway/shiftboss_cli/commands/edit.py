@@ -11,12 +11,13 @@ from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_cli.actions.attached_files import Uploads
 from shiftboss_cli.actions.continuing import with_conversation
 from shiftboss_cli.actions.tasks import get_task
-from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand, wants_json
-from shiftboss_cli.args.task_options import fields_of, prompt_of, task_options
+from shiftboss_cli.args.new_options import clear_option, new_fields
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
+from shiftboss_cli.args.task_options import prompt_of, task_options
 from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.new_options import describe_changes
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.tasks import describe_status
-from shiftboss_common.contracts import values
 from shiftboss_common.contracts.task_options import (
     DESKTOP_FIELDS,
     OPTIONS,
@@ -29,11 +30,6 @@ from shiftboss_common.text.plain import listing
 
 _KEYS = {option.field: key for key, option in reversed(OPTIONS.items())}
 _KEYS |= {"prompt": "prompt", "fallback_agents": "agent", "secrets": "env"}
-_CLEARABLE = {
-    key: option.field
-    for key, option in OPTIONS.items()
-    if key not in ("agent", "access", "directory", "column")
-}
 
 
 @subcommand(
@@ -44,26 +40,16 @@ _CLEARABLE = {
 @click.argument("id", type=TEXT)
 @click.option("--prompt", type=TEXT, help="The new prompt. A dash reads standard input.")
 @partial(task_options, without=["column", "each"])  # `board move` changes the column.
-@click.option(
-    "--clear",
-    type=TEXT,
-    multiple=True,
-    metavar="FLAG,...",
-    help="Take back what these flags set, such as after, until, env or unattended.",
-)
+@clear_option
 @pass_client
-def command(
-    client: Client, /, id: str, prompt: str | None, clear: tuple[str, ...], **flags: Any
-) -> None:
+def command(client: Client, /, id: str, prompt: str | None, **flags: Any) -> None:
     """Change a task that waits.
 
     Only what you name changes. A list, such as --env, --after or --needs, is replaced whole. A
-    title can change at any time, and --priority and --until can until the task ends.
+    title can change at any time, and --priority and --until can until the task ends. For a task
+    that runs or has ended, give the options to `send` or `retry`.
     """
-    fields, cleared = fields_of(flags), read_flag("--clear", _cleared, clear)
-    if both := fields.keys() & cleared:
-        raise click.UsageError(f"Either set --{_KEYS[min(both)]} or clear it, but not both.")
-    fields = with_conversation(client, fields | cleared)
+    fields = with_conversation(client, new_fields(flags))
     fields |= {} if prompt is None else {"prompt": prompt_of(prompt)}
     if not fields:
         raise click.UsageError("Say what to change, such as --prompt, --priority or --clear at.")
@@ -78,11 +64,6 @@ def command(
         print_json(task)
     else:
         remark(_describe_result(before, task, fields))
-
-
-def _cleared(given: tuple[str, ...]) -> Fields:
-    keys = [key.lstrip("-").replace("_", "-") for key in values.names(given)] if given else []
-    return {values.choice(key, _CLEARABLE, "something to clear"): None for key in keys}
 
 
 def _describe_result(before: Task, task: Task, fields: Fields) -> str:
@@ -103,7 +84,7 @@ def _describe_result(before: Task, task: Task, fields: Fields) -> str:
     keys["sandbox"] = "no-sandbox" if task.sandbox == SANDBOX_MODE_OFF else "sandbox"
     if not (changed := dict.fromkeys(f"--{keys[field]}" for field in fields if differs(field))):
         return f"Task {task.id} is already like that; nothing changed."
-    lines = [f"Changed {listing(changed)} of task {task.id}."]
+    lines = [f"Changed {listing(changed)} of task {task.id}.", *describe_changes(before, task)]
     if "--env" in changed:
         lines.append(f"Its variables were replaced by {listing(task.env_names) or 'none'}.")
     if task.base and task.base != before.base:

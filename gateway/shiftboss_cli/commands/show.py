@@ -17,6 +17,7 @@ from shiftboss_cli.render.agent_reviews import agent_review_facts
 from shiftboss_cli.render.approvals import answer_commands, asks, in_full
 from shiftboss_cli.render.cards import column_word
 from shiftboss_cli.render.merges import merge_facts, short_commit
+from shiftboss_cli.render.new_options import describe_pending
 from shiftboss_cli.render.output import local_time, print_json, styled
 from shiftboss_cli.render.reviews import triage_facts
 from shiftboss_cli.render.spending import cost_of
@@ -105,6 +106,7 @@ def _facts(
         "Teardown": _teardown(task),
         "Taken over": _attachment(task),
         "Messages": waiting if task.queued_message_count else "",
+        "Next run": f"has a new {describe_pending(task)}" if task.pending_options else "",
         "Agent": ", or else ".join([task.agent, *task.fallback_agents]),
         "Model": task.model_display_name,
         "Account": task.account,

@@ -1,15 +1,18 @@
 """A task's options. Each is a flag of `run` and `edit`, and a key in a task file or a template."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from shiftboss.scheduler.v1.task_pb2 import DesktopOptions
+from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF, SANDBOX_MODE_ON
+from shiftboss.scheduler.v1.task_pb2 import DesktopOptions, Task
+from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_common.contracts import values
 
 Fields = dict[str, Any]  # Arguments for `Task`. None leaves a field unset.
 
 # `nested` moves these into `desktop_options`.
 DESKTOP_FIELDS = ("screen", "enabled_packages", "enabled_skills")
+_SET_WITH = {"fallback_agents": "agent", "secrets": "env", "desktop_options": "desktop"}
 
 
 class TaskOption(NamedTuple):
@@ -180,6 +183,26 @@ def opposite_of(key: str) -> str | None:
     """Return the other option that sets the same field, as no-check is to check."""
     field = OPTIONS[key].field if key in OPTIONS else None
     return next((k for k, option in OPTIONS.items() if option.field == field and k != key), None)
+
+
+def flag_for(field: str, task: Task) -> str:
+    """Return the flag that gives a field its value in `task`, or else the field's own name."""
+    negative = {
+        "sandbox": task.sandbox == SANDBOX_MODE_OFF,
+        "checkout": task.checkout == CHECKOUT_WORKTREE,
+        "check": not task.check,
+        "reviewer": not task.reviewer,
+        "follow": not task.follow,
+    }
+    field = _SET_WITH.get(field, field)
+    keys = [key for key, option in OPTIONS.items() if option.field == field]
+    return f"--{keys[negative.get(field, False)]}" if keys else field
+
+
+def changed_flags(before: Task, task: Task, fields: Iterable[str]) -> list[str]:
+    """Return the flags of changed fields. A sandbox that the task only keeps is no change."""
+    kept = {"sandbox"} if before.sandboxed and task.sandbox == SANDBOX_MODE_ON else set()
+    return sorted({flag_for(field, task) for field in fields if field not in kept})
 
 
 def nested(fields: Fields, earlier: DesktopOptions | None = None) -> Fields:

@@ -3,8 +3,9 @@
 from shiftboss.chat.v1 import item_pb2
 from shiftboss.chat.v1.item_pb2 import Item, Text
 from shiftboss.scheduler.v1 import approval_pb2
+from shiftboss.scheduler.v1.pause_pb2 import ACTOR_SCHEDULER
 from shiftboss_common.contracts.origins import origin_of
-from shiftboss_runner.agents import resuming
+from shiftboss_runner.agents import resuming, taking_on
 from shiftboss_runner.agents.asking import Asker
 from shiftboss_runner.agents.attached_files import AttachedFiles, Block
 from shiftboss_runner.agents.recorder import Recorder
@@ -27,6 +28,7 @@ class Dialogue:
         self._asker = asker
         self._handover = run.spool.assignment.handover
         self._files = AttachedFiles(run, recorder)
+        self._follow_ups = list(self._handover.later_messages)
         self._loaded_tokens = 0  # The context's size, until the agent reports it.
         self.planning = run.task.plan_only and not self._handover.plan_approved
 
@@ -53,6 +55,8 @@ class Dialogue:
             )
         elif task.agent_conversation_id:
             session.conversation_cost_usd = self._handover.conversation_cost_usd
+        elif self._handover.former.agent:
+            opening = taking_on.from_former_agent(opening, run.spool.assignment)
         async with self._asker.timeout(OPEN_SECONDS):
             await session.open(self._job["directory"], self._job["environment"], earlier_id)
             await self._configure()
@@ -82,6 +86,9 @@ class Dialogue:
         await self._files.fetch(opening)
         if opening.brief:
             await self._files.record(None)
+        opening = taking_on.with_follow_ups(opening, self._follow_ups)
+        if opening.message and opening.message.actor != ACTOR_SCHEDULER:
+            self._follow_ups.append(opening.message.text)
         if self.planning:
             opening = resuming.for_planning(opening)
         opening = resuming.with_desktop(opening, self._run.spool.assignment.desktop)

@@ -99,6 +99,7 @@ class Progress:
         ):
             report.approval.CopyFrom(asked)
         report.MergeFrom(ending)
+        report.steps[:] = self._recorder.steps.latest
         self._run.add_work_to(report)
         return report
 

@@ -11,6 +11,7 @@ from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss_common.text.units import KIB
 from shiftboss_runner.agents.capped_log import CappedLog
 from shiftboss_runner.agents.returned_files import ReturnedFile, file_in
+from shiftboss_runner.agents.steps import Steps
 from shiftboss_runner.agents.tool_calls import Report, ToolCallState, shortened
 from shiftboss_runner.runs import sandboxing
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run
@@ -63,6 +64,7 @@ class Recorder:
         self._todos: Item | None = None
         self._writes: list[ItemWrite] = []
         self._finished_outputs: list[str] = []
+        self.steps = Steps()
         self.item_count = 0
         self.last_message = ""  # The end of the last message.
         # Its start, which is the whole of all but the longest messages.
@@ -104,6 +106,7 @@ class Recorder:
             if call.changed and call.flushes_to_skip < 0:
                 self._write_call(call, complete=False)
         writes, self._writes = self._writes, []
+        self.steps.take(writes)
         self._log.add(writes)
         while self._finished_outputs:  # Only now, so that a note follows its call.
             output = self._finished_outputs.pop(0)

@@ -117,8 +117,8 @@ def with_answers(opening: Opening, answers: Sequence[Answer]) -> Opening:
 
 
 def after_failed_check(command: str, how: str, output: str) -> Opening:
-    said = f"The end of its output:\n\n{_quoted(output)}" if output else "It printed nothing."
-    return Opening(remarks=[f"This check {how}:\n\n{_quoted(command)}", said, _FIX_IT])
+    said = f"The end of its output:\n\n{quoted(output)}" if output else "It printed nothing."
+    return Opening(remarks=[f"This check {how}:\n\n{quoted(command)}", said, _FIX_IT])
 
 
 def to_resolve(marked: Sequence[str], unmarked: Sequence[str]) -> Opening:
@@ -233,7 +233,7 @@ def _listed(heading: str, paths: Sequence[str]) -> str:
     return "\n".join([heading, *lines]) if lines else ""
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return "\n".join(f"> {line}" for line in text.split("\n"))
 
 

@@ -11,7 +11,7 @@ from shiftboss.scheduler.v1.task_pb2 import (
     FAILURE_CODE_CHECK_FAILED,
     FAILURE_CODE_UNRESOLVED_CONFLICT,
 )
-from shiftboss_common.contracts import verdicts
+from shiftboss_common.contracts import verdicts, ways_out
 from shiftboss_common.contracts.following import answers_in
 from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.loops import in_background
@@ -153,7 +153,8 @@ class Turns:
         if self._nudges > _MOST_NUDGES:
             return failure(
                 f"{run.task.agent} stopped at a denied request {self._nudges} times in a row; allow"
-                " what it needs, or raise --access, and retry."
+                " what it needs with `shiftboss project allow`."
+                + ways_out.retry_with(run.task, "--access full", "grants every request")
             )
         return resuming.to_go_on(denials)
 

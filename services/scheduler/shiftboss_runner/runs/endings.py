@@ -3,6 +3,7 @@
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import task_pb2
+from shiftboss_common.contracts import ways_out
 from shiftboss_common.contracts.restored import INTERRUPTION, RESTORED_BOOT
 from shiftboss_common.text.units import format_duration, format_size
 from shiftboss_runner.host.profiles import SHELL
@@ -26,7 +27,7 @@ def abnormal_end(run: Run, result: Result | None) -> RunReport | None:
         timeout = run.task.timeout.ToTimedelta()
         figure = format_duration(timeout) if timeout.seconds >= 60 or timeout.days else ""
         reason = f"The task ran past its timeout of {figure or f'{timeout.total_seconds():g}s'}."
-        return failure(reason, task_pb2.FAILURE_CODE_TIMED_OUT)
+        return failure(reason + ways_out.more_time(run.task), task_pb2.FAILURE_CODE_TIMED_OUT)
     if result.get("interrupted"):
         if run.context.in_pod:
             return pod_stopped(run)
@@ -54,13 +55,15 @@ def _interruption(run: Run, reason: str) -> RunReport:
 
 
 def _memory_reason(run: Run, result: Result) -> str:
+    task, machine = run.task, run.context.settings.name
+    limit, in_pod = task.memory_limit_bytes, run.context.in_pod
     if result["out_of_memory"] == "limit":
-        limit = format_size(run.task.memory_limit_bytes)
-        return f"The task ran out of memory at its limit of {limit}; raise --memory-limit."
-    if run.context.in_pod:
-        flag = "--memory-limit" if run.task.memory_limit_bytes else "--memory"
-        return f"Its pod in {run.context.settings.name} ran out of memory; raise {flag}."
-    return (
-        f"{run.context.settings.name} ran out of memory, and the kernel killed a process of the"
-        " task; book what it needs with --memory."
-    )
+        reason = f"The task ran out of memory at its limit of {format_size(limit)}."
+    elif in_pod:
+        reason = f"Its pod in {machine} ran out of memory."
+    else:
+        reason = f"{machine} ran out of memory, and the kernel killed a process of the task."
+    if limit and (in_pod or result["out_of_memory"] == "limit"):
+        return reason + ways_out.more_memory(task, limit, limit=True)
+    had = max(task.memory_bytes, result.get("peak_memory_bytes", 0))
+    return reason + ways_out.more_memory(task, had, limit=False)

@@ -57,7 +57,7 @@ class TasksServicer(SchedulerServiceServicer):
         return await self._controls.one(request.id, controls.cancel(current_actor()))
 
     async def RetryTask(self, request: pb.RetryTaskRequest, context: Context) -> Task:
-        return await self._controls.one(request.id, controls.RETRY)
+        return await self._controls.retry(request)
 
     async def PauseTask(self, request: pb.PauseTaskRequest, context: Context) -> Task:
         return await self._controls.one(request.id, controls.pause(request, current_actor()))
@@ -100,10 +100,7 @@ class TasksServicer(SchedulerServiceServicer):
         return await self._controls.change(request.id, lambda tx: approvals.deny(tx, request))
 
     async def SendMessage(self, request: pb.SendMessageRequest, context: Context) -> Task:
-        actor = current_actor()
-        return await self._controls.change(
-            request.id, lambda tx: follow_ups.send(tx, request, actor), revives=True
-        )
+        return await self._controls.send(request, current_actor())
 
     async def UploadFile(self, request: UploadFileRequest, context: Context) -> AttachedFile:
         return await files.upload(self._dispatcher, request)

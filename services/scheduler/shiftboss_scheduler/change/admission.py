@@ -1,20 +1,18 @@
-"""Adds new tasks to the queue, and edits existing ones."""
+"""Adds new tasks to the queue, and resolves the fields of new and edited ones."""
 
 import contextlib
 import graphlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
+from shiftboss.scheduler.v1 import scheduler_pb2
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
-from shiftboss_common.contracts import sandboxing
 from shiftboss_common.contracts.task_defaults import BRANCH_FIELDS
-from shiftboss_common.contracts.task_states import ENDED, is_merge_check, is_reviewer
-from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, ShiftbossError
+from shiftboss_common.errors import InvalidArgument, NotFound, ShiftbossError
 from shiftboss_common.text.plain import one_line, suggestion
-from shiftboss_common.times import from_timestamp, to_timestamp
+from shiftboss_common.times import to_timestamp
 from shiftboss_scheduler.change import (
     attached_files,
     checkouts,
@@ -24,29 +22,16 @@ from shiftboss_scheduler.change import (
     saving,
 )
 from shiftboss_scheduler.change.chains import Chains
+from shiftboss_scheduler.change.editable import PLACE_FIELDS
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.store import attempts, claims, dependencies, files, runs, tasks, workspaces
+from shiftboss_scheduler.store import attempts, dependencies, files, tasks, workspaces
 from shiftboss_scheduler.validate import accounts, issue_tasks, secret_values
 from shiftboss_scheduler.validate.fields import copy_fields
 from shiftboss_scheduler.validate.model_names import display_name
 from shiftboss_scheduler.validate.preflight import ValidatedTask
 
-ALWAYS_EDITABLE = frozenset({"title", "priority", "latest_start_time", "accepted_flags"})
-_EDITABLE_IF_AUXILIARY = frozenset({"priority", "memory_bytes", "pinned_machine"})
-_FIXED_ONCE_BEGUN = frozenset(
-    {
-        "prompt",
-        "attached_files",
-        "agent",
-        "directory",
-        "plan_only",
-        "pinned_machine",
-        "continuation",
-    }
-)
-_FIXED_WITH_A_BRANCH = frozenset({"directory", "origin_machine", "checkout", "base", "branch"})
 # These fields are resolved together, from the project and from each other.
-CHECKOUT_FIELDS = _FIXED_WITH_A_BRANCH | {
+CHECKOUT_FIELDS = PLACE_FIELDS | {
     "check",
     "max_check_retries",
     "open_pull_request",
@@ -122,58 +107,9 @@ def create(tx: Transaction, entries: Sequence[Entry], request_id: str | None) ->
     return ids
 
 
-def check_editable(tx: Transaction, task: Task, names: Collection[str]) -> None:
-    if task.orchestrator and set(names) - {"title"}:
-        raise FailedPrecondition(
-            f"Task {task.id} is an orchestrator; change it with `shiftboss orchestrator set`.",
-            reason="TASK_IS_ORCHESTRATOR",
-        )
-    if is_merge_check(task) and set(names) - _EDITABLE_IF_AUXILIARY:
-        raise FailedPrecondition(
-            f"Task {task.id} is a check of the merge queue; only its priority, memory and machine"
-            " can change.",
-            reason="TASK_IS_MERGE_CHECK",
-        )
-    if "each" in names:
-        raise InvalidArgument("each is only for new tasks; queue attempts with `shiftboss run`.")
-    if is_reviewer(task) and set(names) - _EDITABLE_IF_AUXILIARY:
-        raise FailedPrecondition(
-            f"Task {task.id} is a reviewer; only its priority, memory and machine can change.",
-            reason="TASK_IS_REVIEWER",
-        )
-    ended = task.state in ENDED
-    waits = task.state in (task_pb2.TASK_STATE_QUEUED, task_pb2.TASK_STATE_PAUSED)
-    if ended or runs.of_task(tx.db, task.id):
-        allowed = {"title", "accepted_flags"} if ended else ALWAYS_EDITABLE
-        refused, why = (
-            set(names) - allowed,
-            lifecycle.state_text(task) if not waits else "is frozen",
-        )
-    else:
-        refused = set(names) & _FIXED_ONCE_BEGUN if task.agent_conversation_id else set()
-        why = "has begun its conversation"
-        if not refused and task.HasField("changes"):
-            refused, why = set(names) & _FIXED_WITH_A_BRANCH, "has its branch"
-        if not refused and task.attempts.tasks:
-            refused = set(names) & {*_FIXED_WITH_A_BRANCH, "after"}
-            why = "is one of several attempts"
-    if refused:
-        what = min(refused).removesuffix("_bytes").replace("_", " ")
-        raise FailedPrecondition(
-            f"Task {task.id} {why}, so its {what} cannot change; queue a new task instead.",
-            reason="TASK_NOT_EDITABLE",
-        )
-
-
-def edit(tx: Transaction, id: str, validated: ValidatedTask, names: Collection[str]) -> None:
-    """Copy the named fields from a validated copy into the stored task.
-
-    The task's state may have changed since the validation, so it is checked again.
-    """
-    before = tasks.get(tx.db, id)
-    check_editable(tx, before, names)
-    task = tasks.with_inputs(tx.db, before)
-    unchanged = task.SerializeToString(deterministic=True)
+def edited(tx: Transaction, before: Task, validated: ValidatedTask, names: Collection[str]) -> Task:
+    """Return a copy of a task, which has its inputs, with the named fields of a validated one."""
+    id, task = before.id, Task.FromString(before.SerializeToString())
     copy_fields(validated.task, task, names)
     if task.trigger.issue_url:
         issue_tasks.check_confined(task)
@@ -186,14 +122,11 @@ def edit(tx: Transaction, id: str, validated: ValidatedTask, names: Collection[s
         task.default_checkout = validated.task.default_checkout
     if "attached_files" in names:
         attached_files.resolve(tx, task)
-        files.use_in_prompt(tx.db, id, task.attached_files)
     if "parent_task" in names:
         _check_parent(tx, task, int(id) - 1)
     if "after" in names:
         task.after[:] = _resolved(tx, task.after, {}, tasks.last_id(tx.db))
-        dependencies.clear(tx.db, task)
-        dependencies.save(tx.db, task)
-        if cycle := _cycle(_ancestry(tx, id)):
+        if cycle := _cycle(_ancestry(tx, task)):
             raise _refusal_of([f"task {member}" for member in cycle])
     if task.continuation != before.continuation:
         continuations.check_free(tx, task)
@@ -204,25 +137,12 @@ def edit(tx: Transaction, id: str, validated: ValidatedTask, names: Collection[s
             # Inherit the new project's workspace, or the task would escape that workspace's limit.
             task.workspace = ""
         _assign_project(tx, validated, task, Chains(tx))
-    secret_values.keep_through_edit(Task.FromString(unchanged), task)
-    if task.SerializeToString(deterministic=True) == unchanged:
-        return
-    task.edit_count += 1
-    if task.earliest_start_time != before.earliest_start_time:
-        state = task.state
-        lifecycle.join_queue(task, min(tx.now, from_timestamp(task.queue_time)))
-        task.state = state
-    if task.after_any != before.after_any:
-        task.released_by = ""
-    if _desktop_wanted(task) != _desktop_wanted(before):
-        claims.remove(tx.db, id)
-        task.desktop_id, tx.claims_changed = "", True
-    if task.start_conflict:
-        task.ClearField("retry_time")
-    if task.model != before.model:
-        task.model_display_name = display_name(task.model)
-    tasks.save_inputs(tx.db, id, tasks.split_inputs(task))
-    saving.record(tx, task, scheduler_pb2.TASK_EVENT_KIND_UPDATED)
+    secret_values.keep_through_edit(before, task)
+    return task
+
+
+def follow_edit(tx: Transaction, before: Task, task: Task) -> None:
+    """Update the tasks that run after one whose edit has been saved."""
     if any(getattr(task, name) != getattr(before, name) for name in _SEEN_BY_FOLLOWERS):
         _update_followers(tx, task)
 
@@ -324,9 +244,8 @@ def _id_of(tx: Transaction, other: str, named: Mapping[str, str], last_id: int) 
     )
 
 
-def _ancestry(tx: Transaction, id: str) -> dict[str, list[str]]:
-    graph: dict[str, list[str]] = {}
-    unseen = [id]
+def _ancestry(tx: Transaction, task: Task) -> dict[str, list[str]]:
+    graph, unseen = {task.id: list(task.after)}, list(task.after)
     while unseen:
         if (id := unseen.pop()) not in graph:
             graph[id] = dependencies.after(tx.db, id)
@@ -348,7 +267,3 @@ def _refusal_of(cycle: Sequence[str]) -> InvalidArgument:
         f"The dependencies form a cycle ({' after '.join(cycle)}); remove one of them.",
         reason="DEPENDENCY_CYCLE",
     )
-
-
-def _desktop_wanted(task: Task) -> object:
-    return task.desktop and (task.desktop_options, sandboxing.mode_of(task))

@@ -11,7 +11,14 @@ from shiftboss_common.contracts.following import ANSWER_CHARACTERS
 from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_micros, to_timestamp
-from shiftboss_scheduler.change import approvals, assumptions, follow_ups, lifecycle, outages
+from shiftboss_scheduler.change import (
+    approvals,
+    assumptions,
+    follow_ups,
+    handing_over,
+    lifecycle,
+    outages,
+)
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import RESTARTABLE_FAILURES
 from shiftboss_scheduler.store import following, handovers, orchestrators, usage
@@ -56,6 +63,8 @@ def apply_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
         if report.HasField("conversation_cost_usd"):
             handover.conversation_cost_usd = report.conversation_cost_usd
         handover.context_full &= not answered
+        if answered:
+            handover.ClearField("former")
         if report.agent_conversation_id:
             handover.own_model = report.own_model[:_MAX_MODEL_CHARACTERS]
         if report.agent_conversation_id not in ("", heard.agent_conversation_id):
@@ -65,6 +74,7 @@ def apply_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
             heard.turn_count = report.turn_count
             handover.mid_turn, handover.crash_count, handover.lost_pod_count = False, 0, 0
             handover.ClearField("answer")
+            handover.open_message = ""
     run.heard = heard.SerializeToString()
 
 
@@ -89,6 +99,8 @@ def leave_for_next_run(tx: Transaction, run: Run, task: Task, report: RunReport)
             handover.mid_turn = False
         elif task.agent_conversation_id and not (report.between_turns or run.handed_message):
             handover.mid_turn = True
+        if heard.model_answered:
+            handing_over.keep_steps(task, handover, report.steps)
         handover.context_full |= report.failure_code == task_pb2.FAILURE_CODE_CONTEXT_FULL
     unheard = Answer.FromString(run.answer)
     if report.approval.id and report.approval.id == unheard.approval.id:

@@ -1,5 +1,7 @@
 """Follow-up messages for agents: queueing, removal, delivery and acknowledgement."""
 
+from collections.abc import Callable
+
 from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
 from shiftboss.scheduler.v1 import approval_pb2, scheduler_pb2
@@ -22,24 +24,28 @@ from shiftboss_scheduler.change import (
     approvals,
     attached_files,
     continuations,
+    handing_over,
     lifecycle,
     merge_entries,
     saving,
 )
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
-from shiftboss_scheduler.store import files, following, handovers, messages, runs, tasks
+from shiftboss_scheduler.store import files, following, messages, runs, tasks
 from shiftboss_scheduler.store.runs import Run
-from shiftboss_scheduler.validate import secret_values
 from shiftboss_scheduler.validate.request_keys import scoped_request_id
 from shiftboss_scheduler.validate.task_fields import MAX_PROMPT_BYTES
 
 _MAX_MESSAGES = 100
-_KEPT_MESSAGES = 10
-_KEPT_CHARACTERS = 3000
 
 
-def send(tx: Transaction, request: SendMessageRequest, actor: Actor.ValueType) -> None:
+def send(
+    tx: Transaction,
+    request: SendMessageRequest,
+    actor: Actor.ValueType,
+    edit: Callable[[], None] | None = None,
+) -> None:
+    """Queue a message. `edit` changes the task's options, once the message is sure to be sent."""
     task = tasks.get(tx.db, request.id)
     key = scoped_request_id(request.request_id, f"send to {task.id}")
     if tasks.ids_for_request(tx.db, key):
@@ -47,6 +53,9 @@ def send(tx: Transaction, request: SendMessageRequest, actor: Actor.ValueType) -
     if request.approval_id:
         approvals.asking(tx, task.id, request.approval_id)
     check_can_send(tx, task, request.text)
+    if edit:
+        edit()
+        task = tasks.get(tx.db, task.id)
     if key:
         tasks.remember_request(tx.db, key, [task.id])
     if task.merge.state == MERGE_STATE_SENT_BACK and actor != ACTOR_SCHEDULER:
@@ -100,7 +109,9 @@ def handle_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> N
     if report.taken_message == str(run.handed_message):
         message = messages.get(tx.db, run.handed_message)
         if message.actor != ACTOR_SCHEDULER:
-            keep_for_reviewer(tx, task, message.text)
+            handing_over.keep_message(tx, task, message.text)
+        else:
+            handing_over.keep_open_message(tx, task, message.text)
         if task.following.round_state:
             _note_in_round(tx, task, run.handed_message)
         files.mark_delivered(tx.db, run.handed_message)
@@ -109,6 +120,7 @@ def handle_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> N
         run.handed_message = 0
     if report.state == runner_pb2.RUN_STATE_RUNNING:
         ready = report.between_turns and run.desired_state == runner_pb2.DESIRED_STATE_UNSPECIFIED
+        ready &= not task.pending_options  # The messages are for the run that has those.
         if ready and task.queued_message_count and not run.handed_message:
             run.handed_message = messages.queue_of(tx.db, task.id)[0].id
         if run.handed_message != before:
@@ -123,14 +135,6 @@ def _note_in_round(tx: Transaction, task: Task, message_id: int) -> None:
     for asked in ledger.round_comments:  # The message may undo what the answers say was done.
         asked.answer = ""
     following.save(tx.db, task.id, ledger)
-
-
-def keep_for_reviewer(tx: Transaction, task: Task, text: str) -> None:
-    """Keep a message that may have changed what the task is to do."""
-    if task.branch:
-        text = secret_values.masker_for(tx.db, task).mask(text)[:_KEPT_CHARACTERS]
-        with handovers.changing(tx.db, task.id) as handover:
-            handover.later_messages[:] = [*handover.later_messages, text][-_KEPT_MESSAGES:]
 
 
 def _tell_of_change(tx: Transaction, task: Task) -> None:
@@ -165,3 +169,6 @@ def check_can_send(tx: Transaction, task: Task, text: str) -> None:
             f" some with `shiftboss messages {task.id}`.",
             reason="TOO_MANY_MESSAGES",
         )
+
+
+keep_for_reviewer = handing_over.keep_message

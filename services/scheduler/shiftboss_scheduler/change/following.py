@@ -18,7 +18,7 @@ from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
 from shiftboss_common.contracts.following import MAX_ROUNDS
 from shiftboss_common.contracts.task_states import awaits_review
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_scheduler.change import checkouts, follow_ups, saving
+from shiftboss_scheduler.change import checkouts, follow_ups, handing_over, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import following as rules
 from shiftboss_scheduler.store import following as ledgers
@@ -116,7 +116,7 @@ def begin_round(tx: Transaction, polled: Task, round: Round) -> None:
     saving.record(tx, task, _UPDATED, note)
     follow_ups.send(tx, SendMessageRequest(id=task.id, text=text), ACTOR_SCHEDULER)
     if round.requests:
-        follow_ups.keep_for_reviewer(tx, task, round.requests)
+        handing_over.keep_message(tx, task, round.requests)
     ledger = ledgers.get(tx.db, task.id, task.pull_request.url)
     ledger.round_comments, ledger.round_failures = round.comments, round.failures
     ledger.round_message = messages.queue_of(tx.db, task.id)[-1].id

@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from shiftboss.internal.runner.v1 import repo_ops_pb2, runner_pb2
+from shiftboss.internal.runner.v1.runner_pb2 import Handover
 from shiftboss.scheduler.v1 import approval_pb2, pause_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval, ApprovalState
 from shiftboss.scheduler.v1.following_pb2 import ROUND_STATE_QUEUED
@@ -257,17 +258,27 @@ def _hold_for_earlier_work(tx: Transaction, task: Task) -> str:
     return ""
 
 
-def retry(tx: Transaction, id: str) -> None:
-    task = tasks.get(tx.db, id)
+def check_can_retry(tx: Transaction, task: Task) -> None:
     check_can_unarchive(task)
     check_not_stopped(task)
     if task.state not in (task_pb2.TASK_STATE_FAILED, task_pb2.TASK_STATE_CANCELLED):
         raise FailedPrecondition(
-            f"Task {id} {state_text(task)}; only a failed or cancelled task can be retried.",
+            f"Task {task.id} {state_text(task)}; only a failed or cancelled task can be retried.",
             reason="TASK_NOT_FAILED",
         )
     check_queue_has_room(tx, 1)
-    forget_conversation(tx, task)
+    continuations.check_free(tx, task)
+
+
+def retry(tx: Transaction, id: str) -> None:
+    task = tasks.get(tx.db, id)
+    check_can_retry(tx, task)
+    if task.failure_code == task_pb2.FAILURE_CODE_COST_LIMIT:
+        # Nothing is wrong with its conversation, and a new one would spend more.
+        with handovers.changing(tx.db, id) as handover:
+            handover.mid_turn = True
+    else:
+        forget_conversation(tx, task)
     task.ClearField("denials")
     task.ClearField("assumptions")
     revive(tx, task, "Queued again on request.")
@@ -343,7 +354,12 @@ def forget_conversation(tx: Transaction, task: Task) -> None:
     if task.agent != SHELL:
         task.agent_conversation_id = ""
         task.usage.context_tokens = 0
-        handovers.clear(tx.db, task.id)
+        with handovers.changing(tx.db, task.id) as handover:
+            kept = Handover(later_messages=handover.later_messages, steps=handover.steps)
+            if former := handover.former.agent:  # The new agent has yet to be told of it.
+                kept.former.agent, kept.former.reason = former, handover.former.reason
+                kept.mid_turn = True
+            handover.CopyFrom(kept)
     if task.following.round_state:  # Its comments go to the agent again, in the next round.
         task.following.round_state = ROUND_STATE_QUEUED
 

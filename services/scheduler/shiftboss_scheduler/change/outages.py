@@ -11,9 +11,10 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.backoff import Backoff
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import from_micros, from_timestamp, to_timestamp
-from shiftboss_scheduler.change import lifecycle, pausing
+from shiftboss_scheduler.change import handing_over, lifecycle, pausing
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.accounts import is_trial
+from shiftboss_scheduler.decide.fallbacks import is_far_off
 from shiftboss_scheduler.store import accounts, tasks
 from shiftboss_scheduler.store.runs import Run
 
@@ -46,7 +47,11 @@ def turn_away(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
     accounts.save(tx.db, account)
 
     note = report.reason
-    could_switch = task.fallback_agents and not task.agent_conversation_id
+    taken_back = handing_over.take_back(tx, task)
+    # A task that another agent may take stays in the queue, where the first that is free does.
+    could_switch = task.fallback_agents and (
+        taken_back or not task.agent_conversation_id or is_far_off(outage, tx.now)
+    )
     if limited and not could_switch and not task.HasField("pause"):
         until, cause = from_timestamp(outage.retry_time), pause_pb2.PAUSE_CAUSE_USAGE_LIMIT
         terms = pausing.Terms(pause_pb2.ACTOR_SCHEDULER, until, outage.reason, cause=cause)

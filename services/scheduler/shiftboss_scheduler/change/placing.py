@@ -9,7 +9,7 @@ from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common.times import to_micros, to_timestamp
-from shiftboss_scheduler.change import depots, lifecycle, repo_sync, saving, work
+from shiftboss_scheduler.change import depots, handing_over, lifecycle, repo_sync, saving, work
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL, Shape, Start
 from shiftboss_scheduler.fleet.registry import own_name
@@ -66,7 +66,7 @@ def assign(tx: Transaction, run: Run, task: Task) -> None:
     )
     if not run.is_shell:
         assignment.order.CopyFrom(tx.order_for(run))
-        assignment.handover.CopyFrom(handovers.get(tx.db, task.id))
+        assignment.handover.CopyFrom(handing_over.for_runner(tx, task))
         assignment.handover.attached_files.extend(files.delivered_to(tx.db, task.id))
         if task.agent_conversation_id and not assignment.handover.history_machine:
             assignment.handover.history_machine = own_name(tx.machines)
@@ -102,6 +102,8 @@ def _note_copy(tx: Transaction, task: Task, name: str) -> None:
 def _take_agent(tx: Transaction, task: Task, start: Start) -> str:
     """Set the task's agent and account. Return a note if a fallback agent was chosen."""
     first, chosen = task.agent, start.shape.agent
+    if chosen != first and task.agent_conversation_id:
+        handing_over.at_limit(tx, task)
     task.fallback_agents[:] = [name for name in (first, *task.fallback_agents) if name != chosen]
     task.agent = chosen
     task.account = tx.machines[start.machine].machine.accounts.get(chosen, chosen)
@@ -110,10 +112,12 @@ def _take_agent(tx: Transaction, task: Task, start: Start) -> str:
 
 def _opening_message(tx: Transaction, task: Task) -> int:
     """Return the id of the message that opens the run, or 0 if a turn must be finished first."""
-    if not (task.queued_message_count and (task.agent_conversation_id or task.orchestrator)):
+    if not task.queued_message_count:
+        return 0
+    handover = handovers.get(tx.db, task.id)
+    if not (task.agent_conversation_id or task.orchestrator or handover.former.agent):
         return 0
     message = messages.get(tx.db, messages.queue_of(tx.db, task.id)[0].id)
-    handover = handovers.get(tx.db, task.id)
     # A message that someone sent during their pause is meant to be read as the task resumes.
     held = task.pause.actor in (pause_pb2.ACTOR_PERSON, pause_pb2.ACTOR_ORCHESTRATOR) and (
         message.create_time.ToMicroseconds() >= task.pause.create_time.ToMicroseconds()

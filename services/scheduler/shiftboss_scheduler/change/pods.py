@@ -3,6 +3,7 @@
 from shiftboss.internal.runner.v1 import repo_ops_pb2, runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import Hello, RunReport
 from shiftboss.scheduler.v1 import task_pb2
+from shiftboss_common.contracts import ways_out
 from shiftboss_scheduler.change import placing, repo_sync, reports
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import runs, tasks
@@ -67,6 +68,9 @@ def end(
         return
     if run.is_shell and code == task_pb2.FAILURE_CODE_CRASHED:  # Only an agent is restarted.
         code = task_pb2.FAILURE_CODE_ERROR
+    if code == task_pb2.FAILURE_CODE_OUT_OF_MEMORY:
+        limit = task.memory_limit_bytes
+        reason += ways_out.more_memory(task, limit or peak, limit=bool(limit))
     failed = RunReport(run=id, state=runner_pb2.RUN_STATE_FAILED, reason=reason, failure_code=code)
     failed.peak_memory_bytes = peak
     reports.handle_report(tx, run.machine, failed)

@@ -10,6 +10,7 @@ from shiftboss_common.contracts.restored import INTERRUPTION, RESTORED_BOOT
 from shiftboss_common.times import from_micros
 from shiftboss_scheduler.change import (
     agent_reports,
+    editing,
     lifecycle,
     moves,
     outages,
@@ -63,6 +64,11 @@ def give_up(tx: Transaction, run: Run, reason: str, code: task_pb2.FailureCode.V
 def take_back(tx: Transaction, run: Run, note: str) -> None:
     """Undo the placement of a run that never started."""
     task = tasks.get(tx.db, run.task_id)
+    with editing.ending_run(tx, task):
+        _take_back(tx, run, task, note)
+
+
+def _take_back(tx: Transaction, run: Run, task: Task, note: str) -> None:
     runs.remove(tx.db, run)
     task.run_count -= 1
     task.machine = task.placement_note = ""
@@ -144,6 +150,11 @@ def _note_progress(tx: Transaction, run: Run, report: RunReport) -> None:
 
 def _finish(tx: Transaction, run: Run, report: RunReport) -> None:
     task = tasks.get(tx.db, run.task_id)
+    with editing.ending_run(tx, task):
+        _record_end(tx, run, task, report)
+
+
+def _record_end(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
     if not run.is_shell:
         agent_reports.apply_report(tx, run, task, report)
         if report.state == runner_pb2.RUN_STATE_SUSPENDED and report.HasField("approval"):

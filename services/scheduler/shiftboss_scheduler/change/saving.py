@@ -243,7 +243,7 @@ def _settle_claim(tx: Transaction, task: Task) -> Claim | None:
 def _agents_for(task: Task) -> tuple[str, ...]:
     if task.agent == SHELL:
         return ()
-    return (task.agent,) if task.agent_conversation_id else (task.agent, *task.fallback_agents)
+    return (task.agent, *task.fallback_agents)
 
 
 def _estimated(tx: Transaction, shape: Shape, likeness: Likeness) -> Shape:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from shiftboss_scheduler.decide.choice import Choice, choose, placement_note
+from shiftboss_scheduler.decide.fallbacks import for_each_agent
 from shiftboss_scheduler.decide.model import (
     MachineState,
     Mark,
@@ -101,8 +102,7 @@ def _choose_agent(shape: Shape, world: World, *, explain: bool) -> tuple[Shape, 
     if len(shape.agents) < 2:
         return shape, choose(shape, world, explain=explain)
     refusals: list[tuple[MachineState | None, Wait]] = []
-    for agent in shape.agents:
-        chosen = replace(shape, agents=(agent,))
+    for chosen in for_each_agent(shape, world):
         if (choice := choose(chosen, world, explain=explain)).wait is None:
             return chosen, choice
         refusals.append((choice.machine, choice.wait))

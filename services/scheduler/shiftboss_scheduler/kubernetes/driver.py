@@ -203,8 +203,7 @@ class Driver:
         reason, peak = f"Its pod in {self._pool.name} {step.text}.", 0
         if step.cause == Cause.OUT_OF_MEMORY:
             peak = self._memory_of(run).limit - RUNNER_BYTES
-            flag = "--memory-limit" if Shape.from_key(run.shape).memory_limit else "--memory"
-            reason += f" The task could use {format_size(peak)}; give it more with {flag}."
+            reason += f" The task could use {format_size(peak)}."
         code = _FAILURES.get(step.cause, task_pb2.FAILURE_CODE_MACHINE_LOST)
         await self._dispatcher.change(lambda tx: pods.end(tx, run.id, reason, code, peak))
 

@@ -1,6 +1,6 @@
 """Actions on tasks, such as cancel and pause, for one task or many at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,23 +12,30 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     BatchControlTasksResponse,
     ControlOutcome,
     PauseTaskRequest,
+    RetryTaskRequest,
+    SendMessageRequest,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_secrets import masker_of
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, PermissionDenied
-from shiftboss_scheduler.change import archive, attachments, lifecycle, pausing
+from shiftboss_common.rpc.update_masks import masked_fields
+from shiftboss_scheduler.change import archive, attachments, editing, follow_ups, lifecycle, pausing
+from shiftboss_scheduler.change.editing import Edit
 from shiftboss_scheduler.change.idempotency import Once, once
 from shiftboss_scheduler.change.passes import explained
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.dispatcher import Dispatcher
+from shiftboss_scheduler.operations.edits import Edits
 from shiftboss_scheduler.store import tasks
 
 _MAX_IDS = 200
 _CANCEL_WAIT_SECONDS = 10
 _PAUSE_WAIT_SECONDS = 3
 _TEARDOWN_WAIT_SECONDS = 30
+
+Refusal = InvalidArgument | FailedPrecondition
 
 
 @dataclass(frozen=True)
@@ -41,9 +48,24 @@ class Verb:
     revives: bool = False  # The action unarchives the task.
 
 
-RETRY = Verb(lifecycle.retry, revives=True)
 ARCHIVE = Verb(archive.on_request)
 UNARCHIVE = Verb(lambda tx, id: lifecycle.unarchive(tx, tasks.get(tx.db, id)), revives=True)
+
+
+def retry(edits: Mapping[str, Edit | Refusal | None]) -> Verb:
+    def apply(tx: Transaction, id: str) -> None:
+        lifecycle.check_can_retry(tx, tasks.get(tx.db, id))
+        _edit(tx, id, edits[id])
+        lifecycle.retry(tx, id)
+
+    return Verb(apply, revives=True)
+
+
+def _edit(tx: Transaction, id: str, edit: Edit | Refusal | None, *, now: bool = False) -> None:
+    if isinstance(edit, Refusal):
+        raise edit
+    if edit:
+        editing.apply(tx, id, edit, now=now)
 
 
 def cancel(actor: Actor.ValueType) -> Verb:
@@ -83,6 +105,36 @@ class Controls:
     ) -> Task:
         return await self.one(id, Verb(lambda tx, _id: work(tx), revives=revives))
 
+    async def retry(self, request: RetryTaskRequest) -> Task:
+        return await self.one(request.id, retry(await self._edits([request.id], request)))
+
+    async def send(self, request: SendMessageRequest, actor: Actor.ValueType) -> Task:
+        edit = (await self._edits([request.id], request))[request.id]
+
+        def send(tx: Transaction) -> None:
+            follow_ups.send(
+                tx, request, actor, partial(_edit, tx, request.id, edit, now=request.now)
+            )
+
+        return await self.change(request.id, send, revives=True)
+
+    async def _edits(
+        self, ids: Sequence[str], request: RetryTaskRequest | SendMessageRequest
+    ) -> dict[str, Edit | Refusal | None]:
+        """Validate the request's options for each task.
+
+        A refusal is kept for the transaction, which does not raise it in a repeat of a call that
+        was carried out.
+        """
+        names = masked_fields(request.options, request.update_mask)
+        edits, found = Edits(self._dispatcher), dict[str, Edit | Refusal | None].fromkeys(ids)
+        for id in found if names else ():
+            try:
+                found[id] = await edits.validate(id, request.options, names, for_next_run=True)
+            except (InvalidArgument, FailedPrecondition) as error:
+                found[id] = error
+        return found
+
     async def attach(self, request: AttachTaskRequest) -> Task:
         """Attach to a task.
 
@@ -98,9 +150,10 @@ class Controls:
     async def many(
         self, request: BatchControlTasksRequest, actor: Actor.ValueType
     ) -> BatchControlTasksResponse:
+        edits = await self._edits(request.ids[:_MAX_IDS], request.retry)
         verbs = {
             "cancel": cancel(actor),
-            "retry": RETRY,
+            "retry": retry(edits),
             "pause": pause(request.pause, actor),
             "resume": resume(actor),
             "archive": ARCHIVE,
@@ -122,6 +175,10 @@ class Controls:
                     call.do(tx, partial(apply, id=id), part=id)
                 except (FailedPrecondition, PermissionDenied) as error:
                     refusals[id] = str(error)
+                except InvalidArgument as error:
+                    if not edits[id]:
+                        raise
+                    refusals[id] = f"Task {id} is not retried. {error}"
 
         response = BatchControlTasksResponse()
         for task in await self._carry_out(request.ids, verb, apply_to_each):

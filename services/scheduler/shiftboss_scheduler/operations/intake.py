@@ -16,27 +16,24 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     UpdateTaskRequest,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
-from shiftboss_common.contracts.task_defaults import asks_for_branch, with_defaults
+from shiftboss_common.contracts.task_defaults import with_defaults
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
 from shiftboss_common.rpc import requests
 from shiftboss_common.rpc.etags import check_etag
 from shiftboss_common.rpc.update_masks import masked_fields
 from shiftboss_common.text.units import MIB, format_size
-from shiftboss_scheduler.change import admission, checkouts, membership, moves
+from shiftboss_scheduler.change import admission, editing, membership, moves
 from shiftboss_scheduler.change.admission import Entry, blamed_on
 from shiftboss_scheduler.change.callers import current_actor
 from shiftboss_scheduler.change.idempotency import Once, once
 from shiftboss_scheduler.change.passes import described, explained
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.loops.repo_jobs import wait_until_sent
-from shiftboss_scheduler.store import tasks, workspaces
-from shiftboss_scheduler.validate import task_fields
+from shiftboss_scheduler.operations.edits import Edits
+from shiftboss_scheduler.store import tasks
 from shiftboss_scheduler.validate.attempts import expanded
-from shiftboss_scheduler.validate.fields import copy_fields
-from shiftboss_scheduler.validate.preflight import Preflight, ValidatedTask
+from shiftboss_scheduler.validate.preflight import Preflight
 from shiftboss_scheduler.validate.request_keys import scoped_request_id
 
 T = TypeVar("T")
@@ -98,49 +95,12 @@ class Intake:
             return await self._dispatcher.read(lambda tx: described(tx, request.task.id))
 
     async def _update(self, request: UpdateTaskRequest) -> Task:
-        id, names = request.task.id, set(masked_fields(request.task, request.update_mask))
-        column = request.task.column if "column" in names else None
-        names.discard("column")
-        sent = Task()
-        copy_fields(request.task, sent, names)
-
-        def merged(tx: Transaction) -> Task:
-            task = tasks.with_inputs(tx.db, tasks.get(tx.db, id))
-            if column and column != task.column:
-                raise InvalidArgument(
-                    "UpdateTask cannot move a card; use UpdateCard, or `shiftboss board move`."
-                )
-            _follow_defaults(task, sent, names)
-            admission.check_editable(tx, task, names)
-            if task.agent == SHELL:
-                # A shell task's full access is implicit, and must not carry over to an agent.
-                task.ClearField("access")
-            if not task.HasField("changes"):
-                moved = "directory" in names and sent.directory != task.directory
-                agent = sent.agent if "agent" in names else task.agent
-                project = workspaces.get_project(tx.db, task.project)
-                checkouts.unsettle(task, project, moved=moved, new_agent=agent)
-                if "checkout" in names and sent.checkout == CHECKOUT_IN_PLACE:
-                    task.base = task.branch = ""
-            if "desktop" in names and not sent.desktop:
-                task.ClearField("desktop_options")
-            copy_fields(sent, task, names)
-            return task
-
-        task = await self._dispatcher.read(merged)
-        if names <= admission.ALWAYS_EDITABLE:
-            # These edits must work even if the directory is gone.
-            validated = ValidatedTask(task_fields.validated_copy(task), None)
-        else:
-            validated = await Preflight(self._dispatcher.fleet).task(task)
-        if names & {"desktop", "desktop_options"}:
-            names |= {"desktop", "desktop_options"}
-        if "agent" in names:
-            names |= {"access", "fallback_agents"}  # Validation resolves these for the new agent.
+        id, names = request.task.id, masked_fields(request.task, request.update_mask)
+        validated = await Edits(self._dispatcher).validate(id, request.task, names)
 
         def edit(tx: Transaction) -> None:
             check_etag(request.task.etag, tasks.get(tx.db, id), f"Task {id}")
-            admission.edit(tx, id, validated, names)
+            editing.apply(tx, id, validated)
 
         return await self._dispatcher.change_then(once(edit), lambda tx, _: described(tx, id))
 
@@ -230,14 +190,6 @@ def _flattened(groups: Sequence[Sequence[Entry]]) -> list[Entry]:
         positions = range(len(entries), len(entries) + len(group))
         entries += [replace(one, attempts=positions) for one in group] if group[1:] else group
     return entries
-
-
-def _follow_defaults(task: Task, sent: Task, names: set[str]) -> None:
-    """Add to an edit of `task` the fields whose defaults depend on what the edit changes."""
-    if "prompt" in names and task_fields.has_default_title(task):
-        names.add("title")
-    if asks_for_branch(sent) and task.checkout != CHECKOUT_WORKTREE:
-        names.add("checkout")
 
 
 def _check_name(name: str, taken: set[str]) -> None:

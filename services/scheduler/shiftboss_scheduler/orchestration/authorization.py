@@ -17,7 +17,7 @@ from shiftboss_common.errors import InvalidArgument, PermissionDenied
 from shiftboss_common.rpc import requests
 from shiftboss_common.rpc.update_masks import masked_fields, output_only
 from shiftboss_common.text.plain import one_line
-from shiftboss_scheduler.change import callers
+from shiftboss_scheduler.change import callers, editing
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.orchestration.brakes import Scope, checked_change
 from shiftboss_scheduler.store import tasks, workspaces
@@ -76,7 +76,9 @@ def _hold(scope: Scope, request: Any, id: str) -> None:
 
 def _drive(scope: Scope, request: Any, id: str) -> None:
     """Require the orchestrator to have the task's access, which instructing or resuming it uses."""
-    scope.check_access(scope.other_task(id))
+    scope.check_access(task := scope.other_task(id))
+    if task.pending_options:
+        scope.check_access(editing.pending(scope.tx, task))
 
 
 def _move(scope: Scope, request: pb.MoveTaskRequest, id: str) -> None:
@@ -100,6 +102,8 @@ def _send(scope: Scope, request: pb.SendMessageRequest, id: str) -> None:
     _drive(scope, request, id)
     if request.attached_files:
         raise _not_its_to_set("attached_files")
+    if options := masked_fields(request.options, request.update_mask):
+        raise _not_its_to_set(min(options))
     if is_reviewer(scope.task(id)):  # Its verdict decides what lands unread.
         raise PermissionDenied(
             f"Task {id} is a reviewer, which only a person may instruct.", reason="FOR_A_PERSON"

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import Connection, bindparam, insert, select
 
 from shiftboss.internal.runner.v1.runner_pb2 import Handover
 from shiftboss_common.db.prepared import Prepared
@@ -12,7 +12,6 @@ from shiftboss_scheduler.store.tables import HANDOVERS
 _OF_TASK = HANDOVERS.c.task_id == bindparam("task_id")
 _GET = Prepared(select(HANDOVERS.c.record).where(_OF_TASK))
 _SAVE = Prepared(insert(HANDOVERS).prefix_with("OR REPLACE"))
-_DELETE = Prepared(delete(HANDOVERS).where(_OF_TASK))
 
 
 def get(db: Connection, task_id: str) -> Handover:
@@ -24,7 +23,3 @@ def changing(db: Connection, task_id: str) -> Iterator[Handover]:
     handover = get(db, task_id)
     yield handover
     _SAVE(db, {"task_id": int(task_id), "record": handover.SerializeToString()})
-
-
-def clear(db: Connection, task_id: str) -> None:
-    _DELETE(db, {"task_id": int(task_id)})
