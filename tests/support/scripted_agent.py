@@ -15,6 +15,7 @@ prompt from Shiftboss ("go on…") is echoed and ends well, unless `later` or `a
     ask_fetch URL     ask to fetch a page, but fetch nothing, whatever the answer
     call TOOL JSON    call a tool of the client's MCP server, asking first as Claude does
     plan TEXT         ask to leave the planning mode with this plan, as Claude does
+    elicit JSON       send `elicitation/create` with these parameters, and say the response
     todos +A|>B|C     send a to-do list: "+" is done, ">" in progress, the rest pending
     wait PATH         wait until a file exists, or until `session/cancel`
     hang              never answer again, not even to `session/cancel`
@@ -341,6 +342,12 @@ class Turn:
         plan = {"plan": text.replace("\\n", "\n")}
         if self.permitted(call := self.begin_call("Ready to code?", "switch_mode", plan)):
             self.change_call(call, "completed")
+
+    def do_elicit(self, text):
+        params = {"sessionId": self.agent.id, "mode": "form", **json.loads(text)}
+        send(id=f"form-{next(self.agent.numbers)}", method="elicitation/create", params=params)
+        response = self.agent.answers.get()
+        self.speak([json.dumps(response.get("result") or response["error"])])
 
     def do_call(self, rest):
         """A picture is also saved, as `picture-N.png` beside the conversation's prompts."""

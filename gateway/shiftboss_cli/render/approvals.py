@@ -72,10 +72,9 @@ def answer_commands(task: Task) -> dict[str, str]:
     target = f"{task.id} --request {shlex.quote(approval.id)}"
     if approval.questions:
         answers = ' --answer "..."' * len(approval.questions)
-        refusal = "Let it decide" if approval.kind == QUESTION else "No"
         return {
             "Answer": f"shiftboss approve {target}{answers}",
-            refusal: f"shiftboss deny {target}",
+            "Decline": f"shiftboss deny {target}",
         }
     return {
         "Yes": f"shiftboss approve {target}",

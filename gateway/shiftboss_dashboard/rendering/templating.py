@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import jinja2
 
-from shiftboss_common.contracts import flags, following, task_states, verdicts
+from shiftboss_common.contracts import flags, following, questions, task_states, verdicts
 from shiftboss_common.text import plain, units, verbatim
 from shiftboss_dashboard import formatting
 from shiftboss_dashboard.rendering import diffs, markdown, merging
@@ -30,6 +30,7 @@ _environment.filters.update(
     one_line=plain.one_line,
     size=units.format_size,
     duration=units.format_duration,
+    limits=questions.describe_limits,
     flag_word=flags.word_for,
     sentence=formatting.sentence,
     word=formatting.word,

@@ -1,6 +1,7 @@
 // Forms that call the API. A form, or one of its buttons, has these attributes:
 //   data-call     the method and the route; the fields are the body, by their names, and a.b is nested,
-//                 and the checked boxes a[1], a[2] are a list of their numbers
+//                 and the checked boxes a[1], a[2] are a list of their numbers; a[0].b is in a list,
+//                 and the checked fields of one name with data-numbers are a list of their values
 //   data-confirm  a question to ask first
 //   data-done     the notice to show afterwards, with {field} for a field of the response
 //   data-link     the URL that the notice links to
@@ -14,10 +15,13 @@ import { rendered } from "./messages.js";
 import { tomorrowMorning } from "./times.js";
 import { toast, toastOnNextPage } from "./toasts.js";
 
+const INDEXED = /^(\w+)\[(\d+)\]$/;
+
 /** Whether a call is removing what this page shows. A reload meanwhile would lose the response. */
 export let leaving = false;
 
 function valueOf(field, form) {
+  if ("numbers" in field.dataset) return new FormData(form).getAll(field.name).filter(Boolean).map(Number);
   if (field.type === "checkbox") return field.checked;
   if (field.type === "submit") return field.value === "{tomorrow}" ? tomorrowMorning() : field.value || true;
   if (field.type === "hidden" && field.value === "{once}") return requestIdOf(form);
@@ -28,19 +32,25 @@ function valueOf(field, form) {
   return field.type === "number" ? field.valueAsNumber : field.value;
 }
 
+/** Returns the object that "a" or "a[0]" names, which it makes if need be. */
+function objectIn(parent, key) {
+  const [, list, index] = key.match(INDEXED) ?? [];
+  return list ? ((parent[list] ??= [])[index] ??= {}) : (parent[key] ??= {});
+}
+
 function bodyOf(form, button) {
   const counts = (field) =>
     field.type === "submit" ? field === button : [undefined, button?.dataset.is].includes(field.dataset.onlyFor);
   const body = {};
   for (const field of [...form.elements].filter((field) => field.name && counts(field))) {
-    const [, list, entry] = field.name.match(/^(\w+)\[(\d+)\]$/) ?? [];
+    const [, list, entry] = field.name.match(INDEXED) ?? [];
     if (list) {
       if (field.checked) (body[list] ??= []).push(Number(entry));
       continue;
     }
     const path = field.name.split(".");
     const name = path.pop();
-    path.reduce((parent, key) => (parent[key] ??= {}), body)[name] = valueOf(field, form);
+    path.reduce(objectIn, body)[name] = valueOf(field, form);
   }
   // Attempts take the place of the one agent.
   if (body.each?.length) delete body.agent;

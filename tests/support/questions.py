@@ -1,0 +1,66 @@
+"""Elicitations in the forms that the real agents send, for the scripted agent and for parsers."""
+
+import json
+
+from tests.support import asking_server
+
+
+def _options(*labels):
+    return [{"const": label, "title": label, "description": f"Use {label}."} for label in labels]
+
+
+_OTHER = {"type": "string", "title": "Other"}
+CLAUDE = {
+    "toolCallId": "call",
+    "message": "Please answer the following questions.",
+    "requestedSchema": {
+        "type": "object",
+        "properties": {
+            "question_0": {
+                "type": "string",
+                "title": "Database",
+                "description": "Which database?",
+                "oneOf": _options("Postgres", "SQLite"),
+            },
+            "question_0_custom": _OTHER,
+            "question_1": {
+                "type": "array",
+                "title": "Formats",
+                "description": "Which formats?",
+                "items": {"anyOf": _options("CSV", "JSON", "XML")},
+            },
+            "question_1_custom": _OTHER,
+        },
+    },
+}
+CODEX = {
+    "toolCallId": "call",
+    "message": "Codex needs your input to continue.",
+    "requestedSchema": {
+        "type": "object",
+        "properties": {
+            "db": {
+                "type": "string",
+                "title": "Which database?",
+                "description": "Database",
+                "oneOf": _options("Postgres", "SQLite", "None of the above"),
+                "_meta": {"codex": {"isOther": True, "isSecret": False}},
+            },
+            "db_note": {
+                "type": "string",
+                "_meta": {"codex": {"questionId": "db", "role": "user_note"}},
+            },
+        },
+        "required": ["db"],
+    },
+}
+CODEX_ASYNC = CODEX | {"_meta": {"codex": {"delivery": "async"}}}
+TOOL = {"message": asking_server.MESSAGE, "requestedSchema": asking_server.SCHEMA}
+
+
+def elicit(form, **replacements):
+    """Return the scripted agent's directive for a form, with some of its words replaced."""
+    text = json.dumps(form)
+    for old, new in replacements.items():
+        text = text.replace(old, json.dumps(new)[1:-1])
+    return f"elicit {text}"
