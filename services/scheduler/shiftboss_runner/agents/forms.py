@@ -89,6 +89,10 @@ class Form:
         return self.is_agents_own and _codex_meta(self._params).get("delivery") == "async"
 
     @property
+    def has_deadline(self) -> bool:
+        return self.is_agents_own and _codex_meta(self._params).get("autoResolutionMs") is not None
+
+    @property
     def is_agents_own(self) -> bool:
         """Whether it comes from the agent's question tool, so that the model reads the answer."""
         from_claude = "toolCallId" in self._params and bool(self._notes)
@@ -98,7 +102,7 @@ class Form:
     def _is_from_codex(self) -> bool:
         return all(_codex_meta(one) for one in self._properties.values())
 
-    def approval(self) -> Approval:
+    def approval(self, *, asynchronous: bool = False) -> Approval:
         questions = [field.question for field in self._fields]
         if self.is_agents_own:  # Its message only repeats the question, or is a set phrase.
             kind, title, detail = QUESTION, questions[0].text, ""
@@ -112,7 +116,7 @@ class Form:
             title=title,
             detail="" if detail == title else detail,
             questions=questions,
-            asynchronous=self.is_asynchronous,
+            asynchronous=asynchronous,
             fingerprint=hashlib.sha256(whole.encode()).hexdigest(),
         )
 

@@ -38,7 +38,7 @@ class Questions:
             return _CANCELLED
         if form.is_asynchronous:
             # Given the answer, Codex would start a turn by itself, which no run looks after.
-            self._ask(form.approval(), self._asynchronous)
+            self._ask(form.approval(asynchronous=True), self._asynchronous)
             return {"action": "accept", "content": {}}
         turn.unanswered.add(form.call_id)
         if (answer := await self._unless_withdrawn(turn, form)) is None:
@@ -73,6 +73,9 @@ class Questions:
         try:
             await asyncio.wait([asking])
         except asyncio.CancelledError:
+            # Codex goes on without an answer after a while. The question stays open all the same.
+            if form.has_deadline and not (turn.cancelled or asking.cancelled()):
+                self._ask(form.approval(asynchronous=True), self._asynchronous)
             asking.cancel()
             raise
         return None if asking.cancelled() else asking.result()

@@ -169,6 +169,3 @@ def check_can_send(tx: Transaction, task: Task, text: str) -> None:
             f" some with `shiftboss messages {task.id}`.",
             reason="TOO_MANY_MESSAGES",
         )
-
-
-keep_for_reviewer = handing_over.keep_message
