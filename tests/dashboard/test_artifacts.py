@@ -3,9 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.test_accessibility import violations
+from tests.dashboard.test_accessibility import VIOLATIONS, violations
 from tests.support.artifacts import image, png, resource, returns, says
 from tests.support.browser import PHONE, button, scrolls_sideways
+from tests.support.real_agents import require_tool
 
 pytestmark = pytest.mark.slow
 
@@ -32,10 +33,12 @@ def test_pictures_are_shown_and_all_else_is_only_downloaded(crew, visitors, tmp_
     picture = page.locator(".picture img")
     expect(picture).to_have_js_property("naturalWidth", 1400)
     expect(picture).to_be_in_viewport(ratio=1)
-    with page.context.expect_page() as opened:
-        picture.click()
-    expect(opened.value.locator("img")).to_have_js_property("naturalWidth", 1400)
-    opened.value.close()
+    picture.click()
+    assert page.get_by_role("dialog").get_by_role("img").bounding_box()["width"] > 1200
+    page.evaluate(require_tool("axe").read_text())
+    assert page.evaluate(VIOLATIONS) == []
+    page.keyboard.press("Escape")
+    expect(page.locator(".picture button")).to_be_focused()
     for index, (ending, content) in enumerate([("_img_src_x_.html", PAGE), ("-image.svg", SVG)]):
         with page.expect_download() as started:
             files.nth(index).get_by_role("button").click()
@@ -48,6 +51,7 @@ def test_pictures_are_shown_and_all_else_is_only_downloaded(crew, visitors, tmp_
     expect(picture).to_have_js_property("naturalWidth", 1400)
     page.set_viewport_size(PHONE)
     assert not scrolls_sideways(page)
+    assert picture.bounding_box()["width"] < PHONE["width"]
     assert violations(page, f"/tasks/{id}") == []
 
 

@@ -42,5 +42,6 @@ def test_a_picture_that_it_reads_and_its_screenshot_are_kept(boss, agent):  # no
 
     print(boss("logs", 1).stdout)
     sizes = [Image.open(path).size for path in sorted(boss.work.glob("talk.md.files/*"))]
-    assert sizes == [(64, 48), (900, 600)]
+    # Codex sends only the path of a picture that it views, and a path is never opened.
+    assert sizes == [(64, 48), (900, 600)][agent == "codex" :]
     assert "iVBORw0KGgo" not in boss("logs", 1, "--json").stdout

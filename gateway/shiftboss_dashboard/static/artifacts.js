@@ -29,7 +29,7 @@ export function showArtifacts(timeline) {
     addresses.set(box, address);
     const onerror = () => box.replaceChildren(create("p", {}, "This is not a picture that the browser can show."));
     const image = create("img", { src: address, alt: box.dataset.title, onerror });
-    box.replaceChildren(create("a", { href: address, target: "_blank", title: "Open at full size" }, image));
+    box.replaceChildren(create("button", { title: "Enlarge", onclick: () => enlarge(image) }, image));
   }
 
   const nearView = new IntersectionObserver(
@@ -67,6 +67,15 @@ export function showArtifacts(timeline) {
     if (target.matches("[data-downloads]")) download(target).catch(({ message }) => toast(message, { failure: true }));
   });
   track();
+}
+
+function enlarge({ src, alt }) {
+  const close = create("button", { textContent: "Close" });
+  const dialog = create("dialog", { className: "enlarged", ariaLabel: alt }, close, create("img", { src, alt }));
+  dialog.addEventListener("click", () => dialog.close());
+  dialog.addEventListener("close", () => dialog.remove());
+  document.body.append(dialog);
+  dialog.showModal();
 }
 
 function create(tag, properties, ...children) {
