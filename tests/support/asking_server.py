@@ -1,4 +1,4 @@
-"""An MCP server whose one tool, `deploy`, asks the user to fill in a form, and returns the reply."""
+"""An MCP server whose tool `deploy` asks the user to fill in a form, and returns the reply."""
 
 import json
 import sys

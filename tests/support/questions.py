@@ -2,6 +2,7 @@
 
 import json
 
+from shiftboss_runner.agents.forms import Form
 from tests.support import asking_server
 
 
@@ -64,3 +65,10 @@ def elicit(form, **replacements):
     for old, new in replacements.items():
         text = text.replace(old, json.dumps(new)[1:-1])
     return f"elicit {text}"
+
+
+def approval_of(form, id="ask-1", **fields):
+    """Return the request that the runner makes of a form."""
+    approval = Form({"mode": "form", **form}).approval(**fields)
+    approval.id = id
+    return approval

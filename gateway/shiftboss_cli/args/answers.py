@@ -27,6 +27,9 @@ def parse_answer(question: Question, text: str) -> QuestionAnswer:
         return QuestionAnswer(text=text)
     if chosen := _choices_in(question, text):
         return QuestionAnswer(choices=chosen)
+    if is_numbered(question) and all(_NUMBER.fullmatch(word.strip()) for word in text.split(",")):
+        advice = "; to answer with a number, add a word to it" if question.format else ""
+        raise InvalidArgument(f"The choices go from 1 to {len(question.choices)}{advice}.")
     head, _, note = text.partition(": ")
     if chosen := _choices_in(question, head):
         return QuestionAnswer(choices=chosen, text=note)
@@ -37,17 +40,12 @@ def _choices_in(question: Question, text: str) -> list[int]:
     """Return the choices that a text names, or none if it says anything else."""
     if whole := _labelled(question, text):
         return [whole]
-    words = [word.strip() for word in text.split(",")]
-    by_number = [is_numbered(question) and bool(_NUMBER.fullmatch(word)) for word in words]
+    numbered = is_numbered(question)
     numbers = [
-        int(word) if is_number else _labelled(question, word)
-        for word, is_number in zip(words, by_number, strict=True)
+        int(word) if numbered and _NUMBER.fullmatch(word) else _labelled(question, word)
+        for word in map(str.strip, text.split(","))
     ]
-    count = len(question.choices)
-    if all(by_number) and not all(1 <= number <= count for number in numbers):
-        advice = "; to answer with a number, add a word to it" if question.format else ""
-        raise InvalidArgument(f"The choices go from 1 to {count}{advice}.")
-    return numbers if all(1 <= number <= count for number in numbers) else []
+    return numbers if all(1 <= number <= len(question.choices) for number in numbers) else []
 
 
 def _labelled(question: Question, text: str) -> int:
