@@ -20,6 +20,7 @@ test: $(VENV)/.dev
 test-full: $(VENV)/.dev
 	$(TOOLS) claude codex gemini opencode grpcurl typescript newest-python oldest-git oldest-sqlite
 	$(TOOLS) axe geckodriver git-lfs gitea husky husky-8 lefthook newest-git pnpm pre-commit srt uv
+	$(TOOLS) copilot qwen vibe
 	rm -f $(STARTED_TESTS)
 	tests/support/confine.sh tests/support/full_suite.sh --log-starts=$(STARTED_TESTS) -k '$(ONLY)'
 

@@ -70,6 +70,16 @@ def test_a_whole_task_runs_and_an_agent_with_unknown_modes_is_pointed_out(boss):
     assert not list(boss.home.glob("*.db"))
 
 
+@pytest.mark.slow
+def test_an_agent_that_speaks_another_version_of_the_protocol_is_a_fault(boss):
+    boss.configure(agent("mine", [*PLAIN_AGENT, "--protocol=2"]))
+
+    found = checkup(boss, status=1)["mine", "starts"]
+
+    assert found["detail"].startswith("it speaks version 2 of the Agent Client Protocol")
+    assert found["fix"].startswith("update Shiftboss")
+
+
 def test_a_dependency_that_breaks_every_turn_is_a_fault_with_its_cause(boss, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\n"

@@ -2,6 +2,7 @@
 
 Each line of a prompt that is JSON is one step: {"say": TEXT}, {"ask": TOOL_CALL}, {"error": ERROR},
 {"crash": FILE} (unless that exists, which it then does) or {"wait": null} (for a cancel).
+With `--protocol=N` it speaks that version of the protocol.
 With `--name=NAME` it says what it is, and with `--modes=A,B` or `--mode-option=A,B` it offers
 modes, starts in the first, and takes the step {"mode": null} to say which it is in.
 """
@@ -67,7 +68,7 @@ def offered_modes():
 def answer(method, params):
     if method == "initialize":
         about = {"agentInfo": {"name": FLAGS["--name"]}} if "--name" in FLAGS else {}
-        return {"result": {"protocolVersion": 1, **about}}
+        return {"result": {"protocolVersion": int(FLAGS.get("--protocol", 1)), **about}}
     if method == "session/new":
         if "--lapsed" in sys.argv:
             print("Visit:\nhttps://accounts.google.com/o/oauth2\nEnter the code:", flush=True)

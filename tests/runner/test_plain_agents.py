@@ -43,6 +43,18 @@ async def test_the_level_answers_its_requests_whatever_its_name(stack):
         assert await stack.texts(task, "assistant") == ["allow_once"] * 2
 
 
+async def test_one_that_speaks_another_version_of_the_protocol_is_refused(unstarted):
+    unstarted.agents = {"newer": {"command": [*COMMAND, "--protocol=2"]}}
+    await unstarted.start()
+
+    task = await unstarted.run(script({"say": "Hello."}), "newer")
+
+    assert task.end_reason.startswith(
+        "newer speaks version 2 of the Agent Client Protocol, and Shiftboss speaks version 1;"
+    )
+    assert not await unstarted.texts(task, "assistant")
+
+
 async def test_after_text_and_a_crash_it_is_told_how_far_it_came(stack):
     task = await stack.run(script({"say": "Half is done."}, {"crash": "once"}), "plain")
 

@@ -15,7 +15,7 @@ from shiftboss.scheduler.v1.task_pb2 import (
 )
 from shiftboss_runner.agents.modes import Modes
 from shiftboss_runner.host.environment import variables
-from shiftboss_runner.host.profiles import BUILT_IN, Agents
+from shiftboss_runner.host.profiles import KNOWN, Agents
 from shiftboss_runner.host.terminals import terminal_command
 from shiftboss_runner.settings import AgentSettings
 from tests.runner.test_plain_agents import COMMAND
@@ -116,7 +116,7 @@ def test_like_alone_gives_the_built_in_program_and_its_keys(home):
 def test_like_takes_every_built_in_name():
     literal, _none = typing.get_args(AgentSettings.model_fields["like"].annotation)
 
-    assert list(typing.get_args(literal)) == [profile.name for profile in BUILT_IN]
+    assert list(typing.get_args(literal)) == [profile.name for profile in KNOWN]
 
 
 def test_attach_opens_the_terminal_of_the_agent_that_it_is_like(home, tmp_path):

@@ -14,9 +14,9 @@ model does. It makes one call for each, in order, and then says "Done."
 
 In what Shiftboss quotes, a check's output or a commit's subject, a directive counts only after
 "HINT ". The model never repeats a command's output, so any such output came from the agent itself.
-Each request is added to FOLDER/requests.jsonl. While FOLDER/fault holds "limit", "rate", "key" or
-"context", every request gets that error. If FOLDER/vnc is a socket, DISPLAY's VNC port is forwarded
-to it. Likewise, port N is forwarded to FOLDER/port-N.
+Each request is added to FOLDER/requests.jsonl. While FOLDER/fault holds "limit", "quota", "rate",
+"key" or "context", every request gets that error. If FOLDER/vnc is a socket, DISPLAY's VNC port is
+forwarded to it. Likewise, port N is forwarded to FOLDER/port-N.
 """
 
 import contextlib
@@ -82,6 +82,8 @@ def move_for(directive, rest, offered):
             return Move(f"<proposed_plan>\n{rest}\n</proposed_plan>")
         case "PLAN" if "Bash" in offered:  # Claude has this tool, though it does not list it.
             return Move(tool="ExitPlanMode", arguments={"plan": rest})
+        case "PLAN" if {"exit_plan_mode", "run_shell_command"} <= offered:  # Qwen Code's.
+            return Move(tool="exit_plan_mode", arguments={"plan": rest})
         case "PLAN" if "exit_plan_mode" in offered:  # Gemini's plan is a file, written just before.
             return Move(tool="exit_plan_mode", arguments={"plan_filename": "plan.md"})
         case "PLAN":
@@ -93,7 +95,10 @@ def move_for(directive, rest, offered):
                 "write_file": {"file_path": first, "content": f"{others}\n"},
                 "write": {"filePath": first, "content": f"{others}\n"},
                 "apply_patch": {"patch": patch},
+                "create": {"path": first, "file_text": f"{others}\n"},
             }
+            if "run_typescript" in offered:  # Mistral Vibe has the same name for its tool.
+                calls["write_file"] = {"path": first, "content": f"{others}\n"}
         case _:
             outside = {"sandbox_permissions": "require_escalated", "justification": "May I?"}
             calls = {tool: {"command": rest} for tool in ("Bash", "run_shell_command", "bash")}

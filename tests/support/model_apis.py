@@ -98,6 +98,7 @@ class OpenAi:
         too_long = "Your input exceeds the context window of this model."
         return {
             "limit": (429, limit, {"retry-after": RESET_SECONDS}),
+            "quota": (429, {"message": "Your quota is exhausted, and will reset later."}, {}),
             "rate": (429, rate, {"retry-after": 1}),
             "key": (401, key, {}),
             "context": (400, {"code": "context_length_exceeded", "message": too_long}, {}),

@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 from shiftboss_runner.host.profiles import BUILT_IN
+from shiftboss_runner.installing.table import RELEASES
 from shiftboss_runner.sandbox.macos import srt
 
 TOOLS = Path(__file__).parents[2] / ".cache" / "tools"
@@ -42,15 +43,15 @@ _CONDA_FILES = {
     "oldest-sqlite": "lib/libsqlite3.so.0",
 }
 _ANY_VERSION = ("node", "grpcurl")  # A benchmark's peer is always the pinned one.
-_ADAPTERS = {p.name: p.package for p in BUILT_IN}  # The very ones that `shiftboss setup` installs.
 # OpenCode's command is put in place by an install script, so this is the binary that it would link.
 _OPENCODE_BUILD = "x64-baseline" if platform.machine() == "x86_64" else "arm64"
-FROM_NPM = {
-    "claude": (_ADAPTERS["claude"], ".bin/claude-agent-acp"),
-    "codex": (_ADAPTERS["codex"], ".bin/codex-acp"),
-    "gemini": ("@google/gemini-cli@0.72.0", ".bin/gemini"),
-    "opencode": ("opencode-ai@1.19.5", f"opencode-linux-{_OPENCODE_BUILD}/bin/opencode"),
+_NOT_IN_BIN = {"opencode": f"opencode-linux-{_OPENCODE_BUILD}/bin/opencode"}
+_AGENTS = {  # The very ones that `shiftboss setup` installs.
+    name: (f"{one.source.name}@{one.version}", _NOT_IN_BIN.get(name, f".bin/{one.program}"))
+    for name, one in RELEASES.items()
+    if name != "vibe"
 }
+FROM_NPM = {profile.name: _AGENTS[profile.name] for profile in BUILT_IN}
 # For the projects in tests. A path that ends in a package's name is its folder, which a project can
 # depend on with "file:", and so install without a network.
 _PROJECT_TOOLS = {
@@ -70,9 +71,11 @@ def installed(name):
     """Return a tool's program, installing it if it is missing."""
     if name == "typescript":
         return _example_packages() / ".bin" / "tsc"
+    if name == "vibe":
+        return once(f"mistral-vibe={RELEASES[name].version}", _wheel_install) / "bin/vibe-acp"
     if name == "npm":
         return Path(shutil.which("npm", path=_path_with_node()))
-    if from_npm := (FROM_NPM | _PROJECT_TOOLS | _PAGE_SCRIPTS).get(name):
+    if from_npm := (_AGENTS | _PROJECT_TOOLS | _PAGE_SCRIPTS).get(name):
         package, program = from_npm
         return once(package, _npm_install) / "node_modules" / program
     if name in _ANY_VERSION and (program := _on_this_machine(name)):
@@ -125,6 +128,13 @@ def conda_install(package, folder, *others):
         raise Unavailable(f"{package} is not on the PATH, nor is micromamba to install it")
     options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
     _run(package, ["micromamba", "create", *options, "--prefix", folder, package, *others])
+
+
+def _wheel_install(package, folder):
+    conda_install("python=3.13", folder)
+    # Only wheels, so that none of an agent's code runs while it could reach the network.
+    options = ["--quiet", "--only-binary", ":all:", "--python", folder / "bin/python"]
+    _run(package, [installed("uv"), "pip", "install", *options, package.replace("=", "==")])
 
 
 def _npm_install(package, folder):

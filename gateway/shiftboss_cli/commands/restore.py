@@ -13,6 +13,7 @@ from shiftboss_common import worktree_folders
 from shiftboss_common.auth.restored_tokens import ListedToken, RestoredTokens
 from shiftboss_common.contracts.restored import RELEASE_COMMAND
 from shiftboss_common.text.plain import counted, encodable
+from shiftboss_runner.host import installed
 
 
 @subcommand("restore", "shiftboss restore shiftboss-2027-01-14.tar.gz")
@@ -53,6 +54,8 @@ def command(client: Client, file: Path) -> None:
         remark(f"The old home's worktrees are still in {encodable(former)}; delete them with it.")
     if "adapters" in restored.manifest.folders:
         remark("The agents' adapters are in no backup; `shiftboss setup` installs them.")
+    for name in installed.read(home):
+        remark(f"The agent {name} is in no backup; `shiftboss setup {name}` installs it.")
 
 
 def _report_tokens(tokens: list[ListedToken]) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from shiftboss_cli import USER_ENVIRONMENT
-from shiftboss_cli.args.options import pass_client, subcommand, wants_json
+from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.table import Cell, print_table
@@ -25,17 +25,39 @@ _TURNED_OFF = "config.toml has `enabled = false` under [sandbox]"
 _COLOURS = {_READY: "green", _NEEDS_ADAPTER: "yellow"}
 
 
-@subcommand("setup", "shiftboss setup", "shiftboss setup --yes")
+@subcommand("setup", "shiftboss setup", "shiftboss setup --yes", "shiftboss setup qwen")
+@click.argument("name", type=TEXT, required=False)
 @click.option("-y", "--yes", is_flag=True, help="Install what is needed without asking.")
+@click.option("--remove", is_flag=True, help="Remove the agent that `setup NAME` installed.")
+@click.option("--registry", type=TEXT, metavar="URL", help="Look NAME up in this registry.json.")
 @pass_client
-def command(client: Client, yes: bool) -> None:
-    """Find your coding agents, and offer to install what they need.
+def command(
+    client: Client, name: str | None, yes: bool, remove: bool, registry: str | None
+) -> None:
+    """Find your coding agents and offer to install what they need, or install the agent NAME.
+
+    NAME is claude, codex, gemini, opencode, copilot, qwen or vibe, which install at the tested
+    version, or any agent in the Agent Client Protocol's registry, at the version listed there.
 
     Claude Code and Codex speak to Shiftboss through an adapter from npm. It goes into Shiftboss's
     home, and uses the log-in that you have already. On Linux the sandbox needs bubblewrap, which
     comes from the system's package manager, through sudo unless you are root. On macOS it needs
     srt, which comes from npm like an adapter.
     """
+    if not name:
+        if remove or registry or name is not None:
+            raise click.UsageError("Name an agent, as in `shiftboss setup qwen`.")
+        _set_up_machine(client, yes)
+        return
+    from shiftboss_cli.actions import installing  # Slow to import.
+
+    if remove:
+        installing.remove(client, name)
+    else:
+        installing.install(client, name, registry or "", yes=yes)
+
+
+def _set_up_machine(client: Client, yes: bool) -> None:
     from shiftboss_cli.daemon.serve.config import load_config
     from shiftboss_runner.host.profiles import Agents
 
@@ -64,6 +86,7 @@ def command(client: Client, yes: bool) -> None:
         wrap="NOTE",
     )
     remark(f"\nThe sandbox is {': '.join(filter(None, sandbox))}.")
+    remark("`shiftboss setup NAME` installs another agent, such as copilot, qwen or vibe.")
 
 
 def _set_up_sandbox(client: Client, yes: bool) -> tuple[str, str]:
@@ -98,14 +121,13 @@ def _confirms(question: str) -> bool:
 
 def _state(agents: "Agents", profile: "Profile") -> tuple[str, str]:
     if program := agents.program(profile, os.environ.get("PATH", os.defpath)):
-        return _READY, program
+        record = profile.installation
+        return _READY, f"{record.program}, version {record.version}" if record else program
     if profile.is_adapter and shutil.which(profile.like):
         return _NEEDS_ADAPTER, f"`shiftboss setup --yes` installs {profile.package}"
     if profile.is_adapter:
         return _MISSING, f"install {profile.like}, then run this again"
-    if profile.package:
-        return _MISSING, f"`npm install -g {profile.package}` installs it"
-    return _MISSING, f"correct `command` under [agents.{profile.name}] in config.toml"
+    return _MISSING, profile.how_to_install
 
 
 def _agrees(agents: "Agents", missing_adapters: list["Profile"]) -> bool:
@@ -114,16 +136,8 @@ def _agrees(agents: "Agents", missing_adapters: list["Profile"]) -> bool:
 
 
 def _install(agents: "Agents", missing_adapters: list["Profile"]) -> None:
-    npm = shutil.which("npm")
-    if npm is None:
-        raise FailedPrecondition(
-            "The adapters come from npm, which was not found; install Node.js 22 or later."
-        )
+    from shiftboss_runner.installing.sources import run_npm
+
     remark(f"Installing the adapter for {listing(profile.name for profile in missing_adapters)}…")
     agents.adapters.mkdir(exist_ok=True)
-    options = ["--save-exact", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
-    packages = [profile.package for profile in missing_adapters]
-    install = [npm, "install", "--prefix", str(agents.adapters), *options, *packages]
-    # Send npm's output to standard error, so that standard output holds only the result.
-    if subprocess.run(install, env=USER_ENVIRONMENT, stdout=2, check=False).returncode:
-        raise FailedPrecondition("npm failed, as it says above; mend that and run this again.")
+    run_npm(agents.adapters, [profile.package for profile in missing_adapters], USER_ENVIRONMENT)

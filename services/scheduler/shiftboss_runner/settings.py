@@ -10,7 +10,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, ValidationError
 
-from shiftboss_common.errors import FailedPrecondition
+from shiftboss_common.contracts import hosts
+from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.settings import Duration, Section, Size, checked_name
 from shiftboss_common.text.units import KIB, MIB
 
@@ -19,6 +20,19 @@ def _no_nul(text: str) -> str:
     if "\0" in text:
         raise ValueError("it holds a NUL, which no program can be given; remove it")
     return text
+
+
+def _host(text: str) -> str:
+    try:
+        return str(hosts.parse(text))
+    except InvalidArgument as error:
+        raise ValueError(str(error)) from None
+
+
+def _rooted(path: str) -> str:
+    if not path.startswith(("/", "~/")):
+        raise ValueError("it must start with / or ~/")
+    return path
 
 
 def _host_name() -> str:
@@ -68,10 +82,12 @@ class SandboxSettings(Section):
 
 class AgentSettings(Section):
     command: list[Argument] | None = Field(default=None, min_length=1)
-    like: Literal["claude", "codex", "gemini", "opencode"] | None = None
+    like: Literal["claude", "codex", "gemini", "opencode", "copilot", "qwen", "vibe"] | None = None
     env: dict[Name, Argument] = {}  # noqa: RUF012
     pass_api_key: bool = False
     account: Name | None = None
+    hosts: list[Annotated[str, AfterValidator(_host)]] = Field(default=[], max_length=200)
+    files: list[Annotated[Argument, AfterValidator(_rooted)]] = Field(default=[], max_length=100)
 
 
 class PodSettings(Section):
@@ -96,7 +112,7 @@ class PodSettings(Section):
             "approval_timeout": f"{machine.approval_timeout.total_seconds():f}s",
             "stall_after": f"{machine.stall_after.total_seconds():f}s",
         }
-        agents = self.model_dump(include={"agents"}, exclude_none=True)
+        agents = self.model_dump(include={"agents"}, exclude_defaults=True)
         return json.dumps({**agents, "machine": of_runs})
 
     def for_pod_of(self, pool: str) -> MachineSettings:

@@ -29,7 +29,8 @@ from shiftboss_common.text.toml_files import read_toml
 from shiftboss_desktops.providers.container_settings import ContainerSettings
 from shiftboss_desktops.settings import DesktopsSettings
 from shiftboss_load.settings import LoadSettings
-from shiftboss_runner.host.profiles import BUILT_IN, SHELL
+from shiftboss_runner.host import installed
+from shiftboss_runner.host.profiles import KNOWN, SHELL
 from shiftboss_runner.settings import (
     AgentSettings,
     Argument,
@@ -142,12 +143,12 @@ class Config(Section):
     def _can_start(
         cls, agents: dict[str, AgentSettings], info: ValidationInfo
     ) -> dict[str, AgentSettings]:
-        built_in = [profile.name for profile in BUILT_IN]
+        built_in = [profile.name for profile in KNOWN]
         for name, settings in agents.items():
             if name == SHELL:
                 raise ValueError("the name shell is taken by plain commands; choose another")
-            is_account = name in (info.context or ())
-            if name not in built_in and not (is_account or settings.command or settings.like):
+            is_added = name in (info.context or ())
+            if name not in built_in and not (is_added or settings.command or settings.like):
                 raise ValueError(
                     f"{name} is not built in, so it needs a command or `like`; add one, or else"
                     f" {suggestion(name, built_in)}"
@@ -156,8 +157,9 @@ class Config(Section):
 
 
 def load_config(home: Home) -> Config:
+    added = {*agent_accounts.added(home), *installed.read(home)}
     try:
-        config = Config.model_validate(read_toml(home.config), context=agent_accounts.added(home))
+        config = Config.model_validate(read_toml(home.config), context=added)
     except ValidationError as invalid:
         sentence = _describe(invalid.errors()[0])
         stop = "" if sentence.endswith((".", "?")) else "."

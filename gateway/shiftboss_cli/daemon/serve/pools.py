@@ -10,7 +10,7 @@ from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.home import Home
 from shiftboss_common.rpc.remote import Address, Remote
 from shiftboss_runner.checkup.findings import Finding, State
-from shiftboss_runner.host.profiles import Agents
+from shiftboss_runner.host.profiles import BUILT_IN, Agents
 from shiftboss_runner.settings import PodSettings
 from shiftboss_scheduler.kubernetes.start import Pools, check_extra, name_taken
 
@@ -21,6 +21,13 @@ def pools_of(
     agents = Agents(home, config.agents)
     # An added account's log-in stays on this machine, so a pod would use another in its name.
     profiles = {name: profile for name, profile in agents.profiles.items() if not profile.added}
+    # Nor does a pod know what `setup` installed here, unless it has a profile and a table.
+    named = {*(profile.name for profile in BUILT_IN), *config.agents}
+    profiles = {
+        name: profile
+        for name, profile in profiles.items()
+        if name in named and (profile.package or not profile.installation)
+    }
     settings = {name: given for name, given in config.agents.items() if name in profiles}
     return Pools(
         config.pools,

@@ -6,11 +6,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, TypeVar
 
-from acp import PROTOCOL_VERSION, WIRE_VALIDATION_CONTEXT, RequestError, schema
+from acp import WIRE_VALIDATION_CONTEXT, RequestError, schema
 from acp.connection import Connection
 from pydantic import BaseModel
 
+from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.loops import in_background
+from shiftboss_runner.agents import dialects, protocol_version
 from shiftboss_runner.agents.failures import AUTH_REQUIRED
 from shiftboss_runner.agents.pipes import Pipes
 from shiftboss_runner.agents.tool_servers import ToolServer
@@ -39,6 +41,7 @@ class AgentConnection:
         self.profile = profile  # Replaced once the agent has reported its name.
         self._handle = handle
         self._servers = [server.as_parameter() for server in servers]
+        self._dialect = dialects.Dialect()
         self._can_close = False
         self.takes_images = False
         self._earlier_ids: list[str] = []
@@ -85,7 +88,7 @@ class AgentConnection:
         """Send `initialize`, and return whether the agent can load a conversation."""
         response = await self._request(
             "initialize",
-            protocolVersion=PROTOCOL_VERSION,
+            protocolVersion=protocol_version.VERSION,
             clientInfo={"name": "shiftboss", "version": version("shiftboss")},
             clientCapabilities={
                 "elicitation": {"form": {}},
@@ -93,9 +96,13 @@ class AgentConnection:
                 "_meta": {"terminal_output": True},
             },
         )
+        if mismatch := protocol_version.mismatch(response):
+            raise FailedPrecondition(f"{self.profile.name} {mismatch}; {protocol_version.WAY_OUT}.")
         match response:
             case {"agentInfo": {"name": str(name)}}:
                 self.profile = self.profile.identified_as(name)
+        if self.profile.identified:
+            self._dialect = dialects.of(self.profile.like)
         match response:
             case {"agentCapabilities": {"sessionCapabilities": {"close": dict()}}}:
                 self._can_close = True
@@ -142,10 +149,15 @@ class AgentConnection:
             await asyncio.sleep(_QUIET_SECONDS)
 
     async def _request(self, method: str, **params: object) -> Any:
+        self._dialect.request(method)
         answer = await self._rpc.send_request(method, params)
         self.message_count += 1
-        return answer
+        ends_turn = method == "session/prompt" and isinstance(answer, dict)
+        return self._dialect.answer(answer) if ends_turn else answer
 
     async def _receive(self, method: str, params: Any, is_notification: bool) -> Any:
         self.message_count += 1
+        match method, params:
+            case "session/update", {"update": update} if not self._dialect.keeps(update):
+                return None
         return await self._handle(method, params, is_notification)

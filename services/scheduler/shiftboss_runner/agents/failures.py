@@ -31,6 +31,7 @@ _CODE_FIELDS = ("errorKind", "codexErrorInfo", "errorName")
 _LIMIT_CODES = {"429", "rate_limit", "billing_error", "usageLimitExceeded"}
 _CONTEXT_CODES = {"contextWindowExceeded", "ContextOverflowError"}
 _LOG_IN_CODES = {str(AUTH_REQUIRED), "401", "authentication_failed", "ProviderAuthError"}
+_LOG_IN_CODES.add("-31002")  # Mistral Vibe's.
 
 USED_UP = re.compile(
     r"usage.limit|hit your [\w -]*limit|(exceeded|exhausted) [\w ]*quota|quota (exceeded|exhausted)"

@@ -17,6 +17,7 @@ from shiftboss_runner.host.profiles import Level, Profile
 _SETTINGS = {
     *(".git", ".config", ".shiftboss.toml", ".agents", ".mcp.json", ".claude", ".claude.json"),
     *(".codex", ".gemini", ".opencode", "opencode.json", "opencode.jsonc"),
+    *(".qwen", ".vibe", ".copilot"),
 }
 _WORD = re.compile(r"""[^\s"'`,:;()<>\[\]]+""")
 

@@ -17,7 +17,7 @@ from shiftboss_runner.checkup.log_ins import LogIn, log_in_of
 from shiftboss_runner.checkup.probe import Probe
 from shiftboss_runner.checkup.sandbox import SandboxTrial
 from shiftboss_runner.host.environment import variables
-from shiftboss_runner.host.profiles import Agents, Profile
+from shiftboss_runner.host.profiles import BUILT_IN, Agents, Profile
 
 _STATES = {True: State.OK, False: State.FAULT, None: State.UNKNOWN}
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
@@ -75,7 +75,7 @@ async def _check(
         if handshake.failure:
             error_text = _quote(handshake.error_text, as_a_run, profile)
             detail = f"{handshake.failure}: {error_text}" if error_text else handshake.failure
-            fix = _repair(agents, profile, program)
+            fix = handshake.fix or _repair(agents, profile, program)
             return [installed, Finding(name, "starts", State.FAULT, detail, fix)]
         known = profile.identified_as(handshake.name)
         log_in = await log_in_of(known, command, probe, handshake)
@@ -107,10 +107,15 @@ def _fault_in_sandbox(
     if inside.failure:
         error_text = _quote(inside.error_text, environment, profile)
         detail = f"{inside.failure}: {error_text}" if error_text else inside.failure
-        fix = f"give it what it lacks with `shiftboss project allow --read`, or `env` under {table}"
+        fix = (
+            "give it what it lacks with `shiftboss project allow --read`, or with `env`, `files` or"
+            f" `hosts` under {table}"
+        )
     elif inside.wants_log_in and not outside.wants_log_in:
         detail = "it has no log-in there"
-        fix = f"have it keep its log-in in a file, or give it a key with `env` under {table}"
+        fix = f"name the file of its log-in in `files`, or give it a key in `env`, under {table}"
+        if like == "copilot":  # Its file's token opens the user's repositories too.
+            fix = profile.identified_as(outside.name).log_in
     else:
         return None
     return Finding(name, "sandbox", State.FAULT, detail, fix)
@@ -130,22 +135,22 @@ def _of_log_in_inside(name: str, outside: LogIn, inside: LogIn) -> Finding:
 
 def _missing(profile: Profile, configured: bool, path: str) -> Finding:
     detail = f"{profile.command[0]} was not found"
-    if not profile.package:
-        fix = f"correct `command` under [agents.{profile.name}] in config.toml"
-    elif not profile.is_adapter:
-        fix = f"run `npm install -g {profile.package}`"
+    if not profile.is_adapter:
+        fix = profile.how_to_install
     elif shutil.which(profile.like, path=path):
         detail, fix = "it lacks its adapter", "run `shiftboss setup --yes`"
     else:
         detail = f"{profile.like} was not found"
         fix = f"install {profile.like}, then run `shiftboss setup`"
-    state = State.FAULT if configured else State.NOTE
+    state = State.FAULT if configured or profile.installation else State.NOTE
     return Finding(profile.name, "installed", state, detail, fix)
 
 
 def _repair(agents: Agents, profile: Profile, program: str) -> str:
-    if not profile.package:
-        return f"correct `command` under [agents.{profile.name}] in config.toml"
+    if profile.installation:
+        return f"run `shiftboss setup {profile.like if profile.package else profile.name}` again"
+    if not (profile.package and profile.like in (one.name for one in BUILT_IN)):
+        return profile.how_to_install
     is_ours = program.startswith(f"{agents.adapters}/")
     place = f"--prefix {shlex.quote(str(agents.adapters))}" if is_ours else "-g"
     return f"with Node.js 22 or later, run `npm install {place} {profile.package}`"

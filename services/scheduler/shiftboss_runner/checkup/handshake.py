@@ -11,11 +11,11 @@ from typing import Any
 
 from shiftboss_common.loops import in_background
 from shiftboss_common.text.units import format_duration
+from shiftboss_runner.agents import protocol_version
 from shiftboss_runner.agents.modes import Modes
 from shiftboss_runner.agents.pipes import Pipes
 from shiftboss_runner.checkup.probe import Probe, end_of
 
-_PROTOCOL_VERSION = 1
 _AUTH_REQUIRED = -32000
 _METHOD_NOT_FOUND = -32601
 
@@ -28,6 +28,7 @@ class Handshake:
     # Why the agent does not start, and its own error text.
     failure: str = ""
     error_text: str = ""
+    fix: str = ""  # If the failure has one of its own.
     wants_log_in: bool = False
     modes: Modes | None = None
 
@@ -68,11 +69,17 @@ async def _open_conversation(connection: "_Connection", directory: str, found: H
     await connection.pipes.open()
     client = {"name": "shiftboss", "version": version("shiftboss")}
     response = await connection.call(
-        "initialize", protocolVersion=_PROTOCOL_VERSION, clientInfo=client, clientCapabilities={}
+        "initialize",
+        protocolVersion=protocol_version.VERSION,
+        clientInfo=client,
+        clientCapabilities={},
     )
     match response:
         case {"agentInfo": {"name": str(name), **rest}}:
             found.name, found.version = name, str(rest.get("version") or "")
+    if mismatch := protocol_version.mismatch(response):
+        found.failure, found.fix = f"it {mismatch}", protocol_version.WAY_OUT
+        return
     match await connection.call("session/new", cwd=directory, mcpServers=[]):
         case {"sessionId": str()} as state:
             found.modes = Modes.in_message(state)

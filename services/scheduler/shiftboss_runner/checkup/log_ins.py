@@ -23,6 +23,7 @@ class LogIn:
 
 _LOGGED_OUT = LogIn(False, "not logged in")
 _LOG_IN_PAYS = LogIn(True, "a log-in pays")
+_LOGGED_IN = LogIn(True, "logged in; cannot tell what pays")
 _UNREAD = LogIn(None, "cannot tell: its status command gave no answer that Shiftboss knows")
 _WORD = re.compile(r"[\w/. -]{1,40}")
 
@@ -37,7 +38,9 @@ async def log_in_of(
     # Go by the name that the agent reports, since another program might treat the arguments as a
     # prompt.
     if (known := profile.identified_as(handshake.name)).identified:
-        return await _CHECKS[known.like](command, probe)
+        check = _CHECKS.get(known.like)
+        # The others open no conversation without credentials.
+        return await check(command, probe) if check else _LOGGED_IN
     given = f"; it is given {listing(keys)}" if keys else ""
     return LogIn(None, f"cannot tell, though it opened a conversation{given}")
 
@@ -66,7 +69,7 @@ async def _claude(command: Sequence[str], probe: Probe) -> LogIn:
         case {"authMethod": "claude.ai" | "oauth_token"}:
             return _LOG_IN_PAYS
         case {"loggedIn": True}:
-            return LogIn(True, "logged in; cannot tell what pays")
+            return _LOGGED_IN
     return _UNREAD
 
 

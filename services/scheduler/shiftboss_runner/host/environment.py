@@ -52,6 +52,7 @@ _CODE_LOCATIONS = {
 _USERS_OWN = (
     *("HOME", "SHELL", "TMPDIR", "XDG_", "SSH_", "GNUPGHOME", "GIT_CONFIG_GLOBAL", "SHIFTBOSS_"),
     *("XAUTHORITY", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "GH_CONFIG_DIR"),
+    *("COPILOT_HOME", "QWEN_HOME", "VIBE_HOME"),
 )
 # Left to set-up or the build, as a copy of what these name would be the checkout's code.
 _NOT_SUPPLIED = {"PATH", *_SHELL_STATE, *_CODE_LOCATIONS} - {"GOWORK"}

@@ -13,6 +13,8 @@ from shiftboss_common.contracts.agent_accounts import AddedAccount
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
 from shiftboss_common.text.plain import listing, suggestion
+from shiftboss_runner.host import installed
+from shiftboss_runner.host.installed import Installed
 from shiftboss_runner.settings import AgentSettings
 
 SHELL = "shell"
@@ -28,7 +30,7 @@ Level = Literal["ask", "edit", "full"]
 _FROM_SETTINGS = (
     *("name", "command", "package", "is_adapter"),
     *("env", "pass_api_key", "account", "shiftboss_home", "runs_unasked"),
-    "added",
+    *("added", "installation", "hosts", "files"),
 )
 
 
@@ -49,9 +51,10 @@ class Profile:
     # The names that the agent reports in `initialize`, in lower case and without an npm scope.
     reported_names: Sequence[str] = ()
     identified: bool = False  # Whether the running process has reported one of those names.
-    # The npm package that brings `command`, and whether that is only an adapter for the agent.
+    # The package that brings `command`, and whether that is only an adapter for the agent.
     package: str = ""
     is_adapter: bool = False
+    installation: Installed | None = None  # Set if `setup NAME` installed it.
     log_in: str = ""
     log_in_without_browser: str = ""
     api_keys: Sequence[str] = API_KEYS
@@ -79,6 +82,9 @@ class Profile:
     # Whether a tool call's title is the command line, which the agent sends nowhere else.
     title_is_command: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
+    # What its settings add to its sandbox.
+    hosts: Sequence[str] = ()
+    files: Sequence[str] = ()
     # Shiftboss's own home, which a task's directory may contain.
     shiftboss_home: Path | None = None
     # Whether its commands and edits need no permission, since they cannot leave the worktree.
@@ -94,8 +100,16 @@ class Profile:
         if self.like:
             return self.like
         names = {_unversioned(word) for word in self.command}
-        named = (p for p in BUILT_IN if names & {p.command[0], _unversioned(p.package)})
+        named = (p for p in KNOWN if names & {p.command[0], _unversioned(p.package)})
         return next((profile.like for profile in named), "")
+
+    @property
+    def how_to_install(self) -> str:
+        if self.is_adapter:
+            return "run `shiftboss setup`"
+        if self.package or self.installation:
+            return f"run `shiftboss setup {self.like if self.package else self.name}`"
+        return f"correct `command` under [agents.{self.name}] in config.toml"
 
     def modes_for(self, level: Level, *, planning: bool) -> Sequence[str]:
         if self.runs_unasked and self.unasked_mode and not planning:
@@ -109,13 +123,13 @@ class Profile:
     def identified_as(self, reported_name: str) -> "Profile":
         """Return the built-in profile for the reported name, with the user's settings kept."""
         plain_name = reported_name.rpartition("/")[2].lower()
-        known = next((p for p in BUILT_IN if plain_name in p.reported_names), None)
-        if known is None:
+        reported = next((p for p in KNOWN if plain_name in p.reported_names), None)
+        if reported is None:
             return self
         kept = {name: getattr(self, name) for name in _FROM_SETTINGS}
         if self.added:
             kept |= {"log_in": self.log_in, "log_in_without_browser": self.log_in}
-        return replace(known, identified=True, **kept)
+        return replace(reported, identified=True, **kept)
 
     def check(self, access: Access.ValueType, plan_only: bool) -> None:
         """Raise if the agent has no mode for the access. Unknown agents are checked at start."""
@@ -217,6 +231,51 @@ BUILT_IN = (
         modes={"ask": ["build"], "edit": ["build"], "full": ["build"], "plan": ["plan"]},
     ),
 )
+_COPILOT_ASKS = "https://agentclientprotocol.com/protocol/session-modes#agent"
+# A machine has these only once `setup` or config.toml names them: other programs have such names.
+_FURTHER = (
+    Profile(
+        "copilot",
+        ["copilot", "--acp"],
+        like="copilot",
+        reported_names=["copilot"],
+        package="@github/copilot",
+        log_in="run `copilot login` or, for a sandbox, put a token that may only make Copilot"
+        " Requests in `env` under [agents.copilot] as COPILOT_GITHUB_TOKEN",
+        api_keys=(),
+        reports_cost=False,
+        # Its autopilot keeps prompting itself, and its plan mode plans in a file of its own.
+        modes=dict.fromkeys(("ask", "edit", "full", "plan"), (_COPILOT_ASKS,)),
+        env={"COPILOT_ALLOW_ALL": "false", "COPILOT_AUTO_UPDATE": "false"},
+    ),
+    Profile(
+        "qwen",
+        ["qwen", "--acp"],
+        like="qwen",
+        reported_names=["qwen-code"],
+        package="@qwen-code/qwen-code",
+        log_in="run `qwen` and then /auth",
+        reports_cost=False,
+        # It starts in `auto`, where a model decides which commands run.
+        modes={"ask": ["default"], "edit": ["default"], "full": ["yolo"], "plan": ["plan"]},
+    ),
+    Profile(
+        "vibe",
+        ["vibe-acp"],
+        like="vibe",
+        reported_names=["mistral-vibe"],
+        package="mistral-vibe",
+        log_in="put MISTRAL_API_KEY in ~/.vibe/.env",
+        reports_cost=False,
+        # It starts in `accept-edits`, and has no mode for planning.
+        modes={"ask": ["ask"], "edit": ["ask"], "full": ["auto-approve"], "plan": ["ask"]},
+    ),
+)
+KNOWN = (*BUILT_IN, *_FURTHER)
+
+
+def known(name: str) -> Profile | None:
+    return next((profile for profile in KNOWN if profile.name == name), None)
 
 
 class Agents:
@@ -229,33 +288,52 @@ class Agents:
 
     @property
     def profiles(self) -> dict[str, Profile]:
-        """The agents by name. Accounts are looked up each time, as they can change."""
-        added = agent_accounts.added(self._home)
-        named = (name for name in self._settings if name not in added)
-        profiles = {name: self._profile(name) for name in (*(p.name for p in BUILT_IN), *named)}
-        return profiles | {name: self._of_account(account) for name, account in added.items()}
+        """The agents by name. Accounts and installations are looked up each time."""
+        added, records = agent_accounts.added(self._home), installed.read(self._home)
+        names = (*(p.name for p in BUILT_IN), *self._settings, *records)
+        named = (self._profile(name, records) for name in names if name not in added)
+        profiles = {profile.name: profile for profile in named if profile.command}
+        return profiles | {name: self._of_account(one, records) for name, one in added.items()}
 
-    def _profile(self, name: str, usual: Profile | None = None) -> Profile:
+    def _usual(self, name: str, given: AgentSettings, records: Mapping[str, Installed]) -> Profile:
+        """Return a profile as it is before the settings, with the program that `setup` gave it."""
+        if given.command and not given.like and name not in (p.name for p in BUILT_IN):
+            return Profile(name, ())
+        profile = known(given.like or name) or Profile(name, ())
+        if not known(name) and (record := records.get(name)):  # It is from the registry.
+            own = [str(record.start)]
+            return replace(profile, command=own, package="", is_adapter=False, installation=record)
+        if (record := records.get(profile.like)) and os.path.exists(record.start):  # noqa: PTH110
+            command = [str(record.start), *profile.command[1:]]
+            return replace(profile, command=command, installation=record)
+        return profile
+
+    def _profile(
+        self, name: str, records: Mapping[str, Installed], usual: Profile | None = None
+    ) -> Profile:
         given = self._settings.get(name) or AgentSettings()
-        built_in = (p for p in BUILT_IN if p.name == (given.like or name))
-        profile = usual or next(built_in, Profile(name, ()))
+        profile = usual or self._usual(name, given, records)
         if given.command:
-            profile = replace(profile, command=given.command, package="", is_adapter=False)
+            profile = replace(
+                profile, command=given.command, package="", is_adapter=False, installation=None
+            )
         # Set the variables of every agent that this could be, since none can be added after it
         # starts.
-        needed = {k: v for p in BUILT_IN if profile.may_be(p.name) for k, v in p.env.items()}
+        needed = {k: v for p in KNOWN if profile.may_be(p.name) for k, v in p.env.items()}
         return replace(
             profile,
             name=name,
             env=needed | given.env,
             pass_api_key=given.pass_api_key,
             account=given.account or "",
+            hosts=given.hosts,
+            files=given.files,
             shiftboss_home=self._home.path,
         )
 
-    def _of_account(self, account: AddedAccount) -> Profile:
+    def _of_account(self, account: AddedAccount, records: Mapping[str, Installed]) -> Profile:
         """Return a profile with the program of the account's agent, and none of its `env`."""
-        profile = self._profile(account.name, self._profile(account.agent))
+        profile = self._profile(account.name, records, self._profile(account.agent, records))
         log_in = f"run `shiftboss account login {account.name}`"
         return replace(profile, added=account, log_in=log_in, log_in_without_browser=log_in)
 
@@ -292,11 +370,7 @@ class Agents:
         profile = profiles[name]
         if program := self.program(profile, path):
             return profile, [program, *profile.command[1:]]
-        way_out = (
-            "run `shiftboss setup`"
-            if profile.package
-            else f"correct `command` under [agents.{name}] in config.toml"
-        )
+        way_out = profile.how_to_install
         raise FailedPrecondition(
             f"The agent {name} is not installed ({profile.command[0]} was not found); {way_out}."
         )

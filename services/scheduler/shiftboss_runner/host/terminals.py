@@ -45,7 +45,7 @@ _LOG_IN_ARGUMENTS = {
 def terminal_command(agents: Agents, task: Task, env: Mapping[str, str]) -> list[str]:
     """Return the command line that opens a task's conversation, or raise if there is none."""
     profile = agents.profiles.get(task.agent)
-    if not (profile and profile.like):
+    if not (profile and profile.like in _TERMINALS):
         raise FailedPrecondition(
             f"Shiftboss can open the terminal interface of {listing(_TERMINALS)}, but not of"
             f" {task.agent}; talk to it with `shiftboss send {task.id}`."

@@ -16,6 +16,7 @@ _IN_HOME = (
     *(".npmrc", ".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials"),
     *(".m2/settings.xml", ".gradle/gradle.properties", ".composer/auth.json", ".hex/hex.config"),
     *(".claude", ".claude.json", ".codex", ".gemini", ".local/share/opencode"),
+    *(".copilot", ".qwen", ".vibe"),
     *(".config/opencode", ".config/gh", ".config/glab-cli", ".config/gcloud", ".config/sops"),
     *(".config/git/credentials", ".config/google-chrome", ".config/chromium", ".mozilla"),
     *(".local/share/keyrings", ".local/share/uv/credentials", "Library/Keychains"),
@@ -24,7 +25,7 @@ _IN_HOME = (
 _VARIABLES = (
     *("GNUPGHOME", "NETRC", "KUBECONFIG", "DOCKER_CONFIG", "GH_CONFIG_DIR", "CLOUDSDK_CONFIG"),
     *("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE", "AZURE_CONFIG_DIR", "SSH_AUTH_SOCK"),
-    *("GOOGLE_APPLICATION_CREDENTIALS", "XAUTHORITY"),
+    *("GOOGLE_APPLICATION_CREDENTIALS", "XAUTHORITY", "COPILOT_HOME", "QWEN_HOME", "VIBE_HOME"),
 )
 
 

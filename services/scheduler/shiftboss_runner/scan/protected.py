@@ -22,6 +22,8 @@ _BUILT_IN = {
         *(".mcp.json", "**/.codex/config.toml", "**/.codex/hooks.json", "**/.codex/rules/"),
         *("**/.gemini/settings.json", "opencode.json", "opencode.jsonc", "**/.opencode/plugin*/"),
         *("**/.opencode/tool*/", "**/.cursor/mcp.json", "**/.cursor/hooks.json"),
+        *("**/.qwen/settings.json", "**/.vibe/*.toml", "**/.vibe/tools/", "/.github/hooks/"),
+        *("/.github/copilot/settings*.json", "/.github/mcp.json"),
     ],
     "git hooks": [
         *(".husky/", ".githooks/", ".git-hooks/", "/.hooks/", ".pre-commit-config.yaml"),

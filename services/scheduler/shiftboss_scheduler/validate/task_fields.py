@@ -89,7 +89,8 @@ def has_default_title(task: Task) -> bool:
 def check_agent(agent: str, known: Collection[str]) -> None:
     if agent and agent != SHELL and agent not in known:
         raise InvalidArgument(
-            f'There is no agent "{one_line(agent, 60)}"; {suggestion(agent, {SHELL, *known})}',
+            f'There is no agent "{one_line(agent, 60)}"; {suggestion(agent, {SHELL, *known})}'
+            " `shiftboss setup NAME` installs others.",
             reason="AGENT_UNKNOWN",
         )
 

@@ -17,7 +17,7 @@ from shiftboss_runner.sandbox.agents.needs import Start
 MAX_BYTES = 4096 * MIB  # Of all that comes out of one run.
 
 _MAX_FILES = 10_000
-_MAX_DEPTH = 5
+_MAX_DEPTH = 7
 _SHORT_ID_CHARACTERS = 8
 
 

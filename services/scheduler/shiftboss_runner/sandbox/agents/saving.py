@@ -18,7 +18,7 @@ from shiftboss_common.disks import DISK_FULL, is_disk_full
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.logs import log
 from shiftboss_common.text.plain import encodable
-from shiftboss_runner.sandbox.agents import claude, codex, gemini, opencode
+from shiftboss_runner.sandbox.agents import claude, codex, copilot, gemini, opencode, qwen, vibe
 from shiftboss_runner.sandbox.agents.histories import History, Places
 from shiftboss_runner.sandbox.agents.locks import locked
 
@@ -30,6 +30,9 @@ HISTORIES: dict[str, History] = {
     "codex": codex.HISTORY,
     "gemini": gemini.HISTORY,
     "opencode": opencode.HISTORY,
+    "copilot": copilot.HISTORY,
+    "qwen": qwen.HISTORY,
+    "vibe": vibe.HISTORY,
 }
 
 WithSpace = Callable[[Callable[[], Awaitable[None]]], Awaitable[None]]

@@ -18,7 +18,19 @@ from shiftboss_common.contracts import hosts
 from shiftboss_common.home import UNSAVED, Home
 from shiftboss_runner.host import layouts
 from shiftboss_runner.host.profiles import Profile
-from shiftboss_runner.sandbox.agents import claude, codex, gemini, opencode, saving, untrusted
+from shiftboss_runner.sandbox import secret_files
+from shiftboss_runner.sandbox.agents import (
+    claude,
+    codex,
+    copilot,
+    gemini,
+    named_files,
+    opencode,
+    qwen,
+    saving,
+    untrusted,
+    vibe,
+)
 from shiftboss_runner.sandbox.agents.histories import Places
 from shiftboss_runner.sandbox.agents.needs import Needs, Start
 from shiftboss_runner.sandbox.agents.token_endpoints import TokenEndpoints
@@ -29,6 +41,9 @@ _NEEDS: dict[str, Callable[[Start], Needs]] = {
     "codex": codex.needs,
     "gemini": gemini.needs,
     "opencode": opencode.needs,
+    "copilot": copilot.needs,
+    "qwen": qwen.needs,
+    "vibe": vibe.needs,
 }
 # The agent reports the id. Part of one, or a pattern, would match other conversations.
 _WHOLE_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|ses_[0-9A-Za-z]+")
@@ -57,13 +72,16 @@ async def lend(
     grant = Grant(
         programs=[Path(word) for word in command if word.startswith("/")],
         variables={name: request.variables[name] for name in given if name in request.variables},
+        hosts=profile.hosts,
     )
+    if profile.installation:  # Its command may be only a script that starts this.
+        grant += Grant(programs=[profile.installation.program])
     if profile.may_be("opencode"):  # These hold it to the task's access.
         names = ("OPENCODE_PERMISSION", "OPENCODE_CONFIG_CONTENT")
         grant += Grant(variables={n: v for n, v in request.variables.items() if n in names})
     if profile.expected_like == "codex":  # Its own sandbox is what makes it ask.
         grant += Grant(nests=not profile.runs_unasked or request.task.plan_only)
-    if not (like := profile.expected_like):
+    if not ((like := profile.expected_like) or profile.files):
         yield grant
         return
     # These choose hosts, files and keys, which is not for an orchestrator to do.
@@ -82,8 +100,14 @@ async def lend(
     proxies = {n: v for n, v in request.variables.items() if n not in request.task.env}
     is_over, endpoints = True, TokenEndpoints(start, proxies)
     try:
-        own = await asyncio.to_thread(_lend, request, home, like, start, conversation_id, endpoints)
-        yield grant + own
+        if like:
+            terms = (request, home, like, start, conversation_id, endpoints)
+            grant += await asyncio.to_thread(_lend, *terms)
+        if profile.files:
+            tokens = secret_files.of_shiftboss(home.path, (), request.variables)
+            copies = request.folder / saving.FOLDER / "files"
+            grant += await asyncio.to_thread(named_files.lend, profile.files, start, tokens, copies)
+        yield grant
     except asyncio.CancelledError:  # The agent may still write, so the next runner collects.
         is_over = False
         raise

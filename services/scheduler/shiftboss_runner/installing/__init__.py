@@ -1,0 +1,1 @@
+"""Installs an agent into the home, for `shiftboss setup NAME`."""
