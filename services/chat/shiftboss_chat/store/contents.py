@@ -74,7 +74,8 @@ def _over_the_limit(db: Connection, conversation: int) -> list[str]:
     )
     if db.scalar(select(func.sum(own.subquery().c.size))) <= MAX_CONVERSATION_BYTES:
         return []
-    room, counted, over = MAX_CONVERSATION_BYTES, set(), {}
+    room, counted = MAX_CONVERSATION_BYTES, set()
+    over: dict[str, None] = {}
     for row in db.execute(own.order_by(_places.key.desc())):
         if row.piece not in counted:
             room -= row.size
