@@ -214,7 +214,7 @@ class Walk:
         await self.apply(cancel)
 
     async def retry(self):
-        await self.apply(controls.RETRY.apply, ENDED)
+        await self.apply(lambda tx, id: controls.retry({id: None}).apply(tx, id), ENDED)
 
     async def edit(self):
         draft = self.draft()
