@@ -11,6 +11,7 @@ from shiftboss.scheduler.v1.agents_pb2 import (
     Outage,
 )
 from shiftboss_common.contracts import values
+from shiftboss_common.text.when import latest_time
 
 
 def words_of(result):
@@ -72,6 +73,55 @@ def test_account_says_what_holds_each_and_until_when(terminal):
     assert limited == "a limited 0 none Next try: 2099-01-01 07:00. On laptop: No more."
     assert logged_out.endswith("`shiftboss account resume b`.")
     assert full == "c full 1 1 Used by x, y."
+
+
+def test_account_says_how_much_of_each_window_is_used(terminal):
+    window = {"name": "5-hour", "used_percent": 41.6}
+    window["reset_time"] = datetime(2099, 1, 1, 7).astimezone()
+    window["update_time"] = datetime(2098, 1, 1, 6).astimezone()
+    terminal.start("account")
+    terminal.answer(
+        "ListAccounts",
+        ListAccountsResponse(accounts=[Account(id="a", agents="a", windows=[window])]),
+    )
+
+    assert words_of(terminal.result()) == [
+        "a free 0 none 42% of 5-hour As of 2098-01-01 06:00; 5-hour resets 2099-01-01 07:00."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("22:00", (1, 22)),
+        ("10pm", (1, 22)),
+        ("06:00", (2, 6)),
+        ("7am", (2, 7)),
+        ("yesterday 06:00", (1, 6)),
+        ("2026-03-01 9am", (1, 9)),
+    ],
+)
+def test_a_time_of_day_is_the_latest_that_has_come(text, meant):
+    now = datetime(2026, 3, 2, 7, tzinfo=UTC)
+
+    assert latest_time(text, now, UTC) == datetime(2026, 3, *meant, tzinfo=UTC)
+
+
+def test_usage_since_asks_for_that_time_and_names_a_day_that_cannot_be_split(terminal):
+    old = DailyUsage(date="2026-03-02", account="a", input_tokens=5, includes_earlier=True)
+    terminal.start("usage", "--since", "2026-03-02 22:00")
+
+    sent = terminal.answer("ListDailyUsage", ListDailyUsageResponse(daily_usage=[old]))
+
+    assert sent.start_time.seconds == datetime(2026, 3, 2, 22).astimezone().timestamp()
+    assert "all that it stored for 2026-03-02 counts" in terminal.result().stderr
+
+
+@pytest.mark.parametrize(
+    "flags", [["--since", "2999-01-01"], ["--since", "25:00"], ["--since", "1h", "--days", "1"]]
+)
+def test_a_bad_start_of_usage_is_refused(terminal, flags):
+    assert terminal.run("usage", *flags).exit_code == 2
 
 
 def test_usage_adds_up_the_days_asked_for_and_does_not_call_an_unknown_cost_zero(terminal):

@@ -91,7 +91,7 @@ async def opened(tmp_path, clock):
     async def open(agent, earlier_id="", cost=None):
         recorder = SimpleNamespace(take=lambda _: None)
         wire.session = Session(wire, PROFILES[agent], recorder, wire.ask, clock=clock)
-        wire.session.conversation_cost_usd = cost
+        wire.session.meter.conversation_cost_usd = cost
         await wire.session.open(str(tmp_path), {"HOME": str(tmp_path)}, earlier_id)
         return wire, wire.session
 
@@ -192,6 +192,15 @@ async def test_a_turn_in_which_the_model_wrote_nothing_is_no_success(opened):
     [
         pytest.param({"cachedReadTokens": 5, "totalTokens": 17}, (15, 2), id="cache beside input"),
         pytest.param({"cachedReadTokens": 5, "totalTokens": 12}, (10, 2), id="cache within input"),
+        pytest.param({"thoughtTokens": 1, "totalTokens": 12}, (10, 2), id="thought within output"),
+        pytest.param(
+            {"cachedReadTokens": 5, "thoughtTokens": 1, "totalTokens": 18},
+            (15, 3),
+            id="both beside",
+        ),
+        pytest.param(
+            {"cachedReadTokens": 5, "thoughtTokens": 1, "totalTokens": 13}, (10, 3), id="one within"
+        ),
         pytest.param({"cachedWriteTokens": None}, (10, 2), id="no total"),
         pytest.param({"inputTokens": "many"}, (0, 0), id="unreadable"),
     ],

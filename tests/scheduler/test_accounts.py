@@ -169,6 +169,46 @@ async def test_usage_is_counted_once_by_task_and_day_and_the_cap_holds_agents(ri
     assert (before.account, before.input_tokens, before.cost_usd) == ("codex", 30, 5)
 
 
+async def test_usage_since_a_time_is_exact_across_midnight(rig, clock):
+    await rig.start()
+    for id, amount in (("1", 1), ("2", 10), ("3", 100)):
+        await rig.begin()
+        await rig.runner.end(id, usage={"input_tokens": amount, "cost_usd": amount})
+        clock.advance(HOUR if id == "1" else 24 * HOUR)
+
+    since = to_timestamp(clock.now() - 48 * HOUR)
+    found = await rig.agents.ListDailyUsage(pb.ListDailyUsageRequest(start_time=since))
+
+    days = [(day.input_tokens, day.cost_usd, day.includes_earlier) for day in found.daily_usage]
+    assert days == [(100, 100, False), (10, 10, False)]
+
+
+async def test_a_window_shows_its_latest_report_until_it_resets(rig, clock):
+    def window(percent, age):
+        now = clock.now()
+        return {"name": "5-hour", "used_percent": percent, "update_time": now - age} | {
+            "reset_time": now + HOUR
+        }
+
+    await rig.start()
+    await rig.begin()
+    await rig.runner.report("1", "RUNNING", windows=[window(50, 0 * HOUR)])
+    await rig.runner.end("1", windows=[window(20, HOUR)])
+    assert [one.used_percent for one in (await account(rig)).windows] == [50]
+
+    clock.advance(HOUR)
+    assert not (await account(rig)).windows
+
+
+async def test_a_task_at_its_cost_limit_is_not_retried(rig):
+    await rig.start()
+    await rig.begin(max_cost_usd=1, max_retries=3)
+
+    await rig.runner.end("1", "FAILED", failure_code=task_pb2.FAILURE_CODE_COST_LIMIT)
+
+    assert (await rig.get("1")).state == task_pb2.TASK_STATE_FAILED
+
+
 async def test_both_thresholds_are_checked_before_either_is_saved(rig):
     await rig.start()
     await rig.begin()
@@ -212,6 +252,9 @@ async def test_crashes_restart_once_a_minute_and_three_in_a_row_fail(rig, clock)
         ({"fallback_agents": ["cluade"]}, "claude"),
         ({"fallback_agents": ["claude"], "model": "opus"}, "one agent"),
         ({"model": "--yolo"}, "dash"),
+        ({"max_cost_usd": 0}, "over 0"),
+        ({"max_cost_usd": float("nan")}, "over 0"),
+        ({"agent": "shell", "max_cost_usd": 1}, "no cost"),
         ({"continuation": {"conversation_id": "x"}}, "agent_conversation_id"),
         ({"pinned_machine": "laptpo"}, "laptop"),
         ({"earliest_start_time": {"seconds": 9}, "latest_start_time": {"seconds": 9}}, "earliest"),

@@ -1,44 +1,16 @@
 """The options that narrow `find` and `conversation list` to some conversations."""
 
-import contextlib
 import os
 from collections.abc import Callable
-from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from shiftboss_cli.args.options import TEXT
-from shiftboss_common.text.units import parse_duration
-from shiftboss_common.times import to_timestamp
+from shiftboss_cli.args.past_times import FORMS, PastTime
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-
-class _When(click.ParamType[Timestamp]):
-    """A duration ago, or a local date or time. A range that ends with a date includes that day."""
-
-    name = "when"
-
-    def __init__(self, *, ends: bool) -> None:
-        self._ends = ends
-
-    def convert(
-        self, value: str, param: click.Parameter | None, ctx: click.Context | None
-    ) -> Timestamp:
-        for read in (self._day, datetime.fromisoformat, _ago):
-            with contextlib.suppress(ValueError, OverflowError):
-                return to_timestamp(read(value).astimezone(UTC))
-        raise click.BadParameter('write it like 3d, 2026-03-02 or "2026-03-02 22:00".', ctx, param)
-
-    def _day(self, value: str) -> datetime:
-        return datetime.combine(date.fromisoformat(value) + timedelta(days=self._ends), time())
-
-
-def _ago(value: str) -> datetime:
-    return datetime.now(UTC) - parse_duration(value)
 
 
 def _project(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
@@ -63,10 +35,10 @@ def conversation_filters(function: F) -> F:
         click.option(
             "--since",
             "start_time",
-            type=_When(ends=False),
-            help='Only from this time on: 3d (ago), 2026-03-02 or "2026-03-02 22:00".',
+            type=PastTime(),
+            help=f"Only from this time on: {FORMS}.",
         ),
-        click.option("--until", "end_time", type=_When(ends=True), help="Only up to this time."),
+        click.option("--until", "end_time", type=PastTime(ends=True), help="Only up to this time."),
     ]
     for option in reversed(options):
         function = option(function)

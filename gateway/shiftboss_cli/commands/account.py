@@ -18,7 +18,7 @@ from shiftboss_common.times import from_timestamp
 @subcommand("list", "shiftboss account list")
 @pass_client
 def list_accounts(client: Client) -> None:
-    """List the accounts, and what holds each. This is the default."""
+    """List the accounts, what each has used, and what holds it. This is the default."""
     found = pages(client.agents.ListAccounts, agents_pb2.ListAccountsRequest())
     accounts = [account for page in found for account in page.accounts]
     if wants_json():
@@ -26,7 +26,7 @@ def list_accounts(client: Client) -> None:
     elif not accounts:
         remark("No machine has connected yet; `shiftboss up -d` starts this one's runner.")
     else:
-        headers = ["ACCOUNT", "STATE", "RUNNING", "LIMIT", "NOTE"]
+        headers = ["ACCOUNT", "STATE", "RUNNING", "LIMIT", "USED", "NOTE"]
         print_table(headers, [*map(_row, accounts)], wrap="NOTE")
 
 
@@ -143,8 +143,13 @@ def _row(account: Account) -> list[str | Cell]:
         notes.append(f"After logging in, run `shiftboss account resume {account.id}`.")
     if account.agents != [account.id]:
         notes.append(f"Used by {', '.join(account.agents)}.")
+    if windows := account.windows:
+        resets = (f"{window.name} resets {clock_time(window.reset_time)}" for window in windows)
+        reported = min((window.update_time for window in windows), key=from_timestamp)
+        notes.append(f"As of {clock_time(reported)}; {', '.join(resets)}.")
+    used = ", ".join(f"{window.used_percent:.0f}% of {window.name}" for window in windows)
     running = str(account.running_count)
-    return [account.id, _state(account), running, limit_text(account), " ".join(notes)]
+    return [account.id, _state(account), running, limit_text(account), used, " ".join(notes)]
 
 
 def _state(account: Account) -> Cell:

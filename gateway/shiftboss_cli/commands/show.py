@@ -44,7 +44,7 @@ from shiftboss_common.contracts.following import describe_following
 from shiftboss_common.contracts.issue_pushes import hold_on_push
 from shiftboss_common.contracts.task_states import ENDED, awaits_review, is_merge_check
 from shiftboss_common.text.plain import enum_word
-from shiftboss_common.text.units import format_duration, format_size
+from shiftboss_common.text.units import dollars, format_duration, format_size
 from shiftboss_common.times import from_timestamp
 
 
@@ -169,6 +169,7 @@ def _facts(
         "Pauses": "\n".join(map(_pause, pauses)),
         "Tokens": tokens if usage.input_tokens or usage.output_tokens else "",
         "Cost": cost_of(usage),
+        "Cost limit": dollars(task.max_cost_usd) if task.max_cost_usd else "",
         "Context": f"{usage.context_tokens:,} tokens" if usage.context_tokens else "",
         "Prompt": task.prompt,
         "Last message": task.last_message,

@@ -89,6 +89,7 @@ async def _fleet(page_request: PageRequest) -> Context:
         "left_queue": [task for task in left.tasks if task.id not in shown][:_LEFT_ROWS],
         "finished": finished[:_ROWS],
         "outages": outages,
+        "accounts": [account for account in accounts.accounts if account.windows],
     }
 
 
@@ -131,7 +132,7 @@ async def _choices(page_request: PageRequest) -> Context:
 
 
 _REGIONS = (
-    Region(("summary", "fleet"), _fleet, (regions.tasks, regions.readings)),
+    Region(("summary", "fleet", "accounts"), _fleet, (regions.tasks, regions.readings)),
     orchestrators.REGION,
     Region(("machines",), _machines, (regions.tasks, regions.readings), min_interval_seconds=3),
     Region(("new-task",), _choices, (regions.tasks,), min_interval_seconds=3),

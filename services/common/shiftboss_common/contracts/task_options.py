@@ -170,6 +170,9 @@ OPTIONS = {
     "timeout": TaskOption(
         "timeout", values.timeout, "DURATION", "Fail a run that takes longer, such as 1h30m."
     ),
+    "max-cost": TaskOption(
+        "max_cost_usd", values.max_cost, "DOLLARS", "Stop it once it has cost this much in all."
+    ),
     "retries": TaskOption(
         "max_retries", values.retries, "N", "Run it again up to N times if it fails."
     ),

@@ -149,6 +149,12 @@ def cost_cap(value: object) -> float | None:
     return float(found[1].replace(",", "") + (found[2] or ""))
 
 
+def max_cost(value: object) -> float | None:
+    if (amount := cost_cap(str(value))) == 0:
+        raise ValueError(f"0 would let it do nothing; write more, or {NONE}")
+    return amount
+
+
 def size(value: object) -> int | None:
     return _unless_none(value, parse_size)
 

@@ -52,6 +52,17 @@ def parse_time(text: str, now: datetime, zone: tzinfo | None = None) -> datetime
     return instant
 
 
+def latest_time(text: str, now: datetime, zone: tzinfo | None = None) -> datetime:
+    """Parse a time of day, such as "22:00" or "yesterday 10pm", as the latest one up to `now`."""
+    normalized, today = _normalized(text), now.astimezone(zone).date()
+    normalized = normalized.replace("yesterday", (today - timedelta(days=1)).isoformat())
+    first_day = today if names_a_day(normalized) else today - timedelta(days=1)
+    instants = (one for t in _wall_clock_times(normalized, first_day, zone) for one in _instants(t))
+    if not (past := [instant for instant in instants if instant <= now]):
+        raise ValueError(f"{text[:_LONGEST_TEXT]!r} is not a time that has come")
+    return max(past)
+
+
 def is_offset(text: str) -> bool:
     return _normalized(text).startswith(("+", "in "))
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.loops import in_background
-from shiftboss_runner.agents import dialects, protocol_version
+from shiftboss_runner.agents import dialects, meter, protocol_version
 from shiftboss_runner.agents.failures import AUTH_REQUIRED
 from shiftboss_runner.agents.pipes import Pipes
 from shiftboss_runner.agents.tool_servers import ToolServer
@@ -44,6 +44,7 @@ class AgentConnection:
         self._dialect = dialects.Dialect()
         self._can_close = False
         self.takes_images = False
+        self.remaining_usd: Callable[[], float | None] = lambda: None
         self._earlier_ids: list[str] = []
         self.directory = ""
         self.id = ""
@@ -121,7 +122,8 @@ class AgentConnection:
     async def _load_or_begin(self, earlier_id: str) -> Any:
         params: dict[str, object] = {"cwd": self.directory, "mcpServers": self._servers}
         profile = self.profile
-        if meta := {**profile.session_meta, **(profile.server_meta if self._servers else {})}:
+        meta = {**profile.session_meta, **(profile.server_meta if self._servers else {})}
+        if meta := meter.for_claude(meta, self.remaining_usd()):
             params["_meta"] = meta
         if earlier_id:
             try:

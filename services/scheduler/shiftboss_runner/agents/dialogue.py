@@ -54,7 +54,7 @@ class Dialogue:
                 else resuming.afresh(opening, task.prompt, tokens, task.last_message)
             )
         elif task.agent_conversation_id:
-            session.conversation_cost_usd = self._handover.conversation_cost_usd
+            session.meter.continue_from(self._handover)
         elif self._handover.former.agent:
             opening = taking_on.from_former_agent(opening, run.spool.assignment)
         async with self._asker.timeout(OPEN_SECONDS):

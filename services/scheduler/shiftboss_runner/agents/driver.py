@@ -24,7 +24,7 @@ from shiftboss_runner.agents.session import Session
 from shiftboss_runner.agents.stalls import StallWatch
 from shiftboss_runner.agents.tool_servers import ToolServer
 from shiftboss_runner.agents.turn_taking import Turns
-from shiftboss_runner.host import environment
+from shiftboss_runner.host import accounts, environment
 from shiftboss_runner.host.profiles import Profile
 from shiftboss_runner.keeper import contract
 from shiftboss_runner.keeper.contract import Job, Result
@@ -50,6 +50,8 @@ async def start(run: Run) -> RunReport:
     path = environment.search_path(run.task, context.inherited)
     profile, command = context.agents.resolve(run.task.agent, path)
     profile.check(run.task.access, run.task.plan_only)
+    if run.task.max_cost_usd:
+        accounts.check_reports_cost(profile)
     profile = profile.for_task(run.task, is_confined=context.sandboxes.confines(run.task))
     variables = run.variables(profile) | attached_files.variables_for(run, profile)
     job = run.job(command, variables, _MAX_STDERR_BYTES)

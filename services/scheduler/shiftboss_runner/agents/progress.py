@@ -78,6 +78,7 @@ class Progress:
         )
         changed = (
             reported.usage != session.usage
+            or list(reported.windows) != list(session.windows.latest.values())
             or reported.model != session.model[:_MAX_NAME_CHARACTERS]
         )
         interval_passed = (
@@ -124,5 +125,9 @@ class Progress:
             model_answered=session.model_answered,
             model=session.model[:_MAX_NAME_CHARACTERS],
             # A new conversation's total replaces the old one's, also before it has cost anything.
-            conversation_cost_usd=(session.conversation_cost_usd or 0) if self.begun else None,
+            conversation_cost_usd=(session.meter.conversation_cost_usd or 0)
+            if self.begun
+            else None,
+            conversation_tokens=session.meter.conversation_tokens if self.begun else None,
+            windows=session.windows.latest.values(),
         )

@@ -28,6 +28,7 @@ from shiftboss_runner.agents.requests import Request, resolved
 from shiftboss_runner.agents.reset_times import zone_named
 from shiftboss_runner.agents.tool_servers import ToolServer
 from shiftboss_runner.agents.turn import Turn
+from shiftboss_runner.agents.windows import Windows
 from shiftboss_runner.host import opencode
 from shiftboss_runner.host.profiles import Profile, level_of
 
@@ -51,7 +52,7 @@ class Session:
         questions: Questions | None = None,
     ) -> None:
         self._questions = questions
-        self._state = state  # The agent's own folder, if it has one of a sandbox's.
+        self.state = state  # The agent's own folder, if it has one of a sandbox's.
         self._connection = AgentConnection(pipes, profile, self._handle, servers)
         self._servers = servers
         self._recorder = recorder
@@ -59,9 +60,10 @@ class Session:
         self._clock = clock or SystemClock()
         self._controls = Controls(profile, self._connection.call)
         self._permissions = Permissions(Policy(profile), ask)
-        self._meter = Meter()
+        self.meter = Meter()
+        self.windows = Windows()
         self._turn = Turn()
-        self._environment: Mapping[str, str] = {}
+        self.environment: Mapping[str, str] = {}
         # Updates before a prompt are only replayed history or set-up notices.
         self._recording = False
         self._announced: object = None
@@ -69,7 +71,7 @@ class Session:
         self.changed = Signal()
 
     @property
-    def _profile(self) -> Profile:
+    def profile(self) -> Profile:
         return self._connection.profile
 
     @property
@@ -86,15 +88,7 @@ class Session:
 
     @property
     def usage(self) -> Usage:
-        return self._meter.usage
-
-    @property
-    def conversation_cost_usd(self) -> float | None:
-        return self._meter.conversation_cost_usd
-
-    @conversation_cost_usd.setter
-    def conversation_cost_usd(self, total: float | None) -> None:
-        self._meter.conversation_cost_usd = total
+        return self.meter.usage
 
     @property
     def model(self) -> str:
@@ -112,32 +106,36 @@ class Session:
     def plan(self) -> str:
         return self._turn.plan
 
+    def limit_cost(self, remaining_usd: Callable[[], float]) -> None:
+        """Have an agent that can do so stop by itself. Call this before `open`."""
+        self._connection.remaining_usd = remaining_usd
+
     async def open(self, directory: str, environment: Mapping[str, str], earlier_id: str) -> None:
         """Resume an earlier conversation if the agent can load it, or else begin a new one."""
-        self._environment = environment
+        self.environment = environment
         state = await self._connection.open(directory, environment, earlier_id)
-        self._controls.profile = self._profile
+        self._controls.profile = self.profile
         self._controls.take(state)
         if self.id != earlier_id:
-            self._meter.begin_conversation()
+            self.meter.begin_conversation()
         self._announce()
 
     async def begin_anew(self) -> None:
         """Begin another conversation in the same process."""
         self._recording = False
         self._controls.take(await self._connection.begin_anew())
-        self._meter.begin_conversation()
+        self.meter.begin_conversation()
         self._announce()
 
     async def configure(self, access: Access.ValueType, planning: bool, model: str) -> None:
         """Set the model and the mode, which an agent may forget with each conversation it opens."""
         self._recording = False
-        self._profile.check(access, planning)
+        self.profile.check(access, planning)
         if model:
             await self._controls.set_model(model)
         level = level_of(access)
         mode = await self._controls.set_mode(level, planning=planning)
-        self._permissions.policy = Policy(self._profile, level, planning, mode, self._servers)
+        self._permissions.policy = Policy(self.profile, level, planning, mode, self._servers)
         self._announce()
 
     async def prompt(self, text: str, images: Sequence[object] = ()) -> RunReport | None:
@@ -191,7 +189,7 @@ class Session:
             answer = await self._connection.call("session/prompt", prompt=blocks)
         self._controls.take(answer)
         response = parse(schema.PromptResponse, answer)
-        if (written := self._meter.take_turn(answer)) is not None:
+        if (written := self.meter.take_turn(answer, self.profile.like)) is not None:
             self._turn.answered |= written > 0
             self._turn.empty = not written
         return response.stop_reason
@@ -207,20 +205,22 @@ class Session:
         self._announce()
 
     async def _notice_silent_limit(self) -> None:
-        if self._profile.like == opencode.NAME:
-            log = Log(self._environment, self.id, self._state)
+        if self.profile.like == opencode.NAME:
+            log = Log(self.environment, self.id, self.state)
             self._turn.silent_error = await log.until_limit(self._clock, lambda: self.message_count)
             await self.cancel()
 
     def _classifier(self) -> FailureClassifier:
-        zone = zone_named(name) if (name := self._environment.get("TZ")) else None
+        zone = zone_named(name) if (name := self.environment.get("TZ")) else None
         reset = self._turn.announced_reset
-        return FailureClassifier(self._profile, self._clock.now(), zone, self._inherited, reset)
+        return FailureClassifier(self.profile, self._clock.now(), zone, self._inherited, reset)
 
     async def _handle(self, method: str, params: Any, is_notification: bool) -> Any:
         if method == "session/update":
             with contextlib.suppress(ValidationError):  # Ignore unknown kinds of update.
                 self._take(parse(schema.SessionNotification, params), params["update"])
+        elif method == "_claude/sdkMessage":
+            self._take_claude_message(params)
         elif method == "session/request_permission":
             return await self._answer(parse(schema.RequestPermissionRequest, params), params)
         elif method == "elicitation/create" and self._questions:
@@ -234,7 +234,9 @@ class Session:
             return
         self._controls.take(raw)
         if isinstance(notification.update, schema.UsageUpdate):
-            self._meter.take_update(notification.update, is_live=self._recording)
+            self.meter.take_update(notification.update, is_live=self._recording)
+            meta = notification.update.field_meta or {}
+            self.windows.take_claude(meta.get("_claude/rateLimit"), self._clock.now())
         if self._recording:
             self._turn.take(raw)
             # An agent reports a call as failed when its request is cancelled, though nobody denied
@@ -244,6 +246,16 @@ class Session:
                 self._recorder.take(notification.update)
         self._announce()
 
+    def _take_claude_message(self, params: object) -> None:
+        match params:
+            case {"sessionId": str(id)} if self._connection.is_replaced(id):
+                pass
+            case {"message": {"type": "result", **result}}:
+                self.meter.take_claude_result(result)
+            case {"message": {"rate_limit_info": limit}}:
+                self.windows.take_claude(limit, self._clock.now())
+        self._announce()
+
     async def _answer(self, request: schema.RequestPermissionRequest, raw: Any) -> object:
         turn = self._turn
         self._recorder.take(request.tool_call)
@@ -251,8 +263,8 @@ class Session:
         turn.answered |= self._recording
         self._announce()
         directory = resolved(Path(self._connection.directory), "")
-        path = self._environment.get("PATH", "")
-        asked = Request(call, directory, self._profile.title_is_command, path)
+        path = self.environment.get("PATH", "")
+        asked = Request(call, directory, self.profile.title_is_command, path)
         outcome = await self._permissions.answer(turn, asked, request.options)
         # Close the call, since an open one would delay stall detection.
         if asked.id in turn.refused:

@@ -27,6 +27,7 @@ from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.resolving import Resolver
 from shiftboss_runner.agents.resuming import Opening
 from shiftboss_runner.agents.session import Session
+from shiftboss_runner.agents.spending import Spending
 from shiftboss_runner.agents.tool_calls import shortened
 from shiftboss_runner.runs import restarting, reviewing, worktree_setup
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
@@ -60,6 +61,7 @@ class Turns:
         self._hosts = HostRequests(run, asker)
         self._checker = Checker(run, self._hosts)
         self._resolver = Resolver(run)
+        self._spending = Spending(run, session)
         self._mending = False  # Whether the turn is about a conflict or a failed check.
         self._interrupted = False  # Whether the latest turn was interrupted.
         self._nudges = 0
@@ -72,6 +74,8 @@ class Turns:
             return await self._take_turns()
 
     async def _take_turns(self) -> RunReport:
+        if refusal := self._spending.refusal():
+            return refusal
         opening = await self._dialogue.open()
         opening = resuming.with_answers(opening, self._hosts.take_untold())
         while not self._run.stopping.is_set():
@@ -84,6 +88,8 @@ class Turns:
             following = await self._next_step()
             if isinstance(following, RunReport):
                 return following
+            if refusal := self._spending.refusal():
+                return refusal
             if following.message and not self._run.takes_messages:
                 return restarting.suspension(between_turns=True)  # The next run opens with it.
             following = resuming.with_answers(following, self._hosts.take_untold())
@@ -103,11 +109,12 @@ class Turns:
         self._interrupted, self.under_way = False, True
         self._progress.begin_turn(opening.message.id if opening.message else "")
         try:
-            async with in_background(self._interrupt_on_order):
-                return await self._session.prompt(text, images)
+            async with in_background(self._interrupt_on_order, self._spending.watch_turn):
+                ending = await self._session.prompt(text, images)
         finally:
             self.under_way = False
             self._recorder.end_turn()
+        return await self._spending.after_turn(ending)
 
     async def _interrupt_on_order(self) -> None:
         run, session = self._run, self._session

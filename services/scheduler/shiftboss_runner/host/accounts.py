@@ -7,6 +7,7 @@ from pathlib import Path
 
 from shiftboss_common.contracts import agent_accounts
 from shiftboss_common.contracts.agent_accounts import AddedAccount
+from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.host.profiles import Profile
 
 # These choose who pays, or where the log-in is sent. Inherited, they describe the usual log-in.
@@ -41,6 +42,14 @@ def inheritable(profile: Profile, inherited: Mapping[str, str]) -> dict[str, str
 def with_own_folder(account: AddedAccount, variables: Mapping[str, str]) -> dict[str, str]:
     defaults = _for_gemini(account.folder) if account.agent == "gemini" else {}
     return {**defaults, **variables, **account.places}
+
+
+def check_reports_cost(profile: Profile) -> None:
+    if not profile.reports_cost:
+        raise FailedPrecondition(
+            f"{profile.name} reports no cost, so --max-cost cannot hold it; use --timeout with"
+            " --max-cost none, or another agent."
+        )
 
 
 def _for_gemini(folder: Path) -> dict[str, str]:

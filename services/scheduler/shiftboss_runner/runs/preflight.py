@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.text.plain import encodable
-from shiftboss_runner.host import environment, layouts, projects, templates
+from shiftboss_runner.host import accounts, environment, layouts, projects, templates
 from shiftboss_runner.host.profiles import SHELL
 from shiftboss_runner.repo_ops.pulls import Pulls
 from shiftboss_runner.repos.history import branches, starts
@@ -113,5 +113,7 @@ def _look_at_agent(
     findings.agent = profile.name
     try:
         profile.check(inspection.access, inspection.plan_only)
+        if inspection.limits_cost:
+            accounts.check_reports_cost(profile)
     except ShiftbossError as error:
         findings.access_problem = str(error)

@@ -1,14 +1,20 @@
 """The gRPC servicer for accounts, daily usage and agent settings."""
 
+from datetime import UTC, datetime
+
 from shiftboss.scheduler.v1 import agents_pb2 as pb
 from shiftboss.scheduler.v1.agents_pb2_grpc import AgentServiceServicer
+from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.rpc import requests
 from shiftboss_common.rpc.etags import with_etag
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_common.rpc.update_masks import masked_fields
+from shiftboss_common.times import from_timestamp
 from shiftboss_scheduler.change import agents
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.store import accounts, usage
+
+_LATEST_START = datetime(2200, 1, 1, tzinfo=UTC)
 
 
 class AgentsServicer(AgentServiceServicer):
@@ -46,7 +52,10 @@ class AgentsServicer(AgentServiceServicer):
     ) -> pb.ListDailyUsageResponse:
         size = requests.page_size(request.page_size)
         past = requests.read_page_token(request.page_token, [str, str])
-        found = await self._dispatcher.read(lambda tx: usage.page(tx.db, past=past, size=size + 1))
+        since = _start_of(request)
+        found = await self._dispatcher.read(
+            lambda tx: usage.page(tx.db, since=since, past=past, size=size + 1)
+        )
         page = pb.ListDailyUsageResponse(daily_usage=found[:size])
         if found[size:]:
             last = found[size - 1]
@@ -65,3 +74,10 @@ class AgentsServicer(AgentServiceServicer):
         return await self._dispatcher.change(
             lambda tx: agents.update_settings(tx, request.agent_settings, names)
         )
+
+
+def _start_of(request: pb.ListDailyUsageRequest) -> datetime | None:
+    start = request.start_time
+    if start.seconds > _LATEST_START.timestamp() or not 0 <= start.nanos < 10**9:
+        raise InvalidArgument(f"start_time must be a time before {_LATEST_START.year}.")
+    return from_timestamp(start) if start.seconds > 0 else None

@@ -18,6 +18,7 @@ from shiftboss_scheduler.change import (
     handing_over,
     lifecycle,
     outages,
+    windows,
 )
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import RESTARTABLE_FAILURES
@@ -46,6 +47,7 @@ def apply_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
     if report.model:
         task.model_display_name = display_name(one_line(report.model, _MAX_MODEL_CHARACTERS))
     _count_usage(tx, task, heard.usage, report.usage)
+    windows.take(tx, task.account, report.windows)
     _take_verdict(tx, task, report)
     follow_ups.handle_report(tx, run, task, report)
     _take_answers(tx, task, report)
@@ -62,6 +64,8 @@ def apply_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
     with handovers.changing(tx.db, task.id) as handover:
         if report.HasField("conversation_cost_usd"):
             handover.conversation_cost_usd = report.conversation_cost_usd
+        if report.HasField("conversation_tokens"):
+            handover.conversation_tokens.CopyFrom(report.conversation_tokens)
         handover.context_full &= not answered
         if answered:
             handover.ClearField("former")
@@ -190,7 +194,7 @@ def _count_usage(tx: Transaction, task: Task, counted: Usage, reported: Usage) -
     if reported.context_tokens:
         task.usage.context_tokens = reported.context_tokens
     if new.ListFields():
-        usage.add(tx.db, tx.today, task.account, new)
+        usage.add(tx.db, tx.now, task.account, new)
         _add(task.usage, new)
         _add(counted, new)
 

@@ -8,7 +8,7 @@ from shiftboss.scheduler.v1.agents_pb2 import Account, AgentSettings
 from shiftboss_common.errors import InvalidArgument, NotFound
 from shiftboss_common.rpc.etags import check_etag, with_etag
 from shiftboss_common.text.plain import one_line, suggestion
-from shiftboss_scheduler.change import outages
+from shiftboss_scheduler.change import outages, windows
 from shiftboss_scheduler.change.projects import check_limit
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import accounts, runs
@@ -29,6 +29,7 @@ def described_accounts(tx: Transaction) -> dict[str, Account]:
     for id, account in described.items():
         account.agents[:] = sorted(agents[id])
         account.running_count = len(world.running_on_account(id))
+        windows.drop_reset(account, tx.now)
         with_etag(account)
     return described
 

@@ -182,7 +182,8 @@ def why_cancelled(task: Task) -> str:
 
 def fail(tx: Transaction, task: Task, reason: str, *, was_running: bool) -> None:
     """End a task whose run failed, or queue its next retry."""
-    if task.retry_count >= task.max_retries:
+    is_final = task.failure_code == task_pb2.FAILURE_CODE_COST_LIMIT
+    if is_final or task.retry_count >= task.max_retries:
         end(tx, task, task_pb2.TASK_STATE_FAILED, reason, was_running=was_running)
         return
     task.retry_count += 1

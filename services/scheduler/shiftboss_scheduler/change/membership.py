@@ -10,7 +10,7 @@ from shiftboss_scheduler.change import merge_entries, moves, repo_sync, reports,
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.fleet.registry import machine_named, own_name
 from shiftboss_scheduler.notify import machine_notices
-from shiftboss_scheduler.store import lanes, machines, repo_jobs, runs, tasks
+from shiftboss_scheduler.store import accounts, lanes, machines, repo_jobs, runs, tasks
 
 
 def greet(tx: Transaction, machine: Machine) -> None:
@@ -22,6 +22,11 @@ def greet(tx: Transaction, machine: Machine) -> None:
         machine.ClearField(name)
     was_alone = len(tx.machines) == 1
     tx.save_machine(machine)
+    for name in set(former.added_accounts).difference(machine.added_accounts):
+        others = (entry.machine for other, entry in tx.machines.items() if other != former_name)
+        # An account that is added under that name later may be another log-in.
+        if not any(name in (*one.agents, *one.accounts.values()) for one in (machine, *others)):
+            accounts.remove(tx.db, name)
     if former.name not in ("", machine.name):
         _rename(tx, former.name, machine.name)
     elif was_alone and len(tx.machines) > 1:

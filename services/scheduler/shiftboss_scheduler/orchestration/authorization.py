@@ -30,6 +30,7 @@ _ITS_TO_SET = {
     *("directory", "checkout", "base", "workspace", "parent_task", "detached", "column"),
     *("priority", "after", "after_any", "earliest_start_time", "latest_start_time", "timeout"),
     *("needs", "pinned_machine", "heavy", "memory_bytes", "memory_limit_bytes", "sandbox"),
+    "max_cost_usd",
     *output_only(Task.DESCRIPTOR),
 }
 # Each of these runs commands, chooses which are run, or reaches beyond the task's own branch.

@@ -1,6 +1,6 @@
 """Accounts, and the settings common to all agents."""
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from shiftboss.scheduler.v1.agents_pb2 import Account, AgentSettings
 from shiftboss_common.db.prepared import Prepared
@@ -14,7 +14,7 @@ _SETTINGS = Prepared(select(SETTINGS.c.record).where(SETTINGS.c.name == _AGENT_S
 
 
 def all_accounts(db: Connection) -> dict[str, Account]:
-    """Return the stored accounts: those that ever had a limit or an outage."""
+    """Return the stored accounts: those that ever had a limit, an outage or a window."""
     return {id: Account.FromString(record) for id, record in _ALL(db)}
 
 
@@ -25,6 +25,10 @@ def get(db: Connection, id: str) -> Account:
 def save(db: Connection, account: Account) -> None:
     row = {"id": account.id, "record": account.SerializeToString()}
     db.execute(insert(ACCOUNTS).prefix_with("OR REPLACE"), row)
+
+
+def remove(db: Connection, id: str) -> None:
+    db.execute(delete(ACCOUNTS).where(ACCOUNTS.c.id == id))
 
 
 def settings(db: Connection) -> AgentSettings:

@@ -20,7 +20,7 @@ _FOR_ONE_RUN = {"directory", "continue", "parent", "after", "at", "until", "atta
 # outside the sandbox or beyond the task's branch, or take away a step at which a person would look.
 _FOR_A_PROJECT = {
     *("agent", "each", "model", "access", "sandbox", "plan-only", "unattended", "title"),
-    *("plan-model", "conflict-model", "review-model", "effort"),
+    *("plan-model", "conflict-model", "review-model", "effort", "max-cost"),
     *("worktree", "base", "check", "check-retries", "review-by", "priority", "column"),
     *("after-any", "needs", "heavy", "memory", "memory-limit", "timeout", "retries", "detached"),
 }

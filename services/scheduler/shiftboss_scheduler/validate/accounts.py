@@ -1,4 +1,4 @@
-"""The rules for tasks that name several agents, or an added account."""
+"""The rules for who pays for a task, and how much."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -7,7 +7,10 @@ from shiftboss_common.contracts import agent_accounts
 from shiftboss_common.contracts.task_models import names_a_model
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.text.plain import listing
+from shiftboss_scheduler.decide.model import SHELL
 from shiftboss_scheduler.fleet.registry import MachineEntry
+
+_MOST_USD = 1_000_000
 
 Machines = Mapping[str, MachineEntry]
 
@@ -33,6 +36,7 @@ def are_alike(machines: Machines, *agents: str) -> bool:
 
 
 def check(machines: Machines, task: Task) -> None:
+    _check_max_cost(task)
     agents = [task.agent, *task.fallback_agents]
     if names_a_model(task) and not are_alike(machines, *agents):
         raise InvalidArgument(
@@ -50,6 +54,15 @@ def check(machines: Machines, task: Task) -> None:
                 f"{given[0]} would replace the log-in of account {account}; leave that variable"
                 " out, or put it in the `env` of the agent that it is for, in config.toml."
             )
+
+
+def _check_max_cost(task: Task) -> None:
+    if not task.HasField("max_cost_usd"):
+        return
+    if task.agent == SHELL:
+        raise InvalidArgument("A shell task has no cost; leave out --max-cost, or use --timeout.")
+    if not 0 < task.max_cost_usd <= _MOST_USD:
+        raise InvalidArgument(f"max_cost_usd must be over 0 and at most {_MOST_USD:,}, or unset.")
 
 
 def check_named(machines: Machines, task: Task, named: Collection[str], chooser: str) -> None:

@@ -208,6 +208,7 @@ class Preflight:
             branch=branch,
             open_pull_request=task.open_pull_request,
             sandbox=task.sandbox,
+            limits_cost=task.HasField("max_cost_usd"),
         )
         try:
             if home:

@@ -63,7 +63,7 @@ class UploadFileRequest(_message.Message):
     name: _builtins.str
     """For a new file, its name without a folder: at most 255 bytes."""
     size_bytes: _builtins.int
-    """For a new file, its whole size: at most 25 MiB. The default is the size of `content`."""
+    """For a new file, its whole size: at most 20 MiB. The default is the size of `content`."""
     offset: _builtins.int
     """How many of the file's bytes come before this piece. Repeating a piece changes nothing."""
     content: _builtins.bytes

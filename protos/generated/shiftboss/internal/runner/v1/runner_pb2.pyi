@@ -406,6 +406,7 @@ class Handover(_message.Message):
     REWIND_NOTE_FIELD_NUMBER: _builtins.int
     HISTORY_MACHINE_FIELD_NUMBER: _builtins.int
     LATER_MESSAGES_FIELD_NUMBER: _builtins.int
+    CONVERSATION_TOKENS_FIELD_NUMBER: _builtins.int
     OWN_MODEL_FIELD_NUMBER: _builtins.int
     ATTACHED_FILES_FIELD_NUMBER: _builtins.int
     OPEN_MESSAGE_FIELD_NUMBER: _builtins.int
@@ -445,6 +446,10 @@ class Handover(_message.Message):
         """
 
     @_builtins.property
+    def conversation_tokens(self) -> _task_pb2.Usage:
+        """The running totals of tokens that the agent last reported for its conversation."""
+
+    @_builtins.property
     def attached_files(self) -> _containers.RepeatedCompositeFieldContainer[_attached_file_pb2.AttachedFile]:
         """The files of the messages that the agent has consumed."""
 
@@ -473,6 +478,7 @@ class Handover(_message.Message):
         rewind_note: _builtins.str = ...,
         history_machine: _builtins.str = ...,
         later_messages: _abc.Iterable[_builtins.str] | None = ...,
+        conversation_tokens: _task_pb2.Usage | None = ...,
         own_model: _builtins.str = ...,
         attached_files: _abc.Iterable[_attached_file_pb2.AttachedFile] | None = ...,
         open_message: _builtins.str = ...,
@@ -480,9 +486,9 @@ class Handover(_message.Message):
         former: Global___FormerAgent | None = ...,
         pending_options: _task_pb2.Task | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "former", b"former", "pending_options", b"pending_options"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "conversation_tokens", b"conversation_tokens", "former", b"former", "pending_options", b"pending_options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attached_files", b"attached_files", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "crash_count", b"crash_count", "former", b"former", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "open_message", b"open_message", "own_model", b"own_model", "pending_options", b"pending_options", "plan_approved", b"plan_approved", "rewind_note", b"rewind_note", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attached_files", b"attached_files", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "conversation_tokens", b"conversation_tokens", "crash_count", b"crash_count", "former", b"former", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "open_message", b"open_message", "own_model", b"own_model", "pending_options", b"pending_options", "plan_approved", b"plan_approved", "rewind_note", b"rewind_note", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -745,6 +751,7 @@ class RunReport(_message.Message):
     ANSWERS_FIELD_NUMBER: _builtins.int
     ASSUMPTIONS_FIELD_NUMBER: _builtins.int
     WINDOWS_FIELD_NUMBER: _builtins.int
+    CONVERSATION_TOKENS_FIELD_NUMBER: _builtins.int
     STEERING_FIELD_NUMBER: _builtins.int
     OWN_MODEL_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
@@ -847,6 +854,10 @@ class RunReport(_message.Message):
         """The usage windows of its account, as the agent last reported them in this run."""
 
     @_builtins.property
+    def conversation_tokens(self) -> _task_pb2.Usage:
+        """The running totals of tokens that the agent last reported for its conversation, if it has any."""
+
+    @_builtins.property
     def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """At its end, the latest things that its agent said and did, masked, for another agent."""
 
@@ -882,13 +893,14 @@ class RunReport(_message.Message):
         answers: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
         assumptions: _abc.Iterable[_builtins.str] | None = ...,
         windows: _abc.Iterable[_agents_pb2.UsageWindow] | None = ...,
+        conversation_tokens: _task_pb2.Usage | None = ...,
         steering: _builtins.bool = ...,
         own_model: _builtins.str = ...,
         steps: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "approval", b"approval", "branch_status", b"branch_status", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "reset_time", b"reset_time", "turn", b"turn", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "approval", b"approval", "branch_status", b"branch_status", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "conversation_tokens", b"conversation_tokens", "exit_code", b"exit_code", "reset_time", b"reset_time", "turn", b"turn", "usage", b"usage", "verdict", b"verdict"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "answers", b"answers", "approval", b"approval", "assumptions", b"assumptions", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "own_model", b"own_model", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "steering", b"steering", "steps", b"steps", "taken_message", b"taken_message", "turn", b"turn", "turn_count", b"turn_count", "usage", b"usage", "verdict", b"verdict", "windows", b"windows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd", "_exit_code", b"_exit_code", "agent_conversation_id", b"agent_conversation_id", "answers", b"answers", "approval", b"approval", "assumptions", b"assumptions", "between_turns", b"between_turns", "blocked", b"blocked", "branch_status", b"branch_status", "cannot_travel", b"cannot_travel", "check_result", b"check_result", "conversation_cost_usd", b"conversation_cost_usd", "conversation_tokens", b"conversation_tokens", "exit_code", b"exit_code", "failure_code", b"failure_code", "last_message", b"last_message", "model", b"model", "model_answered", b"model_answered", "order_number", b"order_number", "own_model", b"own_model", "peak_memory_bytes", b"peak_memory_bytes", "reason", b"reason", "reset_time", b"reset_time", "returned", b"returned", "run", b"run", "sandboxed", b"sandboxed", "state", b"state", "steering", b"steering", "steps", b"steps", "taken_message", b"taken_message", "turn", b"turn", "turn_count", b"turn_count", "usage", b"usage", "verdict", b"verdict", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__conversation_cost_usd: _TypeAlias = _typing.Literal["conversation_cost_usd"]  # noqa: Y015
     _WhichOneofArgType__conversation_cost_usd: _TypeAlias = _typing.Literal["_conversation_cost_usd", b"_conversation_cost_usd"]  # noqa: Y015
