@@ -45,6 +45,7 @@ prompt from Shiftboss ("go on…") is echoed and ends well, unless `later` or `a
 In the text of `say`, `think`, `edit` and `plan`, "\\n" is a line break. With `--logged-out` it
 refuses to open a conversation, until `authenticate` is called with OPENAI_API_KEY set. With
 `--cannot-load` it does not offer `session/load`, and with `--late-replay` it answers that first.
+With `--takes-images` it declares that, and reads an image as the line "[MEDIA TYPE]".
 The variable SCRIPT holds lines to play at the start of every turn, as for a reviewer.
 """
 
@@ -118,6 +119,10 @@ class ToolServer:
         return json.loads(self.process.stdout.readline())["result"]
 
 
+def as_text(block):
+    return block["text"] if block["type"] == "text" else f"[{block.get('mimeType')}]"
+
+
 class Agent:
     def __init__(self, logged_in):
         self.logged_in = logged_in
@@ -154,6 +159,7 @@ class Agent:
         match method:
             case "initialize":
                 offers = {"loadSession": "--cannot-load" not in sys.argv}
+                offers["promptCapabilities"] = {"image": "--takes-images" in sys.argv}
                 return {"protocolVersion": 1, "agentCapabilities": offers}
             case "authenticate":
                 self.logged_in = "OPENAI_API_KEY" in os.environ
@@ -171,7 +177,7 @@ class Agent:
                 self.options[params["configId"]] = params["value"]
                 return {"configOptions": self.config_options()}
             case "session/prompt":
-                return Turn(self).play("\n".join(part.get("text", "") for part in params["prompt"]))
+                return Turn(self).play("\n".join(map(as_text, params["prompt"])))
         raise Refusal({"code": -32601, "message": "Method not found"})
 
     def open(self, directory, known_id):

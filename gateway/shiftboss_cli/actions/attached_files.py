@@ -41,9 +41,15 @@ class Uploads:
             raise InvalidArgument(f"{problem}.")
         # With this key the server stores a file once, also after a dry run or a refused task.
         key = hashlib.sha256(os.fsencode(path.name) + b"/" + content).hexdigest()
-        request = UploadFileRequest(name=name, size_bytes=len(content), request_id=key)
+        file = AttachedFile()
         for offset in range(0, len(content), MAX_PIECE_BYTES):
-            request.offset, request.content = offset, content[offset : offset + MAX_PIECE_BYTES]
-            file: AttachedFile = self._client.scheduler.UploadFile(request, timeout=_PIECE_SECONDS)
-            request.id = file.id
+            request = UploadFileRequest(
+                id=file.id,
+                name=name,
+                size_bytes=len(content),
+                offset=offset,
+                content=content[offset : offset + MAX_PIECE_BYTES],
+                request_id=key,
+            )
+            file = self._client.scheduler.UploadFile(request, timeout=_PIECE_SECONDS)
         return file

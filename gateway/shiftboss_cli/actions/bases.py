@@ -16,6 +16,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 from shiftboss_cli.actions.hints import suggest_init
+from shiftboss_cli.actions.untracked_files import suggest_attach
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.tasks import tasks_named
@@ -47,8 +48,9 @@ def report_bases(
 ) -> None:
     """Print the bases of a batch. Its response has none, so fetch one task of each kind."""
     kinds: dict[tuple[str, str, bool], list[str]] = {}
+    sent: dict[str, Task] = {}
     for outcome in outcomes:
-        task = with_defaults(request.entries[outcome.entry], request.defaults)
+        task = sent[outcome.id] = with_defaults(request.entries[outcome.entry], request.defaults)
         asked = task.checkout or asks_for_branch(task)
         if task.checkout != CHECKOUT_IN_PLACE and (asked or task.agent != "shell"):
             kinds.setdefault((task.directory, task.base, bool(asked)), []).append(outcome.id)
@@ -62,6 +64,8 @@ def report_bases(
                 which = tasks_named(alike) if few else counted(len(alike), "task")
                 remark(f"The base of {which} is {task.base}, in {task.directory}.")
                 _warn_of_uncommitted(task)
+                prompts = "\n".join(sent[id].prompt for id in alike)
+                suggest_attach(task, prompts, [f for id in alike for f in sent[id].attached_files])
             suggest_init(client.home, task)
 
 

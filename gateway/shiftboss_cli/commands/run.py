@@ -16,7 +16,9 @@ from shiftboss_cli.actions.continuing import with_conversation, with_conversatio
 from shiftboss_cli.actions.hints import suggest_init
 from shiftboss_cli.actions.issues import queue_issue, show_prompt
 from shiftboss_cli.actions.submission import batch_request, single_request
+from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.actions.templates import template_use
+from shiftboss_cli.actions.untracked_files import suggest_attach
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile, read_task_file
 from shiftboss_cli.args.task_options import (
@@ -51,6 +53,7 @@ _SECONDS_PER_TASK = 0.1
     'shiftboss run -a shell --after 3 --memory 2GiB --retries 2 "make test"',
     "shiftboss run -a claude --access full --at 22:30 - < brief.md",
     "shiftboss run --template fix-flaky test=test_login",
+    'shiftboss run --attach shot.png --attach app.log "why is the page blank?"',
     "shiftboss run --issue 12 --pr",
     "shiftboss run --from tasks.toml --dry-run",
 )
@@ -136,6 +139,8 @@ def _report(client: Client, task: Task) -> None:
         return
     click.echo("\n".join(task.attempts.tasks) or task.id)
     report_base(task)
+    whole = get_task(client, task.id) if task.prompt_truncated else task
+    suggest_attach(task, whole.prompt, task.attached_files)
     if task.attempts.tasks:
         remark(f"`shiftboss compare {task.id}` puts the attempts side by side.")
     if task.auto_merge and _has_no_check(client, task):

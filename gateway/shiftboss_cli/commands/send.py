@@ -6,6 +6,7 @@ import click
 from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss_cli.actions.attached_files import Uploads
 from shiftboss_cli.actions.tasks import get_task
+from shiftboss_cli.actions.untracked_files import suggest_attach
 from shiftboss_cli.args.new_options import for_next_run, next_run_options, request_fields
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand, wants_json
 from shiftboss_cli.args.task_options import FILE, prompt_of
@@ -62,3 +63,4 @@ def command(
         *(describe_changes(before, task) if options else ()),
     ]
     remark("\n".join(lines))
+    suggest_attach(task, request.text, [*task.attached_files, *request.attached_files])

@@ -9,6 +9,7 @@
 //   data-leaves-for  the page to go to afterwards, which then shows the notice
 
 import { call } from "./api.js";
+import { uploadsDone } from "./attached-files.js";
 import { clearDraft, renewDraft, requestIdOf } from "./drafts.js";
 import { saveEdits } from "./edits.js";
 import { rendered } from "./messages.js";
@@ -76,11 +77,12 @@ export function showRefusal(form, message) {
 export async function submit(form, button) {
   const { call: route, confirm: question, done, link = "" } = { ...form.dataset, ...button?.dataset };
   if (form.ariaBusy || (question && !confirm(question))) return false;
-  const [method, url] = route.replace("{once}", requestIdOf(form)).split(" ");
-  const body = bodyOf(form, button);
   form.ariaBusy = "true";
-  if (form.dataset.leavesFor) leaving = true;
   try {
+    if (!(await uploadsDone(form))) return false;
+    const [method, url] = route.replace("{once}", requestIdOf(form)).split(" ");
+    const body = bodyOf(form, button);
+    if (form.dataset.leavesFor) leaving = true;
     const answer = await ("edits" in form.dataset ? saveEdits(form, url) : call(url, method, method === "DELETE" ? undefined : body));
     const filled = (text) => text.replace(/\{(\w+)\}/g, (whole, name) => answer[name] ?? whole);
     form.querySelector(".problem")?.replaceChildren();

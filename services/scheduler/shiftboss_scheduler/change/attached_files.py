@@ -21,18 +21,18 @@ from shiftboss_scheduler.store import files, schedules
 
 def resolve(tx: Transaction, owner: Task | QueuedMessage) -> None:
     """Check the files that a prompt or a message names, and fill in their names and sizes."""
-    ids = list(dict.fromkeys(file.id for file in owner.attached_files))
+    named = {file.id: file for file in owner.attached_files}
     # A reviewer gets all the files of the tasks that it reviews.
     is_limited = not (isinstance(owner, Task) and is_reviewer(owner))
-    if is_limited and len(ids) > MAX_FILES_AT_ONCE:
+    if is_limited and len(named) > MAX_FILES_AT_ONCE:
         raise InvalidArgument(
             f"A prompt or a message takes at most {MAX_FILES_AT_ONCE} attached files; put them in"
             " an archive, or send the rest in a message."
         )
-    found = [_whole_file(tx, id) for id in ids]
+    found = [_whole_file(tx, file) for file in named.values()]
     if is_limited and found:
         held = files.of_task(tx.db, owner.task) if isinstance(owner, QueuedMessage) else []
-        _check_total([*found, *(file for file in held if file.id not in ids)])
+        _check_total([*found, *(file for file in held if file.id not in named)])
     del owner.attached_files[:]
     owner.attached_files.extend(found)
 
@@ -55,13 +55,13 @@ def save_in_schedule(tx: Transaction, id: str, batch: BatchCreateTasksRequest) -
     files.use_in_schedule(tx.db, id, [file for task in parts for file in task.attached_files])
 
 
-def unknown_file(id: str) -> str:
-    return f'There is no uploaded file "{one_line(id, 70)}"; upload it again.'
+def unknown_file(name: str) -> str:
+    return f'There is no uploaded file "{one_line(name, 70)}"; attach it anew.'
 
 
-def _whole_file(tx: Transaction, id: str) -> AttachedFile:
-    if not (found := files.find(tx.db, id)):
-        raise InvalidArgument(unknown_file(id), reason="FILE_UNKNOWN")
+def _whole_file(tx: Transaction, sent: AttachedFile) -> AttachedFile:
+    if not (found := files.find(tx.db, sent.id)):
+        raise InvalidArgument(unknown_file(sent.name or sent.id), reason="FILE_UNKNOWN")
     file, received = found
     if received < file.size_bytes:
         raise InvalidArgument(

@@ -20,7 +20,7 @@ from shiftboss_scheduler.change.attached_files import unknown_file
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.store import files, runs, tasks
 
-_KEPT_UNUSED = timedelta(hours=1)
+_KEPT_UNUSED = timedelta(days=1)  # A draft in the dashboard has its files uploaded already.
 _MAX_NAME_BYTES = 255
 _ID_BYTES = 12
 

@@ -325,7 +325,7 @@ class SchedulerServiceServicer:
 
     def UploadFile(self, request, context):
         """Stores a file, in one piece or several, for the `attached_files` of tasks and messages. It is
-        erased with the last task or schedule that has it, or after an hour if none has.
+        erased with the last task or schedule that has it, or after a day if none has.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

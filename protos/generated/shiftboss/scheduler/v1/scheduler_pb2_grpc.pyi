@@ -104,7 +104,7 @@ class SchedulerServiceStub:
     """
     UploadFile: _grpc.UnaryUnaryMultiCallable[_attached_file_pb2.UploadFileRequest, _attached_file_pb2.AttachedFile]
     """Stores a file, in one piece or several, for the `attached_files` of tasks and messages. It is
-    erased with the last task or schedule that has it, or after an hour if none has.
+    erased with the last task or schedule that has it, or after a day if none has.
     """
     ListMessages: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListMessagesRequest, _scheduler_pb2.ListMessagesResponse]
     """Lists the messages that wait for a task's agent, in the order that it will get them."""
@@ -210,7 +210,7 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     """
     UploadFile: _aio.UnaryUnaryMultiCallable[_attached_file_pb2.UploadFileRequest, _attached_file_pb2.AttachedFile]  # type: ignore[assignment]
     """Stores a file, in one piece or several, for the `attached_files` of tasks and messages. It is
-    erased with the last task or schedule that has it, or after an hour if none has.
+    erased with the last task or schedule that has it, or after a day if none has.
     """
     ListMessages: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListMessagesRequest, _scheduler_pb2.ListMessagesResponse]  # type: ignore[assignment]
     """Lists the messages that wait for a task's agent, in the order that it will get them."""
@@ -427,7 +427,7 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_attached_file_pb2.AttachedFile, _abc.Awaitable[_attached_file_pb2.AttachedFile]]:
         """Stores a file, in one piece or several, for the `attached_files` of tasks and messages. It is
-        erased with the last task or schedule that has it, or after an hour if none has.
+        erased with the last task or schedule that has it, or after a day if none has.
         """
 
     @_abc_1.abstractmethod
