@@ -103,6 +103,21 @@ async def test_a_message_brings_its_files_into_a_run_that_is_under_way(stack, tm
 
 
 @pytest.mark.slow
+async def test_a_file_that_the_agent_moved_away_can_be_attached_again(stack, tmp_path):
+    stack.make_repository()
+    logo = await upload(stack.scheduler, "logo.png", png())
+    script = f'run mv "$SHIFTBOSS_TEST_HOME"/spool/*/attached/*/* .\nwait {tmp_path / "go"}'
+    task = await stack.running(await begin(stack, script, attached_files=[logo]))
+
+    await stack.send(task, MEASURE, attached_files=[logo])
+    (tmp_path / "go").touch()
+
+    task = await stack.ended(task)
+    assert (task.state, task.run_count, task.changes.file_count) == (TASK_STATE_SUCCEEDED, 1, 1)
+    assert (await stack.items(task, "tool"))[-1].tool.output.strip() == str(logo.size_bytes)
+
+
+@pytest.mark.slow
 async def test_the_files_follow_a_task_to_another_machine_and_to_its_reviewer(
     stack, join, reviewer
 ):
@@ -124,8 +139,13 @@ async def test_the_files_follow_a_task_to_another_machine_and_to_its_reviewer(
 
 def turned():
     exif = Image.Exif()
-    exif[0x0112] = 6
+    exif[0x0112], exif[0x010F] = 6, "Maker"
     return saved(Image.new("RGB", (40, 20), "teal"), "JPEG", exif=exif)
+
+
+def with_a_malformed_tag():
+    """Give the text of the tag Make to the tag ImageWidth, which takes a number."""
+    return turned().replace(b"\x01\x0f\x00\x02", b"\x01\x00\x00\x02", 1)
 
 
 def animated():
@@ -138,6 +158,7 @@ def animated():
     [
         pytest.param(lambda: png(size=(8100, 81)), (2000, 20), (0, 128, 128), id="too wide"),
         pytest.param(turned, (20, 40), (0, 128, 128), id="turned"),
+        pytest.param(with_a_malformed_tag, (20, 40), (0, 128, 128), id="malformed tag"),
         pytest.param(animated, (8, 8), (0, 128, 128), id="animated"),
         pytest.param(
             lambda: saved(Image.new("RGB", (8, 8), "teal"), "BMP"), (8, 8), (0, 128, 128), id="BMP"

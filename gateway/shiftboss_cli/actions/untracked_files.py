@@ -38,8 +38,8 @@ def suggest_attach(task: Task, text: str, attached: Sequence[AttachedFile]) -> N
         flags = " ".join(f"--attach {shlex.quote(name)}" for name in names)
         remark(
             f"Git does not track {listing(names)}, so no worktree gets"
-            f" {'them' if names[1:] else 'it'}; add `{flags}` to `shiftboss run`, or to `shiftboss"
-            " send` for a task that is queued."
+            f" {'them' if names[1:] else 'it'}. To give the agent a copy, use `{flags}` with"
+            " `shiftboss send` or `shiftboss run`."
         )
 
 

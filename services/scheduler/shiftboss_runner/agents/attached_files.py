@@ -53,16 +53,16 @@ class AttachedFiles:
         self._recorder = recorder
         # Those of the prompt, and of the messages before the present one.
         self._earlier = [*run.task.attached_files, *run.spool.assignment.handover.attached_files]
-        self._fetched: set[str] = set()
         self._has_paths = False  # Whether the agent knows where this run has the earlier files.
 
     async def fetch(self, opening: Opening) -> None:
         """Download what the turn needs, waiting for the server if it is down."""
         for file in (*self._earlier, *_files_of(opening.message)):
-            if file.id not in self._fetched:
+            # Without a sandbox, the agent may have moved the file since the last turn.
+            path = self._path(file)
+            if not (path.is_file() and path.stat().st_size == file.size_bytes):
                 download = partial(self._run.with_space, partial(self._download, file))
                 await with_retries(download, wait_for_server=True)
-                self._fetched.add(file.id)
 
     async def record(self, message: QueuedMessage | None) -> None:
         """Show a message's files in the conversation, or without a message, the prompt's."""
@@ -135,7 +135,7 @@ class AttachedFiles:
         call = RunnerServiceStub(self._run.context.server.channel).DownloadFile(request)
         path = self._path(file)
         try:
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as target:
                 async for piece in call:
                     target.write(piece.content)
@@ -151,4 +151,5 @@ def _read_with_type(path: Path) -> tuple[bytes, str]:
     from shiftboss_runner.agents import images  # Pillow is large, and most runs need none.
 
     content = path.read_bytes()
-    return content, images.type_of(content) or mimetypes.guess_type(path.name)[0] or ""
+    by_name, compression = mimetypes.guess_type(path)
+    return content, images.type_of(content) or (not compression and by_name) or ""

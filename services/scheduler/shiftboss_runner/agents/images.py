@@ -52,18 +52,19 @@ def for_model(content: bytes) -> Picture | None:
         if fits and is_upright and not getattr(image, "is_animated", False):
             return Picture(Image.MIME[image.format or ""], content)
         return _encoded(_scaled(image))
-    except (OSError, ValueError, SyntaxError, EOFError):
+    except Exception:  # Pillow's decoders raise errors of many kinds for damaged input.
         return None
 
 
 def _open(content: bytes) -> Image.Image | None:
     try:
         return Image.open(io.BytesIO(content), formats=_READ)
-    except (OSError, ValueError, Image.DecompressionBombError):
+    except Exception:  # As in `for_model`.
         return None
 
 
 def _scaled(image: Image.Image) -> Image.Image:
+    image.info.pop("exif", None)  # Already parsed. Rewriting it fails on a camera's malformed tag.
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I;16"):  # Converting would clip its values, and not scale them.
         image = image.convert("I").point(lambda value: value / 256)
