@@ -130,6 +130,9 @@ def edited(tx: Transaction, before: Task, validated: ValidatedTask, names: Colle
             raise _refusal_of([f"task {member}" for member in cycle])
     if task.continuation != before.continuation:
         continuations.check_free(tx, task)
+    if task.reviewer and "reviewer" not in names:
+        named = workspaces.get_project(tx.db, before.project).file_reviewer
+        task.reviewer = accounts.reviewer_after_edit(tx.machines, before, task, named)
     follows = "after" in names and task.default_checkout
     if follows or (CHECKOUT_FIELDS | {"agent", "workspace"}) & set(names):
         inherited = before.workspace == workspaces.get_project(tx.db, before.project).workspace

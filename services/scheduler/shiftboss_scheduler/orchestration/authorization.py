@@ -125,7 +125,7 @@ def _create(scope: Scope, request: pb.CreateTaskRequest, id: None) -> None:
     # Detached, so that nothing which is done to the orchestrator ends its tasks.
     task.parent_task, task.detached = orchestrator.task, True
     task.agent = task.agent or orchestrator.agent
-    accounts.check_named(scope.tx.machines, task, [orchestrator.agent], "An orchestrator")
+    accounts.check_of_orchestrator(scope.tx.machines, task, orchestrator.agent)
     task.access = task.access or min(ACCESS_EDIT, orchestrator.access)
     if scope.is_sandboxed:  # Whatever the task's access, and the settings of its machine.
         task.sandbox = task.sandbox or SANDBOX_MODE_ON

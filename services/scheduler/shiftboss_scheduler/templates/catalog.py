@@ -51,6 +51,8 @@ async def render(home: Home, fleet: Fleet, use: pb.TemplateUse) -> Task:
     if findings:
         named = accounts.agents_of(use.task)
         accounts.check_named(fleet.machines, task, named, "A project's template")
+        if task.reviewer and not use.task.HasField("reviewer"):
+            task.reviewer = accounts.projects_reviewer(fleet.machines, task, task.reviewer)
         rendering.confine(task, in_repository=findings.repository)
     return task
 

@@ -75,6 +75,26 @@ def check_named(machines: Machines, task: Task, named: Collection[str], chooser:
         )
 
 
+def check_of_orchestrator(machines: Machines, task: Task, own: str) -> None:
+    """Keep an orchestrator's task to the account that a person gave it, of all that agent's."""
+    check_named(machines, task, [own], "An orchestrator")
+    if added_among(machines, [own]) and (usual := kind_of(machines, own)) in agents_of(task):
+        raise InvalidArgument(
+            f"An orchestrator on the account {own} cannot choose the usual log-in of {usual};"
+            f" name {own}, or leave the agent out.",
+            reason="ACCOUNT_NOT_NAMED",
+        )
+
+
+def reviewer_after_edit(machines: Machines, before: Task, task: Task, named: str) -> str:
+    """Return an edited task's reviewer. One that the project has `named` follows its account."""
+    if added_among(machines, [named]) or task.reviewer != projects_reviewer(
+        machines, before, named
+    ):
+        return task.reviewer
+    return projects_reviewer(machines, task, named)
+
+
 def projects_reviewer(machines: Machines, task: Task, named: str) -> str:
     """Return who reviews a task whose project's file names a reviewer.
 
