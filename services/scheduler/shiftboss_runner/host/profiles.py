@@ -165,8 +165,16 @@ BUILT_IN = (
             "plan": ["plan"],
         },
         edit_mode="acceptEdits",
-        # Else a model decides which commands run while it plans, and nobody is asked.
-        session_meta={"claudeCode": {"options": {"settings": {"useAutoModeDuringPlan": False}}}},
+        session_meta={
+            "claudeCode": {
+                "options": {
+                    # Else a model decides which commands run while it plans, and nobody is asked.
+                    "settings": {"useAutoModeDuringPlan": False},
+                    # Else each turn is followed by a paid model call whose answer nobody sees.
+                    "promptSuggestions": False,
+                }
+            }
+        },
     ),
     Profile(
         "codex",
