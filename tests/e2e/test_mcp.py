@@ -67,8 +67,8 @@ def full(boss):
         http.patch(limit, json={}).raise_for_status()
 
 
-def test_the_tools_are_those_of_an_orchestrator_and_say_which_only_read(tools):
-    assert {tool.name for tool in tools.offered} == set(ORCHESTRATOR_TOOLS)
+def test_the_tools_are_an_orchestrators_and_retry_and_say_which_only_read(tools):
+    assert {tool.name for tool in tools.offered} == {*ORCHESTRATOR_TOOLS, "retry_task"}
     assert {tool.name for tool in tools.offered if tool.annotations.read_only_hint} == READING
 
 
@@ -132,6 +132,22 @@ def test_a_plan_is_read_and_approved_and_its_agent_told_more(boss, tools):
     assert "queued again" in tools("send_message", task=id, text="say Watered.")
     boss("wait", id)
     assert 'Last message: <data>"Watered."</data>' in tools("read_task", task=id)
+
+
+@pytest.mark.slow
+def test_a_retry_and_a_message_take_options(boss, tools):
+    id = tools.start("stop refusal", agent="scripted")
+    boss("wait", id, status=1)
+
+    assert "memory-limit" in tools.refusal("retry_task", task=id, options={"memory-limt": "1GiB"})
+    assert "timeout: " in tools.refusal("retry_task", task=id, options={"timeout": "soon"})
+    assert 'cannot hold "env"' in tools.refusal("retry_task", task=id, options={"env": ["HOME"]})
+    assert "is retried" in tools("retry_task", task=id, options={"timeout": "1h"})
+    boss("wait", id, status=1)
+    assert boss.task(id)["timeout"] == "3600s"
+    tools("send_message", task=id, text="say Yes.", options={"timeout": None, "unattended": True})
+    boss("wait", id)
+    assert boss.task(id)["unattended"] and "timeout" not in boss.task(id)
 
 
 def test_no_tool_approves_a_request_for_permission(boss, tools):
@@ -211,7 +227,7 @@ def test_a_viewers_token_reads_every_workspace_and_changes_nothing(boss, tmp_pat
             assert f"Task {id} " in answer
         assert "Workspace: far" in tools("read_task", task=id)
         for tool in tools.offered:
-            if tool.name not in {*READING, "approve_plan"}:
+            if tool.name not in {*READING, "approve_plan", "answer_questions"}:
                 arguments = {name: needed[name] for name in tool.input_schema["required"]}
                 arguments |= {"column": "next"} if tool.name == "update_card" else {}
                 assert "role viewer" in tools.refusal(tool.name, **arguments)

@@ -8,10 +8,12 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import ValidationError
 
+from shiftboss.access.v1.roles_pb2 import ROLE_ORCHESTRATOR
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.retries import OutcomeUnknown
 from shiftboss_cli.mcp.reading import ReadTools
 from shiftboss_cli.mcp.steering import ControlTools
+from shiftboss_common.auth.tokens import unverified_caller
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.text.plain import one_line, plain, suggestion
 from shiftboss_common.text.quoting import NOTICE
@@ -34,6 +36,8 @@ class ToolServer(MCPServer):
                 self.add_tool(
                     tool, description=description, annotations=hints, structured_output=False
                 )
+        if (caller := unverified_caller(client.token)) and caller.role == ROLE_ORCHESTRATOR:
+            self.remove_tool("retry_task")  # The scheduler would refuse it.
 
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
         await self._check_names(name, arguments)

@@ -19,6 +19,7 @@ from shiftboss_cli.client.client import Client
 from shiftboss_cli.client.retries import OutcomeUnknown
 from shiftboss_cli.mcp import wording
 from shiftboss_cli.mcp.naming import TaskName, named_task
+from shiftboss_cli.mcp.new_options import NewOptions, request_options
 from shiftboss_cli.render.approvals import PLAN, asks
 from shiftboss_cli.render.tasks import HOLDING
 from shiftboss_common.auth.tokens import unverified_caller
@@ -106,13 +107,16 @@ class ControlTools:
         task: TaskName,
         text: str,
         now: Annotated[bool, Field(description="Interrupt its turn.")] = False,
+        options: NewOptions = None,
     ) -> str:
         """Tell a task's agent something, at the end of its turn.
 
         A finished task is queued again, in the same conversation. One with a plan plans again.
         """
         before = named_task(self._client, task)
-        request = pb.SendMessageRequest(id=before.id, text=text, now=now)
+        request = pb.SendMessageRequest(
+            id=before.id, text=text, now=now, **request_options(options)
+        )
         sent = self._client.scheduler.SendMessage(request)
         if before.state in ENDED:
             return self._describe(sent, "had ended, so it is queued again with the message")
@@ -122,6 +126,12 @@ class ControlTools:
             when = "at once" if now else "at the end of its turn"
             return self._describe(sent, f"gets the message {when}")
         return self._describe(sent, "gets the message once it goes on")
+
+    def retry_task(self, task: TaskName, options: NewOptions = None) -> str:
+        """Queue a failed or cancelled task again. Its agent starts afresh, on the work so far."""
+        id = named_task(self._client, task).id
+        request = pb.RetryTaskRequest(id=id, **request_options(options))
+        return self._describe(self._client.scheduler.RetryTask(request), "is retried")
 
     def approve_plan(
         self,
