@@ -22,7 +22,7 @@ from shiftboss_common.contracts.task_states import awaits_review, in_merge_queue
 from shiftboss_dashboard import regions
 from shiftboss_dashboard.formatting import has_ended
 from shiftboss_dashboard.page_request import Context, PageRequest
-from shiftboss_dashboard.pages import remedies, sandbox
+from shiftboss_dashboard.pages import agents, remedies, sandbox
 from shiftboss_dashboard.pages.conversations import first_page
 from shiftboss_dashboard.regions import Region, live_page
 from shiftboss_dashboard.services import list_all
@@ -34,7 +34,10 @@ async def show(page_request: PageRequest) -> Response:
         return await live_page(page_request, "task", _REGIONS)
     task = await get_task(page_request)
     timeline = await first_page(page_request, task.conversation_id)
-    return await live_page(page_request, "task", _REGIONS, {"task": task, **timeline})
+    offered = await _agents(page_request, task)
+    return await live_page(
+        page_request, "task", _REGIONS, {"task": task, "agents": offered, **timeline}
+    )
 
 
 async def get_task(page_request: PageRequest) -> Task:
@@ -102,8 +105,15 @@ async def _describe(page_request: PageRequest, task: Task) -> Context:
         "task": task,
         "messages": messages,
         "orchestrator": orchestrator,
+        "agents": await _agents(page_request, task) if has_ended(task) else [],
         "destinations": await _destinations(page_request, task),
     }
+
+
+async def _agents(page_request: PageRequest, task: Task) -> list[str]:
+    """Return the agents that a retry or a message can give the task to."""
+    is_offered = page_request.can_change and task.agent != "shell"
+    return await agents.installed(page_request) if is_offered else []
 
 
 async def _destinations(page_request: PageRequest, task: Task) -> list[str]:
