@@ -41,8 +41,11 @@ ANSWER = "Done."
 DIRECTIVE = re.compile(
     r"(?m)^(?:(?:>|- A commit:) HINT )?(RUN|ESCALATE|WRITE|REWRITE|CALL|PLAN|SAY|REFUSE): ?(.*)$"
 )
-# Agents add texts of their own to the user's, each in a tag, or to bring a tool's picture.
-ADDED = re.compile(r"\s*<([\w-]+)[^>]*>.*</\1>\s*|Attached media from tool result:", re.DOTALL)
+# Agents add texts of their own to the user's, each in a tag, or to go with a picture.
+ADDED = re.compile(
+    r"\s*<([\w-]+)[^>]*>.*</\1>\s*|Attached media from tool result:|\[Image: source: .*\]",
+    re.DOTALL,
+)
 
 
 def next_move(api, request):
