@@ -150,6 +150,17 @@ def test_a_task_turns_on_a_desktop_that_is_off_by_default_and_replaces_a_list(te
     assert on.desktop_options == DesktopOptions(enabled_packages=["git"], **FULL_HD)
 
 
+@pytest.mark.parametrize(
+    "arguments", [["go"], ["--template", "fix"], ["--issue", "3"], ["--from", "-"]]
+)
+def test_a_skill_alone_queues_no_desktop(terminal, arguments):
+    terminal.start("run", "--skill", "figma", *arguments, input='task = [{ prompt = "go" }]')
+
+    result = terminal.result()
+    assert result.exit_code and not result.stdout
+    assert "add --desktop" in result.stderr and "~/.claude/skills" in result.stderr
+
+
 def test_edit_keeps_the_desktop_options_that_it_is_not_given(terminal):
     before = DesktopOptions(enabled_packages=["curl"], enabled_skills=["log-in"])
     after = DesktopOptions(enabled_packages=["curl"], **FULL_HD)

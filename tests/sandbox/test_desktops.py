@@ -73,7 +73,7 @@ def test_the_agent_its_check_and_a_person_use_it_also_after_a_restart(equipped):
         typing(f"cat {boss.home}/desktops/skills/1/log-in/SKILL.md >typed; >first"),
         "wait second",
     ]
-    options = "--skill", "log-in", "--check", "xprop -root _NET_ACTIVE_WINDOW"
+    options = "--desktop", "--skill", "log-in", "--check", "xprop -root _NET_ACTIVE_WINDOW"
     id = run(boss.up(), *options, script=script)
     wait_until((boss.work / "first").exists)
     assert (boss.work / "typed").read_text() == "Knock twice."

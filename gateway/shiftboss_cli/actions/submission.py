@@ -15,7 +15,13 @@ from shiftboss_cli.args.options import read_flag
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile
 from shiftboss_cli.client.client import Client
 from shiftboss_common.contracts import values
-from shiftboss_common.contracts.task_options import DESKTOP_FIELDS, Fields, desktop_fields, nested
+from shiftboss_common.contracts.task_options import (
+    DESKTOP_FIELDS,
+    Fields,
+    check_skills,
+    desktop_fields,
+    nested,
+)
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.home import Home
 from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES
@@ -67,6 +73,7 @@ def batch_request(
 
 def _batch_entry(entry: Entry, defaults: Fields, uploads: Uploads) -> BatchEntry:
     own = ({} if "title" in defaults else {"title": entry.name}) | uploads.in_fields(entry.fields)
+    check_skills(defaults | own)
     desktop = {name: own[name] for name in DESKTOP_FIELDS if name in own and name in defaults}
     # The server cannot tell a task's false or 0 from unset, so name what the task overrides.
     paths = [name for name in own if name in defaults and name not in (*_COMBINED, *desktop)]

@@ -22,6 +22,7 @@ from shiftboss_common.contracts.task_options import (
     DESKTOP_FIELDS,
     OPTIONS,
     Fields,
+    check_skills,
     desktop_fields,
     nested,
 )
@@ -54,6 +55,8 @@ def command(client: Client, /, id: str, prompt: str | None, **flags: Any) -> Non
     if not fields:
         raise click.UsageError("Say what to change, such as --prompt, --priority or --clear at.")
     before = get_task(client, id)
+    if not (before.desktop or before.HasField("desktop_options")):
+        check_skills(fields)
     fields = Uploads(client).in_fields(fields)
     sent = nested(fields, before.desktop_options)
     # The desktop's options are sent whole, with those that were just read.

@@ -33,7 +33,7 @@ from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_cli.render.tasks import describe_status
 from shiftboss_common.contracts.task_defaults import with_defaults
-from shiftboss_common.contracts.task_options import Fields
+from shiftboss_common.contracts.task_options import Fields, check_skills
 from shiftboss_common.contracts.task_secrets import masker_of
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.text.plain import counted, one_line
@@ -93,6 +93,8 @@ def command(
     of its own, and `shiftboss review` lists its work afterwards.
     """
     fields, prompt = fields_of(flags), only_prompt(words, template, path)
+    if path is None:  # A file may ask for the desktop.
+        check_skills(fields)
     if template is not None:
         if issue is not None:
             raise click.UsageError("Give either --issue or --template, not both.")

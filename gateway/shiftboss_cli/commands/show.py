@@ -42,6 +42,7 @@ from shiftboss_cli.render.work import (
 from shiftboss_common.contracts import sandboxing
 from shiftboss_common.contracts.following import describe_following
 from shiftboss_common.contracts.issue_pushes import hold_on_push
+from shiftboss_common.contracts.task_models import other_models
 from shiftboss_common.contracts.task_states import ENDED, awaits_review, is_merge_check
 from shiftboss_common.text.plain import enum_word
 from shiftboss_common.text.units import dollars, format_duration, format_size
@@ -109,6 +110,8 @@ def _facts(
         "Next run": f"has a new {describe_pending(task)}" if task.pending_options else "",
         "Agent": ", or else ".join([task.agent, *task.fallback_agents]),
         "Model": task.model_display_name,
+        "Other models": other_models(task),
+        "Effort": task.effort,
         "Account": task.account,
         "Access": _access(task),
         "Sandbox": sandboxing.status_of(task),

@@ -12,7 +12,7 @@ from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import age, local_time, print_json, remark, styled
 from shiftboss_cli.render.table import Cell, print_facts, print_table
 from shiftboss_common.contracts.schedules import describe_options
-from shiftboss_common.contracts.task_options import nested
+from shiftboss_common.contracts.task_options import check_skills, nested
 from shiftboss_common.text.plain import counted
 
 _NOT_FOR_SOURCES = (
@@ -39,6 +39,7 @@ def add(client: Client, /, prompt: str, label: str, dry_run: bool, **flags: Any)
     and the other flags are the tasks' options. The tasks are always sandboxed.
     """
     fields = fields_of(flags) | {"prompt": prompt_of(prompt)}
+    check_skills(fields)
     task = Task(**origin_fields(client, fields) | nested(fields))
     request = pb.CreateSourceRequest(
         source=pb.Source(label=label, task=task), validate_only=dry_run

@@ -58,6 +58,7 @@ class ControlTools:
             str, Field(description='Such as "codex". With "shell" the prompt is a command line.')
         ] = "",
         model: Annotated[str, Field(description="As its agent names it.")] = "",
+        effort: Annotated[str, Field(description='How hard it thinks, such as "high".')] = "",
         base: Annotated[str, Field(description="The git branch that it starts from.")] = "",
         plan_only: Annotated[bool, Field(description="Stop at a plan, for approve_plan.")] = False,
         access: Annotated[
@@ -86,6 +87,7 @@ class ControlTools:
             "needs": needs,
             "agent": agent,
             "model": model,
+            "effort": effort,
             "base": base,
             "plan_only": plan_only,
             "access": access and values.access(access),

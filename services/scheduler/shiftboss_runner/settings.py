@@ -80,7 +80,21 @@ class SandboxSettings(Section):
         return copy
 
 
-class AgentSettings(Section):
+class ModelSettings(Section):
+    """An agent's defaults for the task options of the same names."""
+
+    model: Argument = ""
+    plan_model: Argument = ""
+    review_model: Argument = ""
+    conflict_model: Argument = ""
+    effort: Argument = ""
+
+    def over(self, other: "ModelSettings") -> "ModelSettings":
+        names = ModelSettings.model_fields
+        return ModelSettings(**{n: getattr(self, n) or getattr(other, n) for n in names})
+
+
+class AgentSettings(ModelSettings):
     command: list[Argument] | None = Field(default=None, min_length=1)
     like: Literal["claude", "codex", "gemini", "opencode", "copilot", "qwen", "vibe"] | None = None
     env: dict[Name, Argument] = {}  # noqa: RUF012

@@ -7,6 +7,7 @@ from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF, SANDBOX_MODE_ON
 from shiftboss.scheduler.v1.task_pb2 import DesktopOptions, Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_common.contracts import values
+from shiftboss_common.errors import InvalidArgument
 
 Fields = dict[str, Any]  # Arguments for `Task`. None leaves a field unset.
 
@@ -160,7 +161,7 @@ OPTIONS = {
         "enabled_skills",
         values.names,
         "NAME,...",
-        "Skills for its desktop, from the home's skills.",
+        "With --desktop: folders from the home's skills.",
     ),
     "heavy": TaskOption("heavy", values.switch, "", "Count it against the limit on heavy tasks."),
     "memory": TaskOption("memory_bytes", values.size, "SIZE", "Book this much, such as 2GiB."),
@@ -217,6 +218,18 @@ def nested(fields: Fields, earlier: DesktopOptions | None = None) -> Fields:
     kept = {field.name: value for field, value in earlier.ListFields()} if earlier else {}
     options = DesktopOptions(**kept | given)
     return rest | {"desktop_options": options if options.ByteSize() else None}
+
+
+def check_skills(fields: Fields) -> None:
+    """Refuse skills that would be all that asks for a desktop."""
+    is_meant = fields.get("desktop") is not None or fields.get("screen")
+    if fields.get("enabled_skills") and not (is_meant or fields.get("enabled_packages")):
+        raise InvalidArgument(
+            "--skill gives a skill to a desktop; add --desktop if the task is to have one. An agent"
+            " finds its own skills with no option: in ~/.claude/skills for Claude Code, in"
+            " ~/.agents/skills for Codex, Gemini CLI and OpenCode, or in those folders of the"
+            " repository."
+        )
 
 
 def desktop_fields(given: Fields) -> Fields:

@@ -1,4 +1,4 @@
-"""Sets the mode and the model of one conversation, in whichever way its agent offers."""
+"""Sets the mode, the model and the effort of a conversation, in the way that its agent offers."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from acp import RequestError
 
 from shiftboss_common.errors import FailedPrecondition
-from shiftboss_common.text.plain import one_line, suggestion
+from shiftboss_common.text.plain import listing, one_line, suggestion
 from shiftboss_runner.agents import modes
 from shiftboss_runner.agents.failures import AUTH_REQUIRED
 from shiftboss_runner.agents.modes import Modes, values_of
@@ -23,7 +23,10 @@ class Controls:
         self._options: dict[str, dict[str, Any]] = {}
         self._model_ids: list[str] = []
         self._modes = Modes()
+        self._announced_mode = ""
+        self._selected = ""  # The model, by the name that sets it.
         self.model = ""
+        self.own_model = ""  # The one that was selected before `set_model`.
 
     def take(self, message: object) -> None:
         """Record the modes, options and model named in a response or an update."""
@@ -33,30 +36,54 @@ class Controls:
         match message:
             case {"models": {"currentModelId": str(model), "availableModels": list(models)}}:
                 self._model_ids = list(values_of(models, "modelId"))
+                self._selected = model
                 self._note(model)
+            case {"sessionUpdate": "current_mode_update", "currentModeId": str(mode)}:
+                self._announced_mode = mode
         match message:
             case {"configOptions": list(options)}:
                 self._options = {str(o.get("id")): o for o in options if isinstance(o, dict)}
-                self._note(self._model_option.get("currentValue"))
+                if isinstance(current := self._option("model").get("currentValue"), str):
+                    self._selected = current
+                    self._note(current)
             case {"_meta": {"_claude/model": model}}:
                 self._note(model)
             case {"_meta": {"quota": {"model_usage": [*_, {"model": model}]}}} if not self.model:
                 self._note(model)
 
     async def set_model(self, model: str) -> None:
-        option = self._model_option
-        self._note(model)
-        if option:
-            error = await self._try("set_config_option", configId=option["id"], value=model)
-        else:
-            error = await self._try("set_model", modelId=model)
-        if error:
-            offered = list(values_of(option.get("options"), "value")) or self._model_ids
+        """Select a model, or with "" the agent's own."""
+        if not model:
+            # A conversation keeps its model, also when it is loaded, so the planner's would stay.
+            if self.own_model not in ("", self._selected):
+                await self._select(self.own_model)
+            return
+        self.own_model = self.own_model or self._selected
+        if await self._select(model):
+            offered = _values(self._option("model")) or self._model_ids
             self.model = ""
             way_out = suggestion(model, offered) if offered else "leave out --model."
             raise FailedPrecondition(
                 f'{self.profile.name} does not offer the model "{one_line(model, 100)}";'
                 f" {one_line(way_out, 1000)}"
+            )
+
+    async def set_effort(self, effort: str) -> None:
+        """Set the effort. Its levels depend on the model, so that is to be set first."""
+        option = self._option("thought_level")
+        who = f"{self.profile.name} with {self.model}" if self.model else self.profile.name
+        if not (levels := _values(option)):
+            raise FailedPrecondition(
+                f"{who} has no levels of effort; leave out --effort, or use another model or agent."
+            )
+        if effort not in levels:
+            raise FailedPrecondition(
+                f'{who} has no effort "{one_line(effort, 100)}"; use'
+                f" {one_line(listing(levels, 'or'), 1000)}."
+            )
+        if why := await self._set_option(option["id"], effort):
+            raise FailedPrecondition(
+                f'{who} did not take the effort "{effort}" ({why}); leave out --effort.'
             )
 
     async def set_mode(self, level: Level, *, planning: bool) -> str:
@@ -65,9 +92,7 @@ class Controls:
         # Codex goes on planning in a conversation that it loads, until told otherwise.
         if profile.plan_option in self._options:
             value = "plan" if planning else "default"
-            if why := await self._try(
-                "set_config_option", configId=profile.plan_option, value=value
-            ):
+            if why := await self._set_option(profile.plan_option, value):
                 raise self._cannot(wanted, value, why)
         must_ask = planning or level != "full"
         if not profile.modes:
@@ -78,7 +103,7 @@ class Controls:
         for mode in choices:
             if self._modes.ids and mode not in self._modes.ids:  # Some agents accept any mode name.
                 why = "it offers no such mode"
-            elif not (why := await self._try("set_mode", modeId=mode)):
+            elif not (why := await self._enter(mode)):
                 return mode
         # A different program configured under a built-in agent's name may have no modes. It is
         # allowed to run, and is expected to ask for permission by itself.
@@ -95,12 +120,30 @@ class Controls:
                 f"{name} cannot be held to {wanted}, since {offered.why_unknown()}; use --access"
                 f" full with no --plan-only or, {modes.way_out(name)}."
             )
-        if offered.option_id:
-            why = await self._try("set_config_option", configId=offered.option_id, value=mode)
-        else:
-            why = await self._try("set_mode", modeId=mode)
-        if why:
+        if why := await self._enter(mode):
             raise self._cannot(wanted, mode, why)
+
+    async def _enter(self, mode: str) -> str:
+        """Set a mode. Return why the agent is not in it, or ""."""
+        if mode in _values(option := self._option("mode")):
+            return await self._set_option(option["id"], mode)
+        self._announced_mode = ""
+        why = await self._try("set_mode", modeId=mode)  # The protocol is retiring this method.
+        return why or _unless_same(self._announced_mode or mode, mode)
+
+    async def _set_option(self, id: str, value: str) -> str:
+        """Set a config option. Return why it does not have that value, or ""."""
+        self._options[id]["currentValue"] = value  # For an agent that answers with no options.
+        why = await self._try("set_config_option", configId=id, value=value)
+        return why or _unless_same(self._options.get(id, {}).get("currentValue"), value)
+
+    async def _select(self, model: str) -> str:
+        """Set a model. The answer is not compared, since agents resolve aliases."""
+        self._selected = model
+        self._note(model)
+        if option := self._option("model"):
+            return await self._try("set_config_option", configId=option["id"], value=model)
+        return await self._try("set_model", modelId=model)
 
     def _cannot(self, wanted: str, mode: str, why: str) -> FailedPrecondition:
         return FailedPrecondition(
@@ -108,10 +151,9 @@ class Controls:
             " needs; update the agent, or use another."
         )
 
-    @property
-    def _model_option(self) -> dict[str, Any]:
-        found = (o for o in self._options.values() if "id" in o and o.get("category") == "model")
-        return self._options.get("model") or next(found, {})
+    def _option(self, category: str) -> dict[str, Any]:
+        found = (o for o in self._options.values() if "id" in o and o.get("category") == category)
+        return self._options.get(category) or next(found, {})
 
     def _note(self, model: object) -> None:
         if isinstance(model, str) and model not in _NO_MODELS:
@@ -126,3 +168,11 @@ class Controls:
                 raise
             return one_line(str(error), 200).rstrip(".") or "it gave no reason"
         return ""
+
+
+def _values(option: dict[str, Any]) -> list[str]:
+    return list(values_of(option.get("options"), "value"))
+
+
+def _unless_same(reported: object, wanted: str) -> str:
+    return "" if reported == wanted else f'it reports "{one_line(str(reported), 100)}"'

@@ -5,7 +5,9 @@ from shiftboss.chat.v1.item_pb2 import Item, Text
 from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_SCHEDULER
 from shiftboss_common.contracts.origins import origin_of
-from shiftboss_runner.agents import resuming, taking_on
+from shiftboss_common.contracts.task_states import is_reviewer
+from shiftboss_common.errors import FailedPrecondition
+from shiftboss_runner.agents import model_roles, resuming, taking_on
 from shiftboss_runner.agents.asking import Asker
 from shiftboss_runner.agents.attached_files import AttachedFiles, Block
 from shiftboss_runner.agents.recorder import Recorder
@@ -30,6 +32,7 @@ class Dialogue:
         self._files = AttachedFiles(run, recorder)
         self._follow_ups = list(self._handover.later_messages)
         self._loaded_tokens = 0  # The context's size, until the agent reports it.
+        self._resolving = False
         self.planning = run.task.plan_only and not self._handover.plan_approved
 
     async def open(self) -> Opening:
@@ -59,6 +62,8 @@ class Dialogue:
             opening = taking_on.from_former_agent(opening, run.spool.assignment)
         async with self._asker.timeout(OPEN_SECONDS):
             await session.open(self._job["directory"], self._job["environment"], earlier_id)
+            if session.id == task.agent_conversation_id:
+                session.own_model = self._handover.own_model
             await self._configure()
         if session.id == earlier_id:
             self._loaded_tokens = tokens
@@ -80,6 +85,13 @@ class Dialogue:
             await self._configure()
         self._loaded_tokens = 0
         return resuming.afresh(opening, self._run.task.prompt, tokens, self._recorder.last_message)
+
+    async def choose_model(self, *, resolving: bool) -> None:
+        """Change the model, if the next turn's role has another."""
+        before, self._resolving = self._choice(), resolving
+        if self._choice() != before:
+            async with self._asker.timeout(OPEN_SECONDS):
+                await self._configure()
 
     async def record(self, opening: Opening) -> tuple[str, list[Block]]:
         """Record the opening, except for the task's prompt. Return the agent's text and images."""
@@ -109,5 +121,18 @@ class Dialogue:
         return not self.planning and 0 < self._run.order.fresh_start_tokens < context_tokens
 
     async def _configure(self) -> None:
+        choice = self._choice()
+        await self._session.configure(self._run.task.access, self.planning, choice.model)
+        if choice.effort:
+            try:
+                await self._session.set_effort(choice.effort)
+            except FailedPrecondition:
+                if choice.needs_effort:
+                    raise
+                self._run.note(f'{choice.model} has no effort "{choice.effort}" to set.')
+
+    def _choice(self) -> model_roles.Choice:
         task = self._run.task
-        await self._session.configure(task.access, self.planning, task.model)
+        role: model_roles.Role = "conflict" if self._resolving else "work"
+        role = "review" if is_reviewer(task) else "plan" if self.planning else role
+        return model_roles.choose(task, self._session.defaults, role)

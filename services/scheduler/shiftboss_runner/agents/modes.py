@@ -14,8 +14,6 @@ _EDITS_UNASKED = re.compile(r"(accept|auto)[-_]?edits?", re.IGNORECASE)
 @dataclass(frozen=True)
 class Modes:
     ids: Sequence[str] = ()
-    # The config option that lists the modes, if the agent has no `modes` field.
-    option_id: str = ""
 
     @classmethod
     def in_message(cls, message: object) -> "Modes | None":
@@ -26,8 +24,8 @@ class Modes:
             case {"configOptions": list(options)}:
                 for option in options:
                     match option:
-                        case {"id": "mode" as id} | {"id": str(id), "category": "mode"}:
-                            return cls(list(values_of(option.get("options"), "value")), id)
+                        case {"id": "mode"} | {"category": "mode"}:
+                            return cls(list(values_of(option.get("options"), "value")))
         return None
 
     def asking_mode(self) -> str:

@@ -124,6 +124,7 @@ class Progress:
             assumptions=self._assumptions,
             model_answered=session.model_answered,
             model=session.model[:_MAX_NAME_CHARACTERS],
+            own_model=session.own_model[:_MAX_NAME_CHARACTERS],
             # A new conversation's total replaces the old one's, also before it has cost anything.
             conversation_cost_usd=(session.meter.conversation_cost_usd or 0)
             if self.begun

@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import replace
 
 from shiftboss.internal.runner.v1.runner_pb2 import RunReport
+from shiftboss.scheduler.v1.merge_pb2 import MERGE_STATE_SENT_BACK
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_runner.agents import resuming
 from shiftboss_runner.agents.resuming import Opening
@@ -20,9 +21,18 @@ class Resolver:
         self._run = run
         self._turns = 0  # Since the last message to the agent.
         self._named: list[str] = []  # The conflicts without markers that the last turn was about.
+        self.is_resolving = False  # Whether conflicts are all that the next turn is about.
+
+    async def begin(self, opening: Opening) -> None:
+        """Find out whether the run is for a task that was sent back with conflicts."""
+        task, work = self._run.task, self._run.work
+        resumed = task.merge.state == MERGE_STATE_SENT_BACK and not opening.message
+        if work and (task.update_from_base or resumed):
+            with contextlib.suppress(FailedPrecondition):
+                self.is_resolving = bool(await self._run.context.repos.unresolved(work))
 
     def reset_retries(self) -> None:
-        self._turns, self._named = 0, []
+        self._turns, self._named, self.is_resolving = 0, [], False
 
     async def next_step(self) -> Opening | RunReport | None:
         """Return a turn that asks for a resolution, a final report, or None if none is needed."""
@@ -30,6 +40,7 @@ class Resolver:
         # Saving the work meets the same error, and reports it.
         with contextlib.suppress(FailedPrecondition):
             left = await run.with_space(self._unresolved)
+        self.is_resolving = bool(left)
         if not left:
             return None
         if self._turns == _MAX_TURNS:

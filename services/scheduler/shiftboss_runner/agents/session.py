@@ -31,6 +31,7 @@ from shiftboss_runner.agents.turn import Turn
 from shiftboss_runner.agents.windows import Windows
 from shiftboss_runner.host import opencode
 from shiftboss_runner.host.profiles import Profile, level_of
+from shiftboss_runner.settings import ModelSettings
 
 _TRUST_SECONDS = 2  # An error that is sent as text ends the turn within this time.
 _MOST_REMINDERS = 3
@@ -95,6 +96,18 @@ class Session:
         return self._controls.model
 
     @property
+    def defaults(self) -> ModelSettings:
+        return self.profile.defaults
+
+    @property
+    def own_model(self) -> str:
+        return self._controls.own_model
+
+    @own_model.setter
+    def own_model(self, model: str) -> None:
+        self._controls.own_model = model
+
+    @property
     def answered_this_turn(self) -> bool:
         return self._turn.answered
 
@@ -131,12 +144,14 @@ class Session:
         """Set the model and the mode, which an agent may forget with each conversation it opens."""
         self._recording = False
         self.profile.check(access, planning)
-        if model:
-            await self._controls.set_model(model)
+        await self._controls.set_model(model)
         level = level_of(access)
         mode = await self._controls.set_mode(level, planning=planning)
         self._permissions.policy = Policy(self.profile, level, planning, mode, self._servers)
         self._announce()
+
+    async def set_effort(self, effort: str) -> None:
+        await self._controls.set_effort(effort)
 
     async def prompt(self, text: str, images: Sequence[object] = ()) -> RunReport | None:
         """Run one turn. Return the run's final report, or None if the run can continue."""

@@ -78,7 +78,9 @@ class Turns:
             return refusal
         opening = await self._dialogue.open()
         opening = resuming.with_answers(opening, self._hosts.take_untold())
+        await self._resolver.begin(opening)
         while not self._run.stopping.is_set():
+            await self._dialogue.choose_model(resolving=self._resolver.is_resolving)
             if ending := await self._run_turn(opening):
                 return ending
             await self._hosts.settle()

@@ -15,7 +15,7 @@ from shiftboss_common.home import Home
 from shiftboss_common.text.plain import listing, suggestion
 from shiftboss_runner.host import installed
 from shiftboss_runner.host.installed import Installed
-from shiftboss_runner.settings import AgentSettings
+from shiftboss_runner.settings import AgentSettings, ModelSettings
 
 SHELL = "shell"
 
@@ -28,7 +28,7 @@ Level = Literal["ask", "edit", "full"]
 
 # The profile fields that come from the user's settings, as opposed to the agent's behaviour.
 _FROM_SETTINGS = (
-    *("name", "command", "package", "is_adapter"),
+    *("name", "command", "package", "is_adapter", "defaults"),
     *("env", "pass_api_key", "account", "shiftboss_home", "runs_unasked"),
     *("added", "installation", "hosts", "files"),
 )
@@ -85,6 +85,7 @@ class Profile:
     # What its settings add to its sandbox.
     hosts: Sequence[str] = ()
     files: Sequence[str] = ()
+    defaults: ModelSettings = field(default_factory=ModelSettings)
     # Shiftboss's own home, which a task's directory may contain.
     shiftboss_home: Path | None = None
     # Whether its commands and edits need no permission, since they cannot leave the worktree.
@@ -333,6 +334,7 @@ class Agents:
             name=name,
             env=needed | given.env,
             pass_api_key=given.pass_api_key,
+            defaults=given.over(profile.defaults),
             account=given.account or "",
             hosts=given.hosts,
             files=given.files,

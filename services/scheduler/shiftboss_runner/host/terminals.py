@@ -59,8 +59,8 @@ def terminal_command(agents: Agents, task: Task, env: Mapping[str, str]) -> list
     command = [*_program(agents, profile, env["PATH"]), terminal.resume]
     knows_flag = terminal.newer_flag and terminal.newer_flag in _help_of(command, env)
     flags = [terminal.newer_flag] if knows_flag else []
-    if task.model:  # With "=", the model's name cannot be parsed as another flag.
-        flags.append(f"--model={task.model}")
+    if model := task.model or profile.defaults.model:
+        flags.append(f"--model={model}")  # With "=", the name cannot be parsed as another flag.
     return [*command, task.agent_conversation_id, *flags]
 
 

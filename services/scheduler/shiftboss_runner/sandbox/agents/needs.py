@@ -18,7 +18,7 @@ class Start:
     checkout: Path
     writable: Sequence[Path]  # The folders that the task can change.
     users_path: str
-    model: str = ""
+    models: Sequence[str] = ()
 
     def place(self, variable: str, in_home: str) -> Path:
         """Return the folder that a variable names, or its usual place below the home."""

@@ -117,7 +117,7 @@ def _providers(
     catalogue: Mapping[str, Any],
 ) -> Grant:
     """Grant the providers that the user has logged in to, set up, or named in a model."""
-    models = [start.model, *(c.get(key) for c in configs for key in ("model", "small_model"))]
+    models = [*start.models, *(c.get(key) for c in configs for key in ("model", "small_model"))]
     names = {str(model).partition("/")[0] for model in models if model} or {"opencode"}
     names |= {name for config in configs for name in settings.table(config, "provider")}
     names |= {name for key, name in _KEYS.items() if key in start.variables}

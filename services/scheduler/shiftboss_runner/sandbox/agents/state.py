@@ -15,6 +15,7 @@ from pathlib import Path
 
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_ORCHESTRATOR
 from shiftboss_common.contracts import hosts
+from shiftboss_common.contracts.task_models import AGENTS_MODELS
 from shiftboss_common.home import UNSAVED, Home
 from shiftboss_runner.host import layouts
 from shiftboss_runner.host.profiles import Profile
@@ -86,6 +87,8 @@ async def lend(
         return
     # These choose hosts, files and keys, which is not for an orchestrator to do.
     is_users = request.task.creator != ACTOR_ORCHESTRATOR
+    models = [getattr(profile.defaults, name) for name in (*AGENTS_MODELS, "review_model")]
+    models += [getattr(request.task, name) for name in AGENTS_MODELS if is_users]
     start = Start(
         command,
         Path(directory),
@@ -94,7 +97,7 @@ async def lend(
         layouts.checkout(request.project),
         [request.top, *map(Path, request.allowances.write_paths)],
         request.users_path,
-        request.task.model if is_users else "",
+        models,
     )
     # As for the sandbox's other connections, a task does not choose the proxy.
     proxies = {n: v for n, v in request.variables.items() if n not in request.task.env}
