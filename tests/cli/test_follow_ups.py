@@ -52,7 +52,7 @@ def continuing(**changes):
     ("flags", "before", "after", "words"),
     [
         ([], RUNNING, RUNNING, "Queued for the end of task 3's turn."),
-        (["--now"], RUNNING, RUNNING, "Task 3 is interrupted"),
+        (["--now"], RUNNING, RUNNING, "Task 3 gets the message now."),
         ([], PAUSED, PAUSED, "with 2 messages held"),
         ([], ENDED, RUNNING, "it is queued again, and runs on laptop."),
         ([], ASKING, ASKING, "needs input first"),

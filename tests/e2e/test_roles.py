@@ -34,6 +34,7 @@ WHO_MAY_CALL = {
         CreateSchedule UpdateSchedule DeleteSchedule RunSchedule PauseSchedule ResumeSchedule
         RequestReview IncludeFiles CreateComment UpdateComment DeleteComment SendComments MarkSeen
         BatchCreateTasks BatchControlTasks RetryTask DenyTask DeleteMessage AttachTask DetachTask
+        SendMessageNow
         ArchiveTask UnarchiveTask DeleteTask GetTaskDeletion ReleaseQueue CollectGarbage
         UploadFile
         CreateWorkspace UpdateWorkspace DeleteWorkspace OpenProject UpdateProject EditProjectLists

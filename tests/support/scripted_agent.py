@@ -18,6 +18,9 @@ prompt from Shiftboss ("go on…") is echoed and ends well, unless `later` or `a
     elicit JSON       send `elicitation/create` with these parameters, and say the response
     todos +A|>B|C     send a to-do list: "+" is done, ">" in progress, the rest pending
     wait PATH         wait until a file exists, or until `session/cancel`
+    listen            play the messages that came in mid-turn, as a new call to the model
+    absorb            only add those messages to the conversation
+    deaf              turn such messages away from here on, as if the turn were over
     hang              never answer again, not even to `session/cancel`
     env NAME          say "NAME=VALUE", or "NAME is unset"
     mode              say the mode that the client set
@@ -46,6 +49,7 @@ In the text of `say`, `think`, `edit` and `plan`, "\\n" is a line break. With `-
 refuses to open a conversation, until `authenticate` is called with OPENAI_API_KEY set. With
 `--cannot-load` it does not offer `session/load`, and with `--late-replay` it answers that first.
 With `--takes-images` it declares that, and reads an image as the line "[MEDIA TYPE]".
+With `--steers` it takes messages in mid-turn, and makes the file `offered` for each.
 The variable SCRIPT holds lines to play at the start of every turn, as for a reviewer.
 """
 
@@ -130,6 +134,7 @@ class Agent:
         self.answers = queue.SimpleQueue()
         self.cancelled = threading.Event()
         self.numbers = itertools.count(1)
+        self.steered, self.is_deaf = [], False
         self.mode = MODES[0]
         self.options = {"model": "scripted-1"}
 
@@ -138,6 +143,11 @@ class Agent:
             message = json.loads(line)
             if message.get("method") == "session/cancel":
                 self.cancelled.set()
+            elif message.get("method") == "_session/steering":
+                self.steered += [] if self.is_deaf else [message["params"]["prompt"][0]["text"]]
+                outcome = "promptRequired" if self.is_deaf else "injected"
+                send(id=message["id"], result={"outcome": outcome})
+                Path("offered").touch()
             elif "method" not in message:
                 self.answers.put(message)
             elif "id" in message:
@@ -160,7 +170,8 @@ class Agent:
             case "initialize":
                 offers = {"loadSession": "--cannot-load" not in sys.argv}
                 offers["promptCapabilities"] = {"image": "--takes-images" in sys.argv}
-                return {"protocolVersion": 1, "agentCapabilities": offers}
+                meta = {"steering": {"supported": "--steers" in sys.argv}}
+                return {"protocolVersion": 1, "agentCapabilities": offers, "_meta": meta}
             case "authenticate":
                 self.logged_in = "OPENAI_API_KEY" in os.environ
                 return {}
@@ -403,6 +414,22 @@ class Turn:
     def do_wait(self, path):
         while not (Path(path).exists() or self.agent.cancelled.wait(0.01)):
             pass
+
+    def do_absorb(self, _):
+        Path("offered").unlink()
+        with self.agent.memory.open("a") as memory:
+            print(json.dumps(message := self.agent.steered.pop(0)), file=memory)
+        return message
+
+    def do_listen(self, _):
+        message = self.do_absorb("")
+        time.sleep(0.05)  # A model takes longer than the client does to read the agent's answer.
+        self.report_usage()
+        for line in filter(None, message.split("\n")):
+            self.play_line(line)
+
+    def do_deaf(self, _):
+        self.agent.is_deaf = True
 
     def do_hang(self, _):
         threading.Event().wait()

@@ -52,6 +52,7 @@ _CHECKS = {
     "Project": "project list",
     "Orchestrator": "orchestrator show",
     "DeleteMessage": "messages {request.task}",
+    "SendMessageNow": "messages {request.task}",
     "SendMessage": "logs {request.id}` and `shiftboss messages {request.id}",
     "UpdateTask": "show {request.task.id}",
     "CreateTask": "ps --all",

@@ -11,8 +11,7 @@ from shiftboss_cli.args.new_options import for_next_run, next_run_options, reque
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand, wants_json
 from shiftboss_cli.args.task_options import FILE, prompt_of
 from shiftboss_cli.client.client import Client
-from shiftboss_cli.render.approvals import PLAN, asks
-from shiftboss_cli.render.messages import describe_sending
+from shiftboss_cli.render.messages import describe_sending, report_withdrawal
 from shiftboss_cli.render.new_options import describe_changes
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.work import report_teardown_wait
@@ -29,7 +28,7 @@ from shiftboss_common.contracts import values
 )
 @click.argument("id", type=TEXT)
 @click.argument("text", type=TEXT)
-@click.option("--now", is_flag=True, help="Interrupt its turn, and go before other messages.")
+@click.option("--now", is_flag=True, help="Do not wait for the end of its turn.")
 @click.option(
     "--attach", type=FILE, multiple=True, metavar="FILE", help="An image or other file to send."
 )
@@ -55,9 +54,7 @@ def command(
     if wants_json():
         print_json(task)
         return
-    if asks(before) and not asks(task) and (now or before.pending_approval.kind == PLAN):
-        what = "plan" if before.pending_approval.kind == PLAN else "request"
-        remark(f"The {what} of task {task.id} is withdrawn.")
+    report_withdrawal(before, task, now=now)
     lines = [
         describe_sending(before, task, now=now),
         *(describe_changes(before, task) if options else ()),

@@ -108,7 +108,7 @@ class ControlTools:
         self,
         task: TaskName,
         text: str,
-        now: Annotated[bool, Field(description="Interrupt its turn.")] = False,
+        now: Annotated[bool, Field(description="Do not wait for the end of its turn.")] = False,
         options: NewOptions = None,
     ) -> str:
         """Tell a task's agent something, at the end of its turn.

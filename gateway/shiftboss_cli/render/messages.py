@@ -2,10 +2,16 @@
 
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.render.approvals import PLAN, asks
-from shiftboss_cli.render.output import full_stop
+from shiftboss_cli.render.output import full_stop, remark
 from shiftboss_cli.render.tasks import HOLDING, describe_status, pause_end
 from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY, is_archived
 from shiftboss_common.text.plain import counted
+
+
+def report_withdrawal(before: Task, task: Task, *, now: bool) -> None:
+    if asks(before) and not asks(task) and (now or before.pending_approval.kind == PLAN):
+        what = "plan" if before.pending_approval.kind == PLAN else "request"
+        remark(f"The {what} of task {task.id} is withdrawn.")
 
 
 def describe_sending(before: Task, task: Task, *, now: bool = False) -> str:
@@ -26,5 +32,5 @@ def describe_sending(before: Task, task: Task, *, now: bool = False) -> str:
     if before.pending_approval.kind == PLAN:
         return f"{name} takes the message, and plans again."
     if now:
-        return f"{name} is interrupted, and takes the message next."
+        return f"{name} gets the message now."
     return f"Queued for the end of task {task.id}'s turn{in_all}."

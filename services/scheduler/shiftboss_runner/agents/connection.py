@@ -43,6 +43,7 @@ class AgentConnection:
         self._servers = [server.as_parameter() for server in servers]
         self._dialect = dialects.Dialect()
         self._can_close = False
+        self.can_steer = False
         self.takes_images = False
         self.remaining_usd: Callable[[], float | None] = lambda: None
         self._earlier_ids: list[str] = []
@@ -110,6 +111,9 @@ class AgentConnection:
         match response:
             case {"agentCapabilities": {"promptCapabilities": {"image": True}}}:
                 self.takes_images = True
+        match response:
+            case {"_meta": {"steering": {"supported": True}}}:
+                self.can_steer = True
         match response:
             case {"agentCapabilities": {"loadSession": True}}:
                 return True

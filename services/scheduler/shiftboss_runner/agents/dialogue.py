@@ -95,6 +95,8 @@ class Dialogue:
 
     async def record(self, opening: Opening) -> tuple[str, list[Block]]:
         """Record the opening, except for the task's prompt. Return the agent's text and images."""
+        if opening.message and self._session.steering.in_history(opening.message):
+            opening = resuming.without_message(opening, opening.message)
         await self._files.fetch(opening)
         if opening.brief:
             await self._files.record(None)

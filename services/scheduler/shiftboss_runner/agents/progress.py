@@ -29,6 +29,7 @@ class Progress:
         self._assumptions: list[str] = []
         self.turn_count = 0
         self.between_turns = False
+        self.steering = False
         self.answers: dict[int, str] = {}
 
     @property
@@ -57,6 +58,15 @@ class Progress:
         plan = self._run.spool.masker.mask(self._session.plan)
         said = assumptions_in(f"{self._recorder.whole_last_message}\n{plan}")
         self._assumptions = list(dict.fromkeys(self._assumptions + said))[-MAX_EVIDENCE:]
+
+    def has_given(self, message_id: str) -> bool:
+        return message_id in (self._given_message, self._taken_message)
+
+    def take_steered(self, message_id: str) -> None:
+        """Mark a message that came in mid-turn as received by the agent."""
+        self._taken_message, self._given_message = message_id, ""
+        self.steering, self.answers = False, {}
+        self.report()
 
     def report(self) -> None:
         if self.begun:
@@ -118,6 +128,7 @@ class Progress:
             last_message=self._recorder.last_message,
             usage=session.usage,
             between_turns=self.between_turns,
+            steering=self.steering,
             taken_message=self.taken_message,
             turn_count=self.turn_count,
             answers=self.answers,

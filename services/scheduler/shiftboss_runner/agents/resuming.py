@@ -11,10 +11,15 @@ from shiftboss_common.contracts.questions import QUESTION, describe_outcome
 from shiftboss_common.contracts.verdicts import TOOL_SERVER
 from shiftboss_common.text.masking import MASK
 from shiftboss_common.text.plain import encodable, one_line
+from shiftboss_runner.agents import steering
 
 _INTERRUPTED = "You were interrupted, and any command that you had running was ended."
 _GO_ON = "Check how things stand, then go on where you were and finish the task."
 _MESSAGE_FIRST = "Read the message below, then finish the task, unless the message changes it."
+_IN_MID_TURN = (
+    "Read it below, then finish the task, unless the message changes it. A command that you leave"
+    " running is ended with your turn."
+)
 _BEGUN_BEFORE = (
     "You began this task before, in a conversation that is lost, so part of it may be done. Check"
     " how things stand first."
@@ -99,6 +104,17 @@ def of_run(assignment: Assignment) -> Opening:
 
 def of_message(message: QueuedMessage, denials: Sequence[Answer]) -> Opening:
     return Opening(remarks=[_describe_answer(denial) for denial in denials], message=message)
+
+
+def in_mid_turn(message: QueuedMessage) -> Opening:
+    return Opening(remarks=[f"{steering.heading_of(message)} {_IN_MID_TURN}"], message=message)
+
+
+def without_message(opening: Opening, message: QueuedMessage) -> Opening:
+    """Adapt an opening to a conversation that has its message already."""
+    reminder = f"You have message {message.id} above. Act on it, unless you have done so."
+    remarks = [remark.replace(_MESSAGE_FIRST, _GO_ON) for remark in opening.remarks]
+    return replace(opening, remarks=[*remarks, reminder], message=None)
 
 
 def to_go_on(denials: Sequence[Answer]) -> Opening:

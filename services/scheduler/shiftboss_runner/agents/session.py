@@ -26,6 +26,7 @@ from shiftboss_runner.agents.questions import Questions
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.requests import Request, resolved
 from shiftboss_runner.agents.reset_times import zone_named
+from shiftboss_runner.agents.steering import Steering
 from shiftboss_runner.agents.tool_servers import ToolServer
 from shiftboss_runner.agents.turn import Turn
 from shiftboss_runner.agents.windows import Windows
@@ -63,6 +64,7 @@ class Session:
         self._permissions = Permissions(Policy(profile), ask)
         self.meter = Meter()
         self.windows = Windows()
+        self.steering = Steering(self._connection.call)
         self._turn = Turn()
         self.environment: Mapping[str, str] = {}
         # Updates before a prompt are only replayed history or set-up notices.
@@ -100,6 +102,10 @@ class Session:
         return self.profile.defaults
 
     @property
+    def can_steer(self) -> bool:
+        return self._connection.can_steer
+
+    @property
     def own_model(self) -> str:
         return self._controls.own_model
 
@@ -110,6 +116,10 @@ class Session:
     @property
     def answered_this_turn(self) -> bool:
         return self._turn.answered
+
+    @property
+    def turn_is_whole(self) -> bool:
+        return not (self._turn.cancelled or self._turn.ended_early)
 
     @property
     def ended_early(self) -> bool:
@@ -131,6 +141,7 @@ class Session:
         self._controls.take(state)
         if self.id != earlier_id:
             self.meter.begin_conversation()
+            self.steering.forget_history()
         self._announce()
 
     async def begin_anew(self) -> None:
@@ -138,6 +149,7 @@ class Session:
         self._recording = False
         self._controls.take(await self._connection.begin_anew())
         self.meter.begin_conversation()
+        self.steering.forget_history()
         self._announce()
 
     async def configure(self, access: Access.ValueType, planning: bool, model: str) -> None:
@@ -182,6 +194,10 @@ class Session:
             self._withdraw_requests()
             self._announce()
 
+    async def steer(self, text: str, images: Sequence[object] = ()) -> bool:
+        """Add a message to the turn that is under way. Return whether the agent has queued it."""
+        return await self.steering.send(_blocks(text, images))
+
     def ending_for(self, error: RequestError) -> RunReport:
         return self._classifier().classify_error(error)
 
@@ -200,8 +216,7 @@ class Session:
 
     async def _until_stop(self, text: str, images: Sequence[object] = ()) -> str:
         async with in_background(self._notice_silent_limit, self._count_text_after_delay):
-            blocks = [{"type": "text", "text": text}, *images]
-            answer = await self._connection.call("session/prompt", prompt=blocks)
+            answer = await self._connection.call("session/prompt", prompt=_blocks(text, images))
         self._controls.take(answer)
         response = parse(schema.PromptResponse, answer)
         if (written := self.meter.take_turn(answer, self.profile.like)) is not None:
@@ -248,6 +263,7 @@ class Session:
         if self._connection.is_replaced(notification.session_id):
             return
         self._controls.take(raw)
+        self.steering.take(raw)
         if isinstance(notification.update, schema.UsageUpdate):
             self.meter.take_update(notification.update, is_live=self._recording)
             meta = notification.update.field_meta or {}
@@ -296,3 +312,7 @@ class Session:
         if state != self._announced:
             self._announced = state
             self.changed.fire()
+
+
+def _blocks(text: str, images: Sequence[object]) -> list[object]:
+    return [{"type": "text", "text": text}, *images]

@@ -1,7 +1,6 @@
 """Runs an agent's turns, one after another, until the work is done or cannot continue."""
 
 import asyncio
-import contextlib
 
 from shiftboss.chat.v1.item_pb2 import Item, Text
 from shiftboss.internal.runner.v1 import runner_pb2
@@ -29,11 +28,11 @@ from shiftboss_runner.agents.resuming import Opening
 from shiftboss_runner.agents.session import Session
 from shiftboss_runner.agents.spending import Spending
 from shiftboss_runner.agents.tool_calls import shortened
+from shiftboss_runner.agents.urgent_messages import UrgentMessages
 from shiftboss_runner.runs import restarting, reviewing, worktree_setup
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
 _MESSAGE_SECONDS = 10
-_TAKE_IN_SECONDS = 2  # A prompt that is cancelled at once may never enter the agent's history.
 _INTERRUPT_SECONDS = 5
 _MOST_NUDGES = 10
 # A waiting message gets its turn instead of these failures.
@@ -62,6 +61,7 @@ class Turns:
         self._checker = Checker(run, self._hosts)
         self._resolver = Resolver(run)
         self._spending = Spending(run, session)
+        self._urgent = UrgentMessages(run, session, asker, progress, dialogue, self._on_message)
         self._mending = False  # Whether the turn is about a conflict or a failed check.
         self._interrupted = False  # Whether the latest turn was interrupted.
         self._nudges = 0
@@ -81,7 +81,7 @@ class Turns:
         await self._resolver.begin(opening)
         while not self._run.stopping.is_set():
             await self._dialogue.choose_model(resolving=self._resolver.is_resolving)
-            if ending := await self._run_turn(opening):
+            if ending := await self._run_turn(opening) or await self._urgent.after_turn():
                 return ending
             await self._hosts.settle()
             await self._questions.settle()
@@ -107,7 +107,6 @@ class Turns:
         if self._run.stopping.is_set():
             return None
         self._asker.denials.clear()
-        self._mending = self._mending and not opening.message
         self._interrupted, self.under_way = False, True
         self._progress.begin_turn(opening.message.id if opening.message else "")
         try:
@@ -119,16 +118,10 @@ class Turns:
         return await self._spending.after_turn(ending)
 
     async def _interrupt_on_order(self) -> None:
-        run, session = self._run, self._session
-        taken_in_at = asyncio.get_running_loop().time() + _TAKE_IN_SECONDS
-        while not run.order.interrupt:
-            await run.ordered.next().wait()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout_at(taken_in_at):
-                while not session.answered_this_turn:
-                    await session.changed.next().wait()
+        run = self._run
+        await self._urgent.until_interruption()
         self._interrupted = True
-        await session.cancel()
+        await self._session.cancel()
         await asyncio.sleep(_INTERRUPT_SECONDS)
         self._progress.end_turn()
         reason = f"{run.task.agent} did not break off its turn for a message, so it was ended."
@@ -149,11 +142,11 @@ class Turns:
             # What the agent says of a repair leaves out the work itself.
             if not (self._mending or self._dialogue.planning):
                 run.account = self._recorder.whole_last_message
-        if (run.order.interrupt or not unfinished) and (message := await self._next_message()):
+        if (self._urgent.waiting or not unfinished) and (message := await self._next_message()):
             return resuming.of_message(message, denials)
         if not unfinished:
             return await self._once_checked()
-        if run.pause_wanted or run.order.interrupt:
+        if run.pause_wanted or self._urgent.waiting:
             return RunReport(state=runner_pb2.RUN_STATE_SUSPENDED)
         if not stopped_short:
             return resuming.after_answers()
@@ -223,8 +216,7 @@ class Turns:
         deadline = clock.awake_seconds() + _MESSAGE_SECONDS
         while run.order.messages_waiting and not (run.pause_wanted or run.stopping.is_set()):
             if run.order.message.id not in ("", progress.taken_message):
-                self._checker.reset_retries()
-                self._resolver.reset_retries()
+                self._on_message()
                 return run.order.message
             if not progress.between_turns:
                 progress.between_turns = True
@@ -232,6 +224,11 @@ class Turns:
             if not await clock.wait(run.ordered.next(), deadline - clock.awake_seconds()):
                 break
         return None
+
+    def _on_message(self) -> None:
+        self._mending = False
+        self._checker.reset_retries()
+        self._resolver.reset_retries()
 
     def _keep_plan(self) -> None:
         if self._dialogue.planning:

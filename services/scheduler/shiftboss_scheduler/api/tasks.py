@@ -105,6 +105,11 @@ class TasksServicer(SchedulerServiceServicer):
     async def UploadFile(self, request: UploadFileRequest, context: Context) -> AttachedFile:
         return await files.upload(self._dispatcher, request)
 
+    async def SendMessageNow(self, request: pb.SendMessageNowRequest, context: Context) -> Task:
+        return await self._controls.change(
+            request.task, lambda tx: follow_ups.send_now(tx, request)
+        )
+
     async def ListMessages(
         self, request: pb.ListMessagesRequest, context: Context
     ) -> pb.ListMessagesResponse:

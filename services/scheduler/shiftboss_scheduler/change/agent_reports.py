@@ -94,6 +94,7 @@ def handle_request(tx: Transaction, task: Task, run: Run, report: RunReport) -> 
 def leave_for_next_run(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
     """Record an ended run's progress in the handover for the task's next run."""
     heard = RunReport.FromString(run.heard)
+    awaits_turn = run.handed_message and not report.steering
     setback = report.state in TURNED_AWAY or report.failure_code in RESTARTABLE_FAILURES
     with handovers.changing(tx.db, task.id) as handover:
         if setback and not (heard.model_answered or heard.agent_conversation_id):
@@ -101,7 +102,7 @@ def leave_for_next_run(tx: Transaction, run: Run, task: Task, report: RunReport)
             task.agent_conversation_id = ""
         elif report.state == runner_pb2.RUN_STATE_SUCCEEDED:
             handover.mid_turn = False
-        elif task.agent_conversation_id and not (report.between_turns or run.handed_message):
+        elif task.agent_conversation_id and not (report.between_turns or awaits_turn):
             handover.mid_turn = True
         if heard.model_answered:
             handing_over.keep_steps(task, handover, report.steps)

@@ -9,7 +9,11 @@ from shiftboss.scheduler.v1.following_pb2 import ROUND_STATE_DELIVERED
 from shiftboss.scheduler.v1.merge_pb2 import MERGE_STATE_SENT_BACK
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON, ACTOR_SCHEDULER, Actor
-from shiftboss.scheduler.v1.scheduler_pb2 import DeleteMessageRequest, SendMessageRequest
+from shiftboss.scheduler.v1.scheduler_pb2 import (
+    DeleteMessageRequest,
+    SendMessageNowRequest,
+    SendMessageRequest,
+)
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import (
@@ -87,13 +91,8 @@ def send(
 
 def take_back(tx: Transaction, request: DeleteMessageRequest) -> None:
     task = tasks.get(tx.db, request.task)
-    if request.id not in (str(message.id) for message in messages.queue_of(tx.db, task.id)):
-        raise NotFound(
-            f'No message "{one_line(request.id, 70)}" waits for task {task.id}; its agent may have'
-            f" it already. `shiftboss messages {task.id}` lists those that wait.",
-            reason="MESSAGE_NOT_FOUND",
-        )
-    if (run := runs.of_task(tx.db, task.id)) and run.handed_message == int(request.id):
+    _check_is_queued(tx, task, request.id)
+    if _is_handed_over(tx, task, request.id):
         raise FailedPrecondition(
             f"Message {request.id} is on its way to the agent; send another to correct it.",
             reason="MESSAGE_HANDED_OVER",
@@ -101,6 +100,40 @@ def take_back(tx: Transaction, request: DeleteMessageRequest) -> None:
     messages.remove(tx.db, int(request.id))
     task.queued_message_count -= 1
     _tell_of_change(tx, task)
+
+
+def send_now(tx: Transaction, request: SendMessageNowRequest) -> None:
+    """Treat a queued message as if it had been sent with `now`."""
+    task = tasks.get(tx.db, request.task)
+    key = scoped_request_id(request.request_id, f"send {request.id[:20]} now to {task.id}")
+    if tasks.ids_for_request(tx.db, key):
+        return
+    _check_is_queued(tx, task, request.id)
+    if key:
+        tasks.remember_request(tx.db, key, [task.id])
+    if _is_handed_over(tx, task, request.id):
+        return
+    message = messages.get(tx.db, int(request.id))
+    message.now = True
+    messages.rewrite(tx.db, message)
+    if task.HasField("pending_approval"):
+        approvals.answer(tx, task, approval_pb2.APPROVAL_STATE_WITHDRAWN)
+    else:
+        _tell_of_change(tx, task)
+
+
+def _check_is_queued(tx: Transaction, task: Task, id: str) -> None:
+    if id not in (str(message.id) for message in messages.queue_of(tx.db, task.id)):
+        raise NotFound(
+            f'No message "{one_line(id, 70)}" waits for task {task.id}; its agent may have it'
+            f" already. `shiftboss messages {task.id}` lists those that wait.",
+            reason="MESSAGE_NOT_FOUND",
+        )
+
+
+def _is_handed_over(tx: Transaction, task: Task, id: str) -> bool:
+    run = runs.of_task(tx.db, task.id)
+    return run is not None and run.handed_message == int(id)
 
 
 def handle_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> None:
@@ -119,10 +152,12 @@ def handle_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> N
         task.queued_message_count -= 1
         run.handed_message = 0
     if report.state == runner_pb2.RUN_STATE_RUNNING:
-        ready = report.between_turns and run.desired_state == runner_pb2.DESIRED_STATE_UNSPECIFIED
+        ready = report.between_turns or report.steering
+        ready &= run.desired_state == runner_pb2.DESIRED_STATE_UNSPECIFIED
         ready &= not task.pending_options  # The messages are for the run that has those.
         if ready and task.queued_message_count and not run.handed_message:
-            run.handed_message = messages.queue_of(tx.db, task.id)[0].id
+            first = messages.queue_of(tx.db, task.id)[0]
+            run.handed_message = first.id if first.now or report.between_turns else 0
         if run.handed_message != before:
             tx.instruct(run)
 

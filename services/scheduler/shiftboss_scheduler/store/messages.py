@@ -43,7 +43,7 @@ def get(db: Connection, id: int) -> QueuedMessage:
 
 def rewrite(db: Connection, message: QueuedMessage) -> None:
     this = update(MESSAGES).where(_m.id == int(message.id))
-    db.execute(this.values(record=message.SerializeToString()))
+    db.execute(this.values(now=message.now, record=message.SerializeToString()))
 
 
 def remove(db: Connection, id: int) -> None:

@@ -41,7 +41,7 @@ class QueuedMessage(_message.Message):
     text: _builtins.str
     """What is to be said, at most 1 MiB."""
     now: _builtins.bool
-    """Whether it interrupts the agent's turn, and goes before the messages that do not."""
+    """Whether it reaches the agent in mid-turn, and goes before the messages that do not."""
     actor: _pause_pb2.Actor.ValueType
     """Who sent it."""
     @_builtins.property

@@ -1188,7 +1188,9 @@ class SendMessageRequest(_message.Message):
     text: _builtins.str
     """What to say, at most 1 MiB. A task holds up to 100 messages."""
     now: _builtins.bool
-    """Interrupts the agent's turn, withdraws its pending request, and goes before other messages."""
+    """Gives it to the agent in mid-turn, or interrupts the turn of one that cannot take it then. It
+    withdraws the pending request, and goes before other messages.
+    """
     request_id: _builtins.str
     """A key that the caller chooses, at most 128 characters. Repeating it sends nothing more."""
     approval_id: _builtins.str
@@ -1286,6 +1288,36 @@ class ListMessagesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListMessagesResponse: _TypeAlias = ListMessagesResponse  # noqa: Y015
+
+@_typing.final
+class SendMessageNowRequest(_message.Message):
+    """The request of SendMessageNow."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    task: _builtins.str
+    """The task's id."""
+    id: _builtins.str
+    """The message's id."""
+    request_id: _builtins.str
+    """A key that the caller chooses, at most 128 characters. Repeating it changes nothing more."""
+    def __init__(
+        self,
+        *,
+        task: _builtins.str = ...,
+        id: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "request_id", b"request_id", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SendMessageNowRequest: _TypeAlias = SendMessageNowRequest  # noqa: Y015
 
 @_typing.final
 class DeleteMessageRequest(_message.Message):

@@ -138,6 +138,11 @@ class SchedulerServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ListMessagesRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ListMessagesResponse.FromString,
                 _registered_method=True)
+        self.SendMessageNow = channel.unary_unary(
+                '/shiftboss.scheduler.v1.SchedulerService/SendMessageNow',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.SendMessageNowRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+                _registered_method=True)
         self.DeleteMessage = channel.unary_unary(
                 '/shiftboss.scheduler.v1.SchedulerService/DeleteMessage',
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.DeleteMessageRequest.SerializeToString,
@@ -338,6 +343,13 @@ class SchedulerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SendMessageNow(self, request, context):
+        """Treats a queued message as if it had been sent with `now`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteMessage(self, request, context):
         """Withdraws a queued message. One that is already being delivered is FAILED_PRECONDITION.
         """
@@ -499,6 +511,11 @@ def add_SchedulerServiceServicer_to_server(servicer, server):
                     servicer.ListMessages,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ListMessagesRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ListMessagesResponse.SerializeToString,
+            ),
+            'SendMessageNow': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendMessageNow,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.SendMessageNowRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
             ),
             'DeleteMessage': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteMessage,
@@ -1077,6 +1094,33 @@ class SchedulerService:
             '/shiftboss.scheduler.v1.SchedulerService/ListMessages',
             shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ListMessagesRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.ListMessagesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SendMessageNow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.SchedulerService/SendMessageNow',
+            shiftboss_dot_scheduler_dot_v1_dot_scheduler__pb2.SendMessageNowRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
             options,
             channel_credentials,
             insecure,

@@ -108,6 +108,8 @@ class SchedulerServiceStub:
     """
     ListMessages: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListMessagesRequest, _scheduler_pb2.ListMessagesResponse]
     """Lists the messages that wait for a task's agent, in the order that it will get them."""
+    SendMessageNow: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.SendMessageNowRequest, _task_pb2.Task]
+    """Treats a queued message as if it had been sent with `now`."""
     DeleteMessage: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.DeleteMessageRequest, _empty_pb2.Empty]
     """Withdraws a queued message. One that is already being delivered is FAILED_PRECONDITION."""
     AttachTask: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.AttachTaskRequest, _task_pb2.Task]
@@ -214,6 +216,8 @@ class SchedulerServiceAsyncStub(SchedulerServiceStub):
     """
     ListMessages: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListMessagesRequest, _scheduler_pb2.ListMessagesResponse]  # type: ignore[assignment]
     """Lists the messages that wait for a task's agent, in the order that it will get them."""
+    SendMessageNow: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.SendMessageNowRequest, _task_pb2.Task]  # type: ignore[assignment]
+    """Treats a queued message as if it had been sent with `now`."""
     DeleteMessage: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.DeleteMessageRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Withdraws a queued message. One that is already being delivered is FAILED_PRECONDITION."""
     AttachTask: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.AttachTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
@@ -437,6 +441,14 @@ class SchedulerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.ListMessagesResponse, _abc.Awaitable[_scheduler_pb2.ListMessagesResponse]]:
         """Lists the messages that wait for a task's agent, in the order that it will get them."""
+
+    @_abc_1.abstractmethod
+    def SendMessageNow(
+        self,
+        request: _scheduler_pb2.SendMessageNowRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
+        """Treats a queued message as if it had been sent with `now`."""
 
     @_abc_1.abstractmethod
     def DeleteMessage(
