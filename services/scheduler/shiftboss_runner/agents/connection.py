@@ -41,6 +41,7 @@ class AgentConnection:
         self.profile = profile  # Replaced once the agent has reported its name.
         self._handle = handle
         self._servers = [server.as_parameter() for server in servers]
+        self.servers_left_out: list[str] = []
         self._dialect = dialects.Dialect()
         self._can_close = False
         self.can_steer = False
@@ -114,6 +115,12 @@ class AgentConnection:
         match response:
             case {"_meta": {"steering": {"supported": True}}}:
                 self.can_steer = True
+        match response:
+            case {"agentCapabilities": {"mcpCapabilities": {"http": True}}}:
+                pass
+            case _:
+                self.servers_left_out = [str(s["name"]) for s in self._servers if "url" in s]
+                self._servers = [server for server in self._servers if "url" not in server]
         match response:
             case {"agentCapabilities": {"loadSession": True}}:
                 return True

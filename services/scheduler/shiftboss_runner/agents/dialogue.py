@@ -65,6 +65,8 @@ class Dialogue:
             if session.id == task.agent_conversation_id:
                 session.own_model = self._handover.own_model
             await self._configure()
+        for name in session.servers_left_out:
+            run.note(f"The MCP server {name} is left out, since {task.agent} takes no url.")
         if session.id == earlier_id:
             self._loaded_tokens = tokens
         elif earlier_id and task.orchestrator:

@@ -14,7 +14,13 @@ from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.loops import in_background
 from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import KIB
-from shiftboss_runner.agents import attached_files, dialogue, failures, tool_servers
+from shiftboss_runner.agents import (
+    attached_files,
+    dialogue,
+    failures,
+    project_servers,
+    tool_servers,
+)
 from shiftboss_runner.agents.asking import Asker
 from shiftboss_runner.agents.pipes import Pipes
 from shiftboss_runner.agents.progress import Progress
@@ -59,11 +65,13 @@ async def start(run: Run) -> RunReport:
 
     async def launch() -> tuple[list[ToolServer], Keeper]:
         servers = tool_servers.of_run(run.spool, _addresses_for_sandbox(run))
+        servers += project_servers.of_run(run, job["directory"])
         await sandbox.aclose()  # That of an attempt that met a full disk.
         needs = await sandbox.enter_async_context(_needs_of(run, profile, job))
         needs = sum((server.needs for server in servers), needs + attached_files.lend(run))
         confined = sandboxing.confined(run, run.spool.folder, job, needs)
         inside = await sandbox.enter_async_context(confined)
+        project_servers.pass_variables(run, profile, job)
         return servers, context.launcher.launch(run.spool.folder, inside, run.notice, pipes.theirs)
 
     async with contextlib.AsyncExitStack() as sandbox:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from shiftboss_common import worktree_folders
 from shiftboss_common.home import Home
+from shiftboss_runner.agents.project_servers import ProjectServer
 from shiftboss_runner.agents.requests import Request, resolved
 from shiftboss_runner.agents.tool_servers import ToolServer
 from shiftboss_runner.host.profiles import Level, Profile
@@ -44,7 +45,7 @@ class Policy:
         if self.level == "full":
             return Ruling.GRANT
         # A fetch or another tool may act from the vendor's servers, where no sandbox reaches.
-        if self.profile.runs_unasked and (request.kind == "execute" or request.is_edit):
+        if self.profile.runs_unasked and self._stays_inside(request):
             return Ruling.GRANT
         if request.kind == "switch_mode" and self.mode:
             # The agent chose to plan first, and continues in its strictest mode.
@@ -67,6 +68,12 @@ class Policy:
             server.tool_in(request) in (*server.harmless, *(server.acting if may_act else ()))
             for server in self.servers
         )
+
+    def _stays_inside(self, request: Request) -> bool:
+        # A project's server has only what the agent's own commands have.
+        projects = (server for server in self.servers if isinstance(server, ProjectServer))
+        is_projects = any(server.tool_in(request) for server in projects)
+        return request.kind == "execute" or request.is_edit or is_projects
 
     def _edited(self, request: Request) -> list[str]:
         # Use the title, or an agent that never lists its files could edit only with full access.

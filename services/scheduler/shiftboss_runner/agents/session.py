@@ -102,6 +102,10 @@ class Session:
         return self.profile.defaults
 
     @property
+    def servers_left_out(self) -> list[str]:
+        return self._connection.servers_left_out
+
+    @property
     def can_steer(self) -> bool:
         return self._connection.can_steer
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shiftboss_common.errors import FailedPrecondition
+from shiftboss_runner.host import mcp_servers
 from shiftboss_runner.host.profiles import Level
 
 NAME = "opencode"
@@ -14,6 +15,7 @@ _FULL = {"external_directory": "allow", "doom_loop": "allow"}
 _ASKING = {
     **dict.fromkeys(("edit", "bash", "webfetch", "websearch"), "ask"),
     "shiftboss-*": "ask",  # The tools of our own MCP servers.
+    f"{mcp_servers.PREFIX}*": "ask",
     "task": "deny",
 }
 _PLANNING = {**_ASKING, "edit": "deny", "bash": "deny"}

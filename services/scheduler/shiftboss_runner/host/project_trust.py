@@ -17,6 +17,7 @@ from shiftboss_common.home import Home, write_private
 from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.host import projects
+from shiftboss_runner.host.mcp_servers import Servers
 from shiftboss_runner.host.projects import ProjectFile
 
 FOLDER = "in-place"  # In the home.
@@ -62,6 +63,25 @@ def check(home: Home, project: Path, settings: ProjectFile) -> None:
     file = file.parent.resolve() / file.name
     if not _is_trusted(home, list(_running(home)), file, commands):
         raise FailedPrecondition(encodable(_explanation(home, file, commands)))
+
+
+def check_servers(home: Home, project: Path, servers: Servers) -> None:
+    """Raise unless the user has confirmed that these MCP servers may run outside a sandbox.
+
+    Any version needs that, since one may also arrive with a merge or a checkout.
+    """
+    file = projects.settings_file(project)
+    file = file.parent.resolve() / file.name
+    record = _path(home, "confirmed-servers", file, json.dumps(servers, sort_keys=True))
+    if servers and not record.exists():
+        home.folder(FOLDER)
+        raise FailedPrecondition(
+            encodable(
+                f"The MCP servers in {file} are new or changed, and would run outside a sandbox."
+                " Use --sandbox, or read them and, if they are right, run"
+                f" `{shlex.join(['touch', str(record)])}`."
+            )
+        )
 
 
 def confirm(home: Home, file: Path, settings: ProjectFile) -> None:

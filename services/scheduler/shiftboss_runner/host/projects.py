@@ -11,7 +11,8 @@ from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.settings import NAME
 from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_common.text.toml_files import Lines, decode_text, parse_toml, read_toml
-from shiftboss_runner.host import layouts
+from shiftboss_runner.host import layouts, mcp_servers
+from shiftboss_runner.host.mcp_servers import Servers
 from shiftboss_runner.scan import patterns
 
 FILE = ".shiftboss.toml"
@@ -35,6 +36,7 @@ class ProjectFile:
     protect: list[str] = field(default_factory=list)  # Patterns, as in .gitignore.
     preview: str = ""
     reviewer: str = ""
+    mcp_servers: Servers = field(default_factory=dict)
 
 
 def project_directory(directory: str) -> Path:
@@ -91,6 +93,8 @@ def problem_with(key: str, value: Any) -> str | None:
             return _needs_problem(value)
         case "copy":
             return _copy_problem(value)
+        case "mcp_servers":
+            return mcp_servers.problem_with(value)
         case "protect":
             if not _is_texts(value):
                 return 'protect must be a list of patterns; write it like protect = ["/db/"].'

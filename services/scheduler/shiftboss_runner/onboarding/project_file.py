@@ -23,19 +23,23 @@ def text_with(path: Path, settings: Settings) -> str:
     content = path.read_bytes() if path.exists() else b""
     text = decode_text(content, str(path))
     document = tomlkit.parse(text if text.endswith("\n") or not text else f"{text}\n")
+    # Whatever follows a table is a part of it, so new settings then go first.
+    added = tomlkit.document() if "mcp_servers" in document else document
     for key, value in settings.items():
         if problem := projects.problem_with(key, value):
             raise InvalidArgument(f"Nothing was written, since {problem}")
-        if key not in document:
-            if document.as_string().strip():
-                document.add(tomlkit.nl())
-            document.add(tomlkit.comment(_COMMENTS[key]))
+        target = document if key in document else added
+        if key not in target:
+            if target.as_string().strip():
+                target.add(tomlkit.nl())
+            target.add(tomlkit.comment(_COMMENTS[key]))
         # A literal string needs no backslashes before its double quotes.
         if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
-            document[key] = tomlkit.string(value, literal=True)
+            target[key] = tomlkit.string(value, literal=True)
         else:
-            document[key] = value
-    return document.as_string().replace("\n", "\r\n" if b"\r\n" in content else "\n")
+            target[key] = value
+    first = f"{added.as_string()}\n" if added and added is not document else ""
+    return (first + document.as_string()).replace("\n", "\r\n" if b"\r\n" in content else "\n")
 
 
 def write(path: Path, settings: Settings) -> None:
