@@ -15,6 +15,7 @@ from shiftboss_common.text.plain import encodable, listing
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.host import (
     accounts,
+    codex,
     interpreters,
     layouts,
     opencode,
@@ -117,6 +118,8 @@ def variables(
         found |= worktree_settings.variables(Path(task.worktree), found)
     if profile and profile.added:
         found = accounts.with_own_folder(profile.added, found)
+    if profile and profile.may_be(codex.NAME):
+        found |= codex.variables(found)
     if profile and profile.may_be(opencode.NAME):
         planning = task.plan_only and not assignment.handover.plan_approved
         found |= opencode.variables(
