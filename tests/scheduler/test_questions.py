@@ -82,6 +82,16 @@ async def test_work_that_rests_on_an_assumption_is_ready_only_if_that_was_accept
     assert not sent.HasField("assumptions")
 
 
+async def test_a_retry_keeps_the_assumptions_since_it_keeps_the_work(rig):
+    await rig.start()
+    await rig.begin(unattended=True)
+    await rig.runner.report("1", "RUNNING", approval=approval_of(CODEX))
+    await rig.runner.end("1", "FAILED")
+    await rig.until("1", "FAILED")
+
+    assert (await rig.retry("1")).assumptions.questions == ["Which database?"]
+
+
 def test_many_questions_do_not_crowd_out_what_was_assumed():
     task = task_pb2.Task(state=task_pb2.TASK_STATE_SUCCEEDED)
     task.assumptions.questions.extend(map(str, range(10)))

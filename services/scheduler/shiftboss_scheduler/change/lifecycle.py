@@ -280,8 +280,7 @@ def retry(tx: Transaction, id: str) -> None:
             handover.mid_turn = True
     else:
         forget_conversation(tx, task)
-    task.ClearField("denials")
-    task.ClearField("assumptions")
+    task.ClearField("denials")  # Its assumptions stay, as does the work that rests on them.
     revive(tx, task, "Queued again on request.")
 
 

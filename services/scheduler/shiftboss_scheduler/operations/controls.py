@@ -187,6 +187,7 @@ class Controls:
             task.ClearField("blockers")
             if task.HasField("pending_approval"):
                 task.pending_approval.command = task.pending_approval.detail = ""
+                task.pending_approval.ClearField("questions")
             response.outcomes.append(ControlOutcome(task=task, refusal=refusals.get(task.id, "")))
         return response
 

@@ -207,7 +207,8 @@ class ReviewSummary(_message.Message):
     """How many are in REVIEW_GROUP_IN_PROGRESS."""
     stuck_count: _builtins.int
     """How many tasks are stuck: those that need input, are paused, or wait for a person or a usage
-    limit, and those without a branch that have failed or were denied something since then.
+    limit, and those without a branch that have failed, were denied something or had to decide a
+    question since then.
     """
     unfinished_count: _builtins.int
     """How many other tasks are running or queued."""

@@ -955,7 +955,9 @@ class Task(_message.Message):
 
     @_builtins.property
     def assumptions(self) -> _approval_pb2.Assumptions:
-        """Its agent's unanswered questions over the same time, and what the agent assumed."""
+        """The questions that nobody answered, and what its agent assumed. A person's message to the ended
+        task clears them.
+        """
 
     @_builtins.property
     def agent_review(self) -> _agent_review_pb2.AgentReview:
