@@ -6,9 +6,10 @@ from shiftboss.internal.runner.v1.runner_pb2 import Answer
 from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.approval_pb2 import QuestionAnswer
 from shiftboss_common.contracts.questions import FORM, QUESTION, assumptions_in, in_one_line
+from shiftboss_runner.agents import qwen_questions
 from shiftboss_runner.agents.forms import Form, UnusableForm
 from shiftboss_runner.host import codex
-from tests.support.questions import CLAUDE, CODEX, TOOL, approval_of
+from tests.support.questions import CLAUDE, CODEX, TOOL, VIBE, approval_of
 
 
 def with_properties(**properties):
@@ -28,6 +29,7 @@ def response_to(params, *answers, state=approval_pb2.APPROVAL_STATE_APPROVED, re
     ("params", "kind", "line"),
     [
         (CLAUDE, QUESTION, "Which database? (Postgres / SQLite) Which formats? (CSV / JSON / XML)"),
+        (VIBE, QUESTION, "Which database? (Postgres / SQLite) Which formats? (CSV / JSON / XML)"),
         (CODEX, QUESTION, "Which database? (Postgres / SQLite)"),
         (
             TOOL,
@@ -55,6 +57,12 @@ def test_each_question_has_its_text_and_its_choices(params, kind, line):
             {"question_0": "SQLite", "question_0_custom": "WAL", "question_1": ["CSV", "XML"]},
         ),
         (CLAUDE, [{}, {"text": "YAML"}], {"question_1_custom": "YAML"}),
+        (VIBE, [{"choices": [2]}, {"choices": [1, 3]}], {"q0": "SQLite", "q1": ["CSV", "XML"]}),
+        (
+            VIBE,
+            [{"choices": [2], "text": "WAL"}, {"text": "YAML"}],
+            {"q0": "SQLite; WAL", "q1": ["YAML"]},
+        ),
         (CODEX, [{"choices": [1]}], {"db": "Postgres"}),
         (CODEX, [{"text": "Redis"}], {"db": "None of the above", "db_note": "Redis"}),
         (
@@ -66,6 +74,23 @@ def test_each_question_has_its_text_and_its_choices(params, kind, line):
 )
 def test_the_response_has_the_forms_own_names_and_types(params, answers, content):
     assert response_to(params, *answers) == {"action": "accept", "content": content}
+
+
+def test_qwens_request_for_permission_is_granted_only_with_answers():
+    options = [{"label": "CSV"}, {"label": "XML"}]
+    asked = [{"question": "Which?", "options": options, "multiSelect": n} for n in (False, True)]
+    form = qwen_questions.as_form(
+        {"toolCall": {"toolCallId": "c", "_meta": {"qwenQuestions": asked}}}
+    )
+
+    answered = qwen_questions.as_outcome(response_to(form, {}, {"choices": [1, 2]}))
+    withdrawn = qwen_questions.as_outcome(
+        response_to(form, state=approval_pb2.APPROVAL_STATE_WITHDRAWN)
+    )
+
+    assert answered["answers"] == {"1": "CSV, XML"}
+    assert withdrawn == {"outcome": {"outcome": "cancelled"}}
+    assert qwen_questions.as_form({"toolCall": {"toolCallId": "c", "_meta": {}}}) is None
 
 
 def test_a_denials_reason_goes_to_the_model_and_never_into_a_tools_form():

@@ -27,6 +27,7 @@ from tests.scheduler.model_repo import ModelRepo
 from tests.scheduler.test_schedules import Planner
 from tests.support.checks import eventually
 from tests.support.logs import capture_logs
+from tests.support.questions import CODEX, approval_of
 
 NOTHING = dict.fromkeys(("succeeded", "failed", "cancelled", "needsInput", "paused", "waiting"), 0)
 
@@ -219,6 +220,15 @@ async def test_a_request_is_told_and_the_queue_is_empty_once_its_agent_has_ended
     await rig.runner.end(id, "SUSPENDED", approval=approval)
 
     assert (await night.heard(hook, 2))[1]["items"] == [NOTHING | {"needsInput": 1}]
+
+
+async def test_a_question_is_told_with_its_choices(night, rig, hook):
+    await night.start(web={"url": hook.url})
+    task = await rig.create(agent="claude")
+
+    await rig.runner.report(task.id, "RUNNING", approval=approval_of(CODEX))
+
+    assert "It asks: Which database? (Postgres / SQLite)" in (await night.heard(hook, 1))[0]["text"]
 
 
 async def test_a_request_that_is_answered_first_is_not_sent(night, rig, hook):

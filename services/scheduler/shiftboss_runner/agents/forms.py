@@ -9,9 +9,12 @@ from typing import Any
 from shiftboss.internal.runner.v1.runner_pb2 import Answer
 from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval, Choice, Question, QuestionAnswer
-from shiftboss_common.contracts.questions import FORM, QUESTION
+from shiftboss_common.contracts.questions import FORM, QUESTION, answer_in_words
 from shiftboss_common.text.plain import encodable, one_line
 from shiftboss_common.text.units import KIB
+
+# The message of Mistral Vibe's questions, which take any text in place of a choice.
+OPEN_CHOICES = "User input required"
 
 _MAX_QUESTIONS = 20
 _MAX_BYTES = 32 * KIB
@@ -46,6 +49,9 @@ class _Field:
 
     def content(self, answer: QuestionAnswer) -> dict[str, object]:
         found: dict[str, object] = {}
+        if answer.text and self.values and not self.note_name:
+            words = answer_in_words(Question(choices=self.question.choices, answer=answer))
+            return {self.name: [words] if self.question.multiple else words}
         if chosen := [self.values[number - 1] for number in answer.choices]:
             found[self.name] = chosen if self.question.multiple else chosen[0]
         elif answer.text and self.other:
@@ -96,7 +102,11 @@ class Form:
     def is_agents_own(self) -> bool:
         """Whether it comes from the agent's question tool, so that the model reads the answer."""
         from_claude = "toolCallId" in self._params and bool(self._notes)
-        return bool(self._properties) and (from_claude or self._is_from_codex)
+        return bool(self._properties) and (from_claude or self._is_from_codex or self._is_open)
+
+    @property
+    def _is_open(self) -> bool:
+        return "toolCallId" in self._params and self._message == OPEN_CHOICES
 
     @property
     def _is_from_codex(self) -> bool:
@@ -163,11 +173,12 @@ class Form:
         options = options[:-1] if has_other else options
         if not (options or _text(schema, "type") in _FORMATS):
             raise UnusableForm(f'"{one_line(encodable(name), 50)}" is of an unknown type')
+        takes_text = note_name or (options and self._is_open)
         question = Question(
             text=self._text_of(name, count),
             choices=[choice for _, choice in options],
             multiple=schema.get("type") == "array",
-            format=_TEXT if note_name else _NO_TEXT if options else _FORMATS[schema["type"]],
+            format=_TEXT if takes_text else _NO_TEXT if options else _FORMATS[schema["type"]],
             required=required,
         )
         for limit, keys in _LIMITS.items() if question.multiple or not options else ():
@@ -183,7 +194,8 @@ class Form:
         if self._is_from_codex:
             return title or encodable(name)
         if self.is_agents_own:
-            return (self._message if count == 1 else description) or title or encodable(name)
+            is_the_message = count == 1 and not self._is_open
+            return (self._message if is_the_message else description) or title or encodable(name)
         hints = [
             f"{key}: {json.dumps(schema[key])}"
             for key in ("default", "format", "pattern")

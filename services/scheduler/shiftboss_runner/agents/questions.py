@@ -8,6 +8,7 @@ from acp import RequestError
 
 from shiftboss.internal.runner.v1.runner_pb2 import Answer
 from shiftboss.scheduler.v1.approval_pb2 import Approval
+from shiftboss_runner.agents import qwen_questions
 from shiftboss_runner.agents.asking import Asker
 from shiftboss_runner.agents.forms import Form, UnusableForm
 from shiftboss_runner.agents.turn import Turn
@@ -15,6 +16,12 @@ from shiftboss_runner.runs.run import Run
 
 _CANCELLED = {"action": "cancel"}
 _MAX_OPEN = 20
+
+
+def is_question(method: str, params: object) -> bool:
+    if method == "session/request_permission":
+        return bool(qwen_questions.as_form(params))
+    return method == "elicitation/create"
 
 
 class Questions:
@@ -25,7 +32,12 @@ class Questions:
         self._asynchronous: set[asyncio.Task[Answer]] = set()
 
     async def answer(self, turn: Turn, params: object) -> Mapping[str, object]:
-        """Return the response to `elicitation/create`."""
+        """Return the response to a call for which `is_question` holds."""
+        if form := qwen_questions.as_form(params):
+            return qwen_questions.as_outcome(await self._fill_in(turn, form))
+        return await self._fill_in(turn, params)
+
+    async def _fill_in(self, turn: Turn, params: object) -> Mapping[str, object]:
         try:
             form = Form(params)
             if len(self._awaited | self._asynchronous) >= _MAX_OPEN:

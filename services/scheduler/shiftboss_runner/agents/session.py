@@ -22,7 +22,7 @@ from shiftboss_runner.agents.opencode_log import Log
 from shiftboss_runner.agents.permissions import Permissions
 from shiftboss_runner.agents.pipes import Pipes
 from shiftboss_runner.agents.policy import Policy
-from shiftboss_runner.agents.questions import Questions
+from shiftboss_runner.agents.questions import Questions, is_question
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.requests import Request, resolved
 from shiftboss_runner.agents.reset_times import zone_named
@@ -255,10 +255,10 @@ class Session:
                 self._take(parse(schema.SessionNotification, params), params["update"])
         elif method == "_claude/sdkMessage":
             self._take_claude_message(params)
+        elif self._questions and is_question(method, params):
+            return await self._questions.answer(self._turn, params)
         elif method == "session/request_permission":
             return await self._answer(parse(schema.RequestPermissionRequest, params), params)
-        elif method == "elicitation/create" and self._questions:
-            return await self._questions.answer(self._turn, params)
         elif not is_notification:
             raise RequestError.method_not_found(method)
         return None
