@@ -1,17 +1,21 @@
 """The content of artifacts in the chat service."""
 
 import random
+from datetime import timedelta
 
 import pytest
 
+from shiftboss.access.v1.roles_pb2 import ROLE_SERVICE
 from shiftboss.chat.v1 import chat_pb2, chat_pb2_grpc
 from shiftboss.chat.v1.item_pb2 import CONTENT_STATE_DROPPED as DROPPED
 from shiftboss.chat.v1.item_pb2 import CONTENT_STATE_STORED as STORED
+from shiftboss_chat.service import open_chat
+from shiftboss_chat.settings import ChatSettings
 from shiftboss_chat.store import contents
 from shiftboss_common.contracts.artifacts import MAX_ARTIFACT_BYTES, PIECE_BYTES
 from tests.chat.harness import batch, put
 from tests.chat.test_deletion import on_disk
-from tests.support.checks import refused
+from tests.support.checks import eventually, refused
 
 
 def upload(id, content, to="task-1", version=0, **fields):
@@ -61,6 +65,18 @@ async def test_equal_content_is_stored_once_and_erased_with_its_last_conversatio
 
     await owner.DeleteConversation(chat_pb2.DeleteConversationRequest(id="task-2"))
     assert on_disk(home, "private") == 0
+
+
+async def test_content_is_erased_with_a_conversation_past_its_age(chat, host, home, clock):
+    await chat.send(upload("a", b"private" + bytes(100_000)))
+    await chat.stop()
+    settings = ChatSettings(keep_for="30d")
+    await host.start("chat", open_chat(home, clock, host.link("scheduler", ROLE_SERVICE), settings))
+    assert on_disk(home, "private")
+
+    clock.advance(timedelta(days=31))
+
+    await eventually(lambda: clock.advance(60) or not on_disk(home, "private"))
 
 
 async def test_a_full_conversation_drops_its_oldest_content(chat, monkeypatch):

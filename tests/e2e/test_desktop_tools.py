@@ -79,6 +79,9 @@ def test_an_agent_types_into_the_terminal_and_sees_the_screen_change(boss):
         assert words in log
     assert boss.task(id)["checkResult"]["passed"]
     assert {path.name for path in boss.work.iterdir()} == {"typed", "go on"}
+    boss("export", id, "-o", "talk.md")
+    kept = {path.read_bytes() for path in boss.work.glob("talk.md.files/*")}
+    assert kept == {path.read_bytes() for path in pictures}
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from shiftboss.chat.v1.item_pb2 import CONTENT_STATE_STORED, CONTENT_STATE_TOO_L
 from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss_common.contracts.artifacts import MAX_ARTIFACT_BYTES, PIECE_BYTES, file_name
+from shiftboss_runner.agents import screenshots
 from shiftboss_runner.agents.returned_files import ReturnedFile, file_in
 from shiftboss_runner.output import contents
 from shiftboss_runner.output.feed import Feed
@@ -80,6 +81,20 @@ def test_a_block_is_read(block, expected):
 )
 def test_a_file_is_saved_under_a_harmless_name(title, mime_type, name):
     assert file_name(Item(seq=7, artifact={"title": title, "mime_type": mime_type})) == name
+
+
+def test_a_call_takes_the_screenshot_that_it_names_once_and_no_link_is_followed(tmp_path):
+    spool = Spool(tmp_path, Assignment(run="r"))
+    (copies := screenshots.folder(spool)).mkdir()
+    for name in ("shot-1", "shot-2"):
+        (copies / f"{name}.png").write_text(name)
+    (tmp_path / "private").write_text("private")
+    (copies / "shot-3.png").symlink_to(tmp_path / "private")
+
+    outputs = ["other", "is shot-1.", "is shot-1.", "is shot-3.", "is shot-2."]
+    taken = [screenshots.take_copy(spool, output) for output in outputs]
+
+    assert [file and file.content for file in taken] == [None, b"shot-1", None, None, b"shot-2"]
 
 
 def spooled(folder, files):

@@ -40,8 +40,8 @@ def test_a_picture_that_it_reads_and_its_screenshot_are_kept(boss, agent):  # no
     wait_until(lambda: "Done." in boss("logs", 1).stdout)
     boss("export", 1, "-o", "talk.md")
 
-    print(boss("logs", 1).stdout)
     sizes = [Image.open(path).size for path in sorted(boss.work.glob("talk.md.files/*"))]
-    # Codex sends only the path of a picture that it views, and a path is never opened.
-    assert sizes == [(64, 48), (900, 600)][agent == "codex" :]
+    # The others send only the path of a picture that they read, and a path is never opened.
+    read = [(64, 48)] if agent in ("claude", "opencode") else []
+    assert sizes == [*read, (900, 600)]
     assert "iVBORw0KGgo" not in boss("logs", 1, "--json").stdout

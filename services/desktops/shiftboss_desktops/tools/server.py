@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Annotated, Literal
 
 from mcp.server.mcpserver import Image, MCPServer
@@ -27,15 +29,17 @@ _INSTRUCTIONS = (
 _BUTTONS = {"left": 1, "middle": 2, "right": 4}
 _WHEEL = {"up": 8, "down": 16, "left": 32, "right": 64}
 _DRAG_STEPS, _DRAG_STEP_SECONDS = 10, 0.02
+_MAX_COPIES = 20
 _UNSURE = (
     "Typed, but the window does not paste with Shift+Insert, so characters beyond ASCII may be"
     " missing. Check with a screenshot."
 )
 
 
-def build_server(port: int, password: str) -> MCPServer:
+def build_server(port: int, password: str, copies: Path | None = None) -> MCPServer:
+    """Return the server. It saves screenshots in `copies`, from where the runner takes them."""
     server = MCPServer("desktop", instructions=_INSTRUCTIONS, log_level="WARNING")
-    tools = _Tools(port, password)
+    tools = _Tools(port, password, copies)
     for tool in (tools.screenshot, tools.click, tools.type, tools.key, tools.scroll, tools.drag):
         hints = ToolAnnotations(read_only_hint=tool == tools.screenshot)
         description = " ".join((tool.__doc__ or "").split())
@@ -44,7 +48,8 @@ def build_server(port: int, password: str) -> MCPServer:
 
 
 class _Tools:
-    def __init__(self, port: int, password: str) -> None:
+    def __init__(self, port: int, password: str, copies: Path | None) -> None:
+        self._copies = copies
         self._port = port
         self._password = password
         self._lock = asyncio.Lock()  # Agents make concurrent calls, whose keys would interleave.
@@ -60,7 +65,11 @@ class _Tools:
             picture = await client.picture()
         width, height = view.size
         png = as_png(picture, width, height)
-        return Image(data=png, format="png"), f"The picture is {width}x{height} pixels."
+        text = f"The picture is {width}x{height} pixels."
+        if self._copies:
+            with contextlib.suppress(OSError):  # The agent needs its picture even on a full disk.
+                text += f" Its id is {_save_copy(self._copies, png)}."
+        return Image(data=png, format="png"), text
 
     async def click(
         self,
@@ -139,3 +148,12 @@ class _Tools:
 
 async def _tap(client: Client, place: tuple[int, int], button: int, count: int) -> None:
     await client.send(pointer(*place), *[pointer(*place, button), pointer(*place)] * count)
+
+
+def _save_copy(folder: Path, png: bytes) -> str:
+    """Return the new copy's id. Old copies go, in case the agent never reports their ids."""
+    for old in sorted(folder.glob("*.png"), reverse=True)[_MAX_COPIES - 1 :]:
+        old.unlink(missing_ok=True)
+    path = folder / f"screenshot-{time.time_ns():x}.png"
+    path.write_bytes(png)
+    return path.stem

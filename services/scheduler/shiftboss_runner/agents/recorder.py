@@ -9,6 +9,7 @@ from shiftboss.chat.v1 import item_pb2
 from shiftboss.chat.v1.item_pb2 import Artifact, Item, Text, Todo
 from shiftboss.internal.chat.v1.ingest_pb2 import ItemWrite
 from shiftboss_common.text.units import KIB
+from shiftboss_runner.agents import screenshots
 from shiftboss_runner.agents.capped_log import CappedLog
 from shiftboss_runner.agents.returned_files import ReturnedFile, file_in
 from shiftboss_runner.agents.steps import Steps
@@ -217,7 +218,7 @@ class Recorder:
         self._writes.append(write)
         if complete:
             self._finished_outputs.append(write.item.tool.output)
-            self._add_files_of(call)
+            self._add_files_of(call, write.item.tool.output)
         call.changed = False
         call.flushes_to_skip = write.ByteSize() // _CALL_BYTES_PER_FLUSH
 
@@ -238,8 +239,11 @@ class Recorder:
         artifact = Artifact(title=title, uri=uri, mime_type=mime_type)
         self._add_whole(Item(artifact=artifact), file.content)
 
-    def _add_files_of(self, call: _Call) -> None:
+    def _add_files_of(self, call: _Call, output: str) -> None:
         files = call.gathered.take_files()
+        spool = self._run.spool
+        if spool.assignment.HasField("desktop") and (copy := screenshots.take_copy(spool, output)):
+            files = files or [copy]
         for file in files[:_MAX_FILES_OF_A_CALL]:
             self._add_file(file)
         if len(files) > _MAX_FILES_OF_A_CALL:

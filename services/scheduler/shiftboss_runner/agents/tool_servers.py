@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from shiftboss_common.contracts import verdicts
 from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.home import Home, write_private
+from shiftboss_runner.agents import screenshots
 from shiftboss_runner.agents.requests import Request
 from shiftboss_runner.output.spool import Spool
 from shiftboss_runner.runs import reviewing
@@ -101,10 +102,13 @@ def _desktop(spool: Spool) -> ToolServer:
     # Passed in a file, since anyone can read a process's arguments, and agents log its environment.
     path, desktop = spool.folder / "desktop", spool.assignment.desktop
     write_private(path, desktop.SerializeToString())
+    copies = screenshots.folder(spool)
+    copies.mkdir(exist_ok=True)
+    mounts = [Mount.of(path), Mount.of(copies, writable=True)]
     return ToolServer(
         "shiftboss-desktop",
-        [*_PYTHON_MODULE, "shiftboss_desktops.tools", str(path)],
+        [*_PYTHON_MODULE, "shiftboss_desktops.tools", str(path), str(copies)],
         harmless=["screenshot"],
         acting=["click", "type", "key", "scroll", "drag"],
-        needs=Grant([Mount.of(path)], tools.own_python(), hosts=[f"localhost:{desktop.vnc_port}"]),
+        needs=Grant(mounts, tools.own_python(), hosts=[f"localhost:{desktop.vnc_port}"]),
     )
