@@ -34,7 +34,8 @@ def test_pictures_are_shown_and_all_else_is_only_downloaded(crew, visitors, tmp_
     expect(picture).to_have_js_property("naturalWidth", 1400)
     expect(picture).to_be_in_viewport(ratio=1)
     picture.click()
-    assert page.get_by_role("dialog").get_by_role("img").bounding_box()["width"] > 1200
+    enlarged = page.get_by_role("dialog").get_by_role("img")
+    assert enlarged.bounding_box()["width"] > 1200
     page.evaluate(require_tool("axe").read_text())
     assert page.evaluate(VIOLATIONS) == []
     page.keyboard.press("Escape")
@@ -52,6 +53,9 @@ def test_pictures_are_shown_and_all_else_is_only_downloaded(crew, visitors, tmp_
     page.set_viewport_size(PHONE)
     assert not scrolls_sideways(page)
     assert picture.bounding_box()["width"] < PHONE["width"]
+    picture.click()
+    assert enlarged.bounding_box()["width"] > 2 * PHONE["width"]
+    button(page, "Close").click()
     assert violations(page, f"/tasks/{id}") == []
 
 
