@@ -151,10 +151,15 @@ def test_a_task_turns_on_a_desktop_that_is_off_by_default_and_replaces_a_list(te
 
 
 @pytest.mark.parametrize(
-    "arguments", [["go"], ["--template", "fix"], ["--issue", "3"], ["--from", "-"]]
+    "command",
+    [
+        *("run go", "run --template fix", "run --issue 3", "run --from -", "retry 3", "send 3 go"),
+        *("schedule add nightly --every 1d go", "schedule add nightly --every 1d --template fix"),
+        "schedule edit nightly",
+    ],
 )
-def test_a_skill_alone_queues_no_desktop(terminal, arguments):
-    terminal.start("run", "--skill", "figma", *arguments, input='task = [{ prompt = "go" }]')
+def test_a_skill_alone_queues_no_desktop(terminal, command):
+    terminal.start(*command.split(), "--skill", "figma", input='task = [{ prompt = "go" }]')
 
     result = terminal.result()
     assert result.exit_code and not result.stdout

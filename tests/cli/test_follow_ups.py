@@ -69,6 +69,17 @@ def test_send_says_what_becomes_of_the_message(terminal, flags, before, after, w
     assert words in terminal.result().stderr
 
 
+def test_a_queued_message_is_sent_now_once_even_if_the_answer_is_lost(terminal):
+    terminal.start("messages", "3", "--now", "12")
+    terminal.answer("GetTask", RUNNING)
+
+    first = terminal.fail("SendMessageNow", "UNAVAILABLE", "Socket closed")
+
+    assert (first.task, first.id) == ("3", "12") and first.request_id
+    assert terminal.answer("SendMessageNow", RUNNING) == first
+    assert "Task 3 gets the message now." in terminal.result().stderr
+
+
 def test_a_send_whose_answer_was_lost_is_repeated_with_its_key(terminal):
     terminal.start("send", "3", "hello")
     terminal.answer("GetTask", RUNNING)

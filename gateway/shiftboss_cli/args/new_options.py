@@ -9,7 +9,7 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.args.options import TEXT, F, read_flag
 from shiftboss_cli.args.task_options import fields_of, task_options
 from shiftboss_common.contracts import values
-from shiftboss_common.contracts.task_options import OPTIONS, Fields, nested
+from shiftboss_common.contracts.task_options import OPTIONS, Fields, check_skills, nested
 
 _KEYS = {option.field: key for key, option in reversed(OPTIONS.items())}
 _CLEARABLE = {
@@ -56,6 +56,7 @@ def for_next_run(flags: Mapping[str, Any]) -> Fields:
 
 def request_fields(fields: Fields) -> Fields:
     """Return the arguments with which a RetryTaskRequest or a SendMessageRequest sets fields."""
+    check_skills(fields)
     sent = nested(fields)
     return {"options": Task(**sent), "update_mask": {"paths": list(sent)}} if sent else {}
 

@@ -38,6 +38,7 @@ from shiftboss_common.contracts.task_options import (
     DESKTOP_FIELDS,
     OPTIONS,
     Fields,
+    check_skills,
     desktop_fields,
     nested,
 )
@@ -272,6 +273,7 @@ def _work(
     prompt = only_prompt(words, template, path)
     # The schedule outlives a task that adds it, so that task is not the parent.
     if template is not None:
+        check_skills(fields)
         return {
             "template": template_use(
                 client, template, words, {"parent_task": None} | place | fields
@@ -296,6 +298,7 @@ def _partial_tasks(
     client: Client, prompt: str | None, fields: Fields
 ) -> tuple[BatchCreateTasksRequest, list[str]]:
     """Return the parts of a schedule's tasks that an edit gives, and their paths."""
+    check_skills(fields)
     if prompt is not None:
         fields = fields | {"prompt": prompt_of(prompt)}
     fields = Uploads(client).in_fields(fields)
