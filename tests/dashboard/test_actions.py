@@ -43,6 +43,18 @@ def test_messages_queue_can_be_removed_and_can_interrupt(crew, visitors):
     expect(message).to_have_value("")
 
 
+def test_a_queued_message_can_be_sent_now(crew, visitors):
+    id = crew.queue("say begun", "wait never")
+    page = visitors.log_in(crew.boss, f"/tasks/{id}")
+    expect(page.locator(".assistant")).to_have_text("begun")
+    crew.boss("send", id, "say heard")
+
+    button(page.locator(".queued-message"), "Send now").click()
+
+    expect(state(page)).to_have_text("Succeeded")
+    expect(page.locator(".assistant").last).to_have_text("heard")
+
+
 def test_requests_are_denied_with_a_reason_and_allowed_for_good(crew, visitors, tmp_path):
     script = ("ask touch denied", "ask touch allowed", "ask touch allowed")
     id = crew.queue(*script, directory=tmp_path)
