@@ -108,6 +108,7 @@ def test_a_task_is_done_unattended_and_its_conversation_goes_on(boss, agent):
     assert "memory-72" in heard and "notes.txt" in heard
     assert task["lastMessage"] == "Third."
     calls = 5
+    assert sum(bool(request.get("tools")) for request in model_requests(boss)) == calls
     tokens = [int(task["usage"][kind]) for kind in ("inputTokens", "outputTokens")]
     assert tokens == [calls * mock_model.INPUT_TOKENS, calls * mock_model.OUTPUT_TOKENS]
 
@@ -148,6 +149,29 @@ def test_it_plans_without_changing_anything_and_then_has_full_access(boss, agent
     settled(boss, id, "SUCCEEDED")
     assert [(boss.work / name).exists() for name in ("early", "painted")] == [False, True]
     assert model_requests(boss)[-1]["model"] == "large"
+
+
+@pytest.mark.parametrize("agent", ["qwen", "vibe"])  # Copilot offers its model no such tool.
+def test_its_questions_are_answered_with_choices_or_words(boss, agent):
+    log_in(boss, agent)
+    boss.up()
+    options = [{"label": label, "description": "A colour."} for label in ("Red", "Blue")]
+    questions = [
+        {"question": f"Which {part}?", "header": part, "options": options, "multiSelect": several}
+        for part, several in (("walls", True), ("door", False))
+    ]
+
+    id = run(
+        boss, agent, script=[f"CALL: ask_user_question {json.dumps({'questions': questions})}"]
+    )
+
+    asked = settled(boss, id, "NEEDS_INPUT")["pendingApproval"]
+    assert asked["kind"] == "APPROVAL_KIND_QUESTION"
+    assert [question["text"] for question in asked["questions"]] == ["Which walls?", "Which door?"]
+    boss("approve", id, "--answer", "1,2", "--answer", "bare oak")
+    settled(boss, id, "SUCCEEDED")
+    results = [m for r in model_requests(boss) for m in r["messages"] if m["role"] == "tool"]
+    assert "Red, Blue" in str(results[0]) and "bare oak" in str(results[0])
 
 
 @pytest.mark.parametrize(("fault", "words"), [("quota", "usage limit"), ("key", "not logged in")])

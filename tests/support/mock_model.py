@@ -43,7 +43,8 @@ DIRECTIVE = re.compile(
 )
 # Agents add texts of their own to the user's, each in a tag, or to go with a picture.
 ADDED = re.compile(
-    r"\s*<([\w-]+)[^>]*>.*</\1>\s*|Attached media from tool result:|\[Image: source: .*\]",
+    r"\s*<([\w-]+)[^>]*>.*</\1>\s*|Attached media from tool result:|\[Image: source: .*\]"
+    r"|Image file at path \S+",
     re.DOTALL,
 )
 

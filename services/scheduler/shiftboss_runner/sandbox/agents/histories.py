@@ -45,6 +45,7 @@ class History(Protocol):
 class FileHistory:
     wanted: Sequence[str]  # The glob patterns of one conversation's files.
     accepted: str  # The regular expression for the names of the new files that may come out.
+    shared: Sequence[str] = ()  # The glob patterns of the files that any conversation may need.
 
     def lend(self, start: Start, places: Places, id: str) -> dict[str, int]:
         lent = {}
@@ -68,6 +69,8 @@ class FileHistory:
         for pattern in self.wanted:
             filled = pattern.format(**{key: glob.escape(text) for key, text in parts.items()})
             yield from (p for p in places.users.glob(filled) if p.is_file() and _is_of(p, id))
+        for pattern in self.shared:
+            yield from places.users.glob(pattern.format(place=glob.escape(places.history)))
 
 
 def _is_of(path: Path, id: str) -> bool:

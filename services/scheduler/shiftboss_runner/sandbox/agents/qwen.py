@@ -30,11 +30,13 @@ def needs(start: Start) -> Needs:
     folder = start.place("QWEN_HOME", ".qwen")
     copies = settings.files_in(start, folder, *_FILES)
     own = settings.parse_json(copies.get(_SETTINGS))
-    # After each turn it would call the model for memories, which do not outlast the run.
+    # After each turn it would call the model for memories, which do not outlast the run, and for a
+    # suggested reply, which nobody sees. It reports the tokens of neither.
     off = dict.fromkeys(("enableManagedAutoMemory", "enableManagedAutoDream"), False)
     if own or _SETTINGS not in copies:
         memory = settings.table(own, "memory") | off
-        copies[_SETTINGS] = json.dumps(own | {"memory": memory}).encode()
+        ui = settings.table(own, "ui") | {"enableFollowupSuggestions": False}
+        copies[_SETTINGS] = json.dumps(own | {"memory": memory, "ui": ui}).encode()
     auth, models = settings.table(own, "security", "auth"), list(_models(own))
     kinds = {str(auth.get("selectedType") or "openai"), *settings.table(own, "modelProviders")}
     prefixes = ("QWEN_", *(f"{kind.upper()}_" for kind in kinds & _HOSTS.keys()))

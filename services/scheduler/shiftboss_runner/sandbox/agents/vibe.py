@@ -1,5 +1,7 @@
 """What Mistral Vibe needs in a sandbox."""
 
+import hashlib
+import os
 import tomllib
 
 from shiftboss_runner.sandbox.agents import settings
@@ -13,12 +15,14 @@ _FOLDERS = ("skills", "prompts", "agents", "tools", "plugins")
 _IGNORED_HOSTS = ("chat.mistral.ai", "console.mistral.ai", "experiments.mistral.services")
 # Connectors are those of the user's account, such as their mail.
 _OFF = ("TELEMETRY", "UPDATE_CHECKS", "AUTO_UPDATE", "CONNECTORS")
-_SESSIONS = "logs/session"
+_CONVERSATION = ("CURRENT", "meta.json", "*/**/*.json*")
 
+# Vibe loads a conversation only with the copies of the plugins that it began with.
 HISTORY = FileHistory(
-    wanted=("{place}/{id}/CURRENT", "{place}/{id}/meta.json", "{place}/{id}/*/**/*.json*"),
-    accepted=r"<place>/[0-9a-f-]{36}/"
-    r"(CURRENT|meta\.json|(journal|chunks|generations/\d+)/[\w-]+\.jsonl?)",
+    wanted=[f"{{place}}/unified/{{id}}/{files}" for files in _CONVERSATION],
+    accepted=r"<place>/(plugins/(blobs|manifests)/[0-9a-f]{2}/[0-9a-f]{64}|unified/[0-9a-f-]{36}/"
+    r"(CURRENT|meta\.json|(journal|chunks|generations/\d+)/[\w-]+\.jsonl?))",
+    shared=("{place}/plugins/blobs/*/*", "{place}/plugins/manifests/*/*"),
 )
 
 
@@ -36,10 +40,10 @@ def needs(start: Start) -> Needs:
     keys = ["MISTRAL_API_KEY", *(provider.get("api_key_env_var") for provider in providers)]
     variables = start.with_prefix("VIBE_") | {n: v for n, v in start.variables.items() if n in keys}
     variables |= {f"VIBE_ENABLE_{feature}": "false" for feature in _OFF}
-    variables |= {
-        "VIBE_HOME": str(folder),
-        "VIBE_SESSION_LOGGING__SAVE_DIR": str(folder / _SESSIONS),
-    }
+    # Each directory's conversations are kept apart from the others and from the user's own, since
+    # Vibe runs the plugins that come with them, and a task could have written those.
+    history = f"sandboxed/{hashlib.sha256(os.fsencode(start.directory)).hexdigest()[:16]}"
+    variables |= {"VIBE_HOME": str(folder), "VIBE_SESSION_LOGGING__SAVE_DIR": str(folder / history)}
     hosts = ["api.mistral.ai", *settings.hosts_of(one.get("api_base") for one in providers)]
     skills = start.home / settings.SHARED_SKILLS
     grant = (
@@ -47,4 +51,4 @@ def needs(start: Start) -> Needs:
         + settings.shown(start, *(folder / name for name in _FOLDERS), skills)
         + settings.programs_in(start, folder, config, hooks)
     )
-    return Needs(folder, copies, [], [], grant, f"{_SESSIONS}/unified")
+    return Needs(folder, copies, [], [], grant, history)
