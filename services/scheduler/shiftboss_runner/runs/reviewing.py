@@ -37,6 +37,7 @@ _READ_BY_AGENTS = {
     *(".agents", ".claude", ".codex", ".gemini", ".opencode", ".mcp.json"),
     *("opencode.json", "opencode.jsonc", "agents.md", "agents.override.md"),
     *("claude.md", "claude.local.md", "context.md", "gemini.md"),
+    *(".qwen", ".vibe", "qwen.md", "qwen.local.md", "copilot-instructions.md"),
 }
 _QUOTED_DIFF_BYTES = 100 * KIB  # For all the works together.
 _MAX_VERDICT_BYTES = MIB
@@ -137,7 +138,7 @@ def _disarm(top: Path) -> bool:
         Path(folder, name)
         for folder, folders, files in os.walk(top, topdown=False)
         for name in (*files, *folders)
-        if name.casefold() in _READ_BY_AGENTS
+        if name.casefold() in _READ_BY_AGENTS or name.casefold().endswith(".instructions.md")
     ]
     for path in found:
         target = path

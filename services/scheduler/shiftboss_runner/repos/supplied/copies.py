@@ -21,6 +21,7 @@ _AGENT_SETTINGS = (
     *("AGENTS.md", "AGENTS.override.md", ".agents", ".codex"),
     *("GEMINI.md", ".geminiignore", ".gemini"),
     *("opencode.json", "opencode.jsonc", ".opencode"),
+    *("QWEN.md", ".qwenignore", ".qwen", ".vibeignore", ".vibe"),
 )
 _NOT_SETTINGS = {"node_modules", "worktrees"}  # Generated folders inside agents' settings.
 
