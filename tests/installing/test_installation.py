@@ -101,10 +101,12 @@ def test_an_archive_writes_nothing_outside_its_folder(
         (tar_of(*PACKED), {"cmd": "/bin/sh"}, "outside it"),
         (tar_of(*PACKED), {"cmd": "b"}, "lacks its program b"),
         (tar_of(*PACKED)[:60], {}, "cannot be unpacked"),
+        (tar_of(*PACKED)[:-8] + bytes(8), {}, "CRC check failed"),
+        (tar_of(*PACKED, compression="xz")[:-8] + bytes(8), {}, "cannot be unpacked"),
         (tar_of(("bin/a", LNKTYPE, "/bin/sh")), {}, "cannot be unpacked"),
         (tar_of(("pipe", FIFOTYPE, "")), {}, "a device or a pipe"),
     ],
-    ids=["checksum", "absolute", "no program", "cut", "hard link", "pipe"],
+    ids=["checksum", "absolute", "no program", "cut", "gzip", "xz", "hard link", "pipe"],
 )
 def test_a_failed_update_leaves_the_installed_version(home, install, content, target, words):
     before = install("a", SCRIPT)
@@ -114,6 +116,35 @@ def test_a_failed_update_leaves_the_installed_version(home, install, content, ta
 
     assert installed.read(home) == {"robot": before}
     assert before.program.read_bytes() == SCRIPT
+
+
+def test_a_page_is_not_taken_for_a_program(install):
+    with pytest.raises(FailedPrecondition, match="nor a program"):
+        install("a-linux-x64", b"<html>Please sign in.</html>")
+
+
+def test_what_a_killed_installation_left_is_removed_by_the_next(home, install):
+    for name in ("robot", "other"):
+        (installation.folder_of(home, name) / "1.0.0-part").mkdir(parents=True)
+
+    record = install("a", SCRIPT)
+
+    assert list(home.path.glob("adapters/agents/*/*")) == [record.start.parent]
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("qwen", "run `'{}'` and then /auth"),
+        ("codex", "run `'{}' cli login`"),
+        ("robot", "log in with `'{}'`"),
+    ],
+)
+def test_the_way_to_log_in_names_the_installed_program(home, name, advice):
+    (program := home.path / "a program").touch()
+    installed.write(home, name, installed.Installed("1.2.3", program, program))
+
+    assert Agents(home, {}).profiles[name].how_to_log_in == advice.format(program)
 
 
 def test_an_update_keeps_only_the_version_before(home, install):

@@ -91,7 +91,7 @@ def test_our_own_table_needs_no_registry(server):
     assert registry.find("qwen-code", missing) == table.RELEASES["qwen"]
     with pytest.raises(FailedPrecondition, match=r"answered 404.*you can install claude, codex"):
         registry.find("goose", missing)
-    with pytest.raises(FailedPrecondition, match="is not a registry of agents"):
+    with pytest.raises(FailedPrecondition, match=r"not a registry .* not JSON.* line 1"):
         registry.find("goose", server.add("/page", b"<html>"))
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import pty
-import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -25,7 +24,7 @@ START = {"args": ["--cannot-load"], "env": {"FROM_REGISTRY": "a long value"}}
 
 
 def as_archive(boss, server):
-    script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -S "${{0%/*}}/agent.py" "$@"\n'
+    script = '#!/bin/sh\nexec python3 -I -S "${0%/*}/agent.py" "$@"\n'
     url = server.add("/robot.tar.gz", tar_of(("robot", script.encode()), ("agent.py", AGENT)))
     return {"binary": {this_platform(): {"archive": url, "cmd": "./robot", **START}}}
 
@@ -37,7 +36,7 @@ def as_npm_package(boss, server):
     manifest = {"name": "@ex/robot-cli", "version": "1.2.3", "bin": {"robot": "start"}}
     manifest["scripts"] = {"postinstall": "cat packed > agent.py"}
     folder = "${0%/*}/../@ex/robot-cli"
-    script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -I -S "{folder}/agent.py" "$@"\n'
+    script = f'#!/bin/sh\nexec python3 -I -S "{folder}/agent.py" "$@"\n'
     files = {"package.json": json.dumps(manifest).encode(), "start": script.encode()}
     packed = tar_of(*((f"package/{n}", text) for n, text in (files | {"packed": AGENT}).items()))
     listed = manifest | {"dist": {"tarball": server.add("/robot.tgz", packed)}}
@@ -73,6 +72,7 @@ def sandboxed(boss):
     boss.configure()
     for tool in ("realpath", "dirname"):
         (boss.bin / tool).symlink_to(require_program(tool))
+    (boss.bin / "python3").symlink_to(Path(sys.executable).resolve())
     repositories.make_repository(boss.work)
     return boss
 
@@ -94,6 +94,10 @@ def test_an_installed_agent_works_at_once_in_a_sandbox(sandboxed, server, distri
 
     assert (answer["name"], answer["version"]) == ("robot", "1.2.3")
     assert output_of(boss, "echo $FROM_REGISTRY") == "a long value\n"
+    id = boss("run", "-a", "robot", "run sleep 600").stdout.strip()
+    assert f"`shiftboss cancel {id}`" in boss.refusal("setup", "robot", "--remove")
+    boss("cancel", id)
+    boss.wait_for(id, state="TASK_STATE_CANCELLED")
     boss("setup", "robot", "--remove")
     assert 'There is no agent "robot"' in boss.refusal("run", "-a", "robot", "hello")
 

@@ -11,20 +11,17 @@ import grpc
 
 from shiftboss.internal.runner.v1.runner_pb2 import Assignment
 from shiftboss.scheduler.v1.agents_pb2 import ResumeAccountRequest
-from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.actions.foreground import Foreground
-from shiftboss_cli.actions.machine_agents import wait_until_known
-from shiftboss_cli.actions.tasks import list_tasks
+from shiftboss_cli.actions.machine_agents import check_no_tasks, wait_until_known
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.processes import holder
 from shiftboss_cli.daemon.serve.config import load_config
 from shiftboss_common.contracts import agent_accounts, values
 from shiftboss_common.contracts.agent_accounts import AddedAccount
-from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, Unavailable
-from shiftboss_common.text.plain import listing, one_line, suggestion
+from shiftboss_common.text.plain import one_line, suggestion
 from shiftboss_runner.host import environment, terminals
 from shiftboss_runner.host.profiles import SHELL, Agents
 
@@ -102,17 +99,7 @@ def check_unused(client: Client, account: AddedAccount) -> None:
     config, name = load_config(client.home), account.name
     if name in config.agents:
         raise FailedPrecondition(f"{client.home.config} has [agents.{name}]; remove that first.")
-    if not holder(client.home, "runner"):  # Then no agent runs, and a task that needs it waits.
-        return
-    tasks = list_tasks(client, ListTasksRequest(show_orchestrators=True))
-    here = ("", config.machine.name)
-    if ids := [
-        t.id for t in tasks if t.state not in ENDED and t.agent == name and t.machine in here
-    ]:
-        raise FailedPrecondition(
-            f"Account {name} has unfinished tasks ({listing(ids[:20])}); wait for them, or run"
-            f" `shiftboss cancel {' '.join(ids[:20])}`."
-        )
+    check_no_tasks(client, f"Account {name}", [name])
 
 
 def remove(client: Client, account: AddedAccount) -> None:

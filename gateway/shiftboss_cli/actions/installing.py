@@ -7,7 +7,7 @@ import sys
 import click
 
 from shiftboss_cli import USER_ENVIRONMENT
-from shiftboss_cli.actions.machine_agents import wait_until_known
+from shiftboss_cli.actions.machine_agents import check_no_tasks, wait_until_known
 from shiftboss_cli.args.options import wants_json
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.serve.config import load_config
@@ -48,15 +48,13 @@ def install(client: Client, wanted: str, registry_url: str, *, yes: bool) -> Non
         return
     click.echo(f"Installed {name} {record.version}. Use it with `shiftboss run -a {name}`.")
     profile = Agents(home, settings).profiles[name]
-    if not profile.is_adapter:
-        remark(f"Its program is {shlex.quote(visible(str(record.program)))}.")
-    if profile.log_in:
-        remark(f"If it has no log-in yet, {profile.log_in}. `shiftboss doctor` checks that.")
-    else:
+    log_in = visible(profile.how_to_log_in)
+    remark(f"If it has no log-in yet, {log_in}. `shiftboss doctor` checks that.")
+    if not profile.like:
         remark(
-            "Log in with that program, and run `shiftboss doctor`. In a sandbox the agent asks for"
-            f" each host, and has no log-in until you name its `files` under [agents.{name}] in"
-            " config.toml and run `shiftboss restart`. Its `hosts` can go there too."
+            "In a sandbox it asks for each host, and has no log-in until you name its `files` under"
+            f" [agents.{name}] in config.toml and run `shiftboss restart`. Its `hosts` can go there"
+            " too."
         )
 
 
@@ -65,9 +63,12 @@ def remove(client: Client, wanted: str) -> None:
     if name not in (records := installed.read(home)):
         hint = suggestion(name, records) if records else "it has installed none by name."
         raise NotFound(f'`setup` did not install "{one_line(name, 70)}"; {hint}')
-    given = load_config(home).agents.get(name)
+    settings = load_config(home).agents
+    given = settings.get(name)
     if given and not (given.command or given.like or known(name)):
         raise FailedPrecondition(f"config.toml has a table [agents.{name}]; remove that first.")
+    profiles = Agents(home, settings).profiles.values()
+    check_no_tasks(client, name, [p.name for p in profiles if p.installation == records[name]])
     installation.remove(home, name)
     if not given and all(profile.name != name for profile in BUILT_IN):
         wait_until_known(client, name, present=False)

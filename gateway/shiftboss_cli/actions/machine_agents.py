@@ -1,18 +1,38 @@
-"""Waits until the scheduler has heard of a change to this machine's agents."""
+"""Keeps a change to this machine's agents in step with the scheduler."""
 
 import contextlib
 import time
+from collections.abc import Collection
 
 import grpc
 
 from shiftboss.scheduler.v1.machines_pb2 import GetMachineRequest
+from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
+from shiftboss_cli.actions.tasks import list_tasks
 from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.processes import holder
 from shiftboss_cli.daemon.serve.config import load_config
-from shiftboss_common.errors import Unavailable
+from shiftboss_common.contracts.task_states import ENDED
+from shiftboss_common.errors import FailedPrecondition, Unavailable
+from shiftboss_common.text.plain import listing
 
 _POLL_SECONDS = 0.1
 _SPARE_SECONDS = 10
+
+
+def check_no_tasks(client: Client, what: str, names: Collection[str]) -> None:
+    """Raise if unfinished tasks may need one of these agents on this machine."""
+    if not holder(client.home, "runner"):  # Then no agent runs, and a task that needs it waits.
+        return
+    tasks = list_tasks(client, ListTasksRequest(show_orchestrators=True))
+    here = ("", load_config(client.home).machine.name)
+    if ids := [
+        t.id for t in tasks if t.state not in ENDED and t.agent in names and t.machine in here
+    ]:
+        raise FailedPrecondition(
+            f"{what} has unfinished tasks ({listing(ids[:20])}); wait for them, or run"
+            f" `shiftboss cancel {' '.join(ids[:20])}`."
+        )
 
 
 def wait_until_known(client: Client, name: str, *, present: bool = True) -> None:

@@ -31,7 +31,6 @@ _CODE_FIELDS = ("errorKind", "codexErrorInfo", "errorName")
 _LIMIT_CODES = {"429", "rate_limit", "billing_error", "usageLimitExceeded"}
 _CONTEXT_CODES = {"contextWindowExceeded", "ContextOverflowError"}
 _LOG_IN_CODES = {str(AUTH_REQUIRED), "401", "authentication_failed", "ProviderAuthError"}
-_LOG_IN_CODES.add("-31002")  # Mistral Vibe's.
 
 USED_UP = re.compile(
     r"usage.limit|hit your [\w -]*limit|(exceeded|exhausted) [\w ]*quota|quota (exceeded|exhausted)"
@@ -40,7 +39,7 @@ USED_UP = re.compile(
 )
 TOO_FAST = re.compile(r"rate.limit|too many requests|(status:? |\()429\b", re.IGNORECASE)
 _TOO_LONG = re.compile(
-    r"prompt is too long|context.(window|length|limit)|input token count.{0,40} exceeds",
+    r"prompt is too long|context.(window|length|limit|too long)|input token count.{0,40} exceeds",
     re.IGNORECASE,
 )
 _BAD_KEY = re.compile(
@@ -104,7 +103,7 @@ class FailureClassifier:
 
     def _logged_out(self, text: str) -> RunReport:
         profile, name = self.profile, self.profile.name
-        way_out = profile.log_in or "log in with its own command"
+        way_out = profile.how_to_log_in
         withheld = [key for key in profile.api_keys if self.inherited.get(key)]
         if withheld and not profile.pass_api_key:
             way_out += (

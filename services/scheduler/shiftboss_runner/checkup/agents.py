@@ -115,7 +115,7 @@ def _fault_in_sandbox(
         detail = "it has no log-in there"
         fix = f"name the file of its log-in in `files`, or give it a key in `env`, under {table}"
         if like == "copilot":  # Its file's token opens the user's repositories too.
-            fix = profile.identified_as(outside.name).log_in
+            fix = profile.identified_as(outside.name).how_to_log_in
     else:
         return None
     return Finding(name, "sandbox", State.FAULT, detail, fix)
@@ -148,7 +148,8 @@ def _missing(profile: Profile, configured: bool, path: str) -> Finding:
 
 def _repair(agents: Agents, profile: Profile, program: str) -> str:
     if profile.installation:
-        return f"run `shiftboss setup {profile.like if profile.package else profile.name}` again"
+        node = "with Node.js 22 or later, " if profile.installation.is_from_npm else ""
+        return f"{node}run `shiftboss setup {profile.like if profile.package else profile.name}`"
     if not (profile.package and profile.like in (one.name for one in BUILT_IN)):
         return profile.how_to_install
     is_ours = program.startswith(f"{agents.adapters}/")
@@ -159,7 +160,7 @@ def _repair(agents: Agents, profile: Profile, program: str) -> str:
 def _of_log_in(profile: Profile, log_in: LogIn, inherited: Mapping[str, str]) -> Finding:
     fix = ""
     if log_in.works is False:
-        fix = profile.log_in or "log in with its own command"
+        fix = profile.how_to_log_in
         withheld = [key for key in profile.api_keys if inherited.get(key)]
         if withheld and not profile.pass_api_key:
             table = f"[agents.{profile.name}]"

@@ -20,6 +20,10 @@ class Installed:
     start: Path  # The program, or a script that starts it.
     program: Path
 
+    @property
+    def is_from_npm(self) -> bool:
+        return self.program.parent.name == ".bin"
+
 
 def read(home: Home) -> dict[str, Installed]:
     found = {}

@@ -1,6 +1,7 @@
 """Profiles of the coding agents: how to find, start and log in to each."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -54,6 +55,8 @@ class Profile:
     # The package that brings `command`, and whether that is only an adapter for the agent.
     package: str = ""
     is_adapter: bool = False
+    # The arguments that make its adapter forward the rest to the agent's own command line.
+    pass_through: Sequence[str] = ()
     installation: Installed | None = None  # Set if `setup NAME` installed it.
     log_in: str = ""
     log_in_without_browser: str = ""
@@ -112,6 +115,15 @@ class Profile:
             return f"run `shiftboss setup {self.like if self.package else self.name}`"
         return f"correct `command` under [agents.{self.name}] in config.toml"
 
+    @property
+    def how_to_log_in(self) -> str:
+        if self.added or not self.installation:
+            return self.log_in or "log in with its own command"
+        program = str(self.installation.program)  # It is on no PATH.
+        if not self.package:
+            return f"log in with `{shlex.quote(program)}`"
+        return self.log_in.replace(f"`{self.like}", f"`{shlex.join([program, *self.pass_through])}")
+
     def modes_for(self, level: Level, *, planning: bool) -> Sequence[str]:
         if self.runs_unasked and self.unasked_mode and not planning:
             return [self.unasked_mode]
@@ -155,6 +167,7 @@ BUILT_IN = (
         reported_names=["claude-agent-acp", "claude-code-acp"],
         package="@agentclientprotocol/claude-agent-acp@0.101.0",
         is_adapter=True,
+        pass_through=["--cli"],
         log_in="run `claude` and then /login",
         log_in_without_browser="run `claude auth login`, open its link on any device, and paste"
         " the code back",
@@ -184,6 +197,7 @@ BUILT_IN = (
         reported_names=["codex-acp"],
         package="@agentclientprotocol/codex-acp@2.13.0",
         is_adapter=True,
+        pass_through=["cli"],
         log_in="run `codex login`",
         log_in_without_browser="run `codex login --device-auth`, and enter its code on any device",
         api_keys=_OPENAI_KEYS,

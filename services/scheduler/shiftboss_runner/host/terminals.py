@@ -20,16 +20,14 @@ _HELP_SECONDS = 30
 class _Terminal:
     program: str
     resume: str  # What comes before the conversation's id.
-    # The arguments that make the ACP adapter forward the rest to the terminal interface.
-    pass_through: Sequence[str] = ()
     # A flag that only newer versions accept, so it is passed only if `--help` lists it.
     newer_flag: str = ""
 
 
 _TERMINALS = {
-    "claude": _Terminal("claude", "--resume", ["--cli"]),
+    "claude": _Terminal("claude", "--resume"),
     # Codex's daemon would have a different environment, and would keep the conversation open.
-    "codex": _Terminal("codex", "resume", ["cli"], newer_flag="--no-daemon"),
+    "codex": _Terminal("codex", "resume", newer_flag="--no-daemon"),
     "gemini": _Terminal("gemini", "--resume"),
     "opencode": _Terminal("opencode", "--session"),
 }
@@ -76,7 +74,7 @@ def _program(agents: Agents, profile: Profile, path: str) -> list[str]:
     # The settings can name any program, and only the usual one is known to pass arguments on.
     is_usual = Path(profile.command[0]).name == usual.command[0]
     if driven := agents.program(profile if is_usual else usual, path):
-        return [driven, *terminal.pass_through]
+        return [driven, *usual.pass_through]
     raise FailedPrecondition(
         f"The program {terminal.program} was not found; put it on your PATH, or run"
         " `shiftboss setup`."

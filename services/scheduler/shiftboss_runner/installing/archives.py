@@ -7,7 +7,6 @@ import os
 import stat
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -23,10 +22,8 @@ MAX_BYTES = 4096 * MIB
 MAX_ENTRIES = 200_000
 
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz")
-_DAMAGE = (
-    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError),
-    *(KeyError, ValueError, RuntimeError, OSError),
-)
+# How a script begins, and a program for Linux, for macOS, and for both of a Mac's processors.
+_PROGRAM_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba")
 
 
 @dataclass(frozen=True)
@@ -49,17 +46,24 @@ def unpack(file: Path, url: str, program: str, top: Path) -> Path:
             _write(_of_zip(file), top)
         elif name.endswith(_TAR_ENDINGS):
             _write(_of_tar(file), top)
-        else:
+        elif _is_program(file):
             path.parent.mkdir(parents=True, exist_ok=True)
             file.replace(path)
-    except _DAMAGE as error:
-        if is_disk_full(error):
+        else:
+            raise _refusal("is neither a zip file, a tar file nor a program")
+    except Exception as error:  # Each format and compression has errors of its own.
+        if isinstance(error, FailedPrecondition) or is_disk_full(error):
             raise
         raise _refusal(f"cannot be unpacked ({_shown(str(error))})") from None
     if not path.is_file():
         raise _refusal(f"lacks its program {_shown(program)}")
     path.chmod(0o755)
     return path
+
+
+def _is_program(file: Path) -> bool:
+    with file.open("rb") as content:
+        return content.read(4).startswith(_PROGRAM_STARTS)
 
 
 def _of_tar(file: Path) -> Iterator[_Member]:
@@ -73,6 +77,8 @@ def _of_tar(file: Path) -> Iterator[_Member]:
                 yield _Member(entry.name)
             else:
                 raise _refusal(f"has {_shown(entry.name)}, which is a device or a pipe")
+        # `tarfile` stops before the end, and only there does gzip compare its checksum.
+        archive.fileobj.read(MIB)
 
 
 def _of_zip(file: Path) -> Iterator[_Member]:
@@ -128,4 +134,4 @@ def _shown(text: str) -> str:
 
 
 def _refusal(fault: str) -> FailedPrecondition:
-    return FailedPrecondition(f"The archive {fault}, so it was not installed; tell its authors.")
+    return FailedPrecondition(f"The download {fault}, so it was not installed; tell its authors.")

@@ -23,8 +23,11 @@ def folder_of(home: Home, name: str) -> Path:
 
 def install(home: Home, release: Release, environment: Mapping[str, str]) -> Installed:
     with _locked(home):
-        (top := folder_of(home, release.name)).mkdir(parents=True, exist_ok=True)
-        before = installed.read(home).get(release.name)
+        top, records = folder_of(home, release.name), installed.read(home)
+        for other in top.parent.glob("*"):
+            if other.name not in records:  # Its first installation failed, or was killed.
+                shutil.rmtree(other, ignore_errors=True)
+        top.mkdir(parents=True, exist_ok=True)
         # A Python environment cannot be moved, so this is its final place.
         folder = Path(tempfile.mkdtemp(prefix=f"{release.version}-", dir=top.resolve()))
         try:
@@ -38,7 +41,7 @@ def install(home: Home, release: Release, environment: Mapping[str, str]) -> Ins
             shutil.rmtree(folder, ignore_errors=True)
             raise
         # The version before stays, since agents may be running from it.
-        kept = [one.start for one in (record, before) if one]
+        kept = [one.start for one in (record, records.get(release.name)) if one]
         for old in top.iterdir():
             if not any(path.is_relative_to(old) for path in kept):
                 shutil.rmtree(old, ignore_errors=True)

@@ -87,14 +87,16 @@ def read(url: str) -> dict[str, dict[str, Any]]:
     content = bytearray()
     download(url, content.extend, _MAX_BYTES)
     try:
-        index = json.loads(content)
-    except (ValueError, RecursionError):
-        index = None
+        index, fault = json.loads(content), 'it has no list of "agents"'
+    except (ValueError, RecursionError) as error:
+        index, fault = None, f"it is not JSON: {error}"
     match index:
         case {"agents": list(agents)}:
             named = (e for e in agents if isinstance(e, dict) and isinstance(e.get("id"), str))
             return {e["id"]: e for e in named if _ID.fullmatch(e["id"]) and e["id"] != SHELL}
-    raise FailedPrecondition(f"{one_line(url, 300)} is not a registry of agents; check its URL.")
+    raise FailedPrecondition(
+        f"{one_line(url, 300)} is not a registry of agents ({fault}); check its URL."
+    )
 
 
 def this_platform() -> str:

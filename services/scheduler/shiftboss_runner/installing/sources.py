@@ -42,8 +42,8 @@ def fetch(release: Release, folder: Path, environment: Mapping[str, str]) -> Pat
 def run_npm(
     folder: Path, packages: list[str], environment: Mapping[str, str], runs_scripts: bool = False
 ) -> None:
-    options = ["--save-exact", "--no-audit", "--no-fund", "--loglevel=error"]
-    options += [] if runs_scripts else ["--ignore-scripts"]
+    options = ["--save-exact", "--no-audit", "--no-fund", "--no-update-notifier"]
+    options += ["--loglevel=error", *(() if runs_scripts else ["--ignore-scripts"])]
     _run("npm", ["install", "--prefix", str(folder), *options, *packages], environment)
 
 
