@@ -10,7 +10,7 @@ from shiftboss_runner.sandbox import bubblewrap
 from tests.e2e.test_real_agents import run
 from tests.sandbox.test_agents import write
 from tests.support import mock_model, real_agents, repositories
-from tests.support.checks import require, require_program, wait_until
+from tests.support.checks import require, require_program
 from tests.support.real_agents import DUMMY_KEY, MODEL_URL, model_requests, set_model_fault
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(480)]
@@ -58,13 +58,9 @@ def boss(boss, agent):
 
 def settled(boss, id, state):
     """Return the task once it has ended or needs input, and check its state."""
-
-    def probe():
-        time.sleep(1)
-        task = boss.task(id)
-        return not task["state"].endswith(("QUEUED", "STARTING", "RUNNING")) and task
-
-    task = wait_until(probe)
+    # On a busy machine these agents take longer to start than `wait_until` waits.
+    while (task := boss.task(id))["state"].endswith(("QUEUED", "STARTING", "RUNNING")):
+        time.sleep(2)
     assert task["state"] == f"TASK_STATE_{state}", f"{task}\n{boss('logs', id).stdout}"
     return task
 
@@ -183,7 +179,9 @@ def test_a_limit_or_a_bad_key_makes_the_task_wait(boss, agent, fault, words):
 
     id = run(boss, agent, script=["SAY: hello"])
 
-    wait_until(lambda: words in boss.task(id).get("waitReason", "") or time.sleep(1))
+    while words not in (task := boss.task(id)).get("waitReason", ""):
+        assert "endTime" not in task, task
+        time.sleep(2)
 
 
 def test_doctor_tells_whether_it_is_logged_in(boss, agent):
