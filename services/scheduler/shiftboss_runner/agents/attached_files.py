@@ -17,6 +17,7 @@ from shiftboss_common.text.plain import listing
 from shiftboss_common.text.units import MIB, format_size
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.agents.resuming import Opening
+from shiftboss_runner.host import opencode
 from shiftboss_runner.host.profiles import Profile
 from shiftboss_runner.runs.run import Run
 from shiftboss_runner.sandbox.spec import Grant, Mount
@@ -42,17 +43,24 @@ def lend(run: Run) -> Grant:
 
 
 def variables_for(run: Run, profile: Profile) -> dict[str, str]:
+    """Return the agent's variables, with those that let it read the folder without asking."""
+    variables = run.variables(profile)
     # Gemini CLI reads nothing outside its workspace, and ignores `additionalDirectories`.
-    may_be_gemini = profile.may_be("gemini")
-    return {"GEMINI_CLI_IDE_WORKSPACE_PATH": str(folder_of(run))} if may_be_gemini else {}
+    if profile.may_be("gemini"):
+        variables = variables | {"GEMINI_CLI_IDE_WORKSPACE_PATH": str(folder_of(run))}
+    if profile.may_be(opencode.NAME):
+        variables = variables | opencode.with_readable(variables, folder_of(run))
+    return variables
 
 
 class AttachedFiles:
     def __init__(self, run: Run, recorder: Recorder) -> None:
         self._run = run
         self._recorder = recorder
-        # Those of the prompt, and of the messages before the present one.
-        self._earlier = [*run.task.attached_files, *run.spool.assignment.handover.attached_files]
+        assignment = run.spool.assignment
+        # The run's first message counts too, since the agent's history may have it already.
+        sources = (run.task, assignment.handover, assignment.order.message)
+        self._earlier = [file for source in sources for file in source.attached_files]
         self._has_paths = False  # Whether the agent knows where this run has the earlier files.
 
     async def fetch(self, opening: Opening) -> None:

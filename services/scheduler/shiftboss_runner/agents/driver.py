@@ -59,7 +59,7 @@ async def start(run: Run) -> RunReport:
     if run.task.max_cost_usd:
         accounts.check_reports_cost(profile)
     profile = profile.for_task(run.task, is_confined=context.sandboxes.confines(run.task))
-    variables = run.variables(profile) | attached_files.variables_for(run, profile)
+    variables = attached_files.variables_for(run, profile)
     job = run.job(command, variables, _MAX_STDERR_BYTES)
     pipes = Pipes()
 

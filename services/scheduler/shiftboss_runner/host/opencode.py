@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from shiftboss_common.errors import FailedPrecondition
@@ -35,6 +36,14 @@ def variables(
     }
     ours = {"OPENCODE_PERMISSION": rules, "OPENCODE_CONFIG_CONTENT": config}
     return {name: json.dumps(_over(_parsed(name, given), value)) for name, value in ours.items()}
+
+
+def with_readable(given: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """Return the variable that lets OpenCode read a folder outside its directory without asking."""
+    name = "OPENCODE_PERMISSION"
+    # The wildcard makes this a further rule. The plain key would replace the user's own.
+    rules = {"external_directory*": {f"{folder}/*": "allow"}}
+    return {name: json.dumps(_over(_parsed(name, given), rules))}
 
 
 def _parsed(name: str, given: Mapping[str, str]) -> object:
