@@ -130,6 +130,19 @@ async def test_a_pod_that_goes_without_a_report(rig, farm, agent, code, state):
     assert await rig.states() == [state]
 
 
+async def test_work_from_a_pod_that_ran_out_of_memory_still_counts_as_sandboxed(rig, farm):
+    id, run = await farm.place(agent="codex")
+    await (pod := farm.pod(run)).connect()
+    await pod.report(id, "RUNNING", sandboxed=True)
+    await rig.until(id, "RUNNING")
+
+    code = task_pb2.FAILURE_CODE_OUT_OF_MEMORY
+    await farm.pool.dispatcher.change(lambda tx: pods.end(tx, run, "It went.", code, 1 << 30))
+
+    task = await rig.get(id)
+    assert task.sandboxed and f"`shiftboss retry {id} --memory 2GiB`" in task.end_reason
+
+
 async def test_an_agent_that_loses_pod_after_pod_with_no_turn_finished_fails(rig, farm):
     id, _ = await farm.place(agent="codex")
 

@@ -72,5 +72,5 @@ def end(
         limit = task.memory_limit_bytes
         reason += ways_out.more_memory(task, limit or peak, limit=bool(limit))
     failed = RunReport(run=id, state=runner_pb2.RUN_STATE_FAILED, reason=reason, failure_code=code)
-    failed.peak_memory_bytes = peak
+    failed.peak_memory_bytes, failed.sandboxed = peak, task.sandboxed
     reports.handle_report(tx, run.machine, failed)
