@@ -164,6 +164,7 @@ async def test_a_second_agent_reviews_the_fix_before_it_is_pushed(follower):
 
     reviewer = await follower.stack.get(task_named(task.agent_review.task))
     assert "A review of its pull request asks" in reviewer.prompt and "rm mended" in reviewer.prompt
+    assert "has no other authority" in reviewer.prompt
     assert (follower.head(task), follower.answers(task)) == (first, [])
 
 
