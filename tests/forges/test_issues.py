@@ -234,9 +234,17 @@ async def test_a_named_issue_is_vouched_for_and_has_one_task_at_a_time(tracker):
         request.update_mask.paths.extend(change)
         with refused("INVALID_ARGUMENT", "issue"):
             await tracker.stack.scheduler.UpdateTask(request)
+        options = {"id": task.id, "options": change, "update_mask": request.update_mask}
+        with refused("INVALID_ARGUMENT", "issue"):
+            await tracker.stack.scheduler.SendMessage(
+                scheduler_pb2.SendMessageRequest(text="Go on.", **options)
+            )
     await eventually(lambda: tracker.statuses(number) == ["Shiftboss task 1 is queued."])
     repo.close(number)
     assert (await tracker.stack.ended(task)).end_reason == "Its issue was closed."
+    retry = scheduler_pb2.RetryTaskRequest(id=task.id, options={"sandbox": SANDBOX_MODE_OFF})
+    with refused("INVALID_ARGUMENT", "always sandboxed"):
+        await tracker.stack.scheduler.RetryTask(retry)
     with refused("FAILED_PRECONDITION", "is closed"):
         await tracker.name(number)
 

@@ -131,6 +131,16 @@ async def test_a_second_account_keeps_the_model_and_is_told_why_the_first_failed
     assert given.handover.former.reason == "It failed: It broke."
 
 
+async def test_a_new_agent_replaces_the_whole_list(rig):
+    await rig.start(agents=["claude", "codex", "work"], agent_kinds={"work": "claude"})
+    await rig.begin(agent="claude", fallback_agents=["work"])
+    await rig.runner.end("1", "FAILED")
+
+    task = await retry(rig, "1", agent="codex")
+
+    assert (task.agent, task.fallback_agents) == ("codex", [])
+
+
 async def test_a_running_task_keeps_its_options_until_its_turn_ends(rig):
     await rig.start()
     await rig.begin()

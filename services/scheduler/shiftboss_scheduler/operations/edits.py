@@ -31,6 +31,8 @@ class Edits:
     ) -> Edit:
         names, sent = set(masked) - {"column"}, Task()
         copy_fields(given, sent, names)
+        if for_next_run and "agent" in names:  # The task stops using the accounts of its old list.
+            names.add("fallback_agents")
 
         def merged(tx: Transaction) -> Task:
             before = tasks.get(tx.db, id)
