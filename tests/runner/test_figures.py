@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from acp import schema
 
 from shiftboss.internal.runner.v1.runner_pb2 import Handover
 from shiftboss_runner.agents import own_records
@@ -52,6 +53,19 @@ def test_a_resumed_claude_counts_only_what_is_new(earlier, calls_in_all, expecte
     meter.take_turn({"usage": {"inputTokens": 100, "outputTokens": 10}}, "claude")
 
     assert counted(meter) == (100 * expected, 10 * expected)
+
+
+@pytest.mark.parametrize(("total", "new"), [(0.5, 0.2), (0.3, 0)])
+def test_a_cost_read_from_the_agents_files_is_not_counted_again_by_the_next_run(total, new):
+    stopped, resumed = Meter(), Meter()
+    stopped.take_recorded(100, 10, 0.1 + 0.2, 0.1 + 0.2)  # Just over 0.3.
+    resumed.continue_from(Handover(conversation_cost_usd=stopped.conversation_cost_usd))
+    cost = schema.Cost(amount=total, currency="USD")
+
+    update = schema.UsageUpdate(session_update="usage_update", used=1, size=9, cost=cost)
+    resumed.take_update(update, is_live=True)
+
+    assert (stopped.usage.cost_usd, resumed.usage.cost_usd) == pytest.approx((0.3, new))
 
 
 @pytest.mark.parametrize(

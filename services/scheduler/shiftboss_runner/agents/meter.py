@@ -9,6 +9,7 @@ from acp import schema
 from shiftboss.internal.runner.v1.runner_pb2 import Handover
 from shiftboss.scheduler.v1.task_pb2 import Usage
 
+ROUNDING_USD = 1e-9
 _MOST_TOKENS = 1 << 48
 _MOST_USD = 1e9
 _CLAUDE_TOTAL = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
@@ -55,7 +56,8 @@ class Meter:
         # A lower total means that the count has restarted.
         total, before = min(max(cost.amount, 0), _MOST_USD), self.conversation_cost_usd or 0
         if is_live:
-            self._reported.cost_usd += total - before if total >= before else total
+            restarted = total < before - ROUNDING_USD
+            self._reported.cost_usd += total if restarted else max(total - before, 0)
         self.conversation_cost_usd = total
 
     def take_turn(self, answer: Mapping[str, object], like: str) -> int | None:
@@ -105,9 +107,16 @@ class Meter:
         if models:  # A result that no model had a part in says nothing of the total.
             self.conversation_tokens = total
 
-    def take_recorded(self, read: float, written: float, cost: float) -> None:
-        """Take the run's totals from the agent's own files, where they exceed what it reported."""
-        if all(map(math.isfinite, (read, written, cost))):
+    def take_recorded(self, read: float, written: float, cost: float, running: float) -> None:
+        """Take the run's totals from the agent's own files, where they exceed what it reported.
+
+        `running` is the cost of the conversation so far.
+        """
+        if all(map(math.isfinite, (read, written, cost, running))):
+            # A turn that is stopped sends no cost, and the next run must not count it again.
+            self.conversation_cost_usd = max(
+                self.conversation_cost_usd or 0, min(running, _MOST_USD)
+            )
             seen = self._recorded
             seen.input_tokens = max(seen.input_tokens, _tokens(int(read)))
             seen.output_tokens = max(seen.output_tokens, _tokens(int(written)))

@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from shiftboss_common.text.units import KIB
 from shiftboss_runner.sandbox.agents import untrusted
@@ -29,11 +30,19 @@ _OPENCODE_TOTALS = """
             + total(json_extract(data, '$.tokens.cache.write')),
         total(json_extract(data, '$.tokens.output'))
             + total(json_extract(data, '$.tokens.reasoning')),
-        total(json_extract(data, '$.cost'))
+        total(json_extract(data, '$.cost')),
+        (SELECT total(json_extract(data, '$.cost')) FROM message WHERE session_id = :id)
     FROM message
     WHERE session_id IN (SELECT id FROM session WHERE :id IN (id, parent_id))
         AND time_created >= :since
 """
+
+
+class Totals(NamedTuple):
+    read: float
+    written: float
+    cost: float
+    conversation_cost: float  # What OpenCode would send: from the start, and without subagents.
 
 
 def codex_limits(
@@ -53,8 +62,8 @@ def codex_limits(
 
 def opencode_totals(
     environment: Mapping[str, str], state: Path | None, conversation_id: str, since: float
-) -> tuple[float, float, float] | None:
-    """Return the input, output and cost of a conversation and its subagents since a time.
+) -> Totals | None:
+    """Return what a conversation and its subagents have used since a time.
 
     OpenCode sends only the tokens of a turn's last model call, and its cost only at the end.
     """
@@ -69,8 +78,7 @@ def opencode_totals(
         db.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
         db.execute("PRAGMA trusted_schema = OFF")
         values = {"id": conversation_id, "since": int(since * 1000)}
-        read, written, cost = db.execute(_OPENCODE_TOTALS, values).fetchone()
-        return read or 0, written or 0, cost or 0
+        return Totals(*(one or 0 for one in db.execute(_OPENCODE_TOTALS, values).fetchone()))
     return None
 
 

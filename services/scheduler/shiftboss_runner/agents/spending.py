@@ -8,11 +8,11 @@ from shiftboss.internal.runner.v1.runner_pb2 import RUN_STATE_FAILED, RunReport
 from shiftboss.scheduler.v1.task_pb2 import FAILURE_CODE_COST_LIMIT
 from shiftboss_common.text.units import dollars
 from shiftboss_runner.agents import own_records
+from shiftboss_runner.agents.meter import ROUNDING_USD
 from shiftboss_runner.agents.session import Session
 from shiftboss_runner.runs.run import Run, failure
 
 _POLL_SECONDS = 1
-_ROUNDING_USD = 1e-9
 
 
 class Spending:
@@ -21,13 +21,13 @@ class Spending:
         self._session = session
         self._limit = run.task.max_cost_usd or math.inf
         self._since = time.time()  # By this machine's clock, as the agent's records are.
-        self._recorded: dict[str, tuple[float, float, float]] = {}  # By conversation.
+        self._recorded: dict[str, own_records.Totals] = {}  # By conversation.
         if run.task.max_cost_usd:
-            session.limit_cost(lambda: max(self._limit - self._spent, _ROUNDING_USD))
+            session.limit_cost(lambda: max(self._limit - self._spent, ROUNDING_USD))
 
     def refusal(self) -> RunReport | None:
         """Return the run's final report if the agent may not begin another turn."""
-        if self._spent < self._limit - _ROUNDING_USD:
+        if self._spent < self._limit - ROUNDING_USD:
             return None
         return self._failure(
             f"It has cost {dollars(self._spent)}, and --max-cost is {dollars(self._limit)}",
@@ -85,5 +85,5 @@ class Spending:
             totals := await asyncio.to_thread(own_records.opencode_totals, *where, self._since)
         ):
             self._recorded[session.id] = totals
-            read, written, cost = map(sum, zip(*self._recorded.values(), strict=True))
-            session.meter.take_recorded(read, written, cost)
+            read, written, cost, _ = map(sum, zip(*self._recorded.values(), strict=True))
+            session.meter.take_recorded(read, written, cost, totals.conversation_cost)
