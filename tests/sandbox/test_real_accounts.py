@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.sandbox import vendors
 from tests.sandbox.test_agents import write
 from tests.sandbox.test_real_agents import boss, user  # noqa: F401 - Fixtures.
 from tests.support import real_agents
@@ -43,9 +44,13 @@ def test_an_account_pays_with_its_own_key_and_its_tokens_are_counted(boss, agent
     boss("account", "add", "work", "--agent", agent)
     boss("account", "add", "other", "--agent", agent)
     write(secret := boss.home / "agent-accounts/other" / agent / "secret", "private")
+    usual = write(Path(boss.environment["HOME"], vendors.FILES[agent]), '{"private": {}}')
     sign_in(boss, agent)
+    own = {"gemini": ".gemini", "opencode": "config/opencode"}.get(agent, "")
+    skill = boss.home / "agent-accounts/work" / agent / own / "skills/tidy/SKILL.md"
+    write(skill, "---\nname: tidy\ndescription: Sweeps-up.\n---\nSweep.\n")
 
-    prompt = f"RUN: cat {secret} > seen; true\nRUN: echo two"
+    prompt = f"RUN: cat {secret} {usual} > seen; true\nRUN: echo two"
     id = boss("run", "-a", "work", "--unattended", prompt).stdout.strip()
     boss("wait", id)
     first = boss.task(id)
@@ -55,9 +60,12 @@ def test_an_account_pays_with_its_own_key_and_its_tokens_are_counted(boss, agent
     task, requests = boss.task(id), real_agents.model_requests(boss)
     assert {request["key"] for request in requests} == {KEY}
     assert Path(task["worktree"], "seen").read_text() == ""
+    assert "Sweeps-up" in json.dumps(requests)
     assert task["agentConversationId"] == first["agentConversationId"]
-    # OpenCode keeps no figures of the call for its title, which has no tools.
-    calls = sum(agent != "opencode" or bool(request.get("tools")) for request in requests)
+    # Codex and OpenCode keep no figures of the call for a title, which has no tools.
+    calls = sum(
+        agent not in ("codex", "opencode") or bool(request.get("tools")) for request in requests
+    )
     counted = [int(task["usage"][name]) for name in ("inputTokens", "outputTokens")]
     assert counted == [calls * INPUT_TOKENS, calls * OUTPUT_TOKENS]
     [account] = (one for one in boss.json("account")["accounts"] if one["id"] == "work")
@@ -70,7 +78,7 @@ def test_a_cost_limit_stops_a_turn(boss, agent):  # noqa: F811
     real_agents.ADD[agent](boss)
     boss.up()
     steps = 100
-    prompt = "RUN: echo step >> steps; sleep 0.1\n" * steps
+    prompt = "".join(f"RUN: echo {n} >> steps; sleep 0.1\n" for n in range(steps))
 
     id = boss("run", "-a", agent, "--unattended", "--max-cost", "0.01", prompt).stdout.strip()
     boss("wait", id, status=1)
@@ -81,4 +89,8 @@ def test_a_cost_limit_stops_a_turn(boss, agent):  # noqa: F811
     assert task["usage"]["costUsd"] >= 0.01 and int(task["usage"]["inputTokens"]) > 0
     boss(*shlex.split(task["endReason"].split("`")[1])[1:])
     boss("wait", id)
-    assert boss.task(id)["agentConversationId"] == task["agentConversationId"]
+    ended = boss.task(id)
+    assert ended["agentConversationId"] == task["agentConversationId"]
+    # The mock's calls all cost the same, so a part that counted twice would raise the price.
+    prices = [one["usage"]["costUsd"] / int(one["usage"]["inputTokens"]) for one in (task, ended)]
+    assert prices[0] == pytest.approx(prices[1])

@@ -95,6 +95,21 @@ def test_an_agent_works_across_an_expiry_and_never_has_the_refresh_token(boss, v
     assert "refresh-1" in users.read_text() and not boss.task(id).get("blocked")
 
 
+@pytest.mark.parametrize("agent", ["codex"])
+def test_an_added_accounts_log_in_is_refreshed_and_the_usual_one_left_alone(boss, vendor, agent):
+    usual = log_in(boss, agent, time.time() - 60)
+    before = usual.read_text()
+    boss("account", "add", "work", "--agent", agent)
+    folder = boss.home / "agent-accounts/work/codex"
+    write(folder / "config.toml", usual.with_name("config.toml").read_text())
+    write(folder / "auth.json", before)
+
+    boss("wait", run(boss, "work", "RUN: true"))
+
+    assert vendor.used[-1] == "access-1" and "refresh-1" in (folder / "auth.json").read_text()
+    assert usual.read_text() == before
+
+
 @pytest.mark.parametrize("agent", ["claude", "codex"])
 def test_an_agent_whose_token_is_refused_early_gets_another(boss, vendor, agent):
     log_in(boss, agent, time.time() + vendors.DAY)
