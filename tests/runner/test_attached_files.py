@@ -11,7 +11,7 @@ from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.agents import images
 from tests.runner.reviewers import APPROVE, add_reviewer, reviewed, task_named
-from tests.runner.scripts import begin, prompts, runs_gone
+from tests.runner.scripts import begin, prompts, runs_gone, said
 from tests.support.artifacts import png
 from tests.support.attached_files import upload
 from tests.support.repositories import files_at
@@ -36,6 +36,7 @@ async def stack(unstarted):
     command = unstarted.agents["scripted"]["command"]
     unstarted.agents["seeing"] = {"command": [*command, "--takes-images"]}
     unstarted.agents["forgetful"] = {"command": [*command, "--takes-images", "--cannot-load"]}
+    unstarted.agents["steered"] = {"command": [*command, "--steers"]}
     unstarted.environment["SHIFTBOSS_TEST_HOME"] = str(unstarted.home.path)
     await unstarted.start()
     return unstarted
@@ -100,6 +101,21 @@ async def test_a_message_brings_its_files_into_a_run_that_is_under_way(stack, tm
     task = await stack.ended(task)
     assert task.run_count == 1
     assert (await stack.items(task, "tool"))[-1].tool.output.strip() == str(20 * MIB)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("then", "runs"), [("listen", 1), ("", 2), ("absorb", 2)])
+async def test_a_message_in_mid_turn_brings_its_files(stack, then, runs):
+    task = await stack.submit(f"think hm\nsay working\nwait offered\n{then}", "steered")
+    await said(stack, task, "working")
+    log = await upload(stack.scheduler, "app.log")
+
+    await stack.send(task, "say heard", now=True, attached_files=[log])
+
+    task = await stack.ended(task)
+    assert task.run_count == runs
+    assert re.search(rf"/{task.id}-{runs}-\w+/attached/\w+/app.log", prompts(stack, task)[-1])
+    assert [item.artifact.title for item in await stack.items(task, "artifact")] == ["app.log"]
 
 
 @pytest.mark.slow
