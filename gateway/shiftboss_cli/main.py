@@ -18,7 +18,7 @@ _SECTIONS = {
     "Tasks": ("run", "ps", "show", "logs", "wait", "cancel", "delete"),
     "Their work": ("review", "diff", "merge", "merges", "revert", "archive", "unarchive"),
     "Pull requests": ("pr", "unfollow"),
-    "Reading and trying it": ("compare", "comment", "path", "exec"),
+    "Reading and trying it": ("compare", "comment", "path", "exec", "rewind"),
     "Agents": ("approve", "deny", "send", "messages", "attach", "account", "usage", "settings"),
     "The queue": (
         "board",

@@ -33,6 +33,7 @@ from shiftboss_dashboard.pages import (
     task,
     tasks,
     templates,
+    turns,
 )
 from shiftboss_gateway.failures import Failure, from_error, no_route, wrong_method
 
@@ -61,6 +62,7 @@ def build_pages(dependencies: Dependencies) -> ASGIApp:
         _route("/tasks/{id}", task.show),
         _route("/tasks/{id}/diff", review.show),
         _route("/tasks/{id}/compare", compare.show),
+        _route("/tasks/{id}/turns", turns.show),
         _route("/review", reviews.show),
         _route("/sources", sources.show_all),
         _route("/sources/{id}", sources.show_one),

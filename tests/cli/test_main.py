@@ -111,7 +111,7 @@ for line in ("--help", "run x", "ps", "show 1", "logs -f 1", "wait", "cancel 1",
              "token list", "completion fish", "pause 1", "edit 1 --heavy", "machines",
              "project list", "workspace list", "approve 1", "deny 1", "send 1 x", "messages 1",
              "account", "usage", "settings", "review", "diff 1", "merge 1", "pr 1", "archive 1",
-             "unarchive 1", "merges", "revert 1", "down"):
+             "unarchive 1", "merges", "revert 1", "rewind 1", "down"):
     with contextlib.suppress(SystemExit):
         cli(line.split())
 print(*{name.partition(".")[0] for name in sys.modules})
@@ -131,7 +131,7 @@ def test_quick_commands_import_no_server_code(tmp_path):
         check=True,
     )
 
-    assert done.stderr.count("does not answer") == 29
+    assert done.stderr.count("does not answer") == 30
     libraries = {"sqlmodel", "sqlalchemy", "pydantic", "starlette", "uvicorn", "alembic", "acp"}
     services = {f"shiftboss_{name}" for name in ("load", "scheduler", "chat", "access", "gateway")}
     assert set(done.stdout.splitlines()[-1].split()) & (libraries | services) == set()

@@ -47,7 +47,7 @@ def test_no_page_has_a_violation(crew, visitors, repository):
     paths = (
         *("/schedules", "/sources", "/templates"),
         *("/", "/tasks", "/board", f"/board/{held}", "/desktops", "/settings", "/nowhere"),
-        *("/review", f"/tasks/{attempt}/compare"),
+        *("/review", f"/tasks/{attempt}/compare", f"/tasks/{done}/turns?turn=1"),
         *(f"/tasks/{id}" for id in (done, asks, failed, held)),
         *(f"/tasks/{done}/diff", f"/conversations/{stored}", "/search", "/search?query=line"),
         *("/passkeys/new", "/workspaces/default/rules/confirm?text=Ask"),

@@ -28,7 +28,7 @@ WHO_MAY_CALL = {
         UpdateAccount ResumeAccount UpdateAgentSettings DrainMachine UndrainMachine DeleteMachine
         StartReview
         RefreshReviews MergeTask BatchMergeTasks RevertTask CancelMerge SendBackTask OpenPullRequest
-        StopFollowing
+        StopFollowing RewindTask
         StartPreview StopPreview
         ListTemplates RenderTemplate RunTemplate
         CreateSchedule UpdateSchedule DeleteSchedule RunSchedule PauseSchedule ResumeSchedule
@@ -49,7 +49,7 @@ WHO_MAY_CALL = {
         ListCards ListCardMoves ListBlockerSets GetMachine ListReviews GetDiff ListMerges
         ListForges ListComments GetSeen
         GetSchedule ListSchedules
-        GetReview GetReviewSummary CompareAttempts
+        GetReview GetReviewSummary CompareAttempts ListTurns
         ListPauses ListMessages GetWorkspace ListWorkspaces GetProject ListProjects
         GetSource ListSources ListSourceIssues
         ListRules WatchRules GetDigest""",

@@ -17,6 +17,7 @@ from shiftboss_common.contracts.task_states import (
     is_merge_check,
     is_merged,
     is_reverted,
+    left_queue_with_this_work,
 )
 from shiftboss_common.text.plain import enum_word, files_named
 
@@ -44,7 +45,7 @@ def was_refused(task: Task) -> bool:
     entry = task.merge
     if entry.state != merge_pb2.MERGE_STATE_REFUSED or is_merged(task) != entry.revert:
         return False
-    return task.state in ENDED and entry.end_time.ToMicroseconds() >= task.end_time.ToMicroseconds()
+    return task.state in ENDED and left_queue_with_this_work(task)
 
 
 def merge_in_brief(task: Task) -> str:

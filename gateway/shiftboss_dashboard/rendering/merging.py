@@ -4,7 +4,13 @@ from collections.abc import Iterable
 
 from shiftboss.scheduler.v1 import merge_pb2, work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.contracts.task_states import ENDED, awaits_review, in_merge_queue, is_merged
+from shiftboss_common.contracts.task_states import (
+    ENDED,
+    awaits_review,
+    in_merge_queue,
+    is_merged,
+    left_queue_with_this_work,
+)
 from shiftboss_common.git.branch_names import is_generated_for
 
 _NOT_IN_BASE = (
@@ -47,8 +53,7 @@ def refusal(task: Task) -> str:
         return ""
     if entry.revert:
         return entry.refusal if is_merged(task) else ""
-    is_latest = entry.end_time.ToMicroseconds() >= task.end_time.ToMicroseconds()
-    return entry.refusal if is_latest and can_merge(task) else ""
+    return entry.refusal if left_queue_with_this_work(task) and can_merge(task) else ""
 
 
 def is_refused(task: Task) -> bool:

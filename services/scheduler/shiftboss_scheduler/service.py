@@ -63,7 +63,7 @@ from shiftboss_scheduler.api.storage import StorageServicer
 from shiftboss_scheduler.api.tasks import TasksServicer
 from shiftboss_scheduler.api.templates import TemplatesServicer
 from shiftboss_scheduler.api.workspaces import WorkspacesServicer
-from shiftboss_scheduler.change import previews, pushes, repo_sync, teardowns
+from shiftboss_scheduler.change import previews, pushes, repo_sync, rewinds, teardowns
 from shiftboss_scheduler.decide.model import Policy
 from shiftboss_scheduler.depot.garbage_collection import Sweeper
 from shiftboss_scheduler.depot.repositories import Repositories
@@ -132,6 +132,7 @@ async def open_scheduler(
             {
                 repo_ops_pb2.REPO_OP_KIND_TEARDOWN: teardowns.HANDLER,
                 repo_ops_pb2.REPO_OP_KIND_PUSH: pushes.HANDLER,
+                repo_ops_pb2.REPO_OP_KIND_REWIND: rewinds.HANDLER,
                 repo_ops_pb2.REPO_OP_KIND_DELETE: deleter.handler,
                 repo_ops_pb2.REPO_OP_KIND_PLAN_MERGES: steps.HANDLER,
                 **dict.fromkeys(previews.KINDS, previews.HANDLER),

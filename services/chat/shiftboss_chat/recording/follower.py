@@ -136,6 +136,8 @@ class SchedulerFollower:
             # imports must keep updating it.
             if task.HasField("continuation") and (task.run_count or task.agent_conversation_id):
                 continued.append((task.conversation_id, task.continuation.agent_conversation_id))
+            if task.HasField("rewind"):
+                await self._recorder.record_undone(changes[-1].conversation, _undone_spans(task))
             if event.kind == scheduler_pb2.TASK_EVENT_KIND_DELETED:
                 await self._remove_copies(task)
                 deleted.append(task.conversation_id)
@@ -219,6 +221,11 @@ def _conversation_of(task: Task) -> Conversation:
         continued_conversation_id=task.continuation.conversation_id,
         create_time=task.create_time if task.HasField("create_time") else None,
     )
+
+
+def _undone_spans(task: Task) -> list[tuple[int, int]]:
+    spans = task.rewind.undone_spans
+    return [(span.start_time.ToMicroseconds(), span.end_time.ToMicroseconds()) for span in spans]
 
 
 def _prompt_of(task: Task) -> Item:

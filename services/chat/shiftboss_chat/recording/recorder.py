@@ -6,11 +6,11 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from shiftboss.chat.v1.chat_pb2 import WatchItemsResponse
+from shiftboss.chat.v1.chat_pb2 import Conversation, WatchItemsResponse
 from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite
 from shiftboss_chat.recording import approvals
 from shiftboss_chat.recording.live_conversations import record_continued, record_live
-from shiftboss_chat.store import deletion, timeline, writing
+from shiftboss_chat.store import deletion, timeline, undoing, writing
 from shiftboss_common.clock import Clock
 from shiftboss_common.db.storage import Database
 from shiftboss_common.loops import Signal, shielded
@@ -66,6 +66,15 @@ class Recorder:
             partial(approvals.closing_writes, pending_ids=pending_ids, version=revision)
         )
         await self.record_tasks(closing_writes, revision)
+
+    async def record_undone(self, conversation: Conversation, spans: undoing.Spans) -> None:
+        """Store which times of a task's conversation its rewinds have undone."""
+
+        def work(db: Connection) -> set[str]:
+            self._store(db, [ConversationWrite(conversation=conversation)], describe=False)
+            return {conversation.id} if undoing.set_spans(db, conversation.id, spans) else set()
+
+        await self.commit(work)
 
     async def record_attach_session(self, change: ConversationWrite) -> None:
         """Store the items of an attach session."""

@@ -45,6 +45,7 @@ class ConversationRow(Base, table=True):
     continued_conversation_id: str = Field(sa_column_kwargs={"server_default": ""})
     workspace: str = Field(sa_column_kwargs={"server_default": ""})
     has_secrets: bool = Field(sa_column_kwargs={"server_default": "0"})
+    undone_spans: str = Field(sa_column_kwargs={"server_default": ""})  # See `undoing`.
 
 
 class ItemRow(Base, table=True):

@@ -10,7 +10,7 @@ from sqlalchemy.dialects.sqlite import insert
 from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.internal.chat.v1.ingest_pb2 import ConversationWrite, ItemWrite
-from shiftboss_chat.store import contents
+from shiftboss_chat.store import contents, undoing
 from shiftboss_chat.store.deletion import is_deleted
 from shiftboss_chat.store.item_writes import Draft, check_conversation
 from shiftboss_chat.store.packing import folded_text, item_columns
@@ -123,6 +123,7 @@ def _store_items(
     changed: list[tuple[Item, int]] = []
     for item_id, draft in drafts.items():
         item = draft.result(now)
+        undoing.mark_if_undone(conversation, item)
         if item.HasField("artifact"):
             contents.set_state(db, conversation.key, item)
         if item != draft.stored:

@@ -31,6 +31,15 @@ def is_reverted(task: Task) -> bool:
     return task.changes.review_state == work_pb2.REVIEW_STATE_REVERTED
 
 
+def left_queue_with_this_work(task: Task) -> bool:
+    """Return whether a task's merge entry ended after its last run, and in no undone turn."""
+    left = task.merge.end_time.ToMicroseconds()
+    return left >= task.end_time.ToMicroseconds() and not any(
+        span.start_time.ToMicroseconds() <= left < span.end_time.ToMicroseconds()
+        for span in task.rewind.undone_spans
+    )
+
+
 def in_merge_queue(task: Task) -> bool:
     return task.HasField("merge") and task.merge.state not in MERGE_ENDED
 

@@ -99,7 +99,7 @@ def of_run(assignment: Assignment) -> Opening:
         remarks.append(_describe_answer(handover.answer))
     if handover.mid_turn or not (remarks or message):
         remarks.append(f"{_INTERRUPTED} {_MESSAGE_FIRST if message else _GO_ON}")
-    return Opening(remarks=remarks, message=message)
+    return Opening(remarks=[*filter(None, [handover.rewind_note]), *remarks], message=message)
 
 
 def of_message(message: QueuedMessage, denials: Sequence[Answer]) -> Opening:

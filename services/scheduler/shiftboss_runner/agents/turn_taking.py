@@ -29,7 +29,7 @@ from shiftboss_runner.agents.session import Session
 from shiftboss_runner.agents.spending import Spending
 from shiftboss_runner.agents.tool_calls import shortened
 from shiftboss_runner.agents.urgent_messages import UrgentMessages
-from shiftboss_runner.runs import restarting, reviewing, worktree_setup
+from shiftboss_runner.runs import restarting, reviewing, turn_starts, worktree_setup
 from shiftboss_runner.runs.run import LAST_MESSAGE_CHARACTERS, Run, failure
 
 _MESSAGE_SECONDS = 10
@@ -95,6 +95,7 @@ class Turns:
             if following.message and not self._run.takes_messages:
                 return restarting.suspension(between_turns=True)  # The next run opens with it.
             following = resuming.with_answers(following, self._hosts.take_untold())
+            await turn_starts.record_next(self._run, following.message, self._recorder.last_message)
             opening = await self._dialogue.make_room(following)
         return self._run.stop_report
 

@@ -171,6 +171,14 @@ class Handler:
                 from shiftboss_runner.repo_ops import inclusions
 
                 result.branch_status.CopyFrom(await inclusions.include(repos, work, op.paths))
+            case repo_ops_pb2.REPO_OP_KIND_PREVIEW_REWIND:
+                from shiftboss_runner.repo_ops import rewinds
+
+                await rewinds.preview(repos, work, op.rewind, result)
+            case repo_ops_pb2.REPO_OP_KIND_REWIND:
+                from shiftboss_runner.repo_ops import rewinds
+
+                await rewinds.rewind(transfer, op.rewind, result)
             case repo_ops_pb2.REPO_OP_KIND_TEARDOWN:
                 await teardowns.tear_down(repos, work, result, is_base=op.is_base)
             case repo_ops_pb2.REPO_OP_KIND_RESTORE:

@@ -9,13 +9,14 @@ from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
 from shiftboss_runner.repo_ops import earlier_diffs
 from shiftboss_runner.repos import worktrees
-from shiftboss_runner.repos.history import folded_facts
+from shiftboss_runner.repos.history import checkpoints, folded_facts
 from shiftboss_runner.repos.work import HEADS, Facts, Work, base_tips
 
 # Not "-task-N": such a branch holds the work of another task, which this one queued.
-SIDE_BRANCH = re.compile(r".*-(unfinished|earlier|from-[\w-]+)(-\d+)?")
+SIDE_BRANCH = re.compile(r".*-(unfinished|undone|earlier|from-[\w-]+)(-\d+)?")
 SIDE_REFS = ("unfinished/", "aside/")
 _FACTS = ("root", "start", "head", "made/", folded_facts.PREFIX, earlier_diffs.SEEN)
+_TURNS = (checkpoints.PREFIX, checkpoints.REWINDS)
 
 
 @dataclass
@@ -72,6 +73,10 @@ async def plan(git: Git, work: Work, found: BranchStatus, *, is_base: bool) -> P
         decide(facts.made, tip, "another task builds on it" if needed else "")
     if facts.made not in planned.kept:
         await _shrink(git, work, own, facts, head, planned)
+        # A task that a rewind has left without work may be unarchived, and the rewind taken back.
+        was_rewound = any(name.startswith(checkpoints.REWINDS) for name in own)
+        if not was_rewound or found.changes.merge_commit or work.task.changes.merge_commit:
+            planned.refs |= {work.refs + n: id for n, id in own.items() if n.startswith(_TURNS)}
     return planned
 
 

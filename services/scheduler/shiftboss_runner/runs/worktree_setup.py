@@ -21,7 +21,7 @@ from shiftboss_runner.repos import worktrees
 from shiftboss_runner.repos.saving import leftovers
 from shiftboss_runner.repos.supplied import copies, excludes, ignored, side_effects
 from shiftboss_runner.repos.work import Conflict, Work, is_mirrored
-from shiftboss_runner.runs import repo_sync, side_commands, worktree_environment
+from shiftboss_runner.runs import repo_sync, side_commands, turn_starts, worktree_environment
 from shiftboss_runner.runs.run import Run, failure
 from shiftboss_runner.sync import eligibility
 from shiftboss_runner.sync.transfers import CannotTravel
@@ -161,6 +161,7 @@ async def _make_worktree(run: Run) -> str:
         run.spool.assignment.repository = str(work.repository)
         run.note(*work.notes)
         run.spool.save_assignment()
+        await turn_starts.record_first(run, work)
         if run.task.update_from_base or run.task.following.target_commit:
             run.note(*await repos.update_from_base(work))
         run.work_report.branch_status.CopyFrom(await repos.branch_status(work))

@@ -7,9 +7,10 @@ from shiftboss.internal.runner.v1 import depot_pb2
 from shiftboss_common.contracts.restored import RESTORED_TIP
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.git.run import Git
-from shiftboss_runner.repos import worktrees
+from shiftboss_runner.repos import unignored, worktrees
 from shiftboss_runner.repos.equipping import submodules
-from shiftboss_runner.repos.history import branches, earlier_work
+from shiftboss_runner.repos.history import branches, checkpoints, earlier_work
+from shiftboss_runner.repos.merging import switching
 from shiftboss_runner.repos.merging.conflicts import Record
 from shiftboss_runner.repos.saving import pod_files
 from shiftboss_runner.repos.work import HEADS, Work
@@ -18,7 +19,7 @@ from shiftboss_runner.sync.sending import SYNCED
 from shiftboss_runner.sync.transfers import Transfer, unflat
 
 _FACTS = ("root", "start", "head", "given", "conflicts")
-_MARKS = ("foreign/", earlier_work.PREFIX)  # Such refs are only ever added.
+_MARKS = ("foreign/", earlier_work.PREFIX, checkpoints.PREFIX)  # These are only ever added.
 _MADE = "made/"
 _ASIDE = "aside/"
 
@@ -130,7 +131,8 @@ async def _settle(transfer: Transfer, ours: str, theirs: str, common: str) -> st
     git = transfer.git
     if ours in ("", common) or await git.contains(theirs, ours):
         return theirs
-    if await git.contains(ours, theirs):
+    was_rewound = common not in ("", theirs) and await git.contains(common, theirs)
+    if not was_rewound and await git.contains(ours, theirs):
         return ours
     # On the project's own machine the local commits are a person's, so merge them. Do that only if
     # neither side rewrote history, since a merge would bring the rewritten work back.
@@ -156,6 +158,9 @@ async def _move_checkout(transfer: Transfer, ours: str, tip: str) -> None:
     git, work = transfer.git, transfer.work
     own = transfer.repos.worktree_path(work)
     if transfer.repos.has_worktree(work):  # Everything in the worktree has been committed.
+        if not await git.contains(tip, ours):  # As after a rewind.
+            await switching.move_out(own, await unignored.files(transfer.repos, work, ours, tip))
+            (worktrees.git_folder(own) / worktrees.SET_UP).unlink(missing_ok=True)
         await git.at(own)("read-tree", "--reset", "-u", tip)
         await submodules.fill(git.at(own), work.repository, transfer.repos.lock(work.repository))
         return

@@ -17,7 +17,7 @@ from shiftboss_runner.sync.transfers import Transfer, flat, ids_in
 SYNCED = "synced"  # A task's ref for the last local tip that the depot has processed.
 CHECK = "check"  # A merge check's ref in the depot, for the commit that it checks.
 TAGS = "refs/tags/"
-_SHARED = ("root", "start", "given", "conflicts", "kept", "files", "merged", "unfinished")
+_SHARED = ("root", "start", "given", "conflicts", "kept", "files", "merged", "unfinished", "turns")
 _MOST_TAGS = 200
 
 

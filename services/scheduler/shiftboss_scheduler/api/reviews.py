@@ -8,7 +8,7 @@ from shiftboss_common.rpc.interceptor import Context
 from shiftboss_scheduler.change import following, previews
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.merges import intake, sending_back
-from shiftboss_scheduler.operations import diffs
+from shiftboss_scheduler.operations import diffs, rewinds
 from shiftboss_scheduler.operations.agent_reviews import request_review
 from shiftboss_scheduler.operations.controls import Controls, Verb
 from shiftboss_scheduler.operations.merges import Merges, page_of_merges
@@ -57,6 +57,16 @@ class ReviewsServicer(ReviewServiceServicer):
 
     async def GetDiff(self, request: pb.GetDiffRequest, context: Context) -> pb.TaskDiff:
         return await diffs.diff(self._dispatcher, request)
+
+    async def ListTurns(
+        self, request: pb.ListTurnsRequest, context: Context
+    ) -> pb.ListTurnsResponse:
+        return await self._dispatcher.read(lambda tx: rewinds.page_of_turns(tx, request))
+
+    async def RewindTask(
+        self, request: pb.RewindTaskRequest, context: Context
+    ) -> pb.RewindTaskResponse:
+        return await rewinds.rewind(self._dispatcher, request)
 
     async def MergeTask(self, request: pb.MergeTaskRequest, context: Context) -> Task:
         return await self._merges.merge(request)

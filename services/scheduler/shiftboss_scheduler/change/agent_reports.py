@@ -18,6 +18,7 @@ from shiftboss_scheduler.change import (
     handing_over,
     lifecycle,
     outages,
+    turn_log,
     windows,
 )
 from shiftboss_scheduler.change.transaction import Transaction
@@ -49,6 +50,7 @@ def apply_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
     _count_usage(tx, task, heard.usage, report.usage)
     windows.take(tx, task.account, report.windows)
     _take_verdict(tx, task, report)
+    turn_log.take_report(tx, task, heard, report)
     follow_ups.handle_report(tx, run, task, report)
     _take_answers(tx, task, report)
     assumptions.note_statements(tx, task, report.assumptions)
@@ -78,7 +80,7 @@ def apply_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> No
             heard.turn_count = report.turn_count
             handover.mid_turn, handover.crash_count, handover.lost_pod_count = False, 0, 0
             handover.ClearField("answer")
-            handover.open_message = ""
+            handover.open_message = handover.rewind_note = ""
     run.heard = heard.SerializeToString()
 
 

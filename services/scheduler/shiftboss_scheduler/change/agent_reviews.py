@@ -27,6 +27,7 @@ from shiftboss_scheduler.change import (
     rankings,
     reviewers,
     saving,
+    turn_log,
     work,
 )
 from shiftboss_scheduler.change.transaction import Transaction
@@ -81,6 +82,7 @@ def _check_can_review(task: Task) -> None:
             f"Task {id} is a reviewer; name task {author}, whose work it read.", reason="NO_BRANCH"
         )
     work.check_has_branch(task)
+    turn_log.check_not_rewinding(task)
     if task.state not in ENDED:
         raise FailedPrecondition(
             f"Task {id} {lifecycle.state_text(task)}; wait for its end, or cancel it.",

@@ -11,7 +11,7 @@ from shiftboss_common.contracts.task_states import ENDED, is_archived, is_review
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.rpc.requests import MAX_REQUEST_ID_CHARACTERS
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import merge_entries, pausing, saving
+from shiftboss_scheduler.change import merge_entries, pausing, saving, turn_log
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.holds import is_attended
 from shiftboss_scheduler.decide.model import SHELL
@@ -76,6 +76,7 @@ def _check_can_attach(tx: Transaction, task: Task, *, for_command: bool) -> None
             f" `shiftboss logs {task.id}` shows what it does.",
             reason="TASK_IS_REVIEWER",
         )
+    turn_log.check_not_rewinding(task)
     if tx.policy.restored and task.worktree:  # A commit there would undo the newer work.
         raise FailedPrecondition(
             f"The restored worktree of task {task.id} may be older than its repository; run"

@@ -10,6 +10,7 @@ from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF, SANDBOX_MODE_ON
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts import sandboxing
 from shiftboss_common.contracts.task_options import changed_flags
+from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.rpc.update_masks import output_only
 from shiftboss_common.text.plain import listing
 from shiftboss_common.times import from_timestamp
@@ -21,6 +22,7 @@ from shiftboss_scheduler.change import (
     lifecycle,
     pausing,
     saving,
+    turn_log,
 )
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.store import claims, dependencies, files, handovers, runs, tasks
@@ -50,6 +52,8 @@ def apply(tx: Transaction, id: str, edit: Edit, *, now: bool = False) -> None:
     before = tasks.get(tx.db, id)
     # The task's state may have changed since the validation.
     editable.check(tx, before, edit.validated.task, edit.names, for_next_run=edit.for_next_run)
+    if before.state in ENDED:
+        turn_log.keep_outcome(tx, id)
     whole = tasks.with_inputs(tx.db, before)
     task = admission.edited(tx, whole, edit.validated, edit.names)
     names = _differing(whole, task) - _OUTPUT_ONLY

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from shiftboss.internal.runner.v1.rewinds_pb2 import TurnRecord
 from shiftboss.internal.runner.v1.runner_pb2 import FormerAgent, Handover
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.approval_pb2 import APPROVAL_KIND_PLAN
@@ -10,7 +11,8 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts.task_states import is_auxiliary
 from shiftboss_common.text.plain import one_line
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.store import handovers
+from shiftboss_scheduler.decide import rewinds
+from shiftboss_scheduler.store import handovers, turns
 from shiftboss_scheduler.validate import secret_values
 from shiftboss_scheduler.validate.model_names import display_name
 
@@ -24,10 +26,15 @@ _CUT = "\n[The rest of this message was not kept.]"
 
 def keep_message(tx: Transaction, task: Task, text: str) -> None:
     """Keep a message that may have changed what the task is to do."""
-    if not task.orchestrator:
-        with handovers.changing(tx.db, task.id) as handover:
-            messages = [*handover.later_messages, _kept(tx, task, text)]
-            handover.later_messages[:] = _latest(messages, _ALL_MESSAGES_CHARACTERS)
+    if task.orchestrator:
+        return
+    kept = _kept(tx, task, text)
+    with handovers.changing(tx.db, task.id) as handover:
+        messages = [*handover.later_messages, kept]
+        handover.later_messages[:] = _latest(messages, _ALL_MESSAGES_CHARACTERS)
+    if turn := turns.latest(tx.db, task.id):
+        turn.later_messages[:] = _latest([*turn.later_messages, kept], _ALL_MESSAGES_CHARACTERS)
+        turns.save(tx.db, task.id, turn)
 
 
 def keep_open_message(tx: Transaction, task: Task, text: str) -> None:
@@ -95,6 +102,22 @@ def take_back(tx: Transaction, task: Task) -> bool:
     task.agent, task.agent_conversation_id = former.agent, former.agent_conversation_id
     task.usage.context_tokens = former.context_tokens
     return True
+
+
+def after_rewind(tx: Transaction, task: Task, log: Sequence[TurnRecord]) -> None:
+    """Drop what would have an agent go on with undone work. The log ends with the rewind."""
+    logged, undone = {text for one in log for text in one.later_messages}, rewinds.undone(log)
+    standing = (one for one in log if one.turn.number not in undone)
+    with handovers.changing(tx.db, task.id) as handover:
+        messages = [text for text in handover.later_messages if text not in logged]
+        messages += (text for one in standing for text in one.later_messages)
+        handover.later_messages[:] = _latest(messages, _ALL_MESSAGES_CHARACTERS)
+        handover.plan_approved = log[log[-1].turn.rewound_to - 1].plan_approved
+        handover.rewind_note = rewinds.note_for_agent(log)
+        for name in ("mid_turn", "answer", "open_message", "steps"):
+            handover.ClearField(name)
+        if former := handover.former.agent:  # The task does not return to its conversation.
+            handover.former.CopyFrom(FormerAgent(agent=former, reason=handover.former.reason))
 
 
 def _hand_over(tx: Transaction, task: Task, former: FormerAgent) -> None:

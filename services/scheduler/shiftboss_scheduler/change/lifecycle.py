@@ -27,7 +27,7 @@ from shiftboss_common.errors import FailedPrecondition, ResourceExhausted
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.text.units import format_duration
 from shiftboss_common.times import from_timestamp, to_timestamp
-from shiftboss_scheduler.change import continuations, merge_entries, repo_queue, saving
+from shiftboss_scheduler.change import continuations, merge_entries, repo_queue, saving, turn_log
 from shiftboss_scheduler.change.chains import Chains
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide import agent_reviews, following, holds
@@ -286,6 +286,8 @@ def retry(tx: Transaction, id: str) -> None:
 
 def revive(tx: Transaction, task: Task, note: str) -> None:
     """Queue a task that had ended."""
+    turn_log.check_not_rewinding(task)
+    turn_log.keep_outcome(tx, task.id)
     continuations.check_free(tx, task)
     unarchive(tx, task)
     if task.pull_request.HasField("push"):  # The task's next success pushes everything.

@@ -23,6 +23,8 @@ def stop_if_in_the_way(tx: Transaction, task: Task) -> None:
         return
     if task.state not in ENDED:
         stop(tx, task, "The task was queued again.")
+    elif task.rewind.pending:
+        stop(tx, task, "The task was rewound.")
     elif is_merged(task):
         stop(tx, task, "The task was merged.")
     elif is_archived(task):

@@ -66,6 +66,12 @@ def follow(tx: Transaction, task: Task, kind: TaskEventKind.ValueType) -> None:
             _record(tx, attempts, problem=f"The reviewer could not be queued. {error}")
 
 
+def forget(tx: Transaction, task: Task) -> None:
+    """Drop a ranking that is about other work than an attempt has now."""
+    if attempts := _attempts(tx, task):
+        _drop(tx, attempts, task.attempts.ranking_task)
+
+
 def collect(tx: Transaction, ranker: Task) -> None:
     ranked = (tasks.find(tx.db, work.task) for work in ranker.reviewing.works)
     task = next(filter(None, ranked), None)

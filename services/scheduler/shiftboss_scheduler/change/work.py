@@ -35,6 +35,7 @@ from shiftboss_scheduler.change import (
     merge_entries,
     mirror_tasks,
     saving,
+    turn_log,
 )
 from shiftboss_scheduler.change.chains import Chains
 from shiftboss_scheduler.change.transaction import Transaction
@@ -117,6 +118,7 @@ def checked_op(tx: Transaction, task: Task, kind: RepoOpKind.ValueType) -> RepoO
     check_has_branch(task)
     if kind != repo_ops_pb2.REPO_OP_KIND_DIFF:
         archive.check_unattended(tx, task)
+        turn_log.check_not_rewinding(task)
         if task.state not in ENDED:
             raise FailedPrecondition(
                 f"Task {id} {lifecycle.state_text(task)}; wait for its end, or cancel it.",

@@ -44,7 +44,7 @@ def essence(task: Task) -> tuple[object, ...]:
         *(awaits_verdict(task), in_merge_queue(task), task.HasField("attachment")),
         *(pull.url, pull.state, pull.pushed_commit, pull.HasField("push"), pull.push.failure_count),
         *(task.changes.head_commit, task.follow, task.following.round_count),
-        bool(task.following.round_state),
+        *(bool(task.following.round_state), task.rewind.pending),
     )
 
 
@@ -55,6 +55,7 @@ def is_busy(task: Task, now: datetime) -> bool:
         task.state not in ENDED
         or awaits_verdict(task)
         or in_merge_queue(task)
+        or task.rewind.pending
         or is_attended(task, now)
         or (task.pull_request.HasField("push") and not push.problem)
     )

@@ -19,7 +19,7 @@ _NAME = r"[A-Za-z0-9_%.-]+"
 _OF_HOME = re.compile(rf"files|settings|(heads|origin|tags)/{_NAME}")
 _OF_BRANCH = re.compile(rf"tip|root|start|head|given|conflicts|made/{_NAME}")
 # These refs are named after their commits, and so never move.
-_KEPT = re.compile(rf"(kept|unfinished|foreign|files|merged/{ID.pattern})/{ID.pattern}")
+_KEPT = re.compile(rf"(kept|unfinished|foreign|files|turns|merged/{ID.pattern})/{ID.pattern}")
 # What a task starts from: its predecessors' work, or the commit that a merge check runs on.
 _INPUT = re.compile(rf"after/{ID.pattern}|{CHECK}")
 # The project's own machine deletes these once it has them.

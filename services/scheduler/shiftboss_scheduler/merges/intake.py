@@ -187,6 +187,8 @@ def _judge(tx: Transaction, candidate: Candidate, request: BatchMergeTasksReques
         candidate.refuse(preview.problem, preview.problem_reason)
     elif task.run_count != op.task.run_count or task.state not in ENDED:
         candidate.refuse(f"Task {task.id} runs again; merge it once it has ended.", "WORK_CHANGED")
+    elif task.rewind.pending or task.rewind != op.task.rewind:
+        candidate.refuse(f"Task {task.id} was rewound meanwhile; read its diff.", "WORK_CHANGED")
     # Uncommitted changes may be the resolution. If not, the plan refuses the task.
     elif (paths := task.changes.unresolved_paths) and not preview.late_paths:
         problem = (

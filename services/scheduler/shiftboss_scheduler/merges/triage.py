@@ -71,6 +71,8 @@ class Triage:
             return Status(review_pb2.REVIEW_GROUP_UNSPECIFIED, flags)
         if self._mends_conflicts and not task.changes.unresolved_paths:
             flags = [one for one in flags if one.kind != flag_pb2.FLAG_KIND_CONFLICT]
+        if task.rewind.pending:
+            return Status(IN_PROGRESS, flags, "is being rewound")
         if task.agent_review.state == agent_review_pb2.AGENT_REVIEW_STATE_PENDING:
             return Status(IN_PROGRESS, flags, f"is being reviewed by {task.agent_review.agent}")
         if hold := task.following.hold or hold_on_push(task):

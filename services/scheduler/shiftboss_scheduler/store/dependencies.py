@@ -51,8 +51,8 @@ def _state(db: Connection, task: Task) -> int:
         left = [one for one in (task, *attempts.others(db, task)) if not is_archived(one)]
         has_hope = any(one.state not in (TASK_STATE_FAILED, TASK_STATE_CANCELLED) for one in left)
         return UNCHOSEN if has_hope else NO_ATTEMPT_LEFT
-    # Its work may change for as long as a reviewer can send it back.
-    return TASK_STATE_RUNNING if awaits_verdict(task) else task.state
+    # Its work may change for as long as a reviewer can send it back, or a rewind is under way.
+    return TASK_STATE_RUNNING if awaits_verdict(task) or task.rewind.pending else task.state
 
 
 def queued_followers(db: Connection, id: str) -> list[int]:

@@ -12,6 +12,7 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from shiftboss.scheduler.v1 import flag_pb2 as _flag_pb2
 from shiftboss.scheduler.v1 import merge_pb2 as _merge_pb2
 from shiftboss.scheduler.v1 import task_pb2 as _task_pb2
+from shiftboss.scheduler.v1 import turn_pb2 as _turn_pb2
 from shiftboss.scheduler.v1 import work_pb2 as _work_pb2
 import builtins as _builtins
 import sys
@@ -629,6 +630,154 @@ class IncludeFilesRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___IncludeFilesRequest: _TypeAlias = IncludeFilesRequest  # noqa: Y015
+
+@_typing.final
+class ListTurnsRequest(_message.Message):
+    """The request of ListTurns."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The task's id."""
+    page_size: _builtins.int
+    """The most turns to return: 100 by default, and at most 1,000."""
+    page_token: _builtins.str
+    """The `next_page_token` of the page before."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListTurnsRequest: _TypeAlias = ListTurnsRequest  # noqa: Y015
+
+@_typing.final
+class ListTurnsResponse(_message.Message):
+    """The answer of ListTurns."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TURNS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Fetches the next page. Empty on the last one."""
+    @_builtins.property
+    def turns(self) -> _containers.RepeatedCompositeFieldContainer[_turn_pb2.Turn]:
+        """The turns."""
+
+    def __init__(
+        self,
+        *,
+        turns: _abc.Iterable[_turn_pb2.Turn] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "turns", b"turns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListTurnsResponse: _TypeAlias = ListTurnsResponse  # noqa: Y015
+
+@_typing.final
+class RewindTaskRequest(_message.Message):
+    """The request of RewindTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
+    VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The task's id."""
+    turn: _builtins.int
+    """The turn to whose start it goes. The default is the agent's last turn that is not undone."""
+    validate_only: _builtins.bool
+    """Says what would happen, and changes nothing."""
+    etag: _builtins.str
+    """The `etag` of such a preview. If the rewind would differ from that, the call is ABORTED."""
+    request_id: _builtins.str
+    """A key that the caller chooses, at most 128 characters. Repeating it rewinds no further."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        turn: _builtins.int = ...,
+        validate_only: _builtins.bool = ...,
+        etag: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["etag", b"etag", "id", b"id", "request_id", b"request_id", "turn", b"turn", "validate_only", b"validate_only"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RewindTaskRequest: _TypeAlias = RewindTaskRequest  # noqa: Y015
+
+@_typing.final
+class RewindTaskResponse(_message.Message):
+    """The answer of RewindTask."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TURN_FIELD_NUMBER: _builtins.int
+    UNDONE_TURNS_FIELD_NUMBER: _builtins.int
+    RESTORED_TURNS_FIELD_NUMBER: _builtins.int
+    EFFECT_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    OWN_TURN_FIELD_NUMBER: _builtins.int
+    ETAG_FIELD_NUMBER: _builtins.int
+    turn: _builtins.int
+    """The turn to whose start it goes."""
+    state: _task_pb2.TaskState.ValueType
+    """The task's state afterwards: the one that it had ended in with that work, or else cancelled."""
+    own_turn: _builtins.int
+    """The rewind's own number among the turns. A rewind to that turn takes it back."""
+    etag: _builtins.str
+    """In a preview: identifies all of the above."""
+    @_builtins.property
+    def undone_turns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The numbers of the agent's turns that it undoes."""
+
+    @_builtins.property
+    def restored_turns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The numbers of those that were undone, and that it brings back."""
+
+    @_builtins.property
+    def effect(self) -> _turn_pb2.RewindEffect:
+        """What it does to the branch and the files."""
+
+    def __init__(
+        self,
+        *,
+        turn: _builtins.int = ...,
+        undone_turns: _abc.Iterable[_builtins.int] | None = ...,
+        restored_turns: _abc.Iterable[_builtins.int] | None = ...,
+        effect: _turn_pb2.RewindEffect | None = ...,
+        state: _task_pb2.TaskState.ValueType = ...,
+        own_turn: _builtins.int = ...,
+        etag: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["effect", b"effect"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["effect", b"effect", "etag", b"etag", "own_turn", b"own_turn", "restored_turns", b"restored_turns", "state", b"state", "turn", b"turn", "undone_turns", b"undone_turns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RewindTaskResponse: _TypeAlias = RewindTaskResponse  # noqa: Y015
 
 @_typing.final
 class MergeTaskRequest(_message.Message):

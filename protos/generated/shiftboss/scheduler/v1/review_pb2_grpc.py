@@ -87,6 +87,16 @@ class ReviewServiceStub:
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.IncludeFilesRequest.SerializeToString,
                 response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
                 _registered_method=True)
+        self.ListTurns = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/ListTurns',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListTurnsRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListTurnsResponse.FromString,
+                _registered_method=True)
+        self.RewindTask = channel.unary_unary(
+                '/shiftboss.scheduler.v1.ReviewService/RewindTask',
+                request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RewindTaskRequest.SerializeToString,
+                response_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RewindTaskResponse.FromString,
+                _registered_method=True)
         self.MergeTask = channel.unary_unary(
                 '/shiftboss.scheduler.v1.ReviewService/MergeTask',
                 request_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.MergeTaskRequest.SerializeToString,
@@ -209,6 +219,22 @@ class ReviewServiceServicer:
     def IncludeFiles(self, request, context):
         """Commits some of a finished task's `ignored_paths` and `left_out_paths` to its branch. Copied
         files and those that set-up made are refused. A repeat changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTurns(self, request, context):
+        """Lists the turns of an agent that has a worktree, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RewindTask(self, request, context):
+        """Takes a finished task's branch and worktree back to the start of a turn, and returns once that
+        is done. The later work is kept on a side branch, and the agent is told before its next turn.
+        A caller that hangs up cancels nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -338,6 +364,16 @@ def add_ReviewServiceServicer_to_server(servicer, server):
                     servicer.IncludeFiles,
                     request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.IncludeFilesRequest.FromString,
                     response_serializer=shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.SerializeToString,
+            ),
+            'ListTurns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTurns,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListTurnsRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListTurnsResponse.SerializeToString,
+            ),
+            'RewindTask': grpc.unary_unary_rpc_method_handler(
+                    servicer.RewindTask,
+                    request_deserializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RewindTaskRequest.FromString,
+                    response_serializer=shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RewindTaskResponse.SerializeToString,
             ),
             'MergeTask': grpc.unary_unary_rpc_method_handler(
                     servicer.MergeTask,
@@ -657,6 +693,60 @@ class ReviewService:
             '/shiftboss.scheduler.v1.ReviewService/IncludeFiles',
             shiftboss_dot_scheduler_dot_v1_dot_review__pb2.IncludeFilesRequest.SerializeToString,
             shiftboss_dot_scheduler_dot_v1_dot_task__pb2.Task.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTurns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/ListTurns',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListTurnsRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.ListTurnsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RewindTask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/shiftboss.scheduler.v1.ReviewService/RewindTask',
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RewindTaskRequest.SerializeToString,
+            shiftboss_dot_scheduler_dot_v1_dot_review__pb2.RewindTaskResponse.FromString,
             options,
             channel_credentials,
             insecure,

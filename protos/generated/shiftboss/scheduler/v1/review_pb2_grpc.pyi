@@ -66,6 +66,13 @@ class ReviewServiceStub:
     """Commits some of a finished task's `ignored_paths` and `left_out_paths` to its branch. Copied
     files and those that set-up made are refused. A repeat changes nothing.
     """
+    ListTurns: _grpc.UnaryUnaryMultiCallable[_review_pb2.ListTurnsRequest, _review_pb2.ListTurnsResponse]
+    """Lists the turns of an agent that has a worktree, oldest first."""
+    RewindTask: _grpc.UnaryUnaryMultiCallable[_review_pb2.RewindTaskRequest, _review_pb2.RewindTaskResponse]
+    """Takes a finished task's branch and worktree back to the start of a turn, and returns once that
+    is done. The later work is kept on a side branch, and the agent is told before its next turn.
+    A caller that hangs up cancels nothing.
+    """
     MergeTask: _grpc.UnaryUnaryMultiCallable[_review_pb2.MergeTaskRequest, _task_pb2.Task]
     """Puts a finished task, after its predecessors, in the merge queue of its base, and returns once
     it has landed and is archived. If it is refused, the error is FAILED_PRECONDITION, and its
@@ -136,6 +143,13 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     IncludeFiles: _aio.UnaryUnaryMultiCallable[_review_pb2.IncludeFilesRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Commits some of a finished task's `ignored_paths` and `left_out_paths` to its branch. Copied
     files and those that set-up made are refused. A repeat changes nothing.
+    """
+    ListTurns: _aio.UnaryUnaryMultiCallable[_review_pb2.ListTurnsRequest, _review_pb2.ListTurnsResponse]  # type: ignore[assignment]
+    """Lists the turns of an agent that has a worktree, oldest first."""
+    RewindTask: _aio.UnaryUnaryMultiCallable[_review_pb2.RewindTaskRequest, _review_pb2.RewindTaskResponse]  # type: ignore[assignment]
+    """Takes a finished task's branch and worktree back to the start of a turn, and returns once that
+    is done. The later work is kept on a side branch, and the agent is told before its next turn.
+    A caller that hangs up cancels nothing.
     """
     MergeTask: _aio.UnaryUnaryMultiCallable[_review_pb2.MergeTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Puts a finished task, after its predecessors, in the merge queue of its base, and returns once
@@ -264,6 +278,25 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
         """Commits some of a finished task's `ignored_paths` and `left_out_paths` to its branch. Copied
         files and those that set-up made are refused. A repeat changes nothing.
+        """
+
+    @_abc_1.abstractmethod
+    def ListTurns(
+        self,
+        request: _review_pb2.ListTurnsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.ListTurnsResponse, _abc.Awaitable[_review_pb2.ListTurnsResponse]]:
+        """Lists the turns of an agent that has a worktree, oldest first."""
+
+    @_abc_1.abstractmethod
+    def RewindTask(
+        self,
+        request: _review_pb2.RewindTaskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_review_pb2.RewindTaskResponse, _abc.Awaitable[_review_pb2.RewindTaskResponse]]:
+        """Takes a finished task's branch and worktree back to the start of a turn, and returns once that
+        is done. The later work is kept on a side branch, and the agent is told before its next turn.
+        A caller that hangs up cancels nothing.
         """
 
     @_abc_1.abstractmethod

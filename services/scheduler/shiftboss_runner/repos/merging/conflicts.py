@@ -32,13 +32,16 @@ class Record:
 
     @classmethod
     async def stored_in(cls, git: Git, work: Work, commit: str) -> "Record":
-        stored = await git("cat-file", "commit", commit, check=False)
-        if stored.code:
-            return cls()
-        record = cls(**json.loads(stored.text.partition("\n\n")[2]))
+        record = await cls.parsed(git, commit)
         if record.unmarked and record.head != await git.commit_of(HEADS + work.task.branch):
             return replace(record, unmarked={})
         return record
+
+    @classmethod
+    async def parsed(cls, git: Git, commit: str) -> "Record":
+        """Return a record as it was stored, wherever the branch has moved since."""
+        stored = await git("cat-file", "commit", commit, check=False)
+        return cls() if stored.code else cls(**json.loads(stored.text.partition("\n\n")[2]))
 
     async def order(self, git: Git, work: Work) -> str:
         """Return the command for `change_refs` that stores the record."""

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from shiftboss_common.git.run import Git
 from shiftboss_common.home import write_private
+from shiftboss_common.text.plain import files_named
 from shiftboss_runner.repos import worktrees
 from shiftboss_runner.repos.equipping import submodules
 from shiftboss_runner.repos.merging import conflicts
@@ -51,8 +52,8 @@ async def resume(git: Git, work: Work, lock: asyncio.Lock, scratch: Path) -> lis
         kept = await git.commit(tree, [old], "The files of an interrupted update\n")
         await git.change_refs(f"update {work.refs}kept/{kept} {kept}")
         notes.append(
-            f"An update from {work.task.base} was interrupted, and has been completed. The files as"
-            f" they were found are kept as {work.refs}kept/{kept}."
+            f"An update from {work.task.base}, or a rewind, was interrupted, and has been"
+            f" completed. The files as they were found are kept as {work.refs}kept/{kept}."
         )
     return notes + await _check_out(git, work, old, new, lock)
 
@@ -67,6 +68,23 @@ async def make_way(git: Git, old: str, new: str) -> None:
         (worktrees.git_folder(top) / worktrees.SET_UP).unlink(missing_ok=True)
         for path in paths:
             _move_aside(top, path)
+
+
+async def move_out(worktree: Path, paths: Sequence[str]) -> list[str]:
+    """Move ignored files out of a worktree, into one new folder, and return notes."""
+    if not paths:
+        return []
+    copies = worktree.with_name(f"{worktree.name}.copies")
+    folder = next(filter(_is_free, (copies / f"ignored-{n}" for n in itertools.count(1))))
+
+    def move() -> None:
+        for path in paths:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (worktree / path).rename(folder / path)
+
+    await asyncio.to_thread(move)
+    names = files_named(uncommitted.summary(paths))
+    return [f"What the task's work does not ignore any more was moved to {folder}: {names}."]
 
 
 async def _check_out(git: Git, work: Work, old: str, new: str, lock: asyncio.Lock) -> list[str]:

@@ -59,10 +59,14 @@ class TurnRecord(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     ORDER_FIELD_NUMBER: _builtins.int
     EFFECT_FIELD_NUMBER: _builtins.int
+    LATER_MESSAGES_FIELD_NUMBER: _builtins.int
+    PLAN_APPROVED_FIELD_NUMBER: _builtins.int
     message: _builtins.str
     """The id of the message that opened it. Empty for the prompt, and for a rewind."""
     last_message: _builtins.str
     """The end of the agent's last message before it."""
+    plan_approved: _builtins.bool
+    """Whether the task's plan was approved when it began."""
     @_builtins.property
     def turn(self) -> _turn_pb2.Turn:
         """The turn. The scheduler sets its `number`."""
@@ -83,6 +87,10 @@ class TurnRecord(_message.Message):
     def effect(self) -> _turn_pb2.RewindEffect:
         """For a rewind: what the runner did."""
 
+    @_builtins.property
+    def later_messages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What it added to the handover's `later_messages`."""
+
     def __init__(
         self,
         *,
@@ -93,10 +101,12 @@ class TurnRecord(_message.Message):
         outcome: _task_pb2.Task | None = ...,
         order: Global___RewindOrder | None = ...,
         effect: _turn_pb2.RewindEffect | None = ...,
+        later_messages: _abc.Iterable[_builtins.str] | None = ...,
+        plan_approved: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "effect", b"effect", "order", b"order", "outcome", b"outcome", "turn", b"turn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "effect", b"effect", "last_message", b"last_message", "message", b"message", "order", b"order", "outcome", b"outcome", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "effect", b"effect", "last_message", b"last_message", "later_messages", b"later_messages", "message", b"message", "order", b"order", "outcome", b"outcome", "plan_approved", b"plan_approved", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
