@@ -61,6 +61,9 @@ def next_move(api, request):
         for entry in request.get("tools") or ()
         for tool in entry.get("functionDeclarations") or [entry.get("function", entry)]
     }
+    # For some models Codex lists its tools in the input. None is a shell, so only CALL uses them.
+    listed = json.dumps([item.get("tools") for item in request.get("input", ())])
+    offered |= {name for name in re.findall(r"CALL: (\w+) ", prompt) if f'"{name}"' in listed}
     # A side request, such as for the conversation's title, offers no tools.
     script = list(steps(prompt, offered))[results:] if offered else ()
     return move_for(*script[0], offered) if script else Move(ANSWER)
