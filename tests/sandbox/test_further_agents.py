@@ -85,7 +85,8 @@ def test_a_task_is_done_unattended_and_its_conversation_goes_on(boss, agent):
     write(home / ".copilot/config.json", '{"copilotTokens": {"github": "private"}}')
     boss.environment["GH_TOKEN"] = "private"
     boss.up()
-    look = "RUN: cat ~/diary ~/.copilot/config.json > seen; env >> seen; echo memory-$((8 * 9))"
+    # An error in its output would count as blocked, and only what the agent itself lacks should.
+    look = "RUN: (cat ~/diary ~/.copilot/config.json; env) > seen 2>&1; echo memory-$((8 * 9))"
 
     id = run(boss, agent, "--unattended", script=[look])
     first = settled(boss, id, "SUCCEEDED")
