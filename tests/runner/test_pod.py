@@ -27,6 +27,7 @@ from tests.chat.harness import batch, put
 from tests.runner.pods import POOL, Pods
 from tests.runner.repo_ops import Reviewer
 from tests.runner.reviewers import add_reviewer, reviewed, task_named, until_mended
+from tests.runner.rewinding import changed, rewound
 from tests.runner.scripts import begin, said
 from tests.support.checks import eventually, refused, require
 from tests.support.repositories import git
@@ -164,6 +165,22 @@ async def test_what_a_killed_pod_had_committed_comes_home(stack, pods):
 
     assert (await stack.ended(task)).failure_code == task_pb2.FAILURE_CODE_OUT_OF_MEMORY
     await eventually(lambda: git(repository, "ls-tree", task.branch, "a", check=False))
+
+
+@slow
+async def test_the_next_pod_goes_on_from_rewound_work(stack, host, pods):
+    repository, reviewer = stack.make_repository(), Reviewer(stack, host)
+    task = await begin(stack, "edit one 1", **IN_POOL)
+    await pods.exit_of(await pods.start())
+    await stack.send(task, "edit two 1")
+    await pods.exit_of(await pods.start())
+
+    assert changed(repository, await rewound(reviewer, await stack.ended(task))) == ["one"]
+
+    await stack.send(task, "edit three 1")
+    await pods.exit_of(await pods.start())
+    await reviewer.merge(await stack.ended(task))
+    assert git(repository, "ls-tree", "--name-only", "main", "one", "two", "three") == "one\nthree"
 
 
 @slow
