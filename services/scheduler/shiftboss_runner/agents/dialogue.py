@@ -69,6 +69,9 @@ class Dialogue:
             run.note(f"The MCP server {name} is left out, since {task.agent} takes no url.")
         if session.id == earlier_id:
             self._loaded_tokens = tokens
+            planner = model_roles.choose(task, session.defaults, "plan").model
+            if plan_is_new and planner != self._choice().model:
+                opening = resuming.with_plan(opening, self._handover.answer.approval.detail)
         elif earlier_id and task.orchestrator:
             opening = resuming.from_the_digest(opening, task.prompt, "could not be loaded")
         elif earlier_id:

@@ -151,6 +151,11 @@ def for_planning(opening: Opening) -> Opening:
     return replace(opening, preface=_PLAN_ONLY)
 
 
+def with_plan(opening: Opening, plan: str) -> Opening:
+    """Repeat the approved plan, since Codex gives another model only a summary of what was said."""
+    return replace(opening, remarks=[*opening.remarks, f"The approved plan:\n\n{plan}"])
+
+
 def with_desktop(opening: Opening, desktop: Desktop) -> Opening:
     """Describe the task's desktop and skills to a new conversation.
 
