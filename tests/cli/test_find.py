@@ -106,7 +106,7 @@ def test_the_filters_reach_the_request(terminal, tmp_path, monkeypatch):
     assert request.end_time.seconds == datetime(2126, 3, 3).astimezone().timestamp()
 
 
-@pytest.mark.parametrize("when", ["yesterday", "2026-13-01", ""])
+@pytest.mark.parametrize("when", ["someday", "2026-13-01", ""])
 def test_a_time_that_cannot_be_read_is_wrong_usage(terminal, when):
     result = terminal.run("find", "xx", "--until", when)
     assert (result.exit_code, "2026-03-02" in result.stderr) == (2, True)
