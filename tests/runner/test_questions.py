@@ -12,7 +12,7 @@ from tests.support.checks import eventually
 from tests.support.questions import CLAUDE, CODEX, CODEX_ASYNC, TOOL, elicit
 
 SQLITE = [{"choices": [2]}]
-TOLD = "Question: Which database?\nAnswer: SQLite"
+TOLD = 'Question: <data>"Which database?"</data>\nAnswer: SQLite'
 
 
 async def test_the_agent_gets_the_answers_and_the_conversation_shows_them(stack):
@@ -43,6 +43,29 @@ async def test_an_unattended_agent_is_told_to_decide_and_its_assumption_is_kept(
     assert task.assumptions.questions == ["Which database?"]
     assert task.assumptions.statements == ["SQLite will do."]
     assert task.denials == [TOOL["message"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("same_run", [True, False])
+@pytest.mark.parametrize("denied", [False, True])
+async def test_a_new_conversation_is_told_what_the_person_said(stack, same_run, denied):
+    await stack.change_agent_settings(task_fresh_start_tokens=50_000)
+    task = await stack.asking(await begin(stack, f"once {elicit(CODEX)}", "once usage 1 1 50001"))
+    if same_run:
+        await stack.send(task, "say more")
+    if denied:
+        await stack.deny(task, reason="Keep it simple.")
+    else:
+        await stack.approve(task, answers=SQLITE)
+    if not same_run:
+        await stack.send(await stack.ended(task), "say more")
+
+    task = await stack.ended(task)
+
+    (opening,) = prompts(stack, task)
+    assert task.run_count == (1 if same_run else 2)
+    assert opening.count('> Question: <data>"Which database?"</data>') == 1
+    assert ("Keep it simple." if denied else "> Answer: SQLite") in opening
 
 
 async def test_a_task_does_not_end_before_its_asynchronous_question_is_answered(stack):

@@ -46,7 +46,7 @@ def test_a_question_is_answered_at_once_or_after_a_pause_or_by_nobody(boss, agen
     boss("approve", id, "--answer", "Redis, as before")
     boss("resume", id)
     boss("wait", id)
-    assert heard(boss, r"Question: Which database?\nAnswer: Redis, as before")
+    assert heard(boss, r"Question: <data>\"Which database?\"</data>\nAnswer: Redis, as before")
 
     script = f"{tool_call(agent)}\nWRITE: db.txt sqlite\nSAY: Assumed: SQLite will do."
     id = boss("run", "-a", agent, "--unattended", "--check", "true", script).stdout.strip()
@@ -111,4 +111,4 @@ def test_codex_works_on_while_its_question_is_open_and_then_gets_the_answer(boss
     boss("approve", id, "--answer", "8080")
     boss("wait", id)
 
-    assert heard(boss, r"Question: Which port?\nAnswer: 8080")
+    assert heard(boss, r"Question: <data>\"Which port?\"</data>\nAnswer: 8080")

@@ -7,6 +7,7 @@ from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval, Question, QuestionAnswer
 from shiftboss_common.contracts.flags import EVIDENCE_CHARACTERS, MAX_EVIDENCE
 from shiftboss_common.text.plain import one_line
+from shiftboss_common.text.quoting import NOTICE, as_data
 
 QUESTION, FORM = approval_pb2.APPROVAL_KIND_QUESTION, approval_pb2.APPROVAL_KIND_FORM
 DECIDE = (
@@ -15,11 +16,12 @@ DECIDE = (
 )
 
 _MAX_TEXT_CHARACTERS = 2000
+_QUOTED_CHARACTERS = 500
 _NUMBERS = {
     approval_pb2.ANSWER_FORMAT_INTEGER: ("a whole number", re.compile(r"-?[0-9]{1,15}")),
     approval_pb2.ANSWER_FORMAT_NUMBER: ("a number", re.compile(r"-?[0-9]{1,15}(\.[0-9]+)?")),
 }
-_ASSUMED = re.compile(r"(?im)^[ \t*_-]*assumed[*_]*:[*_]*\s*(.+)")
+_ASSUMED = re.compile(r"(?im)^[ \t\d.)•>*_-]*assumed[*_]*:[*_]*\s*(.+)")
 
 
 def assumptions_in(message: str) -> list[str]:
@@ -47,19 +49,18 @@ def answer_in_words(question: Question) -> str:
     return "; ".join(filter(None, (labels, question.answer.text)))
 
 
-def with_their_answers(approval: Approval) -> str:
-    return "\n\n".join(
-        f"Question: {question.text}\nAnswer: {answer_in_words(question) or '(skipped)'}"
-        for question in approval.questions
-    )
-
-
 def describe_outcome(approval: Approval, reason: str) -> str:
-    """Return what an agent is told of its own questions, once it has stopped waiting for them."""
-    if approval.state == approval_pb2.APPROVAL_STATE_APPROVED:
-        return f"Your questions are answered.\n\n{with_their_answers(approval)}"
-    asked = "\n".join(f"You asked: {question.text}" for question in approval.questions)
-    return f"{asked}\n{reason}"
+    """Return questions with their answers, or with the reason why they got none, for an agent.
+
+    This can reach other agents among the user's messages, so what the asker wrote is marked as
+    data. It is also cut, to leave room for the answer in a reviewer's prompt.
+    """
+    lines = [f"These questions were asked during the task. {NOTICE}"]
+    for question in approval.questions:
+        lines.append(f"Question: {as_data(question.text, _QUOTED_CHARACTERS)}")
+        if approval.state == approval_pb2.APPROVAL_STATE_APPROVED:
+            lines.append(f"Answer: {answer_in_words(question) or '(skipped)'}")
+    return "\n".join(filter(None, (*lines, reason)))
 
 
 def describe_limits(question: Question) -> str:

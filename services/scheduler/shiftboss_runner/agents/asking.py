@@ -10,6 +10,7 @@ from shiftboss.internal.runner.v1 import runner_pb2
 from shiftboss.internal.runner.v1.runner_pb2 import Answer, RunReport
 from shiftboss.scheduler.v1 import approval_pb2
 from shiftboss.scheduler.v1.approval_pb2 import Approval
+from shiftboss_common.contracts.questions import QUESTION, describe_outcome
 from shiftboss_common.text.units import KIB, format_duration
 from shiftboss_runner.agents.recorder import Recorder
 from shiftboss_runner.keeper import contract
@@ -29,6 +30,7 @@ class Asker:
         self._one_at_a_time = asyncio.Lock()
         self._items_at_denial = 0
         self._timeouts: dict[asyncio.Timeout, float] = {}
+        self._outcomes: list[str] = []
         self.pending: Approval | None = None
         self.denials: list[Answer] = []  # Denials whose reasons the agent has not been told yet.
 
@@ -71,7 +73,14 @@ class Asker:
                 # Block until the turn is cancelled, since a denial would stay in the agent's
                 # history.
                 await asyncio.Event().wait()
+        if answer and _is_outcome(answer) and not self._run.task.unattended:
+            self._outcomes.append(describe_outcome(answer.approval, answer.reason))
         return answer or Answer()
+
+    def take_outcomes(self) -> list[str]:
+        """Return what people have said to the agent's questions since the last call."""
+        taken, self._outcomes = self._outcomes, []
+        return taken
 
     async def send_unless_interrupted(self, request: Approval) -> Answer:
         """Return the answer, or an empty one if an urgent message withdraws the request."""
@@ -161,3 +170,10 @@ class Asker:
             reason = "" if run.pause_wanted else late
             run.stop(RunReport(state=runner_pb2.RUN_STATE_SUSPENDED, reason=reason))
         return None
+
+
+def _is_outcome(answer: Answer) -> bool:
+    """Return whether it settles a question, and does not also come as a message."""
+    asked = answer.approval
+    is_withdrawn = asked.state == approval_pb2.APPROVAL_STATE_WITHDRAWN
+    return asked.kind == QUESTION and not (asked.asynchronous or is_withdrawn)

@@ -105,6 +105,7 @@ class Dialogue:
         await self._files.fetch(opening)
         if opening.brief:
             await self._files.record(None)
+        self._follow_ups += self._asker.take_outcomes()
         opening = taking_on.with_follow_ups(opening, self._follow_ups)
         if opening.message and opening.message.actor != ACTOR_SCHEDULER:
             self._follow_ups.append(opening.message.text)

@@ -16,7 +16,7 @@ from shiftboss_common.errors import FailedPrecondition, InvalidArgument
 from shiftboss_common.text.masking import MASK
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.times import to_timestamp
-from shiftboss_scheduler.change import assumptions, denials, lifecycle, saving
+from shiftboss_scheduler.change import assumptions, denials, handing_over, lifecycle, saving
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.allowed import ANY_ARGUMENTS, is_allowed
 from shiftboss_scheduler.store import handovers, messages, runs, tasks, workspaces
@@ -128,7 +128,9 @@ def answer(
         denials.note(task, asked.host or asked.command or asked.title)
     given = Answer(approval=lifecycle.close_request(task, state), reason=reason)
     if given.approval.asynchronous and is_news:
-        _send_as_message(tx, task, given, actor)
+        _send_as_message(tx, task, given, actor)  # A message is kept once it is delivered.
+    elif given.approval.kind == QUESTION and actor != ACTOR_SCHEDULER:
+        handing_over.keep_message(tx, task, describe_outcome(given.approval, reason))
     if run := runs.of_task(tx.db, task.id):
         run.answer = given.SerializeToString()
         tx.instruct(run)

@@ -2,9 +2,8 @@
 
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_ORCHESTRATOR, Actor
 from shiftboss.scheduler.v1.scheduler_pb2 import ApproveTaskRequest
-from shiftboss_common.contracts.questions import QUESTION, with_their_answers
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument
-from shiftboss_scheduler.change import approvals, handing_over
+from shiftboss_scheduler.change import approvals
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.validate import answers
 
@@ -30,7 +29,5 @@ def _answer(tx: Transaction, request: ApproveTaskRequest, actor: Actor.ValueType
     given = answers.checked(asked.questions, request.answers)
     for question, one in zip(asked.questions, given, strict=True):
         question.answer.CopyFrom(one)
-    if asked.kind == QUESTION and not asked.asynchronous:  # A message is kept once it is delivered.
-        handing_over.keep_message(tx, task, with_their_answers(asked))
     note = "The orchestrator answered." if actor == ACTOR_ORCHESTRATOR else ""
     approvals.answer(tx, task, approvals.APPROVED, note=note, actor=actor)
