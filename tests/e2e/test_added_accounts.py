@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from tests.support import scripted_agent
+from tests.support import repositories, scripted_agent
 
 pytestmark = pytest.mark.slow
 
@@ -55,6 +55,15 @@ def test_an_account_works_at_once_and_only_where_it_is_named(boss):
     boss("account", "remove", "able", "--yes")
     assert not list(folder.parents[1].iterdir())
     assert 'no agent "able"' in boss.refusal("run", "-a", "able", "hello")
+
+
+def test_an_account_that_is_still_to_review_a_task_is_not_removed(boss):
+    repositories.make_repository(boss.work)
+    boss("account", "add", "able", "--agent", "claude")
+
+    id = boss("run", "--review-by", "able", "--at", "+1h", "hello").stdout.strip()
+
+    assert f"`shiftboss cancel {id}`" in boss.refusal("account", "remove", "able", "--yes")
 
 
 def test_signing_in_runs_the_agents_own_command_and_bad_names_are_refused(boss):

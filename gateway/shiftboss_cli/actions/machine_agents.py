@@ -26,9 +26,8 @@ def check_no_tasks(client: Client, what: str, names: Collection[str]) -> None:
         return
     tasks = list_tasks(client, ListTasksRequest(show_orchestrators=True))
     here = ("", load_config(client.home).machine.name)
-    if ids := [
-        t.id for t in tasks if t.state not in ENDED and t.agent in names and t.machine in here
-    ]:
+    unfinished = (task for task in tasks if task.state not in ENDED and task.machine in here)
+    if ids := [task.id for task in unfinished if task.agent in names or task.reviewer in names]:
         raise FailedPrecondition(
             f"{what} has unfinished tasks ({listing(ids[:20])}); wait for them, or run"
             f" `shiftboss cancel {' '.join(ids[:20])}`."
