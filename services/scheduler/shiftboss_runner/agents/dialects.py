@@ -1,10 +1,12 @@
 """Translates what some agents send into what the others do, so that one reading fits all."""
 
+import re
 from typing import Any
 
 from acp import RequestError
 
 _INTERNAL_ERROR = -32603
+_HTTP_STATUS = re.compile(r"(?:^|Last error: )([45][0-9]{2}) ")
 _TOKENS = ("inputTokens", "outputTokens", "totalTokens", "cachedReadTokens", "cachedWriteTokens")
 
 Tokens = dict[str, int]
@@ -119,7 +121,9 @@ class _Copilot(_RunningTotals):
 
     def answer(self, answer: dict[str, Any]) -> dict[str, Any]:
         if self._last_chunk.startswith("Error: "):
-            raise RequestError(_INTERNAL_ERROR, self._last_chunk.removeprefix("Error: "))
+            text = self._last_chunk.removeprefix("Error: ")
+            status = _HTTP_STATUS.search(text)  # It becomes the error's code, as Gemini's does.
+            raise RequestError(int(status[1]) if status else _INTERNAL_ERROR, text)
         stopped = self._last_chunk == "Info: Operation cancelled by user"
         return super().answer(answer) | ({"stopReason": "cancelled"} if stopped else {})
 
