@@ -105,7 +105,9 @@ def check_unused(client: Client, account: AddedAccount) -> None:
 def remove(client: Client, account: AddedAccount) -> None:
     # Hidden first, so that no run starts in a folder that is half gone.
     named = account.folder.parent
-    shutil.rmtree(named.rename(named.with_name(f".removed-{os.getpid()}")))
+    named.rename(named.with_name(f".removed-{account.name}-{os.getpid()}"))
+    for hidden in named.parent.glob(".removed-*"):  # Also what an interrupted removal has left.
+        shutil.rmtree(hidden)
     wait_until_known(client, account.name, present=False)
 
 
