@@ -278,6 +278,31 @@ async def test_only_a_finished_agent_in_a_worktree_is_rewound(stack, reviewer, r
 
 
 @slow
+async def test_a_retry_that_a_rewind_holds_up_changes_no_option(stack, reviewer, repo, monkeypatch):
+    task = await after_turns(stack, "edit one 1", check="false", max_check_retries=0)
+    moved = asyncio.Event()
+
+    async def never(*_):
+        moved.set()
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(switching, "_check_out", never)
+    call = reviewer.reviews.RewindTask(review_pb2.RewindTaskRequest(id=task.id))
+    await moved.wait()
+    call.cancel()
+
+    retry = {"options": {"max_retries": 3}}
+    request = scheduler_pb2.BatchControlTasksRequest(ids=[task.id], retry=retry)
+    [outcome] = (await stack.scheduler.BatchControlTasks(request)).outcomes
+
+    assert "is being rewound" in outcome.refusal
+    assert (outcome.task.max_retries, outcome.task.agent_conversation_id) == (
+        0,
+        task.agent_conversation_id,
+    )
+
+
+@slow
 async def test_a_rewind_outlasts_restarts_and_nothing_goes_on_meanwhile(
     stack, reviewer, repo, monkeypatch
 ):

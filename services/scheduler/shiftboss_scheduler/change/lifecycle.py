@@ -268,6 +268,7 @@ def check_can_retry(tx: Transaction, task: Task) -> None:
             reason="TASK_NOT_FAILED",
         )
     check_queue_has_room(tx, 1)
+    turn_log.check_not_rewinding(task)
     continuations.check_free(tx, task)
 
 
@@ -360,7 +361,7 @@ def forget_conversation(tx: Transaction, task: Task) -> None:
             kept = Handover(later_messages=handover.later_messages, steps=handover.steps)
             if former := handover.former.agent:  # The new agent has yet to be told of it.
                 kept.former.agent, kept.former.reason = former, handover.former.reason
-                kept.mid_turn = True
+                kept.mid_turn, kept.open_message = True, handover.open_message
             handover.CopyFrom(kept)
     if task.following.round_state:  # Its comments go to the agent again, in the next round.
         task.following.round_state = ROUND_STATE_QUEUED
