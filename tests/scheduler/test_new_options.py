@@ -12,6 +12,8 @@ from shiftboss_common.text.units import GIB
 from shiftboss_scheduler.decide.fallbacks import NEAR_RESET
 from tests.scheduler.branch_statuses import branch_status
 from tests.scheduler.test_accounts import HOUR, hit_limit
+from tests.scheduler.test_approvals import PLAN
+from tests.scheduler.test_follow_ups import handed
 from tests.support.checks import refused
 
 BOTH = {"agent": "claude", "fallback_agents": ["codex"]}
@@ -98,9 +100,10 @@ async def test_a_new_agent_gets_the_follow_ups_and_an_account_and_not_the_old_mo
     await rig.begin(model="gpt", effort="high")
     await rig.send("1", "in blue")
     await rig.runner.report("1", "RUNNING", between_turns=True)
-    handed = (await rig.runner.ordered("1", lambda order: order.message.id)).message.id
     usage = {"output_tokens": 7}
-    await rig.runner.end("1", taken_message=handed, steps=["Did: paint"], usage=usage)
+    await rig.runner.end(
+        "1", taken_message=await handed(rig, "in blue"), steps=["Did: paint"], usage=usage
+    )
 
     await rig.send("1", "now the door", options={"agent": "claude"})
 
@@ -179,6 +182,50 @@ async def test_pending_options_go_with_their_message(rig):
 
     task = await rig.get("1")
     assert (task.state, task.check, task.pending_options) == (task_pb2.TASK_STATE_SUCCEEDED, "", [])
+
+
+async def test_a_withdrawn_message_takes_its_options_along_and_leaves_those_of_others(rig):
+    await rig.start()
+    await rig.begin()
+    await rig.send("1", "carefully", options={"access": ACCESS_ASK})
+    await rig.send("1", "freely", options={"access": ACCESS_FULL, "sandbox": SANDBOX_MODE_OFF})
+    await rig.send("1", "and more")
+
+    with refused("FAILED_PRECONDITION", "withdraw message 2 first"):
+        await rig.api.DeleteMessage(scheduler_pb2.DeleteMessageRequest(task="1", id="1"))
+    await rig.api.DeleteMessage(scheduler_pb2.DeleteMessageRequest(task="1", id="2"))
+    await rig.runner.end("1")
+
+    task = (await rig.runner.assigned("1", 2)).task
+    assert (task.access, task.sandbox) == (ACCESS_ASK, SANDBOX_MODE_ON)
+
+
+async def test_an_agent_that_is_to_plan_again_is_not_told_to_carry_out_the_old_plan(rig):
+    await rig.start()
+    await rig.begin(plan_only=True)
+    await rig.runner.end("1", approval=PLAN)
+    await rig.approve("1", PLAN.id)
+    assert (await rig.runner.assigned("1", 2)).handover.HasField("answer")
+
+    await rig.send("1", "think again", options={"plan_only": True}, now=True)
+    await rig.runner.end("1", "SUSPENDED")
+
+    handover = (await rig.runner.assigned("1", 3)).handover
+    assert (handover.plan_approved, handover.HasField("answer")) == (False, False)
+
+
+async def test_a_retry_gives_a_new_agent_the_findings_that_the_old_one_failed_at(rig):
+    await rig.in_a_repository()
+    await rig.finish("a", agent="codex", reviewer="claude")
+    verdict = {"summary": "Line 3 leaks.", "findings": [{"text": "Close it."}]}
+    await rig.runner.end("2", verdict=verdict)
+    findings = (await rig.runner.assigned("1", 2)).order.message
+    assert "Close it." in findings.text
+    await rig.runner.end("1", "FAILED", taken_message=findings.id)
+
+    await retry(rig, "1", agent="claude")
+
+    assert (await rig.runner.assigned("1", 3)).handover.open_message == findings.text
 
 
 async def test_a_repeated_message_changes_no_option_again(rig):

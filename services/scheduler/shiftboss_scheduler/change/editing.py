@@ -4,13 +4,18 @@ import contextlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from shiftboss.internal.runner.v1 import runner_pb2
+from shiftboss.internal.runner.v1.runner_pb2 import (
+    DESIRED_STATE_PAUSE_AFTER_TURN,
+    DESIRED_STATE_PAUSE_SOON,
+)
 from shiftboss.scheduler.v1 import approval_pb2, pause_pb2, scheduler_pb2
+from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
 from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF, SANDBOX_MODE_ON
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.contracts import sandboxing
 from shiftboss_common.contracts.task_options import changed_flags
 from shiftboss_common.contracts.task_states import ENDED
+from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.rpc.update_masks import output_only
 from shiftboss_common.text.plain import listing
 from shiftboss_common.times import from_timestamp
@@ -44,10 +49,10 @@ class Edit:
     for_next_run: bool = False  # It comes with a retry or a message.
 
 
-def apply(tx: Transaction, id: str, edit: Edit, *, now: bool = False) -> None:
+def apply(tx: Transaction, id: str, edit: Edit, message: QueuedMessage | None = None) -> None:
     """Make an edit, or refuse it before anything has changed.
 
-    A run under way keeps its options, so it is ended, after its turn or `now`.
+    A run under way keeps its options, so an edit that comes with a message ends that run.
     """
     before = tasks.get(tx.db, id)
     # The task's state may have changed since the validation.
@@ -60,14 +65,14 @@ def apply(tx: Transaction, id: str, edit: Edit, *, now: bool = False) -> None:
     if edit.for_next_run and "plan_only" in edit.names:  # To ask for another plan changes no field.
         names.add("plan_only")
     run = runs.of_task(tx.db, id)
-    if run and edit.for_next_run and (before.pending_options or names - editable.ALWAYS_EDITABLE):
-        _defer(tx, run, whole, task, names, now=now)
+    if run and message and (before.pending_options or names - editable.ALWAYS_EDITABLE):
+        _defer(tx, run, whole, task, names, message)
     elif names:
         _save(tx, whole, task, names)
 
 
 def keep_sandbox(tx: Transaction, before: Task, task: Task, names: Collection[str]) -> None:
-    """Keep a task that has run in a sandbox in one, unless it is told in so many words to leave.
+    """Keep a task that has run in a sandbox in one, unless the edit turns the sandbox off.
 
     Its worktree may hold hooks and scripts that nobody has read.
     """
@@ -83,15 +88,32 @@ def pending(tx: Transaction, task: Task) -> Task:
     """Return a task with its inputs, and with the options that wait for the end of its run."""
     whole = tasks.with_inputs(tx.db, task)
     if task.pending_options:
-        copy_fields(handovers.get(tx.db, task.id).pending_options, whole, task.pending_options)
+        by_message = handovers.get(tx.db, task.id).pending_options
+        copy_fields(by_message[max(by_message)], whole, task.pending_options)
     return whole
+
+
+def drop_options_of(tx: Transaction, task: Task, message_id: int) -> None:
+    """Drop the pending options that came with a message. The caller saves the task."""
+    with handovers.changing(tx.db, task.id) as handover:
+        by_message = handover.pending_options
+        if message_id not in by_message:
+            return
+        if (last := max(by_message)) != message_id:  # Its options were validated with these.
+            raise FailedPrecondition(
+                f"The options of message {last} build on those of message {message_id}; withdraw"
+                f" message {last} first.",
+                reason="LATER_OPTIONS",
+            )
+        del by_message[message_id]
+        task.pending_options[:] = by_message[max(by_message)].pending_options if by_message else []
 
 
 @contextlib.contextmanager
 def ending_run(tx: Transaction, task: Task) -> Iterator[None]:
     """Apply a task's pending options after the block, which records its run's end."""
     # They are read first, since a failure clears the handover.
-    wanted = pending(tx, task) if task.pending_options else None
+    wanted = pending(tx, task) if handovers.get(tx.db, task.id).pending_options else None
     yield
     if wanted:
         _apply_pending(tx, wanted)
@@ -112,7 +134,7 @@ def _apply_pending(tx: Transaction, wanted: Task) -> None:
 
 
 def _defer(
-    tx: Transaction, run: Run, before: Task, wanted: Task, names: set[str], *, now: bool
+    tx: Transaction, run: Run, before: Task, wanted: Task, names: set[str], message: QueuedMessage
 ) -> None:
     task = Task.FromString(before.SerializeToString())
     # The new secrets are needed at once, to mask the message.
@@ -121,12 +143,13 @@ def _defer(
     # `wanted` began with the options that were pending, so it replaces them.
     task.pending_options[:] = sorted(names - at_once)
     with handovers.changing(tx.db, task.id) as handover:
-        handover.ClearField("pending_options")
-        copy_fields(wanted, handover.pending_options, task.pending_options)
+        options = handover.pending_options[int(message.id)]
+        options.pending_options[:] = task.pending_options
+        copy_fields(wanted, options, task.pending_options)
     task.edit_count += 1
     tasks.save_inputs(tx.db, task.id, tasks.split_inputs(task))
     saving.record(tx, task, _UPDATED)
-    stop = runner_pb2.DESIRED_STATE_PAUSE_SOON if now else runner_pb2.DESIRED_STATE_PAUSE_AFTER_TURN
+    stop = DESIRED_STATE_PAUSE_SOON if message.now else DESIRED_STATE_PAUSE_AFTER_TURN
     tx.set_desired_state(run, max(run.desired_state, stop))
 
 
@@ -154,6 +177,8 @@ def _save(tx: Transaction, before: Task, task: Task, names: Collection[str]) -> 
     if "plan_only" in names:
         with handovers.changing(tx.db, task.id) as handover:
             handover.plan_approved = False
+            if task.plan_only and handover.answer.approval.kind == approval_pb2.APPROVAL_KIND_PLAN:
+                handover.ClearField("answer")  # It would tell the agent to carry out the old plan.
     new_agent = task.agent != before.agent and task.run_count
     if new_agent and (before.agent_conversation_id or handovers.get(tx.db, task.id).former.agent):
         handing_over.on_request(tx, before, task)

@@ -28,6 +28,7 @@ from shiftboss_scheduler.change import (
     approvals,
     attached_files,
     continuations,
+    editing,
     handing_over,
     lifecycle,
     merge_entries,
@@ -47,7 +48,7 @@ def send(
     tx: Transaction,
     request: SendMessageRequest,
     actor: Actor.ValueType,
-    edit: Callable[[], None] | None = None,
+    edit: Callable[[QueuedMessage], None] | None = None,
 ) -> None:
     """Queue a message. `edit` changes the task's options, once the message is sure to be sent."""
     task = tasks.get(tx.db, request.id)
@@ -57,8 +58,15 @@ def send(
     if request.approval_id:
         approvals.asking(tx, task.id, request.approval_id)
     check_can_send(tx, task, request.text)
+    sent = to_timestamp(tx.now)
+    message = QueuedMessage(
+        task=task.id, text=request.text, now=request.now, actor=actor, create_time=sent
+    )
+    message.attached_files.extend(request.attached_files)
+    attached_files.resolve(tx, message)
+    message.id = str(messages.add(tx.db, message))
     if edit:
-        edit()
+        edit(message)
         task = tasks.get(tx.db, task.id)
     if key:
         tasks.remember_request(tx.db, key, [task.id])
@@ -71,13 +79,6 @@ def send(
         task.ClearField("assumptions")
     if actor == ACTOR_PERSON and task.HasField("following"):
         task.following.round_count, task.following.hold = 0, ""
-    sent = to_timestamp(tx.now)
-    message = QueuedMessage(
-        task=task.id, text=request.text, now=request.now, actor=actor, create_time=sent
-    )
-    message.attached_files.extend(request.attached_files)
-    attached_files.resolve(tx, message)
-    messages.add(tx.db, message)
     task.queued_message_count += 1
     # A message about a plan asks for another plan.
     is_plan = task.pending_approval.kind == approval_pb2.APPROVAL_KIND_PLAN
@@ -97,6 +98,7 @@ def take_back(tx: Transaction, request: DeleteMessageRequest) -> None:
             f"Message {request.id} is on its way to the agent; send another to correct it.",
             reason="MESSAGE_HANDED_OVER",
         )
+    editing.drop_options_of(tx, task, int(request.id))
     messages.remove(tx.db, int(request.id))
     task.queued_message_count -= 1
     _tell_of_change(tx, task)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from shiftboss.scheduler.v1 import pause_pb2
+from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
 from shiftboss.scheduler.v1.pause_pb2 import Actor
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     AttachTaskRequest,
@@ -61,11 +62,13 @@ def retry(edits: Mapping[str, Edit | Refusal | None]) -> Verb:
     return Verb(apply, revives=True)
 
 
-def _edit(tx: Transaction, id: str, edit: Edit | Refusal | None, *, now: bool = False) -> None:
+def _edit(
+    tx: Transaction, id: str, edit: Edit | Refusal | None, message: QueuedMessage | None = None
+) -> None:
     if isinstance(edit, Refusal):
         raise edit
     if edit:
-        editing.apply(tx, id, edit, now=now)
+        editing.apply(tx, id, edit, message)
 
 
 def cancel(actor: Actor.ValueType) -> Verb:
@@ -112,9 +115,7 @@ class Controls:
         edit = (await self._edits([request.id], request))[request.id]
 
         def send(tx: Transaction) -> None:
-            follow_ups.send(
-                tx, request, actor, partial(_edit, tx, request.id, edit, now=request.now)
-            )
+            follow_ups.send(tx, request, actor, partial(_edit, tx, request.id, edit))
 
         return await self.change(request.id, send, revives=True)
 
@@ -123,8 +124,8 @@ class Controls:
     ) -> dict[str, Edit | Refusal | None]:
         """Validate the request's options for each task.
 
-        A refusal is kept for the transaction, which does not raise it in a repeat of a call that
-        was carried out.
+        A refusal is returned, for the transaction to raise. A repeat of a call that succeeded must
+        succeed too, even if its options cannot apply to the task as it is by then.
         """
         names = masked_fields(request.options, request.update_mask)
         edits, found = Edits(self._dispatcher), dict[str, Edit | Refusal | None].fromkeys(ids)

@@ -23,11 +23,12 @@ class Entry:
     now: bool
 
 
-def add(db: Connection, message: QueuedMessage) -> None:
+def add(db: Connection, message: QueuedMessage) -> int:
     row = {"task_id": int(message.task), "now": message.now, "record": message.SerializeToString()}
-    id = db.execute(insert(MESSAGES).returning(_m.id), row).scalar_one()
+    id: int = db.execute(insert(MESSAGES).returning(_m.id), row).scalar_one()
     if message.attached_files:
         files.use_in_message(db, message.task, id, message.attached_files)
+    return id
 
 
 def queue_of(db: Connection, task_id: str | int) -> list[Entry]:

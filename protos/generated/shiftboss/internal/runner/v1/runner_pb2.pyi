@@ -396,6 +396,27 @@ class Handover(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class PendingOptionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        @_builtins.property
+        def value(self) -> _task_pb2.Task: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _task_pb2.Task | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MID_TURN_FIELD_NUMBER: _builtins.int
     ANSWER_FIELD_NUMBER: _builtins.int
     PLAN_APPROVED_FIELD_NUMBER: _builtins.int
@@ -462,8 +483,10 @@ class Handover(_message.Message):
         """Set from when another agent is given the task until that one's model has answered."""
 
     @_builtins.property
-    def pending_options(self) -> _task_pb2.Task:
-        """The values of the task's `pending_options`. No runner is sent these."""
+    def pending_options(self) -> _containers.MessageMap[_builtins.int, _task_pb2.Task]:
+        """The task's `pending_options` and their values, as each message that brought some left them, by
+        that message's id. No runner is sent these.
+        """
 
     def __init__(
         self,
@@ -484,9 +507,9 @@ class Handover(_message.Message):
         open_message: _builtins.str = ...,
         steps: _abc.Iterable[_builtins.str] | None = ...,
         former: Global___FormerAgent | None = ...,
-        pending_options: _task_pb2.Task | None = ...,
+        pending_options: _abc.Mapping[_builtins.int, _task_pb2.Task] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "conversation_tokens", b"conversation_tokens", "former", b"former", "pending_options", b"pending_options"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "conversation_tokens", b"conversation_tokens", "former", b"former"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
     _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attached_files", b"attached_files", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "conversation_tokens", b"conversation_tokens", "crash_count", b"crash_count", "former", b"former", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "open_message", b"open_message", "own_model", b"own_model", "pending_options", b"pending_options", "plan_approved", b"plan_approved", "rewind_note", b"rewind_note", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
