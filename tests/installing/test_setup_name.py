@@ -143,6 +143,15 @@ def test_it_shows_what_it_would_install_as_text_and_asks(boss, server):
     assert not (boss.home / "adapters").exists()
 
 
+@pytest.mark.parametrize("name", ["robot", "qwen"])
+def test_it_does_not_take_the_name_of_an_agent_of_the_users(boss, server, name):
+    server.lists(entry("robot", **as_archive(boss, server)))
+    boss.configure(f'[agents.{name}]\nlike = "claude"')
+
+    assert "rename that table" in boss.refusal("setup", name, "--yes", "--registry", server.url)
+    assert not (boss.home / "adapters").exists()
+
+
 def test_after_a_restore_the_settings_still_load_and_doctor_names_the_way_out(boss, server):
     server.lists(entry("robot", **as_archive(boss, server)))
     boss("setup", "robot", "--yes", "--registry", server.url)

@@ -33,6 +33,13 @@ def install(client: Client, wanted: str, registry_url: str, *, yes: bool) -> Non
             f"[agents.{name}] in config.toml has a `command`, which would be used instead; remove"
             " that line, or rename the table."
         )
+    like = settings[name].like if name in settings else None
+    # Else the new program would get that agent's tasks and log-in, or would never be started.
+    if like and like != name and (known(name) or name not in installed.read(home)):
+        raise FailedPrecondition(
+            f"[agents.{name}] in config.toml is another agent already, which is like {like}; rename"
+            " that table."
+        )
     _show(client, release)
     if not yes:
         if not sys.stdin.isatty():
