@@ -28,7 +28,7 @@ _PYTHON_MODULE = (sys.executable, "-E", "-P", "-m")
 class ToolServer:
     """A program that the agent starts, and talks to on its standard input and output."""
 
-    name: str  # Must start with "shiftboss-", which OpenCode's permission rules match.
+    name: str  # OpenCode's permission rules need it to start with "shiftboss-" or "project-".
     command: Sequence[str]
     harmless: Sequence[str] = ()  # Tools allowed at every access level.
     acting: Sequence[str] = ()  # Tools allowed with `edit` access or more.
