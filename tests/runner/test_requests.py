@@ -141,7 +141,7 @@ def test_a_fingerprint_is_equal_for_identical_requests_and_for_no_others(work):
         ({"kind": "switch_mode"}, ASK, ASK, DENY),
         ({}, ASK, ASK, DENY),
         (command(command="ls"), ASK, ASK, DENY),
-        (edit("new/file", ".gitignore"), ASK, GRANT, DENY),
+        (edit("new/file", ".gitignore", ".github/CODEOWNERS", "src/hooks/a"), ASK, GRANT, DENY),
         (edit(), ASK, GRANT, DENY),
         ({"kind": "edit"}, ASK, ASK, DENY),
         ({"kind": "edit", "title": "Edit `../x`"}, ASK, ASK, DENY),
@@ -155,6 +155,7 @@ def test_a_fingerprint_is_equal_for_identical_requests_and_for_no_others(work):
                 *("../x", "../work2/x", "~/x", ".", "out/x", "out/../x", "innocent"),
                 *(".git/hooks/x", "sub/.GIT/config", ".claude/settings.json", ".robot/rules"),
                 *(".shiftboss.toml", "data/shiftboss/config.toml", "data"),
+                *(".github/hooks/a.json", ".github/mcp.json", ".github"),
             )
         ),
     ],

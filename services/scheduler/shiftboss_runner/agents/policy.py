@@ -20,6 +20,8 @@ _SETTINGS = {
     *(".codex", ".gemini", ".opencode", "opencode.json", "opencode.jsonc"),
     *(".qwen", ".vibe", ".copilot"),
 }
+# Copilot CLI keeps such files in `.github`, among ordinary ones.
+_IN_GITHUB = {"hooks", "copilot", "mcp.json", "lsp.json"}
 _WORD = re.compile(r"""[^\s"'`,:;()<>\[\]]+""")
 
 
@@ -100,4 +102,7 @@ class Policy:
             if resolved(directory, str(folder)) == directory:
                 names.update(given.relative_to(folder).parts)
         settings = _SETTINGS | {f".{self.profile.name}".casefold()}
-        return not any(name.casefold() in settings for name in names)
+        names = {name.casefold() for name in names}
+        # A folder that is moved to `.github` may have any of them.
+        is_github = ".github" in (real.name.casefold(), given.name.casefold())
+        return not (names & settings or is_github or (".github" in names and names & _IN_GITHUB))

@@ -23,7 +23,7 @@ _BUILT_IN = {
         *("**/.gemini/settings.json", "opencode.json", "opencode.jsonc", "**/.opencode/plugin*/"),
         *("**/.opencode/tool*/", "**/.cursor/mcp.json", "**/.cursor/hooks.json"),
         *("**/.qwen/settings.json", "**/.vibe/*.toml", "**/.vibe/tools/", "/.github/hooks/"),
-        *("/.github/copilot/settings*.json", "/.github/mcp.json"),
+        *("/.github/copilot/settings*.json", "/.github/mcp.json", "/.github/lsp.json"),
     ],
     "git hooks": [
         *(".husky/", ".githooks/", ".git-hooks/", "/.hooks/", ".pre-commit-config.yaml"),
