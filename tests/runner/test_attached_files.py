@@ -7,10 +7,12 @@ import re
 import pytest
 from PIL import Image
 
+from shiftboss.scheduler.v1.review_pb2 import RequestReviewRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED
 from shiftboss_common.text.units import MIB
 from shiftboss_runner.agents import images
 from tests.runner.reviewers import APPROVE, add_reviewer, reviewed, task_named
+from tests.runner.rewinding import rewind
 from tests.runner.scripts import begin, prompts, runs_gone, said
 from tests.support.artifacts import png
 from tests.support.attached_files import upload
@@ -88,6 +90,40 @@ async def test_a_fresh_conversation_gets_every_image_again_and_shows_each_once(s
 
     assert listed(prompts(stack, task)[0]) == [("a", "1"), ("b", "2")]
     assert [item.artifact.title for item in await stack.items(task, "artifact")] == ["a", "b"]
+
+
+@pytest.mark.slow
+async def test_the_files_of_a_message_go_and_come_back_with_its_turn(stack, reviewer):
+    stack.make_repository()
+    a, b = [await upload(stack.scheduler, name, png()) for name in "ab"]
+    task = await stack.run("say one", "forgetful", attached_files=[a])
+    await stack.ended(await stack.send(task, "say two", attached_files=[b]))
+
+    done = await rewind(reviewer, task)
+
+    task = await stack.ended(await stack.send(task, "say three"))
+    assert listed(prompts(stack, task)[0]) == [("a", "1")]
+
+    await rewind(reviewer, task, done.own_turn)
+
+    task = await stack.ended(await stack.send(task, "say four"))
+    assert listed(prompts(stack, task)[0]) == [("a", "1"), ("b", "2")]
+
+
+@pytest.mark.slow
+async def test_undone_files_stay_with_their_agent_but_go_to_no_reviewer(stack, reviewer):
+    stack.make_repository()
+    a, b = [await upload(stack.scheduler, name, png()) for name in "ab"]
+    task = await stack.run("say one", "seeing", attached_files=[a])
+    await stack.ended(await stack.send(task, "say two", attached_files=[b]))
+    await rewind(reviewer, task)
+
+    task = await stack.ended(await stack.send(task, "edit work done"))
+    await reviewer.reviews.RequestReview(RequestReviewRequest(id=task.id, agent="kind"))
+
+    assert listed(prompts(stack, task)[-1]) == [("a", ""), ("b", "")]
+    review = (await reviewed(reviewer, task)).agent_review
+    assert list((await stack.get(task_named(review.task))).attached_files) == [a]
 
 
 @pytest.mark.slow

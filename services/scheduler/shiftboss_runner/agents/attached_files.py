@@ -61,11 +61,14 @@ class AttachedFiles:
         # The run's first message counts too, since the agent's history may have it already.
         sources = (run.task, assignment.handover, assignment.order.message)
         self._earlier = [file for source in sources for file in source.attached_files]
+        self._undone = list(assignment.handover.undone_files)
         self._has_paths = False  # Whether the agent knows where this run has the earlier files.
 
     async def fetch(self, opening: Opening) -> None:
         """Download what the turn needs, waiting for the server if it is down."""
-        for file in (*self._earlier, *_files_of(opening.message)):
+        if opening.brief:  # A new conversation has not had their messages.
+            self._undone.clear()
+        for file in (*self._earlier, *self._undone, *_files_of(opening.message)):
             # Without a sandbox, the agent may have moved the file since the last turn.
             path = self._path(file)
             if not (path.is_file() and path.stat().st_size == file.size_bytes):
@@ -86,7 +89,8 @@ class AttachedFiles:
     async def present(self, opening: Opening, *, takes_images: bool) -> tuple[str, list[Block]]:
         """Return the text that lists the turn's files, and its image blocks."""
         new = _files_of(opening.message)
-        earlier = list({file.id: file for file in self._earlier if file not in new}.values())
+        known = (*self._earlier, *self._undone)
+        earlier = list({file.id: file for file in known if file not in new}.values())
         is_new_conversation = bool(opening.brief)
         # The message's own images come first, in case there is no room for all.
         shown = [*new, *(earlier if is_new_conversation else ())]

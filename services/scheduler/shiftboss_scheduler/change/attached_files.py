@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from shiftboss.internal.runner.v1.runner_pb2 import Handover
 from shiftboss.scheduler.v1.attached_file_pb2 import AttachedFile
 from shiftboss.scheduler.v1.message_pb2 import QueuedMessage
 from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest
@@ -16,7 +17,8 @@ from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.text.plain import one_line
 from shiftboss_common.text.units import format_size
 from shiftboss_scheduler.change.transaction import Transaction
-from shiftboss_scheduler.store import files, schedules
+from shiftboss_scheduler.decide import rewinds
+from shiftboss_scheduler.store import files, schedules, turns
 
 
 def resolve(tx: Transaction, owner: Task | QueuedMessage) -> None:
@@ -40,10 +42,21 @@ def resolve(tx: Transaction, owner: Task | QueuedMessage) -> None:
 def for_reviewer(tx: Transaction, authors: Sequence[Task]) -> list[AttachedFile]:
     """Return the files that the authors' agents were given."""
     return [
-        file
-        for author in authors
-        for file in (*author.attached_files, *files.delivered_to(tx.db, author.id))
+        file for author in authors for file in (*author.attached_files, *_not_undone(tx, author))
     ]
+
+
+def add_to_handover(tx: Transaction, task: Task, handover: Handover) -> None:
+    handover.attached_files.extend(standing := _not_undone(tx, task))
+    if task.rewind.undone_spans:
+        delivered = files.delivered_to(tx.db, task.id)
+        handover.undone_files.extend(file for file in delivered if file not in standing)
+
+
+def _not_undone(tx: Transaction, task: Task) -> list[AttachedFile]:
+    log = turns.of_task(tx.db, task.id) if task.rewind.undone_spans else []
+    undone = [id for number in rewinds.undone(log) for id in log[number - 1].consumed_messages]
+    return files.delivered_to(tx.db, task.id, undone)
 
 
 def save_in_schedule(tx: Transaction, id: str, batch: BatchCreateTasksRequest) -> None:

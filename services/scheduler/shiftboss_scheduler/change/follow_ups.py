@@ -33,6 +33,7 @@ from shiftboss_scheduler.change import (
     lifecycle,
     merge_entries,
     saving,
+    turn_log,
 )
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL
@@ -150,6 +151,7 @@ def handle_report(tx: Transaction, run: Run, task: Task, report: RunReport) -> N
         if task.following.round_state:
             _note_in_round(tx, task, run.handed_message)
         files.mark_delivered(tx.db, run.handed_message)
+        turn_log.keep_consumed(tx, task, run.handed_message)
         messages.remove(tx.db, run.handed_message)
         task.queued_message_count -= 1
         run.handed_message = 0

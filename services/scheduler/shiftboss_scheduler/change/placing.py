@@ -9,11 +9,19 @@ from shiftboss.scheduler.v1 import pause_pb2, scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common.times import to_micros, to_timestamp
-from shiftboss_scheduler.change import depots, handing_over, lifecycle, repo_sync, saving, work
+from shiftboss_scheduler.change import (
+    attached_files,
+    depots,
+    handing_over,
+    lifecycle,
+    repo_sync,
+    saving,
+    work,
+)
 from shiftboss_scheduler.change.transaction import Transaction
 from shiftboss_scheduler.decide.model import SHELL, Shape, Start
 from shiftboss_scheduler.fleet.registry import own_name
-from shiftboss_scheduler.store import claims, files, handovers, machines, messages, runs, tasks
+from shiftboss_scheduler.store import claims, handovers, machines, messages, runs, tasks
 from shiftboss_scheduler.store.runs import Run
 
 
@@ -67,7 +75,7 @@ def assign(tx: Transaction, run: Run, task: Task) -> None:
     if not run.is_shell:
         assignment.order.CopyFrom(tx.order_for(run))
         assignment.handover.CopyFrom(handing_over.for_runner(tx, task))
-        assignment.handover.attached_files.extend(files.delivered_to(tx.db, task.id))
+        attached_files.add_to_handover(tx, task, assignment.handover)
         if task.agent_conversation_id and not assignment.handover.history_machine:
             assignment.handover.history_machine = own_name(tx.machines)
     if task.orchestrator and tx.briefer:

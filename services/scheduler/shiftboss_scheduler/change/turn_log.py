@@ -35,6 +35,13 @@ def take_report(tx: Transaction, task: Task, heard: RunReport, report: RunReport
     turns.save(tx.db, task.id, record)
 
 
+def keep_consumed(tx: Transaction, task: Task, message_id: int) -> None:
+    """Record the turn that a message belongs to, so that its attached files go with that turn."""
+    if last := turns.latest(tx.db, task.id):
+        last.consumed_messages.append(message_id)
+        turns.save(tx.db, task.id, last)
+
+
 def keep_outcome(tx: Transaction, id: str) -> None:
     """Record how a finished task stands, before it is edited or goes on.
 

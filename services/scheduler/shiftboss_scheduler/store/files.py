@@ -79,9 +79,9 @@ def of_task(db: Connection, task_id: str) -> list[AttachedFile]:
     return _used(db, _u.task_id == int(task_id))
 
 
-def delivered_to(db: Connection, task_id: str) -> list[AttachedFile]:
-    """Return the files of the messages that a task's agent has consumed."""
-    return _used(db, (_u.task_id == int(task_id)) & _u.delivered)
+def delivered_to(db: Connection, task_id: str, left_out: Sequence[int] = ()) -> list[AttachedFile]:
+    """Return the files of the messages that a task's agent has consumed, except some messages."""
+    return _used(db, (_u.task_id == int(task_id)) & _u.delivered & _u.message_id.not_in(left_out))
 
 
 def use_in_prompt(db: Connection, task_id: str, files: Sequence[AttachedFile]) -> None:

@@ -26,7 +26,7 @@ from shiftboss.scheduler.v1 import task_pb2 as shiftboss_dot_scheduler_dot_v1_do
 from shiftboss.scheduler.v1 import turn_pb2 as shiftboss_dot_scheduler_dot_v1_dot_turn__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n*shiftboss/internal/runner/v1/rewinds.proto\x12\x1cshiftboss.internal.runner.v1\x1a!shiftboss/scheduler/v1/task.proto\x1a!shiftboss/scheduler/v1/turn.proto\"(\n\nCheckpoint\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\"\xeb\x02\n\nTurnRecord\x12*\n\x04turn\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Turn\x12<\n\ncheckpoint\x18\x02 \x01(\x0b\x32(.shiftboss.internal.runner.v1.Checkpoint\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x14\n\x0clast_message\x18\x04 \x01(\t\x12-\n\x07outcome\x18\x05 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x38\n\x05order\x18\x06 \x01(\x0b\x32).shiftboss.internal.runner.v1.RewindOrder\x12\x34\n\x06\x65\x66\x66\x65\x63t\x18\x07 \x01(\x0b\x32$.shiftboss.scheduler.v1.RewindEffect\x12\x16\n\x0elater_messages\x18\x08 \x03(\t\x12\x15\n\rplan_approved\x18\t \x01(\x08\"\xcd\x01\n\x0bRewindOrder\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x12\n\ncheckpoint\x18\x02 \x01(\t\x12\x0c\n\x04tree\x18\x03 \x01(\t\x12X\n\x10\x64\x65pendant_starts\x18\x04 \x03(\x0b\x32>.shiftboss.internal.runner.v1.RewindOrder.DependantStartsEntry\x1a\x36\n\x14\x44\x65pendantStartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x98\x01\n\x0cRewindResult\x12\x34\n\x06\x65\x66\x66\x65\x63t\x18\x01 \x01(\x0b\x32$.shiftboss.scheduler.v1.RewindEffect\x12\x0c\n\x04tree\x18\x02 \x01(\t\x12\x36\n\x04left\x18\x03 \x01(\x0b\x32(.shiftboss.internal.runner.v1.Checkpoint\x12\x0c\n\x04sent\x18\x04 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n*shiftboss/internal/runner/v1/rewinds.proto\x12\x1cshiftboss.internal.runner.v1\x1a!shiftboss/scheduler/v1/task.proto\x1a!shiftboss/scheduler/v1/turn.proto\"(\n\nCheckpoint\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\"\x86\x03\n\nTurnRecord\x12*\n\x04turn\x18\x01 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Turn\x12<\n\ncheckpoint\x18\x02 \x01(\x0b\x32(.shiftboss.internal.runner.v1.Checkpoint\x12\x0f\n\x07message\x18\x03 \x01(\t\x12\x14\n\x0clast_message\x18\x04 \x01(\t\x12-\n\x07outcome\x18\x05 \x01(\x0b\x32\x1c.shiftboss.scheduler.v1.Task\x12\x38\n\x05order\x18\x06 \x01(\x0b\x32).shiftboss.internal.runner.v1.RewindOrder\x12\x34\n\x06\x65\x66\x66\x65\x63t\x18\x07 \x01(\x0b\x32$.shiftboss.scheduler.v1.RewindEffect\x12\x16\n\x0elater_messages\x18\x08 \x03(\t\x12\x15\n\rplan_approved\x18\t \x01(\x08\x12\x19\n\x11\x63onsumed_messages\x18\n \x03(\x03\"\xcd\x01\n\x0bRewindOrder\x12\n\n\x02id\x18\x01 \x01(\x03\x12\x12\n\ncheckpoint\x18\x02 \x01(\t\x12\x0c\n\x04tree\x18\x03 \x01(\t\x12X\n\x10\x64\x65pendant_starts\x18\x04 \x03(\x0b\x32>.shiftboss.internal.runner.v1.RewindOrder.DependantStartsEntry\x1a\x36\n\x14\x44\x65pendantStartsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x98\x01\n\x0cRewindResult\x12\x34\n\x06\x65\x66\x66\x65\x63t\x18\x01 \x01(\x0b\x32$.shiftboss.scheduler.v1.RewindEffect\x12\x0c\n\x04tree\x18\x02 \x01(\t\x12\x36\n\x04left\x18\x03 \x01(\x0b\x32(.shiftboss.internal.runner.v1.Checkpoint\x12\x0c\n\x04sent\x18\x04 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,11 +38,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHECKPOINT']._serialized_start=146
   _globals['_CHECKPOINT']._serialized_end=186
   _globals['_TURNRECORD']._serialized_start=189
-  _globals['_TURNRECORD']._serialized_end=552
-  _globals['_REWINDORDER']._serialized_start=555
-  _globals['_REWINDORDER']._serialized_end=760
-  _globals['_REWINDORDER_DEPENDANTSTARTSENTRY']._serialized_start=706
-  _globals['_REWINDORDER_DEPENDANTSTARTSENTRY']._serialized_end=760
-  _globals['_REWINDRESULT']._serialized_start=763
-  _globals['_REWINDRESULT']._serialized_end=915
+  _globals['_TURNRECORD']._serialized_end=579
+  _globals['_REWINDORDER']._serialized_start=582
+  _globals['_REWINDORDER']._serialized_end=787
+  _globals['_REWINDORDER_DEPENDANTSTARTSENTRY']._serialized_start=733
+  _globals['_REWINDORDER_DEPENDANTSTARTSENTRY']._serialized_end=787
+  _globals['_REWINDRESULT']._serialized_start=790
+  _globals['_REWINDRESULT']._serialized_end=942
 # @@protoc_insertion_point(module_scope)

@@ -61,6 +61,7 @@ class TurnRecord(_message.Message):
     EFFECT_FIELD_NUMBER: _builtins.int
     LATER_MESSAGES_FIELD_NUMBER: _builtins.int
     PLAN_APPROVED_FIELD_NUMBER: _builtins.int
+    CONSUMED_MESSAGES_FIELD_NUMBER: _builtins.int
     message: _builtins.str
     """The id of the message that opened it. Empty for the prompt, and for a rewind."""
     last_message: _builtins.str
@@ -91,6 +92,10 @@ class TurnRecord(_message.Message):
     def later_messages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What it added to the handover's `later_messages`."""
 
+    @_builtins.property
+    def consumed_messages(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The ids of the messages that the agent consumed in it, also in mid-turn."""
+
     def __init__(
         self,
         *,
@@ -103,10 +108,11 @@ class TurnRecord(_message.Message):
         effect: _turn_pb2.RewindEffect | None = ...,
         later_messages: _abc.Iterable[_builtins.str] | None = ...,
         plan_approved: _builtins.bool = ...,
+        consumed_messages: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "effect", b"effect", "order", b"order", "outcome", b"outcome", "turn", b"turn"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "effect", b"effect", "last_message", b"last_message", "later_messages", b"later_messages", "message", b"message", "order", b"order", "outcome", b"outcome", "plan_approved", b"plan_approved", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "consumed_messages", b"consumed_messages", "effect", b"effect", "last_message", b"last_message", "later_messages", b"later_messages", "message", b"message", "order", b"order", "outcome", b"outcome", "plan_approved", b"plan_approved", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

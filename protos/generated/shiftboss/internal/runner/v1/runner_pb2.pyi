@@ -430,6 +430,7 @@ class Handover(_message.Message):
     CONVERSATION_TOKENS_FIELD_NUMBER: _builtins.int
     OWN_MODEL_FIELD_NUMBER: _builtins.int
     ATTACHED_FILES_FIELD_NUMBER: _builtins.int
+    UNDONE_FILES_FIELD_NUMBER: _builtins.int
     OPEN_MESSAGE_FIELD_NUMBER: _builtins.int
     STEPS_FIELD_NUMBER: _builtins.int
     FORMER_FIELD_NUMBER: _builtins.int
@@ -472,7 +473,11 @@ class Handover(_message.Message):
 
     @_builtins.property
     def attached_files(self) -> _containers.RepeatedCompositeFieldContainer[_attached_file_pb2.AttachedFile]:
-        """The files of the messages that the agent has consumed."""
+        """The files of the messages that the agent has consumed, in turns that are not undone."""
+
+    @_builtins.property
+    def undone_files(self) -> _containers.RepeatedCompositeFieldContainer[_attached_file_pb2.AttachedFile]:
+        """Those of the undone turns. They are only for a conversation that has had their messages."""
 
     @_builtins.property
     def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -504,6 +509,7 @@ class Handover(_message.Message):
         conversation_tokens: _task_pb2.Usage | None = ...,
         own_model: _builtins.str = ...,
         attached_files: _abc.Iterable[_attached_file_pb2.AttachedFile] | None = ...,
+        undone_files: _abc.Iterable[_attached_file_pb2.AttachedFile] | None = ...,
         open_message: _builtins.str = ...,
         steps: _abc.Iterable[_builtins.str] | None = ...,
         former: Global___FormerAgent | None = ...,
@@ -511,7 +517,7 @@ class Handover(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "conversation_tokens", b"conversation_tokens", "former", b"former"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attached_files", b"attached_files", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "conversation_tokens", b"conversation_tokens", "crash_count", b"crash_count", "former", b"former", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "open_message", b"open_message", "own_model", b"own_model", "pending_options", b"pending_options", "plan_approved", b"plan_approved", "rewind_note", b"rewind_note", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer", "attached_files", b"attached_files", "context_full", b"context_full", "conversation_cost_usd", b"conversation_cost_usd", "conversation_tokens", b"conversation_tokens", "crash_count", b"crash_count", "former", b"former", "history_machine", b"history_machine", "later_messages", b"later_messages", "lost_pod_count", b"lost_pod_count", "mid_turn", b"mid_turn", "open_message", b"open_message", "own_model", b"own_model", "pending_options", b"pending_options", "plan_approved", b"plan_approved", "rewind_note", b"rewind_note", "steps", b"steps", "undone_files", b"undone_files"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
