@@ -70,6 +70,14 @@ def hit_page(hit: Hit, query: str) -> str:
     return address(_page_of(hit.task, hit.conversation_id), find=query, at=hit.seq)
 
 
+def literal_for(hit: Hit) -> str:
+    """Return a text that finds a pattern's hit. A search takes two characters or more."""
+    before, match, after = hit.snippet.before, hit.snippet.match, hit.snippet.after
+    if len(match) > 1:
+        return match
+    return match + after[0] if after[:1].strip() else before[-1:] + match
+
+
 def is_web_address(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
 

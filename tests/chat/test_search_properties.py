@@ -6,24 +6,19 @@ import sys
 from collections import namedtuple
 from unittest import mock
 
-import pytest
 from google.protobuf.timestamp_pb2 import Timestamp
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sqlalchemy import create_engine
 
 from shiftboss.chat.v1.chat_pb2 import SearchItemsRequest
 from shiftboss.chat.v1.item_pb2 import ITEM_KIND_NOTE, ITEM_KIND_TOOL, ITEM_KIND_USER
 from shiftboss_chat.search import candidates, finder, order, scope
-from shiftboss_chat.search.rarity import Samples
-from shiftboss_chat.service import MIGRATIONS
 from shiftboss_chat.store import deletion, trigrams
-from shiftboss_chat.store.commands import folded_commands_of
 from shiftboss_chat.store.rows import find_conversation
 from shiftboss_chat.store.writing import store
-from shiftboss_common.db.schema import migrate
 from shiftboss_common.text.plain import fold
 from tests.chat.harness import add, batch, put
+from tests.chat.in_process import index_a_step, index_all, search, write
 
 LETTERS = st.sampled_from('aAiIİıσςΣßẞsſkKǅǆжЖ世😀\u0307 \n%_"') | st.characters(
     categories=["L", "M", "N", "P", "S"]
@@ -31,45 +26,6 @@ LETTERS = st.sampled_from('aAiIİıσςΣßẞsſkKǅǆжЖ世😀\u0307 \n%_"')
 UNSEEN = st.sampled_from(["\0", "\x1b[31m", "\x1b[0m", "\x1b]8;;http://a\x07"])
 # Each piece is what is written, and what a reader sees of it.
 PIECES = st.lists(LETTERS.map(lambda c: (c, c)) | UNSEEN.map(lambda code: (code, "")), max_size=30)
-
-
-@pytest.fixture(scope="module")
-def empty_database(tmp_path_factory):
-    path = tmp_path_factory.mktemp("search") / "chat.db"
-    migrate(path, MIGRATIONS)
-    engine = create_engine(f"sqlite:///{path}")
-
-    @contextlib.contextmanager
-    def never_committed():
-        with engine.connect() as db:
-            yield db
-
-    yield never_committed
-    engine.dispose()
-
-
-def write(db, conversation, *writes):
-    store(db, batch(conversation, *writes), Timestamp(), describe=False)
-
-
-def search(db, request):
-    return finder.search(db, request, Samples())
-
-
-def index_a_step(db):
-    """Run one step of the indexer, and return whether any item was pending."""
-    waiting = trigrams.waiting(db, after=0)
-    step = waiting[: trigrams.batch_size(entry.size for entry in waiting)]
-    commands = folded_commands_of(db, [entry.item for entry in step if not entry.slices])
-    trigrams.add_slices(db, step, commands)
-    return bool(waiting)
-
-
-def index_all(db):
-    while trigrams.has_stale(db):
-        trigrams.remove_stale(db)
-    while index_a_step(db):
-        pass
 
 
 def test_every_character_folds_to_one_and_with_its_other_cases():

@@ -87,6 +87,14 @@ def test_json_is_one_response(terminal):
     assert (len(found["hits"]), found["total"], found["nextPageToken"]) == (210, 5000, "third")
 
 
+def test_a_pattern_that_ran_out_of_time_says_so(terminal):
+    terminal.start("find", "-E", "a.b")
+    request = terminal.answer("SearchItems", SearchItemsResponse(stopped_early=True))
+
+    assert request.regex
+    assert terminal.result().stderr.startswith("No matches so far.\nThe search ran out of time")
+
+
 def test_a_limit_of_nothing_is_wrong_usage(terminal):
     assert terminal.run("find", "xx", "--limit", "0").exit_code == 2
 

@@ -27,6 +27,23 @@ def test_every_filter_counts_and_takes_what_the_lists_show(crew, visitors):
     expect(page.locator("a.name")).to_have_count(0)
 
 
+def test_the_switch_takes_a_pattern_and_a_hit_opens_at_its_match(crew, visitors):
+    visitors.tolerate("status of 400")
+    crew.conversation([put("a", user="Picked 12 Medlars")])
+    page = visitors.log_in(crew.boss, "/search")
+    page.get_by_label("Regular expression").check()
+
+    page.get_by_label("Text to find").fill(r"\d+ (medlar")
+    button(page, "Search").click()
+    expect(page.get_by_role("alert")).to_contain_text("at character 5: missing )")
+    page.get_by_label("Text to find").fill(r"\d+ (medlar|quince)")
+    button(page, "Search").click()
+    expect(page.locator("#hits mark")).to_have_text("12 Medlar")
+
+    page.locator("#hits a.name").click()
+    expect(page.locator("#find input[type=search]")).to_have_value("12 Medlar")
+
+
 def test_a_long_conversation_jumps_to_its_start_and_says_what_is_not_imported(crew, visitors):
     visitors.tolerate("status of 404")
     call = put("call", tool={"title": "Delegate", "subagent_conversation_id": "claude-absent"})

@@ -24,6 +24,10 @@ from shiftboss_common.text.plain import one_line, plain
 _MAX_PAGE_HITS = 200
 _TITLE_CHARACTERS = 40
 _FEWEST_TITLE_CHARACTERS = 8
+_STOPPED_EARLY = (
+    "The search ran out of time, so there may be more. Put three literal characters in the"
+    " pattern, or narrow it with --since, --project or --in."
+)
 _KINDS = {
     number: name.removeprefix("ITEM_KIND_").lower().removeprefix("command_")
     for name, number in ItemKind.items()
@@ -36,9 +40,11 @@ _KINDS = {
     "shiftboss find AssertionError",
     'shiftboss find --in 12 "git rebase"',
     "shiftboss find --commands --project . --since 1w ffmpeg",
+    "shiftboss find -E 'timed? ?out after [0-9]+'",
     "shiftboss find -- --force",
 )
 @click.argument("text", type=TEXT)
+@click.option("-E", "--regex", is_flag=True, help="Take TEXT and --and as regular expressions.")
 @click.option("--in", "within", type=TEXT, metavar="ID", help="Search one task or conversation.")
 @click.option(
     "--and",
@@ -82,8 +88,8 @@ def command(
 ) -> None:
     """Find text that an agent said or ran, newest first.
 
-    TEXT is taken literally, in any case, and has 2 to 200 characters. To see a hit in its place,
-    give its id and #SEQ to `shiftboss logs ID --around SEQ`.
+    TEXT has 2 to 200 characters, and matches in any case. It is literal unless you give --regex.
+    To see a hit in its place, give its id and #SEQ to `shiftboss logs ID --around SEQ`.
     """
     request = SearchItemsRequest(query=text, **fields)
     request.kinds.extend(ItemKind.ValueType(n) for n, name in _KINDS.items() if name in kinds)
@@ -103,6 +109,8 @@ def command(
         else:
             click.echo(f"{_heading(hit, place)}\n    {_snippet(hit)}")
     remark(_summary(found))
+    if found.stopped_early:
+        remark(_STOPPED_EARLY)
     if found.hits:
         first = found.hits[0]
         place = shlex.quote(first.task or ids[first.conversation_id])
@@ -117,10 +125,10 @@ def _search(client: Client, request: SearchItemsRequest, limit: int) -> SearchIt
         page = client.chat.SearchItems(request)
         hits += page.hits
         token = request.page_token = page.next_page_token
-        if not token or len(hits) >= limit:
-            return SearchItemsResponse(
-                hits=hits, total=page.total, capped=page.capped, next_page_token=token
-            )
+        if not token or len(hits) >= limit or page.stopped_early:
+            page.ClearField("hits")
+            page.hits.extend(hits)
+            return page
 
 
 def _comment(hit: Hit, place: str) -> str:
@@ -163,7 +171,7 @@ def _snippet(hit: Hit) -> str:
 
 def _summary(found: SearchItemsResponse) -> str:
     if not found.hits:
-        return "No matches."
+        return f"No matches{' so far' * found.stopped_early}."
     total = ("More than " if found.capped else "") + _matches(found.total)
     items = f"{len(found.hits):,} item{'' if len(found.hits) == 1 else 's'}"
     if found.next_page_token:

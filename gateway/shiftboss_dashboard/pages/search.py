@@ -22,7 +22,7 @@ _FILTERS = ("directory", "agent", "machine", "kind", "also", "since", "until")
 
 
 async def show(page_request: PageRequest) -> Response:
-    asked = {name: page_request.param(name) for name in ("query", *_FILTERS, "offset")}
+    asked = {name: page_request.param(name) for name in ("query", "regex", *_FILTERS, "offset")}
     if not asked["query"]:
         asked["query"], asked["also"] = asked["also"], ""
     context = {
@@ -52,13 +52,15 @@ async def _results(page_request: PageRequest, asked: Mapping[str, str]) -> Conte
         return {"listed": await chat.ListConversations(listing)}
 
     request = SearchItemsRequest(query=query, commands_only=kind == _COMMANDS, **filters | paging)
+    request.regex = bool(asked["regex"])
     request.and_queries.extend(filter(None, [asked["also"]]))
     if kind in _KINDS:
         request.kinds.append(_KINDS[kind])
     elif kind not in ("", _COMMANDS):
         raise InvalidArgument(f"There is no such kind of item; {suggestion(kind, _KINDS)}")
     found: dict[str, object] = {"found": await chat.SearchItems(request)}
-    if not (kind or asked["also"] or request.page_token):  # A title is not an item.
+    # A title is not an item, and is matched only literally.
+    if not (kind or asked["also"] or request.page_token or request.regex):
         listing = ListConversationsRequest(title_contains=query, page_size=_TITLES, **filters)
         found["listed"] = await chat.ListConversations(listing)
     return found

@@ -6,22 +6,19 @@ from sqlalchemy import Connection
 
 from shiftboss.chat.v1.chat_pb2 import SearchItemsRequest, SearchItemsResponse
 from shiftboss_chat.search import candidates
-from shiftboss_chat.search.counting import MatchCounter
+from shiftboss_chat.search.counting import MAX_TOTAL, MatchCounter
+from shiftboss_chat.search.deadline import Deadline, OutOfTime
 from shiftboss_chat.search.hits import hits_for
 from shiftboss_chat.search.order import BySeq, ByTime, Order
+from shiftboss_chat.search.queries import query_of
 from shiftboss_chat.search.rarity import Samples
 from shiftboss_chat.search.scope import Scope
 from shiftboss_chat.store import trigrams
 from shiftboss_chat.store.commands import folded_commands_of
-from shiftboss_chat.store.matching import check_query
 from shiftboss_chat.store.pages import fill_page
 from shiftboss_chat.store.rows import micros
-from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.rpc.requests import page_size, read_page_token, write_page_token
-from shiftboss_common.text.plain import fold
 
-MAX_TOTAL = 5000
-MAX_AND_QUERIES = 10
 # A common text is first looked for among the newest items: by scanning each of SCANNED_WINDOWS,
 # then among the candidates within NARROWED_WINDOW. All the candidates are sorted only if those do
 # not fill the page.
@@ -32,30 +29,36 @@ _DEFAULT_PAGE_HITS = 50
 _MAX_PAGE_HITS = 200
 
 
-def search(db: Connection, request: SearchItemsRequest, samples: Samples) -> SearchItemsResponse:
-    texts = _folded_texts(request)
+def search(
+    db: Connection, request: SearchItemsRequest, samples: Samples, deadline: Deadline
+) -> SearchItemsResponse:
+    """Return one page. The deadline applies only to regular expressions."""
+    query = query_of(request, deadline)
     size = page_size(request.page_size, default=_DEFAULT_PAGE_HITS, most=_MAX_PAGE_HITS)
     scope = Scope(db, request)
     ordering = ByTime if scope.within is None else BySeq
     token_scope = _without_paging(request)
     order = ordering(scope, read_page_token(request.page_token, ordering.POSITION, token_scope))
-    if any("\0" in text for text in texts):  # No stored text has a NUL, and FTS5 stops at one.
-        return SearchItemsResponse()
-
     corpus = trigrams.COMMANDS if request.commands_only else trigrams.TEXTS
-    counter = MatchCounter(scope.sql, corpus.texts, texts)
+    counter = query.counter(scope.sql, corpus)
 
     def lists() -> Iterator[list[int]]:
         waiting = candidates.waiting(scope)
         if request.commands_only:  # Only the indexer copies commands out of their items.
             counter.take(folded_commands_of(db, waiting))
         yield waiting
-        yield from candidates.indexed(scope, corpus, texts, samples.of(scope.sql, corpus.texts))
+        yield from query.candidates(scope, corpus, samples.of(scope.sql, corpus.texts))
 
-    keys = _find(lists(), counter, order, size + 1)
-    hits = fill_page(hits_for(scope.sql, request, keys[:size], counter.counts))
+    try:
+        keys, stopped_early = _find(lists(), counter, order, size + 1), False
+    except OutOfTime:
+        keys, stopped_early = _first(list(counter.counts), counter, order, size + 1), True
+    hits = fill_page(hits_for(scope.sql, query, request.commands_only, keys[:size], counter.counts))
     response = SearchItemsResponse(
-        hits=hits, total=min(counter.total, MAX_TOTAL), capped=counter.total > MAX_TOTAL
+        hits=hits,
+        total=min(counter.total, MAX_TOTAL),
+        capped=counter.total > MAX_TOTAL,
+        stopped_early=stopped_early,
     )
     if len(hits) < len(keys):
         last = hits[-1]
@@ -105,17 +108,6 @@ def _first(keys: Sequence[int], counter: MatchCounter, order: Order, wanted: int
             if len(found) >= wanted:
                 return found[:wanted]
     return found
-
-
-def _folded_texts(request: SearchItemsRequest) -> list[str]:
-    if len(request.and_queries) > MAX_AND_QUERIES:
-        raise InvalidArgument(
-            f"A search takes at most {MAX_AND_QUERIES} further texts; leave some out."
-        )
-    texts = [request.query, *request.and_queries]
-    for text in texts:
-        check_query(text)
-    return [fold(text) for text in texts]
 
 
 def _without_paging(request: SearchItemsRequest) -> bytes:

@@ -4,7 +4,8 @@ import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 
-from shiftboss.chat.v1.chat_pb2 import Hit, SearchItemsRequest
+from shiftboss.chat.v1.chat_pb2 import Hit
+from shiftboss_chat.search.queries import Query
 from shiftboss_chat.store.commands import command_of
 from shiftboss_chat.store.matching import snippet
 from shiftboss_chat.store.packing import body_of
@@ -21,11 +22,12 @@ _ROWS = """
 
 def hits_for(
     sql: sqlite3.Connection,
-    request: SearchItemsRequest,
+    query: Query,
+    commands_only: bool,
     keys: Sequence[int],
     counts: dict[int, int],
 ) -> Iterator[Hit]:
-    hits, query, commands_only = {}, request.query, request.commands_only
+    hits = {}
     for row in sql.execute(_ROWS, (json.dumps(keys),)):
         key, id, seq, kind, micros, body, owner, title, task, directory, agent = row
         item = body_of(body)
@@ -35,7 +37,7 @@ def hits_for(
             item_id=id,
             seq=seq,
             count=counts[key],
-            snippet=snippet(text, query),
+            snippet=snippet(text, *query.first_match(text)),
             kind=kind,
             conversation_title=title,
             task=task,

@@ -24,10 +24,9 @@ def check_query(query: str) -> None:
         )
 
 
-def snippet(text: str, query: str) -> Snippet:
-    """Return the first match in a text that holds the query, with what surrounds it."""
-    start = _first_match(text, fold(query))
-    end = start + len(query)
+def snippet(text: str, start: int, end: int) -> Snippet:
+    """Return a match with what surrounds it. Of a long match, the rest counts as context."""
+    end = min(end, start + MAX_QUERY_CHARACTERS)
     first, last = max(start - _CONTEXT_CHARACTERS, 0), end + _CONTEXT_CHARACTERS
     return Snippet(
         before=("…" if first else "") + _WHITE_SPACE.sub(" ", text[first:start]),
@@ -36,10 +35,10 @@ def snippet(text: str, query: str) -> Snippet:
     )
 
 
-def _first_match(text: str, folded_query: str) -> int:
+def first_match(text: str, folded_query: str) -> tuple[int, int]:
     # Fold in pieces, since a single non-ASCII character makes folding a string ten times slower.
     for start in range(0, len(text), _FOLDED_AT_ONCE):
         piece = fold(text[start : start + _FOLDED_AT_ONCE + len(folded_query)])
         if (found := piece.find(folded_query)) >= 0:
-            return start + found
-    return 0
+            return start + found, start + found + len(folded_query)
+    return 0, 0

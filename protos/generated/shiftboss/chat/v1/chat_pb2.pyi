@@ -588,6 +588,7 @@ class SearchItemsRequest(_message.Message):
     AND_QUERIES_FIELD_NUMBER: _builtins.int
     COMMANDS_ONLY_FIELD_NUMBER: _builtins.int
     WORKSPACE_FIELD_NUMBER: _builtins.int
+    REGEX_FIELD_NUMBER: _builtins.int
     query: _builtins.str
     """The text to find: a literal of 2 to 200 characters, whose case is ignored."""
     conversation_id: _builtins.str
@@ -606,6 +607,10 @@ class SearchItemsRequest(_message.Message):
     """Looks only at the commands of tool calls and of shell tasks, for `and_queries` too."""
     workspace: _builtins.str
     """Only conversations of this workspace's tasks."""
+    regex: _builtins.bool
+    """Takes `query` and `and_queries` as regular expressions, in RE2's syntax. Case is still ignored,
+    and a match lies within one line.
+    """
     @_builtins.property
     def kinds(self) -> _containers.RepeatedScalarFieldContainer[_item_pb2.ItemKind.ValueType]:
         """Only items of these kinds. Empty takes all."""
@@ -640,10 +645,11 @@ class SearchItemsRequest(_message.Message):
         and_queries: _abc.Iterable[_builtins.str] | None = ...,
         commands_only: _builtins.bool = ...,
         workspace: _builtins.str = ...,
+        regex: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "and_queries", b"and_queries", "commands_only", b"commands_only", "conversation_id", b"conversation_id", "directory", b"directory", "end_time", b"end_time", "kinds", b"kinds", "machine", b"machine", "page_size", b"page_size", "page_token", b"page_token", "query", b"query", "start_time", b"start_time", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "and_queries", b"and_queries", "commands_only", b"commands_only", "conversation_id", b"conversation_id", "directory", b"directory", "end_time", b"end_time", "kinds", b"kinds", "machine", b"machine", "page_size", b"page_size", "page_token", b"page_token", "query", b"query", "regex", b"regex", "start_time", b"start_time", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -659,12 +665,17 @@ class SearchItemsResponse(_message.Message):
     TOTAL_FIELD_NUMBER: _builtins.int
     CAPPED_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    STOPPED_EARLY_FIELD_NUMBER: _builtins.int
     total: _builtins.int
     """The matches on all pages together, counted up to 5,000."""
     capped: _builtins.bool
     """Whether there are more matches than `total`. Paging still reaches all of them."""
     next_page_token: _builtins.str
     """Fetches the next page. Empty on the last one."""
+    stopped_early: _builtins.bool
+    """Whether a regular expression ran out of its ten seconds. There may then be more matches, newer
+    ones too.
+    """
     @_builtins.property
     def hits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hit]:
         """Newest first: by `seq` within one conversation, and by the item's time across them."""
@@ -676,10 +687,11 @@ class SearchItemsResponse(_message.Message):
         total: _builtins.int = ...,
         capped: _builtins.bool = ...,
         next_page_token: _builtins.str = ...,
+        stopped_early: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capped", b"capped", "hits", b"hits", "next_page_token", b"next_page_token", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capped", b"capped", "hits", b"hits", "next_page_token", b"next_page_token", "stopped_early", b"stopped_early", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -713,7 +725,9 @@ class Hit(_message.Message):
     seq: _builtins.int
     """Its place in the conversation."""
     count: _builtins.int
-    """How many times it holds the text. Matches do not overlap."""
+    """How many times it holds the text. Matches do not overlap. Those of a regular expression are
+    counted up to 5,001.
+    """
     kind: _item_pb2.ItemKind.ValueType
     """Which body it has."""
     conversation_title: _builtins.str
@@ -779,7 +793,7 @@ class Snippet(_message.Message):
     before: _builtins.str
     """What comes before the match."""
     match: _builtins.str
-    """The match, in the item's own case."""
+    """The match, in the item's own case, and 200 characters at most."""
     after: _builtins.str
     """What comes after the match."""
     def __init__(
