@@ -19,6 +19,7 @@ python -m grpc_tools.protoc -Iprotos $protos --python_out="$new" --grpc_python_o
   --include_source_info --descriptor_set_out="$new/descriptors.binpb"
 # Stubs carry no comments. The gateway takes them from this file for the OpenAPI document.
 mv "$new/descriptors.binpb" "$new/shiftboss/"
+python -P scripts/pack_protos.py "$new/shiftboss/protos.zip"
 find "$new/shiftboss" -type d -exec touch {}/__init__.py \;
 touch "$new/shiftboss/py.typed"
 echo '"""Generated contracts. Run `make protos` to rewrite them."""' >"$new/shiftboss/__init__.py"

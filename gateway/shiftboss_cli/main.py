@@ -39,7 +39,7 @@ _SECTIONS = {
     "Conversations": ("find", "import", "export", "conversation"),
     "Setting up": ("demo", "setup", "init", "doctor", "open", "notify", "mcp", "completion"),
     "Operating": ("up", "down", "restart", "service", "serve", "load", "gc", "backup", "restore"),
-    "Access": ("token", "login", "logout", "forge"),
+    "Access": ("token", "login", "logout", "forge", "protos"),
 }
 
 
