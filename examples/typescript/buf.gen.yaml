@@ -1,8 +1,7 @@
 version: v2
 clean: true
 inputs:
-  - directory: ../../protos
-    exclude_paths: [../../protos/shiftboss/internal]
+  - directory: protos
 plugins:
   - local: protoc-gen-es
     out: src/gen

@@ -9,8 +9,10 @@ import click
 import grpc
 
 from shiftboss_cli.args.options import json_option
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.retries import OutcomeUnknown
+from shiftboss_cli.render.errors import explain_locally
+from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
+from shiftboss_client.retries import OutcomeUnknown
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.text.plain import plain, suggestion
 
@@ -73,7 +75,7 @@ class _Commands(click.Group):
                 )
 
     def invoke(self, ctx: click.Context) -> Any:
-        client = ctx.ensure_object(Client)
+        client = ctx.obj = ctx.obj or Client(notify=remark)
         try:
             return super().invoke(ctx)
         except grpc.RpcError as error:
@@ -84,7 +86,7 @@ class _Commands(click.Group):
             click.echo(f"Error: {plain(str(error))}", err=True)
             ctx.exit(3)  # A distinct status, so that scripts do not retry it like a refusal.
         except (ShiftbossError, OSError) as error:
-            raise click.ClickException(plain(client.explain_locally(error))) from None
+            raise click.ClickException(plain(explain_locally(error))) from None
 
 
 @click.group(

@@ -8,7 +8,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from shiftboss_access.authority import LIFETIME, Authority
 from shiftboss_access.certificates import GivenCertificates, OwnCertificates, server_credentials
-from shiftboss_cli.client.membership import unreachable
+from shiftboss_client.remote_errors import unreachable
 from shiftboss_common.clock import SystemClock
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home

@@ -6,9 +6,8 @@ import time
 
 from shiftboss.scheduler.v1.scheduler_pb2 import ArchiveTaskRequest, CreateTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import ACCESS_FULL
-from shiftboss_cli.actions.tasks import get_task
-from shiftboss_cli.client.client import Client
-from shiftboss_common.home import Home
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from tests.benchmarks.report import CannotRun, Row, duration
 from tests.benchmarks.timing import pause_at_random
 from tests.support import scripted_agent
@@ -43,8 +42,8 @@ def measure(folder):
     def torn_down(id):
         return wait_until(lambda: not (task := get_task(client, id)).HasField("teardown") and task)
 
-    instance, client = Instance(folder), Client()
-    client.home = Home(instance.home)
+    instance = Instance(folder)
+    client = Client(instance.home)
     instance.environment |= ISOLATED
     instance.configure(
         f"[agents.slow]\ncommand = {json.dumps([*SLOW_TO_DIE, *scripted_agent.command()])}",

@@ -10,7 +10,7 @@ import subprocess
 import time
 
 from shiftboss.desktops.v1 import desktops_pb2 as pb
-from shiftboss_cli.client.client import Client
+from shiftboss_client import Client
 from shiftboss_common.home import Home
 from shiftboss_common.processes import signals
 from shiftboss_desktops.providers import local_displays
@@ -38,8 +38,8 @@ def measure(folder):
 def _readiness(folder):
     if missing := [name for name in PROGRAMS if not shutil.which(name)]:
         raise CannotRun(f"this machine lacks {missing[0]}")
-    instance, client = Instance(folder / "ours"), Client()
-    client.home = Home(instance.home)
+    instance = Instance(folder / "ours")
+    client = Client(instance.home)
     for name in PROGRAMS:
         (instance.bin / name).symlink_to(shutil.which(name))
 

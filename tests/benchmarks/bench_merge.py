@@ -6,9 +6,8 @@ import statistics
 import time
 
 from shiftboss.scheduler.v1 import merge_pb2, review_pb2, scheduler_pb2, task_pb2, work_pb2
-from shiftboss_cli.actions.tasks import get_task
-from shiftboss_cli.client.client import Client
-from shiftboss_common.home import Home
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_scheduler.decide import merge_batches
 from shiftboss_scheduler.decide.merge_batches import Blame, Check, Land, Verdict
 from tests.benchmarks.report import Row, duration
@@ -167,8 +166,8 @@ def chains(new_project):
 
 
 def measure(folder, parts=(counts, chains)):
-    instance, client, numbers = Instance(folder), Client(), itertools.count()
-    client.home = Home(instance.home)
+    instance, numbers = Instance(folder), itertools.count()
+    client = Client(instance.home)
     instance.environment |= ISOLATED
     instance.configure(f"[agents.scripted]\ncommand = {json.dumps(scripted_agent.command())}")
     try:

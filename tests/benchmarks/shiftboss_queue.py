@@ -12,7 +12,7 @@ from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from shiftboss.scheduler.v1.schedules_pb2 import CreateScheduleRequest
 from shiftboss.scheduler.v1.schedules_pb2_grpc import ScheduleServiceStub
 from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
-from shiftboss_cli.client.endpoints import Endpoints
+from shiftboss_client.endpoints import Endpoints
 from shiftboss_common.contracts.task_states import UNFINISHED
 from shiftboss_common.home import Home
 from shiftboss_common.rpc.links import CHANNEL_OPTIONS

@@ -27,7 +27,7 @@ from shiftboss.load.v1.load_pb2 import Reading
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
-from shiftboss_cli.client.endpoints import Endpoints
+from shiftboss_client.endpoints import Endpoints
 from shiftboss_common.auth.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
 from shiftboss_common.clock import SystemClock
 from shiftboss_common.contracts.protocol import REVISION

@@ -21,8 +21,9 @@ from shiftboss.scheduler.v1 import (
     scheduler_pb2,
     workspaces_pb2,
 )
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.main import cli
+from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
 
 SCHEDULER = (agents_pb2, comments_pb2, machines_pb2, review_pb2, scheduler_pb2, workspaces_pb2)
 SERVICES = [
@@ -41,7 +42,7 @@ class Terminal:
 
     def start(self, *arguments, **options):
         """Start a command in a thread; answer its calls, then take `result()`."""
-        client = Client(lambda address: _Unregistered(self._channel))
+        client = Client(notify=remark, dial=lambda address: _Unregistered(self._channel))
         self._result = concurrent.futures.Future()
 
         def invoke():

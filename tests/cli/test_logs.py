@@ -12,7 +12,7 @@ from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import TaskEvent, WatchTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions import conversations
+from shiftboss_client import following
 
 PROMPT = Item(id="prompt", seq=1, complete=True, user={"text": "make"})
 RUNNING = Task(id="1", agent="shell", state=task_pb2.TASK_STATE_RUNNING)
@@ -72,7 +72,7 @@ def test_an_unknown_task_or_conversation_is_an_error(terminal):
 
 
 def test_follow_sits_out_a_restart_and_catches_up_after_the_end(terminal, monkeypatch):
-    monkeypatch.setattr(conversations, "_DELIVERY_SECONDS", 0)
+    monkeypatch.setattr(following, "_DELIVERY_SECONDS", 0)
     terminal.start("logs", "-f", "1")
     terminal.answer("GetConversation", Conversation(id="task-1", agent="shell"))
     terminal.answer("GetTask", RUNNING)
@@ -105,7 +105,7 @@ def test_follow_sits_out_a_restart_and_catches_up_after_the_end(terminal, monkey
 
 
 def test_follow_waits_for_what_a_runner_kept_while_chat_was_away(terminal, monkeypatch):
-    monkeypatch.setattr(conversations, "_DELIVERY_SECONDS", 0)
+    monkeypatch.setattr(following, "_DELIVERY_SECONDS", 0)
     terminal.start("logs", "-f", "1")
     terminal.fail("GetConversation", "NOT_FOUND")
     terminal.answer("GetTask", FAILED)

@@ -4,8 +4,8 @@ import pytest
 
 from shiftboss.scheduler.v1.scheduler_pb2 import ReleaseQueueResponse
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.client import retries
 from shiftboss_cli.main import cli
+from shiftboss_client import retries
 from tests.cli.conftest import METHODS
 
 DROPPED = ("UNAVAILABLE", "Socket closed")

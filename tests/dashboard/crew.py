@@ -9,7 +9,7 @@ import grpc
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE
 from shiftboss.internal.chat.v1.ingest_pb2 import WriteItemsRequest
 from shiftboss.internal.chat.v1.ingest_pb2_grpc import IngestServiceStub
-from shiftboss_cli.client.endpoints import Endpoints
+from shiftboss_client.endpoints import Endpoints
 from shiftboss_common.auth.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
 from shiftboss_common.home import Home
 from shiftboss_common.rpc.links import CHANNEL_OPTIONS

@@ -20,10 +20,9 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     UnarchiveTaskRequest,
     WatchTasksRequest,
 )
-from shiftboss_cli.actions.tasks import get_task
-from shiftboss_cli.client.client import Client
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.contracts.task_states import ENDED
-from shiftboss_common.home import Home
 from shiftboss_common.processes import signals
 from tests.support import scripted_agent
 from tests.support.checks import PATIENCE_SECONDS, wait_until
@@ -42,8 +41,7 @@ class Fleet:
         agent = f"[agents.scripted]\ncommand = {json.dumps(scripted_agent.command())}"
         boss.configure(agent, machine=f"max_running = {AGENTS + 2}")
         self.boss = boss.up()
-        self.client = Client()
-        self.client.home = Home(boss.home)
+        self.client = Client(boss.home)
         self.scheduler = self.client.scheduler
 
     def enter(self, directory, files=None):

@@ -1,10 +1,8 @@
-"""Generates the example's client from the protos, type-checks it, and runs it."""
+"""Generates the example's client from `shiftboss protos`, type-checks it, and runs it."""
 
 import os
 import shutil
 import subprocess
-import sysconfig
-from pathlib import Path
 
 import pytest
 
@@ -18,20 +16,15 @@ def test_the_example_creates_follows_and_searches(boss, tmp_path):
         node, packages = programs.installed("node"), programs.installed("typescript").parents[1]
     except programs.Unavailable as why:
         require(False, f"the example's packages: {why}")
-    example, protos = tmp_path / "examples" / "typescript", tmp_path / "protos"
-    made = shutil.ignore_patterns("node_modules", "gen", "dist", "generated", "google")
+    example = tmp_path / "example"
+    made = shutil.ignore_patterns("node_modules", "protos", "gen", "dist")
     shutil.copytree(programs.TYPESCRIPT_EXAMPLE, example, ignore=made)
-    shutil.copytree(programs.TYPESCRIPT_EXAMPLE.parents[1] / "protos", protos, ignore=made)
     (example / "node_modules").symlink_to(packages)
-    (protos / "google" / "api").mkdir(parents=True)
-    for name in ("annotations", "http", "field_behavior"):  # As `make protos` does.
-        source = Path(sysconfig.get_path("purelib"), "google", "api", f"{name}.proto")
-        shutil.copy(source, protos / "google" / "api")
     boss.up()
 
     def npm(*arguments, status=0, token=boss.token):
         variables = {
-            "PATH": f"{node.parent}{os.pathsep}{os.environ['PATH']}",
+            "PATH": os.pathsep.join([str(node.parent), str(boss.program.parent), os.defpath]),
             "SHIFTBOSS_ADDRESS": boss.endpoints["grpc"],
             "SHIFTBOSS_TOKEN": token,
         }

@@ -15,9 +15,9 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.actions.foreground import Foreground
 from shiftboss_cli.actions.machine_agents import check_no_tasks, wait_until_known
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.processes import holder
 from shiftboss_cli.daemon.serve.config import load_config
+from shiftboss_client import Client
 from shiftboss_common.contracts import agent_accounts, values
 from shiftboss_common.contracts.agent_accounts import AddedAccount
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, Unavailable

@@ -2,8 +2,8 @@
 
 from shiftboss.scheduler.v1.review_pb2 import RequestReviewRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
 
 
 def request(client: Client, id: str, agent: str, *, rank: bool = False) -> Task:

@@ -10,10 +10,10 @@ from shiftboss.scheduler.v1.workspaces_pb2 import EditProjectListsRequest, Proje
 from shiftboss_cli.actions.answering import answered_since, asking_tasks
 from shiftboss_cli.actions.projects import find_project, short_directory
 from shiftboss_cli.args.options import TEXT, F, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.tasks import tasks_named
 from shiftboss_cli.render.verbatim import on_one_line
+from shiftboss_client import Client
 from shiftboss_common.contracts import hosts
 from shiftboss_common.errors import NotFound
 

@@ -15,10 +15,8 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import attempt
-from shiftboss_cli.actions.tasks import get_task, list_tasks
 from shiftboss_cli.args.answers import parse_answers
 from shiftboss_cli.args.options import TEXT, F, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import (
     COMMAND,
     HOST,
@@ -31,6 +29,8 @@ from shiftboss_cli.render.approvals import (
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.tasks import describe_status, tasks_named
 from shiftboss_cli.render.verbatim import on_one_line
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task, list_tasks
 from shiftboss_common.contracts.questions import QUESTION
 from shiftboss_common.contracts.task_states import UNDER_WAY
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from shiftboss.chat.v1.chat_pb2 import Conversation, ReadArtifactRequest
 from shiftboss.chat.v1.item_pb2 import Item
-from shiftboss_cli.actions.conversations import timeline
-from shiftboss_cli.client.client import Client
+from shiftboss_client import Client
+from shiftboss_client.items import timeline
 from shiftboss_common.contracts.artifacts import file_name
 from shiftboss_common.errors import NotFound
 

@@ -24,8 +24,8 @@ from shiftboss.scheduler.v1.workspaces_pb2 import GetProjectRequest
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.actions import own_terminal
 from shiftboss_cli.actions.foreground import has_terminal, safe_remark
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.serve.config import Config
+from shiftboss_client import Client
 from shiftboss_common.contracts import sandboxing
 from shiftboss_common.home import Home
 from shiftboss_runner.host import environment, layouts, worktree_files

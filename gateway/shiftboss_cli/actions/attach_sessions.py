@@ -9,8 +9,8 @@ from shiftboss_chat.histories.attach_sessions import AttachSession
 from shiftboss_chat.histories.content import READ_ERRORS
 from shiftboss_cli.actions import attach_sandboxes
 from shiftboss_cli.actions.foreground import safe_remark
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop
+from shiftboss_client import Client
 from shiftboss_common.errors import Unavailable
 from shiftboss_common.text.plain import counted
 

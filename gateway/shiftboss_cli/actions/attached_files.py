@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from shiftboss.scheduler.v1.attached_file_pb2 import AttachedFile, UploadFileRequest
-from shiftboss_cli.client.client import Client
+from shiftboss_client import Client
 from shiftboss_common.contracts.attached_files import MAX_FILE_BYTES, MAX_PIECE_BYTES, size_problem
 from shiftboss_common.contracts.task_options import Fields
 from shiftboss_common.errors import InvalidArgument

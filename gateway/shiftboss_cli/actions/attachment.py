@@ -15,9 +15,9 @@ from shiftboss.scheduler.v1.scheduler_pb2 import AttachTaskRequest, DetachTaskRe
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import GetProjectRequest
 from shiftboss_cli.actions.foreground import safe_remark
-from shiftboss_cli.actions.tasks import get_task
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.outages import RETRY_SECONDS, is_outage
+from shiftboss_client import Client
+from shiftboss_client.outages import RETRY_SECONDS, is_outage
+from shiftboss_client.tasks import get_task
 from shiftboss_common.contracts import previews
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.errors import FailedPrecondition, Unavailable

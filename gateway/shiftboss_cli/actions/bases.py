@@ -17,9 +17,9 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE, CHECKOUT_WORKTREE
 from shiftboss_cli.actions.hints import suggest_init
 from shiftboss_cli.actions.untracked_files import suggest_attach
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.tasks import tasks_named
+from shiftboss_client import Client
 from shiftboss_common.contracts.task_defaults import asks_for_branch, with_defaults
 from shiftboss_common.errors import Unavailable
 from shiftboss_common.text.plain import counted

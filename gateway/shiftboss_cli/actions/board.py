@@ -9,11 +9,12 @@ from shiftboss.scheduler.v1.board_pb2 import (
 )
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, COLUMN_NOW, Column
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.cards import blocked_by, column_word, describe_delays
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_cli.render.tasks import state_cell
+from shiftboss_client import Client
+from shiftboss_client.paging import pages
 from shiftboss_common.contracts import values
 
 _SHOWN = 10

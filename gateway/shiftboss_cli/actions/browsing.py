@@ -11,9 +11,9 @@ import click
 from shiftboss.access.v1.access_pb2 import CreateLoginCodeRequest, LoginCode
 from shiftboss.access.v1.roles_pb2 import ROLE_OWNER, ROLE_VIEWER, Role
 from shiftboss_cli.args.options import wants_json
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.endpoints import Endpoints
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
+from shiftboss_client.endpoints import Endpoints
 from shiftboss_common.errors import FailedPrecondition, Unavailable
 
 

@@ -12,7 +12,8 @@ from shiftboss.scheduler.v1.comments_pb2 import (
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.diffs import Diff, files_at
-from shiftboss_cli.client.client import Client, pages
+from shiftboss_client import Client
+from shiftboss_client.paging import pages
 from shiftboss_common.errors import InvalidArgument, NotFound
 from shiftboss_common.git.diff_parser import FileDiff, parse_files
 from shiftboss_common.text.plain import listing, one_line

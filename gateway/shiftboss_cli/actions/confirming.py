@@ -17,9 +17,9 @@ from shiftboss.scheduler.v1.rule_pb2 import (
 )
 from shiftboss_cli.actions.browsing import link_with, login_code, open_in_browser
 from shiftboss_cli.args.options import wants_json
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.outages import through_outages
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
+from shiftboss_client.outages import through_outages
 from shiftboss_common.errors import FailedPrecondition
 
 _WAIT_MINUTES = 10  # The lifetime of the login link.
@@ -37,7 +37,9 @@ def await_confirmation(
         raise FailedPrecondition(f"Rule {change.rule} says that already; nothing changed.")
     _show_link(client, change, challenge.origin, browser)
     deadline = time.monotonic() + _WAIT_MINUTES * 60
-    states = through_outages(partial(_rules_until, client, change.id, deadline), reached=True)
+    states = through_outages(
+        partial(_rules_until, client, change.id, deadline), remark, reached=True
+    )
     return next(filter(None, (_outcome(change, before, now) for now in states)))
 
 

@@ -9,7 +9,7 @@ from shiftboss.chat.v1.chat_pb2 import GetContinuationRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.conversations import conversation_id_in, named_conversation, task_id_in
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile
-from shiftboss_cli.client.client import Client
+from shiftboss_client import Client
 from shiftboss_common.contracts.task_defaults import BRANCH_FIELDS
 from shiftboss_common.contracts.task_options import Fields
 from shiftboss_common.errors import InvalidArgument

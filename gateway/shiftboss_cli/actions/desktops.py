@@ -6,9 +6,9 @@ import grpc
 
 from shiftboss.desktops.v1 import desktops_pb2 as pb
 from shiftboss.desktops.v1.desktops_pb2 import Desktop
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.desktops import describe_status
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
 
 _POLL_SECONDS = 0.05
 _QUEUE_SECONDS = 1  # Each start passes through the queue, even where there is room.

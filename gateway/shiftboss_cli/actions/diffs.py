@@ -11,11 +11,11 @@ import grpc
 from shiftboss.scheduler.v1.comments_pb2 import GetSeenRequest, MarkSeenRequest, Seen
 from shiftboss.scheduler.v1.review_pb2 import GetDiffRequest, TaskDiff
 from shiftboss_cli.actions.reviewing import REPO_OPERATION_SECONDS
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.diffs import print_files, print_patch
 from shiftboss_cli.render.merges import short_commit
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.work import diff_size, has_uncommitted_files
+from shiftboss_client import Client
 from shiftboss_common.errors import FailedPrecondition, NotFound
 from shiftboss_common.git.diff_parser import FileDiff, LineKind, parse_files, parse_lines
 from shiftboss_common.text.plain import counted, files_named, one_line

@@ -16,8 +16,8 @@ from shiftboss_cli.actions.attach_sandboxes import Launch
 from shiftboss_cli.actions.attachment import Attachment
 from shiftboss_cli.actions.foreground import Foreground, has_terminal, safe_remark
 from shiftboss_cli.actions.worktrees import place_of_work
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.serve.config import Config, load_config
+from shiftboss_client import Client
 from shiftboss_common.contracts import sandboxing
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_runner.host import environment, ports

@@ -6,8 +6,8 @@ import sys
 import click
 
 from shiftboss.scheduler.v1.forge_pb2 import ForgeLogin, LogInToForgeRequest
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
 from shiftboss_common.errors import InvalidArgument
 
 _MOST_BYTES = 2000  # More than any token, so that the server refuses what is too long.

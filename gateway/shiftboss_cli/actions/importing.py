@@ -11,9 +11,9 @@ from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss.internal.chat.v1.history_pb2 import GetSourcesRequest, GetSourcesResponse
 from shiftboss.internal.chat.v1.history_pb2_grpc import HistoryServiceStub
 from shiftboss_chat.histories.importer import Importer, Progress
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.retries import Call
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
+from shiftboss_client.retries import Call
 from shiftboss_common.errors import InvalidArgument, Unavailable
 from shiftboss_common.text.toml_files import read_toml
 

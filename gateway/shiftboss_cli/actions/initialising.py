@@ -20,9 +20,9 @@ from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.actions.foreground import safe_remark
 from shiftboss_cli.actions.projects import list_projects
 from shiftboss_cli.args.options import wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.serve.config import load_config
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
 from shiftboss_common.contracts.sandboxing import allowances_of
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.text.plain import listing, plain

@@ -9,9 +9,9 @@ import click
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.actions.machine_agents import check_no_tasks, wait_until_known
 from shiftboss_cli.args.options import wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.serve.config import load_config
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
 from shiftboss_common.contracts import agent_accounts
 from shiftboss_common.errors import FailedPrecondition, NotFound
 from shiftboss_common.text.plain import one_line, suggestion

@@ -4,10 +4,10 @@ import click
 
 from shiftboss.scheduler.v1.source_pb2 import CreateIssueTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.submission import single_request
+from shiftboss_cli.actions.submission import task_of
 from shiftboss_cli.args.options import wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
+from shiftboss_client import Client
 from shiftboss_common.contracts.task_options import Fields
 from shiftboss_common.text.plain import counted, plain
 
@@ -31,7 +31,7 @@ def show_prompt(client: Client, issue: str, fields: Fields) -> None:
 def _create(client: Client, issue: str, fields: Fields, *, dry_run: bool) -> Task:
     if "continuation" in fields:
         raise click.UsageError("Give either --issue or --continue, not both.")
-    options = single_request(client, fields).task
+    options = task_of(client, fields)
     request = CreateIssueTaskRequest(issue=issue, task=options, validate_only=dry_run)
     task: Task = client.sources.CreateIssueTask(request)
     if count := task.trigger.unverified_comment_count:

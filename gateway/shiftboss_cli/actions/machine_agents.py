@@ -8,10 +8,10 @@ import grpc
 
 from shiftboss.scheduler.v1.machines_pb2 import GetMachineRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
-from shiftboss_cli.actions.tasks import list_tasks
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.processes import holder
 from shiftboss_cli.daemon.serve.config import load_config
+from shiftboss_client import Client
+from shiftboss_client.tasks import list_tasks
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition, Unavailable
 from shiftboss_common.text.plain import listing

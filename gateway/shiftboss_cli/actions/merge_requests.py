@@ -9,15 +9,15 @@ from shiftboss_cli.actions.prompts import agrees
 from shiftboss_cli.actions.reviewing import (
     REPO_OPERATION_SECONDS,
 )
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.actions.waiting import Waiter
 from shiftboss_cli.args.options import wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.merges import describe_left_out, report_end, short_commit
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.tasks import state_cell, tasks_named
 from shiftboss_cli.render.verbatim import on_one_line
 from shiftboss_cli.render.work import diff_size, has_uncommitted_files
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.contracts.task_states import is_merged
 from shiftboss_common.text.plain import counted, files_named, one_line
 

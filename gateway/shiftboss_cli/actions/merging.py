@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator
 
 from shiftboss.scheduler.v1.review_pb2 import ListMergesRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
+from shiftboss_client.paging import pages
 from shiftboss_common.contracts.task_states import in_merge_queue
 
 

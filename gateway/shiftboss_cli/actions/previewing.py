@@ -5,9 +5,9 @@ import time
 from shiftboss.scheduler.v1 import preview_pb2
 from shiftboss.scheduler.v1.review_pb2 import StartPreviewRequest, StopPreviewRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.tasks import get_task
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.errors import FailedPrecondition
 
 _POLL_SECONDS = 0.3

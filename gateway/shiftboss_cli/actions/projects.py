@@ -9,8 +9,9 @@ from shiftboss.scheduler.v1 import workspaces_pb2
 from shiftboss.scheduler.v1.agents_pb2 import Account
 from shiftboss.scheduler.v1.workspaces_pb2 import Project, Workspace
 from shiftboss_cli.args.options import TEXT, F, read_flag
-from shiftboss_cli.client.client import Client, pages
-from shiftboss_cli.client.outages import is_outage
+from shiftboss_client import Client
+from shiftboss_client.outages import is_outage
+from shiftboss_client.paging import pages
 from shiftboss_common.contracts import values
 from shiftboss_common.text.plain import counted
 

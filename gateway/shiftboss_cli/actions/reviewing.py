@@ -10,12 +10,12 @@ import click
 from shiftboss.scheduler.v1.review_pb2 import IncludeFilesRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import attempt
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.tasks import tasks_named
 from shiftboss_cli.render.work import diff_size
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.text.plain import files_named
 
 # The call waits for the task's other repository operations, and git may run hooks or use a network.

@@ -18,11 +18,11 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     TaskFilter,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task, TaskState
-from shiftboss_cli.actions.tasks import get_task, list_tasks
 from shiftboss_cli.args.options import TEXT, F, read_flag, wants_json
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.outages import is_outage
 from shiftboss_cli.render.output import print_json, remark
+from shiftboss_client import Client
+from shiftboss_client.outages import is_outage
+from shiftboss_client.tasks import get_task, list_tasks
 from shiftboss_common.contracts import values
 from shiftboss_common.contracts.task_states import UNDER_WAY
 

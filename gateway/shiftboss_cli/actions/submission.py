@@ -7,14 +7,12 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from shiftboss.scheduler.v1.scheduler_pb2 import (
     BatchCreateTasksRequest,
     BatchEntry,
-    CreateTaskRequest,
 )
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.attached_files import Uploads
-from shiftboss_cli.args.options import read_flag
 from shiftboss_cli.args.task_files.reading import Entry, TaskFile
-from shiftboss_cli.client.client import Client
-from shiftboss_common.contracts import values
+from shiftboss_client import Client
+from shiftboss_client.origins import origin_fields
 from shiftboss_common.contracts.task_options import (
     DESKTOP_FIELDS,
     Fields,
@@ -22,20 +20,19 @@ from shiftboss_common.contracts.task_options import (
     desktop_fields,
     nested,
 )
-from shiftboss_common.errors import FailedPrecondition, InvalidArgument
-from shiftboss_common.home import Home
+from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.rpc.links import MAX_MESSAGE_BYTES
-from shiftboss_common.text.plain import encodable
 from shiftboss_common.text.units import format_size
 
 _CONCATENATED = ("after", "needs", "secrets", "attached_files")
 _COMBINED = (*_CONCATENATED, "env")
 
 
-def single_request(client: Client, fields: Fields) -> CreateTaskRequest:
+def task_of(client: Client, fields: Fields) -> Task:
+    """Return the task that the options describe, once its attached files are uploaded."""
     fields = Uploads(client).in_fields(fields)
-    task = Task(**origin_fields(client, fields) | _caller() | nested(fields))
-    return CreateTaskRequest(task=task)
+    origin = origin_fields(client, fields.get("directory"))
+    return Task(**origin | _caller(client) | nested(fields))
 
 
 def batch_request(
@@ -46,7 +43,7 @@ def batch_request(
     A task's own values override the flags, which override the file's defaults. The lists in
     `after`, `needs`, `secrets` and `attached_files` are concatenated.
     """
-    defaults = _caller() | file.defaults | flags
+    defaults = _caller(client) | file.defaults | flags
     for name in _CONCATENATED:
         defaults[name] = [*file.defaults.get(name, ()), *flags.get(name, ())]
     uploads = Uploads(client)
@@ -57,7 +54,7 @@ def batch_request(
         defaults.setdefault("directory", file.entries[0].fields["directory"])
     # A task may turn the desktop back on, so its options are sent even if it is off by default.
     shared: Fields = nested(defaults | {"desktop": True}) | {"desktop": defaults.get("desktop")}
-    shared |= origin_fields(client, defaults)
+    shared |= origin_fields(client, defaults.get("directory"))
     request = BatchCreateTasksRequest(defaults=Task(**shared), validate_only=dry_run)
     size = request.ByteSize()
     for entry in file.entries:
@@ -88,27 +85,10 @@ def _batch_entry(entry: Entry, defaults: Fields, uploads: Uploads) -> BatchEntry
     )
 
 
-def _caller() -> Fields:
+def _caller(client: Client) -> Fields:
     """Return the `parent_task` field if this command runs inside a task of this home."""
     id, run = os.environ.get("SHIFTBOSS_TASK_ID"), os.environ.get("SHIFTBOSS_RUN_ID")
     # A task can start a second Shiftboss, where the same id means another task. So check that the
     # run is in this home's spool.
-    ours = id and run and os.path.lexists(Home.locate().path / "spool" / run)
+    ours = id and run and os.path.lexists(client.home.path / "spool" / run)
     return {"parent_task": id} if ours else {}
-
-
-def origin_fields(client: Client, fields: Fields) -> Fields:
-    """Return the fields for a task's origin: the directory, its machine, and the caller's PATH."""
-    if client.remote and not client.membership:
-        # A directory with the same path on the server would hold different files.
-        if not fields.get("directory"):
-            raise FailedPrecondition(
-                "This machine is not in the fleet, so no task can have its files; name a directory"
-                " of the server's with --directory, or use `shiftboss join`."
-            )
-        return {"origin_machine": "", "directory": fields["directory"]}
-    return {
-        "origin_machine": client.machine_name,
-        "directory": fields.get("directory") or read_flag("--directory", values.directory, "."),
-        "submitter_path": encodable(os.environ.get("PATH", "")),
-    }

@@ -17,10 +17,10 @@ from shiftboss_cli.actions import attach_sandboxes, attach_sessions
 from shiftboss_cli.actions.attach_sandboxes import Launch
 from shiftboss_cli.actions.attachment import Attachment, with_working_directory
 from shiftboss_cli.actions.foreground import Foreground, safe_remark
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.outages import RETRY_SECONDS
 from shiftboss_cli.daemon.serve.config import Config, load_config
 from shiftboss_cli.render.tasks import describe_status
+from shiftboss_client import Client
+from shiftboss_client.outages import RETRY_SECONDS
 from shiftboss_common.contracts.sandboxing import is_sandboxed
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.errors import FailedPrecondition, Unavailable

@@ -6,8 +6,8 @@ import click
 from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1.templates_pb2 import TemplateUse
-from shiftboss_cli.actions.submission import single_request
-from shiftboss_cli.client.client import Client
+from shiftboss_cli.actions.submission import task_of
+from shiftboss_client import Client
 from shiftboss_common.contracts.task_options import DESKTOP_FIELDS, Fields
 from shiftboss_common.text.plain import one_line
 
@@ -28,6 +28,6 @@ def template_use(client: Client, name: str, words: Sequence[str], fields: Fields
     return TemplateUse(
         id=name.removesuffix(".md"),
         values=values,
-        task=single_request(client, fields).task,
+        task=task_of(client, fields),
         override_mask=FieldMask(paths=[field for field in fields if field not in _COMBINED]),
     )

@@ -14,8 +14,9 @@ from shiftboss.scheduler.v1.review_pb2 import (
     StartReviewRequest,
 )
 from shiftboss_cli.actions.selection import filters_of
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
+from shiftboss_client.paging import pages
 from shiftboss_common.text.plain import counted, one_line
 
 _PROBLEMS_SHOWN = 3

@@ -1,16 +1,15 @@
 """Waits for tasks to end and to leave the merge queue, and reports what holds them up."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 
 from shiftboss.scheduler.v1 import merge_pb2, task_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.tasks import await_ends, get_task
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import ApprovalReporter
 from shiftboss_cli.render.output import full_stop, remark
 from shiftboss_cli.render.tasks import describe_status
+from shiftboss_client import Client
+from shiftboss_client.tasks import await_ends, get_task, is_settled
 from shiftboss_common.contracts.task_states import (
-    ENDED,
     LONG_WAITS,
     UNFINISHED,
     awaits_verdict,
@@ -29,27 +28,18 @@ class Waiter:
 
     def until_settled(self) -> Iterator[Task]:
         """Yield each task once it has ended, awaits no reviewer and is in no merge queue."""
-        return self._until(
-            lambda task: task.state in ENDED and not (awaits_verdict(task) or in_merge_queue(task))
-        )
+        return await_ends(self._client, self._ids, self._notice, is_settled)
 
     def until_out_of_queue(self) -> Iterator[Task]:
         """Yield each task once it has left the merge queue, even if it runs again."""
-        return self._until(lambda task: not in_merge_queue(task))
+        return await_ends(self._client, self._ids, self._notice, lambda t: not in_merge_queue(t))
 
     def saw_in_queue(self, task: Task) -> bool:
         return task.id in self._merges.seen
 
-    def _until(self, is_done: Callable[[Task], bool]) -> Iterator[Task]:
-        for task in await_ends(self._client, self._ids, self._notice, is_done):
-            # The event of a landing comes before those that mark the task merged and archive it.
-            landed = task.merge.state == merge_pb2.MERGE_STATE_LANDED
-            yield get_task(self._client, task.id) if landed else task
-
     def _notice(self, task: Task) -> None:
-        self._client.retrier.wait_for(
-            "scheduler"
-        )  # The reporters' own calls must outlast a restart.
+        # The reporters' own calls must outlast a restart.
+        self._client.retrier.wait_for("scheduler")
         self._merges.notice(task)
         self._long_waits.notice(task)
 

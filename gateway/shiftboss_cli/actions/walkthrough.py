@@ -18,15 +18,15 @@ from shiftboss_cli.actions.merging import leaving_queue_on_interrupt, places_in_
 from shiftboss_cli.actions.prompts import agrees, choice, typed
 from shiftboss_cli.actions.reviewing import REPO_OPERATION_SECONDS
 from shiftboss_cli.actions.selection import attempt
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.actions.triage import get_review
 from shiftboss_cli.actions.waiting import Waiter
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.merges import report_end
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.reviews import print_review, status_cell
 from shiftboss_cli.render.tasks import tasks_named
 from shiftboss_cli.render.work import note_on_kept_files
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.contracts.task_states import awaits_review, in_merge_queue
 from shiftboss_common.errors import InvalidArgument, NotFound
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from shiftboss.scheduler.v1 import work_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.serve.config import load_config
+from shiftboss_client import Client
 from shiftboss_common.contracts.task_states import is_archived, is_merged
 from shiftboss_common.errors import FailedPrecondition
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 import click
 
 from shiftboss.access.v1.roles_pb2 import ROLE_OWNER, ROLE_VIEWER
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop
+from shiftboss_client import Client
 from shiftboss_common.rpc.remote import DEFAULT_PORT, Address
 from shiftboss_common.text.plain import plain
 

@@ -8,9 +8,10 @@ from shiftboss.scheduler.v1 import agents_pb2
 from shiftboss.scheduler.v1.agents_pb2 import Account, Outage
 from shiftboss_cli.actions.projects import describe_limit, limit_of, limit_option, limit_text
 from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import clock_time, full_stop, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_client import Client
+from shiftboss_client.paging import pages
 from shiftboss_common.contracts.agent_accounts import AGENTS
 from shiftboss_common.times import from_timestamp
 

@@ -8,10 +8,10 @@ from shiftboss_cli.actions.answering import Answers, asking_tasks, request_optio
 from shiftboss_cli.actions.prompts import can_ask, choice, typed
 from shiftboss_cli.actions.questions import ask_for_answers
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import PLAN, can_always_allow
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.verbatim import on_one_line
+from shiftboss_client import Client
 from shiftboss_common.contracts.questions import QUESTION
 
 

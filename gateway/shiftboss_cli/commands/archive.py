@@ -6,8 +6,8 @@ from shiftboss.scheduler.v1.scheduler_pb2 import TASK_ACTION_ARCHIVE, GetTaskReq
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import pass_client, subcommand
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.work import describe_kept_worktrees, note_on_kept_files
+from shiftboss_client import Client
 from shiftboss_common.contracts.task_states import ENDED, is_archived, is_merged
 
 _WAIT_SECONDS = 3

@@ -2,10 +2,10 @@ import os
 
 import click
 
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.errors import FailedPrecondition
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
 from shiftboss_common.text.plain import counted, encodable, one_line
 from shiftboss_common.text.units import format_size
 

@@ -13,7 +13,6 @@ from shiftboss.scheduler.v1.board_pb2 import (
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_DONE, COLUMN_NEXT, COLUMN_NOW
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_QUEUED
 from shiftboss_cli.actions.board import add_older_rows, every_card, print_columns
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import (
     TEXT,
     json_option,
@@ -22,10 +21,11 @@ from shiftboss_cli.args.options import (
     subcommand,
     wants_json,
 )
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.cards import blocked_by, column_word, describe_delays, print_card
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.tasks import describe_status
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.contracts import values
 from shiftboss_common.contracts.task_states import ENDED, UNDER_WAY
 from shiftboss_common.errors import NotFound

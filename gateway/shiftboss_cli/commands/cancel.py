@@ -4,9 +4,9 @@ from shiftboss.scheduler.v1.scheduler_pb2 import TASK_ACTION_CANCEL
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import pass_client, subcommand
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.merges import note_on_check
 from shiftboss_cli.render.tasks import state_cell
+from shiftboss_client import Client
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.text.plain import counted
 

@@ -2,15 +2,15 @@ import click
 
 from shiftboss.scheduler.v1.comments_pb2 import DeleteCommentRequest, ListCommentsResponse
 from shiftboss_cli.actions.commenting import add_comment, place_of, send_comments, unsent_comments
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.args.task_options import prompt_of
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.messages import describe_sending
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import print_table
 from shiftboss_cli.render.verbatim import on_one_line
 from shiftboss_cli.render.work import report_teardown_wait
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.text.plain import one_line
 
 _SHOWN_CHARACTERS = 500

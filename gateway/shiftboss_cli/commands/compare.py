@@ -6,7 +6,6 @@ from shiftboss.scheduler.v1.review_pb2 import CompareAttemptsRequest, Review
 from shiftboss_cli.actions import agent_reviews
 from shiftboss_cli.actions.diffs import Diff, show_diff
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.merges import short_commit
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.reviews import status_cell
@@ -14,6 +13,7 @@ from shiftboss_cli.render.spending import cost_of
 from shiftboss_cli.render.table import Cell, print_facts, print_table
 from shiftboss_cli.render.tasks import state_cell
 from shiftboss_cli.render.work import check_outcome, work_in_brief
+from shiftboss_client import Client
 from shiftboss_common.contracts import values
 from shiftboss_common.contracts.flags import summarised
 from shiftboss_common.contracts.task_states import is_archived, is_merged

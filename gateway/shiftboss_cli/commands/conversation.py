@@ -10,9 +10,9 @@ from shiftboss.chat.v1 import chat_pb2
 from shiftboss_cli.actions.conversations import named_conversation, shown_ids
 from shiftboss_cli.args.conversation_filters import conversation_filters
 from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import local_time, print_json, remark
 from shiftboss_cli.render.table import print_table
+from shiftboss_client import Client
 from shiftboss_common.text.plain import one_line
 
 _LIST_EXAMPLE = "shiftboss conversation list --project . --since 1w"

@@ -15,10 +15,10 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_cli.actions.selection import attempt, in_order
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.outages import is_outage
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.tasks import state_cell
+from shiftboss_client import Client
+from shiftboss_client.outages import is_outage
 from shiftboss_common.contracts.task_states import ENDED, is_merged
 from shiftboss_common.errors import Unavailable
 from shiftboss_common.git.branch_names import is_generated_for

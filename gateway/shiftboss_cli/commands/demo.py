@@ -8,9 +8,9 @@ import click
 
 from shiftboss_cli.actions.browsing import login_link, open_in_browser
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.processes import SERVER, holder
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
 from shiftboss_common.home import TOKEN_VARIABLES
 
 _POLL_SECONDS = 0.2

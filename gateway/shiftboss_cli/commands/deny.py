@@ -4,7 +4,7 @@ import click
 
 from shiftboss_cli.actions.answering import Answers, request_option
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
-from shiftboss_cli.client.client import Client
+from shiftboss_client import Client
 
 
 @subcommand("deny", 'shiftboss deny 3 --reason "use the test database instead"')

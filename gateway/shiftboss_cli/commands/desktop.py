@@ -19,10 +19,11 @@ from shiftboss_cli.args.options import (
     subcommand,
     wants_json,
 )
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.desktops import describe_status, state_cell
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_client import Client
+from shiftboss_client.paging import pages
 from shiftboss_common.contracts import values
 from shiftboss_common.contracts.task_options import OPTIONS, Fields, desktop_fields
 from shiftboss_common.errors import FailedPrecondition

@@ -4,11 +4,11 @@ from shiftboss.scheduler.v1.review_pb2 import TaskDiff
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.diffs import Diff, mark_seen, record_look, seen_of, show_diff
 from shiftboss_cli.actions.merging import places_in_queue
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.merges import merge_facts, short_commit
 from shiftboss_cli.render.output import print_json, remark
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.contracts.task_states import ENDED, is_merged
 
 

@@ -4,8 +4,8 @@ from dataclasses import asdict
 import click
 
 from shiftboss_cli.args.options import pass_client, read_flag, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.findings import print_findings
+from shiftboss_client import Client
 from shiftboss_common.text.units import parse_duration
 
 

@@ -10,7 +10,6 @@ from shiftboss.desktops.v1 import desktops_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_NEEDS_INPUT, Task
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.daemon import processes
 from shiftboss_cli.daemon.processes import (
     END_RUNS_SIGNAL,
@@ -22,6 +21,8 @@ from shiftboss_cli.daemon.processes import (
 )
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.tasks import tasks_named
+from shiftboss_client import Client
+from shiftboss_client.paging import pages
 from shiftboss_common.contracts.task_states import is_merge_check
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.text.plain import listing

@@ -2,8 +2,8 @@ import click
 
 from shiftboss.scheduler.v1.machines_pb2 import DrainMachineRequest
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
+from shiftboss_client import Client
 from shiftboss_common.text.plain import counted
 
 

@@ -10,14 +10,14 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_cli.actions.attached_files import Uploads
 from shiftboss_cli.actions.continuing import with_conversation
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.new_options import clear_option, new_fields
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
 from shiftboss_cli.args.task_options import prompt_of, task_options
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.new_options import describe_changes
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.tasks import describe_status
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.contracts.task_options import (
     DESKTOP_FIELDS,
     OPTIONS,

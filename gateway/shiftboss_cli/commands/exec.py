@@ -2,9 +2,9 @@ import sys
 
 import click
 
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
-from shiftboss_cli.client.client import Client
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 
 
 @subcommand("exec", "shiftboss exec 3 -- npm test", "shiftboss exec 3")

@@ -8,11 +8,12 @@ import click
 
 from shiftboss.chat.v1.chat_pb2 import Conversation
 from shiftboss_cli.actions.artifacts import artifact_at, content_of, save_in
-from shiftboss_cli.actions.conversations import named_conversation, timeline
+from shiftboss_cli.actions.conversations import named_conversation
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render import markdown
 from shiftboss_cli.render.output import print_json, remark
+from shiftboss_client import Client
+from shiftboss_client.items import timeline
 from shiftboss_common.contracts.artifacts import describe, file_name, is_stored
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import counted

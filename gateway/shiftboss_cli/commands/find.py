@@ -13,15 +13,14 @@ from shiftboss_cli.actions.conversations import (
     named_conversation,
     shown_ids,
     task_id_in,
-    whole_item,
 )
 from shiftboss_cli.args.conversation_filters import conversation_filters
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import local_time, print_json, remark, styled
+from shiftboss_client import Client
+from shiftboss_client.items import whole_item
 from shiftboss_common.text.plain import one_line, plain
 
-_MAX_PAGE_HITS = 200
 _TITLE_CHARACTERS = 40
 _FEWEST_TITLE_CHARACTERS = 8
 _STOPPED_EARLY = (
@@ -97,7 +96,7 @@ def command(
         request.conversation_id = conversation_id_in(within)
     elif within:
         request.conversation_id = named_conversation(client, within).id
-    found = _search(client, request, limit)
+    found = client.search(request, limit=limit)
     if wants_json():
         print_json(found)
         return
@@ -115,20 +114,6 @@ def command(
         first = found.hits[0]
         place = shlex.quote(first.task or ids[first.conversation_id])
         remark(f"To open the first: shiftboss logs {place} --around {first.seq}")
-
-
-def _search(client: Client, request: SearchItemsRequest, limit: int) -> SearchItemsResponse:
-    """Return up to `limit` hits, as if they were one page."""
-    hits: list[Hit] = []
-    while True:
-        request.page_size = min(limit - len(hits), _MAX_PAGE_HITS)
-        page = client.chat.SearchItems(request)
-        hits += page.hits
-        token = request.page_token = page.next_page_token
-        if not token or len(hits) >= limit or page.stopped_early:
-            page.ClearField("hits")
-            page.hits.extend(hits)
-            return page
 
 
 def _comment(hit: Hit, place: str) -> str:

@@ -4,9 +4,9 @@ from shiftboss.scheduler.v1 import forge_pb2
 from shiftboss_cli.actions import forge_tokens
 from shiftboss_cli.actions.projects import find_project
 from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import print_table
+from shiftboss_client import Client
 from shiftboss_common.text.plain import enum_word
 
 

@@ -12,9 +12,9 @@ from shiftboss.scheduler.v1.storage_pb2 import (
 from shiftboss.scheduler.v1.workspaces_pb2 import GetProjectRequest
 from shiftboss_cli.actions.selection import filters_of
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import print_table
+from shiftboss_client import Client
 from shiftboss_common.text.plain import counted, enum_word
 from shiftboss_common.text.units import format_size
 

@@ -11,8 +11,8 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from shiftboss.chat.v1.imports_pb2 import ImportReport, ImportSettings, UpdateImportSettingsRequest
 from shiftboss.chat.v1.imports_pb2_grpc import ImportServiceStub
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
+from shiftboss_client import Client
 from shiftboss_common.errors import InvalidArgument, NotFound
 from shiftboss_common.text.plain import counted, encodable, listing
 

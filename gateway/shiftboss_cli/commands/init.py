@@ -1,7 +1,7 @@
 import click
 
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand
-from shiftboss_cli.client.client import Client
+from shiftboss_client import Client
 from shiftboss_common.contracts import values
 from shiftboss_common.text.units import parse_duration
 

@@ -3,8 +3,8 @@ import click
 from shiftboss.access.v1.invitations_pb2 import CreateInvitationRequest, Invitation
 from shiftboss.access.v1.invitations_pb2_grpc import InvitationServiceStub
 from shiftboss_cli.args.options import ROLES, TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
+from shiftboss_client import Client
 
 
 @subcommand(

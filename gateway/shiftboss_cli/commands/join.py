@@ -1,11 +1,11 @@
 import click
 
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon import joined
 from shiftboss_cli.daemon.container_init import fork_if_pid_1
 from shiftboss_cli.daemon.processes import RUNNER, holder
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.rpc.remote import Remote
 

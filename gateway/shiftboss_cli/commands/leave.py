@@ -4,11 +4,11 @@ import time
 import click
 
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.membership import ConnectionStatus
 from shiftboss_cli.daemon import processes
+from shiftboss_cli.daemon.membership import ConnectionStatus
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.tasks import tasks_named
+from shiftboss_client import Client
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.rpc.remote import Remote
 

@@ -3,9 +3,9 @@ import click
 from shiftboss.load.v1 import load_pb2
 from shiftboss.load.v1.load_pb2 import ListReadingsRequest, ListReadingsResponse, Reading
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark, styled
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_client import Client
 from shiftboss_common.text.units import format_size
 
 _HEAVIEST_SHOWN = 10

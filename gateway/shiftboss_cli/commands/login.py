@@ -4,8 +4,8 @@ import click
 
 from shiftboss.access.v1.roles_pb2 import Role
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
 from shiftboss_common.text.plain import enum_word
 
 

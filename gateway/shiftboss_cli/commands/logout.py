@@ -6,8 +6,8 @@ import grpc
 from shiftboss.access.v1.access_pb2 import RevokeTokenRequest
 from shiftboss.access.v1.access_pb2_grpc import AccessServiceStub
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.rpc.remote import Remote
 

@@ -7,17 +7,14 @@ import grpc
 from shiftboss.chat.v1.chat_pb2 import Conversation, ListItemsResponse
 from shiftboss.scheduler.v1.scheduler_pb2 import GetTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.conversations import (
-    changes,
-    end_of,
-    named_conversation,
-    task_id_in,
-    timeline,
-)
+from shiftboss_cli.actions.conversations import named_conversation, task_id_in
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
+from shiftboss_cli.render.approvals import ApprovalReporter
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.transcript import Transcript
+from shiftboss_client import Client
+from shiftboss_client.following import changes, end_of, items
+from shiftboss_client.items import timeline
 from shiftboss_common.errors import NotFound
 
 
@@ -65,8 +62,8 @@ def command(client: Client, id: str, follow: bool, around: int | None, context: 
 
     try:
         if follow:
-            end = end_of(client, task) if task else Future()
-            _follow(client, conversation_id, pages, end, transcript)
+            end = end_of(client, task, ApprovalReporter().notice) if task else Future()
+            _follow(client, conversation_id, end, transcript)
         elif wants_json():
             print_json(_joined(pages))
         elif agent is None:
@@ -107,38 +104,24 @@ def _joined(pages: Iterator[ListItemsResponse]) -> ListItemsResponse:
     return whole
 
 
-def _show(
-    pages: Iterator[ListItemsResponse], transcript: Transcript, around: int | None = None
-) -> int:
-    """Print the pages, and return the revision from which to watch.
-
-    That is the first page's revision, since its items can change while later pages are read.
-    """
-    revision = 0
+def _show(pages: Iterator[ListItemsResponse], transcript: Transcript, around: int | None) -> None:
     for page in pages:
-        revision = revision or page.revision
         for item in page.items:
             if item.seq == around:
                 transcript.point_at(item)
             transcript.show(item)
-    return revision
 
 
 def _follow(
-    client: Client,
-    conversation_id: str,
-    pages: Iterator[ListItemsResponse],
-    end: Future[Task],
-    transcript: Transcript,
+    client: Client, conversation_id: str, end: Future[Task], transcript: Transcript
 ) -> None:
-    # A watch sends items in the order of their last change, so read the history from the pages.
-    revision = 0 if wants_json() else _show(pages, transcript)
-    for batch in changes(client, conversation_id, revision, end):
-        if not wants_json():
-            for item in sorted(batch.items, key=lambda item: item.seq):
-                transcript.show(item)
-        elif batch.items:
-            print_json(batch, one_line=True)
+    if wants_json():
+        for batch in changes(client, conversation_id, 0, end):
+            if batch.items:
+                print_json(batch, one_line=True)
+    else:
+        for item in items(client, conversation_id, end):
+            transcript.show(item)
     # The scheduler's own note of the end may not have reached the conversation yet.
     reason = end.result().end_reason
     if reason and not wants_json() and reason not in transcript.last_note:

@@ -10,10 +10,11 @@ from shiftboss.scheduler.v1.machines_pb2 import (
     Machine,
 )
 from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import age, print_json, remark
 from shiftboss_cli.render.pools import report_pool_problems
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_client import Client
+from shiftboss_client.paging import pages
 from shiftboss_common.contracts import sandboxing
 from shiftboss_common.errors import FailedPrecondition
 

@@ -1,5 +1,5 @@
 from shiftboss_cli.args.options import pass_client, subcommand
-from shiftboss_cli.client.client import Client
+from shiftboss_client import Client
 
 
 @subcommand("mcp", "codex mcp add shiftboss -- shiftboss mcp")

@@ -10,9 +10,9 @@ from shiftboss_cli.actions.prompts import agrees, can_ask
 from shiftboss_cli.actions.reviewing import INCLUDE_OPTION, include_files, tasks_by_id
 from shiftboss_cli.actions.selection import place_options
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.reviews import print_lines
+from shiftboss_client import Client
 from shiftboss_common.text.plain import counted
 
 _MOST_TASKS = 1000  # In one request.

@@ -14,12 +14,12 @@ from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.merging import queue_of, queued_merges
 from shiftboss_cli.actions.selection import attempt, filters_of
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import asks, in_brief
 from shiftboss_cli.render.merges import merge_state_cell, short_commit
 from shiftboss_cli.render.output import age, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_cli.render.work import diff_size
+from shiftboss_client import Client
 from shiftboss_common.contracts.task_states import ENDED, in_merge_queue
 
 _ENDED_SHOWN = 10

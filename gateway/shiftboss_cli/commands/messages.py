@@ -6,13 +6,14 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
     ListMessagesResponse,
     SendMessageNowRequest,
 )
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.messages import describe_sending, report_withdrawal
 from shiftboss_cli.render.output import local_time, print_json, remark
 from shiftboss_cli.render.table import print_table
 from shiftboss_cli.render.tasks import ACTORS
+from shiftboss_client import Client
+from shiftboss_client.paging import pages
+from shiftboss_client.tasks import get_task
 from shiftboss_common.text.plain import one_line
 
 _SHOWN_CHARACTERS = 500

@@ -2,9 +2,9 @@ import click
 
 from shiftboss.scheduler.v1.scheduler_pb2 import MoveTaskRequest
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.tasks import describe_move, describe_status
+from shiftboss_client import Client
 
 
 @subcommand("move", "shiftboss move 12 mini", "shiftboss move 12 mini --after-turn")

@@ -4,8 +4,8 @@ from dataclasses import asdict
 import click
 
 from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_client import Client
 from shiftboss_common.errors import FailedPrecondition, NotFound
 from shiftboss_common.text.plain import one_line, suggestion
 

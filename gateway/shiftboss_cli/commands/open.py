@@ -12,11 +12,11 @@ from shiftboss_cli.actions.browsing import (
     print_link,
 )
 from shiftboss_cli.actions.previewing import start_preview, stop_preview
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import clock_time, print_json, remark
 from shiftboss_cli.render.work import describe_preview
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.errors import FailedPrecondition
 
 

@@ -9,7 +9,6 @@ from shiftboss.scheduler.v1.orchestrator_pb2 import Orchestrator
 from shiftboss.scheduler.v1.sandbox_pb2 import SandboxMode
 from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Access
-from shiftboss_cli.actions.submission import origin_fields
 from shiftboss_cli.args.options import (
     TEXT,
     F,
@@ -21,10 +20,11 @@ from shiftboss_cli.args.options import (
     workspace_option,
 )
 from shiftboss_cli.args.task_options import prompt_of
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.commands import logs
 from shiftboss_cli.render.output import full_stop, local_time, print_json, remark
 from shiftboss_cli.render.table import print_facts
+from shiftboss_client import Client
+from shiftboss_client.origins import origin_fields
 from shiftboss_common.contracts import values
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import enum_word, plain
@@ -69,7 +69,7 @@ def start(client: Client, /, workspace: str, message: str | None, **flags: Any) 
     if before.origin_machine == client.machine_name:  # This machine's PATH is of no use on another.
         settings = {"directory": before.directory} | settings
     if "directory" in settings or not before.directory:
-        settings |= origin_fields(client, settings)
+        settings |= origin_fields(client, settings.get("directory"))
     request = pb.StartOrchestratorRequest(
         id=workspace,
         orchestrator=Orchestrator(**settings),

@@ -5,10 +5,10 @@ from google.protobuf.empty_pb2 import Empty
 
 from shiftboss.access.v1.passkey_pb2 import ListPasskeysRequest, Passkey
 from shiftboss_cli.args.options import command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon.processes import holder
 from shiftboss_cli.render.output import local_time, print_json, remark
 from shiftboss_cli.render.table import print_table
+from shiftboss_client import Client
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import counted
 

@@ -2,9 +2,9 @@ import json
 
 import click
 
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.text.plain import plain
 
 

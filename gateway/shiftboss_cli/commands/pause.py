@@ -8,10 +8,10 @@ from shiftboss.scheduler.v1.scheduler_pb2 import TASK_ACTION_PAUSE, PauseTaskReq
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import asks
 from shiftboss_cli.render.merges import note_on_check
 from shiftboss_cli.render.tasks import describe_status, pause_end
+from shiftboss_client import Client
 from shiftboss_common.contracts.task_states import UNDER_WAY
 from shiftboss_common.text.units import parse_duration
 from shiftboss_common.text.when import parse_time

@@ -12,8 +12,8 @@ from shiftboss_cli.actions.reviewing import (
 )
 from shiftboss_cli.actions.selection import in_order
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark, styled
+from shiftboss_client import Client
 
 
 @subcommand("pr", "shiftboss pr 3", "shiftboss pr 3 4 5", "shiftboss pr 3 --follow")

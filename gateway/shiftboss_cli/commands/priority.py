@@ -9,9 +9,9 @@ from shiftboss.scheduler.v1.scheduler_pb2 import (
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, attempt
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop
 from shiftboss_cli.render.tasks import describe_status, priority_word
+from shiftboss_client import Client
 from shiftboss_common.contracts import values
 from shiftboss_common.contracts.task_states import UNDER_WAY
 

@@ -15,9 +15,9 @@ from shiftboss_cli.args.options import (
     subcommand,
     wants_json,
 )
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import print_facts, print_table
+from shiftboss_client import Client
 from shiftboss_common.contracts import values
 
 

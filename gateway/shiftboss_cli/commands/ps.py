@@ -7,9 +7,7 @@ from shiftboss.scheduler.v1 import column_pb2, pause_pb2, task_pb2, work_pb2
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest, ListTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_PAUSED, TASK_STATE_QUEUED, Task, TaskState
 from shiftboss_cli.actions.selection import filter_options, filters_of
-from shiftboss_cli.actions.tasks import list_tasks
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.approvals import asks, in_brief
 from shiftboss_cli.render.cards import blocked_by, column_word
 from shiftboss_cli.render.merges import merge_in_brief
@@ -23,6 +21,8 @@ from shiftboss_cli.render.tasks import (
     state_cell,
 )
 from shiftboss_cli.render.work import work_in_brief
+from shiftboss_client import Client
+from shiftboss_client.tasks import list_tasks
 from shiftboss_common.contracts.restored import RELEASE_COMMAND, is_held
 from shiftboss_common.contracts.task_states import (
     CARD_WAITS,

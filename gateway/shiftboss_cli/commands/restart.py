@@ -7,13 +7,13 @@ import time
 import click
 
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.daemon import joined, processes, startup
 from shiftboss_cli.daemon.processes import PARTS, RUNNER, SERVER, holder, label
 from shiftboss_cli.daemon.restarts import RESTART_SIGNAL, Order, Progress, Stage
 from shiftboss_cli.daemon.supervision import records
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.tasks import tasks_named
+from shiftboss_client import Client
 from shiftboss_common.disks import disk_full, is_full
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.home import Home

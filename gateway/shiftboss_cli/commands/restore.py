@@ -6,9 +6,9 @@ import click
 
 from shiftboss.access.v1.roles_pb2 import ROLE_MACHINE
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.token_lines import token_lines
+from shiftboss_client import Client
 from shiftboss_common import worktree_folders
 from shiftboss_common.auth.restored_tokens import ListedToken, RestoredTokens
 from shiftboss_common.contracts.restored import RELEASE_COMMAND

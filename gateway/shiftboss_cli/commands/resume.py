@@ -4,10 +4,10 @@ from shiftboss.scheduler.v1.scheduler_pb2 import TASK_ACTION_RESUME, ReleaseQueu
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.tasks import HOLDING, describe_status
 from shiftboss_cli.render.token_lines import token_lines
+from shiftboss_client import Client
 from shiftboss_common.contracts.task_states import ENDED, is_archived
 
 

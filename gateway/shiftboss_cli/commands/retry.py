@@ -9,10 +9,10 @@ from shiftboss_cli.actions.attached_files import Uploads
 from shiftboss_cli.actions.selection import Verb, apply, batch_control, selection_options
 from shiftboss_cli.args.new_options import for_next_run, next_run_options, request_fields
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.new_options import describe_changes
 from shiftboss_cli.render.output import full_stop
 from shiftboss_cli.render.tasks import describe_status
+from shiftboss_client import Client
 
 _SELECTION = ("ids", "everything", "state", "agent", "workspace", "project")
 _FILTERS_AND_OPTIONS = ("agent", "workspace")

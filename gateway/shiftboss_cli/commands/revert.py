@@ -4,12 +4,12 @@ import click
 
 from shiftboss.scheduler.v1.review_pb2 import RevertTaskRequest
 from shiftboss_cli.actions.merging import leaving_queue_on_interrupt
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.actions.waiting import Waiter
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.merges import report_end
 from shiftboss_cli.render.output import print_json, remark
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.contracts.task_states import is_reverted
 
 

@@ -9,9 +9,9 @@ from shiftboss_cli.actions.merging import places_in_queue
 from shiftboss_cli.actions.reviewing import apply_sequentially, tasks_by_id
 from shiftboss_cli.actions.selection import place_options
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark, styled
 from shiftboss_cli.render.reviews import print_groups, print_review, print_stuck
+from shiftboss_client import Client
 from shiftboss_common.contracts import values
 from shiftboss_common.contracts.review_summary import summary_lines
 from shiftboss_common.text.plain import counted

@@ -6,9 +6,10 @@ from shiftboss.scheduler.v1.review_pb2 import ListTurnsRequest, ListTurnsRespons
 from shiftboss.scheduler.v1.turn_pb2 import Turn
 from shiftboss_cli.actions.reviewing import REPO_OPERATION_SECONDS
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render import rewinds
 from shiftboss_cli.render.output import print_json, remark
+from shiftboss_client import Client
+from shiftboss_client.paging import pages
 
 
 @subcommand("rewind", "shiftboss rewind 4", "shiftboss rewind 4 --list", "shiftboss rewind 4 2")

@@ -10,9 +10,9 @@ from shiftboss_cli.args.options import (
     wants_json,
     workspace_option,
 )
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import print_table
+from shiftboss_client import Client
 from shiftboss_common.text.verbatim import escape_invisible
 
 _ADD_EXAMPLE = 'shiftboss rule add "Never start more than two tasks in one repository."'

@@ -15,8 +15,7 @@ from shiftboss_cli.actions.bases import report_base, report_bases
 from shiftboss_cli.actions.continuing import with_conversation, with_conversations
 from shiftboss_cli.actions.hints import suggest_init
 from shiftboss_cli.actions.issues import queue_issue, show_prompt
-from shiftboss_cli.actions.submission import batch_request, single_request
-from shiftboss_cli.actions.tasks import get_task
+from shiftboss_cli.actions.submission import batch_request, task_of
 from shiftboss_cli.actions.templates import template_use
 from shiftboss_cli.actions.untracked_files import suggest_attach
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
@@ -28,10 +27,11 @@ from shiftboss_cli.args.task_options import (
     prompt_or_template,
     task_options,
 )
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import full_stop, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
 from shiftboss_cli.render.tasks import describe_status
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.contracts.task_defaults import with_defaults
 from shiftboss_common.contracts.task_options import Fields, check_skills
 from shiftboss_common.contracts.task_secrets import masker_of
@@ -123,7 +123,7 @@ def command(
     if dry_run:
         _queue_all(client, TaskFile([Entry(own)]), fields, dry_run)
     else:
-        _report(client, client.scheduler.CreateTask(single_request(client, fields | own)))
+        _report(client, client.queue(task_of(client, fields | own)))
 
 
 def _queue_template(client: Client, use: TemplateUse, dry_run: bool) -> None:

@@ -10,7 +10,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import BatchCreateTasksRequest
 from shiftboss.scheduler.v1.schedules_pb2 import Schedule
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.attached_files import Uploads
-from shiftboss_cli.actions.submission import batch_request, origin_fields
+from shiftboss_cli.actions.submission import batch_request
 from shiftboss_cli.actions.templates import template_use
 from shiftboss_cli.args.options import (
     TEXT,
@@ -29,9 +29,11 @@ from shiftboss_cli.args.task_options import (
     prompt_or_template,
     task_options,
 )
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.schedules import print_schedule, print_schedules
+from shiftboss_client import Client
+from shiftboss_client.origins import origin_fields
+from shiftboss_client.paging import pages
 from shiftboss_common.contracts import values
 from shiftboss_common.contracts.schedules import describe_time, local_zone
 from shiftboss_common.contracts.task_options import (
@@ -303,7 +305,7 @@ def _partial_tasks(
         fields = fields | {"prompt": prompt_of(prompt)}
     fields = Uploads(client).in_fields(fields)
     if "directory" in fields:
-        fields = fields | origin_fields(client, fields)
+        fields = fields | origin_fields(client, fields.get("directory"))
     if "agent" in fields:
         fields = {"fallback_agents": []} | fields
     desktop = desktop_fields({name: fields[name] for name in DESKTOP_FIELDS if name in fields})

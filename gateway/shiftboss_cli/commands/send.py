@@ -5,16 +5,16 @@ import click
 
 from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss_cli.actions.attached_files import Uploads
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.actions.untracked_files import suggest_attach
 from shiftboss_cli.args.new_options import for_next_run, next_run_options, request_fields
 from shiftboss_cli.args.options import TEXT, pass_client, read_flag, subcommand, wants_json
 from shiftboss_cli.args.task_options import FILE, prompt_of
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.messages import describe_sending, report_withdrawal
 from shiftboss_cli.render.new_options import describe_changes
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.work import report_teardown_wait
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.contracts import values
 
 

@@ -5,12 +5,13 @@ import sys
 import click
 
 from shiftboss_cli.args.options import PORT, listen_option, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.endpoints import Endpoints
 from shiftboss_cli.daemon.container_init import fork_if_pid_1
 from shiftboss_cli.daemon.processes import GATEWAY, PARTS, READY, RUNNER, SERVER, Flags, label
 from shiftboss_cli.daemon.restarts import Progress, Stage
+from shiftboss_cli.render.errors import explain_locally
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
+from shiftboss_client.endpoints import Endpoints
 from shiftboss_common.errors import ShiftbossError
 
 _RUN = "run"  # The entry point of a Kubernetes pool's pods. It is hidden from help and errors.
@@ -92,7 +93,7 @@ def command(
     try:
         host(client.home, name, flags, on_ready=on_ready, lock=lock_fd)
     except (ShiftbossError, OSError) as error:
-        tell_parent(cause := client.explain_locally(error))
+        tell_parent(cause := explain_locally(error))
         if lock_fd is not None:
             Progress(Stage.FAILED, cause=cause).write(client.home, name)
         raise

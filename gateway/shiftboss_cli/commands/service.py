@@ -6,15 +6,15 @@ import click
 
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.args.options import command_group, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.membership import check_standalone
 from shiftboss_cli.daemon import processes
 from shiftboss_cli.daemon.managers.job import Job, Manager
 from shiftboss_cli.daemon.managers.launchd import Launchd
 from shiftboss_cli.daemon.managers.systemd import Systemd
+from shiftboss_cli.daemon.membership import check_standalone
 from shiftboss_cli.daemon.processes import RUNNER, SERVER, SUPERVISOR, holder
 from shiftboss_cli.daemon.restarts import Progress, Stage
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home, write_private
 from shiftboss_common.text.plain import listing

@@ -6,9 +6,9 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from shiftboss.scheduler.v1 import agents_pb2
 from shiftboss.scheduler.v1.agents_pb2 import AgentSettings
 from shiftboss_cli.args.options import command_group, pass_client, read_flag, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import print_json
 from shiftboss_cli.render.table import print_table
+from shiftboss_client import Client
 from shiftboss_common.contracts import values
 from shiftboss_common.text.units import dollars
 

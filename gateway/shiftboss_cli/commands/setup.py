@@ -10,9 +10,9 @@ import click
 
 from shiftboss_cli import USER_ENVIRONMENT
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_client import Client
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.text.plain import listing
 

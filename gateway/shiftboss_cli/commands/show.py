@@ -9,10 +9,8 @@ from shiftboss.scheduler.v1.scheduler_pb2 import ListPausesRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss.scheduler.v1.workspaces_pb2 import GetProjectRequest
 from shiftboss_cli.actions.merging import places_in_queue
-from shiftboss_cli.actions.tasks import get_task
 from shiftboss_cli.actions.triage import get_review
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.agent_reviews import agent_review_facts
 from shiftboss_cli.render.approvals import answer_commands, asks, in_full
 from shiftboss_cli.render.cards import column_word
@@ -39,6 +37,9 @@ from shiftboss_cli.render.work import (
     describe_pull_request,
     diff_size,
 )
+from shiftboss_client import Client
+from shiftboss_client.paging import pages
+from shiftboss_client.tasks import get_task
 from shiftboss_common.contracts import sandboxing
 from shiftboss_common.contracts.following import describe_following
 from shiftboss_common.contracts.issue_pushes import hold_on_push

@@ -5,12 +5,13 @@ import click
 
 from shiftboss.scheduler.v1 import source_pb2 as pb
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.submission import origin_fields
 from shiftboss_cli.args.options import TEXT, command_group, pass_client, subcommand, wants_json
 from shiftboss_cli.args.task_options import fields_of, prompt_of, task_options
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import age, local_time, print_json, remark, styled
 from shiftboss_cli.render.table import Cell, print_facts, print_table
+from shiftboss_client import Client
+from shiftboss_client.origins import origin_fields
+from shiftboss_client.paging import pages
 from shiftboss_common.contracts.schedules import describe_options
 from shiftboss_common.contracts.task_options import check_skills, nested
 from shiftboss_common.text.plain import counted
@@ -40,7 +41,7 @@ def add(client: Client, /, prompt: str, label: str, dry_run: bool, **flags: Any)
     """
     fields = fields_of(flags) | {"prompt": prompt_of(prompt)}
     check_skills(fields)
-    task = Task(**origin_fields(client, fields) | nested(fields))
+    task = Task(**origin_fields(client, fields.get("directory")) | nested(fields))
     request = pb.CreateSourceRequest(
         source=pb.Source(label=label, task=task), validate_only=dry_run
     )

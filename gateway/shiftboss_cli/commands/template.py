@@ -5,7 +5,6 @@ from shiftboss.scheduler.v1.templates_pb2 import (
     ListTemplatesResponse,
     Template,
 )
-from shiftboss_cli.actions.submission import origin_fields
 from shiftboss_cli.args.options import (
     TEXT,
     command_group,
@@ -14,9 +13,11 @@ from shiftboss_cli.args.options import (
     subcommand,
     wants_json,
 )
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import Cell, print_facts, print_table
+from shiftboss_client import Client
+from shiftboss_client.origins import origin_fields
+from shiftboss_client.paging import pages
 from shiftboss_common.contracts import values
 from shiftboss_common.errors import InvalidArgument, NotFound
 from shiftboss_common.text.plain import one_line
@@ -89,7 +90,7 @@ def _templates(client: Client, directory: str | None) -> list[Template]:
     request = ListTemplatesRequest()
     if directory or client.membership or not client.remote:
         given = {"directory": read_flag("--directory", values.directory, directory or ".")}
-        origin = origin_fields(client, given)
+        origin = origin_fields(client, given.get("directory"))
         request.directory, request.machine = origin["directory"], origin["origin_machine"]
     return [
         one for page in pages(client.templates.ListTemplates, request) for one in page.templates

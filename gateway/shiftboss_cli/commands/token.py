@@ -10,9 +10,9 @@ from shiftboss_cli.args.options import (
     subcommand,
     wants_json,
 )
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import local_time, print_json, remark
 from shiftboss_cli.render.table import Cell, print_table
+from shiftboss_client import Client
 from shiftboss_common.text.plain import enum_word
 
 _CREATE_EXAMPLE = 'shiftboss token create --role viewer --title "wall display"'

@@ -4,9 +4,9 @@ from shiftboss.scheduler.v1.scheduler_pb2 import UnarchiveTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_CANCELLED, Task
 from shiftboss_cli.actions.reviewing import REPO_OPERATION_SECONDS, apply_sequentially, tasks_by_id
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.work import report_teardown_wait
+from shiftboss_client import Client
 from shiftboss_common.contracts.task_states import is_archived
 
 

@@ -4,8 +4,8 @@ from shiftboss.scheduler.v1.review_pb2 import StopFollowingRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_cli.actions.reviewing import apply_sequentially, tasks_by_id
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
 from shiftboss_common.contracts.task_states import ENDED
 
 

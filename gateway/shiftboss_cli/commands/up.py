@@ -1,14 +1,14 @@
 import click
 
 from shiftboss_cli.args.options import PORT, listen_option, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.endpoints import Endpoints
-from shiftboss_cli.client.membership import check_standalone
 from shiftboss_cli.daemon import joined, processes, startup
 from shiftboss_cli.daemon.container_init import fork_if_pid_1
+from shiftboss_cli.daemon.membership import check_standalone
 from shiftboss_cli.daemon.processes import RUNNER, SERVER, Flags, holder
 from shiftboss_cli.daemon.restarts import Order
 from shiftboss_cli.render.output import remark, styled
+from shiftboss_client import Client
+from shiftboss_client.endpoints import Endpoints
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.rpc.remote import Remote
 

@@ -12,13 +12,14 @@ from shiftboss.scheduler.v1.agents_pb2 import (
 )
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest, ListTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.tasks import list_tasks
 from shiftboss_cli.args.options import pass_client, subcommand, wants_json
 from shiftboss_cli.args.past_times import FORMS, PastTime
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import local_time, print_json, remark
 from shiftboss_cli.render.spending import totals
 from shiftboss_cli.render.table import print_table
+from shiftboss_client import Client
+from shiftboss_client.paging import pages
+from shiftboss_client.tasks import list_tasks
 from shiftboss_common.contracts.task_states import ENDED
 from shiftboss_common.times import from_timestamp, to_timestamp
 

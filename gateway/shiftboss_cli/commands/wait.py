@@ -6,13 +6,13 @@ from shiftboss.scheduler.v1.merge_pb2 import MERGE_STATE_LANDED
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest, ListTasksResponse
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
 from shiftboss_cli.actions.merging import queued_merges
-from shiftboss_cli.actions.tasks import list_tasks
 from shiftboss_cli.actions.waiting import Waiter
 from shiftboss_cli.args.options import TEXT, pass_client, subcommand, wants_json
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.render.merges import report_end, was_refused
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.tasks import state_cell
+from shiftboss_client import Client
+from shiftboss_client.tasks import list_tasks
 from shiftboss_common.contracts.task_states import UNFINISHED, is_auxiliary, is_merged
 from shiftboss_common.contracts.verdicts import outcome_of
 

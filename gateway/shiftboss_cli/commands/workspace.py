@@ -14,9 +14,10 @@ from shiftboss_cli.args.options import (
     subcommand,
     wants_json,
 )
-from shiftboss_cli.client.client import Client, pages
 from shiftboss_cli.render.output import print_json, remark
 from shiftboss_cli.render.table import print_table
+from shiftboss_client import Client
+from shiftboss_client.paging import pages
 from shiftboss_common.contracts import values
 from shiftboss_common.text.plain import counted
 

@@ -5,12 +5,12 @@ import time
 import click
 
 from shiftboss_cli.args.options import wants_json
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.endpoints import Endpoints
-from shiftboss_cli.client.membership import ConnectionStatus, State
 from shiftboss_cli.daemon import processes
+from shiftboss_cli.daemon.membership import ConnectionStatus, State
 from shiftboss_cli.daemon.processes import RUNNER, Flags, holder
 from shiftboss_cli.render.output import remark, styled
+from shiftboss_client import Client
+from shiftboss_client.endpoints import Endpoints
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home
 from shiftboss_common.rpc.remote import Remote

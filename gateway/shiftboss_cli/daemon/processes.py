@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shiftboss_cli import USER_ENVIRONMENT
-from shiftboss_cli.client.endpoints import Endpoints, editing_endpoints
 from shiftboss_cli.daemon.restarts import Order
 from shiftboss_cli.daemon.supervision import records
 from shiftboss_cli.daemon.supervision.watch import STAND_DOWN_SIGNAL
+from shiftboss_client.endpoints import Endpoints, editing_endpoints
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError
 from shiftboss_common.home import Home
 from shiftboss_common.processes import signals

@@ -7,9 +7,10 @@ import grpc
 
 from shiftboss.access.v1.invitations_pb2 import RedeemInvitationRequest, RedeemInvitationResponse
 from shiftboss.access.v1.invitations_pb2_grpc import InvitationServiceStub
-from shiftboss_cli.client.membership import unreachable
-from shiftboss_cli.client.retries import Call, Retrier, new_key
 from shiftboss_cli.daemon.processes import PARTS, SERVER, holder
+from shiftboss_cli.render.output import remark
+from shiftboss_client.remote_errors import unreachable
+from shiftboss_client.retries import Call, Retrier, new_key
 from shiftboss_common.errors import FailedPrecondition, ShiftbossError, Unavailable
 from shiftboss_common.home import Home, write_private
 from shiftboss_common.rpc.invitations import read_invitation
@@ -71,7 +72,7 @@ def _call(invited: Remote, request: RedeemInvitationRequest) -> RedeemInvitation
                 return stub.RedeemInvitation(request, metadata=bearer, timeout=timeout)
 
             call = Call("access", "RedeemInvitation", request, _CALL_SECONDS, attempt)
-            answer: RedeemInvitationResponse = Retrier().call(call)
+            answer: RedeemInvitationResponse = Retrier(remark).call(call)
             return answer
     except grpc.RpcError as error:
         reason = reason_of(error)

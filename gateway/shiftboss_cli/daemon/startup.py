@@ -8,12 +8,12 @@ import grpc
 
 from shiftboss.load.v1.load_pb2 import ListReadingsRequest
 from shiftboss.scheduler.v1.machines_pb2 import ListMachinesRequest, Machine
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.endpoints import Endpoints
 from shiftboss_cli.daemon import processes
 from shiftboss_cli.daemon.processes import holder
 from shiftboss_cli.render.output import remark
 from shiftboss_cli.render.pools import report_pool_problems
+from shiftboss_client import Client
+from shiftboss_client.endpoints import Endpoints
 from shiftboss_common.contracts.pods import CONNECTING
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.text.plain import listing

@@ -7,8 +7,8 @@ from google.protobuf.json_format import ParseDict
 
 from shiftboss.scheduler.v1 import scheduler_pb2, workspaces_pb2
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.demo.scripts import AGENT, Script, scripts
+from shiftboss_client import Client
 
 # The long tasks run in this workspace, so that they do not delay what the user starts or approves.
 _BACKLOG = workspaces_pb2.Workspace(id="backlog", max_running=3)

@@ -15,15 +15,16 @@ import psutil
 from shiftboss.scheduler.v1.agents_pb2 import Account, ListAccountsRequest
 from shiftboss.scheduler.v1.machines_pb2 import ListMachinesRequest
 from shiftboss_cli import USER_ENVIRONMENT
-from shiftboss_cli.client import membership
-from shiftboss_cli.client.client import Client
+from shiftboss_cli.daemon import membership
 from shiftboss_cli.daemon.backups.snapshots import databases_of
 from shiftboss_cli.daemon.processes import RUNNER, holder
 from shiftboss_cli.daemon.serve.config import Config, load_config
 from shiftboss_cli.doctor.forges import check_forges
 from shiftboss_cli.doctor.self_test import check_installation
 from shiftboss_cli.doctor.sources import check_sources
+from shiftboss_cli.render.errors import explain_locally
 from shiftboss_cli.render.output import clock_time
+from shiftboss_client import Client
 from shiftboss_common import worktree_folders
 from shiftboss_common.contracts.restored import RELEASE_COMMAND, is_held
 from shiftboss_common.db import damage
@@ -130,7 +131,7 @@ def _read_config(client: Client) -> tuple[Config, Finding]:
     try:
         config = load_config(client.home)
     except (ShiftbossError, OSError) as error:
-        detail = f"{client.explain_locally(error)} The other checks used the defaults."
+        detail = f"{explain_locally(error)} The other checks used the defaults."
         fix = f"run `${{EDITOR:-vi}} {shlex.quote(str(path))}`"
         return Config(), Finding("config.toml", "valid", State.FAULT, detail, fix)
     detail = str(path) if path.exists() else "there is none, so the defaults hold"

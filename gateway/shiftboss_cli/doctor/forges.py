@@ -5,7 +5,7 @@ import contextlib
 import grpc
 
 from shiftboss.scheduler.v1.forge_pb2 import ListForgesRequest
-from shiftboss_cli.client.client import Client
+from shiftboss_client import Client
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.rpc.reasons import reason_of
 from shiftboss_runner.checkup.findings import Finding, State

@@ -5,7 +5,7 @@ import contextlib
 import grpc
 
 from shiftboss.scheduler.v1.source_pb2 import ListSourcesRequest, Source
-from shiftboss_cli.client.client import Client
+from shiftboss_client import Client
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_runner.checkup.findings import Finding, State
 

@@ -7,9 +7,9 @@ from pydantic import BeforeValidator, Field
 
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.tasks import get_task
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.mcp.wording import row
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.errors import InvalidArgument, NotFound
 from shiftboss_common.text.quoting import as_data
 

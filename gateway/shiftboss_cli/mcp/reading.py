@@ -11,10 +11,10 @@ from shiftboss.scheduler.v1.board_pb2 import GetCardRequest
 from shiftboss.scheduler.v1.machines_pb2 import ListMachinesRequest, Machine
 from shiftboss.scheduler.v1.scheduler_pb2 import ListTasksRequest
 from shiftboss.scheduler.v1.task_pb2 import Task, TaskState
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.mcp import wording
 from shiftboss_cli.mcp.naming import TaskName, named_task
 from shiftboss_cli.render.output import local_time
+from shiftboss_client import Client
 from shiftboss_common.contracts.item_text import readable_text
 from shiftboss_common.contracts.task_states import UNDER_WAY, UNFINISHED, is_auxiliary
 from shiftboss_common.errors import Unavailable

@@ -9,10 +9,11 @@ from mcp.types import ToolAnnotations
 from pydantic import ValidationError
 
 from shiftboss.access.v1.roles_pb2 import ROLE_ORCHESTRATOR
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.retries import OutcomeUnknown
 from shiftboss_cli.mcp.reading import ReadTools
 from shiftboss_cli.mcp.steering import ControlTools
+from shiftboss_cli.render.errors import explain_locally
+from shiftboss_client import Client
+from shiftboss_client.retries import OutcomeUnknown
 from shiftboss_common.auth.tokens import unverified_caller
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.text.plain import one_line, plain, suggestion
@@ -54,7 +55,7 @@ class ToolServer(MCPServer):
                 case OutcomeUnknown():
                     answer = f"{cause} The tools list_tasks and read_task show that too."
                 case ShiftbossError() | OSError():
-                    answer = self._client.explain_locally(cause)
+                    answer = explain_locally(cause)
                 case UnicodeEncodeError():
                     answer = "An argument is not valid Unicode; remove its lone surrogates."
                 case _:

@@ -12,16 +12,16 @@ from shiftboss.scheduler.v1 import scheduler_pb2 as pb
 from shiftboss.scheduler.v1 import task_pb2
 from shiftboss.scheduler.v1.board_pb2 import Card, EditBlockersRequest, UpdateCardRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_cli.actions.submission import single_request
-from shiftboss_cli.actions.tasks import get_task
+from shiftboss_cli.actions.submission import task_of
 from shiftboss_cli.args.answers import parse_answers
-from shiftboss_cli.client.client import Client
-from shiftboss_cli.client.retries import OutcomeUnknown
 from shiftboss_cli.mcp import wording
 from shiftboss_cli.mcp.naming import TaskName, named_task
 from shiftboss_cli.mcp.new_options import NewOptions, request_options
 from shiftboss_cli.render.approvals import PLAN, asks
 from shiftboss_cli.render.tasks import HOLDING
+from shiftboss_client import Client
+from shiftboss_client.retries import OutcomeUnknown
+from shiftboss_client.tasks import get_task
 from shiftboss_common.auth.tokens import unverified_caller
 from shiftboss_common.contracts import values
 from shiftboss_common.contracts.questions import QUESTION
@@ -101,7 +101,7 @@ class ControlTools:
         if caller and caller.role == ROLE_ORCHESTRATOR:
             request = pb.CreateTaskRequest(task=Task(**fields))
         else:
-            request = single_request(self._client, fields)
+            request = pb.CreateTaskRequest(task=task_of(self._client, fields))
         return self._describe(self._client.scheduler.CreateTask(request), "is created")
 
     def send_message(

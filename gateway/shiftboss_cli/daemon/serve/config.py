@@ -17,8 +17,8 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 
 from shiftboss_chat.settings import ChatSettings
-from shiftboss_cli.client.endpoints import Endpoints
 from shiftboss_cli.daemon.serve.logs import LogSettings
+from shiftboss_client.endpoints import Endpoints
 from shiftboss_common.contracts import agent_accounts
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.home import Home

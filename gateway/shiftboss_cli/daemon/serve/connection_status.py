@@ -5,9 +5,10 @@ import contextlib
 
 import grpc
 
-from shiftboss_cli.client.membership import ConnectionStatus, State, removal_message, unreachable
+from shiftboss_cli.daemon.membership import ConnectionStatus, State, removal_message
 from shiftboss_cli.daemon.processes import END_RUNS_SIGNAL
 from shiftboss_cli.daemon.serve.process import Process
+from shiftboss_client.remote_errors import unreachable
 from shiftboss_common.logs import log
 from shiftboss_common.rpc.reasons import reason_of
 from shiftboss_common.rpc.remote import Remote

@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from shiftboss_cli.client.endpoints import Endpoints
-from shiftboss_cli.client.membership import ConnectionStatus, check_standalone
 from shiftboss_cli.daemon import processes
+from shiftboss_cli.daemon.membership import ConnectionStatus, check_standalone
 from shiftboss_cli.daemon.processes import RUNNER, Flags, claim, prune_endpoints, stop_idle_runner
 from shiftboss_cli.daemon.restarts import RESTART_SIGNAL
 from shiftboss_cli.daemon.serve.config import load_config
@@ -15,6 +14,7 @@ from shiftboss_cli.daemon.serve.process import open_process
 from shiftboss_cli.daemon.serve.restarting import Restart
 from shiftboss_cli.daemon.supervision import records
 from shiftboss_cli.render.output import remark
+from shiftboss_client.endpoints import Endpoints
 from shiftboss_common.disks import disk_full, is_full
 from shiftboss_common.home import Home
 from shiftboss_common.loops import in_background

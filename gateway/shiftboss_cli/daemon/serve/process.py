@@ -8,10 +8,10 @@ import signal
 from collections.abc import AsyncIterator
 
 from shiftboss.access.v1 import roles_pb2
-from shiftboss_cli.client.endpoints import Endpoints, editing_endpoints
 from shiftboss_cli.daemon.processes import END_RUNS_SIGNAL, SERVER
 from shiftboss_cli.daemon.serve.config import Config
 from shiftboss_cli.daemon.serve.logs import log_to_standard_error
+from shiftboss_client.endpoints import Endpoints, editing_endpoints
 from shiftboss_common.auth.restored_tokens import OWNER_TOKEN_ID
 from shiftboss_common.auth.tokens import OWN_MACHINE_TOKEN_ID, Caller, Signer
 from shiftboss_common.errors import Unauthenticated

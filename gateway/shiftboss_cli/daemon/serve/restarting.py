@@ -13,10 +13,10 @@ import sys
 from typing import NoReturn
 
 from shiftboss_cli import USER_ENVIRONMENT
-from shiftboss_cli.client.endpoints import Endpoints, editing_endpoints
 from shiftboss_cli.daemon.processes import Flags, command_line
 from shiftboss_cli.daemon.restarts import RESTART_SIGNAL, Order, Progress, Stage
 from shiftboss_cli.daemon.serve.process import Process
+from shiftboss_client.endpoints import Endpoints, editing_endpoints
 from shiftboss_common.home import Home
 from shiftboss_common.logs import log
 from shiftboss_common.processes import signals

@@ -15,11 +15,11 @@ from shiftboss.access.v1.invitations_pb2 import RevokeMachineRequest
 from shiftboss.access.v1.invitations_pb2_grpc import InvitationServiceStub
 from shiftboss.internal.metrics.v1.metrics_pb2 import Metric
 from shiftboss_cli import USER_ENVIRONMENT
-from shiftboss_cli.client.endpoints import Endpoints
 from shiftboss_cli.daemon.processes import GATEWAY, SERVER, claim, unclaimed
 from shiftboss_cli.daemon.serve.config import dashboard_address
 from shiftboss_cli.daemon.serve.process import Process
 from shiftboss_cli.daemon.supervision import records
+from shiftboss_client.endpoints import Endpoints
 from shiftboss_common.auth.guard import Guard
 from shiftboss_common.auth.restored_tokens import REVOCATIONS
 from shiftboss_common.auth.tokens import Caller

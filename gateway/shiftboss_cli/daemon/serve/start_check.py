@@ -4,9 +4,9 @@ import errno
 import importlib
 import socket
 
-from shiftboss_cli.client.endpoints import Endpoints
 from shiftboss_cli.daemon.processes import GATEWAY, PARTS, RUNNER, SERVER, SERVICES, Flags, holder
 from shiftboss_cli.daemon.serve.config import Config, load_config
+from shiftboss_client.endpoints import Endpoints
 from shiftboss_common.disks import disk_full, is_full
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home

@@ -16,9 +16,10 @@ from shiftboss.scheduler.v1.machines_pb2 import ListMachinesRequest
 from shiftboss.scheduler.v1.review_pb2 import MergeTaskRequest
 from shiftboss.scheduler.v1.scheduler_pb2 import CreateTaskRequest
 from shiftboss.scheduler.v1.task_pb2 import TASK_STATE_SUCCEEDED, Task
-from shiftboss_cli.actions.tasks import get_task
-from shiftboss_cli.client.client import Client
 from shiftboss_cli.doctor.self_test import PASSED, agent
+from shiftboss_cli.render.output import remark
+from shiftboss_client import Client
+from shiftboss_client.tasks import get_task
 from shiftboss_common.processes import signals
 
 _AGENT = "stand-in"
@@ -96,7 +97,7 @@ def _check_outcome(client: Client, task: Task, project: Path) -> None:
 
 
 def main() -> None:
-    client, project = Client(), _make_repository()
+    client, project = Client(notify=remark), _make_repository()
     client.home.create()
     client.home.config.write_text(_CONFIG, "utf-8")
     with _serving("server"), _serving("runner"):

@@ -1,20 +1,27 @@
-"""The CLI's gRPC client: locates each service, adds the token, and retries lost calls."""
+"""Locates each service, adds the token to calls, and retries those that were lost."""
 
+import contextlib
 import copy
+import logging
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partialmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, Self, cast
 
 import grpc
 
-from shiftboss_cli.client.endpoints import Endpoints
-from shiftboss_cli.client.membership import unreachable
-from shiftboss_cli.client.retries import Call, Retrier, is_change, new_key
-from shiftboss_common.disks import disk_full, is_disk_full
-from shiftboss_common.errors import InvalidArgument, ShiftbossError, Unauthenticated, Unavailable
+from shiftboss_client.endpoints import Endpoints
+from shiftboss_client.remote_errors import explain_remote
+from shiftboss_client.retries import Call, Retrier, is_change, new_key
+from shiftboss_common.errors import (
+    FailedPrecondition,
+    InvalidArgument,
+    ShiftbossError,
+    Unauthenticated,
+    Unavailable,
+)
 from shiftboss_common.home import Home
 from shiftboss_common.rpc.idempotency import IDEMPOTENCY_KEY
 from shiftboss_common.rpc.links import CHANNEL_OPTIONS, Link
@@ -23,43 +30,51 @@ from shiftboss_common.rpc.remote import Remote
 from shiftboss_common.rpc.request_ids import REQUEST_ID_KEY, new_request_id, set_request_id
 from shiftboss_common.text.toml_files import read_toml
 
-if TYPE_CHECKING:
-    from shiftboss.access.v1.access_pb2_grpc import AccessServiceStub
-    from shiftboss.chat.v1.chat_pb2_grpc import ChatServiceStub
-    from shiftboss.desktops.v1.desktops_pb2_grpc import DesktopServiceStub
-    from shiftboss.load.v1.load_pb2_grpc import LoadServiceStub
-    from shiftboss.scheduler.v1.agents_pb2_grpc import AgentServiceStub
-    from shiftboss.scheduler.v1.board_pb2_grpc import BoardServiceStub
-    from shiftboss.scheduler.v1.comments_pb2_grpc import CommentServiceStub
-    from shiftboss.scheduler.v1.forge_pb2_grpc import ForgeServiceStub
-    from shiftboss.scheduler.v1.machines_pb2_grpc import MachineServiceStub
-    from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
-    from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
-    from shiftboss.scheduler.v1.schedules_pb2_grpc import ScheduleServiceStub
-    from shiftboss.scheduler.v1.source_pb2_grpc import SourceServiceStub
-    from shiftboss.scheduler.v1.storage_pb2_grpc import StorageServiceStub
-    from shiftboss.scheduler.v1.templates_pb2_grpc import TemplateServiceStub
-    from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
-
-Page = TypeVar("Page")
-
+_LOGGER = logging.getLogger("shiftboss_client")
 _UNARY_TIMEOUT_SECONDS = 60  # Longer than a call waits for a teardown.
-_TOKEN_VARIABLES = ("SHIFTBOSS_TOKEN", "SHIFTBOSS_TOKEN_FILE")
 
 
-class Client:
-    """Stubs for all services, imported on first use. They keep working if a port changes."""
+class Connection:
+    """Channels to the services. They keep working if a port changes."""
 
-    def __init__(self, dial: Callable[[str], grpc.Channel] | None = None) -> None:
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        notify: Callable[[str], None] = _LOGGER.warning,
+        dial: Callable[[str], grpc.Channel] | None = None,
+    ) -> None:
+        """Connect on first use, to the server of `home`, or else of the command's home.
+
+        `notify` is given a sentence whenever a call has to wait for a service to come back.
+        """
+        self.notify = notify
+        self.retrier = Retrier(notify)
+        self._home = home
         self._dial = dial or self._dial_server
         self._channels: dict[str, grpc.Channel] = {}
+        self._closed = False
         self._last_called = ("", "")
-        self._request_id = new_request_id()  # Shared by all the calls of one command.
-        self.retrier = Retrier()
+        self._request_id = new_request_id()  # Shared by all of this client's calls.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the calls that are under way, and close the connections."""
+        self._closed = True
+        self.retrier.stop()
+        for channel in [*self._channels.values()]:
+            channel.close()
 
     @cached_property
     def home(self) -> Home:
-        return Home.locate()
+        if self._home is None:
+            return Home.locate()
+        return Home(Path(self._home).expanduser().absolute())
 
     @cached_property
     def membership(self) -> Remote | None:
@@ -76,102 +91,6 @@ class Client:
         """The machine that paths in commands refer to, or "" on the server's own machine."""
         return self.membership.machine if self.membership else ""
 
-    @cached_property
-    def scheduler(self) -> "SchedulerServiceStub":
-        from shiftboss.scheduler.v1.scheduler_pb2_grpc import SchedulerServiceStub
-
-        return SchedulerServiceStub(self.channel("scheduler"))
-
-    @cached_property
-    def machines(self) -> "MachineServiceStub":
-        from shiftboss.scheduler.v1.machines_pb2_grpc import MachineServiceStub
-
-        return MachineServiceStub(self.channel("scheduler"))
-
-    @cached_property
-    def workspaces(self) -> "WorkspaceServiceStub":
-        from shiftboss.scheduler.v1.workspaces_pb2_grpc import WorkspaceServiceStub
-
-        return WorkspaceServiceStub(self.channel("scheduler"))
-
-    @cached_property
-    def agents(self) -> "AgentServiceStub":
-        from shiftboss.scheduler.v1.agents_pb2_grpc import AgentServiceStub
-
-        return AgentServiceStub(self.channel("scheduler"))
-
-    @cached_property
-    def reviews(self) -> "ReviewServiceStub":
-        from shiftboss.scheduler.v1.review_pb2_grpc import ReviewServiceStub
-
-        return ReviewServiceStub(self.channel("scheduler"))
-
-    @cached_property
-    def comments(self) -> "CommentServiceStub":
-        from shiftboss.scheduler.v1.comments_pb2_grpc import CommentServiceStub
-
-        return CommentServiceStub(self.channel("scheduler"))
-
-    @cached_property
-    def forges(self) -> "ForgeServiceStub":
-        from shiftboss.scheduler.v1.forge_pb2_grpc import ForgeServiceStub
-
-        return ForgeServiceStub(self.channel("scheduler"))
-
-    @cached_property
-    def schedules(self) -> "ScheduleServiceStub":
-        from shiftboss.scheduler.v1.schedules_pb2_grpc import ScheduleServiceStub
-
-        return ScheduleServiceStub(self.channel("scheduler"))
-
-    @cached_property
-    def sources(self) -> "SourceServiceStub":
-        from shiftboss.scheduler.v1.source_pb2_grpc import SourceServiceStub
-
-        return SourceServiceStub(self.channel("scheduler"))
-
-    @cached_property
-    def templates(self) -> "TemplateServiceStub":
-        from shiftboss.scheduler.v1.templates_pb2_grpc import TemplateServiceStub
-
-        return TemplateServiceStub(self.channel("scheduler"))
-
-    @cached_property
-    def storage(self) -> "StorageServiceStub":
-        from shiftboss.scheduler.v1.storage_pb2_grpc import StorageServiceStub
-
-        return StorageServiceStub(self.channel("scheduler"))
-
-    @cached_property
-    def board(self) -> "BoardServiceStub":
-        from shiftboss.scheduler.v1.board_pb2_grpc import BoardServiceStub
-
-        return BoardServiceStub(self.channel("scheduler"))
-
-    @cached_property
-    def chat(self) -> "ChatServiceStub":
-        from shiftboss.chat.v1.chat_pb2_grpc import ChatServiceStub
-
-        return ChatServiceStub(self.channel("chat"))
-
-    @cached_property
-    def load(self) -> "LoadServiceStub":
-        from shiftboss.load.v1.load_pb2_grpc import LoadServiceStub
-
-        return LoadServiceStub(self.channel("load"))
-
-    @cached_property
-    def desktops(self) -> "DesktopServiceStub":
-        from shiftboss.desktops.v1.desktops_pb2_grpc import DesktopServiceStub
-
-        return DesktopServiceStub(self.channel("desktops"))
-
-    @cached_property
-    def access(self) -> "AccessServiceStub":
-        from shiftboss.access.v1.access_pb2_grpc import AccessServiceStub
-
-        return AccessServiceStub(self.channel("access"))
-
     def channel(self, service: str) -> grpc.Channel:
         return cast(grpc.Channel, _ServiceChannel(self, service))
 
@@ -186,7 +105,7 @@ class Client:
         """Return the sentence to show for a failed call."""
         service, address = self._last_called
         ours = bool(reason_of(error))
-        if self.remote and (sentence := _explain_remote(self.remote, error, ours)):
+        if self.remote and (sentence := explain_remote(self.remote, error, ours)):
             return sentence
         match None if ours else error.code():
             case grpc.StatusCode.UNAVAILABLE:
@@ -207,24 +126,15 @@ class Client:
                 )
         return error.details() or error.code().name
 
-    def explain_locally(self, error: ShiftbossError | OSError) -> str:
-        """Return the sentence to show for a failure in this process."""
-        if not (isinstance(error, OSError) and error.strerror):
-            return str(error)
-        if is_disk_full(error) and isinstance(error.filename, str | Path):
-            return str(disk_full(error.filename))
-        if not isinstance(error.filename, str | Path):
-            return f"{error.strerror}; mend that and try again."
-        path, home = Path(error.filename), self.home.path
-        cause = "Not a directory" if isinstance(error, FileExistsError) else error.strerror
-        if (path.is_relative_to(home) or home.is_relative_to(path)) and (
-            path == home or not os.path.isdir(home)  # noqa: PTH112 - Path.is_dir can raise.
-        ):
-            return (
-                f"Cannot use {home} as the home ({cause});"
-                " set SHIFTBOSS_HOME to a folder that you can write to."
-            )
-        return f"Cannot use {path} ({cause}); check it, its permissions and its disk."
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Raise gRPC's errors as the ShiftbossError of their status, with `explain`'s sentence."""
+        try:
+            yield
+        except grpc.RpcError as error:
+            kinds = {kind.status: kind for kind in ShiftbossError.__subclasses__()}
+            kind = kinds.get(error.code().name, ShiftbossError)
+            raise kind(self.explain(error), reason=reason_of(error) or error.code().name) from error
 
     def _dial_server(self, address: str) -> grpc.Channel:
         if self.remote:
@@ -244,6 +154,8 @@ class Client:
         return address
 
     def _open(self, service: str) -> grpc.Channel:
+        if self._closed:
+            raise FailedPrecondition("This client is closed; make a new one.")
         address = self._address_of(service)
         self._last_called = service, address
         if address not in self._channels:
@@ -297,33 +209,6 @@ class Client:
         return (("authorization", f"Bearer {self.token}"), (REQUEST_ID_KEY, self._request_id))
 
 
-def _explain_remote(server: Remote, error: grpc.RpcError, ours: bool) -> str:
-    match error.code():
-        case grpc.StatusCode.UNAVAILABLE | grpc.StatusCode.DEADLINE_EXCEEDED if not ours:
-            return unreachable(server, error)
-        case grpc.StatusCode.UNIMPLEMENTED if not ours:
-            return f"The server at {server.address} is too old for this command; upgrade it."
-        case grpc.StatusCode.UNAUTHENTICATED if reason_of(error) == "TOKEN_SUSPENDED":
-            return ""  # The server's own message says what to do.
-        case grpc.StatusCode.UNAUTHENTICATED if not any(map(os.environ.get, _TOKEN_VARIABLES)):
-            return (
-                f"The log-in to {server.address} has ended; give `shiftboss login` a new invitation"
-                " from `shiftboss invite --role owner` on the server."
-            )
-    return ""
-
-
-def pages(call: Callable[[Any], Page], request: Any) -> Iterator[Page]:
-    """Yield every page of a List call."""
-    request.page_size = 1000
-    while True:
-        page: Any = call(request)
-        yield page
-        if not page.next_page_token:
-            return
-        request.page_token = page.next_page_token
-
-
 class _ServiceChannel:
     """A channel proxy. It implements only the four methods that generated stubs use.
 
@@ -331,7 +216,7 @@ class _ServiceChannel:
     passed.
     """
 
-    def __init__(self, client: Client, service: str) -> None:
+    def __init__(self, client: Connection, service: str) -> None:
         self._client = client
         self._service = service
 

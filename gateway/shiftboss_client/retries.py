@@ -14,8 +14,7 @@ from typing import Any
 import grpc
 from google.protobuf.empty_pb2 import Empty
 
-from shiftboss_cli.client.outages import RETRY_SECONDS
-from shiftboss_cli.render.output import remark
+from shiftboss_client.outages import RETRY_SECONDS
 from shiftboss_common.errors import Unavailable
 from shiftboss_common.rpc.reasons import reason_of
 
@@ -96,7 +95,8 @@ def new_key() -> str:
 class Retrier:
     """Retries calls. A service that is down fails at once, unless the command has changed it."""
 
-    def __init__(self) -> None:
+    def __init__(self, notify: Callable[[str], None]) -> None:
+        self._notify = notify
         self._changed: set[str] = set()
         self._stopped = threading.Event()
 
@@ -123,7 +123,7 @@ class Retrier:
             answer = self._until_answered(call, change)
         except KeyboardInterrupt:
             if change:
-                remark(f"\nThe request may take effect all the same; {_how_to_check(call)}")
+                self._notify(f"\nThe request may take effect all the same; {_how_to_check(call)}")
             raise
         if change:
             self.wait_for(call.service)
@@ -148,7 +148,7 @@ class Retrier:
                         raise _unknown(call, in_doubt) from error
                     raise
                 if not waits:
-                    remark(_why_waiting(call, error, late))
+                    self._notify(_why_waiting(call, error, late))
                 waits += 1
                 exhausted = waits * RETRY_SECONDS > PATIENCE_SECONDS or (late and timed_out)
                 if exhausted or self._stopped.wait(RETRY_SECONDS):

@@ -4,8 +4,6 @@ import json
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 
-import grpc
-
 from shiftboss_common.errors import FailedPrecondition
 from shiftboss_common.home import Home, write_private
 from shiftboss_common.rpc.remote import Remote
@@ -59,27 +57,4 @@ def removal_message(server: Remote) -> str:
     return (
         f"This machine, {server.machine}, was removed from the fleet at {server.address}; join"
         " again with a new invitation, or use `shiftboss leave` to run on its own."
-    )
-
-
-def unreachable(server: Remote, error: grpc.RpcError) -> str:
-    """Explain a failed connection. gRPC gives the cause only in the error's text."""
-    details = (error.details() or "").lower()
-    if any(sign in details for sign in ("certificate_verify_failed", "hostname verification")):
-        expired = "expired" in details or "not yet valid" in details
-        return (
-            f"The certificate of the server at {server.address} is not valid at this time; check"
-            " this machine's date, and the certificate's."
-            if expired
-            else f"The server at {server.address} is not the one that the invitation pins, so"
-            " nothing was sent to it; check the address, or get a new invitation from that server."
-        )
-    if "wrong_version_number" in details:
-        return (
-            f"What answers at {server.address} does not speak TLS, so nothing was sent to it; the"
-            " port must be the one that the server has for --listen."
-        )
-    return (
-        f"The server does not answer at {server.address}; check that it is up with --listen, and"
-        " that this machine can reach that address."
     )

@@ -1,4 +1,4 @@
-"""Reconnects a waiting command's watch when the scheduler restarts."""
+"""Reconnects a watch when the scheduler restarts."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import grpc
 
-from shiftboss_cli.render.output import remark
 from shiftboss_common.errors import Unavailable
 
 T = TypeVar("T")
@@ -14,7 +13,9 @@ T = TypeVar("T")
 RETRY_SECONDS = 0.25
 
 
-def through_outages(watch: Callable[[], Iterator[T]], *, reached: bool = False) -> Iterator[T]:
+def through_outages(
+    watch: Callable[[], Iterator[T]], notify: Callable[[str], None], *, reached: bool = False
+) -> Iterator[T]:
     """Yield a watch's messages, and restart the watch whenever it is interrupted.
 
     If the scheduler was never reached, raise the error instead of waiting.
@@ -29,7 +30,7 @@ def through_outages(watch: Callable[[], Iterator[T]], *, reached: bool = False) 
             if not (reached and is_outage(error)):
                 raise
             if not warned:
-                remark("The scheduler is away; waiting for it to come back.")
+                notify("The scheduler is away; waiting for it to come back.")
                 warned = True
         time.sleep(RETRY_SECONDS)
 

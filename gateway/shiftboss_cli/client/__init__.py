@@ -1,1 +1,0 @@
-"""Connects to the services, and retries calls whose response was lost."""
