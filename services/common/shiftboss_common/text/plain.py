@@ -1,6 +1,5 @@
 """Makes untrusted text safe to store and to show, and formats names and counts for messages."""
 
-import difflib
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -90,6 +89,8 @@ def files_named(paths: Sequence[str]) -> str:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return a hint for an unknown name: the closest known name, or else a list of them."""
+    import difflib  # Every command loads this module, and few need a hint.
+
     names = sorted(known)
     if close := difflib.get_close_matches(word[:100], names, n=1):
         return f'did you mean "{close[0]}"?'
