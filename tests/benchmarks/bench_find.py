@@ -3,107 +3,26 @@
 import contextlib
 import http.client
 import json
-import random
 import sqlite3
 import subprocess
-import sysconfig
 import time
-import uuid
-from datetime import UTC, datetime, timedelta
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean, median
 from urllib.parse import urlencode, urlsplit
 
 import psutil
 
+from tests.benchmarks.history_corpus import ONE_HIT, PATTERNS, Corpus
 from tests.benchmarks.report import CannotRun, Row, duration
-from tests.benchmarks.timing import interleaved
+from tests.benchmarks.timing import interleaved, medians
 from tests.support import programs
 from tests.support.instance import Instance
 
 ITEMS = 250_000
-TRIALS, ONE_HIT_TRIALS = 7, 31
+TRIALS, RESTED_TRIALS, ONE_HIT_TRIALS = 7, 3, 31
 MB = 1_000_000
-_ONE_HIT = "one hash"
 _SAMPLE_SECONDS = 0.25
 _REST_SECONDS = 4  # Long enough for the server to drop its memory map of the database.
-
-
-class Corpus:
-    """Claude Code histories made of standard library source, so the trigrams are realistic."""
-
-    def __init__(self, folder, items):
-        self.folder = folder
-        self._random = random.Random(1)
-        self._time = datetime(2026, 1, 5, 9, tzinfo=UTC)
-        self._hashes = []
-        library = Path(sysconfig.get_path("stdlib")).rglob("*.py")
-        files = sorted(file for file in library if "site-packages" not in file.parts)
-        self._code = [line for f in files for line in f.read_text("utf-8", "ignore").split("\n")]
-        comments = (line.strip() for line in self._code if len(line) > 40)
-        self._prose = [line[2:] for line in comments if line.startswith("# ")]
-
-        folder.mkdir(parents=True)
-        size = items // 5
-        while items:
-            conversation = self._new_id()
-            with (folder / f"{conversation}.jsonl").open("w", encoding="utf-8") as file:
-                for record in self._records(conversation, size):
-                    print(json.dumps(record, ensure_ascii=False), file=file)
-            items -= size
-            size = min(items, self._random.randint(20, 600))
-        self.bytes = sum(file.stat().st_size for file in folder.iterdir())
-        self.queries = {
-            _ONE_HIT: [self._random.choice(self._hashes)[:12] for _ in range(3)],
-            "phrase": [self._random.choice(self._prose)[:36].strip() for _ in range(3)],
-            "identifier": ["ZeroDivisionError", "getaddrinfo", "O_NONBLOCK"],
-            "common": ["return", "self.assert", "the file"],
-            "two characters": ["in", "zq"],
-            "absent": ["kubectl rollout undo", "return the import of self"],
-        }
-
-    def _new_id(self):
-        return str(uuid.UUID(int=self._random.getrandbits(128), version=4))
-
-    def _cut(self, lines, mu):
-        count = min(1 + int(self._random.lognormvariate(mu, 1.1)), 2000)
-        first = self._random.randrange(len(lines) - count)
-        return lines[first : first + count]
-
-    def _messages(self, items):
-        for number in range(items):
-            draw = self._random.random()
-            if number == 0 or draw < 0.1:
-                yield "user", " ".join(self._cut(self._prose, 0.5))
-            elif draw < 0.45:
-                yield "assistant", [{"type": "text", "text": " ".join(self._cut(self._prose, 1.2))}]
-            else:
-                id = "toolu_" + self._new_id().replace("-", "")
-                given = {"command": f"git show HEAD~{self._random.randrange(500)}"}
-                self._hashes.append(f"{self._random.getrandbits(160):040x}")
-                output = "\n".join([f"commit {self._hashes[-1]}", *self._cut(self._code, 3.4)])
-                yield "assistant", [{"type": "tool_use", "id": id, "name": "Bash", "input": given}]
-                yield "user", [{"type": "tool_result", "tool_use_id": id, "content": output}]
-
-    def _records(self, conversation, items):
-        parent = None
-        for role, content in self._messages(items):
-            self._time += timedelta(seconds=self._random.randint(1, 20))
-            id, message = self._new_id(), {"role": role, "content": content}
-            if role == "assistant":
-                message["id"] = "msg_" + id.replace("-", "")
-            yield {
-                "type": role,
-                "uuid": id,
-                "parentUuid": parent,
-                "isSidechain": False,
-                "sessionId": conversation,
-                "cwd": "/home/user/project",
-                "timestamp": self._time.strftime("%Y-%m-%dT%H:%M:%S.000Z"),
-                "message": message,
-            }
-            parent = id
 
 
 def timed(work):
@@ -146,61 +65,81 @@ def searcher(instance):
     address = urlsplit(instance.endpoints["http"])
     headers = {"Authorization": f"Bearer {instance.token}"}
 
-    def search(query):
-        connection.request("GET", f"/v1/search?{urlencode({'query': query})}", headers=headers)
+    def search(query, regex=False):
+        parameters = urlencode({"query": query} | ({"regex": "true"} if regex else {}))
+        connection.request("GET", f"/v1/search?{parameters}", headers=headers)
         response = connection.getresponse()
         page = json.load(response)
-        assert response.status == 200, page
+        assert response.status == 200 and not page["stoppedEarly"], page
         return page
 
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", address.port)) as connection:
         yield search
 
 
-def beside_ripgrep(instance, corpus, ripgrep):
-    def grep(query):
-        arguments = [ripgrep, "--no-config", "-i", "-F", "-c", "--", query, corpus.folder]
-        assert subprocess.run(arguments, capture_output=True, check=False).returncode in (0, 1)
+def grep(ripgrep, corpus, query, regex=False):
+    arguments = [ripgrep, "--no-config", "-i", "-c", *["-F"] * (not regex), "--", query]
+    done = subprocess.run([*arguments, corpus.folder], capture_output=True, check=False)
+    assert done.returncode in (0, 1), done.stderr
 
-    times, rested = {}, {}
-    queries = [query for queries in corpus.queries.values() for query in queries]
-    for query in queries:
-        with searcher(instance) as search:
-            sides = [partial(search, query), partial(grep, query)]
-            interleaved(1, timed, *sides)
-            times[query] = [*map(median, interleaved(TRIALS, timed, *sides))]
-    for query in queries:
-        time.sleep(_REST_SECONDS)
-        with searcher(instance) as search:
-            rested[query] = [timed(partial(side, query)) for side in (search, grep)]
-    classes, ours, peer, worst = summary(corpus, times)
-    _, ours_rested, peer_rested, worst_rested = summary(corpus, rested)
+
+def first_times(instance, peer, queries, trials, *, regex=False, rest=0):
+    """Return each query's median time and its peer's. No server is sent a query twice."""
+    times = {query: [] for query in queries}
+    for _ in range(trials):
+        instance("down")
+        with searcher(instance.up()) as search:
+            for warm_up in ("a warm-up", "another one"):  # These load code and open connections.
+                search(warm_up, regex)
+                time.sleep(_SAMPLE_SECONDS)
+            for query in queries:
+                time.sleep(rest)
+                times[query].append([timed(partial(side, query, regex)) for side in (search, peer)])
+    return {query: medians(pairs) for query, pairs in times.items()}
+
+
+def beside_ripgrep(work, classes, times, mean, least=0):
+    """Return the row of some times. Each class of queries counts equally."""
+    by_class = {
+        name: [geometric_mean(times[query][side] for query in queries) for side in (0, 1)]
+        for name, queries in classes.items()
+    }
+    ours, peer = map(geometric_mean, zip(*by_class.values(), strict=True))
+    worst, query = min((theirs / mine, query) for query, (mine, theirs) in times.items())
     return Row(
-        "First page of a search",
-        met=peer / ours >= 7 and all(mine <= theirs for mine, theirs in times.values()),
-        figure=f"{duration(ours)} ({peer / ours:.1f} times as fast)",
+        work,
+        met=peer / ours >= mean and worst >= least,
+        figure=f"{duration(ours)} ({peer / ours:.1f} times as fast, at worst {worst:.1f})",
         peer=f"ripgrep {duration(peer)}",
-        target="7 times as fast, and no query slower",
-        note=", ".join(f"{name} {duration(mine)}" for name, (mine, _) in classes.items())
-        + f". {worst} The first search after a rest takes {duration(ours_rested)}"
-        + f" ({peer_rested / ours_rested:.1f} times as fast). {worst_rested}",
+        target=f"{mean} times as fast" + f", and no query under {least}" * bool(least),
+        note=", ".join(f"{name} {duration(mine)}" for name, (mine, _) in by_class.items())
+        + f'. The worst query is "{query}".',
     )
 
 
-def summary(corpus, times):
-    """Return both sides' times by class, their means, and a sentence about the worst query."""
-    classes = {
-        name: [geometric_mean(times[query][side] for query in queries) for side in (0, 1)]
-        for name, queries in corpus.queries.items()
-    }
-    ours, peer = map(geometric_mean, zip(*classes.values(), strict=True))
-    ratio, query = min((theirs / mine, query) for query, (mine, theirs) in times.items())
-    return classes, ours, peer, f'The worst query, "{query}", is {ratio:.1f} times as fast.'
+def searches(instance, corpus, ripgrep):
+    peer = partial(grep, ripgrep, corpus)
+    queries = [query for queries in corpus.queries.values() for query in queries]
+    for work, trials, rest in [
+        ("First page of a first-time search", TRIALS, 0),
+        ("The same after a rest", RESTED_TRIALS, _REST_SECONDS),
+    ]:
+        times = first_times(instance, peer, queries, trials, rest=rest)
+        yield beside_ripgrep(work, corpus.queries, times, mean=10, least=2)
+    times = first_times(instance, peer, PATTERNS, TRIALS, regex=True)
+    patterns = {pattern: [pattern] for pattern in PATTERNS}
+    yield beside_ripgrep("The same for a regular expression", patterns, times, mean=5)
+
+    sides = (partial(instance, "find", "--"), peer)
+    trials = [[timed(partial(side, query)) for side in sides] for query in queries]
+    ours, theirs = map(geometric_mean, zip(*trials, strict=True))
+    peer = f"ripgrep {duration(theirs)}"
+    yield Row("The whole `shiftboss find`", True, duration(ours), peer, target="None")
 
 
 def one_hit(*instances_and_corpora):
     def look_up(search, corpus):
-        for query in corpus.queries[_ONE_HIT]:
+        for query in corpus.queries[ONE_HIT]:
             assert search(query)["total"] == 1
 
     with contextlib.ExitStack() as stack:
@@ -245,7 +184,7 @@ def measure(folder):
             pairs.append((instance, corpus))
             peaks.append(peak)
         floor = median(timed(partial(parse_every_line, corpus)) for _ in range(3))
-        yield beside_ripgrep(instance, corpus, ripgrep)
+        yield from searches(instance, corpus, ripgrep)
         yield one_hit(*pairs)
         yield Row(
             f"Import and index {ITEMS:,} items",

@@ -107,6 +107,7 @@ CONVERSATIONS = {
 }
 KINDS = {"user": ITEM_KIND_USER, "note": ITEM_KIND_NOTE, "tool": ITEM_KIND_TOOL}
 WORDS = ["ab", "aB", "b", "a", '"', "*", "-", " AND ", "NEAR(", "é", "世界", "😀", "^", ":"]
+WORDS += ["of a", " the ab"]  # Common words, whose pairs the index marks.
 # Low limits make a dozen items exercise the code paths meant for a million.
 THRESHOLDS = {
     (candidates, "SCANNED_ITEMS"): [0, 0, 2],
@@ -194,7 +195,7 @@ class World:
     def query(self):
         text = self.random.choice([item.text for item in self.stored.values()] or ["ab"])
         start = self.random.randrange(len(text))
-        return text[start : start + self.random.choice([2, 2, 3, 4, 9])].rjust(2, "a").swapcase()
+        return text[start : start + self.random.choice([2, 2, 3, 4, 7, 9])].rjust(2, "a").swapcase()
 
     def scan(self, request):
         """Return the hits as (conversation, item, count), newest first."""

@@ -87,18 +87,27 @@ class ReadTools:
             str, Field(min_length=2, max_length=200, description="Literal text, in any case.")
         ],
         task: Annotated[TaskName, Field(description="Searches only this task's.")] = "",
+        regex: Annotated[bool, Field(description="Takes the query as an RE2 pattern.")] = False,
         page_token: PageToken = "",
     ) -> str:
         """Find text in past and present conversations with agents, newest first."""
         within = named_task(self._client, task).conversation_id if task else ""
         page = self._client.chat.SearchItems(
             chat_pb2.SearchItemsRequest(
-                query=query, conversation_id=within, page_size=_HITS_LISTED, page_token=page_token
+                query=query,
+                regex=regex,
+                conversation_id=within,
+                page_size=_HITS_LISTED,
+                page_token=page_token,
             )
         )
+        if page.stopped_early and not page.hits:
+            return "The search ran out of time. Put three literal characters in the pattern."
         if not page.hits:
-            return "Nothing holds that text. It is matched literally, so try fewer words."
+            literally = "" if regex else " It is matched literally, so try fewer words."
+            return f"Nothing holds that text.{literally}"
         head = f"Found {'more than ' * page.capped}{counted(page.total, 'time')}, newest first."
+        head += " The search ran out of time, so there may be more." * page.stopped_early
         return "\n".join([head, *map(self._hit, page.hits), *_more(page.next_page_token)])
 
     def machines(self) -> str:

@@ -19,9 +19,9 @@ from shiftboss_chat.store.pages import fill_page
 from shiftboss_chat.store.rows import micros
 from shiftboss_common.rpc.requests import page_size, read_page_token, write_page_token
 
-# A common text is first looked for among the newest items: by scanning each of SCANNED_WINDOWS,
-# then among the candidates within NARROWED_WINDOW. All the candidates are sorted only if those do
-# not fill the page.
+# A common text is first looked for among the newest items: by scanning each of SCANNED_WINDOWS that
+# may hold enough matches, then among the candidates within NARROWED_WINDOW. All the candidates are
+# sorted only if those do not fill the page.
 SCANNED_WINDOWS = (256, 1024)
 NARROWED_WINDOW = 16_384
 READ_ITEMS = 128
@@ -80,7 +80,9 @@ def _find(
     else:
         return _first(list(counter.counts), counter, order, wanted)
 
-    for window in SCANNED_WINDOWS:
+    matching = counter.counts
+    share = len(matching) / (max(matching) - min(matching) + 1)
+    for window in (size for size in SCANNED_WINDOWS if 2 * share * size >= wanted):
         if len(found := _first(order.newest(window), counter, order, wanted)) == wanted:
             return found
     every = set(listed).union(*lists)

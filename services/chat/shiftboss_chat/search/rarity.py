@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import stringzilla  # type: ignore[import-not-found]
 
+from shiftboss_chat.store.word_pairs import pair_marks
+
 _ITEMS = 192
 _ITEM_BYTES = 2048
 _FEWEST_TRIGRAMS, _MOST_TRIGRAMS = 5, 8
@@ -45,6 +47,9 @@ def rarest_trigrams(sample: bytes, texts: Sequence[str]) -> list[str]:
     unseen = 1 / (len(sample) or 1)
     trigrams = (text[at : at + 3] for text in texts for at in range(len(text) - 2))
     shares = {trigram: frequency(sample, trigram) for trigram in dict.fromkeys(trigrams)}
+    for text in texts:
+        for pair, mark in pair_marks(text.encode()).items():
+            shares[mark] = int(stringzilla.count(sample, pair)) * unseen
     costs = {trigram: share + unseen for trigram, share in shares.items()}
     chosen: list[str] = []
     while costs and len(chosen) < _MOST_TRIGRAMS:

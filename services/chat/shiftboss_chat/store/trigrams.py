@@ -2,7 +2,8 @@
 
 An item is indexed under its key, one slice of text at a time. Each slice ends in *marks*:
 artificial trigrams that encode the item's kind and conversation, so that the index can filter by
-them. One statement handles a whole batch, so SQLite does the work without holding the GIL.
+them, and its `word_pairs`. One statement handles a whole batch, so SQLite does most of the work
+without holding the GIL.
 """
 
 import json
@@ -11,6 +12,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast
 
 from sqlalchemy import Connection
+
+from shiftboss_chat.store.word_pairs import joined_marks
 
 # Part of the stored format: deleting text from the index needs the same slices that were inserted.
 SLICE_BYTES = 1 << 20
@@ -67,7 +70,18 @@ def _document(text: str, number: str) -> str:
         coalesce(:slice, {cut}) || char(
             1, 1, {_FIRST_MARK} + kind,
             2, {_FIRST_MARK} + conversation / {_FIRST_MARK},
-            {_FIRST_MARK} + conversation % {_FIRST_MARK})"""
+            {_FIRST_MARK} + conversation % {_FIRST_MARK}
+        ) || pair_marks(coalesce(:slice, {cut}))"""
+
+
+def _for_documents(db: Connection) -> sqlite3.Connection:
+    """Return the connection, with the function that `_document` calls."""
+    sql = raw(db)
+    # Defining it again would make SQLite prepare every cached statement again.
+    if "pair_marks" not in db.connection.info:
+        sql.create_function("pair_marks", 1, joined_marks, deterministic=True)
+        db.connection.info["pair_marks"] = True
+    return sql
 
 
 def _long_slice(
@@ -110,7 +124,7 @@ def batch_size(sizes: Iterable[int]) -> int:
 
 def add_slices(db: Connection, batch: Sequence[PendingEntry], commands: dict[int, str]) -> bool:
     """Index the next slice of each item that is unchanged. Return whether any has more."""
-    sql = raw(db)
+    sql = _for_documents(db)
     # Skip items that have a stale entry: removing that later would remove the new trigrams too.
     ((keys,),) = sql.execute(
         """SELECT json_group_array(item) FROM json_each(?) CROSS JOIN index_entries
@@ -153,7 +167,7 @@ def has_stale(db: Connection) -> bool:
 
 def remove_stale(db: Connection) -> None:
     """Take the last slice of some stale entries out of the index."""
-    sql = raw(db)
+    sql = _for_documents(db)
     ((listed,),) = sql.execute(
         """SELECT json_group_array(json_array(item, slices, size)) FROM (
             SELECT item, slices, length(text) AS size FROM stale_entries ORDER BY item LIMIT ?)""",
