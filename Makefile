@@ -8,13 +8,15 @@ PIP := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -c 
 TOOLS := python -m tests.support.programs
 STARTED_TESTS := .cache/started-tests.log
 
-.PHONY: run test test-full test-cluster chaos bench lint format protos
+.PHONY: run tools test test-full test-cluster chaos bench lint format protos
 
 run: $(VENV)/.runtime
 	@exec scripts/tour.sh
 
-test: $(VENV)/.dev
+tools: $(VENV)/.dev
 	$(TOOLS) codex grpcurl
+
+test: tools
 	pytest --numprocesses 2 --dist worksteal -m "not slow"
 
 test-full: $(VENV)/.dev

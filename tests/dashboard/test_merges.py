@@ -16,6 +16,7 @@ def set_check(repository, command):
     commit(repository, {".shiftboss.toml": f"check = {json.dumps(command)}\n"})
 
 
+@pytest.mark.slow
 def test_a_task_and_its_predecessor_are_queued_checked_and_landed(
     crew, visitors, repository, tmp_path
 ):

@@ -57,6 +57,7 @@ def centre(locator):
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 
+@pytest.mark.slow
 def test_a_tap_never_answers_a_request_that_took_the_place_of_another(crew, visitors, tmp_path):
     early = crew.queue("wait go", "ask touch early", directory=tmp_path)
     late = asking(crew, "touch late", tmp_path)

@@ -10,6 +10,7 @@ from tests.support.browser import button
 FAR_OFF = "2199-01-01T00:00:00Z"
 
 
+@pytest.mark.slow
 def test_a_save_keeps_what_was_changed_meanwhile(crew, visitors):
     id = crew.queue("true", agent="shell", earliestStartTime=FAR_OFF)
     project = f"/v1/projects/{crew.task(id)['project']}"

@@ -11,6 +11,7 @@ def boss(shared_boss):
     return shared_boss.up()
 
 
+@pytest.mark.slow
 def test_a_task_is_put_off_blocked_and_let_go_and_its_card_remembers(boss):
     id = boss.shell("true", "--column", "Later")
     assert f"its card is in later; `shiftboss board move {id} next`" in boss("ps").stdout

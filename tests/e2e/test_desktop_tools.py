@@ -45,6 +45,7 @@ def typing(text):
     return json.dumps({"text": text})
 
 
+@pytest.mark.slow
 def test_an_agent_types_into_the_terminal_and_sees_the_screen_change(boss):
     (boss.home / "skills" / "log-in").mkdir(parents=True)
     (boss.home / "skills" / "log-in" / "SKILL.md").write_text("Knock twice.")

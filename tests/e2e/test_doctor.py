@@ -80,6 +80,7 @@ def test_an_agent_that_speaks_another_version_of_the_protocol_is_a_fault(boss):
     assert found["fix"].startswith("update Shiftboss")
 
 
+@pytest.mark.slow
 def test_a_dependency_that_breaks_every_turn_is_a_fault_with_its_cause(boss, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\n"

@@ -2,9 +2,12 @@
 
 import signal
 
+import pytest
+
 from tests.support.instance import CALM_LOAD
 
 
+@pytest.mark.slow
 def test_a_task_waits_out_a_red_machine_and_then_starts_by_itself(boss):
     def restart_load(settings):
         boss.kill("load", signal.SIGTERM)

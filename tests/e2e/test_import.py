@@ -53,6 +53,7 @@ def test_it_shows_progress_on_a_terminal(boss):
         assert process.stdout.readline() == "Imported 1 item in 1 conversation.\n"
 
 
+@pytest.mark.slow
 def test_a_runner_keeps_up_with_the_usual_places_after_one_opt_in(boss):
     assert "Found no history" in boss("import", "--keep-up").stdout
     boss("down")

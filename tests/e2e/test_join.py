@@ -28,6 +28,7 @@ def other(tmp_path):
     assert "Traceback" not in instance.logs(), instance.logs()
 
 
+@pytest.mark.slow
 def test_a_laptop_joins_queues_from_its_directory_and_is_removed(server, boss):
     invitation = fleet.invite(server, "--with-login")
     assert "cut short" in boss.refusal("join", "-d", invitation[:-9])

@@ -51,6 +51,7 @@ def confined(boss):
         require(False, f"a memory cgroup: {why}")
 
 
+@pytest.mark.slow
 def test_a_growing_command_is_frozen_and_a_steady_one_passed_over(confined):
     boss = confined
     steady = boss.shell(hog(1, 0, "steady"), "--memory", "20M", "--priority", "background")

@@ -7,6 +7,7 @@ import pytest
 from tests.support.checks import wait_until
 
 
+@pytest.mark.slow
 def test_a_command_hears_a_test_and_then_of_the_queue(boss):
     heard = boss.work / "heard"
     assert "add a [notifications.NAME] table" in boss.refusal("notify", "test")

@@ -74,6 +74,7 @@ def test_a_wrong_table_is_refused_in_words(home, text, words):
         load_config(home)
 
 
+@pytest.mark.slow
 def test_the_server_names_the_fault_and_the_other_machines_go_on(boss):
     boss.configure(f'{POOL}kubeconfig = "way"')
 

@@ -58,6 +58,7 @@ def finish(restart, status=0):
     return said
 
 
+@pytest.mark.slow
 def test_the_server_restarts_at_once_and_the_runner_after_the_turn(boss):
     boss.configure(SCRIPTED)
     before = boss.up().endpoints

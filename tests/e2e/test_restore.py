@@ -42,6 +42,7 @@ def in_format_1(backup):
 @pytest.mark.parametrize(
     "rewrite", [lambda _: None, pytest.param(in_format_1, marks=pytest.mark.slow)], ids=["2", "1"]
 )
+@pytest.mark.slow
 def test_a_merge_after_a_restore_keeps_a_later_follow_up(boss, file, rewrite):  # noqa: F811
     boss.environment |= ISOLATED
     boss.configure(AGENT)

@@ -174,6 +174,7 @@ def test_a_chain_gets_stacked_pull_requests_and_nothing_is_pushed_before(fleet, 
 @pytest.mark.parametrize(
     ("seed", "rounds"), [(1, 3), *(pytest.param(n, 15, marks=pytest.mark.slow) for n in (2, 3))]
 )
+@pytest.mark.slow
 def test_a_late_teardown_never_closes_a_revived_task(fleet, tmp_path, seed, rounds):
     repository = fleet.enter(tmp_path / "app", {".shiftboss.toml": 'teardown = "sleep 0.1"'})
     scheduler = fleet.scheduler

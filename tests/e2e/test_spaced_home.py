@@ -34,6 +34,7 @@ def built(boss):
     return id, Path(boss.task(id)["worktree"])
 
 
+@pytest.mark.slow
 def test_a_makefile_works_in_a_new_worktree(tmp_path):
     with on_a_mac(tmp_path) as boss:
         repo = make_repository(boss.work, {"Makefile": MAKEFILE})

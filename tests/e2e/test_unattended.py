@@ -87,6 +87,7 @@ def test_a_night_ends_with_few_questions_and_every_task_done(boss):
     assert total == ["Total", "1,000", "200", "$0.25"]
 
 
+@pytest.mark.slow
 def test_a_limit_is_waited_out_with_nobody_there(boss, tmp_path):
     script = "run true\nlater run touch awake\nonce limit 2"
     id = queue(boss, script, "-a", "lark", "-C", tmp_path)

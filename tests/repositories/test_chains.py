@@ -41,6 +41,7 @@ def edit(fleet, id, **fields):
     fleet.scheduler.UpdateTask(request)
 
 
+@pytest.mark.slow
 def test_work_passes_commands_in_place_links_and_other_projects(fleet, repository, tmp_path):
     first = fleet.queue("edit one.txt 1")
     builds = command(fleet, "cat ready one.txt > dist", first)

@@ -175,6 +175,7 @@ async def test_a_turn_gets_two_hours_and_a_pause_can_be_called_off(timed, clock)
 
 @pytest.mark.parametrize("agent", ["shell", "scripted"])
 @pytest.mark.parametrize("end", ["the push ends", "five minutes pass", "memory is short"])
+@pytest.mark.slow
 async def test_a_pause_waits_for_a_push(timed, clock, monkeypatch, agent, end):
     monkeypatch.setattr("shiftboss_scheduler.operations.controls._PAUSE_WAIT_SECONDS", 0)
     task = await pushing(timed, agent)

@@ -131,6 +131,7 @@ def collect_garbage(repo):
 @pytest.mark.parametrize(
     "since", [[], ["TEARDOWN"], ["TEARDOWN", "RESTORE"], ["MERGE", "TEARDOWN"]], ids=str
 )
+@pytest.mark.slow
 async def test_later_commits_win_and_uncommitted_work_gets_a_branch(old, repo, place, since):
     write(old.worktree, {"draft": "mine"})
     backup = await old.back_up()

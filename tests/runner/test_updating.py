@@ -93,6 +93,7 @@ async def test_a_predecessor_that_was_left_out_and_lands_later_is_not_undone(sta
 
 
 @pytest.mark.parametrize("then", ["true", "git merge -q --no-edit main"])
+@pytest.mark.slow
 async def test_a_start_that_the_base_has_dropped_stays_the_start(stack, repo, then):
     task = await done(stack, "edit own 1")
     commit(repo, {"key": "s3cret\n"})
