@@ -109,6 +109,7 @@ def test_follow_waits_for_what_a_runner_kept_while_chat_was_away(terminal, monke
     terminal.start("logs", "-f", "1")
     terminal.fail("GetConversation", "NOT_FOUND")
     terminal.answer("GetTask", FAILED)
+    terminal.fail("ListItems", "NOT_FOUND")
     terminal.stream("WatchItems")[1].terminate((), grpc.StatusCode.UNAVAILABLE, "")
     terminal.stream("WatchItems")[1].send_response(batch(0))
     terminal.stream("WatchItems")[1].send_response(batch(2, output("late"), PROMPT))

@@ -66,4 +66,4 @@ def test_a_failing_or_missing_npm_is_named(boss):
     assert "no network\nError: npm failed" in boss("setup", "--yes", status=1).stderr
 
     (boss.bin / "npm").unlink()
-    assert "install Node.js" in boss.refusal("setup", "--yes")
+    assert "install Node.js" in boss("setup", "--yes", status=1).stderr.splitlines()[-1]

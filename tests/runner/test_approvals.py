@@ -24,9 +24,11 @@ async def asking(stack, *lines, **fields):
     return await stack.asking(await begin(stack, *lines, access=ACCESS_ASK, **fields))
 
 
-async def test_a_level_that_the_agent_has_no_mode_for_is_refused_by_name(stack):
-    profiles = stack.runner._context.agents.profiles
+async def test_a_level_that_the_agent_has_no_mode_for_is_refused_by_name(stack, monkeypatch):
+    agents = stack.runner._context.agents
+    profiles = agents.profiles
     profiles["scripted"] = replace(profiles["scripted"], modes={"full": ["yolo"]})
+    monkeypatch.setattr(type(agents), "profiles", profiles)
 
     with refused("INVALID_ARGUMENT", "scripted cannot keep to --access ask"):
         await begin(stack, "say hello", access=ACCESS_ASK)

@@ -73,8 +73,9 @@ def test_a_call_that_only_looks_like_ours_is_asked_for(spool, call):
 def test_the_password_is_in_one_private_file_and_no_argument(spool):
     (server,) = tool_servers.of_run(spool)
 
-    (holder,) = [path for path in spool.folder.iterdir() if b"k7Qp2xVw" in path.read_bytes()]
-    assert (str(holder), holder.stat().st_mode & 0o777) == (server.command[-1], 0o600)
+    files = filter(Path.is_file, spool.folder.rglob("*"))
+    (holder,) = [path for path in files if b"k7Qp2xVw" in path.read_bytes()]
+    assert (str(holder), holder.stat().st_mode & 0o777) == (server.command[-2], 0o600)
     assert "k7Qp2xVw" not in str(server.as_parameter())
 
 

@@ -1,8 +1,10 @@
 """Elicitations in the forms that the real agents send, for the scripted agent and for parsers."""
 
 import json
+import signal
 import subprocess
 
+from shiftboss_common.processes import signals
 from shiftboss_runner.agents.forms import Form
 from tests.support import asking_server
 from tests.support.real_agents import model_requests
@@ -105,7 +107,7 @@ def asking(boss, agent, *arguments):
     id = boss("run", "-a", agent, *arguments).stdout.strip()
     with boss.background("wait", id, stderr=subprocess.PIPE) as waiting:
         asks = any("needs input" in line for line in waiting.stderr)
-        waiting.terminate()
+        signals.send(waiting, signal.SIGTERM)
     assert asks, boss("logs", id).stdout
     return id
 

@@ -34,7 +34,7 @@ _COLOURS = {_READY: "green", _NEEDS_ADAPTER: "yellow"}
 def command(
     client: Client, name: str | None, yes: bool, remove: bool, registry: str | None
 ) -> None:
-    """Find your coding agents and offer to install what they need, or install the agent NAME.
+    """Find your coding agents and install what they need, or install NAME.
 
     NAME is claude, codex, gemini, opencode, copilot, qwen or vibe, which install at the tested
     version, or any agent in the Agent Client Protocol's registry, at the version listed there.

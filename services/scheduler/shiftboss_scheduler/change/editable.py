@@ -32,8 +32,10 @@ def check(
     bars = [*(_bars_for_next_run if for_next_run else _bars_for_edit)(tx, task, names)]
     for fields, why, way_out in (*_bars(tx, task, sent), *bars):
         if refused := set(names).intersection(fields):
+            flag = flag_for(min(refused), sent)
+            what = f"{flag} cannot apply" if flag.startswith("--") else f"its {flag} cannot change"
             raise FailedPrecondition(
-                f"Task {task.id} {why}, so {flag_for(min(refused), sent)} cannot apply; {way_out}.",
+                f"Task {task.id} {why}, so {what}; {way_out}.",
                 reason="TASK_NOT_EDITABLE",
             )
 
