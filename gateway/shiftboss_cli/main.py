@@ -17,31 +17,23 @@ from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.text.plain import plain, suggestion
 
 _SECTIONS = {
-    "Tasks": ("run", "ps", "show", "logs", "wait", "cancel", "delete"),
-    "Their work": ("review", "diff", "merge", "merges", "revert", "archive", "unarchive"),
-    "Pull requests": ("pr", "unfollow"),
-    "Reading and trying it": ("compare", "comment", "path", "exec", "rewind"),
-    "Agents": ("approve", "deny", "send", "messages", "attach", "account", "usage", "settings"),
-    "The queue": (
-        "board",
-        "priority",
-        "edit",
-        "pause",
-        "resume",
-        "retry",
-        "schedule",
-        "template",
-        "source",
-        "workspace",
-        "project",
+    "Start here": (
+        *("setup", "init", "up", "run", "ps"),
+        *("logs", "approve", "review", "merge", "open"),
     ),
-    "Machines": ("machines", "invite", "join", "leave", "drain", "undrain", "move"),
-    "Orchestration": ("orchestrator", "rule", "passkey"),
-    "Desktops": ("desktop",),
+    "Watching and steering tasks": ("show", "wait", "send", "messages", "deny", "attach"),
+    "Changing the queue": ("edit", "priority", "pause", "resume", "retry", "cancel", "board"),
+    "Reading and trying the work": ("diff", "compare", "comment", "path", "exec", "rewind"),
+    "Landing it, or not": ("merges", "revert", "pr", "unfollow", "archive", "unarchive", "delete"),
+    "Recurring work and issues": ("schedule", "template", "source", "forge"),
+    "Projects, limits and cost": ("project", "workspace", "account", "usage", "settings"),
     "Conversations": ("find", "import", "export", "conversation"),
-    "Setting up": ("demo", "setup", "init", "doctor", "open", "notify", "mcp", "completion"),
-    "Operating": ("up", "down", "restart", "service", "serve", "load", "gc", "backup", "restore"),
-    "Access": ("token", "login", "logout", "forge", "protos"),
+    "Orchestration": ("orchestrator", "rule", "passkey", "mcp"),
+    "Desktops": ("desktop",),
+    "Machines": ("machines", "load", "invite", "join", "leave", "drain", "undrain", "move"),
+    "Running Shiftboss": ("demo", "doctor", "down", "restart", "service", "serve", "notify"),
+    "Storage": ("gc", "backup", "restore"),
+    "Access and scripts": ("token", "login", "logout", "protos", "completion"),
 }
 
 
@@ -95,8 +87,9 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExample:\n"
     "  shiftboss up -d\n"
-    '  shiftboss run -a codex --access full "make the failing test pass"\n'
-    "  shiftboss logs -f 1",
+    '  shiftboss run -a codex "make the failing test pass"\n'
+    "  shiftboss logs -f 1\n"
+    "  shiftboss review",
 )
 @click.version_option(package_name="shiftboss")
 @json_option
