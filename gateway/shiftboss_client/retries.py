@@ -31,7 +31,10 @@ _NEVER_CONNECTED = ("failed to connect", "errors resolving", "DNS resolution fai
 _INCONCLUSIVE = (_Code.UNAUTHENTICATED, _Code.UNIMPLEMENTED, _Code.UNAVAILABLE, _Code.INTERNAL)
 
 # OpenProject and RefreshReviews count as reads: they only refresh data that is about to be read.
-_READS = ("Get", "List", "Search", "Select", "Await", "Render", "OpenProject", "RefreshReviews")
+_READS = (
+    *("Get", "List", "Search", "Select", "Await", "Render", "Compare"),
+    *("OpenProject", "RefreshReviews"),
+)
 # These keep no record of the deletion, so NOT_FOUND on a retry means that the first attempt worked.
 _DELETIONS = ("DeleteTask", "DeleteConversation", "DeleteDesktop", "LogOutOfForge")
 # Maps part of a method's name to the command that shows whether the change was made.

@@ -60,7 +60,7 @@ def _task_facts(task):
         "reason": task.end_reason,
         "is_check": task.HasField("merge_check"),
         "merge": enum_word(merge_pb2.MergeState, task.merge.state),
-        "refusal": task.merge.refusal,
+        "refusal": task.merge.refusal_code,
         "merge_reason": task.merge.reason,
     }
 

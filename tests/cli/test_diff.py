@@ -76,7 +76,7 @@ def test_a_terminal_gets_the_changed_words_marked(terminal, monkeypatch):
 
 
 def test_side_by_side_wraps_long_lines_and_cuts_nothing_off(terminal, monkeypatch):
-    assert shown(terminal, monkeypatch, "-y", COLUMNS="29", NO_COLOR="1") == [
+    assert shown(terminal, monkeypatch, "--side-by-side", COLUMNS="29", NO_COLOR="1") == [
         " same         |  same\n",
         "-total = a +  | +total = a - \n",
         " b            |  b    # 合計\n",

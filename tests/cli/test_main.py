@@ -29,6 +29,23 @@ def test_every_command_file_is_listed():
     assert sorted(NAMES) == sorted(file.stem for file in files)
 
 
+def test_help_leads_with_ten_commands_that_take_a_task_to_its_merge(terminal):
+    section = terminal.run("--help").stdout.split("\n\n")[3]
+    names = re.findall(r"^  (\w+)", section, re.MULTILINE)
+
+    assert len(names) == 10
+    assert {"setup", "up", "run", "review", "merge"} <= set(names)
+
+
+def test_y_is_short_only_for_yes():
+    context = click.Context(cli)
+    tops = [cli.get_command(context, name) for name in NAMES]
+    every = [one for top in tops for one in (top, *getattr(top, "commands", {}).values())]
+    flags = {tuple(option.opts) for one in every for option in one.params}
+
+    assert {names for names in flags if {"-y", "--yes"} & {*names}} == {("-y", "--yes")}
+
+
 @pytest.mark.parametrize("path", PATHS, ids=" ".join)
 def test_help_has_an_example_and_the_json_option(terminal, path):
     result = terminal.run(*path, "--help")

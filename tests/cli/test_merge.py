@@ -129,7 +129,7 @@ def test_progress_is_told_once_and_outlasts_a_restart(terminal):
     change(mending)
     change(landed("3"))
     terminal.answer("GetTask", landed("3"))
-    failure = {"refusal": "CHECK_FAILED", "check_output": "noise\n" * 30 + "1 failed\n"}
+    failure = {"refusal_code": "CHECK_FAILED", "check_output": "noise\n" * 30 + "1 failed\n"}
     change(entry("4", "REFUSED", reason="The check fails.", **failure))
 
     result = terminal.result()

@@ -129,7 +129,7 @@ def test_the_form_asks_for_a_merge_once_the_task_has_passed(crew, visitors, repo
     page.get_by_label("Prompt").fill("edit notes.txt unattended")
     page.get_by_label("Directory").fill(str(repository))
     page.get_by_role("combobox", name="Agent").select_option("scripted")
-    page.get_by_label("Merge once it has passed").check()
+    page.get_by_label("Merge once it is ready").check()
     page.get_by_text("Flags to accept").click()
     page.get_by_label("unchecked").check()
 

@@ -161,7 +161,7 @@ def test_what_is_chosen_for_one_task_is_not_chosen_for_the_next(crew, visitors, 
     page.get_by_label("Directory").fill(str(repository))
     page.get_by_label("Priority").select_option("Urgent")
     page.get_by_role("combobox", name="Access").select_option("Full")
-    page.get_by_label("Merge once it has passed").check()
+    page.get_by_label("Merge once it is ready").check()
     button(page, "Queue task").click()
     expect(page.get_by_label("Prompt")).to_have_value("")
 
@@ -169,7 +169,7 @@ def test_what_is_chosen_for_one_task_is_not_chosen_for_the_next(crew, visitors, 
         expect(page.get_by_label("Directory")).to_have_value(str(repository))
         expect(page.get_by_label("Priority")).to_have_value("PRIORITY_NORMAL")
         expect(page.get_by_role("combobox", name="Access")).to_have_value("")
-        expect(page.get_by_label("Merge once it has passed")).not_to_be_checked()
+        expect(page.get_by_label("Merge once it is ready")).not_to_be_checked()
         page.reload()
 
 

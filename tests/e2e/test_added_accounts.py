@@ -49,10 +49,10 @@ def test_an_account_works_at_once_and_only_where_it_is_named(boss):
     assert [name.rpartition("/")[2] for name in kept] == ["claude"]
 
     id = boss("run", "-a", "able", "--at", "+1h", "hello").stdout.strip()
-    assert f"`shiftboss cancel {id}`" in boss.refusal("account", "remove", "able", "--yes")
+    assert f"`shiftboss cancel {id}`" in boss.refusal("account", "rm", "able", "--yes")
     boss("cancel", id)
-    assert "add --yes" in boss("account", "remove", "able", status=1).stderr
-    boss("account", "remove", "able", "--yes")
+    assert "add --yes" in boss("account", "rm", "able", status=1).stderr
+    boss("account", "rm", "able", "--yes")
     assert not list(folder.parents[1].iterdir())
     assert 'no agent "able"' in boss.refusal("run", "-a", "able", "hello")
 
@@ -63,7 +63,7 @@ def test_an_account_that_is_still_to_review_a_task_is_not_removed(boss):
 
     id = boss("run", "--review-by", "able", "--at", "+1h", "hello").stdout.strip()
 
-    assert f"`shiftboss cancel {id}`" in boss.refusal("account", "remove", "able", "--yes")
+    assert f"`shiftboss cancel {id}`" in boss.refusal("account", "rm", "able", "--yes")
 
 
 def test_signing_in_runs_the_agents_own_command_and_bad_names_are_refused(boss):
@@ -84,5 +84,5 @@ def test_signing_in_runs_the_agents_own_command_and_bad_names_are_refused(boss):
     }.items():
         assert why in boss.refusal("account", "add", name, "--agent", "claude")
     assert "not installed" in boss.refusal("account", "add", "more", "--agent", "codex")
-    assert "not made by" in boss.refusal("account", "remove", "claude", "--yes")
+    assert "not made by" in boss.refusal("account", "rm", "claude", "--yes")
     assert "work" in boss.refusal("account", "login", "wrok")

@@ -10,7 +10,7 @@ import pytest
 from shiftboss.scheduler.v1 import scheduler_pb2, task_pb2
 from shiftboss.scheduler.v1 import source_pb2 as pb
 from shiftboss.scheduler.v1.column_pb2 import COLUMN_LATER
-from shiftboss.scheduler.v1.forge_pb2 import LogInToForgeRequest
+from shiftboss.scheduler.v1.forge_pb2 import ListForgesRequest, LogInToForgeRequest
 from shiftboss.scheduler.v1.forge_pb2_grpc import ForgeServiceStub
 from shiftboss.scheduler.v1.pause_pb2 import ACTOR_PERSON
 from shiftboss.scheduler.v1.sandbox_pb2 import SANDBOX_MODE_OFF, SANDBOX_MODE_ON
@@ -474,3 +474,28 @@ async def test_a_restored_home_waits_and_leaves_alone_what_was_taken_since(track
     await tracker.polled()
     assert [task.title for task in await tracker.tasks()] == ["New"]
     assert "before it was restored" in (await tracker.issues())[taken].passed_over
+
+
+async def test_a_repeated_request_id_adds_one_source(tracker):
+    def add(key, label=LABEL):
+        source = pb.Source(label=label, task=tracker.options())
+        return tracker.sources.CreateSource(pb.CreateSourceRequest(source=source, request_id=key))
+
+    assert (await add("a")).id == (await add("a")).id == "1"
+    with refused("ALREADY_EXISTS"):
+        await add("b")
+    with refused("NOT_FOUND", "new request_id"):
+        await add("a", "other")
+
+
+async def test_forges_are_listed_in_pages(tracker, host, tmp_path):
+    forges = ForgeServiceStub(host.link("scheduler").channel)
+    with GitHubSite(tmp_path / "second") as other:
+        await forges.LogInToForge(LogInToForgeRequest(url=other.address, token=other.token()))
+        addresses = sorted([tracker.site.address, other.address])
+
+    first = await forges.ListForges(ListForgesRequest(page_size=1))
+    last = await forges.ListForges(ListForgesRequest(page_token=first.next_page_token))
+
+    assert [forge.url for forge in (*first.forges, *last.forges)] == addresses
+    assert (len(first.forges), last.next_page_token) == (1, "")

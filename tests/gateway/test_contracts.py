@@ -35,6 +35,25 @@ def test_a_viewer_only_gets(rpc):
         assert all(route.method == "GET" for route in routes_of(rpc))
 
 
+def test_every_list_has_pages():
+    lists = [rpc for rpc in CONTRACTS.methods if rpc.name.startswith("List")]
+
+    assert lists
+    for rpc in lists:
+        assert "page_size" in rpc.input_type.fields_by_name, rpc.name
+        # Items are paged in both directions, from a `seq`.
+        if rpc.name != "ListItems":
+            assert "page_token" in rpc.input_type.fields_by_name, rpc.name
+            assert "next_page_token" in rpc.output_type.fields_by_name, rpc.name
+
+
+def test_every_update_has_a_mask():
+    updates = [rpc for rpc in CONTRACTS.methods if rpc.name.startswith("Update")]
+    without = [rpc.name for rpc in updates if "update_mask" not in rpc.input_type.fields_by_name]
+
+    assert without == ["UpdateRule"]  # A passkey signs its one field.
+
+
 def test_internal_services_are_not_served():
     packages = {rpc.containing_service.file.package for rpc in CONTRACTS.methods}
     assert "shiftboss.chat.v1" in packages

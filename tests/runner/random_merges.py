@@ -71,8 +71,8 @@ class RandomUser:
 
         await eventually(is_empty)
         for task in (await self.tasks()).values():
-            if task.merge.refusal:
-                self.refusals[task.merge.refusal] += 1
+            if task.merge.refusal_code:
+                self.refusals[task.merge.refusal_code] += 1
                 self._note("refused:", task.merge.reason)
         self._note("at rest")
 

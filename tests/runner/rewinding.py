@@ -48,7 +48,7 @@ async def rewound(reviewer, task, turn=0):
 
 
 async def turns(reviewer, task):
-    return (await reviewer.reviews.ListTurns(ListTurnsRequest(id=task.id))).turns
+    return (await reviewer.reviews.ListTurns(ListTurnsRequest(task=task.id))).turns
 
 
 async def review(reviewer, task):

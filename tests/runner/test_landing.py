@@ -92,7 +92,7 @@ async def test_an_entry_that_is_refused_at_the_landing_stops_no_other(
 
     first, second = await reviewer.merge_all(first, second)
 
-    assert (first.merge.refusal, second.merge.state) == (refusal, MERGE_STATE_LANDED)
+    assert (first.merge.refusal_code, second.merge.state) == (refusal, MERGE_STATE_LANDED)
     assert files_at(repo, "main") == {"README", "b"}
     await reviewer.refresh()
     assert not (await stack.get(first)).changes.merge_commit
@@ -110,7 +110,7 @@ async def test_a_checkout_that_has_become_busy_is_left_alone(stack, reviewer, ac
 
     [task] = await reviewer.merge_all(task)
 
-    assert task.merge.refusal == "CHECKOUT_BUSY" and words in task.merge.reason
+    assert task.merge.refusal_code == "CHECKOUT_BUSY" and words in task.merge.reason
     assert files_at(repo, "main") == {"README"}
 
 

@@ -123,7 +123,7 @@ async def test_a_base_that_the_user_is_in_the_middle_of_stays(stack, reviewer, t
         await reviewer.merge(task)
 
     assert git(repo, "rev-parse", "main") == tip
-    assert (await stack.get(task)).merge.refusal == "CHECKOUT_BUSY"
+    assert (await stack.get(task)).merge.refusal_code == "CHECKOUT_BUSY"
     git(repo, *way_out)
     await reviewer.merge(task)
     assert (repo / "own").exists()
@@ -146,7 +146,7 @@ async def test_a_file_and_a_folder_of_one_name_do_not_replace_each_other(
     blocked, free = await reviewer.merge_all(blocked, free)
 
     assert (
-        blocked.merge.refusal == "UNCOMMITTED_CHANGES"
+        blocked.merge.refusal_code == "UNCOMMITTED_CHANGES"
         and f": {in_the_way}." in blocked.merge.reason
     )
     assert (repo / in_the_way).read_text() == "the user's" and (repo / "free").exists()

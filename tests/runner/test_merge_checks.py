@@ -109,7 +109,7 @@ async def test_the_bases_check_holds_whatever_is_checked_out(stack, reviewer, ac
 
     [task] = await reviewer.merge_all(task)
 
-    assert task.merge.refusal == "CHECK_FAILED"
+    assert task.merge.refusal_code == "CHECK_FAILED"
 
 
 @slow
@@ -211,7 +211,7 @@ async def test_a_task_that_breaks_the_set_up_is_blamed(reviewer, project):
 
     check = await project.check_of(task)
     assert check.failure_code == task_pb2.FAILURE_CODE_SET_UP_FAILED
-    assert (task.merge.refusal, check.last_message) == ("CHECK_FAILED", "no such package")
+    assert (task.merge.refusal_code, check.last_message) == ("CHECK_FAILED", "no such package")
 
 
 async def test_a_fault_of_the_machine_is_not_the_trees(stack, reviewer, project):
@@ -223,7 +223,7 @@ async def test_a_fault_of_the_machine_is_not_the_trees(stack, reviewer, project)
     await project.queue(task)
 
     merge = (await project.outcome(task)).merge
-    assert (merge.refusal, project.steps()) == ("CHECK_NOT_RUN", [])
+    assert (merge.refusal_code, project.steps()) == ("CHECK_NOT_RUN", [])
     assert "filter" in merge.reason
     git(project.repo, "config", "filter.broken.smudge", "cat")
     await project.queue(task)

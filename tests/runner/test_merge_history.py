@@ -72,7 +72,7 @@ async def test_a_resolution_that_changes_another_file_goes_back_to_review(stack,
 
     [task] = await reviewer.merge_all(task, send_back=True)
 
-    assert task.merge.refusal == "RESOLUTION_NEEDS_REVIEW"
+    assert task.merge.refusal_code == "RESOLUTION_NEEDS_REVIEW"
     assert "also changed extra;" in task.merge.reason
     assert git(repo, "rev-parse", "main") == before
 

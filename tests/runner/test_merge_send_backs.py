@@ -13,7 +13,7 @@ DROP = ("reset", "-q", "--hard", "HEAD^")
 
 
 def assert_held_back(repo, task):
-    assert task.merge.refusal == "RESOLUTION_NEEDS_REVIEW", task.merge
+    assert task.merge.refusal_code == "RESOLUTION_NEEDS_REVIEW", task.merge
     assert "conflicts in cfg" in task.merge.reason
     assert "cfg" not in files_at(repo, "main")
 

@@ -140,7 +140,7 @@ async def test_what_stays_open_after_two_rounds_is_a_flag_and_does_not_land(stac
 
     task = await reviewer.out_of_queue(task)
 
-    assert task.merge.refusal == "NOT_READY"
+    assert task.merge.refusal_code == "NOT_READY"
     assert (task.agent_review.state, task.agent_review.round_count) == (CHANGES_REQUESTED, 2)
     assert task.run_count == 3
     [flag] = (await review_of(reviewer, task)).flags

@@ -85,7 +85,7 @@ async def test_a_locked_key_refuses_the_merge_without_a_prompt(
     with refused("FAILED_PRECONDITION", "could not sign", "unlock the key"):
         await reviewer.merge(task)
 
-    assert (await stack.get(task)).merge.refusal == "SIGNING_FAILED"
+    assert (await stack.get(task)).merge.refusal_code == "SIGNING_FAILED"
     assert files_at(repo, "main") == {"README"} and not (tmp_path / "asked").exists()
     git(repo, "config", "commit.gpgsign", "false")
     await reviewer.merge(task)

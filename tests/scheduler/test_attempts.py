@@ -68,7 +68,7 @@ async def test_merging_one_archives_the_others_and_dependants_follow_it(rig, rep
     await attempt(rig, 30, 10)
     assert "shiftboss compare 1" in (await rig.create(after=["1"])).wait_reason
     first, second = await enqueue(rig, "2", "1")
-    assert (first.queued, second.problem_reason) == (True, "OTHER_ATTEMPT")
+    assert (first.queued, second.problem_code) == (True, "OTHER_ATTEMPT")
     await left(rig, "2")
 
     for id in "123":

@@ -54,7 +54,8 @@ async def test_comments_go_to_the_agent_once_as_one_message_by_file_and_line(rea
     await reader.add("Add a test.")
     spare = await reader.add("Never mind.", path="a.py")
     await reader.api.DeleteComment(pb.DeleteCommentRequest(task="1", id=spare.id))
-    await reader.api.UpdateComment(pb.UpdateCommentRequest(task="1", id=first.id, text="Rename."))
+    edit = pb.UpdateCommentRequest(task="1", comment=pb.Comment(id=first.id, text="Rename."))
+    await reader.api.UpdateComment(edit)
     await reader.rig.restart_scheduler()
     assert [each.text for each in await reader.listed()] == ["Add a test.", "Rename.", "Why?"]
 
@@ -128,3 +129,18 @@ async def test_a_look_remembers_the_one_before_and_a_repeat_changes_nothing(read
     seen = await reader.api.GetSeen(pb.GetSeenRequest(task="1"))
 
     assert seen == pb.Seen(files={"a": "1 100644"}, commit="b" * 40, previous_commit="a" * 40)
+
+
+async def test_an_update_changes_the_fields_of_its_mask_or_else_those_that_are_set(reader):
+    async def update(*paths, **fields):
+        comment = pb.Comment(id=made.id, **fields)
+        request = pb.UpdateCommentRequest(task="1", comment=comment, update_mask={"paths": paths})
+        changed = await reader.api.UpdateComment(request)
+        return changed.text, changed.path, changed.line, changed.quote
+
+    made = await reader.add("Why?", path="a.py", line=3, quote="x = 1")
+
+    assert await update(text="How?") == ("How?", "a.py", 3, "x = 1")
+    assert await update("line", "quote", text="No.", quote="y\nz") == ("How?", "a.py", 0, "y z")
+    with refused("INVALID_ARGUMENT", "empty"):
+        await update("text")

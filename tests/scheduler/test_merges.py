@@ -43,7 +43,7 @@ async def test_a_culprit_is_confirmed_in_a_fresh_worktree_and_the_rest_land(rig,
     await enqueue(rig, *ids)
     _, culprit, *_ = await left(rig, *ids)
 
-    assert (repo.base, culprit.refusal) == (["1", "3", "4"], "CHECK_FAILED")
+    assert (repo.base, culprit.refusal_code) == (["1", "3", "4"], "CHECK_FAILED")
     confirming = await rig.get(culprit.check_task)
     assert confirming.merge_check.fresh and "1 failed" in culprit.check_output
     assert f"`shiftboss logs {confirming.id}`" in culprit.reason
@@ -57,7 +57,7 @@ async def test_a_base_that_fails_already_blames_and_sends_back_nobody(rig, repo)
     ids = await finish(rig, 2)
     repo.passes = lambda ids: False
     await enqueue(rig, *ids, send_back=True)
-    assert [entry.refusal for entry in await left(rig, *ids)] == ["BASE_FAILS"] * 2
+    assert [entry.refusal_code for entry in await left(rig, *ids)] == ["BASE_FAILS"] * 2
 
     await merge(rig, "1", options={"no_check": True})
     assert repo.base == ["1"]
@@ -125,7 +125,7 @@ async def test_a_task_leaves_with_a_predecessor_that_does_not_land(rig, repo):
     with refused("FAILED_PRECONDITION", "Task 1 conflicts with main in a"):
         await merge(rig, "2")
     [entry] = await left(rig, "2")
-    assert (entry.refusal, repo.base) == ("PREDECESSOR_NOT_MERGED", [])
+    assert (entry.refusal_code, repo.base) == ("PREDECESSOR_NOT_MERGED", [])
     assert (await rig.get("1")).changes.conflicting_paths == ["a"]
 
 
@@ -186,7 +186,7 @@ async def test_a_failure_goes_back_with_its_output_for_three_rounds(rig, repo):
     for run_count in (2, 3, 4):
         assert "1 failed" in (await repo.mend("1", run_count, "a")).order.message.text
     [entry] = await left(rig, "1")
-    assert entry.refusal == "CHECK_FAILED" and "sent back 3 times" in entry.reason
+    assert entry.refusal_code == "CHECK_FAILED" and "sent back 3 times" in entry.reason
 
 
 @pytest.mark.parametrize(
@@ -217,7 +217,7 @@ async def test_a_machine_that_breaks_after_a_landing_blames_one_task_at_most(rig
     await merge(rig, "1")
     repo.passes = lambda ids: False
     await enqueue(rig, "2", "3", "4")
-    refusals = [entry.refusal for entry in await left(rig, "2", "3", "4")]
+    refusals = [entry.refusal_code for entry in await left(rig, "2", "3", "4")]
     assert refusals == ["CHECK_FAILED", "BASE_FAILS", "BASE_FAILS"]
 
 
@@ -275,7 +275,7 @@ async def test_a_task_whose_agent_fails_leaves_the_queue(rig, repo):
     await rig.runner.assigned("1", 2)
     await rig.runner.end("1", "FAILED", reason="It gave up.", taken_message="1")
     [entry] = await left(rig, "1")
-    assert entry.refusal == "AGENT_FAILED" and "It gave up." in entry.reason
+    assert entry.refusal_code == "AGENT_FAILED" and "It gave up." in entry.reason
 
 
 @pytest.mark.parametrize(
@@ -296,7 +296,7 @@ async def test_a_task_that_is_taken_back_during_its_check_never_lands(rig, repo,
     await rig.runner.desired(check, "STOP")
     repo.holds = set()  # The check passes before the order to stop reaches it.
     first, _ = await left(rig, "1", "2")
-    assert (first.refusal, repo.base) == (refusal, ["2"])
+    assert (first.refusal_code, repo.base) == (refusal, ["2"])
 
 
 async def test_cancelling_a_check_takes_its_tasks_out(rig, repo):
@@ -308,7 +308,7 @@ async def test_cancelling_a_check_takes_its_tasks_out(rig, repo):
     await rig.runner.desired(check, "STOP")
     await rig.runner.end(check, "STOPPED")
     await cancelling
-    assert (await left(rig, "1"))[0].refusal == "MERGE_CANCELLED"
+    assert (await left(rig, "1"))[0].refusal_code == "MERGE_CANCELLED"
 
 
 @pytest.mark.parametrize(("failure", "runs"), [("INTERRUPTED", 3), ("SET_UP_FAILED", 1)])
@@ -319,7 +319,7 @@ async def test_a_check_that_gives_no_result_blames_nobody_and_stops(rig, repo, f
     for id in map(str, range(2, 2 + runs)):
         await rig.runner.end(id, "FAILED", failure_code=f"FAILURE_CODE_{failure}", reason="No git.")
     [entry] = await left(rig, "1")
-    assert entry.refusal == "CHECK_NOT_RUN" and "No git." in entry.reason
+    assert entry.refusal_code == "CHECK_NOT_RUN" and "No git." in entry.reason
 
 
 async def test_a_runner_that_checks_another_tree_lands_nothing(rig, repo):
@@ -327,7 +327,7 @@ async def test_a_runner_that_checks_another_tree_lands_nothing(rig, repo):
     repo.holds = {"check"}
     await enqueue(rig, "1")
     await rig.runner.end((await in_state(rig, "1", "CHECKING")).merge.check_task, exit_code=0)
-    assert ((await left(rig, "1"))[0].refusal, repo.base) == ("RUNNER_OUTDATED", [])
+    assert ((await left(rig, "1"))[0].refusal_code, repo.base) == ("RUNNER_OUTDATED", [])
 
 
 async def test_a_commit_of_the_users_before_the_landing_causes_a_new_check(rig, repo):
@@ -385,7 +385,7 @@ async def test_auto_merge_does_not_land_work_that_builds_on_a_rejected_task(rig,
     await rig.finish("b", after=["1"], auto_merge=True, passed=True)
     await rig.archive("1")
     [entry] = await left(rig, "2")
-    assert entry.refusal == "PREDECESSOR_NOT_MERGED" and "is archived" in entry.reason
+    assert entry.refusal_code == "PREDECESSOR_NOT_MERGED" and "is archived" in entry.reason
 
 
 async def test_a_task_whose_base_is_a_queued_tasks_branch_follows_it_to_its_base(rig, repo):

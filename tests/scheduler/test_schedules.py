@@ -287,3 +287,17 @@ async def test_a_bad_schedule_is_refused_with_its_cause(planner, rig, fields, wo
 
     assert not (await planner.api.ListSchedules(pb.ListSchedulesRequest())).schedules
     assert await rig.states() == []
+
+
+async def test_a_repeated_request_id_returns_the_first_schedule(planner):
+    tasks = {"entries": [{"task": {"agent": "shell", "directory": "/a", "prompt": "true"}}]}
+    schedule = pb.Schedule(id="nightly", cron="0 * * * *", tasks=tasks)
+
+    def add(key):
+        return planner.api.CreateSchedule(
+            pb.CreateScheduleRequest(schedule=schedule, request_id=key)
+        )
+
+    assert await add("a") == await add("a")
+    with refused("ALREADY_EXISTS"):
+        await add("b")

@@ -137,7 +137,7 @@ async def test_auto_merge_lands_only_what_is_ready_or_accepted(rig, repo):
         "c", auto_merge=True, passed=True, flags=changed, accepted_flags=[DEPENDENCIES]
     )
     first, second, _ = await left(rig, "1", "2", "3")
-    assert (repo.base, first.refusal, second.refusal) == (["3"], "NOT_READY", "NOT_READY")
+    assert (repo.base, first.refusal_code, second.refusal_code) == (["3"], "NOT_READY", "NOT_READY")
     assert "changes uv.lock" in first.reason
 
     await merge(rig, "1")
@@ -192,7 +192,7 @@ async def test_a_mend_lands_only_with_the_flags_that_were_known(rig, repo, befor
     await repo.mend("1", 2, "a", flags=after)
     [entry] = await left(rig, "1")
     assert (entry.state == merge_pb2.MERGE_STATE_LANDED) == lands
-    assert entry.refusal == ("" if lands else "NOT_READY")
+    assert entry.refusal_code == ("" if lands else "NOT_READY")
 
 
 async def test_a_conflict_alone_is_ready_once_mended(rig):
@@ -280,7 +280,7 @@ async def test_a_mend_that_was_not_scanned_does_not_land(rig, repo):
     taken = (await rig.runner.assigned("1", 2)).order.message.id
     repo.conflicts, status = (lambda id, ids: []), branch_status("1", "a", changes={"scan": None})
     await rig.runner.end("1", branch_status=status, taken_message=taken)
-    assert [entry.refusal for entry in await left(rig, "1")] == ["NOT_READY"]
+    assert [entry.refusal_code for entry in await left(rig, "1")] == ["NOT_READY"]
 
 
 async def test_a_failed_check_is_flagged_with_the_lines_that_name_the_failure(rig):

@@ -37,12 +37,12 @@ def merge_tasks(client: Client, request: BatchMergeTasksRequest, *, yes: bool, w
     for refused in (one for one in previews if one.problem and not one.brought_by):
         remark(f"Error: {refused.problem}")
     ended = merge.run(ready, wait=wait)
-    conflicting = [task for task in ended if task.merge.refusal == "MERGE_CONFLICT"]
+    conflicting = [task for task in ended if task.merge.refusal_code == "MERGE_CONFLICT"]
     may_offer = not (request.options.send_back or yes)
     if may_offer and (again := [task.id for task in conflicting if _wants_send_back(task)]):
         request.options.send_back = True
         for task in ended:
-            waited = task.merge.refusal == "PREDECESSOR_NOT_MERGED"
+            waited = task.merge.refusal_code == "PREDECESSOR_NOT_MERGED"
             if waited and not set(again).isdisjoint(task.merge.after):
                 again.append(task.id)
         merge.run(again, wait=True)
@@ -100,7 +100,7 @@ class _Merge:
     def _problem_of(self, outcome: MergeOutcome) -> str:
         id = outcome.task.id
         unseen = outcome.late_paths and id not in self._request.commits
-        if not (unseen and outcome.problem_reason == "WORK_CHANGED"):
+        if not (unseen and outcome.problem_code == "WORK_CHANGED"):
             return outcome.problem
         return (
             f"Task {id} was not merged, since it has changed since it ended. Read `shiftboss diff"

@@ -106,7 +106,7 @@ def _merge(client: Client, review: Review, shown: TaskDiff) -> bool:
         remark(f"Task {task.id} is not merged, since it builds on {tasks_named(unasked)}.")
         return False
     # Without its agent's help, the queue would only refuse it once more.
-    send_back = bool(task.changes.conflicting_paths) or task.merge.refusal == "CHECK_FAILED"
+    send_back = bool(task.changes.conflicting_paths) or task.merge.refusal_code == "CHECK_FAILED"
     request = MergeTaskRequest(
         id=task.id,
         commit=shown.commit,

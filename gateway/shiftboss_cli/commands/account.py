@@ -2,6 +2,7 @@ import sys
 from datetime import UTC, datetime
 
 import click
+from google.protobuf.empty_pb2 import Empty
 from google.protobuf.field_mask_pb2 import FieldMask
 
 from shiftboss.scheduler.v1 import agents_pb2
@@ -66,7 +67,7 @@ def log_in(client: Client, name: str, arguments: tuple[str, ...]) -> None:
     added_accounts.log_in(client, name, arguments)
 
 
-@subcommand("remove", "shiftboss account remove work")
+@subcommand("rm", "shiftboss account rm work")
 @click.argument("name", type=TEXT)
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first. Needed without a terminal.")
 @pass_client
@@ -85,11 +86,13 @@ def remove(client: Client, name: str, yes: bool) -> None:
         click.confirm(f"Remove account {name}?", abort=True, err=True)
         added_accounts.check_unused(client, account)
     added_accounts.remove(client, account)
+    if wants_json():
+        print_json(Empty())
     remark(f"Removed account {name}. Its tasks and their conversations stay.")
 
 
 @subcommand("set", "shiftboss account set claude --max-running 2")
-@click.argument("id", type=TEXT)
+@click.argument("id", type=TEXT, metavar="NAME")
 @limit_option
 @pass_client
 def set_limit(client: Client, id: str, max_running: str | None) -> None:
@@ -111,7 +114,7 @@ def set_limit(client: Client, id: str, max_running: str | None) -> None:
 
 
 @subcommand("resume", "shiftboss account resume claude")
-@click.argument("id", type=TEXT)
+@click.argument("id", type=TEXT, metavar="NAME")
 @pass_client
 def resume(client: Client, id: str) -> None:
     """Try an account again now, as after logging in."""

@@ -24,7 +24,7 @@ from shiftboss_common.contracts.task_states import ENDED, is_merged
 @click.option("--new", is_flag=True, help="Show only what it has changed since your last look.")
 @click.option("--against", type=TEXT, metavar="ID", help="Show how it differs from this task's.")
 @click.option("--unseen", is_flag=True, help="Leave out the files that are marked as seen.")
-@click.option("-y", "--side-by-side", is_flag=True, help="Show old and new in two columns.")
+@click.option("--side-by-side", is_flag=True, help="Show old and new in two columns.")
 @click.option(
     *("--mark-seen", "marked"),
     type=TEXT,

@@ -73,7 +73,10 @@ def list_forges(client: Client) -> None:
 
 
 command = command_group(
-    "forge", "Give Shiftboss tokens for Gitea, Forgejo or GitHub.", login, logout, list_forges
+    "forge",
+    "Give Shiftboss tokens for Gitea, Forgejo or GitHub.",
+    *(login, logout, list_forges),
+    default=list_forges,
 )
 
 

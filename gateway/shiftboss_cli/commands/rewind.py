@@ -48,7 +48,7 @@ def command(client: Client, id: str, turn: int | None, only_list: bool, yes: boo
 
 
 def _turns(client: Client, id: str) -> list[Turn]:
-    found = pages(client.reviews.ListTurns, ListTurnsRequest(id=id))
+    found = pages(client.reviews.ListTurns, ListTurnsRequest(task=id))
     return [turn for page in found for turn in page.turns]
 
 

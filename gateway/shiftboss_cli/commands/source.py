@@ -133,7 +133,10 @@ def remove(client: Client, id: str) -> None:
 
 
 command = command_group(
-    "source", "Turn labelled issues into tasks.", add, list_sources, show, pause, resume, remove
+    "source",
+    "Turn labelled issues into tasks.",
+    *(add, list_sources, show, pause, resume, remove),
+    default=list_sources,
 )
 
 

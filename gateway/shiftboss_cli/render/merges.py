@@ -107,7 +107,7 @@ def report_end(task: Task) -> bool:
         output = entry.check_output.strip("\n").splitlines()[-_OUTPUT_LINES:]
         quoted = "".join(f"\n  | {line}" for line in output)
         reason = entry.reason or f"Task {task.id} left the merge queue, and did not land."
-        remark(f"Error: {reason}{quoted * (entry.refusal in ('CHECK_FAILED', 'BASE_FAILS'))}")
+        remark(f"Error: {reason}{quoted * (entry.refusal_code in ('CHECK_FAILED', 'BASE_FAILS'))}")
         return False
     return True
 

@@ -29,6 +29,6 @@ async def show(page_request: PageRequest) -> Response:
             if failure.status not in _REFUSALS:
                 raise
             problem = str(failure)
-    turns = await list_all(reviews.ListTurns, ListTurnsRequest(id=task.id), "turns")
+    turns = await list_all(reviews.ListTurns, ListTurnsRequest(task=task.id), "turns")
     context = {"task": task, "turns": turns, "preview": preview, "problem": problem}
     return page_request.page("turns", {**context, "rewinds": rewinds, "counted": counted})

@@ -52,8 +52,8 @@ def refusal(task: Task) -> str:
     if entry.state != merge_pb2.MERGE_STATE_REFUSED:
         return ""
     if entry.revert:
-        return entry.refusal if is_merged(task) else ""
-    return entry.refusal if left_queue_with_this_work(task) and can_merge(task) else ""
+        return entry.refusal_code if is_merged(task) else ""
+    return entry.refusal_code if left_queue_with_this_work(task) and can_merge(task) else ""
 
 
 def is_refused(task: Task) -> bool:

@@ -5,6 +5,7 @@ from google.protobuf.empty_pb2 import Empty
 from shiftboss.scheduler.v1 import forge_pb2
 from shiftboss.scheduler.v1.forge_pb2_grpc import ForgeServiceServicer
 from shiftboss_common.errors import InvalidArgument
+from shiftboss_common.rpc import requests
 from shiftboss_common.rpc.interceptor import Context
 from shiftboss_scheduler.dispatcher import Dispatcher
 from shiftboss_scheduler.forges.registry import Forges
@@ -35,4 +36,8 @@ class ForgesServicer(ForgeServiceServicer):
     async def ListForges(
         self, request: forge_pb2.ListForgesRequest, context: Context
     ) -> forge_pb2.ListForgesResponse:
-        return forge_pb2.ListForgesResponse(forges=await self._forges.listed(check=request.check))
+        size = requests.page_size(request.page_size, default=1000)
+        [past] = requests.read_page_token(request.page_token, [str]) or [""]
+        rest = [one for one in await self._forges.listed(check=request.check) if one.url > past]
+        token = requests.write_page_token([rest[size - 1].url]) if rest[size:] else ""
+        return forge_pb2.ListForgesResponse(forges=rest[:size], next_page_token=token)

@@ -7,6 +7,7 @@ from shiftboss.scheduler.v1.scheduler_pb2 import SendMessageRequest
 from shiftboss.scheduler.v1.task_pb2 import Task
 from shiftboss_common.errors import FailedPrecondition, InvalidArgument, NotFound, ResourceExhausted
 from shiftboss_common.rpc import requests
+from shiftboss_common.rpc.update_masks import masked_fields
 from shiftboss_common.text.masking import Masker
 from shiftboss_common.text.plain import counted, one_line
 from shiftboss_common.text.units import KIB
@@ -35,8 +36,7 @@ def create(tx: Transaction, request: pb.CreateCommentRequest) -> Comment:
         path=given.path,
         line=given.line,
         removed=given.removed,
-        # Masked first, since a secret that is cut in two is no longer recognised.
-        quote=one_line(masker.mask_start(given.quote), _QUOTE_CHARACTERS),
+        quote=_shortened(given.quote, masker),
         commit=given.commit,
         create_time=to_timestamp(tx.now),
     )
@@ -70,12 +70,14 @@ def page(tx: Transaction, request: pb.ListCommentsRequest) -> pb.ListCommentsRes
 
 def update(tx: Transaction, request: pb.UpdateCommentRequest) -> Comment:
     task = tasks.get(tx.db, request.task)
-    comment = _get(tx, task, request.id)
-    comment.text = request.text
+    comment, masker = _get(tx, task, request.comment.id), masker_for(tx.db, task)
+    for name in masked_fields(request.comment, request.update_mask):
+        value = getattr(request.comment, name)
+        setattr(comment, name, _shortened(value, masker) if name == "quote" else value)
     _check(comment)
     comments.rewrite(tx.db, comment)
     _check_room(tx, task)
-    return _masked(comment, masker_for(tx.db, task))
+    return _masked(comment, masker)
 
 
 def delete(tx: Transaction, request: pb.DeleteCommentRequest) -> None:
@@ -131,6 +133,11 @@ def _get(tx: Transaction, task: Task, id: str) -> Comment:
         f" `shiftboss comment {task.id}` lists those that have not.",
         reason="COMMENT_NOT_FOUND",
     )
+
+
+def _shortened(quote: str, masker: Masker) -> str:
+    # Masked first, since a secret that is cut in two is no longer recognised.
+    return one_line(masker.mask_start(quote), _QUOTE_CHARACTERS)
 
 
 def _check(comment: Comment) -> None:

@@ -12,11 +12,12 @@ class Once:
 
     Create it in the call, since a database thread cannot see the key. A repeated call skips the
     change, and responds with the current state. A change that raises is not recorded. `part`
-    distinguishes the changes of a call that makes several, such as one for each task.
+    distinguishes the changes of a call that makes several, such as one for each task. A `key`
+    that is made from the request's own `request_id` takes the place of the call's.
     """
 
-    def __init__(self) -> None:
-        self._key = current_idempotency_key()
+    def __init__(self, key: str | None = None) -> None:
+        self._key = key or current_idempotency_key()
 
     def is_done(self, tx: Transaction, part: str = "") -> bool:
         return bool(self._key) and applied_changes.has(tx.db, self._key + part)

@@ -38,14 +38,14 @@ def join_automatically(tx: Transaction, task: Task) -> None:
 def mend_needs_review(task: Task) -> bool:
     """Return whether the queue has refused the task's present work as a doubtful mend."""
     is_same_work = task.merge.work.head_commit == task.changes.head_commit
-    return is_same_work and task.merge.refusal == "RESOLUTION_NEEDS_REVIEW"
+    return is_same_work and task.merge.refusal_code == "RESOLUTION_NEEDS_REVIEW"
 
 
 def leave(tx: Transaction, task: Task, refusal: str = "", reason: str = "") -> None:
     """End a task's entry, as refused if there is a refusal. The caller saves the task."""
     entry = task.merge
     entry.state = merge_pb2.MERGE_STATE_REFUSED if refusal else merge_pb2.MERGE_STATE_LANDED
-    entry.refusal, entry.reason = refusal, reason
+    entry.refusal_code, entry.reason = refusal, reason
     entry.end_time.CopyFrom(to_timestamp(tx.now))
     append(tx, task)
     wake(tx, task.project)

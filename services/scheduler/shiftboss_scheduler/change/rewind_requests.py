@@ -57,7 +57,7 @@ def start(
     record.order.id = to_micros(tx.now)
     record.turn.start_time.CopyFrom(to_timestamp(tx.now))
     turns.save(tx.db, task.id, record)
-    task.rewind.pending, task.rewind.problem, task.rewind.problem_reason = True, "", ""
+    task.rewind.pending, task.rewind.problem, task.rewind.problem_code = True, "", ""
     if task.pull_request.HasField("push"):  # Its next try would publish the rewound work unasked.
         task.pull_request.ClearField("push")
     repo_queue.add(tx, repo_ops_pb2.REPO_OP_KIND_REWIND, task.id)

@@ -52,7 +52,7 @@ def _finish(tx: Transaction, attempt: Attempt, result: RepoOpResult) -> None:
         turns.remove(tx.db, task.id, len(turns.of_task(tx.db, task.id)))
         status = task.rewind
         status.pending, status.problem = False, result.problem
-        status.problem_reason = result.problem_reason or "GIT_FAILED"
+        status.problem_code = result.problem_reason or "GIT_FAILED"
         saving.record(tx, task, TASK_EVENT_KIND_UPDATED, f"The rewind failed. {result.problem}")
     lifecycle.tell_followers(tx, tasks.get(tx.db, task.id))
     merge_entries.wake(tx, task.project)

@@ -112,7 +112,7 @@ def _of_reviewer(task: Task) -> Iterator[Flag]:
 
 def _refusal_of_this_work(task: Task) -> str:
     is_same = task.merge.work.head_commit == task.changes.head_commit and not task.merge.revert
-    return task.merge.refusal if is_same else ""
+    return task.merge.refusal_code if is_same else ""
 
 
 def _quoting(kind: FlagKind.ValueType, summary: str, texts: Sequence[str]) -> Flag:

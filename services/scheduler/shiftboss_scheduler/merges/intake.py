@@ -41,7 +41,7 @@ class Candidate:
     culprit: "Candidate | None" = None  # The predecessor whose problem it is refused for.
 
     def refuse(self, problem: str, reason: str) -> None:
-        self.outcome.problem, self.outcome.problem_reason = problem, reason or "GIT_FAILED"
+        self.outcome.problem, self.outcome.problem_code = problem, reason or "GIT_FAILED"
         self.outcome.queued = False
 
 
@@ -123,7 +123,7 @@ def enqueue_revert(tx: Transaction, id: str, options: MergeOptions) -> None:
 
 def cancel(tx: Transaction, id: str) -> None:
     task = tasks.get(tx.db, id)
-    if task.merge.refusal == "MERGE_CANCELLED":
+    if task.merge.refusal_code == "MERGE_CANCELLED":
         return
     if not in_merge_queue(task):
         raise FailedPrecondition(
@@ -262,7 +262,7 @@ def _follow_predecessors(
         candidate.refuse(
             f"Task {candidate.id} builds on task {culprit.id}, which cannot be merged."
             f" {culprit.outcome.problem}",
-            culprit.outcome.problem_reason,
+            culprit.outcome.problem_code,
         )
 
 

@@ -45,7 +45,7 @@ class Merges:
         batch = BatchMergeTasksRequest(ids=[request.id], commits=commits, options=request.options)
         outcomes = await self.enqueue(batch)
         if outcomes[-1].problem:
-            raise FailedPrecondition(outcomes[-1].problem, reason=outcomes[-1].problem_reason)
+            raise FailedPrecondition(outcomes[-1].problem, reason=outcomes[-1].problem_code)
         queued = [outcome.task.id for outcome in outcomes if outcome.queued]
         return await self._result(request.id, () if request.no_wait else queued)
 
@@ -87,7 +87,7 @@ class Merges:
                 if in_merge_queue(task):
                     return None
                 if task.merge.state == merge_pb2.MERGE_STATE_REFUSED:
-                    raise FailedPrecondition(task.merge.reason, reason=task.merge.refusal)
+                    raise FailedPrecondition(task.merge.reason, reason=task.merge.refusal_code)
             return described(tx, id)
 
         dispatcher, pace = self._dispatcher, Pace()

@@ -21,7 +21,7 @@ from shiftboss_scheduler.validate.request_keys import scoped_request_id
 
 
 def page_of_turns(tx: Transaction, request: ListTurnsRequest) -> ListTurnsResponse:
-    task, size = tasks.get(tx.db, request.id), requests.page_size(request.page_size)
+    task, size = tasks.get(tx.db, request.task), requests.page_size(request.page_size)
     [past] = requests.read_page_token(request.page_token, [int], (task.id,)) or [0]
     log = turns.of_task(tx.db, task.id)[: -1 if task.rewind.pending else None]
     undone, rest = rewinds.undone(log), [one.turn for one in log if one.turn.number > past]
@@ -71,7 +71,7 @@ async def _result(dispatcher: Dispatcher, id: str, number: int) -> RewindTaskRes
         log = turns.of_task(tx.db, id)[:number]
         if len(log) < number or not log[-1].turn.rewound_to:
             problem = task.rewind.problem or "That rewind failed; ask for a new one."
-            raise FailedPrecondition(problem, reason=task.rewind.problem_reason or "GIT_FAILED")
+            raise FailedPrecondition(problem, reason=task.rewind.problem_code or "GIT_FAILED")
         return rewind_requests.response_for(log, task)
 
     pace = Pace()

@@ -25,12 +25,13 @@ _sym_db = _symbol_database.Default()
 from google.api import annotations_pb2 as google_dot_api_dot_annotations__pb2
 from google.api import field_behavior_pb2 as google_dot_api_dot_field__behavior__pb2
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
+from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from shiftboss.access.v1 import roles_pb2 as shiftboss_dot_access_dot_v1_dot_roles__pb2
 from shiftboss.scheduler.v1 import task_pb2 as shiftboss_dot_scheduler_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%shiftboss/scheduler/v1/comments.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a!shiftboss/scheduler/v1/task.proto\"\xb2\x01\n\x07\x43omment\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x03\x12\x12\n\x04text\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x0c\n\x04line\x18\x04 \x01(\x05\x12\x0f\n\x07removed\x18\x05 \x01(\x08\x12\r\n\x05quote\x18\x06 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x07 \x01(\t\x12\x35\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xe2\x41\x01\x03\"\x95\x01\n\x04Seen\x12\x36\n\x05\x66iles\x18\x01 \x03(\x0b\x32\'.shiftboss.scheduler.v1.Seen.FilesEntry\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x17\n\x0fprevious_commit\x18\x03 \x01(\t\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"v\n\x14\x43reateCommentRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x36\n\x07\x63omment\x18\x02 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.CommentB\x04\xe2\x41\x01\x02\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"P\n\x13ListCommentsRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"b\n\x14ListCommentsResponse\x12\x31\n\x08\x63omments\x18\x01 \x03(\x0b\x32\x1f.shiftboss.scheduler.v1.Comment\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"P\n\x14UpdateCommentRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x02id\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\x12\x12\n\x04text\x18\x03 \x01(\tB\x04\xe2\x41\x01\x02\"<\n\x14\x44\x65leteCommentRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x02id\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\"K\n\x13SendCommentsRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"$\n\x0eGetSeenRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"\xbc\x01\n\x0fMarkSeenRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x41\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x32.shiftboss.scheduler.v1.MarkSeenRequest.FilesEntry\x12\x14\n\x0cunseen_paths\x18\x03 \x03(\t\x12\x0e\n\x06\x63ommit\x18\x04 \x01(\t\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xce\x07\n\x0e\x43ommentService\x12\x8f\x01\n\rCreateComment\x12,.shiftboss.scheduler.v1.CreateCommentRequest\x1a\x1f.shiftboss.scheduler.v1.Comment\"/\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02$\"\x19/v1/tasks/{task}/comments:\x07\x63omment\x12\x92\x01\n\x0cListComments\x12+.shiftboss.scheduler.v1.ListCommentsRequest\x1a,.shiftboss.scheduler.v1.ListCommentsResponse\"\'\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x1b\x12\x19/v1/tasks/{task}/comments\x12\x8e\x01\n\rUpdateComment\x12,.shiftboss.scheduler.v1.UpdateCommentRequest\x1a\x1f.shiftboss.scheduler.v1.Comment\".\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02#2\x1e/v1/tasks/{task}/comments/{id}:\x01*\x12\x82\x01\n\rDeleteComment\x12,.shiftboss.scheduler.v1.DeleteCommentRequest\x1a\x16.google.protobuf.Empty\"+\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02 *\x1e/v1/tasks/{task}/comments/{id}\x12\x89\x01\n\x0cSendComments\x12+.shiftboss.scheduler.v1.SendCommentsRequest\x1a\x1c.shiftboss.scheduler.v1.Task\".\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02#\"\x1e/v1/tasks/{task}/comments:send:\x01*\x12t\n\x07GetSeen\x12&.shiftboss.scheduler.v1.GetSeenRequest\x1a\x1c.shiftboss.scheduler.v1.Seen\"#\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x17\x12\x15/v1/tasks/{task}/seen\x12}\n\x08MarkSeen\x12\'.shiftboss.scheduler.v1.MarkSeenRequest\x1a\x1c.shiftboss.scheduler.v1.Seen\"*\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1f\"\x1a/v1/tasks/{task}/seen:mark:\x01*b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%shiftboss/scheduler/v1/comments.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1fshiftboss/access/v1/roles.proto\x1a!shiftboss/scheduler/v1/task.proto\"\xb2\x01\n\x07\x43omment\x12\x10\n\x02id\x18\x01 \x01(\tB\x04\xe2\x41\x01\x03\x12\x12\n\x04text\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0c\n\x04path\x18\x03 \x01(\t\x12\x0c\n\x04line\x18\x04 \x01(\x05\x12\x0f\n\x07removed\x18\x05 \x01(\x08\x12\r\n\x05quote\x18\x06 \x01(\t\x12\x0e\n\x06\x63ommit\x18\x07 \x01(\t\x12\x35\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x04\xe2\x41\x01\x03\"\x95\x01\n\x04Seen\x12\x36\n\x05\x66iles\x18\x01 \x03(\x0b\x32\'.shiftboss.scheduler.v1.Seen.FilesEntry\x12\x0e\n\x06\x63ommit\x18\x02 \x01(\t\x12\x17\n\x0fprevious_commit\x18\x03 \x01(\t\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"v\n\x14\x43reateCommentRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x36\n\x07\x63omment\x18\x02 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.CommentB\x04\xe2\x41\x01\x02\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"P\n\x13ListCommentsRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"b\n\x14ListCommentsResponse\x12\x31\n\x08\x63omments\x18\x01 \x03(\x0b\x32\x1f.shiftboss.scheduler.v1.Comment\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x93\x01\n\x14UpdateCommentRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x36\n\x07\x63omment\x18\x02 \x01(\x0b\x32\x1f.shiftboss.scheduler.v1.CommentB\x04\xe2\x41\x01\x02\x12/\n\x0bupdate_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\"<\n\x14\x44\x65leteCommentRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x02id\x18\x02 \x01(\tB\x04\xe2\x41\x01\x02\"K\n\x13SendCommentsRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"$\n\x0eGetSeenRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"\xbc\x01\n\x0fMarkSeenRequest\x12\x12\n\x04task\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\x12\x41\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x32.shiftboss.scheduler.v1.MarkSeenRequest.FilesEntry\x12\x14\n\x0cunseen_paths\x18\x03 \x03(\t\x12\x0e\n\x06\x63ommit\x18\x04 \x01(\t\x1a,\n\nFilesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xdc\x07\n\x0e\x43ommentService\x12\x8f\x01\n\rCreateComment\x12,.shiftboss.scheduler.v1.CreateCommentRequest\x1a\x1f.shiftboss.scheduler.v1.Comment\"/\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02$\"\x19/v1/tasks/{task}/comments:\x07\x63omment\x12\x92\x01\n\x0cListComments\x12+.shiftboss.scheduler.v1.ListCommentsRequest\x1a,.shiftboss.scheduler.v1.ListCommentsResponse\"\'\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x1b\x12\x19/v1/tasks/{task}/comments\x12\x9c\x01\n\rUpdateComment\x12,.shiftboss.scheduler.v1.UpdateCommentRequest\x1a\x1f.shiftboss.scheduler.v1.Comment\"<\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x31\x32&/v1/tasks/{task}/comments/{comment.id}:\x07\x63omment\x12\x82\x01\n\rDeleteComment\x12,.shiftboss.scheduler.v1.DeleteCommentRequest\x1a\x16.google.protobuf.Empty\"+\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02 *\x1e/v1/tasks/{task}/comments/{id}\x12\x89\x01\n\x0cSendComments\x12+.shiftboss.scheduler.v1.SendCommentsRequest\x1a\x1c.shiftboss.scheduler.v1.Task\".\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02#\"\x1e/v1/tasks/{task}/comments:send:\x01*\x12t\n\x07GetSeen\x12&.shiftboss.scheduler.v1.GetSeenRequest\x1a\x1c.shiftboss.scheduler.v1.Seen\"#\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x17\x12\x15/v1/tasks/{task}/seen\x12}\n\x08MarkSeen\x12\'.shiftboss.scheduler.v1.MarkSeenRequest\x1a\x1c.shiftboss.scheduler.v1.Seen\"*\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x1f\"\x1a/v1/tasks/{task}/seen:mark:\x01*b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -53,10 +54,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTCOMMENTSREQUEST'].fields_by_name['task']._serialized_options = b'\342A\001\002'
   _globals['_UPDATECOMMENTREQUEST'].fields_by_name['task']._loaded_options = None
   _globals['_UPDATECOMMENTREQUEST'].fields_by_name['task']._serialized_options = b'\342A\001\002'
-  _globals['_UPDATECOMMENTREQUEST'].fields_by_name['id']._loaded_options = None
-  _globals['_UPDATECOMMENTREQUEST'].fields_by_name['id']._serialized_options = b'\342A\001\002'
-  _globals['_UPDATECOMMENTREQUEST'].fields_by_name['text']._loaded_options = None
-  _globals['_UPDATECOMMENTREQUEST'].fields_by_name['text']._serialized_options = b'\342A\001\002'
+  _globals['_UPDATECOMMENTREQUEST'].fields_by_name['comment']._loaded_options = None
+  _globals['_UPDATECOMMENTREQUEST'].fields_by_name['comment']._serialized_options = b'\342A\001\002'
   _globals['_DELETECOMMENTREQUEST'].fields_by_name['task']._loaded_options = None
   _globals['_DELETECOMMENTREQUEST'].fields_by_name['task']._serialized_options = b'\342A\001\002'
   _globals['_DELETECOMMENTREQUEST'].fields_by_name['id']._loaded_options = None
@@ -74,7 +73,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COMMENTSERVICE'].methods_by_name['ListComments']._loaded_options = None
   _globals['_COMMENTSERVICE'].methods_by_name['ListComments']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\002\033\022\031/v1/tasks/{task}/comments'
   _globals['_COMMENTSERVICE'].methods_by_name['UpdateComment']._loaded_options = None
-  _globals['_COMMENTSERVICE'].methods_by_name['UpdateComment']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002#2\036/v1/tasks/{task}/comments/{id}:\001*'
+  _globals['_COMMENTSERVICE'].methods_by_name['UpdateComment']._serialized_options = b'\342\204\034\001\001\202\323\344\223\00212&/v1/tasks/{task}/comments/{comment.id}:\007comment'
   _globals['_COMMENTSERVICE'].methods_by_name['DeleteComment']._loaded_options = None
   _globals['_COMMENTSERVICE'].methods_by_name['DeleteComment']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002 *\036/v1/tasks/{task}/comments/{id}'
   _globals['_COMMENTSERVICE'].methods_by_name['SendComments']._loaded_options = None
@@ -83,30 +82,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COMMENTSERVICE'].methods_by_name['GetSeen']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\002\027\022\025/v1/tasks/{task}/seen'
   _globals['_COMMENTSERVICE'].methods_by_name['MarkSeen']._loaded_options = None
   _globals['_COMMENTSERVICE'].methods_by_name['MarkSeen']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002\037\"\032/v1/tasks/{task}/seen:mark:\001*'
-  _globals['_COMMENT']._serialized_start=259
-  _globals['_COMMENT']._serialized_end=437
-  _globals['_SEEN']._serialized_start=440
-  _globals['_SEEN']._serialized_end=589
-  _globals['_SEEN_FILESENTRY']._serialized_start=545
-  _globals['_SEEN_FILESENTRY']._serialized_end=589
-  _globals['_CREATECOMMENTREQUEST']._serialized_start=591
-  _globals['_CREATECOMMENTREQUEST']._serialized_end=709
-  _globals['_LISTCOMMENTSREQUEST']._serialized_start=711
-  _globals['_LISTCOMMENTSREQUEST']._serialized_end=791
-  _globals['_LISTCOMMENTSRESPONSE']._serialized_start=793
-  _globals['_LISTCOMMENTSRESPONSE']._serialized_end=891
-  _globals['_UPDATECOMMENTREQUEST']._serialized_start=893
-  _globals['_UPDATECOMMENTREQUEST']._serialized_end=973
-  _globals['_DELETECOMMENTREQUEST']._serialized_start=975
-  _globals['_DELETECOMMENTREQUEST']._serialized_end=1035
-  _globals['_SENDCOMMENTSREQUEST']._serialized_start=1037
-  _globals['_SENDCOMMENTSREQUEST']._serialized_end=1112
-  _globals['_GETSEENREQUEST']._serialized_start=1114
-  _globals['_GETSEENREQUEST']._serialized_end=1150
-  _globals['_MARKSEENREQUEST']._serialized_start=1153
-  _globals['_MARKSEENREQUEST']._serialized_end=1341
-  _globals['_MARKSEENREQUEST_FILESENTRY']._serialized_start=545
-  _globals['_MARKSEENREQUEST_FILESENTRY']._serialized_end=589
-  _globals['_COMMENTSERVICE']._serialized_start=1344
-  _globals['_COMMENTSERVICE']._serialized_end=2318
+  _globals['_COMMENT']._serialized_start=293
+  _globals['_COMMENT']._serialized_end=471
+  _globals['_SEEN']._serialized_start=474
+  _globals['_SEEN']._serialized_end=623
+  _globals['_SEEN_FILESENTRY']._serialized_start=579
+  _globals['_SEEN_FILESENTRY']._serialized_end=623
+  _globals['_CREATECOMMENTREQUEST']._serialized_start=625
+  _globals['_CREATECOMMENTREQUEST']._serialized_end=743
+  _globals['_LISTCOMMENTSREQUEST']._serialized_start=745
+  _globals['_LISTCOMMENTSREQUEST']._serialized_end=825
+  _globals['_LISTCOMMENTSRESPONSE']._serialized_start=827
+  _globals['_LISTCOMMENTSRESPONSE']._serialized_end=925
+  _globals['_UPDATECOMMENTREQUEST']._serialized_start=928
+  _globals['_UPDATECOMMENTREQUEST']._serialized_end=1075
+  _globals['_DELETECOMMENTREQUEST']._serialized_start=1077
+  _globals['_DELETECOMMENTREQUEST']._serialized_end=1137
+  _globals['_SENDCOMMENTSREQUEST']._serialized_start=1139
+  _globals['_SENDCOMMENTSREQUEST']._serialized_end=1214
+  _globals['_GETSEENREQUEST']._serialized_start=1216
+  _globals['_GETSEENREQUEST']._serialized_end=1252
+  _globals['_MARKSEENREQUEST']._serialized_start=1255
+  _globals['_MARKSEENREQUEST']._serialized_end=1443
+  _globals['_MARKSEENREQUEST_FILESENTRY']._serialized_start=579
+  _globals['_MARKSEENREQUEST_FILESENTRY']._serialized_end=623
+  _globals['_COMMENTSERVICE']._serialized_start=1446
+  _globals['_COMMENTSERVICE']._serialized_end=2434
 # @@protoc_insertion_point(module_scope)

@@ -94,7 +94,7 @@ class CommentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UpdateComment(self, request, context):
-        """Replaces the text of a comment that has not been sent.
+        """Changes a comment that has not been sent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

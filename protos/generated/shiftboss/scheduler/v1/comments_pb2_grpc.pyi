@@ -42,7 +42,7 @@ class CommentServiceStub:
     ListComments: _grpc.UnaryUnaryMultiCallable[_comments_pb2.ListCommentsRequest, _comments_pb2.ListCommentsResponse]
     """Lists the comments that have not been sent, by file and line."""
     UpdateComment: _grpc.UnaryUnaryMultiCallable[_comments_pb2.UpdateCommentRequest, _comments_pb2.Comment]
-    """Replaces the text of a comment that has not been sent."""
+    """Changes a comment that has not been sent."""
     DeleteComment: _grpc.UnaryUnaryMultiCallable[_comments_pb2.DeleteCommentRequest, _empty_pb2.Empty]
     """Removes a comment that has not been sent."""
     SendComments: _grpc.UnaryUnaryMultiCallable[_comments_pb2.SendCommentsRequest, _task_pb2.Task]
@@ -64,7 +64,7 @@ class CommentServiceAsyncStub(CommentServiceStub):
     ListComments: _aio.UnaryUnaryMultiCallable[_comments_pb2.ListCommentsRequest, _comments_pb2.ListCommentsResponse]  # type: ignore[assignment]
     """Lists the comments that have not been sent, by file and line."""
     UpdateComment: _aio.UnaryUnaryMultiCallable[_comments_pb2.UpdateCommentRequest, _comments_pb2.Comment]  # type: ignore[assignment]
-    """Replaces the text of a comment that has not been sent."""
+    """Changes a comment that has not been sent."""
     DeleteComment: _aio.UnaryUnaryMultiCallable[_comments_pb2.DeleteCommentRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Removes a comment that has not been sent."""
     SendComments: _aio.UnaryUnaryMultiCallable[_comments_pb2.SendCommentsRequest, _task_pb2.Task]  # type: ignore[assignment]
@@ -101,7 +101,7 @@ class CommentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _comments_pb2.UpdateCommentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_comments_pb2.Comment, _abc.Awaitable[_comments_pb2.Comment]]:
-        """Replaces the text of a comment that has not been sent."""
+        """Changes a comment that has not been sent."""
 
     @_abc_1.abstractmethod
     def DeleteComment(

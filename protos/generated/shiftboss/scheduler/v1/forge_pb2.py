@@ -28,7 +28,7 @@ from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from shiftboss.access.v1 import roles_pb2 as shiftboss_dot_access_dot_v1_dot_roles__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"shiftboss/scheduler/v1/forge.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fshiftboss/access/v1/roles.proto\"\xbb\x01\n\nForgeLogin\x12\x0b\n\x03url\x18\x01 \x01(\t\x12/\n\x04kind\x18\x02 \x01(\x0e\x32!.shiftboss.scheduler.v1.ForgeKind\x12\x0c\n\x04user\x18\x03 \x01(\t\x12>\n\x0ctoken_source\x18\x04 \x01(\x0e\x32(.shiftboss.scheduler.v1.ForgeTokenSource\x12\x10\n\x08ssh_host\x18\x05 \x01(\t\x12\x0f\n\x07problem\x18\x06 \x01(\t\"Z\n\x13LogInToForgeRequest\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\x13\n\x05token\x18\x03 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x08ssh_host\x18\x04 \x01(\t\")\n\x14LogOutOfForgeRequest\x12\x11\n\x03url\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"\"\n\x11ListForgesRequest\x12\r\n\x05\x63heck\x18\x01 \x01(\x08\"H\n\x12ListForgesResponse\x12\x32\n\x06\x66orges\x18\x01 \x03(\x0b\x32\".shiftboss.scheduler.v1.ForgeLogin*T\n\tForgeKind\x12\x1a\n\x16\x46ORGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11\x46ORGE_KIND_GITHUB\x10\x01\x12\x14\n\x10\x46ORGE_KIND_GITEA\x10\x02*\x8f\x01\n\x10\x46orgeTokenSource\x12\"\n\x1e\x46ORGE_TOKEN_SOURCE_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x46ORGE_TOKEN_SOURCE_STORED\x10\x01\x12\x1d\n\x19\x46ORGE_TOKEN_SOURCE_CONFIG\x10\x02\x12\x19\n\x15\x46ORGE_TOKEN_SOURCE_GH\x10\x03\x32\x8b\x03\n\x0c\x46orgeService\x12\x81\x01\n\x0cLogInToForge\x12+.shiftboss.scheduler.v1.LogInToForgeRequest\x1a\".shiftboss.scheduler.v1.ForgeLogin\" \xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x15\"\x10/v1/forges:logIn:\x01*\x12x\n\rLogOutOfForge\x12,.shiftboss.scheduler.v1.LogOutOfForgeRequest\x1a\x16.google.protobuf.Empty\"!\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x16\"\x11/v1/forges:logOut:\x01*\x12}\n\nListForges\x12).shiftboss.scheduler.v1.ListForgesRequest\x1a*.shiftboss.scheduler.v1.ListForgesResponse\"\x18\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x0c\x12\n/v1/forgesb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"shiftboss/scheduler/v1/forge.proto\x12\x16shiftboss.scheduler.v1\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fshiftboss/access/v1/roles.proto\"\xbb\x01\n\nForgeLogin\x12\x0b\n\x03url\x18\x01 \x01(\t\x12/\n\x04kind\x18\x02 \x01(\x0e\x32!.shiftboss.scheduler.v1.ForgeKind\x12\x0c\n\x04user\x18\x03 \x01(\t\x12>\n\x0ctoken_source\x18\x04 \x01(\x0e\x32(.shiftboss.scheduler.v1.ForgeTokenSource\x12\x10\n\x08ssh_host\x18\x05 \x01(\t\x12\x0f\n\x07problem\x18\x06 \x01(\t\"Z\n\x13LogInToForgeRequest\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x0f\n\x07project\x18\x02 \x01(\t\x12\x13\n\x05token\x18\x03 \x01(\tB\x04\xe2\x41\x01\x02\x12\x10\n\x08ssh_host\x18\x04 \x01(\t\")\n\x14LogOutOfForgeRequest\x12\x11\n\x03url\x18\x01 \x01(\tB\x04\xe2\x41\x01\x02\"I\n\x11ListForgesRequest\x12\r\n\x05\x63heck\x18\x01 \x01(\x08\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"a\n\x12ListForgesResponse\x12\x32\n\x06\x66orges\x18\x01 \x03(\x0b\x32\".shiftboss.scheduler.v1.ForgeLogin\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*T\n\tForgeKind\x12\x1a\n\x16\x46ORGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n\x11\x46ORGE_KIND_GITHUB\x10\x01\x12\x14\n\x10\x46ORGE_KIND_GITEA\x10\x02*\x8f\x01\n\x10\x46orgeTokenSource\x12\"\n\x1e\x46ORGE_TOKEN_SOURCE_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x46ORGE_TOKEN_SOURCE_STORED\x10\x01\x12\x1d\n\x19\x46ORGE_TOKEN_SOURCE_CONFIG\x10\x02\x12\x19\n\x15\x46ORGE_TOKEN_SOURCE_GH\x10\x03\x32\x8b\x03\n\x0c\x46orgeService\x12\x81\x01\n\x0cLogInToForge\x12+.shiftboss.scheduler.v1.LogInToForgeRequest\x1a\".shiftboss.scheduler.v1.ForgeLogin\" \xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x15\"\x10/v1/forges:logIn:\x01*\x12x\n\rLogOutOfForge\x12,.shiftboss.scheduler.v1.LogOutOfForgeRequest\x1a\x16.google.protobuf.Empty\"!\xe2\x84\x1c\x01\x01\x82\xd3\xe4\x93\x02\x16\"\x11/v1/forges:logOut:\x01*\x12}\n\nListForges\x12).shiftboss.scheduler.v1.ListForgesRequest\x1a*.shiftboss.scheduler.v1.ListForgesResponse\"\x18\xe2\x84\x1c\x02\x01\x02\x82\xd3\xe4\x93\x02\x0c\x12\n/v1/forgesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -45,10 +45,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FORGESERVICE'].methods_by_name['LogOutOfForge']._serialized_options = b'\342\204\034\001\001\202\323\344\223\002\026\"\021/v1/forges:logOut:\001*'
   _globals['_FORGESERVICE'].methods_by_name['ListForges']._loaded_options = None
   _globals['_FORGESERVICE'].methods_by_name['ListForges']._serialized_options = b'\342\204\034\002\001\002\202\323\344\223\002\014\022\n/v1/forges'
-  _globals['_FORGEKIND']._serialized_start=622
-  _globals['_FORGEKIND']._serialized_end=706
-  _globals['_FORGETOKENSOURCE']._serialized_start=709
-  _globals['_FORGETOKENSOURCE']._serialized_end=852
+  _globals['_FORGEKIND']._serialized_start=686
+  _globals['_FORGEKIND']._serialized_end=770
+  _globals['_FORGETOKENSOURCE']._serialized_start=773
+  _globals['_FORGETOKENSOURCE']._serialized_end=916
   _globals['_FORGELOGIN']._serialized_start=188
   _globals['_FORGELOGIN']._serialized_end=375
   _globals['_LOGINTOFORGEREQUEST']._serialized_start=377
@@ -56,9 +56,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LOGOUTOFFORGEREQUEST']._serialized_start=469
   _globals['_LOGOUTOFFORGEREQUEST']._serialized_end=510
   _globals['_LISTFORGESREQUEST']._serialized_start=512
-  _globals['_LISTFORGESREQUEST']._serialized_end=546
-  _globals['_LISTFORGESRESPONSE']._serialized_start=548
-  _globals['_LISTFORGESRESPONSE']._serialized_end=620
-  _globals['_FORGESERVICE']._serialized_start=855
-  _globals['_FORGESERVICE']._serialized_end=1250
+  _globals['_LISTFORGESREQUEST']._serialized_end=585
+  _globals['_LISTFORGESRESPONSE']._serialized_start=587
+  _globals['_LISTFORGESRESPONSE']._serialized_end=684
+  _globals['_FORGESERVICE']._serialized_start=919
+  _globals['_FORGESERVICE']._serialized_end=1314
 # @@protoc_insertion_point(module_scope)

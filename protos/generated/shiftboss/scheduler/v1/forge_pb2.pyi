@@ -176,16 +176,24 @@ class ListForgesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CHECK_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     check: _builtins.bool
     """First ask each forge whose token it has, for at most 10 seconds, so that `problem` is current."""
+    page_size: _builtins.int
+    """How many to return: 1,000 if unset, and at most."""
+    page_token: _builtins.str
+    """The `next_page_token` of the page before."""
     def __init__(
         self,
         *,
         check: _builtins.bool = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["check", b"check"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check", b"check", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -193,23 +201,27 @@ Global___ListForgesRequest: _TypeAlias = ListForgesRequest  # noqa: Y015
 
 @_typing.final
 class ListForgesResponse(_message.Message):
-    """The response of ListForges."""
+    """A page of forges."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     FORGES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Fetches the next page. Empty on the last one."""
     @_builtins.property
     def forges(self) -> _containers.RepeatedCompositeFieldContainer[Global___ForgeLogin]:
-        """All of them, by `url`."""
+        """The forges, by `url`."""
 
     def __init__(
         self,
         *,
         forges: _abc.Iterable[Global___ForgeLogin] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["forges", b"forges"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["forges", b"forges", "next_page_token", b"next_page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

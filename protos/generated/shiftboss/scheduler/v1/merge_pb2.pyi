@@ -97,7 +97,7 @@ class Merge(_message.Message):
 
     STATE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
-    REFUSAL_FIELD_NUMBER: _builtins.int
+    REFUSAL_CODE_FIELD_NUMBER: _builtins.int
     REVERT_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     AUTOMATIC_FIELD_NUMBER: _builtins.int
@@ -116,7 +116,7 @@ class Merge(_message.Message):
     """Where it stands."""
     reason: _builtins.str
     """What it waits for, or why it left the queue and the way out, as a sentence."""
-    refusal: _builtins.str
+    refusal_code: _builtins.str
     """Why it was refused, for programs: MERGE_CONFLICT, CHECK_FAILED, BASE_FAILS, CHECK_NOT_RUN,
     WORK_CHANGED, UNRESOLVED_CONFLICT, RESOLUTION_NEEDS_REVIEW, PREDECESSOR_NOT_MERGED,
     AGENT_FAILED, MERGE_CANCELLED, UNCOMMITTED_CHANGES, CHECKOUT_BUSY, SIGNING_FAILED, NO_BASE,
@@ -169,7 +169,7 @@ class Merge(_message.Message):
         *,
         state: Global___MergeState.ValueType = ...,
         reason: _builtins.str = ...,
-        refusal: _builtins.str = ...,
+        refusal_code: _builtins.str = ...,
         revert: _builtins.bool = ...,
         options: Global___MergeOptions | None = ...,
         automatic: _builtins.bool = ...,
@@ -187,7 +187,7 @@ class Merge(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "options", b"options", "reviewed_work", b"reviewed_work", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "automatic", b"automatic", "check_output", b"check_output", "check_task", b"check_task", "create_time", b"create_time", "end_time", b"end_time", "known_flags", b"known_flags", "mends_check", b"mends_check", "only_ready", b"only_ready", "options", b"options", "reason", b"reason", "refusal", b"refusal", "revert", b"revert", "reviewed_work", b"reviewed_work", "send_back_count", b"send_back_count", "state", b"state", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "automatic", b"automatic", "check_output", b"check_output", "check_task", b"check_task", "create_time", b"create_time", "end_time", b"end_time", "known_flags", b"known_flags", "mends_check", b"mends_check", "only_ready", b"only_ready", "options", b"options", "reason", b"reason", "refusal_code", b"refusal_code", "revert", b"revert", "reviewed_work", b"reviewed_work", "send_back_count", b"send_back_count", "state", b"state", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

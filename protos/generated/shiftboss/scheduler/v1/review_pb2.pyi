@@ -637,10 +637,10 @@ class ListTurnsRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    id: _builtins.str
+    task: _builtins.str
     """The task's id."""
     page_size: _builtins.int
     """The most turns to return: 100 by default, and at most 1,000."""
@@ -649,13 +649,13 @@ class ListTurnsRequest(_message.Message):
     def __init__(
         self,
         *,
-        id: _builtins.str = ...,
+        task: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -963,7 +963,7 @@ class MergeOutcome(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     QUEUED_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
-    PROBLEM_REASON_FIELD_NUMBER: _builtins.int
+    PROBLEM_CODE_FIELD_NUMBER: _builtins.int
     BROUGHT_BY_FIELD_NUMBER: _builtins.int
     LEFT_OUT_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
@@ -974,8 +974,8 @@ class MergeOutcome(_message.Message):
     """
     problem: _builtins.str
     """Why it was not queued, and the way out."""
-    problem_reason: _builtins.str
-    """The same for programs, as in a merge's `refusal`."""
+    problem_code: _builtins.str
+    """The same for programs, as in a merge's `refusal_code`."""
     brought_by: _builtins.str
     """For a predecessor that was not named, the id of the task that brings it along."""
     commit: _builtins.str
@@ -1000,7 +1000,7 @@ class MergeOutcome(_message.Message):
         task: _task_pb2.Task | None = ...,
         queued: _builtins.bool = ...,
         problem: _builtins.str = ...,
-        problem_reason: _builtins.str = ...,
+        problem_code: _builtins.str = ...,
         brought_by: _builtins.str = ...,
         left_out: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         commit: _builtins.str = ...,
@@ -1008,7 +1008,7 @@ class MergeOutcome(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["brought_by", b"brought_by", "commit", b"commit", "late_paths", b"late_paths", "left_out", b"left_out", "problem", b"problem", "problem_reason", b"problem_reason", "queued", b"queued", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brought_by", b"brought_by", "commit", b"commit", "late_paths", b"late_paths", "left_out", b"left_out", "problem", b"problem", "problem_code", b"problem_code", "queued", b"queued", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -243,8 +243,8 @@ class ReviewServiceServicer:
     def MergeTask(self, request, context):
         """Puts a finished task, after its predecessors, in the merge queue of its base, and returns once
         it has landed and is archived. If it is refused, the error is FAILED_PRECONDITION, and its
-        reason is the merge's `refusal`, such as MERGE_CONFLICT. A repeat changes nothing, and a caller
-        that hangs up cancels nothing.
+        reason is the merge's `refusal_code`, such as MERGE_CONFLICT. A repeat changes nothing, and a
+        caller that hangs up cancels nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

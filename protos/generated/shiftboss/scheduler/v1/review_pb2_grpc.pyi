@@ -76,8 +76,8 @@ class ReviewServiceStub:
     MergeTask: _grpc.UnaryUnaryMultiCallable[_review_pb2.MergeTaskRequest, _task_pb2.Task]
     """Puts a finished task, after its predecessors, in the merge queue of its base, and returns once
     it has landed and is archived. If it is refused, the error is FAILED_PRECONDITION, and its
-    reason is the merge's `refusal`, such as MERGE_CONFLICT. A repeat changes nothing, and a caller
-    that hangs up cancels nothing.
+    reason is the merge's `refusal_code`, such as MERGE_CONFLICT. A repeat changes nothing, and a
+    caller that hangs up cancels nothing.
     """
     BatchMergeTasks: _grpc.UnaryUnaryMultiCallable[_review_pb2.BatchMergeTasksRequest, _review_pb2.BatchMergeTasksResponse]
     """Puts tasks in the merge queue at once, so that one check serves them all, and returns without
@@ -154,8 +154,8 @@ class ReviewServiceAsyncStub(ReviewServiceStub):
     MergeTask: _aio.UnaryUnaryMultiCallable[_review_pb2.MergeTaskRequest, _task_pb2.Task]  # type: ignore[assignment]
     """Puts a finished task, after its predecessors, in the merge queue of its base, and returns once
     it has landed and is archived. If it is refused, the error is FAILED_PRECONDITION, and its
-    reason is the merge's `refusal`, such as MERGE_CONFLICT. A repeat changes nothing, and a caller
-    that hangs up cancels nothing.
+    reason is the merge's `refusal_code`, such as MERGE_CONFLICT. A repeat changes nothing, and a
+    caller that hangs up cancels nothing.
     """
     BatchMergeTasks: _aio.UnaryUnaryMultiCallable[_review_pb2.BatchMergeTasksRequest, _review_pb2.BatchMergeTasksResponse]  # type: ignore[assignment]
     """Puts tasks in the merge queue at once, so that one check serves them all, and returns without
@@ -307,8 +307,8 @@ class ReviewServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_task_pb2.Task, _abc.Awaitable[_task_pb2.Task]]:
         """Puts a finished task, after its predecessors, in the merge queue of its base, and returns once
         it has landed and is archived. If it is refused, the error is FAILED_PRECONDITION, and its
-        reason is the merge's `refusal`, such as MERGE_CONFLICT. A repeat changes nothing, and a caller
-        that hangs up cancels nothing.
+        reason is the merge's `refusal_code`, such as MERGE_CONFLICT. A repeat changes nothing, and a
+        caller that hangs up cancels nothing.
         """
 
     @_abc_1.abstractmethod

@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from shiftboss.scheduler.v1 import pause_pb2 as shiftboss_dot_scheduler_dot_v1_dot_pause__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!shiftboss/scheduler/v1/turn.proto\x12\x16shiftboss.scheduler.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"shiftboss/scheduler/v1/pause.proto\"\xbb\x01\n\x04Turn\x12\x0e\n\x06number\x18\x01 \x01(\x05\x12\x0c\n\x04text\x18\x02 \x01(\t\x12,\n\x05\x61\x63tor\x18\x03 \x01(\x0e\x32\x1d.shiftboss.scheduler.v1.Actor\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06undone\x18\x05 \x01(\x08\x12\x12\n\nrewound_to\x18\x06 \x01(\x05\x12\x13\n\x0bkept_branch\x18\x07 \x01(\t\"\xd0\x01\n\x0cRewindEffect\x12\x17\n\x0f\x63ommit_subjects\x18\x01 \x03(\t\x12\x14\n\x0c\x63ommit_count\x18\x02 \x01(\x05\x12\x32\n\x05\x66iles\x18\x03 \x03(\x0b\x32#.shiftboss.scheduler.v1.RewoundFile\x12\x12\n\nfile_count\x18\x04 \x01(\x05\x12\x1f\n\x17has_uncommitted_changes\x18\x05 \x01(\x08\x12\x13\n\x0bmoved_paths\x18\x06 \x03(\t\x12\x13\n\x0bkept_branch\x18\x07 \x01(\t\"i\n\x0bRewoundFile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x64\x64\x65\x64_lines\x18\x02 \x01(\x03\x12\x15\n\rremoved_lines\x18\x03 \x01(\x03\x12\x0f\n\x07\x64\x65leted\x18\x04 \x01(\x08\x12\x0f\n\x07\x63reated\x18\x05 \x01(\x08\"\x80\x01\n\x0cRewindStatus\x12\x0f\n\x07pending\x18\x01 \x01(\x08\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x16\n\x0eproblem_reason\x18\x03 \x01(\t\x12\x36\n\x0cundone_spans\x18\x04 \x03(\x0b\x32 .shiftboss.scheduler.v1.TimeSpan\"h\n\x08TimeSpan\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestampb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!shiftboss/scheduler/v1/turn.proto\x12\x16shiftboss.scheduler.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\"shiftboss/scheduler/v1/pause.proto\"\xbb\x01\n\x04Turn\x12\x0e\n\x06number\x18\x01 \x01(\x05\x12\x0c\n\x04text\x18\x02 \x01(\t\x12,\n\x05\x61\x63tor\x18\x03 \x01(\x0e\x32\x1d.shiftboss.scheduler.v1.Actor\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06undone\x18\x05 \x01(\x08\x12\x12\n\nrewound_to\x18\x06 \x01(\x05\x12\x13\n\x0bkept_branch\x18\x07 \x01(\t\"\xd0\x01\n\x0cRewindEffect\x12\x17\n\x0f\x63ommit_subjects\x18\x01 \x03(\t\x12\x14\n\x0c\x63ommit_count\x18\x02 \x01(\x05\x12\x32\n\x05\x66iles\x18\x03 \x03(\x0b\x32#.shiftboss.scheduler.v1.RewoundFile\x12\x12\n\nfile_count\x18\x04 \x01(\x05\x12\x1f\n\x17has_uncommitted_changes\x18\x05 \x01(\x08\x12\x13\n\x0bmoved_paths\x18\x06 \x03(\t\x12\x13\n\x0bkept_branch\x18\x07 \x01(\t\"i\n\x0bRewoundFile\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x13\n\x0b\x61\x64\x64\x65\x64_lines\x18\x02 \x01(\x03\x12\x15\n\rremoved_lines\x18\x03 \x01(\x03\x12\x0f\n\x07\x64\x65leted\x18\x04 \x01(\x08\x12\x0f\n\x07\x63reated\x18\x05 \x01(\x08\"~\n\x0cRewindStatus\x12\x0f\n\x07pending\x18\x01 \x01(\x08\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12\x14\n\x0cproblem_code\x18\x03 \x01(\t\x12\x36\n\x0cundone_spans\x18\x04 \x03(\x0b\x32 .shiftboss.scheduler.v1.TimeSpan\"h\n\x08TimeSpan\x12.\n\nstart_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestampb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,8 +39,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REWINDEFFECT']._serialized_end=529
   _globals['_REWOUNDFILE']._serialized_start=531
   _globals['_REWOUNDFILE']._serialized_end=636
-  _globals['_REWINDSTATUS']._serialized_start=639
-  _globals['_REWINDSTATUS']._serialized_end=767
-  _globals['_TIMESPAN']._serialized_start=769
-  _globals['_TIMESPAN']._serialized_end=873
+  _globals['_REWINDSTATUS']._serialized_start=638
+  _globals['_REWINDSTATUS']._serialized_end=764
+  _globals['_TIMESPAN']._serialized_start=766
+  _globals['_TIMESPAN']._serialized_end=870
 # @@protoc_insertion_point(module_scope)

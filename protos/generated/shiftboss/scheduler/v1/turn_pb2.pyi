@@ -170,13 +170,13 @@ class RewindStatus(_message.Message):
 
     PENDING_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
-    PROBLEM_REASON_FIELD_NUMBER: _builtins.int
+    PROBLEM_CODE_FIELD_NUMBER: _builtins.int
     UNDONE_SPANS_FIELD_NUMBER: _builtins.int
     pending: _builtins.bool
     """Whether one is under way. Until it is over, the task neither runs nor merges."""
     problem: _builtins.str
     """Why the latest one changed nothing, and the way out. Empty if it was done."""
-    problem_reason: _builtins.str
+    problem_code: _builtins.str
     """The same for programs."""
     @_builtins.property
     def undone_spans(self) -> _containers.RepeatedCompositeFieldContainer[Global___TimeSpan]:
@@ -187,12 +187,12 @@ class RewindStatus(_message.Message):
         *,
         pending: _builtins.bool = ...,
         problem: _builtins.str = ...,
-        problem_reason: _builtins.str = ...,
+        problem_code: _builtins.str = ...,
         undone_spans: _abc.Iterable[Global___TimeSpan] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pending", b"pending", "problem", b"problem", "problem_reason", b"problem_reason", "undone_spans", b"undone_spans"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pending", b"pending", "problem", b"problem", "problem_code", b"problem_code", "undone_spans", b"undone_spans"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

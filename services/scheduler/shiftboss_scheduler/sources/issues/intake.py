@@ -13,6 +13,7 @@ from shiftboss_common.errors import (
     AlreadyExists,
     FailedPrecondition,
     InvalidArgument,
+    NotFound,
     ResourceExhausted,
 )
 from shiftboss_common.rpc.update_masks import output_only
@@ -88,7 +89,8 @@ class IssueIntake:
         return created
 
     async def create_source(self, request: CreateSourceRequest) -> Source:
-        label, call = request.source.label, Once()
+        label = request.source.label
+        call = Once(scoped_request_id(request.request_id, "add source"))
         if not (0 < len(label) <= _MAX_LABEL_CHARACTERS and label == " ".join(label.split())):
             raise InvalidArgument(
                 f"A label is 1 to {_MAX_LABEL_CHARACTERS} characters on one line, with no space at"
@@ -110,6 +112,11 @@ class IssueIntake:
                         f"Source {other.id} already takes that label of {url}; to change its"
                         f" options, first run `shiftboss source rm {other.id}`."
                     )
+            if call.is_done(tx):
+                raise NotFound(
+                    "The source that this request_id added is removed, or has another label or"
+                    " repository; give a new request_id."
+                )
             if len(sources.all_sources(tx.db)) >= MAX_SOURCES:
                 raise ResourceExhausted(f"There are {MAX_SOURCES} sources, the most; remove one.")
             source.create_time.CopyFrom(to_timestamp(tx.now))

@@ -26,6 +26,7 @@ from shiftboss_scheduler.sources.schedules import inputs, outcomes, timing
 from shiftboss_scheduler.sources.schedules.queueing import findings_of
 from shiftboss_scheduler.store import files, schedules
 from shiftboss_scheduler.validate.fields import copy_fields
+from shiftboss_scheduler.validate.request_keys import scoped_request_id
 
 _MAX_SCHEDULES = 10_000
 _PAGE_SIZE = 100
@@ -43,7 +44,8 @@ class Schedules:
         self._render = render
 
     async def create(self, request: pb.CreateScheduleRequest) -> Schedule:
-        id, call = request.schedule.id, Once()
+        id = request.schedule.id
+        call = Once(scoped_request_id(request.request_id, f"add schedule {id}"))
         if not _NAME.fullmatch(id):
             raise InvalidArgument(
                 "A schedule's name is up to 64 letters, digits, dots, dashes and underscores, and"

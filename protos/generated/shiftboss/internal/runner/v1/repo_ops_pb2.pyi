@@ -767,7 +767,7 @@ class MergeStep(_message.Message):
     problem: _builtins.str
     """Why the entry cannot land, and the way out."""
     problem_reason: _builtins.str
-    """The same for programs, as in a merge's `refusal`."""
+    """The same for programs, as in a merge's `refusal_code`."""
     @_builtins.property
     def conflicting_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first 100 files in which the entry conflicts with what is before it."""
