@@ -64,7 +64,11 @@ class Shiftboss:
         return time.perf_counter()
 
     def add_many(self, command, count, **fields):
-        entries = [scheduler_pb2.BatchEntry(task=self._task(command, **fields))] * count
+        self.add_each(command, [fields] * count)
+
+    def add_each(self, command, fields_of_each):
+        tasks = (self._task(command, **fields) for fields in fields_of_each)
+        entries = [scheduler_pb2.BatchEntry(task=task) for task in tasks]
         request = scheduler_pb2.BatchCreateTasksRequest(entries=entries)
         self._call(self._scheduler.BatchCreateTasks, request)
 
@@ -90,14 +94,20 @@ class Shiftboss:
     def failed(self):
         return self._count(task_pb2.TASK_STATE_FAILED)
 
+    def projects(self):
+        request, count = workspaces_pb2.ListProjectsRequest(page_size=1000), 0
+        while True:
+            page = self._call(self._workspaces.ListProjects, request)
+            count, request.page_token = count + len(page.projects), page.next_page_token
+            if not page.next_page_token:
+                return count
+
     def card(self, id):
         return self._call(self._board.GetCard, GetCardRequest(task=id))
 
     def _task(self, command, **fields):
-        directory = str(self.instance.work)
-        return task_pb2.Task(
-            prompt=command, agent="shell", directory=directory, workspace=_WORKSPACE, **fields
-        )
+        fields = {"directory": str(self.instance.work), **fields}
+        return task_pb2.Task(prompt=command, agent="shell", workspace=_WORKSPACE, **fields)
 
     def _limit(self, max_running):
         request = workspaces_pb2.UpdateWorkspaceRequest(

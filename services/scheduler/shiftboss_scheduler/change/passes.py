@@ -1,6 +1,6 @@
 """One scheduling pass: end expired holds, evict tasks for memory, and start what fits."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -34,20 +34,24 @@ def run_pass(tx: Transaction) -> Outlook:
     if (wake_time := tasks.next_wake_time(tx.db)) and wake_time <= tx.now:
         _end_what_ran_out(tx)
         wake_time = tasks.next_wake_time(tx.db)
-    queue = {lane.shape: lane for lane in lanes.all_lanes(tx.db)}
-    world = tx.world(queue)
+    queue = lanes.queue(tx.db)
+    world = tx.world(queue.shapes)
     if _relieve_memory(tx, world):
-        queue = {lane.shape: lane for lane in lanes.all_lanes(tx.db)}
-        world, wake_time = tx.world(queue), tasks.next_wake_time(tx.db)
-    decided = plan(queue, world)
+        queue = lanes.queue(tx.db)
+        world, wake_time = tx.world(queue.shapes), tasks.next_wake_time(tx.db)
+    decided = plan(queue.lanes, world, groups=queue.groups)
+    # Bands are read before the starts, which change the first tasks that bands go by.
+    codes = {shape.key: wait.code for shape, wait in decided.waits.items()}
+    for band, wait in decided.waiting_bands:
+        codes |= dict.fromkeys(lanes.without_code(tx.db, band, wait.code), wait.code)
     for start in decided.starts:
         placing.place(tx, start)
         for mark in marks_of(start, world):
             machines.set_mark(tx.db, start.machine, mark, tx.now)
     for asker in decided.desktop_askers:
         claims.ask(tx, tasks.get(tx.db, asker.task_id))
-    for shape, wait in decided.waits.items():
-        queue[shape].set_wait_code(wait.code, tx.now)
+    for key, code in codes.items():
+        lanes.set_wait_code(tx.db, key, code, tx.now)
     for shape, wait in decided.waits.items():
         if shape.holds_desktop and wait.code in _DESKTOP_RELEASING_WAITS:
             _release_desktops(tx, shape)
@@ -71,9 +75,7 @@ def run_pass(tx: Transaction) -> Outlook:
 def explained(tx: Transaction, found: Iterable[Stored]) -> list[Task]:
     """Return the tasks, with a freshly computed `wait_reason` on each one that waits."""
     found = list(found)
-    asked = {Shape.from_key(key) for key in {stored.lane for stored in found} if key}
-    queue = {lane.shape: lane for lane in lanes.all_lanes(tx.db)} if asked else {}
-    waits = plan(queue, tx.world(queue), explain=asked).waits if queue else {}
+    waits = _waits_of(tx, {stored.lane for stored in found if stored.lane})
     for stored in found:
         task = stored.task
         if task.HasField("cancel_time"):
@@ -98,6 +100,14 @@ def described(tx: Transaction, id: str) -> Task:
     return with_etag(explained(tx, [tasks.get_stored(tx.db, id)])[0])
 
 
+def _waits_of(tx: Transaction, keys: Iterable[str]) -> Mapping[Shape, Wait]:
+    asked = {lane.shape: lane for key in keys if (lane := lanes.find(tx.db, key))}
+    if not asked:
+        return {}
+    queue = lanes.queue(tx.db)
+    return plan(queue.lanes, tx.world(queue.shapes), asked, queue.groups).waits
+
+
 def _absence_under(tx: Transaction, task: Task) -> Wait | None:
     entry = tx.machines.get(task.machine) if task.state in UNDER_WAY else None
     if entry and entry.trouble and task.state == task_pb2.TASK_STATE_STARTING:
@@ -119,10 +129,9 @@ def _end_what_ran_out(tx: Transaction) -> None:
 
 
 def _release_desktops(tx: Transaction, shape: Shape) -> None:
-    for lane in lanes.all_lanes(tx.db):
-        for waiter in list(lane) if lane.shape == shape else ():
-            saving.release_desktop(tx, str(waiter.task_id))
-            saving.reconsider(tx, tasks.get(tx.db, waiter.task_id))
+    for waiter in list(lanes.find(tx.db, shape.key) or ()):
+        saving.release_desktop(tx, str(waiter.task_id))
+        saving.reconsider(tx, tasks.get(tx.db, waiter.task_id))
 
 
 def _relieve_memory(tx: Transaction, world: World) -> bool:

@@ -1,6 +1,6 @@
 """The context of one read or change of the scheduler's state."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 
@@ -122,13 +122,12 @@ class Transaction:
         """Return the planner's input: the machines, and the limits that apply to these shapes."""
         spaces = [workspaces.get_workspace(self.db, id) for id in {s.workspace for s in shapes}]
         review_limits = {s.id: s.max_unreviewed for s in spaces if s.HasField("max_unreviewed")}
-        projects = (workspaces.get_project(self.db, id) for id in {s.project for s in shapes})
         world = World(
             self.now,
             self.policy,
             self.state_cache.take(self.db, self.machines, self.readings),
             {space.id: space.max_running for space in spaces if space.HasField("max_running")},
-            {project.id: _rules_of(project) for project in projects},
+            _Projects(self.db),
             review_limits=review_limits,
             unreviewed=reviews.unreviewed_counts(self.db) if review_limits else {},
         )
@@ -149,10 +148,29 @@ class Transaction:
         )
 
 
+class _Projects(Mapping[str, ProjectRules]):
+    """The projects' rules, read on demand, since a plan looks at few of the queue's projects."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._read: dict[str, ProjectRules] = {}
+
+    def __getitem__(self, id: str) -> ProjectRules:
+        if id not in self._read:
+            self._read[id] = _rules_of(workspaces.get_project(self._db, id))
+        return self._read[id]
+
+    def __iter__(self) -> Iterator[str]:
+        return (project.id for project in workspaces.projects_after(self._db, 0))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
 def _rules_of(project: Project) -> ProjectRules:
     return ProjectRules(
         project.directory,
         project.max_running if project.HasField("max_running") else None,
-        tuple(project.needs or project.file_needs),
+        tuple(workspaces.needs_of(project)),
         "set by hand on its project" if project.needs else "from its project's .shiftboss.toml",
     )

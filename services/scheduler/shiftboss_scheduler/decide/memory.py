@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 
 from shiftboss.load.v1.load_pb2 import Reading
 from shiftboss.scheduler.v1.task_pb2 import Task
-from shiftboss_common.text.units import GIB, MIB
+from shiftboss_common.text.units import GIB, MIB, TIB
 from shiftboss_scheduler.decide.model import SHELL, Basis, MachineState, Policy, Room, Shape
 
 PEAKS_KEPT = 5
+# A runner may report any peak, and a booking must fit in the database's integers.
+_LARGEST_BOOKING = 1024 * TIB
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def estimate(
 
 
 def booked_at(shape: Shape, amount: int, basis: Basis) -> Shape:
-    return replace(shape, booking=min(amount, shape.memory_limit or amount), basis=basis)
+    return replace(shape, booking=min(amount, shape.memory_limit or _LARGEST_BOOKING), basis=basis)
 
 
 def booking(shape: Shape, policy: Policy) -> int:

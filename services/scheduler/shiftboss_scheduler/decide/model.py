@@ -306,10 +306,3 @@ class Start:
     shape: Shape
     machine: str
     note: str
-
-
-@dataclass(frozen=True)
-class Plan:
-    starts: Sequence[Start]
-    waits: Mapping[Shape, Wait]  # Why each lane's remaining tasks wait.
-    desktop_askers: Sequence[Waiter] = ()  # These take no capacity until their desktop runs.

@@ -1,70 +1,80 @@
 """Decides which tasks start now, where, and why the rest wait."""
 
-import heapq
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
+import bisect
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from shiftboss_scheduler.decide.bands import Band, Group
 from shiftboss_scheduler.decide.choice import Choice, choose, placement_note
 from shiftboss_scheduler.decide.fallbacks import for_each_agent
+from shiftboss_scheduler.decide.line import Line, Position
 from shiftboss_scheduler.decide.model import (
     MachineState,
     Mark,
     Occupant,
-    Plan,
     Shape,
     Start,
     Wait,
     Waiter,
     World,
 )
-from shiftboss_scheduler.decide.rank import Rank, rank
 
-# A lane's first task: False if it was evicted, its rank, the lane's index, and the task.
-_Head = tuple[bool, Rank, int, Waiter]
+Lanes = Mapping[Shape, Iterable[Waiter]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    starts: Sequence[Start]
+    waits: Mapping[Shape, Wait]  # Why the remaining tasks wait, in each lane that was read.
+    # The lanes that were not read. Only the words of a lane's reason may differ from its band's.
+    waiting_bands: Sequence[tuple[Band, Wait]]
+    desktop_askers: Sequence[Waiter]  # These take no capacity until their desktop runs.
 
 
 def plan(
-    lanes: Mapping[Shape, Iterable[Waiter]], world: World, explain: Collection[Shape] = ()
+    lanes: Lanes, world: World, explain: Lanes | None = None, groups: Iterable[Group] = ()
 ) -> Plan:
     """Plan the starts, going through the tasks by rank. Each lane must yield its oldest task first.
 
-    A start only ever uses up capacity, so a lane whose first task must wait is read no further.
-    Only the lanes in `explain` get every machine's reason.
+    The queue is `lanes`, and the lanes in `groups`. A start only ever uses up capacity, so a lane
+    whose first task must wait is read no further. The lanes in `explain` are always read, and only
+    they get every machine's reason.
     """
-    shapes = list(lanes)
-    waiters = [iter(lanes[shape]) for shape in shapes]
-    heads: list[_Head] = []
-    for_memory = {o.waiter.task_id for m in world.machines for o in m.evicted}
-
-    def advance(lane: int) -> None:
-        if waiter := next(waiters[lane], None):
-            can_wait = waiter.task_id not in for_memory
-            heapq.heappush(heads, (can_wait, rank(shapes[lane], waiter, world.now), lane, waiter))
-
-    for lane in range(len(shapes)):
-        advance(lane)
+    line, asked = Line(lanes, groups, world), explain or {}
+    unread = dict(asked)
     starts, askers, waits, reserved = [], [], {}, False
-    owed = {lane for lane, shape in enumerate(shapes) if _is_owed_a_turn(shape, world)}
-    while heads:
-        *_, lane, waiter = _next_head(heads, shapes, owed)
-        shape = with_project_needs(shapes[lane], world)
-        shape, choice = _choose_agent(shape, world, explain=shapes[lane] in explain)
+    changes: list[Position] = []
+    worlds = [world]  # At first, and after each change.
+    while head := line.pop():
+        unread.pop(head.shape, None)
+        shape, choice = _choose_agent(head.shape, world, explain=head.shape in asked)
         machine, wait = choice.machine, choice.wait
         if wait is None:
             assert machine is not None
             if shape.lacks_desktop:
-                askers.append(waiter)
+                askers.append(head.waiter)
                 world = replace(world, awaiting_desktop=world.awaiting_desktop + 1)
             else:
                 note = placement_note(shape, choice, world)
-                starts.append(Start(waiter, shape, machine.name, note))
+                starts.append(Start(head.waiter, shape, machine.name, note))
                 world = world.having(_after_start(machine, starts[-1], world))
-            advance(lane)
-            continue
-        waits[shapes[lane]] = wait
-        if machine and wait.reserves and not reserved:
-            world, reserved = world.having(replace(machine, reserved_for=waiter.task_id)), True
-    return Plan(starts, waits, askers)
+            line.advance(head)
+        else:
+            waits[head.shape] = wait
+            line.hold(head, wait, world)
+            if machine and wait.reserves and not reserved:
+                world = world.having(replace(machine, reserved_for=head.waiter.task_id))
+                reserved = True
+        if world is not worlds[-1]:
+            assert line.reached is not None
+            changes.append(line.reached)
+            worlds.append(world)
+            line.release()
+    for shape, waiters in unread.items():
+        at_its_turn = worlds[bisect.bisect(changes, line.position(shape, next(iter(waiters))))]
+        if wait := _choose_agent(shape, at_its_turn, explain=True)[1].wait:
+            waits[shape] = wait
+    return Plan(starts, waits, line.waiting_bands(), askers)
 
 
 def marks_of(start: Start, world: World) -> list[Mark]:
@@ -75,30 +85,12 @@ def marks_of(start: Start, world: World) -> list[Mark]:
     return [*heavy, Mark.START] if world.policy.settings.start_gap else heavy
 
 
-def _is_owed_a_turn(shape: Shape, world: World) -> bool:
-    """Return whether a usage limit has interrupted work that was under way."""
-    if shape.parked or not (shape.begun and world.accounts):
-        return shape.parked
-    accounts = (world.account(machine, shape.agent) for machine in world.machines)
-    return any(account and account.HasField("usage_limit") for account in accounts)
-
-
-def _next_head(heads: list[_Head], shapes: Sequence[Shape], owed: set[int]) -> _Head:
-    """Pop the highest-ranked task, unless one interrupted by a usage limit wants the same agent."""
-    if owed and (first := heads[0][2]) not in owed:
-        before = [h for h in heads if h[2] in owed and shapes[h[2]].agent in shapes[first].agents]
-        if before:
-            heads.remove(head := min(before))
-            heapq.heapify(heads)
-            return head
-    return heapq.heappop(heads)
-
-
 def _choose_agent(shape: Shape, world: World, *, explain: bool) -> tuple[Shape, Choice]:
     """Choose a machine for the first of a task's agents that can start.
 
-    On success, the returned shape has only that agent.
+    The returned shape has its project's needs and, on success, only that agent.
     """
+    shape = with_project_needs(shape, world)
     if len(shape.agents) < 2:
         return shape, choose(shape, world, explain=explain)
     refusals: list[tuple[MachineState | None, Wait]] = []

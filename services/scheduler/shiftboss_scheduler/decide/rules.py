@@ -1,6 +1,6 @@
 """The rules for why a machine cannot take a task. Each rule checks one reason."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from shiftboss.load.v1 import load_pb2
 from shiftboss.scheduler.v1 import task_pb2
@@ -225,6 +225,22 @@ FLEET_WIDE = frozenset(
 def rules_for(shape: Shape) -> Sequence[Rule]:
     rules = _rules_of_room(shape)
     return (*rules, desktop_line_short) if shape.lacks_desktop else rules
+
+
+def booking_thresholds(shape: Shape, world: World) -> Iterator[int]:
+    """Yield each amount for which a rule may ask whether a booking is at most that.
+
+    Bookings between two of them are given one answer, so a new comparison must be added here.
+    """
+    yield 0
+    needs_slot = slot_free in rules_for(shape)
+    for machine in world.machines:
+        if machine.trouble:
+            yield from (setback.least_booking - 1 for setback in machine.trouble.setbacks)
+        if room := memory.room(machine, world.policy):
+            yield room.capacity
+            if not (needs_slot and machine.full):  # Or else `memory_free` is never asked.
+                yield from (room.reachable, room.spare)
 
 
 def _rules_of_room(shape: Shape) -> Sequence[Rule]:

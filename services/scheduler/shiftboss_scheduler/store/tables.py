@@ -75,6 +75,26 @@ class TaskRow(Base, table=True):
     has_request: bool = Field(sa_column_kwargs={"server_default": "0"})
 
 
+class LaneRow(Base, table=True):
+    """An index of the lanes in `tasks`. Triggers on `tasks` and `projects` keep it up to date."""
+
+    __tablename__ = "lanes"
+    __table_args__: Any = (
+        Index("lanes_by_head", "lane_group", "head_time", "head_id"),
+        Index("lanes_by_booking", "lane_group", "booking", "head_time", "head_id", "wait_code"),
+        Index("lanes_by_project", "project"),
+    )
+
+    key: str = Field(primary_key=True)
+    # The key without its project and memory, then the project's needs, or its id if it has a limit.
+    lane_group: str
+    project: int
+    booking: int
+    head_time: int  # The queue time of its oldest task.
+    head_id: int
+    wait_code: int  # That of all its tasks, or 0 if they may differ.
+
+
 class MoveRow(Base, table=True):
     __tablename__ = "moves"
 
@@ -325,6 +345,9 @@ class ProjectRow(Base, table=True):
     machine: str
     directory: str
     record: bytes
+    # These decide which lanes are grouped. The needs are those in force, as a sorted JSON list.
+    has_limit: bool = Field(sa_column_kwargs={"server_default": "0"})
+    needs: str = Field(sa_column_kwargs={"server_default": "[]"})
 
 
 class RepoJobRow(Base, table=True):

@@ -1,5 +1,6 @@
 """Workspaces and projects."""
 
+import json
 from collections.abc import Iterator
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
@@ -75,8 +76,13 @@ def save_project(db: Connection, project: Project) -> None:
     """Store a project, and give a new one its id."""
     id = int(project.id) if project.id else None
     place = {"machine": project.machine, "directory": project.directory}
-    row = {"id": id, **place, "record": project.SerializeToString()}
+    rules = {"has_limit": project.HasField("max_running"), "needs": json.dumps(needs_of(project))}
+    row = {"id": id, **place, **rules, "record": project.SerializeToString()}
     project.id = str(db.execute(insert(PROJECTS).prefix_with("OR REPLACE"), row).lastrowid)
+
+
+def needs_of(project: Project) -> list[str]:
+    return sorted(project.needs or project.file_needs)
 
 
 def _workspace(id: str, record: bytes) -> Workspace:
