@@ -21,8 +21,8 @@ ROUND = 100
 SINGLES = 10  # Of a round's tasks, these are created one by one, and the rest in a batch.
 SLOTS = 8
 PS_TRIALS = 25
-MOST_GROWTH = 1.1
-REST_SECONDS = 15  # For the index to catch up, and for idle keepers and memory maps to go.
+MOST_GROWTH, MOST_MEMORY = 1.1, 1.03
+REST_SECONDS = 15  # For the index to catch up, and for idle keepers, caches and maps to go.
 AGENT_SCRIPT = "think hm|m\nrun seq 50\nstream 20 0\nusage 900 100 1000\nsay do|ne"
 
 
@@ -93,19 +93,19 @@ def take_figures(instance):
     return Figures(memory, files, *map(median, interleaved(PS_TRIALS, trial, *sides)))
 
 
-def growth(work, early, late, unit=""):
+def growth(work, early, late, unit="", most=MOST_GROWTH):
     def each(figures):
         return ", ".join(f"{name} {figure:.0f}{unit}" for name, figure in sorted(figures.items()))
 
     return Row(
-        f"{work} after {LATE:,} tasks",
-        met=all(late[name] <= early[name] * MOST_GROWTH for name in early),
+        work,
+        met=all(late[name] <= early[name] * most for name in early),
         figure=each(late),
-        target=f"within a tenth of {each(early)}",
+        target=f"within {most - 1:.0%} of {each(early)}",
     )
 
 
-def measure(folder):
+def measure(folder, count=LATE):
     if sys.platform != "linux":
         raise CannotRun("only Linux measures PSS")
     instance = Instance(folder)
@@ -116,19 +116,20 @@ def measure(folder):
     figures = []
     try:
         instance.up()
-        for first in range(0, LATE, ROUND):
+        for first in range(0, count, ROUND):
             play_round(instance, first)
-            if first + ROUND in (EARLY, LATE):
+            if first + ROUND in (EARLY, count):
                 figures.append(take_figures(instance))
     finally:
         instance.close()
     early, late = figures
-    yield growth("Memory (PSS)", early.megabytes, late.megabytes, " MB")
-    yield growth("Open files", early.open_files, late.open_files)
+    after = f"after {count:,} tasks"
+    yield growth(f"Memory (PSS) {after}", early.megabytes, late.megabytes, " MB", MOST_MEMORY)
+    yield growth(f"Open files {after}", early.open_files, late.open_files)
     # The two measurements are minutes apart, so an unchanging command measures the drift.
     expected = early.ps_seconds * late.floor_seconds / early.floor_seconds
     yield Row(
-        f"`shiftboss ps` after {LATE:,} tasks",
+        f"`shiftboss ps` {after}",
         met=late.ps_seconds <= expected * MOST_GROWTH,
         figure=duration(late.ps_seconds),
         target=f"within a tenth of {duration(expected)}",

@@ -4,9 +4,11 @@ import threading
 
 import pytest
 
+from shiftboss_common.db import storage
 from shiftboss_common.db.schema import migrate
 from shiftboss_common.db.storage import open_database
 from shiftboss_common.errors import FailedPrecondition, NotFound, ResourceExhausted, Unavailable
+from tests.support.checks import eventually
 
 FIRST, SECOND = "20260101T0000_first", "20260102T0000_second"
 
@@ -33,6 +35,33 @@ def insert(text):
 
 def notes(db):
     return db.exec_driver_sql("SELECT text FROM notes").scalars().all()
+
+
+async def test_page_caches_are_emptied_after_use_but_not_during_it(
+    tmp_path, migrations, monkeypatch
+):
+    monkeypatch.setattr(storage, "_CACHE_SECONDS", 0.001)
+    reading, writing, may_end = [], [], threading.Event()
+
+    def long_read(db):
+        db.connection.dbapi_connection.set_trace_callback(reading.append)
+        may_end.wait()
+        return notes(db)
+
+    def write(db):
+        db.connection.dbapi_connection.set_trace_callback(writing.append)
+
+    async with open_database(tmp_path / "a.db", migrations) as database:
+        read = asyncio.ensure_future(database.read(long_read))
+        try:
+            await database.write(write)
+            await eventually(lambda: "PRAGMA shrink_memory" in writing)
+            await database.write(write)  # On the same thread, so the release is over.
+            assert not reading
+        finally:
+            may_end.set()
+        await read
+        await eventually(lambda: "PRAGMA shrink_memory" in reading)
 
 
 async def test_a_failed_write_spoils_no_other_in_its_batch(tmp_path, migrations):

@@ -1,12 +1,29 @@
-"""Returns to the operating system the memory that a process needed only to start."""
+"""Returns freed memory to the operating system. glibc keeps it until it is asked.
 
+Other C libraries lack these calls.
+"""
+
+import asyncio
 import ctypes
 import gc
 
+_M_ARENA_MAX = -8
+_TRIM_SECONDS = 5.0
+_libc = ctypes.CDLL(None)
 
-def trim_heap() -> None:
-    gc.unfreeze()  # What the command froze as it started.
-    gc.collect()
-    # glibc keeps freed pages until it is asked. Other C libraries have no such call.
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+
+def use_one_heap() -> None:
+    """Have all threads allocate from one arena. Call this before any thread starts.
+
+    By default each thread has an arena, which stays as large as that thread's largest job, and
+    whose end `malloc_trim` does not release. Python's threads mostly take turns in any case.
+    """
+    if mallopt := getattr(_libc, "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
+
+
+async def keep_heap_trimmed() -> None:
+    gc.collect()  # What the process needed only to start.
+    while trim := getattr(_libc, "malloc_trim", None):
         trim(0)
+        await asyncio.sleep(_TRIM_SECONDS)

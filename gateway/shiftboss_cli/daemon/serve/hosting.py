@@ -9,7 +9,7 @@ from shiftboss_cli.daemon.membership import ConnectionStatus, check_standalone
 from shiftboss_cli.daemon.processes import RUNNER, Flags, claim, prune_endpoints, stop_idle_runner
 from shiftboss_cli.daemon.restarts import RESTART_SIGNAL
 from shiftboss_cli.daemon.serve.config import load_config
-from shiftboss_cli.daemon.serve.heap import trim_heap
+from shiftboss_cli.daemon.serve.heap import keep_heap_trimmed, use_one_heap
 from shiftboss_cli.daemon.serve.process import open_process
 from shiftboss_cli.daemon.serve.restarting import Restart
 from shiftboss_cli.daemon.supervision import records
@@ -28,6 +28,7 @@ def host(
     `on_ready` runs in a thread while the process serves, so it may call the process's services.
     `lock` is the lock descriptor that was inherited across a restart.
     """
+    use_one_heap()
     home.create()
     if name != RUNNER and is_full(home.path):  # A runner is needed even then, to end runs.
         raise disk_full(home.path)
@@ -54,8 +55,7 @@ def host(
                     await asyncio.to_thread(_register_with_supervisor, home, name, flags)
                 restart.note_serving()
                 await asyncio.to_thread(on_ready)
-                trim_heap()
-                async with in_background(*loops):
+                async with in_background(keep_heap_trimmed, *loops):
                     restarting = await process.stop_signal() == RESTART_SIGNAL
                 if flags.owns_runner and not restarting:
                     await asyncio.to_thread(_stop_runner_if_idle, home)

@@ -5,8 +5,9 @@ import contextlib
 import sqlite3
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -25,6 +26,7 @@ _Outcome = tuple[Any, BaseException | None]
 
 _READERS = 3
 _MAX_BATCH = 256
+_CACHE_SECONDS = 5.0
 
 
 class _File:
@@ -89,6 +91,23 @@ class _File:
 _files = weakref.WeakValueDictionary[Path, _File]()
 
 
+@dataclass
+class _Session:
+    """One thread's connection."""
+
+    connection: Connection
+    raw: sqlite3.Connection
+    in_use: threading.Lock = field(default_factory=threading.Lock)
+
+    def release_cache(self) -> None:
+        """Free the cached pages, unless the connection is in use. Any thread may call this."""
+        if self.in_use.acquire(blocking=False):
+            try:
+                self.raw.execute("PRAGMA shrink_memory")
+            finally:
+                self.in_use.release()
+
+
 class Database:
     """Runs functions that take a connection: reads concurrently, and writes one at a time."""
 
@@ -108,7 +127,8 @@ class Database:
             hide_parameters=True,  # They hold prompts and secrets, and errors reach the log.
         )
         self._local = threading.local()
-        self._connections: list[Connection] = []
+        self._sessions: list[_Session] = []
+        self._was_used = False
         self._writer = ThreadPoolExecutor(1, f"{path.stem}-write")
         self._readers = ThreadPoolExecutor(_READERS, f"{path.stem}-read")
         self._waiting: asyncio.Queue[tuple[Work[Any], asyncio.Future[Any]]] = asyncio.Queue()
@@ -145,6 +165,22 @@ class Database:
             if changed:
                 self.changed.fire()
 
+    async def _release_caches(self) -> None:
+        """Empty the page caches after use.
+
+        Each connection keeps up to 2 MB of what it last read, so together they would grow with the
+        file. The operating system caches the same pages, which makes reading them again cheap.
+        """
+        while True:
+            await asyncio.sleep(_CACHE_SECONDS)
+            if self._was_used:
+                self._was_used = False
+                await asyncio.get_running_loop().run_in_executor(self._writer, self._release)
+
+    def _release(self) -> None:
+        for session in self._sessions:
+            session.release_cache()
+
     def _prepare(self) -> None:
         """Open the writer's connection, which is needed to checkpoint the log on close."""
         with damage.explaining(self.path):
@@ -152,27 +188,27 @@ class Database:
 
     def _read(self, work: Work[T]) -> T:
         try:
-            connection, raw = self._connect()
-            raw.execute("BEGIN")
-            try:
-                return work(connection)
-            finally:
-                raw.rollback()
+            with self._using() as (connection, raw):
+                raw.execute("BEGIN")
+                try:
+                    return work(connection)
+                finally:
+                    raw.rollback()
         except (sqlite3.Error, DBAPIError) as error:
             raise self._translated(error) from error
 
     def _write(self, works: list[Work[Any]]) -> tuple[list[_Outcome], bool]:
         try:
             self._refuse_if_damaged()
-            connection, raw = self._connect()
-            before = raw.total_changes
-            raw.execute("BEGIN IMMEDIATE")
-            try:
-                outcomes = [self._attempt(work, connection, raw) for work in works]
-                self._refuse_if_damaged()
-                raw.execute("COMMIT")
-            finally:
-                raw.rollback()
+            with self._using() as (connection, raw):
+                before = raw.total_changes
+                raw.execute("BEGIN IMMEDIATE")
+                try:
+                    outcomes = [self._attempt(work, connection, raw) for work in works]
+                    self._refuse_if_damaged()
+                    raw.execute("COMMIT")
+                finally:
+                    raw.rollback()
         except Exception as error:
             return [(None, self._translated(error))] * len(works), False
         return outcomes, raw.total_changes != before
@@ -191,8 +227,17 @@ class Database:
         raw.execute("RELEASE work")
         return outcome
 
-    def _connect(self) -> tuple[Connection, sqlite3.Connection]:
-        if not hasattr(self._local, "pair"):
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[tuple[Connection, sqlite3.Connection]]:
+        session = self._connect()
+        try:
+            with session.in_use:
+                yield session.connection, session.raw
+        finally:
+            self._was_used = True
+
+    def _connect(self) -> _Session:
+        if not hasattr(self._local, "session"):
             connection = self._engine.connect()
             raw = cast(sqlite3.Connection, connection.connection.driver_connection)
             try:
@@ -201,9 +246,9 @@ class Database:
             except sqlite3.Error:
                 connection.close()
                 raise
-            self._connections.append(connection)
-            self._local.pair = connection, raw
-        return cast(tuple[Connection, sqlite3.Connection], self._local.pair)
+            self._local.session = _Session(connection, raw)
+            self._sessions.append(self._local.session)
+        return cast(_Session, self._local.session)
 
     def _translated(self, error: Exception) -> Exception:
         cause = error.orig if isinstance(error, DBAPIError) else error
@@ -218,7 +263,7 @@ class Database:
     def _close(self) -> None:
         self._writer.shutdown()
         self._readers.shutdown()
-        self._file.close(self._connections)
+        self._file.close([session.connection for session in self._sessions])
 
 
 @contextlib.asynccontextmanager
@@ -230,7 +275,7 @@ async def open_database(
     await asyncio.to_thread(database._file.open, migrations, page_bytes)
     try:
         await asyncio.get_running_loop().run_in_executor(database._writer, database._prepare)
-        async with in_background(database._commit_batches):
+        async with in_background(database._commit_batches, database._release_caches):
             yield database
     finally:
         await asyncio.to_thread(database._close)
