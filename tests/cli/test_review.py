@@ -316,3 +316,18 @@ def test_a_cap_on_unreviewed_tasks_leaves_the_other_limit_alone(terminal):
 
     assert (sent.workspace.max_unreviewed, sent.update_mask.paths) == (5, ["max_unreviewed"])
     assert terminal.result().stderr.endswith("at 5 unreviewed tasks.\n")
+
+
+def test_a_list_does_not_give_the_nearest_predecessors_for_all(terminal):
+    reviews = [
+        {"task": finished(id), "group": "REVIEW_GROUP_READY", "predecessors": before}
+        for id, before in (("3", {"tasks": [*"12"]}), ("4", {"tasks": [*"23"], "truncated": True}))
+    ]
+    terminal.start("review")
+    terminal.answer("RefreshReviews", RefreshReviewsResponse())
+    terminal.answer("ListReviews", ListReviewsResponse(reviews=reviews))
+    terminal.answer("StartReview", ReviewSummary())
+
+    *_, whole, cut = terminal.result().stdout.strip().splitlines()
+
+    assert whole.endswith("after tasks 1 and 2") and cut.endswith("after more than 2 tasks")

@@ -83,7 +83,9 @@ def status_cell(review: Review) -> Cell:
     if review.hold:
         return Cell(review.hold, "yellow")
     notes = [f"accepted: {flag.summary}" for flag in review.flags]
-    notes += [f"after {tasks_named(along)}"] if (along := review.predecessors.tasks) else []
+    if along := review.predecessors.tasks:
+        many = f"more than {len(along)} tasks" if review.predecessors.truncated else ""
+        notes.append(f"after {many or tasks_named(along)}")
     notes += [f"best of {len(task.attempts.tasks)} attempts"] if task.attempts.tasks else []
     notes += [task.merge.reason] if was_refused(task) else []
     return Cell(one_line("; ".join(notes), _CELL_CHARACTERS))

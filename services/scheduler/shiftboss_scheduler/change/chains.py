@@ -16,7 +16,7 @@ class Chains:
         self._tx = tx
         self._tasks = {task.id: task for task in unsaved}
         # Without this, a batch that is one long chain would take quadratic time.
-        self._sources: dict[tuple[str, str], list[Task]] = {}
+        self._sources: dict[tuple[str, str, bool], list[Task]] = {}
 
     def task(self, id: str) -> Task:
         if id not in self._tasks:
@@ -29,7 +29,13 @@ class Chains:
         Work flows through every other link: one that works in place or in another project, and a
         command that changed nothing. The project is the task's own by default.
         """
-        project = project or task.project
+        return self._search(task, project or task.project, past_unchanged=True)
+
+    def nearest_branches(self, task: Task) -> list[Task]:
+        """Return the `sources`, without those behind a branch that ended unchanged."""
+        return self._search(task, task.project, past_unchanged=False)
+
+    def _search(self, task: Task, project: str, *, past_unchanged: bool) -> list[Task]:
         found: dict[str, Task] = {}
         seen, unseen = {task.id}, list(reversed(task.after))
         while unseen:
@@ -41,14 +47,14 @@ class Chains:
             if has_branch:
                 found[id] = other
             # A branch that has no work of its own has no pull request to stack the next one on.
-            if has_branch and not _ended_unchanged(other):
+            if has_branch and not (past_unchanged and ended_unchanged(other)):
                 continue
-            if (id, project) in self._sources:
-                found |= {source.id: source for source in self._sources[id, project]}
+            if (known := self._sources.get((id, project, past_unchanged))) is not None:
+                found |= {source.id: source for source in known}
             else:
                 unseen += reversed(other.after)
-        self._sources[task.id, project] = list(found.values())
-        return self._sources[task.id, project]
+        sources = self._sources[task.id, project, past_unchanged] = list(found.values())
+        return sources
 
     def passed_on(self, link: Task) -> list[str]:
         """Return the ids of the tasks whose unmerged work only flows through `link`."""
@@ -81,5 +87,5 @@ def has_branch_in(task: Task, project: str) -> bool:
     return task.project == project and task.checkout != CHECKOUT_IN_PLACE
 
 
-def _ended_unchanged(task: Task) -> bool:
+def ended_unchanged(task: Task) -> bool:
     return task.state in ENDED and task.changes.review_state == REVIEW_STATE_NO_CHANGES

@@ -50,8 +50,10 @@ class Status:
 class Triage:
     """The tasks' statuses within one transaction."""
 
-    def __init__(self, tx: Transaction, *, mends_conflicts: bool = False) -> None:
-        self.ancestry = Ancestry(tx)
+    def __init__(
+        self, tx: Transaction, ancestry: Ancestry | None = None, *, mends_conflicts: bool = False
+    ) -> None:
+        self.ancestry = ancestry or Ancestry(tx)
         self._tx = tx
         self._mends_conflicts = mends_conflicts
         self._checked: dict[str, bool] = {}
@@ -60,7 +62,7 @@ class Triage:
 
     def status(self, task: Task) -> Status:
         # Predecessors come first, so that a long chain needs no recursion.
-        for one in self.ancestry.in_order(task, self._visited):
+        for one in self.ancestry.changes_in_order(task, self._visited):
             self._statuses[one.id] = self._among_others(one)
         return self._statuses[task.id]
 

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, Table, delete, insert, select, update
+from sqlalchemy import Connection, Table, bindparam, delete, insert, select, update
 from sqlmodel import Field
 
 from shiftboss.scheduler.v1.comments_pb2 import Comment, Seen
+from shiftboss_common.db.prepared import Prepared
 from shiftboss_scheduler.store.tables import Base
 
 
@@ -28,6 +29,7 @@ class SeenRow(Base, table=True):
 COMMENTS: Table = Base.metadata.tables["comments"]
 SEEN: Table = Base.metadata.tables["seen"]
 _c = COMMENTS.c
+_OF_TASK = Prepared(select(_c.id, _c.record).where(_c.task_id == bindparam("id")))
 
 
 def add(db: Connection, task_id: str, comment: Comment) -> str:
@@ -38,7 +40,7 @@ def add(db: Connection, task_id: str, comment: Comment) -> str:
 def of_task(db: Connection, task_id: str) -> list[Comment]:
     """Return a task's comments, in the order of `position`."""
     found = []
-    for id, record in db.execute(select(_c.id, _c.record).where(_c.task_id == int(task_id))):
+    for id, record in _OF_TASK(db, {"id": int(task_id)}).fetchall():
         found.append(comment := Comment.FromString(record))
         comment.id = str(id)
     return sorted(found, key=position)

@@ -1,9 +1,10 @@
 """The tasks that await review, and the files that they changed."""
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from sqlalchemy import Connection, delete, insert, select, text
+from sqlalchemy import Connection, delete, insert, select
 
 from shiftboss.scheduler.v1.review_pb2 import ListReviewsRequest, Overlap
 from shiftboss.scheduler.v1.task_pb2 import Task
@@ -18,12 +19,17 @@ _t = TASKS.c
 _UNREVIEWED = Prepared(f"""
     SELECT workspace, count(*) FROM tasks WHERE review_state = {REVIEW_STATE_UNREVIEWED} GROUP BY 1
 """)
-_SHARED = text(f"""
-    SELECT other.task_id, other.path FROM changed_paths AS own
-    CROSS JOIN changed_paths AS other ON other.path = own.path AND other.task_id != own.task_id
-    CROSS JOIN tasks ON tasks.id = other.task_id
-    WHERE own.task_id = :id AND project = :project AND review_state = {REVIEW_STATE_UNREVIEWED}
-    ORDER BY 1, 2
+_PATHS = Prepared("SELECT json_group_array(path) FROM changed_paths WHERE task_id = :id")
+# The index by path is in the order of the ids, so the limit ends each search early.
+_FIRST_TO_CHANGE = Prepared(f"""
+    SELECT json_group_object(value, json((
+        SELECT json_group_array(task_id) FROM (
+            SELECT task_id FROM changed_paths CROSS JOIN tasks ON tasks.id = task_id
+            WHERE changed_paths.path = asked.value
+                AND project = :project AND review_state = {REVIEW_STATE_UNREVIEWED}
+            ORDER BY task_id LIMIT {_MAX_OVERLAPS + 1}
+        )
+    ))) FROM json_each(:paths) AS asked
 """)
 
 
@@ -46,17 +52,31 @@ def save_paths(db: Connection, task_id: str, paths: Iterable[str]) -> None:
 
 
 def paths_of(db: Connection, task_id: str) -> set[str]:
-    own = CHANGED_PATHS.c.task_id == int(task_id)
-    return set(db.scalars(select(CHANGED_PATHS.c.path).where(own)))
+    return set(json.loads(_PATHS.value(db, {"id": int(task_id)})))
 
 
-def overlaps(db: Connection, task: Task) -> list[Overlap]:
-    found: dict[int, Overlap] = {}
-    for other, path in db.execute(_SHARED, {"id": int(task.id), "project": task.project}).all():
-        if other not in found and len(found) == _MAX_OVERLAPS:
-            break
-        overlap = found.setdefault(other, Overlap(task=str(other)))
-        overlap.file_count += 1
-        if overlap.file_count <= _PATHS_NAMED:
-            overlap.paths.append(path)
-    return list(found.values())
+class Overlaps:
+    """Finds the oldest unreviewed tasks that share files with a task, within one transaction.
+
+    It reads only the first 21 tasks of each file, once. That misses nothing: a task that comes
+    later for any of the files has 20 others before it, and so is not among the first 20.
+    """
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._first = defaultdict[str, dict[str, list[int]]](dict)  # By project and path.
+
+    def of(self, task: Task) -> list[Overlap]:
+        paths, first = sorted(paths_of(self._db, task.id)), self._first[task.project]
+        if unread := [path for path in paths if path not in first]:
+            asked = {"project": task.project, "paths": json.dumps(unread, ensure_ascii=False)}
+            first |= json.loads(_FIRST_TO_CHANGE.value(self._db, asked))
+        shared = defaultdict[int, list[str]](list)
+        for path in paths:
+            for other in first.get(path, ()):
+                shared[other].append(path)
+        shared.pop(int(task.id), None)
+        return [
+            Overlap(task=str(id), paths=shared[id][:_PATHS_NAMED], file_count=len(shared[id]))
+            for id in sorted(shared)[:_MAX_OVERLAPS]
+        ]

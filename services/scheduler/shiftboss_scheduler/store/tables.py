@@ -128,9 +128,10 @@ class ChangedPathRow(Base, table=True):
     """A file that an unreviewed task has changed."""
 
     __tablename__ = "changed_paths"
+    __table_args__: Any = (Index("changed_paths_by_path", "path", "task_id"),)
 
     task_id: int = Field(primary_key=True, foreign_key="tasks.id")
-    path: str = Field(primary_key=True, index=True)
+    path: str = Field(primary_key=True)
 
 
 class DesktopClaimRow(Base, table=True):

@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from shiftboss.scheduler.v1 import flag_pb2 as shiftboss_dot_scheduler_dot_v1_dot_flag__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"shiftboss/scheduler/v1/merge.proto\x12\x16shiftboss.scheduler.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!shiftboss/scheduler/v1/flag.proto\"\xb6\x04\n\x05Merge\x12\x31\n\x05state\x18\x01 \x01(\x0e\x32\".shiftboss.scheduler.v1.MergeState\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x14\n\x0crefusal_code\x18\x03 \x01(\t\x12\x0e\n\x06revert\x18\x04 \x01(\x08\x12\x35\n\x07options\x18\x05 \x01(\x0b\x32$.shiftboss.scheduler.v1.MergeOptions\x12\x11\n\tautomatic\x18\x06 \x01(\x08\x12\x31\n\x04work\x18\x07 \x01(\x0b\x32#.shiftboss.scheduler.v1.CommitRange\x12:\n\rreviewed_work\x18\x08 \x01(\x0b\x32#.shiftboss.scheduler.v1.CommitRange\x12\r\n\x05\x61\x66ter\x18\t \x03(\t\x12\x12\n\ncheck_task\x18\n \x01(\t\x12\x14\n\x0c\x63heck_output\x18\x0b \x01(\t\x12\x17\n\x0fsend_back_count\x18\x0c \x01(\x05\x12/\n\x0b\x63reate_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bmends_check\x18\x0f \x01(\x08\x12\x31\n\x0bknown_flags\x18\x10 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Flag\x12\x12\n\nonly_ready\x18\x11 \x01(\x08\"8\n\x0b\x43ommitRange\x12\x14\n\x0cstart_commit\x18\x01 \x01(\t\x12\x13\n\x0bhead_commit\x18\x02 \x01(\t\"f\n\x0cMergeOptions\x12\x31\n\x05style\x18\x01 \x01(\x0e\x32\".shiftboss.scheduler.v1.MergeStyle\x12\x11\n\tsend_back\x18\x02 \x01(\x08\x12\x10\n\x08no_check\x18\x03 \x01(\x08\"[\n\nMergeCheck\x12\x0e\n\x06\x63ommit\x18\x01 \x01(\t\x12\x0c\n\x04tree\x18\x02 \x01(\t\x12\r\n\x05tasks\x18\x03 \x03(\t\x12\r\n\x05\x66resh\x18\x04 \x01(\x08\x12\x11\n\tsandboxed\x18\x05 \x01(\x08\"\xc6\x02\n\x0cPredecessors\x12\r\n\x05tasks\x18\x01 \x03(\t\x12\x42\n\x07\x63ommits\x18\x02 \x03(\x0b\x32\x31.shiftboss.scheduler.v1.Predecessors.CommitsEntry\x12\x12\n\nfile_count\x18\x03 \x01(\x05\x12\x13\n\x0b\x61\x64\x64\x65\x64_lines\x18\x04 \x01(\x03\x12\x15\n\rremoved_lines\x18\x05 \x01(\x03\x12\x43\n\x08left_out\x18\x06 \x03(\x0b\x32\x31.shiftboss.scheduler.v1.Predecessors.LeftOutEntry\x1a.\n\x0c\x43ommitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*\xc0\x01\n\nMergeState\x12\x1b\n\x17MERGE_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12MERGE_STATE_QUEUED\x10\x01\x12\x18\n\x14MERGE_STATE_CHECKING\x10\x02\x12\x17\n\x13MERGE_STATE_LANDING\x10\x03\x12\x19\n\x15MERGE_STATE_SENT_BACK\x10\x04\x12\x16\n\x12MERGE_STATE_LANDED\x10\x05\x12\x17\n\x13MERGE_STATE_REFUSED\x10\x06*p\n\nMergeStyle\x12\x1b\n\x17MERGE_STYLE_UNSPECIFIED\x10\x00\x12\x15\n\x11MERGE_STYLE_MERGE\x10\x01\x12\x16\n\x12MERGE_STYLE_SQUASH\x10\x02\x12\x16\n\x12MERGE_STYLE_REBASE\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"shiftboss/scheduler/v1/merge.proto\x12\x16shiftboss.scheduler.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a!shiftboss/scheduler/v1/flag.proto\"\xb6\x04\n\x05Merge\x12\x31\n\x05state\x18\x01 \x01(\x0e\x32\".shiftboss.scheduler.v1.MergeState\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x14\n\x0crefusal_code\x18\x03 \x01(\t\x12\x0e\n\x06revert\x18\x04 \x01(\x08\x12\x35\n\x07options\x18\x05 \x01(\x0b\x32$.shiftboss.scheduler.v1.MergeOptions\x12\x11\n\tautomatic\x18\x06 \x01(\x08\x12\x31\n\x04work\x18\x07 \x01(\x0b\x32#.shiftboss.scheduler.v1.CommitRange\x12:\n\rreviewed_work\x18\x08 \x01(\x0b\x32#.shiftboss.scheduler.v1.CommitRange\x12\r\n\x05\x61\x66ter\x18\t \x03(\t\x12\x12\n\ncheck_task\x18\n \x01(\t\x12\x14\n\x0c\x63heck_output\x18\x0b \x01(\t\x12\x17\n\x0fsend_back_count\x18\x0c \x01(\x05\x12/\n\x0b\x63reate_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bmends_check\x18\x0f \x01(\x08\x12\x31\n\x0bknown_flags\x18\x10 \x03(\x0b\x32\x1c.shiftboss.scheduler.v1.Flag\x12\x12\n\nonly_ready\x18\x11 \x01(\x08\"8\n\x0b\x43ommitRange\x12\x14\n\x0cstart_commit\x18\x01 \x01(\t\x12\x13\n\x0bhead_commit\x18\x02 \x01(\t\"f\n\x0cMergeOptions\x12\x31\n\x05style\x18\x01 \x01(\x0e\x32\".shiftboss.scheduler.v1.MergeStyle\x12\x11\n\tsend_back\x18\x02 \x01(\x08\x12\x10\n\x08no_check\x18\x03 \x01(\x08\"[\n\nMergeCheck\x12\x0e\n\x06\x63ommit\x18\x01 \x01(\t\x12\x0c\n\x04tree\x18\x02 \x01(\t\x12\r\n\x05tasks\x18\x03 \x03(\t\x12\r\n\x05\x66resh\x18\x04 \x01(\x08\x12\x11\n\tsandboxed\x18\x05 \x01(\x08\"\xd9\x02\n\x0cPredecessors\x12\r\n\x05tasks\x18\x01 \x03(\t\x12\x42\n\x07\x63ommits\x18\x02 \x03(\x0b\x32\x31.shiftboss.scheduler.v1.Predecessors.CommitsEntry\x12\x12\n\nfile_count\x18\x03 \x01(\x05\x12\x13\n\x0b\x61\x64\x64\x65\x64_lines\x18\x04 \x01(\x03\x12\x15\n\rremoved_lines\x18\x05 \x01(\x03\x12\x43\n\x08left_out\x18\x06 \x03(\x0b\x32\x31.shiftboss.scheduler.v1.Predecessors.LeftOutEntry\x12\x11\n\ttruncated\x18\x07 \x01(\x08\x1a.\n\x0c\x43ommitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*\xc0\x01\n\nMergeState\x12\x1b\n\x17MERGE_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12MERGE_STATE_QUEUED\x10\x01\x12\x18\n\x14MERGE_STATE_CHECKING\x10\x02\x12\x17\n\x13MERGE_STATE_LANDING\x10\x03\x12\x19\n\x15MERGE_STATE_SENT_BACK\x10\x04\x12\x16\n\x12MERGE_STATE_LANDED\x10\x05\x12\x17\n\x13MERGE_STATE_REFUSED\x10\x06*p\n\nMergeStyle\x12\x1b\n\x17MERGE_STYLE_UNSPECIFIED\x10\x00\x12\x15\n\x11MERGE_STYLE_MERGE\x10\x01\x12\x16\n\x12MERGE_STYLE_SQUASH\x10\x02\x12\x16\n\x12MERGE_STYLE_REBASE\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,10 +37,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PREDECESSORS_COMMITSENTRY']._serialized_options = b'8\001'
   _globals['_PREDECESSORS_LEFTOUTENTRY']._loaded_options = None
   _globals['_PREDECESSORS_LEFTOUTENTRY']._serialized_options = b'8\001'
-  _globals['_MERGESTATE']._serialized_start=1284
-  _globals['_MERGESTATE']._serialized_end=1476
-  _globals['_MERGESTYLE']._serialized_start=1478
-  _globals['_MERGESTYLE']._serialized_end=1590
+  _globals['_MERGESTATE']._serialized_start=1303
+  _globals['_MERGESTATE']._serialized_end=1495
+  _globals['_MERGESTYLE']._serialized_start=1497
+  _globals['_MERGESTYLE']._serialized_end=1609
   _globals['_MERGE']._serialized_start=131
   _globals['_MERGE']._serialized_end=697
   _globals['_COMMITRANGE']._serialized_start=699
@@ -50,9 +50,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MERGECHECK']._serialized_start=861
   _globals['_MERGECHECK']._serialized_end=952
   _globals['_PREDECESSORS']._serialized_start=955
-  _globals['_PREDECESSORS']._serialized_end=1281
-  _globals['_PREDECESSORS_COMMITSENTRY']._serialized_start=1187
-  _globals['_PREDECESSORS_COMMITSENTRY']._serialized_end=1233
-  _globals['_PREDECESSORS_LEFTOUTENTRY']._serialized_start=1235
-  _globals['_PREDECESSORS_LEFTOUTENTRY']._serialized_end=1281
+  _globals['_PREDECESSORS']._serialized_end=1300
+  _globals['_PREDECESSORS_COMMITSENTRY']._serialized_start=1206
+  _globals['_PREDECESSORS_COMMITSENTRY']._serialized_end=1252
+  _globals['_PREDECESSORS_LEFTOUTENTRY']._serialized_start=1254
+  _globals['_PREDECESSORS_LEFTOUTENTRY']._serialized_end=1300
 # @@protoc_insertion_point(module_scope)

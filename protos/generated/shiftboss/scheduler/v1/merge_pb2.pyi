@@ -343,12 +343,17 @@ class Predecessors(_message.Message):
     ADDED_LINES_FIELD_NUMBER: _builtins.int
     REMOVED_LINES_FIELD_NUMBER: _builtins.int
     LEFT_OUT_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
     file_count: _builtins.int
     """How many files they change together."""
     added_lines: _builtins.int
     """How many lines they add."""
     removed_lines: _builtins.int
     """How many lines they remove."""
+    truncated: _builtins.bool
+    """Whether there are more than these fields cover. Only ListReviews sets it: it describes the 20
+    nearest. GetReview and GetDiff describe them all, as MergeTask's `predecessor_commits` needs.
+    """
     @_builtins.property
     def tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The ones that a merge of the task lands first, in that order."""
@@ -370,10 +375,11 @@ class Predecessors(_message.Message):
         added_lines: _builtins.int = ...,
         removed_lines: _builtins.int = ...,
         left_out: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        truncated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_lines", b"added_lines", "commits", b"commits", "file_count", b"file_count", "left_out", b"left_out", "removed_lines", b"removed_lines", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added_lines", b"added_lines", "commits", b"commits", "file_count", b"file_count", "left_out", b"left_out", "removed_lines", b"removed_lines", "tasks", b"tasks", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
