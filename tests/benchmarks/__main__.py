@@ -15,7 +15,10 @@ from tests.benchmarks.report import CannotRun, Row, table
 from tests.support.programs import Unavailable
 
 NAMES = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*"))
-ONLY_BY_NAME = ("cluster",)  # It builds images, and starts a Kubernetes.
+ONLY_BY_NAME = (
+    "cluster",  # It builds images, and starts a Kubernetes.
+    "long_soak",  # It takes five times as long as `soak`.
+)
 
 
 def run(name):
