@@ -15,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from shiftboss_common.errors import ShiftbossError
 from shiftboss_common.rpc.request_ids import log_hint
 from shiftboss_dashboard.dependencies import Dependencies
+from shiftboss_dashboard.feeds import Feeds
 from shiftboss_dashboard.page_request import PageRequest
 from shiftboss_dashboard.pages import (
     board,
@@ -90,6 +91,7 @@ def build_pages(dependencies: Dependencies) -> ASGIApp:
     app = Starlette(routes=routes, exception_handlers=dict.fromkeys(kinds, _error_response))
     app.router.redirect_slashes = False
     app.state.dependencies = dependencies
+    app.state.feeds = Feeds()
 
     async def with_headers(scope: Scope, receive: Receive, send: Send) -> None:
         async def add_headers(message: Message) -> None:

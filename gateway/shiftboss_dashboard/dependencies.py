@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from shiftboss_common.auth.guard import Guard
 from shiftboss_common.clock import Clock
 from shiftboss_common.rpc.links import Link
 from shiftboss_dashboard.site import Site
@@ -13,5 +14,6 @@ from shiftboss_dashboard.site import Site
 class Dependencies:
     site: Site
     link_to: Callable[[str], Link]  # Returns the connection to the service of that name.
+    guard: Guard
     clock: Clock
     closing: asyncio.Event  # Set at shutdown, when open streams must end.

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from functools import partial
 from typing import Any
 
 from starlette.requests import ClientDisconnect
@@ -14,20 +13,19 @@ from shiftboss_common.loops import in_background
 from shiftboss_dashboard.dependencies import Dependencies
 from shiftboss_gateway.events import send_events
 from shiftboss_gateway.failures import Failure, from_error
-from shiftboss_gateway.responses import json_line
 from shiftboss_gateway.transcoding import Reply
 
-Push = Callable[[object], Awaitable[None]]
+Push = Callable[[bytes], Awaitable[None]]  # Takes an event as a line of JSON.
 Source = Callable[[Push], Coroutine[Any, Any, None]]
 
 
 class EventStream(Response):
-    """Runs the sources until the client disconnects. A source's `Failure` ends the stream."""
+    """Runs the source until the client disconnects. The source's `Failure` ends the stream."""
 
-    def __init__(self, dependencies: Dependencies, *sources: Source) -> None:
+    def __init__(self, dependencies: Dependencies, source: Source) -> None:
         self._dependencies = dependencies
-        self._sources = sources
-        # Backpressure: a slow client blocks the sources, and events do not pile up in memory.
+        self._source = source
+        # Backpressure: a slow client blocks the source, and events do not pile up in memory.
         self._outbox: asyncio.Queue[Reply | Failure] = asyncio.Queue(maxsize=1)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -36,9 +34,8 @@ class EventStream(Response):
                 pass
             raise ClientDisconnect
 
-        loops = (partial(self._run, source) for source in self._sources)
         try:
-            async with in_background(watch_disconnect, *loops):
+            async with in_background(watch_disconnect, self._run):
                 await send_events(
                     self._replies(), send, self._dependencies.clock, self._dependencies.closing
                 )
@@ -49,13 +46,14 @@ class EventStream(Response):
             assert isinstance(failure, Failure)
             await failure.response()(scope, receive, send)
 
-    async def _run(self, source: Source) -> None:
+    async def _run(self) -> None:
         try:
-            await source(lambda event: self._outbox.put(Reply(json_line(event), None)))
-        except Failure as failure:
-            await self._outbox.put(failure)
-        except ShiftbossError as error:
-            await self._outbox.put(from_error(error))
+            await self._source(lambda event: self._outbox.put(Reply(event, None)))
+        except (Failure, ShiftbossError) as error:
+            # The failure replaces an unsent event, so that a revoked token is sent no more.
+            if self._outbox.full():
+                self._outbox.get_nowait()
+            self._outbox.put_nowait(error if isinstance(error, Failure) else from_error(error))
 
     async def _replies(self) -> AsyncIterator[Reply]:
         while isinstance(reply := await self._outbox.get(), Reply):

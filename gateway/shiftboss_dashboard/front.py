@@ -7,6 +7,7 @@ from functools import cached_property
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from shiftboss_common.auth.guard import Guard
 from shiftboss_common.clock import Clock
 from shiftboss_common.rpc.links import Link
 from shiftboss_dashboard.dependencies import Dependencies
@@ -21,11 +22,12 @@ class DashboardMiddleware:
         self,
         site: Site,
         link_to: Callable[[str], Link],
+        guard: Guard,
         clock: Clock,
         api: ASGIApp,
         closing: asyncio.Event,
     ) -> None:
-        self._dependencies = Dependencies(site, link_to, clock, closing)
+        self._dependencies = Dependencies(site, link_to, guard, clock, closing)
         self._api = api
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -98,4 +98,4 @@ async def _follow(page_request: PageRequest, revision: int, push: Push) -> None:
     async for batch in page_request.services.chat.WatchItems(request):
         html = await render_in_thread(all_to_html, batch.items, page_request.param("query"))
         place = {"epoch": batch.epoch, "revision": batch.revision, "caughtUp": batch.caught_up}
-        await push({"html": html, **place})
+        await push(json_line({"html": html, **place}))

@@ -57,4 +57,4 @@ _REGIONS = (
     Region(("desktop-settings",), _desktops, (regions.readings, regions.desktops), 1),
     Region(("forges",), _forges, (regions.readings,), 1),
 )
-_OWNERS_REGIONS = (Region(("devices",), _devices, (regions.readings,), 1),)
+_OWNERS_REGIONS = (Region(("devices",), _devices, (regions.readings,), 1, personal=True),)

@@ -58,18 +58,21 @@ async def serve_parts(
             from shiftboss_cli.daemon.serve.listening import Listener
 
             listener = Listener(home, process.config.server, address, services)
+        guard, last_list = Guard(process.signer), home.folder(REVOCATIONS) / name
+        revocations = RevocationFollower(guard, process.link("access", _SERVICE_CALLER), last_list)
         if services:
-            loops = await _serve_grpc(stack, process, services, port, listener)
+            loops = await _serve_grpc(stack, process, guard, services, port, listener)
         if GATEWAY in parts:
-            http = await _serve_http(stack, process, http_port)
+            http = await _serve_http(stack, process, guard, http_port)
         process.announce(http=http, listen=str(listener.bound) if listener else "")
-        async with in_background(*loops):
+        async with in_background(revocations.run, *loops):
             yield
 
 
 async def _serve_grpc(
     stack: contextlib.AsyncExitStack,
     process: Process,
+    guard: Guard,
     names: Sequence[str],
     port: int | None,
     listener: "Listener | None",
@@ -77,9 +80,6 @@ async def _serve_grpc(
     from shiftboss_cli.daemon.serve.databases import migrate_in_child  # The gateway has none.
 
     await asyncio.to_thread(migrate_in_child, process.home, names)
-    guard = Guard(process.signer)
-    last_list = process.home.folder(REVOCATIONS) / process.name
-    revocations = RevocationFollower(guard, process.link("access", _SERVICE_CALLER), last_list)
     services = [
         replace(await stack.enter_async_context(_open(process, name, listener)), name=name)
         for name in names
@@ -92,10 +92,12 @@ async def _serve_grpc(
     process.own_addresses.update(dict.fromkeys(names, f"{host}:{port}"))
     if listener:
         await stack.enter_async_context(listener.serving(services, guard))
-    return [revocations.run, *(loop for service in services for loop in service.loops)]
+    return [loop for service in services for loop in service.loops]
 
 
-async def _serve_http(stack: contextlib.AsyncExitStack, process: Process, port: int | None) -> str:
+async def _serve_http(
+    stack: contextlib.AsyncExitStack, process: Process, guard: Guard, port: int | None
+) -> str:
     from shiftboss_dashboard.front import DashboardMiddleware
     from shiftboss_dashboard.site import Site
     from shiftboss_gateway.server import serve_gateway
@@ -104,7 +106,7 @@ async def _serve_http(stack: contextlib.AsyncExitStack, process: Process, port: 
     host, port = _address(process, port, _usual_port(process, "http_port", former))
     settings, link_to = process.config.server, partial(process.link, caller=None)
     site = Site(settings.public_url, settings.novnc_directory)
-    front = partial(DashboardMiddleware, site, link_to, SystemClock())
+    front = partial(DashboardMiddleware, site, link_to, guard, SystemClock())
     measure = partial(_measure, process.home)
     serving = serve_gateway(link_to, host.strip("[]"), port, front, measure)
     port = await stack.enter_async_context(serving)
