@@ -1,9 +1,10 @@
-"""The dashboard in Chromium: a long conversation beside a short one, and a long queue likewise."""
+"""The dashboard in Chromium: a long conversation, queue and output, each beside a short one."""
 
 import contextlib
 import itertools
 import time
 from statistics import median
+from urllib.parse import urlencode
 
 from tests.benchmarks.report import CannotRun, Row, duration
 from tests.benchmarks.timing import interleaved, medians, pause_at_random
@@ -16,6 +17,7 @@ from tests.support.instance import Instance
 TRIALS = 15
 SHORT, LONG = 200, 50_000
 FEW, MANY = 10, 10_000
+FEW_LINES, MANY_LINES = 20, 200_000
 BATCH = 1000
 REST_SECONDS = 0.5  # A page is redrawn at most every 0.4 s.
 ANSWER = (
@@ -69,6 +71,27 @@ def instance(folder, browser, item_count, task_count):
             yield http, v.log_in(boss)
 
 
+def printing(crew, lines):
+    """Run a task that prints numbered lines of a log, and return its page and its last line."""
+    line = "line {} of a build's log, which is about this long"
+    id = crew.queue(f'seq -f "{line.format("%.0f")}" {lines}', agent="shell")
+    conversation, last = crew.until(id, "SUCCEEDED")["conversationId"], line.format(lines)
+    search = f"/v1/search?{urlencode({'conversationId': conversation, 'query': last})}"
+    wait_until(lambda: crew.call("GET", search)["hits"])
+    return f"/tasks/{id}", last
+
+
+def time_outputs(folder, browser):
+    with contextlib.closing(Instance(folder)) as boss, contextlib.closing(Visitors(browser)) as v:
+        crew = Crew(boss).up()
+        sides, page = [printing(crew, lines) for lines in (FEW_LINES, MANY_LINES)], v.log_in(boss)
+
+        def trial(side):
+            return time_to_open(page, side[0], ".command-output:last-child", side[1])
+
+        return [median(times[1:]) for times in interleaved(TRIALS + 1, trial, *sides)]
+
+
 def measure(folder):
     if not chromium_path():
         raise CannotRun("it needs the program chromium")
@@ -94,6 +117,9 @@ def measure(folder):
     ):
         talks = [median(t[1:]) for t in interleaved(TRIALS + 1, conversation, small, large)]
         few, many = (medians(t[1:]) for t in interleaved(TRIALS + 1, overview, small, large))
+    with chromium() as browser:
+        outputs = time_outputs(folder / "output", browser)
+    yield row(f"Opening a task that printed {MANY_LINES:,} lines", *outputs, 1.5, FEW_LINES)
     yield row(f"Opening a conversation of {LONG:,} items", *talks, 1.5, SHORT)
     yield row(f"Opening the overview, {MANY:,} tasks", few[0], many[0], 2, FEW)
     yield row(f"Showing a change there, {MANY:,} tasks", few[1], many[1], 2, FEW)

@@ -10,7 +10,8 @@ from shiftboss.chat.v1.item_pb2 import Item
 from shiftboss_dashboard.event_stream import EventStream, Push
 from shiftboss_dashboard.formatting import conversation_page
 from shiftboss_dashboard.page_request import Context, PageRequest
-from shiftboss_dashboard.rendering.items import all_to_html, to_html
+from shiftboss_dashboard.rendering import output
+from shiftboss_dashboard.rendering.items import all_to_html, tail_to_html, to_html
 from shiftboss_dashboard.rendering.threads import render_in_thread
 from shiftboss_gateway.failures import Failure
 from shiftboss_gateway.responses import json_line, json_response
@@ -56,6 +57,9 @@ async def items(page_request: PageRequest) -> Response:
     request = pb.ListItemsRequest(
         conversation_id=page_request.id, epoch=page_request.int_param("epoch")
     )
+    if page_request.param("around"):
+        page = await _around(page_request, request, page_request.int_param("around"))
+        return json_response(json_line(await _rendered(page_request, page)))
     for name, direction in _DIRECTIONS.items():
         if page_request.param(name):
             request.direction, request.seq = direction, page_request.int_param(name)
@@ -76,15 +80,55 @@ async def item(page_request: PageRequest) -> Response:
 
 async def _page(page_request: PageRequest, request: pb.ListItemsRequest) -> Context:
     request.page_size = _PAGE_ITEMS
+    page = await _list(page_request, request)
+    return await _rendered(page_request, page, from_end=not request.direction)
+
+
+async def _around(
+    page_request: PageRequest, request: pb.ListItemsRequest, seq: int
+) -> pb.ListItemsResponse:
+    """Return the item with this seq, between half a page of older and of newer ones."""
+    request.page_size = _PAGE_ITEMS // 2
+    request.direction, request.seq = pb.DIRECTION_BEFORE, seq + 1
+    page = await _list(page_request, request)
+    if not page.has_newer:
+        return page
+    request.direction, request.seq, request.epoch = pb.DIRECTION_AFTER, seq, page.epoch
+    newer = await _list(page_request, request)
+    if newer.cursor_reset:
+        return newer
+    page.items.extend(newer.items)
+    page.has_newer = newer.has_newer
+    return page
+
+
+async def _list(page_request: PageRequest, request: pb.ListItemsRequest) -> pb.ListItemsResponse:
+    """Return a page, without the far end of one that has more output than is quick to show."""
     try:
-        page = await page_request.services.chat.ListItems(request)
+        page: pb.ListItemsResponse = await page_request.services.chat.ListItems(request)
     except Failure as failure:
         if failure.status != "NOT_FOUND":
             raise
         # A new task's conversation is created shortly after the task.
-        page = pb.ListItemsResponse()
+        return pb.ListItemsResponse()
+    if request.direction == pb.DIRECTION_AFTER and not page.cursor_reset:
+        kept = len(output.enough(page.items))
+        page.has_newer |= kept < len(page.items)
+        del page.items[kept:]
+    else:
+        dropped = len(page.items) - len(output.enough(reversed(page.items)))
+        page.has_older |= dropped > 0
+        del page.items[:dropped]
+    return page
+
+
+async def _rendered(
+    page_request: PageRequest, page: pb.ListItemsResponse, *, from_end: bool = False
+) -> Context:
+    query = page_request.param("query")
+    render = tail_to_html if from_end and not query else partial(all_to_html, query=query)
     return {
-        "html": await render_in_thread(all_to_html, page.items, page_request.param("query")),
+        "html": await render_in_thread(render, page.items),
         "epoch": page.epoch,
         "hasOlder": page.has_older,
         "hasNewer": page.has_newer,

@@ -9,7 +9,6 @@ import { toast } from "./toasts.js";
 
 const LOAD_WITHIN_PX = 600;
 const AT_END_WITHIN_PX = 40;
-const ITEMS_AFTER_A_PLACE = 50;
 const ITEMS_KEPT_WHILE_FOLLOWING = 1000;
 const MOST_ITEMS_FOLDED_UNASKED = 200;
 
@@ -76,9 +75,7 @@ export class Timeline extends EventTarget {
   /** Loads the items around `seq`, with `query` highlighted, unless they are loaded already. */
   async show(seq, query) {
     if (query === this.query && this.itemAt(seq)) return void this.#window++;
-    const moved = await this.#moveTo({ before: seq + ITEMS_AFTER_A_PLACE, epoch: this.epoch }, query, false);
-    // A page of long items is truncated at its older end, and so may lack the item.
-    if (moved && !this.itemAt(seq)) await this.#moveTo({ before: seq + 1 }, query, false);
+    await this.#moveTo({ around: seq, epoch: this.epoch }, query, false);
   }
 
   /** Highlights another query, or none, and keeps the scroll position. */
@@ -137,6 +134,7 @@ export class Timeline extends EventTarget {
     const page = await call(address(`${this.path}/items`, { [side]: cursor, epoch: this.epoch, query: this.query }));
     if (mine !== this.#window) return;
     if (page.cursorReset) return this.showEnd();
+    this.#revealHead();
     if (side === "before") this.hasOlder = page.hasOlder;
     else this.hasNewer = page.hasNewer;
     this.#change(() => this.#put([...parse(page.html).children]));
@@ -195,6 +193,7 @@ export class Timeline extends EventTarget {
 
   /** Applies a change to the items, and keeps the scroll position on the same item. */
   #change(apply) {
+    if (!this.#following) this.#revealHead(); // The change might reveal it, and move what is in view.
     const item = this.#following ? null : this.place;
     // With only folded rows in view, the last row is the one that older items do not move.
     const anchor = item ?? this.root.lastElementChild;
@@ -212,6 +211,15 @@ export class Timeline extends EventTarget {
     }
     this.dispatchEvent(new Event("changed"));
     this.#loadNearEdges();
+  }
+
+  /** A page that opens at the end of long output hides the start of its first item, which is slow to lay out. */
+  #revealHead() {
+    const head = this.root.querySelector("[data-head][hidden]");
+    if (!head) return;
+    const { scrollTop, scrollHeight } = this.scroller;
+    head.hidden = false;
+    this.scroller.scrollTop = scrollTop + this.scroller.scrollHeight - scrollHeight;
   }
 
   #toEnd() {
@@ -236,6 +244,7 @@ export class Timeline extends EventTarget {
   }
 
   #loadNearEdges() {
+    if (this.scroller.scrollTop < LOAD_WITHIN_PX) this.#revealHead();
     this.latest.hidden = this.#following || this.#atEnd;
     this.start.hidden = this.latest.hidden || (!this.hasOlder && this.scroller.scrollTop < LOAD_WITHIN_PX);
     const { firstElementChild: first, lastElementChild: last } = this.root;
