@@ -19,7 +19,7 @@ _MAX_PAGE_HITS = 200
 
 
 class Client(Stubs):
-    """Calls Shiftboss. The methods here raise ShiftbossError, and the stubs grpc.RpcError."""
+    """Calls Shiftboss. The methods here raise ShiftbossError; the stubs also grpc.RpcError."""
 
     def queue(self, task: Task) -> Task:
         """Queue a task, and return it with its id. It works in this directory unless it says."""
@@ -55,8 +55,11 @@ class Client(Stubs):
         with self._explained():
             task = get_task(self, id)
             end = end_of(self, task)
-            yield from items(self, task.conversation_id, end)
-            end.result()  # Raises the error if it was the wait that failed.
+            try:
+                yield from items(self, task.conversation_id, end)
+                end.result()  # Raises the error if it was the wait that failed.
+            finally:
+                end.cancel()
 
     def search(self, query: str | SearchItemsRequest, *, limit: int = 50) -> SearchItemsResponse:
         """Return the newest `limit` hits for a text, or for a request with filters, as one page."""

@@ -70,6 +70,10 @@ class Connection:
         for channel in [*self._channels.values()]:
             channel.close()
 
+    def check_open(self) -> None:
+        if self._closed:
+            raise FailedPrecondition("This client is closed; make a new one.")
+
     @cached_property
     def home(self) -> Home:
         if self._home is None:
@@ -154,8 +158,7 @@ class Connection:
         return address
 
     def _open(self, service: str) -> grpc.Channel:
-        if self._closed:
-            raise FailedPrecondition("This client is closed; make a new one.")
+        self.check_open()
         address = self._address_of(service)
         self._last_called = service, address
         if address not in self._channels:

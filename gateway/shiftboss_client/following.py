@@ -1,9 +1,10 @@
 """Follows a conversation until its task has ended."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 
 import grpc
 
@@ -24,7 +25,7 @@ _DELIVERY_SECONDS = 3.0
 def end_of(
     client: Stubs, task: Task, on_change: Callable[[Task], None] = lambda _: None
 ) -> Future[Task]:
-    """Return a future for the ended task. Until then, another thread calls `on_change`."""
+    """Return a future for the ended task. Until it is done or cancelled, a thread waits."""
     end = Future[Task]()
 
     def notice(changed: Task) -> None:
@@ -32,16 +33,17 @@ def end_of(
             on_change(changed)
 
     def wait() -> None:
-        try:
-            (ended,) = await_ends(client, [task.id], notice)
-            end.set_result(ended)
-        except Exception as error:
-            end.set_exception(error)
+        with contextlib.suppress(InvalidStateError):  # It was cancelled.
+            try:
+                (ended,) = await_ends(client, [task.id], notice, wanted=end)
+                end.set_result(ended)
+            except Exception as error:
+                end.set_exception(error)
 
     if task.state in ENDED:
         end.set_result(task)
     else:
-        threading.Thread(target=wait, daemon=True).start()
+        threading.Thread(target=wait, name=f"end of task {task.id}", daemon=True).start()
     return end
 
 

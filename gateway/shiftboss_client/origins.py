@@ -1,6 +1,7 @@
 """Says where a task comes from, which the server cannot know."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from shiftboss_client.connection import Connection
@@ -27,6 +28,8 @@ def origin_fields(client: Connection, directory: str | None) -> dict[str, Any]:
 
 
 def _absolute(directory: str) -> str:
+    if Path(directory).is_absolute():
+        return directory  # It may be another machine's, where this one's links mean nothing.
     try:
         return values.directory(directory)
     except ValueError as error:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import CancelledError, Future
 
 import grpc
 
@@ -49,23 +50,33 @@ def await_ends(
     on_wait: Callable[[Task], None] = lambda _: None,
     is_done: Callable[[Task], bool] = lambda task: task.state in ENDED,
     timeout: float | None = None,
+    wanted: Future[Task] | None = None,
 ) -> Iterator[Task]:
     """Yield each of these tasks once it `is_done`. Reconnect if the scheduler restarts.
 
     `on_wait` is called with each unfinished one of them at the start, and later with any task,
-    awaited or not, that is updated or whose wait reason changes.
+    awaited or not, that is updated or whose wait reason changes. Once `wanted` is cancelled, this
+    raises CancelledError.
     """
     left = dict.fromkeys(ids)
     deadline = time.monotonic() + max(timeout or 0, _SHORTEST_WATCH_SECONDS)
 
+    def check_wanted() -> None:
+        client.check_open()
+        if wanted and wanted.cancelled():
+            raise CancelledError
+
     def changes() -> Iterator[list[Task]]:
         nonlocal left
+        check_wanted()
         seconds = None if timeout is None else deadline - time.monotonic()
         if seconds is not None and seconds <= 0:
             raise TimeoutError(f"Task {next(iter(left))} has not ended within {timeout:g} s.")
         # Watch before fetching, so that a task that ends in between is seen twice, not missed.
         request = scheduler_pb2.WatchTasksRequest(kinds=_EVENTS)
         watch = client.scheduler.WatchTasks(request, timeout=seconds)
+        if wanted:
+            wanted.add_done_callback(lambda _: watch.cancel())
         try:
             next(watch)
             yield []  # Tells `through_outages` that the scheduler was reached.
@@ -75,6 +86,7 @@ def await_ends(
             for batch in watch:
                 yield [event.task for event in batch.events]
         except grpc.RpcError as error:
+            check_wanted()
             if seconds is None or error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
                 raise  # Otherwise the next attempt finds that the time is up.
         finally:

@@ -174,7 +174,16 @@ async def test_revoking_waits_for_a_watcher_but_not_for_ever(host, home, clock):
 
 
 def follower(host, guard, home):
-    return RevocationFollower(guard, host.link("access", ROLE_SERVICE), home.path / "revoked")
+    last_list = home.folder("revoked") / "gateway"
+    return RevocationFollower(guard, host.link("access", ROLE_SERVICE), last_list)
+
+
+async def test_a_follower_starts_with_what_other_processes_have_heard(host, home):
+    (home.folder("revoked") / "scheduler").write_text("first\nsecond")
+
+    follower(host, host.guard, home)
+
+    assert host.guard.revoked == {"first", "second"}
 
 
 async def test_a_followed_revocation_ends_the_streams_and_calls_of_its_token(access, host, home):
@@ -200,7 +209,7 @@ async def test_a_follower_keeps_its_list_while_access_is_down_and_catches_up(
     early, late = await create(access), await create(access)
     await revoke(access, early.id)
     async with in_background(follower(host, Guard(host.signer), home).run):
-        await eventually((home.path / "revoked").exists)
+        await eventually((home.path / "revoked" / "gateway").exists)
     await running.stop()
 
     guard = Guard(host.signer)
@@ -218,12 +227,12 @@ async def test_a_list_that_could_not_be_saved_is_saved_later(access, host, home)
     token, guard = await create(access), Guard(host.signer)
     await host.enter(in_background(follower(host, guard, home).run))
     with capture_logs() as logged:
-        (home.path / "revoked").mkdir()
+        (home.path / "revoked" / "gateway").mkdir()
         await revoke(access, token.id)
         await eventually(lambda: any(entry["event"] == "retrying" for entry in logged))
     assert guard.revoked == {token.id}
 
-    (home.path / "revoked").rmdir()
+    (home.path / "revoked" / "gateway").rmdir()
 
-    await eventually((home.path / "revoked").exists)
-    assert (home.path / "revoked").read_text() == token.id
+    await eventually((home.path / "revoked" / "gateway").exists)
+    assert (home.path / "revoked" / "gateway").read_text() == token.id

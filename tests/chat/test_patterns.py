@@ -3,6 +3,7 @@
 import asyncio
 import random
 import threading
+from functools import partial
 
 import pytest
 import re2
@@ -145,10 +146,18 @@ async def test_a_slow_pattern_begins_again_and_says_if_it_stopped_early(chat, mo
     assert not (await chat.search("x1")).stopped_early
 
 
+def test_a_very_long_line_is_left_to_the_slow_pass():
+    spans = partial(Pattern(r"x\d").spans, b"a" * (4 << 20) + b"x1")
+
+    with pytest.raises(OutOfTime):
+        next(spans(Deadline(searcher.QUICK_SECONDS).check))
+    assert len([*spans(Deadline(3600).check)]) == 1
+
+
 async def test_slow_patterns_delay_no_other_call_and_end_with_their_caller(chat, monkeypatch):
     spinning, check = set(), Deadline.check
 
-    def until_it_is_up(deadline):
+    def until_it_is_up(deadline, _):
         check(deadline)
         spinning.add(deadline)
         try:

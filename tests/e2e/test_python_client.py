@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from shiftboss.scheduler.v1.task_pb2 import (
 )
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_WORKTREE
 from shiftboss_client import Client, ShiftbossError
+from shiftboss_client.origins import origin_fields
+from tests.support.checks import wait_until
 from tests.support.repositories import ISOLATED, git, make_repository
 
 MANUAL = Path(__file__).parents[2] / "docs" / "clients.md"
@@ -80,6 +83,24 @@ def test_a_wait_runs_out_of_time_and_the_task_goes_on(client, tmp_path):
 
     (tmp_path / "go").touch()
     assert client.wait(task.id).state == TASK_STATE_SUCCEEDED
+
+
+def test_a_follow_that_is_left_early_leaves_no_thread(client, tmp_path):
+    task = client.queue(shell("until [ -e go ]; do sleep 0.05; done"))
+    following = client.follow(task.id)
+    next(following)
+    (thread,) = [one for one in threading.enumerate() if one.name == f"end of task {task.id}"]
+
+    following.close()
+
+    wait_until(lambda: not thread.is_alive())
+    (tmp_path / "go").touch()
+
+
+def test_an_absolute_directory_is_sent_as_it_is(client, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path)
+
+    assert origin_fields(client, str(tmp_path / "link"))["directory"] == str(tmp_path / "link")
 
 
 def test_a_refusal_has_its_reason(client, tmp_path):

@@ -23,6 +23,7 @@ def use_one_heap() -> None:
 
 
 async def keep_heap_trimmed() -> None:
+    gc.unfreeze()  # The command froze what its first imports made.
     gc.collect()  # What the process needed only to start.
     while trim := getattr(_libc, "malloc_trim", None):
         trim(0)

@@ -14,6 +14,6 @@ class Deadline:
     def expire(self) -> None:
         self._end = 0.0
 
-    def check(self) -> None:
-        if time.monotonic() > self._end:
+    def check(self, needed_seconds: float = 0) -> None:
+        if time.monotonic() + needed_seconds > self._end:
             raise OutOfTime

@@ -15,8 +15,9 @@ class RevocationFollower:
         self._guard = guard
         self._access = access_pb2_grpc.AccessServiceStub(access.channel)
         self._last_list = last_list
-        if last_list.exists():
-            guard.revoke(last_list.read_text().split())
+        # The other processes' lists have what was revoked while this one was down.
+        for path in last_list.parent.glob("[!.]*"):
+            guard.revoke(path.read_text().split())
         self._saved = True
 
     async def run(self) -> None:

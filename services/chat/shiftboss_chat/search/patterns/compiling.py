@@ -13,6 +13,8 @@ from shiftboss_common.text.plain import encodable, fold, one_line
 
 # A call of RE2 cannot be interrupted, so it gets about this much text at a time.
 PIECE_BYTES = 64 << 10
+# A longer line goes whole. This rate sends a very long one to where slow searches run.
+_BYTES_A_SECOND = 10 << 20
 _PROGRAM_BYTES = 8 << 20
 _TOO_LARGE = "pattern too large"
 _UNBALANCED = ("missing )", "unexpected )")
@@ -36,14 +38,17 @@ class Pattern:
             re2.purge()  # Its cache could grow to a gigabyte.
         self.requirement = required_by(tokens)
 
-    def spans(self, text: bytes, check_in: Callable[[], None]) -> Iterator[tuple[int, int]]:
-        """Yield the offsets of each match that is not empty. `check_in` may raise to stop."""
+    def spans(self, text: bytes, check_in: Callable[[float], None]) -> Iterator[tuple[int, int]]:
+        """Yield the offsets of each match that is not empty.
+
+        `check_in` is given the seconds that the next step may take, and may raise to stop.
+        """
         start = 0
         while start < len(text):
             end = text.find(b"\n", start + PIECE_BYTES) + 1 or len(text)
-            check_in()
+            check_in((end - start) / _BYTES_A_SECOND)
             for found in self._compiled.finditer(text, start, end):
-                check_in()
+                check_in(0)
                 if (span := found.span())[0] < span[1]:
                     yield span
             start = end
@@ -51,7 +56,7 @@ class Pattern:
     def first_match(self, text: str) -> tuple[int, int]:
         """Return the offsets, in characters, of the first match in a text that is not folded."""
         folded = fold(text).encode()
-        span = next(self.spans(folded, lambda: None), (0, 0))
+        span = next(self.spans(folded, lambda _: None), (0, 0))
         # `\C` can end a match inside a character.
         start, end = (len(folded[:offset].decode(errors="ignore")) for offset in span)
         return start, end
