@@ -43,6 +43,7 @@ def comments(crew, id):
     return [(one["path"], one.get("line"), one.get("quote"), one["text"]) for one in listed]
 
 
+@pytest.mark.slow
 def test_work_that_changes_under_an_open_diff_is_refused(crew, visitors, repository):
     visitors.tolerate("status of 400")
     id = crew.finished(repository, "edit notes.txt shown")

@@ -123,6 +123,7 @@ def visits(boss, id):
     return wait_until(texts)
 
 
+@pytest.mark.slow
 def test_a_running_task_is_paused_talked_to_and_given_back(boss):
     id = begun(boss, "wait never", flags=["--env", "DATABASE=test", "--env", "LANG=C"])
     with Terminal(boss, id) as terminal:

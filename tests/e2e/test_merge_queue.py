@@ -68,6 +68,7 @@ def test_tasks_that_pass_alone_and_fail_together_leave_the_base_green(fleet, rep
     )
 
 
+@pytest.mark.slow
 def test_a_task_whose_check_failed_lands_only_without_the_check(fleet, repository):
     id = ended(fleet, fleet.queue("edit bad.sh false", max_check_retries=0)).id
     follower = fleet.queue("edit next.txt x", after=[id], check="")

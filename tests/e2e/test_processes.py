@@ -82,6 +82,7 @@ def test_ctrl_c_leaves_running_tasks_to_the_next_up_and_else_stops_everything(bo
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_down_names_running_tasks_and_force_ends_only_those(boss, killed):
     boss.configure(machine="max_running = 2")
     boss.up()

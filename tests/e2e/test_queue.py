@@ -25,6 +25,7 @@ def queue(boss, text, *flags):
     return boss("run", "-a", "shell", "--from", "-", *flags, input=text).stdout.split()
 
 
+@pytest.mark.slow
 def test_a_workspace_of_one_runs_its_tasks_by_priority(boss):
     boss("workspace", "create", "narrow", "--max-running", 0)
     levels = ("background", "normal", "blocking")

@@ -167,6 +167,7 @@ def test_a_morning(reader):
     assert "make test" in reader.json("ps", "--archived")["tasks"][-1]["prompt"]
 
 
+@pytest.mark.slow
 def test_an_orchestrator_gets_a_goal_and_a_rule(reader):
     passkey = enrol_at(reader.up())
     starting, adding, board = block("shiftboss orchestrator")

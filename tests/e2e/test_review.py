@@ -110,6 +110,7 @@ def test_twenty_agents_at_once_each_leave_their_own_work_alone(fleet, repository
     assert git(repository, "status", "--porcelain") == ""
 
 
+@pytest.mark.slow
 def test_work_is_reviewed_merged_and_archived_and_stays_findable(fleet, repository):
     boss = fleet.boss
     (repository / "README").write_text("unrelated, and not committed\n")

@@ -14,6 +14,7 @@ def outcomes(boss, name):
     return [one["outcome"].removeprefix("OCCURRENCE_OUTCOME_") for one in found]
 
 
+@pytest.mark.slow
 def test_a_schedule_is_added_changed_run_and_removed(boss):
     boss.up()
     timing = ("--cron", "@yearly", "--zone", "Asia/Tokyo", "--until", "07:00")

@@ -109,6 +109,7 @@ async def test_a_start_that_the_base_has_dropped_stays_the_start(stack, repo, th
     assert changed(repo, task) == ["own", "second", "third"]
 
 
+@pytest.mark.slow
 async def test_markers_outlast_a_cancel_and_are_never_nested(stack, reviewer, repo):
     before = await done(stack, "edit a ours\\n", f"later run echo > {repo}/on", "later wait never")
     tip = commit(repo, {"a": "theirs\n"})
