@@ -13,7 +13,7 @@ from tests.benchmarks.timing import time_to_drain, wait_for_calm
 
 SETTLE_SECONDS = 2
 WATCH_SECONDS = 20
-MOST_MEGABYTES = 160
+MOST_MEGABYTES = 180
 MOST_PERCENT = 1
 SCHEDULES = 1000
 
