@@ -14,7 +14,8 @@ from shiftboss.scheduler.v1.task_pb2 import (
 )
 from shiftboss.scheduler.v1.work_pb2 import CHECKOUT_IN_PLACE
 from shiftboss_common.errors import InvalidArgument
-from shiftboss_runner.host import projects
+from shiftboss_runner.agents.project_servers import variable_lines
+from shiftboss_runner.host import profiles, projects
 from shiftboss_runner.onboarding import project_file
 from tests.sandbox.test_git import notes
 from tests.sandbox.test_in_place import command_in
@@ -59,6 +60,25 @@ def test_init_puts_its_settings_above_the_servers(tmp_path):
 
     added = '# Prepares each new worktree.\nset_up = "b"\n\n'
     assert file.read_text() == added + before.replace('"a"', '"c"')
+
+
+@pytest.mark.parametrize(
+    ("agent", "name"),
+    [
+        ("claude", "ANTHROPIC_API_KEY"),
+        ("claude", "CLAUDE_CODE_OAUTH_TOKEN"),
+        ("copilot", "COPILOT_GITHUB_TOKEN"),
+        ("vibe", "MISTRAL_API_KEY"),
+    ],
+)
+def test_a_server_gets_neither_key_nor_log_in_of_its_agent(agent, name):
+    variables = {name: "dummy-secret", "DOCS_TOKEN": "its own"}
+    script = "\n".join([*variable_lines(profiles.known(agent), variables), "export -p"])
+
+    seen = subprocess.check_output(["/bin/sh", "-c", script], env={name: variables[name]})
+
+    assert "dummy-secret" not in script
+    assert (b"dummy-secret" in seen, b"its own" in seen) == (False, True)
 
 
 @pytest.fixture

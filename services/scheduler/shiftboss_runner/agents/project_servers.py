@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from shiftboss_common.contracts.agent_accounts import LOG_IN_VARIABLES
 from shiftboss_common.contracts.task_states import is_reviewer
 from shiftboss_common.errors import InvalidArgument
 from shiftboss_common.home import write_private
@@ -22,6 +23,7 @@ from shiftboss_runner.sandbox.spec import Grant, Mount
 
 _FOLDER = "mcp-servers"  # In the run's spool.
 _VARIABLES = "variables"
+_LOG_INS = LOG_IN_VARIABLES | {"copilot": ("COPILOT_GITHUB_TOKEN",), "vibe": ("MISTRAL_API_KEY",)}
 _SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -57,7 +59,7 @@ def of_run(run: Run, directory: str) -> list[ToolServer]:
 
 
 def pass_variables(run: Run, profile: Profile, job: Job) -> None:
-    """Give the servers' commands the agent's variables, except its API keys.
+    """Give the servers' commands the agent's variables, except its API keys and its log-in.
 
     Agents differ in which they pass on: Codex drops even the sandbox's proxy. They go in a file,
     since Claude Code puts what the client says of a server in a process's arguments.
@@ -66,13 +68,19 @@ def pass_variables(run: Run, profile: Profile, job: Job) -> None:
         return
     spec = run.sandbox_specs.get(run.spool.folder)
     variables = spec.variables if spec else job["environment"]
-    lines = [
+    _write(folder / _VARIABLES, *variable_lines(profile, variables))
+
+
+def variable_lines(profile: Profile, variables: Mapping[str, str]) -> list[str]:
+    """Return the shell lines that set a server's variables."""
+    withheld = [*profile.api_keys, *_LOG_INS.get(profile.like, ())]
+    exports = [
         # With `command`, a variable that the shell holds read-only does not end it.
         f"command export {name}={shlex.quote(value)}"
         for name, value in variables.items()
-        if _SHELL_NAME.fullmatch(name)
+        if _SHELL_NAME.fullmatch(name) and name not in withheld
     ]
-    _write(folder / _VARIABLES, *lines, *(f"unset {name}" for name in profile.api_keys))
+    return [*exports, *(f"unset {name}" for name in withheld)]  # The agent may pass them on.
 
 
 def _server(folder: Path, top: Path, name: str, given: Mapping[str, str]) -> ProjectServer:
